@@ -1,0 +1,87 @@
+"""Luong, Pham and Manning (2015), table 4: attention windows by score functions."""
+
+from collections.abc import Callable
+
+from ml_collections import ConfigDict
+
+import jaxmt
+
+PUBLISHED = (
+    "Luong et al. 2015, on another corpus and at another size: WMT14 English→German, "
+    "4 × 1000 LSTM, one run per row, tokenised BLEU on newstest2014"
+)
+
+# window, score, and the paper's perplexity, BLEU and BLEU after replacing unknown words
+ROWS = [
+    ("global", "location", 6.4, 18.1, 19.3),
+    ("global", "dot", 6.1, 18.6, 20.5),
+    ("global", "general", 6.1, 17.3, 19.1),
+    ("local_m", "dot", ">7.0", "failed", "failed"),
+    ("local_m", "general", 6.2, 18.6, 20.4),
+    ("local_p", "dot", 6.6, 18.0, 19.6),
+    ("local_p", "general", 5.9, 19.0, 20.9),
+]
+NOTES = {
+    "global-general": "19.1 after replacement in Luong's thesis; 19.5 in a widely circulated copy",
+}
+
+
+def sweep(add: Callable[..., None]) -> None:
+    without = {"perplexity": 8.1, "bleu": 14.0, "note": "the base model + reversal + dropout"}
+    add("no-attention", {"model.attention.window": "none"}, published=without)
+    for window, score, perplexity, bleu, replaced in ROWS:
+        name = f"{window}-{score}"
+        figures = {"perplexity": perplexity, "bleu": bleu, "bleu_replaced": replaced}
+        add(
+            name,
+            {"model.attention.window": window, "model.attention.score": score},
+            published=figures | {"note": NOTES.get(name)},
+        )
+
+
+def get_config(variant: str = "toy") -> ConfigDict:
+    variants = {"toy": toy, "multi30k": multi30k, "w1": w1}
+    if variant not in variants:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
+    config = jaxmt.default_config()
+    config.sweep.baseline = "no-attention"
+    config.model.attention.scale = True
+    variants[variant](config)
+    return config
+
+
+def toy(config: ConfigDict) -> None:
+    """The synthetic corpus: the whole table in minutes on a laptop."""
+    config.data.corpus = "toy"
+
+
+def multi30k(config: ConfigDict) -> None:
+    """Real data, at a size that two cores train 24 times in an afternoon."""
+    config.data.corpus = "multi30k"
+    config.data.vocab_size = 4000
+    config.model.hidden_size = config.model.embed_size = 128
+    config.model.num_layers = 1
+    config.train.learning_rate = 0.005
+    config.train.schedule = "linear"
+    config.train.epochs = 5
+    config.train.label_smoothing = 0.1
+    config.train.dev_beam_size = 0
+    config.decode.length_penalty = 1.0
+    config.sweep.seeds = (1, 2, 3)
+
+
+def w1(config: ConfigDict) -> None:
+    """The benchmark workload: docs/performance.md compares it with OpenNMT-py."""
+    config.data.corpus = "multi30k"
+    config.data.min_count = 2
+    config.model.hidden_size = config.model.embed_size = 256
+    config.model.num_layers = 2
+    config.model.dropout = 0.2
+    config.model.reverse_source = False
+    config.train.learning_rate = 0.001
+    config.train.schedule = "constant"
+    config.train.batch_size = 64
+    config.train.epochs = 10
+    config.train.shapes = 10
+    config.train.best_metric = "bleu"
+    config.decode.length_penalty = 1.0

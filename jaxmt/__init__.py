@@ -1,0 +1,46 @@
+"""Sequence-model ablations in JAX. These names are the whole public API; see docs/api.md."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxmt.config.resolve import default_config
+    from jaxmt.errors import InputError
+    from jaxmt.inference.engine import Scores
+    from jaxmt.inference.translator import Hypothesis, Translator, load
+    from jaxmt.sweeps.run import sweep
+    from jaxmt.training.run import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Hypothesis",
+    "InputError",
+    "Scores",
+    "Translator",
+    "default_config",
+    "load",
+    "sweep",
+    "train",
+]
+
+# Imported on first use, so that commands which need no JAX start without it.
+_HOMES = {
+    "Hypothesis": "inference.translator",
+    "InputError": "errors",
+    "Scores": "inference.engine",
+    "Translator": "inference.translator",
+    "default_config": "config.resolve",
+    "load": "inference.translator",
+    "sweep": "sweeps.run",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxmt' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxmt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

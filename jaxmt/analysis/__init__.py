@@ -1,0 +1,1 @@
+"""Tables made from finished runs. No JAX."""

@@ -1,0 +1,85 @@
+"""Config files: `get_config(variant)`, and `sweep(add)` for the rows of a table."""
+
+import contextlib
+import dataclasses
+import os
+import runpy
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxmt.config.resolve import Settings, convert, flatten, merge
+from jaxmt.errors import InputError
+
+# A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
+ConfigSource = str | os.PathLike[str] | Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class RowDefinition:
+    name: str
+    overrides: dict[str, Any]
+    published: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    name: str
+    config: ConfigDict
+    rows: list[RowDefinition]
+    published_label: str = ""  # says where the rows' published figures come from
+
+
+def load_experiment(source: ConfigSource) -> Experiment:
+    if not isinstance(source, str | os.PathLike):
+        return Experiment("custom", merge(source), [])
+    path, variant = _find(os.fspath(source))
+    rows = []
+
+    def add(name: str, overrides: Settings, published: Mapping[str, Any] | None = None) -> None:
+        checked = {key: convert(key, value) for key, value in flatten(overrides).items()}
+        rows.append(RowDefinition(str(name), checked, dict(published or {})))
+
+    with _blame(path):
+        module = runpy.run_path(str(path))
+        if "get_config" not in module:
+            raise InputError("it defines no get_config(variant)")
+        settings = module["get_config"](variant) if variant else module["get_config"]()
+        if not isinstance(settings, Mapping | ConfigDict):
+            raise InputError(f"get_config must return a config, not {settings!r}")
+        config = merge(settings)
+        if "sweep" in module:
+            module["sweep"](add)
+    name = f"{path.stem}:{variant}" if variant else path.stem
+    return Experiment(name, config, rows, module.get("PUBLISHED", ""))
+
+
+def _find(spec: str) -> tuple[Path, str]:
+    package = Path(__file__).parents[1]
+    # A wheel carries the built-in configs inside the package; a checkout has them beside it.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    built_in = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    head, _, tail = spec.rpartition(":")
+    for name, variant in (spec, ""), (head, tail):
+        if name in built_in or Path(name).is_file():
+            return built_in.get(name, Path(name)), variant
+    raise InputError(
+        f"no config {head or spec}: give a file's path or a built-in name ({', '.join(built_in)})"
+    )
+
+
+@contextlib.contextmanager
+def _blame(path: Path) -> Iterator[None]:
+    """A config file is the user's code, so whatever it raises is a mistake in the input."""
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        reason = " ".join(str(error).split())
+        if not isinstance(error, ValueError):
+            reason = f"{type(error).__name__}: {reason}"
+        raise InputError(f"{path}{lines[-1] if lines else ''}: {reason}") from None

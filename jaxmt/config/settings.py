@@ -1,0 +1,91 @@
+"""Every setting, with its default and the values it may take. docs/config.md explains them."""
+
+import dataclasses
+import math
+from typing import Any
+
+MAX_BEAM_SIZE = 1000
+BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab")
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """The default also gives the type. A tuple holds whole numbers."""
+
+    default: Any
+    choices: tuple[str, ...] = ()
+    least: float = -math.inf
+    above: float = -math.inf
+    most: float = math.inf
+    below: float = math.inf
+
+
+def _one_of(*choices: str) -> Setting:
+    return Setting(choices[0], choices)
+
+
+SETTINGS: dict[str, Setting] = {
+    "seed": Setting(1, least=0, below=2**31),
+    "data.corpus": _one_of("toy", "multi30k"),
+    "data.train": Setting(""),
+    "data.dev": Setting(""),
+    "data.test": Setting(""),
+    "data.source_lang": Setting("en"),
+    "data.target_lang": Setting("de"),
+    "data.max_length": Setting(50, least=1, most=1000),
+    "data.vocab_size": Setting(50_000, least=0),
+    "data.min_count": Setting(1, least=1),
+    "model.hidden_size": Setting(256, least=1),
+    "model.embed_size": Setting(256, least=1),
+    "model.num_layers": Setting(2, least=1),
+    "model.dropout": Setting(0.2, least=0, below=1),
+    "model.bidirectional": Setting(False),
+    "model.reverse_source": Setting(True),
+    "model.input_feeding": Setting(True),
+    "model.init": _one_of("glorot", "uniform"),
+    "model.init_range": Setting(0.1, above=0),
+    "model.attention.window": _one_of("global", "local_m", "local_p", "none"),
+    "model.attention.score": _one_of("general", "mult", "dot", "concat", "location"),
+    "model.attention.radius": Setting(10, least=1),
+    "model.attention.gaussian": Setting(True),
+    "model.attention.scale": Setting(False),
+    "model.attention.slots": Setting(50, least=1),
+    "train.optimizer": _one_of("adam", "sgd"),
+    "train.learning_rate": Setting(0.001, above=0),
+    "train.schedule": _one_of("constant", "linear", "halving", "inverse_sqrt", "plateau"),
+    "train.warmup_steps": Setting(0, least=0),
+    "train.decay_share": Setting(0.5, above=0, most=1),
+    "train.decay_after": Setting(5, least=0),
+    "train.decay_factor": Setting(0.5, above=0, most=1),
+    "train.decay_patience": Setting(1, least=1),
+    "train.clip_norm": Setting(5.0, least=0),
+    "train.normalize": _one_of("tokens", "sentences"),
+    "train.label_smoothing": Setting(0.0, least=0, below=1),
+    "train.batch_size": Setting(64, least=1),
+    "train.shapes": Setting(6, least=1, most=64),
+    "train.epochs": Setting(10, least=1),
+    "train.steps": Setting(0, least=0),
+    "train.patience": Setting(0, least=0),
+    "train.evaluate": Setting(True),
+    "train.dev_beam_size": Setting(1, least=0, most=MAX_BEAM_SIZE),
+    "train.best_metric": _one_of("perplexity", "bleu"),
+    "train.checkpoint_every": Setting(0, least=0),
+    "train.keep_last": Setting(2, least=2),
+    "train.keep_every": Setting(0, least=0),
+    "train.log_every": Setting(50, least=1),
+    "train.init_from": Setting(""),
+    "train.devices": Setting(0, least=0),
+    "decode.beam_size": Setting(5, least=1, most=MAX_BEAM_SIZE),
+    "decode.length_penalty": Setting(0.0, least=0, most=10),
+    "decode.coverage_penalty": Setting(0.0, least=0),
+    "decode.max_length_ratio": Setting(2.0, least=0, most=10),
+    "decode.max_length_extra": Setting(10, least=1, most=1000),
+    "decode.alignment": _one_of("auto", "emit", "read"),
+    "decode.batch_size": Setting(32, least=1),
+    "decode.bleu_tokenize": _one_of(*BLEU_TOKENIZERS),
+    "sweep.seeds": Setting((1,), least=0, below=2**31),
+    "sweep.baseline": Setting(""),
+}
+
+# Settings that name a file or folder. They are stored as absolute paths.
+PATHS = ("data.train", "data.dev", "data.test", "train.init_from")

@@ -1,0 +1,1 @@
+"""Corpora and batches. No JAX."""

@@ -1,0 +1,43 @@
+"""Finding a named corpus's files on disk, or fetching them."""
+
+import hashlib
+import http.client
+import logging
+import os
+import urllib.request
+from pathlib import Path
+
+from jaxmt import files
+from jaxmt.errors import InputError
+
+TIMEOUT_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+def locate(name: str, url: str, sha256: str) -> Path:
+    """The file `name` under `$JAXMT_DATA_DIR`, else in the cache, to which it is downloaded."""
+    cached = files.cache_folder() / "data" / name
+    folder = os.environ.get("JAXMT_DATA_DIR")
+    for path in [Path(folder) / name, cached] if folder else [cached]:
+        if path.is_file():
+            _verify(path.read_bytes(), sha256, str(path))
+            return path
+
+    log.info("Downloading %s", url)
+    try:
+        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+            content = response.read()
+    except (OSError, http.client.HTTPException) as error:
+        raise InputError(
+            f"cannot download {url}: {error}. Save it as {name} under a folder, and set "
+            f"JAXMT_DATA_DIR to that folder (it is now {folder or 'unset'})"
+        ) from None
+    _verify(content, sha256, url)
+    files.write_bytes(cached, content)
+    return cached
+
+
+def _verify(content: bytes, expected: str, origin: str) -> None:
+    if (found := hashlib.sha256(content).hexdigest()) != expected:
+        raise InputError(f"{origin} is not the published file: SHA-256 {found}, not {expected}")

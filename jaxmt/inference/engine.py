@@ -1,0 +1,120 @@
+"""Batching lines of text by length around the compiled programs."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from ml_collections import ConfigDict
+
+from jaxmt.data.batches import make_batch, pad
+from jaxmt.devices import Devices
+from jaxmt.errors import InputError
+from jaxmt.inference import programs
+from jaxmt.inference.programs import SearchOptions
+from jaxmt.metrics.translation import perplexity
+from jaxmt.tasks.translation import TranslationTask, Weights
+
+# Batches are padded to this width or a doubling of it: ordinary sentences compile one shape.
+BASE_WIDTH = 48
+# Wide batches and large beams get fewer sentences, so that memory stays bounded.
+MAX_ROWS = 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    perplexity: float
+    tokens: int  # target words, and an end marker for each line
+    log_probs: list[float]  # one per line
+
+
+@dataclasses.dataclass(frozen=True)
+class Found:
+    """A hypothesis before it becomes text."""
+
+    ids: list[int]
+    peaks: list[int]  # one more than `ids`: the last belongs to the end marker's step
+    score: float
+    log_prob: float
+
+
+class Engine:
+    """A task's compiled programs. Training keeps one and hands it each checkpoint's weights."""
+
+    def __init__(self, task: TranslationTask, devices: Devices) -> None:
+        self.task = task
+        self._devices = devices
+        self._force = devices.compile_rows(lambda w, batch: programs.force(task.model(w), batch))
+        self._searches: dict[SearchOptions, Callable] = {}
+
+    def search(
+        self, weights: Weights, lines: Sequence[str], decode: ConfigDict, nbest: int = 1
+    ) -> list[list[Found]]:
+        """Each line's hypotheses, best first. A blank line has one, which is empty."""
+        names = {field.name for field in dataclasses.fields(SearchOptions)} - {"nbest"}
+        options = SearchOptions(nbest=nbest, **{name: decode[name] for name in names})
+        if options not in self._searches:
+            self._searches[options] = self._devices.compile_rows(
+                lambda w, tokens: programs.search(self.task.model(w), tokens, options)
+            )
+        sources = [self.task.tokenizers[0].encode(line) for line in lines]
+        found = [[Found([], [], 0.0, 0.0)] for _ in lines]
+        rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
+        for members, shape in _group([len(ids) for ids in sources], rows):
+            best = self._searches[options](weights, pad((sources[i] for i in members), *shape))
+            for row, index in enumerate(members):
+                columns = (column[row].tolist() for column in best)
+                found[index] = [
+                    Found(ids[:length], peaks[: length + 1], score, log_prob)
+                    for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
+                    if score > -math.inf
+                ]
+                if not found[index]:
+                    raise InputError("the model's probabilities are not finite: it has diverged")
+        return found
+
+    def force(
+        self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
+    ) -> tuple[Scores, float]:
+        """The targets' scores, and the share of pairs that a local window cuts. A pair that is
+        blank on both sides counts for nothing."""
+        source_ids = [self.task.tokenizers[0].encode(line) for line in sources]
+        target_ids = [self.task.tokenizers[1].encode(line) for line in targets]
+        lengths = [
+            max(len(source), len(target) + 1) if source or target else 0
+            for source, target in zip(source_ids, target_ids, strict=True)
+        ]
+        if not any(lengths):
+            raise InputError("there is no text to score")
+        log_probs, tokens, cut = [0.0] * len(lengths), 0, []
+        for members, (rows, width) in _group(lengths, batch_size):
+            sides = [source_ids[i] for i in members], [target_ids[i] for i in members]
+            forced = self._force(weights, make_batch(*sides, rows, (width, width)))
+            for row, index in enumerate(members):
+                log_probs[index] = math.fsum(forced.log_probs[row].tolist())
+                tokens += len(target_ids[index]) + 1
+                cut.append(bool(forced.cut[row]))
+        return Scores(perplexity(sum(log_probs), tokens), tokens, log_probs), sum(cut) / len(cut)
+
+    def text(self, found: Found, source: str, alignment: str | None = None) -> str:
+        """With an `alignment`, each unknown word becomes the source word attended most by the
+        step that emits it ("emit"), or by the next one, which reads it ("read")."""
+        if alignment is None:
+            return self.task.tokenizers[1].decode(found.ids)
+        words = self.task.tokenizers[0].split(source)
+        peaks = found.peaks[1:] if alignment == "read" else found.peaks
+        return self.task.tokenizers[1].decode(found.ids, [words[peak] for peak in peaks])
+
+
+def _group(lengths: Sequence[int], batch_size: int) -> Iterator[tuple[list[int], tuple[int, int]]]:
+    """The indices of the non-empty items, in batches of like length, each with its shape."""
+
+    def doublings(index: int) -> int:
+        return ((lengths[index] - 1) // BASE_WIDTH).bit_length()
+
+    order = sorted((i for i, length in enumerate(lengths) if length), key=lengths.__getitem__)
+    for doubled, group in itertools.groupby(order, doublings):
+        members = list(group)
+        rows = max(1, min(batch_size >> doubled, 1 << (len(members) - 1).bit_length()))
+        for start in range(0, len(members), rows):
+            yield members[start : start + rows], (rows, BASE_WIDTH << doubled)

@@ -1,0 +1,1 @@
+"""Scores and significance tests. No JAX."""

@@ -1,0 +1,1 @@
+"""Model parts. They take plain arguments: no config, path or text."""

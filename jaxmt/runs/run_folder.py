@@ -1,0 +1,105 @@
+"""The run folder: everything about one training run. docs/folders.md gives the format."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxmt import files
+from jaxmt.config.resolve import flatten, merge
+from jaxmt.config.settings import PATHS
+from jaxmt.errors import InputError
+from jaxmt.runs.checkpoints import Checkpoints
+from jaxmt.runs.folders import read_versioned
+from jaxmt.text.words import WordTokenizer
+
+Tokenizers = tuple[WordTokenizer, WordTokenizer]
+
+# These change no result. Nor does a path: data may move, and is compared by content.
+FREE_KEYS = ("train.devices", "train.log_every", "train.keep_last", "train.keep_every")
+
+
+def run_settings(config: ConfigDict) -> dict[str, Any]:
+    """The settings that describe one run: all but the sweep's."""
+    return {key: value for key, value in config.to_dict().items() if key != "sweep"}
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.metrics_path = self.path / "metrics.jsonl"
+
+    def exists(self) -> bool:
+        return (self.path / "config.json").is_file()
+
+    def create(self, config: ConfigDict, manifest: dict[str, Any], tokenizers: Tokenizers) -> None:
+        for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):
+            content = {"type": "words", "words": tokenizer.words}
+            files.write_json(self.path / "tokenizers" / f"{side}.json", content)
+        files.write_json(self.path / "manifest.json", manifest)
+        self.write_config(config)
+
+    def write_config(self, config: ConfigDict) -> None:
+        files.write_json(self.path / "config.json", run_settings(config))
+
+    def config(self) -> ConfigDict:
+        if not self.exists():
+            hint = " (name one of its trials, ROW/seed-N)" * (self.path / "sweep.json").exists()
+            raise InputError(f"{self.path} is not a run folder: it has no config.json{hint}")
+        self.manifest()
+        return merge(files.read_json(self.path / "config.json"))
+
+    def manifest(self) -> dict[str, Any]:
+        return read_versioned(self.path / "manifest.json")
+
+    def tokenizers(self) -> Tokenizers:
+        source, target = (
+            WordTokenizer(files.read_json(self.path / "tokenizers" / f"{side}.json")["words"])
+            for side in ("source", "target")
+        )
+        return source, target
+
+    def changes(self, config: ConfigDict) -> dict[str, tuple[Any, Any]]:
+        """The stored and the new value of each setting whose change would alter the result."""
+        old, new = flatten(run_settings(self.config())), flatten(run_settings(config))
+
+        def differs(key: str) -> bool:
+            if key in PATHS:
+                return bool(old[key]) != bool(new[key])
+            return old[key] != new[key] and key not in FREE_KEYS
+
+        return {key: (old[key], new[key]) for key in new if differs(key)}
+
+    def result(self) -> dict[str, Any] | None:
+        path = self.path / "result.json"
+        return files.read_json(path) if path.is_file() else None
+
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        files.write_json(self.path / "result.json", result)
+
+    def clear_result(self) -> None:
+        """A run that trains on is no longer described by its old scores."""
+        for path in self.path / "result.json", *self.path.glob("eval/*/result.json"):
+            path.unlink(missing_ok=True)
+
+    def write_hypotheses(self, name: str, lines: Sequence[str]) -> None:
+        files.write_text(self.path / "eval" / f"{name}.txt", "".join(f"{line}\n" for line in lines))
+
+    def log_metrics(self, line: Mapping[str, Any]) -> None:
+        with self.metrics_path.open("a", encoding="utf-8") as stream:
+            stream.write(json.dumps(line) + "\n")
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The complete lines; a killed process may have left half of one."""
+        if not self.metrics_path.exists():
+            return []
+        return [json.loads(line) for line in self.metrics_path.read_bytes().split(b"\n")[:-1]]
+
+    def rewind_metrics(self, step: int) -> None:
+        """Drops the lines after `step`, which training is about to write again."""
+        kept = (json.dumps(line) + "\n" for line in self.metrics() if line["step"] <= step)
+        files.write_text(self.metrics_path, "".join(kept))

@@ -1,0 +1,1 @@
+"""Search over a step function, knowing no model."""

@@ -1,0 +1,1 @@
+"""From a grid to trials, and the processes that run them."""

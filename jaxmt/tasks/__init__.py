@@ -1,0 +1,1 @@
+"""From a config to a model, its data and its loss."""

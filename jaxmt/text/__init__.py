@@ -1,0 +1,1 @@
+"""Lines of text and their tokens. No JAX."""

@@ -1,0 +1,1 @@
+"""The optimiser, the pure step and the loop around it."""

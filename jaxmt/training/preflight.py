@@ -1,0 +1,70 @@
+"""Checks made before anything is written: may this config train in this folder?"""
+
+from ml_collections import ConfigDict
+
+from jaxmt.config.resolve import flatten
+from jaxmt.errors import InputError
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.training.schedules import horizon, total_steps
+
+LENGTH_KEYS = {"train.steps", "train.epochs"}
+# Fine-tuning may change these model settings: the weights mean the same under either value.
+TUNABLE_KEYS = {"dropout", "init", "init_range", "attention.radius"}
+
+
+def has_work_left(run: RunFolder, config: ConfigDict, data: TranslationData) -> bool:
+    """False for a run that is done or has diverged. Raises if the run would not be one run."""
+    if not run.exists():
+        if (run.path / "sweep.json").exists() or run.checkpoints.path.exists():
+            raise InputError(f"{run.path} holds a sweep or other checkpoints; use a new folder")
+        _check_parent(config)
+        return True
+
+    changes = run.changes(config)
+    if refused := [key for key in changes if key not in LENGTH_KEYS]:
+        listed = "; ".join(f"{key} was {changes[key][0]!r}, now {changes[key][1]!r}" for key in refused)
+        raise InputError(f"{run.path} was trained with other settings ({listed}); use a new folder")
+    _check_data(run, data)
+    if changes:
+        _check_length(run, config, data)
+    status = (run.result() or {}).get("status")
+    return bool(changes) or status not in ("done", "diverged")
+
+
+def _check_data(run: RunFolder, data: TranslationData) -> None:
+    recorded = run.manifest()["data"]
+    for name, split in data.splits.items():
+        old, new = recorded[name]["sha256"], split.checksums()
+        if old != new:
+            changed = [origin for origin, sha in zip(split.origins, new, strict=True) if sha not in old]
+            raise InputError(
+                f"{' and '.join(changed or split.origins)} changed since {run.path} began; "
+                "restore the data or use a new folder"
+            )
+
+
+def _check_length(run: RunFolder, config: ConfigDict, data: TranslationData) -> None:
+    old, new = run.config().train, config.train
+    reached = max(run.checkpoints.steps(), default=0)
+    per_epoch = -(-len(data.pairs) // new.batch_size)
+    if total_steps(new, per_epoch) < reached:
+        raise InputError(f"{run.path} is already at step {reached}; a shorter run needs a new folder")
+    ends = horizon(old, per_epoch), horizon(new, per_epoch)
+    decaying = reached > min(ends) * (1 - new.decay_share)
+    if new.schedule == "linear" and ends[0] != ends[1] and decaying:
+        raise InputError(
+            f"the learning rate of {run.path} has been falling towards step {ends[0]}, so its "
+            "length cannot change; use a new folder, with train.init_from to keep the weights"
+        )
+
+
+def _check_parent(config: ConfigDict) -> None:
+    if not config.train.init_from:
+        return
+    parent = RunFolder(config.train.init_from)
+    theirs, ours = flatten(parent.config().model), flatten(config.model)
+    parent.checkpoints.find("best")
+    if unlike := [key for key in ours if ours[key] != theirs[key] and key not in TUNABLE_KEYS]:
+        listed = "; ".join(f"model.{key} is {theirs[key]!r}, not {ours[key]!r}" for key in unlike)
+        raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")

@@ -1,0 +1,58 @@
+"""All that the loop remembers besides arrays. It is saved in every checkpoint."""
+
+import dataclasses
+from typing import Any
+
+from ml_collections import ConfigDict
+
+
+@dataclasses.dataclass
+class Interval:
+    """Sums since the last line of metrics."""
+
+    steps: int = 0
+    tokens: int = 0
+    negative_log_prob: float = 0.0
+    gradient_norm: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    interval: Interval = dataclasses.field(default_factory=Interval)
+    best_step: int = 0
+    best_cost: float | None = None  # the dev perplexity, or minus the dev BLEU
+    # Patience and plateaus look only at scheduled evaluations, not at the extra one made when a
+    # run stops between two, so stopping and going on trains as a straight run does.
+    best_scheduled_cost: float | None = None
+    stalled: int = 0
+    plateaus: int = 0
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Progress":
+        return cls(**{**content, "interval": Interval(**content["interval"])})
+
+    def record(self, train: ConfigDict, scores: dict[str, float], scheduled: bool) -> None:
+        """Takes note of the dev scores at this step. Without any, the latest weights are best."""
+        if not scores:
+            self.best_step = self.step
+            return
+        cost = -scores["bleu"] if train.best_metric == "bleu" else scores["perplexity"]
+        if self.best_cost is None or cost < self.best_cost:
+            self.best_step, self.best_cost = self.step, cost
+        if not scheduled:
+            return
+        if self.best_scheduled_cost is None or cost < self.best_scheduled_cost:
+            self.best_scheduled_cost, self.stalled = cost, 0
+        else:
+            self.stalled += 1
+            self.plateaus += self.stalled % train.decay_patience == 0
+
+    def out_of_patience(self, train: ConfigDict) -> bool:
+        return 0 < train.patience <= self.stalled
+
+    def steps_to_keep(self, train: ConfigDict, saved: list[int]) -> set[int]:
+        by_interval = [step for step in saved if train.keep_every and step % train.keep_every == 0]
+        return {self.best_step, *saved[-train.keep_last :], *by_interval}
