@@ -53,6 +53,18 @@ def get_config(variant: str = "toy") -> ConfigDict:
 def toy(config: ConfigDict) -> None:
     """The synthetic corpus: the whole table in minutes on a laptop."""
     config.data.corpus = "toy"
+    config.data.min_count = 2
+    config.model.hidden_size = 64
+    config.model.embed_size = 32
+    config.model.num_layers = 1
+    config.model.dropout = 0.0
+    config.model.attention.radius = 8
+    config.train.learning_rate = 0.01
+    config.train.schedule = "linear"
+    config.train.batch_size = 32
+    config.train.epochs = 3
+    config.train.shapes = 2
+    config.train.dev_beam_size = 5
 
 
 def multi30k(config: ConfigDict) -> None:
@@ -82,6 +94,6 @@ def w1(config: ConfigDict) -> None:
     config.train.schedule = "constant"
     config.train.batch_size = 64
     config.train.epochs = 10
-    config.train.shapes = 10
+    config.train.shapes = 8
     config.train.best_metric = "bleu"
     config.decode.length_penalty = 1.0

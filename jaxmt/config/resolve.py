@@ -105,8 +105,6 @@ def _conflict(config: ConfigDict) -> str | None:
         return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
     if model.bidirectional and model.hidden_size % 2:
         return "model.bidirectional needs an even model.hidden_size: each direction takes half"
-    if config.decode.coverage_penalty and model.attention.window == "none":
-        return "decode.coverage_penalty needs attention, but model.attention.window is none"
     if train.schedule == "inverse_sqrt" and not train.warmup_steps:
         return "train.schedule=inverse_sqrt needs train.warmup_steps"
     if train.schedule == "plateau" and not has_dev:

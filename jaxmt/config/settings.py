@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 MAX_BEAM_SIZE = 1000
@@ -89,3 +90,18 @@ SETTINGS: dict[str, Setting] = {
 
 # Settings that name a file or folder. They are stored as absolute paths.
 PATHS = ("data.train", "data.dev", "data.test", "train.init_from")
+
+
+def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
+    """False for an attention option that the window or score in `settings` never reads."""
+    window, score = settings["model.attention.window"], settings["model.attention.score"]
+    return {
+        "model.input_feeding": window != "none",
+        "model.attention.score": window != "none",
+        "model.attention.radius": window.startswith("local"),
+        "model.attention.gaussian": window == "local_p",
+        "model.attention.scale": window != "none" and score in ("dot", "general"),
+        "model.attention.slots": window != "none" and score == "location",
+        "decode.alignment": window != "none",
+        "decode.coverage_penalty": window != "none",
+    }.get(key, True)

@@ -29,12 +29,12 @@ class Sentences:
                 lengths.append(len(ids))
                 yield from ids
 
-        self._ids = np.fromiter(measured(), np.int32)
+        self.ids = np.fromiter(measured(), np.int32)
         self.lengths = np.array(lengths, np.int64)
         self._ends = np.cumsum(self.lengths)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self._ids[self._ends[index] - self.lengths[index] : self._ends[index]]
+        return self.ids[self._ends[index] - self.lengths[index] : self._ends[index]]
 
 
 def pad(sentences: Iterable[Any], rows: int, width: int) -> np.ndarray:
@@ -111,6 +111,12 @@ class TrainingBatches:
             self._batch_size,
             self._widths[self._bucket[members].max()],
         )
+
+    def target_counts(self, vocab_size: int) -> np.ndarray:
+        """How often each id is predicted in an epoch."""
+        counts = np.bincount(self._targets.ids, minlength=vocab_size).astype(np.float32)
+        counts[EOS] = len(self._targets.lengths)
+        return counts
 
     def _shuffle(self, epoch: int) -> list[np.ndarray]:
         random = np.random.default_rng([self._seed, epoch])

@@ -67,7 +67,7 @@ class _Grammar:
 
     def sentence(self) -> _Phrase:
         parts = [self.main_clause()]
-        while self.chance(0.3):
+        while self.chance(0.35):
             if self.chance(0.7):
                 link, clause = self.pick(lexicon.SUBORDINATORS), self.subordinate_clause()
             else:

@@ -1,17 +1,18 @@
 """The scores of a table row: perplexity, and BLEU before and after replacing unknown words."""
 
 import math
-from pathlib import PurePath
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from jaxmt.data.corpora import Split
+from jaxmt.devices import Devices
 from jaxmt.inference.engine import Engine, Found
 from jaxmt.metrics.translation import bleu, translation_scores
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import Weights
-from jaxmt.tasks.translation_data import describe
+from jaxmt.tasks.translation import TranslationTask, Weights
+from jaxmt.tasks.translation_data import describe, load_held_out
 
 
 def default_alignment(config: ConfigDict) -> str | None:
@@ -42,7 +43,7 @@ def evaluate(
     config: ConfigDict,
     splits: dict[str, Split],
     run: RunFolder,
-    subfolder: str = "",
+    evaluation: str = "",
 ) -> dict[str, Any]:
     """Scores the dev split, then the test split, and saves their hypotheses in the run."""
     decode = config.decode
@@ -53,7 +54,7 @@ def evaluate(
         forced, cut = engine.force(weights, split.sources, split.targets, decode.batch_size)
         found = engine.search(weights, split.sources, decode)
         texts = _texts(engine, found, split, None)
-        run.write_hypotheses(str(PurePath(subfolder, name)), texts)
+        run.write_hypotheses(name, texts, evaluation)
         result[name] = {
             "data": describe(split),
             "perplexity": forced.perplexity,
@@ -72,8 +73,21 @@ def evaluate(
             }
             alignment = max(scores, key=scores.__getitem__)
             result[name]["bleu_replaced"] = scores[alignment]
-            run.write_hypotheses(str(PurePath(subfolder, f"{name}.replaced")), replaced[alignment])
+            run.write_hypotheses(f"{name}.replaced", replaced[alignment], evaluation)
     return {**result, "alignment": alignment, "decode": decode.to_dict()}
+
+
+def open_run(run: RunFolder, step: int) -> tuple[Engine, Weights]:
+    engine = Engine(TranslationTask(run.config(), run.tokenizers()), Devices())
+    weights = run.checkpoints.restore(step, "weights", engine.task.weight_shapes)
+    return engine, jax.device_put(weights)
+
+
+def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
+    """Scores a finished run's best checkpoint on the held-out data of `config`, as it decodes."""
+    engine, weights = open_run(run, run.checkpoints.find("best"))
+    scores = evaluate(engine, weights, config, load_held_out(config), run, evaluation)
+    run.write_result({**(run.result() or {}), **scores}, evaluation)
 
 
 def _texts(

@@ -5,16 +5,13 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from jaxmt.config.resolve import resolve
-from jaxmt.devices import Devices
 from jaxmt.errors import InputError
-from jaxmt.inference.engine import Engine, Scores
-from jaxmt.inference.evaluation import default_alignment
+from jaxmt.inference.engine import Scores
+from jaxmt.inference.evaluation import default_alignment, open_run
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import TranslationTask
 from jaxmt.text.lines import check_lengths
 
 
@@ -31,9 +28,7 @@ class Translator:
     def __init__(self, run: RunFolder, checkpoint: str | int) -> None:
         self._config = run.config()
         self.step = run.checkpoints.find(checkpoint)
-        self._engine = Engine(TranslationTask(self._config, run.tokenizers()), Devices())
-        shapes = self._engine.task.weight_shapes
-        self._weights = jax.device_put(run.checkpoints.restore(self.step, "weights", shapes))
+        self._engine, self._weights = open_run(run, self.step)
         self._alignment = (run.result() or {}).get("alignment") or default_alignment(self._config)
 
     def translate(

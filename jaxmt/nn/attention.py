@@ -53,7 +53,9 @@ class Attention(nnx.Module):
         context = jnp.einsum("bs,bsv->bv", weights, values)
 
         if focus.positions is not None:
-            weights = jnp.zeros((batch, width), weights.dtype).at[rows, focus.positions].add(weights)
+            weights = (
+                jnp.zeros((batch, width), weights.dtype).at[rows, focus.positions].add(weights)
+            )
         return context, Alignment(weights, focus.centre, focus.visible.sum(axis=1) < lengths)
 
 

@@ -21,6 +21,14 @@ class Softmax(nnx.Module):
     def __init__(self, size: int, vocab_size: int, *, rngs: nnx.Rngs) -> None:
         self.project = linear(size, vocab_size, bias=True, rngs=rngs)
 
+    def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
+        """Sets the bias to the words' log-frequencies (add-one smoothed).
+
+        From a zero bias, the quickest way to learn those frequencies is to saturate the tanh
+        below, and training then stalls for hundreds of updates.
+        """
+        self.project.bias = nnx.Param(jax.nn.log_softmax(jnp.log1p(counts)))
+
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
         return jax.nn.log_softmax(self.project(features))
 

@@ -42,7 +42,9 @@ def _forward(
     token_loss: TokenLoss, chunk: int, weights: Any, features: Array, targets: Array, count: Array
 ) -> tuple[tuple[Array, Array], tuple[Any, Array]]:
     def chunk_sums(weights: Any, rows: Array, start: Array) -> tuple[Array, Array]:
-        loss, figure = token_loss(weights, rows, jax.lax.dynamic_slice_in_dim(targets, start, chunk))
+        loss, figure = token_loss(
+            weights, rows, jax.lax.dynamic_slice_in_dim(targets, start, chunk)
+        )
         real = start + jnp.arange(chunk) < count
         return jnp.sum(loss * real), jnp.sum(figure * real)
 

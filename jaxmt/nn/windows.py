@@ -71,7 +71,9 @@ def _around(centre: Array, radius: int, lengths: Counts, width: int, *, gaussian
     middle = jnp.floor(centre).astype(jnp.int32)[:, None]
     gather = width >= GATHER_FROM * (2 * radius + 1)
     positions = middle + jnp.arange(-radius, radius + 1) if gather else jnp.arange(width)
-    visible = (abs(positions - middle) <= radius) & (positions >= 0) & (positions < lengths[:, None])
+    visible = (
+        (abs(positions - middle) <= radius) & (positions >= 0) & (positions < lengths[:, None])
+    )
     distance = (positions - centre[:, None]) / (radius / 2)
     prior = jnp.exp(-(distance**2) / 2) if gaussian else 1.0
     return Focus(jnp.clip(positions, 0, width - 1) if gather else None, visible, prior, centre)

@@ -34,7 +34,9 @@ class Checkpoints:
             return self.progress(steps[-1])["best_step"]
         if str(which) not in map(str, steps):
             kept = ", ".join(map(str, steps))
-            raise InputError(f"{self.path.parent} has no checkpoint {which}: use best, latest, {kept}")
+            raise InputError(
+                f"{self.path.parent} has no checkpoint {which}: use best, latest, {kept}"
+            )
         return int(which)
 
     def save(self, step: int, weights: Any, optimizer: Any, progress: dict[str, Any]) -> None:

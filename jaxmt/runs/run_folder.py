@@ -31,6 +31,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).absolute()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
 
     def exists(self) -> bool:
@@ -74,20 +75,26 @@ class RunFolder:
 
         return {key: (old[key], new[key]) for key in new if differs(key)}
 
-    def result(self) -> dict[str, Any] | None:
-        path = self.path / "result.json"
+    def result(self, evaluation: str = "") -> dict[str, Any] | None:
+        """The result of training, or of a later evaluation with that name."""
+        path = self._result_path(evaluation)
         return files.read_json(path) if path.is_file() else None
 
-    def write_result(self, result: Mapping[str, Any]) -> None:
-        files.write_json(self.path / "result.json", result)
+    def write_result(self, result: Mapping[str, Any], evaluation: str = "") -> None:
+        files.write_json(self._result_path(evaluation), result)
 
-    def clear_result(self) -> None:
-        """A run that trains on is no longer described by its old scores."""
-        for path in self.path / "result.json", *self.path.glob("eval/*/result.json"):
+    def _result_path(self, evaluation: str) -> Path:
+        return (self.path / "eval" / evaluation if evaluation else self.path) / "result.json"
+
+    def clear_result(self, evaluation: str = "") -> None:
+        """Without a name, every evaluation's too: a run that trains on outdates all its scores."""
+        others = [] if evaluation else self.path.glob("eval/*/result.json")
+        for path in self._result_path(evaluation), *others:
             path.unlink(missing_ok=True)
 
-    def write_hypotheses(self, name: str, lines: Sequence[str]) -> None:
-        files.write_text(self.path / "eval" / f"{name}.txt", "".join(f"{line}\n" for line in lines))
+    def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
+        path = self.path / "eval" / evaluation / f"{name}.txt"
+        files.write_text(path, "".join(f"{line}\n" for line in lines))
 
     def log_metrics(self, line: Mapping[str, Any]) -> None:
         with self.metrics_path.open("a", encoding="utf-8") as stream:

@@ -95,7 +95,7 @@ def beam_search(
         state = jax.tree.map(lambda x: x[(sentences * beam_size + parents).ravel()], state)
 
         scores = totals / normaliser(step + 1)
-        if coverage_penalty:
+        if coverage_penalty and attention is not None:
             covered = jnp.log(jnp.clip(coverage, MIN_COVERAGE, 1.0)) * source_mask[:, None]
             scores += coverage_penalty * covered.sum(axis=-1)
         ended = words == eos

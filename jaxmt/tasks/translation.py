@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from ml_collections import ConfigDict
 
 from jaxmt import devices
@@ -72,24 +72,28 @@ class TranslationTask:
         self.weight_shapes: Weights = nnx.to_pure_dict(state)
 
     def _build(self, rngs: nnx.Rngs) -> EncoderDecoder:
-        return build_model(self.config.model, len(self.tokenizers[0]), len(self.tokenizers[1]), rngs)
+        return build_model(
+            self.config.model, len(self.tokenizers[0]), len(self.tokenizers[1]), rngs
+        )
 
     def model(self, weights: Weights) -> EncoderDecoder:
         return nnx.merge(self._graph, weights)
 
-    def initial_weights(self, key: Array) -> Weights:
+    def initial_weights(self, key: Array, target_counts: ArrayLike) -> Weights:
         """Each part's own initialisation or, as in the paper, one uniform range for all."""
 
-        def initialise(key: Array) -> Weights:
+        def initialise(key: Array, target_counts: Array) -> Weights:
             rngs = nnx.Rngs(key)
             if self.config.model.init == "glorot":
-                return nnx.to_pure_dict(nnx.state(self._build(rngs)))
+                model = self._build(rngs)
+                model.output.start_from_unigram(target_counts)
+                return nnx.to_pure_dict(nnx.state(model))
             limit = self.config.model.init_range
             return jax.tree.map(
                 lambda like: rngs.uniform(like.shape, like.dtype, -limit, limit), self.weight_shapes
             )
 
-        return devices.jit(initialise)(key)
+        return devices.jit(initialise)(key, target_counts)
 
     def loss(self, weights: Weights, batch: Batch, key: Array) -> tuple[Array, Totals]:
         """The summed training loss. Each row's dropout follows from `key` and its number."""

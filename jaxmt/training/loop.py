@@ -59,7 +59,9 @@ class Trainer:
             parent = RunFolder(self.train.init_from).checkpoints
             weights = parent.restore(parent.find("best"), "weights", self.task.weight_shapes)
         else:
-            weights = self.task.initial_weights(random_key(self.task.config.seed, INITIALISATION))
+            key = random_key(self.task.config.seed, INITIALISATION)
+            counts = self.batches.target_counts(len(self.task.tokenizers[1]))
+            weights = self.task.initial_weights(key, counts)
         state = TrainState(weights, jit(make_optimizer(self.train).init)(weights))
         return jax.device_put(state), Progress()
 
@@ -98,7 +100,9 @@ class Trainer:
         if self.progress.best_step == self.progress.step:
             return self.state.weights
         shapes = self.task.weight_shapes
-        return jax.device_put(self.run.checkpoints.restore(self.progress.best_step, "weights", shapes))
+        return jax.device_put(
+            self.run.checkpoints.restore(self.progress.best_step, "weights", shapes)
+        )
 
     def _update_until(self, last: int, bar: tqdm) -> float:
         """Returns the last rate. Metrics are read one update late, so the device never idles."""
@@ -140,7 +144,10 @@ class Trainer:
 
     def _log(self, rate: float, bar: tqdm) -> None:
         step, interval = self.progress.step, self.progress.interval
-        loss, speed = interval.negative_log_prob / interval.tokens, interval.tokens / interval.seconds
+        loss, speed = (
+            interval.negative_log_prob / interval.tokens,
+            interval.tokens / interval.seconds,
+        )
         self.run.log_metrics(
             {
                 "step": step,
@@ -154,7 +161,9 @@ class Trainer:
         )
         summary = f"loss {loss:.3f}, {speed:,.0f} tokens/s"
         if bar.disable:
-            left = tqdm.format_interval((self.total_steps - step) * interval.seconds / interval.steps)
+            left = tqdm.format_interval(
+                (self.total_steps - step) * interval.seconds / interval.steps
+            )
             log.info("Step %d of %d: %s, %s left", step, self.total_steps, summary, left)
         bar.set_postfix_str(summary)
         self.progress.interval = Interval()

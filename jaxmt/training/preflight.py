@@ -23,7 +23,9 @@ def has_work_left(run: RunFolder, config: ConfigDict, data: TranslationData) -> 
 
     changes = run.changes(config)
     if refused := [key for key in changes if key not in LENGTH_KEYS]:
-        listed = "; ".join(f"{key} was {changes[key][0]!r}, now {changes[key][1]!r}" for key in refused)
+        listed = "; ".join(
+            f"{key} was {changes[key][0]!r}, now {changes[key][1]!r}" for key in refused
+        )
         raise InputError(f"{run.path} was trained with other settings ({listed}); use a new folder")
     _check_data(run, data)
     if changes:
@@ -37,7 +39,9 @@ def _check_data(run: RunFolder, data: TranslationData) -> None:
     for name, split in data.splits.items():
         old, new = recorded[name]["sha256"], split.checksums()
         if old != new:
-            changed = [origin for origin, sha in zip(split.origins, new, strict=True) if sha not in old]
+            changed = [
+                origin for origin, sha in zip(split.origins, new, strict=True) if sha not in old
+            ]
             raise InputError(
                 f"{' and '.join(changed or split.origins)} changed since {run.path} began; "
                 "restore the data or use a new folder"
@@ -49,7 +53,9 @@ def _check_length(run: RunFolder, config: ConfigDict, data: TranslationData) -> 
     reached = max(run.checkpoints.steps(), default=0)
     per_epoch = -(-len(data.pairs) // new.batch_size)
     if total_steps(new, per_epoch) < reached:
-        raise InputError(f"{run.path} is already at step {reached}; a shorter run needs a new folder")
+        raise InputError(
+            f"{run.path} is already at step {reached}; a shorter run needs a new folder"
+        )
     ends = horizon(old, per_epoch), horizon(new, per_epoch)
     decaying = reached > min(ends) * (1 - new.decay_share)
     if new.schedule == "linear" and ends[0] != ends[1] and decaying:

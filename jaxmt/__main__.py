@@ -1,0 +1,5 @@
+import sys
+
+from jaxmt.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,102 @@
+"""A report for the terminal, Markdown, LaTeX and spreadsheets. Names stay text in each."""
+
+import csv as csv_module
+import io
+import re
+import textwrap
+from typing import Any
+
+from tabulate import tabulate
+
+from jaxmt.analysis.table import make_table
+
+Report = dict[str, Any]
+
+_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"$<$",
+    ">": r"$>$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "→": r"$\to$",
+    "–": "--",
+}
+
+
+def terminal(report: Report) -> str:
+    table = make_table(report)
+    notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in table.notes]
+    body = tabulate(table.cells, table.headers, disable_numparse=True)
+    return "\n".join([table.title, "", body, "", *notes]) + "\n"
+
+
+def markdown(report: Report) -> str:
+    def escape(text: str) -> str:
+        # An underscore within a word and "<" before a space are already plain text.
+        return re.sub(r"[\\`*\[\]|$&~]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+    table = make_table(report)
+    cells = [[escape(cell) for cell in line] for line in table.cells]
+    body = tabulate(cells, table.headers, "github", disable_numparse=True)
+    notes = [f"- {escape(note)}" for note in table.notes]
+    return "\n".join([f"**{escape(table.title)}**", "", body, "", *notes]) + "\n"
+
+
+def latex(report: Report) -> str:
+    def escape(text: str) -> str:
+        return "".join(_LATEX.get(character, character) for character in text)
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(map(escape, cells)) + r" \\"
+
+    table = make_table(report)
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}",
+        r"\begin{table*}",
+        r"\centering",
+        r"\resizebox{\textwidth}{!}{%",
+        r"\begin{tabular}{l" + "r" * (len(table.headers) - 1) + "}",
+        r"\toprule",
+        line(table.headers),
+        r"\midrule",
+        *map(line, table.cells),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\caption{" + escape(" ".join([f"{table.title}.", *table.notes])) + "}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def csv(report: Report) -> str:
+    """One line per row, with unrounded numbers."""
+    records = [_record(row, report) for row in report["rows"]]
+    text = io.StringIO()
+    writer = csv_module.DictWriter(text, list(records[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in record.items()} for record in records)
+    return text.getvalue()
+
+
+def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
+    record = {key: row[key] for key in ("name", "test_set", "synthetic", "epochs", "seconds")}
+    record |= {key: len(row[key]) for key in ("seeds", "failed", "pending")}
+    for prefix, figures in ("", row), ("dev_", row["dev"]):
+        for metric in row["dev"]:
+            record |= {f"{prefix}{metric}_{s}": figures[metric][s] for s in ("mean", "std")}
+    versus = row["versus_baseline"] or {}
+    record["baseline"] = versus.get("row")
+    for metric in "perplexity", "bleu", "bleu_replaced":
+        record |= {f"{metric}_{s}": versus.get(metric, {}).get(s) for s in ("difference", "p")}
+        record[f"paper_{metric}"] = row["published"].get(metric)
+    record["paper_note"] = row["published"].get("note")
+    record["paper_source"] = report["published_label"] if row["published"] else None
+    return record | {"signature": row["signature"]}
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

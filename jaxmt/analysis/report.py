@@ -1,0 +1,163 @@
+"""A sweep's results as one object, report.json. The other formats are drawn from it."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxmt import files
+from jaxmt.analysis import formats
+from jaxmt.config.settings import PATHS
+from jaxmt.errors import InputError
+from jaxmt.metrics.seeds import spread, welch
+from jaxmt.runs.folders import FORMAT_VERSION
+from jaxmt.runs.sweep_folder import Row, SweepFolder
+
+METRICS = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut")
+TESTED = ("perplexity", "bleu", "bleu_replaced")
+SELECTORS = ("bleu", "perplexity")
+
+Entry = dict[str, Any]
+
+
+def check_selection(select: str | None) -> None:
+    if select is not None and select not in SELECTORS:
+        raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
+
+
+def report_folder(folder: SweepFolder, evaluation: str) -> Path:
+    return folder.path / f"report-{evaluation}" if evaluation else folder.path
+
+
+def write_report(
+    folder: SweepFolder, *, select: str | None = None, baseline: str = "", evaluation: str = ""
+) -> dict[str, Any]:
+    report = build_report(folder, select=select, baseline=baseline, evaluation=evaluation)
+    target = report_folder(folder, evaluation)
+    files.write_json(target / "report.json", report)
+    for suffix, render in ("md", formats.markdown), ("csv", formats.csv), ("tex", formats.latex):
+        files.write_text(target / f"report.{suffix}", render(report))
+    return report
+
+
+def build_report(
+    folder: SweepFolder, *, select: str | None = None, baseline: str = "", evaluation: str = ""
+) -> dict[str, Any]:
+    plan = folder.plan()
+    if baseline and not any(baseline in (row.name, row.group) for row in plan.rows):
+        names = ", ".join(row.name for row in plan.rows)
+        raise InputError(f"the baseline {baseline} is not a row; there are {names}")
+    if evaluation and not any(
+        folder.run(row, seed).result(evaluation) for row in plan.rows for seed in row.seeds
+    ):
+        raise InputError(f"{folder.path} has no evaluation named {evaluation}")
+    baseline = baseline or plan.baseline or plan.rows[0].group
+
+    configs = [_portable(row.config) for row in plan.rows]
+    shared = {k: v for k, v in configs[0].items() if all(c.get(k) == v for c in configs)}
+    entries = [_entry(folder, row, evaluation) for row in plan.rows]
+    for entry, config in zip(entries, configs, strict=True):
+        entry["settings"] = {key: value for key, value in config.items() if key not in shared}
+    rejected = []
+    if select:
+        best = _best_of_each_group(entries, select)
+        entries, rejected = best, [entry for entry in entries if entry not in best]
+    for entry in entries:
+        entry["versus_baseline"] = _compare(entry, entries, baseline)
+
+    intended = {key for row in plan.rows for key in (*row.overrides, *row.grid)}
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": plan.name,
+        "evaluation": evaluation,
+        "synthetic": any(entry["synthetic"] for entry in entries),
+        "baseline": baseline,
+        "selected_by": select,
+        "published_label": plan.published_label,
+        "rows": entries,
+        "rejected": [{key: e[key] for key in ("name", "failures", "dev")} for e in rejected],
+        "shared_settings": shared,
+        "uncontrolled_settings": sorted(configs[0].keys() - shared.keys() - intended),
+    }
+
+
+def _portable(config: dict[str, Any]) -> dict[str, Any]:
+    """A report gets passed around, so it names files without saying where they are."""
+    return {key: Path(value).name if key in PATHS else value for key, value in config.items()}
+
+
+def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
+    """A row's figures come from its finished seeds; the others are listed, never averaged in."""
+    done, failures, pending = {}, {}, []
+    for seed in row.seeds:
+        run = folder.run(row, seed)
+        result = run.result()
+        if result and result["status"] == "done" and evaluation:
+            result = run.result(evaluation)
+        if result is None:
+            pending.append(seed)
+        elif result["status"] == "done":
+            done[seed] = result
+        else:
+            failures[seed] = {"status": result["status"], "reason": result["reason"]}
+    results = list(done.values())
+    first = results[0] if results else {}
+    scored = [first[split] for split in ("test", "dev") if first.get(split)]
+    manifests = [folder.run(row, seed).manifest() for seed in done]
+
+    def mean(key: str) -> float | None:
+        return statistics.fmean(result[key] for result in results) if results else None
+
+    return {
+        "name": row.name,
+        "group": row.group,
+        "grid": _portable(row.grid),
+        "seeds": list(done),
+        "failed": list(failures),
+        "pending": pending,
+        "failures": [{"seed": seed, **failure} for seed, failure in failures.items()],
+        "epochs": mean("epochs"),
+        "seconds": mean("seconds"),
+        "parameters": first.get("parameters"),
+        **_figures(results, "test"),
+        "dev": _figures(results, "dev"),
+        "test_set": first["test"]["data"]["name"] if first.get("test") else None,
+        "synthetic": any(scores["data"]["synthetic"] for scores in scored)
+        or any(manifest["data"]["train"]["synthetic"] for manifest in manifests),
+        "signature": scored[0]["signature"] if scored else None,
+        "decode": first.get("decode"),
+        "alignments": [result["alignment"] for result in results],
+        "devices": sorted({manifest["devices"] for manifest in manifests}),
+        "published": row.published,
+    }
+
+
+def _figures(results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
+    figures = {}
+    for metric in METRICS:
+        values = [r[split][metric] for r in results if r[split].get(metric) is not None]
+        figures[metric] = {**spread(values), "values": values}
+    return figures
+
+
+def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
+    """By the dev mean alone. A setting that lost seeds ranks after those that lost fewer."""
+
+    def rank(entry: Entry) -> tuple:
+        mean = entry["dev"][metric]["mean"]
+        if mean is None and entry["seeds"]:
+            raise InputError(f"{entry['name']} has no dev scores to select by")
+        return mean is None, len(entry["failed"]), (mean or 0) * (-1 if metric == "bleu" else 1)
+
+    groups = dict.fromkeys(entry["group"] for entry in entries)
+    return [min((e for e in entries if e["group"] == group), key=rank) for group in groups]
+
+
+def _compare(entry: Entry, entries: Sequence[Entry], baseline: str) -> dict[str, Any] | None:
+    """Where a grid has made several baseline rows, the one nearest this row's grid point."""
+    candidates = [other for other in entries if baseline in (other["name"], other["group"])]
+    if not candidates or entry in candidates:
+        return None
+    other = max(candidates, key=lambda other: len(other["grid"].items() & entry["grid"].items()))
+    tests = {metric: welch(entry[metric]["values"], other[metric]["values"]) for metric in TESTED}
+    return {"row": other["name"], **tests}

@@ -1,0 +1,107 @@
+"""What a reader sees of a report: the cells and the notes, as plain text."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+NOTHING = "–"
+
+
+class Table(NamedTuple):
+    title: str
+    headers: list[str]
+    cells: list[list[str]]
+    notes: list[str]
+
+
+def make_table(report: dict[str, Any]) -> Table:
+    """A column that no row has a figure for is left out."""
+    rows = report["rows"]
+    columns: dict[str, Callable[[dict[str, Any]], str]] = {
+        "Row": lambda row: row["name"],
+        "Seeds": _seeds,
+        "Perplexity": lambda row: _spread(row["perplexity"], ".2f"),
+        "BLEU": lambda row: _spread(row["bleu"], ".1f"),
+        "BLEU replaced": lambda row: _spread(row["bleu_replaced"], ".1f"),
+        "vs baseline": _versus,
+        "Cut": lambda row: _number(row["window_cut"]["mean"], ".0%"),
+        "Dev ppl": lambda row: _number(row["dev"]["perplexity"]["mean"], ".2f"),
+        "Dev BLEU": lambda row: _number(row["dev"]["bleu"]["mean"], ".1f"),
+        "Paper": _published,
+    }
+    filled = {header: [cell(row) for row in rows] for header, cell in columns.items()}
+    filled = {header: cells for header, cells in filled.items() if set(cells) != {NOTHING}}
+    test_sets = " and ".join(_distinct(row["test_set"] for row in rows)) or "no test set"
+    title = f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
+    cells = [list(line) for line in zip(*filled.values(), strict=True)]
+    return Table(title, list(filled), cells, _notes(report, list(filled)))
+
+
+def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
+    rows, notes = report["rows"], []
+    beams = " or ".join(_distinct(row["decode"] and row["decode"]["beam_size"] for row in rows))
+    if signatures := _distinct(row["signature"] for row in rows):
+        notes.append(
+            f"Mean ± standard deviation over finished seeds, at the best dev checkpoint, beam "
+            f"{beams}. BLEU signature: {' or '.join(signatures)}."
+        )
+    if "BLEU replaced" in headers:
+        notes.append("Replaced: each unknown word is replaced by the most attended source word.")
+    if "vs baseline" in headers:
+        notes.append(
+            f"vs baseline: BLEU minus that of {report['baseline']}, with p from Welch's t-test "
+            "over seeds (two or more), not corrected for the number of rows."
+        )
+    if "Cut" in headers:
+        notes.append("Cut: test sentences in which the window leaves out a word at some step.")
+    if report["selected_by"]:
+        notes.append(
+            f"Each row stands at the grid point with its best dev {report['selected_by']}."
+        )
+    if "Paper" in headers:
+        label = report["published_label"] or "published figures, from another corpus and size"
+        notes.append(f"Paper: perplexity / BLEU / BLEU replaced. {label}.")
+    remarks = {row["group"]: row["published"].get("note") for row in rows}
+    notes += [f"Paper, {name}: {remark}." for name, remark in remarks.items() if remark]
+    if keys := report["uncontrolled_settings"]:
+        notes.append(f"Rows were also trained with different values of {', '.join(keys)}.")
+    for row in rows:
+        notes += [
+            f"{row['name']}, seed {failure['seed']} {failure['status']}: {failure['reason']}."
+            for failure in row["failures"]
+        ]
+    return [" ".join(note.split()) for note in notes]
+
+
+def _distinct(values: Any) -> list[str]:
+    return [str(value) for value in dict.fromkeys(values) if value]
+
+
+def _seeds(row: dict[str, Any]) -> str:
+    missing = [f"{len(row[kind])} {kind}" for kind in ("failed", "pending") if row[kind]]
+    return ", ".join([str(len(row["seeds"])), *missing])
+
+
+def _number(value: float | None, style: str) -> str:
+    return NOTHING if value is None else format(value, style if value < 1e6 else ".1e")
+
+
+def _spread(figure: dict[str, Any], style: str) -> str:
+    mean, deviation = _number(figure["mean"], style), _number(figure["std"], style)
+    return mean if deviation == NOTHING else f"{mean} ± {deviation}"
+
+
+def _versus(row: dict[str, Any]) -> str:
+    test = row["versus_baseline"] and row["versus_baseline"]["bleu"]
+    if not test or test["difference"] is None:
+        return NOTHING
+    if test["p"] is None:
+        return f"{test['difference']:+.1f}"
+    p = "p < 0.001" if test["p"] < 0.001 else f"p = {test['p']:.3f}"
+    return f"{test['difference']:+.1f}, {p}"
+
+
+def _published(row: dict[str, Any]) -> str:
+    figures = [row["published"].get(key) for key in ("perplexity", "bleu", "bleu_replaced")]
+    if figures == [None] * 3:
+        return NOTHING
+    return " / ".join(NOTHING if figure is None else str(figure) for figure in figures)

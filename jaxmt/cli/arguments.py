@@ -1,0 +1,147 @@
+"""The commands and their options."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jaxmt
+from jaxmt.config.settings import BLEU_TOKENIZERS
+from jaxmt.errors import InputError
+
+_OVERRIDE = "--config."
+_OVERRIDES_HELP = (
+    "Any setting can be changed with --config.KEY=VALUE, as in --config.model.dropout=0.3."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    """Abbreviated flags would stop working as flags are added, so there are none."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    """`command` names the command; `overrides` holds the --config.KEY=VALUE pairs."""
+    overrides, rest, words = {}, [], iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals and (value := next(words, "--")).startswith("--"):
+            raise InputError(f"{word} needs a value: {word}=VALUE")
+        overrides[key] = value
+    arguments = _parser().parse_args(rest)
+    if overrides and arguments.command not in ("train", "sweep run", "sweep evaluate"):
+        raise InputError(f"{arguments.command} takes no {_OVERRIDE}KEY options")
+    arguments.overrides = overrides
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="jaxmt", description="Sequence-model ablations in JAX.")
+    parser.add_argument("--version", action="version", version=f"jaxmt {jaxmt.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    train = _add(commands, "train", "train one model, or carry on with it", _OVERRIDES_HELP)
+    _config_options(train, "runs/NAME-VARIANT-single")
+
+    _sweep_commands(commands.add_parser("sweep", help="train and report a whole table"))
+
+    translate = _add(commands, "translate", "translate text, one line per line")
+    _run_options(translate)
+    translate.add_argument("--input", type=Path, help="default: standard input")
+    translate.add_argument("--output", type=Path, help="default: standard output")
+    translate.add_argument("--beam", type=int, help="default: the run's decode.beam_size")
+    translate.add_argument("--nbest", type=int, default=1, help="hypotheses per line; needs jsonl")
+    translate.add_argument("--length-penalty", type=float, help="α of Wu et al. 2016")
+    translate.add_argument("--coverage-penalty", type=float, help="β of Wu et al. 2016")
+    translate.add_argument(
+        "--replace-unk", action="store_true", help="copy the most attended word for each <unk>"
+    )
+    translate.add_argument("--format", choices=("text", "jsonl"))
+
+    score = _add(commands, "score", "give the log-probability of given translations")
+    _run_options(score)
+    score.add_argument("--source", type=Path, required=True)
+    score.add_argument("--target", type=Path, required=True)
+    _json_option(score)
+
+    evaluate = _add(commands, "evaluate", "give the BLEU and chrF of a file of translations")
+    evaluate.add_argument("--hyp", type=Path, required=True)
+    evaluate.add_argument(
+        "--ref", type=Path, required=True, action="extend", nargs="+", help="one or several"
+    )
+    evaluate.add_argument(
+        "--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text"
+    )
+    _json_option(evaluate)
+    return parser
+
+
+def _sweep_commands(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = _add(commands, "sweep run", "train every unfinished row and seed", _OVERRIDES_HELP)
+    _config_options(run, "runs/NAME-VARIANT")
+    run.add_argument("--seeds", metavar="1,2,3", help="default: the config's sweep.seeds")
+    run.add_argument("--only", metavar="GLOB", default="*", help="the rows to train")
+    run.add_argument(
+        "--grid", metavar="KEY=A,B", action="append", default=[], help="cross the rows with these"
+    )
+    run.add_argument("--executor", choices=("local",), default="local")
+    run.add_argument("--dry-run", action="store_true", help="check everything and list the trials")
+
+    status = _add(commands, "sweep status", "list each trial's state")
+    report = _add(commands, "sweep report", "write DIR/report.{json,md,csv,tex} and show the table")
+    report.add_argument("--baseline", metavar="ROW", default="", help="the row to test against")
+    report.add_argument("--evaluation", metavar="NAME", default="", help="from `sweep evaluate`")
+    evaluate = _add(
+        commands,
+        "sweep evaluate",
+        "score the finished runs again, without training",
+        "Any decode.* setting, and data.dev, can be changed with --config.KEY=VALUE.",
+    )
+    evaluate.add_argument("--test", metavar="PREFIX", help="another test set")
+    evaluate.add_argument("--beam", type=int, help="another beam size")
+    evaluate.add_argument("--name", help="what to store the scores under; default: the changes")
+
+    for command in status, report, evaluate:
+        command.add_argument("folder", metavar="DIR", type=Path)
+        _json_option(command)
+    for command in run, report, evaluate:
+        command.add_argument(
+            "--select",
+            choices=("bleu", "perplexity"),
+            help="report each row at the grid point that is best by this dev score",
+        )
+    for command in run, evaluate:
+        command.add_argument(
+            "--jobs", type=int, help="trials at once; default: one per core or GPU"
+        )
+
+
+def _add(commands: Any, name: str, summary: str, epilog: str = "") -> argparse.ArgumentParser:
+    parser = commands.add_parser(name.split()[-1], help=summary, description=summary, epilog=epilog)
+    parser.set_defaults(command=name)
+    return parser
+
+
+def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> None:
+    parser.add_argument(
+        "--config", required=True, metavar="CONFIG[:VARIANT]", help="a file, or a built-in: luong"
+    )
+    parser.add_argument("--workdir", type=Path, metavar="DIR", help=f"default: {default_folder}")
+
+
+def _run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    parser.add_argument("--checkpoint", default="best", metavar="best|latest|STEP")
+    parser.add_argument("--batch-size", type=int, help="sentences at once; changes no result")
+
+
+def _json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")

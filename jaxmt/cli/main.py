@@ -1,0 +1,47 @@
+"""The `jaxmt` command: exit 0 on success, 1 for a failed run and 2 for a mistake in the input."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+
+from jaxmt import process
+from jaxmt.cli.arguments import parse
+from jaxmt.errors import InputError
+
+# Each command's module is imported only when it is chosen, which keeps JAX out of the others.
+_COMMANDS = {
+    "train": ("training", "train"),
+    "sweep run": ("training", "sweep_run"),
+    "sweep status": ("training", "sweep_status"),
+    "sweep report": ("training", "sweep_report"),
+    "sweep evaluate": ("training", "sweep_evaluate"),
+    "translate": ("translating", "translate"),
+    "score": ("translating", "score"),
+    "evaluate": ("translating", "evaluate"),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    process.set_up()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        module, function = _COMMANDS[arguments.command]
+        code = getattr(importlib.import_module(f"jaxmt.cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"jaxmt: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("jaxmt: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        print(f"jaxmt: {error}", file=sys.stderr)
+        return 1
+    return code

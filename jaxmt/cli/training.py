@@ -1,0 +1,113 @@
+"""`train` and `sweep`."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from jaxmt.analysis import formats
+from jaxmt.analysis.report import report_folder, write_report
+from jaxmt.errors import InputError
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps import run as sweeps
+from jaxmt.sweeps.planning import make_plan, schedule
+from jaxmt.training import run as training
+
+
+def train(arguments: Namespace) -> int:
+    workdir = arguments.workdir or _default_folder(f"{arguments.config}:single")
+    result = training.train(arguments.config, workdir, arguments.overrides)
+    if result["status"] != "done":
+        print(f"jaxmt: the run {result['status']}: {result['reason']}", file=sys.stderr)
+        return 1
+    print(f"{workdir}: {result['steps']} steps, best checkpoint {result['best_step']}")
+    for split in "dev", "test":
+        if scores := result[split]:
+            replaced = scores["bleu_replaced"]
+            print(
+                f"{split}{' (synthetic data)' * scores['data']['synthetic']}: "
+                f"perplexity {scores['perplexity']:.2f}, BLEU {scores['bleu']:.2f}"
+                + ("" if replaced is None else f", after replacement {replaced:.2f}")
+            )
+    return 0
+
+
+def sweep_run(arguments: Namespace) -> int:
+    folder = SweepFolder(arguments.workdir or _default_folder(arguments.config))
+    options = {"seeds": arguments.seeds, "only": arguments.only, "grid": _grid(arguments.grid)}
+    if arguments.dry_run:
+        _, trials = schedule(folder, make_plan(arguments.config, arguments.overrides, **options))
+        print(*(trial.name for trial in trials), sep="\n")
+        return 0
+    report = sweeps.sweep(
+        arguments.config,
+        folder.path,
+        arguments.overrides,
+        select=arguments.select,
+        jobs=arguments.jobs,
+        **options,
+    )
+    _show(report, folder, as_json=False)
+    return _exit_code(report)
+
+
+def sweep_evaluate(arguments: Namespace) -> int:
+    shortcuts = {"data.test": arguments.test, "decode.beam_size": arguments.beam}
+    overrides = arguments.overrides | {k: v for k, v in shortcuts.items() if v is not None}
+    report = sweeps.evaluate_sweep(
+        arguments.folder,
+        overrides,
+        name=arguments.name,
+        select=arguments.select,
+        jobs=arguments.jobs,
+    )
+    _show(report, SweepFolder(arguments.folder), arguments.json)
+    return _exit_code(report)
+
+
+def sweep_report(arguments: Namespace) -> int:
+    folder = SweepFolder(arguments.folder)
+    report = write_report(
+        folder,
+        select=arguments.select,
+        baseline=arguments.baseline,
+        evaluation=arguments.evaluation,
+    )
+    _show(report, folder, arguments.json)
+    return 0
+
+
+def sweep_status(arguments: Namespace) -> int:
+    trials = SweepFolder(arguments.folder).status()
+    print(json.dumps({"trials": trials}) if arguments.json else tabulate(trials, "keys"))
+    return 0
+
+
+def _default_folder(config: str) -> Path:
+    name, *variants = Path(config).name.split(":")
+    return Path("runs", "-".join([name.removesuffix(".py"), *variants]))
+
+
+def _grid(options: list[str]) -> dict[str, list[str]]:
+    grid: dict[str, list[str]] = {}
+    for option in options:
+        key, _, values = option.partition("=")
+        if not values:
+            raise InputError(f"--grid takes KEY=A,B, not {option!r}")
+        grid.setdefault(key, []).extend(value.strip() for value in values.split(","))
+    return grid
+
+
+def _show(report: dict[str, Any], folder: SweepFolder, as_json: bool) -> None:
+    print(json.dumps(report) if as_json else formats.terminal(report))
+    target = report_folder(folder, report["evaluation"])
+    print(f"Wrote {target}/report.{{json,md,csv,tex}}", file=sys.stderr)
+
+
+def _exit_code(report: dict[str, Any]) -> int:
+    """Divergence is a finding about a row; a crash is a failure of the command."""
+    failures = [f for row in (*report["rows"], *report["rejected"]) for f in row["failures"]]
+    return int(any(failure["status"] == "failed" for failure in failures))

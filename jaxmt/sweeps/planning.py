@@ -1,0 +1,90 @@
+"""What a sweep has left to do. Everything is checked here, before any trial starts."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+
+from ml_collections import ConfigDict
+
+from jaxmt.config.config_files import ConfigSource, load_experiment
+from jaxmt.config.resolve import Settings, flatten, resolve
+from jaxmt.errors import InputError
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.sweeps.grid import Grid, expand
+from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.training.preflight import has_work_left
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    name: str
+    run: RunFolder
+    config: ConfigDict
+    evaluation: str = ""  # if set, the run is only scored again, under this name
+
+
+def make_trial(folder: SweepFolder, row: Row, seed: int) -> Trial:
+    config = resolve(row.config, {"seed": seed})
+    return Trial(f"{row.name}/seed-{seed}", folder.run(row, seed), config)
+
+
+def make_plan(
+    source: ConfigSource,
+    overrides: Settings,
+    seeds: Sequence[int] | str | None,
+    only: str,
+    grid: Grid,
+) -> Plan:
+    experiment = load_experiment(source)
+    given = flatten(overrides)
+    if seeds is not None and "seed" in given:
+        raise InputError("give either the seeds or the setting seed, not both")
+    if seeds is not None or "seed" in given:
+        given["sweep.seeds"] = given["seed"] if seeds is None else seeds
+    config = resolve(experiment.config, given)
+    if not config.sweep.seeds:
+        raise InputError("a sweep needs at least one seed")
+    rows = expand(experiment, config, grid, only)
+    for row in rows:
+        for key in given.keys() & (row.overrides.keys() | row.grid.keys()):
+            if row.config[key] != config[key]:
+                raise InputError(
+                    f"{key} is given, but the row {row.name} sets it; to vary it, use the grid"
+                )
+    known = [row.name for row in experiment.rows] + [row.name for row in rows]
+    if config.sweep.baseline and config.sweep.baseline not in known:
+        raise InputError(
+            f"sweep.baseline names no row; there are {', '.join(dict.fromkeys(known))}"
+        )
+    return Plan(experiment.name, config.sweep.baseline, experiment.published_label, rows)
+
+
+def schedule(folder: SweepFolder, wanted: Plan) -> tuple[Plan, list[Trial]]:
+    """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
+    if RunFolder(folder.path).exists():
+        raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
+    rows: dict[str, Row] = {}
+    for row in folder.plan().rows if folder.exists() else []:
+        rows[row.name] = dataclasses.replace(
+            row, seeds=[seed for seed in row.seeds if folder.run(row, seed).exists()]
+        )
+
+    corpora: dict[str, TranslationData] = {}
+    trials = []
+    for row in wanted.rows:
+        earlier = rows[row.name].seeds if row.name in rows else []
+        rows[row.name] = dataclasses.replace(row, seeds=sorted({*earlier, *row.seeds}))
+        for seed in rows[row.name].seeds:
+            trial = make_trial(folder, row, seed)
+            key = json.dumps([trial.config.data.to_dict(), trial.config.train.evaluate])
+            if key not in corpora:
+                corpora[key] = TranslationData.load(trial.config)
+            # A row's seeds share their settings: to lengthen the row is to lengthen them all.
+            if has_work_left(trial.run, trial.config, corpora[key]) and (
+                seed in row.seeds or trial.run.changes(trial.config)
+            ):
+                trials.append(trial)
+    # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
+    trials.sort(key=lambda trial: trial.config.seed)
+    return dataclasses.replace(wanted, rows=[row for row in rows.values() if row.seeds]), trials

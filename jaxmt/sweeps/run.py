@@ -1,0 +1,96 @@
+"""Running a sweep, and scoring its finished runs again."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from jaxmt.analysis.report import check_selection, write_report
+from jaxmt.config.config_files import ConfigSource
+from jaxmt.config.resolve import Settings, convert, flatten, resolve
+from jaxmt.errors import InputError
+from jaxmt.runs.folders import exclusive
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.grid import Grid, folder_name, labels
+from jaxmt.sweeps.local import run_trials
+from jaxmt.sweeps.planning import Trial, make_plan, make_trial, schedule
+from jaxmt.sweeps.slots import Slot, find_slots
+from jaxmt.tasks.translation_data import load_held_out
+
+log = logging.getLogger(__name__)
+
+
+def sweep(
+    config: ConfigSource,
+    workdir: str | os.PathLike[str],
+    overrides: Settings | None = None,
+    *,
+    seeds: Sequence[int] | None = None,
+    only: str = "*",
+    grid: Grid | None = None,
+    select: str | None = None,
+    jobs: int | None = None,
+) -> dict[str, Any]:
+    """Trains every unfinished row and seed in `workdir`; returns its report.json.
+
+    `only` is a glob for row names. `grid` maps further keys to values that each row is crossed
+    with, and `select` ("bleu" or "perplexity") then reports each row at its best on dev data.
+    `jobs` limits how many trials run at once.
+    """
+    check_selection(select)
+    wanted = make_plan(config, overrides or {}, seeds, only, grid or {})
+    folder = SweepFolder(workdir)
+    with exclusive(folder.path):
+        plan, trials = schedule(folder, wanted)
+        slots = _slots(trials, jobs)
+        folder.write_plan(plan)
+        if trials:
+            run_trials(trials, slots)
+        else:
+            log.info("Every trial has already finished")
+        return write_report(folder, select=select)
+
+
+def evaluate_sweep(
+    workdir: str | os.PathLike[str],
+    overrides: Settings,
+    *,
+    name: str | None = None,
+    select: str | None = None,
+    jobs: int | None = None,
+) -> dict[str, Any]:
+    """Scores every finished run with other decoding settings or held-out files. The scores and
+    their report are stored under `name`, beside those from training."""
+    given = {key: convert(key, value) for key, value in flatten(overrides).items()}
+    for key in given:
+        if not key.startswith("decode.") and key not in ("data.dev", "data.test"):
+            raise InputError(
+                f"only decode.*, data.dev and data.test can change after training, not {key}"
+            )
+    evaluation = folder_name(name or ",".join(labels(given)) or "again")
+    folder = SweepFolder(workdir)
+    rows = folder.plan().rows
+    with exclusive(folder.path):
+        trials = [make_trial(folder, row, seed) for row in rows for seed in row.seeds]
+        trials = [
+            dataclasses.replace(trial, config=resolve(trial.config, given), evaluation=evaluation)
+            for trial in trials
+            if (trial.run.result() or {}).get("status") == "done"
+        ]
+        if not trials:
+            raise InputError(f"{folder.path} has no finished run to score")
+        for config in {str(trial.config.data): trial.config for trial in trials}.values():
+            if not load_held_out(config):
+                raise InputError("these runs have no dev or test data; give a test set")
+        run_trials(trials, _slots(trials, jobs))
+        return write_report(folder, select=select, evaluation=evaluation)
+
+
+def _slots(trials: Sequence[Trial], jobs: int | None) -> list[Slot]:
+    if jobs is not None and jobs < 1:
+        raise InputError(f"jobs must be at least 1, not {jobs}")
+    if not trials:
+        return []
+    devices = max(0 if trial.evaluation else trial.config.train.devices for trial in trials)
+    return find_slots(min(len(trials), jobs or len(trials)), devices)

@@ -1,0 +1,56 @@
+"""Dividing this machine between trials: a share of the cores, or of the GPUs."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+
+from jaxmt.errors import InputError
+
+_PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    name: str
+    cores: list[int] = dataclasses.field(default_factory=list)  # empty: not pinned
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+def find_slots(most: int, devices_per_trial: int) -> list[Slot]:
+    """At most `most` slots."""
+    platform, count = _probe()
+    if devices_per_trial > count:
+        raise InputError(f"train.devices is {devices_per_trial}, but JAX sees only {count}")
+    if platform == "gpu":
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+        return gpu_slots(gpus, most, devices_per_trial or 1)
+    if platform == "cpu":
+        pinnable = hasattr(os, "sched_getaffinity")
+        cores = sorted(os.sched_getaffinity(0)) if pinnable else range(os.cpu_count() or 1)
+        return cpu_slots(list(cores), most)
+    return [Slot(f"{count} × {platform.upper()}")]  # one process owns all of a TPU host's chips
+
+
+def gpu_slots(gpus: list[str], most: int, each: int) -> list[Slot]:
+    shares = [",".join(gpus[i : i + each]) for i in range(0, len(gpus) - each + 1, each)]
+    return [Slot(f"GPU {s}", environment={"CUDA_VISIBLE_DEVICES": s}) for s in shares[:most]]
+
+
+def cpu_slots(cores: list[int], most: int) -> list[Slot]:
+    count = min(most, len(cores))
+    shares = [cores[i * len(cores) // count : (i + 1) * len(cores) // count] for i in range(count)]
+    return [Slot(f"CPU core {','.join(map(str, share))}", share) for share in shares]
+
+
+def _probe() -> tuple[str, int]:
+    """Asked in another process, because one that has started JAX holds on to the accelerators."""
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    probe = subprocess.run(
+        [sys.executable, "-P", "-c", _PROBE], env=environment, capture_output=True, text=True
+    )
+    if probe.returncode:
+        raise InputError(f"JAX cannot start: {probe.stderr.strip().rpartition(chr(10))[2]}")
+    platform, count = probe.stdout.split()[-2:]
+    return platform, int(count)
