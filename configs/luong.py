@@ -60,11 +60,11 @@ def toy(config: ConfigDict) -> None:
     config.model.dropout = 0.0
     config.model.attention.radius = 8
     config.train.learning_rate = 0.01
-    config.train.schedule = "linear"
     config.train.batch_size = 32
     config.train.epochs = 3
     config.train.shapes = 2
-    config.train.dev_beam_size = 5
+    config.train.checkpoint_every = 375
+    config.train.dev_beam_size = 0
 
 
 def multi30k(config: ConfigDict) -> None:

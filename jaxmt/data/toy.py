@@ -2,7 +2,7 @@
 
 German puts the finite verb second in a main clause and last in a subordinate one, the main verb
 after its objects, and time and place before the object. Articles and adjectives agree in gender,
-number and case, and verbs in number. Names are invented, each used once, so they stay unknown words.
+number and case, and verbs in number. Each invented name is used once, so it stays an unknown word.
 """
 
 import functools

@@ -1,0 +1,57 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from jaxmt.data.batches import Sentences, TrainingBatches, bucket_limits
+from jaxmt.text.words import BOS, EOS, PAD
+
+
+def batches(seed=1):
+    """Pair i is made of the word 10 + i, so that a row shows which pair it holds."""
+    lengths = np.random.default_rng(0).integers(1, 30, size=(101, 1)) + [0, 2]
+    sides = [Sentences([10 + i] * n for i, n in enumerate(side)) for side in lengths.T]
+    return TrainingBatches(*sides, batch_size=8, shapes=3, seed=seed), lengths
+
+
+def test_each_epoch_holds_every_pair_once_and_whole_in_few_shapes():
+    made, lengths = batches()
+    assert made.steps_per_epoch == 13
+    for epoch in range(2):
+        seen = []
+        for step in range(13 * epoch, 13 * epoch + 13):
+            for source, previous, target, _ in zip(*made[step], strict=True):
+                if source[0] == PAD:
+                    assert not previous.any() and not target.any()
+                    continue
+                word = source[0]
+                seen.append(word - 10)
+                assert source[source != PAD].tolist() == [word] * lengths[word - 10, 0]
+                assert previous[previous != PAD].tolist() == [BOS] + [word] * lengths[word - 10, 1]
+                assert target[target != PAD].tolist() == [word] * lengths[word - 10, 1] + [EOS]
+        assert sorted(seen) == list(range(101))
+    assert len({(made[s].source.shape, made[s].target.shape) for s in range(26)}) == 3
+
+
+def test_the_order_follows_from_seed_and_step_alone():
+    def order(made, steps):
+        return {step: made[step].source[:, 0].tolist() for step in steps}
+
+    forwards = order(batches()[0], range(30))
+    assert order(batches()[0], reversed(range(30))) == forwards
+    assert order(batches(seed=2)[0], range(30)) != forwards
+    assert [forwards[step] for step in range(13)] != [forwards[step] for step in range(13, 26)]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 20])
+def test_bucket_limits_leave_the_least_padding(count):
+    lengths = np.random.default_rng(count).poisson(6, 200).clip(1, 12)
+
+    def padded(limits):
+        return sum(min(limit for limit in limits if limit >= n) for n in lengths)
+
+    *shorter, longest = sorted(set(lengths))
+    choices = itertools.combinations(shorter, min(count - 1, len(shorter)))
+    limits = bucket_limits(lengths, count)
+    assert len(limits) <= count
+    assert padded(limits) == min(padded([*choice, longest]) for choice in choices)

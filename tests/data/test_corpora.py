@@ -1,0 +1,80 @@
+import functools
+import gzip
+import hashlib
+import http.server
+import os
+import threading
+
+import pytest
+
+from jaxmt.config.config_files import load_experiment
+from jaxmt.config.resolve import resolve
+from jaxmt.data import corpora, downloads
+from jaxmt.errors import InputError
+from jaxmt.tasks.translation_data import TranslationData
+from tests.helpers import write_pair
+
+CONTENT = b"cats drink milk\n"
+SHA256 = hashlib.sha256(CONTENT).hexdigest()
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """The address of a folder on loopback that holds `file`, and an empty cache."""
+    monkeypatch.setenv("JAXMT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("JAXMT_DATA_DIR", raising=False)
+    (tmp_path / "file").write_bytes(CONTENT)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_file_is_downloaded_once(served):
+    path = downloads.locate("corpus/file", f"{served}/file", SHA256)
+    assert path.read_bytes() == CONTENT
+    assert downloads.locate("corpus/file", f"{served}/absent", SHA256) == path
+
+
+def test_a_failed_or_wrong_download_leaves_nothing(served, tmp_path):
+    with pytest.raises(InputError, match="not the published file"):
+        downloads.locate("corpus/file", f"{served}/file", "0" * 64)
+    with pytest.raises(InputError, match="404.*JAXMT_DATA_DIR"):
+        downloads.locate("corpus/file", f"{served}/absent", SHA256)
+    assert not (tmp_path / "cache").exists()
+
+
+def test_the_data_folder_comes_first_and_is_checked(served, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXMT_DATA_DIR", str(tmp_path))
+    assert downloads.locate("file", f"{served}/absent", SHA256) == tmp_path / "file"
+    with pytest.raises(InputError, match="not the published file"):
+        downloads.locate("file", f"{served}/absent", "0" * 64)
+
+
+def test_files_may_be_gzipped_and_have_further_references(tmp_path):
+    (tmp_path / "x.en.gz").write_bytes(gzip.compress(CONTENT))
+    for name in "x.de", "x.de.2", "x.de.3":
+        (tmp_path / name).write_text(name)
+    split = corpora.from_files(str(tmp_path / "x"), ("en", "de"))
+    assert split.references == [["x.de"], ["x.de.2"], ["x.de.3"]]
+    assert split.checksums()[0] == SHA256
+
+
+def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
+    prefix = write_pair(tmp_path / "x", ["a b", "", "c", "d " * 4], ["A", "B", "  ", "D"])
+    data = TranslationData.load(resolve({"data.train": prefix, "data.max_length": 3}))
+    assert data.pairs == [("a b", "A")]
+    assert data.describe()["train"]["dropped"] == {"empty": 2, "too_long": 1}
+    assert list(data.splits) == ["train"]
+
+
+@pytest.mark.skipif(
+    not os.environ.get("JAXMT_DATA_DIR"), reason="needs Multi30k: set JAXMT_DATA_DIR"
+)
+def test_multi30k_has_its_published_size():
+    data = TranslationData.load(load_experiment("luong:w1").config)
+    assert [len(split.sources) for split in data.splits.values()] == [29_000, 1_014, 1_000]
+    assert len(data.pairs) == 29_000
+    assert data.splits["test"].sources[0].startswith("a man in an orange hat")

@@ -1,0 +1,131 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxmt import devices
+from jaxmt.config.resolve import resolve
+from jaxmt.config.settings import SETTINGS
+from jaxmt.data.batches import make_batch
+from jaxmt.nn.scores import SCORES
+from jaxmt.nn.windows import GATHER_FROM, WINDOWS
+from jaxmt.tasks.translation import TranslationTask
+from jaxmt.text.words import BOS, EOS, PAD, WordTokenizer
+from tests.nn import oracle
+
+RADIUS = 2
+# One word, a source that outruns location's 5 slots, and a target that outruns its source.
+SOURCES = [[4], [5, 6, 7, 8, 9, 4, 5, 6, 7], [9, 8, 7, 6]]
+TARGETS = [[5, 6], [4, 5, 6, 7, 8, 9, 4, 5], [7, 7, 8, 4, 5, 6, 9]]
+SNUG = make_batch(SOURCES, TARGETS, 3, (9, 9))
+# Wide enough that a local window is gathered, not masked, and with a row of padding alone.
+LOOSE = make_batch(SOURCES, TARGETS, 4, (GATHER_FROM * (2 * RADIUS + 1), 12))
+
+PAIRS = [
+    {"attention.window": w, "attention.score": s} for w, s in itertools.product(WINDOWS, SCORES)
+]
+VARIANTS = [
+    {"attention.window": "none"},
+    {"bidirectional": True, "attention.score": "dot", "attention.scale": True},
+    {"bidirectional": True, "reverse_source": False, "attention.window": "local_m"},
+    {"reverse_source": False, "input_feeding": False, "num_layers": 1, "attention.scale": True},
+    {"attention.window": "local_p", "attention.gaussian": False},
+]
+
+
+def name(options):
+    return ",".join(f"{key.split('.')[-1]}={value}" for key, value in options.items())
+
+
+def build(options):
+    base = {"hidden_size": 6, "embed_size": 5, "attention.radius": RADIUS, "attention.slots": 5}
+    words = WordTokenizer(list("abcdef"))
+    task = TranslationTask(resolve({"model": base | options}), (words, words))
+    rng = np.random.default_rng(0)
+    return task, jax.tree.map(
+        lambda like: rng.normal(0, 0.7, like.shape).astype(np.float32), task.weight_shapes
+    )
+
+
+def test_every_part_can_be_chosen_in_a_config():
+    assert set(SETTINGS["model.attention.score"].choices) == {*SCORES, "mult"}
+    assert set(SETTINGS["model.attention.window"].choices) == {*WINDOWS, "none"}
+
+
+@pytest.mark.parametrize("options", PAIRS + VARIANTS, ids=name)
+def test_teacher_forcing_and_stepping_follow_the_equations_at_any_padding(options):
+    task, weights = build(options)
+
+    def forced(model):
+        features, alignment = model(SNUG.source, SNUG.source != PAD, SNUG.previous)
+        return model.output.log_probs(features), alignment
+
+    def stepped(model):
+        source, state = model.start(LOOSE.source, LOOSE.source != PAD)
+
+        def step(state, words):
+            state, *outputs = model.step(source, state, words)
+            return state, outputs
+
+        outputs = jax.lax.scan(step, state, LOOSE.previous.T)[1]
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), outputs)
+
+    results = devices.jit(lambda w: (forced(task.model(w)), stepped(task.model(w))))(weights)
+    exact = jax.tree.map(lambda x: x.astype(np.float64), weights)
+    for log_probs, alignment in jax.device_get(results):
+        assert np.isfinite(log_probs).all()
+        for row, (source, target) in enumerate(zip(SOURCES, TARGETS, strict=True)):
+            expected, attention, cut = oracle.run(exact, task.config.model, source, [BOS, *target])
+            steps = len(target) + 1
+            assert_allclose(log_probs[row, :steps], expected, atol=1e-4)
+            if attention[0] is None:
+                assert alignment is None
+                continue
+            assert_allclose(alignment.weights[row, :steps, : len(source)], attention, atol=1e-4)
+            assert not alignment.weights[row, :steps, len(source) :].any()
+            assert alignment.cut[row, :steps].tolist() == list(cut)
+
+
+def test_loss_and_gradient_match_the_oracle_and_its_finite_differences():
+    """local-p, whose position learns only through the Gaussian."""
+    task, weights = build({"attention.window": "local_p", "dropout": 0.0})
+
+    def expected(w):
+        total = 0
+        for source, target in zip(SOURCES, TARGETS, strict=True):
+            log_probs = oracle.run(w, task.config.model, source, [BOS, *target])[0]
+            total -= sum(step[word] for step, word in zip(log_probs, [*target, EOS], strict=True))
+        return total
+
+    differentiate = devices.jit(jax.value_and_grad(task.loss, has_aux=True))
+    (loss, totals), gradients = differentiate(weights, LOOSE, jax.random.key(0))
+    leaves, structure = jax.tree.flatten(jax.tree.map(lambda x: x.astype(np.float64), weights))
+    assert loss == pytest.approx(expected(structure.unflatten(leaves)), rel=1e-5)
+    assert (totals.tokens, totals.sentences) == (20, 3)
+
+    rng = np.random.default_rng(1)
+    for index, gradient in enumerate(jax.tree.leaves(gradients)):
+        nudge = 1e-6 * rng.normal(size=gradient.shape)
+        up, down = (
+            expected(structure.unflatten([*leaves[:index], moved, *leaves[index + 1 :]]))
+            for moved in (leaves[index] + nudge, leaves[index] - nudge)
+        )
+        assert up != down
+        assert np.sum(np.asarray(gradient) * nudge) == pytest.approx((up - down) / 2, rel=5e-3)
+
+
+def test_padding_changes_neither_loss_nor_gradient_under_dropout():
+    options = {"attention.window": "local_p", "attention.score": "concat", "bidirectional": True}
+    task, weights = build(options | {"dropout": 0.3})
+    differentiate = devices.jit(jax.value_and_grad(lambda *given: task.loss(*given)[0]))
+    snug, loose = (differentiate(weights, batch, jax.random.key(1)) for batch in (SNUG, LOOSE))
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-3, atol=1e-4), snug, loose)
+    assert abs(differentiate(weights, SNUG, jax.random.key(2))[0] - snug[0]) > 0.01
+
+
+def test_the_papers_initialisation_puts_every_weight_in_one_range():
+    task, _ = build({"init": "uniform", "init_range": 0.08, "num_layers": 1})
+    for leaf in jax.tree.leaves(task.initial_weights(jax.random.key(0), np.ones(10))):
+        assert 0.04 < np.abs(leaf).max() <= 0.08
