@@ -77,6 +77,7 @@ def multi30k(config: ConfigDict) -> None:
     config.train.schedule = "linear"
     config.train.epochs = 5
     config.train.label_smoothing = 0.1
+    config.train.shapes = 5
     config.train.dev_beam_size = 0
     config.decode.length_penalty = 1.0
     config.sweep.seeds = (1, 2, 3)

@@ -68,5 +68,5 @@ def test_german_agrees_and_puts_the_verb_last_in_subordinate_clauses(corpus):
         *("ein kleiner", "einen kleinen", "einem kleinen"),
     }
     assert before("Katze") == {"die kleine", "der kleinen", "eine kleine", "einer kleinen"}
-    assert before("Pferden") == {"den kleinen", "einigen kleinen"}
+    assert before("(?:Pferd|Hund|Kamel|König)en") == {"den kleinen", "einigen kleinen"}
     assert set(re.findall(r"weil der Mann [^,.]*?gesehen (\w+) [,.]", text)) == {"hat"}

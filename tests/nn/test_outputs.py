@@ -17,7 +17,10 @@ def test_the_packed_loss_equals_plain_cross_entropy_gradients_included(smoothing
     rng = np.random.default_rng(0)
     graph, state = nnx.split(nnx.eval_shape(lambda: outputs.Softmax(4, 7, rngs=nnx.Rngs(0))))
     weights = jax.tree.map(lambda x: rng.normal(size=x.shape).astype("f"), nnx.to_pure_dict(state))
-    features, targets = rng.normal(size=(5, 6, 4)).astype("f"), rng.integers(7, size=(5, 6))
+    features, targets = (
+        rng.normal(size=(5, 6, 4)).astype("f"),
+        jnp.array(rng.integers(7, size=(5, 6))),
+    )
 
     def packed(weights, features, mask):
         loss, unsmoothed = nnx.merge(graph, weights).loss(features, targets, mask, smoothing)
