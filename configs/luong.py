@@ -11,6 +11,31 @@ PUBLISHED = (
     "4 × 1000 LSTM, one run per row, tokenised BLEU on newstest2014"
 )
 
+# The paper's recipe. The report lists each of these that a sweep departs from.
+PUBLISHED_SETTINGS = {
+    "data.vocab_size": 50_000,
+    "data.min_count": 1,
+    "model.hidden_size": 1000,
+    "model.embed_size": 1000,
+    "model.num_layers": 4,
+    "model.dropout": 0.2,
+    "model.bidirectional": False,
+    "model.reverse_source": True,
+    "model.input_feeding": True,
+    "model.init": "uniform",
+    "model.attention.radius": 10,
+    "model.attention.gaussian": True,
+    "model.attention.scale": False,
+    "train.optimizer": "sgd",
+    "train.learning_rate": 1.0,
+    "train.schedule": "halving",
+    "train.normalize": "sentences",
+    "train.label_smoothing": 0.0,
+    "train.batch_size": 128,
+    "train.epochs": 12,
+    "decode.length_penalty": 0.0,
+}
+
 # window, score, and the paper's perplexity, BLEU and BLEU after replacing unknown words
 ROWS = [
     ("global", "location", 6.4, 18.1, 19.3),
@@ -68,7 +93,7 @@ def toy(config: ConfigDict) -> None:
 
 
 def multi30k(config: ConfigDict) -> None:
-    """Real data, at a size that two cores train 24 times in an afternoon."""
+    """Real data, at a size that two cores can train 24 times."""
     config.data.corpus = "multi30k"
     config.data.vocab_size = 4000
     config.model.hidden_size = config.model.embed_size = 128

@@ -25,9 +25,11 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(tiny, tmp_path_factory):
-    """A run that has learnt the tiny corpus. Tests must not change it."""
+def trained(tmp_path_factory):
+    """A run that has learnt the tiny corpus's rule, from enough pairs not to memorise them. Read only."""
     folder = tmp_path_factory.mktemp("trained")
-    result = jaxmt.train(tiny, folder, {"train.steps": 600, "train.checkpoint_every": 200})
+    schedule = {"steps": 1200, "checkpoint_every": 400, "schedule": "linear", "epochs": 1}
+    corpus = write_corpus(tmp_path_factory.mktemp("corpus"), pairs=3000)
+    result = jaxmt.train(TINY | corpus, folder, {"train": schedule})
     assert result["status"] == "done"
     return folder

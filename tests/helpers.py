@@ -28,14 +28,14 @@ TINY = {
 }
 
 
-def write_corpus(folder):
+def write_corpus(folder, pairs=203):
     """The target is the source in capitals. A name, seen once, stays as it is.
 
-    203 training pairs make 26 batches of 8, the last with 3.
+    203 training pairs make 26 batches of 8, one of them with 3. Dev and test never change.
     """
     rng = random.Random(0)
     settings = {}
-    for split, count in ("train", 203), ("dev", 9), ("test", 9):
+    for split, count in ("dev", 9), ("test", 9), ("train", pairs):
         lines = [rng.sample(WORDS, rng.randint(1, 6)) for _ in range(count)]
         for number, line in enumerate(lines):
             if number % 3 == 0:

@@ -1,17 +1,19 @@
 """A sweep's results as one object, report.json. The other formats are drawn from it."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxmt import files
 from jaxmt.analysis import formats
-from jaxmt.config.settings import PATHS
+from jaxmt.config.settings import DATA_PATHS, PATHS, has_effect
 from jaxmt.errors import InputError
 from jaxmt.metrics.seeds import spread, welch
 from jaxmt.runs.folders import FORMAT_VERSION
-from jaxmt.runs.sweep_folder import Row, SweepFolder
+from jaxmt.runs.run_folder import FREE_KEYS
+from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 
 METRICS = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
@@ -58,6 +60,8 @@ def build_report(
     entries = [_entry(folder, row, evaluation) for row in plan.rows]
     for entry, config in zip(entries, configs, strict=True):
         entry["settings"] = {key: value for key, value in config.items() if key not in shared}
+    intended = {key for row in plan.rows for key in (*row.overrides, *row.grid)}
+    uncontrolled = _differing_keys(plan.rows, entries) - intended
     rejected = []
     if select:
         best = _best_of_each_group(entries, select)
@@ -65,7 +69,6 @@ def build_report(
     for entry in entries:
         entry["versus_baseline"] = _compare(entry, entries, baseline)
 
-    intended = {key for row in plan.rows for key in (*row.overrides, *row.grid)}
     return {
         "format_version": FORMAT_VERSION,
         "name": plan.name,
@@ -74,16 +77,36 @@ def build_report(
         "baseline": baseline,
         "selected_by": select,
         "published_label": plan.published_label,
+        "departures": _departures(plan, {entry["name"] for entry in entries}),
         "rows": entries,
         "rejected": [{key: e[key] for key in ("name", "failures", "dev")} for e in rejected],
         "shared_settings": shared,
-        "uncontrolled_settings": sorted(configs[0].keys() - shared.keys() - intended),
+        "uncontrolled_settings": sorted(uncontrolled),
     }
 
 
 def _portable(config: dict[str, Any]) -> dict[str, Any]:
     """A report gets passed around, so it names files without saying where they are."""
     return {key: Path(value).name if key in PATHS else value for key, value in config.items()}
+
+
+def _differing_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> set[str]:
+    """Data counts as different if its content is, wherever the files were."""
+    ignored = {*FREE_KEYS, *DATA_PATHS}
+    items = {item for row in rows for item in row.config.items() if item[0] not in ignored}
+    items |= {(f"data.{split}", str(sha)) for e in entries for split, sha in e["sha256"].items()}
+    return {key for key, count in Counter(key for key, _ in items).items() if count > 1}
+
+
+def _departures(plan: Plan, names: set[str]) -> dict[str, dict[str, Any]]:
+    """The published settings that the reported rows do not all have."""
+    configs = [row.config for row in plan.rows if row.name in names]
+    departures = {}
+    for key, published in plan.published_settings.items():
+        ours = list(dict.fromkeys(config[key] for config in configs if has_effect(key, config)))
+        if any(value != published for value in ours):
+            departures[key] = {"ours": ours, "published": published}
+    return departures
 
 
 def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
@@ -102,8 +125,11 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
             failures[seed] = {"status": result["status"], "reason": result["reason"]}
     results = list(done.values())
     first = results[0] if results else {}
-    scored = [first[split] for split in ("test", "dev") if first.get(split)]
+    scored = {split: first[split] for split in ("dev", "test") if first.get(split)}
     manifests = [folder.run(row, seed).manifest() for seed in done]
+    data = {split: scores["data"] for split, scores in scored.items()}
+    if manifests:
+        data["train"] = manifests[0]["data"]["train"]
 
     def mean(key: str) -> float | None:
         return statistics.fmean(result[key] for result in results) if results else None
@@ -121,10 +147,10 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "parameters": first.get("parameters"),
         **_figures(results, "test"),
         "dev": _figures(results, "dev"),
-        "test_set": first["test"]["data"]["name"] if first.get("test") else None,
-        "synthetic": any(scores["data"]["synthetic"] for scores in scored)
-        or any(manifest["data"]["train"]["synthetic"] for manifest in manifests),
-        "signature": scored[0]["signature"] if scored else None,
+        "test_set": data["test"]["name"] if "test" in data else None,
+        "synthetic": any(facts["synthetic"] for facts in data.values()),
+        "sha256": {split: facts["sha256"] for split, facts in data.items()},
+        "signature": scored.get("test", scored.get("dev", {})).get("signature"),
         "decode": first.get("decode"),
         "alignments": [result["alignment"] for result in results],
         "devices": sorted({manifest["devices"] for manifest in manifests}),
@@ -141,23 +167,27 @@ def _figures(results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
 
 
 def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
-    """By the dev mean alone. A setting that lost seeds ranks after those that lost fewer."""
+    """By the dev mean alone. A setting that lacks seeds ranks after those that lack fewer."""
 
     def rank(entry: Entry) -> tuple:
         mean = entry["dev"][metric]["mean"]
         if mean is None and entry["seeds"]:
             raise InputError(f"{entry['name']} has no dev scores to select by")
-        return mean is None, len(entry["failed"]), (mean or 0) * (-1 if metric == "bleu" else 1)
+        lacking = len(entry["failed"]) + len(entry["pending"])
+        return mean is None, lacking, (mean or 0) * (-1 if metric == "bleu" else 1)
 
     groups = dict.fromkeys(entry["group"] for entry in entries)
     return [min((e for e in entries if e["group"] == group), key=rank) for group in groups]
 
 
 def _compare(entry: Entry, entries: Sequence[Entry], baseline: str) -> dict[str, Any] | None:
-    """Where a grid has made several baseline rows, the one nearest this row's grid point."""
+    """Where a grid has made several baseline rows, the one nearest this row's grid point.
+    Scores on different test sets are not compared."""
     candidates = [other for other in entries if baseline in (other["name"], other["group"])]
     if not candidates or entry in candidates:
         return None
-    other = max(candidates, key=lambda other: len(other["grid"].items() & entry["grid"].items()))
+    other = min(candidates, key=lambda other: len(other["grid"].items() ^ entry["grid"].items()))
+    if other["sha256"].get("test") != entry["sha256"].get("test"):
+        return None
     tests = {metric: welch(entry[metric]["values"], other[metric]["values"]) for metric in TESTED}
     return {"row": other["name"], **tests}

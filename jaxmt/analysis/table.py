@@ -47,8 +47,10 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
     if "BLEU replaced" in headers:
         notes.append("Replaced: each unknown word is replaced by the most attended source word.")
     if "vs baseline" in headers:
+        used = _distinct(row["versus_baseline"] and row["versus_baseline"]["row"] for row in rows)
+        baseline = used[0] if len(used) == 1 else f"{report['baseline']} at the nearest grid point"
         notes.append(
-            f"vs baseline: BLEU minus that of {report['baseline']}, with p from Welch's t-test "
+            f"vs baseline: BLEU minus that of {baseline}, with p from Welch's t-test "
             "over seeds (two or more), not corrected for the number of rows."
         )
     if "Cut" in headers:
@@ -60,10 +62,16 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
     if "Paper" in headers:
         label = report["published_label"] or "published figures, from another corpus and size"
         notes.append(f"Paper: perplexity / BLEU / BLEU replaced. {label}.")
+    if departures := report["departures"]:
+        listed = ", ".join(
+            f"{key.rpartition('.')[2]} {' or '.join(map(str, x['ours']))} ({x['published']})"
+            for key, x in departures.items()
+        )
+        notes.append(f"Settings that depart from the paper's (in brackets): {listed}.")
     remarks = {row["group"]: row["published"].get("note") for row in rows}
     notes += [f"Paper, {name}: {remark}." for name, remark in remarks.items() if remark]
     if keys := report["uncontrolled_settings"]:
-        notes.append(f"Rows were also trained with different values of {', '.join(keys)}.")
+        notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
     for row in rows:
         notes += [
             f"{row['name']}, seed {failure['seed']} {failure['status']}: {failure['reason']}."

@@ -7,15 +7,15 @@ import runpy
 import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxmt.config.resolve import Settings, convert, flatten, merge
+from jaxmt.config.resolve import Settings, convert_all, merge
 from jaxmt.errors import InputError
 
 # A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
-ConfigSource = str | os.PathLike[str] | Settings
+ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Experiment:
     config: ConfigDict
     rows: list[RowDefinition]
     published_label: str = ""  # says where the rows' published figures come from
+    published_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def load_experiment(source: ConfigSource) -> Experiment:
@@ -40,8 +41,7 @@ def load_experiment(source: ConfigSource) -> Experiment:
     rows = []
 
     def add(name: str, overrides: Settings, published: Mapping[str, Any] | None = None) -> None:
-        checked = {key: convert(key, value) for key, value in flatten(overrides).items()}
-        rows.append(RowDefinition(str(name), checked, dict(published or {})))
+        rows.append(RowDefinition(str(name), convert_all(overrides), dict(published or {})))
 
     with _blame(path):
         module = runpy.run_path(str(path))
@@ -53,8 +53,9 @@ def load_experiment(source: ConfigSource) -> Experiment:
         config = merge(settings)
         if "sweep" in module:
             module["sweep"](add)
+        recipe = convert_all(module.get("PUBLISHED_SETTINGS", {}))
     name = f"{path.stem}:{variant}" if variant else path.stem
-    return Experiment(name, config, rows, module.get("PUBLISHED", ""))
+    return Experiment(name, config, rows, module.get("PUBLISHED", ""), recipe)
 
 
 def _find(spec: str) -> tuple[Path, str]:

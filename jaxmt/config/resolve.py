@@ -5,14 +5,14 @@ import math
 import numbers
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
 from jaxmt.config.settings import PATHS, SETTINGS
 from jaxmt.errors import InputError
 
-Settings = Mapping[str, Any] | ConfigDict
+Settings: TypeAlias = Mapping[str, Any] | ConfigDict
 
 
 def default_config() -> ConfigDict:
@@ -35,7 +35,7 @@ def merge(*layers: Settings) -> ConfigDict:
     """The defaults with each layer on top in turn, every value checked on its own."""
     flat = flatten(default_config())
     for layer in layers:
-        flat.update({key: convert(key, value) for key, value in flatten(layer).items()})
+        flat.update(convert_all(layer))
     return _nest(flat)
 
 
@@ -45,6 +45,10 @@ def resolve(*layers: Settings) -> ConfigDict:
     if problem := _conflict(config):
         raise InputError(problem)
     return config
+
+
+def convert_all(settings: Settings) -> dict[str, Any]:
+    return {key: convert(key, value) for key, value in flatten(settings).items()}
 
 
 def convert(key: str, value: Any) -> Any:

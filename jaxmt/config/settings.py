@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 MAX_BEAM_SIZE = 1000
-BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab")
+BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +89,8 @@ SETTINGS: dict[str, Setting] = {
 }
 
 # Settings that name a file or folder. They are stored as absolute paths.
-PATHS = ("data.train", "data.dev", "data.test", "train.init_from")
+DATA_PATHS = ("data.train", "data.dev", "data.test")
+PATHS = (*DATA_PATHS, "train.init_from")
 
 
 def has_effect(key: str, settings: Mapping[str, Any]) -> bool:

@@ -7,8 +7,6 @@ from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
 
-from jaxmt.errors import InputError
-
 # The largest loss per token whose perplexity is a finite float.
 MAX_LOSS = math.log(sys.float_info.max)
 
@@ -23,11 +21,7 @@ def bleu(
     hypotheses: Sequence[str], references: Sequence[Sequence[str]], tokenize: str
 ) -> tuple[float, str]:
     """Corpus BLEU and its signature. Each item of `references` is one whole reference text."""
-    try:
-        metric = BLEU(tokenize=tokenize, force=True)
-    except (ImportError, RuntimeError) as error:
-        reason = " ".join(str(error).split())
-        raise InputError(f"the tokenizer {tokenize} is not installed: {reason}") from None
+    metric = BLEU(tokenize=tokenize, force=True)
     return metric.corpus_score(hypotheses, references).score, str(metric.get_signature())
 
 

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxmt import files
 from jaxmt.config.resolve import flatten, merge
-from jaxmt.config.settings import PATHS
+from jaxmt.config.settings import DATA_PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import read_versioned
@@ -18,8 +18,14 @@ from jaxmt.text.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
-# These change no result. Nor does a path: data may move, and is compared by content.
-FREE_KEYS = ("train.devices", "train.log_every", "train.keep_last", "train.keep_every")
+# These change no result. Nor does the place of a data file, which is compared by content.
+FREE_KEYS = {
+    "train.devices",
+    "train.log_every",
+    "train.keep_last",
+    "train.keep_every",
+    "decode.batch_size",
+}
 
 
 def run_settings(config: ConfigDict) -> dict[str, Any]:
@@ -69,7 +75,7 @@ class RunFolder:
         old, new = flatten(run_settings(self.config())), flatten(run_settings(config))
 
         def differs(key: str) -> bool:
-            if key in PATHS:
+            if key in DATA_PATHS:
                 return bool(old[key]) != bool(new[key])
             return old[key] != new[key] and key not in FREE_KEYS
 

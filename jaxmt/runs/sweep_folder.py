@@ -28,6 +28,7 @@ class Plan:
     baseline: str
     published_label: str
     rows: list[Row]
+    published_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class SweepFolder:

@@ -44,20 +44,28 @@ def expand(experiment: Experiment, config: ConfigDict, grid: Grid, only: str = "
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
     _check_names(definitions)
     points = _points(grid)
-    rows: dict[str, Row] = {}
+    crossed = []
     for definition, point in itertools.product(definitions, points):
         row = _row(definition, point, config)
-        if not any(fnmatch.fnmatchcase(n, only) for n in (definition.name, row.group, row.name)):
-            continue
-        twin = rows.setdefault(row.name, row)
-        if twin.config != row.config:
-            raise InputError(f"the grid gives two different rows the name {row.name}")
-        if row.published:
-            rows[row.name] = row
+        if any(fnmatch.fnmatchcase(name, only) for name in (definition.name, row.group, row.name)):
+            crossed.append((row, row.overrides == definition.overrides))
+
+    # A row that the grid has turned into another row's model would only repeat that row.
+    models = {_model(row) for row, as_defined in crossed if as_defined}
+    rows: dict[str, Row] = {}
+    for row, as_defined in crossed:
+        if as_defined or _model(row) not in models:
+            models.add(_model(row))
+            if rows.setdefault(row.name, row).config != row.config:
+                raise InputError(f"the grid gives two different rows the name {row.name}")
     if not rows:
         names = ", ".join(definition.name for definition in definitions)
         raise InputError(f"no row matches {only!r}; there are {names}")
     return list(rows.values())
+
+
+def _model(row: Row) -> tuple:
+    return tuple(item for item in row.config.items() if has_effect(item[0], row.config))
 
 
 def _check_names(definitions: Sequence[RowDefinition]) -> None:
@@ -89,19 +97,18 @@ def _points(grid: Grid) -> list[dict[str, Any]]:
 
 
 def _row(definition: RowDefinition, point: dict[str, Any], config: ConfigDict) -> Row:
-    """A grid value that replaces one of the row's own also replaces it in the name, so
-    global-dot with the score concat is global-concat. Other values follow the name."""
+    """A grid value that replaces one of the row's own makes another row: global-dot with the
+    score concat is global-concat. Any other value is a setting of the same row, in its group."""
     settings = {**flatten(config), **definition.overrides, **point}
     point = {key: value for key, value in point.items() if has_effect(key, settings)}
-    overrides, parts = dict(definition.overrides), definition.name.split("-")
+    overrides, parts, replaced = dict(definition.overrides), definition.name.split("-"), {}
     for key in [key for key in point if key in overrides]:
-        if point[key] == overrides[key]:
-            del point[key]
-        elif str(overrides[key]) in parts:
-            parts[parts.index(str(overrides[key]))] = folder_name(str(point[key]))
-            overrides[key] = point.pop(key)
-    group = "-".join(parts)
-    unchanged = all(settings[key] == value for key, value in definition.overrides.items())
+        old, overrides[key] = overrides[key], point.pop(key)
+        if str(old) in parts:
+            parts[parts.index(str(old))] = str(overrides[key])
+        elif old != overrides[key]:
+            replaced[key] = overrides[key]
+    group = folder_name(",".join(["-".join(parts), *labels(replaced)]))
     resolved = flatten(run_settings(resolve(config, overrides, point)))
     del resolved["seed"]
     return Row(
@@ -110,6 +117,6 @@ def _row(definition: RowDefinition, point: dict[str, Any], config: ConfigDict) -
         overrides=overrides,
         grid=point,
         seeds=list(dict.fromkeys(config.sweep.seeds)),
-        published=definition.published if unchanged else {},
+        published=definition.published if overrides == definition.overrides else {},
         config=resolved,
     )

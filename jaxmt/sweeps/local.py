@@ -47,7 +47,6 @@ def run_trials(trials: Sequence[Trial], slots: Sequence[Slot]) -> None:
 
 def _start(trial: Trial, slot: Slot) -> subprocess.Popen:
     trial.run.path.mkdir(parents=True, exist_ok=True)
-    trial.run.clear_result(trial.evaluation)
     job = {
         "workdir": str(trial.run.path),
         "config": trial.config.to_dict(),

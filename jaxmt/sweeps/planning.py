@@ -57,23 +57,25 @@ def make_plan(
         raise InputError(
             f"sweep.baseline names no row; there are {', '.join(dict.fromkeys(known))}"
         )
-    return Plan(experiment.name, config.sweep.baseline, experiment.published_label, rows)
+    return Plan(
+        experiment.name,
+        config.sweep.baseline,
+        experiment.published_label,
+        rows,
+        experiment.published_settings,
+    )
 
 
 def schedule(folder: SweepFolder, wanted: Plan) -> tuple[Plan, list[Trial]]:
     """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
-    rows: dict[str, Row] = {}
-    for row in folder.plan().rows if folder.exists() else []:
-        rows[row.name] = dataclasses.replace(
-            row, seeds=[seed for seed in row.seeds if folder.run(row, seed).exists()]
-        )
-
+    rows = {row.name: row for row in folder.plan().rows} if folder.exists() else {}
     corpora: dict[str, TranslationData] = {}
     trials = []
     for row in wanted.rows:
-        earlier = rows[row.name].seeds if row.name in rows else []
+        planned = rows.get(row.name, row).seeds
+        earlier = [seed for seed in planned if folder.run(row, seed).path.exists()]
         rows[row.name] = dataclasses.replace(row, seeds=sorted({*earlier, *row.seeds}))
         for seed in rows[row.name].seeds:
             trial = make_trial(folder, row, seed)
@@ -87,4 +89,4 @@ def schedule(folder: SweepFolder, wanted: Plan) -> tuple[Plan, list[Trial]]:
                 trials.append(trial)
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)
-    return dataclasses.replace(wanted, rows=[row for row in rows.values() if row.seeds]), trials
+    return dataclasses.replace(wanted, rows=list(rows.values())), trials

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxmt.analysis.report import check_selection, write_report
 from jaxmt.config.config_files import ConfigSource
-from jaxmt.config.resolve import Settings, convert, flatten, resolve
+from jaxmt.config.resolve import Settings, convert_all, resolve
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -17,6 +17,7 @@ from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.planning import Trial, make_plan, make_trial, schedule
 from jaxmt.sweeps.slots import Slot, find_slots
 from jaxmt.tasks.translation_data import load_held_out
+from jaxmt.training.preflight import check_data
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ def sweep(
     with exclusive(folder.path):
         plan, trials = schedule(folder, wanted)
         slots = _slots(trials, jobs)
+        _forget_results(trials)
         folder.write_plan(plan)
         if trials:
             run_trials(trials, slots)
@@ -62,7 +64,7 @@ def evaluate_sweep(
 ) -> dict[str, Any]:
     """Scores every finished run with other decoding settings or held-out files. The scores and
     their report are stored under `name`, beside those from training."""
-    given = {key: convert(key, value) for key, value in flatten(overrides).items()}
+    given = convert_all(overrides)
     for key in given:
         if not key.startswith("decode.") and key not in ("data.dev", "data.test"):
             raise InputError(
@@ -80,11 +82,29 @@ def evaluate_sweep(
         ]
         if not trials:
             raise InputError(f"{folder.path} has no finished run to score")
-        for config in {str(trial.config.data): trial.config for trial in trials}.values():
-            if not load_held_out(config):
-                raise InputError("these runs have no dev or test data; give a test set")
-        run_trials(trials, _slots(trials, jobs))
+        for trial in {str(trial.config.data): trial for trial in trials}.values():
+            _check_held_out(trial, given, overwrite=bool(name))
+        slots = _slots(trials, jobs)
+        _forget_results(trials)
+        run_trials(trials, slots)
         return write_report(folder, select=select, evaluation=evaluation)
+
+
+def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> None:
+    splits = load_held_out(trial.config)
+    if not splits:
+        raise InputError("these runs have no dev or test data; give a test set")
+    check_data(trial.run, {key: s for key, s in splits.items() if f"data.{key}" not in given})
+    earlier = {} if overwrite else trial.run.result(trial.evaluation) or {}
+    for key, split in splits.items():
+        if earlier.get(key) and earlier[key]["data"]["sha256"] != split.checksums():
+            raise InputError(f"{trial.evaluation} holds scores on other {key} data; give a name")
+
+
+def _forget_results(trials: Sequence[Trial]) -> None:
+    """All at the start, so that an interrupted sweep never reports old and new scores together."""
+    for trial in trials:
+        trial.run.clear_result(trial.evaluation)
 
 
 def _slots(trials: Sequence[Trial], jobs: int | None) -> list[Slot]:

@@ -60,7 +60,7 @@ def build_model(
 
 def _construct(part: Callable[..., Any], options: dict[str, Any]) -> Any:
     """A part takes only the options that its constructor names."""
-    named = inspect.signature(part.__init__).parameters  # type: ignore[misc]
+    named = inspect.signature(part.__init__).parameters
     return part(**{name: value for name, value in options.items() if name in named})
 
 

@@ -72,10 +72,10 @@ class Trainer:
         optimizer_shapes = jax.eval_shape(make_optimizer(self.train).init, shapes)
         # Saved as a list of arrays, so that a checkpoint does not depend on Optax's classes.
         leaves, structure = jax.tree.flatten(optimizer_shapes)
-        state = TrainState(
-            checkpoints.restore(step, "weights", shapes),
-            structure.unflatten(checkpoints.restore(step, "optimizer", leaves) if leaves else []),
-        )
+        if leaves:
+            leaves = checkpoints.restore(step, "optimizer", leaves)
+        weights = checkpoints.restore(step, "weights", shapes)
+        state = TrainState(weights, jax.tree.unflatten(structure, leaves))
         return jax.device_put(state), Progress.from_json(checkpoints.progress(step))
 
     def fit(self) -> None:

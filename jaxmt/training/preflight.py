@@ -1,8 +1,11 @@
 """Checks made before anything is written: may this config train in this folder?"""
 
+from collections.abc import Mapping
+
 from ml_collections import ConfigDict
 
 from jaxmt.config.resolve import flatten
+from jaxmt.data.corpora import Split
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation_data import TranslationData
@@ -27,16 +30,19 @@ def has_work_left(run: RunFolder, config: ConfigDict, data: TranslationData) -> 
             f"{key} was {changes[key][0]!r}, now {changes[key][1]!r}" for key in refused
         )
         raise InputError(f"{run.path} was trained with other settings ({listed}); use a new folder")
-    _check_data(run, data)
+    check_data(run, data.splits)
     if changes:
         _check_length(run, config, data)
     status = (run.result() or {}).get("status")
     return bool(changes) or status not in ("done", "diverged")
 
 
-def _check_data(run: RunFolder, data: TranslationData) -> None:
+def check_data(run: RunFolder, splits: Mapping[str, Split]) -> None:
+    """Refuses text other than what the run began with."""
     recorded = run.manifest()["data"]
-    for name, split in data.splits.items():
+    for name, split in splits.items():
+        if name not in recorded:
+            continue
         old, new = recorded[name]["sha256"], split.checksums()
         if old != new:
             changed = [

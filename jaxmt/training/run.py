@@ -63,6 +63,8 @@ def _train(run: RunFolder, config: ConfigDict, data: TranslationData) -> dict[st
         parent = config.train.init_from
         tokenizers = RunFolder(parent).tokenizers() if parent else data.learn_tokenizers(config)
         facts = {"data": data.describe(), "device_count": devices.count, "devices": str(devices)}
+        if parent:
+            facts["init_from_step"] = RunFolder(parent).checkpoints.find("best")
         run.create(config, make_manifest(**facts), tokenizers)
 
     task = TranslationTask(config, run.tokenizers())

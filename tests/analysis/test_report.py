@@ -11,10 +11,11 @@ from jaxmt.analysis import formats
 from jaxmt.analysis.report import write_report
 from jaxmt.errors import InputError
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.sweeps.planning import make_plan
 
 
 def scores(bleu):
-    data = {"name": "made up", "synthetic": True}
+    data = {"name": "made up", "synthetic": True, "sha256": ["0"]}
     return {"data": data, "bleu": bleu, "perplexity": 60 / bleu, "signature": "tok:none"}
 
 
@@ -104,3 +105,27 @@ def test_names_stay_text_in_every_format(tmp_path):
     assert r"| =a_b\|\<i>\$5\&\_c " in formats.markdown(report)
     assert r"=a\_b\textbar{}$<$i$>$\$5\&\_c &" in formats.latex(report)
     assert formats.csv(report).splitlines()[1].startswith("'=a_b")
+
+
+def test_a_row_without_a_grid_point_meets_the_baseline_without_one(tmp_path):
+    folder = make(tmp_path, {"base,a": [(1, 5)], "base": [(1, 10)], "new": [(1, 14)]})
+    assert write_report(folder)["rows"][2]["versus_baseline"]["row"] == "base"
+
+
+def test_rows_scored_on_different_test_sets_are_not_compared(tmp_path):
+    folder = make(tmp_path, {"base": [(1, 10)], "new": [(1, 14)]})
+    result = files.read_json(tmp_path / "new/seed-1/result.json")
+    result["test"]["data"]["sha256"] = ["1"]
+    files.write_json(tmp_path / "new/seed-1/result.json", result)
+    report = write_report(folder)
+    assert report["rows"][1]["versus_baseline"] is None
+    assert "the rows also differ in data.test" in formats.markdown(report)
+
+
+def test_departures_from_the_paper_stand_beside_the_table(tmp_path):
+    folder = SweepFolder(tmp_path)
+    plan = make_plan("luong:multi30k", {}, None, "*", {"model.attention.radius": [3, 10]})
+    folder.write_plan(plan)
+    text = formats.markdown(write_report(folder))
+    assert "radius 3 or 10 (10), scale True (False), optimizer adam (sgd)" in text
+    assert "dropout 0.2" not in text

@@ -78,5 +78,7 @@ def test_unknown_configs_and_variants_list_the_known_ones():
 
 def test_the_manual_lists_exactly_the_settings_with_their_defaults():
     manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text("utf-8")
-    documented = dict(re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? ?\|", manual, re.MULTILINE))
+    documented = dict(
+        re.findall(r"^\| `(seed|\w+\.[\w.]+)` \| (?:`(.*?)` )?\|", manual, re.MULTILINE)
+    )
     assert documented == {key: str(setting.default) for key, setting in SETTINGS.items()}

@@ -69,4 +69,5 @@ def test_german_agrees_and_puts_the_verb_last_in_subordinate_clauses(corpus):
     }
     assert before("Katze") == {"die kleine", "der kleinen", "eine kleine", "einer kleinen"}
     assert before("(?:Pferd|Hund|Kamel|König)en") == {"den kleinen", "einigen kleinen"}
-    assert set(re.findall(r"weil der Mann [^,.]*?gesehen (\w+) [,.]", text)) == {"hat"}
+    assert set(re.findall(r"weil ein [^,.]*? gesehen (\w+) [,.]", text)) == {"hat"}
+    assert set(re.findall(r"weil einige [^,.]*? gesehen (\w+) [,.]", text)) == {"haben"}

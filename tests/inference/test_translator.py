@@ -85,16 +85,16 @@ def test_bad_arguments_are_refused(translator):
 
 
 def test_checkpoints_are_chosen_by_name_or_step(trained):
-    assert (jaxmt.load(trained, "latest").step, jaxmt.load(trained, 400).step) == (600, 400)
-    with pytest.raises(jaxmt.InputError, match="no checkpoint 7: use best, latest, .*400, 600"):
+    assert (jaxmt.load(trained, "latest").step, jaxmt.load(trained, 800).step) == (1200, 800)
+    with pytest.raises(jaxmt.InputError, match="no checkpoint 7: use best, latest, .*800, 1200"):
         jaxmt.load(trained, 7)
 
 
 def test_a_damaged_or_newer_run_is_named(trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
-    for path in (run / "checkpoints" / "600" / "weights").rglob("d/*"):
+    for path in (run / "checkpoints" / "1200" / "weights").rglob("d/*"):
         path.write_bytes(path.read_bytes()[:10])
-    with pytest.raises(jaxmt.InputError, match="cannot read the checkpoint .*600"):
+    with pytest.raises(jaxmt.InputError, match="cannot read the checkpoint .*1200"):
         jaxmt.load(run, "latest")
     (run / "manifest.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(jaxmt.InputError, match="format version 2"):

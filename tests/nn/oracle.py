@@ -27,10 +27,11 @@ def read(w, inputs, backwards):
     return np.array(states[::-1] if backwards else states), h, c
 
 
-def encode(w, model, source):
+def encode(w, model, source, drop):
     memory, finals = w["source_embedder"]["embedding"][source], []
     for depth in range(model.num_layers):
         cells = w["encoder"]["layers"][depth]
+        memory = memory * drop("encoder", depth)[: len(source)]
         passes = [read(cells[0], memory, model.reverse_source)]
         if model.bidirectional:
             passes.append(read(cells[1], memory, not model.reverse_source))
@@ -73,16 +74,20 @@ def attend(w, options, h, memory, t):
     return a, cut
 
 
-def run(w, model, source, previous):
-    """Per step: the log-probabilities, the attention weights, and whether the window cut."""
-    memory, states = encode(w, model, source)
+def run(w, model, source, previous, drop=lambda *place: np.ones((99, 1))):
+    """Per step: the log-probabilities, the attention weights, and whether the window cut.
+
+    `drop(stack, depth)` is the dropout mask on a layer's input; the fed h̃ has the depth -1.
+    """
+    memory, states = encode(w, model, source, drop)
     decoder, attending = w["decoder"], model.attention.window != "none"
     output, steps = np.zeros(model.hidden_size), []
     for t, word in enumerate(previous):
         x = w["target_embedder"]["embedding"][word]
         for depth in range(model.num_layers):
             feeding = depth == 0 and attending and model.input_feeding
-            fed = output @ decoder["feed"]["kernel"] if feeding else 0
+            x = x * drop("decoder", depth)[t]
+            fed = (output * drop("decoder", -1)[t]) @ decoder["feed"]["kernel"] if feeding else 0
             states[depth] = lstm(decoder["layers"][depth], x, *states[depth], fed)
             x = states[depth][0]
         output, a, cut = x, None, False

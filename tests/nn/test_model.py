@@ -9,6 +9,8 @@ from jaxmt import devices
 from jaxmt.config.resolve import resolve
 from jaxmt.config.settings import SETTINGS
 from jaxmt.data.batches import make_batch
+from jaxmt.inference.engine import Engine
+from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.scores import SCORES
 from jaxmt.nn.windows import GATHER_FROM, WINDOWS
 from jaxmt.tasks.translation import TranslationTask
@@ -123,6 +125,32 @@ def test_padding_changes_neither_loss_nor_gradient_under_dropout():
     snug, loose = (differentiate(weights, batch, jax.random.key(1)) for batch in (SNUG, LOOSE))
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-3, atol=1e-4), snug, loose)
     assert abs(differentiate(weights, SNUG, jax.random.key(2))[0] - snug[0]) > 0.01
+
+
+def test_dropout_falls_on_every_layers_input_and_nowhere_else():
+    task, weights = build({"embed_size": 6})
+    dropout = Dropout(0.5, jax.random.split(jax.random.key(0), 3))
+    sites = {("encoder", 0): (0, 0), ("encoder", 1): (0, 1)}
+    sites |= {("decoder", 0): (1, 0), ("decoder", -1): (1, 1), ("decoder", 1): (1, 2)}
+
+    def forward(weights):
+        model = task.model(weights)
+        features, _ = model(SNUG.source, SNUG.source != PAD, SNUG.previous, dropout)
+        masks = {place: dropout.at(a).at(b).mask(9, 6)[1] for place, (a, b) in sites.items()}
+        return model.output.log_probs(features)[1], masks
+
+    log_probs, masks = jax.device_get(devices.jit(forward)(weights))
+    sentence = SOURCES[1], [BOS, *TARGETS[1]]
+    expected = oracle.run(weights, task.config.model, *sentence, lambda *place: masks[place])[0]
+    assert_allclose(log_probs, expected, atol=1e-4)
+
+
+def test_the_share_of_sentences_cut_by_a_window():
+    """With D = 2, local-m sees all of a source of up to 3 words, and never all of a longer one."""
+    task, weights = build({"attention.window": "local_m", "num_layers": 1})
+    sources = ["a", "a b c", "a b c d", "a b", ""]
+    targets = ["a b c d e f", "a b c d e f", "a", "a", ""]
+    assert Engine(task, devices.Devices(1)).force(weights, sources, targets, 8)[1] == 1 / 4
 
 
 def test_the_papers_initialisation_puts_every_weight_in_one_range():

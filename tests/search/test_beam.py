@@ -8,7 +8,7 @@ import pytest
 
 from jaxmt.metrics.translation import bleu
 from jaxmt.search.beam import beam_search
-from jaxmt.text.words import BOS, EOS, PAD, UNK
+from jaxmt.text.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 A, B = 4, 5
 VOCAB = 6
@@ -101,7 +101,9 @@ def test_a_narrow_beam_equals_a_plain_python_one(beam):
 def test_a_model_that_ends_at_once_gives_empty_lines_and_no_bleu():
     (found,) = search(stub({(): {EOS: 1.0}}, 3), [3], beam_size=4, nbest=4)
     assert [(tokens, score) for tokens, score, _ in found] == [((), 0.0)]
-    assert bleu([""], [["cats drink milk today"]], "none")[0] == 0
+    assert (
+        bleu([WordTokenizer([]).decode(found[0][0])], [["cats drink milk today"]], "none")[0] == 0
+    )
 
 
 def test_a_model_that_never_ends_gives_the_maximum_length_without_reserved_symbols():

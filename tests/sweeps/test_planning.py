@@ -84,3 +84,10 @@ def test_slots_share_out_cores_and_gpus():
     assert [slot.cores for slot in cpu_slots([0, 1, 2, 3, 4], 2)] == [[0, 1], [2, 3, 4]]
     slots = gpu_slots(list("01356"), 8, each=2)
     assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["0,1", "3,5"]
+
+
+def test_a_grid_never_repeats_a_model_or_gives_the_baseline_attention():
+    planned = rows(grid={"model.attention.window": ["none", "local_p"]})
+    assert sorted(planned) == ["local_p-dot", "local_p-general", "local_p-location", "no-attention"]
+    (changed,) = rows(only="no-attention", grid={"model.attention.window": ["global"]}).values()
+    assert changed.name == changed.group == "no-attention,window=global"

@@ -13,7 +13,7 @@ from jaxmt.metrics.translation import bleu
 from tests.helpers import read_json, write_pair
 
 CONFIG = """
-get_config = dict
+def get_config(): return {"train.learning_rate": 0.01}
 def sweep(add):
     add("explodes", {"train.learning_rate": 1e30})
     add("plain", {"model.attention.window": "none"})
@@ -27,6 +27,7 @@ def swept(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
     (folder / "rows.py").write_text(CONFIG)
     settings = tiny | {"train.steps": 100, "train.checkpoint_every": 100, "sweep.baseline": "plain"}
+    del settings["train.learning_rate"]
     arguments = folder / "rows.py", folder / "work", settings
     jaxmt.sweep(*arguments)
     jaxmt.sweep(*arguments, seeds=[1, 2], only="att*")
@@ -54,8 +55,8 @@ def test_finished_trials_are_skipped_and_other_settings_refused(swept):
     def written():
         return {path: path.stat().st_mtime_ns for path in folder.glob("*/seed-*/*.*[nlt]")}
 
-    before = written()
-    assert jaxmt.sweep(*swept) == read_json(folder / "report.json")
+    before, report = written(), read_json(folder / "report.json")
+    assert jaxmt.sweep(*swept) == report
     with pytest.raises(jaxmt.InputError, match="model.dropout was"):
         jaxmt.sweep(config, folder, settings | {"model.dropout": 0.3}, seeds=[5])
     assert written() == before != {}
@@ -86,8 +87,26 @@ def test_finished_runs_are_scored_again_on_another_test_set(swept, tmp_path, cap
     for name in "report.json", "attends/seed-1/result.json":
         assert read_json(folder / name) == read_json(swept[1] / name)
     assert main(["sweep", "evaluate", str(folder), "--config.model.dropout=0"]) == 2
+    write_pair(tmp_path / "other", ["dogs"], ["DOGS"])
+    assert main(["sweep", "evaluate", str(folder), f"--test={other}", "--beam=2"]) == 2
+    assert "other test data" in capsys.readouterr().err
 
 
 def test_replacement_is_refused_without_attention(swept):
     with pytest.raises(jaxmt.InputError, match="this model has none"):
         jaxmt.load(swept[1] / "plain/seed-1").translate(["cats"], replace_unk=True)
+
+
+def test_lengthening_a_row_outdates_all_its_seeds_even_if_interrupted(swept, tmp_path, monkeypatch):
+    folder = shutil.copytree(swept[1], tmp_path / "copy")
+
+    def interrupt(trials, slots):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jaxmt.sweep(swept[0], folder, swept[2] | {"train.steps": 200}, only="attends")
+    assert main(["sweep", "report", str(folder)]) == 0
+    report = read_json(folder / "report.json")
+    assert [row["pending"] for row in report["rows"]] == [[], [], [1, 2]]
+    assert report["uncontrolled_settings"] == ["train.steps"]

@@ -42,8 +42,10 @@ def test_weights_saved_on_four_devices_translate_alike_on_four_and_one(runs, tin
     ]
     one, four = ([json.loads(line) for line in output.splitlines()] for output in outputs)
     assert [line["source"] for line in four] == lines
-    assert [x["hypotheses"][0] for x in four] == [
-        pytest.approx(x["hypotheses"][0], rel=1e-4) for x in one
-    ]
+    for ours, theirs in zip(four, one, strict=True):
+        assert ours["hypotheses"][0]["text"] == theirs["hypotheses"][0]["text"]
+        assert ours["hypotheses"][0]["score"] == pytest.approx(
+            theirs["hypotheses"][0]["score"], rel=1e-4
+        )
     saved = (runs[1] / "eval" / "test.txt").read_text().splitlines()
     assert [line["hypotheses"][0]["text"] for line in one] == saved[:count]

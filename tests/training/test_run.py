@@ -100,6 +100,8 @@ def test_fine_tuning_starts_from_the_parents_weights_and_words(tiny, trained, tm
     assert 0 < np.abs(flat_weights(tmp_path / "run") - flat_weights(trained, "best")).max() < 1e-4
     words = "tokenizers/source.json"
     assert read_json(tmp_path / "run" / words) == read_json(trained / words)
+    with pytest.raises(jaxmt.InputError, match="train.init_from was"):
+        jaxmt.train(tiny, tmp_path / "run", tuning | {"train.init_from": tmp_path})
     with pytest.raises(jaxmt.InputError, match="model.hidden_size is 32, not 8"):
         jaxmt.train(tiny, tmp_path / "other", tuning | {"model.hidden_size": 8})
 
@@ -138,3 +140,9 @@ def test_a_finished_run_is_left_alone_and_other_settings_or_data_are_refused(
     with pytest.raises(jaxmt.InputError, match="train.de changed"):
         jaxmt.train(settings, run)
     assert read_json(run / "result.json") == read_json(straight / "result.json")
+
+
+def test_a_falling_linear_schedule_cannot_be_stretched(trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    with pytest.raises(jaxmt.InputError, match="falling towards step 1200"):
+        jaxmt.train(RunFolder(run).config(), run, {"train.steps": 2000})

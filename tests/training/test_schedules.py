@@ -7,9 +7,9 @@ from jaxmt.training.progress import Progress
 from jaxmt.training.schedules import learning_rate
 
 
-def rates(steps, steps_per_epoch=10, **settings):
+def rates(count, steps_per_epoch=10, **settings):
     train = resolve({"train": {"learning_rate": 1, **settings}}).train
-    return [learning_rate(train, step, steps_per_epoch) for step in range(1, steps + 1)]
+    return [learning_rate(train, step, steps_per_epoch) for step in range(1, count + 1)]
 
 
 def test_the_papers_schedule_halves_every_epoch_after_the_fifth():
@@ -19,7 +19,7 @@ def test_the_papers_schedule_halves_every_epoch_after_the_fifth():
 
 def test_linear_decay_equals_optax():
     expected = optax.linear_schedule(1, 0, transition_steps=20, transition_begin=20)(np.arange(40))
-    assert rates(40, schedule="linear", epochs=4) == pytest.approx(list(expected), abs=1e-6)
+    assert rates(40, schedule="linear", epochs=4) == pytest.approx(expected.tolist(), abs=1e-6)
 
 
 def test_a_step_limit_stops_the_linear_schedule_early_or_stretches_it():
