@@ -26,7 +26,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """A run that has learnt the tiny corpus's rule, from enough pairs not to memorise them. Read only."""
+    """A run with enough pairs to learn the tiny corpus's rule. Tests must not change it."""
     folder = tmp_path_factory.mktemp("trained")
     schedule = {"steps": 1200, "checkpoint_every": 400, "schedule": "linear", "epochs": 1}
     corpus = write_corpus(tmp_path_factory.mktemp("corpus"), pairs=3000)

@@ -115,8 +115,6 @@ def _conflict(config: ConfigDict) -> str | None:
         return "train.schedule=plateau needs dev scores: set data.dev and train.evaluate"
     if train.patience and not has_dev:
         return "train.patience needs dev scores: set data.dev and train.evaluate"
-    if train.best_metric == "bleu" and not train.dev_beam_size:
-        return "train.best_metric=bleu needs train.dev_beam_size to be 1 or more"
     return None
 
 

@@ -30,8 +30,9 @@ def dev_scores(engine: Engine, weights: Weights, dev: Split) -> dict[str, float]
     config = engine.task.config
     forced, _ = engine.force(weights, dev.sources, dev.targets, config.decode.batch_size)
     scores = {"perplexity": forced.perplexity}
-    if config.train.dev_beam_size and math.isfinite(forced.perplexity):
-        decode = ConfigDict({**config.decode, "beam_size": config.train.dev_beam_size})
+    beam_size = config.train.dev_beam_size or int(config.train.best_metric == "bleu")
+    if beam_size and math.isfinite(forced.perplexity):
+        decode = ConfigDict({**config.decode, "beam_size": beam_size})
         texts = _texts(engine, engine.search(weights, dev.sources, decode), dev, None)
         scores["bleu"] = bleu(texts, dev.references, decode.bleu_tokenize)[0]
     return scores

@@ -37,7 +37,6 @@ def test_command_line_text_takes_the_settings_type():
         ({"train.schedule": "inverse_sqrt"}, "warmup_steps"),
         ({"train.schedule": "plateau", "train.evaluate": False}, "needs dev scores"),
         ({"train.patience": 2, "data.train": "mine"}, "needs dev scores"),
-        ({"train.best_metric": "bleu", "train.dev_beam_size": 0}, "dev_beam_size"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(settings, message):

@@ -110,7 +110,7 @@ def test_dev_lines_past_the_training_limit_are_scored_whole(tiny, tmp_path):
     lines = ["cats drink milk", "cats drink milk " * 100, "dogs eat fish"]
     dev = write_pair(tmp_path / "dev", lines, [line.upper() for line in lines])
     settings = {"data.dev": dev, "data.test": "", "data.max_length": 20, "train.steps": 2}
-    settings |= {"train.dev_beam_size": 4, "train.best_metric": "bleu"}
+    settings |= {"decode.beam_size": 1, "train.best_metric": "bleu"}
     result = jaxmt.train(tiny, tmp_path / "run", settings)
     assert result["dev"]["tokens"] == 306 + 3
     assert logged(tmp_path / "run", "dev_bleu") == {2: result["dev"]["bleu"]}
