@@ -102,7 +102,6 @@ def multi30k(config: ConfigDict) -> None:
     config.train.schedule = "linear"
     config.train.epochs = 5
     config.train.label_smoothing = 0.1
-    config.train.shapes = 5
     config.train.dev_beam_size = 0
     config.decode.length_penalty = 1.0
     config.sweep.seeds = (1, 2, 3)
@@ -120,6 +119,5 @@ def w1(config: ConfigDict) -> None:
     config.train.schedule = "constant"
     config.train.batch_size = 64
     config.train.epochs = 10
-    config.train.shapes = 8
     config.train.best_metric = "bleu"
     config.decode.length_penalty = 1.0

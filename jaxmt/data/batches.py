@@ -91,6 +91,7 @@ class TrainingBatches:
         source_widths, target_widths = sources.lengths, targets.lengths + 1
         longer = np.maximum(source_widths, target_widths)
         limits = bucket_limits(longer, min(shapes, self.steps_per_epoch))
+        self._longer = longer
         self._bucket = np.searchsorted(limits, longer)
         self._widths = [
             (int(source_widths[longer <= limit].max()), int(target_widths[longer <= limit].max()))
@@ -121,6 +122,6 @@ class TrainingBatches:
     def _shuffle(self, epoch: int) -> list[np.ndarray]:
         random = np.random.default_rng([self._seed, epoch])
         order = random.permutation(len(self._bucket))
-        order = order[np.argsort(self._bucket[order], kind="stable")]
+        order = order[np.argsort(self._longer[order], kind="stable")]
         starts = random.permutation(self.steps_per_epoch) * self._batch_size
         return [order[start : start + self._batch_size] for start in starts]

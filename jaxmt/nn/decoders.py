@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
@@ -12,6 +11,7 @@ from jaxmt.nn.cells import LSTM, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Memory
 from jaxmt.nn.layers import linear, swap_time
+from jaxmt.nn.recurrence import scan
 
 
 class DecoderState(NamedTuple):
@@ -64,9 +64,9 @@ class RecurrentDecoder(nnx.Module):
         state: DecoderState,
         embedded: Float[Array, "batch target input"],
         dropout: Dropout = NO_DROPOUT,
+        steps: Int[Array, ""] | None = None,
     ) -> tuple[Float[Array, "batch target size"], Alignment | None]:
-        """Every step's output and alignment. Work that needs no state stays out of the loop."""
-        projected = self.layers[0].project(swap_time(dropout.at(0)(embedded)))
+        """Every step's output and alignment. From step number `steps` on, they are padding."""
         masks = {
             depth: dropout.at(1 + depth).mask(embedded.shape[1], self.size)
             for depth in range(0 if self.feed else 1, len(self.layers))
@@ -76,7 +76,11 @@ class RecurrentDecoder(nnx.Module):
             state, alignment = self._advance(source, state, *inputs)
             return state, (state.output, alignment)
 
-        return swap_time(jax.lax.scan(step, state, (projected, swap_time(masks)))[1])
+        def prepare(inputs: tuple) -> tuple:
+            return self.layers[0].project(inputs[0]), inputs[1]
+
+        inputs = swap_time((dropout.at(0)(embedded), masks))
+        return swap_time(scan(step, state, inputs, steps, prepare=prepare)[1])
 
     def _advance(
         self,

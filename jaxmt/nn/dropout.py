@@ -20,12 +20,14 @@ class Dropout:
             return self
         return Dropout(self.rate, jax.vmap(jax.random.fold_in, (0, None))(self.keys, site))
 
-    def mask(self, length: int, *sizes: int) -> Float[Array, "batch length ..."] | None:
+    def mask(self, length: int, size: int) -> Float[Array, "batch length size"] | None:
         """Factors of 0 or 1 / (1 - rate). A longer mask begins with the shorter one."""
         if self.keys is None or self.rate == 0:
             return None
-        keep = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - self.rate, (length, *sizes)))
-        return jnp.where(keep(self.keys), 1 / (1 - self.rate), 0.0)
+        # Random bits are costly on a CPU, so each 32 serve two units.
+        bits = jax.vmap(lambda key: jax.random.bits(key, (length, -(-size // 2))))(self.keys)
+        draws = jnp.concatenate([bits >> 16, bits & 0xFFFF], axis=-1)[..., :size]
+        return jnp.where(draws >= round(self.rate * 2**16), 1 / (1 - self.rate), 0.0)
 
     def __call__(self, x: Float[Array, "batch length size"]) -> Float[Array, "batch length size"]:
         mask = self.mask(*x.shape[1:])

@@ -45,7 +45,10 @@ class EncoderDecoder(nnx.Module):
         mask: Bool[Array, "batch source"],
         previous: Int[Array, "batch target"],
         dropout: Dropout = NO_DROPOUT,
+        steps: Int[Array, ""] | None = None,
     ) -> tuple[Float[Array, "batch target size"], Alignment | None]:
-        """Teacher forcing: the output layer's features, and the alignment, at every step."""
+        """Teacher forcing: the output layer's features, and the alignment, at every step, or at
+        the first `steps` if the rest is padding."""
         source, state = self.start(tokens, mask, dropout.at(0))
-        return self.decoder.unroll(source, state, self.target_embedder(previous), dropout.at(1))
+        embedded = self.target_embedder(previous)
+        return self.decoder.unroll(source, state, embedded, dropout.at(1), steps)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 from jaxmt.nn.cells import LSTM, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import swap_time
+from jaxmt.nn.recurrence import scan
 
 Sequence = Float[Array, "batch source size"]
 Mask = Bool[Array, "batch source"]
@@ -69,6 +70,12 @@ def _read(cell: LSTM, x: Sequence, mask: Mask, backward: bool) -> tuple[CellStat
         state = jax.tree.map(lambda new, old: jnp.where(real[:, None], new, old), stepped, state)
         return state, state.hidden
 
-    inputs = cell.project(swap_time(x)), mask.T
-    final, states = jax.lax.scan(step, cell.zeros(len(x)), inputs, reverse=backward)
+    final, states = scan(
+        step,
+        cell.zeros(len(x)),
+        swap_time((x, mask)),
+        mask.sum(axis=1).max(),
+        prepare=lambda inputs: (cell.project(inputs[0]), inputs[1]),
+        reverse=backward,
+    )
     return final, swap_time(states)

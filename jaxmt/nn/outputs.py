@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxmt.nn.layers import linear
 from jaxmt.nn.packing import sum_over_tokens
 
-# Small chunks waste little on the last, part-filled one; an accelerator needs large ones.
-CPU_CHUNK = 128
-ACCELERATOR_CHUNK = 2048
+# Tokens per chunk. A small last size wastes little on padding; an accelerator needs large ones.
+CPU_CHUNKS = (256, 64)
+ACCELERATOR_CHUNKS = (2048,)
 
 
 class Softmax(nnx.Module):
@@ -45,9 +45,9 @@ class Softmax(nnx.Module):
         def token_loss(weights: Any, features: Array, targets: Array) -> tuple[Array, Array]:
             return _cross_entropy(nnx.merge(graph, weights)(features), targets, smoothing)
 
-        chunk = CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
+        chunks = CPU_CHUNKS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNKS
         rows = features.reshape(-1, features.shape[-1])
-        return sum_over_tokens(token_loss, weights, rows, targets.ravel(), mask.ravel(), chunk)
+        return sum_over_tokens(token_loss, weights, rows, targets.ravel(), mask.ravel(), chunks)
 
 
 def _cross_entropy(logits: Array, targets: Array, smoothing: float) -> tuple[Array, Array]:

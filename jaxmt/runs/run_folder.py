@@ -21,6 +21,8 @@ Tokenizers = tuple[WordTokenizer, WordTokenizer]
 # These change no result. Nor does the place of a data file, which is compared by content.
 FREE_KEYS = {
     "train.devices",
+    "train.accumulate",
+    "train.profile",
     "train.log_every",
     "train.keep_last",
     "train.keep_every",

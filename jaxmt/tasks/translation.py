@@ -100,8 +100,9 @@ class TranslationTask:
         model = self.model(weights)
         row_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch.row)
         dropout = Dropout(self.config.model.dropout, row_keys)
-        features, _ = model(batch.source, batch.source != PAD, batch.previous, dropout)
         real = batch.target != PAD
+        steps = real.sum(axis=1).max()
+        features, _ = model(batch.source, batch.source != PAD, batch.previous, dropout, steps)
         smoothing = self.config.train.label_smoothing
         loss, unsmoothed = model.output.loss(features, batch.target, real, smoothing)
         return loss, Totals(unsmoothed, jnp.sum(real), jnp.sum(real[:, 0]))

@@ -6,24 +6,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxmt import devices
-from jaxmt.config.resolve import resolve
 from jaxmt.config.settings import SETTINGS
-from jaxmt.data.batches import make_batch
 from jaxmt.inference.engine import Engine
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.scores import SCORES
-from jaxmt.nn.windows import GATHER_FROM, WINDOWS
-from jaxmt.tasks.translation import TranslationTask
-from jaxmt.text.words import BOS, EOS, PAD, WordTokenizer
+from jaxmt.nn.windows import WINDOWS
+from jaxmt.text.words import BOS, EOS, PAD
 from tests.nn import oracle
-
-RADIUS = 2
-# One word, a source that outruns location's 5 slots, and a target that outruns its source.
-SOURCES = [[4], [5, 6, 7, 8, 9, 4, 5, 6, 7], [9, 8, 7, 6]]
-TARGETS = [[5, 6], [4, 5, 6, 7, 8, 9, 4, 5], [7, 7, 8, 4, 5, 6, 9]]
-SNUG = make_batch(SOURCES, TARGETS, 3, (9, 9))
-# Wide enough that a local window is gathered, not masked, and with a row of padding alone.
-LOOSE = make_batch(SOURCES, TARGETS, 4, (GATHER_FROM * (2 * RADIUS + 1), 12))
+from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, name
 
 PAIRS = [
     {"attention.window": w, "attention.score": s} for w, s in itertools.product(WINDOWS, SCORES)
@@ -35,20 +25,6 @@ VARIANTS = [
     {"reverse_source": False, "input_feeding": False, "num_layers": 1, "attention.scale": True},
     {"attention.window": "local_p", "attention.gaussian": False},
 ]
-
-
-def name(options):
-    return ",".join(f"{key.split('.')[-1]}={value}" for key, value in options.items())
-
-
-def build(options):
-    base = {"hidden_size": 6, "embed_size": 5, "attention.radius": RADIUS, "attention.slots": 5}
-    words = WordTokenizer(list("abcdef"))
-    task = TranslationTask(resolve({"model": base | options}), (words, words))
-    rng = np.random.default_rng(0)
-    return task, jax.tree.map(
-        lambda like: rng.normal(0, 0.7, like.shape).astype(np.float32), task.weight_shapes
-    )
 
 
 def test_every_part_can_be_chosen_in_a_config():

@@ -12,8 +12,8 @@ from jaxmt.nn.dropout import Dropout
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_the_packed_loss_equals_plain_cross_entropy_gradients_included(smoothing, monkeypatch):
-    monkeypatch.setattr(outputs, "CPU_CHUNK", 8)
-    monkeypatch.setattr(outputs, "ACCELERATOR_CHUNK", 8)
+    monkeypatch.setattr(outputs, "CPU_CHUNKS", (8, 3))
+    monkeypatch.setattr(outputs, "ACCELERATOR_CHUNKS", (8,))
     rng = np.random.default_rng(0)
     graph, state = nnx.split(nnx.eval_shape(lambda: outputs.Softmax(4, 7, rngs=nnx.Rngs(0))))
     weights = jax.tree.map(lambda x: rng.normal(size=x.shape).astype("f"), nnx.to_pure_dict(state))
@@ -35,7 +35,7 @@ def test_the_packed_loss_equals_plain_cross_entropy_gradients_included(smoothing
         )
 
     fast, slow = (jax.jit(jax.value_and_grad(f, (0, 1), has_aux=True)) for f in (packed, plain))
-    for real in 0, 1, 8, 9, 30:
+    for real in 0, 1, 8, 9, 23, 30:
         mask = (rng.permutation(30) < real).reshape(5, 6)
         jax.tree.map(
             lambda a, b: assert_allclose(a, b, rtol=1e-4, atol=1e-5),

@@ -1,0 +1,86 @@
+"""A loop's step, traced so that its products with unchanging arrays can be handled apart."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from jaxtyping import Array
+
+
+class Product(NamedTuple):
+    """A matrix product of which one side is the same at every step: weights, keys or values."""
+
+    equation: core.JaxprEqn
+    side: int  # 0 if that operand is on the left, 1 if on the right
+    constant: int  # its place among the step's constants
+
+    def __call__(self, varying: Array, constant: Array) -> Array:
+        operands = (varying, constant) if self.side else (constant, varying)
+        return self.equation.primitive.bind(*operands, **self.equation.params)
+
+    def gradient(self, constant: Array, varying: Array, d_result: Array) -> Array:
+        """The constant's gradient, summed over the steps on the first axis of the other two."""
+        options = self.equation.params
+        if self.side and options["dimension_numbers"] == (((varying.ndim - 2,), (0,)), ((), ())):
+            # x @ W. As one tall matrix, the steps need no transposed copy.
+            rows = varying.reshape(-1, len(constant))
+            d_rows = d_result.reshape(len(rows), *constant.shape[1:])
+            return jnp.tensordot(rows, d_rows, (0, 0), precision=options["precision"])
+        every_step = functools.partial(jax.vmap(self, (0, None)), varying)
+        return jax.linear_transpose(every_step, constant)(d_result)[0]
+
+
+class TracedStep:
+    """A step as a function of its arguments and of the arrays it closes over, its constants."""
+
+    def __init__(self, jaxpr: core.Jaxpr, result: Any) -> None:
+        self._jaxpr, self._structure = jaxpr, jax.tree.structure(result)
+        places = {id(atom): place for place, atom in enumerate(jaxpr.constvars)}
+        self.products: list[Product] = []
+        read_elsewhere = list(jaxpr.outvars)
+        for equation in jaxpr.eqns:
+            operands = list(equation.invars)
+            sides = [side for side, atom in enumerate(operands) if id(atom) in places]
+            is_product = equation.primitive is core.primitives.dot_general_p
+            if is_product and sides and all(is_float(atom.aval) for atom in operands):
+                place = places[id(operands.pop(sides[-1]))]
+                self.products.append(Product(equation, sides[-1], place))
+            read_elsewhere += operands
+        # The constants whose gradient does not come through `products` alone, such as a bias.
+        self.read_elsewhere = {places[id(atom)] for atom in read_elsewhere if id(atom) in places}
+
+    def __call__(
+        self, constants: Sequence[Array], arguments: Any, multiply: Callable[[int, Array], Array]
+    ) -> Any:
+        """Runs the step, with `multiply(index, varying)` in place of each of `products`."""
+        jaxpr = self._jaxpr
+        indices = {id(product.equation): index for index, product in enumerate(self.products)}
+        given = [*constants, *jax.tree.leaves(arguments)]
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+
+        def read(atom: Any) -> Any:
+            return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+        for equation in jaxpr.eqns:
+            if (index := indices.get(id(equation))) is not None:
+                results = [multiply(index, read(equation.invars[1 - self.products[index].side]))]
+            else:
+                used = list({atom: 0 for atom in equation.invars if isinstance(atom, core.Var)})
+                alone = jaxpr.replace(
+                    constvars=[], invars=used, outvars=equation.outvars, eqns=[equation]
+                )
+                results = core.jaxpr_as_fun(core.ClosedJaxpr(alone, []))(*map(read, used))
+            values.update(zip(equation.outvars, results, strict=True))
+        return self._structure.unflatten(map(read, jaxpr.outvars))
+
+
+def trace(step: Callable, *arguments: Any) -> tuple[TracedStep, list[Array]]:
+    closed, result = jax.make_jaxpr(step, return_shape=True)(*arguments)
+    return TracedStep(closed.jaxpr, result), list(map(jnp.asarray, closed.consts))
+
+
+def is_float(x: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)
