@@ -69,34 +69,37 @@ def _forward(
             return results[-1]
 
         new, outputs = step(constants, (carry, inputs), multiply)
-        return new, (outputs, (carry, results) if keep else None)
+        sums = [functools.reduce(jnp.add, (results[i] for i in group)) for group in step.sums]
+        return new, (outputs, (carry, sums) if keep else None)
 
     final, (outputs, kept) = _run(advance, carry, inputs, count, reverse)
     return (final, outputs), (constants, inputs, kept, count)
 
 
 def _backward(step: TracedStep, reverse: bool, saved: tuple, cotangents: tuple) -> tuple:
-    constants, inputs, (carries, results), count = saved
+    constants, inputs, (carries, sums), count = saved
     direct = [x if place in step.read_elsewhere else None for place, x in enumerate(constants)]
 
     def retreat(totals: tuple, at_step: tuple) -> tuple[tuple, tuple]:
         (d_constants, d_carry), (*arguments, d_outputs) = totals, at_step
         replay = functools.partial(_replay, step, (constants, *arguments))
         _, pull_back, operands = jax.vjp(replay, _floats((direct, *arguments)), has_aux=True)
-        d_direct, d_carry, d_inputs, d_results = pull_back((d_carry, d_outputs))[0]
+        d_direct, d_carry, d_inputs, d_sums = pull_back((d_carry, d_outputs))[0]
         d_constants = jax.tree.map(jnp.add, d_constants, d_direct)
-        return (d_constants, d_carry), (d_inputs, operands, d_results)
+        return (d_constants, d_carry), (d_inputs, operands, d_sums)
 
     d_final, d_outputs = _floats(cotangents)
     totals = jax.tree.map(jnp.zeros_like, _floats(direct)), d_final
-    (d_constants, d_carry), (d_inputs, operands, d_results) = _run(
-        retreat, totals, (carries, inputs, results, d_outputs), count, not reverse
+    (d_constants, d_carry), (d_inputs, operands, d_sums) = _run(
+        retreat, totals, (carries, inputs, sums, d_outputs), count, not reverse
     )
-    for product, *stacks in zip(step.products, operands, d_results, strict=True):
-        place = product.constant
-        gradient = _sum_over_steps(product, constants[place], stacks, count)
-        so_far = d_constants[place]
-        d_constants[place] = gradient if so_far is None else so_far + gradient
+    for group, d_sum in zip(step.sums, d_sums, strict=True):
+        for index in group:
+            product = step.products[index]
+            place = product.constant
+            gradient = _sum_over_steps(product, constants[place], [operands[index], d_sum], count)
+            so_far = d_constants[place]
+            d_constants[place] = gradient if so_far is None else so_far + gradient
     return d_constants, d_carry, d_inputs, None
 
 
@@ -112,15 +115,19 @@ def _run(step: Step, carry: Any, inputs: Any, count: Array | None, reverse: bool
 def _replay(step: TracedStep, given: tuple, floats: tuple) -> tuple[Any, list[Array]]:
     """The step again, as a function of the `floats` among what it was `given`, with its products
     already known. Also returns each product's varying operand."""
-    constants, carry, inputs, results = jax.tree.map(
+    constants, carry, inputs, sums = jax.tree.map(
         lambda new, old: old if new is None else new, floats, given, is_leaf=lambda x: x is None
     )
+    # A group's first product stands for its whole sum, and the others for zero.
+    results = {group[0]: total for group, total in zip(step.sums, sums, strict=True)}
     operands = []
 
     def multiply(index: int, varying: Array) -> Array:
         operands.append(varying)
         product = step.products[index]
-        return _known(product, results[index], varying, constants[product.constant])
+        shape = product.equation.outvars[0].aval
+        result = results[index] if index in results else jnp.zeros(shape.shape, shape.dtype)
+        return _known(product, result, varying, constants[product.constant])
 
     return _floats(step(constants, (carry, inputs), multiply)), operands
 

@@ -1,5 +1,6 @@
 """A loop's step, traced so that its products with unchanging arrays can be handled apart."""
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -51,6 +52,7 @@ class TracedStep:
             read_elsewhere += operands
         # The constants whose gradient does not come through `products` alone, such as a bias.
         self.read_elsewhere = {places[id(atom)] for atom in read_elsewhere if id(atom) in places}
+        self.sums = _sums(jaxpr, self.products)
 
     def __call__(
         self, constants: Sequence[Array], arguments: Any, multiply: Callable[[int, Array], Array]
@@ -75,6 +77,25 @@ class TracedStep:
                 results = core.jaxpr_as_fun(core.ClosedJaxpr(alone, []))(*map(read, used))
             values.update(zip(equation.outvars, results, strict=True))
         return self._structure.unflatten(map(read, jaxpr.outvars))
+
+
+def _sums(jaxpr: core.Jaxpr, products: Sequence[Product]) -> list[list[int]]:
+    """The products, in groups whose results are only ever added together, as in W x + U h + b."""
+    readers = collections.defaultdict(list)
+    for equation in jaxpr.eqns:
+        for atom in equation.invars:
+            readers[id(atom)].append(equation)
+    groups = collections.defaultdict(list)
+    for index, product in enumerate(products):
+        total = product.equation.outvars[0]
+        while len(readers[id(total)]) == 1 and not any(total is atom for atom in jaxpr.outvars):
+            (reader,) = readers[id(total)]
+            adds = reader.primitive is core.primitives.add_p
+            if not adds or reader.outvars[0].aval != total.aval:
+                break
+            total = reader.outvars[0]
+        groups[id(total)].append(index)
+    return list(groups.values())
 
 
 def trace(step: Callable, *arguments: Any) -> tuple[TracedStep, list[Array]]:
