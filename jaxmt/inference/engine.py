@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -19,6 +20,8 @@ from jaxmt.tasks.translation import TranslationTask, Weights
 BASE_WIDTH = 48
 # Wide batches and large beams get fewer sentences, so that memory stays bounded.
 MAX_ROWS = 2048
+# Search is handed this many batches at a time, from which it refills the one that it works on.
+BATCHES_PER_SEARCH = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Engine:
         self.task = task
         self._devices = devices
         self._force = devices.compile_rows(lambda w, batch: programs.force(task.model(w), batch))
-        self._searches: dict[SearchOptions, Callable] = {}
+        self._searches: dict[tuple[SearchOptions, int], Callable] = {}
 
     def search(
         self, weights: Weights, lines: Sequence[str], decode: ConfigDict, nbest: int = 1
@@ -53,15 +56,12 @@ class Engine:
         """Each line's hypotheses, best first. A blank line has one, which is empty."""
         names = {field.name for field in dataclasses.fields(SearchOptions)} - {"nbest"}
         options = SearchOptions(nbest=nbest, **{name: decode[name] for name in names})
-        if options not in self._searches:
-            self._searches[options] = self._devices.compile_rows(
-                lambda w, tokens: programs.search(self.task.model(w), tokens, options)
-            )
+        rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
+        search = self._search(options, rows)
         sources = [self.task.tokenizers[0].encode(line) for line in lines]
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
-        rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
-        for members, shape in _group([len(ids) for ids in sources], rows):
-            best = self._searches[options](weights, pad((sources[i] for i in members), *shape))
+        for members, shape in _group([len(ids) for ids in sources], rows * BATCHES_PER_SEARCH):
+            best = search(weights, pad((sources[i] for i in members), *shape))
             for row, index in enumerate(members):
                 columns = (column[row].tolist() for column in best)
                 found[index] = [
@@ -72,6 +72,15 @@ class Engine:
                 if not found[index]:
                     raise InputError("the model's probabilities are not finite: it has diverged")
         return found
+
+    def _search(self, options: SearchOptions, rows: int) -> Callable:
+        def search(weights: Weights, tokens: Any) -> Any:
+            at_once = max(1, rows * BASE_WIDTH // tokens.shape[1] // self._devices.count)
+            return programs.search(self.task.model(weights), tokens, options, at_once)
+
+        if (options, rows) not in self._searches:
+            self._searches[options, rows] = self._devices.compile_rows(search)
+        return self._searches[options, rows]
 
     def force(
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int

@@ -31,14 +31,11 @@ class Forced(NamedTuple):
 
 
 def search(
-    model: EncoderDecoder, tokens: Int[Array, "batch source"], options: SearchOptions
+    model: EncoderDecoder, tokens: Int[Array, "batch source"], options: SearchOptions, at_once: int
 ) -> Hypotheses:
     mask = tokens != PAD
-    source, state = jax.tree.map(
-        lambda x: jnp.repeat(x, options.beam_size, axis=0), model.start(tokens, mask)
-    )
 
-    def stepper(state: Any, previous: Array) -> tuple[Any, Array, Array | None]:
+    def stepper(source: Any, state: Any, previous: Array) -> tuple[Any, Array, Array | None]:
         state, log_probs, alignment = model.step(source, state, previous)
         return state, log_probs, alignment.weights if alignment else None
 
@@ -48,12 +45,13 @@ def search(
     ]
     return beam_search(
         stepper,
-        state,
+        *model.start(tokens, mask),
         mask,
         jnp.array(limits)[mask.sum(axis=1)],
         width=limits[-1] + 1,
         beam_size=options.beam_size,
         nbest=options.nbest,
+        at_once=at_once,
         bos=BOS,
         eos=EOS,
         banned=(PAD, BOS),
@@ -63,8 +61,9 @@ def search(
 
 
 def force(model: EncoderDecoder, batch: Batch) -> Forced:
-    features, alignment = model(batch.source, batch.source != PAD, batch.previous)
     real = batch.target != PAD
+    steps = real.sum(axis=1).max()
+    features, alignment = model(batch.source, batch.source != PAD, batch.previous, steps=steps)
 
     def at_step(inputs: tuple[Array, Array]) -> Array:
         features, words = inputs

@@ -7,15 +7,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-# (state, last tokens) -> new state, log-probabilities [rows, vocab], attention [rows, source] or
-# None. There are batch × beam rows, each sentence's together, and every leaf of the state has them
-# as its first axis.
-Stepper = Callable[[Any, Array], tuple[Any, Array, Array | None]]
+# (context, state, last tokens) -> new state, log-probabilities [rows, vocab], and attention
+# [rows, source] or None. The context is what a sentence's hypotheses share, such as the encoder's
+# states. Every leaf of both has one row per sentence: the search maps the stepper over the beam.
+Stepper = Callable[[Any, Any, Array], tuple[Any, Array, Array | None]]
 
 # Local attention gives exact zeros, whose logarithm would rule a hypothesis out.
 MIN_COVERAGE = 1e-6
 # A hypothesis must end at the length limit even if the model gives the end marker no chance.
 MIN_END_LOG_PROB = -100.0
+# Candidates per group, in the first pass of picking the best.
+GROUP = 64
 
 
 class Hypotheses(NamedTuple):
@@ -29,7 +31,8 @@ class Hypotheses(NamedTuple):
 
 
 class _Search(NamedTuple):
-    step: Array
+    going: Bool[Array, " batch"]
+    step: Int[Array, " batch"]
     state: Any
     last: Int[Array, "batch beam"]
     coverage: Float[Array, "batch beam source"]
@@ -39,6 +42,7 @@ class _Search(NamedTuple):
 
 def beam_search(
     stepper: Stepper,
+    context: Any,
     state: Any,
     source_mask: Bool[Array, "batch source"],
     max_lengths: Int[Array, " batch"],
@@ -46,6 +50,7 @@ def beam_search(
     width: int,
     beam_size: int,
     nbest: int = 1,
+    at_once: int | None = None,
     bos: int,
     eos: int,
     banned: Sequence[int] = (),
@@ -57,70 +62,95 @@ def beam_search(
 
         log p(y|x) / ((5 + T) / 6)^α + β Σ_s log min(Σ_t a_ts, 1),    T counting the end marker.
 
-    No output has more than `max_lengths` words, and `width` must be greater than that. Search stops
-    once no live prefix can enter the `nbest`, so a sentence's result does not depend on its batch.
+    No output has more than `max_lengths` words, and `width` must be greater than that. A sentence
+    is done once no live prefix can enter its `nbest`, so its result does not depend on its batch.
+
+    Each turn extends the first `at_once` sentences that are not done, each at its own step. So the
+    place of one that is done goes to the next, and no work is spent waiting for the slowest.
     """
     batch = len(max_lengths)
-    sentences = jnp.arange(batch)[:, None]
+    rows = min(at_once or batch, batch)
+    sentences, beams = jnp.arange(rows)[:, None], jnp.arange(beam_size)
 
     def normaliser(length: Array) -> Array:
         return ((5 + length) / 6) ** length_penalty
 
-    def pick(tree: Any, beams: Array) -> Any:
-        return jax.tree.map(lambda x: x[sentences, beams], tree)
+    def pick(tree: Any, chosen: Array) -> Any:
+        return jax.tree.map(lambda x: x[sentences, chosen], tree)
 
-    def can_improve(search: _Search) -> Array:
-        # Log-probabilities only fall and the coverage term is never positive.
-        bound = search.live.log_probs.max(axis=1) / normaliser(max_lengths + 1)
-        return jnp.any(bound > search.finished.scores[:, -1])
-
-    def extend(search: _Search) -> _Search:
-        step, live = search.step, search.live
-        state, log_probs, attention = stepper(search.state, search.last.ravel())
-        vocab_size = log_probs.shape[-1]
-        log_probs = _allowed(
-            log_probs.reshape(batch, beam_size, vocab_size), step >= max_lengths, eos, banned
+    def extend(search: _Search, context: Any, mask: Array, max_lengths: Array) -> _Search:
+        step, live = search.step[:, None], search.live
+        state, log_probs, attention = jax.vmap(stepper, (None, 1, 1), 1)(
+            context, search.state, search.last
         )
+        log_probs = _allowed(log_probs, search.step >= max_lengths, eos, banned)
         coverage = search.coverage
         if attention is not None:
-            attention = attention.reshape(coverage.shape)
-            peak = jnp.argmax(jnp.where(source_mask[:, None], attention, -1.0), axis=-1)
-            live = live._replace(peaks=live.peaks.at[:, :, step].set(peak))
+            peak = jnp.argmax(jnp.where(mask[:, None], attention, -1.0), axis=-1)
+            live = live._replace(peaks=live.peaks.at[sentences, beams, step].set(peak))
             coverage += attention
 
-        candidates = (live.log_probs[:, :, None] + log_probs).reshape(batch, -1)
-        totals, chosen = jax.lax.top_k(candidates, beam_size)
-        parents, words = jnp.divmod(chosen, vocab_size)
-        live, coverage = pick((live, coverage), parents)
-        state = jax.tree.map(lambda x: x[(sentences * beam_size + parents).ravel()], state)
+        totals, parents, words = _best(live.log_probs, log_probs)
+        live, coverage, state = pick((live, coverage, state), parents)
 
         scores = totals / normaliser(step + 1)
         if coverage_penalty and attention is not None:
-            covered = jnp.log(jnp.clip(coverage, MIN_COVERAGE, 1.0)) * source_mask[:, None]
+            covered = jnp.log(jnp.clip(coverage, MIN_COVERAGE, 1.0)) * mask[:, None]
             scores += coverage_penalty * covered.sum(axis=-1)
         ended = words == eos
         extended = Hypotheses(
-            live.tokens.at[:, :, step].set(words),
+            live.tokens.at[sentences, beams, step].set(words),
             live.peaks,
-            jnp.full_like(words, step),
+            jnp.broadcast_to(step, words.shape),
             totals,
             jnp.where(ended, scores, -jnp.inf),
         )
         pool = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), search.finished, extended)
         finished = pick(pool, jax.lax.top_k(pool.scores, nbest)[1])
         live = extended._replace(log_probs=jnp.where(ended, -jnp.inf, totals))
-        return _Search(step + 1, state, words, coverage, live, finished)
+        # Log-probabilities only fall and the coverage term is never positive.
+        bound = live.log_probs.max(axis=1) / normaliser(max_lengths + 1)
+        going = bound > finished.scores[:, -1]
+        return _Search(going, search.step + 1, state, words, coverage, live, finished)
+
+    def turn(search: _Search) -> _Search:
+        (chosen,) = jnp.nonzero(search.going, size=rows, fill_value=batch)
+        whole = search, context, source_mask, max_lengths
+        part = extend(*jax.tree.map(lambda x: x.at[chosen].get(mode="clip"), whole))
+        return jax.tree.map(lambda x, new: x.at[chosen].set(new, mode="drop"), search, part)
 
     live = _empty(batch, beam_size, width)
     start = _Search(
-        jnp.int32(0),
-        state,
+        jnp.any(source_mask, axis=1),
+        jnp.zeros(batch, jnp.int32),
+        jax.tree.map(lambda x: jnp.repeat(x[:, None], beam_size, axis=1), state),
         jnp.full((batch, beam_size), bos, jnp.int32),
         jnp.zeros((batch, beam_size, source_mask.shape[1])),
         live._replace(log_probs=live.log_probs.at[:, 0].set(0.0)),
         _empty(batch, nbest, width),
     )
-    return jax.lax.while_loop(can_improve, extend, start).finished
+    return jax.lax.while_loop(lambda search: search.going.any(), turn, start).finished
+
+
+def _best(
+    so_far: Float[Array, "batch beam"], log_probs: Float[Array, "batch beam vocab"]
+) -> tuple[Array, Array, Array]:
+    """The `beam` greatest sums, with the prefix and the word of each.
+
+    They lie in the `beam` groups of words that have the greatest maxima, and a maximum is much
+    cheaper than a selection.
+    """
+    batch, beam, vocab_size = log_probs.shape
+    padding = [(0, 0), (0, 0), (0, -vocab_size % GROUP)]
+    groups = jnp.pad(log_probs, padding, constant_values=-jnp.inf).reshape(batch, beam, -1, GROUP)
+    maxima = so_far[:, :, None] + groups.max(axis=-1)
+    parents, group = jnp.divmod(jax.lax.top_k(maxima.reshape(batch, -1), beam)[1], groups.shape[2])
+    rows = jnp.arange(batch)[:, None]
+    shortlist = so_far[rows, parents, None] + groups[rows, parents, group]
+    totals, chosen = jax.lax.top_k(shortlist.reshape(batch, -1), beam)
+    place, offset = jnp.divmod(chosen, GROUP)
+    words = jnp.minimum(group[rows, place] * GROUP + offset, vocab_size - 1)
+    return totals, parents[rows, place], words
 
 
 def _allowed(log_probs: Array, must_end: Array, eos: int, banned: Sequence[int]) -> Array:

@@ -22,18 +22,17 @@ def code(prefix):
 
 def search(log_probs, limits, attention=None, mask=None, **options):
     """Beam search over a stub whose outputs are looked up by sentence and whole prefix."""
-    batch, beam = len(limits), options["beam_size"]
+    batch = len(limits)
     mask = np.ones((batch, 1), bool) if mask is None else mask
-    sentence = np.repeat(np.arange(batch), beam)
 
-    def stepper(state, words):
+    def stepper(sentence, state, words):
         state = (state * VOCAB + words) % log_probs.shape[1]
         weights = None if attention is None else jnp.asarray(attention)[sentence, state]
         return state, jnp.asarray(log_probs)[sentence, state], weights
 
     fixed = {"width": max(limits) + 1, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
-    start = jnp.zeros(batch * beam, jnp.int32)
-    run = jax.jit(lambda: beam_search(stepper, start, mask, jnp.array(limits), **fixed, **options))
+    start = jnp.arange(batch), jnp.zeros(batch, jnp.int32), jnp.array(mask), jnp.array(limits)
+    run = jax.jit(lambda: beam_search(stepper, *start, **fixed, **options))
     found = jax.device_get(run())
     return [
         [
