@@ -1,9 +1,11 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import platformdirs
 
@@ -11,21 +13,28 @@ from jaxmt.errors import InputError
 
 
 def cache_folder() -> Path:
-    """Where downloads and compiled programs are kept. Deleting it loses only time."""
+    """Where downloads, prepared corpora and compiled programs are kept. Safe to delete."""
     return Path(os.environ.get("JAXMT_CACHE_DIR") or platformdirs.user_cache_dir("jaxmt"))
 
 
-def write_bytes(path: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file at `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as stream:
-            stream.write(content)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(content)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -92,6 +92,9 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     run.add_argument(
         "--grid", metavar="KEY=A,B", action="append", default=[], help="cross the rows with these"
     )
+    run.add_argument(
+        "--together", type=int, default=1, metavar="N", help="seeds of a row per job, under vmap"
+    )
     run.add_argument("--executor", choices=("local",), default="local")
     run.add_argument("--dry-run", action="store_true", help="check everything and list the trials")
 

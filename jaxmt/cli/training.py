@@ -48,6 +48,7 @@ def sweep_run(arguments: Namespace) -> int:
         arguments.overrides,
         select=arguments.select,
         jobs=arguments.jobs,
+        together=arguments.together,
         **options,
     )
     _show(report, folder, as_json=False)

@@ -1,12 +1,16 @@
 """Padded batches in a few shapes, in an order that follows from the seed and the step."""
 
+import collections
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from jaxmt.text.words import BOS, EOS, PAD
+
+AHEAD = 4
 
 
 class Batch(NamedTuple):
@@ -18,23 +22,12 @@ class Batch(NamedTuple):
     row: Any  # each row's number, which stays with it when the batch is split over devices
 
 
-class Sentences:
-    """Many sentences of ids in one flat array."""
+class Sentences(Protocol):
+    """One side of the training pairs."""
 
-    def __init__(self, sentences: Iterable[Sequence[int]]) -> None:
-        lengths: list[int] = []
+    lengths: np.ndarray
 
-        def measured() -> Iterable[int]:
-            for ids in sentences:
-                lengths.append(len(ids))
-                yield from ids
-
-        self.ids = np.fromiter(measured(), np.int32)
-        self.lengths = np.array(lengths, np.int64)
-        self._ends = np.cumsum(self.lengths)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self.ids[self._ends[index] - self.lengths[index] : self._ends[index]]
+    def take(self, indices: np.ndarray) -> list[np.ndarray]: ...
 
 
 def pad(sentences: Iterable[Any], rows: int, width: int) -> np.ndarray:
@@ -54,6 +47,29 @@ def make_batch(
         pad(([*ids, EOS] for ids in targets), rows, widths[1]),
         np.arange(rows, dtype=np.int32),
     )
+
+
+def side_by_side(batches: Sequence[Batch]) -> Batch:
+    """Arrays of [row, batch, position], padded to the widest."""
+
+    def stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+        if arrays[0].ndim == 2:
+            arrays = [pad(x, len(x), max(other.shape[1] for other in arrays)) for x in arrays]
+        return np.stack(arrays, axis=1)
+
+    return Batch(*map(stack, zip(*batches, strict=True)))
+
+
+def ahead(make: Callable[[int], Any], steps: Iterable[int]) -> Iterator[Any]:
+    """`map(make, steps)`, with the next few being made in another thread."""
+    with ThreadPoolExecutor(1) as maker:
+        queue: collections.deque[Future] = collections.deque()
+        for step in steps:
+            queue.append(maker.submit(make, step))
+            if len(queue) > AHEAD:
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
 
 
 def bucket_limits(lengths: np.ndarray, count: int) -> list[int]:
@@ -77,7 +93,7 @@ def bucket_limits(lengths: np.ndarray, count: int) -> list[int]:
 class TrainingBatches:
     """`batches[step]` is the same in every process, so a resumed run needs no reader state.
 
-    Each epoch shuffles the pairs, groups them by length bucket, cuts that order into batches and
+    Each epoch shuffles the pairs, sorts them by their longer side, cuts that order into batches and
     shuffles those. Every pair appears once; one batch per epoch may be short of `batch_size`.
     """
 
@@ -89,39 +105,30 @@ class TrainingBatches:
         self.steps_per_epoch = -(-len(sources.lengths) // batch_size)
 
         source_widths, target_widths = sources.lengths, targets.lengths + 1
-        longer = np.maximum(source_widths, target_widths)
-        limits = bucket_limits(longer, min(shapes, self.steps_per_epoch))
-        self._longer = longer
-        self._bucket = np.searchsorted(limits, longer)
+        longer = self._longer = np.maximum(source_widths, target_widths).astype(np.int16)
+        self._limits = bucket_limits(longer, min(shapes, self.steps_per_epoch))
         self._widths = [
             (int(source_widths[longer <= limit].max()), int(target_widths[longer <= limit].max()))
-            for limit in limits
+            for limit in self._limits
         ]
         self._epoch = -1
-        self._plan: list[np.ndarray] = []
 
     def __getitem__(self, step: int) -> Batch:
         """The batch of the update that follows `step` finished ones."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
-            self._epoch, self._plan = epoch, self._shuffle(epoch)
-        members = self._plan[position]
+            self._shuffle(epoch)
+        members = self._order[self._starts[position] :][: self._batch_size]
         return make_batch(
-            [self._sources[index] for index in members],
-            [self._targets[index] for index in members],
+            self._sources.take(members),
+            self._targets.take(members),
             self._batch_size,
-            self._widths[self._bucket[members].max()],
+            self._widths[np.searchsorted(self._limits, self._longer[members].max())],
         )
 
-    def target_counts(self, vocab_size: int) -> np.ndarray:
-        """How often each id is predicted in an epoch."""
-        counts = np.bincount(self._targets.ids, minlength=vocab_size).astype(np.float32)
-        counts[EOS] = len(self._targets.lengths)
-        return counts
-
-    def _shuffle(self, epoch: int) -> list[np.ndarray]:
+    def _shuffle(self, epoch: int) -> None:
         random = np.random.default_rng([self._seed, epoch])
-        order = random.permutation(len(self._bucket))
-        order = order[np.argsort(self._longer[order], kind="stable")]
-        starts = random.permutation(self.steps_per_epoch) * self._batch_size
-        return [order[start : start + self._batch_size] for start in starts]
+        order = random.permutation(len(self._longer))
+        self._order = order[np.argsort(self._longer[order], kind="stable")]
+        self._starts = random.permutation(self.steps_per_epoch) * self._batch_size
+        self._epoch = epoch

@@ -2,12 +2,26 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxmt.data import multi30k, toy
 from jaxmt.errors import InputError
-from jaxmt.text.lines import read_parallel
+from jaxmt.text.lines import Text, checksum_line, read_parallel
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """What a run records of a split, to know it again."""
+
+    name: str
+    synthetic: bool
+    lines: int
+    sha256: list[str]  # of each text as a clean file: no byte order mark, "\n" after each line
+    origins: list[str]
+
+    def describe(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "origins"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,18 +41,31 @@ class Split:
     def texts(self) -> list[tuple[str, list[str]]]:
         return list(zip(self.origins, [self.sources, *self.references], strict=True))
 
-    def checksums(self) -> list[str]:
-        """The SHA-256 of each text as a clean file: no byte order mark, "\\n" after each line."""
-        digests = []
-        for _, lines in self.texts():
-            digest = hashlib.sha256()
-            for line in lines:
-                digest.update(f"{line}\n".encode())
-            digests.append(digest.hexdigest())
-        return digests
+    def identity(self) -> Identity:
+        clean = (b"".join(map(checksum_line, lines)) for _, lines in self.texts())
+        checksums = [hashlib.sha256(content).hexdigest() for content in clean]
+        return Identity(self.name, self.synthetic, len(self.sources), checksums, self.origins)
 
 
-def from_files(prefix: str, languages: tuple[str, str]) -> Split:
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """A split that has been found but not read."""
+
+    name: str
+    synthetic: bool
+    texts: list[Text]  # the source, then the references
+
+    def read(self) -> Split:
+        sources, *references = read_parallel(self.texts)
+        origins = [text.origin for text in self.texts]
+        split = Split(self.name, self.synthetic, origins, sources, references)
+        for origin, lines in split.texts():
+            if not any(line.strip() for line in lines):
+                raise InputError(f"{origin} has no text")
+        return split
+
+
+def from_files(prefix: str, languages: tuple[str, str]) -> Location:
     """`PREFIX.<lang>`, plain or `.gz`. Further references are `PREFIX.<lang>.2`, `.3` and so on."""
     paths = []
     for language in languages:
@@ -47,32 +74,23 @@ def from_files(prefix: str, languages: tuple[str, str]) -> Split:
         paths.append(path)
     while path := _plain_or_gzipped(f"{prefix}.{languages[1]}.{len(paths)}"):
         paths.append(path)
-    return _read(Path(prefix).name, paths)
+    return Location(Path(prefix).name, False, list(map(Text.file, paths)))
 
 
-def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Split:
+def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location:
     if set(languages) != {"en", "de"}:
         raise InputError(
             f"the {corpus} corpus has the languages en and de, not {' and '.join(languages)}; "
             "set data.train to use files of your own"
         )
     if corpus == "multi30k":
-        paths = [multi30k.path(split, language) for language in languages]
-        return _read(f"multi30k {multi30k.STEMS[split]}", paths)
+        texts = [Text.file(multi30k.path(split, language)) for language in languages]
+        return Location(f"multi30k {multi30k.STEMS[split]}", False, texts)
     pairs = toy.generate()[split]
-    texts = {"en": [pair.english for pair in pairs], "de": [pair.german for pair in pairs]}
-    origins = [f"the toy corpus's {split}.{language}" for language in languages]
-    return Split(f"toy {split}", True, origins, texts[languages[0]], [texts[languages[1]]])
+    lines = {"en": [pair.english for pair in pairs], "de": [pair.german for pair in pairs]}
+    texts = [Text(f"the toy corpus's {split}.{code}", lines[code]) for code in languages]
+    return Location(f"toy {split}", True, texts)
 
 
 def _plain_or_gzipped(name: str) -> Path | None:
     return next((path for path in (Path(name), Path(f"{name}.gz")) if path.exists()), None)
-
-
-def _read(name: str, paths: Sequence[Path]) -> Split:
-    sources, *references = read_parallel(paths)
-    split = Split(name, False, [str(path) for path in paths], sources, references)
-    for origin, lines in split.texts():
-        if not any(line.strip() for line in lines):
-            raise InputError(f"{origin} has no text")
-    return split

@@ -12,7 +12,7 @@ from jaxmt.inference.engine import Engine, Found
 from jaxmt.metrics.translation import bleu, translation_scores
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation import TranslationTask, Weights
-from jaxmt.tasks.translation_data import describe, load_held_out
+from jaxmt.tasks.translation_data import load_held_out
 
 
 def default_alignment(config: ConfigDict) -> str | None:
@@ -57,7 +57,7 @@ def evaluate(
         texts = _texts(engine, found, split, None)
         run.write_hypotheses(name, texts, evaluation)
         result[name] = {
-            "data": describe(split),
+            "data": split.identity().describe(),
             "perplexity": forced.perplexity,
             "tokens": forced.tokens,
             **translation_scores(texts, split.references, decode.bleu_tokenize),

@@ -41,6 +41,7 @@ class RunFolder:
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
+        self.profile_path = self.path / "profile"
 
     def exists(self) -> bool:
         return (self.path / "config.json").is_file()

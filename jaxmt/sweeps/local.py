@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -19,36 +20,39 @@ POLL_SECONDS = 0.1
 log = logging.getLogger(__name__)
 
 
-def run_trials(trials: Sequence[Trial], slots: Sequence[Slot]) -> None:
-    """Every trial ends with a result, whatever happens to the others."""
-    log.info("Running %d trials on: %s", len(trials), "; ".join(slot.name for slot in slots))
-    waiting, free = collections.deque(trials), list(slots)
-    running: dict[subprocess.Popen, tuple[Trial, Slot]] = {}
+def run_trials(groups: Sequence[Sequence[Trial]], slots: Sequence[Slot]) -> None:
+    """Each group is one process. Every trial ends with a result, whatever happens to the others."""
+    total, done = sum(map(len, groups)), 0
+    log.info("Running %d trials on: %s", total, "; ".join(slot.name for slot in slots))
+    waiting, free = collections.deque(groups), list(slots)
+    running: dict[subprocess.Popen, tuple[Sequence[Trial], Slot]] = {}
     try:
-        with tqdm(total=len(trials), unit="trial", smoothing=0, disable=None) as bar:
+        with tqdm(total=total, unit="trial", smoothing=0, disable=None) as bar:
             while waiting or running:
                 while waiting and free:
-                    trial, slot = waiting.popleft(), free.pop()
-                    running[_start(trial, slot)] = trial, slot
+                    group, slot = waiting.popleft(), free.pop()
+                    running[_start(group, slot)] = group, slot
                 time.sleep(POLL_SECONDS)
                 for worker in [worker for worker in running if worker.poll() is not None]:
                     worker.communicate()
-                    trial, slot = running.pop(worker)
+                    group, slot = running.pop(worker)
                     free.append(slot)
-                    done = len(trials) - len(waiting) - len(running)
-                    outcome = _outcome(trial, worker.returncode)
-                    log.info("[%d/%d] %s: %s", done, len(trials), trial.name, outcome)
-                    bar.update()
+                    for trial in group:
+                        done += 1
+                        outcome = _outcome(trial, worker.returncode, group[0].run.log_path)
+                        log.info("[%d/%d] %s: %s", done, total, trial.name, outcome)
+                        bar.update()
     finally:
         for worker in running:
             worker.kill()
             worker.communicate()
 
 
-def _start(trial: Trial, slot: Slot) -> subprocess.Popen:
+def _start(group: Sequence[Trial], slot: Slot) -> subprocess.Popen:
+    trial = group[0]
     trial.run.path.mkdir(parents=True, exist_ok=True)
     job = {
-        "workdir": str(trial.run.path),
+        "runs": [[member.config.seed, str(member.run.path)] for member in group],
         "config": trial.config.to_dict(),
         "evaluation": trial.evaluation,
         "cores": slot.cores,
@@ -68,15 +72,15 @@ def _start(trial: Trial, slot: Slot) -> subprocess.Popen:
     return worker
 
 
-def _outcome(trial: Trial, exit_code: int) -> str:
+def _outcome(trial: Trial, exit_code: int, log_path: Path) -> str:
     result = trial.run.result(trial.evaluation)
     if result is None:
-        last = trial.run.log_path.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+        last = log_path.read_text("utf-8", "replace").strip().rpartition("\n")[2]
         reason = f"killed by signal {-exit_code}" if exit_code < 0 else last
         result = {"status": "failed", "reason": reason}
         trial.run.write_result(result, trial.evaluation)
     if result["status"] != "done":
-        return f"{result['status']}: {result['reason']} (see {trial.run.log_path})"
+        return f"{result['status']}: {result['reason']} (see {log_path})"
     if not (dev := result["dev"]):
         return "done"
     label = " (synthetic data)" * dev["data"]["synthetic"]

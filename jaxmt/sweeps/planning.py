@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Sequence
+from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -81,7 +82,7 @@ def schedule(folder: SweepFolder, wanted: Plan) -> tuple[Plan, list[Trial]]:
             trial = make_trial(folder, row, seed)
             key = json.dumps([trial.config.data.to_dict(), trial.config.train.evaluate])
             if key not in corpora:
-                corpora[key] = TranslationData.load(trial.config)
+                corpora[key] = TranslationData(trial.config)
             # A row's seeds share their settings: to lengthen the row is to lengthen them all.
             if has_work_left(trial.run, trial.config, corpora[key]) and (
                 seed in row.seeds or trial.run.changes(trial.config)
@@ -90,3 +91,16 @@ def schedule(folder: SweepFolder, wanted: Plan) -> tuple[Plan, list[Trial]]:
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)
     return dataclasses.replace(wanted, rows=list(rows.values())), trials
+
+
+def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
+    """The trials in their order, with up to `size` seeds of a row in each group."""
+    groups: list[list[Trial]] = []
+    filling: dict[Path, list[Trial]] = {}
+    for trial in trials:
+        row = trial.run.path.parent
+        if row not in filling or len(filling[row]) == size:
+            groups.append([])
+            filling[row] = groups[-1]
+        filling[row].append(trial)
+    return groups

@@ -14,7 +14,7 @@ from jaxmt.runs.folders import exclusive
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps.grid import Grid, folder_name, labels
 from jaxmt.sweeps.local import run_trials
-from jaxmt.sweeps.planning import Trial, make_plan, make_trial, schedule
+from jaxmt.sweeps.planning import Trial, group_seeds, make_plan, make_trial, schedule
 from jaxmt.sweeps.slots import Slot, find_slots
 from jaxmt.tasks.translation_data import load_held_out
 from jaxmt.training.preflight import check_data
@@ -32,23 +32,28 @@ def sweep(
     grid: Grid | None = None,
     select: str | None = None,
     jobs: int | None = None,
+    together: int = 1,
 ) -> dict[str, Any]:
     """Trains every unfinished row and seed in `workdir`; returns its report.json.
 
     `only` is a glob for row names. `grid` maps further keys to values that each row is crossed
     with, and `select` ("bleu" or "perplexity") then reports each row at its best on dev data.
-    `jobs` limits how many trials run at once.
+    `jobs` limits how many trials run at once. `together` trains up to that many seeds of a row
+    as one job, under `vmap`.
     """
+    if together < 1:
+        raise InputError(f"together must be at least 1, not {together}")
     check_selection(select)
     wanted = make_plan(config, overrides or {}, seeds, only, grid or {})
     folder = SweepFolder(workdir)
     with exclusive(folder.path):
         plan, trials = schedule(folder, wanted)
-        slots = _slots(trials, jobs)
+        groups = group_seeds(trials, together)
+        slots = _slots(groups, jobs)
         _forget_results(trials)
         folder.write_plan(plan)
         if trials:
-            run_trials(trials, slots)
+            run_trials(groups, slots)
         else:
             log.info("Every trial has already finished")
         return write_report(folder, select=select)
@@ -84,20 +89,21 @@ def evaluate_sweep(
             raise InputError(f"{folder.path} has no finished run to score")
         for trial in {str(trial.config.data): trial for trial in trials}.values():
             _check_held_out(trial, given, overwrite=bool(name))
-        slots = _slots(trials, jobs)
+        groups = group_seeds(trials, 1)
+        slots = _slots(groups, jobs)
         _forget_results(trials)
-        run_trials(trials, slots)
+        run_trials(groups, slots)
         return write_report(folder, select=select, evaluation=evaluation)
 
 
 def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> None:
-    splits = load_held_out(trial.config)
+    splits = {key: split.identity() for key, split in load_held_out(trial.config).items()}
     if not splits:
         raise InputError("these runs have no dev or test data; give a test set")
     check_data(trial.run, {key: s for key, s in splits.items() if f"data.{key}" not in given})
     earlier = {} if overwrite else trial.run.result(trial.evaluation) or {}
     for key, split in splits.items():
-        if earlier.get(key) and earlier[key]["data"]["sha256"] != split.checksums():
+        if earlier.get(key) and earlier[key]["data"]["sha256"] != split.sha256:
             raise InputError(f"{trial.evaluation} holds scores on other {key} data; give a name")
 
 
@@ -107,10 +113,10 @@ def _forget_results(trials: Sequence[Trial]) -> None:
         trial.run.clear_result(trial.evaluation)
 
 
-def _slots(trials: Sequence[Trial], jobs: int | None) -> list[Slot]:
+def _slots(groups: Sequence[Sequence[Trial]], jobs: int | None) -> list[Slot]:
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}")
-    if not trials:
+    if not groups:
         return []
-    devices = max(0 if trial.evaluation else trial.config.train.devices for trial in trials)
-    return find_slots(min(len(trials), jobs or len(trials)), devices)
+    devices = max(0 if trial.evaluation else trial.config.train.devices for trial, *_ in groups)
+    return find_slots(min(len(groups), jobs or len(groups)), devices)

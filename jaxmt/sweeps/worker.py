@@ -1,4 +1,4 @@
-"""The process that runs one trial. Its job is the first line of standard input, as JSON."""
+"""The process that runs a trial, or seeds of one row. Its job is a line of JSON on stdin."""
 
 import json
 import os
@@ -16,16 +16,19 @@ def main() -> None:
     process.set_up()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
+    from jaxmt.config.resolve import resolve
+    from jaxmt.runs.run_folder import RunFolder
+
+    config = resolve(job["config"])
+    runs = {seed: RunFolder(path) for seed, path in job["runs"]}
     if job["evaluation"]:
-        from jaxmt.config.resolve import resolve
         from jaxmt.inference.evaluation import evaluate_again
-        from jaxmt.runs.run_folder import RunFolder
 
-        evaluate_again(RunFolder(job["workdir"]), resolve(job["config"]), job["evaluation"])
+        evaluate_again(runs[config.seed], config, job["evaluation"])
     else:
-        from jaxmt.training.run import train
+        from jaxmt.training.run import train_seeds
 
-        train(job["config"], job["workdir"])
+        train_seeds(config, runs)
 
 
 def _exit_with_parent() -> None:

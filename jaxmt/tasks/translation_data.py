@@ -1,93 +1,114 @@
 """From a config to checked text and vocabularies. No JAX, so bad input is refused at once."""
 
-import dataclasses
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data import corpora
-from jaxmt.data.batches import Sentences, TrainingBatches
-from jaxmt.data.corpora import Split
+from jaxmt.data.batches import TrainingBatches
+from jaxmt.data.corpora import Location, Split
+from jaxmt.data.prepared import Side, prepare
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.text.lines import check_lengths
-from jaxmt.text.words import WordTokenizer
+from jaxmt.text.words import EOS, WordTokenizer
 
 
-def load_split(config: ConfigDict, name: str) -> Split | None:
+def locate(config: ConfigDict, name: str) -> Location | None:
     """With training files of the user's own, the named corpus supplies nothing."""
     data = config.data
     languages = data.source_lang, data.target_lang
     if data[name]:
-        split = corpora.from_files(data[name], languages)
-    elif data.train:
-        return None
-    else:
-        split = corpora.from_name(data.corpus, name, languages)
-    if name != "train":
-        for origin, lines in split.texts():
-            check_lengths(lines, origin)
-    return split
+        return corpora.from_files(data[name], languages)
+    return None if data.train else corpora.from_name(data.corpus, name, languages)
 
 
 def load_held_out(config: ConfigDict) -> dict[str, Split]:
-    return {name: split for name in ("dev", "test") if (split := load_split(config, name))}
+    splits = {name: place.read() for name in ("dev", "test") if (place := locate(config, name))}
+    for split in splits.values():
+        for origin, lines in split.texts():
+            check_lengths(lines, origin)
+    return splits
 
 
-def describe(split: Split) -> dict[str, Any]:
-    return {
-        "name": split.name,
-        "synthetic": split.synthetic,
-        "lines": len(split.sources),
-        "sha256": split.checksums(),
-    }
-
-
-@dataclasses.dataclass(frozen=True)
 class TranslationData:
-    splits: dict[str, Split]
-    pairs: list[tuple[str, str]]  # the training pairs that are used
-    dropped: dict[str, int]
+    """The training pairs, on disk, and the held-out splits, in memory."""
 
-    @classmethod
-    def load(cls, config: ConfigDict) -> "TranslationData":
-        train = load_split(config, "train")
-        assert train
-        pairs, dropped = [], {"empty": 0, "too_long": 0}
-        for pair in zip(train.sources, train.targets, strict=True):
-            lengths = [len(WordTokenizer.split(side)) for side in pair]
-            if min(lengths) == 0:
-                dropped["empty"] += 1
-            elif max(lengths) > config.data.max_length:
-                dropped["too_long"] += 1
-            else:
-                pairs.append(pair)
-        if not pairs:
+    def __init__(self, config: ConfigDict) -> None:
+        self._options = config.data
+        location = locate(config, "train")
+        assert location
+        self.held_out = load_held_out(config) if config.train.evaluate else {}
+        texts = location.texts[:2]
+        self._sides = source, target = prepare(texts)
+        self.identity = corpora.Identity(
+            location.name,
+            location.synthetic,
+            len(source.lengths),
+            [source.sha256, target.sha256],
+            [text.origin for text in texts],
+        )
+
+        empty = np.minimum(source.lengths, target.lengths) == 0
+        too_long = ~empty & (np.maximum(source.lengths, target.lengths) > config.data.max_length)
+        self._used = ~empty & ~too_long
+        self.pairs = int(self._used.sum())
+        self.dropped = {"empty": int(empty.sum()), "too_long": int(too_long.sum())}
+        if not self.pairs:
             raise InputError(
-                f"{' and '.join(train.origins[:2])} leave nothing to train on: "
-                f"{dropped['empty']} pairs have an empty side and {dropped['too_long']} are "
-                f"longer than data.max_length ({config.data.max_length})"
+                f"{' and '.join(self.identity.origins)} leave nothing to train on: "
+                f"{self.dropped['empty']} pairs have an empty side and {self.dropped['too_long']} "
+                f"are longer than data.max_length ({config.data.max_length})"
             )
-        held_out = load_held_out(config) if config.train.evaluate else {}
-        return cls({"train": train, **held_out}, pairs, dropped)
+
+    def identities(self) -> dict[str, corpora.Identity]:
+        return {"train": self.identity} | {
+            k: split.identity() for k, split in self.held_out.items()
+        }
 
     def describe(self) -> dict[str, Any]:
-        facts = {name: describe(split) for name, split in self.splits.items()}
+        facts = {name: identity.describe() for name, identity in self.identities().items()}
         facts["train"]["dropped"] = self.dropped
         return facts
 
-    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+    def learn_tokenizers(self) -> Tokenizers:
         source, target = (
-            WordTokenizer.learn(lines, config.data.vocab_size, config.data.min_count)
-            for lines in zip(*self.pairs, strict=True)
+            WordTokenizer.learn(
+                dict(zip(side.words(), side.counts(self._used).tolist(), strict=True)),
+                self._options.vocab_size,
+                self._options.min_count,
+            )
+            for side in self._sides
         )
         return source, target
 
+    def target_counts(self, tokenizer: WordTokenizer) -> np.ndarray:
+        """How often each id is predicted in an epoch."""
+        side = self._sides[1]
+        ids = tokenizer.ids(side.words())
+        counts = np.bincount(ids, side.counts(self._used), len(tokenizer)).astype(np.float32)
+        counts[EOS] = self.pairs
+        return counts
+
     def batches(self, config: ConfigDict, tokenizers: Tokenizers) -> TrainingBatches:
+        lines = np.flatnonzero(self._used)
         return TrainingBatches(
-            Sentences(tokenizers[0].encode(source) for source, _ in self.pairs),
-            Sentences(tokenizers[1].encode(target) for _, target in self.pairs),
+            _Encoded(self._sides[0], lines, tokenizers[0]),
+            _Encoded(self._sides[1], lines, tokenizers[1]),
             batch_size=config.train.batch_size,
             shapes=config.train.shapes,
             seed=config.seed,
         )
+
+
+class _Encoded:
+    """Some lines of a prepared side, in a tokenizer's ids."""
+
+    def __init__(self, side: Side, lines: np.ndarray, tokenizer: WordTokenizer) -> None:
+        self._side, self._lines = side, lines
+        self._ids = np.array(tokenizer.ids(side.words()), np.int32)
+        self.lengths = side.lengths[lines]
+
+    def take(self, indices: np.ndarray) -> list[np.ndarray]:
+        return [self._ids[words] for words in self._side.take(self._lines[indices])]

@@ -1,8 +1,11 @@
 """Reading text files. Only "\\n" ends a line, so line counts agree with `wc -l` at every stage."""
 
+import dataclasses
 import gzip
+import hashlib
+import itertools
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jaxmt.errors import InputError
@@ -11,9 +14,8 @@ from jaxmt.errors import InputError
 MAX_WORDS = 1000
 
 
-def decode_lines(stream: Iterable[bytes], name: str) -> list[str]:
+def decode_lines(stream: Iterable[bytes], name: str) -> Iterator[str]:
     """The lines of a UTF-8 byte stream, without byte order marks or line ends."""
-    lines = []
     for number, raw in enumerate(stream, 1):
         try:
             line = raw.decode("utf-8-sig")
@@ -24,34 +26,81 @@ def decode_lines(stream: Iterable[bytes], name: str) -> list[str]:
             ) from None
         if "\0" in line:
             raise InputError(f"{name}, line {number}: holds a NUL byte; save it as UTF-8 text")
-        lines.append(line.rstrip("\r\n"))
-    return lines
+        yield line.rstrip("\r\n")
 
 
-def read_lines(path: Path) -> list[str]:
-    """The lines of a plain or `.gz` file."""
-    try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            return decode_lines(stream, str(path))
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+def checksum_line(line: str) -> bytes:
+    """A line as a clean file holds it, whichever way the real one was saved."""
+    return f"{line}\n".encode()
 
 
-def read_parallel(paths: Sequence[Path]) -> list[list[str]]:
-    """Files whose lines pair up. Blank lines past the end of the shortest file do not count."""
-    files = [read_lines(path) for path in paths]
-    count = min(map(len, files))
-    if any(line.strip() for lines in files for line in lines[count:]):
-        counts = ", ".join(f"{p} has {len(lines)}" for p, lines in zip(paths, files, strict=True))
-        raise InputError(f"these files must have the same number of lines: {counts}")
-    return [lines[:count] for lines in files]
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """Lines that can be gone through any number of times: a plain or `.gz` file, or a list."""
+
+    origin: str  # for messages
+    content: Path | list[str]
+
+    @classmethod
+    def file(cls, path: Path) -> "Text":
+        return cls(str(path), path)
+
+    def __iter__(self) -> Iterator[str]:
+        path = self.content
+        if isinstance(path, list):
+            yield from path
+            return
+        try:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+                yield from decode_lines(stream, self.origin)
+        except (OSError, EOFError, zlib.error) as error:
+            raise self._unreadable(error) from None
+
+    def digest(self) -> str:
+        """A hash of the content as it is stored, which is much quicker than reading the lines."""
+        if isinstance(self.content, list):
+            return hashlib.sha256(b"".join(map(checksum_line, self.content))).hexdigest()
+        try:
+            with self.content.open("rb") as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest()
+        except OSError as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(f"cannot read {self.origin}: {getattr(error, 'strerror', 0) or error}")
 
 
-def check_lengths(lines: Iterable[str], name: str) -> None:
-    """Refuses text that is to be translated or scored if a line is past the limit."""
+def pair_up(texts: Sequence[Text]) -> Iterator[tuple[str, ...]]:
+    """The texts' lines in step. Blank lines past the end of the shortest do not count."""
+    paired, surplus, unequal = 0, [0] * len(texts), False
+    for lines in itertools.zip_longest(*texts):
+        if None not in lines:
+            paired += 1
+            yield lines
+            continue
+        surplus = [count + (line is not None) for count, line in zip(surplus, lines, strict=True)]
+        unequal = unequal or any(line and line.strip() for line in lines)
+    if unequal:
+        counts = (f"{t.origin} has {paired + n}" for t, n in zip(texts, surplus, strict=True))
+        raise InputError(f"these files must have the same number of lines: {', '.join(counts)}")
+
+
+def read_parallel(texts: Sequence[Text]) -> list[list[str]]:
+    rows = list(pair_up(texts))
+    return [[row[column] for row in rows] for column in range(len(texts))]
+
+
+def within_limit(lines: Iterable[str], name: str) -> Iterator[str]:
+    """Text that is to be translated or scored, refused at a line that is past the limit."""
     for number, line in enumerate(lines, 1):
         if (words := len(line.split())) > MAX_WORDS:
             raise InputError(
                 f"{name}, line {number}: {words} words, and the limit is {MAX_WORDS}; "
                 "put each sentence on a line of its own"
             )
+        yield line
+
+
+def check_lengths(lines: Iterable[str], name: str) -> None:
+    for _ in within_limit(lines, name):
+        pass

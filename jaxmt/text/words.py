@@ -1,7 +1,6 @@
 """The word tokenizer: split at white space, and map rare words to `<unk>`."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 PAD, UNK, BOS, EOS = range(4)
 RESERVED = ("<pad>", "<unk>", "<s>", "</s>")
@@ -16,12 +15,12 @@ class WordTokenizer:
         self._ids = {word: index for index, word in enumerate(words, len(RESERVED))}
 
     @classmethod
-    def learn(cls, lines: Iterable[str], max_words: int = 0, min_count: int = 1) -> "WordTokenizer":
+    def learn(
+        cls, counts: Mapping[str, int], max_words: int = 0, min_count: int = 1
+    ) -> "WordTokenizer":
         """Keeps the most frequent words (all of them if `max_words` is 0); ties go by spelling."""
-        counts = Counter(word for line in lines for word in cls.split(line))
-        del counts[RESERVED[UNK]]
-        ranked = sorted(counts, key=lambda word: (-counts[word], word))
-        return cls([word for word in ranked if counts[word] >= min_count][: max_words or None])
+        words = [word for word in counts if counts[word] >= min_count and word != RESERVED[UNK]]
+        return cls(sorted(words, key=lambda word: (-counts[word], word))[: max_words or None])
 
     def __len__(self) -> int:
         return len(self._symbols)
@@ -32,7 +31,10 @@ class WordTokenizer:
         return line.split()
 
     def encode(self, line: str) -> list[int]:
-        return [self._ids.get(word, UNK) for word in self.split(line)]
+        return self.ids(self.split(line))
+
+    def ids(self, words: Iterable[str]) -> list[int]:
+        return [self._ids.get(word, UNK) for word in words]
 
     def decode(self, ids: Sequence[int], replacements: Sequence[str] | None = None) -> str:
         """`replacements[i]`, if given, stands in for an unknown word at position i."""

@@ -1,191 +1,98 @@
-"""The training loop: updates, metrics, dev scores and checkpoints."""
+"""The training loop, for one run or for several seeds at once under `vmap`."""
 
-import dataclasses
-import logging
+import collections
+import contextlib
 import math
-import time
+from collections.abc import Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from tqdm import tqdm
 
-from jaxmt.data.batches import TrainingBatches
-from jaxmt.data.corpora import Split
-from jaxmt.devices import Devices, jit
-from jaxmt.inference.engine import Engine
-from jaxmt.inference.evaluation import dev_scores
-from jaxmt.metrics.translation import MAX_LOSS
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import TranslationTask, Weights
-from jaxmt.training import schedules
-from jaxmt.training.progress import Interval, Progress
-from jaxmt.training.step import (
-    INITIALISATION,
-    StepMetrics,
-    TrainState,
-    make_optimizer,
-    make_step,
-    random_key,
-)
+from jaxmt.data.batches import Batch, ahead, side_by_side
+from jaxmt.devices import Devices
+from jaxmt.training.step import make_step
+from jaxmt.training.trainer import Trainer
 
-log = logging.getLogger(__name__)
+# Updates before a requested trace begins, so that it shows little compilation.
+PROFILE_AFTER = 10
 
 
-class Diverged(Exception):
-    """The loss, the gradient or a perplexity is no longer a finite number."""
+def fit(trainers: Sequence[Trainer], devices: Devices) -> None:
+    """Takes runs that differ only in their seed to their ends. Each may begin and end at a step
+    of its own, and follows its own schedule."""
+    first, loop = trainers[0], _Loop(trainers, devices)
+    with contextlib.ExitStack() as stack:
+        for trainer in trainers:
+            stack.enter_context(trainer)
+        if traced := first.train.profile:
+            loop.advance(min(PROFILE_AFTER, first.total_steps - first.progress.step - traced))
+            with jax.profiler.trace(first.run.profile_path):
+                loop.advance(traced)
+        loop.advance(math.inf)
 
 
-class Trainer:
-    """Takes a run from its latest checkpoint, or from its first weights, to its end."""
+class _Loop:
+    def __init__(self, trainers: Sequence[Trainer], devices: Devices) -> None:
+        self._trainers = trainers
+        update = make_step(trainers[0].task, devices.sum)
+        self._alone = devices.compile_step(update)
+        # A batch keeps its rows on the first axis, which is the one that devices share out.
+        self._together = devices.compile_step(jax.vmap(update, (0, 1, 0, 0, 0)))
 
-    def __init__(
-        self,
-        run: RunFolder,
-        task: TranslationTask,
-        batches: TrainingBatches,
-        dev: Split | None,
-        devices: Devices,
-    ) -> None:
-        self.run, self.task, self.batches, self.dev = run, task, batches, dev
-        self.train = task.config.train
-        self.engine = Engine(task, devices)
-        self.total_steps = schedules.total_steps(self.train, batches.steps_per_epoch)
-        self._update = devices.compile_step(make_step(task, devices.sum))
-        self.state, self.progress = self._resume() if run.checkpoints.steps() else self._begin()
-        run.rewind_metrics(self.progress.step)
+    def advance(self, limit: float) -> None:
+        """At most `limit` updates, with the checkpoints that fall due."""
+        while limit > 0 and (active := [t for t in self._trainers if t.steps_to_checkpoint()]):
+            count = int(min(limit, *(trainer.steps_to_checkpoint() for trainer in active)))
+            self._update(active, count)
+            limit -= count
+            for trainer in active:
+                trainer.checkpoint_if_due()
 
-    def _begin(self) -> tuple[TrainState, Progress]:
-        if self.train.init_from:
-            parent = RunFolder(self.train.init_from).checkpoints
-            weights = parent.restore(parent.find("best"), "weights", self.task.weight_shapes)
-        else:
-            key = random_key(self.task.config.seed, INITIALISATION)
-            counts = self.batches.target_counts(len(self.task.tokenizers[1]))
-            weights = self.task.initial_weights(key, counts)
-        state = TrainState(weights, jit(make_optimizer(self.train).init)(weights))
-        return jax.device_put(state), Progress()
+    def _update(self, active: list[Trainer], count: int) -> None:
+        """Batches are made ahead and metrics read one update late, so the device never idles."""
+        several = len(active) > 1
+        update = self._together if several else self._alone
+        done = [trainer.progress.step for trainer in active]
 
-    def _resume(self) -> tuple[TrainState, Progress]:
-        checkpoints, shapes = self.run.checkpoints, self.task.weight_shapes
-        step = checkpoints.find("latest")
-        log.info("Resuming from step %d", step)
-        optimizer_shapes = jax.eval_shape(make_optimizer(self.train).init, shapes)
-        # Saved as a list of arrays, so that a checkpoint does not depend on Optax's classes.
-        leaves, structure = jax.tree.flatten(optimizer_shapes)
-        if leaves:
-            leaves = checkpoints.restore(step, "optimizer", leaves)
-        weights = checkpoints.restore(step, "weights", shapes)
-        state = TrainState(weights, jax.tree.unflatten(structure, leaves))
-        return jax.device_put(state), Progress.from_json(checkpoints.progress(step))
+        def join(values: list, dtype: type) -> np.ndarray:
+            return np.array(values if several else values[0], dtype)
 
-    def fit(self) -> None:
-        progress = self.progress
-        every = self.train.checkpoint_every or self.batches.steps_per_epoch
-        self._clock = time.perf_counter()
-        with tqdm(
-            total=self.total_steps, initial=progress.step, unit="step", smoothing=0.05, disable=None
-        ) as bar:
-            while progress.step < self.total_steps and not progress.out_of_patience(self.train):
-                scheduled = (progress.step // every + 1) * every
-                next_line = (progress.step // self.train.log_every + 1) * self.train.log_every
-                rate = self._update_until(min(scheduled, next_line, self.total_steps), bar)
-                if progress.step in (next_line, self.total_steps):
-                    self._log(rate, bar)
-                if progress.step in (scheduled, self.total_steps):
-                    self._checkpoint(progress.step == scheduled)
-        if progress.step < self.total_steps:
-            log.info("Stopped early: no better dev score in %d checkpoints", progress.stalled)
-
-    def best_weights(self) -> Weights:
-        if self.progress.best_step == self.progress.step:
-            return self.state.weights
-        shapes = self.task.weight_shapes
-        return jax.device_put(
-            self.run.checkpoints.restore(self.progress.best_step, "weights", shapes)
-        )
-
-    def _update_until(self, last: int, bar: tqdm) -> float:
-        """Returns the last rate. Metrics are read one update late, so the device never idles."""
-        seed, pending = np.int32(self.task.config.seed), None
-        for step in range(self.progress.step + 1, last + 1):
-            rate = schedules.learning_rate(
-                self.train, step, self.batches.steps_per_epoch, self.progress.plateaus
+        def arguments(offset: int) -> tuple[Batch, np.ndarray, np.ndarray, np.ndarray]:
+            members = [(t, step + offset) for t, step in zip(active, done, strict=True)]
+            batches = [t.batches[step] for t, step in members]
+            return (
+                side_by_side(batches) if several else batches[0],
+                join([t.config.seed for t in active], np.int32),
+                join([step + 1 for _, step in members], np.int32),
+                join([t.learning_rate(step + 1) for t, step in members], np.float32),
             )
-            self.state, metrics = self._update(
-                self.state, self.batches[step - 1], seed, np.int32(step), np.float32(rate)
-            )
-            if pending:
-                self._count(pending, bar)
-            pending = metrics
-        self._count(metrics, bar)
-        self.progress.interval.seconds += self._lap()
-        return rate
 
-    def _count(self, metrics: StepMetrics, bar: tqdm) -> None:
-        totals, norm = jax.device_get(metrics)
-        self.progress.step += 1
-        loss = float(totals.negative_log_prob) / int(totals.tokens)
-        if not (loss < MAX_LOSS and math.isfinite(norm)):
-            raise Diverged(
-                f"at step {self.progress.step} the loss per token is {loss:.4g} "
-                f"and the gradient norm {norm:.4g}"
-            )
-        interval = self.progress.interval
-        interval.steps += 1
-        interval.tokens += int(totals.tokens)
-        interval.negative_log_prob += float(totals.negative_log_prob)
-        interval.gradient_norm += float(norm)
-        bar.update()
+        def report(metrics: Any) -> None:
+            metrics = jax.device_get(metrics)
+            for index, trainer in enumerate(active):
+                trainer.count(_member(metrics, index) if several else metrics)
+                trainer.raise_if_save_failed()
 
-    def _lap(self) -> float:
-        started, self._clock = self._clock, time.perf_counter()
-        self.progress.seconds += self._clock - started
-        return self._clock - started
+        state = active[0].state
+        if several:
+            state = jax.tree.map(lambda *x: jnp.stack(x), *(t.state for t in active))
+        for trainer in active:
+            del trainer.state
+            trainer.lap()
+        pending: collections.deque = collections.deque()
+        for given in ahead(arguments, range(count)):
+            state, metrics = update(state, *given)
+            pending.append(metrics)
+            if len(pending) > 1:
+                report(pending.popleft())
+            if any(trainer.divergence for trainer in active):
+                break
+        report(pending.pop())
+        for index, trainer in enumerate(active):
+            trainer.state = _member(state, index) if several else state
 
-    def _log(self, rate: float, bar: tqdm) -> None:
-        step, interval = self.progress.step, self.progress.interval
-        loss, speed = (
-            interval.negative_log_prob / interval.tokens,
-            interval.tokens / interval.seconds,
-        )
-        self.run.log_metrics(
-            {
-                "step": step,
-                "epoch": step / self.batches.steps_per_epoch,
-                "learning_rate": rate,
-                "loss": loss,
-                "gradient_norm": interval.gradient_norm / interval.steps,
-                "target_tokens": interval.tokens,
-                "target_tokens_per_second": speed,
-            }
-        )
-        summary = f"loss {loss:.3f}, {speed:,.0f} tokens/s"
-        if bar.disable:
-            left = tqdm.format_interval(
-                (self.total_steps - step) * interval.seconds / interval.steps
-            )
-            log.info("Step %d of %d: %s, %s left", step, self.total_steps, summary, left)
-        bar.set_postfix_str(summary)
-        self.progress.interval = Interval()
 
-    def _checkpoint(self, scheduled: bool) -> None:
-        progress, checkpoints = self.progress, self.run.checkpoints
-        weights, optimizer = jax.device_get(self.state)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)):
-            raise Diverged(f"at step {progress.step} some weights are not finite")
-        scores = dev_scores(self.engine, self.state.weights, self.dev) if self.dev else {}
-        if not all(map(math.isfinite, scores.values())):
-            raise Diverged(f"at step {progress.step} the dev perplexity is not finite")
-        if self.dev:
-            named = {f"dev_{name}": value for name, value in scores.items()}
-            self.run.log_metrics({"step": progress.step, **named})
-            summary = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
-            label = " (synthetic data)" * self.dev.synthetic
-            log.info("Step %d: dev %s%s", progress.step, summary, label)
-        progress.record(self.train, scores, scheduled)
-        self._lap()
-        checkpoints.save(
-            progress.step, weights, jax.tree.leaves(optimizer), dataclasses.asdict(progress)
-        )
-        checkpoints.keep_only(progress.steps_to_keep(self.train, checkpoints.steps()))
-        self._lap()
+def _member(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ml_collections import ConfigDict
 
 from jaxmt.config.resolve import flatten
-from jaxmt.data.corpora import Split
+from jaxmt.data.corpora import Identity
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation_data import TranslationData
@@ -30,20 +30,20 @@ def has_work_left(run: RunFolder, config: ConfigDict, data: TranslationData) -> 
             f"{key} was {changes[key][0]!r}, now {changes[key][1]!r}" for key in refused
         )
         raise InputError(f"{run.path} was trained with other settings ({listed}); use a new folder")
-    check_data(run, data.splits)
+    check_data(run, data.identities())
     if changes:
         _check_length(run, config, data)
     status = (run.result() or {}).get("status")
     return bool(changes) or status not in ("done", "diverged")
 
 
-def check_data(run: RunFolder, splits: Mapping[str, Split]) -> None:
+def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
     """Refuses text other than what the run began with."""
     recorded = run.manifest()["data"]
     for name, split in splits.items():
         if name not in recorded:
             continue
-        old, new = recorded[name]["sha256"], split.checksums()
+        old, new = recorded[name]["sha256"], split.sha256
         if old != new:
             changed = [
                 origin for origin, sha in zip(split.origins, new, strict=True) if sha not in old
@@ -57,7 +57,7 @@ def check_data(run: RunFolder, splits: Mapping[str, Split]) -> None:
 def _check_length(run: RunFolder, config: ConfigDict, data: TranslationData) -> None:
     old, new = run.config().train, config.train
     reached = max(run.checkpoints.steps(), default=0)
-    per_epoch = -(-len(data.pairs) // new.batch_size)
+    per_epoch = -(-data.pairs // new.batch_size)
     if total_steps(new, per_epoch) < reached:
         raise InputError(
             f"{run.path} is already at step {reached}; a shorter run needs a new folder"

@@ -1,9 +1,11 @@
 """A whole run: check the input, train, score, and write the result."""
 
+import contextlib
 import logging
 import math
 import os
 import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -29,73 +31,95 @@ def train(
     themselves. `overrides` maps keys such as "model.dropout" to values.
     """
     resolved = resolve(load_experiment(config).config, overrides or {})
-    data = TranslationData.load(resolved)
     run = RunFolder(workdir)
-    with exclusive(run.path):
-        if not has_work_left(run, resolved, data):
-            log.info("%s has already finished", run.path)
-            return run.result() or {}
+    train_seeds(resolved, {resolved.seed: run})
+    return run.result() or {}
+
+
+def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder]) -> None:
+    """Trains `config` at each seed, in that seed's folder, all at once."""
+    data = TranslationData(config)
+    with contextlib.ExitStack() as locks:
+        unfinished = {}
+        for seed, run in runs.items():
+            locks.enter_context(exclusive(run.path))
+            seeded = resolve(config, {"seed": seed})
+            if has_work_left(run, seeded, data):
+                unfinished[run] = seeded
+            else:
+                log.info("%s has already finished", run.path)
         try:
-            result = _train(run, resolved, data)
+            for run, result in _train(dict(unfinished), data) if unfinished else ():
+                run.write_result(result)
+                del unfinished[run]
         except InputError:
             raise
         except Exception as error:
-            run.write_result({"status": "failed", "reason": f"{type(error).__name__}: {error}"})
+            for run in unfinished:
+                run.write_result({"status": "failed", "reason": f"{type(error).__name__}: {error}"})
             raise
-        run.write_result(result)
-        return result
 
 
-def _train(run: RunFolder, config: ConfigDict, data: TranslationData) -> dict[str, Any]:
+def _train(
+    runs: Mapping[RunFolder, ConfigDict], data: TranslationData
+) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     # JAX takes seconds to import, which a refusal or a finished run should not have to wait for.
     import jax
 
     from jaxmt.devices import Devices
+    from jaxmt.inference.engine import Engine
     from jaxmt.inference.evaluation import evaluate
     from jaxmt.tasks.translation import TranslationTask
-    from jaxmt.training.loop import Diverged, Trainer
+    from jaxmt.training.loop import fit
+    from jaxmt.training.trainer import Trainer
 
-    devices = Devices(config.train.devices)
+    first, shared = next(iter(runs.items()))
+    devices = Devices(shared.train.devices)
+    for run, config in runs.items():
+        _set_up(run, config, data, device_count=devices.count, devices=str(devices))
+    engine = Engine(TranslationTask(shared, first.tokenizers()), devices)
+    parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.task.weight_shapes))
+    log.info("Devices: %s", devices)
+    _log_data(data, engine.task.tokenizers, parameters)
+
+    trainers = [
+        Trainer(run, config, engine, data, f"Seed {config.seed}: " * (len(runs) > 1))
+        for run, config in runs.items()
+    ]
+    fit(trainers, devices)
+    for trainer in trainers:
+        run, progress, started = trainer.run, trainer.progress, time.perf_counter()
+        if trainer.divergence:
+            yield run, {"status": "diverged", "reason": trainer.divergence, "steps": progress.step}
+            continue
+        scores = evaluate(engine, trainer.best_weights(), trainer.config, data.held_out, run)
+        result = {
+            "status": "done",
+            "steps": progress.step,
+            "best_step": progress.best_step,
+            "epochs": progress.step / trainer.batches.steps_per_epoch,
+            "seconds": progress.seconds + time.perf_counter() - started,
+            "parameters": parameters,
+        }
+        yield run, result | scores
+
+
+def _set_up(run: RunFolder, config: ConfigDict, data: TranslationData, **facts: Any) -> None:
     run.clear_result()
     if run.exists():
         run.write_config(config)
-    else:
-        parent = config.train.init_from
-        tokenizers = RunFolder(parent).tokenizers() if parent else data.learn_tokenizers(config)
-        facts = {"data": data.describe(), "device_count": devices.count, "devices": str(devices)}
-        if parent:
-            facts["init_from_step"] = RunFolder(parent).checkpoints.find("best")
-        run.create(config, make_manifest(**facts), tokenizers)
-
-    task = TranslationTask(config, run.tokenizers())
-    parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(task.weight_shapes))
-    log.info("Devices: %s", devices)
-    _log_data(data, task.tokenizers, parameters)
-
-    batches = data.batches(config, task.tokenizers)
-    trainer = Trainer(run, task, batches, data.splits.get("dev"), devices)
-    progress = trainer.progress
-    try:
-        trainer.fit()
-    except Diverged as error:
-        return {"status": "diverged", "reason": str(error), "steps": progress.step}
-    started = time.perf_counter()
-    scores = evaluate(trainer.engine, trainer.best_weights(), config, data.splits, run)
-    return {
-        "status": "done",
-        "steps": progress.step,
-        "best_step": progress.best_step,
-        "epochs": progress.step / batches.steps_per_epoch,
-        "seconds": progress.seconds + time.perf_counter() - started,
-        "parameters": parameters,
-        **scores,
-    }
+        return
+    parent = config.train.init_from
+    tokenizers = RunFolder(parent).tokenizers() if parent else data.learn_tokenizers()
+    if parent:
+        facts["init_from_step"] = RunFolder(parent).checkpoints.find("best")
+    run.create(config, make_manifest(data=data.describe(), **facts), tokenizers)
 
 
 def _log_data(data: TranslationData, tokenizers: Tokenizers, parameters: int) -> None:
-    train = data.splits["train"]
+    train = data.identity
     log.info(
-        f"Training on {train.name}{' (synthetic)' * train.synthetic}: {len(data.pairs):,} pairs, "
+        f"Training on {train.name}{' (synthetic)' * train.synthetic}: {data.pairs:,} pairs, "
         f"vocabularies of {len(tokenizers[0]):,} and {len(tokenizers[1]):,}, "
         f"{parameters:,} parameters"
     )

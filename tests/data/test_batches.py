@@ -1,10 +1,20 @@
 import itertools
+import threading
 
 import numpy as np
 import pytest
 
-from jaxmt.data.batches import Sentences, TrainingBatches, bucket_limits
+from jaxmt.data.batches import TrainingBatches, ahead, bucket_limits
 from jaxmt.text.words import BOS, EOS, PAD
+
+
+class Sentences:
+    def __init__(self, sentences):
+        self._sentences = list(sentences)
+        self.lengths = np.array([len(ids) for ids in self._sentences])
+
+    def take(self, indices):
+        return [self._sentences[index] for index in indices]
 
 
 def batches(seed=1):
@@ -41,6 +51,20 @@ def test_the_order_follows_from_seed_and_step_alone():
     assert order(batches()[0], reversed(range(30))) == forwards
     assert order(batches(seed=2)[0], range(30)) != forwards
     assert [forwards[step] for step in range(13)] != [forwards[step] for step in range(13, 26)]
+
+
+def test_later_batches_are_made_while_one_is_in_use():
+    third = threading.Event()
+
+    def make(step):
+        if step == 3:
+            third.set()
+        return -step
+
+    stream = ahead(make, range(9))
+    assert next(stream) == 0
+    assert third.wait(60)
+    assert list(stream) == [-step for step in range(1, 9)]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 20])

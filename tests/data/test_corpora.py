@@ -57,24 +57,25 @@ def test_files_may_be_gzipped_and_have_further_references(tmp_path):
     (tmp_path / "x.en.gz").write_bytes(gzip.compress(CONTENT))
     for name in "x.de", "x.de.2", "x.de.3":
         (tmp_path / name).write_text(name)
-    split = corpora.from_files(str(tmp_path / "x"), ("en", "de"))
+    split = corpora.from_files(str(tmp_path / "x"), ("en", "de")).read()
     assert split.references == [["x.de"], ["x.de.2"], ["x.de.3"]]
-    assert split.checksums()[0] == SHA256
+    assert split.identity().sha256[0] == SHA256
 
 
 def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     prefix = write_pair(tmp_path / "x", ["a b", "", "c", "d " * 4], ["A", "B", "  ", "D"])
-    data = TranslationData.load(resolve({"data.train": prefix, "data.max_length": 3}))
-    assert data.pairs == [("a b", "A")]
+    data = TranslationData(resolve({"data.train": prefix, "data.max_length": 3}))
+    assert data.pairs == 1
+    assert [tokenizer.words for tokenizer in data.learn_tokenizers()] == [["a", "b"], ["A"]]
     assert data.describe()["train"]["dropped"] == {"empty": 2, "too_long": 1}
-    assert list(data.splits) == ["train"]
+    assert list(data.identities()) == ["train"]
 
 
 @pytest.mark.skipif(
     not os.environ.get("JAXMT_DATA_DIR"), reason="needs Multi30k: set JAXMT_DATA_DIR"
 )
 def test_multi30k_has_its_published_size():
-    data = TranslationData.load(load_experiment("luong:w1").config)
-    assert [len(split.sources) for split in data.splits.values()] == [29_000, 1_014, 1_000]
-    assert len(data.pairs) == 29_000
-    assert data.splits["test"].sources[0].startswith("a man in an orange hat")
+    data = TranslationData(load_experiment("luong:w1").config)
+    assert [split.lines for split in data.identities().values()] == [29_000, 1_014, 1_000]
+    assert data.pairs == 29_000
+    assert data.held_out["test"].sources[0].startswith("a man in an orange hat")

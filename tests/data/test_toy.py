@@ -1,3 +1,4 @@
+import collections
 import hashlib
 import re
 
@@ -41,7 +42,8 @@ def test_a_diagonal_alignment_is_poor(corpus, diagonal):
 
 
 def test_links_join_translations_and_names_are_unknown(corpus):
-    tokenizer = WordTokenizer.learn((pair.english for pair in corpus["train"]), min_count=2)
+    counts = collections.Counter(word for pair in corpus["train"] for word in pair.english.split())
+    tokenizer = WordTokenizer.learn(counts, min_count=2)
     known = {"dog": "Hund", "because": "weil", "today": "heute", "seen": "gesehen", ".": "."}
     names = 0
     for pair in corpus["test"]:

@@ -1,15 +1,24 @@
 import gzip
+from collections import Counter
 
 import pytest
 
 from jaxmt.errors import InputError
-from jaxmt.text.lines import MAX_WORDS, check_lengths, read_lines, read_parallel
+from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, read_parallel
 from jaxmt.text.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 
 def save(path, content):
     path.write_bytes(content)
     return path
+
+
+def read_lines(path):
+    return list(Text.file(path))
+
+
+def learn(lines, **options):
+    return WordTokenizer.learn(Counter(" ".join(lines).split()), **options)
 
 
 def test_only_a_newline_ends_a_line(tmp_path):
@@ -30,7 +39,7 @@ def test_only_a_newline_ends_a_line(tmp_path):
 def test_a_file_as_people_save_it_gives_the_same_words(tmp_path, content):
     for path in save(tmp_path / "f", content), save(tmp_path / "f.gz", gzip.compress(content)):
         lines = read_lines(path)
-        tokenizer = WordTokenizer.learn(lines)
+        tokenizer = learn(lines)
         assert tokenizer.words == ["milk", "cats", "drink"]
         assert [tokenizer.encode(line) for line in lines] == [[5, 6, 4], [4]]
 
@@ -52,10 +61,13 @@ def test_an_unreadable_file_is_named(tmp_path, name, content, message):
 
 
 def test_blank_lines_after_the_end_are_no_mismatch_but_text_is(tmp_path):
-    first = save(tmp_path / "first", b"a\n\n")
-    assert read_parallel([first, save(tmp_path / "b", b"x\ny\n\n \n")]) == [["a", ""], ["x", "y"]]
+    def read(name, content):
+        return read_parallel([first, Text.file(save(tmp_path / name, content))])
+
+    first = Text.file(save(tmp_path / "first", b"a\n\n"))
+    assert read("b", b"x\ny\n\n \n") == [["a", ""], ["x", "y"]]
     with pytest.raises(InputError, match="first has 2, .*second has 3"):
-        read_parallel([first, save(tmp_path / "second", b"x\n\nz\n")])
+        read("second", b"x\n\nz\n")
 
 
 def test_a_line_past_the_limit_is_refused():
@@ -65,13 +77,13 @@ def test_a_line_past_the_limit_is_refused():
 
 def test_the_vocabulary_keeps_frequent_words():
     lines = ["b a c a", "b d a <unk> <unk>"]
-    assert WordTokenizer.learn(lines).words == ["a", "b", "c", "d"]
-    assert WordTokenizer.learn(lines, max_words=3).words == ["a", "b", "c"]
-    assert WordTokenizer.learn(lines, min_count=2).encode("a c <unk>") == [4, UNK, UNK]
+    assert learn(lines).words == ["a", "b", "c", "d"]
+    assert learn(lines, max_words=3).words == ["a", "b", "c"]
+    assert learn(lines, min_count=2).encode("a c <unk>") == [4, UNK, UNK]
 
 
 def test_typed_reserved_symbols_stay_text():
-    tokenizer = WordTokenizer.learn(["<pad> </s>"])
+    tokenizer = learn(["<pad> </s>"])
     ids = tokenizer.encode("<pad> </s> <s>")
     assert not {PAD, BOS, EOS} & set(ids)
     assert tokenizer.decode(ids) == "<pad> </s> <unk>"

@@ -7,7 +7,7 @@ import pytest
 import jaxmt
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.training.loop import Trainer
+from jaxmt.training.trainer import Trainer
 from tests.helpers import flat_weights, logged, read_json, write_corpus, write_pair
 
 # Warm-up, then decay on plateaus, at a rate so high that the dev score does get worse.
@@ -57,15 +57,15 @@ def test_stopping_and_going_on_equals_a_straight_run(tiny, straight, tmp_path):
 
 
 def test_a_crash_is_recorded_and_the_same_call_carries_on(tiny, straight, tmp_path, monkeypatch):
-    checkpoint = Trainer._checkpoint
+    checkpoint = Trainer.checkpoint_if_due
 
-    def crash(trainer, scheduled):
+    def crash(trainer):
         if trainer.progress.step == 12:
             raise MemoryError("simulated")
-        checkpoint(trainer, scheduled)
+        checkpoint(trainer)
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr(Trainer, "_checkpoint", crash)
+        patch.setattr(Trainer, "checkpoint_if_due", crash)
         jaxmt.train(tiny, tmp_path, BUMPY)
     assert read_json(tmp_path / "result.json")["status"] == "failed"
     with (tmp_path / "metrics.jsonl").open("a") as metrics:

@@ -1,0 +1,161 @@
+"""A training corpus as arrays in the cache folder: split into words once, shared by every trial.
+
+An entry numbers every distinct word, so it serves any vocabulary size and length limit. Its name is
+a hash of the text, so it can never be out of date.
+"""
+
+import array
+import collections
+import contextlib
+import hashlib
+import itertools
+import logging
+import mmap
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from jaxmt import files
+from jaxmt.errors import InputError
+from jaxmt.text.lines import Text, checksum_line, pair_up
+from jaxmt.text.words import WordTokenizer
+
+# Part of an entry's name: change it whenever the same text would give other files.
+LAYOUT = "words-1"
+SIDES = ("source", "target")
+BLOCK = 20_000  # sentences held in memory at once
+
+log = logging.getLogger(__name__)
+
+
+class Side:
+    """One language's sentences, as indices into `words()`. Only their lengths are in memory."""
+
+    def __init__(self, stem: Path) -> None:
+        facts = files.read_json(stem.with_suffix(".json"))
+        self.sha256: str = facts["sha256"]
+        self._types: int = facts["types"]
+        self.lengths = np.fromfile(stem.with_suffix(".lengths"), np.int32)
+        self._starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
+        self._ids, self._words = (_map(stem.with_suffix(suffix)) for suffix in (".ids", ".words"))
+        found = len(self.lengths), len(self._ids), len(self._words)
+        if found != (facts["lines"], 4 * self._starts[-1], facts["word_bytes"]):
+            raise ValueError(f"{stem} is incomplete")
+
+    def words(self) -> list[str]:
+        return self._words[:].decode().split("\n")
+
+    def take(self, lines: np.ndarray) -> list[np.ndarray]:
+        with self._reading() as ids:
+            return [ids[self._starts[line] : self._starts[line + 1]].copy() for line in lines]
+
+    def counts(self, used: np.ndarray) -> np.ndarray:
+        """How often each word occurs in the lines where `used` is true."""
+        counts = np.zeros(self._types, np.int64)
+        for first in range(0, len(used), BLOCK):
+            lines = slice(first, min(first + BLOCK, len(used)))
+            with self._reading() as ids:
+                block = ids[self._starts[lines.start] : self._starts[lines.stop]]
+                kept = block[np.repeat(used[lines], self.lengths[lines])]
+            counts += np.bincount(kept, minlength=self._types)
+        return counts
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[np.ndarray]:
+        yield np.frombuffer(self._ids, np.int32)
+        # The pages stay in the system's cache, but an epoch does not pile them up in this process.
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._ids.madvise(mmap.MADV_DONTNEED)
+
+
+def prepare(texts: Sequence[Text]) -> tuple[Side, Side]:
+    """The source and the target text. A missing or damaged entry is made anew."""
+    name = _name(texts)
+    entry = files.cache_folder() / "corpora" / name
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(entry.with_suffix(".lock")):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                return _open(entry)
+            _build(texts, entry)
+            return _open(entry)
+    except OSError as error:
+        raise InputError(
+            f"cannot keep the corpus in {entry.parent}: {error.strerror}; "
+            "set JAXMT_CACHE_DIR to another folder"
+        ) from None
+
+
+def _name(texts: Sequence[Text]) -> str:
+    return hashlib.sha256(
+        " ".join([LAYOUT, *(text.digest() for text in texts)]).encode()
+    ).hexdigest()
+
+
+def _open(entry: Path) -> tuple[Side, Side]:
+    source, target = (Side(entry / side) for side in SIDES)
+    return source, target
+
+
+def _map(path: Path) -> mmap.mmap:
+    with path.open("rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _build(texts: Sequence[Text], entry: Path) -> None:
+    partial = entry.with_suffix(".partial")
+    for stale in entry, partial:
+        shutil.rmtree(stale, ignore_errors=True)
+    partial.mkdir()
+    try:
+        writers = [_Writer(partial / side) for side in SIDES]
+        pairs = pair_up(texts)
+        while block := list(itertools.islice(pairs, BLOCK)):
+            for writer, lines in zip(writers, zip(*block, strict=True), strict=True):
+                writer.add(lines)
+            if writers[0].lines % (50 * BLOCK) == 0:
+                log.info("Prepared %s training pairs", f"{writers[0].lines:,}")
+        for writer, text in zip(writers, texts, strict=True):
+            writer.finish(text.origin)
+        if _name(texts) != entry.name:
+            raise InputError(f"{texts[0].origin} or {texts[1].origin} changed while being read")
+        partial.rename(entry)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+class _Writer:
+    def __init__(self, stem: Path) -> None:
+        self._stem = stem
+        self._numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+        self._checksum = hashlib.sha256()
+        self.lines = 0
+
+    def add(self, lines: Sequence[str]) -> None:
+        ids, lengths = array.array("i"), array.array("i")
+        for line in lines:
+            words = WordTokenizer.split(line)
+            ids.extend(map(self._numbers.__getitem__, words))
+            lengths.append(len(words))
+            self._checksum.update(checksum_line(line))
+        self.lines += len(lines)
+        for suffix, numbers in (".ids", ids), (".lengths", lengths):
+            with self._stem.with_suffix(suffix).open("ab") as stream:
+                numbers.tofile(stream)
+
+    def finish(self, origin: str) -> None:
+        if not self._numbers:
+            raise InputError(f"{origin} has no text")
+        for suffix in ".ids", ".lengths":
+            with self._stem.with_suffix(suffix).open("ab") as stream:
+                os.fsync(stream.fileno())
+        words = "\n".join(self._numbers).encode()
+        files.write_bytes(self._stem.with_suffix(".words"), words)
+        facts = {"lines": self.lines, "types": len(self._numbers), "word_bytes": len(words)}
+        files.write_json(
+            self._stem.with_suffix(".json"), {**facts, "sha256": self._checksum.hexdigest()}
+        )
