@@ -1,0 +1,78 @@
+"""Times jaxmt beside OpenNMT-py, or plain PyTorch, on this machine's CPU or GPU (Linux).
+
+Run it in a checkout, on an idle machine: python -m experiments.benchmark --opennmt=VENV
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from experiments.benchmark.opennmt import OpenNMT
+from experiments.benchmark.parts import Benchmark, kernel
+from experiments.benchmark.pytorch import PyTorch
+from experiments.benchmark.workload import Workload
+from jaxmt import files
+from jaxmt.errors import InputError
+
+PARTS = ("training", "trials", "translation", "windows", "attention", "start", "scale")
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m experiments.benchmark", description=__doc__)
+    add = parser.add_argument
+    add("--opennmt", type=Path, metavar="VENV", help="without it, the peer is plain PyTorch")
+    add("--torch", type=Path, default=sys.executable, metavar="PYTHON", help="one that has torch")
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--output", type=Path, metavar="JSON", help="replaces the parts that are run, as each ends")
+    add("--run", type=Path, help="a w1 run to translate with (default: train for one epoch)")
+    add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="changes to w1's sizes or data")
+    add("--turns", type=int, default=12, help="timed turns of training (default: 12)")
+    add("--updates", type=int, help="per turn (default: 20 on a CPU, 200 on a GPU)")
+    add("--rounds", type=int, default=1, help="of each whole command (default: 1)")
+    add("--sentences", type=int, default=10_000, help="to translate (default: 10000)")
+    add("--scales", type=int, nargs="+", default=[10, 150], help="(default: 10 150)")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str] | None = None) -> None:
+    given = parse(argv)
+    # Suspended programs keep their GPU memory, so none may take it all.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    machine = kernel("machine")
+    gpu = machine["platform"] == "gpu"
+    updates = given.updates or (200 if gpu else 20)
+    overrides = dict(setting.partition("=")[::2] for setting in given.set)
+    results = files.read_json(given.output) if given.output and given.output.exists() else {}
+    with tempfile.TemporaryDirectory() as scratch:
+        workload = Workload("luong:w1", overrides, Path(scratch), updates, given.turns)
+        peer: OpenNMT | PyTorch = PyTorch(workload, given.torch, gpu)
+        if given.opennmt:
+            peer = OpenNMT(workload, given.opennmt, gpu)
+        setting = {"workload": workload.name, "set": overrides, "peer": peer.name, **machine}
+        if results.setdefault("setting", setting) != setting:
+            raise InputError(f"{given.output} is for another workload, peer or machine")
+        benchmark = Benchmark(
+            workload, peer, gpu, given.rounds, given.sentences, given.scales, given.run
+        )
+        for part in given.parts:
+            results[part] = _rounded(getattr(benchmark, part)())
+            print(json.dumps({part: results[part]}, indent=1), flush=True)
+            if given.output:
+                files.write_json(given.output, results)
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"benchmark: {error}")

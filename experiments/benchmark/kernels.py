@@ -1,0 +1,93 @@
+"""Measurements inside one JAX process: the machine, its multiply rate, and attention alone."""
+
+import functools
+import importlib.metadata
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from experiments.benchmark.processes import summary
+from jaxmt import devices, process
+from jaxmt.nn.attention import Attention, Source
+from jaxmt.nn.recurrence import scan
+from jaxmt.nn.scores import General
+from jaxmt.nn.windows import Global, Monotonic, Predictive, Window
+
+RADIUS = 10
+STEPS = 50
+
+
+def machine() -> dict[str, Any]:
+    return {
+        "platform": jax.default_backend(),
+        "device": jax.devices()[0].device_kind,
+        "cores": os.cpu_count(),
+        "architecture": platform.machine(),
+        "jax": importlib.metadata.version("jax"),
+    }
+
+
+def multiply_rate() -> float:
+    """The best float32 FLOP/s that XLA or NumPy reaches on large square matrices."""
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    on_host = np.ones((size, size), np.float32)
+    on_device, square = jnp.asarray(on_host), jax.jit(lambda x: x @ x)
+    ways = {"xla": lambda: square(on_device)}
+    if jax.default_backend() == "cpu":
+        ways["numpy"] = lambda: on_host @ on_host
+    times = (_time({name: way}, 15)[name] for name, way in ways.items())
+    return 2 * size**3 / min(map(min, times))
+
+
+def attention(batch: int, size: int, length: int) -> dict[str, Any]:
+    """Microseconds per decoder step for general attention alone, on random states: forwards, as
+    in search, and with its gradients, as in training."""
+    process.set_up()
+    rngs = nnx.Rngs(0)
+    windows: dict[str, Window] = {
+        "global": Global(),
+        "local_m": Monotonic(radius=RADIUS),
+        "local_p": Predictive(size, radius=RADIUS, gaussian=True, rngs=rngs),
+    }
+    values, keys = (rngs.normal((batch, length, size)) for _ in range(2))
+    queries = rngs.normal((STEPS, batch, size))
+    score = General(size, scale=True, rngs=rngs)
+
+    def attend(window: Window, values: jax.Array, keys: jax.Array, queries: jax.Array) -> Any:
+        module, source = Attention(score, window), Source(values, keys, jnp.full(batch, length))
+
+        def step(time: jax.Array, query: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return time + 1, module(query, time, source)[0]
+
+        return jnp.sum(scan(step, jnp.zeros(batch, jnp.int32), queries, jnp.int32(STEPS))[1] ** 2)
+
+    result = {}
+    for way, transform in ("forward", lambda f, _: f), ("with_gradients", jax.grad):
+        compiled = {
+            name: devices.jit(transform(functools.partial(attend, window), (0, 1, 2)))
+            for name, window in windows.items()
+        }
+        calls = {name: functools.partial(f, values, keys, queries) for name, f in compiled.items()}
+        result[way] = {
+            name: summary([1e6 * seconds / STEPS for seconds in times])
+            for name, times in _time(calls, 5).items()
+        }
+    return result
+
+
+def _time(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
+    """Seconds per call, in turns, after one round that compiles."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(1 + rounds):
+        for name, call in calls.items():
+            started = time.perf_counter()
+            jax.block_until_ready(call())
+            times[name].append(time.perf_counter() - started)
+    return {name: seconds[1:] for name, seconds in times.items()}

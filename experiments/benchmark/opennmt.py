@@ -1,0 +1,155 @@
+"""OpenNMT-py 3.5.1 on the same sentences, vocabularies, model and optimiser."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments.benchmark.processes import Command, Training, apart, run
+from experiments.benchmark.workload import Workload
+from jaxmt.runs.run_folder import RunFolder
+
+# The fastest of 32, 64, 128, 256 and 512 on two cores.
+TRANSLATION_BATCH = 128
+
+_LOAD_WEIGHTS = """
+import sys, numpy, torch
+checkpoint, given = torch.load(sys.argv[1]), numpy.load(sys.argv[2])
+for part in "model", "generator":
+    checkpoint[part] = {key: torch.tensor(given[key]) for key in checkpoint[part]}
+checkpoint["optim"] = None
+torch.save(checkpoint, sys.argv[1])
+"""
+
+
+class OpenNMT:
+    name = "OpenNMT-py"
+
+    def __init__(self, workload: Workload, environment: Path, gpu: bool) -> None:
+        self._workload, self._python, self._gpu = workload, environment / "bin" / "python", gpu
+
+    def _command(self, *arguments: Any, threads: int = 0) -> Command:
+        environment = {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
+        environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
+        return Command([self._python, *arguments], environment)
+
+    @functools.cached_property
+    def _options(self) -> dict[str, Any]:
+        """One bucket holds the whole corpus, which gives batches with the least padding."""
+        workload, model, train = self._workload, *map(self._workload.config.get, ("model", "train"))
+        texts = [str(workload.write("text", workload.text(side))) for side in (0, 1)]
+        vocabularies = [
+            str(workload.write("vocab", "".join(f"{word}\t1\n" for word in tokenizer.words)))
+            for tokenizer in workload.tokenizers
+        ]
+        return {
+            "data": {"corpus_1": {"path_src": texts[0], "path_tgt": texts[1]}},
+            "src_vocab": vocabularies[0],
+            "tgt_vocab": vocabularies[1],
+            "src_vocab_size": len(workload.tokenizers[0]),
+            "tgt_vocab_size": len(workload.tokenizers[1]),
+            "vocab_size_multiple": 1,
+            "encoder_type": "rnn",
+            "decoder_type": "rnn",
+            "rnn_type": "LSTM",
+            "layers": model.num_layers,
+            "hidden_size": model.hidden_size,
+            "word_vec_size": model.embed_size,
+            "global_attention": "general",
+            "input_feed": 1,
+            "dropout": [model.dropout],
+            "optim": train.optimizer,
+            "learning_rate": train.learning_rate,
+            "max_grad_norm": train.clip_norm,
+            "normalization": "tokens",
+            "batch_type": "sents",
+            "batch_size": train.batch_size,
+            "bucket_size": len(workload.pairs),
+            "num_workers": 2 * self._gpu,
+            "report_every": workload.updates,
+            "gpu_ranks": [0] * self._gpu,
+        }
+
+    def train(self, steps: int, seed: int, folder: Path, threads: int = 0) -> Command:
+        options = self._options | {"train_steps": steps, "seed": seed}
+        options |= {"save_model": f"{folder}/model", "save_checkpoint_steps": steps}
+        path = self._workload.write("options.yaml", json.dumps(options))
+        return self._command("-m", "onmt.bin.train", "-config", path, threads=threads)
+
+    def training(self) -> Training:
+        workload = self._workload
+        return Training(
+            self.train(workload.steps, workload.config.seed, workload.folder()),
+            r"bsz: *\d+/ *(\d+)/",  # the mean source and target tokens of a batch
+            lambda line: int(line[1]) * workload.updates,
+        )
+
+    def adopt(self, trained: Path) -> Path:
+        """A checkpoint with the weights of a jaxmt run, so that both search the same model."""
+        folder = self._workload.folder()
+        run(self.train(1, 1, folder))
+        apart(_export, trained, folder / "weights.npz")
+        run(self._command("-c", _LOAD_WEIGHTS, folder / "model_step_1.pt", folder / "weights.npz"))
+        return folder / "model_step_1.pt"
+
+    def translate(self, checkpoint: Path, source: Path, output: Path) -> Command:
+        decode = self._workload.config.decode
+        options = {
+            "model": checkpoint,
+            "src": source,
+            "output": output,
+            "beam_size": decode.beam_size,
+            "length_penalty": "wu",
+            "alpha": decode.length_penalty,
+            "max_length_ratio": decode.max_length_ratio,
+            "batch_size": TRANSLATION_BATCH,
+            "gpu": 0 if self._gpu else -1,
+        }
+        flags = (f"--{key}={value}" for key, value in options.items())
+        return self._command("-m", "onmt.bin.translate", *flags)
+
+
+def _export(trained: Path, path: Path) -> None:
+    import jax
+
+    from jaxmt.inference.evaluation import open_run
+
+    folder = RunFolder(trained)
+    engine, weights = open_run(folder, folder.checkpoints.find("best"))
+    weights = jax.device_get(weights)
+    decoder, output = weights["decoder"], weights["output"]["project"]
+    factor = engine.task.model(weights).decoder.attention.score.factor  # type: ignore[union-attr]
+
+    def words(x: np.ndarray) -> np.ndarray:
+        return np.concatenate([x[[1, 0]], x[2:]])  # <unk> comes before padding
+
+    def gates(x: np.ndarray) -> np.ndarray:
+        i, f, o, g = np.split(x.T, 4)
+        return np.concatenate([i, f, g, o])
+
+    def cell(pattern: str, layer: dict, *more_inputs: np.ndarray) -> dict[str, np.ndarray]:
+        named = {
+            "weight_ih": gates(np.concatenate([layer["input"]["kernel"], *more_inputs])),
+            "weight_hh": gates(layer["recurrent"]["kernel"]),
+            "bias_ih": gates(layer["input"]["bias"]),
+            "bias_hh": np.zeros_like(layer["input"]["bias"]),
+        }
+        return {pattern.format(name): value for name, value in named.items()}
+
+    table = "embeddings.make_embedding.emb_luts.0.weight"
+    arrays = {
+        f"encoder.{table}": words(weights["source_embedder"]["embedding"]),
+        f"decoder.{table}": words(weights["target_embedder"]["embedding"]),
+        "decoder.attn.linear_in.weight": factor
+        * decoder["attention"]["score"]["project"]["kernel"],
+        "decoder.attn.linear_out.weight": decoder["combine"]["kernel"].T,
+        "weight": words(output["kernel"].T),
+        "bias": words(output["bias"]),
+    }
+    for depth, layer in decoder["layers"].items():
+        fed = [decoder["feed"]["kernel"]] * (depth == 0)
+        arrays |= cell(f"decoder.rnn.layers.{depth}.{{}}", layer, *fed)
+        arrays |= cell(f"encoder.rnn.{{}}_l{depth}", weights["encoder"]["layers"][depth][0])
+    np.savez(path, allow_pickle=False, **arrays)

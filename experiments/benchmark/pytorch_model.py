@@ -1,0 +1,92 @@
+"""Global general attention with input feeding, in plain PyTorch. Run by `pytorch.py`.
+
+It imports nothing of jaxmt's, because torch may live in another environment.
+"""
+
+import itertools
+import json
+import random
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import rnn
+
+PAD, BOS, EOS = 0, 2, 3
+
+
+class Model(nn.Module):
+    def __init__(self, options: dict[str, Any], source_words: int, target_words: int) -> None:
+        super().__init__()
+        embed, size, layers = (options[k] for k in ("embed_size", "hidden_size", "num_layers"))
+        stack = {"num_layers": layers, "dropout": options["dropout"], "batch_first": True}
+        self.source = nn.Embedding(source_words, embed)
+        self.target = nn.Embedding(target_words, embed)
+        self.encoder = nn.LSTM(embed, size, **stack)
+        self.decoder = nn.LSTM(embed + size, size, **stack)
+        self.keys = nn.Linear(size, size, bias=False)
+        self.combine = nn.Linear(2 * size, size, bias=False)
+        self.output = nn.Linear(size, target_words)
+        self.drop = nn.Dropout(options["dropout"])
+
+    def forward(self, source: Tensor, lengths: list[int], target: Tensor) -> Tensor:
+        """The summed loss. `target` has both markers."""
+        embedded = self.drop(self.source(source))
+        packed, state = self.encoder(rnn.pack_padded_sequence(embedded, lengths, batch_first=True))
+        memory, _ = rnn.pad_packed_sequence(packed, batch_first=True)
+        keys, padding = self.keys(memory).transpose(1, 2), (source == PAD)[:, None]
+        outputs = [torch.zeros_like(memory[:, :1])]
+        for word in self.target(target[:, :-1]).split(1, dim=1):
+            hidden, state = self.decoder(self.drop(torch.cat([word, outputs[-1]], -1)), state)
+            weights = (hidden @ keys).masked_fill(padding, -torch.inf).softmax(-1)
+            outputs.append(self.combine(torch.cat([weights @ memory, hidden], -1)).tanh())
+        logits = self.output(torch.cat(outputs[1:], 1)).flatten(0, 1)
+        return nn.functional.cross_entropy(
+            logits, target[:, 1:].flatten(), ignore_index=PAD, reduction="sum"
+        )
+
+
+def batches(pairs: list, size: int) -> Iterator[list]:
+    """Sorted by length for the least padding, with each batch's longest source first."""
+    while True:
+        random.shuffle(pairs)
+        pairs.sort(key=lambda pair: (len(pair[1]), len(pair[0])))
+        starts = range(0, len(pairs), size)
+        for start in random.sample(starts, len(starts)):
+            yield sorted(pairs[start : start + size], key=lambda pair: -len(pair[0]))
+
+
+def main(job: dict[str, Any]) -> None:
+    random.seed(job["seed"])
+    torch.manual_seed(job["seed"])
+    torch.set_float32_matmul_precision("high")  # on a GPU, what JAX does by default
+    train, device = job["config"]["train"], job["device"]
+    model = Model(job["config"]["model"], *job["words"]).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), train["learning_rate"], fused=True)
+
+    def padded(sentences: list[list[int]]) -> Tensor:
+        columns = itertools.zip_longest(*sentences, fillvalue=PAD)
+        return torch.tensor(list(columns)).T.contiguous().to(device, non_blocking=True)
+
+    tokens = 0
+    stream = itertools.islice(batches(job["pairs"], train["batch_size"]), job["steps"])
+    for step, batch in enumerate(stream, 1):
+        sources, targets = [s for s, _ in batch], [[BOS, *t, EOS] for _, t in batch]
+        count = sum(map(len, targets)) - len(targets)
+        loss = model(padded(sources), list(map(len, sources)), padded(targets)) / count
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), train["clip_norm"])
+        optimizer.step()
+        tokens += count
+        if step % job["report_every"] == 0:
+            print(f"{tokens} tokens, loss {loss.item():.3f}", flush=True)
+            tokens = 0
+    torch.save([model.state_dict(), optimizer.state_dict()], job["save"])
+
+
+if __name__ == "__main__":
+    main(json.loads(Path(sys.argv[1]).read_bytes()))
