@@ -1,12 +1,16 @@
 """Checkpoints: one folder per step, written by Orbax and made visible by a rename."""
 
 import shutil
+import threading
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from jaxmt import files
 from jaxmt.errors import InputError
+
+# Orbax numbers its operations process-wide, and two that overlap take each other's signals.
+_ORBAX = threading.Lock()
 
 
 class Checkpoints:
@@ -48,7 +52,7 @@ class Checkpoints:
             progress=ocp.args.JsonSave(progress),
         )
         self.path.mkdir(exist_ok=True)
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+        with _ORBAX, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
             checkpointer.save(self.path / str(step), items)
 
     def restore(self, step: int, item: str, like: Any) -> Any:
@@ -60,7 +64,7 @@ class Checkpoints:
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)
         path = self.path / str(step) / item
         try:
-            with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+            with _ORBAX, ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
                 return checkpointer.restore(path, ocp.args.PyTreeRestore(like, as_numpy))
         except Exception as error:  # Orbax and TensorStore report damage in many classes
             reason = str(error).strip().partition("\n")[0][:200]
