@@ -80,6 +80,8 @@ def _train(
     engine = Engine(TranslationTask(shared, first.tokenizers()), devices)
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.task.weight_shapes))
     log.info("Devices: %s", devices)
+    if shared.train.precision != "float32" and jax.default_backend() == "cpu":
+        log.warning("train.precision is for accelerators: a CPU multiplies in float32")
     _log_data(data, engine.task.tokenizers, parameters)
 
     trainers = [

@@ -1,12 +1,16 @@
+import re
+
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
 from jaxmt import devices
 from jaxmt.config.resolve import resolve
 from jaxmt.tasks.translation import Totals
 from jaxmt.training.step import TrainState, make_optimizer, make_step
+from tests.nn.models import LOOSE, build
 
 
 class Linear:
@@ -36,3 +40,42 @@ def test_an_update_divides_then_clips_then_scales(train, norm, direction):
     )
     assert metrics.gradient_norm == pytest.approx(norm)
     assert_allclose(state.weights, -0.5 * np.array(direction), rtol=1e-4)
+
+
+def sgd(**train):
+    """A real model's SGD update at rate 1, and its arguments."""
+    task, weights = build({"dropout": 0.3, "num_layers": 1})
+    task.config = resolve(task.config, {"train": {"optimizer": "sgd", "clip_norm": 0, **train}})
+    state = TrainState(weights, make_optimizer(task.config.train).init(weights))
+    return devices.jit(make_step(task, lambda x: x)), (state, LOOSE, 1, 1, 1.0)
+
+
+def gradient_step(**train):
+    update, arguments = sgd(**train)
+    state, metrics = update(*arguments)
+    gradient = ravel_pytree(arguments[0].weights)[0] - ravel_pytree(state.weights)[0]
+    return jax.device_get((metrics.totals, gradient))
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return gradient_step()
+
+
+def test_accumulating_over_uneven_parts_equals_the_whole_batch(whole):
+    totals, gradient = gradient_step(accumulate=3)
+    assert_allclose(totals, whole[0], rtol=1e-5)
+    assert_allclose(gradient, whole[1], atol=1e-5)
+
+
+def test_bfloat16_is_asked_of_every_product_and_keeps_float32_weights_and_loss(whole):
+    update, arguments = sgd(precision="bfloat16")
+    products = re.findall(r"stablehlo.dot_general.*", update.lower(*arguments).as_text())
+    algorithm = "lhs_precision_type = bf16, rhs_precision_type = bf16, accumulation_type = f32"
+    assert len(products) > 10
+    assert [product for product in products if algorithm not in product] == []
+
+    totals, gradient = gradient_step(precision="bfloat16")
+    assert totals.negative_log_prob.dtype == gradient.dtype == np.float32
+    assert totals.negative_log_prob == pytest.approx(whole[0].negative_log_prob, rel=1e-2)
+    assert np.linalg.norm(gradient - whole[1]) < 0.05 * np.linalg.norm(whole[1])
