@@ -47,8 +47,10 @@ def scan(
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _scan(step: TracedStep, reverse: bool, *arguments: Any) -> tuple[Any, Any]:
-    return _forward(step, reverse, *arguments, keep=False)[0]
+def _scan(
+    step: TracedStep, reverse: bool, constants: list[Array], carry: Any, inputs: Any, count: Any
+) -> tuple[Any, Any]:
+    return _forward(step, reverse, constants, carry, inputs, count, keep=False)[0]
 
 
 def _forward(
@@ -125,7 +127,7 @@ def _replay(step: TracedStep, given: tuple, floats: tuple) -> tuple[Any, list[Ar
     def multiply(index: int, varying: Array) -> Array:
         operands.append(varying)
         product = step.products[index]
-        shape = product.equation.outvars[0].aval
+        shape: Any = product.equation.outvars[0].aval
         result = results[index] if index in results else jnp.zeros(shape.shape, shape.dtype)
         return _known(product, result, varying, constants[product.constant])
 

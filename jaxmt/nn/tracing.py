@@ -1,9 +1,10 @@
 """A loop's step, traced so that its products with unchanging arrays can be handled apart."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,8 @@ from jax.extend import core
 from jaxtyping import Array
 
 
-class Product(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Product:
     """A matrix product of which one side is the same at every step: weights, keys or values."""
 
     equation: core.JaxprEqn
@@ -76,7 +78,7 @@ class TracedStep:
                 )
                 results = core.jaxpr_as_fun(core.ClosedJaxpr(alone, []))(*map(read, used))
             values.update(zip(equation.outvars, results, strict=True))
-        return self._structure.unflatten(map(read, jaxpr.outvars))
+        return jax.tree.unflatten(self._structure, map(read, jaxpr.outvars))
 
 
 def _sums(jaxpr: core.Jaxpr, products: Sequence[Product]) -> list[list[int]]:

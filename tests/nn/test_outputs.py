@@ -57,3 +57,12 @@ def test_dropout_keeps_the_mean_and_differs_between_rows_and_places():
     assert first.mean() == pytest.approx(1, abs=0.03)
     for a, b in (first[0], first[1]), (first, second):
         assert np.mean((a == 0) & (b == 0)) == pytest.approx(0.25**2, abs=0.02)
+
+
+def test_the_logits_of_50000_words_never_exist_for_a_whole_batch():
+    graph, weights = nnx.split(nnx.eval_shape(lambda: outputs.Softmax(8, 50_000, rngs=nnx.Rngs(0))))
+    shape = 512, 100
+    batch = jnp.zeros((*shape, 8)), jnp.zeros(shape, int), jnp.ones(shape, bool)
+    gradient = jax.jit(jax.grad(lambda w, *batch: nnx.merge(graph, w).loss(*batch)[0]))
+    scratch = gradient.lower(weights, *batch).compile().memory_analysis().temp_size_in_bytes
+    assert scratch < 512 * 100 * 50_000 * 4 / 5

@@ -106,6 +106,16 @@ def test_a_models_loss_and_gradients_are_those_of_lax_scan(options, monkeypatch)
     assert_close(fast, run())
 
 
+def test_products_share_a_saved_result_only_if_nothing_else_reads_them():
+    w, x = jnp.ones((4, 4)), jnp.ones((3, 4))
+
+    def step(h, x):
+        returned, squared = h @ w, x @ w
+        return jnp.tanh(x @ w + 1.0 + h @ w + returned + squared) + squared**2, returned
+
+    assert trace(step, x, x)[0].sums == [[0], [1], [2, 3]]
+
+
 def test_pieces_cover_the_range_once_and_only_the_last_overhangs():
     def mark(seen, start, size):
         return seen + size * ((start <= jnp.arange(24)) & (jnp.arange(24) < start + size))

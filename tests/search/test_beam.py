@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxmt.metrics.translation import bleu
-from jaxmt.search.beam import beam_search
+from jaxmt.search.beam import _best, beam_search
 from jaxmt.text.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 A, B = 4, 5
@@ -131,3 +131,29 @@ def test_attention_on_padding_or_exact_zeros_breaks_nothing():
     mask = np.arange(10) < np.array([[1], [10]])
     short, long = search(log_probs, [2, 2], attention, mask, beam_size=2, coverage_penalty=0.2)
     assert (short[0][2], long[0][2]) == ([0, 0], [7, 7])
+
+
+@pytest.mark.parametrize("at_once", [1, 3])
+def test_sentences_that_wait_their_turn_get_the_same_hypotheses(at_once):
+    log_probs, attention = random_model(7, 4)
+    mask = np.arange(3) < np.array([3, 1, 0, 2, 3, 3, 2])[:, None]
+    given = log_probs, [4, 1, 0, 3, 4, 2, 4], attention, mask
+    options = {"beam_size": 3, "nbest": 2, "length_penalty": 1.0, "coverage_penalty": 0.2}
+    expected = [
+        [(tokens, pytest.approx(score), peaks) for tokens, score, peaks in hypotheses]
+        for hypotheses in search(*given, **options)
+    ]
+    assert search(*given, at_once=at_once, **options) == expected
+    assert [len(hypotheses) for hypotheses in expected] == [2, 2, 0, 2, 2, 2, 2]
+
+
+@pytest.mark.parametrize(("beam", "vocab"), [(1, 130), (5, 64), (5, 1001), (70, 200)])
+def test_picking_in_two_passes_equals_sorting_every_candidate(beam, vocab):
+    rng = np.random.default_rng(beam)
+    so_far, log_probs = (rng.normal(size=s).astype("f") for s in [(6, beam), (6, beam, vocab)])
+    log_probs[0, 0, -beam:] += 10  # all of the best in a prefix's last group
+    totals, parents, words = jax.device_get(jax.jit(_best)(so_far, log_probs))
+    candidates = (so_far[:, :, None] + log_probs).reshape(6, -1)
+    order = np.argsort(-candidates)[:, :beam]
+    assert np.array_equal(parents * vocab + words, order)
+    assert np.array_equal(totals, np.take_along_axis(candidates, order, 1))

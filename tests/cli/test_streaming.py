@@ -1,0 +1,43 @@
+"""`translate` on input that is longer than a block."""
+
+import io
+import sys
+
+import pytest
+
+from jaxmt.cli import translating
+from jaxmt.cli.main import main
+
+LINES = ["cats drink milk", "", "dogs eat fish", "the red fish", "dogs see the big cats"]
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(translating, "BLOCK", 2)
+
+
+def test_a_block_is_written_before_the_next_is_read(trained, capsysbinary, monkeypatch):
+    written = []
+
+    def lines():
+        for line in LINES:
+            written.append(capsysbinary.readouterr().out)
+            yield f"{line}\n".encode()
+
+    monkeypatch.setattr(sys, "stdin", type("Pipe", (io.StringIO,), {"buffer": lines()})())
+    assert main(["translate", str(trained)]) == 0
+    assert [text.count(b"\n") for text in written] == [0, 0, 2, 0, 2]
+    output = b"".join(written) + capsysbinary.readouterr().out
+    assert output.decode().splitlines() == [line.upper() for line in LINES]
+
+
+def test_the_output_may_be_the_input_and_a_late_mistake_leaves_it_alone(trained, tmp_path, capsys):
+    path, text = tmp_path / "text", "".join(f"{line}\n" for line in LINES)
+    arguments = ["translate", str(trained), f"--input={path}", f"--output={path}"]
+    path.write_bytes(text.encode() + b"\xfc\n")
+    assert main(arguments) == 2
+    assert "line 6: not UTF-8" in capsys.readouterr().err
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (text.encode() + b"\xfc\n", [path])
+    path.write_text(text)
+    assert main(arguments) == 0
+    assert path.read_text() == text.upper()

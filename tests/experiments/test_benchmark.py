@@ -1,0 +1,57 @@
+"""The benchmark's own machinery. Nothing here asserts a speed."""
+
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+from experiments.benchmark.processes import Command, Training, in_turns, run
+from experiments.benchmark.workload import Workload
+from jaxmt.tasks.translation import TranslationTask
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
+
+
+def python(code):
+    return Command([sys.executable, "-u", "-c", code])
+
+
+def test_the_warm_up_is_left_out_and_each_line_ends_one_turn():
+    seen = []
+    counter = Training(
+        python("for n in range(5): print('noise'); print('turn', n)"),
+        r"turn (\d)",
+        lambda line: seen.append(int(line[1])) or 1,
+    )
+    results = in_turns({"a": counter, "b": counter}, warm_up=2, turns=3)
+    assert seen == [2, 2, 3, 3, 4, 4]
+    assert results["b"]["tokens_per_second"]["count"] == 3
+
+
+def test_a_program_that_fails_or_ends_early_stops_the_benchmark_with_its_output():
+    with pytest.raises(SystemExit, match="ZeroDivisionError"):
+        run(python("1 / 0"))
+    with pytest.raises(SystemExit, match="turn 0"):
+        in_turns({"a": Training(python("print('turn', 0)"), "turn", lambda _: 1)}, 1, 1)
+
+
+def test_jaxmts_turns_and_flops_are_counted_from_the_real_model(tiny, tmp_path):
+    workload = Workload("luong:w1", tiny | {"train.batch_size": 203}, tmp_path, updates=2, turns=1)
+    sides = [Path(f"{tiny['data.train']}.{code}").read_text().split() for code in ("en", "de")]
+    sources, targets = len(sides[0]), len(sides[1]) + 203
+
+    training, seen = workload.training({}), []
+    watched = Training(training.command, training.report, lambda x: seen.append(x) or 1)
+    in_turns({"jaxmt": watched}, warm_up=3, turns=1)
+    assert [training.tokens(line) for line in seen] == [2 * targets]
+
+    def matrices(*parts):
+        return sum(x.size for x in jax.tree.leaves(parts) if x.ndim == 2)
+
+    shapes = TranslationTask(workload.config, workload.tokenizers).weight_shapes
+    keys = shapes["decoder"].pop("attention")
+    products = sources * matrices(shapes["encoder"], keys)
+    products += targets * matrices(shapes["decoder"], shapes["output"])
+    products += sum(2 * 32 * len(s) * (len(t) + 1) for s, t in workload.pairs)
+    assert workload.flops_per_target_token() == pytest.approx(6 * products / targets)
