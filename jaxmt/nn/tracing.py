@@ -48,7 +48,7 @@ class TracedStep:
             operands = list(equation.invars)
             sides = [side for side, atom in enumerate(operands) if id(atom) in places]
             is_product = equation.primitive is core.primitives.dot_general_p
-            if is_product and sides and all(is_float(atom.aval) for atom in operands):
+            if is_product and sides and all(map(_is_real, operands)):
                 place = places[id(operands.pop(sides[-1]))]
                 self.products.append(Product(equation, sides[-1], place))
             read_elsewhere += operands
@@ -72,11 +72,8 @@ class TracedStep:
             if (index := indices.get(id(equation))) is not None:
                 results = [multiply(index, read(equation.invars[1 - self.products[index].side]))]
             else:
-                used = list({atom: 0 for atom in equation.invars if isinstance(atom, core.Var)})
-                alone = jaxpr.replace(
-                    constvars=[], invars=used, outvars=equation.outvars, eqns=[equation]
-                )
-                results = core.jaxpr_as_fun(core.ClosedJaxpr(alone, []))(*map(read, used))
+                used = _variables(equation)
+                results = _evaluate(jaxpr, [equation], used, equation.outvars)(*map(read, used))
             values.update(zip(equation.outvars, results, strict=True))
         return jax.tree.unflatten(self._structure, map(read, jaxpr.outvars))
 
@@ -102,8 +99,41 @@ def _sums(jaxpr: core.Jaxpr, products: Sequence[Product]) -> list[list[int]]:
 
 def trace(step: Callable, *arguments: Any) -> tuple[TracedStep, list[Array]]:
     closed, result = jax.make_jaxpr(step, return_shape=True)(*arguments)
-    return TracedStep(closed.jaxpr, result), list(map(jnp.asarray, closed.consts))
+    jaxpr, constants = _hoist(closed.jaxpr, list(map(jnp.asarray, closed.consts)))
+    return TracedStep(jaxpr, result), constants
+
+
+def _hoist(jaxpr: core.Jaxpr, constants: list[Array]) -> tuple[core.Jaxpr, list[Array]]:
+    """A product's operand that is made of constants, as in `h @ W.T`, becomes a constant too."""
+    fixed, wanted, moved = set(jaxpr.constvars), set(), []
+    for equation in jaxpr.eqns:
+        if not equation.effects and fixed.issuperset(_variables(equation)):
+            fixed.update(equation.outvars)
+        elif equation.primitive is core.primitives.dot_general_p:
+            wanted.update(fixed.intersection(_variables(equation)))
+    for equation in reversed(jaxpr.eqns):
+        if wanted.intersection(equation.outvars):
+            wanted.update(_variables(equation))
+            moved.append(equation)
+    made = [atom for equation in moved for atom in equation.outvars]
+    rest = [equation for equation in jaxpr.eqns if not wanted.intersection(equation.outvars)]
+    values = _evaluate(jaxpr, moved[::-1], jaxpr.constvars, made)(*constants)
+    return jaxpr.replace(constvars=[*jaxpr.constvars, *made], eqns=rest), [*constants, *values]
+
+
+def _variables(equation: core.JaxprEqn) -> list[core.Var]:
+    return list({atom: 0 for atom in equation.invars if isinstance(atom, core.Var)})
+
+
+def _evaluate(jaxpr: core.Jaxpr, equations: list, given: Sequence, made: Sequence) -> Callable:
+    part = jaxpr.replace(constvars=[], invars=given, outvars=made, eqns=equations)
+    return core.jaxpr_as_fun(core.ClosedJaxpr(part, []))
+
+
+def _is_real(atom: Any) -> bool:
+    return jnp.issubdtype(atom.aval.dtype, jnp.floating)
 
 
 def is_float(x: Any) -> bool:
-    return jnp.issubdtype(x.dtype, jnp.floating)
+    """Real or complex."""
+    return jnp.issubdtype(x.dtype, jnp.inexact)

@@ -77,6 +77,25 @@ def test_under_vmap_each_member_keeps_its_own_count():
     assert_close(fast, plain)
 
 
+def test_complex_states_and_weights_that_are_transposed_or_sliced():
+    def step_of(w):
+        turn, mix = 0.9 * jnp.exp(1j * w["a"][0]), w["a"] + 1j * w["b"]
+
+        def step(h, x):
+            h = turn * h + h @ mix / 9 + x @ w["in"] + h.real @ w["b"].T + x @ w["a"][:2]
+            return h / 2, h.imag
+
+        return step
+
+    def loss(w, scan):
+        return jnp.sum(jnp.sin(scan(step_of(w), w["h"] + 0j, w["x"], jnp.int32(LENGTH))[1]))
+
+    w = jax.tree.map(jnp.asarray, odd_problem())
+    gradients = jax.jit(jax.grad(loss), static_argnums=1)
+    assert_close(gradients(w, recurrence.scan), gradients(w, plain_scan))
+    assert len(trace(step_of(w), w["h"] + 0j, w["x"][0])[0].products) == 3
+
+
 def test_products_written_as_plain_equations_are_found():
     w = jax.tree.map(jnp.asarray, odd_problem())
     step, constants = trace(odd_step(w), (w["h"], 0), (w["h"], True))
