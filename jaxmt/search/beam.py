@@ -65,8 +65,8 @@ def beam_search(
     No output has more than `max_lengths` words, and `width` must be greater than that. A sentence
     is done once no live prefix can enter its `nbest`, so its result does not depend on its batch.
 
-    Each turn extends the first `at_once` sentences that are not done, each at its own step. So the
-    place of one that is done goes to the next, and no work is spent waiting for the slowest.
+    The first `at_once` sentences that are not done are extended together, each at its own step.
+    The place of one that is done goes to the next, so no work is spent waiting for the slowest.
     """
     batch = len(max_lengths)
     rows = min(at_once or batch, batch)
@@ -116,7 +116,13 @@ def beam_search(
     def turn(search: _Search) -> _Search:
         (chosen,) = jnp.nonzero(search.going, size=rows, fill_value=batch)
         whole = search, context, source_mask, max_lengths
-        part = extend(*jax.tree.map(lambda x: x.at[chosen].get(mode="clip"), whole))
+        part, *fixed = jax.tree.map(lambda x: x.at[chosen].get(mode="clip"), whole)
+        # Gathering copies whole sources, so it waits until a sentence is done.
+        part = jax.lax.while_loop(
+            lambda part: jnp.all(part.going | (chosen == batch)),
+            lambda part: extend(part, *fixed),
+            part,
+        )
         return jax.tree.map(lambda x, new: x.at[chosen].set(new, mode="drop"), search, part)
 
     live = _empty(batch, beam_size, width)
