@@ -63,11 +63,13 @@ def _writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     """A file changes only once all is written, so it may also be the input."""
     if path is None:
         return contextlib.nullcontext(sys.stdout.buffer)
-    is_stream = path.exists() and not path.is_file()
+    # /dev/stdout may lead to a file that the shell is appending to.
+    descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    is_stream = descriptor or (path.exists() and not path.is_file())
     needed = [path] if is_stream else [path.resolve().parent, *[path] * path.exists()]
     if path.is_dir() or not all(os.access(place, os.W_OK) for place in needed):
         raise InputError(f"cannot write to {path}")
-    return path.open("wb") if is_stream else files.replacing(path.resolve())
+    return path.open("ab") if is_stream else files.replacing(path.resolve())
 
 
 def score(arguments: Namespace) -> int:

@@ -25,7 +25,7 @@ from jaxmt.text.lines import Text, checksum_line, pair_up
 from jaxmt.text.words import WordTokenizer
 
 # Part of an entry's name: change it whenever the same text would give other files.
-LAYOUT = "words-1"
+LAYOUT = "words-2"
 SIDES = ("source", "target")
 BLOCK = 20_000  # sentences held in memory at once
 
@@ -37,14 +37,13 @@ class Side:
 
     def __init__(self, stem: Path) -> None:
         facts = files.read_json(stem.with_suffix(".json"))
+        if facts["files"] != _digests(stem):
+            raise ValueError(f"{stem} is damaged")
         self.sha256: str = facts["sha256"]
         self._types: int = facts["types"]
         self.lengths = np.fromfile(stem.with_suffix(".lengths"), np.int32)
         self._starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
         self._ids, self._words = (_map(stem.with_suffix(suffix)) for suffix in (".ids", ".words"))
-        found = len(self.lengths), len(self._ids), len(self._words)
-        if found != (facts["lines"], 4 * self._starts[-1], facts["word_bytes"]):
-            raise ValueError(f"{stem} is incomplete")
 
     def words(self) -> list[str]:
         return self._words[:].decode().split("\n")
@@ -101,6 +100,10 @@ def _open(entry: Path) -> tuple[Side, Side]:
     return source, target
 
 
+def _digests(stem: Path) -> list[str]:
+    return [Text.file(stem.with_suffix(x)).digest() for x in (".ids", ".lengths", ".words")]
+
+
 def _map(path: Path) -> mmap.mmap:
     with path.open("rb") as stream:
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
@@ -155,7 +158,7 @@ class _Writer:
                 os.fsync(stream.fileno())
         words = "\n".join(self._numbers).encode()
         files.write_bytes(self._stem.with_suffix(".words"), words)
-        facts = {"lines": self.lines, "types": len(self._numbers), "word_bytes": len(words)}
+        facts = {"types": len(self._numbers), "files": _digests(self._stem)}
         files.write_json(
             self._stem.with_suffix(".json"), {**facts, "sha256": self._checksum.hexdigest()}
         )

@@ -26,6 +26,8 @@ def decode_lines(stream: Iterable[bytes], name: str) -> Iterator[str]:
             ) from None
         if "\0" in line:
             raise InputError(f"{name}, line {number}: holds a NUL byte; save it as UTF-8 text")
+        if number == 1 and "\n" not in line and "\r" in line.strip():
+            raise InputError(f"{name}: its lines end in CR alone; save it with LF or CRLF")
         yield line.rstrip("\r\n")
 
 

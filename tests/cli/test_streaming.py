@@ -39,5 +39,17 @@ def test_the_output_may_be_the_input_and_a_late_mistake_leaves_it_alone(trained,
     assert "line 6: not UTF-8" in capsys.readouterr().err
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (text.encode() + b"\xfc\n", [path])
     path.write_text(text)
+    path.chmod(0o600)
     assert main(arguments) == 0
     assert path.read_text() == text.upper()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_descriptor_as_the_output_keeps_what_its_file_holds(trained, tmp_path):
+    source, target = tmp_path / "source", tmp_path / "target"
+    source.write_text(LINES[0])
+    target.write_text("earlier\n")
+    with target.open("ab") as stream:
+        output = f"--output=/dev/fd/{stream.fileno()}"
+        assert main(["translate", str(trained), f"--input={source}", output]) == 0
+    assert target.read_text() == f"earlier\n{LINES[0].upper()}\n"

@@ -74,6 +74,14 @@ def test_a_cut_or_missing_file_is_made_anew(cache, paths, suffix, kept):
     assert sentences(prepare(paths)[0]) == [line.split() for line in SOURCES]
 
 
+@pytest.mark.parametrize("suffix", ["ids", "words"])
+def test_a_file_with_a_changed_byte_is_made_anew(cache, paths, suffix):
+    prepare(paths)
+    (victim,) = cache.glob(f"*/source.{suffix}")
+    victim.write_bytes(b"\xff" + victim.read_bytes()[1:])
+    assert sentences(prepare(paths)[0]) == [line.split() for line in SOURCES]
+
+
 def test_a_refused_corpus_leaves_no_entry(cache, paths):
     paths[1].write_bytes(b"A\n" * 5 + b"\xfc\nB\n")
     with pytest.raises(InputError, match="de, line 6: not UTF-8"):

@@ -24,6 +24,8 @@ def learn(lines, **options):
 def test_only_a_newline_ends_a_line(tmp_path):
     lines = ["a\u2028b", "c\rd", "e\x0bf\x0cg\x85h"]
     assert read_lines(save(tmp_path / "f", "\n".join(lines).encode())) == lines
+    with pytest.raises(InputError, match="end in CR alone"):
+        read_lines(save(tmp_path / "f", b"a b\rc d\r"))
 
 
 @pytest.mark.parametrize(
