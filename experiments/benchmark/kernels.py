@@ -19,9 +19,12 @@ from jaxmt.nn.attention import Attention, Source
 from jaxmt.nn.recurrence import scan
 from jaxmt.nn.scores import General
 from jaxmt.nn.windows import Global, Monotonic, Predictive, Window
+from jaxmt.search.beam import beam_search
+from jaxmt.text.words import BOS, EOS
 
 RADIUS = 10
 STEPS = 50
+SEARCHED = 4  # sentences at once, which is about what `translate` takes of long ones
 
 
 def machine() -> dict[str, Any]:
@@ -47,8 +50,8 @@ def multiply_rate() -> float:
 
 
 def attention(batch: int, size: int, length: int) -> dict[str, Any]:
-    """Microseconds per decoder step for general attention alone, on random states: forwards, as
-    in search, and with its gradients, as in training."""
+    """Microseconds per decoder step for general attention alone, on random states: forwards, as in
+    scoring; with its gradients, as in training; and in the beam search, bookkeeping included."""
     process.set_up()
     rngs = nnx.Rngs(0)
     windows: dict[str, Window] = {
@@ -68,10 +71,35 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
 
         return jnp.sum(scan(step, jnp.zeros(batch, jnp.int32), queries, jnp.int32(STEPS))[1] ** 2)
 
+    def search(window: Window, values: jax.Array, keys: jax.Array, queries: jax.Array) -> Any:
+        module = Attention(score, window)
+
+        def stepper(source: Source, state: tuple, _: jax.Array) -> tuple:
+            context, alignment = module(*state, source)
+            log_probs = jax.nn.log_softmax(context[:, :8]).at[:, EOS].set(-jnp.inf)
+            return (jnp.tanh(state[0] + context), state[1] + 1), log_probs, alignment.weights
+
+        return beam_search(
+            stepper,
+            Source(values[:SEARCHED], keys[:SEARCHED], jnp.full(SEARCHED, length)),
+            (queries[0, :SEARCHED], jnp.zeros(SEARCHED, jnp.int32)),
+            jnp.ones((SEARCHED, length), bool),
+            jnp.full(SEARCHED, STEPS - 1),
+            width=STEPS,
+            beam_size=5,
+            bos=BOS,
+            eos=EOS,
+        )
+
+    ways = {
+        "forward": attend,
+        "with_gradients": jax.grad(attend, (1, 2, 3)),
+        "beam_search": search,
+    }
     result = {}
-    for way, transform in ("forward", lambda f, _: f), ("with_gradients", jax.grad):
+    for way, function in ways.items():
         compiled = {
-            name: devices.jit(transform(functools.partial(attend, window), (0, 1, 2)))
+            name: devices.jit(functools.partial(function, window))
             for name, window in windows.items()
         }
         calls = {name: functools.partial(f, values, keys, queries) for name, f in compiled.items()}

@@ -94,7 +94,7 @@ class OpenNMT:
         run(self._command("-c", _LOAD_WEIGHTS, folder / "model_step_1.pt", folder / "weights.npz"))
         return folder / "model_step_1.pt"
 
-    def translate(self, checkpoint: Path, source: Path, output: Path) -> Command:
+    def translate(self, checkpoint: Path, source: Path, output: Path, threads: int = 0) -> Command:
         decode = self._workload.config.decode
         options = {
             "model": checkpoint,
@@ -108,7 +108,7 @@ class OpenNMT:
             "gpu": 0 if self._gpu else -1,
         }
         flags = (f"--{key}={value}" for key, value in options.items())
-        return self._command("-m", "onmt.bin.translate", *flags)
+        return self._command("-m", "onmt.bin.translate", *flags, threads=threads)
 
 
 def _export(trained: Path, path: Path) -> None:

@@ -110,7 +110,7 @@ class Benchmark:
             commands = [self.peer.train(steps, s, workload.folder(), threads) for s in seeds]
             return _side_by_side(commands, shares)
 
-        return self._race(ours, theirs)
+        return self._race(jaxmt=ours, peer=theirs)
 
     def translation(self) -> Figures:
         """The whole command, on training sentences. Both programs search the same weights."""
@@ -122,25 +122,37 @@ class Benchmark:
             flags = workload.flags({"train.epochs": 1})
             run(workload.jaxmt("train", f"--workdir={trained}", *flags))
         checkpoint = peer.adopt(trained)
-        lines = itertools.cycle(workload.text(0).splitlines(keepends=True))
-        source = workload.write("source", "".join(itertools.islice(lines, self.sentences)))
+        cycle = itertools.cycle(workload.text(0).splitlines(keepends=True))
+        lines = list(itertools.islice(cycle, self.sentences))
+        source = workload.write("source", "".join(lines))
         options = trained, f"--input={source}", f"--output={folder / 'ours'}"
+
+        def split() -> tuple[float, float]:
+            cores = sorted(os.sched_getaffinity(0))
+            parts = (
+                workload.write("x", "".join(lines[i :: len(cores)])) for i in range(len(cores))
+            )
+            commands = [peer.translate(checkpoint, x, x.with_suffix(".out"), 1) for x in parts]
+            return _side_by_side(commands, [[core] for core in cores])
+
         figures = self._race(
-            lambda: run(workload.jaxmt("translate", *options, cache=workload.folder())),
-            lambda: run(peer.translate(checkpoint, source, folder / "theirs")),
+            jaxmt=lambda: run(workload.jaxmt("translate", *options, cache=workload.folder())),
+            peer=lambda: run(peer.translate(checkpoint, source, folder / "theirs")),
+            **({} if self.gpu else {"peer_per_core": split}),
         )
         ours, theirs = ((folder / name).read_bytes().splitlines() for name in ("ours", "theirs"))
         same = sum(a == b for a, b in zip(ours, theirs, strict=True))
         return {"sentences": self.sentences, "identical_share": same / self.sentences} | figures
 
-    def _race(self, *programs: Callable[[], tuple[float, float]]) -> Figures:
-        rounds = [[program() for program in programs] for _ in range(self.rounds)]
+    def _race(self, **programs: Callable[[], tuple[float, float]]) -> Figures:
+        """The ratio is to the peer's fastest way."""
+        rounds = [[program() for program in programs.values()] for _ in range(self.rounds)]
         figures: Figures = {}
-        for name, results in zip(("jaxmt", "peer"), zip(*rounds, strict=True), strict=True):
+        for name, results in zip(programs, zip(*rounds, strict=True), strict=True):
             seconds, peaks = zip(*results, strict=True)
             figures[name] = {"seconds": summary(seconds), "peak_gigabytes": max(peaks)}
-        ratio = figures["peer"]["seconds"]["median"] / figures["jaxmt"]["seconds"]["median"]
-        return figures | {"ratios": {"jaxmt": ratio}}
+        ours, *theirs = (each["seconds"]["median"] for each in figures.values())
+        return figures | {"ratios": {"jaxmt": min(theirs) / ours}}
 
 
 def _speed_ratios(speeds: Figures, baseline: str) -> dict[str, float]:
