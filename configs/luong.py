@@ -6,15 +6,22 @@ from ml_collections import ConfigDict
 
 import jaxmt
 
-PUBLISHED = (
-    "Luong et al. 2015, on another corpus and at another size: WMT14 English→German, "
-    "4 × 1000 LSTM, one run per row, tokenised BLEU on newstest2014"
-)
+
+def published(variant: str) -> str:
+    unlike = "" if variant == "wmt14" else ", on another corpus and at another size"
+    return (
+        f"Luong et al. 2015{unlike}: WMT14 English→German, 4 × 1000 LSTM, one run per row, "
+        "tokenised BLEU on the 2,737 sentences of the filtered newstest2014"
+    )
+
+
+PUBLISHED = published
 
 # The paper's recipe. The report lists each of these that a sweep departs from.
 PUBLISHED_SETTINGS = {
     "data.vocab_size": 50_000,
     "data.min_count": 1,
+    "data.max_length": 50,
     "model.hidden_size": 1000,
     "model.embed_size": 1000,
     "model.num_layers": 4,
@@ -29,6 +36,8 @@ PUBLISHED_SETTINGS = {
     "train.optimizer": "sgd",
     "train.learning_rate": 1.0,
     "train.schedule": "halving",
+    "train.decay_after": 8,
+    "train.clip_norm": 5.0,
     "train.normalize": "sentences",
     "train.label_smoothing": 0.0,
     "train.batch_size": 128,
@@ -65,7 +74,7 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    variants = {"toy": toy, "multi30k": multi30k, "w1": w1}
+    variants = {"toy": toy, "multi30k": multi30k, "w1": w1, "wmt14": wmt14}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
     config = jaxmt.default_config()
@@ -121,3 +130,19 @@ def w1(config: ConfigDict) -> None:
     config.train.epochs = 10
     config.train.best_metric = "bleu"
     config.decode.length_penalty = 1.0
+
+
+def wmt14(config: ConfigDict) -> None:
+    """The paper's own experiment, for a GPU per trial. It gives no beam; its scripts suggest 12."""
+    config.update_from_flattened_dict(PUBLISHED_SETTINGS)
+    config.data.corpus = "tfds:wmt14_translate/de-en"
+    config.data.tokenize = "moses"
+    config.train.shapes = 8
+    config.train.checkpoint_every = 5000
+    config.train.log_every = 200
+    config.train.dev_beam_size = 0
+    config.decode.beam_size = 12
+    config.sweep.seeds = (1, 2, 3)
+    config.slurm.gpus = 1
+    config.slurm.cpus = 4
+    config.slurm.memory_gb = 32

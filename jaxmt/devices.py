@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxmt import files
+from jaxmt import files, hosts
 from jaxmt.errors import InputError
 
 _AXIS = "devices"
@@ -19,28 +19,55 @@ def jit(function: Callable, **options: Any) -> Callable:
 
 
 class Devices:
-    """The first `count` devices of this process, or all of them if `count` is 0."""
+    """The first `count` devices of each process, or all of them if `count` is 0."""
 
     def __init__(self, count: int = 0) -> None:
         _share_compiled_programs()
         visible = jax.local_devices()
         if count > len(visible):
             raise InputError(f"train.devices is {count}, but JAX sees only {len(visible)}")
-        self._devices = visible[: count or None]
+        self._local = len(visible[: count or None])
+        self._devices = [
+            device
+            for rank in range(hosts.count())
+            for device in jax.local_devices(rank)[: self._local]
+        ]
         self.count = len(self._devices)
 
     def __str__(self) -> str:
         first = self._devices[0]
         kind = "" if first.platform == "cpu" else f" ({first.device_kind})"
-        return f"{self.count} × {first.platform.upper()}{kind}"
+        spread = f" in {hosts.count()} processes" * (hosts.count() > 1)
+        return f"{self.count} × {first.platform.upper()}{kind}{spread}"
+
+    def own_rows(self, rows: int) -> range:
+        """This process's share of a batch. The last shares may reach past its end."""
+        share = -(-rows // self.count) * self._local if hosts.count() > 1 else rows
+        return range(hosts.rank() * share, (hosts.rank() + 1) * share)
+
+    def place(self, tree: Any) -> Any:
+        """Puts arrays where a compiled step needs them if it is to reuse their memory."""
+        if hosts.count() == 1:
+            return jax.device_put(tree)
+        own = jax.sharding.Mesh(jax.local_devices()[: self._local], (_AXIS,))
+        return jax.device_put(jax.device_get(tree), jax.NamedSharding(own, jax.P()))
+
+    def for_saving(self, tree: Any) -> Any:
+        """A copy that the next update does not reuse. Several processes get global arrays, of
+        which Orbax has each write a part."""
+        copy = jax.tree.map(np.array, tree)
+        if hosts.count() == 1:
+            return copy
+        everywhere = jax.NamedSharding(jax.sharding.Mesh(self._devices, (_AXIS,)), jax.P())
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(everywhere, x), copy)
 
     def sum(self, tree: Any) -> Any:
         """Within a function given to `compile_step`: the sum over all devices."""
         return jax.lax.psum(tree, _AXIS) if self.count > 1 else tree
 
     def compile_step(self, step: Callable) -> Callable:
-        """`step(state, batch, *shared) -> (state, metrics)`, equal on all devices, with the rows
-        of `batch` split between them. The old state's buffers are reused."""
+        """`step(state, batch, *shared) -> (state, metrics)`, equal on all devices, with this
+        process's rows, `batch`, split between its devices. The old state's buffers are reused."""
         if self.count == 1:
             return jit(step, donate_argnums=0)
         parallel = jax.pmap(
@@ -62,19 +89,26 @@ class Devices:
 
         def run(weights: Any, batch: Any) -> Any:
             rows = len(jax.tree.leaves(batch)[0])
-            result = jax.device_get(parallel(weights, self._split(batch)))
+            own = self.own_rows(rows)
+            batch = jax.tree.map(lambda x: _padded(x[own.start : own.stop], len(own)), batch)
+            result = hosts.gather(jax.device_get(parallel(weights, self._split(batch))))
             return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:rows], result)
 
         return run
 
     def _split(self, batch: Any) -> Any:
-        """[rows, ...] → [device, rows, ...], adding rows of zeros, which mean padding."""
+        """[rows, ...] → [device, rows, ...]."""
 
         def split(x: np.ndarray) -> np.ndarray:
-            x = np.pad(x, [(0, -len(x) % self.count)] + [(0, 0)] * (x.ndim - 1))
-            return x.reshape(self.count, -1, *x.shape[1:])
+            x = _padded(x, len(x) + -len(x) % self._local)
+            return x.reshape(self._local, -1, *x.shape[1:])
 
         return jax.tree.map(split, batch)
+
+
+def _padded(x: np.ndarray, rows: int) -> np.ndarray:
+    """Rows of zeros mean padding."""
+    return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
 
 
 def _share_compiled_programs() -> None:

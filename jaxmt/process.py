@@ -1,11 +1,16 @@
 """Set-up for a process that jaxmt owns: the command, or a sweep's worker. Never a user's own."""
 
+import contextlib
 import ctypes
 import logging
+import os
 import platform
 import sys
+from typing import Any
 
 from tqdm import tqdm
+
+from jaxmt import signals
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -13,7 +18,27 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(prefix + self.format(record), file=sys.stderr)
+        # Ctrl-C also ends a `tee`, and the run must still be saved.
+        with contextlib.suppress(OSError):
+            tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+# Orbax logs the traceback of an error that it then raises, and that jaxmt reports in one line.
+_LIBRARIES = _AboveProgressBar(logging.WARNING)
+_LIBRARIES.addFilter(lambda record: not (record.name == "absl" and record.exc_info))
+
+
+def _show_unraisable(event: Any) -> None:
+    """Once one write of a checkpoint has failed, each of TensorStore's others reports that
+    nobody is waiting for it any more. The first failure is the one to read."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
+def divert_library_output() -> None:
+    """Gloo greets on standard output, which is for results. Python's own writes still go there."""
+    sys.stdout = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115
+    os.dup2(2, 1)
 
 
 def set_up() -> None:
@@ -21,6 +46,9 @@ def set_up() -> None:
     logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    logging.getLogger().addHandler(_LIBRARIES)
+    signals.raise_on_stop()
+    sys.unraisablehook = _show_unraisable
 
     # XLA allocates its scratch memory anew for every update. By default glibc hands blocks that
     # large back to the kernel, and a CPU update then pays for faulting every page in again.

@@ -1,11 +1,16 @@
+import contextlib
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation import TranslationTask
@@ -63,20 +68,53 @@ def plain_config(folder):
     return f"--config={path}"
 
 
-def command(*arguments, stdin=b"", cpu_devices=None):
-    """Runs `jaxmt` in a process of its own."""
+@contextlib.contextmanager
+def started(*arguments, cpu_devices=None, text=True, prelude=""):
+    """`jaxmt` in a process group of its own, as a terminal starts it. It ends with the block."""
     environment = dict(os.environ)
     if cpu_devices:
         environment["JAX_PLATFORMS"] = "cpu"
         environment["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={cpu_devices}"
-    done = subprocess.run(
-        [sys.executable, "-m", "jaxmt", *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        env=environment,
-    )
-    assert done.returncode == 0, done.stderr.decode()
-    return done.stdout.decode(), done.stderr.decode()
+    # Tests that run in the background would pass on a SIGINT that is ignored.
+    launch = "import signal as s, runpy; s.signal(s.SIGINT, s.default_int_handler); "
+    launch += prelude + "runpy.run_module('jaxmt', run_name='__main__')"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    line = [sys.executable, "-c", launch, *map(str, arguments)]
+    with subprocess.Popen(line, env=environment, text=text, process_group=0, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def command(*arguments, stdin=b"", cpu_devices=None):
+    """Runs `jaxmt` to a successful end."""
+    with started(*arguments, cpu_devices=cpu_devices, text=False) as process:
+        output, errors = process.communicate(stdin)
+    assert process.returncode == 0, errors.decode()
+    return output.decode(), errors.decode()
+
+
+def wait_until(condition, *processes):
+    deadline = time.monotonic() + 300
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in held]
+
+
+def newstest():
+    folder = Path(os.environ.get("JAXMT_DATA_DIR", ""), "newstest")
+    if not (os.environ.get("JAXMT_DATA_DIR") and folder.is_dir()):
+        pytest.skip("needs WMT's newstest2013 and 2014 in $JAXMT_DATA_DIR/newstest")
+    return folder
 
 
 def read_json(path):

@@ -11,8 +11,8 @@ from experiments.benchmark.processes import Command, Training, apart, run
 from experiments.benchmark.workload import Workload
 from jaxmt.runs.run_folder import RunFolder
 
-# The fastest of 32, 64, 128, 256 and 512 on two cores.
-TRANSLATION_BATCH = 128
+# The fastest of 32, 64, 128, 256 and 512 on one core.
+TRANSLATION_BATCH = 256
 
 _LOAD_WEIGHTS = """
 import sys, numpy, torch

@@ -30,7 +30,7 @@ def make_table(report: dict[str, Any]) -> Table:
     }
     filled = {header: [cell(row) for row in rows] for header, cell in columns.items()}
     filled = {header: cells for header, cells in filled.items() if set(cells) != {NOTHING}}
-    test_sets = " and ".join(_distinct(row["test_set"] for row in rows)) or "no test set"
+    test_sets = " and ".join(_distinct(map(_test_set, rows))) or "no test set"
     title = f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
     cells = [list(line) for line in zip(*filled.values(), strict=True)]
     return Table(title, list(filled), cells, _notes(report, list(filled)))
@@ -77,11 +77,20 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
             f"{row['name']}, seed {failure['seed']} {failure['status']}: {failure['reason']}."
             for failure in row["failures"]
         ]
+        notes += [
+            f"{row['name']}, seed {seed}: its best checkpoint was damaged, so a worse one may "
+            "have been scored."
+            for seed in row["best_was_damaged"]
+        ]
     return [" ".join(note.split()) for note in notes]
 
 
 def _distinct(values: Any) -> list[str]:
     return [str(value) for value in dict.fromkeys(values) if value]
+
+
+def _test_set(row: dict[str, Any]) -> str | None:
+    return row["test_set"] and f"{row['test_set']}, {row['test_lines']:,} sentences"
 
 
 def _seeds(row: dict[str, Any]) -> str:

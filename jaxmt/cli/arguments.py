@@ -95,10 +95,14 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     run.add_argument(
         "--together", type=int, default=1, metavar="N", help="seeds of a row per job, under vmap"
     )
-    run.add_argument("--executor", choices=("local",), default="local")
-    run.add_argument("--dry-run", action="store_true", help="check everything and list the trials")
+    run.add_argument("--executor", choices=("local", "slurm"), default="local")
+    run.add_argument("--no-wait", action="store_true", help="return once Slurm has the jobs")
+    run.add_argument("--dry-run", action="store_true", help="list the trials and their cost")
+    _json_option(run)
 
-    status = _add(commands, "sweep status", "list each trial's state")
+    status = _add(commands, "sweep status", "list each trial's state, best score and time left")
+    cancel = _add(commands, "sweep cancel", "have the running trials save and stop")
+    cancel.add_argument("folder", metavar="DIR", type=Path)
     report = _add(commands, "sweep report", "write DIR/report.{json,md,csv,tex} and show the table")
     report.add_argument("--baseline", metavar="ROW", default="", help="the row to test against")
     report.add_argument("--evaluation", metavar="NAME", default="", help="from `sweep evaluate`")
@@ -138,6 +142,14 @@ def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> Non
         "--config", required=True, metavar="CONFIG[:VARIANT]", help="a file, or a built-in: luong"
     )
     parser.add_argument("--workdir", type=Path, metavar="DIR", help=f"default: {default_folder}")
+    parser.add_argument("--retry", action="store_true", help="take up diverged runs again")
+    hosts = parser.add_argument_group("several hosts, each running this command")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="JAX finds them: a TPU slice, Slurm, Open MPI"
+    )
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or: where the first listens")
+    hosts.add_argument("--processes", type=int, metavar="N")
+    hosts.add_argument("--rank", type=int, metavar="0..N-1", help="which one this is")
 
 
 def _run_options(parser: argparse.ArgumentParser) -> None:

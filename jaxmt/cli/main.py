@@ -15,6 +15,7 @@ _COMMANDS = {
     "train": ("training", "train"),
     "sweep run": ("training", "sweep_run"),
     "sweep status": ("training", "sweep_status"),
+    "sweep cancel": ("training", "sweep_cancel"),
     "sweep report": ("training", "sweep_report"),
     "sweep evaluate": ("training", "sweep_evaluate"),
     "translate": ("translating", "translate"),
@@ -35,13 +36,16 @@ def main(argv: list[str] | None = None) -> int:
     except InputError as error:
         print(f"jaxmt: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("jaxmt: interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
+    except KeyboardInterrupt as stop:
+        try:
+            print("jaxmt: interrupted", file=sys.stderr)
+        except OSError:  # its reader was interrupted too
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        return 128 + getattr(stop, "number", signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except OSError as error:
+    except (OSError, MemoryError) as error:
         print(f"jaxmt: {error}", file=sys.stderr)
         return 1
     return code

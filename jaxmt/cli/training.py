@@ -1,25 +1,29 @@
 """`train` and `sweep`."""
 
 import json
+import re
 import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from tabulate import tabulate
-
+from jaxmt import hosts, process
 from jaxmt.analysis import formats
 from jaxmt.analysis.report import report_folder, write_report
+from jaxmt.cli import listings
 from jaxmt.errors import InputError
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import run as sweeps
-from jaxmt.sweeps.planning import make_plan, schedule
+from jaxmt.sweeps import status
+from jaxmt.sweeps.dry_run import dry_run
+from jaxmt.sweeps.planning import make_plan
 from jaxmt.training import run as training
 
 
 def train(arguments: Namespace) -> int:
     workdir = arguments.workdir or _default_folder(f"{arguments.config}:single")
-    result = training.train(arguments.config, workdir, arguments.overrides)
+    _join_hosts(arguments)
+    result = training.train(arguments.config, workdir, arguments.overrides, retry=arguments.retry)
     if result["status"] != "done":
         print(f"jaxmt: the run {result['status']}: {result['reason']}", file=sys.stderr)
         return 1
@@ -39,9 +43,11 @@ def sweep_run(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.workdir or _default_folder(arguments.config))
     options = {"seeds": arguments.seeds, "only": arguments.only, "grid": _grid(arguments.grid)}
     if arguments.dry_run:
-        _, trials = schedule(folder, make_plan(arguments.config, arguments.overrides, **options))
-        print(*(trial.name for trial in trials), sep="\n")
+        plan, _ = make_plan(arguments.config, arguments.overrides, **options)
+        trials = dry_run(folder, plan, arguments.retry)
+        print(json.dumps({"trials": trials}) if arguments.json else listings.costs(trials))
         return 0
+    _join_hosts(arguments)
     report = sweeps.sweep(
         arguments.config,
         folder.path,
@@ -49,9 +55,15 @@ def sweep_run(arguments: Namespace) -> int:
         select=arguments.select,
         jobs=arguments.jobs,
         together=arguments.together,
+        retry=arguments.retry,
+        executor=arguments.executor,
+        wait=not arguments.no_wait,
         **options,
     )
-    _show(report, folder, as_json=False)
+    if arguments.no_wait and not arguments.json:
+        print(listings.states(status.status(folder)))
+    else:
+        _show(report, folder, arguments.json)
     return _exit_code(report)
 
 
@@ -82,9 +94,28 @@ def sweep_report(arguments: Namespace) -> int:
 
 
 def sweep_status(arguments: Namespace) -> int:
-    trials = SweepFolder(arguments.folder).status()
-    print(json.dumps({"trials": trials}) if arguments.json else tabulate(trials, "keys"))
+    trials = status.status(SweepFolder(arguments.folder))
+    print(json.dumps({"trials": trials}) if arguments.json else listings.states(trials))
     return 0
+
+
+def sweep_cancel(arguments: Namespace) -> int:
+    running = status.cancel(SweepFolder(arguments.folder))
+    print("The trials will save and stop" if running else "Nothing is running", file=sys.stderr)
+    return 0
+
+
+def _join_hosts(arguments: Namespace) -> None:
+    given = arguments.coordinator, arguments.processes, arguments.rank
+    address, processes, rank = given
+    named = given != (None, None, None)
+    if named and (
+        None in given or not re.fullmatch(r".+:\d+", address) or not 0 <= rank < processes
+    ):
+        raise InputError("give --coordinator=HOST:PORT, --processes=N and a --rank from 0 to N-1")
+    if named or arguments.distributed:
+        hosts.join(*given)
+        process.divert_library_output()
 
 
 def _default_folder(config: str) -> Path:

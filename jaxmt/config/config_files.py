@@ -54,8 +54,10 @@ def load_experiment(source: ConfigSource) -> Experiment:
         if "sweep" in module:
             module["sweep"](add)
         recipe = convert_all(module.get("PUBLISHED_SETTINGS", {}))
+        label = module.get("PUBLISHED", "")
+        label = label(variant) if callable(label) else label
     name = f"{path.stem}:{variant}" if variant else path.stem
-    return Experiment(name, config, rows, module.get("PUBLISHED", ""), recipe)
+    return Experiment(name, config, rows, label, recipe)
 
 
 def _find(spec: str) -> tuple[Path, str]:

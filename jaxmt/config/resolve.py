@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -70,6 +71,8 @@ def convert(key: str, value: Any) -> Any:
         raise InputError(f"{key} must be text, not {value!r}")
     if setting.choices and value not in setting.choices:
         raise InputError(f"{key} must be one of {', '.join(setting.choices)}, not {value!r}")
+    if not re.fullmatch(setting.form[0], str(value)):
+        raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
     if key in PATHS and value:
         return os.path.abspath(os.path.expanduser(value))
     return "general" if (key, value) == ("model.attention.score", "mult") else value
@@ -115,6 +118,9 @@ def _conflict(config: ConfigDict) -> str | None:
         return "train.schedule=plateau needs dev scores: set data.dev and train.evaluate"
     if train.patience and not has_dev:
         return "train.patience needs dev scores: set data.dev and train.evaluate"
+    # Slurm may send the warning up to a minute early.
+    if 60 * config.slurm.minutes <= config.slurm.warning_seconds + 60:
+        return "slurm.minutes leaves no time to train before slurm.warning_seconds"
     return None
 
 

@@ -15,6 +15,7 @@ class Setting:
 
     default: Any
     choices: tuple[str, ...] = ()
+    form: tuple[str, str] = (r"(?s).*", "")  # a pattern for text, and the same in words
     least: float = -math.inf
     above: float = -math.inf
     most: float = math.inf
@@ -27,12 +28,13 @@ def _one_of(*choices: str) -> Setting:
 
 SETTINGS: dict[str, Setting] = {
     "seed": Setting(1, least=0, below=2**31),
-    "data.corpus": _one_of("toy", "multi30k"),
+    "data.corpus": Setting("toy", form=(r"toy|multi30k|tfds:\S+", "toy, multi30k or tfds:NAME")),
     "data.train": Setting(""),
     "data.dev": Setting(""),
     "data.test": Setting(""),
     "data.source_lang": Setting("en"),
     "data.target_lang": Setting("de"),
+    "data.tokenize": _one_of("none", "moses"),
     "data.max_length": Setting(50, least=1, most=1000),
     "data.vocab_size": Setting(50_000, least=0),
     "data.min_count": Setting(1, least=1),
@@ -89,6 +91,18 @@ SETTINGS: dict[str, Setting] = {
     "decode.bleu_tokenize": _one_of(*BLEU_TOKENIZERS),
     "sweep.seeds": Setting((1,), least=0, below=2**31),
     "sweep.baseline": Setting(""),
+    "slurm.partition": Setting("", form=(r"\S*", "one word")),
+    "slurm.account": Setting("", form=(r"\S*", "one word")),
+    "slurm.nodes": Setting(1, least=1),
+    "slurm.gpus": Setting(0, least=0),
+    "slurm.cpus": Setting(1, least=1),
+    "slurm.memory_gb": Setting(0, least=0),
+    "slurm.minutes": Setting(240, least=1),
+    "slurm.warning_seconds": Setting(120, least=1, most=65_535),
+    "slurm.requeues": Setting(100, least=0),
+    "slurm.options": Setting(
+        "", form=(r"( *--[\w-]+(=\S+)?( +|$))*", "like --qos=long --exclusive")
+    ),
 }
 
 # Settings that name a file or folder. They are stored as absolute paths.
@@ -97,7 +111,7 @@ PATHS = (*DATA_PATHS, "train.init_from")
 
 
 def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
-    """False for an attention option that the window or score in `settings` never reads."""
+    """False for an option that the window, score or schedule in `settings` never reads."""
     window, score = settings["model.attention.window"], settings["model.attention.score"]
     return {
         "model.input_feeding": window != "none",
@@ -106,6 +120,7 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
         "model.attention.gaussian": window == "local_p",
         "model.attention.scale": window != "none" and score in ("dot", "general"),
         "model.attention.slots": window != "none" and score == "location",
+        "train.decay_after": settings["train.schedule"] == "halving",
         "decode.alignment": window != "none",
         "decode.coverage_penalty": window != "none",
     }.get(key, True)

@@ -115,16 +115,18 @@ class TrainingBatches:
 
     def __getitem__(self, step: int) -> Batch:
         """The batch of the update that follows `step` finished ones."""
+        return self.share(step, range(self._batch_size))
+
+    def share(self, step: int, rows: range) -> Batch:
+        """Those rows of it. No others are read."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._shuffle(epoch)
         members = self._order[self._starts[position] :][: self._batch_size]
-        return make_batch(
-            self._sources.take(members),
-            self._targets.take(members),
-            self._batch_size,
-            self._widths[np.searchsorted(self._limits, self._longer[members].max())],
-        )
+        widths = self._widths[np.searchsorted(self._limits, self._longer[members].max())]
+        own = members[rows.start : rows.stop]
+        batch = make_batch(self._sources.take(own), self._targets.take(own), len(rows), widths)
+        return batch._replace(row=batch.row + rows.start)
 
     def _shuffle(self, epoch: int) -> None:
         random = np.random.default_rng([self._seed, epoch])

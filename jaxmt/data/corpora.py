@@ -5,7 +5,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from jaxmt.data import multi30k, toy
+from jaxmt.data import multi30k, tfds, toy
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, read_parallel
 
@@ -66,18 +66,25 @@ class Location:
 
 
 def from_files(prefix: str, languages: tuple[str, str]) -> Location:
-    """`PREFIX.<lang>`, plain or `.gz`. Further references are `PREFIX.<lang>.2`, `.3` and so on."""
+    """`PREFIX.<lang>`, or WMT's SGML, plain or `.gz`. Further references are `PREFIX.<lang>.2`,
+    `.3` and so on."""
     paths = []
-    for language in languages:
-        if not (path := _plain_or_gzipped(f"{prefix}.{language}")):
-            raise InputError(f"no file {prefix}.{language} or {prefix}.{language}.gz")
+    for language, roles in zip(languages, [("-src", "-ref"), ("-ref", "-src")], strict=True):
+        names = f"{prefix}.{language}", *(f"{prefix}{x}.{language}.sgm" for x in ("", *roles))
+        if not (path := next(filter(None, map(_plain_or_gzipped, names)), None)):
+            raise InputError(f"no file {names[0]} or {names[0]}.gz, nor {names[2]}")
         paths.append(path)
     while path := _plain_or_gzipped(f"{prefix}.{languages[1]}.{len(paths)}"):
         paths.append(path)
     return Location(Path(prefix).name, False, list(map(Text.file, paths)))
 
 
-def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location:
+def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location | None:
+    """None if the corpus has no such split."""
+    if corpus.startswith(tfds.PREFIX):
+        name, paths = tfds.split_name(corpus, split), tfds.paths(corpus, split, languages)
+        texts = [Text(f"{name} ({path.suffix[1:]})", path) for path in paths]
+        return Location(name, False, texts) if texts else None
     if set(languages) != {"en", "de"}:
         raise InputError(
             f"the {corpus} corpus has the languages en and de, not {' and '.join(languages)}; "

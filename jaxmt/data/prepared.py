@@ -16,10 +16,10 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import filelock
 import numpy as np
 
 from jaxmt import files
+from jaxmt.data.cache import locked
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, pair_up
 from jaxmt.text.words import WordTokenizer
@@ -75,18 +75,11 @@ def prepare(texts: Sequence[Text]) -> tuple[Side, Side]:
     """The source and the target text. A missing or damaged entry is made anew."""
     name = _name(texts)
     entry = files.cache_folder() / "corpora" / name
-    try:
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(entry.with_suffix(".lock")):
-            with contextlib.suppress(OSError, ValueError, KeyError):
-                return _open(entry)
-            _build(texts, entry)
+    with locked(entry):
+        with contextlib.suppress(OSError, ValueError, KeyError):
             return _open(entry)
-    except OSError as error:
-        raise InputError(
-            f"cannot keep the corpus in {entry.parent}: {error.strerror}; "
-            "set JAXMT_CACHE_DIR to another folder"
-        ) from None
+        _build(texts, entry)
+        return _open(entry)
 
 
 def _name(texts: Sequence[Text]) -> str:

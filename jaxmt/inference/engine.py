@@ -46,7 +46,7 @@ class Engine:
 
     def __init__(self, task: TranslationTask, devices: Devices) -> None:
         self.task = task
-        self._devices = devices
+        self.devices = devices
         self._force = devices.compile_rows(lambda w, batch: programs.force(task.model(w), batch))
         self._searches: dict[tuple[SearchOptions, int], Callable] = {}
 
@@ -75,11 +75,11 @@ class Engine:
 
     def _search(self, options: SearchOptions, rows: int) -> Callable:
         def search(weights: Weights, tokens: Any) -> Any:
-            at_once = max(1, rows * BASE_WIDTH // tokens.shape[1] // self._devices.count)
+            at_once = max(1, rows * BASE_WIDTH // tokens.shape[1] // self.devices.count)
             return programs.search(self.task.model(weights), tokens, options, at_once)
 
         if (options, rows) not in self._searches:
-            self._searches[options, rows] = self._devices.compile_rows(search)
+            self._searches[options, rows] = self.devices.compile_rows(search)
         return self._searches[options, rows]
 
     def force(

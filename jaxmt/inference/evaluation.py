@@ -86,9 +86,13 @@ def open_run(run: RunFolder, step: int) -> tuple[Engine, Weights]:
 
 def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
     """Scores a finished run's best checkpoint on the held-out data of `config`, as it decodes."""
-    engine, weights = open_run(run, run.checkpoints.find("best"))
+    step = run.checkpoints.find("best")
+    engine, weights = open_run(run, step)
     scores = evaluate(engine, weights, config, load_held_out(config), run, evaluation)
-    run.write_result({**(run.result() or {}), **scores}, evaluation)
+    result = run.result() or {}
+    if step != result["best_step"]:
+        result |= {"best_step": step, "best_was_damaged": True}
+    run.write_result(result | scores, evaluation)
 
 
 def _texts(

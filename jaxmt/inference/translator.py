@@ -9,9 +9,10 @@ from ml_collections import ConfigDict
 
 from jaxmt.config.resolve import resolve
 from jaxmt.errors import InputError
-from jaxmt.inference.engine import Scores
+from jaxmt.inference.engine import Found, Scores
 from jaxmt.inference.evaluation import default_alignment, open_run
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.text import moses
 from jaxmt.text.lines import check_lengths
 
 
@@ -75,11 +76,18 @@ class Translator:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
         if replace_unk and self._alignment is None:
             raise InputError("unknown words are replaced by attention, and this model has none")
-        sources = _checked(lines, "the input")
+        sources = self._tokenized(lines, "the input", self._config.data.source_lang)
         alignment = self._alignment if replace_unk else None
         lists = self._engine.search(self._weights, sources, decode, n)
+
+        def hypothesis(found: Found, source: str) -> Hypothesis:
+            text = self._engine.text(found, source, alignment)
+            if self._config.data.tokenize == "moses":
+                text = moses.detokenize(text, self._config.data.target_lang)
+            return Hypothesis(text, found.score, found.log_prob)
+
         return [
-            [Hypothesis(self._engine.text(f, line, alignment), f.score, f.log_prob) for f in found]
+            [hypothesis(each, line) for each in found]
             for line, found in zip(sources, lists, strict=True)
         ]
 
@@ -87,11 +95,18 @@ class Translator:
         self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int | None = None
     ) -> Scores:
         """The log-probability of each target given its source, and their perplexity."""
-        sources, targets = _checked(sources, "the sources"), _checked(targets, "the targets")
+        sources = self._tokenized(sources, "the sources", self._config.data.source_lang)
+        targets = self._tokenized(targets, "the targets", self._config.data.target_lang)
         if len(sources) != len(targets):
             raise InputError(f"there are {len(sources)} sources but {len(targets)} targets")
         rows = self._decode(batch_size=batch_size).batch_size
         return self._engine.force(self._weights, sources, targets, rows)[0]
+
+    def _tokenized(self, lines: Iterable[str], name: str, language: str) -> list[str]:
+        lines = _checked(lines, name)
+        if self._config.data.tokenize == "moses":
+            return _checked(moses.tokenize(lines, language), f"{name}, once tokenised")
+        return lines
 
     def _decode(self, **options: Any) -> ConfigDict:
         given = {name: value for name, value in options.items() if value is not None}

@@ -1,16 +1,25 @@
-"""Checkpoints: one folder per step, written by Orbax and made visible by a rename."""
+"""Checkpoints: one folder per step, written by Orbax, checksummed, and made visible by a rename."""
 
+import contextlib
+import errno
+import logging
+import os
+import re
 import shutil
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxmt import files
+from jaxmt import files, hosts
 from jaxmt.errors import InputError
+from jaxmt.runs import checksums
 
 # Orbax numbers its operations process-wide, and two that overlap take each other's signals.
 _ORBAX = threading.Lock()
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+log = logging.getLogger(__name__)
 
 
 class Checkpoints:
@@ -21,6 +30,7 @@ class Checkpoints:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._named: set[str] = set()
 
     def steps(self) -> list[int]:
         return sorted(int(item.name) for item in self.path.glob("*") if item.name.isdecimal())
@@ -29,21 +39,54 @@ class Checkpoints:
         return files.read_json(self.path / str(step) / "progress" / "metadata")
 
     def find(self, which: str | int) -> int:
-        """The step that "best", "latest" or a number stands for."""
+        """The step that "best", "latest" or a number stands for. A damaged checkpoint is named,
+        and the next best or next latest takes its place."""
         if not (steps := self.steps()):
             raise InputError(f"{self.path.parent} has no checkpoint yet")
-        if which == "latest":
-            return steps[-1]
-        if which == "best":
-            return self.progress(steps[-1])["best_step"]
-        if str(which) not in map(str, steps):
-            kept = ", ".join(map(str, steps))
-            raise InputError(
-                f"{self.path.parent} has no checkpoint {which}: use best, latest, {kept}"
-            )
-        return int(which)
+        if which not in ("best", "latest"):
+            if str(which) not in map(str, steps):
+                kept = ", ".join(map(str, steps))
+                raise InputError(
+                    f"{self.path.parent} has no checkpoint {which}: use best, latest, {kept}"
+                )
+            if damage := self._damage(int(which)):
+                raise InputError(damage)
+            return int(which)
+
+        faults = []
+        for step in self._best_first() if which == "best" else reversed(steps):
+            if damage := self._damage(step):
+                faults.append(damage)
+                continue
+            for fault in set(faults) - self._named:
+                log.warning("%s. Using the checkpoint of step %d instead.", fault, step)
+            self._named.update(faults)
+            return step
+        raise InputError(
+            f"{self.path.parent} has no intact checkpoint: {faults[0]}. Restore it from a copy, "
+            "or delete the run's folder to start again"
+        )
+
+    def _best_first(self) -> list[int]:
+        """The best of the run so far; then by dev score, and lacking that, the latest first."""
+        steps = self.steps()
+        known = {step: self.progress(step) for step in steps if not self._damage(step, "progress")}
+        scored = [p for step, p in known.items() if p["best_cost"] is not None]
+        costs = {step: p["cost"] for step, p in known.items() if p["cost"] is not None}
+        recorded = [scored[-1]["best_step"]] if scored else []
+        unknown = [step for step in reversed(steps) if step not in known]
+        ranked = [*unknown, *recorded, *sorted(costs, key=costs.__getitem__), *reversed(steps)]
+        return list(dict.fromkeys(ranked))
+
+    def best_steps(self, steps: Collection[int]) -> set[int]:
+        """The steps that were best when these were saved."""
+        return {self.progress(s)["best_step"] for s in steps if not self._damage(s, "progress")}
+
+    def _damage(self, step: int, within: str = "") -> str:
+        return checksums.damage(self.path / str(step), within)
 
     def save(self, step: int, weights: Any, optimizer: Any, progress: dict[str, Any]) -> None:
+        """Every process of a run calls this, and Orbax shares the arrays out between them."""
         import orbax.checkpoint as ocp
 
         trees = {"weights": weights, "optimizer": optimizer}
@@ -51,9 +94,35 @@ class Checkpoints:
             **{name: ocp.args.PyTreeSave(tree) for name, tree in trees.items() if tree},
             progress=ocp.args.JsonSave(progress),
         )
-        self.path.mkdir(exist_ok=True)
-        with _ORBAX, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-            checkpointer.save(self.path / str(step), items)
+        partial = self.path / f"{step}.partial"
+
+        def publish() -> None:
+            checksums.seal(partial)
+            partial.rename(self.path / str(step))
+            files.sync_folder(self.path)
+
+        with self._naming_a_full_disk(step):
+            hosts.on_first(self._tidy)
+            with _ORBAX, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+                checkpointer.save(partial, items)
+            hosts.on_first(publish)
+
+    @contextlib.contextmanager
+    def _naming_a_full_disk(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # TensorStore reports the system's errors as a ValueError
+            if hosts.is_first():
+                with contextlib.suppress(OSError):
+                    self._tidy()
+            causes = "|".join(re.escape(os.strerror(number)) for number in _NO_ROOM)
+            if not (cause := re.search(causes, f"{error} {error.__cause__}")):
+                raise
+            kept = f"step {max(self.steps())}" if self.steps() else "the start"
+            raise OSError(
+                f"cannot save step {step} in {self.path}: {cause[0]}. Make room, and the same "
+                f"command goes on from {kept}"
+            ) from error
 
     def restore(self, step: int, item: str, like: Any) -> Any:
         """One item, in the structure of `like`, as NumPy arrays that belong to no device."""
@@ -65,15 +134,28 @@ class Checkpoints:
         path = self.path / str(step) / item
         try:
             with _ORBAX, ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
-                return checkpointer.restore(path, ocp.args.PyTreeRestore(like, as_numpy))
+                arrays = checkpointer.restore(path, ocp.args.PyTreeRestore(like, as_numpy))
         except Exception as error:  # Orbax and TensorStore report damage in many classes
             reason = str(error).strip().partition("\n")[0][:200]
             raise InputError(f"cannot read the checkpoint {path}: {reason}") from error
+        if jax.tree.map(np.shape, arrays) != jax.tree.map(np.shape, like):
+            raise InputError(f"{path} does not fit the run's config.json and tokenizers")
+        return arrays
+
+    def set_aside_after(self, step: int) -> None:
+        """Renames the later, damaged checkpoints, so that training can write those steps again."""
+        for later in [number for number in self.steps() if number > step]:
+            shutil.rmtree(self.path / f"{later}.damaged", ignore_errors=True)
+            (self.path / str(later)).rename(self.path / f"{later}.damaged")
 
     def keep_only(self, steps: Collection[int]) -> None:
-        """Deletes the others, and what an interrupted save or deletion left behind."""
         for step in set(self.steps()) - set(steps):
             (self.path / str(step)).rename(self.path / f"{step}.deleted")
-        for pattern in "*.deleted", "*.orbax-checkpoint-tmp*":
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """Deletes what an interrupted save or deletion left behind."""
+        self.path.mkdir(exist_ok=True)
+        for pattern in "*.deleted", "*.partial*":
             for leftover in self.path.glob(pattern):
                 shutil.rmtree(leftover)

@@ -8,7 +8,17 @@ from typing import Any
 
 from jaxmt.runs.folders import FORMAT_VERSION
 
-PACKAGES = ("jaxmt", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "sacrebleu")
+PACKAGES = (
+    "jaxmt",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "sacrebleu",
+    "sacremoses",
+)
 
 
 def make_manifest(**facts: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The run folder: everything about one training run. docs/folders.md gives the format."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,12 +7,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import files
+from jaxmt import files, hosts
 from jaxmt.config.resolve import flatten, merge
 from jaxmt.config.settings import DATA_PATHS
 from jaxmt.errors import InputError
+from jaxmt.runs import metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
-from jaxmt.runs.folders import read_versioned
+from jaxmt.runs.folders import folder_path, read_versioned
 from jaxmt.text.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
@@ -31,13 +31,13 @@ FREE_KEYS = {
 
 
 def run_settings(config: ConfigDict) -> dict[str, Any]:
-    """The settings that describe one run: all but the sweep's."""
-    return {key: value for key, value in config.to_dict().items() if key != "sweep"}
+    """The settings that describe one run: all but the sweep's and the cluster's."""
+    return {key: value for key, value in config.to_dict().items() if key not in ("sweep", "slurm")}
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = folder_path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
@@ -61,14 +61,18 @@ class RunFolder:
             hint = " (name one of its trials, ROW/seed-N)" * (self.path / "sweep.json").exists()
             raise InputError(f"{self.path} is not a run folder: it has no config.json{hint}")
         self.manifest()
-        return merge(files.read_json(self.path / "config.json"))
+        stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
+        try:
+            return merge(stored)
+        except InputError as error:
+            raise InputError(f"{self.path / 'config.json'}: {error}") from None
 
     def manifest(self) -> dict[str, Any]:
-        return read_versioned(self.path / "manifest.json")
+        return read_versioned(self.path / "manifest.json", "data", "devices")
 
     def tokenizers(self) -> Tokenizers:
         source, target = (
-            WordTokenizer(files.read_json(self.path / "tokenizers" / f"{side}.json")["words"])
+            WordTokenizer(files.read_json(self.path / f"tokenizers/{side}.json", "words")["words"])
             for side in ("source", "target")
         )
         return source, target
@@ -87,10 +91,11 @@ class RunFolder:
     def result(self, evaluation: str = "") -> dict[str, Any] | None:
         """The result of training, or of a later evaluation with that name."""
         path = self._result_path(evaluation)
-        return files.read_json(path) if path.is_file() else None
+        return files.read_json(path, "status") if path.is_file() else None
 
     def write_result(self, result: Mapping[str, Any], evaluation: str = "") -> None:
-        files.write_json(self._result_path(evaluation), result)
+        if hosts.is_first():
+            files.write_json(self._result_path(evaluation), result)
 
     def _result_path(self, evaluation: str) -> Path:
         return (self.path / "eval" / evaluation if evaluation else self.path) / "result.json"
@@ -103,19 +108,8 @@ class RunFolder:
 
     def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
         path = self.path / "eval" / evaluation / f"{name}.txt"
-        files.write_text(path, "".join(f"{line}\n" for line in lines))
-
-    def log_metrics(self, line: Mapping[str, Any]) -> None:
-        with self.metrics_path.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(line) + "\n")
+        if hosts.is_first():
+            files.write_text(path, "".join(f"{line}\n" for line in lines))
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The complete lines; a killed process may have left half of one."""
-        if not self.metrics_path.exists():
-            return []
-        return [json.loads(line) for line in self.metrics_path.read_bytes().split(b"\n")[:-1]]
-
-    def rewind_metrics(self, step: int) -> None:
-        """Drops the lines after `step`, which training is about to write again."""
-        kept = (json.dumps(line) + "\n" for line in self.metrics() if line["step"] <= step)
-        files.write_text(self.metrics_path, "".join(kept))
+        return metrics_log.read(self.metrics_path)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import os
-from pathlib import Path
 from typing import Any
 
 from jaxmt import files
+from jaxmt.config.resolve import default_config, flatten
 from jaxmt.errors import InputError
-from jaxmt.runs.folders import FORMAT_VERSION, read_versioned
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.folders import FORMAT_VERSION, folder_path, read_versioned
+from jaxmt.runs.run_folder import RunFolder, run_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Plan:
 
 class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = folder_path(path)
+        self.cancel_path = self.path / ".cancel"  # asks the command that runs the sweep to stop
 
     def exists(self) -> bool:
         return (self.path / "sweep.json").is_file()
@@ -41,9 +42,17 @@ class SweepFolder:
     def plan(self) -> Plan:
         if not self.exists():
             raise InputError(f"{self.path} is not a sweep folder: it has no sweep.json")
-        content = read_versioned(self.path / "sweep.json")
+        content = read_versioned(self.path / "sweep.json", "rows")
         del content["format_version"]
-        return Plan(**{**content, "rows": [Row(**row) for row in content["rows"]]})
+        try:
+            plan = Plan(**{**content, "rows": [Row(**row) for row in content["rows"]]})
+        except TypeError as error:
+            raise InputError(f"{self.path / 'sweep.json'} is damaged: {error}") from None
+        # A setting that is newer than the sweep has its default, as in the sweep's runs.
+        defaults = flatten(run_settings(default_config()))
+        del defaults["seed"]
+        rows = [dataclasses.replace(row, config=defaults | row.config) for row in plan.rows]
+        return dataclasses.replace(plan, rows=rows)
 
     def write_plan(self, plan: Plan) -> None:
         content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(plan)}
@@ -51,22 +60,3 @@ class SweepFolder:
 
     def run(self, row: Row, seed: int) -> RunFolder:
         return RunFolder(self.path / row.name / f"seed-{seed}")
-
-    def status(self) -> list[dict[str, Any]]:
-        """Each planned trial's state: pending, started, done, diverged or failed."""
-        trials = []
-        for row in self.plan().rows:
-            for seed in row.seeds:
-                run = self.run(row, seed)
-                result = run.result() or {"status": "started" if run.exists() else "pending"}
-                step = max((line["step"] for line in run.metrics()), default=0)
-                trials.append(
-                    {
-                        "row": row.name,
-                        "seed": seed,
-                        "status": result["status"],
-                        "step": result.get("steps", step),
-                        "reason": result.get("reason"),
-                    }
-                )
-        return trials

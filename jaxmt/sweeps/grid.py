@@ -82,6 +82,8 @@ def _check_keys(settings: Mapping[str, Any], owner: str) -> None:
     for key in settings:
         if key == "seed" or key.startswith("sweep."):
             raise InputError(f"{owner} cannot set {key}: all rows share the seeds and the baseline")
+        if key.startswith("slurm."):
+            raise InputError(f"{owner} cannot set {key}: all rows are one job array")
 
 
 def _points(grid: Grid) -> list[dict[str, Any]]:

@@ -7,57 +7,82 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
-from jaxmt.sweeps.planning import Trial
+from jaxmt import signals
+from jaxmt.sweeps import outcomes
 from jaxmt.sweeps.slots import Slot
+from jaxmt.sweeps.trials import Trial
 
 POLL_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
 
-def run_trials(groups: Sequence[Sequence[Trial]], slots: Sequence[Slot]) -> None:
-    """Each group is one process. Every trial ends with a result, whatever happens to the others."""
-    total, done = sum(map(len, groups)), 0
+def run_trials(
+    groups: Sequence[Sequence[Trial]], slots: Sequence[Slot], cancelled: Callable[[], bool] = bool
+) -> None:
+    """Each group is one process. Every trial ends with a result, whatever happens to the others.
+    On a stop signal, or once `cancelled`, the workers save and end before this raises."""
+    total, done, stopping = sum(map(len, groups)), 0, False
     log.info("Running %d trials on: %s", total, "; ".join(slot.name for slot in slots))
     waiting, free = collections.deque(groups), list(slots)
     running: dict[subprocess.Popen, tuple[Sequence[Trial], Slot]] = {}
-    try:
-        with tqdm(total=total, unit="trial", smoothing=0, disable=None) as bar:
+    bar = tqdm(total=total, unit="trial", smoothing=0, disable=None)
+    with signals.deferred() as stops, bar:
+        try:
             while waiting or running:
                 while waiting and free:
                     group, slot = waiting.popleft(), free.pop()
                     running[_start(group, slot)] = group, slot
+                ended = [worker for worker in running if worker.poll() is not None]
+                # A cluster signals this process and its workers alike, in any order.
                 time.sleep(POLL_SECONDS)
-                for worker in [worker for worker in running if worker.poll() is not None]:
+                if not stopping and (stopping := bool(stops) or cancelled()):
+                    log.info("Stopping: the running trials save first")
+                    waiting.clear()
+                    for worker in running:
+                        worker.terminate()
+                for worker in ended:
                     worker.communicate()
                     group, slot = running.pop(worker)
                     free.append(slot)
-                    for trial in group:
+                    for trial in () if stopping or slot.rank else group:
                         done += 1
-                        outcome = _outcome(trial, worker.returncode, group[0].run.log_path)
-                        log.info("[%d/%d] %s: %s", done, total, trial.name, outcome)
+                        path = _log_path(group, slot)
+                        outcomes.record_if_lost(trial, outcomes.cause(worker.returncode, path))
+                        log.info("[%d/%d] %s", done, total, outcomes.describe(trial, path))
                         bar.update()
-    finally:
-        for worker in running:
-            worker.kill()
-            worker.communicate()
+        except Exception:
+            for worker in running:
+                worker.terminate()
+            for worker in running:
+                worker.wait()
+            raise
+        finally:
+            for worker in running:
+                worker.kill()
+                worker.communicate()
+    if stopping:
+        raise signals.Stopped
+
+
+def _log_path(group: Sequence[Trial], slot: Slot) -> Path:
+    path = group[0].run.log_path
+    return path.with_suffix(f".{slot.rank}.txt") if slot.rank else path
 
 
 def _start(group: Sequence[Trial], slot: Slot) -> subprocess.Popen:
-    trial = group[0]
-    trial.run.path.mkdir(parents=True, exist_ok=True)
+    group[0].run.path.mkdir(parents=True, exist_ok=True)
     job = {
-        "runs": [[member.config.seed, str(member.run.path)] for member in group],
-        "config": trial.config.to_dict(),
-        "evaluation": trial.evaluation,
+        "trials": [trial.to_json() for trial in group],
         "cores": slot.cores,
+        "hosts": slot.coordinator and [slot.coordinator, slot.processes, slot.rank],
     }
-    with trial.run.log_path.open("ab") as output:
+    with _log_path(group, slot).open("ab") as output:
         worker = subprocess.Popen(
             [sys.executable, "-P", "-m", "jaxmt.sweeps.worker"],
             env=os.environ | slot.environment,
@@ -70,18 +95,3 @@ def _start(group: Sequence[Trial], slot: Slot) -> subprocess.Popen:
     worker.stdin.write(json.dumps(job).encode() + b"\n")
     worker.stdin.flush()
     return worker
-
-
-def _outcome(trial: Trial, exit_code: int, log_path: Path) -> str:
-    result = trial.run.result(trial.evaluation)
-    if result is None:
-        last = log_path.read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        reason = f"killed by signal {-exit_code}" if exit_code < 0 else last
-        result = {"status": "failed", "reason": reason}
-        trial.run.write_result(result, trial.evaluation)
-    if result["status"] != "done":
-        return f"{result['status']}: {result['reason']} (see {log_path})"
-    if not (dev := result["dev"]):
-        return "done"
-    label = " (synthetic data)" * dev["data"]["synthetic"]
-    return f"dev perplexity {dev['perplexity']:.2f}, BLEU {dev['bleu']:.1f}{label}"

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -11,23 +10,24 @@ from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.grid import Grid, expand
+from jaxmt.sweeps.trials import Trial, make_trial
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
 
 
-@dataclasses.dataclass(frozen=True)
-class Trial:
-    name: str
-    run: RunFolder
-    config: ConfigDict
-    evaluation: str = ""  # if set, the run is only scored again, under this name
+class Corpora:
+    """Each distinct corpus, opened once."""
 
+    def __init__(self) -> None:
+        self._opened: dict[str, TranslationData] = {}
 
-def make_trial(folder: SweepFolder, row: Row, seed: int) -> Trial:
-    config = resolve(row.config, {"seed": seed})
-    return Trial(f"{row.name}/seed-{seed}", folder.run(row, seed), config)
+    def of(self, config: ConfigDict) -> TranslationData:
+        key = json.dumps([config.data.to_dict(), config.train.evaluate])
+        if key not in self._opened:
+            self._opened[key] = TranslationData(config)
+        return self._opened[key]
 
 
 def make_plan(
@@ -36,7 +36,8 @@ def make_plan(
     seeds: Sequence[int] | str | None,
     only: str,
     grid: Grid,
-) -> Plan:
+) -> tuple[Plan, ConfigDict]:
+    """The plan, and the settings that its rows start from."""
     experiment = load_experiment(source)
     given = flatten(overrides)
     if seeds is not None and "seed" in given:
@@ -58,21 +59,24 @@ def make_plan(
         raise InputError(
             f"sweep.baseline names no row; there are {', '.join(dict.fromkeys(known))}"
         )
-    return Plan(
+    plan = Plan(
         experiment.name,
         config.sweep.baseline,
         experiment.published_label,
         rows,
         experiment.published_settings,
     )
+    return plan, config
 
 
-def schedule(folder: SweepFolder, wanted: Plan) -> tuple[Plan, list[Trial]]:
+def schedule(
+    folder: SweepFolder, wanted: Plan, retry: bool = False, corpora: Corpora | None = None
+) -> tuple[Plan, list[Trial]]:
     """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
     rows = {row.name: row for row in folder.plan().rows} if folder.exists() else {}
-    corpora: dict[str, TranslationData] = {}
+    corpora = corpora or Corpora()
     trials = []
     for row in wanted.rows:
         planned = rows.get(row.name, row).seeds
@@ -80,27 +84,11 @@ def schedule(folder: SweepFolder, wanted: Plan) -> tuple[Plan, list[Trial]]:
         rows[row.name] = dataclasses.replace(row, seeds=sorted({*earlier, *row.seeds}))
         for seed in rows[row.name].seeds:
             trial = make_trial(folder, row, seed)
-            key = json.dumps([trial.config.data.to_dict(), trial.config.train.evaluate])
-            if key not in corpora:
-                corpora[key] = TranslationData(trial.config)
             # A row's seeds share their settings: to lengthen the row is to lengthen them all.
-            if has_work_left(trial.run, trial.config, corpora[key]) and (
+            if has_work_left(trial.run, trial.config, corpora.of(trial.config), retry) and (
                 seed in row.seeds or trial.run.changes(trial.config)
             ):
                 trials.append(trial)
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)
     return dataclasses.replace(wanted, rows=list(rows.values())), trials
-
-
-def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
-    """The trials in their order, with up to `size` seeds of a row in each group."""
-    groups: list[list[Trial]] = []
-    filling: dict[Path, list[Trial]] = {}
-    for trial in trials:
-        row = trial.run.path.parent
-        if row not in filling or len(filling[row]) == size:
-            groups.append([])
-            filling[row] = groups[-1]
-        filling[row].append(trial)
-    return groups

@@ -1,23 +1,31 @@
 """Running a sweep, and scoring its finished runs again."""
 
+import contextlib
 import dataclasses
+import functools
+import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from jaxmt import hosts, signals
 from jaxmt.analysis.report import check_selection, write_report
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.resolve import Settings, convert_all, resolve
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runs.sweep_folder import Plan, SweepFolder
+from jaxmt.sweeps import outcomes, slurm
 from jaxmt.sweeps.grid import Grid, folder_name, labels
 from jaxmt.sweeps.local import run_trials
-from jaxmt.sweeps.planning import Trial, group_seeds, make_plan, make_trial, schedule
+from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.slots import Slot, find_slots
+from jaxmt.sweeps.slurm_queue import Queue
+from jaxmt.sweeps.trials import Trial, group_seeds, make_trial, trial_name
 from jaxmt.tasks.translation_data import load_held_out
 from jaxmt.training.preflight import check_data
+from jaxmt.training.run import train_seeds
 
 log = logging.getLogger(__name__)
 
@@ -33,30 +41,42 @@ def sweep(
     select: str | None = None,
     jobs: int | None = None,
     together: int = 1,
+    retry: bool = False,
+    executor: str = "local",
+    wait: bool = True,
 ) -> dict[str, Any]:
     """Trains every unfinished row and seed in `workdir`; returns its report.json.
 
     `only` is a glob for row names. `grid` maps further keys to values that each row is crossed
     with, and `select` ("bleu" or "perplexity") then reports each row at its best on dev data.
     `jobs` limits how many trials run at once. `together` trains up to that many seeds of a row
-    as one job, under `vmap`.
+    as one job, under `vmap`. `retry` takes up diverged trials too. `executor` is "local" or
+    "slurm", which can return without waiting for its jobs.
     """
-    if together < 1:
-        raise InputError(f"together must be at least 1, not {together}")
+    _check_options(jobs, together, executor, wait)
     check_selection(select)
-    wanted = make_plan(config, overrides or {}, seeds, only, grid or {})
+    wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {})
     folder = SweepFolder(workdir)
-    with exclusive(folder.path):
-        plan, trials = schedule(folder, wanted)
-        groups = group_seeds(trials, together)
-        slots = _slots(groups, jobs)
-        _forget_results(trials)
-        folder.write_plan(plan)
-        if trials:
-            run_trials(groups, slots)
-        else:
+    with _taking(folder, alongside_slurm=executor == "slurm") as queued:
+        plan, trials = schedule(folder, wanted, retry)
+        _check_unchanged(folder, plan, queued)
+        groups = group_seeds([trial for trial in trials if trial.name not in queued], together)
+        here = executor == "local" and hosts.count() == 1
+        slots = _slots(groups, jobs) if here else []
+        hosts.anywhere(False)  # every host has read the folder before the first one changes it
+        _forget_results(groups)
+        hosts.on_first(lambda: folder.write_plan(plan))
+        if not trials:
             log.info("Every trial has already finished")
-        return write_report(folder, select=select)
+        elif here:
+            run_trials(groups, slots, folder.cancel_path.exists)
+        elif executor == "slurm":
+            slurm.submit(folder, groups, settings.slurm, jobs)
+        else:
+            _in_turn(folder, groups)
+    if executor == "slurm" and wait and trials:
+        slurm.wait(folder, trials)
+    return hosts.on_first(lambda: write_report(folder, select=select))
 
 
 def evaluate_sweep(
@@ -78,7 +98,8 @@ def evaluate_sweep(
     evaluation = folder_name(name or ",".join(labels(given)) or "again")
     folder = SweepFolder(workdir)
     rows = folder.plan().rows
-    with exclusive(folder.path):
+    _check_options(jobs)
+    with _taking(folder):
         trials = [make_trial(folder, row, seed) for row in rows for seed in row.seeds]
         trials = [
             dataclasses.replace(trial, config=resolve(trial.config, given), evaluation=evaluation)
@@ -91,8 +112,8 @@ def evaluate_sweep(
             _check_held_out(trial, given, overwrite=bool(name))
         groups = group_seeds(trials, 1)
         slots = _slots(groups, jobs)
-        _forget_results(trials)
-        run_trials(groups, slots)
+        _forget_results(groups)
+        run_trials(groups, slots, folder.cancel_path.exists)
         return write_report(folder, select=select, evaluation=evaluation)
 
 
@@ -107,15 +128,67 @@ def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> Non
             raise InputError(f"{trial.evaluation} holds scores on other {key} data; give a name")
 
 
-def _forget_results(trials: Sequence[Trial]) -> None:
-    """All at the start, so that an interrupted sweep never reports old and new scores together."""
-    for trial in trials:
-        trial.run.clear_result(trial.evaluation)
+def _check_options(
+    jobs: int | None, together: int = 1, executor: str = "local", wait: bool = True
+) -> None:
+    for name, value in ("jobs", jobs), ("together", together):
+        if value is not None and value < 1:
+            raise InputError(f"{name} must be at least 1, not {value}")
+    if executor not in ("local", "slurm"):
+        raise InputError(f"the executor must be local or slurm, not {executor!r}")
+    if executor == "local" and not wait:
+        raise InputError("only the slurm executor can leave its trials running")
+    if executor == "slurm":
+        if hosts.count() > 1:
+            raise InputError("one process submits to Slurm; slurm.nodes spreads a trial over hosts")
+        slurm.check_available()
+
+
+@contextlib.contextmanager
+def _taking(folder: SweepFolder, alongside_slurm: bool = False) -> Iterator[Collection[str]]:
+    """Locks the sweep, and yields the names of its trials that Slurm still has."""
+    with exclusive(folder.path):
+        queued = Queue(folder).live()
+        if queued and folder.cancel_path.exists():
+            raise InputError(f"the cancelled Slurm jobs of {folder.path} are still saving; wait")
+        if queued and not alongside_slurm:
+            raise InputError(f"Slurm still has jobs of {folder.path}; wait, or cancel the sweep")
+        folder.cancel_path.unlink(missing_ok=True)
+        yield queued
+
+
+def _check_unchanged(folder: SweepFolder, plan: Plan, queued: Collection[str]) -> None:
+    """A job keeps the settings that it was submitted with."""
+    new = {row.name: row.config for row in plan.rows}
+    for row in folder.plan().rows if queued else ():
+        changed = [key for key, value in new[row.name].items() if row.config[key] != value]
+        if changed and any(trial_name(row, seed) in queued for seed in row.seeds):
+            raise InputError(
+                f"Slurm has jobs of {row.name} with another {', '.join(changed)}; "
+                "wait, or cancel the sweep"
+            )
+
+
+def _forget_results(groups: Sequence[Sequence[Trial]]) -> None:
+    """All at the start, so that an interrupted sweep never reports old and new scores together.
+    Refuses if another command is at work in one of the trials."""
+    for trial in itertools.chain(*groups):
+        if hosts.on_first(trial.run.path.exists):
+            with exclusive(trial.run.path):
+                hosts.on_first(functools.partial(trial.run.clear_result, trial.evaluation))
+
+
+def _in_turn(folder: SweepFolder, groups: Sequence[Sequence[Trial]]) -> None:
+    """Hosts that are joined already train each trial together, in this process."""
+    for group in groups:
+        if hosts.on_first(folder.cancel_path.exists):
+            raise signals.Stopped
+        train_seeds(group[0].config, {trial.config.seed: trial.run for trial in group})
+        for trial in group if hosts.is_first() else ():
+            log.info("%s", outcomes.describe(trial, trial.run.path))
 
 
 def _slots(groups: Sequence[Sequence[Trial]], jobs: int | None) -> list[Slot]:
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs must be at least 1, not {jobs}")
     if not groups:
         return []
     devices = max(0 if trial.evaluation else trial.config.train.devices for trial, *_ in groups)

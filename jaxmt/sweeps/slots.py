@@ -15,6 +15,10 @@ class Slot:
     name: str
     cores: list[int] = dataclasses.field(default_factory=list)  # empty: not pinned
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
+    # For a trial that spans hosts: where they meet, how many they are, and which this one is.
+    coordinator: str = ""
+    processes: int = 1
+    rank: int = 0
 
 
 def find_slots(most: int, devices_per_trial: int) -> list[Slot]:

@@ -4,8 +4,10 @@ import json
 import os
 import sys
 import threading
+from typing import Any
 
-from jaxmt import process
+from jaxmt import hosts, process
+from jaxmt.errors import InputError
 
 
 def main() -> None:
@@ -15,20 +17,30 @@ def main() -> None:
         os.sched_setaffinity(0, job["cores"])
     process.set_up()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        _work(job)
+    except (InputError, OSError, MemoryError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt as stop:
+        sys.exit(f"stopped by {str(stop) or 'SIGINT'}")
 
-    from jaxmt.config.resolve import resolve
-    from jaxmt.runs.run_folder import RunFolder
 
-    config = resolve(job["config"])
-    runs = {seed: RunFolder(path) for seed, path in job["runs"]}
-    if job["evaluation"]:
+def _work(job: dict[str, Any]) -> None:
+    from jaxmt.sweeps.trials import Trial
+
+    if job["hosts"]:
+        hosts.join(*job["hosts"])
+    first, *_ = trials = list(map(Trial.from_json, job["trials"]))
+    if first.evaluation:
         from jaxmt.inference.evaluation import evaluate_again
+        from jaxmt.runs.folders import exclusive
 
-        evaluate_again(runs[config.seed], config, job["evaluation"])
+        with exclusive(first.run.path):
+            evaluate_again(first.run, first.config, first.evaluation)
     else:
         from jaxmt.training.run import train_seeds
 
-        train_seeds(config, runs)
+        train_seeds(first.config, {trial.config.seed: trial.run for trial in trials})
 
 
 def _exit_with_parent() -> None:

@@ -1,5 +1,6 @@
 """From a config to checked text and vocabularies. No JAX, so bad input is refused at once."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxmt.data import corpora
 from jaxmt.data.batches import TrainingBatches
 from jaxmt.data.corpora import Location, Split
 from jaxmt.data.prepared import Side, prepare
+from jaxmt.data.tokenized import tokenized
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.text.lines import check_lengths
@@ -19,13 +21,22 @@ def locate(config: ConfigDict, name: str) -> Location | None:
     """With training files of the user's own, the named corpus supplies nothing."""
     data = config.data
     languages = data.source_lang, data.target_lang
+    place = None
     if data[name]:
-        return corpora.from_files(data[name], languages)
-    return None if data.train else corpora.from_name(data.corpus, name, languages)
+        place = corpora.from_files(data[name], languages)
+    elif not data.train:
+        place = corpora.from_name(data.corpus, name, languages)
+    if place and data.tokenize == "moses":
+        each = [data.source_lang] + [data.target_lang] * (len(place.texts) - 1)
+        return dataclasses.replace(place, texts=tokenized(place.texts, each))
+    return place
 
 
-def load_held_out(config: ConfigDict) -> dict[str, Split]:
-    splits = {name: place.read() for name in ("dev", "test") if (place := locate(config, name))}
+def load_held_out(config: ConfigDict, own_only: bool = False) -> dict[str, Split]:
+    """The user's own files come first, so that a mistake in them does not wait for a download."""
+    own = [name for name in ("dev", "test") if config.data[name]]
+    names = dict.fromkeys(own if own_only else [*own, "dev", "test"])
+    splits = {name: place.read() for name in names if (place := locate(config, name))}
     for split in splits.values():
         for origin, lines in split.texts():
             check_lengths(lines, origin)
@@ -37,9 +48,9 @@ class TranslationData:
 
     def __init__(self, config: ConfigDict) -> None:
         self._options = config.data
+        self.held_out = load_held_out(config) if config.train.evaluate else {}
         location = locate(config, "train")
         assert location
-        self.held_out = load_held_out(config) if config.train.evaluate else {}
         texts = location.texts[:2]
         self._sides = source, target = prepare(texts)
         self.identity = corpora.Identity(
@@ -61,6 +72,10 @@ class TranslationData:
                 f"{self.dropped['empty']} pairs have an empty side and {self.dropped['too_long']} "
                 f"are longer than data.max_length ({config.data.max_length})"
             )
+
+    def lengths(self) -> list[np.ndarray]:
+        """Of the sources and the targets that are trained on."""
+        return [side.lengths[self._used] for side in self._sides]
 
     def identities(self) -> dict[str, corpora.Identity]:
         return {"train": self.identity} | {

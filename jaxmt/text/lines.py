@@ -7,16 +7,24 @@ import itertools
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from jaxmt.errors import InputError
+from jaxmt.text import sgml
 
 # Attention costs source × target, so one runaway line could exhaust the memory.
 MAX_WORDS = 1000
+MAX_LINE_BYTES = 1_000_000
 
 
-def decode_lines(stream: Iterable[bytes], name: str) -> Iterator[str]:
+def decode_lines(stream: BinaryIO | gzip.GzipFile, name: str) -> Iterator[str]:
     """The lines of a UTF-8 byte stream, without byte order marks or line ends."""
-    for number, raw in enumerate(stream, 1):
+    for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
+        if len(raw) > MAX_LINE_BYTES:
+            raise InputError(
+                f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} bytes; "
+                'put each sentence on a line of its own, ended by "\\n"'
+            )
         try:
             line = raw.decode("utf-8-sig")
         except UnicodeDecodeError as error:
@@ -38,7 +46,8 @@ def checksum_line(line: str) -> bytes:
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """Lines that can be gone through any number of times: a plain or `.gz` file, or a list."""
+    """Lines that can be gone through any number of times: a list, or a file, which may be `.sgm`
+    and may be `.gz`."""
 
     origin: str  # for messages
     content: Path | list[str]
@@ -47,6 +56,10 @@ class Text:
     def file(cls, path: Path) -> "Text":
         return cls(str(path), path)
 
+    @property
+    def _is_sgml(self) -> bool:
+        return isinstance(self.content, Path) and self.content.name.endswith((".sgm", ".sgm.gz"))
+
     def __iter__(self) -> Iterator[str]:
         path = self.content
         if isinstance(path, list):
@@ -54,7 +67,8 @@ class Text:
             return
         try:
             with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-                yield from decode_lines(stream, self.origin)
+                lines = decode_lines(stream, self.origin)
+                yield from sgml.segments(lines, self.origin) if self._is_sgml else lines
         except (OSError, EOFError, zlib.error) as error:
             raise self._unreadable(error) from None
 
@@ -64,7 +78,7 @@ class Text:
             return hashlib.sha256(b"".join(map(checksum_line, self.content))).hexdigest()
         try:
             with self.content.open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest()
+                return hashlib.file_digest(stream, "sha256").hexdigest() + ".sgm" * self._is_sgml
         except OSError as error:
             raise self._unreadable(error) from None
 

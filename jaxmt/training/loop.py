@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmt import hosts, signals
 from jaxmt.data.batches import Batch, ahead, side_by_side
 from jaxmt.devices import Devices
 from jaxmt.training.step import make_step
@@ -17,13 +18,15 @@ from jaxmt.training.trainer import Trainer
 
 # Updates before a requested trace begins, so that it shows little compilation.
 PROFILE_AFTER = 10
+AGREE_EVERY = 10
 
 
 def fit(trainers: Sequence[Trainer], devices: Devices) -> None:
     """Takes runs that differ only in their seed to their ends. Each may begin and end at a step
-    of its own, and follows its own schedule."""
-    first, loop = trainers[0], _Loop(trainers, devices)
-    with contextlib.ExitStack() as stack:
+    of its own, and follows its own schedule. A stop signal takes effect once all have saved."""
+    first = trainers[0]
+    with signals.deferred() as stops, contextlib.ExitStack() as stack:
+        loop = _Loop(trainers, devices, stops)
         for trainer in trainers:
             stack.enter_context(trainer)
         if traced := first.train.profile:
@@ -31,11 +34,17 @@ def fit(trainers: Sequence[Trainer], devices: Devices) -> None:
             with jax.profiler.trace(first.run.profile_path):
                 loop.advance(traced)
         loop.advance(math.inf)
+        if loop.must_stop():
+            for trainer in trainers:
+                trainer.save_before_stopping()
+    if loop.stopping:  # the signal came to another process
+        raise signals.Stopped
 
 
 class _Loop:
-    def __init__(self, trainers: Sequence[Trainer], devices: Devices) -> None:
-        self._trainers = trainers
+    def __init__(self, trainers: Sequence[Trainer], devices: Devices, stops: list[int]) -> None:
+        self._trainers, self._stops, self.stopping = trainers, stops, False
+        self._rows = devices.own_rows(trainers[0].train.batch_size)
         update = make_step(trainers[0].task, devices.sum)
         self._alone = devices.compile_step(update)
         # A batch keeps its rows on the first axis, which is the one that devices share out.
@@ -44,14 +53,23 @@ class _Loop:
     def advance(self, limit: float) -> None:
         """At most `limit` updates, with the checkpoints that fall due."""
         while limit > 0 and (active := [t for t in self._trainers if t.steps_to_checkpoint()]):
-            count = int(min(limit, *(trainer.steps_to_checkpoint() for trainer in active)))
-            self._update(active, count)
-            limit -= count
+            if self.must_stop():
+                return
+            limit -= self._update(
+                active, int(min(limit, *map(Trainer.steps_to_checkpoint, active)))
+            )
             for trainer in active:
                 trainer.checkpoint_if_due()
 
-    def _update(self, active: list[Trainer], count: int) -> None:
-        """Batches are made ahead and metrics read one update late, so the device never idles."""
+    def must_stop(self, updates: int = 0) -> bool:
+        """Processes must stop at the same step. Agreeing stalls the devices, so they seldom do."""
+        if not self.stopping and (hosts.count() == 1 or updates % AGREE_EVERY == 0):
+            self.stopping = hosts.anywhere(bool(self._stops))
+        return self.stopping
+
+    def _update(self, active: list[Trainer], count: int) -> int:
+        """Makes at least one of `count` updates, and returns how many. Batches are made ahead and
+        metrics read one update late, so the device never idles."""
         several = len(active) > 1
         update = self._together if several else self._alone
         done = [trainer.progress.step for trainer in active]
@@ -61,7 +79,7 @@ class _Loop:
 
         def arguments(offset: int) -> tuple[Batch, np.ndarray, np.ndarray, np.ndarray]:
             members = [(t, step + offset) for t, step in zip(active, done, strict=True)]
-            batches = [t.batches[step] for t, step in members]
+            batches = [t.batches.share(step, self._rows) for t, step in members]
             return (
                 side_by_side(batches) if several else batches[0],
                 join([t.config.seed for t in active], np.int32),
@@ -73,7 +91,7 @@ class _Loop:
             metrics = jax.device_get(metrics)
             for index, trainer in enumerate(active):
                 trainer.count(_member(metrics, index) if several else metrics)
-                trainer.raise_if_save_failed()
+                trainer.saver.raise_if_failed()
 
         state = active[0].state
         if several:
@@ -82,16 +100,17 @@ class _Loop:
             del trainer.state
             trainer.lap()
         pending: collections.deque = collections.deque()
-        for given in ahead(arguments, range(count)):
+        for made, given in enumerate(ahead(arguments, range(count)), 1):
             state, metrics = update(state, *given)
             pending.append(metrics)
             if len(pending) > 1:
                 report(pending.popleft())
-            if any(trainer.divergence for trainer in active):
+            if any(trainer.divergence for trainer in active) or self.must_stop(made):
                 break
         report(pending.pop())
         for index, trainer in enumerate(active):
             trainer.state = _member(state, index) if several else state
+        return made
 
 
 def _member(tree: Any, index: int) -> Any:

@@ -1,5 +1,6 @@
 """Checks made before anything is written: may this config train in this folder?"""
 
+import logging
 from collections.abc import Mapping
 
 from ml_collections import ConfigDict
@@ -15,9 +16,16 @@ LENGTH_KEYS = {"train.steps", "train.epochs"}
 # Fine-tuning may change these model settings: the weights mean the same under either value.
 TUNABLE_KEYS = {"dropout", "init", "init_range", "attention.radius"}
 
+log = logging.getLogger(__name__)
 
-def has_work_left(run: RunFolder, config: ConfigDict, data: TranslationData) -> bool:
-    """False for a run that is done or has diverged. Raises if the run would not be one run."""
+
+def has_work_left(
+    run: RunFolder, config: ConfigDict, data: TranslationData, retry: bool = False
+) -> bool:
+    """False for a run that is done or, without `retry`, has diverged. Raises if the run would not
+    be one run."""
+    if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
+        raise InputError(f"{config.data.corpus} has no dev set to stop or decay by: set data.dev")
     if not run.exists():
         if (run.path / "sweep.json").exists() or run.checkpoints.path.exists():
             raise InputError(f"{run.path} holds a sweep or other checkpoints; use a new folder")
@@ -34,7 +42,14 @@ def has_work_left(run: RunFolder, config: ConfigDict, data: TranslationData) -> 
     if changes:
         _check_length(run, config, data)
     status = (run.result() or {}).get("status")
-    return bool(changes) or status not in ("done", "diverged")
+    if not changes and (status == "done" or (status == "diverged" and not retry)):
+        return False
+    if status == "done" or run.checkpoints.steps():
+        run.checkpoints.find("latest")
+    elif lines := run.metrics():
+        reached = lines[-1]["step"]
+        log.warning("%s reached step %d but has no checkpoint. It starts again.", run.path, reached)
+    return True
 
 
 def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:

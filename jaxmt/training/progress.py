@@ -22,8 +22,10 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     interval: Interval = dataclasses.field(default_factory=Interval)
+    cost: float | None = None  # at this step: the dev perplexity, or minus the dev BLEU
     best_step: int = 0
-    best_cost: float | None = None  # the dev perplexity, or minus the dev BLEU
+    best_cost: float | None = None
+    best_was_damaged: bool = False  # so a worse checkpoint may stand in for it
     # Patience and plateaus look only at scheduled evaluations, not at the extra one made when a
     # run stops between two, so stopping and going on trains as a straight run does.
     best_scheduled_cost: float | None = None
@@ -39,7 +41,7 @@ class Progress:
         if not scores:
             self.best_step = self.step
             return
-        cost = -scores["bleu"] if train.best_metric == "bleu" else scores["perplexity"]
+        cost = self.cost = -scores["bleu"] if train.best_metric == "bleu" else scores["perplexity"]
         if self.best_cost is None or cost < self.best_cost:
             self.best_step, self.best_cost = self.step, cost
         if not scheduled:
@@ -52,7 +54,3 @@ class Progress:
 
     def out_of_patience(self, train: ConfigDict) -> bool:
         return 0 < train.patience <= self.stalled
-
-    def steps_to_keep(self, train: ConfigDict, saved: list[int]) -> set[int]:
-        by_interval = [step for step in saved if train.keep_every and step % train.keep_every == 0]
-        return {self.best_step, *saved[-train.keep_last :], *by_interval}

@@ -1,6 +1,7 @@
 """A whole run: check the input, train, score, and write the result."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
@@ -10,12 +11,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxmt import hosts
 from jaxmt.config.config_files import ConfigSource, load_experiment
-from jaxmt.config.resolve import Settings, resolve
+from jaxmt.config.resolve import Settings, flatten, resolve
+from jaxmt.config.settings import PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.manifest import make_manifest
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.runs.run_folder import RunFolder, Tokenizers, run_settings
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
 
@@ -23,41 +26,66 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    config: ConfigSource, workdir: str | os.PathLike[str], overrides: Settings | None = None
+    config: ConfigSource,
+    workdir: str | os.PathLike[str],
+    overrides: Settings | None = None,
+    *,
+    retry: bool = False,
 ) -> dict[str, Any]:
     """Trains one model in `workdir`, or carries on with the one there; returns its result.json.
 
     `config` is a built-in name or a file's path, with or without ":VARIANT", or the settings
-    themselves. `overrides` maps keys such as "model.dropout" to values.
+    themselves. `overrides` maps keys such as "model.dropout" to values. `retry` takes a diverged
+    run up again from its last checkpoint.
     """
     resolved = resolve(load_experiment(config).config, overrides or {})
     run = RunFolder(workdir)
-    train_seeds(resolved, {resolved.seed: run})
-    return run.result() or {}
+    train_seeds(resolved, {resolved.seed: run}, retry)
+    return hosts.on_first(run.result) or {}
 
 
-def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder]) -> None:
+def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder], retry: bool = False) -> None:
     """Trains `config` at each seed, in that seed's folder, all at once."""
     data = TranslationData(config)
+    settings = {k: v for k, v in flatten(run_settings(config)).items() if k not in PATHS}
+    hosts.check_alike(settings | {f"the {k} data": v for k, v in data.describe().items()})
     with contextlib.ExitStack() as locks:
         unfinished = {}
         for seed, run in runs.items():
             locks.enter_context(exclusive(run.path))
             seeded = resolve(config, {"seed": seed})
-            if has_work_left(run, seeded, data):
+            if hosts.on_first(functools.partial(has_work_left, run, seeded, data, retry)):
                 unfinished[run] = seeded
             else:
                 log.info("%s has already finished", run.path)
         try:
-            for run, result in _train(dict(unfinished), data) if unfinished else ():
-                run.write_result(result)
-                del unfinished[run]
+            with _naming_exhausted_memory():
+                for run, result in _train(dict(unfinished), data) if unfinished else ():
+                    run.write_result(result)
+                    del unfinished[run]
         except InputError:
             raise
         except Exception as error:
+            plain = isinstance(error, OSError | MemoryError)
+            reason = str(error) if plain else f"{type(error).__name__}: {error}"
             for run in unfinished:
-                run.write_result({"status": "failed", "reason": f"{type(error).__name__}: {error}"})
+                with contextlib.suppress(OSError):  # on a full disk, the first error says more
+                    run.write_result({"status": "failed", "reason": reason})
             raise
+
+
+@contextlib.contextmanager
+def _naming_exhausted_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and "out of memory" not in str(error).lower():
+            raise
+        detail = str(error).strip().partition("\n")[0][:200]
+        raise MemoryError(
+            f"out of memory ({detail}). A larger train.accumulate, a smaller decode.batch_size "
+            "or more train.devices need less, and the run can go on with them"
+        ) from error
 
 
 def _train(
@@ -76,7 +104,8 @@ def _train(
     first, shared = next(iter(runs.items()))
     devices = Devices(shared.train.devices)
     for run, config in runs.items():
-        _set_up(run, config, data, device_count=devices.count, devices=str(devices))
+        facts = {"device_count": devices.count, "devices": str(devices)}
+        hosts.on_first(functools.partial(_set_up, run, config, data, **facts))
     engine = Engine(TranslationTask(shared, first.tokenizers()), devices)
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.task.weight_shapes))
     log.info("Devices: %s", devices)
@@ -99,6 +128,7 @@ def _train(
             "status": "done",
             "steps": progress.step,
             "best_step": progress.best_step,
+            "best_was_damaged": progress.best_was_damaged,
             "epochs": progress.step / trainer.batches.steps_per_epoch,
             "seconds": progress.seconds + time.perf_counter() - started,
             "parameters": parameters,

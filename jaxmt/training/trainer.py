@@ -1,10 +1,8 @@
 """One run's side of training: its state, metrics, dev scores and checkpoints."""
 
-import dataclasses
 import logging
 import math
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -12,15 +10,18 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from jaxmt import hosts
 from jaxmt.devices import jit
 from jaxmt.inference.engine import Engine
 from jaxmt.inference.evaluation import dev_scores
 from jaxmt.metrics.translation import MAX_LOSS
+from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation import Weights
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training import schedules
 from jaxmt.training.progress import Interval, Progress
+from jaxmt.training.saver import Saver
 from jaxmt.training.step import INITIALISATION, StepMetrics, TrainState, make_optimizer, random_key
 
 log = logging.getLogger(__name__)
@@ -40,11 +41,19 @@ class Trainer:
         self.batches = data.batches(config, self.task.tokenizers)
         self.total_steps = schedules.total_steps(self.train, self.batches.steps_per_epoch)
         self._every = self.train.checkpoint_every or self.batches.steps_per_epoch
-        self.state, self.progress = self._resume() if run.checkpoints.steps() else self._begin(data)
-        run.rewind_metrics(self.progress.step)
+        step, best = hosts.on_first(self._where_to_resume)
+        self.state, self.progress = self._resume(step, best) if step else self._begin(data)
         self.divergence = ""  # why training cannot go on
-        self._saver = ThreadPoolExecutor(1)
-        self._saving: Future | None = None
+        self.saver = Saver(run.checkpoints, self.train, step)
+
+    def _where_to_resume(self) -> tuple[int, int]:
+        """The latest intact checkpoint and the best one, or zeros."""
+        checkpoints = self.run.checkpoints
+        if not checkpoints.steps():
+            return 0, 0
+        step = checkpoints.find("latest")
+        checkpoints.set_aside_after(step)
+        return step, checkpoints.find("best")
 
     def _begin(self, data: TranslationData) -> tuple[TrainState, Progress]:
         if self.train.init_from:
@@ -54,11 +63,10 @@ class Trainer:
             key = random_key(self.config.seed, INITIALISATION)
             weights = self.task.initial_weights(key, data.target_counts(self.task.tokenizers[1]))
         state = TrainState(weights, jit(make_optimizer(self.train).init)(weights))
-        return jax.device_put(state), Progress()
+        return self.engine.devices.place(state), Progress()
 
-    def _resume(self) -> tuple[TrainState, Progress]:
+    def _resume(self, step: int, best: int) -> tuple[TrainState, Progress]:
         checkpoints, shapes = self.run.checkpoints, self.task.weight_shapes
-        step = checkpoints.find("latest")
         log.info("%sResuming from step %d", self._label, step)
         optimizer_shapes = jax.eval_shape(make_optimizer(self.train).init, shapes)
         # Saved as a list of arrays, so that a checkpoint does not depend on Optax's classes.
@@ -67,23 +75,30 @@ class Trainer:
             leaves = checkpoints.restore(step, "optimizer", leaves)
         weights = checkpoints.restore(step, "weights", shapes)
         state = TrainState(weights, jax.tree.unflatten(structure, leaves))
-        return jax.device_put(state), Progress.from_json(checkpoints.progress(step))
+        progress = Progress.from_json(checkpoints.progress(step))
+        if progress.best_cost is None:  # without dev scores, the latest weights are the best
+            progress.best_step = step
+        elif progress.best_step != best:
+            progress.best_was_damaged = True
+            progress.best_step, progress.best_cost = best, checkpoints.progress(best)["cost"]
+        return self.engine.devices.place(state), progress
 
     def __enter__(self) -> "Trainer":
+        self._metrics = MetricsLog(self.run.metrics_path, self.progress.step)
         self._clock = time.perf_counter()
         self._bar = tqdm(
             total=self.total_steps,
             initial=self.progress.step,
             unit="step",
             smoothing=0.05,
-            disable=None,
+            disable=None if hosts.is_first() else True,
         )
         return self
 
     def __exit__(self, *_: Any) -> None:
         self._bar.close()
-        self._saver.shutdown()
-        self._wait_for_save()
+        self._metrics.close()
+        self.saver.close()
 
     def steps_to_checkpoint(self) -> int:
         """0 once the run has ended, for whatever reason."""
@@ -99,9 +114,12 @@ class Trainer:
     def best_weights(self) -> Weights:
         if self.progress.best_step == self.progress.step:
             return self.state.weights
-        shapes = self.task.weight_shapes
-        return jax.device_put(
-            self.run.checkpoints.restore(self.progress.best_step, "weights", shapes)
+        checkpoints = self.run.checkpoints
+        step = hosts.on_first(lambda: checkpoints.find("best"))
+        self.progress.best_was_damaged |= step != self.progress.best_step
+        self.progress.best_step = step
+        return self.engine.devices.place(
+            checkpoints.restore(step, "weights", self.task.weight_shapes)
         )
 
     def lap(self) -> float:
@@ -115,7 +133,7 @@ class Trainer:
         if self.divergence:
             return
         (totals, norm), progress = metrics, self.progress
-        progress.step += 1
+        progress.step, progress.cost = progress.step + 1, None
         loss = float(totals.negative_log_prob) / int(totals.tokens)
         if not (loss < MAX_LOSS and math.isfinite(norm)):
             self._diverge(f"the loss per token is {loss:.4g} and the gradient norm {norm:.4g}")
@@ -132,12 +150,13 @@ class Trainer:
 
     def _diverge(self, sign: str) -> None:
         self.divergence = f"at step {self.progress.step} {sign}"
+        log.info("%sDiverged: %s", self._label, self.divergence)
 
     def _log(self) -> None:
         step, interval = self.progress.step, self.progress.interval
         loss = interval.negative_log_prob / interval.tokens
         speed = interval.tokens / interval.seconds
-        self.run.log_metrics(
+        self._metrics.add(
             {
                 "step": step,
                 "epoch": step / self.batches.steps_per_epoch,
@@ -164,9 +183,7 @@ class Trainer:
         scheduled = progress.step % self._every == 0
         if self.divergence or not (scheduled or progress.step == self.total_steps):
             return
-        self._wait_for_save()
-        weights, optimizer = jax.tree.map(np.array, self.state)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights)):
+        if not self._weights_are_finite():
             self._diverge("some weights are not finite")
             return
         scores = dev_scores(self.engine, self.state.weights, self._dev) if self._dev else {}
@@ -175,15 +192,12 @@ class Trainer:
             return
         if self._dev:
             named = {f"dev_{name}": value for name, value in scores.items()}
-            self.run.log_metrics({"step": progress.step, **named})
+            self._metrics.add({"step": progress.step, **named})
             summary = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
             synthetic = " (synthetic data)" * self._dev.synthetic
             log.info("%sStep %d: dev %s%s", self._label, progress.step, summary, synthetic)
         progress.record(self.train, scores, scheduled)
-        self.lap()
-        self._saving = self._saver.submit(
-            self._save, weights, jax.tree.leaves(optimizer), dataclasses.asdict(progress)
-        )
+        self._save()
         if progress.out_of_patience(self.train) and progress.step < self.total_steps:
             log.info(
                 "%sStopped early: no better dev score in %d checkpoints",
@@ -191,17 +205,19 @@ class Trainer:
                 progress.stalled,
             )
 
-    def _save(self, weights: Weights, optimizer: list, progress: dict[str, Any]) -> None:
-        checkpoints = self.run.checkpoints
-        checkpoints.save(progress["step"], weights, optimizer, progress)
-        kept = Progress.from_json(progress).steps_to_keep(self.train, checkpoints.steps())
-        checkpoints.keep_only(kept)
+    def save_before_stopping(self) -> None:
+        """With no dev score and no line of metrics, so that a stop leaves no trace in the run."""
+        unsaved = self.progress.step > self.saver.step
+        if unsaved and not self.divergence and self._weights_are_finite():
+            self._save()
+        self.saver.wait()
+        log.info("%sStopped. The same command goes on from step %d.", self._label, self.saver.step)
 
-    def raise_if_save_failed(self) -> None:
-        if self._saving and self._saving.done():
-            self._wait_for_save()
+    def _weights_are_finite(self) -> bool:
+        return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.state.weights))
 
-    def _wait_for_save(self) -> None:
-        saving, self._saving = self._saving, None
-        if saving:
-            saving.result()
+    def _save(self) -> None:
+        self.saver.wait()
+        weights, optimizer = self.engine.devices.for_saving(self.state)
+        self.lap()
+        self.saver.save(weights, jax.tree.leaves(optimizer), self.progress)

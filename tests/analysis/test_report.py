@@ -124,7 +124,7 @@ def test_rows_scored_on_different_test_sets_are_not_compared(tmp_path):
 
 def test_departures_from_the_paper_stand_beside_the_table(tmp_path):
     folder = SweepFolder(tmp_path)
-    plan = make_plan("luong:multi30k", {}, None, "*", {"model.attention.radius": [3, 10]})
+    plan, _ = make_plan("luong:multi30k", {}, None, "*", {"model.attention.radius": [3, 10]})
     folder.write_plan(plan)
     text = formats.markdown(write_report(folder))
     assert "radius 3 or 10 (10), scale True (False), optimizer adam (sgd)" in text

@@ -102,7 +102,8 @@ def test_a_dry_run_lists_trials_and_writes_nothing(tmp_path, capsys):
     options = f"--workdir={tmp_path}/sweep", "--only=global-[dg]*", "--seeds=1,2", "--dry-run"
     assert main(["sweep", "run", "--config=luong", *options]) == 0
     expected = [f"global-{score}/seed-{seed}" for seed in (1, 2) for score in ("dot", "general")]
-    assert capsys.readouterr().out.split() == expected
+    _, _, *lines, total = capsys.readouterr().out.splitlines()
+    assert [line.split()[0] for line in lines] == expected and total.startswith("4 trials to run")
     assert not list(tmp_path.iterdir())
 
 

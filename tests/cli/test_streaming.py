@@ -19,12 +19,13 @@ def small_blocks(monkeypatch):
 def test_a_block_is_written_before_the_next_is_read(trained, capsysbinary, monkeypatch):
     written = []
 
-    def lines():
-        for line in LINES:
-            written.append(capsysbinary.readouterr().out)
-            yield f"{line}\n".encode()
+    class Pipe(io.BytesIO):
+        def readline(self, *limit):
+            if line := super().readline(*limit):
+                written.append(capsysbinary.readouterr().out)
+            return line
 
-    monkeypatch.setattr(sys, "stdin", type("Pipe", (io.StringIO,), {"buffer": lines()})())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(Pipe("\n".join(LINES).encode())))
     assert main(["translate", str(trained)]) == 0
     assert [text.count(b"\n") for text in written] == [0, 0, 2, 0, 2]
     output = b"".join(written) + capsysbinary.readouterr().out

@@ -7,7 +7,7 @@ from jaxmt.sweeps.slots import cpu_slots, gpu_slots
 
 def rows(overrides=None, seeds=None, only="*", grid=None, config="luong"):
     return {
-        row.name: row for row in make_plan(config, overrides or {}, seeds, only, grid or {}).rows
+        row.name: row for row in make_plan(config, overrides or {}, seeds, only, grid or {})[0].rows
     }
 
 

@@ -76,10 +76,13 @@ def test_a_crashed_trial_is_recorded_with_its_reason(swept, tmp_path, capsys):
 def test_finished_runs_are_scored_again_on_another_test_set(swept, tmp_path, capsys):
     folder = shutil.copytree(swept[1], tmp_path / "copy")
     shutil.rmtree(folder / "attends/seed-2")
+    result = folder / "plain/seed-1/result.json"  # as if its best checkpoint were lost
+    result.write_text(json.dumps(read_json(result) | {"best_step": 50}))
     other = write_pair(tmp_path / "other", ["cats drink milk"], ["CATS DRINK MILK"])
     assert main(["sweep", "evaluate", str(folder), f"--test={other}", "--beam=2", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report == read_json(folder / "report-test=other,beam_size=2" / "report.json")
+    assert [row["best_was_damaged"] for row in report["rows"]] == [[], [1], []]
     attends = report["rows"][2]
     assert (attends["test_set"], attends["decode"]["beam_size"]) == ("other", 2)
     expected = jaxmt.load(folder / "attends/seed-1").score(["cats drink milk"], ["CATS DRINK MILK"])
@@ -100,7 +103,7 @@ def test_replacement_is_refused_without_attention(swept):
 def test_lengthening_a_row_outdates_all_its_seeds_even_if_interrupted(swept, tmp_path, monkeypatch):
     folder = shutil.copytree(swept[1], tmp_path / "copy")
 
-    def interrupt(trials, slots):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("jaxmt.sweeps.run.run_trials", interrupt)

@@ -11,20 +11,23 @@ from tests.helpers import command, flags, flat_weights, logged, plain_config, re
 
 @pytest.fixture(scope="module")
 def runs(tiny, tmp_path_factory):
-    """A whole epoch with dropout, so the batch of 3 leaves two devices nothing but padding."""
+    """A whole epoch with dropout, so the batch of 3 leaves two devices nothing but padding.
+    The second run then goes on with two devices."""
     folder = tmp_path_factory.mktemp("devices")
-    settings = tiny | {"train.steps": 30, "train.log_every": 1, "train.devices": 0}
+    settings = tiny | {"train.checkpoint_every": 30, "train.log_every": 1, "train.devices": 0}
     settings |= {"model.attention.window": "local_p", "model.attention.radius": 2}
-    for count in 1, 4:
-        arguments = plain_config(folder), f"--workdir={folder / str(count)}", *flags(settings)
-        assert f"Devices: {count} × CPU" in command("train", *arguments, cpu_devices=count)[1]
+    for name, count, steps in ("1", 1, 40), ("4", 4, 30), ("4", 2, 40):
+        options = f"--workdir={folder / name}", *flags(settings | {"train.steps": steps})
+        _, errors = command("train", plain_config(folder), *options, cpu_devices=count)
+        assert f"Devices: {count} × CPU" in errors
+    assert "Resuming from step 30" in errors
     return folder / "1", folder / "4"
 
 
-def test_four_devices_give_one_devices_losses_weights_and_scores(runs):
+def test_four_devices_and_then_two_give_one_devices_losses_weights_and_scores(runs):
     one, four = runs
     assert read_json(four / "manifest.json")["device_count"] == 4
-    assert len(logged(one, "loss")) == 30
+    assert len(logged(one, "loss")) == 40
     for key in "loss", "gradient_norm", "target_tokens", "dev_perplexity":
         assert logged(four, key) == pytest.approx(logged(one, key), rel=1e-4)
     assert_allclose(flat_weights(four), flat_weights(one), atol=2e-3)
@@ -34,7 +37,7 @@ def test_four_devices_give_one_devices_losses_weights_and_scores(runs):
 
 
 @pytest.mark.parametrize("count", [9, 1])
-def test_weights_saved_on_four_devices_translate_alike_on_four_and_one(runs, tiny, count):
+def test_weights_saved_on_several_devices_translate_alike_on_four_and_one(runs, tiny, count):
     lines = Path(tiny["data.test"] + ".en").read_text().splitlines()[:count]
     arguments = "translate", runs[1], "--batch-size=8", "--format=jsonl"
     outputs = [

@@ -79,7 +79,8 @@ def test_a_crash_is_recorded_and_the_same_call_carries_on(tiny, straight, tmp_pa
 
 def test_the_last_the_best_and_the_interval_checkpoints_stay(straight):
     dev = logged(straight, "dev_perplexity")
-    assert RunFolder(straight).checkpoints.steps() == sorted({min(dev, key=dev.get), 12, 18, 20})
+    best = [min((step for step in dev if step <= last), key=dev.get) for last in (18, 20)]
+    assert RunFolder(straight).checkpoints.steps() == sorted({*best, 12, 18, 20})
 
 
 def test_early_stopping_ends_at_the_first_worse_score(tiny, straight, tmp_path):

@@ -1,0 +1,59 @@
+"""Raw text, Moses-tokenised once into the cache folder, under a hash of its content."""
+
+import hashlib
+import importlib.metadata
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jaxmt import files
+from jaxmt.data.cache import locked
+from jaxmt.errors import InputError
+from jaxmt.text import moses
+from jaxmt.text.lines import Text, pair_up
+
+BLOCK = 10_000  # lines per piece of work
+PARALLEL_FROM = 5 * BLOCK
+
+log = logging.getLogger(__name__)
+
+
+def tokenized(texts: Sequence[Text], languages: Sequence[str]) -> list[Text]:
+    """Parallel texts, line for line. Messages still name the user's files."""
+    paths = list(map(_path, texts, languages))
+    if not all(path.exists() for path in paths):
+        lines = sum(1 for _ in pair_up(texts))  # bad input is refused before the slow part
+        for text, language, path in zip(texts, languages, paths, strict=True):
+            with locked(path):
+                if not path.exists():
+                    _write(text, language, path, lines)
+    return [Text(text.origin, path) for text, path in zip(texts, paths, strict=True)]
+
+
+def _path(text: Text, language: str) -> Path:
+    key = " ".join([importlib.metadata.version("sacremoses"), language, text.digest()])
+    return files.cache_folder() / "tokenized" / f"{hashlib.sha256(key.encode()).hexdigest()}.txt"
+
+
+def _write(text: Text, language: str, path: Path, count: int) -> None:
+    import joblib
+    from joblib.externals.loky import get_reusable_executor
+
+    def blocks() -> Iterator[list[str]]:
+        lines = iter(text)
+        while block := list(itertools.islice(lines, BLOCK)):
+            yield block
+
+    if large := count >= PARALLEL_FROM:
+        log.info("Tokenising %s lines of %s", f"{count:,}", text.origin)
+    parallel = joblib.Parallel(-1 if large else 1, return_as="generator")
+    try:
+        with files.replacing(path) as stream:
+            for block in parallel(joblib.delayed(moses.tokenize)(x, language) for x in blocks()):
+                stream.write("".join(f"{line}\n" for line in block).encode())
+            if _path(text, language) != path:
+                raise InputError(f"{text.origin} changed while being read")
+    finally:
+        if large:
+            get_reusable_executor(reuse=True).shutdown(kill_workers=True)

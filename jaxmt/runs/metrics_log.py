@@ -1,0 +1,56 @@
+"""`metrics.jsonl`: one object per line, appended as training goes."""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxmt import files, hosts
+from jaxmt.errors import InputError
+from jaxmt.runs.tensorboard import EventFile
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    """The lines, without the half of one that a killed process may have left at the end."""
+    raw = path.read_bytes().split(b"\n") if path.exists() else []
+    lines = []
+    for number, text in enumerate(raw, 1):
+        try:
+            line = json.loads(text)
+        except ValueError:
+            line = None
+        if isinstance(line, dict) and isinstance(line.get("step"), int):
+            lines.append(line)
+        elif text.strip() and number < len(raw):
+            raise InputError(f"{path}, line {number}: damaged; delete that line")
+    return lines
+
+
+class MetricsLog:
+    """Drops the lines after `step`, which training is about to write again, and appends. Every
+    line also goes to TensorBoard. Only a run's first process writes."""
+
+    def __init__(self, path: Path, step: int) -> None:
+        self._path, self._events = path, None
+        if hosts.is_first():
+            kept = [line for line in read(path) if line["step"] <= step]
+            files.write_text(path, "".join(json.dumps(line) + "\n" for line in kept))
+            with files.naming(path):
+                self._events = EventFile(path.with_name("tensorboard"), kept)
+
+    def add(self, line: Mapping[str, Any]) -> None:
+        """On the disk on return, so a later checkpoint never has lines missing before it."""
+        if not self._events:
+            return
+        with files.naming(self._path), self._path.open("a", encoding="utf-8") as stream:
+            stream.write(json.dumps(line) + "\n")
+            stream.flush()
+            os.fsync(stream.fileno())
+            self._events.add(line)
+
+    def close(self) -> None:
+        if self._events:
+            with contextlib.suppress(OSError):  # `add` has reported it
+                self._events.close()

@@ -1,0 +1,60 @@
+"""Putting off a request to stop until the work in hand is saved."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from types import FrameType
+
+# Slurm sends SIGUSR2 ahead of a job's time limit.
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2"
+STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+
+
+class Stopped(KeyboardInterrupt):
+    """Ctrl-C, for any signal that asks a process to end."""
+
+    def __init__(self, number: int = signal.SIGTERM) -> None:
+        super().__init__(signal.Signals(number).name)
+        self.number = number
+
+
+def raise_on_stop() -> None:
+    """Makes every stop signal unwind the stack, as Ctrl-C does."""
+
+    def stop(number: int, _: FrameType | None) -> None:
+        raise Stopped(number)
+
+    for number in _catchable():
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, stop)
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[list[int]]:
+    """Yields a list to which stop signals are added. When the block ends they go to their usual
+    handlers, and the block raises `Stopped` if those do not. A second Ctrl-C does not wait."""
+    received: list[int] = []
+
+    def note(number: int, _: FrameType | None) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    usual = {number: signal.signal(number, note) for number in _catchable()}
+    try:
+        yield received
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+    for number in dict.fromkeys(received):
+        signal.raise_signal(number)
+    if received:
+        raise Stopped(received[0])
+
+
+def _catchable() -> list[int]:
+    """Only the main thread gets signals. Those that are ignored, or not Python's, stay so."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    return [number for number in STOPS if signal.getsignal(number) not in (signal.SIG_IGN, None)]

@@ -1,0 +1,40 @@
+"""How a trial ended, seen from outside its process."""
+
+import contextlib
+import signal
+from pathlib import Path
+
+from jaxmt.errors import InputError
+from jaxmt.runs.folders import exclusive
+from jaxmt.sweeps.trials import Trial
+
+
+def last_line(log: Path) -> str:
+    text = log.read_text("utf-8", "replace") if log.exists() else ""
+    return text.strip().rpartition("\n")[2] or "it wrote no log"
+
+
+def cause(exit_code: int, log: Path) -> str:
+    if exit_code == -getattr(signal, "SIGKILL", 9):
+        return "killed by SIGKILL, as the system does when memory runs out"
+    return f"killed by signal {-exit_code}" if exit_code < 0 else last_line(log)
+
+
+def record_if_lost(trial: Trial, reason: str) -> None:
+    """Gives a result to a trial that ended without one, unless another command has taken it up."""
+    if trial.run.result(trial.evaluation) is None:
+        with contextlib.suppress(InputError, OSError), exclusive(trial.run.path):
+            if trial.run.result(trial.evaluation) is None:
+                trial.run.write_result({"status": "failed", "reason": reason}, trial.evaluation)
+
+
+def describe(trial: Trial, log: Path) -> str:
+    result = trial.run.result(trial.evaluation)
+    if result is None:
+        return f"{trial.name}: no result (see {log})"
+    if result["status"] != "done":
+        return f"{trial.name}: {result['status']}: {result['reason']} (see {log})"
+    if not (dev := result["dev"]):
+        return f"{trial.name}: done"
+    label = " (synthetic data)" * dev["data"]["synthetic"]
+    return f"{trial.name}: dev perplexity {dev['perplexity']:.2f}, BLEU {dev['bleu']:.1f}{label}"

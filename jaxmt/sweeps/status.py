@@ -1,0 +1,72 @@
+"""Watching a sweep and stopping it, from any shell that sees its folder."""
+
+import statistics
+from typing import Any
+
+from jaxmt.runs.folders import in_use
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.slurm_queue import Job, Queue
+from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.training.schedules import total_steps
+
+# The time left goes by the median speed in this many lines of metrics, which ignores compilation.
+RECENT_LINES = 10
+
+
+def status(folder: SweepFolder) -> list[dict[str, Any]]:
+    rows, jobs = folder.plan().rows, Queue(folder).live()
+    trials = [(row, make_trial(folder, row, seed)) for row in rows for seed in row.seeds]
+    return [
+        {"row": row.name, "seed": trial.config.seed, **_trial_status(trial, jobs.get(trial.name))}
+        for row, trial in trials
+    ]
+
+
+def cancel(folder: SweepFolder) -> bool:
+    """Asks every trial to save and stop. False if none is seen to be running or queued."""
+    runs = [folder.run(row, seed).path for row in folder.plan().rows for seed in row.seeds]
+    busy = any(map(in_use, [folder.path, *runs]))
+    folder.cancel_path.touch()
+    queue = Queue(folder)
+    if queued := queue.live():
+        queue.cancel()
+    return busy or bool(queued)
+
+
+def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
+    run, train = trial.run, trial.config.train
+    locked = in_use(run.path)  # asked first, so a trial that ends just now is never "stopped"
+    result, lines = run.result() or {}, run.metrics()
+    if result:
+        state = result["status"]
+    elif locked or (job and job.state == "RUNNING"):
+        state = "running"
+    else:
+        state = "queued" if job else "stopped" if run.exists() else "pending"
+
+    step = result.get("steps") or max([0, *run.checkpoints.steps(), *(x["step"] for x in lines)])
+    training = [line for line in lines if "loss" in line]
+    total = seconds_left = None
+    if training:
+        total = total_steps(train, round(training[-1]["step"] / training[-1]["epoch"]))
+        seconds_left = None if result else max(0, total - step) * _seconds_per_step(training)
+    scores = [line[key] for line in lines if (key := f"dev_{train.best_metric}") in line]
+    return {
+        "status": state,
+        "step": step,
+        "total_steps": total,
+        "metric": train.best_metric,
+        "best_dev": (max if train.best_metric == "bleu" else min)(scores, default=None),
+        "seconds_left": seconds_left,
+        "job": job.id if job else None,
+        "reason": result.get("reason"),
+    }
+
+
+def _seconds_per_step(lines: list[dict[str, Any]]) -> float:
+    before = [0, *(line["step"] for line in lines)]
+    each = [
+        line["target_tokens"] / line["target_tokens_per_second"] / (line["step"] - start)
+        for start, line in zip(before, lines, strict=False)
+    ]
+    return statistics.median(each[-RECENT_LINES:])

@@ -1,0 +1,49 @@
+"""A trial: one row at one seed, in its run folder."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxmt.config.resolve import resolve
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.sweep_folder import Row, SweepFolder
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    name: str
+    run: RunFolder
+    config: ConfigDict
+    evaluation: str = ""  # if set, the run is only scored again, under this name
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"run": str(self.run.path), "config": self.config.to_dict()}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Trial":
+        parts = {"run": RunFolder(content["run"]), "config": resolve(content["config"])}
+        return cls(**content | parts)
+
+
+def trial_name(row: Row, seed: int) -> str:
+    return f"{row.name}/seed-{seed}"
+
+
+def make_trial(folder: SweepFolder, row: Row, seed: int) -> Trial:
+    return Trial(trial_name(row, seed), folder.run(row, seed), resolve(row.config, {"seed": seed}))
+
+
+def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
+    """The trials in their order, with up to `size` seeds of a row in each group."""
+    groups: list[list[Trial]] = []
+    filling: dict[Path, list[Trial]] = {}
+    for trial in trials:
+        row = trial.run.path.parent
+        if row not in filling or len(filling[row]) == size:
+            groups.append([])
+            filling[row] = groups[-1]
+        filling[row].append(trial)
+    return groups

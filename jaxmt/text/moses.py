@@ -1,0 +1,21 @@
+"""Moses tokenisation, by sacremoses. Nothing is escaped, which changes no word boundary."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+
+def tokenize(lines: Iterable[str], language: str) -> list[str]:
+    tokenizer = _tool("MosesTokenizer", language)
+    return [" ".join(tokenizer.tokenize(line, escape=False)) for line in lines]
+
+
+def detokenize(line: str, language: str) -> str:
+    return _tool("MosesDetokenizer", language).detokenize(line.split(), unescape=False)
+
+
+@functools.cache
+def _tool(name: str, language: str) -> Any:
+    import sacremoses
+
+    return getattr(sacremoses, name)(language)

@@ -1,0 +1,53 @@
+"""Writing checkpoints while training goes on, and deleting those no longer needed."""
+
+import dataclasses
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxmt import hosts
+from jaxmt.runs.checkpoints import Checkpoints
+from jaxmt.training.progress import Progress
+
+
+class Saver:
+    def __init__(self, checkpoints: Checkpoints, train: ConfigDict, step: int) -> None:
+        self._checkpoints, self._train = checkpoints, train
+        self.step = step  # of the last checkpoint begun
+        self._thread = ThreadPoolExecutor(1)
+        self._saving: Future | None = None
+
+    def save(self, weights: Any, optimizer: list, progress: Progress) -> None:
+        self.step = progress.step
+        arguments = progress.step, weights, optimizer, dataclasses.asdict(progress)
+        if hosts.count() > 1:  # processes meet through their devices, which one thread may use
+            self._write(*arguments)
+        else:
+            self._saving = self._thread.submit(self._write, *arguments)
+
+    def raise_if_failed(self) -> None:
+        if self._saving and self._saving.done():
+            self.wait()
+
+    def wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self.wait()
+
+    def _write(self, *arguments: Any) -> None:
+        self._checkpoints.save(*arguments)
+        hosts.on_first(self._prune)
+
+    def _prune(self) -> None:
+        """The latest few stay, each with the checkpoint that was best in its time: a run that
+        falls back on one of them needs that too."""
+        checkpoints, every = self._checkpoints, self._train.keep_every
+        saved = checkpoints.steps()
+        latest = saved[-self._train.keep_last :]
+        by_interval = [step for step in saved if every and step % every == 0]
+        checkpoints.keep_only({*latest, *checkpoints.best_steps(latest), *by_interval})

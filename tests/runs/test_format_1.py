@@ -1,0 +1,59 @@
+"""A sweep that format 1 stored. Every release must open it: never make these files anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import jaxmt
+from jaxmt.cli.main import main
+from jaxmt.runs.run_folder import RunFolder
+from tests.helpers import logged, read_json
+
+STORED = Path(__file__).with_name("format_1")
+RUN = "local_p-general/seed-1"
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    return shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return read_json(STORED / "expected.json")
+
+
+def test_the_run_translates_and_scores_as_it_did(sweep, expected):
+    translator = jaxmt.load(sweep / RUN)
+    assert translator.translate(expected["sources"]) == expected["translations"]
+    scores = translator.score(expected["sources"], expected["translations"])
+    assert scores.log_probs == pytest.approx(expected["log_probs"], rel=1e-4)
+
+
+def test_the_run_trains_on_as_it_did(sweep, expected):
+    config = RunFolder(sweep / RUN).config()
+    steps = config.train.steps + len(expected["next_losses"])
+    jaxmt.train(config, sweep / RUN, {"train.steps": steps, "train.log_every": 1})
+    losses = [
+        loss for step, loss in logged(sweep / RUN, "loss").items() if step > config.train.steps
+    ]
+    assert losses == pytest.approx(expected["next_losses"], rel=1e-4)
+
+
+def test_the_sweep_reports_all_that_it_did(sweep, capsys):
+    def assert_within(old, new):
+        if isinstance(old, dict):
+            for key, value in old.items():
+                assert_within(value, new[key])
+        elif isinstance(old, list):
+            for pair in zip(old, new, strict=True):
+                assert_within(*pair)
+        else:
+            assert old == new
+
+    assert main(["sweep", "report", str(sweep), "--json"]) == 0
+    assert_within(read_json(STORED / "sweep/report.json"), json.loads(capsys.readouterr().out))
+    assert main(["sweep", "status", str(sweep), "--json"]) == 0
+    assert [trial["status"] for trial in json.loads(capsys.readouterr().out)["trials"]] == ["done"]

@@ -1,0 +1,123 @@
+"""The Slurm executor, on a real Slurm that these tests start on loopback."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import jaxmt
+from experiments.kills import outcome
+from jaxmt.cli.main import main
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.status import status
+from tests.helpers import free_ports, logged, wait_until
+
+ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 10**7, "train.evaluate": False}
+SHORT = ENDLESS | {"train.steps": 20, "train.log_every": 1}
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    places = f"{os.environ['PATH']}:/usr/sbin"
+    if not all(shutil.which(x, path=places) for x in ("slurmctld", "slurmd", "sbatch", "munged")):
+        assert not os.environ.get("JAXMT_REQUIRE_SLURM"), "Slurm is not installed"
+        pytest.skip("needs Slurm: install slurmctld, slurmd, slurm-client and munge")
+    if os.geteuid() and socket.gethostbyname(socket.gethostname()) != "127.0.0.1":
+        pytest.skip("Slurm needs root to stay on loopback, unless the host's name is 127.0.0.1")
+    script = Path(__file__).with_name("slurm_cluster.sh")
+    # A socket's path must be short, which pytest's folders are not.
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        line = [script, folder, *map(str, free_ports(3))]
+        with subprocess.Popen(line, stdin=subprocess.PIPE) as daemons:
+            wait_until(Path(folder, "localhost.log").exists, daemons)
+            wait_until(lambda: slurm("sinfo", "-h", "-p", "normal", "-o", "%t %D") == "idle 2")
+            yield
+            if jobs := slurm("squeue", "-h", "-o", "%A").split():
+                slurm("scancel", *jobs)
+            wait_until(lambda: not slurm("squeue", "-h"))
+
+
+def test_an_array_gets_its_resources_and_records_a_trial_that_fails(cluster, tiny, tmp_path):
+    settings = tiny | SHORT | {"slurm.minutes": 17, "slurm.options": "--comment=mine"}
+    grid = {"model.hidden_size": [32, 3_000_000]}
+    arguments = settings, tmp_path
+    jaxmt.sweep(*arguments, grid=grid, executor="slurm", wait=False)
+    assert slurm("squeue", "-hr", "-o", "%K %l %k").splitlines() in (
+        ["0 17:00 mine", "1 17:00 mine"],
+        ["1 17:00 mine", "0 17:00 mine"],
+    )
+    submitted = (tmp_path / "slurm/jobs.json").read_text()
+    small, huge = jaxmt.sweep(*arguments, grid=grid, executor="slurm")["rows"]
+    assert (tmp_path / "slurm/jobs.json").read_text() == submitted
+    assert (small["seeds"], huge["failed"]) == ([1], [1])
+    assert "memory" in huge["failures"][0]["reason"]
+    assert not list(tmp_path.rglob("*.pkl"))
+
+
+def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster, tiny, tmp_path):
+    folder, settings = SweepFolder(tmp_path / "sweep"), tiny | ENDLESS
+    run = RunFolder(folder.path / "default/seed-1")
+    jaxmt.sweep(settings, folder.path, executor="slurm", wait=False)
+    (job,) = [trial["job"] for trial in status(folder)]
+    with pytest.raises(jaxmt.InputError, match="Slurm still has jobs"):
+        jaxmt.sweep(settings, folder.path)
+    with pytest.raises(jaxmt.InputError, match="with another train.steps"):
+        jaxmt.sweep(settings | {"train.steps": 10**8}, folder.path, executor="slurm")
+
+    urgent = "sbatch", "--partition=urgent", "--nodes=2", "--output=/dev/null", "--wrap=true"
+    stops = [
+        lambda: slurm("scancel", "--signal=USR2", job),  # the warning before the time limit
+        lambda: slurm(*urgent),
+        lambda: main(["sweep", "cancel", str(folder.path)]),
+    ]
+    saved = 0
+    for stop in stops:
+        wait_until(lambda saved=saved: max(logged(run.path, "loss"), default=0) > saved)
+        assert status(folder)[0]["status"] == "running"
+        stop()
+        wait_until(lambda saved=saved: max([0, *run.checkpoints.steps()]) > saved)
+        saved = max(run.checkpoints.steps())
+    wait_until(lambda: status(folder)[0]["status"] == "stopped")
+    assert run.log_path.read_text("utf-8").count("Resuming from step") == 2
+
+    straight = RunFolder(tmp_path / "straight")
+    for each in run, straight:
+        jaxmt.train(settings | {"train.steps": saved + 1}, each.path)
+    assert outcome(run) == outcome(straight)
+
+
+def test_a_trial_spans_two_nodes(cluster, tiny, tmp_path):
+    jaxmt.sweep(tiny | SHORT | {"slurm.nodes": 2}, tmp_path / "sweep", executor="slurm")
+    run = RunFolder(tmp_path / "sweep/default/seed-1")
+    assert run.manifest()["devices"] == "2 × CPU in 2 processes"
+    jaxmt.train(tiny | SHORT, tmp_path / "alone")
+    assert logged(run.path, "loss") == pytest.approx(logged(tmp_path / "alone", "loss"), rel=1e-4)
+
+
+def test_what_slurm_refuses_is_one_message_and_leaves_the_trials_pending(
+    cluster, tiny, tmp_path, capsys
+):
+    with pytest.raises(jaxmt.InputError, match="Slurm refused.*[Ii]nvalid partition"):
+        jaxmt.sweep(tiny | {"slurm.partition": "absent"}, tmp_path, executor="slurm")
+    capsys.readouterr()
+    assert main(["sweep", "status", str(tmp_path), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["trials"][0]["status"] == "pending"
+
+
+def test_without_slurm_the_executor_is_refused(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(jaxmt.InputError, match="no sbatch"):
+        jaxmt.sweep(tiny, tmp_path / "sweep", executor="slurm")
+    assert not (tmp_path / "sweep").exists()

@@ -1,0 +1,73 @@
+"""The dry run's figures, against the paper's equations and against XLA."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from jaxmt.cli.main import main
+from jaxmt.config.config_files import load_experiment
+from jaxmt.config.resolve import flatten, resolve
+from jaxmt.data.batches import make_batch
+from jaxmt.tasks.costs import CorpusSize, estimate
+from jaxmt.tasks.translation import TranslationTask
+from jaxmt.text.words import WordTokenizer
+from jaxmt.training import schedules
+from jaxmt.training.step import TrainState, make_optimizer, make_step
+
+
+def test_wmt14_is_the_papers_recipe():
+    config = resolve(load_experiment("luong:wmt14").config)
+    recipe = {
+        "data.tokenize": "moses",
+        "data.max_length": 50,
+        "model.init": "uniform",
+        "model.init_range": 0.1,
+        "model.dropout": 0.2,
+        "model.reverse_source": True,
+        "model.attention.scale": False,
+        "model.attention.radius": 10,
+        "train.optimizer": "sgd",
+        "train.normalize": "sentences",
+        "train.clip_norm": 5,
+        "decode.bleu_tokenize": "none",
+    }
+    assert {key: flatten(config)[key] for key in recipe} == recipe
+    assert schedules.total_steps(config.train, 1) == 12
+    rates = [schedules.learning_rate(config.train, epoch, 1) for epoch in range(1, 13)]
+    assert rates == [1] * 8 + [1 / 2, 1 / 4, 1 / 8, 1 / 16]
+
+
+def test_the_papers_table_is_costed_without_fetching_its_corpus(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("JAXMT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("jaxmt.data.tfds._export", lambda *_: pytest.fail("it fetched"))
+    options = "--config=luong:wmt14", f"--workdir={tmp_path}/sweep", "--dry-run", "--json"
+    assert main(["sweep", "run", *options]) == 0
+    output = capsys.readouterr()
+    trials = {trial["trial"]: trial for trial in json.loads(output.out)["trials"]}
+    assert len(trials) == 24 and "its size assumed" in output.err
+
+    size, words, source, target = 1000, 50_004, 116 / 4.5, 110 / 4.5 + 1
+    stack, feed, combine = 4 * 2 * size * 4 * size, size * 4 * size, 2 * size * size
+    matrices = 2 * stack + feed + combine + size * size + 3 * words * size
+    general = trials["global-general/seed-1"]
+    assert general["parameters"] == matrices + 8 * 4 * size + words
+    per_target = stack + feed + combine + words * size + 2 * size * source
+    per_pair = 6 * (source * (stack + size * size) + target * per_target)
+    assert general["flops"] == pytest.approx(12 * 4.5e6 * per_pair, rel=1e-3)
+    assert not list(tmp_path.iterdir())
+    for rest in options, options[:2]:
+        assert main(["sweep", "run", *rest, "--config.data.test=absent"]) == 2
+
+
+def test_the_memory_is_near_what_xla_plans_for_the_papers_model():
+    config = resolve(load_experiment("luong:wmt14").config)
+    task = TranslationTask(config, (WordTokenizer([""] * 50_000),) * 2)
+    optimizer = jax.eval_shape(make_optimizer(config.train).init, task.weight_shapes)
+    batch = make_batch([], [], 128, (50, 51))
+    update = jax.jit(make_step(task, lambda x: x), donate_argnums=0)
+    lowered = update.lower(TrainState(task.weight_shapes, optimizer), batch, 1, 1, np.float32(1))
+    plan = lowered.compile().memory_analysis()
+    ours = estimate(config, CorpusSize(1, (50_000,) * 2, (25, 25), (50, 50))).memory_bytes
+    assert ours == pytest.approx(plan.argument_size_in_bytes + plan.temp_size_in_bytes, rel=0.4)
