@@ -1,6 +1,8 @@
 """Running a pure function on one device with `jit`, or on several with `pmap`."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -95,6 +97,22 @@ class Devices:
             return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:rows], result)
 
         return run
+
+    def map(self, compiled: Callable[[np.ndarray], Any], batches: Iterable[np.ndarray]) -> list:
+        """`compiled` on each batch. On a CPU two run at once, since much of a step keeps only one
+        core busy. The first of each shape goes alone, so that it is compiled once."""
+        if self.count > 1 or jax.default_backend() != "cpu":
+            return list(map(compiled, batches))
+        results: list = []
+        for _, alike in itertools.groupby(batches, np.shape):
+            first, *rest = alike
+            results.append(compiled(first))
+            pool = ThreadPoolExecutor(2)
+            try:
+                results += pool.map(compiled, rest)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        return results
 
     def _split(self, batch: Any) -> Any:
         """[rows, ...] → [device, rows, ...]."""

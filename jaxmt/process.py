@@ -41,6 +41,12 @@ def divert_library_output() -> None:
     os.dup2(2, 1)
 
 
+def release_memory() -> None:
+    """Hands back the freed memory that `set_up` holds on to, ahead of work that cannot reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def set_up() -> None:
     logger = logging.getLogger("jaxmt")
     logger.handlers = [_AboveProgressBar()]

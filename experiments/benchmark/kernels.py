@@ -75,7 +75,7 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
         module = Attention(score, window)
 
         def stepper(source: Source, state: tuple, _: jax.Array) -> tuple:
-            context, alignment = module(*state, source)
+            context, alignment = module(state[0], state[1], source)
             log_probs = jax.nn.log_softmax(context[:, :8]).at[:, EOS].set(-jnp.inf)
             return (jnp.tanh(state[0] + context), state[1] + 1), log_probs, alignment.weights
 

@@ -1,6 +1,7 @@
 """Batching lines of text by length around the compiled programs."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -60,8 +61,10 @@ class Engine:
         search = self._search(options, rows)
         sources = [self.task.tokenizers[0].encode(line) for line in lines]
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
-        for members, shape in _group([len(ids) for ids in sources], rows * BATCHES_PER_SEARCH):
-            best = search(weights, pad((sources[i] for i in members), *shape))
+        groups = list(_group([len(ids) for ids in sources], rows * BATCHES_PER_SEARCH))
+        batches = (pad((sources[i] for i in members), *shape) for members, shape in groups)
+        results = self.devices.map(functools.partial(search, weights), batches)
+        for (members, _), best in zip(groups, results, strict=True):
             for row, index in enumerate(members):
                 columns = (column[row].tolist() for column in best)
                 found[index] = [

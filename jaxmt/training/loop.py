@@ -3,14 +3,14 @@
 import collections
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmt import hosts, signals
+from jaxmt import hosts, process, signals
 from jaxmt.data.batches import Batch, ahead, side_by_side
 from jaxmt.devices import Devices
 from jaxmt.training.step import make_step
@@ -44,6 +44,7 @@ def fit(trainers: Sequence[Trainer], devices: Devices) -> None:
 class _Loop:
     def __init__(self, trainers: Sequence[Trainer], devices: Devices, stops: list[int]) -> None:
         self._trainers, self._stops, self.stopping = trainers, stops, False
+        self._shapes: set[tuple] = set()
         self._rows = devices.own_rows(trainers[0].train.batch_size)
         update = make_step(trainers[0].task, devices.sum)
         self._alone = devices.compile_step(update)
@@ -58,6 +59,7 @@ class _Loop:
             limit -= self._update(
                 active, int(min(limit, *map(Trainer.steps_to_checkpoint, active)))
             )
+            process.release_memory()
             for trainer in active:
                 trainer.checkpoint_if_due()
 
@@ -66,6 +68,14 @@ class _Loop:
         if not self.stopping and (hosts.count() == 1 or updates % AGREE_EVERY == 0):
             self.stopping = hosts.anywhere(bool(self._stops))
         return self.stopping
+
+    @contextlib.contextmanager
+    def _compiling(self, state: Any) -> Iterator[None]:
+        """The compiler's memory and the updates' would otherwise add up."""
+        jax.block_until_ready(state)
+        process.release_memory()
+        yield
+        process.release_memory()
 
     def _update(self, active: list[Trainer], count: int) -> int:
         """Makes at least one of `count` updates, and returns how many. Batches are made ahead and
@@ -91,7 +101,7 @@ class _Loop:
             metrics = jax.device_get(metrics)
             for index, trainer in enumerate(active):
                 trainer.count(_member(metrics, index) if several else metrics)
-                trainer.saver.raise_if_failed()
+                trainer.saver.poll()
 
         state = active[0].state
         if several:
@@ -101,7 +111,10 @@ class _Loop:
             trainer.lap()
         pending: collections.deque = collections.deque()
         for made, given in enumerate(ahead(arguments, range(count)), 1):
-            state, metrics = update(state, *given)
+            shape = given[0].source.shape, given[0].target.shape
+            with self._compiling(state) if shape not in self._shapes else contextlib.nullcontext():
+                state, metrics = update(state, *given)
+            self._shapes.add(shape)
             pending.append(metrics)
             if len(pending) > 1:
                 report(pending.popleft())

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import hosts
+from jaxmt import hosts, process
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.training.progress import Progress
 
@@ -26,9 +26,13 @@ class Saver:
         else:
             self._saving = self._thread.submit(self._write, *arguments)
 
-    def raise_if_failed(self) -> None:
-        if self._saving and self._saving.done():
-            self.wait()
+    def poll(self) -> None:
+        """Raises if the save that is under way has failed."""
+        if self._saving:
+            # Its buffers break up the block that updates reuse, which then take another.
+            process.release_memory()
+            if self._saving.done():
+                self.wait()
 
     def wait(self) -> None:
         saving, self._saving = self._saving, None
