@@ -16,7 +16,8 @@ _AXIS = "devices"
 
 def jit(function: Callable, **options: Any) -> Callable:
     """`jax.jit`. On a CPU the time goes to library kernels, so LLVM may save on its passes."""
-    cheaper = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+    level = 0 if jax.config.values.get("jax_disable_most_optimizations") else 1
+    cheaper = {"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else None
     return jax.jit(function, compiler_options=cheaper, **options)
 
 

@@ -15,7 +15,7 @@ from jaxmt.sweeps.planning import make_plan
 
 
 def scores(bleu):
-    data = {"name": "made up", "synthetic": True, "sha256": ["0"]}
+    data = {"name": "made up", "synthetic": True, "lines": 9, "sha256": ["0"]}
     return {"data": data, "bleu": bleu, "perplexity": 60 / bleu, "signature": "tok:none"}
 
 

@@ -94,8 +94,9 @@ def test_a_damaged_or_newer_run_is_named(trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     for path in (run / "checkpoints" / "1200" / "weights").rglob("d/*"):
         path.write_bytes(path.read_bytes()[:10])
-    with pytest.raises(jaxmt.InputError, match="cannot read the checkpoint .*1200"):
-        jaxmt.load(run, "latest")
+    with pytest.raises(jaxmt.InputError, match="1200/weights/.* is damaged"):
+        jaxmt.load(run, 1200)
+    assert jaxmt.load(run, "latest").step == 800
     (run / "manifest.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(jaxmt.InputError, match="format version 2"):
         jaxmt.load(run)

@@ -18,7 +18,7 @@ BUMPY = {
     "train.schedule": "plateau",
     "train.decay_factor": 0.9,
     "train.checkpoint_every": 10,
-    "train.log_every": 3,
+    "train.log_every": 4,
     "train.steps": 120,
 }
 
