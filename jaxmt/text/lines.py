@@ -58,7 +58,8 @@ class Text:
 
     @property
     def _is_sgml(self) -> bool:
-        return isinstance(self.content, Path) and self.content.name.endswith((".sgm", ".sgm.gz"))
+        name = self.content.name.lower() if isinstance(self.content, Path) else ""
+        return name.endswith((".sgm", ".sgm.gz"))
 
     def __iter__(self) -> Iterator[str]:
         path = self.content
@@ -66,7 +67,7 @@ class Text:
             yield from path
             return
         try:
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
                 lines = decode_lines(stream, self.origin)
                 yield from sgml.segments(lines, self.origin) if self._is_sgml else lines
         except (OSError, EOFError, zlib.error) as error:

@@ -25,6 +25,8 @@ def test_sgml_gives_its_segments_however_it_was_saved(tmp_path):
     (tmp_path / "mine-ref.de.sgm.gz").write_bytes(gzip.compress(saved))
     split = corpora.from_files(str(tmp_path / "mine"), ("en", "de")).read()
     assert split.sources == split.targets == ['Fish & chips & "peas"', '1 < 2 "always"']
+    loud = (tmp_path / "mine-ref.de.sgm.gz").rename(tmp_path / "MINE.SGM.GZ")
+    assert list(Text.file(loud)) == split.targets
 
 
 @pytest.mark.parametrize(
