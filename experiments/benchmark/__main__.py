@@ -28,7 +28,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--torch", type=Path, default=sys.executable, metavar="PYTHON", help="one that has torch")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--output", type=Path, metavar="JSON", help="replaces the parts that are run, as each ends")
-    add("--run", type=Path, help="a w1 run to translate with (default: train for one epoch)")
+    add("--run", type=Path, help="a w1 run to translate with (default: train one first)")
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="changes to w1's sizes or data")
     add("--turns", type=int, default=12, help="timed turns of training (default: 12)")
     add("--updates", type=int, help="per turn (default: 20 on a CPU, 200 on a GPU)")

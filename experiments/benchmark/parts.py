@@ -119,8 +119,7 @@ class Benchmark:
             return {"skipped": "only OpenNMT-py translates"}
         trained = self.trained or folder / "run"
         if not self.trained:
-            flags = workload.flags({"train.epochs": 1})
-            run(workload.jaxmt("train", f"--workdir={trained}", *flags))
+            run(workload.jaxmt("train", f"--workdir={trained}", *workload.flags({})))
         checkpoint = peer.adopt(trained)
         cycle = itertools.cycle(workload.text(0).splitlines(keepends=True))
         lines = list(itertools.islice(cycle, self.sentences))
