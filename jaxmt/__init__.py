@@ -4,10 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxmt.analysis.explanation import Report, report
+    from jaxmt.analysis.inspection import Inspection, inspect
     from jaxmt.config.resolve import default_config
     from jaxmt.errors import InputError
     from jaxmt.inference.engine import Scores
+    from jaxmt.inference.traces import Trace
     from jaxmt.inference.translator import Hypothesis, Translator, load
+    from jaxmt.metrics.alignment import alignment_scores
+    from jaxmt.runs.exporting import average, export
     from jaxmt.sweeps.run import sweep
     from jaxmt.training.run import train
 
@@ -15,10 +20,18 @@ __version__ = "0.1.0"
 __all__ = [
     "Hypothesis",
     "InputError",
+    "Inspection",
+    "Report",
     "Scores",
+    "Trace",
     "Translator",
+    "alignment_scores",
+    "average",
     "default_config",
+    "export",
+    "inspect",
     "load",
+    "report",
     "sweep",
     "train",
 ]
@@ -27,10 +40,18 @@ __all__ = [
 _HOMES = {
     "Hypothesis": "inference.translator",
     "InputError": "errors",
+    "Inspection": "analysis.inspection",
+    "Report": "analysis.explanation",
     "Scores": "inference.engine",
+    "Trace": "inference.traces",
     "Translator": "inference.translator",
+    "alignment_scores": "metrics.alignment",
+    "average": "runs.exporting",
     "default_config": "config.resolve",
+    "export": "runs.exporting",
+    "inspect": "analysis.inspection",
     "load": "inference.translator",
+    "report": "analysis.explanation",
     "sweep": "sweeps.run",
     "train": "training.run",
 }

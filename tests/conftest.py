@@ -5,6 +5,8 @@ import tempfile
 import pytest
 
 import jaxmt
+from jaxmt.analysis.explanation import Report
+from jaxmt.cli.main import main
 from tests.helpers import TINY, write_corpus
 
 
@@ -18,6 +20,39 @@ def pytest_configure(config):
     # The models are tiny, so compiling them is most of the time.
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture(autouse=True)
+def pages_only_where_they_are_tested(request, monkeypatch):
+    """Drawing a report's figures takes seconds."""
+    if not request.node.get_closest_marker("pages"):
+        monkeypatch.setattr(Report, "_write_page", lambda *_: None)
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a command that must exit 2 with one line, and returns the line."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 2
+        out, err = capsys.readouterr()
+        assert out == "" and err.count("\n") == 1
+        return err
+
+    return run
+
+
+@pytest.fixture
+def printed(capsys):
+    """Runs a command that must succeed, and returns its standard output."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == 0
+        return capsys.readouterr().out
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,1 +1,1 @@
-"""Tables made from finished runs. No JAX."""
+"""Reports of sweeps and views of runs. JAX loads only to run a model on new sentences."""

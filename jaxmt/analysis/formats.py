@@ -8,7 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from jaxmt.analysis.table import make_table
+from jaxmt.analysis.table import Table, make_table
 
 Report = dict[str, Any]
 
@@ -27,10 +27,13 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 
 
 def terminal(report: Report) -> str:
-    table = make_table(report)
+    return plain(make_table(report))
+
+
+def plain(table: Table) -> str:
     notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in table.notes]
     body = tabulate(table.cells, table.headers, disable_numparse=True)
-    return "\n".join([table.title, "", body, "", *notes]) + "\n"
+    return "\n\n".join(filter(None, [table.title, body, "\n".join(notes)])) + "\n"
 
 
 def markdown(report: Report) -> str:
@@ -92,6 +95,8 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
     for metric in "perplexity", "bleu", "bleu_replaced":
         record |= {f"{metric}_{s}": versus.get(metric, {}).get(s) for s in ("difference", "p")}
         record[f"paper_{metric}"] = row["published"].get(metric)
+    for key in "low", "high", "p":
+        record[f"bleu_bootstrap_{key}"] = (versus.get("bootstrap") or {}).get(key)
     record["paper_note"] = row["published"].get("note")
     record["paper_source"] = report["published_label"] if row["published"] else None
     return record | {"signature": row["signature"]}

@@ -3,19 +3,17 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from jaxmt import files
-from jaxmt.analysis import formats
-from jaxmt.config.settings import DATA_PATHS, PATHS, has_effect
+from jaxmt.analysis.breakdown import Breakdown
+from jaxmt.config.settings import DATA_PATHS, has_effect, portable
 from jaxmt.errors import InputError
 from jaxmt.metrics.seeds import spread, welch
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 
-METRICS = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut")
+METRICS = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
 SELECTORS = ("bleu", "perplexity")
 
@@ -27,24 +25,10 @@ def check_selection(select: str | None) -> None:
         raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
 
 
-def report_folder(folder: SweepFolder, evaluation: str) -> Path:
-    return folder.path / f"report-{evaluation}" if evaluation else folder.path
-
-
-def write_report(
-    folder: SweepFolder, *, select: str | None = None, baseline: str = "", evaluation: str = ""
-) -> dict[str, Any]:
-    report = build_report(folder, select=select, baseline=baseline, evaluation=evaluation)
-    target = report_folder(folder, evaluation)
-    files.write_json(target / "report.json", report)
-    for suffix, render in ("md", formats.markdown), ("csv", formats.csv), ("tex", formats.latex):
-        files.write_text(target / f"report.{suffix}", render(report))
-    return report
-
-
 def build_report(
-    folder: SweepFolder, *, select: str | None = None, baseline: str = "", evaluation: str = ""
-) -> dict[str, Any]:
+    folder: SweepFolder, select: str | None, baseline: str, evaluation: str
+) -> tuple[dict[str, Any], dict[str, Breakdown]]:
+    """The report, and by row name the sentences behind it."""
     plan = folder.plan()
     if baseline and not any(baseline in (row.name, row.group) for row in plan.rows):
         names = ", ".join(row.name for row in plan.rows)
@@ -55,7 +39,7 @@ def build_report(
         raise InputError(f"{folder.path} has no evaluation named {evaluation}")
     baseline = baseline or plan.baseline or plan.rows[0].group
 
-    configs = [_portable(row.config) for row in plan.rows]
+    configs = [portable(row.config) for row in plan.rows]
     shared = {k: v for k, v in configs[0].items() if all(c.get(k) == v for c in configs)}
     entries = [_entry(folder, row, evaluation) for row in plan.rows]
     for entry, config in zip(entries, configs, strict=True):
@@ -66,14 +50,25 @@ def build_report(
     if select:
         best = _best_of_each_group(entries, select)
         entries, rejected = best, [entry for entry in entries if entry not in best]
-    for entry in entries:
-        entry["versus_baseline"] = _compare(entry, entries, baseline)
 
-    return {
+    split = "dev" if any(e["seeds"] for e in entries) else "test"
+    split = "test" if any(e["test_set"] for e in entries) else split
+    rows, breakdowns = {row.name: row for row in plan.rows}, {}
+    for entry in entries:
+        runs = [folder.run(rows[entry["name"]], seed) for seed in entry["seeds"]]
+        if breakdown := Breakdown.read(runs, split, evaluation):
+            breakdowns[entry["name"]] = breakdown
+        buckets = breakdown.by_length() if breakdown else []
+        entry["by_length"] = [x | {"bleu": _figure(x["bleu"])} for x in buckets]
+    for entry in entries:
+        entry["versus_baseline"] = _compare(entry, entries, baseline, breakdowns)
+
+    report = {
         "format_version": FORMAT_VERSION,
         "name": plan.name,
         "evaluation": evaluation,
         "synthetic": any(entry["synthetic"] for entry in entries),
+        "split": split,
         "baseline": baseline,
         "selected_by": select,
         "published_label": plan.published_label,
@@ -83,11 +78,7 @@ def build_report(
         "shared_settings": shared,
         "uncontrolled_settings": sorted(uncontrolled),
     }
-
-
-def _portable(config: dict[str, Any]) -> dict[str, Any]:
-    """A report gets passed around, so it names files without saying where they are."""
-    return {key: Path(value).name if key in PATHS else value for key, value in config.items()}
+    return report, breakdowns
 
 
 def _differing_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> set[str]:
@@ -131,13 +122,16 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
     if manifests:
         data["train"] = manifests[0]["data"]["train"]
 
+    logged = [line for seed in done for line in folder.run(row, seed).metrics()]
+    speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
+
     def mean(key: str) -> float | None:
         return statistics.fmean(result[key] for result in results) if results else None
 
     return {
         "name": row.name,
         "group": row.group,
-        "grid": _portable(row.grid),
+        "grid": portable(row.grid),
         "seeds": list(done),
         "failed": list(failures),
         "pending": pending,
@@ -145,6 +139,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "best_was_damaged": [seed for seed in done if done[seed].get("best_was_damaged")],
         "epochs": mean("epochs"),
         "seconds": mean("seconds"),
+        "tokens_per_second": statistics.median(speeds) if speeds else None,
         "parameters": first.get("parameters"),
         **_figures(results, "test"),
         "dev": _figures(results, "dev"),
@@ -164,8 +159,12 @@ def _figures(results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
     figures = {}
     for metric in METRICS:
         values = [r[split][metric] for r in results if r[split].get(metric) is not None]
-        figures[metric] = {**spread(values), "values": values}
+        figures[metric] = _figure(values)
     return figures
+
+
+def _figure(values: list[float]) -> dict[str, Any]:
+    return {**spread(values), "values": values}
 
 
 def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
@@ -182,7 +181,9 @@ def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
     return [min((e for e in entries if e["group"] == group), key=rank) for group in groups]
 
 
-def _compare(entry: Entry, entries: Sequence[Entry], baseline: str) -> dict[str, Any] | None:
+def _compare(
+    entry: Entry, entries: Sequence[Entry], baseline: str, breakdowns: dict[str, Breakdown]
+) -> dict[str, Any] | None:
     """Where a grid has made several baseline rows, the one nearest this row's grid point.
     Scores on different test sets are not compared."""
     candidates = [other for other in entries if baseline in (other["name"], other["group"])]
@@ -192,4 +193,6 @@ def _compare(entry: Entry, entries: Sequence[Entry], baseline: str) -> dict[str,
     if other["sha256"].get("test") != entry["sha256"].get("test"):
         return None
     tests = {metric: welch(entry[metric]["values"], other[metric]["values"]) for metric in TESTED}
-    return {"row": other["name"], **tests}
+    ours, theirs = (breakdowns.get(each["name"]) for each in (entry, other))
+    paired = ours.bootstrap(theirs) if ours and theirs and ours.is_comparable(theirs) else None
+    return {"row": other["name"], **tests, "bootstrap": paired}

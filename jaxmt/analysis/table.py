@@ -13,8 +13,13 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def make_table(report: dict[str, Any]) -> Table:
+def filled(title: str, columns: dict[str, list[str]], notes: list[str]) -> Table:
     """A column that no row has a figure for is left out."""
+    kept = {header: cells for header, cells in columns.items() if set(cells) - {NOTHING}}
+    return Table(title, list(kept), [list(x) for x in zip(*kept.values(), strict=True)], notes)
+
+
+def make_table(report: dict[str, Any]) -> Table:
     rows = report["rows"]
     columns: dict[str, Callable[[dict[str, Any]], str]] = {
         "Row": lambda row: row["name"],
@@ -23,17 +28,16 @@ def make_table(report: dict[str, Any]) -> Table:
         "BLEU": lambda row: _spread(row["bleu"], ".1f"),
         "BLEU replaced": lambda row: _spread(row["bleu_replaced"], ".1f"),
         "vs baseline": _versus,
-        "Cut": lambda row: _number(row["window_cut"]["mean"], ".0%"),
-        "Dev ppl": lambda row: _number(row["dev"]["perplexity"]["mean"], ".2f"),
-        "Dev BLEU": lambda row: _number(row["dev"]["bleu"]["mean"], ".1f"),
+        "AER": lambda row: _spread(row["aer"], ".3f"),
+        "Cut": lambda row: number(row["window_cut"]["mean"], ".0%"),
+        "Dev ppl": lambda row: number(row["dev"]["perplexity"]["mean"], ".2f"),
+        "Dev BLEU": lambda row: number(row["dev"]["bleu"]["mean"], ".1f"),
         "Paper": _published,
     }
-    filled = {header: [cell(row) for row in rows] for header, cell in columns.items()}
-    filled = {header: cells for header, cells in filled.items() if set(cells) != {NOTHING}}
     test_sets = " and ".join(_distinct(map(_test_set, rows))) or "no test set"
     title = f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
-    cells = [list(line) for line in zip(*filled.values(), strict=True)]
-    return Table(title, list(filled), cells, _notes(report, list(filled)))
+    table = filled(title, {name: list(map(cell, rows)) for name, cell in columns.items()}, [])
+    return table._replace(notes=_notes(report, table.headers))
 
 
 def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
@@ -52,6 +56,11 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
         notes.append(
             f"vs baseline: BLEU minus that of {baseline}, with p from Welch's t-test "
             "over seeds (two or more), not corrected for the number of rows."
+        )
+    if "AER" in headers:
+        notes.append(
+            "AER: the error rate of each reference word's most attended source word against the "
+            "true links; lower is better."
         )
     if "Cut" in headers:
         notes.append("Cut: test sentences in which the window leaves out a word at some step.")
@@ -98,12 +107,12 @@ def _seeds(row: dict[str, Any]) -> str:
     return ", ".join([str(len(row["seeds"])), *missing])
 
 
-def _number(value: float | None, style: str) -> str:
+def number(value: float | None, style: str) -> str:
     return NOTHING if value is None else format(value, style if value < 1e6 else ".1e")
 
 
 def _spread(figure: dict[str, Any], style: str) -> str:
-    mean, deviation = _number(figure["mean"], style), _number(figure["std"], style)
+    mean, deviation = number(figure["mean"], style), number(figure["std"], style)
     return mean if deviation == NOTHING else f"{mean} ± {deviation}"
 
 

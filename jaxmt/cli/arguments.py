@@ -71,16 +71,64 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("--target", type=Path, required=True)
     _json_option(score)
 
-    evaluate = _add(commands, "evaluate", "give the BLEU and chrF of a file of translations")
-    evaluate.add_argument("--hyp", type=Path, required=True)
-    evaluate.add_argument(
-        "--ref", type=Path, required=True, action="extend", nargs="+", help="one or several"
+    align = _add(commands, "align", "link the words of given translations, in Pharaoh format")
+    _run_options(align)
+    align.add_argument("--source", type=Path, required=True)
+    align.add_argument("--target", type=Path, required=True)
+    align.add_argument("--output", type=Path, help="default: standard output")
+    align.add_argument(
+        "--alignment",
+        choices=("emit", "read"),
+        help="link a word by the step that emits it, or that reads it; default: as chosen on dev",
     )
-    evaluate.add_argument(
-        "--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text"
-    )
-    _json_option(evaluate)
+
+    _evaluate_command(commands)
+    _inspect_commands(commands)
     return parser
+
+
+def _evaluate_command(commands: Any) -> None:
+    evaluate = _add(commands, "evaluate", "give the BLEU of translations or the AER of alignments")
+    add = evaluate.add_argument_group("translations").add_argument
+    add("--hyp", type=Path)
+    add("--ref", type=Path, action="extend", nargs="+", help="one or several")
+    add("--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text")
+    add = evaluate.add_argument_group("alignments").add_argument
+    for name, links in ("alignments", "i-j"), ("gold", "i-j, and ipj or i?j for possible ones"):
+        add(f"--{name}", type=Path, help=f"a line of links per pair: {links}")
+        add(f"--{name}-base", type=int, choices=(0, 1), default=0, help="what it counts from")
+        add(f"--{name}-reversed", action="store_true", help="it has the target word first")
+    _json_option(evaluate)
+
+
+def _inspect_commands(commands: Any) -> None:
+    inspect = _add(commands, "inspect", "show a run's config, data, checkpoints and parameters")
+    _run_options(inspect, batches=False)
+    _json_option(inspect)
+    inspect.add_argument("--no-weights", action="store_true", help="read only metadata: no norms")
+    add = inspect.add_argument_group("curves, attention and sentence vectors").add_argument
+    add("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    add("--figures", type=Path, metavar="DIR", help="write PDF and PNG figures")
+    add("--input", type=Path, help="sentences to translate; default: some of the dev set")
+    add("--target", type=Path, help="force these translations of them")
+    add("--nbest", type=int, default=5, help="translations to list (default: 5)")
+    add = inspect.add_argument_group("the difference from another checkpoint").add_argument
+    add("--diff", type=Path, metavar="OTHER", help="its run; default: the same")
+    add("--diff-checkpoint", metavar="best|latest|STEP", help="default: as --checkpoint")
+    add = inspect.add_argument_group("nearest embeddings").add_argument
+    add("--nearest", metavar="WORD")
+    add("--side", choices=("source", "target"), default="source")
+    add("--count", type=int, default=10)
+
+    export = _add(commands, "export", "write a small folder for inference only, with safetensors")
+    _run_options(export, batches=False)
+    average = _add(commands, "average", "export the mean of several checkpoints")
+    average.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+    which = average.add_mutually_exclusive_group()
+    which.add_argument("--last", type=int, metavar="N", help="default: the run's train.keep_last")
+    which.add_argument("--checkpoints", metavar="STEP,STEP,...")
+    for command in export, average:
+        command.add_argument("--output", type=Path, metavar="DIR", required=True, help="a new one")
 
 
 def _sweep_commands(parser: argparse.ArgumentParser) -> None:
@@ -103,14 +151,17 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     status = _add(commands, "sweep status", "list each trial's state, best score and time left")
     cancel = _add(commands, "sweep cancel", "have the running trials save and stop")
     cancel.add_argument("folder", metavar="DIR", type=Path)
-    report = _add(commands, "sweep report", "write DIR/report.{json,md,csv,tex} and show the table")
+    report = _add(commands, "sweep report", "write DIR/report.{json,md,csv,tex,html}")
+    report.add_argument(
+        "--sentence", type=int, metavar="LINE", help="the test sentence whose attention to draw"
+    )
     report.add_argument("--baseline", metavar="ROW", default="", help="the row to test against")
     report.add_argument("--evaluation", metavar="NAME", default="", help="from `sweep evaluate`")
     evaluate = _add(
         commands,
         "sweep evaluate",
         "score the finished runs again, without training",
-        "Any decode.* setting, and data.dev, can be changed with --config.KEY=VALUE.",
+        "decode.*, data.dev and data.links_* can be changed with --config.KEY=VALUE.",
     )
     evaluate.add_argument("--test", metavar="PREFIX", help="another test set")
     evaluate.add_argument("--beam", type=int, help="another beam size")
@@ -152,10 +203,11 @@ def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> Non
     hosts.add_argument("--rank", type=int, metavar="0..N-1", help="which one this is")
 
 
-def _run_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder")
+def _run_options(parser: argparse.ArgumentParser, batches: bool = True) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or an export")
     parser.add_argument("--checkpoint", default="best", metavar="best|latest|STEP")
-    parser.add_argument("--batch-size", type=int, help="sentences at once; changes no result")
+    if batches:
+        parser.add_argument("--batch-size", type=int, help="sentences at once; changes no result")
 
 
 def _json_option(parser: argparse.ArgumentParser) -> None:

@@ -20,6 +20,10 @@ _COMMANDS = {
     "sweep evaluate": ("training", "sweep_evaluate"),
     "translate": ("translating", "translate"),
     "score": ("translating", "score"),
+    "align": ("translating", "align"),
+    "inspect": ("inspecting", "inspect"),
+    "export": ("inspecting", "export"),
+    "average": ("inspecting", "average"),
     "evaluate": ("translating", "evaluate"),
 }
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmt import hosts, process
-from jaxmt.analysis import formats
-from jaxmt.analysis.report import report_folder, write_report
+from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
 from jaxmt.errors import InputError
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -35,6 +34,7 @@ def train(arguments: Namespace) -> int:
                 f"{split}{' (synthetic data)' * scores['data']['synthetic']}: "
                 f"perplexity {scores['perplexity']:.2f}, BLEU {scores['bleu']:.2f}"
                 + ("" if replaced is None else f", after replacement {replaced:.2f}")
+                + ("" if scores.get("aer") is None else f", AER {scores['aer']:.3f}")
             )
     return 0
 
@@ -83,13 +83,14 @@ def sweep_evaluate(arguments: Namespace) -> int:
 
 def sweep_report(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.folder)
-    report = write_report(
-        folder,
+    report = explanation.report(
+        folder.path,
         select=arguments.select,
         baseline=arguments.baseline,
         evaluation=arguments.evaluation,
     )
-    _show(report, folder, arguments.json)
+    report.write(sentence=arguments.sentence)
+    _show(report.data, folder, arguments.json)
     return 0
 
 
@@ -135,8 +136,8 @@ def _grid(options: list[str]) -> dict[str, list[str]]:
 
 def _show(report: dict[str, Any], folder: SweepFolder, as_json: bool) -> None:
     print(json.dumps(report) if as_json else formats.terminal(report))
-    target = report_folder(folder, report["evaluation"])
-    print(f"Wrote {target}/report.{{json,md,csv,tex}}", file=sys.stderr)
+    target = explanation.report_folder(folder, report["evaluation"])
+    print(f"Wrote {target}/report.{{json,md,csv,tex,html}} and report.figures/", file=sys.stderr)
 
 
 def _exit_code(report: dict[str, Any]) -> int:

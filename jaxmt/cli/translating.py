@@ -1,21 +1,19 @@
-"""`translate`, `score` and `evaluate`."""
+"""`translate`, `score`, `align` and `evaluate`."""
 
-import contextlib
 import dataclasses
 import itertools
 import json
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
 
 import jaxmt
-from jaxmt import files
+from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.errors import InputError
+from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.translation import translation_scores
-from jaxmt.text.lines import Text, check_lengths, decode_lines, read_parallel, within_limit
+from jaxmt.text import links
+from jaxmt.text.lines import Text, read_parallel
 
 # Lines that `translate` reads, sorts by length and writes at a time.
 BLOCK = 4096
@@ -25,8 +23,8 @@ def translate(arguments: Namespace) -> int:
     as_jsonl = arguments.format == "jsonl" or (arguments.format is None and arguments.nbest > 1)
     if arguments.nbest > 1 and not as_jsonl:
         raise InputError("--format=text has one line per input line; --nbest needs --format=jsonl")
-    with _writing(arguments.output) as output:
-        lines = _reading(arguments.input)
+    with writing(arguments.output) as output:
+        lines = reading(arguments.input)
         translator = jaxmt.load(arguments.run, arguments.checkpoint)
 
         def translated(block: list[str]) -> Iterator[str]:
@@ -50,32 +48,8 @@ def translate(arguments: Namespace) -> int:
     return 0
 
 
-def _reading(path: Path | None) -> Iterator[str]:
-    """A file is checked whole before any work is done. A pipe can be read only once."""
-    if path is None:
-        return within_limit(decode_lines(sys.stdin.buffer, "standard input"), "standard input")
-    if path.is_file() or not path.exists():
-        check_lengths(Text.file(path), str(path))
-    return within_limit(Text.file(path), str(path))
-
-
-def _writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
-    """A file changes only once all is written, so it may also be the input."""
-    if path is None:
-        return contextlib.nullcontext(sys.stdout.buffer)
-    # /dev/stdout may lead to a file that the shell is appending to.
-    descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
-    is_stream = descriptor or (path.exists() and not path.is_file())
-    needed = [path] if is_stream else [path.resolve().parent, *[path] * path.exists()]
-    if path.is_dir() or not all(os.access(place, os.W_OK) for place in needed):
-        raise InputError(f"cannot write to {path}")
-    return path.open("ab") if is_stream else files.replacing(path.resolve())
-
-
 def score(arguments: Namespace) -> int:
-    sources, targets = read_parallel([Text.file(arguments.source), Text.file(arguments.target)])
-    check_lengths(sources, str(arguments.source))
-    check_lengths(targets, str(arguments.target))
+    sources, targets = read_pairs(arguments.source, arguments.target)
     translator = jaxmt.load(arguments.run, arguments.checkpoint)
     scores = translator.score(sources, targets, batch_size=arguments.batch_size)
     if arguments.json:
@@ -86,7 +60,42 @@ def score(arguments: Namespace) -> int:
     return 0
 
 
+def align(arguments: Namespace) -> int:
+    with writing(arguments.output) as output:
+        sources, targets = read_pairs(arguments.source, arguments.target)
+        translator = jaxmt.load(arguments.run, arguments.checkpoint)
+        options = {"alignment": arguments.alignment, "batch_size": arguments.batch_size}
+        for start in range(0, len(sources) or 1, BLOCK):
+            block = slice(start, start + BLOCK)
+            found = translator.align(sources[block], targets[block], **options)
+            output.write("".join(f"{links.as_line(pair)}\n" for pair in found).encode())
+    return 0
+
+
 def evaluate(arguments: Namespace) -> int:
+    given = [name for name in ("hyp", "ref", "alignments", "gold") if getattr(arguments, name)]
+    if given == ["hyp", "ref"]:
+        return _evaluate_translations(arguments)
+    if given == ["alignments", "gold"]:
+        return _evaluate_alignments(arguments)
+    raise InputError("give --hyp and --ref, or --alignments and --gold")
+
+
+def _evaluate_alignments(arguments: Namespace) -> int:
+    paths = arguments.alignments, arguments.gold
+    ours, theirs = read_parallel(list(map(Text.file, paths)))
+    form = arguments.alignments_base, arguments.alignments_reversed
+    predicted = [each.possible for each in links.parse(ours, str(paths[0]), *form)]
+    gold = links.parse_gold(theirs, str(paths[1]), arguments.gold_base, arguments.gold_reversed)
+    scores = alignment_scores(predicted, [x.sure for x in gold], [x.possible for x in gold])
+    if arguments.json:
+        print(json.dumps(scores))
+    else:
+        print("AER {aer:.4f}  precision {precision:.4f}  recall {recall:.4f}".format(**scores))
+    return 0
+
+
+def _evaluate_translations(arguments: Namespace) -> int:
     hypotheses, *references = read_parallel(list(map(Text.file, [arguments.hyp, *arguments.ref])))
     if not hypotheses:
         raise InputError(f"{arguments.hyp} has no lines")

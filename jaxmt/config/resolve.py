@@ -18,7 +18,7 @@ Settings: TypeAlias = Mapping[str, Any] | ConfigDict
 
 def default_config() -> ConfigDict:
     """Every setting at its default, for a config file to change."""
-    return _nest({key: setting.default for key, setting in SETTINGS.items()})
+    return nest({key: setting.default for key, setting in SETTINGS.items()})
 
 
 def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
@@ -37,7 +37,7 @@ def merge(*layers: Settings) -> ConfigDict:
     flat = flatten(default_config())
     for layer in layers:
         flat.update(convert_all(layer))
-    return _nest(flat)
+    return nest(flat)
 
 
 def resolve(*layers: Settings) -> ConfigDict:
@@ -124,7 +124,7 @@ def _conflict(config: ConfigDict) -> str | None:
     return None
 
 
-def _nest(flat: Mapping[str, Any]) -> ConfigDict:
+def nest(flat: Mapping[str, Any]) -> ConfigDict:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, name = key.split(".")

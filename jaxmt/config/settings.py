@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 MAX_BEAM_SIZE = 1000
@@ -35,6 +36,8 @@ SETTINGS: dict[str, Setting] = {
     "data.source_lang": Setting("en"),
     "data.target_lang": Setting("de"),
     "data.tokenize": _one_of("none", "moses"),
+    "data.links_base": Setting(0, least=0, most=1),
+    "data.links_reversed": Setting(False),
     "data.max_length": Setting(50, least=1, most=1000),
     "data.vocab_size": Setting(50_000, least=0),
     "data.min_count": Setting(1, least=1),
@@ -108,6 +111,11 @@ SETTINGS: dict[str, Setting] = {
 # Settings that name a file or folder. They are stored as absolute paths.
 DATA_PATHS = ("data.train", "data.dev", "data.test")
 PATHS = (*DATA_PATHS, "train.init_from")
+
+
+def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """For what gets passed around: it names files without saying where they are."""
+    return {key: Path(value).name if key in PATHS else value for key, value in settings.items()}
 
 
 def has_effect(key: str, settings: Mapping[str, Any]) -> bool:

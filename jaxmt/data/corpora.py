@@ -8,6 +8,7 @@ from typing import Any
 from jaxmt.data import multi30k, tfds, toy
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, read_parallel
+from jaxmt.text.links import Gold, as_line
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Split:
     origins: list[str]  # where each text came from, for messages: the source, then the references
     sources: list[str]
     references: list[list[str]]  # the first is the target that is trained on or scored
+    gold: Gold | None = None
 
     @property
     def targets(self) -> list[str]:
@@ -54,6 +56,7 @@ class Location:
     name: str
     synthetic: bool
     texts: list[Text]  # the source, then the references
+    links: Text | None = None  # true word alignments
 
     def read(self) -> Split:
         sources, *references = read_parallel(self.texts)
@@ -67,7 +70,7 @@ class Location:
 
 def from_files(prefix: str, languages: tuple[str, str]) -> Location:
     """`PREFIX.<lang>`, or WMT's SGML, plain or `.gz`. Further references are `PREFIX.<lang>.2`,
-    `.3` and so on."""
+    `.3` and so on, and true word alignments are `PREFIX.links`."""
     paths = []
     for language, roles in zip(languages, [("-src", "-ref"), ("-ref", "-src")], strict=True):
         names = f"{prefix}.{language}", *(f"{prefix}{x}.{language}.sgm" for x in ("", *roles))
@@ -76,7 +79,9 @@ def from_files(prefix: str, languages: tuple[str, str]) -> Location:
         paths.append(path)
     while path := _plain_or_gzipped(f"{prefix}.{languages[1]}.{len(paths)}"):
         paths.append(path)
-    return Location(Path(prefix).name, False, list(map(Text.file, paths)))
+    links = _plain_or_gzipped(f"{prefix}.links")
+    texts = list(map(Text.file, paths))
+    return Location(Path(prefix).name, False, texts, Text.file(links) if links else None)
 
 
 def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location | None:
@@ -96,7 +101,9 @@ def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location |
     pairs = toy.generate()[split]
     lines = {"en": [pair.english for pair in pairs], "de": [pair.german for pair in pairs]}
     texts = [Text(f"the toy corpus's {split}.{code}", lines[code]) for code in languages]
-    return Location(f"toy {split}", True, texts)
+    forward = languages[0] == "en"
+    links = [as_line((i, j) if forward else (j, i) for i, j in pair.links) for pair in pairs]
+    return Location(f"toy {split}", True, texts, Text(f"the toy corpus's {split}.links", links))
 
 
 def _plain_or_gzipped(name: str) -> Path | None:

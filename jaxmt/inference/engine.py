@@ -4,9 +4,10 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data.batches import make_batch, pad
@@ -42,6 +43,29 @@ class Found:
     log_prob: float
 
 
+@dataclasses.dataclass(frozen=True)
+class Followed:
+    """One pair under forced decoding, with a row for each step."""
+
+    line: int
+    log_probs: np.ndarray
+    cut: bool
+    attention: np.ndarray | None
+    centres: np.ndarray | None
+
+
+def totals(followed: Iterable[Followed], lines: int) -> tuple[Scores, float]:
+    """The targets' scores, and the share of pairs that a local window cuts."""
+    log_probs, tokens, cut = [0.0] * lines, 0, []
+    for pair in followed:
+        log_probs[pair.line] = math.fsum(pair.log_probs.tolist())
+        tokens += len(pair.log_probs)
+        cut.append(pair.cut)
+    if not cut:
+        raise InputError("there is no text to score")
+    return Scores(perplexity(sum(log_probs), tokens), tokens, log_probs), sum(cut) / len(cut)
+
+
 class Engine:
     """A task's compiled programs. Training keeps one and hands it each checkpoint's weights."""
 
@@ -49,6 +73,7 @@ class Engine:
         self.task = task
         self.devices = devices
         self._force = devices.compile_rows(lambda w, batch: programs.force(task.model(w), batch))
+        self._encode = devices.compile_rows(lambda w, ids: programs.encode(task.model(w), ids))
         self._searches: dict[tuple[SearchOptions, int], Callable] = {}
 
     def search(
@@ -85,28 +110,43 @@ class Engine:
             self._searches[options, rows] = self.devices.compile_rows(search)
         return self._searches[options, rows]
 
-    def force(
+    def follow(
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
-    ) -> tuple[Scores, float]:
-        """The targets' scores, and the share of pairs that a local window cuts. A pair that is
-        blank on both sides counts for nothing."""
+    ) -> Iterator[Followed]:
+        """Forced decoding, shortest pairs first. A pair that is blank on both sides is left out."""
         source_ids = [self.task.tokenizers[0].encode(line) for line in sources]
         target_ids = [self.task.tokenizers[1].encode(line) for line in targets]
         lengths = [
             max(len(source), len(target) + 1) if source or target else 0
             for source, target in zip(source_ids, target_ids, strict=True)
         ]
-        if not any(lengths):
-            raise InputError("there is no text to score")
-        log_probs, tokens, cut = [0.0] * len(lengths), 0, []
         for members, (rows, width) in _group(lengths, batch_size):
             sides = [source_ids[i] for i in members], [target_ids[i] for i in members]
             forced = self._force(weights, make_batch(*sides, rows, (width, width)))
+            log_probs, cut, attention, centres = forced
             for row, index in enumerate(members):
-                log_probs[index] = math.fsum(forced.log_probs[row].tolist())
-                tokens += len(target_ids[index]) + 1
-                cut.append(bool(forced.cut[row]))
-        return Scores(perplexity(sum(log_probs), tokens), tokens, log_probs), sum(cut) / len(cut)
+                steps, words = len(target_ids[index]) + 1, len(source_ids[index])
+                yield Followed(
+                    index,
+                    log_probs[row, :steps],
+                    bool(cut[row]),
+                    None if attention is None else attention[row, :steps, :words].copy(),
+                    None if centres is None else centres[row, :steps],
+                )
+
+    def force(
+        self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
+    ) -> tuple[Scores, float]:
+        return totals(self.follow(weights, sources, targets, batch_size), len(sources))
+
+    def encode(self, weights: Weights, lines: Sequence[str], batch_size: int) -> np.ndarray:
+        """One vector per line. A blank line's is zero."""
+        sources = [self.task.tokenizers[0].encode(line) for line in lines]
+        vectors = np.zeros((len(lines), self.task.config.model.hidden_size), np.float32)
+        for members, shape in _group([len(ids) for ids in sources], batch_size):
+            batch = pad((sources[i] for i in members), *shape)
+            vectors[members] = self._encode(weights, batch)[: len(members)]
+        return vectors
 
     def text(self, found: Found, source: str, alignment: str | None = None) -> str:
         """With an `alignment`, each unknown word becomes the source word attended most by the

@@ -1,18 +1,27 @@
-"""The scores of a table row: perplexity, and BLEU before and after replacing unknown words."""
+"""The scores of a table row: perplexity, BLEU before and after replacing unknown words, and AER."""
 
 import math
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data.corpora import Split
 from jaxmt.devices import Devices
-from jaxmt.inference.engine import Engine, Found
+from jaxmt.inference.engine import Engine, Followed, Found, totals
+from jaxmt.inference.traces import links
+from jaxmt.metrics.alignment import alignment_scores
+from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.metrics.translation import bleu, translation_scores
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation import TranslationTask, Weights
 from jaxmt.tasks.translation_data import load_held_out
+from jaxmt.text.links import Link, between_words
+
+# The length of the sentence whose attention is kept for the report: longer than a narrow window,
+# and short enough to read.
+EXAMPLE_WORDS = 16
 
 
 def default_alignment(config: ConfigDict) -> str | None:
@@ -48,14 +57,16 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores the dev split, then the test split, and saves their hypotheses in the run."""
     decode = config.decode
-    alignment = default_alignment(config)
+    alignment, for_links = default_alignment(config), None
     result: dict[str, Any] = {"dev": {}, "test": {}}
     for name in [name for name in result if name in splits]:
         split = splits[name]
-        forced, cut = engine.force(weights, split.sources, split.targets, decode.batch_size)
+        followed = list(engine.follow(weights, split.sources, split.targets, decode.batch_size))
+        forced, cut = totals(followed, len(split.sources))
         found = engine.search(weights, split.sources, decode)
         texts = _texts(engine, found, split, None)
         run.write_hypotheses(name, texts, evaluation)
+        run.write_sentences(name, _sentences(split, texts, followed, decode), evaluation)
         result[name] = {
             "data": split.identity().describe(),
             "perplexity": forced.perplexity,
@@ -63,19 +74,63 @@ def evaluate(
             **translation_scores(texts, split.references, decode.bleu_tokenize),
             "bleu_replaced": None,
             "window_cut": cut if config.model.attention.window.startswith("local") else None,
+            "aer": None,
         }
-        if alignment:
-            choosing = name == "dev" and decode.alignment == "auto"
-            options = [alignment, "emit", "read"] if choosing else [alignment]
-            replaced = {option: _texts(engine, found, split, option) for option in options}
-            scores = {
-                option: bleu(lines, split.references, decode.bleu_tokenize)[0]
-                for option, lines in replaced.items()
-            }
-            alignment = max(scores, key=scores.__getitem__)
-            result[name]["bleu_replaced"] = scores[alignment]
-            run.write_hypotheses(f"{name}.replaced", replaced[alignment], evaluation)
-    return {**result, "alignment": alignment, "decode": decode.to_dict()}
+        if not alignment:
+            continue
+        others = ["emit", "read"] if name == "dev" and decode.alignment == "auto" else []
+        replaced = {x: _texts(engine, found, split, x) for x in [alignment, *others]}
+        scores = {
+            option: bleu(lines, split.references, decode.bleu_tokenize)[0]
+            for option, lines in replaced.items()
+        }
+        alignment = max(scores, key=scores.__getitem__)
+        result[name]["bleu_replaced"] = scores[alignment]
+        run.write_hypotheses(f"{name}.replaced", replaced[alignment], evaluation)
+        if split.gold:
+            errors = {x: _aer(split, followed, x) for x in [for_links or alignment, *others]}
+            for_links = min(errors, key=errors.__getitem__)
+            result[name]["aer"] = errors[for_links]
+    chosen = {"alignment": alignment, "link_alignment": for_links or alignment}
+    return {**result, **chosen, "decode": decode.to_dict()}
+
+
+def _aer(split: Split, followed: list[Followed], alignment: str) -> float:
+    assert split.gold
+    predicted: list[list[Link]] = [[] for _ in split.sources]
+    for pair in followed:
+        assert pair.attention is not None
+        typed = split.gold.sources[pair.line], split.gold.targets[pair.line]
+        tokens = split.sources[pair.line], split.targets[pair.line]
+        predicted[pair.line] = between_words(links(pair.attention, alignment), typed, tokens)
+    sure, possible = zip(*split.gold.links, strict=True)
+    return alignment_scores(predicted, sure, possible)["aer"]
+
+
+def _sentences(
+    split: Split, texts: list[str], followed: list[Followed], decode: ConfigDict
+) -> dict[str, Any]:
+    """The example depends on the text alone, so every row of a table keeps the same one."""
+
+    def distance(pair: Followed) -> tuple[int, int]:
+        sides = split.sources[pair.line], split.targets[pair.line]
+        return sum(abs(len(line.split()) - EXAMPLE_WORDS) for line in sides), pair.line
+
+    def rounded(values: np.ndarray | None) -> list | None:
+        """Downwards, so that a centre stays with its word."""
+        return None if values is None else (np.floor(values.astype(float) * 1e4) / 1e4).tolist()
+
+    example = min(followed, key=distance)
+    return {
+        "sources": split.sources,
+        "references": split.targets,
+        "hypotheses": texts,
+        "bleu_counts": bleu_counts(texts, split.references, decode.bleu_tokenize),
+        "example": {
+            "line": example.line + 1,
+            **{k: rounded(getattr(example, k)) for k in ("log_probs", "attention", "centres")},
+        },
+    }
 
 
 def open_run(run: RunFolder, step: int) -> tuple[Engine, Weights]:

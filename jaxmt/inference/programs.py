@@ -1,4 +1,4 @@
-"""The two pure functions that inference compiles: search and forced scoring."""
+"""The pure functions that inference compiles: search, forced decoding and encoding."""
 
 import dataclasses
 import math
@@ -28,6 +28,8 @@ class SearchOptions:
 class Forced(NamedTuple):
     log_probs: Float[Array, "batch target"]  # 0 at padding
     cut: Bool[Array, " batch"]  # whether a local window left out a word at any step
+    attention: Float[Array, "batch target source"] | None
+    centres: Float[Array, "batch target"] | None
 
 
 def search(
@@ -74,5 +76,13 @@ def force(model: EncoderDecoder, batch: Batch) -> Forced:
         )
 
     log_probs = jax.lax.map(at_step, swap_time((features, batch.target))).T
-    cut = jnp.any(alignment.cut & real, axis=1) if alignment else jnp.zeros(len(real), bool)
-    return Forced(jnp.where(real, log_probs, 0.0), cut)
+    log_probs = jnp.where(real, log_probs, 0.0)
+    if not alignment:
+        return Forced(log_probs, jnp.zeros(len(real), bool), None, None)
+    cut = jnp.any(alignment.cut & real, axis=1)
+    return Forced(log_probs, cut, alignment.weights, alignment.centre)
+
+
+def encode(model: EncoderDecoder, tokens: Int[Array, "batch source"]) -> Float[Array, "batch size"]:
+    """The top layer's h after the whole source, which the decoder starts from."""
+    return model.start(tokens, tokens != PAD)[1].layers[-1].hidden

@@ -1,19 +1,22 @@
-"""A trained run, opened for translating and scoring."""
+"""A trained run, opened for translating, scoring and aligning."""
 
 import dataclasses
 import os
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.config.resolve import resolve
 from jaxmt.errors import InputError
 from jaxmt.inference.engine import Found, Scores
 from jaxmt.inference.evaluation import default_alignment, open_run
+from jaxmt.inference.traces import Trace, links, make_trace, with_replacements
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.text import moses
 from jaxmt.text.lines import check_lengths
+from jaxmt.text.links import Link, between_words
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +30,12 @@ class Translator:
     """What `load` returns. An option left at None takes its value from the run's config."""
 
     def __init__(self, run: RunFolder, checkpoint: str | int) -> None:
-        self._config = run.config()
+        self._run, self._config = run, run.config()
         self.step = run.checkpoints.find(checkpoint)
         self._engine, self._weights = open_run(run, self.step)
-        self._alignment = (run.result() or {}).get("alignment") or default_alignment(self._config)
+        chosen = run.chosen_alignments()
+        self._alignment = chosen["alignment"] or default_alignment(self._config)
+        self._link_alignment = chosen["link_alignment"] or self._alignment
 
     def translate(
         self,
@@ -95,12 +100,79 @@ class Translator:
         self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int | None = None
     ) -> Scores:
         """The log-probability of each target given its source, and their perplexity."""
+        rows = self._decode(batch_size=batch_size).batch_size
+        return self._engine.force(self._weights, *self._pairs(sources, targets), rows)[0]
+
+    def align(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str],
+        *,
+        alignment: str | None = None,
+        batch_size: int | None = None,
+    ) -> list[list[Link]]:
+        """Per pair, (source word, target word) from 0, by forced decoding. Words are what white
+        space separates in the given lines. `alignment` is "emit" or "read"."""
+        if not self._link_alignment:
+            raise InputError("words are aligned by attention, and this model has none")
+        decode = self._decode(alignment=alignment, batch_size=batch_size)
+        alignment = self._link_alignment if alignment in (None, "auto") else decode.alignment
+        typed = _checked(sources, "the sources"), _checked(targets, "the targets")
+        tokens = self._pairs(*typed)
+        found: list[list[Link]] = [[] for _ in typed[0]]
+        for pair in self._engine.follow(self._weights, *tokens, decode.batch_size):
+            assert alignment and pair.attention is not None
+            before, after = ([side[pair.line] for side in sides] for sides in (typed, tokens))
+            found[pair.line] = between_words(links(pair.attention, alignment), before, after)
+        return found
+
+    def trace(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str] | None = None,
+        *,
+        checkpoint: str | int | None = None,
+    ) -> list[Trace]:
+        """Each step's attention and probability along the targets or, without any, along the
+        model's own translations. With `checkpoint`, that one's weights follow the same words."""
+        engine, weights, decode = self._engine, self._weights, self._config.decode
+        replacing = self._alignment if targets is None else None
+        if targets is None:
+            sources = self._tokenized(sources, "the sources", self._config.data.source_lang)
+            best = (found[0] for found in engine.search(weights, sources, decode))
+            targets = list(map(engine.text, best, sources))
+        else:
+            sources, targets = self._pairs(sources, targets)
+        if blank := [number for number, line in enumerate(sources, 1) if not line.strip()]:
+            raise InputError(f"the sources, line {blank[0]}: blank, so there is nothing to trace")
+        if checkpoint is not None:
+            stored = self._run.checkpoints
+            step = stored.find(checkpoint, "weights")
+            weights = stored.restore(step, "weights", engine.task.weight_shapes)
+        followed = engine.follow(weights, sources, targets, decode.batch_size)
+        pairs, model = list(zip(sources, targets, strict=True)), engine.task
+        traces = (
+            make_trace(
+                model.config, model.tokenizers, pairs[x.line], x.log_probs, x.attention, x.centres
+            )
+            for x in sorted(followed, key=lambda pair: pair.line)
+        )
+        return [
+            dataclasses.replace(with_replacements(trace, replacing), alignment=self._link_alignment)
+            for trace in traces
+        ]
+
+    def sentence_vectors(self, lines: Iterable[str]) -> np.ndarray:
+        """[line, size]: the encoder's top state after reading each line."""
+        sources = self._tokenized(lines, "the input", self._config.data.source_lang)
+        return self._engine.encode(self._weights, sources, self._config.decode.batch_size)
+
+    def _pairs(self, sources: Iterable[str], targets: Iterable[str]) -> tuple[list[str], list[str]]:
         sources = self._tokenized(sources, "the sources", self._config.data.source_lang)
         targets = self._tokenized(targets, "the targets", self._config.data.target_lang)
         if len(sources) != len(targets):
             raise InputError(f"there are {len(sources)} sources but {len(targets)} targets")
-        rows = self._decode(batch_size=batch_size).batch_size
-        return self._engine.force(self._weights, sources, targets, rows)[0]
+        return sources, targets
 
     def _tokenized(self, lines: Iterable[str], name: str, language: str) -> list[str]:
         lines = _checked(lines, name)

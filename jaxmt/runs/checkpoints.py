@@ -7,17 +7,21 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxmt import files, hosts
 from jaxmt.errors import InputError
 from jaxmt.runs import checksums
+from jaxmt.runs.stored_arrays import StoredArray, open_arrays
 
 # Orbax numbers its operations process-wide, and two that overlap take each other's signals.
 _ORBAX = threading.Lock()
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ATTEMPTS = 10
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +42,9 @@ class Checkpoints:
     def progress(self, step: int) -> dict[str, Any]:
         return files.read_json(self.path / str(step) / "progress" / "metadata")
 
-    def find(self, which: str | int) -> int:
+    def find(self, which: str | int, within: str = "") -> int:
         """The step that "best", "latest" or a number stands for. A damaged checkpoint is named,
-        and the next best or next latest takes its place."""
+        and the next best or next latest takes its place. `within` checks only that item."""
         if not (steps := self.steps()):
             raise InputError(f"{self.path.parent} has no checkpoint yet")
         if which not in ("best", "latest"):
@@ -49,13 +53,13 @@ class Checkpoints:
                 raise InputError(
                     f"{self.path.parent} has no checkpoint {which}: use best, latest, {kept}"
                 )
-            if damage := self._damage(int(which)):
+            if damage := self.damage(int(which), within):
                 raise InputError(damage)
             return int(which)
 
         faults = []
         for step in self._best_first() if which == "best" else reversed(steps):
-            if damage := self._damage(step):
+            if damage := self.damage(step, within):
                 faults.append(damage)
                 continue
             for fault in set(faults) - self._named:
@@ -67,10 +71,21 @@ class Checkpoints:
             "or delete the run's folder to start again"
         )
 
+    def steadily(self, read: Callable[[], T]) -> T:
+        """Reads again if a run in progress has deleted a checkpoint under the reader."""
+        for _ in range(_ATTEMPTS):
+            before = self.steps()
+            try:
+                return read()
+            except (InputError, OSError):
+                if self.steps() == before:
+                    raise
+        return read()
+
     def _best_first(self) -> list[int]:
         """The best of the run so far; then by dev score, and lacking that, the latest first."""
         steps = self.steps()
-        known = {step: self.progress(step) for step in steps if not self._damage(step, "progress")}
+        known = {step: self.progress(step) for step in steps if not self.damage(step, "progress")}
         scored = [p for step, p in known.items() if p["best_cost"] is not None]
         costs = {step: p["cost"] for step, p in known.items() if p["cost"] is not None}
         recorded = [scored[-1]["best_step"]] if scored else []
@@ -80,10 +95,13 @@ class Checkpoints:
 
     def best_steps(self, steps: Collection[int]) -> set[int]:
         """The steps that were best when these were saved."""
-        return {self.progress(s)["best_step"] for s in steps if not self._damage(s, "progress")}
+        return {self.progress(s)["best_step"] for s in steps if not self.damage(s, "progress")}
 
-    def _damage(self, step: int, within: str = "") -> str:
+    def damage(self, step: int, within: str = "") -> str:
         return checksums.damage(self.path / str(step), within)
+
+    def weights(self, step: int) -> dict[str, StoredArray]:
+        return open_arrays(self.path / str(step) / "weights")
 
     def save(self, step: int, weights: Any, optimizer: Any, progress: dict[str, Any]) -> None:
         """Every process of a run calls this, and Orbax shares the arrays out between them."""

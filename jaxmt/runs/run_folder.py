@@ -1,5 +1,6 @@
 """The run folder: everything about one training run. docs/folders.md gives the format."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from jaxmt import files, hosts
 from jaxmt.config.resolve import flatten, merge
 from jaxmt.config.settings import DATA_PATHS
 from jaxmt.errors import InputError
-from jaxmt.runs import metrics_log
+from jaxmt.runs import exported, metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import folder_path, read_versioned
 from jaxmt.text.words import WordTokenizer
@@ -38,7 +39,9 @@ def run_settings(config: ConfigDict) -> dict[str, Any]:
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = folder_path(path)
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        is_export = any((self.path / x).exists() for x in (exported.RECORD, exported.WEIGHTS))
+        self.export = exported.Exported(self.path) if is_export else None
+        self.checkpoints = self.export or Checkpoints(self.path / "checkpoints")
         self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
         self.profile_path = self.path / "profile"
@@ -66,6 +69,12 @@ class RunFolder:
             return merge(stored)
         except InputError as error:
             raise InputError(f"{self.path / 'config.json'}: {error}") from None
+
+    def stored_settings(self, complete: bool = False) -> dict[str, Any]:
+        """config.json as written; if `complete`, with the defaults of settings that are newer."""
+        defaults = flatten(run_settings(self.config()))
+        stored = files.read_json(self.path / "config.json")
+        return defaults | flatten(stored) if complete else stored
 
     def manifest(self) -> dict[str, Any]:
         return read_versioned(self.path / "manifest.json", "data", "devices")
@@ -110,6 +119,22 @@ class RunFolder:
         path = self.path / "eval" / evaluation / f"{name}.txt"
         if hosts.is_first():
             files.write_text(path, "".join(f"{line}\n" for line in lines))
+
+    def write_sentences(self, name: str, content: Mapping[str, Any], evaluation: str = "") -> None:
+        if hosts.is_first():
+            text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+            files.write_text(self.path / "eval" / evaluation / f"{name}.json", text + "\n")
+
+    def sentences(self, name: str, evaluation: str = "") -> dict[str, Any] | None:
+        """A scored split line by line, which lets a report do without the corpus."""
+        path = self.path / "eval" / evaluation / f"{name}.json"
+        keys = "sources", "references", "hypotheses", "bleu_counts", "example"
+        return files.read_json(path, *keys) if path.is_file() else None
+
+    def chosen_alignments(self) -> dict[str, str | None]:
+        """The steps whose attention was chosen to replace unknown words, and to link words."""
+        record = self.export.record() if self.export else self.result() or {}
+        return {key: record.get(key) for key in ("alignment", "link_alignment")}
 
     def metrics(self) -> list[dict[str, Any]]:
         return metrics_log.read(self.metrics_path)

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from jaxmt import hosts, signals
-from jaxmt.analysis.report import check_selection, write_report
+from jaxmt.analysis.explanation import write_report
+from jaxmt.analysis.report import check_selection
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.resolve import Settings, convert_all, resolve
 from jaxmt.errors import InputError
@@ -91,9 +92,10 @@ def evaluate_sweep(
     their report are stored under `name`, beside those from training."""
     given = convert_all(overrides)
     for key in given:
-        if not key.startswith("decode.") and key not in ("data.dev", "data.test"):
+        if not key.startswith(("decode.", "data.links_", "data.dev", "data.test")):
             raise InputError(
-                f"only decode.*, data.dev and data.test can change after training, not {key}"
+                "only decode.*, data.dev, data.test and data.links_* can change after training, "
+                f"not {key}"
             )
     evaluation = folder_name(name or ",".join(labels(given)) or "again")
     folder = SweepFolder(workdir)

@@ -13,34 +13,51 @@ from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.tokenized import tokenized
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.text.lines import check_lengths
+from jaxmt.text import links
+from jaxmt.text.lines import check_lengths, read_parallel
 from jaxmt.text.words import EOS, WordTokenizer
 
 
 def locate(config: ConfigDict, name: str) -> Location | None:
-    """With training files of the user's own, the named corpus supplies nothing."""
-    data = config.data
-    languages = data.source_lang, data.target_lang
-    place = None
-    if data[name]:
-        place = corpora.from_files(data[name], languages)
-    elif not data.train:
-        place = corpora.from_name(data.corpus, name, languages)
+    data, place = config.data, _as_given(config.data, name)
     if place and data.tokenize == "moses":
         each = [data.source_lang] + [data.target_lang] * (len(place.texts) - 1)
         return dataclasses.replace(place, texts=tokenized(place.texts, each))
     return place
 
 
+def _as_given(data: ConfigDict, name: str) -> Location | None:
+    """With training files of the user's own, the named corpus supplies nothing."""
+    languages = data.source_lang, data.target_lang
+    if data[name]:
+        return corpora.from_files(data[name], languages)
+    return None if data.train else corpora.from_name(data.corpus, name, languages)
+
+
 def load_held_out(config: ConfigDict, own_only: bool = False) -> dict[str, Split]:
     """The user's own files come first, so that a mistake in them does not wait for a download."""
     own = [name for name in ("dev", "test") if config.data[name]]
-    names = dict.fromkeys(own if own_only else [*own, "dev", "test"])
-    splits = {name: place.read() for name in names if (place := locate(config, name))}
-    for split in splits.values():
-        for origin, lines in split.texts():
-            check_lengths(lines, origin)
+    splits = {}
+    for name in dict.fromkeys(own if own_only else [*own, "dev", "test"]):
+        if place := locate(config, name):
+            split = place.read()
+            for origin, lines in split.texts():
+                check_lengths(lines, origin)
+            gold = _gold(config.data, name, len(split.sources)) if place.links else None
+            splits[name] = dataclasses.replace(split, gold=gold)
     return splits
+
+
+def _gold(data: ConfigDict, name: str, pairs: int) -> links.Gold:
+    """Links count the words of the files as given, before any tokenising."""
+    place = _as_given(data, name)
+    assert place and place.links
+    columns = read_parallel([*place.texts[:2], place.links])
+    sources, targets, lines = ((column + [""] * pairs)[:pairs] for column in columns)
+    form = (data.links_base, data.links_reversed) if data[name] else (0, False)
+    gold = links.Gold(links.parse_gold(lines, place.links.origin, *form), sources, targets)
+    links.check_range(gold, place.links.origin, "check data.links_base and data.links_reversed")
+    return gold
 
 
 class TranslationData:

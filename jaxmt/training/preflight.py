@@ -24,6 +24,8 @@ def has_work_left(
 ) -> bool:
     """False for a run that is done or, without `retry`, has diverged. Raises if the run would not
     be one run."""
+    if run.export:
+        raise InputError(f"{run.path} is an export; train in a new folder, with train.init_from")
     if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
         raise InputError(f"{config.data.corpus} has no dev set to stop or decay by: set data.dev")
     if not run.exists():

@@ -8,7 +8,7 @@ from scipy import stats
 
 from jaxmt import files
 from jaxmt.analysis import formats
-from jaxmt.analysis.report import write_report
+from jaxmt.analysis.explanation import write_report
 from jaxmt.errors import InputError
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps.planning import make_plan

@@ -8,19 +8,6 @@ from jaxmt.cli.main import main
 from tests.helpers import command, flags, plain_config, read_json, write_pair
 
 
-@pytest.fixture
-def refused(capsys):
-    """Runs a command that must exit 2 with one line, and returns the line."""
-
-    def run(*arguments):
-        assert main([str(argument) for argument in arguments]) == 2
-        out, err = capsys.readouterr()
-        assert out == "" and err.count("\n") == 1
-        return err
-
-    return run
-
-
 def test_translate_writes_one_line_per_input_line(trained):
     text = "\ufeffcats drink milk\r\n\n   \ndogs\u2028eat\rZörblat"
     out, _ = command("translate", trained, "--replace-unk", stdin=text.encode())
@@ -83,6 +70,11 @@ def test_bad_files_are_refused_before_the_first_step(verb, split, tiny, tmp_path
         ("translate nowhere --output=no/such/folder", "cannot write"),
         ("sweep report nowhere", "not a sweep folder"),
         ("evaluate --hyp=absent --ref=absent", "cannot read absent"),
+        ("evaluate --hyp=a --gold=b", "--alignments and --gold"),
+        ("inspect nowhere", "not a run folder"),
+        ("inspect nowhere --input=a", "--html"),
+        ("inspect nowhere --diff=a --nearest=b", "either"),
+        ("export nowhere --output=a", "not a run folder"),
     ],
 )
 def test_a_mistake_exits_2_with_one_message(arguments, message, refused, tmp_path, monkeypatch):

@@ -1,8 +1,13 @@
+import dataclasses
+
+import numpy as np
+
 from jaxmt.config.resolve import resolve
 from jaxmt.data.corpora import Split
-from jaxmt.inference.engine import Engine, Found, Scores
+from jaxmt.inference.engine import Engine, Followed, Found
 from jaxmt.inference.evaluation import evaluate
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.text import links
 from jaxmt.text.words import UNK, WordTokenizer
 
 
@@ -15,8 +20,8 @@ class AllUnknown(Engine):
     def search(self, weights, lines, decode):
         return [[Found([UNK] * 4, [0, 1, 2, 3, 4], 0, 0)]]
 
-    def force(self, *arguments):
-        return Scores(1.0, 5, [0.0]), 0.0
+    def follow(self, *arguments):
+        return [Followed(0, np.zeros(5), False, np.eye(5), None)]
 
 
 def test_the_alignment_is_chosen_on_dev_data_alone(tmp_path):
@@ -33,3 +38,23 @@ def test_the_alignment_is_chosen_on_dev_data_alone(tmp_path):
     assert scores({"dev": read, "test": read}) == ("read", True)
     assert scores({"test": emitted}) == ("read", False)
     assert scores({"dev": read, "test": emitted}, alignment="emit") == ("emit", True)
+
+
+def test_the_step_that_links_words_is_chosen_on_dev_links_alone(tmp_path):
+    plain = Split("", True, ["", ""], ["a b c d e"], [["a b c d"]])
+    emitted, read = (
+        dataclasses.replace(
+            plain, gold=links.Gold(links.parse([x], ""), ["a b c d e"], ["a b c d"])
+        )
+        for x in ("0-0 1-1 2-2 3-3", "1-0 2-1 3-2 4-3")
+    )
+
+    def scores(dev, test):
+        splits = {"dev": dev, "test": test}
+        result = evaluate(AllUnknown(), {}, resolve({}), splits, RunFolder(tmp_path))
+        return result["link_alignment"], result["test"]["aer"]
+
+    assert scores(emitted, read) == ("emit", 1)
+    assert scores(read, read) == ("read", 0)
+    assert scores(plain, read) == ("emit", 1)  # as chosen for unknown words
+    assert scores(read, plain) == ("read", None)

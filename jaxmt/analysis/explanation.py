@@ -1,0 +1,196 @@
+"""A sweep's report, with the views that explain its table."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxmt import files
+from jaxmt.analysis import evidence, formats
+from jaxmt.analysis.breakdown import Breakdown
+from jaxmt.analysis.report import build_report, check_selection
+from jaxmt.analysis.sentences import MAX_TRACED_WORDS
+from jaxmt.errors import InputError
+from jaxmt.inference.traces import Trace, make_trace
+from jaxmt.runs.sweep_folder import SweepFolder
+
+if TYPE_CHECKING:
+    from jaxmt.analysis.plots.figures import Figure
+
+# Past this many rows, colours repeat and figures cannot be read.
+DRAWN_ROWS = 30
+_METRICS = {
+    "bleu": "BLEU",
+    "bleu_replaced": "BLEU after replacement",
+    "perplexity": "perplexity",
+    "chrf": "chrF",
+    "aer": "AER",
+}
+
+
+class Report:
+    """What `report` returns. `data` is report.json. A plot with nothing to show is None."""
+
+    def __init__(
+        self, folder: SweepFolder, select: str | None, baseline: str, evaluation: str
+    ) -> None:
+        check_selection(select)
+        self._folder = folder
+        self.data, self._breakdowns = build_report(folder, select, baseline, evaluation)
+        self._drawn = self.data["rows"][:DRAWN_ROWS]
+
+    def plot_scores(self, metric: str = "bleu") -> "Figure | None":
+        """Each seed as a dot."""
+        from jaxmt.analysis.plots.rows import seeds
+
+        if metric not in _METRICS:
+            raise InputError(f"the metric must be one of {', '.join(_METRICS)}, not {metric!r}")
+        split = self.data["split"]
+        rows = {x["name"]: (x if split == "test" else x["dev"])[metric] for x in self._drawn}
+        label = f"{split.title()} {_METRICS[metric]}" + " (synthetic data)" * self.data["synthetic"]
+        return seeds({name: figure["values"] for name, figure in rows.items()}, label)
+
+    def plot_lengths(self) -> "Figure | None":
+        """BLEU by source length."""
+        from jaxmt.analysis.plots.rows import by_length
+
+        return by_length(evidence.shared_buckets(self._drawn))
+
+    def plot_curves(self, key: str = "dev_perplexity") -> "Figure | None":
+        """One figure of metrics.jsonl against the step, for every seed that has begun."""
+        from jaxmt.analysis.plots.curves import LABELS, curves
+
+        if key not in LABELS:
+            raise InputError(f"the curve must be one of {', '.join(LABELS)}, not {key!r}")
+        planned = {row.name: row for row in self._folder.plan().rows}
+        rows = [planned[entry["name"]] for entry in self._drawn]
+        logs = {x.name: [self._folder.run(x, seed).metrics() for seed in x.seeds] for x in rows}
+        return curves(logs, key)
+
+    def plot_cost(self) -> "Figure | None":
+        from jaxmt.analysis.plots.rows import bars
+
+        minutes = {row["name"]: row["seconds"] and row["seconds"] / 60 for row in self._drawn}
+        return bars(minutes, "Minutes per trial")
+
+    def plot_attention(self, sentence: int | None = None) -> "Figure | None":
+        from jaxmt.analysis.plots.sentences import attention
+
+        return attention(self.traces(sentence))
+
+    def traces(self, sentence: int | None = None) -> dict[str, Trace]:
+        """One test sentence, forced through its reference by each row's first finished seed. The
+        runs stored one; another, given by its line from 1, loads each model."""
+        return self._example(sentence)[1]
+
+    def differences(self, row: str, other: str, *, count: int = 10) -> list[dict[str, Any]]:
+        """The sentences whose BLEU differs most between two rows."""
+        for name in row, other:
+            if name not in self._breakdowns:
+                known = ", ".join(self._breakdowns) or "none"
+                raise InputError(f"{name} is not a row with scored sentences; there are {known}")
+        if not self._breakdowns[row].is_comparable(self._breakdowns[other]):
+            raise InputError(f"{row} and {other} were scored on different sentences")
+        return self._breakdowns[row].most_different(self._breakdowns[other], count)
+
+    def write(self, *, sentence: int | None = None) -> Path:
+        """Writes every format and figure, and returns the folder that has them."""
+        example = self._example(sentence) if sentence is not None else None
+        folder = report_folder(self._folder, self.data["evaluation"])
+        files.write_json(folder / "report.json", self.data)
+        for suffix, text in ("md", formats.markdown), ("csv", formats.csv), ("tex", formats.latex):
+            files.write_text(folder / f"report.{suffix}", text(self.data))
+        self._write_page(folder, example or self._example(None))
+        return folder
+
+    def _write_page(self, folder: Path, example: tuple[int, dict[str, Trace]]) -> None:
+        from jaxmt.analysis.pages.report_page import report_page
+        from jaxmt.analysis.plots.figures import save_for_paper
+        from jaxmt.analysis.plots.sentences import attention
+
+        figures = {
+            "scores": self.plot_scores(),
+            "lengths": self.plot_lengths(),
+            "dev_perplexity": self.plot_curves("dev_perplexity"),
+            "loss": self.plot_curves("loss"),
+            "cost": self.plot_cost(),
+            "attention": attention(example[1]),
+        }
+        compared = [x for x in self._drawn if (x["versus_baseline"] or {}).get("bootstrap")]
+        pairs = [(row["name"], row["versus_baseline"]["row"]) for row in compared]
+        differences = [(pair, self.differences(*pair, count=5)) for pair in pairs]
+        page = report_page(self.data, self._missing(example[1]), figures, example, differences)
+        files.write_text(folder / "report.html", page)
+        save_for_paper(figures, folder / "report.figures")
+
+    def _example(self, line: int | None) -> tuple[int, dict[str, Trace]]:
+        names = [row["name"] for row in self._drawn if row["name"] in self._breakdowns]
+        if not names:
+            if line is not None:
+                raise InputError("no finished run has stored its sentences yet")
+            return 0, {}
+        first = self._breakdowns[names[0]]
+        number = first.example["line"] if line is None else line
+        if not 1 <= number <= len(first.sources):
+            raise InputError(f"the sentence must be from 1 to {len(first.sources)}, not {line}")
+        pair = first.sources[number - 1], first.references[number - 1]
+        if not pair[0].strip() or max(len(side.split()) for side in pair) > MAX_TRACED_WORDS:
+            if line is None:
+                return 0, {}
+            raise InputError(f"sentence {line} is blank or has over {MAX_TRACED_WORDS} words")
+        rows = {name: self._breakdowns[name] for name in names}
+        return number, {k: _trace(x, number) for k, x in rows.items() if x.is_comparable(first)}
+
+    def _missing(self, traces: dict[str, Trace]) -> list[str]:
+        lines, rows, split = [], self.data["rows"], self.data["split"]
+        buckets = evidence.shared_buckets(rows)
+        for row in rows:
+            name = row["name"]
+            if pending := row["pending"]:
+                seeds = f"seed{'s' * (len(pending) > 1)} {', '.join(map(str, pending))}"
+                lines.append(f"{name}: {seeds} not finished.")
+            lines += [
+                f"{name}: seed {x['seed']} {x['status']} ({x['reason']})." for x in row["failures"]
+            ]
+            if row["seeds"] and name not in self._breakdowns:
+                lines.append(
+                    f"{name}: no {split} sentences are stored, so it has no bootstrap, lengths or "
+                    "examples; `jaxmt sweep evaluate` makes a report that has them."
+                )
+            elif row["seeds"] and (not buckets[name] or row in self._drawn and name not in traces):
+                lines.append(f"{name}: its {split} sentences cannot be shown beside the others'.")
+        if len(rows) > DRAWN_ROWS:
+            lines.append(f"Figures show the first {DRAWN_ROWS} rows; --select narrows a grid.")
+        return lines
+
+
+def _trace(row: Breakdown, line: int) -> Trace:
+    run, pair = row.runs[0], (row.sources[line - 1], row.references[line - 1])
+    steps = [row.example[key] for key in ("log_probs", "attention", "centres")]
+    if line != row.example["line"]:
+        from jaxmt.inference.evaluation import open_run
+
+        engine, weights = open_run(run, run.checkpoints.find("best", "weights"))
+        followed = next(engine.follow(weights, pair[:1], pair[1:], 1))
+        steps = [followed.log_probs, followed.attention, followed.centres]
+    return make_trace(run.config(), run.tokenizers(), pair, *steps)
+
+
+def report_folder(folder: SweepFolder, evaluation: str) -> Path:
+    return folder.path / f"report-{evaluation}" if evaluation else folder.path
+
+
+def report(
+    workdir: str | os.PathLike[str],
+    *,
+    select: str | None = None,
+    baseline: str = "",
+    evaluation: str = "",
+) -> Report:
+    """Reads a sweep, finished or not. The options are those of `jaxmt sweep report`."""
+    return Report(SweepFolder(workdir), select, baseline, evaluation)
+
+
+def write_report(folder: SweepFolder, **options: Any) -> dict[str, Any]:
+    made = report(folder.path, **options)
+    made.write()
+    return made.data

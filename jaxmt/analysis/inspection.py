@@ -1,0 +1,142 @@
+"""A run, opened for looking inside. JAX and matplotlib load only for the views that need them."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from jaxmt.analysis import anatomy, sentences
+from jaxmt.errors import InputError
+from jaxmt.runs.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from jaxmt.analysis.plots.figures import Figure
+    from jaxmt.inference.translator import Translator
+
+T = TypeVar("T")
+
+
+class Inspection:
+    """What `inspect` returns. It only reads, so the run may be training meanwhile."""
+
+    def __init__(self, run: RunFolder, checkpoint: str | int) -> None:
+        self._run, self._checkpoint = run, checkpoint
+        run.config()
+
+    def summary(self, *, weights: bool = True) -> dict[str, Any]:
+        """The config, data, checkpoints and parameters. Without `weights` it reads only metadata,
+        and gives no norms."""
+        run = self._run
+        return run.checkpoints.steadily(lambda: anatomy.summary(run, self._checkpoint, weights))
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """By dotted name, such as "source_embedder.embedding"."""
+        stored = self._run.checkpoints.weights
+        return self._at(lambda step: {name: x.read() for name, x in stored(step).items()})
+
+    def difference(self, other: "Inspection") -> dict[str, Any]:
+        """The settings, data and weights in which `other` differs from this."""
+
+        def between(mine: int) -> dict[str, Any]:
+            return other._at(lambda step: anatomy.difference((self._run, mine), (other._run, step)))
+
+        return self._at(between)
+
+    def nearest(
+        self, word: str, *, side: str = "source", count: int = 10
+    ) -> list[tuple[str, float]]:
+        """The words whose embeddings have the greatest cosine with this one's."""
+        return self._at(lambda step: anatomy.nearest(self._run, step, word, side, count))
+
+    def plot_curve(self, key: str = "loss") -> "Figure":
+        """One figure of metrics.jsonl against the step."""
+        from jaxmt.analysis.plots import curves
+
+        if key not in curves.LABELS:
+            raise InputError(f"the curve must be one of {', '.join(curves.LABELS)}, not {key!r}")
+        if not (drawing := curves.curves({"": [self._run.metrics()]}, key)):
+            raise InputError(f"{self._run.path} has logged no {key}")
+        return drawing
+
+    def plot_attention(self, source: str, target: str | None = None) -> "Figure":
+        """The heat map along `target`, or along the model's own translation."""
+        from jaxmt.analysis.plots.sentences import attention
+
+        targets = None if target is None else [target]
+        sentences.given([source], targets)
+        if not (drawing := attention({"": self._translator.trace([source], targets)[0]})):
+            raise InputError("this model has no attention")
+        return drawing
+
+    def plot_sentences(self, lines: Iterable[str]) -> "Figure":
+        """The encoder's sentence vectors on their first two principal components."""
+        from jaxmt.analysis.plots.sentences import points
+
+        lines = [sentence.source for sentence in sentences.given(lines, None)]
+        vectors = self._translator.sentence_vectors(lines)
+        return points(*anatomy.principal_components(vectors), lines)
+
+    def html(
+        self,
+        sources: Iterable[str] | None = None,
+        targets: Iterable[str] | None = None,
+        *,
+        nbest: int = 5,
+    ) -> str:
+        """A self-contained page. The sources are translated, or forced through the targets."""
+        from jaxmt.analysis.pages.run_page import run_page
+
+        own = _own(sources, targets)
+        translator = self._translator if self._run.checkpoints.steps() else None
+        return run_page(self._run, self.summary(), translator, own, nbest)
+
+    def save_figures(
+        self,
+        folder: str | os.PathLike[str],
+        sources: Iterable[str] | None = None,
+        targets: Iterable[str] | None = None,
+    ) -> None:
+        """As PDF and PNG: every curve and, given sources, their heat maps and vectors."""
+        from jaxmt.analysis.plots import curves, figures
+        from jaxmt.analysis.plots.sentences import attention
+
+        own, lines, folder = _own(sources, targets), self._run.metrics(), Path(folder)
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is not a folder")
+        drawn = {key: curves.curves({"": [lines]}, key) for key in curves.LABELS}
+        figures.save_for_paper(drawn, folder)
+        if own:
+            traced = own[: sentences.TRACED]
+            forced = None if targets is None else [x.target or "" for x in traced]
+            traces = self._translator.trace([x.source for x in traced], forced)
+            for sentence, trace in zip(traced, traces, strict=True):
+                figures.save_for_paper(
+                    {f"attention-{sentence.line}": attention({"": trace})}, folder
+                )
+            figures.save_for_paper(
+                {"sentences": self.plot_sentences(x.source for x in own)}, folder
+            )
+
+    @functools.cached_property
+    def _translator(self) -> "Translator":
+        from jaxmt.inference.translator import Translator
+
+        return self._run.checkpoints.steadily(lambda: Translator(self._run, self._checkpoint))
+
+    def _at(self, read: Callable[[int], T]) -> T:
+        stored = self._run.checkpoints
+        return stored.steadily(lambda: read(stored.find(self._checkpoint, "weights")))
+
+
+def _own(sources: Iterable[str] | None, targets: Iterable[str] | None) -> list[sentences.Sentence]:
+    if sources is None and targets is not None:
+        raise InputError("targets need their sources")
+    return [] if sources is None else sentences.given(sources, targets)
+
+
+def inspect(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Inspection:
+    """Opens a run folder or an export at its "best" or "latest" checkpoint, or at a step."""
+    return Inspection(RunFolder(run), checkpoint)

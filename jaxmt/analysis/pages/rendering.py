@@ -1,0 +1,54 @@
+"""Filling a template. Users' text is escaped, and only the page's own script may run."""
+
+import base64
+import hashlib
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from jaxmt.analysis.plots.figures import Figure, render
+from jaxmt.inference.traces import Trace
+
+
+def page(template: str, scripts: list[str], **content: Any) -> str:
+    here = resources.files(__package__)
+    script = "".join((here / f"{name}.js").read_text("utf-8") for name in ("heat_map", *scripts))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters["image"] = _image
+    return environment.get_template(template).render(script=script, digest=digest, **content)
+
+
+def _image(drawing: Figure) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(render(drawing, "svg")).decode()
+
+
+def words(trace: Trace) -> dict[str, Any]:
+    """What heat_map.js needs of a sentence pair, whatever the checkpoint."""
+    keys = "source", "target", "radius", "unknown_source", "unknown_target"
+    return {key: getattr(trace, key) for key in keys}
+
+
+def frame(trace: Trace) -> dict[str, Any]:
+    """And what it needs of one checkpoint. Shares are in thousandths, which keeps pages small."""
+
+    def thousandths(values: np.ndarray | None, rounding: Any = np.rint) -> list | None:
+        if values is None:
+            return None
+        return rounding(1000 * np.nan_to_num(values.astype(float))).astype(int).tolist()
+
+    return {
+        "attention": thousandths(trace.attention),
+        "probabilities": thousandths(np.exp(trace.log_probs)),
+        "centres": thousandths(trace.centres, np.floor),  # the window is around ⌊p_t⌋
+        "replaced": trace.replaced,
+    }

@@ -1,0 +1,59 @@
+"""The page of a sweep."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxmt.analysis import evidence
+from jaxmt.analysis.pages import rendering
+from jaxmt.analysis.plots.figures import Figure
+from jaxmt.analysis.table import make_table
+from jaxmt.inference.traces import Trace
+
+
+def report_page(
+    report: dict[str, Any],
+    missing: Sequence[str],
+    figures: Mapping[str, Figure | None],
+    example: tuple[int, Mapping[str, Trace]],
+    differences: Sequence[tuple[Sequence[str], Sequence[Mapping[str, Any]]]],
+) -> str:
+    table, (line, traces) = make_table(report), example
+    maps = [
+        {"name": name} | rendering.words(trace) | rendering.frame(trace)
+        for name, trace in traces.items()
+        if trace.attention is not None
+    ]
+    return rendering.page(
+        "report.html",
+        ["report"],
+        title=table.title,
+        split=report["split"],
+        missing=missing,
+        table=table,
+        **_dots(report),
+        comparisons=evidence.comparisons(report),
+        lengths=evidence.lengths(report),
+        costs=evidence.costs(report),
+        figures=figures,
+        line=line,
+        data={"maps": maps},
+        differences=differences,
+    )
+
+
+def _dots(report: dict[str, Any]) -> dict[str, Any]:
+    """Each seed's place, in per cent of a scale that all rows share."""
+    rows = report["rows"]
+    scores = [(row if report["split"] == "test" else row["dev"])["bleu"]["values"] for row in rows]
+    if not (values := [value for row in scores for value in row]):
+        return {"scale": None}
+    low, high = math.floor(min(values)), math.floor(max(values)) + 1
+    dots = [
+        [
+            {"x": f"{100 * (value - low) / (high - low):.1f}", "text": f"seed {seed}: {value:.2f}"}
+            for seed, value in zip(row["seeds"], each, strict=False)
+        ]
+        for row, each in zip(rows, scores, strict=True)
+    ]
+    return {"scale": (low, high), "dots": dots}

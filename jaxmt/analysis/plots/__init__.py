@@ -1,0 +1,1 @@
+"""Matplotlib figures. They never touch pyplot, so they need no display."""

@@ -1,0 +1,48 @@
+"""Learning curves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib import ticker
+
+from jaxmt.analysis.plots.figures import Figure, chart, legend, line_style
+
+LABELS = {
+    "loss": "Training loss per token",
+    "dev_perplexity": "Dev perplexity",
+    "dev_bleu": "Dev BLEU",
+    "gradient_norm": "Gradient norm, before clipping",
+    "learning_rate": "Learning rate",
+    "target_tokens_per_second": "Target tokens a second",
+}
+_LOGARITHMIC = ("dev_perplexity", "gradient_norm")
+_MARKED_POINTS = 30
+
+Log = Sequence[Mapping[str, Any]]
+
+
+def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
+    """A line for each log, coloured by its row. A row with no name gets no legend."""
+    drawing, axes = chart("Update", LABELS[key])
+    handles = {}
+    values: list[float] = []
+    for number, (name, logs) in enumerate(rows.items()):
+        for log in logs:
+            if points := [(line["step"], line[key]) for line in log if line.get(key) is not None]:
+                steps, figures = zip(*points, strict=True)
+                marker, style = "." * (len(steps) <= _MARKED_POINTS), line_style(number)
+                (handles[name],) = axes.plot(steps, figures, marker=marker, linewidth=1.1, **style)
+                values += figures
+    if not handles:
+        return None
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    if key in _LOGARITHMIC and min(values) > 0 and max(values) > 4 * min(values):
+        axes.set_yscale("log")
+        marks = (1, 2, 5) if max(values) < 1e3 * min(values) else (1,)
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=marks))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+    if any(handles):
+        legend(drawing, list(handles.values()), list(handles))
+    return drawing

@@ -1,0 +1,71 @@
+"""Attention heat maps, and sentences as points."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+
+from jaxmt.analysis.plots.figures import Figure, as_typed, chart
+from jaxmt.inference.traces import Trace
+
+_INCHES_PER_WORD = 0.17
+_LONGEST_SIDE = 12  # inches, past which a map's words get smaller
+_LONGEST_WORD = 40
+_LABELLED_POINTS = 20
+
+
+def attention(traces: Mapping[str, Trace]) -> Figure | None:
+    """A heat map under each title, with a row for each target word."""
+    traces = {title: trace for title, trace in traces.items() if trace.attention is not None}
+    if not traces:
+        return None
+    columns = min(len(traces), 3 if len(traces) in (5, 6, 9) else 4)
+    rows = -(-len(traces) // columns)
+    across = max(len(trace.source) for trace in traces.values())
+    down = max(len(trace.target) for trace in traces.values())
+    longest = max(len(word) for x in traces.values() for word in (*x.source, *x.target))
+    cell = min(_INCHES_PER_WORD, _LONGEST_SIDE / max(across, down))
+    margin = 0.5 + 0.4 * cell * min(longest, _LONGEST_WORD)
+    width, height = max(1.8, across * cell) + margin, max(1.2, down * cell) + margin
+    drawing = Figure(columns * width + 0.8, rows * height)
+    for number, (title, trace) in enumerate(traces.items(), 1):
+        axes = drawing.add_subplot(rows, columns, number)
+        axes.set_title(title, fontsize="medium", **as_typed([title]))
+        image = _heat_map(axes, trace, points=46 * cell)
+    drawing.colorbar(image, ax=drawing.axes, label="Attention", shrink=0.8 / rows, aspect=15)
+    return drawing
+
+
+def _heat_map(axes: Axes, trace: Trace, points: float) -> AxesImage:
+    """What a local window leaves out is grey, and its centre is a red line."""
+    assert trace.attention is not None
+    weights = np.ma.masked_array(trace.attention, ~trace.visible())
+    axes.set_facecolor("0.82")
+    image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    if trace.centres is not None:
+        steps = range(len(trace.centres))
+        axes.plot(trace.centres, steps, ".-", color="crimson", lw=0.7, ms=3, scalex=False)
+    source, target = (
+        [word if len(word) <= _LONGEST_WORD else word[:_LONGEST_WORD] + "…" for word in side]
+        for side in (trace.source, trace.target)
+    )
+    properties = as_typed([*source, *target], fontsize=points)
+    axes.set_xticks(range(len(source)), source, rotation=90, **properties)
+    axes.set_yticks(range(len(target)), target, **properties)
+    axes.tick_params(length=0)
+    return image
+
+
+def points(places: np.ndarray, shares: Sequence[float], lines: Sequence[str]) -> Figure:
+    """Coloured by length. A few sentences are written beside their points."""
+    labels = (f"Component {i} ({share:.0%} of the variance)" for i, share in enumerate(shares, 1))
+    drawing, axes = chart(next(labels), next(labels), height=4, grid="both")
+    dots = axes.scatter(places[:, 0], places[:, 1], s=16, c=[len(line.split()) for line in lines])
+    drawing.colorbar(dots, label="Words")
+    if len(lines) <= _LABELLED_POINTS:
+        options = as_typed(lines, fontsize="x-small", textcoords="offset points")
+        for line, place in zip(lines, places, strict=True):
+            axes.annotate(textwrap.shorten(line, 40, placeholder="…"), place, (3, 3), **options)
+    return drawing

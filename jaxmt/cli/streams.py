@@ -1,0 +1,41 @@
+"""A command's input and output, which may be files or pipes."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from jaxmt import files
+from jaxmt.errors import InputError
+from jaxmt.text.lines import Text, check_lengths, decode_lines, read_parallel, within_limit
+
+
+def reading(path: Path | None) -> Iterator[str]:
+    """A file is checked whole before any work is done. A pipe can be read only once."""
+    if path is None:
+        return within_limit(decode_lines(sys.stdin.buffer, "standard input"), "standard input")
+    if path.is_file() or not path.exists():
+        check_lengths(Text.file(path), str(path))
+    return within_limit(Text.file(path), str(path))
+
+
+def writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+    """A file changes only once all is written, so it may also be the input."""
+    if path is None:
+        return contextlib.nullcontext(sys.stdout.buffer)
+    # /dev/stdout may lead to a file that the shell is appending to.
+    descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    is_stream = descriptor or (path.exists() and not path.is_file())
+    needed = [path] if is_stream else [path.resolve().parent, *[path] * path.exists()]
+    if path.is_dir() or not all(os.access(place, os.W_OK) for place in needed):
+        raise InputError(f"cannot write to {path}")
+    return path.open("ab") if is_stream else files.replacing(path.resolve())
+
+
+def read_pairs(*paths: Path) -> list[list[str]]:
+    columns = read_parallel(list(map(Text.file, paths)))
+    for lines, path in zip(columns, paths, strict=True):
+        check_lengths(lines, str(path))
+    return columns

@@ -1,0 +1,69 @@
+"""The one set of weights in an exported folder, behind the reading half of `Checkpoints`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxmt import files
+from jaxmt.errors import InputError
+from jaxmt.runs import checksums
+from jaxmt.runs.checkpoints import Checkpoints
+from jaxmt.runs.stored_arrays import StoredArray
+
+WEIGHTS = "weights.safetensors"
+RECORD = "export.json"
+
+
+def write(folder: Path, weights: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> None:
+    """Into a folder that is still empty, so that the checksums are of these two files."""
+    from safetensors.numpy import save
+
+    files.write_bytes(folder / WEIGHTS, save(dict(weights)))
+    files.write_json(folder / RECORD, record)
+    checksums.seal(folder)
+
+
+class Exported(Checkpoints):
+    """Its step is the last of those that were averaged."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / WEIGHTS)
+
+    def record(self) -> dict[str, Any]:
+        return files.read_json(self.path.with_name(RECORD), "steps")
+
+    def steps(self) -> list[int]:
+        return [max(self.record()["steps"])]
+
+    def _best_first(self) -> list[int]:
+        return self.steps()
+
+    def damage(self, step: int, within: str = "") -> str:
+        return checksums.damage(self.path.parent, within)
+
+    def weights(self, step: int) -> dict[str, StoredArray]:
+        from safetensors import SafetensorError, safe_open
+
+        try:
+            opened = safe_open(self.path, "numpy")
+        except (SafetensorError, OSError) as error:
+            raise InputError(f"cannot read {self.path}: {error}") from None
+
+        def stored(name: str) -> StoredArray:
+            part = opened.get_slice(name)
+            shape = tuple(part.get_shape())
+            return StoredArray(shape, part[:1].dtype.name, lambda: opened.get_tensor(name))
+
+        return {name: stored(name) for name in sorted(opened.keys())}
+
+    def restore(self, step: int, item: str, like: Any) -> Any:
+        import jax
+
+        leaves, structure = jax.tree.flatten_with_path(like)
+        wanted = {jax.tree_util.keystr(p, simple=True, separator="."): x.shape for p, x in leaves}
+        stored = self.weights(step)
+        if wanted != {name: array.shape for name, array in stored.items()}:
+            raise InputError(f"{self.path} does not fit its config.json and tokenizers")
+        return jax.tree.unflatten(structure, [stored[name].read() for name in wanted])

@@ -1,0 +1,42 @@
+"""An Orbax item's arrays, opened with TensorStore alone. Importing Orbax and JAX takes seconds."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxmt import files
+from jaxmt.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredArray:
+    shape: tuple[int, ...]
+    dtype: str
+    read: Callable[[], np.ndarray]
+
+
+def open_arrays(item: Path) -> dict[str, StoredArray]:
+    """By dotted name, such as "decoder.combine.kernel". No values are read yet."""
+    import tensorstore
+
+    metadata = files.read_json(item / "_METADATA", "tree_metadata")
+    database = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{item}/"}}
+    driver = "zarr3" if metadata.get("use_zarr3") else "zarr"
+
+    def finish(future: Any) -> Any:
+        try:
+            return future.result()
+        except ValueError as error:
+            raise InputError(f"cannot read the checkpoint {item}: {str(error)[:200]}") from error
+
+    def stored(name: str) -> StoredArray:
+        place = {"driver": driver, "kvstore": database | {"path": name}}
+        array = finish(tensorstore.open(place, read=True))
+        return StoredArray(array.shape, array.dtype.name, lambda: finish(array.read()))
+
+    leaves = metadata["tree_metadata"].values()
+    names = (".".join(part["key"] for part in leaf["key_metadata"]) for leaf in leaves)
+    return {name: stored(name) for name in names}
