@@ -1,0 +1,137 @@
+"""BLEU by length and alignment error rate on Europarl, beside eflomal and a diagonal.
+
+Run it in a checkout: python -m experiments.alignment --corpus=DIR --gold=DIR
+docs/results.md describes the two folders. The same command resumes it.
+"""
+
+import argparse
+import logging
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jaxmt
+from jaxmt import files
+from jaxmt.data import corpora
+from jaxmt.sweeps.run import evaluate_sweep
+from jaxmt.text import links
+from jaxmt.text.lines import Text, read_parallel
+
+LANGUAGES = ("en", "de")
+ROWS = "*-[ag]*"  # no-attention, and the three windows with the general score
+SETTINGS = {
+    "data.vocab_size": 5000,
+    "data.links_base": 1,  # as RWTH's file, which also names the German word first
+    "data.links_reversed": True,
+    "train.batch_size": 32,
+    "train.epochs": 8,
+}
+
+Pairs = list[tuple[str, str]]
+Alignments = list[set[links.Link]]
+
+
+def write(path: Path, lines: Iterable[str]) -> None:
+    files.write_text(path, "".join(f"{line}\n" for line in lines))
+
+
+def read_pairs(prefix: Path) -> Pairs:
+    split = corpora.from_files(str(prefix), LANGUAGES).read()
+    return [(a.lower(), b.lower()) for a, b in zip(split.sources, split.targets, strict=True)]
+
+
+def write_pairs(prefix: Path, pairs: Pairs) -> None:
+    for language, lines in zip(LANGUAGES, zip(*pairs, strict=True), strict=True):
+        write(prefix.with_suffix(f".{language}"), lines)
+
+
+def eflomal(program: str, pairs: Pairs, prefix: Path) -> list[Alignments]:
+    """Its links with one per German word at most, and with one per English word at most. It takes
+    no seed, so its first result is kept."""
+    paths = [prefix.with_suffix(suffix) for suffix in (".en", ".de", ".forward", ".reverse")]
+    if not prefix.with_suffix(".done").exists():
+        if not shutil.which(program):
+            raise jaxmt.InputError(f"there is no {program}: pip install eflomal")
+        write_pairs(prefix, pairs)
+        options = (f"-{letter}{path}" for letter, path in zip("stfr", paths, strict=True))
+        subprocess.run([program, "--overwrite", *options], check=True)
+        prefix.with_suffix(".done").touch()
+    return [[x.sure for x in links.parse(Text.file(path), str(path))] for path in paths[2:]]
+
+
+def diagonal(pairs: Pairs) -> Alignments:
+    """Each target word with the source word that is as far through its sentence."""
+    sizes = ((len(source.split()), len(target.split())) for source, target in pairs)
+    return [{(int((j + 0.5) * s / t), j) for j in range(t)} for s, t in sizes]
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("python -m experiments.alignment", description=__doc__)
+    add = parser.add_argument
+    add("--corpus", type=Path, required=True, help="has {train,dev,test}.{en,de}, plain or .gz")
+    add("--gold", type=Path, required=True, help="has gold.{en,de,talp}")
+    add("--workdir", type=Path, default=Path("runs/europarl"))
+    add("--eflomal", default="eflomal-align", metavar="PROGRAM")
+    add("--output", type=Path, metavar="JSON", help="default: WORKDIR/alignment.json")
+    given = parser.parse_args(argv)
+    data, sweep = given.workdir / "data", given.workdir / "sweep"
+
+    train, dev = (read_pairs(given.corpus / name) for name in ("train", "dev"))
+    gold, talp = read_pairs(given.gold / "gold"), Text.file(given.gold / "gold.talp")
+    true_links = read_parallel([talp])[0]
+    sure, possible = zip(*links.parse_gold(true_links, talp.origin, 1, True), strict=True)
+    forward, reverse = eflomal(given.eflomal, gold + dev + train, data / "eflomal")
+    baselines = {
+        "eflomal": forward,
+        "eflomal, both directions intersected": list(map(set.intersection, forward, reverse)),
+        "diagonal": diagonal(gold),
+    }
+
+    # The dev set gets eflomal's links, so that the gold ones play no part in any choice.
+    write_pairs(data / "dev", dev)
+    guessed = forward[len(gold) : len(gold) + len(dev)]
+    write(
+        data / "dev.links", (links.as_line((j + 1, i + 1) for i, j in sorted(x)) for x in guessed)
+    )
+    write_pairs(data / "gold", gold)
+    write(data / "gold.links", true_links)
+    places = {"train": given.corpus / "train", "dev": data / "dev", "test": given.corpus / "test"}
+    settings = SETTINGS | {f"data.{name}": str(path) for name, path in places.items()}
+    table = jaxmt.sweep("luong:multi30k", sweep, settings, seeds=[1], only=ROWS)
+    aligned = evaluate_sweep(sweep, {"data.test": str(data / "gold")}, name="gold")
+
+    results: dict[str, Any] = {
+        "rows": {
+            row["name"]: _figures(row, on_gold, sweep / row["name"] / "seed-1")
+            for row, on_gold in zip(table["rows"], aligned["rows"], strict=True)
+        },
+        "baselines": {
+            name: jaxmt.alignment_scores(found[: len(gold)], sure, possible)
+            for name, found in baselines.items()
+        },
+        "shared_settings": table["shared_settings"],
+    }
+    files.write_json(given.output or given.workdir / "alignment.json", results)
+
+
+def _figures(row: dict[str, Any], on_gold: dict[str, Any], run: Path) -> dict[str, Any]:
+    return {
+        **{key: row[key]["mean"] for key in ("perplexity", "bleu", "bleu_replaced", "window_cut")},
+        "by_length": [x | {"bleu": x["bleu"]["mean"]} for x in row["by_length"]],
+        "bootstrap": (row["versus_baseline"] or {}).get("bootstrap"),
+        "aer": on_gold["aer"]["mean"],
+        "link_alignment": files.read_json(run / "eval/gold/result.json")["link_alignment"],
+        "seconds": row["seconds"],
+    }
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("jaxmt").setLevel(logging.INFO)
+    try:
+        main()
+    except jaxmt.InputError as error:
+        sys.exit(f"alignment: {error}")
