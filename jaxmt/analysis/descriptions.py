@@ -35,7 +35,9 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
         facts["sha256"] = " ".join(digest[:12] for digest in facts["sha256"])
         facts["dropped"] = sum(facts["dropped"].values()) if "dropped" in facts else None
     scores = [result[split] | {"split": split} for split in ("dev", "test") if result.get(split)]
-    checkpoints = [x | {"best": "best" if x["best"] else None} for x in summary["checkpoints"]]
+    checkpoints = [
+        x | {"step": f"{x['step']}{' (best)' * x['best']}"} for x in summary["checkpoints"]
+    ]
     versions = ", ".join(f"{name} {v}" for name, v in (summary["packages"] or {}).items() if v)
     tables = [
         _table(
@@ -53,8 +55,7 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
         _table(
             "Checkpoints",
             checkpoints,
-            {"Step": "step", "Dev perplexity": "dev_perplexity:.4g", "Dev BLEU": "dev_bleu:.2f"}
-            | {"": "best"},
+            {"Step": "step", "Dev perplexity": "dev_perplexity:.4g", "Dev BLEU": "dev_bleu:.2f"},
         ),
         _table(
             f"Scores at step {result.get('best_step')}",
