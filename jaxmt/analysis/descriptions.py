@@ -21,6 +21,8 @@ def headline(summary: Mapping[str, Any]) -> str:
     if bad := sum(x["non_finite"] or 0 for x in summary["parameters"]):
         parts.append(f"{bad:,} of them NOT FINITE")
     parts.append("vocabularies of {source:,} and {target:,}".format(**summary["vocabulary"]))
+    if any(facts["synthetic"] for facts in summary["data"].values()):
+        parts.append("synthetic data")
     return ", ".join(parts)
 
 

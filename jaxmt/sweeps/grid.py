@@ -74,6 +74,10 @@ def _check_names(definitions: Sequence[RowDefinition]) -> None:
             raise InputError(f"the config file adds the row {name} {count} times")
         if not name or folder_name(name) != name:
             raise InputError(f"the row name {name!r} may hold only letters, digits and _ . , = + -")
+        if name.lower() in ("slurm", "sweep.json") or name.lower().startswith(
+            ("report.", "report-")
+        ):
+            raise InputError(f"the row name {name!r} is kept for the sweep's own files")
     for row in definitions:
         _check_keys(row.overrides, f"the row {row.name}")
 

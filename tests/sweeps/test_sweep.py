@@ -113,3 +113,12 @@ def test_lengthening_a_row_outdates_all_its_seeds_even_if_interrupted(swept, tmp
     report = read_json(folder / "report.json")
     assert [row["pending"] for row in report["rows"]] == [[], [], [1, 2]]
     assert report["uncontrolled_settings"] == ["train.steps"]
+
+
+@pytest.mark.parametrize("name", ["a/b", "report.html", "Report.figures", "slurm", "sweep.json"])
+def test_a_row_needs_a_folder_of_its_own(name, tmp_path):
+    config = f"def get_config(): return {{}}\ndef sweep(add): add({name!r}, {{}})"
+    (tmp_path / "rows.py").write_text(config)
+    with pytest.raises(jaxmt.InputError, match=f"the row name '{name}'"):
+        jaxmt.sweep(tmp_path / "rows.py", tmp_path / "sweep")
+    assert not (tmp_path / "sweep").exists()
