@@ -19,6 +19,7 @@ class Breakdown:
     hypotheses: list[list[str]]  # [seed, sentence]
     counts: np.ndarray  # [seed, sentence, count]
     example: dict[str, Any]  # of the first seed
+    alignment: str | None  # the step by which that seed links words
 
     @classmethod
     def read(cls, runs: Sequence[RunFolder], split: str, evaluation: str) -> "Breakdown | None":
@@ -28,9 +29,9 @@ class Breakdown:
             return None
         first, hypotheses = stored[0], [x["hypotheses"] for x in stored]
         counts = np.array([x["bleu_counts"] for x in stored])
-        return cls(
-            runs, first["sources"], first["references"], hypotheses, counts, first["example"]
-        )
+        alignment = (runs[0].result(evaluation) or {}).get("link_alignment")
+        texts = first["sources"], first["references"], hypotheses
+        return cls(runs, *texts, counts, first["example"], alignment)
 
     def is_comparable(self, other: "Breakdown") -> bool:
         return (self.sources, self.references) == (other.sources, other.references)

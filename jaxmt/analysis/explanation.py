@@ -1,5 +1,7 @@
 """A sweep's report, with the views that explain its table."""
 
+import dataclasses
+import itertools
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -84,6 +86,8 @@ class Report:
 
     def differences(self, row: str, other: str, *, count: int = 10) -> list[dict[str, Any]]:
         """The sentences whose BLEU differs most between two rows."""
+        if count < 1:
+            raise InputError(f"the count must be at least 1, not {count}")
         for name in row, other:
             if name not in self._breakdowns:
                 known = ", ".join(self._breakdowns) or "none"
@@ -104,7 +108,7 @@ class Report:
 
     def _write_page(self, folder: Path, example: tuple[int, dict[str, Trace]]) -> None:
         from jaxmt.analysis.pages.report_page import report_page
-        from jaxmt.analysis.plots.figures import save_for_paper
+        from jaxmt.analysis.plots.figures import PAPER_FORMATS, save_for_paper
         from jaxmt.analysis.plots.sentences import attention
 
         figures = {
@@ -120,6 +124,8 @@ class Report:
         differences = [(pair, self.differences(*pair, count=5)) for pair in pairs]
         page = report_page(self.data, self._missing(example[1]), figures, example, differences)
         files.write_text(folder / "report.html", page)
+        for name, suffix in itertools.product(figures, PAPER_FORMATS):  # some may be outdated
+            (folder / "report.figures" / f"{name}.{suffix}").unlink(missing_ok=True)
         save_for_paper(figures, folder / "report.figures")
 
     def _example(self, line: int | None) -> tuple[int, dict[str, Trace]]:
@@ -158,6 +164,11 @@ class Report:
                 )
             elif row["seeds"] and (not buckets[name] or row in self._drawn and name not in traces):
                 lines.append(f"{name}: its {split} sentences cannot be shown beside the others'.")
+        baselines = [x for x in rows if self.data["baseline"] in (x["name"], x["group"])]
+        if rows[1:] and not any(row["seeds"] for row in baselines):
+            lines.append(
+                "The baseline has no scores to compare with; --baseline picks another."
+            )
         if len(rows) > DRAWN_ROWS:
             lines.append(f"Figures show the first {DRAWN_ROWS} rows; --select narrows a grid.")
         return lines
@@ -172,7 +183,8 @@ def _trace(row: Breakdown, line: int) -> Trace:
         engine, weights = open_run(run, run.checkpoints.find("best", "weights"))
         followed = next(engine.follow(weights, pair[:1], pair[1:], 1))
         steps = [followed.log_probs, followed.attention, followed.centres]
-    return make_trace(run.config(), run.tokenizers(), pair, *steps)
+    trace = make_trace(run.config(), run.tokenizers(), pair, *steps)
+    return dataclasses.replace(trace, alignment=row.alignment)
 
 
 def report_folder(folder: SweepFolder, evaluation: str) -> Path:

@@ -23,6 +23,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "×": r"$\times$",
     "→": r"$\to$",
     "–": "--",
+    "\0": "{}",
 }
 
 
@@ -50,14 +51,15 @@ def markdown(report: Report) -> str:
 
 def latex(report: Report) -> str:
     def escape(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in text)
+        apart = re.sub(r"(?<=([-,'`]))(?=\1)", "\0", text)  # or TeX would join "--" into a dash
+        return "".join(_LATEX.get(character, character) for character in apart)
 
     def line(cells: list[str]) -> str:
         return " & ".join(map(escape, cells)) + r" \\"
 
     table = make_table(report)
     lines = [
-        r"% Needs \usepackage{booktabs,graphicx}",
+        r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts.",
         r"\begin{table*}",
         r"\centering",
         r"\resizebox{\textwidth}{!}{%",

@@ -39,6 +39,8 @@ class Inspection:
 
     def difference(self, other: "Inspection") -> dict[str, Any]:
         """The settings, data and weights in which `other` differs from this."""
+        if not isinstance(other, Inspection):
+            raise InputError(f"give another inspection, such as jaxmt.inspect({other!r})")
 
         def between(mine: int) -> dict[str, Any]:
             return other._at(lambda step: anatomy.difference((self._run, mine), (other._run, step)))
@@ -99,7 +101,8 @@ class Inspection:
         sources: Iterable[str] | None = None,
         targets: Iterable[str] | None = None,
     ) -> None:
-        """As PDF and PNG: every curve and, given sources, their heat maps and vectors."""
+        """As PDF and PNG: every curve, and the heat maps and vectors of the sources or, without
+        any, of dev sentences."""
         from jaxmt.analysis.plots import curves, figures
         from jaxmt.analysis.plots.sentences import attention
 
@@ -107,18 +110,17 @@ class Inspection:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.LABELS}
-        figures.save_for_paper(drawn, folder)
-        if own:
-            traced = own[: sentences.TRACED]
+        saved = figures.save_for_paper(drawn, folder)
+        if shown := own or sentences.dev_sentences(self._run):
+            traced = shown[: sentences.TRACED if own else sentences.DEV_TRACED]
             forced = None if targets is None else [x.target or "" for x in traced]
             traces = self._translator.trace([x.source for x in traced], forced)
-            for sentence, trace in zip(traced, traces, strict=True):
-                figures.save_for_paper(
-                    {f"attention-{sentence.line}": attention({"": trace})}, folder
-                )
-            figures.save_for_paper(
-                {"sentences": self.plot_sentences(x.source for x in own)}, folder
-            )
+            for (line, *_), trace in zip(traced, traces, strict=True):
+                figures.save_for_paper({f"attention-{line}": attention({"": trace})}, folder)
+            vectors = self.plot_sentences(x.source for x in shown)
+            figures.save_for_paper({"sentences": vectors}, folder)
+        elif not saved:
+            raise InputError(f"{self._run.path} has no curves to draw; give sentences with --input")
 
     @functools.cached_property
     def _translator(self) -> "Translator":

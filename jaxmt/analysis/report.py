@@ -150,6 +150,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "signature": scored.get("test", scored.get("dev", {})).get("signature"),
         "decode": first.get("decode"),
         "alignments": [result["alignment"] for result in results],
+        "link_alignments": [result.get("link_alignment") for result in results],
         "devices": sorted({manifest["devices"] for manifest in manifests}),
         "published": row.published,
     }

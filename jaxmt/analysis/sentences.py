@@ -9,6 +9,7 @@ from jaxmt.runs.run_folder import RunFolder
 MAX_LINES = 5000
 TRACED = 100  # sentences with a heat map
 MAX_TRACED_WORDS = 200
+DEV_TRACED = 10
 DEV_POINTS = 500
 
 

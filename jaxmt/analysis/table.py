@@ -58,9 +58,11 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
             "over seeds (two or more), not corrected for the number of rows."
         )
     if "AER" in headers:
+        reading = ", ".join(row["name"] for row in rows if "read" in row["link_alignments"])
         notes.append(
             "AER: the error rate of each reference word's most attended source word against the "
-            "true links; lower is better."
+            "true links; lower is better. It goes by the step that emits the word"
+            + (f" or, in seeds of {reading}, that reads it." if reading else ".")
         )
     if "Cut" in headers:
         notes.append("Cut: test sentences in which the window leaves out a word at some step.")

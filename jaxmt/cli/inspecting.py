@@ -10,6 +10,7 @@ from jaxmt.analysis import descriptions, formats, sentences
 from jaxmt.analysis.inspection import Inspection
 from jaxmt.cli.streams import read_pairs, writing
 from jaxmt.errors import InputError
+from jaxmt.runs.run_folder import RunFolder
 
 
 def inspect(arguments: Namespace) -> int:
@@ -41,8 +42,9 @@ def inspect(arguments: Namespace) -> int:
 
 
 def _difference(run: Inspection, arguments: Namespace) -> tuple[dict[str, Any], list[str]]:
-    other = arguments.diff or arguments.run, arguments.diff_checkpoint or arguments.checkpoint
-    content = run.difference(jaxmt.inspect(*other))
+    other = arguments.diff or arguments.run
+    alike = "best" if RunFolder(other).export else arguments.checkpoint
+    content = run.difference(jaxmt.inspect(other, arguments.diff_checkpoint or alike))
     sides = zip("AB", content["runs"], content["checkpoints"], strict=True)
     text = [f"{letter}: {path}, step {step}" for letter, path, step in sides]
     return content, [*text, "", *map(formats.plain, descriptions.of_difference(content))]
@@ -56,11 +58,7 @@ def _draw(run: Inspection, arguments: Namespace) -> None:
         targets = others[0] if others else None
         sentences.given(sources, targets, (str(arguments.input), str(arguments.target)))
     if arguments.html:
-        if arguments.html.resolve() in (
-            x and x.resolve() for x in (arguments.input, arguments.target)
-        ):
-            raise InputError(f"the page would overwrite {arguments.html}")
-        with writing(arguments.html) as output:
+        with writing(arguments.html, arguments.input, arguments.target) as output:
             output.write(run.html(sources, targets, nbest=arguments.nbest).encode())
         print(f"Wrote {arguments.html}", file=sys.stderr)
     if arguments.figures:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import logging
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -10,13 +11,15 @@ from collections.abc import Iterator
 import jaxmt
 from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.errors import InputError
-from jaxmt.metrics.alignment import alignment_scores
+from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.translation import translation_scores
 from jaxmt.text import links
 from jaxmt.text.lines import Text, read_parallel
 
 # Lines that `translate` reads, sorts by length and writes at a time.
 BLOCK = 4096
+
+log = logging.getLogger(__name__)
 
 
 def translate(arguments: Namespace) -> int:
@@ -61,7 +64,7 @@ def score(arguments: Namespace) -> int:
 
 
 def align(arguments: Namespace) -> int:
-    with writing(arguments.output) as output:
+    with writing(arguments.output, arguments.source, arguments.target) as output:
         sources, targets = read_pairs(arguments.source, arguments.target)
         translator = jaxmt.load(arguments.run, arguments.checkpoint)
         options = {"alignment": arguments.alignment, "batch_size": arguments.batch_size}
@@ -88,6 +91,8 @@ def _evaluate_alignments(arguments: Namespace) -> int:
     predicted = [each.possible for each in links.parse(ours, str(paths[0]), *form)]
     gold = links.parse_gold(theirs, str(paths[1]), arguments.gold_base, arguments.gold_reversed)
     scores = alignment_scores(predicted, [x.sure for x in gold], [x.possible for x in gold])
+    if doubt := likelier_reading(predicted, [x.possible for x in gold]):
+        log.warning("The two files agree far better if %s. Check the options.", doubt)
     if arguments.json:
         print(json.dumps(scores))
     else:

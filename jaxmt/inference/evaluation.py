@@ -16,7 +16,7 @@ from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.metrics.translation import bleu, translation_scores
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation import TranslationTask, Weights
-from jaxmt.tasks.translation_data import load_held_out
+from jaxmt.tasks.translation_data import load_held_out_again
 from jaxmt.text.links import Link, between_words
 
 # The length of the sentence whose attention is kept for the report: longer than a narrow window,
@@ -143,7 +143,8 @@ def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
     """Scores a finished run's best checkpoint on the held-out data of `config`, as it decodes."""
     step = run.checkpoints.find("best")
     engine, weights = open_run(run, step)
-    scores = evaluate(engine, weights, config, load_held_out(config), run, evaluation)
+    splits = load_held_out_again(config, run.config())
+    scores = evaluate(engine, weights, config, splits, run, evaluation)
     result = run.result() or {}
     if step != result["best_step"]:
         result |= {"best_step": step, "best_was_damaged": True}

@@ -1,6 +1,7 @@
 """A trained run, opened for translating, scoring and aligning."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,8 @@ from jaxmt.runs.run_folder import RunFolder
 from jaxmt.text import moses
 from jaxmt.text.lines import check_lengths
 from jaxmt.text.links import Link, between_words
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Translator:
         chosen = run.chosen_alignments()
         self._alignment = chosen["alignment"] or default_alignment(self._config)
         self._link_alignment = chosen["link_alignment"] or self._alignment
+        self._unwarned = run.alignment_is_a_guess()
 
     def translate(
         self,
@@ -83,6 +87,8 @@ class Translator:
             raise InputError("unknown words are replaced by attention, and this model has none")
         sources = self._tokenized(lines, "the input", self._config.data.source_lang)
         alignment = self._alignment if replace_unk else None
+        if alignment:
+            self._warn_of_a_guess()
         lists = self._engine.search(self._weights, sources, decode, n)
 
         def hypothesis(found: Found, source: str) -> Hypothesis:
@@ -116,7 +122,9 @@ class Translator:
         if not self._link_alignment:
             raise InputError("words are aligned by attention, and this model has none")
         decode = self._decode(alignment=alignment, batch_size=batch_size)
-        alignment = self._link_alignment if alignment in (None, "auto") else decode.alignment
+        if alignment in (None, "auto"):
+            alignment = self._link_alignment
+            self._warn_of_a_guess()
         typed = _checked(sources, "the sources"), _checked(targets, "the targets")
         tokens = self._pairs(*typed)
         found: list[list[Link]] = [[] for _ in typed[0]]
@@ -166,6 +174,16 @@ class Translator:
         """[line, size]: the encoder's top state after reading each line."""
         sources = self._tokenized(lines, "the input", self._config.data.source_lang)
         return self._engine.encode(self._weights, sources, self._config.decode.batch_size)
+
+    def _warn_of_a_guess(self) -> None:
+        if self._unwarned:
+            self._unwarned = False
+            log.warning(
+                "%s has not chosen on dev data which step aligns a word, so %r is a guess and may "
+                "be off by one word",
+                self._run.path,
+                self._alignment,
+            )
 
     def _pairs(self, sources: Iterable[str], targets: Iterable[str]) -> tuple[list[str], list[str]]:
         sources = self._tokenized(sources, "the sources", self._config.data.source_lang)

@@ -1,11 +1,15 @@
 """Alignment error rate (Och and Ney 2003)."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from jaxmt.errors import InputError
 from jaxmt.text.links import Link
 
 Alignments = Sequence[Iterable[Link]]
+
+# Another reading must find this many times as many of the true links.
+_FAR_BETTER = 1.5
 
 
 def alignment_scores(
@@ -16,9 +20,9 @@ def alignment_scores(
     corpora = alignments, sure, sure if possible is None else possible
     if len(set(map(len, corpora))) > 1:
         raise InputError("the alignments and the true links must be for equally many pairs")
-    given, needed, allowed = (
-        {(line, *link) for line, links in enumerate(corpus) for link in links} for corpus in corpora
-    )
+    if any(isinstance(links, str) for corpus in corpora for links in corpus):
+        raise InputError("give each pair's links as (i, j) pairs of numbers, not as text")
+    given, needed, allowed = map(_numbered, corpora)
     if not needed:
         raise InputError("there is no sure link to score against")
     found, right = len(given & needed), len(given & (allowed | needed))
@@ -27,3 +31,23 @@ def alignment_scores(
         "precision": right / len(given) if given else 0.0,
         "recall": found / len(needed),
     }
+
+
+def likelier_reading(alignments: Alignments, gold: Alignments) -> str | None:
+    """In words, another convention under which many more of the links are right."""
+    ours, theirs = _numbered(alignments), _numbered(gold)
+
+    def right(reading: tuple[bool, int]) -> int:
+        swap, shift = reading
+        turned = ((line, j, i) if swap else (line, i, j) for line, i, j in ours)
+        return sum((line, i + shift, j + shift) in theirs for line, i, j in turned)
+
+    swap, shift = best = max(itertools.product((False, True), (0, 1, -1)), key=right)
+    if right(best) <= _FAR_BETTER * right((False, 0)):
+        return None
+    changes = ["is reversed"] * swap + ["counts from another base"] * bool(shift)
+    return f"one of them {' and '.join(changes)}"
+
+
+def _numbered(corpus: Alignments) -> set[tuple[int, int, int]]:
+    return {(line, i, j) for line, links in enumerate(corpus) for i, j in links}

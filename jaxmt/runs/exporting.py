@@ -1,5 +1,6 @@
 """Making an inference-only folder from one checkpoint of a run, or from the mean of several."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -17,6 +18,8 @@ from jaxmt.runs.run_folder import RunFolder
 
 Place = str | os.PathLike[str]
 
+log = logging.getLogger(__name__)
+
 
 def export(run: Place, output: Place, checkpoint: str | int = "best") -> int:
     """Writes a new folder that `load` accepts, with the weights as safetensors and no optimiser
@@ -29,7 +32,7 @@ def average(
 ) -> list[int]:
     """As `export`, with each weight's mean over the named checkpoints, or over the last few: a
     number of them, or by default `train.keep_last`. Returns their steps."""
-    source, target = RunFolder(run), folder_path(output)
+    source, target = RunFolder(run), folder_path(output).resolve()
     config = source.config()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists; name a new folder")
@@ -52,6 +55,8 @@ def average(
         folder.path.replace(target)
     finally:
         shutil.rmtree(scratch)
+    if source.alignment_is_a_guess():
+        log.warning("The run has not chosen on dev data which step aligns a word; nor has this")
     return steps
 
 

@@ -1,6 +1,7 @@
 """The run folder: everything about one training run. docs/folders.md gives the format."""
 
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,6 +30,8 @@ FREE_KEYS = {
     "train.keep_every",
     "decode.batch_size",
 }
+
+log = logging.getLogger(__name__)
 
 
 def run_settings(config: ConfigDict) -> dict[str, Any]:
@@ -61,7 +64,8 @@ class RunFolder:
 
     def config(self) -> ConfigDict:
         if not self.exists():
-            hint = " (name one of its trials, ROW/seed-N)" * (self.path / "sweep.json").exists()
+            in_sweep = any((x / "sweep.json").exists() for x in (self.path, self.path.parent))
+            hint = " (name one of the sweep's trials, ROW/seed-N)" * in_sweep
             raise InputError(f"{self.path} is not a run folder: it has no config.json{hint}")
         self.manifest()
         stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
@@ -129,12 +133,23 @@ class RunFolder:
         """A scored split line by line, which lets a report do without the corpus."""
         path = self.path / "eval" / evaluation / f"{name}.json"
         keys = "sources", "references", "hypotheses", "bleu_counts", "example"
-        return files.read_json(path, *keys) if path.is_file() else None
+        try:
+            return files.read_json(path, *keys) if path.is_file() else None
+        except InputError as error:  # the scores are elsewhere, and can do without
+            log.warning("%s", error)
+            return None
 
     def chosen_alignments(self) -> dict[str, str | None]:
         """The steps whose attention was chosen to replace unknown words, and to link words."""
         record = self.export.record() if self.export else self.result() or {}
         return {key: record.get(key) for key in ("alignment", "link_alignment")}
+
+    def alignment_is_a_guess(self) -> bool:
+        """True until the run has been scored on dev data, unless a setting fixes the step."""
+        config = self.config()
+        if config.decode.alignment != "auto" or config.model.attention.window == "none":
+            return False
+        return not (self.chosen_alignments()["alignment"] and "dev" in self.manifest()["data"])
 
     def metrics(self) -> list[dict[str, Any]]:
         return metrics_log.read(self.metrics_path)

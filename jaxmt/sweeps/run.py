@@ -24,7 +24,7 @@ from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.slots import Slot, find_slots
 from jaxmt.sweeps.slurm_queue import Queue
 from jaxmt.sweeps.trials import Trial, group_seeds, make_trial, trial_name
-from jaxmt.tasks.translation_data import load_held_out
+from jaxmt.tasks.translation_data import load_held_out_again
 from jaxmt.training.preflight import check_data
 from jaxmt.training.run import train_seeds
 
@@ -120,7 +120,8 @@ def evaluate_sweep(
 
 
 def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> None:
-    splits = {key: split.identity() for key, split in load_held_out(trial.config).items()}
+    read = load_held_out_again(trial.config, trial.run.config())
+    splits = {key: split.identity() for key, split in read.items()}
     if not splits:
         raise InputError("these runs have no dev or test data; give a test set")
     check_data(trial.run, {key: s for key, s in splits.items() if f"data.{key}" not in given})

@@ -34,7 +34,9 @@ def _as_given(data: ConfigDict, name: str) -> Location | None:
     return None if data.train else corpora.from_name(data.corpus, name, languages)
 
 
-def load_held_out(config: ConfigDict, own_only: bool = False) -> dict[str, Split]:
+def load_held_out(
+    config: ConfigDict, own_only: bool = False, forms: dict[str, ConfigDict] | None = None
+) -> dict[str, Split]:
     """The user's own files come first, so that a mistake in them does not wait for a download."""
     own = [name for name in ("dev", "test") if config.data[name]]
     splits = {}
@@ -43,9 +45,16 @@ def load_held_out(config: ConfigDict, own_only: bool = False) -> dict[str, Split
             split = place.read()
             for origin, lines in split.texts():
                 check_lengths(lines, origin)
-            gold = _gold(config.data, name, len(split.sources)) if place.links else None
+            form = (forms or {}).get(name, config.data)
+            gold = _gold(form, name, len(split.sources)) if place.links else None
             splits[name] = dataclasses.replace(split, gold=gold)
     return splits
+
+
+def load_held_out_again(config: ConfigDict, trained: ConfigDict) -> dict[str, Split]:
+    """Given one new split, data.links_* describe that one. The other is read as in training."""
+    kept = [name for name in ("dev", "test") if config.data[name] == trained.data[name]]
+    return load_held_out(config, forms={kept[0]: trained.data} if len(kept) == 1 else {})
 
 
 def _gold(data: ConfigDict, name: str, pairs: int) -> links.Gold:

@@ -137,8 +137,28 @@ def test_figures_for_a_paper_and_refused_input(trained, tmp_path, printed, refus
     steps, losses = jaxmt.inspect(trained).plot_curve("loss").axes[0].lines[0].get_data()
     assert dict(zip(steps, losses, strict=True)) == logged(trained, "loss")
 
+    jaxmt.export(trained, tmp_path / "model")
+    assert "no curves" in refused("inspect", tmp_path / "model", f"--figures={tmp_path}/out")
+    assert {path.name for path in (tmp_path / "out").iterdir()} == made
+    assert "B: " in printed("inspect", trained, "--checkpoint=800", f"--diff={tmp_path}/model")
+
+    pair = f"--source={tmp_path}/in", f"--target={tmp_path}/in"
+    assert "would overwrite" in refused("align", trained, *pair, f"--output={tmp_path}/in")
     options = "inspect", trained, f"--input={tmp_path}/in"
     assert "would overwrite" in refused(*options, f"--html={tmp_path}/in")
     (tmp_path / "in").write_text("cats\n" + "cats " * 201)
     assert "in, line 2: 201 words" in refused(*options, f"--html={tmp_path}/page.html")
     assert not (tmp_path / "page.html").exists()
+
+
+def test_the_chosen_step_is_drawn_and_a_guess_is_named(trained, tmp_path, caplog):
+    run, pair = shutil.copytree(trained, tmp_path / "run"), ("cats eat fish", "CATS EAT FISH")
+    emitting = jaxmt.inspect(run).plot_attention(*pair).axes[0].images[0].get_array()
+    (run / "result.json").unlink()
+    reading = jaxmt.inspect(run).plot_attention(*pair).axes[0].images[0].get_array()
+    assert np.array_equal(reading, emitting[1:])
+    for folder, warnings in (trained, 0), (run, 1):
+        model = jaxmt.load(folder)
+        for _ in range(2):
+            model.align(pair[:1], pair[1:])
+        assert caplog.text.count("is a guess") == warnings

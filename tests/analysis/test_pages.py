@@ -111,7 +111,7 @@ def test_the_report_page(swept, browser, printed):
         browser.point_at(".seeds circle")
         assert browser.one("#tip").text == f"seed 1: {plain['bleu']['mean']:.2f}"
         assert browser.each("#comparisons td")[:2] == ["plain", "local"]
-        assert browser.each("#maps h3") == ["local"]
+        assert [x.split()[0] for x in browser.each("#maps h3")] == ["local"]
         assert browser.each("#maps thead span")[:6] == MARKUP.split()
         shown = [f"Line {x['line']}" for x in jaxmt.report(folder).differences("plain", "local")]
         assert shown and browser.each("#differences dt:first-child") == shown[:5]
@@ -150,6 +150,10 @@ def test_the_run_page(swept, browser, printed, tmp_path):
         assert drawn() == pytest.approx(early[shift:], abs=0.005)
         assert abs(early - trace.attention).max() > 0.02
 
+        browser.one("#alignment").send_keys(Keys.HOME if shift else Keys.END)
+        shift = 1 - shift
+        assert drawn() == pytest.approx(early[shift:], abs=0.005)
+
         browser.one("#sentence").send_keys(Keys.END)
         assert browser.each("#source span") == MARKUP.split()
         browser.point_at("#points circle:last-child")
@@ -173,3 +177,10 @@ def test_runs_that_stored_no_sentences_still_get_a_page(browser, tmp_path):
     jaxmt.report(folder).write()
     with browser.showing(folder / "report.html"):
         assert "jaxmt sweep evaluate" in browser.one("#missing").text
+
+
+def test_damaged_sentences_cost_only_their_own_views(swept, tmp_path):
+    folder = shutil.copytree(swept[0], tmp_path / "sweep")
+    (folder / "local/seed-1/eval/test.json").write_text('{"sour')
+    plain, local = jaxmt.report(folder).data["rows"]
+    assert plain["by_length"] and not local["by_length"] and local["bleu"]["mean"]

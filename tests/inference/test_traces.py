@@ -9,7 +9,9 @@ from jaxmt.config.resolve import resolve
 from jaxmt.devices import Devices
 from jaxmt.inference.engine import Engine
 from jaxmt.inference.traces import make_trace
+from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation import TranslationTask
+from jaxmt.tasks.translation_data import load_held_out_again
 from jaxmt.text.words import BOS, EOS, WordTokenizer
 from tests.helpers import TINY, WORDS, write_pair
 from tests.nn import oracle
@@ -103,5 +105,11 @@ def test_align_and_evaluate_give_the_aer_of_a_runs_result(tiny, trained, tmp_pat
     settings = tiny | {"data.test": prefix, "data.links_base": 1, "data.links_reversed": True}
     settings |= {"train.init_from": str(trained), "train.steps": 1, "train.learning_rate": 1e-9}
     assert jaxmt.train(settings, tmp_path / "run")["test"]["aer"] == pytest.approx(4 / 13)
+    as_trained = RunFolder(tmp_path / "run").config()
+    other = write_pair(tmp_path / "other", ["cats eat"], ["EAT"])
+    (tmp_path / "other.links").write_text("1-0")
+    new = {"data.dev": other, "data.links_base": 0, "data.links_reversed": False}
+    splits = load_held_out_again(resolve(as_trained, new), as_trained)
+    assert (1, 0) in splits["dev"].gold.links[0].sure & splits["test"].gold.links[0].sure
     with pytest.raises(jaxmt.InputError, match="gold.links, line 1: .* data.links_base"):
         jaxmt.train(settings | {"data.links_base": 0}, tmp_path / "other")

@@ -43,8 +43,12 @@ def test_the_bootstrap_agrees_with_sacrebleus_randomisation_test(rate):
     assert (ours["low"] < 0 < ours["high"]) == (ours["p"] > 0.05)
 
 
-def test_a_system_does_not_differ_from_itself():
-    assert sentences.paired_bootstrap(0, np.zeros(1000)) == {"low": 0, "high": 0, "p": 1}
+def test_systems_get_the_same_resamples_and_seeds_are_averaged():
+    a, b = (sentences.bleu_counts(noisy(0.2, seed), [REFERENCES], "none") for seed in (1, 2))
+    first, again, second = (sentences.resampled_bleu(np.array([x])) for x in (a, a, b))
+    assert first.std() > 0.5
+    assert sentences.paired_bootstrap(0, first - again) == {"low": 0, "high": 0, "p": 1}
+    assert sentences.resampled_bleu(np.array([a, b])) == pytest.approx((first + second) / 2)
 
 
 @pytest.mark.parametrize("longest", [1, 7, 40, 185, 1000])

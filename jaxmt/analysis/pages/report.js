@@ -1,5 +1,5 @@
 for (const map of data.maps) {
   const box = add(byId("maps"), "div", "", "scroll");
-  add(box, "h3", map.name);
-  heatMap(box, map, map);
+  add(box, "h3", map.name + (map.shift ? " (reads)" : ""));
+  heatMap(box, map, map, map.shift);
 }

@@ -20,7 +20,9 @@ def report_page(
 ) -> str:
     table, (line, traces) = make_table(report), example
     maps = [
-        {"name": name} | rendering.words(trace) | rendering.frame(trace)
+        {"name": name, "shift": int(trace.alignment == "read")}
+        | rendering.words(trace)
+        | rendering.frame(trace)
         for name, trace in traces.items()
         if trace.attention is not None
     ]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxmt.analysis import anatomy, descriptions
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots import curves
-from jaxmt.analysis.sentences import TRACED, Sentence, dev_sentences
+from jaxmt.analysis.sentences import DEV_TRACED, TRACED, Sentence, dev_sentences
 from jaxmt.config.resolve import flatten
 from jaxmt.config.settings import portable
 from jaxmt.errors import InputError
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from jaxmt.inference.translator import Translator
 
 SLIDER_STOPS = 12
-DEV_TRACED = 10
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +47,11 @@ def run_page(
         data = _sentences(run, translator, traced, forced, nbest)
         data["best"] = next((x["step"] for x in summary["checkpoints"] if x["best"]), None)
         space = _space(translator, [x.source for x in own], [x.source for x in dev])
+        if data["alignment"] and run.alignment_is_a_guess():
+            remarks.append(
+                "This run has not yet chosen on dev data which step aligns a word, so the maps and "
+                "replacements may be off by one word. Try both steps."
+            )
         if len(own) > TRACED:
             remarks.append(f"The first {TRACED} of {len(own):,} sentences have heat maps.")
     lines = run.metrics()

@@ -41,14 +41,13 @@ def render(drawing: figure.Figure, suffix: str, dpi: int = 200) -> bytes:
     return stream.getvalue()
 
 
-def save_for_paper(figures: Mapping[str, Figure | None], folder: Path) -> None:
-    """A figure that cannot be drawn now leaves no outdated file behind."""
-    for name, drawing in figures.items():
+def save_for_paper(figures: Mapping[str, Figure | None], folder: Path) -> int:
+    """Saves those that could be drawn, and returns how many."""
+    drawn = {name: drawing for name, drawing in figures.items() if drawing}
+    for name, drawing in drawn.items():
         for suffix in PAPER_FORMATS:
-            if drawing:
-                files.write_bytes(folder / f"{name}.{suffix}", render(drawing, suffix))
-            else:
-                (folder / f"{name}.{suffix}").unlink(missing_ok=True)
+            files.write_bytes(folder / f"{name}.{suffix}", render(drawing, suffix))
+    return len(drawn)
 
 
 def as_typed(texts: Iterable[str], **others: Any) -> dict[str, Any]:

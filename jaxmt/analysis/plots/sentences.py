@@ -1,7 +1,7 @@
 """Attention heat maps, and sentences as points."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ def attention(traces: Mapping[str, Trace]) -> Figure | None:
     longest = max(len(word) for x in traces.values() for word in (*x.source, *x.target))
     cell = min(_INCHES_PER_WORD, _LONGEST_SIDE / max(across, down))
     margin = 0.5 + 0.4 * cell * min(longest, _LONGEST_WORD)
-    width, height = max(1.8, across * cell) + margin, max(1.2, down * cell) + margin
+    width, height = max(1.8, across * cell) + margin + 0.2, max(1.2, down * cell) + margin
     drawing = Figure(columns * width + 0.8, rows * height)
     for number, (title, trace) in enumerate(traces.items(), 1):
         axes = drawing.add_subplot(rows, columns, number)
@@ -41,16 +41,16 @@ def attention(traces: Mapping[str, Trace]) -> Figure | None:
 def _heat_map(axes: Axes, trace: Trace, points: float) -> AxesImage:
     """What a local window leaves out is grey, and its centre is a red line."""
     assert trace.attention is not None
-    weights = np.ma.masked_array(trace.attention, ~trace.visible())
+    shift = int(trace.alignment == "read" and len(trace.target) > 1)
+    weights = np.ma.masked_array(trace.attention, ~trace.visible())[shift:]
     axes.set_facecolor("0.82")
     image = axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
     if trace.centres is not None:
-        steps = range(len(trace.centres))
-        axes.plot(trace.centres, steps, ".-", color="crimson", lw=0.7, ms=3, scalex=False)
-    source, target = (
-        [word if len(word) <= _LONGEST_WORD else word[:_LONGEST_WORD] + "…" for word in side]
-        for side in (trace.source, trace.target)
-    )
+        centres = np.minimum(trace.centres[shift:], len(trace.source) - 0.5)
+        style: Any = {"color": "crimson", "lw": 0.7, "ms": 3, "clip_on": False}
+        axes.plot(centres, range(len(centres)), ".-", scalex=False, **style)
+    source, target = (list(map(_short, x)) for x in (trace.source, trace.target[: len(weights)]))
+    axes.set_ylabel(f"The step that {'reads' if shift else 'emits'}", fontsize="x-small")
     properties = as_typed([*source, *target], fontsize=points)
     axes.set_xticks(range(len(source)), source, rotation=90, **properties)
     axes.set_yticks(range(len(target)), target, **properties)
@@ -67,5 +67,10 @@ def points(places: np.ndarray, shares: Sequence[float], lines: Sequence[str]) ->
     if len(lines) <= _LABELLED_POINTS:
         options = as_typed(lines, fontsize="x-small", textcoords="offset points")
         for line, place in zip(lines, places, strict=True):
-            axes.annotate(textwrap.shorten(line, 40, placeholder="…"), place, (3, 3), **options)
+            side = "right" if place[0] > places[:, 0].mean() else "left"
+            axes.annotate(_short(line), place, (0, 4), ha=side, in_layout=False, **options)
     return drawing
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _LONGEST_WORD else text[:_LONGEST_WORD] + "…"
