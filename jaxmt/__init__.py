@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from jaxmt.inference.traces import Trace
     from jaxmt.inference.translator import Hypothesis, Translator, load
     from jaxmt.metrics.alignment import alignment_scores
+    from jaxmt.nn.cells import Cell
     from jaxmt.runs.exporting import average, export
     from jaxmt.sweeps.run import sweep
     from jaxmt.training.run import train
 
 __version__ = "0.1.0"
 __all__ = [
+    "Cell",
     "Hypothesis",
     "InputError",
     "Inspection",
@@ -38,6 +40,7 @@ __all__ = [
 
 # Imported on first use, so that commands which need no JAX start without it.
 _HOMES = {
+    "Cell": "nn.cells",
     "Hypothesis": "inference.translator",
     "InputError": "errors",
     "Inspection": "analysis.inspection",

@@ -18,7 +18,16 @@ from experiments.benchmark.workload import Workload
 from jaxmt import files
 from jaxmt.errors import InputError
 
-PARTS = ("training", "trials", "translation", "windows", "attention", "start", "scale")
+PARTS = (
+    "training",
+    "transformer",
+    "trials",
+    "translation",
+    "windows",
+    "attention",
+    "start",
+    "scale",
+)
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:

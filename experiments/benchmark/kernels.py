@@ -61,7 +61,7 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
     }
     values, keys = (rngs.normal((batch, length, size)) for _ in range(2))
     queries = rngs.normal((STEPS, batch, size))
-    score = General(size, scale=True, rngs=rngs)
+    score = General(size, size, scale=True, rngs=rngs)
 
     def attend(window: Window, values: jax.Array, keys: jax.Array, queries: jax.Array) -> Any:
         module, source = Attention(score, window), Source(values, keys, jnp.full(batch, length))

@@ -30,6 +30,9 @@ class OpenNMT:
     def __init__(self, workload: Workload, environment: Path, gpu: bool) -> None:
         self._workload, self._python, self._gpu = workload, environment / "bin" / "python", gpu
 
+    def on(self, workload: Workload) -> "OpenNMT":
+        return OpenNMT(workload, self._python.parents[1], self._gpu)
+
     def _command(self, *arguments: Any, threads: int = 0) -> Command:
         environment = {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
         environment |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
@@ -44,21 +47,30 @@ class OpenNMT:
             str(workload.write("vocab", "".join(f"{word}\t1\n" for word in tokenizer.words)))
             for tokenizer in workload.tokenizers
         ]
+        parts: dict[str, Any] = {"encoder_type": "rnn", "decoder_type": "rnn", "rnn_type": "LSTM"}
+        parts |= {"global_attention": "general", "input_feed": 1}
+        if model.decoder == "transformer":
+            parts = {
+                **dict.fromkeys(("encoder_type", "decoder_type"), "transformer"),
+                "heads": model.transformer.heads,
+                "transformer_ff": model.transformer.feedforward_size or 4 * model.hidden_size,
+                "position_encoding": True,
+                "attention_dropout": [0.0],
+                "self_attn_type": "scaled-dot",
+                "param_init": 0,
+                "param_init_glorot": True,
+            }
         return {
+            **parts,
             "data": {"corpus_1": {"path_src": texts[0], "path_tgt": texts[1]}},
             "src_vocab": vocabularies[0],
             "tgt_vocab": vocabularies[1],
             "src_vocab_size": len(workload.tokenizers[0]),
             "tgt_vocab_size": len(workload.tokenizers[1]),
             "vocab_size_multiple": 1,
-            "encoder_type": "rnn",
-            "decoder_type": "rnn",
-            "rnn_type": "LSTM",
             "layers": model.num_layers,
             "hidden_size": model.hidden_size,
             "word_vec_size": model.embed_size,
-            "global_attention": "general",
-            "input_feed": 1,
             "dropout": [model.dropout],
             "optim": train.optimizer,
             "learning_rate": train.learning_rate,
@@ -114,11 +126,10 @@ class OpenNMT:
 def _export(trained: Path, path: Path) -> None:
     import jax
 
-    from jaxmt.inference.evaluation import open_run
+    from jaxmt.inference.loading import Loaded
 
-    folder = RunFolder(trained)
-    engine, weights = open_run(folder, folder.checkpoints.find("best"))
-    weights = jax.device_get(weights)
+    loaded = Loaded([RunFolder(trained)], "best")
+    engine, weights = loaded.engine, jax.device_get(loaded.weights)
     decoder, output = weights["decoder"], weights["output"]["project"]
     factor = engine.task.model(weights).decoder.attention.score.factor  # type: ignore[union-attr]
 

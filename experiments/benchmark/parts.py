@@ -20,6 +20,12 @@ Figures = dict[str, Any]
 
 TRIALS = 4
 SOURCE_LENGTHS = (100, 400, 1000)
+TRANSFORMER = {
+    "model.encoder": "transformer",
+    "model.decoder": "transformer",
+    "model.transformer.pre_norm": True,  # OpenNMT-py has no other form
+    "train.shapes": 6,
+}
 
 
 def kernel(name: str, *arguments: Any) -> Any:
@@ -51,6 +57,16 @@ class Benchmark:
             speed["share_of_multiply_rate"] = speed["tokens_per_second"]["median"] * flops / rate
         machine = {"multiply_gflops": rate / 1e9, "mflop_per_target_token": flops / 1e6}
         return speeds | machine | {"ratios": _speed_ratios(speeds, "peer")}
+
+    def transformer(self) -> Figures:
+        """Steady-state speed of a Transformer of the workload's size, on the same data."""
+        if not isinstance(self.peer, OpenNMT):
+            return {"skipped": "only OpenNMT-py has a Transformer"}
+        overrides = TRANSFORMER | self.workload.overrides
+        workload = dataclasses.replace(self.workload, overrides=overrides)
+        programs = {"jaxmt": workload.training({}), "peer": self.peer.on(workload).training()}
+        speeds = in_turns(programs, WARM_UP_TURNS, workload.turns)
+        return speeds | {"ratios": _speed_ratios(speeds, "peer")}
 
     def windows(self) -> Figures:
         """Training with local windows beside global attention, on the same batches."""

@@ -37,7 +37,7 @@ class Workload:
 
     @functools.cached_property
     def tokenizers(self) -> Tokenizers:
-        return TranslationData(self.config).learn_tokenizers()
+        return TranslationData(self.config).learn_tokenizers(self.config)
 
     @functools.cached_property
     def pairs(self) -> list[tuple[list[str], list[str]]]:

@@ -121,12 +121,15 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
         raise InputError(f"the count must be at least 1, not {count}")
     vocabularies = {name: x.words for name, x in zip(SIDES, run.tokenizers(), strict=True)}
     words = vocabularies.pop(side)
+    word = word.lower() if run.config().data.case == "lower" else word
     if word not in words:
         other, others = vocabularies.popitem()
         like = ", ".join(difflib.get_close_matches(word, words))
         hint = f"; it is on the {other} side" if word in others else like and f"; it has {like}"
         raise InputError(f"{word!r} is not in the {side} vocabulary{hint}")
-    table = _finite(run.checkpoints.weights(step)[f"{side}_embedder.embedding"].read())
+    stored = run.checkpoints.weights(step)
+    tied = stored["target_embedder.embedding"]
+    table = _finite(stored.get(f"{side}_embedder.embedding", tied).read())
     table = table[len(RESERVED) :]
     table /= np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
     own = words.index(word)

@@ -33,10 +33,10 @@ class Report:
     """What `report` returns. `data` is report.json. A plot with nothing to show is None."""
 
     def __init__(
-        self, folder: SweepFolder, select: str | None, baseline: str, evaluation: str
+        self, folder: SweepFolder, select: str | None, baseline: str, evaluation: str, plugin: Any
     ) -> None:
         check_selection(select)
-        self._folder = folder
+        self._folder, self._plugin = folder, plugin
         self.data, self._breakdowns = build_report(folder, select, baseline, evaluation)
         self._drawn = self.data["rows"][:DRAWN_ROWS]
 
@@ -144,7 +144,8 @@ class Report:
                 return 0, {}
             raise InputError(f"sentence {line} is blank or has over {MAX_TRACED_WORDS} words")
         rows = {name: self._breakdowns[name] for name in names}
-        return number, {k: _trace(x, number) for k, x in rows.items() if x.is_comparable(first)}
+        alike = {name: row for name, row in rows.items() if row.is_comparable(first)}
+        return number, {name: _trace(row, number, self._plugin) for name, row in alike.items()}
 
     def _missing(self, traces: dict[str, Trace]) -> list[str]:
         lines, rows, split = [], self.data["rows"], self.data["split"]
@@ -166,22 +167,20 @@ class Report:
                 lines.append(f"{name}: its {split} sentences cannot be shown beside the others'.")
         baselines = [x for x in rows if self.data["baseline"] in (x["name"], x["group"])]
         if rows[1:] and not any(row["seeds"] for row in baselines):
-            lines.append(
-                "The baseline has no scores to compare with; --baseline picks another."
-            )
+            lines.append("The baseline has no scores to compare with; --baseline picks another.")
         if len(rows) > DRAWN_ROWS:
             lines.append(f"Figures show the first {DRAWN_ROWS} rows; --select narrows a grid.")
         return lines
 
 
-def _trace(row: Breakdown, line: int) -> Trace:
+def _trace(row: Breakdown, line: int, plugin: Any) -> Trace:
     run, pair = row.runs[0], (row.sources[line - 1], row.references[line - 1])
     steps = [row.example[key] for key in ("log_probs", "attention", "centres")]
     if line != row.example["line"]:
-        from jaxmt.inference.evaluation import open_run
+        from jaxmt.inference.loading import Loaded
 
-        engine, weights = open_run(run, run.checkpoints.find("best", "weights"))
-        followed = next(engine.follow(weights, pair[:1], pair[1:], 1))
+        loaded = Loaded([run], "best", plugin)
+        followed = next(loaded.engine.follow(loaded.weights, pair[:1], pair[1:], 1))
         steps = [followed.log_probs, followed.attention, followed.centres]
     trace = make_trace(run.config(), run.tokenizers(), pair, *steps)
     return dataclasses.replace(trace, alignment=row.alignment)
@@ -197,9 +196,10 @@ def report(
     select: str | None = None,
     baseline: str = "",
     evaluation: str = "",
+    plugin: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Reads a sweep, finished or not. The options are those of `jaxmt sweep report`."""
-    return Report(SweepFolder(workdir), select, baseline, evaluation)
+    return Report(SweepFolder(workdir), select, baseline, evaluation, plugin)
 
 
 def write_report(folder: SweepFolder, **options: Any) -> dict[str, Any]:

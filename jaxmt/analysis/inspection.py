@@ -22,9 +22,10 @@ T = TypeVar("T")
 class Inspection:
     """What `inspect` returns. It only reads, so the run may be training meanwhile."""
 
-    def __init__(self, run: RunFolder, checkpoint: str | int) -> None:
-        self._run, self._checkpoint = run, checkpoint
+    def __init__(self, run: RunFolder, checkpoint: str | int, plugin: Any = None) -> None:
+        self._run, self._checkpoint, self._plugin = run, checkpoint, plugin
         run.config()
+        run.check_own_weights()
 
     def summary(self, *, weights: bool = True) -> dict[str, Any]:
         """The config, data, checkpoints and parameters. Without `weights` it reads only metadata,
@@ -126,7 +127,9 @@ class Inspection:
     def _translator(self) -> "Translator":
         from jaxmt.inference.translator import Translator
 
-        return self._run.checkpoints.steadily(lambda: Translator(self._run, self._checkpoint))
+        return self._run.checkpoints.steadily(
+            lambda: Translator([self._run], self._checkpoint, self._plugin)
+        )
 
     def _at(self, read: Callable[[int], T]) -> T:
         stored = self._run.checkpoints
@@ -139,6 +142,11 @@ def _own(sources: Iterable[str] | None, targets: Iterable[str] | None) -> list[s
     return [] if sources is None else sentences.given(sources, targets)
 
 
-def inspect(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Inspection:
+def inspect(
+    run: str | os.PathLike[str],
+    checkpoint: str | int = "best",
+    *,
+    plugin: str | os.PathLike[str] | None = None,
+) -> Inspection:
     """Opens a run folder or an export at its "best" or "latest" checkpoint, or at a step."""
-    return Inspection(RunFolder(run), checkpoint)
+    return Inspection(RunFolder(run), checkpoint, plugin)

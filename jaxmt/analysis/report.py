@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxmt.analysis.breakdown import Breakdown
-from jaxmt.config.settings import DATA_PATHS, has_effect, portable
+from jaxmt.config.effects import has_effect
+from jaxmt.config.settings import DATA_PATHS, portable
 from jaxmt.errors import InputError
 from jaxmt.metrics.seeds import spread, welch
 from jaxmt.runs.folders import FORMAT_VERSION
@@ -131,6 +132,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
     return {
         "name": row.name,
         "group": row.group,
+        "reuses": row.reuses,
         "grid": portable(row.grid),
         "seeds": list(done),
         "failed": list(failures),

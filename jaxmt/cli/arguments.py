@@ -38,7 +38,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
     arguments = _parser().parse_args(rest)
     if overrides and arguments.command not in ("train", "sweep run", "sweep evaluate"):
         raise InputError(f"{arguments.command} takes no {_OVERRIDE}KEY options")
-    arguments.overrides = overrides
+    plugin = getattr(arguments, "plugin", None)
+    arguments.overrides = overrides | ({"plugin": plugin} if plugin else {})
     return arguments
 
 
@@ -53,26 +54,29 @@ def _parser() -> argparse.ArgumentParser:
     _sweep_commands(commands.add_parser("sweep", help="train and report a whole table"))
 
     translate = _add(commands, "translate", "translate text, one line per line")
-    _run_options(translate)
-    translate.add_argument("--input", type=Path, help="default: standard input")
-    translate.add_argument("--output", type=Path, help="default: standard output")
+    _writing_options(translate)
     translate.add_argument("--beam", type=int, help="default: the run's decode.beam_size")
-    translate.add_argument("--nbest", type=int, default=1, help="hypotheses per line; needs jsonl")
+    translate.add_argument("--nbest", type=int, default=1, help="hypotheses per line")
     translate.add_argument("--length-penalty", type=float, help="α of Wu et al. 2016")
     translate.add_argument("--coverage-penalty", type=float, help="β of Wu et al. 2016")
-    translate.add_argument(
-        "--replace-unk", action="store_true", help="copy the most attended word for each <unk>"
-    )
-    translate.add_argument("--format", choices=("text", "jsonl"))
+
+    sample = _add(commands, "sample", "draw translations at random")
+    _writing_options(sample)
+    sample.add_argument("--prompt", metavar="TEXT", help="one source sentence, in place of --input")
+    sample.add_argument("--count", type=int, default=1, help="samples per line (default: 1)")
+    sample.add_argument("--seed", type=int, default=1)
+    sample.add_argument("--temperature", type=float, default=1.0, help="below 1 is more careful")
+    sample.add_argument("--top-k", type=int, default=0, help="draw from this many likeliest words")
+    sample.add_argument("--top-p", type=float, default=1.0, help="or from this much probability")
 
     score = _add(commands, "score", "give the log-probability of given translations")
-    _run_options(score)
+    _run_options(score, several=True)
     score.add_argument("--source", type=Path, required=True)
     score.add_argument("--target", type=Path, required=True)
     _json_option(score)
 
     align = _add(commands, "align", "link the words of given translations, in Pharaoh format")
-    _run_options(align)
+    _run_options(align, several=True)
     align.add_argument("--source", type=Path, required=True)
     align.add_argument("--target", type=Path, required=True)
     align.add_argument("--output", type=Path, help="default: standard output")
@@ -82,9 +86,37 @@ def _parser() -> argparse.ArgumentParser:
         help="link a word by the step that emits it, or that reads it; default: as chosen on dev",
     )
 
+    _rerank_command(commands)
     _evaluate_command(commands)
     _inspect_commands(commands)
     return parser
+
+
+def _writing_options(parser: argparse.ArgumentParser) -> None:
+    _run_options(parser, several=True)
+    parser.add_argument("--input", type=Path, help="default: standard input")
+    parser.add_argument("--output", type=Path, help="default: standard output")
+    parser.add_argument(
+        "--replace-unk",
+        action=argparse.BooleanOptionalAction,
+        help="copy the most attended word for each <unk>; default: the run's decode.replace_unk",
+    )
+    parser.add_argument("--format", choices=("text", "jsonl", "moses"))
+
+
+def _rerank_command(commands: Any) -> None:
+    rerank = _add(commands, "rerank", "pick the best of any system's n-best lists")
+    _run_options(rerank, several=True)
+    rerank.add_argument("--source", type=Path, required=True)
+    rerank.add_argument("--nbest", type=Path, metavar="FILE", required=True, help="Moses format")
+    rerank.add_argument("--output", type=Path, help="default: standard output")
+    rerank.add_argument("--weights", type=Path, metavar="JSON", help="default: ½ total + ½ log p")
+    add = rerank.add_argument_group("tuning the weights for BLEU on dev data").add_argument
+    add("--dev-source", type=Path)
+    add("--dev-nbest", type=Path)
+    add("--dev-ref", type=Path, action="append", help="may be given several times")
+    add("--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text")
+    add("--save-weights", type=Path, metavar="JSON")
 
 
 def _evaluate_command(commands: Any) -> None:
@@ -105,6 +137,7 @@ def _inspect_commands(commands: Any) -> None:
     inspect = _add(commands, "inspect", "show a run's config, data, checkpoints and parameters")
     _run_options(inspect, batches=False)
     _json_option(inspect)
+    _plugin_option(inspect)
     inspect.add_argument("--no-weights", action="store_true", help="read only metadata: no norms")
     add = inspect.add_argument_group("curves, attention and sentence vectors").add_argument
     add("--html", type=Path, metavar="FILE", help="write a self-contained page")
@@ -176,6 +209,8 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
             choices=("bleu", "perplexity"),
             help="report each row at the grid point that is best by this dev score",
         )
+    for command in report, evaluate:
+        _plugin_option(command)
     for command in run, evaluate:
         command.add_argument(
             "--jobs", type=int, help="trials at once; default: one per core or GPU"
@@ -190,9 +225,13 @@ def _add(commands: Any, name: str, summary: str, epilog: str = "") -> argparse.A
 
 def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> None:
     parser.add_argument(
-        "--config", required=True, metavar="CONFIG[:VARIANT]", help="a file, or a built-in: luong"
+        "--config",
+        required=True,
+        metavar="CONFIG[:VARIANT]",
+        help="a file, or a built-in such as luong",
     )
     parser.add_argument("--workdir", type=Path, metavar="DIR", help=f"default: {default_folder}")
+    _plugin_option(parser)
     parser.add_argument("--retry", action="store_true", help="take up diverged runs again")
     hosts = parser.add_argument_group("several hosts, each running this command")
     hosts.add_argument(
@@ -203,8 +242,20 @@ def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> Non
     hosts.add_argument("--rank", type=int, metavar="0..N-1", help="which one this is")
 
 
-def _run_options(parser: argparse.ArgumentParser, batches: bool = True) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or an export")
+def _plugin_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plugin", type=Path, metavar="FILE", help="defines a model's own parts")
+
+
+def _run_options(
+    parser: argparse.ArgumentParser, batches: bool = True, several: bool = False
+) -> None:
+    if several:
+        parser.add_argument(
+            "runs", metavar="RUN", type=Path, nargs="+", help="run folders or exports"
+        )
+        _plugin_option(parser)
+    else:
+        parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or an export")
     parser.add_argument("--checkpoint", default="best", metavar="best|latest|STEP")
     if batches:
         parser.add_argument("--batch-size", type=int, help="sentences at once; changes no result")

@@ -22,7 +22,7 @@ def inspect(arguments: Namespace) -> int:
         raise InputError("--input is for --html or --figures")
     if arguments.target and not arguments.input:
         raise InputError("--target needs --input")
-    run = jaxmt.inspect(arguments.run, arguments.checkpoint)
+    run = jaxmt.inspect(arguments.run, arguments.checkpoint, plugin=arguments.plugin)
     if drawing:
         _draw(run, arguments)
     if comparing:

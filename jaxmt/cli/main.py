@@ -19,6 +19,8 @@ _COMMANDS = {
     "sweep report": ("training", "sweep_report"),
     "sweep evaluate": ("training", "sweep_evaluate"),
     "translate": ("translating", "translate"),
+    "sample": ("translating", "sample"),
+    "rerank": ("reranking", "rerank"),
     "score": ("translating", "score"),
     "align": ("translating", "align"),
     "inspect": ("inspecting", "inspect"),

@@ -43,8 +43,8 @@ def sweep_run(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.workdir or _default_folder(arguments.config))
     options = {"seeds": arguments.seeds, "only": arguments.only, "grid": _grid(arguments.grid)}
     if arguments.dry_run:
-        plan, _ = make_plan(arguments.config, arguments.overrides, **options)
-        trials = dry_run(folder, plan, arguments.retry)
+        plan, settings = make_plan(arguments.config, arguments.overrides, **options)
+        trials = dry_run(folder, plan, arguments.retry, settings.plugin)
         print(json.dumps({"trials": trials}) if arguments.json else listings.costs(trials))
         return 0
     _join_hosts(arguments)
@@ -88,6 +88,7 @@ def sweep_report(arguments: Namespace) -> int:
         select=arguments.select,
         baseline=arguments.baseline,
         evaluation=arguments.evaluation,
+        plugin=arguments.plugin,
     )
     report.write(sentence=arguments.sentence)
     _show(report.data, folder, arguments.json)

@@ -1,4 +1,4 @@
-"""`translate`, `score`, `align` and `evaluate`."""
+"""`translate`, `sample`, `score`, `align` and `evaluate`."""
 
 import dataclasses
 import itertools
@@ -6,15 +6,21 @@ import json
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import jaxmt
 from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.errors import InputError
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.translation import translation_scores
-from jaxmt.text import links
+from jaxmt.text import links, nbest
 from jaxmt.text.lines import Text, read_parallel
+
+if TYPE_CHECKING:
+    from jaxmt.inference.translator import Hypothesis, Translator
+
+Lists = list[list["Hypothesis"]]
 
 # Lines that `translate` reads, sorts by length and writes at a time.
 BLOCK = 4096
@@ -23,37 +29,80 @@ log = logging.getLogger(__name__)
 
 
 def translate(arguments: Namespace) -> int:
-    as_jsonl = arguments.format == "jsonl" or (arguments.format is None and arguments.nbest > 1)
-    if arguments.nbest > 1 and not as_jsonl:
+    if arguments.nbest > 1 and arguments.format == "text":
         raise InputError("--format=text has one line per input line; --nbest needs --format=jsonl")
+
+    def search(translator: "Translator", block: list[str], _: int) -> Lists:
+        return translator.nbest(
+            block,
+            arguments.nbest,
+            beam=arguments.beam,
+            replace_unk=arguments.replace_unk,
+            length_penalty=arguments.length_penalty,
+            coverage_penalty=arguments.coverage_penalty,
+            batch_size=arguments.batch_size,
+        )
+
+    form = arguments.format or ("jsonl" if arguments.nbest > 1 else "text")
+    return _stream(arguments, search, form, BLOCK)
+
+
+def sample(arguments: Namespace) -> int:
+    if arguments.prompt is not None and arguments.input:
+        raise InputError("give either --prompt or --input")
+    names = "seed", "temperature", "top_k", "top_p", "replace_unk", "batch_size"
+    options = {name: getattr(arguments, name) for name in names}
+
+    def draw(translator: "Translator", block: list[str], first: int) -> Lists:
+        return translator.sample(block, arguments.count, first_line=first, **options)
+
+    size = max(1, BLOCK // max(1, arguments.count))
+    return _stream(arguments, draw, arguments.format or "text", size, arguments.prompt)
+
+
+def _stream(
+    arguments: Namespace,
+    decode: Callable[["Translator", list[str], int], Lists],
+    form: str,
+    size: int,
+    prompt: str | None = None,
+) -> int:
+    """Decodes the input a block at a time or, at a terminal, as each line is typed."""
     with writing(arguments.output) as output:
-        lines = reading(arguments.input)
-        translator = jaxmt.load(arguments.run, arguments.checkpoint)
-
-        def translated(block: list[str]) -> Iterator[str]:
-            lists = translator.nbest(
-                block,
-                arguments.nbest,
-                beam=arguments.beam,
-                replace_unk=arguments.replace_unk,
-                length_penalty=arguments.length_penalty,
-                coverage_penalty=arguments.coverage_penalty,
-                batch_size=arguments.batch_size,
-            )
-            for line, hypotheses in zip(block, lists, strict=True):
-                entry = {"source": line, "hypotheses": list(map(dataclasses.asdict, hypotheses))}
-                yield json.dumps(entry) if as_jsonl else hypotheses[0].text
-
-        list(translated([]))  # refuses bad options before any input is waited for
-        while block := list(itertools.islice(lines, BLOCK)):
-            output.write("".join(f"{result}\n" for result in translated(block)).encode())
+        lines = reading(arguments.input) if prompt is None else iter([prompt])
+        translator = _load(arguments)
+        decode(translator, [], 0)  # refuses bad options before any input is waited for
+        if prompt is None and not arguments.input and sys.stdin.isatty():
+            size = 1
+            log.info("Type a sentence a line. Ctrl-D ends.")
+        for first in itertools.count(0, size):
+            if not (block := list(itertools.islice(lines, size))):
+                break
+            each = zip(itertools.count(first), block, decode(translator, block, first))
+            written = (line for entry in each for line in _formatted(form, *entry))
+            output.write("".join(f"{line}\n" for line in written).encode())
             output.flush()
     return 0
 
 
+def _formatted(form: str, number: int, source: str, hypotheses: list["Hypothesis"]) -> list[str]:
+    if form == "jsonl":
+        listed = list(map(dataclasses.asdict, hypotheses))
+        return [json.dumps({"source": source, "hypotheses": listed})]
+    if form == "moses":
+        return [
+            nbest.as_line(number, x.text, {"log_prob": x.log_prob}, x.score) for x in hypotheses
+        ]
+    return [hypothesis.text for hypothesis in hypotheses]
+
+
+def _load(arguments: Namespace) -> "Translator":
+    return jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
+
+
 def score(arguments: Namespace) -> int:
     sources, targets = read_pairs(arguments.source, arguments.target)
-    translator = jaxmt.load(arguments.run, arguments.checkpoint)
+    translator = _load(arguments)
     scores = translator.score(sources, targets, batch_size=arguments.batch_size)
     if arguments.json:
         print(json.dumps(dataclasses.asdict(scores)))
@@ -66,7 +115,7 @@ def score(arguments: Namespace) -> int:
 def align(arguments: Namespace) -> int:
     with writing(arguments.output, arguments.source, arguments.target) as output:
         sources, targets = read_pairs(arguments.source, arguments.target)
-        translator = jaxmt.load(arguments.run, arguments.checkpoint)
+        translator = _load(arguments)
         options = {"alignment": arguments.alignment, "batch_size": arguments.batch_size}
         for start in range(0, len(sources) or 1, BLOCK):
             block = slice(start, start + BLOCK)

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import inspect
 import os
 import runpy
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,6 +24,7 @@ class RowDefinition:
     name: str
     overrides: dict[str, Any]
     published: dict[str, Any]
+    reuses: tuple[str, ...] = ()  # rows whose trained runs this one decodes with
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +42,16 @@ def load_experiment(source: ConfigSource) -> Experiment:
     path, variant = _find(os.fspath(source))
     rows = []
 
-    def add(name: str, overrides: Settings, published: Mapping[str, Any] | None = None) -> None:
-        rows.append(RowDefinition(str(name), convert_all(overrides), dict(published or {})))
+    def add(
+        name: str,
+        overrides: Settings,
+        published: Mapping[str, Any] | None = None,
+        reuses: str | Sequence[str] = (),
+    ) -> None:
+        names = (reuses,) if isinstance(reuses, str) else tuple(map(str, reuses))
+        rows.append(RowDefinition(str(name), convert_all(overrides), dict(published or {}), names))
 
-    with _blame(path):
+    with blame(path):
         module = runpy.run_path(str(path))
         if "get_config" not in module:
             raise InputError("it defines no get_config(variant)")
@@ -51,8 +59,10 @@ def load_experiment(source: ConfigSource) -> Experiment:
         if not isinstance(settings, Mapping | ConfigDict):
             raise InputError(f"get_config must return a config, not {settings!r}")
         config = merge(settings)
+        config.plugin = config.plugin or str(path.absolute())
         if "sweep" in module:
-            module["sweep"](add)
+            takes_variant = len(inspect.signature(module["sweep"]).parameters) > 1
+            module["sweep"](add, *[variant] * bool(takes_variant and variant))
         recipe = convert_all(module.get("PUBLISHED_SETTINGS", {}))
         label = module.get("PUBLISHED", "")
         label = label(variant) if callable(label) else label
@@ -75,7 +85,7 @@ def _find(spec: str) -> tuple[Path, str]:
 
 
 @contextlib.contextmanager
-def _blame(path: Path) -> Iterator[None]:
+def blame(path: Path) -> Iterator[None]:
     """A config file is the user's code, so whatever it raises is a mistake in the input."""
     try:
         yield

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxmt.config.settings import PATHS, SETTINGS
+from jaxmt.config import architecture
+from jaxmt.config.settings import PATHS, PLUGIN, SETTINGS
 from jaxmt.errors import InputError
 
 Settings: TypeAlias = Mapping[str, Any] | ConfigDict
@@ -69,8 +70,11 @@ def convert(key: str, value: Any) -> Any:
 
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{key} must be text, not {value!r}")
+    if setting.pluggable and re.fullmatch(rf"{PLUGIN}\w+", str(value)):
+        return value
     if setting.choices and value not in setting.choices:
-        raise InputError(f"{key} must be one of {', '.join(setting.choices)}, not {value!r}")
+        choices = ", ".join(setting.choices) + f" or {PLUGIN}CLASS" * setting.pluggable
+        raise InputError(f"{key} must be one of {choices}, not {value!r}")
     if not re.fullmatch(setting.form[0], str(value)):
         raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
     if key in PATHS and value:
@@ -110,8 +114,14 @@ def _conflict(config: ConfigDict) -> str | None:
     has_dev = train.evaluate and (data.dev or not data.train)
     if data.source_lang == data.target_lang:
         return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
-    if model.bidirectional and model.hidden_size % 2:
-        return "model.bidirectional needs an even model.hidden_size: each direction takes half"
+    if problem := architecture.conflict(model):
+        return problem
+    if model.tie_embeddings == "all" and data.target_vocab_size:
+        return "model.tie_embeddings=all has one vocabulary, so data.target_vocab_size must be 0"
+    if config.decode.replace_unk and model.attention.window == "none":
+        return "decode.replace_unk needs attention, and model.attention.window is none"
+    if 0 < train.batch_tokens <= data.max_length:
+        return "train.batch_tokens must be above data.max_length, to hold the longest pair"
     if train.schedule == "inverse_sqrt" and not train.warmup_steps:
         return "train.schedule=inverse_sqrt needs train.warmup_steps"
     if train.schedule == "plateau" and not has_dev:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 MAX_BEAM_SIZE = 1000
+PLUGIN = "plugin:"
 BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh")
 
 
@@ -21,14 +22,16 @@ class Setting:
     above: float = -math.inf
     most: float = math.inf
     below: float = math.inf
+    pluggable: bool = False  # whether it may also be "plugin:CLASS"
 
 
-def _one_of(*choices: str) -> Setting:
-    return Setting(choices[0], choices)
+def _one_of(*choices: str, pluggable: bool = False) -> Setting:
+    return Setting(choices[0], choices, pluggable=pluggable)
 
 
 SETTINGS: dict[str, Setting] = {
     "seed": Setting(1, least=0, below=2**31),
+    "plugin": Setting(""),
     "data.corpus": Setting("toy", form=(r"toy|multi30k|tfds:\S+", "toy, multi30k or tfds:NAME")),
     "data.train": Setting(""),
     "data.dev": Setting(""),
@@ -36,42 +39,69 @@ SETTINGS: dict[str, Setting] = {
     "data.source_lang": Setting("en"),
     "data.target_lang": Setting("de"),
     "data.tokenize": _one_of("none", "moses"),
+    "data.case": _one_of("keep", "lower", "truecase"),
     "data.links_base": Setting(0, least=0, most=1),
     "data.links_reversed": Setting(False),
     "data.max_length": Setting(50, least=1, most=1000),
     "data.vocab_size": Setting(50_000, least=0),
+    "data.target_vocab_size": Setting(0, least=0),
     "data.min_count": Setting(1, least=1),
+    "model.encoder": _one_of("recurrent", "bag", "convolutional", "transformer"),
+    "model.decoder": _one_of("recurrent", "transformer"),
     "model.hidden_size": Setting(256, least=1),
     "model.embed_size": Setting(256, least=1),
     "model.num_layers": Setting(2, least=1),
+    "model.encoder_size": Setting(0, least=0),
+    "model.encoder_layers": Setting(0, least=0),
     "model.dropout": Setting(0.2, least=0, below=1),
+    "model.output_dropout": Setting(0.0, least=0, below=1),
+    "model.tie_embeddings": _one_of("none", "target", "all"),
+    "model.cell": _one_of("lstm", "gru", "rnn", pluggable=True),
+    "model.encoder_cell": _one_of("same", "lstm", "gru", "rnn", pluggable=True),
+    "model.residual": Setting(False),
+    "model.layer_norm": Setting(False),
     "model.bidirectional": Setting(False),
     "model.reverse_source": Setting(True),
     "model.input_feeding": Setting(True),
-    "model.init": _one_of("glorot", "uniform"),
+    "model.bridge": _one_of("auto", "copy", "tanh", "backward", "zeros"),
+    "model.summary": _one_of("first_state", "readout", "every_step"),
+    "model.readout": _one_of("auto", "linear", "tanh", "mlp", "maxout"),
+    "model.convolution.width": Setting(3, least=1),
+    "model.convolution.slots": Setting(50, least=1),
+    "model.transformer.heads": Setting(4, least=1),
+    "model.transformer.feedforward_size": Setting(0, least=0),
+    "model.transformer.pre_norm": Setting(False),
+    "model.init": _one_of("glorot", "uniform", "orthogonal"),
     "model.init_range": Setting(0.1, above=0),
-    "model.attention.window": _one_of("global", "local_m", "local_p", "none"),
-    "model.attention.score": _one_of("general", "mult", "dot", "concat", "location"),
+    "model.attention.window": _one_of("global", "local_m", "local_p", "none", pluggable=True),
+    "model.attention.score": _one_of(
+        "general", "mult", "dot", "concat", "location", pluggable=True
+    ),
+    "model.attention.order": _one_of("after", "before"),
     "model.attention.radius": Setting(10, least=1),
     "model.attention.gaussian": Setting(True),
     "model.attention.scale": Setting(False),
     "model.attention.slots": Setting(50, least=1),
-    "train.optimizer": _one_of("adam", "sgd"),
+    "train.optimizer": _one_of("adam", "sgd", "adadelta"),
+    "train.adam_beta2": Setting(0.999, least=0, below=1),
+    "train.adam_epsilon": Setting(1e-8, above=0),
     "train.learning_rate": Setting(0.001, above=0),
     "train.schedule": _one_of("constant", "linear", "halving", "inverse_sqrt", "plateau"),
     "train.warmup_steps": Setting(0, least=0),
     "train.decay_share": Setting(0.5, above=0, most=1),
     "train.decay_after": Setting(5, least=0),
+    "train.decay_every": Setting(1.0, above=0),
     "train.decay_factor": Setting(0.5, above=0, most=1),
     "train.decay_patience": Setting(1, least=1),
     "train.clip_norm": Setting(5.0, least=0),
     "train.normalize": _one_of("tokens", "sentences"),
     "train.label_smoothing": Setting(0.0, least=0, below=1),
     "train.batch_size": Setting(64, least=1),
+    "train.batch_tokens": Setting(0, least=0),
     "train.accumulate": Setting(1, least=1),
     "train.precision": _one_of("float32", "bfloat16"),
     "train.shapes": Setting(3, least=1, most=64),
-    "train.epochs": Setting(10, least=1),
+    "train.epochs": Setting(10.0, above=0),
     "train.steps": Setting(0, least=0),
     "train.patience": Setting(0, least=0),
     "train.evaluate": Setting(True),
@@ -89,6 +119,7 @@ SETTINGS: dict[str, Setting] = {
     "decode.coverage_penalty": Setting(0.0, least=0),
     "decode.max_length_ratio": Setting(2.0, least=0, most=10),
     "decode.max_length_extra": Setting(10, least=1, most=1000),
+    "decode.replace_unk": Setting(False),
     "decode.alignment": _one_of("auto", "emit", "read"),
     "decode.batch_size": Setting(32, least=1),
     "decode.bleu_tokenize": _one_of(*BLEU_TOKENIZERS),
@@ -110,25 +141,9 @@ SETTINGS: dict[str, Setting] = {
 
 # Settings that name a file or folder. They are stored as absolute paths.
 DATA_PATHS = ("data.train", "data.dev", "data.test")
-PATHS = (*DATA_PATHS, "train.init_from")
+PATHS = (*DATA_PATHS, "train.init_from", "plugin")
 
 
 def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """For what gets passed around: it names files without saying where they are."""
     return {key: Path(value).name if key in PATHS else value for key, value in settings.items()}
-
-
-def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
-    """False for an option that the window, score or schedule in `settings` never reads."""
-    window, score = settings["model.attention.window"], settings["model.attention.score"]
-    return {
-        "model.input_feeding": window != "none",
-        "model.attention.score": window != "none",
-        "model.attention.radius": window.startswith("local"),
-        "model.attention.gaussian": window == "local_p",
-        "model.attention.scale": window != "none" and score in ("dot", "general"),
-        "model.attention.slots": window != "none" and score == "location",
-        "train.decay_after": settings["train.schedule"] == "halving",
-        "decode.alignment": window != "none",
-        "decode.coverage_penalty": window != "none",
-    }.get(key, True)

@@ -25,8 +25,6 @@ class Batch(NamedTuple):
 class Sentences(Protocol):
     """One side of the training pairs."""
 
-    lengths: np.ndarray
-
     def take(self, indices: np.ndarray) -> list[np.ndarray]: ...
 
 
@@ -50,12 +48,11 @@ def make_batch(
 
 
 def side_by_side(batches: Sequence[Batch]) -> Batch:
-    """Arrays of [row, batch, position], padded to the widest."""
+    """Arrays of [row, batch, position], padded to the largest."""
 
     def stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
-        if arrays[0].ndim == 2:
-            arrays = [pad(x, len(x), max(other.shape[1] for other in arrays)) for x in arrays]
-        return np.stack(arrays, axis=1)
+        shape = np.max([x.shape for x in arrays], axis=0)
+        return np.stack([np.pad(x, [(0, n) for n in shape - x.shape]) for x in arrays], axis=1)
 
     return Batch(*map(stack, zip(*batches, strict=True)))
 
@@ -90,39 +87,57 @@ def bucket_limits(lengths: np.ndarray, count: int) -> list[int]:
     return best[len(values)][1]
 
 
+class Layout:
+    """How the pairs, sorted by their longer side, are cut into an epoch's batches.
+
+    A batch has `batch_size` rows or, given `tokens`, as many as fit that many in its shape. The
+    last batch, or the last of each shape, may be short.
+    """
+
+    def __init__(
+        self, lengths: Sequence[np.ndarray], batch_size: int, tokens: int, shapes: int
+    ) -> None:
+        self.sides = lengths[0], lengths[1] + 1
+        longer = self.longer = np.maximum(*self.sides).astype(np.int16)
+        batches = -(-int(longer.sum()) // tokens) if tokens else -(-len(longer) // batch_size)
+        self.limits = bucket_limits(longer, min(shapes, batches))
+        runs = [(len(longer), batch_size)]
+        if tokens:
+            runs = [(int(np.sum(longer <= limit)), tokens // limit) for limit in self.limits]
+        self.spans: list[tuple[int, int, int]] = []  # each batch's start, stop and rows
+        for (begin, _), (end, rows) in itertools.pairwise([(0, 0), *runs]):
+            self.spans += [(i, min(i + rows, end), rows) for i in range(begin, end, rows)]
+
+
 class TrainingBatches:
     """`batches[step]` is the same in every process, so a resumed run needs no reader state.
 
     Each epoch shuffles the pairs, sorts them by their longer side, cuts that order into batches and
-    shuffles those. Every pair appears once; one batch per epoch may be short of `batch_size`.
+    shuffles those. Every pair appears once.
     """
 
-    def __init__(
-        self, sources: Sentences, targets: Sentences, *, batch_size: int, shapes: int, seed: int
-    ) -> None:
-        self._sources, self._targets = sources, targets
-        self._batch_size, self._seed = batch_size, seed
-        self.steps_per_epoch = -(-len(sources.lengths) // batch_size)
-
-        source_widths, target_widths = sources.lengths, targets.lengths + 1
-        longer = self._longer = np.maximum(source_widths, target_widths).astype(np.int16)
-        self._limits = bucket_limits(longer, min(shapes, self.steps_per_epoch))
+    def __init__(self, sources: Sentences, targets: Sentences, layout: Layout, seed: int) -> None:
+        self._sources, self._targets, self._seed = sources, targets, seed
+        self._longer, self._limits, self._spans = layout.longer, layout.limits, layout.spans
+        self.steps_per_epoch = len(layout.spans)
+        source, target = layout.sides
         self._widths = [
-            (int(source_widths[longer <= limit].max()), int(target_widths[longer <= limit].max()))
+            (int(source[self._longer <= limit].max()), int(target[self._longer <= limit].max()))
             for limit in self._limits
         ]
         self._epoch = -1
 
     def __getitem__(self, step: int) -> Batch:
         """The batch of the update that follows `step` finished ones."""
-        return self.share(step, range(self._batch_size))
+        return self.share(step, range)
 
-    def share(self, step: int, rows: range) -> Batch:
-        """Those rows of it. No others are read."""
+    def share(self, step: int, own_rows: Callable[[int], range]) -> Batch:
+        """Those of its rows that `own_rows` picks, given their number. No others are read."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._shuffle(epoch)
-        members = self._order[self._starts[position] :][: self._batch_size]
+        start, stop, count = self._spans[self._turns[position]]
+        members, rows = self._order[start:stop], own_rows(count)
         widths = self._widths[np.searchsorted(self._limits, self._longer[members].max())]
         own = members[rows.start : rows.stop]
         batch = make_batch(self._sources.take(own), self._targets.take(own), len(rows), widths)
@@ -132,5 +147,5 @@ class TrainingBatches:
         random = np.random.default_rng([self._seed, epoch])
         order = random.permutation(len(self._longer))
         self._order = order[np.argsort(self._longer[order], kind="stable")]
-        self._starts = random.permutation(self.steps_per_epoch) * self._batch_size
+        self._turns = random.permutation(self.steps_per_epoch)
         self._epoch = epoch

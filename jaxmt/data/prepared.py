@@ -52,14 +52,17 @@ class Side:
         with self._reading() as ids:
             return [ids[self._starts[line] : self._starts[line + 1]].copy() for line in lines]
 
-    def counts(self, used: np.ndarray) -> np.ndarray:
-        """How often each word occurs in the lines where `used` is true."""
+    def counts(self, used: np.ndarray, first: bool = False) -> np.ndarray:
+        """How often each word occurs in the lines where `used` is true, or begins one."""
         counts = np.zeros(self._types, np.int64)
-        for first in range(0, len(used), BLOCK):
-            lines = slice(first, min(first + BLOCK, len(used)))
+        for start in range(0, len(used), BLOCK):
+            lines = slice(start, min(start + BLOCK, len(used)))
             with self._reading() as ids:
-                block = ids[self._starts[lines.start] : self._starts[lines.stop]]
-                kept = block[np.repeat(used[lines], self.lengths[lines])]
+                if first:
+                    kept = ids[self._starts[lines][used[lines]]]
+                else:
+                    block = ids[self._starts[lines.start] : self._starts[lines.stop]]
+                    kept = block[np.repeat(used[lines], self.lengths[lines])]
             counts += np.bincount(kept, minlength=self._types)
         return counts
 

@@ -5,8 +5,9 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -14,12 +15,18 @@ from jaxmt.data.batches import make_batch, pad
 from jaxmt.devices import Devices
 from jaxmt.errors import InputError
 from jaxmt.inference import programs
-from jaxmt.inference.programs import SearchOptions
+from jaxmt.inference.programs import SamplingOptions, SearchOptions
 from jaxmt.metrics.translation import perplexity
-from jaxmt.tasks.translation import TranslationTask, Weights
+from jaxmt.search.beam import Hypotheses
+from jaxmt.tasks.ensemble import EnsembleTask
+from jaxmt.tasks.translation import TranslationTask
+
+Weights = Any  # a task's, or a list of an ensemble's
 
 # Batches are padded to this width or a doubling of it: ordinary sentences compile one shape.
 BASE_WIDTH = 48
+# A search copies a Transformer's cache at every step, and that grows with the width.
+HISTORY_WIDTH = 16
 # Wide batches and large beams get fewer sentences, so that memory stays bounded.
 MAX_ROWS = 2048
 # Search is handed this many batches at a time, from which it refills the one that it works on.
@@ -66,14 +73,20 @@ def totals(followed: Iterable[Followed], lines: int) -> tuple[Scores, float]:
     return Scores(perplexity(sum(log_probs), tokens), tokens, log_probs), sum(cut) / len(cut)
 
 
-class Engine:
+Task = TypeVar("Task", bound=TranslationTask | EnsembleTask)
+
+
+class Engine(Generic[Task]):
     """A task's compiled programs. Training keeps one and hands it each checkpoint's weights."""
 
-    def __init__(self, task: TranslationTask, devices: Devices) -> None:
+    def __init__(self, task: Task, devices: Devices) -> None:
         self.task = task
         self.devices = devices
         self._force = devices.compile_rows(lambda w, batch: programs.force(task.model(w), batch))
-        self._encode = devices.compile_rows(lambda w, ids: programs.encode(task.model(w), ids))
+        self._summarise = lambda w, ids: programs.encode(task.model(w), ids)
+        self._encode = devices.compile_rows(self._summarise)
+        self._width = HISTORY_WIDTH if task.keeps_history else BASE_WIDTH
+        self._samplers: dict[SamplingOptions, Callable] = {}
         self._searches: dict[tuple[SearchOptions, int], Callable] = {}
 
     def search(
@@ -86,24 +99,40 @@ class Engine:
         search = self._search(options, rows)
         sources = [self.task.tokenizers[0].encode(line) for line in lines]
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
-        groups = list(_group([len(ids) for ids in sources], rows * BATCHES_PER_SEARCH))
+        lengths = [len(ids) for ids in sources]
+        groups = list(_group(lengths, rows * BATCHES_PER_SEARCH, self._width))
         batches = (pad((sources[i] for i in members), *shape) for members, shape in groups)
         results = self.devices.map(functools.partial(search, weights), batches)
         for (members, _), best in zip(groups, results, strict=True):
             for row, index in enumerate(members):
-                columns = (column[row].tolist() for column in best)
-                found[index] = [
-                    Found(ids[:length], peaks[: length + 1], score, log_prob)
-                    for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
-                    if score > -math.inf
-                ]
-                if not found[index]:
-                    raise InputError("the model's probabilities are not finite: it has diverged")
+                found[index] = _found(best, row)
+        return found
+
+    def sample(
+        self,
+        weights: Weights,
+        lines: Sequence[str],
+        draws: np.ndarray,
+        options: SamplingOptions,
+        batch_size: int,
+    ) -> list[Found]:
+        """One for each line, whose randomness follows from that line's row of `draws`."""
+        if options not in self._samplers:
+            self._samplers[options] = self.devices.compile_rows(
+                lambda w, batch: programs.sample(self.task.model(w), batch[0], batch[1], options)
+            )
+        sources = [self.task.tokenizers[0].encode(line) for line in lines]
+        found = [Found([], [], 0.0, 0.0)] * len(lines)
+        for members, (rows, width) in _group([len(ids) for ids in sources], batch_size):
+            batch = pad((sources[i] for i in members), rows, width), pad(draws[members], rows, 3)
+            drawn = self._samplers[options](weights, batch)
+            for row, index in enumerate(members):
+                (found[index],) = _found(drawn, row)
         return found
 
     def _search(self, options: SearchOptions, rows: int) -> Callable:
         def search(weights: Weights, tokens: Any) -> Any:
-            at_once = max(1, rows * BASE_WIDTH // tokens.shape[1] // self.devices.count)
+            at_once = max(1, rows * self._width // tokens.shape[1] // self.devices.count)
             return programs.search(self.task.model(weights), tokens, options, at_once)
 
         if (options, rows) not in self._searches:
@@ -142,7 +171,8 @@ class Engine:
     def encode(self, weights: Weights, lines: Sequence[str], batch_size: int) -> np.ndarray:
         """One vector per line. A blank line's is zero."""
         sources = [self.task.tokenizers[0].encode(line) for line in lines]
-        vectors = np.zeros((len(lines), self.task.config.model.hidden_size), np.float32)
+        shape = jax.eval_shape(self._summarise, weights, pad([], 1, 1)).shape
+        vectors = np.zeros((len(lines), shape[1]), np.float32)
         for members, shape in _group([len(ids) for ids in sources], batch_size):
             batch = pad((sources[i] for i in members), *shape)
             vectors[members] = self._encode(weights, batch)[: len(members)]
@@ -158,15 +188,29 @@ class Engine:
         return self.task.tokenizers[1].decode(found.ids, [words[peak] for peak in peaks])
 
 
-def _group(lengths: Sequence[int], batch_size: int) -> Iterator[tuple[list[int], tuple[int, int]]]:
+def _found(hypotheses: Hypotheses, row: int) -> list[Found]:
+    columns = (column[row].tolist() for column in hypotheses)
+    found = [
+        Found(ids[:length], peaks[: length + 1], score, log_prob)
+        for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
+        if score > -math.inf
+    ]
+    if not found:
+        raise InputError("the model's probabilities are not finite: it has diverged")
+    return found
+
+
+def _group(
+    lengths: Sequence[int], batch_size: int, width: int = BASE_WIDTH
+) -> Iterator[tuple[list[int], tuple[int, int]]]:
     """The indices of the non-empty items, in batches of like length, each with its shape."""
 
     def doublings(index: int) -> int:
-        return ((lengths[index] - 1) // BASE_WIDTH).bit_length()
+        return ((lengths[index] - 1) // width).bit_length()
 
     order = sorted((i for i, length in enumerate(lengths) if length), key=lengths.__getitem__)
     for doubled, group in itertools.groupby(order, doublings):
         members = list(group)
         rows = max(1, min(batch_size >> doubled, 1 << (len(members) - 1).bit_length()))
         for start in range(0, len(members), rows):
-            yield members[start : start + rows], (rows, BASE_WIDTH << doubled)
+            yield members[start : start + rows], (rows, width << doubled)

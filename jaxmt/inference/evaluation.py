@@ -3,35 +3,23 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data.corpora import Split
-from jaxmt.devices import Devices
-from jaxmt.inference.engine import Engine, Followed, Found, totals
+from jaxmt.inference.engine import Engine, Followed, Found, Weights, totals
+from jaxmt.inference.loading import Loaded, default_alignment
 from jaxmt.inference.traces import links
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.metrics.translation import bleu, translation_scores
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import TranslationTask, Weights
 from jaxmt.tasks.translation_data import load_held_out_again
 from jaxmt.text.links import Link, between_words
 
 # The length of the sentence whose attention is kept for the report: longer than a narrow window,
 # and short enough to read.
 EXAMPLE_WORDS = 16
-
-
-def default_alignment(config: ConfigDict) -> str | None:
-    """Without dev data to choose on, Luong et al.'s rule: the step that reads a word aligns it,
-    except under location scores."""
-    if config.model.attention.window == "none":
-        return None
-    if config.decode.alignment != "auto":
-        return config.decode.alignment
-    return "emit" if config.model.attention.score == "location" else "read"
 
 
 def dev_scores(engine: Engine, weights: Weights, dev: Split) -> dict[str, float]:
@@ -64,7 +52,22 @@ def evaluate(
         followed = list(engine.follow(weights, split.sources, split.targets, decode.batch_size))
         forced, cut = totals(followed, len(split.sources))
         found = engine.search(weights, split.sources, decode)
-        texts = _texts(engine, found, split, None)
+        texts, replaced_bleu, aer = _texts(engine, found, split, None), None, None
+        if alignment:
+            others = ["emit", "read"] if name == "dev" and decode.alignment == "auto" else []
+            replaced = {x: _texts(engine, found, split, x) for x in [alignment, *others]}
+            scores = {
+                option: bleu(lines, split.references, decode.bleu_tokenize)[0]
+                for option, lines in replaced.items()
+            }
+            alignment = max(scores, key=scores.__getitem__)
+            replaced_bleu = scores[alignment]
+            run.write_hypotheses(f"{name}.replaced", replaced[alignment], evaluation)
+            texts = replaced[alignment] if decode.replace_unk else texts
+            if split.gold:
+                errors = {x: _aer(split, followed, x) for x in [for_links or alignment, *others]}
+                for_links = min(errors, key=errors.__getitem__)
+                aer = errors[for_links]
         run.write_hypotheses(name, texts, evaluation)
         run.write_sentences(name, _sentences(split, texts, followed, decode), evaluation)
         result[name] = {
@@ -72,25 +75,10 @@ def evaluate(
             "perplexity": forced.perplexity,
             "tokens": forced.tokens,
             **translation_scores(texts, split.references, decode.bleu_tokenize),
-            "bleu_replaced": None,
-            "window_cut": cut if config.model.attention.window.startswith("local") else None,
-            "aer": None,
+            "bleu_replaced": replaced_bleu,
+            "window_cut": None if config.model.attention.window in ("none", "global") else cut,
+            "aer": aer,
         }
-        if not alignment:
-            continue
-        others = ["emit", "read"] if name == "dev" and decode.alignment == "auto" else []
-        replaced = {x: _texts(engine, found, split, x) for x in [alignment, *others]}
-        scores = {
-            option: bleu(lines, split.references, decode.bleu_tokenize)[0]
-            for option, lines in replaced.items()
-        }
-        alignment = max(scores, key=scores.__getitem__)
-        result[name]["bleu_replaced"] = scores[alignment]
-        run.write_hypotheses(f"{name}.replaced", replaced[alignment], evaluation)
-        if split.gold:
-            errors = {x: _aer(split, followed, x) for x in [for_links or alignment, *others]}
-            for_links = min(errors, key=errors.__getitem__)
-            result[name]["aer"] = errors[for_links]
     chosen = {"alignment": alignment, "link_alignment": for_links or alignment}
     return {**result, **chosen, "decode": decode.to_dict()}
 
@@ -133,21 +121,14 @@ def _sentences(
     }
 
 
-def open_run(run: RunFolder, step: int) -> tuple[Engine, Weights]:
-    engine = Engine(TranslationTask(run.config(), run.tokenizers()), Devices())
-    weights = run.checkpoints.restore(step, "weights", engine.task.weight_shapes)
-    return engine, jax.device_put(weights)
-
-
 def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
     """Scores a finished run's best checkpoint on the held-out data of `config`, as it decodes."""
-    step = run.checkpoints.find("best")
-    engine, weights = open_run(run, step)
+    loaded = Loaded([run], "best", config.plugin)
     splits = load_held_out_again(config, run.config())
-    scores = evaluate(engine, weights, config, splits, run, evaluation)
+    scores = evaluate(loaded.engine, loaded.weights, config, splits, run, evaluation)
     result = run.result() or {}
-    if step != result["best_step"]:
-        result |= {"best_step": step, "best_was_damaged": True}
+    if loaded.steps != [(member.result() or {}).get("best_step") for member in loaded.members]:
+        result |= {"best_step": loaded.steps[0], "best_was_damaged": True}
     run.write_result(result | scores, evaluation)
 
 

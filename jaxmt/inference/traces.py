@@ -47,13 +47,14 @@ def make_trace(
         [place for place, index in enumerate(side.encode(line)) if index == UNK]
         for side, line in zip(tokenizers, pair, strict=True)
     )
+    attending = config.model.attention
     return Trace(
         source,
         [*target, RESERVED[EOS]],
         np.asarray(log_probs),
         None if attention is None else np.asarray(attention),
         None if centres is None else np.asarray(centres),
-        None if centres is None else config.model.attention.radius,
+        attending.radius if centres is not None and attending.window.startswith("local") else None,
         unknown_source,
         unknown_target,
     )

@@ -1,23 +1,28 @@
-"""A trained run, opened for translating, scoring and aligning."""
+"""A trained run, opened for translating, sampling, scoring and aligning."""
 
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.config.resolve import resolve
+from jaxmt.config.resolve import convert, resolve
 from jaxmt.errors import InputError
 from jaxmt.inference.engine import Found, Scores
-from jaxmt.inference.evaluation import default_alignment, open_run
+from jaxmt.inference.loading import Loaded, chosen_alignment
+from jaxmt.inference.programs import SamplingOptions
 from jaxmt.inference.traces import Trace, links, make_trace, with_replacements
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.text import moses
 from jaxmt.text.lines import check_lengths
 from jaxmt.text.links import Link, between_words
+
+Place = str | os.PathLike[str]
+
+MAX_SAMPLES = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -32,21 +37,20 @@ class Hypothesis:
 class Translator:
     """What `load` returns. An option left at None takes its value from the run's config."""
 
-    def __init__(self, run: RunFolder, checkpoint: str | int) -> None:
-        self._run, self._config = run, run.config()
-        self.step = run.checkpoints.find(checkpoint)
-        self._engine, self._weights = open_run(run, self.step)
-        chosen = run.chosen_alignments()
-        self._alignment = chosen["alignment"] or default_alignment(self._config)
-        self._link_alignment = chosen["link_alignment"] or self._alignment
-        self._unwarned = run.alignment_is_a_guess()
+    def __init__(self, runs: Sequence[RunFolder], checkpoint: str | int, plugin: Any = "") -> None:
+        self._loaded = loaded = Loaded(runs, checkpoint, plugin)
+        self._run, self._config = loaded.lead, loaded.lead.config()
+        self.step, self._engine, self._weights = loaded.steps[0], loaded.engine, loaded.weights
+        self._alignment = chosen_alignment(self._run)
+        self._link_alignment = self._run.chosen_alignments()["link_alignment"] or self._alignment
+        self._unwarned = self._run.alignment_is_a_guess()
 
     def translate(
         self,
         lines: Iterable[str],
         *,
         beam: int | None = None,
-        replace_unk: bool = False,
+        replace_unk: bool | None = None,
         length_penalty: float | None = None,
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
@@ -69,7 +73,7 @@ class Translator:
         n: int,
         *,
         beam: int | None = None,
-        replace_unk: bool = False,
+        replace_unk: bool | None = None,
         length_penalty: float | None = None,
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
@@ -83,24 +87,62 @@ class Translator:
         )
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
-        if replace_unk and self._alignment is None:
-            raise InputError("unknown words are replaced by attention, and this model has none")
+        alignment = self._replacing(replace_unk)
         sources = self._tokenized(lines, "the input", self._config.data.source_lang)
-        alignment = self._alignment if replace_unk else None
-        if alignment:
-            self._warn_of_a_guess()
         lists = self._engine.search(self._weights, sources, decode, n)
-
-        def hypothesis(found: Found, source: str) -> Hypothesis:
-            text = self._engine.text(found, source, alignment)
-            if self._config.data.tokenize == "moses":
-                text = moses.detokenize(text, self._config.data.target_lang)
-            return Hypothesis(text, found.score, found.log_prob)
-
         return [
-            [hypothesis(each, line) for each in found]
+            [self._hypothesis(each, line, alignment) for each in found]
             for line, found in zip(sources, lists, strict=True)
         ]
+
+    def sample(
+        self,
+        lines: Iterable[str],
+        count: int = 1,
+        *,
+        seed: int = 1,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        replace_unk: bool | None = None,
+        batch_size: int | None = None,
+        first_line: int = 0,
+    ) -> list[list[Hypothesis]]:
+        """`count` random translations per line. Each follows from the seed, its line's number
+        (counted from `first_line`) and its own, so neither the batch nor `count` changes it."""
+        for name, holds, bounds in (
+            ("count", 1 <= count <= MAX_SAMPLES, f"from 1 to {MAX_SAMPLES:,}"),
+            ("temperature", 1e-3 <= temperature <= 1e3, "from 0.001 to 1000 (top-k 1 is greedy)"),
+            ("top-k", top_k >= 0, "at least 0, which keeps every word"),
+            ("top-p", 0 < top_p <= 1, "above 0 and at most 1"),
+        ):
+            if not holds:
+                raise InputError(f"the {name} must be {bounds}")
+        seed, decode = convert("seed", seed), self._decode(batch_size=batch_size)
+        limits = decode.max_length_ratio, decode.max_length_extra
+        options = SamplingOptions(temperature, top_k, top_p, *limits)
+        alignment = self._replacing(replace_unk)
+        sources = self._tokenized(lines, "the input", self._config.data.source_lang)
+        repeated = [line for line in sources for _ in range(count)]
+        draws = np.array([(seed, first_line + i // count, i % count) for i in range(len(repeated))])
+        found = self._engine.sample(self._weights, repeated, draws, options, decode.batch_size)
+        drawn = [self._hypothesis(*pair, alignment) for pair in zip(found, repeated, strict=True)]
+        return [drawn[start : start + count] for start in range(0, len(drawn), count)]
+
+    def _replacing(self, replace_unk: bool | None) -> str | None:
+        """The step whose attention replaces unknown words, if any does."""
+        if not (self._config.decode.replace_unk if replace_unk is None else replace_unk):
+            return None
+        if self._alignment is None:
+            raise InputError("unknown words are replaced by attention, and this model has none")
+        self._warn_of_a_guess()
+        return self._alignment
+
+    def _hypothesis(self, found: Found, source: str, alignment: str | None) -> Hypothesis:
+        text = self._engine.text(found, source, alignment)
+        if self._config.data.tokenize == "moses":
+            text = moses.detokenize(text, self._config.data.target_lang)
+        return Hypothesis(text, found.score, found.log_prob)
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int | None = None
@@ -154,9 +196,7 @@ class Translator:
         if blank := [number for number, line in enumerate(sources, 1) if not line.strip()]:
             raise InputError(f"the sources, line {blank[0]}: blank, so there is nothing to trace")
         if checkpoint is not None:
-            stored = self._run.checkpoints
-            step = stored.find(checkpoint, "weights")
-            weights = stored.restore(step, "weights", engine.task.weight_shapes)
+            weights = self._loaded.weights_at(checkpoint)
         followed = engine.follow(weights, sources, targets, decode.batch_size)
         pairs, model = list(zip(sources, targets, strict=True)), engine.task
         traces = (
@@ -171,7 +211,7 @@ class Translator:
         ]
 
     def sentence_vectors(self, lines: Iterable[str]) -> np.ndarray:
-        """[line, size]: the encoder's top state after reading each line."""
+        """[line, size]: the encoder's summary of each line."""
         sources = self._tokenized(lines, "the input", self._config.data.source_lang)
         return self._engine.encode(self._weights, sources, self._config.decode.batch_size)
 
@@ -203,9 +243,13 @@ class Translator:
         return resolve(self._config, {"decode": given}).decode
 
 
-def load(run: str | os.PathLike[str], checkpoint: str | int = "best") -> Translator:
-    """Opens a run folder at its "best" or "latest" checkpoint, or at a step."""
-    return Translator(RunFolder(run), checkpoint)
+def load(
+    run: Place | Sequence[Place], checkpoint: str | int = "best", *, plugin: Place | None = None
+) -> Translator:
+    """Opens a run folder at its "best" or "latest" checkpoint, or at a step. Several make an
+    ensemble. `plugin` is the file that defines a model's own parts, if it has any."""
+    places = [run] if isinstance(run, str | os.PathLike) else run
+    return Translator(list(map(RunFolder, places)), checkpoint, plugin)
 
 
 def _checked(lines: Iterable[str], name: str) -> list[str]:

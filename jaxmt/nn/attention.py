@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxmt.nn.encoders import Memory
 from jaxmt.nn.scores import Keys, Query, Score, States
-from jaxmt.nn.windows import Counts, Window
+from jaxmt.nn.windows import Counts, Focus, Window
 
 
 class Source(NamedTuple):
@@ -37,7 +37,7 @@ class Attention(nnx.Module):
         self.window = window
 
     def prepare(self, memory: Memory) -> Source:
-        return Source(memory.values, self.score.keys(memory.values), memory.mask.sum(axis=1))
+        return Source(memory.values, self.score.keys(memory.keys), memory.mask.sum(axis=1))
 
     def __call__(
         self, query: Query, step: Counts, source: Source
@@ -45,7 +45,7 @@ class Attention(nnx.Module):
         values, keys, lengths = source
         batch, width = values.shape[:2]
         rows = jnp.arange(batch)[:, None]
-        focus = self.window(query, step, lengths, width)
+        focus = Focus(*self.window(query, step, lengths, width))
         if focus.positions is not None:
             values, keys = values[rows, focus.positions], keys[rows, focus.positions]
 

@@ -1,30 +1,60 @@
 """Decoders: `step` for search and `unroll` for known targets, built from the same pieces."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from jaxmt.nn.attention import Alignment, Attention, Source
-from jaxmt.nn.cells import LSTM, CellState
+from jaxmt.nn.attention import Alignment, Attention
+from jaxmt.nn.bridges import Bridge
+from jaxmt.nn.cells import Cell, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Memory
-from jaxmt.nn.layers import linear, swap_time
+from jaxmt.nn.layers import Tanh, linear, links, swap_time
+from jaxmt.nn.readouts import Readout
 from jaxmt.nn.recurrence import scan
+
+Embedded = Float[Array, "batch target input"]
+Features = Float[Array, "batch target size"]
 
 
 class DecoderState(NamedTuple):
-    layers: tuple[CellState, ...]
-    output: Float[Array, "batch size"]  # h̃_t, or h_t without attention
+    layers: tuple[Any, ...]
+    output: Float[Array, "batch size"]  # h̃_t, for the output layer
     step: Int[Array, " batch"]
 
 
-class RecurrentDecoder(nnx.Module):
-    """A stack of LSTMs that attends after its recurrent step (Luong et al. 2015, §3).
+class Decoder(Protocol):
+    size: int  # of its output
 
-    h̃_t = tanh(W_c [c_t; h_t]) is the output and, with input feeding, joins the next step's
-    input. Without attention the output is h_t and there is nothing to feed.
+    def start(self, memory: Memory, room: int) -> tuple[Any, DecoderState]:
+        """What stays fixed for a sentence, and the state that changes (and a beam reorders). It
+        must have `room` for that many steps."""
+        ...
+
+    def step(
+        self, source: Any, state: DecoderState, embedded: Float[Array, "batch input"]
+    ) -> tuple[DecoderState, Alignment | None]: ...
+
+    def unroll(
+        self, memory: Memory, embedded: Embedded, dropout: Dropout, steps: Array | None
+    ) -> tuple[Features, Alignment | None]:
+        """Every step's output and alignment. From step number `steps` on, they are padding."""
+        ...
+
+
+class RecurrentDecoder(nnx.Module):
+    """h_t = cells([E y_{t-1}; fed], h_{t-1});  h̃_t = readout([c_t; h_t]).
+
+    `context` says what c_t is, and with it what is fed:
+
+        after       attention from h_t (Luong et al. 2015)           h̃_{t-1}, with `input_feeding`
+        before      attention from h_{t-1} (Bahdanau et al. 2015)    c_t
+        every_step  v = tanh(W summary) (Cho et al. 2014)            v, which the bridge gets too
+        readout     the summary
+        none        there is none (Sutskever et al. 2014)
     """
 
     def __init__(
@@ -33,60 +63,74 @@ class RecurrentDecoder(nnx.Module):
         size: int,
         num_layers: int,
         *,
+        cell: type[Cell],
+        context: str,
+        context_size: int,
         attention: Attention | None,
         input_feeding: bool,
+        bridge: Bridge,
+        readout: Callable[[int], Readout],
+        residual: bool,
+        layer_norm: bool,
         rngs: nnx.Rngs,
     ) -> None:
-        self.size = size
+        self.context, self.attention, self.bridge = context, attention, bridge
         self.layers = nnx.List(
-            LSTM(inputs, size, rngs=rngs) for inputs in [input_size] + [size] * (num_layers - 1)
+            cell(inputs, size, rngs=rngs) for inputs in [input_size] + [size] * (num_layers - 1)
         )
-        self.attention = attention
-        self.combine = linear(2 * size, size, rngs=rngs) if attention else None
-        self.feed = linear(size, 4 * size, rngs=rngs) if attention and input_feeding else None
+        self.links = links(size, num_layers, residual=residual, layer_norm=layer_norm, rngs=rngs)
+        self.summarise = (
+            Tanh(context_size, context_size, rngs=rngs) if context == "every_step" else None
+        )
+        self.combine = readout(size + context_size * (context != "none"))
+        self.size = self.combine.size
+        sizes = {"after": self.size * input_feeding, "before": context_size}
+        fed = context_size if self.summarise else sizes.get(context)
+        self.feed = linear(fed, cell.gates * size, rngs=rngs) if fed else None
 
-    def start(self, memory: Memory) -> tuple[Source | None, DecoderState]:
-        """What stays fixed for a sentence, and the state that changes (and a beam reorders)."""
+    def start(self, memory: Memory, room: int = 0) -> tuple[Any, DecoderState]:
         batch = len(memory.mask)
-        state = DecoderState(
-            memory.final_state, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32)
-        )
-        return self.attention.prepare(memory) if self.attention else None, state
+        if self.summarise:
+            memory = memory._replace(summary=self.summarise(memory.summary))
+        layers = tuple(self.bridge(memory, [cell.zeros(batch) for cell in self.layers]))
+        state = DecoderState(layers, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
+        if self.attention:
+            return self.attention.prepare(memory), state
+        return None if self.context == "none" else memory.summary, state
 
     def step(
-        self, source: Source | None, state: DecoderState, embedded: Float[Array, "batch input"]
+        self, source: Any, state: DecoderState, embedded: Float[Array, "batch input"]
     ) -> tuple[DecoderState, Alignment | None]:
-        return self._advance(source, state, self.layers[0].project(embedded), {})
+        return self._advance(source, state, self.layers[0].project(embedded), embedded, {})
 
     def unroll(
         self,
-        source: Source | None,
-        state: DecoderState,
-        embedded: Float[Array, "batch target input"],
+        memory: Memory,
+        embedded: Embedded,
         dropout: Dropout = NO_DROPOUT,
-        steps: Int[Array, ""] | None = None,
-    ) -> tuple[Float[Array, "batch target size"], Alignment | None]:
-        """Every step's output and alignment. From step number `steps` on, they are padding."""
-        masks = {
-            depth: dropout.at(1 + depth).mask(embedded.shape[1], self.size)
-            for depth in range(0 if self.feed else 1, len(self.layers))
-        }
+        steps: Array | None = None,
+    ) -> tuple[Features, Alignment | None]:
+        source, first = self.start(memory)
+        sizes = {0: self.feed.in_features} if self.feed else {}
+        sizes |= {depth: cell.size for depth, cell in enumerate(self.layers) if depth}
+        masks = {k: dropout.at(1 + k).mask(embedded.shape[1], size) for k, size in sizes.items()}
 
         def step(state: DecoderState, inputs: tuple) -> tuple[DecoderState, tuple]:
             state, alignment = self._advance(source, state, *inputs)
             return state, (state.output, alignment)
 
         def prepare(inputs: tuple) -> tuple:
-            return self.layers[0].project(inputs[0]), inputs[1]
+            return self.layers[0].project(inputs[0]), *inputs
 
         inputs = swap_time((dropout.at(0)(embedded), masks))
-        return swap_time(scan(step, state, inputs, steps, prepare=prepare)[1])
+        return swap_time(scan(step, first, inputs, steps, prepare=prepare)[1])
 
     def _advance(
         self,
-        source: Source | None,
+        source: Any,
         state: DecoderState,
         projected: Float[Array, "batch gates"],
+        embedded: Float[Array, "batch input"],
         masks: dict[int, Array | None],
     ) -> tuple[DecoderState, Alignment | None]:
         """One step. `masks[depth]` is the dropout on what that layer reads from within the loop."""
@@ -95,16 +139,22 @@ class RecurrentDecoder(nnx.Module):
             mask = masks.get(depth)
             return x if mask is None else x * mask
 
+        context, alignment = source, None
+        if self.attention and self.context == "before":
+            context, alignment = self.attention(state.layers[-1][0], state.step, source)
         if self.feed:
-            projected += self.feed(drop(state.output, 0))
-        layers: list[CellState] = []
-        for depth, cell in enumerate(self.layers):
-            if layers:
-                projected = cell.project(drop(layers[-1].hidden, depth))
-            layers.append(cell(state.layers[depth], projected))
+            projected += self.feed(drop(state.output if self.context == "after" else context, 0))
 
-        output, alignment = layers[-1].hidden, None
-        if self.attention and self.combine and source:
-            context, alignment = self.attention(output, state.step, source)
-            output = jnp.tanh(self.combine(jnp.concatenate([context, output], axis=-1)))
-        return DecoderState(tuple(layers), output, state.step + 1), alignment
+        x = embedded
+        layers: list[CellState] = []
+        for depth, (cell, link) in enumerate(zip(self.layers, self.links, strict=True)):
+            if depth:
+                projected = cell.project(drop(x, depth))
+            layers.append(cell(state.layers[depth], projected))
+            x = link(layers[-1][0], x)
+
+        if self.attention and self.context == "after":
+            context, alignment = self.attention(x, state.step, source)
+        if context is not None:
+            x = jnp.concatenate([context, x], axis=-1)
+        return DecoderState(tuple(layers), self.combine(x, embedded), state.step + 1), alignment

@@ -1,23 +1,30 @@
 """The parts joined: embedder → encoder → decoder → output layer."""
 
+from typing import Any
+
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmt.nn.attention import Alignment, Source
-from jaxmt.nn.decoders import DecoderState, RecurrentDecoder
+from jaxmt.nn.attention import Alignment
+from jaxmt.nn.decoders import Decoder, DecoderState, Features
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
-from jaxmt.nn.encoders import RecurrentEncoder
-from jaxmt.nn.outputs import Softmax
+from jaxmt.nn.encoders import Encoder, Mask, Memory, Summary
+from jaxmt.nn.layers import Embedder
+from jaxmt.nn.outputs import Output
+
+Tokens = Int[Array, "batch source"]
 
 
 class EncoderDecoder(nnx.Module):
+    """Without a source embedder, the target's serves both languages."""
+
     def __init__(
         self,
-        source_embedder: nnx.Embed,
-        encoder: RecurrentEncoder,
-        target_embedder: nnx.Embed,
-        decoder: RecurrentDecoder,
-        output: Softmax,
+        source_embedder: Embedder | None,
+        encoder: Encoder,
+        target_embedder: Embedder,
+        decoder: Decoder,
+        output: Output,
     ) -> None:
         self.source_embedder = source_embedder
         self.encoder = encoder
@@ -25,30 +32,44 @@ class EncoderDecoder(nnx.Module):
         self.decoder = decoder
         self.output = output
 
-    def start(
-        self,
-        tokens: Int[Array, "batch source"],
-        mask: Bool[Array, "batch source"],
-        dropout: Dropout = NO_DROPOUT,
-    ) -> tuple[Source | None, DecoderState]:
-        return self.decoder.start(self.encoder(self.source_embedder(tokens), mask, dropout))
+    def encode(self, tokens: Tokens, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        return self.encoder((self.source_embedder or self.target_embedder)(tokens), mask, dropout)
+
+    def summary(self, tokens: Tokens, mask: Mask) -> Summary:
+        return self.encode(tokens, mask).summary
+
+    def start(self, tokens: Tokens, mask: Mask, room: int) -> tuple[Any, DecoderState]:
+        """For at most `room` steps."""
+        return self.decoder.start(self.encode(tokens, mask), room)
 
     def step(
-        self, source: Source | None, state: DecoderState, previous: Int[Array, " batch"]
+        self, source: Any, state: DecoderState, previous: Int[Array, " batch"]
     ) -> tuple[DecoderState, Float[Array, "batch vocab"], Alignment | None]:
         state, alignment = self.decoder.step(source, state, self.target_embedder(previous))
-        return state, self.output.log_probs(state.output), alignment
+        return state, self.log_probs(state.output), alignment
 
     def __call__(
         self,
-        tokens: Int[Array, "batch source"],
-        mask: Bool[Array, "batch source"],
+        tokens: Tokens,
+        mask: Mask,
         previous: Int[Array, "batch target"],
         dropout: Dropout = NO_DROPOUT,
         steps: Int[Array, ""] | None = None,
-    ) -> tuple[Float[Array, "batch target size"], Alignment | None]:
+    ) -> tuple[Features, Alignment | None]:
         """Teacher forcing: the output layer's features, and the alignment, at every step, or at
         the first `steps` if the rest is padding."""
-        source, state = self.start(tokens, mask, dropout.at(0))
-        embedded = self.target_embedder(previous)
-        return self.decoder.unroll(source, state, embedded, dropout.at(1), steps)
+        memory = self.encode(tokens, mask, dropout.at(0))
+        return self.decoder.unroll(memory, self.target_embedder(previous), dropout.at(1), steps)
+
+    def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
+        return self.output.log_probs(features, self.target_embedder.embedding[...])
+
+    def loss(
+        self,
+        features: Features,
+        targets: Int[Array, "batch target"],
+        mask: Bool[Array, "batch target"],
+        smoothing: float,
+    ) -> tuple[Array, Array]:
+        table = self.target_embedder.embedding[...]
+        return self.output.loss(features, targets, mask, smoothing, table)

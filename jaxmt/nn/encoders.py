@@ -1,34 +1,45 @@
-"""Encoders: an embedded source and its mask become a `Memory`."""
+"""Encoders: an embedded source and its mask become a `Memory`. The Transformer's has a file."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jaxmt.nn.cells import LSTM, CellState
+from jaxmt.nn.cells import LSTM, Cell, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
-from jaxmt.nn.layers import swap_time
+from jaxmt.nn.layers import Embedder, linear, links, swap_time
 from jaxmt.nn.recurrence import scan
 
 Sequence = Float[Array, "batch source size"]
 Mask = Bool[Array, "batch source"]
+Summary = Float[Array, "batch size"]
 
 
 class Memory(NamedTuple):
-    """Encoder states in original word order, and each layer's state after its last word."""
+    """A source, in original word order."""
 
-    values: Sequence
+    values: Sequence  # m_s, which attention averages
+    keys: Sequence  # what it scores: the same, except in the convolutional encoder
     mask: Mask
-    final_state: tuple[CellState, ...]
+    summary: Summary  # the whole sentence as one vector
+    final_state: tuple[CellState, ...] = ()  # of each recurrent layer, after its last word
+
+
+class Encoder(Protocol):
+    def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory: ...
+
+
+def mean(x: Sequence, mask: Mask) -> Summary:
+    return jnp.sum(x * mask[..., None], axis=1) / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
 
 
 class RecurrentEncoder(nnx.Module):
-    """A stack of LSTMs (Luong et al. 2015, §2).
+    """A stack of cells (Luong et al. 2015, §2). Its summary is the top layer's last h.
 
     With `reverse` it reads from the last word to the first (Sutskever et al. 2014). With
-    `bidirectional` each layer is two LSTMs of half the size, reading in opposite directions.
+    `bidirectional` each layer is two cells of half the size, reading in opposite directions.
     """
 
     def __init__(
@@ -37,38 +48,43 @@ class RecurrentEncoder(nnx.Module):
         size: int,
         num_layers: int,
         *,
+        cell: type[Cell] = LSTM,
         bidirectional: bool = False,
         reverse: bool = False,
+        residual: bool = False,
+        layer_norm: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
         self.backwards = (reverse, not reverse) if bidirectional else (reverse,)
         width = size // len(self.backwards)
         self.layers = nnx.List(
-            nnx.List(LSTM(inputs, width, rngs=rngs) for _ in self.backwards)
+            nnx.List(cell(inputs, width, rngs=rngs) for _ in self.backwards)
             for inputs in [input_size] + [size] * (num_layers - 1)
         )
+        self.links = links(size, num_layers, residual=residual, layer_norm=layer_norm, rngs=rngs)
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
         final_state = []
-        for depth, layer in enumerate(self.layers):
-            x = dropout.at(depth)(x)
+        for depth, (layer, link) in enumerate(zip(self.layers, self.links, strict=True)):
+            dropped = dropout.at(depth)(x)
             passes = [
-                _read(cell, x, mask, backward)
+                _read(cell, dropped, mask, backward)
                 for cell, backward in zip(layer, self.backwards, strict=True)
             ]
-            final, x = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *passes)
+            final, h = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *passes)
+            x = link(h, x)
             final_state.append(final)
-        return Memory(x, mask, tuple(final_state))
+        return Memory(x, x, mask, final_state[-1][0], tuple(final_state))
 
 
-def _read(cell: LSTM, x: Sequence, mask: Mask, backward: bool) -> tuple[CellState, Sequence]:
+def _read(cell: Cell, x: Sequence, mask: Mask, backward: bool) -> tuple[CellState, Sequence]:
     """Padding leaves the state as it is, so either direction covers exactly the true length."""
 
     def step(state: CellState, inputs: tuple[Array, Array]) -> tuple[CellState, Array]:
         projected, real = inputs
         stepped = cell(state, projected)
         state = jax.tree.map(lambda new, old: jnp.where(real[:, None], new, old), stepped, state)
-        return state, state.hidden
+        return state, state[0]
 
     final, states = scan(
         step,
@@ -79,3 +95,51 @@ def _read(cell: LSTM, x: Sequence, mask: Mask, backward: bool) -> tuple[CellStat
         reverse=backward,
     )
     return final, swap_time(states)
+
+
+class BagEncoder(nnx.Module):
+    """The summary is MLP(mean_s E x_s), and m_s = MLP(E x_s). Neither knows the word order."""
+
+    def __init__(self, input_size: int, size: int, num_layers: int, *, rngs: nnx.Rngs) -> None:
+        sizes = [input_size] + [size] * (num_layers - 1)
+        self.layers = nnx.List(linear(inputs, size, bias=True, rngs=rngs) for inputs in sizes)
+
+    def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        x = dropout.at(0)(x)
+        summary = mean(x, mask)
+        for layer in self.layers:
+            x, summary = jnp.tanh(layer(x)), jnp.tanh(layer(summary))
+        return Memory(x, x, mask, summary)
+
+
+class ConvolutionalEncoder(nnx.Module):
+    """Gated convolutions (Gehring et al. 2017), from and back to the embeddings' size.
+
+        e_s = E x_s + P_s;  x = W e;  each block: [A; B] = conv(x),  x ← √½ (x + A⊙σ(B));  z = W' x
+
+    The keys are z and the values √½ (z + e). Words past the last slot share its P.
+    """
+
+    def __init__(
+        self, input_size: int, size: int, num_layers: int, *, width: int, slots: int, rngs: nnx.Rngs
+    ) -> None:
+        self.width, self.slots = width, slots
+        self.positions = Embedder(slots, input_size, rngs=rngs)
+        self.input = linear(input_size, size, bias=True, rngs=rngs)
+        self.layers = nnx.List(
+            linear(width * size, 2 * size, bias=True, rngs=rngs) for _ in range(num_layers)
+        )
+        self.output = linear(size, input_size, bias=True, rngs=rngs)
+
+    def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        length, reach = x.shape[1], self.width // 2
+        e = dropout.at(0)(x + self.positions(jnp.minimum(jnp.arange(length), self.slots - 1)))
+        x = self.input(e)
+        for depth, layer in enumerate(self.layers, 1):
+            dropped = dropout.at(depth)(x) * mask[..., None]
+            padded = jnp.pad(dropped, [(0, 0), (reach, reach), (0, 0)])
+            around = jnp.concatenate([padded[:, i : i + length] for i in range(self.width)], -1)
+            x = 0.5**0.5 * (x + jax.nn.glu(layer(around)))
+        z = self.output(x)
+        values = 0.5**0.5 * (z + e)
+        return Memory(values, z, mask, mean(values, mask))

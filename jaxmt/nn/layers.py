@@ -5,20 +5,63 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Float, Int
 
 Tree = TypeVar("Tree")
 
 EMBEDDING_DEVIATION = 0.5
+GLOROT = nnx.initializers.glorot_uniform()
 
 
 def linear(inputs: int, outputs: int, *, bias: bool = False, rngs: nnx.Rngs) -> nnx.Linear:
-    glorot = nnx.initializers.glorot_uniform()
-    return nnx.Linear(inputs, outputs, use_bias=bias, kernel_init=glorot, rngs=rngs)
+    return nnx.Linear(inputs, outputs, use_bias=bias, kernel_init=GLOROT, rngs=rngs)
 
 
-def embedding(count: int, size: int, *, rngs: nnx.Rngs) -> nnx.Embed:
-    normal = nnx.initializers.normal(EMBEDDING_DEVIATION)
-    return nnx.Embed(count, size, embedding_init=normal, rngs=rngs)
+def adapter(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear | None:
+    """A linear map, where two sizes differ."""
+    return linear(inputs, outputs, rngs=rngs) if inputs != outputs else None
+
+
+class Tanh(nnx.Linear):
+    """tanh(W x)."""
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(inputs, outputs, use_bias=False, kernel_init=GLOROT, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:  # type: ignore[override]
+        return jnp.tanh(super().__call__(x))
+
+
+class Embedder(nnx.Module):
+    """E x. If `scaled`, √size · E x, with an E that is small enough to be an output layer too."""
+
+    def __init__(self, count: int, size: int, *, scaled: bool = False, rngs: nnx.Rngs) -> None:
+        self.factor = size**0.5 if scaled else 1.0
+        normal = nnx.initializers.normal(size**-0.5 if scaled else EMBEDDING_DEVIATION)
+        self.embedding = nnx.Param(normal(rngs.params(), (count, size), jnp.float32))
+
+    def __call__(self, ids: Int[Array, "..."]) -> Float[Array, "... size"]:
+        return jnp.take(self.embedding[...], ids, axis=0) * self.factor
+
+
+class Link(nnx.Module):
+    """What a recurrent layer passes up: its h, plus its input if `residual`, then normalised."""
+
+    def __init__(self, size: int, *, residual: bool, layer_norm: bool, rngs: nnx.Rngs) -> None:
+        self.residual = residual
+        self.norm = nnx.LayerNorm(size, rngs=rngs) if layer_norm else None
+
+    def __call__(self, h: Float[Array, "... size"], below: Array) -> Float[Array, "... size"]:
+        x = h + below if self.residual else h
+        return self.norm(x) if self.norm else x
+
+
+def links(size: int, count: int, *, residual: bool, layer_norm: bool, rngs: nnx.Rngs) -> nnx.List:
+    """The first layer reads embeddings, which no residual link carries."""
+    return nnx.List(
+        Link(size, residual=residual and depth > 0, layer_norm=layer_norm, rngs=rngs)
+        for depth in range(count)
+    )
 
 
 def swap_time(tree: Tree) -> Tree:

@@ -41,9 +41,9 @@ class Dot(nnx.Module):
 class General(Dot):
     """score(h, m) = hᵀ W_a m, divided by √size if `scale`."""
 
-    def __init__(self, size: int, *, scale: bool, rngs: nnx.Rngs) -> None:
+    def __init__(self, size: int, memory_size: int, *, scale: bool, rngs: nnx.Rngs) -> None:
         super().__init__(size, scale=scale)
-        self.project = linear(size, size, rngs=rngs)
+        self.project = linear(memory_size, size, rngs=rngs)
 
     def keys(self, memory: States) -> Keys:
         return self.project(memory) * self.factor
@@ -52,9 +52,9 @@ class General(Dot):
 class Concat(nnx.Module):
     """score(h, m) = vᵀ tanh(W_a [h; m]), with W_a kept as its two blocks."""
 
-    def __init__(self, size: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, size: int, memory_size: int, *, rngs: nnx.Rngs) -> None:
         self.query = linear(size, size, rngs=rngs)
-        self.project = linear(size, size, rngs=rngs)
+        self.project = linear(memory_size, size, rngs=rngs)
         self.vector = linear(size, 1, rngs=rngs)
 
     def keys(self, memory: States) -> Keys:
@@ -78,7 +78,7 @@ class Location(nnx.Module):
         return jnp.take_along_axis(logits, keys, axis=1, mode="fill", fill_value=-jnp.inf)
 
 
-# Each entry is called with `size` and whichever of `scale`, `slots` and `rngs` it names.
+# Each entry is called with those of `size`, `memory_size`, `scale`, `slots` and `rngs` it names.
 SCORES: dict[str, Callable[..., Score]] = {
     "dot": Dot,
     "general": General,

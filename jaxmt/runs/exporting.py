@@ -34,6 +34,7 @@ def average(
     number of them, or by default `train.keep_last`. Returns their steps."""
     source, target = RunFolder(run), folder_path(output).resolve()
     config = source.config()
+    source.check_own_weights()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists; name a new folder")
 

@@ -35,8 +35,9 @@ log = logging.getLogger(__name__)
 
 
 def run_settings(config: ConfigDict) -> dict[str, Any]:
-    """The settings that describe one run: all but the sweep's and the cluster's."""
-    return {key: value for key, value in config.to_dict().items() if key not in ("sweep", "slurm")}
+    """The settings that describe one run: all but the sweep's, the cluster's and the plugin."""
+    others = "sweep", "slurm", "plugin"
+    return {key: value for key, value in config.to_dict().items() if key not in others}
 
 
 class RunFolder:
@@ -54,8 +55,7 @@ class RunFolder:
 
     def create(self, config: ConfigDict, manifest: dict[str, Any], tokenizers: Tokenizers) -> None:
         for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):
-            content = {"type": "words", "words": tokenizer.words}
-            files.write_json(self.path / "tokenizers" / f"{side}.json", content)
+            files.write_json(self.path / "tokenizers" / f"{side}.json", tokenizer.to_json())
         files.write_json(self.path / "manifest.json", manifest)
         self.write_config(config)
 
@@ -70,7 +70,7 @@ class RunFolder:
         self.manifest()
         stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
         try:
-            return merge(stored)
+            return merge(stored, {"plugin": ""})  # only its reader may name code to run
         except InputError as error:
             raise InputError(f"{self.path / 'config.json'}: {error}") from None
 
@@ -83,9 +83,24 @@ class RunFolder:
     def manifest(self) -> dict[str, Any]:
         return read_versioned(self.path / "manifest.json", "data", "devices")
 
+    def reuses(self) -> list[str]:
+        """The runs that this one decodes with, as paths from it, if it has no weights itself."""
+        return self.manifest().get("reuses", []) if self.exists() else []
+
+    def members(self) -> list["RunFolder"]:
+        """The runs whose weights this one stands for: as a rule, itself."""
+        self.config()
+        paths = (os.path.normpath(self.path.resolve() / path) for path in self.reuses())
+        return list(map(RunFolder, paths)) or [self]
+
+    def check_own_weights(self) -> None:
+        if self.reuses():
+            others = ", ".join(str(member.path) for member in self.members())
+            raise InputError(f"{self.path} has no weights of its own: it decodes with {others}")
+
     def tokenizers(self) -> Tokenizers:
         source, target = (
-            WordTokenizer(files.read_json(self.path / f"tokenizers/{side}.json", "words")["words"])
+            WordTokenizer.from_json(files.read_json(self.path / f"tokenizers/{side}.json", "words"))
             for side in ("source", "target")
         )
         return source, target

@@ -20,6 +20,7 @@ class Row:
     seeds: list[int]
     published: dict[str, Any]
     config: dict[str, Any]  # every setting but the seed, with dotted keys
+    reuses: list[str] = dataclasses.field(default_factory=list)  # rows whose runs it decodes with
 
 
 @dataclasses.dataclass(frozen=True)

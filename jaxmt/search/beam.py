@@ -83,7 +83,7 @@ def beam_search(
         state, log_probs, attention = jax.vmap(stepper, (None, 1, 1), 1)(
             context, search.state, search.last
         )
-        log_probs = _allowed(log_probs, search.step >= max_lengths, eos, banned)
+        log_probs = allowed(log_probs, search.step >= max_lengths, eos, banned)
         coverage = search.coverage
         if attention is not None:
             peak = jnp.argmax(jnp.where(mask[:, None], attention, -1.0), axis=-1)
@@ -125,7 +125,7 @@ def beam_search(
         )
         return jax.tree.map(lambda x, new: x.at[chosen].set(new, mode="drop"), search, part)
 
-    live = _empty(batch, beam_size, width)
+    live = empty(batch, beam_size, width)
     start = _Search(
         jnp.any(source_mask, axis=1),
         jnp.zeros(batch, jnp.int32),
@@ -133,7 +133,7 @@ def beam_search(
         jnp.full((batch, beam_size), bos, jnp.int32),
         jnp.zeros((batch, beam_size, source_mask.shape[1])),
         live._replace(log_probs=live.log_probs.at[:, 0].set(0.0)),
-        _empty(batch, nbest, width),
+        empty(batch, nbest, width),
     )
     return jax.lax.while_loop(lambda search: search.going.any(), turn, start).finished
 
@@ -159,14 +159,14 @@ def _best(
     return totals, parents[rows, place], words
 
 
-def _allowed(log_probs: Array, must_end: Array, eos: int, banned: Sequence[int]) -> Array:
+def allowed(log_probs: Array, must_end: Array, eos: int, banned: Sequence[int]) -> Array:
     words = jnp.arange(log_probs.shape[-1])
     free = jnp.where(jnp.isin(words, jnp.array(banned, jnp.int32)), -jnp.inf, log_probs)
     forced = jnp.where(words == eos, jnp.maximum(log_probs, MIN_END_LOG_PROB), -jnp.inf)
     return jnp.where(must_end[:, None, None], forced, free)
 
 
-def _empty(batch: int, count: int, width: int) -> Hypotheses:
+def empty(batch: int, count: int, width: int) -> Hypotheses:
     history = jnp.zeros((batch, count, width), jnp.int32)
     impossible = jnp.full((batch, count), -jnp.inf, jnp.float32)
     return Hypotheses(history, history, history[:, :, 0], impossible, impossible)

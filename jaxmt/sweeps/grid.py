@@ -1,6 +1,7 @@
 """A config file's rows, crossed with a grid of other settings."""
 
 import collections
+import dataclasses
 import fnmatch
 import itertools
 import math
@@ -12,8 +13,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt.config.config_files import Experiment, RowDefinition
+from jaxmt.config.effects import has_effect
 from jaxmt.config.resolve import convert, flatten, resolve
-from jaxmt.config.settings import PATHS, has_effect
+from jaxmt.config.settings import PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
@@ -39,16 +41,20 @@ def labels(settings: Mapping[str, Any]) -> list[str]:
 def expand(experiment: Experiment, config: ConfigDict, grid: Grid, only: str = "*") -> list[Row]:
     """Every row at every grid point, once: a point that changes nothing for a row adds no row.
 
-    `only` is a glob for a row's name, as the config file has it or as the grid makes it.
+    `only` is a glob for a row's name, as the config file has it or as the grid makes it. The rows
+    whose runs those reuse come along.
     """
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
     _check_names(definitions)
     points = _points(grid)
-    crossed = []
-    for definition, point in itertools.product(definitions, points):
-        row = _row(definition, point, config)
-        if any(fnmatch.fnmatchcase(name, only) for name in (definition.name, row.group, row.name)):
-            crossed.append((row, row.overrides == definition.overrides))
+    crossed, needed = [], set()
+    for definition, row in reversed(_cross(definitions, points, config)):
+        aliases = definition.name, row.group, row.name
+        if row.name in needed or any(fnmatch.fnmatchcase(name, only) for name in aliases):
+            needed.update(row.reuses)
+            as_defined = row.overrides == definition.overrides or bool(definition.reuses)
+            crossed.append((row, as_defined or row.name in needed))
+    crossed.reverse()
 
     # A row that the grid has turned into another row's model would only repeat that row.
     models = {_model(row) for row, as_defined in crossed if as_defined}
@@ -64,8 +70,66 @@ def expand(experiment: Experiment, config: ConfigDict, grid: Grid, only: str = "
     return list(rows.values())
 
 
+def _cross(
+    definitions: Sequence[RowDefinition], points: Sequence[dict[str, Any]], config: ConfigDict
+) -> list[tuple[RowDefinition, Row]]:
+    """A row that would train exactly as an earlier one does reuses that one's runs."""
+    made: dict[tuple[str, int], Row] = {}
+    trained: dict[tuple, Row] = {}
+    crossed = []
+    for definition, (number, point) in itertools.product(definitions, enumerate(points)):
+        if definition.reuses:
+            members = [made[name, number] for name in definition.reuses]
+            row = _reusing(definition, point, members)
+        else:
+            row = _row(definition, point, config)
+            # Dev BLEU depends on decoding, and may pick the checkpoint.
+            by_bleu = row.config["train.best_metric"] == "bleu"
+            key = tuple(x for x in _model(row) if by_bleu or not x[0].startswith("decode."))
+            first = trained.setdefault(key, row)
+            if _model(first) != _model(row):
+                row = dataclasses.replace(row, reuses=[first.name])
+        made[definition.name, number] = row
+        crossed.append((definition, row))
+    return crossed
+
+
+def _reusing(definition: RowDefinition, point: dict[str, Any], members: Sequence[Row]) -> Row:
+    """It has the settings of its first member with attention, and decodes in its own way."""
+    for member, key in itertools.product(members, members[0].config):
+        joint = [x.config["model.tie_embeddings"] == "all" for x in (member, members[0])]
+        differs = member.config[key] != members[0].config[key]
+        if differs and (
+            key.startswith("data.") or key.endswith("tie_embeddings") and len({*joint}) > 1
+        ):
+            raise InputError(
+                f"the row {definition.name} needs one corpus and vocabulary, but {members[0].name} "
+                f"and {member.name} differ in {key}"
+            )
+    lead = next((x for x in members if x.config["model.attention.window"] != "none"), members[0])
+    grid = {
+        key: value
+        for key, value in point.items()
+        if any(x.config[key] == value and has_effect(key, x.config) for x in members)
+    }
+    decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
+    resolved = flatten(run_settings(resolve(lead.config, definition.overrides, decoding)))
+    del resolved["seed"]
+    return Row(
+        name=folder_name(",".join([definition.name, *labels(grid)])),
+        group=definition.name,
+        overrides=definition.overrides,
+        grid=grid,
+        seeds=lead.seeds,
+        published=definition.published,
+        config=resolved,
+        reuses=[name for member in members for name in member.reuses or [member.name]],
+    )
+
+
 def _model(row: Row) -> tuple:
-    return tuple(item for item in row.config.items() if has_effect(item[0], row.config))
+    settings = (item for item in row.config.items() if has_effect(item[0], row.config))
+    return *settings, *(("reuses", name) for name in row.reuses if row.reuses[1:])
 
 
 def _check_names(definitions: Sequence[RowDefinition]) -> None:
@@ -78,14 +142,20 @@ def _check_names(definitions: Sequence[RowDefinition]) -> None:
             ("report.", "report-")
         ):
             raise InputError(f"the row name {name!r} is kept for the sweep's own files")
-    for row in definitions:
+    for number, row in enumerate(definitions):
         _check_keys(row.overrides, f"the row {row.name}")
+        if unknown := set(row.reuses) - {earlier.name for earlier in definitions[:number]}:
+            raise InputError(f"the row {row.name} reuses {min(unknown)}, which is no earlier row")
+        if row.reuses and (keys := [x for x in row.overrides if not x.startswith("decode.")]):
+            raise InputError(f"the row {row.name} reuses trained runs, so it cannot set {keys[0]}")
 
 
 def _check_keys(settings: Mapping[str, Any], owner: str) -> None:
     for key in settings:
         if key == "seed" or key.startswith("sweep."):
             raise InputError(f"{owner} cannot set {key}: all rows share the seeds and the baseline")
+        if key == "plugin":
+            raise InputError(f"{owner} cannot set {key}: all rows take their parts from one file")
         if key.startswith("slurm."):
             raise InputError(f"{owner} cannot set {key}: all rows are one job array")
 

@@ -11,6 +11,7 @@ from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
+from jaxmt.sweeps import reuse
 from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.trials import Trial, make_trial
 from jaxmt.tasks.translation_data import TranslationData
@@ -70,7 +71,11 @@ def make_plan(
 
 
 def schedule(
-    folder: SweepFolder, wanted: Plan, retry: bool = False, corpora: Corpora | None = None
+    folder: SweepFolder,
+    wanted: Plan,
+    retry: bool = False,
+    corpora: Corpora | None = None,
+    plugin: str = "",
 ) -> tuple[Plan, list[Trial]]:
     """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
     if RunFolder(folder.path).exists():
@@ -81,13 +86,23 @@ def schedule(
     for row in wanted.rows:
         planned = rows.get(row.name, row).seeds
         earlier = [seed for seed in planned if folder.run(row, seed).path.exists()]
-        rows[row.name] = dataclasses.replace(row, seeds=sorted({*earlier, *row.seeds}))
-        for seed in rows[row.name].seeds:
-            trial = make_trial(folder, row, seed)
+        # Another grid may have made this row the other way, and its folders stay what they are.
+        reuses = rows[row.name].reuses if earlier and not row.reuses[1:] else row.reuses
+        reuses = [name for x in reuses for name in (x in rows and rows[x].reuses) or [x]]
+        rows[row.name] = dataclasses.replace(
+            row, seeds=sorted({*earlier, *row.seeds}), reuses=reuses
+        )
+        for seed in () if reuses else rows[row.name].seeds:
+            trial = make_trial(folder, rows[row.name], seed, plugin)
             # A row's seeds share their settings: to lengthen the row is to lengthen them all.
             if has_work_left(trial.run, trial.config, corpora.of(trial.config), retry) and (
                 seed in row.seeds or trial.run.changes(trial.config)
             ):
+                trials.append(trial)
+    for row in rows.values():
+        for seed in row.seeds if row.reuses else ():
+            trial = make_trial(folder, row, seed, plugin)
+            if reuse.is_due(trial):
                 trials.append(trial)
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)

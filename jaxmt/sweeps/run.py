@@ -13,12 +13,14 @@ from jaxmt import hosts, signals
 from jaxmt.analysis.explanation import write_report
 from jaxmt.analysis.report import check_selection
 from jaxmt.config.config_files import ConfigSource
+from jaxmt.config.plugins import load_parts
 from jaxmt.config.resolve import Settings, convert_all, resolve
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps import outcomes, slurm
+from jaxmt.sweeps import outcomes, reuse, slurm
 from jaxmt.sweeps.grid import Grid, folder_name, labels
+from jaxmt.sweeps.jobs import perform
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.slots import Slot, find_slots
@@ -26,7 +28,6 @@ from jaxmt.sweeps.slurm_queue import Queue
 from jaxmt.sweeps.trials import Trial, group_seeds, make_trial, trial_name
 from jaxmt.tasks.translation_data import load_held_out_again
 from jaxmt.training.preflight import check_data
-from jaxmt.training.run import train_seeds
 
 log = logging.getLogger(__name__)
 
@@ -58,25 +59,32 @@ def sweep(
     check_selection(select)
     wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {})
     folder = SweepFolder(workdir)
-    with _taking(folder, alongside_slurm=executor == "slurm") as queued:
-        plan, trials = schedule(folder, wanted, retry)
-        _check_unchanged(folder, plan, queued)
-        groups = group_seeds([trial for trial in trials if trial.name not in queued], together)
-        here = executor == "local" and hosts.count() == 1
-        slots = _slots(groups, jobs) if here else []
-        hosts.anywhere(False)  # every host has read the folder before the first one changes it
-        _forget_results(groups)
-        hosts.on_first(lambda: folder.write_plan(plan))
-        if not trials:
-            log.info("Every trial has already finished")
-        elif here:
-            run_trials(groups, slots, folder.cancel_path.exists)
-        elif executor == "slurm":
-            slurm.submit(folder, groups, settings.slurm, jobs)
-        else:
-            _in_turn(folder, groups)
-    if executor == "slurm" and wait and trials:
-        slurm.wait(folder, trials)
+
+    def run_round(reusing: bool) -> None:
+        with _taking(folder, alongside_slurm=executor == "slurm") as queued:
+            plan, trials = schedule(folder, wanted, retry, plugin=settings.plugin)
+            trials = [trial for trial in trials if bool(trial.reuses) == reusing]
+            _check_unchanged(folder, plan, queued)
+            groups = group_seeds([trial for trial in trials if trial.name not in queued], together)
+            here = executor == "local" and hosts.count() == 1
+            slots = _slots(groups, jobs) if here else []
+            hosts.anywhere(False)  # every host has read the folder before the first one changes it
+            _forget_results([*groups, reuse.resting_on(trials, folder, plan)])
+            hosts.on_first(lambda: folder.write_plan(plan))
+            if not trials:
+                log.log(logging.DEBUG if reusing else logging.INFO, "Nothing is left to train")
+            elif here:
+                run_trials(groups, slots, folder.cancel_path.exists)
+            elif executor == "slurm":
+                slurm.submit(folder, groups, settings.slurm, jobs)
+            else:
+                _in_turn(folder, groups)
+        if executor == "slurm" and wait and trials:
+            slurm.wait(folder, trials)
+
+    run_round(reusing=False)
+    if any(row.reuses for row in folder.plan().rows):
+        run_round(reusing=True)
     return hosts.on_first(lambda: write_report(folder, select=select))
 
 
@@ -92,17 +100,18 @@ def evaluate_sweep(
     their report are stored under `name`, beside those from training."""
     given = convert_all(overrides)
     for key in given:
-        if not key.startswith(("decode.", "data.links_", "data.dev", "data.test")):
+        if not key.startswith(("decode.", "data.links_", "data.dev", "data.test", "plugin")):
             raise InputError(
                 "only decode.*, data.dev, data.test and data.links_* can change after training, "
                 f"not {key}"
             )
+    plugin = given.pop("plugin", "")
     evaluation = folder_name(name or ",".join(labels(given)) or "again")
     folder = SweepFolder(workdir)
     rows = folder.plan().rows
     _check_options(jobs)
     with _taking(folder):
-        trials = [make_trial(folder, row, seed) for row in rows for seed in row.seeds]
+        trials = [make_trial(folder, row, seed, plugin) for row in rows for seed in row.seeds]
         trials = [
             dataclasses.replace(trial, config=resolve(trial.config, given), evaluation=evaluation)
             for trial in trials
@@ -110,6 +119,8 @@ def evaluate_sweep(
         ]
         if not trials:
             raise InputError(f"{folder.path} has no finished run to score")
+        for config in {str(t.config.model): t.config for t in trials}.values():
+            load_parts(config)
         for trial in {str(trial.config.data): trial for trial in trials}.values():
             _check_held_out(trial, given, overwrite=bool(name))
         groups = group_seeds(trials, 1)
@@ -186,7 +197,7 @@ def _in_turn(folder: SweepFolder, groups: Sequence[Sequence[Trial]]) -> None:
     for group in groups:
         if hosts.on_first(folder.cancel_path.exists):
             raise signals.Stopped
-        train_seeds(group[0].config, {trial.config.seed: trial.run for trial in group})
+        perform(group)
         for trial in group if hosts.is_first() else ():
             log.info("%s", outcomes.describe(trial, trial.run.path))
 
@@ -194,5 +205,5 @@ def _in_turn(folder: SweepFolder, groups: Sequence[Sequence[Trial]]) -> None:
 def _slots(groups: Sequence[Sequence[Trial]], jobs: int | None) -> list[Slot]:
     if not groups:
         return []
-    devices = max(0 if trial.evaluation else trial.config.train.devices for trial, *_ in groups)
+    devices = max(0 if x.evaluation or x.reuses else x.config.train.devices for x, *_ in groups)
     return find_slots(min(len(groups), jobs or len(groups)), devices)

@@ -18,6 +18,11 @@ class Trial:
     run: RunFolder
     config: ConfigDict
     evaluation: str = ""  # if set, the run is only scored again, under this name
+    reuses: Sequence[str] = ()  # if set, it is not trained but scored with these rows' runs
+
+    def members(self) -> list[RunFolder]:
+        row, seed = self.run.path.parent, self.run.path.name
+        return [RunFolder(row.with_name(name) / seed) for name in self.reuses]
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"run": str(self.run.path), "config": self.config.to_dict()}
@@ -32,8 +37,9 @@ def trial_name(row: Row, seed: int) -> str:
     return f"{row.name}/seed-{seed}"
 
 
-def make_trial(folder: SweepFolder, row: Row, seed: int) -> Trial:
-    return Trial(trial_name(row, seed), folder.run(row, seed), resolve(row.config, {"seed": seed}))
+def make_trial(folder: SweepFolder, row: Row, seed: int, plugin: str = "") -> Trial:
+    config = resolve(row.config, {"seed": seed, "plugin": plugin})
+    return Trial(trial_name(row, seed), folder.run(row, seed), config, reuses=row.reuses)
 
 
 def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
@@ -42,7 +48,7 @@ def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
     filling: dict[Path, list[Trial]] = {}
     for trial in trials:
         row = trial.run.path.parent
-        if row not in filling or len(filling[row]) == size:
+        if row not in filling or len(filling[row]) == size or trial.reuses:
             groups.append([])
             filling[row] = groups[-1]
         filling[row].append(trial)

@@ -26,21 +26,12 @@ def main() -> None:
 
 
 def _work(job: dict[str, Any]) -> None:
+    from jaxmt.sweeps.jobs import perform
     from jaxmt.sweeps.trials import Trial
 
     if job["hosts"]:
         hosts.join(*job["hosts"])
-    first, *_ = trials = list(map(Trial.from_json, job["trials"]))
-    if first.evaluation:
-        from jaxmt.inference.evaluation import evaluate_again
-        from jaxmt.runs.folders import exclusive
-
-        with exclusive(first.run.path):
-            evaluate_again(first.run, first.config, first.evaluation)
-    else:
-        from jaxmt.training.run import train_seeds
-
-        train_seeds(first.config, {trial.config.seed: trial.run for trial in trials})
+    perform(list(map(Trial.from_json, job["trials"])))
 
 
 def _exit_with_parent() -> None:

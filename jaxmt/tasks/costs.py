@@ -1,10 +1,12 @@
 """A model's parameters, memory and arithmetic, worked out from shapes without running it."""
 
 import math
-from typing import Any, NamedTuple
+import re
+from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from jaxmt.config import architecture
 from jaxmt.data import tfds
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
@@ -31,11 +33,11 @@ class Cost(NamedTuple):
     flops_per_update: float  # of real tokens, without padding
 
 
-def measured_size(data: TranslationData, tokenizers: Tokenizers | None) -> CorpusSize:
+def measured_size(data: TranslationData, tokenizers: Tokenizers) -> CorpusSize:
     lengths = data.lengths()
     return CorpusSize(
         data.pairs,
-        tuple(len(tokenizer.words) for tokenizer in tokenizers or data.learn_tokenizers()),
+        tuple(len(tokenizer.words) for tokenizer in tokenizers),
         tuple(float(side.mean()) for side in lengths),
         tuple(int(side.max()) for side in lengths),
     )
@@ -47,7 +49,14 @@ def guessed_size(data: ConfigDict) -> CorpusSize:
         raise InputError(f"with data.vocab_size=0, a dry run needs {data.corpus} to be fetched")
     pairs, means = tfds.PUBLISHED_SIZES.get(data.corpus, (0, {}))
     lengths = (means.get(x, data.max_length / 2) for x in (data.source_lang, data.target_lang))
-    return CorpusSize(pairs, (data.vocab_size,) * 2, tuple(lengths), (data.max_length,) * 2)
+    words = data.vocab_size, data.target_vocab_size or data.vocab_size
+    return CorpusSize(pairs, words, tuple(lengths), (data.max_length,) * 2)
+
+
+def mean_rows(train: ConfigDict, size: CorpusSize) -> float:
+    """Pairs per update. For batches sized in tokens, as if they had no padding."""
+    longer = max(size.mean_lengths[0], size.mean_lengths[1] + 1)
+    return train.batch_tokens / longer if train.batch_tokens else train.batch_size
 
 
 def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
@@ -58,29 +67,42 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     from jaxmt.nn.outputs import ACCELERATOR_CHUNKS
     from jaxmt.tasks.translation import TranslationTask
 
-    def count(*parts: Any, matrices_only: bool = True) -> int:
-        leaves = jax.tree.leaves(parts)
-        return sum(math.prod(x.shape) for x in leaves if x.ndim > 1 or not matrices_only)
-
     model, train = config.model, config.train
     source_words, target_words = (WordTokenizer([""] * words) for words in size.words)
     shapes = TranslationTask(config, (source_words, target_words)).weight_shapes
-    parameters = count(shapes, matrices_only=False)
-
-    attention = model.attention
+    named = {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf.shape
+        for path, leaf in jax.tree.leaves_with_path(shapes)
+    }
+    parameters = sum(map(math.prod, named.values()))
     source, target = size.mean_lengths[0], size.mean_lengths[1] + 1
-    score = shapes["decoder"].get("attention", {}).get("score", {})
-    keys = 0 if attention.score == "location" else count(score.get("project"))
-    seen = {"none": 0, "global": source}.get(
-        attention.window, min(source, 2 * attention.radius + 1)
-    )
-    per_source = count(shapes["encoder"]) + keys
-    per_target = count(shapes["decoder"], shapes["output"]) - keys + 2 * model.hidden_size * seen
-    flops = 6 * train.batch_size * (source * per_source + target * per_target)
 
-    rows = -(-train.batch_size // train.accumulate)
-    copies = 2 + 2 * (train.optimizer == "adam") + (train.accumulate > 1)
-    kept = rows * (sum(size.max_lengths) + 1) * KEPT_VECTORS * model.hidden_size * model.num_layers
-    chunk = min(ACCELERATOR_CHUNKS[0], rows * (size.max_lengths[1] + 1))
-    logits = 2 * chunk * (size.words[1] + len(RESERVED))
-    return Cost(parameters, BYTES * (copies * parameters + kept + logits), flops)
+    def uses(name: str) -> float:
+        """How often a pair multiplies by this matrix."""
+        if name.endswith("embedding"):
+            return target * (name.startswith("target") and model.tie_embeddings != "none")
+        once = re.match(r"decoder\.(bridge|summarise)", name)
+        if once or name.startswith("encoder") and model.encoder == "bag" and not attends:
+            return 1
+        keys = r"encoder|.*source_attention\.(key|value)"
+        keys += r"|decoder\.attention\.score\.project" * (model.attention.score != "location")
+        return source if re.match(keys, name) else target
+
+    window, layers = model.attention.window, (architecture.encoder_layers(model), model.num_layers)
+    attends = window != "none"
+    seen = min(source, 2 * model.attention.radius + 1) if window.startswith("local") else source
+    compared = target * seen * attends  # pairs of positions
+    if model.decoder == "transformer":
+        compared = layers[1] * target * (source + target)
+    compared += layers[0] * source**2 * (model.encoder == "transformer")
+    products = sum(math.prod(shape) * uses(name) for name, shape in named.items() if shape[1:])
+    flops = 6 * mean_rows(train, size) * (products + 2 * model.hidden_size * compared)
+
+    widths = size.max_lengths[0], size.max_lengths[1] + 1
+    rows = -(-(train.batch_tokens // max(widths) or train.batch_size) // train.accumulate)
+    copies = 2 + 2 * (train.optimizer != "sgd") + (train.accumulate > 1)
+    vectors = layers[0] * widths[0] * architecture.encoder_size(model)
+    vectors += layers[1] * widths[1] * model.hidden_size
+    logits = 2 * min(ACCELERATOR_CHUNKS[0], rows * widths[1]) * (size.words[1] + len(RESERVED))
+    memory = copies * parameters + rows * KEPT_VECTORS * vectors + logits
+    return Cost(parameters, BYTES * memory, flops)

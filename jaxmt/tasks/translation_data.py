@@ -7,13 +7,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data import corpora
-from jaxmt.data.batches import TrainingBatches
+from jaxmt.data.batches import Layout, TrainingBatches
 from jaxmt.data.corpora import Location, Split
 from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.tokenized import tokenized
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.text import links
+from jaxmt.text.casing import Casing
 from jaxmt.text.lines import check_lengths, read_parallel
 from jaxmt.text.words import EOS, WordTokenizer
 
@@ -73,7 +74,6 @@ class TranslationData:
     """The training pairs, on disk, and the held-out splits, in memory."""
 
     def __init__(self, config: ConfigDict) -> None:
-        self._options = config.data
         self.held_out = load_held_out(config) if config.train.evaluate else {}
         location = locate(config, "train")
         assert location
@@ -113,43 +113,53 @@ class TranslationData:
         facts["train"]["dropped"] = self.dropped
         return facts
 
-    def learn_tokenizers(self) -> Tokenizers:
-        source, target = (
-            WordTokenizer.learn(
-                dict(zip(side.words(), side.counts(self._used).tolist(), strict=True)),
-                self._options.vocab_size,
-                self._options.min_count,
+    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+        """If all embeddings are tied, both have the commonest words of the two sides together."""
+        data, casings, counts = config.data, [], []
+        for side in self._sides:
+            words = side.words()
+            every, first = (
+                dict(zip(words, side.counts(self._used, x).tolist(), strict=True))
+                for x in (False, True)
             )
-            for side in self._sides
+            casings.append(Casing.learn(data.case, every, first))
+            counts.append(casings[-1].stripped_counts(every, first))
+        if config.model.tie_embeddings == "all":
+            counts = [counts[0] + counts[1]] * 2
+        sizes = data.vocab_size, data.target_vocab_size or data.vocab_size
+        source, target = (
+            WordTokenizer.learn(own, size, data.min_count).with_casing(casing)
+            for own, size, casing in zip(counts, sizes, casings, strict=True)
         )
         return source, target
 
     def target_counts(self, tokenizer: WordTokenizer) -> np.ndarray:
         """How often each id is predicted in an epoch."""
-        side = self._sides[1]
-        ids = tokenizer.ids(side.words())
-        counts = np.bincount(ids, side.counts(self._used), len(tokenizer)).astype(np.float32)
+        side, size = self._sides[1], len(tokenizer)
+        words, first = side.words(), side.counts(self._used, first=True)
+        counts = np.bincount(tokenizer.ids(words), side.counts(self._used) - first, size)
+        counts += np.bincount(tokenizer.ids(words, first=True), first, size)
         counts[EOS] = self.pairs
-        return counts
+        return counts.astype(np.float32)
+
+    def layout(self, train: ConfigDict) -> Layout:
+        return Layout(self.lengths(), train.batch_size, train.batch_tokens, train.shapes)
 
     def batches(self, config: ConfigDict, tokenizers: Tokenizers) -> TrainingBatches:
         lines = np.flatnonzero(self._used)
-        return TrainingBatches(
-            _Encoded(self._sides[0], lines, tokenizers[0]),
-            _Encoded(self._sides[1], lines, tokenizers[1]),
-            batch_size=config.train.batch_size,
-            shapes=config.train.shapes,
-            seed=config.seed,
+        source, target = (
+            _Encoded(side, lines, own) for side, own in zip(self._sides, tokenizers, strict=True)
         )
+        return TrainingBatches(source, target, self.layout(config.train), config.seed)
 
 
 class _Encoded:
     """Some lines of a prepared side, in a tokenizer's ids."""
 
     def __init__(self, side: Side, lines: np.ndarray, tokenizer: WordTokenizer) -> None:
-        self._side, self._lines = side, lines
-        self._ids = np.array(tokenizer.ids(side.words()), np.int32)
-        self.lengths = side.lengths[lines]
+        self._side, self._lines, words = side, lines, side.words()
+        self._ids = np.array([tokenizer.ids(words, first) for first in (False, True)], np.int32)
 
     def take(self, indices: np.ndarray) -> list[np.ndarray]:
-        return [self._ids[words] for words in self._side.take(self._lines[indices])]
+        lines = self._side.take(self._lines[indices])
+        return [np.concatenate([self._ids[1, x[:1]], self._ids[0, x[1:]]]) for x in lines]

@@ -1,6 +1,9 @@
 """The word tokenizer: split at white space, and map rare words to `<unk>`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from jaxmt.text.casing import Casing
 
 PAD, UNK, BOS, EOS = range(4)
 RESERVED = ("<pad>", "<unk>", "<s>", "</s>")
@@ -9,8 +12,8 @@ RESERVED = ("<pad>", "<unk>", "<s>", "</s>")
 class WordTokenizer:
     """Text can name only one reserved symbol, `<unk>`: a typed `</s>` is a word like any other."""
 
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = list(words)
+    def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
+        self.words, self.casing = list(words), casing or Casing()
         self._symbols = [*RESERVED, *words]
         self._ids = {word: index for index, word in enumerate(words, len(RESERVED))}
 
@@ -22,6 +25,20 @@ class WordTokenizer:
         words = [word for word in counts if counts[word] >= min_count and word != RESERVED[UNK]]
         return cls(sorted(words, key=lambda word: (-counts[word], word))[: max_words or None])
 
+    def to_json(self) -> dict[str, Any]:
+        casing = {} if self.casing.mode == "keep" else {"casing": vars(self.casing)}
+        return {"type": "words", "words": self.words, **casing}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "WordTokenizer":
+        return cls(content["words"], Casing(**content.get("casing", {})))
+
+    def with_casing(self, casing: Casing) -> "WordTokenizer":
+        return WordTokenizer(self.words, casing.within(self._ids))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WordTokenizer) and self.to_json() == other.to_json()
+
     def __len__(self) -> int:
         return len(self._symbols)
 
@@ -31,14 +48,17 @@ class WordTokenizer:
         return line.split()
 
     def encode(self, line: str) -> list[int]:
-        return self.ids(self.split(line))
+        words = self.split(line)
+        return self.ids(words[:1], first=True) + self.ids(words[1:])
 
-    def ids(self, words: Iterable[str]) -> list[int]:
-        return [self._ids.get(word, UNK) for word in words]
+    def ids(self, words: Iterable[str], first: bool = False) -> list[int]:
+        """Of words within a line or, if `first`, of each as a line's first."""
+        return [self._ids.get(self.casing.strip(word, first), UNK) for word in words]
 
     def decode(self, ids: Sequence[int], replacements: Sequence[str] | None = None) -> str:
         """`replacements[i]`, if given, stands in for an unknown word at position i."""
+        words = self.casing.restore([self._symbols[index] for index in ids])
         return " ".join(
-            replacements[position] if replacements and index == UNK else self._symbols[index]
+            replacements[position] if replacements and index == UNK else words[position]
             for position, index in enumerate(ids)
         )

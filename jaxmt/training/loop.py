@@ -45,7 +45,7 @@ class _Loop:
     def __init__(self, trainers: Sequence[Trainer], devices: Devices, stops: list[int]) -> None:
         self._trainers, self._stops, self.stopping = trainers, stops, False
         self._shapes: set[tuple] = set()
-        self._rows = devices.own_rows(trainers[0].train.batch_size)
+        self._rows = devices.own_rows
         update = make_step(trainers[0].task, devices.sum)
         self._alone = devices.compile_step(update)
         # A batch keeps its rows on the first axis, which is the one that devices share out.

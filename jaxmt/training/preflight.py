@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.plugins import load_parts
 from jaxmt.config.resolve import flatten
 from jaxmt.data.corpora import Identity
 from jaxmt.errors import InputError
@@ -14,7 +15,7 @@ from jaxmt.training.schedules import horizon, total_steps
 
 LENGTH_KEYS = {"train.steps", "train.epochs"}
 # Fine-tuning may change these model settings: the weights mean the same under either value.
-TUNABLE_KEYS = {"dropout", "init", "init_range", "attention.radius"}
+TUNABLE_KEYS = {"dropout", "output_dropout", "init", "init_range", "attention.radius"}
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,9 @@ def has_work_left(
     be one run."""
     if run.export:
         raise InputError(f"{run.path} is an export; train in a new folder, with train.init_from")
+    if run.reuses():
+        raise InputError(f"{run.path} decodes with other runs and has no weights; use a new folder")
+    load_parts(config)
     if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
         raise InputError(f"{config.data.corpus} has no dev set to stop or decay by: set data.dev")
     if not run.exists():
@@ -74,7 +78,7 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
 def _check_length(run: RunFolder, config: ConfigDict, data: TranslationData) -> None:
     old, new = run.config().train, config.train
     reached = max(run.checkpoints.steps(), default=0)
-    per_epoch = -(-data.pairs // new.batch_size)
+    per_epoch = len(data.layout(new).spans)
     if total_steps(new, per_epoch) < reached:
         raise InputError(
             f"{run.path} is already at step {reached}; a shorter run needs a new folder"
@@ -93,7 +97,10 @@ def _check_parent(config: ConfigDict) -> None:
         return
     parent = RunFolder(config.train.init_from)
     theirs, ours = flatten(parent.config().model), flatten(config.model)
+    parent.check_own_weights()
     parent.checkpoints.find("best")
+    if (case := parent.config().data.case) != config.data.case:
+        raise InputError(f"train.init_from brings its vocabularies, so data.case must be {case}")
     if unlike := [key for key in ours if ours[key] != theirs[key] and key not in TUNABLE_KEYS]:
         listed = "; ".join(f"model.{key} is {theirs[key]!r}, not {ours[key]!r}" for key in unlike)
         raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")

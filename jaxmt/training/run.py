@@ -142,7 +142,7 @@ def _set_up(run: RunFolder, config: ConfigDict, data: TranslationData, **facts: 
         run.write_config(config)
         return
     parent = config.train.init_from
-    tokenizers = RunFolder(parent).tokenizers() if parent else data.learn_tokenizers()
+    tokenizers = RunFolder(parent).tokenizers() if parent else data.learn_tokenizers(config)
     if parent:
         facts["init_from_step"] = RunFolder(parent).checkpoints.find("best")
     run.create(config, make_manifest(data=data.describe(), **facts), tokenizers)

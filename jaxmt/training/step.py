@@ -33,7 +33,11 @@ def random_key(seed: Any, stream: int) -> Array:
 
 def make_optimizer(train: ConfigDict) -> optax.GradientTransformation:
     """The direction of an update. The step scales it, so no rate is compiled in."""
-    return optax.scale_by_adam() if train.optimizer == "adam" else optax.identity()
+    if train.optimizer == "adam":
+        return optax.scale_by_adam(b2=train.adam_beta2, eps=train.adam_epsilon)
+    if train.optimizer == "adadelta":
+        return optax.scale_by_adadelta(rho=0.95, eps=1e-6)
+    return optax.identity()
 
 
 def make_step(task: TranslationTask, sum_over_devices: Callable[[Any], Any]) -> Callable:

@@ -17,7 +17,7 @@ from jaxmt.inference.evaluation import dev_scores
 from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import Weights
+from jaxmt.tasks.translation import TranslationTask, Weights
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training import schedules
 from jaxmt.training.progress import Interval, Progress
@@ -34,7 +34,12 @@ class Trainer:
     """
 
     def __init__(
-        self, run: RunFolder, config: ConfigDict, engine: Engine, data: TranslationData, label: str
+        self,
+        run: RunFolder,
+        config: ConfigDict,
+        engine: Engine[TranslationTask],
+        data: TranslationData,
+        label: str,
     ) -> None:
         self.run, self.config, self.engine, self._label = run, config, engine, label
         self.task, self.train, self._dev = engine.task, config.train, data.held_out.get("dev")

@@ -26,8 +26,8 @@ def test_command_line_text_takes_the_settings_type():
         ({"model.dropout": "0,3"}, "must be a number"),
         ({"train.learning_rate": "nan"}, "must be a number"),
         ({"train.learning_rate": 0}, "must be above 0"),
-        ({"train.epochs": 2.5}, "must be a whole number"),
-        ({"train.epochs": True}, "must be a whole number"),
+        ({"train.steps": 2.5}, "must be a whole number"),
+        ({"train.steps": True}, "must be a whole number"),
         ({"train.keep_last": 1}, "at least 2"),
         ({"decode.beam_size": 10**6}, "at most 1000"),
         ({"model.reverse_source": "nope"}, "True or False"),
@@ -78,6 +78,6 @@ def test_unknown_configs_and_variants_list_the_known_ones():
 def test_the_manual_lists_exactly_the_settings_with_their_defaults():
     manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text("utf-8")
     documented = dict(
-        re.findall(r"^\| `(seed|\w+\.[\w.]+)` \| (?:`(.*?)` )?\|", manual, re.MULTILINE)
+        re.findall(r"^\| `(seed|plugin|\w+\.[\w.]+)` \| (?:`(.*?)` )?\|", manual, re.MULTILINE)
     )
     assert documented == {key: str(setting.default) for key, setting in SETTINGS.items()}

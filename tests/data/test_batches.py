@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from jaxmt.data.batches import TrainingBatches, ahead, bucket_limits
+from jaxmt.data.batches import Layout, TrainingBatches, ahead, bucket_limits, side_by_side
 from jaxmt.text.words import BOS, EOS, PAD
 
 
@@ -17,11 +17,11 @@ class Sentences:
         return [self._sentences[index] for index in indices]
 
 
-def batches(seed=1):
+def batches(seed=1, tokens=0):
     """Pair i is made of the word 10 + i, so that a row shows which pair it holds."""
     lengths = np.random.default_rng(0).integers(1, 30, size=(101, 1)) + [0, 2]
     sides = [Sentences([10 + i] * n for i, n in enumerate(side)) for side in lengths.T]
-    return TrainingBatches(*sides, batch_size=8, shapes=3, seed=seed), lengths
+    return TrainingBatches(*sides, Layout(lengths.T, 8, tokens, 3), seed), lengths
 
 
 def test_each_epoch_holds_every_pair_once_and_whole_in_few_shapes():
@@ -41,6 +41,18 @@ def test_each_epoch_holds_every_pair_once_and_whole_in_few_shapes():
                 assert target[target != PAD].tolist() == [word] * lengths[word - 10, 1] + [EOS]
         assert sorted(seen) == list(range(101))
     assert len({(made[s].source.shape, made[s].target.shape) for s in range(26)}) == 3
+
+
+def test_batches_sized_in_tokens_are_as_full_as_their_shape_allows():
+    made = batches(tokens=100)[0]
+    epoch = [made[step] for step in range(made.steps_per_epoch)]
+    assert sorted(w for batch in epoch for w in batch.source[:, 0] if w) == list(range(10, 111))
+    assert len({batch.target.shape for batch in epoch}) == 3
+    assert all(100 - batch.target.shape[1] < batch.target.size <= 100 for batch in epoch)
+    assert sum(not batch.source[:, 0].all() for batch in epoch) <= 3
+    for number, batch in enumerate(epoch):
+        stacked = side_by_side(epoch).target[:, number]
+        assert stacked[stacked != PAD].tolist() == batch.target[batch.target != PAD].tolist()
 
 
 def test_the_order_follows_from_seed_and_step_alone():

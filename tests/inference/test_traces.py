@@ -84,8 +84,8 @@ def test_sentence_vectors_are_the_encoders_last_state(translator, trained):
     weights = jax.tree.map(np.asarray, translator._weights)
     for i in 0, 2:
         source = task.tokenizers[0].encode(lines[i])
-        _, finals = oracle.encode(weights, task.config.model, source, lambda *_: np.ones((99, 1)))
-        assert vectors[i] == pytest.approx(finals[-1][0], abs=1e-4)
+        summary = oracle.encode(weights, task.config.model, source)[2]
+        assert vectors[i] == pytest.approx(summary, abs=1e-4)
     assert not vectors[1].any()
 
 

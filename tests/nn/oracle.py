@@ -1,4 +1,4 @@
-"""Luong et al.'s equations for one unpadded sentence, in plain NumPy and float64."""
+"""The papers' equations for one unpadded sentence, in plain NumPy and float64."""
 
 import numpy as np
 
@@ -11,33 +11,136 @@ def softmax(x):
     return np.exp(x - x.max()) / np.exp(x - x.max()).sum()
 
 
-def lstm(w, x, h, c, extra=0):
-    gates = x @ w["input"]["kernel"] + w["input"]["bias"] + h @ w["recurrent"]["kernel"] + extra
-    i, f, o, g = np.split(gates, 4)
+def dense(w, x):
+    return x @ w["kernel"] + w.get("bias", 0)
+
+
+def layer_norm(w, x):
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred / np.sqrt(x.var(axis=-1, keepdims=True) + 1e-6) * w["scale"] + w["bias"]
+
+
+def keep_all(*place):
+    return np.ones((99, 1))
+
+
+def cell(kind, w, x, h, c, extra=0):
+    """Only an LSTM uses c."""
+    given, own = dense(w["input"], x) + extra, dense(w["recurrent"], h)
+    if kind == "rnn":
+        return np.tanh(given + own), c
+    if kind == "gru":
+        (z, r, n), (u_z, u_r) = np.split(given, 3), np.split(own, 2)
+        z, r = sigmoid(z + u_z), sigmoid(r + u_r)
+        return (1 - z) * h + z * np.tanh(n + dense(w["recurrent_candidate"], r * h)), c
+    i, f, o, g = np.split(given + own, 4)
     c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
     return sigmoid(o) * np.tanh(c), c
 
 
-def read(w, inputs, backwards):
+def link(w, model, depth, h, below):
+    x = h + below if model.residual and depth else h
+    return layer_norm(w["links"][depth]["norm"], x) if model.layer_norm else x
+
+
+def read(kind, w, inputs, backwards):
     h = c = np.zeros(len(w["recurrent"]["kernel"]))
     states = []
     for x in inputs[::-1] if backwards else inputs:
-        h, c = lstm(w, x, h, c)
+        h, c = cell(kind, w, x, h, c)
         states.append(h)
     return np.array(states[::-1] if backwards else states), h, c
 
 
-def encode(w, model, source, drop):
-    memory, finals = w["source_embedder"]["embedding"][source], []
-    for depth in range(model.num_layers):
-        cells = w["encoder"]["layers"][depth]
-        memory = memory * drop("encoder", depth)[: len(source)]
-        passes = [read(cells[0], memory, model.reverse_source)]
+def embed(w, model, side, ids):
+    """A table that is tied, or that a Transformer reads, is multiplied by √size."""
+    side = "target" if model.tie_embeddings == "all" else side
+    reader = model.encoder if side == "source" else model.decoder
+    scaled = reader == "transformer" or (side == "target" and model.tie_embeddings != "none")
+    return w[f"{side}_embedder"]["embedding"][ids] * (model.embed_size**0.5 if scaled else 1)
+
+
+def encode(w, model, source, drop=keep_all):
+    """The values, the keys, the summary, and each recurrent layer's last (h, c)."""
+    x, w, finals = embed(w, model, "source", source), w["encoder"], []
+    layers = [w["layers"][depth] for depth in range(model.encoder_layers or model.num_layers)]
+    if model.encoder == "transformer":
+        x = transformer(w, model, x)[0]
+        return x, x, x.mean(axis=0), finals
+    if model.encoder == "bag":
+        x = np.vstack([x, x.mean(axis=0)])
+        for layer in layers:
+            x = np.tanh(dense(layer, x))
+        return x[:-1], x[:-1], x[-1], finals
+    if model.encoder == "convolutional":
+        slots = [min(s, model.convolution.slots - 1) for s in range(len(x))]
+        e = x + w["positions"]["embedding"][slots]
+        x = dense(w["input"], e)
+        for layer in layers:
+            a, b = np.split(convolve(layer, x, model.convolution.width), 2, axis=1)
+            x = np.sqrt(0.5) * (x + a * sigmoid(b))
+        z = dense(w["output"], x)
+        return np.sqrt(0.5) * (z + e), z, np.sqrt(0.5) * (z + e).mean(axis=0), finals
+    kind = model.cell if model.encoder_cell == "same" else model.encoder_cell
+    for depth, cells in enumerate(layers):
+        dropped = x * drop("encoder", depth)[: len(source)]
+        passes = [read(kind, cells[0], dropped, model.reverse_source)]
         if model.bidirectional:
-            passes.append(read(cells[1], memory, not model.reverse_source))
-        memory, h, c = (np.concatenate(parts, axis=-1) for parts in zip(*passes, strict=True))
+            passes.append(read(kind, cells[1], dropped, not model.reverse_source))
+        states, h, c = (np.concatenate(parts, axis=-1) for parts in zip(*passes, strict=True))
+        x = link(w, model, depth, states, x)
         finals.append((h, c))
-    return memory, finals
+    return x, x, h, finals
+
+
+def convolve(w, x, width):
+    result = np.tile(w["bias"], (len(x), 1))
+    for offset, kernel in enumerate(np.split(w["kernel"], width), -(width // 2)):
+        for s in range(len(x)):
+            if 0 <= s + offset < len(x):
+                result[s] += x[s + offset] @ kernel
+    return result
+
+
+def transformer(w, model, x, memory=None):
+    """An encoder or, given the (keys, values) of one, a decoder and its last attention to them."""
+    x, pre_norm, attention = (
+        dense(w["input"], x) if "input" in w else x,
+        model.transformer.pre_norm,
+        [],
+    )
+    for position, entry in np.ndindex(x.shape):
+        angle = position / 10000 ** (2 * (entry // 2) / x.shape[1])
+        x[position, entry] += np.cos(angle) if entry % 2 else np.sin(angle)
+
+    def heads(w, x, keys, values, causal):
+        sides = zip(("query", "key", "value"), (x, keys, values), strict=True)
+        split = (np.split(dense(w[k], v), model.transformer.heads, axis=1) for k, v in sides)
+        attention[:], contexts = [], []
+        for q, k, v in zip(*split, strict=True):
+            a = np.zeros((len(q), len(k)))
+            for t in range(len(q)):
+                seen = t + 1 if causal else len(k)
+                a[t, :seen] = softmax(k[:seen] @ q[t] / np.sqrt(q.shape[1]))
+            attention.append(a)
+            contexts.append(a @ v)
+        return dense(w["output"], np.hstack(contexts))
+
+    sublayers = {
+        "self_attention": lambda w, x: heads(w, x, x, x, causal=memory is not None),
+        "source_attention": lambda w, x: heads(w, x, *memory, causal=False),
+        "feed_forward": lambda w, x: dense(w["second"], np.maximum(0, dense(w["first"], x))),
+    }
+    if memory is None:
+        del sublayers["source_attention"]
+    for _, layer in sorted(w["layers"].items()):
+        for name, f in sublayers.items():
+            own = layer[name]
+            if pre_norm:
+                x = x + f(own, layer_norm(own["norm"], x))
+            else:
+                x = layer_norm(own["norm"], x + f(own, x))
+    return layer_norm(w["norm"], x) if pre_norm else x, np.mean(attention, axis=0)
 
 
 def score(w, options, h, m, s):
@@ -74,26 +177,76 @@ def attend(w, options, h, memory, t):
     return a, cut
 
 
-def run(w, model, source, previous, drop=lambda *place: np.ones((99, 1))):
+def readout(w, kind, x, embedded):
+    if kind == "tanh":
+        return np.tanh(dense(w["combine"], x))
+    if kind == "mlp":
+        hidden = np.maximum(0, dense(w["combine"]["first"], x))
+        return np.tanh(dense(w["combine"]["second"], hidden))
+    if kind == "maxout":
+        units = dense(w["combine"]["project"], np.concatenate([x, embedded]))
+        return np.maximum(units[::2], units[1::2])
+    return x
+
+
+def first_states(w, model, summary, finals):
+    zeros = np.zeros(model.hidden_size)
+    if model.bridge == "zeros":
+        return [(zeros, zeros)] * model.num_layers
+    if "bridge" not in w:
+        return finals
+    if model.bridge == "backward":
+        summary = np.split(summary, 2)[0 if model.reverse_source else 1]
+    layers = w["bridge"]["layers"]
+    return [(np.tanh(dense(layers[depth], summary)), zeros) for depth in range(model.num_layers)]
+
+
+def recur(w, model, encoded, inputs, drop):
+    (values, keys, summary, finals), options = encoded, model.attention
+    order = None if options.window == "none" else options.order
+    if model.summary == "every_step":
+        summary = np.tanh(dense(w["summarise"], summary))
+    states = first_states(w, model, summary, finals)
+    context = None if model.summary == "first_state" else summary
+    plain = "tanh" if order or context is not None else "linear"
+    output, a, cut = None, None, False
+    for t, embedded in enumerate(inputs):
+        if order == "before":
+            a, cut = attend(w.get("attention", {}), options, states[-1][0], keys, t)
+            context = a @ values
+        fed = output if order == "after" and model.input_feeding else None
+        fed = context if order == "before" or model.summary == "every_step" else fed
+        extra = 0 if fed is None else dense(w["feed"], fed * drop("decoder", -1)[t])
+        x = embedded
+        for depth in range(model.num_layers):
+            given = x * drop("decoder", depth)[t], *states[depth], 0 if depth else extra
+            states[depth] = cell(model.cell, w["layers"][depth], *given)
+            x = link(w, model, depth, states[depth][0], x)
+        if order == "after":
+            a, cut = attend(w.get("attention", {}), options, x, keys, t)
+            context = a @ values
+        x = x if context is None else np.concatenate([context, x])
+        output = readout(w, plain if model.readout == "auto" else model.readout, x, embedded)
+        yield output, a, cut
+
+
+def run(w, model, source, previous, drop=keep_all):
     """Per step: the log-probabilities, the attention weights, and whether the window cut.
 
-    `drop(stack, depth)` is the dropout mask on a layer's input; the fed h̃ has the depth -1.
+    `drop(stack, depth)` is the dropout mask on a recurrent layer's input; what is fed has depth -1.
     """
-    memory, states = encode(w, model, source, drop)
-    decoder, attending = w["decoder"], model.attention.window != "none"
-    output, steps = np.zeros(model.hidden_size), []
-    for t, word in enumerate(previous):
-        x = w["target_embedder"]["embedding"][word]
-        for depth in range(model.num_layers):
-            feeding = depth == 0 and attending and model.input_feeding
-            x = x * drop("decoder", depth)[t]
-            fed = (output * drop("decoder", -1)[t]) @ decoder["feed"]["kernel"] if feeding else 0
-            states[depth] = lstm(decoder["layers"][depth], x, *states[depth], fed)
-            x = states[depth][0]
-        output, a, cut = x, None, False
-        if attending:
-            a, cut = attend(decoder.get("attention", {}), model.attention, x, memory, t)
-            output = np.tanh(np.concatenate([a @ memory, x]) @ decoder["combine"]["kernel"])
-        logits = output @ w["output"]["project"]["kernel"] + w["output"]["project"]["bias"]
-        steps.append((np.log(softmax(logits)), a, cut))
-    return tuple(zip(*steps, strict=True))
+    encoded, inputs = encode(w, model, source, drop), embed(w, model, "target", list(previous))
+    if model.decoder == "transformer":
+        outputs, attention = transformer(w["decoder"], model, inputs, encoded[1::-1])
+        attention, cut = tuple(attention), (False,) * len(inputs)
+    else:
+        outputs, attention, cut = zip(
+            *recur(w["decoder"], model, encoded, inputs, drop), strict=True
+        )
+    outputs, output = np.array(outputs), w["output"]
+    if model.tie_embeddings == "none":
+        logits = dense(output["project"], outputs)
+    else:
+        outputs = dense(output["adapter"], outputs) if "adapter" in output else outputs
+        logits = outputs @ w["target_embedder"]["embedding"].T + output["bias"]
+    return tuple(np.log(softmax(step)) for step in logits), attention, cut

@@ -8,12 +8,14 @@ from numpy.testing import assert_allclose
 from jaxmt import devices
 from jaxmt.config.settings import SETTINGS
 from jaxmt.inference.engine import Engine
+from jaxmt.nn.cells import CELLS
 from jaxmt.nn.dropout import Dropout
+from jaxmt.nn.readouts import READOUTS
 from jaxmt.nn.scores import SCORES
 from jaxmt.nn.windows import WINDOWS
 from jaxmt.text.words import BOS, EOS, PAD
 from tests.nn import oracle
-from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, name
+from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, check_against_the_equations, name
 
 PAIRS = [
     {"attention.window": w, "attention.score": s} for w, s in itertools.product(WINDOWS, SCORES)
@@ -30,40 +32,13 @@ VARIANTS = [
 def test_every_part_can_be_chosen_in_a_config():
     assert set(SETTINGS["model.attention.score"].choices) == {*SCORES, "mult"}
     assert set(SETTINGS["model.attention.window"].choices) == {*WINDOWS, "none"}
+    assert set(SETTINGS["model.cell"].choices) == set(CELLS)
+    assert set(SETTINGS["model.readout"].choices) == {*READOUTS, "auto"}
 
 
 @pytest.mark.parametrize("options", PAIRS + VARIANTS, ids=name)
 def test_teacher_forcing_and_stepping_follow_the_equations_at_any_padding(options):
-    task, weights = build(options)
-
-    def forced(model):
-        features, alignment = model(SNUG.source, SNUG.source != PAD, SNUG.previous)
-        return model.output.log_probs(features), alignment
-
-    def stepped(model):
-        source, state = model.start(LOOSE.source, LOOSE.source != PAD)
-
-        def step(state, words):
-            state, *outputs = model.step(source, state, words)
-            return state, outputs
-
-        outputs = jax.lax.scan(step, state, LOOSE.previous.T)[1]
-        return jax.tree.map(lambda x: x.swapaxes(0, 1), outputs)
-
-    results = devices.jit(lambda w: (forced(task.model(w)), stepped(task.model(w))))(weights)
-    exact = jax.tree.map(lambda x: x.astype(np.float64), weights)
-    for log_probs, alignment in jax.device_get(results):
-        assert np.isfinite(log_probs).all()
-        for row, (source, target) in enumerate(zip(SOURCES, TARGETS, strict=True)):
-            expected, attention, cut = oracle.run(exact, task.config.model, source, [BOS, *target])
-            steps = len(target) + 1
-            assert_allclose(log_probs[row, :steps], expected, atol=1e-4)
-            if attention[0] is None:
-                assert alignment is None
-                continue
-            assert_allclose(alignment.weights[row, :steps, : len(source)], attention, atol=1e-4)
-            assert not alignment.weights[row, :steps, len(source) :].any()
-            assert alignment.cut[row, :steps].tolist() == list(cut)
+    check_against_the_equations(*build(options))
 
 
 def test_loss_and_gradient_match_the_oracle_and_its_finite_differences():
@@ -113,7 +88,7 @@ def test_dropout_falls_on_every_layers_input_and_nowhere_else():
         model = task.model(weights)
         features, _ = model(SNUG.source, SNUG.source != PAD, SNUG.previous, dropout)
         masks = {place: dropout.at(a).at(b).mask(9, 6)[1] for place, (a, b) in sites.items()}
-        return model.output.log_probs(features)[1], masks
+        return model.log_probs(features)[1], masks
 
     log_probs, masks = jax.device_get(devices.jit(forward)(weights))
     sentence = SOURCES[1], [BOS, *TARGETS[1]]

@@ -10,7 +10,8 @@ from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.resolve import flatten, resolve
 from jaxmt.data.batches import make_batch
-from jaxmt.tasks.costs import CorpusSize, estimate
+from jaxmt.sweeps.planning import make_plan
+from jaxmt.tasks.costs import CorpusSize, estimate, guessed_size
 from jaxmt.tasks.translation import TranslationTask
 from jaxmt.text.words import WordTokenizer
 from jaxmt.training import schedules
@@ -59,6 +60,19 @@ def test_the_papers_table_is_costed_without_fetching_its_corpus(tmp_path, capsys
     assert not list(tmp_path.iterdir())
     for rest in options, options[:2]:
         assert main(["sweep", "run", *rest, "--config.data.test=absent"]) == 2
+
+
+def test_the_papers_systems_have_their_sizes_and_the_small_ones_are_alike():
+    def parameters(variant):
+        rows = make_plan(f"architectures:{variant}", {}, None, "*", {})[0].rows
+        configs = {row.name: resolve(row.config) for row in rows}
+        return {name: estimate(x, guessed_size(x.data)).parameters for name, x in configs.items()}
+
+    paper = parameters("paper")
+    assert paper["sutskever"] == pytest.approx(384e6, rel=0.005)
+    assert paper["transformer"] == pytest.approx(65e6, rel=0.04)
+    small = parameters("multi30k").values()
+    assert max(small) < 1.1 * min(small)
 
 
 def test_the_memory_is_near_what_xla_plans_for_the_papers_model():

@@ -4,7 +4,7 @@ import pytest
 
 from jaxmt.config.resolve import resolve
 from jaxmt.training.progress import Progress
-from jaxmt.training.schedules import learning_rate
+from jaxmt.training.schedules import learning_rate, total_steps
 
 
 def rates(count, steps_per_epoch=10, **settings):
@@ -15,6 +15,12 @@ def rates(count, steps_per_epoch=10, **settings):
 def test_the_papers_schedule_halves_every_epoch_after_the_fifth():
     by_epoch = [1] * 5 + [1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32]
     assert rates(100, schedule="halving", decay_after=5) == list(np.repeat(by_epoch, 10))
+
+
+def test_sutskevers_halves_every_half_epoch_after_the_fifth_of_seven_and_a_half():
+    by_half = [1] * 10 + [1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32]
+    assert rates(75, schedule="halving", decay_every=0.5) == list(np.repeat(by_half, 5))
+    assert total_steps(resolve({"train.epochs": 7.5}).train, 10) == 75
 
 
 def test_linear_decay_equals_optax():

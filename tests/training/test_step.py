@@ -30,6 +30,8 @@ class Linear:
         ({"optimizer": "sgd", "normalize": "sentences", "clip_norm": 0}, 25, [15, 20]),
         ({"optimizer": "sgd", "normalize": "sentences", "clip_norm": 10}, 25, [6, 8]),
         ({"optimizer": "adam"}, 5, [1, 1]),
+        ({"optimizer": "adam", "adam_epsilon": 1}, 5, [3 / 4, 4 / 5]),
+        ({"optimizer": "adadelta"}, 5, [(1e-6 / 0.05) ** 0.5] * 2),
     ],
 )
 def test_an_update_divides_then_clips_then_scales(train, norm, direction):

@@ -1,0 +1,56 @@
+"""`rerank`."""
+
+import json
+import logging
+from argparse import Namespace
+
+import jaxmt
+from jaxmt.cli.streams import writing
+from jaxmt.errors import InputError
+from jaxmt.inference import reranking
+from jaxmt.inference.reranking import Lists
+
+log = logging.getLogger(__name__)
+
+
+def rerank(arguments: Namespace) -> int:
+    tuning = arguments.dev_source, arguments.dev_nbest, arguments.dev_ref
+    if any(tuning) and not all(tuning):
+        raise InputError("tuning needs --dev-source, --dev-nbest and --dev-ref")
+    if arguments.save_weights and not all(tuning):
+        raise InputError(
+            "--save-weights is for weights tuned with --dev-source, --dev-nbest and --dev-ref"
+        )
+    inputs = arguments.source, arguments.nbest, *tuning[:2], *(tuning[2] or ())
+    lists = Lists.read(arguments.source, arguments.nbest)
+    dev = Lists.read(*tuning) if all(tuning) else None
+    models = len(arguments.runs)
+    weights = reranking.even_weights(models)
+    if arguments.weights:
+        weights = reranking.read_weights(arguments.weights)
+        reranking.check_names(weights, dev or lists, models, arguments.weights)
+    if dev:
+        used = dict.fromkeys(dev.names(models), 1.0)
+        reranking.check_names(used, lists, models, arguments.dev_nbest)
+
+    def scorer(run: str) -> reranking.Scorer:
+        model = jaxmt.load(run, arguments.checkpoint, plugin=arguments.plugin)
+        return lambda *pairs: model.score(*pairs, batch_size=arguments.batch_size).log_probs
+
+    saving = writing(arguments.save_weights, *inputs, arguments.output)
+    with writing(arguments.output, *inputs, arguments.weights) as output:
+        scorers = list(map(scorer, arguments.runs))
+        if dev:
+            weights, scores = reranking.tune(dev, scorers, weights, arguments.tokenize)
+            log.info(
+                "Dev BLEU: %(system).2f by the system's total, %(start).2f before tuning, "
+                "%(tuned).2f after",
+                scores,
+            )
+            log.info("Weights: %s", ", ".join(f"{k} {v:.3g}" for k, v in weights.items() if v))
+        if arguments.save_weights:
+            with saving as stream:
+                stream.write(json.dumps(weights, indent=1).encode() + b"\n")
+        best = reranking.rerank(lists, scorers, weights)
+        output.write("".join(f"{line}\n" for line in best).encode())
+    return 0

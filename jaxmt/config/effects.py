@@ -1,0 +1,45 @@
+"""Which settings matter, given the others."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxmt.config.settings import PLUGIN
+
+
+def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
+    """False for an option that the model or schedule in `settings` never reads."""
+    window, score = settings["model.attention.window"], settings["model.attention.score"]
+    encoder, decoder = settings["model.encoder"], settings["model.decoder"]
+    recurrent = decoder == "recurrent"
+    attends = recurrent and window != "none"
+    plugged = attends and (window.startswith(PLUGIN) or score.startswith(PLUGIN))
+    section = key.rpartition(".")[0]
+    return {
+        "model.convolution": encoder == "convolutional",
+        "model.transformer": "transformer" in (encoder, decoder),
+    }.get(section, True) and {
+        **dict.fromkeys(
+            ("model.cell", "model.residual", "model.layer_norm"), "recurrent" in (encoder, decoder)
+        ),
+        **dict.fromkeys(
+            ("model.encoder_cell", "model.bidirectional", "model.reverse_source"),
+            encoder == "recurrent",
+        ),
+        "model.bridge": recurrent,
+        "model.readout": recurrent,
+        "model.summary": window == "none",
+        "model.input_feeding": attends and settings["model.attention.order"] == "after",
+        "model.attention.order": attends,
+        "model.attention.score": window != "none",
+        "model.attention.radius": plugged or window.startswith("local"),
+        "model.attention.gaussian": plugged or window == "local_p",
+        "model.attention.scale": plugged or attends and score in ("dot", "general"),
+        "model.attention.slots": plugged or attends and score == "location",
+        "train.adam_beta2": settings["train.optimizer"] == "adam",
+        "train.adam_epsilon": settings["train.optimizer"] == "adam",
+        "train.batch_size": not settings["train.batch_tokens"],
+        "train.decay_after": settings["train.schedule"] == "halving",
+        "train.decay_every": settings["train.schedule"] == "halving",
+        "decode.alignment": window != "none",
+        "decode.coverage_penalty": window != "none",
+    }.get(key, True)

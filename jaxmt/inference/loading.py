@@ -1,0 +1,74 @@
+"""Opening one run, or several as an ensemble."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from jaxmt.config import architecture
+from jaxmt.config.resolve import resolve
+from jaxmt.devices import Devices
+from jaxmt.errors import InputError
+from jaxmt.inference.engine import Engine
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.ensemble import EnsembleTask
+from jaxmt.tasks.translation import TranslationTask
+
+MAX_MEMBERS = 64
+
+
+class Loaded:
+    """`lead` is the run whose settings and choices hold: the first that has attention, if any has.
+    The attention is that of the members which align a word by the same step as it does."""
+
+    def __init__(self, runs: Sequence[RunFolder], checkpoint: str | int, plugin: Any = "") -> None:
+        self.members = [member for run in runs for member in run.members()]
+        if not 1 <= len(self.members) <= MAX_MEMBERS:
+            raise InputError(f"give from 1 to {MAX_MEMBERS} runs, not {len(self.members)}")
+        self.lead = next(filter(chosen_alignment, runs), runs[0])
+        configs = [resolve(run.config(), {"plugin": plugin or ""}) for run in self.members]
+        tokenizers = [run.tokenizers() for run in self.members]
+        for run, config, own in zip(self.members, configs, tokenizers, strict=True):
+            unlike = [x for x in _READING if config.data[x] != configs[0].data[x]]
+            if unlike or own != tokenizers[0]:
+                what = f"data.{unlike[0]}" if unlike else "vocabularies"
+                raise InputError(
+                    f"an ensemble needs one vocabulary, but {self.members[0].path} and {run.path} "
+                    f"differ in their {what}"
+                )
+        self.steps = [run.checkpoints.find(checkpoint) for run in self.members]
+        self._tasks = list(map(TranslationTask, configs, tokenizers))
+        steps = list(map(chosen_alignment, self.members))
+        first = next(filter(None, steps), None)
+        aligning = [number for number, step in enumerate(steps) if step and step == first]
+        task = EnsembleTask(self._tasks, aligning) if self._tasks[1:] else self._tasks[0]
+        self.engine = Engine(task, Devices())
+        self.weights = self._restore(self.steps)
+
+    def weights_at(self, checkpoint: str | int) -> Any:
+        return self._restore([run.checkpoints.find(checkpoint, "weights") for run in self.members])
+
+    def _restore(self, steps: Sequence[int]) -> Any:
+        each = zip(self.members, steps, self._tasks, strict=True)
+        trees = [run.checkpoints.restore(step, "weights", x.weight_shapes) for run, step, x in each]
+        return jax.device_put(trees if trees[1:] else trees[0])
+
+
+_READING = "source_lang", "target_lang", "tokenize", "case"
+
+
+def default_alignment(config: ConfigDict) -> str | None:
+    """Without dev data to choose on, Luong et al.'s rule: where attention follows a recurrent step
+    and scores by content, the step that reads a word aligns it. Elsewhere the one that emits it."""
+    model = config.model
+    if model.attention.window == "none":
+        return None
+    if config.decode.alignment != "auto":
+        return config.decode.alignment
+    follows = model.decoder == "recurrent" and architecture.context(model) == "after"
+    return "read" if follows and model.attention.score != "location" else "emit"
+
+
+def chosen_alignment(run: RunFolder) -> str | None:
+    return run.chosen_alignments()["alignment"] or default_alignment(run.config())

@@ -1,0 +1,120 @@
+"""Choosing among another system's candidates by a weighted sum of their features."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxmt import files
+from jaxmt.errors import InputError
+from jaxmt.metrics import tuning
+from jaxmt.metrics.sentences import bleu_counts
+from jaxmt.text import nbest
+from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, read_parallel
+
+MAX_FEATURES = 200
+
+Weights = dict[str, float]
+# (sources, targets) -> the log-probability of each target
+Scorer = Callable[[list[str], list[str]], list[float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Lists:
+    """A blank source with no candidate has one, which is empty."""
+
+    sources: list[str]
+    candidates: list[list[nbest.Candidate]]
+    references: list[list[str]]
+
+    @classmethod
+    def read(cls, source: Path, candidates: Path, references: Sequence[Path] = ()) -> "Lists":
+        sources, *texts = read_parallel([Text.file(path) for path in (source, *references)])
+        check_lengths(sources, str(source))
+        lists = nbest.parse(Text.file(candidates), str(candidates), len(sources))
+        if not any(lists):
+            raise InputError(f"{candidates} has no candidates")
+        for number, (line, own) in enumerate(zip(sources, lists, strict=True)):
+            if line.strip() and not own:
+                raise InputError(
+                    f"{candidates} has no candidate numbered {number}, for line {number + 1} of "
+                    f"{source}; the numbers count from 0"
+                )
+            if any(len(candidate.text.split()) > MAX_WORDS for candidate in own):
+                raise InputError(f"{candidates}: a candidate {number} has over {MAX_WORDS} words")
+        return cls(sources, [own or [nbest.Candidate("", {}, 0.0)] for own in lists], texts)
+
+    def names(self, models: int) -> list[str]:
+        """Of the features: the system's total, the words, each run's log p, the system's own."""
+        own = dict.fromkeys(name for each in self.candidates for x in each for name in x.features)
+        runs = (f"run {number}" for number in range(1, models + 1))
+        return ["total", "words", *runs, *(f"system {name}" for name in own)]
+
+    def features(self, scorers: Sequence[Scorer], names: Sequence[str]) -> list[np.ndarray]:
+        pairs = zip(self.sources, self.candidates, strict=True)
+        flat = [(source, candidate) for source, each in pairs for candidate in each]
+        sources, texts = [source for source, _ in flat], [x.text for _, x in flat]
+        columns = {f"run {k}": score(sources, texts) for k, score in enumerate(scorers, 1)}
+        columns["total"] = [x.total for _, x in flat]
+        columns["words"] = [len(text.split()) for text in texts]
+        for name in set(names) - set(columns):
+            columns[name] = [x.features.get(name.removeprefix("system "), 0.0) for _, x in flat]
+        table = np.array([columns[name] for name in names], float).T
+        if not np.isfinite(table).all():
+            raise InputError("the model's probabilities are not finite: it has diverged")
+        return np.split(table, np.cumsum(list(map(len, self.candidates)))[:-1])
+
+
+def even_weights(models: int) -> Weights:
+    """Half for the system's total, and half for the runs' mean (Sutskever et al. 2014)."""
+    return {"total": 0.5} | {f"run {number}": 0.5 / models for number in range(1, models + 1)}
+
+
+def read_weights(path: Path) -> Weights:
+    def is_number(value: Any) -> bool:
+        return type(value) in (int, float) and math.isfinite(value)
+
+    weights = files.read_json(path)
+    if not weights or not all(map(is_number, weights.values())):
+        raise InputError(
+            f'{path} must give each weight as a number: {{"total": 0.5, "run 1": 0.5}}'
+        )
+    return weights
+
+
+def check_names(weights: Mapping[str, float], lists: Lists, models: int, origin: Path) -> None:
+    known = lists.names(models)
+    if unknown := [name for name in weights if weights[name] and name not in known]:
+        listed = ", ".join(known[:20])
+        raise InputError(f"{origin} has the feature {unknown[0]!r}, but these lists have {listed}")
+
+
+def tune(
+    dev: Lists, scorers: Sequence[Scorer], start: Weights, tokenize: str
+) -> tuple[Weights, dict[str, float]]:
+    """The weights, and the dev BLEU by the system's total, at the start and with them."""
+    names = dev.names(len(scorers))
+    if len(names) > MAX_FEATURES:
+        raise InputError(f"there are {len(names)} features, and the limit is {MAX_FEATURES}")
+    features, counts = dev.features(scorers, names), []
+    for each, *references in zip(dev.candidates, *dev.references, strict=True):
+        repeated = [[reference] * len(each) for reference in references]
+        counts.append(np.array(bleu_counts([x.text for x in each], repeated, tokenize)))
+    stages = {
+        "system": np.eye(len(names))[0],
+        "start": np.array([start.get(x, 0.0) for x in names]),
+    }
+    better = max(stages.values(), key=lambda weights: tuning.bleu_under(weights, features, counts))
+    stages["tuned"] = tuning.tune(better, features, counts)
+    scores = {key: tuning.bleu_under(weights, features, counts) for key, weights in stages.items()}
+    return dict(zip(names, stages["tuned"].tolist(), strict=True)), scores
+
+
+def rerank(lists: Lists, scorers: Sequence[Scorer], weights: Weights) -> list[str]:
+    """Each sentence's best candidate. Of equals, the earliest."""
+    vector = np.array(list(weights.values()))
+    pairs = zip(lists.candidates, lists.features(scorers, list(weights)), strict=True)
+    return [each[np.argmax(rows @ vector)].text for each, rows in pairs]

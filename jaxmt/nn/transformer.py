@@ -1,0 +1,197 @@
+"""The Transformer's encoder and decoder (Vaswani et al. 2017)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmt.nn.attention import Alignment
+from jaxmt.nn.decoders import DecoderState, Embedded, Features
+from jaxmt.nn.dropout import NO_DROPOUT, Dropout
+from jaxmt.nn.encoders import Mask, Memory, mean
+from jaxmt.nn.layers import adapter, linear
+
+States = Float[Array, "batch length size"]
+Heads = Float[Array, "batch length heads head_size"]
+Visible = Bool[Array, "#batch #queries keys"]
+
+
+class Shape(NamedTuple):
+    size: int
+    heads: int
+    feedforward: int
+    pre_norm: bool
+
+
+class KeysAndValues(NamedTuple):
+    keys: Heads
+    values: Heads
+
+
+def sinusoids(positions: Int[Array, "..."], size: int) -> Float[Array, "... size"]:
+    """Entry 2i is sin(position / 10000^(2i / size)), and entry 2i + 1 is that angle's cosine."""
+    entries = jnp.arange(size)
+    angles = positions[..., None] / 10000 ** ((entries - entries % 2) / size)
+    return jnp.where(entries % 2, jnp.cos(angles), jnp.sin(angles))
+
+
+class Sublayer(nnx.Module):
+    """LayerNorm(x + dropout(f(x))) or, with `pre_norm`, x + dropout(f(LayerNorm(x)))."""
+
+    def __init__(self, shape: Shape, *, rngs: nnx.Rngs) -> None:
+        self.pre_norm = shape.pre_norm
+        self.norm = nnx.LayerNorm(shape.size, rngs=rngs)
+
+    def enter(self, x: States) -> States:
+        return self.norm(x) if self.pre_norm else x
+
+    def leave(self, x: States, result: States, dropout: Dropout) -> States:
+        x += dropout(result)
+        return x if self.pre_norm else self.norm(x)
+
+
+class FeedForward(Sublayer):
+    """f(x) = W_2 relu(W_1 x + b_1) + b_2."""
+
+    def __init__(self, shape: Shape, *, rngs: nnx.Rngs) -> None:
+        super().__init__(shape, rngs=rngs)
+        self.first = linear(shape.size, shape.feedforward, bias=True, rngs=rngs)
+        self.second = linear(shape.feedforward, shape.size, bias=True, rngs=rngs)
+
+    def __call__(self, x: States, dropout: Dropout) -> States:
+        return self.leave(x, self.second(jax.nn.relu(self.first(self.enter(x)))), dropout)
+
+
+class MultiHead(Sublayer):
+    """f(x) = W_o [softmax(Q Kᵀ / √head_size) V, for each head]."""
+
+    def __init__(self, shape: Shape, memory_size: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(shape, rngs=rngs)
+        self.heads = shape.heads
+        self.query = linear(shape.size, shape.size, rngs=rngs)
+        self.key = linear(memory_size, shape.size, rngs=rngs)
+        self.value = linear(memory_size, shape.size, rngs=rngs)
+        self.output = linear(shape.size, shape.size, rngs=rngs)
+
+    def remember(self, keys: States, values: States) -> KeysAndValues:
+        return KeysAndValues(self._split(self.key(keys)), self._split(self.value(values)))
+
+    def own(self, x: States) -> KeysAndValues:
+        """For self-attention."""
+        x = self.enter(x)
+        return self.remember(x, x)
+
+    def __call__(self, x: States, seen: KeysAndValues, mask: Visible, dropout: Dropout) -> States:
+        queries = self._split(self.query(self.enter(x)))
+        context = jax.nn.dot_product_attention(queries, *seen, mask=mask[:, None])
+        # With nothing to see, the softmax would spread over the padding.
+        context = context.reshape(x.shape) * mask.any(axis=-1, keepdims=True)
+        return self.leave(x, self.output(context), dropout)
+
+    def weights(self, x: States, seen: KeysAndValues, mask: Visible) -> Array:
+        """[batch, queries, keys]: the heads' mean, which the fused attention does not give."""
+        queries = self._split(self.query(self.enter(x)))
+        logits = jnp.einsum("bqhd,bkhd->bhqk", queries, seen.keys) / queries.shape[-1] ** 0.5
+        return jax.nn.softmax(logits, where=mask[:, None]).mean(axis=1)
+
+    def _split(self, x: States) -> Heads:
+        return x.reshape(*x.shape[:2], self.heads, -1)
+
+
+class Layer(nnx.Module):
+    def __init__(self, shape: Shape, memory_size: int | None, *, rngs: nnx.Rngs) -> None:
+        self.self_attention = MultiHead(shape, shape.size, rngs=rngs)
+        if memory_size:
+            self.source_attention = MultiHead(shape, memory_size, rngs=rngs)
+        self.feed_forward = FeedForward(shape, rngs=rngs)
+
+
+class Stack(nnx.Module):
+    def __init__(
+        self,
+        input_size: int,
+        num_layers: int,
+        shape: Shape,
+        memory_size: int | None = None,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.size, self.heads = shape.size, shape.heads
+        self.input = adapter(input_size, shape.size, rngs=rngs)
+        self.layers = nnx.List(Layer(shape, memory_size, rngs=rngs) for _ in range(num_layers))
+        self.norm = nnx.LayerNorm(shape.size, rngs=rngs) if shape.pre_norm else None
+
+    def enter(self, x: States, positions: Array, dropout: Dropout) -> States:
+        x = self.input(x) if self.input else x
+        return dropout.at(0)(x + sinusoids(positions, self.size))
+
+    def leave(self, x: States) -> States:
+        return self.norm(x) if self.norm else x
+
+
+class TransformerEncoder(Stack):
+    """Its summary is the mean of its states."""
+
+    def __call__(self, x: States, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        x = self.enter(x, jnp.arange(x.shape[1]), dropout)
+        for depth, layer in enumerate(self.layers):
+            attention = layer.self_attention
+            x = attention(x, attention.own(x), mask[:, None], dropout.at(1 + 2 * depth))
+            x = layer.feed_forward(x, dropout.at(2 + 2 * depth))
+        x = self.leave(x)
+        return Memory(x, x, mask, mean(x, mask))
+
+
+class TransformerDecoder(Stack):
+    """Its state is each layer's keys and values of the words so far. Its alignment is the last
+    layer's attention to the source."""
+
+    def start(self, memory: Memory, room: int) -> tuple[tuple, DecoderState]:
+        batch = len(memory.mask)
+        seen = [x.source_attention.remember(memory.keys, memory.values) for x in self.layers]
+        empty = jnp.zeros((batch, room, self.heads, self.size // self.heads))
+        caches = (KeysAndValues(empty, empty),) * len(self.layers)
+        state = DecoderState(caches, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
+        return (seen, memory.mask), state
+
+    def step(
+        self, source: tuple, state: DecoderState, embedded: Float[Array, "batch input"]
+    ) -> tuple[DecoderState, Alignment]:
+        x, caches, alignment = self._run(
+            source, embedded[:, None], state.step[:, None], state.layers, NO_DROPOUT
+        )
+        only = jax.tree.map(lambda x: x[:, 0], alignment)
+        return DecoderState(caches, x[:, 0], state.step + 1), only
+
+    def unroll(
+        self,
+        memory: Memory,
+        embedded: Embedded,
+        dropout: Dropout = NO_DROPOUT,
+        steps: Array | None = None,
+    ) -> tuple[Features, Alignment]:
+        positions = jnp.arange(embedded.shape[1])[None]
+        x, _, alignment = self._run(self.start(memory, 0)[0], embedded, positions, (), dropout)
+        return x, alignment
+
+    def _run(
+        self, source: tuple, x: States, positions: Array, caches: tuple, dropout: Dropout
+    ) -> tuple[States, tuple, Alignment]:
+        """The words at those positions. With `caches`, they join the earlier words there."""
+        (sources, mask), rows = source, jnp.arange(len(x))[:, None]
+        x, kept = self.enter(x, positions, dropout), []
+        for depth, (layer, seen) in enumerate(zip(self.layers, sources, strict=True)):
+            own = layer.self_attention.own(x)
+            if caches:
+                own = jax.tree.map(
+                    lambda c, new: c.at[rows, positions].set(new), caches[depth], own
+                )
+            kept.append(own)
+            earlier = jnp.arange(own.keys.shape[1]) <= positions[..., None]
+            queries = layer.self_attention(x, own, earlier, dropout.at(1 + 3 * depth))
+            x = layer.source_attention(queries, seen, mask[:, None], dropout.at(2 + 3 * depth))
+            x = layer.feed_forward(x, dropout.at(3 + 3 * depth))
+        weights = layer.source_attention.weights(queries, seen, mask[:, None])
+        return self.leave(x), tuple(kept), Alignment(weights, None, jnp.zeros(x.shape[:2], bool))

@@ -1,0 +1,76 @@
+"""Drawing outputs word by word, with static shapes, for use inside `jit`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from jaxmt.search.beam import Hypotheses, Stepper, allowed, empty
+
+Logits = Float[Array, "... vocab"]
+
+
+def narrowed(log_probs: Logits, temperature: float, top_k: int, top_p: float) -> Logits:
+    """p^(1 / temperature); of that the `top_k` likeliest words, unless it is 0; of those the fewest
+    that hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last stay too."""
+    logits = log_probs / temperature
+    if 0 < top_k < logits.shape[-1]:
+        logits = jnp.where(logits >= jax.lax.top_k(logits, top_k)[0][..., -1:], logits, -jnp.inf)
+    if top_p < 1:
+        ranked = jnp.sort(logits, descending=True)
+        shares = jax.nn.softmax(ranked)
+        needed = jnp.cumsum(shares, axis=-1) - shares < top_p
+        least = ranked.min(axis=-1, keepdims=True, where=needed, initial=jnp.inf)
+        logits = jnp.where(logits >= least, logits, -jnp.inf)
+    return logits
+
+
+def sample(
+    stepper: Stepper,
+    context: Any,
+    state: Any,
+    source_mask: Bool[Array, "batch source"],
+    max_lengths: Int[Array, " batch"],
+    keys: Key[Array, " batch"],
+    *,
+    width: int,
+    bos: int,
+    eos: int,
+    banned: Sequence[int] = (),
+    temperature: float = 1.0,
+    top_k: int = 0,
+    top_p: float = 1.0,
+) -> Hypotheses:
+    """One output per row, which follows from that row's key alone. Its score and log-probability
+    are the model's own, before any narrowing."""
+    rows = jnp.arange(len(keys))
+
+    def extend(carry: tuple) -> tuple:
+        step, going, state, last, drawn = carry
+        state, log_probs, attention = stepper(context, state, last)
+        log_probs = allowed(log_probs[:, None], step >= max_lengths, eos, banned)[:, 0]
+        own = jax.vmap(jax.random.fold_in, (0, None))(keys, step)
+        words = jax.vmap(jax.random.categorical)(
+            own, narrowed(log_probs, temperature, top_k, top_p)
+        )
+        peak = 0 if attention is None else jnp.where(source_mask, attention, -1.0).argmax(axis=-1)
+        total = drawn.log_probs + jnp.where(going, log_probs[rows, words], 0.0)[:, None]
+        going &= words != eos
+        drawn = Hypotheses(
+            drawn.tokens.at[:, 0, step].set(words),
+            drawn.peaks.at[:, 0, step].set(peak),
+            drawn.lengths + going[:, None],
+            total,
+            total,
+        )
+        return step + 1, going, state, words, drawn
+
+    def unfinished(carry: tuple) -> Array:
+        return carry[1].any() & (carry[0] < width)
+
+    zeros = jnp.zeros((len(keys), 1))
+    nothing = empty(len(keys), 1, width)._replace(log_probs=zeros, scores=zeros)
+    start = 0, source_mask.any(axis=1), state, jnp.full(len(keys), bos, jnp.int32), nothing
+    return jax.lax.while_loop(unfinished, extend, start)[-1]

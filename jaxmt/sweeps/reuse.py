@@ -1,0 +1,71 @@
+"""Trials that train nothing: they decode in their own way with other rows' runs at their seed."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from jaxmt import hosts
+from jaxmt.errors import InputError
+from jaxmt.runs.folders import exclusive
+from jaxmt.runs.sweep_folder import Plan, SweepFolder
+from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.tasks.translation_data import load_held_out
+
+
+def is_due(trial: Trial) -> bool:
+    """Whether its members have ended, and it has not been scored with them as they are now."""
+    run, steps = trial.run, _steps(trial)
+    if run.exists() and run.reuses() != _paths(trial):
+        raise InputError(f"{run.path} was made from other runs; use a new folder")
+    if run.exists() and (keys := [k for k in run.changes(trial.config) if k.startswith("decode.")]):
+        raise InputError(f"{run.path} was scored with another {keys[0]}; use a new folder")
+    result = run.result() or {}
+    return steps is not None and (
+        result.get("status") == "failed" or result.get("members") != steps
+    )
+
+
+def resting_on(trials: Sequence[Trial], folder: SweepFolder, plan: Plan) -> list[Trial]:
+    """The trials whose scores these will outdate."""
+    paths = {trial.run.path for trial in trials}
+    others = (make_trial(folder, x, seed) for x in plan.rows if x.reuses for seed in x.seeds)
+    return [other for other in others if any(run.path in paths for run in other.members())]
+
+
+def score(trial: Trial) -> None:
+    run, members = trial.run, trial.members()
+    results = [member.result() or {} for member in members]
+    with exclusive(run.path):
+        record: dict[str, Any] = {"members": _steps(trial)}
+        for name, result in zip(trial.reuses, results, strict=True):
+            if result.get("status") != "done":
+                status = result.get("status", "failed")
+                run.write_result(
+                    record | {"status": status, "reason": f"its member {name} {status}"}
+                )
+                return
+
+        from jaxmt.inference.evaluation import evaluate
+        from jaxmt.inference.loading import Loaded
+
+        manifest = members[0].manifest() | {"reuses": _paths(trial)}
+        hosts.on_first(lambda: run.create(trial.config, manifest, members[0].tokenizers()))
+        loaded = Loaded(members, "best", trial.config.plugin)
+        splits = load_held_out(trial.config) if trial.config.train.evaluate else {}
+        record |= {key: sum(x[key] for x in results) for key in ("seconds", "parameters")}
+        record |= {key: results[0][key] for key in ("status", "steps", "best_step", "epochs")}
+        intact = [None if x.get("best_was_damaged") else x["best_step"] for x in results]
+        record["best_was_damaged"] = loaded.steps != intact
+        run.write_result(
+            record | evaluate(loaded.engine, loaded.weights, trial.config, splits, run)
+        )
+
+
+def _paths(trial: Trial) -> list[str]:
+    return [os.path.relpath(member.path, trial.run.path) for member in trial.members()]
+
+
+def _steps(trial: Trial) -> list[int | None] | None:
+    """The step at which each member ended. None if one has not."""
+    results = [member.result() for member in trial.members()]
+    return [result.get("steps") for result in results if result] if all(results) else None

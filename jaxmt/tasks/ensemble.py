@@ -1,0 +1,18 @@
+"""Several translation tasks as one, for inference. Its weights are a list of theirs."""
+
+from collections.abc import Sequence
+
+from jaxmt.nn.ensemble import Ensemble
+from jaxmt.tasks.translation import TranslationTask, Weights
+
+
+class EnsembleTask:
+    def __init__(self, members: Sequence[TranslationTask], aligning: Sequence[int]) -> None:
+        self._members, self._aligning = members, aligning
+        lead = members[aligning[0] if aligning else 0]
+        self.config, self.tokenizers = lead.config, lead.tokenizers
+        self.keeps_history = any(member.keeps_history for member in members)
+
+    def model(self, weights: Sequence[Weights]) -> Ensemble:
+        pairs = zip(self._members, weights, strict=True)
+        return Ensemble([member.model(own) for member, own in pairs], self._aligning)

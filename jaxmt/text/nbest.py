@@ -1,0 +1,63 @@
+"""N-best lists in Moses's format: `0 ||| the text ||| LM= -4.2 TM= -1 -2.5 ||| -3.1`."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from jaxmt.errors import InputError
+
+SEPARATOR = "|||"
+
+
+class Candidate(NamedTuple):
+    text: str
+    features: dict[str, float]  # a name's second value is under "NAME 2", and so on
+    total: float
+
+
+def parse(lines: Iterable[str], name: str, sentences: int) -> list[list[Candidate]]:
+    """The candidates of each of that many sentences. Fields after the total are left alone."""
+    lists: list[list[Candidate]] = [[] for _ in range(sentences)]
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        place, fields = f"{name}, line {number}", [x.strip() for x in line.split(SEPARATOR)]
+        if len(fields) < 4 or not re.fullmatch("[0-9]{1,9}", fields[0]):
+            raise InputError(f"{place}: expected NUMBER ||| TEXT ||| FEATURES ||| TOTAL")
+        if int(fields[0]) >= sentences:
+            raise InputError(
+                f"{place}: there is no sentence {fields[0]}; the source has {sentences} lines, "
+                "numbered from 0"
+            )
+        candidate = Candidate(fields[1], _features(fields[2], place), _number(fields[3], place))
+        lists[int(fields[0])].append(candidate)
+    return lists
+
+
+def _features(field: str, place: str) -> dict[str, float]:
+    """`NAME= 1 2`, the older `NAME: 1 2`, `NAME=1`, or numbers alone."""
+    features, name, count = {}, "feature", 0
+    for word in field.split():
+        if named := re.fullmatch(r"(.+)[=:](.*)", word):
+            name, word, count = named[1], named[2], 0
+        if word:
+            count += 1
+            features[name if count == 1 else f"{name} {count}"] = _number(word, place)
+    return features
+
+
+def _number(word: str, place: str) -> float:
+    try:
+        if math.isfinite(value := float(word)):
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"{place}: {word[:40]!r} is not a finite number")
+
+
+def as_line(sentence: int, text: str, features: Mapping[str, float], total: float) -> str:
+    """The separator cannot stand in a text, so Moses's entity takes its place."""
+    listed = " ".join(f"{name}= {value:.6g}" for name, value in features.items())
+    fields = str(sentence), text.replace(SEPARATOR, "&#124;" * 3), listed, f"{total:.6g}"
+    return f" {SEPARATOR} ".join(fields)
