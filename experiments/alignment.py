@@ -26,6 +26,11 @@ SETTINGS = {
     "data.vocab_size": 5000,
     "data.links_base": 1,  # as RWTH's file, which also names the German word first
     "data.links_reversed": True,
+    "model.bidirectional": True,
+    "model.reverse_source": False,
+    "model.layer_norm": True,
+    "model.tie_embeddings": "target",
+    "train.learning_rate": 0.003,
     "train.batch_size": 32,
     "train.epochs": 8,
 }
