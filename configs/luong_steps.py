@@ -26,6 +26,13 @@ STEPS: list[tuple[str, dict[str, Any], float, float]] = [
     ("local-p", {"attention.window": "local_p", "attention.score": "general"}, 5.9, 19.0),
 ]
 
+# The rest of the paper's recipe. The report lists each of these that a sweep departs from.
+PUBLISHED_SETTINGS = {
+    key: value
+    for key, value in LUONG["PUBLISHED_SETTINGS"].items()
+    if key.removeprefix("model.") not in (*BASE, "train.epochs", "train.decay_after")
+}
+
 
 def get_config(variant: str = "toy") -> ConfigDict:
     if variant not in ("toy", "multi30k", "wmt14"):

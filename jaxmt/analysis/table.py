@@ -81,17 +81,13 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
         notes.append(f"Settings that depart from the paper's (in brackets): {listed}.")
     remarks = {row["group"]: row["published"].get("note") for row in rows}
     notes += [f"Paper, {name}: {remark}." for name, remark in remarks.items() if remark]
-    notes += [
-        f"{row['name']} decodes with the runs of {', '.join(row['reuses'])} at each seed"
-        + (", as an ensemble" * bool(row["reuses"][1:]))
-        + (
-            ", and its BLEU is after replacement."
-            if (row["decode"] or {}).get("replace_unk")
-            else "."
-        )
-        for row in rows
-        if row["reuses"]
-    ]
+    for row in rows:
+        if row["reuses"]:
+            kind = "an ensemble of the runs" if row["reuses"][1:] else "the run"
+            notes.append(f"{row['name']}: at each seed, {kind} of {' and '.join(row['reuses'])}.")
+    replacing = [x for x in rows if x["bleu_replaced"]["values"] and x["decode"].get("replace_unk")]
+    if replacing:
+        notes.append(f"BLEU is after replacement in {', '.join(x['name'] for x in replacing)}.")
     if keys := report["uncontrolled_settings"]:
         notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
     for row in rows:

@@ -27,11 +27,12 @@ def rerank(arguments: Namespace) -> int:
     models = len(arguments.runs)
     weights = reranking.even_weights(models)
     if arguments.weights:
-        weights = reranking.read_weights(arguments.weights)
-        reranking.check_names(weights, dev or lists, models, arguments.weights)
-    if dev:
-        used = dict.fromkeys(dev.names(models), 1.0)
-        reranking.check_names(used, lists, models, arguments.dev_nbest)
+        weights = reranking.read_weights(arguments.weights, models)
+    own = set(lists.names(models))
+    if absent := [name for name in (dev.names(models) if dev else weights) if name not in own]:
+        log.warning(
+            "%s lacks %d features, such as %r: they are 0", inputs[1], len(absent), absent[0]
+        )
 
     def scorer(run: str) -> reranking.Scorer:
         model = jaxmt.load(run, arguments.checkpoint, plugin=arguments.plugin)

@@ -40,6 +40,7 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
         "train.batch_size": not settings["train.batch_tokens"],
         "train.decay_after": settings["train.schedule"] == "halving",
         "train.decay_every": settings["train.schedule"] == "halving",
+        "decode.replace_unk": window != "none",
         "decode.alignment": window != "none",
         "decode.coverage_penalty": window != "none",
     }.get(key, True)

@@ -3,8 +3,10 @@
 No folder stores that file's place, so opening a run never runs code that its reader did not name.
 """
 
+import inspect
 import runpy
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -42,5 +44,18 @@ def load_parts(config: ConfigDict) -> dict[str, type]:
         if lacking := [x for x in _NEEDED[kind] if x not in dir(part)]:
             advice = "derive it from jaxmt.Cell" if kind == "cell" else f"it has no {lacking[0]}"
             raise InputError(f"{name} in {path} is not a {kind}: {advice}")
+        if kind != "cell":
+            _check_constructor(part, [*config.model.attention, "size", "memory_size", "rngs"])
         parts[value] = part
     return parts
+
+
+def _check_constructor(part: Any, offered: list[str]) -> None:
+    _, *named = inspect.signature(part.__init__).parameters.values()
+    for parameter in named:
+        optional = parameter.default is not parameter.empty or str(parameter).startswith("*")
+        if not optional and parameter.name not in offered:
+            raise InputError(
+                f"{part.__name__} asks for {parameter.name}, but can be given only "
+                f"{', '.join(offered)}; give it a default"
+            )

@@ -118,8 +118,6 @@ def _conflict(config: ConfigDict) -> str | None:
         return problem
     if model.tie_embeddings == "all" and data.target_vocab_size:
         return "model.tie_embeddings=all has one vocabulary, so data.target_vocab_size must be 0"
-    if config.decode.replace_unk and model.attention.window == "none":
-        return "decode.replace_unk needs attention, and model.attention.window is none"
     if 0 < train.batch_tokens <= data.max_length:
         return "train.batch_tokens must be above data.max_length, to hold the longest pair"
     if train.schedule == "inverse_sqrt" and not train.warmup_steps:

@@ -1,10 +1,8 @@
 """Choosing among another system's candidates by a weighted sum of their features."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -73,23 +71,16 @@ def even_weights(models: int) -> Weights:
     return {"total": 0.5} | {f"run {number}": 0.5 / models for number in range(1, models + 1)}
 
 
-def read_weights(path: Path) -> Weights:
-    def is_number(value: Any) -> bool:
-        return type(value) in (int, float) and math.isfinite(value)
-
-    weights = files.read_json(path)
-    if not weights or not all(map(is_number, weights.values())):
-        raise InputError(
-            f'{path} must give each weight as a number: {{"total": 0.5, "run 1": 0.5}}'
-        )
+def read_weights(path: Path, models: int) -> Weights:
+    weights, known = files.read_json(path), ["words", *even_weights(models)]
+    for name, value in weights.items():
+        if type(value) not in (int, float) or not abs(value) < 1e100:
+            raise InputError(f"{path}: the weight of {name!r} is not an ordinary number")
+        if name not in known and not name.startswith("system "):
+            raise InputError(f"{path} has {name!r}, but there are {', '.join(known)} and system …")
+    if lacking := [name for name in known if name.startswith("run") and name not in weights]:
+        raise InputError(f"{path} has no weight for {lacking[0]!r}")
     return weights
-
-
-def check_names(weights: Mapping[str, float], lists: Lists, models: int, origin: Path) -> None:
-    known = lists.names(models)
-    if unknown := [name for name in weights if weights[name] and name not in known]:
-        listed = ", ".join(known[:20])
-        raise InputError(f"{origin} has the feature {unknown[0]!r}, but these lists have {listed}")
 
 
 def tune(

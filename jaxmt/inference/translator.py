@@ -131,7 +131,8 @@ class Translator:
 
     def _replacing(self, replace_unk: bool | None) -> str | None:
         """The step whose attention replaces unknown words, if any does."""
-        if not (self._config.decode.replace_unk if replace_unk is None else replace_unk):
+        by_default = self._config.decode.replace_unk and self._alignment
+        if not (by_default if replace_unk is None else replace_unk):
             return None
         if self._alignment is None:
             raise InputError("unknown words are replaced by attention, and this model has none")

@@ -91,7 +91,10 @@ class RunFolder:
         """The runs whose weights this one stands for: as a rule, itself."""
         self.config()
         paths = (os.path.normpath(self.path.resolve() / path) for path in self.reuses())
-        return list(map(RunFolder, paths)) or [self]
+        members = list(map(RunFolder, paths))
+        if lost := [member.path for member in members if not member.exists()]:
+            raise InputError(f"{self.path} has no weights of its own, and needs the run {lost[0]}")
+        return members or [self]
 
     def check_own_weights(self) -> None:
         if self.reuses():

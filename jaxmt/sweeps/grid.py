@@ -1,7 +1,6 @@
 """A config file's rows, crossed with a grid of other settings."""
 
 import collections
-import dataclasses
 import fnmatch
 import itertools
 import math
@@ -14,11 +13,12 @@ from ml_collections import ConfigDict
 
 from jaxmt.config.config_files import Experiment, RowDefinition
 from jaxmt.config.effects import has_effect
-from jaxmt.config.resolve import convert, flatten, resolve
+from jaxmt.config.resolve import convert, flatten, merge, resolve
 from jaxmt.config.settings import PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
+from jaxmt.sweeps.joining import lead
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -67,69 +67,61 @@ def expand(experiment: Experiment, config: ConfigDict, grid: Grid, only: str = "
     if not rows:
         names = ", ".join(definition.name for definition in definitions)
         raise InputError(f"no row matches {only!r}; there are {names}")
+    for row in rows.values():
+        _check(row, rows)
     return list(rows.values())
 
 
 def _cross(
     definitions: Sequence[RowDefinition], points: Sequence[dict[str, Any]], config: ConfigDict
 ) -> list[tuple[RowDefinition, Row]]:
-    """A row that would train exactly as an earlier one does reuses that one's runs."""
-    made: dict[tuple[str, int], Row] = {}
-    trained: dict[tuple, Row] = {}
-    crossed = []
+    made: dict[tuple[str, int], tuple[RowDefinition, Row]] = {}
     for definition, (number, point) in itertools.product(definitions, enumerate(points)):
-        if definition.reuses:
-            members = [made[name, number] for name in definition.reuses]
-            row = _reusing(definition, point, members)
-        else:
-            row = _row(definition, point, config)
-            # Dev BLEU depends on decoding, and may pick the checkpoint.
-            by_bleu = row.config["train.best_metric"] == "bleu"
-            key = tuple(x for x in _model(row) if by_bleu or not x[0].startswith("decode."))
-            first = trained.setdefault(key, row)
-            if _model(first) != _model(row):
-                row = dataclasses.replace(row, reuses=[first.name])
-        made[definition.name, number] = row
-        crossed.append((definition, row))
-    return crossed
+        members = [made[name, number][1] for name in definition.reuses]
+        row = _reusing(definition, point, members) if members else _row(definition, point, config)
+        made[definition.name, number] = definition, row
+    return list(made.values())
 
 
 def _reusing(definition: RowDefinition, point: dict[str, Any], members: Sequence[Row]) -> Row:
-    """It has the settings of its first member with attention, and decodes in its own way."""
-    for member, key in itertools.product(members, members[0].config):
-        joint = [x.config["model.tie_embeddings"] == "all" for x in (member, members[0])]
-        differs = member.config[key] != members[0].config[key]
-        if differs and (
-            key.startswith("data.") or key.endswith("tie_embeddings") and len({*joint}) > 1
-        ):
-            raise InputError(
-                f"the row {definition.name} needs one corpus and vocabulary, but {members[0].name} "
-                f"and {member.name} differ in {key}"
-            )
-    lead = next((x for x in members if x.config["model.attention.window"] != "none"), members[0])
-    grid = {
-        key: value
-        for key, value in point.items()
-        if any(x.config[key] == value and has_effect(key, x.config) for x in members)
-    }
+    def is_used(key: str) -> bool:
+        return any(has_effect(key, member.config) for member in members)
+
+    grid = {key: value for key, value in point.items() if is_used(key)}
     decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
-    resolved = flatten(run_settings(resolve(lead.config, definition.overrides, decoding)))
-    del resolved["seed"]
     return Row(
         name=folder_name(",".join([definition.name, *labels(grid)])),
         group=definition.name,
         overrides=definition.overrides,
         grid=grid,
-        seeds=lead.seeds,
+        seeds=members[0].seeds,
         published=definition.published,
-        config=resolved,
-        reuses=[name for member in members for name in member.reuses or [member.name]],
+        config=lead(members).config | definition.overrides | decoding,
+        reuses=[member.name for member in members],
     )
+
+
+def _check(row: Row, rows: Mapping[str, Row]) -> None:
+    try:
+        resolve(row.config)
+    except InputError as error:
+        raise InputError(f"the row {row.name}: {error}") from None
+
+    def reading(settings: Mapping[str, Any]) -> dict[str, Any]:
+        joint = {"model.tie_embeddings": settings["model.tie_embeddings"] == "all"}
+        return {key: value for key, value in settings.items() if key.startswith("data.")} | joint
+
+    for name in row.reuses:
+        if unlike := reading(rows[name].config).items() - reading(row.config).items():
+            raise InputError(
+                f"the row {row.name} needs one corpus and vocabulary, but {name} differs from "
+                f"another member in {min(unlike)[0]}"
+            )
 
 
 def _model(row: Row) -> tuple:
     settings = (item for item in row.config.items() if has_effect(item[0], row.config))
-    return *settings, *(("reuses", name) for name in row.reuses if row.reuses[1:])
+    return *settings, *(("reuses", name) for name in row.reuses)
 
 
 def _check_names(definitions: Sequence[RowDefinition]) -> None:
@@ -185,7 +177,7 @@ def _row(definition: RowDefinition, point: dict[str, Any], config: ConfigDict) -
         elif old != overrides[key]:
             replaced[key] = overrides[key]
     group = folder_name(",".join(["-".join(parts), *labels(replaced)]))
-    resolved = flatten(run_settings(resolve(config, overrides, point)))
+    resolved = flatten(run_settings(merge(config, overrides, point)))
     del resolved["seed"]
     return Row(
         name=folder_name(",".join([group, *labels(point)])),

@@ -13,6 +13,7 @@ from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import reuse
 from jaxmt.sweeps.grid import Grid, expand
+from jaxmt.sweeps.joining import join
 from jaxmt.sweeps.trials import Trial, make_trial
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
@@ -80,30 +81,19 @@ def schedule(
     """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
-    rows = {row.name: row for row in folder.plan().rows} if folder.exists() else {}
+    rows, asked = join(folder, wanted.rows)
     corpora = corpora or Corpora()
     trials = []
-    for row in wanted.rows:
-        planned = rows.get(row.name, row).seeds
-        earlier = [seed for seed in planned if folder.run(row, seed).path.exists()]
-        # Another grid may have made this row the other way, and its folders stay what they are.
-        reuses = rows[row.name].reuses if earlier and not row.reuses[1:] else row.reuses
-        reuses = [name for x in reuses for name in (x in rows and rows[x].reuses) or [x]]
-        rows[row.name] = dataclasses.replace(
-            row, seeds=sorted({*earlier, *row.seeds}), reuses=reuses
-        )
-        for seed in () if reuses else rows[row.name].seeds:
-            trial = make_trial(folder, rows[row.name], seed, plugin)
-            # A row's seeds share their settings: to lengthen the row is to lengthen them all.
-            if has_work_left(trial.run, trial.config, corpora.of(trial.config), retry) and (
-                seed in row.seeds or trial.run.changes(trial.config)
-            ):
-                trials.append(trial)
-    for row in rows.values():
-        for seed in row.seeds if row.reuses else ():
+    for row in rows:
+        for seed in row.seeds if row.reuses or row.name in asked else ():
             trial = make_trial(folder, row, seed, plugin)
-            if reuse.is_due(trial):
+            if row.reuses:
+                trials += [trial] * reuse.is_due(trial)
+            # A row's seeds share their settings: to lengthen the row is to lengthen them all.
+            elif has_work_left(trial.run, trial.config, corpora.of(trial.config), retry) and (
+                seed in asked[row.name] or trial.run.changes(trial.config)
+            ):
                 trials.append(trial)
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)
-    return dataclasses.replace(wanted, rows=list(rows.values())), trials
+    return dataclasses.replace(wanted, rows=rows), trials

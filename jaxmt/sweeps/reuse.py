@@ -15,8 +15,6 @@ from jaxmt.tasks.translation_data import load_held_out
 def is_due(trial: Trial) -> bool:
     """Whether its members have ended, and it has not been scored with them as they are now."""
     run, steps = trial.run, _steps(trial)
-    if run.exists() and run.reuses() != _paths(trial):
-        raise InputError(f"{run.path} was made from other runs; use a new folder")
     if run.exists() and (keys := [k for k in run.changes(trial.config) if k.startswith("decode.")]):
         raise InputError(f"{run.path} was scored with another {keys[0]}; use a new folder")
     result = run.result() or {}

@@ -49,12 +49,16 @@ class Casing:
             stripped[self.strip(word, first=True)] += firsts.get(word, 0)
         return stripped
 
-    def restore(self, words: Sequence[str]) -> list[str]:
-        words = [self.forms.get(word, word) if self.mode == "lower" else word for word in words]
-        starting = self.capitalises
+    def usual(self, word: str) -> str:
+        """The form in which to write a word of the vocabulary."""
+        return self.forms.get(word, word) if self.mode == "lower" else word
+
+    def with_capitals(self, words: Sequence[str]) -> list[str]:
+        """A word that has one already, such as iPad, stays as it is."""
+        words, starting = list(words), self.capitalises
         for place, word in enumerate(words):
             if starting and any(map(str.isalnum, word)):
-                words[place], starting = word[0].upper() + word[1:], False
+                words[place], starting = word.capitalize() if word.islower() else word, False
             elif self.mode == "lower" and word in (".", "!", "?"):
                 starting = self.capitalises
         return words

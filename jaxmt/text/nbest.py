@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from jaxmt.errors import InputError
 
 SEPARATOR = "|||"
+ESCAPED = "&#124;" * 3
 
 
 class Candidate(NamedTuple):
@@ -30,20 +32,21 @@ def parse(lines: Iterable[str], name: str, sentences: int) -> list[list[Candidat
                 f"{place}: there is no sentence {fields[0]}; the source has {sentences} lines, "
                 "numbered from 0"
             )
-        candidate = Candidate(fields[1], _features(fields[2], place), _number(fields[3], place))
+        text = fields[1].replace(ESCAPED, SEPARATOR)
+        candidate = Candidate(text, _features(fields[2], place), _number(fields[3], place))
         lists[int(fields[0])].append(candidate)
     return lists
 
 
 def _features(field: str, place: str) -> dict[str, float]:
     """`NAME= 1 2`, the older `NAME: 1 2`, `NAME=1`, or numbers alone."""
-    features, name, count = {}, "feature", 0
+    features, name, counts = {}, "feature", Counter[str]()
     for word in field.split():
         if named := re.fullmatch(r"(.+)[=:](.*)", word):
-            name, word, count = named[1], named[2], 0
+            name, word = named.groups()
         if word:
-            count += 1
-            features[name if count == 1 else f"{name} {count}"] = _number(word, place)
+            counts[name] += 1
+            features[name if counts[name] == 1 else f"{name} {counts[name]}"] = _number(word, place)
     return features
 
 
@@ -59,5 +62,5 @@ def _number(word: str, place: str) -> float:
 def as_line(sentence: int, text: str, features: Mapping[str, float], total: float) -> str:
     """The separator cannot stand in a text, so Moses's entity takes its place."""
     listed = " ".join(f"{name}= {value:.6g}" for name, value in features.items())
-    fields = str(sentence), text.replace(SEPARATOR, "&#124;" * 3), listed, f"{total:.6g}"
+    fields = str(sentence), text.replace(SEPARATOR, ESCAPED), listed, f"{total:.6g}"
     return f" {SEPARATOR} ".join(fields)

@@ -57,8 +57,10 @@ class WordTokenizer:
 
     def decode(self, ids: Sequence[int], replacements: Sequence[str] | None = None) -> str:
         """`replacements[i]`, if given, stands in for an unknown word at position i."""
-        words = self.casing.restore([self._symbols[index] for index in ids])
-        return " ".join(
-            replacements[position] if replacements and index == UNK else words[position]
-            for position, index in enumerate(ids)
-        )
+        words = [
+            replacements[i]
+            if replacements and index == UNK
+            else self.casing.usual(self._symbols[index])
+            for i, index in enumerate(ids)
+        ]
+        return " ".join(self.casing.with_capitals(words))

@@ -25,8 +25,9 @@ def files(tmp_path):
 
 
 def test_features_in_each_notation():
-    line = "1 |||  ||| d: 1 2 LM0= -3e1 w=4 ||| 5"
+    line = "1 |||  ||| d: 1 LM0= -3e1 d: 2 w=4 ||| 5"
     assert nbest.parse([line], "x", 2) == [[], [("", {"d": 1, "d 2": 2, "LM0": -30, "w": 4}, 5)]]
+    assert nbest.parse([nbest.as_line(0, "a ||| b", {}, 1)], "x", 1) == [[("a ||| b", {}, 1)]]
 
 
 def test_weights_are_even_or_tuned_or_read(trained, files, tmp_path, printed):
@@ -36,6 +37,7 @@ def test_weights_are_even_or_tuned_or_read(trained, files, tmp_path, printed):
     saved = tmp_path / "weights.json"
     assert printed("rerank", trained, *files, *dev, f"--save-weights={saved}").splitlines() == right
     assert list(json.loads(saved.read_text()))[:4] == ["total", "words", "run 1", "system LM"]
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"system sparse": 9}))
     assert printed("rerank", trained, *files, f"--weights={saved}").splitlines() == right
 
 
@@ -75,6 +77,6 @@ def test_bad_lists_are_refused_before_a_run_is_opened(content, message, files, t
 
 def test_bad_options_are_refused(files, tmp_path, refused):
     (tmp_path / "weights").write_text('{"run 2": 1}')
-    assert "feature 'run 2'" in refused("rerank", "absent", *files, f"--weights={tmp_path}/weights")
+    assert "has 'run 2'" in refused("rerank", "absent", *files, f"--weights={tmp_path}/weights")
     assert "tuning needs" in refused("rerank", "absent", *files, "--dev-ref=x")
     assert "would overwrite" in refused("rerank", "absent", *files, f"--output={tmp_path}/nbest")

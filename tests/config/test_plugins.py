@@ -77,3 +77,11 @@ def test_a_missing_part_is_refused_before_training(code, message, tiny, tmp_path
             tiny, tmp_path / "run", {"model.cell": "plugin:Mine", "plugin": tmp_path / "parts.py"}
         )
     assert not (tmp_path / "run/config.json").exists()
+
+
+def test_a_constructor_may_need_only_what_it_can_be_given(tmp_path):
+    (tmp_path / "parts.py").write_text(
+        EXAMPLE.replace("size, rngs):", "size, rngs, rank):"), "utf-8"
+    )
+    with pytest.raises(jaxmt.InputError, match="Cosine asks for rank"):
+        jaxmt.train(tmp_path / "parts.py", tmp_path / "run", {"train.evaluate": False})

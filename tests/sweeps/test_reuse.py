@@ -10,6 +10,7 @@ import jaxmt
 from jaxmt.inference.loading import Loaded
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.joining import join
 from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.text.words import BOS, EOS
 from tests.helpers import read_json
@@ -113,12 +114,47 @@ def test_members_come_along_and_follow_the_grid(swept):
         "plain,dropout=0.3",
         "transformer,dropout=0.3",
     ]
-    beams = {"decode.beam_size": [1, 2]}
-    assert rows({}, beams) == {
-        "default,beam_size=1": [],
-        "default,beam_size=2": ["default,beam_size=1"],
-    }
-    assert not any(rows({"train.best_metric": "bleu"}, beams).values())
+    assert list(rows("architectures", {"model.attention.window": ["local_p"]}, "luong")) == [
+        "luong,window=local_p"
+    ]
+
+
+def test_a_decoding_grid_on_a_finished_row_reuses_it_in_every_later_command(swept, tmp_path):
+    folder = SweepFolder(shutil.copytree(swept[0], tmp_path / "sweep"))
+
+    def due(seeds=None, **changes):
+        grid = {"decode.max_length_extra": [2]}
+        wanted = make_plan(swept[1], swept[2] | changes, seeds, "plain", grid)[0]
+        plan, trials = schedule(folder, wanted)
+        return plan, [(trial.name, list(trial.reuses)) for trial in trials]
+
+    plan, trials = due()
+    assert trials == [("plain,max_length_extra=2/seed-1", ["plain"])]
+    folder.write_plan(plan)
+    (folder.path / "plain,max_length_extra=2/seed-1").mkdir()
+    assert ("plain/seed-2", []) in due([2])[1]
+    plan, trials = due(**{"train.steps": 160})
+    assert ("plain/seed-1", []) in trials
+    assert [row.config["train.steps"] for row in plan.rows] == [160, 150, 150, 150, 160]
+    with pytest.raises(jaxmt.InputError, match="train.learning_rate was 0.01, now 0.5"):
+        due(**{"train.learning_rate": 0.5})
+
+
+def test_decoding_that_picks_the_checkpoint_is_trained_apart(tmp_path):
+    for metric, reuses in ("perplexity", ["default,beam_size=1"]), ("bleu", []):
+        wanted = make_plan(
+            {"train.best_metric": metric}, {}, None, "*", {"decode.beam_size": [1, 2]}
+        )
+        assert join(SweepFolder(tmp_path), wanted[0].rows)[0][1].reuses == reuses
+
+
+@pytest.mark.parametrize("members", ['reuses="plain")', 'reuses=["plain", "transformer"])', ")"])
+def test_a_scored_row_cannot_change_its_members(members, swept, tmp_path):
+    changed = CONFIG.replace('reuses="transformer")', members)
+    (tmp_path / "rows.py").write_text(changed)
+    wanted = make_plan(tmp_path / "rows.py", swept[2], None, "*", {})[0]
+    with pytest.raises(jaxmt.InputError, match="the row replacing was made from"):
+        schedule(SweepFolder(swept[0]), wanted)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +162,7 @@ def test_members_come_along_and_follow_the_grid(swept):
     [
         ('add("x", {}, reuses="absent")', "no earlier row"),
         ('add("x", {"model.dropout": 0}, reuses="plain")', "cannot set model.dropout"),
-        ('add("x", {"decode.replace_unk": 1}, reuses="plain")', "needs attention"),
+        ('add("x", {"model.summary": "readout"})', "the row x: model.summary"),
         ('add("x", {"data.min_count": 9}); add("y", {}, reuses=["plain", "x"])', "one corpus"),
     ],
 )

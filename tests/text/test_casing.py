@@ -35,6 +35,7 @@ def test_lower_casing_is_undone_as_far_as_words_alone_allow(tmp_path):
     assert [target.decode(target.encode(line.upper())) for line in LINES] == LINES
     assert source.decode(source.encode("The dog sees Paris")) == "the dog sees paris"
     assert target.decode(target.encode("iPad sees"), ["iPad", "x"]) == "iPad sees"
+    assert target.decode(target.encode("zebra sees"), ["zebra", "x"]) == "Zebra sees"
 
 
 @pytest.mark.parametrize("case", ["keep", "lower", "truecase"])
