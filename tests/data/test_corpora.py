@@ -64,9 +64,10 @@ def test_files_may_be_gzipped_and_have_further_references(tmp_path):
 
 def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     prefix = write_pair(tmp_path / "x", ["a b", "", "c", "d " * 4], ["A", "B", "  ", "D"])
-    data = TranslationData(resolve({"data.train": prefix, "data.max_length": 3}))
+    config = resolve({"data.train": prefix, "data.max_length": 3})
+    data = TranslationData(config)
     assert data.pairs == 1
-    assert [tokenizer.words for tokenizer in data.learn_tokenizers()] == [["a", "b"], ["A"]]
+    assert [each.words for each in data.learn_tokenizers(config)] == [["a", "b"], ["A"]]
     assert data.describe()["train"]["dropped"] == {"empty": 2, "too_long": 1}
     assert list(data.identities()) == ["train"]
 

@@ -30,7 +30,8 @@ def sweep(add):
 def swept(tmp_path_factory, tiny):
     folder = tmp_path_factory.mktemp("reuse")
     (folder / "rows.py").write_text(CONFIG)
-    settings = tiny | {"train.steps": 150, "train.checkpoint_every": 150}
+    # With two of the ten words unknown, even a poor model writes <unk>.
+    settings = tiny | {"train.steps": 150, "train.checkpoint_every": 150, "data.vocab_size": 8}
     jaxmt.sweep(folder / "rows.py", folder / "first", settings)
     (folder / "first").rename(folder / "sweep")
     return folder / "sweep", folder / "rows.py", settings
@@ -43,7 +44,15 @@ def rows(config, grid=None, only="*"):
 def test_rows_that_only_decode_differently_train_nothing(swept):
     report = {row["name"]: row for row in read_json(swept[0] / "report.json")["rows"]}
     assert report["replacing"]["bleu"] == report["transformer"]["bleu_replaced"]
-    assert report["replacing"]["bleu"] != report["transformer"]["bleu"]
+    plain, replaced, reusing = (
+        (swept[0] / row / "seed-1/eval" / f"{name}.txt").read_text()
+        for row, name in [
+            ("transformer", "test"),
+            ("transformer", "test.replaced"),
+            ("replacing", "test"),
+        ]
+    )
+    assert "<unk>" in plain and reusing == replaced != plain
     assert report["both"]["parameters"] == sum(
         report[x]["parameters"] for x in ("plain", "transformer")
     )
@@ -131,7 +140,7 @@ def test_a_decoding_grid_on_a_finished_row_reuses_it_in_every_later_command(swep
     plan, trials = due()
     assert trials == [("plain,max_length_extra=2/seed-1", ["plain"])]
     folder.write_plan(plan)
-    (folder.path / "plain,max_length_extra=2/seed-1").mkdir()
+    (folder.path / "plain,max_length_extra=2/seed-1").mkdir(parents=True)
     assert ("plain/seed-2", []) in due([2])[1]
     plan, trials = due(**{"train.steps": 160})
     assert ("plain/seed-1", []) in trials
