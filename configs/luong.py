@@ -95,9 +95,10 @@ def toy(config: ConfigDict) -> None:
     config.model.attention.radius = 8
     config.train.learning_rate = 0.01
     config.train.batch_size = 32
-    config.train.epochs = 3
-    config.train.shapes = 2
-    config.train.checkpoint_every = 375
+    config.train.schedule = "linear"
+    config.train.epochs = 2
+    config.train.shapes = 1  # compiling takes longer than training
+    config.train.checkpoint_every = 250
     config.train.dev_beam_size = 0
 
 
