@@ -23,9 +23,14 @@ class _AboveProgressBar(logging.Handler):
             tqdm.write(prefix + self.format(record), file=sys.stderr)
 
 
-# Orbax logs the traceback of an error that it then raises, and that jaxmt reports in one line.
+def _is_news(record: logging.LogRecord) -> bool:
+    """Orbax logs the traceback of an error that it then raises, and that jaxmt reports in one
+    line. Its event loop, the only one here, later logs each write that failed beside the first."""
+    return not (record.name == "asyncio" or record.name == "absl" and record.exc_info)
+
+
 _LIBRARIES = _AboveProgressBar(logging.WARNING)
-_LIBRARIES.addFilter(lambda record: not (record.name == "absl" and record.exc_info))
+_LIBRARIES.addFilter(_is_news)
 
 
 def _show_unraisable(event: Any) -> None:

@@ -3,6 +3,8 @@
 import random
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -91,6 +93,24 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays(tiny, straight, copy
     assert copy.checkpoints.steps() == [10, 20]
     jaxmt.train(tiny | BUMPY, copy.path)
     assert outcome(copy) == outcome(straight)
+
+
+def test_writes_that_fail_beside_the_first_add_no_traceback():
+    """Whether a full disk leaves such a task behind is a race, so this makes one."""
+    script = """
+import asyncio, gc, logging
+from jaxmt import process
+process.set_up()
+async def write(): raise ValueError("File too large")
+async def save():
+    asyncio.ensure_future(write())
+    await asyncio.sleep(0.01)
+asyncio.run(save())
+gc.collect()
+logging.getLogger("jax").warning("news")
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "Warning: news\n")
 
 
 def test_a_truncated_newest_checkpoint_is_named_and_the_one_before_used(
