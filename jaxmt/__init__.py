@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from jaxmt.analysis.inspection import Inspection, inspect
     from jaxmt.config.resolve import default_config
     from jaxmt.errors import InputError
-    from jaxmt.inference.engine import Scores
+    from jaxmt.inference.results import Scores
     from jaxmt.inference.traces import Trace
     from jaxmt.inference.translator import Hypothesis, Translator, load
     from jaxmt.metrics.alignment import alignment_scores
@@ -45,7 +45,7 @@ _HOMES = {
     "InputError": "errors",
     "Inspection": "analysis.inspection",
     "Report": "analysis.explanation",
-    "Scores": "inference.engine",
+    "Scores": "inference.results",
     "Trace": "inference.traces",
     "Translator": "inference.translator",
     "alignment_scores": "metrics.alignment",

@@ -14,7 +14,8 @@ from jaxmt import files
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.tasks.translation_data import TranslationData, locate
+from jaxmt.tasks.held_out import locate
+from jaxmt.tasks.translation_data import TranslationData
 
 WARM_UP_TURNS = 3
 

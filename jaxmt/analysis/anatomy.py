@@ -91,7 +91,7 @@ def difference(first: tuple[RunFolder, int], second: tuple[RunFolder, int]) -> d
         "checkpoints": [first[1], second[1]],
         "config": {key: [a[key], b[key]] for key in a if a[key] != b[key]},
         "data": [split for split in data[0] | data[1] if data[0].get(split) != data[1].get(split)],
-        "vocabularies": [side for side, x, y in words if x.words != y.words],
+        "vocabularies": [side for side, x, y in words if x.names() != y.names()],
         "weights": [_change(name, one.get(name), other.get(name)) for name in one | other],
     }
 
@@ -119,7 +119,12 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
         raise InputError(f"the side must be source or target, not {side!r}")
     if count < 1:
         raise InputError(f"the count must be at least 1, not {count}")
-    vocabularies = {name: x.words for name, x in zip(SIDES, run.tokenizers(), strict=True)}
+    if side == "source" and (embedder := run.config().model.embedder).startswith("char"):
+        raise InputError(f"with model.embedder={embedder} the source has no table of word vectors")
+    vocabularies = {
+        name: x.names()[len(RESERVED) :][: len(x.words)]
+        for name, x in zip(SIDES, run.tokenizers(), strict=True)
+    }
     words = vocabularies.pop(side)
     word = word.lower() if run.config().data.case == "lower" else word
     if word not in words:
@@ -128,9 +133,9 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
         hint = f"; it is on the {other} side" if word in others else like and f"; it has {like}"
         raise InputError(f"{word!r} is not in the {side} vocabulary{hint}")
     stored = run.checkpoints.weights(step)
-    tied = stored["target_embedder.embedding"]
-    table = _finite(stored.get(f"{side}_embedder.embedding", tied).read())
-    table = table[len(RESERVED) :]
+    names = f"{side}_embedder.embedding", f"{side}_embedder.words.embedding"
+    name = next(filter(stored.__contains__, names), "target_embedder.embedding")
+    table = _finite(stored[name].read())[len(RESERVED) :][: len(words)]
     table /= np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)
     own = words.index(word)
     cosines = table @ table[own]

@@ -26,6 +26,8 @@ _METRICS = {
     "perplexity": "perplexity",
     "chrf": "chrF",
     "aer": "AER",
+    "word_perplexity": "perplexity per word",
+    "unknown_share": "share of <unk>",
 }
 
 

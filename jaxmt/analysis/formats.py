@@ -8,7 +8,9 @@ from typing import Any
 
 from tabulate import tabulate
 
+from jaxmt.analysis import rare_words
 from jaxmt.analysis.table import Table, make_table
+from jaxmt.metrics.words import BUCKETS
 
 Report = dict[str, Any]
 
@@ -28,7 +30,14 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 
 
 def terminal(report: Report) -> str:
-    return plain(make_table(report))
+    return "\n".join(map(plain, _tables(report)))
+
+
+def _tables(report: Report) -> list[Table]:
+    return [
+        make_table(report),
+        *(rare_words.tables(report) if rare_words.is_varied(report) else ()),
+    ]
 
 
 def plain(table: Table) -> str:
@@ -38,11 +47,14 @@ def plain(table: Table) -> str:
 
 
 def markdown(report: Report) -> str:
+    return "\n".join(map(_markdown, _tables(report)))
+
+
+def _markdown(table: Table) -> str:
     def escape(text: str) -> str:
         # An underscore within a word and "<" before a space are already plain text.
         return re.sub(r"[\\`*\[\]|$&~]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    table = make_table(report)
     cells = [[escape(cell) for cell in line] for line in table.cells]
     body = tabulate(cells, table.headers, "github", disable_numparse=True)
     notes = [f"- {escape(note)}" for note in table.notes]
@@ -50,6 +62,11 @@ def markdown(report: Report) -> str:
 
 
 def latex(report: Report) -> str:
+    needs = r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts."
+    return "\n".join([needs, *map(_latex, _tables(report))])
+
+
+def _latex(table: Table) -> str:
     def escape(text: str) -> str:
         apart = re.sub(r"(?<=([-,'`]))(?=\1)", "\0", text)  # or TeX would join "--" into a dash
         return "".join(_LATEX.get(character, character) for character in apart)
@@ -57,9 +74,7 @@ def latex(report: Report) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(map(escape, cells)) + r" \\"
 
-    table = make_table(report)
     lines = [
-        r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts.",
         r"\begin{table*}",
         r"\centering",
         r"\resizebox{\textwidth}{!}{%",
@@ -92,6 +107,9 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
     for prefix, figures in ("", row), ("dev_", row["dev"]):
         for metric in row["dev"]:
             record |= {f"{prefix}{metric}_{s}": figures[metric][s] for s in ("mean", "std")}
+    record |= {key: row[key] for key in ("tokens_per_second", "sentences_per_second")}
+    scores = {bucket["from"]: bucket["f1"]["mean"] for bucket in row["by_frequency"]}
+    record |= {f"f1_from_{least}": scores.get(least) for least in BUCKETS}
     versus = row["versus_baseline"] or {}
     record["baseline"] = versus.get("row")
     for metric in "perplexity", "bleu", "bleu_replaced":

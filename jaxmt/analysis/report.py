@@ -14,7 +14,8 @@ from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 
-METRICS = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
+METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
+METRICS += ("word_perplexity", "unknown_share")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
 SELECTORS = ("bleu", "perplexity")
 
@@ -127,7 +128,8 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
 
     def mean(key: str) -> float | None:
-        return statistics.fmean(result[key] for result in results) if results else None
+        values = [result[key] for result in results if result.get(key) is not None]
+        return statistics.fmean(values) if values else None
 
     return {
         "name": row.name,
@@ -142,9 +144,12 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "epochs": mean("epochs"),
         "seconds": mean("seconds"),
         "tokens_per_second": statistics.median(speeds) if speeds else None,
+        "tokens_per_word": mean("tokens_per_word"),
+        "sentences_per_second": mean("sentences_per_second"),
         "parameters": first.get("parameters"),
         **_figures(results, "test"),
         "dev": _figures(results, "dev"),
+        "by_frequency": _by_frequency(results, "test" if "test" in scored else "dev"),
         "test_set": data["test"]["name"] if "test" in data else None,
         "test_lines": data["test"]["lines"] if "test" in data else None,
         "synthetic": any(facts["synthetic"] for facts in data.values()),
@@ -164,6 +169,14 @@ def _figures(results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
         values = [r[split][metric] for r in results if r[split].get(metric) is not None]
         figures[metric] = _figure(values)
     return figures
+
+
+def _by_frequency(results: Sequence[dict[str, Any]], split: str) -> list[dict[str, Any]]:
+    seeds = filter(None, (result[split].get("by_frequency") for result in results))
+    return [
+        each[0] | {key: _figure([bucket[key] for bucket in each]) for key in ("recall", "f1")}
+        for each in zip(*seeds, strict=True)
+    ]
 
 
 def _figure(values: list[float]) -> dict[str, Any]:

@@ -24,11 +24,11 @@ def make_table(report: dict[str, Any]) -> Table:
     columns: dict[str, Callable[[dict[str, Any]], str]] = {
         "Row": lambda row: row["name"],
         "Seeds": _seeds,
-        "Perplexity": lambda row: _spread(row["perplexity"], ".2f"),
-        "BLEU": lambda row: _spread(row["bleu"], ".1f"),
-        "BLEU replaced": lambda row: _spread(row["bleu_replaced"], ".1f"),
+        "Perplexity": lambda row: spread(row["perplexity"], ".2f"),
+        "BLEU": lambda row: spread(row["bleu"], ".1f"),
+        "BLEU replaced": lambda row: spread(row["bleu_replaced"], ".1f"),
         "vs baseline": _versus,
-        "AER": lambda row: _spread(row["aer"], ".3f"),
+        "AER": lambda row: spread(row["aer"], ".3f"),
         "Cut": lambda row: number(row["window_cut"]["mean"], ".0%"),
         "Dev ppl": lambda row: number(row["dev"]["perplexity"]["mean"], ".2f"),
         "Dev BLEU": lambda row: number(row["dev"]["bleu"]["mean"], ".1f"),
@@ -120,7 +120,7 @@ def number(value: float | None, style: str) -> str:
     return NOTHING if value is None else format(value, style if value < 1e6 else ".1e")
 
 
-def _spread(figure: dict[str, Any], style: str) -> str:
+def spread(figure: dict[str, Any], style: str) -> str:
     mean, deviation = number(figure["mean"], style), number(figure["std"], style)
     return mean if deviation == NOTHING else f"{mean} ± {deviation}"
 

@@ -89,6 +89,10 @@ def _parser() -> argparse.ArgumentParser:
     _rerank_command(commands)
     _evaluate_command(commands)
     _inspect_commands(commands)
+
+    wordnet = _add(commands, "wordnet", "write WordNet as a parent-child file, for model.tree.file")
+    wordnet.add_argument("folder", metavar="DIR", type=Path, help="the one that has data.noun")
+    wordnet.add_argument("--output", type=Path, help="default: standard output")
     return parser
 
 
@@ -100,6 +104,9 @@ def _writing_options(parser: argparse.ArgumentParser) -> None:
         "--replace-unk",
         action=argparse.BooleanOptionalAction,
         help="copy the most attended word for each <unk>; default: the run's decode.replace_unk",
+    )
+    parser.add_argument(
+        "--dictionary", type=Path, metavar="FILE", help="replace <unk> by a translation from this"
     )
     parser.add_argument("--format", choices=("text", "jsonl", "moses"))
 

@@ -27,6 +27,7 @@ _COMMANDS = {
     "export": ("inspecting", "export"),
     "average": ("inspecting", "average"),
     "evaluate": ("translating", "evaluate"),
+    "wordnet": ("converting", "wordnet"),
 }
 
 

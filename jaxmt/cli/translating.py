@@ -1,12 +1,13 @@
 """`translate`, `sample`, `score`, `align` and `evaluate`."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import jaxmt
@@ -15,7 +16,7 @@ from jaxmt.errors import InputError
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.translation import translation_scores
 from jaxmt.text import links, nbest
-from jaxmt.text.lines import Text, read_parallel
+from jaxmt.text.lines import LongLine, Text, read_parallel
 
 if TYPE_CHECKING:
     from jaxmt.inference.translator import Hypothesis, Translator
@@ -78,11 +79,21 @@ def _stream(
         for first in itertools.count(0, size):
             if not (block := list(itertools.islice(lines, size))):
                 break
-            each = zip(itertools.count(first), block, decode(translator, block, first))
+            with _numbering(first, arguments.input or "the input"):
+                each = zip(itertools.count(first), block, decode(translator, block, first))
             written = (line for entry in each for line in _formatted(form, *entry))
             output.write("".join(f"{line}\n" for line in written).encode())
             output.flush()
     return 0
+
+
+@contextlib.contextmanager
+def _numbering(first: int, name: object) -> Iterator[None]:
+    """A translator counts the lines of the block that it is given."""
+    try:
+        yield
+    except LongLine as error:
+        raise LongLine(str(name), first + error.number, error.excess) from None
 
 
 def _formatted(form: str, number: int, source: str, hypotheses: list["Hypothesis"]) -> list[str]:
@@ -97,7 +108,8 @@ def _formatted(form: str, number: int, source: str, hypotheses: list["Hypothesis
 
 
 def _load(arguments: Namespace) -> "Translator":
-    return jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
+    given = {name: getattr(arguments, name, None) for name in ("plugin", "dictionary")}
+    return jaxmt.load(arguments.runs, arguments.checkpoint, **given)
 
 
 def score(arguments: Namespace) -> int:
@@ -108,7 +120,10 @@ def score(arguments: Namespace) -> int:
         print(json.dumps(dataclasses.asdict(scores)))
     else:
         print(*(f"{log_prob:.4f}" for log_prob in scores.log_probs), sep="\n")
-        print(f"Perplexity {scores.perplexity:.3f} on {scores.tokens} tokens", file=sys.stderr)
+        line = f"Perplexity {scores.perplexity:.3f} on {scores.tokens} tokens"
+        if scores.word_perplexity != scores.perplexity:
+            line += f", {scores.word_perplexity:.3f} per word"
+        print(line, file=sys.stderr)
     return 0
 
 
@@ -119,7 +134,8 @@ def align(arguments: Namespace) -> int:
         options = {"alignment": arguments.alignment, "batch_size": arguments.batch_size}
         for start in range(0, len(sources) or 1, BLOCK):
             block = slice(start, start + BLOCK)
-            found = translator.align(sources[block], targets[block], **options)
+            with _numbering(start, f"{arguments.source} or {arguments.target}"):
+                found = translator.align(sources[block], targets[block], **options)
             output.write("".join(f"{links.as_line(pair)}\n" for pair in found).encode())
     return 0
 

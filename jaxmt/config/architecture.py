@@ -20,6 +20,11 @@ def memory_size(model: ConfigDict) -> int:
     return model.embed_size if model.encoder == "convolutional" else encoder_size(model)
 
 
+def letter_size(model: ConfigDict) -> int:
+    """Of an LSTM over characters."""
+    return model.characters.hidden_size or model.hidden_size
+
+
 def context(model: ConfigDict) -> str:
     """As `RecurrentDecoder` names it."""
     if model.attention.window != "none":

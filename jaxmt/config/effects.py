@@ -13,10 +13,16 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
     recurrent = decoder == "recurrent"
     attends = recurrent and window != "none"
     plugged = attends and (window.startswith(PLUGIN) or score.startswith(PLUGIN))
+    embedder, spells = settings["model.embedder"], settings["model.speller"] != "none"
+    bpe = settings["data.units"] == "bpe"
+    replaces = window != "none" and not spells
+    looks_up = replaces or settings["data.annotation"] != "none"
     section = key.rpartition(".")[0]
     return {
         "model.convolution": encoder == "convolutional",
         "model.transformer": "transformer" in (encoder, decoder),
+        "model.characters": embedder != "words" or spells,
+        "model.tree": settings["model.output"] == "hierarchical",
     }.get(section, True) and {
         **dict.fromkeys(
             ("model.cell", "model.residual", "model.layer_norm"), "recurrent" in (encoder, decoder)
@@ -25,6 +31,16 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
             ("model.encoder_cell", "model.bidirectional", "model.reverse_source"),
             encoder == "recurrent",
         ),
+        **dict.fromkeys(
+            (f"model.characters.{name}" for name in ("widths", "filters", "highways")),
+            embedder == "char_cnn",
+        ),
+        **dict.fromkeys(
+            ("model.characters.hidden_size", "model.characters.num_layers"),
+            embedder != "char_cnn" or spells,
+        ),
+        "data.merges": bpe and not settings["data.source_codes"],
+        "data.joint": bpe and not settings["data.source_codes"],
         "model.bridge": recurrent,
         "model.readout": recurrent,
         "model.summary": window == "none",
@@ -40,7 +56,11 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
         "train.batch_size": not settings["train.batch_tokens"],
         "train.decay_after": settings["train.schedule"] == "halving",
         "train.decay_every": settings["train.schedule"] == "halving",
-        "decode.replace_unk": window != "none",
+        "train.spelling_weight": spells,
+        "decode.replace_unk": replaces,
+        "decode.dictionary": looks_up,
+        "decode.learn_dictionary": looks_up,
+        "decode.dictionary_min_count": looks_up and settings["decode.learn_dictionary"],
         "decode.alignment": window != "none",
         "decode.coverage_penalty": window != "none",
     }.get(key, True)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import architecture
+from jaxmt.config import architecture, rare_words
 from jaxmt.config.settings import PATHS, PLUGIN, SETTINGS
 from jaxmt.errors import InputError
 
@@ -114,7 +114,7 @@ def _conflict(config: ConfigDict) -> str | None:
     has_dev = train.evaluate and (data.dev or not data.train)
     if data.source_lang == data.target_lang:
         return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
-    if problem := architecture.conflict(model):
+    if problem := architecture.conflict(model) or rare_words.conflict(config):
         return problem
     if model.tie_embeddings == "all" and data.target_vocab_size:
         return "model.tie_embeddings=all has one vocabulary, so data.target_vocab_size must be 0"

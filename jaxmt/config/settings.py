@@ -32,7 +32,10 @@ def _one_of(*choices: str, pluggable: bool = False) -> Setting:
 SETTINGS: dict[str, Setting] = {
     "seed": Setting(1, least=0, below=2**31),
     "plugin": Setting(""),
-    "data.corpus": Setting("toy", form=(r"toy|multi30k|tfds:\S+", "toy, multi30k or tfds:NAME")),
+    "data.corpus": Setting(
+        "toy",
+        form=(r"toy|multi30k(_raw)?|tfds:\S+|none", "toy, multi30k, multi30k_raw or tfds:NAME"),
+    ),
     "data.train": Setting(""),
     "data.dev": Setting(""),
     "data.test": Setting(""),
@@ -46,6 +49,16 @@ SETTINGS: dict[str, Setting] = {
     "data.vocab_size": Setting(50_000, least=0),
     "data.target_vocab_size": Setting(0, least=0),
     "data.min_count": Setting(1, least=1),
+    "data.units": _one_of("words", "bpe", "sentencepiece", "characters"),
+    "data.merges": Setting(8000, least=1, most=1_000_000),
+    "data.joint": Setting(True),
+    "data.source_codes": Setting(""),
+    "data.target_codes": Setting(""),
+    "data.annotation": _one_of("none", "copyable", "posall", "posunk"),
+    "data.links": Setting(""),
+    "model.embedder": _one_of("words", "char_lstm", "char_cnn", "hybrid"),
+    "model.output": _one_of("softmax", "hierarchical"),
+    "model.speller": _one_of("none", "same_path", "separate_path"),
     "model.encoder": _one_of("recurrent", "bag", "convolutional", "transformer"),
     "model.decoder": _one_of("recurrent", "transformer"),
     "model.hidden_size": Setting(256, least=1),
@@ -71,6 +84,17 @@ SETTINGS: dict[str, Setting] = {
     "model.transformer.heads": Setting(4, least=1),
     "model.transformer.feedforward_size": Setting(0, least=0),
     "model.transformer.pre_norm": Setting(False),
+    "model.characters.vocab_size": Setting(200, least=0),
+    "model.characters.max_length": Setting(30, least=1, most=100),
+    "model.characters.embed_size": Setting(32, least=1),
+    "model.characters.hidden_size": Setting(0, least=0),
+    "model.characters.num_layers": Setting(1, least=1),
+    "model.characters.widths": Setting(6, least=1, most=16),
+    "model.characters.filters": Setting(25, least=1),
+    "model.characters.highways": Setting(1, least=0),
+    "model.tree.kind": _one_of("huffman", "random", "cluster", "ontology"),
+    "model.tree.file": Setting(""),
+    "model.tree.vectors_from": Setting(""),
     "model.init": _one_of("glorot", "uniform", "orthogonal"),
     "model.init_range": Setting(0.1, above=0),
     "model.attention.window": _one_of("global", "local_m", "local_p", "none", pluggable=True),
@@ -96,6 +120,7 @@ SETTINGS: dict[str, Setting] = {
     "train.clip_norm": Setting(5.0, least=0),
     "train.normalize": _one_of("tokens", "sentences"),
     "train.label_smoothing": Setting(0.0, least=0, below=1),
+    "train.spelling_weight": Setting(1.0, above=0),
     "train.batch_size": Setting(64, least=1),
     "train.batch_tokens": Setting(0, least=0),
     "train.accumulate": Setting(1, least=1),
@@ -120,6 +145,9 @@ SETTINGS: dict[str, Setting] = {
     "decode.max_length_ratio": Setting(2.0, least=0, most=10),
     "decode.max_length_extra": Setting(10, least=1, most=1000),
     "decode.replace_unk": Setting(False),
+    "decode.dictionary": Setting(""),
+    "decode.learn_dictionary": Setting(False),
+    "decode.dictionary_min_count": Setting(2, least=1),
     "decode.alignment": _one_of("auto", "emit", "read"),
     "decode.batch_size": Setting(32, least=1),
     "decode.bleu_tokenize": _one_of(*BLEU_TOKENIZERS),
@@ -141,7 +169,15 @@ SETTINGS: dict[str, Setting] = {
 
 # Settings that name a file or folder. They are stored as absolute paths.
 DATA_PATHS = ("data.train", "data.dev", "data.test")
-PATHS = (*DATA_PATHS, "train.init_from", "plugin")
+# A run keeps what it needs of these files, and their checksums.
+KEPT_FILES = (
+    "data.source_codes",
+    "data.target_codes",
+    "data.links",
+    "model.tree.file",
+    "decode.dictionary",
+)
+PATHS = (*DATA_PATHS, *KEPT_FILES, "model.tree.vectors_from", "train.init_from", "plugin")
 
 
 def portable(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,8 @@ AHEAD = 4
 
 
 class Batch(NamedTuple):
-    """Arrays of [row, position], padded with PAD. A padding row is PAD throughout."""
+    """Arrays of [row, position], padded with PAD. A padding row is PAD throughout. A source or a
+    target that is spelled has a third axis, on which the id comes first."""
 
     source: Any  # the words alone
     previous: Any  # BOS, then the target words: what the decoder reads
@@ -22,29 +23,36 @@ class Batch(NamedTuple):
     row: Any  # each row's number, which stays with it when the batch is split over devices
 
 
-class Sentences(Protocol):
-    """One side of the training pairs."""
+class Pairs(Protocol):
+    """The training pairs."""
 
-    def take(self, indices: np.ndarray) -> list[np.ndarray]: ...
+    depths: tuple[int, int]  # of each side's third axis, or 0
+
+    def take(self, indices: np.ndarray) -> tuple[Sequence[Any], Sequence[Any]]: ...
 
 
-def pad(sentences: Iterable[Any], rows: int, width: int) -> np.ndarray:
-    padded = np.full((rows, width), PAD, np.int32)
+def pad(sentences: Iterable[Any], rows: int, width: int, depth: int = 0) -> np.ndarray:
+    padded = np.full((rows, width, depth) if depth else (rows, width), PAD, np.int32)
     for row, ids in enumerate(sentences):
         padded[row, : len(ids)] = ids
     return padded
 
 
 def make_batch(
-    sources: Sequence[Any], targets: Sequence[Any], rows: int, widths: tuple[int, int]
+    sources: Sequence[Any],
+    targets: Sequence[Any],
+    rows: int,
+    widths: tuple[int, int],
+    depths: tuple[int, int] = (0, 0),
 ) -> Batch:
     """`widths` are the source's and the target's; the target's includes the end marker."""
-    return Batch(
-        pad(sources, rows, widths[0]),
-        pad(([BOS, *ids] for ids in targets), rows, widths[1]),
-        pad(([*ids, EOS] for ids in targets), rows, widths[1]),
-        np.arange(rows, dtype=np.int32),
-    )
+    target = pad(targets, rows, widths[1], depths[1])
+    ids = target[..., 0] if depths[1] else target
+    previous = np.roll(ids, 1, axis=1)
+    previous[: len(targets), 0] = BOS
+    ids[range(len(targets)), list(map(len, targets))] = EOS
+    source = pad(sources, rows, widths[0], depths[0])
+    return Batch(source, previous, target, np.arange(rows, dtype=np.int32))
 
 
 def side_by_side(batches: Sequence[Batch]) -> Batch:
@@ -103,7 +111,7 @@ class Layout:
         self.limits = bucket_limits(longer, min(shapes, batches))
         runs = [(len(longer), batch_size)]
         if tokens:
-            runs = [(int(np.sum(longer <= limit)), tokens // limit) for limit in self.limits]
+            runs = [(int(np.sum(longer <= limit)), tokens // limit or 1) for limit in self.limits]
         self.spans: list[tuple[int, int, int]] = []  # each batch's start, stop and rows
         for (begin, _), (end, rows) in itertools.pairwise([(0, 0), *runs]):
             self.spans += [(i, min(i + rows, end), rows) for i in range(begin, end, rows)]
@@ -116,11 +124,12 @@ class TrainingBatches:
     shuffles those. Every pair appears once.
     """
 
-    def __init__(self, sources: Sentences, targets: Sentences, layout: Layout, seed: int) -> None:
-        self._sources, self._targets, self._seed = sources, targets, seed
+    def __init__(self, pairs: Pairs, layout: Layout, seed: int) -> None:
+        self._pairs, self._seed = pairs, seed
         self._longer, self._limits, self._spans = layout.longer, layout.limits, layout.spans
         self.steps_per_epoch = len(layout.spans)
         source, target = layout.sides
+        self.target_tokens = int(target.sum())  # of an epoch
         self._widths = [
             (int(source[self._longer <= limit].max()), int(target[self._longer <= limit].max()))
             for limit in self._limits
@@ -140,7 +149,7 @@ class TrainingBatches:
         members, rows = self._order[start:stop], own_rows(count)
         widths = self._widths[np.searchsorted(self._limits, self._longer[members].max())]
         own = members[rows.start : rows.stop]
-        batch = make_batch(self._sources.take(own), self._targets.take(own), len(rows), widths)
+        batch = make_batch(*self._pairs.take(own), len(rows), widths, self._pairs.depths)
         return batch._replace(row=batch.row + rows.start)
 
     def _shuffle(self, epoch: int) -> None:

@@ -90,14 +90,18 @@ def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location |
         name, paths = tfds.split_name(corpus, split), tfds.paths(corpus, split, languages)
         texts = [Text(f"{name} ({path.suffix[1:]})", path) for path in paths]
         return Location(name, False, texts) if texts else None
-    if set(languages) != {"en", "de"}:
+    if corpus == "none":
+        raise InputError("this config has no corpus of its own: set data.train to your files")
+    raw = corpus == "multi30k_raw"
+    known = ["cs", "fr"] * raw + ["en", "de"]
+    if not set(languages) <= set(known):
         raise InputError(
-            f"the {corpus} corpus has the languages en and de, not {' and '.join(languages)}; "
-            "set data.train to use files of your own"
+            f"the {corpus} corpus has the languages {', '.join(known[:-1])} and de, not "
+            f"{' and '.join(languages)}; set data.train to use files of your own"
         )
-    if corpus == "multi30k":
-        texts = [Text.file(multi30k.path(split, language)) for language in languages]
-        return Location(f"multi30k {multi30k.STEMS[split]}", False, texts)
+    if corpus != "toy":
+        texts = [Text.file(multi30k.path(split, language, raw)) for language in languages]
+        return Location(f"{corpus} {multi30k.STEMS[split]}", False, texts)
     pairs = toy.generate()[split]
     lines = {"en": [pair.english for pair in pairs], "de": [pair.german for pair in pairs]}
     texts = [Text(f"the toy corpus's {split}.{code}", lines[code]) for code in languages]

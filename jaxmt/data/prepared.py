@@ -22,7 +22,6 @@ from jaxmt import files
 from jaxmt.data.cache import locked
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, pair_up
-from jaxmt.text.words import WordTokenizer
 
 # Part of an entry's name: change it whenever the same text would give other files.
 LAYOUT = "words-2"
@@ -52,6 +51,14 @@ class Side:
         with self._reading() as ids:
             return [ids[self._starts[line] : self._starts[line + 1]].copy() for line in lines]
 
+    def positions(self, lines: np.ndarray, places: np.ndarray | int) -> np.ndarray:
+        """Where in the whole text the words at these places of these lines stand."""
+        return self._starts[lines] + places
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        with self._reading() as ids:
+            return ids[positions]
+
     def counts(self, used: np.ndarray, first: bool = False) -> np.ndarray:
         """How often each word occurs in the lines where `used` is true, or begins one."""
         counts = np.zeros(self._types, np.int64)
@@ -65,6 +72,18 @@ class Side:
                     kept = block[np.repeat(used[lines], self.lengths[lines])]
             counts += np.bincount(kept, minlength=self._types)
         return counts
+
+    def sums(self, values: np.ndarray, first_values: np.ndarray) -> np.ndarray:
+        """Each line's sum of its words' `values`. Its first word has one of `first_values`."""
+        sums = np.zeros(len(self.lengths), np.int64)
+        for start in range(0, len(sums), BLOCK):
+            bounds = self._starts[start : start + BLOCK + 1]
+            with self._reading() as ids:
+                block, bounds = ids[bounds[0] : bounds[-1]], bounds - bounds[0]
+                each, firsts = values[block], bounds[:-1][np.diff(bounds) > 0]
+                each[firsts] = first_values[block[firsts]]
+            sums[start : start + BLOCK] = np.diff(np.append(0, np.cumsum(each))[bounds])
+        return sums
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[np.ndarray]:
@@ -137,7 +156,7 @@ class _Writer:
     def add(self, lines: Sequence[str]) -> None:
         ids, lengths = array.array("i"), array.array("i")
         for line in lines:
-            words = WordTokenizer.split(line)
+            words = line.split()
             ids.extend(map(self._numbers.__getitem__, words))
             lengths.append(len(words))
             self._checksum.update(checksum_line(line))

@@ -2,9 +2,9 @@
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -14,17 +14,18 @@ from ml_collections import ConfigDict
 from jaxmt.data.batches import make_batch, pad
 from jaxmt.devices import Devices
 from jaxmt.errors import InputError
-from jaxmt.inference import programs
+from jaxmt.inference import programs, spelling
+from jaxmt.inference.grouping import BASE_WIDTH, group
 from jaxmt.inference.programs import SamplingOptions, SearchOptions
-from jaxmt.metrics.translation import perplexity
+from jaxmt.inference.results import Followed, Found, Scores, totals
 from jaxmt.search.beam import Hypotheses
 from jaxmt.tasks.ensemble import EnsembleTask
 from jaxmt.tasks.translation import TranslationTask
+from jaxmt.text.spelling import SpellingTokenizer
+from jaxmt.text.words import UNK
 
 Weights = Any  # a task's, or a list of an ensemble's
 
-# Batches are padded to this width or a doubling of it: ordinary sentences compile one shape.
-BASE_WIDTH = 48
 # A search copies a Transformer's cache at every step, and that grows with the width.
 HISTORY_WIDTH = 16
 # Wide batches and large beams get fewer sentences, so that memory stays bounded.
@@ -33,47 +34,8 @@ MAX_ROWS = 2048
 BATCHES_PER_SEARCH = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Scores:
-    perplexity: float
-    tokens: int  # target words, and an end marker for each line
-    log_probs: list[float]  # one per line
-
-
-@dataclasses.dataclass(frozen=True)
-class Found:
-    """A hypothesis before it becomes text."""
-
-    ids: list[int]
-    peaks: list[int]  # one more than `ids`: the last belongs to the end marker's step
-    score: float
-    log_prob: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Followed:
-    """One pair under forced decoding, with a row for each step."""
-
-    line: int
-    log_probs: np.ndarray
-    cut: bool
-    attention: np.ndarray | None
-    centres: np.ndarray | None
-
-
-def totals(followed: Iterable[Followed], lines: int) -> tuple[Scores, float]:
-    """The targets' scores, and the share of pairs that a local window cuts."""
-    log_probs, tokens, cut = [0.0] * lines, 0, []
-    for pair in followed:
-        log_probs[pair.line] = math.fsum(pair.log_probs.tolist())
-        tokens += len(pair.log_probs)
-        cut.append(pair.cut)
-    if not cut:
-        raise InputError("there is no text to score")
-    return Scores(perplexity(sum(log_probs), tokens), tokens, log_probs), sum(cut) / len(cut)
-
-
 Task = TypeVar("Task", bound=TranslationTask | EnsembleTask)
+Options = TypeVar("Options", SearchOptions, SamplingOptions)
 
 
 class Engine(Generic[Task]):
@@ -82,7 +44,15 @@ class Engine(Generic[Task]):
     def __init__(self, task: Task, devices: Devices) -> None:
         self.task = task
         self.devices = devices
-        self._force = devices.compile_rows(lambda w, batch: programs.force(task.model(w), batch))
+        self._source, self._target = _, target = task.tokenizers
+        plain = np.array(list(map(target.plain, range(len(target))))) if target.marks else None
+
+        def compiled(program: Callable, *options: Any) -> Callable:
+            return devices.compile_rows(lambda w, batch: program(task.model(w), batch, *options))
+
+        self._force = compiled(programs.force, plain)
+        self._features = compiled(programs.features)
+        self._spell = compiled(spelling.search, getattr(target, "longest", 0))
         self._summarise = lambda w, ids: programs.encode(task.model(w), ids)
         self._encode = devices.compile_rows(self._summarise)
         self._width = HISTORY_WIDTH if task.keeps_history else BASE_WIDTH
@@ -94,19 +64,19 @@ class Engine(Generic[Task]):
     ) -> list[list[Found]]:
         """Each line's hypotheses, best first. A blank line has one, which is empty."""
         names = {field.name for field in dataclasses.fields(SearchOptions)} - {"nbest"}
-        options = SearchOptions(nbest=nbest, **{name: decode[name] for name in names})
+        options = self._lengthened(SearchOptions(nbest=nbest, **{x: decode[x] for x in names}))
         rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
         search = self._search(options, rows)
-        sources = [self.task.tokenizers[0].encode(line) for line in lines]
+        sources = [self._source.array(line) for line in lines]
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
         lengths = [len(ids) for ids in sources]
-        groups = list(_group(lengths, rows * BATCHES_PER_SEARCH, self._width))
-        batches = (pad((sources[i] for i in members), *shape) for members, shape in groups)
+        groups = list(group(lengths, rows * BATCHES_PER_SEARCH, self._width))
+        batches = (self._padded(sources, members, shape) for members, shape in groups)
         results = self.devices.map(functools.partial(search, weights), batches)
         for (members, _), best in zip(groups, results, strict=True):
             for row, index in enumerate(members):
                 found[index] = _found(best, row)
-        return found
+        return self._spelled(weights, sources, found, decode.batch_size)
 
     def sample(
         self,
@@ -117,18 +87,27 @@ class Engine(Generic[Task]):
         batch_size: int,
     ) -> list[Found]:
         """One for each line, whose randomness follows from that line's row of `draws`."""
-        if options not in self._samplers:
+        if (options := self._lengthened(options)) not in self._samplers:
             self._samplers[options] = self.devices.compile_rows(
                 lambda w, batch: programs.sample(self.task.model(w), batch[0], batch[1], options)
             )
-        sources = [self.task.tokenizers[0].encode(line) for line in lines]
-        found = [Found([], [], 0.0, 0.0)] * len(lines)
-        for members, (rows, width) in _group([len(ids) for ids in sources], batch_size):
-            batch = pad((sources[i] for i in members), rows, width), pad(draws[members], rows, 3)
+        sources = [self._source.array(line) for line in lines]
+        found = [[Found([], [], 0.0, 0.0)] for _ in lines]
+        for members, shape in group([len(ids) for ids in sources], batch_size):
+            batch = self._padded(sources, members, shape), pad(draws[members], shape[0], 3)
             drawn = self._samplers[options](weights, batch)
             for row, index in enumerate(members):
-                (found[index],) = _found(drawn, row)
-        return found
+                found[index] = _found(drawn, row)
+        return [only for (only,) in self._spelled(weights, sources, found, batch_size)]
+
+    def _lengthened(self, options: Options) -> Options:
+        """Marks between the words do not count towards the length limit."""
+        factor = self._target.ids_per_unit
+        ratio, extra = factor * options.max_length_ratio, factor * options.max_length_extra
+        return dataclasses.replace(options, max_length_ratio=ratio, max_length_extra=extra)
+
+    def _padded(self, sources: Sequence[Any], members: list[int], shape: tuple[int, int]) -> Any:
+        return pad((sources[i] for i in members), *shape, self._source.depth)
 
     def _search(self, options: SearchOptions, rows: int) -> Callable:
         def search(weights: Weights, tokens: Any) -> Any:
@@ -143,15 +122,16 @@ class Engine(Generic[Task]):
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
     ) -> Iterator[Followed]:
         """Forced decoding, shortest pairs first. A pair that is blank on both sides is left out."""
-        source_ids = [self.task.tokenizers[0].encode(line) for line in sources]
-        target_ids = [self.task.tokenizers[1].encode(line) for line in targets]
+        source_ids = list(map(self._source.array, sources))
+        target_ids = list(map(self._target.array, targets))
+        depths = self._source.depth, self._target.depth
         lengths = [
-            max(len(source), len(target) + 1) if source or target else 0
+            max(len(source), len(target) + 1) if len(source) or len(target) else 0
             for source, target in zip(source_ids, target_ids, strict=True)
         ]
-        for members, (rows, width) in _group(lengths, batch_size):
+        for members, (rows, width) in group(lengths, batch_size):
             sides = [source_ids[i] for i in members], [target_ids[i] for i in members]
-            forced = self._force(weights, make_batch(*sides, rows, (width, width)))
+            forced = self._force(weights, make_batch(*sides, rows, (width, width), depths))
             log_probs, cut, attention, centres = forced
             for row, index in enumerate(members):
                 steps, words = len(target_ids[index]) + 1, len(source_ids[index])
@@ -166,26 +146,51 @@ class Engine(Generic[Task]):
     def force(
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
     ) -> tuple[Scores, float]:
-        return totals(self.follow(weights, sources, targets, batch_size), len(sources))
+        return totals(self.follow(weights, sources, targets, batch_size), targets)
 
     def encode(self, weights: Weights, lines: Sequence[str], batch_size: int) -> np.ndarray:
         """One vector per line. A blank line's is zero."""
-        sources = [self.task.tokenizers[0].encode(line) for line in lines]
-        shape = jax.eval_shape(self._summarise, weights, pad([], 1, 1)).shape
+        sources = [self._source.array(line) for line in lines]
+        shape = jax.eval_shape(self._summarise, weights, self._padded([], [], (1, 1))).shape
         vectors = np.zeros((len(lines), shape[1]), np.float32)
-        for members, shape in _group([len(ids) for ids in sources], batch_size):
-            batch = pad((sources[i] for i in members), *shape)
+        for members, shape in group([len(ids) for ids in sources], batch_size):
+            batch = self._padded(sources, members, shape)
             vectors[members] = self._encode(weights, batch)[: len(members)]
         return vectors
 
-    def text(self, found: Found, source: str, alignment: str | None = None) -> str:
-        """With an `alignment`, each unknown word becomes the source word attended most by the
-        step that emits it ("emit"), or by the next one, which reads it ("read")."""
-        if alignment is None:
-            return self.task.tokenizers[1].decode(found.ids)
-        words = self.task.tokenizers[0].split(source)
-        peaks = found.peaks[1:] if alignment == "read" else found.peaks
-        return self.task.tokenizers[1].decode(found.ids, [words[peak] for peak in peaks])
+    def features(
+        self, weights: Weights, sources: Sequence[Any], targets: Sequence[Any], batch_size: int
+    ) -> Iterator[tuple[int, Any]]:
+        """For each pair of ids, its number and what the output layer reads at each step."""
+        lengths = [max(len(x), len(y) + 1) for x, y in zip(sources, targets, strict=True)]
+        for members, (rows, width) in group(lengths, batch_size):
+            sides = [sources[i] for i in members], [targets[i] for i in members]
+            batch = make_batch(*sides, rows, (width, width), (self._source.depth, 0))
+            features = self._features(weights, batch)
+            for row, index in enumerate(members):
+                own = operator.itemgetter((row, slice(len(targets[index]) + 1)))
+                yield index, jax.tree.map(own, features)
+
+    def _spelled(
+        self, weights: Weights, sources: Sequence[Any], found: list[list[Found]], batch_size: int
+    ) -> list[list[Found]]:
+        """The second level of the hybrid model's search: a spelling for each unknown word."""
+        if not isinstance(self._target, SpellingTokenizer):
+            return found
+        open_ = [(n, k) for n, own in enumerate(found) for k, x in enumerate(own) if UNK in x.ids]
+        pairs = [sources[n] for n, _ in open_], [found[n][k].ids for n, k in open_]
+        places, seeds = [], []
+        for number, features in self.features(weights, *pairs, batch_size):
+            for place in np.flatnonzero(np.equal(pairs[1][number], UNK)).tolist():
+                places.append((*open_[number], place))
+                seeds.append(jax.tree.map(operator.itemgetter(place), features))
+        words = spelling.words(functools.partial(self._spell, weights), seeds, self._target)
+        for (n, k, place), (word, log_prob) in zip(places, words, strict=True):
+            own = found[n][k]
+            found[n][k] = dataclasses.replace(
+                own, spelled=own.spelled | {place: word}, log_prob=own.log_prob + log_prob
+            )
+        return found
 
 
 def _found(hypotheses: Hypotheses, row: int) -> list[Found]:
@@ -198,19 +203,3 @@ def _found(hypotheses: Hypotheses, row: int) -> list[Found]:
     if not found:
         raise InputError("the model's probabilities are not finite: it has diverged")
     return found
-
-
-def _group(
-    lengths: Sequence[int], batch_size: int, width: int = BASE_WIDTH
-) -> Iterator[tuple[list[int], tuple[int, int]]]:
-    """The indices of the non-empty items, in batches of like length, each with its shape."""
-
-    def doublings(index: int) -> int:
-        return ((lengths[index] - 1) // width).bit_length()
-
-    order = sorted((i for i, length in enumerate(lengths) if length), key=lengths.__getitem__)
-    for doubled, group in itertools.groupby(order, doublings):
-        members = list(group)
-        rows = max(1, min(batch_size >> doubled, 1 << (len(members) - 1).bit_length()))
-        for start in range(0, len(members), rows):
-            yield members[start : start + rows], (rows, width << doubled)

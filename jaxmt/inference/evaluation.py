@@ -1,28 +1,38 @@
 """The scores of a table row: perplexity, BLEU before and after replacing unknown words, and AER."""
 
 import math
+import sys
+import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data.corpora import Split
-from jaxmt.inference.engine import Engine, Followed, Found, Weights, totals
+from jaxmt.inference.engine import Engine, Weights
 from jaxmt.inference.loading import Loaded, default_alignment
-from jaxmt.inference.traces import links
+from jaxmt.inference.restoring import Restorer
+from jaxmt.inference.results import Followed, Found, totals
+from jaxmt.inference.traces import word_links
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.metrics.translation import bleu, translation_scores
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation_data import load_held_out_again
-from jaxmt.text.links import Link, between_words
+from jaxmt.metrics.words import by_frequency, unknown_share
+from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
+from jaxmt.tasks.held_out import check_held_out, load_held_out_again
+from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text.links import Link
 
 # The length of the sentence whose attention is kept for the report: longer than a narrow window,
 # and short enough to read.
 EXAMPLE_WORDS = 16
 
 
-def dev_scores(engine: Engine, weights: Weights, dev: Split) -> dict[str, float]:
+def dev_scores(
+    engine: Engine, weights: Weights, dev: Split, dictionary: Dictionary
+) -> dict[str, float]:
     """The quick scores that follow training."""
     config = engine.task.config
     forced, _ = engine.force(weights, dev.sources, dev.targets, config.decode.batch_size)
@@ -30,7 +40,8 @@ def dev_scores(engine: Engine, weights: Weights, dev: Split) -> dict[str, float]
     beam_size = config.train.dev_beam_size or int(config.train.best_metric == "bleu")
     if beam_size and math.isfinite(forced.perplexity):
         decode = ConfigDict({**config.decode, "beam_size": beam_size})
-        texts = _texts(engine, engine.search(weights, dev.sources, decode), dev, None)
+        restorer = Restorer(engine.task.tokenizers, dictionary)
+        texts = _texts(restorer, engine.search(weights, dev.sources, decode), dev, None)
         scores["bleu"] = bleu(texts, dev.references, decode.bleu_tokenize)[0]
     return scores
 
@@ -42,30 +53,37 @@ def evaluate(
     splits: dict[str, Split],
     run: RunFolder,
     evaluation: str = "",
+    dictionary: Dictionary | None = None,
 ) -> dict[str, Any]:
     """Scores the dev split, then the test split, and saves their hypotheses in the run."""
-    decode = config.decode
+    decode, tokenizers, counts = config.decode, engine.task.tokenizers, run.word_counts()
+    restorer, speed = Restorer(tokenizers, dictionary or {}), None
     alignment, for_links = default_alignment(config), None
     result: dict[str, Any] = {"dev": {}, "test": {}}
     for name in [name for name in result if name in splits]:
         split = splits[name]
         followed = list(engine.follow(weights, split.sources, split.targets, decode.batch_size))
-        forced, cut = totals(followed, len(split.sources))
+        forced, cut = totals(followed, split.targets)
+        started = time.perf_counter()
         found = engine.search(weights, split.sources, decode)
-        texts, replaced_bleu, aer = _texts(engine, found, split, None), None, None
+        speed = len(found) / (time.perf_counter() - started)
+        texts, replaced_bleu, aer = _texts(restorer, found, split, None), None, None
         if alignment:
             others = ["emit", "read"] if name == "dev" and decode.alignment == "auto" else []
-            replaced = {x: _texts(engine, found, split, x) for x in [alignment, *others]}
+            replaced = {x: _texts(restorer, found, split, x) for x in [alignment, *others]}
             scores = {
                 option: bleu(lines, split.references, decode.bleu_tokenize)[0]
                 for option, lines in replaced.items()
             }
             alignment = max(scores, key=scores.__getitem__)
-            replaced_bleu = scores[alignment]
+            replaced_bleu = scores[alignment] if config.model.speller == "none" else None
             run.write_hypotheses(f"{name}.replaced", replaced[alignment], evaluation)
             texts = replaced[alignment] if decode.replace_unk else texts
             if split.gold:
-                errors = {x: _aer(split, followed, x) for x in [for_links or alignment, *others]}
+                errors = {
+                    x: _aer(split, followed, x, tokenizers)
+                    for x in [for_links or alignment, *others]
+                }
                 for_links = min(errors, key=errors.__getitem__)
                 aer = errors[for_links]
         run.write_hypotheses(name, texts, evaluation)
@@ -74,23 +92,27 @@ def evaluate(
             "data": split.identity().describe(),
             "perplexity": forced.perplexity,
             "tokens": forced.tokens,
+            "word_perplexity": min(forced.word_perplexity, sys.float_info.max),
             **translation_scores(texts, split.references, decode.bleu_tokenize),
             "bleu_replaced": replaced_bleu,
             "window_cut": None if config.model.attention.window in ("none", "global") else cut,
             "aer": aer,
+            "unknown_share": unknown_share(texts),
+            "by_frequency": by_frequency(texts, split.targets, counts) if counts else [],
         }
     chosen = {"alignment": alignment, "link_alignment": for_links or alignment}
-    return {**result, **chosen, "decode": decode.to_dict()}
+    settings = decode.to_dict() | {"dictionary": Path(decode.dictionary).name}
+    return {**result, **chosen, "decode": settings, "sentences_per_second": speed}
 
 
-def _aer(split: Split, followed: list[Followed], alignment: str) -> float:
+def _aer(split: Split, followed: list[Followed], alignment: str, tokenizers: Tokenizers) -> float:
     assert split.gold
     predicted: list[list[Link]] = [[] for _ in split.sources]
     for pair in followed:
         assert pair.attention is not None
         typed = split.gold.sources[pair.line], split.gold.targets[pair.line]
         tokens = split.sources[pair.line], split.targets[pair.line]
-        predicted[pair.line] = between_words(links(pair.attention, alignment), typed, tokens)
+        predicted[pair.line] = word_links(pair.attention, alignment, tokenizers, typed, tokens)
     sure, possible = zip(*split.gold.links, strict=True)
     return alignment_scores(predicted, sure, possible)["aer"]
 
@@ -125,7 +147,9 @@ def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
     """Scores a finished run's best checkpoint on the held-out data of `config`, as it decodes."""
     loaded = Loaded([run], "best", config.plugin)
     splits = load_held_out_again(config, run.config())
-    scores = evaluate(loaded.engine, loaded.weights, config, splits, run, evaluation)
+    check_held_out(loaded.engine.task.tokenizers, splits)
+    dictionary = run.dictionary() if keeps_its_dictionary(run, config) else make_dictionary(config)
+    scores = evaluate(loaded.engine, loaded.weights, config, splits, run, evaluation, dictionary)
     result = run.result() or {}
     if loaded.steps != [(member.result() or {}).get("best_step") for member in loaded.members]:
         result |= {"best_step": loaded.steps[0], "best_was_damaged": True}
@@ -133,7 +157,7 @@ def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
 
 
 def _texts(
-    engine: Engine, found: list[list[Found]], split: Split, alignment: str | None
+    restorer: Restorer, found: list[list[Found]], split: Split, alignment: str | None
 ) -> list[str]:
     pairs = zip(found, split.sources, strict=True)
-    return [engine.text(hypotheses[0], source, alignment) for hypotheses, source in pairs]
+    return [restorer.text(hypotheses[0], source, alignment) for hypotheses, source in pairs]

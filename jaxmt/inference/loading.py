@@ -11,7 +11,7 @@ from jaxmt.config.resolve import resolve
 from jaxmt.devices import Devices
 from jaxmt.errors import InputError
 from jaxmt.inference.engine import Engine
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.ensemble import EnsembleTask
 from jaxmt.tasks.translation import TranslationTask
 
@@ -31,7 +31,7 @@ class Loaded:
         tokenizers = [run.tokenizers() for run in self.members]
         for run, config, own in zip(self.members, configs, tokenizers, strict=True):
             unlike = [x for x in _READING if config.data[x] != configs[0].data[x]]
-            if unlike or own != tokenizers[0]:
+            if unlike or not _alike(own, tokenizers):
                 what = f"data.{unlike[0]}" if unlike else "vocabularies"
                 raise InputError(
                     f"an ensemble needs one vocabulary, but {self.members[0].path} and {run.path} "
@@ -56,6 +56,16 @@ class Loaded:
 
 
 _READING = "source_lang", "target_lang", "tokenize", "case"
+
+
+def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:
+    """Trees may differ, and some members may read a source's spellings while others do not."""
+    sources, first = [source for source, _ in members], members[0][1]
+    return (
+        own[1].with_tree([]) == first.with_tree([])
+        and own[0].numbering() == sources[0].numbering()
+        and all(own[0] == other for other in sources if own[0].depth and other.depth)
+    )
 
 
 def default_alignment(config: ConfigDict) -> str | None:

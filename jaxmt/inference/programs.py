@@ -7,18 +7,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.data.batches import Batch
-from jaxmt.nn.encoder_decoder import EncoderDecoder
+from jaxmt.inference import spelling
+from jaxmt.nn import loops
+from jaxmt.nn.attention import Alignment
+from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.ensemble import Ensemble
-from jaxmt.nn.layers import swap_time
+from jaxmt.nn.layers import ids_of, swap_time
 from jaxmt.search import sampling
 from jaxmt.search.beam import Hypotheses, Stepper, beam_search
 from jaxmt.text.words import BOS, EOS, PAD
 
 Model = EncoderDecoder | Ensemble
-Tokens = Int[Array, "batch source"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,16 +91,37 @@ def _problem(
         math.floor(options.max_length_ratio * length) + options.max_length_extra
         for length in range(1, tokens.shape[1] + 1)
     ]
-    mask, width = tokens != PAD, limits[-1] + 1
+    mask, width = ids_of(tokens) != PAD, limits[-1] + 1
     source, state = model.start(tokens, mask, width)
     given = stepper, source, state, mask, jnp.array(limits)[mask.sum(axis=1)]
     return given, {"width": width, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
 
 
-def force(model: Model, batch: Batch) -> Forced:
-    real = batch.target != PAD
-    steps = real.sum(axis=1).max()
-    features, alignment = model(batch.source, batch.source != PAD, batch.previous, steps=steps)
+def force(model: Model, batch: Batch, plain: np.ndarray | None = None) -> Forced:
+    """`plain` has, for a target with marks, the id that the text has in place of each."""
+    targets = ids_of(batch.target)
+    real = targets != PAD
+    if plain is None:
+        log_probs, alignment = _teacher_forced(model, batch)
+    else:
+        log_probs, alignment = _summed_over_marks(model, batch, plain)
+    log_probs = jnp.where(real, log_probs, 0.0)
+    if not alignment:
+        return Forced(log_probs, jnp.zeros(len(real), bool), None, None)
+    cut = jnp.any(alignment.cut & real, axis=1)
+    return Forced(log_probs, cut, alignment.weights, alignment.centre)
+
+
+def _steps(batch: Batch) -> Array:
+    return jnp.sum(ids_of(batch.target) != PAD, axis=1).max()
+
+
+def _unrolled(model: Model, batch: Batch) -> tuple[Any, Alignment | None]:
+    return model(batch.source, ids_of(batch.source) != PAD, batch.previous, steps=_steps(batch))
+
+
+def _teacher_forced(model: Model, batch: Batch) -> tuple[Array, Alignment | None]:
+    features, alignment = _unrolled(model, batch)
 
     def at_step(inputs: tuple[Any, Array]) -> Array:
         features, words = inputs
@@ -107,13 +131,29 @@ def force(model: Model, batch: Batch) -> Forced:
             lambda: jnp.zeros(len(words)),
         )
 
-    log_probs = jax.lax.map(at_step, swap_time((features, batch.target))).T
-    log_probs = jnp.where(real, log_probs, 0.0)
-    if not alignment:
-        return Forced(log_probs, jnp.zeros(len(real), bool), None, None)
-    cut = jnp.any(alignment.cut & real, axis=1)
-    return Forced(log_probs, cut, alignment.weights, alignment.centre)
+    log_probs = jax.lax.map(at_step, swap_time((features, ids_of(batch.target)))).T
+    if speller := model.speller:
+        log_probs += spelling.log_probs(speller, features, batch.target)
+    return log_probs, alignment
+
+
+def _summed_over_marks(model: Model, batch: Batch, plain: np.ndarray) -> tuple[Array, Any]:
+    """A given target has no alignment. So a step's probability is the sum over the marks that it
+    could have, and the next step reads the likeliest of them."""
+    source, state = model.start(batch.source, ids_of(batch.source) != PAD, batch.target.shape[1])
+
+    def step(carry: tuple, wanted: Array) -> tuple[tuple, tuple]:
+        state, log_probs, alignment = model.step(source, *carry)
+        fitting = jnp.where(wanted[:, None] == plain, log_probs, -jnp.inf)
+        return (state, fitting.argmax(axis=1)), (jax.nn.logsumexp(fitting, axis=1), alignment)
+
+    first = state, batch.previous[:, 0]
+    return swap_time(loops.steps(step, first, batch.target.T, _steps(batch), reverse=False)[1])
+
+
+def features(model: Model, batch: Batch) -> Any:
+    return _unrolled(model, batch)[0]
 
 
 def encode(model: Model, tokens: Tokens) -> Float[Array, "batch size"]:
-    return model.summary(tokens, tokens != PAD)
+    return model.summary(tokens, ids_of(tokens) != PAD)

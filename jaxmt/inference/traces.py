@@ -1,19 +1,21 @@
 """What a model did at each step of a sentence pair."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
 from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.text.links import Link
+from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text.links import Link, between_words
 from jaxmt.text.words import EOS, RESERVED, UNK
 
 
 @dataclasses.dataclass(frozen=True)
 class Trace:
-    """The arrays have a row for each word of `target`: the step that emits it."""
+    """The arrays have a row for each word or piece of `target`: the step that emits it."""
 
     source: list[str]
     target: list[str]  # ends with the end marker
@@ -44,7 +46,7 @@ def make_trace(
 ) -> Trace:
     source, target = (side.split(line) for side, line in zip(tokenizers, pair, strict=True))
     unknown_source, unknown_target = (
-        [place for place, index in enumerate(side.encode(line)) if index == UNK]
+        [place for place, index in enumerate(side.encode(line)) if side.plain(index) == UNK]
         for side, line in zip(tokenizers, pair, strict=True)
     )
     attending = config.model.attention
@@ -60,15 +62,34 @@ def make_trace(
     )
 
 
-def with_replacements(trace: Trace, alignment: str | None) -> Trace:
+def with_replacements(trace: Trace, alignment: str | None, dictionary: Dictionary) -> Trace:
     if trace.attention is None or not alignment:
         return trace
-    unknown = [(i, j) for i, j in links(trace.attention, alignment) if j in trace.unknown_target]
-    return dataclasses.replace(trace, replaced={j: trace.source[i] for i, j in unknown})
+    linked = links(trace.attention, alignment)
+    copied = {j: trace.source[i] for i, j in linked if j in trace.unknown_target}
+    return dataclasses.replace(trace, replaced={j: dictionary.get(x, x) for j, x in copied.items()})
 
 
-def links(attention: np.ndarray, alignment: str) -> list[Link]:
+def links(
+    attention: np.ndarray, alignment: str, owners: Sequence[Sequence[int]] | None = None
+) -> list[Link]:
     """Each target word with the source word attended most by the step that emits it ("emit"), or
-    by the next one, which reads it ("read")."""
+    by the next one, which reads it ("read"). Given each side's `owners`, a word's attention is the
+    sum over its pieces."""
     steps = attention[1:] if alignment == "read" else attention[:-1]
+    if owners:
+        source, target = (np.equal.outer(x, range(max(x, default=-1) + 1)) for x in owners)
+        steps = target.T @ steps @ source
     return [(int(step.argmax()), j) for j, step in enumerate(steps) if step.any()]
+
+
+def word_links(
+    attention: np.ndarray,
+    alignment: str,
+    tokenizers: Tokenizers,
+    typed: Sequence[str],
+    tokens: Sequence[str],
+) -> list[Link]:
+    """Between the words of the pair as `typed`, which the model was given as `tokens`."""
+    owners = [side.owners(line) for side, line in zip(tokenizers, tokens, strict=True)]
+    return between_words(links(attention, alignment, owners), typed, tokens)

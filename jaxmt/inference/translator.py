@@ -4,21 +4,26 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.config.resolve import convert, resolve
+from jaxmt.config.effects import has_effect
+from jaxmt.config.resolve import convert, flatten, resolve
 from jaxmt.errors import InputError
-from jaxmt.inference.engine import Found, Scores
 from jaxmt.inference.loading import Loaded, chosen_alignment
 from jaxmt.inference.programs import SamplingOptions
-from jaxmt.inference.traces import Trace, links, make_trace, with_replacements
+from jaxmt.inference.restoring import Restorer
+from jaxmt.inference.results import Found, Scores
+from jaxmt.inference.traces import Trace, make_trace, with_replacements, word_links
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.text import moses
-from jaxmt.text.lines import check_lengths
-from jaxmt.text.links import Link, between_words
+from jaxmt.text.dictionaries import read_dictionary
+from jaxmt.text.lines import Text, check_lengths
+from jaxmt.text.links import Link
+from jaxmt.text.pieces import check_pieces
 
 Place = str | os.PathLike[str]
 
@@ -37,13 +42,32 @@ class Hypothesis:
 class Translator:
     """What `load` returns. An option left at None takes its value from the run's config."""
 
-    def __init__(self, runs: Sequence[RunFolder], checkpoint: str | int, plugin: Any = "") -> None:
+    def __init__(
+        self,
+        runs: Sequence[RunFolder],
+        checkpoint: str | int,
+        plugin: Any = "",
+        dictionary: Place | None = None,
+    ) -> None:
+        given = read_dictionary(Text.file(Path(dictionary))) if dictionary else None
         self._loaded = loaded = Loaded(runs, checkpoint, plugin)
         self._run, self._config = loaded.lead, loaded.lead.config()
         self.step, self._engine, self._weights = loaded.steps[0], loaded.engine, loaded.weights
         self._alignment = chosen_alignment(self._run)
         self._link_alignment = self._run.chosen_alignments()["link_alignment"] or self._alignment
         self._unwarned = self._run.alignment_is_a_guess()
+        self._tokenizers = self._engine.task.tokenizers
+        self._restorer = Restorer(self._tokenizers, given or self._run.dictionary())
+        self._replaces = self._config.decode.replace_unk
+        if dictionary:
+            self._take_dictionary(dictionary)
+
+    def _take_dictionary(self, path: Place) -> None:
+        """Without marks, only replacement by attention can use it."""
+        config = resolve(self._config, {"decode": {"dictionary": path, "learn_dictionary": False}})
+        if not has_effect("decode.dictionary", flatten(config)):
+            raise InputError("this model replaces no unknown words, so it cannot use a dictionary")
+        self._replaces = self._replaces or self._config.data.annotation == "none"
 
     def translate(
         self,
@@ -88,7 +112,7 @@ class Translator:
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
         alignment = self._replacing(replace_unk)
-        sources = self._tokenized(lines, "the input", self._config.data.source_lang)
+        sources = self._tokenized(lines, "the input")
         lists = self._engine.search(self._weights, sources, decode, n)
         return [
             [self._hypothesis(each, line, alignment) for each in found]
@@ -122,7 +146,7 @@ class Translator:
         limits = decode.max_length_ratio, decode.max_length_extra
         options = SamplingOptions(temperature, top_k, top_p, *limits)
         alignment = self._replacing(replace_unk)
-        sources = self._tokenized(lines, "the input", self._config.data.source_lang)
+        sources = self._tokenized(lines, "the input")
         repeated = [line for line in sources for _ in range(count)]
         draws = np.array([(seed, first_line + i // count, i % count) for i in range(len(repeated))])
         found = self._engine.sample(self._weights, repeated, draws, options, decode.batch_size)
@@ -131,7 +155,7 @@ class Translator:
 
     def _replacing(self, replace_unk: bool | None) -> str | None:
         """The step whose attention replaces unknown words, if any does."""
-        by_default = self._config.decode.replace_unk and self._alignment
+        by_default = self._replaces and self._alignment
         if not (by_default if replace_unk is None else replace_unk):
             return None
         if self._alignment is None:
@@ -140,7 +164,7 @@ class Translator:
         return self._alignment
 
     def _hypothesis(self, found: Found, source: str, alignment: str | None) -> Hypothesis:
-        text = self._engine.text(found, source, alignment)
+        text = self._restorer.text(found, source, alignment)
         if self._config.data.tokenize == "moses":
             text = moses.detokenize(text, self._config.data.target_lang)
         return Hypothesis(text, found.score, found.log_prob)
@@ -174,7 +198,9 @@ class Translator:
         for pair in self._engine.follow(self._weights, *tokens, decode.batch_size):
             assert alignment and pair.attention is not None
             before, after = ([side[pair.line] for side in sides] for sides in (typed, tokens))
-            found[pair.line] = between_words(links(pair.attention, alignment), before, after)
+            found[pair.line] = word_links(
+                pair.attention, alignment, self._tokenizers, before, after
+            )
         return found
 
     def trace(
@@ -187,11 +213,12 @@ class Translator:
         """Each step's attention and probability along the targets or, without any, along the
         model's own translations. With `checkpoint`, that one's weights follow the same words."""
         engine, weights, decode = self._engine, self._weights, self._config.decode
-        replacing = self._alignment if targets is None else None
+        restored = self._tokenizers[1].marks or self._tokenizers[1].depth
+        replacing = self._alignment if targets is None and not restored else None
         if targets is None:
-            sources = self._tokenized(sources, "the sources", self._config.data.source_lang)
+            sources = self._tokenized(sources, "the sources")
             best = (found[0] for found in engine.search(weights, sources, decode))
-            targets = list(map(engine.text, best, sources))
+            targets = list(map(self._restorer.text, best, sources))
         else:
             sources, targets = self._pairs(sources, targets)
         if blank := [number for number, line in enumerate(sources, 1) if not line.strip()]:
@@ -207,13 +234,16 @@ class Translator:
             for x in sorted(followed, key=lambda pair: pair.line)
         )
         return [
-            dataclasses.replace(with_replacements(trace, replacing), alignment=self._link_alignment)
+            dataclasses.replace(
+                with_replacements(trace, replacing, self._restorer.dictionary),
+                alignment=self._link_alignment,
+            )
             for trace in traces
         ]
 
     def sentence_vectors(self, lines: Iterable[str]) -> np.ndarray:
         """[line, size]: the encoder's summary of each line."""
-        sources = self._tokenized(lines, "the input", self._config.data.source_lang)
+        sources = self._tokenized(lines, "the input")
         return self._engine.encode(self._weights, sources, self._config.decode.batch_size)
 
     def _warn_of_a_guess(self) -> None:
@@ -227,16 +257,18 @@ class Translator:
             )
 
     def _pairs(self, sources: Iterable[str], targets: Iterable[str]) -> tuple[list[str], list[str]]:
-        sources = self._tokenized(sources, "the sources", self._config.data.source_lang)
-        targets = self._tokenized(targets, "the targets", self._config.data.target_lang)
+        sources = self._tokenized(sources, "the sources")
+        targets = self._tokenized(targets, "the targets", side=1)
         if len(sources) != len(targets):
             raise InputError(f"there are {len(sources)} sources but {len(targets)} targets")
         return sources, targets
 
-    def _tokenized(self, lines: Iterable[str], name: str, language: str) -> list[str]:
-        lines = _checked(lines, name)
-        if self._config.data.tokenize == "moses":
-            return _checked(moses.tokenize(lines, language), f"{name}, once tokenised")
+    def _tokenized(self, lines: Iterable[str], name: str, side: int = 0) -> list[str]:
+        lines, data = _checked(lines, name), self._config.data
+        if data.tokenize == "moses":
+            language = (data.source_lang, data.target_lang)[side]
+            lines = _checked(moses.tokenize(lines, language), f"{name}, once tokenised")
+        check_pieces(self._tokenizers[side], lines, name)
         return lines
 
     def _decode(self, **options: Any) -> ConfigDict:
@@ -245,12 +277,17 @@ class Translator:
 
 
 def load(
-    run: Place | Sequence[Place], checkpoint: str | int = "best", *, plugin: Place | None = None
+    run: Place | Sequence[Place],
+    checkpoint: str | int = "best",
+    *,
+    plugin: Place | None = None,
+    dictionary: Place | None = None,
 ) -> Translator:
     """Opens a run folder at its "best" or "latest" checkpoint, or at a step. Several make an
-    ensemble. `plugin` is the file that defines a model's own parts, if it has any."""
+    ensemble. `plugin` is the file that defines a model's own parts, if it has any. `dictionary` is
+    a file that translates the words which replace unknown ones, in place of the run's own."""
     places = [run] if isinstance(run, str | os.PathLike) else run
-    return Translator(list(map(RunFolder, places)), checkpoint, plugin)
+    return Translator(list(map(RunFolder, places)), checkpoint, plugin, dictionary)
 
 
 def _checked(lines: Iterable[str], name: str) -> list[str]:

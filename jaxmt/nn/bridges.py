@@ -28,6 +28,13 @@ class Zeros(nnx.Module):
         return zeros
 
 
+class FirstLayer(nnx.Module):
+    """The summary is the first layer's h, and all else is zero (Luong and Manning 2016)."""
+
+    def __call__(self, memory: Memory, zeros: States) -> States:
+        return [(memory.summary, *zeros[0][1:]), *zeros[1:]]
+
+
 class FromSummary(nnx.Module):
     """h_0 = tanh(W_l v) in each layer l, where v is that `part` of the summary. Any other vector
     of the state is zero."""

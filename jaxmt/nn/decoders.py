@@ -27,7 +27,7 @@ class DecoderState(NamedTuple):
 
 
 class Decoder(Protocol):
-    size: int  # of its output
+    size: int  # of h̃_t
 
     def start(self, memory: Memory, room: int) -> tuple[Any, DecoderState]:
         """What stays fixed for a sentence, and the state that changes (and a beam reorders). It
@@ -55,6 +55,8 @@ class RecurrentDecoder(nnx.Module):
         every_step  v = tanh(W summary) (Cho et al. 2014)            v, which the bridge gets too
         readout     the summary
         none        there is none (Sutskever et al. 2014)
+
+    With a `counterpart` size, the output is [h̃_t; tanh(W' [c_t; h_t])]: a speller's separate path.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class RecurrentDecoder(nnx.Module):
         readout: Callable[[int], Readout],
         residual: bool,
         layer_norm: bool,
+        counterpart: int = 0,
         rngs: nnx.Rngs,
     ) -> None:
         self.context, self.attention, self.bridge = context, attention, bridge
@@ -82,18 +85,21 @@ class RecurrentDecoder(nnx.Module):
         self.summarise = (
             Tanh(context_size, context_size, rngs=rngs) if context == "every_step" else None
         )
-        self.combine = readout(size + context_size * (context != "none"))
+        combined = size + context_size * (context != "none")
+        self.combine = readout(combined)
         self.size = self.combine.size
         sizes = {"after": self.size * input_feeding, "before": context_size}
         fed = context_size if self.summarise else sizes.get(context)
         self.feed = linear(fed, cell.gates * size, rngs=rngs) if fed else None
+        self.counterpart = Tanh(combined, counterpart, rngs=rngs) if counterpart else None
 
     def start(self, memory: Memory, room: int = 0) -> tuple[Any, DecoderState]:
         batch = len(memory.mask)
         if self.summarise:
             memory = memory._replace(summary=self.summarise(memory.summary))
         layers = tuple(self.bridge(memory, [cell.zeros(batch) for cell in self.layers]))
-        state = DecoderState(layers, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
+        width = self.size + (self.counterpart.out_features if self.counterpart else 0)
+        state = DecoderState(layers, jnp.zeros((batch, width)), jnp.zeros(batch, jnp.int32))
         if self.attention:
             return self.attention.prepare(memory), state
         return None if self.context == "none" else memory.summary, state
@@ -143,7 +149,8 @@ class RecurrentDecoder(nnx.Module):
         if self.attention and self.context == "before":
             context, alignment = self.attention(state.layers[-1][0], state.step, source)
         if self.feed:
-            projected += self.feed(drop(state.output if self.context == "after" else context, 0))
+            fed = state.output[:, : self.size] if self.context == "after" else context
+            projected += self.feed(drop(fed, 0))
 
         x = embedded
         layers: list[CellState] = []
@@ -157,4 +164,7 @@ class RecurrentDecoder(nnx.Module):
             context, alignment = self.attention(x, state.step, source)
         if context is not None:
             x = jnp.concatenate([context, x], axis=-1)
-        return DecoderState(tuple(layers), self.combine(x, embedded), state.step + 1), alignment
+        output = self.combine(x, embedded)
+        if self.counterpart:
+            output = jnp.concatenate([output, self.counterpart(x)], axis=-1)
+        return DecoderState(tuple(layers), output, state.step + 1), alignment

@@ -6,13 +6,16 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.attention import Alignment
+from jaxmt.nn.characters import SpellingEmbedder
 from jaxmt.nn.decoders import Decoder, DecoderState, Features
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Encoder, Mask, Memory, Summary
-from jaxmt.nn.layers import Embedder
+from jaxmt.nn.hierarchical import HierarchicalSoftmax
+from jaxmt.nn.layers import Embedder, ids_of
 from jaxmt.nn.outputs import Output
+from jaxmt.nn.speller import Speller
 
-Tokens = Int[Array, "batch source"]
+Tokens = Int[Array, "batch source *spelling"]
 
 
 class EncoderDecoder(nnx.Module):
@@ -20,20 +23,23 @@ class EncoderDecoder(nnx.Module):
 
     def __init__(
         self,
-        source_embedder: Embedder | None,
+        source_embedder: Embedder | SpellingEmbedder | None,
         encoder: Encoder,
         target_embedder: Embedder,
         decoder: Decoder,
-        output: Output,
+        output: Output | HierarchicalSoftmax,
+        speller: Speller | None = None,
     ) -> None:
         self.source_embedder = source_embedder
         self.encoder = encoder
         self.target_embedder = target_embedder
         self.decoder = decoder
         self.output = output
+        self.speller = speller
 
     def encode(self, tokens: Tokens, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
-        return self.encoder((self.source_embedder or self.target_embedder)(tokens), mask, dropout)
+        embedder = self.source_embedder or self.target_embedder
+        return self.encoder(embedder(tokens if embedder.spells else ids_of(tokens)), mask, dropout)
 
     def summary(self, tokens: Tokens, mask: Mask) -> Summary:
         return self.encode(tokens, mask).summary
@@ -62,7 +68,8 @@ class EncoderDecoder(nnx.Module):
         return self.decoder.unroll(memory, self.target_embedder(previous), dropout.at(1), steps)
 
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
-        return self.output.log_probs(features, self.target_embedder.embedding[...])
+        table = self.target_embedder.embedding[...]
+        return self.output.log_probs(features[..., : self.decoder.size], table)
 
     def loss(
         self,
@@ -72,4 +79,4 @@ class EncoderDecoder(nnx.Module):
         smoothing: float,
     ) -> tuple[Array, Array]:
         table = self.target_embedder.embedding[...]
-        return self.output.loss(features, targets, mask, smoothing, table)
+        return self.output.loss(features[..., : self.decoder.size], targets, mask, smoothing, table)

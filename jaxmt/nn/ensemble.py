@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array
 
 from jaxmt.nn.attention import Alignment
 from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.encoders import Mask, Summary
+from jaxmt.nn.speller import Speller
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,11 +48,35 @@ class Ensemble:
     def log_probs(self, features: Any) -> Array:
         return _combined([x.log_probs(own) for x, own in zip(self.members, features, strict=True)])
 
+    @property
+    def speller(self) -> "Spellers | None":
+        spellers = [member.speller for member in self.members if member.speller]
+        return Spellers(spellers) if spellers else None
+
     def _alignment(self, alignments: Sequence[Any]) -> Alignment | None:
         if not self.aligning:
             return None
         weights, _, cut = zip(*(alignments[number] for number in self.aligning), strict=True)
         return Alignment(jnp.stack(weights).mean(axis=0), None, jnp.stack(cut).all(axis=0))
+
+
+class Spellers(nnx.Module):
+    """The members' spellers, combined in the same way at each character."""
+
+    def __init__(self, members: Sequence[Speller]) -> None:
+        self.members = nnx.List(members)
+
+    def start(self, features: Any) -> Any:
+        return tuple(x.start(own) for x, own in zip(self.members, features, strict=True))
+
+    def step(self, states: Any, previous: Array) -> tuple[Any, Array]:
+        steps = (x.step(own, previous) for x, own in zip(self.members, states, strict=True))
+        states, log_probs = zip(*steps, strict=True)
+        return states, _combined(log_probs)
+
+    def log_probs(self, features: Any, spellings: Array) -> Array:
+        each = zip(self.members, features, strict=True)
+        return _combined([member.log_probs(own, spellings) for member, own in each])
 
 
 def _combined(log_probs: Sequence[Array]) -> Array:

@@ -32,8 +32,14 @@ class Tanh(nnx.Linear):
         return jnp.tanh(super().__call__(x))
 
 
+def ids_of(tokens: Int[Array, "batch position *spelling"]) -> Int[Array, "batch position"]:
+    return tokens[..., 0] if tokens.ndim == 3 else tokens
+
+
 class Embedder(nnx.Module):
     """E x. If `scaled`, √size · E x, with an E that is small enough to be an output layer too."""
+
+    spells = False  # whether it takes a spelling after each id
 
     def __init__(self, count: int, size: int, *, scaled: bool = False, rngs: nnx.Rngs) -> None:
         self.factor = size**0.5 if scaled else 1.0

@@ -52,7 +52,8 @@ def average(
     try:
         folder = RunFolder(scratch / "export")
         exported.write(folder.path, weights, record | source.chosen_alignments())
-        folder.create(nest(portable(flatten(config))), source.manifest(), source.tokenizers())
+        parts = source.manifest(), source.tokenizers(), source.dictionary()
+        folder.create(nest(portable(flatten(config))), *parts)
         folder.path.replace(target)
     finally:
         shutil.rmtree(scratch)

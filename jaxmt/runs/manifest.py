@@ -18,6 +18,8 @@ PACKAGES = (
     "numpy",
     "sacrebleu",
     "sacremoses",
+    "sentencepiece",
+    "tokenizers",
 )
 
 

@@ -11,16 +11,19 @@ from ml_collections import ConfigDict
 
 from jaxmt import files, hosts
 from jaxmt.config.resolve import flatten, merge
-from jaxmt.config.settings import DATA_PATHS
+from jaxmt.config.settings import DATA_PATHS, KEPT_FILES
 from jaxmt.errors import InputError
 from jaxmt.runs import exported, metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import folder_path, read_versioned
+from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text.lines import Text
+from jaxmt.text.stored import read_tokenizer
 from jaxmt.text.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
-# These change no result. Nor does the place of a data file, which is compared by content.
+# These change no result. Nor does the place of a file, which is compared by content.
 FREE_KEYS = {
     "train.devices",
     "train.accumulate",
@@ -40,6 +43,11 @@ def run_settings(config: ConfigDict) -> dict[str, Any]:
     return {key: value for key, value in config.to_dict().items() if key not in others}
 
 
+def file_checksums(config: ConfigDict) -> dict[str, str]:
+    paths = {key: path for key, path in flatten(config).items() if key in KEPT_FILES and path}
+    return {key: Text.file(Path(path)).digest() for key, path in paths.items()}
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = folder_path(path)
@@ -49,11 +57,22 @@ class RunFolder:
         self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
         self.profile_path = self.path / "profile"
+        self.links_path = self.path / "links.npz"
+        self._dictionary_path = self.path / "tokenizers" / "dictionary.json"
+        self._counts_path = self.path / "word_counts.json"
 
     def exists(self) -> bool:
         return (self.path / "config.json").is_file()
 
-    def create(self, config: ConfigDict, manifest: dict[str, Any], tokenizers: Tokenizers) -> None:
+    def create(
+        self,
+        config: ConfigDict,
+        manifest: dict[str, Any],
+        tokenizers: Tokenizers,
+        dictionary: Dictionary | None = None,
+    ) -> None:
+        if config.decode.dictionary or config.decode.learn_dictionary:
+            files.write_json(self._dictionary_path, dictionary)
         for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):
             files.write_json(self.path / "tokenizers" / f"{side}.json", tokenizer.to_json())
         files.write_json(self.path / "manifest.json", manifest)
@@ -102,15 +121,32 @@ class RunFolder:
             raise InputError(f"{self.path} has no weights of its own: it decodes with {others}")
 
     def tokenizers(self) -> Tokenizers:
-        source, target = (
-            WordTokenizer.from_json(files.read_json(self.path / f"tokenizers/{side}.json", "words"))
-            for side in ("source", "target")
-        )
-        return source, target
+        folder = self.path / "tokenizers"
+        return read_tokenizer(folder / "source.json"), read_tokenizer(folder / "target.json")
+
+    def dictionary(self) -> Dictionary:
+        decode = self.config().decode
+        kept = decode.dictionary or decode.learn_dictionary
+        return files.read_json(self._dictionary_path) if kept else {}
+
+    def write_word_counts(self, counts: Mapping[str, int]) -> None:
+        files.write_json(self._counts_path, counts)
+
+    def word_counts(self) -> dict[str, int] | None:
+        """Of the targets that it, or its first member, was trained on."""
+        path = self.members()[0]._counts_path if self.exists() else self._counts_path
+        return files.read_json(path) if path.is_file() else None
 
     def changes(self, config: ConfigDict) -> dict[str, tuple[Any, Any]]:
         """The stored and the new value of each setting whose change would alter the result."""
         old, new = flatten(run_settings(self.config())), flatten(run_settings(config))
+
+        recorded = self.manifest().get("files", {})
+        for key, checksum in file_checksums(config).items():
+            if old[key] and checksum == recorded.get(key):
+                old[key] = new[key]
+            elif old[key] == new[key]:
+                old[key] = "a file with other content"
 
         def differs(key: str) -> bool:
             if key in DATA_PATHS:

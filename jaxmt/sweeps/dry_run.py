@@ -10,7 +10,7 @@ from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.planning import Corpora, schedule
 from jaxmt.sweeps.trials import Trial, make_trial
 from jaxmt.tasks.costs import CorpusSize, estimate, guessed_size, mean_rows, measured_size
-from jaxmt.tasks.translation_data import load_held_out
+from jaxmt.tasks.held_out import load_held_out
 from jaxmt.training.schedules import total_steps
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """What a sweep has left to do. Everything is checked here, before any trial starts."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from jaxmt.sweeps import reuse
 from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.joining import join
 from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.tasks.dictionary import check_dictionary
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
 
@@ -88,6 +90,8 @@ def schedule(
         for seed in row.seeds if row.reuses or row.name in asked else ():
             trial = make_trial(folder, row, seed, plugin)
             if row.reuses:
+                if not trial.run.exists():
+                    check_dictionary(trial.config, functools.partial(corpora.of, trial.config))
                 trials += [trial] * reuse.is_due(trial)
             # A row's seeds share their settings: to lengthen the row is to lengthen them all.
             elif has_work_left(trial.run, trial.config, corpora.of(trial.config), retry) and (

@@ -7,9 +7,11 @@ from typing import Any
 from jaxmt import hosts
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
+from jaxmt.runs.run_folder import file_checksums
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.trials import Trial, make_trial
-from jaxmt.tasks.translation_data import load_held_out
+from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
+from jaxmt.tasks.held_out import load_held_out
 
 
 def is_due(trial: Trial) -> bool:
@@ -47,16 +49,22 @@ def score(trial: Trial) -> None:
         from jaxmt.inference.loading import Loaded
 
         manifest = members[0].manifest() | {"reuses": _paths(trial)}
-        hosts.on_first(lambda: run.create(trial.config, manifest, members[0].tokenizers()))
+        hosts.on_first(lambda: _create(trial, manifest))
         loaded = Loaded(members, "best", trial.config.plugin)
         splits = load_held_out(trial.config) if trial.config.train.evaluate else {}
         record |= {key: sum(x[key] for x in results) for key in ("seconds", "parameters")}
         record |= {key: results[0][key] for key in ("status", "steps", "best_step", "epochs")}
         intact = [None if x.get("best_was_damaged") else x["best_step"] for x in results]
         record["best_was_damaged"] = loaded.steps != intact
-        run.write_result(
-            record | evaluate(loaded.engine, loaded.weights, trial.config, splits, run)
-        )
+        record["tokens_per_word"] = results[0].get("tokens_per_word")
+        given = loaded.engine, loaded.weights, trial.config, splits, run
+        run.write_result(record | evaluate(*given, dictionary=run.dictionary()))
+
+
+def _create(trial: Trial, manifest: dict[str, Any]) -> None:
+    config, first = trial.config, trial.members()[0]
+    own = first.dictionary() if keeps_its_dictionary(first, config) else make_dictionary(config)
+    trial.run.create(config, manifest | {"files": file_checksums(config)}, first.tokenizers(), own)
 
 
 def _paths(trial: Trial) -> list[str]:

@@ -9,6 +9,8 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from jaxmt import hosts, signals
 from jaxmt.analysis.explanation import write_report
 from jaxmt.analysis.report import check_selection
@@ -26,8 +28,12 @@ from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.slots import Slot, find_slots
 from jaxmt.sweeps.slurm_queue import Queue
 from jaxmt.sweeps.trials import Trial, group_seeds, make_trial, trial_name
-from jaxmt.tasks.translation_data import load_held_out_again
+from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
+from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import check_data
+
+_NO_DICTIONARY = {"decode.dictionary": "", "decode.learn_dictionary": False}
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +119,7 @@ def evaluate_sweep(
     with _taking(folder):
         trials = [make_trial(folder, row, seed, plugin) for row in rows for seed in row.seeds]
         trials = [
-            dataclasses.replace(trial, config=resolve(trial.config, given), evaluation=evaluation)
+            dataclasses.replace(trial, config=_changed(trial.config, given), evaluation=evaluation)
             for trial in trials
             if (trial.run.result() or {}).get("status") == "done"
         ]
@@ -123,11 +129,22 @@ def evaluate_sweep(
             load_parts(config)
         for trial in {str(trial.config.data): trial for trial in trials}.values():
             _check_held_out(trial, given, overwrite=bool(name))
+        for trial in {str(trial.config.decode): trial for trial in trials}.values():
+            if not keeps_its_dictionary(trial.run, trial.config):
+                check_dictionary(trial.config, functools.partial(TranslationData, trial.config))
         groups = group_seeds(trials, 1)
         slots = _slots(groups, jobs)
         _forget_results(groups)
         run_trials(groups, slots, folder.cancel_path.exists)
         return write_report(folder, select=select, evaluation=evaluation)
+
+
+def _changed(config: ConfigDict, given: dict[str, Any]) -> ConfigDict:
+    """A new dictionary takes the place of a row's own. Rows that cut words up go without."""
+    asked = {key for key in _NO_DICTIONARY if given.get(key)}
+    if asked and config.data.units != "words":
+        return resolve(config, given, _NO_DICTIONARY)
+    return resolve(config, _NO_DICTIONARY if asked else {}, given)
 
 
 def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> None:

@@ -11,36 +11,72 @@ from jaxmt.config import architecture
 from jaxmt.nn import bridges, encoders, transformer
 from jaxmt.nn.attention import Attention
 from jaxmt.nn.cells import CELLS
+from jaxmt.nn.characters import CharacterCNN, CharacterLSTM, SpellingEmbedder
 from jaxmt.nn.decoders import Decoder, RecurrentDecoder
 from jaxmt.nn.encoder_decoder import EncoderDecoder
+from jaxmt.nn.hierarchical import HierarchicalSoftmax, Paths
 from jaxmt.nn.layers import Embedder
-from jaxmt.nn.outputs import Softmax, TiedSoftmax
+from jaxmt.nn.outputs import Output, Softmax, TiedSoftmax
 from jaxmt.nn.readouts import READOUTS
 from jaxmt.nn.scores import SCORES
+from jaxmt.nn.speller import Speller
 from jaxmt.nn.windows import WINDOWS
+from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.text.spelling import SpellingTokenizer
+from jaxmt.text.words import UNK, WordTokenizer
 
 Plugins = Mapping[str, Any]
 
 
 def build_model(
-    model: ConfigDict, words: tuple[int, int], plugins: Plugins, rngs: nnx.Rngs
+    model: ConfigDict, tokenizers: Tokenizers, plugins: Plugins, rngs: nnx.Rngs
 ) -> EncoderDecoder:
     """The parts draw their weights in turn, so their order is part of a seed's result."""
-    embed, tied = model.embed_size, model.tie_embeddings
+    embed, tied, words = model.embed_size, model.tie_embeddings, len(tokenizers[1])
     attention = _attention(model, plugins, rngs)
-    source = None
-    if tied != "all":
-        source = Embedder(words[0], embed, scaled=model.encoder == "transformer", rngs=rngs)
+    source = None if tied == "all" else _source_embedder(model, tokenizers[0], rngs)
     encoder = _encoder(model, plugins, rngs)
     scaled = model.decoder == "transformer" or tied != "none"
-    target = Embedder(words[1], embed, scaled=scaled, rngs=rngs)
+    target = Embedder(words, embed, scaled=scaled, rngs=rngs)
     decoder = _decoder(model, attention, plugins, rngs)
-    output = (
-        Softmax(decoder.size, words[1], rngs=rngs)
-        if tied == "none"
-        else TiedSoftmax(decoder.size, embed, words[1], rngs=rngs)
-    )
-    return EncoderDecoder(source, encoder, target, decoder, output)
+    output: Output | HierarchicalSoftmax
+    if model.output == "hierarchical":
+        output = HierarchicalSoftmax(decoder.size, Paths(tokenizers[1].tree), rngs=rngs)
+    elif tied == "none":
+        output = Softmax(decoder.size, words, rngs=rngs)
+    else:
+        output = TiedSoftmax(decoder.size, embed, words, rngs=rngs)
+    speller = _speller(model, tokenizers[1], decoder, rngs)
+    return EncoderDecoder(source, encoder, target, decoder, output, speller)
+
+
+def _characters(model: ConfigDict, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> dict[str, Any]:
+    assert isinstance(tokenizer, SpellingTokenizer)
+    sizes = {"alphabet": len(tokenizer.alphabet), "hidden_size": architecture.letter_size(model)}
+    return {**model.characters, **sizes, "rngs": rngs}
+
+
+def _source_embedder(
+    model: ConfigDict, tokenizer: WordTokenizer, rngs: nnx.Rngs
+) -> Embedder | SpellingEmbedder:
+    kind, size, words = model.embedder, model.embed_size, None
+    if kind in ("words", "hybrid"):
+        words = Embedder(len(tokenizer), size, scaled=model.encoder == "transformer", rngs=rngs)
+    if words and kind == "words":
+        return words
+    part = CharacterCNN if kind == "char_cnn" else CharacterLSTM
+    options = _characters(model, tokenizer, rngs)
+    composer = _construct(part, size=size, bidirectional=kind == "char_lstm", **options)
+    return SpellingEmbedder(composer, words, UNK)
+
+
+def _speller(
+    model: ConfigDict, tokenizer: WordTokenizer, decoder: Decoder, rngs: nnx.Rngs
+) -> Speller | None:
+    if model.speller == "none":
+        return None
+    seed_size = decoder.size if model.speller == "same_path" else architecture.letter_size(model)
+    return _construct(Speller, seed_size=seed_size, **_characters(model, tokenizer, rngs))
 
 
 def _construct(part: Callable[..., Any], **options: Any) -> Any:
@@ -108,6 +144,7 @@ def _decoder(
         readout=lambda n: _construct(readout, input_size=n, embed_size=embed, size=size, rngs=rngs),
         residual=model.residual,
         layer_norm=model.layer_norm,
+        counterpart=architecture.letter_size(model) * (model.speller == "separate_path"),
         rngs=rngs,
     )
 

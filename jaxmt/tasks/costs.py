@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
@@ -11,11 +12,15 @@ from jaxmt.data import tfds
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.tasks.vocabularies import extend
+from jaxmt.text.trees import huffman_tree
 from jaxmt.text.words import RESERVED, WordTokenizer
 
 # Vectors of the hidden size that an update keeps per layer and position, gradients included.
 KEPT_VECTORS = 14
 BYTES = 4
+# Assumed for character models: a spelling's length, and the share of words that are worked out.
+LETTERS, UNKNOWN_SHARE, DISTINCT_SHARE = 10, 0.05, 0.4
 
 
 class CorpusSize(NamedTuple):
@@ -34,7 +39,7 @@ class Cost(NamedTuple):
 
 
 def measured_size(data: TranslationData, tokenizers: Tokenizers) -> CorpusSize:
-    lengths = data.lengths()
+    lengths = data.encoded(tokenizers).lengths()
     return CorpusSize(
         data.pairs,
         tuple(len(tokenizer.words) for tokenizer in tokenizers),
@@ -44,12 +49,16 @@ def measured_size(data: TranslationData, tokenizers: Tokenizers) -> CorpusSize:
 
 
 def guessed_size(data: ConfigDict) -> CorpusSize:
-    """For a corpus that is not at hand: full vocabularies, and its published size if we know it."""
-    if not data.vocab_size:
+    """For a corpus that is not at hand: full vocabularies, and its published size if we know it.
+    A word counts as one id, even if it is to be cut up."""
+    learned = data.merges if data.units == "bpe" and not data.source_codes else 0
+    if not (data.vocab_size or learned):
         raise InputError(f"with data.vocab_size=0, a dry run needs {data.corpus} to be fetched")
     pairs, means = tfds.PUBLISHED_SIZES.get(data.corpus, (0, {}))
     lengths = (means.get(x, data.max_length / 2) for x in (data.source_lang, data.target_lang))
-    words = data.vocab_size, data.target_vocab_size or data.vocab_size
+    words: tuple[int, ...] = data.vocab_size, data.target_vocab_size or data.vocab_size
+    if learned:
+        words = tuple(min(learned, size or learned) for size in words)
     return CorpusSize(pairs, words, tuple(lengths), (data.max_length,) * 2)
 
 
@@ -57,6 +66,15 @@ def mean_rows(train: ConfigDict, size: CorpusSize) -> float:
     """Pairs per update. For batches sized in tokens, as if they had no padding."""
     longer = max(size.mean_lengths[0], size.mean_lengths[1] + 1)
     return train.batch_tokens / longer if train.batch_tokens else train.batch_size
+
+
+def _stand_ins(config: ConfigDict, size: CorpusSize) -> Tokenizers:
+    """Tokenizers that give a model its shapes, with full alphabets."""
+    letters = Counter(map(chr, range(config.model.characters.vocab_size or 200)))
+    source, target = (WordTokenizer([""] * words) for words in size.words)
+    source, target = extend(config, (source, target), [letters] * 2)
+    is_tree = config.model.output == "hierarchical"
+    return source, target.with_tree(huffman_tree([1] * len(target)) if is_tree else [])
 
 
 def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
@@ -68,8 +86,7 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     from jaxmt.tasks.translation import TranslationTask
 
     model, train = config.model, config.train
-    source_words, target_words = (WordTokenizer([""] * words) for words in size.words)
-    shapes = TranslationTask(config, (source_words, target_words)).weight_shapes
+    shapes = TranslationTask(config, _stand_ins(config, size)).weight_shapes
     named = {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf.shape
         for path, leaf in jax.tree.leaves_with_path(shapes)
@@ -81,6 +98,13 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
         """How often a pair multiplies by this matrix."""
         if name.endswith("embedding"):
             return target * (name.startswith("target") and model.tie_embeddings != "none")
+        if name == "output.nodes":
+            return target * math.log2(size.words[1] + 1) / (size.words[1] + 1)
+        if name.startswith("speller"):
+            return target * UNKNOWN_SHARE * LETTERS
+        if name.startswith("source_embedder"):
+            share = UNKNOWN_SHARE if model.embedder == "hybrid" else DISTINCT_SHARE
+            return source * share * (LETTERS if re.search("reader|convolutions", name) else 1)
         once = re.match(r"decoder\.(bridge|summarise)", name)
         if once or name.startswith("encoder") and model.encoder == "bag" and not attends:
             return 1
@@ -104,5 +128,6 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     vectors = layers[0] * widths[0] * architecture.encoder_size(model)
     vectors += layers[1] * widths[1] * model.hidden_size
     logits = 2 * min(ACCELERATOR_CHUNKS[0], rows * widths[1]) * (size.words[1] + len(RESERVED))
+    logits *= model.output == "softmax"
     memory = copies * parameters + rows * KEPT_VECTORS * vectors + logits
     return Cost(parameters, BYTES * memory, flops)

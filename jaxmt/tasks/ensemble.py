@@ -10,7 +10,9 @@ class EnsembleTask:
     def __init__(self, members: Sequence[TranslationTask], aligning: Sequence[int]) -> None:
         self._members, self._aligning = members, aligning
         lead = members[aligning[0] if aligning else 0]
-        self.config, self.tokenizers = lead.config, lead.tokenizers
+        # A member that reads only the ids ignores the spellings that another needs.
+        source = max((member.tokenizers[0] for member in members), key=lambda x: x.depth)
+        self.config, self.tokenizers = lead.config, (source, lead.tokenizers[1])
         self.keeps_history = any(member.keeps_history for member in members)
 
     def model(self, weights: Sequence[Weights]) -> Ensemble:

@@ -13,9 +13,10 @@ from jaxmt.config.plugins import load_parts
 from jaxmt.data.batches import Batch
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.encoder_decoder import EncoderDecoder
+from jaxmt.nn.layers import ids_of
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.tasks.assembly import build_model
-from jaxmt.text.words import PAD
+from jaxmt.text.words import PAD, UNK
 
 Weights = dict[str, Any]
 
@@ -38,8 +39,7 @@ class TranslationTask:
         self.weight_shapes: Weights = nnx.to_pure_dict(state)
 
     def _build(self, rngs: nnx.Rngs) -> EncoderDecoder:
-        source, target = map(len, self.tokenizers)
-        return build_model(self.config.model, (source, target), self._plugins, rngs)
+        return build_model(self.config.model, self.tokenizers, self._plugins, rngs)
 
     def model(self, weights: Weights) -> EncoderDecoder:
         return nnx.merge(self._graph, weights)
@@ -77,10 +77,16 @@ class TranslationTask:
         model, settings = self.model(weights), self.config.model
         row_keys = jax.vmap(jax.random.fold_in, (None, 0))(key, batch.row)
         dropout = Dropout(settings.dropout, row_keys)
-        real = batch.target != PAD
+        targets, mask = ids_of(batch.target), ids_of(batch.source) != PAD
+        real = targets != PAD
         steps = real.sum(axis=1).max()
-        features, _ = model(batch.source, batch.source != PAD, batch.previous, dropout, steps)
+        features, _ = model(batch.source, mask, batch.previous, dropout, steps)
         features = Dropout(settings.output_dropout, row_keys).at(2)(features)
         smoothing = self.config.train.label_smoothing
-        loss, unsmoothed = model.loss(features, batch.target, real, smoothing)
+        loss, unsmoothed = model.loss(features, targets, real, smoothing)
+        if model.speller:
+            spellings, unknown = batch.target[..., 1:], targets == UNK
+            spelling = model.speller.loss(features, spellings, unknown, dropout.at(3))
+            loss += self.config.train.spelling_weight * spelling
+            unsmoothed += spelling
         return loss, Totals(unsmoothed, jnp.sum(real), jnp.sum(real[:, 0]))

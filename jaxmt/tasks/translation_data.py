@@ -1,73 +1,27 @@
-"""From a config to checked text and vocabularies. No JAX, so bad input is refused at once."""
+"""From a config to checked training text. No JAX, so bad input is refused at once."""
 
-import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data import corpora
+from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner
 from jaxmt.data.batches import Layout, TrainingBatches
-from jaxmt.data.corpora import Location, Split
+from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.prepared import Side, prepare
-from jaxmt.data.tokenized import tokenized
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.text import links
-from jaxmt.text.casing import Casing
-from jaxmt.text.lines import check_lengths, read_parallel
-from jaxmt.text.words import EOS, WordTokenizer
+from jaxmt.tasks import vocabularies
+from jaxmt.tasks.held_out import as_given, load_held_out, locate
+from jaxmt.text.lines import MAX_PIECES, Text
 
-
-def locate(config: ConfigDict, name: str) -> Location | None:
-    data, place = config.data, _as_given(config.data, name)
-    if place and data.tokenize == "moses":
-        each = [data.source_lang] + [data.target_lang] * (len(place.texts) - 1)
-        return dataclasses.replace(place, texts=tokenized(place.texts, each))
-    return place
-
-
-def _as_given(data: ConfigDict, name: str) -> Location | None:
-    """With training files of the user's own, the named corpus supplies nothing."""
-    languages = data.source_lang, data.target_lang
-    if data[name]:
-        return corpora.from_files(data[name], languages)
-    return None if data.train else corpora.from_name(data.corpus, name, languages)
-
-
-def load_held_out(
-    config: ConfigDict, own_only: bool = False, forms: dict[str, ConfigDict] | None = None
-) -> dict[str, Split]:
-    """The user's own files come first, so that a mistake in them does not wait for a download."""
-    own = [name for name in ("dev", "test") if config.data[name]]
-    splits = {}
-    for name in dict.fromkeys(own if own_only else [*own, "dev", "test"]):
-        if place := locate(config, name):
-            split = place.read()
-            for origin, lines in split.texts():
-                check_lengths(lines, origin)
-            form = (forms or {}).get(name, config.data)
-            gold = _gold(form, name, len(split.sources)) if place.links else None
-            splits[name] = dataclasses.replace(split, gold=gold)
-    return splits
-
-
-def load_held_out_again(config: ConfigDict, trained: ConfigDict) -> dict[str, Split]:
-    """Given one new split, data.links_* describe that one. The other is read as in training."""
-    kept = [name for name in ("dev", "test") if config.data[name] == trained.data[name]]
-    return load_held_out(config, forms={kept[0]: trained.data} if len(kept) == 1 else {})
-
-
-def _gold(data: ConfigDict, name: str, pairs: int) -> links.Gold:
-    """Links count the words of the files as given, before any tokenising."""
-    place = _as_given(data, name)
-    assert place and place.links
-    columns = read_parallel([*place.texts[:2], place.links])
-    sources, targets, lines = ((column + [""] * pairs)[:pairs] for column in columns)
-    form = (data.links_base, data.links_reversed) if data[name] else (0, False)
-    gold = links.Gold(links.parse_gold(lines, place.links.origin, *form), sources, targets)
-    links.check_range(gold, place.links.origin, "check data.links_base and data.links_reversed")
-    return gold
+# When words are cut up, a pair is also too long past this many for each word of data.max_length.
+CHARACTERS_PER_WORD = 20
 
 
 class TranslationData:
@@ -75,10 +29,11 @@ class TranslationData:
 
     def __init__(self, config: ConfigDict) -> None:
         self.held_out = load_held_out(config) if config.train.evaluate else {}
+        self._data = config.data
         location = locate(config, "train")
         assert location
-        texts = location.texts[:2]
-        self._sides = source, target = prepare(texts)
+        self._texts = texts = location.texts[:2]
+        self.sides = source, target = prepare(texts)
         self.identity = corpora.Identity(
             location.name,
             location.synthetic,
@@ -89,8 +44,12 @@ class TranslationData:
 
         empty = np.minimum(source.lengths, target.lengths) == 0
         too_long = ~empty & (np.maximum(source.lengths, target.lengths) > config.data.max_length)
+        if config.data.units != "words":
+            limit = min(CHARACTERS_PER_WORD * config.data.max_length, MAX_PIECES)
+            too_long |= ~empty & (np.maximum(*map(_characters, self.sides)) > limit)
         self._used = ~empty & ~too_long
         self.pairs = int(self._used.sum())
+        self.target_words = int(target.lengths[self._used].sum())
         self.dropped = {"empty": int(empty.sum()), "too_long": int(too_long.sum())}
         if not self.pairs:
             raise InputError(
@@ -98,10 +57,6 @@ class TranslationData:
                 f"{self.dropped['empty']} pairs have an empty side and {self.dropped['too_long']} "
                 f"are longer than data.max_length ({config.data.max_length})"
             )
-
-    def lengths(self) -> list[np.ndarray]:
-        """Of the sources and the targets that are trained on."""
-        return [side.lengths[self._used] for side in self._sides]
 
     def identities(self) -> dict[str, corpora.Identity]:
         return {"train": self.identity} | {
@@ -113,53 +68,55 @@ class TranslationData:
         facts["train"]["dropped"] = self.dropped
         return facts
 
+    def word_counts(self, side: int, first: bool = False) -> Counter[str]:
+        """Of the words as they are written in the pairs that are trained on, or of their first."""
+        counts = self.sides[side].counts(self._used, first).tolist()
+        return +Counter(dict(zip(self.sides[side].words(), counts, strict=True)))
+
     def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
-        """If all embeddings are tied, both have the commonest words of the two sides together."""
-        data, casings, counts = config.data, [], []
-        for side in self._sides:
-            words = side.words()
-            every, first = (
-                dict(zip(words, side.counts(self._used, x).tolist(), strict=True))
-                for x in (False, True)
-            )
-            casings.append(Casing.learn(data.case, every, first))
-            counts.append(casings[-1].stripped_counts(every, first))
-        if config.model.tie_embeddings == "all":
-            counts = [counts[0] + counts[1]] * 2
-        sizes = data.vocab_size, data.target_vocab_size or data.vocab_size
-        source, target = (
-            WordTokenizer.learn(own, size, data.min_count).with_casing(casing)
-            for own, size, casing in zip(counts, sizes, casings, strict=True)
+        counts = [(self.word_counts(side), self.word_counts(side, first=True)) for side in (0, 1)]
+        return vocabularies.learn(config, counts)
+
+    def check_links(self) -> None:
+        """Reads the given ones, but does not wait for an aligner."""
+        if self._link_file():
+            _ = self.aligned
+        else:
+            check_aligner()
+
+    @functools.cached_property
+    def aligned(self) -> Aligned:
+        return align(self.sides, self._texts, self._link_file())
+
+    def _link_file(self) -> LinkFile | None:
+        data, place = self._data, as_given(self._data, "train")
+        assert place
+        text = Text.file(Path(data.links)) if data.links else place.links
+        base, reverse = (
+            (data.links_base, data.links_reversed) if data.links or data.train else (0, False)
         )
-        return source, target
+        return LinkFile(text, base, reverse, place.texts[:2]) if text else None
 
-    def target_counts(self, tokenizer: WordTokenizer) -> np.ndarray:
-        """How often each id is predicted in an epoch."""
-        side, size = self._sides[1], len(tokenizer)
-        words, first = side.words(), side.counts(self._used, first=True)
-        counts = np.bincount(tokenizer.ids(words), side.counts(self._used) - first, size)
-        counts += np.bincount(tokenizer.ids(words, first=True), first, size)
-        counts[EOS] = self.pairs
-        return counts.astype(np.float32)
+    def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
+        return EncodedPairs(self.sides, self._used, tokenizers, places)
 
-    def layout(self, train: ConfigDict) -> Layout:
-        return Layout(self.lengths(), train.batch_size, train.batch_tokens, train.shapes)
-
-    def batches(self, config: ConfigDict, tokenizers: Tokenizers) -> TrainingBatches:
-        lines = np.flatnonzero(self._used)
-        source, target = (
-            _Encoded(side, lines, own) for side, own in zip(self._sides, tokenizers, strict=True)
-        )
-        return TrainingBatches(source, target, self.layout(config.train), config.seed)
+    def lines(self, indices: np.ndarray) -> list[list[str]]:
+        """The sources and the targets of some of the pairs that are trained on."""
+        lines = np.flatnonzero(self._used)[indices]
+        return [
+            [" ".join(map(words.__getitem__, numbers)) for numbers in side.take(lines)]
+            for side, words in zip(self.sides, map(Side.words, self.sides), strict=True)
+        ]
 
 
-class _Encoded:
-    """Some lines of a prepared side, in a tokenizer's ids."""
+def layout(lengths: Sequence[np.ndarray], train: ConfigDict) -> Layout:
+    return Layout(lengths, train.batch_size, train.batch_tokens, train.shapes)
 
-    def __init__(self, side: Side, lines: np.ndarray, tokenizer: WordTokenizer) -> None:
-        self._side, self._lines, words = side, lines, side.words()
-        self._ids = np.array([tokenizer.ids(words, first) for first in (False, True)], np.int32)
 
-    def take(self, indices: np.ndarray) -> list[np.ndarray]:
-        lines = self._side.take(self._lines[indices])
-        return [np.concatenate([self._ids[1, x[:1]], self._ids[0, x[1:]]]) for x in lines]
+def batches(pairs: EncodedPairs, config: ConfigDict) -> TrainingBatches:
+    return TrainingBatches(pairs, layout(pairs.lengths(), config.train), config.seed)
+
+
+def _characters(side: Side) -> np.ndarray:
+    lengths = np.array(list(map(len, side.words())))
+    return side.sums(lengths + 1, lengths)

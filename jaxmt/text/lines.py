@@ -14,7 +14,14 @@ from jaxmt.text import sgml
 
 # Attention costs source × target, so one runaway line could exhaust the memory.
 MAX_WORDS = 1000
+MAX_PIECES = 4000  # subwords or characters
 MAX_LINE_BYTES = 1_000_000
+
+
+class LongLine(InputError):
+    def __init__(self, name: str, number: int, excess: str) -> None:
+        super().__init__(f"{name}, line {number}: {excess}; put each sentence on a line of its own")
+        self.number, self.excess = number, excess
 
 
 def decode_lines(stream: BinaryIO | gzip.GzipFile, name: str) -> Iterator[str]:
@@ -111,10 +118,7 @@ def within_limit(lines: Iterable[str], name: str) -> Iterator[str]:
     """Text that is to be translated or scored, refused at a line that is past the limit."""
     for number, line in enumerate(lines, 1):
         if (words := len(line.split())) > MAX_WORDS:
-            raise InputError(
-                f"{name}, line {number}: {words} words, and the limit is {MAX_WORDS}; "
-                "put each sentence on a line of its own"
-            )
+            raise LongLine(name, number, f"{words} words, and the limit is {MAX_WORDS}")
         yield line
 
 

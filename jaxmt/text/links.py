@@ -34,24 +34,24 @@ class Gold(NamedTuple):
 def parse(lines: Iterable[str], name: str, base: int = 0, reverse: bool = False) -> list[Links]:
     """`ipj` and `i?j` are only possible. The file counts from `base`, and with `reverse` it names
     the target word first."""
-    parsed = []
-    for number, line in enumerate(lines, 1):
-        links = Links(set(), set())
-        for word in line.split():
-            if not (match := _LINK.fullmatch(word)):
-                raise InputError(
-                    f"{name}, line {number}: {word[:40]!r} is not a link such as 3-4, 3p4 or 3?4"
-                )
-            i, j = int(match[1]) - base, int(match[3]) - base
-            if min(i, j) < 0:
-                raise InputError(f"{name}, line {number}: {word} cannot count from {base}")
-            for kind in links if match[2] == "-" else [links.possible]:
-                kind.add((j, i) if reverse else (i, j))
-        parsed.append(links)
+    parsed = [parse_line(x, f"{name}, line {n}", base, reverse) for n, x in enumerate(lines, 1)]
     firsts = [min(map(min, links.possible)) for links in parsed if links.possible]
     if not base and len(firsts) >= _ENOUGH_LINES and min(firsts) > 0:
         log.warning("%s is read as counting from 0 but holds no 0. Does it count from 1?", name)
     return parsed
+
+
+def parse_line(line: str, where: str, base: int, reverse: bool) -> Links:
+    links = Links(set(), set())
+    for word in line.split():
+        if not (match := _LINK.fullmatch(word)):
+            raise InputError(f"{where}: {word[:40]!r} is not a link such as 3-4, 3p4 or 3?4")
+        i, j = int(match[1]) - base, int(match[3]) - base
+        if min(i, j) < 0:
+            raise InputError(f"{where}: {word} cannot count from {base}")
+        for kind in links if match[2] == "-" else [links.possible]:
+            kind.add((j, i) if reverse else (i, j))
+    return links
 
 
 def parse_gold(lines: Iterable[str], name: str, base: int, reverse: bool) -> list[Links]:
@@ -65,14 +65,13 @@ def as_line(links: Iterable[Link]) -> str:
     return " ".join(f"{i}-{j}" for i, j in links)
 
 
-def check_range(gold: Gold, name: str, advice: str) -> None:
-    for number, (links, *pair) in enumerate(zip(*gold, strict=True), 1):
-        source, target = (len(line.split()) for line in pair)
-        if any(i >= source or j >= target for i, j in links.possible):
-            raise InputError(
-                f"{name}, line {number}: a link points past the pair's {source} source and "
-                f"{target} target words; {advice}"
-            )
+def check_range(links: Iterable[Link], pair: Sequence[str], where: str) -> None:
+    source, target = (len(line.split()) for line in pair)
+    if any(i >= source or j >= target for i, j in links):
+        raise InputError(
+            f"{where}: a link points past the pair's {source} source and {target} target words; "
+            "check data.links_base and data.links_reversed"
+        )
 
 
 def between_words(links: Iterable[Link], typed: Sequence[str], split: Sequence[str]) -> list[Link]:
@@ -80,6 +79,17 @@ def between_words(links: Iterable[Link], typed: Sequence[str], split: Sequence[s
     same pair before it was tokenised."""
     source, target = map(_owners, typed, split)
     return sorted({(source[i], target[j]) for i, j in links})
+
+
+def between_tokens(links: Iterable[Link], typed: Sequence[str], split: Sequence[str]) -> list[Link]:
+    """The other way round. A word that was split is linked by its longest token."""
+
+    def longest(typed: str, split: str) -> dict[int, int]:
+        tokens, owners = split.split(), _owners(typed, split)
+        return {owners[x]: x for x in sorted(range(len(tokens)), key=lambda x: len(tokens[x]))}
+
+    source, target = map(longest, typed, split)
+    return [(source[i], target[j]) for i, j in links if i in source and j in target]
 
 
 def _owners(typed: str, split: str) -> list[int]:

@@ -10,12 +10,14 @@ from jaxmt.config.resolve import flatten
 from jaxmt.data.corpora import Identity
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.tasks.translation_data import TranslationData, layout
 from jaxmt.training.schedules import horizon, total_steps
+from jaxmt.training.setting_up import check_files
 
 LENGTH_KEYS = {"train.steps", "train.epochs"}
 # Fine-tuning may change these model settings: the weights mean the same under either value.
 TUNABLE_KEYS = {"dropout", "output_dropout", "init", "init_range", "attention.radius"}
+TUNABLE_KEYS |= {"tree.file", "tree.vectors_from"}  # the tree comes with the weights
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ def has_work_left(
         if (run.path / "sweep.json").exists() or run.checkpoints.path.exists():
             raise InputError(f"{run.path} holds a sweep or other checkpoints; use a new folder")
         _check_parent(config)
+        check_files(config, data)
         return True
 
     changes = run.changes(config)
@@ -78,7 +81,7 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
 def _check_length(run: RunFolder, config: ConfigDict, data: TranslationData) -> None:
     old, new = run.config().train, config.train
     reached = max(run.checkpoints.steps(), default=0)
-    per_epoch = len(data.layout(new).spans)
+    per_epoch = len(layout(data.encoded(run.tokenizers()).lengths(), new).spans)
     if total_steps(new, per_epoch) < reached:
         raise InputError(
             f"{run.path} is already at step {reached}; a shorter run needs a new folder"
@@ -99,8 +102,11 @@ def _check_parent(config: ConfigDict) -> None:
     theirs, ours = flatten(parent.config().model), flatten(config.model)
     parent.check_own_weights()
     parent.checkpoints.find("best")
-    if (case := parent.config().data.case) != config.data.case:
-        raise InputError(f"train.init_from brings its vocabularies, so data.case must be {case}")
+    for key in "case", "units", "annotation":
+        if (own := parent.config().data[key]) != config.data[key]:
+            raise InputError(
+                f"train.init_from brings its vocabularies, so data.{key} must be {own}"
+            )
     if unlike := [key for key in ours if ours[key] != theirs[key] and key not in TUNABLE_KEYS]:
         listed = "; ".join(f"model.{key} is {theirs[key]!r}, not {ours[key]!r}" for key in unlike)
         raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")

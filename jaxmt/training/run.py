@@ -17,10 +17,10 @@ from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.config.settings import PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
-from jaxmt.runs.manifest import make_manifest
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, run_settings
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
+from jaxmt.training.setting_up import set_up
 
 log = logging.getLogger(__name__)
 
@@ -105,8 +105,12 @@ def _train(
     devices = Devices(shared.train.devices)
     for run, config in runs.items():
         facts = {"device_count": devices.count, "devices": str(devices)}
-        hosts.on_first(functools.partial(_set_up, run, config, data, **facts))
+        hosts.on_first(functools.partial(set_up, run, config, data, **facts))
     engine = Engine(TranslationTask(shared, first.tokenizers()), devices)
+    if unlike := [run.path for run in runs if run.tokenizers() != engine.task.tokenizers]:
+        raise InputError(
+            f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
+        )
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.task.weight_shapes))
     log.info("Devices: %s", devices)
     if shared.train.precision != "float32" and jax.default_backend() == "cpu":
@@ -123,7 +127,8 @@ def _train(
         if trainer.divergence:
             yield run, {"status": "diverged", "reason": trainer.divergence, "steps": progress.step}
             continue
-        scores = evaluate(engine, trainer.best_weights(), trainer.config, data.held_out, run)
+        given = trainer.best_weights(), trainer.config, data.held_out, run
+        scores = evaluate(engine, *given, dictionary=run.dictionary())
         result = {
             "status": "done",
             "steps": progress.step,
@@ -132,20 +137,9 @@ def _train(
             "epochs": progress.step / trainer.batches.steps_per_epoch,
             "seconds": progress.seconds + time.perf_counter() - started,
             "parameters": parameters,
+            "tokens_per_word": trainer.tokens_per_word,
         }
         yield run, result | scores
-
-
-def _set_up(run: RunFolder, config: ConfigDict, data: TranslationData, **facts: Any) -> None:
-    run.clear_result()
-    if run.exists():
-        run.write_config(config)
-        return
-    parent = config.train.init_from
-    tokenizers = RunFolder(parent).tokenizers() if parent else data.learn_tokenizers(config)
-    if parent:
-        facts["init_from_step"] = RunFolder(parent).checkpoints.find("best")
-    run.create(config, make_manifest(data=data.describe(), **facts), tokenizers)
 
 
 def _log_data(data: TranslationData, tokenizers: Tokenizers, parameters: int) -> None:

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from jaxmt import hosts
+from jaxmt.data.encoded import EncodedPairs
 from jaxmt.devices import jit
 from jaxmt.inference.engine import Engine
 from jaxmt.inference.evaluation import dev_scores
@@ -18,10 +19,11 @@ from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation import TranslationTask, Weights
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.tasks.translation_data import TranslationData, batches
 from jaxmt.training import schedules
 from jaxmt.training.progress import Interval, Progress
 from jaxmt.training.saver import Saver
+from jaxmt.training.setting_up import stored_links
 from jaxmt.training.step import INITIALISATION, StepMetrics, TrainState, make_optimizer, random_key
 
 log = logging.getLogger(__name__)
@@ -43,11 +45,13 @@ class Trainer:
     ) -> None:
         self.run, self.config, self.engine, self._label = run, config, engine, label
         self.task, self.train, self._dev = engine.task, config.train, data.held_out.get("dev")
-        self.batches = data.batches(config, self.task.tokenizers)
+        pairs = data.encoded(self.task.tokenizers, stored_links(run, config))
+        self.batches, self._dictionary = batches(pairs, config), run.dictionary()
+        self.tokens_per_word = self.batches.target_tokens / (data.target_words + data.pairs)
         self.total_steps = schedules.total_steps(self.train, self.batches.steps_per_epoch)
         self._every = self.train.checkpoint_every or self.batches.steps_per_epoch
         step, best = hosts.on_first(self._where_to_resume)
-        self.state, self.progress = self._resume(step, best) if step else self._begin(data)
+        self.state, self.progress = self._resume(step, best) if step else self._begin(pairs)
         self.divergence = ""  # why training cannot go on
         self.saver = Saver(run.checkpoints, self.train, step)
 
@@ -60,13 +64,13 @@ class Trainer:
         checkpoints.set_aside_after(step)
         return step, checkpoints.find("best")
 
-    def _begin(self, data: TranslationData) -> tuple[TrainState, Progress]:
+    def _begin(self, pairs: EncodedPairs) -> tuple[TrainState, Progress]:
         if self.train.init_from:
             parent = RunFolder(self.train.init_from).checkpoints
             weights = parent.restore(parent.find("best"), "weights", self.task.weight_shapes)
         else:
             key = random_key(self.config.seed, INITIALISATION)
-            weights = self.task.initial_weights(key, data.target_counts(self.task.tokenizers[1]))
+            weights = self.task.initial_weights(key, pairs.target_counts())
         state = TrainState(weights, jit(make_optimizer(self.train).init)(weights))
         return self.engine.devices.place(state), Progress()
 
@@ -191,7 +195,9 @@ class Trainer:
         if not self._weights_are_finite():
             self._diverge("some weights are not finite")
             return
-        scores = dev_scores(self.engine, self.state.weights, self._dev) if self._dev else {}
+        scores = {}
+        if self._dev:
+            scores = dev_scores(self.engine, self.state.weights, self._dev, self._dictionary)
         if not all(map(math.isfinite, scores.values())):
             self._diverge("the dev perplexity is not finite")
             return

@@ -8,20 +8,20 @@ from jaxmt.data.batches import Layout, TrainingBatches, ahead, bucket_limits, si
 from jaxmt.text.words import BOS, EOS, PAD
 
 
-class Sentences:
-    def __init__(self, sentences):
-        self._sentences = list(sentences)
-        self.lengths = np.array([len(ids) for ids in self._sentences])
+class Pairs:
+    depths = 0, 0
+
+    def __init__(self, lengths):
+        self._sides = [[[10 + i] * n for i, n in enumerate(side)] for side in lengths.T]
 
     def take(self, indices):
-        return [self._sentences[index] for index in indices]
+        return [[side[index] for index in indices] for side in self._sides]
 
 
 def batches(seed=1, tokens=0):
     """Pair i is made of the word 10 + i, so that a row shows which pair it holds."""
     lengths = np.random.default_rng(0).integers(1, 30, size=(101, 1)) + [0, 2]
-    sides = [Sentences([10 + i] * n for i, n in enumerate(side)) for side in lengths.T]
-    return TrainingBatches(*sides, Layout(lengths.T, 8, tokens, 3), seed), lengths
+    return TrainingBatches(Pairs(lengths), Layout(lengths.T, 8, tokens, 3), seed), lengths
 
 
 def test_each_epoch_holds_every_pair_once_and_whole_in_few_shapes():

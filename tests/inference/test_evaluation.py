@@ -4,8 +4,9 @@ import numpy as np
 
 from jaxmt.config.resolve import resolve
 from jaxmt.data.corpora import Split
-from jaxmt.inference.engine import Engine, Followed, Found
+from jaxmt.inference.engine import Engine
 from jaxmt.inference.evaluation import evaluate
+from jaxmt.inference.results import Followed, Found
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.text import links
 from jaxmt.text.words import UNK, WordTokenizer

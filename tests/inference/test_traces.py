@@ -10,8 +10,8 @@ from jaxmt.devices import Devices
 from jaxmt.inference.engine import Engine
 from jaxmt.inference.traces import make_trace
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.held_out import load_held_out_again
 from jaxmt.tasks.translation import TranslationTask
-from jaxmt.tasks.translation_data import load_held_out_again
 from jaxmt.text.words import BOS, EOS, WordTokenizer
 from tests.helpers import TINY, WORDS, write_pair
 from tests.nn import oracle

@@ -1,7 +1,7 @@
 import pytest
 
 from jaxmt.config.resolve import resolve
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.tasks.translation_data import TranslationData, batches
 from jaxmt.text.words import EOS, UNK, WordTokenizer
 from tests.helpers import write_pair
 
@@ -41,10 +41,12 @@ def test_lower_casing_is_undone_as_far_as_words_alone_allow(tmp_path):
 @pytest.mark.parametrize("case", ["keep", "lower", "truecase"])
 def test_training_reads_the_ids_that_translation_does(case, tmp_path):
     data, config, tokenizers = learn(tmp_path, **{"data.case": case})
-    rows = [row[row != 0].tolist() for row in data.batches(config, tokenizers)[0].target[:5]]
+    rows = [
+        row[row != 0].tolist() for row in batches(data.encoded(tokenizers), config)[0].target[:5]
+    ]
     assert sorted(rows) == sorted([*tokenizers[1].encode(line), EOS] for line in LINES)
     ids = [index for row in rows for index in row]
-    assert data.target_counts(tokenizers[1]).tolist() == list(
+    assert data.encoded(tokenizers).target_counts().tolist() == list(
         map(ids.count, range(len(tokenizers[1])))
     )
     assert UNK not in ids

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.analysis import evidence
+from jaxmt.analysis import evidence, rare_words
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots.figures import Figure
 from jaxmt.analysis.table import make_table
@@ -36,6 +36,7 @@ def report_page(
         **_dots(report),
         comparisons=evidence.comparisons(report),
         lengths=evidence.lengths(report),
+        rare_words=rare_words.tables(report),
         costs=evidence.costs(report),
         figures=figures,
         line=line,

@@ -1,0 +1,80 @@
+"""Every classic answer to rare words, on one model."""
+
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+LUONG = runpy.run_path(str(Path(__file__).with_name("luong.py")))
+
+PUBLISHED = "Denkowski and Neubig 2017, with their own model, recipe and test sets"
+
+# The corpus, or none if TFDS lacks it, and the published BLEU of words, BPE 32k and BPE 16k.
+PAIRS = {
+    "de-en": ("tfds:wmt17_translate/de-en", 31.6, 33.5, 33.1),
+    "en-fi": ("tfds:wmt17_translate/fi-en", 12.6, 14.7, 14.7),
+    "ro-en": ("tfds:wmt16_translate/ro-en", 27.1, 27.8, 27.8),
+    "en-fr": ("none", 33.6, 34.5, 34.8),
+    "cs-en": ("none", 21.0, 22.6, 23.0),
+}
+PAPER = {"paper": "de-en"} | {f"paper-{pair}": pair for pair in PAIRS}
+MERGES = {"toy": (100, 500), "multi30k": (2000, 8000)}
+
+
+def get_config(variant: str = "toy") -> ConfigDict:
+    if variant not in (*MERGES, *PAPER):
+        raise ValueError(f"no variant {variant!r}; there are {', '.join([*MERGES, *PAPER])}")
+    config = LUONG["get_config"]("multi30k" if variant in PAPER else variant)
+    config.sweep.baseline = "words"
+    config.model.bidirectional, config.model.reverse_source = True, False
+    if variant == "toy":
+        config.train.epochs = 4
+        config.model.characters.update(max_length=16, embed_size=16, widths=4, filters=10)
+        return config
+    config.data.tokenize, config.data.case = "moses", "truecase"
+    config.train.label_smoothing = 0.0  # a hierarchical softmax has none
+    if variant == "multi30k":
+        config.data.corpus = "multi30k_raw"
+        config.model.characters.update(embed_size=15, widths=5, filters=15)
+        config.train.epochs = 10
+        config.sweep.seeds = (1,)
+    else:
+        paper(config, PAPER[variant])
+    return config
+
+
+def paper(config: ConfigDict, pair: str) -> None:
+    """For a GPU per trial."""
+    config.data.corpus = PAIRS[pair][0]
+    config.data.source_lang, config.data.target_lang = pair.split("-")
+    config.data.vocab_size, config.data.max_length = 50_000, 100
+    config.model.hidden_size, config.model.embed_size = 1024, 512
+    config.train.update(learning_rate=0.0002, schedule="plateau", decay_patience=3, patience=8)
+    config.train.update(epochs=50, checkpoint_every=5000, log_every=200, shapes=8)
+    config.slurm.update(gpus=1, cpus=4, memory_gb=32)
+
+
+def bpe(merges: int) -> dict[str, Any]:
+    return {"data": {"units": "bpe", "merges": merges, "vocab_size": 0}}
+
+
+def sweep(add: Callable[..., None], variant: str = "toy") -> None:
+    if variant in PAPER:
+        rows = {"words": {}, "bpe-32k": bpe(32_000), "bpe-16k": bpe(16_000)}
+        for (name, settings), bleu in zip(rows.items(), PAIRS[PAPER[variant]][1:], strict=True):
+            add(name, settings, published={"bleu": bleu})
+        return
+    looking_up = {"decode.learn_dictionary": True}
+    add("words", {})
+    add("words-replace", {"decode.replace_unk": True}, reuses="words")
+    add("words-dictionary", {"decode.replace_unk": True, **looking_up}, reuses="words")
+    add("posunk", {"data.annotation": "posunk", **looking_up})
+    for name, merges in zip(("bpe-small", "bpe-large"), MERGES[variant], strict=True):
+        add(name, bpe(merges))
+    add("char-lstm", {"model.embedder": "char_lstm"})
+    add("char-cnn", {"model.embedder": "char_cnn"})
+    add("hybrid", {"model.embedder": "hybrid", "model.speller": "separate_path"})
+    for tree in "random", "huffman", "cluster":
+        add(f"hsoftmax-{tree}", {"model.output": "hierarchical", "model.tree.kind": tree})

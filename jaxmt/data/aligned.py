@@ -1,0 +1,151 @@
+"""Word alignments of the training pairs, from a Pharaoh file or from eflomal, in the cache."""
+
+import dataclasses
+import hashlib
+import importlib.util
+import io
+import itertools
+import logging
+import subprocess
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmt import files
+from jaxmt.data.cache import locked
+from jaxmt.data.prepared import BLOCK, Side
+from jaxmt.errors import InputError
+from jaxmt.text import links
+from jaxmt.text.copying import REACH, UNLINKED
+from jaxmt.text.lines import MAX_WORDS, Text, pair_up
+
+# Part of an entry's name: change it whenever the same links would give other arrays.
+LAYOUT = "links-1"
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class LinkFile:
+    text: Text
+    base: int
+    reverse: bool
+    typed: Sequence[Text]  # the pairs whose words it counts
+
+
+class Aligned(NamedTuple):
+    places: np.ndarray  # for each target word of the corpus, its source word's place or UNLINKED
+    counts: np.ndarray  # rows of a source word, a target word and how often the two are linked
+
+
+def check_aligner() -> None:
+    if not importlib.util.find_spec("eflomal"):
+        raise InputError(
+            "the training pairs need word alignments: give a Pharaoh file as data.links, or "
+            "`pip install eflomal`, which needs a C compiler"
+        )
+
+
+def align(sides: Sequence[Side], texts: Sequence[Text], given: LinkFile | None) -> Aligned:
+    """`texts` are those of `sides`. eflomal takes no seed, so its first result is kept."""
+    key = [LAYOUT, *(side.sha256 for side in sides)]
+    if given:
+        key += [str((given.base, given.reverse)), *(x.digest() for x in (given.text, *given.typed))]
+    entry = files.cache_folder() / "links" / hashlib.sha256(" ".join(key).encode()).hexdigest()
+    with locked(entry):
+        try:
+            return Aligned(*read_arrays(entry))
+        except InputError:
+            aligned = _reduce(sides, _read(given, texts) if given else _by_eflomal(texts))
+            write_arrays(entry, aligned)
+            return aligned
+
+
+def write_arrays(path: Path, arrays: Iterable[np.ndarray]) -> None:
+    with files.replacing(path) as stream:
+        np.savez_compressed(stream, *arrays)
+
+
+def read_arrays(path: Path) -> list[np.ndarray]:
+    try:
+        return list(np.load(io.BytesIO(path.read_bytes())).values())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path} is damaged") from None
+
+
+def _read(given: LinkFile, texts: Sequence[Text]) -> Iterator[Iterable[links.Link]]:
+    split = None if list(given.typed) == list(texts) else pair_up(texts)
+    any_link = False
+    for number, (*typed, line) in enumerate(pair_up([*given.typed, given.text]), 1):
+        where = f"{given.text.origin}, line {number}"
+        found = links.parse_line(line, where, given.base, given.reverse).possible
+        links.check_range(found, typed, where)
+        any_link = any_link or bool(found)
+        yield links.between_tokens(found, typed, next(split)) if split else found
+    if not any_link:
+        raise InputError(f"{given.text.origin} has no links")
+
+
+def _by_eflomal(texts: Sequence[Text]) -> Iterator[Iterable[links.Link]]:
+    """In the direction that links each target word to at most one source word."""
+    check_aligner()
+    import eflomal
+
+    log.info("Aligning %s and %s with eflomal", *(text.origin for text in texts))
+    sources = (" ".join(source.split()) for source, _ in pair_up(texts))
+    targets = (" ".join(target.split()) for _, target in pair_up(texts))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "links")
+        try:
+            eflomal.Aligner().align(sources, targets, links_filename_fwd=str(path))
+        except subprocess.CalledProcessError as error:
+            raise InputError(f"eflomal failed with exit code {error.returncode}") from None
+        yield from (links.parse_line(x, "eflomal", 0, False).sure for x in Text.file(path))
+
+
+def _reduce(sides: Sequence[Side], lines: Iterator[Iterable[links.Link]]) -> Aligned:
+    """Of a target word's links it keeps, as the paper's script does, the likeliest translation
+    among those that a mark can reach; then the nearest."""
+    blocks = []
+    while block := list(itertools.islice(lines, BLOCK)):
+        rows = [(n, *link) for n, own in enumerate(block) for link in own if max(link) < MAX_WORDS]
+        blocks.append(np.array(rows, np.int16).reshape(-1, 3))
+
+    def tokens(number: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each link of a block: its two words as one key, and its target's corpus position."""
+        line, *places = blocks[number].T.astype(np.int64)
+        source, target = (
+            side.positions(number * BLOCK + line, own)
+            for side, own in zip(sides, places, strict=True)
+        )
+        return sides[0].at(source).astype(np.int64) << 32 | sides[1].at(target), target
+
+    partial = [np.unique(tokens(number)[0], return_counts=True) for number in range(len(blocks))]
+    keys, inverse = np.unique(np.concatenate([x[0] for x in partial]), return_inverse=True)
+    counts = np.bincount(inverse, np.concatenate([x[1] for x in partial])).astype(np.int64)
+    shares = counts / np.bincount(keys >> 32, counts)[keys >> 32]
+
+    places = np.full(sides[1].lengths.sum(dtype=np.int64), UNLINKED, np.int16)
+    for number, (_, i, j) in enumerate(block.T for block in blocks):
+        own, positions = tokens(number)
+        unlikely, distance = -shares[np.searchsorted(keys, own)], abs(j - i)
+        order = np.lexsort([i, distance, unlikely, distance > REACH, positions])
+        linked, firsts = np.unique(positions[order], return_index=True)
+        places[linked] = i[order[firsts]]
+    return Aligned(places, np.stack([keys >> 32, keys & 0xFFFFFFFF, counts], axis=1))
+
+
+def learn_dictionary(aligned: Aligned, sides: Sequence[Side], min_count: int) -> dict[str, str]:
+    """Each source word's most often linked target word. Ties go to the one that occurs first."""
+    kept = aligned.counts[aligned.counts[:, 2] >= min_count]
+    kept = kept[np.lexsort([kept[:, 1], -kept[:, 2], kept[:, 0]])]
+    best = kept[np.unique(kept[:, 0], return_index=True)[1]]
+    sources, targets = (side.words() for side in sides)
+    return {sources[source]: targets[target] for source, target, _ in best.tolist()}

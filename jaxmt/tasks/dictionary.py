@@ -1,0 +1,38 @@
+"""The dictionary that a config asks for."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from jaxmt.data.aligned import learn_dictionary
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.text.dictionaries import Dictionary, read_dictionary
+from jaxmt.text.lines import Text
+
+_KEYS = "dictionary", "learn_dictionary", "dictionary_min_count"
+
+
+def make_dictionary(config: ConfigDict, data: TranslationData | None = None) -> Dictionary:
+    decode = config.decode
+    if decode.dictionary:
+        return read_dictionary(Text.file(Path(decode.dictionary)))
+    if not decode.learn_dictionary:
+        return {}
+    data = data or TranslationData(config)
+    return learn_dictionary(data.aligned, data.sides, decode.dictionary_min_count)
+
+
+def check_dictionary(config: ConfigDict, open_data: Callable[[], TranslationData]) -> None:
+    if config.decode.learn_dictionary:
+        open_data().check_links()
+    else:
+        make_dictionary(config)
+
+
+def keeps_its_dictionary(run: RunFolder, config: ConfigDict) -> bool:
+    """Whether `config` asks for the one that the run has. Its file may be gone."""
+    own, path = run.config().decode, config.decode.dictionary
+    same = all(config.decode[key] == own[key] for key in _KEYS)
+    return same and not (path and Path(path).exists())

@@ -1,0 +1,94 @@
+"""From a config and the training words' counts to the two tokenizers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.text import bpe, copying
+from jaxmt.text.casing import Casing
+from jaxmt.text.lines import Text
+from jaxmt.text.pieces import CharacterTokenizer
+from jaxmt.text.sentencepieces import SentencePieceTokenizer
+from jaxmt.text.spelling import SpellingTokenizer, letter_counts
+from jaxmt.text.words import WordTokenizer, commonest
+
+Counts = Counter[str]
+
+
+def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokenizers:
+    """Each side gives the counts of its words, and of its lines' first words. If all embeddings
+    are tied, both have the commonest words or pieces of the two sides together."""
+    data = config.data
+    casings = [Casing.learn(data.case, *side) for side in counts]
+    own = [+casing.stripped_counts(*side) for casing, side in zip(casings, counts, strict=True)]
+    shared = [own[0] + own[1]] * 2 if config.model.tie_embeddings == "all" else own
+    sizes = data.vocab_size, data.target_vocab_size or data.vocab_size
+    sides = list(zip(shared, sizes, casings, strict=True))
+    made: list[WordTokenizer]
+    if data.units == "sentencepiece":
+        made = list(map(SentencePieceTokenizer.read, _code_files(data), casings))
+    elif data.units == "bpe":
+        made = [
+            bpe.BPETokenizer.learn_with(codes, words, size, data.min_count, casing)
+            for codes, (words, size, casing) in zip(_codes(data, own), sides, strict=True)
+        ]
+    elif data.units == "characters":
+        made = [_characters(words, size, data.min_count, casing) for words, size, casing in sides]
+    else:
+        source, target = (
+            WordTokenizer(commonest(words, size, data.min_count), casing)
+            for words, size, casing in sides
+        )
+        return extend(config, (source, target), own)
+    return made[0], made[1]
+
+
+def _characters(counts: Counts, size: int, min_count: int, casing: Casing) -> WordTokenizer:
+    letters = letter_counts(counts) + Counter({" ": counts.total()})
+    return CharacterTokenizer(commonest(letters, size, min_count), casing)
+
+
+def extend(config: ConfigDict, words: Tokenizers, counts: Sequence[Counts]) -> Tokenizers:
+    """Word tokenizers, with the spellings or marks that the model needs."""
+    model, annotation = config.model, config.data.annotation
+    source, target = (side.with_casing(side.casing) for side in words)
+    if annotation == "copyable":
+        source = copying.CopyableSource(source.words, source.casing)
+        target = copying.Copyable(target.words, target.casing, source.first_mark)
+    elif annotation != "none":
+        marking = copying.PosAll if annotation == "posall" else copying.PosUnk
+        target = marking(target.words, target.casing)
+
+    def spelled(side: int) -> WordTokenizer:
+        """It keeps the usual forms of rare words too."""
+        own, characters = words[side], model.characters
+        alphabet = commonest(letter_counts(counts[side]), characters.vocab_size)
+        return SpellingTokenizer(own.words, own.casing, alphabet, characters.max_length)
+
+    return (
+        source if model.embedder == "words" else spelled(0),
+        target if model.speller == "none" else spelled(1),
+    )
+
+
+def _code_files(data: ConfigDict) -> list[Path]:
+    return [Path(data.source_codes), Path(data.target_codes or data.source_codes)]
+
+
+def _codes(data: ConfigDict, counts: Sequence[Counts]) -> list[bpe.Codes]:
+    if data.source_codes:
+        return [bpe.read_codes(Text.file(path)) for path in _code_files(data)]
+    if data.joint:
+        return [bpe.learn_codes(counts[0] + counts[1], data.merges)] * 2
+    return [bpe.learn_codes(own, data.merges) for own in counts]
+
+
+def check_codes(data: ConfigDict) -> None:
+    for path in _code_files(data) if data.source_codes else ():
+        if data.units == "bpe":
+            bpe.read_codes(Text.file(path))
+        else:
+            SentencePieceTokenizer.read(path)

@@ -1,0 +1,34 @@
+"""A user's bilingual dictionary, for replacing unknown words."""
+
+import math
+
+from jaxmt.errors import InputError
+from jaxmt.text.lines import Text
+
+Dictionary = dict[str, str]
+
+
+def read_dictionary(text: Text) -> Dictionary:
+    """A line has a source word, its translation and perhaps a weight. Of a word's translations
+    the heaviest is kept, or else the first. Tabs between them allow a translation of several words.
+    """
+    best: dict[str, tuple[float, str]] = {}
+    for number, line in enumerate(text, 1):
+        if not (line := line.strip()):
+            continue
+        fields = [x.split() for x in line.split("\t" if "\t" in line else None)]
+        try:
+            (word,), translation, (figure,) = [*fields, ["0"]] if len(fields) == 2 else fields
+            weight = float(figure)
+        except ValueError:
+            weight = math.nan
+        if math.isnan(weight) or not translation:
+            raise InputError(
+                f"{text.origin}, line {number}: {line[:60]!r} is not a word, its translation and "
+                "perhaps a number; a tab goes before a translation of several words"
+            )
+        if word not in best or weight > best[word][0]:
+            best[word] = weight, " ".join(translation)
+    if not best:
+        raise InputError(f"{text.origin} has no entries")
+    return {word: translation for word, (_, translation) in best.items()}
