@@ -45,7 +45,7 @@ def multiply_rate() -> float:
     ways = {"xla": lambda: square(on_device)}
     if jax.default_backend() == "cpu":
         ways["numpy"] = lambda: on_host @ on_host
-    times = (_time({name: way}, 15)[name] for name, way in ways.items())
+    times = (in_rounds({name: way}, 15)[name] for name, way in ways.items())
     return 2 * size**3 / min(map(min, times))
 
 
@@ -105,12 +105,12 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
         calls = {name: functools.partial(f, values, keys, queries) for name, f in compiled.items()}
         result[way] = {
             name: summary([1e6 * seconds / STEPS for seconds in times])
-            for name, times in _time(calls, 5).items()
+            for name, times in in_rounds(calls, 5).items()
         }
     return result
 
 
-def _time(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
+def in_rounds(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
     """Seconds per call, in turns, after one round that compiles."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(1 + rounds):

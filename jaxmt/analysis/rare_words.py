@@ -73,4 +73,6 @@ def _frequencies(report: Report) -> Table:
         f"F1 in per cent of the output's words against the {report['split']} references', by how "
         "often the training targets have the word; means over seeds."
     )
+    if others := [row["name"] for row in report["rows"] if layout(row) and row not in rows]:
+        note += f" Left out, for other training or test text: {', '.join(others)}."
     return filled("F1 by word frequency", columns, [note])

@@ -183,11 +183,17 @@ def _figure(values: list[float]) -> dict[str, Any]:
     return {**spread(values), "values": values}
 
 
+def _comparable(figures: dict[str, Any], metric: str) -> dict[str, Any]:
+    """Finer pieces have a lower perplexity per token, so rows are compared per word."""
+    per_word = metric == "perplexity" and figures["word_perplexity"]["values"]
+    return figures["word_perplexity" if per_word else metric]
+
+
 def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
     """By the dev mean alone. A setting that lacks seeds ranks after those that lack fewer."""
 
     def rank(entry: Entry) -> tuple:
-        mean = entry["dev"][metric]["mean"]
+        mean = _comparable(entry["dev"], metric)["mean"]
         if mean is None and entry["seeds"]:
             raise InputError(f"{entry['name']} has no dev scores to select by")
         lacking = len(entry["failed"]) + len(entry["pending"])
@@ -208,7 +214,7 @@ def _compare(
     other = min(candidates, key=lambda other: len(other["grid"].items() ^ entry["grid"].items()))
     if other["sha256"].get("test") != entry["sha256"].get("test"):
         return None
-    tests = {metric: welch(entry[metric]["values"], other[metric]["values"]) for metric in TESTED}
+    tests = {m: welch(*(_comparable(x, m)["values"] for x in (entry, other))) for m in TESTED}
     ours, theirs = (breakdowns.get(each["name"]) for each in (entry, other))
     paired = ours.bootstrap(theirs) if ours and theirs and ours.is_comparable(theirs) else None
     return {"row": other["name"], **tests, "bootstrap": paired}

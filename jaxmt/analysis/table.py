@@ -48,6 +48,8 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
             f"Mean ± standard deviation over finished seeds, at the best dev checkpoint, beam "
             f"{beams}. BLEU signature: {' or '.join(signatures)}."
         )
+    if len({round(row["tokens_per_word"], 6) for row in rows if row["tokens_per_word"]}) > 1:
+        notes.append("Perplexity is per token, and these rows' tokens differ: compare it per word.")
     if "BLEU replaced" in headers:
         notes.append("Replaced: each unknown word is replaced by the most attended source word.")
     if "vs baseline" in headers:

@@ -14,9 +14,10 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
     attends = recurrent and window != "none"
     plugged = attends and (window.startswith(PLUGIN) or score.startswith(PLUGIN))
     embedder, spells = settings["model.embedder"], settings["model.speller"] != "none"
-    bpe = settings["data.units"] == "bpe"
+    units, tree = settings["data.units"], settings["model.tree.kind"]
+    learns_merges = units == "bpe" and not settings["data.source_codes"]
     replaces = window != "none" and not spells
-    looks_up = replaces or settings["data.annotation"] != "none"
+    looks_up = units == "words" and (replaces or settings["data.annotation"] != "none")
     section = key.rpartition(".")[0]
     return {
         "model.convolution": encoder == "convolutional",
@@ -39,8 +40,13 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
             ("model.characters.hidden_size", "model.characters.num_layers"),
             embedder != "char_cnn" or spells,
         ),
-        "data.merges": bpe and not settings["data.source_codes"],
-        "data.joint": bpe and not settings["data.source_codes"],
+        **dict.fromkeys(("data.merges", "data.joint"), learns_merges),
+        **dict.fromkeys(
+            ("data.vocab_size", "data.target_vocab_size", "data.min_count"),
+            units != "sentencepiece",
+        ),
+        "model.tree.file": tree == "ontology",
+        "model.tree.vectors_from": tree in ("cluster", "ontology"),
         "model.bridge": recurrent,
         "model.readout": recurrent,
         "model.summary": window == "none",

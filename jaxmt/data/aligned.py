@@ -21,11 +21,12 @@ from jaxmt.data.cache import locked
 from jaxmt.data.prepared import BLOCK, Side
 from jaxmt.errors import InputError
 from jaxmt.text import links
+from jaxmt.text.casing import Casing
 from jaxmt.text.copying import REACH, UNLINKED
 from jaxmt.text.lines import MAX_WORDS, Text, pair_up
 
 # Part of an entry's name: change it whenever the same links would give other arrays.
-LAYOUT = "links-1"
+LAYOUT = "links-2"
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ class LinkFile:
 
 
 class Aligned(NamedTuple):
+    """In `counts`, a word is twice its number, plus 1 where it begins a line."""
+
     places: np.ndarray  # for each target word of the corpus, its source word's place or UNLINKED
     counts: np.ndarray  # rows of a source word, a target word and how often the two are linked
 
@@ -125,12 +128,16 @@ def _reduce(sides: Sequence[Side], lines: Iterator[Iterable[links.Link]]) -> Ali
             side.positions(number * BLOCK + line, own)
             for side, own in zip(sides, places, strict=True)
         )
-        return sides[0].at(source).astype(np.int64) << 32 | sides[1].at(target), target
+        words = (
+            2 * x.at(y) + (z == 0) for x, y, z in zip(sides, (source, target), places, strict=True)
+        )
+        return next(words).astype(np.int64) << 32 | next(words), target
 
     partial = [np.unique(tokens(number)[0], return_counts=True) for number in range(len(blocks))]
     keys, inverse = np.unique(np.concatenate([x[0] for x in partial]), return_inverse=True)
     counts = np.bincount(inverse, np.concatenate([x[1] for x in partial])).astype(np.int64)
-    shares = counts / np.bincount(keys >> 32, counts)[keys >> 32]
+    pairs = np.unique(keys & ~(1 << 32 | 1), return_inverse=True)[1]
+    shares = np.bincount(pairs, counts)[pairs] / np.bincount(keys >> 33, counts)[keys >> 33]
 
     places = np.full(sides[1].lengths.sum(dtype=np.int64), UNLINKED, np.int16)
     for number, (_, i, j) in enumerate(block.T for block in blocks):
@@ -142,10 +149,21 @@ def _reduce(sides: Sequence[Side], lines: Iterator[Iterable[links.Link]]) -> Ali
     return Aligned(places, np.stack([keys >> 32, keys & 0xFFFFFFFF, counts], axis=1))
 
 
-def learn_dictionary(aligned: Aligned, sides: Sequence[Side], min_count: int) -> dict[str, str]:
-    """Each source word's most often linked target word. Ties go to the one that occurs first."""
-    kept = aligned.counts[aligned.counts[:, 2] >= min_count]
-    kept = kept[np.lexsort([kept[:, 1], -kept[:, 2], kept[:, 0]])]
-    best = kept[np.unique(kept[:, 0], return_index=True)[1]]
-    sources, targets = (side.words() for side in sides)
-    return {sources[source]: targets[target] for source, target, _ in best.tolist()}
+def learn_dictionary(
+    aligned: Aligned, sides: Sequence[Side], casings: Sequence[Casing], min_count: int
+) -> dict[str, str]:
+    """Each source word's most often linked target word, both without the capitals that `casings`
+    take off. Ties go to the one that the text has first."""
+
+    def merged(side: int) -> tuple[list[str], np.ndarray]:
+        strip, numbers = casings[side].strip, dict[str, int]()
+        forms = (strip(word, first) for word in sides[side].words() for first in (False, True))
+        table = np.array([numbers.setdefault(form, len(numbers)) for form in forms], np.int64)
+        return list(numbers), table[aligned.counts[:, side]]
+
+    (sources, source), (targets, target) = merged(0), merged(1)
+    keys, inverse = np.unique(source << 32 | target, return_inverse=True)
+    counts = np.bincount(inverse, aligned.counts[:, 2])
+    keys = keys[np.argsort(-counts, kind="stable")][: np.sum(counts >= min_count)]
+    best = keys[np.unique(keys >> 32, return_index=True)[1]].tolist()
+    return {sources[key >> 32]: casings[1].usual(targets[key & 0xFFFFFFFF]) for key in best}

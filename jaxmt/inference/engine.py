@@ -45,12 +45,15 @@ class Engine(Generic[Task]):
         self.task = task
         self.devices = devices
         self._source, self._target = _, target = task.tokenizers
-        plain = np.array(list(map(target.plain, range(len(target))))) if target.marks else None
 
         def compiled(program: Callable, *options: Any) -> Callable:
             return devices.compile_rows(lambda w, batch: program(task.model(w), batch, *options))
 
-        self._force = compiled(programs.force, plain)
+        self._force = self._force_as_given = compiled(programs.force)
+        if target.marks:
+            self._force = compiled(
+                programs.force, np.array([*map(target.plain, range(len(target)))])
+            )
         self._features = compiled(programs.features)
         self._spell = compiled(spelling.search, getattr(target, "longest", 0))
         self._summarise = lambda w, ids: programs.encode(task.model(w), ids)
@@ -122,8 +125,33 @@ class Engine(Generic[Task]):
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
     ) -> Iterator[Followed]:
         """Forced decoding, shortest pairs first. A pair that is blank on both sides is left out."""
+        return self._follow(
+            self._force, weights, sources, list(map(self._target.array, targets)), batch_size
+        )
+
+    def retrace(
+        self, weights: Weights, sources: Sequence[str], found: Sequence[Found], batch_size: int
+    ) -> Iterator[Followed]:
+        """As `follow`, along the very pieces and marks that a search gave."""
+        targets = [np.array(each.ids, np.int32) for each in found]
+        if self._target.depth:
+            lines = (
+                self._target.decode(x.ids, list(map(x.spelled.get, range(len(x.ids)))))
+                for x in found
+            )
+            spellings = (self._target.array(line)[:, 1:] for line in lines)
+            targets = list(map(np.column_stack, zip(targets, spellings, strict=True)))
+        return self._follow(self._force_as_given, weights, sources, targets, batch_size)
+
+    def _follow(
+        self,
+        force: Callable,
+        weights: Weights,
+        sources: Sequence[str],
+        target_ids: list,
+        batch_size: int,
+    ) -> Iterator[Followed]:
         source_ids = list(map(self._source.array, sources))
-        target_ids = list(map(self._target.array, targets))
         depths = self._source.depth, self._target.depth
         lengths = [
             max(len(source), len(target) + 1) if len(source) or len(target) else 0
@@ -131,7 +159,7 @@ class Engine(Generic[Task]):
         ]
         for members, (rows, width) in group(lengths, batch_size):
             sides = [source_ids[i] for i in members], [target_ids[i] for i in members]
-            forced = self._force(weights, make_batch(*sides, rows, (width, width), depths))
+            forced = force(weights, make_batch(*sides, rows, (width, width), depths))
             log_probs, cut, attention, centres = forced
             for row, index in enumerate(members):
                 steps, words = len(target_ids[index]) + 1, len(source_ids[index])

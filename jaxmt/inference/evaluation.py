@@ -1,7 +1,6 @@
 """The scores of a table row: perplexity, BLEU before and after replacing unknown words, and AER."""
 
 import math
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -92,7 +91,7 @@ def evaluate(
             "data": split.identity().describe(),
             "perplexity": forced.perplexity,
             "tokens": forced.tokens,
-            "word_perplexity": min(forced.word_perplexity, sys.float_info.max),
+            "word_perplexity": per_word if (per_word := forced.word_perplexity) < 1e100 else None,
             **translation_scores(texts, split.references, decode.bleu_tokenize),
             "bleu_replaced": replaced_bleu,
             "window_cut": None if config.model.attention.window in ("none", "global") else cut,

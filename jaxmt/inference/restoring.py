@@ -13,6 +13,9 @@ class Restorer:
     dictionary: Dictionary
 
     def text(self, found: Found, line: str, alignment: str | None = None) -> str:
+        return self.tokenizers[1].decode(found.ids, self.replacements(found, line, alignment))
+
+    def replacements(self, found: Found, line: str, alignment: str | None) -> list[str | None]:
         """An unknown word stands for the source word that its mark names. Lacking that, and given
         an `alignment`, for the one attended most by the step that emits it ("emit"), or by the next
         one, which reads it ("read")."""
@@ -24,12 +27,11 @@ class Restorer:
                 peak if own is None else own for own, peak in zip(places, peaks, strict=False)
             ]
         words = source.surfaces(line)
-        replacements = [
+        return [
             found.spelled.get(at) or (None if place is None else self._look_up(words[place], place))
             for at, place in enumerate(places)
         ]
-        return target.decode(found.ids, replacements)
 
     def _look_up(self, word: str, place: int) -> str:
         stripped = self.tokenizers[0].casing.strip(word, first=not place)
-        return self.dictionary.get(word) or self.dictionary.get(stripped, word)
+        return self.dictionary.get(stripped) or self.dictionary.get(word, word)

@@ -7,9 +7,11 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
+from jaxmt.inference.restoring import Restorer
+from jaxmt.inference.results import Found
 from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.links import Link, between_words
+from jaxmt.text.pieces import PieceTokenizer
 from jaxmt.text.words import EOS, RESERVED, UNK
 
 
@@ -26,7 +28,7 @@ class Trace:
     unknown_source: list[int]  # the places of words outside the vocabulary
     unknown_target: list[int]
     alignment: str | None = None  # which step aligns a word in this model: "emit" or "read"
-    # In the model's own translation, the source word that replaces each unknown word, by place.
+    # In the model's own translation, the word that replaces each unknown word, by place.
     replaced: dict[int, str] = dataclasses.field(default_factory=dict)
 
     def visible(self) -> np.ndarray:
@@ -62,12 +64,17 @@ def make_trace(
     )
 
 
-def with_replacements(trace: Trace, alignment: str | None, dictionary: Dictionary) -> Trace:
-    if trace.attention is None or not alignment:
-        return trace
-    linked = links(trace.attention, alignment)
-    copied = {j: trace.source[i] for i, j in linked if j in trace.unknown_target}
-    return dataclasses.replace(trace, replaced={j: dictionary.get(x, x) for j, x in copied.items()})
+def as_found(
+    trace: Trace, found: Found, line: str, restorer: Restorer, alignment: str | None
+) -> Trace:
+    """With the symbols that a search gave, in place of those that its text would be cut into."""
+    target = restorer.tokenizers[1]
+    if target.marks or isinstance(target, PieceTokenizer):
+        trace = dataclasses.replace(trace, target=[target.names()[x] for x in [*found.ids, EOS]])
+    unknown = [place for place, index in enumerate(found.ids) if target.plain(index) == UNK]
+    words = restorer.replacements(found, line, alignment)
+    replaced = {x: word.strip() for x in unknown if (word := words[x]) and x not in found.spelled}
+    return dataclasses.replace(trace, unknown_target=unknown, replaced=replaced)
 
 
 def links(

@@ -17,7 +17,7 @@ from jaxmt.inference.loading import Loaded, chosen_alignment
 from jaxmt.inference.programs import SamplingOptions
 from jaxmt.inference.restoring import Restorer
 from jaxmt.inference.results import Found, Scores
-from jaxmt.inference.traces import Trace, make_trace, with_replacements, word_links
+from jaxmt.inference.traces import Trace, as_found, make_trace, word_links
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
@@ -213,11 +213,10 @@ class Translator:
         """Each step's attention and probability along the targets or, without any, along the
         model's own translations. With `checkpoint`, that one's weights follow the same words."""
         engine, weights, decode = self._engine, self._weights, self._config.decode
-        restored = self._tokenizers[1].marks or self._tokenizers[1].depth
-        replacing = self._alignment if targets is None and not restored else None
+        best = None
         if targets is None:
             sources = self._tokenized(sources, "the sources")
-            best = (found[0] for found in engine.search(weights, sources, decode))
+            best = [found[0] for found in engine.search(weights, sources, decode)]
             targets = list(map(self._restorer.text, best, sources))
         else:
             sources, targets = self._pairs(sources, targets)
@@ -225,21 +224,18 @@ class Translator:
             raise InputError(f"the sources, line {blank[0]}: blank, so there is nothing to trace")
         if checkpoint is not None:
             weights = self._loaded.weights_at(checkpoint)
-        followed = engine.follow(weights, sources, targets, decode.batch_size)
-        pairs, model = list(zip(sources, targets, strict=True)), engine.task
-        traces = (
-            make_trace(
-                model.config, model.tokenizers, pairs[x.line], x.log_probs, x.attention, x.centres
-            )
-            for x in sorted(followed, key=lambda pair: pair.line)
-        )
-        return [
-            dataclasses.replace(
-                with_replacements(trace, replacing, self._restorer.dictionary),
-                alignment=self._link_alignment,
-            )
-            for trace in traces
-        ]
+        if best:
+            followed = engine.retrace(weights, sources, best, decode.batch_size)
+        else:
+            followed = engine.follow(weights, sources, targets, decode.batch_size)
+        traces = []
+        for x in sorted(followed, key=lambda pair: pair.line):
+            pair, steps = (sources[x.line], targets[x.line]), (x.log_probs, x.attention, x.centres)
+            trace = make_trace(engine.task.config, self._tokenizers, pair, *steps)
+            if best:
+                trace = as_found(trace, best[x.line], pair[0], self._restorer, self._alignment)
+            traces.append(dataclasses.replace(trace, alignment=self._link_alignment))
+        return traces
 
     def sentence_vectors(self, lines: Iterable[str]) -> np.ndarray:
         """[line, size]: the encoder's summary of each line."""

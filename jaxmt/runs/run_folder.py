@@ -142,7 +142,8 @@ class RunFolder:
         old, new = flatten(run_settings(self.config())), flatten(run_settings(config))
 
         recorded = self.manifest().get("files", {})
-        for key, checksum in file_checksums(config).items():
+        gone = [key for key in KEPT_FILES if old[key] == new[key] and not Path(new[key]).exists()]
+        for key, checksum in file_checksums(merge(config, dict.fromkeys(gone, ""))).items():
             if old[key] and checksum == recorded.get(key):
                 old[key] = new[key]
             elif old[key] == new[key]:

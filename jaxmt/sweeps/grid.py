@@ -85,7 +85,7 @@ def _cross(
 
 def _reusing(definition: RowDefinition, point: dict[str, Any], members: Sequence[Row]) -> Row:
     def is_used(key: str) -> bool:
-        return any(has_effect(key, member.config) for member in members)
+        return any(has_effect(key, x.config | definition.overrides | point) for x in members)
 
     grid = {key: value for key, value in point.items() if is_used(key)}
     decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
@@ -109,13 +109,23 @@ def _check(row: Row, rows: Mapping[str, Row]) -> None:
 
     def reading(settings: Mapping[str, Any]) -> dict[str, Any]:
         joint = {"model.tie_embeddings": settings["model.tie_embeddings"] == "all"}
+        joint["model.speller"] = settings["model.speller"] != "none"
         return {key: value for key, value in settings.items() if key.startswith("data.")} | joint
 
+    _check_alphabets(row, [rows[name] for name in row.reuses])
     for name in row.reuses:
         if unlike := reading(rows[name].config).items() - reading(row.config).items():
             raise InputError(
                 f"the row {row.name} needs one corpus and vocabulary, but {name} differs from "
                 f"another member in {min(unlike)[0]}"
+            )
+
+
+def _check_alphabets(row: Row, members: Sequence[Row]) -> None:
+    for key in "model.characters.vocab_size", "model.characters.max_length":
+        if len({x.config[key] for x in members if has_effect(key, x.config)}) > 1:
+            raise InputError(
+                f"the row {row.name} needs one alphabet, but its members' {key} differ"
             )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxmt import hosts
+from jaxmt.config.resolve import merge
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import file_checksums
@@ -63,8 +64,14 @@ def score(trial: Trial) -> None:
 
 def _create(trial: Trial, manifest: dict[str, Any]) -> None:
     config, first = trial.config, trial.members()[0]
-    own = first.dictionary() if keeps_its_dictionary(first, config) else make_dictionary(config)
-    trial.run.create(config, manifest | {"files": file_checksums(config)}, first.tokenizers(), own)
+    holder = trial.run if trial.run.exists() else first
+    files = holder.manifest().get("files", {})
+    if keeps_its_dictionary(holder, config):
+        own = holder.dictionary()
+    else:
+        own = make_dictionary(config)
+        files |= file_checksums(merge({"decode": config.decode}))
+    trial.run.create(config, manifest | {"files": files}, first.tokenizers(), own)
 
 
 def _paths(trial: Trial) -> list[str]:

@@ -6,8 +6,10 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from jaxmt.data.aligned import learn_dictionary
+from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.text.casing import Casing
 from jaxmt.text.dictionaries import Dictionary, read_dictionary
 from jaxmt.text.lines import Text
 
@@ -21,7 +23,8 @@ def make_dictionary(config: ConfigDict, data: TranslationData | None = None) -> 
     if not decode.learn_dictionary:
         return {}
     data = data or TranslationData(config)
-    return learn_dictionary(data.aligned, data.sides, decode.dictionary_min_count)
+    casings = [Casing.learn(config.data.case, *side) for side in data.counts()]
+    return learn_dictionary(data.aligned, data.sides, casings, decode.dictionary_min_count)
 
 
 def check_dictionary(config: ConfigDict, open_data: Callable[[], TranslationData]) -> None:
@@ -33,6 +36,9 @@ def check_dictionary(config: ConfigDict, open_data: Callable[[], TranslationData
 
 def keeps_its_dictionary(run: RunFolder, config: ConfigDict) -> bool:
     """Whether `config` asks for the one that the run has. Its file may be gone."""
-    own, path = run.config().decode, config.decode.dictionary
-    same = all(config.decode[key] == own[key] for key in _KEYS)
-    return same and not (path and Path(path).exists())
+    own, path = run.config().decode, Path(config.decode.dictionary)
+    if any(config.decode[key] != own[key] for key in _KEYS):
+        return False
+    if path.is_file() and Text.file(path).digest() != run.manifest()["files"]["decode.dictionary"]:
+        raise InputError(f"{path} changed since {run.path} began; give the new one another name")
+    return True

@@ -73,9 +73,11 @@ class TranslationData:
         counts = self.sides[side].counts(self._used, first).tolist()
         return +Counter(dict(zip(self.sides[side].words(), counts, strict=True)))
 
+    def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
+        return [(self.word_counts(side), self.word_counts(side, first=True)) for side in (0, 1)]
+
     def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
-        counts = [(self.word_counts(side), self.word_counts(side, first=True)) for side in (0, 1)]
-        return vocabularies.learn(config, counts)
+        return vocabularies.learn(config, self.counts())
 
     def check_links(self) -> None:
         """Reads the given ones, but does not wait for an aligner."""

@@ -62,8 +62,9 @@ def read_codes(text: Text) -> Codes:
             version = re.sub(r"(\.0+)+$", "", line.removeprefix("#version:").strip())
             if version not in ("0.1", "0.2"):
                 raise InputError(f"{where}: subword-nmt's formats are 0.1 and 0.2, not {version!r}")
-        elif len(pair := re.findall(r"[^ \t]+", line)) == 2:
-            merges.append([pair[0], re.sub("</w>$", END, pair[1])])
+        elif len(pair := line.strip(" ").split(" ")) == 2 or len(pair := line.split()) == 2:
+            if "\t" not in "".join(pair):  # no word here has one
+                merges.append([pair[0], re.sub("</w>$", END, pair[1])])
         else:
             raise InputError(f"{where}: {line[:40]!r} is not two symbols with a space between")
     if not merges:

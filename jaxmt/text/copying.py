@@ -106,7 +106,9 @@ class CopyableSource(MarkingTokenizer):
         ids, numbers = super().encode(line), dict[str, int]()
         for place, word in enumerate(line.split()):
             if ids[place] == UNK:
-                number = numbers.setdefault(self.casing.strip(word, not place), len(numbers))
+                number = numbers.setdefault(
+                    word if self.casing.mode == "keep" else word.lower(), len(numbers)
+                )
                 ids[place] = self.first_mark + number if number < NUMBERED else UNK
         return ids
 

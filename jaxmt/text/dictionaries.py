@@ -1,6 +1,7 @@
 """A user's bilingual dictionary, for replacing unknown words."""
 
 import math
+import re
 
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text
@@ -17,6 +18,8 @@ def read_dictionary(text: Text) -> Dictionary:
         if not (line := line.strip()):
             continue
         fields = [x.split() for x in line.split("\t" if "\t" in line else None)]
+        if len(fields) == 2 and fields[1][1:] and re.fullmatch(r"\d*\.\d+", fields[1][-1]):
+            fields[1:] = fields[1][:-1], fields[1][-1:]
         try:
             (word,), translation, (figure,) = [*fields, ["0"]] if len(fields) == 2 else fields
             weight = float(figure)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from jaxmt.text.casing import Casing
 from jaxmt.text.lines import MAX_PIECES, LongLine
-from jaxmt.text.words import UNK, Replacements, WordTokenizer
+from jaxmt.text.words import RESERVED, UNK, Replacements, WordTokenizer
 
 # Words whose pieces are remembered.
 REMEMBERED = 1 << 17
@@ -18,6 +18,7 @@ class PieceTokenizer(WordTokenizer):
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
         super().__init__(words, casing)
+        self._names = [*RESERVED, *map(self.shown, words)]
         self._pieces = functools.lru_cache(REMEMBERED)(
             lambda word, first: self.cut(self.casing.strip(word, first), first)
         )
@@ -32,7 +33,7 @@ class PieceTokenizer(WordTokenizer):
         return piece
 
     def names(self) -> list[str]:
-        return self._symbols[: -len(self.words) or None] + list(map(self.shown, self.words))
+        return self._names
 
     def word_ids(self, word: str, first: bool = False) -> Sequence[int]:
         return [self._ids.get(piece, UNK) for piece in self._pieces(word, first)]

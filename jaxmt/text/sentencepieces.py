@@ -42,6 +42,13 @@ class SentencePieceTokenizer(PieceTokenizer):
                 f"{path} has pieces that span words, such as {spanning[0]}; train it with "
                 "split_by_whitespace=true"
             )
+        alone, before = (model.encode(" ".join([_BEFORE] * times)) for times in (1, 2))
+        if alone != before[: len(alone)] or "▁" not in "".join(
+            map(model.id_to_piece, before[len(alone) :])
+        ):
+            raise InputError(
+                f"{path} cuts a line's last word otherwise; train it with add_dummy_prefix=true"
+            )
         return cls(pieces, casing, base64.b64encode(content).decode())
 
     def _own(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Beginning a run's folder, with all that is learned from the text before any training."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,15 @@ from ml_collections import ConfigDict
 
 from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.runs.manifest import make_manifest
-from jaxmt.runs.run_folder import RunFolder, file_checksums
+from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
 from jaxmt.tasks.held_out import check_held_out
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.tasks.vocabularies import check_codes
+from jaxmt.text.words import UNK
 from jaxmt.training import word_trees
+
+log = logging.getLogger(__name__)
 
 
 def check_files(config: ConfigDict, data: TranslationData) -> None:
@@ -33,6 +37,7 @@ def set_up(run: RunFolder, config: ConfigDict, data: TranslationData, **facts: A
     parent = config.train.init_from
     source, target = RunFolder(parent).tokenizers() if parent else data.learn_tokenizers(config)
     check_held_out((source, target), data.held_out)
+    _warn_of_no_unknowns(config, data, (source, target))
     places = data.aligned.places if config.data.annotation != "none" else None
     if parent:
         facts["init_from_step"] = RunFolder(parent).checkpoints.find("best")
@@ -47,6 +52,22 @@ def set_up(run: RunFolder, config: ConfigDict, data: TranslationData, **facts: A
     run.write_word_counts(data.word_counts(side=1))
     manifest = make_manifest(data=data.describe(), files=file_checksums(config), **facts)
     run.create(config, manifest, (source, target), dictionary)
+
+
+def _warn_of_no_unknowns(config: ConfigDict, data: TranslationData, tokenizers: Tokenizers) -> None:
+    model, annotation = config.model, config.data.annotation
+    needs = (
+        model.embedder == "hybrid" or annotation == "copyable",
+        model.speller != "none" or annotation != "none",
+    )
+    for side, name in enumerate(("source", "target")):
+        words, ids = data.word_counts(side) if needs[side] else (), tokenizers[side].ids
+        if words and (UNK, UNK) not in zip(ids(words), ids(words, first=True), strict=True):
+            log.warning(
+                "No %s word is unknown in training, so this model cannot learn what to do with "
+                "one: set data.min_count=2 or a smaller data.vocab_size",
+                name,
+            )
 
 
 def stored_links(run: RunFolder, config: ConfigDict) -> np.ndarray | None:

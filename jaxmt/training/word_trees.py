@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxmt import hosts
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
@@ -26,6 +27,11 @@ def check(config: ConfigDict) -> None:
     if tree.kind == "ontology":
         Ontology(Text.file(Path(tree.file)))
     if tree.vectors_from and tree.kind in ("cluster", "ontology"):
+        if hosts.count() > 1:
+            raise InputError(
+                "model.tree.vectors_from works in one process: begin the run there, stop it once "
+                "it trains, and go on with several"
+            )
         run = RunFolder(tree.vectors_from)
         run.config()
         run.check_own_weights()

@@ -30,6 +30,14 @@ def test_of_several_links_the_likeliest_within_reach_is_kept(tmp_path):
     assert make_dictionary(resolve(config, {"decode.dictionary_min_count": 3})) == {"dog": "Hund"}
 
 
+@pytest.mark.parametrize("case", ["truecase", "lower"])
+def test_a_learned_dictionary_has_no_capital_from_a_lines_start(case, tmp_path):
+    settings = {"data.case": case, "decode": {"learn_dictionary": True, "dictionary_min_count": 3}}
+    pairs = ["Red cats"] * 2 + ["a red cats"], ["Rote Katzen"] * 2 + ["x rote Katzen"]
+    config, data = opened(tmp_path, *pairs, "0-0 1-1\n0-0 1-1\n1-1 2-2", **settings)
+    assert make_dictionary(config, data) == {"red": "rote", "cats": "Katzen"}
+
+
 def test_links_count_the_words_as_typed_in_the_stated_form(tmp_path):
     form = {"tokenize": "moses", "links_base": 1, "links_reversed": True}
     _, data = opened(tmp_path, ['"Well," Tom said.'], ["Tom: gut!"], "1-2 2-1\n", data=form)

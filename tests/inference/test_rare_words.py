@@ -69,6 +69,8 @@ def test_an_ensemble_of_hybrids_finds_each_unknown_words_best_spelling():
     spellings = map("".join, [*"ab", *itertools.product("ab", repeat=2)])
     others = [" ".join([*words[:place], word, *words[place + 1 :]]) for word in spellings]
     scores = engine.force(weights, ["ab cat"] * 9, [*texts, *others], 16)[0].log_probs
+    (again,) = engine.retrace(weights, ["ab cat"], found[0][:1], 16)
+    assert again.log_probs.sum() == pytest.approx(scores[0], rel=1e-4)
     assert scores[:3] == pytest.approx([each.log_prob for each in found[0]], rel=1e-4)
     assert scores[0] == pytest.approx(max(scores[3:]), rel=1e-5) and len(set(scores[3:])) == 6
 

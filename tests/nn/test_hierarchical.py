@@ -8,11 +8,10 @@ from jaxmt.nn.hierarchical import HierarchicalSoftmax, Paths
 from jaxmt.text import trees
 
 WORDS = 37
-RNG = np.random.default_rng(0)
 TREES = {
     "random": trees.random_tree(WORDS),
     "huffman": trees.huffman_tree(1.4 ** np.arange(WORDS)),
-    "cluster": trees.cluster_tree(RNG.normal(size=(WORDS, 3))),
+    "cluster": trees.cluster_tree(np.random.default_rng(0).normal(size=(WORDS, 3))),
 }
 
 
@@ -31,8 +30,9 @@ def walk(tree):
 @pytest.mark.parametrize("kind", TREES)
 def test_probabilities_follow_the_paths_and_only_their_nodes_learn(kind):
     layer, paths = HierarchicalSoftmax(5, Paths(TREES[kind]), rngs=nnx.Rngs(0)), walk(TREES[kind])
-    layer = jax.tree.map(lambda x: RNG.normal(size=x.shape).astype(np.float32), layer)
-    x = RNG.normal(size=(2, 3, 5)).astype(np.float32)
+    rng = np.random.default_rng(0)
+    layer = jax.tree.map(lambda x: rng.normal(size=x.shape).astype(np.float32), layer)
+    x = rng.normal(size=(2, 3, 5)).astype(np.float32)
     targets, mask = np.array([[0, 36, 5], [7, 7, 20]]), np.array([[1, 1, 1], [1, 1, 0]], bool)
 
     def by_path(layer, x):
@@ -59,7 +59,7 @@ def test_probabilities_follow_the_paths_and_only_their_nodes_learn(kind):
 
 def test_it_starts_from_the_words_frequencies():
     layer = HierarchicalSoftmax(5, Paths(TREES["huffman"]), rngs=nnx.Rngs(0))
-    counts = RNG.integers(0, 99, WORDS).astype(np.float32)
+    counts = np.random.default_rng(0).integers(0, 99, WORDS).astype(np.float32)
     layer.start_from_unigram(counts)
     probabilities = np.exp(jax.jit(type(layer).log_probs)(layer, np.zeros(5)))
     assert_allclose(probabilities, (counts + 1) / (counts + 1).sum(), rtol=1e-4)

@@ -4,6 +4,7 @@ from jaxmt.errors import InputError
 from jaxmt.inference.restoring import Restorer
 from jaxmt.inference.results import Found
 from jaxmt.text import copying
+from jaxmt.text.casing import Casing
 from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text
 from jaxmt.text.words import UNK, WordTokenizer
@@ -48,7 +49,8 @@ def test_what_no_mark_can_name_is_a_plain_unknown():
     assert target.pointers(marked[1:2] + marked[7:8], [5] * 7) == [None, None]
     assert target.encode("<unk+1>") == [UNK]
     many = copying.CopyableSource([]).encode(" ".join(map(str, range(22))))
-    assert many == [*range(4, 24), UNK, UNK]
+    cased = copying.CopyableSource([], Casing("truecase")).encode("Kepler saw Kepler")
+    assert cased == [4, 5, 4] and many == [*range(4, 24), UNK, UNK]
 
 
 def test_posall_survives_missing_and_repeated_marks():
@@ -60,7 +62,7 @@ def test_posall_survives_missing_and_repeated_marks():
 
 def test_a_dictionary_keeps_the_heaviest_or_first_translation(tmp_path):
     path = tmp_path / "words"
-    path.write_bytes("\ufeffa x\r\na y\r\n\r\nb x 0.1\nb y 0.7\nc\tzu Hause \nd  z".encode())
+    path.write_bytes("\ufeffa x\r\na y\r\n\r\nb x 0.1\nb\ty 0.7\nc\tzu Hause \nd  z".encode())
     assert read_dictionary(Text.file(path)) == {"a": "x", "b": "y", "c": "zu Hause", "d": "z"}
     for line in "a", "a zu Hause", "a b 1 2", "a b\tc", "a\t\t1", "a b nan":
         with pytest.raises(InputError, match="words, line 2"):

@@ -99,7 +99,7 @@ def test_an_output_that_ends_within_a_word_is_restored_and_typed_marks_stay():
 
 def test_codes_as_people_save_them(tmp_path):
     path = tmp_path / "codes"
-    path.write_bytes("\ufeff#version: 0.2\r\n\r\ns h \r\nsh e</w>".encode())
+    path.write_bytes("\ufeff#version: 0.2\r\n\r\ns h \r\n. \t\nsh e</w>".encode())
     assert bpe.read_codes(Text.file(path)) == ([["s", "h"], ["sh", "e "]], True)
 
 
@@ -150,6 +150,9 @@ def test_other_files_are_no_sentencepiece_models(tmp_path):
     spanning = their_model(tmp_path, vocab_size=300, model_type="bpe", split_by_whitespace=False)
     with pytest.raises(InputError, match="span words"):
         SentencePieceTokenizer.read(spanning)
+    last = {"treat_whitespace_as_suffix": True, "add_dummy_prefix": False}
+    with pytest.raises(InputError, match="last word"):
+        SentencePieceTokenizer.read(their_model(tmp_path, vocab_size=60, **last))
     for content in b"", b"<unk>\t0\n":
         spanning.write_bytes(content)
         with pytest.raises(InputError, match="not a SentencePiece model"):

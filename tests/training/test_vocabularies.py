@@ -10,6 +10,7 @@ from jaxmt.analysis import formats
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.sweeps.grid import expand
 from jaxmt.text import trees
 from tests.helpers import TINY, WORDS, flags, flat_weights, plain_config, read_json, write_corpus
 
@@ -37,6 +38,11 @@ def test_posunk_copies_and_looks_up_without_attention_and_keeps_its_files(tmp_pa
     for changed in settings, settings | moved:
         with pytest.raises(jaxmt.InputError, match="other settings .decode.dictionary was"):
             jaxmt.train(changed, run)
+
+    dictionary.unlink()
+    assert jaxmt.train(settings, run)["status"] == "done"
+    (trace,) = jaxmt.load(run).trace(["the Paris"])
+    assert (trace.target, trace.replaced) == (["THE", "<unk+0>", "</s>"], {1: "Parigi"})
 
     jaxmt.export(run, tmp_path / "export")
     (source := tmp_path / "source").write_text("the Paris\nZorblat see\n")
@@ -135,6 +141,16 @@ def test_a_table_of_vocabularies(tmp_path, printed, refused):
     )
     (tmp_path / "long").write_text("a\n" + "x" * 4001)
     assert "long, line 2: 4001 pieces" in refused("translate", run, f"--input={tmp_path}/long")
+
+
+def test_a_grid_crosses_only_the_rows_that_read_its_setting():
+    def crossed(key, *values):
+        table = load_experiment("vocabulary")
+        return {row.group for row in expand(table, table.config, {key: values}) if row.grid}
+
+    assert crossed("decode.dictionary_min_count", 1, 5) == {"words-dictionary", "posunk"}
+    assert crossed("model.tree.vectors_from", "a", "b") == {"hsoftmax-cluster"}
+    assert "bpe-small" not in crossed("decode.learn_dictionary", True, False)
 
 
 @pytest.mark.parametrize("variant", ["toy", "multi30k", "paper", "paper-en-fi", "paper-cs-en"])

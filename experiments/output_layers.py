@@ -1,0 +1,89 @@
+"""Times the hierarchical softmax beside the full one, in training and in search.
+
+Run it on an idle machine: python -m experiments.output_layers --output=output_layers.json
+
+The model is `luong:w1` with larger target vocabularies. The batches are synthetic: words drawn by
+Zipf's law, in sentences of Multi30k's mean length.
+"""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from experiments.benchmark.kernels import in_rounds, machine
+from experiments.benchmark.processes import summary
+from jaxmt import devices, files, process
+from jaxmt.config.config_files import load_experiment
+from jaxmt.config.resolve import resolve
+from jaxmt.data.batches import make_batch
+from jaxmt.inference import programs
+from jaxmt.tasks.translation import TranslationTask
+from jaxmt.text.trees import huffman_tree
+from jaxmt.text.words import EOS, RESERVED, WordTokenizer
+from jaxmt.training.step import TrainState, make_optimizer, make_step
+
+SOURCE_WORDS, LENGTH, SEARCHED = 5924, 13, 32
+
+
+def calls(output: str, words: int) -> dict[str, Callable[[], Any]]:
+    """One update, and one search in which every hypothesis runs to the length limit."""
+    config = resolve(load_experiment("luong:w1").config, {"model.output": output})
+    rng, rows = np.random.default_rng(0), config.train.batch_size
+
+    def shares(size: int) -> np.ndarray:
+        zipf = np.append(np.zeros(len(RESERVED)), 1 / np.arange(1, size + 1))
+        return zipf / zipf.sum()
+
+    sides = [rng.choice(len(p), (rows, LENGTH), p=p) for p in map(shares, (SOURCE_WORDS, words))]
+    batch = make_batch(list(sides[0]), list(sides[1]), rows, (LENGTH, LENGTH + 1))
+    counts = (1e8 * shares(words)).astype(np.float32)
+    source, target = (WordTokenizer(list(map(str, range(n)))) for n in (SOURCE_WORDS, words))
+    task = TranslationTask(config, (source, target.with_tree(huffman_tree(counts + 1))))
+    weights = task.initial_weights(jax.random.key(0), counts)
+    state = TrainState(weights, make_optimizer(config.train).init(weights))
+    update = devices.jit(make_step(task, lambda sums: sums), donate_argnums=0)
+    options = programs.SearchOptions(5, 1, 0.0, 0.0, 0.0, LENGTH)
+    search = devices.jit(lambda w, ids: programs.search(task.model(w), ids, options, SEARCHED))
+
+    def train() -> Any:
+        nonlocal state
+        state = update(state, batch, 1, 1, np.float32(0))[0]
+        return state
+
+    assert not counts[EOS], "so that no hypothesis ends early"
+    return {"update": train, "search": lambda: search(state.weights, batch.source[:SEARCHED])}
+
+
+def measure(words: int, rounds: int) -> dict[str, Any]:
+    both = {output: calls(output, words) for output in ("softmax", "hierarchical")}
+    result = {}
+    for work in "update", "search":
+        times = in_rounds({output: own[work] for output, own in both.items()}, rounds)
+        each = {name: summary([round(1e3 * x) for x in own]) for name, own in times.items()}
+        ratio = each["softmax"]["median"] / each["hierarchical"]["median"]
+        result[work] = {"milliseconds": each, "ratio": round(ratio, 2)}
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m experiments.output_layers", description=__doc__)
+    parser.add_argument("--words", type=int, nargs="+", default=[10_000, 50_000, 200_000])
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--output", type=Path, metavar="JSON")
+    given = parser.parse_args()
+    process.set_up()
+    results = {"setting": machine() | {"synthetic": True, "rounds": given.rounds}}
+    for words in given.words:
+        results[str(words)] = measure(words, given.rounds)
+        print(words, json.dumps(results[str(words)]), flush=True)
+    if given.output:
+        files.write_json(given.output, results)
+
+
+if __name__ == "__main__":
+    main()
