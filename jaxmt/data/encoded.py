@@ -66,7 +66,7 @@ class EncodedPairs:
             weights = np.repeat(times[numbers], list(map(len, ids)))
             counts += np.bincount([x for own in ids for x in own], weights, len(counts))
         if isinstance(tokenizer, MarkingTokenizer):
-            plain = np.array([tokenizer.plain(index) for index in range(len(tokenizer))])
+            plain = tokenizer.plain_table()
             sampled = np.bincount(self.target_stream(), minlength=len(counts)) + 1e-9
             counts = counts[plain] * sampled / np.bincount(plain, sampled)[plain]
         counts[EOS] = len(self._lines)

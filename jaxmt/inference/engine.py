@@ -51,9 +51,7 @@ class Engine(Generic[Task]):
 
         self._force = self._force_as_given = compiled(programs.force)
         if target.marks:
-            self._force = compiled(
-                programs.force, np.array([*map(target.plain, range(len(target)))])
-            )
+            self._force = compiled(programs.force, target.plain_table())
         self._features = compiled(programs.features)
         self._spell = compiled(spelling.search, getattr(target, "longest", 0))
         self._summarise = lambda w, ids: programs.encode(task.model(w), ids)

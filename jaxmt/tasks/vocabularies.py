@@ -39,7 +39,7 @@ def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokeni
         made = [_characters(words, size, data.min_count, casing) for words, size, casing in sides]
     else:
         source, target = (
-            WordTokenizer(commonest(words, size, data.min_count), casing)
+            WordTokenizer.learn(words, size, data.min_count, casing)
             for words, size, casing in sides
         )
         return extend(config, (source, target), own)
@@ -48,7 +48,7 @@ def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokeni
 
 def _characters(counts: Counts, size: int, min_count: int, casing: Casing) -> WordTokenizer:
     letters = letter_counts(counts) + Counter({" ": counts.total()})
-    return CharacterTokenizer(commonest(letters, size, min_count), casing)
+    return CharacterTokenizer.learn(letters, size, min_count, casing)
 
 
 def extend(config: ConfigDict, words: Tokenizers, counts: Sequence[Counts]) -> Tokenizers:

@@ -37,9 +37,13 @@ class WordTokenizer:
 
     @classmethod
     def learn(
-        cls, counts: Mapping[str, int], max_words: int = 0, min_count: int = 1
+        cls,
+        counts: Mapping[str, int],
+        max_words: int = 0,
+        min_count: int = 1,
+        casing: Casing | None = None,
     ) -> "WordTokenizer":
-        return cls(commonest(counts, max_words, min_count))
+        return cls(commonest(counts, max_words, min_count), casing)
 
     def to_json(self) -> dict[str, Any]:
         casing = {} if self.casing.mode == "keep" else {"casing": vars(self.casing)}
@@ -110,6 +114,9 @@ class WordTokenizer:
     def plain(self, index: int) -> int:
         """The id that `encode` gives in place of a mark, having no alignment to go by."""
         return index
+
+    def plain_table(self) -> np.ndarray:
+        return np.array([self.plain(index) for index in range(len(self))])
 
     def pointers(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
         """For each id, the place in the source that its mark names."""
