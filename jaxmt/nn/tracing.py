@@ -37,11 +37,14 @@ class Product:
 
 
 class TracedStep:
-    """A step as a function of its arguments and of the arrays it closes over, its constants."""
+    """A step as a function of the arrays it closes over, its constants, and then its arguments.
 
-    def __init__(self, jaxpr: core.Jaxpr, result: Any) -> None:
+    Both are plain inputs of `jaxpr`: from JAX 0.11 on, `constvars` needs values attached.
+    """
+
+    def __init__(self, jaxpr: core.Jaxpr, constants: int, result: Any) -> None:
         self._jaxpr, self._structure = jaxpr, jax.tree.structure(result)
-        places = {id(atom): place for place, atom in enumerate(jaxpr.constvars)}
+        places = {id(atom): place for place, atom in enumerate(jaxpr.invars[:constants])}
         self.products: list[Product] = []
         read_elsewhere = list(jaxpr.outvars)
         for equation in jaxpr.eqns:
@@ -63,7 +66,7 @@ class TracedStep:
         jaxpr = self._jaxpr
         indices = {id(product.equation): index for index, product in enumerate(self.products)}
         given = [*constants, *jax.tree.leaves(arguments)]
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
+        values = dict(zip(jaxpr.invars, given, strict=True))
 
         def read(atom: Any) -> Any:
             return atom.val if isinstance(atom, core.Literal) else values[atom]
@@ -100,7 +103,7 @@ def _sums(jaxpr: core.Jaxpr, products: Sequence[Product]) -> list[list[int]]:
 def trace(step: Callable, *arguments: Any) -> tuple[TracedStep, list[Array]]:
     closed, result = jax.make_jaxpr(step, return_shape=True)(*arguments)
     jaxpr, constants = _hoist(closed.jaxpr, list(map(jnp.asarray, closed.consts)))
-    return TracedStep(jaxpr, result), constants
+    return TracedStep(jaxpr, len(constants), result), constants
 
 
 def _hoist(jaxpr: core.Jaxpr, constants: list[Array]) -> tuple[core.Jaxpr, list[Array]]:
@@ -118,7 +121,8 @@ def _hoist(jaxpr: core.Jaxpr, constants: list[Array]) -> tuple[core.Jaxpr, list[
     made = [atom for equation in moved for atom in equation.outvars]
     rest = [equation for equation in jaxpr.eqns if not wanted.intersection(equation.outvars)]
     values = _evaluate(jaxpr, moved[::-1], jaxpr.constvars, made)(*constants)
-    return jaxpr.replace(constvars=[*jaxpr.constvars, *made], eqns=rest), [*constants, *values]
+    inputs = [*jaxpr.constvars, *made, *jaxpr.invars]
+    return jaxpr.replace(constvars=[], invars=inputs, eqns=rest), [*constants, *values]
 
 
 def _variables(equation: core.JaxprEqn) -> list[core.Var]:
