@@ -28,7 +28,9 @@ def run_trials(
     """Each group is one process. Every trial ends with a result, whatever happens to the others.
     On a stop signal, or once `cancelled`, the workers save and end before this raises."""
     total, done, stopping = sum(map(len, groups)), 0, False
-    log.info("Running %d trials on: %s", total, "; ".join(slot.name for slot in slots))
+    places = collections.Counter(slot.name for slot in slots)
+    named = (name + f" ({count} at once)" * (count > 1) for name, count in places.items())
+    log.info("Running %d trials on: %s", total, "; ".join(named))
     waiting, free = collections.deque(groups), list(slots)
     running: dict[subprocess.Popen, tuple[Sequence[Trial], Slot]] = {}
     bar = tqdm(total=total, unit="trial", smoothing=0, disable=None)

@@ -223,4 +223,4 @@ def _slots(groups: Sequence[Sequence[Trial]], jobs: int | None) -> list[Slot]:
     if not groups:
         return []
     devices = max(0 if x.evaluation or x.reuses else x.config.train.devices for x, *_ in groups)
-    return find_slots(min(len(groups), jobs or len(groups)), devices)
+    return find_slots(min(len(groups), jobs or len(groups)), devices, share=bool(jobs))

@@ -1,6 +1,7 @@
 """Dividing this machine between trials: a share of the cores, or of the GPUs."""
 
 import dataclasses
+import itertools
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 from jaxmt.errors import InputError
 
 _PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
+_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or one process takes most of a GPU
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,15 +23,15 @@ class Slot:
     rank: int = 0
 
 
-def find_slots(most: int, devices_per_trial: int) -> list[Slot]:
-    """At most `most` slots."""
+def find_slots(most: int, devices_per_trial: int, share: bool = False) -> list[Slot]:
+    """At most `most` slots. With `share`, there may be more of them than GPUs."""
     platform, count = _probe()
     if devices_per_trial > count:
         raise InputError(f"train.devices is {devices_per_trial}, but JAX sees only {count}")
     if platform == "gpu":
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = listed.split(",")[:count] if listed else [str(index) for index in range(count)]
-        return gpu_slots(gpus, most, devices_per_trial or 1)
+        return gpu_slots(gpus, most, devices_per_trial or 1, share)
     if platform == "cpu":
         pinnable = hasattr(os, "sched_getaffinity")
         cores = sorted(os.sched_getaffinity(0)) if pinnable else range(os.cpu_count() or 1)
@@ -37,9 +39,12 @@ def find_slots(most: int, devices_per_trial: int) -> list[Slot]:
     return [Slot(f"{count} × {platform.upper()}")]  # one process owns all of a TPU host's chips
 
 
-def gpu_slots(gpus: list[str], most: int, each: int) -> list[Slot]:
-    shares = [",".join(gpus[i : i + each]) for i in range(0, len(gpus) - each + 1, each)]
-    return [Slot(f"GPU {s}", environment={"CUDA_VISIBLE_DEVICES": s}) for s in shares[:most]]
+def gpu_slots(gpus: list[str], most: int, each: int, share: bool = False) -> list[Slot]:
+    groups = [",".join(gpus[i : i + each]) for i in range(0, len(gpus) - each + 1, each)]
+    crowded = share and most > len(groups)
+    chosen = itertools.islice(itertools.cycle(groups) if crowded else groups, most)
+    memory = _ON_DEMAND if crowded else {}
+    return [Slot(f"GPU {x}", environment={"CUDA_VISIBLE_DEVICES": x} | memory) for x in chosen]
 
 
 def cpu_slots(cores: list[int], most: int) -> list[Slot]:
@@ -50,7 +55,7 @@ def cpu_slots(cores: list[int], most: int) -> list[Slot]:
 
 def _probe() -> tuple[str, int]:
     """Asked in another process, because one that has started JAX holds on to the accelerators."""
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    environment = os.environ | _ON_DEMAND
     probe = subprocess.run(
         [sys.executable, "-P", "-c", _PROBE], env=environment, capture_output=True, text=True
     )

@@ -86,6 +86,13 @@ def test_slots_share_out_cores_and_gpus():
     assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots] == ["0,1", "3,5"]
 
 
+def test_more_jobs_than_gpus_share_them_and_take_memory_as_they_need_it():
+    crowded = [slot.environment for slot in gpu_slots(["4", "7"], 3, each=1, share=True)]
+    assert [x["CUDA_VISIBLE_DEVICES"] for x in crowded] == ["4", "7", "4"]
+    assert {x["XLA_PYTHON_CLIENT_PREALLOCATE"] for x in crowded} == {"false"}
+    assert gpu_slots(["4", "7"], 2, each=1, share=True) == gpu_slots(["4", "7"], 3, each=1)
+
+
 def test_a_grid_never_repeats_a_model_or_gives_the_baseline_attention():
     planned = rows(grid={"model.attention.window": ["none", "local_p"]})
     assert sorted(planned) == ["local_p-dot", "local_p-general", "local_p-location", "no-attention"]
