@@ -70,8 +70,7 @@ def read(text: Text) -> tuple[list[str], BackoffModel]:
     reader = _Reader(text)
     sections = [reader.section(n, count) for n, count in enumerate(reader.header(), 1)]
     reader.expect("\\end\\")
-    words = [word for word, index in reader.ids.items() if index >= len(RESERVED)]
-    return words, _link(sections, len(RESERVED) + len(words), text.origin)
+    return reader.words, _link(sections, len(RESERVED) + len(reader.words), text.origin)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,7 +87,8 @@ class _Reader:
     def __init__(self, text: Text) -> None:
         self.origin, self.rest = text.origin, enumerate(text, 1)
         self.number, self.line = 1, ""
-        self.ids = {RESERVED[index]: index for index in (UNK, BOS, EOS)}
+        self.words: list[str] = []
+        self.ids: dict[str, int] = {}
 
     def advance(self) -> str:
         self.line = ""
@@ -135,7 +135,7 @@ class _Reader:
         while self.advance() and not self.line.startswith("\\"):
             words, log_prob, backoff = self.entry(n)
             if n == 1:
-                self.ids.setdefault(words[0], len(self.ids) + 1)
+                self.declare(words[0])
             try:
                 ids.extend([self.ids[word] for word in words])
             except KeyError as error:
@@ -151,6 +151,13 @@ class _Reader:
         logs = np.where(logs > ZERO, logs * LN10, -np.inf)
         kept = (grams[:, 1:] != BOS).all(axis=1) & (grams[:, :-1] != EOS).all(axis=1)
         return _Section(grams[kept], logs[kept, 0], logs[kept, 1], np.array(numbers)[kept])
+
+    def declare(self, word: str) -> None:
+        if word in RESERVED[UNK:]:
+            self.ids[word] = RESERVED.index(word)
+        elif word not in self.ids:
+            self.ids[word] = len(RESERVED) + len(self.words)
+            self.words.append(word)
 
     def entry(self, n: int) -> tuple[list[str], float, float]:
         # Other white space, such as a no-break space, is part of a word to the toolkits.
