@@ -27,7 +27,9 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Each wanted key's row among sorted keys, or ABSENT."""
     if not len(keys):
         return np.full(wanted.shape, ABSENT)
-    rows = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    # Searches in rising order stay within the processor's cache.
+    rising, rows = wanted.argsort(axis=None), np.empty(wanted.shape, np.int64)
+    rows.flat[rising] = np.searchsorted(keys, wanted.flat[rising]).clip(max=len(keys) - 1)
     return np.where(keys[rows] == wanted, rows, ABSENT)
 
 

@@ -27,16 +27,25 @@ def count(stream: np.ndarray, size: int, order: int) -> list[Counts]:
     """From order 1, which has every id. Order 0 below it is taken to have one row."""
     ids, root = np.arange(size), np.zeros(size, np.int32)
     levels = [Counts(ids, np.bincount(stream, minlength=size), root, root, ids == BOS)]
-    rows = stream
+    rows, by_word = stream, _sort_by(stream, np.arange(len(stream), dtype=np.int32))[1]
     for length in range(1, order):
-        before = next_contexts(rows, stream, length)
+        before = next_contexts(rows, stream, length)[by_word]
         fits = before != ABSENT
-        keys, inverse, counts = np.unique(
-            pack(before[fits], stream[fits], size), return_inverse=True, return_counts=True
-        )
-        contexts, suffixes = (keys // size).astype(np.int32), np.empty(len(keys), np.int32)
-        suffixes[inverse] = rows[fits]
-        levels.append(Counts(keys, counts, contexts, suffixes, levels[-1].opening[contexts]))
+        before, places = _sort_by(before[fits], by_word[fits])
+        keys = pack(before, stream[places], size)
+        (firsts,) = np.nonzero(np.diff(keys, prepend=ABSENT))
+        counts = np.diff(firsts, append=len(keys)).astype(np.int32)
+        contexts, suffixes = before[firsts], rows[places[firsts]]
+        opening = levels[-1].opening[contexts]
+        levels.append(Counts(keys[firsts], counts, contexts, suffixes, opening))
         rows = np.full_like(stream, ABSENT)
-        rows[fits] = inverse
+        rows[places] = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     return levels
+
+
+def _sort_by(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both in the stable order of the values. Each value carries its index in its low bits, since
+    `argsort` is several times slower once the text outgrows the processor's cache."""
+    tagged = values.astype(np.int64) << 32 | np.arange(len(values))
+    tagged.sort()
+    return (tagged >> 32).astype(np.int32), places[tagged & 0xFFFFFFFF]
