@@ -8,9 +8,11 @@ if TYPE_CHECKING:
     from jaxmt.analysis.inspection import Inspection, inspect
     from jaxmt.config.resolve import default_config
     from jaxmt.errors import InputError
+    from jaxmt.inference.language_model import LanguageModel
+    from jaxmt.inference.opening import load
     from jaxmt.inference.results import Scores
     from jaxmt.inference.traces import Trace
-    from jaxmt.inference.translator import Hypothesis, Translator, load
+    from jaxmt.inference.translator import Hypothesis, Translator
     from jaxmt.metrics.alignment import alignment_scores
     from jaxmt.nn.cells import Cell
     from jaxmt.runs.exporting import average, export
@@ -23,6 +25,7 @@ __all__ = [
     "Hypothesis",
     "InputError",
     "Inspection",
+    "LanguageModel",
     "Report",
     "Scores",
     "Trace",
@@ -44,6 +47,7 @@ _HOMES = {
     "Hypothesis": "inference.translator",
     "InputError": "errors",
     "Inspection": "analysis.inspection",
+    "LanguageModel": "inference.language_model",
     "Report": "analysis.explanation",
     "Scores": "inference.results",
     "Trace": "inference.traces",
@@ -53,7 +57,7 @@ _HOMES = {
     "default_config": "config.resolve",
     "export": "runs.exporting",
     "inspect": "analysis.inspection",
-    "load": "inference.translator",
+    "load": "inference.opening",
     "report": "analysis.explanation",
     "sweep": "sweeps.run",
     "train": "training.run",

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,7 +67,21 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def json_text(value: Any, **options: Any) -> str:
+    """JSON has no word for infinity, which a perplexity can be. Parsers read 1e999 as it."""
+
+    def standard(token: re.Match) -> str:
+        if token[0] == "NaN":
+            raise ValueError("NaN cannot be written as JSON")
+        return "1e999" if token[0] == "Infinity" else token[0]
+
+    try:
+        return json.dumps(value, allow_nan=False, **options)
+    except ValueError:
+        return re.sub(r'"(?:[^"\\]|\\.)*"|Infinity|NaN', standard, json.dumps(value, **options))
 
 
 def read_json(path: Path, *keys: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmt.config import language
 from jaxmt.config.resolve import flatten
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import in_use
@@ -23,16 +24,22 @@ def summary(run: RunFolder, checkpoint: str | int, values: bool) -> dict[str, An
     if run.checkpoints.steps() or checkpoint not in ("best", "latest"):
         step = run.checkpoints.find(checkpoint, "weights" if values else "progress")
     stored = {} if step is None else run.checkpoints.weights(step)
-    parameters = [_parameter(name, array, values) for name, array in stored.items()]
+    config = run.config()
+    counted = config.model.decoder == "counts"  # its tables hold log 0, and norms mean nothing
+    parameters = [_parameter(name, x, values and not counted) for name, x in stored.items()]
+    count = sum(x["count"] for x in parameters)
+    if counted and stored:
+        count = stored["log_probs"].shape[0] - 1
+    sizes = list(zip(SIDES, map(len, run.tokenizers()), strict=True))
     return {
         "run": str(run.path),
         "status": _status(run, result),
         "config": settings,
         **{key: manifest.get(key) for key in ("data", "devices", "packages", "git_commit")},
-        "vocabulary": dict(zip(SIDES, map(len, run.tokenizers()), strict=True)),
+        "vocabulary": dict(sizes[1:] if language.is_model(config) else sizes),
         "checkpoints": _checkpoints(run),
         "checkpoint": step,
-        "parameter_count": sum(x["count"] for x in parameters) if parameters else None,
+        "parameter_count": count or None,
         "parameters": parameters,
         "result": result,
     }
@@ -119,6 +126,9 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
         raise InputError(f"the side must be source or target, not {side!r}")
     if count < 1:
         raise InputError(f"the count must be at least 1, not {count}")
+    if run.config().model.decoder == "counts":
+        raise InputError("a count-based model has no word vectors")
+    side = "source" if language.is_model(run.config()) else side
     if side == "source" and (embedder := run.config().model.embedder).startswith("char"):
         raise InputError(f"with model.embedder={embedder} the source has no table of word vectors")
     vocabularies = {
@@ -133,7 +143,8 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
         hint = f"; it is on the {other} side" if word in others else like and f"; it has {like}"
         raise InputError(f"{word!r} is not in the {side} vocabulary{hint}")
     stored = run.checkpoints.weights(step)
-    names = f"{side}_embedder.embedding", f"{side}_embedder.words.embedding"
+    names = [f"{side}_embedder.embedding", f"{side}_embedder.words.embedding"]
+    names += "embedder.embedding", "embedder.words.embedding"
     name = next(filter(stored.__contains__, names), "target_embedder.embedding")
     table = _finite(stored[name].read())[len(RESERVED) :][: len(words)]
     table /= np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-30)

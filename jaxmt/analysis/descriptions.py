@@ -15,12 +15,14 @@ def headline(summary: Mapping[str, Any]) -> str:
         status += f" from {'the mean of steps' if steps[1:] else 'step'} {', '.join(steps)}"
     parts = [f"{status} ({result['reason']})" if result.get("reason") else status]
     if summary["parameter_count"]:
-        parts.append(f"{summary['parameter_count']:,} parameters")
+        counted = flatten(summary["config"]).get("model.decoder") == "counts"
+        parts.append(f"{summary['parameter_count']:,} {'n-grams' if counted else 'parameters'}")
     else:
         parts.append("no checkpoint yet")
     if bad := sum(x["non_finite"] or 0 for x in summary["parameters"]):
         parts.append(f"{bad:,} of them NOT FINITE")
-    parts.append("vocabularies of {source:,} and {target:,}".format(**summary["vocabulary"]))
+    sizes = " and ".join(f"{size:,}" for size in summary["vocabulary"].values())
+    parts.append(f"vocabularies of {sizes}" if " " in sizes else f"a vocabulary of {sizes}")
     if any(facts["synthetic"] for facts in summary["data"].values()):
         parts.append("synthetic data")
     return ", ".join(parts)
@@ -64,6 +66,11 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
             scores,
             {"Split": "split", "Perplexity": "perplexity:.4g", "BLEU": "bleu:.2f"}
             | {"BLEU replaced": "bleu_replaced:.2f", "chrF": "chrf:.2f", "AER": "aer:.3f"},
+        ),
+        _table(
+            "Subject-verb agreement (synthetic pairs)",
+            result.get("agreement", []),
+            {"Distance": "distance", "Pairs": "pairs", "Accuracy": "accuracy:.1%"},
         ),
         _table(
             f"Parameters at step {summary['checkpoint']}",

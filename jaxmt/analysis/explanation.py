@@ -41,11 +41,13 @@ class Report:
         self._folder, self._plugin = folder, plugin
         self.data, self._breakdowns = build_report(folder, select, baseline, evaluation)
         self._drawn = self.data["rows"][:DRAWN_ROWS]
+        self._plain = self.data["task"] == "language_model"
 
-    def plot_scores(self, metric: str = "bleu") -> "Figure | None":
-        """Each seed as a dot."""
+    def plot_scores(self, metric: str | None = None) -> "Figure | None":
+        """Each seed as a dot: by default its BLEU, or a language model's perplexity per word."""
         from jaxmt.analysis.plots.rows import seeds
 
+        metric = metric or ("word_perplexity" if self._plain else "bleu")
         if metric not in _METRICS:
             raise InputError(f"the metric must be one of {', '.join(_METRICS)}, not {metric!r}")
         split = self.data["split"]
@@ -58,6 +60,12 @@ class Report:
         from jaxmt.analysis.plots.rows import by_length
 
         return by_length(evidence.shared_buckets(self._drawn))
+
+    def plot_agreement(self) -> "Figure | None":
+        """The language models' accuracy in the probe, by the distance from subject to verb."""
+        from jaxmt.analysis.plots.rows import by_distance
+
+        return by_distance({row["name"]: row.get("agreement", []) for row in self._drawn})
 
     def plot_curves(self, key: str = "dev_perplexity") -> "Figure | None":
         """One figure of metrics.jsonl against the step, for every seed that has begun."""
@@ -116,6 +124,7 @@ class Report:
         figures = {
             "scores": self.plot_scores(),
             "lengths": self.plot_lengths(),
+            "agreement": self.plot_agreement(),
             "dev_perplexity": self.plot_curves("dev_perplexity"),
             "loss": self.plot_curves("loss"),
             "cost": self.plot_cost(),
@@ -134,7 +143,10 @@ class Report:
         names = [row["name"] for row in self._drawn if row["name"] in self._breakdowns]
         if not names:
             if line is not None:
-                raise InputError("no finished run has stored its sentences yet")
+                lack = "no finished run has stored its sentences yet"
+                raise InputError(
+                    "language models have no attention to draw" if self._plain else lack
+                )
             return 0, {}
         first = self._breakdowns[names[0]]
         number = first.example["line"] if line is None else line
@@ -160,6 +172,8 @@ class Report:
             lines += [
                 f"{name}: seed {x['seed']} {x['status']} ({x['reason']})." for x in row["failures"]
             ]
+            if self._plain:
+                continue
             if row["seeds"] and name not in self._breakdowns:
                 lines.append(
                     f"{name}: no {split} sentences are stored, so it has no bootstrap, lengths or "

@@ -8,12 +8,14 @@ from typing import Any
 
 from tabulate import tabulate
 
-from jaxmt.analysis import rare_words
+from jaxmt.analysis import ladder, rare_words
 from jaxmt.analysis.table import Table, make_table
+from jaxmt.data.agreement import DISTANCES
 from jaxmt.metrics.words import BUCKETS
 
 Report = dict[str, Any]
 
+_OF_TRANSLATION = re.compile(r"bleu|chrf|window_cut|aer|unknown|f1_|sentences")
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -34,6 +36,8 @@ def terminal(report: Report) -> str:
 
 
 def _tables(report: Report) -> list[Table]:
+    if report["task"] == "language_model":
+        return ladder.tables(report)
     return [
         make_table(report),
         *(rare_words.tables(report) if rare_words.is_varied(report) else ()),
@@ -117,6 +121,11 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
         record[f"paper_{metric}"] = row["published"].get(metric)
     for key in "low", "high", "p":
         record[f"bleu_bootstrap_{key}"] = (versus.get("bootstrap") or {}).get(key)
+    if report["task"] == "language_model":
+        record = {key: x for key, x in record.items() if not _OF_TRANSLATION.search(key)}
+        record |= {key: row[key] for key in ("parameters", "at_published_size", "late_gain")}
+        probe = {x["distance"]: x["accuracy"]["mean"] for x in row["agreement"]}
+        record |= {f"agreement_at_{distance}": probe.get(distance) for distance in DISTANCES}
     record["paper_note"] = row["published"].get("note")
     record["paper_source"] = report["published_label"] if row["published"] else None
     return record | {"signature": row["signature"]}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from jaxmt.analysis import anatomy, sentences
+from jaxmt.config import language
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
 
@@ -90,9 +91,12 @@ class Inspection:
         nbest: int = 5,
     ) -> str:
         """A self-contained page. The sources are translated, or forced through the targets."""
-        from jaxmt.analysis.pages.run_page import run_page
+        from jaxmt.analysis.pages.run_page import language_page, run_page
 
         own = _own(sources, targets)
+        if self._is_plain(targets):
+            model = self._opened if self._run.checkpoints.steps() else None
+            return language_page(self._run, self.summary(), model, own)
         translator = self._translator if self._run.checkpoints.steps() else None
         return run_page(self._run, self.summary(), translator, own, nbest)
 
@@ -112,7 +116,10 @@ class Inspection:
             raise InputError(f"{folder} is not a folder")
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.LABELS}
         saved = figures.save_for_paper(drawn, folder)
-        if shown := own or sentences.dev_sentences(self._run):
+        if self._is_plain(targets):
+            if own or not saved:
+                raise InputError("a language model's only figures are its training curves")
+        elif shown := own or sentences.dev_sentences(self._run):
             traced = shown[: sentences.TRACED if own else sentences.DEV_TRACED]
             forced = None if targets is None else [x.target or "" for x in traced]
             traces = self._translator.trace([x.source for x in traced], forced)
@@ -123,12 +130,23 @@ class Inspection:
         elif not saved:
             raise InputError(f"{self._run.path} has no curves to draw; give sentences with --input")
 
-    @functools.cached_property
+    def _is_plain(self, targets: Iterable[str] | None = None) -> bool:
+        if (plain := language.is_model(self._run.config())) and targets is not None:
+            raise InputError("a language model takes sentences, and no translations of them")
+        return plain
+
+    @property
     def _translator(self) -> "Translator":
-        from jaxmt.inference.translator import Translator
+        if self._is_plain():
+            raise InputError("a language model has no encoder, and no attention to one")
+        return self._opened
+
+    @functools.cached_property
+    def _opened(self) -> Any:
+        from jaxmt.inference.opening import load
 
         return self._run.checkpoints.steadily(
-            lambda: Translator([self._run], self._checkpoint, self._plugin)
+            lambda: load(self._run.path, self._checkpoint, plugin=self._plugin)
         )
 
     def _at(self, read: Callable[[int], T]) -> T:

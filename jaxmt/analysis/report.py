@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from jaxmt.analysis import ladder
 from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.config.effects import has_effect
 from jaxmt.config.settings import DATA_PATHS, portable
 from jaxmt.errors import InputError
-from jaxmt.metrics.seeds import spread, welch
+from jaxmt.metrics.seeds import figure, welch
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
@@ -22,7 +23,9 @@ SELECTORS = ("bleu", "perplexity")
 Entry = dict[str, Any]
 
 
-def check_selection(select: str | None) -> None:
+def check_selection(select: str | None, language_models: bool = False) -> None:
+    if select == "bleu" and language_models:
+        raise InputError("language models have no BLEU: select by perplexity")
     if select is not None and select not in SELECTORS:
         raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
 
@@ -32,6 +35,8 @@ def build_report(
 ) -> tuple[dict[str, Any], dict[str, Breakdown]]:
     """The report, and by row name the sentences behind it."""
     plan = folder.plan()
+    if plain := all(map(_is_plain, plan.rows)):
+        check_selection(select, plain)
     if baseline and not any(baseline in (row.name, row.group) for row in plan.rows):
         names = ", ".join(row.name for row in plan.rows)
         raise InputError(f"the baseline {baseline} is not a row; there are {names}")
@@ -61,13 +66,14 @@ def build_report(
         if breakdown := Breakdown.read(runs, split, evaluation):
             breakdowns[entry["name"]] = breakdown
         buckets = breakdown.by_length() if breakdown else []
-        entry["by_length"] = [x | {"bleu": _figure(x["bleu"])} for x in buckets]
+        entry["by_length"] = [x | {"bleu": figure(x["bleu"])} for x in buckets]
     for entry in entries:
         entry["versus_baseline"] = _compare(entry, entries, baseline, breakdowns)
 
     report = {
         "format_version": FORMAT_VERSION,
         "name": plan.name,
+        "task": "language_model" if plain else "translation",
         "evaluation": evaluation,
         "synthetic": any(entry["synthetic"] for entry in entries),
         "split": split,
@@ -124,7 +130,8 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
     if manifests:
         data["train"] = manifests[0]["data"]["train"]
 
-    logged = [line for seed in done for line in folder.run(row, seed).metrics()]
+    logs = [folder.run(row, seed).metrics() for seed in done]
+    logged = [line for log in logs for line in log]
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
 
     def mean(key: str) -> float | None:
@@ -156,31 +163,32 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "sha256": {split: facts["sha256"] for split, facts in data.items()},
         "signature": scored.get("test", scored.get("dev", {})).get("signature"),
         "decode": first.get("decode"),
-        "alignments": [result["alignment"] for result in results],
+        "alignments": [result.get("alignment") for result in results],
         "link_alignments": [result.get("link_alignment") for result in results],
         "devices": sorted({manifest["devices"] for manifest in manifests}),
         "published": row.published,
+        **(ladder.facts(row.config, row.published, results, logs) if _is_plain(row) else {}),
     }
+
+
+def _is_plain(row: Row) -> bool:
+    return row.config["model.encoder"] == "none"
 
 
 def _figures(results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
     figures = {}
     for metric in METRICS:
         values = [r[split][metric] for r in results if r[split].get(metric) is not None]
-        figures[metric] = _figure(values)
+        figures[metric] = figure(values)
     return figures
 
 
 def _by_frequency(results: Sequence[dict[str, Any]], split: str) -> list[dict[str, Any]]:
     seeds = filter(None, (result[split].get("by_frequency") for result in results))
     return [
-        each[0] | {key: _figure([bucket[key] for bucket in each]) for key in ("recall", "f1")}
+        each[0] | {key: figure([bucket[key] for bucket in each]) for key in ("recall", "f1")}
         for each in zip(*seeds, strict=True)
     ]
-
-
-def _figure(values: list[float]) -> dict[str, Any]:
-    return {**spread(values), "values": values}
 
 
 def _comparable(figures: dict[str, Any], metric: str) -> dict[str, Any]:

@@ -23,21 +23,25 @@ def make_table(report: dict[str, Any]) -> Table:
     rows = report["rows"]
     columns: dict[str, Callable[[dict[str, Any]], str]] = {
         "Row": lambda row: row["name"],
-        "Seeds": _seeds,
+        "Seeds": seeds_of,
         "Perplexity": lambda row: spread(row["perplexity"], ".2f"),
         "BLEU": lambda row: spread(row["bleu"], ".1f"),
         "BLEU replaced": lambda row: spread(row["bleu_replaced"], ".1f"),
-        "vs baseline": _versus,
+        "vs baseline": lambda row: versus(row, "bleu"),
         "AER": lambda row: spread(row["aer"], ".3f"),
         "Cut": lambda row: number(row["window_cut"]["mean"], ".0%"),
         "Dev ppl": lambda row: number(row["dev"]["perplexity"]["mean"], ".2f"),
         "Dev BLEU": lambda row: number(row["dev"]["bleu"]["mean"], ".1f"),
         "Paper": _published,
     }
-    test_sets = " and ".join(_distinct(map(_test_set, rows))) or "no test set"
-    title = f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
-    table = filled(title, {name: list(map(cell, rows)) for name, cell in columns.items()}, [])
-    return table._replace(notes=_notes(report, table.headers))
+    cells = {name: list(map(cell, rows)) for name, cell in columns.items()}
+    table = filled(data_title(report), cells, [])
+    return table._replace(notes=_notes(report, table.headers) + trouble(report))
+
+
+def data_title(report: dict[str, Any]) -> str:
+    test_sets = " and ".join(_distinct(map(_test_set, report["rows"]))) or "no test set"
+    return f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
 
 
 def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
@@ -90,6 +94,12 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
     replacing = [x for x in rows if x["bleu_replaced"]["values"] and x["decode"].get("replace_unk")]
     if replacing:
         notes.append(f"BLEU is after replacement in {', '.join(x['name'] for x in replacing)}.")
+    return [" ".join(note.split()) for note in notes]
+
+
+def trouble(report: dict[str, Any]) -> list[str]:
+    """Notes on what makes the table less than it seems."""
+    rows, notes = report["rows"], []
     if keys := report["uncontrolled_settings"]:
         notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
     for row in rows:
@@ -113,7 +123,7 @@ def _test_set(row: dict[str, Any]) -> str | None:
     return row["test_set"] and f"{row['test_set']}, {row['test_lines']:,} sentences"
 
 
-def _seeds(row: dict[str, Any]) -> str:
+def seeds_of(row: dict[str, Any]) -> str:
     missing = [f"{len(row[kind])} {kind}" for kind in ("failed", "pending") if row[kind]]
     return ", ".join([str(len(row["seeds"])), *missing])
 
@@ -127,8 +137,8 @@ def spread(figure: dict[str, Any], style: str) -> str:
     return mean if deviation == NOTHING else f"{mean} ± {deviation}"
 
 
-def _versus(row: dict[str, Any]) -> str:
-    test = row["versus_baseline"] and row["versus_baseline"]["bleu"]
+def versus(row: dict[str, Any], metric: str) -> str:
+    test = row["versus_baseline"] and row["versus_baseline"][metric]
     if not test or test["difference"] is None:
         return NOTHING
     if test["p"] is None:

@@ -60,20 +60,24 @@ def _parser() -> argparse.ArgumentParser:
     translate.add_argument("--length-penalty", type=float, help="α of Wu et al. 2016")
     translate.add_argument("--coverage-penalty", type=float, help="β of Wu et al. 2016")
 
-    sample = _add(commands, "sample", "draw translations at random")
+    sample = _add(commands, "sample", "draw translations, or the rest of a line, at random")
     _writing_options(sample)
-    sample.add_argument("--prompt", metavar="TEXT", help="one source sentence, in place of --input")
+    sample.add_argument("--prompt", metavar="TEXT", help="a source sentence, or a line's beginning")
     sample.add_argument("--count", type=int, default=1, help="samples per line (default: 1)")
     sample.add_argument("--seed", type=int, default=1)
     sample.add_argument("--temperature", type=float, default=1.0, help="below 1 is more careful")
     sample.add_argument("--top-k", type=int, default=0, help="draw from this many likeliest words")
     sample.add_argument("--top-p", type=float, default=1.0, help="or from this much probability")
+    sample.add_argument("--max-length", type=int, help="a language model's tokens (default: 100)")
 
-    score = _add(commands, "score", "give the log-probability of given translations")
+    score = _add(commands, "score", "give the log-probability of given translations, or of text")
     _run_options(score, several=True)
-    score.add_argument("--source", type=Path, required=True)
+    score.add_argument("--source", type=Path, help="a language model has none")
     score.add_argument("--target", type=Path, required=True)
     _json_option(score)
+    add = score.add_argument_group("language models").add_argument
+    add("--per-token", action="store_true", help="a line for each token")
+    add("--independent", action="store_true", help="start afresh at each line")
 
     align = _add(commands, "align", "link the words of given translations, in Pharaoh format")
     _run_options(align, several=True)
@@ -89,6 +93,10 @@ def _parser() -> argparse.ArgumentParser:
     _rerank_command(commands)
     _evaluate_command(commands)
     _inspect_commands(commands)
+
+    arpa = _add(commands, "arpa", "write a count-based model as an ARPA file")
+    arpa.add_argument("run", metavar="RUN", type=Path, help="a run folder or an export")
+    arpa.add_argument("--output", type=Path, help="default: standard output")
 
     wordnet = _add(commands, "wordnet", "write WordNet as a parent-child file, for model.tree.file")
     wordnet.add_argument("folder", metavar="DIR", type=Path, help="the one that has data.noun")

@@ -1,9 +1,22 @@
-"""`wordnet`."""
+"""`arpa` and `wordnet`."""
 
 from argparse import Namespace
 
 from jaxmt.cli.streams import writing
+from jaxmt.counts.arpa import lines
+from jaxmt.errors import InputError
+from jaxmt.runs.run_folder import RunFolder
 from jaxmt.text.wordnet import is_a_links
+
+
+def arpa(arguments: Namespace) -> int:
+    run = RunFolder(arguments.run).members()[0]
+    if run.config().model.decoder != "counts":
+        raise InputError(f"{run.path} is not a count-based model, so it has no n-grams")
+    with writing(arguments.output) as output:
+        text = lines(run.counted_model(run.checkpoints.find("best")), run.tokenizers()[1].names())
+        output.writelines(f"{line}\n".encode() for line in text)
+    return 0
 
 
 def wordnet(arguments: Namespace) -> int:

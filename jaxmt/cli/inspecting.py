@@ -1,11 +1,11 @@
 """`inspect`, `export` and `average`."""
 
-import json
 import sys
 from argparse import Namespace
 from typing import Any
 
 import jaxmt
+from jaxmt import files
 from jaxmt.analysis import descriptions, formats, sentences
 from jaxmt.analysis.inspection import Inspection
 from jaxmt.cli.streams import read_pairs, writing
@@ -37,7 +37,7 @@ def inspect(arguments: Namespace) -> int:
         text += map(formats.plain, descriptions.of_run(content))
     else:
         return 0
-    print(json.dumps(content) if arguments.json else "\n".join(text).rstrip())
+    print(files.json_text(content) if arguments.json else "\n".join(text).rstrip())
     return 0
 
 

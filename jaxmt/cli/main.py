@@ -27,6 +27,7 @@ _COMMANDS = {
     "export": ("inspecting", "export"),
     "average": ("inspecting", "average"),
     "evaluate": ("translating", "evaluate"),
+    "arpa": ("converting", "arpa"),
     "wordnet": ("converting", "wordnet"),
 }
 

@@ -36,6 +36,8 @@ def rerank(arguments: Namespace) -> int:
 
     def scorer(run: str) -> reranking.Scorer:
         model = jaxmt.load(run, arguments.checkpoint, plugin=arguments.plugin)
+        if isinstance(model, jaxmt.LanguageModel):
+            return lambda _, candidates: model._candidates(candidates)
         return lambda *pairs: model.score(*pairs, batch_size=arguments.batch_size).log_probs
 
     saving = writing(arguments.save_weights, *inputs, arguments.output)

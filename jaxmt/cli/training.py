@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxmt import hosts, process
+from jaxmt import files, hosts, process
 from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
 from jaxmt.errors import InputError
@@ -29,13 +29,16 @@ def train(arguments: Namespace) -> int:
     print(f"{workdir}: {result['steps']} steps, best checkpoint {result['best_step']}")
     for split in "dev", "test":
         if scores := result[split]:
-            replaced = scores["bleu_replaced"]
-            print(
-                f"{split}{' (synthetic data)' * scores['data']['synthetic']}: "
-                f"perplexity {scores['perplexity']:.2f}, BLEU {scores['bleu']:.2f}"
-                + ("" if replaced is None else f", after replacement {replaced:.2f}")
-                + ("" if scores.get("aer") is None else f", AER {scores['aer']:.3f}")
-            )
+            cut_up = "bleu" not in scores and scores["word_perplexity"] != scores["perplexity"]
+            figures = {
+                "perplexity {:.2f}": scores["perplexity"],
+                "{:.2f} per word": scores["word_perplexity"] if cut_up else None,
+                "BLEU {:.2f}": scores.get("bleu"),
+                "after replacement {:.2f}": scores.get("bleu_replaced"),
+                "AER {:.3f}": scores.get("aer"),
+            }
+            listed = ", ".join(form.format(x) for form, x in figures.items() if x is not None)
+            print(f"{split}{' (synthetic data)' * scores['data']['synthetic']}: {listed}")
     return 0
 
 
@@ -136,7 +139,7 @@ def _grid(options: list[str]) -> dict[str, list[str]]:
 
 
 def _show(report: dict[str, Any], folder: SweepFolder, as_json: bool) -> None:
-    print(json.dumps(report) if as_json else formats.terminal(report))
+    print(files.json_text(report) if as_json else formats.terminal(report))
     target = explanation.report_folder(folder, report["evaluation"])
     print(f"Wrote {target}/report.{{json,md,csv,tex,html}} and report.figures/", file=sys.stderr)
 

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import jaxmt
+from jaxmt.cli import modelling
 from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.errors import InputError
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.translation import translation_scores
+from jaxmt.runs.run_folder import holds_language_model
 from jaxmt.text import links, nbest
 from jaxmt.text.lines import LongLine, Text, read_parallel
 
@@ -51,6 +53,10 @@ def translate(arguments: Namespace) -> int:
 def sample(arguments: Namespace) -> int:
     if arguments.prompt is not None and arguments.input:
         raise InputError("give either --prompt or --input")
+    if _is_language_model(arguments):
+        return modelling.sample(arguments)
+    if arguments.max_length is not None:
+        raise InputError("--max-length is for language models; a translation's follows its source")
     names = "seed", "temperature", "top_k", "top_p", "replace_unk", "batch_size"
     options = {name: getattr(arguments, name) for name in names}
 
@@ -108,22 +114,26 @@ def _formatted(form: str, number: int, source: str, hypotheses: list["Hypothesis
 
 
 def _load(arguments: Namespace) -> "Translator":
+    if _is_language_model(arguments):
+        raise InputError(f"{arguments.command} needs a translation run, not a language model")
     given = {name: getattr(arguments, name, None) for name in ("plugin", "dictionary")}
     return jaxmt.load(arguments.runs, arguments.checkpoint, **given)
 
 
+def _is_language_model(arguments: Namespace) -> bool:
+    return any(map(holds_language_model, arguments.runs))
+
+
 def score(arguments: Namespace) -> int:
+    if _is_language_model(arguments):
+        return modelling.score(arguments)
+    if not arguments.source:
+        raise InputError("a translation model scores --target given --source")
+    if arguments.per_token or arguments.independent:
+        raise InputError("--per-token and --independent are for language models")
     sources, targets = read_pairs(arguments.source, arguments.target)
-    translator = _load(arguments)
-    scores = translator.score(sources, targets, batch_size=arguments.batch_size)
-    if arguments.json:
-        print(json.dumps(dataclasses.asdict(scores)))
-    else:
-        print(*(f"{log_prob:.4f}" for log_prob in scores.log_probs), sep="\n")
-        line = f"Perplexity {scores.perplexity:.3f} on {scores.tokens} tokens"
-        if scores.word_perplexity != scores.perplexity:
-            line += f", {scores.word_perplexity:.3f} per word"
-        print(line, file=sys.stderr)
+    scores = _load(arguments).score(sources, targets, batch_size=arguments.batch_size)
+    modelling.print_scores(scores, arguments.json)
     return 0
 
 

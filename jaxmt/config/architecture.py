@@ -27,6 +27,8 @@ def letter_size(model: ConfigDict) -> int:
 
 def context(model: ConfigDict) -> str:
     """As `RecurrentDecoder` names it."""
+    if model.encoder == "none":
+        return "none"
     if model.attention.window != "none":
         return model.attention.order
     return "none" if model.summary == "first_state" else model.summary
@@ -59,10 +61,12 @@ def conflict(model: ConfigDict) -> str | None:
         return "model.convolution.width must be odd: it reaches equally far to both sides"
     if model.encoder == "transformer" and encoder_size(model) % heads:
         return f"{size} must be a multiple of model.transformer.heads ({heads})"
+    if model.decoder == "transformer" and model.hidden_size % heads and not model.pretrained:
+        return f"model.hidden_size must be a multiple of model.transformer.heads ({heads})"
+    if model.encoder == "none":
+        return None
     if model.decoder == "recurrent":
         return _recurrent_conflict(model)
-    if model.hidden_size % heads:
-        return f"model.hidden_size must be a multiple of model.transformer.heads ({heads})"
     if (model.attention.window, model.attention.score) != ("global", "general"):
         return (
             "a Transformer decoder has its own multi-head attention over the whole source, so it "

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jaxmt.config import language
 from jaxmt.config.settings import PLUGIN
 
 
 def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
     """False for an option that the model or schedule in `settings` never reads."""
+    if (answer := language.has_effect(key, settings)) is not None:
+        return answer
     window, score = settings["model.attention.window"], settings["model.attention.score"]
     encoder, decoder = settings["model.encoder"], settings["model.decoder"]
     recurrent = decoder == "recurrent"
@@ -18,10 +21,14 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
     learns_merges = units == "bpe" and not settings["data.source_codes"]
     replaces = window != "none" and not spells
     looks_up = units == "words" and (replaces or settings["data.annotation"] != "none")
+    cells = {settings["model.cell"], settings["model.encoder_cell"]}
+    cells = cells if "recurrent" in (encoder, decoder) else set()
+    adaptive = settings["train.optimizer"] in ("adam", "rmsprop")
     section = key.rpartition(".")[0]
     return {
         "model.convolution": encoder == "convolutional",
         "model.transformer": "transformer" in (encoder, decoder),
+        "model.mogrifier": "mogrifier" in cells,
         "model.characters": embedder != "words" or spells,
         "model.tree": settings["model.output"] == "hierarchical",
     }.get(section, True) and {
@@ -47,6 +54,7 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
         ),
         "model.tree.file": tree == "ontology",
         "model.tree.vectors_from": tree in ("cluster", "ontology"),
+        "model.cap_input_gate": bool(cells & {"lstm", "mogrifier"}),
         "model.bridge": recurrent,
         "model.readout": recurrent,
         "model.summary": window == "none",
@@ -57,8 +65,8 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
         "model.attention.gaussian": plugged or window == "local_p",
         "model.attention.scale": plugged or attends and score in ("dot", "general"),
         "model.attention.slots": plugged or attends and score == "location",
-        "train.adam_beta2": settings["train.optimizer"] == "adam",
-        "train.adam_epsilon": settings["train.optimizer"] == "adam",
+        "train.adam_beta2": adaptive,
+        "train.adam_epsilon": adaptive,
         "train.batch_size": not settings["train.batch_tokens"],
         "train.decay_after": settings["train.schedule"] == "halving",
         "train.decay_every": settings["train.schedule"] == "halving",

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import architecture, rare_words
+from jaxmt.config import architecture, language, rare_words
 from jaxmt.config.settings import PATHS, PLUGIN, SETTINGS
 from jaxmt.errors import InputError
 
@@ -77,9 +77,13 @@ def convert(key: str, value: Any) -> Any:
         raise InputError(f"{key} must be one of {choices}, not {value!r}")
     if not re.fullmatch(setting.form[0], str(value)):
         raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
-    if key in PATHS and value:
+    if key in PATHS and value or key == "model.pretrained" and _is_folder(value):
         return os.path.abspath(os.path.expanduser(value))
     return "general" if (key, value) == ("model.attention.score", "mult") else value
+
+
+def _is_folder(name: Any) -> bool:
+    return os.path.isdir(os.path.expanduser(name))
 
 
 def _number(key: str, value: Any, kind: type) -> Any:
@@ -112,7 +116,9 @@ def _nearest(key: str) -> str:
 def _conflict(config: ConfigDict) -> str | None:
     data, model, train = config.data, config.model, config.train
     has_dev = train.evaluate and (data.dev or not data.train)
-    if data.source_lang == data.target_lang:
+    if problem := language.conflict(config):
+        return problem
+    if data.source_lang == data.target_lang and not language.is_model(config):
         return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
     if problem := architecture.conflict(model) or rare_words.conflict(config):
         return problem

@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 MAX_BEAM_SIZE = 1000
 PLUGIN = "plugin:"
+CELLS = ("lstm", "gru", "rnn", "elman", "deep_rnn", "nas", "mogrifier")
 BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh")
 
 
@@ -34,7 +36,10 @@ SETTINGS: dict[str, Setting] = {
     "plugin": Setting(""),
     "data.corpus": Setting(
         "toy",
-        form=(r"toy|multi30k(_raw)?|tfds:\S+|none", "toy, multi30k, multi30k_raw or tfds:NAME"),
+        form=(
+            r"toy|multi30k(_raw)?|tfds:\S+|ptb|agreement|none",
+            "toy, multi30k, multi30k_raw, tfds:NAME, ptb or agreement",
+        ),
     ),
     "data.train": Setting(""),
     "data.dev": Setting(""),
@@ -43,6 +48,7 @@ SETTINGS: dict[str, Setting] = {
     "data.target_lang": Setting("de"),
     "data.tokenize": _one_of("none", "moses"),
     "data.case": _one_of("keep", "lower", "truecase"),
+    "data.detokenize": _one_of("none", "treebank"),
     "data.links_base": Setting(0, least=0, most=1),
     "data.links_reversed": Setting(False),
     "data.max_length": Setting(50, least=1, most=1000),
@@ -59,8 +65,14 @@ SETTINGS: dict[str, Setting] = {
     "model.embedder": _one_of("words", "char_lstm", "char_cnn", "hybrid"),
     "model.output": _one_of("softmax", "hierarchical"),
     "model.speller": _one_of("none", "same_path", "separate_path"),
-    "model.encoder": _one_of("recurrent", "bag", "convolutional", "transformer"),
-    "model.decoder": _one_of("recurrent", "transformer"),
+    "model.encoder": _one_of("recurrent", "bag", "convolutional", "transformer", "none"),
+    "model.decoder": _one_of("recurrent", "transformer", "feed_forward", "counts"),
+    "model.pretrained": Setting(""),
+    "model.order": Setting(5, least=1, most=20),
+    "model.smoothing": _one_of("kneser_ney", "interpolation", "add_k", "mle"),
+    "model.add_k": Setting(1.0, above=0),
+    "model.feed_forward.activation": _one_of("tanh", "sigmoid", "relu", "none"),
+    "model.feed_forward.direct": Setting(False),
     "model.hidden_size": Setting(256, least=1),
     "model.embed_size": Setting(256, least=1),
     "model.num_layers": Setting(2, least=1),
@@ -68,9 +80,19 @@ SETTINGS: dict[str, Setting] = {
     "model.encoder_layers": Setting(0, least=0),
     "model.dropout": Setting(0.2, least=0, below=1),
     "model.output_dropout": Setting(0.0, least=0, below=1),
+    "model.input_dropout": Setting(0.0, least=0, below=1),
+    "model.state_dropout": Setting(0.0, least=0, below=1),
+    "model.embedding_dropout": Setting(0.0, least=0, below=1),
+    "model.weight_dropout": Setting(0.0, least=0, below=1),
+    "model.weight_noise": Setting(0.0, least=0),
+    "model.variational": Setting(False),
     "model.tie_embeddings": _one_of("none", "target", "all"),
-    "model.cell": _one_of("lstm", "gru", "rnn", pluggable=True),
-    "model.encoder_cell": _one_of("same", "lstm", "gru", "rnn", pluggable=True),
+    "model.cell": _one_of(*CELLS, pluggable=True),
+    "model.encoder_cell": _one_of("same", *CELLS, pluggable=True),
+    "model.cap_input_gate": Setting(False),
+    "model.mogrifier.rounds": Setting(5, least=0, most=20),
+    "model.mogrifier.rank": Setting(0, least=0),
+    "model.sum_layers": Setting(False),
     "model.residual": Setting(False),
     "model.layer_norm": Setting(False),
     "model.bidirectional": Setting(False),
@@ -78,12 +100,18 @@ SETTINGS: dict[str, Setting] = {
     "model.input_feeding": Setting(True),
     "model.bridge": _one_of("auto", "copy", "tanh", "backward", "zeros"),
     "model.summary": _one_of("first_state", "readout", "every_step"),
-    "model.readout": _one_of("auto", "linear", "tanh", "mlp", "maxout"),
+    "model.readout": _one_of("auto", "linear", "tanh", "relu", "mlp", "maxout"),
     "model.convolution.width": Setting(3, least=1),
     "model.convolution.slots": Setting(50, least=1),
     "model.transformer.heads": Setting(4, least=1),
     "model.transformer.feedforward_size": Setting(0, least=0),
     "model.transformer.pre_norm": Setting(False),
+    "model.transformer.activation": _one_of("relu", "gelu"),
+    "model.transformer.bias": Setting(False),
+    "model.transformer.norm_epsilon": Setting(1e-6, above=0),
+    "model.transformer.positions": _one_of("sinusoids", "learned", "relative"),
+    "model.transformer.context": Setting(0, least=0),
+    "model.transformer.memory": Setting(64, least=1),
     "model.characters.vocab_size": Setting(200, least=0),
     "model.characters.max_length": Setting(30, least=1, most=100),
     "model.characters.embed_size": Setting(32, least=1),
@@ -106,7 +134,7 @@ SETTINGS: dict[str, Setting] = {
     "model.attention.gaussian": Setting(True),
     "model.attention.scale": Setting(False),
     "model.attention.slots": Setting(50, least=1),
-    "train.optimizer": _one_of("adam", "sgd", "adadelta"),
+    "train.optimizer": _one_of("adam", "sgd", "adadelta", "rmsprop"),
     "train.adam_beta2": Setting(0.999, least=0, below=1),
     "train.adam_epsilon": Setting(1e-8, above=0),
     "train.learning_rate": Setting(0.001, above=0),
@@ -118,15 +146,18 @@ SETTINGS: dict[str, Setting] = {
     "train.decay_factor": Setting(0.5, above=0, most=1),
     "train.decay_patience": Setting(1, least=1),
     "train.clip_norm": Setting(5.0, least=0),
+    "train.weight_decay": Setting(0.0, least=0),
+    "train.average_after": Setting(0.0, least=0),
     "train.normalize": _one_of("tokens", "sentences"),
     "train.label_smoothing": Setting(0.0, least=0, below=1),
     "train.spelling_weight": Setting(1.0, above=0),
     "train.batch_size": Setting(64, least=1),
     "train.batch_tokens": Setting(0, least=0),
+    "train.window": Setting(35, least=1),
     "train.accumulate": Setting(1, least=1),
     "train.precision": _one_of("float32", "bfloat16"),
     "train.shapes": Setting(3, least=1, most=64),
-    "train.epochs": Setting(10.0, above=0),
+    "train.epochs": Setting(10.0, least=0),
     "train.steps": Setting(0, least=0),
     "train.patience": Setting(0, least=0),
     "train.evaluate": Setting(True),
@@ -151,6 +182,8 @@ SETTINGS: dict[str, Setting] = {
     "decode.alignment": _one_of("auto", "emit", "read"),
     "decode.batch_size": Setting(32, least=1),
     "decode.bleu_tokenize": _one_of(*BLEU_TOKENIZERS),
+    "decode.stride": Setting(0, least=0),
+    "decode.probe": Setting(False),
     "sweep.seeds": Setting((1,), least=0, below=2**31),
     "sweep.baseline": Setting(""),
     "slurm.partition": Setting("", form=(r"\S*", "one word")),
@@ -182,4 +215,5 @@ PATHS = (*DATA_PATHS, *KEPT_FILES, "model.tree.vectors_from", "train.init_from",
 
 def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """For what gets passed around: it names files without saying where they are."""
-    return {key: Path(value).name if key in PATHS else value for key, value in settings.items()}
+    hidden = {*PATHS, *["model.pretrained"] * os.path.isabs(settings.get("model.pretrained", ""))}
+    return {key: Path(value).name if key in hidden else value for key, value in settings.items()}

@@ -55,14 +55,14 @@ def make_batch(
     return Batch(source, previous, target, np.arange(rows, dtype=np.int32))
 
 
-def side_by_side(batches: Sequence[Batch]) -> Batch:
+def side_by_side(batches: Sequence[Any]) -> Any:
     """Arrays of [row, batch, position], padded to the largest."""
 
     def stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
         shape = np.max([x.shape for x in arrays], axis=0)
         return np.stack([np.pad(x, [(0, n) for n in shape - x.shape]) for x in arrays], axis=1)
 
-    return Batch(*map(stack, zip(*batches, strict=True)))
+    return type(batches[0])(*map(stack, zip(*batches, strict=True)))
 
 
 def ahead(make: Callable[[int], Any], steps: Iterable[int]) -> Iterator[Any]:

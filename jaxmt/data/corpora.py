@@ -1,11 +1,11 @@
-"""Parallel text, from a named corpus or the user's files."""
+"""Parallel or plain text, from a named corpus or the user's files."""
 
 import dataclasses
 import hashlib
 from pathlib import Path
 from typing import Any
 
-from jaxmt.data import multi30k, tfds, toy
+from jaxmt.data import agreement, multi30k, ptb, tfds, toy
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, read_parallel
 from jaxmt.text.links import Gold, as_line
@@ -38,7 +38,8 @@ class Split:
 
     @property
     def targets(self) -> list[str]:
-        return self.references[0]
+        """Plain text has no references, and is its own target."""
+        return self.references[0] if self.references else self.sources
 
     def texts(self) -> list[tuple[str, list[str]]]:
         return list(zip(self.origins, [self.sources, *self.references], strict=True))
@@ -108,6 +109,22 @@ def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location |
     forward = languages[0] == "en"
     links = [as_line((i, j) if forward else (j, i) for i, j in pair.links) for pair in pairs]
     return Location(f"toy {split}", True, texts, Text(f"the toy corpus's {split}.links", links))
+
+
+def plain_from_file(path: str) -> Location:
+    found = _plain_or_gzipped(path) or Path(path)
+    return Location(found.name, False, [Text.file(found)])
+
+
+def plain_from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location | None:
+    """Of a parallel corpus, the target's text."""
+    if corpus == "ptb":
+        return Location(f"ptb {ptb.STEMS[split]}", False, [Text.file(ptb.path(split))])
+    if corpus == "agreement":
+        text = Text(f"the agreement corpus's {split} set", agreement.corpus()[split])
+        return Location(f"agreement {split}", True, [text])
+    place = from_name(corpus, split, languages)
+    return place and Location(place.name, place.synthetic, place.texts[1:2])
 
 
 def _plain_or_gzipped(name: str) -> Path | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jaxmt import files
 from jaxmt.errors import InputError
+from jaxmt.text.lines import Text, checksum_line
 
 TIMEOUT_SECONDS = 30
 
@@ -16,12 +17,14 @@ log = logging.getLogger(__name__)
 
 
 def locate(name: str, url: str, sha256: str) -> Path:
-    """The file `name` under `$JAXMT_DATA_DIR`, else in the cache, to which it is downloaded."""
+    """The file `name` under `$JAXMT_DATA_DIR`, else in the cache, to which it is downloaded.
+    There it may also be packed, as `name`.gz."""
     cached = files.cache_folder() / "data" / name
     folder = os.environ.get("JAXMT_DATA_DIR")
-    for path in [Path(folder) / name, cached] if folder else [cached]:
+    for path in [Path(folder) / name, Path(folder) / f"{name}.gz", cached] if folder else [cached]:
         if path.is_file():
-            _verify(path.read_bytes(), sha256, str(path))
+            content = path.read_bytes() if path.name == cached.name else _unpacked(path)
+            _verify(content, sha256, str(path))
             return path
 
     log.info("Downloading %s", url)
@@ -36,6 +39,10 @@ def locate(name: str, url: str, sha256: str) -> Path:
     _verify(content, sha256, url)
     files.write_bytes(cached, content)
     return cached
+
+
+def _unpacked(path: Path) -> bytes:
+    return b"".join(map(checksum_line, Text.file(path)))
 
 
 def _verify(content: bytes, expected: str, origin: str) -> None:

@@ -32,9 +32,12 @@ class EncodedPairs:
         """Of the sources and the targets, in ids."""
         return [side.lengths()[self._used] for side in (self._source, self._target)]
 
+    def sources(self, indices: np.ndarray) -> list[np.ndarray]:
+        return self._source.take(self._lines[indices])
+
     def take(self, indices: np.ndarray) -> tuple[Sequence[Any], Sequence[Any]]:
         lines = self._lines[indices]
-        sources, targets = self._source.take(lines), self._target.take(lines)
+        sources, targets = self.sources(indices), self._target.take(lines)
         marker, side = self._target.tokenizer, self._target.side
         if not isinstance(marker, MarkingTokenizer):
             return sources, targets

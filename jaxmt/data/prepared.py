@@ -94,14 +94,14 @@ class Side:
 
 
 def prepare(texts: Sequence[Text]) -> tuple[Side, Side]:
-    """The source and the target text. A missing or damaged entry is made anew."""
+    """The source and the target, or one text as both. A missing or damaged entry is made anew."""
     name = _name(texts)
     entry = files.cache_folder() / "corpora" / name
     with locked(entry):
         with contextlib.suppress(OSError, ValueError, KeyError):
-            return _open(entry)
+            return _open(entry, len(texts))
         _build(texts, entry)
-        return _open(entry)
+        return _open(entry, len(texts))
 
 
 def _name(texts: Sequence[Text]) -> str:
@@ -110,9 +110,9 @@ def _name(texts: Sequence[Text]) -> str:
     ).hexdigest()
 
 
-def _open(entry: Path) -> tuple[Side, Side]:
-    source, target = (Side(entry / side) for side in SIDES)
-    return source, target
+def _open(entry: Path, count: int) -> tuple[Side, Side]:
+    sides = [Side(entry / side) for side in SIDES[:count]]
+    return sides[0], sides[-1]
 
 
 def _digests(stem: Path) -> list[str]:
@@ -130,17 +130,17 @@ def _build(texts: Sequence[Text], entry: Path) -> None:
         shutil.rmtree(stale, ignore_errors=True)
     partial.mkdir()
     try:
-        writers = [_Writer(partial / side) for side in SIDES]
+        writers = [_Writer(partial / side) for side in SIDES[: len(texts)]]
         pairs = pair_up(texts)
         while block := list(itertools.islice(pairs, BLOCK)):
             for writer, lines in zip(writers, zip(*block, strict=True), strict=True):
                 writer.add(lines)
             if writers[0].lines % (50 * BLOCK) == 0:
-                log.info("Prepared %s training pairs", f"{writers[0].lines:,}")
+                log.info("Prepared %s training lines", f"{writers[0].lines:,}")
         for writer, text in zip(writers, texts, strict=True):
             writer.finish(text.origin)
         if _name(texts) != entry.name:
-            raise InputError(f"{texts[0].origin} or {texts[1].origin} changed while being read")
+            raise InputError(f"{' or '.join(x.origin for x in texts)} changed while being read")
         partial.rename(entry)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -9,10 +9,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data.corpora import Split
+from jaxmt.inference import perplexities
 from jaxmt.inference.engine import Engine, Weights
-from jaxmt.inference.loading import Loaded, default_alignment
+from jaxmt.inference.loading import default_alignment, load_best
 from jaxmt.inference.restoring import Restorer
 from jaxmt.inference.results import Followed, Found, totals
+from jaxmt.inference.streaming import StreamEngine
 from jaxmt.inference.traces import word_links
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.sentences import bleu_counts
@@ -30,9 +32,11 @@ EXAMPLE_WORDS = 16
 
 
 def dev_scores(
-    engine: Engine, weights: Weights, dev: Split, dictionary: Dictionary
+    engine: Engine | StreamEngine, weights: Weights, dev: Split, dictionary: Dictionary
 ) -> dict[str, float]:
     """The quick scores that follow training."""
+    if isinstance(engine, StreamEngine):
+        return perplexities.dev_scores(engine, weights, dev)
     config = engine.task.config
     forced, _ = engine.force(weights, dev.sources, dev.targets, config.decode.batch_size)
     scores = {"perplexity": forced.perplexity}
@@ -46,7 +50,7 @@ def dev_scores(
 
 
 def evaluate(
-    engine: Engine,
+    engine: Engine | perplexities.LanguageEngine,
     weights: Weights,
     config: ConfigDict,
     splits: dict[str, Split],
@@ -55,6 +59,8 @@ def evaluate(
     dictionary: Dictionary | None = None,
 ) -> dict[str, Any]:
     """Scores the dev split, then the test split, and saves their hypotheses in the run."""
+    if not isinstance(engine, Engine):
+        return perplexities.evaluate(engine, weights, config, splits, run, evaluation)
     decode, tokenizers, counts = config.decode, engine.task.tokenizers, run.word_counts()
     restorer, speed = Restorer(tokenizers, dictionary or {}), None
     alignment, for_links = default_alignment(config), None
@@ -144,7 +150,7 @@ def _sentences(
 
 def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
     """Scores a finished run's best checkpoint on the held-out data of `config`, as it decodes."""
-    loaded = Loaded([run], "best", config.plugin)
+    loaded = load_best(run, config.plugin)
     splits = load_held_out_again(config, run.config())
     check_held_out(loaded.engine.task.tokenizers, splits)
     dictionary = run.dictionary() if keeps_its_dictionary(run, config) else make_dictionary(config)

@@ -6,13 +6,16 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from jaxmt.config import architecture
+from jaxmt.config import architecture, language
 from jaxmt.config.resolve import resolve
 from jaxmt.devices import Devices
 from jaxmt.errors import InputError
+from jaxmt.inference.counted import CountEngine, CountTask
 from jaxmt.inference.engine import Engine
+from jaxmt.inference.streaming import StreamEngine
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.ensemble import EnsembleTask
+from jaxmt.tasks.language import LanguageTask
 from jaxmt.tasks.translation import TranslationTask
 
 MAX_MEMBERS = 64
@@ -30,6 +33,8 @@ class Loaded:
         configs = [resolve(run.config(), {"plugin": plugin or ""}) for run in self.members]
         tokenizers = [run.tokenizers() for run in self.members]
         for run, config, own in zip(self.members, configs, tokenizers, strict=True):
+            if language.is_model(config):
+                raise InputError(f"{run.path} is a language model: it can only score and sample")
             unlike = [x for x in _READING if config.data[x] != configs[0].data[x]]
             if unlike or not _alike(own, tokenizers):
                 what = f"data.{unlike[0]}" if unlike else "vocabularies"
@@ -53,6 +58,40 @@ class Loaded:
         each = zip(self.members, steps, self._tasks, strict=True)
         trees = [run.checkpoints.restore(step, "weights", x.weight_shapes) for run, step, x in each]
         return jax.device_put(trees if trees[1:] else trees[0])
+
+
+class LoadedLanguage:
+    def __init__(self, run: RunFolder, checkpoint: str | int, plugin: Any = "") -> None:
+        self.members = member, *others = run.members()
+        if others:
+            raise InputError("language models make no ensemble")
+        config = resolve(member.config(), {"plugin": plugin or "", "decode": run.config().decode})
+        self.steps = [step := member.checkpoints.find(checkpoint)]
+        self.engine: StreamEngine | CountEngine
+        self.weights: Any
+        if config.model.decoder == "counts":
+            self.engine = CountEngine(CountTask(config, member.tokenizers()))
+            self.weights = member.counted_model(step)
+        else:
+            task = LanguageTask(config, member.tokenizers())
+            self.engine = StreamEngine(task, Devices(1))
+            self.weights = jax.device_put(
+                member.checkpoints.restore(step, "weights", task.weight_shapes)
+            )
+
+
+def load_best(run: RunFolder, plugin: Any) -> Loaded | LoadedLanguage:
+    if language.is_model(run.config()):
+        return LoadedLanguage(run, "best", plugin)
+    return Loaded([run], "best", plugin)
+
+
+def make_engine(
+    config: ConfigDict, tokenizers: Tokenizers, devices: Devices
+) -> Engine[TranslationTask] | StreamEngine:
+    if language.is_model(config):
+        return StreamEngine(LanguageTask(config, tokenizers), devices)
+    return Engine(TranslationTask(config, tokenizers), devices)
 
 
 _READING = "source_lang", "target_lang", "tokenize", "case"

@@ -1,7 +1,6 @@
 """The pure functions that inference compiles: search, sampling, forced decoding and encoding."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -66,16 +65,10 @@ def search(model: Model, tokens: Tokens, options: SearchOptions, at_once: int) -
 def sample(
     model: Model, tokens: Tokens, draws: Int[Array, "batch 3"], options: SamplingOptions
 ) -> Hypotheses:
-    """A row's randomness follows from its three numbers: the seed, the line and which sample."""
-
-    def key(numbers: Array) -> Array:
-        return functools.reduce(jax.random.fold_in, numbers[1:], jax.random.key(numbers[0]))
-
     (stepper, source, state, mask, limits), shared = _problem(model, tokens, options)
     narrowing = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
-    return sampling.sample(
-        stepper, source, state, mask, limits, jax.vmap(key)(draws), **narrowing, **shared
-    )
+    keys = jax.vmap(sampling.key_of)(draws)
+    return sampling.sample(stepper, source, state, mask, limits, keys, **narrowing, **shared)
 
 
 def _problem(

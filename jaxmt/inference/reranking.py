@@ -62,7 +62,9 @@ class Lists:
             columns[name] = [x.features.get(name.removeprefix("system "), 0.0) for _, x in flat]
         table = np.array([columns[name] for name in names], float).T
         if not np.isfinite(table).all():
-            raise InputError("the model's probabilities are not finite: it has diverged")
+            raise InputError(
+                "a model gives a candidate no probability: it has diverged, or is not smoothed"
+            )
         return np.split(table, np.cumsum(list(map(len, self.candidates)))[:-1])
 
 

@@ -40,7 +40,7 @@ class Hypothesis:
 
 
 class Translator:
-    """What `load` returns. An option left at None takes its value from the run's config."""
+    """What `load` returns for a translation run. An option left at None is the run's own."""
 
     def __init__(
         self,
@@ -134,14 +134,7 @@ class Translator:
     ) -> list[list[Hypothesis]]:
         """`count` random translations per line. Each follows from the seed, its line's number
         (counted from `first_line`) and its own, so neither the batch nor `count` changes it."""
-        for name, holds, bounds in (
-            ("count", 1 <= count <= MAX_SAMPLES, f"from 1 to {MAX_SAMPLES:,}"),
-            ("temperature", 1e-3 <= temperature <= 1e3, "from 0.001 to 1000 (top-k 1 is greedy)"),
-            ("top-k", top_k >= 0, "at least 0, which keeps every word"),
-            ("top-p", 0 < top_p <= 1, "above 0 and at most 1"),
-        ):
-            if not holds:
-                raise InputError(f"the {name} must be {bounds}")
+        check_sampling(count, temperature, top_k, top_p)
         seed, decode = convert("seed", seed), self._decode(batch_size=batch_size)
         limits = decode.max_length_ratio, decode.max_length_extra
         options = SamplingOptions(temperature, top_k, top_p, *limits)
@@ -272,18 +265,15 @@ class Translator:
         return resolve(self._config, {"decode": given}).decode
 
 
-def load(
-    run: Place | Sequence[Place],
-    checkpoint: str | int = "best",
-    *,
-    plugin: Place | None = None,
-    dictionary: Place | None = None,
-) -> Translator:
-    """Opens a run folder at its "best" or "latest" checkpoint, or at a step. Several make an
-    ensemble. `plugin` is the file that defines a model's own parts, if it has any. `dictionary` is
-    a file that translates the words which replace unknown ones, in place of the run's own."""
-    places = [run] if isinstance(run, str | os.PathLike) else run
-    return Translator(list(map(RunFolder, places)), checkpoint, plugin, dictionary)
+def check_sampling(count: int, temperature: float, top_k: int, top_p: float) -> None:
+    for name, holds, bounds in (
+        ("count", 1 <= count <= MAX_SAMPLES, f"from 1 to {MAX_SAMPLES:,}"),
+        ("temperature", 1e-3 <= temperature <= 1e3, "from 0.001 to 1000 (top-k 1 is greedy)"),
+        ("top-k", top_k >= 0, "at least 0, which keeps every word"),
+        ("top-p", 0 < top_p <= 1, "above 0 and at most 1"),
+    ):
+        if not holds:
+            raise InputError(f"the {name} must be {bounds}")
 
 
 def _checked(lines: Iterable[str], name: str) -> list[str]:

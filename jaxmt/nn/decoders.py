@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxmt.nn.attention import Alignment, Attention
 from jaxmt.nn.bridges import Bridge
-from jaxmt.nn.cells import Cell, CellState
+from jaxmt.nn.cells import CellMaker, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Memory
 from jaxmt.nn.layers import Tanh, linear, links, swap_time
@@ -65,7 +65,7 @@ class RecurrentDecoder(nnx.Module):
         size: int,
         num_layers: int,
         *,
-        cell: type[Cell],
+        cell: CellMaker,
         context: str,
         context_size: int,
         attention: Attention | None,
@@ -90,7 +90,7 @@ class RecurrentDecoder(nnx.Module):
         self.size = self.combine.size
         sizes = {"after": self.size * input_feeding, "before": context_size}
         fed = context_size if self.summarise else sizes.get(context)
-        self.feed = linear(fed, cell.gates * size, rngs=rngs) if fed else None
+        self.feed = linear(fed, self.layers[0].projected_size, rngs=rngs) if fed else None
         self.counterpart = Tanh(combined, counterpart, rngs=rngs) if counterpart else None
 
     def start(self, memory: Memory, room: int = 0) -> tuple[Any, DecoderState]:

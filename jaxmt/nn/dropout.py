@@ -13,12 +13,14 @@ class Dropout:
 
     rate: float = 0.0
     keys: Key[Array, " batch"] | None = None
+    variational: bool = False  # one mask for all of a row's positions (Gal and Ghahramani 2016)
 
     def at(self, site: int) -> "Dropout":
         """Independent dropout for the given place in a model."""
         if self.keys is None or self.rate == 0:
             return self
-        return Dropout(self.rate, jax.vmap(jax.random.fold_in, (0, None))(self.keys, site))
+        keys = jax.vmap(jax.random.fold_in, (0, None))(self.keys, site)
+        return dataclasses.replace(self, keys=keys)
 
     def mask(self, length: int, size: int) -> Float[Array, "batch length size"] | None:
         """Factors of 0 or 1 / (1 - rate). A longer mask begins with the shorter one."""
@@ -30,7 +32,7 @@ class Dropout:
         return jnp.where(draws >= round(self.rate * 2**16), 1 / (1 - self.rate), 0.0)
 
     def __call__(self, x: Float[Array, "batch length size"]) -> Float[Array, "batch length size"]:
-        mask = self.mask(*x.shape[1:])
+        mask = self.mask(1 if self.variational else x.shape[1], x.shape[2])
         return x if mask is None else x * mask
 
 

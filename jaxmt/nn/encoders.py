@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jaxmt.nn.cells import LSTM, Cell, CellState
+from jaxmt.nn.cells import LSTM, Cell, CellMaker, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import Embedder, linear, links, swap_time
 from jaxmt.nn.recurrence import scan
@@ -48,7 +48,7 @@ class RecurrentEncoder(nnx.Module):
         size: int,
         num_layers: int,
         *,
-        cell: type[Cell] = LSTM,
+        cell: CellMaker = LSTM,
         bidirectional: bool = False,
         reverse: bool = False,
         residual: bool = False,

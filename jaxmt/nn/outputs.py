@@ -17,6 +17,10 @@ Vectors = Float[Array, "... size"]
 Table = Float[Array, "vocab embed"] | None  # the target embeddings, for a tied layer
 
 
+def chunks() -> tuple[int, ...]:
+    return CPU_CHUNKS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNKS
+
+
 class Output(nnx.Module):
     """p(y_t) = softmax(W x + b), for the x, W and b that a subclass gives."""
 
@@ -51,9 +55,8 @@ class Output(nnx.Module):
         def token_loss(weights: list[Array], x: Array, targets: Array) -> tuple[Array, Array]:
             return _cross_entropy(x @ weights[0] + weights[1], targets, smoothing)
 
-        chunks = CPU_CHUNKS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNKS
         rows, *weights = self.operands(features.reshape(-1, features.shape[-1]), table)
-        return sum_over_tokens(token_loss, weights, rows, targets.ravel(), mask.ravel(), chunks)
+        return sum_over_tokens(token_loss, weights, rows, targets.ravel(), mask.ravel(), chunks())
 
 
 class Softmax(Output):

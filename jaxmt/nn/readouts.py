@@ -43,6 +43,17 @@ class TanhReadout(Tanh):
         return super().__call__(x)
 
 
+class Rectified(nnx.Module):
+    """h̃ = relu(W x + b): the deep output of Pascanu et al. (2014)."""
+
+    def __init__(self, input_size: int, size: int, *, rngs: nnx.Rngs) -> None:
+        self.size = size
+        self.project = linear(input_size, size, bias=True, rngs=rngs)
+
+    def __call__(self, x: Vector, embedded: Vector) -> Vector:
+        return jax.nn.relu(self.project(x))
+
+
 class MLP(nnx.Module):
     """h̃ = tanh(W_2 relu(W_1 x + b_1) + b_2)."""
 
@@ -71,6 +82,7 @@ class Maxout(nnx.Module):
 READOUTS: dict[str, Callable[..., Readout]] = {
     "linear": Linear,
     "tanh": TanhReadout,
+    "relu": Rectified,
     "mlp": MLP,
     "maxout": Maxout,
 }

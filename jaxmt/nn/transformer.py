@@ -23,6 +23,9 @@ class Shape(NamedTuple):
     heads: int
     feedforward: int
     pre_norm: bool
+    activation: str = "relu"
+    bias: bool = False  # in attention's projections
+    epsilon: float = 1e-6  # of layer norm
 
 
 class KeysAndValues(NamedTuple):
@@ -42,7 +45,7 @@ class Sublayer(nnx.Module):
 
     def __init__(self, shape: Shape, *, rngs: nnx.Rngs) -> None:
         self.pre_norm = shape.pre_norm
-        self.norm = nnx.LayerNorm(shape.size, rngs=rngs)
+        self.norm = nnx.LayerNorm(shape.size, epsilon=shape.epsilon, rngs=rngs)
 
     def enter(self, x: States) -> States:
         return self.norm(x) if self.pre_norm else x
@@ -53,15 +56,16 @@ class Sublayer(nnx.Module):
 
 
 class FeedForward(Sublayer):
-    """f(x) = W_2 relu(W_1 x + b_1) + b_2."""
+    """f(x) = W_2 relu(W_1 x + b_1) + b_2, or the same with GELU in its tanh form."""
 
     def __init__(self, shape: Shape, *, rngs: nnx.Rngs) -> None:
         super().__init__(shape, rngs=rngs)
+        self.activation = {"relu": jax.nn.relu, "gelu": jax.nn.gelu}[shape.activation]
         self.first = linear(shape.size, shape.feedforward, bias=True, rngs=rngs)
         self.second = linear(shape.feedforward, shape.size, bias=True, rngs=rngs)
 
     def __call__(self, x: States, dropout: Dropout) -> States:
-        return self.leave(x, self.second(jax.nn.relu(self.first(self.enter(x)))), dropout)
+        return self.leave(x, self.second(self.activation(self.first(self.enter(x)))), dropout)
 
 
 class MultiHead(Sublayer):
@@ -70,10 +74,10 @@ class MultiHead(Sublayer):
     def __init__(self, shape: Shape, memory_size: int, *, rngs: nnx.Rngs) -> None:
         super().__init__(shape, rngs=rngs)
         self.heads = shape.heads
-        self.query = linear(shape.size, shape.size, rngs=rngs)
-        self.key = linear(memory_size, shape.size, rngs=rngs)
-        self.value = linear(memory_size, shape.size, rngs=rngs)
-        self.output = linear(shape.size, shape.size, rngs=rngs)
+        self.query = linear(shape.size, shape.size, bias=shape.bias, rngs=rngs)
+        self.key = linear(memory_size, shape.size, bias=shape.bias, rngs=rngs)
+        self.value = linear(memory_size, shape.size, bias=shape.bias, rngs=rngs)
+        self.output = linear(shape.size, shape.size, bias=shape.bias, rngs=rngs)
 
     def remember(self, keys: States, values: States) -> KeysAndValues:
         return KeysAndValues(self._split(self.key(keys)), self._split(self.value(values)))
@@ -83,16 +87,29 @@ class MultiHead(Sublayer):
         x = self.enter(x)
         return self.remember(x, x)
 
+    def queries(self, x: States) -> Heads:
+        return self._split(self.query(self.enter(x)))
+
     def __call__(self, x: States, seen: KeysAndValues, mask: Visible, dropout: Dropout) -> States:
-        queries = self._split(self.query(self.enter(x)))
-        context = jax.nn.dot_product_attention(queries, *seen, mask=mask[:, None])
+        return self.attend(x, self.queries(x), seen, mask, dropout)
+
+    def attend(
+        self,
+        x: States,
+        queries: Heads,
+        seen: KeysAndValues,
+        mask: Visible,
+        dropout: Dropout,
+        bias: Float[Array, "batch heads queries keys"] | None = None,
+    ) -> States:
+        context = jax.nn.dot_product_attention(queries, *seen, bias, mask[:, None])
         # With nothing to see, the softmax would spread over the padding.
         context = context.reshape(x.shape) * mask.any(axis=-1, keepdims=True)
         return self.leave(x, self.output(context), dropout)
 
     def weights(self, x: States, seen: KeysAndValues, mask: Visible) -> Array:
         """[batch, queries, keys]: the heads' mean, which the fused attention does not give."""
-        queries = self._split(self.query(self.enter(x)))
+        queries = self.queries(x)
         logits = jnp.einsum("bqhd,bkhd->bhqk", queries, seen.keys) / queries.shape[-1] ** 0.5
         return jax.nn.softmax(logits, where=mask[:, None]).mean(axis=1)
 
@@ -106,6 +123,17 @@ class Layer(nnx.Module):
         if memory_size:
             self.source_attention = MultiHead(shape, memory_size, rngs=rngs)
         self.feed_forward = FeedForward(shape, rngs=rngs)
+
+    def look_back(
+        self, x: States, positions: Array, cache: KeysAndValues | None, dropout: Dropout
+    ) -> tuple[States, KeysAndValues]:
+        """Self-attention from the words at those positions, which join the earlier ones in any
+        `cache`."""
+        own, rows = self.self_attention.own(x), jnp.arange(len(x))[:, None]
+        if cache:
+            own = jax.tree.map(lambda old, new: old.at[rows, positions].set(new), cache, own)
+        earlier = jnp.arange(own.keys.shape[1]) <= positions[..., None]
+        return self.self_attention(x, own, earlier, dropout), own
 
 
 class Stack(nnx.Module):
@@ -121,7 +149,12 @@ class Stack(nnx.Module):
         self.size, self.heads = shape.size, shape.heads
         self.input = adapter(input_size, shape.size, rngs=rngs)
         self.layers = nnx.List(Layer(shape, memory_size, rngs=rngs) for _ in range(num_layers))
-        self.norm = nnx.LayerNorm(shape.size, rngs=rngs) if shape.pre_norm else None
+        last = shape.pre_norm
+        self.norm = nnx.LayerNorm(shape.size, epsilon=shape.epsilon, rngs=rngs) if last else None
+
+    def caches(self, batch: int, room: int) -> tuple[KeysAndValues, ...]:
+        empty = jnp.zeros((batch, room, self.heads, self.size // self.heads))
+        return (KeysAndValues(empty, empty),) * len(self.layers)
 
     def enter(self, x: States, positions: Array, dropout: Dropout) -> States:
         x = self.input(x) if self.input else x
@@ -151,8 +184,7 @@ class TransformerDecoder(Stack):
     def start(self, memory: Memory, room: int) -> tuple[tuple, DecoderState]:
         batch = len(memory.mask)
         seen = [x.source_attention.remember(memory.keys, memory.values) for x in self.layers]
-        empty = jnp.zeros((batch, room, self.heads, self.size // self.heads))
-        caches = (KeysAndValues(empty, empty),) * len(self.layers)
+        caches = self.caches(batch, room)
         state = DecoderState(caches, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
         return (seen, memory.mask), state
 
@@ -180,17 +212,12 @@ class TransformerDecoder(Stack):
         self, source: tuple, x: States, positions: Array, caches: tuple, dropout: Dropout
     ) -> tuple[States, tuple, Alignment]:
         """The words at those positions. With `caches`, they join the earlier words there."""
-        (sources, mask), rows = source, jnp.arange(len(x))[:, None]
+        sources, mask = source
         x, kept = self.enter(x, positions, dropout), []
         for depth, (layer, seen) in enumerate(zip(self.layers, sources, strict=True)):
-            own = layer.self_attention.own(x)
-            if caches:
-                own = jax.tree.map(
-                    lambda c, new: c.at[rows, positions].set(new), caches[depth], own
-                )
+            cache = caches[depth] if caches else None
+            queries, own = layer.look_back(x, positions, cache, dropout.at(1 + 3 * depth))
             kept.append(own)
-            earlier = jnp.arange(own.keys.shape[1]) <= positions[..., None]
-            queries = layer.self_attention(x, own, earlier, dropout.at(1 + 3 * depth))
             x = layer.source_attention(queries, seen, mask[:, None], dropout.at(2 + 3 * depth))
             x = layer.feed_forward(x, dropout.at(3 + 3 * depth))
         weights = layer.source_attention.weights(queries, seen, mask[:, None])

@@ -10,8 +10,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt import files, hosts
+from jaxmt.config import language
 from jaxmt.config.resolve import flatten, merge
 from jaxmt.config.settings import DATA_PATHS, KEPT_FILES
+from jaxmt.counts.backoff import BackoffModel
 from jaxmt.errors import InputError
 from jaxmt.runs import exported, metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
@@ -46,6 +48,11 @@ def run_settings(config: ConfigDict) -> dict[str, Any]:
 def file_checksums(config: ConfigDict) -> dict[str, str]:
     paths = {key: path for key, path in flatten(config).items() if key in KEPT_FILES and path}
     return {key: Text.file(Path(path)).digest() for key, path in paths.items()}
+
+
+def holds_language_model(place: str | os.PathLike[str]) -> bool:
+    """A file is taken for an ARPA model."""
+    return Path(place).is_file() or language.is_model(RunFolder(place).config())
 
 
 class RunFolder:
@@ -123,6 +130,10 @@ class RunFolder:
     def tokenizers(self) -> Tokenizers:
         folder = self.path / "tokenizers"
         return read_tokenizer(folder / "source.json"), read_tokenizer(folder / "target.json")
+
+    def counted_model(self, step: int) -> BackoffModel:
+        stored = self.checkpoints.weights(step)
+        return BackoffModel.from_arrays({name: array.read() for name, array in stored.items()})
 
     def dictionary(self) -> Dictionary:
         decode = self.config().decode

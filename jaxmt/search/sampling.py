@@ -1,5 +1,6 @@
 """Drawing outputs word by word, with static shapes, for use inside `jit`."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,11 @@ def narrowed(log_probs: Logits, temperature: float, top_k: int, top_p: float) ->
         least = ranked.min(axis=-1, keepdims=True, where=needed, initial=jnp.inf)
         logits = jnp.where(logits >= least, logits, -jnp.inf)
     return logits
+
+
+def key_of(numbers: Int[Array, " 3"]) -> Key[Array, ""]:
+    """A row's randomness follows from its three numbers: the seed, the line and which sample."""
+    return functools.reduce(jax.random.fold_in, numbers[1:], jax.random.key(numbers[0]))
 
 
 def sample(

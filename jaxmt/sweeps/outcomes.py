@@ -37,4 +37,5 @@ def describe(trial: Trial, log: Path) -> str:
     if not (dev := result["dev"]):
         return f"{trial.name}: done"
     label = " (synthetic data)" * dev["data"]["synthetic"]
-    return f"{trial.name}: dev perplexity {dev['perplexity']:.2f}, BLEU {dev['bleu']:.1f}{label}"
+    bleu = f", BLEU {dev['bleu']:.1f}" if "bleu" in dev else ""
+    return f"{trial.name}: dev perplexity {dev['perplexity']:.2f}{bleu}{label}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
+from jaxmt.config import language
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.errors import InputError
@@ -17,6 +18,7 @@ from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.joining import join
 from jaxmt.sweeps.trials import Trial, make_trial
 from jaxmt.tasks.dictionary import check_dictionary
+from jaxmt.tasks.language_data import open_data
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
 
@@ -28,9 +30,9 @@ class Corpora:
         self._opened: dict[str, TranslationData] = {}
 
     def of(self, config: ConfigDict) -> TranslationData:
-        key = json.dumps([config.data.to_dict(), config.train.evaluate])
+        key = json.dumps([config.data.to_dict(), config.train.evaluate, language.is_model(config)])
         if key not in self._opened:
-            self._opened[key] = TranslationData(config)
+            self._opened[key] = open_data(config)
         return self._opened[key]
 
 
@@ -84,6 +86,8 @@ def schedule(
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
     rows, asked = join(folder, wanted.rows)
+    if len({row.config["model.encoder"] == "none" for row in rows}) > 1:
+        raise InputError("one table cannot hold both language models and translation models")
     corpora = corpora or Corpora()
     trials = []
     for row in rows:

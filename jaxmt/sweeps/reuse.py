@@ -47,11 +47,11 @@ def score(trial: Trial) -> None:
                 return
 
         from jaxmt.inference.evaluation import evaluate
-        from jaxmt.inference.loading import Loaded
+        from jaxmt.inference.loading import load_best
 
         manifest = members[0].manifest() | {"reuses": _paths(trial)}
         hosts.on_first(lambda: _create(trial, manifest))
-        loaded = Loaded(members, "best", trial.config.plugin)
+        loaded = load_best(run, trial.config.plugin)
         splits = load_held_out(trial.config) if trial.config.train.evaluate else {}
         record |= {key: sum(x[key] for x in results) for key in ("seconds", "parameters")}
         record |= {key: results[0][key] for key in ("status", "steps", "best_step", "epochs")}

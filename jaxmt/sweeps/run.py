@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from jaxmt import hosts, signals
 from jaxmt.analysis.explanation import write_report
 from jaxmt.analysis.report import check_selection
+from jaxmt.config import language
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.plugins import load_parts
 from jaxmt.config.resolve import Settings, convert_all, resolve
@@ -62,8 +63,8 @@ def sweep(
     "slurm", which can return without waiting for its jobs.
     """
     _check_options(jobs, together, executor, wait)
-    check_selection(select)
     wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {})
+    check_selection(select, language.is_model(settings))
     folder = SweepFolder(workdir)
 
     def run_round(reusing: bool) -> None:

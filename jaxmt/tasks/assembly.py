@@ -1,5 +1,6 @@
 """From the model settings to the parts, joined."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,17 +8,18 @@ from typing import Any
 from flax import nnx
 from ml_collections import ConfigDict
 
-from jaxmt.config import architecture
-from jaxmt.nn import bridges, encoders, transformer
+from jaxmt.config import architecture, language
+from jaxmt.nn import bridges, causal, encoders, predictors, transformer
 from jaxmt.nn.attention import Attention
-from jaxmt.nn.cells import CELLS
+from jaxmt.nn.cells import CELLS, CellMaker
 from jaxmt.nn.characters import CharacterCNN, CharacterLSTM, SpellingEmbedder
 from jaxmt.nn.decoders import Decoder, RecurrentDecoder
 from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.hierarchical import HierarchicalSoftmax, Paths
+from jaxmt.nn.language_model import DecoderOnly
 from jaxmt.nn.layers import Embedder
 from jaxmt.nn.outputs import Output, Softmax, TiedSoftmax
-from jaxmt.nn.readouts import READOUTS
+from jaxmt.nn.readouts import READOUTS, Readout
 from jaxmt.nn.scores import SCORES
 from jaxmt.nn.speller import Speller
 from jaxmt.nn.windows import WINDOWS
@@ -39,15 +41,70 @@ def build_model(
     scaled = model.decoder == "transformer" or tied != "none"
     target = Embedder(words, embed, scaled=scaled, rngs=rngs)
     decoder = _decoder(model, attention, plugins, rngs)
-    output: Output | HierarchicalSoftmax
-    if model.output == "hierarchical":
-        output = HierarchicalSoftmax(decoder.size, Paths(tokenizers[1].tree), rngs=rngs)
-    elif tied == "none":
-        output = Softmax(decoder.size, words, rngs=rngs)
-    else:
-        output = TiedSoftmax(decoder.size, embed, words, rngs=rngs)
+    output = _output(model, decoder.size, tokenizers[1], rngs)
     speller = _speller(model, tokenizers[1], decoder, rngs)
     return EncoderDecoder(source, encoder, target, decoder, output, speller)
+
+
+def build_language_model(
+    config: ConfigDict, tokenizers: Tokenizers, plugins: Plugins, rngs: nnx.Rngs
+) -> DecoderOnly:
+    model = config.model
+    embedder: Embedder | SpellingEmbedder
+    if model.embedder == "words":
+        scaled = model.decoder == "transformer" or model.tie_embeddings != "none"
+        embedder = Embedder(len(tokenizers[0]), model.embed_size, scaled=scaled, rngs=rngs)
+        if model.decoder == "transformer" and model.transformer.positions == "learned":
+            embedder.factor = 1.0  # they are as small as the embeddings
+    else:
+        embedder = _source_embedder(model, tokenizers[0], rngs)
+    decoder = _predictor(config, plugins, rngs)
+    return DecoderOnly(embedder, decoder, _output(model, decoder.size, tokenizers[1], rngs))
+
+
+def _predictor(config: ConfigDict, plugins: Plugins, rngs: nnx.Rngs) -> predictors.Predictor:
+    model, own = config.model, config.model.transformer
+    embed, size, layers = model.embed_size, model.hidden_size, model.num_layers
+    if model.decoder == "feed_forward":
+        options = {"order": model.order, **model.feed_forward}
+        return predictors.FeedForward(embed, size, layers, **options, rngs=rngs)
+    if model.decoder == "transformer" and own.positions == "relative":
+        return causal.Relative(embed, layers, _shape(model, size), memory=own.memory, rngs=rngs)
+    if model.decoder == "transformer":
+        learned = language.context(config) * (own.positions == "learned")
+        return causal.Absolute(embed, layers, _shape(model, size), learned=learned, rngs=rngs)
+    return predictors.Recurrent(
+        embed,
+        size,
+        layers,
+        cell=_cell(model, model.cell, plugins),
+        readout=functools.partial(_readout, model, rngs),
+        residual=model.residual,
+        layer_norm=model.layer_norm,
+        summed=model.sum_layers,
+        rngs=rngs,
+    )
+
+
+def _output(
+    model: ConfigDict, size: int, tokenizer: WordTokenizer, rngs: nnx.Rngs
+) -> Output | HierarchicalSoftmax:
+    if model.output == "hierarchical":
+        return HierarchicalSoftmax(size, Paths(tokenizer.tree), rngs=rngs)
+    if model.tie_embeddings == "none":
+        return Softmax(size, len(tokenizer), rngs=rngs)
+    return TiedSoftmax(size, model.embed_size, len(tokenizer), rngs=rngs)
+
+
+def _cell(model: ConfigDict, name: str, plugins: Plugins) -> CellMaker:
+    capped = {"capped": model.cap_input_gate}
+    options = {"lstm": capped, "mogrifier": {**capped, **model.mogrifier}}.get(name, {})
+    return functools.partial({**CELLS, **plugins}[name], **options)
+
+
+def _readout(model: ConfigDict, rngs: nnx.Rngs, input_size: int) -> Readout:
+    sizes = {"input_size": input_size, "embed_size": model.embed_size, "size": model.hidden_size}
+    return _construct(READOUTS[architecture.readout(model)], **sizes, rngs=rngs)
 
 
 def _characters(model: ConfigDict, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> dict[str, Any]:
@@ -98,7 +155,8 @@ def _attention(model: ConfigDict, plugins: Plugins, rngs: nnx.Rngs) -> Attention
 
 def _shape(model: ConfigDict, size: int) -> transformer.Shape:
     own = model.transformer
-    return transformer.Shape(size, own.heads, own.feedforward_size or 4 * size, own.pre_norm)
+    options = own.pre_norm, own.activation, own.bias, own.norm_epsilon
+    return transformer.Shape(size, own.heads, own.feedforward_size or 4 * size, *options)
 
 
 def _encoder(model: ConfigDict, plugins: Plugins, rngs: nnx.Rngs) -> encoders.Encoder:
@@ -114,7 +172,7 @@ def _encoder(model: ConfigDict, plugins: Plugins, rngs: nnx.Rngs) -> encoders.En
         embed,
         size,
         layers,
-        cell={**CELLS, **plugins}[architecture.encoder_cell(model)],
+        cell=_cell(model, architecture.encoder_cell(model), plugins),
         bidirectional=model.bidirectional,
         reverse=model.reverse_source,
         residual=model.residual,
@@ -130,18 +188,17 @@ def _decoder(
     memory = architecture.memory_size(model)
     if model.decoder == "transformer":
         return transformer.TransformerDecoder(embed, layers, _shape(model, size), memory, rngs=rngs)
-    readout = READOUTS[architecture.readout(model)]
     return RecurrentDecoder(
         embed,
         size,
         layers,
-        cell={**CELLS, **plugins}[model.cell],
+        cell=_cell(model, model.cell, plugins),
         context=architecture.context(model),
         context_size=memory,
         attention=attention,
         input_feeding=model.input_feeding,
         bridge=_bridge(model, rngs),
-        readout=lambda n: _construct(readout, input_size=n, embed_size=embed, size=size, rngs=rngs),
+        readout=functools.partial(_readout, model, rngs),
         residual=model.residual,
         layer_norm=model.layer_norm,
         counterpart=architecture.letter_size(model) * (model.speller == "separate_path"),

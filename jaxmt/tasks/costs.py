@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -77,20 +77,29 @@ def _stand_ins(config: ConfigDict, size: CorpusSize) -> Tokenizers:
     return source, target.with_tree(huffman_tree([1] * len(target)) if is_tree else [])
 
 
+def named_shapes(weights: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    import jax
+
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf.shape
+        for path, leaf in jax.tree.leaves_with_path(weights)
+    }
+
+
+def optimizer_copies(train: ConfigDict) -> int:
+    """Of the weights: themselves, their gradient, and what training keeps beside them."""
+    moments = {"sgd": 0, "rmsprop": 1}.get(train.optimizer, 2)
+    return 2 + moments + bool(train.average_after) + (train.accumulate > 1)
+
+
 def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     """A weight in a matrix costs a multiplication and an addition each time it is used forwards,
     and twice that backwards."""
-    import jax
-
     from jaxmt.nn.outputs import ACCELERATOR_CHUNKS
     from jaxmt.tasks.translation import TranslationTask
 
     model, train = config.model, config.train
-    shapes = TranslationTask(config, _stand_ins(config, size)).weight_shapes
-    named = {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf.shape
-        for path, leaf in jax.tree.leaves_with_path(shapes)
-    }
+    named = named_shapes(TranslationTask(config, _stand_ins(config, size)).weight_shapes)
     parameters = sum(map(math.prod, named.values()))
     source, target = size.mean_lengths[0], size.mean_lengths[1] + 1
 
@@ -124,10 +133,9 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
 
     widths = size.max_lengths[0], size.max_lengths[1] + 1
     rows = -(-(train.batch_tokens // max(widths) or train.batch_size) // train.accumulate)
-    copies = 2 + 2 * (train.optimizer != "sgd") + (train.accumulate > 1)
     vectors = layers[0] * widths[0] * architecture.encoder_size(model)
     vectors += layers[1] * widths[1] * model.hidden_size
     logits = 2 * min(ACCELERATOR_CHUNKS[0], rows * widths[1]) * (size.words[1] + len(RESERVED))
     logits *= model.output == "softmax"
-    memory = copies * parameters + rows * KEPT_VECTORS * vectors + logits
+    memory = optimizer_copies(train) * parameters + rows * KEPT_VECTORS * vectors + logits
     return Cost(parameters, BYTES * memory, flops)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from jaxmt.nn.ensemble import Ensemble
-from jaxmt.tasks.translation import TranslationTask, Weights
+from jaxmt.tasks.task import Weights
+from jaxmt.tasks.translation import TranslationTask
 
 
 class EnsembleTask:

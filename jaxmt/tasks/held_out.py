@@ -4,6 +4,7 @@ import dataclasses
 
 from ml_collections import ConfigDict
 
+from jaxmt.config import language
 from jaxmt.data import corpora
 from jaxmt.data.corpora import Location, Split
 from jaxmt.data.tokenized import tokenized
@@ -14,19 +15,23 @@ from jaxmt.text.pieces import check_pieces
 
 
 def locate(config: ConfigDict, name: str) -> Location | None:
-    data, place = config.data, as_given(config.data, name)
+    data, plain = config.data, language.is_model(config)
+    place = as_given(data, name, plain)
     if place and data.tokenize == "moses":
-        each = [data.source_lang] + [data.target_lang] * (len(place.texts) - 1)
+        first = data.target_lang if plain else data.source_lang
+        each = [first] + [data.target_lang] * (len(place.texts) - 1)
         return dataclasses.replace(place, texts=tokenized(place.texts, each))
     return place
 
 
-def as_given(data: ConfigDict, name: str) -> Location | None:
+def as_given(data: ConfigDict, name: str, plain: bool = False) -> Location | None:
     """With training files of the user's own, the named corpus supplies nothing."""
     languages = data.source_lang, data.target_lang
     if data[name]:
-        return corpora.from_files(data[name], languages)
-    return None if data.train else corpora.from_name(data.corpus, name, languages)
+        path = data[name]
+        return corpora.plain_from_file(path) if plain else corpora.from_files(path, languages)
+    named = corpora.plain_from_name if plain else corpora.from_name
+    return None if data.train else named(data.corpus, name, languages)
 
 
 def load_held_out(
@@ -38,7 +43,7 @@ def load_held_out(
     for name in dict.fromkeys(own if own_only else [*own, "dev", "test"]):
         if place := locate(config, name):
             split = place.read()
-            for origin, lines in split.texts():
+            for origin, lines in split.texts() if split.references else ():
                 check_lengths(lines, origin)
             form = (forms or {}).get(name, config.data)
             gold = _gold(form, name, len(split.sources)) if place.links else None
@@ -53,8 +58,8 @@ def load_held_out_again(config: ConfigDict, trained: ConfigDict) -> dict[str, Sp
 
 
 def check_held_out(tokenizers: Tokenizers, splits: dict[str, Split]) -> None:
-    """For lines that are too long once they are cut up."""
-    for split in splits.values():
+    """For lines that are too long once they are cut up. Plain text has no such limit."""
+    for split in (split for split in splits.values() if split.references):
         for tokenizer, (origin, lines) in zip(tokenizers, split.texts(), strict=False):
             check_pieces(tokenizer, lines, origin)
 

@@ -14,6 +14,7 @@ from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner
 from jaxmt.data.batches import Layout, TrainingBatches
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.prepared import Side, prepare
+from jaxmt.data.streams import Windows
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.tasks import vocabularies
@@ -38,15 +39,12 @@ class TranslationData:
             location.name,
             location.synthetic,
             len(source.lengths),
-            [source.sha256, target.sha256],
+            [side.sha256 for side in self.sides[: len(texts)]],
             [text.origin for text in texts],
         )
 
         empty = np.minimum(source.lengths, target.lengths) == 0
-        too_long = ~empty & (np.maximum(source.lengths, target.lengths) > config.data.max_length)
-        if config.data.units != "words":
-            limit = min(CHARACTERS_PER_WORD * config.data.max_length, MAX_PIECES)
-            too_long |= ~empty & (np.maximum(*map(_characters, self.sides)) > limit)
+        too_long = ~empty & self._too_long()
         self._used = ~empty & ~too_long
         self.pairs = int(self._used.sum())
         self.target_words = int(target.lengths[self._used].sum())
@@ -57,6 +55,14 @@ class TranslationData:
                 f"{self.dropped['empty']} pairs have an empty side and {self.dropped['too_long']} "
                 f"are longer than data.max_length ({config.data.max_length})"
             )
+
+    def _too_long(self) -> np.ndarray:
+        data = self._data
+        too_long = np.maximum(*(side.lengths for side in self.sides)) > data.max_length
+        if data.units != "words":
+            limit = min(CHARACTERS_PER_WORD * data.max_length, MAX_PIECES)
+            too_long |= np.maximum(*map(_characters, self.sides)) > limit
+        return too_long
 
     def identities(self) -> dict[str, corpora.Identity]:
         return {"train": self.identity} | {
@@ -101,6 +107,9 @@ class TranslationData:
 
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
         return EncodedPairs(self.sides, self._used, tokenizers, places)
+
+    def batches(self, pairs: EncodedPairs, config: ConfigDict) -> TrainingBatches | Windows:
+        return batches(pairs, config)
 
     def lines(self, indices: np.ndarray) -> list[list[str]]:
         """The sources and the targets of some of the pairs that are trained on."""

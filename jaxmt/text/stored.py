@@ -6,6 +6,7 @@ from jaxmt import files
 from jaxmt.errors import InputError
 from jaxmt.text import copying
 from jaxmt.text.bpe import BPETokenizer
+from jaxmt.text.byte_pieces import BytePieceTokenizer
 from jaxmt.text.pieces import CharacterTokenizer
 from jaxmt.text.sentencepieces import SentencePieceTokenizer
 from jaxmt.text.spelling import SpellingTokenizer
@@ -17,6 +18,7 @@ KINDS: dict[str, type[WordTokenizer]] = {
         WordTokenizer,
         CharacterTokenizer,
         BPETokenizer,
+        BytePieceTokenizer,
         SentencePieceTokenizer,
         SpellingTokenizer,
         copying.PosUnk,

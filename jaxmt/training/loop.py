@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmt import hosts, process, signals
-from jaxmt.data.batches import Batch, ahead, side_by_side
+from jaxmt.data.batches import ahead, side_by_side
 from jaxmt.devices import Devices
 from jaxmt.training.step import make_step
 from jaxmt.training.trainer import Trainer
@@ -46,7 +46,7 @@ class _Loop:
         self._trainers, self._stops, self.stopping = trainers, stops, False
         self._shapes: set[tuple] = set()
         self._rows = devices.own_rows
-        update = make_step(trainers[0].task, devices.sum)
+        update = make_step(trainers[0].task, devices.sum, trainers[0].batches.steps_per_epoch)
         self._alone = devices.compile_step(update)
         # A batch keeps its rows on the first axis, which is the one that devices share out.
         self._together = devices.compile_step(jax.vmap(update, (0, 1, 0, 0, 0)))
@@ -87,7 +87,7 @@ class _Loop:
         def join(values: list, dtype: type) -> np.ndarray:
             return np.array(values if several else values[0], dtype)
 
-        def arguments(offset: int) -> tuple[Batch, np.ndarray, np.ndarray, np.ndarray]:
+        def arguments(offset: int) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
             members = [(t, step + offset) for t, step in zip(active, done, strict=True)]
             batches = [t.batches.share(step, self._rows) for t, step in members]
             return (
@@ -111,7 +111,7 @@ class _Loop:
             trainer.lap()
         pending: collections.deque = collections.deque()
         for made, given in enumerate(ahead(arguments, range(count)), 1):
-            shape = given[0].source.shape, given[0].target.shape
+            shape = tuple(map(np.shape, given[0]))
             with self._compiling(state) if shape not in self._shapes else contextlib.nullcontext():
                 state, metrics = update(state, *given)
             self._shapes.add(shape)

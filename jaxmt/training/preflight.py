@@ -10,13 +10,16 @@ from jaxmt.config.resolve import flatten
 from jaxmt.data.corpora import Identity
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation_data import TranslationData, layout
+from jaxmt.tasks.pretrained import settled
+from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.schedules import horizon, total_steps
 from jaxmt.training.setting_up import check_files
 
 LENGTH_KEYS = {"train.steps", "train.epochs"}
 # Fine-tuning may change these model settings: the weights mean the same under either value.
 TUNABLE_KEYS = {"dropout", "output_dropout", "init", "init_range", "attention.radius"}
+TUNABLE_KEYS |= {f"{x}_dropout" for x in ("input", "state", "embedding", "weight")}
+TUNABLE_KEYS |= {"weight_noise", "variational", "transformer.memory"}
 TUNABLE_KEYS |= {"tree.file", "tree.vectors_from"}  # the tree comes with the weights
 
 log = logging.getLogger(__name__)
@@ -32,6 +35,7 @@ def has_work_left(
     if run.reuses():
         raise InputError(f"{run.path} decodes with other runs and has no weights; use a new folder")
     load_parts(config)
+    config = settled(config, run)
     if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
         raise InputError(f"{config.data.corpus} has no dev set to stop or decay by: set data.dev")
     if not run.exists():
@@ -48,7 +52,7 @@ def has_work_left(
         )
         raise InputError(f"{run.path} was trained with other settings ({listed}); use a new folder")
     check_data(run, data.identities())
-    if changes:
+    if changes and config.model.decoder != "counts":
         _check_length(run, config, data)
     status = (run.result() or {}).get("status")
     if not changes and (status == "done" or (status == "diverged" and not retry)):
@@ -81,7 +85,7 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
 def _check_length(run: RunFolder, config: ConfigDict, data: TranslationData) -> None:
     old, new = run.config().train, config.train
     reached = max(run.checkpoints.steps(), default=0)
-    per_epoch = len(layout(data.encoded(run.tokenizers()).lengths(), new).spans)
+    per_epoch = data.batches(data.encoded(run.tokenizers()), config).steps_per_epoch
     if total_steps(new, per_epoch) < reached:
         raise InputError(
             f"{run.path} is already at step {reached}; a shorter run needs a new folder"

@@ -12,12 +12,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt import hosts
+from jaxmt.config import language
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.config.settings import PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, run_settings
+from jaxmt.tasks.language_data import LanguageData, open_data
+from jaxmt.tasks.pretrained import settled
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
 from jaxmt.training.setting_up import set_up
@@ -46,7 +49,8 @@ def train(
 
 def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder], retry: bool = False) -> None:
     """Trains `config` at each seed, in that seed's folder, all at once."""
-    data = TranslationData(config)
+    config = settled(config, next(iter(runs.values())))
+    data = open_data(config)
     settings = {k: v for k, v in flatten(run_settings(config)).items() if k not in PATHS}
     hosts.check_alike(settings | {f"the {k} data": v for k, v in data.describe().items()})
     with contextlib.ExitStack() as locks:
@@ -95,18 +99,22 @@ def _train(
     import jax
 
     from jaxmt.devices import Devices
-    from jaxmt.inference.engine import Engine
     from jaxmt.inference.evaluation import evaluate
-    from jaxmt.tasks.translation import TranslationTask
+    from jaxmt.inference.loading import make_engine
     from jaxmt.training.loop import fit
     from jaxmt.training.trainer import Trainer
+    from jaxmt.training.untrained import finish
 
     first, shared = next(iter(runs.items()))
     devices = Devices(shared.train.devices)
     for run, config in runs.items():
         facts = {"device_count": devices.count, "devices": str(devices)}
         hosts.on_first(functools.partial(set_up, run, config, data, **facts))
-    engine = Engine(TranslationTask(shared, first.tokenizers()), devices)
+    if not language.is_trained(shared):
+        assert isinstance(data, LanguageData)
+        yield from ((run, finish(run, config, data, devices)) for run, config in runs.items())
+        return
+    engine = make_engine(shared, first.tokenizers(), devices)
     if unlike := [run.path for run in runs if run.tokenizers() != engine.task.tokenizers]:
         raise InputError(
             f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
@@ -115,7 +123,7 @@ def _train(
     log.info("Devices: %s", devices)
     if shared.train.precision != "float32" and jax.default_backend() == "cpu":
         log.warning("train.precision is for accelerators: a CPU multiplies in float32")
-    _log_data(data, engine.task.tokenizers, parameters)
+    _log_data(shared, data, engine.task.tokenizers, parameters)
 
     trainers = [
         Trainer(run, config, engine, data, f"Seed {config.seed}: " * (len(runs) > 1))
@@ -142,14 +150,21 @@ def _train(
         yield run, result | scores
 
 
-def _log_data(data: TranslationData, tokenizers: Tokenizers, parameters: int) -> None:
-    train = data.identity
+def _log_data(
+    config: ConfigDict, data: TranslationData, tokenizers: Tokenizers, parameters: int
+) -> None:
+    train, plain = data.identity, language.is_model(config)
+    source, target = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
+    sizes = (
+        f"lines, a vocabulary of {target}"
+        if plain
+        else f"pairs, vocabularies of {source} and {target}"
+    )
     log.info(
-        f"Training on {train.name}{' (synthetic)' * train.synthetic}: {data.pairs:,} pairs, "
-        f"vocabularies of {len(tokenizers[0]):,} and {len(tokenizers[1]):,}, "
+        f"Training on {train.name}{' (synthetic)' * train.synthetic}: {data.pairs:,} {sizes}, "
         f"{parameters:,} parameters"
     )
-    if any(data.dropped.values()):
+    if any(data.dropped.values()) and not plain:
         log.warning(
             "Dropped %(empty)d training pairs with an empty side and %(too_long)d longer than "
             "data.max_length",

@@ -10,8 +10,9 @@ import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from jaxmt.data.batches import Batch
-from jaxmt.tasks.translation import Totals, TranslationTask, Weights
+from jaxmt.tasks.task import Task, Totals, Weights
+
+Batch = Any  # arrays whose first axis is the row
 
 # Random streams, folded into the seed's key.
 INITIALISATION, DROPOUT = range(2)
@@ -20,6 +21,22 @@ INITIALISATION, DROPOUT = range(2)
 class TrainState(NamedTuple):
     weights: Weights
     optimizer: Any
+    carry: Any = ()  # a language model's state after each row's last window
+    average: Any = ()  # of the weights, with train.average_after
+
+    @property
+    def scored(self) -> Weights:
+        """The weights that stand for the run."""
+        return self.average or self.weights
+
+    def parts(self) -> tuple[Weights, Any]:
+        """Those weights, and all else that training needs to go on."""
+        return self.scored, (self.optimizer, self.carry, self.weights if self.average else ())
+
+    @classmethod
+    def from_parts(cls, scored: Weights, rest: Any) -> "TrainState":
+        optimizer, carry, weights = rest
+        return cls(weights or scored, optimizer, carry, scored if weights else ())
 
 
 class StepMetrics(NamedTuple):
@@ -35,12 +52,23 @@ def make_optimizer(train: ConfigDict) -> optax.GradientTransformation:
     """The direction of an update. The step scales it, so no rate is compiled in."""
     if train.optimizer == "adam":
         return optax.scale_by_adam(b2=train.adam_beta2, eps=train.adam_epsilon)
+    if train.optimizer == "rmsprop":
+        options = {"eps_in_sqrt": False, "bias_correction": True}  # Adam with no momentum
+        return optax.scale_by_rms(train.adam_beta2, train.adam_epsilon, **options)
     if train.optimizer == "adadelta":
         return optax.scale_by_adadelta(rho=0.95, eps=1e-6)
     return optax.identity()
 
 
-def make_step(task: TranslationTask, sum_over_devices: Callable[[Any], Any]) -> Callable:
+def first_state(task: Task, weights: Weights) -> TrainState:
+    train = task.config.train
+    average = jax.tree.map(jnp.copy, weights) if train.average_after else ()
+    return TrainState(weights, make_optimizer(train).init(weights), task.first_carry(), average)
+
+
+def make_step(
+    task: Task, sum_over_devices: Callable[[Any], Any], steps_per_epoch: int = 1
+) -> Callable:
     train = task.config.train
     optimizer = make_optimizer(train)
 
@@ -50,7 +78,7 @@ def make_step(task: TranslationTask, sum_over_devices: Callable[[Any], Any]) -> 
         key = jax.random.fold_in(random_key(seed, DROPOUT), step)
 
         def differentiate(rows: Batch) -> tuple[Weights, Totals]:
-            return jax.grad(task.loss, has_aux=True)(state.weights, rows, key)
+            return jax.grad(task.loss, has_aux=True)(state.weights, rows, key, state.carry)
 
         with _precision(train.precision):
             sums = _accumulate(differentiate, batch, train.accumulate)
@@ -61,9 +89,14 @@ def make_step(task: TranslationTask, sum_over_devices: Callable[[Any], Any]) -> 
         # Dividing and clipping make one factor, which spares two passes over every gradient.
         clipping = jnp.minimum(1.0, train.clip_norm / norm) if train.clip_norm else 1.0
         gradients = optax.tree.scale(clipping / divisor, gradients)
+        if train.weight_decay:
+            gradients = optax.tree.add_scale(gradients, train.weight_decay, state.weights)
         direction, optimizer_state = optimizer.update(gradients, state.optimizer)
         weights = optax.tree.add_scale(state.weights, -learning_rate, direction)
-        return TrainState(weights, optimizer_state), StepMetrics(totals, norm)
+        share = 1 / jnp.maximum(step - round(train.average_after * steps_per_epoch), 1)
+        average = state.average and optax.incremental_update(weights, state.average, share)
+        metrics = StepMetrics(totals._replace(carry=()), norm)
+        return TrainState(weights, optimizer_state, totals.carry, average), metrics
 
     return update
 

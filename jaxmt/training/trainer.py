@@ -1,5 +1,6 @@
 """One run's side of training: its state, metrics, dev scores and checkpoints."""
 
+import functools
 import logging
 import math
 import time
@@ -15,16 +16,19 @@ from jaxmt.data.encoded import EncodedPairs
 from jaxmt.devices import jit
 from jaxmt.inference.engine import Engine
 from jaxmt.inference.evaluation import dev_scores
+from jaxmt.inference.streaming import StreamEngine
 from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import TranslationTask, Weights
-from jaxmt.tasks.translation_data import TranslationData, batches
+from jaxmt.tasks import pretrained
+from jaxmt.tasks.task import Weights
+from jaxmt.tasks.translation import TranslationTask
+from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training import schedules
 from jaxmt.training.progress import Interval, Progress
 from jaxmt.training.saver import Saver
 from jaxmt.training.setting_up import stored_links
-from jaxmt.training.step import INITIALISATION, StepMetrics, TrainState, make_optimizer, random_key
+from jaxmt.training.step import INITIALISATION, StepMetrics, TrainState, first_state, random_key
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +43,14 @@ class Trainer:
         self,
         run: RunFolder,
         config: ConfigDict,
-        engine: Engine[TranslationTask],
+        engine: Engine[TranslationTask] | StreamEngine,
         data: TranslationData,
         label: str,
     ) -> None:
         self.run, self.config, self.engine, self._label = run, config, engine, label
         self.task, self.train, self._dev = engine.task, config.train, data.held_out.get("dev")
         pairs = data.encoded(self.task.tokenizers, stored_links(run, config))
-        self.batches, self._dictionary = batches(pairs, config), run.dictionary()
+        self.batches, self._dictionary = data.batches(pairs, config), run.dictionary()
         self.tokens_per_word = self.batches.target_tokens / (data.target_words + data.pairs)
         self.total_steps = schedules.total_steps(self.train, self.batches.steps_per_epoch)
         self._every = self.train.checkpoint_every or self.batches.steps_per_epoch
@@ -68,22 +72,24 @@ class Trainer:
         if self.train.init_from:
             parent = RunFolder(self.train.init_from).checkpoints
             weights = parent.restore(parent.find("best"), "weights", self.task.weight_shapes)
+        elif self.config.model.pretrained:
+            weights = pretrained.weights(self.config, self.task.weight_shapes)
         else:
             key = random_key(self.config.seed, INITIALISATION)
             weights = self.task.initial_weights(key, pairs.target_counts())
-        state = TrainState(weights, jit(make_optimizer(self.train).init)(weights))
+        state = jit(functools.partial(first_state, self.task))(weights)
         return self.engine.devices.place(state), Progress()
 
     def _resume(self, step: int, best: int) -> tuple[TrainState, Progress]:
         checkpoints, shapes = self.run.checkpoints, self.task.weight_shapes
         log.info("%sResuming from step %d", self._label, step)
-        optimizer_shapes = jax.eval_shape(make_optimizer(self.train).init, shapes)
+        rest = jax.eval_shape(functools.partial(first_state, self.task), shapes).parts()[1]
         # Saved as a list of arrays, so that a checkpoint does not depend on Optax's classes.
-        leaves, structure = jax.tree.flatten(optimizer_shapes)
+        leaves, structure = jax.tree.flatten(rest)
         if leaves:
             leaves = checkpoints.restore(step, "optimizer", leaves)
         weights = checkpoints.restore(step, "weights", shapes)
-        state = TrainState(weights, jax.tree.unflatten(structure, leaves))
+        state = TrainState.from_parts(weights, jax.tree.unflatten(structure, leaves))
         progress = Progress.from_json(checkpoints.progress(step))
         if progress.best_cost is None:  # without dev scores, the latest weights are the best
             progress.best_step = step
@@ -122,7 +128,7 @@ class Trainer:
 
     def best_weights(self) -> Weights:
         if self.progress.best_step == self.progress.step:
-            return self.state.weights
+            return self.state.scored
         checkpoints = self.run.checkpoints
         step = hosts.on_first(lambda: checkpoints.find("best"))
         self.progress.best_was_damaged |= step != self.progress.best_step
@@ -197,7 +203,7 @@ class Trainer:
             return
         scores = {}
         if self._dev:
-            scores = dev_scores(self.engine, self.state.weights, self._dev, self._dictionary)
+            scores = dev_scores(self.engine, self.state.scored, self._dev, self._dictionary)
         if not all(map(math.isfinite, scores.values())):
             self._diverge("the dev perplexity is not finite")
             return
@@ -229,6 +235,6 @@ class Trainer:
 
     def _save(self) -> None:
         self.saver.wait()
-        weights, optimizer = self.engine.devices.for_saving(self.state)
+        weights, rest = self.engine.devices.for_saving(self.state.parts())
         self.lap()
-        self.saver.save(weights, jax.tree.leaves(optimizer), self.progress)
+        self.saver.save(weights, jax.tree.leaves(rest), self.progress)

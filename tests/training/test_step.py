@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from jaxmt import devices
 from jaxmt.config.resolve import resolve
-from jaxmt.tasks.translation import Totals
+from jaxmt.tasks.task import Totals
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn.models import LOOSE, build
 

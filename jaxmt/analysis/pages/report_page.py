@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.analysis import evidence, rare_words
+from jaxmt.analysis import evidence, ladder, rare_words
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots.figures import Figure
 from jaxmt.analysis.table import make_table
@@ -18,7 +18,8 @@ def report_page(
     example: tuple[int, Mapping[str, Trace]],
     differences: Sequence[tuple[Sequence[str], Sequence[Mapping[str, Any]]]],
 ) -> str:
-    table, (line, traces) = make_table(report), example
+    plain, (line, traces) = report["task"] == "language_model", example
+    table = ladder.scores(report) if plain else make_table(report)
     maps = [
         {"name": name, "shift": int(trace.alignment == "read")}
         | rendering.words(trace)
@@ -33,10 +34,11 @@ def report_page(
         split=report["split"],
         missing=missing,
         table=table,
-        **_dots(report),
-        comparisons=evidence.comparisons(report),
+        **_dots(report, *(("word_perplexity", "perplexity") if plain else ("bleu", "BLEU"))),
+        comparisons=None if plain else evidence.comparisons(report),
+        agreement=plain and ladder.agreement(report),
         lengths=evidence.lengths(report),
-        rare_words=rare_words.tables(report),
+        rare_words=[] if plain else rare_words.tables(report),
         costs=evidence.costs(report),
         figures=figures,
         line=line,
@@ -45,10 +47,11 @@ def report_page(
     )
 
 
-def _dots(report: dict[str, Any]) -> dict[str, Any]:
+def _dots(report: dict[str, Any], metric: str, label: str) -> dict[str, Any]:
     """Each seed's place, in per cent of a scale that all rows share."""
     rows = report["rows"]
-    scores = [(row if report["split"] == "test" else row["dev"])["bleu"]["values"] for row in rows]
+    scores = [(row if report["split"] == "test" else row["dev"])[metric]["values"] for row in rows]
+    scores = [row if all(map(math.isfinite, row)) else [] for row in scores]
     if not (values := [value for row in scores for value in row]):
         return {"scale": None}
     low, high = math.floor(min(values)), math.floor(max(values)) + 1
@@ -59,4 +62,4 @@ def _dots(report: dict[str, Any]) -> dict[str, Any]:
         ]
         for row, each in zip(rows, scores, strict=True)
     ]
-    return {"scale": (low, high), "dots": dots}
+    return {"scale": (low, high), "dots": dots, "metric": label}

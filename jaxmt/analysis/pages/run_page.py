@@ -1,6 +1,7 @@
 """The page of one run."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,9 +20,11 @@ from jaxmt.inference.traces import Trace
 from jaxmt.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
+    from jaxmt.inference.language_model import LanguageModel
     from jaxmt.inference.translator import Translator
 
 SLIDER_STOPS = 12
+SAMPLES, SAMPLE_LENGTH = 5, 40
 
 log = logging.getLogger(__name__)
 
@@ -54,21 +57,46 @@ def run_page(
             )
         if len(own) > TRACED:
             remarks.append(f"The first {TRACED} of {len(own):,} sentences have heat maps.")
-    lines = run.metrics()
+    local = run.config().model.attention.window.startswith("local")
+    return _page(run, summary, remarks=remarks, data=data, forced=forced, local=local, **space)
+
+
+def language_page(
+    run: RunFolder, summary: dict[str, Any], model: "LanguageModel | None", own: Sequence[Sentence]
+) -> str:
+    """Each token's probability in the user's `own` lines or some dev lines, and a few samples."""
+    lines = [x.source for x in own[:TRACED]] or (run.result() or {}).get("examples", [])
+    remarks, scored, samples = [], [], []
+    if not model:
+        remarks.append("There is no checkpoint yet, so no sentence can be shown.")
+    elif not lines:
+        remarks.append("Give sentences with --input to see each word's probability.")
+    else:
+        scored = model.token_log_probs(lines, independent=True)
+        samples = [x.text for x in model.sample(count=SAMPLES, max_length=SAMPLE_LENGTH)[0]]
+    if len(own) > TRACED:
+        remarks.append(f"The first {TRACED} of {len(own):,} sentences are shown.")
+    tokens = [
+        [
+            {"text": x, "p": f"{math.exp(p):.2g}", "shade": f"{min(1, -p / 12) / 2:.2f}"}
+            for x, p in line
+        ]
+        for line in scored
+    ]
+    return _page(run, summary, remarks=remarks, tokens=tokens, samples=samples)
+
+
+def _page(run: RunFolder, summary: dict[str, Any], **parts: Any) -> str:
+    lines, path = run.metrics(), Path(summary["run"])
     drawn = {label: curves.curves({"": [lines]}, key) for key, label in curves.LABELS.items()}
-    path = Path(summary["run"])
     return rendering.page(
         "run.html",
         ["run"],
         title=f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name,
         headline=descriptions.headline(summary),
-        remarks=remarks,
-        data=data,
-        forced=forced,
-        local=run.config().model.attention.window.startswith("local"),
         curves={label: drawing for label, drawing in drawn.items() if drawing},
         tables=descriptions.of_run(summary | {"config": portable(flatten(summary["config"]))}),
-        **space,
+        **{"data": {"sentences": []}, "points": [], "tokens": []} | parts,
     )
 
 

@@ -1,5 +1,6 @@
 """The rows of a table, side by side."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ def seeds(rows: Mapping[str, Sequence[float]], label: str) -> Figure | None:
         return None
     drawing, axes = _named(list(rows), label)
     for number, values in enumerate(rows.values()):
-        if values:
+        if values and all(map(math.isfinite, values)):
             colour = line_style(number)["color"]
             axes.plot(values, [number] * len(values), "o", color=colour, alpha=0.6)
             axes.plot(statistics.fmean(values), number, "|", color="black", markersize=13)
@@ -37,6 +38,22 @@ def _named(names: Sequence[str], label: str) -> tuple[Figure, Axes]:
     axes.set_yticks(range(len(names)), names, **as_typed(names))
     axes.set_ylim(len(names) - 0.5, -0.5)
     return drawing, axes
+
+
+def by_distance(rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure | None:
+    """The agreement probe's accuracy."""
+    if not any(rows.values()):
+        return None
+    drawing, axes = chart("Words from subject to verb (synthetic pairs)", "Accuracy, %", height=3.3)
+    axes.axhline(50, color="grey", linewidth=0.8, linestyle=":")
+    handles = {}
+    for number, (name, scores) in enumerate(rows.items()):
+        if scores:
+            points = [x["distance"] for x in scores], [100 * x["accuracy"]["mean"] for x in scores]
+            (handles[name],) = axes.plot(*points, marker="o", markersize=4, **line_style(number))
+            axes.set_xticks(points[0])
+    legend(drawing, list(handles.values()), list(handles))
+    return drawing
 
 
 def by_length(rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure | None:

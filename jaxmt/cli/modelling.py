@@ -1,0 +1,62 @@
+"""`score` and `sample` for a language model."""
+
+import dataclasses
+import json
+import sys
+from argparse import Namespace
+
+import jaxmt
+from jaxmt import files
+from jaxmt.cli.streams import writing
+from jaxmt.errors import InputError
+from jaxmt.inference.results import Scores
+from jaxmt.text.lines import Text
+
+
+def score(arguments: Namespace) -> int:
+    if arguments.source:
+        raise InputError("a language model has no source: give only --target")
+    lines = list(Text.file(arguments.target))
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{arguments.target} has no text")
+    model = jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
+    scores, tokens = model._scored(lines, arguments.independent)
+    print_scores(scores, arguments.json, tokens if arguments.per_token else None)
+    return 0
+
+
+def print_scores(
+    scores: Scores, as_json: bool, tokens: list[list[tuple[str, float]]] | None = None
+) -> None:
+    if as_json:
+        content = dataclasses.asdict(scores) | ({"token_log_probs": tokens} if tokens else {})
+        print(files.json_text(content))
+        return
+    if tokens:
+        blocks = ("".join(f"{token}\t{x:.4f}\n" for token, x in own) for own in tokens)
+        print(*blocks, sep="\n")
+    else:
+        print(*(f"{log_prob:.4f}" for log_prob in scores.log_probs), sep="\n")
+    line = f"Perplexity {scores.perplexity:.3f} on {scores.tokens} tokens"
+    if scores.word_perplexity != scores.perplexity:
+        line += f", {scores.word_perplexity:.3f} per word"
+    print(line, file=sys.stderr)
+
+
+def sample(arguments: Namespace) -> int:
+    if arguments.replace_unk or arguments.dictionary or arguments.format == "moses":
+        raise InputError("--replace-unk, --dictionary and --format=moses are for translation")
+    names = "seed", "temperature", "top_k", "top_p", "max_length"
+    options = {name: x for name in names if (x := getattr(arguments, name)) is not None}
+    with writing(arguments.output) as output:
+        prompts = list(Text.file(arguments.input)) if arguments.input else [arguments.prompt or ""]
+        model = jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
+        for number, prompt in enumerate(prompts):
+            (drawn,) = model.sample([prompt], arguments.count, first_line=number, **options)
+            lines = [x.text for x in drawn]
+            if arguments.format == "jsonl":
+                listed = list(map(dataclasses.asdict, drawn))
+                lines = [json.dumps({"source": prompt, "hypotheses": listed})]
+            output.write("".join(f"{line}\n" for line in lines).encode())
+            output.flush()
+    return 0

@@ -1,0 +1,55 @@
+"""The parts joined without an encoder: embedder → decoder → output layer."""
+
+from typing import Any
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmt.nn.characters import SpellingEmbedder
+from jaxmt.nn.decoders import Features
+from jaxmt.nn.hierarchical import HierarchicalSoftmax
+from jaxmt.nn.layers import Embedder
+from jaxmt.nn.outputs import Output, Table, chunks
+from jaxmt.nn.predictors import NO_DROPOUTS, Predictor
+
+Tokens = Int[Array, "batch position *spelling"]
+
+
+class DecoderOnly(nnx.Module):
+    def __init__(
+        self,
+        embedder: Embedder | SpellingEmbedder,
+        decoder: Predictor,
+        output: Output | HierarchicalSoftmax,
+    ) -> None:
+        self.embedder, self.decoder, self.output = embedder, decoder, output
+
+    def __call__(self, state: Any, previous: Tokens) -> tuple[Any, Features]:
+        return self.decoder(state, self.embedder(previous), NO_DROPOUTS)
+
+    def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
+        return self.output.log_probs(features, self._table())
+
+    def word_log_probs(
+        self, features: Features, words: Int[Array, "batch position"]
+    ) -> Float[Array, "batch position"]:
+        """A chunk at a time, so that the logits of all never exist."""
+
+        def one(pair: tuple[Array, Array]) -> Array:
+            return self.log_probs(pair[0])[pair[1]]
+
+        pairs = features.reshape(words.size, -1), words.ravel()
+        return jax.lax.map(one, pairs, batch_size=chunks()[0]).reshape(words.shape)
+
+    def loss(
+        self,
+        features: Features,
+        targets: Int[Array, "batch position"],
+        mask: Bool[Array, "batch position"],
+        smoothing: float,
+    ) -> tuple[Array, Array]:
+        return self.output.loss(features, targets, mask, smoothing, self._table())
+
+    def _table(self) -> Table:
+        return self.embedder.embedding[...] if isinstance(self.embedder, Embedder) else None

@@ -1,0 +1,123 @@
+"""Decoders with no source. They read a stream a window at a time, and hand their state on."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxmt.nn.cells import Cell, CellMaker, CellState
+from jaxmt.nn.decoders import Embedded, Features
+from jaxmt.nn.dropout import NO_DROPOUT, Dropout
+from jaxmt.nn.layers import linear, links, swap_time
+from jaxmt.nn.readouts import Readout
+from jaxmt.nn.recurrence import scan
+
+ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, "relu": jax.nn.relu}
+
+
+class Dropouts(NamedTuple):
+    between: Dropout = NO_DROPOUT  # layers
+    state: Dropout = NO_DROPOUT  # on the h that a cell reads, with one mask for a window
+
+
+NO_DROPOUTS = Dropouts()
+
+
+class Predictor(Protocol):
+    size: int  # of the features
+
+    def start(self, batch: int, room: int = 0) -> Any:
+        """The state before any word: zeros throughout. One that must grow with the words gets
+        `room` for that many and, given none, remembers nothing."""
+        ...
+
+    def __call__(self, state: Any, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]: ...
+
+
+class FeedForward(nnx.Module):
+    """x = [E w_{t-n+1}; …; E w_{t-1}]. The features are f(H x + d), with x beside it if `direct`
+    (Bengio et al. 2003). With no f they are x alone. Before the first word, E w is zero."""
+
+    def __init__(
+        self,
+        input_size: int,
+        size: int,
+        num_layers: int,
+        *,
+        order: int,
+        activation: str,
+        direct: bool,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.words, self.input_size = order - 1, input_size
+        self.activation, self.direct = ACTIVATIONS.get(activation), direct
+        width = self.words * input_size
+        inputs = [width] + [size] * (num_layers - 1) if self.activation else []
+        self.layers = nnx.List(linear(n, size, bias=True, rngs=rngs) for n in inputs)
+        self.size = size + width * direct if self.activation else width
+
+    def start(self, batch: int, room: int = 0) -> Embedded:
+        return jnp.zeros((batch, self.words, self.input_size))
+
+    def __call__(self, state: Embedded, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]:
+        length, joined = x.shape[1], jnp.concatenate([state, x], axis=1)
+        h = x = jnp.concatenate([joined[:, 1 + i :][:, :length] for i in range(self.words)], -1)
+        for depth, layer in enumerate(self.layers):
+            assert self.activation
+            h = self.activation(layer(dropouts.between.at(depth)(h) if depth else h))
+        both = self.activation and self.direct
+        return joined[:, length:], jnp.concatenate([h, x], axis=-1) if both else h
+
+
+class Recurrent(nnx.Module):
+    """A stack of cells, and a readout of the top one's output or, if `summed`, of the sum of all
+    layers' outputs (Melis et al. 2018). With no attention to wait for, it goes layer by layer."""
+
+    def __init__(
+        self,
+        input_size: int,
+        size: int,
+        num_layers: int,
+        *,
+        cell: CellMaker,
+        readout: Callable[[int], Readout],
+        residual: bool,
+        layer_norm: bool,
+        summed: bool,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.layers = nnx.List(
+            cell(inputs, size, rngs=rngs) for inputs in [input_size] + [size] * (num_layers - 1)
+        )
+        self.links = links(size, num_layers, residual=residual, layer_norm=layer_norm, rngs=rngs)
+        self.combine, self.summed = readout(size), summed
+        self.size = self.combine.size
+
+    def start(self, batch: int, room: int = 0) -> tuple[CellState, ...]:
+        return tuple(cell.zeros(batch) for cell in self.layers)
+
+    def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
+        outputs, finals = [x], []
+        for depth, (cell, link) in enumerate(zip(self.layers, self.links, strict=True)):
+            read = dropouts.between.at(depth)(outputs[-1]) if depth else x
+            mask = dropouts.state.at(depth).mask(1, cell.size)
+            final, h = _read(cell, state[depth], read, None if mask is None else mask[:, 0])
+            outputs.append(link(h, outputs[-1]))
+            finals.append(final)
+        top = sum(outputs[2:], outputs[1]) if self.summed else outputs[-1]
+        features = self.combine(*(each.reshape(-1, each.shape[-1]) for each in (top, x)))
+        return tuple(finals), features.reshape(*x.shape[:2], -1)
+
+
+def _read(
+    cell: Cell, state: CellState, x: Embedded, mask: Float[Array, "batch size"] | None
+) -> tuple[CellState, Features]:
+    def step(state: CellState, projected: Array) -> tuple[CellState, Array]:
+        state = cell(state, projected) if mask is None else cell.dropped(state, projected, mask)
+        return state, state[0]
+
+    final, states = scan(step, state, swap_time(x), prepare=cell.project)
+    return final, swap_time(states)

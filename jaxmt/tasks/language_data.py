@@ -1,0 +1,41 @@
+"""From a config to a language model's training text. No JAX."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxmt.config import language
+from jaxmt.data.encoded import EncodedPairs
+from jaxmt.data.streams import BLOCK, Stream, Windows
+from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.tasks import pretrained, vocabularies
+from jaxmt.tasks.translation_data import TranslationData
+
+
+class LanguageData(TranslationData):
+    """Each line is paired with itself: the source tokenizer gives what the model reads, and the
+    target's what it predicts. Blank lines are left out, and none is too long."""
+
+    def _too_long(self) -> np.ndarray:
+        return np.zeros(len(self.sides[0].lengths), bool)
+
+    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+        if config.model.pretrained:
+            return (pretrained.tokenizer(config),) * 2
+        counts = self.word_counts(0), self.word_counts(0, first=True)
+        return vocabularies.learn(config, [counts] * 2)
+
+    def stream(self, pairs: EncodedPairs) -> Stream:
+        def lines() -> Iterator[np.ndarray]:
+            for start in range(0, self.pairs, BLOCK):
+                yield from pairs.sources(np.arange(start, min(start + BLOCK, self.pairs)))
+
+        return Stream(lines(), pairs.depths[0])
+
+    def batches(self, pairs: EncodedPairs, config: ConfigDict) -> Windows:
+        return Windows(self.stream(pairs), config.train.batch_size, config.train.window)
+
+
+def open_data(config: ConfigDict) -> TranslationData:
+    return (LanguageData if language.is_model(config) else TranslationData)(config)
