@@ -71,7 +71,11 @@ class Highway(nnx.Module):
 
 class CharacterCNN(nnx.Module):
     """For each width w up to `widths`, max over places of tanh(conv_w); side by side; highway
-    layers (Kim et al. 2016). A word shorter than w has one place, filled up with zeros."""
+    layers (Kim et al. 2016). A word shorter than w has one place, filled up with zeros.
+
+    Where `size` is not the number of filters, a linear map and layer norm follow. The pooled values
+    are alike for all words at first, so under Adam the map alone grows until it saturates an LSTM.
+    """
 
     def __init__(
         self,
@@ -92,6 +96,7 @@ class CharacterCNN(nnx.Module):
         )
         self.highways = nnx.List(Highway(sum(counts.values()), rngs=rngs) for _ in range(highways))
         self.project = adapter(sum(counts.values()), size, rngs=rngs)
+        self.norm = nnx.LayerNorm(size, rngs=rngs) if self.project else None
 
     def __call__(self, spellings: Spellings) -> Vectors:
         if spellings.shape[1] > SHORT and jax.default_backend() == "cpu":
@@ -101,7 +106,7 @@ class CharacterCNN(nnx.Module):
             y = self._pool(spellings)
         for highway in self.highways:
             y = highway(y)
-        return self.project(y) if self.project else y
+        return self.norm(self.project(y)) if self.project and self.norm else y
 
     def _pool(self, spellings: Spellings) -> Vectors:
         real, pooled = spellings != 0, []

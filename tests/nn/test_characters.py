@@ -66,7 +66,8 @@ def composed(kind, weights, word):
         y, highway = np.concatenate(pooled), own["highways"][0]
         g = expit(dense(highway["gate"], y) - 2)
         y = g * np.maximum(dense(highway["transform"], y), 0) + (1 - g) * y
-        return dense(own["project"], y)
+        y = dense(own["project"], y)
+        return (y - y.mean()) / y.std() * own["norm"]["scale"] + own["norm"]["bias"]
     if kind == "hybrid" and word in TOKENIZER.words:
         return weights["words"]["embedding"][4 + TOKENIZER.words.index(word)]
     for layer in own["reader"]["layers"].values():
