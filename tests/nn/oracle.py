@@ -1,6 +1,10 @@
 """The papers' equations for one unpadded sentence, in plain NumPy and float64."""
 
+from types import SimpleNamespace
+
 import numpy as np
+
+from tests.nn import language_oracle
 
 
 def sigmoid(x):
@@ -25,7 +29,11 @@ def keep_all(*place):
 
 
 def cell(kind, w, x, h, c, extra=0):
-    """Only an LSTM uses c."""
+    """`extra` is what a decoder feeds its first layer."""
+    if kind in ("mogrifier", "nas"):
+        options = SimpleNamespace(cell=kind, cap_input_gate=False)
+        options.mogrifier = SimpleNamespace(rounds=5, rank=0)
+        return language_oracle.cell(options, w, x + extra, h, c)
     given, own = dense(w["input"], x) + extra, dense(w["recurrent"], h)
     if kind == "rnn":
         return np.tanh(given + own), c
@@ -180,6 +188,8 @@ def attend(w, options, h, memory, t):
 def readout(w, kind, x, embedded):
     if kind == "tanh":
         return np.tanh(dense(w["combine"], x))
+    if kind == "relu":
+        return np.maximum(dense(w["combine"]["project"], x), 0)
     if kind == "mlp":
         hidden = np.maximum(0, dense(w["combine"]["first"], x))
         return np.tanh(dense(w["combine"]["second"], hidden))

@@ -25,6 +25,7 @@ SYSTEMS = {
 MIXTURES = [
     {"cell": "rnn", "encoder_cell": "gru", "residual": True, "layer_norm": True, "num_layers": 3},
     {"encoder_cell": "rnn", "encoder_size": 8, "bidirectional": True, "bridge": "backward"},
+    {"cell": "mogrifier", "encoder_cell": "nas", "readout": "relu"},
     {"attention.window": "none", "summary": "readout", "readout": "mlp", "bridge": "zeros"},
     {"attention.order": "before", "attention.window": "local_p", "readout": "linear"},
     {"encoder": "bag", "readout": "maxout", "tie_embeddings": "all", "hidden_size": 7},

@@ -1,0 +1,81 @@
+"""Checks jaxmt's GPT-2 against the transformers library.
+
+python -m experiments.gpt2 --run=RUN --torch=PYTHON --text=ptb.valid.txt
+
+RUN is a run of `lm:gpt2`, and PYTHON has torch and transformers.
+"""
+
+import argparse
+import itertools
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmt import files
+from jaxmt.inference.loading import LoadedLanguage
+from jaxmt.inference.streaming import StreamEngine
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.text.byte_pieces import LINE_BREAK, from_treebank
+from jaxmt.text.lines import Text
+from jaxmt.text.words import EOS
+
+PEER = """
+import json, sys, numpy, torch, transformers
+name, text, output = json.load(sys.stdin)
+tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+ids = tokenizer(text, return_tensors="pt").input_ids
+with torch.no_grad():
+    logits = transformers.AutoModelForCausalLM.from_pretrained(name).eval()(ids[:, :-1]).logits
+pieces = tokenizer.convert_ids_to_tokens(list(range(logits.shape[-1])))
+numpy.savez(output, log_probs=logits[0].log_softmax(-1).numpy(), pieces=pieces, ids=ids[0].numpy())
+print(transformers.__version__)
+"""
+
+
+def compare(loaded: LoadedLanguage, lines: list[str], python: Path) -> dict[str, Any]:
+    """Every entry of the log-softmax of the logits, along these lines."""
+    assert isinstance(loaded.engine, StreamEngine)
+    task, stream = loaded.engine.task, loaded.engine.stream(lines)
+    previous = stream.take(stream.rows(1), 0, len(stream))[0]
+
+    def log_probs(weights: Any) -> Any:
+        model = task.model(weights)
+        return model.log_probs(model((), previous)[1])[0]
+
+    text = "".join(f"\n{from_treebank(' '.join(line.split()))}" for line in lines) + "\n"
+    with tempfile.TemporaryDirectory() as scratch:
+        job = json.dumps([task.config.model.pretrained, text, f"{scratch}/peer.npz"])
+        version = subprocess.check_output([python, "-I", "-c", PEER], input=job, text=True)
+        theirs = dict(np.load(f"{scratch}/peer.npz"))
+    numbers = {piece: n for n, piece in enumerate(task.tokenizers[1].names())} | {LINE_BREAK: EOS}
+    columns = np.array([numbers[piece] for piece in theirs["pieces"]])
+    ours = np.asarray(jax.jit(log_probs)(loaded.weights))[:, columns]
+    return {
+        "transformers": version.strip(),
+        "positions": len(stream),
+        "same_tokens": columns[theirs["ids"][1:]].tolist() == stream.ids.tolist(),
+        "largest_difference": float(abs(ours - theirs["log_probs"]).max()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m experiments.gpt2", description=__doc__)
+    for name in "run", "torch", "text":
+        parser.add_argument(f"--{name}", type=Path, required=True)
+    parser.add_argument("--lines", type=int, default=20)
+    parser.add_argument("--output", type=Path, metavar="JSON")
+    given = parser.parse_args()
+    lines = list(itertools.islice(Text.file(given.text), given.lines))
+    result = compare(LoadedLanguage(RunFolder(given.run), "best"), lines, given.torch)
+    print(json.dumps(result))
+    if given.output:
+        files.write_json(given.output, result)
+
+
+if __name__ == "__main__":
+    main()
