@@ -104,7 +104,8 @@ def test_word_vectors_and_their_gradient_follow_the_equations(kind):
     assert slope_matches(gradient, lambda w: np.sum(plain(w) * factors[real]), weights)
 
 
-def test_each_distinct_word_is_composed_once():
+def test_each_distinct_word_is_composed_once(monkeypatch):
+    monkeypatch.setattr(characters, "chunk_size", lambda: 4)  # a chunk is composed whole
     seen = []
 
     class Counting(nnx.Module):
