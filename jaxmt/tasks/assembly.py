@@ -54,8 +54,9 @@ def build_language_model(
     if model.embedder == "words":
         scaled = model.decoder == "transformer" or model.tie_embeddings != "none"
         embedder = Embedder(len(tokenizers[0]), model.embed_size, scaled=scaled, rngs=rngs)
-        if model.decoder == "transformer" and model.transformer.positions == "learned":
-            embedder.factor = 1.0  # they are as small as the embeddings
+        # Only fixed positions need large inputs. A tied table grows, and would saturate a cell.
+        if model.decoder != "transformer" or model.transformer.positions == "learned":
+            embedder.factor = 1.0
     else:
         embedder = _source_embedder(model, tokenizers[0], rngs)
     decoder = _predictor(config, plugins, rngs)

@@ -129,7 +129,7 @@ def transformer(model, w, x):
 def log_probs(model, w, previous):
     """[position, word], for the ids that are read."""
     table, tied = w["embedder"]["embedding"], model.tie_embeddings != "none"
-    scaled = model.transformer.positions != "learned" if model.decoder == "transformer" else tied
+    scaled = model.decoder == "transformer" and model.transformer.positions != "learned"
     decoder = {"recurrent": recurrent, "feed_forward": feed_forward, "transformer": transformer}
     x = table[previous] * (np.sqrt(model.embed_size) if scaled else 1)
     h = np.array(list(decoder[model.decoder](model, w.get("decoder"), x)))
