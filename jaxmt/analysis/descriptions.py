@@ -39,6 +39,10 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
         facts["sha256"] = " ".join(digest[:12] for digest in facts["sha256"])
         facts["dropped"] = sum(facts["dropped"].values()) if "dropped" in facts else None
     scores = [result[split] | {"split": split} for split in ("dev", "test") if result.get(split)]
+    for x in scores:
+        x["per_word"] = (
+            None if x.get("word_perplexity") == x["perplexity"] else x.get("word_perplexity")
+        )
     checkpoints = [
         x | {"step": f"{x['step']}{' (best)' * x['best']}"} for x in summary["checkpoints"]
     ]
@@ -64,7 +68,8 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
         _table(
             f"Scores at step {result.get('best_step')}",
             scores,
-            {"Split": "split", "Perplexity": "perplexity:.4g", "BLEU": "bleu:.2f"}
+            {"Split": "split", "Perplexity": "perplexity:.4g", "Per word": "per_word:.4g"}
+            | {"BLEU": "bleu:.2f"}
             | {"BLEU replaced": "bleu_replaced:.2f", "chrF": "chrf:.2f", "AER": "aer:.3f"},
         ),
         _table(

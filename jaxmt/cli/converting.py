@@ -1,6 +1,8 @@
 """`arpa` and `wordnet`."""
 
+import gzip
 from argparse import Namespace
+from contextlib import nullcontext
 
 from jaxmt.cli.streams import writing
 from jaxmt.counts.arpa import lines
@@ -15,7 +17,9 @@ def arpa(arguments: Namespace) -> int:
         raise InputError(f"{run.path} is not a count-based model, so it has no n-grams")
     with writing(arguments.output) as output:
         text = lines(run.counted_model(run.checkpoints.find("best")), run.tokenizers()[1].names())
-        output.writelines(f"{line}\n".encode() for line in text)
+        is_packed = arguments.output and arguments.output.suffix.lower() == ".gz"
+        with gzip.open(output, "wb", 6) if is_packed else nullcontext(output) as stream:
+            stream.writelines(f"{line}\n".encode() for line in text)
     return 0
 
 

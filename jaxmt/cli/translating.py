@@ -8,6 +8,7 @@ import logging
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jaxmt
@@ -114,6 +115,8 @@ def _formatted(form: str, number: int, source: str, hypotheses: list["Hypothesis
 
 
 def _load(arguments: Namespace) -> "Translator":
+    if given_files := [place for place in arguments.runs if Path(place).is_file()]:
+        raise InputError(f"{given_files[0]} is a file, and {arguments.command} needs a run folder")
     if _is_language_model(arguments):
         raise InputError(f"{arguments.command} needs a translation run, not a language model")
     given = {name: getattr(arguments, name, None) for name in ("plugin", "dictionary")}

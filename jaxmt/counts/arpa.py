@@ -155,6 +155,8 @@ class _Reader:
     def declare(self, word: str) -> None:
         if word in RESERVED[UNK:]:
             self.ids[word] = RESERVED.index(word)
+        elif word == "<UNK>" and RESERVED[UNK] not in self.ids:  # as the CMU toolkit writes it
+            self.ids[word] = UNK
         elif word not in self.ids:
             self.ids[word] = len(RESERVED) + len(self.words)
             self.words.append(word)

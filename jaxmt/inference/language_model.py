@@ -42,6 +42,7 @@ class LanguageModel:
     ) -> tuple[Scores, list[list[tuple[str, float]]]]:
         lines, stride = self._tokenized(lines), self._config.decode.stride
         found = perplexities.by_line(self._engine, self._weights, lines, independent, stride)
+        perplexities.warn_of_unknowns(self._engine, lines, "The text")
         if any(np.isnan(own).any() for own in found):
             raise InputError("the model's probabilities are not finite: it has diverged")
         tokens = [

@@ -17,7 +17,7 @@ from jaxmt.inference.results import Scores
 from jaxmt.inference.streaming import StreamEngine
 from jaxmt.metrics.translation import perplexity
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.text.words import UNK
+from jaxmt.text.words import RESERVED, UNK
 
 LanguageEngine = StreamEngine | CountEngine
 
@@ -38,6 +38,14 @@ def by_line(
         raise InputError("there is no text to score")
     parts = iter(split(stream, engine.follow(weights, stream, independent, stride)))
     return [next(parts) if line.strip() else np.zeros(0) for line in lines]
+
+
+def warn_of_unknowns(engine: LanguageEngine, lines: Sequence[str], name: str) -> None:
+    """A model pays little for them, or much, by how often its training text had `<unk>`."""
+    tokenizer = engine.task.tokenizers[1]
+    written = sum(line.split().count(RESERVED[UNK]) for line in lines)
+    if (count := sum(tokenizer.encode(line).count(UNK) for line in lines) - written) > 0:
+        log.warning("%s has %s tokens outside the vocabulary, scored as <unk>", name, f"{count:,}")
 
 
 def split(stream: Stream, log_probs: np.ndarray) -> list[np.ndarray]:
@@ -67,6 +75,7 @@ def evaluate(
     result: dict[str, Any] = {"dev": {}, "test": {}}
     for name in [name for name in result if name in splits]:
         lines = splits[name].targets
+        warn_of_unknowns(engine, lines, f"The {name} set")
         scores = totals(lines, by_line(engine, weights, lines, False, config.decode.stride))
         run.write_hypotheses(
             f"{name}.log_probs", [f"{x:.4f}" for x in scores.log_probs], evaluation

@@ -24,6 +24,8 @@ from jaxmt.text.words import BOS, EOS
 WIDTH, POSITIONS = 256, 1024
 # Lines on their own are padded to this width or a doubling of it.
 LEAST_WIDTH = 8
+# A quick score's rows start with no context, which matters little in this many tokens.
+LEAST_ROW = 1000
 
 
 class StreamEngine:
@@ -64,11 +66,11 @@ class StreamEngine:
         return log_probs
 
     def follow_quickly(self, weights: Weights, stream: Stream) -> np.ndarray:
-        """In the rows and windows of training, each row starting afresh."""
+        """In the windows of training and at most its rows, each row starting afresh."""
         config, log_probs = self.task.config, np.zeros(len(stream))
         if self._context:
             return self.follow(weights, stream, stride=config.decode.stride)
-        spans = stream.rows(config.train.batch_size)
+        spans = stream.rows(max(1, min(config.train.batch_size, len(stream) // LEAST_ROW)))
         self._fill(log_probs, self._local(weights), stream, spans, config.train.window)
         return log_probs
 

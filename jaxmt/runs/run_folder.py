@@ -213,7 +213,8 @@ class RunFolder:
     def alignment_is_a_guess(self) -> bool:
         """True until the run has been scored on dev data, unless a setting fixes the step."""
         config = self.config()
-        if config.decode.alignment != "auto" or config.model.attention.window == "none":
+        attends = config.model.attention.window != "none" and not language.is_model(config)
+        if config.decode.alignment != "auto" or not attends:
             return False
         return not (self.chosen_alignments()["alignment"] and "dev" in self.manifest()["data"])
 

@@ -31,6 +31,7 @@ from jaxmt.sweeps.slurm_queue import Queue
 from jaxmt.sweeps.trials import Trial, group_seeds, make_trial, trial_name
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
 from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.pretrained import settled
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import check_data
 
@@ -120,7 +121,7 @@ def evaluate_sweep(
     with _taking(folder):
         trials = [make_trial(folder, row, seed, plugin) for row in rows for seed in row.seeds]
         trials = [
-            dataclasses.replace(trial, config=_changed(trial.config, given), evaluation=evaluation)
+            dataclasses.replace(trial, config=_changed(trial, given), evaluation=evaluation)
             for trial in trials
             if (trial.run.result() or {}).get("status") == "done"
         ]
@@ -140,8 +141,9 @@ def evaluate_sweep(
         return write_report(folder, select=select, evaluation=evaluation)
 
 
-def _changed(config: ConfigDict, given: dict[str, Any]) -> ConfigDict:
+def _changed(trial: Trial, given: dict[str, Any]) -> ConfigDict:
     """A new dictionary takes the place of a row's own. Rows that cut words up go without."""
+    config = settled(trial.config, trial.run)
     asked = {key for key in _NO_DICTIONARY if given.get(key)}
     if asked and config.data.units != "words":
         return resolve(config, given, _NO_DICTIONARY)

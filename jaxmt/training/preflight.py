@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
+from jaxmt.config import language
 from jaxmt.config.plugins import load_parts
 from jaxmt.config.resolve import flatten
 from jaxmt.data.corpora import Identity
@@ -114,3 +115,6 @@ def _check_parent(config: ConfigDict) -> None:
     if unlike := [key for key in ours if ours[key] != theirs[key] and key not in TUNABLE_KEYS]:
         listed = "; ".join(f"model.{key} is {theirs[key]!r}, not {ours[key]!r}" for key in unlike)
         raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")
+    slots = language.context(parent.config())
+    if config.model.transformer.positions == "learned" and language.context(config) != slots:
+        raise InputError(f"{parent.path} has learned {slots} positions: set train.window={slots}")

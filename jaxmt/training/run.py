@@ -123,6 +123,8 @@ def _train(
     log.info("Devices: %s", devices)
     if shared.train.precision != "float32" and jax.default_backend() == "cpu":
         log.warning("train.precision is for accelerators: a CPU multiplies in float32")
+    if language.context(shared) > shared.train.window and not shared.model.pretrained:
+        log.warning("Positions past train.window are scored, but never trained")
     _log_data(shared, data, engine.task.tokenizers, parameters)
 
     trainers = [

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxmt.config import language
 from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.runs.manifest import make_manifest
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
+from jaxmt.tasks import pretrained
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
 from jaxmt.tasks.held_out import check_held_out
 from jaxmt.tasks.translation_data import TranslationData
@@ -56,9 +58,11 @@ def set_up(run: RunFolder, config: ConfigDict, data: TranslationData, **facts: A
 
 def _warn_of_no_unknowns(config: ConfigDict, data: TranslationData, tokenizers: Tokenizers) -> None:
     model, annotation = config.model, config.data.annotation
+    is_neural = language.is_model(config) and model.decoder != "counts" and not model.pretrained
+    predicts_words = is_neural and config.data.units == "words" and not data.identity.synthetic
     needs = (
         model.embedder == "hybrid" or annotation == "copyable",
-        model.speller != "none" or annotation != "none",
+        model.speller != "none" or annotation != "none" or predicts_words,
     )
     for side, name in enumerate(("source", "target")):
         words, ids = data.word_counts(side) if needs[side] else (), tokenizers[side].ids
@@ -68,6 +72,14 @@ def _warn_of_no_unknowns(config: ConfigDict, data: TranslationData, tokenizers: 
                 "one: set data.min_count=2 or a smaller data.vocab_size",
                 name,
             )
+
+
+def given_weights(config: ConfigDict, shapes: dict[str, Any]) -> dict[str, Any] | None:
+    """Those of the run or the pretrained model that this one starts from, if any."""
+    if config.train.init_from:
+        parent = RunFolder(config.train.init_from).checkpoints
+        return parent.restore(parent.find("best"), "weights", shapes)
+    return pretrained.weights(config, shapes) if config.model.pretrained else None
 
 
 def stored_links(run: RunFolder, config: ConfigDict) -> np.ndarray | None:

@@ -20,14 +20,13 @@ from jaxmt.inference.streaming import StreamEngine
 from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks import pretrained
 from jaxmt.tasks.task import Weights
 from jaxmt.tasks.translation import TranslationTask
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training import schedules
 from jaxmt.training.progress import Interval, Progress
 from jaxmt.training.saver import Saver
-from jaxmt.training.setting_up import stored_links
+from jaxmt.training.setting_up import given_weights, stored_links
 from jaxmt.training.step import INITIALISATION, StepMetrics, TrainState, first_state, random_key
 
 log = logging.getLogger(__name__)
@@ -69,12 +68,7 @@ class Trainer:
         return step, checkpoints.find("best")
 
     def _begin(self, pairs: EncodedPairs) -> tuple[TrainState, Progress]:
-        if self.train.init_from:
-            parent = RunFolder(self.train.init_from).checkpoints
-            weights = parent.restore(parent.find("best"), "weights", self.task.weight_shapes)
-        elif self.config.model.pretrained:
-            weights = pretrained.weights(self.config, self.task.weight_shapes)
-        else:
+        if not (weights := given_weights(self.config, self.task.weight_shapes)):
             key = random_key(self.config.seed, INITIALISATION)
             weights = self.task.initial_weights(key, pairs.target_counts())
         state = jit(functools.partial(first_state, self.task))(weights)

@@ -16,10 +16,10 @@ from jaxmt.inference.counted import CountEngine, CountTask
 from jaxmt.inference.evaluation import evaluate
 from jaxmt.inference.streaming import StreamEngine
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks import pretrained
 from jaxmt.tasks.language import LanguageTask
 from jaxmt.tasks.language_data import LanguageData
 from jaxmt.training.progress import Progress
+from jaxmt.training.setting_up import given_weights
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +38,11 @@ def finish(
         log.info("Counted %s n-grams in %s", f"{parameters:,}", data.identity.name)
     else:
         engine = StreamEngine(LanguageTask(config, tokenizers), devices)
-        weights = jax.device_put(pretrained.weights(config, engine.task.weight_shapes))
+        weights = jax.device_put(given_weights(config, engine.task.weight_shapes))
         arrays = jax.tree.map(np.asarray, weights)
         parameters = sum(x.size for x in jax.tree.leaves(arrays))
-        log.info("Scoring %s, with %s parameters", config.model.pretrained, f"{parameters:,}")
+        origin = config.train.init_from or config.model.pretrained
+        log.info("Scoring %s, with %s parameters", origin, f"{parameters:,}")
     if not run.checkpoints.steps():
         run.checkpoints.save(0, arrays, [], dataclasses.asdict(Progress()))
     scores = evaluate(engine, weights, config, data.held_out, run)

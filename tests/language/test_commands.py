@@ -1,5 +1,6 @@
 """A language model's runs, through the commands and the API."""
 
+import gzip
 import json
 import math
 import os
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import jaxmt
+from jaxmt.cli.main import main
 from jaxmt.data import agreement
 from jaxmt.runs.run_folder import RunFolder
 from tests.helpers import flags
@@ -161,3 +163,37 @@ def test_the_probes_pairs_differ_in_the_verb_and_none_is_in_the_toy_corpus():
     lines = [x for split in agreement.corpus().values() for x in split]
     lines += [pair.right for pair in agreement.pairs()]
     assert len(set(lines)) == len(lines) == 9000 + 1200
+
+
+def test_unknown_words_are_counted_aloud(counted, tmp_path, capsys):
+    (tmp_path / "text").write_text("one new <unk> newer\n")
+    assert main(["score", str(counted), f"--target={tmp_path / 'text'}"]) == 0
+    assert "has 2 tokens outside the vocabulary" in capsys.readouterr().err
+
+
+def test_an_arpa_file_may_be_packed_and_is_no_translation_run(counted, tmp_path, printed, refused):
+    packed = tmp_path / "model.arpa.gz"
+    printed("arpa", counted, f"--output={packed}")
+    ours, read = (jaxmt.load(x).score(["one two new"]).perplexity for x in (counted, packed))
+    assert read == pytest.approx(ours, rel=1e-4)
+    assert f"{packed} is a file" in refused("translate", packed)
+
+    other = tmp_path / "capitals.arpa"
+    other.write_bytes(gzip.decompress(packed.read_bytes()).replace(b"<unk>", b"<UNK>"))
+    assert jaxmt.load(other).score(["one two new"]).perplexity == read
+
+
+def test_a_small_dev_set_scores_the_same_during_training_and_after(recurrent):
+    run = RunFolder(recurrent)
+    during = min(line["dev_perplexity"] for line in run.metrics() if "dev_perplexity" in line)
+    assert during == pytest.approx(run.result()["dev"]["perplexity"], rel=1e-4)
+    assert not run.alignment_is_a_guess()
+
+
+def test_learned_positions_cannot_change_in_fine_tuning(small, tmp_path):
+    model = {"model.decoder": "transformer", "model.transformer.positions": "learned"}
+    settings = small | model | {"train.steps": 1, "train.evaluate": False}
+    jaxmt.train("lm", tmp_path / "parent", settings)
+    child = settings | {"train.init_from": tmp_path / "parent", "train.window": 12}
+    with pytest.raises(jaxmt.InputError, match="has learned 10 positions"):
+        jaxmt.train("lm", tmp_path / "child", child)

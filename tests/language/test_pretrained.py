@@ -85,6 +85,15 @@ def test_fine_tuning_starts_from_its_weights(gpt, text, tmp_path):
     tuned = jaxmt.inspect(tmp_path).weights()["decoder.positions"]
     assert result["steps"] == 2
     assert 0 < abs(tuned - gpt[2]["wpe.weight"]).max() < 0.003
+    again = jaxmt.train("lm", tmp_path / "again", settings | {"train.init_from": tmp_path})
+    assert again["test"]["perplexity"] == pytest.approx(result["test"]["perplexity"])
+
+
+def test_a_later_stride_must_fit_the_models_context(gpt, text, tmp_path, refused):
+    settings = ZERO_SHOT | text | {"model.pretrained": str(gpt[0])}
+    jaxmt.sweep({"model.encoder": "none", "data.target_lang": "en"} | settings, tmp_path)
+    line = refused("sweep", "evaluate", tmp_path, "--config.decode.stride=999")
+    assert "at most the model's context" in line
 
 
 def test_another_kind_of_model_or_a_damaged_one_is_named(gpt, text, tmp_path, refused, monkeypatch):

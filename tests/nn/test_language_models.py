@@ -105,7 +105,8 @@ def test_a_sample_has_the_probability_that_the_equations_give_it(name):
 
 
 @pytest.mark.parametrize("name", ["bengio", "nas", "xl"])
-def test_an_epoch_of_windows_carries_each_rows_state_and_the_next_starts_afresh(name):
+def test_an_epoch_of_windows_carries_each_rows_state_and_the_next_starts_afresh(name, monkeypatch):
+    monkeypatch.setattr(streaming, "LEAST_ROW", 10)
     engine, weights = built(name)
     stream, loss = engine.stream(LINES), jax.jit(engine.task.loss)
     windows, carry, losses = Windows(stream, 2, WINDOW), engine.task.first_carry(), []
