@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxmt import files
@@ -45,7 +46,7 @@ def compare(loaded: LoadedLanguage, lines: list[str], python: Path) -> dict[str,
 
     def log_probs(weights: Any) -> Any:
         model = task.model(weights)
-        return model.log_probs(model((), previous)[1])[0]
+        return model.log_probs(model((), jnp.asarray(previous))[1])[0]
 
     text = "".join(f"\n{from_treebank(' '.join(line.split()))}" for line in lines) + "\n"
     with tempfile.TemporaryDirectory() as scratch:
