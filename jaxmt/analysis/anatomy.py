@@ -62,6 +62,7 @@ def _checkpoints(run: RunFolder) -> list[dict[str, Any]]:
         {
             "step": step,
             **{key: scores.get(step, {}).get(key) for key in ("dev_perplexity", "dev_bleu")},
+            **{key: x for key, x in scores.get(step, {}).items() if key == "dev_score"},
             "best": step == best,
         }
         for step in steps
@@ -131,6 +132,8 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
     side = "source" if language.is_model(run.config()) else side
     if side == "source" and (embedder := run.config().model.embedder).startswith("char"):
         raise InputError(f"with model.embedder={embedder} the source has no table of word vectors")
+    if side == "source" and run.config().data.source != "text":
+        raise InputError("a source of recordings or images has no word vectors")
     vocabularies = {
         name: x.names()[len(RESERVED) :][: len(x.words)]
         for name, x in zip(SIDES, run.tokenizers(), strict=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxmt.analysis.table import NOTHING, Table, filled
 from jaxmt.config.resolve import flatten
+from jaxmt.metrics.applications import LABELS
 
 
 def headline(summary: Mapping[str, Any]) -> str:
@@ -40,6 +41,7 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
         facts["dropped"] = sum(facts["dropped"].values()) if "dropped" in facts else None
     scores = [result[split] | {"split": split} for split in ("dev", "test") if result.get(split)]
     for x in scores:
+        x |= x.get("scores", {})
         x["per_word"] = (
             None if x.get("word_perplexity") == x["perplexity"] else x.get("word_perplexity")
         )
@@ -63,14 +65,16 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
         _table(
             "Checkpoints",
             checkpoints,
-            {"Step": "step", "Dev perplexity": "dev_perplexity:.4g", "Dev BLEU": "dev_bleu:.2f"},
+            {"Step": "step", "Dev perplexity": "dev_perplexity:.4g", "Dev BLEU": "dev_bleu:.2f"}
+            | {"Dev score": "dev_score:.2f"},
         ),
         _table(
             f"Scores at step {result.get('best_step')}",
             scores,
             {"Split": "split", "Perplexity": "perplexity:.4g", "Per word": "per_word:.4g"}
             | {"BLEU": "bleu:.2f"}
-            | {"BLEU replaced": "bleu_replaced:.2f", "chrF": "chrf:.2f", "AER": "aer:.3f"},
+            | {"BLEU replaced": "bleu_replaced:.2f", "chrF": "chrf:.2f", "AER": "aer:.3f"}
+            | {label: f"{name}:.2f" for name, label in LABELS.items()},
         ),
         _table(
             "Subject-verb agreement (synthetic pairs)",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxmt import files
-from jaxmt.analysis import evidence, formats
+from jaxmt.analysis import applications, evidence, formats
 from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.analysis.report import build_report, check_selection
 from jaxmt.analysis.sentences import MAX_TRACED_WORDS
@@ -44,15 +44,18 @@ class Report:
         self._plain = self.data["task"] == "language_model"
 
     def plot_scores(self, metric: str | None = None) -> "Figure | None":
-        """Each seed as a dot: by default its BLEU, or a language model's perplexity per word."""
+        """Each seed as a dot: by default its BLEU, "score" or perplexity per word, by the task."""
         from jaxmt.analysis.plots.rows import seeds
 
+        known = dict(_METRICS)
+        if self.data["task"] == "application":
+            known["score"], metric = applications.label(self.data), metric or "score"
         metric = metric or ("word_perplexity" if self._plain else "bleu")
-        if metric not in _METRICS:
-            raise InputError(f"the metric must be one of {', '.join(_METRICS)}, not {metric!r}")
+        if metric not in known:
+            raise InputError(f"the metric must be one of {', '.join(known)}, not {metric!r}")
         split = self.data["split"]
         rows = {x["name"]: (x if split == "test" else x["dev"])[metric] for x in self._drawn}
-        label = f"{split.title()} {_METRICS[metric]}" + " (synthetic data)" * self.data["synthetic"]
+        label = f"{split.title()} {known[metric]}" + " (synthetic data)" * self.data["synthetic"]
         return seeds({name: figure["values"] for name, figure in rows.items()}, label)
 
     def plot_lengths(self) -> "Figure | None":
@@ -179,7 +182,11 @@ class Report:
                     f"{name}: no {split} sentences are stored, so it has no bootstrap, lengths or "
                     "examples; `jaxmt sweep evaluate` makes a report that has them."
                 )
-            elif row["seeds"] and (not buckets[name] or row in self._drawn and name not in traces):
+            elif self.data["task"] == "application":
+                continue
+            elif row["seeds"] and (
+                row["by_length"] and not buckets[name] or row in self._drawn and name not in traces
+            ):
                 lines.append(f"{name}: its {split} sentences cannot be shown beside the others'.")
         baselines = [x for x in rows if self.data["baseline"] in (x["name"], x["group"])]
         if rows[1:] and not any(row["seeds"] for row in baselines):

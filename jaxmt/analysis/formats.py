@@ -2,13 +2,14 @@
 
 import csv as csv_module
 import io
+import itertools
 import re
 import textwrap
 from typing import Any
 
 from tabulate import tabulate
 
-from jaxmt.analysis import ladder, rare_words
+from jaxmt.analysis import applications, ladder, rare_words
 from jaxmt.analysis.table import Table, make_table
 from jaxmt.data.agreement import DISTANCES
 from jaxmt.metrics.words import BUCKETS
@@ -38,6 +39,8 @@ def terminal(report: Report) -> str:
 def _tables(report: Report) -> list[Table]:
     if report["task"] == "language_model":
         return ladder.tables(report)
+    if report["task"] == "application":
+        return [applications.scores(report)]
     return [
         make_table(report),
         *(rare_words.tables(report) if rare_words.is_varied(report) else ()),
@@ -109,7 +112,7 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
     record = {key: row[key] for key in ("name", "test_set", "synthetic", "epochs", "seconds")}
     record |= {key: len(row[key]) for key in ("seeds", "failed", "pending")}
     for prefix, figures in ("", row), ("dev_", row["dev"]):
-        for metric in row["dev"]:
+        for metric in [name for name in row["dev"] if name not in ("score", "scores")]:
             record |= {f"{prefix}{metric}_{s}": figures[metric][s] for s in ("mean", "std")}
     record |= {key: row[key] for key in ("tokens_per_second", "sentences_per_second")}
     scores = {bucket["from"]: bucket["f1"]["mean"] for bucket in row["by_frequency"]}
@@ -126,6 +129,13 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
         record |= {key: row[key] for key in ("parameters", "at_published_size", "late_gain")}
         probe = {x["distance"]: x["accuracy"]["mean"] for x in row["agreement"]}
         record |= {f"agreement_at_{distance}": probe.get(distance) for distance in DISTANCES}
+    if report["task"] == "application":
+        record = {key: x for key, x in record.items() if not _OF_TRANSLATION.search(key)}
+        names = {x: 0 for each in report["rows"] for x in each["dev"]["scores"] | each["scores"]}
+        splits = {"": row["scores"], "dev_": row["dev"]["scores"], "longer_": row["longer"]}
+        for (prefix, found), name, s in itertools.product(splits.items(), names, ("mean", "std")):
+            record[f"{prefix}{name}_{s}"] = found.get(name, {}).get(s)
+        record |= {f"score_{s}": versus.get("score", {}).get(s) for s in ("difference", "p")}
     record["paper_note"] = row["published"].get("note")
     record["paper_source"] = report["published_label"] if row["published"] else None
     return record | {"signature": row["signature"]}

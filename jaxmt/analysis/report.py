@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.analysis import ladder
+from jaxmt.analysis import applications, ladder
 from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.config.effects import has_effect
 from jaxmt.config.settings import DATA_PATHS, portable
 from jaxmt.errors import InputError
+from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
@@ -18,14 +19,14 @@ from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
 METRICS += ("word_perplexity", "unknown_share")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
-SELECTORS = ("bleu", "perplexity")
+SELECTORS = ("bleu", "perplexity", "score")
 
 Entry = dict[str, Any]
 
 
 def check_selection(select: str | None, language_models: bool = False) -> None:
-    if select == "bleu" and language_models:
-        raise InputError("language models have no BLEU: select by perplexity")
+    if select in ("bleu", "score") and language_models:
+        raise InputError("language models have no BLEU or other score: select by perplexity")
     if select is not None and select not in SELECTORS:
         raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
 
@@ -52,6 +53,8 @@ def build_report(
     for entry, config in zip(entries, configs, strict=True):
         entry["settings"] = {key: value for key, value in config.items() if key not in shared}
     intended = {key for row in plan.rows for key in (*row.overrides, *row.grid)}
+    if applied := all(map(_is_applied, plan.rows)):  # each of its rows may have a task of its own
+        intended |= set(DATA_PATHS) if "data.corpus" in intended else set()
     uncontrolled = _differing_keys(plan.rows, entries) - intended
     rejected = []
     if select:
@@ -65,15 +68,16 @@ def build_report(
         runs = [folder.run(rows[entry["name"]], seed) for seed in entry["seeds"]]
         if breakdown := Breakdown.read(runs, split, evaluation):
             breakdowns[entry["name"]] = breakdown
-        buckets = breakdown.by_length() if breakdown else []
+        is_text = rows[entry["name"]].config.get("data.source", "text") == "text"
+        buckets = breakdown.by_length() if breakdown and is_text and not applied else []
         entry["by_length"] = [x | {"bleu": figure(x["bleu"])} for x in buckets]
     for entry in entries:
-        entry["versus_baseline"] = _compare(entry, entries, baseline, breakdowns)
+        entry["versus_baseline"] = _compare(entry, entries, baseline, {} if applied else breakdowns)
 
     report = {
         "format_version": FORMAT_VERSION,
         "name": plan.name,
-        "task": "language_model" if plain else "translation",
+        "task": "language_model" if plain else "application" if applied else "translation",
         "evaluation": evaluation,
         "synthetic": any(entry["synthetic"] for entry in entries),
         "split": split,
@@ -154,8 +158,8 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "tokens_per_word": mean("tokens_per_word"),
         "sentences_per_second": mean("sentences_per_second"),
         "parameters": first.get("parameters"),
-        **_figures(results, "test"),
-        "dev": _figures(results, "dev"),
+        **_figures(row, results, "test"),
+        "dev": _figures(row, results, "dev"),
         "by_frequency": _by_frequency(results, "test" if "test" in scored else "dev"),
         "test_set": data["test"]["name"] if "test" in data else None,
         "test_lines": data["test"]["lines"] if "test" in data else None,
@@ -168,6 +172,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "devices": sorted({manifest["devices"] for manifest in manifests}),
         "published": row.published,
         **(ladder.facts(row.config, row.published, results, logs) if _is_plain(row) else {}),
+        **(applications.facts(row.config, results) if _is_applied(row) else {}),
     }
 
 
@@ -175,8 +180,12 @@ def _is_plain(row: Row) -> bool:
     return row.config["model.encoder"] == "none"
 
 
-def _figures(results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
-    figures = {}
+def _is_applied(row: Row) -> bool:
+    return row.config.get("decode.metric", "bleu") != "bleu"
+
+
+def _figures(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
+    figures = applications.figures(results, split) if _is_applied(row) else {}
     for metric in METRICS:
         values = [r[split][metric] for r in results if r[split].get(metric) is not None]
         figures[metric] = figure(values)
@@ -201,11 +210,13 @@ def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
     """By the dev mean alone. A setting that lacks seeds ranks after those that lack fewer."""
 
     def rank(entry: Entry) -> tuple:
+        if metric not in entry["dev"]:
+            raise InputError(f"{entry['name']} is scored by BLEU: select by bleu or perplexity")
         mean = _comparable(entry["dev"], metric)["mean"]
         if mean is None and entry["seeds"]:
             raise InputError(f"{entry['name']} has no dev scores to select by")
         lacking = len(entry["failed"]) + len(entry["pending"])
-        return mean is None, lacking, (mean or 0) * (-1 if metric == "bleu" else 1)
+        return mean is None, lacking, (mean or 0) * as_cost(metric, entry.get("metric", ""))
 
     groups = dict.fromkeys(entry["group"] for entry in entries)
     return [min((e for e in entries if e["group"] == group), key=rank) for group in groups]
@@ -222,7 +233,8 @@ def _compare(
     other = min(candidates, key=lambda other: len(other["grid"].items() ^ entry["grid"].items()))
     if other["sha256"].get("test") != entry["sha256"].get("test"):
         return None
-    tests = {m: welch(*(_comparable(x, m)["values"] for x in (entry, other))) for m in TESTED}
+    tested = (*TESTED, *["score"] * ("score" in entry and "score" in other))
+    tests = {m: welch(*(_comparable(x, m)["values"] for x in (entry, other))) for m in tested}
     ours, theirs = (breakdowns.get(each["name"]) for each in (entry, other))
     paired = ours.bootstrap(theirs) if ours and theirs and ours.is_comparable(theirs) else None
     return {"row": other["name"], **tests, "bootstrap": paired}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import jaxmt
-from jaxmt.config.settings import BLEU_TOKENIZERS
+from jaxmt.config.settings import BLEU_TOKENIZERS, METRICS
 from jaxmt.errors import InputError
 
 _OVERRIDE = "--config."
@@ -139,6 +139,7 @@ def _evaluate_command(commands: Any) -> None:
     add = evaluate.add_argument_group("translations").add_argument
     add("--hyp", type=Path)
     add("--ref", type=Path, action="extend", nargs="+", help="one or several")
+    add("--metric", choices=METRICS, default="bleu", help="the others take one reference")
     add("--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text")
     add = evaluate.add_argument_group("alignments").add_argument
     for name, links in ("alignments", "i-j"), ("gold", "i-j, and ipj or i?j for possible ones"):
@@ -221,7 +222,7 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     for command in run, report, evaluate:
         command.add_argument(
             "--select",
-            choices=("bleu", "perplexity"),
+            choices=("bleu", "perplexity", "score"),
             help="report each row at the grid point that is best by this dev score",
         )
     for command in report, evaluate:

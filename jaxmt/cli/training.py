@@ -11,6 +11,7 @@ from jaxmt import files, hosts, process
 from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
 from jaxmt.errors import InputError
+from jaxmt.metrics.applications import as_text
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps import status
@@ -27,8 +28,8 @@ def train(arguments: Namespace) -> int:
         print(f"jaxmt: the run {result['status']}: {result['reason']}", file=sys.stderr)
         return 1
     print(f"{workdir}: {result['steps']} steps, best checkpoint {result['best_step']}")
-    for split in "dev", "test":
-        if scores := result[split]:
+    for split in "dev", "test", "longer":
+        if scores := result.get(split):
             cut_up = "bleu" not in scores and scores["word_perplexity"] != scores["perplexity"]
             figures = {
                 "perplexity {:.2f}": scores["perplexity"],
@@ -38,6 +39,7 @@ def train(arguments: Namespace) -> int:
                 "AER {:.3f}": scores.get("aer"),
             }
             listed = ", ".join(form.format(x) for form, x in figures.items() if x is not None)
+            listed = as_text(scores["scores"]) if "scores" in scores else listed
             print(f"{split}{' (synthetic data)' * scores['data']['synthetic']}: {listed}")
     return 0
 

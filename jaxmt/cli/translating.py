@@ -16,9 +16,10 @@ from jaxmt.cli import modelling
 from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.errors import InputError
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
+from jaxmt.metrics.applications import METRICS, as_text
 from jaxmt.metrics.translation import translation_scores
 from jaxmt.runs.run_folder import holds_language_model
-from jaxmt.text import links, nbest
+from jaxmt.text import brackets, links, nbest
 from jaxmt.text.lines import LongLine, Text, read_parallel
 
 if TYPE_CHECKING:
@@ -182,10 +183,23 @@ def _evaluate_translations(arguments: Namespace) -> int:
     hypotheses, *references = read_parallel(list(map(Text.file, [arguments.hyp, *arguments.ref])))
     if not hypotheses:
         raise InputError(f"{arguments.hyp} has no lines")
+    if arguments.metric != "bleu":
+        return _evaluate_otherwise(arguments, hypotheses, references)
     scores = translation_scores(hypotheses, references, arguments.tokenize)
     if arguments.json:
         print(json.dumps(scores))
     else:
         print(f"BLEU {scores['bleu']:.2f}  {scores['signature']}")
         print(f"chrF {scores['chrf']:.2f}  {scores['chrf_signature']}")
+    return 0
+
+
+def _evaluate_otherwise(arguments: Namespace, lines: list[str], references: list[list[str]]) -> int:
+    if references[1:] or not any(line.strip() for line in references[0]):
+        raise InputError(f"--metric={arguments.metric} needs one file of references, with text")
+    if arguments.metric == "brackets":  # so that a message names the file
+        brackets.read_each(lines, str(arguments.hyp))
+        brackets.read_each(references[0], str(arguments.ref[0]))
+    scores = METRICS[arguments.metric](lines, references[0])
+    print(json.dumps(scores) if arguments.json else as_text(scores))
     return 0

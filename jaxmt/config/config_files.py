@@ -74,7 +74,7 @@ def _find(spec: str) -> tuple[Path, str]:
     package = Path(__file__).parents[1]
     # A wheel carries the built-in configs inside the package; a checkout has them beside it.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    built_in = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    built_in = {x.relative_to(folder).as_posix()[:-3]: x for x in sorted(folder.rglob("*.py"))}
     head, _, tail = spec.rpartition(":")
     for name, variant in (spec, ""), (head, tail):
         if name in built_in or Path(name).is_file():

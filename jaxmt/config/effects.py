@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxmt.config import language
+from jaxmt.config import applications, language
 from jaxmt.config.settings import PLUGIN
 
 
 def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
     """False for an option that the model or schedule in `settings` never reads."""
     if (answer := language.has_effect(key, settings)) is not None:
+        return answer
+    if (answer := applications.has_effect(key, settings)) is not None:
         return answer
     window, score = settings["model.attention.window"], settings["model.attention.score"]
     encoder, decoder = settings["model.encoder"], settings["model.decoder"]
@@ -29,7 +31,7 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
         "model.convolution": encoder == "convolutional",
         "model.transformer": "transformer" in (encoder, decoder),
         "model.mogrifier": "mogrifier" in cells,
-        "model.characters": embedder != "words" or spells,
+        "model.characters": embedder not in ("words", "sentences") or spells,
         "model.tree": settings["model.output"] == "hierarchical",
     }.get(section, True) and {
         **dict.fromkeys(

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import architecture, language, rare_words
+from jaxmt.config import applications, architecture, language, rare_words
 from jaxmt.config.settings import PATHS, PLUGIN, SETTINGS
 from jaxmt.errors import InputError
 
@@ -118,7 +118,10 @@ def _conflict(config: ConfigDict) -> str | None:
     has_dev = train.evaluate and (data.dev or not data.train)
     if problem := language.conflict(config):
         return problem
-    if data.source_lang == data.target_lang and not language.is_model(config):
+    if problem := applications.conflict(config):
+        return problem
+    by_language = data.format == "parallel" and not language.is_model(config)
+    if data.source_lang == data.target_lang and by_language:
         return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
     if problem := architecture.conflict(model) or rare_words.conflict(config):
         return problem

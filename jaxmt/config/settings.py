@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxmt.data.applications import CORPORA
+
 MAX_BEAM_SIZE = 1000
 PLUGIN = "plugin:"
 CELLS = ("lstm", "gru", "rnn", "elman", "deep_rnn", "nas", "mogrifier")
+METRICS = ("bleu", "exact_match", "accuracy", "rouge", "brackets", "wer")
 BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh")
 
 
@@ -37,13 +40,22 @@ SETTINGS: dict[str, Setting] = {
     "data.corpus": Setting(
         "toy",
         form=(
-            r"toy|multi30k(_raw)?|tfds:\S+|ptb|agreement|none",
-            "toy, multi30k, multi30k_raw, tfds:NAME, ptb or agreement",
+            r"toy|multi30k(_raw)?|tfds:\S+|ptb|agreement|none|" + "|".join(CORPORA),
+            "toy, multi30k, multi30k_raw, tfds:NAME, ptb, agreement or " + ", ".join(CORPORA),
         ),
     ),
     "data.train": Setting(""),
     "data.dev": Setting(""),
     "data.test": Setting(""),
+    "data.format": _one_of("parallel", "tsv", "trees", "babi", "inference", "im2latex"),
+    "data.source": _one_of("text", "audio", "image", "features"),
+    "data.target": _one_of("text", "tree", "latex"),
+    "data.reduction": Setting(8, least=1, most=64),
+    "data.audio.sample_rate": Setting(16_000, least=4000, most=96_000),
+    "data.audio.bands": Setting(40, least=1, most=128),
+    "data.image.height": Setting(64, least=1, most=4096),
+    "data.image.max_width": Setting(512, least=1, most=8192),
+    "data.image.colour": Setting(True),
     "data.source_lang": Setting("en"),
     "data.target_lang": Setting("de"),
     "data.tokenize": _one_of("none", "moses"),
@@ -62,10 +74,14 @@ SETTINGS: dict[str, Setting] = {
     "data.target_codes": Setting(""),
     "data.annotation": _one_of("none", "copyable", "posall", "posunk"),
     "data.links": Setting(""),
-    "model.embedder": _one_of("words", "char_lstm", "char_cnn", "hybrid"),
-    "model.output": _one_of("softmax", "hierarchical"),
+    "model.embedder": _one_of("words", "char_lstm", "char_cnn", "hybrid", "sentences"),
+    "model.output": _one_of("softmax", "hierarchical", "class", "pointer"),
+    "model.hops": Setting(1, least=1, most=100),
     "model.speller": _one_of("none", "same_path", "separate_path"),
-    "model.encoder": _one_of("recurrent", "bag", "convolutional", "transformer", "none"),
+    "model.encoder": _one_of(
+        *("recurrent", "bag", "convolutional", "transformer", "none"),
+        *("pyramidal", "grid", "memory", "comparing"),
+    ),
     "model.decoder": _one_of("recurrent", "transformer", "feed_forward", "counts"),
     "model.pretrained": Setting(""),
     "model.order": Setting(5, least=1, most=20),
@@ -103,6 +119,12 @@ SETTINGS: dict[str, Setting] = {
     "model.readout": _one_of("auto", "linear", "tanh", "relu", "mlp", "maxout"),
     "model.convolution.width": Setting(3, least=1),
     "model.convolution.slots": Setting(50, least=1),
+    "model.grid.filters": Setting(64, least=1),
+    "model.grid.extra": Setting(1, least=0),
+    "model.grid.slots": Setting(64, least=1),
+    "model.grid.read_rows": Setting(False),
+    "model.memory.slots": Setting(51, least=1),
+    "model.memory.words": Setting(12, least=1, most=1000),
     "model.transformer.heads": Setting(4, least=1),
     "model.transformer.feedforward_size": Setting(0, least=0),
     "model.transformer.pre_norm": Setting(False),
@@ -162,7 +184,7 @@ SETTINGS: dict[str, Setting] = {
     "train.patience": Setting(0, least=0),
     "train.evaluate": Setting(True),
     "train.dev_beam_size": Setting(1, least=0, most=MAX_BEAM_SIZE),
-    "train.best_metric": _one_of("perplexity", "bleu"),
+    "train.best_metric": _one_of("perplexity", "bleu", "score"),
     "train.checkpoint_every": Setting(0, least=0),
     "train.keep_last": Setting(2, least=2),
     "train.keep_every": Setting(0, least=0),
@@ -170,6 +192,7 @@ SETTINGS: dict[str, Setting] = {
     "train.profile": Setting(0, least=0),
     "train.init_from": Setting(""),
     "train.devices": Setting(0, least=0),
+    "decode.metric": _one_of(*METRICS),
     "decode.beam_size": Setting(5, least=1, most=MAX_BEAM_SIZE),
     "decode.length_penalty": Setting(0.0, least=0, most=10),
     "decode.coverage_penalty": Setting(0.0, least=0),

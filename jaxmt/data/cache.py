@@ -1,11 +1,13 @@
 """Entries of the cache folder, which one process makes while the others wait."""
 
 import contextlib
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 
+from jaxmt import files
 from jaxmt.errors import InputError
 
 
@@ -20,3 +22,16 @@ def locked(entry: Path) -> Iterator[None]:
             f"cannot keep the corpus in {entry.parent}: {error.strerror}; "
             "set JAXMT_CACHE_DIR to another folder"
         ) from None
+
+
+def filled(name: str, fill: Callable[[Path], object]) -> Path:
+    """A folder of files that `fill` writes once. It appears whole or not at all."""
+    entry = files.cache_folder() / "made" / name
+    partial = entry.with_name(f"{name}.partial")
+    with locked(entry):
+        if not entry.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            fill(partial)
+            partial.rename(entry)
+    return entry

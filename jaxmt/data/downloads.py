@@ -5,9 +5,11 @@ import http.client
 import logging
 import os
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmt import files
+from jaxmt.data.splits import plain_or_gzipped
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text, checksum_line
 
@@ -18,13 +20,13 @@ log = logging.getLogger(__name__)
 
 def locate(name: str, url: str, sha256: str) -> Path:
     """The file `name` under `$JAXMT_DATA_DIR`, else in the cache, to which it is downloaded.
-    There it may also be packed, as `name`.gz."""
+    There it may also be packed, as `name`.gz. The checksum of a text is with LF line ends."""
     cached = files.cache_folder() / "data" / name
     folder = os.environ.get("JAXMT_DATA_DIR")
     for path in [Path(folder) / name, Path(folder) / f"{name}.gz", cached] if folder else [cached]:
         if path.is_file():
             content = path.read_bytes() if path.name == cached.name else _unpacked(path)
-            _verify(content, sha256, str(path))
+            _verify(content, sha256, str(path), name)
             return path
 
     log.info("Downloading %s", url)
@@ -36,15 +38,27 @@ def locate(name: str, url: str, sha256: str) -> Path:
             f"cannot download {url}: {error}. Save it as {name} under a folder, and set "
             f"JAXMT_DATA_DIR to that folder (it is now {folder or 'unset'})"
         ) from None
-    _verify(content, sha256, url)
+    _verify(content, sha256, url, name)
     files.write_bytes(cached, content)
     return cached
+
+
+def supplied(names: Sequence[str], origin: str) -> Path:
+    """The first of these that is under `$JAXMT_DATA_DIR`, for a corpus that is not downloaded."""
+    folder = os.environ.get("JAXMT_DATA_DIR")
+    found = (plain_or_gzipped(os.path.join(folder, name)) for name in names) if folder else ()
+    if not (path := next(filter(None, found), None)):
+        raise InputError(
+            f"no {names[0]} under JAXMT_DATA_DIR (now {folder or 'unset'}). It comes from {origin}"
+        )
+    return path
 
 
 def _unpacked(path: Path) -> bytes:
     return b"".join(map(checksum_line, Text.file(path)))
 
 
-def _verify(content: bytes, expected: str, origin: str) -> None:
+def _verify(content: bytes, expected: str, origin: str, name: str) -> None:
+    content = content if name.endswith(".gz") else content.replace(b"\r\n", b"\n")
     if (found := hashlib.sha256(content).hexdigest()) != expected:
         raise InputError(f"{origin} is not the published file: SHA-256 {found}, not {expected}")

@@ -15,7 +15,8 @@ SAMPLE = 200_000
 
 
 class EncodedPairs:
-    """The pairs of a prepared corpus that are `used`. Marks need `places`, as in `Aligned`."""
+    """The pairs of a prepared corpus that are `used`. Marks need `places`, as in `Aligned`. A
+    `source` with `lengths` and `take` stands in for the first side."""
 
     def __init__(
         self,
@@ -23,9 +24,11 @@ class EncodedPairs:
         used: np.ndarray,
         tokenizers: Sequence[WordTokenizer],
         places: np.ndarray | None = None,
+        source: Any = None,
     ) -> None:
         self._lines, self._used, self._places = np.flatnonzero(used), used, places
-        self._source, self._target = map(_Encoded, sides, tokenizers)
+        self._source = source or _Encoded(sides[0], tokenizers[0])
+        self._target = _Encoded(sides[1], tokenizers[1])
         self.depths = tokenizers[0].depth, tokenizers[1].depth
 
     def lengths(self) -> list[np.ndarray]:
@@ -62,6 +65,9 @@ class EncodedPairs:
     def target_counts(self) -> np.ndarray:
         """How often each id is predicted in an epoch. Marks are counted in a sample."""
         tokenizer, side = self._target.tokenizer, self._target.side
+        if tokenizer.by_line:
+            every = np.concatenate([*self._target.take(self._lines), [EOS] * len(self._lines)])
+            return np.bincount(every, minlength=len(tokenizer)).astype(np.float32)
         counts, firsts = np.zeros(len(tokenizer)), side.counts(self._used, first=True)
         for first, times in (False, side.counts(self._used) - firsts), (True, firsts):
             (numbers,) = times.nonzero()
@@ -86,6 +92,10 @@ class _Encoded:
             self._table = np.array([tokenizer.ids(self.words, x) for x in (False, True)], np.int32)
 
     def lengths(self) -> np.ndarray:
+        if self.tokenizer.by_line:
+            return np.array(
+                [len(self.take(x)[0]) for x in np.arange(len(self.side.lengths))[:, None]]
+            )
         if not isinstance(self.tokenizer, PieceTokenizer):
             return self.side.lengths * self.tokenizer.ids_per_unit
         within = np.array([len(self.tokenizer.word_ids(word)) for word in self.words])

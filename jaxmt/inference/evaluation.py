@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.data.corpora import Split
+from jaxmt.config import applications
+from jaxmt.data.splits import Split
 from jaxmt.inference import perplexities
 from jaxmt.inference.engine import Engine, Weights
 from jaxmt.inference.loading import default_alignment, load_best
 from jaxmt.inference.restoring import Restorer
 from jaxmt.inference.results import Followed, Found, totals
+from jaxmt.inference.scoring import own_scores
 from jaxmt.inference.streaming import StreamEngine
 from jaxmt.inference.traces import word_links
 from jaxmt.metrics.alignment import alignment_scores
+from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.metrics.translation import bleu, translation_scores
 from jaxmt.metrics.words import by_frequency, unknown_share
@@ -40,12 +43,15 @@ def dev_scores(
     config = engine.task.config
     forced, _ = engine.force(weights, dev.sources, dev.targets, config.decode.batch_size)
     scores = {"perplexity": forced.perplexity}
-    beam_size = config.train.dev_beam_size or int(config.train.best_metric == "bleu")
+    beam_size = config.train.dev_beam_size or int(config.train.best_metric != "perplexity")
     if beam_size and math.isfinite(forced.perplexity):
         decode = ConfigDict({**config.decode, "beam_size": beam_size})
         restorer = Restorer(engine.task.tokenizers, dictionary)
         texts = _texts(restorer, engine.search(weights, dev.sources, decode), dev, None)
-        scores["bleu"] = bleu(texts, dev.references, decode.bleu_tokenize)[0]
+        if decode.metric == "bleu" or config.train.best_metric == "bleu":
+            scores["bleu"] = bleu(texts, dev.references, decode.bleu_tokenize)[0]
+        if decode.metric != "bleu":
+            scores["score"] = next(iter(METRICS[decode.metric](texts, dev.targets).values()))
     return scores
 
 
@@ -64,8 +70,9 @@ def evaluate(
     decode, tokenizers, counts = config.decode, engine.task.tokenizers, run.word_counts()
     restorer, speed = Restorer(tokenizers, dictionary or {}), None
     alignment, for_links = default_alignment(config), None
+    chooses = decode.alignment == "auto" and config.model.output != "pointer"
     result: dict[str, Any] = {"dev": {}, "test": {}}
-    for name in [name for name in result if name in splits]:
+    for name in [name for name in (*result, "longer") if name in splits]:
         split = splits[name]
         followed = list(engine.follow(weights, split.sources, split.targets, decode.batch_size))
         forced, cut = totals(followed, split.targets)
@@ -73,8 +80,8 @@ def evaluate(
         found = engine.search(weights, split.sources, decode)
         speed = len(found) / (time.perf_counter() - started)
         texts, replaced_bleu, aer = _texts(restorer, found, split, None), None, None
-        if alignment:
-            others = ["emit", "read"] if name == "dev" and decode.alignment == "auto" else []
+        if alignment and applications.links_words(config):
+            others = ["emit", "read"] if name == "dev" and chooses else []
             replaced = {x: _texts(restorer, found, split, x) for x in [alignment, *others]}
             scores = {
                 option: bleu(lines, split.references, decode.bleu_tokenize)[0]
@@ -105,6 +112,8 @@ def evaluate(
             "unknown_share": unknown_share(texts),
             "by_frequency": by_frequency(texts, split.targets, counts) if counts else [],
         }
+        if decode.metric != "bleu":
+            result[name] |= own_scores(config, run, split, texts)
     chosen = {"alignment": alignment, "link_alignment": for_links or alignment}
     settings = decode.to_dict() | {"dictionary": Path(decode.dictionary).name}
     return {**result, **chosen, "decode": settings, "sentences_per_second": speed}
@@ -129,7 +138,7 @@ def _sentences(
 
     def distance(pair: Followed) -> tuple[int, int]:
         sides = split.sources[pair.line], split.targets[pair.line]
-        return sum(abs(len(line.split()) - EXAMPLE_WORDS) for line in sides), pair.line
+        return sum(abs(len(x.split()) - EXAMPLE_WORDS) for x in sides[split.of_files :]), pair.line
 
     def rounded(values: np.ndarray | None) -> list | None:
         """Downwards, so that a centre stays with its word."""

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from jaxmt.config import architecture, language
+from jaxmt.config import applications, architecture, language
 from jaxmt.config.resolve import resolve
 from jaxmt.devices import Devices
 from jaxmt.errors import InputError
@@ -94,7 +94,7 @@ def make_engine(
     return Engine(TranslationTask(config, tokenizers), devices)
 
 
-_READING = "source_lang", "target_lang", "tokenize", "case"
+_READING = "source_lang", "target_lang", "tokenize", "case", "target"
 
 
 def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:
@@ -115,6 +115,8 @@ def default_alignment(config: ConfigDict) -> str | None:
         return None
     if config.decode.alignment != "auto":
         return config.decode.alignment
+    if model.output == "pointer" or not applications.links_words(config):
+        return "emit"
     follows = model.decoder == "recurrent" and architecture.context(model) == "after"
     return "read" if follows and model.attention.score != "location" else "emit"
 

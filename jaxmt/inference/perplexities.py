@@ -9,7 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data import agreement
-from jaxmt.data.corpora import Split
+from jaxmt.data.splits import Split
 from jaxmt.data.streams import Stream
 from jaxmt.errors import InputError
 from jaxmt.inference.counted import CountEngine

@@ -4,6 +4,7 @@ import dataclasses
 
 from jaxmt.inference.results import Found
 from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.dictionaries import Dictionary
 
 
@@ -13,7 +14,9 @@ class Restorer:
     dictionary: Dictionary
 
     def text(self, found: Found, line: str, alignment: str | None = None) -> str:
-        return self.tokenizers[1].decode(found.ids, self.replacements(found, line, alignment))
+        if isinstance(target := self.tokenizers[1], TreeTokenizer):
+            return target.tree_of(found.ids, line) if line.strip() else ""
+        return target.decode(found.ids, self.replacements(found, line, alignment))
 
     def replacements(self, found: Found, line: str, alignment: str | None) -> list[str | None]:
         """An unknown word stands for the source word that its mark names. Lacking that, and given

@@ -1,5 +1,6 @@
 """What a model did at each step of a sentence pair."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -7,12 +8,23 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
+from jaxmt.errors import InputError
 from jaxmt.inference.restoring import Restorer
 from jaxmt.inference.results import Found
 from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.text.arrays import ArrayReader
 from jaxmt.text.links import Link, between_words
 from jaxmt.text.pieces import PieceTokenizer
 from jaxmt.text.words import EOS, RESERVED, UNK
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """A source that is an array. Its positions go down each column of `rows` cells in turn."""
+
+    pixels: np.ndarray  # [height, width, RGB], from 0 to 1
+    rows: int
+    seconds: float = 0.0  # of a spectrogram
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Trace:
     alignment: str | None = None  # which step aligns a word in this model: "emit" or "read"
     # In the model's own translation, the word that replaces each unknown word, by place.
     replaced: dict[int, str] = dataclasses.field(default_factory=dict)
+    picture: Picture | None = None
 
     def visible(self) -> np.ndarray:
         """[target, source]: whether the step's window has the word."""
@@ -51,6 +64,14 @@ def make_trace(
         [place for place, index in enumerate(side.encode(line)) if side.plain(index) == UNK]
         for side, line in zip(tokenizers, pair, strict=True)
     )
+    picture = None
+    if isinstance(reader := tokenizers[0], ArrayReader):
+        positions = 0 if attention is None else np.shape(attention)[1]
+        source, unknown_source = list(map(str, range(positions))), []
+        with contextlib.suppress(InputError):  # a report does without a file that has gone
+            seconds = positions * reader.seconds_per_position
+            picture = Picture(reader.picture(pair[0]), reader.rows, seconds)
+            picture = picture if len(reader.array(pair[0])) == positions else None
     attending = config.model.attention
     return Trace(
         source,
@@ -61,6 +82,7 @@ def make_trace(
         attending.radius if centres is not None and attending.window.startswith("local") else None,
         unknown_source,
         unknown_target,
+        picture=picture,
     )
 
 
@@ -69,7 +91,7 @@ def as_found(
 ) -> Trace:
     """With the symbols that a search gave, in place of those that its text would be cut into."""
     target = restorer.tokenizers[1]
-    if target.marks or isinstance(target, PieceTokenizer):
+    if target.marks or target.by_line or isinstance(target, PieceTokenizer):
         trace = dataclasses.replace(trace, target=[target.names()[x] for x in [*found.ids, EOS]])
     unknown = [place for place, index in enumerate(found.ids) if target.plain(index) == UNK]
     words = restorer.replacements(found, line, alignment)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxmt.config import applications
 from jaxmt.config.effects import has_effect
 from jaxmt.config.resolve import convert, flatten, resolve
 from jaxmt.errors import InputError
@@ -19,6 +20,8 @@ from jaxmt.inference.restoring import Restorer
 from jaxmt.inference.results import Found, Scores
 from jaxmt.inference.traces import Trace, as_found, make_trace, word_links
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.application_data import check_sources
+from jaxmt.tasks.held_out import needs_moses, normalized
 from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text, check_lengths
@@ -153,12 +156,19 @@ class Translator:
             return None
         if self._alignment is None:
             raise InputError("unknown words are replaced by attention, and this model has none")
+        self._check_it_links_words("replace")
         self._warn_of_a_guess()
         return self._alignment
 
+    def _check_it_links_words(self, verb: str) -> None:
+        if not applications.links_words(self._config):
+            raise InputError(
+                f"this model does not go from words to words, so it has none to {verb}"
+            )
+
     def _hypothesis(self, found: Found, source: str, alignment: str | None) -> Hypothesis:
         text = self._restorer.text(found, source, alignment)
-        if self._config.data.tokenize == "moses":
+        if needs_moses(self._config, 1):
             text = moses.detokenize(text, self._config.data.target_lang)
         return Hypothesis(text, found.score, found.log_prob)
 
@@ -181,6 +191,7 @@ class Translator:
         space separates in the given lines. `alignment` is "emit" or "read"."""
         if not self._link_alignment:
             raise InputError("words are aligned by attention, and this model has none")
+        self._check_it_links_words("align")
         decode = self._decode(alignment=alignment, batch_size=batch_size)
         if alignment in (None, "auto"):
             alignment = self._link_alignment
@@ -221,12 +232,12 @@ class Translator:
             followed = engine.retrace(weights, sources, best, decode.batch_size)
         else:
             followed = engine.follow(weights, sources, targets, decode.batch_size)
-        traces = []
+        traces, replacing = [], self._alignment if applications.links_words(self._config) else None
         for x in sorted(followed, key=lambda pair: pair.line):
             pair, steps = (sources[x.line], targets[x.line]), (x.log_probs, x.attention, x.centres)
             trace = make_trace(engine.task.config, self._tokenizers, pair, *steps)
             if best:
-                trace = as_found(trace, best[x.line], pair[0], self._restorer, self._alignment)
+                trace = as_found(trace, best[x.line], pair[0], self._restorer, replacing)
             traces.append(dataclasses.replace(trace, alignment=self._link_alignment))
         return traces
 
@@ -254,9 +265,13 @@ class Translator:
 
     def _tokenized(self, lines: Iterable[str], name: str, side: int = 0) -> list[str]:
         lines, data = _checked(lines, name), self._config.data
-        if data.tokenize == "moses":
+        if needs_moses(self._config, side):
             language = (data.source_lang, data.target_lang)[side]
             lines = _checked(moses.tokenize(lines, language), f"{name}, once tokenised")
+        if side:
+            lines = normalized(data.target, lines, name)
+        else:
+            check_sources(self._config, lines, name)
         check_pieces(self._tokenizers[side], lines, name)
         return lines
 

@@ -5,6 +5,7 @@ from typing import Any
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmt.nn.arrays import PatchEmbedder
 from jaxmt.nn.attention import Alignment
 from jaxmt.nn.characters import SpellingEmbedder
 from jaxmt.nn.decoders import Decoder, DecoderState, Features
@@ -23,7 +24,7 @@ class EncoderDecoder(nnx.Module):
 
     def __init__(
         self,
-        source_embedder: Embedder | SpellingEmbedder | None,
+        source_embedder: Embedder | SpellingEmbedder | PatchEmbedder | None,
         encoder: Encoder,
         target_embedder: Embedder,
         decoder: Decoder,
@@ -66,6 +67,9 @@ class EncoderDecoder(nnx.Module):
         the first `steps` if the rest is padding."""
         memory = self.encode(tokens, mask, dropout.at(0))
         return self.decoder.unroll(memory, self.target_embedder(previous), dropout.at(1), steps)
+
+    def dropped(self, features: Features, dropout: Dropout) -> Any:
+        return dropout(features)
 
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
         table = self.target_embedder.embedding[...]

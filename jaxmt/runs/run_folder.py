@@ -10,7 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt import files, hosts
-from jaxmt.config import language
+from jaxmt.config import applications, language
 from jaxmt.config.resolve import flatten, merge
 from jaxmt.config.settings import DATA_PATHS, KEPT_FILES
 from jaxmt.counts.backoff import BackoffModel
@@ -214,7 +214,8 @@ class RunFolder:
         """True until the run has been scored on dev data, unless a setting fixes the step."""
         config = self.config()
         attends = config.model.attention.window != "none" and not language.is_model(config)
-        if config.decode.alignment != "auto" or not attends:
+        has_choice = applications.links_words(config) and config.model.output != "pointer"
+        if config.decode.alignment != "auto" or not (attends and has_choice):
             return False
         return not (self.chosen_alignments()["alignment"] and "dev" in self.manifest()["data"])
 

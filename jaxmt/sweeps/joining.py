@@ -58,8 +58,8 @@ def join(folder: SweepFolder, wanted: Sequence[Row]) -> tuple[list[Row], dict[st
 
 
 def _only_decodes_otherwise(row: Row, other: Row) -> bool:
-    """Not if dev BLEU picks the checkpoint, since that depends on decoding."""
-    alike = _training(row) == _training(other) and row.config["train.best_metric"] != "bleu"
+    """Not if a dev output's score picks the checkpoint, since that depends on decoding."""
+    alike = _training(row) == _training(other) and row.config["train.best_metric"] == "perplexity"
     return alike and _effective(row.config) != _effective(other.config)
 
 

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 from jaxmt.errors import InputError
+from jaxmt.metrics.applications import as_text
 from jaxmt.runs.folders import exclusive
 from jaxmt.sweeps.trials import Trial
 
@@ -37,6 +38,8 @@ def describe(trial: Trial, log: Path) -> str:
     if not (dev := result["dev"]):
         return f"{trial.name}: done"
     label = " (synthetic data)" * dev["data"]["synthetic"]
+    if "scores" in dev:
+        return f"{trial.name}: dev {as_text(dev['scores'])}{label}"
     bleu = f", BLEU {dev['bleu']:.1f}" if "bleu" in dev else ""
     if not bleu and dev["word_perplexity"] != dev["perplexity"]:
         return f"{trial.name}: dev perplexity {dev['word_perplexity']:.2f} per word{label}"

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import language
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.errors import InputError
@@ -18,7 +17,7 @@ from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.joining import join
 from jaxmt.sweeps.trials import Trial, make_trial
 from jaxmt.tasks.dictionary import check_dictionary
-from jaxmt.tasks.language_data import open_data
+from jaxmt.tasks.opening import data_kind, open_data
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left
 
@@ -30,7 +29,9 @@ class Corpora:
         self._opened: dict[str, TranslationData] = {}
 
     def of(self, config: ConfigDict) -> TranslationData:
-        key = json.dumps([config.data.to_dict(), config.train.evaluate, language.is_model(config)])
+        model, kind = config.model, data_kind(config).__name__
+        checked = model.output == "class", model.output == "pointer", model.encoder == "comparing"
+        key = json.dumps([config.data.to_dict(), config.train.evaluate, kind, checked])
         if key not in self._opened:
             self._opened[key] = open_data(config)
         return self._opened[key]
@@ -88,6 +89,8 @@ def schedule(
     rows, asked = join(folder, wanted.rows)
     if len({row.config["model.encoder"] == "none" for row in rows}) > 1:
         raise InputError("one table cannot hold both language models and translation models")
+    if len({row.config["decode.metric"] for row in rows}) > 1:
+        raise InputError("one table has one decode.metric")
     corpora = corpora or Corpora()
     trials = []
     for row in rows:

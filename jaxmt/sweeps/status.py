@@ -3,6 +3,7 @@
 import statistics
 from typing import Any
 
+from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.folders import in_use
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps.slurm_queue import Job, Queue
@@ -51,12 +52,13 @@ def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
         total = total_steps(train, round(training[-1]["step"] / training[-1]["epoch"]))
         seconds_left = None if result else max(0, total - step) * _seconds_per_step(training)
     scores = [line[key] for line in lines if (key := f"dev_{train.best_metric}") in line]
+    sign = as_cost(train.best_metric, trial.config.decode.metric)
     return {
         "status": state,
         "step": step,
         "total_steps": total,
         "metric": train.best_metric,
-        "best_dev": (max if train.best_metric == "bleu" else min)(scores, default=None),
+        "best_dev": (min if sign > 0 else max)(scores, default=None),
         "seconds_left": seconds_left,
         "job": job.id if job else None,
         "reason": result.get("reason"),

@@ -9,7 +9,8 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from jaxmt.config import architecture, language
-from jaxmt.nn import bridges, causal, encoders, predictors, transformer
+from jaxmt.data.formats import SEPARATOR
+from jaxmt.nn import arrays, bridges, causal, choices, encoders, predictors, reasoning, transformer
 from jaxmt.nn.attention import Attention
 from jaxmt.nn.cells import CELLS, CellMaker
 from jaxmt.nn.characters import CharacterCNN, CharacterLSTM, SpellingEmbedder
@@ -24,8 +25,9 @@ from jaxmt.nn.scores import SCORES
 from jaxmt.nn.speller import Speller
 from jaxmt.nn.windows import WINDOWS
 from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.text.arrays import ArrayReader
 from jaxmt.text.spelling import SpellingTokenizer
-from jaxmt.text.words import UNK, WordTokenizer
+from jaxmt.text.words import EOS, RESERVED, UNK, WordTokenizer
 
 Plugins = Mapping[str, Any]
 
@@ -36,11 +38,17 @@ def build_model(
     """The parts draw their weights in turn, so their order is part of a seed's result."""
     embed, tied, words = model.embed_size, model.tie_embeddings, len(tokenizers[1])
     attention = _attention(model, plugins, rngs)
-    source = None if tied == "all" else _source_embedder(model, tokenizers[0], rngs)
-    encoder = _encoder(model, plugins, rngs)
+    source = _special_embedder(model, tokenizers[0], rngs)
+    if not source and tied != "all":
+        source = _source_embedder(model, tokenizers[0], rngs)
+    encoder = _special_encoder(model, tokenizers[0], plugins, rngs) or _encoder(
+        model, plugins, rngs
+    )
     scaled = model.decoder == "transformer" or tied != "none"
     target = Embedder(words, embed, scaled=scaled, rngs=rngs)
     decoder = _decoder(model, attention, plugins, rngs)
+    if choice := _choice(model, decoder.size, tokenizers[1], rngs):
+        return choices.Chooser(source, encoder, target, decoder, choice)
     output = _output(model, decoder.size, tokenizers[1], rngs)
     speller = _speller(model, tokenizers[1], decoder, rngs)
     return EncoderDecoder(source, encoder, target, decoder, output, speller)
@@ -95,6 +103,46 @@ def _output(
     if model.tie_embeddings == "none":
         return Softmax(size, len(tokenizer), rngs=rngs)
     return TiedSoftmax(size, model.embed_size, len(tokenizer), rngs=rngs)
+
+
+def _choice(model: ConfigDict, size: int, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> Any:
+    count = len(tokenizer)
+    if model.output == "class":
+        classes = UNK, *range(len(RESERVED), count - 1)
+        return choices.ClassOutput(size, count, classes, model.hops, EOS, rngs=rngs)
+    return choices.PointerOutput(size, count, EOS, rngs=rngs) if model.output == "pointer" else None
+
+
+def _special_embedder(model: ConfigDict, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> Any:
+    """For a source that is not one sentence."""
+    count, size = len(tokenizer), model.embed_size
+    if isinstance(tokenizer, ArrayReader):
+        size = None if model.encoder in ("pyramidal", "grid") else size
+        return arrays.PatchEmbedder(tokenizer.depth - 1, size, rngs=rngs)
+    if model.encoder == "comparing":
+        return reasoning.PairEmbedder(count, size, tokenizer.ids([SEPARATOR])[0], rngs=rngs)
+    is_story = model.embedder == "sentences"
+    return reasoning.SentenceEmbedder(count, size, rngs=rngs) if is_story else None
+
+
+def _special_encoder(
+    model: ConfigDict, reader: Any, plugins: Plugins, rngs: nnx.Rngs
+) -> encoders.Encoder | None:
+    embed, size = model.embed_size, architecture.encoder_size(model)
+    if model.encoder == "memory":
+        return reasoning.MemoryEncoder(embed, size, slots=model.memory.slots, rngs=rngs)
+    if model.encoder == "comparing":
+        return reasoning.ComparingEncoder(embed, size, rngs=rngs)
+    if model.encoder not in ("pyramidal", "grid"):
+        return None
+    cell = _cell(model, architecture.encoder_cell(model), plugins)
+    if model.encoder == "pyramidal":
+        _, frames, bands = reader.patch
+        return arrays.PyramidalEncoder(bands, frames, size, cell=cell, rngs=rngs)
+    options = {**model.grid, "cell": cell if model.grid.read_rows else None, "rngs": rngs}
+    return _construct(
+        arrays.GridEncoder, rows=reader.rows, patch=reader.patch, size=size, **options
+    )
 
 
 def _cell(model: ConfigDict, name: str, plugins: Plugins) -> CellMaker:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import architecture
+from jaxmt.config import applications, architecture
 from jaxmt.data import tfds
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
@@ -30,6 +30,7 @@ class CorpusSize(NamedTuple):
     words: tuple[int, ...]  # in the vocabulary, without the reserved symbols
     mean_lengths: tuple[float, ...]
     max_lengths: tuple[int, ...]
+    tokenizers: Tokenizers | None = None
 
 
 class Cost(NamedTuple):
@@ -45,6 +46,7 @@ def measured_size(data: TranslationData, tokenizers: Tokenizers) -> CorpusSize:
         tuple(len(tokenizer.words) for tokenizer in tokenizers),
         tuple(float(side.mean()) for side in lengths),
         tuple(int(side.max()) for side in lengths),
+        tokenizers,
     )
 
 
@@ -70,11 +72,18 @@ def mean_rows(train: ConfigDict, size: CorpusSize) -> float:
 
 def _stand_ins(config: ConfigDict, size: CorpusSize) -> Tokenizers:
     """Tokenizers that give a model its shapes, with full alphabets."""
-    letters = Counter(map(chr, range(config.model.characters.vocab_size or 200)))
-    source, target = (WordTokenizer([""] * words) for words in size.words)
-    source, target = extend(config, (source, target), [letters] * 2)
+    if size.tokenizers and not applications.links_words(config):
+        source, target = size.tokenizers
+    else:
+        source, target = _of_words(config, size)
     is_tree = config.model.output == "hierarchical"
     return source, target.with_tree(huffman_tree([1] * len(target)) if is_tree else [])
+
+
+def _of_words(config: ConfigDict, size: CorpusSize) -> Tokenizers:
+    letters = Counter(map(chr, range(config.model.characters.vocab_size or 200)))
+    source, target = (WordTokenizer([""] * words) for words in size.words)
+    return extend(config, (source, target), [letters] * 2)
 
 
 def named_shapes(weights: dict[str, Any]) -> dict[str, tuple[int, ...]]:
@@ -102,6 +111,7 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     named = named_shapes(TranslationTask(config, _stand_ins(config, size)).weight_shapes)
     parameters = sum(map(math.prod, named.values()))
     source, target = size.mean_lengths[0], size.mean_lengths[1] + 1
+    unfolds = model.encoder in ("pyramidal", "grid")
 
     def uses(name: str) -> float:
         """How often a pair multiplies by this matrix."""
@@ -111,6 +121,11 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
             return target * math.log2(size.words[1] + 1) / (size.words[1] + 1)
         if name.startswith("speller"):
             return target * UNKNOWN_SHARE * LETTERS
+        if stage := re.match(r"encoder\.(blocks|layers)\.(\d+)", name) if unfolds else None:
+            across = max(1, config.data.reduction >> int(stage[2]))
+            return source * across ** {"audio": 1, "image": 2, "features": 0}[config.data.source]
+        if name.startswith("source_embedder.project"):
+            return source
         if name.startswith("source_embedder"):
             share = UNKNOWN_SHARE if model.embedder == "hybrid" else DISTINCT_SHARE
             return source * share * (LETTERS if re.search("reader|convolutions", name) else 1)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.config import language
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.streams import BLOCK, Stream, Windows
 from jaxmt.runs.run_folder import Tokenizers
@@ -35,7 +34,3 @@ class LanguageData(TranslationData):
 
     def batches(self, pairs: EncodedPairs, config: ConfigDict) -> Windows:
         return Windows(self.stream(pairs), config.train.batch_size, config.train.window)
-
-
-def open_data(config: ConfigDict) -> TranslationData:
-    return (LanguageData if language.is_model(config) else TranslationData)(config)

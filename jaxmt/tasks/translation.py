@@ -34,7 +34,7 @@ class TranslationTask(Task[EncoderDecoder]):
         real = targets != PAD
         steps = real.sum(axis=1).max()
         features, _ = model(batch.source, mask, batch.previous, dropout, steps)
-        features = Dropout(settings.output_dropout, row_keys).at(2)(features)
+        features = model.dropped(features, Dropout(settings.output_dropout, row_keys).at(2))
         smoothing = self.config.train.label_smoothing
         loss, unsmoothed = model.loss(features, targets, real, smoothing)
         if model.speller:

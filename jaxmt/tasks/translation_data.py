@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.data import corpora
 from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner
 from jaxmt.data.batches import Layout, TrainingBatches
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.prepared import Side, prepare
+from jaxmt.data.splits import Identity, Location
 from jaxmt.data.streams import Windows
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import Tokenizers
@@ -33,9 +33,9 @@ class TranslationData:
         self._data = config.data
         location = locate(config, "train")
         assert location
-        self._texts = texts = location.texts[:2]
+        self._texts = texts = self._prepared(config, location)
         self.sides = source, target = prepare(texts)
-        self.identity = corpora.Identity(
+        self.identity = Identity(
             location.name,
             location.synthetic,
             len(source.lengths),
@@ -56,6 +56,9 @@ class TranslationData:
                 f"are longer than data.max_length ({config.data.max_length})"
             )
 
+    def _prepared(self, config: ConfigDict, location: Location) -> list[Text]:
+        return location.texts[:2]
+
     def _too_long(self) -> np.ndarray:
         data = self._data
         too_long = np.maximum(*(side.lengths for side in self.sides)) > data.max_length
@@ -64,7 +67,7 @@ class TranslationData:
             too_long |= np.maximum(*map(_characters, self.sides)) > limit
         return too_long
 
-    def identities(self) -> dict[str, corpora.Identity]:
+    def identities(self) -> dict[str, Identity]:
         return {"train": self.identity} | {
             k: split.identity() for k, split in self.held_out.items()
         }

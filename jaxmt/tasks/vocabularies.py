@@ -20,12 +20,13 @@ Counts = Counter[str]
 
 def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokenizers:
     """Each side gives the counts of its words, and of its lines' first words. If all embeddings
-    are tied, both have the commonest words or pieces of the two sides together."""
+    are tied, or the output points, both have the commonest tokens of the two sides together."""
     data = config.data
     casings = [Casing.learn(data.case, *side) for side in counts]
     own = [+casing.stripped_counts(*side) for casing, side in zip(casings, counts, strict=True)]
-    shared = [own[0] + own[1]] * 2 if config.model.tie_embeddings == "all" else own
-    sizes = data.vocab_size, data.target_vocab_size or data.vocab_size
+    points = config.model.output == "pointer"
+    shared = [own[0] + own[1]] * 2 if config.model.tie_embeddings == "all" or points else own
+    sizes = data.vocab_size, data.target_vocab_size * (not points) or data.vocab_size
     sides = list(zip(shared, sizes, casings, strict=True))
     made: list[WordTokenizer]
     if data.units == "sentencepiece":
@@ -69,7 +70,7 @@ def extend(config: ConfigDict, words: Tokenizers, counts: Sequence[Counts]) -> T
         return SpellingTokenizer(own.words, own.casing, alphabet, characters.max_length)
 
     return (
-        source if model.embedder == "words" else spelled(0),
+        source if model.embedder in ("words", "sentences") else spelled(0),
         target if model.speller == "none" else spelled(1),
     )
 

@@ -4,11 +4,14 @@ from pathlib import Path
 
 from jaxmt import files
 from jaxmt.errors import InputError
-from jaxmt.text import copying
+from jaxmt.text import arrays, copying
 from jaxmt.text.bpe import BPETokenizer
+from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.byte_pieces import BytePieceTokenizer
+from jaxmt.text.labels import LabelTokenizer
 from jaxmt.text.pieces import CharacterTokenizer
 from jaxmt.text.sentencepieces import SentencePieceTokenizer
+from jaxmt.text.sentences import SentenceTokenizer
 from jaxmt.text.spelling import SpellingTokenizer
 from jaxmt.text.words import WordTokenizer
 
@@ -25,6 +28,12 @@ KINDS: dict[str, type[WordTokenizer]] = {
         copying.PosAll,
         copying.CopyableSource,
         copying.Copyable,
+        LabelTokenizer,
+        SentenceTokenizer,
+        TreeTokenizer,
+        arrays.AudioReader,
+        arrays.ImageReader,
+        arrays.GridReader,
     )
 }
 

@@ -27,6 +27,7 @@ class WordTokenizer:
     kind = "words"
     marks: Sequence[str] = ()  # further symbols, after the words, which text cannot name either
     depth = 0  # if not 0, `array` has this many numbers for each id
+    by_line = False  # whether a line's ids are other than its words' ids in turn
     ids_per_unit = 1  # how much longer a target is than a source with as many words or pieces
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:

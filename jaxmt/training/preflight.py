@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from jaxmt.config import language
 from jaxmt.config.plugins import load_parts
 from jaxmt.config.resolve import flatten
-from jaxmt.data.corpora import Identity
+from jaxmt.data.splits import Identity
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.pretrained import settled
@@ -22,6 +22,8 @@ TUNABLE_KEYS = {"dropout", "output_dropout", "init", "init_range", "attention.ra
 TUNABLE_KEYS |= {f"{x}_dropout" for x in ("input", "state", "embedding", "weight")}
 TUNABLE_KEYS |= {"weight_noise", "variational", "transformer.memory"}
 TUNABLE_KEYS |= {"tree.file", "tree.vectors_from"}  # the tree comes with the weights
+# Beginnings of the data settings that a parent's tokenizers fix.
+BROUGHT = ("case", "units", "annotation", "reduction", "audio.", "image.")
 
 log = logging.getLogger(__name__)
 
@@ -107,8 +109,9 @@ def _check_parent(config: ConfigDict) -> None:
     theirs, ours = flatten(parent.config().model), flatten(config.model)
     parent.check_own_weights()
     parent.checkpoints.find("best")
-    for key in "case", "units", "annotation":
-        if (own := parent.config().data[key]) != config.data[key]:
+    for key in flatten(config.data):
+        is_brought = key.startswith(BROUGHT) or key in ("source", "target")
+        if is_brought and (own := parent.config().data[key]) != config.data[key]:
             raise InputError(
                 f"train.init_from brings its vocabularies, so data.{key} must be {own}"
             )

@@ -5,6 +5,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxmt.metrics.applications import as_cost
+
 
 @dataclasses.dataclass
 class Interval:
@@ -22,7 +24,7 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     interval: Interval = dataclasses.field(default_factory=Interval)
-    cost: float | None = None  # at this step: the dev perplexity, or minus the dev BLEU
+    cost: float | None = None  # at this step: the dev perplexity, or what else picks the best
     best_step: int = 0
     best_cost: float | None = None
     best_was_damaged: bool = False  # so a worse checkpoint may stand in for it
@@ -36,12 +38,15 @@ class Progress:
     def from_json(cls, content: dict[str, Any]) -> "Progress":
         return cls(**{**content, "interval": Interval(**content["interval"])})
 
-    def record(self, train: ConfigDict, scores: dict[str, float], scheduled: bool) -> None:
-        """Takes note of the dev scores at this step. Without any, the latest weights are best."""
+    def record(
+        self, train: ConfigDict, scores: dict[str, float], scheduled: bool, metric: str = "bleu"
+    ) -> None:
+        """Takes note of the dev scores at this step. Without any, the latest weights are best.
+        `metric` is decode.metric."""
         if not scores:
             self.best_step = self.step
             return
-        cost = self.cost = -scores["bleu"] if train.best_metric == "bleu" else scores["perplexity"]
+        cost = self.cost = as_cost(train.best_metric, metric) * scores[train.best_metric]
         if self.best_cost is None or cost < self.best_cost:
             self.best_step, self.best_cost = self.step, cost
         if not scheduled:

@@ -19,7 +19,8 @@ from jaxmt.config.settings import PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, run_settings
-from jaxmt.tasks.language_data import LanguageData, open_data
+from jaxmt.tasks.language_data import LanguageData
+from jaxmt.tasks.opening import open_data
 from jaxmt.tasks.pretrained import settled
 from jaxmt.tasks.translation_data import TranslationData
 from jaxmt.training.preflight import has_work_left

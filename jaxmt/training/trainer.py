@@ -207,7 +207,7 @@ class Trainer:
             summary = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
             synthetic = " (synthetic data)" * self._dev.synthetic
             log.info("%sStep %d: dev %s%s", self._label, progress.step, summary, synthetic)
-        progress.record(self.train, scores, scheduled)
+        progress.record(self.train, scores, scheduled, self.config.decode.metric)
         self._save()
         if progress.out_of_patience(self.train) and progress.step < self.total_steps:
             log.info(

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 
 from jaxmt.config.resolve import resolve
-from jaxmt.data.corpora import Split
+from jaxmt.data.splits import Split
 from jaxmt.inference.engine import Engine
 from jaxmt.inference.evaluation import evaluate
 from jaxmt.inference.results import Followed, Found

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.analysis import evidence, ladder, rare_words
+from jaxmt.analysis import applications, evidence, ladder, rare_words
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots.figures import Figure
 from jaxmt.analysis.table import make_table
@@ -19,13 +19,19 @@ def report_page(
     differences: Sequence[tuple[Sequence[str], Sequence[Mapping[str, Any]]]],
 ) -> str:
     plain, (line, traces) = report["task"] == "language_model", example
-    table = ladder.scores(report) if plain else make_table(report)
+    if translates := report["task"] == "translation":
+        table, dots = make_table(report), _dots(report, "bleu", "BLEU")
+    elif plain:
+        table, dots = ladder.scores(report), _dots(report, "word_perplexity", "perplexity")
+    else:
+        table = applications.scores(report)
+        dots = _dots(report, "score", applications.label(report))
     maps = [
         {"name": name, "shift": int(trace.alignment == "read")}
         | rendering.words(trace)
         | rendering.frame(trace)
         for name, trace in traces.items()
-        if trace.attention is not None
+        if trace.attention is not None and not trace.picture
     ]
     return rendering.page(
         "report.html",
@@ -34,11 +40,11 @@ def report_page(
         split=report["split"],
         missing=missing,
         table=table,
-        **_dots(report, *(("word_perplexity", "perplexity") if plain else ("bleu", "BLEU"))),
-        comparisons=None if plain else evidence.comparisons(report),
+        **dots,
+        comparisons=evidence.comparisons(report) if translates else None,
         agreement=plain and ladder.agreement(report),
         lengths=evidence.lengths(report),
-        rare_words=[] if plain else rare_words.tables(report),
+        rare_words=rare_words.tables(report) if translates else [],
         costs=evidence.costs(report),
         figures=figures,
         line=line,

@@ -12,7 +12,9 @@ import numpy as np
 from jaxmt.analysis import anatomy, descriptions
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots import curves
+from jaxmt.analysis.plots.sentences import attention
 from jaxmt.analysis.sentences import DEV_TRACED, TRACED, Sentence, dev_sentences
+from jaxmt.config import applications
 from jaxmt.config.resolve import flatten
 from jaxmt.config.settings import portable
 from jaxmt.errors import InputError
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from jaxmt.inference.translator import Translator
 
 SLIDER_STOPS = 12
+PICTURES = 10
 SAMPLES, SAMPLE_LENGTH = 5, 40
 
 log = logging.getLogger(__name__)
@@ -46,6 +49,11 @@ def run_page(
         remarks.append("There is no checkpoint yet, so no sentence can be shown.")
     elif not traced:
         remarks.append("Give sentences with --input to see their attention.")
+    elif applications.reads_files(run.config()):
+        if len(own) > PICTURES:
+            remarks.append(f"The first {PICTURES} of {len(own):,} sources are shown.")
+        pictures = _pictures(translator, traced[:PICTURES], forced)
+        return _page(run, summary, remarks=remarks, pictures=pictures)
     else:
         data = _sentences(run, translator, traced, forced, nbest)
         data["best"] = next((x["step"] for x in summary["checkpoints"] if x["best"]), None)
@@ -96,7 +104,7 @@ def _page(run: RunFolder, summary: dict[str, Any], **parts: Any) -> str:
         headline=descriptions.headline(summary),
         curves={label: drawing for label, drawing in drawn.items() if drawing},
         tables=descriptions.of_run(summary | {"config": portable(flatten(summary["config"]))}),
-        **{"data": {"sentences": []}, "points": [], "tokens": []} | parts,
+        **{"data": {"sentences": []}, "points": [], "tokens": [], "pictures": []} | parts,
     )
 
 
@@ -128,6 +136,16 @@ def _sentences(
     ]
     chosen = {"step": translator.step, "alignment": traces[translator.step][0].alignment}
     return {"sentences": sentences, "steps": list(traces), **chosen}
+
+
+def _pictures(translator: "Translator", shown: Sequence[Sentence], forced: bool) -> list[dict]:
+    sources, targets = [x.source for x in shown], [x.target or "" for x in shown]
+    traces = translator.trace(sources, targets if forced else None)
+    texts = targets if forced else translator.translate(sources)
+    return [
+        {"name": Path(source).name, "text": text, "drawing": attention({"": trace})}
+        for source, text, trace in zip(sources, texts, traces, strict=True)
+    ]
 
 
 def _stops(steps: Sequence[int], chosen: int) -> list[int]:

@@ -11,6 +11,7 @@ LABELS = {
     "loss": "Training loss per token",
     "dev_perplexity": "Dev perplexity",
     "dev_bleu": "Dev BLEU",
+    "dev_score": "Dev score by decode.metric",
     "gradient_norm": "Gradient norm, before clipping",
     "learning_rate": "Learning rate",
     "target_tokens_per_second": "Target tokens a second",

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 
+from jaxmt.analysis.plots import pictures
 from jaxmt.analysis.plots.figures import Figure, as_typed, chart
 from jaxmt.inference.traces import Trace
 
@@ -21,6 +22,8 @@ def attention(traces: Mapping[str, Trace]) -> Figure | None:
     traces = {title: trace for title, trace in traces.items() if trace.attention is not None}
     if not traces:
         return None
+    if all(trace.picture for trace in traces.values()):
+        return pictures.attention(traces)
     columns = min(len(traces), 3 if len(traces) in (5, 6, 9) else 4)
     rows = -(-len(traces) // columns)
     across = max(len(trace.source) for trace in traces.values())

@@ -1,0 +1,29 @@
+"""Copying, reversing and sorting synthetic lists, also by a pointer (Vinyals et al. 2015)."""
+
+from collections.abc import Callable
+
+from ml_collections import ConfigDict
+
+import jaxmt
+
+STEPS = {"full": 3000, "toy": 400}
+
+
+def get_config(variant: str = "full") -> ConfigDict:
+    """Trained by itself, it sorts by pointing."""
+    if variant not in STEPS:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(STEPS)}")
+    config = jaxmt.default_config()
+    config.data.update(corpus="sort", format="tsv")
+    config.model.update(hidden_size=64, embed_size=32, num_layers=1, dropout=0.0, layer_norm=True)
+    config.model.update(bidirectional=True, reverse_source=False, output="pointer")
+    config.train.update(steps=STEPS[variant], learning_rate=0.005, schedule="linear", clip_norm=1.0)
+    config.train.update(checkpoint_every=500, log_every=100, shapes=1, best_metric="score")
+    config.decode.update(metric="exact_match", replace_unk=True)
+    return config
+
+
+def sweep(add: Callable[..., None]) -> None:
+    for task in "copy", "reverse", "sort":
+        for output in "softmax", "pointer":
+            add(f"{task}-{output}", {"data.corpus": task, "model.output": output})

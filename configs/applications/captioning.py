@@ -1,0 +1,34 @@
+"""An image, or a grid of its features → a caption (Xu et al. 2015)."""
+
+from collections.abc import Callable
+
+from ml_collections import ConfigDict
+
+import jaxmt
+
+CORPORA = {"scenes": "scenes", "toy": "toy_scenes"}
+
+
+def get_config(variant: str = "scenes") -> ConfigDict:
+    if variant not in CORPORA:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
+    config = jaxmt.default_config()
+    config.data.update(corpus=CORPORA[variant], format="tsv", source="image", max_length=1000)
+    config.data.image.update(height=48, max_width=96)
+    config.model.update(encoder="grid", hidden_size=64, embed_size=32, num_layers=1)
+    config.model.update(dropout=0.0, layer_norm=True)
+    config.model.grid.update(filters=32, slots=16)
+    config.model.attention.score = "concat"
+    config.train.update(epochs=6, learning_rate=0.005, schedule="linear", batch_size=32, shapes=1)
+    config.train.update(clip_norm=1.0, best_metric="bleu")
+    config.decode.update(max_length_ratio=0.0, max_length_extra=60, length_penalty=1.0)
+    config.sweep.baseline = "no-attention"
+    if variant == "toy":
+        config.model.hidden_size, config.model.grid.filters = 32, 16
+        config.train.update(epochs=5, learning_rate=0.01, batch_size=16, checkpoint_every=250)
+    return config
+
+
+def sweep(add: Callable[..., None]) -> None:
+    add("no-attention", {"model.attention.window": "none", "model.summary": "every_step"})
+    add("attention", {})

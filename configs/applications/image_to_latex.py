@@ -1,0 +1,36 @@
+"""A formula's image → its LaTeX, through a grid whose rows are read again (Deng et al. 2017)."""
+
+from collections.abc import Callable
+
+from ml_collections import ConfigDict
+
+import jaxmt
+
+CORPORA = {"generated": "formulas", "im2latex": "im2latex", "toy": "toy_formulas"}
+
+
+def get_config(variant: str = "generated") -> ConfigDict:
+    if variant not in CORPORA:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
+    config = jaxmt.default_config()
+    config.data.update(corpus=CORPORA[variant], format="tsv", source="image", target="latex")
+    config.data.image.update(height=32, max_width=512, colour=False)
+    config.data.max_length = 256
+    config.model.update(encoder="grid", hidden_size=96, embed_size=32, num_layers=1)
+    config.model.update(dropout=0.0, layer_norm=True)
+    config.model.grid.update(filters=48, read_rows=True)
+    config.train.update(epochs=5, learning_rate=0.003, schedule="linear", batch_size=16)
+    config.train.update(clip_norm=1.0, shapes=4, log_every=100, best_metric="score")
+    config.decode.update(metric="exact_match", max_length_ratio=1.0)
+    if variant == "im2latex":
+        config.data.format = "im2latex"
+        config.model.dropout = 0.2
+        config.train.update(epochs=12, best_metric="perplexity", dev_beam_size=0)
+    if variant == "toy":
+        config.model.hidden_size, config.model.grid.filters = 48, 24
+        config.train.update(epochs=6, learning_rate=0.005, shapes=1, checkpoint_every=250)
+    return config
+
+
+def sweep(add: Callable[..., None]) -> None:
+    add("attention", {})

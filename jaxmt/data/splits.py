@@ -1,0 +1,81 @@
+"""One part of a corpus: found, read, and known again."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jaxmt.errors import InputError
+from jaxmt.text.lines import Text, checksum_line, read_parallel
+from jaxmt.text.links import Gold
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """What a run records of a split, to know it again."""
+
+    name: str
+    synthetic: bool
+    lines: int
+    sha256: list[str]  # of each text as a clean file: no byte order mark, "\n" after each line
+    origins: list[str]
+
+    def describe(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "origins"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """One part of a corpus, line for line as given."""
+
+    name: str
+    synthetic: bool
+    origins: list[str]  # where each text came from, for messages: the source, then the references
+    sources: list[str]
+    references: list[list[str]]  # the first is the target that is trained on or scored
+    gold: Gold | None = None
+    of_files: bool = False  # whether the sources are paths
+
+    @property
+    def targets(self) -> list[str]:
+        """Plain text has no references, and is its own target."""
+        return self.references[0] if self.references else self.sources
+
+    def texts(self) -> list[tuple[str, list[str]]]:
+        return list(zip(self.origins, [self.sources, *self.references], strict=True))
+
+    def identity(self) -> Identity:
+        sides = [contents(self.sources) if self.of_files else self.sources, *self.references]
+        clean = (b"".join(map(checksum_line, lines)) for lines in sides)
+        checksums = [hashlib.sha256(content).hexdigest() for content in clean]
+        return Identity(self.name, self.synthetic, len(self.sources), checksums, self.origins)
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """A split that has been found but not read."""
+
+    name: str
+    synthetic: bool
+    texts: list[Text]  # the source, then the references
+    links: Text | None = None  # true word alignments
+    of_files: bool = False  # whether the sources are paths
+
+    def read(self) -> Split:
+        sources, *references = read_parallel(self.texts)
+        origins = [text.origin for text in self.texts]
+        split = Split(self.name, self.synthetic, origins, sources, references, None, self.of_files)
+        for origin, lines in split.texts():
+            if not any(line.strip() for line in lines):
+                raise InputError(f"{origin} has no text")
+        return split
+
+
+def contents(paths: Iterable[str]) -> list[str]:
+    """Files are known by their hashes, wherever they are."""
+    return [Text.file(Path(path)).digest() for path in paths]
+
+
+def plain_or_gzipped(name: str) -> Path | None:
+    return next((path for path in (Path(name), Path(f"{name}.gz")) if path.exists()), None)

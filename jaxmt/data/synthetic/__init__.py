@@ -1,0 +1,1 @@
+"""Generated corpora for the applications. No two splits of one share a source."""

@@ -1,0 +1,1 @@
+"""Reading recordings, pictures and feature grids as arrays."""

@@ -1,0 +1,54 @@
+"""Pictures, and grids of features, as arrays of [row, column, channel]."""
+
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from jaxmt.errors import InputError
+
+
+def read(path: str, height: int, max_width: int, colour: bool) -> np.ndarray:
+    """Ink from 0 to 1 on white paper, scaled to that height. One that would be too wide is scaled
+    to `max_width`, with paper above and below."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            with Image.open(path) as file:
+                image = _on_white(ImageOps.exif_transpose(file)).convert("RGB" if colour else "L")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Warning) as error:
+        unknown = isinstance(error, Image.UnidentifiedImageError)
+        reason = "it is not PNG, JPEG or another known format" if unknown else error
+        raise InputError(f"cannot read {path} as an image: {reason}") from None
+    scale = min(height / image.height, max_width / image.width)
+    width, own = (max(1, round(side * scale)) for side in image.size)
+    ink = 1 - np.atleast_3d(np.asarray(image.resize((width, own)), np.float32)) / 255
+    above = (height - own) // 2
+    return np.pad(ink, [(above, height - own - above), (0, 0), (0, 0)])
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def read_grid(path: str) -> np.ndarray:
+    """A `.npy` file. One of two axes is a single row."""
+    try:
+        with open(path, "rb") as stream:
+            grid = np.lib.format.read_array(stream)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path} as a .npy array: {error}") from None
+    if grid.ndim not in (2, 3) or not grid.size or grid.dtype.kind not in "biuf":
+        raise InputError(
+            f"{path} holds {grid.dtype} of shape {grid.shape}, not numbers of shape "
+            "(rows, columns, channels)"
+        )
+    with np.errstate(over="ignore"):
+        grid = grid.astype(np.float32).reshape(-1, *grid.shape[-2:])
+    if not np.isfinite(grid).all():
+        raise InputError(f"{path} holds numbers that are not finite")
+    return grid

@@ -1,0 +1,124 @@
+"""Each field's own scores, in per cent. The first of a metric's is the one that ranks models."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jaxmt.errors import InputError
+from jaxmt.text import brackets
+
+Lines = Sequence[str]
+
+# EVALB's COLLINS.prm leaves out punctuation by its tags. These are the words that have them.
+PUNCTUATION = {",", ":", ";", "--", "-", "...", "``", "`", "''", ".", "?", "!"}
+LABELS = {
+    "exact_match": "Exact match",
+    "edit_distance": "Edit distance",
+    "accuracy": "Accuracy",
+    "rouge1": "ROUGE-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "f1": "Bracket F1",
+    "precision": "Precision",
+    "recall": "Recall",
+    "wer": "WER",
+    "cer": "CER",
+}
+
+
+def _accuracy(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    same = (x.split() == y.split() for x, y in zip(hypotheses, references, strict=True))
+    return {"accuracy": statistics.fmean(same)}
+
+
+def _exact_match(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    exact, edits = _accuracy(hypotheses, references), _error_rates(hypotheses, references)
+    return {"exact_match": exact["accuracy"], "edit_distance": edits["wer"]}
+
+
+def _error_rates(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    import jiwer
+
+    sides = [[" ".join(line.split()) for line in side] for side in (references, hypotheses)]
+    return {"wer": jiwer.wer(*sides), "cer": jiwer.cer(*sides)}  # type: ignore[arg-type]
+
+
+class _Stems:
+    """As rouge-score's tokenizer, which would drop every letter outside ASCII."""
+
+    def __init__(self) -> None:
+        from nltk.stem.porter import PorterStemmer
+
+        self._stem = PorterStemmer().stem
+
+    def tokenize(self, line: str) -> list[str]:
+        return [self._stem(x) if len(x) > 3 else x for x in re.findall(r"[^\W_]+", line.lower())]
+
+
+def _rouge(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    from rouge_score.rouge_scorer import RougeScorer
+
+    names = ["rouge1", "rouge2", "rougeL"]
+    each = list(map(RougeScorer(names, tokenizer=_Stems()).score, references, hypotheses))
+    return {name: statistics.fmean(x[name].fmeasure for x in each) for name in names}
+
+
+def _brackets(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    found = wanted = shared = 0
+    trees = brackets.read_each(hypotheses, "the output"), brackets.read_each(references, "the gold")
+    for number, (ours, gold) in enumerate(zip(*trees, strict=True), 1):
+        if ours.words and len(ours.words) != len(gold.words):
+            raise InputError(
+                f"line {number}: a tree of {len(ours.words)} words for one of {len(gold.words)}"
+            )
+        own, true = (_phrases(tree, gold.words) for tree in (ours, gold))
+        found, wanted = found + own.total(), wanted + true.total()
+        shared += (own & true).total()
+    return {
+        "f1": 2 * shared / (found + wanted or 1),
+        "precision": shared / (found or 1),
+        "recall": shared / (wanted or 1),
+    }
+
+
+def _phrases(tree: brackets.Tree, words: Sequence[str]) -> Counter:
+    def place(index: int) -> int:
+        return sum(word not in PUNCTUATION for word in words[:index])
+
+    spans = ((label, place(start), place(stop)) for label, start, stop in tree.spans())
+    return Counter(("ADVP" if x == "PRT" else x, a, b) for x, a, b in spans if a < b)
+
+
+class Metric(NamedTuple):
+    fractions: Callable[[Lines, Lines], dict[str, float]]
+    note: str
+    sign: int = 1  # -1 if lower is better
+
+    def __call__(self, hypotheses: Lines, references: Lines) -> dict[str, float]:
+        """A pair that is blank on both sides does not count."""
+        if self.fractions is not _brackets:  # which names lines
+            pairs = [x for x in zip(hypotheses, references, strict=True) if "".join(x).strip()]
+            hypotheses, references = zip(*pairs, strict=True)
+        return {name: 100.0 * x for name, x in self.fractions(hypotheses, references).items()}
+
+
+METRICS = {
+    "exact_match": Metric(
+        _exact_match, "Edit distance: token insertions, deletions and substitutions per token."
+    ),
+    "accuracy": Metric(_accuracy, ""),
+    "rouge": Metric(_rouge, "ROUGE: the mean F1 of lower-cased Porter stems."),
+    "brackets": Metric(_brackets, "Labelled brackets, without punctuation, and PRT as ADVP."),
+    "wer": Metric(_error_rates, "WER, CER: word and character error rate; lower is better.", -1),
+}
+
+
+def as_text(scores: dict[str, float]) -> str:
+    return ", ".join(f"{LABELS[name]} {value:.2f}" for name, value in scores.items())
+
+
+def as_cost(figure: str, metric: str) -> int:
+    """The factor that makes lower better, for "perplexity", "bleu" or that metric's "score"."""
+    return -METRICS[metric].sign if figure == "score" else 1 if figure == "perplexity" else -1
