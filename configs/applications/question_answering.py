@@ -18,7 +18,6 @@ def get_config(variant: str = "babi") -> ConfigDict:
     config.data.update(tokenize="moses", case="lower", max_length=1000)
     config.model.update(embedder="sentences", encoder="memory", output="class", hops=3)
     config.model.update(hidden_size=32, embed_size=32, num_layers=1, cell="gru", dropout=0.1)
-    config.model.memory.words = 8
     config.model.attention.update(order="before", score="dot")
     config.train.update(epochs=100, learning_rate=0.005, schedule="linear", batch_size=32, shapes=1)
     config.train.update(checkpoint_every=290, log_every=290, best_metric="score")

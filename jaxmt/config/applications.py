@@ -6,7 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt.config.settings import SETTINGS
-from jaxmt.data.applications import CORPORA
+from jaxmt.data.names import SOURCES
 from jaxmt.text.lines import MAX_WORDS
 
 # These need a source of words, to be copied or aligned with the target's.
@@ -46,7 +46,7 @@ def _is_changed(config: ConfigDict, key: str) -> bool:
 
 def _of_source(config: ConfigDict) -> str | None:
     data, encoder = config.data, config.model.encoder
-    own = CORPORA[data.corpus].source if data.corpus in CORPORA else "text"
+    own = SOURCES.get(data.corpus, "text")
     if not data.train and data.corpus != "none" and own != data.source:
         return f"data.corpus={data.corpus} needs data.source={own}"
     if data.format == "im2latex" and data.source != "image":

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxmt.data.applications import CORPORA
+from jaxmt.data.names import SOURCES
 
 MAX_BEAM_SIZE = 1000
 PLUGIN = "plugin:"
@@ -40,8 +40,8 @@ SETTINGS: dict[str, Setting] = {
     "data.corpus": Setting(
         "toy",
         form=(
-            r"toy|multi30k(_raw)?|tfds:\S+|ptb|agreement|none|" + "|".join(CORPORA),
-            "toy, multi30k, multi30k_raw, tfds:NAME, ptb, agreement or " + ", ".join(CORPORA),
+            r"toy|multi30k(_raw)?|tfds:\S+|ptb|agreement|none|" + "|".join(SOURCES),
+            "toy, multi30k, multi30k_raw, tfds:NAME, ptb, agreement or " + ", ".join(SOURCES),
         ),
     ),
     "data.train": Setting(""),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jaxmt.data import downloads, formats
 from jaxmt.data.formats import Pair
+from jaxmt.data.names import SOURCES
 from jaxmt.data.splits import Location
 from jaxmt.data.synthetic import algorithms, formulas, scenes, speech, texts
 from jaxmt.data.synthetic.drawing import distinct
@@ -34,11 +35,10 @@ SHA256 = {
 class Corpus(NamedTuple):
     pairs: Callable[[str], Iterable[Pair]]  # of a split
     synthetic: bool = False
-    source: str = "text"  # as data.source
     has_longer: bool = False  # a second test set, of longer inputs than any in training
 
     def locate(self, name: str, split: str) -> Location:
-        name, of_files = f"{name} {split}", self.source != "text"
+        name, of_files = f"{name} {split}", SOURCES[name] != "text"
         return formats.as_location(name, self.synthetic, name, self.pairs(split), of_files)
 
 
@@ -80,8 +80,8 @@ def _drawn(draw: Callable, train: int) -> Corpus:
     return Corpus(lambda split: distinct(draw, train, 200)[split], True)
 
 
-def _written(source: str, make: Callable[[], Path], synthetic: bool = True) -> Corpus:
-    return Corpus(lambda x: formats.file_list(Text.file(make() / f"{x}.tsv")), synthetic, source)
+def _written(make: Callable[[], Path], synthetic: bool = True) -> Corpus:
+    return Corpus(lambda x: formats.file_list(Text.file(make() / f"{x}.tsv")), synthetic)
 
 
 def _algorithm(name: str) -> Corpus:
@@ -94,19 +94,15 @@ CORPORA: dict[str, Corpus] = {
     "ptb_trees": Corpus(_trees),
     **{f"babi_{n}": Corpus(partial(_babi, task), True) for n, task in enumerate(BABI_TASKS, 1)},
     "sick": Corpus(_sick),
-    "fsdd": _written("audio", speech.spoken, synthetic=False),
-    "formulas": _written(
-        "image", partial(formulas.corpus, "formulas", range(10, 31), 20_000, 1000)
-    ),
-    "im2latex": Corpus(_im2latex, source="image"),
-    "scenes": _written("image", partial(scenes.corpus, "scenes", 5, 10_000, 1000)),
+    "fsdd": _written(speech.spoken, synthetic=False),
+    "formulas": _written(partial(formulas.corpus, "formulas", range(10, 31), 20_000, 1000)),
+    "im2latex": Corpus(_im2latex),
+    "scenes": _written(partial(scenes.corpus, "scenes", 5, 10_000, 1000)),
     "toy_headlines": _drawn(texts.headline, 3000),
     "toy_trees": _drawn(texts.tree, 2000),
     "toy_stories": _drawn(texts.story, 2000),
     "toy_inference": _drawn(texts.inference, 3000),
-    "toy_speech": _written("audio", speech.tones),
-    "toy_formulas": _written(
-        "image", partial(formulas.corpus, "toy_formulas", range(3, 8), 2000, 100)
-    ),
-    "toy_scenes": _written("image", partial(scenes.corpus, "toy_scenes", 2, 2000, 100)),
+    "toy_speech": _written(speech.tones),
+    "toy_formulas": _written(partial(formulas.corpus, "toy_formulas", range(3, 8), 2000, 100)),
+    "toy_scenes": _written(partial(scenes.corpus, "toy_scenes", 2, 2000, 100)),
 }

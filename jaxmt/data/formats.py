@@ -36,7 +36,7 @@ def as_location(
     if not (pairs := list(pairs)):
         raise InputError(f"{origin} has no examples")
     texts = [
-        Text(f"the {side} of {origin}", list(lines))
+        Text(f"{origin} (its {side}, one a line)", list(lines))
         for side, lines in zip(("sources", "targets"), zip(*pairs, strict=True), strict=True)
     ]
     return Location(name, synthetic, texts, None, of_files)
@@ -119,7 +119,8 @@ def im2latex(text: Text) -> Iterator[Pair]:
             raise InputError(
                 f"{place}: expected a number below {len(formulas)} and an image's name"
             )
-        yield _existing(images, f"{match[2]}.png", place), formulas[int(match[1])]
+        # The corpus's images were drawn without a formula's leading comment signs.
+        yield _existing(images, f"{match[2]}.png", place), formulas[int(match[1])].lstrip("%")
 
 
 def unpacked(archive: Path) -> Path:

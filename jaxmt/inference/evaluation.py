@@ -165,6 +165,7 @@ def evaluate_again(run: RunFolder, config: ConfigDict, evaluation: str) -> None:
     dictionary = run.dictionary() if keeps_its_dictionary(run, config) else make_dictionary(config)
     scores = evaluate(loaded.engine, loaded.weights, config, splits, run, evaluation, dictionary)
     result = run.result() or {}
+    result.pop("longer", None)  # other held-out files may have no such split
     if loaded.steps != [(member.result() or {}).get("best_step") for member in loaded.members]:
         result |= {"best_step": loaded.steps[0], "best_was_damaged": True}
     run.write_result(result | scores, evaluation)

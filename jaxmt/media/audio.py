@@ -29,9 +29,11 @@ def read(source: Any, rate: int, most_seconds: float = math.inf, name: str = "")
         with soundfile.SoundFile(source) as file:
             if (seconds := file.frames / file.samplerate) > most_seconds:
                 raise InputError(f"{name} lasts {seconds:.1f} s; the limit is {most_seconds:g} s")
-            samples, own = file.read(always_2d=True).mean(axis=1), file.samplerate
+            samples, own = file.read(file.frames, always_2d=True).mean(axis=1), file.samplerate
     except soundfile.LibsndfileError as error:
         raise InputError(f"cannot read {name} as audio: {error.error_string}") from None
+    except TypeError:  # soundfile wants to be told the format of a .raw file
+        raise InputError(f"cannot read {name} as audio: it has no header") from None
     if not len(samples) or not np.isfinite(samples).all():
         raise InputError(f"{name} has no sound that can be used")
     return resampled(samples, own, rate)

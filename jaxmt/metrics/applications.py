@@ -1,7 +1,7 @@
 """Each field's own scores, in per cent. The first of a metric's is the one that ranks models."""
 
-import re
 import statistics
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -54,7 +54,8 @@ class _Stems:
         self._stem = PorterStemmer().stem
 
     def tokenize(self, line: str) -> list[str]:
-        return [self._stem(x) if len(x) > 3 else x for x in re.findall(r"[^\W_]+", line.lower())]
+        kept = (x if unicodedata.category(x)[0] in "LMN" else " " for x in line.lower())
+        return [self._stem(x) if len(x) > 3 else x for x in "".join(kept).split()]
 
 
 def _rouge(hypotheses: Lines, references: Lines) -> dict[str, float]:

@@ -18,18 +18,25 @@ from jaxmt.text import arrays
 from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.labels import LabelTokenizer
 from jaxmt.text.lines import Text, pair_up
-from jaxmt.text.sentences import SentenceTokenizer
+from jaxmt.text.sentences import SentenceTokenizer, with_stops_apart
 from jaxmt.text.words import WordTokenizer, commonest
 
 
 class ApplicationData(TranslationData):
     def __init__(self, config: ConfigDict) -> None:
+        self._has_stories = config.model.embedder == "sentences"
         super().__init__(config)
         if config.model.output == "pointer":
             _check_pointers(self._texts)
         check_sources(config, list(self._texts[0]), self._texts[0].origin)
         for split in self.held_out.values():
             check_sources(config, split.sources, split.origins[0])
+
+    def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
+        (words, firsts), target = super().counts()
+        if self._has_stories:
+            words, firsts = _split_stops(words), _split_stops(firsts, most=1)
+        return [(words, firsts), target]
 
     def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
         model, (source, target) = config.model, super().learn_tokenizers(config)
@@ -84,6 +91,13 @@ class _Files:
 
     def take(self, lines: np.ndarray) -> list[np.ndarray]:
         return [self.reader.array(self.paths[line]) for line in lines]
+
+
+def _split_stops(counts: Counter[str], most: int = 2) -> Counter[str]:
+    apart: Counter[str] = Counter()
+    for word, count in counts.items():
+        apart.update(dict.fromkeys(with_stops_apart(word).split()[:most], count))
+    return apart
 
 
 def _reader(data: ConfigDict, first: str) -> arrays.ArrayReader:

@@ -1,5 +1,6 @@
 """Constituency trees in the Penn Treebank's brackets, and as a sequence (Vinyals et al. 2015)."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def read(lines: Iterable[str], name: str, first: int = 1) -> Iterator[Tree]:
                 words.append(word)
                 symbols.append(TAG)
             if words and not open_:
-                yield repaired(symbols, words)
+                yield repaired(_rooted(symbols), words)
                 words, symbols = [], []
     if open_:
         raise InputError(f"{name}, line {began}: a bracket of this tree is never closed")
@@ -72,6 +73,12 @@ def read_each(lines: Iterable[str], name: str) -> list[Tree]:
             raise InputError(f"{name}, line {number}: more than one tree")
         trees.append(tree)
     return trees
+
+
+def _rooted(symbols: list[str]) -> list[str]:
+    """A root that was dropped may have held several phrases, which then need one."""
+    depths = itertools.accumulate((x[0] == "(") - (x[0] == ")") for x in symbols[:-1])
+    return symbols if all(depths) else ["(X", *symbols]
 
 
 def _close(symbols: list[str], label: str) -> None:

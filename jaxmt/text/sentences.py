@@ -1,5 +1,6 @@
 """Sources whose positions are sentences."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,11 @@ from jaxmt.text.casing import Casing
 from jaxmt.text.words import BOS, PAD, WordTokenizer
 
 ENDS = (".", "?", "!")
+
+
+def with_stops_apart(line: str) -> str:
+    """Moses leaves a stop on its word when the next sentence begins in lower case."""
+    return re.sub(r"(?<=\w)([.?!])(?!\S)", r" \1", line)
 
 
 class SentenceTokenizer(WordTokenizer):
@@ -25,12 +31,17 @@ class SentenceTokenizer(WordTokenizer):
         return {"longest": self.longest}
 
     def _sentences(self, line: str) -> list[list[str]]:
-        sentences: list[list[str]] = []
-        for word in line.split():
-            if not sentences or len(sentences[-1]) == self.longest or sentences[-1][-1][-1] in ENDS:
-                sentences.append([])
-            sentences[-1].append(word)
-        return sentences
+        whole: list[list[str]] = []
+        for word in with_stops_apart(line).split():
+            if not whole or whole[-1][-1][-1] in ENDS:
+                whole.append([])
+            whole[-1].append(word)
+        # Cut from the end, so that the last position holds as much of a question as it can.
+        return [
+            words[max(0, end - self.longest) : end]
+            for words in whole
+            for end in reversed(range(len(words), 0, -self.longest))
+        ]
 
     def encode(self, line: str) -> list[int]:
         return [BOS] * len(self._sentences(line))
@@ -39,6 +50,6 @@ class SentenceTokenizer(WordTokenizer):
         return list(map(" ".join, self._sentences(line)))
 
     def array(self, line: str) -> np.ndarray:
-        sentences, ids = self._sentences(line), iter(super().encode(line))
+        sentences, ids = self._sentences(line), iter(super().encode(with_stops_apart(line)))
         rows = [[BOS, *(next(ids) for _ in x), *[PAD] * (self.longest - len(x))] for x in sentences]
         return np.array(rows, np.int32).reshape(-1, self.depth)

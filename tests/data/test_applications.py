@@ -8,6 +8,7 @@ import pytest
 
 from jaxmt.data import formats
 from jaxmt.data.applications import CORPORA
+from jaxmt.data.names import SOURCES
 from jaxmt.data.synthetic import formulas
 from jaxmt.data.synthetic.drawing import distinct
 from jaxmt.errors import InputError
@@ -60,7 +61,7 @@ def test_paths_start_at_their_list(tmp_path):
     (tmp_path / "images").mkdir()
     (image := tmp_path / "images" / "a.png").touch()
     (tmp_path / "list.tsv").write_text("images/a.png\tx\n")
-    (tmp_path / "formulas.lst").write_bytes(b"\nx\ry\nz\n")
+    (tmp_path / "formulas.lst").write_bytes(b"\nx\ry\n%z\n")
     (tmp_path / "train.lst").write_text("2 a basic\n")
     assert read(tmp_path / "list.tsv", "tsv", True) == [(str(image), "x")]
     assert read(tmp_path / "train.lst", "im2latex", True) == [(str(image), "z")]
@@ -68,6 +69,10 @@ def test_paths_start_at_their_list(tmp_path):
     for name, form in ("list.tsv", "tsv"), ("train.lst", "im2latex"):
         with pytest.raises(InputError, match=f"{name}, line 1: there is no file .*a.png"):
             read(tmp_path / name, form, True)
+
+
+def test_every_corpus_can_be_named():
+    assert SOURCES.keys() == CORPORA.keys()
 
 
 @pytest.mark.parametrize("name", ["sort", "toy_headlines", "toy_trees", "toy_stories"])

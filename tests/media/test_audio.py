@@ -49,6 +49,15 @@ def test_rate_channels_and_loudness_hardly_change_the_frames(tmp_path, name, rat
     assert_allclose(other, plain, atol=0.05)
 
 
+def test_a_telephones_wav_is_read_and_a_headerless_file_is_named(tmp_path):
+    soundfile.write(tmp_path / "call.wav", chirp(8000), 8000, "GSM610")
+    heard = audio.read(str(tmp_path / "call.wav"), 8000)[:4000]
+    assert np.corrcoef(heard, chirp(8000))[0, 1] > 0.9
+    (tmp_path / "call.raw").write_bytes(bytes(99))
+    with pytest.raises(InputError, match="call.raw as audio: it has no header"):
+        audio.read(str(tmp_path / "call.raw"), 8000)
+
+
 def test_silence_and_a_single_sample_have_finite_frames(tmp_path):
     for samples in np.zeros(900), np.ones(1) / 2:
         soundfile.write(tmp_path / "x.wav", samples, 8000)

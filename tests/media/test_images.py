@@ -22,6 +22,7 @@ SAVED = {
     "bits.png": PAGE.convert("1"),
     "palette.png": PAGE.convert("P"),
     "deep.png": Image.fromarray((65535 * (1 - INK) + 200 * INK).astype(np.uint16)),
+    "wide.tiff": PAGE.convert("I"),
     "clear.png": Image.fromarray(np.dstack([0 * INK] * 3 + [255 * INK]).astype(np.uint8)),
     "large.png": PAGE.resize((240, 160), Image.Resampling.NEAREST),
     "print.jpg": PAGE.convert("CMYK"),

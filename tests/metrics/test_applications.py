@@ -18,6 +18,7 @@ def test_rouge_is_the_librarys_and_keeps_letters_outside_ascii():
     expected = {name: 100 * x.fmeasure for name, x in theirs.items()}
     assert METRICS["rouge"]([output], [reference]) == pytest.approx(expected)
     assert METRICS["rouge"](["банк растёт"], ["банк падает"])["rouge1"] == 50
+    assert METRICS["rouge"](["हिन्दी भाषा"], ["हिन्दी भूषी"])["rouge1"] == 50
 
 
 def test_brackets_count_labelled_spans_without_punctuation():

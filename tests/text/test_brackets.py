@@ -24,6 +24,15 @@ def test_a_treebank_loses_its_tags_functions_and_traces():
     assert second.line() == "(FRAG (XX -LRB-) (NP (XX yes)) (XX -RRB-))"
 
 
+def test_a_root_over_several_phrases_keeps_them_apart():
+    lines = ["(TOP (NP (N a)) (VP (V b)))", "( (S (N a)) (. .))", "(ROOT (S (N a)))"]
+    assert [tree.line() for tree in brackets.read(lines, "x")] == [
+        "(X (NP (XX a)) (VP (XX b)))",
+        "(X (S (XX a)) (XX .))",
+        "(S (XX a))",
+    ]
+
+
 def test_any_symbols_become_a_tree_over_the_words_that_nltk_reads_alike():
     chance, symbols = random.Random(0), ["(S", "(NP", ")S", ")NP", "XX", "XX", "<unk>"]
     for _ in range(500):
