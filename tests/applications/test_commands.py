@@ -58,6 +58,16 @@ def test_an_application_of_text_learns_its_file_and_answers_in_its_form(name, tm
     assert jaxmt.load(run).translate([*pairs, ""]) == [*pairs.values(), ""]
 
 
+@pytest.mark.pages
+def test_a_report_sets_the_commonest_class_beside_the_rows(tmp_path, printed):
+    lines = ["sentence1\tsentence2\tgold_label", *(f"a\t{x} b\t{x}" for x in "yyyn")]
+    sweep = "--config=applications/inference:toy", f"--workdir={tmp_path / 'sweep'}"
+    options = own_files(tmp_path, lines, **{"train.steps": 2})
+    table = printed("sweep", "run", *sweep, "--only=attention", *options)
+    assert "75.0" in next(x for x in table.splitlines() if "the commonest class" in x)
+    assert "<td>the commonest class</td>" in (tmp_path / "sweep" / "report.html").read_text("utf-8")
+
+
 def tone(path, pitch, rate, channels):
     times = np.arange(rate // 4) / rate
     wave = np.pad(np.sin(2 * np.pi * pitch * times) / 2, (0, rate // 10))
