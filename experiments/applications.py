@@ -1,0 +1,36 @@
+"""Records finished sweeps of the applications: their scores, and their attention for the docs.
+
+python -m experiments.applications runs/speech runs/parsing
+"""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+from jaxmt import files
+
+ROOT = Path(__file__).parents[1]
+RESULTS, PICTURES = ROOT / "experiments/results/applications.json", ROOT / "docs/attention"
+KEPT = ["name", "test_set", "test_lines", "synthetic", "seeds", "failed", "parameters", "epochs"]
+KEPT += ["seconds", "bleu", "scores", "longer", "rule"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m experiments.applications", description=__doc__)
+    parser.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP")
+    results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    PICTURES.mkdir(exist_ok=True)
+    for sweep in parser.parse_args().sweeps:
+        report = json.loads((sweep / "report.json").read_bytes())
+        results[report["name"]] = [
+            {key: row[key] for key in KEPT} | {"dev": row["dev"]["scores"]}
+            for row in report["rows"]
+        ]
+        picture = f"{report['name'].replace(':', '-')}.png"
+        shutil.copy(sweep / "report.figures/attention.png", PICTURES / picture)
+    files.write_json(RESULTS, results)
+
+
+if __name__ == "__main__":
+    main()
