@@ -28,7 +28,7 @@ def read(path: str, height: int, max_width: int, colour: bool) -> np.ndarray:
 
 
 def _on_white(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16") or image.mode == "I" and np.max(image) > 255:
+    if image.mode.startswith("I;16") or image.mode == "I" and np.asarray(image).max() > 255:
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # `convert` would clip
     if not image.has_transparency_data:
         return image
