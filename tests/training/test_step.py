@@ -19,7 +19,7 @@ class Linear:
     def __init__(self, **train):
         self.config = resolve({"train": train})
 
-    def loss(self, weights, batch, key):
+    def loss(self, weights, batch, key, carry):
         return weights @ np.float32([30, 40]), Totals(0.0, 10, 2)
 
 
@@ -66,7 +66,7 @@ def whole():
 
 def test_accumulating_over_uneven_parts_equals_the_whole_batch(whole):
     totals, gradient = gradient_step(accumulate=3)
-    assert_allclose(totals, whole[0], rtol=1e-5)
+    assert_allclose(ravel_pytree(totals)[0], ravel_pytree(whole[0])[0], rtol=1e-5)
     assert_allclose(gradient, whole[1], atol=1e-5)
 
 
