@@ -6,19 +6,20 @@ from ml_collections import ConfigDict
 
 import jaxmt
 
-STEPS = {"full": 3000, "toy": 400}
+EPOCHS = {"full": 6, "toy": 1}
 
 
 def get_config(variant: str = "full") -> ConfigDict:
     """Trained by itself, it sorts by pointing."""
-    if variant not in STEPS:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(STEPS)}")
+    if variant not in EPOCHS:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(EPOCHS)}")
     config = jaxmt.default_config()
     config.data.update(corpus="sort", format="tsv")
     config.model.update(hidden_size=64, embed_size=32, num_layers=1, dropout=0.0, layer_norm=True)
     config.model.update(bidirectional=True, reverse_source=False, output="pointer")
-    config.train.update(steps=STEPS[variant], learning_rate=0.005, schedule="linear", clip_norm=1.0)
-    config.train.update(checkpoint_every=500, log_every=100, shapes=1, best_metric="score")
+    config.train.update(epochs=EPOCHS[variant], learning_rate=0.005, schedule="linear")
+    config.train.update(checkpoint_every=500, log_every=100, shapes=1)
+    config.train.update(clip_norm=1.0, best_metric="score")
     config.decode.update(metric="exact_match", replace_unk=True)
     return config
 
