@@ -7,6 +7,7 @@ import argparse
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 from jaxmt import files
 
@@ -16,6 +17,12 @@ KEPT = ["name", "test_set", "test_lines", "synthetic", "seeds", "failed", "param
 KEPT += ["seconds", "bleu", "scores", "longer", "rule"]
 
 
+def figures(row: dict[str, Any]) -> dict[str, Any]:
+    """A task that is scored by BLEU has no other `scores`."""
+    dev = row["dev"].get("scores") or {"bleu": row["dev"]["bleu"]}
+    return {key: row[key] for key in KEPT if key in row} | {"dev": dev}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.applications", description=__doc__)
     parser.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP")
@@ -23,10 +30,7 @@ def main() -> None:
     PICTURES.mkdir(exist_ok=True)
     for sweep in parser.parse_args().sweeps:
         report = json.loads((sweep / "report.json").read_bytes())
-        results[report["name"]] = [
-            {key: row[key] for key in KEPT} | {"dev": row["dev"]["scores"]}
-            for row in report["rows"]
-        ]
+        results[report["name"]] = [figures(row) for row in report["rows"]]
         picture = f"{report['name'].replace(':', '-')}.png"
         shutil.copy(sweep / "report.figures/attention.png", PICTURES / picture)
     files.write_json(RESULTS, results)
