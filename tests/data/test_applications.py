@@ -1,6 +1,7 @@
 """The applications' file formats and named corpora."""
 
 import os
+import random
 from collections import Counter
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from jaxmt.data.names import SOURCES
 from jaxmt.data.synthetic import formulas
 from jaxmt.data.synthetic.drawing import distinct
 from jaxmt.errors import InputError
+from jaxmt.text import latex
 
 SAMPLES = {
     "tsv": ('a b\tc\n"d\te f\n', [("a b", "c"), ('"d', "e f")]),
@@ -90,6 +92,14 @@ def test_the_longer_lists_are_longer_than_any_in_training():
 def test_formulas_have_10_to_30_tokens():
     drawn = distinct(lambda chance: formulas.formula(range(10, 31), chance), 300, 1)["train"]
     assert {len(text.split()) for text, _ in drawn} == set(range(10, 31))
+
+
+@pytest.mark.parametrize(
+    "usual", [r"R_{40}^{\lambda}", r"\sin(a_{k+1}-2)", r"\frac{a}{b-1}\leq\sqrt{\pi x}"]
+)
+def test_a_formulas_tokens_are_drawn_as_its_usual_spelling_is(usual):
+    spaced = latex.tokenize(usual)
+    assert formulas.draw(spaced, random.Random(0)) == formulas.draw(usual, random.Random(0))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from jaxmt.data.formats import Pair
 Splits = dict[str, list[Pair]]
 
 # Part of a folder's name: change it whenever a generator would write other files.
-LAYOUT = 1
+LAYOUT = 2
 
 log = logging.getLogger(__name__)
 

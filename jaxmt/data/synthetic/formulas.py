@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,7 @@ def draw(text: str, chance: random.Random) -> Image.Image:
     """Black on white, a few pixels from the left edge and from the middle."""
     from matplotlib import font_manager, mathtext
 
+    text = re.sub(r"([_^]) ", r"\1", text)  # mathtext would take the space for the script
     font = font_manager.FontProperties(size=FONT_PIXELS, math_fontfamily="dejavusans")
     ink = Image.fromarray(
         np.asarray(mathtext.MathTextParser("agg").parse(f"${text}$", 72, font)[-1])
