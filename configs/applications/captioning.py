@@ -19,13 +19,14 @@ def get_config(variant: str = "scenes") -> ConfigDict:
     config.model.update(dropout=0.0, layer_norm=True)
     config.model.grid.update(filters=32, slots=16)
     config.model.attention.score = "concat"
-    config.train.update(epochs=6, learning_rate=0.005, schedule="linear", batch_size=32, shapes=1)
-    config.train.update(clip_norm=1.0, best_metric="bleu")
+    # At 0.005 from the first update, the convolutions become blind to colour.
+    config.train.update(epochs=6, learning_rate=0.002, warmup_steps=100, schedule="linear")
+    config.train.update(batch_size=32, shapes=1, clip_norm=1.0, best_metric="bleu")
     config.decode.update(max_length_ratio=0.0, max_length_extra=60, length_penalty=1.0)
     config.sweep.baseline = "no-attention"
     if variant == "toy":
         config.model.hidden_size, config.model.grid.filters = 32, 16
-        config.train.update(epochs=5, learning_rate=0.01, batch_size=16, checkpoint_every=250)
+        config.train.update(epochs=5, batch_size=16, checkpoint_every=250)
     return config
 
 

@@ -19,16 +19,19 @@ def get_config(variant: str = "generated") -> ConfigDict:
     config.model.update(encoder="grid", hidden_size=96, embed_size=32, num_layers=1)
     config.model.update(dropout=0.0, layer_norm=True)
     config.model.grid.update(filters=48, read_rows=True)
-    config.train.update(epochs=5, learning_rate=0.003, schedule="linear", batch_size=16)
+    # At 0.003 from the first update, the convolutions learn nothing in thousands of updates.
+    config.train.update(learning_rate=0.0015, warmup_steps=1000, schedule="linear")
+    config.train.update(epochs=10, batch_size=16)
     config.train.update(clip_norm=1.0, shapes=4, log_every=100, best_metric="score")
     config.decode.update(metric="exact_match", max_length_ratio=1.0)
     if variant == "im2latex":
-        config.data.format = "im2latex"
+        config.data.update(format="im2latex", max_length=384)
+        config.data.image.height = 48
         config.model.dropout = 0.2
-        config.train.update(epochs=12, best_metric="perplexity", dev_beam_size=0)
+        config.train.update(epochs=15, warmup_steps=100, best_metric="perplexity", dev_beam_size=0)
     if variant == "toy":
         config.model.hidden_size, config.model.grid.filters = 48, 24
-        config.train.update(epochs=6, learning_rate=0.005, shapes=1, checkpoint_every=250)
+        config.train.update(epochs=6, warmup_steps=100, shapes=1, checkpoint_every=250)
     return config
 
 

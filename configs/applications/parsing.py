@@ -17,8 +17,9 @@ def get_config(variant: str = "ptb") -> ConfigDict:
     config.data.update(max_length=160, min_count=2)  # a tree takes three times its words
     config.model.update(hidden_size=128, embed_size=64, num_layers=1, layer_norm=True)
     config.model.update(bidirectional=True, reverse_source=False, dropout=0.3)
-    config.train.update(epochs=30, learning_rate=0.005, schedule="linear", clip_norm=1.0)
-    config.train.update(batch_size=32, checkpoint_every=500, best_metric="score")
+    config.model.attention.scale = True  # after layer norm, plain scores saturate the softmax
+    config.train.update(epochs=40, learning_rate=0.003, warmup_steps=200, schedule="linear")
+    config.train.update(batch_size=16, clip_norm=1.0, checkpoint_every=1000, best_metric="score")
     config.decode.update(metric="brackets", max_length_ratio=5.0)
     config.sweep.baseline = "no-attention"
     if variant == "toy":
