@@ -25,8 +25,7 @@ def get_config(variant: str = "scenes") -> ConfigDict:
     config.decode.update(max_length_ratio=0.0, max_length_extra=60, length_penalty=1.0)
     config.sweep.baseline = "no-attention"
     if variant == "toy":
-        config.model.hidden_size, config.model.grid.filters = 32, 16
-        config.train.update(epochs=5, batch_size=16, checkpoint_every=250)
+        config.train.update(epochs=12, batch_size=16, checkpoint_every=500)
     return config
 
 

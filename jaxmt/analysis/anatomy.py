@@ -133,7 +133,7 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
     if side == "source" and (embedder := run.config().model.embedder).startswith("char"):
         raise InputError(f"with model.embedder={embedder} the source has no table of word vectors")
     if side == "source" and run.config().data.source != "text":
-        raise InputError("a source of recordings or images has no word vectors")
+        raise InputError("recordings and images have no word vectors: ask for the side target")
     vocabularies = {
         name: x.names()[len(RESERVED) :][: len(x.words)]
         for name, x in zip(SIDES, run.tokenizers(), strict=True)

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxmt.analysis import applications, ladder
@@ -35,7 +36,7 @@ def build_report(
     folder: SweepFolder, select: str | None, baseline: str, evaluation: str
 ) -> tuple[dict[str, Any], dict[str, Breakdown]]:
     """The report, and by row name the sentences behind it."""
-    plan = folder.plan()
+    plan = _as_scored(folder, evaluation)
     if plain := all(map(_is_plain, plan.rows)):
         check_selection(select, plain)
     if baseline and not any(baseline in (row.name, row.group) for row in plan.rows):
@@ -91,6 +92,17 @@ def build_report(
         "uncontrolled_settings": sorted(uncontrolled),
     }
     return report, breakdowns
+
+
+def _as_scored(folder: SweepFolder, evaluation: str) -> Plan:
+    """A later evaluation may have another metric than training had."""
+    plan = folder.plan()
+    runs = (folder.run(row, seed) for row in plan.rows for seed in row.seeds if evaluation)
+    results = filter(None, (run.result(evaluation) for run in runs))
+    if not (metric := next(results, {}).get("decode", {}).get("metric")):
+        return plan
+    rows = [replace(row, config=row.config | {"decode.metric": metric}) for row in plan.rows]
+    return replace(plan, rows=rows)
 
 
 def _differing_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> set[str]:

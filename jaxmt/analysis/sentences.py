@@ -29,7 +29,7 @@ def given(
     """The pairs whose source is not blank. `names` are for messages."""
     if isinstance(sources, str) or isinstance(targets, str):
         raise InputError("give a list of lines, not one string")
-    columns = [list(side) for side in (sources, targets) if side is not None]
+    columns = [list(map(os.fspath, side)) for side in (sources, targets) if side is not None]
     if len(columns[0]) != len(columns[-1]):
         raise InputError(f"there are {len(columns[0])} sources but {len(columns[-1])} targets")
     if len(columns[0]) > MAX_LINES:

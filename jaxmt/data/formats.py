@@ -11,6 +11,7 @@ from jaxmt.data.splits import Location, plain_or_gzipped
 from jaxmt.errors import InputError
 from jaxmt.text import brackets
 from jaxmt.text.lines import Text
+from jaxmt.text.sentences import ENDS
 
 Pair = tuple[str, str]
 Reader = Callable[[Text], Iterable[Pair]]
@@ -88,7 +89,7 @@ def babi(text: Text) -> Iterator[Pair]:
         elif answer or "?" in match[2]:
             raise InputError(f"{place}: expected a tab and the answer after the question")
         else:
-            story.append(match[2])
+            story.append(match[2] if match[2].endswith(ENDS) else f"{match[2]}.")
 
 
 def inference(text: Text) -> Iterator[Pair]:

@@ -172,7 +172,8 @@ class Engine(Generic[Task]):
     def force(
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
     ) -> tuple[Scores, float]:
-        return totals(self.follow(weights, sources, targets, batch_size), targets)
+        followed = self.follow(weights, sources, targets, batch_size)
+        return totals(followed, targets, self.task.config.model.output == "class")
 
     def encode(self, weights: Weights, lines: Sequence[str], batch_size: int) -> np.ndarray:
         """One vector per line. A blank line's is zero."""

@@ -47,7 +47,11 @@ def dev_scores(
     if beam_size and math.isfinite(forced.perplexity):
         decode = ConfigDict({**config.decode, "beam_size": beam_size})
         restorer = Restorer(engine.task.tokenizers, dictionary)
-        texts = _texts(restorer, engine.search(weights, dev.sources, decode), dev, None)
+        found = engine.search(weights, dev.sources, decode)
+        if decode.replace_unk and (steps := _candidates(config)):
+            texts = _best_replaced(restorer, found, dev, steps, decode)[1]
+        else:
+            texts = _texts(restorer, found, dev, None)
         if decode.metric == "bleu" or config.train.best_metric == "bleu":
             scores["bleu"] = bleu(texts, dev.references, decode.bleu_tokenize)[0]
         if decode.metric != "bleu":
@@ -70,27 +74,23 @@ def evaluate(
     decode, tokenizers, counts = config.decode, engine.task.tokenizers, run.word_counts()
     restorer, speed = Restorer(tokenizers, dictionary or {}), None
     alignment, for_links = default_alignment(config), None
-    chooses = decode.alignment == "auto" and config.model.output != "pointer"
+    candidates = _candidates(config)
     result: dict[str, Any] = {"dev": {}, "test": {}}
     for name in [name for name in (*result, "longer") if name in splits]:
         split = splits[name]
         followed = list(engine.follow(weights, split.sources, split.targets, decode.batch_size))
-        forced, cut = totals(followed, split.targets)
+        forced, cut = totals(followed, split.targets, config.model.output == "class")
         started = time.perf_counter()
         found = engine.search(weights, split.sources, decode)
         speed = len(found) / (time.perf_counter() - started)
         texts, replaced_bleu, aer = _texts(restorer, found, split, None), None, None
-        if alignment and applications.links_words(config):
-            others = ["emit", "read"] if name == "dev" and chooses else []
-            replaced = {x: _texts(restorer, found, split, x) for x in [alignment, *others]}
-            scores = {
-                option: bleu(lines, split.references, decode.bleu_tokenize)[0]
-                for option, lines in replaced.items()
-            }
-            alignment = max(scores, key=scores.__getitem__)
-            replaced_bleu = scores[alignment] if config.model.speller == "none" else None
-            run.write_hypotheses(f"{name}.replaced", replaced[alignment], evaluation)
-            texts = replaced[alignment] if decode.replace_unk else texts
+        if alignment and candidates:
+            others = candidates if name == "dev" else []
+            steps = others or [alignment]
+            alignment, replaced, score = _best_replaced(restorer, found, split, steps, decode)
+            replaced_bleu = score if config.model.speller == "none" else None
+            run.write_hypotheses(f"{name}.replaced", replaced, evaluation)
+            texts = replaced if decode.replace_unk else texts
             if split.gold:
                 errors = {
                     x: _aer(split, followed, x, tokenizers)
@@ -117,6 +117,25 @@ def evaluate(
     chosen = {"alignment": alignment, "link_alignment": for_links or alignment}
     settings = decode.to_dict() | {"dictionary": Path(decode.dictionary).name}
     return {**result, **chosen, "decode": settings, "sentences_per_second": speed}
+
+
+def _candidates(config: ConfigDict) -> list[str]:
+    """The steps whose attention may replace unknown words, with the default first."""
+    default = default_alignment(config)
+    if not (default and applications.links_words(config)):
+        return []
+    chooses = config.decode.alignment == "auto" and config.model.output != "pointer"
+    return [default, *{"emit", "read"} - {default}] if chooses else [default]
+
+
+def _best_replaced(
+    restorer: Restorer, found: list[list[Found]], split: Split, steps: list[str], decode: ConfigDict
+) -> tuple[str, list[str], float]:
+    """The first of `steps` whose replacements have the best BLEU, its lines, and that BLEU."""
+    replaced = {step: _texts(restorer, found, split, step) for step in steps}
+    scores = {x: bleu(replaced[x], split.references, decode.bleu_tokenize)[0] for x in steps}
+    best = max(scores, key=scores.__getitem__)
+    return best, replaced[best], scores[best]
 
 
 def _aer(split: Split, followed: list[Followed], alignment: str, tokenizers: Tokenizers) -> float:

@@ -35,9 +35,9 @@ class Loaded:
         for run, config, own in zip(self.members, configs, tokenizers, strict=True):
             if language.is_model(config):
                 raise InputError(f"{run.path} is a language model: it can only score and sample")
-            unlike = [x for x in _READING if config.data[x] != configs[0].data[x]]
+            unlike = [key for key in _READING if config[key] != configs[0][key]]
             if unlike or not _alike(own, tokenizers):
-                what = f"data.{unlike[0]}" if unlike else "vocabularies"
+                what = unlike[0] if unlike else "vocabularies"
                 raise InputError(
                     f"an ensemble needs one vocabulary, but {self.members[0].path} and {run.path} "
                     f"differ in their {what}"
@@ -94,7 +94,8 @@ def make_engine(
     return Engine(TranslationTask(config, tokenizers), devices)
 
 
-_READING = "source_lang", "target_lang", "tokenize", "case", "target"
+_READING = ["data.source_lang", "data.target_lang", "data.tokenize", "data.case", "data.target"]
+_READING += ["model.hops"]
 
 
 def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:

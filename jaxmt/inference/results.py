@@ -13,7 +13,7 @@ from jaxmt.metrics.translation import perplexity
 @dataclasses.dataclass(frozen=True)
 class Scores:
     perplexity: float
-    tokens: int  # target words or pieces, and an end marker for each line
+    tokens: int  # target words or pieces, and an end marker for each line; or labels
     log_probs: list[float]  # one per line
     word_perplexity: float  # the same sum over whole words and end markers
 
@@ -40,13 +40,16 @@ class Followed:
     centres: np.ndarray | None
 
 
-def totals(followed: Iterable[Followed], targets: Sequence[str]) -> tuple[Scores, float]:
-    """The targets' scores, and the share of pairs that a local window cuts."""
+def totals(
+    followed: Iterable[Followed], targets: Sequence[str], labels: bool
+) -> tuple[Scores, float]:
+    """The targets' scores, and the share of pairs that a local window cuts. One of `labels` is a
+    single token, as its hops and its end are certain."""
     log_probs, tokens, words, cut = [0.0] * len(targets), 0, 0, []
     for pair in followed:
         log_probs[pair.line] = math.fsum(pair.log_probs.tolist())
-        tokens += len(pair.log_probs)
-        words += len(targets[pair.line].split()) + 1
+        tokens += 1 if labels else len(pair.log_probs)
+        words += 1 if labels else len(targets[pair.line].split()) + 1
         cut.append(pair.cut)
     if not cut:
         raise InputError("there is no text to score")

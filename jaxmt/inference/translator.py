@@ -294,6 +294,6 @@ def check_sampling(count: int, temperature: float, top_k: int, top_p: float) -> 
 def _checked(lines: Iterable[str], name: str) -> list[str]:
     if isinstance(lines, str):
         raise InputError(f"{name} must be a list of lines, not one string")
-    lines = list(lines)
+    lines = list(map(os.fspath, lines))  # a recording or an image may be given as a Path
     check_lengths(lines, name)
     return lines

@@ -12,6 +12,7 @@ FRAMES_PER_SECOND = 100
 WINDOW_SECONDS = 0.025
 # As a share of the loudest band's power, so that digital silence is like any quiet room.
 FLOOR = 1e-6
+UNKNOWN_LENGTH = 2**63 - 1  # as in a FLAC file that was written to a pipe
 
 
 def library() -> Any:
@@ -27,6 +28,8 @@ def read(source: Any, rate: int, most_seconds: float = math.inf, name: str = "")
     soundfile, name = library(), name or source
     try:
         with soundfile.SoundFile(source) as file:
+            if file.frames == UNKNOWN_LENGTH:
+                raise InputError(f"cannot read {name} as audio: its header gives no length")
             if (seconds := file.frames / file.samplerate) > most_seconds:
                 raise InputError(f"{name} lasts {seconds:.1f} s; the limit is {most_seconds:g} s")
             samples, own = file.read(file.frames, always_2d=True).mean(axis=1), file.samplerate

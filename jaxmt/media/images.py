@@ -1,9 +1,12 @@
 """Pictures, and grids of features, as arrays of [row, column, channel]."""
 
+import contextlib
+import struct
 import warnings
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.ExifTags import Base
 
 from jaxmt.errors import InputError
 
@@ -13,10 +16,10 @@ def read(path: str, height: int, max_width: int, colour: bool) -> np.ndarray:
     to `max_width`, with paper above and below."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            warnings.simplefilter("ignore")  # about metadata, and half of Pillow's limit on pixels
             with Image.open(path) as file:
-                image = _on_white(ImageOps.exif_transpose(file)).convert("RGB" if colour else "L")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Warning) as error:
+                image = _on_white(_upright(file)).convert("RGB" if colour else "L")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         unknown = isinstance(error, Image.UnidentifiedImageError)
         reason = "it is not PNG, JPEG or another known format" if unknown else error
         raise InputError(f"cannot read {path} as an image: {reason}") from None
@@ -27,7 +30,19 @@ def read(path: str, height: int, max_width: int, colour: bool) -> np.ndarray:
     return np.pad(ink, [(above, height - own - above), (0, 0), (0, 0)])
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow trips over damaged metadata, so it is handed the orientation alone."""
+    image.load()
+    bare = image.copy()
+    bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    with contextlib.suppress(SyntaxError, struct.error):
+        bare.getexif()[Base.Orientation] = image.getexif().get(Base.Orientation, 1)
+    return ImageOps.exif_transpose(bare)
+
+
 def _on_white(image: Image.Image) -> Image.Image:
+    if image.mode == "F" and np.asarray(image).max() <= 1:
+        return Image.fromarray(255 * np.asarray(image))
     if image.mode.startswith("I;16") or image.mode == "I" and np.asarray(image).max() > 255:
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # `convert` would clip
     if not image.has_transparency_data:

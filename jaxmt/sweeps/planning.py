@@ -61,6 +61,11 @@ def make_plan(
                 raise InputError(
                     f"{key} is given, but the row {row.name} sets it; to vary it, use the grid"
                 )
+    if config.data.train and len({row.config["data.corpus"] for row in rows}) > 1:
+        raise InputError(
+            "data.train is given, but the rows differ in data.corpus, which it replaces; "
+            "pick one corpus's rows with --only"
+        )
     known = [row.name for row in experiment.rows] + [row.name for row in rows]
     if config.sweep.baseline and config.sweep.baseline not in known:
         raise InputError(

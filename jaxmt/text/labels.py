@@ -24,10 +24,12 @@ class LabelTokenizer(WordTokenizer):
         return {"hops": self.hops}
 
     def split(self, line: str) -> list[str]:
-        return [HOP] * (self.hops - 1) + [" ".join(line.split())]
+        label = " ".join(line.split())
+        return [HOP] * (self.hops - 1) + [label] if label else []
 
     def encode(self, line: str) -> list[int]:
-        return [len(self) - 1] * (self.hops - 1) + [self._ids.get(self.split(line)[-1], UNK)]
+        steps = self.split(line)
+        return [len(self) - 1] * len(steps[:-1]) + [self._ids.get(x, UNK) for x in steps[-1:]]
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
         return " ".join(self._symbols[index] for index in ids[self.hops - 1 :])

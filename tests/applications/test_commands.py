@@ -12,7 +12,7 @@ import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder
-from tests.helpers import flags, read_json
+from tests.helpers import flags, logged, read_json
 
 APPLICATIONS = ["algorithms", "summarization", "parsing", "question_answering", "inference"]
 APPLICATIONS += ["speech", "image_to_latex", "captioning"]
@@ -55,7 +55,25 @@ def test_an_application_of_text_learns_its_file_and_answers_in_its_form(name, tm
     options = own_files(tmp_path, map("\t".join, pairs.items()), **more)
     printed("train", f"--config=applications/{name}:toy", f"--workdir={run}", *options)
     assert read_json(run / "result.json")["test"]["scores"][score] == 100
-    assert jaxmt.load(run).translate([*pairs, ""]) == [*pairs.values(), ""]
+    model = jaxmt.load(run)
+    assert model.translate([*pairs, ""]) == [*pairs.values(), ""]
+    if score == "accuracy":  # a label is one token, whatever its words and hops
+        scores = model.score([*pairs, ""], [*pairs.values(), ""])
+        assert (scores.tokens, scores.log_probs[-1]) == (len(pairs), 0)
+        assert scores.perplexity == pytest.approx(np.exp(-np.mean(scores.log_probs[:-1])))
+
+
+def test_the_score_that_picks_a_checkpoint_has_unknown_words_replaced(tmp_path, printed):
+    options = own_files(tmp_path, ["1\t1", "2\t2"], **{"train.steps": 30})
+    (tmp_path / "dev.txt").write_text("1\t1\nnew\tnew\n")
+    options += [f"--config.data.dev={tmp_path / 'dev.txt'}", f"--workdir={tmp_path / 'run'}"]
+    printed("train", "--config=applications/algorithms:toy", *options)
+    assert logged(tmp_path / "run", "dev_score") == {30: 100}
+
+
+def test_rows_for_several_corpora_do_not_all_take_the_users_file(tmp_path, refused):
+    sweep = "--config=applications/algorithms:toy", f"--workdir={tmp_path / 'sweep'}"
+    assert "--only" in refused("sweep", "run", *sweep, *own_files(tmp_path, ["1\t1"]))
 
 
 @pytest.mark.pages
@@ -83,6 +101,9 @@ def test_a_sweep_on_recordings_of_ones_own(tmp_path, printed, refused):
     assert "WER" in printed("sweep", "run", *sweep, "--only=attention", *options)
     rows = {x["name"]: x for x in read_json(tmp_path / "sweep" / "report.json")["rows"]}
     assert rows["attention"]["scores"]["wer"]["mean"] == 0
+    printed("sweep", "evaluate", tmp_path / "sweep", "--config.decode.metric=rouge", "--name=r")
+    row = read_json(tmp_path / "sweep" / "report-r" / "report.json")["rows"][-1]
+    assert (row["metric"], row["score"]["mean"]) == ("rouge", 100)
 
     run, given = tmp_path / "sweep" / "attention" / "seed-1", tmp_path / "new.txt"
     tone(tmp_path / "new.flac", 2000, 16_000, 1)
@@ -113,7 +134,7 @@ def test_a_run_on_pictures_of_ones_own(source, tmp_path, printed, refused):
 
     printed(*command, *own_files(data, lines, **more))
     moved = shutil.move(data, tmp_path / "moved")
-    assert jaxmt.load(run).translate([str(moved / x) for x in names]) == ["all red", "all blue"]
+    assert jaxmt.load(run).translate([moved / x for x in names]) == ["all red", "all blue"]
     assert RunFolder(run).manifest()["data"]["train"]["lines"] == 2
     (tmp_path / "one.txt").write_text(str(moved / names[1]))
     printed("inspect", run, f"--input={tmp_path / 'one.txt'}", f"--figures={tmp_path / 'drawn'}")

@@ -19,7 +19,7 @@ SAMPLES = {
     "tsv": ('a b\tc\n"d\te f\n', [("a b", "c"), ('"d', "e f")]),
     "trees": ("( (S (N a)\n  (V b)) )\n", [("a b", "(S (XX a) (XX b))")]),
     "babi": (
-        "1 Ann ran.\n2 Who? \tann\t1\n3 Bo sat.\n4 Who?\tbo\t3\n1 Cy ate.\n2 Who?\tcy\t1\n",
+        "1 Ann ran.\n2 Who? \tann\t1\n3 Bo sat\n4 Who?\tbo\t3\n1 Cy ate.\n2 Who?\tcy\t1\n",
         [("Ann ran. Who?", "ann"), ("Ann ran. Bo sat. Who?", "bo"), ("Cy ate. Who?", "cy")],
     ),
     "inference": (

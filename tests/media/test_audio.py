@@ -58,6 +58,14 @@ def test_a_telephones_wav_is_read_and_a_headerless_file_is_named(tmp_path):
         audio.read(str(tmp_path / "call.raw"), 8000)
 
 
+def test_a_flac_file_without_its_length_is_named(tmp_path):
+    soundfile.write(path := tmp_path / "piped.flac", chirp(8000), 8000)
+    content = path.read_bytes()
+    path.write_bytes(content[:22] + bytes(4) + content[26:])
+    with pytest.raises(InputError, match="piped.flac as audio: its header gives no length"):
+        audio.read(str(path), 8000)
+
+
 def test_silence_and_a_single_sample_have_finite_frames(tmp_path):
     for samples in np.zeros(900), np.ones(1) / 2:
         soundfile.write(tmp_path / "x.wav", samples, 8000)

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -23,6 +25,7 @@ SAVED = {
     "palette.png": PAGE.convert("P"),
     "deep.png": Image.fromarray((65535 * (1 - INK) + 200 * INK).astype(np.uint16)),
     "wide.tiff": PAGE.convert("I"),
+    "float.tiff": Image.fromarray((1 - INK).astype(np.float32)),
     "clear.png": Image.fromarray(np.dstack([0 * INK] * 3 + [255 * INK]).astype(np.uint8)),
     "large.png": PAGE.resize((240, 160), Image.Resampling.NEAREST),
     "print.jpg": PAGE.convert("CMYK"),
@@ -39,6 +42,18 @@ def test_an_image_is_the_same_ink_however_it_was_saved(tmp_path, name):
         assert_allclose(found, expected, atol=0.16 if name == "large.png" else 0.02)
 
 
+# An orientation of 6, and a resolution that is text where it should be a number.
+ODD = b"II*\0\x08\0\0\0\2\0" + struct.pack("<HHIIHHI4sI", 274, 3, 1, 6, 282, 2, 3, b"72", 0)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+@pytest.mark.parametrize("exif", [b"garbagegarbage", b"II*\0", ODD])
+def test_damaged_metadata_does_not_hide_the_pixels(tmp_path, suffix, exif):
+    (turned() if exif == ODD else PAGE).save(tmp_path / f"x.{suffix}", exif=b"Exif\0\0" + exif)
+    found = images.read(str(tmp_path / f"x.{suffix}"), 16, 99, False)
+    assert_allclose(found[..., 0], INK, atol=0.02)
+
+
 def test_a_wide_image_keeps_its_shape_between_margins(tmp_path):
     Image.new("L", (100, 10)).save(tmp_path / "bar.png")
     found = images.read(str(tmp_path / "bar.png"), 8, 20, False)[..., 0]
@@ -50,7 +65,7 @@ def test_a_damaged_or_huge_image_is_named(tmp_path, monkeypatch):
     (tmp_path / "cut.png").write_bytes((tmp_path / "huge.png").read_bytes()[:45])
     (tmp_path / "text.png").write_text("words")
     for name in "cut.png", "text.png", "huge.png":
-        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 300 if name == "huge.png" else 999)
+        monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 150 if name == "huge.png" else 999)
         with pytest.raises(InputError, match=f"cannot read .*{name} as an image"):
             images.read(str(tmp_path / name), 16, 99, True)
 
