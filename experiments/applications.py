@@ -31,8 +31,8 @@ def main() -> None:
     for sweep in parser.parse_args().sweeps:
         report = json.loads((sweep / "report.json").read_bytes())
         results[report["name"]] = [figures(row) for row in report["rows"]]
-        picture = f"{report['name'].replace(':', '-')}.png"
-        shutil.copy(sweep / "report.figures/attention.png", PICTURES / picture)
+        if ":" not in report["name"]:  # the docs show a task's default variant
+            shutil.copy(sweep / "report.figures/attention.png", PICTURES / f"{report['name']}.png")
     files.write_json(RESULTS, results)
 
 

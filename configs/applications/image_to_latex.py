@@ -30,8 +30,10 @@ def get_config(variant: str = "generated") -> ConfigDict:
         config.model.dropout = 0.2
         config.train.update(epochs=15, warmup_steps=100, best_metric="perplexity", dev_beam_size=0)
     if variant == "toy":
-        config.model.hidden_size, config.model.grid.filters = 64, 32
-        config.train.update(epochs=24, warmup_steps=100, shapes=1, checkpoint_every=1000)
+        config.model.hidden_size, config.model.attention.score = 64, "concat"
+        config.model.grid.update(filters=32, read_rows=False)  # quicker to learn from few images
+        config.train.update(epochs=24, learning_rate=0.002, warmup_steps=100)
+        config.train.update(shapes=1, checkpoint_every=1000)
     return config
 
 
