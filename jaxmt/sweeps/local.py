@@ -30,7 +30,7 @@ def run_trials(
     total, done, stopping = sum(map(len, groups)), 0, False
     places = collections.Counter(slot.name for slot in slots)
     named = (name + f" ({count} at once)" * (count > 1) for name, count in places.items())
-    log.info("Running %d trials on: %s", total, "; ".join(named))
+    log.info("Running %d trial%s on: %s", total, "s" * (total != 1), "; ".join(named))
     waiting, free = collections.deque(groups), list(slots)
     running: dict[subprocess.Popen, tuple[Sequence[Trial], Slot]] = {}
     bar = tqdm(total=total, unit="trial", smoothing=0, disable=None)

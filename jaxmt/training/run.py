@@ -158,14 +158,11 @@ def _log_data(
 ) -> None:
     train, plain = data.identity, language.is_model(config)
     source, target = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
-    sizes = (
-        f"lines, a vocabulary of {target}"
-        if plain
-        else f"pairs, vocabularies of {source} and {target}"
-    )
+    single = plain or config.data.source != "text"
+    sizes = f"a vocabulary of {target}" if single else f"vocabularies of {source} and {target}"
     log.info(
-        f"Training on {train.name}{' (synthetic)' * train.synthetic}: {data.pairs:,} {sizes}, "
-        f"{parameters:,} parameters"
+        f"Training on {train.name}{' (synthetic)' * train.synthetic}: {data.pairs:,} "
+        f"{'lines' if plain else 'pairs'}, {sizes}, {parameters:,} parameters"
     )
     if any(data.dropped.values()) and not plain:
         log.warning(
