@@ -41,7 +41,9 @@ class LanguageTask(Task[DecoderOnly]):
         model, real = self.model(self._disturbed(weights, by_weight)), batch.target != PAD
         x = model.embedder(batch.previous)
         if rate := settings.embedding_dropout:
-            x *= _kept(by_word, rate, (len(self.tokenizers[0]), 1))[ids_of(batch.previous)]
+            kept = _kept(by_word, rate, (len(self.tokenizers[0]), 1))[ids_of(batch.previous)]
+            # With no word and no state, each layer norm would get zeros and magnify the gradient.
+            x *= kept.at[:, 0].set(jnp.where(batch.goes_on[:, None], kept[:, 0], 1))
         x = dropout(0, settings.input_dropout or settings.dropout)(x)
         state = jax.tree.map(lambda rows: _only(batch.goes_on, rows[batch.row]), carry)
         dropouts = Dropouts(dropout(1, settings.dropout), dropout(2, settings.state_dropout))

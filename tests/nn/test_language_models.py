@@ -171,6 +171,20 @@ def test_each_dropout_removes_its_own_unit_for_a_whole_window():
     assert 0 < dead(read, 1) == np.mean(read == 0) < 1
 
 
+def test_dropping_words_leaves_a_deep_models_first_gradient_small():
+    """Its biases are still zero, so only a word keeps layer norm's input from being zero."""
+    deep = {"num_layers": 4, "transformer.pre_norm": True, "embedding_dropout": 0.9}
+    engine, weights = build(MODELS["xl"] | deep)
+    task, window = engine.task, Windows(engine.stream(LINES), 2, WINDOW).share(0)
+    fresh = jax.tree.map_with_path(
+        lambda path, x: x * ("bias" not in jax.tree_util.keystr(path)), weights
+    )
+    gradients = jax.jit(jax.grad(task.loss, has_aux=True))(
+        fresh, window, jax.random.key(0), task.first_carry()
+    )[0]
+    assert max(abs(x).max() for x in jax.tree.leaves(gradients)) < 1e4
+
+
 def test_weight_noise_scatters_the_loss_in_proportion():
     def deviation(noise):
         engine, weights = build({"num_layers": 1, "weight_noise": noise})
