@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.config import language
+from jaxmt.config import applications, language
 from jaxmt.config.resolve import flatten
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import in_use
@@ -132,7 +132,7 @@ def nearest(run: RunFolder, step: int, word: str, side: str, count: int) -> list
     side = "source" if language.is_model(run.config()) else side
     if side == "source" and (embedder := run.config().model.embedder).startswith("char"):
         raise InputError(f"with model.embedder={embedder} the source has no table of word vectors")
-    if side == "source" and run.config().data.source != "text":
+    if side == "source" and applications.reads_files(run.config()):
         raise InputError("recordings and images have no word vectors: ask for the side target")
     vocabularies = {
         name: x.names()[len(RESERVED) :][: len(x.words)]

@@ -32,7 +32,6 @@ def read(path: str, height: int, max_width: int, colour: bool) -> np.ndarray:
 
 def _upright(image: Image.Image) -> Image.Image:
     """Pillow trips over damaged metadata, so it is handed the orientation alone."""
-    image.load()
     bare = image.copy()
     bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
     with contextlib.suppress(SyntaxError, struct.error):

@@ -28,8 +28,9 @@ class LabelTokenizer(WordTokenizer):
         return [HOP] * (self.hops - 1) + [label] if label else []
 
     def encode(self, line: str) -> list[int]:
-        steps = self.split(line)
-        return [len(self) - 1] * len(steps[:-1]) + [self._ids.get(x, UNK) for x in steps[-1:]]
+        if not (steps := self.split(line)):
+            return []
+        return [len(self) - 1] * (self.hops - 1) + [self._ids.get(steps[-1], UNK)]
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
         return " ".join(self._symbols[index] for index in ids[self.hops - 1 :])

@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt import hosts
-from jaxmt.config import language
+from jaxmt.config import applications, language
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.config.settings import PATHS
@@ -158,7 +158,7 @@ def _log_data(
 ) -> None:
     train, plain = data.identity, language.is_model(config)
     source, target = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
-    single = plain or config.data.source != "text"
+    single = plain or applications.reads_files(config)
     sizes = f"a vocabulary of {target}" if single else f"vocabularies of {source} and {target}"
     log.info(
         f"Training on {train.name}{' (synthetic)' * train.synthetic}: {data.pairs:,} "
