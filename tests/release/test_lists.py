@@ -1,0 +1,127 @@
+"""A program written against the first release keeps working: its lists may only grow."""
+
+import pytest
+
+import jaxmt
+from tests.release import surface
+
+COMMANDS, NAMES, SETTINGS, RECIPES = (
+    surface.read_json(surface.HERE / "lists" / f"{name}.json")
+    for name in ("commands", "names", "settings", "recipes")
+)
+VARIANTS = [name for name in RECIPES if ":" in name]
+# For a number of values that an argument took, the others that take as many.
+WIDER = {None: ("?", "+", "*"), "+": ("*",)}
+LARGE = 1_000_000  # stands for a range that has no end
+
+
+@pytest.fixture(scope="module")
+def commands():
+    return surface.commands()
+
+
+@pytest.fixture(scope="module")
+def names():
+    return surface.names()
+
+
+@pytest.fixture
+def refusal(tmp_path):
+    """The message of a `train` that has been given something to refuse."""
+
+    def train(config, overrides):
+        with pytest.raises(jaxmt.InputError) as caught:
+            jaxmt.train(config, tmp_path / "run", overrides)
+        return str(caught.value)
+
+    return train
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_command_takes_the_arguments_that_it_did(command, commands):
+    then, now = COMMANDS[command], commands[command]
+    assert not then.keys() - now.keys(), "these are gone"
+    assert not [name for name in now.keys() - then.keys() if now[name]["required"]]
+    for name, old in then.items():
+        new = now[name]
+        # A flag that comes to take several values may start from an empty list.
+        emptied = old["default"] is None and new["default"] == []
+        assert new["default"] == old["default"] or emptied, name
+        assert new["number"] == old["number"], name
+        assert new["nargs"] in (old["nargs"], *WIDER.get(old["nargs"], ())), name
+        assert new["required"] <= old["required"] and new["repeats"] >= old["repeats"], name
+        if new["choices"] is not None:
+            assert old["choices"] and set(old["choices"]) <= set(new["choices"]), name
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_public_name_is_used_as_it_was(name, names):
+    old, new = NAMES[name], names[name]
+    if isinstance(old, str):
+        assert new == old
+        return
+    kept = {parameter[0]: parameter for parameter in new}
+    for place, (parameter, kind, *default) in enumerate(old):
+        _, new_kind, *new_default = kept.pop(parameter)
+        assert new_kind in (kind, "positional_or_keyword"), parameter
+        assert kind == "keyword_only" or new[place][0] == parameter, f"{parameter} has moved"
+        assert not default or new_default == default, parameter
+    assert not [x for x, kind, *default in kept.values() if not (default or "var_" in kind)]
+
+
+def test_an_input_error_is_a_value_error():
+    assert issubclass(jaxmt.InputError, ValueError)
+
+
+def test_every_setting_has_the_default_that_it_had():
+    now = surface.flatten(jaxmt.default_config())
+    assert {key: repr(now.get(key)) for key in SETTINGS} == {
+        key: repr(old["default"]) for key, old in SETTINGS.items()
+    }
+
+
+def allowed(setting):
+    """All of a setting's choices, or both ends of its range."""
+    default = setting["default"]
+    if isinstance(default, bool):
+        return [True, False, "True", "false", "1", "0"]
+    if isinstance(default, str):
+        return setting.get("takes", [default, "anything"])
+    step = 1e-9 if isinstance(default, float) else 1
+    ends = [
+        setting["above"] + step if "above" in setting else setting["least"],
+        setting["below"] - step if "below" in setting else setting.get("most", LARGE),
+    ]
+    return [ends, "1,2"] if isinstance(default, list) else [*ends, str(default)]
+
+
+@pytest.mark.parametrize("section", sorted({key.partition(".")[0] for key in SETTINGS}))
+def test_every_setting_takes_the_values_that_it_did(section, refusal):
+    """Values are checked one by one before anything is read. So a value is allowed if the
+    refusal is of a bad one that comes after it."""
+    for key in (key for key in SETTINGS if key.startswith(section)):
+        bad = {"slurm.nodes" if key == "slurm.requeues" else "slurm.requeues": "no-number"}
+        for value in allowed(SETTINGS[key]):
+            assert "no-number" in refusal({key: value}, bad), (key, value)
+        assert key in refusal({key: [None]}, bad), "the later value hid this one"
+
+
+@pytest.mark.parametrize("config", RECIPES)
+def test_a_built_in_config_has_the_recipe_that_it_had(config, refusal):
+    """Not even a new row or a new setting may enter it: they belong in a new variant."""
+    old = RECIPES[config if config in VARIANTS else RECIPES[config]]
+    new = surface.recipe(config)
+    assert new == old
+    assert list(new["rows"]) == list(old["rows"])
+    assert "no-number" in refusal(config, {"seed": "no-number"}), "the name is not found"
+
+
+@pytest.mark.parametrize("config", VARIANTS)
+def test_the_settings_of_a_built_in_row_still_go_together(config, refusal, tmp_path):
+    """Training gets as far as looking for its corpus."""
+    missing = {f"data.{split}": str(tmp_path / "no-corpus" / split) for split in ("train", "dev")}
+    for name, row in (RECIPES[config]["rows"] or {"default": {}}).items():
+        settings = RECIPES[config]["settings"] | row | missing
+        settings.pop("reuses", None)
+        if "model.pretrained" not in settings:  # it would be fetched first
+            assert "no-corpus" in refusal(settings, {}), name
