@@ -1,19 +1,17 @@
 """Finding a named corpus's files on disk, or fetching them."""
 
 import hashlib
-import http.client
 import logging
 import os
-import urllib.request
+import ssl
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmt import files
+from jaxmt.data.cache import locked
 from jaxmt.data.splits import plain_or_gzipped
 from jaxmt.errors import InputError
 from jaxmt.text.lines import Text, checksum_line
-
-TIMEOUT_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -29,17 +27,9 @@ def locate(name: str, url: str, sha256: str) -> Path:
             _verify(content, sha256, str(path), name)
             return path
 
-    log.info("Downloading %s", url)
-    try:
-        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-            content = response.read()
-    except (OSError, http.client.HTTPException) as error:
-        raise InputError(
-            f"cannot download {url}: {error}. Save it as {name} under a folder, and set "
-            f"JAXMT_DATA_DIR to that folder (it is now {folder or 'unset'})"
-        ) from None
-    _verify(content, sha256, url, name)
-    files.write_bytes(cached, content)
+    with locked(cached):
+        if not cached.is_file():
+            _download(name, url, sha256, cached)
     return cached
 
 
@@ -52,6 +42,33 @@ def supplied(names: Sequence[str], origin: str) -> Path:
             f"no {names[0]} under JAXMT_DATA_DIR (now {folder or 'unset'}). It comes from {origin}"
         )
     return path
+
+
+def _download(name: str, url: str, sha256: str, cached: Path) -> None:
+    from jaxmt.data import fetching  # Requests is slow to import, and seldom needed
+
+    def check(path: Path) -> None:
+        _verify(path.read_bytes(), sha256, url, name)
+
+    log.info("Downloading %s", url)
+    part = cached.with_name(f"{cached.name}.part")
+    try:
+        fetching.fetch(url, part, check, verify=_certificates())
+    except fetching.DownloadError as error:
+        folder = os.environ.get("JAXMT_DATA_DIR")
+        raise InputError(
+            f"{error}. To do without a download, save it as {name} under a folder, and set "
+            f"JAXMT_DATA_DIR to that folder (it is now {folder or 'unset'})"
+        ) from None
+    part.replace(cached)
+
+
+def _certificates() -> str | bool:
+    """The system's, where an institute puts its proxy's. Requests would use only its own."""
+    system = ssl.get_default_verify_paths()
+    if "SSL_CERT_DIR" in os.environ and "SSL_CERT_FILE" not in os.environ:
+        return system.capath or system.cafile or True
+    return system.cafile or system.capath or True
 
 
 def _unpacked(path: Path) -> bytes:

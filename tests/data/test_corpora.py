@@ -43,7 +43,7 @@ def test_a_failed_or_wrong_download_leaves_nothing(served, tmp_path):
         downloads.locate("corpus/file", f"{served}/file", "0" * 64)
     with pytest.raises(InputError, match="404.*JAXMT_DATA_DIR"):
         downloads.locate("corpus/file", f"{served}/absent", SHA256)
-    assert not (tmp_path / "cache").exists()
+    assert not [path for path in (tmp_path / "cache").rglob("file*") if ".lock" not in path.name]
 
 
 def test_the_data_folder_comes_first_and_is_checked(served, tmp_path, monkeypatch):

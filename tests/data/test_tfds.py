@@ -1,16 +1,13 @@
 """The real TFDS library, on small data sets that these tests build."""
 
-import hashlib
-import http.server
 import importlib
 import os
-import threading
 
 import pytest
 import tensorflow_datasets as tfds
 
 import jaxmt
-from jaxmt.data import corpora, downloads, tfds_export
+from jaxmt.data import corpora
 from jaxmt.errors import InputError
 from tests.helpers import newstest
 
@@ -79,51 +76,3 @@ def test_other_languages_are_refused_with_those_there_are():
     build(builder("wmt14_translate/de-en"), {"train": PAIRS})
     with pytest.raises(InputError, match="wmt14_translate/de-en: it has de, en, not en and fr"):
         corpora.from_name("tfds:wmt14_translate/de-en", "train", ("en", "fr"))
-
-
-def test_a_download_has_a_time_out_and_a_checksum_and_leaves_no_part(tmp_path, monkeypatch):
-    answers, release = ["stall", b"wrong", b"right"], threading.Event()
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Length", "5")
-            self.end_headers()
-            self.wfile.flush()
-            if (answer := answers.pop(0)) == "stall":
-                release.wait(120)
-            else:
-                self.wfile.write(answer)
-
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}/file"
-    checksum = hashlib.sha256(b"right").hexdigest()
-
-    class Served(tfds.core.GeneratorBasedBuilder):
-        VERSION = tfds.core.Version("1.0.0")
-        url_infos = {url: tfds.download.checksums.UrlInfo(5, checksum, "file")}
-
-        def _info(self):
-            features = tfds.features.Translation(["en", "de"])
-            return tfds.core.DatasetInfo(builder=self, features=features)
-
-        def _split_generators(self, manager):
-            return {"train": self._generate_examples(manager.download(url))}
-
-        def _generate_examples(self, path):
-            yield 0, {"en": path.read_text(), "de": "richtig"}
-
-    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 2)
-    out = tmp_path / "out"
-    try:
-        for complaint in "timed out", "wrong checksum":
-            assert tfds_export.main("served", str(out), "en", "de") == 1
-            assert complaint in (out / "error.txt").read_text()
-            assert not (out / "train.en").exists()
-        assert tfds_export.main("served", str(out), "en", "de") == 0
-        assert (out / "train.en").read_text() == "right\n"
-    finally:
-        release.set()
-        server.shutdown()
-        server.server_close()
