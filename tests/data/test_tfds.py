@@ -34,6 +34,7 @@ def builder(name):
     return tfds.builder(name, data_dir=os.environ["TFDS_DATA_DIR"])
 
 
+@pytest.mark.slow
 def test_wmt14s_config_trains_on_what_tfds_stores_and_names_its_test_set(tmp_path):
     def examples(name, rows):
         split = corpora.from_files(str(newstest() / name), ("en", "de")).read()
