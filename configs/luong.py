@@ -8,7 +8,7 @@ import jaxmt
 
 
 def published(variant: str) -> str:
-    unlike = "" if variant == "wmt14" else ", on another corpus and at another size"
+    unlike = "" if variant.startswith("wmt14") else ", on another corpus and at another size"
     return (
         f"Luong et al. 2015{unlike}: WMT14 English→German, 4 × 1000 LSTM, one run per row, "
         "tokenised BLEU on the 2,737 sentences of the filtered newstest2014"
@@ -74,7 +74,7 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    variants = {"toy": toy, "multi30k": multi30k, "w1": w1, "wmt14": wmt14}
+    variants = {each.__name__: each for each in (toy, multi30k, w1, wmt14, wmt14_code)}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
     config = jaxmt.default_config()
@@ -147,3 +147,11 @@ def wmt14(config: ConfigDict) -> None:
     config.slurm.gpus = 1
     config.slurm.cpus = 4
     config.slurm.memory_gb = 32
+
+
+def wmt14_code(config: ConfigDict) -> None:
+    """The same, with three things that the paper leaves out and the authors' code and data have."""
+    wmt14(config)
+    config.model.clip_state = 50.0
+    config.model.clip_state_gradient = 1000.0
+    config.data.split_hyphens = True

@@ -6,7 +6,12 @@ from ml_collections import ConfigDict
 
 import jaxmt
 
-CORPORA = {"generated": "formulas", "im2latex": "im2latex", "toy": "toy_formulas"}
+CORPORA = {
+    "generated": "formulas",
+    "im2latex": "im2latex",
+    "im2latex_pages": "im2latex",
+    "toy": "toy_formulas",
+}
 
 
 def get_config(variant: str = "generated") -> ConfigDict:
@@ -24,7 +29,9 @@ def get_config(variant: str = "generated") -> ConfigDict:
     config.train.update(epochs=10, batch_size=16)
     config.train.update(clip_norm=1.0, shapes=4, log_every=100, best_metric="score")
     config.decode.update(metric="exact_match", max_length_ratio=1.0)
-    if variant == "im2latex":
+    if variant == "im2latex_pages":  # as published, each formula is alone on a whole page
+        config.data.image.crop = True
+    if CORPORA[variant] == "im2latex":
         config.data.update(format="im2latex", max_length=384)
         config.data.image.height = 48
         config.model.dropout = 0.2

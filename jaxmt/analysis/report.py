@@ -164,6 +164,8 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "pending": pending,
         "failures": [{"seed": seed, **failure} for seed, failure in failures.items()],
         "best_was_damaged": [seed for seed in done if done[seed].get("best_was_damaged")],
+        "skipped_updates": [result.get("skipped_updates", 0) for result in results],
+        "products": sorted({name for result in results for name in result.get("products", ())}),
         "epochs": mean("epochs"),
         "seconds": mean("seconds"),
         "tokens_per_second": statistics.median(speeds) if speeds else None,

@@ -1,5 +1,6 @@
 """What a reader sees of a report: the cells and the notes, as plain text."""
 
+import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -112,7 +113,25 @@ def trouble(report: dict[str, Any]) -> list[str]:
             "have been scored."
             for seed in row["best_was_damaged"]
         ]
+        notes += [
+            f"{row['name']}, seed {seed}: skipped updates that were not finite: {count}."
+            for seed, count in zip(row["seeds"], row["skipped_updates"], strict=True)
+            if count
+        ]
+    notes += _mixed_products(rows)
     return [" ".join(note.split()) for note in notes]
+
+
+def _mixed_products(rows: list[dict[str, Any]]) -> list[str]:
+    """One setting means other arithmetic on another kind of device."""
+    by_setting = collections.defaultdict(set)
+    for row in rows:
+        by_setting[row["settings"].get("train.precision")].update(row["products"])
+    return [
+        f"These runs trained on unlike devices, with matrix products in {' and '.join(sorted(x))}."
+        for x in by_setting.values()
+        if len(x) > 1
+    ]
 
 
 def _distinct(values: Any) -> list[str]:

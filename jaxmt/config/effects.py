@@ -56,7 +56,11 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
         ),
         "model.tree.file": tree == "ontology",
         "model.tree.vectors_from": tree in ("cluster", "ontology"),
-        "model.cap_input_gate": bool(cells & {"lstm", "mogrifier"}),
+        **dict.fromkeys(
+            ("model.cap_input_gate", "model.clip_state", "model.clip_state_gradient"),
+            bool(cells & {"lstm", "mogrifier"}),
+        ),
+        "data.split_hyphens": settings["data.tokenize"] == "moses",
         "model.bridge": recurrent,
         "model.readout": recurrent,
         "model.summary": window == "none",

@@ -41,6 +41,7 @@ _NEVER_READ = (
     "model.encoder_",
     "model.input_feeding",
     "train.shapes",
+    "train.cudnn_lstm",
     "train.dev_beam_size",
     "decode.",
 )

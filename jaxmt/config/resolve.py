@@ -125,6 +125,8 @@ def _conflict(config: ConfigDict) -> str | None:
         return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
     if problem := architecture.conflict(model) or rare_words.conflict(config):
         return problem
+    if data.split_hyphens and data.tokenize != "moses":
+        return "data.split_hyphens is an option of the Moses tokeniser: set data.tokenize=moses"
     if model.tie_embeddings == "all" and data.target_vocab_size:
         return "model.tie_embeddings=all has one vocabulary, so data.target_vocab_size must be 0"
     if 0 < train.batch_tokens <= data.max_length:

@@ -19,24 +19,28 @@ PARALLEL_FROM = 5 * BLOCK
 log = logging.getLogger(__name__)
 
 
-def tokenized(texts: Sequence[Text], languages: Sequence[str]) -> list[Text]:
+def tokenized(
+    texts: Sequence[Text], languages: Sequence[str], split_hyphens: bool = False
+) -> list[Text]:
     """Parallel texts, line for line. Messages still name the user's files."""
-    paths = list(map(_path, texts, languages))
+    paths = [_path(*each, split_hyphens) for each in zip(texts, languages, strict=True)]
     if not all(path.exists() for path in paths):
         lines = sum(1 for _ in pair_up(texts))  # bad input is refused before the slow part
         for text, language, path in zip(texts, languages, paths, strict=True):
             with locked(path):
                 if not path.exists():
-                    _write(text, language, path, lines)
+                    _write(text, language, split_hyphens, path, lines)
     return [Text(text.origin, path) for text, path in zip(texts, paths, strict=True)]
 
 
-def _path(text: Text, language: str) -> Path:
+def _path(text: Text, language: str, split_hyphens: bool) -> Path:
     key = " ".join([importlib.metadata.version("sacremoses"), language, text.digest()])
+    if split_hyphens:
+        key += " split hyphens"
     return files.cache_folder() / "tokenized" / f"{hashlib.sha256(key.encode()).hexdigest()}.txt"
 
 
-def _write(text: Text, language: str, path: Path, count: int) -> None:
+def _write(text: Text, language: str, split_hyphens: bool, path: Path, count: int) -> None:
     import joblib
     from joblib.externals.loky import get_reusable_executor
 
@@ -48,11 +52,12 @@ def _write(text: Text, language: str, path: Path, count: int) -> None:
     if large := count >= PARALLEL_FROM:
         log.info("Tokenising %s lines of %s", f"{count:,}", text.origin)
     parallel = joblib.Parallel(-1 if large else 1, return_as="generator")
+    tokenize = joblib.delayed(moses.tokenize)
     try:
         with files.replacing(path) as stream:
-            for block in parallel(joblib.delayed(moses.tokenize)(x, language) for x in blocks()):
+            for block in parallel(tokenize(x, language, split_hyphens) for x in blocks()):
                 stream.write("".join(f"{line}\n" for line in block).encode())
-            if _path(text, language) != path:
+            if _path(text, language, split_hyphens) != path:
                 raise InputError(f"{text.origin} changed while being read")
     finally:
         if large:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxmt import precision
 from jaxmt.data.batches import make_batch, pad
 from jaxmt.devices import Devices
 from jaxmt.errors import InputError
@@ -47,7 +48,7 @@ class Engine(Generic[Task]):
         self._source, self._target = _, target = task.tokenizers
 
         def compiled(program: Callable, *options: Any) -> Callable:
-            return devices.compile_rows(lambda w, batch: program(task.model(w), batch, *options))
+            return self._compile(lambda w, batch: program(task.model(w), batch, *options))
 
         self._force = self._force_as_given = compiled(programs.force)
         if target.marks:
@@ -55,10 +56,14 @@ class Engine(Generic[Task]):
         self._features = compiled(programs.features)
         self._spell = compiled(spelling.search, getattr(target, "longest", 0))
         self._summarise = lambda w, ids: programs.encode(task.model(w), ids)
-        self._encode = devices.compile_rows(self._summarise)
+        self._encode = self._compile(self._summarise)
         self._width = HISTORY_WIDTH if task.keeps_history else BASE_WIDTH
         self._samplers: dict[SamplingOptions, Callable] = {}
         self._searches: dict[tuple[SearchOptions, int], Callable] = {}
+
+    def _compile(self, program: Callable) -> Callable:
+        train = self.task.config.train
+        return self.devices.compile_rows(precision.for_scoring(program, train.precision))
 
     def search(
         self, weights: Weights, lines: Sequence[str], decode: ConfigDict, nbest: int = 1
@@ -89,7 +94,7 @@ class Engine(Generic[Task]):
     ) -> list[Found]:
         """One for each line, whose randomness follows from that line's row of `draws`."""
         if (options := self._lengthened(options)) not in self._samplers:
-            self._samplers[options] = self.devices.compile_rows(
+            self._samplers[options] = self._compile(
                 lambda w, batch: programs.sample(self.task.model(w), batch[0], batch[1], options)
             )
         sources = [self._source.array(line) for line in lines]
@@ -116,7 +121,7 @@ class Engine(Generic[Task]):
             return programs.search(self.task.model(weights), tokens, options, at_once)
 
         if (options, rows) not in self._searches:
-            self._searches[options, rows] = self.devices.compile_rows(search)
+            self._searches[options, rows] = self._compile(search)
         return self._searches[options, rows]
 
     def follow(

@@ -101,4 +101,6 @@ class LanguageModel:
         if isinstance(lines, str):
             raise InputError("give a list of lines, not one string")
         data, lines = self._config.data, list(lines)
-        return moses.tokenize(lines, data.target_lang) if data.tokenize == "moses" else lines
+        if data.tokenize != "moses":
+            return lines
+        return moses.tokenize(lines, data.target_lang, data.split_hyphens)

@@ -95,7 +95,7 @@ def make_engine(
 
 
 _READING = ["data.source_lang", "data.target_lang", "data.tokenize", "data.case", "data.target"]
-_READING += ["model.hops"]
+_READING += ["data.split_hyphens", "model.hops"]
 
 
 def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:

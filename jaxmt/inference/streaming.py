@@ -1,7 +1,7 @@
 """A neural language model's compiled programs, around a stream of text."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxmt import precision
 from jaxmt.config import language
 from jaxmt.data.batches import pad
 from jaxmt.data.streams import Spans, Stream, spelled_end
@@ -34,8 +35,12 @@ class StreamEngine:
     def __init__(self, task: LanguageTask, devices: Devices) -> None:
         self.task, self.devices = task, devices
         self._context = language.context(task.config)
-        self._window = jit(self._score_window, static_argnums=4)
-        self._continue = jit(self._sample, static_argnums=(5, 6))
+        self._window = self._compile(self._score_window, 4)
+        self._continue = self._compile(self._sample, 5, 6)
+
+    def _compile(self, program: Callable, *static: int) -> Callable:
+        train = self.task.config.train
+        return jit(precision.for_scoring(program, train.precision), static_argnums=static)
 
     def stream(self, lines: Sequence[str]) -> Stream:
         tokenizer = self.task.tokenizers[0]

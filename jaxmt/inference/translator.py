@@ -267,7 +267,8 @@ class Translator:
         lines, data = _checked(lines, name), self._config.data
         if needs_moses(self._config, side):
             language = (data.source_lang, data.target_lang)[side]
-            lines = _checked(moses.tokenize(lines, language), f"{name}, once tokenised")
+            lines = moses.tokenize(lines, language, data.split_hyphens)
+            lines = _checked(lines, f"{name}, once tokenised")
         if side:
             lines = normalized(data.target, lines, name)
         else:

@@ -10,10 +10,13 @@ from PIL.ExifTags import Base
 
 from jaxmt.errors import InputError
 
+# Cropping takes any channel darker than this for ink, and keeps this many pixels around it.
+PAPER, MARGIN = 224, 8
 
-def read(path: str, height: int, max_width: int, colour: bool) -> np.ndarray:
+
+def read(path: str, height: int, max_width: int, colour: bool, crop: bool = False) -> np.ndarray:
     """Ink from 0 to 1 on white paper, scaled to that height. One that would be too wide is scaled
-    to `max_width`, with paper above and below."""
+    to `max_width`, with paper above and below. With `crop`, it is first cut down to its ink."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about metadata, and half of Pillow's limit on pixels
@@ -23,11 +26,19 @@ def read(path: str, height: int, max_width: int, colour: bool) -> np.ndarray:
         unknown = isinstance(error, Image.UnidentifiedImageError)
         reason = "it is not PNG, JPEG or another known format" if unknown else error
         raise InputError(f"cannot read {path} as an image: {reason}") from None
+    if crop:
+        image = _cropped(image)
     scale = min(height / image.height, max_width / image.width)
     width, own = (max(1, round(side * scale)) for side in image.size)
     ink = 1 - np.atleast_3d(np.asarray(image.resize((width, own)), np.float32)) / 255
     above = (height - own) // 2
     return np.pad(ink, [(above, height - own - above), (0, 0), (0, 0)])
+
+
+def _cropped(image: Image.Image) -> Image.Image:
+    """With the same margin wherever the ink is on the page. A blank page leaves the margin."""
+    box = image.point(lambda level: 255 if level < PAPER else 0).getbbox()
+    return ImageOps.expand(image.crop(box or (0, 0, 0, 0)), MARGIN, "white")
 
 
 def _upright(image: Image.Image) -> Image.Image:

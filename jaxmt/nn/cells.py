@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxmt.nn.clipping import clip_gradient, clip_value
 from jaxmt.nn.layers import linear
 
 # The first vector is h, which the cell passes on.
@@ -105,22 +107,35 @@ class GRU(Cell):
 class LSTM(Cell):
     """i, f, o = σ(W[x; h]);  g = tanh(W_g[x; h]);  c' = f⊙c + i⊙g;  h' = o⊙tanh(c').
 
-    If `capped`, i is at most 1 - f, which keeps c within ±1 (Melis et al. 2018).
+    If `capped`, i is at most 1 - f, which keeps c within ±1 (Melis et al. 2018). Unless they are
+    0, `clip` limits h' and c', and `gradient_clip` the gradients that a step hands back to h and c.
     """
 
     gates, vectors = 4, 2
 
-    def __init__(self, input_size: int, size: int, *, capped: bool = False, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self,
+        input_size: int,
+        size: int,
+        *,
+        capped: bool = False,
+        clip: float = 0.0,
+        gradient_clip: float = 0.0,
+        rngs: nnx.Rngs,
+    ) -> None:
         super().__init__(input_size, size, rngs=rngs)
-        self.capped = capped
+        self.capped, self.clip, self.gradient_clip = capped, clip, gradient_clip
         self.recurrent = linear(size, 4 * size, rngs=rngs)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        if self.gradient_clip:
+            state = tuple(clip_gradient(x, self.gradient_clip) for x in state)
         h, c = state
         i, f, o, g = jnp.split(projected + self.recurrent(h), 4, axis=-1)
         i, f = jax.nn.sigmoid(i), jax.nn.sigmoid(f)
         c = f * c + (jnp.minimum(i, 1 - f) if self.capped else i) * jnp.tanh(g)
-        return jax.nn.sigmoid(o) * jnp.tanh(c), c
+        state = jax.nn.sigmoid(o) * jnp.tanh(c), c
+        return tuple(clip_value(x, self.clip) for x in state) if self.clip else state
 
 
 class Mogrifier(LSTM):
@@ -130,9 +145,9 @@ class Mogrifier(LSTM):
     """
 
     def __init__(
-        self, input_size: int, size: int, *, capped: bool, rounds: int, rank: int, rngs: nnx.Rngs
+        self, input_size: int, size: int, *, rounds: int, rank: int, rngs: nnx.Rngs, **lstm: Any
     ) -> None:
-        super().__init__(input_size, size, capped=capped, rngs=rngs)
+        super().__init__(input_size, size, rngs=rngs, **lstm)
         sizes = [size, rank, input_size] if rank else [size, input_size]
         self.rounds = nnx.List(
             nnx.Sequential(*(linear(*pair, rngs=rngs) for pair in itertools.pairwise(sizes[::way])))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from jaxmt.nn import cudnn, kernels
 from jaxmt.nn.cells import LSTM, Cell, CellMaker, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import Embedder, linear, links, swap_time
@@ -79,6 +80,8 @@ class RecurrentEncoder(nnx.Module):
 
 def _read(cell: Cell, x: Sequence, mask: Mask, backward: bool) -> tuple[CellState, Sequence]:
     """Padding leaves the state as it is, so either direction covers exactly the true length."""
+    if kernels.chosen().cudnn_lstm and cudnn.can_run(cell):
+        return cudnn.read(cell, x, mask, backward)
 
     def step(state: CellState, inputs: tuple[Array, Array]) -> tuple[CellState, Array]:
         projected, real = inputs

@@ -14,14 +14,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxmt.nn import loops
+from jaxmt.nn import kernels, loops
 from jaxmt.nn.loops import Count, Step
 from jaxmt.nn.tracing import Product, TracedStep, is_float, trace
 
 # With a run-time count, a tall product covers this many steps, and those left over go one by one.
 STEPS_PER_PRODUCT = 8
-# An accelerator pays for each turn of a loop, so a turn takes several steps.
-STEPS_PER_TURN = 7
 
 
 def scan(
@@ -112,7 +110,7 @@ _scan.defvjp(_forward, _backward)
 
 def _run(step: Step, carry: Any, inputs: Any, count: Array | None, reverse: bool) -> tuple:
     if count is None:
-        unroll = 1 if jax.default_backend() == "cpu" else STEPS_PER_TURN
+        unroll = 1 if jax.default_backend() == "cpu" else kernels.chosen().unroll
         return jax.lax.scan(step, carry, inputs, reverse=reverse, unroll=unroll)
     return loops.steps(step, carry, inputs, count, reverse)
 

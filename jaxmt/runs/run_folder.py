@@ -25,10 +25,15 @@ from jaxmt.text.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
-# These change no result. Nor does the place of a file, which is compared by content.
+# These change a result by rounding at most, or decide only whether there is one. Nor does the place
+# of a file matter, which is compared by content.
 FREE_KEYS = {
     "train.devices",
     "train.accumulate",
+    "train.deterministic",
+    "train.unroll",
+    "train.cudnn_lstm",
+    "train.skip_non_finite",
     "train.profile",
     "train.log_every",
     "train.keep_last",

@@ -146,8 +146,12 @@ def _special_encoder(
 
 
 def _cell(model: ConfigDict, name: str, plugins: Plugins) -> CellMaker:
-    capped = {"capped": model.cap_input_gate}
-    options = {"lstm": capped, "mogrifier": {**capped, **model.mogrifier}}.get(name, {})
+    lstm = {
+        "capped": model.cap_input_gate,
+        "clip": model.clip_state,
+        "gradient_clip": model.clip_state_gradient,
+    }
+    options = {"lstm": lstm, "mogrifier": {**lstm, **model.mogrifier}}.get(name, {})
     return functools.partial({**CELLS, **plugins}[name], **options)
 
 

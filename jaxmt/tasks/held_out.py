@@ -23,8 +23,8 @@ def locate(config: ConfigDict, name: str) -> Location | None:
     languages += [data.target_lang] * (len(place.texts) - 1)
     texts, sides = list(place.texts), range(len(place.texts))
     if raw := [side for side in sides if needs_moses(config, side)]:
-        made = tokenized([texts[side] for side in raw], [languages[side] for side in raw])
-        texts[raw[0] : raw[-1] + 1] = made
+        own = slice(raw[0], raw[-1] + 1)
+        texts[own] = tokenized(texts[own], languages[own], data.split_hyphens)
     if data.target != "text":
         texts[1:] = [Text(x.origin, normalized(data.target, x, x.origin)) for x in texts[1:]]
     return dataclasses.replace(place, texts=texts)

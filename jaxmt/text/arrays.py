@@ -85,9 +85,12 @@ class AudioReader(ArrayReader):
 class ImageReader(ArrayReader):
     kind = "image"
 
-    def __init__(self, reduction: int, height: int, max_width: int, colour: bool) -> None:
-        self._fitting = height, max_width, colour
-        own = {"reduction": reduction, "height": height, "max_width": max_width, "colour": colour}
+    def __init__(
+        self, reduction: int, height: int, max_width: int, colour: bool, crop: bool = False
+    ) -> None:
+        self._fitting = height, max_width, colour, crop
+        own = {"reduction": reduction, "height": height, "max_width": max_width}
+        own |= {"colour": colour, "crop": crop}
         super().__init__(height // reduction, (reduction, reduction, 3 if colour else 1), **own)
 
     def _read(self, path: str) -> np.ndarray:

@@ -85,7 +85,7 @@ def between_tokens(links: Iterable[Link], typed: Sequence[str], split: Sequence[
     """The other way round. A word that was split is linked by its longest token."""
 
     def longest(typed: str, split: str) -> dict[int, int]:
-        tokens, owners = split.split(), _owners(typed, split)
+        tokens, owners = split.replace("@-@", "-").split(), _owners(typed, split)
         return {owners[x]: x for x in sorted(range(len(tokens)), key=lambda x: len(tokens[x]))}
 
     source, target = map(longest, typed, split)
@@ -93,10 +93,12 @@ def between_tokens(links: Iterable[Link], typed: Sequence[str], split: Sequence[
 
 
 def _owners(typed: str, split: str) -> list[int]:
-    """The word that each token ends in. Tokenising adds spaces and drops control characters."""
+    """The word that each token ends in. Tokenising adds spaces, drops control characters, and
+    may write a hyphen as @-@."""
 
     def ends(line: str) -> list[int]:
-        return list(itertools.accumulate(sum(c > " " for c in word) for word in line.split()))
+        words = line.replace("@-@", "-").split()
+        return list(itertools.accumulate(sum(c > " " for c in word) for word in words))
 
     words = ends(typed)
     if typed.split() == split.split():

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from typing import Any
 
 
-def tokenize(lines: Iterable[str], language: str) -> list[str]:
+def tokenize(lines: Iterable[str], language: str, split_hyphens: bool = False) -> list[str]:
+    """With `split_hyphens`, "well-known" becomes "well @-@ known", which `detokenize` joins."""
     tokenizer = _tool("MosesTokenizer", language)
-    return [" ".join(tokenizer.tokenize(line, escape=False)) for line in lines]
+    options = {"escape": False, "aggressive_dash_splits": split_hyphens}
+    return [" ".join(tokenizer.tokenize(line, **options)) for line in lines]
 
 
 def detokenize(line: str, language: str) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from jaxmt import hosts, process, signals
 from jaxmt.data.batches import ahead, side_by_side
 from jaxmt.devices import Devices
+from jaxmt.training import hardware
 from jaxmt.training.step import make_step
 from jaxmt.training.trainer import Trainer
 
@@ -46,10 +48,11 @@ class _Loop:
         self._trainers, self._stops, self.stopping = trainers, stops, False
         self._shapes: set[tuple] = set()
         self._rows = devices.own_rows
-        update = make_step(trainers[0].task, devices.sum, trainers[0].batches.steps_per_epoch)
-        self._alone = devices.compile_step(update)
+        first, train = trainers[0], trainers[0].train
+        step = functools.partial(make_step, first.task, devices.sum, first.batches.steps_per_epoch)
+        self._alone = devices.compile_step(step(hardware.uses_cudnn(train, len(trainers))))
         # A batch keeps its rows on the first axis, which is the one that devices share out.
-        self._together = devices.compile_step(jax.vmap(update, (0, 1, 0, 0, 0)))
+        self._together = devices.compile_step(jax.vmap(step(), (0, 1, 0, 0, 0)))
 
     def advance(self, limit: float) -> None:
         """At most `limit` updates, with the checkpoints that fall due."""

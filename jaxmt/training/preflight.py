@@ -21,6 +21,7 @@ LENGTH_KEYS = {"train.steps", "train.epochs"}
 TUNABLE_KEYS = {"dropout", "output_dropout", "init", "init_range", "attention.radius"}
 TUNABLE_KEYS |= {f"{x}_dropout" for x in ("input", "state", "embedding", "weight")}
 TUNABLE_KEYS |= {"weight_noise", "variational", "transformer.memory"}
+TUNABLE_KEYS |= {"clip_state", "clip_state_gradient"}
 TUNABLE_KEYS |= {"tree.file", "tree.vectors_from"}  # the tree comes with the weights
 # Beginnings of the data settings that a parent's tokenizers fix.
 BROUGHT = ("case", "units", "annotation", "reduction", "audio.", "image.")

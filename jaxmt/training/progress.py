@@ -33,6 +33,8 @@ class Progress:
     best_scheduled_cost: float | None = None
     stalled: int = 0
     plateaus: int = 0
+    skipped_updates: int = 0
+    products: list[str] = dataclasses.field(default_factory=list)  # on each device that it has used
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Progress":

@@ -102,14 +102,15 @@ def _train(
     from jaxmt.devices import Devices
     from jaxmt.inference.evaluation import evaluate
     from jaxmt.inference.loading import make_engine
+    from jaxmt.training import hardware
     from jaxmt.training.loop import fit
     from jaxmt.training.trainer import Trainer
     from jaxmt.training.untrained import finish
 
     first, shared = next(iter(runs.items()))
     devices = Devices(shared.train.devices)
+    facts = hardware.check(shared.train, devices, seeds=len(runs))
     for run, config in runs.items():
-        facts = {"device_count": devices.count, "devices": str(devices)}
         hosts.on_first(functools.partial(set_up, run, config, data, **facts))
     if not language.is_trained(shared):
         assert isinstance(data, LanguageData)
@@ -121,9 +122,7 @@ def _train(
             f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
         )
     parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.task.weight_shapes))
-    log.info("Devices: %s", devices)
-    if shared.train.precision != "float32" and jax.default_backend() == "cpu":
-        log.warning("train.precision is for accelerators: a CPU multiplies in float32")
+    log.info("Devices: %s, multiplying in %s", devices, facts["products"])
     if language.context(shared) > shared.train.window and not shared.model.pretrained:
         log.warning("Positions past train.window are scored, but never trained")
     _log_data(shared, data, engine.task.tokenizers, parameters)
@@ -135,14 +134,16 @@ def _train(
     fit(trainers, devices)
     for trainer in trainers:
         run, progress, started = trainer.run, trainer.progress, time.perf_counter()
+        course = {key: getattr(progress, key) for key in ("skipped_updates", "products")}
+        course["steps"] = progress.step
         if trainer.divergence:
-            yield run, {"status": "diverged", "reason": trainer.divergence, "steps": progress.step}
+            yield run, {"status": "diverged", "reason": trainer.divergence, **course}
             continue
         given = trainer.best_weights(), trainer.config, data.held_out, run
         scores = evaluate(engine, *given, dictionary=run.dictionary())
         result = {
             "status": "done",
-            "steps": progress.step,
+            **course,
             "best_step": progress.best_step,
             "best_was_damaged": progress.best_was_damaged,
             "epochs": progress.step / trainer.batches.steps_per_epoch,

@@ -1,6 +1,6 @@
 """One update, as a pure function."""
 
-import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +10,9 @@ import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+from jaxmt import precision
+from jaxmt.metrics.translation import MAX_LOSS
+from jaxmt.nn import kernels
 from jaxmt.tasks.task import Task, Totals, Weights
 
 Batch = Any  # arrays whose first axis is the row
@@ -42,6 +45,7 @@ class TrainState(NamedTuple):
 class StepMetrics(NamedTuple):
     totals: Totals
     gradient_norm: Array  # before clipping
+    sound: Array  # whether that norm is finite, and the batch's perplexity too
 
 
 def random_key(seed: Any, stream: int) -> Array:
@@ -67,10 +71,13 @@ def first_state(task: Task, weights: Weights) -> TrainState:
 
 
 def make_step(
-    task: Task, sum_over_devices: Callable[[Any], Any], steps_per_epoch: int = 1
+    task: Task,
+    sum_over_devices: Callable[[Any], Any],
+    steps_per_epoch: int = 1,
+    cudnn_lstm: bool = False,
 ) -> Callable:
     train = task.config.train
-    optimizer = make_optimizer(train)
+    optimizer, chosen = make_optimizer(train), kernels.Kernels(train.unroll, cudnn_lstm)
 
     def update(
         state: TrainState, batch: Batch, seed: Array, step: Array, learning_rate: Array
@@ -80,7 +87,7 @@ def make_step(
         def differentiate(rows: Batch) -> tuple[Weights, Totals]:
             return jax.grad(task.loss, has_aux=True)(state.weights, rows, key, state.carry)
 
-        with _precision(train.precision):
+        with precision.in_training(train.precision), kernels.using(chosen):
             sums = _accumulate(differentiate, batch, train.accumulate)
         # Devices hold unequal numbers of tokens, so the sums come before the division.
         gradients, totals = sum_over_devices(sums)
@@ -93,19 +100,21 @@ def make_step(
             gradients = optax.tree.add_scale(gradients, train.weight_decay, state.weights)
         direction, optimizer_state = optimizer.update(gradients, state.optimizer)
         weights = optax.tree.add_scale(state.weights, -learning_rate, direction)
+        sound = jnp.isfinite(norm) & (totals.negative_log_prob / totals.tokens < MAX_LOSS)
+        carry = totals.carry
+        if train.skip_non_finite:
+            # A stream's rows start afresh, as they do in each epoch.
+            weights, optimizer_state, carry = jax.tree.map(
+                functools.partial(jnp.where, sound),
+                (weights, optimizer_state, carry),
+                (state.weights, state.optimizer, optax.tree.zeros_like(carry)),
+            )
         share = 1 / jnp.maximum(step - round(train.average_after * steps_per_epoch), 1)
         average = state.average and optax.incremental_update(weights, state.average, share)
-        metrics = StepMetrics(totals._replace(carry=()), norm)
-        return TrainState(weights, optimizer_state, totals.carry, average), metrics
+        metrics = StepMetrics(totals._replace(carry=()), norm, sound)
+        return TrainState(weights, optimizer_state, carry, average), metrics
 
     return update
-
-
-def _precision(name: str) -> contextlib.AbstractContextManager:
-    """With bfloat16, every matrix product rounds its operands to it and sums in float32."""
-    if name == "bfloat16":
-        return jax.default_matmul_precision("BF16_BF16_F32")
-    return contextlib.nullcontext()
 
 
 def _accumulate(function: Callable[[Batch], Any], batch: Batch, parts: int) -> Any:

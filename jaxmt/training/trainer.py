@@ -17,13 +17,12 @@ from jaxmt.devices import jit
 from jaxmt.inference.engine import Engine
 from jaxmt.inference.evaluation import dev_scores
 from jaxmt.inference.streaming import StreamEngine
-from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.task import Weights
 from jaxmt.tasks.translation import TranslationTask
 from jaxmt.tasks.translation_data import TranslationData
-from jaxmt.training import schedules
+from jaxmt.training import hardware, schedules
 from jaxmt.training.progress import Interval, Progress
 from jaxmt.training.saver import Saver
 from jaxmt.training.setting_up import given_weights, stored_links
@@ -55,6 +54,7 @@ class Trainer:
         self._every = self.train.checkpoint_every or self.batches.steps_per_epoch
         step, best = hosts.on_first(self._where_to_resume)
         self.state, self.progress = self._resume(step, best) if step else self._begin(pairs)
+        self.progress.products = sorted({*self.progress.products, hardware.products(self.train)})
         self.divergence = ""  # why training cannot go on
         self.saver = Saver(run.checkpoints, self.train, step)
 
@@ -141,21 +141,40 @@ class Trainer:
         """Takes note of a finished update."""
         if self.divergence:
             return
-        (totals, norm), progress = metrics, self.progress
+        (totals, norm, sound), progress = metrics, self.progress
         progress.step, progress.cost = progress.step + 1, None
-        loss = float(totals.negative_log_prob) / int(totals.tokens)
-        if not (loss < MAX_LOSS and math.isfinite(norm)):
-            self._diverge(f"the loss per token is {loss:.4g} and the gradient norm {norm:.4g}")
-            return
         interval = progress.interval
-        interval.steps += 1
-        interval.tokens += int(totals.tokens)
-        interval.negative_log_prob += float(totals.negative_log_prob)
-        interval.gradient_norm += float(norm)
+        if sound:
+            interval.steps += 1
+            interval.tokens += int(totals.tokens)
+            interval.negative_log_prob += float(totals.negative_log_prob)
+            interval.gradient_norm += float(norm)
+        else:
+            loss = float(totals.negative_log_prob) / int(totals.tokens)
+            self._skip_or_diverge(
+                f"the loss per token is {loss:.4g} and the gradient norm {norm:.4g}"
+            )
+            if self.divergence:
+                return
         interval.seconds += self.lap()
         self._bar.update()
-        if progress.step % self.train.log_every == 0 or progress.step == self.total_steps:
+        is_due = progress.step % self.train.log_every == 0 or progress.step == self.total_steps
+        if is_due and interval.steps:
             self._log()
+
+    def _skip_or_diverge(self, sign: str) -> None:
+        """If any may be skipped, the step has already left the weights as they were."""
+        progress, allowed = self.progress, self.train.skip_non_finite
+        if progress.skipped_updates >= allowed:
+            used = f", after {progress.skipped_updates} skipped" if progress.skipped_updates else ""
+            self._diverge(sign + used)
+            return
+        progress.skipped_updates += 1
+        self._metrics.add({"step": progress.step, "skipped_updates": progress.skipped_updates})
+        log.warning(
+            f"{self._label}Skipped update {progress.step} ({progress.skipped_updates} of at most "
+            f"{allowed}): {sign}"
+        )
 
     def _diverge(self, sign: str) -> None:
         self.divergence = f"at step {self.progress.step} {sign}"

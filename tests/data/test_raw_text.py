@@ -7,6 +7,7 @@ import pytest
 import jaxmt
 from jaxmt.data import corpora, tokenized
 from jaxmt.errors import InputError
+from jaxmt.text import links
 from jaxmt.text.lines import MAX_LINE_BYTES, Text
 from tests.helpers import newstest, write_pair
 
@@ -76,3 +77,29 @@ def test_a_moses_run_takes_and_gives_raw_text_and_is_scored_on_tokens(tiny, tmp_
     translator = jaxmt.load(tmp_path / "run")
     assert translator.translate(["Cats, dogs!"]) == ["Katzen, Hunde!"]
     assert translator.score(["Cats, dogs!"], ["Katzen, Hunde!"]).tokens == 5
+
+
+@pytest.mark.slow
+def test_hyphens_are_split_on_request_in_files_and_input_and_joined_in_output(tiny, tmp_path):
+    source, target = "A well-known 2-1 - so-", "Ein E-Mail-Text ist da"
+    prefix = write_pair(tmp_path / "raw", [source] * 8, [target] * 8)
+    for split, tokens in (False, source), (True, "A well @-@ known 2 @-@ 1 - so-"):
+        (text,) = tokenized.tokenized([Text("x", [source])], ["en"], split)
+        assert list(text) == [tokens]
+
+    settings = {"data.train": prefix, "data.dev": "", "data.test": prefix}
+    settings |= {"data.split_hyphens": True, "train.steps": 60}
+    with pytest.raises(InputError, match="set data.tokenize=moses"):
+        jaxmt.train(tiny | settings, tmp_path / "run")
+    result = jaxmt.train(tiny | settings, tmp_path / "run", {"data.tokenize": "moses"})
+    assert result["test"]["tokens"] == 8 * 9
+    translator = jaxmt.load(tmp_path / "run")
+    assert translator.translate([source]) == [target]
+    scores = translator.score([source], [target])
+    assert (scores.tokens, scores.perplexity) == (9, pytest.approx(result["test"]["perplexity"]))
+
+
+def test_links_keep_their_words_across_split_hyphens():
+    typed, split = ["a-b-cd e f g", "x y"], ["a @-@ b @-@ cd e f g", "x y"]
+    assert links.between_words([(4, 0), (5, 1), (6, 1)], typed, split) == [(0, 0), (1, 1), (2, 1)]
+    assert links.between_tokens([(0, 0), (2, 1)], typed, split) == [(4, 0), (6, 1)]

@@ -3,11 +3,11 @@ import struct
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from PIL import Image
+from PIL import Image, ImageOps
 
 from jaxmt.errors import InputError
 from jaxmt.media import images
-from jaxmt.text.arrays import GridReader
+from jaxmt.text.arrays import GridReader, ImageReader
 
 INK = np.kron([[1, 0, 0], [1, 1, 0]], np.ones((8, 8)))
 PAGE = Image.fromarray((255 * (1 - INK)).astype(np.uint8))
@@ -90,3 +90,28 @@ def test_a_grid_that_cannot_be_used_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=message) as caught:
         GridReader(2, 1).array(str(tmp_path / "bad.npy"))
     assert "bad.npy" in str(caught.value)
+
+
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize("corner", [(0, 0), (301, 77), (576, 784)])
+def test_cropping_finds_the_ink_anywhere_on_a_page(tmp_path, corner, colour):
+    page = Image.new("RGBA", (600, 800))  # clear, as im2latex's pages are
+    page.putpixel((5, 400), (240, 240, 240, 255))  # a speck that is too pale to be ink
+    page.paste(SAVED["clear.png"], corner)
+    page.save(tmp_path / "page.png")
+    found = images.read(str(tmp_path / "page.png"), 32, 99, colour, crop=True)
+    assert_allclose(found[..., 0], np.pad(INK[:, :16], 8))
+    assert images.read(str(tmp_path / "page.png"), 32, 99, colour).max() < 0.9
+
+
+def test_cropping_a_blank_page_gives_paper(tmp_path):
+    Image.new("L", (600, 800), "white").save(tmp_path / "blank.png")
+    found = images.read(str(tmp_path / "blank.png"), 16, 99, False, crop=True)
+    assert found.shape == (16, 16, 1) and not found.any()
+
+
+def test_a_stored_reader_crops_as_it_did_in_training(tmp_path):
+    ImageOps.expand(PAGE, 100, "white").save(tmp_path / "page.png")
+    stored = ImageReader(8, 32, 99, False, crop=True).to_json()
+    grid = ImageReader.from_json(stored).grid(str(tmp_path / "page.png"))
+    assert_allclose(grid[..., 0], np.pad(INK[:, :16], 8))

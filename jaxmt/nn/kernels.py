@@ -1,0 +1,28 @@
+"""How an accelerator runs the loops over time. The choice changes results only by rounding, so it
+belongs to the program that is being traced, and not to the model."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Kernels(NamedTuple):
+    unroll: int = 7  # steps in each turn of a loop, since an accelerator pays for every turn
+    cudnn_lstm: bool = False  # whether cuDNN runs an encoder's LSTM layers
+
+
+_CHOSEN = contextvars.ContextVar("kernels", default=Kernels())  # noqa: B039
+
+
+def chosen() -> Kernels:
+    return _CHOSEN.get()
+
+
+@contextlib.contextmanager
+def using(kernels: Kernels) -> Iterator[None]:
+    token = _CHOSEN.set(kernels)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)

@@ -1,0 +1,44 @@
+"""What a run's settings ask of its devices, checked before the run is begun."""
+
+import logging
+import os
+import re
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from jaxmt import precision
+from jaxmt.devices import Devices
+from jaxmt.errors import InputError
+
+_DETERMINISTIC = "--xla_gpu_deterministic_ops"
+
+log = logging.getLogger(__name__)
+
+
+def check(train: ConfigDict, devices: Devices, seeds: int) -> dict[str, Any]:
+    """Refuses what these devices cannot do, and warns of what they ignore, for a run or for that
+    many seeds together. Returns the facts for a manifest."""
+    platform = jax.default_backend()
+    if platform == "cpu" and train.precision in ("tf32", "bfloat16"):
+        log.warning("train.precision is for accelerators: a CPU multiplies in float32")
+    if train.cudnn_lstm and not uses_cudnn(train, seeds):
+        log.warning("train.cudnn_lstm is ignored: it needs an NVIDIA GPU, and one seed at a time")
+    # `pmap` takes no options for the compiler, and XLA reads its flags only as a process starts.
+    flagged = re.search(rf"{_DETERMINISTIC}(=true|=1)?(\s|$)", os.environ.get("XLA_FLAGS", ""))
+    if train.deterministic and platform == "gpu" and devices.count > 1 and not flagged:
+        raise InputError(
+            f"on several GPUs, train.deterministic needs XLA_FLAGS={_DETERMINISTIC}=true in the "
+            "environment"
+        )
+    return {"device_count": devices.count, "devices": str(devices), "products": products(train)}
+
+
+def products(train: ConfigDict) -> str:
+    return precision.products(train.precision, jax.local_devices()[0])
+
+
+def uses_cudnn(train: ConfigDict, seeds: int) -> bool:
+    is_nvidia = "cuda" in jax.local_devices()[0].client.platform_version.lower()
+    return train.cudnn_lstm and is_nvidia and seeds == 1
