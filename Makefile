@@ -4,14 +4,18 @@ CORPUS ?= toy
 WORKDIR ?= runs/luong-$(CORPUS)
 BIN := .venv/bin
 STAMP := .venv/installed$(ACCELERATOR:%=-%)
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: table test lint install
+.PHONY: table test test-all lint install
 
 table: install
 	$(BIN)/jaxmt sweep run --config=luong:$(CORPUS) --workdir="$(WORKDIR)" $(ARGS)
 
 test: install
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: install
+	$(PYTEST) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

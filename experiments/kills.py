@@ -14,11 +14,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
+from experiments.options import add_settings
 from jaxmt import files
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import TranslationTask
 
 # Dropout, Adam, and a rate that depends on dev scores: all state that a restart could lose.
 OPTIONS = [
@@ -74,12 +72,10 @@ def kill_once(options: Sequence[str], run: RunFolder, sign: str, delay: float) -
 
 def outcome(run: RunFolder) -> dict[str, Any]:
     """Everything that a run produces, but for its timings."""
-    shapes = TranslationTask(run.config(), run.tokenizers()).weight_shapes
 
-    def weights(which: str) -> tuple[int, list[bytes]]:
+    def weights(which: str) -> tuple[int, dict[str, bytes]]:
         step = run.checkpoints.find(which)
-        arrays = run.checkpoints.restore(step, "weights", shapes)
-        return step, [array.tobytes() for array in jax.tree.leaves(arrays)]
+        return step, {k: x.read().tobytes() for k, x in run.checkpoints.weights(step).items()}
 
     def untimed(content: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in content.items() if "second" not in key}
@@ -98,17 +94,19 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1, help="of the moments")
     parser.add_argument("--output", type=Path, metavar="JSON")
+    add_settings(parser)
     given = parser.parse_args()
+    options = OPTIONS + [f"--config.{setting}" for setting in given.set]
     chance = random.Random(given.seed)
     with tempfile.TemporaryDirectory() as scratch:
         straight, killed = RunFolder(f"{scratch}/straight"), RunFolder(f"{scratch}/killed")
-        train(OPTIONS, straight).wait()
+        train(options, straight).wait()
         signs = chance.choices(list(DELAYS), weights=(2, 2, 1), k=given.kills)
-        kills = [kill_once(OPTIONS, killed, x, chance.uniform(0, DELAYS[x])) for x in signs]
-        train(OPTIONS, killed).wait()
+        kills = [kill_once(options, killed, x, chance.uniform(0, DELAYS[x])) for x in signs]
+        train(options, killed).wait()
         ours, theirs = outcome(killed), outcome(straight)
     identical = {key: ours[key] == theirs[key] for key in theirs}
-    report = {"options": OPTIONS, "identical": identical, "kills": kills}
+    report = {"options": options, "identical": identical, "kills": kills}
     print(json.dumps(report, indent=1))
     if given.output:
         files.write_json(given.output, report)

@@ -15,6 +15,7 @@ from experiments.benchmark.opennmt import OpenNMT
 from experiments.benchmark.parts import Benchmark, kernel
 from experiments.benchmark.pytorch import PyTorch
 from experiments.benchmark.workload import Workload
+from experiments.options import add_settings, settings_of
 from jaxmt import files
 from jaxmt.errors import InputError
 
@@ -38,7 +39,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--output", type=Path, metavar="JSON", help="replaces the parts that are run, as each ends")
     add("--run", type=Path, help="a w1 run to translate with (default: train one first)")
-    add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="changes to w1's sizes or data")
+    add_settings(parser, "changes to w1's sizes or data")
     add("--turns", type=int, default=12, help="timed turns of training (default: 12)")
     add("--updates", type=int, help="per turn (default: 20 on a CPU, 200 on a GPU)")
     add("--rounds", type=int, default=1, help="of each whole command (default: 1)")
@@ -54,7 +55,7 @@ def main(argv: list[str] | None = None) -> None:
     machine = kernel("machine")
     gpu = machine["platform"] == "gpu"
     updates = given.updates or (200 if gpu else 20)
-    overrides = dict(setting.partition("=")[::2] for setting in given.set)
+    overrides = settings_of(given)
     results = files.read_json(given.output) if given.output and given.output.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
         workload = Workload("luong:w1", overrides, Path(scratch), updates, given.turns)

@@ -4,8 +4,10 @@ import functools
 import importlib.metadata
 import os
 import platform
+import re
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,7 +16,8 @@ import numpy as np
 from flax import nnx
 
 from experiments.benchmark.processes import summary
-from jaxmt import devices, process
+from jaxmt import devices, precision, process
+from jaxmt.errors import InputError
 from jaxmt.nn.attention import Attention, Source
 from jaxmt.nn.recurrence import scan
 from jaxmt.nn.scores import General
@@ -31,10 +34,36 @@ def machine() -> dict[str, Any]:
     return {
         "platform": jax.default_backend(),
         "device": jax.devices()[0].device_kind,
+        "processor": _processor(),
         "cores": os.cpu_count(),
         "architecture": platform.machine(),
         "jax": importlib.metadata.version("jax"),
     }
+
+
+def accelerator() -> dict[str, Any]:
+    device = jax.local_devices()[0]
+    try:
+        has_bfloat16 = bool(precision.products("bfloat16", device))
+    except InputError:
+        has_bfloat16 = False
+    return {
+        "devices": jax.local_device_count(),
+        # What JAX lets itself use of the first. It is 0 for a CPU.
+        "device_gigabytes": (device.memory_stats() or {}).get("bytes_limit", 0) / 1e9,
+        "runtime": " ".join(device.client.platform_version.lower().split()),
+        "has_bfloat16": has_bfloat16,
+    }
+
+
+def _processor() -> str:
+    """On Linux, its name, family and model: a virtual machine may give little of the name."""
+    listing = Path("/proc/cpuinfo")
+    text = listing.read_text() if listing.exists() else ""
+    found = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", text, re.MULTILINE))
+    if len(found) < 3:
+        return platform.processor()
+    return f"{found['model name']} (family {found['cpu family']}, model {found['model']})"
 
 
 def multiply_rate() -> float:

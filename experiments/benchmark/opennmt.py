@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from experiments.benchmark.processes import Command, Training, apart, run
+from experiments.benchmark.torch_weights import lstm_layer
 from experiments.benchmark.workload import Workload
 from jaxmt.runs.run_folder import RunFolder
 
@@ -136,19 +137,6 @@ def _export(trained: Path, path: Path) -> None:
     def words(x: np.ndarray) -> np.ndarray:
         return np.concatenate([x[[1, 0]], x[2:]])  # <unk> comes before padding
 
-    def gates(x: np.ndarray) -> np.ndarray:
-        i, f, o, g = np.split(x.T, 4)
-        return np.concatenate([i, f, g, o])
-
-    def cell(pattern: str, layer: dict, *more_inputs: np.ndarray) -> dict[str, np.ndarray]:
-        named = {
-            "weight_ih": gates(np.concatenate([layer["input"]["kernel"], *more_inputs])),
-            "weight_hh": gates(layer["recurrent"]["kernel"]),
-            "bias_ih": gates(layer["input"]["bias"]),
-            "bias_hh": np.zeros_like(layer["input"]["bias"]),
-        }
-        return {pattern.format(name): value for name, value in named.items()}
-
     table = "embeddings.make_embedding.emb_luts.0.weight"
     arrays = {
         f"encoder.{table}": words(weights["source_embedder"]["embedding"]),
@@ -161,6 +149,6 @@ def _export(trained: Path, path: Path) -> None:
     }
     for depth, layer in decoder["layers"].items():
         fed = [decoder["feed"]["kernel"]] * (depth == 0)
-        arrays |= cell(f"decoder.rnn.layers.{depth}.{{}}", layer, *fed)
-        arrays |= cell(f"encoder.rnn.{{}}_l{depth}", weights["encoder"]["layers"][depth][0])
+        arrays |= lstm_layer(f"decoder.rnn.layers.{depth}.{{}}", layer, *fed)
+        arrays |= lstm_layer(f"encoder.rnn.{{}}_l{depth}", weights["encoder"]["layers"][depth][0])
     np.savez(path, allow_pickle=False, **arrays)

@@ -43,8 +43,13 @@ class Process:
 
     def __exit__(self, *_: Any) -> None:
         if self._child.returncode is None:
-            os.kill(self._child.pid, signal.SIGKILL)
+            self.kill()
             self._reap()
+
+    def kill(self) -> None:
+        """From another thread: whoever waits for it then gets its failure."""
+        if self._child.returncode is None:
+            os.kill(self._child.pid, signal.SIGKILL)
 
     def until(self, pattern: str) -> tuple[float, re.Match]:
         """Runs up to the next line that matches. Returns the seconds taken, and the match."""
@@ -116,13 +121,17 @@ def in_turns(programs: Mapping[str, Training], warm_up: int, turns: int) -> dict
                 timed[name].append((program.tokens(line), seconds))
         for name, process in running.items():
             process.finish()
-            tokens, times = zip(*timed[name], strict=True)
-            results[name] |= {
-                "tokens_per_second": summary([count / took for count, took in timed[name]]),
-                "overall_tokens_per_second": sum(tokens) / sum(times),
-                "peak_gigabytes": process.peak_gigabytes,
-            }
+            results[name] |= speeds(timed[name]) | {"peak_gigabytes": process.peak_gigabytes}
     return results
+
+
+def speeds(turns: Sequence[tuple[float, float]], unit: str = "tokens") -> dict[str, Any]:
+    """From each turn's count and seconds."""
+    counts, times = zip(*turns, strict=True)
+    return {
+        f"{unit}_per_second": summary([count / took for count, took in turns]),
+        f"overall_{unit}_per_second": sum(counts) / sum(times),
+    }
 
 
 def summary(values: Sequence[float]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class PyTorch:
         line = [self._python, "-I", script, workload.write("job.json", json.dumps(job))]
         return Command(line, {"OMP_NUM_THREADS": str(threads)} if threads else {})
 
-    def training(self) -> Training:
+    def training(self, steps: int = 0) -> Training:
         workload = self._workload
-        command = self.train(workload.steps, workload.config.seed, workload.folder())
+        command = self.train(steps or workload.steps, workload.config.seed, workload.folder())
         return Training(command, r"^(\d+) tokens", lambda line: int(line[1]))

@@ -31,13 +31,18 @@ class Model(nn.Module):
         self.combine = nn.Linear(2 * size, size, bias=False)
         self.output = nn.Linear(size, target_words)
         self.drop = nn.Dropout(options["dropout"])
+        self.factor = size**-0.5 if options["attention"]["scale"] else 1.0
+        if options["init"] == "uniform":
+            for parameter in self.parameters():
+                nn.init.uniform_(parameter, -options["init_range"], options["init_range"])
 
     def forward(self, source: Tensor, lengths: list[int], target: Tensor) -> Tensor:
-        """The summed loss. `target` has both markers."""
+        """The summed loss. `source` is in the order of reading, and `target` has both markers."""
         embedded = self.drop(self.source(source))
         packed, state = self.encoder(rnn.pack_padded_sequence(embedded, lengths, batch_first=True))
         memory, _ = rnn.pad_packed_sequence(packed, batch_first=True)
-        keys, padding = self.keys(memory).transpose(1, 2), (source == PAD)[:, None]
+        keys = self.factor * self.keys(memory).transpose(1, 2)
+        padding = (source == PAD)[:, None]
         outputs = [torch.zeros_like(memory[:, :1])]
         for word in self.target(target[:, :-1]).split(1, dim=1):
             hidden, state = self.decoder(self.drop(torch.cat([word, outputs[-1]], -1)), state)
@@ -65,7 +70,10 @@ def main(job: dict[str, Any]) -> None:
     torch.set_float32_matmul_precision("high")  # on a GPU, what JAX does by default
     train, device = job["config"]["train"], job["device"]
     model = Model(job["config"]["model"], *job["words"]).to(device)
-    optimizer = torch.optim.Adam(model.parameters(), train["learning_rate"], fused=True)
+    kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[train["optimizer"]]
+    optimizer = kind(model.parameters(), train["learning_rate"], fused=True)
+    rounds = train["precision"] == "bfloat16" and device != "cpu"  # as in jaxmt
+    way = -1 if job["config"]["model"]["reverse_source"] else 1
 
     def padded(sentences: list[list[int]]) -> Tensor:
         columns = itertools.zip_longest(*sentences, fillvalue=PAD)
@@ -74,16 +82,17 @@ def main(job: dict[str, Any]) -> None:
     tokens = 0
     stream = itertools.islice(batches(job["pairs"], train["batch_size"]), job["steps"])
     for step, batch in enumerate(stream, 1):
-        sources, targets = [s for s, _ in batch], [[BOS, *t, EOS] for _, t in batch]
+        sources, targets = [s[::way] for s, _ in batch], [[BOS, *t, EOS] for _, t in batch]
         count = sum(map(len, targets)) - len(targets)
-        loss = model(padded(sources), list(map(len, sources)), padded(targets)) / count
+        with torch.autocast(device, torch.bfloat16, enabled=rounds):
+            loss = model(padded(sources), list(map(len, sources)), padded(targets))
         optimizer.zero_grad()
-        loss.backward()
+        (loss / (count if train["normalize"] == "tokens" else len(batch))).backward()
         nn.utils.clip_grad_norm_(model.parameters(), train["clip_norm"])
         optimizer.step()
         tokens += count
         if step % job["report_every"] == 0:
-            print(f"{tokens} tokens, loss {loss.item():.3f}", flush=True)
+            print(f"{tokens} tokens, loss {loss.item() / count:.3f}", flush=True)
             tokens = 0
     torch.save([model.state_dict(), optimizer.state_dict()], job["save"])
 

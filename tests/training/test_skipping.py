@@ -66,7 +66,10 @@ def test_a_run_skips_up_to_its_allowance_which_a_retry_may_raise(tiny, poisoned,
     assert (result["status"], result["steps"], result["skipped_updates"]) == ("diverged", 6, 1)
     assert "after 1 skipped" in result["reason"]
     assert train("raised", 2, retry=True)["skipped_updates"] == 2
-    assert np.array_equal(flat_weights(tmp_path / "raised"), flat_weights(tmp_path / "straight"))
+    raised, straight = (flat_weights(tmp_path / name) for name in ("raised", "straight"))
+    np.testing.assert_allclose(
+        raised, straight, atol=1e-5
+    )  # with none allowed, it rounds otherwise
 
 
 @pytest.mark.slow

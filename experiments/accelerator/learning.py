@@ -1,0 +1,88 @@
+"""Parts 3 and 5: do the papers' large models learn with the papers' optimisers?"""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from experiments.accelerator.part import Part, flags
+from experiments.curves import curves
+from jaxmt.config.config_files import load_experiment
+from jaxmt.data import corpora
+from jaxmt.runs.run_folder import RunFolder
+
+Settings = dict[str, Any]
+
+GIGABYTES = 12  # for one run, with room to spare
+TINY = {"model.hidden_size": 8, "model.embed_size": 8, "train.steps": 4, "train.shapes": 1}
+TINY |= {"train.checkpoint_every": 2, "train.log_every": 1}
+
+# Each is a variant of `luong` and a window. The first is the one to have if time is short.
+TRANSLATORS = {
+    "global-general": ("wmt14", "global"),
+    "no-attention": ("wmt14", "none"),
+    "local_p-general-code": ("wmt14_code", "local_p"),
+}
+ZAREMBA: dict[str, Settings] = {
+    "seed-1": {},
+    "clip-5": {"train.clip_norm": 5},
+    "warm-up": {"train.warmup_steps": 1000},
+    "exact-float32": {"train.precision": "exact_float32"},
+    "seed-2": {"seed": 2},
+    "seed-3": {"seed": 3},
+}
+
+
+def check_data(folder: Path) -> None:
+    for split in "train", "dev":
+        corpora.from_files(str(folder / split), ("en", "de"))
+
+
+def translation(part: Part) -> None:
+    """Each goes on until the time is up, so no test set is scored."""
+    shared: Settings = {"train.shapes": 2, "train.checkpoint_every": 500, "train.log_every": 20}
+    shared |= {"train.dev_beam_size": 1}  # a model that ignores its source has no BLEU
+    if data := part.given.data:
+        shared |= {f"data.{split}": (data / split).absolute() for split in ("train", "dev")}
+    elif part.tiny:
+        shared |= {"data.corpus": "toy"}
+    else:
+        part.figures["skipped"] = "it needs --data=DIR, with train.en, train.de, dev.en and dev.de"
+        return
+    runs = {
+        name: (f"luong:{variant}", shared | {"model.attention.window": window})
+        for name, (variant, window) in TRANSLATORS.items()
+    }
+    _train(part, runs, {"model.num_layers": 1, "train.dev_beam_size": 0, "decode.beam_size": 1})
+
+
+def zaremba(part: Part) -> None:
+    rows = {row.name: row.overrides for row in load_experiment("lm:zaremba").rows}
+    shared = rows["large"] | {"train.epochs": 2, "train.checkpoint_every": 500}
+    shared |= {"train.log_every": 20, "decode.probe": False}
+    runs = {name: ("lm:zaremba", shared | own) for name, own in ZAREMBA.items()}
+    _train(part, runs, {"data.corpus": "agreement", "model.num_layers": 1})
+
+
+def _train(part: Part, runs: Mapping[str, tuple[str, Settings]], tiny: Settings) -> None:
+    folders, commands = {}, {}
+    for name, (config, settings) in runs.items():
+        folders[name] = RunFolder(tempfile.mkdtemp(dir=part.scratch))
+        given = flags(settings | TINY | tiny if part.tiny else settings)
+        line = "train", f"--config={config}", f"--workdir={folders[name].path}", *given
+        commands[name] = part.python("-m", "jaxmt", *line)
+
+    def observe() -> None:
+        part.figures["runs"] = {
+            name: {"config": runs[name][0], **curves(run, runs[name][0])}
+            for name, run in folders.items()
+            if run.exists()
+        }
+
+    codes = part.run(commands, part.at_once(GIGABYTES), observe)
+    for name, figures in part.figures["runs"].items():
+        if figures["status"] == "diverged":  # that is a finding, and no failure of the check
+            codes[name] = 0
+        elif figures["dev"]:  # it has shown what it had the time to
+            codes.setdefault(name, 0)
+    part.conclude(commands, codes)

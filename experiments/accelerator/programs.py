@@ -1,0 +1,38 @@
+"""jaxmt's programs that part 1 times, each in a process of its own. They go on until killed."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jaxmt
+from jaxmt import process
+from jaxmt.config.resolve import resolve
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.text.lines import Text
+from jaxmt.training.run import train_seeds
+
+
+def train(settings: dict[str, Any], folders: list[str]) -> None:
+    """A seed in each folder. Several train as they do under `sweep run --together`."""
+    train_seeds(resolve(settings), dict(enumerate(map(RunFolder, folders), 1)))
+
+
+def translate(settings: dict[str, Any], folder: str, sentences: int) -> None:
+    """Trains, and then translates the first training sentences again and again."""
+    jaxmt.train(settings, folder)
+    sources = Text.file(Path(settings["data.train"] + ".en"))
+    lines = list(sources)[:sentences]
+    translator = jaxmt.load(folder)
+    while True:
+        started = time.perf_counter()
+        words = sum(len(line.split()) for line in translator.translate(lines))
+        seconds = time.perf_counter() - started
+        print(f"{len(lines)} sentences, {words} words, {seconds:.3f} seconds", flush=True)
+
+
+if __name__ == "__main__":
+    process.set_up()
+    name, *arguments = json.loads(sys.argv[1])
+    {"train": train, "translate": translate}[name](*arguments)  # type: ignore[operator]

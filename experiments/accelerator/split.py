@@ -1,0 +1,59 @@
+"""Makes part 3's files from a table of English and German sentences, such as Tatoeba's.
+
+python -m experiments.accelerator.split deu-eng.zip DIR
+"""
+
+import argparse
+import hashlib
+import re
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from jaxmt import files
+from jaxmt.errors import InputError
+from jaxmt.text.lines import Text
+
+DEV_ONE_IN = 100
+
+
+def split(table: Path, folder: Path) -> dict[str, int]:
+    """The table has English, a tab and German, and perhaps a tab and a credit. All pairs with one
+    English sentence, whatever its case and punctuation, go to the same split."""
+    splits: dict[str, list[list[str]]] = {"train": [], "dev": []}
+    for number, line in enumerate(_lines(table), 1):
+        pair = line.split("\t")[:2]
+        if not line.strip():
+            continue
+        if len(pair) < 2:
+            raise InputError(f"{table}, line {number}: expected English, a tab and German")
+        digest = hashlib.sha256(re.sub(r"\W", "", pair[0].casefold()).encode()).digest()
+        splits["train" if int.from_bytes(digest) % DEV_ONE_IN else "dev"].append(pair)
+    if not all(splits.values()):
+        raise InputError(f"{table} has too few pairs: one in {DEV_ONE_IN} is to be dev data")
+    for name, pairs in splits.items():
+        for side, language in enumerate(("en", "de")):
+            text = "".join(f"{pair[side]}\n" for pair in pairs)
+            files.write_text(folder / f"{name}.{language}", text)
+    return {name: len(pairs) for name, pairs in splits.items()}
+
+
+def _lines(table: Path) -> list[str]:
+    if not zipfile.is_zipfile(table):
+        return list(Text.file(table))
+    with zipfile.ZipFile(table) as archive, tempfile.TemporaryDirectory() as scratch:
+        largest = max(archive.infolist(), key=lambda member: member.file_size)
+        return list(Text(str(table), Path(archive.extract(largest, scratch))))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m experiments.accelerator.split", description=__doc__)
+    parser.add_argument("table", type=Path, help="plain, .gz, or the largest file in a .zip")
+    parser.add_argument("folder", type=Path)
+    try:
+        print(
+            "{train:,} training and {dev:,} dev pairs".format(**split(**vars(parser.parse_args())))
+        )
+    except (InputError, OSError) as error:
+        sys.exit(f"split: {error}")

@@ -1,0 +1,31 @@
+"""Part 2: the whole Multi30k table, as one command from an empty cache."""
+
+from experiments.accelerator.part import Part, flags
+from jaxmt import files
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.status import status
+
+AIM_SECONDS = 300
+GIGABYTES = 4  # for a row's three seeds, with room to spare
+TINY = {"model.hidden_size": 8, "train.steps": 4, "decode.max_length_ratio": 0}
+
+
+def measure(part: Part) -> None:
+    folder = SweepFolder(part.scratch / "table")
+    options = ["--config=luong:multi30k", "--together=3", f"--jobs={part.at_once(GIGABYTES)}"]
+    if part.tiny:
+        options += ["--config=luong:toy", "--only=local_p-dot", "--seeds=1,2", *flags(TINY)]
+    part.figures |= {"options": options, "aim_seconds": AIM_SECONDS}
+
+    def observe() -> None:
+        keys = "row", "seed", "status", "step", "total_steps", "best_dev"
+        trials = status(folder) if folder.exists() else []
+        part.figures["trials"] = [{key: trial[key] for key in keys} for trial in trials]
+
+    line = "-m", "jaxmt", "sweep", "run", f"--workdir={folder.path}", *options
+    commands = {"sweep": part.python(*line)}
+    codes = part.run(commands, 1, observe)
+    if (report := folder.path / "report.json").exists():
+        part.figures["table_seconds"] = round(part.seconds(), 1)
+        part.figures["report"] = files.read_json(report)
+    part.conclude(commands, codes)

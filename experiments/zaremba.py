@@ -1,0 +1,164 @@
+"""Zaremba et al.'s large LSTM in jaxmt and in PyTorch, from the same weights, on the same batches
+and with the same dropout masks. It needs torch and the Penn Treebank.
+
+Training at this rate magnifies rounding, so two right programs drift apart. Every few updates
+PyTorch therefore also takes one update from jaxmt's weights and state, which must agree closely.
+
+Run it in a checkout: python -m experiments.zaremba --output experiments/results/zaremba.json
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from ml_collections import ConfigDict
+from torch import Tensor, nn
+
+from experiments.benchmark.kernels import machine
+from experiments.benchmark.torch_weights import lstm_layer
+from experiments.options import add_settings, settings_of
+from jaxmt import devices, files, process
+from jaxmt.config.config_files import load_experiment
+from jaxmt.config.resolve import resolve
+from jaxmt.data.streams import Window
+from jaxmt.nn.dropout import Dropout
+from jaxmt.tasks.language import LanguageTask
+from jaxmt.tasks.language_data import LanguageData
+from jaxmt.text.words import PAD
+from jaxmt.training import step as training
+from jaxmt.training.schedules import learning_rate
+
+
+class Peer(nn.Module):
+    """The model and its update in plain PyTorch."""
+
+    def __init__(self, config: ConfigDict, words: int) -> None:
+        super().__init__()
+        size, self.clip_norm = config.model.hidden_size, config.train.clip_norm
+        self.embedding, self.output = nn.Embedding(words, size), nn.Linear(size, words)
+        self.layers = nn.ModuleList(
+            nn.LSTM(size, size, batch_first=True) for _ in range(config.model.num_layers)
+        )
+        for layer in self.layers:
+            layer.bias_hh_l0.requires_grad = False
+        self.states: list[tuple[Tensor, ...]] = []
+
+    def adopt(self, state: training.TrainState) -> None:
+        self.load_state_dict(_renamed(state.weights))
+        self.states = [tuple(torch.tensor(np.asarray(x))[None] for x in own) for own in state.carry]
+
+    def update(self, batch: Window, masks: list[Tensor], rate: float) -> tuple[float, float]:
+        """Returns the loss per token, and the gradient's norm before clipping."""
+        previous, target = (torch.tensor(x).long() for x in (batch.previous, batch.target))
+        x = self.embedding(previous)
+        for depth, layer in enumerate(self.layers):
+            x, state = layer(x * masks[depth], self.states[depth] if batch.goes_on[0] else None)
+            self.states[depth] = tuple(vector.detach() for vector in state)
+        logits = self.output(x * masks[-1]).flatten(0, 1)
+        loss = nn.functional.cross_entropy(
+            logits, target.flatten(), ignore_index=PAD, reduction="sum"
+        )
+        self.zero_grad()
+        (loss / len(target)).backward()
+        norm = nn.utils.clip_grad_norm_(self.parameters(), self.clip_norm)
+        torch.optim.SGD(self.parameters(), rate).step()
+        return loss.item() / int((target != PAD).sum()), float(norm)
+
+
+def _renamed(weights: dict[str, Any]) -> dict[str, Tensor]:
+    arrays = {
+        "embedding.weight": weights["embedder"]["embedding"],
+        "output.weight": weights["output"]["project"]["kernel"].T,
+        "output.bias": weights["output"]["project"]["bias"],
+    }
+    for depth, layer in weights["decoder"]["layers"].items():
+        arrays |= lstm_layer(f"layers.{depth}.{{}}_l0", layer)
+    return {name: torch.tensor(np.asarray(array)) for name, array in arrays.items()}
+
+
+def _distance(ours: dict[str, Tensor], theirs: dict[str, Tensor]) -> float:
+    return math.hypot(*(float((ours[name] - theirs[name]).norm()) for name in ours))
+
+
+def _masks(config: ConfigDict, step: Any) -> list[Any]:
+    """Those that `LanguageTask.loss` draws: for each layer's input, and for the output layer's."""
+    model, train = config.model, config.train
+    key = jax.random.fold_in(training.random_key(config.seed, training.DROPOUT), step)
+    rows = np.arange(train.batch_size)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.split(key, 3)[0], rows)
+    dropout = Dropout(model.dropout, keys)
+    sites = [dropout.at(0), *map(dropout.at(1).at, range(1, model.num_layers))]
+    sites.append(Dropout(model.output_dropout, keys).at(3))
+    return [site.mask(train.window, model.hidden_size) for site in sites]
+
+
+def compare(config: ConfigDict, updates: int, every: int, keep: Callable[[dict], Any]) -> dict:
+    """`keep` gets the figures so far after each check."""
+    data = LanguageData(config)
+    task = LanguageTask(config, data.learn_tokenizers(config))
+    pairs = data.encoded(task.tokenizers)
+    batches, counts = data.batches(pairs, config), pairs.target_counts()
+    key = training.random_key(config.seed, training.INITIALISATION)
+    state = training.first_state(task, task.initial_weights(key, counts))
+    update = devices.jit(training.make_step(task, lambda sums: sums), donate_argnums=0)
+    draw = devices.jit(lambda step: _masks(config, step))
+    free, follower = (Peer(config, len(task.tokenizers[1])) for _ in range(2))
+    free.adopt(state)
+
+    shares = counts[counts > 0] / counts.sum()
+    figures: dict[str, Any] = {"unigram_loss": -float(shares @ np.log(shares)), "checks": []}
+    figures |= {name: {"loss": [], "gradient_norm": []} for name in ("jaxmt", "pytorch")}
+    for step in range(1, updates + 1):
+        batch = batches.share(step - 1)
+        rate = learning_rate(config.train, step, batches.steps_per_epoch)
+        masks = [torch.tensor(np.asarray(mask)) for mask in draw(step)]
+        if checked := step == 1 or step % every == 0:
+            before = _renamed(state.weights)
+            follower.adopt(state)
+        state, (totals, norm, _) = update(state, batch, config.seed, step, rate)
+        ours = float(totals.negative_log_prob / totals.tokens), float(norm)
+        for name, own in ("jaxmt", ours), ("pytorch", free.update(batch, masks, rate)):
+            figures[name]["loss"].append(round(own[0], 4))
+            figures[name]["gradient_norm"].append(round(own[1], 3))
+        if checked:
+            theirs, after = follower.update(batch, masks, rate), _renamed(state.weights)
+            figures["checks"].append(
+                {
+                    "step": step,
+                    "loss_error": abs(ours[0] / theirs[0] - 1),
+                    "update_error": _distance(after, follower.state_dict())
+                    / _distance(after, before),
+                    "kept_by_dropout": float(torch.stack(masks).bool().float().mean()),
+                    "largest_cell": max(float(abs(c).max()) for _, c in state.carry),
+                }
+            )
+            keep(figures)
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m experiments.zaremba", description=__doc__)
+    parser.add_argument("--output", type=Path, metavar="JSON", required=True)
+    parser.add_argument("--updates", type=int, default=400)
+    parser.add_argument("--every", type=int, default=20, help="updates between checks")
+    add_settings(parser)
+    given = parser.parse_args()
+    process.set_up()
+    experiment = load_experiment("lm:zaremba")
+    (large,) = (row.overrides for row in experiment.rows if row.name == "large")
+    config = resolve(experiment.config, large, {"train.evaluate": False}, settings_of(given))
+    setting = {"set": settings_of(given), **machine(), "torch": torch.__version__}
+
+    def keep(figures: dict[str, Any]) -> None:
+        files.write_json(given.output, setting | figures)
+
+    keep(compare(config, given.updates, given.every, keep))
+
+
+if __name__ == "__main__":
+    main()

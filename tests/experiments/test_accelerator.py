@@ -1,0 +1,174 @@
+"""The accelerator check, with tiny models on a CPU. Nothing here asserts a speed."""
+
+import argparse
+import sys
+import zipfile
+
+import numpy as np
+import psutil
+import pytest
+
+import jaxmt
+from experiments.accelerator import speed
+from experiments.accelerator.__main__ import CHECKS, Check, _perform, main
+from experiments.accelerator.part import Machine, Part
+from experiments.accelerator.split import split
+from experiments.accelerator.turns import Program, time_in_turns
+from experiments.benchmark.processes import Training
+from experiments.curves import curves
+from jaxmt.runs.run_folder import RunFolder
+from tests.experiments.peer import has_torch
+from tests.helpers import read_json, write_pair
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the check needs Linux")
+
+
+def tiny_check(name, folder, *options):
+    code = main([f"--output={folder}", "--tiny", "--minutes=20", f"--parts={name}", *options])
+    figures = read_json(folder / f"{name}.json")
+    assert (code, figures["status"], figures["failures"]) == (0, "done", {})
+    assert figures["tiny"] and figures["machine"]["device"]
+    assert figures["machine"]["packages"]["jax"]
+    assert str(folder.parent.parent) not in (folder / f"{name}.json").read_text()
+    return figures
+
+
+@pytest.mark.slow
+def test_speed_measures_every_way(tmp_path):
+    figures = tiny_check("speed", tmp_path)
+    ways, peers = figures["w1"]["ways"], {"pytorch-float32", "pytorch-bfloat16"}
+    assert ways.keys() == speed.WAYS.keys() | speed.CANDIDATES.keys()
+    assert {k for k, x in ways.items() if "unmeasured" in x} == (set() if has_torch() else peers)
+    assert ways["translation"]["sentences_per_second"]["count"] == speed.TURNS
+    for key in "float32-together", *speed.CANDIDATES:  # each is the same model on the same batches
+        assert ways[key]["losses"] == pytest.approx(ways["float32"]["losses"], rel=1e-2)
+    for model in "w1", "4x1000":
+        assert figures[model]["synthetic"]
+        assert ("to_pytorch" in figures[model]["ratios"]) == has_torch()
+
+
+@pytest.mark.slow
+def test_the_table_is_trained_and_stored(tmp_path):
+    figures = tiny_check("table", tmp_path)
+    assert [trial["status"] for trial in figures["trials"]] == ["done", "done"]
+    assert figures["report"]["rows"][0]["seeds"] == [1, 2]
+
+
+@pytest.mark.slow
+def test_learning_trains_on_the_given_files(tmp_path):
+    for name in "train", "dev":
+        write_pair(tmp_path / name, ["A well-known cat.", "Hi!"] * 9, ["Eine Katze.", "Ho!"] * 9)
+    runs = tiny_check("learning", tmp_path / "out", f"--data={tmp_path}")["runs"]
+    assert len(runs) == 3
+    for run in runs.values():
+        assert [line["step"] for line in run["dev"]] == [2, 4]
+        assert (run["data"]["train"]["lines"], run["changes"]["data.train"]) == (18, "train")
+
+
+@pytest.mark.slow
+def test_recovery_kills_a_run_and_counts_the_tests(tmp_path):
+    figures = tiny_check("recovery", tmp_path)
+    assert all(figures["kills"]["deterministic"]["identical"].values())
+    assert figures["tests"]["passed"] == figures["tests"]["collected"] > 0
+
+
+@pytest.mark.slow
+def test_zaremba_tries_each_remedy(tmp_path):
+    runs = tiny_check("zaremba", tmp_path)["runs"]
+    losses = {name: run["training"]["loss"] for name, run in runs.items()}
+    assert len(losses) == 6 and losses["exact-float32"] == losses["seed-1"]
+    assert losses["seed-1"] not in (losses["warm-up"], losses["seed-2"], losses["seed-3"])
+
+
+def make_part(folder, seconds=600, no_peer="", **facts):
+    facts = {"platform": "cpu", "runtime": "cpu", "has_bfloat16": True} | facts
+    given = argparse.Namespace(tiny=False, at_once=None, data=None)
+    return Part(folder / "part.json", folder, seconds, Machine(facts, no_peer), given)
+
+
+def test_the_time_limit_ends_a_parts_processes_and_keeps_its_figures(tmp_path):
+    def measure(part):
+        code = "import os, time; print(os.getpid()); time.sleep(600)"
+        commands = {"slow": part.python("-c", code)}
+
+        def observe():
+            if pid := part.log("slow").read_text():
+                part.figures["pid"], part.seconds = int(pid), lambda: 601
+
+        part.conclude(commands, part.run(commands, 1, observe))
+
+    assert _perform(Check("slow", measure, 1), make_part(tmp_path)) == "out of time"
+    assert not psutil.pid_exists(read_json(tmp_path / "part.json")["pid"])
+
+
+def test_a_program_that_never_reports_is_ended_by_the_time_limit(tmp_path):
+    def measure(part):
+        silent = Training(part.python("-c", "import time; time.sleep(600)"), "turn", len)
+        time_in_turns(part, {"silent": Program(silent, 1)}, 1, print)
+
+    assert _perform(Check("slow", measure, 1), make_part(tmp_path, 0.1)) == "out of time"
+
+
+def test_a_program_that_fails_is_named_without_its_folder_and_the_others_are_timed(tmp_path):
+    def measure(part):
+        codes = {"bad": f"open('{tmp_path}/gone.txt')", "good": "while 1: print('turn')"}
+        programs = {
+            name: Program(Training(part.python("-c", code), "^turn", lambda _: 7), 1)
+            for name, code in codes.items()
+        }
+        time_in_turns(part, programs, 2, part.figures.__setitem__)
+
+    assert _perform(Check("mixed", measure, 1), make_part(tmp_path)) == "failed"
+    figures = read_json(tmp_path / "part.json")
+    assert "No such file or directory: 'gone.txt'" in figures["failures"]["bad"]
+    assert figures["good"]["tokens_per_second"]["count"] == 2 and "bad" not in figures
+
+
+def test_what_cannot_be_measured_is_recorded_as_such(tmp_path):
+    part = make_part(tmp_path, no_peer="PyTorch is not installed", has_bfloat16=False)
+    part.figures["w1"] = {"ways": {}}
+    ways = speed.WAYS | speed.CANDIDATES
+    speed._time(
+        part, "w1", None, {k: ways[k] for k in ("pytorch-float32", "bfloat16", "cudnn_lstm")}
+    )
+    assert [way["unmeasured"] for way in part.figures["w1"]["ways"].values()] == [
+        "PyTorch is not installed",
+        "the device has no bfloat16",
+        "it needs an NVIDIA GPU",
+    ]
+    assert _perform(CHECKS["3"], part) == "skipped"
+
+
+def test_ratios_are_to_pytorchs_faster_way():
+    given = {"float32": 30, "bfloat16": 60, "pytorch-float32": 20, "pytorch-bfloat16": 10}
+    ways = {k: {"tokens_per_second": {}, "overall_tokens_per_second": x} for k, x in given.items()}
+    assert speed.ratios(ways | {"unroll-1": {"unmeasured": "no time"}}) == {
+        "to_pytorch": {"float32": 1.5, "bfloat16": 3},
+        "to_float32": {"float32": 1, "bfloat16": 2},
+    }
+
+
+@pytest.mark.slow
+def test_the_unigram_perplexity_is_the_one_worked_by_hand(tiny, tmp_path):
+    train = write_pair(tmp_path / "train", ["a", "a", "a"], ["X Y", "X Y X Z", ""])
+    dev = write_pair(tmp_path / "dev", ["a"], ["X Q"])
+    settings = {"data.train": train, "data.dev": dev, "train.steps": 1, "train.evaluate": False}
+    jaxmt.train(tiny, tmp_path / "run", settings)
+    # Three X, two Y, one unknown and two ends; and one more of each of six ids.
+    expected = np.prod([4 / 14, 2 / 14, 3 / 14]) ** (-1 / 3)
+    figures = curves(RunFolder(tmp_path / "run"), "luong")
+    assert figures["unigram_dev_perplexity"] == pytest.approx(expected)
+
+
+def test_a_table_is_split_so_that_no_english_sentence_is_on_both_sides(tmp_path):
+    rows = [f"{word} {n}{end}\tNr. {n}\tCC BY" for n in range(600) for word, end in ("A.", "a!")]
+    with zipfile.ZipFile(tmp_path / "pairs.zip", "w") as archive:
+        archive.writestr("_about.txt", "no table")
+        archive.writestr("deu.txt", "\ufeff" + "\r\n".join(["", *rows]))
+    counts = split(tmp_path / "pairs.zip", tmp_path)
+    train, dev = ((tmp_path / f"{x}.de").read_text().splitlines() for x in ("train", "dev"))
+    assert counts == {"train": len(train), "dev": len(dev)} and len(train) + len(dev) == 1200
+    assert dev and not set(train) & set(dev) and train[0] == "Nr. 0"
+    (tmp_path / "bad.txt").write_text("Hi.\tHallo!\nGo.\n")
+    with pytest.raises(jaxmt.InputError, match="bad.txt, line 2: expected English, a tab"):
+        split(tmp_path / "bad.txt", tmp_path)

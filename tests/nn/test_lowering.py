@@ -1,0 +1,109 @@
+"""Every family's update, scoring and search can be lowered for CUDA and for a TPU.
+
+`jax.export` needs neither device. It finds an operation that a platform has no rule for, and a call
+back to the host. It does not compile, so it cannot find what only that platform's compiler refuses.
+"""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+from jaxmt.config.config_files import load_experiment
+from jaxmt.config.resolve import resolve
+from jaxmt.devices import Devices
+from jaxmt.inference import streaming
+from jaxmt.inference.continuing import Continuing
+from jaxmt.inference.loading import make_engine
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.opening import open_data
+from jaxmt.training.setting_up import set_up, stored_links
+from jaxmt.training.step import first_state, make_step
+
+PLATFORMS = "cuda", "tpu"
+APPLICATIONS = "algorithms captioning image_to_latex inference parsing question_answering speech"
+TABLES = {
+    "architectures": None,
+    "luong": ("global-location", "local_m-dot", "local_p-general"),
+    "vocabulary": ("posunk", "char-lstm", "char-cnn", "hybrid", "hsoftmax-huffman"),
+    "lm": None,
+    **{f"applications/{name}": None for name in [*APPLICATIONS.split(), "summarization"]},
+}
+# What only an accelerator's run would ask for.
+SETTINGS = {"train.precision": "bfloat16", "train.skip_non_finite": 1, "train.accumulate": 2}
+SETTINGS |= {"model.clip_state": 50, "model.clip_state_gradient": 1000, "train.evaluate": False}
+CONFIGS = {
+    f"{table}/{row.name}": resolve(experiment.config, row.overrides, SETTINGS)
+    for table, names in TABLES.items()
+    for experiment in [load_experiment(f"{table}:toy")]
+    for row in experiment.rows
+    if not row.reuses and row.name != "kneser-ney" and (not names or row.name in names)
+}
+CONFIGS["lm/learned-positions"] = resolve(
+    CONFIGS["lm/transformer"], {"model.transformer.positions": "learned"}
+)
+
+
+class Lowering(Devices):
+    """It lowers each program in place of running it, and gives back arrays of ones."""
+
+    def __init__(self):
+        super().__init__(1)
+        self.modules = []
+
+    def lower(self, program, *arguments, static_argnums=()):
+        exported = jax.export.export(
+            jax.jit(program, static_argnums=static_argnums), platforms=PLATFORMS
+        )(*arguments)
+        self.modules.append(exported.mlir_module())
+        return exported.out_tree.unflatten(np.ones(x.shape, x.dtype) for x in exported.out_avals)
+
+    def compile_rows(self, program, deterministic=False, **options):
+        return functools.partial(self.lower, program, **options)
+
+    def map(self, compiled, batches):
+        return list(map(compiled, batches))
+
+
+@pytest.fixture
+def devices(monkeypatch):
+    """The parts ask for the backend, and take the same path for any accelerator."""
+    lowering = Lowering()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(streaming, "jit", lowering.compile_rows)
+    return lowering
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", CONFIGS)
+def test_a_family_lowers_for_cuda_and_tpu(family, devices, tmp_path):
+    config, run = CONFIGS[family], RunFolder(tmp_path)
+    data = open_data(config)
+    set_up(run, config, data, devices="none")
+    engine = make_engine(config, run.tokenizers(), devices)
+    task, weights = engine.task, engine.task.weight_shapes
+    batch = data.batches(data.encoded(task.tokenizers, stored_links(run, config)), config).share(
+        0, range
+    )
+    state = jax.eval_shape(functools.partial(first_state, task), weights)
+    devices.lower(make_step(task, devices.sum), state, batch, 1, 1, 0.1)
+
+    sources, targets = data.lines(np.arange(2))
+    if isinstance(engine, streaming.StreamEngine):
+        engine.follow(weights, engine.stream(targets))
+        engine.sample(weights, targets[0], np.ones((2, 3), np.int32), Continuing(1.0, 5, 0.9, 9))
+    else:
+        sources = getattr(data, "_paths", sources)[:1]
+        engine.search(weights, sources, config.decode)
+        engine.force(weights, sources, targets[:1], 2)
+    assert len(devices.modules) >= 3
+    assert "lhs_precision_type = bf16" in devices.modules[0]
+    assert all("stablehlo.dot_general" in module for module in devices.modules)
+
+
+def test_what_only_a_cpu_can_run_is_found(devices):
+    with pytest.raises(NotImplementedError, match="eig"):
+        devices.lower(jax.numpy.linalg.eig, np.eye(2, dtype="f"))
+    with pytest.raises((NotImplementedError, ValueError), match="callback"):
+        devices.lower(lambda x: jax.pure_callback(np.sin, x, x), np.ones(2, "f"))
