@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxmt import files, hosts
 from jaxmt.errors import InputError
@@ -131,7 +132,14 @@ def _padded(x: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _share_compiled_programs() -> None:
-    """Seeds and learning rates are run-time arguments, so trials of one row compile only once."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    """Seeds and learning rates are run-time arguments, so trials of one row compile only once.
+
+    Not so on the GPUs of several processes. Each tunes a share of a program's kernels and waits for
+    the others' shares, which one that finds the program in the cache never sends.
+    """
+    if hosts.count() > 1 and jax.default_backend() == "gpu":
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()  # or JAX keeps to what it decided at its first program
+    elif jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

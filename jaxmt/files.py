@@ -57,6 +57,25 @@ def sync_folder(path: Path) -> None:
             os.close(descriptor)
 
 
+def refresh(folder: Path, depth: int = 2) -> None:
+    """Lets this host see what others have written in the folder, and that many folders down.
+
+    NFS remembers for up to a minute that a name was missing, or what it stood for, unless the
+    folder that holds the name is opened. The folder's own name may have been missing too.
+    """
+    for parent in reversed(folder.parents):
+        with contextlib.suppress(OSError):
+            os.close(os.open(parent, os.O_RDONLY))
+    _open_folders(folder, depth)
+
+
+def _open_folders(folder: Path, depth: int) -> None:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries if depth else ():
+            if entry.is_dir():
+                _open_folders(folder / entry.name, depth - 1)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as stream:
         stream.write(content)

@@ -4,15 +4,23 @@ They share the run's folder and run the same code, but only the first writes fil
 A process on its own is the first of one, and never imports JAX here.
 """
 
+import contextlib
 import json
 import logging
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from jaxmt.errors import InputError
 
 T = TypeVar("T")
+
+_VISIBLE_GPUS = {
+    "jax_cuda_visible_devices": "CUDA_VISIBLE_DEVICES",
+    "jax_rocm_visible_devices": "ROCR_VISIBLE_DEVICES",
+}
+_catching_up: list[Callable[[], None]] = []
 
 
 def join(
@@ -36,8 +44,21 @@ def join(
         raise InputError(
             f"cannot find the other processes ({error}); give --coordinator, --processes and --rank"
         ) from None
+    if not coordinator and not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        _choose_a_visible_gpu()
     if not is_first():
         logging.getLogger("jaxmt").setLevel(logging.WARNING)
+
+
+def _choose_a_visible_gpu() -> None:
+    """JAX gives a node's n-th process the n-th GPU that it sees. Under `srun --gpus-per-task` each
+    sees only its own. This has to come before JAX opens the devices."""
+    import jax
+
+    for setting, variable in _VISIBLE_GPUS.items():
+        chosen, visible = jax.config.values[setting], os.environ.get(variable)
+        if visible and chosen.isdecimal():
+            jax.config.update(setting, str(int(chosen) % len(visible.split(","))))
 
 
 def count() -> int:
@@ -73,7 +94,19 @@ def on_first(function: Callable[[], T]) -> T:
     )
     if kind in kinds:
         raise kinds[kind](value)
+    for catch_up in () if is_first() else _catching_up:
+        catch_up()
     return value
+
+
+@contextlib.contextmanager
+def catching_up(function: Callable[[], None]) -> Iterator[None]:
+    """Within the block, the other processes call `function` after each `on_first`."""
+    _catching_up.append(function)
+    try:
+        yield
+    finally:
+        _catching_up.remove(function)
 
 
 def check_alike(facts: dict[str, Any]) -> None:

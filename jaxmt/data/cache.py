@@ -5,9 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import filelock
-
-from jaxmt import files
+from jaxmt import files, locks
 from jaxmt.errors import InputError
 
 
@@ -15,7 +13,8 @@ from jaxmt.errors import InputError
 def locked(entry: Path) -> Iterator[None]:
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(entry.with_name(f"{entry.name}.lock")):
+        with locks.holding(entry.with_name(f"{entry.name}.lock")):
+            files.refresh(entry)  # another host may have made it while this one waited
             yield
     except OSError as error:
         raise InputError(

@@ -1,15 +1,14 @@
 """What run folders and sweep folders have in common: a format version and one writer."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from jaxmt import files, hosts
+from jaxmt import files, hosts, locks
 from jaxmt.errors import InputError
 
 FORMAT_VERSION = 1
@@ -22,7 +21,7 @@ def folder_path(path: str | os.PathLike[str]) -> Path:
     if scheme := re.match(r"(gs|s3|az|https?):/", os.fspath(path)):
         raise InputError(
             f"a run or sweep needs a file system with locks and renames, which {scheme[1]}:// is "
-            "not; use a local disk or a network file system"
+            "not; use a local disk or a network file system, and --mirror=URL for a copy there"
         )
     return Path(path).absolute()
 
@@ -38,29 +37,28 @@ def read_versioned(path: Path, *keys: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Makes the folder and locks it. The system drops the lock if the process dies. Of several
-    hosts, the first holds it for all."""
+    """Makes the folder and locks it until the block or the process ends. Of several hosts, the
+    first holds it for all. Each sees what earlier holders wrote, and what `on_first` writes."""
+    refresh = functools.partial(files.refresh, folder)
     with contextlib.ExitStack() as held:
 
         def lock() -> None:
             try:
+                files.refresh(folder, depth=0)
                 folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(filelock.FileLock(folder / ".lock", LOCK_SECONDS))
-            except filelock.Timeout:
-                raise InputError(f"another jaxmt command is writing to {folder}") from None
+                held.enter_context(locks.holding(folder / ".lock", LOCK_SECONDS))
+            except locks.Held as error:
+                remedy = f"; {error}" if str(error) else ""
+                raise InputError(f"another jaxmt command is writing to {folder}{remedy}") from None
             except OSError as error:
                 raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+            refresh()
 
+        held.enter_context(hosts.catching_up(refresh))
         hosts.on_first(lock)
         yield
 
 
 def in_use(folder: Path) -> bool:
     """Whether a live process holds the folder's lock."""
-    if not (folder / ".lock").exists():
-        return False
-    try:
-        with filelock.FileLock(folder / ".lock", timeout=0):
-            return False
-    except OSError as error:  # a folder that is only readable cannot be asked
-        return isinstance(error, filelock.Timeout)
+    return locks.is_held(folder / ".lock")
