@@ -1,5 +1,7 @@
 """The Slurm executor: submitit job arrays. Each job runs the local executor on its own trial."""
 
+import contextlib
+import io
 import itertools
 import logging
 import os
@@ -13,18 +15,26 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import process, signals
+from jaxmt import files, process, signals
 from jaxmt.errors import InputError
 from jaxmt.runs.sweep_folder import SweepFolder
-from jaxmt.sweeps import outcomes
+from jaxmt.sweeps import outcomes, slurm_options
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.slots import Slot
+from jaxmt.sweeps.slurm_environment import outside_allocation
 from jaxmt.sweeps.slurm_queue import Queue, requeue_if_running
 from jaxmt.sweeps.trials import Trial
+from jaxmt.tasks import pretrained
 
 MAX_ARRAY = 1000  # Slurm's default limit
 MAX_POLL_SECONDS = 30
 PORTS = range(20_000, 30_000)
+# sbatch would put these before what the sweep's script says.
+_OVERRULING = {
+    "SBATCH_JOB_NAME": "a sweep finds its jobs by the name it gives them",
+    "SBATCH_ARRAY_INX": "a sweep makes its own array",
+    "SBATCH_WAIT": "a job gets its trial only once sbatch has returned",
+}
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +57,17 @@ class _Job:
             )
         trials = list(map(Trial.from_json, group))
         cancelled = SweepFolder(trials[0].run.path.parents[1]).cancel_path.exists
+        files.refresh(trials[0].run.path)
+        # Otherwise the Hub's client would ask for news of each file, on a node that may be offline.
+        if pretrained.is_fetched(trials[0].config, trials[0].run):
+            slot.environment["HF_HUB_OFFLINE"] = "1"
         try:
             run_trials([trials], [slot], cancelled)
         except signals.Stopped as stop:
             if job.global_rank:  # to fail now could end the job before it is requeued
                 return
             # In a pre-emption's grace time, Slurm would take an exit for the job's own end.
+            files.refresh(trials[0].run.path, depth=0)
             if stop.number == signal.SIGTERM and not cancelled():
                 requeue_if_running(job.job_id)
             sys.exit(128 + stop.number)
@@ -65,37 +80,34 @@ class _Job:
 
 
 def check_available() -> None:
-    if not shutil.which("sbatch"):
-        raise InputError("the slurm executor needs Slurm, and there is no sbatch on the PATH")
-    if "SBATCH_JOB_NAME" in os.environ:
-        raise InputError("unset SBATCH_JOB_NAME: a sweep finds its jobs by the name it gives them")
+    for program in "sbatch", "srun":
+        if not shutil.which(program):
+            raise InputError(
+                f"the slurm executor needs Slurm, and there is no {program} on the PATH"
+            )
+    for variable, reason in _OVERRULING.items():
+        if variable in os.environ:
+            raise InputError(f"unset {variable}: {reason}")
 
 
 def submit(
     folder: SweepFolder, groups: Sequence[Sequence[Trial]], slurm: ConfigDict, jobs: int | None
 ) -> None:
     import submitit
+    from submitit.core import utils
 
     queue = Queue(folder)
     executor = submitit.SlurmExecutor(queue.folder, max_num_timeout=slurm.requeues)
     executor.update_parameters(
         job_name=queue.name,
-        partition=slurm.partition or None,
-        account=slurm.account or None,
-        time=slurm.minutes,
-        nodes=slurm.nodes,
-        ntasks_per_node=1,
-        cpus_per_task=slurm.cpus,
-        gpus_per_node=slurm.gpus or None,
-        mem=f"{slurm.memory_gb}G" if slurm.memory_gb else None,
-        signal_delay_s=slurm.warning_seconds,
         array_parallelism=jobs or MAX_ARRAY,
         stderr_to_stdout=True,
         wckey=None,
-        # Some releases of srun do not take the job's number of cores over.
-        srun_args=[f"--cpus-per-task={slurm.cpus}"],
-        additional_parameters={"requeue": True, **_options(slurm.options)},
+        **slurm_options.parameters(slurm),
     )
+    for trial in itertools.chain(*groups):
+        if not trial.reuses:
+            pretrained.fetch(trial.config, trial.run)
     for start in range(0, len(groups), MAX_ARRAY):
         if folder.cancel_path.exists():
             raise signals.Stopped
@@ -103,21 +115,18 @@ def submit(
         for trial in itertools.chain(*array):  # a later plan keeps the trials that have a folder
             trial.run.path.mkdir(parents=True, exist_ok=True)
         with signals.deferred():
+            calls = [[trial.to_json() for trial in group] for group in array]
             try:
-                made = executor.map_array(_Job(), [[t.to_json() for t in g] for g in array])
-            except submitit.core.utils.FailedJobError as error:
+                # submitit prints a refusal before it raises it.
+                with outside_allocation(), contextlib.redirect_stderr(io.StringIO()):
+                    made = executor.map_array(_Job(), calls)
+            except (utils.FailedJobError, utils.FailedSubmissionError) as error:
                 raise InputError(
                     f"Slurm refused the jobs: {' '.join(str(error).split())}"
                 ) from None
             pairs = [(t, job.job_id) for g, job in zip(array, made, strict=True) for t in g]
             queue.add({trial.name: job for trial, job in pairs})
         log.info("Submitted %d trials as Slurm job %s", len(pairs), pairs[0][1].partition("_")[0])
-
-
-def _options(text: str) -> dict[str, Any]:
-    """`--qos=long --exclusive`, as submitit's parameters."""
-    pairs = (word.removeprefix("--").partition("=") for word in text.split())
-    return {name: value if equals else True for name, equals, value in pairs}
 
 
 def wait(folder: SweepFolder, trials: Sequence[Trial]) -> None:
@@ -132,10 +141,12 @@ def wait(folder: SweepFolder, trials: Sequence[Trial]) -> None:
         except OSError as error:
             log.warning("%s. Trying again.", error)
             continue
+        files.refresh(queue.folder, depth=0)
         if folder.cancel_path.exists() and not live:
             raise signals.Stopped
         for trial in [t for t in left if t.name not in live and not folder.cancel_path.exists()]:
             left.remove(trial)
+            files.refresh(trial.run.path)
             job = queue.submitted()[trial.name]
             last = outcomes.last_line(queue.folder / f"{job}_0_log.out")
             outcomes.record_if_lost(trial, f"Slurm job {job} ended without a result: {last}")

@@ -2,16 +2,14 @@
 
 import hashlib
 import os
+import re
 import shutil
-import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from jaxmt import files
 from jaxmt.runs.sweep_folder import SweepFolder
-
-TIMEOUT_SECONDS = 120
-_SQUEUE = "squeue", "--all", "--noheader"
+from jaxmt.scheduler import SQUEUE, TIMEOUT_SECONDS, ask
 
 
 class Job(NamedTuple):
@@ -35,33 +33,20 @@ class Queue:
     def add(self, jobs: Mapping[str, str]) -> None:
         files.write_json(self._record, {**self.submitted(), **jobs})
 
-    def live(self) -> dict[str, Job]:
+    def live(self, seconds: float = TIMEOUT_SECONDS) -> dict[str, Job]:
         """The trials whose job is waiting or running."""
         if not self._record.exists() or not shutil.which("squeue"):
             return {}
-        listed = _ask(*_SQUEUE, f"--name={self.name}", "--array", "--format=%i %T")
-        jobs = {job.id: job for job in (Job(*line.split()) for line in listed.splitlines())}
+        which = f"--name={self.name}", "--array", "--format=%i %T"
+        lines = re.findall(r"^(\S+) (\S+)$", ask(*SQUEUE, *which, seconds=seconds), re.MULTILINE)
+        jobs = {id_: Job(id_, state) for id_, state in lines}
         return {trial: jobs[id_] for trial, id_ in self.submitted().items() if id_ in jobs}
 
     def cancel(self) -> None:
-        _ask("scancel", f"--name={self.name}")
+        ask("scancel", f"--name={self.name}")
 
 
 def requeue_if_running(job: str) -> None:
     """A job that Slurm is already ending or requeuing is left to it."""
-    if _ask(*_SQUEUE, f"--jobs={job}", "--format=%T").split() == ["RUNNING"]:
-        _ask("scontrol", "requeue", job)
-
-
-def _ask(*command: str) -> str:
-    # Users set such variables to filter what these commands show, or to make them interactive.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
-    try:
-        done = subprocess.run(
-            command, env=environment, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        raise OSError(f"{command[0]} did not answer in {TIMEOUT_SECONDS} seconds") from None
-    if done.returncode:
-        raise OSError(f"{command[0]} failed: {done.stderr.strip()}")
-    return done.stdout
+    if ask(*SQUEUE, f"--jobs={job}", "--format=%T").split() == ["RUNNING"]:
+        ask("scontrol", "requeue", job)

@@ -1,8 +1,10 @@
 """Watching a sweep and stopping it, from any shell that sees its folder."""
 
+import logging
 import statistics
 from typing import Any
 
+from jaxmt import files, scheduler
 from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.folders import in_use
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -12,10 +14,14 @@ from jaxmt.training.schedules import total_steps
 
 # The time left goes by the median speed in this many lines of metrics, which ignores compilation.
 RECENT_LINES = 10
+_UNKNOWN = "UNKNOWN"
+
+log = logging.getLogger(__name__)
 
 
 def status(folder: SweepFolder) -> list[dict[str, Any]]:
-    rows, jobs = folder.plan().rows, Queue(folder).live()
+    files.refresh(folder.path, depth=3)
+    rows, jobs = folder.plan().rows, _jobs(Queue(folder))
     trials = [(row, make_trial(folder, row, seed)) for row in rows for seed in row.seeds]
     return [
         {"row": row.name, "seed": trial.config.seed, **_trial_status(trial, jobs.get(trial.name))}
@@ -25,13 +31,23 @@ def status(folder: SweepFolder) -> list[dict[str, Any]]:
 
 def cancel(folder: SweepFolder) -> bool:
     """Asks every trial to save and stop. False if none is seen to be running or queued."""
+    files.refresh(folder.path)
     runs = [folder.run(row, seed).path for row in folder.plan().rows for seed in row.seeds]
     busy = any(map(in_use, [folder.path, *runs]))
     folder.cancel_path.touch()
     queue = Queue(folder)
-    if queued := queue.live():
+    if queued := _jobs(queue):
         queue.cancel()
     return busy or bool(queued)
+
+
+def _jobs(queue: Queue) -> dict[str, Job]:
+    """If Slurm cannot say which are live, any that was submitted may be."""
+    try:
+        return queue.live(scheduler.BRIEF_SECONDS)
+    except OSError as error:
+        log.warning("%s. Going by the folder alone.", error)
+        return {trial: Job(id_, _UNKNOWN) for trial, id_ in queue.submitted().items()}
 
 
 def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
@@ -42,6 +58,8 @@ def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
         state = result["status"]
     elif locked or (job and job.state == "RUNNING"):
         state = "running"
+    elif job and job.state == _UNKNOWN:
+        state = "unknown"
     else:
         state = "queued" if job else "stopped" if run.exists() else "pending"
 

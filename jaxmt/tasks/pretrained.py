@@ -7,6 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt import files
+from jaxmt.config import language
 from jaxmt.config.resolve import resolve
 from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
@@ -54,6 +55,30 @@ def _file(model: str, name: str) -> Path:
             f"model.pretrained: {model} is not a folder, and its {name} cannot be fetched from "
             f"the Hugging Face Hub ({reason})"
         ) from None
+
+
+def fetch(config: ConfigDict, run: RunFolder) -> None:
+    """Brings what the run has yet to read into the Hub's cache, for a node that is offline."""
+    for name in _files_to_read(config, run):
+        _file(config.model.pretrained, name)
+
+
+def is_fetched(config: ConfigDict, run: RunFolder) -> bool:
+    """Whether the run has files of the Hub to read, and this host has them all in its cache."""
+    if not (names := _files_to_read(config, run)):
+        return False
+    from huggingface_hub import try_to_load_from_cache
+
+    return all(isinstance(try_to_load_from_cache(config.model.pretrained, x), str) for x in names)
+
+
+def _files_to_read(config: ConfigDict, run: RunFolder) -> list[str]:
+    model = config.model.pretrained
+    if not model or Path(model).is_absolute():
+        return []
+    has_weights = config.train.init_from or language.is_trained(config) and run.checkpoints.steps()
+    sizes = [] if run.exists() else ["config.json"]
+    return sizes if has_weights else [*sizes, "tokenizer.json", "model.safetensors"]
 
 
 def settled(config: ConfigDict, run: RunFolder | None = None) -> ConfigDict:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,9 +14,11 @@ import pytest
 
 import jaxmt
 from experiments.kills import outcome
+from jaxmt import scheduler
 from jaxmt.cli.main import main
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.slurm_environment import outside_allocation
 from jaxmt.sweeps.status import status
 from tests.helpers import free_ports, logged, wait_until
 
@@ -49,6 +53,7 @@ def cluster():
             wait_until(lambda: not slurm("squeue", "-h"))
 
 
+@pytest.mark.slow
 def test_an_array_gets_its_resources_and_records_a_trial_that_fails(cluster, tiny, tmp_path):
     settings = tiny | SHORT | {"slurm.minutes": 17, "slurm.options": "--comment=mine"}
     grid = {"model.hidden_size": [32, 3_000_000]}
@@ -66,6 +71,7 @@ def test_an_array_gets_its_resources_and_records_a_trial_that_fails(cluster, tin
     assert not list(tmp_path.rglob("*.pkl"))
 
 
+@pytest.mark.slow
 def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster, tiny, tmp_path):
     folder, settings = SweepFolder(tmp_path / "sweep"), tiny | ENDLESS
     run = RunFolder(folder.path / "default/seed-1")
@@ -98,6 +104,7 @@ def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster
     assert outcome(run) == outcome(straight)
 
 
+@pytest.mark.slow
 def test_a_trial_spans_two_nodes(cluster, tiny, tmp_path):
     jaxmt.sweep(tiny | SHORT | {"slurm.nodes": 2}, tmp_path / "sweep", executor="slurm")
     run = RunFolder(tmp_path / "sweep/default/seed-1")
@@ -106,6 +113,48 @@ def test_a_trial_spans_two_nodes(cluster, tiny, tmp_path):
     assert logged(run.path, "loss") == pytest.approx(logged(tmp_path / "alone", "loss"), rel=1e-4)
 
 
+@pytest.mark.slow
+def test_a_sweep_from_inside_an_allocation_gets_the_users_options(
+    cluster, tiny, tmp_path, monkeypatch
+):
+    inside = slurm("srun", "--nodes=2", "--mem=1M", "--job-name=outer", "env", "-0").split("\0")
+    before = {name for name in os.environ if name.startswith(("SLURM", "SRUN"))}
+    for name, _, value in (entry.partition("=") for entry in inside):
+        if name.startswith(("SLURM", "SRUN")):
+            monkeypatch.setenv(name, value)
+    assert os.environ["SLURM_NTASKS"] == "2"
+    with outside_allocation():
+        assert {name for name in os.environ if name.startswith(("SLURM", "SRUN"))} == before
+
+    # The nodes have one core and one megabyte, so these settings alone would be refused.
+    settings = {"slurm.cpus": 64, "slurm.memory_gb": 64}
+    settings |= {"slurm.options": "--cpus-per-task=1 --mem-per-cpu=1M"}
+    (row,) = jaxmt.sweep(tiny | SHORT | settings, tmp_path, executor="slurm")["rows"]
+    assert (row["seeds"], row["failures"]) == ([1], [])
+
+
+@pytest.mark.slow
+def test_slurm_says_when_a_locks_holder_has_been_requeued_or_has_ended(
+    cluster, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(scheduler, "_REMEMBERED_SECONDS", 1e-6)
+    output, code = tmp_path / "out", "from jaxmt.scheduler import *; print(*own_attempt())"
+    script = f"--wrap={sys.executable} -c '{code}'; exec sleep 600"
+    job = slurm("sbatch", "--parsable", f"--output={output}", "--open-mode=append", script)
+
+    def attempt(number):
+        wait_until(lambda: output.exists() and output.read_text().count("loopback") > number)
+        name, user, id_, restarts = re.findall("loopback .*", output.read_text())[number].split()
+        return scheduler.Attempt(name, int(user), id_, int(restarts))
+
+    assert not scheduler.has_ended(attempt(0))
+    slurm("scontrol", "requeue", job)
+    assert [scheduler.has_ended(each) for each in (attempt(1), attempt(0))] == [False, True]
+    slurm("scancel", job)
+    wait_until(lambda: scheduler.has_ended(attempt(1)))
+
+
+@pytest.mark.slow
 def test_what_slurm_refuses_is_one_message_and_leaves_the_trials_pending(
     cluster, tiny, tmp_path, capsys
 ):
