@@ -249,6 +249,11 @@ def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> Non
     parser.add_argument("--workdir", type=Path, metavar="DIR", help=f"default: {default_folder}")
     _plugin_option(parser)
     parser.add_argument("--retry", action="store_true", help="take up diverged runs again")
+    parser.add_argument(
+        "--mirror",
+        metavar="URL",
+        help="keep a copy there (s3://, gs://, a path), and restore a missing folder from it",
+    )
     hosts = parser.add_argument_group("several hosts, each running this command")
     hosts.add_argument(
         "--distributed", action="store_true", help="JAX finds them: a TPU slice, Slurm, Open MPI"

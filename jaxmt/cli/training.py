@@ -12,6 +12,8 @@ from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
 from jaxmt.errors import InputError
 from jaxmt.metrics.applications import as_text
+from jaxmt.runs.mirror.keeping import preview
+from jaxmt.runs.mirror.pairing import check_one_host
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps import status
@@ -23,7 +25,8 @@ from jaxmt.training import run as training
 def train(arguments: Namespace) -> int:
     workdir = arguments.workdir or _default_folder(f"{arguments.config}:single")
     _join_hosts(arguments)
-    result = training.train(arguments.config, workdir, arguments.overrides, retry=arguments.retry)
+    options = {"retry": arguments.retry, "mirror": arguments.mirror}
+    result = training.train(arguments.config, workdir, arguments.overrides, **options)
     if result["status"] != "done":
         print(f"jaxmt: the run {result['status']}: {result['reason']}", file=sys.stderr)
         return 1
@@ -49,6 +52,9 @@ def sweep_run(arguments: Namespace) -> int:
     options = {"seeds": arguments.seeds, "only": arguments.only, "grid": _grid(arguments.grid)}
     if arguments.dry_run:
         plan, settings = make_plan(arguments.config, arguments.overrides, **options)
+        if arguments.mirror is not None:
+            sweeps.check_mirror(arguments.mirror, arguments.executor)
+            preview(folder.path, arguments.mirror, plan.name)
         trials = dry_run(folder, plan, arguments.retry, settings.plugin)
         print(json.dumps({"trials": trials}) if arguments.json else listings.costs(trials))
         return 0
@@ -63,6 +69,7 @@ def sweep_run(arguments: Namespace) -> int:
         retry=arguments.retry,
         executor=arguments.executor,
         wait=not arguments.no_wait,
+        mirror=arguments.mirror,
         **options,
     )
     if arguments.no_wait and not arguments.json:
@@ -120,6 +127,8 @@ def _join_hosts(arguments: Namespace) -> None:
         None in given or not re.fullmatch(r".+:\d+", address) or not 0 <= rank < processes
     ):
         raise InputError("give --coordinator=HOST:PORT, --processes=N and a --rank from 0 to N-1")
+    if arguments.mirror is not None:  # before waiting for the others
+        check_one_host(arguments.distributed or named and processes > 1)
     if named or arguments.distributed:
         hosts.join(*given)
         process.divert_library_output()

@@ -20,6 +20,7 @@ from jaxmt.config.plugins import load_parts
 from jaxmt.config.resolve import Settings, convert_all, resolve
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
+from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import outcomes, reuse, slurm
 from jaxmt.sweeps.grid import Grid, folder_name, labels
@@ -54,6 +55,7 @@ def sweep(
     retry: bool = False,
     executor: str = "local",
     wait: bool = True,
+    mirror: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Trains every unfinished row and seed in `workdir`; returns its report.json.
 
@@ -61,8 +63,10 @@ def sweep(
     with, and `select` ("bleu" or "perplexity") then reports each row at its best on dev data.
     `jobs` limits how many trials run at once. `together` trains up to that many seeds of a row
     as one job, under `vmap`. `retry` takes up diverged trials too. `executor` is "local" or
-    "slurm", which can return without waiting for its jobs.
+    "slurm", which can return without waiting for its jobs. `mirror` is a URL that keeps a copy of
+    the sweep, from which a missing folder is restored.
     """
+    check_mirror(mirror, executor)
     _check_options(jobs, together, executor, wait)
     wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {})
     check_selection(select, language.is_model(settings))
@@ -90,10 +94,17 @@ def sweep(
         if executor == "slurm" and wait and trials:
             slurm.wait(folder, trials)
 
-    run_round(reusing=False)
-    if any(row.reuses for row in folder.plan().rows):
-        run_round(reusing=True)
+    with mirrored(folder.path, mirror, sweep=wanted.name):
+        run_round(reusing=False)
+        if any(row.reuses for row in folder.plan().rows):
+            run_round(reusing=True)
     return hosts.on_first(lambda: write_report(folder, select=select))
+
+
+def check_mirror(mirror: str | os.PathLike[str] | None, executor: str) -> None:
+    """Slurm's jobs write from other hosts, and outlast the command that would upload."""
+    if mirror is not None and executor == "slurm":
+        raise InputError("a mirror works with the local executor only, not with Slurm's jobs")
 
 
 def evaluate_sweep(

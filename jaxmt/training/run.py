@@ -18,6 +18,7 @@ from jaxmt.config.resolve import Settings, flatten, resolve
 from jaxmt.config.settings import PATHS
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
+from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, run_settings
 from jaxmt.tasks.language_data import LanguageData
 from jaxmt.tasks.opening import open_data
@@ -35,16 +36,19 @@ def train(
     overrides: Settings | None = None,
     *,
     retry: bool = False,
+    mirror: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Trains one model in `workdir`, or carries on with the one there; returns its result.json.
 
     `config` is a built-in name or a file's path, with or without ":VARIANT", or the settings
     themselves. `overrides` maps keys such as "model.dropout" to values. `retry` takes a diverged
-    run up again from its last checkpoint.
+    run up again from its last checkpoint. `mirror` is a URL that keeps a copy of the run, from
+    which a missing folder is restored.
     """
     resolved = resolve(load_experiment(config).config, overrides or {})
     run = RunFolder(workdir)
-    train_seeds(resolved, {resolved.seed: run}, retry)
+    with mirrored(run.path, mirror):
+        train_seeds(resolved, {resolved.seed: run}, retry)
     return hosts.on_first(run.result) or {}
 
 

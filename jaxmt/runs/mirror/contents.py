@@ -1,0 +1,57 @@
+"""What a mirror holds of a folder, as the SHA-256 of each file by name."""
+
+import hashlib
+import json
+import re
+from collections.abc import Container
+from pathlib import Path
+
+Contents = dict[str, str]
+
+TOP = "."  # the name of the run or sweep itself; a trial's is ROW/seed-N
+RUN, SWEEP, RESULT = "config.json", "sweep.json", "result.json"
+# A run's or a sweep's files and folders, by their first part. Logs grow; the others are replaced.
+ESSENTIAL = RUN, SWEEP, "manifest.json", "tokenizers", "word_counts.json", "links.npz"
+SCORES = RESULT, "eval"
+LOGS = "metrics.jsonl", "log.txt", "tensorboard"
+CHECKPOINTS = "checkpoints"
+EVERYTHING = *ESSENTIAL, *SCORES, *LOGS, CHECKPOINTS
+
+
+def first_part(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def is_file_name(name: str) -> bool:
+    """Whether it is one of a run's or sweep's own. No such name leads out of the folder."""
+    if first_part(name) == CHECKPOINTS and step_of(name) is None:
+        return False
+    return first_part(name) in EVERYTHING and _stays_inside(name)
+
+
+def is_trial_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[^/]+/seed-[0-9]+", name)) and _stays_inside(name)
+
+
+def _stays_inside(name: str) -> bool:
+    return all(re.fullmatch(r"[^.\\:\0][^\\:\0]*", part) for part in name.split("/"))
+
+
+def step_of(name: str) -> int | None:
+    found = re.match(rf"{CHECKPOINTS}/([0-9]+)/", name)
+    return int(found[1]) if found else None
+
+
+def whole_steps(contents: Contents, objects: Container[str]) -> set[int]:
+    """The checkpoints whose files are all among the objects."""
+    lacking = {step_of(name) for name, digest in contents.items() if digest not in objects}
+    return {step for step in map(step_of, contents) if step is not None and step not in lacking}
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,84 @@
+"""A run or sweep beside its mirror: what is missing here, and whether the two belong together."""
+
+import os
+from pathlib import Path
+
+from jaxmt import hosts
+from jaxmt.errors import InputError
+from jaxmt.runs.mirror import contents
+from jaxmt.runs.mirror.contents import RUN, SWEEP, TOP
+from jaxmt.runs.mirror.local import LocalFolder
+from jaxmt.runs.mirror.remote import Remote
+from jaxmt.runs.mirror.store import Store
+
+
+def check_one_host(several: bool) -> None:
+    if several:
+        raise InputError("a mirror works with one host only; keep a shared folder instead")
+
+
+class Pair:
+    """`sweep` is the sweep's name, or None for a single run. Making one contacts nothing."""
+
+    def __init__(self, path: Path, url: str | os.PathLike[str], sweep: str | None = None) -> None:
+        check_one_host(hosts.count() > 1)
+        self.path, self.remote = path, Remote(url)
+        if self.remote.path and self.remote.path.is_relative_to(path.resolve()):
+            raise InputError(f"the mirror {self.remote} would be lost with {path}, which holds it")
+        self.store = Store(self.remote)
+        self.holds = "a run" if sweep is None else f"the sweep {sweep}"
+        self.top = LocalFolder(path, RUN if sweep is None else SWEEP)
+        if (path / (SWEEP if sweep is None else RUN)).exists():
+            other = "a sweep" if sweep is None else "a single run"
+            raise InputError(f"{path} holds {other}; use a new folder")
+        self._folders = {TOP: self.top}
+
+    def folder(self, name: str) -> LocalFolder:
+        if name not in self._folders:
+            self._folders[name] = LocalFolder(self.path / name, RUN)
+        return self._folders[name]
+
+    def present(self) -> list[str]:
+        """A sweep comes before its trials, which the mirror must not have without it."""
+        paths = self.path.glob("*/seed-*") if self.top.marker == SWEEP else ()
+        names = sorted(path.relative_to(self.path).as_posix() for path in paths)
+        return [x for x in (TOP, *filter(contents.is_trial_name, names)) if self.folder(x).exists()]
+
+    def missing(self) -> list[str]:
+        """What the mirror has, and this machine lacks."""
+        names = sorted(self.store.folders, key=lambda name: (name != TOP, name))
+        return [name for name in names if not self.folder(name).exists()]
+
+    def lost(self) -> list[Path]:
+        """What a mirror may have and this machine lacks, as far as is known without asking."""
+        names = TOP, *filter(contents.is_trial_name, self.top.history())
+        return [self.folder(name).path for name in names if not self.folder(name).exists()]
+
+    def check_all(self) -> None:
+        theirs = self.store.folders.get(TOP)
+        renamed = self.store.holds != self.holds and not self.top.exists()
+        if theirs is not None and (self.top.marker not in theirs or renamed):
+            raise InputError(
+                f"the mirror {self.remote} holds {self.store.holds}, not {self.holds}; "
+                "use another mirror"
+            )
+        for name in self.present():
+            self.check(name)
+
+    def check(self, name: str) -> None:
+        """Raises unless the folder has gone on from the state that the mirror has of it."""
+        if (theirs := self.store.folders.get(name)) is None:
+            return
+        folder = self.folder(name)
+        step = max(contents.whole_steps(theirs, self.store.objects), default=-1)
+        if contents.fingerprint(theirs) not in folder.history():
+            kind = "run" if folder.marker == RUN else "sweep"
+            fault = f"holds another {kind} than {folder.path}, or a later state of it"
+        elif step > folder.reached():
+            fault = f"is at step {step}, ahead of {folder.path}"
+        else:
+            return
+        raise InputError(
+            f"the mirror {self.remote} {fault}. Move that folder away to go on from the mirror, "
+            "or use another mirror"
+        )

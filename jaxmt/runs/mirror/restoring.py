@@ -1,0 +1,85 @@
+"""Bringing a missing folder back. It counts as missing until its last file is in place."""
+
+import logging
+import shutil
+import tempfile
+from pathlib import Path
+
+from jaxmt import files
+from jaxmt.errors import InputError
+from jaxmt.runs.folders import exclusive
+from jaxmt.runs.mirror import contents
+from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, RESULT, SCORES, SWEEP
+from jaxmt.runs.mirror.local import OWN, LocalFolder
+from jaxmt.runs.mirror.pairing import Pair
+from jaxmt.runs.mirror.remote import sync_file
+
+log = logging.getLogger(__name__)
+
+
+def restore(pair: Pair) -> bool:
+    """Restores all that it can before it refuses what it cannot. False if nothing was missing."""
+    pair.top.remember(*filter(contents.is_trial_name, pair.store.folders))
+    missing, faults = pair.missing(), []
+    for name in missing:
+        folder = pair.folder(name)
+        stage = folder.path / OWN / "restoring"
+        log.info("Restoring %s from %s", folder.path, pair.remote)
+        with exclusive(folder.path):
+            shutil.rmtree(stage, ignore_errors=True)
+            try:
+                if lost := _fetch(pair, name, stage):
+                    faults.append(folder.path / lost)
+                else:
+                    folder.remember(contents.fingerprint(pair.store.folders[name]))
+                    _move_in(folder, stage)
+            finally:
+                shutil.rmtree(stage, ignore_errors=True)
+    if faults:
+        raise InputError(
+            f"the mirror {pair.remote} has no intact copy of {faults[0]}, so that folder cannot "
+            "be restored. To train it afresh, use another mirror"
+        )
+    return bool(missing)
+
+
+def _fetch(pair: Pair, name: str, stage: Path) -> str:
+    """Returns the name of a damaged file that the folder cannot do without, if there is one."""
+    wanted, folder, damaged = pair.store.folders[name], pair.folder(name), []
+    for file, digest in wanted.items():
+        (stage / file).parent.mkdir(parents=True, exist_ok=True)
+        if pair.store.fetch(digest, stage / file):
+            sync_file(stage / file)
+        else:
+            damaged.append(file)
+    if damaged:
+        pair.store.read()
+        if pair.store.folders.get(name) != wanted:
+            raise InputError(f"another jaxmt command is writing to the mirror {pair.remote}")
+    if lost := [file for file in damaged if contents.first_part(file) in ESSENTIAL]:
+        return lost[0]
+    # A checkpoint that lacks a file is damaged, and is then treated as one that was damaged here.
+    for file in damaged:
+        remedy = ""
+        if contents.first_part(file) in SCORES:  # no result is without its hypotheses
+            is_named = file.count("/") > 1
+            (stage / file).with_name(RESULT).unlink(missing_ok=True)
+            if not is_named:
+                (stage / RESULT).unlink(missing_ok=True)
+            remedy = "; repeat that `sweep evaluate`" if is_named else "; the run is scored again"
+        log.warning("The mirror has no intact copy of %s%s", folder.path / file, remedy)
+    return "" if folder.marker in wanted else folder.marker
+
+
+def _move_in(folder: LocalFolder, stage: Path) -> None:
+    """What is left of a deleted run, such as the result of its crash, must not mix with it."""
+    parts = () if folder.marker == SWEEP else contents.EVERYTHING
+    if remains := [part for part in parts if (folder.path / part).exists()]:
+        aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=stage.parent))
+        for part in remains:
+            (folder.path / part).rename(aside / part)
+        if CHECKPOINTS in remains:
+            log.warning("%s had no %s. Its files are now in %s", folder.path, folder.marker, aside)
+    for path in sorted(stage.iterdir(), key=lambda path: path.name == folder.marker):
+        files.sync_folder(folder.path)
+        path.rename(folder.path / path.name)
