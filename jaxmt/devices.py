@@ -15,11 +15,15 @@ from jaxmt.errors import InputError
 _AXIS = "devices"
 
 
-def jit(function: Callable, **options: Any) -> Callable:
-    """`jax.jit`. On a CPU the time goes to library kernels, so LLVM may save on its passes."""
+def jit(function: Callable, deterministic: bool = False, **options: Any) -> Callable:
+    """`jax.jit`. On a CPU the time goes to library kernels, so LLVM may save on its passes. Only a
+    GPU has to be told to be `deterministic`."""
     level = 0 if jax.config.values.get("jax_disable_most_optimizations") else 1
-    cheaper = {"xla_backend_optimization_level": level} if jax.default_backend() == "cpu" else None
-    return jax.jit(function, compiler_options=cheaper, **options)
+    for_compiler = {
+        "cpu": {"xla_backend_optimization_level": level},
+        "gpu": {"xla_gpu_deterministic_ops": True} if deterministic else None,
+    }
+    return jax.jit(function, compiler_options=for_compiler.get(jax.default_backend()), **options)
 
 
 class Devices:
@@ -69,11 +73,11 @@ class Devices:
         """Within a function given to `compile_step`: the sum over all devices."""
         return jax.lax.psum(tree, _AXIS) if self.count > 1 else tree
 
-    def compile_step(self, step: Callable) -> Callable:
+    def compile_step(self, step: Callable, deterministic: bool = False) -> Callable:
         """`step(state, batch, *shared) -> (state, metrics)`, equal on all devices, with this
         process's rows, `batch`, split between its devices. The old state's buffers are reused."""
         if self.count == 1:
-            return jit(step, donate_argnums=0)
+            return jit(step, deterministic, donate_argnums=0)
         parallel = jax.pmap(
             lambda state, batch, shared: step(state, batch, *shared),
             _AXIS,
@@ -84,10 +88,10 @@ class Devices:
         )
         return lambda state, batch, *shared: parallel(state, self._split(batch), shared)
 
-    def compile_rows(self, function: Callable) -> Callable:
+    def compile_rows(self, function: Callable, deterministic: bool = False) -> Callable:
         """`function(weights, batch)` whose result has one row per row of `batch`, as NumPy."""
         if self.count == 1:
-            single = jit(function)
+            single = jit(function, deterministic)
             return lambda weights, batch: jax.device_get(single(weights, batch))
         parallel = jax.pmap(function, in_axes=(None, 0), devices=self._devices)
 

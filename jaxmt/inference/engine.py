@@ -63,7 +63,8 @@ class Engine(Generic[Task]):
 
     def _compile(self, program: Callable) -> Callable:
         train = self.task.config.train
-        return self.devices.compile_rows(precision.for_scoring(program, train.precision))
+        program = precision.for_scoring(program, train.precision)
+        return self.devices.compile_rows(program, train.deterministic)
 
     def search(
         self, weights: Weights, lines: Sequence[str], decode: ConfigDict, nbest: int = 1

@@ -40,7 +40,8 @@ class StreamEngine:
 
     def _compile(self, program: Callable, *static: int) -> Callable:
         train = self.task.config.train
-        return jit(precision.for_scoring(program, train.precision), static_argnums=static)
+        program = precision.for_scoring(program, train.precision)
+        return jit(program, train.deterministic, static_argnums=static)
 
     def stream(self, lines: Sequence[str]) -> Stream:
         tokenizer = self.task.tokenizers[0]

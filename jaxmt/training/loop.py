@@ -50,9 +50,11 @@ class _Loop:
         self._rows = devices.own_rows
         first, train = trainers[0], trainers[0].train
         step = functools.partial(make_step, first.task, devices.sum, first.batches.steps_per_epoch)
-        self._alone = devices.compile_step(step(hardware.uses_cudnn(train, len(trainers))))
+        alone = step(cudnn_lstm=hardware.uses_cudnn(train, len(trainers)))
+        self._alone = devices.compile_step(alone, train.deterministic)
         # A batch keeps its rows on the first axis, which is the one that devices share out.
-        self._together = devices.compile_step(jax.vmap(step(), (0, 1, 0, 0, 0)))
+        together = jax.vmap(step(), (0, 1, 0, 0, 0))
+        self._together = devices.compile_step(together, train.deterministic)
 
     def advance(self, limit: float) -> None:
         """At most `limit` updates, with the checkpoints that fall due."""

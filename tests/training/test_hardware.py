@@ -78,6 +78,33 @@ def test_a_named_precision_reaches_every_product(name, training, scoring, monkey
         assert precisions(Engine(task, Devices(1))._force.lower(weights, LOOSE)) == {scoring}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("encoder", ["recurrent", "none"])
+def test_a_deterministic_run_asks_for_it_in_its_update_and_scores(
+    encoder, tiny, tmp_path, monkeypatch
+):
+    """A CPU's compiler takes the option too, and would refuse one that XLA does not have."""
+    jit, asked = jax.jit, []
+
+    def spy(function, **options):
+        if "compiler_options" in options:
+            asked.append(
+                (getattr(function, "__name__", "first_state"), options["compiler_options"])
+            )
+        return jit(function, **options)
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "jit", spy)
+    settings = {"train.deterministic": True, "train.steps": 1, "train.unroll": 1}
+    if encoder == "none":
+        settings |= {f"data.{x}": tiny[f"data.{x}"] + ".de" for x in ("train", "dev", "test")}
+    assert jaxmt.train(tiny | settings, tmp_path, {"model.encoder": encoder})["status"] == "done"
+    wanted = {"xla_gpu_deterministic_ops": True}
+    assert ("update", wanted) in asked and len(asked) > 4
+    # These two only draw and copy the first weights.
+    assert {name for name, given in asked if given != wanted} == {"initialise", "first_state"}
+
+
 def check(monkeypatch, where, count=1, seeds=1, **train):
     monkeypatch.setattr(jax, "default_backend", lambda: where.platform)
     monkeypatch.setattr(jax, "local_devices", lambda: [where] * count)
