@@ -15,11 +15,6 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         cache = os.environ["JAXMT_CACHE_DIR"] = tempfile.mkdtemp(prefix="jaxmt-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
-    # Accelerators round float32 products by default, and the oracles do not.
-    os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
-    # The models are tiny, so compiling them is most of the time.
-    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(autouse=True)
