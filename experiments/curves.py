@@ -25,6 +25,7 @@ def curves(run: RunFolder, config: str) -> dict[str, Any]:
         "changes": portable({key: value for key, value in own.items() if value != base[key]}),
         "status": result.get("status", "unfinished"),
         "reason": result.get("reason"),
+        "git_commit": manifest["git_commit"],
         "devices": manifest["devices"],
         "products": manifest.get("products"),
         "data": manifest["data"],

@@ -68,7 +68,7 @@ def main(argv: list[str] | None = None) -> int:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     machine, checks = Machine.find(given.torch), [CHECKS[number] for number in given.parts]
     if machine.platform == "cpu" and not given.tiny:
-        raise InputError("JAX sees no accelerator: install jaxmt[cuda] or [tpu], or give --tiny")
+        raise InputError("JAX sees no accelerator: add the extra [cuda] or [tpu], or give --tiny")
     statuses = []
     for place, check in enumerate(checks):
         share = check.weight / sum(later.weight for later in checks[place:])

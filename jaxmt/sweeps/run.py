@@ -22,7 +22,7 @@ from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps import outcomes, reuse, slurm
+from jaxmt.sweeps import outcomes, reuse, slurm, slurm_options
 from jaxmt.sweeps.grid import Grid, folder_name, labels
 from jaxmt.sweeps.jobs import perform
 from jaxmt.sweeps.local import run_trials
@@ -69,6 +69,8 @@ def sweep(
     check_mirror(mirror, executor)
     _check_options(jobs, together, executor, wait)
     wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {})
+    if executor == "slurm":
+        slurm_options.parameters(settings.slurm)  # refused now, and not once the data is prepared
     check_selection(select, language.is_model(settings))
     folder = SweepFolder(workdir)
 

@@ -38,7 +38,7 @@ class Remote:
         except ValueError:
             raise InputError(f"fsspec knows no {protocol}://, so it cannot be a mirror") from None
         except ImportError as error:
-            extra = f" (pip install 'jaxmt[{_EXTRAS[protocol]}]')" if protocol in _EXTRAS else ""
+            extra = f" (jaxmt's extra [{_EXTRAS[protocol]}])" if protocol in _EXTRAS else ""
             raise InputError(f"a mirror at {protocol}:// lacks a package: {error}{extra}") from None
         self.path = Path(place).expanduser().resolve() if is_local else None
         self._url = str(self.path or text)

@@ -50,7 +50,7 @@ def test_a_missing_backend_is_named(line, refused, monkeypatch, protocol, packag
     monkeypatch.delitem(registry._registry, protocol, raising=False)
     monkeypatch.setattr(registry, "_import_class", absent)
     message = refused(*line, f"--mirror={protocol}://bucket/x")
-    assert package in message and f"jaxmt[{extra}]" in message
+    assert package in message and f"extra [{extra}]" in message
 
 
 @pytest.mark.parametrize("place", ["me:hush@host/x", "me:a/hush@b@host/x", "host/x?token=hush"])
