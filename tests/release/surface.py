@@ -35,12 +35,13 @@ def flatten(settings, prefix=""):
 def command(*arguments):
     """Runs `python -m jaxmt` in this process, to a successful end. Returns its standard output."""
     argv = mock.patch.object(sys, "argv", ["jaxmt", *map(str, arguments)])
-    with argv, contextlib.redirect_stdout(io.StringIO()) as output:
+    output = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+    with argv, contextlib.redirect_stdout(output):
         try:
             runpy.run_module("jaxmt", run_name="__main__")
         except SystemExit as end:
             assert not end.code, f"jaxmt {arguments} ended with {end.code}"
-    return output.getvalue()
+    return output.buffer.getvalue().decode()
 
 
 def commands():

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 import jaxmt
-from jaxmt.cli.main import main
-from jaxmt.runs.run_folder import RunFolder
-from tests.helpers import logged, read_json
+from tests.release.outputs import updates
+from tests.release.surface import command, read_json
 
 STORED = Path(__file__).with_name("format_1")
 RUN = "local_p-general/seed-1"
@@ -32,17 +31,17 @@ def test_the_run_translates_and_scores_as_it_did(sweep, expected):
     assert scores.log_probs == pytest.approx(expected["log_probs"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_run_trains_on_as_it_did(sweep, expected):
-    config = RunFolder(sweep / RUN).config()
-    steps = config.train.steps + len(expected["next_losses"])
+    config = read_json(sweep / RUN / "config.json")
+    reached = config["train"]["steps"]
+    steps = reached + len(expected["next_losses"])
     jaxmt.train(config, sweep / RUN, {"train.steps": steps, "train.log_every": 1})
-    losses = [
-        loss for step, loss in logged(sweep / RUN, "loss").items() if step > config.train.steps
-    ]
+    losses = [line["loss"] for line in updates(sweep / RUN, reached)]
     assert losses == pytest.approx(expected["next_losses"], rel=1e-4)
 
 
-def test_the_sweep_reports_all_that_it_did(sweep, capsys):
+def test_the_sweep_reports_all_that_it_did(sweep):
     def assert_within(old, new):
         if isinstance(old, dict):
             for key, value in old.items():
@@ -53,7 +52,7 @@ def test_the_sweep_reports_all_that_it_did(sweep, capsys):
         else:
             assert old == new
 
-    assert main(["sweep", "report", str(sweep), "--json"]) == 0
-    assert_within(read_json(STORED / "sweep/report.json"), json.loads(capsys.readouterr().out))
-    assert main(["sweep", "status", str(sweep), "--json"]) == 0
-    assert [trial["status"] for trial in json.loads(capsys.readouterr().out)["trials"]] == ["done"]
+    report = json.loads(command("sweep", "report", sweep, "--json"))
+    assert_within(read_json(STORED / "sweep/report.json"), report)
+    trials = json.loads(command("sweep", "status", sweep, "--json"))["trials"]
+    assert [trial["status"] for trial in trials] == ["done"]
