@@ -1,6 +1,7 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -74,6 +75,11 @@ def _open_folders(folder: Path, depth: int) -> None:
         for entry in entries if depth else ():
             if entry.is_dir():
                 _open_folders(folder / entry.name, depth - 1)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

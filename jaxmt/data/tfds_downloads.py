@@ -19,6 +19,7 @@ import requests
 from tensorflow_datasets.core.download import download_manager, downloader, resource
 from tensorflow_datasets.core.utils.lazy_imports_utils import tree
 
+from jaxmt import files
 from jaxmt.data import fetching
 from jaxmt.errors import InputError
 
@@ -84,9 +85,7 @@ def _fetched(
     """A finished download in the form in which TFDS reads a connection."""
 
     def check(path: Path) -> None:
-        with path.open("rb") as stream:
-            found = hashlib.file_digest(stream, "sha256").hexdigest()
-        if found != info.checksum:
+        if (found := files.sha256(path)) != info.checksum:
             raise InputError(
                 f"{url} is not the published file: SHA-256 {found}, not {info.checksum}"
             )

@@ -1,6 +1,5 @@
 """A list of a folder's files with their SHA-256. Orbax reads some damage without noticing."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -17,7 +16,7 @@ def seal(folder: Path) -> None:
         if path.is_file():
             with path.open("r+b") as stream:
                 os.fsync(stream.fileno())
-            sums[path.relative_to(folder).as_posix()] = _sha256(path)
+            sums[path.relative_to(folder).as_posix()] = files.sha256(path)
     files.write_json(folder / NAME, sums)
 
 
@@ -38,11 +37,6 @@ def damage(folder: Path, within: str = "") -> str:
             continue
         if not (folder / name).is_file():
             return f"{folder / name} is missing"
-        if _sha256(folder / name) != expected:
+        if files.sha256(folder / name) != expected:
             return f"{folder / name} is damaged: it is not what was saved"
     return ""
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -12,6 +12,8 @@ from jaxmt import files, hosts, locks
 from jaxmt.errors import InputError
 
 FORMAT_VERSION = 1
+# Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
+MIRROR_HISTORY = "mirror.history"
 # Long enough for `in_use` to let go, and for a worker to follow its killed sweep.
 LOCK_SECONDS = 1
 

@@ -17,7 +17,7 @@ from jaxmt.counts.backoff import BackoffModel
 from jaxmt.errors import InputError
 from jaxmt.runs import exported, metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
-from jaxmt.runs.folders import folder_path, read_versioned
+from jaxmt.runs.folders import MIRROR_HISTORY, folder_path, read_versioned
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.lines import Text
 from jaxmt.text.stored import read_tokenizer
@@ -83,6 +83,8 @@ class RunFolder:
         tokenizers: Tokenizers,
         dictionary: Dictionary | None = None,
     ) -> None:
+        if not self.exists():  # or it could replace, in a mirror, the run that was here before
+            (self.path / MIRROR_HISTORY).unlink(missing_ok=True)
         if config.decode.dictionary or config.decode.learn_dictionary:
             files.write_json(self._dictionary_path, dictionary)
         for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):

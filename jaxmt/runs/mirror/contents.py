@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Container
-from pathlib import Path
 
 Contents = dict[str, str]
 
@@ -50,8 +49,3 @@ def whole_steps(contents: Contents, objects: Container[str]) -> set[int]:
 
 def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -22,6 +22,7 @@ from jaxmt.runs.mirror.uploading import STAGE, Uploader
 POLL_SECONDS = 2.0
 MOST_POLLS_APART = 32  # between attempts in an outage
 PATIENCE_SECONDS = 2.0  # a last upload that takes longer is announced
+SLOW_SECONDS = 600.0  # any upload that takes longer gets a warning, since it may hang for good
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def _contact(pair: Pair, writing: bool) -> bool:
         pair.store.read()
         pair.check_all()
         if writing:
-            pair.store.begin()
+            pair.begin()
     except Unreachable as error:
         if lost := pair.lost():
             raise InputError(
@@ -124,12 +125,17 @@ class _Background:
         self._unsent = "; ".join(self._attempt(last=True).values())
 
     def _attempt(self, last: bool = False) -> dict[str, str]:
+        slow = f"An upload to {self._remote} has not ended in {SLOW_SECONDS / 60:.0f} minutes"
+        alarm = threading.Timer(SLOW_SECONDS, log.warning, ["%s. The mirror is behind.", slow])
+        alarm.start()
         try:
             return {fault: fault for fault in self._uploader.upload(last)}
         except InputError as error:
             return {str(error): str(error)}
         except Exception as error:  # whatever it is, training must go on, and the user must know
             return {"": str(error) if isinstance(error, OSError) else repr(error)}
+        finally:
+            alarm.cancel()
 
 
 @contextlib.contextmanager

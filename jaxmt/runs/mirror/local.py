@@ -12,12 +12,11 @@ from jaxmt import files
 from jaxmt.errors import InputError
 from jaxmt.runs import checksums
 from jaxmt.runs.checkpoints import Checkpoints
+from jaxmt.runs.folders import MIRROR_HISTORY
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, LOGS, SCORES, Contents
 
 OWN = ".mirror"  # for a lock, and files on their way
-# Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
-HISTORY = "mirror.history"
 Stamp = tuple[int, ...]
 
 log = logging.getLogger(__name__)
@@ -35,7 +34,7 @@ class LocalFolder:
     def __init__(self, path: Path, marker: str) -> None:
         self.path, self.marker = path, marker
         self._checkpoints = Checkpoints(path / CHECKPOINTS)
-        self._history = path / HISTORY
+        self._history = path / MIRROR_HISTORY
         self._digests: dict[str, tuple[Stamp, str]] = {}
         self._damaged: set[int] = set()
 
@@ -142,7 +141,7 @@ class LocalFolder:
                     files.read_json(stage / name)
                 except InputError:
                     raise InputError(f"{self.path / name} is damaged") from None
-            self._digests[name] = stamp, contents.sha256(stage / name)
+            self._digests[name] = stamp, files.sha256(stage / name)
         return self._digests[name][1]
 
 

@@ -1,5 +1,6 @@
 """A run or sweep beside its mirror: what is missing here, and whether the two belong together."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from jaxmt.runs.mirror.contents import RUN, SWEEP, TOP
 from jaxmt.runs.mirror.local import LocalFolder
 from jaxmt.runs.mirror.remote import Remote
 from jaxmt.runs.mirror.store import Store
+
+log = logging.getLogger(__name__)
 
 
 def check_one_host(several: bool) -> None:
@@ -53,6 +56,17 @@ class Pair:
         """What a mirror may have and this machine lacks, as far as is known without asking."""
         names = TOP, *filter(contents.is_trial_name, self.top.history())
         return [self.folder(name).path for name in names if not self.folder(name).exists()]
+
+    def begin(self) -> None:
+        """A mistyped URL, or a disk that is not mounted, looks like a new mirror. So it says so."""
+        if not self.store.begin():
+            return
+        if self.top.history():
+            log.warning(
+                "%s has had a mirror, but %s is empty: beginning anew", self.path, self.remote
+            )
+        else:
+            log.info("Beginning a new mirror at %s: it has nothing to restore", self.remote)
 
     def check_all(self) -> None:
         theirs = self.store.folders.get(TOP)

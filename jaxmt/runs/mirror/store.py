@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from jaxmt import files
 from jaxmt.errors import InputError
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.mirror import contents
@@ -40,6 +41,8 @@ class Store:
             for name, size in self.remote.sizes("objects").items()
             if _DIGEST.fullmatch(name)
         }
+        if not index and self._has_index:  # as when a disk is unmounted, and leaves a bare folder
+            raise Unreachable(f"the mirror {self.remote} has lost its index, or is not mounted")
         if not index and (self._listed or self.remote.sizes("").keys() & INDEXES):
             raise InputError(
                 f"the mirror {self.remote} has no intact index; restore {FOLDER}/{INDEXES[0]} "
@@ -51,10 +54,12 @@ class Store:
         whole = {name for name, size in self._listed.items() if self._sizes.get(name) == size}
         self.objects = whole - self._damaged
 
-    def begin(self) -> None:
-        """An empty index shows that the mirror can be written, and comes before any object."""
-        if not self._has_index:
+    def begin(self) -> bool:
+        """An empty index shows that the mirror can be written, and comes before any object.
+        Returns whether the mirror is new."""
+        if is_new := not self._has_index:
             self._write("", {})
+        return is_new
 
     def send(self, source: Path, digest: str) -> None:
         self.remote.put(source, f"objects/{digest}")
@@ -64,17 +69,17 @@ class Store:
 
     def fetch(self, digest: str, target: Path) -> bool:
         """False, and no file, if the object is missing or damaged."""
-        if self.remote.get(f"objects/{digest}", target) and contents.sha256(target) == digest:
+        if self.remote.get(f"objects/{digest}", target) and files.sha256(target) == digest:
             return True
         target.unlink(missing_ok=True)
         self._damaged.add(digest)
         return False
 
-    def offer(self, holds: str, name: str, files: Contents) -> None:
+    def offer(self, holds: str, name: str, own: Contents) -> None:
         known = self.folders.get(name, {})
-        if any(x not in self.objects and known.get(file) != x for file, x in files.items()):
+        if any(x not in self.objects and known.get(file) != x for file, x in own.items()):
             raise Unreachable(f"the mirror {self.remote} lacks files that it was sent")
-        self._write(holds, self.folders | {name: files})
+        self._write(holds, self.folders | {name: own})
 
     def delete_unused(self) -> None:
         for digest in self._listed.keys() - _used(self.folders):
@@ -115,7 +120,7 @@ class Store:
 
 
 def _used(folders: dict[str, Contents]) -> set[str]:
-    return {digest for files in folders.values() for digest in files.values()}
+    return {digest for own in folders.values() for digest in own.values()}
 
 
 def _faults(index: dict[str, Any]) -> list[str]:
@@ -123,6 +128,6 @@ def _faults(index: dict[str, Any]) -> list[str]:
     is_sweep = index["holds"].startswith("the sweep")
     return [
         *(x for x in folders if x != TOP and not (is_sweep and contents.is_trial_name(x))),
-        *(x for files in folders.values() for x in files if not contents.is_file_name(x)),
+        *(x for own in folders.values() for x in own if not contents.is_file_name(x)),
         *(x for x in _used(folders) if not (_DIGEST.fullmatch(x) and sizes.get(x, -1) >= 0)),
     ]

@@ -35,7 +35,7 @@ class Uploader:
             return []
         store.read()
         pair.check(TOP)
-        store.begin()
+        pair.begin()
         for name, stamp in stamps.items():
             theirs = store.folders.get(name)
             is_whole = theirs and store.objects.issuperset(theirs.values())

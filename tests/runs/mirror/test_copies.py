@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from jaxmt import InputError, files
+from jaxmt import InputError, default_config, files
 from jaxmt.runs.checkpoints import Checkpoints
-from jaxmt.runs.mirror import contents
+from jaxmt.runs.mirror import contents, keeping, pairing
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.mirror.local import LocalFolder
 from jaxmt.runs.mirror.remote import Remote, Unreachable
+from jaxmt.runs.run_folder import RunFolder
 from jaxmt.signals import Stopped
+from jaxmt.text.words import WordTokenizer
 from tests.helpers import wait_until
 from tests.runs.mirror.folders import (
     begin,
@@ -192,14 +194,14 @@ def test_training_between_any_two_looks_leaves_a_consistent_state(tmp_path, hard
 
 def test_unchanged_files_are_neither_read_nor_sent_again(run, mirror, monkeypatch):
     read, sent, asked = [], [], []
-    before(monkeypatch, contents, "sha256", lambda path: read.append(path.name))
+    before(monkeypatch, files, "sha256", lambda path: read.append(path.name))
     before(monkeypatch, Remote, "put", lambda _, path, __: sent.append(path.name))
     before(monkeypatch, Remote, "read", lambda *_: asked.append(1))
     upload = uploader(run, mirror)
     upload()
     assert "d" not in read and not sent
-    read.clear()
     save(run, 30, best=10)
+    read.clear()
     upload()
     assert sorted(read) == sorted(sent) == ["checksums.json", "d", "metadata", "metrics.jsonl"]
     asked.clear()
@@ -426,3 +428,42 @@ def test_a_mirror_that_refuses_deletions_is_still_up_to_date(run, mirror, warnin
     command(run, mirror)
     assert len(warnings) == 1 and "Old files stay" in warnings[0]
     assert offered(mirror) == tree(run)
+
+
+def test_a_disk_that_is_unmounted_is_an_outage_and_no_new_mirror(run, mirror, warnings, eager):
+    with mirrored(run, mirror):
+        disk = mirror.rename(mirror.with_name("elsewhere"))
+        save(run, 30, drop=[10, 20])
+        wait_until(lambda: warnings)
+        shutil.rmtree(mirror, ignore_errors=True)  # an upload that was under way may have made it
+        disk.rename(mirror)
+    assert "falling behind" in warnings[0] and "not mounted" in warnings[0]
+    assert offered(mirror) == tree(run)
+
+
+def test_a_url_with_no_mirror_is_announced(run, tmp_path, warnings, monkeypatch):
+    said = []
+    monkeypatch.setattr(pairing.log, "info", lambda text, *given: said.append(text % given))
+    command(tmp_path / "new machine", tmp_path / "mirorr")
+    assert said == [f"Beginning a new mirror at {tmp_path / 'mirorr'}: it has nothing to restore"]
+    command(run, tmp_path / "unmounted")
+    assert len(warnings) == 1 and "has had a mirror" in warnings[0]
+
+
+def test_an_upload_that_hangs_gets_a_warning(run, mirror, warnings, eager, monkeypatch):
+    monkeypatch.setattr(keeping, "SLOW_SECONDS", 0.01)
+    before(monkeypatch, Remote, "put", lambda *_: wait_until(lambda: warnings))
+    with mirrored(run, mirror):
+        save(run, 30)
+    assert "has not ended in" in warnings[0]
+
+
+def test_a_new_run_in_an_old_runs_folder_cannot_replace_it_in_the_mirror(run, mirror):
+    kept = offered(mirror)
+    (run / "config.json").unlink()
+    shutil.rmtree(run / "checkpoints")
+    RunFolder(run).create(default_config(), {}, (WordTokenizer([]),) * 2)
+    save(run, 30)
+    with pytest.raises(InputError, match="holds another run"):
+        command(run, mirror)
+    assert offered(mirror) == kept
