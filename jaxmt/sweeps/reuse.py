@@ -57,6 +57,7 @@ def score(trial: Trial) -> None:
         record |= {key: results[0][key] for key in ("status", "steps", "best_step", "epochs")}
         intact = [None if x.get("best_was_damaged") else x["best_step"] for x in results]
         record["best_was_damaged"] = loaded.steps != intact
+        record["skipped_updates"] = sum(x.get("skipped_updates", 0) for x in results)
         record["products"] = sorted({name for x in results for name in x.get("products", ())})
         record["tokens_per_word"] = results[0].get("tokens_per_word")
         given = loaded.engine, loaded.weights, trial.config, splits, run

@@ -85,7 +85,7 @@ def between_tokens(links: Iterable[Link], typed: Sequence[str], split: Sequence[
     """The other way round. A word that was split is linked by its longest token."""
 
     def longest(typed: str, split: str) -> dict[int, int]:
-        tokens, owners = split.replace("@-@", "-").split(), _owners(typed, split)
+        tokens, owners = _tokens(split), _owners(typed, split)
         return {owners[x]: x for x in sorted(range(len(tokens)), key=lambda x: len(tokens[x]))}
 
     source, target = map(longest, typed, split)
@@ -93,14 +93,17 @@ def between_tokens(links: Iterable[Link], typed: Sequence[str], split: Sequence[
 
 
 def _owners(typed: str, split: str) -> list[int]:
-    """The word that each token ends in. Tokenising adds spaces, drops control characters, and
-    may write a hyphen as @-@."""
+    """The word that each token ends in. Tokenising adds spaces and drops control characters."""
 
-    def ends(line: str) -> list[int]:
-        words = line.replace("@-@", "-").split()
+    def ends(words: list[str]) -> list[int]:
         return list(itertools.accumulate(sum(c > " " for c in word) for word in words))
 
-    words = ends(typed)
+    words = ends(typed.split())
     if typed.split() == split.split():
         return list(range(len(words)))
-    return [min(bisect.bisect_left(words, end), len(words) - 1) for end in ends(split)]
+    return [min(bisect.bisect_left(words, end), len(words) - 1) for end in ends(_tokens(split))]
+
+
+def _tokens(split: str) -> list[str]:
+    """With a hyphen that was split off as it was typed."""
+    return ["-" if token == "@-@" else token for token in split.split()]

@@ -24,7 +24,7 @@ TUNABLE_KEYS |= {"weight_noise", "variational", "transformer.memory"}
 TUNABLE_KEYS |= {"clip_state", "clip_state_gradient"}
 TUNABLE_KEYS |= {"tree.file", "tree.vectors_from"}  # the tree comes with the weights
 # Beginnings of the data settings that a parent's tokenizers fix.
-BROUGHT = ("case", "units", "annotation", "reduction", "audio.", "image.")
+BROUGHT = ("case", "split_hyphens", "units", "annotation", "reduction", "audio.", "image.")
 
 log = logging.getLogger(__name__)
 

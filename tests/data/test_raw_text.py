@@ -7,7 +7,7 @@ import pytest
 import jaxmt
 from jaxmt.data import corpora, tokenized
 from jaxmt.errors import InputError
-from jaxmt.text import links
+from jaxmt.text import links, moses
 from jaxmt.text.lines import MAX_LINE_BYTES, Text
 from tests.helpers import newstest, write_pair
 
@@ -103,3 +103,6 @@ def test_links_keep_their_words_across_split_hyphens():
     typed, split = ["a-b-cd e f g", "x y"], ["a @-@ b @-@ cd e f g", "x y"]
     assert links.between_words([(4, 0), (5, 1), (6, 1)], typed, split) == [(0, 0), (1, 1), (2, 1)]
     assert links.between_tokens([(0, 0), (2, 1)], typed, split) == [(4, 0), (6, 1)]
+    for hyphens in False, True:  # a typed @-@ is three characters like any other
+        split = [*moses.tokenize(["a @-@ b c"], "en", hyphens), "x"]
+        assert links.between_words([(3, 0), (4, 0)], ["a @-@ b c", "x"], split) == [(1, 0), (2, 0)]
