@@ -5,6 +5,7 @@ Run it in a checkout: python -m experiments.kills --output experiments/results/k
 
 import argparse
 import json
+import os
 import random
 import subprocess
 import sys
@@ -32,9 +33,9 @@ OPTIONS = [
 DELAYS = {"a save begins": 0.1, "a line of metrics": 0.3, "the start": 5.0}
 
 
-def train(options: Sequence[str], run: RunFolder) -> subprocess.Popen:
+def train(options: Sequence[str], run: RunFolder, **environment: str) -> subprocess.Popen:
     command = [sys.executable, "-m", "jaxmt", "train", f"--workdir={run.path}", *options]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    return subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
 
 
 def kill_once(options: Sequence[str], run: RunFolder, sign: str, delay: float) -> dict[str, Any]:
@@ -103,7 +104,8 @@ def main() -> int:
         train(options, straight).wait()
         signs = chance.choices(list(DELAYS), weights=(2, 2, 1), k=given.kills)
         kills = [kill_once(options, killed, x, chance.uniform(0, DELAYS[x])) for x in signs]
-        train(options, killed).wait()
+        # As on a new machine, which compiles, and on a GPU chooses its kernels, again.
+        train(options, killed, JAXMT_CACHE_DIR=f"{scratch}/cache").wait()
         ours, theirs = outcome(killed), outcome(straight)
     identical = {key: ours[key] == theirs[key] for key in theirs}
     report = {"options": options, "identical": identical, "kills": kills}

@@ -37,7 +37,7 @@ from jaxmt.training.schedules import learning_rate
 class Peer(nn.Module):
     """The model and its update in plain PyTorch."""
 
-    def __init__(self, config: ConfigDict, words: int) -> None:
+    def __init__(self, config: ConfigDict, words: int, both_biases: bool = False) -> None:
         super().__init__()
         size, self.clip_norm = config.model.hidden_size, config.train.clip_norm
         self.embedding, self.output = nn.Embedding(words, size), nn.Linear(size, words)
@@ -45,7 +45,7 @@ class Peer(nn.Module):
             nn.LSTM(size, size, batch_first=True) for _ in range(config.model.num_layers)
         )
         for layer in self.layers:
-            layer.bias_hh_l0.requires_grad = False
+            layer.bias_hh_l0.requires_grad = both_biases
         self.states: list[tuple[Tensor, ...]] = []
 
     def adopt(self, state: training.TrainState) -> None:
@@ -97,7 +97,13 @@ def _masks(config: ConfigDict, step: Any) -> list[Any]:
     return [site.mask(train.window, model.hidden_size) for site in sites]
 
 
-def compare(config: ConfigDict, updates: int, every: int, keep: Callable[[dict], Any]) -> dict:
+def compare(
+    config: ConfigDict,
+    updates: int,
+    every: int,
+    keep: Callable[[dict], Any],
+    both_biases: bool = False,
+) -> dict:
     """`keep` gets the figures so far after each check."""
     data = LanguageData(config)
     task = LanguageTask(config, data.learn_tokenizers(config))
@@ -107,7 +113,7 @@ def compare(config: ConfigDict, updates: int, every: int, keep: Callable[[dict],
     state = training.first_state(task, task.initial_weights(key, counts))
     update = devices.jit(training.make_step(task, lambda sums: sums), donate_argnums=0)
     draw = devices.jit(lambda step: _masks(config, step))
-    free, follower = (Peer(config, len(task.tokenizers[1])) for _ in range(2))
+    free, follower = (Peer(config, len(task.tokenizers[1]), x) for x in (both_biases, False))
     free.adopt(state)
 
     shares = counts[counts > 0] / counts.sum()
@@ -146,6 +152,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, metavar="JSON", required=True)
     parser.add_argument("--updates", type=int, default=400)
     parser.add_argument("--every", type=int, default=20, help="updates between checks")
+    parser.add_argument(
+        "--both-biases",
+        action="store_true",
+        help="PyTorch trains two for each gate, as the authors' code does",
+    )
     add_settings(parser)
     given = parser.parse_args()
     process.set_up()
@@ -153,11 +164,12 @@ def main() -> None:
     (large,) = (row.overrides for row in experiment.rows if row.name == "large")
     config = resolve(experiment.config, large, {"train.evaluate": False}, settings_of(given))
     setting = {"set": settings_of(given), **machine(), "torch": torch.__version__}
+    setting["both_biases"] = given.both_biases
 
     def keep(figures: dict[str, Any]) -> None:
         files.write_json(given.output, setting | figures)
 
-    keep(compare(config, given.updates, given.every, keep))
+    keep(compare(config, given.updates, given.every, keep, given.both_biases))
 
 
 if __name__ == "__main__":

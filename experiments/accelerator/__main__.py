@@ -25,14 +25,14 @@ PART_MINUTES, ALL_MINUTES = 7.75, 23.5
 class Check(NamedTuple):
     name: str
     measure: Callable[[Part], None]
-    weight: float  # its share of the time, when there is not enough for all
+    weight: float  # its minutes when all parts run, and none before it ends early
 
 
 CHECKS = {
-    "1": Check("speed", speed.measure, 8),
-    "2": Check("table", table.measure, 5),
-    "3": Check("learning", learning.translation, 4),
-    "4": Check("recovery", recovery.measure, 4),
+    "1": Check("speed", speed.measure, 7.75),
+    "2": Check("table", table.measure, 5.5),
+    "3": Check("learning", learning.translation, 3.5),
+    "4": Check("recovery", recovery.measure, 3.75),
     "5": Check("zaremba", learning.zaremba, 3),
 }
 
@@ -88,6 +88,7 @@ def _perform(check: Check, part: Part) -> str:
         part.save()
         check.measure(part)
         status = "skipped" if "skipped" in part.figures else "done"
+        status = "out of time" if part.was_cut_short else status
     except OutOfTime:
         status = "out of time"
     except InputError as error:

@@ -13,9 +13,9 @@ from jaxmt.runs.run_folder import RunFolder
 
 Settings = dict[str, Any]
 
-GIGABYTES = 12  # for one run, with room to spare
+TRANSLATOR_GIGABYTES, ZAREMBA_GIGABYTES = 12, 5  # for one run, with room to spare
 TINY = {"model.hidden_size": 8, "model.embed_size": 8, "train.steps": 4, "train.shapes": 1}
-TINY |= {"train.checkpoint_every": 2, "train.log_every": 1}
+TINY |= {"train.checkpoint_every": 2, "train.log_every": 1, "model.num_layers": 1}
 
 # Each is a variant of `luong` and a window. The first is the one to have if time is short.
 TRANSLATORS = {
@@ -53,7 +53,8 @@ def translation(part: Part) -> None:
         name: (f"luong:{variant}", shared | {"model.attention.window": window})
         for name, (variant, window) in TRANSLATORS.items()
     }
-    _train(part, runs, {"model.num_layers": 1, "train.dev_beam_size": 0, "decode.beam_size": 1})
+    tiny = {"train.dev_beam_size": 0, "decode.beam_size": 1}
+    _train(part, runs, TRANSLATOR_GIGABYTES, tiny)
 
 
 def zaremba(part: Part) -> None:
@@ -61,10 +62,12 @@ def zaremba(part: Part) -> None:
     shared = rows["large"] | {"train.epochs": 2, "train.checkpoint_every": 500}
     shared |= {"train.log_every": 20, "decode.probe": False}
     runs = {name: ("lm:zaremba", shared | own) for name, own in ZAREMBA.items()}
-    _train(part, runs, {"data.corpus": "agreement", "model.num_layers": 1})
+    _train(part, runs, ZAREMBA_GIGABYTES, {"data.corpus": "agreement"})
 
 
-def _train(part: Part, runs: Mapping[str, tuple[str, Settings]], tiny: Settings) -> None:
+def _train(
+    part: Part, runs: Mapping[str, tuple[str, Settings]], gigabytes: int, tiny: Settings
+) -> None:
     folders, commands = {}, {}
     for name, (config, settings) in runs.items():
         folders[name] = RunFolder(tempfile.mkdtemp(dir=part.scratch))
@@ -79,7 +82,7 @@ def _train(part: Part, runs: Mapping[str, tuple[str, Settings]], tiny: Settings)
             if run.exists()
         }
 
-    codes = part.run(commands, part.at_once(GIGABYTES), observe)
+    codes = part.run(commands, part.at_once(gigabytes), observe)
     for name, figures in part.figures["runs"].items():
         if figures["status"] == "diverged":  # that is a finding, and no failure of the check
             codes[name] = 0

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import dataclasses
 import datetime
+import importlib.util
 import os
 import re
 import signal
@@ -25,6 +26,9 @@ from jaxmt.runs.manifest import make_manifest
 
 POLL_SECONDS = 1
 CHECKOUT = Path(__file__).parents[2]
+# What the parts' processes import only once they have used some of their time.
+_NEEDED = ["flax", "jinja2", "joblib", "matplotlib", "optax", "orbax"]
+_NEEDED += ["psutil", "tabulate", "tensorboardX", "xdist"]
 _TORCH = "import torch; print(torch.__version__, torch.cuda.is_available())"
 
 
@@ -39,6 +43,8 @@ class Machine:
 
     @classmethod
     def find(cls, python: Path) -> "Machine":
+        if missing := [name for name in _NEEDED if not importlib.util.find_spec(name)]:
+            raise InputError(f"{', '.join(missing)} cannot be imported: install requirements.txt")
         try:
             facts = kernel("machine") | kernel("accelerator") | make_manifest()
         except RuntimeError as error:
@@ -65,7 +71,8 @@ class Part:
         self.tiny: bool = given.tiny
         self.figures: dict[str, Any] = {}
         self.failures: dict[str, str] = {}
-        self._started, self._limit = time.monotonic(), seconds
+        self.was_cut_short = False  # whether anything was given up for lack of time
+        self._started, self.limit = time.monotonic(), seconds
         # A part begins with an empty cache, but for the corpora that have been downloaded.
         downloads = files.cache_folder().absolute() / "data"
         for folder in downloads, scratch / "cache":
@@ -76,7 +83,7 @@ class Part:
         return time.monotonic() - self._started
 
     def seconds_left(self) -> float:
-        return self._limit - self.seconds()
+        return self.limit - self.seconds()
 
     def at_once(self, gigabytes: float) -> int:
         """How many processes of that size may share the device. A TPU takes only one."""
@@ -94,7 +101,7 @@ class Part:
 
     def save(self, status: str = "running") -> None:
         head = {"status": status, "tiny": self.tiny, "date": datetime.date.today().isoformat()}
-        head |= {"seconds": round(self.seconds(), 1), "seconds_allowed": round(self._limit)}
+        head |= {"seconds": round(self.seconds(), 1), "seconds_allowed": round(self.limit)}
         content = {"machine": self.machine.facts, **self.figures, "failures": self.failures}
         files.write_json(self.path, head | content)
 
@@ -114,7 +121,8 @@ class Part:
     ) -> dict[str, int]:
         """Runs the commands, and returns their exit codes. Meanwhile `observe` brings the figures
         up to date. If time is short, those that run at once get an equal share of it."""
-        names, codes = list(commands), {}
+        names = list(commands)
+        codes: dict[str, int] = {}
         groups = [names[start : start + at_once] for start in range(0, len(names), at_once)]
         for place, group in enumerate(groups):
             end = self.seconds() + self.seconds_left() / (len(groups) - place)
@@ -143,11 +151,10 @@ class Part:
         return process
 
     def conclude(self, commands: Mapping[str, Any], codes: Mapping[str, int]) -> None:
-        """Records each command that failed, and raises if any did not end in time."""
+        """Records each command that failed, and whether any did not end in time."""
         for name in (name for name, code in codes.items() if code):
             self.fail(name, self.log(name).read_text("utf-8", "replace")[-4000:])
-        if commands.keys() - codes.keys():
-            raise OutOfTime
+        self.was_cut_short |= bool(commands.keys() - codes.keys())
 
 
 def _end(process: subprocess.Popen) -> None:

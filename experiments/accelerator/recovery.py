@@ -7,7 +7,7 @@ from experiments.accelerator.part import Part
 from jaxmt import files
 
 GIGABYTES = 2
-TESTS = ["tests/nn", "tests/search"]
+TESTS = ["tests/search", "tests/nn", "--ignore=tests/nn/test_lowering.py"]  # that uses no device
 TINY_TESTS = ["tests/search/test_sampling.py", "tests/nn/test_outputs.py"]
 TINY = ["model.hidden_size=8", "train.steps=200", "model.attention.window=none"]
 TINY += ["decode.beam_size=1"]
@@ -35,7 +35,7 @@ def measure(part: Part) -> None:
         text = log.read_text("utf-8", "replace") if log.exists() else ""
         outcomes, total = _OUTCOME.findall(text), re.search(r"\[(\d+) items?\]", text)
         part.figures["tests"] = {
-            "folders": tests,
+            "arguments": tests,
             "collected": total and int(total[1]),
             **collections.Counter(outcome.lower() for outcome, _ in outcomes),
             "not_passing": [name for outcome, name in outcomes if outcome in ("FAILED", "ERROR")],

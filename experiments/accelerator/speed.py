@@ -171,7 +171,9 @@ def _program(part: Part, model: Model, way: Way) -> Program:
     workload = dataclasses.replace(model.workload, overrides=overrides)
     if way.kind == "pytorch":
         peer = PyTorch(workload, part.given.torch, part.machine.platform == "gpu")
-        return Program(peer.training(ENDLESS), 2)
+        return Program(
+            peer.training(ENDLESS), 2, describe=lambda x: {"losses": [float(y[2]) for y in x]}
+        )
 
     settings = flatten(workload.config) | model.workload.data_settings | {"train.evaluate": False}
     xla_flags = f"{os.environ.get('XLA_FLAGS', '')} {way.xla_flags}".strip()

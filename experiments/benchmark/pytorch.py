@@ -33,4 +33,4 @@ class PyTorch:
     def training(self, steps: int = 0) -> Training:
         workload = self._workload
         command = self.train(steps or workload.steps, workload.config.seed, workload.folder())
-        return Training(command, r"^(\d+) tokens", lambda line: int(line[1]))
+        return Training(command, r"^(\d+) tokens, loss (\S+)", lambda line: int(line[1]))

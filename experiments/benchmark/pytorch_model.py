@@ -3,6 +3,7 @@
 It imports nothing of jaxmt's, because torch may live in another environment.
 """
 
+import copy
 import itertools
 import json
 import random
@@ -48,7 +49,7 @@ class Model(nn.Module):
             hidden, state = self.decoder(self.drop(torch.cat([word, outputs[-1]], -1)), state)
             weights = (hidden @ keys).masked_fill(padding, -torch.inf).softmax(-1)
             outputs.append(self.combine(torch.cat([weights @ memory, hidden], -1)).tanh())
-        logits = self.output(torch.cat(outputs[1:], 1)).flatten(0, 1)
+        logits = self.output(torch.cat(outputs[1:], 1)).flatten(0, 1).float()
         return nn.functional.cross_entropy(
             logits, target[:, 1:].flatten(), ignore_index=PAD, reduction="sum"
         )
@@ -70,9 +71,16 @@ def main(job: dict[str, Any]) -> None:
     torch.set_float32_matmul_precision("high")  # on a GPU, what JAX does by default
     train, device = job["config"]["train"], job["device"]
     model = Model(job["config"]["model"], *job["words"]).to(device)
+    # Autocast would run cuDNN's LSTM in float16, and convert its weights at every decoder step.
+    # So bfloat16 is a second copy of the model, and the optimiser keeps float32 weights.
+    weights = list(model.parameters())
+    if train["precision"] == "bfloat16":
+        model = copy.deepcopy(model).to(torch.bfloat16)
+    copies = [
+        pair for pair in zip(weights, model.parameters(), strict=True) if pair[0] is not pair[1]
+    ]
     kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[train["optimizer"]]
-    optimizer = kind(model.parameters(), train["learning_rate"], fused=True)
-    rounds = train["precision"] == "bfloat16" and device != "cpu"  # as in jaxmt
+    optimizer = kind(weights, train["learning_rate"], fused=True)
     way = -1 if job["config"]["model"]["reverse_source"] else 1
 
     def padded(sentences: list[list[int]]) -> Tensor:
@@ -84,12 +92,16 @@ def main(job: dict[str, Any]) -> None:
     for step, batch in enumerate(stream, 1):
         sources, targets = [s[::way] for s, _ in batch], [[BOS, *t, EOS] for _, t in batch]
         count = sum(map(len, targets)) - len(targets)
-        with torch.autocast(device, torch.bfloat16, enabled=rounds):
-            loss = model(padded(sources), list(map(len, sources)), padded(targets))
-        optimizer.zero_grad()
+        loss = model(padded(sources), list(map(len, sources)), padded(targets))
+        model.zero_grad()
         (loss / (count if train["normalize"] == "tokens" else len(batch))).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), train["clip_norm"])
+        for exact, rounded in copies:
+            assert rounded.grad is not None
+            exact.grad = rounded.grad.float()
+        nn.utils.clip_grad_norm_(weights, train["clip_norm"])
         optimizer.step()
+        for exact, rounded in copies:
+            rounded.data.copy_(exact.data)
         tokens += count
         if step % job["report_every"] == 0:
             print(f"{tokens} tokens, loss {loss.item() / count:.3f}", flush=True)

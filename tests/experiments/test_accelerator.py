@@ -3,13 +3,14 @@
 import argparse
 import sys
 import zipfile
+from concurrent.futures import FIRST_COMPLETED, wait
 
 import numpy as np
 import psutil
 import pytest
 
 import jaxmt
-from experiments.accelerator import speed
+from experiments.accelerator import speed, turns
 from experiments.accelerator.__main__ import CHECKS, Check, _perform, main
 from experiments.accelerator.part import Machine, Part
 from experiments.accelerator.split import split
@@ -42,6 +43,9 @@ def test_speed_measures_every_way(tmp_path):
     assert ways["translation"]["sentences_per_second"]["count"] == speed.TURNS
     for key in "float32-together", *speed.CANDIDATES:  # each is the same model on the same batches
         assert ways[key]["losses"] == pytest.approx(ways["float32"]["losses"], rel=1e-2)
+    if has_torch():  # its bfloat16 copy follows the float32 weights
+        exact, rounded = (ways[f"pytorch-{x}"]["losses"] for x in ("float32", "bfloat16"))
+        assert rounded == pytest.approx(exact, abs=0.02) and exact[-1] < exact[0] - 0.05
     for model in "w1", "4x1000":
         assert figures[model]["synthetic"]
         assert ("to_pytorch" in figures[model]["ratios"]) == has_torch()
@@ -107,6 +111,23 @@ def test_a_program_that_never_reports_is_ended_by_the_time_limit(tmp_path):
         time_in_turns(part, {"silent": Program(silent, 1)}, 1, print)
 
     assert _perform(Check("slow", measure, 1), make_part(tmp_path, 0.1)) == "out of time"
+
+
+def test_a_program_that_is_slow_to_warm_up_does_not_cost_the_others_their_turns(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(turns, "wait", lambda futures, _: wait(futures, None, FIRST_COMPLETED))
+
+    def measure(part):
+        codes = {"hung": "import time; time.sleep(600)", "good": "while 1: print('turn')"}
+        programs = {
+            name: Program(Training(part.python("-c", code), "^turn", lambda _: 7), 1)
+            for name, code in codes.items()
+        }
+        time_in_turns(part, programs, 2, part.figures.__setitem__)
+
+    assert _perform(Check("mixed", measure, 1), make_part(tmp_path)) == "out of time"
+    assert read_json(tmp_path / "part.json")["good"]["tokens_per_second"]["count"] == 2
 
 
 def test_a_program_that_fails_is_named_without_its_folder_and_the_others_are_timed(tmp_path):
