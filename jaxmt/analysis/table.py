@@ -41,7 +41,8 @@ def make_table(report: dict[str, Any]) -> Table:
 
 
 def data_title(report: dict[str, Any]) -> str:
-    test_sets = " and ".join(_distinct(map(_test_set, report["rows"]))) or "no test set"
+    lacking = "no test set" if any(row["seeds"] for row in report["rows"]) else "no scores"
+    test_sets = " and ".join(_distinct(map(_test_set, report["rows"]))) or lacking
     return f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
 
 
@@ -103,6 +104,12 @@ def trouble(report: dict[str, Any]) -> list[str]:
     rows, notes = report["rows"], []
     if keys := report["uncontrolled_settings"]:
         notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
+    for key in "data.tokenize", "data.split_hyphens":
+        if any(key in row["settings"] for row in rows):
+            notes.append(
+                f"Rows that differ in {key} count other tokens, even in the same files, so their "
+                "perplexity and BLEU cannot be compared."
+            )
     for row in rows:
         notes += [
             f"{row['name']}, seed {failure['seed']} {failure['status']}: {failure['reason']}."
@@ -118,19 +125,20 @@ def trouble(report: dict[str, Any]) -> list[str]:
             for seed, count in zip(row["seeds"], row["skipped_updates"], strict=True)
             if count
         ]
-    notes += _mixed_products(rows)
+    notes += _of_precision(report)
     return [" ".join(note.split()) for note in notes]
 
 
-def _mixed_products(rows: list[dict[str, Any]]) -> list[str]:
-    """One setting means other arithmetic on another kind of device."""
-    by_setting = collections.defaultdict(set)
-    for row in rows:
-        by_setting[row["settings"].get("train.precision")].update(row["products"])
+def _of_precision(report: dict[str, Any]) -> list[str]:
+    """One setting means other arithmetic on another kind of device, and a CPU ignores it."""
+    used = collections.defaultdict(set)
+    for row in report["rows"]:
+        settings = report["shared_settings"] | row["settings"]
+        used[settings["train.precision"]].update(row["products"])
     return [
-        f"These runs trained on unlike devices, with matrix products in {' and '.join(sorted(x))}."
-        for x in by_setting.values()
-        if len(x) > 1
+        f"With train.precision={asked}, the devices multiplied in {' and '.join(sorted(own))}."
+        for asked, own in used.items()
+        if len(own) > 1 or asked in ("tf32", "bfloat16") and own - {asked}
     ]
 
 

@@ -148,12 +148,23 @@ def test_a_run_records_the_products_of_each_device_that_it_trained_on(tiny, tmp_
     assert result["products"] == ["bfloat16", "tf32"]
 
 
-def test_a_report_notes_one_setting_that_gave_unlike_products():
-    def notes(*rows):
-        sound = {"failures": [], "best_was_damaged": [], "seeds": [], "skipped_updates": []}
-        rows = [sound | {"settings": settings, "products": [used]} for settings, used in rows]
-        return trouble({"uncontrolled_settings": [], "rows": rows})
+def notes(*rows):
+    """Of a report whose rows have these settings and products."""
+    sound = {"failures": [], "best_was_damaged": [], "seeds": [], "skipped_updates": []}
+    rows = [sound | {"settings": settings, "products": [used]} for settings, used in rows]
+    shared = {"train.precision": "float32"}
+    return trouble({"uncontrolled_settings": [], "shared_settings": shared, "rows": rows})
 
+
+def test_a_report_notes_products_that_are_mixed_or_not_what_was_asked_for():
     assert "float32 and tf32" in notes(({}, "tf32"), ({}, "float32"))[0]
     assert notes(({}, "tf32"), ({}, "tf32")) == []
     assert notes(*(({"train.precision": x}, x) for x in ("tf32", "bfloat16"))) == []
+    assert notes(({}, "float32"), ({"train.precision": "bfloat16"}, "float32")) == [
+        "With train.precision=bfloat16, the devices multiplied in float32."
+    ]
+
+
+def test_a_report_notes_rows_that_count_other_tokens():
+    (note,) = notes(*(({"data.split_hyphens": x}, "float32") for x in (False, True)))
+    assert "data.split_hyphens" in note and "cannot be compared" in note

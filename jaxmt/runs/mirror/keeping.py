@@ -59,7 +59,11 @@ def mirrored(
 def preview(path: Path, url: str | os.PathLike[str], sweep: str) -> None:
     """For a dry run: refuses as `mirrored` would, and writes nothing."""
     pair = Pair(path, url, sweep)
-    if _contact(pair, writing=False) and (names := set(pair.missing()) - {TOP}):
+    if not _contact(pair, writing=False):
+        return
+    if not pair.store.folders:
+        log.warning("The mirror %s is empty or new: it has nothing to restore", pair.remote)
+    if names := set(pair.missing()) - {TOP}:
         ended = sum(RESULT in pair.store.folders[name] for name in names)
         log.warning(
             "Trials to restore from %s: %d, of which %d have ended. This list ignores them.",

@@ -82,7 +82,8 @@ def test_a_dry_run_asks_the_mirror_and_writes_nothing(tiny, tmp_path, capsys, wa
     old, mirror, work = tmp_path / "old", tmp_path / "mirror", tmp_path / "work"
     line = ["sweep", "run", plain_config(tmp_path), f"--workdir={work}", *flags(tiny)]
     line += ["--dry-run", "--json", f"--mirror={mirror}"]
-    assert main(line) == 0 and not mirror.exists() and not warnings
+    assert main(line) == 0 and not mirror.exists()
+    assert "nothing to restore" in warnings.pop() and not warnings
     assert len(json.loads(capsys.readouterr().out)["trials"]) == 1
 
     files.write_json(old / "sweep.json", {})
