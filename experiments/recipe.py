@@ -11,6 +11,7 @@ from typing import Any
 import jaxmt
 from experiments.benchmark.kernels import machine
 from experiments.curves import curves
+from experiments.options import add_settings, settings_of
 from jaxmt import files, process
 from jaxmt.runs.run_folder import RunFolder
 
@@ -25,12 +26,15 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.recipe", description=__doc__)
     parser.add_argument("--output", type=Path, metavar="JSON", required=True)
     parser.add_argument("--workdir", type=Path, default="runs/recipe", help="it resumes there")
+    parser.add_argument("--only", nargs="+", choices=WINDOWS, default=WINDOWS)
+    add_settings(parser)
     given = parser.parse_args()
     process.set_up()
     runs: dict[str, Any] = {}
-    for name, window in WINDOWS.items():
+    for name in given.only:
+        settings = SMALL | {"model.attention.window": WINDOWS[name]} | settings_of(given)
         run = RunFolder(given.workdir / name)
-        result = jaxmt.train(CONFIG, run.path, SMALL | {"model.attention.window": window})
+        result = jaxmt.train(CONFIG, run.path, settings)
         test = {key: result.get("test", {}).get(key) for key in ("perplexity", "bleu", "signature")}
         runs[name] = {"test": test, **curves(run, CONFIG)}
         files.write_json(given.output, {"config": CONFIG, **machine(), "runs": runs})

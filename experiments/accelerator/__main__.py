@@ -73,8 +73,9 @@ def main(argv: list[str] | None = None) -> int:
     for place, check in enumerate(checks):
         share = check.weight / sum(later.weight for later in checks[place:])
         seconds = min(60 * PART_MINUTES, share * (end - time.monotonic()))
+        seconds = 60 * given.minutes if given.minutes else seconds
+        print(f"{check.name}: running, for at most {seconds / 60:.1f} minutes", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            seconds = 60 * given.minutes if given.minutes else seconds
             part = Part(given.output / f"{check.name}.json", Path(scratch), seconds, machine, given)
             statuses.append(_perform(check, part))
         print(f"{check.name}: {statuses[-1]} ({part.path})", flush=True)

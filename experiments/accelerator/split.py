@@ -6,7 +6,6 @@ python -m experiments.accelerator.split deu-eng.zip DIR
 import argparse
 import hashlib
 import re
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -21,17 +20,23 @@ DEV_ONE_IN = 100
 def split(table: Path, folder: Path) -> dict[str, int]:
     """The table has English, a tab and German, and perhaps a tab and a credit. All pairs with one
     English sentence, whatever its case and punctuation, go to the same split."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists; name a new folder")
     splits: dict[str, list[list[str]]] = {"train": [], "dev": []}
     for number, line in enumerate(_lines(table), 1):
         pair = line.split("\t")[:2]
         if not line.strip():
             continue
-        if len(pair) < 2:
+        if len(pair) < 2 or not all(map(str.strip, pair)):
             raise InputError(f"{table}, line {number}: expected English, a tab and German")
         digest = hashlib.sha256(re.sub(r"\W", "", pair[0].casefold()).encode()).digest()
         splits["train" if int.from_bytes(digest) % DEV_ONE_IN else "dev"].append(pair)
     if not all(splits.values()):
         raise InputError(f"{table} has too few pairs: one in {DEV_ONE_IN} is to be dev data")
+    if all(english.strip().isdecimal() for english, _ in splits["train"]):
+        raise InputError(f"{table} has numbers in its first column, where the English should be")
+    if all(english.startswith('"') for english, _ in splits["train"]):
+        raise InputError(f"{table} has its fields in quotes; save it without them")
     for name, pairs in splits.items():
         for side, language in enumerate(("en", "de")):
             text = "".join(f"{pair[side]}\n" for pair in pairs)
@@ -40,8 +45,10 @@ def split(table: Path, folder: Path) -> dict[str, int]:
 
 
 def _lines(table: Path) -> list[str]:
-    if not zipfile.is_zipfile(table):
+    if table.suffix.lower() != ".zip":
         return list(Text.file(table))
+    if table.exists() and not zipfile.is_zipfile(table):
+        raise InputError(f"{table} is not a whole zip archive")
     with zipfile.ZipFile(table) as archive, tempfile.TemporaryDirectory() as scratch:
         largest = max(archive.infolist(), key=lambda member: member.file_size)
         return list(Text(str(table), Path(archive.extract(largest, scratch))))
@@ -49,11 +56,15 @@ def _lines(table: Path) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m experiments.accelerator.split", description=__doc__)
-    parser.add_argument("table", type=Path, help="plain, .gz, or the largest file in a .zip")
-    parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "table",
+        type=Path,
+        help="English, a tab and German, with no header: plain, .gz, or the largest file in a .zip",
+    )
+    parser.add_argument("folder", type=Path, help="a new one")
     try:
         print(
             "{train:,} training and {dev:,} dev pairs".format(**split(**vars(parser.parse_args())))
         )
     except (InputError, OSError) as error:
-        sys.exit(f"split: {error}")
+        parser.exit(2, f"split: {error}\n")

@@ -186,10 +186,28 @@ def test_a_table_is_split_so_that_no_english_sentence_is_on_both_sides(tmp_path)
     with zipfile.ZipFile(tmp_path / "pairs.zip", "w") as archive:
         archive.writestr("_about.txt", "no table")
         archive.writestr("deu.txt", "\ufeff" + "\r\n".join(["", *rows]))
-    counts = split(tmp_path / "pairs.zip", tmp_path)
-    train, dev = ((tmp_path / f"{x}.de").read_text().splitlines() for x in ("train", "dev"))
+    counts = split(tmp_path / "pairs.zip", tmp_path / "new")
+    train, dev = ((tmp_path / "new" / f"{x}.de").read_text().splitlines() for x in ("train", "dev"))
     assert counts == {"train": len(train), "dev": len(dev)} and len(train) + len(dev) == 1200
     assert dev and not set(train) & set(dev) and train[0] == "Nr. 0"
-    (tmp_path / "bad.txt").write_text("Hi.\tHallo!\nGo.\n")
-    with pytest.raises(jaxmt.InputError, match="bad.txt, line 2: expected English, a tab"):
-        split(tmp_path / "bad.txt", tmp_path)
+    with pytest.raises(jaxmt.InputError, match="name a new folder"):
+        split(tmp_path / "pairs.zip", tmp_path / "new")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("bad.txt", "Hi.\tHallo!\nGo.\n", "line 2: expected English, a tab"),
+        ("bad.txt", "Hi.\tHallo!\nGo.\t \n", "line 2: expected English, a tab"),
+        ("bad.txt", "Hi.\tHallo!\n", "too few pairs"),
+        ("bad.txt", "".join(f"{n}\tHi.\t7\tHallo!\n" for n in range(900)), "has numbers"),
+        ("bad.txt", "".join(f'"No. {n}"\t"Nr."\n' for n in range(900)), "in quotes"),
+        ("bad.zip", "PK cut short", "not a whole zip"),
+    ],
+    ids=["one cell", "empty cell", "few", "numbered", "quoted", "cut"],
+)
+def test_a_table_that_cannot_be_split_is_refused(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(jaxmt.InputError, match=message):
+        split(tmp_path / name, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
