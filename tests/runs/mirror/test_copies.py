@@ -203,6 +203,7 @@ def test_unchanged_files_are_neither_read_nor_sent_again(run, mirror, monkeypatc
     save(run, 30, best=10)
     read.clear()
     upload()
+    read.remove("metadata")  # the latest progress is checked once more, to trust its best step
     assert sorted(read) == sorted(sent) == ["checksums.json", "d", "metadata", "metrics.jsonl"]
     asked.clear()
     upload()
