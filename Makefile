@@ -2,11 +2,12 @@
 PYTHON ?= python3
 CORPUS ?= toy
 WORKDIR ?= runs/luong-$(CORPUS)
+NEWEST ?= 3.14
 BIN := .venv/bin
 STAMP := .venv/installed$(ACCELERATOR:%=-%)
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: table test test-all lint install
+.PHONY: table test test-all test-newest lint install
 
 table: install
 	$(BIN)/jaxmt sweep run --config=luong:$(CORPUS) --workdir="$(WORKDIR)" $(ARGS)
@@ -16,6 +17,13 @@ test: install
 
 test-all: install
 	$(PYTEST) $(ARGS)
+
+# NEWEST is a version of Python, which uv fetches, or an interpreter's path.
+test-newest: install
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST) .venv/newest
+	$(BIN)/uv pip install --quiet --python .venv/newest --editable . pytest
+	.venv/newest/bin/python -c 'import jax, sys; print("JAX", jax.__version__, "on", sys.version)'
+	.venv/newest/bin/pytest -m "not slow" tests/nn/test_recurrence.py tests/tasks/test_opened.py
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,5 +36,7 @@ install: $(STAMP)
 $(STAMP): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxmt needs Python 3.11 or later: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.txt --editable ".$(ACCELERATOR:%=[%])"
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv --requirement requirements.txt \
+		--editable ".$(ACCELERATOR:%=[%])"
 	touch $@

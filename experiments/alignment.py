@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import jaxmt
-from jaxmt import files
-from jaxmt.data import corpora
+from jaxmt.data.corpora import catalog
 from jaxmt.sweeps.run import evaluate_sweep
+from jaxmt.system import files
 from jaxmt.text import links
 from jaxmt.text.lines import Text, read_parallel
 
@@ -44,7 +44,7 @@ def write(path: Path, lines: Iterable[str]) -> None:
 
 
 def read_pairs(prefix: Path) -> Pairs:
-    split = corpora.from_files(str(prefix), LANGUAGES).read()
+    split = catalog.from_files(str(prefix), LANGUAGES).read()
     return [(a.lower(), b.lower()) for a, b in zip(split.sources, split.targets, strict=True)]
 
 

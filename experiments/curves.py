@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import flatten
+from jaxmt.config.merging import flatten
 from jaxmt.config.settings import portable
 from jaxmt.runs.run_folder import RunFolder, run_settings
 from jaxmt.tasks.held_out import locate
-from jaxmt.text.words import EOS
+from jaxmt.text.tokenizers.words import EOS
 
 
 def curves(run: RunFolder, config: str) -> dict[str, Any]:

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 import jaxmt
-from jaxmt import files, process
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system import files, process
 
 WORDS, LENGTH = 50_000, 10
 

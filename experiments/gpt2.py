@@ -17,13 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmt import files
-from jaxmt.inference.loading import LoadedLanguage
-from jaxmt.inference.streaming import StreamEngine
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.text.byte_pieces import LINE_BREAK, from_treebank
+from jaxmt.system import files
+from jaxmt.tasks.language.streaming import StreamEngine
+from jaxmt.tasks.opened import Restored
 from jaxmt.text.lines import Text
-from jaxmt.text.words import EOS
+from jaxmt.text.tokenizers.byte_pieces import LINE_BREAK, from_treebank
+from jaxmt.text.tokenizers.words import EOS
 
 PEER = """
 import json, sys, numpy, torch, transformers
@@ -38,10 +38,10 @@ print(transformers.__version__)
 """
 
 
-def compare(loaded: LoadedLanguage, lines: list[str], python: Path) -> dict[str, Any]:
+def compare(loaded: Restored, lines: list[str], python: Path) -> dict[str, Any]:
     """Every entry of the log-softmax of the logits, along these lines."""
     assert isinstance(loaded.engine, StreamEngine)
-    task, stream = loaded.engine.task, loaded.engine.stream(lines)
+    task, stream = loaded.engine.network, loaded.engine.stream(lines)
     previous = stream.take(stream.rows(1), 0, len(stream))[0]
 
     def log_probs(weights: Any) -> Any:
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, metavar="JSON")
     given = parser.parse_args()
     lines = list(itertools.islice(Text.file(given.text), given.lines))
-    result = compare(LoadedLanguage(RunFolder(given.run), "best"), lines, given.torch)
+    result = compare(Restored([RunFolder(given.run)], "best"), lines, given.torch)
     print(json.dumps(result))
     if given.output:
         files.write_json(given.output, result)

@@ -17,14 +17,14 @@ import numpy as np
 
 from experiments.benchmark.kernels import in_rounds, machine
 from experiments.benchmark.processes import summary
-from jaxmt import devices, files, process
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
 from jaxmt.data.batches import make_batch
-from jaxmt.inference import programs
-from jaxmt.tasks.translation import TranslationTask
+from jaxmt.system import devices, files, process
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.translation import programs
+from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.text.tokenizers.words import EOS, RESERVED, WordTokenizer
 from jaxmt.text.trees import huffman_tree
-from jaxmt.text.words import EOS, RESERVED, WordTokenizer
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 
 SOURCE_WORDS, LENGTH, SEARCHED = 5924, 13, 32
@@ -43,9 +43,9 @@ def calls(output: str, words: int) -> dict[str, Callable[[], Any]]:
     batch = make_batch(list(sides[0]), list(sides[1]), rows, (LENGTH, LENGTH + 1))
     counts = (1e8 * shares(words)).astype(np.float32)
     source, target = (WordTokenizer(list(map(str, range(n)))) for n in (SOURCE_WORDS, words))
-    task = TranslationTask(config, (source, target.with_tree(huffman_tree(counts + 1))))
+    task = TranslationNetwork(config, (source, target.with_tree(huffman_tree(counts + 1))))
     weights = task.initial_weights(jax.random.key(0), counts)
-    state = TrainState(weights, make_optimizer(config.train).init(weights))
+    state = TrainState(weights, make_optimizer(config).init(weights))
     update = devices.jit(make_step(task, lambda sums: sums), donate_argnums=0)
     options = programs.SearchOptions(5, 1, 0.0, 0.0, 0.0, LENGTH)
     search = devices.jit(lambda w, ids: programs.search(task.model(w), ids, options, SEARCHED))

@@ -22,14 +22,14 @@ from torch import Tensor, nn
 from experiments.benchmark.kernels import machine
 from experiments.benchmark.torch_weights import lstm_layer
 from experiments.options import add_settings, settings_of
-from jaxmt import devices, files, process
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
 from jaxmt.data.streams import Window
 from jaxmt.nn.dropout import Dropout
-from jaxmt.tasks.language import LanguageTask
-from jaxmt.tasks.language_data import LanguageData
-from jaxmt.text.words import PAD
+from jaxmt.system import devices, files, process
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.language.data import LanguageData
+from jaxmt.tasks.language.network import LanguageNetwork
+from jaxmt.text.tokenizers.words import PAD
 from jaxmt.training import step as training
 from jaxmt.training.schedules import learning_rate
 
@@ -86,7 +86,7 @@ def _distance(ours: dict[str, Tensor], theirs: dict[str, Tensor]) -> float:
 
 
 def _masks(config: ConfigDict, step: Any) -> list[Any]:
-    """Those that `LanguageTask.loss` draws: for each layer's input, and for the output layer's."""
+    """Those that `LanguageNetwork.loss` draws: for the input of each layer and the output's."""
     model, train = config.model, config.train
     key = jax.random.fold_in(training.random_key(config.seed, training.DROPOUT), step)
     rows = np.arange(train.batch_size)
@@ -106,7 +106,7 @@ def compare(
 ) -> dict:
     """`keep` gets the figures so far after each check."""
     data = LanguageData(config)
-    task = LanguageTask(config, data.learn_tokenizers(config))
+    task = LanguageNetwork(config, data.learn_tokenizers(config))
     pairs = data.encoded(task.tokenizers)
     batches, counts = data.batches(pairs, config), pairs.target_counts()
     key = training.random_key(config.seed, training.INITIALISATION)

@@ -1,4 +1,4 @@
-"""Sequence-model ablations in JAX. These names are the whole public API; see docs/api.md."""
+"""Sequence-model ablations in JAX. The public API is these names and `testing`; see docs/api.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxmt.analysis.explanation import Report, report
     from jaxmt.analysis.inspection import Inspection, inspect
-    from jaxmt.config.resolve import default_config
-    from jaxmt.errors import InputError
-    from jaxmt.inference.language_model import LanguageModel
-    from jaxmt.inference.opening import load
-    from jaxmt.inference.results import Scores
-    from jaxmt.inference.traces import Trace
-    from jaxmt.inference.translator import Hypothesis, Translator
+    from jaxmt.config.merging import default_config
+    from jaxmt.inference.results import Hypothesis, Scores
     from jaxmt.metrics.alignment import alignment_scores
-    from jaxmt.nn.cells import Cell
-    from jaxmt.runs.exporting import average, export
+    from jaxmt.nn.recurrent.cells import Cell
     from jaxmt.sweeps.run import sweep
+    from jaxmt.system.errors import InputError
+    from jaxmt.tasks.exporting import average, export
+    from jaxmt.tasks.language.language_model import LanguageModel
+    from jaxmt.tasks.load import load
+    from jaxmt.tasks.plugin.base import PluginTask
+    from jaxmt.tasks.plugin.engine import PluginModel
+    from jaxmt.tasks.translation.traces import Trace
+    from jaxmt.tasks.translation.translator import Translator
     from jaxmt.training.run import train
 
 __version__ = "0.1.0"
@@ -26,6 +28,8 @@ __all__ = [
     "InputError",
     "Inspection",
     "LanguageModel",
+    "PluginModel",
+    "PluginTask",
     "Report",
     "Scores",
     "Trace",
@@ -43,21 +47,23 @@ __all__ = [
 
 # Imported on first use, so that commands which need no JAX start without it.
 _HOMES = {
-    "Cell": "nn.cells",
-    "Hypothesis": "inference.translator",
-    "InputError": "errors",
+    "Cell": "nn.recurrent.cells",
+    "Hypothesis": "inference.results",
+    "InputError": "system.errors",
     "Inspection": "analysis.inspection",
-    "LanguageModel": "inference.language_model",
+    "LanguageModel": "tasks.language.language_model",
+    "PluginModel": "tasks.plugin.engine",
+    "PluginTask": "tasks.plugin.base",
     "Report": "analysis.explanation",
     "Scores": "inference.results",
-    "Trace": "inference.traces",
-    "Translator": "inference.translator",
+    "Trace": "tasks.translation.traces",
+    "Translator": "tasks.translation.translator",
     "alignment_scores": "metrics.alignment",
-    "average": "runs.exporting",
-    "default_config": "config.resolve",
-    "export": "runs.exporting",
+    "average": "tasks.exporting",
+    "default_config": "config.merging",
+    "export": "tasks.exporting",
     "inspect": "analysis.inspection",
-    "load": "inference.opening",
+    "load": "tasks.load",
     "report": "analysis.explanation",
     "sweep": "sweeps.run",
     "train": "training.run",
@@ -65,6 +71,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("jaxmt.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxmt' has no attribute {name!r}")
     return getattr(importlib.import_module(f"jaxmt.{_HOMES[name]}"), name)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation import TranslationTask
+from jaxmt.tasks.task import network_of
 
 WORDS = ["cats", "dogs", "drink", "eat", "milk", "fish", "see", "the", "red", "big"]
 
@@ -127,6 +127,6 @@ def logged(folder, key):
 
 def flat_weights(folder, which="latest"):
     run = RunFolder(folder)
-    shapes = TranslationTask(run.config(), run.tokenizers()).weight_shapes
+    shapes = network_of(run.config(), run.tokenizers()).weight_shapes
     weights = run.checkpoints.restore(run.checkpoints.find(which), "weights", shapes)
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(weights)])

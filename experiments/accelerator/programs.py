@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import jaxmt
-from jaxmt import process
-from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system import process
+from jaxmt.tasks.checks import resolve
 from jaxmt.text.lines import Text
 from jaxmt.training.run import train_seeds
 

@@ -13,10 +13,10 @@ from experiments.accelerator.turns import Program, time_in_turns
 from experiments.benchmark.processes import Training
 from experiments.benchmark.pytorch import PyTorch
 from experiments.benchmark.workload import WARM_UP_TURNS, Workload
-from jaxmt import files
-from jaxmt.config.resolve import flatten
-from jaxmt.errors import InputError
+from jaxmt.config.merging import flatten
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 TURNS, SEEDS, SENTENCES = 3, 3, 2000
 ENDLESS = 10**8  # updates

@@ -16,8 +16,8 @@ from experiments.benchmark.parts import Benchmark, kernel
 from experiments.benchmark.pytorch import PyTorch
 from experiments.benchmark.workload import Workload
 from experiments.options import add_settings, settings_of
-from jaxmt import files
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 PARTS = (
     "training",

@@ -16,14 +16,14 @@ import numpy as np
 from flax import nnx
 
 from experiments.benchmark.processes import summary
-from jaxmt import devices, precision, process
-from jaxmt.errors import InputError
-from jaxmt.nn.attention import Attention, Source
-from jaxmt.nn.recurrence import scan
-from jaxmt.nn.scores import General
-from jaxmt.nn.windows import Global, Monotonic, Predictive, Window
+from jaxmt.nn.attention.attention import Attention, Source
+from jaxmt.nn.attention.scores import General
+from jaxmt.nn.attention.windows import Global, Monotonic, Predictive, Window
+from jaxmt.nn.scan.recurrence import scan
 from jaxmt.search.beam import beam_search
-from jaxmt.text.words import BOS, EOS
+from jaxmt.system import devices, precision, process
+from jaxmt.system.errors import InputError
+from jaxmt.text.tokenizers.words import BOS, EOS
 
 RADIUS = 10
 STEPS = 50
@@ -96,15 +96,15 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
         module, source = Attention(score, window), Source(values, keys, jnp.full(batch, length))
 
         def step(time: jax.Array, query: jax.Array) -> tuple[jax.Array, jax.Array]:
-            return time + 1, module(query, time, source)[0]
+            return time + 1, module(query, time, source, ())[0]
 
         return jnp.sum(scan(step, jnp.zeros(batch, jnp.int32), queries, jnp.int32(STEPS))[1] ** 2)
 
     def search(window: Window, values: jax.Array, keys: jax.Array, queries: jax.Array) -> Any:
         module = Attention(score, window)
 
-        def stepper(source: Source, state: tuple, _: jax.Array) -> tuple:
-            context, alignment = module(state[0], state[1], source)
+        def stepper(source: Source, state: tuple, words: jax.Array) -> tuple:
+            context, alignment, _ = module(state[0], state[1], source, ())
             log_probs = jax.nn.log_softmax(context[:, :8]).at[:, EOS].set(-jnp.inf)
             return (jnp.tanh(state[0] + context), state[1] + 1), log_probs, alignment.weights
 

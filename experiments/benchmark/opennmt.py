@@ -127,12 +127,12 @@ class OpenNMT:
 def _export(trained: Path, path: Path) -> None:
     import jax
 
-    from jaxmt.inference.loading import Loaded
+    from jaxmt.tasks.translation.loading import Loaded
 
     loaded = Loaded([RunFolder(trained)], "best")
     engine, weights = loaded.engine, jax.device_get(loaded.weights)
     decoder, output = weights["decoder"], weights["output"]["project"]
-    factor = engine.task.model(weights).decoder.attention.score.factor  # type: ignore[union-attr]
+    factor = engine.network.model(weights).decoder.attention.score.factor  # type: ignore[union-attr]
 
     def words(x: np.ndarray) -> np.ndarray:
         return np.concatenate([x[[1, 0]], x[2:]])  # <unk> comes before padding

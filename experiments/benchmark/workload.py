@@ -10,12 +10,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from experiments.benchmark.processes import Command, Training
-from jaxmt import files
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.system import files
+from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import locate
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.tasks.training_data import TrainingData
 
 WARM_UP_TURNS = 3
 
@@ -38,7 +38,7 @@ class Workload:
 
     @functools.cached_property
     def tokenizers(self) -> Tokenizers:
-        return TranslationData(self.config).learn_tokenizers(self.config)
+        return TrainingData(self.config).learn_tokenizers(self.config)
 
     @functools.cached_property
     def pairs(self) -> list[tuple[list[str], list[str]]]:

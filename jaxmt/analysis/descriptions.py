@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from jaxmt.analysis.table import NOTHING, Table, filled
-from jaxmt.config.resolve import flatten
-from jaxmt.metrics.applications import LABELS
+from jaxmt.config.merging import flatten, merge
+from jaxmt.metrics.applications import label, style
+from jaxmt.metrics.tables import NOTHING, Table, filled
+from jaxmt.tasks.task import task_of
 
 
 def headline(summary: Mapping[str, Any]) -> str:
@@ -16,7 +17,7 @@ def headline(summary: Mapping[str, Any]) -> str:
         status += f" from {'the mean of steps' if steps[1:] else 'step'} {', '.join(steps)}"
     parts = [f"{status} ({result['reason']})" if result.get("reason") else status]
     if summary["parameter_count"]:
-        counted = flatten(summary["config"]).get("model.decoder") == "counts"
+        counted = not task_of(merge(summary["config"])).is_neural
         parts.append(f"{summary['parameter_count']:,} {'n-grams' if counted else 'parameters'}")
     else:
         parts.append("no checkpoint yet")
@@ -74,7 +75,7 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
             {"Split": "split", "Perplexity": "perplexity:.4g", "Per word": "per_word:.4g"}
             | {"BLEU": "bleu:.2f"}
             | {"BLEU replaced": "bleu_replaced:.2f", "chrF": "chrf:.2f", "AER": "aer:.3f"}
-            | {label: f"{name}:.2f" for name, label in LABELS.items()},
+            | {label(k): f"{k}:{style(k, 2)}" for x in scores for k in x.get("scores", ())},
         ),
         _table(
             "Subject-verb agreement (synthetic pairs)",

@@ -3,17 +3,24 @@
 import dataclasses
 import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxmt import files
-from jaxmt.analysis import applications, evidence, formats
+from jaxmt.analysis import formats, significance
 from jaxmt.analysis.breakdown import Breakdown
-from jaxmt.analysis.report import build_report, check_selection
+from jaxmt.analysis.records import records
+from jaxmt.analysis.report import build_report
 from jaxmt.analysis.sentences import MAX_TRACED_WORDS
-from jaxmt.errors import InputError
-from jaxmt.inference.traces import Trace, make_trace
+from jaxmt.config.parts import PLUGIN
 from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.columns import Columns
+from jaxmt.tasks.load import Place, task_at
+from jaxmt.tasks.task import report_columns
+from jaxmt.tasks.translation.traces import Trace, make_trace
+from jaxmt.tasks.vocabularies import with_plugin
 
 if TYPE_CHECKING:
     from jaxmt.analysis.plots.figures import Figure
@@ -37,20 +44,23 @@ class Report:
     def __init__(
         self, folder: SweepFolder, select: str | None, baseline: str, evaluation: str, plugin: Any
     ) -> None:
-        check_selection(select)
         self._folder, self._plugin = folder, plugin
         self.data, self._breakdowns = build_report(folder, select, baseline, evaluation)
         self._drawn = self.data["rows"][:DRAWN_ROWS]
-        self._plain = self.data["task"] == "language_model"
+        self._columns = report_columns(self.data)
+
+    def records(self) -> list[dict[str, Any]]:
+        """One flat record for each row and seed, as `pandas.DataFrame` takes them."""
+        return records(self._folder, self.data)
 
     def plot_scores(self, metric: str | None = None) -> "Figure | None":
         """Each seed as a dot: by default its BLEU, "score" or perplexity per word, by the task."""
         from jaxmt.analysis.plots.rows import seeds
 
         known = dict(_METRICS)
-        if self.data["task"] == "application":
-            known["score"], metric = applications.label(self.data), metric or "score"
-        metric = metric or ("word_perplexity" if self._plain else "bleu")
+        if "score" in self._drawn[0]:
+            known["score"] = Columns().headline(self.data)[1]
+        metric = metric or self._columns.headline(self.data)[0]
         if metric not in known:
             raise InputError(f"the metric must be one of {', '.join(known)}, not {metric!r}")
         split = self.data["split"]
@@ -62,7 +72,7 @@ class Report:
         """BLEU by source length."""
         from jaxmt.analysis.plots.rows import by_length
 
-        return by_length(evidence.shared_buckets(self._drawn))
+        return by_length(significance.shared_buckets(self._drawn))
 
     def plot_agreement(self) -> "Figure | None":
         """The language models' accuracy in the probe, by the distance from subject to verb."""
@@ -72,10 +82,8 @@ class Report:
 
     def plot_curves(self, key: str = "dev_perplexity") -> "Figure | None":
         """One figure of metrics.jsonl against the step, for every seed that has begun."""
-        from jaxmt.analysis.plots.curves import LABELS, curves
+        from jaxmt.analysis.plots.curves import curves
 
-        if key not in LABELS:
-            raise InputError(f"the curve must be one of {', '.join(LABELS)}, not {key!r}")
         planned = {row.name: row for row in self._folder.plan().rows}
         rows = [planned[entry["name"]] for entry in self._drawn]
         logs = {x.name: [self._folder.run(x, seed).metrics() for seed in x.seeds] for x in rows}
@@ -146,10 +154,9 @@ class Report:
         names = [row["name"] for row in self._drawn if row["name"] in self._breakdowns]
         if not names:
             if line is not None:
-                lack = "no finished run has stored its sentences yet"
-                raise InputError(
-                    "language models have no attention to draw" if self._plain else lack
-                )
+                if self._columns.stores_sentences:
+                    raise InputError("no finished run has stored its sentences yet")
+                raise InputError("these rows' models have no attention to draw")
             return 0, {}
         first = self._breakdowns[names[0]]
         number = first.example["line"] if line is None else line
@@ -162,11 +169,13 @@ class Report:
             raise InputError(f"sentence {line} is blank or has over {MAX_TRACED_WORDS} words")
         rows = {name: self._breakdowns[name] for name in names}
         alike = {name: row for name, row in rows.items() if row.is_comparable(first)}
+        if line is None and not self._plugin:  # a user's tokenizer is needed to show its pieces
+            alike = {k: x for k, x in alike.items() if PLUGIN not in x.runs[0].config().data.units}
         return number, {name: _trace(row, number, self._plugin) for name, row in alike.items()}
 
     def _missing(self, traces: dict[str, Trace]) -> list[str]:
         lines, rows, split = [], self.data["rows"], self.data["split"]
-        buckets = evidence.shared_buckets(rows)
+        buckets = significance.shared_buckets(rows)
         for row in rows:
             name = row["name"]
             if pending := row["pending"]:
@@ -175,14 +184,14 @@ class Report:
             lines += [
                 f"{name}: seed {x['seed']} {x['status']} ({x['reason']})." for x in row["failures"]
             ]
-            if self._plain:
+            if not self._columns.stores_sentences:
                 continue
             if row["seeds"] and name not in self._breakdowns:
                 lines.append(
                     f"{name}: no {split} sentences are stored, so it has no bootstrap, lengths or "
                     "examples; `jaxmt sweep evaluate` makes a report that has them."
                 )
-            elif self.data["task"] == "application":
+            elif not self._columns.compares_bleu:
                 continue
             elif row["seeds"] and (
                 row["by_length"] and not buckets[name] or row in self._drawn and name not in traces
@@ -199,13 +208,12 @@ class Report:
 def _trace(row: Breakdown, line: int, plugin: Any) -> Trace:
     run, pair = row.runs[0], (row.sources[line - 1], row.references[line - 1])
     steps = [row.example[key] for key in ("log_probs", "attention", "centres")]
+    task = task_at(run.path, plugin)
     if line != row.example["line"]:
-        from jaxmt.inference.loading import Loaded
-
-        loaded = Loaded([run], "best", plugin)
-        followed = next(loaded.engine.follow(loaded.weights, pair[:1], pair[1:], 1))
-        steps = [followed.log_probs, followed.attention, followed.centres]
-    trace = make_trace(run.config(), run.tokenizers(), pair, *steps)
+        loaded = task.restore([run], "best")
+        forced = next(loaded.engine.force_decode(loaded.weights, pair[:1], pair[1:], 1))
+        steps = [forced.log_probs, forced.attention, forced.centres]
+    trace = make_trace(task.config, with_plugin(task.config, run.tokenizers()), pair, *steps)
     return dataclasses.replace(trace, alignment=row.alignment)
 
 
@@ -219,7 +227,7 @@ def report(
     select: str | None = None,
     baseline: str = "",
     evaluation: str = "",
-    plugin: str | os.PathLike[str] | None = None,
+    plugin: Place | Sequence[Place] | None = None,
 ) -> Report:
     """Reads a sweep, finished or not. The options are those of `jaxmt sweep report`."""
     return Report(SweepFolder(workdir), select, baseline, evaluation, plugin)

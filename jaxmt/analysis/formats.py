@@ -2,21 +2,19 @@
 
 import csv as csv_module
 import io
-import itertools
 import re
 import textwrap
 from typing import Any
 
 from tabulate import tabulate
 
-from jaxmt.analysis import applications, ladder, rare_words
-from jaxmt.analysis.table import Table, make_table
-from jaxmt.data.agreement import DISTANCES
+from jaxmt.metrics.tables import Table
 from jaxmt.metrics.words import BUCKETS
+from jaxmt.tasks.task import report_columns
 
 Report = dict[str, Any]
 
-_OF_TRANSLATION = re.compile(r"bleu|chrf|window_cut|aer|unknown|f1_|sentences")
+_OF_BLEU = re.compile(r"bleu|chrf|window_cut|aer|unknown|f1_|sentences")
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -33,28 +31,17 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 
 
 def terminal(report: Report) -> str:
-    return "\n".join(map(plain, _tables(report)))
+    return "\n".join(map(as_text, report_columns(report).tables(report)))
 
 
-def _tables(report: Report) -> list[Table]:
-    if report["task"] == "language_model":
-        return ladder.tables(report)
-    if report["task"] == "application":
-        return [applications.scores(report)]
-    return [
-        make_table(report),
-        *(rare_words.tables(report) if rare_words.is_varied(report) else ()),
-    ]
-
-
-def plain(table: Table) -> str:
+def as_text(table: Table) -> str:
     notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in table.notes]
     body = tabulate(table.cells, table.headers, disable_numparse=True)
     return "\n\n".join(filter(None, [table.title, body, "\n".join(notes)])) + "\n"
 
 
 def markdown(report: Report) -> str:
-    return "\n".join(map(_markdown, _tables(report)))
+    return "\n".join(map(_markdown, report_columns(report).tables(report)))
 
 
 def _markdown(table: Table) -> str:
@@ -70,7 +57,7 @@ def _markdown(table: Table) -> str:
 
 def latex(report: Report) -> str:
     needs = r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts."
-    return "\n".join([needs, *map(_latex, _tables(report))])
+    return "\n".join([needs, *map(_latex, report_columns(report).tables(report))])
 
 
 def _latex(table: Table) -> str:
@@ -124,18 +111,9 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
         record[f"paper_{metric}"] = row["published"].get(metric)
     for key in "low", "high", "p":
         record[f"bleu_bootstrap_{key}"] = (versus.get("bootstrap") or {}).get(key)
-    if report["task"] == "language_model":
-        record = {key: x for key, x in record.items() if not _OF_TRANSLATION.search(key)}
-        record |= {key: row[key] for key in ("parameters", "at_published_size", "late_gain")}
-        probe = {x["distance"]: x["accuracy"]["mean"] for x in row["agreement"]}
-        record |= {f"agreement_at_{distance}": probe.get(distance) for distance in DISTANCES}
-    if report["task"] == "application":
-        record = {key: x for key, x in record.items() if not _OF_TRANSLATION.search(key)}
-        names = {x: 0 for each in report["rows"] for x in each["dev"]["scores"] | each["scores"]}
-        splits = {"": row["scores"], "dev_": row["dev"]["scores"], "longer_": row["longer"]}
-        for (prefix, found), name, s in itertools.product(splits.items(), names, ("mean", "std")):
-            record[f"{prefix}{name}_{s}"] = found.get(name, {}).get(s)
-        record |= {f"score_{s}": versus.get("score", {}).get(s) for s in ("difference", "p")}
+    if not (columns := report_columns(report)).compares_bleu:
+        record = {key: x for key, x in record.items() if not _OF_BLEU.search(key)}
+    record |= columns.record(row, report)
     record["paper_note"] = row["published"].get("note")
     record["paper_source"] = report["published_label"] if row["published"] else None
     return record | {"signature": row["signature"]}

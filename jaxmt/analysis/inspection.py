@@ -2,20 +2,21 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from jaxmt.analysis import anatomy, sentences
-from jaxmt.config import language
-from jaxmt.errors import InputError
+from jaxmt.analysis import run_summary, sentences
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.load import Place, load
+from jaxmt.tasks.task import task_of
 
 if TYPE_CHECKING:
     from jaxmt.analysis.plots.figures import Figure
-    from jaxmt.inference.translator import Translator
+    from jaxmt.tasks.translation.translator import Translator
 
 T = TypeVar("T")
 
@@ -25,14 +26,14 @@ class Inspection:
 
     def __init__(self, run: RunFolder, checkpoint: str | int, plugin: Any = None) -> None:
         self._run, self._checkpoint, self._plugin = run, checkpoint, plugin
-        run.config()
+        self._task = task_of(run.config())
         run.check_own_weights()
 
     def summary(self, *, weights: bool = True) -> dict[str, Any]:
         """The config, data, checkpoints and parameters. Without `weights` it reads only metadata,
         and gives no norms."""
         run = self._run
-        return run.checkpoints.steadily(lambda: anatomy.summary(run, self._checkpoint, weights))
+        return run.checkpoints.steadily(lambda: run_summary.summary(run, self._checkpoint, weights))
 
     def weights(self) -> dict[str, np.ndarray]:
         """By dotted name, such as "source_embedder.embedding"."""
@@ -45,7 +46,9 @@ class Inspection:
             raise InputError(f"give another inspection, such as jaxmt.inspect({other!r})")
 
         def between(mine: int) -> dict[str, Any]:
-            return other._at(lambda step: anatomy.difference((self._run, mine), (other._run, step)))
+            return other._at(
+                lambda step: run_summary.difference((self._run, mine), (other._run, step))
+            )
 
         return self._at(between)
 
@@ -53,14 +56,12 @@ class Inspection:
         self, word: str, *, side: str = "source", count: int = 10
     ) -> list[tuple[str, float]]:
         """The words whose embeddings have the greatest cosine with this one's."""
-        return self._at(lambda step: anatomy.nearest(self._run, step, word, side, count))
+        return self._at(lambda step: run_summary.nearest(self._run, step, word, side, count))
 
     def plot_curve(self, key: str = "loss") -> "Figure":
         """One figure of metrics.jsonl against the step."""
         from jaxmt.analysis.plots import curves
 
-        if key not in curves.LABELS:
-            raise InputError(f"the curve must be one of {', '.join(curves.LABELS)}, not {key!r}")
         if not (drawing := curves.curves({"": [self._run.metrics()]}, key)):
             raise InputError(f"{self._run.path} has logged no {key}")
         return drawing
@@ -81,7 +82,7 @@ class Inspection:
 
         lines = [sentence.source for sentence in sentences.given(lines, None)]
         vectors = self._translator.sentence_vectors(lines)
-        return points(*anatomy.principal_components(vectors), lines)
+        return points(*run_summary.principal_components(vectors), lines)
 
     def html(
         self,
@@ -91,14 +92,15 @@ class Inspection:
         nbest: int = 5,
     ) -> str:
         """A self-contained page. The sources are translated, or forced through the targets."""
-        from jaxmt.analysis.pages.run_page import language_page, run_page
+        from jaxmt.analysis.pages.run_page import curves_page, language_page, run_page
 
-        own = _own(sources, targets)
-        if self._is_plain(targets):
-            model = self._opened if self._run.checkpoints.steps() else None
+        own, page = self._own(sources, targets), self._task.page
+        if page == "curves":
+            return curves_page(self._run, self.summary())
+        model = self._opened if self._run.checkpoints.steps() else None
+        if page == "token_probabilities":
             return language_page(self._run, self.summary(), model, own)
-        translator = self._translator if self._run.checkpoints.steps() else None
-        return run_page(self._run, self.summary(), translator, own, nbest)
+        return run_page(self._run, self.summary(), model, own, nbest)
 
     def save_figures(
         self,
@@ -111,14 +113,14 @@ class Inspection:
         from jaxmt.analysis.plots import curves, figures
         from jaxmt.analysis.plots.sentences import attention
 
-        own, lines, folder = _own(sources, targets), self._run.metrics(), Path(folder)
+        own, lines, folder = self._own(sources, targets), self._run.metrics(), Path(folder)
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
-        drawn = {key: curves.curves({"": [lines]}, key) for key in curves.LABELS}
+        drawn = {key: curves.curves({"": [lines]}, key) for key in curves.labels(lines)}
         saved = figures.save_for_paper(drawn, folder)
-        if self._is_plain(targets):
+        if self._task.page != "attention":
             if own or not saved:
-                raise InputError("a language model's only figures are its training curves")
+                raise InputError(f"the only figures of {self._task.noun} are its training curves")
         elif shown := own or sentences.dev_sentences(self._run):
             traced = shown[: sentences.TRACED if own else sentences.DEV_TRACED]
             forced = None if targets is None else [x.target or "" for x in traced]
@@ -130,21 +132,24 @@ class Inspection:
         elif not saved:
             raise InputError(f"{self._run.path} has no curves to draw; give sentences with --input")
 
-    def _is_plain(self, targets: Iterable[str] | None = None) -> bool:
-        if (plain := language.is_model(self._run.config())) and targets is not None:
-            raise InputError("a language model takes sentences, and no translations of them")
-        return plain
+    def _own(self, sources: Iterable[str] | None, targets: Iterable[str] | None) -> list:
+        """The user's sentences."""
+        if sources is None and targets is not None:
+            raise InputError("targets need their sources")
+        if targets is not None and self._task.page != "attention":
+            raise InputError(f"{self._task.noun} takes sentences, and no translations of them")
+        if sources is not None and self._task.page == "curves":
+            raise InputError(f"the page of {self._task.noun} shows no sentences")
+        return [] if sources is None else sentences.given(sources, targets)
 
     @property
     def _translator(self) -> "Translator":
-        if self._is_plain():
-            raise InputError("a language model has no encoder, and no attention to one")
+        if self._task.page != "attention":
+            raise InputError(f"{self._task.noun} has no encoder, and no attention to one, to show")
         return self._opened
 
     @functools.cached_property
     def _opened(self) -> Any:
-        from jaxmt.inference.opening import load
-
         return self._run.checkpoints.steadily(
             lambda: load(self._run.path, self._checkpoint, plugin=self._plugin)
         )
@@ -154,17 +159,11 @@ class Inspection:
         return stored.steadily(lambda: read(stored.find(self._checkpoint, "weights")))
 
 
-def _own(sources: Iterable[str] | None, targets: Iterable[str] | None) -> list[sentences.Sentence]:
-    if sources is None and targets is not None:
-        raise InputError("targets need their sources")
-    return [] if sources is None else sentences.given(sources, targets)
-
-
 def inspect(
     run: str | os.PathLike[str],
     checkpoint: str | int = "best",
     *,
-    plugin: str | os.PathLike[str] | None = None,
+    plugin: Place | Sequence[Place] | None = None,
 ) -> Inspection:
     """Opens a run folder or an export at its "best" or "latest" checkpoint, or at a step."""
     return Inspection(RunFolder(run), checkpoint, plugin)

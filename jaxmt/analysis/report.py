@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxmt.analysis import applications, ladder
 from jaxmt.analysis.breakdown import Breakdown
-from jaxmt.config.effects import has_effect
+from jaxmt.config.merging import Settings
 from jaxmt.config.settings import DATA_PATHS, portable
-from jaxmt.errors import InputError
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.active_settings import has_effect
+from jaxmt.tasks.task import columns_of
 
 METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
 METRICS += ("word_perplexity", "unknown_share")
@@ -25,9 +26,8 @@ SELECTORS = ("bleu", "perplexity", "score")
 Entry = dict[str, Any]
 
 
-def check_selection(select: str | None, language_models: bool = False) -> None:
-    if select in ("bleu", "score") and language_models:
-        raise InputError("language models have no BLEU or other score: select by perplexity")
+def check_selection(select: str | None, settings: Settings) -> None:
+    columns_of(settings).check_selection(select)
     if select is not None and select not in SELECTORS:
         raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
 
@@ -37,8 +37,8 @@ def build_report(
 ) -> tuple[dict[str, Any], dict[str, Breakdown]]:
     """The report, and by row name the sentences behind it."""
     plan = _as_scored(folder, evaluation)
-    if plain := all(map(_is_plain, plan.rows)):
-        check_selection(select, plain)
+    columns = columns_of(plan.rows[0].config)
+    check_selection(select, plan.rows[0].config)
     if baseline and not any(baseline in (row.name, row.group) for row in plan.rows):
         names = ", ".join(row.name for row in plan.rows)
         raise InputError(f"the baseline {baseline} is not a row; there are {names}")
@@ -54,8 +54,8 @@ def build_report(
     for entry, config in zip(entries, configs, strict=True):
         entry["settings"] = {key: value for key, value in config.items() if key not in shared}
     intended = {key for row in plan.rows for key in (*row.overrides, *row.grid)}
-    if applied := all(map(_is_applied, plan.rows)):  # each of its rows may have a task of its own
-        intended |= set(DATA_PATHS) if "data.corpus" in intended else set()
+    if columns.mixes_corpora and "data.corpus" in intended:
+        intended |= set(DATA_PATHS)
     uncontrolled = _differing_keys(plan.rows, entries) - intended
     rejected = []
     if select:
@@ -69,16 +69,17 @@ def build_report(
         runs = [folder.run(rows[entry["name"]], seed) for seed in entry["seeds"]]
         if breakdown := Breakdown.read(runs, split, evaluation):
             breakdowns[entry["name"]] = breakdown
-        is_text = rows[entry["name"]].config.get("data.source", "text") == "text"
-        buckets = breakdown.by_length() if breakdown and is_text and not applied else []
+        is_text = rows[entry["name"]].config["data.source"] == "text"
+        buckets = breakdown.by_length() if breakdown and is_text and columns.compares_bleu else []
         entry["by_length"] = [x | {"bleu": figure(x["bleu"])} for x in buckets]
+    paired = breakdowns if columns.compares_bleu else {}
     for entry in entries:
-        entry["versus_baseline"] = _compare(entry, entries, baseline, {} if applied else breakdowns)
+        entry["versus_baseline"] = _compare(entry, entries, baseline, paired)
 
     report = {
         "format_version": FORMAT_VERSION,
         "name": plan.name,
-        "task": "language_model" if plain else "application" if applied else "translation",
+        "task": columns.kind,
         "evaluation": evaluation,
         "synthetic": any(entry["synthetic"] for entry in entries),
         "split": split,
@@ -118,7 +119,7 @@ def _departures(plan: Plan, names: set[str]) -> dict[str, dict[str, Any]]:
     configs = [row.config for row in plan.rows if row.name in names]
     departures = {}
     for key, published in plan.published_settings.items():
-        ours = list(dict.fromkeys(config[key] for config in configs if has_effect(key, config)))
+        ours = list(dict.fromkeys(x[key] for x in configs if key in x and has_effect(key, x)))
         if any(value != published for value in ours):
             departures[key] = {"ours": ours, "published": published}
     return departures
@@ -185,21 +186,12 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "link_alignments": [result.get("link_alignment") for result in results],
         "devices": sorted({manifest["devices"] for manifest in manifests}),
         "published": row.published,
-        **(ladder.facts(row.config, row.published, results, logs) if _is_plain(row) else {}),
-        **(applications.facts(row.config, results) if _is_applied(row) else {}),
+        **columns_of(row.config).facts(row, results, logs),
     }
 
 
-def _is_plain(row: Row) -> bool:
-    return row.config["model.encoder"] == "none"
-
-
-def _is_applied(row: Row) -> bool:
-    return row.config.get("decode.metric", "bleu") != "bleu"
-
-
 def _figures(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
-    figures = applications.figures(results, split) if _is_applied(row) else {}
+    figures = columns_of(row.config).figures(row, results, split)
     for metric in METRICS:
         values = [r[split][metric] for r in results if r[split].get(metric) is not None]
         figures[metric] = figure(values)
@@ -230,7 +222,7 @@ def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
         if mean is None and entry["seeds"]:
             raise InputError(f"{entry['name']} has no dev scores to select by")
         lacking = len(entry["failed"]) + len(entry["pending"])
-        return mean is None, lacking, (mean or 0) * as_cost(metric, entry.get("metric", ""))
+        return mean is None, lacking, (mean or 0) * as_cost(metric, entry.get("metric", ""), entry)
 
     groups = dict.fromkeys(entry["group"] for entry in entries)
     return [min((e for e in entries if e["group"] == group), key=rank) for group in groups]

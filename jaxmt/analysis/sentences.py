@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jaxmt.config import applications
-from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.task import task_of
 
 MAX_LINES = 5000
 TRACED = 100  # sentences with a heat map
@@ -52,6 +52,6 @@ def dev_sentences(run: RunFolder) -> list[Sentence]:
     """Those that the run stored when it was scored."""
     lines = enumerate((run.sentences("dev") or {}).get("sources", []), 1)
     fitting = [Sentence(n, text) for n, text in lines if 0 < len(text.split()) <= MAX_TRACED_WORDS]
-    if applications.reads_files(run.config()):
+    if task_of(run.config()).reads_files:
         fitting = [x for x in fitting if os.path.isfile(x.source)]
     return fitting[:DEV_POINTS]

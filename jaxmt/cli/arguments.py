@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import jaxmt
-from jaxmt.config.settings import BLEU_TOKENIZERS, METRICS
-from jaxmt.errors import InputError
+from jaxmt.config.settings import BLEU_TOKENIZERS, SETTINGS
+from jaxmt.system.errors import InputError
 
 _OVERRIDE = "--config."
 _OVERRIDES_HELP = (
@@ -90,6 +90,12 @@ def _parser() -> argparse.ArgumentParser:
         help="link a word by the step that emits it, or that reads it; default: as chosen on dev",
     )
 
+    predict = _add(commands, "predict", "run a plugin task's model, one line per line")
+    _run_options(predict, batches=False)
+    _plugin_option(predict)
+    predict.add_argument("--input", type=Path, help="default: standard input")
+    predict.add_argument("--output", type=Path, help="default: standard output")
+
     _rerank_command(commands)
     _evaluate_command(commands)
     _inspect_commands(commands)
@@ -136,10 +142,11 @@ def _rerank_command(commands: Any) -> None:
 
 def _evaluate_command(commands: Any) -> None:
     evaluate = _add(commands, "evaluate", "give the BLEU of translations or the AER of alignments")
+    metrics = SETTINGS["decode.metric"].choices
     add = evaluate.add_argument_group("translations").add_argument
     add("--hyp", type=Path)
     add("--ref", type=Path, action="extend", nargs="+", help="one or several")
-    add("--metric", choices=METRICS, default="bleu", help="the others take one reference")
+    add("--metric", choices=metrics, default="bleu", help="the others take one reference")
     add("--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text")
     add = evaluate.add_argument_group("alignments").add_argument
     for name, links in ("alignments", "i-j"), ("gold", "i-j, and ipj or i?j for possible ones"):
@@ -264,7 +271,9 @@ def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> Non
 
 
 def _plugin_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--plugin", type=Path, metavar="FILE", help="defines a model's own parts")
+    parser.add_argument(
+        "--plugin", type=Path, metavar="FILE", action="append", help="has parts; may be repeated"
+    )
 
 
 def _run_options(

@@ -6,17 +6,19 @@ from contextlib import nullcontext
 
 from jaxmt.cli.streams import writing
 from jaxmt.counts.arpa import lines
-from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.task import task_of
 from jaxmt.text.wordnet import is_a_links
 
 
 def arpa(arguments: Namespace) -> int:
     run = RunFolder(arguments.run).members()[0]
-    if run.config().model.decoder != "counts":
+    if (task := task_of(run.config())).is_neural:
         raise InputError(f"{run.path} is not a count-based model, so it has no n-grams")
     with writing(arguments.output) as output:
-        text = lines(run.counted_model(run.checkpoints.find("best")), run.tokenizers()[1].names())
+        model = task.read_weights(run, run.checkpoints.find("best"), None)
+        text = lines(model, run.tokenizers()[1].names())
         is_packed = arguments.output and arguments.output.suffix.lower() == ".gz"
         with gzip.open(output, "wb", 6) if is_packed else nullcontext(output) as stream:
             stream.writelines(f"{line}\n".encode() for line in text)

@@ -5,12 +5,12 @@ from argparse import Namespace
 from typing import Any
 
 import jaxmt
-from jaxmt import files
 from jaxmt.analysis import descriptions, formats, sentences
 from jaxmt.analysis.inspection import Inspection
 from jaxmt.cli.streams import read_pairs, writing
-from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 
 def inspect(arguments: Namespace) -> int:
@@ -34,7 +34,7 @@ def inspect(arguments: Namespace) -> int:
     elif arguments.json or not drawing:
         content = run.summary(weights=not arguments.no_weights)
         text = [f"{content['run']}: {descriptions.headline(content)}\n"]
-        text += map(formats.plain, descriptions.of_run(content))
+        text += map(formats.as_text, descriptions.of_run(content))
     else:
         return 0
     print(files.json_text(content) if arguments.json else "\n".join(text).rstrip())
@@ -47,7 +47,7 @@ def _difference(run: Inspection, arguments: Namespace) -> tuple[dict[str, Any], 
     content = run.difference(jaxmt.inspect(other, arguments.diff_checkpoint or alike))
     sides = zip("AB", content["runs"], content["checkpoints"], strict=True)
     text = [f"{letter}: {path}, step {step}" for letter, path, step in sides]
-    return content, [*text, "", *map(formats.plain, descriptions.of_difference(content))]
+    return content, [*text, "", *map(formats.as_text, descriptions.of_difference(content))]
 
 
 def _draw(run: Inspection, arguments: Namespace) -> None:

@@ -6,9 +6,9 @@ import os
 import signal
 import sys
 
-from jaxmt import process
 from jaxmt.cli.arguments import parse
-from jaxmt.errors import InputError
+from jaxmt.system import process
+from jaxmt.system.errors import InputError
 
 # Each command's module is imported only when it is chosen, which keeps JAX out of the others.
 _COMMANDS = {
@@ -20,6 +20,7 @@ _COMMANDS = {
     "sweep evaluate": ("training", "sweep_evaluate"),
     "translate": ("translating", "translate"),
     "sample": ("translating", "sample"),
+    "predict": ("translating", "predict"),
     "rerank": ("reranking", "rerank"),
     "score": ("translating", "score"),
     "align": ("translating", "align"),

@@ -6,10 +6,10 @@ import sys
 from argparse import Namespace
 
 import jaxmt
-from jaxmt import files
 from jaxmt.cli.streams import writing
-from jaxmt.errors import InputError
 from jaxmt.inference.results import Scores
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text
 
 

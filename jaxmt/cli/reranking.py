@@ -6,9 +6,10 @@ from argparse import Namespace
 
 import jaxmt
 from jaxmt.cli.streams import writing
-from jaxmt.errors import InputError
 from jaxmt.inference import reranking
 from jaxmt.inference.reranking import Lists
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.load import check_command, task_at
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ def rerank(arguments: Namespace) -> int:
         raise InputError(
             "--save-weights is for weights tuned with --dev-source, --dev-nbest and --dev-ref"
         )
+    check_command("rerank", arguments.runs)
     inputs = arguments.source, arguments.nbest, *tuning[:2], *(tuning[2] or ())
     lists = Lists.read(arguments.source, arguments.nbest)
     dev = Lists.read(*tuning) if all(tuning) else None
@@ -36,7 +38,7 @@ def rerank(arguments: Namespace) -> int:
 
     def scorer(run: str) -> reranking.Scorer:
         model = jaxmt.load(run, arguments.checkpoint, plugin=arguments.plugin)
-        if isinstance(model, jaxmt.LanguageModel):
+        if "source" not in task_at(run).sides:
             return lambda _, candidates: model._candidates(candidates)
         return lambda *pairs: model.score(*pairs, batch_size=arguments.batch_size).log_probs
 

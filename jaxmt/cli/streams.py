@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from jaxmt import files
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text, check_lengths, decode_lines, read_parallel, within_limit
 
 

@@ -7,10 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxmt import files, hosts, process
 from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
-from jaxmt.errors import InputError
 from jaxmt.metrics.applications import as_text
 from jaxmt.runs.mirror.keeping import preview
 from jaxmt.runs.mirror.pairing import check_one_host
@@ -19,6 +17,8 @@ from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps import status
 from jaxmt.sweeps.dry_run import dry_run
 from jaxmt.sweeps.planning import make_plan
+from jaxmt.system import files, hosts, process
+from jaxmt.system.errors import InputError
 from jaxmt.training import run as training
 
 
@@ -51,7 +51,7 @@ def sweep_run(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.workdir or _default_folder(arguments.config))
     options = {"seeds": arguments.seeds, "only": arguments.only, "grid": _grid(arguments.grid)}
     if arguments.dry_run:
-        plan, settings = make_plan(arguments.config, arguments.overrides, **options)
+        plan, settings = make_plan(arguments.config, arguments.overrides, **options, folder=folder)
         if arguments.mirror is not None:
             sweeps.check_mirror(arguments.mirror, arguments.executor)
             preview(folder.path, arguments.mirror, plan.name)

@@ -1,4 +1,4 @@
-"""`translate`, `sample`, `score`, `align` and `evaluate`."""
+"""`translate`, `sample`, `score`, `align`, `predict` and `evaluate`."""
 
 import contextlib
 import dataclasses
@@ -9,21 +9,22 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jaxmt
 from jaxmt.cli import modelling
 from jaxmt.cli.streams import read_pairs, reading, writing
-from jaxmt.errors import InputError
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.applications import METRICS, as_text
 from jaxmt.metrics.translation import translation_scores
-from jaxmt.runs.run_folder import holds_language_model
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.load import check_command, task_at
 from jaxmt.text import brackets, links, nbest
 from jaxmt.text.lines import LongLine, Text, read_parallel
 
 if TYPE_CHECKING:
-    from jaxmt.inference.translator import Hypothesis, Translator
+    from jaxmt.inference.results import Hypothesis
+    from jaxmt.tasks.translation.translator import Translator
 
 Lists = list[list["Hypothesis"]]
 
@@ -55,7 +56,7 @@ def translate(arguments: Namespace) -> int:
 def sample(arguments: Namespace) -> int:
     if arguments.prompt is not None and arguments.input:
         raise InputError("give either --prompt or --input")
-    if _is_language_model(arguments):
+    if _has_no_source(arguments):
         return modelling.sample(arguments)
     if arguments.max_length is not None:
         raise InputError("--max-length is for language models; a translation's follows its source")
@@ -115,21 +116,33 @@ def _formatted(form: str, number: int, source: str, hypotheses: list["Hypothesis
     return [hypothesis.text for hypothesis in hypotheses]
 
 
-def _load(arguments: Namespace) -> "Translator":
-    if given_files := [place for place in arguments.runs if Path(place).is_file()]:
+def _load(arguments: Namespace) -> Any:
+    """Refuses a run that the command cannot use."""
+    places = getattr(arguments, "runs", None) or [arguments.run]
+    if given_files := [place for place in places if Path(place).is_file()]:
         raise InputError(f"{given_files[0]} is a file, and {arguments.command} needs a run folder")
-    if _is_language_model(arguments):
-        raise InputError(f"{arguments.command} needs a translation run, not a language model")
+    check_command(arguments.command, places)
     given = {name: getattr(arguments, name, None) for name in ("plugin", "dictionary")}
-    return jaxmt.load(arguments.runs, arguments.checkpoint, **given)
+    return jaxmt.load(places, arguments.checkpoint, **given)
 
 
-def _is_language_model(arguments: Namespace) -> bool:
-    return any(map(holds_language_model, arguments.runs))
+def _has_no_source(arguments: Namespace) -> bool:
+    return any("source" not in task_at(place).sides for place in arguments.runs)
+
+
+def predict(arguments: Namespace) -> int:
+    with writing(arguments.output) as output:
+        lines, model = reading(arguments.input), _load(arguments)
+        for first in itertools.count(0, BLOCK):
+            if not (block := list(itertools.islice(lines, BLOCK))):
+                break
+            with _numbering(first, arguments.input or "the input"):
+                output.write("".join(f"{line}\n" for line in model.predict(block)).encode())
+    return 0
 
 
 def score(arguments: Namespace) -> int:
-    if _is_language_model(arguments):
+    if _has_no_source(arguments):
         return modelling.score(arguments)
     if not arguments.source:
         raise InputError("a translation model scores --target given --source")

@@ -1,19 +1,20 @@
 """Config files: `get_config(variant)`, and `sweep(add)` for the rows of a table."""
 
-import contextlib
 import dataclasses
 import inspect
 import os
 import runpy
-import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxmt.config.resolve import Settings, convert_all, merge
-from jaxmt.errors import InputError
+from jaxmt.config import plugins
+from jaxmt.config.merging import Settings, convert, convert_all, flatten, merge
+from jaxmt.config.settings import plugin_files
+from jaxmt.config.user_code import running
+from jaxmt.system.errors import InputError
 
 # A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
 ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
@@ -36,11 +37,22 @@ class Experiment:
     published_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def load_experiment(source: ConfigSource) -> Experiment:
+def load_experiment(source: ConfigSource, plugin: Any = "") -> Experiment:
+    """`plugin` has further files with parts. The options that they declare join the config's."""
+    plugins.read.cache_clear()
+    given = plugin_files(convert("plugin", plugin))
+    options: dict[str, Any] = {}
+    for file in filter(Path.is_file, given):
+        options |= plugins.declared_options(file)
+
+    def completed(settings: Settings, own: Path | str = "") -> ConfigDict:
+        config = merge(options | flatten(settings))
+        return merge(config, {"plugin": [config.plugin or own, *given]})
+
     if not isinstance(source, str | os.PathLike):
-        return Experiment("custom", merge(source), [])
+        return Experiment("custom", completed(source), [])
     path, variant = _find(os.fspath(source))
-    rows = []
+    rows: list[RowDefinition] = []
 
     def add(
         name: str,
@@ -49,21 +61,21 @@ def load_experiment(source: ConfigSource) -> Experiment:
         reuses: str | Sequence[str] = (),
     ) -> None:
         names = (reuses,) if isinstance(reuses, str) else tuple(map(str, reuses))
-        rows.append(RowDefinition(str(name), convert_all(overrides), dict(published or {}), names))
+        converted = convert_all(overrides, config)
+        rows.append(RowDefinition(str(name), converted, dict(published or {}), names))
 
-    with blame(path):
+    with running(path):
         module = runpy.run_path(str(path))
         if "get_config" not in module:
             raise InputError("it defines no get_config(variant)")
         settings = module["get_config"](variant) if variant else module["get_config"]()
         if not isinstance(settings, Mapping | ConfigDict):
             raise InputError(f"get_config must return a config, not {settings!r}")
-        config = merge(settings)
-        config.plugin = config.plugin or str(path.absolute())
+        config = completed(settings, path)
         if "sweep" in module:
             takes_variant = len(inspect.signature(module["sweep"]).parameters) > 1
             module["sweep"](add, *[variant] * bool(takes_variant and variant))
-        recipe = convert_all(module.get("PUBLISHED_SETTINGS", {}))
+        recipe = convert_all(module.get("PUBLISHED_SETTINGS", {}), config)
         label = module.get("PUBLISHED", "")
         label = label(variant) if callable(label) else label
     name = f"{path.stem}:{variant}" if variant else path.stem
@@ -82,17 +94,3 @@ def _find(spec: str) -> tuple[Path, str]:
     raise InputError(
         f"no config {head or spec}: give a file's path or a built-in name ({', '.join(built_in)})"
     )
-
-
-@contextlib.contextmanager
-def blame(path: Path) -> Iterator[None]:
-    """A config file is the user's code, so whatever it raises is a mistake in the input."""
-    try:
-        yield
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        reason = " ".join(str(error).split())
-        if not isinstance(error, ValueError):
-            reason = f"{type(error).__name__}: {reason}"
-        raise InputError(f"{path}{lines[-1] if lines else ''}: {reason}") from None

@@ -1,61 +1,178 @@
-"""A user's own parts: the setting "plugin:CLASS" names a class in the file `plugin`.
+"""Building the part that a slot names: jaxmt's, or for "plugin:NAME" one in the files `plugin`.
 
-No folder stores that file's place, so opening a run never runs code that its reader did not name.
+No folder stores those files' places, so opening a run never runs code that its reader did not name.
 """
 
+import ast
+import functools
+import hashlib
 import inspect
+import logging
+import pkgutil
 import runpy
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
+from jaxmt.config.merging import Settings, flatten
+from jaxmt.config.parts import PLUGIN, SLOTS
+from jaxmt.config.settings import OPTIONS, matching, plugin_files
+from jaxmt.config.user_code import running
+from jaxmt.system.errors import InputError
 
-from jaxmt.config.config_files import blame
-from jaxmt.config.settings import PLUGIN, SETTINGS
-from jaxmt.errors import InputError
-
-_NEEDED = {"score": ("keys", "__call__"), "window": ("__call__",), "cell": ("gates", "project")}
+log = logging.getLogger(__name__)
 
 
-def load_parts(config: ConfigDict) -> dict[str, type]:
-    """The classes that the config names, by their setting's value."""
-    wanted = {
-        key: config[key]
-        for key, setting in SETTINGS.items()
-        if setting.pluggable and config[key].startswith(PLUGIN)
-    }
-    if not wanted:
-        return {}
-    if not config.plugin:
-        raise InputError(
-            f"this model uses {' and '.join(sorted(set(wanted.values())))}, which a run stores "
-            "only by name; give the file that defines it with --plugin=FILE"
-        )
-    path = Path(config.plugin)
+class File(NamedTuple):
+    names: dict[str, Any]
+    code: str = ""  # its own and its neighbours', without comments, layout and settings
+
+
+# Parts that `check_part` was given, which stand in for a file of that name.
+LENT: dict[str, File] = {}
+
+
+@functools.cache
+def read(path: Path) -> File:
+    """A file is run once, so an edit does not reach a run in progress. Opening a config or a run
+    clears this cache."""
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")
-    with blame(path):
-        module = runpy.run_path(str(path))
-    parts = {}
-    for key, value in wanted.items():
-        name, kind = value.removeprefix(PLUGIN), next(x for x in _NEEDED if key.endswith(x))
-        if not isinstance(part := module.get(name), type):
-            raise InputError(f"{key} is {value}, but {path} defines no class {name}")
-        if lacking := [x for x in _NEEDED[kind] if x not in dir(part)]:
-            advice = "derive it from jaxmt.Cell" if kind == "cell" else f"it has no {lacking[0]}"
-            raise InputError(f"{name} in {path} is not a {kind}: {advice}")
-        if kind != "cell":
-            _check_constructor(part, [*config.model.attention, "size", "memory_size", "rngs"])
-        parts[value] = part
-    return parts
+    with running(path) as neighbours:
+        names = runpy.run_path(str(path))
+    return File(names, "".join(sorted(_code(x) for x in [path, *neighbours] if x.suffix == ".py")))
 
 
-def _check_constructor(part: Any, offered: list[str]) -> None:
-    _, *named = inspect.signature(part.__init__).parameters.values()
-    for parameter in named:
-        optional = parameter.default is not parameter.empty or str(parameter).startswith("*")
-        if not optional and parameter.name not in offered:
+def _code(path: Path) -> str:
+    """Empty for a config that only imports its parts, so that either file may be the plugin."""
+    body = ast.parse(path.read_bytes()).body
+    body = [x for x in body if getattr(x, "name", "") not in ("get_config", "sweep")]
+    body = [x for x in body if not isinstance(x, ast.Expr) or not isinstance(x.value, ast.Constant)]
+    only_imports = all(isinstance(x, ast.Import | ast.ImportFrom) for x in body)
+    return "" if only_imports else "\n".join(map(ast.unparse, body))
+
+
+def in_use(config: Settings) -> list[str]:
+    """The slots that name a plugin's part."""
+    return [key for key in SLOTS if config[key].startswith(PLUGIN)]
+
+
+def _defining(config: Settings, key: str) -> tuple[str, dict[Path, File]]:
+    """A part's name, and the files that have it. The last one counts."""
+    name, paths = config[key].removeprefix(PLUGIN), plugin_files(config.get("plugin", ""))
+    if not paths:
+        raise InputError(
+            f"this model uses {config[key]}, which a run stores only by name; give the file that "
+            "defines it with --plugin=FILE"
+        )
+    files = {path: LENT.get(path.name) or read(path) for path in paths}
+    if not (found := {path: x for path, x in files.items() if callable(x.names.get(name))}):
+        raise InputError(
+            f"{key} is {config[key]}, but {' or '.join(map(str, paths))} defines no class {name}, "
+            "nor such a function"
+        )
+    return name, found
+
+
+def find(config: Settings, key: str) -> Any:
+    """The class or function that the slot `key` names."""
+    if config[key].startswith(PLUGIN):
+        name, files = _defining(config, key)
+        return files.popitem()[1].names[name]
+    return pkgutil.resolve_name(f"jaxmt.nn.{SLOTS[key].parts[config[key]].home}")
+
+
+def _parameters(part: Any, key: str) -> list[inspect.Parameter]:
+    """Those that are given by name."""
+    door, is_class = SLOTS[key].door, isinstance(part, type)
+    inputs = door.inputs if door and (door.kind == "cell" or not is_class) else 0
+    every = inspect.signature(part.__init__ if is_class else part).parameters.values()
+    first = [x for x in every if x.kind < x.VAR_POSITIONAL][: is_class + inputs]
+    named = (x for x in every if x not in first)
+    return [x for x in named if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+
+
+def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
+    """The slot's part with the arguments that it names: of those `given`, of the settings that it
+    reads and, for a plugin, of the config's options."""
+    part, (parts, door), options = find(config, key), SLOTS[key], {}
+    if door and config[key].startswith(PLUGIN):
+        given, reads = {k: v for k, v in given.items() if k in door.offers.split()}, door.reads
+        options = dict(config[OPTIONS])
+    else:
+        reads = parts[config[key]].reads
+    given = {x.rpartition(".")[2]: config[x] for x in matching(reads)} | given
+    arguments = {}
+    for parameter in _parameters(part, key):
+        name = parameter.name
+        if name in options and name in given:
+            raise InputError(f"jaxmt gives {config[key]} its {name}: rename {OPTIONS}.{name}")
+        if name in options or name in given:
+            arguments[name] = (given | options)[name]
+        elif parameter.default is parameter.empty:
             raise InputError(
-                f"{part.__name__} asks for {parameter.name}, but can be given only "
-                f"{', '.join(offered)}; give it a default"
+                f"{config[key].removeprefix(PLUGIN)} asks for {name}, but here it can be given "
+                f"only {', '.join([*given, *options]) or 'options'}; give it a default, or "
+                f"declare config.{OPTIONS}.{name}"
             )
+    return functools.partial(part, **arguments)
+
+
+def make(config: Settings, key: str, /, **given: Any) -> Any:
+    """The slot's part, built. A function that is still waiting for its inputs is not called."""
+    bound, door = bind(config, key, **given), SLOTS[key].door
+    return bound if door and door.inputs and not isinstance(bound.func, type) else bound()
+
+
+def check(config: Settings, keys: Iterable[str] | None = None) -> None:
+    """Refuses plugins that are missing, are not of their slot's kind, or ask for too much."""
+    for key in in_use(config) if keys is None else keys:
+        door, (name, files), part = SLOTS[key].door, _defining(config, key), find(config, key)
+        assert door
+        *others, path = files
+        if hidden := [x for x in others if files[x].code != files[path].code]:
+            _warn_once(f"{hidden[0]} and {path} both define {name}; the second is used")
+        if lacking := [x for x in door.methods.split() if not _has(part, x)]:
+            base = {"cell": "Cell", "task": "PluginTask"}.get(door.kind)
+            advice = f"derive it from jaxmt.{base}" if base else f"it has no method {lacking[0]}"
+            raise InputError(f"{name} in {path} is not a {door.kind}: {advice}")
+        if door.kind == "optimizer" and "learning_rate" not in inspect.signature(part).parameters:
+            raise InputError(f"{name} in {path} must take learning_rate, which jaxmt schedules")
+        bind(config, key, **dict.fromkeys(door.offers.split()))
+
+
+def _has(part: Any, method: str) -> bool:
+    return isinstance(part, type) and method in dir(part)
+
+
+_warn_once: Callable[[str], None] = functools.cache(lambda text: log.warning("%s", text))
+
+
+def reads_option(config: Settings, key: str) -> bool:
+    """Whether a part in use names this option. Without the code, any plugin may."""
+    if not config.get("plugin"):
+        return bool(in_use(config))
+    named = (x.name for slot in in_use(config) for x in _parameters(find(config, slot), slot))
+    return key.partition(".")[2] in named
+
+
+def declared_options(path: Path) -> dict[str, Any]:
+    """Those of a plugin file that is a config too."""
+    if not (get_config := read(path).names.get("get_config")):
+        return {}
+    if any(x.default is x.empty for x in inspect.signature(get_config).parameters.values()):
+        return {}
+    with running(path):
+        return {k: v for k, v in flatten(get_config()).items() if k.startswith(f"{OPTIONS}.")}
+
+
+def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str]:
+    """Of the code behind each plugin part, by its slot's value."""
+
+    def digest(key: str) -> str:
+        name, files = _defining(config, key)
+        file = files.popitem()[1]
+        text = getattr(file.names[name], "__qualname__", name) + file.code
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    return {config[key]: digest(key) for key in (in_use(config) if keys is None else keys)}

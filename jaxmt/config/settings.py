@@ -1,18 +1,19 @@
 """Every setting, with its default and the values it may take. docs/config.md explains them."""
 
 import dataclasses
+import fnmatch
+import functools
 import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxmt.data.names import SOURCES
+from jaxmt.config.parts import SLOTS
+from jaxmt.data.corpora.names import SOURCES
 
 MAX_BEAM_SIZE = 1000
-PLUGIN = "plugin:"
-CELLS = ("lstm", "gru", "rnn", "elman", "deep_rnn", "nas", "mogrifier")
-METRICS = ("bleu", "exact_match", "accuracy", "rouge", "brackets", "wer")
+OPTIONS = "options"  # the section for the settings that a config file declares itself
 BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh")
 
 
@@ -27,7 +28,7 @@ class Setting:
     above: float = -math.inf
     most: float = math.inf
     below: float = math.inf
-    pluggable: bool = False  # whether it may also be "plugin:CLASS"
+    pluggable: bool = False  # whether it may also be "plugin:NAME"
 
 
 def _one_of(*choices: str, pluggable: bool = False) -> Setting:
@@ -37,6 +38,7 @@ def _one_of(*choices: str, pluggable: bool = False) -> Setting:
 SETTINGS: dict[str, Setting] = {
     "seed": Setting(1, least=0, below=2**31),
     "plugin": Setting(""),
+    **{key: _one_of(*slot.parts, pluggable=bool(slot.door)) for key, slot in SLOTS.items()},
     "data.corpus": Setting(
         "toy",
         form=(
@@ -48,7 +50,6 @@ SETTINGS: dict[str, Setting] = {
     "data.dev": Setting(""),
     "data.test": Setting(""),
     "data.format": _one_of("parallel", "tsv", "trees", "babi", "inference", "im2latex"),
-    "data.source": _one_of("text", "audio", "image", "features"),
     "data.target": _one_of("text", "tree", "latex"),
     "data.reduction": Setting(8, least=1, most=64),
     "data.audio.sample_rate": Setting(16_000, least=4000, most=96_000),
@@ -59,7 +60,6 @@ SETTINGS: dict[str, Setting] = {
     "data.image.crop": Setting(False),
     "data.source_lang": Setting("en"),
     "data.target_lang": Setting("de"),
-    "data.tokenize": _one_of("none", "moses"),
     "data.split_hyphens": Setting(False),
     "data.case": _one_of("keep", "lower", "truecase"),
     "data.detokenize": _one_of("none", "treebank"),
@@ -69,25 +69,14 @@ SETTINGS: dict[str, Setting] = {
     "data.vocab_size": Setting(50_000, least=0),
     "data.target_vocab_size": Setting(0, least=0),
     "data.min_count": Setting(1, least=1),
-    "data.units": _one_of("words", "bpe", "sentencepiece", "characters"),
     "data.merges": Setting(8000, least=1, most=1_000_000),
     "data.joint": Setting(True),
     "data.source_codes": Setting(""),
     "data.target_codes": Setting(""),
-    "data.annotation": _one_of("none", "copyable", "posall", "posunk"),
     "data.links": Setting(""),
-    "model.embedder": _one_of("words", "char_lstm", "char_cnn", "hybrid", "sentences"),
-    "model.output": _one_of("softmax", "hierarchical", "class", "pointer"),
     "model.hops": Setting(1, least=1, most=100),
-    "model.speller": _one_of("none", "same_path", "separate_path"),
-    "model.encoder": _one_of(
-        *("recurrent", "bag", "convolutional", "transformer", "none"),
-        *("pyramidal", "grid", "memory", "comparing"),
-    ),
-    "model.decoder": _one_of("recurrent", "transformer", "feed_forward", "counts"),
     "model.pretrained": Setting(""),
     "model.order": Setting(5, least=1, most=20),
-    "model.smoothing": _one_of("kneser_ney", "interpolation", "add_k", "mle"),
     "model.add_k": Setting(1.0, above=0),
     "model.feed_forward.activation": _one_of("tanh", "sigmoid", "relu", "none"),
     "model.feed_forward.direct": Setting(False),
@@ -105,8 +94,6 @@ SETTINGS: dict[str, Setting] = {
     "model.weight_noise": Setting(0.0, least=0),
     "model.variational": Setting(False),
     "model.tie_embeddings": _one_of("none", "target", "all"),
-    "model.cell": _one_of(*CELLS, pluggable=True),
-    "model.encoder_cell": _one_of("same", *CELLS, pluggable=True),
     "model.cap_input_gate": Setting(False),
     "model.clip_state": Setting(0.0, least=0),
     "model.clip_state_gradient": Setting(0.0, least=0),
@@ -120,7 +107,6 @@ SETTINGS: dict[str, Setting] = {
     "model.input_feeding": Setting(True),
     "model.bridge": _one_of("auto", "copy", "tanh", "backward", "zeros"),
     "model.summary": _one_of("first_state", "readout", "every_step"),
-    "model.readout": _one_of("auto", "linear", "tanh", "relu", "mlp", "maxout"),
     "model.convolution.width": Setting(3, least=1),
     "model.convolution.slots": Setting(50, least=1),
     "model.grid.filters": Setting(64, least=1),
@@ -135,7 +121,6 @@ SETTINGS: dict[str, Setting] = {
     "model.transformer.activation": _one_of("relu", "gelu"),
     "model.transformer.bias": Setting(False),
     "model.transformer.norm_epsilon": Setting(1e-6, above=0),
-    "model.transformer.positions": _one_of("sinusoids", "learned", "relative"),
     "model.transformer.context": Setting(0, least=0),
     "model.transformer.memory": Setting(64, least=1),
     "model.characters.vocab_size": Setting(200, least=0),
@@ -146,25 +131,16 @@ SETTINGS: dict[str, Setting] = {
     "model.characters.widths": Setting(6, least=1, most=16),
     "model.characters.filters": Setting(25, least=1),
     "model.characters.highways": Setting(1, least=0),
-    "model.tree.kind": _one_of("huffman", "random", "cluster", "ontology"),
     "model.tree.file": Setting(""),
     "model.tree.vectors_from": Setting(""),
-    "model.init": _one_of("glorot", "uniform", "orthogonal"),
     "model.init_range": Setting(0.1, above=0),
-    "model.attention.window": _one_of("global", "local_m", "local_p", "none", pluggable=True),
-    "model.attention.score": _one_of(
-        "general", "mult", "dot", "concat", "location", pluggable=True
-    ),
-    "model.attention.order": _one_of("after", "before"),
     "model.attention.radius": Setting(10, least=1),
     "model.attention.gaussian": Setting(True),
     "model.attention.scale": Setting(False),
     "model.attention.slots": Setting(50, least=1),
-    "train.optimizer": _one_of("adam", "sgd", "adadelta", "rmsprop"),
     "train.adam_beta2": Setting(0.999, least=0, below=1),
     "train.adam_epsilon": Setting(1e-8, above=0),
     "train.learning_rate": Setting(0.001, above=0),
-    "train.schedule": _one_of("constant", "linear", "halving", "inverse_sqrt", "plateau"),
     "train.warmup_steps": Setting(0, least=0),
     "train.decay_share": Setting(0.5, above=0, most=1),
     "train.decay_after": Setting(5, least=0),
@@ -184,6 +160,7 @@ SETTINGS: dict[str, Setting] = {
     "train.accumulate": Setting(1, least=1),
     "train.precision": _one_of("float32", "bfloat16", "tf32", "exact_float32"),
     "train.deterministic": Setting(False),
+    "train.scan": _one_of("fast", "plain"),
     "train.unroll": Setting(7, least=1, most=64),
     "train.cudnn_lstm": Setting(False),
     "train.shapes": Setting(3, least=1, most=64),
@@ -200,7 +177,6 @@ SETTINGS: dict[str, Setting] = {
     "train.profile": Setting(0, least=0),
     "train.init_from": Setting(""),
     "train.devices": Setting(0, least=0),
-    "decode.metric": _one_of(*METRICS),
     "decode.beam_size": Setting(5, least=1, most=MAX_BEAM_SIZE),
     "decode.length_penalty": Setting(0.0, least=0, most=10),
     "decode.coverage_penalty": Setting(0.0, least=0),
@@ -241,10 +217,25 @@ KEPT_FILES = (
     "model.tree.file",
     "decode.dictionary",
 )
-PATHS = (*DATA_PATHS, *KEPT_FILES, "model.tree.vectors_from", "train.init_from", "plugin")
+PATHS = (*DATA_PATHS, *KEPT_FILES, "model.tree.vectors_from", "train.init_from")
+
+
+@functools.cache
+def matching(patterns: str) -> tuple[str, ...]:
+    """The settings that a part's `reads` or `ignores` stands for."""
+    words = patterns.split()
+    keys = [key for word in words for key in fnmatch.filter(SETTINGS, word)]
+    return tuple(key for key in keys if f"-{key}" not in words)
+
+
+def plugin_files(text: str) -> list[Path]:
+    """The setting `plugin` separates its files as the variable PATH does."""
+    return [Path(x) for x in ([text] if os.path.isfile(text) else text.split(os.pathsep)) if x]
 
 
 def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """For what gets passed around: it names files without saying where they are."""
-    hidden = {*PATHS, *["model.pretrained"] * os.path.isabs(settings.get("model.pretrained", ""))}
+    hidden = {*PATHS, "plugin"}
+    if os.path.isabs(settings.get("model.pretrained", "")):
+        hidden.add("model.pretrained")
     return {key: Path(value).name if key in hidden else value for key, value in settings.items()}

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxmt.counts.backoff import BackoffModel, Table, pack
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text
-from jaxmt.text.words import BOS, EOS, PAD, RESERVED, UNK
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK
 
 ZERO = -99  # stands for log10 0
 ROUNDING = 1e-3  # IRSTLM can put log10 1 a little above 0

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxmt.counts.backoff import ABSENT, next_contexts, pack
-from jaxmt.text.words import BOS
+from jaxmt.text.tokenizers.words import BOS
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxmt.counts.backoff import ABSENT, BackoffModel, Table, checked, walk
 from jaxmt.counts.counting import Counts, count
-from jaxmt.errors import InputError
-from jaxmt.text.words import BOS, PAD
+from jaxmt.system.errors import InputError
+from jaxmt.text.tokenizers.words import BOS, PAD
 
 SMOOTHINGS = ("mle", "add_k", "interpolation", "kneser_ney")
 NEVER_PREDICTED = [PAD, BOS]

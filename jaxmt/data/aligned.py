@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmt import files
 from jaxmt.data.cache import locked
 from jaxmt.data.prepared import BLOCK, Side
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 from jaxmt.text import links
-from jaxmt.text.casing import Casing
-from jaxmt.text.copying import REACH, UNLINKED
 from jaxmt.text.lines import MAX_WORDS, Text, pair_up
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.copying import REACH, UNLINKED
 
 # Part of an entry's name: change it whenever the same links would give other arrays.
 LAYOUT = "links-2"

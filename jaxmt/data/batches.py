@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxmt.text.words import BOS, EOS, PAD
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 AHEAD = 4
 
@@ -65,7 +65,7 @@ def side_by_side(batches: Sequence[Any]) -> Any:
     return type(batches[0])(*map(stack, zip(*batches, strict=True)))
 
 
-def ahead(make: Callable[[int], Any], steps: Iterable[int]) -> Iterator[Any]:
+def prefetch(make: Callable[[int], Any], steps: Iterable[int]) -> Iterator[Any]:
     """`map(make, steps)`, with the next few being made in another thread."""
     with ThreadPoolExecutor(1) as maker:
         queue: collections.deque[Future] = collections.deque()

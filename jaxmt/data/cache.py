@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from jaxmt import files, locks
-from jaxmt.errors import InputError
+from jaxmt.system import files, locks
+from jaxmt.system.errors import InputError
 
 
 @contextlib.contextmanager

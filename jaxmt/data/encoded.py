@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxmt.data.prepared import Side
-from jaxmt.text.copying import MarkingTokenizer
-from jaxmt.text.pieces import PieceTokenizer
-from jaxmt.text.words import BOS, EOS, WordTokenizer
+from jaxmt.text.tokenizers.copying import MarkingTokenizer
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, WordTokenizer
 
 # Word frequencies and neighbours are taken from at most this many sentences, evenly spaced.
 SAMPLE = 200_000
@@ -75,7 +75,7 @@ class EncodedPairs:
             weights = np.repeat(times[numbers], list(map(len, ids)))
             counts += np.bincount([x for own in ids for x in own], weights, len(counts))
         if isinstance(tokenizer, MarkingTokenizer):
-            plain = tokenizer.plain_table()
+            plain = tokenizer.unmarked_table()
             sampled = np.bincount(self.target_stream(), minlength=len(counts)) + 1e-9
             counts = counts[plain] * sampled / np.bincount(plain, sampled)[plain]
         counts[EOS] = len(self._lines)

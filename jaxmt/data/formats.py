@@ -8,10 +8,10 @@ from pathlib import Path
 
 from jaxmt.data.cache import filled
 from jaxmt.data.splits import Location, plain_or_gzipped
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text import brackets
 from jaxmt.text.lines import Text
-from jaxmt.text.sentences import ENDS
+from jaxmt.text.tokenizers.sentences import ENDS
 
 Pair = tuple[str, str]
 Reader = Callable[[Text], Iterable[Pair]]

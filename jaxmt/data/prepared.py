@@ -18,9 +18,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt import files
 from jaxmt.data.cache import locked
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, pair_up
 
 # Part of an entry's name: change it whenever the same text would give other files.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, read_parallel
 from jaxmt.text.links import Gold
 

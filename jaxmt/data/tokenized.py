@@ -7,9 +7,9 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxmt import files
 from jaxmt.data.cache import locked
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 from jaxmt.text import moses
 from jaxmt.text.lines import Text, pair_up
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt import files
-from jaxmt.errors import InputError
 from jaxmt.metrics import tuning
 from jaxmt.metrics.sentences import bleu_counts
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 from jaxmt.text import nbest
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, read_parallel
 

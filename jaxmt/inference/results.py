@@ -1,13 +1,24 @@
-"""What search and forced decoding give for a sentence."""
+"""What search and forced decoding give for a sentence, and checks of what they are given."""
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxmt.errors import InputError
 from jaxmt.metrics.translation import perplexity
+from jaxmt.system.errors import InputError
+from jaxmt.text.lines import check_lengths
+
+MAX_SAMPLES = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Hypothesis:
+    text: str
+    score: float  # what the list is ranked by: the log-probability with any penalties
+    log_prob: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Found:
 
 
 @dataclasses.dataclass(frozen=True)
-class Followed:
+class ForcedPair:
     """One pair under forced decoding, with a row for each step."""
 
     line: int
@@ -41,12 +52,12 @@ class Followed:
 
 
 def totals(
-    followed: Iterable[Followed], targets: Sequence[str], labels: bool
+    forced_pairs: Iterable[ForcedPair], targets: Sequence[str], labels: bool
 ) -> tuple[Scores, float]:
     """The targets' scores, and the share of pairs that a local window cuts. One of `labels` is a
     single token, as its hops and its end are certain."""
     log_probs, tokens, words, cut = [0.0] * len(targets), 0, 0, []
-    for pair in followed:
+    for pair in forced_pairs:
         log_probs[pair.line] = math.fsum(pair.log_probs.tolist())
         tokens += 1 if labels else len(pair.log_probs)
         words += 1 if labels else len(targets[pair.line].split()) + 1
@@ -55,3 +66,22 @@ def totals(
         raise InputError("there is no text to score")
     per_token, per_word = (perplexity(sum(log_probs), count) for count in (tokens, words))
     return Scores(per_token, tokens, log_probs, per_word), sum(cut) / len(cut)
+
+
+def check_sampling(count: int, temperature: float, top_k: int, top_p: float) -> None:
+    for name, holds, bounds in (
+        ("count", 1 <= count <= MAX_SAMPLES, f"from 1 to {MAX_SAMPLES:,}"),
+        ("temperature", 1e-3 <= temperature <= 1e3, "from 0.001 to 1000 (top-k 1 is greedy)"),
+        ("top-k", top_k >= 0, "at least 0, which keeps every word"),
+        ("top-p", 0 < top_p <= 1, "above 0 and at most 1"),
+    ):
+        if not holds:
+            raise InputError(f"the {name} must be {bounds}")
+
+
+def checked_lines(lines: Iterable[str], name: str) -> list[str]:
+    if isinstance(lines, str):
+        raise InputError(f"{name} must be a list of lines, not one string")
+    lines = list(map(os.fspath, lines))  # a recording or an image may be given as a Path
+    check_lengths(lines, name)
+    return lines

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 
 FRAMES_PER_SECOND = 100
 WINDOW_SECONDS = 0.025

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from PIL.ExifTags import Base
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 
 # Cropping takes any channel darker than this for ink, and keeps this many pixels around it.
 PAPER, MARGIN = 224, 8

@@ -3,10 +3,10 @@
 import statistics
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text import brackets
 
 Lines = Sequence[str]
@@ -116,10 +116,23 @@ METRICS = {
 }
 
 
+def label(name: str) -> str:
+    return LABELS.get(name, name)
+
+
+def style(name: str, decimals: int = 1) -> str:
+    """A score's format. A plugin's may be of any size."""
+    return f".{decimals}f" if name in LABELS else ".4g"
+
+
 def as_text(scores: dict[str, float]) -> str:
-    return ", ".join(f"{LABELS[name]} {value:.2f}" for name, value in scores.items())
+    return ", ".join(f"{label(name)} {x:{style(name, 2)}}" for name, x in scores.items())
 
 
-def as_cost(figure: str, metric: str) -> int:
-    """The factor that makes lower better, for "perplexity", "bleu" or that metric's "score"."""
-    return -METRICS[metric].sign if figure == "score" else 1 if figure == "perplexity" else -1
+def as_cost(figure: str, metric: str, stored: Mapping[str, Any] | None = None) -> int:
+    """The factor that makes lower better, for "perplexity", "bleu" or that metric's "score". The
+    direction of a plugin's metric is in a record that the run has `stored`."""
+    if figure == "score" and metric in METRICS:
+        return -METRICS[metric].sign
+    is_cost = (stored or {}).get("lower_is_better") if figure == "score" else figure == "perplexity"
+    return 1 if is_cost else -1

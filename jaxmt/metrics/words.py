@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.text.words import RESERVED, UNK
+from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 # The least count of each bucket. The first is for unseen words.
 BUCKETS = (0, 1, 5, 20, 100, 1000)

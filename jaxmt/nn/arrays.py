@@ -4,6 +4,7 @@ A position is a patch of the array, which these encoders unfold and bring down t
 So the memory has the source's own mask.
 """
 
+import functools
 import itertools
 
 import jax
@@ -11,10 +12,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from jaxmt.nn.cells import CellMaker
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Mask, Memory, RecurrentEncoder, Sequence, mean
 from jaxmt.nn.layers import Embedder, linear
+from jaxmt.nn.recurrent.cells import CellMaker
 
 
 class PatchEmbedder(nnx.Module):
@@ -71,8 +72,8 @@ class Block(nnx.Module):
 class GridEncoder(nnx.Module):
     """Blocks that pool a patch to one cell, doubling their channels up to `filters`, and `extra`
     ones that do not (Xu et al. 2015). A cell is then W x + b plus embeddings of its row and, in
-    `slots` places, its column. With a `cell`, a bidirectional layer reads each row instead of the
-    columns' embeddings (Deng et al. 2017). The summary is the mean."""
+    `slots` places, its column. With `read_rows`, a bidirectional layer reads each row instead of
+    the columns' embeddings (Deng et al. 2017). The summary is the mean."""
 
     def __init__(
         self,
@@ -83,7 +84,8 @@ class GridEncoder(nnx.Module):
         filters: int,
         extra: int,
         slots: int,
-        cell: CellMaker | None,
+        read_rows: bool,
+        cell: CellMaker,
         rngs: nnx.Rngs,
     ) -> None:
         self.rows, self.patch, self.slots = rows, patch, slots
@@ -96,10 +98,9 @@ class GridEncoder(nnx.Module):
         )
         self.project = linear(widths[-1], size, bias=True, rngs=rngs)
         self.row = Embedder(rows, size, rngs=rngs)
-        self.column = None if cell else Embedder(slots, size, rngs=rngs)
-        self.reader = cell and RecurrentEncoder(
-            size, size, 1, cell=cell, bidirectional=True, rngs=rngs
-        )
+        self.column = None if read_rows else Embedder(slots, size, rngs=rngs)
+        reader = functools.partial(RecurrentEncoder, size, size, 1, cell=cell, bidirectional=True)
+        self.reader = reader(rngs=rngs) if read_rows else None
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
         (batch, length), rows = mask.shape, self.rows

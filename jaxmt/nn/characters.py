@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.encoders import RecurrentEncoder
 from jaxmt.nn.layers import Embedder, adapter, linear
-from jaxmt.nn.packing import map_where
+from jaxmt.nn.scan.packing import map_where
 
 Spellings = Int[Array, "words letters"]
 Vectors = Float[Array, "words size"]

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from jaxmt.nn.attention import Alignment, Attention
-from jaxmt.nn.bridges import Bridge
-from jaxmt.nn.cells import CellMaker, CellState
+from jaxmt.nn.attention.attention import Alignment, Attention
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Memory
-from jaxmt.nn.layers import Tanh, linear, links, swap_time
-from jaxmt.nn.readouts import Readout
-from jaxmt.nn.recurrence import scan
+from jaxmt.nn.layers import Tanh, expect_state, linear, links, swap_time
+from jaxmt.nn.recurrent.bridges import Bridge
+from jaxmt.nn.recurrent.cells import CellMaker, CellState
+from jaxmt.nn.recurrent.readouts import Readout
+from jaxmt.nn.scan.recurrence import scan
 
 Embedded = Float[Array, "batch target input"]
 Features = Float[Array, "batch target size"]
@@ -24,6 +24,7 @@ class DecoderState(NamedTuple):
     layers: tuple[Any, ...]
     output: Float[Array, "batch size"]  # h̃_t, for the output layer
     step: Int[Array, " batch"]
+    attention: Any = ()  # the score's own state
 
 
 class Decoder(Protocol):
@@ -101,7 +102,8 @@ class RecurrentDecoder(nnx.Module):
         width = self.size + (self.counterpart.out_features if self.counterpart else 0)
         state = DecoderState(layers, jnp.zeros((batch, width)), jnp.zeros(batch, jnp.int32))
         if self.attention:
-            return self.attention.prepare(memory), state
+            source, own = self.attention.prepare(memory)
+            return source, state._replace(attention=own)
         return None if self.context == "none" else memory.summary, state
 
     def step(
@@ -145,9 +147,9 @@ class RecurrentDecoder(nnx.Module):
             mask = masks.get(depth)
             return x if mask is None else x * mask
 
-        context, alignment = source, None
+        context, alignment, own = source, None, state.attention
         if self.attention and self.context == "before":
-            context, alignment = self.attention(state.layers[-1][0], state.step, source)
+            context, alignment, own = self.attention(state.layers[-1][0], state.step, source, own)
         if self.feed:
             fed = state.output[:, : self.size] if self.context == "after" else context
             projected += self.feed(drop(fed, 0))
@@ -158,13 +160,14 @@ class RecurrentDecoder(nnx.Module):
             if depth:
                 projected = cell.project(drop(x, depth))
             layers.append(cell(state.layers[depth], projected))
+            expect_state(layers[-1], state.layers[depth], "a cell's state", len(x))
             x = link(layers[-1][0], x)
 
         if self.attention and self.context == "after":
-            context, alignment = self.attention(x, state.step, source)
+            context, alignment, own = self.attention(x, state.step, source, own)
         if context is not None:
             x = jnp.concatenate([context, x], axis=-1)
         output = self.combine(x, embedded)
         if self.counterpart:
             output = jnp.concatenate([output, self.counterpart(x)], axis=-1)
-        return DecoderState(tuple(layers), output, state.step + 1), alignment
+        return DecoderState(tuple(layers), output, state.step + 1, own), alignment

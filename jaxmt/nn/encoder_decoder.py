@@ -6,15 +6,15 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.arrays import PatchEmbedder
-from jaxmt.nn.attention import Alignment
+from jaxmt.nn.attention.attention import Alignment
 from jaxmt.nn.characters import SpellingEmbedder
 from jaxmt.nn.decoders import Decoder, DecoderState, Features
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Encoder, Mask, Memory, Summary
-from jaxmt.nn.hierarchical import HierarchicalSoftmax
 from jaxmt.nn.layers import Embedder, ids_of
-from jaxmt.nn.outputs import Output
-from jaxmt.nn.speller import Speller
+from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax
+from jaxmt.nn.outputs.softmax import Output
+from jaxmt.nn.outputs.speller import Speller
 
 Tokens = Int[Array, "batch source *spelling"]
 

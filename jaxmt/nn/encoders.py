@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jaxmt.nn import cudnn, kernels
-from jaxmt.nn.cells import LSTM, Cell, CellMaker, CellState
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
-from jaxmt.nn.layers import Embedder, linear, links, swap_time
-from jaxmt.nn.recurrence import scan
+from jaxmt.nn.layers import Embedder, expect_state, linear, links, swap_time
+from jaxmt.nn.recurrent import cudnn
+from jaxmt.nn.recurrent.cells import LSTM, Cell, CellMaker, CellState
+from jaxmt.nn.scan import kernels
+from jaxmt.nn.scan.recurrence import scan
 
 Sequence = Float[Array, "batch source size"]
 Mask = Bool[Array, "batch source"]
@@ -39,7 +40,7 @@ def mean(x: Sequence, mask: Mask) -> Summary:
 class RecurrentEncoder(nnx.Module):
     """A stack of cells (Luong et al. 2015, §2). Its summary is the top layer's last h.
 
-    With `reverse` it reads from the last word to the first (Sutskever et al. 2014). With
+    With `reverse_source` it reads from the last word to the first (Sutskever et al. 2014). With
     `bidirectional` each layer is two cells of half the size, reading in opposite directions.
     """
 
@@ -51,12 +52,12 @@ class RecurrentEncoder(nnx.Module):
         *,
         cell: CellMaker = LSTM,
         bidirectional: bool = False,
-        reverse: bool = False,
+        reverse_source: bool = False,
         residual: bool = False,
         layer_norm: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
-        self.backwards = (reverse, not reverse) if bidirectional else (reverse,)
+        self.backwards = (reverse_source, not reverse_source)[: 1 + bidirectional]
         width = size // len(self.backwards)
         self.layers = nnx.List(
             nnx.List(cell(inputs, width, rngs=rngs) for _ in self.backwards)
@@ -86,6 +87,7 @@ def _read(cell: Cell, x: Sequence, mask: Mask, backward: bool) -> tuple[CellStat
     def step(state: CellState, inputs: tuple[Array, Array]) -> tuple[CellState, Array]:
         projected, real = inputs
         stepped = cell(state, projected)
+        expect_state(stepped, state, "a cell's state", len(x))
         state = jax.tree.map(lambda new, old: jnp.where(real[:, None], new, old), stepped, state)
         return state, state[0]
 

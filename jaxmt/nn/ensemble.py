@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from jaxmt.nn.attention import Alignment
+from jaxmt.nn.attention.attention import Alignment
 from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.encoders import Mask, Summary
-from jaxmt.nn.speller import Speller
+from jaxmt.nn.outputs.speller import Speller
 
 
 @dataclasses.dataclass(frozen=True)

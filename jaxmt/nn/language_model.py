@@ -8,9 +8,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.characters import SpellingEmbedder
 from jaxmt.nn.decoders import Features
-from jaxmt.nn.hierarchical import HierarchicalSoftmax
 from jaxmt.nn.layers import Embedder
-from jaxmt.nn.outputs import Output, Table, chunks
+from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax
+from jaxmt.nn.outputs.softmax import Output, Table, chunks
 from jaxmt.nn.predictors import NO_DROPOUTS, Predictor
 
 Tokens = Int[Array, "batch position *spelling"]

@@ -1,11 +1,13 @@
 """Small pieces that every part uses, with jaxmt's default initialisation."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
+
+from jaxmt.system.errors import InputError
 
 Tree = TypeVar("Tree")
 
@@ -30,6 +32,25 @@ class Tanh(nnx.Linear):
 
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:  # type: ignore[override]
         return jnp.tanh(super().__call__(x))
+
+
+def expect(x: Any, what: str, **axes: int) -> None:
+    """Checks a part's result as it is traced, since a wrong shape may broadcast unnoticed."""
+    if getattr(x, "shape", None) != tuple(axes.values()):
+        found = list(x.shape) if hasattr(x, "shape") else f"a {type(x).__name__}"
+        raise InputError(
+            f"{what} must be an array of [{', '.join(axes)}], here {list(axes.values())}, "
+            f"not {found}"
+        )
+
+
+def expect_state(new: Any, old: Any, what: str, batch: int) -> None:
+    """A beam reorders a state by its first axis, and a loop needs it to keep its form."""
+    before, after = (jax.tree.map(lambda x: jax.typeof(x).str_short(), x) for x in (old, new))
+    if any(jnp.shape(x)[:1] != (batch,) for x in jax.tree.leaves(old)):
+        raise InputError(f"each array of {what} must have the batch as its first axis: {before}")
+    if str(before).replace("~", "") != str(after).replace("~", ""):
+        raise InputError(f"{what} must keep its shapes and types: it was {before}, then {after}")
 
 
 def ids_of(tokens: Int[Array, "batch position *spelling"]) -> Int[Array, "batch position"]:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxmt.nn.cells import Cell, CellMaker, CellState
 from jaxmt.nn.decoders import Embedded, Features
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import linear, links, swap_time
-from jaxmt.nn.readouts import Readout
-from jaxmt.nn.recurrence import scan
+from jaxmt.nn.recurrent.cells import Cell, CellMaker, CellState
+from jaxmt.nn.recurrent.readouts import Readout
+from jaxmt.nn.scan.recurrence import scan
 
 ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, "relu": jax.nn.relu}
 

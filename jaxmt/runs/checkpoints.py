@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jaxmt import files, hosts
-from jaxmt.errors import InputError
 from jaxmt.runs import checksums
 from jaxmt.runs.stored_arrays import StoredArray, open_arrays
+from jaxmt.system import files, hosts
+from jaxmt.system.errors import InputError
 
 # Orbax numbers its operations process-wide, and two that overlap take each other's signals.
 _ORBAX = threading.Lock()

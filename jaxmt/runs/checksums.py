@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from jaxmt import files
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 NAME = "checksums.json"
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt import files
-from jaxmt.errors import InputError
 from jaxmt.runs import checksums
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.stored_arrays import StoredArray
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 WEIGHTS = "weights.safetensors"
 RECORD = "export.json"

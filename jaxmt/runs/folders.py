@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxmt import files, hosts, locks
-from jaxmt.errors import InputError
+from jaxmt.system import files, hosts, locks
+from jaxmt.system.errors import InputError
 
 FORMAT_VERSION = 1
 # Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.

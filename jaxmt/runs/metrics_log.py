@@ -7,9 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxmt import files, hosts
-from jaxmt.errors import InputError
 from jaxmt.runs.tensorboard import EventFile
+from jaxmt.system import files, hosts
+from jaxmt.system.errors import InputError
+
+# Any other key of a line is a loss term's name.
+KEYS = {"step", "epoch", "learning_rate", "loss", "gradient_norm", "skipped_updates"}
+KEYS |= {"target_tokens", "target_tokens_per_second", "dev_perplexity", "dev_bleu", "dev_score"}
 
 
 def read(path: Path) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The run folder: everything about one training run. docs/folders.md gives the format."""
 
+import contextlib
 import json
 import logging
 import os
@@ -9,19 +10,18 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import files, hosts
-from jaxmt.config import applications, language
-from jaxmt.config.resolve import flatten, merge
-from jaxmt.config.settings import DATA_PATHS, KEPT_FILES
-from jaxmt.counts.backoff import BackoffModel
-from jaxmt.errors import InputError
+from jaxmt.config import plugins
+from jaxmt.config.merging import flatten, is_option, merge
+from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS
 from jaxmt.runs import exported, metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import MIRROR_HISTORY, folder_path, read_versioned
+from jaxmt.system import files, hosts
+from jaxmt.system.errors import InputError
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.lines import Text
-from jaxmt.text.stored import read_tokenizer
-from jaxmt.text.words import WordTokenizer
+from jaxmt.text.tokenizers.stored import read_tokenizer
+from jaxmt.text.tokenizers.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
@@ -31,6 +31,7 @@ FREE_KEYS = {
     "train.devices",
     "train.accumulate",
     "train.deterministic",
+    "train.scan",
     "train.unroll",
     "train.cudnn_lstm",
     "train.skip_non_finite",
@@ -46,18 +47,13 @@ log = logging.getLogger(__name__)
 
 def run_settings(config: ConfigDict) -> dict[str, Any]:
     """The settings that describe one run: all but the sweep's, the cluster's and the plugin."""
-    others = "sweep", "slurm", "plugin"
+    others = "sweep", "slurm", "plugin", *([] if config[OPTIONS] else [OPTIONS])
     return {key: value for key, value in config.to_dict().items() if key not in others}
 
 
 def file_checksums(config: ConfigDict) -> dict[str, str]:
     paths = {key: path for key, path in flatten(config).items() if key in KEPT_FILES and path}
     return {key: Text.file(Path(path)).digest() for key, path in paths.items()}
-
-
-def holds_language_model(place: str | os.PathLike[str]) -> bool:
-    """A file is taken for an ARPA model."""
-    return Path(place).is_file() or language.is_model(RunFolder(place).config())
 
 
 class RunFolder:
@@ -138,10 +134,6 @@ class RunFolder:
         folder = self.path / "tokenizers"
         return read_tokenizer(folder / "source.json"), read_tokenizer(folder / "target.json")
 
-    def counted_model(self, step: int) -> BackoffModel:
-        stored = self.checkpoints.weights(step)
-        return BackoffModel.from_arrays({name: array.read() for name, array in stored.items()})
-
     def dictionary(self) -> Dictionary:
         decode = self.config().decode
         kept = decode.dictionary or decode.learn_dictionary
@@ -170,9 +162,20 @@ class RunFolder:
         def differs(key: str) -> bool:
             if key in DATA_PATHS:
                 return bool(old[key]) != bool(new[key])
-            return old[key] != new[key] and key not in FREE_KEYS
+            if old.get(key) == new.get(key) or key in FREE_KEYS:
+                return False
+            return not is_option(key) or plugins.reads_option(config, key)
 
-        return {key: (old[key], new[key]) for key in new if differs(key)}
+        return {key: (old.get(key), new.get(key)) for key in new | old if differs(key)}
+
+    def check_code(self, config: ConfigDict) -> None:
+        """Warns if the files in `config.plugin` define a part otherwise than when the run began."""
+        stored = self.manifest().get("plugins", {})
+        for key in plugins.in_use(config):
+            with contextlib.suppress(InputError):  # a missing part is refused where it is needed
+                now = plugins.hashes(config, [key])[name := config[key]]
+                if stored.get(name, now) != now:
+                    log.warning("%s was trained with other code for %s", self.path, name)
 
     def result(self, evaluation: str = "") -> dict[str, Any] | None:
         """The result of training, or of a later evaluation with that name."""
@@ -216,15 +219,6 @@ class RunFolder:
         """The steps whose attention was chosen to replace unknown words, and to link words."""
         record = self.export.record() if self.export else self.result() or {}
         return {key: record.get(key) for key in ("alignment", "link_alignment")}
-
-    def alignment_is_a_guess(self) -> bool:
-        """True until the run has been scored on dev data, unless a setting fixes the step."""
-        config = self.config()
-        attends = config.model.attention.window != "none" and not language.is_model(config)
-        has_choice = applications.links_words(config) and config.model.output != "pointer"
-        if config.decode.alignment != "auto" or not (attends and has_choice):
-            return False
-        return not (self.chosen_alignments()["alignment"] and "dev" in self.manifest()["data"])
 
     def metrics(self) -> list[dict[str, Any]]:
         return metrics_log.read(self.metrics_path)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt import files
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)

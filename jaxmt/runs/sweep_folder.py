@@ -4,11 +4,11 @@ import dataclasses
 import os
 from typing import Any
 
-from jaxmt import files
-from jaxmt.config.resolve import default_config, flatten
-from jaxmt.errors import InputError
+from jaxmt.config.merging import default_config, flatten
 from jaxmt.runs.folders import FORMAT_VERSION, folder_path, read_versioned
 from jaxmt.runs.run_folder import RunFolder, run_settings
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)

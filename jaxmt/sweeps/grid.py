@@ -3,26 +3,30 @@
 import collections
 import fnmatch
 import itertools
+import logging
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxmt.config.config_files import Experiment, RowDefinition
-from jaxmt.config.effects import has_effect
-from jaxmt.config.resolve import convert, flatten, merge, resolve
+from jaxmt.config.merging import convert, flatten, merge
 from jaxmt.config.settings import PATHS
-from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
-from jaxmt.sweeps.joining import lead
+from jaxmt.sweeps.merge_rows import lead
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.active_settings import has_effect
+from jaxmt.tasks.checks import resolve
 
 Grid = Mapping[str, Sequence[Any]]
 
 MAX_GRID_POINTS = 1000
+
+log = logging.getLogger(__name__)
 
 
 def folder_name(text: str) -> str:
@@ -38,17 +42,23 @@ def labels(settings: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def expand(experiment: Experiment, config: ConfigDict, grid: Grid, only: str = "*") -> list[Row]:
+def expand(
+    experiment: Experiment,
+    config: ConfigDict,
+    grid: Grid,
+    only: str = "*",
+    stored: Sequence[Row] = (),
+) -> list[Row]:
     """Every row at every grid point, once: a point that changes nothing for a row adds no row.
 
     `only` is a glob for a row's name, as the config file has it or as the grid makes it. The rows
-    whose runs those reuse come along.
+    whose runs those reuse come along. A `stored` row keeps its name, whatever has an effect now.
     """
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
     _check_names(definitions)
-    points = _points(grid)
+    points = _points(grid, config)
     crossed, needed = [], set()
-    for definition, row in reversed(_cross(definitions, points, config)):
+    for definition, row in reversed(_cross(definitions, points, config, stored)):
         aliases = definition.name, row.group, row.name
         if row.name in needed or any(fnmatch.fnmatchcase(name, only) for name in aliases):
             needed.update(row.reuses)
@@ -69,16 +79,26 @@ def expand(experiment: Experiment, config: ConfigDict, grid: Grid, only: str = "
         raise InputError(f"no row matches {only!r}; there are {names}")
     for row in rows.values():
         _check(row, rows)
+    used = {key for row in rows.values() for key in (*row.grid, *row.overrides)}
+    for key in (key for key in grid if key not in used):
+        log.warning("The grid's %s has no effect on any row, so it adds none", key)
     return list(rows.values())
 
 
 def _cross(
-    definitions: Sequence[RowDefinition], points: Sequence[dict[str, Any]], config: ConfigDict
+    definitions: Sequence[RowDefinition],
+    points: Sequence[dict[str, Any]],
+    config: ConfigDict,
+    stored: Sequence[Row],
 ) -> list[tuple[RowDefinition, Row]]:
     made: dict[tuple[str, int], tuple[RowDefinition, Row]] = {}
     for definition, (number, point) in itertools.product(definitions, enumerate(points)):
         members = [made[name, number][1] for name in definition.reuses]
         row = _reusing(definition, point, members) if members else _row(definition, point, config)
+        for old in stored if not members else ():
+            has_more = old.grid.keys() > row.grid.keys() and old.grid.items() <= point.items()
+            if has_more and old.group == row.group:
+                row = _row(definition, point, config, old.grid)
         made[definition.name, number] = definition, row
     return list(made.values())
 
@@ -157,28 +177,32 @@ def _check_keys(settings: Mapping[str, Any], owner: str) -> None:
         if key == "seed" or key.startswith("sweep."):
             raise InputError(f"{owner} cannot set {key}: all rows share the seeds and the baseline")
         if key == "plugin":
-            raise InputError(f"{owner} cannot set {key}: all rows take their parts from one file")
+            raise InputError(
+                f"{owner} cannot set {key}: all rows take their parts from the same files"
+            )
         if key.startswith("slurm."):
             raise InputError(f"{owner} cannot set {key}: all rows are one job array")
 
 
-def _points(grid: Grid) -> list[dict[str, Any]]:
+def _points(grid: Grid, config: ConfigDict) -> list[dict[str, Any]]:
     _check_keys(grid, "a grid")
     axes = []
     for key, values in grid.items():
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise InputError(f"the grid needs a list of values for {key}, not {values!r}")
-        axes.append(dict.fromkeys(convert(key, value) for value in values))
+        axes.append(dict.fromkeys(convert(key, value, config) for value in values))
     if (size := math.prod(map(len, axes))) > MAX_GRID_POINTS:
         raise InputError(f"the grid has {size} points, and the limit is {MAX_GRID_POINTS}")
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*axes)]
 
 
-def _row(definition: RowDefinition, point: dict[str, Any], config: ConfigDict) -> Row:
+def _row(
+    definition: RowDefinition, point: dict[str, Any], config: ConfigDict, kept: Container[str] = ()
+) -> Row:
     """A grid value that replaces one of the row's own makes another row: global-dot with the
     score concat is global-concat. Any other value is a setting of the same row, in its group."""
     settings = {**flatten(config), **definition.overrides, **point}
-    point = {key: value for key, value in point.items() if has_effect(key, settings)}
+    point = {key: value for key, value in point.items() if key in kept or has_effect(key, settings)}
     overrides, parts, replaced = dict(definition.overrides), definition.name.split("-"), {}
     for key in [key for key in point if key in overrides]:
         old, overrides[key] = overrides[key], point.pop(key)

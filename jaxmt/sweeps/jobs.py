@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from jaxmt.runs.folders import exclusive
 from jaxmt.sweeps import reuse
 from jaxmt.sweeps.trials import Trial
+from jaxmt.tasks.held_out import check_held_out, load_held_out_again
+from jaxmt.tasks.task import task_of
 from jaxmt.training.run import train_seeds
 
 
@@ -12,11 +14,24 @@ def perform(trials: Sequence[Trial]) -> None:
     """Only trials that train come several at a time."""
     first = trials[0]
     if first.evaluation:
-        from jaxmt.inference.evaluation import evaluate_again
-
         with exclusive(first.run.path):
-            evaluate_again(first.run, first.config, first.evaluation)
+            _evaluate_again(first)
     elif first.reuses:
         reuse.score(first)
     else:
         train_seeds(first.config, {trial.config.seed: trial.run for trial in trials})
+
+
+def _evaluate_again(trial: Trial) -> None:
+    """Scores a finished run's best checkpoint on the trial's held-out data, as it decodes."""
+    run, task = trial.run, task_of(trial.config)
+    loaded = task.restore([run], "best")
+    splits = load_held_out_again(trial.config, run.config())
+    check_held_out(loaded.engine.network.tokenizers, splits)
+    scores = task.evaluate(loaded.engine, loaded.weights, splits, run, trial.evaluation)
+    result = run.result() or {}
+    for key in "longer", "lower_is_better":  # other files, or another metric, may have none
+        result.pop(key, None)
+    if loaded.steps != [(member.result() or {}).get("best_step") for member in loaded.members]:
+        result |= {"best_step": loaded.steps[0], "best_was_damaged": True}
+    run.write_result(result | scores, trial.evaluation)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from jaxmt import signals
 from jaxmt.sweeps import outcomes
 from jaxmt.sweeps.slots import Slot
 from jaxmt.sweeps.trials import Trial
+from jaxmt.system import signals
 
 POLL_SECONDS = 0.1
 

@@ -4,10 +4,10 @@ import contextlib
 import signal
 from pathlib import Path
 
-from jaxmt.errors import InputError
 from jaxmt.metrics.applications import as_text
 from jaxmt.runs.folders import exclusive
 from jaxmt.sweeps.trials import Trial
+from jaxmt.system.errors import InputError
 
 
 def last_line(log: Path) -> str:

@@ -2,23 +2,25 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
+from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource, load_experiment
-from jaxmt.config.resolve import Settings, flatten, resolve
-from jaxmt.errors import InputError
+from jaxmt.config.merging import Settings, flatten, is_option
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import reuse
 from jaxmt.sweeps.grid import Grid, expand
-from jaxmt.sweeps.joining import join
+from jaxmt.sweeps.merge_rows import merge_rows
 from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.active_settings import warn_of_idle
+from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.dictionary import check_dictionary
-from jaxmt.tasks.opening import data_kind, open_data
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.tasks.task import task_of, task_type
+from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.preflight import has_work_left
 
 
@@ -26,14 +28,12 @@ class Corpora:
     """Each distinct corpus, opened once."""
 
     def __init__(self) -> None:
-        self._opened: dict[str, TranslationData] = {}
+        self._opened: dict[tuple, TrainingData] = {}
 
-    def of(self, config: ConfigDict) -> TranslationData:
-        model, kind = config.model, data_kind(config).__name__
-        checked = model.output == "class", model.output == "pointer", model.encoder == "comparing"
-        key = json.dumps([config.data.to_dict(), config.train.evaluate, kind, checked])
-        if key not in self._opened:
-            self._opened[key] = open_data(config)
+    def of(self, config: ConfigDict) -> TrainingData:
+        task = task_of(config)
+        if (key := task.data_key()) not in self._opened:
+            self._opened[key] = task.open_data()
         return self._opened[key]
 
 
@@ -43,10 +43,11 @@ def make_plan(
     seeds: Sequence[int] | str | None,
     only: str,
     grid: Grid,
+    folder: SweepFolder | None = None,
 ) -> tuple[Plan, ConfigDict]:
     """The plan, and the settings that its rows start from."""
-    experiment = load_experiment(source)
     given = flatten(overrides)
+    experiment = load_experiment(source, given.pop("plugin", ""))
     if seeds is not None and "seed" in given:
         raise InputError("give either the seeds or the setting seed, not both")
     if seeds is not None or "seed" in given:
@@ -54,7 +55,10 @@ def make_plan(
     config = resolve(experiment.config, given)
     if not config.sweep.seeds:
         raise InputError("a sweep needs at least one seed")
-    rows = expand(experiment, config, grid, only)
+    stored = folder.plan().rows if folder and folder.exists() else []
+    rows = expand(experiment, config, grid, only, stored)
+    plugged = [row.config | {"plugin": config.plugin} for row in rows]
+    warn_of_idle(filter(is_option, given), plugged)
     for row in rows:
         for key in given.keys() & (row.overrides.keys() | row.grid.keys()):
             if row.config[key] != config[key]:
@@ -91,9 +95,10 @@ def schedule(
     """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
-    rows, asked = join(folder, wanted.rows)
-    if len({row.config["model.encoder"] == "none" for row in rows}) > 1:
-        raise InputError("one table cannot hold both language models and translation models")
+    rows, asked = merge_rows(folder, wanted.rows)
+    nouns = sorted({task_type(row.config).noun for row in rows})
+    if nouns[1:]:
+        raise InputError(f"one table cannot hold both {nouns[0]} and {nouns[1]}")
     if len({row.config["decode.metric"] for row in rows}) > 1:
         raise InputError("one table has one decode.metric")
     corpora = corpora or Corpora()
@@ -101,6 +106,7 @@ def schedule(
     for row in rows:
         for seed in row.seeds if row.reuses or row.name in asked else ():
             trial = make_trial(folder, row, seed, plugin)
+            plugins.check(trial.config)
             if row.reuses:
                 if not trial.run.exists():
                     check_dictionary(trial.config, functools.partial(corpora.of, trial.config))

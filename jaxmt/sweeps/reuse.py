@@ -4,15 +4,16 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt import hosts
-from jaxmt.config.resolve import merge
-from jaxmt.errors import InputError
+from jaxmt.config.merging import merge
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import file_checksums
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.system import hosts
+from jaxmt.system.errors import InputError
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
 from jaxmt.tasks.held_out import load_held_out
+from jaxmt.tasks.task import task_of
 
 
 def is_due(trial: Trial) -> bool:
@@ -46,12 +47,10 @@ def score(trial: Trial) -> None:
                 )
                 return
 
-        from jaxmt.inference.evaluation import evaluate
-        from jaxmt.inference.loading import load_best
-
         manifest = members[0].manifest() | {"reuses": _paths(trial)}
         hosts.on_first(lambda: _create(trial, manifest))
-        loaded = load_best(run, trial.config.plugin)
+        task = task_of(trial.config)
+        loaded = task.restore([run], "best")
         splits = load_held_out(trial.config) if trial.config.train.evaluate else {}
         record |= {key: sum(x[key] for x in results) for key in ("seconds", "parameters")}
         record |= {key: results[0][key] for key in ("status", "steps", "best_step", "epochs")}
@@ -60,8 +59,7 @@ def score(trial: Trial) -> None:
         record["skipped_updates"] = sum(x.get("skipped_updates", 0) for x in results)
         record["products"] = sorted({name for x in results for name in x.get("products", ())})
         record["tokens_per_word"] = results[0].get("tokens_per_word")
-        given = loaded.engine, loaded.weights, trial.config, splits, run
-        run.write_result(record | evaluate(*given, dictionary=run.dictionary()))
+        run.write_result(record | task.evaluate(loaded.engine, loaded.weights, splits, run))
 
 
 def _create(trial: Trial, manifest: dict[str, Any]) -> None:

@@ -11,14 +11,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import hosts, signals
 from jaxmt.analysis.explanation import write_report
 from jaxmt.analysis.report import check_selection
-from jaxmt.config import language
+from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
-from jaxmt.config.plugins import load_parts
-from jaxmt.config.resolve import Settings, convert_all, resolve
-from jaxmt.errors import InputError
+from jaxmt.config.merging import Settings, convert_all
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
@@ -30,10 +27,12 @@ from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.slots import Slot, find_slots
 from jaxmt.sweeps.slurm_queue import Queue
 from jaxmt.sweeps.trials import Trial, group_seeds, make_trial, trial_name
+from jaxmt.system import hosts, signals
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
 from jaxmt.tasks.held_out import load_held_out_again
-from jaxmt.tasks.pretrained import settled
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.preflight import check_data
 
 _NO_DICTIONARY = {"decode.dictionary": "", "decode.learn_dictionary": False}
@@ -68,11 +67,11 @@ def sweep(
     """
     check_mirror(mirror, executor)
     _check_options(jobs, together, executor, wait)
-    wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {})
+    folder = SweepFolder(workdir)
+    wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {}, folder)
     if executor == "slurm":
         slurm_options.parameters(settings.slurm)  # refused now, and not once the data is prepared
-    check_selection(select, language.is_model(settings))
-    folder = SweepFolder(workdir)
+    check_selection(select, wanted.rows[0].config)
 
     def run_round(reusing: bool) -> None:
         with _taking(folder, alongside_slurm=executor == "slurm") as queued:
@@ -100,7 +99,7 @@ def sweep(
         run_round(reusing=False)
         if any(row.reuses for row in folder.plan().rows):
             run_round(reusing=True)
-    return hosts.on_first(lambda: write_report(folder, select=select))
+    return hosts.on_first(lambda: write_report(folder, select=select, plugin=settings.plugin))
 
 
 def check_mirror(mirror: str | os.PathLike[str] | None, executor: str) -> None:
@@ -140,18 +139,19 @@ def evaluate_sweep(
         ]
         if not trials:
             raise InputError(f"{folder.path} has no finished run to score")
-        for config in {str(t.config.model): t.config for t in trials}.values():
-            load_parts(config)
+        for trial in trials:
+            used = plugins.in_use(trial.config)
+            plugins.check(trial.config, [key for key in used if not key.startswith("train.")])
         for trial in {str(trial.config.data): trial for trial in trials}.values():
             _check_held_out(trial, given, overwrite=bool(name))
         for trial in {str(trial.config.decode): trial for trial in trials}.values():
             if not keeps_its_dictionary(trial.run, trial.config):
-                check_dictionary(trial.config, functools.partial(TranslationData, trial.config))
+                check_dictionary(trial.config, functools.partial(TrainingData, trial.config))
         groups = group_seeds(trials, 1)
         slots = _slots(groups, jobs)
         _forget_results(groups)
         run_trials(groups, slots, folder.cancel_path.exists)
-        return write_report(folder, select=select, evaluation=evaluation)
+        return write_report(folder, select=select, evaluation=evaluation, plugin=plugin)
 
 
 def _changed(trial: Trial, given: dict[str, Any]) -> ConfigDict:
@@ -208,7 +208,7 @@ def _check_unchanged(folder: SweepFolder, plan: Plan, queued: Collection[str]) -
     """A job keeps the settings that it was submitted with."""
     new = {row.name: row.config for row in plan.rows}
     for row in folder.plan().rows if queued else ():
-        changed = [key for key, value in new[row.name].items() if row.config[key] != value]
+        changed = [key for key, value in new[row.name].items() if row.config.get(key) != value]
         if changed and any(trial_name(row, seed) in queued for seed in row.seeds):
             raise InputError(
                 f"Slurm has jobs of {row.name} with another {', '.join(changed)}; "

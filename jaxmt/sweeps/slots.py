@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 
 _PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
 _ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or one process takes most of a GPU

@@ -15,8 +15,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import files, process, signals
-from jaxmt.errors import InputError
+from jaxmt.pretrained import gpt2
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import outcomes, slurm_options
 from jaxmt.sweeps.local import run_trials
@@ -24,7 +23,8 @@ from jaxmt.sweeps.slots import Slot
 from jaxmt.sweeps.slurm_environment import outside_allocation
 from jaxmt.sweeps.slurm_queue import Queue, requeue_if_running
 from jaxmt.sweeps.trials import Trial
-from jaxmt.tasks import pretrained
+from jaxmt.system import files, process, signals
+from jaxmt.system.errors import InputError
 
 MAX_ARRAY = 1000  # Slurm's default limit
 MAX_POLL_SECONDS = 30
@@ -59,7 +59,7 @@ class _Job:
         cancelled = SweepFolder(trials[0].run.path.parents[1]).cancel_path.exists
         files.refresh(trials[0].run.path)
         # Otherwise the Hub's client would ask for news of each file, on a node that may be offline.
-        if pretrained.is_fetched(trials[0].config, trials[0].run):
+        if gpt2.is_fetched(trials[0].config, trials[0].run):
             slot.environment["HF_HUB_OFFLINE"] = "1"
         try:
             run_trials([trials], [slot], cancelled)
@@ -107,7 +107,7 @@ def submit(
     )
     for trial in itertools.chain(*groups):
         if not trial.reuses:
-            pretrained.fetch(trial.config, trial.run)
+            gpt2.fetch(trial.config, trial.run)
     for start in range(0, len(groups), MAX_ARRAY):
         if folder.cancel_path.exists():
             raise signals.Stopped

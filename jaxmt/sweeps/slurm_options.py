@@ -5,7 +5,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 
 Options = dict[str, str | bool]
 

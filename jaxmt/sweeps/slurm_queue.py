@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jaxmt import files
 from jaxmt.runs.sweep_folder import SweepFolder
-from jaxmt.scheduler import SQUEUE, TIMEOUT_SECONDS, ask
+from jaxmt.system import files
+from jaxmt.system.scheduler import SQUEUE, TIMEOUT_SECONDS, ask
 
 
 class Job(NamedTuple):

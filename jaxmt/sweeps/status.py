@@ -4,12 +4,12 @@ import logging
 import statistics
 from typing import Any
 
-from jaxmt import files, scheduler
 from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.folders import in_use
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps.slurm_queue import Job, Queue
 from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.system import files, scheduler
 from jaxmt.training.schedules import total_steps
 
 # The time left goes by the median speed in this many lines of metrics, which ignores compilation.
@@ -70,7 +70,7 @@ def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
         total = total_steps(train, round(training[-1]["step"] / training[-1]["epoch"]))
         seconds_left = None if result else max(0, total - step) * _seconds_per_step(training)
     scores = [line[key] for line in lines if (key := f"dev_{train.best_metric}") in line]
-    sign = as_cost(train.best_metric, trial.config.decode.metric)
+    sign = as_cost(train.best_metric, trial.config.decode.metric, run.manifest() if scores else {})
     return {
         "status": state,
         "step": step,

@@ -7,9 +7,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Row, SweepFolder
+from jaxmt.tasks.checks import resolve
 
 
 @dataclasses.dataclass(frozen=True)

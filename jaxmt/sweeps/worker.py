@@ -6,8 +6,8 @@ import sys
 import threading
 from typing import Any
 
-from jaxmt import hosts, process
-from jaxmt.errors import InputError
+from jaxmt.system import hosts, process
+from jaxmt.system.errors import InputError
 
 
 def main() -> None:

@@ -1,1 +1,1 @@
-"""From a config to a model, its data and its loss."""
+"""One package for each task, behind the protocol in `task.py`, and what the tasks share."""

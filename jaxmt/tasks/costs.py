@@ -1,20 +1,8 @@
-"""A model's parameters, memory and arithmetic, worked out from shapes without running it."""
+"""What the tasks share in working out a model's size and arithmetic without running it."""
 
-import math
-import re
-from collections import Counter
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
-
-from jaxmt.config import applications, architecture
-from jaxmt.data import tfds
-from jaxmt.errors import InputError
-from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.tasks.translation_data import TranslationData
-from jaxmt.tasks.vocabularies import extend
-from jaxmt.text.trees import huffman_tree
-from jaxmt.text.words import RESERVED, WordTokenizer
 
 # Vectors of the hidden size that an update keeps per layer and position, gradients included.
 KEPT_VECTORS = 14
@@ -23,134 +11,28 @@ BYTES = 4
 LETTERS, UNKNOWN_SHARE, DISTINCT_SHARE = 10, 0.05, 0.4
 
 
-class CorpusSize(NamedTuple):
-    """Each field after the first has the source's figure, then the target's."""
-
-    pairs: int  # 0 if unknown
-    words: tuple[int, ...]  # in the vocabulary, without the reserved symbols
-    mean_lengths: tuple[float, ...]
-    max_lengths: tuple[int, ...]
-    tokenizers: Tokenizers | None = None
-
-
 class Cost(NamedTuple):
-    parameters: int
-    memory_bytes: int  # on a device that has the whole of the longest batch
-    flops_per_update: float  # of real tokens, without padding
+    """None is unknown."""
+
+    parameters: Any = None
+    memory_bytes: Any = None  # on a device that has the whole of the longest batch
+    flops_per_update: Any = None  # of real tokens, without padding
 
 
-def measured_size(data: TranslationData, tokenizers: Tokenizers) -> CorpusSize:
-    lengths = data.encoded(tokenizers).lengths()
-    return CorpusSize(
-        data.pairs,
-        tuple(len(tokenizer.words) for tokenizer in tokenizers),
-        tuple(float(side.mean()) for side in lengths),
-        tuple(int(side.max()) for side in lengths),
-        tokenizers,
-    )
+def by_name(weights: dict[str, Any]) -> dict[str, Any]:
+    """A tree's arrays by their dotted names."""
+    import jax
 
-
-def guessed_size(data: ConfigDict) -> CorpusSize:
-    """For a corpus that is not at hand: full vocabularies, and its published size if we know it.
-    A word counts as one id, even if it is to be cut up."""
-    learned = data.merges if data.units == "bpe" and not data.source_codes else 0
-    if not (data.vocab_size or learned):
-        raise InputError(f"with data.vocab_size=0, a dry run needs {data.corpus} to be fetched")
-    pairs, means = tfds.PUBLISHED_SIZES.get(data.corpus, (0, {}))
-    lengths = (means.get(x, data.max_length / 2) for x in (data.source_lang, data.target_lang))
-    words: tuple[int, ...] = data.vocab_size, data.target_vocab_size or data.vocab_size
-    if learned:
-        words = tuple(min(learned, size or learned) for size in words)
-    return CorpusSize(pairs, words, tuple(lengths), (data.max_length,) * 2)
-
-
-def mean_rows(train: ConfigDict, size: CorpusSize) -> float:
-    """Pairs per update. For batches sized in tokens, as if they had no padding."""
-    longer = max(size.mean_lengths[0], size.mean_lengths[1] + 1)
-    return train.batch_tokens / longer if train.batch_tokens else train.batch_size
-
-
-def _stand_ins(config: ConfigDict, size: CorpusSize) -> Tokenizers:
-    """Tokenizers that give a model its shapes, with full alphabets."""
-    if size.tokenizers and not applications.links_words(config):
-        source, target = size.tokenizers
-    else:
-        source, target = _of_words(config, size)
-    is_tree = config.model.output == "hierarchical"
-    return source, target.with_tree(huffman_tree([1] * len(target)) if is_tree else [])
-
-
-def _of_words(config: ConfigDict, size: CorpusSize) -> Tokenizers:
-    letters = Counter(map(chr, range(config.model.characters.vocab_size or 200)))
-    source, target = (WordTokenizer([""] * words) for words in size.words)
-    return extend(config, (source, target), [letters] * 2)
+    leaves = jax.tree.leaves_with_path(weights)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
 
 
 def named_shapes(weights: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    import jax
-
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf.shape
-        for path, leaf in jax.tree.leaves_with_path(weights)
-    }
+    return {name: leaf.shape for name, leaf in by_name(weights).items()}
 
 
 def optimizer_copies(train: ConfigDict) -> int:
-    """Of the weights: themselves, their gradient, and what training keeps beside them."""
+    """Of the weights: themselves, their gradient, and what training keeps beside them. A plugin
+    optimizer is taken to keep as much as Adam."""
     moments = {"sgd": 0, "rmsprop": 1}.get(train.optimizer, 2)
     return 2 + moments + bool(train.average_after) + (train.accumulate > 1)
-
-
-def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
-    """A weight in a matrix costs a multiplication and an addition each time it is used forwards,
-    and twice that backwards."""
-    from jaxmt.nn.outputs import ACCELERATOR_CHUNKS
-    from jaxmt.tasks.translation import TranslationTask
-
-    model, train = config.model, config.train
-    named = named_shapes(TranslationTask(config, _stand_ins(config, size)).weight_shapes)
-    parameters = sum(map(math.prod, named.values()))
-    source, target = size.mean_lengths[0], size.mean_lengths[1] + 1
-    unfolds = model.encoder in ("pyramidal", "grid")
-
-    def uses(name: str) -> float:
-        """How often a pair multiplies by this matrix."""
-        if name.endswith("embedding"):
-            return target * (name.startswith("target") and model.tie_embeddings != "none")
-        if name == "output.nodes":
-            return target * math.log2(size.words[1] + 1) / (size.words[1] + 1)
-        if name.startswith("speller"):
-            return target * UNKNOWN_SHARE * LETTERS
-        if stage := re.match(r"encoder\.(blocks|layers)\.(\d+)", name) if unfolds else None:
-            across = max(1, config.data.reduction >> int(stage[2]))
-            return source * across ** {"audio": 1, "image": 2, "features": 0}[config.data.source]
-        if name.startswith("source_embedder.project"):
-            return source
-        if name.startswith("source_embedder"):
-            share = UNKNOWN_SHARE if model.embedder == "hybrid" else DISTINCT_SHARE
-            return source * share * (LETTERS if re.search("reader|convolutions", name) else 1)
-        once = re.match(r"decoder\.(bridge|summarise)", name)
-        if once or name.startswith("encoder") and model.encoder == "bag" and not attends:
-            return 1
-        keys = r"encoder|.*source_attention\.(key|value)"
-        keys += r"|decoder\.attention\.score\.project" * (model.attention.score != "location")
-        return source if re.match(keys, name) else target
-
-    window, layers = model.attention.window, (architecture.encoder_layers(model), model.num_layers)
-    attends = window != "none"
-    seen = min(source, 2 * model.attention.radius + 1) if window.startswith("local") else source
-    compared = target * seen * attends  # pairs of positions
-    if model.decoder == "transformer":
-        compared = layers[1] * target * (source + target)
-    compared += layers[0] * source**2 * (model.encoder == "transformer")
-    products = sum(math.prod(shape) * uses(name) for name, shape in named.items() if shape[1:])
-    flops = 6 * mean_rows(train, size) * (products + 2 * model.hidden_size * compared)
-
-    widths = size.max_lengths[0], size.max_lengths[1] + 1
-    rows = -(-(train.batch_tokens // max(widths) or train.batch_size) // train.accumulate)
-    vectors = layers[0] * widths[0] * architecture.encoder_size(model)
-    vectors += layers[1] * widths[1] * model.hidden_size
-    logits = 2 * min(ACCELERATOR_CHUNKS[0], rows * widths[1]) * (size.words[1] + len(RESERVED))
-    logits *= model.output == "softmax"
-    memory = optimizer_copies(train) * parameters + rows * KEPT_VECTORS * vectors + logits
-    return Cost(parameters, BYTES * memory, flops)

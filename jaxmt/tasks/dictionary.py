@@ -6,28 +6,28 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from jaxmt.data.aligned import learn_dictionary
-from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation_data import TranslationData
-from jaxmt.text.casing import Casing
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.dictionaries import Dictionary, read_dictionary
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.casing import Casing
 
 _KEYS = "dictionary", "learn_dictionary", "dictionary_min_count"
 
 
-def make_dictionary(config: ConfigDict, data: TranslationData | None = None) -> Dictionary:
+def make_dictionary(config: ConfigDict, data: TrainingData | None = None) -> Dictionary:
     decode = config.decode
     if decode.dictionary:
         return read_dictionary(Text.file(Path(decode.dictionary)))
     if not decode.learn_dictionary:
         return {}
-    data = data or TranslationData(config)
+    data = data or TrainingData(config)
     casings = [Casing.learn(config.data.case, *side) for side in data.counts()]
     return learn_dictionary(data.aligned, data.sides, casings, decode.dictionary_min_count)
 
 
-def check_dictionary(config: ConfigDict, open_data: Callable[[], TranslationData]) -> None:
+def check_dictionary(config: ConfigDict, open_data: Callable[[], TrainingData]) -> None:
     if config.decode.learn_dictionary:
         open_data().check_links()
     else:
@@ -42,3 +42,7 @@ def keeps_its_dictionary(run: RunFolder, config: ConfigDict) -> bool:
     if path.is_file() and Text.file(path).digest() != run.manifest()["files"]["decode.dictionary"]:
         raise InputError(f"{path} changed since {run.path} began; give the new one another name")
     return True
+
+
+def dictionary_for(run: RunFolder, config: ConfigDict) -> Dictionary:
+    return run.dictionary() if keeps_its_dictionary(run, config) else make_dictionary(config)

@@ -1,81 +1,187 @@
-"""What every task has: a model built from a config, as pure functions of its weights."""
+"""What the rest of jaxmt may ask of a task, and how a config's task is found.
 
-from typing import Any, Generic, NamedTuple, TypeVar
+A task is imported without JAX, so that refusals and reports are quick. Its methods import the
+model when they need it.
+"""
 
-import jax
-import jax.numpy as jnp
-from flax import nnx
-from jaxtyping import Array, ArrayLike
+import functools
+import pkgutil
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
 from ml_collections import ConfigDict
 
-from jaxmt import devices
-from jaxmt.config.plugins import load_parts
-from jaxmt.nn.encoder_decoder import EncoderDecoder
-from jaxmt.nn.language_model import DecoderOnly
-from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.config.merging import Settings
+from jaxmt.data import formats
+from jaxmt.data.corpora import catalog
+from jaxmt.data.splits import Location, Split
+from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.tasks.columns import Columns
+from jaxmt.tasks.costs import Cost
 
-Weights = dict[str, Any]
-Model = TypeVar("Model", EncoderDecoder, DecoderOnly)
+if TYPE_CHECKING:
+    from jaxmt.system.devices import Devices
+    from jaxmt.tasks.network import Network
+    from jaxmt.tasks.training_data import TrainingData
+
+# A config belongs to the first of these that claims it.
+TASKS = (
+    "plugin.task:PluggedTask",
+    "language.task:LanguageTask",
+    "applications.task:ApplicationTask",
+    "translation.task:TranslationTask",
+)
 
 
-class Totals(NamedTuple):
-    """Sums over a batch, which can be summed again over devices or a batch's parts."""
+class Task:
+    """One config's task. The defaults suit a neural model that is trained on pairs of lines."""
 
-    negative_log_prob: Array
-    tokens: Array
-    sentences: Array  # or rows of a stream
-    carry: Any = ()  # the state that each row leaves, with zeros for the rows of other parts
+    noun: str  # for messages
+    commands: tuple[str, ...]  # those of `jaxmt` that can use its runs
+    page = "curves"  # or what its run page adds: "attention" or "token_probabilities"
+    sides: tuple[str, ...] = ("source", "target")
+    ignores = ""  # settings that it never reads, written as a part's are
+    is_neural = True
+    links_words = False  # whether attention goes from a target's words to a source's
+    needs_unknown_targets = False  # whether it must see unknown words in training
 
-
-class Task(Generic[Model]):
-    def __init__(self, config: ConfigDict, tokenizers: Tokenizers) -> None:
+    def __init__(self, config: ConfigDict) -> None:
         self.config = config
-        self.tokenizers = tokenizers
-        self._plugins = load_parts(config)
-        self._graph: nnx.GraphDef[Model]
-        self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
-        self.weight_shapes: Weights = nnx.to_pure_dict(state)
 
-    def _build(self, rngs: nnx.Rngs) -> Model:
+    @staticmethod
+    def claims(settings: Settings) -> bool:
         raise NotImplementedError
 
-    def model(self, weights: Weights) -> Model:
-        return nnx.merge(self._graph, weights)
-
-    def initial_weights(self, key: Array, target_counts: ArrayLike) -> Weights:
-        """Each part's own initialisation or, as in the papers, one rule for all."""
-        rule, limit = self.config.model.init, self.config.model.init_range
-
-        def initialise(key: Array, target_counts: Array) -> Weights:
-            rngs = nnx.Rngs(key)
-            if rule == "glorot":
-                model = self._build(rngs)
-                model.output.start_from_unigram(target_counts)
-                return nnx.to_pure_dict(nnx.state(model))
-
-            def draw(path: Any, like: Any) -> Array:
-                *_, module, name = (str(part.key) for part in path)
-                if module == "norm":
-                    return jnp.full(like.shape, float(name == "scale"))
-                if rule == "uniform":
-                    return rngs.uniform(like.shape, like.dtype, -limit, limit)
-                if name == "bias":
-                    return jnp.zeros(like.shape)
-                if module.startswith("recurrent"):
-                    size, gates = like.shape[0], like.shape[1] // like.shape[0]
-                    return jnp.hstack(list(rngs.orthogonal(size, (gates,))))
-                return limit * rngs.normal(like.shape)
-
-            return jax.tree.map_with_path(draw, self.weight_shapes)
-
-        return devices.jit(initialise)(key, target_counts)
-
-    def first_carry(self) -> Any:
-        """What one update hands to the next, besides the weights."""
-        return ()
-
-    def loss(
-        self, weights: Weights, batch: Any, key: Array, carry: Any = ()
-    ) -> tuple[Array, Totals]:
-        """The summed training loss. Each row's dropout follows from `key` and its number."""
+    @staticmethod
+    def columns(settings: Settings) -> Columns:
+        """Its part of a report."""
         raise NotImplementedError
+
+    # Checks
+
+    def conflict(self) -> str | None:
+        """Why these settings do not go together."""
+        raise NotImplementedError
+
+    def check_parent(self, parent: RunFolder) -> None:
+        """Refuses a run to fine-tune that does not fit, though its model settings do."""
+
+    def check_sources(self, lines: Sequence[str], name: str) -> None:
+        """Refuses a source of the wrong form."""
+
+    # Data
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether a source line is the path of a recording or an image."""
+        return self.config.data.source != "text"
+
+    def find_split(self, name: str) -> Location | None:
+        """As given, before any tokenising. With data.train, the named corpus supplies nothing."""
+        data = self.config.data
+        languages = data.source_lang, data.target_lang
+        if name == "longer":
+            return None
+        if not data[name]:
+            return None if data.train else catalog.from_name(data.corpus, name, languages)
+        if data.format == "parallel":
+            return catalog.from_files(data[name], languages)
+        return formats.from_file(data[name], data.format, self.reads_files)
+
+    def needs_moses(self, side: int) -> bool:
+        return self.config.data.tokenize == "moses"
+
+    def normalized(self, targets: Iterable[str], name: str) -> Iterable[str]:
+        """In the form that the model writes."""
+        return targets
+
+    def open_data(self) -> "TrainingData":
+        from jaxmt.tasks.training_data import TrainingData
+
+        return TrainingData(self.config)
+
+    def data_key(self) -> tuple:
+        """Equal for two configs that can share what `open_data` gives."""
+        return type(self), str(self.config.data), self.config.train.evaluate
+
+    # The model
+
+    @property
+    def takes_updates(self) -> bool:
+        return self.is_neural and bool(self.config.train.epochs or self.config.train.steps)
+
+    def network(self, tokenizers: Tokenizers) -> "Network":
+        """The model and its loss."""
+        raise NotImplementedError
+
+    def engine(self, tokenizers: Tokenizers, devices: "Devices") -> Any:
+        """The compiled programs that score weights. It has the `network` and the `devices`."""
+        raise NotImplementedError
+
+    def estimate(self, engine: Any, data: "TrainingData") -> tuple[Any, dict[str, Any], int]:
+        """For a model that is not neural: its weights, those as arrays, and their number."""
+        raise NotImplementedError
+
+    def cost(self, data: "TrainingData | None") -> tuple[Cost, int]:
+        """Of an update, and the updates in an epoch. `data` is None for an unfetched corpus."""
+        raise NotImplementedError
+
+    # Evaluation
+
+    def dev_scores(self, engine: Any, weights: Any, dev: Split, run: RunFolder) -> dict[str, float]:
+        """The quick scores that pick checkpoints: "perplexity", and any "bleu" and "score"."""
+        raise NotImplementedError
+
+    def evaluate(
+        self, engine: Any, weights: Any, splits: dict[str, Split], run: RunFolder, name: str = ""
+    ) -> dict[str, Any]:
+        """The scores for result.json. It saves the outputs in the run, under that `name`."""
+        raise NotImplementedError
+
+    def alignment_is_a_guess(self, run: RunFolder) -> bool:
+        """Whether the run has yet to choose which step's attention aligns a word."""
+        return False
+
+    # Loading
+
+    def restore(self, runs: Sequence[RunFolder], checkpoint: str | int) -> Any:
+        """The runs' `engine` and `weights`, with their `members` and each one's step in `steps`."""
+        from jaxmt.tasks.opened import Restored
+
+        return Restored(runs, checkpoint, self.config.plugin)
+
+    def read_weights(self, run: RunFolder, step: int, network: Any) -> Any:
+        import jax
+
+        return jax.device_put(run.checkpoints.restore(step, "weights", network.weight_shapes))
+
+    def open(self, runs: Sequence[RunFolder], checkpoint: str | int, dictionary: Any) -> Any:
+        """What `jaxmt.load` returns."""
+        raise NotImplementedError
+
+
+@functools.cache
+def _task_types() -> list[type[Task]]:
+    return [pkgutil.resolve_name(f"jaxmt.tasks.{home}") for home in TASKS]
+
+
+def task_type(settings: Settings) -> type[Task]:
+    """`settings` is a config, or every setting by its dotted key."""
+    return next(kind for kind in _task_types() if kind.claims(settings))
+
+
+def task_of(config: ConfigDict) -> Task:
+    return task_type(config)(config)
+
+
+def network_of(config: ConfigDict, tokenizers: Tokenizers) -> Any:
+    return task_of(config).network(tokenizers)
+
+
+def columns_of(settings: Settings) -> Columns:
+    return task_type(settings).columns(settings)
+
+
+def report_columns(report: dict[str, Any]) -> Columns:
+    """Those that a report.json was made with."""
+    return columns_of(report["shared_settings"] | report["rows"][0]["settings"])

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
+from jaxmt.config import plugins
+from jaxmt.config.parts import PLUGIN
 from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.text import bpe, copying
-from jaxmt.text.casing import Casing
 from jaxmt.text.lines import Text
-from jaxmt.text.pieces import CharacterTokenizer
-from jaxmt.text.sentencepieces import SentencePieceTokenizer
-from jaxmt.text.spelling import SpellingTokenizer, letter_counts
-from jaxmt.text.words import WordTokenizer, commonest
+from jaxmt.text.tokenizers import bpe, copying
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import CharacterTokenizer
+from jaxmt.text.tokenizers.plugged import PluggedTokenizer
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer, letter_counts
+from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 Counts = Counter[str]
 
@@ -36,6 +39,12 @@ def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokeni
             bpe.BPETokenizer.learn_with(codes, words, size, data.min_count, casing)
             for codes, (words, size, casing) in zip(_codes(data, own), sides, strict=True)
         ]
+    elif data.units.startswith(PLUGIN):
+        cutter = plugins.make(config, "data.units")
+        made = [
+            PluggedTokenizer.learn_with(cutter, words, size, data.min_count, casing)
+            for words, size, casing in sides
+        ]
     elif data.units == "characters":
         made = [_characters(words, size, data.min_count, casing) for words, size, casing in sides]
     else:
@@ -45,6 +54,14 @@ def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokeni
         )
         return extend(config, (source, target), own)
     return made[0], made[1]
+
+
+def with_plugin(config: ConfigDict, stored: Tokenizers) -> Tokenizers:
+    """Stored tokenizers, given the user's function again if they need one."""
+    for tokenizer in stored:
+        if isinstance(tokenizer, PluggedTokenizer):
+            tokenizer.cutter = plugins.make(config, "data.units")
+    return stored
 
 
 def _characters(counts: Counts, size: int, min_count: int, casing: Casing) -> WordTokenizer:

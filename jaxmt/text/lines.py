@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text import sgml
 
 # Attention costs source × target, so one runaway line could exhaust the memory.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 
 Link = tuple[int, int]  # the places of a source word and a target word, from 0
 

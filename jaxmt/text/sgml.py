@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from xml.sax.saxutils import unescape
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 
 _TAG = re.compile(r"</?seg\b[^<>]*>", re.IGNORECASE)
 _ENTITIES = {"&quot;": '"', "&apos;": "'"}

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from jaxmt import precision
-from jaxmt.devices import Devices
-from jaxmt.errors import InputError
+from jaxmt.system import precision
+from jaxmt.system.devices import Devices
+from jaxmt.system.errors import InputError
 
 _DETERMINISTIC = "--xla_gpu_deterministic_ops"
 

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmt import hosts, process, signals
-from jaxmt.data.batches import ahead, side_by_side
-from jaxmt.devices import Devices
+from jaxmt.data.batches import prefetch, side_by_side
+from jaxmt.system import hosts, process, signals
+from jaxmt.system.devices import Devices
 from jaxmt.training import hardware
 from jaxmt.training.step import make_step
 from jaxmt.training.trainer import Trainer
@@ -49,7 +49,9 @@ class _Loop:
         self._shapes: set[tuple] = set()
         self._rows = devices.own_rows
         first, train = trainers[0], trainers[0].train
-        step = functools.partial(make_step, first.task, devices.sum, first.batches.steps_per_epoch)
+        step = functools.partial(
+            make_step, first.network, devices.sum, first.batches.steps_per_epoch
+        )
         alone = step(cudnn_lstm=hardware.uses_cudnn(train, len(trainers)))
         self._alone = devices.compile_step(alone, train.deterministic)
         # A batch keeps its rows on the first axis, which is the one that devices share out.
@@ -115,7 +117,7 @@ class _Loop:
             del trainer.state
             trainer.lap()
         pending: collections.deque = collections.deque()
-        for made, given in enumerate(ahead(arguments, range(count)), 1):
+        for made, given in enumerate(prefetch(arguments, range(count)), 1):
             shape = tuple(map(np.shape, given[0]))
             with self._compiling(state) if shape not in self._shapes else contextlib.nullcontext():
                 state, metrics = update(state, *given)

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import language
-from jaxmt.config.plugins import load_parts
-from jaxmt.config.resolve import flatten
+from jaxmt.config.merging import flatten
 from jaxmt.data.splits import Identity
-from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.pretrained import settled
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import settled
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
+from jaxmt.tasks.vocabularies import with_plugin
+from jaxmt.training.init_run import check_files
 from jaxmt.training.schedules import horizon, total_steps
-from jaxmt.training.setting_up import check_files
 
 LENGTH_KEYS = {"train.steps", "train.epochs"}
 # Fine-tuning may change these model settings: the weights mean the same under either value.
@@ -30,15 +30,14 @@ log = logging.getLogger(__name__)
 
 
 def has_work_left(
-    run: RunFolder, config: ConfigDict, data: TranslationData, retry: bool = False
+    run: RunFolder, config: ConfigDict, data: TrainingData, retry: bool = False
 ) -> bool:
-    """False for a run that is done or, without `retry`, has diverged. Raises if the run would not
-    be one run."""
+    """False for a run that is done or, without `retry`, has diverged. Refuses to resume if the
+    settings or data have changed."""
     if run.export:
         raise InputError(f"{run.path} is an export; train in a new folder, with train.init_from")
     if run.reuses():
         raise InputError(f"{run.path} decodes with other runs and has no weights; use a new folder")
-    load_parts(config)
     config = settled(config, run)
     if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
         raise InputError(f"{config.data.corpus} has no dev set to stop or decay by: set data.dev")
@@ -49,6 +48,7 @@ def has_work_left(
         check_files(config, data)
         return True
 
+    run.check_code(config)
     changes = run.changes(config)
     if refused := [key for key in changes if key not in LENGTH_KEYS]:
         listed = "; ".join(
@@ -56,7 +56,7 @@ def has_work_left(
         )
         raise InputError(f"{run.path} was trained with other settings ({listed}); use a new folder")
     check_data(run, data.identities())
-    if changes and config.model.decoder != "counts":
+    if changes and task_of(config).is_neural:
         _check_length(run, config, data)
     status = (run.result() or {}).get("status")
     if not changes and (status == "done" or (status == "diverged" and not retry)):
@@ -86,10 +86,12 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
             )
 
 
-def _check_length(run: RunFolder, config: ConfigDict, data: TranslationData) -> None:
+def _check_length(run: RunFolder, config: ConfigDict, data: TrainingData) -> None:
     old, new = run.config().train, config.train
     reached = max(run.checkpoints.steps(), default=0)
-    per_epoch = data.batches(data.encoded(run.tokenizers()), config).steps_per_epoch
+    per_epoch = data.batches(
+        data.encoded(with_plugin(config, run.tokenizers())), config
+    ).steps_per_epoch
     if total_steps(new, per_epoch) < reached:
         raise InputError(
             f"{run.path} is already at step {reached}; a shorter run needs a new folder"
@@ -116,9 +118,10 @@ def _check_parent(config: ConfigDict) -> None:
             raise InputError(
                 f"train.init_from brings its vocabularies, so data.{key} must be {own}"
             )
+    if parent.config().task != config.task:
+        raise InputError(f"train.init_from names a run of another task: {parent.config().task}")
     if unlike := [key for key in ours if ours[key] != theirs[key] and key not in TUNABLE_KEYS]:
         listed = "; ".join(f"model.{key} is {theirs[key]!r}, not {ours[key]!r}" for key in unlike)
         raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")
-    slots = language.context(parent.config())
-    if config.model.transformer.positions == "learned" and language.context(config) != slots:
-        raise InputError(f"{parent.path} has learned {slots} positions: set train.window={slots}")
+    parent.check_code(config)
+    task_of(config).check_parent(parent)

@@ -17,6 +17,7 @@ class Interval:
     negative_log_prob: float = 0.0
     gradient_norm: float = 0.0
     seconds: float = 0.0
+    terms: dict[str, float] = dataclasses.field(default_factory=dict)  # train.loss_term's
 
 
 @dataclasses.dataclass
@@ -41,14 +42,14 @@ class Progress:
         return cls(**{**content, "interval": Interval(**content["interval"])})
 
     def record(
-        self, train: ConfigDict, scores: dict[str, float], scheduled: bool, metric: str = "bleu"
+        self, train: ConfigDict, scores: dict[str, float], scheduled: bool, sign: int = 0
     ) -> None:
         """Takes note of the dev scores at this step. Without any, the latest weights are best.
-        `metric` is decode.metric."""
+        `sign` makes a lower score better, where that depends on decode.metric."""
         if not scores:
             self.best_step = self.step
             return
-        cost = self.cost = as_cost(train.best_metric, metric) * scores[train.best_metric]
+        cost = self.cost = (sign or as_cost(train.best_metric, "")) * scores[train.best_metric]
         if self.best_cost is None or cost < self.best_cost:
             self.best_step, self.best_cost = self.step, cost
         if not scheduled:

@@ -11,21 +11,21 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import hosts
-from jaxmt.config import applications, language
+from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource, load_experiment
-from jaxmt.config.resolve import Settings, flatten, resolve
+from jaxmt.config.merging import Settings, flatten, is_option
 from jaxmt.config.settings import PATHS
-from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.keeping import mirrored
-from jaxmt.runs.run_folder import RunFolder, Tokenizers, run_settings
-from jaxmt.tasks.language_data import LanguageData
-from jaxmt.tasks.opening import open_data
-from jaxmt.tasks.pretrained import settled
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.runs.run_folder import RunFolder, run_settings
+from jaxmt.system import hosts
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.active_settings import warn_of_idle
+from jaxmt.tasks.checks import resolve, settled
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
+from jaxmt.training.init_run import set_up
 from jaxmt.training.preflight import has_work_left
-from jaxmt.training.setting_up import set_up
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,9 @@ def train(
     run up again from its last checkpoint. `mirror` is a URL that keeps a copy of the run, from
     which a missing folder is restored.
     """
-    resolved = resolve(load_experiment(config).config, overrides or {})
+    given = flatten(overrides or {})
+    resolved = resolve(load_experiment(config, given.pop("plugin", "")).config, given)
+    warn_of_idle(filter(is_option, given), [flatten(resolved)])
     run = RunFolder(workdir)
     with mirrored(run.path, mirror):
         train_seeds(resolved, {resolved.seed: run}, retry)
@@ -55,7 +57,8 @@ def train(
 def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder], retry: bool = False) -> None:
     """Trains `config` at each seed, in that seed's folder, all at once."""
     config = settled(config, next(iter(runs.values())))
-    data = open_data(config)
+    plugins.check(config)
+    data = task_of(config).open_data()
     settings = {k: v for k, v in flatten(run_settings(config)).items() if k not in PATHS}
     hosts.check_alike(settings | {f"the {k} data": v for k, v in data.describe().items()})
     with contextlib.ExitStack() as locks:
@@ -75,8 +78,8 @@ def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder], retry: bool =
         except InputError:
             raise
         except Exception as error:
-            plain = isinstance(error, OSError | MemoryError)
-            reason = str(error) if plain else f"{type(error).__name__}: {error}"
+            is_clear = isinstance(error, OSError | MemoryError)
+            reason = str(error) if is_clear else f"{type(error).__name__}: {error}"
             for run in unfinished:
                 with contextlib.suppress(OSError):  # on a full disk, the first error says more
                     run.write_result({"status": "failed", "reason": reason})
@@ -98,14 +101,12 @@ def _naming_exhausted_memory() -> Iterator[None]:
 
 
 def _train(
-    runs: Mapping[RunFolder, ConfigDict], data: TranslationData
+    runs: Mapping[RunFolder, ConfigDict], data: TrainingData
 ) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     # JAX takes seconds to import, which a refusal or a finished run should not have to wait for.
     import jax
 
-    from jaxmt.devices import Devices
-    from jaxmt.inference.evaluation import evaluate
-    from jaxmt.inference.loading import make_engine
+    from jaxmt.system.devices import Devices
     from jaxmt.training import hardware
     from jaxmt.training.loop import fit
     from jaxmt.training.trainer import Trainer
@@ -116,20 +117,20 @@ def _train(
     facts = hardware.check(shared.train, devices, seeds=len(runs))
     for run, config in runs.items():
         hosts.on_first(functools.partial(set_up, run, config, data, **facts))
-    if not language.is_trained(shared):
-        assert isinstance(data, LanguageData)
-        yield from ((run, finish(run, config, data, devices)) for run, config in runs.items())
+    task = task_of(shared)
+    engine = task.engine(first.tokenizers(), devices)
+    if not task.takes_updates:
+        yield from ((run, finish(run, task_of(x), engine, data)) for run, x in runs.items())
         return
-    engine = make_engine(shared, first.tokenizers(), devices)
-    if unlike := [run.path for run in runs if run.tokenizers() != engine.task.tokenizers]:
+    if unlike := [run.path for run in runs if run.tokenizers() != engine.network.tokenizers]:
         raise InputError(
             f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
         )
-    parameters = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.task.weight_shapes))
+    parameters = sum(
+        math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.network.weight_shapes)
+    )
     log.info("Devices: %s, multiplying in %s", devices, facts["products"])
-    if language.context(shared) > shared.train.window and not shared.model.pretrained:
-        log.warning("Positions past train.window are scored, but never trained")
-    _log_data(shared, data, engine.task.tokenizers, parameters)
+    data.announce(shared, engine.network.tokenizers, parameters)
 
     trainers = [
         Trainer(run, config, engine, data, f"Seed {config.seed}: " * (len(runs) > 1))
@@ -143,8 +144,7 @@ def _train(
         if trainer.divergence:
             yield run, {"status": "diverged", "reason": trainer.divergence, **course}
             continue
-        given = trainer.best_weights(), trainer.config, data.held_out, run
-        scores = evaluate(engine, *given, dictionary=run.dictionary())
+        scores = task.evaluate(engine, trainer.best_weights(), data.held_out, run)
         result = {
             "status": "done",
             **course,
@@ -156,22 +156,3 @@ def _train(
             "tokens_per_word": trainer.tokens_per_word,
         }
         yield run, result | scores
-
-
-def _log_data(
-    config: ConfigDict, data: TranslationData, tokenizers: Tokenizers, parameters: int
-) -> None:
-    train, plain = data.identity, language.is_model(config)
-    source, target = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
-    single = plain or applications.reads_files(config)
-    sizes = f"a vocabulary of {target}" if single else f"vocabularies of {source} and {target}"
-    log.info(
-        f"Training on {train.name}{' (synthetic)' * train.synthetic}: {data.pairs:,} "
-        f"{'lines' if plain else 'pairs'}, {sizes}, {parameters:,} parameters"
-    )
-    if any(data.dropped.values()) and not plain:
-        log.warning(
-            "Dropped %(empty)d training pairs with an empty side and %(too_long)d longer than "
-            "data.max_length",
-            data.dropped,
-        )

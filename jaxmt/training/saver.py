@@ -6,8 +6,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt import hosts, process
 from jaxmt.runs.checkpoints import Checkpoints
+from jaxmt.system import hosts, process
 from jaxmt.training.progress import Progress
 
 

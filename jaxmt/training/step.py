@@ -10,10 +10,12 @@ import optax
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from jaxmt import precision
+from jaxmt.config import plugins
 from jaxmt.metrics.translation import MAX_LOSS
-from jaxmt.nn import kernels
-from jaxmt.tasks.task import Task, Totals, Weights
+from jaxmt.nn.scan import kernels
+from jaxmt.system import precision
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.network import Network, Totals, Weights
 
 Batch = Any  # arrays whose first axis is the row
 
@@ -52,32 +54,29 @@ def random_key(seed: Any, stream: int) -> Array:
     return jax.random.fold_in(jax.random.key(seed), stream)
 
 
-def make_optimizer(train: ConfigDict) -> optax.GradientTransformation:
-    """The direction of an update. The step scales it, so no rate is compiled in."""
-    if train.optimizer == "adam":
-        return optax.scale_by_adam(b2=train.adam_beta2, eps=train.adam_epsilon)
-    if train.optimizer == "rmsprop":
-        options = {"eps_in_sqrt": False, "bias_correction": True}  # Adam with no momentum
-        return optax.scale_by_rms(train.adam_beta2, train.adam_epsilon, **options)
-    if train.optimizer == "adadelta":
-        return optax.scale_by_adadelta(rho=0.95, eps=1e-6)
-    return optax.identity()
+def make_optimizer(config: ConfigDict, rate: Any = 1.0) -> optax.GradientTransformation:
+    """The step makes it anew with each update's rate, so that no rate is compiled in."""
+    optimizer = plugins.make(config, "train.optimizer", learning_rate=rate)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise InputError(f"{config.train.optimizer} must return an Optax optimizer")
+    return optimizer
 
 
-def first_state(task: Task, weights: Weights) -> TrainState:
-    train = task.config.train
-    average = jax.tree.map(jnp.copy, weights) if train.average_after else ()
-    return TrainState(weights, make_optimizer(train).init(weights), task.first_carry(), average)
+def first_state(network: Network, weights: Weights) -> TrainState:
+    config = network.config
+    average = jax.tree.map(jnp.copy, weights) if config.train.average_after else ()
+    optimizer = make_optimizer(config, config.train.learning_rate)
+    return TrainState(weights, optimizer.init(weights), network.first_carry(), average)
 
 
 def make_step(
-    task: Task,
+    network: Network,
     sum_over_devices: Callable[[Any], Any],
     steps_per_epoch: int = 1,
     cudnn_lstm: bool = False,
 ) -> Callable:
-    train = task.config.train
-    optimizer, chosen = make_optimizer(train), kernels.Kernels(train.unroll, cudnn_lstm)
+    train = network.config.train
+    chosen = kernels.Kernels(train.unroll, cudnn_lstm, train.scan == "plain")
 
     def update(
         state: TrainState, batch: Batch, seed: Array, step: Array, learning_rate: Array
@@ -85,7 +84,7 @@ def make_step(
         key = jax.random.fold_in(random_key(seed, DROPOUT), step)
 
         def differentiate(rows: Batch) -> tuple[Weights, Totals]:
-            return jax.grad(task.loss, has_aux=True)(state.weights, rows, key, state.carry)
+            return jax.grad(network.loss, has_aux=True)(state.weights, rows, key, state.carry)
 
         with precision.in_training(train.precision), kernels.using(chosen):
             sums = _accumulate(differentiate, batch, train.accumulate)
@@ -98,8 +97,9 @@ def make_step(
         gradients = optax.tree.scale(clipping / divisor, gradients)
         if train.weight_decay:
             gradients = optax.tree.add_scale(gradients, train.weight_decay, state.weights)
-        direction, optimizer_state = optimizer.update(gradients, state.optimizer)
-        weights = optax.tree.add_scale(state.weights, -learning_rate, direction)
+        optimizer = make_optimizer(network.config, learning_rate)
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
+        weights = optax.apply_updates(state.weights, updates)
         sound = jnp.isfinite(norm) & (totals.negative_log_prob / totals.tokens < MAX_LOSS)
         carry = totals.carry
         if train.skip_non_finite:

@@ -11,21 +11,20 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from jaxmt import hosts
 from jaxmt.data.encoded import EncodedPairs
-from jaxmt.devices import jit
-from jaxmt.inference.engine import Engine
-from jaxmt.inference.evaluation import dev_scores
-from jaxmt.inference.streaming import StreamEngine
+from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.task import Weights
-from jaxmt.tasks.translation import TranslationTask
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.system import hosts
+from jaxmt.system.devices import jit
+from jaxmt.tasks import scoring
+from jaxmt.tasks.network import Weights
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import hardware, schedules
+from jaxmt.training.init_run import given_weights, stored_links
 from jaxmt.training.progress import Interval, Progress
 from jaxmt.training.saver import Saver
-from jaxmt.training.setting_up import given_weights, stored_links
 from jaxmt.training.step import INITIALISATION, StepMetrics, TrainState, first_state, random_key
 
 log = logging.getLogger(__name__)
@@ -41,14 +40,14 @@ class Trainer:
         self,
         run: RunFolder,
         config: ConfigDict,
-        engine: Engine[TranslationTask] | StreamEngine,
-        data: TranslationData,
+        engine: Any,
+        data: TrainingData,
         label: str,
     ) -> None:
         self.run, self.config, self.engine, self._label = run, config, engine, label
-        self.task, self.train, self._dev = engine.task, config.train, data.held_out.get("dev")
-        pairs = data.encoded(self.task.tokenizers, stored_links(run, config))
-        self.batches, self._dictionary = data.batches(pairs, config), run.dictionary()
+        self.network, self.train, self._dev = engine.network, config.train, data.held_out.get("dev")
+        pairs = data.encoded(self.network.tokenizers, stored_links(run, config))
+        self.batches = data.batches(pairs, config)
         self.tokens_per_word = self.batches.target_tokens / (data.target_words + data.pairs)
         self.total_steps = schedules.total_steps(self.train, self.batches.steps_per_epoch)
         self._every = self.train.checkpoint_every or self.batches.steps_per_epoch
@@ -68,16 +67,16 @@ class Trainer:
         return step, checkpoints.find("best")
 
     def _begin(self, pairs: EncodedPairs) -> tuple[TrainState, Progress]:
-        if not (weights := given_weights(self.config, self.task.weight_shapes)):
+        if not (weights := given_weights(self.config, self.network.weight_shapes)):
             key = random_key(self.config.seed, INITIALISATION)
-            weights = self.task.initial_weights(key, pairs.target_counts())
-        state = jit(functools.partial(first_state, self.task))(weights)
+            weights = self.network.initial_weights(key, pairs.target_counts())
+        state = jit(functools.partial(first_state, self.network))(weights)
         return self.engine.devices.place(state), Progress()
 
     def _resume(self, step: int, best: int) -> tuple[TrainState, Progress]:
-        checkpoints, shapes = self.run.checkpoints, self.task.weight_shapes
+        checkpoints, shapes = self.run.checkpoints, self.network.weight_shapes
         log.info("%sResuming from step %d", self._label, step)
-        rest = jax.eval_shape(functools.partial(first_state, self.task), shapes).parts()[1]
+        rest = jax.eval_shape(functools.partial(first_state, self.network), shapes).parts()[1]
         # Saved as a list of arrays, so that a checkpoint does not depend on Optax's classes.
         leaves, structure = jax.tree.flatten(rest)
         if leaves:
@@ -128,7 +127,7 @@ class Trainer:
         self.progress.best_was_damaged |= step != self.progress.best_step
         self.progress.best_step = step
         return self.engine.devices.place(
-            checkpoints.restore(step, "weights", self.task.weight_shapes)
+            checkpoints.restore(step, "weights", self.network.weight_shapes)
         )
 
     def lap(self) -> float:
@@ -149,6 +148,8 @@ class Trainer:
             interval.tokens += int(totals.tokens)
             interval.negative_log_prob += float(totals.negative_log_prob)
             interval.gradient_norm += float(norm)
+            for name, total in dict(totals.terms).items():
+                interval.terms[name] = interval.terms.get(name, 0) + float(total)
         else:
             loss = float(totals.negative_log_prob) / int(totals.tokens)
             self._skip_or_diverge(
@@ -184,6 +185,7 @@ class Trainer:
         step, interval = self.progress.step, self.progress.interval
         loss = interval.negative_log_prob / interval.tokens
         speed = interval.tokens / interval.seconds
+        terms = {name: total / interval.tokens for name, total in interval.terms.items()}
         self._metrics.add(
             {
                 "step": step,
@@ -193,9 +195,11 @@ class Trainer:
                 "gradient_norm": interval.gradient_norm / interval.steps,
                 "target_tokens": interval.tokens,
                 "target_tokens_per_second": speed,
+                **terms,
             }
         )
-        summary = f"loss {loss:.3f}, {speed:,.0f} tokens/s"
+        named = "".join(f"{name} {value:.3g}, " for name, value in terms.items())
+        summary = f"loss {loss:.3f}, {named}{speed:,.0f} tokens/s"
         if self._bar.disable:
             left = (self.total_steps - step) * interval.seconds / interval.steps
             log.info(
@@ -216,7 +220,9 @@ class Trainer:
             return
         scores = {}
         if self._dev:
-            scores = dev_scores(self.engine, self.state.scored, self._dev, self._dictionary)
+            scores = task_of(self.config).dev_scores(
+                self.engine, self.state.scored, self._dev, self.run
+            )
         if not all(map(math.isfinite, scores.values())):
             self._diverge("the dev perplexity is not finite")
             return
@@ -226,7 +232,8 @@ class Trainer:
             summary = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
             synthetic = " (synthetic data)" * self._dev.synthetic
             log.info("%sStep %d: dev %s%s", self._label, progress.step, summary, synthetic)
-        progress.record(self.train, scores, scheduled, self.config.decode.metric)
+        metric = self.config.decode.metric, scoring.direction(self.config)
+        progress.record(self.train, scores, scheduled, as_cost(self.train.best_metric, *metric))
         self._save()
         if progress.out_of_patience(self.train) and progress.step < self.total_steps:
             log.info(

@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt import hosts
 from jaxmt.data.encoded import EncodedPairs
-from jaxmt.errors import InputError
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.system import hosts
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import trees
 from jaxmt.text.lines import Text
 from jaxmt.text.ontology import Ontology
-from jaxmt.text.words import EOS
+from jaxmt.text.tokenizers.words import EOS
 
 # Pairs that a trained run is taken through, to describe each word.
 DESCRIBING = 50_000
@@ -39,7 +40,7 @@ def check(config: ConfigDict) -> None:
 
 
 def grow(
-    config: ConfigDict, data: TranslationData, pairs: EncodedPairs, names: Sequence[str]
+    config: ConfigDict, data: TrainingData, pairs: EncodedPairs, names: Sequence[str]
 ) -> trees.Tree:
     tree = config.model.tree
     if tree.kind == "random":
@@ -59,10 +60,8 @@ def grow(
 def _mean_features(config: ConfigDict, lines: list[list[str]], names: Sequence[str]) -> np.ndarray:
     """For each word, the mean of what a trained model's output layer reads when that word is due
     (Mnih and Hinton 2008). A word that never is gets the mean of all."""
-    from jaxmt.inference.loading import Loaded
-
-    loaded = Loaded([RunFolder(config.model.tree.vectors_from)], "best", config.plugin)
-    source, target = loaded.engine.task.tokenizers
+    loaded = task_of(config).restore([RunFolder(config.model.tree.vectors_from)], "best")
+    source, target = loaded.engine.network.tokenizers
     if target.names() != names:
         raise InputError(f"{config.model.tree.vectors_from} has another target vocabulary")
     sources, targets = list(map(source.array, lines[0])), list(map(target.encode, lines[1]))

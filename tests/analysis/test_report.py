@@ -6,12 +6,12 @@ import io
 import pytest
 from scipy import stats
 
-from jaxmt import files
 from jaxmt.analysis import formats
 from jaxmt.analysis.explanation import write_report
-from jaxmt.errors import InputError
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps.planning import make_plan
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 
 def scores(bleu):

@@ -10,8 +10,8 @@ from PIL import Image
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.checks import resolve
 from tests.helpers import flags, logged, read_json
 
 APPLICATIONS = ["algorithms", "summarization", "parsing", "question_answering", "inference"]

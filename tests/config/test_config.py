@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
+from jaxmt.config.parts import SLOTS
 from jaxmt.config.settings import SETTINGS
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import resolve
 
 
 def test_command_line_text_takes_the_settings_type():
@@ -78,6 +79,21 @@ def test_unknown_configs_and_variants_list_the_known_ones():
 def test_the_manual_lists_exactly_the_settings_with_their_defaults():
     manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text("utf-8")
     documented = dict(
-        re.findall(r"^\| `(seed|plugin|\w+\.[\w.]+)` \| (?:`(.*?)` )?\|", manual, re.MULTILINE)
+        re.findall(r"^\| `(seed|plugin|task|\w+\.[\w.]+)` \| (?:`(.*?)` )?\|", manual, re.MULTILINE)
     )
     assert documented == {key: str(setting.default) for key, setting in SETTINGS.items()}
+
+
+@pytest.mark.parametrize("key", SLOTS)
+def test_the_manual_lists_the_registrys_parts_and_what_a_plugin_is_given(key):
+    docs, (parts, door) = Path(__file__).parents[2] / "docs", SLOTS[key]
+
+    def rows(page, cell):
+        lines = (docs / page).read_text("utf-8").splitlines()
+        return [x for x in lines if x.startswith("| `") and cell in x.split("|")[1]]
+
+    (row,) = rows("config.md", f"`{key}`")
+    assert [name for name in parts if f"`{name}`" not in row] == []
+    assert ("plugin:NAME" in row) == bool(door) == bool(rows("plugins.md", f"`{key}`"))
+    if door:
+        assert f"`{door.kind}`" in rows("plugins.md", f"`{key}`")[0]

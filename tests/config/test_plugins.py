@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import jaxmt
-from jaxmt.config.resolve import resolve
-from jaxmt.tasks.translation import TranslationTask
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.translation.network import TranslationNetwork
 from tests.helpers import flags, read_json
 from tests.nn.models import build, check_against_the_equations
 
@@ -55,7 +55,7 @@ def test_a_cell_and_a_window_of_ones_own_equal_the_built_in_ones(tmp_path):
     (tmp_path / "parts.py").write_text(COPIES)
     task, weights = build({"cell": "rnn"})
     own = {"model.cell": "plugin:Elman", "model.attention.window": "plugin:Everything"}
-    plugged = TranslationTask(
+    plugged = TranslationNetwork(
         resolve(task.config, own, {"plugin": tmp_path / "parts.py"}), task.tokenizers
     )
     plugged.config = task.config  # for the oracle
@@ -81,7 +81,7 @@ def test_a_missing_part_is_refused_before_training(code, message, tiny, tmp_path
 
 def test_a_constructor_may_need_only_what_it_can_be_given(tmp_path):
     (tmp_path / "parts.py").write_text(
-        EXAMPLE.replace("size, rngs):", "size, rngs, rank):"), "utf-8"
+        EXAMPLE.replace("gain, rngs):", "gain, rngs, rank):"), "utf-8"
     )
     with pytest.raises(jaxmt.InputError, match="Cosine asks for rank"):
         jaxmt.train(tmp_path / "parts.py", tmp_path / "run", {"train.evaluate": False})

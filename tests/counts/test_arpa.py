@@ -10,9 +10,9 @@ import pytest
 
 from jaxmt.counts import arpa
 from jaxmt.counts.estimation import SMOOTHINGS, estimate
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text
-from jaxmt.text.words import BOS, PAD, WordTokenizer
+from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
 from tests.counts.streams import NAMES, SIZE, random_lines, stream
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

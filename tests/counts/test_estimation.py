@@ -9,9 +9,9 @@ import scipy.optimize
 
 from jaxmt.counts.backoff import BackoffModel
 from jaxmt.counts.estimation import SMOOTHINGS, estimate
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text
-from jaxmt.text.words import BOS, EOS, PAD, WordTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, WordTokenizer
 from tests.counts.streams import SIZE, random_lines, stream
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

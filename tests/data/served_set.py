@@ -6,7 +6,7 @@ import sys
 
 import tensorflow_datasets as tfds
 
-from jaxmt.data import tfds_export
+from jaxmt.data.corpora import tfds_export
 from tests.data.serving import CONTENT, SHA256
 
 

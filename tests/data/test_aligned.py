@@ -4,11 +4,11 @@ import os
 import numpy as np
 import pytest
 
-from jaxmt.config.resolve import resolve
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.dictionary import make_dictionary
-from jaxmt.tasks.translation_data import TranslationData, batches
-from jaxmt.text.words import EOS, PAD
+from jaxmt.tasks.training_data import TrainingData, batches
+from jaxmt.text.tokenizers.words import EOS, PAD
 from tests.helpers import write_pair
 
 
@@ -16,7 +16,7 @@ def opened(folder, sources, targets, links=None, **settings):
     if links is not None:
         (folder / "train.links").write_bytes(links.encode())
     config = resolve({"data.train": write_pair(folder / "train", sources, targets)}, settings)
-    return config, TranslationData(config)
+    return config, TrainingData(config)
 
 
 def test_of_several_links_the_likeliest_within_reach_is_kept(tmp_path):
@@ -66,7 +66,7 @@ def test_eflomal_finds_a_synthetic_word_order_and_its_links_are_kept(tmp_path):
     sources, targets = map(" ".join, lines), (" ".join(x[[1, 0, 2, 3, 5, 4]]) for x in lines)
     config, data = opened(tmp_path, ["", *sources], ["a", *targets])
     assert np.mean(data.aligned.places[1:].reshape(-1, 6) == [1, 0, 2, 3, 5, 4]) > 0.8
-    assert (TranslationData(config).aligned.places == data.aligned.places).all()
+    assert (TrainingData(config).aligned.places == data.aligned.places).all()
 
 
 def test_without_links_or_an_aligner_the_message_names_both(tmp_path, monkeypatch):
@@ -101,7 +101,7 @@ def test_training_reads_what_translation_does(settings, tmp_path):
     ]
     for line in kept:
         wanted, array = [*target.encode(line), EOS], source.array(line)
-        (own,) = (x for x, y in rows if list(map(target.plain, y)) == wanted)
+        (own,) = (x for x, y in rows if list(map(target.unmarked, y)) == wanted)
         assert (own[: len(array)] == array).all() and not own[len(array) :].any()
     counts = np.bincount([x for _, ids in rows for x in ids], minlength=len(target))
     assert pairs.target_counts() == pytest.approx(counts, abs=1e-5)

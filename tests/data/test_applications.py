@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from jaxmt.data import formats
-from jaxmt.data.applications import CORPORA
-from jaxmt.data.names import SOURCES
+from jaxmt.data.corpora.applications import CORPORA
+from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.synthetic import formulas
 from jaxmt.data.synthetic.drawing import distinct
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text import latex
 
 SAMPLES = {

@@ -4,8 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from jaxmt.data.batches import Layout, TrainingBatches, ahead, bucket_limits, side_by_side
-from jaxmt.text.words import BOS, EOS, PAD
+from jaxmt.data.batches import Layout, TrainingBatches, bucket_limits, prefetch, side_by_side
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 
 class Pairs:
@@ -73,7 +73,7 @@ def test_later_batches_are_made_while_one_is_in_use():
             third.set()
         return -step
 
-    stream = ahead(make, range(9))
+    stream = prefetch(make, range(9))
     assert next(stream) == 0
     assert third.wait(60)
     assert list(stream) == [-step for step in range(1, 9)]

@@ -8,10 +8,10 @@ import threading
 import pytest
 
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
-from jaxmt.data import corpora, downloads
-from jaxmt.errors import InputError
-from jaxmt.tasks.translation_data import TranslationData
+from jaxmt.data.corpora import catalog, downloads
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.training_data import TrainingData
 from tests.helpers import write_pair
 
 CONTENT = b"cats drink milk\n"
@@ -57,7 +57,7 @@ def test_files_may_be_gzipped_and_have_further_references(tmp_path):
     (tmp_path / "x.en.gz").write_bytes(gzip.compress(CONTENT))
     for name in "x.de", "x.de.2", "x.de.3":
         (tmp_path / name).write_text(name)
-    split = corpora.from_files(str(tmp_path / "x"), ("en", "de")).read()
+    split = catalog.from_files(str(tmp_path / "x"), ("en", "de")).read()
     assert split.references == [["x.de"], ["x.de.2"], ["x.de.3"]]
     assert split.identity().sha256[0] == SHA256
 
@@ -65,7 +65,7 @@ def test_files_may_be_gzipped_and_have_further_references(tmp_path):
 def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     prefix = write_pair(tmp_path / "x", ["a b", "", "c", "d " * 4], ["A", "B", "  ", "D"])
     config = resolve({"data.train": prefix, "data.max_length": 3})
-    data = TranslationData(config)
+    data = TrainingData(config)
     assert data.pairs == 1
     assert [each.words for each in data.learn_tokenizers(config)] == [["a", "b"], ["A"]]
     assert data.describe()["train"]["dropped"] == {"empty": 2, "too_long": 1}
@@ -76,7 +76,7 @@ def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     not os.environ.get("JAXMT_DATA_DIR"), reason="needs Multi30k: set JAXMT_DATA_DIR"
 )
 def test_multi30k_has_its_published_size():
-    data = TranslationData(load_experiment("luong:w1").config)
+    data = TrainingData(load_experiment("luong:w1").config)
     assert [split.lines for split in data.identities().values()] == [29_000, 1_014, 1_000]
     assert data.pairs == 29_000
     assert data.held_out["test"].sources[0].startswith("a man in an orange hat")

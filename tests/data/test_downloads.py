@@ -11,8 +11,8 @@ import time
 import pytest
 import urllib3
 
-from jaxmt.data import downloads, fetching
-from jaxmt.errors import InputError
+from jaxmt.data.corpora import downloads, fetching
+from jaxmt.system.errors import InputError
 from tests.data.serving import CONTENT, PIECE, SHA256, serving
 
 OTHER = CONTENT[::-1]

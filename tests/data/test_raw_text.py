@@ -5,8 +5,9 @@ import gzip
 import pytest
 
 import jaxmt
-from jaxmt.data import corpora, tokenized
-from jaxmt.errors import InputError
+from jaxmt.data import tokenized
+from jaxmt.data.corpora import catalog
+from jaxmt.system.errors import InputError
 from jaxmt.text import links, moses
 from jaxmt.text.lines import MAX_LINE_BYTES, Text
 from tests.helpers import newstest, write_pair
@@ -24,7 +25,7 @@ def test_sgml_gives_its_segments_however_it_was_saved(tmp_path):
     saved = b"\xef\xbb\xbf" + SGML.replace("\n", "\r\n").encode()
     (tmp_path / "mine-src.en.sgm").write_text(SGML)
     (tmp_path / "mine-ref.de.sgm.gz").write_bytes(gzip.compress(saved))
-    split = corpora.from_files(str(tmp_path / "mine"), ("en", "de")).read()
+    split = catalog.from_files(str(tmp_path / "mine"), ("en", "de")).read()
     assert split.sources == split.targets == ['Fish & chips & "peas"', '1 < 2 "always"']
     loud = (tmp_path / "mine-ref.de.sgm.gz").rename(tmp_path / "MINE.SGM.GZ")
     assert list(Text.file(loud)) == split.targets
@@ -48,7 +49,7 @@ def test_what_is_not_a_segment_per_line_is_refused(tmp_path, content, message):
 
 def test_newstest2014s_sgml_equals_its_plain_text():
     sgml, plain = (
-        corpora.from_files(str(newstest() / name), ("en", "de")).read()
+        catalog.from_files(str(newstest() / name), ("en", "de")).read()
         for name in ("newstest2014-deen", "newstest2014")
     )
     assert len(sgml.sources) == 3003

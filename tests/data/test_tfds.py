@@ -7,8 +7,8 @@ import pytest
 import tensorflow_datasets as tfds
 
 import jaxmt
-from jaxmt.data import corpora
-from jaxmt.errors import InputError
+from jaxmt.data.corpora import catalog
+from jaxmt.system.errors import InputError
 from tests.helpers import newstest
 
 PAIRS = [{"en": "One\nline.", "de": "Eine Zeile."}, {"en": "Two.", "de": "Zwei."}]
@@ -37,7 +37,7 @@ def builder(name):
 @pytest.mark.slow
 def test_wmt14s_config_trains_on_what_tfds_stores_and_names_its_test_set(tmp_path):
     def examples(name, rows):
-        split = corpora.from_files(str(newstest() / name), ("en", "de")).read()
+        split = catalog.from_files(str(newstest() / name), ("en", "de")).read()
         pairs = zip(split.sources[rows], split.targets[rows], strict=True)
         return [{"en": english, "de": german} for english, german in pairs]
 
@@ -56,7 +56,7 @@ def test_wmt14s_config_trains_on_what_tfds_stores_and_names_its_test_set(tmp_pat
     assert title in (tmp_path / "sweep/report.md").read_text("utf-8").replace("\\", "")
 
     # TFDS shuffles, and has only German→English.
-    read = corpora.from_name("tfds:wmt14_translate/de-en", "train", ("en", "de")).read()
+    read = catalog.from_name("tfds:wmt14_translate/de-en", "train", ("en", "de")).read()
     assert sorted(zip(read.sources, read.targets, strict=True)) == sorted(
         (" ".join(x["en"].split()), " ".join(x["de"].split())) for x in splits["train"]
     )
@@ -66,9 +66,9 @@ def test_a_set_of_many_languages_without_held_out_splits_works_by_name(tmp_path)
     examples = [{"translations": x, "talk_name": "t"} for x in (*PAIRS, {"en": "a", "fr": "b"})]
     build(builder("ted_multi_translate"), {"train": examples})
     corpus, languages = "tfds:ted_multi_translate", ("de", "en")
-    split = corpora.from_name(corpus, "train", languages).read()
+    split = catalog.from_name(corpus, "train", languages).read()
     assert sorted(split.targets) == ["One line.", "Two."]
-    assert corpora.from_name(corpus, "dev", languages) is None
+    assert catalog.from_name(corpus, "dev", languages) is None
     with pytest.raises(InputError, match="has no dev set"):
         jaxmt.train({"data.corpus": corpus, "train.patience": 1}, tmp_path / "run")
 
@@ -76,4 +76,4 @@ def test_a_set_of_many_languages_without_held_out_splits_works_by_name(tmp_path)
 def test_other_languages_are_refused_with_those_there_are():
     build(builder("wmt14_translate/de-en"), {"train": PAIRS})
     with pytest.raises(InputError, match="wmt14_translate/de-en: it has de, en, not en and fr"):
-        corpora.from_name("tfds:wmt14_translate/de-en", "train", ("en", "fr"))
+        catalog.from_name("tfds:wmt14_translate/de-en", "train", ("en", "fr"))

@@ -14,7 +14,7 @@ import tensorflow_datasets as tfds
 import urllib3
 from tensorflow_datasets.core.download import resource
 
-from jaxmt.data import fetching, tfds_export
+from jaxmt.data.corpora import fetching, tfds_export
 from tests.data import served_set
 from tests.data.serving import CONTENT, PIECE, SHA256, serving
 

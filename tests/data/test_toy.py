@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from jaxmt.data import toy
-from jaxmt.text.words import UNK, WordTokenizer
+from jaxmt.data.synthetic import toy
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 
 @pytest.fixture(scope="module")

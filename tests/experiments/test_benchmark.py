@@ -8,7 +8,7 @@ import pytest
 
 from experiments.benchmark.processes import Command, Training, in_turns, run
 from experiments.benchmark.workload import Workload
-from jaxmt.tasks.translation import TranslationTask
+from jaxmt.tasks.translation.network import TranslationNetwork
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
 
@@ -49,7 +49,7 @@ def test_jaxmts_turns_and_flops_are_counted_from_the_real_model(tiny, tmp_path):
     def matrices(*parts):
         return sum(x.size for x in jax.tree.leaves(parts) if x.ndim == 2)
 
-    shapes = TranslationTask(workload.config, workload.tokenizers).weight_shapes
+    shapes = TranslationNetwork(workload.config, workload.tokenizers).weight_shapes
     keys = shapes["decoder"].pop("attention")
     products = sources * matrices(shapes["encoder"], keys)
     products += targets * matrices(shapes["decoder"], shapes["output"])

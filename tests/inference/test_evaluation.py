@@ -2,27 +2,27 @@ import dataclasses
 
 import numpy as np
 
-from jaxmt.config.resolve import resolve
 from jaxmt.data.splits import Split
-from jaxmt.inference.engine import Engine
-from jaxmt.inference.evaluation import evaluate
-from jaxmt.inference.results import Followed, Found
+from jaxmt.inference.results import ForcedPair, Found
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.translation.engine import Engine
+from jaxmt.tasks.translation.evaluation import evaluate
 from jaxmt.text import links
-from jaxmt.text.words import UNK, WordTokenizer
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 
 class AllUnknown(Engine):
     """Outputs four unknown words, attending to source word t at step t."""
 
     def __init__(self):
-        self.task = type("Task", (), {"tokenizers": [WordTokenizer([])] * 2})
+        self.network = type("Network", (), {"tokenizers": [WordTokenizer([])] * 2})
 
     def search(self, weights, lines, decode):
         return [[Found([UNK] * 4, [0, 1, 2, 3, 4], 0, 0)]]
 
-    def follow(self, *arguments):
-        return [Followed(0, np.zeros(5), False, np.eye(5), None)]
+    def force_decode(self, *arguments):
+        return [ForcedPair(0, np.zeros(5), False, np.eye(5), None)]
 
 
 def test_the_alignment_is_chosen_on_dev_data_alone(tmp_path):

@@ -8,19 +8,19 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from jaxmt.config.resolve import resolve
-from jaxmt.devices import Devices
-from jaxmt.errors import InputError
-from jaxmt.inference import spelling
-from jaxmt.inference.engine import Engine
-from jaxmt.inference.restoring import Restorer
-from jaxmt.inference.traces import links
 from jaxmt.search.beam import Hypotheses
-from jaxmt.tasks.ensemble import EnsembleTask
-from jaxmt.tasks.translation import TranslationTask
+from jaxmt.system.devices import Devices
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.translation import spelling
+from jaxmt.tasks.translation.engine import Engine
+from jaxmt.tasks.translation.ensemble import EnsembleNetwork
+from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.tasks.translation.postprocess import Postprocessor
+from jaxmt.tasks.translation.traces import links
 from jaxmt.tasks.vocabularies import extend
-from jaxmt.text.spelling import SpellingTokenizer
-from jaxmt.text.words import BOS, EOS, UNK, WordTokenizer
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, UNK, WordTokenizer
 from tests.nn import oracle
 
 
@@ -30,7 +30,7 @@ def build(settings, seed=0):
         {"model": model, "decode": {"max_length_extra": 1, "length_penalty": 3}}, settings
     )
     words = WordTokenizer(["cat", "dog"])
-    task = TranslationTask(config, extend(config, (words, words), [Counter("ab")] * 2))
+    task = TranslationNetwork(config, extend(config, (words, words), [Counter("ab")] * 2))
     rng = np.random.default_rng(seed)
     weights = jax.tree.map(lambda x: rng.normal(0, 0.7, x.shape).astype("f"), task.weight_shapes)
     weights["output"]["project"]["bias"][[UNK, EOS]] += 2, -2
@@ -44,7 +44,7 @@ def test_a_given_target_is_scored_by_the_sum_over_its_marks(annotation):
     expected, read = [], [BOS]
     for wanted in [*target.encode(pair[1]), EOS]:
         log_probs = oracle.run(weights, task.config.model, source.encode(pair[0]), read)[0][-1]
-        fitting = [index for index in range(len(target)) if target.plain(index) == wanted]
+        fitting = [index for index in range(len(target)) if target.unmarked(index) == wanted]
         expected.append(logsumexp(log_probs[fitting]))
         read.append(max(fitting, key=log_probs.__getitem__))
     scores, _ = Engine(task, Devices(1)).force(weights, pair[:1], pair[1:], 1)
@@ -56,10 +56,10 @@ def test_a_given_target_is_scored_by_the_sum_over_its_marks(annotation):
 def test_an_ensemble_of_hybrids_finds_each_unknown_words_best_spelling():
     paths = {"speller": "same_path"}, {"speller": "separate_path", "embedder": "hybrid"}
     tasks, weights = zip(*(build({"model": x}, seed) for seed, x in enumerate(paths)), strict=True)
-    task = EnsembleTask(tasks, [0, 1])
-    engine, restorer = Engine(task, Devices(1)), Restorer(task.tokenizers, {})
+    task = EnsembleNetwork(tasks, [0, 1])
+    engine, postprocessor = Engine(task, Devices(1)), Postprocessor(task.tokenizers, {})
     found = engine.search(weights, ["ab cat", ""], task.config.decode, nbest=3)
-    texts = [restorer.text(each, "ab cat", "emit") for each in found[0]]
+    texts = [postprocessor.text(each, "ab cat", "emit") for each in found[0]]
     assert found[1][0].ids == [] and UNK in found[0][0].ids
     assert all(
         set(text.split()) <= {"cat", "dog", "a", "b", "aa", "ab", "ba", "bb"} for text in texts

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.config.resolve import resolve
-from jaxmt.devices import Devices
-from jaxmt.inference.engine import Engine
-from jaxmt.inference.traces import make_trace
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.devices import Devices
+from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import load_held_out_again
-from jaxmt.tasks.translation import TranslationTask
-from jaxmt.text.words import BOS, EOS, WordTokenizer
+from jaxmt.tasks.translation.engine import Engine
+from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.tasks.translation.traces import make_trace
+from jaxmt.text.tokenizers.words import BOS, EOS, WordTokenizer
 from tests.helpers import TINY, WORDS, write_pair
 from tests.nn import oracle
 
@@ -26,7 +26,7 @@ def translator(trained):
 def test_traces_equal_the_equations_and_the_window_drawn_is_the_one_used(window):
     config = resolve(TINY, {"model.attention": {"window": window, "radius": 1}})
     assert config.model.reverse_source
-    task = TranslationTask(config, (WordTokenizer(WORDS),) * 2)
+    task = TranslationNetwork(config, (WordTokenizer(WORDS),) * 2)
     rng = np.random.default_rng(0)
     weights = jax.tree.map(
         lambda x: rng.normal(0, 0.5, x.shape).astype(x.dtype), task.weight_shapes
@@ -34,7 +34,7 @@ def test_traces_equal_the_equations_and_the_window_drawn_is_the_one_used(window)
     sources = [" ".join(WORDS + WORDS[:4]), "milk Zorblat the cats see"]
     targets = ["dogs eat fish", " ".join(WORDS)]
     engine = Engine(task, Devices(1))
-    for x in engine.follow(weights, sources, targets, 2):
+    for x in engine.force_decode(weights, sources, targets, 2):
         pair = sources[x.line], targets[x.line]
         trace = make_trace(config, task.tokenizers, pair, x.log_probs, x.attention, x.centres)
         source, target = map(task.tokenizers[0].encode, pair)
@@ -80,7 +80,7 @@ def test_another_checkpoint_follows_the_same_words(translator, trained):
 
 def test_sentence_vectors_are_the_encoders_last_state(translator, trained):
     lines = ["the big dogs see red fish", "", "milk"]
-    vectors, task = translator.sentence_vectors(lines), translator._engine.task
+    vectors, task = translator.sentence_vectors(lines), translator._engine.network
     weights = jax.tree.map(np.asarray, translator._weights)
     for i in 0, 2:
         source = task.tokenizers[0].encode(lines[i])

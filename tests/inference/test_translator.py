@@ -63,8 +63,8 @@ def test_an_unknown_word_is_copied_from_its_own_line(translator):
 
 def test_the_alignment_is_the_emitting_steps_or_the_next(translator):
     found = Found(ids=[1, 1], peaks=[2, 0, 1], score=0, log_prob=0)
-    assert translator._restorer.text(found, "a b c", "emit") == "c a"
-    assert translator._restorer.text(found, "a b c", "read") == "a b"
+    assert translator._postprocessor.text(found, "a b c", "emit") == "c a"
+    assert translator._postprocessor.text(found, "a b c", "read") == "a b"
 
 
 def test_a_very_long_line_keeps_its_neighbours_in_place(translator):

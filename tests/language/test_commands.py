@@ -11,8 +11,9 @@ import pytest
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.data import agreement
+from jaxmt.data.corpora import agreement
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.task import task_of
 from tests.helpers import flags
 
 
@@ -187,7 +188,7 @@ def test_a_small_dev_set_scores_the_same_during_training_and_after(recurrent):
     run = RunFolder(recurrent)
     during = min(line["dev_perplexity"] for line in run.metrics() if "dev_perplexity" in line)
     assert during == pytest.approx(run.result()["dev"]["perplexity"], rel=1e-4)
-    assert not run.alignment_is_a_guess()
+    assert not task_of(run.config()).alignment_is_a_guess(run)
 
 
 def test_learned_positions_cannot_change_in_fine_tuning(small, tmp_path):

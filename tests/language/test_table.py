@@ -6,11 +6,11 @@ import json
 import pytest
 
 import jaxmt
-from jaxmt.analysis.ladder import late_gain
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
-from jaxmt.tasks.language_costs import estimate
-from jaxmt.text.words import WordTokenizer
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.language.costs import estimate
+from jaxmt.tasks.language.lm_report import late_gain
+from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import flags
 
 ROWS = ["kneser-ney", "feed-forward", "rnn", "deep-rnn", "gru", "lstm", "nas", "lstm-tuned"]

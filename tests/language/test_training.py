@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmt
-from jaxmt.config.resolve import flatten
+from jaxmt.config.merging import flatten
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.training.run import train_seeds

@@ -3,9 +3,9 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose
 
-from jaxmt.errors import InputError
 from jaxmt.media import audio
-from jaxmt.text.arrays import AudioReader
+from jaxmt.system.errors import InputError
+from jaxmt.text.tokenizers.arrays import AudioReader
 
 READER = AudioReader(8, 8000, 20)
 

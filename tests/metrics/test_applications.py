@@ -1,8 +1,8 @@
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
-from jaxmt.errors import InputError
 from jaxmt.metrics.applications import METRICS
+from jaxmt.system.errors import InputError
 
 
 def test_error_rates_are_over_the_whole_set_and_an_empty_output_is_wrong():

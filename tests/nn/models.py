@@ -4,12 +4,12 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
-from jaxmt import devices
-from jaxmt.config.resolve import resolve
 from jaxmt.data.batches import make_batch
-from jaxmt.nn.windows import GATHER_FROM
-from jaxmt.tasks.translation import TranslationTask
-from jaxmt.text.words import BOS, PAD, WordTokenizer
+from jaxmt.nn.attention.windows import GATHER_FROM
+from jaxmt.system import devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.task import network_of
+from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
 from tests.nn import oracle
 
 RADIUS = 2
@@ -29,7 +29,7 @@ def build(options, **others):
     base = {"hidden_size": 6, "embed_size": 5, "attention.radius": RADIUS, "attention.slots": 5}
     base |= {"transformer.heads": 2, "convolution.slots": 5}
     words = WordTokenizer(list("abcdef"))
-    task = TranslationTask(resolve({"model": base | options}, others), (words, words))
+    task = network_of(resolve({"model": base | options}, others), (words, words))
     rng = np.random.default_rng(0)
     return task, jax.tree.map(
         lambda like: rng.normal(0, 0.7, like.shape).astype(np.float32), task.weight_shapes

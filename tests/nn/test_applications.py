@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxmt import devices
-from jaxmt.config.resolve import resolve
 from jaxmt.data.batches import make_batch
-from jaxmt.tasks.translation import TranslationTask
-from jaxmt.text.arrays import AudioReader, GridReader, ImageReader
-from jaxmt.text.labels import LabelTokenizer
-from jaxmt.text.sentences import SentenceTokenizer
-from jaxmt.text.words import BOS, EOS, PAD, UNK, WordTokenizer
+from jaxmt.system import devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.task import network_of
+from jaxmt.text.tokenizers.arrays import AudioReader, GridReader, ImageReader
+from jaxmt.text.tokenizers.labels import LabelTokenizer
+from jaxmt.text.tokenizers.sentences import SentenceTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 from tests.nn import application_oracle, oracle
 
 WORDS = WordTokenizer([*"abcde", "|", "."])
@@ -25,7 +25,7 @@ def compare(data, model, tokenizers, lines, targets, encoded, output):
     `output(weights, line, step, state, attention)` is the distribution over the target's ids.
     """
     config = resolve({"data": {"corpus": "none"} | data, "model": SIZES | model})
-    task, rng = TranslationTask(config, tokenizers), np.random.default_rng(0)
+    task, rng = network_of(config, tokenizers), np.random.default_rng(0)
     weights = jax.tree.map(lambda x: rng.normal(0, 0.6, x.shape), task.weight_shapes)
     sources, ids = list(map(tokenizers[0].array, lines)), list(map(tokenizers[1].encode, targets))
     batch = make_batch(sources, ids, len(lines) + 1, (17, 6), (tokenizers[0].depth, 0))

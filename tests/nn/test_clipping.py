@@ -8,8 +8,8 @@ from flax import nnx
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from jaxmt.nn.cells import LSTM
-from jaxmt.nn.recurrence import scan
+from jaxmt.nn.recurrent.cells import LSTM, Limits
+from jaxmt.nn.scan.recurrence import scan
 from tests.nn.models import build
 
 STEPS, ROWS, SIZE = 9, 2, 3
@@ -50,7 +50,7 @@ def test_states_and_their_gradients_are_clipped(clip, gradient_clip, backend, mo
     given = [random.normal(0, 1.5, shape).astype("f") for shape in shapes]
 
     def loss(recurrent, projected, d_outputs):
-        cell = LSTM(1, SIZE, clip=clip, gradient_clip=gradient_clip, rngs=nnx.Rngs(0))
+        cell = LSTM(1, SIZE, limits=Limits(False, clip, gradient_clip), rngs=nnx.Rngs(0))
         cell.recurrent.kernel[...] = recurrent
 
         def step(state, x):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt import devices
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
-from jaxmt.text.words import BOS, EOS
+from jaxmt.system import devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.text.tokenizers.words import BOS, EOS
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn import oracle
 from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, check_against_the_equations, name
@@ -59,7 +59,7 @@ def test_a_system_has_the_oracles_gradient_and_memorises_a_tiny_corpus(system):
     def train(state):
         return update(state, LOOSE, 1, 1, np.float32(0.01))
 
-    state = train(TrainState(weights, make_optimizer(task.config.train).init(weights)))[0]
+    state = train(TrainState(weights, make_optimizer(task.config).init(weights)))[0]
     gradient = jax.tree.map(lambda mean: 10 * np.float64(mean), state.optimizer.mu)
     rng = np.random.default_rng(1)
     nudge = jax.tree.map(lambda x: 1e-6 * rng.normal(size=x.shape), weights)

@@ -4,7 +4,7 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
 
-from jaxmt.nn.hierarchical import HierarchicalSoftmax, Paths
+from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax, Paths
 from jaxmt.text import trees
 
 WORDS = 37

@@ -15,7 +15,7 @@ SGD = {"optimizer": "sgd", "clip_norm": 0}
 
 def update(options, cudnn_lstm=False, **train):
     task, weights = build({"dropout": 0.2} | options, train=SGD | train)
-    state = TrainState(weights, make_optimizer(task.config.train).init(weights))
+    state = TrainState(weights, make_optimizer(task.config).init(weights))
     step = jax.jit(make_step(task, lambda sums: sums, cudnn_lstm=cudnn_lstm))
     return step, (state, LOOSE, 1, 1, 1.0)
 

@@ -8,16 +8,15 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
 
-from jaxmt.config import language
-from jaxmt.config.resolve import resolve
 from jaxmt.data.streams import Windows
-from jaxmt.devices import Devices
-from jaxmt.inference import streaming
-from jaxmt.inference.continuing import Continuing
-from jaxmt.inference.streaming import StreamEngine
-from jaxmt.nn.cells import GRU
-from jaxmt.tasks.language import LanguageTask
-from jaxmt.text.words import EOS, WordTokenizer
+from jaxmt.nn.recurrent.cells import GRU
+from jaxmt.system.devices import Devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.language import checks, streaming
+from jaxmt.tasks.language.lm_sampling import SamplingOptions
+from jaxmt.tasks.language.network import LanguageNetwork
+from jaxmt.tasks.language.streaming import StreamEngine
+from jaxmt.text.tokenizers.words import EOS, WordTokenizer
 from tests.nn import language_oracle
 
 WORDS = WordTokenizer(list("abcdefg"))
@@ -47,7 +46,7 @@ WINDOW = 6
 def build(model):
     base = {"encoder": "none", "hidden_size": 6, "embed_size": 4, "transformer.heads": 2}
     train = {"batch_size": 2, "window": WINDOW}
-    task = LanguageTask(
+    task = LanguageNetwork(
         resolve({"model": base | {"dropout": 0} | model, "train": train}), (WORDS,) * 2
     )
     rng = np.random.default_rng(0)
@@ -63,8 +62,8 @@ def built(name):
 def expected(engine, weights, ids, first=EOS):
     """With a limited context, each word after the first window's is new to a window that begins
     at a multiple of half the context."""
-    config, read = engine.task.config, [first, *ids[:-1]]
-    if not language.context(config):
+    config, read = engine.network.config, [first, *ids[:-1]]
+    if not checks.context(config):
         return language_oracle.log_probs(config.model, weights, read)[range(len(ids)), ids]
     starts = [max(0, (t - WINDOW) // 3 * 3 + 3) for t in range(len(ids))]
     each = (
@@ -80,7 +79,7 @@ def test_a_text_is_scored_by_the_equations_across_windows(name, monkeypatch):
     engine, weights = built(name)
     stream = engine.stream(LINES)
     assert_allclose(
-        engine.follow(weights, stream), expected(engine, weights, stream.ids), atol=2e-4
+        engine.force_decode(weights, stream), expected(engine, weights, stream.ids), atol=2e-4
     )
 
 
@@ -89,7 +88,7 @@ def test_independent_lines_each_start_afresh(name, monkeypatch):
     monkeypatch.setattr(streaming, "WIDTH", 8)
     engine, weights = built(name)
     each = [expected(engine, weights, [*WORDS.encode(line), EOS]) for line in LINES]
-    found = engine.follow(weights, engine.stream(LINES), independent=True)
+    found = engine.force_decode(weights, engine.stream(LINES), independent=True)
     assert_allclose(found, np.concatenate(each), atol=2e-4)
 
 
@@ -97,7 +96,7 @@ def test_independent_lines_each_start_afresh(name, monkeypatch):
 def test_a_sample_has_the_probability_that_the_equations_give_it(name):
     engine, weights = built(name)
     draws = np.array([(1, 0, number) for number in range(6)])
-    found = engine.sample(weights, "b z", draws, Continuing(2.0, 0, 1.0, 3))
+    found = engine.sample(weights, "b z", draws, SamplingOptions(2.0, 0, 1.0, 3))
     assert len({tuple(row) for row in found.tokens[:, 0].tolist()}) > 2
     for ids, length, log_prob in zip(found.tokens, found.lengths, found.log_probs, strict=True):
         line = [*WORDS.encode("b z"), *ids[0, : length[0]], EOS]
@@ -108,8 +107,8 @@ def test_a_sample_has_the_probability_that_the_equations_give_it(name):
 def test_an_epoch_of_windows_carries_each_rows_state_and_the_next_starts_afresh(name, monkeypatch):
     monkeypatch.setattr(streaming, "LEAST_ROW", 10)
     engine, weights = built(name)
-    stream, loss = engine.stream(LINES), jax.jit(engine.task.loss)
-    windows, carry, losses = Windows(stream, 2, WINDOW), engine.task.first_carry(), []
+    stream, loss = engine.stream(LINES), jax.jit(engine.network.loss)
+    windows, carry, losses = Windows(stream, 2, WINDOW), engine.network.first_carry(), []
     assert (len(stream), windows.steps_per_epoch) == (27, 3)
     for step in range(4):
         total, totals = loss(weights, windows.share(step), jax.random.key(0), carry)
@@ -118,13 +117,13 @@ def test_an_epoch_of_windows_carries_each_rows_state_and_the_next_starts_afresh(
     rows = expected(engine, weights, ids[:14]), expected(engine, weights, ids[14:], ids[13])
     assert_allclose(sum(losses[:3]), -np.concatenate(rows).sum(), rtol=1e-5)
     assert_allclose(losses[3], losses[0], rtol=1e-6)
-    assert_allclose(engine.follow_quickly(weights, stream), np.concatenate(rows), atol=2e-4)
+    assert_allclose(engine.force_decode_quickly(weights, stream), np.concatenate(rows), atol=2e-4)
 
 
 @pytest.mark.parametrize("name", ["deep", "nas", "mogrifier", "xl"])
 def test_the_gradient_is_the_slope_of_the_equations(name):
     engine, weights = built(name)
-    task, stream, rng = engine.task, engine.stream(LINES), np.random.default_rng(1)
+    task, stream, rng = engine.network, engine.stream(LINES), np.random.default_rng(1)
     window = Windows(stream, 2, WINDOW).share(0)
     gradients = jax.jit(jax.grad(task.loss, has_aux=True))(
         weights, window, jax.random.key(0), task.first_carry()
@@ -142,7 +141,7 @@ def test_the_gradient_is_the_slope_of_the_equations(name):
 
 def gradients_under(settings):
     engine, weights = build({"num_layers": 1, "hidden_size": 20, "embed_size": 20} | settings)
-    task, stream = engine.task, engine.stream(["a b c d e f g"] * 2)
+    task, stream = engine.network, engine.stream(["a b c d e f g"] * 2)
     window = jax.tree.map(lambda x: x[:1], Windows(stream, 2, WINDOW).share(0))
     return jax.jit(jax.grad(task.loss, has_aux=True))(
         weights, window, jax.random.key(3), task.first_carry()
@@ -175,7 +174,7 @@ def test_dropping_words_leaves_a_deep_models_first_gradient_small():
     """Its biases are still zero, so only a word keeps layer norm's input from being zero."""
     deep = {"num_layers": 4, "transformer.pre_norm": True, "embedding_dropout": 0.9}
     engine, weights = build(MODELS["xl"] | deep)
-    task, window = engine.task, Windows(engine.stream(LINES), 2, WINDOW).share(0)
+    task, window = engine.network, Windows(engine.stream(LINES), 2, WINDOW).share(0)
     fresh = jax.tree.map_with_path(
         lambda path, x: x * ("bias" not in jax.tree_util.keystr(path)), weights
     )
@@ -188,7 +187,7 @@ def test_dropping_words_leaves_a_deep_models_first_gradient_small():
 def test_weight_noise_scatters_the_loss_in_proportion():
     def deviation(noise):
         engine, weights = build({"num_layers": 1, "weight_noise": noise})
-        task, window = engine.task, Windows(engine.stream(LINES), 2, WINDOW).share(0)
+        task, window = engine.network, Windows(engine.stream(LINES), 2, WINDOW).share(0)
         keys = jax.random.split(jax.random.key(0), 8)
         losses = jax.vmap(task.loss, (None, None, 0, None))
         return jax.jit(losses)(weights, window, keys, task.first_carry())[0].std()

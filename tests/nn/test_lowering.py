@@ -11,14 +11,13 @@ import numpy as np
 import pytest
 
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
-from jaxmt.devices import Devices
-from jaxmt.inference import streaming
-from jaxmt.inference.continuing import Continuing
-from jaxmt.inference.loading import make_engine
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.opening import open_data
-from jaxmt.training.setting_up import set_up, stored_links
+from jaxmt.system.devices import Devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.language import streaming
+from jaxmt.tasks.language.lm_sampling import SamplingOptions
+from jaxmt.tasks.task import task_of
+from jaxmt.training.init_run import set_up, stored_links
 from jaxmt.training.step import first_state, make_step
 
 PLATFORMS = "cuda", "tpu"
@@ -79,10 +78,10 @@ def devices(monkeypatch):
 @pytest.mark.parametrize("family", CONFIGS)
 def test_a_family_lowers_for_cuda_and_tpu(family, devices, tmp_path):
     config, run = CONFIGS[family], RunFolder(tmp_path)
-    data = open_data(config)
+    data = task_of(config).open_data()
     set_up(run, config, data, devices="none")
-    engine = make_engine(config, run.tokenizers(), devices)
-    task, weights = engine.task, engine.task.weight_shapes
+    engine = task_of(config).engine(run.tokenizers(), devices)
+    task, weights = engine.network, engine.network.weight_shapes
     batch = data.batches(data.encoded(task.tokenizers, stored_links(run, config)), config).share(
         0, range
     )
@@ -91,8 +90,10 @@ def test_a_family_lowers_for_cuda_and_tpu(family, devices, tmp_path):
 
     sources, targets = data.lines(np.arange(2))
     if isinstance(engine, streaming.StreamEngine):
-        engine.follow(weights, engine.stream(targets))
-        engine.sample(weights, targets[0], np.ones((2, 3), np.int32), Continuing(1.0, 5, 0.9, 9))
+        engine.force_decode(weights, engine.stream(targets))
+        engine.sample(
+            weights, targets[0], np.ones((2, 3), np.int32), SamplingOptions(1.0, 5, 0.9, 9)
+        )
     else:
         sources = getattr(data, "_paths", sources)[:1]
         engine.search(weights, sources, config.decode)

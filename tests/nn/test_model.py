@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxmt import devices
+from jaxmt.config import plugins
+from jaxmt.config.parts import SLOTS
 from jaxmt.config.settings import SETTINGS
-from jaxmt.inference.engine import Engine
-from jaxmt.nn.cells import CELLS
 from jaxmt.nn.dropout import Dropout
-from jaxmt.nn.readouts import READOUTS
-from jaxmt.nn.scores import SCORES
-from jaxmt.nn.windows import WINDOWS
-from jaxmt.text.words import BOS, EOS, PAD
+from jaxmt.system import devices
+from jaxmt.tasks.translation.engine import Engine
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 from tests.nn import oracle
 from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, check_against_the_equations, name
 
+WINDOWS = [x for x in SLOTS["model.attention.window"].parts if x != "none"]
+SCORES = [x for x in SLOTS["model.attention.score"].parts if x != "mult"]
 PAIRS = [
     {"attention.window": w, "attention.score": s} for w, s in itertools.product(WINDOWS, SCORES)
 ]
@@ -30,10 +30,10 @@ VARIANTS = [
 
 
 def test_every_part_can_be_chosen_in_a_config():
-    assert set(SETTINGS["model.attention.score"].choices) == {*SCORES, "mult"}
-    assert set(SETTINGS["model.attention.window"].choices) == {*WINDOWS, "none"}
-    assert set(SETTINGS["model.cell"].choices) == set(CELLS)
-    assert set(SETTINGS["model.readout"].choices) == {*READOUTS, "auto"}
+    for key, slot in SLOTS.items():
+        assert SETTINGS[key].choices == tuple(slot.parts)
+        homed = [name for name, part in slot.parts.items() if part.home]
+        assert all(callable(plugins.find({key: name}, key)) for name in homed)
 
 
 @pytest.mark.parametrize("options", PAIRS + VARIANTS, ids=name)

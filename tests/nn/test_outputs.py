@@ -6,16 +6,16 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
 
-from jaxmt.nn import outputs
 from jaxmt.nn.dropout import Dropout
+from jaxmt.nn.outputs import softmax
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_the_packed_loss_equals_plain_cross_entropy_gradients_included(smoothing, monkeypatch):
-    monkeypatch.setattr(outputs, "CPU_CHUNKS", (8, 3))
-    monkeypatch.setattr(outputs, "ACCELERATOR_CHUNKS", (8,))
+    monkeypatch.setattr(softmax, "CPU_CHUNKS", (8, 3))
+    monkeypatch.setattr(softmax, "ACCELERATOR_CHUNKS", (8,))
     rng = np.random.default_rng(0)
-    graph, state = nnx.split(nnx.eval_shape(lambda: outputs.Softmax(4, 7, rngs=nnx.Rngs(0))))
+    graph, state = nnx.split(nnx.eval_shape(lambda: softmax.Softmax(4, 7, rngs=nnx.Rngs(0))))
     weights = jax.tree.map(lambda x: rng.normal(size=x.shape).astype("f"), nnx.to_pure_dict(state))
     features, targets = (
         rng.normal(size=(5, 6, 4)).astype("f"),
@@ -45,7 +45,7 @@ def test_the_packed_loss_equals_plain_cross_entropy_gradients_included(smoothing
 
 
 def test_the_output_bias_starts_at_the_unigram_distribution():
-    layer = outputs.Softmax(2, 3, rngs=nnx.Rngs(0))
+    layer = softmax.Softmax(2, 3, rngs=nnx.Rngs(0))
     layer.start_from_unigram(jnp.array([0.0, 2.0, 5.0]))
     assert_allclose(np.exp(layer.log_probs(jnp.zeros(2))), [0.1, 0.3, 0.6], rtol=1e-5)
 
@@ -60,7 +60,7 @@ def test_dropout_keeps_the_mean_and_differs_between_rows_and_places():
 
 
 def test_the_logits_of_50000_words_never_exist_for_a_whole_batch():
-    graph, weights = nnx.split(nnx.eval_shape(lambda: outputs.Softmax(8, 50_000, rngs=nnx.Rngs(0))))
+    graph, weights = nnx.split(nnx.eval_shape(lambda: softmax.Softmax(8, 50_000, rngs=nnx.Rngs(0))))
     shape = 512, 100
     batch = jnp.zeros((*shape, 8)), jnp.zeros(shape, int), jnp.ones(shape, bool)
     gradient = jax.jit(jax.grad(lambda w, *batch: nnx.merge(graph, w).loss(*batch)[0]))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxmt import devices
-from jaxmt.nn import decoders, encoders, loops, recurrence
-from jaxmt.nn.tracing import trace
+from jaxmt.nn import decoders, encoders
+from jaxmt.nn.scan import loops, recurrence
+from jaxmt.nn.scan.tracing import trace
+from jaxmt.system import devices
 from tests.nn.models import LOOSE, build, name
 
 LENGTH = 19

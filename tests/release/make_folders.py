@@ -25,7 +25,7 @@ import soundfile
 from PIL import Image, ImageDraw
 
 import jaxmt
-from jaxmt.data import corpora
+from jaxmt.data.corpora import catalog
 from jaxmt.text.lines import Text
 from tests.release import outputs, surface
 from tests.release.make_lists import as_text
@@ -215,9 +215,9 @@ def lines_of(folder):
     if settings["model"]["encoder"] == "none":
         return {"targets": list(Text.file(Path(data["dev"])))}
     if not data["dev"]:
-        place = corpora.from_name(data["corpus"], "dev", ("en", "de"))
+        place = catalog.from_name(data["corpus"], "dev", ("en", "de"))
     elif data["format"] == "parallel":
-        place = corpora.from_files(data["dev"], ("en", "de"))
+        place = catalog.from_files(data["dev"], ("en", "de"))
     else:
         rows = [line.split("\t") for line in Text.file(Path(data["dev"]))]
         return {"sources": [f"{INPUTS}/{x}" for x, _ in rows], "targets": [x for _, x in rows]}

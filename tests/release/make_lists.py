@@ -10,7 +10,7 @@ import re
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import merge
+from jaxmt.config.merging import merge
 from jaxmt.config.settings import SETTINGS
 from tests.release import surface
 

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jaxmt import locks, scheduler
 from jaxmt.data import cache
-from jaxmt.errors import InputError
 from jaxmt.runs import folders
 from jaxmt.runs.folders import exclusive, in_use
+from jaxmt.system import locks, scheduler
+from jaxmt.system.errors import InputError
 from tests.helpers import wait_until
 from tests.stand_ins import program, remember_missing_names, without_flock
 

@@ -8,7 +8,7 @@ import pytest
 
 from jaxmt.metrics.translation import bleu
 from jaxmt.search.beam import _best, beam_search
-from jaxmt.text.words import BOS, EOS, PAD, UNK, WordTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 A, B = 4, 5
 VOCAB = 6

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.inference.loading import Loaded
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import SweepFolder
-from jaxmt.sweeps.joining import join
+from jaxmt.sweeps.merge_rows import merge_rows
 from jaxmt.sweeps.planning import make_plan, schedule
-from jaxmt.text.words import BOS, EOS
+from jaxmt.tasks.translation.loading import Loaded
+from jaxmt.text.tokenizers.words import BOS, EOS
 from tests.helpers import read_json
 from tests.nn import oracle
 
@@ -72,7 +72,8 @@ def test_an_ensemble_is_the_normalised_geometric_mean_of_its_members(swept, tiny
     loaded, line = Loaded(list(map(RunFolder, members)), "best"), "the dogs see Quux"
     (found,) = jaxmt.load(swept[0] / "both/seed-1").nbest([line], 1)[0]
     source, target = (
-        x.encode(y) for x, y in zip(loaded.engine.task.tokenizers, (line, found.text), strict=True)
+        x.encode(y)
+        for x, y in zip(loaded.engine.network.tokenizers, (line, found.text), strict=True)
     )
     each = [
         oracle.run(
@@ -85,7 +86,7 @@ def test_an_ensemble_is_the_normalised_geometric_mean_of_its_members(swept, tiny
         np.log(oracle.softmax(x))[word] for x, word in zip(mean, [*target, EOS], strict=True)
     ]
     assert found.log_prob == pytest.approx(sum(expected), abs=1e-3)
-    (followed,) = loaded.engine.follow(loaded.weights, [line], [found.text], 1)
+    (followed,) = loaded.engine.force_decode(loaded.weights, [line], [found.text], 1)
     assert followed.log_probs == pytest.approx(expected, abs=1e-3)
     assert followed.attention == pytest.approx(np.array(each[1][1]), abs=1e-3)
 
@@ -154,7 +155,7 @@ def test_decoding_that_picks_the_checkpoint_is_trained_apart(tmp_path):
         wanted = make_plan(
             {"train.best_metric": metric}, {}, None, "*", {"decode.beam_size": [1, 2]}
         )
-        assert join(SweepFolder(tmp_path), wanted[0].rows)[0][1].reuses == reuses
+        assert merge_rows(SweepFolder(tmp_path), wanted[0].rows)[0][1].reuses == reuses
 
 
 @pytest.mark.parametrize("members", ['reuses="plain")', 'reuses=["plain", "transformer"])', ")"])

@@ -14,12 +14,12 @@ import pytest
 
 import jaxmt
 from experiments.kills import outcome
-from jaxmt import scheduler
 from jaxmt.cli.main import main
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps.slurm_environment import outside_allocation
 from jaxmt.sweeps.status import status
+from jaxmt.system import scheduler
 from tests.helpers import free_ports, logged, wait_until
 
 ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 10**7, "train.evaluate": False}

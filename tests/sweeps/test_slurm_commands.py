@@ -10,12 +10,12 @@ import pytest
 import submitit
 
 import jaxmt
-from jaxmt import scheduler
 from jaxmt.cli.main import main
-from jaxmt.config.resolve import resolve
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import slurm, slurm_options
 from jaxmt.sweeps.trials import make_trial
+from jaxmt.system import scheduler
+from jaxmt.tasks.checks import resolve
 from tests.helpers import flags, plain_config
 from tests.stand_ins import program, remember_missing_names
 

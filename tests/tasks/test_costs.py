@@ -8,12 +8,13 @@ import pytest
 
 from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import flatten, resolve
+from jaxmt.config.merging import flatten
 from jaxmt.data.batches import make_batch
 from jaxmt.sweeps.planning import make_plan
-from jaxmt.tasks.costs import CorpusSize, estimate, guessed_size
-from jaxmt.tasks.translation import TranslationTask
-from jaxmt.text.words import WordTokenizer
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.translation.costs import CorpusSize, estimate, guessed_size
+from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training import schedules
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 
@@ -42,7 +43,7 @@ def test_wmt14_is_the_papers_recipe():
 
 def test_the_papers_table_is_costed_without_fetching_its_corpus(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("JAXMT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("jaxmt.data.tfds._export", lambda *_: pytest.fail("it fetched"))
+    monkeypatch.setattr("jaxmt.data.corpora.tfds._export", lambda *_: pytest.fail("it fetched"))
     options = "--config=luong:wmt14", f"--workdir={tmp_path}/sweep", "--dry-run", "--json"
     assert main(["sweep", "run", *options]) == 0
     output = capsys.readouterr()
@@ -77,8 +78,8 @@ def test_the_papers_systems_have_their_sizes_and_the_small_ones_are_alike():
 
 def test_the_memory_is_near_what_xla_plans_for_the_papers_model():
     config = resolve(load_experiment("luong:wmt14").config)
-    task = TranslationTask(config, (WordTokenizer([""] * 50_000),) * 2)
-    optimizer = jax.eval_shape(make_optimizer(config.train).init, task.weight_shapes)
+    task = TranslationNetwork(config, (WordTokenizer([""] * 50_000),) * 2)
+    optimizer = jax.eval_shape(make_optimizer(config).init, task.weight_shapes)
     batch = make_batch([], [], 128, (50, 51))
     update = jax.jit(make_step(task, lambda x: x), donate_argnums=0)
     lowered = update.lower(TrainState(task.weight_shapes, optimizer), batch, 1, 1, np.float32(1))

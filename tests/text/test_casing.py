@@ -1,8 +1,8 @@
 import pytest
 
-from jaxmt.config.resolve import resolve
-from jaxmt.tasks.translation_data import TranslationData, batches
-from jaxmt.text.words import EOS, UNK, WordTokenizer
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.training_data import TrainingData, batches
+from jaxmt.text.tokenizers.words import EOS, UNK, WordTokenizer
 from tests.helpers import write_pair
 
 LINES = [
@@ -17,7 +17,7 @@ LINES = [
 def learn(tmp_path, lines=LINES, **settings):
     prefix = write_pair(tmp_path / "train", map(str.lower, lines), lines)
     config = resolve({"data.train": prefix, "train.batch_size": 9}, settings)
-    data = TranslationData(config)
+    data = TrainingData(config)
     return data, config, data.learn_tokenizers(config)
 
 

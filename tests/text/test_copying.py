@@ -1,13 +1,13 @@
 import pytest
 
-from jaxmt.errors import InputError
-from jaxmt.inference.restoring import Restorer
 from jaxmt.inference.results import Found
-from jaxmt.text import copying
-from jaxmt.text.casing import Casing
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text
-from jaxmt.text.words import UNK, WordTokenizer
+from jaxmt.text.tokenizers import copying
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 SOURCE = "the Kepler telescope saw Kepler"
 TARGET = "le télescope Kepler a vu Kepler hier"
@@ -34,12 +34,15 @@ def test_marks_follow_the_definition_and_lead_back_to_the_words(scheme, expected
     source, target = pair = tokenizers(scheme)
     ids = target.marked(target.encode(TARGET), LINKS, source.encode(SOURCE))
     assert " ".join(target.names()[x] for x in ids) == expected
-    assert list(map(target.plain, ids)) == target.encode(TARGET)
+    assert list(map(target.unmarked, ids)) == target.encode(TARGET)
     assert len(target.owners(TARGET)) == len(target.split(TARGET)) == len(ids)
     assert scheme.from_json(target.to_json()) == target
-    restorer, found = Restorer(pair, {"telescope": "télescope"}), Found(ids, [3] * 15, 0, 0)
-    assert restorer.text(found, SOURCE) == TARGET.replace("hier", "<unk>")
-    assert restorer.text(found, SOURCE, "emit") == TARGET.replace("hier", "saw")
+    postprocessor, found = (
+        Postprocessor(pair, {"telescope": "télescope"}),
+        Found(ids, [3] * 15, 0, 0),
+    )
+    assert postprocessor.text(found, SOURCE) == TARGET.replace("hier", "<unk>")
+    assert postprocessor.text(found, SOURCE, "emit") == TARGET.replace("hier", "saw")
 
 
 def test_what_no_mark_can_name_is_a_plain_unknown():
@@ -57,7 +60,7 @@ def test_posall_survives_missing_and_repeated_marks():
     pair = _, target = tokenizers(copying.PosAll)
     symbols = ["<p+0>", "le", "<unk>", "<p-1>", "<p+3>", "<unk>"]
     found = Found(list(map(target.names().index, symbols)), [], 0, 0)
-    assert Restorer(pair, {}).text(found, SOURCE) == "le telescope <unk>"
+    assert Postprocessor(pair, {}).text(found, SOURCE) == "le telescope <unk>"
 
 
 def test_a_dictionary_keeps_the_heaviest_or_first_translation(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text import links, moses
 
 

@@ -7,14 +7,14 @@ import pytest
 import sentencepiece
 from subword_nmt import apply_bpe, learn_bpe
 
-from jaxmt.errors import InputError
-from jaxmt.text import bpe
-from jaxmt.text.casing import Casing
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import Text
-from jaxmt.text.pieces import CharacterTokenizer, check_pieces
-from jaxmt.text.sentencepieces import SentencePieceTokenizer
-from jaxmt.text.stored import KINDS
-from jaxmt.text.words import UNK
+from jaxmt.text.tokenizers import bpe
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import CharacterTokenizer, check_pieces
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
+from jaxmt.text.tokenizers.stored import KINDS
+from jaxmt.text.tokenizers.words import UNK
 
 
 def text(seed, lines=200, letters="aabcdeeß猫"):

@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from jaxmt.errors import InputError
+from jaxmt.system.errors import InputError
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, read_parallel
-from jaxmt.text.words import BOS, EOS, PAD, UNK, WordTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 
 def save(path, content):

@@ -7,11 +7,11 @@ import jax
 import pytest
 
 import jaxmt
-from jaxmt import precision
-from jaxmt.analysis.table import trouble
-from jaxmt.config.resolve import resolve
-from jaxmt.devices import Devices
-from jaxmt.inference.engine import Engine
+from jaxmt.metrics.tables import trouble
+from jaxmt.system import precision
+from jaxmt.system.devices import Devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.translation.engine import Engine
 from jaxmt.training import hardware
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn.models import LOOSE, build
@@ -71,7 +71,7 @@ def precisions(lowered):
 def test_a_named_precision_reaches_every_product(name, training, scoring, monkeypatch):
     monkeypatch.setattr(Devices, "compile_rows", lambda _, program, *__: jax.jit(program))
     task, weights = build({"num_layers": 1}, train={"precision": name})
-    state = TrainState(weights, make_optimizer(task.config.train).init(weights))
+    state = TrainState(weights, make_optimizer(task.config).init(weights))
     with jax.default_matmul_precision(None):
         update = jax.jit(make_step(task, lambda sums: sums))
         assert precisions(update.lower(state, LOOSE, 1, 1, 1.0)) == {training}

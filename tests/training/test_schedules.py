@@ -2,7 +2,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxmt.config.resolve import resolve
+from jaxmt.tasks.checks import resolve
 from jaxmt.training.progress import Progress
 from jaxmt.training.schedules import learning_rate, total_steps
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt import devices
-from jaxmt.config.resolve import resolve
-from jaxmt.tasks.task import Totals
-from jaxmt.tasks.translation import TranslationTask
+from jaxmt.system import devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.network import Totals
+from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.training.step import DROPOUT, TrainState, make_optimizer, make_step, random_key
 from tests.helpers import flat_weights, logged, read_json
 
@@ -28,7 +28,7 @@ class Scaled:
 @pytest.mark.parametrize("batch", [(np.nan, 1), (np.inf, 1), (1, np.nan), (1, 1e3)])
 def test_a_skipped_update_keeps_weights_and_optimizer_and_restarts_the_stream(batch):
     update, weights = devices.jit(make_step(Scaled(), lambda sums: sums)), np.ones(2, "f")
-    state = TrainState(weights, make_optimizer(Scaled.config.train).init(weights), np.ones(3, "f"))
+    state = TrainState(weights, make_optimizer(Scaled.config).init(weights), np.ones(3, "f"))
     before, metrics = update(state, np.float32([1, 1]), 1, 1, 0.5)
     assert metrics.sound and (before.weights < 1).all() and (before.carry == 2).all()
     after, metrics = update(before, np.float32(batch), 1, 2, 0.5)
@@ -39,14 +39,14 @@ def test_a_skipped_update_keeps_weights_and_optimizer_and_restarts_the_stream(ba
 @pytest.fixture
 def poisoned(monkeypatch):
     """Seed 1's updates 3 and 6 have a gradient of NaN."""
-    loss = TranslationTask.loss
+    loss = TranslationNetwork.loss
 
     def poisoned_loss(task, weights, batch, key, carry=()):
         bad = [key == jax.random.fold_in(random_key(1, DROPOUT), step) for step in (3, 6)]
         value, totals = loss(task, weights, batch, key, carry)
         return value * jnp.where(bad[0] | bad[1], jnp.nan, 1), totals
 
-    monkeypatch.setattr(TranslationTask, "loss", poisoned_loss)
+    monkeypatch.setattr(TranslationNetwork, "loss", poisoned_loss)
 
 
 @pytest.mark.slow

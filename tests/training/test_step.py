@@ -6,9 +6,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
-from jaxmt import devices
-from jaxmt.config.resolve import resolve
-from jaxmt.tasks.task import Totals
+from jaxmt.system import devices
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.network import Totals
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn.models import LOOSE, build
 
@@ -36,7 +36,7 @@ class Linear:
 )
 def test_an_update_divides_then_clips_then_scales(train, norm, direction):
     task, weights = Linear(**train), np.zeros(2, "f")
-    state = TrainState(weights, make_optimizer(task.config.train).init(weights))
+    state = TrainState(weights, make_optimizer(task.config).init(weights))
     state, metrics = jax.device_get(
         devices.jit(make_step(task, lambda x: x))(state, None, 1, 1, 0.5)
     )
@@ -48,7 +48,7 @@ def sgd(**train):
     """A real model's SGD update at rate 1, and its arguments."""
     task, weights = build({"dropout": 0.3, "num_layers": 1})
     task.config = resolve(task.config, {"train": {"optimizer": "sgd", "clip_norm": 0, **train}})
-    state = TrainState(weights, make_optimizer(task.config.train).init(weights))
+    state = TrainState(weights, make_optimizer(task.config).init(weights))
     return devices.jit(make_step(task, lambda x: x)), (state, LOOSE, 1, 1, 1.0)
 
 

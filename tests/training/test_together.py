@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmt
-from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks.checks import resolve
 from jaxmt.training.run import train_seeds
 from jaxmt.training.trainer import Trainer
 from tests.helpers import command, flags, flat_weights, logged, plain_config, read_json

@@ -8,9 +8,9 @@ import pytest
 import jaxmt
 from jaxmt.analysis import formats
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.resolve import resolve
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.sweeps.grid import expand
+from jaxmt.tasks.checks import resolve
 from jaxmt.text import trees
 from tests.helpers import TINY, WORDS, flags, flat_weights, plain_config, read_json, write_corpus
 
@@ -58,7 +58,7 @@ def test_a_resumed_run_keeps_its_links_spellings_and_tree(tmp_path, monkeypatch)
     jaxmt.train(settings, tmp_path / "straight")
     jaxmt.train(settings | {"train.steps": 3}, tmp_path / "resumed")
     shutil.copytree(tmp_path / "resumed", tmp_path / "damaged")
-    monkeypatch.setattr("jaxmt.tasks.translation_data.align", None)
+    monkeypatch.setattr("jaxmt.tasks.training_data.align", None)
     jaxmt.train(settings, tmp_path / "resumed")
     assert (flat_weights(tmp_path / "straight") == flat_weights(tmp_path / "resumed")).all()
 

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from jaxmt.analysis.plots.figures import Figure, render
-from jaxmt.inference.traces import Trace
+from jaxmt.tasks.translation.traces import Trace
 
 
 def page(template: str, scripts: list[str], **content: Any) -> str:

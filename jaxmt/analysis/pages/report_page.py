@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.analysis import applications, evidence, ladder, rare_words
+from jaxmt.analysis import significance
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots.figures import Figure
-from jaxmt.analysis.table import make_table
-from jaxmt.inference.traces import Trace
+from jaxmt.tasks.task import report_columns
+from jaxmt.tasks.translation.traces import Trace
 
 
 def report_page(
@@ -18,14 +18,8 @@ def report_page(
     example: tuple[int, Mapping[str, Trace]],
     differences: Sequence[tuple[Sequence[str], Sequence[Mapping[str, Any]]]],
 ) -> str:
-    plain, (line, traces) = report["task"] == "language_model", example
-    if translates := report["task"] == "translation":
-        table, dots = make_table(report), _dots(report, "bleu", "BLEU")
-    elif plain:
-        table, dots = ladder.scores(report), _dots(report, "word_perplexity", "perplexity")
-    else:
-        table = applications.scores(report)
-        dots = _dots(report, "score", applications.label(report))
+    columns, (line, traces) = report_columns(report), example
+    table = columns.tables(report)[0]
     maps = [
         {"name": name, "shift": int(trace.alignment == "read")}
         | rendering.words(trace)
@@ -40,12 +34,11 @@ def report_page(
         split=report["split"],
         missing=missing,
         table=table,
-        **dots,
-        comparisons=evidence.comparisons(report) if translates else None,
-        agreement=plain and ladder.agreement(report),
-        lengths=evidence.lengths(report),
-        rare_words=rare_words.tables(report) if translates else [],
-        costs=evidence.costs(report),
+        **_dots(report, *columns.headline(report)),
+        comparisons=significance.comparisons(report) if columns.compares_bleu else None,
+        lengths=significance.lengths(report),
+        **{"agreement": None, "rare_words": []} | columns.page_tables(report),
+        costs=significance.costs(report),
         figures=figures,
         line=line,
         data={"maps": maps},

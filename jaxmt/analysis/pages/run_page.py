@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 import matplotlib
 import numpy as np
 
-from jaxmt.analysis import anatomy, descriptions
+from jaxmt.analysis import descriptions, run_summary
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots import curves
 from jaxmt.analysis.plots.sentences import attention
 from jaxmt.analysis.sentences import DEV_TRACED, TRACED, Sentence, dev_sentences
-from jaxmt.config import applications
-from jaxmt.config.resolve import flatten
+from jaxmt.config.merging import flatten
 from jaxmt.config.settings import portable
-from jaxmt.errors import InputError
-from jaxmt.inference.traces import Trace
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.translation.traces import Trace
 
 if TYPE_CHECKING:
-    from jaxmt.inference.language_model import LanguageModel
-    from jaxmt.inference.translator import Translator
+    from jaxmt.tasks.language.language_model import LanguageModel
+    from jaxmt.tasks.translation.translator import Translator
 
 SLIDER_STOPS = 12
 PICTURES = 10
@@ -40,7 +40,7 @@ def run_page(
     nbest: int,
 ) -> str:
     """Without sentences of the user's `own`, it shows some that the run stored from its dev set."""
-    dev, remarks = dev_sentences(run), []
+    dev, remarks, task = dev_sentences(run), [], task_of(run.config())
     traced = own[:TRACED] or dev[:DEV_TRACED]
     forced = bool(own) and own[0].target is not None
     data: dict[str, Any] = {"sentences": []}
@@ -49,7 +49,7 @@ def run_page(
         remarks.append("There is no checkpoint yet, so no sentence can be shown.")
     elif not traced:
         remarks.append("Give sentences with --input to see their attention.")
-    elif applications.reads_files(run.config()):
+    elif task.reads_files:
         if len(own) > PICTURES:
             remarks.append(f"The first {PICTURES} of {len(own):,} sources are shown.")
         pictures = _pictures(translator, traced[:PICTURES], forced)
@@ -58,7 +58,7 @@ def run_page(
         data = _sentences(run, translator, traced, forced, nbest)
         data["best"] = next((x["step"] for x in summary["checkpoints"] if x["best"]), None)
         space = _space(translator, [x.source for x in own], [x.source for x in dev])
-        if data["alignment"] and run.alignment_is_a_guess():
+        if data["alignment"] and task.alignment_is_a_guess(run):
             remarks.append(
                 "This run has not yet chosen on dev data which step aligns a word, so the maps and "
                 "replacements may be off by one word. Try both steps."
@@ -94,9 +94,15 @@ def language_page(
     return _page(run, summary, remarks=remarks, tokens=tokens, samples=samples)
 
 
+def curves_page(run: RunFolder, summary: dict[str, Any]) -> str:
+    return _page(run, summary, remarks=[])
+
+
 def _page(run: RunFolder, summary: dict[str, Any], **parts: Any) -> str:
     lines, path = run.metrics(), Path(summary["run"])
-    drawn = {label: curves.curves({"": [lines]}, key) for key, label in curves.LABELS.items()}
+    drawn = {
+        label: curves.curves({"": [lines]}, key) for key, label in curves.labels(lines).items()
+    }
     return rendering.page(
         "run.html",
         ["run"],
@@ -157,7 +163,7 @@ def _stops(steps: Sequence[int], chosen: int) -> list[int]:
 def _space(translator: "Translator", own: Sequence[str], dev: Sequence[str]) -> dict[str, Any]:
     """Places in the page's 520 × 360 picture. The user's sentences come last, to lie on top."""
     lines = [*(line for line in dev if line not in set(own)), *own]
-    places, shares = anatomy.principal_components(translator.sentence_vectors(lines))
+    places, shares = run_summary.principal_components(translator.sentence_vectors(lines))
     places -= (places.max(axis=0) + places.min(axis=0)) / 2
     places *= (245, -165) / np.maximum(places.max(axis=0), 1e-6)
     lengths = np.array([len(line.split()) for line in lines])

@@ -6,6 +6,8 @@ from typing import Any
 from matplotlib import ticker
 
 from jaxmt.analysis.plots.figures import Figure, chart, legend, line_style
+from jaxmt.runs.metrics_log import KEYS
+from jaxmt.system.errors import InputError
 
 LABELS = {
     "loss": "Training loss per token",
@@ -22,9 +24,17 @@ _MARKED_POINTS = 30
 Log = Sequence[Mapping[str, Any]]
 
 
+def labels(*logs: Log) -> dict[str, str]:
+    """The curves that can be drawn, with any loss terms."""
+    terms = {key for log in logs for line in log for key in line} - KEYS
+    return LABELS | {key: f"{key} per token" for key in sorted(terms)}
+
+
 def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
     """A line for each log, coloured by its row. A row with no name gets no legend."""
-    drawing, axes = chart("Update", LABELS[key])
+    if key not in (known := labels(*(log for logs in rows.values() for log in logs))):
+        raise InputError(f"the curve must be one of {', '.join(known)}, not {key!r}")
+    drawing, axes = chart("Update", known[key])
     handles = {}
     values: list[float] = []
     for number, (name, logs) in enumerate(rows.items()):

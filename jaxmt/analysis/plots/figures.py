@@ -13,7 +13,7 @@ from matplotlib import figure, font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from jaxmt import files
+from jaxmt.system import files
 
 PAPER_FORMATS = ("pdf", "png")
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxmt", "pdf.fonttype": 42}

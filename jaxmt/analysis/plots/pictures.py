@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import SubFigure
 
 from jaxmt.analysis.plots.figures import Figure, as_typed
-from jaxmt.inference.traces import Picture, Trace
+from jaxmt.tasks.translation.traces import Picture, Trace
 
 WIDTH = 9.0  # inches
 MOST_STEPS, MOST_TRACES = 48, 4

@@ -9,7 +9,7 @@ from matplotlib.image import AxesImage
 
 from jaxmt.analysis.plots import pictures
 from jaxmt.analysis.plots.figures import Figure, as_typed, chart
-from jaxmt.inference.traces import Trace
+from jaxmt.tasks.translation.traces import Trace
 
 _INCHES_PER_WORD = 0.17
 _LONGEST_SIDE = 12  # inches, past which a map's words get smaller

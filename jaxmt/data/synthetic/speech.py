@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.data import downloads, formats
+from jaxmt.data import formats
+from jaxmt.data.corpora import downloads
 from jaxmt.data.synthetic.drawing import as_files, distinct
-from jaxmt.errors import InputError
 from jaxmt.media import audio
+from jaxmt.system.errors import InputError
 
 RATE = 8000
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

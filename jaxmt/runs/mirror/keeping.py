@@ -9,8 +9,6 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmt import signals
-from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.contents import RESULT, TOP
 from jaxmt.runs.mirror.local import OWN
@@ -18,6 +16,8 @@ from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import Unreachable
 from jaxmt.runs.mirror.restoring import restore
 from jaxmt.runs.mirror.uploading import STAGE, Uploader
+from jaxmt.system import signals
+from jaxmt.system.errors import InputError
 
 POLL_SECONDS = 2.0
 MOST_POLLS_APART = 32  # between attempts in an outage

@@ -8,13 +8,13 @@ from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmt import files
-from jaxmt.errors import InputError
 from jaxmt.runs import checksums
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import MIRROR_HISTORY
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, LOGS, SCORES, Contents
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 OWN = ".mirror"  # for a lock, and files on their way
 Stamp = tuple[int, ...]

@@ -4,13 +4,13 @@ import logging
 import os
 from pathlib import Path
 
-from jaxmt import hosts
-from jaxmt.errors import InputError
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import RUN, SWEEP, TOP
 from jaxmt.runs.mirror.local import LocalFolder
 from jaxmt.runs.mirror.remote import Remote
 from jaxmt.runs.mirror.store import Store
+from jaxmt.system import hosts
+from jaxmt.system.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxmt import files
-from jaxmt.errors import InputError
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 # Nothing outside this folder at the URL is read, written or deleted.
 FOLDER = "jaxmt-mirror"

@@ -5,14 +5,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from jaxmt import files
-from jaxmt.errors import InputError
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, RESULT, SCORES, SWEEP
 from jaxmt.runs.mirror.local import OWN, LocalFolder
 from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import sync_file
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 log = logging.getLogger(__name__)
 

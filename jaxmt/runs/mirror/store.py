@@ -8,12 +8,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jaxmt import files
-from jaxmt.errors import InputError
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import TOP, Contents
 from jaxmt.runs.mirror.remote import FOLDER, Remote, Unreachable
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
 
 # Written in this order, so one is whole even where a write can be torn.
 INDEXES = "index.json", "index.copy.json"

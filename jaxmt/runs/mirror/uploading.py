@@ -4,12 +4,12 @@ import logging
 import tempfile
 from pathlib import Path
 
-from jaxmt.errors import InputError
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import CHECKPOINTS, RESULT, TOP, Contents
 from jaxmt.runs.mirror.local import OWN, Snapshot
 from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import Unreachable
+from jaxmt.system.errors import InputError
 
 STAGE = "uploading-"
 _ATTEMPTS = 5

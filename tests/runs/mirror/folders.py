@@ -5,11 +5,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from jaxmt import files
 from jaxmt.runs import checksums
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.uploading import Uploader
+from jaxmt.system import files
 
 
 def begin(run, name="one"):

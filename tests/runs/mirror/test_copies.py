@@ -9,15 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from jaxmt import InputError, default_config, files
+from jaxmt import InputError, default_config
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.mirror import contents, keeping, pairing
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.mirror.local import LocalFolder
 from jaxmt.runs.mirror.remote import Remote, Unreachable
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.signals import Stopped
-from jaxmt.text.words import WordTokenizer
+from jaxmt.system import files
+from jaxmt.system.signals import Stopped
+from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import wait_until
 from tests.runs.mirror.folders import (
     begin,

@@ -9,8 +9,8 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import jaxmt
-from jaxmt import files, hosts
 from jaxmt.cli.main import main
+from jaxmt.system import files, hosts
 from tests.helpers import flags, plain_config
 from tests.runs.mirror.folders import begin, command, finish, tree
 

@@ -1,0 +1,146 @@
+"""Turning layers of settings into one complete config."""
+
+import difflib
+import math
+import numbers
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from ml_collections import ConfigDict
+
+from jaxmt.config.parts import PLUGIN
+from jaxmt.config.settings import OPTIONS, PATHS, SETTINGS, Setting, plugin_files
+from jaxmt.system.errors import InputError
+
+Settings: TypeAlias = Mapping[str, Any] | ConfigDict
+
+
+def default_config() -> ConfigDict:
+    """Every setting at its default, for a config file to change. It may add to `options`."""
+    config = merge({})
+    config[OPTIONS].unlock()
+    return config
+
+
+def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
+    """Nested or dotted keys, as dotted keys."""
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping | ConfigDict):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def merge(first: Settings, *layers: Settings) -> ConfigDict:
+    """The defaults with each layer on top in turn, every value checked on its own. Only the first
+    layer can declare options."""
+    options = {k: _declared(k, v) for k, v in flatten(first).items() if is_option(k)}
+    flat = {key: setting.default for key, setting in SETTINGS.items()}
+    for layer in first, *layers:
+        flat.update(convert_all(layer, options))
+    return nest(flat)
+
+
+def is_option(key: str) -> bool:
+    return key.startswith(f"{OPTIONS}.")
+
+
+def _declared(key: str, value: Any) -> Any:
+    if not key.partition(".")[2].isidentifier() or hasattr(ConfigDict, key.partition(".")[2]):
+        raise InputError(f"{key} cannot be an option: choose a name that an argument could have")
+    if not isinstance(value, str | numbers.Real):
+        raise InputError(f"{key} must be a number, text, True or False, not {value!r}")
+    return getattr(value, "item", lambda: value)()  # NumPy's numbers become Python's
+
+
+def convert_all(settings: Settings, declared: Settings | None = None) -> dict[str, Any]:
+    return {key: convert(key, value, declared) for key, value in flatten(settings).items()}
+
+
+def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
+    """`value`, or the command-line text for it, as the type of the setting `key`. An option has
+    the type of its value among the `declared` settings."""
+    if is_option(key) and key not in (own := flatten(declared or {})):
+        known = ", ".join(filter(is_option, own)) or "none"
+        raise InputError(f"no config file declares {key}; the declared options are {known}")
+    if key not in SETTINGS and not is_option(key):
+        raise InputError(f"unknown setting {key}; the nearest known one is {_nearest(key)}")
+    setting = SETTINGS.get(key) or Setting(own[key])
+    if key == "plugin":
+        return _plugin(value)
+    if isinstance(setting.default, bool):
+        if str(value).lower() not in ("true", "false", "1", "0"):
+            raise InputError(f"{key} must be True or False, not {value!r}")
+        return str(value).lower() in ("true", "1")
+    if isinstance(setting.default, tuple):
+        items = value if isinstance(value, list | tuple) else str(value).strip("()[], ").split(",")
+        return tuple(_number(key, item, int, setting) for item in items)
+    if not isinstance(setting.default, str):
+        return _number(key, value, type(setting.default), setting)
+
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{key} must be text, not {value!r}")
+    if setting.pluggable and re.fullmatch(rf"{PLUGIN}\w+", str(value)):
+        return value
+    if setting.choices and value not in setting.choices:
+        choices = ", ".join(setting.choices) + f" or {PLUGIN}NAME" * setting.pluggable
+        raise InputError(f"{key} must be one of {choices}, not {value!r}")
+    if not re.fullmatch(setting.form[0], str(value)):
+        raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
+    if key in PATHS and value or key == "model.pretrained" and _is_folder(value):
+        return os.path.abspath(os.path.expanduser(value))
+    return "general" if (key, value) == ("model.attention.score", "mult") else value
+
+
+def _plugin(value: Any) -> str:
+    """From Python, it may be a list of files."""
+    texts = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(text, str | os.PathLike) for text in texts):
+        raise InputError(f"plugin must be text, not {value!r}")
+    paths = [x.expanduser() for text in texts for x in plugin_files(os.fspath(text))]
+    return os.pathsep.join(reversed(dict.fromkeys(map(os.path.abspath, reversed(paths)))))
+
+
+def _is_folder(name: Any) -> bool:
+    return os.path.isdir(os.path.expanduser(name))
+
+
+def _number(key: str, value: Any, kind: type, setting: Setting) -> Any:
+    try:
+        number = float(value) if isinstance(value, str | numbers.Real) else math.nan
+    except ValueError:
+        number = math.nan
+    if isinstance(value, bool) or not math.isfinite(number) or kind(number) != number:
+        raise InputError(f"{key} must be a {'whole ' * (kind is int)}number, not {value!r}")
+    for holds, bound in (
+        (number >= setting.least, f"at least {setting.least}"),
+        (number > setting.above, f"above {setting.above}"),
+        (number <= setting.most, f"at most {setting.most}"),
+        (number < setting.below, f"below {setting.below}"),
+    ):
+        if not holds:
+            raise InputError(f"{key} must be {bound}, not {value}")
+    return kind(number)
+
+
+def _nearest(key: str) -> str:
+    def likeness(known: str) -> float:
+        pairs = (key, known), (key.rpartition(".")[2], known.rpartition(".")[2])
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    return max(SETTINGS, key=likeness)
+
+
+def nest(flat: Mapping[str, Any]) -> ConfigDict:
+    nested: dict[str, Any] = {OPTIONS: {}}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        node = nested
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[name] = value
+    return ConfigDict(nested).lock()

@@ -1,0 +1,271 @@
+"""The registry of parts. A slot is a setting that chooses a part, and its first part is the
+default. Allowed values, the manual's lists and `has_effect` all follow from this file.
+
+`reads` and `ignores` are settings or patterns with spaces between them; "-KEY" takes one out again.
+A setting that some part reads has an effect only if such a part is in use. The part's constructor
+gets its value by naming the setting's last word.
+"""
+
+from typing import NamedTuple
+
+PLUGIN = "plugin:"
+
+
+class Part(NamedTuple):
+    home: str = ""  # "module:name" in jaxmt.nn, imported only when the part is built
+    reads: str = ""
+    ignores: str = ""  # settings that it makes idle, though another part reads them
+
+
+class Door(NamedTuple):
+    """What a slot asks of a user's part, "plugin:NAME", and what it gives."""
+
+    kind: str
+    offers: str = ""  # arguments that the part gets by naming them, besides `options`
+    methods: str = ""
+    inputs: int = 0  # arguments that come first, by position
+    reads: str = ""
+    ignores: str = ""
+
+
+class Slot(NamedTuple):
+    parts: dict[str, Part]
+    door: Door | None = None
+
+
+def _named(*names: str, door: Door | None = None, reads: str = "") -> Slot:
+    """Parts that their task builds itself. All but the first read `reads`."""
+    return Slot({name: Part(reads=reads * bool(n)) for n, name in enumerate(names)}, door)
+
+
+def _within(section: str, names: str) -> str:
+    return " ".join(f"{section}.{name}" for name in names.split()) + " "
+
+
+_ATTENTION = _within("model.attention", "radius gaussian scale slots")
+_LOOKING_UP = "decode.dictionary decode.learn_dictionary "
+_ATTENDING = _within("model.attention", "score normalizer order") + _LOOKING_UP
+_ATTENDING += _within("decode", "replace_unk alignment coverage_penalty")
+_LSTM = _within("model", "cap_input_gate clip_state clip_state_gradient")
+_LINKS = "model.residual model.layer_norm "
+_SIZE, _LAYERS = "model.encoder_size ", "model.encoder_layers "
+_TRANSFORMER = "model.transformer.* -model.transformer.context -model.transformer.memory "
+_ABSOLUTE = "model.transformer.context decode.stride"
+_SPELLING = _within("model.characters", "vocab_size max_length embed_size")
+_LETTER_LSTM = _SPELLING + "model.characters.hidden_size model.characters.num_layers "
+_MOMENTS = "train.adam_beta2 train.adam_epsilon"
+
+_SCORE = Door(
+    "score", "size memory_size rngs window score order", "keys __call__", reads=_ATTENTION
+)
+_NORMALIZER = Slot(
+    {"softmax": Part("attention.normalizers:softmax")}, Door("normalizer", "rngs", inputs=2)
+)
+_CELL = Door("cell", "rngs", "gates project", inputs=2)
+_CELLS = {
+    "lstm": Part("recurrent.cells:LSTM", _LSTM),
+    "gru": Part("recurrent.cells:GRU"),
+    "rnn": Part("recurrent.cells:RNN"),
+    "elman": Part("recurrent.cells:Elman"),
+    "deep_rnn": Part("recurrent.cells:DeepTransition"),
+    "nas": Part("recurrent.cells:NAS"),
+    "mogrifier": Part("recurrent.cells:Mogrifier", _LSTM + "model.mogrifier.*"),
+}
+
+SLOTS: dict[str, Slot] = {
+    "task": _named("auto", door=Door("task", methods="build loss predict")),
+    "data.source": Slot(
+        {
+            "text": Part(),
+            "audio": Part(reads="data.audio.* data.reduction"),
+            "image": Part(reads="data.image.* data.reduction"),
+            "features": Part(),
+        }
+    ),
+    "data.tokenize": _named("none", "moses", reads="data.split_hyphens"),
+    "data.units": Slot(
+        {
+            "words": Part(),
+            "bpe": Part(reads="data.merges data.joint", ignores=_LOOKING_UP),
+            "sentencepiece": Part(ignores=_LOOKING_UP + "data.*vocab_size data.min_count"),
+            "characters": Part(ignores=_LOOKING_UP),
+        },
+        Door("tokenizer", inputs=1, ignores=_LOOKING_UP),
+    ),
+    "data.annotation": _named("none", "copyable", "posall", "posunk", reads=_LOOKING_UP),
+    "model.embedder": Slot(
+        {
+            "words": Part(),
+            "char_lstm": Part("characters:CharacterLSTM", _LETTER_LSTM),
+            "char_cnn": Part(
+                "characters:CharacterCNN",
+                _SPELLING + _within("model.characters", "widths filters highways"),
+            ),
+            "hybrid": Part("characters:CharacterLSTM", _LETTER_LSTM),
+            "sentences": Part(reads="model.memory.words"),
+        }
+    ),
+    "model.encoder": Slot(
+        {
+            "recurrent": Part(
+                "encoders:RecurrentEncoder",
+                _SIZE + _LAYERS + _LINKS + _within("model", "encoder_cell bidirectional reverse_*"),
+            ),
+            "bag": Part("encoders:BagEncoder", _SIZE + _LAYERS),
+            "convolutional": Part(
+                "encoders:ConvolutionalEncoder", _SIZE + _LAYERS + "model.convolution.*"
+            ),
+            "transformer": Part(
+                "transformer.stacks:TransformerEncoder", _SIZE + _LAYERS + _TRANSFORMER
+            ),
+            "none": Part(),
+            "pyramidal": Part("arrays:PyramidalEncoder", _SIZE + "model.encoder_cell"),
+            "grid": Part("arrays:GridEncoder", _SIZE + "model.grid.*"),
+            "memory": Part("reasoning:MemoryEncoder", _SIZE + "model.memory.slots"),
+            "comparing": Part("reasoning:ComparingEncoder", _SIZE),
+        },
+        Door("encoder", "input_size size num_layers rngs", "__call__", reads=_SIZE + _LAYERS),
+    ),
+    "model.decoder": Slot(
+        {
+            "recurrent": Part(
+                "decoders:RecurrentDecoder",
+                _LINKS + _within("model", "cell bridge readout sum_layers state_* weight_dropout"),
+            ),
+            "transformer": Part(
+                "transformer.stacks:TransformerDecoder",
+                _TRANSFORMER,
+                "model.attention.order model.attention.scale",
+            ),
+            "feed_forward": Part("predictors:FeedForward", "model.order model.feed_forward.*"),
+            "counts": Part(
+                reads="model.order model.smoothing",
+                ignores="model.* train.* -train.evaluate "
+                "-model.encoder -model.decoder -model.order -model.smoothing -model.add_k",
+            ),
+        },
+        Door(
+            "decoder",
+            "input_size size num_layers memory_size rngs",
+            "start __call__",
+            ignores="model.summary model.attention.* -model.attention.window",
+        ),
+    ),
+    "model.cell": Slot(_CELLS, _CELL),
+    "model.encoder_cell": Slot({"same": Part(reads="model.cell"), **_CELLS}, _CELL),
+    "model.readout": Slot(
+        {
+            "auto": Part(),
+            "linear": Part("recurrent.readouts:Linear"),
+            "tanh": Part("recurrent.readouts:TanhReadout"),
+            "relu": Part("recurrent.readouts:Rectified"),
+            "mlp": Part("recurrent.readouts:MLP"),
+            "maxout": Part("recurrent.readouts:Maxout"),
+        }
+    ),
+    "model.attention.window": Slot(
+        {
+            "global": Part("attention.windows:Global", _ATTENDING),
+            "local_m": Part("attention.windows:Monotonic", _ATTENDING + "model.attention.radius"),
+            "local_p": Part(
+                "attention.windows:Predictive",
+                _ATTENDING + "model.attention.radius model.attention.gaussian",
+            ),
+            "none": Part(reads="model.summary"),
+        },
+        _SCORE._replace(kind="window", methods="__call__", reads=_ATTENDING + _ATTENTION),
+    ),
+    "model.attention.score": Slot(
+        {
+            "general": Part("attention.scores:General", "model.attention.scale"),
+            "mult": Part("attention.scores:General", "model.attention.scale"),
+            "dot": Part("attention.scores:Dot", "model.attention.scale"),
+            "concat": Part("attention.scores:Concat"),
+            "location": Part("attention.scores:Location", "model.attention.slots"),
+        },
+        _SCORE,
+    ),
+    "model.attention.normalizer": _NORMALIZER,
+    "model.attention.order": Slot({"after": Part(reads="model.input_feeding"), "before": Part()}),
+    "model.transformer.score": _named("scaled_dot", door=_SCORE),
+    "model.transformer.normalizer": _NORMALIZER,
+    "model.transformer.positions": Slot(
+        {
+            "sinusoids": Part(reads=_ABSOLUTE),
+            "learned": Part(reads=_ABSOLUTE),
+            "relative": Part(reads="model.transformer.memory"),
+        },
+        Door("positions", "size rngs", "__call__", reads=_ABSOLUTE),
+    ),
+    "model.output": Slot(
+        {
+            "softmax": Part(),
+            "hierarchical": Part(reads="model.tree.kind"),
+            "class": Part(reads="model.hops"),
+            "pointer": Part(),
+        }
+    ),
+    "model.tree.kind": Slot(
+        {
+            "huffman": Part(),
+            "random": Part(),
+            "cluster": Part(reads="model.tree.vectors_from"),
+            "ontology": Part(reads="model.tree.vectors_from model.tree.file"),
+        }
+    ),
+    "model.speller": Slot(
+        {"none": Part()}
+        | dict.fromkeys(
+            ("same_path", "separate_path"),
+            Part(
+                "outputs.speller:Speller",
+                _LETTER_LSTM + "train.spelling_weight",
+                _LOOKING_UP + "decode.replace_unk",
+            ),
+        )
+    ),
+    "model.smoothing": Slot(
+        {"kneser_ney": Part(), "interpolation": Part()}
+        | {"add_k": Part(reads="model.add_k"), "mle": Part()}
+    ),
+    "model.init": _named("glorot", "uniform", "orthogonal", reads="model.init_range"),
+    "train.loss_term": _named(
+        "none", door=Door("loss_term", "attention features source_mask target_mask model batch")
+    ),
+    "train.optimizer": Slot(
+        {
+            "adam": Part("optimizers:adam", _MOMENTS),
+            "sgd": Part("optimizers:sgd"),
+            "adadelta": Part("optimizers:adadelta"),
+            "rmsprop": Part("optimizers:rmsprop", _MOMENTS),
+        },
+        Door("optimizer", "learning_rate"),
+    ),
+    "train.schedule": Slot(
+        {
+            "constant": Part(),
+            "linear": Part(reads="train.decay_share"),
+            "halving": Part(reads=_within("train", "decay_after decay_every decay_factor")),
+            "inverse_sqrt": Part(),
+            "plateau": Part(reads="train.decay_factor train.decay_patience"),
+        }
+    ),
+    "decode.metric": _named(
+        *("bleu", "exact_match", "accuracy", "rouge", "brackets", "wer"),
+        door=Door("metric", inputs=2),
+    ),
+}
+
+# These settings act as a part does whenever they are not empty, zero or false.
+SWITCHES = {
+    "data.source_codes": Part(ignores="data.merges data.joint"),
+    "model.grid.read_rows": Part(reads="model.encoder_cell"),
+    "model.pretrained": Part(
+        reads="decode.stride",
+        ignores="data.vocab_size data.min_count "
+        + _within("model", "hidden_size embed_size num_layers tie_embeddings init transformer.*")
+        + "-model.transformer.score -model.transformer.normalizer",
+    ),
+    "train.batch_tokens": Part(ignores="train.batch_size"),
+    "decode.learn_dictionary": Part(reads="decode.dictionary_min_count"),
+}

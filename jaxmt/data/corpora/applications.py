@@ -1,0 +1,109 @@
+"""The applications' named corpora. docs/applications.md says where each comes from."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxmt.data import formats
+from jaxmt.data.corpora import downloads
+from jaxmt.data.corpora.names import SOURCES
+from jaxmt.data.formats import Pair
+from jaxmt.data.splits import Location
+from jaxmt.data.synthetic import algorithms, formulas, scenes, speech, texts
+from jaxmt.data.synthetic.drawing import distinct
+from jaxmt.text.lines import Text, pair_up
+
+GITHUB = "https://raw.githubusercontent.com"
+BABI = f"{GITHUB}/harvardnlp/MemN2N/f32f9531ba4230a7accc06b467c53d4d7322f62f/babi_data/en"
+SICK = f"{GITHUB}/brmson/dataset-sts/e1d3375f5b3bc24f21aa4e46f96eb379e9fc1081/data/sts/sick2014"
+BABI_TASKS = "qa1_single-supporting-fact", "qa2_two-supporting-facts", "qa3_three-supporting-facts"
+BABI_DEV = 100  # the last training questions, which are whole stories
+SHA256 = {
+    "qa1_test": "55acf66cef2f6d798e2aa1d056e1ec8f24e910ea9215b639450574321132959b",
+    "qa1_train": "c64ba9b1a49bbb111ffc4cd2ae4f129d25c012399dd7ade9679eea464b9afb05",
+    "qa2_test": "eff93fb9cd81ba02eb765772cf7cc269769ed44ec71cbbbc19cfb16ee5eba0f6",
+    "qa2_train": "a4978af5bc0dc30191810e7c9949aaa6eae939ed0f6beb9fcb5f4330c2a27860",
+    "qa3_test": "17795c977100baf8188f386522ae301b62d6c1a13efc01b3aea781e588b4d57f",
+    "qa3_train": "a6e78019f36a02a7ed71fe6aaded0b563ff09c8deec392931801fcd9c6af4d60",
+    "SICK_test_annotated": "4e313cdff4143122ee30541df2821f87f57c85d2763ab1a436fdb9863e34c1cc",
+    "SICK_train": "266cf8047149bd1d68138dd30439f3122bff30069740ac6705bb6197d9f1b48e",
+    "SICK_trial": "5a88cfb62f8c6bd2a3cce0f2421ba2cb8c2be5ab4a800f6f01e2c64aafb7db56",
+}
+
+
+class Corpus(NamedTuple):
+    pairs: Callable[[str], Iterable[Pair]]  # of a split
+    synthetic: bool = False
+    has_longer: bool = False  # a second test set, of longer inputs than any in training
+
+    def locate(self, name: str, split: str) -> Location:
+        name, of_files = f"{name} {split}", SOURCES[name] != "text"
+        return formats.as_location(name, self.synthetic, name, self.pairs(split), of_files)
+
+
+def _published(folder: str, url: str, stem: str) -> Text:
+    sha256 = SHA256[re.sub(r"_\w+-supporting-facts?", "", stem)]
+    return Text.file(downloads.locate(f"{folder}/{stem}.txt", f"{url}/{stem}.txt", sha256))
+
+
+def _babi(task: str, split: str) -> list[Pair]:
+    stem = f"{task}_{'test' if split == 'test' else 'train'}"
+    pairs = list(formats.babi(_published("babi", BABI, stem)))
+    return {"train": pairs[:-BABI_DEV], "dev": pairs[-BABI_DEV:], "test": pairs}[split]
+
+
+def _sick(split: str) -> Iterable[Pair]:
+    stem = {"train": "train", "dev": "trial", "test": "test_annotated"}[split]
+    return formats.inference(_published("sick", SICK, f"SICK_{stem}"))
+
+
+def _supplied(name: str, origin: str) -> Text:
+    return Text.file(downloads.supplied([name], f"{origin}; see docs/applications.md"))
+
+
+def _headlines(split: str) -> Iterable[Pair]:
+    names = (f"reuters_headlines/{split}.{side}" for side in ("article", "title"))
+    return ((x[0], x[1]) for x in pair_up([_supplied(name, "Reuters-21578") for name in names]))
+
+
+def _trees(split: str) -> Iterable[Pair]:
+    return formats.trees(_supplied(f"ptb_trees/{split}.mrg", "NLTK's sample of the Treebank"))
+
+
+def _im2latex(split: str) -> Iterable[Pair]:
+    name = f"im2latex/{'validate' if split == 'dev' else split}.lst"
+    return formats.im2latex(_supplied(name, "https://github.com/harvardnlp/im2markup"))
+
+
+def _drawn(draw: Callable, train: int) -> Corpus:
+    return Corpus(lambda split: distinct(draw, train, 200)[split], True)
+
+
+def _written(make: Callable[[], Path], synthetic: bool = True) -> Corpus:
+    return Corpus(lambda x: formats.file_list(Text.file(make() / f"{x}.tsv")), synthetic)
+
+
+def _algorithm(name: str) -> Corpus:
+    return Corpus(lambda split: algorithms.corpus(name)[split], True, has_longer=True)
+
+
+CORPORA: dict[str, Corpus] = {
+    **{name: _algorithm(name) for name in algorithms.RULES},
+    "reuters_headlines": Corpus(_headlines),
+    "ptb_trees": Corpus(_trees),
+    **{f"babi_{n}": Corpus(partial(_babi, task), True) for n, task in enumerate(BABI_TASKS, 1)},
+    "sick": Corpus(_sick),
+    "fsdd": _written(speech.spoken, synthetic=False),
+    "formulas": _written(partial(formulas.corpus, "formulas", range(10, 31), 20_000, 1000)),
+    "im2latex": Corpus(_im2latex),
+    "scenes": _written(partial(scenes.corpus, "scenes", 5, 10_000, 1000)),
+    "toy_headlines": _drawn(texts.headline, 3000),
+    "toy_trees": _drawn(texts.tree, 2000),
+    "toy_stories": _drawn(texts.story, 2000),
+    "toy_inference": _drawn(texts.inference, 3000),
+    "toy_speech": _written(speech.tones),
+    "toy_formulas": _written(partial(formulas.corpus, "toy_formulas", range(3, 8), 2000, 100)),
+    "toy_scenes": _written(partial(scenes.corpus, "toy_scenes", 2, 2000, 100)),
+}

@@ -1,0 +1,100 @@
+"""What a reader sees of a report: the cells and the notes, as plain text."""
+
+import collections
+from typing import Any, NamedTuple
+
+NOTHING = "–"
+
+
+class Table(NamedTuple):
+    title: str
+    headers: list[str]
+    cells: list[list[str]]
+    notes: list[str]
+
+
+def filled(title: str, columns: dict[str, list[str]], notes: list[str]) -> Table:
+    """A column that no row has a figure for is left out."""
+    kept = {header: cells for header, cells in columns.items() if set(cells) - {NOTHING}}
+    return Table(title, list(kept), [list(x) for x in zip(*kept.values(), strict=True)], notes)
+
+
+def data_title(report: dict[str, Any]) -> str:
+    lacking = "no test set" if any(row["seeds"] for row in report["rows"]) else "no scores"
+    test_sets = " and ".join(distinct(map(_test_set, report["rows"]))) or lacking
+    return f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
+
+
+def trouble(report: dict[str, Any]) -> list[str]:
+    """Notes on what makes the table less than it seems."""
+    rows, notes = report["rows"], []
+    if keys := report["uncontrolled_settings"]:
+        notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
+    for key in "data.tokenize", "data.split_hyphens":
+        if any(key in row["settings"] for row in rows):
+            notes.append(
+                f"Rows that differ in {key} count other tokens, even in the same files, so their "
+                "perplexity and BLEU cannot be compared."
+            )
+    for row in rows:
+        notes += [
+            f"{row['name']}, seed {failure['seed']} {failure['status']}: {failure['reason']}."
+            for failure in row["failures"]
+        ]
+        notes += [
+            f"{row['name']}, seed {seed}: its best checkpoint was damaged, so a worse one may "
+            "have been scored."
+            for seed in row["best_was_damaged"]
+        ]
+        notes += [
+            f"{row['name']}, seed {seed}: skipped updates that were not finite: {count}."
+            for seed, count in zip(row["seeds"], row["skipped_updates"], strict=True)
+            if count
+        ]
+    notes += _of_precision(report)
+    return [" ".join(note.split()) for note in notes]
+
+
+def _of_precision(report: dict[str, Any]) -> list[str]:
+    """One setting means other arithmetic on another kind of device, and a CPU ignores it."""
+    used = collections.defaultdict(set)
+    for row in report["rows"]:
+        settings = report["shared_settings"] | row["settings"]
+        used[settings["train.precision"]].update(row["products"])
+    return [
+        f"With train.precision={asked}, the devices multiplied in {' and '.join(sorted(own))}."
+        for asked, own in used.items()
+        if len(own) > 1 or asked in ("tf32", "bfloat16") and own - {asked}
+    ]
+
+
+def distinct(values: Any) -> list[str]:
+    return [str(value) for value in dict.fromkeys(values) if value]
+
+
+def _test_set(row: dict[str, Any]) -> str | None:
+    return row["test_set"] and f"{row['test_set']}, {row['test_lines']:,} sentences"
+
+
+def seeds_of(row: dict[str, Any]) -> str:
+    missing = [f"{len(row[kind])} {kind}" for kind in ("failed", "pending") if row[kind]]
+    return ", ".join([str(len(row["seeds"])), *missing])
+
+
+def number(value: float | None, style: str) -> str:
+    return NOTHING if value is None else format(value, style if value < 1e6 else ".1e")
+
+
+def spread(figure: dict[str, Any], style: str) -> str:
+    mean, deviation = number(figure["mean"], style), number(figure["std"], style)
+    return mean if deviation == NOTHING else f"{mean} ± {deviation}"
+
+
+def versus(row: dict[str, Any], metric: str, style: str = ".1f") -> str:
+    test = row["versus_baseline"] and row["versus_baseline"].get(metric)
+    if not test or test["difference"] is None:
+        return NOTHING
+    if test["p"] is None:
+        return f"{test['difference']:+{style}}"
+    p = "p < 0.001" if test["p"] < 0.001 else f"p = {test['p']:.3f}"
+    return f"{test['difference']:+{style}}, {p}"

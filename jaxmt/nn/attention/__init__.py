@@ -1,0 +1,1 @@
+"""Attention of a recurrent decoder: a score, inside a window, through a normalizer."""

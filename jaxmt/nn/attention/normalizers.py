@@ -1,0 +1,27 @@
+"""Normalizers: from a row of logits to attention weights."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxmt.nn.layers import expect
+
+# (logits, visible) -> weights, each [batch, source]
+Normalizer = Callable[[Array, Array], Array]
+
+# The logit of a hidden position. It is finite, so that sums of logits are too.
+HIDDEN = -1e9
+
+
+def softmax(logits: Array, visible: Array) -> Array:
+    return jax.nn.softmax(logits)
+
+
+def normalize(normalizer: Normalizer, logits: Array, visible: Array) -> Array:
+    """A row with nothing to see, such as a padding row, gets zeros and no NaN."""
+    visible &= ~jnp.isneginf(logits)
+    weights = normalizer(jnp.where(visible, logits, HIDDEN), visible)
+    expect(weights, "a normalizer's weights", batch=len(logits), source=logits.shape[1])
+    return jnp.where(visible, weights, 0)

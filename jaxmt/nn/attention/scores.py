@@ -1,0 +1,84 @@
+"""Score functions: how well a decoder state matches a source position (Luong et al. 2015, §3.1).
+
+`keys` runs once per sentence and `__call__` at every step, on all keys or on a window of them.
+A logit of -inf takes its position out of the attention.
+
+A score with a state of its own also has `start(keys)` and `update(state, weights)`. It is called as
+`(query, keys, state)`, always on all keys.
+"""
+
+from typing import Protocol
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Shaped
+
+from jaxmt.nn.layers import linear
+
+States = Float[Array, "batch source size"]
+Query = Float[Array, "batch size"]
+Keys = Shaped[Array, "batch source ..."]
+Logits = Float[Array, "batch source"]
+
+
+class Score(Protocol):
+    def keys(self, memory: States) -> Keys: ...
+
+    def __call__(self, query: Query, keys: Keys) -> Logits: ...
+
+
+def has_state(score: object) -> bool:
+    return hasattr(score, "start") and hasattr(score, "update")
+
+
+class Dot(nnx.Module):
+    """score(h, m) = hᵀ m, divided by √size if `scale`."""
+
+    def __init__(self, size: int, *, scale: bool) -> None:
+        self.factor = size**-0.5 if scale else 1.0
+
+    def keys(self, memory: States) -> Keys:
+        return memory * self.factor
+
+    def __call__(self, query: Query, keys: Keys) -> Logits:
+        return jnp.einsum("bq,bsq->bs", query, keys)
+
+
+class General(Dot):
+    """score(h, m) = hᵀ W_a m, divided by √size if `scale`."""
+
+    def __init__(self, size: int, memory_size: int, *, scale: bool, rngs: nnx.Rngs) -> None:
+        super().__init__(size, scale=scale)
+        self.project = linear(memory_size, size, rngs=rngs)
+
+    def keys(self, memory: States) -> Keys:
+        return self.project(memory) * self.factor
+
+
+class Concat(nnx.Module):
+    """score(h, m) = vᵀ tanh(W_a [h; m]), with W_a kept as its two blocks."""
+
+    def __init__(self, size: int, memory_size: int, *, rngs: nnx.Rngs) -> None:
+        self.query = linear(size, size, rngs=rngs)
+        self.project = linear(memory_size, size, rngs=rngs)
+        self.vector = linear(size, 1, rngs=rngs)
+
+    def keys(self, memory: States) -> Keys:
+        return self.project(memory)
+
+    def __call__(self, query: Query, keys: Keys) -> Logits:
+        return self.vector(jnp.tanh(self.query(query)[:, None] + keys))[..., 0]
+
+
+class Location(nnx.Module):
+    """score(h, s) = (W_a h)_s: one logit per slot. Words past the last slot are ignored."""
+
+    def __init__(self, size: int, *, slots: int, rngs: nnx.Rngs) -> None:
+        self.project = linear(size, slots, rngs=rngs)
+
+    def keys(self, memory: States) -> Keys:
+        return jnp.broadcast_to(jnp.arange(memory.shape[1]), memory.shape[:2])
+
+    def __call__(self, query: Query, keys: Keys) -> Logits:
+        logits = self.project(query)
+        return jnp.take_along_axis(logits, keys, axis=1, mode="fill", fill_value=-jnp.inf)

@@ -1,0 +1,78 @@
+"""Windows: which source positions a step may attend to (Luong et al. 2015, §3.2).
+
+Steps and positions count from 0, in original word order, whichever way the encoder read.
+"""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmt.nn.attention.scores import Query
+from jaxmt.nn.layers import linear
+
+Counts = Int[Array, " batch"]
+
+# Gathering a window costs more than masking until the source is this many windows wide.
+GATHER_FROM = 4
+
+
+class Focus(NamedTuple):
+    positions: Int[Array, "batch window"] | None  # None stands for every position, in order
+    visible: Bool[Array, "batch window"]
+    prior: Float[Array, "batch window"] | float  # multiplies the weights after the softmax
+    centre: Float[Array, " batch"] | None  # p_t
+
+
+class Window(Protocol):
+    def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus: ...
+
+
+class Global(nnx.Module):
+    """The whole source."""
+
+    def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
+        return Focus(None, jnp.arange(width) < lengths[:, None], 1.0, None)
+
+
+class Monotonic(nnx.Module):
+    """local-m: p_t = t, held at the last word once the target outruns the source."""
+
+    def __init__(self, *, radius: int) -> None:
+        self.radius = radius
+
+    def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
+        centre = jnp.minimum(step, lengths - 1).astype(query.dtype)
+        return _around(centre, self.radius, lengths, width, gaussian=False)
+
+
+class Predictive(nnx.Module):
+    """local-p: p_t = S·σ(v_pᵀ tanh(W_p h_t)), with a prior of exp(-(s - p_t)² / (2 (D/2)²)).
+
+    The prior is the only path by which gradients reach W_p and v_p.
+    """
+
+    def __init__(self, size: int, *, radius: int, gaussian: bool, rngs: nnx.Rngs) -> None:
+        self.radius = radius
+        self.gaussian = gaussian
+        self.project = linear(size, size, rngs=rngs)
+        self.vector = linear(size, 1, rngs=rngs)
+
+    def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
+        centre = lengths * jax.nn.sigmoid(self.vector(jnp.tanh(self.project(query)))[:, 0])
+        return _around(centre, self.radius, lengths, width, gaussian=self.gaussian)
+
+
+def _around(centre: Array, radius: int, lengths: Counts, width: int, *, gaussian: bool) -> Focus:
+    """floor(p_t) ± D. At a sentence's edge the window is cut, not shifted."""
+    middle = jnp.floor(centre).astype(jnp.int32)[:, None]
+    gather = width >= GATHER_FROM * (2 * radius + 1)
+    positions = middle + jnp.arange(-radius, radius + 1) if gather else jnp.arange(width)
+    visible = (
+        (abs(positions - middle) <= radius) & (positions >= 0) & (positions < lengths[:, None])
+    )
+    distance = (positions - centre[:, None]) / (radius / 2)
+    prior = jnp.exp(-(distance**2) / 2) if gaussian else 1.0
+    return Focus(jnp.clip(positions, 0, width - 1) if gather else None, visible, prior, centre)

@@ -1,0 +1,138 @@
+"""Outputs that are a class or a source position. Each still gives a distribution over the target's
+ids at every step, so the same search, sampling and scoring serve them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmt.nn.attention.attention import Alignment
+from jaxmt.nn.decoders import DecoderState
+from jaxmt.nn.dropout import NO_DROPOUT, Dropout
+from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
+from jaxmt.nn.encoders import Mask
+from jaxmt.nn.layers import ids_of, linear
+
+# The probability of a word that is not in the source, which keeps a log and its gradient finite.
+FLOOR = 1e-20
+
+
+class Steps(NamedTuple):
+    """What such an output reads, at one step or at all."""
+
+    state: Float[Array, "... size"]
+    number: Int[Array, "..."]
+    attention: Float[Array, "... source"] | None
+    source: Int[Array, "... source"]
+
+
+class ClassOutput(nnx.Module):
+    """softmax(W h̃ + b) over the ids in `classes`, at the last of `hops` steps. The steps before
+    it give the last id for certain, and the one after it `end`."""
+
+    def __init__(
+        self,
+        size: int,
+        count: int,
+        classes: tuple[int, ...],
+        hops: int,
+        end: int,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.count, self.classes, self.hops, self.end = count, classes, hops, end
+        self.project = linear(size, len(classes), bias=True, rngs=rngs)
+
+    def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
+        assert self.project.bias is not None
+        self.project.bias[...] = jax.nn.log_softmax(jnp.log1p(counts[jnp.array(self.classes)]))
+
+    def log_probs(self, steps: Steps) -> Float[Array, "... vocab"]:
+        number = steps.number[..., None]
+        fixed = jnp.arange(self.count) == jnp.where(number < self.hops, self.count - 1, self.end)
+        chosen = jnp.full(fixed.shape, -jnp.inf).at[..., jnp.array(self.classes)]
+        log_probs = chosen.set(jax.nn.log_softmax(self.project(steps.state)))
+        return jnp.where(number == self.hops - 1, log_probs, jnp.where(fixed, 0.0, -jnp.inf))
+
+    def losses(self, steps: Steps, targets: Array, smoothing: float) -> tuple[Array, Array]:
+        log_probs = jax.nn.log_softmax(self.project(steps.state))
+        log_probs *= steps.number[..., None] == self.hops - 1
+        unsmoothed = -jnp.sum(log_probs * (targets[..., None] == jnp.array(self.classes)), axis=-1)
+        return (1 - smoothing) * unsmoothed - smoothing * log_probs.mean(axis=-1), unsmoothed
+
+
+class PointerOutput(nnx.Module):
+    """The attention is the distribution over source positions (Vinyals et al. 2015), and a word
+    has that of its places: p(end) = σ(wᵀ h̃ + b);  p(y) = (1 − p(end)) Σ_{s: x_s = y} a_s / Σ a."""
+
+    def __init__(self, size: int, count: int, end: int, *, rngs: nnx.Rngs) -> None:
+        self.count, self.end = count, end
+        self.project = linear(size, 1, bias=True, rngs=rngs)
+
+    def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
+        assert self.project.bias is not None
+        self.project.bias[...] = jax.scipy.special.logit(counts[self.end, None] / counts.sum())
+
+    def log_probs(self, steps: Steps) -> Float[Array, "batch vocab"]:
+        rows = jnp.arange(len(steps.state))[:, None]
+        shares = jnp.zeros((len(rows), self.count)).at[rows, steps.source].add(_shares(steps))
+        return self._ended(self.project(steps.state), jnp.arange(self.count), shares)
+
+    def losses(self, steps: Steps, targets: Array, smoothing: float) -> tuple[Array, Array]:
+        shares = jnp.sum(_shares(steps) * (steps.source == targets[..., None]), axis=-1)
+        unsmoothed = -self._ended(self.project(steps.state)[..., 0], targets, shares)
+        return unsmoothed, unsmoothed
+
+    def _ended(self, gate: Array, ids: Array, shares: Array) -> Array:
+        going_on = jax.nn.log_sigmoid(-gate) + jnp.log(shares + FLOOR)
+        return jnp.where(ids == self.end, jax.nn.log_sigmoid(gate), going_on)
+
+
+def _shares(steps: Steps) -> Array:
+    """Local-p's weights sum to less than 1."""
+    assert steps.attention is not None
+    return steps.attention / jnp.maximum(steps.attention.sum(axis=-1, keepdims=True), 1e-9)
+
+
+class Chooser(EncoderDecoder):
+    """An encoder-decoder whose features are `Steps`."""
+
+    output: Any
+
+    def start(self, tokens: Tokens, mask: Mask, room: int) -> tuple[Any, DecoderState]:
+        source, state = super().start(tokens, mask, room)
+        return (source, ids_of(tokens)), state
+
+    def step(
+        self, source: Any, state: DecoderState, previous: Int[Array, " batch"]
+    ) -> tuple[DecoderState, Float[Array, "batch vocab"], Alignment | None]:
+        new, alignment = self.decoder.step(source[0], state, self.target_embedder(previous))
+        steps = Steps(new.output, state.step, alignment.weights if alignment else None, source[1])
+        return new, self.log_probs(steps), alignment
+
+    def __call__(
+        self,
+        tokens: Tokens,
+        mask: Mask,
+        previous: Int[Array, "batch target"],
+        dropout: Dropout = NO_DROPOUT,
+        steps: Int[Array, ""] | None = None,
+    ) -> tuple[Any, Alignment | None]:
+        states, alignment = super().__call__(tokens, mask, previous, dropout, steps)
+        numbers = jnp.broadcast_to(jnp.arange(previous.shape[1]), previous.shape)
+        source = ids_of(tokens)[:, None].repeat(previous.shape[1], axis=1)
+        return Steps(states, numbers, alignment.weights if alignment else None, source), alignment
+
+    def dropped(self, features: Any, dropout: Dropout) -> Steps:
+        return features._replace(state=dropout(features.state))
+
+    def log_probs(self, features: Any) -> Float[Array, "batch vocab"]:
+        return self.output.log_probs(features)
+
+    def loss(
+        self, features: Any, targets: Array, mask: Bool[Array, "batch target"], smoothing: float
+    ) -> tuple[Array, Array]:
+        smoothed, unsmoothed = self.output.losses(features, targets, smoothing)
+        return jnp.sum(smoothed * mask), jnp.sum(unsmoothed * mask)

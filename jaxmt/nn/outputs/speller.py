@@ -1,0 +1,109 @@
+"""The character decoder of the hybrid model (Luong and Manning 2016)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmt.nn.characters import Spellings, chunk_size
+from jaxmt.nn.decoders import DecoderState, Features, RecurrentDecoder
+from jaxmt.nn.dropout import NO_DROPOUT, Dropout
+from jaxmt.nn.encoders import Memory
+from jaxmt.nn.layers import Embedder, adapter
+from jaxmt.nn.outputs.softmax import Softmax
+from jaxmt.nn.recurrent.bridges import FirstLayer
+from jaxmt.nn.recurrent.cells import LSTM
+from jaxmt.nn.recurrent.readouts import Linear
+from jaxmt.nn.scan.packing import sum_over_tokens
+
+Seeds = Float[Array, "words size"]  # the word decoder's output at each unknown word
+LogProbs = Float[Array, "words letters alphabet"]
+
+
+class Speller(nnx.Module):
+    """An LSTM over a word's characters. Its first h is the last `seed_size` units of the word
+    decoder's output, through a linear map if the sizes differ."""
+
+    def __init__(
+        self,
+        alphabet: int,
+        seed_size: int,
+        *,
+        embed_size: int,
+        hidden_size: int,
+        num_layers: int,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.seed_size = seed_size
+        self.adapter = adapter(seed_size, hidden_size, rngs=rngs)
+        self.letters = Embedder(alphabet, embed_size, rngs=rngs)
+        self.decoder = RecurrentDecoder(
+            embed_size,
+            hidden_size,
+            num_layers,
+            cell=LSTM,
+            context="none",
+            context_size=0,
+            attention=None,
+            input_feeding=False,
+            bridge=FirstLayer(),
+            readout=Linear,
+            residual=False,
+            layer_norm=False,
+            rngs=rngs,
+        )
+        self.output = Softmax(hidden_size, alphabet, rngs=rngs)
+
+    def _memory(self, seeds: Seeds) -> Memory:
+        h = seeds[:, -self.seed_size :]
+        h = self.adapter(h) if self.adapter else h
+        return Memory(h[:, None], h[:, None], jnp.ones((len(h), 1), bool), h)
+
+    def start(self, seeds: Seeds) -> DecoderState:
+        return self.decoder.start(self._memory(seeds))[1]
+
+    def step(
+        self, state: DecoderState, previous: Int[Array, " words"]
+    ) -> tuple[DecoderState, Float[Array, "words alphabet"]]:
+        state = self.decoder.step(None, state, self.letters(previous))[0]
+        return state, self.output.log_probs(state.output)
+
+    def log_probs(self, seeds: Seeds, spellings: Spellings, drop: Dropout = NO_DROPOUT) -> LogProbs:
+        """For what follows each character but the last."""
+        steps = jnp.sum(spellings[:, 1:] != 0, axis=1).max()
+        embedded = self.letters(spellings[:, :-1])
+        return self.output.log_probs(
+            self.decoder.unroll(self._memory(seeds), embedded, drop, steps)[0]
+        )
+
+    def loss(
+        self,
+        features: Features,
+        spellings: Int[Array, "batch target letters"],
+        unknown: Bool[Array, "batch target"],
+        dropout: Dropout,
+    ) -> Array:
+        """-log p of the unknown words' spellings, summed. Each token has dropout of its own."""
+
+        def token_loss(speller: Speller, seeds: Seeds, given: Any) -> tuple[Array, Array]:
+            spellings, keys = given
+            own = Dropout(dropout.rate, None if keys is None else jax.random.wrap_key_data(keys))
+            loss = -word_log_probs(speller.log_probs(seeds, spellings, own), spellings)
+            return loss, loss
+
+        keys = None
+        if dropout.keys is not None:
+            each = jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)), (0, None))
+            keys = jax.random.key_data(each(dropout.keys, jnp.arange(unknown.shape[1])))
+        seeds, given, unknown = jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[2:]), (features, (spellings, keys), unknown)
+        )
+        return sum_over_tokens(token_loss, self, seeds, given, unknown, [chunk_size()])[0]
+
+
+def word_log_probs(log_probs: LogProbs, spellings: Spellings) -> Float[Array, " words"]:
+    wanted = spellings[:, 1:]
+    picked = jnp.take_along_axis(log_probs, wanted[..., None], axis=-1)[..., 0]
+    return jnp.sum(picked, axis=1, where=wanted != 0)

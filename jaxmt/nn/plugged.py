@@ -1,0 +1,73 @@
+"""A user's encoder or decoder, which is a plain equation, behind the interface of jaxmt's own."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from jaxmt.nn.attention.attention import Alignment
+from jaxmt.nn.decoders import DecoderState, Embedded, Features
+from jaxmt.nn.dropout import NO_DROPOUT, Dropout
+from jaxmt.nn.encoders import Mask, Memory, mean
+from jaxmt.nn.layers import expect, expect_state, swap_time
+from jaxmt.nn.scan.recurrence import scan
+
+
+class Plugged(nnx.Module):
+    def __init__(self, own: Any, size: int, attends: bool = False) -> None:
+        self.own, self.size, self.attends = own, size, attends
+
+    def _step(self, state: Any, x: Array, memory: Memory | None) -> tuple[Any, Array, Any]:
+        new, features, weights = self.own(state, x, memory)
+        expect(features, "a decoder's features", batch=len(x), size=self.size)
+        expect_state(new, state, "a decoder's state", len(x))
+        return new, features, weights
+
+
+class PluggedEncoder(Plugged):
+    """`own` gives the states, and may give a summary too. Otherwise that is their mean."""
+
+    def __call__(self, x: Embedded, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        result = self.own(x, mask, dropout)
+        states, summary = result if isinstance(result, tuple) else (result, None)
+        expect(states, "an encoder's states", batch=len(x), source=x.shape[1], size=self.size)
+        summary = mean(states, mask) if summary is None else summary
+        expect(summary, "an encoder's summary", batch=len(x), size=self.size)
+        return Memory(states, states, mask, summary)
+
+
+class PluggedDecoder(Plugged):
+    def start(self, memory: Memory, room: int = 0) -> tuple[Memory, DecoderState]:
+        batch = len(memory.mask)
+        output, step = jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32)
+        return memory, DecoderState(self.own.start(batch, memory), output, step)
+
+    def step(self, memory: Memory, state: DecoderState, x: Array) -> tuple[DecoderState, Any]:
+        layers, features, weights = self._step(state.layers, x, memory)
+        state = DecoderState(layers, features, state.step + 1)
+        if not self.attends:
+            return state, None
+        what = "unless model.attention.window=none, a decoder's attention weights"
+        expect(weights, what, batch=len(x), source=memory.mask.shape[1])
+        return state, Alignment(weights, None, jnp.zeros(len(x), bool))
+
+    def unroll(
+        self, memory: Memory, embedded: Embedded, dropout: Dropout, steps: Array | None
+    ) -> tuple[Features, Alignment | None]:
+        def step(state: DecoderState, x: Array) -> tuple[DecoderState, tuple]:
+            state, alignment = self.step(memory, state, x)
+            return state, (state.output, alignment)
+
+        return swap_time(scan(step, self.start(memory)[1], swap_time(dropout(embedded)), steps)[1])
+
+
+class PluggedPredictor(Plugged):
+    """The same decoder in a language model, where it is given no memory."""
+
+    def start(self, batch: int, room: int = 0) -> Any:
+        return self.own.start(batch, None)
+
+    def __call__(self, state: Any, x: Embedded, dropouts: Any) -> tuple[Any, Features]:
+        state, features = scan(lambda old, x: self._step(old, x, None)[:2], state, swap_time(x))
+        return state, swap_time(features)

@@ -1,0 +1,1 @@
+"""Cells, and the pieces of a recurrent decoder."""

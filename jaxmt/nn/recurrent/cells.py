@@ -1,0 +1,201 @@
+"""Recurrent cells. `project` needs no state, so callers apply it to a whole sequence at once."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxmt.nn.layers import linear
+from jaxmt.nn.recurrent.clipping import clip_gradient, clip_value
+
+# The first vector is h, which the cell passes on.
+CellState = tuple[Float[Array, "batch size"], ...]
+Projected = Float[Array, "batch gates"]
+
+
+class Cell(nnx.Module):
+    """A subclass adds its recurrent weights, and `__call__(state, W x + b) -> state`."""
+
+    gates = 1  # W x + b is this many vectors, side by side
+    vectors = 1  # in the state
+
+    def __init__(self, input_size: int, size: int, *, rngs: nnx.Rngs) -> None:
+        self.size = size
+        self.input = linear(input_size, self.gates * size, bias=True, rngs=rngs)
+
+    @property
+    def projected_size(self) -> int:
+        return self.gates * self.size
+
+    def zeros(self, batch: int) -> CellState:
+        return (jnp.zeros((batch, self.size)),) * self.vectors
+
+    def project(self, x: Float[Array, "... input"]) -> Float[Array, "... gates"]:
+        return self.input(x)
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        raise NotImplementedError(f"{type(self).__name__} defines no __call__")
+
+    def dropped(self, state: CellState, projected: Projected, mask: Array) -> CellState:
+        """A step whose recurrent weights read mask⊙h."""
+        return self((mask * state[0], *state[1:]), projected)
+
+
+class RNN(Cell):
+    """h' = tanh(W x + U h)."""
+
+    def __init__(self, input_size: int, size: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(input_size, size, rngs=rngs)
+        self.recurrent = linear(size, size, rngs=rngs)
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        return (jnp.tanh(projected + self.recurrent(state[0])),)
+
+
+class Elman(RNN):
+    """h' = σ(W x + U h)."""
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        return (jax.nn.sigmoid(projected + self.recurrent(state[0])),)
+
+
+class DeepTransition(Cell):
+    """z = σ(W x + U h);  h' = σ(U_2 z + U_3 h + W_2 x) (Pascanu et al. 2014)."""
+
+    gates = 2
+
+    def __init__(self, input_size: int, size: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(input_size, size, rngs=rngs)
+        self.recurrent = linear(size, 2 * size, rngs=rngs)
+        self.recurrent_deep = linear(size, size, rngs=rngs)
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        z, shortcut = jnp.split(projected + self.recurrent(state[0]), 2, axis=-1)
+        return (jax.nn.sigmoid(self.recurrent_deep(jax.nn.sigmoid(z)) + shortcut),)
+
+
+class GRU(Cell):
+    """z, r = σ(W x + U h);  n = tanh(W_n x + U_n (r⊙h));  h' = (1 - z)⊙h + z⊙n.
+
+    This is Bahdanau et al.'s form. Flax's and cuDNN's apply r after U_n.
+    """
+
+    gates = 3
+
+    def __init__(self, input_size: int, size: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(input_size, size, rngs=rngs)
+        self.recurrent = linear(size, 2 * size, rngs=rngs)
+        self.recurrent_candidate = linear(size, size, rngs=rngs)
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        return self._step(state[0], state[0], projected)
+
+    def dropped(self, state: CellState, projected: Projected, mask: Array) -> CellState:
+        return self._step(state[0], mask * state[0], projected)
+
+    def _step(self, h: Array, read: Array, projected: Projected) -> CellState:
+        gates, n = jnp.split(projected, [2 * self.size], axis=-1)
+        z, r = jnp.split(jax.nn.sigmoid(gates + self.recurrent(read)), 2, axis=-1)
+        n = jnp.tanh(n + self.recurrent_candidate(r * read))
+        return ((1 - z) * h + z * n,)
+
+
+class Limits(NamedTuple):
+    """On an LSTM's state. 0 is no limit."""
+
+    capped: bool = False  # i is at most 1 - f, which keeps c within ±1 (Melis et al. 2018)
+    clip: float = 0.0  # of h' and c'
+    gradient_clip: float = 0.0  # of the gradients that a step hands back to h and c
+
+
+NO_LIMITS = Limits()
+
+
+class LSTM(Cell):
+    """i, f, o = σ(W[x; h]);  g = tanh(W_g[x; h]);  c' = f⊙c + i⊙g;  h' = o⊙tanh(c')."""
+
+    gates, vectors = 4, 2
+
+    def __init__(
+        self, input_size: int, size: int, *, limits: Limits = NO_LIMITS, rngs: nnx.Rngs
+    ) -> None:
+        super().__init__(input_size, size, rngs=rngs)
+        self.capped, self.clip, self.gradient_clip = limits
+        self.recurrent = linear(size, 4 * size, rngs=rngs)
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        if self.gradient_clip:
+            state = tuple(clip_gradient(x, self.gradient_clip) for x in state)
+        h, c = state
+        i, f, o, g = jnp.split(projected + self.recurrent(h), 4, axis=-1)
+        i, f = jax.nn.sigmoid(i), jax.nn.sigmoid(f)
+        c = f * c + (jnp.minimum(i, 1 - f) if self.capped else i) * jnp.tanh(g)
+        state = jax.nn.sigmoid(o) * jnp.tanh(c), c
+        return tuple(clip_value(x, self.clip) for x in state) if self.clip else state
+
+
+class Mogrifier(LSTM):
+    """In turn x ← 2σ(Q_i h)⊙x and h ← 2σ(R_i x)⊙h, then an LSTM step (Melis et al. 2020).
+
+    Q_i and R_i have that `rank`, unless it is 0. Nothing can be projected ahead of the state.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        size: int,
+        *,
+        rounds: int,
+        rank: int,
+        limits: Limits = NO_LIMITS,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(input_size, size, limits=limits, rngs=rngs)
+        sizes = [size, rank, input_size] if rank else [size, input_size]
+        self.rounds = nnx.List(
+            nnx.Sequential(*(linear(*pair, rngs=rngs) for pair in itertools.pairwise(sizes[::way])))
+            for way in ((-1) ** number for number in range(rounds))
+        )
+
+    @property
+    def projected_size(self) -> int:
+        return self.input.in_features
+
+    def project(self, x: Float[Array, "... input"]) -> Float[Array, "... input"]:
+        return x
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        (h, c), x = state, projected
+        for number, gate in enumerate(self.rounds):
+            if number % 2:
+                h *= 2 * jax.nn.sigmoid(gate(x))
+            else:
+                x *= 2 * jax.nn.sigmoid(gate(h))
+        return super().__call__((h, c), self.input(x))
+
+
+class NAS(Cell):
+    """The cell that Zoph and Le's (2017) search found: a tree over k_j = W_j x + U_j h."""
+
+    gates, vectors = 8, 2
+
+    def __init__(self, input_size: int, size: int, *, rngs: nnx.Rngs) -> None:
+        super().__init__(input_size, size, rngs=rngs)
+        self.recurrent = linear(size, 8 * size, rngs=rngs)
+
+    def __call__(self, state: CellState, projected: Projected) -> CellState:
+        sigmoid, relu, tanh = jax.nn.sigmoid, jax.nn.relu, jnp.tanh
+        (h, c), wx = state, jnp.split(projected, 8, axis=-1)
+        uh = jnp.split(self.recurrent(h), 8, axis=-1)
+        k = [wx[j] * uh[j] if j == 3 else wx[j] + uh[j] for j in range(8)]
+        c = tanh(tanh(sigmoid(k[0]) * relu(k[1])) + c) * tanh(sigmoid(k[2]) + relu(k[3]))
+        gate = tanh(tanh(k[4]) * sigmoid(k[5])) + sigmoid(tanh(k[6]) + sigmoid(k[7]))
+        return tanh(c * tanh(gate)), c
+
+
+# (input_size, size, rngs=...) -> a cell
+CellMaker = Callable[..., Cell]

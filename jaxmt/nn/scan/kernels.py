@@ -1,0 +1,29 @@
+"""How the loops over time are run. The choice changes results only by rounding, so it
+belongs to the program that is being traced, and not to the model."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Kernels(NamedTuple):
+    unroll: int = 7  # steps in each turn of a loop, since an accelerator pays for every turn
+    cudnn_lstm: bool = False  # whether cuDNN runs an encoder's LSTM layers
+    plain: bool = False  # whether every loop is `lax.scan` as it is
+
+
+_CHOSEN = contextvars.ContextVar("kernels", default=Kernels())  # noqa: B039
+
+
+def chosen() -> Kernels:
+    return _CHOSEN.get()
+
+
+@contextlib.contextmanager
+def using(kernels: Kernels) -> Iterator[None]:
+    token = _CHOSEN.set(kernels)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)

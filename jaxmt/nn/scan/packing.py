@@ -1,0 +1,121 @@
+"""Costly work on only the rows that need it, such as real tokens, in one compiled shape."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxmt.nn.scan import loops
+
+# (weights, features, targets) -> the loss to minimise and a figure to report, both per token
+TokenLoss = Callable[[Any, Array, Any], tuple[Array, Array]]
+
+
+def sum_over_tokens(
+    token_loss: TokenLoss,
+    weights: Any,
+    features: Float[Array, "tokens size"],
+    targets: Any,  # arrays with a row for each token
+    real: Bool[Array, " tokens"],
+    chunks: Sequence[int],
+) -> tuple[Array, Array]:
+    """Both sums of `token_loss` where `real`. Only the first has a gradient.
+
+    Real tokens move to the front, and a loop whose length is known only at run time takes them
+    a chunk at a time, in the sizes given, largest first. Such a loop cannot be differentiated
+    afterwards, so it takes each chunk's gradient as it goes, which also means that no more than a
+    chunk of logits ever exists.
+    """
+    chunks = tuple(dict.fromkeys(min(chunk, len(real)) for chunk in chunks))
+    (order,) = jnp.nonzero(real, size=len(real) + chunks[-1] - 1, fill_value=0)
+    features, targets = jax.tree.map(lambda x: x[order], (features, targets))
+    loss, figure = _sums(token_loss, chunks, weights, features, targets, real.sum())
+    return loss, jax.lax.stop_gradient(figure)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _sums(token_loss: TokenLoss, chunks: Sequence[int], *arguments: Any) -> tuple[Array, Array]:
+    return _forward(token_loss, chunks, *arguments)[0]
+
+
+def _forward(
+    token_loss: TokenLoss,
+    chunks: Sequence[int],
+    weights: Any,
+    features: Array,
+    targets: Any,
+    count: Array,
+) -> tuple[tuple[Array, Array], tuple[Any, Array]]:
+    def chunk_sums(weights: Any, rows: Array, start: Array) -> tuple[Array, Array]:
+        loss, figure = token_loss(weights, rows, _piece(targets, start, len(rows)))
+        real = start + jnp.arange(len(rows)) < count
+        return jnp.sum(loss * real), jnp.sum(figure * real)
+
+    def add_chunk(carry: tuple, start: Array, size: int) -> tuple:
+        totals, d_features = carry
+        rows = jax.lax.dynamic_slice_in_dim(features, start, size)
+        differentiate = jax.value_and_grad(chunk_sums, argnums=(0, 1), has_aux=True)
+        sums, (d_weights, d_rows) = differentiate(weights, rows, start)
+        totals = jax.tree.map(jnp.add, totals, (sums, d_weights))
+        return totals, jax.lax.dynamic_update_slice_in_dim(d_features, d_rows, start, axis=0)
+
+    zeros = jax.tree.map(jnp.zeros_like, (((0.0, 0.0), weights), features))
+    (sums, d_weights), d_features = loops.fold(add_chunk, zeros, loops.shared(count), chunks)
+    return sums, (d_weights, d_features)
+
+
+def _backward(_: TokenLoss, __: Sequence[int], gradients: tuple, cotangents: tuple) -> tuple:
+    return *jax.tree.map(lambda gradient: gradient * cotangents[0], gradients), None, None
+
+
+_sums.defvjp(_forward, _backward)
+
+
+def _piece(tree: Any, start: Array, size: int) -> Any:
+    return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), tree)
+
+
+def map_where(
+    function: Callable[[Any, Any], Array],
+    weights: Any,
+    rows: Any,
+    wanted: Bool[Array, " rows"],
+    chunk: int,
+) -> Array:
+    """`function(weights, rows)`, worked out for the `wanted` rows only. Any other row gets the
+    result of the last wanted one before it, or of none. Only `weights` have a gradient."""
+    chunk = min(chunk, len(wanted))
+    (order,) = jnp.nonzero(wanted, size=len(wanted) + chunk, fill_value=0)
+    packed = jax.tree.map(lambda x: x[order], rows)
+    results = _mapped(function, chunk, weights, packed, loops.shared(wanted.sum()))
+    return results[jnp.maximum(jnp.cumsum(wanted) - 1, 0)]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _mapped(function: Callable, chunk: int, weights: Any, rows: Any, count: Array) -> Array:
+    function = jax.jit(function, inline=True)  # traced once, for the shape and for the loop
+    like = jax.eval_shape(function, weights, _piece(rows, jnp.array(0), chunk))
+    zeros = jnp.zeros((len(jax.tree.leaves(rows)[0]), *like.shape[1:]), like.dtype)
+
+    def fill(results: Array, start: Array, size: int) -> Array:
+        own = function(weights, _piece(rows, start, size))
+        return jax.lax.dynamic_update_slice_in_dim(results, own, start, axis=0)
+
+    return loops.fold(fill, zeros, count, [chunk])
+
+
+def _mapped_backward(function: Callable, chunk: int, given: tuple, d_results: Array) -> tuple:
+    """It works each chunk out again, since the forward loop's length was not known."""
+    weights, rows, count = given
+
+    def add(total: Any, start: Array, size: int) -> Any:
+        pull_back = jax.vjp(lambda w: function(w, _piece(rows, start, size)), weights)[1]
+        return jax.tree.map(jnp.add, total, *pull_back(_piece(d_results, start, size)))
+
+    return loops.fold(add, jax.tree.map(jnp.zeros_like, weights), count, [chunk]), None, None
+
+
+_mapped.defvjp(lambda *arguments: (_mapped(*arguments), arguments[2:]), _mapped_backward)

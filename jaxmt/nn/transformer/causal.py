@@ -1,0 +1,86 @@
+"""The Transformer's decoder without a source: with absolute positions, or as Transformer-XL."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from jaxmt.nn.decoders import Embedded, Features
+from jaxmt.nn.layers import linear
+from jaxmt.nn.predictors import Dropouts
+from jaxmt.nn.transformer.stacks import Shape, Stack, sinusoids
+
+
+class Absolute(Stack):
+    """Positions count from a window's start: sinusoids or, as in GPT-2, that many `learned`
+    vectors. Its state is the layers' keys and values, and how many words they hold."""
+
+    def __init__(
+        self, input_size: int, num_layers: int, shape: Shape, *, learned: int, rngs: nnx.Rngs
+    ) -> None:
+        super().__init__(input_size, num_layers, shape, rngs=rngs)
+        table = shape.size**-0.5 * rngs.normal((learned, shape.size))
+        self.positions = nnx.Param(table) if learned else None
+
+    def start(self, batch: int, room: int = 0) -> tuple:
+        return (self.caches(batch, room), jnp.zeros(batch, jnp.int32)) if room else ()
+
+    def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
+        caches, count = state or ([None] * len(self.layers), jnp.zeros(1, jnp.int32))
+        places = count[:, None] + jnp.arange(x.shape[1])
+        x, kept = self.input(x) if self.input else x, []
+        x += self.encoded(places) if self.positions is None else self.positions[...][places]
+        for depth, (layer, cache) in enumerate(zip(self.layers, caches, strict=True)):
+            x, own = layer.look_back(x, places, cache, dropouts.between.at(2 * depth))
+            x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
+            kept.append(own)
+        return state and (tuple(kept), count + x.shape[1]), self.leave(x)
+
+
+class Relative(Stack):
+    """e_ij = (q_i + u)ᵀ k_j + (q_i + v)ᵀ W_R sinusoid(i - j) (Dai et al. 2019).
+
+    In every layer a word sees itself and the `memory` words before it, however the stream is cut
+    into windows. The state is each layer's last inputs, and how many of them are real.
+    """
+
+    def __init__(
+        self, input_size: int, num_layers: int, shape: Shape, *, memory: int, rngs: nnx.Rngs
+    ) -> None:
+        super().__init__(input_size, num_layers, shape, rngs=rngs)
+        self.memory, heads = memory, (shape.heads, shape.size // shape.heads)
+        self.distances = nnx.List(linear(shape.size, shape.size, rngs=rngs) for _ in self.layers)
+        self.content_bias = nnx.Param(jnp.zeros(heads))
+        self.position_bias = nnx.Param(jnp.zeros(heads))
+
+    def start(self, batch: int, room: int = 0) -> tuple:
+        zeros = jnp.zeros((batch, self.memory, self.size))
+        return (zeros,) * len(self.layers), jnp.zeros(batch, jnp.int32)
+
+    def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]:
+        (memories, count), length = state, x.shape[1]
+        places = jnp.arange(-self.memory, length)
+        distance = jnp.arange(length)[:, None] - places
+        visible = (distance >= 0) & (distance <= self.memory) & (places >= -count[:, None, None])
+        waves = sinusoids(jnp.arange(self.memory, -1, -1), self.size)
+        x, kept = self.input(x) if self.input else x, []
+        for depth, (layer, project) in enumerate(zip(self.layers, self.distances, strict=True)):
+            attention, drop = layer.self_attention, dropouts.between.at(2 * depth)
+            joined = jnp.concatenate([jax.lax.stop_gradient(memories[depth]), x], axis=1)
+            q, r = attention.queries(x), project(waves).reshape(len(waves), self.heads, -1)
+            by_distance = jnp.einsum("bqhd,rhd->bhqr", q + self.position_bias[...], r)
+            bias = _along_diagonal(by_distance) / q.shape[-1] ** 0.5
+            seen = attention.own(joined)
+            x = attention.attend(x, q + self.content_bias[...], seen, visible, drop, bias)
+            x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
+            kept.append(joined[:, length:])
+        return (tuple(kept), jnp.minimum(count + length, self.memory)), self.leave(x)
+
+
+def _along_diagonal(band: Float[Array, "batch heads rows band"]) -> Array:
+    """Moves row i to the right by i, between zeros."""
+    *others, rows, _ = band.shape
+    flat = jnp.pad(band, [(0, 0)] * 3 + [(0, rows)]).reshape(*others, -1)
+    return flat[..., :-rows].reshape(*others, rows, -1)

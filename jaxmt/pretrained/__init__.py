@@ -1,0 +1,1 @@
+"""Converters from other libraries' models, one for each family."""

@@ -1,0 +1,75 @@
+"""Merging a command's rows with those that a sweep has already, and deciding which train."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxmt.runs.sweep_folder import Row, SweepFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.active_settings import has_effect
+
+
+def lead(members: Sequence[Row]) -> Row:
+    """The member whose settings a row that reuses them has."""
+    return next((x for x in members if x.config["model.attention.window"] != "none"), members[0])
+
+
+def merge_rows(folder: SweepFolder, wanted: Sequence[Row]) -> tuple[list[Row], dict[str, set[int]]]:
+    """Every row, with every seed begun earlier; and by row, the seeds that are asked for now."""
+    stored = {row.name: row for row in folder.plan().rows} if folder.exists() else {}
+    begun = {
+        name: seeds
+        for name, row in stored.items()
+        if (seeds := {seed for seed in row.seeds if folder.run(row, seed).path.exists()})
+    }
+    given = {row.name: row for row in wanted}
+    rows, asked = stored | given, {row.name: set(row.seeds) for row in wanted}
+    # The rows that are known to train, and so can be reused.
+    trained = [name for name in begun if not stored[name].reuses]
+
+    for row in wanted:
+        before = list(stored[row.name].reuses) if row.name in begun else None
+        reuses = [name for member in row.reuses for name in rows[member].reuses or [member]]
+        if not reuses and before is None:
+            reuses = [name for name in trained if _only_decodes_otherwise(row, rows[name])][:1]
+        elif not reuses and before and not before[1:]:
+            # Whatever has changed is the member's to accept, as a longer run, or to refuse.
+            member = rows[before[0]]
+            if member.name not in given:
+                member = dataclasses.replace(member, config=member.config | _training(row))
+            if _training(member) == _training(row):
+                rows[member.name], reuses = member, before
+        if before is not None and before != reuses:
+            origin = f"the runs of {' and '.join(before)}" if before else "runs of its own"
+            raise InputError(f"the row {row.name} was made from {origin}; give it another name")
+        rows[row.name] = dataclasses.replace(row, reuses=reuses)
+        trained += [row.name] * (not reuses)
+        for name in reuses:
+            asked.setdefault(name, set()).update(row.seeds)
+
+    def finished(row: Row) -> Row:
+        config, seeds = row.config, set(row.seeds) if row.name not in given else set()
+        if row.reuses:
+            config = lead([rows[name] for name in row.reuses]).config | _decoding(row)
+        seeds |= begun.get(row.name, set()) | asked.get(row.name, set())
+        return dataclasses.replace(row, config=config, seeds=sorted(seeds))
+
+    return list(map(finished, rows.values())), asked
+
+
+def _only_decodes_otherwise(row: Row, other: Row) -> bool:
+    """Not if a dev output's score picks the checkpoint, since that depends on decoding."""
+    alike = _training(row) == _training(other) and row.config["train.best_metric"] == "perplexity"
+    return alike and _effective(row.config) != _effective(other.config)
+
+
+def _effective(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if has_effect(key, settings)}
+
+
+def _training(row: Row) -> dict[str, Any]:
+    return {k: value for k, value in _effective(row.config).items() if not k.startswith("decode.")}
+
+
+def _decoding(row: Row) -> dict[str, Any]:
+    return {key: value for key, value in row.config.items() if key.startswith("decode.")}

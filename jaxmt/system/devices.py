@@ -1,0 +1,149 @@
+"""Running a pure function on one device with `jit`, or on several with `pmap`."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+
+from jaxmt.system import files, hosts
+from jaxmt.system.errors import InputError
+
+_AXIS = "devices"
+
+
+def jit(function: Callable, deterministic: bool = False, **options: Any) -> Callable:
+    """`jax.jit`. On a CPU the time goes to library kernels, so LLVM may save on its passes. Only a
+    GPU has to be told to be `deterministic`."""
+    level = 0 if jax.config.values.get("jax_disable_most_optimizations") else 1
+    for_compiler = {
+        "cpu": {"xla_backend_optimization_level": level},
+        "gpu": {"xla_gpu_deterministic_ops": True} if deterministic else None,
+    }
+    return jax.jit(function, compiler_options=for_compiler.get(jax.default_backend()), **options)
+
+
+class Devices:
+    """The first `count` devices of each process, or all of them if `count` is 0."""
+
+    def __init__(self, count: int = 0) -> None:
+        _share_compiled_programs()
+        visible = jax.local_devices()
+        if count > len(visible):
+            raise InputError(f"train.devices is {count}, but JAX sees only {len(visible)}")
+        self._local = len(visible[: count or None])
+        self._devices = [
+            device
+            for rank in range(hosts.count())
+            for device in jax.local_devices(rank)[: self._local]
+        ]
+        self.count = len(self._devices)
+
+    def __str__(self) -> str:
+        first = self._devices[0]
+        kind = "" if first.platform == "cpu" else f" ({first.device_kind})"
+        spread = f" in {hosts.count()} processes" * (hosts.count() > 1)
+        return f"{self.count} × {first.platform.upper()}{kind}{spread}"
+
+    def own_rows(self, rows: int) -> range:
+        """This process's share of a batch. The last shares may reach past its end."""
+        share = -(-rows // self.count) * self._local if hosts.count() > 1 else rows
+        return range(hosts.rank() * share, (hosts.rank() + 1) * share)
+
+    def place(self, tree: Any) -> Any:
+        """Puts arrays where a compiled step needs them if it is to reuse their memory."""
+        if hosts.count() == 1:
+            return jax.device_put(tree)
+        own = jax.sharding.Mesh(jax.local_devices()[: self._local], (_AXIS,))
+        return jax.device_put(jax.device_get(tree), jax.NamedSharding(own, jax.P()))
+
+    def for_saving(self, tree: Any) -> Any:
+        """A copy that the next update does not reuse. Several processes get global arrays, of
+        which Orbax has each write a part."""
+        copy = jax.tree.map(np.array, tree)
+        if hosts.count() == 1:
+            return copy
+        everywhere = jax.NamedSharding(jax.sharding.Mesh(self._devices, (_AXIS,)), jax.P())
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(everywhere, x), copy)
+
+    def sum(self, tree: Any) -> Any:
+        """Within a function given to `compile_step`: the sum over all devices."""
+        return jax.lax.psum(tree, _AXIS) if self.count > 1 else tree
+
+    def compile_step(self, step: Callable, deterministic: bool = False) -> Callable:
+        """`step(state, batch, *shared) -> (state, metrics)`, equal on all devices, with this
+        process's rows, `batch`, split between its devices. The old state's buffers are reused."""
+        if self.count == 1:
+            return jit(step, deterministic, donate_argnums=0)
+        parallel = jax.pmap(
+            lambda state, batch, shared: step(state, batch, *shared),
+            _AXIS,
+            in_axes=(None, 0, None),
+            out_axes=None,
+            devices=self._devices,
+            donate_argnums=0,
+        )
+        return lambda state, batch, *shared: parallel(state, self._split(batch), shared)
+
+    def compile_rows(self, function: Callable, deterministic: bool = False) -> Callable:
+        """`function(weights, batch)` whose result has one row per row of `batch`, as NumPy."""
+        if self.count == 1:
+            single = jit(function, deterministic)
+            return lambda weights, batch: jax.device_get(single(weights, batch))
+        parallel = jax.pmap(function, in_axes=(None, 0), devices=self._devices)
+
+        def run(weights: Any, batch: Any) -> Any:
+            rows = len(jax.tree.leaves(batch)[0])
+            own = self.own_rows(rows)
+            batch = jax.tree.map(lambda x: _padded(x[own.start : own.stop], len(own)), batch)
+            result = hosts.gather(jax.device_get(parallel(weights, self._split(batch))))
+            return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:rows], result)
+
+        return run
+
+    def map(self, compiled: Callable[[np.ndarray], Any], batches: Iterable[np.ndarray]) -> list:
+        """`compiled` on each batch. On a CPU two run at once, since much of a step keeps only one
+        core busy. The first of each shape goes alone, so that it is compiled once."""
+        if self.count > 1 or jax.default_backend() != "cpu":
+            return list(map(compiled, batches))
+        results: list = []
+        for _, alike in itertools.groupby(batches, np.shape):
+            first, *rest = alike
+            results.append(compiled(first))
+            pool = ThreadPoolExecutor(2)
+            try:
+                results += pool.map(compiled, rest)
+            finally:
+                pool.shutdown(cancel_futures=True)
+        return results
+
+    def _split(self, batch: Any) -> Any:
+        """[rows, ...] → [device, rows, ...]."""
+
+        def split(x: np.ndarray) -> np.ndarray:
+            x = _padded(x, len(x) + -len(x) % self._local)
+            return x.reshape(self._local, -1, *x.shape[1:])
+
+        return jax.tree.map(split, batch)
+
+
+def _padded(x: np.ndarray, rows: int) -> np.ndarray:
+    """Rows of zeros mean padding."""
+    return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
+
+
+def _share_compiled_programs() -> None:
+    """Seeds and learning rates are run-time arguments, so trials of one row compile only once.
+
+    Not so on the GPUs of several processes. Each tunes a share of a program's kernels and waits for
+    the others' shares, which one that finds the program in the cache never sends.
+    """
+    if hosts.count() > 1 and jax.default_backend() == "gpu":
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()  # or JAX keeps to what it decided at its first program
+    elif jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

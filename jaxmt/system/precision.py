@@ -1,0 +1,70 @@
+"""What `train.precision` asks of a device, and how that device then multiplies matrices.
+
+Arrays are always float32. But unless it is told otherwise, JAX lets an accelerator round the
+operands of a product: to TF32 (10 bits of mantissa) on a recent GPU, to bfloat16 (7) on a TPU.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmt.system.errors import InputError
+
+_JAX_NAMES = {"exact_float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
+# NVIDIA's GPUs have TF32 and bfloat16 from this compute capability on, which is Ampere's.
+_AMPERE = 8
+
+
+def in_training(precision: str) -> contextlib.AbstractContextManager:
+    """The products that are traced within this have that precision."""
+    if precision == "float32":
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision(_JAX_NAMES[precision])
+
+
+def for_scoring(program: Callable, precision: str) -> Callable:
+    """`program`, exact if training is. The roundings that can be named are for training alone, so
+    a run scores and translates on any device."""
+
+    @functools.wraps(program)
+    def exact(*arguments: Any) -> Any:
+        with in_training(precision):
+            return program(*arguments)
+
+    return exact if precision == "exact_float32" else program
+
+
+def products(precision: str, device: Any) -> str:
+    """What the operands of training's products are on this device: "float32", "tf32" or
+    "bfloat16", as a rule. Refuses a precision that the device lacks."""
+    if device.platform == "cpu":
+        return "float32"
+    formats = _rounded_formats(device)
+    if precision in ("tf32", "bfloat16"):
+        if formats is not None and precision not in formats:
+            raise InputError(
+                f"train.precision={precision} needs an NVIDIA GPU of the Ampere generation or later"
+                f"{', or a TPU' if precision == 'bfloat16' else ''}, and this is a "
+                f"{device.device_kind}: use float32"
+            )
+        return precision
+    # JAX_DEFAULT_MATMUL_PRECISION, or the calling program, may have changed JAX's default.
+    asked = _JAX_NAMES.get(precision) or jax.config.values["jax_default_matmul_precision"]
+    if asked in ("highest", "float32") or formats == ():
+        return "float32"
+    if asked in (None, "default", "bfloat16"):
+        return formats[0] if formats else "the device's default"
+    return "tf32" if asked in ("high", "tensorfloat32") and "tf32" in (formats or ()) else asked
+
+
+def _rounded_formats(device: Any) -> tuple[str, ...] | None:
+    """Those that the device can multiply in, with its default first. None if they are unknown."""
+    if device.platform == "tpu":
+        return ("bfloat16",)
+    generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    if not generation.isdecimal():  # AMD's are names, such as gfx942
+        return None
+    return ("tf32", "bfloat16") if int(generation) >= _AMPERE else ()

@@ -1,0 +1,55 @@
+"""Which settings have an effect, given the others. It follows from the registry of parts."""
+
+import functools
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from jaxmt.config import plugins
+from jaxmt.config.merging import is_option
+from jaxmt.config.parts import PLUGIN, SLOTS, SWITCHES, Door, Part
+from jaxmt.config.settings import SETTINGS, matching
+from jaxmt.tasks.task import task_type
+
+_PARTS = [*SWITCHES.values(), *(x for slot in SLOTS.values() for x in slot.parts.values())]
+# No part has to be in use for these to be read.
+_ALWAYS_READ = SETTINGS.keys() - {key for part in _PARTS for key in matching(part.reads)}
+
+log = logging.getLogger(__name__)
+
+
+def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
+    """Whether the task, or a part that it uses, reads the setting or option `key`."""
+    if is_option(key):
+        return plugins.reads_option(settings, key)
+    chosen = [(x, _part(x, settings[x])) for x in SLOTS]
+    chosen += [(x, part) for x, part in SWITCHES.items() if settings[x]]
+    return key in _active(task_type(settings).ignores, tuple(chosen))
+
+
+def warn_of_idle(keys: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> None:
+    for key in keys:
+        if not any(has_effect(key, settings) for settings in rows):
+            log.warning("%s has no effect: no part in use reads it", key)
+
+
+def _part(key: str, value: str) -> Any:
+    return SLOTS[key].door if value.startswith(PLUGIN) else SLOTS[key].parts[value]
+
+
+@functools.cache
+def _active(ignores: str, chosen: tuple[tuple[str, Part | Door], ...]) -> set[str]:
+    parts, never = dict(chosen), set(matching(ignores))
+
+    def reached(idle: set[str]) -> set[str]:
+        found, waiting = set(), _ALWAYS_READ - idle
+        while waiting:
+            found.add(key := waiting.pop())
+            part = parts.get(key, Part())
+            # What one of jaxmt's parts makes idle, a plugin may still read.
+            unread = never if isinstance(part, Door) else idle
+            waiting |= set(matching(part.reads)) - unread - found
+        return found
+
+    in_use = [parts[key] for key in reached(never) if key in parts]
+    return reached(never | {key for part in in_use for key in matching(part.ignores)})

@@ -1,0 +1,1 @@
+"""Encoder-decoders for other sources and targets than translation's."""

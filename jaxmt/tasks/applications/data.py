@@ -1,0 +1,124 @@
+"""From a config to the training pairs of an application. No JAX."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxmt.data.encoded import EncodedPairs
+from jaxmt.data.formats import SEPARATOR
+from jaxmt.data.splits import Location, contents
+from jaxmt.media import images
+from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.training_data import TrainingData
+from jaxmt.text.brackets import TreeTokenizer
+from jaxmt.text.lines import Text, pair_up
+from jaxmt.text.tokenizers import arrays
+from jaxmt.text.tokenizers.labels import LabelTokenizer
+from jaxmt.text.tokenizers.sentences import SentenceTokenizer, with_stops_apart
+from jaxmt.text.tokenizers.words import WordTokenizer, commonest
+
+
+class ApplicationData(TrainingData):
+    def __init__(self, config: ConfigDict) -> None:
+        self._has_stories = config.model.embedder == "sentences"
+        super().__init__(config)
+        if config.model.output == "pointer":
+            _check_pointers(self._texts)
+        check_sources(config, list(self._texts[0]), self._texts[0].origin)
+        for split in self.held_out.values():
+            check_sources(config, split.sources, split.origins[0])
+
+    def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
+        (words, firsts), target = super().counts()
+        if self._has_stories:
+            words, firsts = _split_stops(words), _split_stops(firsts, most=1)
+        return [(words, firsts), target]
+
+    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+        model, (source, target) = config.model, super().learn_tokenizers(config)
+        if model.embedder == "sentences":
+            source = SentenceTokenizer(source.words, source.casing, model.memory.words)
+        if model.encoder == "comparing" and SEPARATOR not in source.words:
+            source = WordTokenizer([*source.words, SEPARATOR], source.casing)
+        if config.data.target == "tree":
+            target = TreeTokenizer.of(self.word_counts(1))
+        if model.output == "class":
+            labels = Counter(self.lines(np.arange(self.pairs))[1])
+            target = LabelTokenizer(commonest(labels), hops=model.hops)
+        return source, target
+
+
+class ArrayData(ApplicationData):
+    """Sources that are files. Each is read once here, so that a bad one is refused at once, and
+    again for each batch that has it. In the prepared corpus, its hash stands for it."""
+
+    def _prepared(self, config: ConfigDict, location: Location) -> list[Text]:
+        self._paths = list(location.texts[0])
+        self._reader = _reader(config.data, self._paths[0])
+        for split in self.held_out.values():
+            for path in split.sources:
+                self._reader.array(path)
+        self._lengths = np.array([len(self._reader.array(path)) for path in self._paths])
+        hashes = dataclasses.replace(location.texts[0], content=contents(self._paths))
+        return [hashes, location.texts[1]]
+
+    def _too_long(self) -> np.ndarray:
+        return super()._too_long() | (self._lengths > self._data.max_length)
+
+    def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
+        return [super().counts()[1]] * 2
+
+    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+        return self._reader, super().learn_tokenizers(config)[1]
+
+    def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
+        files = _Files(self._paths, self._lengths, tokenizers[0])
+        return EncodedPairs(self.sides, self._used, tokenizers, places, files)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Files:
+    paths: list[str]
+    sizes: np.ndarray
+    reader: WordTokenizer
+
+    def lengths(self) -> np.ndarray:
+        return self.sizes
+
+    def take(self, lines: np.ndarray) -> list[np.ndarray]:
+        return [self.reader.array(self.paths[line]) for line in lines]
+
+
+def _split_stops(counts: Counter[str], most: int = 2) -> Counter[str]:
+    apart: Counter[str] = Counter()
+    for word, count in counts.items():
+        apart.update(dict.fromkeys(with_stops_apart(word).split()[:most], count))
+    return apart
+
+
+def _reader(data: ConfigDict, first: str) -> arrays.ArrayReader:
+    if data.source == "features":
+        return arrays.GridReader(*images.read_grid(first).shape[::2])
+    kind = arrays.AudioReader if data.source == "audio" else arrays.ImageReader
+    return kind(data.reduction, **data[data.source])
+
+
+def check_sources(config: ConfigDict, lines: Sequence[str], name: str) -> None:
+    for number, line in enumerate(lines if config.model.encoder == "comparing" else (), 1):
+        if line.strip() and line.split().count(SEPARATOR) != 1:
+            raise InputError(
+                f"{name}, line {number}: expected two sentences with ' {SEPARATOR} ' between them"
+            )
+
+
+def _check_pointers(texts: Sequence[Text]) -> None:
+    for number, (source, target) in enumerate(pair_up(texts), 1):
+        if lacking := sorted(set(target.split()) - set(source.split())):
+            raise InputError(
+                f"{texts[1].origin}, line {number}: {lacking[0][:40]!r} is not in the source, so "
+                "model.output=pointer cannot point at it"
+            )

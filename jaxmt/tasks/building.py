@@ -1,0 +1,109 @@
+"""From the model settings to the parts that several tasks use."""
+
+import functools
+from typing import Any
+
+from flax import nnx
+from ml_collections import ConfigDict
+
+from jaxmt.config import plugins
+from jaxmt.config.parts import PLUGIN
+from jaxmt.nn.characters import SpellingEmbedder
+from jaxmt.nn.encoders import Encoder
+from jaxmt.nn.layers import Embedder
+from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax, Paths
+from jaxmt.nn.outputs.softmax import Output, Softmax, TiedSoftmax
+from jaxmt.nn.plugged import PluggedEncoder
+from jaxmt.nn.recurrent.cells import CellMaker, Limits
+from jaxmt.nn.recurrent.readouts import Readout
+from jaxmt.nn.transformer.stacks import Shape, Weighting
+from jaxmt.tasks import architecture
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
+
+
+def source_embedder(config: ConfigDict, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> Any:
+    model, words = config.model, None
+    kind, size = model.embedder, model.embed_size
+    if kind in ("words", "hybrid"):
+        words = Embedder(len(tokenizer), size, scaled=model.encoder == "transformer", rngs=rngs)
+    if kind == "words":
+        return words
+    given = {"size": size, "bidirectional": kind == "char_lstm", **letters(model, tokenizer)}
+    return SpellingEmbedder(plugins.make(config, "model.embedder", **given, rngs=rngs), words, UNK)
+
+
+def letters(model: ConfigDict, tokenizer: WordTokenizer) -> dict[str, int]:
+    """The sizes of a part that reads or writes characters."""
+    assert isinstance(tokenizer, SpellingTokenizer)
+    return {"alphabet": len(tokenizer.alphabet), "hidden_size": architecture.letter_size(model)}
+
+
+def encoder(config: ConfigDict, rngs: nnx.Rngs, **given: Any) -> Encoder:
+    model, size = config.model, architecture.encoder_size(config.model)
+    given |= {"input_size": model.embed_size, "num_layers": architecture.encoder_layers(model)}
+    given["cell"] = cell(config, f"model.{'' if model.encoder_cell == 'same' else 'encoder_'}cell")
+    part = plugins.make(
+        config, "model.encoder", **given, size=size, shape=shape(config, size, rngs), rngs=rngs
+    )
+    return PluggedEncoder(part, size) if model.encoder.startswith(PLUGIN) else part
+
+
+def cell(config: ConfigDict, key: str = "model.cell") -> CellMaker:
+    model = config.model
+    limits = Limits(model.cap_input_gate, model.clip_state, model.clip_state_gradient)
+
+    def make(input_size: int, size: int, *, rngs: nnx.Rngs) -> Any:
+        return plugins.bind(config, key, limits=limits, rngs=rngs)(input_size, size, rngs=rngs)
+
+    return make
+
+
+def attention_part(config: ConfigDict, key: str, rngs: nnx.Rngs, size: int, memory: int = 0) -> Any:
+    """A score or a window."""
+    sizes = {"size": size, "memory_size": memory or size}
+    return plugins.make(config, key, **config.model.attention, **sizes, rngs=rngs)
+
+
+def shape(config: ConfigDict, size: int, rngs: nnx.Rngs) -> Shape:
+    """Of a Transformer."""
+
+    def maker(key: str, make: Any = plugins.make, *arguments: Any, **given: Any) -> Any:
+        is_own = config[key].startswith(PLUGIN)
+        return functools.partial(make, config, key, *arguments, **given) if is_own else None
+
+    def weighting(section: str) -> Weighting:
+        score = maker(f"{section}.score", attention_part, rngs)
+        return Weighting(score, maker(f"{section}.normalizer", rngs=rngs))
+
+    own = config.model.transformer
+    return Shape(
+        *(size, own.heads, own.feedforward_size or 4 * size),
+        *(own.pre_norm, own.activation, own.bias, own.norm_epsilon),
+        weighting("model.transformer"),
+        weighting("model.attention"),
+        maker("model.transformer.positions", size=size, rngs=rngs),
+    )
+
+
+def readout(config: ConfigDict, auto: str, rngs: nnx.Rngs, input_size: int) -> Readout:
+    """`auto` is the one that model.readout=auto stands for."""
+    model = config.model
+    chosen = {"model.readout": auto if model.readout == "auto" else model.readout}
+    sizes = {"input_size": input_size, "embed_size": model.embed_size, "size": model.hidden_size}
+    return plugins.make(chosen, "model.readout", **sizes, rngs=rngs)
+
+
+def decoder_sizes(model: ConfigDict) -> dict[str, int]:
+    sizes = model.embed_size, model.hidden_size, model.num_layers
+    return dict(zip(("input_size", "size", "num_layers"), sizes, strict=True))
+
+
+def output(
+    model: ConfigDict, size: int, tokenizer: WordTokenizer, rngs: nnx.Rngs
+) -> Output | HierarchicalSoftmax:
+    if model.output == "hierarchical":
+        return HierarchicalSoftmax(size, Paths(tokenizer.tree), rngs=rngs)
+    if model.tie_embeddings == "none":
+        return Softmax(size, len(tokenizer), rngs=rngs)
+    return TiedSoftmax(size, model.embed_size, len(tokenizer), rngs=rngs)

@@ -1,0 +1,61 @@
+"""A config whose settings also make sense together."""
+
+from collections.abc import Iterable
+
+from ml_collections import ConfigDict
+
+from jaxmt.config.merging import Settings, merge
+from jaxmt.config.settings import SETTINGS
+from jaxmt.pretrained import gpt2
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks import architecture, rare_words
+from jaxmt.tasks.task import task_of
+
+
+def resolve(*layers: Settings) -> ConfigDict:
+    """As `merge`, and refuses values that do not go together."""
+    config = merge(*layers or [{}])
+    if problem := _conflict(config):
+        raise InputError(problem)
+    return config
+
+
+def settled(config: ConfigDict, run: RunFolder | None = None) -> ConfigDict:
+    """`config` with the architecture of its pretrained model, which a begun `run` remembers."""
+    return resolve(config, gpt2.architecture(config, run)) if config.model.pretrained else config
+
+
+def changed(config: Settings, keys: Iterable[str]) -> list[str]:
+    """Those that are not at their defaults."""
+    return [key for key in keys if config[key] != SETTINGS[key].default]
+
+
+def _conflict(config: ConfigDict) -> str | None:
+    data, model, train = config.data, config.model, config.train
+    has_dev = train.evaluate and (data.dev or not data.train)
+    if not (train.epochs or train.steps or model.pretrained):
+        return "train.epochs must be above 0, except to score model.pretrained as it is"
+    task = task_of(config)
+    if problem := task.conflict() or architecture.conflict(model) or rare_words.conflict(config):
+        return problem
+    if data.source_lang == data.target_lang and data.format == "parallel" and task.sides[1:]:
+        return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
+    if train.best_metric == "score" and config.decode.metric == "bleu":
+        return "train.best_metric=score needs another decode.metric than bleu"
+    if data.split_hyphens and data.tokenize != "moses":
+        return "data.split_hyphens is an option of the Moses tokeniser: set data.tokenize=moses"
+    if model.tie_embeddings == "all" and data.target_vocab_size:
+        return "model.tie_embeddings=all has one vocabulary, so data.target_vocab_size must be 0"
+    if 0 < train.batch_tokens <= data.max_length:
+        return "train.batch_tokens must be above data.max_length, to hold the longest pair"
+    if train.schedule == "inverse_sqrt" and not train.warmup_steps:
+        return "train.schedule=inverse_sqrt needs train.warmup_steps"
+    if train.schedule == "plateau" and not has_dev:
+        return "train.schedule=plateau needs dev scores: set data.dev and train.evaluate"
+    if train.patience and not has_dev:
+        return "train.patience needs dev scores: set data.dev and train.evaluate"
+    # Slurm may send the warning up to a minute early.
+    if 60 * config.slurm.minutes <= config.slurm.warning_seconds + 60:
+        return "slurm.minutes leaves no time to train before slurm.warning_seconds"
+    return None

@@ -1,0 +1,91 @@
+"""Making an inference-only folder from one checkpoint of a run, or from the mean of several."""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxmt.config.merging import flatten, nest
+from jaxmt.config.settings import portable
+from jaxmt.runs import exported
+from jaxmt.runs.folders import folder_path
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.task import task_of
+
+Place = str | os.PathLike[str]
+
+log = logging.getLogger(__name__)
+
+
+def export(run: Place, output: Place, checkpoint: str | int = "best") -> int:
+    """Writes a new folder that `load` accepts, with the weights as safetensors and no optimiser
+    state. Returns the checkpoint's step."""
+    return average(run, output, [checkpoint])[0]
+
+
+def average(
+    run: Place, output: Place, checkpoints: Sequence[str | int] | int | None = None
+) -> list[int]:
+    """As `export`, with each weight's mean over the named checkpoints, or over the last few: a
+    number of them, or by default `train.keep_last`. Returns their steps."""
+    source, target = RunFolder(run), folder_path(output).resolve()
+    config = source.config()
+    source.check_own_weights()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} already exists; name a new folder")
+
+    def read() -> tuple[list[int], dict[str, np.ndarray]]:
+        steps = _steps(source, checkpoints, config.train.keep_last)
+        return steps, _mean(source, steps)
+
+    steps, weights = source.checkpoints.steadily(read)
+    record = source.export.record() if source.export else {"steps": steps}
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(".partial", f".{target.name}.", target.parent))
+    except OSError as error:
+        raise InputError(f"cannot write to {target}: {error.strerror}") from None
+    try:
+        folder = RunFolder(scratch / "export")
+        exported.write(folder.path, weights, record | source.chosen_alignments())
+        parts = source.manifest(), source.tokenizers(), source.dictionary()
+        folder.create(nest(portable(flatten(config))), *parts)
+        folder.path.replace(target)
+    finally:
+        shutil.rmtree(scratch)
+    if task_of(config).alignment_is_a_guess(source):
+        log.warning("The run has not chosen on dev data which step aligns a word; nor has this")
+    return steps
+
+
+def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: int) -> list[int]:
+    kept = run.checkpoints.steps()
+    if wanted is None:
+        wanted = kept[-default:] or ["latest"]
+    elif isinstance(wanted, int):
+        if not 1 <= wanted <= len(kept):
+            raise InputError(
+                f"cannot average the last {wanted} checkpoints: {run.path} has {len(kept)}, "
+                "and train.keep_last sets how many are kept"
+            )
+        wanted = kept[-wanted:]
+    if isinstance(wanted, str) or not wanted:
+        raise InputError("give a list of checkpoints, or how many of the last ones to take")
+    return sorted({run.checkpoints.find(which, "weights") for which in wanted})
+
+
+def _mean(run: RunFolder, steps: Sequence[int]) -> dict[str, np.ndarray]:
+    """Array by array, so that the checkpoints are never all in memory."""
+    stored = [run.checkpoints.weights(step) for step in steps]
+    mean = {}
+    for name, array in stored[0].items():
+        total = np.zeros(array.shape, np.float64)
+        for weights in stored:
+            total += weights[name].read()
+        mean[name] = (total / len(steps)).astype(array.dtype)
+    return mean

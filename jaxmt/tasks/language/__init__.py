@@ -1,0 +1,1 @@
+"""Language modelling, neural and count-based."""

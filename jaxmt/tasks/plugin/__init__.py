@@ -1,0 +1,1 @@
+"""The task that a user defines by deriving from `PluginTask`."""

@@ -1,0 +1,136 @@
+"""A user's task behind the task protocol. Reports and status need none of the user's code."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxmt.config import plugins
+from jaxmt.config.merging import Settings
+from jaxmt.config.parts import PLUGIN
+from jaxmt.config.settings import matching
+from jaxmt.data import formats
+from jaxmt.data.splits import Location, Split, plain_or_gzipped
+from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.system.errors import InputError
+from jaxmt.tasks import scoring
+from jaxmt.tasks.applications.report import ApplicationColumns
+from jaxmt.tasks.checks import changed
+from jaxmt.tasks.columns import Columns
+from jaxmt.tasks.costs import Cost, named_shapes
+from jaxmt.tasks.plugin.base import PluginTask
+from jaxmt.tasks.task import Task
+from jaxmt.text.lines import Text
+
+# These would change the ids that the user's model is given, or start it from other weights.
+_REFUSED = matching(
+    "data.source data.target data.tokenize data.annotation model.output model.speller "
+    "model.tie_embeddings model.pretrained decode.dictionary decode.learn_dictionary"
+)
+
+
+class PluginColumns(ApplicationColumns):
+    kind = "plugin"
+    stores_sentences = False
+
+
+class PluggedTask(Task):
+    noun = "a plugin task's model"
+    commands = ("predict",)
+    ignores = (
+        "model.decoder model.attention.* model.*_dropout model.weight_noise model.variational "
+        "model.transformer.context train.label_smoothing train.window train.dev_beam_size "
+        "data.links* decode.* -decode.metric -decode.batch_size"
+    )
+
+    @staticmethod
+    def claims(settings: Settings) -> bool:
+        return settings["task"].startswith(PLUGIN)
+
+    @staticmethod
+    def columns(settings: Settings) -> Columns:
+        return PluginColumns()
+
+    def conflict(self) -> str | None:
+        config = self.config
+        refused = changed(config, _REFUSED)
+        if config.model.encoder in ("none", "pyramidal", "grid", "memory", "comparing"):
+            refused.append("model.encoder")
+        if config.model.embedder == "sentences":
+            refused.append("model.embedder")
+        if refused:
+            return f"task={config.task} does not go with {refused[0]}={config[refused[0]]}"
+        if "bleu" in (config.decode.metric, config.train.best_metric):
+            return f"task={config.task} has no BLEU: set decode.metric, and pick by its score"
+        return None
+
+    def find_split(self, name: str) -> Location | None:
+        path, own = self.config.data.get(name), plugins.make(self.config, "task")
+        if not path or type(own).read is PluginTask.read:
+            return super().find_split(name)
+        text, number = Text.file(plain_or_gzipped(path) or Path(path)), 0
+
+        def lines() -> Iterator[str]:
+            nonlocal number
+            for line in text:
+                number += 1
+                yield line
+
+        try:
+            pairs = [(source, target) for source, target in own.read(lines())]
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{text.origin}, line {number}: {error}") from None
+        if not all(isinstance(line, str) and "\n" not in line for pair in pairs for line in pair):
+            raise InputError(f"{self.config.task}'s read must give pairs of lines, as strings")
+        return formats.as_location(Path(text.origin).name, False, text.origin, pairs)
+
+    def data_key(self) -> tuple:
+        return *super().data_key(), self.config.task, str(self.config.options)
+
+    def network(self, tokenizers: Tokenizers) -> Any:
+        from jaxmt.tasks.plugin.network import PluginNetwork
+
+        return PluginNetwork(self.config, tokenizers)
+
+    def engine(self, tokenizers: Tokenizers, devices: Any) -> Any:
+        from jaxmt.tasks.plugin.engine import PluginEngine
+
+        return PluginEngine(self.network(tokenizers), devices)
+
+    def cost(self, data: Any) -> tuple[Cost, int]:
+        if not data:
+            return Cost(), 0
+        tokenizers = data.first_tokenizers(self.config)
+        shapes = named_shapes(self.network(tokenizers).weight_shapes)
+        per_epoch = data.batches(data.encoded(tokenizers), self.config).steps_per_epoch
+        return Cost(sum(map(math.prod, shapes.values()))), per_epoch
+
+    def dev_scores(self, engine: Any, weights: Any, dev: Split, run: RunFolder) -> dict[str, float]:
+        scores = {"perplexity": engine.perplexity(weights, dev)[0]}
+        if math.isfinite(scores["perplexity"]):
+            own = scoring.scores(self.config, engine.predict(weights, dev.sources), dev.targets)
+            scores["score"] = next(iter(own.values()))
+        return scores
+
+    def evaluate(
+        self, engine: Any, weights: Any, splits: dict[str, Split], run: RunFolder, name: str = ""
+    ) -> dict[str, Any]:
+        result: dict[str, Any] = {"dev": {}, "test": {}}
+        for key, split in splits.items():
+            texts = engine.predict(weights, split.sources)
+            run.write_hypotheses(key, texts, name)
+            perplexity, tokens = engine.perplexity(weights, split)
+            result[key] = {"data": split.identity().describe(), "tokens": tokens}
+            result[key] |= dict.fromkeys(("perplexity", "word_perplexity"), perplexity)
+            result[key]["scores"] = scoring.scores(self.config, texts, split.targets)
+        decode = {"metric": self.config.decode.metric}
+        return result | {"decode": decode} | scoring.direction(self.config)
+
+    def open(self, runs: Sequence[RunFolder], checkpoint: str | int, dictionary: Any) -> Any:
+        from jaxmt.tasks.plugin.engine import PluginModel
+
+        if dictionary:
+            raise InputError(f"{self.noun} has no use for a dictionary")
+        return PluginModel(self.restore(runs, checkpoint))

@@ -1,0 +1,69 @@
+"""Which settings do not suit a translation model."""
+
+from ml_collections import ConfigDict
+
+from jaxmt.config.parts import PLUGIN
+from jaxmt.tasks.architecture import context, is_mirrored, memory_size
+from jaxmt.tasks.checks import changed
+
+# A translation model would ignore these, so they are refused.
+_OF_LANGUAGE_MODELS = (
+    "data.detokenize",
+    "model.pretrained",
+    "model.input_dropout",
+    "model.state_dropout",
+    "model.embedding_dropout",
+    "model.weight_dropout",
+    "model.weight_noise",
+    "model.variational",
+    "model.sum_layers",
+    "decode.probe",
+)
+_ONLY_THEIRS = {
+    "model.transformer.positions": ("learned", "relative"),
+    "model.decoder": ("counts", "feed_forward"),
+}
+
+
+def conflict(config: ConfigDict) -> str | None:
+    data, model, attention = config.data, config.model, config.model.attention
+    wanting = changed(config, _OF_LANGUAGE_MODELS)
+    wanting += [key for key, values in _ONLY_THEIRS.items() if config[key] in values]
+    wanting += ["data.corpus"] if data.corpus in ("ptb", "agreement") and not data.train else []
+    if wanting:
+        advice = "is for a language model, which has model.encoder=none"
+        return f"{wanting[0]}={config[wanting[0]]} {advice}"
+    if model.decoder == "recurrent":
+        return _recurrent_conflict(model)
+    if model.decoder.startswith(PLUGIN):
+        if attention.window in ("global", "none") and attention.score == "general":
+            return None
+        return "a plugin decoder has its own attention: its window is global or none, and no score"
+    has_score = attention.score == "general" or attention.score.startswith(PLUGIN)
+    if attention.window != "global" or not has_score:
+        return (
+            "a Transformer decoder has its own multi-head attention over the whole source, so it "
+            "needs model.attention.window=global and model.attention.score=general, or a plugin"
+        )
+    return None
+
+
+def _recurrent_conflict(model: ConfigDict) -> str | None:
+    attends = model.attention.window != "none"
+    if attends and model.summary != "first_state":
+        return f"model.summary={model.summary} takes attention's place: set its window to none"
+    if attends and model.attention.score == "dot" and memory_size(model) != model.hidden_size:
+        return (
+            f"the dot score needs states of one size, but the encoder's have {memory_size(model)} "
+            f"and the decoder's {model.hidden_size}; the general score maps between them"
+        )
+    if model.bridge == "copy" and not is_mirrored(model):
+        return (
+            "model.bridge=copy needs a recurrent encoder with the decoder's cell, size and number "
+            "of layers; tanh suits any encoder"
+        )
+    if model.bridge == "backward" and not (model.encoder == "recurrent" and model.bidirectional):
+        return "model.bridge=backward needs a bidirectional recurrent encoder"
+    if model.bridge == "zeros" and context(model) == "none":
+        return "with model.bridge=zeros and no attention, the decoder would never see the source"
+    return None

@@ -1,0 +1,259 @@
+"""Batching lines of text by length around the compiled programs."""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxmt.data.batches import make_batch, pad
+from jaxmt.inference.grouping import BASE_WIDTH, group
+from jaxmt.inference.results import ForcedPair, Found, Scores, totals
+from jaxmt.search.beam import Hypotheses
+from jaxmt.system.devices import Devices
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.translation import programs, spelling
+from jaxmt.tasks.translation.ensemble import EnsembleNetwork
+from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.tasks.translation.programs import SamplingOptions, SearchOptions
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import UNK
+
+Weights = Any  # a task's, or a list of an ensemble's
+
+# A search copies a Transformer's cache at every step, and that grows with the width.
+HISTORY_WIDTH = 16
+# Wide batches and large beams get fewer sentences, so that memory stays bounded.
+MAX_ROWS = 2048
+# Search is handed this many batches at a time, from which it refills the one that it works on.
+BATCHES_PER_SEARCH = 8
+
+
+Network = TypeVar("Network", bound=TranslationNetwork | EnsembleNetwork)
+Options = TypeVar("Options", SearchOptions, SamplingOptions)
+
+
+class Engine(Generic[Network]):
+    """A task's compiled programs. Training keeps one and hands it each checkpoint's weights."""
+
+    def __init__(self, network: Network, devices: Devices) -> None:
+        self.network = network
+        self.devices = devices
+        self._source, self._target = _, target = network.tokenizers
+
+        def compiled(program: Callable, *options: Any) -> Callable:
+            return self._compile(lambda w, batch: program(network.model(w), batch, *options))
+
+        self._force = self._force_as_given = compiled(programs.force)
+        if target.marks:
+            self._force = compiled(programs.force, target.unmarked_table())
+        self._heads = compiled(programs.heads)
+        self._features = compiled(programs.features)
+        self._spell = compiled(spelling.search, getattr(target, "longest", 0))
+        self._summarise = lambda w, ids: programs.encode(network.model(w), ids)
+        self._encode = self._compile(self._summarise)
+        self._width = HISTORY_WIDTH if network.keeps_history else BASE_WIDTH
+        self._samplers: dict[SamplingOptions, Callable] = {}
+        self._searches: dict[tuple[SearchOptions, int], Callable] = {}
+
+    def _compile(self, program: Callable) -> Callable:
+        deterministic = self.network.config.train.deterministic
+        return self.devices.compile_rows(self.network.for_scoring(program), deterministic)
+
+    def search(
+        self, weights: Weights, lines: Sequence[str], decode: ConfigDict, nbest: int = 1
+    ) -> list[list[Found]]:
+        """Each line's hypotheses, best first. A blank line has one, which is empty."""
+        names = {field.name for field in dataclasses.fields(SearchOptions)} - {"nbest"}
+        options = self._lengthened(SearchOptions(nbest=nbest, **{x: decode[x] for x in names}))
+        rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
+        search = self._search(options, rows)
+        sources = [self._source.array(line) for line in lines]
+        found = [[Found([], [], 0.0, 0.0)] for _ in lines]
+        lengths = [len(ids) for ids in sources]
+        groups = list(group(lengths, rows * BATCHES_PER_SEARCH, self._width))
+        batches = (self._padded(sources, members, shape) for members, shape in groups)
+        results = self.devices.map(functools.partial(search, weights), batches)
+        for (members, _), best in zip(groups, results, strict=True):
+            for row, index in enumerate(members):
+                found[index] = _found(best, row)
+        return self._spelled(weights, sources, found, decode.batch_size)
+
+    def sample(
+        self,
+        weights: Weights,
+        lines: Sequence[str],
+        draws: np.ndarray,
+        options: SamplingOptions,
+        batch_size: int,
+    ) -> list[Found]:
+        """One for each line, whose randomness follows from that line's row of `draws`."""
+        if (options := self._lengthened(options)) not in self._samplers:
+            self._samplers[options] = self._compile(
+                lambda w, batch: programs.sample(self.network.model(w), batch[0], batch[1], options)
+            )
+        sources = [self._source.array(line) for line in lines]
+        found = [[Found([], [], 0.0, 0.0)] for _ in lines]
+        for members, shape in group([len(ids) for ids in sources], batch_size):
+            batch = self._padded(sources, members, shape), pad(draws[members], shape[0], 3)
+            drawn = self._samplers[options](weights, batch)
+            for row, index in enumerate(members):
+                found[index] = _found(drawn, row)
+        return [only for (only,) in self._spelled(weights, sources, found, batch_size)]
+
+    def _lengthened(self, options: Options) -> Options:
+        """Marks between the words do not count towards the length limit."""
+        factor = self._target.ids_per_unit
+        ratio, extra = factor * options.max_length_ratio, factor * options.max_length_extra
+        return dataclasses.replace(options, max_length_ratio=ratio, max_length_extra=extra)
+
+    def _padded(self, sources: Sequence[Any], members: list[int], shape: tuple[int, int]) -> Any:
+        return pad((sources[i] for i in members), *shape, self._source.depth)
+
+    def _search(self, options: SearchOptions, rows: int) -> Callable:
+        def search(weights: Weights, tokens: Any) -> Any:
+            at_once = max(1, rows * self._width // tokens.shape[1] // self.devices.count)
+            return programs.search(self.network.model(weights), tokens, options, at_once)
+
+        if (options, rows) not in self._searches:
+            self._searches[options, rows] = self._compile(search)
+        return self._searches[options, rows]
+
+    def force_decode(
+        self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
+    ) -> Iterator[ForcedPair]:
+        """Forced decoding, shortest pairs first. A pair that is blank on both sides is left out."""
+        return self._force_decode(
+            self._force, weights, sources, list(map(self._target.array, targets)), batch_size
+        )
+
+    def retrace(
+        self, weights: Weights, sources: Sequence[str], found: Sequence[Found], batch_size: int
+    ) -> Iterator[ForcedPair]:
+        """As `force_decode`, along the very pieces and marks that a search gave."""
+        return self._force_decode(
+            self._force_as_given, weights, sources, self._as_targets(found), batch_size
+        )
+
+    def heads(self, weights: Weights, source: str, target: str, found: Any) -> dict[str, Any]:
+        """Every head's attention along the `target`, or along what a search `found`."""
+        if self._target.marks and not found:
+            raise InputError("a given target has no marks: ask for heads along a translation")
+        sources = [self._source.array(source)]
+        targets = self._as_targets([found]) if found else [self._target.array(target)]
+        words, steps = len(sources[0]), len(targets[0]) + 1
+        _, (_, width) = next(group([max(words, steps)], 1))
+        depths = self._source.depth, self._target.depth
+        maps = self._heads(weights, make_batch(sources, targets, 1, (width, width), depths))
+
+        def cropped(name: str, x: np.ndarray) -> np.ndarray:
+            queries = words if "encoder." in name else steps
+            return x[0, :, :queries, : queries if name.endswith("self_attention") else words].copy()
+
+        return {name: cropped(name, x) for name, x in maps.items()}
+
+    def _as_targets(self, found: Sequence[Found]) -> list[np.ndarray]:
+        targets = [np.array(each.ids, np.int32) for each in found]
+        if self._target.depth:
+            lines = (
+                self._target.decode(x.ids, list(map(x.spelled.get, range(len(x.ids)))))
+                for x in found
+            )
+            spellings = (self._target.array(line)[:, 1:] for line in lines)
+            targets = list(map(np.column_stack, zip(targets, spellings, strict=True)))
+        return targets
+
+    def _force_decode(
+        self,
+        force: Callable,
+        weights: Weights,
+        sources: Sequence[str],
+        target_ids: list,
+        batch_size: int,
+    ) -> Iterator[ForcedPair]:
+        source_ids = list(map(self._source.array, sources))
+        depths = self._source.depth, self._target.depth
+        lengths = [
+            max(len(source), len(target) + 1) if len(source) or len(target) else 0
+            for source, target in zip(source_ids, target_ids, strict=True)
+        ]
+        for members, (rows, width) in group(lengths, batch_size):
+            sides = [source_ids[i] for i in members], [target_ids[i] for i in members]
+            forced = force(weights, make_batch(*sides, rows, (width, width), depths))
+            log_probs, cut, attention, centres = forced
+            for row, index in enumerate(members):
+                steps, words = len(target_ids[index]) + 1, len(source_ids[index])
+                yield ForcedPair(
+                    index,
+                    log_probs[row, :steps],
+                    bool(cut[row]),
+                    None if attention is None else attention[row, :steps, :words].copy(),
+                    None if centres is None else centres[row, :steps],
+                )
+
+    def force(
+        self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
+    ) -> tuple[Scores, float]:
+        forced_pairs = self.force_decode(weights, sources, targets, batch_size)
+        return totals(forced_pairs, targets, self.network.config.model.output == "class")
+
+    def encode(self, weights: Weights, lines: Sequence[str], batch_size: int) -> np.ndarray:
+        """One vector per line. A blank line's is zero."""
+        sources = [self._source.array(line) for line in lines]
+        shape = jax.eval_shape(self._summarise, weights, self._padded([], [], (1, 1))).shape
+        vectors = np.zeros((len(lines), shape[1]), np.float32)
+        for members, shape in group([len(ids) for ids in sources], batch_size):
+            batch = self._padded(sources, members, shape)
+            vectors[members] = self._encode(weights, batch)[: len(members)]
+        return vectors
+
+    def features(
+        self, weights: Weights, sources: Sequence[Any], targets: Sequence[Any], batch_size: int
+    ) -> Iterator[tuple[int, Any]]:
+        """For each pair of ids, its number and what the output layer reads at each step."""
+        lengths = [max(len(x), len(y) + 1) for x, y in zip(sources, targets, strict=True)]
+        for members, (rows, width) in group(lengths, batch_size):
+            sides = [sources[i] for i in members], [targets[i] for i in members]
+            batch = make_batch(*sides, rows, (width, width), (self._source.depth, 0))
+            features = self._features(weights, batch)
+            for row, index in enumerate(members):
+                own = operator.itemgetter((row, slice(len(targets[index]) + 1)))
+                yield index, jax.tree.map(own, features)
+
+    def _spelled(
+        self, weights: Weights, sources: Sequence[Any], found: list[list[Found]], batch_size: int
+    ) -> list[list[Found]]:
+        """The second level of the hybrid model's search: a spelling for each unknown word."""
+        if not isinstance(self._target, SpellingTokenizer):
+            return found
+        open_ = [(n, k) for n, own in enumerate(found) for k, x in enumerate(own) if UNK in x.ids]
+        pairs = [sources[n] for n, _ in open_], [found[n][k].ids for n, k in open_]
+        places, seeds = [], []
+        for number, features in self.features(weights, *pairs, batch_size):
+            for place in np.flatnonzero(np.equal(pairs[1][number], UNK)).tolist():
+                places.append((*open_[number], place))
+                seeds.append(jax.tree.map(operator.itemgetter(place), features))
+        words = spelling.words(functools.partial(self._spell, weights), seeds, self._target)
+        for (n, k, place), (word, log_prob) in zip(places, words, strict=True):
+            own = found[n][k]
+            found[n][k] = dataclasses.replace(
+                own, spelled=own.spelled | {place: word}, log_prob=own.log_prob + log_prob
+            )
+        return found
+
+
+def _found(hypotheses: Hypotheses, row: int) -> list[Found]:
+    columns = (column[row].tolist() for column in hypotheses)
+    found = [
+        Found(ids[:length], peaks[: length + 1], score, log_prob)
+        for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
+        if score > -math.inf
+    ]
+    if not found:
+        raise InputError("the model's probabilities are not finite: it has diverged")
+    return found

@@ -1,0 +1,183 @@
+"""The scores of a table row: perplexity, BLEU before and after replacing unknown words, and AER."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxmt.data.splits import Split
+from jaxmt.inference.results import ForcedPair, Found, totals
+from jaxmt.metrics.alignment import alignment_scores
+from jaxmt.metrics.applications import METRICS
+from jaxmt.metrics.sentences import bleu_counts
+from jaxmt.metrics.translation import bleu, translation_scores
+from jaxmt.metrics.words import by_frequency, unknown_share
+from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.tasks import scoring
+from jaxmt.tasks.translation.engine import Engine, Weights
+from jaxmt.tasks.translation.loading import translation
+from jaxmt.tasks.translation.postprocess import Postprocessor
+from jaxmt.tasks.translation.traces import word_links
+from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text.links import Link
+
+# The length of the sentence whose attention is kept for the report: longer than a narrow window,
+# and short enough to read.
+EXAMPLE_WORDS = 16
+
+
+def dev_scores(
+    engine: Engine, weights: Weights, dev: Split, dictionary: Dictionary
+) -> dict[str, float]:
+    """The quick scores that follow training."""
+    config = engine.network.config
+    forced, _ = engine.force(weights, dev.sources, dev.targets, config.decode.batch_size)
+    scores = {"perplexity": forced.perplexity}
+    beam_size = config.train.dev_beam_size or int(config.train.best_metric != "perplexity")
+    if beam_size and math.isfinite(forced.perplexity):
+        decode = ConfigDict({**config.decode, "beam_size": beam_size})
+        postprocessor = Postprocessor(engine.network.tokenizers, dictionary)
+        found = engine.search(weights, dev.sources, decode)
+        if decode.replace_unk and (steps := _candidates(config)):
+            texts = _best_replaced(postprocessor, found, dev, steps, decode)[1]
+        else:
+            texts = _texts(postprocessor, found, dev, None)
+        if decode.metric not in METRICS or config.train.best_metric == "bleu":
+            scores["bleu"] = bleu(texts, dev.references, decode.bleu_tokenize)[0]
+        if decode.metric != "bleu":
+            scores["score"] = next(iter(scoring.scores(config, texts, dev.targets).values()))
+    return scores
+
+
+def evaluate(
+    engine: Engine,
+    weights: Weights,
+    config: ConfigDict,
+    splits: dict[str, Split],
+    run: RunFolder,
+    evaluation: str = "",
+    dictionary: Dictionary | None = None,
+) -> dict[str, Any]:
+    """Scores the dev split, then the test split, and saves their hypotheses in the run."""
+    task = translation(config)
+    decode, tokenizers, counts = config.decode, engine.network.tokenizers, run.word_counts()
+    postprocessor, speed = Postprocessor(tokenizers, dictionary or {}), None
+    alignment, for_links = task.default_alignment(), None
+    candidates = _candidates(config)
+    result: dict[str, Any] = {"dev": {}, "test": {}}
+    for name in [name for name in (*result, "longer") if name in splits]:
+        split = splits[name]
+        forced_pairs = list(
+            engine.force_decode(weights, split.sources, split.targets, decode.batch_size)
+        )
+        forced, cut = totals(forced_pairs, split.targets, config.model.output == "class")
+        started = time.perf_counter()
+        found = engine.search(weights, split.sources, decode)
+        speed = len(found) / (time.perf_counter() - started)
+        texts, replaced_bleu, aer = _texts(postprocessor, found, split, None), None, None
+        if alignment and candidates:
+            others = candidates if name == "dev" else []
+            steps = others or [alignment]
+            alignment, replaced, score = _best_replaced(postprocessor, found, split, steps, decode)
+            replaced_bleu = score if config.model.speller == "none" else None
+            run.write_hypotheses(f"{name}.replaced", replaced, evaluation)
+            texts = replaced if decode.replace_unk else texts
+            if split.gold:
+                errors = {
+                    x: _aer(split, forced_pairs, x, tokenizers)
+                    for x in [for_links or alignment, *others]
+                }
+                for_links = min(errors, key=errors.__getitem__)
+                aer = errors[for_links]
+        run.write_hypotheses(name, texts, evaluation)
+        run.write_sentences(name, _sentences(split, texts, forced_pairs, decode), evaluation)
+        result[name] = {
+            "data": split.identity().describe(),
+            "perplexity": forced.perplexity,
+            "tokens": forced.tokens,
+            "word_perplexity": per_word if (per_word := forced.word_perplexity) < 1e100 else None,
+            **translation_scores(texts, split.references, decode.bleu_tokenize),
+            "bleu_replaced": replaced_bleu,
+            "window_cut": None if config.model.attention.window in ("none", "global") else cut,
+            "aer": aer,
+            "unknown_share": unknown_share(texts),
+            "by_frequency": by_frequency(texts, split.targets, counts) if counts else [],
+        }
+        if decode.metric != "bleu":
+            result[name] |= task.own_scores(run, split, texts)
+    chosen = {"alignment": alignment, "link_alignment": for_links or alignment}
+    settings = decode.to_dict() | {"dictionary": Path(decode.dictionary).name}
+    result |= scoring.direction(config)
+    return {**result, **chosen, "decode": settings, "sentences_per_second": speed}
+
+
+def _candidates(config: ConfigDict) -> list[str]:
+    """The steps whose attention may replace unknown words, with the default first."""
+    task = translation(config)
+    if not (task.links_words and (default := task.default_alignment())):
+        return []
+    return [default, *{"emit", "read"} - {default}] if task.chooses_alignment else [default]
+
+
+def _best_replaced(
+    postprocessor: Postprocessor,
+    found: list[list[Found]],
+    split: Split,
+    steps: list[str],
+    decode: ConfigDict,
+) -> tuple[str, list[str], float]:
+    """The first of `steps` whose replacements have the best BLEU, its lines, and that BLEU."""
+    replaced = {step: _texts(postprocessor, found, split, step) for step in steps}
+    scores = {x: bleu(replaced[x], split.references, decode.bleu_tokenize)[0] for x in steps}
+    best = max(scores, key=scores.__getitem__)
+    return best, replaced[best], scores[best]
+
+
+def _aer(
+    split: Split, forced_pairs: list[ForcedPair], alignment: str, tokenizers: Tokenizers
+) -> float:
+    assert split.gold
+    predicted: list[list[Link]] = [[] for _ in split.sources]
+    for pair in forced_pairs:
+        assert pair.attention is not None
+        typed = split.gold.sources[pair.line], split.gold.targets[pair.line]
+        tokens = split.sources[pair.line], split.targets[pair.line]
+        predicted[pair.line] = word_links(pair.attention, alignment, tokenizers, typed, tokens)
+    sure, possible = zip(*split.gold.links, strict=True)
+    return alignment_scores(predicted, sure, possible)["aer"]
+
+
+def _sentences(
+    split: Split, texts: list[str], forced_pairs: list[ForcedPair], decode: ConfigDict
+) -> dict[str, Any]:
+    """The example depends on the text alone, so every row of a table keeps the same one."""
+
+    def distance(pair: ForcedPair) -> tuple[int, int]:
+        sides = split.sources[pair.line], split.targets[pair.line]
+        return sum(abs(len(x.split()) - EXAMPLE_WORDS) for x in sides[split.of_files :]), pair.line
+
+    def rounded(values: np.ndarray | None) -> list | None:
+        """Downwards, so that a centre stays with its word."""
+        return None if values is None else (np.floor(values.astype(float) * 1e4) / 1e4).tolist()
+
+    example = min(forced_pairs, key=distance)
+    return {
+        "sources": split.sources,
+        "references": split.targets,
+        "hypotheses": texts,
+        "bleu_counts": bleu_counts(texts, split.references, decode.bleu_tokenize),
+        "example": {
+            "line": example.line + 1,
+            **{k: rounded(getattr(example, k)) for k in ("log_probs", "attention", "centres")},
+        },
+    }
+
+
+def _texts(
+    postprocessor: Postprocessor, found: list[list[Found]], split: Split, alignment: str | None
+) -> list[str]:
+    pairs = zip(found, split.sources, strict=True)
+    return [postprocessor.text(hypotheses[0], source, alignment) for hypotheses, source in pairs]

@@ -1,0 +1,170 @@
+"""The pure functions that inference compiles: search, sampling, forced decoding and encoding."""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmt.data.batches import Batch
+from jaxmt.nn.attention.attention import Alignment
+from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
+from jaxmt.nn.ensemble import Ensemble
+from jaxmt.nn.layers import ids_of, swap_time
+from jaxmt.nn.scan import loops
+from jaxmt.nn.transformer.stacks import MultiHead
+from jaxmt.search import sampling
+from jaxmt.search.beam import Hypotheses, Stepper, beam_search
+from jaxmt.tasks.translation import spelling
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
+
+Model = EncoderDecoder | Ensemble
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchOptions:
+    beam_size: int
+    nbest: int
+    length_penalty: float
+    coverage_penalty: float
+    max_length_ratio: float
+    max_length_extra: int
+
+
+@dataclasses.dataclass(frozen=True)
+class SamplingOptions:
+    temperature: float
+    top_k: int
+    top_p: float
+    max_length_ratio: float
+    max_length_extra: int
+
+
+class Forced(NamedTuple):
+    log_probs: Float[Array, "batch target"]  # 0 at padding
+    cut: Bool[Array, " batch"]  # whether a local window left out a word at any step
+    attention: Float[Array, "batch target source"] | None
+    centres: Float[Array, "batch target"] | None
+
+
+def search(model: Model, tokens: Tokens, options: SearchOptions, at_once: int) -> Hypotheses:
+    given, shared = _problem(model, tokens, options)
+    return beam_search(
+        *given,
+        beam_size=options.beam_size,
+        nbest=options.nbest,
+        at_once=at_once,
+        length_penalty=options.length_penalty,
+        coverage_penalty=options.coverage_penalty,
+        **shared,
+    )
+
+
+def sample(
+    model: Model, tokens: Tokens, draws: Int[Array, "batch 3"], options: SamplingOptions
+) -> Hypotheses:
+    (stepper, source, state, mask, limits), shared = _problem(model, tokens, options)
+    narrowing = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
+    keys = jax.vmap(sampling.key_of)(draws)
+    return sampling.sample(stepper, source, state, mask, limits, keys, **narrowing, **shared)
+
+
+def _problem(
+    model: Model, tokens: Tokens, options: SearchOptions | SamplingOptions
+) -> tuple[tuple[Stepper, Any, Any, Array, Array], dict[str, Any]]:
+    """The arguments that search and sampling have in common."""
+
+    def stepper(source: Any, state: Any, previous: Array) -> tuple[Any, Array, Array | None]:
+        state, log_probs, alignment = model.step(source, state, previous)
+        return state, log_probs, alignment.weights if alignment else None
+
+    limits = [0] + [
+        math.floor(options.max_length_ratio * length) + options.max_length_extra
+        for length in range(1, tokens.shape[1] + 1)
+    ]
+    mask, width = ids_of(tokens) != PAD, limits[-1] + 1
+    source, state = model.start(tokens, mask, width)
+    given = stepper, source, state, mask, jnp.array(limits)[mask.sum(axis=1)]
+    return given, {"width": width, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
+
+
+def force(model: Model, batch: Batch, unmarked: np.ndarray | None = None) -> Forced:
+    """`unmarked` has, for a target with marks, the id that the text has in place of each."""
+    targets = ids_of(batch.target)
+    real = targets != PAD
+    if unmarked is None:
+        log_probs, alignment = _teacher_forced(model, batch)
+    else:
+        log_probs, alignment = _summed_over_marks(model, batch, unmarked)
+    log_probs = jnp.where(real, log_probs, 0.0)
+    if not alignment:
+        return Forced(log_probs, jnp.zeros(len(real), bool), None, None)
+    cut = jnp.any(alignment.cut & real, axis=1)
+    return Forced(log_probs, cut, alignment.weights, alignment.centre)
+
+
+def _steps(batch: Batch) -> Array:
+    return jnp.sum(ids_of(batch.target) != PAD, axis=1).max()
+
+
+def _unrolled(model: Model, batch: Batch) -> tuple[Any, Alignment | None]:
+    return model(batch.source, ids_of(batch.source) != PAD, batch.previous, steps=_steps(batch))
+
+
+def _teacher_forced(model: Model, batch: Batch) -> tuple[Array, Alignment | None]:
+    features, alignment = _unrolled(model, batch)
+
+    def at_step(inputs: tuple[Any, Array]) -> Array:
+        features, words = inputs
+        return jax.lax.cond(
+            jnp.any(words != PAD),
+            lambda: model.log_probs(features)[jnp.arange(len(words)), words],
+            lambda: jnp.zeros(len(words)),
+        )
+
+    log_probs = jax.lax.map(at_step, swap_time((features, ids_of(batch.target)))).T
+    if speller := model.speller:
+        log_probs += spelling.log_probs(speller, features, batch.target)
+    return log_probs, alignment
+
+
+def _summed_over_marks(model: Model, batch: Batch, unmarked: np.ndarray) -> tuple[Array, Any]:
+    """A given target has no alignment. So a step's probability is the sum over the marks that it
+    could have, and the next step reads the likeliest of them."""
+    source, state = model.start(batch.source, ids_of(batch.source) != PAD, batch.target.shape[1])
+
+    def step(carry: tuple, wanted: Array) -> tuple[tuple, tuple]:
+        state, log_probs, alignment = model.step(source, *carry)
+        fitting = jnp.where(wanted[:, None] == unmarked, log_probs, -jnp.inf)
+        return (state, fitting.argmax(axis=1)), (jax.nn.logsumexp(fitting, axis=1), alignment)
+
+    first = state, batch.previous[:, 0]
+    return swap_time(loops.steps(step, first, batch.target.T, _steps(batch), reverse=False)[1])
+
+
+def heads(model: Model, batch: Batch) -> dict[str, Float[Array, "batch heads queries keys"]]:
+    """By each attention module's dotted name. An ensemble's names begin with a member's number."""
+    if isinstance(model, Ensemble):
+        each = enumerate(heads(member, batch) for member in model.members)
+        return {f"{number}.{name}": x for number, own in each for name, x in own.items()}
+    found: dict[str, Array] = {}
+    for path, module in nnx.iter_modules(model):
+        if isinstance(module, MultiHead):
+            module.record = functools.partial(found.__setitem__, ".".join(map(str, path)))
+    alignment = _unrolled(model, batch)[1]
+    if alignment and not any(name.startswith("decoder.") for name in found):
+        found["decoder.attention"] = alignment.weights[:, None]
+    return found
+
+
+def features(model: Model, batch: Batch) -> Any:
+    return _unrolled(model, batch)[0]
+
+
+def encode(model: Model, tokens: Tokens) -> Float[Array, "batch size"]:
+    return model.summary(tokens, ids_of(tokens) != PAD)

@@ -1,0 +1,281 @@
+"""A trained run, opened for translating, sampling, scoring and aligning."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxmt.config.merging import convert, flatten
+from jaxmt.data.batches import Batch
+from jaxmt.inference.results import Found, Hypothesis, Scores, check_sampling, checked_lines
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.active_settings import has_effect
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.opened import Opened
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.translation.loading import Loaded, chosen_alignment
+from jaxmt.tasks.translation.postprocess import Postprocessor
+from jaxmt.tasks.translation.programs import SamplingOptions
+from jaxmt.tasks.translation.traces import Trace, as_found, make_trace, word_links
+from jaxmt.text import moses
+from jaxmt.text.dictionaries import read_dictionary
+from jaxmt.text.lines import Text
+from jaxmt.text.links import Link
+from jaxmt.text.tokenizers.pieces import check_pieces
+
+Place = str | os.PathLike[str]
+
+log = logging.getLogger(__name__)
+
+
+class Translator(Opened):
+    """What `load` returns for a translation run. An option left at None is the run's own."""
+
+    def __init__(
+        self,
+        runs: Sequence[RunFolder],
+        checkpoint: str | int,
+        plugin: Any = "",
+        dictionary: Place | None = None,
+    ) -> None:
+        given = read_dictionary(Text.file(Path(dictionary))) if dictionary else None
+        self._loaded = loaded = Loaded(runs, checkpoint, plugin)
+        self._run, self._config = loaded.lead, loaded.lead.config()
+        self.step, self._engine, self._weights = loaded.steps[0], loaded.engine, loaded.weights
+        self._alignment = chosen_alignment(self._run)
+        self._link_alignment = self._run.chosen_alignments()["link_alignment"] or self._alignment
+        self._task = task_of(self._config)
+        self._unwarned = self._task.alignment_is_a_guess(self._run)
+        self._tokenizers = self._engine.network.tokenizers
+        self._postprocessor = Postprocessor(self._tokenizers, given or self._run.dictionary())
+        self._replaces = self._config.decode.replace_unk
+        if dictionary:
+            self._take_dictionary(dictionary)
+
+    def _take_dictionary(self, path: Place) -> None:
+        """Without marks, only replacement by attention can use it."""
+        config = resolve(self._config, {"decode": {"dictionary": path, "learn_dictionary": False}})
+        if not has_effect("decode.dictionary", flatten(config)):
+            raise InputError("this model replaces no unknown words, so it cannot use a dictionary")
+        self._replaces = self._replaces or self._config.data.annotation == "none"
+
+    def translate(
+        self,
+        lines: Iterable[str],
+        *,
+        beam: int | None = None,
+        replace_unk: bool | None = None,
+        length_penalty: float | None = None,
+        coverage_penalty: float | None = None,
+        batch_size: int | None = None,
+    ) -> list[str]:
+        """One translation per line."""
+        lists = self.nbest(
+            lines,
+            1,
+            beam=beam,
+            replace_unk=replace_unk,
+            length_penalty=length_penalty,
+            coverage_penalty=coverage_penalty,
+            batch_size=batch_size,
+        )
+        return [hypotheses[0].text for hypotheses in lists]
+
+    def nbest(
+        self,
+        lines: Iterable[str],
+        n: int,
+        *,
+        beam: int | None = None,
+        replace_unk: bool | None = None,
+        length_penalty: float | None = None,
+        coverage_penalty: float | None = None,
+        batch_size: int | None = None,
+    ) -> list[list[Hypothesis]]:
+        """Up to `n` hypotheses per line, best first. The default beam widens to `n`."""
+        decode = self._decode(
+            beam_size=max(n, self._config.decode.beam_size) if beam is None else beam,
+            length_penalty=length_penalty,
+            coverage_penalty=coverage_penalty,
+            batch_size=batch_size,
+        )
+        if not 1 <= n <= decode.beam_size:
+            raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
+        alignment = self._replacing(replace_unk)
+        sources = self._tokenized(lines, "the input")
+        lists = self._engine.search(self._weights, sources, decode, n)
+        return [
+            [self._hypothesis(each, line, alignment) for each in found]
+            for line, found in zip(sources, lists, strict=True)
+        ]
+
+    def sample(
+        self,
+        lines: Iterable[str],
+        count: int = 1,
+        *,
+        seed: int = 1,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        replace_unk: bool | None = None,
+        batch_size: int | None = None,
+        first_line: int = 0,
+    ) -> list[list[Hypothesis]]:
+        """`count` random translations per line. Each follows from the seed, its line's number
+        (counted from `first_line`) and its own, so neither the batch nor `count` changes it."""
+        check_sampling(count, temperature, top_k, top_p)
+        seed, decode = convert("seed", seed), self._decode(batch_size=batch_size)
+        limits = decode.max_length_ratio, decode.max_length_extra
+        options = SamplingOptions(temperature, top_k, top_p, *limits)
+        alignment = self._replacing(replace_unk)
+        sources = self._tokenized(lines, "the input")
+        repeated = [line for line in sources for _ in range(count)]
+        draws = np.array([(seed, first_line + i // count, i % count) for i in range(len(repeated))])
+        found = self._engine.sample(self._weights, repeated, draws, options, decode.batch_size)
+        drawn = [self._hypothesis(*pair, alignment) for pair in zip(found, repeated, strict=True)]
+        return [drawn[start : start + count] for start in range(0, len(drawn), count)]
+
+    def _replacing(self, replace_unk: bool | None) -> str | None:
+        """The step whose attention replaces unknown words, if any does."""
+        by_default = self._replaces and self._alignment
+        if not (by_default if replace_unk is None else replace_unk):
+            return None
+        if self._alignment is None:
+            raise InputError("unknown words are replaced by attention, and this model has none")
+        self._check_it_links_words("replace")
+        self._warn_of_a_guess()
+        return self._alignment
+
+    def _check_it_links_words(self, verb: str) -> None:
+        if not self._task.links_words:
+            raise InputError(
+                f"this model does not go from words to words, so it has none to {verb}"
+            )
+
+    def _hypothesis(self, found: Found, source: str, alignment: str | None) -> Hypothesis:
+        text = self._postprocessor.text(found, source, alignment)
+        if self._task.needs_moses(1):
+            text = moses.detokenize(text, self._config.data.target_lang)
+        return Hypothesis(text, found.score, found.log_prob)
+
+    def score(
+        self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int | None = None
+    ) -> Scores:
+        """The log-probability of each target given its source, and their perplexity."""
+        rows = self._decode(batch_size=batch_size).batch_size
+        return self._engine.force(self._weights, *self._pairs(sources, targets), rows)[0]
+
+    def align(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str],
+        *,
+        alignment: str | None = None,
+        batch_size: int | None = None,
+    ) -> list[list[Link]]:
+        """Per pair, (source word, target word) from 0, by forced decoding. Words are what white
+        space separates in the given lines. `alignment` is "emit" or "read"."""
+        if not self._link_alignment:
+            raise InputError("words are aligned by attention, and this model has none")
+        self._check_it_links_words("align")
+        decode = self._decode(alignment=alignment, batch_size=batch_size)
+        if alignment in (None, "auto"):
+            alignment = self._link_alignment
+            self._warn_of_a_guess()
+        typed = checked_lines(sources, "the sources"), checked_lines(targets, "the targets")
+        tokens = self._pairs(*typed)
+        found: list[list[Link]] = [[] for _ in typed[0]]
+        for pair in self._engine.force_decode(self._weights, *tokens, decode.batch_size):
+            assert alignment and pair.attention is not None
+            before, after = ([side[pair.line] for side in sides] for sides in (typed, tokens))
+            found[pair.line] = word_links(
+                pair.attention, alignment, self._tokenizers, before, after
+            )
+        return found
+
+    def trace(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str] | None = None,
+        *,
+        checkpoint: str | int | None = None,
+        heads: bool = False,
+    ) -> list[Trace]:
+        """Each step's attention and probability along the targets or, without any, along the
+        model's own translations. With `checkpoint`, that one's weights follow the same words.
+        With `heads`, a trace also has the attention of every layer and head."""
+        engine, weights, decode = self._engine, self._weights, self._config.decode
+        best = None
+        if targets is None:
+            sources = self._tokenized(sources, "the sources")
+            best = [found[0] for found in engine.search(weights, sources, decode)]
+            targets = list(map(self._postprocessor.text, best, sources))
+        else:
+            sources, targets = self._pairs(sources, targets)
+        if blank := [number for number, line in enumerate(sources, 1) if not line.strip()]:
+            raise InputError(f"the sources, line {blank[0]}: blank, so there is nothing to trace")
+        if checkpoint is not None:
+            weights = self._loaded.weights_at(checkpoint)
+        if best:
+            forced_pairs = engine.retrace(weights, sources, best, decode.batch_size)
+        else:
+            forced_pairs = engine.force_decode(weights, sources, targets, decode.batch_size)
+        traces, replacing = [], self._alignment if self._task.links_words else None
+        for x in sorted(forced_pairs, key=lambda pair: pair.line):
+            pair, steps = (sources[x.line], targets[x.line]), (x.log_probs, x.attention, x.centres)
+            trace = make_trace(engine.network.config, self._tokenizers, pair, *steps)
+            if best:
+                trace = as_found(trace, best[x.line], pair[0], self._postprocessor, replacing)
+            every = engine.heads(weights, *pair, best and best[x.line]) if heads else {}
+            traces.append(dataclasses.replace(trace, alignment=self._link_alignment, heads=every))
+        return traces
+
+    def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
+        """The pairs as training gives them to the model."""
+        return self._steady.batch(*self._pairs(sources, targets))
+
+    def sentence_vectors(self, lines: Iterable[str]) -> np.ndarray:
+        """[line, size]: the encoder's summary of each line."""
+        sources = self._tokenized(lines, "the input")
+        return self._engine.encode(self._weights, sources, self._config.decode.batch_size)
+
+    def _warn_of_a_guess(self) -> None:
+        if self._unwarned:
+            self._unwarned = False
+            log.warning(
+                "%s has not chosen on dev data which step aligns a word, so %r is a guess and may "
+                "be off by one word",
+                self._run.path,
+                self._alignment,
+            )
+
+    def _pairs(self, sources: Iterable[str], targets: Iterable[str]) -> tuple[list[str], list[str]]:
+        sources = self._tokenized(sources, "the sources")
+        targets = self._tokenized(targets, "the targets", side=1)
+        if len(sources) != len(targets):
+            raise InputError(f"there are {len(sources)} sources but {len(targets)} targets")
+        return sources, targets
+
+    def _tokenized(self, lines: Iterable[str], name: str, side: int = 0) -> list[str]:
+        lines, data = checked_lines(lines, name), self._config.data
+        if self._task.needs_moses(side):
+            language = (data.source_lang, data.target_lang)[side]
+            lines = moses.tokenize(lines, language, data.split_hyphens)
+            lines = checked_lines(lines, f"{name}, once tokenised")
+        if side:
+            lines = list(self._task.normalized(lines, name))
+        else:
+            self._task.check_sources(lines, name)
+        check_pieces(self._tokenizers[side], lines, name)
+        return lines
+
+    def _decode(self, **options: Any) -> ConfigDict:
+        given = {name: value for name, value in options.items() if value is not None}
+        return resolve(self._config, {"decode": given}).decode

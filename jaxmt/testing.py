@@ -1,0 +1,176 @@
+"""`check_part`, for whoever writes a part. See docs/plugins.md."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from jaxmt.config import plugins
+from jaxmt.config.merging import Settings
+from jaxmt.config.parts import PLUGIN, SLOTS
+from jaxmt.data.batches import make_batch
+from jaxmt.nn.recurrent.cells import Cell
+from jaxmt.system.errors import InputError
+from jaxmt.tasks import scoring
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.costs import by_name
+from jaxmt.tasks.network import Network
+from jaxmt.tasks.plugin.base import PluginTask
+from jaxmt.tasks.task import network_of
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.plugged import PluggedTokenizer
+from jaxmt.text.tokenizers.words import PAD, WordTokenizer
+from jaxmt.training.step import make_optimizer
+
+__all__ = ["check_part"]
+
+# Each kind of part's first slot.
+_KEYS = {x.door.kind: key for key, x in reversed(SLOTS.items()) if x.door}
+# All sizes differ, so that a wrong axis shows.
+_SMALL = {"model.hidden_size": 12, "model.embed_size": 10, "model.encoder_size": 8}
+_SMALL |= {"model.num_layers": 1, "model.transformer.heads": 2, "model.attention.radius": 1}
+_NEEDED = {
+    "positions": {"model.encoder": "transformer", "model.decoder": "transformer"},
+    "task": {"decode.metric": "accuracy"},
+}
+_SOURCES = [[4], [5, 6, 7, 8, 9, 4], [9, 8, 7, 6]]
+_TARGETS = [[5], [4, 5, 6, 7, 8, 9], [7, 7, 8, 4]]
+_SNUG, _PADDED = (
+    make_batch(_SOURCES, _TARGETS, 3, (6, 7)),
+    make_batch(_SOURCES, _TARGETS, 5, (13, 9)),
+)
+_FILE = "<the part given to check_part>"
+
+
+def check_part(
+    part: Any, kind: str | None = None, settings: Settings | None = None, **options: Any
+) -> None:
+    """Tries the class or function in a tiny model, and raises an AssertionError that says what to
+    change. `kind` is such as "encoder"; a score, a cell and a task are known without it. `settings`
+    change that model, and `options` are the config's."""
+    if (kind := kind or _kind_of(part)) not in _KEYS:
+        raise InputError(f"give the part's kind, which is one of {', '.join(sorted(_KEYS))}")
+    name = getattr(part, "__name__", "part").strip("<>")
+    own = {_KEYS[kind]: PLUGIN + name, "plugin": _FILE}
+    config = resolve({"options": options}, _SMALL, _NEEDED.get(kind, {}), settings or {}, own)
+    plugins.LENT[_FILE] = plugins.File({name: part})
+    try:
+        plugins.check(config)
+        _CHECKS.get(kind, _check_model)(config)
+    except InputError as error:
+        raise AssertionError(f"{name}: {error}") from None
+    finally:
+        del plugins.LENT[_FILE]
+
+
+def _kind_of(part: Any) -> str | None:
+    if isinstance(part, type) and issubclass(part, Cell | PluginTask):
+        return "cell" if issubclass(part, Cell) else "task"
+    return "score" if hasattr(part, "keys") else None
+
+
+def _require(holds: Any, advice: str) -> None:
+    if not holds:
+        raise InputError(advice)
+
+
+def _agree(one: Any, other: Any) -> bool:
+    close = functools.partial(np.allclose, rtol=2e-3, atol=2e-5)
+    return jax.tree.all(jax.tree.map(close, one, other))
+
+
+def _check_model(config: Any) -> None:
+    steady = {"model.dropout": 0, "train.precision": "exact_float32"}
+    words, random = WordTokenizer(list("abcdef")), np.random.default_rng(0)
+    plain, fast = (
+        network_of(resolve(config, steady, {"train.scan": x}), (words, words))
+        for x in ("plain", config.train.scan)
+    )
+    # Noise, since a weight that starts at zero would hide whatever it multiplies.
+    weights = jax.tree.map(
+        lambda x: x + random.normal(0, 0.2, x.shape).astype(x.dtype),
+        plain.initial_weights(jax.random.key(0), np.ones(len(words), np.float32)),
+    )
+
+    def differentiated(network: Network, batch: Any) -> Any:
+        return jax.jit(jax.value_and_grad(network.mean_loss))(weights, batch)
+
+    snug, padded = differentiated(plain, _SNUG), differentiated(plain, _PADDED)
+    for batch, (loss, gradients) in ("batch", snug), ("batch with rows of padding", padded):
+        found = {"the loss": loss} | by_name(gradients)
+        bad = [name for name, x in found.items() if not np.isfinite(x).all()]
+        _require(
+            not bad,
+            f"on a {batch}, the loss or its gradients are not finite ({', '.join(bad[:3])}). Add a "
+            "small constant inside each sqrt, log and divisor; `jnp.where` after one is too late",
+        )
+    _require(
+        _agree(snug, padded),
+        "more padding changes the result. Leave padded positions out of every sum, mean, softmax "
+        "and convolution, use no array's width as a length, and keep a batch's rows apart",
+    )
+    if hasattr(plain.model(weights), "step"):
+        _require(
+            _agree(*jax.jit(plain.for_scoring(functools.partial(_both_ways, plain)))(weights)),
+            "taking one step at a time differs from the whole-sequence pass, so search would run "
+            "another model than training. Let no position depend on later ones, or on how many "
+            "are given at once",
+        )
+    try:
+        is_same = _agree(differentiated(fast, _PADDED), padded)
+    except Exception as error:
+        raise InputError(f"the fast scan fails on it ({error!r}): set train.scan=plain") from error
+    _require(is_same, "the fast scan gives other gradients than the plain: set train.scan=plain")
+
+
+def _both_ways(network: Network, weights: Any) -> tuple[Any, Any]:
+    """The log-probabilities at each real step, by teacher forcing and by stepping."""
+    model, (tokens, previous, target, _) = network.model(weights), _SNUG
+    source, first = model.start(tokens, tokens != PAD, previous.shape[1] + 2)
+    stepped = jax.lax.scan(lambda x, y: model.step(source, x, y)[:2], first, previous.T)[1]
+    forced = model.log_probs(model(tokens, tokens != PAD, previous)[0])
+    return forced[target != PAD], stepped.swapaxes(0, 1)[target != PAD]
+
+
+def _check_optimizer(config: Any) -> None:
+    start = {"kernel": np.ones((4, 3), np.float32), "bias": np.ones(3, np.float32)}
+
+    @jax.jit
+    def update(weights: Any, state: Any, rate: Any) -> Any:
+        """On the loss ‖w‖² / 2."""
+        updates, state = make_optimizer(config, rate).update(weights, state, weights)
+        return optax.apply_updates(weights, updates), state
+
+    first = make_optimizer(config).init(start)
+    moved, still = (update(*update(start, first, rate), rate)[0] for rate in (0.01, 0.0))
+    _require(
+        optax.tree.norm(moved) < optax.tree.norm(start),
+        "two updates did not lower the loss. Return a complete optimizer, whose updates are "
+        "added to the weights: end a chain with optax.scale_by_learning_rate(learning_rate)",
+    )
+    _require(_agree(still, start), "it moves at a rate of 0: scale its updates by learning_rate")
+
+
+def _check_metric(config: Any) -> None:
+    references = ["the cat sat on the mat .", "a dog has seen it ."]
+    right, wrong = (_first(scoring.scores(config, x, references)) for x in (references, ["no", ""]))
+    _require(
+        right <= wrong if scoring.direction(config)["lower_is_better"] else right >= wrong,
+        f"it ranks wrong outputs ({wrong:g}) above the references ({right:g}). Its attribute "
+        "lower_is_better must be True if a lower score is better, and only then",
+    )
+
+
+def _first(scores: Mapping[str, float]) -> float:
+    return next(iter(scores.values()))
+
+
+def _check_tokenizer(config: Any) -> None:
+    counts = dict.fromkeys(["a", "Straße", "unhappiness", "1,000.5", "日本語", "<unk>", "..."], 1)
+    PluggedTokenizer.learn_with(plugins.make(config, "data.units"), counts, 0, 1, Casing())
+
+
+_CHECKS = {"optimizer": _check_optimizer, "metric": _check_metric, "tokenizer": _check_tokenizer}

@@ -1,0 +1,1 @@
+"""Tokenizers: from a line of text to ids, and back."""

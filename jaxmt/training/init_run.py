@@ -1,0 +1,89 @@
+"""Beginning a run's folder, with all that is learned from the text before any training."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxmt.config import plugins
+from jaxmt.data.aligned import read_arrays, write_arrays
+from jaxmt.pretrained import gpt2
+from jaxmt.runs.manifest import make_manifest
+from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
+from jaxmt.tasks import scoring
+from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
+from jaxmt.tasks.held_out import check_held_out
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
+from jaxmt.tasks.vocabularies import check_codes
+from jaxmt.text.tokenizers.words import UNK
+from jaxmt.training import word_trees
+
+log = logging.getLogger(__name__)
+
+
+def check_files(config: ConfigDict, data: TrainingData) -> None:
+    """Reads each file that `set_up` will need, so that a mistake stops a sweep before it starts."""
+    file_checksums(config)
+    check_codes(config.data)
+    check_dictionary(config, lambda: data)
+    word_trees.check(config)
+    if config.data.annotation != "none":
+        data.check_links()
+
+
+def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any) -> None:
+    run.clear_result()
+    if run.exists():
+        run.write_config(config)
+        return
+    parent = config.train.init_from
+    source, target = data.first_tokenizers(config)
+    check_held_out((source, target), data.held_out)
+    _warn_of_no_unknowns(config, data, (source, target))
+    places = data.aligned.places if config.data.annotation != "none" else None
+    if parent:
+        facts["init_from_step"] = RunFolder(parent).checkpoints.find("best")
+    elif config.model.output == "hierarchical":
+        pairs = data.encoded((source, target), places)
+        target = target.with_tree(word_trees.grow(config, data, pairs, target.names()))
+    dictionary = make_dictionary(config, data)
+
+    # An aligner would not give the same links again, and a resumed run needs the same.
+    if places is not None:
+        write_arrays(run.links_path, [places])
+    run.write_word_counts(data.word_counts(side=1))
+    if hashes := plugins.hashes(config):
+        facts |= {"plugins": hashes} | scoring.direction(config)
+    manifest = make_manifest(data=data.describe(), files=file_checksums(config), **facts)
+    run.create(config, manifest, (source, target), dictionary)
+
+
+def _warn_of_no_unknowns(config: ConfigDict, data: TrainingData, tokenizers: Tokenizers) -> None:
+    model, annotation = config.model, config.data.annotation
+    predicts_words = task_of(config).needs_unknown_targets and not data.identity.synthetic
+    needs = (
+        model.embedder == "hybrid" or annotation == "copyable",
+        model.speller != "none" or annotation != "none" or predicts_words,
+    )
+    for side, name in enumerate(("source", "target")):
+        words, ids = data.word_counts(side) if needs[side] else (), tokenizers[side].ids
+        if words and (UNK, UNK) not in zip(ids(words), ids(words, first=True), strict=True):
+            log.warning(
+                "No %s word is unknown in training, so this model cannot learn what to do with "
+                "one: set data.min_count=2 or a smaller data.vocab_size",
+                name,
+            )
+
+
+def given_weights(config: ConfigDict, shapes: dict[str, Any]) -> dict[str, Any] | None:
+    """Those of the run or the pretrained model that this one starts from, if any."""
+    if config.train.init_from:
+        parent = RunFolder(config.train.init_from).checkpoints
+        return parent.restore(parent.find("best"), "weights", shapes)
+    return gpt2.weights(config, shapes) if config.model.pretrained else None
+
+
+def stored_links(run: RunFolder, config: ConfigDict) -> np.ndarray | None:
+    return read_arrays(run.links_path)[0] if config.data.annotation != "none" else None
