@@ -82,7 +82,7 @@ class _Section:
 
 
 class _Reader:
-    """Stands at one line that is not blank, `line`, which is empty at the end of the file."""
+    """A cursor over the non-blank lines. `line` is the current one, or empty at the end."""
 
     def __init__(self, text: Text) -> None:
         self.origin, self.rest = text.origin, enumerate(text, 1)
@@ -176,7 +176,7 @@ class _Reader:
 
 
 def _link(sections: Sequence[_Section], size: int, origin: str) -> BackoffModel:
-    """A prefix that pruning removed is put back, with the probability that backing off gives it."""
+    """Build the model's tables. A pruned prefix is restored with its back-off probability."""
     tables: list[Table] = []
     rows = [section.grams[:, 0] for section in sections]  # of each n-gram's first words
     for level, section in enumerate(sections):

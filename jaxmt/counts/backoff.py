@@ -34,7 +34,7 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def next_contexts(rows: np.ndarray, stream: np.ndarray, length: int) -> np.ndarray:
-    """From the n-grams of this length that end at each place, those that end just before it."""
+    """Shift the rows of the n-grams that end at each position, to give each position's context."""
     contexts = np.roll(rows, 1)
     contexts[:1] = contexts[1:][stream[:-1] == EOS] = BOS if length == 1 else ABSENT
     return contexts
@@ -69,11 +69,11 @@ class BackoffModel:
 
     @property
     def ngrams(self) -> int:
-        """Over all orders, as an ARPA file counts them: with BOS, and without PAD."""
+        """The number of n-grams of all orders, as ARPA counts them: with BOS, without PAD."""
         return sum(len(table.keys) for table in self.tables) - 1
 
     def log_probs(self, stream: np.ndarray) -> np.ndarray:
-        """One for each id of the stream."""
+        """The log-probability of each id of the stream, given its history."""
         stream = checked(stream, self.size)
         result = np.zeros(len(stream))
         for level, (contexts, rows) in enumerate(walk([x.keys for x in self.tables], stream)):

@@ -24,7 +24,7 @@ class Counts:
 
 
 def count(stream: np.ndarray, size: int, order: int) -> list[Counts]:
-    """From order 1, which has every id. Order 0 below it is taken to have one row."""
+    """Count orders 1 to `order`. Order 1 has a row for every id; order 0 is taken as one row."""
     ids, root = np.arange(size), np.zeros(size, np.int32)
     levels = [Counts(ids, np.bincount(stream, minlength=size), root, root, ids == BOS)]
     rows, by_word = stream, _sort_by(stream, np.arange(len(stream), dtype=np.int32))[1]
@@ -44,7 +44,7 @@ def count(stream: np.ndarray, size: int, order: int) -> list[Counts]:
 
 
 def _sort_by(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both in the stable order of the values. Each value carries its index in its low bits, since
+    """Stably sort both arrays by `values`. Each value carries its index in its low bits, since
     `argsort` is several times slower once the text outgrows the processor's cache."""
     tagged = values.astype(np.int64) << 32 | np.arange(len(values))
     tagged.sort()

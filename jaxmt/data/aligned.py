@@ -55,7 +55,7 @@ def check_aligner() -> None:
 
 
 def align(sides: Sequence[Side], texts: Sequence[Text], given: LinkFile | None) -> Aligned:
-    """`texts` are those of `sides`. eflomal takes no seed, so its first result is kept."""
+    """Align `sides`, whose text is `texts`. eflomal has no seed, so its first result is cached."""
     key = [LAYOUT, *(side.sha256 for side in sides)]
     if given:
         key += [str((given.base, given.reverse)), *(x.digest() for x in (given.text, *given.typed))]
@@ -97,7 +97,7 @@ def _read(given: LinkFile, texts: Sequence[Text]) -> Iterator[Iterable[links.Lin
 
 
 def _by_eflomal(texts: Sequence[Text]) -> Iterator[Iterable[links.Link]]:
-    """In the direction that links each target word to at most one source word."""
+    """Align with eflomal, in the direction that gives each target word at most one link."""
     check_aligner()
     import eflomal
 
@@ -114,8 +114,8 @@ def _by_eflomal(texts: Sequence[Text]) -> Iterator[Iterable[links.Link]]:
 
 
 def _reduce(sides: Sequence[Side], lines: Iterator[Iterable[links.Link]]) -> Aligned:
-    """Of a target word's links it keeps, as the paper's script does, the likeliest translation
-    among those that a mark can reach; then the nearest."""
+    """Keep one link per target word, as the paper's script does: the likeliest translation among
+    those within a mark's reach, with ties going to the nearest."""
     blocks = []
     while block := list(itertools.islice(lines, BLOCK)):
         rows = [(n, *link) for n, own in enumerate(block) for link in own if max(link) < MAX_WORDS]

@@ -141,7 +141,7 @@ class TrainingBatches:
         return self.share(step, range)
 
     def share(self, step: int, own_rows: Callable[[int], range]) -> Batch:
-        """Those of its rows that `own_rows` picks, given their number. No others are read."""
+        """Read only the rows of `self[step]` that `own_rows` picks, given the batch's size."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._shuffle(epoch)

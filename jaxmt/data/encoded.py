@@ -32,7 +32,7 @@ class EncodedPairs:
         self.depths = tokenizers[0].depth, tokenizers[1].depth
 
     def lengths(self) -> list[np.ndarray]:
-        """Of the sources and the targets, in ids."""
+        """The lengths of the sources and of the targets, in ids."""
         return [side.lengths()[self._used] for side in (self._source, self._target)]
 
     def sources(self, indices: np.ndarray) -> list[np.ndarray]:

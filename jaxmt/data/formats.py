@@ -1,4 +1,4 @@
-"""Each field's usual file, as pairs of a source and a target. Blank lines are skipped."""
+"""Readers of each task's standard file format, as source-target pairs. Blank lines are skipped."""
 
 import os
 import re
@@ -109,7 +109,7 @@ def inference(text: Text) -> Iterator[Pair]:
 
 
 def im2latex(text: Text) -> Iterator[Pair]:
-    """Beside the list are formulas.lst, and the folder `images` or images.tar.gz."""
+    """Read an im2latex list. Its folder also has formulas.lst, and `images` or images.tar.gz."""
     folder = Path(text.origin).absolute().parent
     formulas, images = list(Text.file(folder / "formulas.lst")), folder / "images"
     if not images.is_dir() and (folder / "images.tar.gz").exists():

@@ -74,7 +74,7 @@ class Side:
         return counts
 
     def sums(self, values: np.ndarray, first_values: np.ndarray) -> np.ndarray:
-        """Each line's sum of its words' `values`. Its first word has one of `first_values`."""
+        """Sum `values` over each line's words, using `first_values` for the first word."""
         sums = np.zeros(len(self.lengths), np.int64)
         for start in range(0, len(sums), BLOCK):
             bounds = self._starts[start : start + BLOCK + 1]

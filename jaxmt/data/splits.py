@@ -1,4 +1,4 @@
-"""One part of a corpus: found, read, and known again."""
+"""A split of a corpus: its location, its text, and the checksums that identify it."""
 
 import dataclasses
 import hashlib
@@ -13,7 +13,7 @@ from jaxmt.text.links import Gold
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """What a run records of a split, to know it again."""
+    """What a run records about a split, to recognise the same data later."""
 
     name: str
     synthetic: bool
@@ -73,7 +73,7 @@ class Location:
 
 
 def contents(paths: Iterable[str]) -> list[str]:
-    """Files are known by their hashes, wherever they are."""
+    """Each file's hash, which identifies it regardless of its path."""
     return [Text.file(Path(path)).digest() for path in paths]
 
 

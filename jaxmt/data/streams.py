@@ -23,9 +23,9 @@ class Window(NamedTuple):
 
 
 class Stream:
-    """Each line's ids and EOS. The first is predicted from an EOS, as every line's first is.
+    """All lines' ids, each line followed by EOS. Every line's first id is predicted from an EOS.
 
-    Lines that are spelled, with that `depth`, keep each distinct spelling once.
+    With a `depth`, words come with their spellings, and each distinct spelling is stored once.
     """
 
     def __init__(self, lines: Iterable[np.ndarray], depth: int = 0) -> None:
@@ -46,14 +46,14 @@ class Stream:
         return len(self.ids)
 
     def take(self, spans: Spans, done: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """What is read and what is predicted in each span, for `width` places after `done`."""
+        """The inputs and targets of each span, for `width` positions from the offset `done`."""
         places = spans[:, :1] + done + np.arange(width)
         real = places < spans[:, 1:]
         previous, target = (x[places * real] * real for x in (self._read, self.ids))
         return self._table[previous] if len(self._table) else previous, target
 
     def rows(self, count: int) -> Spans:
-        """That many equal parts, but for the last ones, which may be shorter or empty."""
+        """Split the stream into `count` equal spans. The last ones may be shorter or empty."""
         bounds = np.minimum(-(-len(self) // count) * np.arange(count + 1), len(self))
         return np.column_stack([bounds[:-1], bounds[1:]])
 
@@ -76,7 +76,7 @@ class Windows:
         self.target_tokens = len(stream)  # of an epoch
 
     def share(self, step: int, own_rows: Callable[[int], range] = range) -> Window:
-        """Of the update that follows `step` finished ones, the rows that `own_rows` picks."""
+        """The window that follows `step` finished updates, in the rows that `own_rows` picks."""
         done = step % self.steps_per_epoch * self._width
         rows = np.array(own_rows(len(self._spans)), np.int32)
         spans = np.take(self._spans, rows, 0, mode="clip") * (rows < len(self._spans))[:, None]

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def tokenized(
     texts: Sequence[Text], languages: Sequence[str], split_hyphens: bool = False
 ) -> list[Text]:
-    """Parallel texts, line for line. Messages still name the user's files."""
+    """Tokenise parallel texts line for line. Messages still name the user's files."""
     paths = [_path(*each, split_hyphens) for each in zip(texts, languages, strict=True)]
     if not all(path.exists() for path in paths):
         lines = sum(1 for _ in pair_up(texts))  # bad input is refused before the slow part

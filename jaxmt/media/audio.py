@@ -51,7 +51,7 @@ def resampled(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
 
 
 def log_mel(samples: np.ndarray, rate: int, bands: int) -> np.ndarray:
-    """[frame, band], less each band's mean and over the deviation of the whole."""
+    """Log-mel features, [frame, band], centred per band and scaled to unit overall variance."""
     window, hop = round(rate * WINDOW_SECONDS), rate // FRAMES_PER_SECOND
     padded = np.pad(samples, (0, window - 1))
     frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::hop] * np.hanning(window)
@@ -64,7 +64,7 @@ def log_mel(samples: np.ndarray, rate: int, bands: int) -> np.ndarray:
 
 @functools.cache
 def _triangles(rate: int, size: int, bands: int) -> np.ndarray:
-    """[frequency, band], evenly spaced in mel = 2595 log₁₀(1 + f / 700)."""
+    """Triangular filters, [frequency, band], evenly spaced in mel = 2595 log₁₀(1 + f / 700)."""
     corners = 700 * (np.geomspace(1, 1 + rate / 2 / 700, bands + 2) - 1)
     frequencies = np.fft.rfftfreq(size, 1 / rate)
     each = (np.interp(frequencies, corners[i : i + 3], (0, 1, 0)) for i in range(bands))

@@ -15,8 +15,8 @@ PAPER, MARGIN = 224, 8
 
 
 def read(path: str, height: int, max_width: int, colour: bool, crop: bool = False) -> np.ndarray:
-    """Ink from 0 to 1 on white paper, scaled to that height. One that would be too wide is scaled
-    to `max_width`, with paper above and below. With `crop`, it is first cut down to its ink."""
+    """Read an image as darkness from 0 (white) to 1, scaled to `height`. If that is too wide, it is
+    scaled to `max_width` and padded above and below. `crop` first trims the blank borders."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about metadata, and half of Pillow's limit on pixels
@@ -36,13 +36,13 @@ def read(path: str, height: int, max_width: int, colour: bool, crop: bool = Fals
 
 
 def _cropped(image: Image.Image) -> Image.Image:
-    """With the same margin wherever the ink is on the page. A blank page leaves the margin."""
+    """Crop to the ink and add a fixed white margin. A blank page gives just the margin."""
     box = image.point(lambda level: 255 if level < PAPER else 0).getbbox()
     return ImageOps.expand(image.crop(box or (0, 0, 0, 0)), MARGIN, "white")
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """Pillow trips over damaged metadata, so it is handed the orientation alone."""
+    """Apply the EXIF orientation. Other metadata is dropped, as Pillow fails if it is damaged."""
     bare = image.copy()
     bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
     with contextlib.suppress(SyntaxError, struct.error):
@@ -61,7 +61,7 @@ def _on_white(image: Image.Image) -> Image.Image:
 
 
 def read_grid(path: str) -> np.ndarray:
-    """A `.npy` file. One of two axes is a single row."""
+    """Read a `.npy` file as [row, column, channel]. A 2-D array is taken as a single row."""
     try:
         with open(path, "rb") as stream:
             grid = np.lib.format.read_array(stream)

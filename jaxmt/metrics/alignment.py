@@ -8,7 +8,7 @@ from jaxmt.text.links import Link
 
 Alignments = Sequence[Iterable[Link]]
 
-# Another reading must find this many times as many of the true links.
+# To be suggested, another link convention must match this many times as many gold links.
 _FAR_BETTER = 1.5
 
 
@@ -34,7 +34,7 @@ def alignment_scores(
 
 
 def likelier_reading(alignments: Alignments, gold: Alignments) -> str | None:
-    """In words, another convention under which many more of the links are right."""
+    """Describe a link convention (reversed, other base) that fits the gold far better, if any."""
     ours, theirs = _numbered(alignments), _numbered(gold)
 
     def right(reading: tuple[bool, int]) -> int:
@@ -45,7 +45,7 @@ def likelier_reading(alignments: Alignments, gold: Alignments) -> str | None:
     swap, shift = best = max(itertools.product((False, True), (0, 1, -1)), key=right)
     if right(best) <= _FAR_BETTER * right((False, 0)):
         return None
-    changes = ["is reversed"] * swap + ["counts from another base"] * bool(shift)
+    changes = (["is reversed"] if swap else []) + (["counts from another base"] if shift else [])
     return f"one of them {' and '.join(changes)}"
 
 

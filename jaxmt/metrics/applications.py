@@ -1,4 +1,4 @@
-"""Each field's own scores, in per cent. The first of a metric's is the one that ranks models."""
+"""Each task's standard scores, in per cent. A metric's first score is the one that ranks models."""
 
 import statistics
 import unicodedata
@@ -46,7 +46,7 @@ def _error_rates(hypotheses: Lines, references: Lines) -> dict[str, float]:
 
 
 class _Stems:
-    """As rouge-score's tokenizer, which would drop every letter outside ASCII."""
+    """Like rouge-score's stemming tokenizer, except that it keeps letters outside ASCII."""
 
     def __init__(self) -> None:
         from nltk.stem.porter import PorterStemmer
@@ -99,7 +99,7 @@ class Metric(NamedTuple):
 
     def __call__(self, hypotheses: Lines, references: Lines) -> dict[str, float]:
         """A pair that is blank on both sides does not count."""
-        if self.fractions is not _brackets:  # which names lines
+        if self.fractions is not _brackets:  # whose errors give line numbers
             pairs = [x for x in zip(hypotheses, references, strict=True) if "".join(x).strip()]
             hypotheses, references = zip(*pairs, strict=True)
         return {name: 100.0 * x for name, x in self.fractions(hypotheses, references).items()}

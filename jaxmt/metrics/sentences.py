@@ -1,4 +1,4 @@
-"""BLEU from each sentence's counts: of any part of a test set, and of resamples of it."""
+"""BLEU from per-sentence n-gram counts, for subsets and bootstrap resamples of a test set."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ def bleu_counts(
 
 
 def bleu_of(counts: np.ndarray, single: bool = False) -> float:
-    """Of summed counts. A `single` sentence is not marked down for being too short for 4-grams."""
+    """BLEU from summed counts. A `single` sentence is not penalised for having no 4-grams."""
     length, reference, *ngrams = counts.astype(int).tolist()
     return BLEU.compute_bleu(
         ngrams[:4], ngrams[4:], length, reference, "exp", effective_order=single

@@ -22,11 +22,11 @@ def filled(title: str, columns: dict[str, list[str]], notes: list[str]) -> Table
 def data_title(report: dict[str, Any]) -> str:
     lacking = "no test set" if any(row["seeds"] for row in report["rows"]) else "no scores"
     test_sets = " and ".join(distinct(map(_test_set, report["rows"]))) or lacking
-    return f"{report['name']}: {test_sets}" + " (synthetic data)" * report["synthetic"]
+    return f"{report['name']}: {test_sets}" + (" (synthetic data)" if report["synthetic"] else "")
 
 
 def trouble(report: dict[str, Any]) -> list[str]:
-    """Notes on what makes the table less than it seems."""
+    """Warnings for the table: uncontrolled settings, failed trials and other caveats."""
     rows, notes = report["rows"], []
     if keys := report["uncontrolled_settings"]:
         notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
@@ -56,7 +56,7 @@ def trouble(report: dict[str, Any]) -> list[str]:
 
 
 def _of_precision(report: dict[str, Any]) -> list[str]:
-    """One setting means other arithmetic on another kind of device, and a CPU ignores it."""
+    """Notes on runs whose arithmetic differed by device, or from what `train.precision` asked."""
     used = collections.defaultdict(set)
     for row in report["rows"]:
         settings = report["shared_settings"] | row["settings"]

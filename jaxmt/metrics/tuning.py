@@ -59,7 +59,7 @@ def line_search(
 
 
 def _highest(heights: np.ndarray, slopes: np.ndarray) -> list[tuple[float, int]]:
-    """From left to right, each line that is the highest somewhere, with the step from which."""
+    """The upper envelope, left to right, as (step at which a line becomes highest, its index)."""
     envelope: list[tuple[float, int]] = []
     for line in np.lexsort((-heights, slopes)).tolist():
         if envelope and slopes[line] == slopes[envelope[-1][1]]:

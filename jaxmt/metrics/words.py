@@ -12,7 +12,7 @@ BUCKETS = (0, 1, 5, 20, 100, 1000)
 
 
 def unknown_share(hypotheses: Sequence[str]) -> float:
-    """Of the output's words, those that are or hold an `<unk>`."""
+    """The fraction of output words that are or contain `<unk>`."""
     words = [word for line in hypotheses for word in line.split()]
     return sum(RESERVED[UNK] in word for word in words) / max(1, len(words))
 

@@ -19,7 +19,7 @@ from jaxmt.nn.recurrent.cells import CellMaker
 
 
 class PatchEmbedder(nnx.Module):
-    """A patch's numbers as they are or, given a `size`, W x + b of them."""
+    """A patch's raw features x or, given a `size`, W x + b."""
 
     spells = True
 
@@ -54,12 +54,12 @@ class PyramidalEncoder(nnx.Module):
 
 
 class Block(nnx.Module):
-    """relu(LayerNorm(a 3 × 3 convolution)); if it `pools`, of the largest in each 2 × 2."""
+    """relu(LayerNorm(a 3 × 3 convolution)), with 2 × 2 max pooling before the norm if `pools`."""
 
     def __init__(self, inputs: int, size: int, *, pools: bool, rngs: nnx.Rngs) -> None:
         self.pools = pools
         self.convolution = nnx.Conv(inputs, size, (3, 3), rngs=rngs)
-        self.norm = nnx.LayerNorm(size, epsilon=1e-2, rngs=rngs)  # paper gives no variance
+        self.norm = nnx.LayerNorm(size, epsilon=1e-2, rngs=rngs)  # a blank page has no variance
 
     def __call__(self, x: Float[Array, "batch row column inputs"]) -> Array:
         x = self.convolution(x)

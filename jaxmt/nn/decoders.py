@@ -31,8 +31,8 @@ class Decoder(Protocol):
     size: int  # of h̃_t
 
     def start(self, memory: Memory, room: int) -> tuple[Any, DecoderState]:
-        """What stays fixed for a sentence, and the state that changes (and a beam reorders). It
-        must have `room` for that many steps."""
+        """Return what stays fixed for a sentence, and the state that changes (which a beam
+        reorders). The state must have space for `room` steps."""
         ...
 
     def step(

@@ -46,7 +46,7 @@ class EncoderDecoder(nnx.Module):
         return self.encode(tokens, mask).summary
 
     def start(self, tokens: Tokens, mask: Mask, room: int) -> tuple[Any, DecoderState]:
-        """For at most `room` steps."""
+        """Encode the source, and start the decoder with room for at most `room` steps."""
         return self.decoder.start(self.encode(tokens, mask), room)
 
     def step(

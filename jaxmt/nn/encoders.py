@@ -1,4 +1,4 @@
-"""Encoders: an embedded source and its mask become a `Memory`. The Transformer's has a file."""
+"""Encoders: an embedded source and its mask become a `Memory`. See also `transformer/`."""
 
 from typing import NamedTuple, Protocol
 

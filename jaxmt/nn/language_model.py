@@ -34,7 +34,7 @@ class DecoderOnly(nnx.Module):
     def word_log_probs(
         self, features: Features, words: Int[Array, "batch position"]
     ) -> Float[Array, "batch position"]:
-        """A chunk at a time, so that the logits of all never exist."""
+        """The log-probability of each word, in chunks, so the full logits are never in memory."""
 
         def one(pair: tuple[Array, Array]) -> Array:
             return self.log_probs(pair[0])[pair[1]]

@@ -45,7 +45,7 @@ def expect(x: Any, what: str, **axes: int) -> None:
 
 
 def expect_state(new: Any, old: Any, what: str, batch: int) -> None:
-    """A beam reorders a state by its first axis, and a loop needs it to keep its form."""
+    """Check that a state is batch-first, for beam search, and keeps its shapes and types."""
     before, after = (jax.tree.map(lambda x: jax.typeof(x).str_short(), x) for x in (old, new))
     if any(jnp.shape(x)[:1] != (batch,) for x in jax.tree.leaves(old)):
         raise InputError(f"each array of {what} must have the batch as its first axis: {before}")
@@ -84,7 +84,7 @@ class Link(nnx.Module):
 
 
 def links(size: int, count: int, *, residual: bool, layer_norm: bool, rngs: nnx.Rngs) -> nnx.List:
-    """The first layer reads embeddings, which no residual link carries."""
+    """One `Link` per layer. The first reads embeddings, so it has no residual connection."""
     return nnx.List(
         Link(size, residual=residual and depth > 0, layer_norm=layer_norm, rngs=rngs)
         for depth in range(count)

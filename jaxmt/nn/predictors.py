@@ -19,7 +19,7 @@ ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, "relu": jax.nn.relu}
 
 
 class Dropouts(NamedTuple):
-    between: Dropout = NO_DROPOUT  # layers
+    between: Dropout = NO_DROPOUT  # between layers
     state: Dropout = NO_DROPOUT  # on the h that a cell reads, with one mask for a window
 
 
@@ -30,8 +30,8 @@ class Predictor(Protocol):
     size: int  # of the features
 
     def start(self, batch: int, room: int = 0) -> Any:
-        """The state before any word: zeros throughout. One that must grow with the words gets
-        `room` for that many and, given none, remembers nothing."""
+        """The state before any word, all zeros. A state that grows with the text has `room` for
+        that many words, and remembers nothing if `room` is 0."""
         ...
 
     def __call__(self, state: Any, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]: ...

@@ -72,7 +72,7 @@ class Checkpoints:
         )
 
     def steadily(self, read: Callable[[], T]) -> T:
-        """Reads again if a run in progress has deleted a checkpoint under the reader."""
+        """Call `read`, retrying if a run in progress deleted a checkpoint meanwhile."""
         for _ in range(_ATTEMPTS):
             before = self.steps()
             try:

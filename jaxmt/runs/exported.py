@@ -1,4 +1,4 @@
-"""The one set of weights in an exported folder, behind the reading half of `Checkpoints`."""
+"""An exported folder's single set of weights, read through the interface of `Checkpoints`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ RECORD = "export.json"
 
 
 def write(folder: Path, weights: Mapping[str, np.ndarray], record: Mapping[str, Any]) -> None:
-    """Into a folder that is still empty, so that the checksums are of these two files."""
+    """Write an export. The folder must be empty, so that the checksums cover only these files."""
     from safetensors.numpy import save
 
     files.write_bytes(folder / WEIGHTS, save(dict(weights)))
@@ -26,7 +26,7 @@ def write(folder: Path, weights: Mapping[str, np.ndarray], record: Mapping[str, 
 
 
 class Exported(Checkpoints):
-    """Its step is the last of those that were averaged."""
+    """A single checkpoint, numbered with the last of the steps that were averaged."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / WEIGHTS)

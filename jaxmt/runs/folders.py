@@ -14,12 +14,12 @@ from jaxmt.system.errors import InputError
 FORMAT_VERSION = 1
 # Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
 MIRROR_HISTORY = "mirror.history"
-# Long enough for `in_use` to let go, and for a worker to follow its killed sweep.
+# Long enough for `in_use` to release the lock, and for a worker to exit after its sweep is killed.
 LOCK_SECONDS = 1
 
 
 def folder_path(path: str | os.PathLike[str]) -> Path:
-    """As a `Path`, gs://bucket would silently be a folder named gs: on this machine's disk."""
+    """The absolute path. Refuses a URL like gs://bucket, which `Path` takes for a local folder."""
     if scheme := re.match(r"(gs|s3|az|https?):/", os.fspath(path)):
         raise InputError(
             f"a run or sweep needs a file system with locks and renames, which {scheme[1]}:// is "

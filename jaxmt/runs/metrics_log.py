@@ -45,7 +45,7 @@ class MetricsLog:
                 self._events = EventFile(path.with_name("tensorboard"), kept)
 
     def add(self, line: Mapping[str, Any]) -> None:
-        """On the disk on return, so a later checkpoint never has lines missing before it."""
+        """Append a line and sync it, so that no later checkpoint lacks the lines before it."""
         if not self._events:
             return
         with files.naming(self._path), self._path.open("a", encoding="utf-8") as stream:

@@ -19,7 +19,7 @@ class StoredArray:
 
 
 def open_arrays(item: Path) -> dict[str, StoredArray]:
-    """By dotted name, such as "decoder.combine.kernel". No values are read yet."""
+    """Open the arrays by dotted name, such as "decoder.combine.kernel", without reading values."""
     import tensorstore
 
     metadata = files.read_json(item / "_METADATA", "tree_metadata")

@@ -1,1 +1,1 @@
-"""Search over a step function, knowing no model."""
+"""Beam search and sampling over a step function, independent of any model."""

@@ -14,8 +14,8 @@ Logits = Float[Array, "... vocab"]
 
 
 def narrowed(log_probs: Logits, temperature: float, top_k: int, top_p: float) -> Logits:
-    """p^(1 / temperature); of that the `top_k` likeliest words, unless it is 0; of those the fewest
-    that hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last stay too."""
+    """Apply the temperature, then keep the `top_k` likeliest words (all if 0), then the fewest that
+    hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last are kept too."""
     logits = log_probs / temperature
     if 0 < top_k < logits.shape[-1]:
         logits = jnp.where(logits >= jax.lax.top_k(logits, top_k)[0][..., -1:], logits, -jnp.inf)
@@ -29,7 +29,7 @@ def narrowed(log_probs: Logits, temperature: float, top_k: int, top_p: float) ->
 
 
 def key_of(numbers: Int[Array, " 3"]) -> Key[Array, ""]:
-    """A row's randomness follows from its three numbers: the seed, the line and which sample."""
+    """A row's random key, from three numbers: the seed, the line and the sample's index."""
     return functools.reduce(jax.random.fold_in, numbers[1:], jax.random.key(numbers[0]))
 
 
@@ -49,8 +49,8 @@ def sample(
     top_k: int = 0,
     top_p: float = 1.0,
 ) -> Hypotheses:
-    """One output per row, which follows from that row's key alone. Its score and log-probability
-    are the model's own, before any narrowing."""
+    """Sample one output per row, determined by that row's key alone. Its score and log-probability
+    are the model's own, before temperature, top-k and top-p."""
     rows = jnp.arange(len(keys))
 
     def extend(carry: tuple) -> tuple:

@@ -16,8 +16,8 @@ _AXIS = "devices"
 
 
 def jit(function: Callable, deterministic: bool = False, **options: Any) -> Callable:
-    """`jax.jit`. On a CPU the time goes to library kernels, so LLVM may save on its passes. Only a
-    GPU has to be told to be `deterministic`."""
+    """`jax.jit`, with fewer LLVM passes on a CPU, where the time goes to library kernels anyway.
+    `deterministic` affects only a GPU; other devices already are."""
     level = 0 if jax.config.values.get("jax_disable_most_optimizations") else 1
     for_compiler = {
         "cpu": {"xla_backend_optimization_level": level},
@@ -45,7 +45,7 @@ class Devices:
     def __str__(self) -> str:
         first = self._devices[0]
         kind = "" if first.platform == "cpu" else f" ({first.device_kind})"
-        spread = f" in {hosts.count()} processes" * (hosts.count() > 1)
+        spread = f" in {hosts.count()} processes" if hosts.count() > 1 else ""
         return f"{self.count} × {first.platform.upper()}{kind}{spread}"
 
     def own_rows(self, rows: int) -> range:
@@ -61,8 +61,8 @@ class Devices:
         return jax.device_put(jax.device_get(tree), jax.NamedSharding(own, jax.P()))
 
     def for_saving(self, tree: Any) -> Any:
-        """A copy that the next update does not reuse. Several processes get global arrays, of
-        which Orbax has each write a part."""
+        """Copy the arrays, since the next update reuses their buffers. With several processes the
+        copies are global arrays, so that Orbax has each process write a part."""
         copy = jax.tree.map(np.array, tree)
         if hosts.count() == 1:
             return copy
@@ -74,8 +74,8 @@ class Devices:
         return jax.lax.psum(tree, _AXIS) if self.count > 1 else tree
 
     def compile_step(self, step: Callable, deterministic: bool = False) -> Callable:
-        """`step(state, batch, *shared) -> (state, metrics)`, equal on all devices, with this
-        process's rows, `batch`, split between its devices. The old state's buffers are reused."""
+        """Compile `step(state, batch, *shared) -> (state, metrics)`, whose results are equal on all
+        devices. `batch` (this process's rows) is split between them, and the state is donated."""
         if self.count == 1:
             return jit(step, deterministic, donate_argnums=0)
         parallel = jax.pmap(
@@ -89,7 +89,7 @@ class Devices:
         return lambda state, batch, *shared: parallel(state, self._split(batch), shared)
 
     def compile_rows(self, function: Callable, deterministic: bool = False) -> Callable:
-        """`function(weights, batch)` whose result has one row per row of `batch`, as NumPy."""
+        """Compile `function(weights, batch)`, which gives one row per input row, as NumPy."""
         if self.count == 1:
             single = jit(function, deterministic)
             return lambda weights, batch: jax.device_get(single(weights, batch))
@@ -131,15 +131,15 @@ class Devices:
 
 
 def _padded(x: np.ndarray, rows: int) -> np.ndarray:
-    """Rows of zeros mean padding."""
+    """Append rows of zeros, which count as padding, until there are `rows`."""
     return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
 
 
 def _share_compiled_programs() -> None:
-    """Seeds and learning rates are run-time arguments, so trials of one row compile only once.
+    """Cache compiled programs on disk, so trials that differ in seed or learning rate compile once.
 
-    Not so on the GPUs of several processes. Each tunes a share of a program's kernels and waits for
-    the others' shares, which one that finds the program in the cache never sends.
+    The cache is off for several processes on GPUs. Each autotunes a share of the kernels and waits
+    for the others' shares, and a process that gets a cache hit would never send its share.
     """
     if hosts.count() > 1 and jax.default_backend() == "gpu":
         jax.config.update("jax_enable_compilation_cache", False)

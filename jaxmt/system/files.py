@@ -39,7 +39,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write, as to a full disk, does not say which file it was for. This adds it."""
+    """Add `path` to an `OSError` that names no file, such as that of a write to a full disk."""
     try:
         yield
     except OSError as error:
@@ -59,7 +59,7 @@ def sync_folder(path: Path) -> None:
 
 
 def refresh(folder: Path, depth: int = 2) -> None:
-    """Lets this host see what others have written in the folder, and that many folders down.
+    """Let this host see what other hosts have written in the folder, down to `depth` levels.
 
     NFS remembers for up to a minute that a name was missing, or what it stood for, unless the
     folder that holds the name is opened. The folder's own name may have been missing too.
@@ -96,7 +96,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def json_text(value: Any, **options: Any) -> str:
-    """JSON has no word for infinity, which a perplexity can be. Parsers read 1e999 as it."""
+    """`json.dumps`, with infinity (a possible perplexity) written as 1e999, which is valid JSON."""
 
     def standard(token: re.Match) -> str:
         if token[0] == "NaN":

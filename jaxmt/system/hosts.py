@@ -1,7 +1,7 @@
 """Several processes that train one run, joined by `jax.distributed`.
 
 They share the run's folder and run the same code, but only the first writes files of jaxmt's own.
-A process on its own is the first of one, and never imports JAX here.
+A single process counts as the first, and never imports JAX here.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ def join(
     """Without arguments, JAX finds the others itself: on a TPU slice, under Slurm or Open MPI."""
     import jax
 
-    # That service would take SIGTERM, on which jaxmt saves by itself.
+    # The preemption service would intercept SIGTERM, which jaxmt handles by saving.
     jax.config.update("jax_enable_preemption_service", False)
     # A process that fails alone waits this long for the others to end, while they wait for it.
     options: dict[str, Any] = {"shutdown_timeout_seconds": 30}
@@ -75,8 +75,8 @@ def is_first() -> bool:
 
 
 def on_first(function: Callable[[], T]) -> T:
-    """Calls `function` in the first process while the others wait. All get its result, which must
-    be JSON, or its complaint about the input or the disk."""
+    """Call `function` in the first process while the others wait. Every process returns its result,
+    which must be JSON-serialisable, or raises its `InputError` or `OSError`."""
     if count() == 1:
         return function()
     import numpy as np
@@ -110,7 +110,7 @@ def catching_up(function: Callable[[], None]) -> Iterator[None]:
 
 
 def check_alike(facts: dict[str, Any]) -> None:
-    """Refuses, in every process, if any has other facts than the first."""
+    """Raise in every process if any process's `facts` differ from the first process's."""
     first = on_first(lambda: facts)
     unlike = [key for key in first | facts if first.get(key) != facts.get(key)]
     if anywhere(bool(unlike)):

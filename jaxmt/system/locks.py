@@ -1,6 +1,6 @@
-"""Locks that end with their holder, and never before.
+"""File locks that are released when their holder exits, and never expire before that.
 
-That is `flock`. Where a file system lacks it, a holder leaves a claim beside the lock file, which
+They use `flock`. Where a file system lacks it, a holder leaves a claim beside the lock file, which
 counts until its process is known to be gone. filelock's own stand-ins either outlast a holder that
 was killed on another host, or expire under one that is only suspended.
 """
@@ -33,7 +33,7 @@ class Held(Exception):
 
 @contextlib.contextmanager
 def holding(path: Path, seconds: float = math.inf) -> Iterator[None]:
-    """Waits that long for the lock."""
+    """Hold the lock within the block. Raises `Held` if it is not free within `seconds`."""
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(_flock(path, seconds))
@@ -64,8 +64,8 @@ def _flock(path: Path, seconds: float) -> filelock.BaseFileLock:
 
 @contextlib.contextmanager
 def _claiming(path: Path, seconds: float) -> Iterator[None]:
-    """Each claims before it looks for others, so of two rivals at least one steps back. No name
-    is used twice, so to delete a dead claim can never hit a new one."""
+    """Lock without `flock`. A process writes its claim and then checks for others, so of two rivals
+    at least one backs off. Names are unique, so deleting a stale claim never removes a new one."""
     own = path.with_name(f"{path.name}.{uuid.uuid4().hex}.claim")
     holder = _machine() | {"pid": os.getpid(), "slurm": scheduler.own_attempt()}
     deadline, said, pause = time.monotonic() + seconds, False, 0.05
@@ -128,7 +128,7 @@ def _is_gone(holder: dict[str, Any]) -> bool:
 
 
 def _machine() -> dict[str, Any]:
-    """What a process number is valid within. Containers may share their host's name."""
+    """The host, PID namespace and boot in which a PID is valid. Containers may share a hostname."""
     namespace = boot = None
     with contextlib.suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")

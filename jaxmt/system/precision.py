@@ -19,15 +19,15 @@ _AMPERE = 8
 
 
 def in_training(precision: str) -> contextlib.AbstractContextManager:
-    """The products that are traced within this have that precision."""
+    """A context in which matrix products are traced with this precision."""
     if precision == "float32":
         return contextlib.nullcontext()
     return jax.default_matmul_precision(_JAX_NAMES[precision])
 
 
 def for_scoring(program: Callable, precision: str) -> Callable:
-    """`program`, exact if training is. The roundings that can be named are for training alone, so
-    a run scores and translates on any device."""
+    """Run `program` in exact float32 if training does. "tf32" and "bfloat16" apply to training
+    only, so that a run can score and translate on any device."""
 
     @functools.wraps(program)
     def exact(*arguments: Any) -> Any:
@@ -38,8 +38,8 @@ def for_scoring(program: Callable, precision: str) -> Callable:
 
 
 def products(precision: str, device: Any) -> str:
-    """What the operands of training's products are on this device: "float32", "tf32" or
-    "bfloat16", as a rule. Refuses a precision that the device lacks."""
+    """The number format in which this device multiplies matrices in training, usually "float32",
+    "tf32" or "bfloat16". Refuses a precision that the device lacks."""
     if device.platform == "cpu":
         return "float32"
     formats = _rounded_formats(device)
@@ -61,7 +61,7 @@ def products(precision: str, device: Any) -> str:
 
 
 def _rounded_formats(device: Any) -> tuple[str, ...] | None:
-    """Those that the device can multiply in, with its default first. None if they are unknown."""
+    """The device's reduced-precision formats, with its default first. None if they are unknown."""
     if device.platform == "tpu":
         return ("bfloat16",)
     generation = str(getattr(device, "compute_capability", "")).partition(".")[0]

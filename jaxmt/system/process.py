@@ -1,4 +1,4 @@
-"""Set-up for a process that jaxmt owns: the command, or a sweep's worker. Never a user's own."""
+"""Set-up for jaxmt's own processes (the command, a sweep's worker), never for a user's program."""
 
 import contextlib
 import ctypes
@@ -24,8 +24,8 @@ class _AboveProgressBar(logging.Handler):
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Orbax logs the traceback of an error that it then raises, and that jaxmt reports in one
-    line. Its event loop, the only one here, later logs each write that failed beside the first."""
+    """Filter out duplicate errors. Orbax logs the traceback of an error that jaxmt then reports in
+    one line, and its event loop (the only one here) later logs every other write that failed."""
     return not (record.name == "asyncio" or record.name == "absl" and record.exc_info)
 
 
@@ -34,20 +34,19 @@ _LIBRARIES.addFilter(_is_news)
 
 
 def _show_unraisable(event: Any) -> None:
-    """Once one write of a checkpoint has failed, each of TensorStore's others reports that
-    nobody is waiting for it any more. The first failure is the one to read."""
+    """Hide the errors of TensorStore's pending writes once one checkpoint write has failed."""
     if str(event.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(event)
 
 
 def divert_library_output() -> None:
-    """Gloo greets on standard output, which is for results. Python's own writes still go there."""
+    """Send native libraries' stdout (Gloo's banner) to stderr. Python's stays, for the results."""
     sys.stdout = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115
     os.dup2(2, 1)
 
 
 def release_memory() -> None:
-    """Hands back the freed memory that `set_up` holds on to, ahead of work that cannot reuse it."""
+    """Return the freed memory that `set_up` retains to the OS, before work that cannot reuse it."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -42,7 +42,7 @@ def ask(*command: str, seconds: float = TIMEOUT_SECONDS) -> str:
 
 
 def own_attempt() -> Attempt | None:
-    """The job that this process ends with. The shell of `salloc` has no node, and outlives it."""
+    """The Slurm job that this process ends with, if any. A `salloc` shell outlives its job."""
     if not {"SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_JOB_ID"} <= os.environ.keys():
         return None
     restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
@@ -52,7 +52,7 @@ def own_attempt() -> Attempt | None:
 
 
 def has_ended(attempt: Attempt) -> bool:
-    """True only on Slurm's word. It may not know another cluster's jobs, or hide another user's."""
+    """True only if Slurm confirms it, so False for the jobs of another cluster or another user."""
     period = time.monotonic() // _REMEMBERED_SECONDS
     if attempt.user != os.getuid() or attempt.cluster != _cluster(period):
         return False

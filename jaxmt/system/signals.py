@@ -12,7 +12,7 @@ STOPS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 class Stopped(KeyboardInterrupt):
-    """Ctrl-C, for any signal that asks a process to end."""
+    """The equivalent of `KeyboardInterrupt` for any signal that asks a process to end."""
 
     def __init__(self, number: int = signal.SIGTERM) -> None:
         super().__init__(signal.Signals(number).name)
@@ -32,8 +32,8 @@ def raise_on_stop() -> None:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[list[int]]:
-    """Yields a list to which stop signals are added. When the block ends they go to their usual
-    handlers, and the block raises `Stopped` if those do not. A second Ctrl-C does not wait."""
+    """Collect stop signals in the yielded list, and pass them to their usual handlers when the
+    block ends. Raises `Stopped` if no handler raises. A second Ctrl-C interrupts at once."""
     received: list[int] = []
 
     def note(number: int, _: FrameType | None) -> None:
@@ -54,7 +54,7 @@ def deferred() -> Iterator[list[int]]:
 
 
 def _catchable() -> list[int]:
-    """Only the main thread gets signals. Those that are ignored, or not Python's, stay so."""
+    """The stop signals to handle: none off the main thread, nor ignored or non-Python ones."""
     if threading.current_thread() is not threading.main_thread():
         return []
     return [number for number in STOPS if signal.getsignal(number) not in (signal.SIG_IGN, None)]

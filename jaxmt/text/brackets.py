@@ -53,7 +53,7 @@ def read(lines: Iterable[str], name: str, first: int = 1) -> Iterator[Tree]:
             elif word is None:
                 label = re.split(r"(?<=.)[-=|]", label)[0]
                 open_.append("" if label in _ROOTS else label)
-                symbols += [f"({label}"] * bool(open_[-1])
+                symbols += [f"({label}"] if open_[-1] else []
             elif label != "-NONE-":
                 words.append(word)
                 symbols.append(TAG)
@@ -65,7 +65,7 @@ def read(lines: Iterable[str], name: str, first: int = 1) -> Iterator[Tree]:
 
 
 def read_each(lines: Iterable[str], name: str) -> list[Tree]:
-    """One tree a line. A blank line's has no words."""
+    """Read one tree per line. A blank line gives a tree with no words."""
     trees = []
     for number, line in enumerate(lines, 1):
         tree, *others = list(read([line], name, number)) or [Tree([], [])]
@@ -76,13 +76,13 @@ def read_each(lines: Iterable[str], name: str) -> list[Tree]:
 
 
 def _rooted(symbols: list[str]) -> list[str]:
-    """A root that was dropped may have held several phrases, which then need one."""
+    """Open a root phrase X if dropping the original root left several top-level phrases."""
     depths = itertools.accumulate((x[0] == "(") - (x[0] == ")") for x in symbols[:-1])
     return symbols if all(depths) else ["(X", *symbols]
 
 
 def _close(symbols: list[str], label: str) -> None:
-    """A phrase with no word is dropped."""
+    """Close the phrase `label`, or drop it if it has no words."""
     if label and symbols[-1] == f"({label}":
         symbols.pop()
     elif label:
@@ -108,7 +108,7 @@ def repaired(guess: Iterable[str], words: Sequence[str]) -> Tree:
     if not open_:
         open_, symbols = ["X"], ["(X"]
     while open_:
-        symbols += [TAG] * left * (len(open_) == 1)
+        symbols += [TAG] * left if len(open_) == 1 else []
         _close(symbols, open_.pop())
     return Tree([x.replace("(", "-LRB-").replace(")", "-RRB-") for x in words], symbols)
 
@@ -120,7 +120,7 @@ class TreeTokenizer(WordTokenizer):
 
     @classmethod
     def of(cls, words: Iterable[str]) -> "TreeTokenizer":
-        """From what white space separates in the training trees."""
+        """Build the vocabulary from the whitespace-separated tokens of the training trees."""
         labels = sorted({word[1:] for word in words if word[0] == "("} - {TAG})
         return cls([TAG, *(side + label for label in labels for side in "()")])
 

@@ -10,9 +10,8 @@ Dictionary = dict[str, str]
 
 
 def read_dictionary(text: Text) -> Dictionary:
-    """A line has a source word, its translation and perhaps a weight. Of a word's translations
-    the heaviest is kept, or else the first. Tabs between them allow a translation of several words.
-    """
+    """Each line has a source word, its translation and an optional weight; tabs between them allow
+    a translation of several words. A word keeps its heaviest translation, or else its first."""
     best: dict[str, tuple[float, str]] = {}
     for number, line in enumerate(text, 1):
         if not (line := line.strip()):

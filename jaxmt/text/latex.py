@@ -7,7 +7,7 @@ _INVISIBLE = re.compile(r"\\label\s*\{[^{}]*\}|\\nonumber\b")
 
 
 def tokenize(line: str) -> str:
-    """Commands and single characters with spaces between, less what leaves no ink: comments,
-    labels and `\\nonumber`. A control space becomes `~`."""
+    """Split into space-separated commands and single characters, dropping what is not rendered:
+    comments, labels and `\\nonumber`. A control space becomes `~`."""
     tokens = _TOKEN.findall(_INVISIBLE.sub(" ", line))
     return " ".join("~" if x.strip() == "\\" else x for x in tokens if x[0] != "%")

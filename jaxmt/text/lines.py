@@ -47,7 +47,7 @@ def decode_lines(stream: BinaryIO | gzip.GzipFile, name: str) -> Iterator[str]:
 
 
 def checksum_line(line: str) -> bytes:
-    """A line as a clean file holds it, whichever way the real one was saved."""
+    """The bytes to hash for a line: UTF-8 and LF, however the file was saved."""
     return f"{line}\n".encode()
 
 
@@ -86,7 +86,8 @@ class Text:
             return hashlib.sha256(b"".join(map(checksum_line, self.content))).hexdigest()
         try:
             with self.content.open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest() + ".sgm" * self._is_sgml
+                digest = hashlib.file_digest(stream, "sha256").hexdigest()
+                return f"{digest}.sgm" if self._is_sgml else digest
         except OSError as error:
             raise self._unreadable(error) from None
 
@@ -115,7 +116,7 @@ def read_parallel(texts: Sequence[Text]) -> list[list[str]]:
 
 
 def within_limit(lines: Iterable[str], name: str) -> Iterator[str]:
-    """Text that is to be translated or scored, refused at a line that is past the limit."""
+    """Yield the lines to translate or score, raising at one of more than `MAX_WORDS` words."""
     for number, line in enumerate(lines, 1):
         if (words := len(line.split())) > MAX_WORDS:
             raise LongLine(name, number, f"{words} words, and the limit is {MAX_WORDS}")

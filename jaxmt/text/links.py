@@ -12,7 +12,7 @@ from jaxmt.system.errors import InputError
 Link = tuple[int, int]  # the places of a source word and a target word, from 0
 
 _LINK = re.compile(r"([0-9]{1,9})([-p?])([0-9]{1,9})")
-# In this many sentences, some first word has a link.
+# With this many aligned sentences, a file that counts from 0 should link some first word.
 _ENOUGH_LINES = 20
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class Links(NamedTuple):
 
 
 class Gold(NamedTuple):
-    """True links, and the lines whose words they count."""
+    """Gold alignments, and the sentences whose words they index."""
 
     links: list[Links]
     sources: list[str]
@@ -32,8 +32,8 @@ class Gold(NamedTuple):
 
 
 def parse(lines: Iterable[str], name: str, base: int = 0, reverse: bool = False) -> list[Links]:
-    """`ipj` and `i?j` are only possible. The file counts from `base`, and with `reverse` it names
-    the target word first."""
+    """Parse links: `i-j` is sure, and `ipj` and `i?j` are possible. Positions count from `base`,
+    and with `reverse` the target word comes first."""
     parsed = [parse_line(x, f"{name}, line {n}", base, reverse) for n, x in enumerate(lines, 1)]
     firsts = [min(map(min, links.possible)) for links in parsed if links.possible]
     if not base and len(firsts) >= _ENOUGH_LINES and min(firsts) > 0:
@@ -82,7 +82,7 @@ def between_words(links: Iterable[Link], typed: Sequence[str], split: Sequence[s
 
 
 def between_tokens(links: Iterable[Link], typed: Sequence[str], split: Sequence[str]) -> list[Link]:
-    """The other way round. A word that was split is linked by its longest token."""
+    """The inverse of `between_words`. A word that was split is linked by its longest token."""
 
     def longest(typed: str, split: str) -> dict[int, int]:
         tokens, owners = _tokens(split), _owners(typed, split)
@@ -105,5 +105,5 @@ def _owners(typed: str, split: str) -> list[int]:
 
 
 def _tokens(split: str) -> list[str]:
-    """With a hyphen that was split off as it was typed."""
+    """The tokens of a line, with Moses's `@-@` turned back into a hyphen."""
     return ["-" if token == "@-@" else token for token in split.split()]

@@ -60,7 +60,7 @@ def _number(word: str, place: str) -> float:
 
 
 def as_line(sentence: int, text: str, features: Mapping[str, float], total: float) -> str:
-    """The separator cannot stand in a text, so Moses's entity takes its place."""
+    """Format one candidate. A separator within the text is escaped as Moses does."""
     listed = " ".join(f"{name}= {value:.6g}" for name, value in features.items())
     fields = str(sentence), text.replace(SEPARATOR, ESCAPED), listed, f"{total:.6g}"
     return f" {SEPARATOR} ".join(fields)

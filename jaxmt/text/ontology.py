@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Ontology:
-    """A line has a parent and its child. Of a child's parents the first counts."""
+    """Each line names a parent and its child. If a child has several parents, the first counts."""
 
     def __init__(self, text: Text) -> None:
         self._origin = text.origin
@@ -53,7 +53,7 @@ class Ontology:
         return levels
 
     def places(self, words: Sequence[str]) -> dict[int, str]:
-        """By number, each word that the file has as it is or in lower case."""
+        """Map each word's index to its name in the file, matched as it is or in lower case."""
         found = {
             number: name
             for number, word in enumerate(words)

@@ -27,8 +27,8 @@ class Growing:
         return self.leaves + len(self.pairs) - 1
 
     def halve(self, nodes: np.ndarray, vectors: np.ndarray | None = None) -> int:
-        """One node above these: of their halves as they stand or, given their `vectors`, of two
-        clusters of equal size, and so on within each."""
+        """Build a balanced subtree over `nodes` and return its root. They are split in half
+        recursively: in their given order or, with `vectors`, into two clusters of equal size."""
         if len(nodes) == 1:
             return int(nodes[0])
         order = np.arange(len(nodes)) if vectors is None or len(nodes) == 2 else _ranked(vectors)
@@ -39,8 +39,8 @@ class Growing:
 
 
 def _ranked(vectors: np.ndarray) -> np.ndarray:
-    """By their likelihood under one of two spherical Gaussians against the other, each fitted to
-    its half (Mnih and Hinton's balanced rule). The first guess is the axis of greatest variance."""
+    """Order the vectors by their likelihood ratio under two spherical Gaussians, each fitted to one
+    half (Mnih and Hinton's balanced rule). The first guess is the axis of greatest variance."""
     centred, half = vectors - vectors.mean(axis=0), (len(vectors) + 1) // 2
     axis = centred[np.square(centred).sum(axis=1).argmax()]
     for _ in range(3):
@@ -55,7 +55,7 @@ def _ranked(vectors: np.ndarray) -> np.ndarray:
 
 
 def random_tree(leaves: int) -> Tree:
-    """The same for every run with that many words."""
+    """A random balanced tree, the same for every run with this number of leaves."""
     tree = Growing(leaves)
     tree.halve(np.random.default_rng(0).permutation(leaves))
     return tree.pairs

@@ -41,7 +41,7 @@ def is_a_links(folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def _records(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """The licence's lines begin with a space."""
+    """Each record's location and fields. Licence lines, which begin with a space, are skipped."""
     for number, line in enumerate(Text.file(path), 1):
         if line.strip() and not line.startswith(" "):
             yield f"{path}, line {number}", line.partition("|")[0].split()

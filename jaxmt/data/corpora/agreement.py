@@ -62,7 +62,7 @@ def _frame(distance: int, chance: random.Random) -> list[Pair]:
 
 @functools.cache
 def pairs() -> list[Pair]:
-    """Each frame comes in both numbers, so a model that cannot see the subject gets just half."""
+    """Minimal pairs, each in singular and plural, so a model blind to the subject scores 50%."""
     chance, found = random.Random(0), list[Pair]()
     for distance in DISTANCES:
         own: dict[Pair, None] = {}
@@ -80,7 +80,7 @@ def corpus() -> dict[str, list[str]]:
     while len(lines) < sum(SIZES.values()):
         distance = DISTANCES[int(chance.random() * len(DISTANCES))]
         line = _frame(distance, chance)[chance.random() < 0.5].right
-        lines += [line] * (line not in seen)
+        lines += [] if line in seen else [line]
         seen.add(line)
     lines.sort(key=lambda _: chance.random())  # short sentences run out early
     splits, start = {}, 0

@@ -37,7 +37,7 @@ def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location |
     if corpus == "none":
         raise InputError("this config has no corpus of its own: set data.train to your files")
     raw = corpus == "multi30k_raw"
-    known = ["cs", "fr"] * raw + ["en", "de"]
+    known = ["cs", "fr", "en", "de"] if raw else ["en", "de"]
     if not set(languages) <= set(known):
         raise InputError(
             f"the {corpus} corpus has the languages {', '.join(known[:-1])} and de, not "
@@ -60,7 +60,7 @@ def monolingual_from_file(path: str) -> Location:
 
 
 def monolingual_from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location | None:
-    """Of a parallel corpus, the target's text."""
+    """Locate plain text by corpus name. A parallel corpus gives its target side."""
     if corpus == "ptb":
         return Location(f"ptb {ptb.STEMS[split]}", False, [Text.file(ptb.path(split))])
     if corpus == "agreement":

@@ -64,7 +64,7 @@ def _download(name: str, url: str, sha256: str, cached: Path) -> None:
 
 
 def _certificates() -> str | bool:
-    """The system's, where an institute puts its proxy's. Requests would use only its own."""
+    """The system's CA certificates, which include any proxy's. Requests would use only its own."""
     system = ssl.get_default_verify_paths()
     if "SSL_CERT_DIR" in os.environ and "SSL_CERT_FILE" not in os.environ:
         return system.capath or system.cafile or True

@@ -33,7 +33,7 @@ class DownloadError(InputError):
 
 
 class _TryAgain(Exception):
-    """An answer that was of no use, where the next may be."""
+    """An unusable response, after which a retry may succeed."""
 
 
 def fetch(
@@ -66,7 +66,7 @@ def fetch(
 
 
 class _Transfer:
-    """`note` says which edition of the file `part` is the beginning of."""
+    """One resumable download. The file `note` records which version of the file `part` holds."""
 
     def __init__(
         self, url: str, part: Path, checked: bool, verify: bool | str, decode: bool
@@ -126,7 +126,7 @@ class _Transfer:
         return response
 
     def _begin(self, response: requests.Response) -> None:
-        """Leaves a note only if a rest from another edition would be noticed, and would fit."""
+        """Start afresh. Allow resuming only if a change is detectable and nothing is decoded."""
         self.discard()
         told_apart = self.checked or _validator(response)
         if told_apart and not self._decodes(response):
@@ -172,14 +172,14 @@ def _validator(response: requests.Response) -> str:
 
 
 def _size(response: requests.Response) -> int | None:
-    """Of the whole file, if the server says."""
+    """The size of the whole file, if the server gives it."""
     header = "Content-Length" if response.status_code == 200 else "Content-Range"
     found = re.fullmatch(r"(?:bytes \d+-\d+/)?(\d+)", response.headers.get(header, ""))
     return int(found[1]) if found else None
 
 
 def _edition(response: requests.Response) -> str:
-    """Compared here and not sent as `If-Range`, which a server may ignore."""
+    """The file's size and validator. Compared locally, since a server may ignore `If-Range`."""
     return f"{_size(response)} {_validator(response)}"
 
 

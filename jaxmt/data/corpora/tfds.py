@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def split_name(corpus: str, split: str) -> str:
     known = KNOWN_SPLITS.get(corpus, {}).get(split)
-    return f"TFDS {corpus.removeprefix(PREFIX)} {SPLITS[split]}" + f", {known}" * bool(known)
+    return f"TFDS {corpus.removeprefix(PREFIX)} {SPLITS[split]}" + (f", {known}" if known else "")
 
 
 def is_exported(corpus: str, languages: tuple[str, str]) -> bool:
@@ -46,7 +46,7 @@ def _entry(corpus: str, languages: tuple[str, str]) -> Path:
 
 
 def _export(name: str, languages: tuple[str, str], entry: Path) -> None:
-    """In a process of its own: TFDS may import TensorFlow, which would claim the GPUs."""
+    """Export in a subprocess, since TFDS may import TensorFlow, which would claim the GPUs."""
     log.info("Reading %s through TensorFlow Datasets", name)
     partial = entry.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)

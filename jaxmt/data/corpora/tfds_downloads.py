@@ -23,13 +23,13 @@ from jaxmt.data.corpora import fetching
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
-# For what TFDS still opens itself. Its own ten keep a machine that is offline waiting for minutes.
+# For URLs that TFDS still opens itself. Its default of ten stalls an offline machine for minutes.
 RETRIES = 2
 
 
 @contextlib.contextmanager
 def taken_over(parts: Path) -> Iterator[None]:
-    """Unfinished downloads are kept in `parts`, which the caller has to itself."""
+    """Patch TFDS's downloader. Partial downloads go in `parts`, which the caller must lock."""
     manager_class = download_manager.DownloadManager
     unpack, download = manager_class.download_and_extract, manager_class._download
     open_url = downloader._open_with_requests

@@ -59,7 +59,7 @@ def _sources(name: str) -> dict[str, Any]:
 
 
 def _pairs(source: Any, languages: Sequence[str]) -> Iterator[list[str]]:
-    """Of a set in which each example has its own languages, the examples that have both."""
+    """Yield the sentence pairs. If languages vary by example, those lacking one are skipped."""
     for example in _examples(source):
         if "translations" in example:
             several = example["translations"]

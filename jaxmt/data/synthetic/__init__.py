@@ -1,1 +1,1 @@
-"""Generated corpora for the applications. No two splits of one share a source."""
+"""Generated corpora for the applications. No source occurs in two splits of a corpus."""

@@ -27,7 +27,7 @@ def _string(chance: random.Random) -> formats.Pair:
 
 
 def _join(sounds: list[np.ndarray], chance: random.Random, path: Path) -> None:
-    """With pauses of up to 0.15 s, and faint noise."""
+    """Write the sounds to one file, with pauses of up to 0.15 s and faint noise."""
     parts = [np.pad(sound, (0, chance.randint(RATE // 50, RATE * 3 // 20))) for sound in sounds]
     samples = np.concatenate(parts)
     noise = np.random.default_rng(chance.getrandbits(32)).normal(size=len(samples))

@@ -27,13 +27,15 @@ def tree(chance: random.Random) -> Pair:
     """A prepositional phrase attaches to the noun before it with "of", and else to the verb."""
 
     def noun_phrase(depth: int) -> str:
-        adjective = f"(JJ {chance.choice(ADJECTIVES)})" * (chance.random() < 0.4)
+        adjective = f"(JJ {chance.choice(ADJECTIVES)})"
+        adjective = adjective if chance.random() < 0.4 else ""
         base = f"(NP (DT the) {adjective} (NN {chance.choice(NOUNS)}))"
         if not depth or chance.random() < 0.7:
             return base
         return f"(NP {base} (PP (IN of) {noun_phrase(depth - 1)}))"
 
-    near = f"(PP (IN near) {noun_phrase(0)})" * (chance.random() < 0.4)
+    near = f"(PP (IN near) {noun_phrase(0)})"
+    near = near if chance.random() < 0.4 else ""
     verb_phrase = f"(VP (VBZ {chance.choice(VERBS)}) {noun_phrase(2)} {near})"
     (made,) = brackets.read([f"(S {noun_phrase(1)} {verb_phrase} (. .))"], "the toy grammar")
     return " ".join(made.words), made.line()
@@ -52,5 +54,5 @@ def inference(chance: random.Random) -> Pair:
     label = chance.choice(["entailment", "contradiction", "neutral"])
     noun, action = chance.choice([(0, 1), (1, 0), (1, 1)]) if label == "neutral" else (0, 0)
     denies = chance.random() < 0.5 if label == "neutral" else label == "contradiction"
-    hypothesis = f"The {nouns[noun]} is {'not ' * denies}{actions[action]}"
+    hypothesis = f"The {nouns[noun]} is {'not ' if denies else ''}{actions[action]}"
     return f"{premise} in the {chance.choice(PLACES)} {SEPARATOR} {hypothesis}", label

@@ -25,7 +25,7 @@ class Pair(NamedTuple):
 
 
 class _Word:
-    """A word and its translation. Standing in both orders of a phrase is what links them."""
+    """A word and its translation. The same object in both sides of a phrase makes a link."""
 
     def __init__(self, english: str, german: str) -> None:
         self.english, self.german = english, german
@@ -120,7 +120,7 @@ class _Grammar:
         return self.noun_phrase(lexicon.BEINGS, case)
 
     def name(self) -> str:
-        """Never the same one twice."""
+        """Invent a name that has not been used before."""
         while True:
             name = "".join(self.pick(lexicon.SYLLABLES) for _ in range(4)).capitalize()
             if name not in self._names:

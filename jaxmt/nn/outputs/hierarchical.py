@@ -52,14 +52,14 @@ class HierarchicalSoftmax(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(count))
 
     def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
-        """As the full softmax does: each bias is the log-odds of its two sides."""
+        """Start at the unigram distribution: each bias is the log-odds of its two subtrees."""
         edges = self.paths.of(jnp.arange(len(counts)))
         weights = jnp.where(edges < 0, 0.0, counts + 1.0)
         sides = jnp.log(jnp.zeros(2 * len(counts) - 2).at[edges].add(weights))
         self.bias[...] = sides[1::2] - sides[::2]
 
     def log_probs(self, features: Vectors, table: Any = None) -> Float[Array, "... vocab"]:
-        """Of every word, so that search is exact. A level adds its choices to the sums above."""
+        """Log-probabilities of all words, for exact search, summed down the tree by level."""
         x = features.reshape(-1, features.shape[-1])
         logits = self.nodes[...] @ x.T + self.bias[...][:, None]
         right = jax.nn.log_sigmoid(logits)
@@ -82,7 +82,7 @@ class HierarchicalSoftmax(nnx.Module):
         smoothing: float = 0.0,
         table: Any = None,
     ) -> tuple[Array, Array]:
-        """Twice the same sum, since there is no smoothing. Only the targets' paths are read."""
+        """The summed loss, twice, since there is no smoothing. Reads only the targets' paths."""
         assert not smoothing
         edges = jnp.where(mask.ravel(), self.paths.of(targets.ravel()), -1).T
         nodes, x = jnp.maximum(edges, 0) // 2, features.reshape(-1, features.shape[-1])

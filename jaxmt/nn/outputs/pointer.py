@@ -20,7 +20,7 @@ FLOOR = 1e-20
 
 
 class Steps(NamedTuple):
-    """What such an output reads, at one step or at all."""
+    """The input of a class or pointer output layer, at one step or at all steps."""
 
     state: Float[Array, "... size"]
     number: Int[Array, "..."]
@@ -91,7 +91,7 @@ class PointerOutput(nnx.Module):
 
 
 def _shares(steps: Steps) -> Array:
-    """Local-p's weights sum to less than 1."""
+    """The attention weights, renormalised because local-p's sum to less than 1."""
     assert steps.attention is not None
     return steps.attention / jnp.maximum(steps.attention.sum(axis=-1, keepdims=True), 1e-9)
 

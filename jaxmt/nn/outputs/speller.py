@@ -71,7 +71,7 @@ class Speller(nnx.Module):
         return state, self.output.log_probs(state.output)
 
     def log_probs(self, seeds: Seeds, spellings: Spellings, drop: Dropout = NO_DROPOUT) -> LogProbs:
-        """For what follows each character but the last."""
+        """The distribution of the next character, after each character but the last."""
         steps = jnp.sum(spellings[:, 1:] != 0, axis=1).max()
         embedded = self.letters(spellings[:, :-1])
         return self.output.log_probs(

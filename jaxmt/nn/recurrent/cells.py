@@ -105,7 +105,7 @@ class GRU(Cell):
 
 
 class Limits(NamedTuple):
-    """On an LSTM's state. 0 is no limit."""
+    """Limits on an LSTM's state. 0 means no limit."""
 
     capped: bool = False  # i is at most 1 - f, which keeps c within ±1 (Melis et al. 2018)
     clip: float = 0.0  # of h' and c'

@@ -8,7 +8,7 @@ from jaxmt.nn.recurrent.cells import LSTM, Cell, CellState
 
 
 def can_run(cell: Cell) -> bool:
-    """cuDNN has only the plain equation."""
+    """Whether the cell is a plain LSTM without gate capping or clipping, as cuDNN requires."""
     return type(cell) is LSTM and not (cell.capped or cell.clip or cell.gradient_clip)
 
 

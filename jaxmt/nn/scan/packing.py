@@ -22,7 +22,7 @@ def sum_over_tokens(
     real: Bool[Array, " tokens"],
     chunks: Sequence[int],
 ) -> tuple[Array, Array]:
-    """Both sums of `token_loss` where `real`. Only the first has a gradient.
+    """Sum both results of `token_loss` over the `real` tokens. Only the first has a gradient.
 
     Real tokens move to the front, and a loop whose length is known only at run time takes them
     a chunk at a time, in the sizes given, largest first. Such a loop cannot be differentiated
@@ -108,7 +108,7 @@ def _mapped(function: Callable, chunk: int, weights: Any, rows: Any, count: Arra
 
 
 def _mapped_backward(function: Callable, chunk: int, given: tuple, d_results: Array) -> tuple:
-    """It works each chunk out again, since the forward loop's length was not known."""
+    """Recompute each chunk for its gradient, since the forward loop's length was not static."""
     weights, rows, count = given
 
     def add(total: Any, start: Array, size: int) -> Any:

@@ -22,7 +22,7 @@ def first_part(name: str) -> str:
 
 
 def is_file_name(name: str) -> bool:
-    """Whether it is one of a run's or sweep's own. No such name leads out of the folder."""
+    """Whether the name is that of a run's or sweep's own file, and stays inside the folder."""
     if first_part(name) == CHECKPOINTS and step_of(name) is None:
         return False
     return first_part(name) in EVERYTHING and _stays_inside(name)

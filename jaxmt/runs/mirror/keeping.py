@@ -1,4 +1,4 @@
-"""Keeping a mirror for the length of a command: restore first, upload meanwhile and last."""
+"""Maintaining a mirror during a command: restore first, then upload periodically and at the end."""
 
 import contextlib
 import logging
@@ -72,7 +72,7 @@ def preview(path: Path, url: str | os.PathLike[str], sweep: str) -> None:
 
 
 def _contact(pair: Pair, writing: bool) -> bool:
-    """False in an outage that training need not wait for."""
+    """Read and check the mirror. False if it is unreachable but training can go on without it."""
     try:
         pair.store.read()
         pair.check_all()
@@ -102,7 +102,7 @@ class _Background:
         self._thread.start()
 
     def finish(self) -> None:
-        """Waits through further SIGTERMs, but not through Ctrl-C."""
+        """Wait for the last upload. Ctrl-C ends the wait, but a further SIGTERM does not."""
         with signals.deferred() as stops:
             self._ending.set()
             self._thread.join(PATIENCE_SECONDS)
@@ -144,8 +144,7 @@ class _Background:
 
 @contextlib.contextmanager
 def _unwinding_on_stop() -> Iterator[None]:
-    """In a user's own program, a signal without a handler would end the process before the last
-    upload. Here it ends the process after it."""
+    """Upload before an unhandled stop signal (as in a user's own program) ends the process."""
     received: list[int] = []
 
     def stop(number: int, _: object) -> None:

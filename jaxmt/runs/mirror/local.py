@@ -1,4 +1,4 @@
-"""The folder's side: which of a mirror's states it comes from, and a still picture of it."""
+"""The local side of a mirror: a folder's upload history, and consistent snapshots of it."""
 
 import contextlib
 import logging
@@ -42,8 +42,8 @@ class LocalFolder:
         return (self.path / self.marker).is_file()
 
     def history(self) -> list[str]:
-        """A fingerprint of each state that it has offered or was restored from. A sweep also
-        lists the trials that a mirror has."""
+        """A fingerprint of each state that was uploaded from this folder or restored to it. A sweep
+        also lists the trials that a mirror has."""
         try:
             return self._history.read_text("utf-8", "replace").split()
         except (FileNotFoundError, NotADirectoryError):
@@ -60,7 +60,7 @@ class LocalFolder:
         return max((int(name) for name in names if name.isdecimal()), default=-1)
 
     def stamp(self) -> object:
-        """Changes with anything but the logs, which only go along."""
+        """A value that changes with any file but the logs, which trigger no upload."""
         return self._stamps(), self._checkpoints.steps()
 
     def snapshot(self, stage: Path, objects: Container[str]) -> Snapshot | None:
@@ -103,8 +103,8 @@ class LocalFolder:
         return stamps
 
     def _pin_checkpoint(self, step: int, stage: Path, objects: Container[str]) -> Contents:
-        """Its files by its own checksums, so that none is read again once it has been sent.
-        Empty if it is damaged; raises if it has just been deleted."""
+        """Stage a checkpoint and return its stored checksums, so that no sent file is read again.
+        Empty if the checkpoint is damaged; raises if it has just been deleted."""
         folder = f"{CHECKPOINTS}/{step}"
         listing = f"{folder}/{checksums.NAME}"
         try:
@@ -123,7 +123,7 @@ class LocalFolder:
             return {}
 
     def _pin(self, name: str, stage: Path) -> None:
-        """A second name for a file keeps it as it is, unless it is one that grows."""
+        """Freeze a file in `stage` by a hard link or, if it is a growing log, by a copy."""
         source, target = self.path / name, stage / name
         for folder in reversed(Path(name).parents):
             (stage / folder).mkdir(exist_ok=True)

@@ -42,7 +42,7 @@ class Pair:
         return self._folders[name]
 
     def present(self) -> list[str]:
-        """A sweep comes before its trials, which the mirror must not have without it."""
+        """The local folders' names. A sweep comes first, as it must upload before its trials."""
         paths = self.path.glob("*/seed-*") if self.top.marker == SWEEP else ()
         names = sorted(path.relative_to(self.path).as_posix() for path in paths)
         return [x for x in (TOP, *filter(contents.is_trial_name, names)) if self.folder(x).exists()]
@@ -58,7 +58,7 @@ class Pair:
         return [self.folder(name).path for name in names if not self.folder(name).exists()]
 
     def begin(self) -> None:
-        """A mistyped URL, or a disk that is not mounted, looks like a new mirror. So it says so."""
+        """Start the mirror if it is new, and log that: the cause may be a wrong URL or mount."""
         if not self.store.begin():
             return
         if self.top.history():
@@ -80,7 +80,7 @@ class Pair:
             self.check(name)
 
     def check(self, name: str) -> None:
-        """Raises unless the folder has gone on from the state that the mirror has of it."""
+        """Raise unless the local folder continues from the state that the mirror holds."""
         if (theirs := self.store.folders.get(name)) is None:
             return
         folder = self.folder(name)

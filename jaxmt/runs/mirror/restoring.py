@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def restore(pair: Pair) -> bool:
-    """Restores all that it can before it refuses what it cannot. False if nothing was missing."""
+    """Restore every folder possible, then raise if any failed. False if nothing was missing."""
     pair.top.remember(*filter(contents.is_trial_name, pair.store.folders))
     missing, faults = pair.missing(), []
     for name in missing:
@@ -72,7 +72,7 @@ def _fetch(pair: Pair, name: str, stage: Path) -> str:
 
 
 def _move_in(folder: LocalFolder, stage: Path) -> None:
-    """What is left of a deleted run, such as the result of its crash, must not mix with it."""
+    """Move restored files in, setting aside a deleted run's leftovers, such as a crash's result."""
     parts = () if folder.marker == SWEEP else contents.EVERYTHING
     if remains := [part for part in parts if (folder.path / part).exists()]:
         aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=stage.parent))

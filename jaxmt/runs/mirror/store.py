@@ -1,6 +1,6 @@
-"""A mirror's side: objects named by their SHA-256, and an index that says which file is which.
+"""The remote side of a mirror: objects named by SHA-256, and an index from files to objects.
 
-Only the index offers anything. It is written after its objects and before others are deleted.
+Only indexed objects count. The index is written after its objects and before others are deleted.
 """
 
 import json
@@ -55,8 +55,8 @@ class Store:
         self.objects = whole - self._damaged
 
     def begin(self) -> bool:
-        """An empty index shows that the mirror can be written, and comes before any object.
-        Returns whether the mirror is new."""
+        """Write an empty index if there is none, which tests write access before any object is
+        sent. Returns whether the mirror is new."""
         if is_new := not self._has_index:
             self._write("", {})
         return is_new

@@ -24,7 +24,7 @@ class Uploader:
         self._can_delete = True
 
     def upload(self, last: bool = False) -> list[str]:
-        """Returns why some runs were left as the mirror had them. Raises if all were."""
+        """Upload what changed, and return why any run was not updated. Raises if none can be."""
         pair, store, faults = self._pair, self._store, []
         stamps = {name: pair.folder(name).stamp() for name in pair.present()}
         if TOP not in stamps:
@@ -53,7 +53,7 @@ class Uploader:
         return faults
 
     def _upload(self, name: str) -> bool:
-        """False if the folder would not hold still."""
+        """Upload one folder. False if it kept changing while the snapshot was taken."""
         pair, store, folder = self._pair, self._store, self._pair.folder(name)
         pair.check(name)
         theirs = store.folders.get(name, {})
@@ -81,8 +81,8 @@ class Uploader:
         return True
 
     def _kept(self, theirs: Contents, snapshot: Snapshot) -> Contents:
-        """The mirror gives up only what jaxmt deletes itself. It keeps what was lost here, even
-        a checkpoint that is damaged there too, whose weights may still be intact."""
+        """The mirror's files to keep: all but those that jaxmt deletes itself. That includes files
+        lost locally, even a checkpoint damaged in the mirror too, whose weights may be intact."""
         sent = set(map(contents.step_of, snapshot.files))
         steps = (snapshot.best | snapshot.damaged) - sent
 

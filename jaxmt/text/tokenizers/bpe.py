@@ -27,7 +27,7 @@ class Codes(NamedTuple):
 
 
 def learn_codes(counts: Mapping[str, int], merges: int) -> Codes:
-    """Fewer merges, if no pair is left that occurs twice."""
+    """Learn up to `merges` merges, stopping early when no pair occurs twice."""
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
     def text() -> Iterator[str]:
@@ -35,7 +35,7 @@ def learn_codes(counts: Mapping[str, int], merges: int) -> Codes:
             for done in range(0, count, _REPEATS):
                 yield f"{word} " * min(_REPEATS, count - done)
 
-    # The library breaks ties by symbols' numbers, and numbers those it is not given at random.
+    # The library breaks ties by symbol id, and assigns ids at random unless given the symbols.
     symbols = _alphabet(counts)
     trainer = trainers.BpeTrainer(
         vocab_size=len(symbols) + merges,
@@ -101,14 +101,14 @@ class BPETokenizer(PieceTokenizer):
             {symbol: number for number, symbol in enumerate(symbols)},
             pairs,
             unk_token=_UNSEEN,
-            end_of_word_suffix=END * glued,
+            end_of_word_suffix=END if glued else "",
         )
 
     @classmethod
     def learn_with(
         cls, codes: Codes, counts: Mapping[str, int], limit: int, min_count: int, casing: Casing
     ) -> "BPETokenizer":
-        """The commonest pieces of these words, and beyond `limit` all their characters."""
+        """A vocabulary of the `limit` commonest pieces of these words, plus all characters."""
         merging, pieces = cls([], None, *codes), Counter[str]()
         for word, count in counts.items():
             for piece in merging.merged(word):
@@ -120,8 +120,8 @@ class BPETokenizer(PieceTokenizer):
         return self.codes._asdict()
 
     def merged(self, word: str) -> list[str]:
-        """By the codes alone."""
-        text = word + END * (not self.codes.glued)
+        """Split a word by the merges alone, ignoring the vocabulary."""
+        text = word if self.codes.glued else word + END
         encoded = text.encode()
         pieces = [encoded[slice(*x.offsets)].decode() for x in self._model.tokenize(text)]
         if pieces[-1] == END:

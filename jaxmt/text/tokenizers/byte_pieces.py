@@ -51,5 +51,5 @@ class BytePieceTokenizer(WordTokenizer):
         return [self._symbols[index].replace("Ġ", "▁") for index in self.encode(line)]
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
-        """Up to the first line break or end of text, which some pieces hold."""
+        """Decode up to the first line break or end-of-text mark, even one within a piece."""
         return re.split(rf"[\r\n]|{re.escape(END_OF_TEXT)}", self._model.decode(list(ids)))[0]

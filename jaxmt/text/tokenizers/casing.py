@@ -9,7 +9,7 @@ Counts = Mapping[str, int]
 
 @dataclasses.dataclass(frozen=True)
 class Casing:
-    """The mode "lower" changes every word; "truecase" gives a line's first its usual form."""
+    """The mode "lower" lower-cases all words; "truecase" gives a line's first its usual case."""
 
     mode: str = "keep"
     forms: Mapping[str, str] = dataclasses.field(default_factory=dict)  # "paris": "Paris"
@@ -33,7 +33,7 @@ class Casing:
         return cls(mode, {key: form for key, form in usual.items() if key != form}, upper > lower)
 
     def within(self, vocabulary: Container[str]) -> "Casing":
-        """Without the forms of words that would be unknown anyway."""
+        """A copy without the forms of words that are outside the vocabulary."""
         kept = {k: form for k, form in self.forms.items() if k in vocabulary or form in vocabulary}
         return dataclasses.replace(self, forms=kept)
 
@@ -54,7 +54,7 @@ class Casing:
         return self.forms.get(word, word) if self.mode == "lower" else word
 
     def with_capitals(self, words: Sequence[str]) -> list[str]:
-        """A word that has one already, such as iPad, stays as it is."""
+        """Capitalise sentence starts. A word that has a capital, such as iPad, is unchanged."""
         words, starting = list(words), self.capitalises
         for place, word in enumerate(words):
             if starting and any(map(str.isalnum, word)):

@@ -21,7 +21,7 @@ class MarkingTokenizer(WordTokenizer):
         return len(self) - len(self.marks)
 
     def marked(self, ids: Sequence[int], links: Sequence[int], source: Sequence[int]) -> list[int]:
-        """What `encode` gave, with marks. `links` has each word's place in the source."""
+        """Put marks into the encoded `ids`. `links` has each word's source position."""
         raise NotImplementedError
 
     def unmarked(self, index: int) -> int:

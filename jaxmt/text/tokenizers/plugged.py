@@ -13,7 +13,7 @@ Cutter = Callable[[str], Sequence[str]]
 
 
 class PluggedTokenizer(PieceTokenizer):
-    """Only its vocabulary is stored. To encode, it must be given its `cutter` again."""
+    """Only the vocabulary is stored, so `cutter` must be set again before encoding."""
 
     kind = "plugin"
     unknown, shown = BPETokenizer.unknown, BPETokenizer.shown

@@ -10,7 +10,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.text.tokenizers.casing import Casing
 from jaxmt.text.tokenizers.pieces import PieceTokenizer
 
-# Some models put no space before a line, so a later word is cut up behind another.
+# Some models put no space before a line, so a non-initial word is encoded after this dummy word.
 _BEFORE = "a"
 
 

@@ -13,7 +13,7 @@ ENDS = (".", "?", "!")
 
 
 def with_stops_apart(line: str) -> str:
-    """Moses leaves a stop on its word when the next sentence begins in lower case."""
+    """Split off a final ".", "?" or "!", which Moses may leave attached before lower case."""
     return re.sub(r"(?<=\w)([.?!])(?!\S)", r" \1", line)
 
 

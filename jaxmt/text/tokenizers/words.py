@@ -16,7 +16,7 @@ Replacements = Sequence[str | None] | None
 
 
 def commonest(counts: Mapping[str, int], limit: int = 0, min_count: int = 1) -> list[str]:
-    """At most `limit`, unless that is 0. Ties go by spelling."""
+    """The `limit` most frequent words, or all if it is 0. Ties are broken by spelling."""
     words = [word for word in counts if counts[word] >= min_count and word != RESERVED[UNK]]
     return sorted(words, key=lambda word: (-counts[word], word))[: limit or None]
 
@@ -27,7 +27,7 @@ class WordTokenizer:
     kind = "words"
     marks: Sequence[str] = ()  # further symbols, after the words, which text cannot name either
     depth = 0  # if not 0, `array` has this many numbers for each id
-    by_line = False  # whether a line's ids are other than its words' ids in turn
+    by_line = False  # whether a line is encoded as a whole, and not word by word
     ids_per_unit = 1  # how much longer a target is than a source with as many words or pieces
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
@@ -80,15 +80,15 @@ class WordTokenizer:
         return len(self._symbols)
 
     def names(self) -> list[str]:
-        """Each id's, as a reader sees it."""
+        """The display name of each id."""
         return self._symbols
 
     def word_ids(self, word: str, first: bool = False) -> Sequence[int]:
-        """Of a word within a line or, if `first`, at its start."""
+        """The ids of a word within a line or, if `first`, at the start of a line."""
         return self.ids([word], first)
 
     def ids(self, words: Iterable[str], first: bool = False) -> list[int]:
-        """One for each whole word."""
+        """One id for each whole word."""
         return [self._ids.get(self.casing.strip(word, first), UNK) for word in words]
 
     def encode(self, line: str) -> list[int]:
@@ -96,7 +96,7 @@ class WordTokenizer:
         return self.ids(words[:1], first=True) + self.ids(words[1:])
 
     def array(self, line: str) -> np.ndarray:
-        """What a model reads."""
+        """The line as the array that a model reads."""
         return np.array(self.encode(line), np.int32)
 
     def split(self, line: str) -> list[str]:
@@ -104,11 +104,11 @@ class WordTokenizer:
         return line.split()
 
     def surfaces(self, line: str) -> list[str]:
-        """The same parts, in the form that `decode` takes as replacements."""
+        """The parts that `split` gives, in the form that `decode` takes as replacements."""
         return line.split()
 
     def owners(self, line: str) -> list[int]:
-        """For each id, the place of its word."""
+        """For each id, the index of the word that it belongs to."""
         words = enumerate(line.split())
         return [place for place, word in words for _ in self.word_ids(word, first=not place)]
 
