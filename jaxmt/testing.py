@@ -12,14 +12,16 @@ from jaxmt.config import plugins
 from jaxmt.config.merging import Settings
 from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.data.batches import make_batch
+from jaxmt.data.streams import Window
 from jaxmt.nn.recurrent.cells import Cell
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import scoring
+from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.costs import by_name
 from jaxmt.tasks.network import Network
 from jaxmt.tasks.plugin.base import PluginTask
-from jaxmt.tasks.task import network_of
+from jaxmt.tasks.task import network_of, task_of
 from jaxmt.text.tokenizers.casing import Casing
 from jaxmt.text.tokenizers.plugged import PluggedTokenizer
 from jaxmt.text.tokenizers.words import PAD, WordTokenizer
@@ -56,6 +58,8 @@ def check_part(
     name = getattr(part, "__name__", "part").strip("<>")
     own = {_KEYS[kind]: PLUGIN + name, "plugin": _FILE}
     config = resolve({"options": options}, _SMALL, _NEEDED.get(kind, {}), settings or {}, own)
+    if not has_effect(_KEYS[kind], config):
+        raise InputError(f"with these settings, the model has no use for {_KEYS[kind]}")
     plugins.LENT[_FILE] = plugins.File({name: part})
     try:
         plugins.check(config)
@@ -95,20 +99,20 @@ def _check_model(config: Any) -> None:
         plain.initial_weights(jax.random.key(0), np.ones(len(words), np.float32)),
     )
 
-    def differentiated(network: Network, batch: Any) -> Any:
-        return jax.jit(jax.value_and_grad(network.mean_loss))(weights, batch)
-
-    snug, padded = differentiated(plain, _SNUG), differentiated(plain, _PADDED)
-    for batch, (loss, gradients) in ("batch", snug), ("batch with rows of padding", padded):
-        found = {"the loss": loss} | by_name(gradients)
-        bad = [name for name, x in found.items() if not np.isfinite(x).all()]
-        _require(
-            not bad,
-            f"on a {batch}, the loss or its gradients are not finite ({', '.join(bad[:3])}). Add a "
-            "small constant inside each sqrt, log and divisor; `jnp.where` after one is too late",
-        )
+    snug, padded = (
+        x if task_of(config).sides[1:] else Window(*x[1:], np.zeros(len(x.row), bool))
+        for x in (_SNUG, _PADDED)
+    )
+    loss, gradients = found = jax.jit(jax.value_and_grad(plain.mean_loss))(weights, padded)
+    named = {"the loss": loss} | by_name(gradients)
+    bad = [name for name, x in named.items() if not np.isfinite(x).all()]
     _require(
-        _agree(snug, padded),
+        not bad,
+        f"with rows of padding, the loss or its gradients are not finite ({', '.join(bad[:3])}). "
+        "Add a small constant inside each sqrt, log and divisor; `jnp.where` after one is too late",
+    )
+    _require(
+        np.isclose(jax.jit(plain.mean_loss)(weights, snug), loss, rtol=1e-5),
         "more padding changes the result. Leave padded positions out of every sum, mean, softmax "
         "and convolution, use no array's width as a length, and keep a batch's rows apart",
     )
@@ -120,7 +124,7 @@ def _check_model(config: Any) -> None:
             "are given at once",
         )
     try:
-        is_same = _agree(differentiated(fast, _PADDED), padded)
+        is_same = _agree(jax.jit(jax.value_and_grad(fast.mean_loss))(weights, padded), found)
     except Exception as error:
         raise InputError(f"the fast scan fails on it ({error!r}): set train.scan=plain") from error
     _require(is_same, "the fast scan gives other gradients than the plain: set train.scan=plain")

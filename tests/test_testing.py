@@ -77,6 +77,11 @@ class Decoder(nnx.Module):
         return state, state, None
 
 
+class Primed(Decoder):
+    def start(self, batch, memory):
+        return jnp.ones((batch, self.size))
+
+
 def climbing(learning_rate):
     return optax.scale(learning_rate)
 
@@ -95,6 +100,7 @@ def edits(hypotheses, references):
         (Decoder, "decoder", {}, "unless model.attention.window=none"),
         (lambda logits, visible: logits.sum(1), "normalizer", {}, "a normalizer's weights must"),
         (lambda attention: attention.sum(), "loss_term", {}, r"must be an array of \[batch\]"),
+        (Primed, "decoder", {"model.encoder": "none"}, "first state must be zeros"),
         (climbing, "optimizer", {}, "did not lower the loss"),
         (lambda: optax.sgd(0.1), "optimizer", {}, "must take learning_rate"),
         (lambda learning_rate: optax.sgd(0.1), "optimizer", {}, "moves at a rate of 0"),

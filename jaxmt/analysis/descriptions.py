@@ -34,7 +34,8 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
     result = summary["result"] or {}
     settings = [{"key": k, "value": _value(v)} for k, v in flatten(summary["config"]).items()]
     data = [
-        facts | {"split": split, "name": facts["name"] + " (synthetic)" * facts["synthetic"]}
+        facts
+        | {"split": split, "name": facts["name"] + (" (synthetic)" if facts["synthetic"] else "")}
         for split, facts in summary["data"].items()
     ]
     for facts in data:
@@ -47,7 +48,7 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
             None if x.get("word_perplexity") == x["perplexity"] else x.get("word_perplexity")
         )
     checkpoints = [
-        x | {"step": f"{x['step']}{' (best)' * x['best']}"} for x in summary["checkpoints"]
+        x | {"step": f"{x['step']}{' (best)' if x['best'] else ''}"} for x in summary["checkpoints"]
     ]
     versions = ", ".join(f"{name} {v}" for name, v in (summary["packages"] or {}).items() if v)
     tables = [

@@ -65,7 +65,9 @@ class Report:
             raise InputError(f"the metric must be one of {', '.join(known)}, not {metric!r}")
         split = self.data["split"]
         rows = {x["name"]: (x if split == "test" else x["dev"])[metric] for x in self._drawn}
-        label = f"{split.title()} {known[metric]}" + " (synthetic data)" * self.data["synthetic"]
+        label = f"{split.title()} {known[metric]}" + (
+            " (synthetic data)" if self.data["synthetic"] else ""
+        )
         return seeds({name: figure["values"] for name, figure in rows.items()}, label)
 
     def plot_lengths(self) -> "Figure | None":
@@ -179,7 +181,7 @@ class Report:
         for row in rows:
             name = row["name"]
             if pending := row["pending"]:
-                seeds = f"seed{'s' * (len(pending) > 1)} {', '.join(map(str, pending))}"
+                seeds = f"seed{'s' if len(pending) > 1 else ''} {', '.join(map(str, pending))}"
                 lines.append(f"{name}: {seeds} not finished.")
             lines += [
                 f"{name}: seed {x['seed']} {x['status']} ({x['reason']})." for x in row["failures"]

@@ -147,6 +147,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
     if manifests:
         data["train"] = manifests[0]["data"]["train"]
 
+    hashes = {item for manifest in manifests for item in manifest.get("plugins", {}).items()}
     logs = [folder.run(row, seed).metrics() for seed in done]
     logged = [line for log in logs for line in log]
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
@@ -186,6 +187,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "link_alignments": [result.get("link_alignment") for result in results],
         "devices": sorted({manifest["devices"] for manifest in manifests}),
         "published": row.published,
+        "plugins": [list(x) for x in sorted(hashes)],
         **columns_of(row.config).facts(row, results, logs),
     }
 
@@ -239,7 +241,7 @@ def _compare(
     other = min(candidates, key=lambda other: len(other["grid"].items() ^ entry["grid"].items()))
     if other["sha256"].get("test") != entry["sha256"].get("test"):
         return None
-    tested = (*TESTED, *["score"] * ("score" in entry and "score" in other))
+    tested = (*TESTED, "score") if "score" in entry and "score" in other else TESTED
     tests = {m: welch(*(_comparable(x, m)["values"] for x in (entry, other))) for m in tested}
     ours, theirs = (breakdowns.get(each["name"]) for each in (entry, other))
     paired = ours.bootstrap(theirs) if ours and theirs and ours.is_comparable(theirs) else None

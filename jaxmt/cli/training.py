@@ -43,7 +43,7 @@ def train(arguments: Namespace) -> int:
             }
             listed = ", ".join(form.format(x) for form, x in figures.items() if x is not None)
             listed = as_text(scores["scores"]) if "scores" in scores else listed
-            print(f"{split}{' (synthetic data)' * scores['data']['synthetic']}: {listed}")
+            print(f"{split}{' (synthetic data)' if scores['data']['synthetic'] else ''}: {listed}")
     return 0
 
 

@@ -40,14 +40,13 @@ class Experiment:
 def load_experiment(source: ConfigSource, plugin: Any = "") -> Experiment:
     """`plugin` has further files with parts. The options that they declare join the config's."""
     plugins.read.cache_clear()
-    given = plugin_files(convert("plugin", plugin))
-    options: dict[str, Any] = {}
-    for file in filter(Path.is_file, given):
-        options |= plugins.declared_options(file)
+    given = convert("plugin", plugin)
+    options = plugins.declared_options(given)
 
     def completed(settings: Settings, own: Path | str = "") -> ConfigDict:
         config = merge(options | flatten(settings))
-        return merge(config, {"plugin": [config.plugin or own, *given]})
+        files = [x for x in plugin_files(config.plugin or str(own)) if x.is_file() or not given]
+        return merge(config, {"plugin": [*files, given]})
 
     if not isinstance(source, str | os.PathLike):
         return Experiment("custom", completed(source), [])
@@ -74,7 +73,7 @@ def load_experiment(source: ConfigSource, plugin: Any = "") -> Experiment:
         config = completed(settings, path)
         if "sweep" in module:
             takes_variant = len(inspect.signature(module["sweep"]).parameters) > 1
-            module["sweep"](add, *[variant] * bool(takes_variant and variant))
+            module["sweep"](add, *([variant] if takes_variant and variant else []))
         recipe = convert_all(module.get("PUBLISHED_SETTINGS", {}), config)
         label = module.get("PUBLISHED", "")
         label = label(variant) if callable(label) else label

@@ -87,7 +87,7 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
     if setting.pluggable and re.fullmatch(rf"{PLUGIN}\w+", str(value)):
         return value
     if setting.choices and value not in setting.choices:
-        choices = ", ".join(setting.choices) + f" or {PLUGIN}NAME" * setting.pluggable
+        choices = ", ".join(setting.choices) + (f" or {PLUGIN}NAME" if setting.pluggable else "")
         raise InputError(f"{key} must be one of {choices}, not {value!r}")
     if not re.fullmatch(setting.form[0], str(value)):
         raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
@@ -115,7 +115,7 @@ def _number(key: str, value: Any, kind: type, setting: Setting) -> Any:
     except ValueError:
         number = math.nan
     if isinstance(value, bool) or not math.isfinite(number) or kind(number) != number:
-        raise InputError(f"{key} must be a {'whole ' * (kind is int)}number, not {value!r}")
+        raise InputError(f"{key} must be a {'whole ' if kind is int else ''}number, not {value!r}")
     for holds, bound in (
         (number >= setting.least, f"at least {setting.least}"),
         (number > setting.above, f"above {setting.above}"),

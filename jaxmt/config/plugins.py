@@ -4,17 +4,18 @@ No folder stores those files' places, so opening a run never runs code that its 
 """
 
 import ast
+import contextlib
 import functools
 import hashlib
 import inspect
 import logging
 import pkgutil
 import runpy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxmt.config.merging import Settings, flatten
+from jaxmt.config.merging import Settings, flatten, is_option
 from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.config.settings import OPTIONS, matching, plugin_files
 from jaxmt.config.user_code import running
@@ -38,9 +39,21 @@ def read(path: Path) -> File:
     clears this cache."""
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")
-    with running(path) as neighbours:
-        names = runpy.run_path(str(path))
-    return File(names, "".join(sorted(_code(x) for x in [path, *neighbours] if x.suffix == ".py")))
+    with running(path):
+        return File(runpy.run_path(str(path)), "".join(sorted(map(_code, _with_neighbours(path)))))
+
+
+def _with_neighbours(path: Path) -> list[Path]:
+    """The file, and those beside it that its import statements lead to."""
+    found = [path.resolve()]
+    for file in found:
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            names = [x.name for x in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
+            for top in {name.partition(".")[0] for name in names} - {"", "jaxmt"}:
+                own = [*found[0].parent.glob(f"{top}.py"), *found[0].parent.glob(f"{top}/**/*.py")]
+                found += [x for x in own if x not in found]
+    return found
 
 
 def _code(path: Path) -> str:
@@ -148,22 +161,22 @@ def _has(part: Any, method: str) -> bool:
 _warn_once: Callable[[str], None] = functools.cache(lambda text: log.warning("%s", text))
 
 
-def reads_option(config: Settings, key: str) -> bool:
-    """Whether a part in use names this option. Without the code, any plugin may."""
+def reads_option(config: Settings, key: str, slots: Sequence[str]) -> bool:
+    """Whether the plugin in one of those slots names this option. Without its code, any may."""
     if not config.get("plugin"):
-        return bool(in_use(config))
-    named = (x.name for slot in in_use(config) for x in _parameters(find(config, slot), slot))
+        return bool(slots)
+    named = (x.name for slot in slots for x in _parameters(find(config, slot), slot))
     return key.partition(".")[2] in named
 
 
-def declared_options(path: Path) -> dict[str, Any]:
-    """Those of a plugin file that is a config too."""
-    if not (get_config := read(path).names.get("get_config")):
-        return {}
-    if any(x.default is x.empty for x in inspect.signature(get_config).parameters.values()):
-        return {}
-    with running(path):
-        return {k: v for k, v in flatten(get_config()).items() if k.startswith(f"{OPTIONS}.")}
+def declared_options(plugin: str) -> dict[str, Any]:
+    """Those of the plugin files that are configs too, and give one without a variant."""
+    declared = {}
+    for path in filter(Path.is_file, plugin_files(plugin)):
+        get_config = read(path).names.get("get_config", dict)
+        with contextlib.suppress(InputError), running(path):
+            declared |= {k: v for k, v in flatten(get_config()).items() if is_option(k)}
+    return declared
 
 
 def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str]:

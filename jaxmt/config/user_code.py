@@ -10,20 +10,19 @@ from jaxmt.system.errors import InputError
 
 
 @contextlib.contextmanager
-def running(path: Path) -> Iterator[list[Path]]:
-    """Lets the file import its neighbours, and on leaving has listed those that it did.
+def running(path: Path) -> Iterator[None]:
+    """Lets the file import its neighbours.
 
     Installed packages come first, so a neighbour never hides one. Neighbours are forgotten
     afterwards, so another folder's file of the same name, or an edit, is seen the next time.
     Whatever the code raises is a mistake in the input, and is reported with its line.
     """
     folder, known, wrote = path.resolve().parent, set(sys.modules), sys.dont_write_bytecode
-    neighbours: list[Path] = []
     sys.path.append(str(folder))
     sys.path_importer_cache.pop(str(folder), None)
     sys.dont_write_bytecode = True
     try:
-        yield neighbours
+        yield
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [x for x in frames if x.filename == str(path) or Path(x.filename).parent == folder]
@@ -37,7 +36,6 @@ def running(path: Path) -> Iterator[list[Path]]:
         for name in sorted(set(sys.modules) - known):
             top, file = name.partition(".")[0], getattr(sys.modules[name], "__file__", None) or ""
             if top not in known and file.startswith(tuple(f"{folder / top}{x}" for x in "./")):
-                neighbours.append(Path(file))
                 del sys.modules[name]
         sys.path.reverse()
         sys.path.remove(str(folder))

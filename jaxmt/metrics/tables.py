@@ -30,6 +30,10 @@ def trouble(report: dict[str, Any]) -> list[str]:
     rows, notes = report["rows"], []
     if keys := report["uncontrolled_settings"]:
         notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
+    codes = {tuple(pair) for row in rows for pair in row.get("plugins", ())}
+    for name, count in sorted(collections.Counter(name for name, _ in codes).items()):
+        if count > 1:
+            notes.append(f"Not one model: the trials ran {count} versions of the code of {name}.")
     for key in "data.tokenize", "data.split_hyphens":
         if any(key in row["settings"] for row in rows):
             notes.append(

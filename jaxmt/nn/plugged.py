@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
@@ -12,6 +13,7 @@ from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Mask, Memory, mean
 from jaxmt.nn.layers import expect, expect_state, swap_time
 from jaxmt.nn.scan.recurrence import scan
+from jaxmt.system.errors import InputError
 
 
 class Plugged(nnx.Module):
@@ -66,7 +68,11 @@ class PluggedPredictor(Plugged):
     """The same decoder in a language model, where it is given no memory."""
 
     def start(self, batch: int, room: int = 0) -> Any:
-        return self.own.start(batch, None)
+        with jax.ensure_compile_time_eval():
+            state = self.own.start(batch, None)
+            if any(map(jnp.any, jax.tree.leaves(state))):
+                raise InputError("in a language model, a decoder's first state must be zeros")
+        return state
 
     def __call__(self, state: Any, x: Embedded, dropouts: Any) -> tuple[Any, Features]:
         state, features = scan(lambda old, x: self._step(old, x, None)[:2], state, swap_time(x))

@@ -94,7 +94,7 @@ class RunFolder:
     def config(self) -> ConfigDict:
         if not self.exists():
             in_sweep = any((x / "sweep.json").exists() for x in (self.path, self.path.parent))
-            hint = " (name one of the sweep's trials, ROW/seed-N)" * in_sweep
+            hint = " (name one of the sweep's trials, ROW/seed-N)" if in_sweep else ""
             raise InputError(f"{self.path} is not a run folder: it has no config.json{hint}")
         self.manifest()
         stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
@@ -164,7 +164,7 @@ class RunFolder:
                 return bool(old[key]) != bool(new[key])
             if old.get(key) == new.get(key) or key in FREE_KEYS:
                 return False
-            return not is_option(key) or plugins.reads_option(config, key)
+            return not is_option(key) or plugins.reads_option(config, key, plugins.in_use(config))
 
         return {key: (old.get(key), new.get(key)) for key in new | old if differs(key)}
 

@@ -29,8 +29,8 @@ def run_trials(
     On a stop signal, or once `cancelled`, the workers save and end before this raises."""
     total, done, stopping = sum(map(len, groups)), 0, False
     places = collections.Counter(slot.name for slot in slots)
-    named = (name + f" ({count} at once)" * (count > 1) for name, count in places.items())
-    log.info("Running %d trial%s on: %s", total, "s" * (total != 1), "; ".join(named))
+    named = (name + (f" ({count} at once)" if count > 1 else "") for name, count in places.items())
+    log.info("Running %d trial%s on: %s", total, "s" if total != 1 else "", "; ".join(named))
     waiting, free = collections.deque(groups), list(slots)
     running: dict[subprocess.Popen, tuple[Sequence[Trial], Slot]] = {}
     bar = tqdm(total=total, unit="trial", smoothing=0, disable=None)

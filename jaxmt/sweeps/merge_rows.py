@@ -43,7 +43,7 @@ def merge_rows(folder: SweepFolder, wanted: Sequence[Row]) -> tuple[list[Row], d
             origin = f"the runs of {' and '.join(before)}" if before else "runs of its own"
             raise InputError(f"the row {row.name} was made from {origin}; give it another name")
         rows[row.name] = dataclasses.replace(row, reuses=reuses)
-        trained += [row.name] * (not reuses)
+        trained += [] if reuses else [row.name]
         for name in reuses:
             asked.setdefault(name, set()).update(row.seeds)
 

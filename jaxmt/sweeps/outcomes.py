@@ -37,7 +37,7 @@ def describe(trial: Trial, log: Path) -> str:
         return f"{trial.name}: {result['status']}: {result['reason']} (see {log})"
     if not (dev := result["dev"]):
         return f"{trial.name}: done"
-    label = " (synthetic data)" * dev["data"]["synthetic"]
+    label = " (synthetic data)" if dev["data"]["synthetic"] else ""
     if "scores" in dev:
         return f"{trial.name}: dev {as_text(dev['scores'])}{label}"
     bleu = f", BLEU {dev['bleu']:.1f}" if "bleu" in dev else ""

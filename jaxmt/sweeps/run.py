@@ -15,7 +15,7 @@ from jaxmt.analysis.explanation import write_report
 from jaxmt.analysis.report import check_selection
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
-from jaxmt.config.merging import Settings, convert_all
+from jaxmt.config.merging import Settings, convert_all, flatten, merge
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
@@ -126,6 +126,7 @@ def evaluate_sweep(
                 f"not {key}"
             )
     plugin = given.pop("plugin", "")
+    plugins.read.cache_clear()
     evaluation = folder_name(name or ",".join(labels(given)) or "again")
     folder = SweepFolder(workdir)
     rows = folder.plan().rows
@@ -133,7 +134,7 @@ def evaluate_sweep(
     with _taking(folder):
         trials = [make_trial(folder, row, seed, plugin) for row in rows for seed in row.seeds]
         trials = [
-            dataclasses.replace(trial, config=_changed(trial, given), evaluation=evaluation)
+            dataclasses.replace(trial, config=_changed(trial, given, plugin), evaluation=evaluation)
             for trial in trials
             if (trial.run.result() or {}).get("status") == "done"
         ]
@@ -154,9 +155,10 @@ def evaluate_sweep(
         return write_report(folder, select=select, evaluation=evaluation, plugin=plugin)
 
 
-def _changed(trial: Trial, given: dict[str, Any]) -> ConfigDict:
+def _changed(trial: Trial, given: dict[str, Any], plugin: str) -> ConfigDict:
     """A new dictionary takes the place of a row's own. Rows that cut words up go without."""
-    config = settled(trial.config, trial.run)
+    # A new metric may name an option that the run does not have.
+    config = merge(plugins.declared_options(plugin) | flatten(settled(trial.config, trial.run)))
     asked = {key for key in _NO_DICTIONARY if given.get(key)}
     if asked and config.data.units != "words":
         return resolve(config, given, _NO_DICTIONARY)

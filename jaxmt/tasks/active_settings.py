@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
     """Whether the task, or a part that it uses, reads the setting or option `key`."""
     if is_option(key):
-        return plugins.reads_option(settings, key)
+        slots = [slot for slot in plugins.in_use(settings) if has_effect(slot, settings)]
+        return plugins.reads_option(settings, key, slots)
     chosen = [(x, _part(x, settings[x])) for x in SLOTS]
     chosen += [(x, part) for x, part in SWITCHES.items() if settings[x]]
     return key in _active(task_type(settings).ignores, tuple(chosen))
@@ -46,8 +47,7 @@ def _active(ignores: str, chosen: tuple[tuple[str, Part | Door], ...]) -> set[st
         while waiting:
             found.add(key := waiting.pop())
             part = parts.get(key, Part())
-            # What one of jaxmt's parts makes idle, a plugin may still read.
-            unread = never if isinstance(part, Door) else idle
+            unread = set() if isinstance(part, Door) else idle  # a plugin is given them anyway
             waiting |= set(matching(part.reads)) - unread - found
         return found
 

@@ -13,6 +13,7 @@ from jaxmt.system.errors import InputError
 
 # A report has columns of these names already.
 _TAKEN = {"bleu", "chrf", "aer", "perplexity", "row", "seeds", "split", "dev", "cut", "paper"}
+_TAKEN |= {"word_perplexity", "unknown_share", "bleu_replaced", "window_cut", "longer"}
 
 
 def scores(config: ConfigDict, hypotheses: Sequence[str], references: Sequence[str]) -> dict:
@@ -35,5 +36,5 @@ def direction(config: ConfigDict) -> dict[str, bool]:
     """What a run stores of a plugin's metric, so that its scores can be ranked without the code."""
     if not config.decode.metric.startswith(PLUGIN):
         return {}
-    metric = plugins.find(config, "decode.metric")
+    metric = getattr(made := plugins.make(config, "decode.metric"), "func", made)
     return {"lower_is_better": bool(getattr(metric, "lower_is_better", False))}

@@ -54,6 +54,9 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
     if places is not None:
         write_arrays(run.links_path, [places])
     run.write_word_counts(data.word_counts(side=1))
+    own = [key for key in plugins.in_use(config) if key.startswith(("model.", "task"))]
+    if own and config.model.init != "glorot" and not parent:
+        log.warning("model.init=%s draws the weights of %s too", config.model.init, config[own[0]])
     if hashes := plugins.hashes(config):
         facts |= {"plugins": hashes} | scoring.direction(config)
     manifest = make_manifest(data=data.describe(), files=file_checksums(config), **facts)

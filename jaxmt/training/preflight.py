@@ -123,5 +123,8 @@ def _check_parent(config: ConfigDict) -> None:
     if unlike := [key for key in ours if ours[key] != theirs[key] and key not in TUNABLE_KEYS]:
         listed = "; ".join(f"model.{key} is {theirs[key]!r}, not {ours[key]!r}" for key in unlike)
         raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")
+    for name, value in parent.config().options.items():
+        if config.options.get(name, value) != value:
+            log.warning("%s was trained with another options.%s: %r", parent.path, name, value)
     parent.check_code(config)
     task_of(config).check_parent(parent)

@@ -133,7 +133,7 @@ def _train(
     data.announce(shared, engine.network.tokenizers, parameters)
 
     trainers = [
-        Trainer(run, config, engine, data, f"Seed {config.seed}: " * (len(runs) > 1))
+        Trainer(run, config, engine, data, f"Seed {config.seed}: " if len(runs) > 1 else "")
         for run, config in runs.items()
     ]
     fit(trainers, devices)

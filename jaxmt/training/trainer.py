@@ -230,7 +230,7 @@ class Trainer:
             named = {f"dev_{name}": value for name, value in scores.items()}
             self._metrics.add({"step": progress.step, **named})
             summary = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
-            synthetic = " (synthetic data)" * self._dev.synthetic
+            synthetic = " (synthetic data)" if self._dev.synthetic else ""
             log.info("%sStep %d: dev %s%s", self._label, progress.step, summary, synthetic)
         metric = self.config.decode.metric, scoring.direction(self.config)
         progress.record(self.train, scores, scheduled, as_cost(self.train.best_metric, *metric))

@@ -92,7 +92,7 @@ def test_the_manual_lists_the_registrys_parts_and_what_a_plugin_is_given(key):
         lines = (docs / page).read_text("utf-8").splitlines()
         return [x for x in lines if x.startswith("| `") and cell in x.split("|")[1]]
 
-    (row,) = rows("config.md", f"`{key}`")
+    row = " ".join(rows("config.md", f"`{key}`"))
     assert [name for name in parts if f"`{name}`" not in row] == []
     assert ("plugin:NAME" in row) == bool(door) == bool(rows("plugins.md", f"`{key}`"))
     if door:

@@ -1,5 +1,6 @@
 """Options, several plugin files, neighbours and the hash of a plugin's code."""
 
+import importlib
 import logging
 import sys
 
@@ -145,3 +146,28 @@ def test_a_run_warns_of_other_code_and_refuses_another_value_of_its_option(
         assert f"{folder} was trained with other code for plugin:sharp" in warnings()
     jaxmt.train(config, run, settings)
     assert "other code" in warnings()
+
+
+def test_what_a_plugin_is_given_has_an_effect_and_an_idle_plugins_option_has_none(config):
+    config.write_text("class S:\n def __init__(self, scale, tau): pass\n keys = __call__ = 0")
+    own = {"plugin": config, "options.tau": 1.0}
+    model = {"model.encoder": "none", "model.decoder": "transformer"}
+    model["model.transformer.score"] = "plugin:S"
+    assert make_plan(own | model, {}, None, "*", {"model.attention.scale": [0, 1]})[0].rows[1:]
+    idle = {"model.attention.window": "none", "model.attention.score": "plugin:S"}
+    assert not make_plan(own | idle, {}, None, "*", {"options.tau": [1, 8]})[0].rows[1:]
+
+
+def test_a_given_plugin_stands_in_for_a_lost_one_and_need_not_give_a_config(config):
+    config.write_text(IDEA + "def get_config(variant=''): return {}[variant]")
+    lost = SHARP | {"plugin": config.with_name("gone.py"), "options.power": 1.0}
+    plugins.check(load_experiment(lost, config).config)
+
+
+def test_a_neighbour_counts_in_the_hash_though_it_was_imported_before(config, monkeypatch):
+    first = plugins.hashes(resolve(load_experiment(config).config, SHARP))
+    monkeypatch.syspath_prepend(config.parent)
+    importlib.import_module("idea")
+    again = plugins.hashes(resolve(load_experiment(config).config, SHARP))
+    del sys.modules["idea"]
+    assert again == first

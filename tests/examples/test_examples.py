@@ -13,6 +13,7 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 import jaxmt
+from jaxmt.analysis import formats
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import jobs, run
 from jaxmt.sweeps.status import status
@@ -36,9 +37,11 @@ def swept(tiny, tmp_path, monkeypatch):
     """Sweeps an example in this process. Returns the report, and a function that loads a row."""
     monkeypatch.setattr(run, "run_trials", lambda groups, *_: list(map(jobs.perform, groups)))
 
-    def sweep(example, settings=None, without=(), **options):
+    def sweep(example, settings=None, without=(), scored=False, **options):
         file = EXAMPLES / f"{example}.py"
-        given = tiny | {"train.epochs": 4, "train.checkpoint_every": 1000} | (settings or {})
+        given = tiny | {"train.epochs": 4, "train.checkpoint_every": 1000}
+        given |= {"data.dev": "", "data.test": ""} if not scored else {}
+        given |= settings or {}
         given = {key: value for key, value in given.items() if key not in without}
         report = jaxmt.sweep(file, tmp_path, given, **options)
         assert all(row["seeds"] for row in report["rows"]), report["rows"]
@@ -66,11 +69,8 @@ def test_an_example_is_short_and_uses_the_public_api_alone(path):
 @pytest.mark.parametrize(
     ("example", "name", "kind", "settings", "options"),
     [
-        ("temperature", "Tempered", None, {}, {"tau": 2.0}),
-        ("sparsemax", "sparsemax", "normalizer", {}, {}),
         ("sparsemax", "sparsemax", "normalizer", TRANSFORMER, {}),
         ("coverage", "Coverage", None, {"model.attention.window": "local_m"}, {}),
-        ("entropy", "entropy", "loss_term", {}, {"strength": 1.0}),
         ("encoder", "Neighbours", "encoder", {}, {}),
         (
             "encoder",
@@ -99,6 +99,13 @@ def test_a_temperature_is_swept_stored_and_flattens_attention(swept, tmp_path):
         (np.ones((1, 32)), np.ones((1, 2, 32))),
     )
     assert_allclose(score(query, keys), [[4, 4]])
+
+    assert "Not one model" not in formats.terminal(report)
+    path = tmp_path / "default,tau=8.0/seed-1/manifest.json"
+    path.write_text(json.dumps(read_json(path) | {"plugins": {"plugin:Tempered": "edited"}}))
+    assert "2 versions of the code of plugin:Tempered" in formats.terminal(
+        jaxmt.report(tmp_path).data
+    )
 
 
 def test_sparsemax_is_the_projection_on_the_simplex():
@@ -162,7 +169,7 @@ def test_a_loss_term_sharpens_attention_and_is_logged_under_its_name(swept, tmp_
 
 @pytest.mark.slow
 def test_an_encoder_of_ones_own_sees_only_its_neighbours_and_learns(swept):
-    report, load = swept("encoder", only="neighbours")
+    report, load = swept("encoder", only="neighbours", scored=True)
     assert report["rows"][0]["dev"]["perplexity"]["mean"] < 8  # a unigram model has 12
     model = load("neighbours")
     batch = model.batch(["the red dogs eat", "the red dogs see"], ["THE"] * 2)
@@ -213,7 +220,7 @@ def test_lion_follows_its_equation_at_the_scheduled_rate_and_resumes(tiny, tmp_p
 @pytest.mark.slow
 @pytest.mark.pages
 def test_a_metric_picks_checkpoints_and_is_a_column_without_its_code(swept, tmp_path, printed):
-    report, _ = swept("metric", {"train.epochs": 1, "train.checkpoint_every": 4})
+    report, _ = swept("metric", {"train.epochs": 1, "train.checkpoint_every": 4}, scored=True)
     for row in report["rows"]:
         folder = tmp_path / row["name"] / "seed-1"
         curve = logged(folder, "dev_score")

@@ -25,7 +25,7 @@ def test_the_model_has_the_runs_weights_and_the_loss_is_that_of_scoring(trained)
     gradients, word = translator.gradients(batch), batch.target[0, 2]
     assert gradients.keys() == stored.keys()
     model.output.project.bias[...] = model.output.project.bias[...].at[word].add(0.01)
-    slope = (translator.loss(batch, model) - loss) / 0.01
+    slope = float(translator.loss(batch, model) - loss) / 0.01
     assert gradients["output.project.bias"][word] == pytest.approx(slope, rel=0.02)
     assert isinstance(translator.model, nnx.Module) and translator.loss(batch) == loss
 

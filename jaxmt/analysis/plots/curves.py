@@ -41,7 +41,7 @@ def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
         for log in logs:
             if points := [(line["step"], line[key]) for line in log if line.get(key) is not None]:
                 steps, figures = zip(*points, strict=True)
-                marker, style = "." * (len(steps) <= _MARKED_POINTS), line_style(number)
+                marker, style = ("." if len(steps) <= _MARKED_POINTS else ""), line_style(number)
                 (handles[name],) = axes.plot(steps, figures, marker=marker, linewidth=1.1, **style)
                 values += figures
     if not handles:

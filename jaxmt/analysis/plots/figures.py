@@ -60,7 +60,7 @@ def as_typed(texts: Iterable[str], **others: Any) -> dict[str, Any]:
             break
         if covered := missing & _letters(family):
             missing -= covered
-            families += [family] * (family not in families)
+            families += [] if family in families else [family]
     if missing:
         _warn_of_missing_glyphs()
     return {"parse_math": False, "usetex": False, "fontfamily": families, **others}

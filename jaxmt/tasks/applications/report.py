@@ -36,7 +36,7 @@ def scores(report: Entry) -> Table:
         return spread(found, style(name)) if found else NOTHING
 
     def rule_name(row: Entry) -> str:
-        return row["rule"]["name"] + f", for {row['name']}" * (len(rules) > 1)
+        return row["rule"]["name"] + (f", for {row['name']}" if len(rules) > 1 else "")
 
     columns = {
         "Row": column((row["name"] for row in rows), map(rule_name, rules)),

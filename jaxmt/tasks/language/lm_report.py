@@ -95,7 +95,7 @@ def scores(report: Entry) -> Table:
         "Converged": f"Converged: no if the last {LAST:.0%} of a seed's updates still took "
         f"{STILL_FALLING:.0%} or more off its dev perplexity.",
         "Paper": f"Paper: {report['published_label'] or 'published figures'}."
-        + f" Sources: {cited}." * bool(cited),
+        + (f" Sources: {cited}." if cited else ""),
         "At its size": f"At its size: the row has the published model's parameters to "
         f"{SAME_SIZE:.0%}, or its order or width.",
     }

@@ -22,10 +22,11 @@ from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import Task
 from jaxmt.text.lines import Text
 
-# These would change the ids that the user's model is given, or start it from other weights.
+# These would change the ids that the user's model is given, or would silently do nothing.
 _REFUSED = matching(
     "data.source data.target data.tokenize data.annotation model.output model.speller "
-    "model.tie_embeddings model.pretrained decode.dictionary decode.learn_dictionary"
+    "model.tie_embeddings model.pretrained decode.dictionary decode.learn_dictionary "
+    "data.units model.*_dropout model.weight_noise model.variational train.label_smoothing"
 )
 
 
@@ -38,8 +39,7 @@ class PluggedTask(Task):
     noun = "a plugin task's model"
     commands = ("predict",)
     ignores = (
-        "model.decoder model.attention.* model.*_dropout model.weight_noise model.variational "
-        "model.transformer.context train.label_smoothing train.window train.dev_beam_size "
+        "model.decoder model.attention.* model.transformer.context train.window train.dev_beam* "
         "data.links* decode.* -decode.metric -decode.batch_size"
     )
 
@@ -58,6 +58,8 @@ class PluggedTask(Task):
             refused.append("model.encoder")
         if config.model.embedder == "sentences":
             refused.append("model.embedder")
+        if config.data.corpus in ("ptb", "agreement") and not config.data.train:
+            refused.append("data.corpus")
         if refused:
             return f"task={config.task} does not go with {refused[0]}={config[refused[0]]}"
         if "bleu" in (config.decode.metric, config.train.best_metric):

@@ -117,7 +117,9 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
         if once or name.startswith("encoder") and model.encoder == "bag" and not attends:
             return 1
         keys = r"encoder|.*source_attention\.(key|value)"
-        keys += r"|decoder\.attention\.score\.project" * (model.attention.score != "location")
+        keys += (
+            r"|decoder\.attention\.score\.project" if model.attention.score != "location" else ""
+        )
         return source if re.match(keys, name) else target
 
     window, layers = model.attention.window, (architecture.encoder_layers(model), model.num_layers)
