@@ -2,7 +2,7 @@
 PYTHON ?= python3
 CORPUS ?= toy
 WORKDIR ?= runs/luong-$(CORPUS)
-NEWEST ?= 3.15
+NEWEST ?= 3.14
 BIN := .venv/bin
 STAMP := .venv/installed$(ACCELERATOR:%=-%)
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile

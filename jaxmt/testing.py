@@ -112,6 +112,10 @@ def _check_model(config: Any) -> None:
         "Add a small constant inside each sqrt, log and divisor; `jnp.where` after one is too late",
     )
     _require(
+        loss >= 0 or config.train.loss_term != "none",
+        "the loss is negative. It must be a negative log-probability: is a log_softmax missing?",
+    )
+    _require(
         np.isclose(jax.jit(plain.mean_loss)(weights, snug), loss, rtol=1e-5),
         "more padding changes the result. Leave padded positions out of every sum, mean, softmax "
         "and convolution, use no array's width as a length, and keep a batch's rows apart",

@@ -82,6 +82,29 @@ class Primed(Decoder):
         return jnp.ones((batch, self.size))
 
 
+class Unready(jaxmt.Cell):
+    def __init__(self, input_size, size, *, rngs):
+        pass
+
+
+class Mute(jaxmt.PluginTask):
+    def build(self, embedder, encoder, size, outputs, rngs):
+        return embedder
+
+    def loss(self, model, source, mask, target, dropout):
+        return -jnp.sum(model(source[:, 0]) ** 2, axis=1)
+
+
+class Flat(Mute):
+    def predict(self, model, source, mask, dropout):
+        return source[:, 0]
+
+
+class Negative(Mute):
+    def predict(self, model, source, mask, dropout):
+        return source
+
+
 def climbing(learning_rate):
     return optax.scale(learning_rate)
 
@@ -96,7 +119,7 @@ def edits(hypotheses, references):
         (Unsqueezed, None, {}, r"a score must be an array of \[batch, source\], here \[3, 6\]"),
         (Growing, None, {}, "a score's state must keep its shapes"),
         (Growing, None, TRANSFORMER, "needs a recurrent decoder"),
-        (Waves, "score", {}, "it has no method keys"),
+        (Waves, "score", {}, "it has no keys"),
         (Decoder, "decoder", {}, "unless model.attention.window=none"),
         (lambda logits, visible: logits.sum(1), "normalizer", {}, "a normalizer's weights must"),
         (lambda attention: attention.sum(), "loss_term", {}, r"must be an array of \[batch\]"),
@@ -104,6 +127,11 @@ def edits(hypotheses, references):
         (climbing, "optimizer", {}, "did not lower the loss"),
         (lambda: optax.sgd(0.1), "optimizer", {}, "must take learning_rate"),
         (lambda learning_rate: optax.sgd(0.1), "optimizer", {}, "moves at a rate of 0"),
+        (lambda lines: 0, "metric", {}, "must take 2 arguments first"),
+        (Unready, None, {}, "must call super"),
+        (Mute, None, {}, "it has no predict"),
+        (Flat, None, {}, r"predict must give \[batch, length\] whole numbers, not int32\[1\]"),
+        pytest.param(Negative, None, {}, "negative", marks=pytest.mark.slow),
         (edits, "metric", {}, "lower_is_better must be True"),
         (lambda word: [word[:2]], "tokenizer", {}, "spell the word; for 'Straße'"),
         pytest.param(Centred, None, {}, "more padding changes", marks=pytest.mark.slow),

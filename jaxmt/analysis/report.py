@@ -147,7 +147,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
     if manifests:
         data["train"] = manifests[0]["data"]["train"]
 
-    hashes = {item for manifest in manifests for item in manifest.get("plugins", {}).items()}
+    hashes = {item for record in manifests + results for item in record.get("plugins", {}).items()}
     logs = [folder.run(row, seed).metrics() for seed in done]
     logged = [line for log in logs for line in log]
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]

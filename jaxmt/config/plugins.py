@@ -81,8 +81,8 @@ def _defining(config: Settings, key: str) -> tuple[str, dict[Path, File]]:
     files = {path: LENT.get(path.name) or read(path) for path in paths}
     if not (found := {path: x for path, x in files.items() if callable(x.names.get(name))}):
         raise InputError(
-            f"{key} is {config[key]}, but {' or '.join(map(str, paths))} defines no class {name}, "
-            "nor such a function"
+            f"{key} is {config[key]}, but {' or '.join(map(str, paths))} defines no class {name} "
+            f"and no function {name}"
         )
     return name, found
 
@@ -143,19 +143,26 @@ def check(config: Settings, keys: Iterable[str] | None = None) -> None:
         door, (name, files), part = SLOTS[key].door, _defining(config, key), find(config, key)
         assert door
         *others, path = files
-        if hidden := [x for x in others if files[x].code != files[path].code]:
+        if hidden := [x for x in others if files[x].code not in files[path].code]:
             _warn_once(f"{hidden[0]} and {path} both define {name}; the second is used")
         if lacking := [x for x in door.methods.split() if not _has(part, x)]:
             base = {"cell": "Cell", "task": "PluginTask"}.get(door.kind)
-            advice = f"derive it from jaxmt.{base}" if base else f"it has no method {lacking[0]}"
+            advice = f"it has no {lacking[0]}" + (f"; derive it from jaxmt.{base}" if base else "")
             raise InputError(f"{name} in {path} is not a {door.kind}: {advice}")
         if door.kind == "optimizer" and "learning_rate" not in inspect.signature(part).parameters:
             raise InputError(f"{name} in {path} must take learning_rate, which jaxmt schedules")
-        bind(config, key, **dict.fromkeys(door.offers.split()))
+        bound = bind(config, key, **dict.fromkeys(door.offers.split()))
+        try:
+            if not isinstance(part, type):
+                inspect.signature(bound).bind(*range(door.inputs))
+        except (TypeError, ValueError):
+            raise InputError(f"{name} in {path} must take {door.inputs} arguments first") from None
 
 
 def _has(part: Any, method: str) -> bool:
-    return isinstance(part, type) and method in dir(part)
+    """`PluginTask`'s own methods only say what to write."""
+    is_stub = getattr(getattr(part, method, None), "__qualname__", "").startswith("PluginTask.")
+    return isinstance(part, type) and method in dir(part) and not is_stub
 
 
 _warn_once: Callable[[str], None] = functools.cache(lambda text: log.warning("%s", text))

@@ -34,6 +34,8 @@ def trouble(report: dict[str, Any]) -> list[str]:
     for name, count in sorted(collections.Counter(name for name, _ in codes).items()):
         if count > 1:
             notes.append(f"Not one model: the trials ran {count} versions of the code of {name}.")
+    if any(row.get("lower_is_better") for row in rows):
+        notes.append(f"For {rows[0]['metric']}, a lower first score is better.")
     for key in "data.tokenize", "data.split_hyphens":
         if any(key in row["settings"] for row in rows):
             notes.append(

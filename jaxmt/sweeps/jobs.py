@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jaxmt.config import plugins
 from jaxmt.runs.folders import exclusive
 from jaxmt.sweeps import reuse
 from jaxmt.sweeps.trials import Trial
@@ -34,4 +35,6 @@ def _evaluate_again(trial: Trial) -> None:
         result.pop(key, None)
     if loaded.steps != [(member.result() or {}).get("best_step") for member in loaded.members]:
         result |= {"best_step": loaded.steps[0], "best_was_damaged": True}
+    if used := [key for key in plugins.in_use(trial.config) if not key.startswith("train.")]:
+        result["plugins"] = plugins.hashes(trial.config, used)
     run.write_result(result | scores, trial.evaluation)

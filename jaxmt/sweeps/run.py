@@ -143,6 +143,7 @@ def evaluate_sweep(
         for trial in trials:
             used = plugins.in_use(trial.config)
             plugins.check(trial.config, [key for key in used if not key.startswith("train.")])
+            trial.run.check_code(trial.config)
         for trial in {str(trial.config.data): trial for trial in trials}.values():
             _check_held_out(trial, given, overwrite=bool(name))
         for trial in {str(trial.config.decode): trial for trial in trials}.values():

@@ -17,6 +17,7 @@ from jaxmt.nn.plugged import PluggedEncoder
 from jaxmt.nn.recurrent.cells import CellMaker, Limits
 from jaxmt.nn.recurrent.readouts import Readout
 from jaxmt.nn.transformer.stacks import Shape, Weighting
+from jaxmt.system.errors import InputError
 from jaxmt.tasks import architecture
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import UNK, WordTokenizer
@@ -54,7 +55,12 @@ def cell(config: ConfigDict, key: str = "model.cell") -> CellMaker:
     limits = Limits(model.cap_input_gate, model.clip_state, model.clip_state_gradient)
 
     def make(input_size: int, size: int, *, rngs: nnx.Rngs) -> Any:
-        return plugins.bind(config, key, limits=limits, rngs=rngs)(input_size, size, rngs=rngs)
+        made = plugins.bind(config, key, limits=limits, rngs=rngs)(input_size, size, rngs=rngs)
+        if not hasattr(made, "size"):
+            raise InputError(
+                f"{config[key]} must call super().__init__(input_size, size, rngs=rngs)"
+            )
+        return made
 
     return make
 

@@ -26,7 +26,7 @@ def check_command(command: str, places: Sequence[Place]) -> None:
         if command not in (task := task_at(place)).commands:
             raise InputError(
                 f"{place} is {task.noun}, which {command} cannot use; "
-                f"its commands are {', '.join(task.commands)}"
+                f"it works with {', '.join(task.commands)}"
             )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
+from jaxmt.config.parts import PLUGIN
 from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.pretrained import gpt2
 from jaxmt.runs.manifest import make_manifest
@@ -29,6 +30,9 @@ def check_files(config: ConfigDict, data: TrainingData) -> None:
     check_codes(config.data)
     check_dictionary(config, lambda: data)
     word_trees.check(config)
+    if config.decode.metric.startswith(PLUGIN):  # or it would fail only at the first checkpoint
+        for split in data.held_out.values():
+            scoring.scores(config, split.targets, split.targets)
     if config.data.annotation != "none":
         data.check_links()
 

@@ -270,7 +270,7 @@ def test_a_new_task_goes_from_data_to_report(swept, tmp_path, tmp_path_factory, 
     (tmp_path / "new.txt").write_text("saw red\n")
     given = f"--input={tmp_path / 'new.txt'}", f"--plugin={file}"
     assert printed("predict", tmp_path / "mean", *given) == "ADJ ADJ\n"
-    assert "its commands are predict" in refused("translate", folder, *given)
+    assert "it works with predict" in refused("translate", folder, *given)
     assert (
         "tag_accuracy" in printed("inspect", folder) and "Dev score" in jaxmt.inspect(folder).html()
     )

@@ -45,20 +45,16 @@ class PluginEngine:
         for members, batch in self._batches(split.sources, split.targets):
             losses += self._losses(weights, batch).tolist()
             tokens += int(np.count_nonzero(batch.target)) - len(members)
+        if min(losses, default=0) < -1e-3:
+            raise InputError("a task's loss was negative, so it is no negative log-probability")
         return perplexity(-math.fsum(losses), tokens or 1), tokens
 
     def predict(self, weights: Any, lines: Sequence[str]) -> list[str]:
         texts, target = [""] * len(lines), self.network.tokenizers[1]
         for members, batch in self._batches(lines, texts.copy()):
             ids = np.asarray(self._predict(weights, batch))
-            if (
-                ids.ndim != 2
-                or ids.dtype.kind not in "iu"
-                or not np.isin(ids, range(len(target))).all()
-            ):
-                raise InputError(
-                    f"a task's predict must give [batch, length] ids below {len(target)}"
-                )
+            if ids.min() < 0 or ids.max() >= len(target):
+                raise InputError(f"a task's predict must give ids from 0 to {len(target) - 1}")
             for line, row in zip(members, ids, strict=False):
                 texts[line] = target.decode(np.trim_zeros(row, "b").tolist())
         return texts

@@ -1,21 +1,42 @@
 """A user's model and loss, as a network."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
+from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.data.batches import Batch
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import expect, ids_of
+from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.system.errors import InputError
 from jaxmt.tasks import architecture, building
 from jaxmt.tasks.network import Network, Totals, Weights, row_keys
 from jaxmt.text.tokenizers.words import EOS, PAD
 
 
 class PluginNetwork(Network):
+    def __init__(self, config: ConfigDict, tokenizers: Tokenizers) -> None:
+        """`predict` is tried now, so that a mistake in it costs no training."""
+        plugins.check(config, ["task"])
+        super().__init__(config, tokenizers)
+        batch = self.batch(["a"], ["a"])
+        ids = jax.eval_shape(lambda w: self.predict(self.model(w), batch), self.weight_shapes)
+        if ids.ndim != 2 or ids.dtype.kind not in "iu":
+            found = f"{ids.dtype}{list(ids.shape)}"
+            raise InputError(
+                f"a task's predict must give [batch, length] whole numbers, not {found}"
+            )
+
+    def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Batch:
+        source, target = _sides(batch := super().batch(sources, targets))
+        return batch._replace(source=source, target=target)
+
     def _build(self, rngs: nnx.Rngs) -> Any:
         config, (source, target) = self.config, self.tokenizers
         parts = building.source_embedder(config, source, rngs), building.encoder(config, rngs)

@@ -1,5 +1,6 @@
 """A user's task behind the task protocol. Reports and status need none of the user's code."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from jaxmt.tasks.costs import Cost, named_shapes
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import Task
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.words import UNK
 
 # These would change the ids that the user's model is given, or would silently do nothing.
 _REFUSED = matching(
@@ -28,6 +30,8 @@ _REFUSED = matching(
     "model.tie_embeddings model.pretrained decode.dictionary decode.learn_dictionary "
     "data.units model.*_dropout model.weight_noise model.variational train.label_smoothing"
 )
+
+log = logging.getLogger(__name__)
 
 
 class PluginColumns(ApplicationColumns):
@@ -123,6 +127,9 @@ class PluggedTask(Task):
         for key, split in splits.items():
             texts = engine.predict(weights, split.sources)
             run.write_hypotheses(key, texts, name)
+            target = engine.network.tokenizers[1]
+            if unknown := sum(target.encode(line).count(UNK) for line in split.targets):
+                log.warning("The %s targets have %d tokens that are scored as <unk>", key, unknown)
             perplexity, tokens = engine.perplexity(weights, split)
             result[key] = {"data": split.identity().describe(), "tokens": tokens}
             result[key] |= dict.fromkeys(("perplexity", "word_perplexity"), perplexity)

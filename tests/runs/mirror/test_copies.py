@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import shutil
-import uuid
 from pathlib import Path
 
 import pytest
@@ -89,7 +88,7 @@ def unplug(*_):
     raise Unreachable("cannot use the mirror (unplugged)")
 
 
-@pytest.mark.parametrize("form", ["{}", "file://{}", f"memory://{uuid.uuid4()}"])
+@pytest.mark.parametrize("form", ["{}", "file://{}", "memory://{}"])
 def test_a_missing_folder_comes_back_with_only_its_own_files(tmp_path, form):
     run, url = begin(tmp_path / "run"), form.format(tmp_path / "mirror")
     save(run, 10)
