@@ -46,7 +46,7 @@ def remember_missing_names(root, patch=setattr):
                 missing.add(next(x for x in (path, *path.parents) if is_there(x.parent)))
                 raise
             if opens:
-                missing.difference_update([x for x in missing if x.parent == path])
+                missing.difference_update([x for x in list(missing) if x.parent == path])
             return result
 
         return look

@@ -22,7 +22,6 @@ def rerank(arguments: Namespace) -> int:
         raise InputError(
             "--save-weights is for weights tuned with --dev-source, --dev-nbest and --dev-ref"
         )
-    check_command("rerank", arguments.runs)
     inputs = arguments.source, arguments.nbest, *tuning[:2], *(tuning[2] or ())
     lists = Lists.read(arguments.source, arguments.nbest)
     dev = Lists.read(*tuning) if all(tuning) else None
@@ -37,6 +36,7 @@ def rerank(arguments: Namespace) -> int:
         )
 
     def scorer(run: str) -> reranking.Scorer:
+        check_command("rerank", [run])
         model = jaxmt.load(run, arguments.checkpoint, plugin=arguments.plugin)
         if "source" not in task_at(run).sides:
             return lambda _, candidates: model._candidates(candidates)

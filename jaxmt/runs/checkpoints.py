@@ -121,9 +121,27 @@ class Checkpoints:
 
         with self._naming_a_full_disk(step):
             hosts.on_first(self._tidy)
-            with _ORBAX, ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+            checkpointer = ocp.Checkpointer(ocp.CompositeCheckpointHandler())
+            with _ORBAX, self._refreshing(), checkpointer:
                 checkpointer.save(partial, items)
             hosts.on_first(publish)
+
+    @contextlib.contextmanager
+    def _refreshing(self) -> Iterator[None]:
+        """Orbax has the other hosts poll for a folder that the first makes. On NFS, a host that
+        asks too early would go on finding it missing for up to a minute."""
+        done = threading.Event()
+
+        def refresh() -> None:
+            while not done.wait(0.2):
+                files.refresh(self.path)
+
+        if not hosts.is_first():
+            threading.Thread(target=refresh, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     @contextlib.contextmanager
     def _naming_a_full_disk(self, step: int) -> Iterator[None]:

@@ -43,7 +43,8 @@ def server():
 def start(server):
     """Starts a process that downloads the file, says so first, and prints its checksum."""
     script = (
-        "import hashlib, sys; from jaxmt.data import downloads; print(flush=True); "
+        "import hashlib, sys; from jaxmt.data.corpora import downloads; "
+        "print(flush=True); "
         "print(hashlib.sha256(downloads.locate(*sys.argv[1:]).read_bytes()).hexdigest())"
     )
     command, started = [sys.executable, "-c", script, "corpus/file", server.url, SHA256], []

@@ -21,7 +21,7 @@ from tests.stand_ins import program, remember_missing_names, without_flock
 
 HOLD = """
 import pathlib, socket, sys
-from jaxmt import locks
+from jaxmt.system import locks
 from tests.stand_ins import without_flock
 without_flock()
 if sys.argv[2]:

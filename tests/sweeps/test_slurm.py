@@ -138,7 +138,7 @@ def test_slurm_says_when_a_locks_holder_has_been_requeued_or_has_ended(
     cluster, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(scheduler, "_REMEMBERED_SECONDS", 1e-6)
-    output, code = tmp_path / "out", "from jaxmt.scheduler import *; print(*own_attempt())"
+    output, code = tmp_path / "out", "from jaxmt.system.scheduler import *; print(*own_attempt())"
     script = f"--wrap={sys.executable} -c '{code}'; exec sleep 600"
     job = slurm("sbatch", "--parsable", f"--output={output}", "--open-mode=append", script)
 

@@ -99,7 +99,7 @@ def test_writes_that_fail_beside_the_first_add_no_traceback():
     """Whether a full disk leaves such a task behind is a race, so this makes one."""
     script = """
 import asyncio, gc, logging
-from jaxmt import process
+from jaxmt.system import process
 process.set_up()
 async def write(): raise ValueError("File too large")
 async def save():
