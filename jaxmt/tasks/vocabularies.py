@@ -60,7 +60,7 @@ def with_plugin(config: ConfigDict, stored: Tokenizers) -> Tokenizers:
     """Stored tokenizers, given the user's function again if they need one."""
     for tokenizer in stored:
         if isinstance(tokenizer, PluggedTokenizer):
-            tokenizer.cutter = plugins.make(config, "data.units")
+            tokenizer.cutters[:] = [plugins.make(config, "data.units")]
     return stored
 
 

@@ -60,7 +60,7 @@ def test_a_system_has_the_oracles_gradient_and_memorises_a_tiny_corpus(system):
         return update(state, LOOSE, 1, 1, np.float32(0.01))
 
     state = train(TrainState(weights, make_optimizer(task.config).init(weights)))[0]
-    gradient = jax.tree.map(lambda mean: 10 * np.float64(mean), state.optimizer.mu)
+    gradient = jax.tree.map(lambda mean: 10 * np.float64(mean), state.optimizer[0].mu)
     rng = np.random.default_rng(1)
     nudge = jax.tree.map(lambda x: 1e-6 * rng.normal(size=x.shape), weights)
     up, down = (loss(jax.tree.map(f, weights, nudge)) for f in (np.add, np.subtract))

@@ -17,7 +17,10 @@ class PluggedTokenizer(PieceTokenizer):
 
     kind = "plugin"
     unknown, shown = BPETokenizer.unknown, BPETokenizer.shown
-    cutter: Cutter | None = None
+
+    def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
+        super().__init__(words, casing)
+        self.cutters: list[Cutter] = []  # none or one, in a list that its copies share
 
     @classmethod
     def learn_with(
@@ -28,13 +31,13 @@ class PluggedTokenizer(PieceTokenizer):
             for piece in _cut(cutter, word):
                 pieces[piece] += count
         made = cls(commonest(pieces, limit, min_count), casing)
-        made.cutter = cutter
+        made.cutters[:] = [cutter]
         return made
 
     def cut(self, word: str, first: bool) -> list[str]:
-        if not self.cutter:
+        if not self.cutters:
             raise InputError("a plugin cuts this run's words: give its file with --plugin=FILE")
-        return _cut(self.cutter, word)
+        return _cut(self.cutters[0], word)
 
 
 def _cut(cutter: Cutter, word: str) -> list[str]:
