@@ -37,6 +37,6 @@ $(STAMP): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxmt needs Python 3.11 or later: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python .venv --requirement requirements.txt \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --requirement requirements.txt \
 		--editable ".$(ACCELERATOR:%=[%])"
 	touch $@
