@@ -116,7 +116,7 @@ def edits(hypotheses, references):
 @pytest.mark.parametrize(
     ("part", "kind", "settings", "advice"),
     [
-        (Unsqueezed, None, {}, r"a score must be an array of \[batch, source\], here \[3, 6\]"),
+        (Unsqueezed, None, {}, r"an array of \[batch, source\], here \[5, 13\], not"),
         (Growing, None, {}, "a score's state must keep its shapes"),
         (Growing, None, TRANSFORMER, "needs a recurrent decoder"),
         (Waves, "score", {}, "it has no keys"),

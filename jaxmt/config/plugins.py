@@ -178,7 +178,7 @@ def reads_option(config: Settings, key: str, slots: Sequence[str]) -> bool:
 
 def declared_options(plugin: str) -> dict[str, Any]:
     """Those of the plugin files that are configs too, and give one without a variant."""
-    declared = {}
+    declared: dict[str, Any] = {}
     for path in filter(Path.is_file, plugin_files(plugin)):
         get_config = read(path).names.get("get_config", dict)
         with contextlib.suppress(InputError), running(path):

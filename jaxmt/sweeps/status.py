@@ -70,7 +70,8 @@ def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
         total = total_steps(train, round(training[-1]["step"] / training[-1]["epoch"]))
         seconds_left = None if result else max(0, total - step) * _seconds_per_step(training)
     scores = [line[key] for line in lines if (key := f"dev_{train.best_metric}") in line]
-    sign = as_cost(train.best_metric, trial.config.decode.metric, run.manifest() if scores else {})
+    stored = run.manifest() if scores and train.best_metric == "score" else {}
+    sign = as_cost(train.best_metric, trial.config.decode.metric, stored)
     return {
         "status": state,
         "step": step,

@@ -135,7 +135,7 @@ def test_inspection_shows_tokens_as_text_and_knows_what_does_not_apply(recurrent
 
 def test_mistakes_get_one_message(recurrent, counted, text, tmp_path, refused):
     target = f"--target={text['data.test']}"
-    assert "not a language model" in refused("translate", recurrent, f"--input={text['data.test']}")
+    assert "is a language model" in refused("translate", recurrent, f"--input={text['data.test']}")
     assert "no source" in refused("score", recurrent, target, f"--source={text['data.test']}")
     assert "no ensemble" in refused("score", recurrent, counted, target)
     assert "not a count-based" in refused("arpa", recurrent)
