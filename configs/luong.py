@@ -74,7 +74,7 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    variants = {each.__name__: each for each in (toy, multi30k, w1, wmt14, wmt14_code)}
+    variants = {each.__name__: each for each in (toy, multi30k, raw, w1, wmt14, wmt14_code)}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
     config = jaxmt.default_config()
@@ -115,6 +115,18 @@ def multi30k(config: ConfigDict) -> None:
     config.train.dev_beam_size = 0
     config.decode.length_penalty = 1.0
     config.sweep.seeds = (1, 2, 3)
+
+
+def raw(config: ConfigDict) -> None:
+    """Your own untokenised text in any script, as data.train: lossless subwords, held-out sets and
+    standard sacreBLEU, at a size for a laptop."""
+    config.data.update(corpus="none", holdout=1000, max_length=100)
+    config.data.update(units="unigram", vocab_size=4000, joint=False)
+    config.model.update(hidden_size=192, embed_size=192, num_layers=1, dropout=0.1)
+    config.model.update(bidirectional=True, reverse_source=False, tie_embeddings="target")
+    config.train.update(learning_rate=0.004, warmup_steps=200, schedule="linear", epochs=4)
+    config.train.update(batch_size=128, shapes=6, label_smoothing=0.1, dev_beam_size=0)
+    config.decode.update(length_penalty=1.0, bleu_tokenize="auto", scores="chrf")
 
 
 def w1(config: ConfigDict) -> None:

@@ -130,3 +130,10 @@ def flat_weights(folder, which="latest"):
     shapes = network_of(run.config(), run.tokenizers()).weight_shapes
     weights = run.checkpoints.restore(run.checkpoints.find(which), "weights", shapes)
     return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(weights)])
+
+
+def sacrebleu(hypotheses, reference, *options):
+    """The score and the signature that the `sacrebleu` command gives for two files."""
+    line = [sys.executable, "-m", "sacrebleu", reference, "-i", hypotheses, "-w", "6", *options]
+    found = json.loads(subprocess.check_output([*line, "--force", "-f", "json"]))
+    return found["score"], found["signature"]

@@ -6,7 +6,8 @@ from typing import Any
 
 from jaxmt.config.merging import flatten, merge
 from jaxmt.metrics.applications import label, style
-from jaxmt.metrics.tables import NOTHING, Table, filled
+from jaxmt.metrics.tables import NOTHING, WARNING, Table, filled
+from jaxmt.metrics.translation import TOKENISED
 from jaxmt.tasks.task import task_of
 
 
@@ -41,7 +42,9 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
     for facts in data:
         facts["sha256"] = " ".join(digest[:12] for digest in facts["sha256"])
         facts["dropped"] = sum(facts["dropped"].values()) if "dropped" in facts else None
-    scores = [result[split] | {"split": split} for split in ("dev", "test") if result.get(split)]
+    scores = [result[split] | {"split": split} for split in summary["data"] if result.get(split)]
+    warnings = [WARNING + x["message"] for x in result.get("warnings", ())]
+    tokenised = any(x.get("signature") == TOKENISED for x in scores)
     for x in scores:
         x |= x.get("scores", {})
         x["per_word"] = (
@@ -74,9 +77,10 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
             f"Scores at step {result.get('best_step')}",
             scores,
             {"Split": "split", "Perplexity": "perplexity:.4g", "Per word": "per_word:.4g"}
-            | {"BLEU": "bleu:.2f"}
+            | {"Tokenised BLEU" if tokenised else "BLEU": "bleu:.2f"}
             | {"BLEU replaced": "bleu_replaced:.2f", "chrF": "chrf:.2f", "AER": "aer:.3f"}
             | {label(k): f"{k}:{style(k, 2)}" for x in scores for k in x.get("scores", ())},
+            warnings,
         ),
         _table(
             "Subject-verb agreement (synthetic pairs)",

@@ -2,13 +2,16 @@
 
 import csv as csv_module
 import io
+import itertools
 import re
 import textwrap
 from typing import Any
 
 from tabulate import tabulate
 
+from jaxmt.analysis import further_tests
 from jaxmt.metrics.tables import Table
+from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.words import BUCKETS
 from jaxmt.tasks.task import report_columns
 
@@ -30,8 +33,12 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 }
 
 
+def _tables(report: Report) -> list[Table]:
+    return [*report_columns(report).tables(report), *further_tests.tables(report)]
+
+
 def terminal(report: Report) -> str:
-    return "\n".join(map(as_text, report_columns(report).tables(report)))
+    return "\n".join(map(as_text, _tables(report)))
 
 
 def as_text(table: Table) -> str:
@@ -41,7 +48,7 @@ def as_text(table: Table) -> str:
 
 
 def markdown(report: Report) -> str:
-    return "\n".join(map(_markdown, report_columns(report).tables(report)))
+    return "\n".join(map(_markdown, _tables(report)))
 
 
 def _markdown(table: Table) -> str:
@@ -57,7 +64,7 @@ def _markdown(table: Table) -> str:
 
 def latex(report: Report) -> str:
     needs = r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts."
-    return "\n".join([needs, *map(_latex, report_columns(report).tables(report))])
+    return "\n".join([needs, *map(_latex, _tables(report))])
 
 
 def _latex(table: Table) -> str:
@@ -89,7 +96,8 @@ def csv(report: Report) -> str:
     """One line per row, with unrounded numbers."""
     records = [_record(row, report) for row in report["rows"]]
     text = io.StringIO()
-    writer = csv_module.DictWriter(text, list(records[0]), lineterminator="\n")
+    names = list(dict.fromkeys(key for record in records for key in record))
+    writer = csv_module.DictWriter(text, names, lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in record.items()} for record in records)
     return text.getvalue()
@@ -100,7 +108,8 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
     record |= {key: len(row[key]) for key in ("seeds", "failed", "pending")}
     for prefix, figures in ("", row), ("dev_", row["dev"]):
         for metric in [name for name in row["dev"] if name not in ("score", "scores")]:
-            record |= {f"{prefix}{metric}_{s}": figures[metric][s] for s in ("mean", "std")}
+            own = figures.get(metric, {})
+            record |= {f"{prefix}{metric}_{s}": own.get(s) for s in ("mean", "std")}
     record |= {key: row[key] for key in ("tokens_per_second", "sentences_per_second")}
     scores = {bucket["from"]: bucket["f1"]["mean"] for bucket in row["by_frequency"]}
     record |= {f"f1_from_{least}": scores.get(least) for least in BUCKETS}
@@ -116,7 +125,15 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
     record |= columns.record(row, report)
     record["paper_note"] = row["published"].get("note")
     record["paper_source"] = report["published_label"] if row["published"] else None
-    return record | {"signature": row["signature"]}
+    record["signature"] = row["signature"]
+    for name, figures in row["tests"].items():
+        scores = figures.get("scores", {}) | {"perplexity": figures["perplexity"]}
+        scores |= {key: figures[key] for key in LABELS if key in figures and columns.compares_bleu}
+        each = itertools.product(scores, ("mean", "std"))
+        record |= {f"test.{name}_{key}_{s}": scores[key][s] for key, s in each}
+    own = [x["message"] for x in row["warnings"]]
+    shared = [x["message"] for x in report["warnings"] if x["kind"] == "mixed_scores"]
+    return record | {"warnings": " ".join(own + shared)}
 
 
 def _inert(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxmt.analysis.report import METRICS
+from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
 from jaxmt.runs.sweep_folder import SweepFolder
 
 _OF_A_RUN = "steps", "best_step", "epochs", "seconds", "parameters"
@@ -20,9 +21,10 @@ def records(folder: SweepFolder, report: dict[str, Any]) -> list[dict[str, Any]]
             record["status"] = "done" if done else failed.get(seed, "pending")
             record["synthetic"] = report["synthetic"]
             record |= {key: result.get(key) for key in _OF_A_RUN}
-            for split in "dev", "test", "longer":
+            for split in "dev", "test", "longer", *(TEST_PREFIX + x for x in entry["tests"]):
                 own = result.get(split, {})
-                figures = {key: own.get(key) for key in METRICS} | own.get("scores", {})
+                figures = {key: own.get(key) for key in (*METRICS, *FURTHER_SCORES)}
+                figures |= own.get("scores", {})
                 record |= {f"{split}_{key}": x for key, x in figures.items() if x is not None}
             found.append(record)
     blank = dict.fromkeys(key for record in found for key in record)

@@ -6,22 +6,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from jaxmt.analysis import caveats
 from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.config.merging import Settings
-from jaxmt.config.settings import DATA_PATHS, portable
+from jaxmt.config.settings import DATA_PATHS, FURTHER_SCORES, TEST_PREFIX, portable
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
+from jaxmt.metrics.translation import TOKENISED
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import has_effect
+from jaxmt.tasks.checks import SELECTING
 from jaxmt.tasks.task import columns_of
 
 METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
 METRICS += ("word_perplexity", "unknown_share")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
-SELECTORS = ("bleu", "perplexity", "score")
+SELECTORS = ("bleu", "perplexity", "score", *FURTHER_SCORES)
 
 Entry = dict[str, Any]
 
@@ -54,6 +57,8 @@ def build_report(
     for entry, config in zip(entries, configs, strict=True):
         entry["settings"] = {key: value for key, value in config.items() if key not in shared}
     intended = {key for row in plan.rows for key in (*row.overrides, *row.grid)}
+    if intended & set(SELECTING):
+        intended.add("data.train")
     if columns.mixes_corpora and "data.corpus" in intended:
         intended |= set(DATA_PATHS)
     uncontrolled = _differing_keys(plan.rows, entries) - intended
@@ -87,6 +92,7 @@ def build_report(
         "selected_by": select,
         "published_label": plan.published_label,
         "departures": _departures(plan, {entry["name"] for entry in entries}),
+        "warnings": caveats.of_table(entries, columns.compares_bleu),
         "rows": entries,
         "rejected": [{key: e[key] for key in ("name", "failures", "dev")} for e in rejected],
         "shared_settings": shared,
@@ -143,7 +149,9 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
     first = results[0] if results else {}
     scored = {split: first[split] for split in ("dev", "test") if first.get(split)}
     manifests = [folder.run(row, seed).manifest() for seed in done]
-    data = {split: scores["data"] for split, scores in scored.items()}
+    named = [split for split in first if split.startswith(TEST_PREFIX)]
+    data = {split: first[split]["data"] for split in (*scored, *named)}
+    signatures = _signatures(row, results, "test" if "test" in scored else "dev")
     if manifests:
         data["train"] = manifests[0]["data"]["train"]
 
@@ -181,7 +189,10 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "test_lines": data["test"]["lines"] if "test" in data else None,
         "synthetic": any(facts["synthetic"] for facts in data.values()),
         "sha256": {split: facts["sha256"] for split, facts in data.items()},
-        "signature": scored.get("test", scored.get("dev", {})).get("signature"),
+        "signature": signatures[0] if len(signatures) == 1 else None,
+        "signatures": signatures,
+        "tests": {x.removeprefix(TEST_PREFIX): _further_test(row, results, x) for x in named},
+        "warnings": caveats.of_trials(results),
         "decode": first.get("decode"),
         "alignments": [result.get("alignment") for result in results],
         "link_alignments": [result.get("link_alignment") for result in results],
@@ -194,10 +205,24 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
 
 def _figures(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
     figures = columns_of(row.config).figures(row, results, split)
-    for metric in METRICS:
+    for metric in dict.fromkeys([*METRICS, *FURTHER_SCORES]):
         values = [r[split][metric] for r in results if r[split].get(metric) is not None]
-        figures[metric] = figure(values)
+        if values or metric in METRICS:
+            figures[metric] = figure(values)
     return figures
+
+
+def _further_test(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
+    facts = {key: results[0][split]["data"][key] for key in ("name", "lines")}
+    return facts | _figures(row, results, split) | {"signatures": _signatures(row, results, split)}
+
+
+def _signatures(row: Row, results: Sequence[dict[str, Any]], split: str) -> list[str]:
+    """Those of the seeds' BLEU. The first release also signed figures of tokenised text."""
+    changed = row.config["data.tokenize"] != "none" or row.config["data.target"] != "text"
+    scored = [result[split] for result in results if "signature" in result[split]]
+    own = (TOKENISED if changed and "bleu_tokenize" not in x else x["signature"] for x in scored)
+    return list(dict.fromkeys(own))
 
 
 def _by_frequency(results: Sequence[dict[str, Any]], split: str) -> list[dict[str, Any]]:
@@ -218,11 +243,12 @@ def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
     """By the dev mean alone. A setting that lacks seeds ranks after those that lack fewer."""
 
     def rank(entry: Entry) -> tuple:
-        if metric not in entry["dev"]:
+        if metric == "score" and metric not in entry["dev"]:
             raise InputError(f"{entry['name']} is scored by BLEU: select by bleu or perplexity")
-        mean = _comparable(entry["dev"], metric)["mean"]
+        mean = _comparable(entry["dev"], metric)["mean"] if metric in entry["dev"] else None
         if mean is None and entry["seeds"]:
-            raise InputError(f"{entry['name']} has no dev scores to select by")
+            hint = f": add {metric} to decode.scores" if metric in FURTHER_SCORES else ""
+            raise InputError(f"{entry['name']} has no dev scores to select by{hint}")
         lacking = len(entry["failed"]) + len(entry["pending"])
         return mean is None, lacking, (mean or 0) * as_cost(metric, entry.get("metric", ""), entry)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import jaxmt
-from jaxmt.config.settings import BLEU_TOKENIZERS, SETTINGS
+from jaxmt.config.settings import BLEU_TOKENIZERS, FURTHER_SCORES, SETTINGS
 from jaxmt.system.errors import InputError
 
 _OVERRIDE = "--config."
@@ -36,8 +36,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
             raise InputError(f"{word} needs a value: {word}=VALUE")
         overrides[key] = value
     arguments = _parser().parse_args(rest)
-    if overrides and arguments.command not in ("train", "sweep run", "sweep evaluate"):
+    if overrides and arguments.command not in ("train", "check", "sweep run", "sweep evaluate"):
         raise InputError(f"{arguments.command} takes no {_OVERRIDE}KEY options")
+    inputs = [x for key, x in vars(arguments).items() if key not in ("output", "save_weights")]
+    if [y for x in inputs for y in (x if isinstance(x, list) else [x])].count(Path("-")) > 1:
+        raise InputError("only one input can be standard input")
     plugin = getattr(arguments, "plugin", None)
     arguments.overrides = overrides | ({"plugin": plugin} if plugin else {})
     return arguments
@@ -51,6 +54,12 @@ def _parser() -> argparse.ArgumentParser:
     train = _add(commands, "train", "train one model, or carry on with it", _OVERRIDES_HELP)
     _config_options(train, "runs/NAME-VARIANT-single")
 
+    check = _add(commands, "check", "look a config's data over, before training", _OVERRIDES_HELP)
+    _config_option(check)
+    _plugin_option(check)
+    check.add_argument("--only", metavar="GLOB", default="*", help="the rows to check")
+    _json_option(check)
+
     _sweep_commands(commands.add_parser("sweep", help="train and report a whole table"))
 
     translate = _add(commands, "translate", "translate text, one line per line")
@@ -59,6 +68,9 @@ def _parser() -> argparse.ArgumentParser:
     translate.add_argument("--nbest", type=int, default=1, help="hypotheses per line")
     translate.add_argument("--length-penalty", type=float, help="α of Wu et al. 2016")
     translate.add_argument("--coverage-penalty", type=float, help="β of Wu et al. 2016")
+    translate.add_argument(
+        "--split-sentences", action="store_true", help="translate a line's sentences one by one"
+    )
 
     sample = _add(commands, "sample", "draw translations, or the rest of a line, at random")
     _writing_options(sample)
@@ -142,11 +154,12 @@ def _rerank_command(commands: Any) -> None:
 
 def _evaluate_command(commands: Any) -> None:
     evaluate = _add(commands, "evaluate", "give the BLEU of translations or the AER of alignments")
-    metrics = SETTINGS["decode.metric"].choices
+    metrics = *SETTINGS["decode.metric"].choices, *FURTHER_SCORES
     add = evaluate.add_argument_group("translations").add_argument
     add("--hyp", type=Path)
     add("--ref", type=Path, action="extend", nargs="+", help="one or several")
-    add("--metric", choices=metrics, default="bleu", help="the others take one reference")
+    add("--metric", choices=metrics, default="bleu", help="BLEU comes with chrF")
+    add("--language", default="", help="the references', for --tokenize=auto; default: by script")
     add("--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text")
     add = evaluate.add_argument_group("alignments").add_argument
     for name, links in ("alignments", "i-j"), ("gold", "i-j, and ipj or i?j for possible ones"):
@@ -217,7 +230,7 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
         commands,
         "sweep evaluate",
         "score the finished runs again, without training",
-        "decode.*, data.dev and data.links_* can be changed with --config.KEY=VALUE.",
+        "decode.*, data.dev, data.tests and data.links_* can be changed with --config.KEY=VALUE.",
     )
     evaluate.add_argument("--test", metavar="PREFIX", help="another test set")
     evaluate.add_argument("--beam", type=int, help="another beam size")
@@ -229,7 +242,7 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     for command in run, report, evaluate:
         command.add_argument(
             "--select",
-            choices=("bleu", "perplexity", "score"),
+            choices=("bleu", "perplexity", "score", *FURTHER_SCORES),
             help="report each row at the grid point that is best by this dev score",
         )
     for command in report, evaluate:
@@ -246,13 +259,17 @@ def _add(commands: Any, name: str, summary: str, epilog: str = "") -> argparse.A
     return parser
 
 
-def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> None:
+def _config_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
         required=True,
         metavar="CONFIG[:VARIANT]",
         help="a file, or a built-in such as luong",
     )
+
+
+def _config_options(parser: argparse.ArgumentParser, default_folder: str) -> None:
+    _config_option(parser)
     parser.add_argument("--workdir", type=Path, metavar="DIR", help=f"default: {default_folder}")
     _plugin_option(parser)
     parser.add_argument("--retry", action="store_true", help="take up diverged runs again")

@@ -13,6 +13,7 @@ from jaxmt.system.errors import InputError
 # Each command's module is imported only when it is chosen, which keeps JAX out of the others.
 _COMMANDS = {
     "train": ("training", "train"),
+    "check": ("checking", "check"),
     "sweep run": ("training", "sweep_run"),
     "sweep status": ("training", "sweep_status"),
     "sweep cancel": ("training", "sweep_cancel"),
@@ -27,7 +28,7 @@ _COMMANDS = {
     "inspect": ("inspecting", "inspect"),
     "export": ("inspecting", "export"),
     "average": ("inspecting", "average"),
-    "evaluate": ("translating", "evaluate"),
+    "evaluate": ("evaluating", "evaluate"),
     "arpa": ("converting", "arpa"),
     "wordnet": ("converting", "wordnet"),
 }

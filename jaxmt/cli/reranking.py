@@ -8,6 +8,8 @@ import jaxmt
 from jaxmt.cli.streams import writing
 from jaxmt.inference import reranking
 from jaxmt.inference.reranking import Lists
+from jaxmt.metrics.translation import choose_tokenizer, scoring_notices
+from jaxmt.system import notices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.load import check_command, task_at
 
@@ -46,7 +48,9 @@ def rerank(arguments: Namespace) -> int:
     with writing(arguments.output, *inputs, arguments.weights) as output:
         scorers = list(map(scorer, arguments.runs))
         if dev:
-            weights, scores = reranking.tune(dev, scorers, weights, arguments.tokenize)
+            asked = arguments.tokenize, "", dev.references[0]
+            notices.show(scoring_notices(*asked))
+            weights, scores = reranking.tune(dev, scorers, weights, choose_tokenizer(*asked))
             log.info(
                 "Dev BLEU: %(system).2f by the system's total, %(start).2f before tuning, "
                 "%(tuned).2f after",

@@ -9,21 +9,21 @@ from typing import BinaryIO
 
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
-from jaxmt.text.lines import Text, check_lengths, decode_lines, read_parallel, within_limit
+from jaxmt.text.compression import STREAM, packing
+from jaxmt.text.lines import Text, check_lengths, read_parallel, within_limit
 
 
 def reading(path: Path | None) -> Iterator[str]:
     """A file is checked whole before any work is done. A pipe can be read only once."""
-    if path is None:
-        return within_limit(decode_lines(sys.stdin.buffer, "standard input"), "standard input")
-    if path.is_file() or not path.exists():
-        check_lengths(Text.file(path), str(path))
-    return within_limit(Text.file(path), str(path))
+    text = Text.file(path := path or STREAM)
+    if path != STREAM and (path.is_file() or not path.exists()):
+        check_lengths(text, text.origin)
+    return within_limit(text, text.origin)
 
 
 def writing(path: Path | None, *kept: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     """A file changes only once all is written, so it may also be an input, but none of `kept`."""
-    if path is None:
+    if path is None or path == STREAM:
         return contextlib.nullcontext(sys.stdout.buffer)
     # /dev/stdout may lead to a file that the shell is appending to.
     descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
@@ -35,7 +35,14 @@ def writing(path: Path | None, *kept: Path | None) -> contextlib.AbstractContext
     needed = [path] if is_stream else [path.resolve().parent, *[path] * path.exists()]
     if path.is_dir() or not all(os.access(place, os.W_OK) for place in needed):
         raise InputError(f"cannot write to {path}")
-    return path.open("ab") if is_stream else files.replacing(path.resolve())
+    return _packed(path, is_stream)
+
+
+@contextlib.contextmanager
+def _packed(path: Path, is_stream: bool) -> Iterator[BinaryIO]:
+    opened = path.open("ab") if is_stream else files.replacing(path.resolve())
+    with opened as stream, packing(stream, path) as packed:
+        yield packed
 
 
 def read_pairs(*paths: Path) -> list[list[str]]:

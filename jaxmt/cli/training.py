@@ -9,7 +9,10 @@ from typing import Any
 
 from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
+from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
 from jaxmt.metrics.applications import as_text
+from jaxmt.metrics.tables import WARNING
+from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.runs.mirror.keeping import preview
 from jaxmt.runs.mirror.pairing import check_one_host
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -31,20 +34,29 @@ def train(arguments: Namespace) -> int:
         print(f"jaxmt: the run {result['status']}: {result['reason']}", file=sys.stderr)
         return 1
     print(f"{workdir}: {result['steps']} steps, best checkpoint {result['best_step']}")
-    for split in "dev", "test", "longer":
+    for split in "dev", "test", "longer", *(x for x in result if x.startswith(TEST_PREFIX)):
         if scores := result.get(split):
-            cut_up = "bleu" not in scores and scores["word_perplexity"] != scores["perplexity"]
-            figures = {
-                "perplexity {:.2f}": scores["perplexity"],
-                "{:.2f} per word": scores["word_perplexity"] if cut_up else None,
-                "BLEU {:.2f}": scores.get("bleu"),
-                "after replacement {:.2f}": scores.get("bleu_replaced"),
-                "AER {:.3f}": scores.get("aer"),
-            }
-            listed = ", ".join(form.format(x) for form, x in figures.items() if x is not None)
-            listed = as_text(scores["scores"]) if "scores" in scores else listed
-            print(f"{split}{' (synthetic data)' if scores['data']['synthetic'] else ''}: {listed}")
+            synthetic = " (synthetic data)" if scores["data"]["synthetic"] else ""
+            print(f"{split}{synthetic}: {_figures(scores)}")
+    for warning in result.get("warnings", ()):
+        print(WARNING + warning["message"])
     return 0
+
+
+def _figures(scores: dict[str, Any]) -> str:
+    if "scores" in scores:
+        return as_text(scores["scores"])
+    cut_up = "bleu" not in scores and scores["word_perplexity"] != scores["perplexity"]
+    kind = "tokenised " if scores.get("signature") == TOKENISED else ""
+    figures = {
+        "perplexity {:.2f}": scores["perplexity"],
+        "{:.2f} per word": scores["word_perplexity"] if cut_up else None,
+        kind + "BLEU {:.2f}": scores.get("bleu"),
+        "after replacement {:.2f}": scores.get("bleu_replaced"),
+        **{f"{kind}{LABELS[name]} {{:.2f}}": scores.get(name) for name in FURTHER_SCORES},
+        "AER {:.3f}": scores.get("aer"),
+    }
+    return ", ".join(form.format(x) for form, x in figures.items() if x is not None)
 
 
 def sweep_run(arguments: Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`translate`, `sample`, `score`, `align`, `predict` and `evaluate`."""
+"""`translate`, `sample`, `score`, `align` and `predict`."""
 
 import contextlib
 import dataclasses
@@ -14,13 +14,11 @@ from typing import TYPE_CHECKING, Any
 import jaxmt
 from jaxmt.cli import modelling
 from jaxmt.cli.streams import read_pairs, reading, writing
-from jaxmt.metrics.alignment import alignment_scores, likelier_reading
-from jaxmt.metrics.applications import METRICS, as_text
-from jaxmt.metrics.translation import translation_scores
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.load import check_command, task_at
-from jaxmt.text import brackets, links, nbest
-from jaxmt.text.lines import LongLine, Text, read_parallel
+from jaxmt.text import links, nbest
+from jaxmt.text.compression import STREAM
+from jaxmt.text.lines import LongLine
 
 if TYPE_CHECKING:
     from jaxmt.inference.results import Hypothesis
@@ -47,6 +45,7 @@ def translate(arguments: Namespace) -> int:
             length_penalty=arguments.length_penalty,
             coverage_penalty=arguments.coverage_penalty,
             batch_size=arguments.batch_size,
+            split_sentences=arguments.split_sentences,
         )
 
     form = arguments.format or ("jsonl" if arguments.nbest > 1 else "text")
@@ -82,7 +81,7 @@ def _stream(
         lines = reading(arguments.input) if prompt is None else iter([prompt])
         translator = _load(arguments)
         decode(translator, [], 0)  # refuses bad options before any input is waited for
-        if prompt is None and not arguments.input and sys.stdin.isatty():
+        if prompt is None and arguments.input in (None, STREAM) and sys.stdin.isatty():
             size = 1
             log.info("Type a sentence a line. Ctrl-D ends.")
         for first in itertools.count(0, size):
@@ -164,55 +163,4 @@ def align(arguments: Namespace) -> int:
             with _numbering(start, f"{arguments.source} or {arguments.target}"):
                 found = translator.align(sources[block], targets[block], **options)
             output.write("".join(f"{links.as_line(pair)}\n" for pair in found).encode())
-    return 0
-
-
-def evaluate(arguments: Namespace) -> int:
-    given = [name for name in ("hyp", "ref", "alignments", "gold") if getattr(arguments, name)]
-    if given == ["hyp", "ref"]:
-        return _evaluate_translations(arguments)
-    if given == ["alignments", "gold"]:
-        return _evaluate_alignments(arguments)
-    raise InputError("give --hyp and --ref, or --alignments and --gold")
-
-
-def _evaluate_alignments(arguments: Namespace) -> int:
-    paths = arguments.alignments, arguments.gold
-    ours, theirs = read_parallel(list(map(Text.file, paths)))
-    form = arguments.alignments_base, arguments.alignments_reversed
-    predicted = [each.possible for each in links.parse(ours, str(paths[0]), *form)]
-    gold = links.parse_gold(theirs, str(paths[1]), arguments.gold_base, arguments.gold_reversed)
-    scores = alignment_scores(predicted, [x.sure for x in gold], [x.possible for x in gold])
-    if doubt := likelier_reading(predicted, [x.possible for x in gold]):
-        log.warning("The two files agree far better if %s. Check the options.", doubt)
-    if arguments.json:
-        print(json.dumps(scores))
-    else:
-        print("AER {aer:.4f}  precision {precision:.4f}  recall {recall:.4f}".format(**scores))
-    return 0
-
-
-def _evaluate_translations(arguments: Namespace) -> int:
-    hypotheses, *references = read_parallel(list(map(Text.file, [arguments.hyp, *arguments.ref])))
-    if not hypotheses:
-        raise InputError(f"{arguments.hyp} has no lines")
-    if arguments.metric != "bleu":
-        return _evaluate_otherwise(arguments, hypotheses, references)
-    scores = translation_scores(hypotheses, references, arguments.tokenize)
-    if arguments.json:
-        print(json.dumps(scores))
-    else:
-        print(f"BLEU {scores['bleu']:.2f}  {scores['signature']}")
-        print(f"chrF {scores['chrf']:.2f}  {scores['chrf_signature']}")
-    return 0
-
-
-def _evaluate_otherwise(arguments: Namespace, lines: list[str], references: list[list[str]]) -> int:
-    if references[1:] or not any(line.strip() for line in references[0]):
-        raise InputError(f"--metric={arguments.metric} needs one file of references, with text")
-    if arguments.metric == "brackets":  # so that a message names the file
-        brackets.read_each(lines, str(arguments.hyp))
-        brackets.read_each(references[0], str(arguments.ref[0]))
-    scores = METRICS[arguments.metric](lines, references[0])
-    print(json.dumps(scores) if arguments.json else as_text(scores))
     return 0

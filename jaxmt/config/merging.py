@@ -1,6 +1,7 @@
 """Turning layers of settings into one complete config."""
 
 import difflib
+import functools
 import math
 import numbers
 import os
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.settings import OPTIONS, PATHS, SETTINGS, Setting, plugin_files
+from jaxmt.config.settings import OPTIONS, PATHS, SETTINGS, Setting, plugin_files, with_paths
 from jaxmt.system.errors import InputError
 
 Settings: TypeAlias = Mapping[str, Any] | ConfigDict
@@ -91,9 +92,15 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
         raise InputError(f"{key} must be one of {choices}, not {value!r}")
     if not re.fullmatch(setting.form[0], str(value)):
         raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
-    if key in PATHS and value or key == "model.pretrained" and _is_folder(value):
-        return os.path.abspath(os.path.expanduser(value))
+    if key in PATHS or key == "model.pretrained" and _is_folder(value):
+        return with_paths(key, os.fspath(value), functools.partial(_absolute, key))
     return "general" if (key, value) == ("model.attention.score", "mult") else value
+
+
+def _absolute(key: str, path: str) -> str:
+    if path == "-":
+        raise InputError(f"{key} cannot be a stream, since a run reads it again: save it as a file")
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _plugin(value: Any) -> str:

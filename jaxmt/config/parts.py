@@ -86,7 +86,10 @@ SLOTS: dict[str, Slot] = {
     "data.units": Slot(
         {
             "words": Part(),
-            "bpe": Part(reads="data.merges data.joint", ignores=_LOOKING_UP),
+            "bpe": Part(reads="data.merges data.joint data.bpe_dropout", ignores=_LOOKING_UP),
+            "unigram": Part(
+                reads="data.joint data.sampling_alpha", ignores=_LOOKING_UP + "data.min_count"
+            ),
             "sentencepiece": Part(ignores=_LOOKING_UP + "data.*vocab_size data.min_count"),
             "characters": Part(ignores=_LOOKING_UP),
         },

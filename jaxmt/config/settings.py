@@ -5,7 +5,7 @@ import fnmatch
 import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from jaxmt.data.corpora.names import SOURCES
 
 MAX_BEAM_SIZE = 1000
 OPTIONS = "options"  # the section for the settings that a config file declares itself
-BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh")
+BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "auto")
+FURTHER_SCORES = ("chrf", "chrf++", "ter")
+TEST_PREFIX = "test."  # before a name in data.tests, makes the name of its split
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,11 @@ def _one_of(*choices: str, pluggable: bool = False) -> Setting:
     return Setting(choices[0], choices, pluggable=pluggable)
 
 
+def _list_of(item: str, words: str) -> Setting:
+    """Items have colons between them, since commas separate a grid's values."""
+    return Setting("", form=(f"(({item})(:({item}))*)?", words))
+
+
 SETTINGS: dict[str, Setting] = {
     "seed": Setting(1, least=0, below=2**31),
     "plugin": Setting(""),
@@ -49,7 +56,24 @@ SETTINGS: dict[str, Setting] = {
     "data.train": Setting(""),
     "data.dev": Setting(""),
     "data.test": Setting(""),
-    "data.format": _one_of("parallel", "tsv", "trees", "babi", "inference", "im2latex"),
+    "data.tests": _list_of(r"[A-Za-z0-9_-]+=[^:]+", "like news=data/news:medical=med.tsv"),
+    "data.holdout": Setting(0, least=0, most=100_000),
+    "data.mix": _list_of("[^:]+", "paths with colons between them"),
+    "data.weights": _list_of(r"[0-9]*\.?[0-9]+", "a number for each corpus, like 2:1"),
+    "data.tags": _list_of(r"[^:\s]*", "a word or nothing for each corpus, like :<bt>"),
+    "data.drop_repeats": Setting(False),
+    "data.drop_copies": Setting(False),
+    "data.max_ratio": Setting(0.0, least=0),
+    "data.format": _one_of(
+        *("parallel", "tsv", "csv", "jsonl", "parquet", "tmx"),
+        *("trees", "babi", "inference", "im2latex"),
+    ),
+    "data.columns": Setting("", form=("([^,]+,[^,]+)?", "two names or numbers, like 2,3")),
+    "data.delimiter": Setting("", form=('([^"\r\n]|tab)?', "one character, or tab")),
+    "data.quoted": Setting(False),
+    "data.skip_rows": Setting(0, least=0),
+    "data.skip_incomplete": Setting(False),
+    "data.reading": Setting(2, least=1, most=2),
     "data.target": _one_of("text", "tree", "latex"),
     "data.reduction": Setting(8, least=1, most=64),
     "data.audio.sample_rate": Setting(16_000, least=4000, most=96_000),
@@ -70,6 +94,8 @@ SETTINGS: dict[str, Setting] = {
     "data.target_vocab_size": Setting(0, least=0),
     "data.min_count": Setting(1, least=1),
     "data.merges": Setting(8000, least=1, most=1_000_000),
+    "data.bpe_dropout": Setting(0.0, least=0, below=1),
+    "data.sampling_alpha": Setting(0.0, least=0),
     "data.joint": Setting(True),
     "data.source_codes": Setting(""),
     "data.target_codes": Setting(""),
@@ -169,7 +195,7 @@ SETTINGS: dict[str, Setting] = {
     "train.patience": Setting(0, least=0),
     "train.evaluate": Setting(True),
     "train.dev_beam_size": Setting(1, least=0, most=MAX_BEAM_SIZE),
-    "train.best_metric": _one_of("perplexity", "bleu", "score"),
+    "train.best_metric": _one_of("perplexity", "bleu", "score", *FURTHER_SCORES),
     "train.checkpoint_every": Setting(0, least=0),
     "train.keep_last": Setting(2, least=2),
     "train.keep_every": Setting(0, least=0),
@@ -189,6 +215,7 @@ SETTINGS: dict[str, Setting] = {
     "decode.alignment": _one_of("auto", "emit", "read"),
     "decode.batch_size": Setting(32, least=1),
     "decode.bleu_tokenize": _one_of(*BLEU_TOKENIZERS),
+    "decode.scores": _list_of(r"chrf|chrf\+\+|ter", "any of chrf:chrf++:ter"),
     "decode.stride": Setting(0, least=0),
     "decode.probe": Setting(False),
     "sweep.seeds": Setting((1,), least=0, below=2**31),
@@ -207,8 +234,8 @@ SETTINGS: dict[str, Setting] = {
     ),
 }
 
-# Settings that name a file or folder. They are stored as absolute paths.
-DATA_PATHS = ("data.train", "data.dev", "data.test")
+# Settings that name files or folders. They are stored as absolute paths.
+DATA_PATHS = ("data.train", "data.dev", "data.test", "data.tests", "data.mix")
 # A run keeps what it needs of these files, and their checksums.
 KEPT_FILES = (
     "data.source_codes",
@@ -233,9 +260,31 @@ def plugin_files(text: str) -> list[Path]:
     return [Path(x) for x in ([text] if os.path.isfile(text) else text.split(os.pathsep)) if x]
 
 
+def listed(text: str) -> list[str]:
+    return text.split(":") if text else []
+
+
+def split_paths(data: Mapping[str, Any]) -> dict[str, str]:
+    """By split, the path that the data settings give it, or ""."""
+    named = (item.partition("=") for item in listed(data["tests"]))
+    own = {name: data[name] for name in ("train", "dev", "test")}
+    return own | {TEST_PREFIX + name: path for name, _, path in named}
+
+
+def with_paths(key: str, value: str, change: Callable[[str], str]) -> str:
+    """The value of one of `PATHS`, with each path in it changed."""
+    if key == "data.tests":
+        named = (item.partition("=") for item in listed(value))
+        return ":".join(f"{name}={change(path)}" for name, _, path in named)
+    return ":".join(map(change, listed(value))) if key == "data.mix" else value and change(value)
+
+
 def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """For what gets passed around: it names files without saying where they are."""
     hidden = {*PATHS, "plugin"}
     if os.path.isabs(settings.get("model.pretrained", "")):
         hidden.add("model.pretrained")
-    return {key: Path(value).name if key in hidden else value for key, value in settings.items()}
+    return {
+        key: with_paths(key, value, lambda path: Path(path).name) if key in hidden else value
+        for key, value in settings.items()
+    }

@@ -149,8 +149,11 @@ class TrainingBatches:
         members, rows = self._order[start:stop], own_rows(count)
         widths = self._widths[np.searchsorted(self._limits, self._longer[members].max())]
         own = members[rows.start : rows.stop]
-        batch = make_batch(*self._pairs.take(own), len(rows), widths, self._pairs.depths)
+        batch = make_batch(*self._take(own, step), len(rows), widths, self._pairs.depths)
         return batch._replace(row=batch.row + rows.start)
+
+    def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Any], Sequence[Any]]:
+        return self._pairs.take(indices)
 
     def _shuffle(self, epoch: int) -> None:
         random = np.random.default_rng([self._seed, epoch])

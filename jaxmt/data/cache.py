@@ -1,6 +1,7 @@
 """Entries of the cache folder, which one process makes while the others wait."""
 
 import contextlib
+import hashlib
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,6 +24,11 @@ def locked(entry: Path) -> Iterator[None]:
         ) from None
 
 
+def key_of(*parts: object) -> str:
+    """A name for the entry that is made from these things."""
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
+
+
 def filled(name: str, fill: Callable[[Path], object]) -> Path:
     """A folder of files that `fill` writes once. It appears whole or not at all."""
     entry = files.cache_folder() / "made" / name
@@ -31,6 +37,9 @@ def filled(name: str, fill: Callable[[Path], object]) -> Path:
         if not entry.exists():
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
-            fill(partial)
-            partial.rename(entry)
+            try:
+                fill(partial)
+                partial.rename(entry)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
     return entry

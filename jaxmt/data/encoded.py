@@ -1,5 +1,6 @@
 """The training pairs as a model reads them."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,8 @@ SAMPLE = 200_000
 
 class EncodedPairs:
     """The pairs of a prepared corpus that are `used`. Marks need `places`, as in `Aligned`. A
-    `source` with `lengths` and `take` stands in for the first side."""
+    `source` with `lengths` and `take` stands in for the first side. `lines` are an epoch's line
+    numbers, if some come more than once."""
 
     def __init__(
         self,
@@ -25,15 +27,17 @@ class EncodedPairs:
         tokenizers: Sequence[WordTokenizer],
         places: np.ndarray | None = None,
         source: Any = None,
+        lines: np.ndarray | None = None,
     ) -> None:
-        self._lines, self._used, self._places = np.flatnonzero(used), used, places
-        self._source = source or _Encoded(sides[0], tokenizers[0])
-        self._target = _Encoded(sides[1], tokenizers[1])
+        self._lines = np.flatnonzero(used) if lines is None else lines
+        self._used, self._places = used, places
+        self._source: Any = source or _Encoded(sides[0], tokenizers[0])
+        self._target: Any = _Encoded(sides[1], tokenizers[1])
         self.depths = tokenizers[0].depth, tokenizers[1].depth
 
     def lengths(self) -> list[np.ndarray]:
         """The lengths of the sources and of the targets, in ids."""
-        return [side.lengths()[self._used] for side in (self._source, self._target)]
+        return [side.lengths()[self._lines] for side in (self._source, self._target)]
 
     def sources(self, indices: np.ndarray) -> list[np.ndarray]:
         return self._source.take(self._lines[indices])
@@ -49,6 +53,14 @@ class EncodedPairs:
         links = (self._places[start : start + length].tolist() for start, length in spans)
         pairs = zip(targets, links, sources, strict=True)
         return sources, [marker.marked(ids.tolist(), own, x.tolist()) for ids, own, x in pairs]
+
+    def resegmented(self, index: int, chance: random.Random, rate: float) -> list[list[int]]:
+        """A pair's ids, with each word cut at random."""
+        line = self._lines[index : index + 1]
+        return [
+            side.tokenizer.sampled(side.text(side.side.take(line)[0]), chance, rate)
+            for side in (self._source, self._target)
+        ]
 
     def sample(self, limit: int = SAMPLE) -> np.ndarray:
         """The indices of at most that many pairs."""
@@ -78,7 +90,7 @@ class EncodedPairs:
             plain = tokenizer.unmarked_table()
             sampled = np.bincount(self.target_stream(), minlength=len(counts)) + 1e-9
             counts = counts[plain] * sampled / np.bincount(plain, sampled)[plain]
-        counts[EOS] = len(self._lines)
+        counts[EOS] = self._used.sum()
         return counts.astype(np.float32)
 
 
@@ -107,4 +119,7 @@ class _Encoded:
         taken, table = self.side.take(lines), self._table
         if table is not None:
             return [np.concatenate([table[1, x[:1]], table[0, x[1:]]]) for x in taken]
-        return [self.tokenizer.array(" ".join(map(self.words.__getitem__, x))) for x in taken]
+        return [self.tokenizer.array(self.text(numbers)) for numbers in taken]
+
+    def text(self, numbers: np.ndarray) -> str:
+        return " ".join(map(self.words.__getitem__, numbers))

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from jaxmt.data.cache import filled
-from jaxmt.data.splits import Location, plain_or_gzipped
+from jaxmt.data.splits import Location
 from jaxmt.system.errors import InputError
-from jaxmt.text import brackets
+from jaxmt.text import brackets, compression
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.sentences import ENDS
 
@@ -26,9 +26,10 @@ _INFERENCE_COLUMNS = (
 
 
 def from_file(path: str, form: str, of_files: bool) -> Location:
-    found = plain_or_gzipped(path) or Path(path)
-    read = file_list if of_files and form == "tsv" else READERS[form]
-    return as_location(found.name, False, str(found), read(Text.file(found)), of_files)
+    """Here "tsv" is a list of files. `tables` reads one of text."""
+    found = compression.find(path) or Path(path)
+    (text := Text.file(found)).check_is_stored()
+    return as_location(found.name, False, str(found), READERS[form](text), of_files)
 
 
 def as_location(
@@ -55,10 +56,6 @@ def _two_columns(text: Text) -> Iterator[tuple[str, str, str]]:
         if len(fields) != 2 or not fields[0]:
             raise InputError(f"{place}: expected a source, one tab and a target")
         yield place, fields[0], fields[1]
-
-
-def tsv(text: Text) -> Iterator[Pair]:
-    return ((source, target) for _, source, target in _two_columns(text))
 
 
 def file_list(text: Text) -> Iterator[Pair]:
@@ -136,7 +133,7 @@ def unpacked(archive: Path) -> Path:
 
 
 READERS: dict[str, Reader] = {
-    "tsv": tsv,
+    "tsv": file_list,
     "trees": trees,
     "babi": babi,
     "inference": inference,

@@ -13,7 +13,7 @@ import logging
 import mmap
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,8 @@ from jaxmt.text.lines import Text, checksum_line, pair_up
 LAYOUT = "words-2"
 SIDES = ("source", "target")
 BLOCK = 20_000  # sentences held in memory at once
+
+Splitter = Callable[[str], list[str]]
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,15 @@ class Side:
     def take(self, lines: np.ndarray) -> list[np.ndarray]:
         with self._reading() as ids:
             return [ids[self._starts[line] : self._starts[line + 1]].copy() for line in lines]
+
+    def lines(self, lines: np.ndarray) -> list[str]:
+        words = self.words()
+        return [" ".join(map(words.__getitem__, numbers)) for numbers in self.take(lines)]
+
+    def characters(self) -> np.ndarray:
+        """Each line's length, with one space between its words."""
+        lengths = np.array(list(map(len, self.words())))
+        return self.sums(lengths + 1, lengths)
 
     def positions(self, lines: np.ndarray, places: np.ndarray | int) -> np.ndarray:
         """Where in the whole text the words at these places of these lines stand."""
@@ -93,21 +104,21 @@ class Side:
             self._ids.madvise(mmap.MADV_DONTNEED)
 
 
-def prepare(texts: Sequence[Text]) -> tuple[Side, Side]:
+def prepare(texts: Sequence[Text], words_of: Splitter = str.split) -> tuple[Side, Side]:
     """The source and the target, or one text as both. A missing or damaged entry is made anew."""
-    name = _name(texts)
+    name = _name(texts, words_of)
     entry = files.cache_folder() / "corpora" / name
     with locked(entry):
         with contextlib.suppress(OSError, ValueError, KeyError):
             return _open(entry, len(texts))
-        _build(texts, entry)
+        _build(texts, entry, words_of)
         return _open(entry, len(texts))
 
 
-def _name(texts: Sequence[Text]) -> str:
-    return hashlib.sha256(
-        " ".join([LAYOUT, *(text.digest() for text in texts)]).encode()
-    ).hexdigest()
+def _name(texts: Sequence[Text], words_of: Splitter) -> str:
+    own = [] if words_of is str.split else [words_of.__name__]
+    key = " ".join([LAYOUT, *own, *(text.digest() for text in texts)])
+    return hashlib.sha256(key.encode()).hexdigest()
 
 
 def _open(entry: Path, count: int) -> tuple[Side, Side]:
@@ -124,13 +135,13 @@ def _map(path: Path) -> mmap.mmap:
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _build(texts: Sequence[Text], entry: Path) -> None:
+def _build(texts: Sequence[Text], entry: Path, words_of: Splitter) -> None:
     partial = entry.with_suffix(".partial")
     for stale in entry, partial:
         shutil.rmtree(stale, ignore_errors=True)
     partial.mkdir()
     try:
-        writers = [_Writer(partial / side) for side in SIDES[: len(texts)]]
+        writers = [_Writer(partial / side, words_of) for side in SIDES[: len(texts)]]
         pairs = pair_up(texts)
         while block := list(itertools.islice(pairs, BLOCK)):
             for writer, lines in zip(writers, zip(*block, strict=True), strict=True):
@@ -139,7 +150,7 @@ def _build(texts: Sequence[Text], entry: Path) -> None:
                 log.info("Prepared %s training lines", f"{writers[0].lines:,}")
         for writer, text in zip(writers, texts, strict=True):
             writer.finish(text.origin)
-        if _name(texts) != entry.name:
+        if _name(texts, words_of) != entry.name:
             raise InputError(f"{' or '.join(x.origin for x in texts)} changed while being read")
         partial.rename(entry)
     finally:
@@ -147,8 +158,8 @@ def _build(texts: Sequence[Text], entry: Path) -> None:
 
 
 class _Writer:
-    def __init__(self, stem: Path) -> None:
-        self._stem = stem
+    def __init__(self, stem: Path, words_of: Splitter) -> None:
+        self._stem, self._words_of = stem, words_of
         self._numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         self._checksum = hashlib.sha256()
         self.lines = 0
@@ -156,7 +167,7 @@ class _Writer:
     def add(self, lines: Sequence[str]) -> None:
         ids, lengths = array.array("i"), array.array("i")
         for line in lines:
-            words = line.split()
+            words = self._words_of(line)
             ids.extend(map(self._numbers.__getitem__, words))
             lengths.append(len(words))
             self._checksum.update(checksum_line(line))

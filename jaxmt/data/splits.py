@@ -2,11 +2,12 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxmt.system.errors import InputError
+from jaxmt.system.notices import Notice
 from jaxmt.text.lines import Text, checksum_line, read_parallel
 from jaxmt.text.links import Gold
 
@@ -36,6 +37,8 @@ class Split:
     references: list[list[str]]  # the first is the target that is trained on or scored
     gold: Gold | None = None
     of_files: bool = False  # whether the sources are paths
+    untouched: "Split | None" = None  # as the user gave it, if it has been tokenised since
+    notices: Sequence[Notice] = ()  # from reading it
 
     @property
     def targets(self) -> list[str]:
@@ -61,6 +64,10 @@ class Location:
     texts: list[Text]  # the source, then the references
     links: Text | None = None  # true word alignments
     of_files: bool = False  # whether the sources are paths
+    notices: Sequence[Notice] = ()  # from reading it
+    how: str = ""  # a table's format and columns
+    sizes: Sequence[int] = ()  # if it was selected from corpora, the lines that each gave
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # and those left out
 
     def read(self) -> Split:
         sources, *references = read_parallel(self.texts)
@@ -69,13 +76,9 @@ class Location:
         for origin, lines in split.texts():
             if not any(line.strip() for line in lines):
                 raise InputError(f"{origin} has no text")
-        return split
+        return dataclasses.replace(split, notices=self.notices)
 
 
 def contents(paths: Iterable[str]) -> list[str]:
     """Each file's hash, which identifies it regardless of its path."""
     return [Text.file(Path(path)).digest() for path in paths]
-
-
-def plain_or_gzipped(name: str) -> Path | None:
-    return next((path for path in (Path(name), Path(f"{name}.gz")) if path.exists()), None)

@@ -20,27 +20,30 @@ log = logging.getLogger(__name__)
 
 
 def tokenized(
-    texts: Sequence[Text], languages: Sequence[str], split_hyphens: bool = False
+    texts: Sequence[Text],
+    languages: Sequence[str],
+    split_hyphens: bool = False,
+    compose: bool = False,
 ) -> list[Text]:
     """Tokenise parallel texts line for line. Messages still name the user's files."""
-    paths = [_path(*each, split_hyphens) for each in zip(texts, languages, strict=True)]
+    options = split_hyphens, compose
+    paths = [_path(*each, options) for each in zip(texts, languages, strict=True)]
     if not all(path.exists() for path in paths):
         lines = sum(1 for _ in pair_up(texts))  # bad input is refused before the slow part
         for text, language, path in zip(texts, languages, paths, strict=True):
             with locked(path):
                 if not path.exists():
-                    _write(text, language, split_hyphens, path, lines)
+                    _write(text, language, options, path, lines)
     return [Text(text.origin, path) for text, path in zip(texts, paths, strict=True)]
 
 
-def _path(text: Text, language: str, split_hyphens: bool) -> Path:
+def _path(text: Text, language: str, options: tuple[bool, bool]) -> Path:
     key = " ".join([importlib.metadata.version("sacremoses"), language, text.digest()])
-    if split_hyphens:
-        key += " split hyphens"
+    key += "".join(itertools.compress((" split hyphens", " composed"), options))
     return files.cache_folder() / "tokenized" / f"{hashlib.sha256(key.encode()).hexdigest()}.txt"
 
 
-def _write(text: Text, language: str, split_hyphens: bool, path: Path, count: int) -> None:
+def _write(text: Text, language: str, options: tuple[bool, bool], path: Path, count: int) -> None:
     import joblib
     from joblib.externals.loky import get_reusable_executor
 
@@ -55,9 +58,9 @@ def _write(text: Text, language: str, split_hyphens: bool, path: Path, count: in
     tokenize = joblib.delayed(moses.tokenize)
     try:
         with files.replacing(path) as stream:
-            for block in parallel(tokenize(x, language, split_hyphens) for x in blocks()):
+            for block in parallel(tokenize(x, language, *options) for x in blocks()):
                 stream.write("".join(f"{line}\n" for line in block).encode())
-            if _path(text, language, split_hyphens) != path:
+            if _path(text, language, options) != path:
                 raise InputError(f"{text.origin} changed while being read")
     finally:
         if large:

@@ -130,9 +130,10 @@ def as_text(scores: dict[str, float]) -> str:
 
 
 def as_cost(figure: str, metric: str, stored: Mapping[str, Any] | None = None) -> int:
-    """The factor that makes lower better, for "perplexity", "bleu" or that metric's "score". The
-    direction of a plugin's metric is in a record that the run has `stored`."""
+    """The factor that makes lower better, for a value of train.best_metric. "score" is that of the
+    `metric`. The direction of a plugin's metric is in a record that the run has `stored`."""
     if figure == "score" and metric in METRICS:
         return -METRICS[metric].sign
-    is_cost = (stored or {}).get("lower_is_better") if figure == "score" else figure == "perplexity"
-    return 1 if is_cost else -1
+    if figure == "score":
+        return 1 if (stored or {}).get("lower_is_better") else -1
+    return 1 if figure in ("perplexity", "ter") else -1

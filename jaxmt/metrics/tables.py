@@ -3,7 +3,10 @@
 import collections
 from typing import Any, NamedTuple
 
+from jaxmt.metrics.translation import TOKENISED
+
 NOTHING = "–"
+WARNING = "Warning: "  # begins a note that is one of the report's `warnings`
 
 
 class Table(NamedTuple):
@@ -27,7 +30,7 @@ def data_title(report: dict[str, Any]) -> str:
 
 def trouble(report: dict[str, Any]) -> list[str]:
     """Warnings for the table: uncontrolled settings, failed trials and other caveats."""
-    rows, notes = report["rows"], []
+    rows, notes = report["rows"], [f"{WARNING}{x['message']}" for x in report["warnings"]]
     if keys := report["uncontrolled_settings"]:
         notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
     codes = {tuple(pair) for row in rows for pair in row.get("plugins", ())}
@@ -38,9 +41,10 @@ def trouble(report: dict[str, Any]) -> list[str]:
         notes.append(f"For {rows[0]['metric']}, a lower first score is better.")
     for key in "data.tokenize", "data.split_hyphens":
         if any(key in row["settings"] for row in rows):
+            signed = all(x["signature"] not in (None, TOKENISED) for x in rows if x["seeds"])
             notes.append(
                 f"Rows that differ in {key} count other tokens, even in the same files, so their "
-                "perplexity and BLEU cannot be compared."
+                f"perplexity{'' if signed else ' and BLEU'} cannot be compared."
             )
     for row in rows:
         notes += [

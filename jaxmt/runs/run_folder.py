@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import flatten, is_option, merge
-from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS
+from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS, with_paths
+from jaxmt.data.splits import Location, Split
 from jaxmt.runs import exported, metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import MIRROR_HISTORY, folder_path, read_versioned
@@ -26,8 +28,9 @@ from jaxmt.text.tokenizers.words import WordTokenizer
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
 # These change a result by rounding at most, or decide only whether there is one. Nor does the place
-# of a file matter, which is compared by content.
+# of a file matter, which is compared by content. A run that has begun keeps its data.reading.
 FREE_KEYS = {
+    "data.reading",
     "train.devices",
     "train.accumulate",
     "train.deterministic",
@@ -99,7 +102,8 @@ class RunFolder:
         self.manifest()
         stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
         try:
-            return merge(stored, {"plugin": ""})  # only its reader may name code to run
+            # Only its reader may name code to run.
+            return merge({"data.reading": 1} | stored, {"plugin": ""})
         except InputError as error:
             raise InputError(f"{self.path / 'config.json'}: {error}") from None
 
@@ -147,6 +151,25 @@ class RunFolder:
         path = self.members()[0]._counts_path if self.exists() else self._counts_path
         return files.read_json(path) if path.is_file() else None
 
+    def write_held_out(self, name: str, split: Split, config: ConfigDict) -> None:
+        paths = self._held_out_paths(name, config)
+        for path, lines in zip(paths, (split.sources, split.targets), strict=True):
+            files.write_text(path, "".join(f"{line}\n" for line in lines))
+
+    def held_out(self, name: str) -> Location | None:
+        """The split that data.holdout took from its, or its first member's, training files."""
+        run = self.members()[0]
+        paths, facts = run._held_out_paths(name, run.config()), run.manifest()["data"].get(name)
+        if not (facts and all(path.is_file() for path in paths)):
+            return None
+        return Location(facts["name"], facts["synthetic"], list(map(Text.file, paths)))
+
+    def _held_out_paths(self, name: str, config: ConfigDict) -> list[Path]:
+        suffixes = [config.data.source_lang, config.data.target_lang]
+        if suffixes[0] == suffixes[1] or not all(re.fullmatch(r"[\w-]+", x) for x in suffixes):
+            suffixes = ["source", "target"]
+        return [self.path / "holdout" / f"{name}.{suffix}" for suffix in suffixes]
+
     def changes(self, config: ConfigDict) -> dict[str, tuple[Any, Any]]:
         """The stored and the new value of each setting whose change would alter the result."""
         old, new = flatten(run_settings(self.config())), flatten(run_settings(config))
@@ -161,7 +184,7 @@ class RunFolder:
 
         def differs(key: str) -> bool:
             if key in DATA_PATHS:
-                return bool(old[key]) != bool(new[key])
+                return len({with_paths(key, x[key], lambda _: "a file") for x in (old, new)}) > 1
             if old.get(key) == new.get(key) or key in FREE_KEYS:
                 return False
             return not is_option(key) or plugins.reads_option(config, key, plugins.in_use(config))

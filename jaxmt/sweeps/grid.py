@@ -7,14 +7,13 @@ import logging
 import math
 import re
 from collections.abc import Container, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxmt.config.config_files import Experiment, RowDefinition
 from jaxmt.config.merging import convert, flatten, merge
-from jaxmt.config.settings import PATHS
+from jaxmt.config.settings import PATHS, portable
 from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
 from jaxmt.sweeps.merge_rows import lead
@@ -36,10 +35,8 @@ def folder_name(text: str) -> str:
 
 def labels(settings: Mapping[str, Any]) -> list[str]:
     """Short forms such as "radius=3", for names."""
-    return [
-        f"{key.rpartition('.')[2]}={Path(value).name if key in PATHS else value}"
-        for key, value in settings.items()
-    ]
+    short = {**settings, **portable({k: x for k, x in settings.items() if k in PATHS})}
+    return [f"{key.rpartition('.')[2]}={value}" for key, value in short.items()]
 
 
 def expand(

@@ -15,9 +15,10 @@ from jaxmt.sweeps import reuse
 from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.merge_rows import merge_rows
 from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.system import notices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.dictionary import check_dictionary
 from jaxmt.tasks.task import task_of, task_type
 from jaxmt.tasks.training_data import TrainingData
@@ -102,20 +103,23 @@ def schedule(
     if len({row.config["decode.metric"] for row in rows}) > 1:
         raise InputError("one table has one decode.metric")
     corpora = corpora or Corpora()
-    trials = []
+    trials, warnings = [], []
     for row in rows:
         for seed in row.seeds if row.reuses or row.name in asked else ():
             trial = make_trial(folder, row, seed, plugin)
             plugins.check(trial.config)
+            config = trial.config if row.reuses else settled(trial.config, trial.run)
             if row.reuses:
                 if not trial.run.exists():
                     check_dictionary(trial.config, functools.partial(corpora.of, trial.config))
                 trials += [trial] * reuse.is_due(trial)
             # A row's seeds share their settings: to lengthen the row is to lengthen them all.
-            elif has_work_left(trial.run, trial.config, corpora.of(trial.config), retry) and (
+            elif has_work_left(trial.run, config, corpora.of(config), retry) and (
                 seed in asked[row.name] or trial.run.changes(trial.config)
             ):
                 trials.append(trial)
+                warnings += corpora.of(config).check(config, trial.run).warnings
+    notices.show(warnings)
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)
     return dataclasses.replace(wanted, rows=rows), trials

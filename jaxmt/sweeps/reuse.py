@@ -11,6 +11,8 @@ from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.trials import Trial, make_trial
 from jaxmt.system import hosts
 from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import settled
+from jaxmt.tasks.data_checks import warnings_again
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
 from jaxmt.tasks.held_out import load_held_out
 from jaxmt.tasks.task import task_of
@@ -49,9 +51,10 @@ def score(trial: Trial) -> None:
 
         manifest = members[0].manifest() | {"reuses": _paths(trial)}
         hosts.on_first(lambda: _create(trial, manifest))
-        task = task_of(trial.config)
+        task = task_of(config := settled(trial.config, run))
         loaded = task.restore([run], "best")
-        splits = load_held_out(trial.config) if trial.config.train.evaluate else {}
+        splits = load_held_out(config) if config.train.evaluate else {}
+        record["warnings"] = warnings_again(run, config, splits, loaded.engine.network.tokenizers)
         record |= {key: sum(x[key] for x in results) for key in ("seconds", "parameters")}
         record |= {key: results[0][key] for key in ("status", "steps", "best_step", "epochs")}
         intact = [None if x.get("best_was_damaged") else x["best_step"] for x in results]
@@ -63,7 +66,7 @@ def score(trial: Trial) -> None:
 
 
 def _create(trial: Trial, manifest: dict[str, Any]) -> None:
-    config, first = trial.config, trial.members()[0]
+    config = settled(trial.config, first := trial.members()[0])
     holder = trial.run if trial.run.exists() else first
     files = holder.manifest().get("files", {})
     if keeps_its_dictionary(holder, config):

@@ -16,6 +16,7 @@ from jaxmt.analysis.report import check_selection
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings, convert_all, flatten, merge
+from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
@@ -32,6 +33,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
 from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.preflight import check_data
 
@@ -122,8 +124,8 @@ def evaluate_sweep(
     for key in given:
         if not key.startswith(("decode.", "data.links_", "data.dev", "data.test", "plugin")):
             raise InputError(
-                "only decode.*, data.dev, data.test and data.links_* can change after training, "
-                f"not {key}"
+                "only decode.*, data.dev, data.test, data.tests and data.links_* can change after "
+                f"training, not {key}"
             )
     plugin = given.pop("plugin", "")
     plugins.read.cache_clear()
@@ -144,7 +146,9 @@ def evaluate_sweep(
             used = plugins.in_use(trial.config)
             plugins.check(trial.config, [key for key in used if not key.startswith("train.")])
             trial.run.check_code(trial.config)
-        for trial in {str(trial.config.data): trial for trial in trials}.values():
+        for trial in {
+            (str(x.config.data), x.config.decode.bleu_tokenize): x for x in trials
+        }.values():
             _check_held_out(trial, given, overwrite=bool(name))
         for trial in {str(trial.config.decode): trial for trial in trials}.values():
             if not keeps_its_dictionary(trial.run, trial.config):
@@ -167,11 +171,13 @@ def _changed(trial: Trial, given: dict[str, Any], plugin: str) -> ConfigDict:
 
 
 def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> None:
-    read = load_held_out_again(trial.config, trial.run.config())
+    read = load_held_out_again(trial.config, trial.run)
     splits = {key: split.identity() for key, split in read.items()}
     if not splits:
         raise InputError("these runs have no dev or test data; give a test set")
-    check_data(trial.run, {key: s for key, s in splits.items() if f"data.{key}" not in given})
+    task_of(trial.config).scoring_notices(read)  # refuses a tokenizer that is not installed
+    keys = {x: "data.tests" if x.startswith(TEST_PREFIX) else f"data.{x}" for x in splits}
+    check_data(trial.run, {name: x for name, x in splits.items() if keys[name] not in given})
     earlier = {} if overwrite else trial.run.result(trial.evaluation) or {}
     for key, split in splits.items():
         if earlier.get(key) and earlier[key]["data"]["sha256"] != split.sha256:

@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import Settings, merge
-from jaxmt.config.settings import SETTINGS
+from jaxmt.config.settings import SETTINGS, listed, matching
 from jaxmt.pretrained import gpt2
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import architecture, rare_words
 from jaxmt.tasks.task import task_of
+
+# With any of these, the training pairs are not line for line those of one corpus.
+SELECTING = matching("data.holdout data.mix data.tags data.drop_* data.max_ratio")
+MAX_WEIGHT_RATIO = 1000
 
 
 def resolve(*layers: Settings) -> ConfigDict:
@@ -22,7 +26,10 @@ def resolve(*layers: Settings) -> ConfigDict:
 
 
 def settled(config: ConfigDict, run: RunFolder | None = None) -> ConfigDict:
-    """`config` with the architecture of its pretrained model, which a begun `run` remembers."""
+    """`config` with what a begun `run` remembers: how it reads text, and the architecture of its
+    pretrained model."""
+    if run and run.exists() and (reading := run.config().data.reading) != config.data.reading:
+        config = resolve(config, {"data.reading": reading})
     return resolve(config, gpt2.architecture(config, run)) if config.model.pretrained else config
 
 
@@ -33,14 +40,17 @@ def changed(config: Settings, keys: Iterable[str]) -> list[str]:
 
 def _conflict(config: ConfigDict) -> str | None:
     data, model, train = config.data, config.model, config.train
-    has_dev = train.evaluate and (data.dev or not data.train)
+    has_dev = train.evaluate and (data.dev or data.holdout or not data.train)
     if not (train.epochs or train.steps or model.pretrained):
         return "train.epochs must be above 0, except to score model.pretrained as it is"
     task = task_of(config)
     if problem := task.conflict() or architecture.conflict(model) or rare_words.conflict(config):
         return problem
+    if problem := _of_corpora(config):
+        return problem
     if data.source_lang == data.target_lang and data.format == "parallel" and task.sides[1:]:
-        return f"data.source_lang and data.target_lang are both {data.source_lang!r}"
+        both = f"data.source_lang and data.target_lang are both {data.source_lang!r}"
+        return f"{both}, which suits only a table, with its data.format"
     if train.best_metric == "score" and config.decode.metric == "bleu":
         return "train.best_metric=score needs another decode.metric than bleu"
     if data.split_hyphens and data.tokenize != "moses":
@@ -58,4 +68,22 @@ def _conflict(config: ConfigDict) -> str | None:
     # Slurm may send the warning up to a minute early.
     if 60 * config.slurm.minutes <= config.slurm.warning_seconds + 60:
         return "slurm.minutes leaves no time to train before slurm.warning_seconds"
+    return None
+
+
+def _of_corpora(config: ConfigDict) -> str | None:
+    data, selecting = config.data, changed(config, SELECTING)
+    if selecting and (clashes := changed(config, ("data.links", "data.source"))):
+        return f"{selecting[0]} does not go with {clashes[0]}"
+    count, weights = 1 + len(listed(data.mix)), list(map(float, listed(data.weights)))
+    for key in "weights", "tags":
+        if len(listed(data[key])) not in (0, count):
+            return f"data.{key} needs {count} items: the first corpus's, then those of data.mix"
+    if weights and not 0 < max(weights) <= MAX_WEIGHT_RATIO * min(weights):
+        return f"data.weights must be above 0, and within {MAX_WEIGHT_RATIO} times each other"
+    if 0 < data.max_ratio < 1:
+        return "data.max_ratio is the longer side over the shorter: at least 1, or 0 for any"
+    names = [item.partition("=")[0].lower() for item in listed(data.tests)]
+    if len(set(names)) < len(names):
+        return "data.tests has a name twice"
     return None

@@ -1,5 +1,6 @@
 """The dictionary that a config asks for."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def make_dictionary(config: ConfigDict, data: TrainingData | None = None) -> Dic
         return {}
     data = data or TrainingData(config)
     casings = [Casing.learn(config.data.case, *side) for side in data.counts()]
+    casings = [dataclasses.replace(x, composes=config.data.reading > 1) for x in casings]
     return learn_dictionary(data.aligned, data.sides, casings, decode.dictionary_min_count)
 
 

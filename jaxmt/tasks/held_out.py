@@ -1,54 +1,94 @@
 """Finding a config's splits, and reading the dev and test sets."""
 
 import dataclasses
+from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.settings import TEST_PREFIX, listed, split_paths
+from jaxmt.data import selection
 from jaxmt.data.splits import Location, Split
 from jaxmt.data.tokenized import tokenized
-from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.tasks.checks import SELECTING, changed
 from jaxmt.tasks.task import task_of
 from jaxmt.text import links
 from jaxmt.text.lines import Text, check_lengths, read_parallel
 from jaxmt.text.tokenizers.pieces import check_pieces
 
 
-def locate(config: ConfigDict, name: str) -> Location | None:
+def given(config: ConfigDict, name: str) -> Location | None:
+    """The split before any tokenising. It may be held out, filtered or mixed from the corpora."""
+    data, task = config.data, task_of(config)
+    place = task.find_split(name)
+    is_selected = name == "train" or name in ("dev", "test") and data.holdout and not place
+    if not (is_selected and changed(config, SELECTING)):
+        return place
+    first = task.find_split("train")
+    assert first
+    corpora = [first, *(task.find_files(path, is_scored=False) for path in listed(data.mix))]
+    lacking = tuple(x for x in ("test", "dev") if data.holdout and not task.find_split(x))
+    filters = data.drop_repeats, data.max_ratio, data.drop_copies
+    tags = tuple(listed(data.tags) or [""] * len(corpora))
+    return selection.select(corpora, selection.Rules(lacking, data.holdout, *filters, tags))[name]
+
+
+def as_read(config: ConfigDict, place: Location) -> Location:
     """The split as the model is given it: tokenised, and with its targets in their normal form."""
     data, task = config.data, task_of(config)
-    if not (place := task.find_split(name)):
-        return None
     languages = [data[f"{task.sides[0]}_lang"], *[data.target_lang] * len(place.texts[1:])]
     texts = list(place.texts)
     if raw := [side for side in range(len(texts)) if task.needs_moses(side)]:
         own = slice(raw[0], raw[-1] + 1)
-        texts[own] = tokenized(texts[own], languages[own], data.split_hyphens)
+        texts[own] = tokenized(texts[own], languages[own], data.split_hyphens, data.reading > 1)
     if data.target != "text":
         texts[1:] = [Text(x.origin, list(task.normalized(x, x.origin))) for x in texts[1:]]
     return dataclasses.replace(place, texts=texts)
 
 
-def load_held_out(
-    config: ConfigDict, own_only: bool = False, forms: dict[str, ConfigDict] | None = None
+def locate(config: ConfigDict, name: str) -> Location | None:
+    place = given(config, name)
+    return place and as_read(config, place)
+
+
+def load_held_out(config: ConfigDict, own_only: bool = False) -> dict[str, Split]:
+    return _load(config, own_only, lambda name: (config, given(config, name)))
+
+
+def load_held_out_again(config: ConfigDict, run: RunFolder) -> dict[str, Split]:
+    """For scoring a finished run. A split that `config` does not replace is read as in training,
+    or from the run if that held it out. Given one new split, data.links_* describe that one."""
+    trained = run.config()
+    kept = [name for name in ("dev", "test") if config.data[name] == trained.data[name]]
+
+    def find(name: str) -> tuple[ConfigDict, Location | None]:
+        if name not in kept:
+            return config, given(config, name)
+        return trained if len(kept) == 1 else config, run.held_out(name) or given(trained, name)
+
+    return _load(config, False, find)
+
+
+def _load(
+    config: ConfigDict, own_only: bool, find: Callable[[str], tuple[ConfigDict, Location | None]]
 ) -> dict[str, Split]:
     """The user's own files come first, so that a mistake in them does not wait for a download."""
-    own = [name for name in ("dev", "test") if config.data[name]]
+    own = [name for name, path in split_paths(config.data).items() if path and name != "train"]
     splits = {}
     for name in dict.fromkeys(own if own_only else [*own, "dev", "test", "longer"]):
-        if place := locate(config, name):
-            split = place.read()
-            for origin, lines in split.texts() if split.references else ():
-                check_lengths(lines, origin)
-            form = (forms or {}).get(name, config)
-            gold = _gold(form, name, len(split.sources)) if place.links else None
-            splits[name] = dataclasses.replace(split, gold=gold)
-    return splits
-
-
-def load_held_out_again(config: ConfigDict, trained: ConfigDict) -> dict[str, Split]:
-    """Given one new split, data.links_* describe that one. The other is read as in training."""
-    kept = [name for name in ("dev", "test") if config.data[name] == trained.data[name]]
-    return load_held_out(config, forms={kept[0]: trained} if len(kept) == 1 else {})
+        form, place = find(name)
+        if not place:
+            continue
+        for text in place.texts:
+            text.check_is_stored()
+        read = as_read(config, place)
+        split = read.read()
+        for origin, lines in split.texts() if split.references else ():
+            check_lengths(lines, origin)
+        gold = _gold(form.data, name, place, len(split.sources)) if place.links else None
+        untouched = None if read.texts == place.texts else place.read()
+        splits[name] = dataclasses.replace(split, gold=gold, untouched=untouched)
+    return dict(sorted(splits.items(), key=lambda x: (x[0] != "dev", x[0].startswith(TEST_PREFIX))))
 
 
 def check_held_out(tokenizers: Tokenizers, splits: dict[str, Split]) -> None:
@@ -58,13 +98,12 @@ def check_held_out(tokenizers: Tokenizers, splits: dict[str, Split]) -> None:
             check_pieces(tokenizer, lines, origin)
 
 
-def _gold(config: ConfigDict, name: str, pairs: int) -> links.Gold:
+def _gold(data: ConfigDict, name: str, place: Location, pairs: int) -> links.Gold:
     """Links count the words of the files as given, before any tokenising."""
-    data, place = config.data, task_of(config).find_split(name)
-    assert place and place.links
+    assert place.links
     columns = read_parallel([*place.texts[:2], place.links])
     sources, targets, lines = ((column + [""] * pairs)[:pairs] for column in columns)
-    form = (data.links_base, data.links_reversed) if data[name] else (0, False)
+    form = (data.links_base, data.links_reversed) if split_paths(data).get(name) else (0, False)
     gold = links.Gold(links.parse_gold(lines, place.links.origin, *form), sources, targets)
     for number, (own, *pair) in enumerate(zip(*gold, strict=True), 1):
         links.check_range(own.possible, pair, f"{place.links.origin}, line {number}")

@@ -2,6 +2,10 @@
 
 from ml_collections import ConfigDict
 
+from jaxmt.text.tokenizers.unigram import MIN_PIECES
+
+_LEARNED = "bpe", "unigram"
+
 
 def conflict(config: ConfigDict) -> str | None:
     return _of_units(config) or _of_parts(config) or _of_tree(config)
@@ -17,8 +21,16 @@ def _of_units(config: ConfigDict) -> str | None:
         return "data.units=sentencepiece needs your model's file as data.source_codes"
     if decode.dictionary and decode.learn_dictionary:
         return "give decode.dictionary or decode.learn_dictionary, not both"
+    for key, units in ("bpe_dropout", "bpe"), ("sampling_alpha", "unigram"):
+        if data[key] and data.units != units:
+            return f"data.{key} needs data.units={units}"
     if data.units == "words":
         return None
+    if data.units == "unigram" and not config.train.init_from:
+        if min(data.vocab_size, data.target_vocab_size or data.vocab_size) < MIN_PIECES:
+            return f"data.units=unigram needs a data.vocab_size of {MIN_PIECES} or more, for bytes"
+        if data.joint and data.target_vocab_size:
+            return "data.joint has one vocabulary: set it to False, or data.target_vocab_size to 0"
     for key, is_used in {
         "data.annotation": data.annotation != "none",
         "model.embedder": model.embedder != "words",
@@ -27,7 +39,7 @@ def _of_units(config: ConfigDict) -> str | None:
     }.items():
         if is_used:
             return f"{key} is for whole words, and data.units={data.units} cuts them up"
-    separate = data.target_codes if data.source_codes else data.units == "bpe" and not data.joint
+    separate = data.target_codes if data.source_codes else data.units in _LEARNED and not data.joint
     if separate and model.tie_embeddings == "all":
         return "model.tie_embeddings=all has one vocabulary, so both sides need the same codes"
     return None

@@ -6,18 +6,22 @@ model when they need it.
 
 import functools
 import pkgutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import Settings
-from jaxmt.data import formats
+from jaxmt.config.settings import split_paths
+from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
 from jaxmt.data.splits import Location, Split
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.system.notices import Notice
 from jaxmt.tasks.columns import Columns
 from jaxmt.tasks.costs import Cost
+from jaxmt.text import compression
 
 if TYPE_CHECKING:
     from jaxmt.system.devices import Devices
@@ -43,6 +47,7 @@ class Task:
     ignores = ""  # settings that it never reads, written as a part's are
     is_neural = True
     links_words = False  # whether attention goes from a target's words to a source's
+    translates = False  # whether a target says what its source does, at a like length
     needs_unknown_targets = False  # whether it must see unknown words in training
 
     def __init__(self, config: ConfigDict) -> None:
@@ -76,17 +81,35 @@ class Task:
         """Whether a source line is the path of a recording or an image."""
         return self.config.data.source != "text"
 
+    @property
+    def text_sides(self) -> tuple[int, ...]:
+        """Of the source (0) and the target (1), those that are running text."""
+        return 0, 1
+
     def find_split(self, name: str) -> Location | None:
         """As given, before any tokenising. With data.train, the named corpus supplies nothing."""
         data = self.config.data
+        if path := split_paths(data).get(name):
+            return self.find_files(path, is_scored=name != "train")
+        return None if data.train or name == "longer" else self.find_named(name)
+
+    def find_named(self, name: str) -> Location | None:
+        data = self.config.data
+        return catalog.from_name(data.corpus, name, (data.source_lang, data.target_lang))
+
+    def find_files(self, path: str, is_scored: bool) -> Location:
+        data = self.config.data
         languages = data.source_lang, data.target_lang
-        if name == "longer":
-            return None
-        if not data[name]:
-            return None if data.train else catalog.from_name(data.corpus, name, languages)
-        if data.format == "parallel":
-            return catalog.from_files(data[name], languages)
-        return formats.from_file(data[name], data.format, self.reads_files)
+        if data.format == "parallel" and not catalog.is_table(path, languages):
+            return catalog.from_files(path, languages)
+        if self.reads_files or data.format not in ("parallel", *tables.FORMATS):
+            return formats.from_file(path, data.format, self.reads_files)
+        keys = "format", "columns", "delimiter", "quoted", "skip_rows", "skip_incomplete"
+        own = {key: data[key] for key in keys}
+        form = tables.Form(
+            **own, languages=languages, headers=data.reading > 1, is_scored=is_scored
+        )
+        return tables.from_table(compression.find(path) or Path(path), form)
 
     def needs_moses(self, side: int) -> bool:
         return self.config.data.tokenize == "moses"
@@ -129,7 +152,7 @@ class Task:
     # Evaluation
 
     def dev_scores(self, engine: Any, weights: Any, dev: Split, run: RunFolder) -> dict[str, float]:
-        """The quick scores that pick checkpoints: "perplexity", and any "bleu" and "score"."""
+        """The quick scores that pick checkpoints: "perplexity", and train.best_metric."""
         raise NotImplementedError
 
     def evaluate(
@@ -137,6 +160,10 @@ class Task:
     ) -> dict[str, Any]:
         """The scores for result.json. It saves the outputs in the run, under that `name`."""
         raise NotImplementedError
+
+    def scoring_notices(self, splits: Mapping[str, Split]) -> list[Notice]:
+        """What a reader must know about how these splits are scored."""
+        return []
 
     def alignment_is_a_guess(self, run: RunFolder) -> bool:
         """Whether the run has yet to choose which step's attention aligns a word."""

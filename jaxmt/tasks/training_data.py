@@ -1,30 +1,42 @@
 """From a config to checked training text. No JAX, so bad input is refused at once."""
 
 import functools
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxmt.config.settings import listed
 from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner
 from jaxmt.data.batches import Layout, TrainingBatches
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.prepared import Side, prepare
+from jaxmt.data.resegmenting import ResegmentedBatches
 from jaxmt.data.splits import Identity, Location
 from jaxmt.data.streams import Windows
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import vocabularies
-from jaxmt.tasks.held_out import load_held_out, locate
+from jaxmt.tasks.data_checks import DataChecks, Findings
+from jaxmt.tasks.held_out import as_read, given, load_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.text.lines import MAX_PIECES, Text
+from jaxmt.text.scripts import compose, decomposed_lines
+from jaxmt.text.tokenizers.unigram import spaced_words
 
 # When words are cut up, a pair is also too long past this many for each word of data.max_length.
 CHARACTERS_PER_WORD = 20
+_REASONS = {
+    "held_out": "whose source is held out",
+    "copies": "whose target copies the source",
+    "ratio": "past data.max_ratio",
+    "repeats": "repeats",
+}
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +49,15 @@ class TrainingData:
     def __init__(self, config: ConfigDict) -> None:
         self.held_out = load_held_out(config) if config.train.evaluate else {}
         self._data, self._task = config.data, task_of(config)
-        location = locate(config, "train")
-        assert location
+        self._tokenizers: dict[str, Tokenizers] = {}
+        self._findings: dict[tuple, Findings] = {}
+        self._checks: DataChecks | None = None
+        found = given(config, "train")
+        assert found
+        self.given, location = found, as_read(config, found)
         self._texts = texts = self._prepared(config, location)
-        self.sides = source, target = prepare(texts)
+        words_of = spaced_words if config.data.units == "unigram" else str.split
+        self.sides = source, target = prepare(texts, words_of)
         self.identity = Identity(
             location.name,
             location.synthetic,
@@ -51,10 +68,11 @@ class TrainingData:
 
         empty = np.minimum(source.lengths, target.lengths) == 0
         too_long = ~empty & self._too_long()
-        self._used = ~empty & ~too_long
-        self.pairs = int(self._used.sum())
-        self.target_words = int(target.lengths[self._used].sum())
-        self.dropped = {"empty": int(empty.sum()), "too_long": int(too_long.sum())}
+        self.used = ~empty & ~too_long
+        self._epoch = _weighted(self.used, found.sizes, config.data.weights)
+        self.pairs = len(self._epoch)
+        self.target_words = int(target.lengths[self._epoch].sum())
+        self.dropped = {"empty": int(empty.sum()), "too_long": int(too_long.sum()), **found.dropped}
         if not self.pairs:
             raise InputError(
                 f"{' and '.join(self.identity.origins)} leave nothing to train on: "
@@ -70,7 +88,7 @@ class TrainingData:
         too_long = np.maximum(*(side.lengths for side in self.sides)) > data.max_length
         if data.units != "words":
             limit = min(CHARACTERS_PER_WORD * data.max_length, MAX_PIECES)
-            too_long |= np.maximum(*map(_characters, self.sides)) > limit
+            too_long |= np.maximum(*map(Side.characters, self.sides)) > limit
         return too_long
 
     def identities(self) -> dict[str, Identity]:
@@ -83,10 +101,15 @@ class TrainingData:
         facts["train"]["dropped"] = self.dropped
         return facts
 
+    def composed(self, text: str) -> str:
+        return compose(text) if self._data.reading > 1 else text
+
     def word_counts(self, side: int, first: bool = False) -> Counter[str]:
-        """Of the words as they are written in the pairs that are trained on, or of their first."""
-        counts = self.sides[side].counts(self._used, first).tolist()
-        return +Counter(dict(zip(self.sides[side].words(), counts, strict=True)))
+        """Of the words in the pairs that are trained on, or of their first, unweighted."""
+        counts, found = self.sides[side].counts(self.used, first).tolist(), Counter[str]()
+        for word, count in zip(self.sides[side].words(), counts, strict=True):
+            found[self.composed(word)] += count
+        return +found
 
     def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
         return [(self.word_counts(side), self.word_counts(side, first=True)) for side in (0, 1)]
@@ -96,9 +119,27 @@ class TrainingData:
 
     def first_tokenizers(self, config: ConfigDict) -> Tokenizers:
         """Those that a new run has: its parent's, or newly learned ones."""
-        if parent := config.train.init_from:
-            return vocabularies.with_plugin(config, RunFolder(parent).tokenizers())
-        return self.learn_tokenizers(config)
+        if (key := _vocabulary_key(config)) not in self._tokenizers:
+            parent = config.train.init_from
+            made = RunFolder(parent).tokenizers() if parent else self.learn_tokenizers(config)
+            # A parent from the first release may have decomposed words, which it would then miss.
+            keeps = (
+                self._data.reading == 1 or parent and any(decomposed_lines(x.words) for x in made)
+            )
+            source, target = (x if keeps else x.composing() for x in made)
+            self._tokenizers[key] = vocabularies.with_plugin(config, (source, target))
+        return self._tokenizers[key]
+
+    def check(self, config: ConfigDict, run: RunFolder | None = None) -> Findings:
+        """With the tokenizers that the `run` has begun with, or else those of a new one."""
+        decode = config.decode
+        key = _vocabulary_key(config), decode.metric, decode.bleu_tokenize, config.data.reading
+        if key not in self._findings:
+            stored = run and run.exists() and vocabularies.with_plugin(config, run.tokenizers())
+            self._checks = self._checks or DataChecks(config, self.held_out, self)
+            tokenizers = stored or self.first_tokenizers(config)
+            self._findings[key] = self._checks.findings(config, tokenizers)
+        return self._findings[key]
 
     def announce(self, config: ConfigDict, tokenizers: Tokenizers, parameters: int) -> None:
         """Logs what is about to be trained."""
@@ -109,12 +150,9 @@ class TrainingData:
         log.info(
             f"Training on {name}: {self.pairs:,} {self.unit}, {sizes}, {parameters:,} parameters"
         )
-        if any(self.dropped.values()) and self._task.sides[1:]:
-            log.warning(
-                "Dropped %(empty)d training pairs with an empty side and %(too_long)d longer than "
-                "data.max_length",
-                self.dropped,
-            )
+        if (dropped := describe_dropped(self.dropped)) and self._task.sides[1:]:
+            is_asked_for = not (self.dropped["empty"] or self.dropped["too_long"])
+            log.log(logging.INFO if is_asked_for else logging.WARNING, "%s", dropped)
 
     def check_links(self) -> None:
         """Reads the given ones, but does not wait for an aligner."""
@@ -128,8 +166,7 @@ class TrainingData:
         return align(self.sides, self._texts, self._link_file())
 
     def _link_file(self) -> LinkFile | None:
-        data, place = self._data, self._task.find_split("train")
-        assert place
+        data, place = self._data, self.given
         text = Text.file(Path(data.links)) if data.links else place.links
         base, reverse = (
             (data.links_base, data.links_reversed) if data.links or data.train else (0, False)
@@ -137,18 +174,35 @@ class TrainingData:
         return LinkFile(text, base, reverse, place.texts[:2]) if text else None
 
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
-        return EncodedPairs(self.sides, self._used, tokenizers, places)
+        return EncodedPairs(self.sides, self.used, tokenizers, places, lines=self._epoch)
 
     def batches(self, pairs: EncodedPairs, config: ConfigDict) -> TrainingBatches | Windows:
         return batches(pairs, config)
 
     def lines(self, indices: np.ndarray) -> list[list[str]]:
-        """The sources and the targets of some of the pairs that are trained on."""
-        lines = np.flatnonzero(self._used)[indices]
-        return [
-            [" ".join(map(words.__getitem__, numbers)) for numbers in side.take(lines)]
-            for side, words in zip(self.sides, map(Side.words, self.sides), strict=True)
-        ]
+        """The sources and the targets of some of an epoch's pairs."""
+        return [side.lines(self._epoch[indices]) for side in self.sides]
+
+    def sample(self, limit: int) -> list[list[str]]:
+        """The same, of at most that many, evenly spaced."""
+        return self.lines(np.arange(0, self.pairs, -(-self.pairs // limit)))
+
+    def given_sample(self, limit: int) -> list[list[str]]:
+        """The same, before any tokenising."""
+        step = -(-self.identity.lines // limit)
+        sides = [list(itertools.islice(text, 0, None, step)) for text in self.given.texts[:2]]
+        return [sides[0], sides[-1]]
+
+
+def describe_dropped(dropped: Mapping[str, int]) -> str:
+    """A filter that is on is named even if it dropped nothing."""
+    counts = [f"{dropped[key]:,} {why}" for key, why in _REASONS.items() if key in dropped]
+    if dropped["empty"] or dropped["too_long"]:
+        usual = (
+            "{empty} training pairs with an empty side and {too_long} longer than data.max_length"
+        )
+        return ", ".join([f"Dropped {usual.format(**dropped)}", *counts])
+    return f"Dropped training pairs: {', '.join(counts)}" if counts else ""
 
 
 def layout(lengths: Sequence[np.ndarray], train: ConfigDict) -> Layout:
@@ -156,9 +210,21 @@ def layout(lengths: Sequence[np.ndarray], train: ConfigDict) -> Layout:
 
 
 def batches(pairs: EncodedPairs, config: ConfigDict) -> TrainingBatches:
+    if rate := config.data.bpe_dropout or config.data.sampling_alpha:
+        arrange = functools.partial(layout, train=config.train)
+        return ResegmentedBatches(pairs, arrange, config.seed, rate)
     return TrainingBatches(pairs, layout(pairs.lengths(), config.train), config.seed)
 
 
-def _characters(side: Side) -> np.ndarray:
-    lengths = np.array(list(map(len, side.words())))
-    return side.sums(lengths + 1, lengths)
+def _weighted(used: np.ndarray, sizes: Sequence[int], weights: str) -> np.ndarray:
+    """An epoch's line numbers. The lightest corpus comes once, and the others in proportion: at 1.5
+    times its weight, every second pair comes twice."""
+    lines, own = np.flatnonzero(used), np.array(list(map(float, listed(weights))))
+    if len(own) < 2:
+        return lines
+    shares = np.repeat(own / own.min(), sizes)[lines]
+    return np.repeat(lines, np.diff(np.floor(np.cumsum(shares) + 1e-6), prepend=0).astype(int))
+
+
+def _vocabulary_key(config: ConfigDict) -> str:
+    return str([config.data, config.options, *(config[key] for key in vocabularies.READS)])

@@ -1,5 +1,6 @@
 """From a config and the training words' counts to the two tokenizers."""
 
+import importlib.metadata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,9 +9,12 @@ from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
+from jaxmt.config.settings import matching
+from jaxmt.data.cache import filled, key_of
 from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.system import files
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers import bpe, copying
+from jaxmt.text.tokenizers import bpe, copying, unigram
 from jaxmt.text.tokenizers.casing import Casing
 from jaxmt.text.tokenizers.pieces import CharacterTokenizer
 from jaxmt.text.tokenizers.plugged import PluggedTokenizer
@@ -19,6 +23,12 @@ from jaxmt.text.tokenizers.spelling import SpellingTokenizer, letter_counts
 from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 Counts = Counter[str]
+
+# Besides the data's settings and the options, all that a run's tokenizers follow from.
+READS = matching(
+    "model.output model.tie_embeddings model.embedder model.speller model.characters.* "
+    "model.encoder model.memory.words model.hops model.pretrained train.init_from"
+)
 
 
 def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokenizers:
@@ -39,6 +49,9 @@ def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokeni
             bpe.BPETokenizer.learn_with(codes, words, size, data.min_count, casing)
             for codes, (words, size, casing) in zip(_codes(data, own), sides, strict=True)
         ]
+    elif data.units == "unigram":
+        texts = [own[0] + own[1]] * 2 if data.joint else own
+        made = list(map(unigram.UnigramTokenizer.of, map(_unigram_model, texts, sizes), casings))
     elif data.units.startswith(PLUGIN):
         cutter = plugins.make(config, "data.units")
         made = [
@@ -62,6 +75,16 @@ def with_plugin(config: ConfigDict, stored: Tokenizers) -> Tokenizers:
         if isinstance(tokenizer, PluggedTokenizer):
             tokenizer.cutters[:] = [plugins.make(config, "data.units")]
     return stored
+
+
+def _unigram_model(counts: Counts, size: int) -> bytes:
+    """Learned once into the cache folder, and shared by every trial."""
+    version = importlib.metadata.version("sentencepiece")
+    key = key_of("unigram-1", version, size, sorted(counts.items()))
+    folder = filled(
+        key, lambda x: files.write_bytes(x / "model", unigram.learn_model(counts, size))
+    )
+    return (folder / "model").read_bytes()
 
 
 def _characters(counts: Counts, size: int, min_count: int, casing: Casing) -> WordTokenizer:

@@ -128,7 +128,7 @@ class TreeTokenizer(WordTokenizer):
         return read_each([line], "the tree")[0].symbols
 
     def encode(self, line: str) -> list[int]:
-        return [self._ids.get(symbol, UNK) for symbol in self.split(line)]
+        return [self._ids.get(x, UNK) for x in self.split(self.casing.composed(line))]
 
     def tree_of(self, ids: Sequence[int], source: str) -> str:
         return repaired((self._symbols[index] for index in ids), source.split()).line()

@@ -1,16 +1,15 @@
 """Reading text files. Only "\\n" ends a line, so line counts agree with `wc -l` at every stage."""
 
+import contextlib
 import dataclasses
-import gzip
 import hashlib
 import itertools
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 from jaxmt.system.errors import InputError
-from jaxmt.text import sgml
+from jaxmt.text import compression, sgml
 
 # Attention costs source × target, so one runaway line could exhaust the memory.
 MAX_WORDS = 1000
@@ -24,7 +23,7 @@ class LongLine(InputError):
         self.number, self.excess = number, excess
 
 
-def decode_lines(stream: BinaryIO | gzip.GzipFile, name: str) -> Iterator[str]:
+def decode_lines(stream: BinaryIO, name: str) -> Iterator[str]:
     """The lines of a UTF-8 byte stream, without byte order marks or line ends."""
     for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
         if len(raw) > MAX_LINE_BYTES:
@@ -53,37 +52,58 @@ def checksum_line(line: str) -> bytes:
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """Lines that can be gone through any number of times: a list, or a file, which may be `.sgm`
-    and may be `.gz`."""
+    """The lines of a list or of a file, which may be `.sgm` and may be compressed. Unless the file
+    is a stream, they can be gone through any number of times."""
 
     origin: str  # for messages
     content: Path | list[str]
 
     @classmethod
     def file(cls, path: Path) -> "Text":
-        return cls(str(path), path)
+        return cls("standard input" if path == compression.STREAM else str(path), path)
+
+    def inner_name(self) -> str:
+        """The file's name once it is unpacked."""
+        try:
+            return compression.inner_name(self.content) if isinstance(self.content, Path) else ""
+        except compression.DAMAGE as error:
+            raise self._unreadable(error) from None
 
     @property
     def _is_sgml(self) -> bool:
-        name = self.content.name.lower() if isinstance(self.content, Path) else ""
-        return name.endswith((".sgm", ".sgm.gz"))
+        return self.inner_name().lower().endswith(".sgm")
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[BinaryIO]:
+        assert isinstance(self.content, Path)
+        try:
+            with compression.reading(self.content) as stream:
+                yield stream
+        except compression.DAMAGE as error:
+            raise self._unreadable(error) from None
 
     def __iter__(self) -> Iterator[str]:
-        path = self.content
-        if isinstance(path, list):
-            yield from path
+        if isinstance(self.content, list):
+            yield from self.content
             return
-        try:
-            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-                lines = decode_lines(stream, self.origin)
-                yield from sgml.segments(lines, self.origin) if self._is_sgml else lines
-        except (OSError, EOFError, zlib.error) as error:
-            raise self._unreadable(error) from None
+        with self.opened() as stream:
+            lines = decode_lines(stream, self.origin)
+            yield from sgml.segments(lines, self.origin) if self._is_sgml else lines
+
+    def check_is_stored(self) -> None:
+        """Refuses a pipe, whose second reader would wait for ever."""
+        path = self.content
+        if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
+            raise InputError(
+                f"{self.origin} is a pipe or a device, and a run reads its files more than once: "
+                "save it as a file"
+            )
 
     def digest(self) -> str:
         """A hash of the content as it is stored, which is much quicker than reading the lines."""
         if isinstance(self.content, list):
             return hashlib.sha256(b"".join(map(checksum_line, self.content))).hexdigest()
+        self.check_is_stored()
         try:
             with self.content.open("rb") as stream:
                 digest = hashlib.file_digest(stream, "sha256").hexdigest()
@@ -91,7 +111,7 @@ class Text:
         except OSError as error:
             raise self._unreadable(error) from None
 
-    def _unreadable(self, error: Exception) -> InputError:
+    def _unreadable(self, error: BaseException) -> InputError:
         return InputError(f"cannot read {self.origin}: {getattr(error, 'strerror', 0) or error}")
 
 

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import logging
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -96,12 +97,17 @@ def _owners(typed: str, split: str) -> list[int]:
     """The word that each token ends in. Tokenising adds spaces and drops control characters."""
 
     def ends(words: list[str]) -> list[int]:
-        return list(itertools.accumulate(sum(c > " " for c in word) for word in words))
+        return list(itertools.accumulate(sum(c > " " for c in _apart(x)) for x in words))
 
     words = ends(typed.split())
     if typed.split() == split.split():
         return list(range(len(words)))
     return [min(bisect.bisect_left(words, end), len(words) - 1) for end in ends(_tokens(split))]
+
+
+def _apart(word: str) -> str:
+    """Decomposed, so that it is as long whether or not its accents were composed."""
+    return unicodedata.normalize("NFD", word)
 
 
 def _tokens(split: str) -> list[str]:

@@ -12,6 +12,7 @@ from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.pretrained import gpt2
 from jaxmt.runs.manifest import make_manifest
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
+from jaxmt.system.errors import InputError
 from jaxmt.tasks import scoring
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
 from jaxmt.tasks.held_out import check_held_out
@@ -35,6 +36,8 @@ def check_files(config: ConfigDict, data: TrainingData) -> None:
             scoring.scores(config, split.targets, split.targets)
     if config.data.annotation != "none":
         data.check_links()
+    if refusal := data.check(config).refusal:
+        raise InputError(refusal)
 
 
 def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any) -> None:
@@ -57,6 +60,10 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
     # An aligner would not give the same links again, and a resumed run needs the same.
     if places is not None:
         write_arrays(run.links_path, [places])
+    for name in ("dev", "test") if config.data.holdout else ():
+        if name in data.held_out and not task_of(config).find_split(name):
+            split = data.held_out[name]
+            run.write_held_out(name, split.untouched or split, config)
     run.write_word_counts(data.word_counts(side=1))
     own = [key for key in plugins.in_use(config) if key.startswith(("model.", "task"))]
     if own and config.model.init != "glorot" and not parent:

@@ -44,7 +44,7 @@ def has_work_left(
     if not run.exists():
         if (run.path / "sweep.json").exists() or run.checkpoints.path.exists():
             raise InputError(f"{run.path} holds a sweep or other checkpoints; use a new folder")
-        _check_parent(config)
+        check_parent(config)
         check_files(config, data)
         return True
 
@@ -105,7 +105,8 @@ def _check_length(run: RunFolder, config: ConfigDict, data: TrainingData) -> Non
         )
 
 
-def _check_parent(config: ConfigDict) -> None:
+def check_parent(config: ConfigDict) -> None:
+    """Refuses a train.init_from that this config cannot start from."""
     if not config.train.init_from:
         return
     parent = RunFolder(config.train.init_from)

@@ -18,7 +18,7 @@ from jaxmt.config.settings import PATHS
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.run_folder import RunFolder, run_settings
-from jaxmt.system import hosts
+from jaxmt.system import hosts, notices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
@@ -70,10 +70,12 @@ def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder], retry: bool =
                 unfinished[run] = seeded
             else:
                 log.info("%s has already finished", run.path)
+        warnings = data.check(config, next(iter(unfinished))).warnings if unfinished else []
+        notices.show(warnings if hosts.is_first() else ())
         try:
             with _naming_exhausted_memory():
                 for run, result in _train(dict(unfinished), data) if unfinished else ():
-                    run.write_result(result)
+                    run.write_result(result | {"warnings": warnings})
                     del unfinished[run]
         except InputError:
             raise

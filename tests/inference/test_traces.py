@@ -109,7 +109,7 @@ def test_align_and_evaluate_give_the_aer_of_a_runs_result(tiny, trained, tmp_pat
     other = write_pair(tmp_path / "other", ["cats eat"], ["EAT"])
     (tmp_path / "other.links").write_text("1-0")
     new = {"data.dev": other, "data.links_base": 0, "data.links_reversed": False}
-    splits = load_held_out_again(resolve(as_trained, new), as_trained)
+    splits = load_held_out_again(resolve(as_trained, new), RunFolder(tmp_path / "run"))
     assert (1, 0) in splits["dev"].gold.links[0].sure & splits["test"].gold.links[0].sure
     with pytest.raises(jaxmt.InputError, match="gold.links, line 1: .* data.links_base"):
         jaxmt.train(settings | {"data.links_base": 0}, tmp_path / "other")

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.analysis import significance
+from jaxmt.analysis import further_tests, significance
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots.figures import Figure
+from jaxmt.metrics.tables import WARNING
 from jaxmt.tasks.task import report_columns
 from jaxmt.tasks.translation.traces import Trace
 
@@ -33,7 +34,9 @@ def report_page(
         title=table.title,
         split=report["split"],
         missing=missing,
-        table=table,
+        table=table._replace(notes=[x for x in table.notes if not x.startswith(WARNING)]),
+        warnings=report["warnings"],
+        further_tests=further_tests.tables(report),
         **_dots(report, *columns.headline(report)),
         comparisons=significance.comparisons(report) if columns.compares_bleu else None,
         lengths=significance.lengths(report),

@@ -3,25 +3,39 @@
 from pathlib import Path
 
 from jaxmt.data.corpora import agreement, applications, multi30k, ptb, tfds
-from jaxmt.data.splits import Location, plain_or_gzipped
+from jaxmt.data.splits import Location
 from jaxmt.data.synthetic import toy
 from jaxmt.system.errors import InputError
+from jaxmt.text import compression
 from jaxmt.text.lines import Text
 from jaxmt.text.links import as_line
 
+LANGUAGE = "{lang}"  # in a path, stands for each language's code
+
+
+def is_table(path: str, languages: tuple[str, str]) -> bool:
+    """Whether it names one file, and is not the prefix of a file for each language."""
+    has_sides = all(map(compression.find, (f"{path}.{language}" for language in languages)))
+    found = compression.find(path)
+    return LANGUAGE not in path and not has_sides and found is not None and not found.is_dir()
+
 
 def from_files(prefix: str, languages: tuple[str, str]) -> Location:
-    """`PREFIX.<lang>`, or WMT's SGML, plain or `.gz`. Further references are `PREFIX.<lang>.2`,
-    `.3` and so on, and true word alignments are `PREFIX.links`."""
+    """`PREFIX.<lang>`, WMT's SGML or a path with `{lang}`, plain or compressed. Further references
+    are the target's name with `.2`, `.3` and so on, and true word alignments are `PREFIX.links`."""
     paths = []
-    for language, roles in zip(languages, [("-src", "-ref"), ("-ref", "-src")], strict=True):
-        names = f"{prefix}.{language}", *(f"{prefix}{x}.{language}.sgm" for x in ("", *roles))
-        if not (path := next(filter(None, map(plain_or_gzipped, names)), None)):
-            raise InputError(f"no file {names[0]} or {names[0]}.gz, nor {names[2]}")
+    stems = [
+        prefix.replace(LANGUAGE, x) if LANGUAGE in prefix else f"{prefix}.{x}" for x in languages
+    ]
+    for side, roles in enumerate([("-src", "-ref"), ("-ref", "-src")]):
+        names = stems[side], *(f"{prefix}{x}.{languages[side]}.sgm" for x in ("", *roles))
+        if not (path := next(filter(None, map(compression.find, names)), None)):
+            others = "" if LANGUAGE in prefix else f", nor {names[2]}, nor a table {prefix}"
+            raise InputError(f"no file {names[0]} or {names[0]}.gz{others}")
         paths.append(path)
-    while path := plain_or_gzipped(f"{prefix}.{languages[1]}.{len(paths)}"):
+    while path := compression.find(f"{stems[1]}.{len(paths)}"):
         paths.append(path)
-    links = plain_or_gzipped(f"{prefix}.links")
+    links = compression.find(f"{prefix}.links")
     texts = list(map(Text.file, paths))
     return Location(Path(prefix).name, False, texts, Text.file(links) if links else None)
 
@@ -54,8 +68,9 @@ def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location |
     return Location(f"toy {split}", True, texts, Text(f"the toy corpus's {split}.links", links))
 
 
-def monolingual_from_file(path: str) -> Location:
-    found = plain_or_gzipped(path) or Path(path)
+def monolingual_from_file(path: str, language: str) -> Location:
+    path = path.replace(LANGUAGE, language)
+    found = compression.find(path) or Path(path)
     return Location(found.name, False, [Text.file(found)])
 
 

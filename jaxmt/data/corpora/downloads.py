@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmt.data.cache import locked
-from jaxmt.data.splits import plain_or_gzipped
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
+from jaxmt.text import compression
 from jaxmt.text.lines import Text, checksum_line
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def locate(name: str, url: str, sha256: str) -> Path:
 def supplied(names: Sequence[str], origin: str) -> Path:
     """The first of these that is under `$JAXMT_DATA_DIR`, for a corpus that is not downloaded."""
     folder = os.environ.get("JAXMT_DATA_DIR")
-    found = (plain_or_gzipped(os.path.join(folder, name)) for name in names) if folder else ()
+    found = (compression.find(os.path.join(folder, name)) for name in names) if folder else ()
     if not (path := next(filter(None, found), None)):
         raise InputError(
             f"no {names[0]} under JAXMT_DATA_DIR (now {folder or 'unset'}). It comes from {origin}"

@@ -10,7 +10,7 @@ Contents = dict[str, str]
 TOP = "."  # the name of the run or sweep itself; a trial's is ROW/seed-N
 RUN, SWEEP, RESULT = "config.json", "sweep.json", "result.json"
 # A run's or a sweep's files and folders, by their first part. Logs grow; the others are replaced.
-ESSENTIAL = RUN, SWEEP, "manifest.json", "tokenizers", "word_counts.json", "links.npz"
+ESSENTIAL = RUN, SWEEP, "manifest.json", "tokenizers", "word_counts.json", "links.npz", "holdout"
 SCORES = RESULT, "eval"
 LOGS = "metrics.jsonl", "log.txt", "tensorboard"
 CHECKPOINTS = "checkpoints"

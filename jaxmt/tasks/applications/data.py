@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -28,7 +28,7 @@ class ApplicationData(TrainingData):
         super().__init__(config)
         if config.model.output == "pointer":
             _check_pointers(self._texts)
-        check_sources(config, list(self._texts[0]), self._texts[0].origin)
+        check_sources(config, self._texts[0], self._texts[0].origin)
         for split in self.held_out.values():
             check_sources(config, split.sources, split.origins[0])
 
@@ -47,7 +47,7 @@ class ApplicationData(TrainingData):
         if config.data.target == "tree":
             target = TreeTokenizer.of(self.word_counts(1))
         if model.output == "class":
-            labels = Counter(self.lines(np.arange(self.pairs))[1])
+            labels = Counter(map(self.composed, self.sample(self.pairs)[1]))
             target = LabelTokenizer(commonest(labels), hops=model.hops)
         return source, target
 
@@ -77,7 +77,7 @@ class ArrayData(ApplicationData):
 
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
         files = _Files(self._paths, self._lengths, tokenizers[0])
-        return EncodedPairs(self.sides, self._used, tokenizers, places, files)
+        return EncodedPairs(self.sides, self.used, tokenizers, places, files)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _reader(data: ConfigDict, first: str) -> arrays.ArrayReader:
     return kind(data.reduction, **data[data.source])
 
 
-def check_sources(config: ConfigDict, lines: Sequence[str], name: str) -> None:
+def check_sources(config: ConfigDict, lines: Iterable[str], name: str) -> None:
     for number, line in enumerate(lines if config.model.encoder == "comparing" else (), 1):
         if line.strip() and line.split().count(SEPARATOR) != 1:
             raise InputError(

@@ -21,12 +21,13 @@ from jaxmt.text import brackets, latex
 # Any of these values, or any change to the settings after them, makes a config an application.
 _VALUES = {
     "data.corpus": SOURCES,
+    "data.format": ("tsv", "trees", "babi", "inference", "im2latex"),
     "model.embedder": ("sentences",),
     "model.encoder": ("pyramidal", "grid", "memory", "comparing"),
     "model.output": ("class", "pointer"),
     "decode.metric": METRICS,
 }
-_SETTINGS = "data.source", "data.target", "data.format", "data.reduction", "model.hops"
+_SETTINGS = "data.source", "data.target", "data.reduction", "model.hops"
 
 
 class ApplicationTask(TranslationTask):
@@ -51,6 +52,15 @@ class ApplicationTask(TranslationTask):
     def chooses_alignment(self) -> bool:
         return super().chooses_alignment and self.config.model.output != "pointer"
 
+    @property
+    def translates(self) -> bool:  # type: ignore[override]
+        return self.links_words and self.config.decode.metric not in METRICS
+
+    @property
+    def text_sides(self) -> tuple[int, ...]:
+        is_prose = self.config.data.target == "text" and self.config.model.output != "class"
+        return tuple(side for side in (0, 1) if (is_prose if side else not self.reads_files))
+
     def conflict(self) -> str | None:
         return checks.conflict(self.config) or super().conflict()
 
@@ -65,8 +75,7 @@ class ApplicationTask(TranslationTask):
         return super().find_split(name)
 
     def needs_moses(self, side: int) -> bool:
-        is_prose = self.config.data.target == "text" and self.config.model.output != "class"
-        return super().needs_moses(side) and (is_prose if side else not self.reads_files)
+        return super().needs_moses(side) and min(side, 1) in self.text_sides
 
     def normalized(self, targets: Iterable[str], name: str) -> Iterable[str]:
         if self.config.data.target == "tree":

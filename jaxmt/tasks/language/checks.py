@@ -2,11 +2,17 @@
 
 from ml_collections import ConfigDict
 
-from jaxmt.tasks.checks import changed
+from jaxmt.config.settings import matching
+from jaxmt.tasks.checks import SELECTING, changed
 
 # A language model would ignore these, so they are refused.
 _OF_A_SOURCE = "data.source", "data.target", "data.format", "decode.metric"
 _TRANSLATING = (
+    *SELECTING,
+    *matching("data.columns data.delimiter data.quoted data.skip_* data.weights"),
+    "data.bpe_dropout",
+    "data.sampling_alpha",
+    "decode.scores",
     "data.annotation",
     "model.speller",
     "model.tree.vectors_from",

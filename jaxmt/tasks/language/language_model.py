@@ -116,7 +116,8 @@ class LanguageModel(Opened):
         data, lines = self._config.data, list(lines)
         if data.tokenize != "moses":
             return lines
-        return moses.tokenize(lines, data.target_lang, data.split_hyphens)
+        composes = self._tokenizer.casing.composes
+        return moses.tokenize(lines, data.target_lang, data.split_hyphens, composes)
 
 
 def from_arpa(path: Path, config: ConfigDict) -> LanguageModel:

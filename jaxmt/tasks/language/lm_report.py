@@ -30,7 +30,7 @@ class LanguageColumns(Columns):
     stores_sentences = False
 
     def check_selection(self, select: str | None) -> None:
-        if select in ("bleu", "score"):
+        if select not in (None, "perplexity"):
             raise InputError("language models have no BLEU or other score: select by perplexity")
 
     def facts(self, row: Row, results: Sequence[Entry], logs: Sequence[Sequence[Entry]]) -> Entry:

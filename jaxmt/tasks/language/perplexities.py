@@ -75,7 +75,7 @@ def evaluate(
     evaluation: str,
 ) -> dict[str, Any]:
     result: dict[str, Any] = {"dev": {}, "test": {}}
-    for name in [name for name in result if name in splits]:
+    for name in splits:
         lines = splits[name].targets
         warn_of_unknowns(engine, lines, f"The {name} set")
         scores = totals(lines, by_line(engine, weights, lines, False, config.decode.stride))

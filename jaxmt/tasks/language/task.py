@@ -55,12 +55,15 @@ class LanguageTask(Task):
                 f"{parent.path} has learned {slots} positions: set train.window={slots}"
             )
 
-    def find_split(self, name: str) -> Location | None:
+    @property
+    def text_sides(self) -> tuple[int, ...]:
+        return (1,)
+
+    def find_files(self, path: str, is_scored: bool) -> Location:
+        return catalog.monolingual_from_file(path, self.config.data.target_lang)
+
+    def find_named(self, name: str) -> Location | None:
         data = self.config.data
-        if name == "longer" or data.train and not data[name]:
-            return None
-        if data[name]:
-            return catalog.monolingual_from_file(data[name])
         languages = data.source_lang, data.target_lang
         return catalog.monolingual_from_name(data.corpus, name, languages)
 

@@ -11,7 +11,8 @@ from jaxmt.config.merging import Settings
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.settings import matching
 from jaxmt.data import formats
-from jaxmt.data.splits import Location, Split, plain_or_gzipped
+from jaxmt.data.splits import Location, Split
+from jaxmt.metrics.translation import LABELS
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import scoring
@@ -21,6 +22,7 @@ from jaxmt.tasks.columns import Columns
 from jaxmt.tasks.costs import Cost, named_shapes
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import Task
+from jaxmt.text import compression
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.words import UNK
 
@@ -28,7 +30,8 @@ from jaxmt.text.tokenizers.words import UNK
 _REFUSED = matching(
     "data.source data.target data.tokenize data.annotation model.output model.speller "
     "model.tie_embeddings model.pretrained decode.dictionary decode.learn_dictionary "
-    "data.units model.*_dropout model.weight_noise model.variational train.label_smoothing"
+    "data.units model.*_dropout model.weight_noise model.variational train.label_smoothing "
+    "decode.scores"
 )
 
 log = logging.getLogger(__name__)
@@ -66,15 +69,15 @@ class PluggedTask(Task):
             refused.append("data.corpus")
         if refused:
             return f"task={config.task} does not go with {refused[0]}={config[refused[0]]}"
-        if "bleu" in (config.decode.metric, config.train.best_metric):
+        if config.decode.metric == "bleu" or config.train.best_metric in LABELS:
             return f"task={config.task} has no BLEU: set decode.metric, and pick by its score"
         return None
 
-    def find_split(self, name: str) -> Location | None:
-        path, own = self.config.data.get(name), plugins.make(self.config, "task")
-        if not path or type(own).read is PluginTask.read:
-            return super().find_split(name)
-        text, number = Text.file(plain_or_gzipped(path) or Path(path)), 0
+    def find_files(self, path: str, is_scored: bool) -> Location:
+        if type(own := plugins.make(self.config, "task")).read is PluginTask.read:
+            return super().find_files(path, is_scored)
+        text, number = Text.file(compression.find(path) or Path(path)), 0
+        text.check_is_stored()
 
         def lines() -> Iterator[str]:
             nonlocal number

@@ -12,14 +12,14 @@ from jaxmt.data.splits import Split
 from jaxmt.inference.results import ForcedPair, Found, totals
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.applications import METRICS
-from jaxmt.metrics.sentences import bleu_counts
-from jaxmt.metrics.translation import bleu, translation_scores
+from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.words import by_frequency, unknown_share
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
 from jaxmt.tasks.translation.engine import Engine, Weights
 from jaxmt.tasks.translation.loading import translation
 from jaxmt.tasks.translation.postprocess import Postprocessor
+from jaxmt.tasks.translation.scorer import Scorer
 from jaxmt.tasks.translation.traces import word_links
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.links import Link
@@ -41,12 +41,16 @@ def dev_scores(
         decode = ConfigDict({**config.decode, "beam_size": beam_size})
         postprocessor = Postprocessor(engine.network.tokenizers, dictionary)
         found = engine.search(weights, dev.sources, decode)
+        # A run of the first release has ranked its checkpoints by tokenised text, and goes on so.
+        scorer, best = Scorer(config, dev, config.data.reading == 1), config.train.best_metric
         if decode.replace_unk and (steps := _candidates(config)):
-            texts = _best_replaced(postprocessor, found, dev, steps, decode)[1]
+            texts = _best_replaced(postprocessor, found, dev, steps, scorer)[1]
         else:
             texts = _texts(postprocessor, found, dev, None)
-        if decode.metric not in METRICS or config.train.best_metric == "bleu":
-            scores["bleu"] = bleu(texts, dev.references, decode.bleu_tokenize)[0]
+        if decode.metric not in METRICS:
+            scores["bleu"] = scorer.score("bleu", texts)
+        if best in LABELS and best not in scores:
+            scores[best] = scorer.score(best, texts)
         if decode.metric != "bleu":
             scores["score"] = next(iter(scoring.scores(config, texts, dev.targets).values()))
     return scores
@@ -61,15 +65,15 @@ def evaluate(
     evaluation: str = "",
     dictionary: Dictionary | None = None,
 ) -> dict[str, Any]:
-    """Scores the dev split, then the test split, and saves their hypotheses in the run."""
+    """Scores the dev split, then the test splits, and saves their hypotheses in the run."""
     task = translation(config)
     decode, tokenizers, counts = config.decode, engine.network.tokenizers, run.word_counts()
     postprocessor, speed = Postprocessor(tokenizers, dictionary or {}), None
     alignment, for_links = task.default_alignment(), None
     candidates = _candidates(config)
     result: dict[str, Any] = {"dev": {}, "test": {}}
-    for name in [name for name in (*result, "longer") if name in splits]:
-        split = splits[name]
+    for name, split in splits.items():
+        scorer = Scorer(config, split)
         forced_pairs = list(
             engine.force_decode(weights, split.sources, split.targets, decode.batch_size)
         )
@@ -81,9 +85,9 @@ def evaluate(
         if alignment and candidates:
             others = candidates if name == "dev" else []
             steps = others or [alignment]
-            alignment, replaced, score = _best_replaced(postprocessor, found, split, steps, decode)
+            alignment, replaced, score = _best_replaced(postprocessor, found, split, steps, scorer)
             replaced_bleu = score if config.model.speller == "none" else None
-            run.write_hypotheses(f"{name}.replaced", replaced, evaluation)
+            run.write_hypotheses(f"{name}.replaced", scorer.lines(replaced), evaluation)
             texts = replaced if decode.replace_unk else texts
             if split.gold:
                 errors = {
@@ -92,14 +96,14 @@ def evaluate(
                 }
                 for_links = min(errors, key=errors.__getitem__)
                 aer = errors[for_links]
-        run.write_hypotheses(name, texts, evaluation)
-        run.write_sentences(name, _sentences(split, texts, forced_pairs, decode), evaluation)
+        run.write_hypotheses(name, scorer.lines(texts), evaluation)
+        run.write_sentences(name, _sentences(split, texts, forced_pairs, scorer), evaluation)
         result[name] = {
             "data": split.identity().describe(),
             "perplexity": forced.perplexity,
             "tokens": forced.tokens,
             "word_perplexity": per_word if (per_word := forced.word_perplexity) < 1e100 else None,
-            **translation_scores(texts, split.references, decode.bleu_tokenize),
+            **scorer.scores(texts),
             "bleu_replaced": replaced_bleu,
             "window_cut": None if config.model.attention.window in ("none", "global") else cut,
             "aer": aer,
@@ -127,11 +131,11 @@ def _best_replaced(
     found: list[list[Found]],
     split: Split,
     steps: list[str],
-    decode: ConfigDict,
+    scorer: Scorer,
 ) -> tuple[str, list[str], float]:
     """The first of `steps` whose replacements have the best BLEU, its lines, and that BLEU."""
     replaced = {step: _texts(postprocessor, found, split, step) for step in steps}
-    scores = {x: bleu(replaced[x], split.references, decode.bleu_tokenize)[0] for x in steps}
+    scores = {x: scorer.score("bleu", replaced[x]) for x in steps}
     best = max(scores, key=scores.__getitem__)
     return best, replaced[best], scores[best]
 
@@ -151,7 +155,7 @@ def _aer(
 
 
 def _sentences(
-    split: Split, texts: list[str], forced_pairs: list[ForcedPair], decode: ConfigDict
+    split: Split, texts: list[str], forced_pairs: list[ForcedPair], scorer: Scorer
 ) -> dict[str, Any]:
     """The example depends on the text alone, so every row of a table keeps the same one."""
 
@@ -168,7 +172,7 @@ def _sentences(
         "sources": split.sources,
         "references": split.targets,
         "hypotheses": texts,
-        "bleu_counts": bleu_counts(texts, split.references, decode.bleu_tokenize),
+        "bleu_counts": scorer.bleu_counts(texts),
         "example": {
             "line": example.line + 1,
             **{k: rounded(getattr(example, k)) for k in ("log_probs", "attention", "centres")},

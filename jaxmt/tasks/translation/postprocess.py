@@ -1,6 +1,7 @@
 """From a hypothesis's ids to its text, with unknown words spelled, looked up or copied."""
 
 import dataclasses
+import unicodedata
 
 from jaxmt.inference.results import Found
 from jaxmt.runs.run_folder import Tokenizers
@@ -36,5 +37,7 @@ class Postprocessor:
         ]
 
     def _look_up(self, word: str, place: int) -> str:
-        stripped = self.tokenizers[0].casing.strip(word, first=not place)
-        return self.dictionary.get(stripped) or self.dictionary.get(word, word)
+        casing = self.tokenizers[0].casing
+        forms = [casing.strip(word, first=not place), word]
+        forms += [unicodedata.normalize("NFD", form) for form in forms if casing.composes]
+        return next(filter(None, map(self.dictionary.get, forms)), word)

@@ -1,8 +1,10 @@
 """A report's table for translation."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+from jaxmt.config.settings import FURTHER_SCORES, listed
 from jaxmt.metrics.tables import (
     NOTHING,
     Table,
@@ -15,6 +17,7 @@ from jaxmt.metrics.tables import (
     trouble,
     versus,
 )
+from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.tasks.columns import Columns, Entry, score_names
 from jaxmt.tasks.translation import rare_word_tables
 
@@ -41,6 +44,7 @@ def make_table(report: dict[str, Any]) -> Table:
         "Seeds": seeds_of,
         "Perplexity": lambda row: spread(row["perplexity"], ".2f"),
         "BLEU": lambda row: spread(row["bleu"], ".1f"),
+        **{LABELS[x]: functools.partial(_further, x) for x in _asked_for(report)},
         "BLEU replaced": lambda row: spread(row["bleu_replaced"], ".1f"),
         "vs baseline": lambda row: versus(row, "bleu"),
         "AER": lambda row: spread(row["aer"], ".3f"),
@@ -57,17 +61,40 @@ def make_table(report: dict[str, Any]) -> Table:
             cells[f"{name} vs baseline"] = [versus(row, "score", ".4g") for row in rows]
             cells[f"Dev {name}"] = [number(x["dev"]["score"]["mean"], ".4g") for x in rows]
     table = filled(data_title(report), cells, [])
-    return table._replace(notes=_notes(report, table.headers) + trouble(report))
+    is_tokenised = any(TOKENISED in row["signatures"] for row in rows)
+    headers = ["Tokenised BLEU" if x == "BLEU" and is_tokenised else x for x in table.headers]
+    return table._replace(headers=headers, notes=_notes(report, headers) + trouble(report))
+
+
+def _asked_for(report: dict[str, Any]) -> list[str]:
+    asked = set()
+    for row in report["rows"]:
+        settings = report["shared_settings"] | row["settings"]
+        asked |= {settings["train.best_metric"], *listed((row["decode"] or {}).get("scores", ""))}
+    return [name for name in FURTHER_SCORES if name in asked]
+
+
+def _further(name: str, row: dict[str, Any]) -> str:
+    return spread(row[name], ".1f") if name in row else NOTHING
 
 
 def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
     rows, notes = report["rows"], []
     beams = " or ".join(distinct(row["decode"] and row["decode"]["beam_size"] for row in rows))
-    if signatures := distinct(row["signature"] for row in rows):
+    if signatures := distinct(x for row in rows for x in row["signatures"]):
         notes.append(
             f"Mean ± standard deviation over finished seeds, at the best dev checkpoint, beam "
-            f"{beams}. BLEU signature: {' or '.join(signatures)}."
+            f"{beams}."
         )
+        if signed := [x for x in signatures if x != TOKENISED]:
+            notes[0] += f" BLEU signature: {' or '.join(signed)}."
+    if TOKENISED in signatures:
+        notes.append(
+            "Tokenised: output and references were compared as the model reads them, so this is "
+            "not sacreBLEU's figure and has no signature."
+        )
+    if "TER" in headers:
+        notes.append("TER: lower is better.")
     if len({round(row["tokens_per_word"], 6) for row in rows if row["tokens_per_word"]}) > 1:
         notes.append("Perplexity is per token, and these rows' tokens differ: compare it per word.")
     if "BLEU replaced" in headers:
@@ -96,11 +123,11 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
         label = report["published_label"] or "published figures, from another corpus and size"
         notes.append(f"Paper: perplexity / BLEU / BLEU replaced. {label}.")
     if departures := report["departures"]:
-        listed = ", ".join(
+        named = ", ".join(
             f"{key.rpartition('.')[2]} {' or '.join(map(str, x['ours']))} ({x['published']})"
             for key, x in departures.items()
         )
-        notes.append(f"Settings that depart from the paper's (in brackets): {listed}.")
+        notes.append(f"Settings that depart from the paper's (in brackets): {named}.")
     remarks = {row["group"]: row["published"].get("note") for row in rows}
     notes += [f"Paper, {name}: {remark}." for name, remark in remarks.items() if remark]
     for row in rows:

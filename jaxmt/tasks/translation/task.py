@@ -1,12 +1,15 @@
 """Translation behind the task protocol."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxmt.config.merging import Settings
 from jaxmt.data.splits import Split
+from jaxmt.metrics.applications import METRICS
+from jaxmt.metrics.translation import choose_tokenizer, scoring_notices
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.system.notices import Notice
 from jaxmt.tasks import scoring
 from jaxmt.tasks.columns import Columns
 from jaxmt.tasks.costs import Cost
@@ -24,7 +27,7 @@ class TranslationTask(Task):
         "model.state_dropout model.weight_dropout model.sum_layers model.transformer.context "
         "model.transformer.memory train.window decode.stride decode.probe"
     )
-    links_words = True
+    links_words = translates = True
 
     @staticmethod
     def claims(settings: Settings) -> bool:
@@ -66,6 +69,13 @@ class TranslationTask(Task):
 
         dictionary = dictionary_for(run, self.config) if name else run.dictionary()
         return evaluate(engine, weights, self.config, splits, run, name, dictionary)
+
+    def scoring_notices(self, splits: Mapping[str, Split]) -> list[Notice]:
+        config = self.config
+        asked = config.decode.bleu_tokenize, config.data.target_lang
+        scored = splits.values() if config.decode.metric not in METRICS else ()
+        choose_tokenizer(*asked, [])  # refuses one that is not installed
+        return [notice for x in scored for notice in scoring_notices(*asked, x.targets)]
 
     def own_scores(self, run: RunFolder, split: Split, texts: list[str]) -> dict[str, Any]:
         """By a decode.metric other than BLEU."""

@@ -19,6 +19,7 @@ from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.opened import Opened
 from jaxmt.tasks.task import task_of
+from jaxmt.tasks.translation.inputs import Remarks, by_sentence
 from jaxmt.tasks.translation.loading import Loaded, chosen_alignment
 from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.tasks.translation.programs import SamplingOptions
@@ -55,6 +56,7 @@ class Translator(Opened):
         self._tokenizers = self._engine.network.tokenizers
         self._postprocessor = Postprocessor(self._tokenizers, given or self._run.dictionary())
         self._replaces = self._config.decode.replace_unk
+        self._remarks = Remarks(self._task, self._tokenizers[0])
         if dictionary:
             self._take_dictionary(dictionary)
 
@@ -74,8 +76,10 @@ class Translator(Opened):
         length_penalty: float | None = None,
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
+        split_sentences: bool = False,
     ) -> list[str]:
-        """One translation per line."""
+        """One translation per line. With `split_sentences`, a line's sentences are translated one
+        by one and joined again."""
         lists = self.nbest(
             lines,
             1,
@@ -84,6 +88,7 @@ class Translator(Opened):
             length_penalty=length_penalty,
             coverage_penalty=coverage_penalty,
             batch_size=batch_size,
+            split_sentences=split_sentences,
         )
         return [hypotheses[0].text for hypotheses in lists]
 
@@ -97,6 +102,7 @@ class Translator(Opened):
         length_penalty: float | None = None,
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
+        split_sentences: bool = False,
     ) -> list[list[Hypothesis]]:
         """Up to `n` hypotheses per line, best first. The default beam widens to `n`."""
         decode = self._decode(
@@ -107,13 +113,24 @@ class Translator(Opened):
         )
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
-        alignment = self._replacing(replace_unk)
-        sources = self._tokenized(lines, "the input")
-        lists = self._engine.search(self._weights, sources, decode, n)
-        return [
-            [self._hypothesis(each, line, alignment) for each in found]
-            for line, found in zip(sources, lists, strict=True)
-        ]
+        alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")
+
+        def search(texts: list[str]) -> list[list[Hypothesis]]:
+            sources = self._tokenized(texts, "the input")
+            self._remarks.on_words(sources)
+            lists = self._engine.search(self._weights, sources, decode, n)
+            return [
+                [self._hypothesis(each, line, alignment) for each in found]
+                for line, found in zip(sources, lists, strict=True)
+            ]
+
+        if not split_sentences:
+            self._remarks.on_sentences(lines)
+            return search(lines)
+        if n > 1:
+            raise InputError("a line that is split into sentences has one translation, not a list")
+        self._check_it_links_words("split into sentences")
+        return by_sentence(lines, self._config.data, search)
 
     def sample(
         self,
@@ -136,6 +153,7 @@ class Translator(Opened):
         options = SamplingOptions(temperature, top_k, top_p, *limits)
         alignment = self._replacing(replace_unk)
         sources = self._tokenized(lines, "the input")
+        self._remarks.on_words(sources)
         repeated = [line for line in sources for _ in range(count)]
         draws = np.array([(seed, first_line + i // count, i % count) for i in range(len(repeated))])
         found = self._engine.sample(self._weights, repeated, draws, options, decode.batch_size)
@@ -170,7 +188,9 @@ class Translator(Opened):
     ) -> Scores:
         """The log-probability of each target given its source, and their perplexity."""
         rows = self._decode(batch_size=batch_size).batch_size
-        return self._engine.force(self._weights, *self._pairs(sources, targets), rows)[0]
+        sources, targets = self._pairs(sources, targets)
+        self._remarks.on_targets(targets, self._tokenizers[1])
+        return self._engine.force(self._weights, sources, targets, rows)[0]
 
     def align(
         self,
@@ -267,7 +287,8 @@ class Translator(Opened):
         lines, data = checked_lines(lines, name), self._config.data
         if self._task.needs_moses(side):
             language = (data.source_lang, data.target_lang)[side]
-            lines = moses.tokenize(lines, language, data.split_hyphens)
+            composes = self._tokenizers[side].casing.composes
+            lines = moses.tokenize(lines, language, data.split_hyphens, composes)
             lines = checked_lines(lines, f"{name}, once tokenised")
         if side:
             lines = list(self._task.normalized(lines, name))

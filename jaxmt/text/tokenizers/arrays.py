@@ -7,7 +7,7 @@ narrower image is a shorter sentence.
 """
 
 import os
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class ArrayReader(WordTokenizer):
     @classmethod
     def from_json(cls, content: Any) -> Any:
         return cls(**{key: value for key, value in content.items() if key not in ("type", "words")})
+
+    def composing(self) -> Self:
+        """A path stays as it is typed."""
+        return self
 
     def _read(self, path: str) -> np.ndarray:
         raise NotImplementedError

@@ -4,7 +4,9 @@ A word's last piece ends in a space. No word holds one, so unlike `@@` or `</w>`
 mistaken for text.
 """
 
+import itertools
 import json
+import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -77,6 +79,12 @@ def _alphabet(words: Mapping[str, int]) -> list[str]:
     return [x + end for x in sorted(set("".join(words))) for end in ("", END)]
 
 
+def _ended(pieces: list[str]) -> list[str]:
+    """With END on the last piece, in either format."""
+    *others, last = pieces[:-1] if pieces[-1] == END else pieces
+    return [*others, last.removesuffix(END) + END]
+
+
 class BPETokenizer(PieceTokenizer):
     """A piece outside the vocabulary is taken apart again, as by subword-nmt's `--vocabulary`."""
 
@@ -95,6 +103,7 @@ class BPETokenizer(PieceTokenizer):
         super().__init__(words, casing)
         self.codes = Codes(merges, glued)
         pairs = list(dict.fromkeys((left, right) for left, right in merges))
+        self._ranks = {pair: rank for rank, pair in enumerate(pairs)}
         self._halves = {left + right: (left, right) for left, right in reversed(pairs)}
         symbols = dict.fromkeys([_UNSEEN, *(x for pair in pairs for x in pair), *self._halves])
         self._model = models.BPE(
@@ -123,13 +132,27 @@ class BPETokenizer(PieceTokenizer):
         """Split a word by the merges alone, ignoring the vocabulary."""
         text = word if self.codes.glued else word + END
         encoded = text.encode()
-        pieces = [encoded[slice(*x.offsets)].decode() for x in self._model.tokenize(text)]
-        if pieces[-1] == END:
-            pieces.pop()
-        return [*pieces[:-1], pieces[-1].removesuffix(END) + END]
+        return _ended([encoded[slice(*x.offsets)].decode() for x in self._model.tokenize(text)])
 
     def cut(self, word: str, first: bool) -> list[str]:
-        done, left = [], self.merged(word)[::-1]
+        return self._within_vocabulary(self.merged(word))
+
+    def sample(self, word: str, first: bool, chance: random.Random, rate: float) -> Sequence[str]:
+        """BPE-dropout (Provilkov et al. 2020): at each step, every possible merge is passed over
+        with the probability `rate`. The library's own dropout takes no seed."""
+        *pieces, last = list(self.casing.strip(word, first))
+        pieces += [last + END] if self.codes.glued else [last, END]
+        while possible := [
+            (self._ranks[pair], place)
+            for place, pair in enumerate(itertools.pairwise(pieces))
+            if pair in self._ranks and chance.random() >= rate
+        ]:
+            _, place = min(possible)
+            pieces[place : place + 2] = [pieces[place] + pieces[place + 1]]
+        return self._within_vocabulary(_ended(pieces))
+
+    def _within_vocabulary(self, pieces: list[str]) -> list[str]:
+        done, left = [], pieces[::-1]
         while left:
             piece = left.pop()
             if piece not in self._ids and (halves := self._undone(piece)):

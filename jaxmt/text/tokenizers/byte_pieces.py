@@ -44,8 +44,11 @@ class BytePieceTokenizer(WordTokenizer):
         return model
 
     def encode(self, line: str) -> list[int]:
-        line = " ".join(line.split())
+        line = " ".join(self.casing.composed(line).split())
         return self._model.encode(from_treebank(line) if self.treebank else line).ids
+
+    def unknown_share(self, word: str) -> float:
+        return 0.0
 
     def split(self, line: str) -> list[str]:
         return [self._symbols[index].replace("Ġ", "▁") for index in self.encode(line)]

@@ -1,8 +1,11 @@
-"""Taking a text's capitals off before the vocabulary, and putting them back afterwards."""
+"""The form in which a vocabulary has a word: with its accents composed, and without the capitals
+that are put back afterwards."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
+
+from jaxmt.text.scripts import compose
 
 Counts = Mapping[str, int]
 
@@ -14,6 +17,7 @@ class Casing:
     mode: str = "keep"
     forms: Mapping[str, str] = dataclasses.field(default_factory=dict)  # "paris": "Paris"
     capitalises: bool = False  # whether most lines of the training text begin with a capital
+    composes: bool = False  # whether words are put in Unicode's NFC
 
     @classmethod
     def learn(cls, mode: str, counts: Counts, firsts: Counts) -> "Casing":
@@ -37,7 +41,11 @@ class Casing:
         kept = {k: form for k, form in self.forms.items() if k in vocabulary or form in vocabulary}
         return dataclasses.replace(self, forms=kept)
 
+    def composed(self, text: str) -> str:
+        return compose(text) if self.composes else text
+
     def strip(self, word: str, first: bool) -> str:
+        word = self.composed(word)
         if self.mode == "truecase" and first:
             return self.forms.get(word.lower(), word.lower())
         return word.lower() if self.mode == "lower" else word

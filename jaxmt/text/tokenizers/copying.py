@@ -104,7 +104,7 @@ class CopyableSource(MarkingTokenizer):
 
     def encode(self, line: str) -> list[int]:
         ids, numbers = super().encode(line), dict[str, int]()
-        for place, word in enumerate(line.split()):
+        for place, word in enumerate(self.surfaces(line)):
             if ids[place] == UNK:
                 number = numbers.setdefault(
                     word if self.casing.mode == "keep" else word.lower(), len(numbers)

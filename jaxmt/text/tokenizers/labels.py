@@ -16,7 +16,7 @@ class LabelTokenizer(WordTokenizer):
     kind, by_line = "labels", True
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None, hops: int = 1) -> None:
-        super().__init__(words)
+        super().__init__(words, Casing(composes=bool(casing and casing.composes)))
         self.hops = hops
         self._symbols.append(HOP)
 
@@ -24,7 +24,7 @@ class LabelTokenizer(WordTokenizer):
         return {"hops": self.hops}
 
     def split(self, line: str) -> list[str]:
-        label = " ".join(line.split())
+        label = " ".join(self.casing.composed(line).split())
         return [HOP] * (self.hops - 1) + [label] if label else []
 
     def encode(self, line: str) -> list[int]:

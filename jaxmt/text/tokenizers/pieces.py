@@ -1,7 +1,8 @@
 """Tokenizers that cut each word into pieces: characters, and the base of the subword models."""
 
 import functools
-from collections.abc import Iterable, Sequence
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jaxmt.text.lines import MAX_PIECES, LongLine
 from jaxmt.text.tokenizers.casing import Casing
@@ -15,6 +16,7 @@ class PieceTokenizer(WordTokenizer):
     """Its `words` are the pieces."""
 
     unknown = "<unk>"  # as a piece
+    words_of: Callable[[str], list[str]] = staticmethod(str.split)
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
         super().__init__(words, casing)
@@ -39,7 +41,17 @@ class PieceTokenizer(WordTokenizer):
         return [self._ids.get(piece, UNK) for piece in self._pieces(word, first)]
 
     def surfaces(self, line: str) -> list[str]:
-        return [x for place, word in enumerate(line.split()) for x in self._pieces(word, not place)]
+        words = enumerate(self.words_of(line))
+        return [piece for place, word in words for piece in self._pieces(word, not place)]
+
+    def sample(self, word: str, first: bool, chance: random.Random, rate: float) -> Sequence[str]:
+        """A random cut, for a tokenizer that has several."""
+        return self._pieces(word, first)
+
+    def sampled(self, line: str, chance: random.Random, rate: float) -> list[int]:
+        words = enumerate(self.words_of(line))
+        cuts = (self.sample(word, not place, chance, rate) for place, word in words)
+        return [self._ids.get(piece, UNK) for cut in cuts for piece in cut]
 
     def encode(self, line: str) -> list[int]:
         return [self._ids.get(piece, UNK) for piece in self.surfaces(line)]
@@ -48,14 +60,18 @@ class PieceTokenizer(WordTokenizer):
         return list(map(self.shown, self.surfaces(line)))
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
-        pieces = (
+        return self._cased(self.join(self._pieces_of(ids, replacements)).split())
+
+    def _pieces_of(self, ids: Sequence[int], replacements: Replacements) -> Iterator[str]:
+        return (
             (replacements[i] if replacements else None) or self.unknown
             if index == UNK
             else self._symbols[index]
             for i, index in enumerate(ids)
         )
-        words = list(map(self.casing.usual, self.join(pieces).split()))
-        return " ".join(self.casing.with_capitals(words))
+
+    def _cased(self, words: Iterable[str]) -> str:
+        return " ".join(self.casing.with_capitals(list(map(self.casing.usual, words))))
 
 
 def check_pieces(tokenizer: WordTokenizer, lines: Iterable[str], name: str) -> None:

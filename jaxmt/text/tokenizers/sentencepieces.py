@@ -22,14 +22,14 @@ class SentencePieceTokenizer(PieceTokenizer):
         """`model` is the file, in base 64."""
         super().__init__(words, casing)
         self._model = model
-        self._processor = _processor(base64.b64decode(model))
+        self._processor = open_model(base64.b64decode(model))
         self._skipped = len(self._processor.encode(_BEFORE))
 
     @classmethod
     def read(cls, path: Path, casing: Casing | None = None) -> "SentencePieceTokenizer":
         try:
             content = path.read_bytes()
-            model = _processor(content)
+            model = open_model(content)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         except (RuntimeError, ValueError):
@@ -64,7 +64,7 @@ class SentencePieceTokenizer(PieceTokenizer):
         return (self._processor.decode_pieces(list(pieces)) or "").replace("▁", " ")
 
 
-def _processor(model: bytes) -> Any:
+def open_model(model: bytes) -> Any:
     import sentencepiece
 
     processor = sentencepiece.SentencePieceProcessor()

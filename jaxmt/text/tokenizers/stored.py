@@ -14,6 +14,7 @@ from jaxmt.text.tokenizers.plugged import PluggedTokenizer
 from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
 from jaxmt.text.tokenizers.sentences import SentenceTokenizer
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.unigram import UnigramTokenizer
 from jaxmt.text.tokenizers.words import WordTokenizer
 
 KINDS: dict[str, type[WordTokenizer]] = {
@@ -26,6 +27,7 @@ KINDS: dict[str, type[WordTokenizer]] = {
         PluggedTokenizer,
         SentencePieceTokenizer,
         SpellingTokenizer,
+        UnigramTokenizer,
         copying.PosUnk,
         copying.PosAll,
         copying.CopyableSource,

@@ -47,7 +47,12 @@ class WordTokenizer:
         return cls(commonest(counts, max_words, min_count), casing)
 
     def to_json(self) -> dict[str, Any]:
-        casing = {} if self.casing.mode == "keep" else {"casing": vars(self.casing)}
+        return self._content() | ({"unicode": "NFC"} if self.casing.composes else {})
+
+    def _content(self) -> dict[str, Any]:
+        """What makes two tokenizers equal. Composing changes no id of text that both know."""
+        own = {key: value for key, value in vars(self.casing).items() if key != "composes"}
+        casing = {} if self.casing.mode == "keep" else {"casing": own}
         tree = {"tree": self.tree} if self.tree else {}
         return {"type": self.kind, "words": self.words, **casing, **self._own(), **tree}
 
@@ -57,9 +62,14 @@ class WordTokenizer:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        own = {k: v for k, v in content.items() if k not in ("type", "words", "casing", "tree")}
-        tokenizer = cls(content["words"], Casing(**content.get("casing", {})), **own)
-        return tokenizer.with_tree(content.get("tree", []))
+        common = "type", "words", "casing", "tree", "unicode"
+        own = {key: value for key, value in content.items() if key not in common}
+        casing = Casing(**content.get("casing", {}), composes="unicode" in content)
+        return cls(content["words"], casing, **own).with_tree(content.get("tree", []))
+
+    def composing(self) -> Self:
+        """The same vocabulary, for text whose accents it composes first."""
+        return self.from_json(self.to_json() | {"unicode": "NFC"})
 
     def with_casing(self, casing: Casing) -> "WordTokenizer":
         return WordTokenizer(self.words, casing.within(self._ids))
@@ -71,10 +81,10 @@ class WordTokenizer:
 
     def numbering(self) -> Any:
         """Equal for two tokenizers that give a text the same ids."""
-        return self.with_tree([]).to_json()
+        return self.with_tree([])._content()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, WordTokenizer) and self.to_json() == other.to_json()
+        return isinstance(other, WordTokenizer) and self._content() == other._content()
 
     def __len__(self) -> int:
         return len(self._symbols)
@@ -105,7 +115,12 @@ class WordTokenizer:
 
     def surfaces(self, line: str) -> list[str]:
         """The parts that `split` gives, in the form that `decode` takes as replacements."""
-        return line.split()
+        return self.casing.composed(line).split()
+
+    def unknown_share(self, word: str) -> float:
+        """How much of a word the vocabulary lacks, from 0 to 1."""
+        ids = () if self.by_line else self.word_ids(word)
+        return self.ids_per_unit * ids.count(UNK) / (len(ids) or 1)
 
     def owners(self, line: str) -> list[int]:
         """For each id, the index of the word that it belongs to."""

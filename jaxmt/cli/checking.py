@@ -1,0 +1,51 @@
+"""`check`."""
+
+import textwrap
+from argparse import Namespace
+from typing import Any
+
+from jaxmt.analysis.formats import as_text
+from jaxmt.metrics.tables import NOTHING, Table, filled
+from jaxmt.sweeps import checking
+from jaxmt.system import files
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.training_data import describe_dropped
+
+
+def check(arguments: Namespace) -> int:
+    found, refusal = checking.check(arguments.config, arguments.overrides, arguments.only)
+    if arguments.json:
+        print(files.json_text(found))
+    else:
+        print(
+            *(as_text(_table(entry, bool(found["data"][1:]))) for entry in found["data"]), sep="\n"
+        )
+        lines = [f"Warning ({x['kind']}): {x['message']}" for x in found["warnings"]]
+        for line in lines or ["No warnings."]:
+            print(textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False))
+    if refusal:
+        raise InputError(f"training would be refused: {refusal.partition('. ')[0]}")
+    return 0
+
+
+def _table(entry: dict[str, Any], names_rows: bool) -> Table:
+    splits, train = entry["splits"].values(), entry["splits"]["train"]
+
+    def sides(key: str, form: str) -> list[str]:
+        return [" → ".join(format(x, form) for x in own[key].values()) or NOTHING for own in splits]
+
+    columns = {
+        "Split": list(entry["splits"]),
+        "Name": [own["name"] for own in splits],
+        "Lines": [f"{own['lines']:,}" for own in splits],
+        "Mean words": sides("mean_words", ".1f"),
+        "Most words": sides("most_words", ","),
+        "Unknown": sides("unknown_share", ".1%"),
+        "In training": [
+            NOTHING if (x := own.get("in_training")) is None else f"{x:,}" for own in splits
+        ],
+    }
+    notes = [f"Read {train['read_as']}."] if train["read_as"] else []
+    notes += [f"A training {side}: {line[:200]!r}" for side, line in train["example"].items()]
+    notes += filter(None, [describe_dropped(train["dropped"])])
+    return filled(f"For {', '.join(entry['rows'])}" if names_rows else "", columns, notes)

@@ -1,0 +1,30 @@
+"""`jaxmt check`: what the checks before training find in a config's data."""
+
+from typing import Any
+
+from jaxmt.analysis import caveats
+from jaxmt.config import plugins
+from jaxmt.config.config_files import ConfigSource
+from jaxmt.config.merging import Settings
+from jaxmt.sweeps.planning import Corpora, make_plan
+from jaxmt.tasks.checks import resolve, settled
+from jaxmt.training.preflight import check_parent
+
+
+def check(source: ConfigSource, overrides: Settings, only: str = "*") -> tuple[dict[str, Any], str]:
+    """The findings, with one entry for all rows whose figures agree; and why training would be
+    refused, if it would."""
+    plan, shared = make_plan(source, overrides, None, only, {})
+    corpora, refusal = Corpora(), ""
+    entries: dict[str, dict[str, Any]] = {}
+    rows = []
+    for row in (row for row in plan.rows if not row.reuses):
+        config = settled(resolve(row.config, {"plugin": shared.plugin}))
+        plugins.check(config)
+        check_parent(config)
+        found = corpora.of(config).check(config)
+        entry = entries.setdefault(str(found.splits), {"rows": [], "splits": found.splits})
+        entry["rows"].append(row.name)
+        rows.append({"name": row.name, "seeds": row.seeds, "warnings": found.warnings})
+        refusal = refusal or found.refusal
+    return {"data": list(entries.values()), "warnings": caveats.of_rows(rows)}, refusal
