@@ -23,7 +23,7 @@ test-newest: install
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST) .venv/newest
 	$(BIN)/uv pip install --quiet --python .venv/newest --editable . pytest
 	.venv/newest/bin/python -c 'import jax, sys; print("JAX", jax.__version__, "on", sys.version)'
-	.venv/newest/bin/pytest -m "not slow" tests/nn/test_recurrence.py tests/tasks/test_opened.py
+	.venv/newest/bin/pytest tests/nn/test_recurrence.py tests/tasks/test_opened.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ import jaxmt
 from tests.analysis.browser import start
 from tests.helpers import TINY, WORDS, read_json, write_corpus, write_pair
 
-pytestmark = pytest.mark.pages
+pytestmark = [pytest.mark.pages, pytest.mark.slow]
 
 MARKUP = "</script><script>window.ran=1</script> <img/src=x/onerror=window.ran=1> $a_b$ &amp; =1 猫"
 CONFIG = """

@@ -48,6 +48,7 @@ TEXTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TEXTS)
 def test_an_application_of_text_learns_its_file_and_answers_in_its_form(name, tmp_path, printed):
     (score, pairs), run = TEXTS[name], tmp_path / "run"
@@ -63,6 +64,7 @@ def test_an_application_of_text_learns_its_file_and_answers_in_its_form(name, tm
         assert scores.perplexity == pytest.approx(np.exp(-np.mean(scores.log_probs[:-1])))
 
 
+@pytest.mark.slow
 def test_the_score_that_picks_a_checkpoint_has_unknown_words_replaced(tmp_path, printed):
     options = own_files(tmp_path, ["1\t1", "2\t2"], **{"train.steps": 30})
     (tmp_path / "dev.txt").write_text("1\t1\nnew\tnew\n")
@@ -76,6 +78,7 @@ def test_rows_for_several_corpora_do_not_all_take_the_users_file(tmp_path, refus
     assert "--only" in refused("sweep", "run", *sweep, *own_files(tmp_path, ["1\t1"]))
 
 
+@pytest.mark.slow
 @pytest.mark.pages
 def test_a_report_sets_the_commonest_class_beside_the_rows(tmp_path, printed):
     lines = ["sentence1\tsentence2\tgold_label", *(f"a\t{x} b\t{x}" for x in "yyyn")]
@@ -92,6 +95,7 @@ def tone(path, pitch, rate, channels):
     soundfile.write(path, np.outer(wave, np.ones(channels)), rate)
 
 
+@pytest.mark.slow
 @pytest.mark.pages
 def test_a_sweep_on_recordings_of_ones_own(tmp_path, printed, refused):
     tone(tmp_path / "low.wav", 400, 8000, 1)
@@ -116,6 +120,7 @@ def test_a_sweep_on_recordings_of_ones_own(tmp_path, printed, refused):
     assert "new.flac" in refused("translate", run, f"--input={given}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["image", "features"])
 def test_a_run_on_pictures_of_ones_own(source, tmp_path, printed, refused):
     (data := tmp_path / "data").mkdir()

@@ -124,6 +124,7 @@ def test_parts_come_from_several_files_and_the_last_of_two_counts(config, warnin
     assert isinstance(both.plugin, str) and resolve(both).plugin == both.plugin
 
 
+@pytest.mark.slow
 def test_a_run_warns_of_other_code_and_refuses_another_value_of_its_option(
     config, tiny, tmp_path, warnings
 ):

@@ -29,6 +29,7 @@ class Everything(nnx.Module):
 """
 
 
+@pytest.mark.slow
 def test_the_docs_example_trains_in_a_sweep_and_loads_only_with_its_file(
     tiny, tmp_path, printed, refused
 ):

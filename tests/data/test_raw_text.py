@@ -69,6 +69,7 @@ def test_moses_keeps_case_and_lines_and_follows_the_language(tmp_path, monkeypat
     assert (list(target), target.origin) == (["Am 3. Mai , bzw. nie .", "", "Ja !"], "mine.de")
 
 
+@pytest.mark.slow
 def test_a_moses_run_takes_and_gives_raw_text_and_is_scored_on_tokens(tiny, tmp_path):
     prefix = write_pair(tmp_path / "raw", ["Cats, dogs!"] * 8, ["Katzen, Hunde!"] * 8)
     settings = {"data.train": prefix, "data.dev": "", "data.test": prefix, "data.tokenize": "moses"}

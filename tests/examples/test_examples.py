@@ -88,6 +88,7 @@ def test_an_examples_part_passes_the_check(example, name, kind, settings, option
     check_part(part(example, name), kind, settings, **options)
 
 
+@pytest.mark.slow
 def test_a_temperature_is_swept_stored_and_flattens_attention(swept, tmp_path):
     report, load = swept("temperature", {"train.steps": 2}, grid={"options.tau": ["1", "8"]})
     assert [row["settings"] for row in report["rows"]] == [{"options.tau": 1}, {"options.tau": 8}]

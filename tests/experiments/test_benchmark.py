@@ -36,6 +36,7 @@ def test_a_program_that_fails_or_ends_early_stops_the_benchmark_with_its_output(
         in_turns({"a": Training(python("print('turn', 0)"), "turn", lambda _: 1)}, 1, 1)
 
 
+@pytest.mark.slow
 def test_jaxmts_turns_and_flops_are_counted_from_the_real_model(tiny, tmp_path):
     workload = Workload("luong:w1", tiny | {"train.batch_size": 203}, tmp_path, updates=2, turns=1)
     sides = [Path(f"{tiny['data.train']}.{code}").read_text().split() for code in ("en", "de")]

@@ -53,6 +53,7 @@ def test_a_given_target_is_scored_by_the_sum_over_its_marks(annotation):
     assert scores.word_perplexity == pytest.approx(np.exp(-sum(expected) / 5), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_an_ensemble_of_hybrids_finds_each_unknown_words_best_spelling():
     paths = {"speller": "same_path"}, {"speller": "separate_path", "embedder": "hybrid"}
     tasks, weights = zip(*(build({"model": x}, seed) for seed, x in enumerate(paths)), strict=True)

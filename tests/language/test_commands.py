@@ -75,6 +75,7 @@ def test_samples_continue_the_prompt_and_follow_from_the_seed(model, request, pr
     )
 
 
+@pytest.mark.slow
 def test_a_zero_probability_is_an_infinite_perplexity(tmp_path, printed, refused):
     (tmp_path / "train").write_text("a b\n")
     (tmp_path / "test").write_text("a b\nb a\n")

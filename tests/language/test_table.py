@@ -46,6 +46,7 @@ def test_a_row_stopped_short_if_its_last_fifth_still_gained():
     assert late_gain(log(200)) is late_gain([]) is None
 
 
+@pytest.mark.slow
 @pytest.mark.pages
 def test_a_table_shows_sizes_convergence_and_the_probe(tmp_path, printed):
     config = tmp_path / "mine.py"

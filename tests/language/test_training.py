@@ -43,6 +43,7 @@ def test_a_checkpoint_keeps_the_carried_state_and_the_average(noisy, straight, t
     jax.tree.map(assert_array_equal, *(jaxmt.inspect(x).weights() for x in (tmp_path, straight)))
 
 
+@pytest.mark.slow
 def test_devices_and_accumulation_change_nothing(noisy, straight, tmp_path):
     """Six rows on four devices leave one with nothing but padding."""
     settings = noisy | {"train.devices": 4, "train.accumulate": 2}
@@ -79,6 +80,7 @@ def test_weight_decay_and_rmsprop_follow_their_equations(noisy, tmp_path):
     assert_allclose((w2 - w3)[far], (0.03 * 1e-3 * w2 / np.sqrt(mean))[far], rtol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

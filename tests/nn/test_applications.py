@@ -67,6 +67,7 @@ def softmax_output(w, line, step, state, attention):
     return oracle.softmax(oracle.dense(w["output"]["project"], state))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reader", "model"),
     [

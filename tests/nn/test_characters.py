@@ -85,6 +85,7 @@ def slope_matches(gradient, function, weights):
     return slope == pytest.approx((up - down) / 2, rel=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["char_lstm", "char_cnn", "hybrid"])
 def test_word_vectors_and_their_gradient_follow_the_equations(kind):
     task, weights = build(embedder=kind)
@@ -121,6 +122,7 @@ def test_each_distinct_word_is_composed_once(monkeypatch):
     assert (vectors == spellings).all() and sorted(seen) == sorted(map(tuple, words.tolist()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["same_path", "separate_path"])
 def test_the_hybrid_loss_adds_each_unknown_words_spelling(path):
     task, weights = build(speller=path, **{"attention.window": "none", "readout": "tanh"})

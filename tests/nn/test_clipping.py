@@ -41,6 +41,7 @@ def by_hand(recurrent, projected, d_outputs, clip, gradient_clip):
     return np.array(outputs), (d_recurrent, np.array(d_projected[::-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize(("clip", "gradient_clip"), [(0.3, 0), (0, 0.2), (0.3, 0.2)])
 def test_states_and_their_gradients_are_clipped(clip, gradient_clip, backend, monkeypatch):

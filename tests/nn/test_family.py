@@ -35,6 +35,7 @@ MIXTURES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [*SYSTEMS.values(), *MIXTURES], ids=[*SYSTEMS, *map(name, MIXTURES)]
 )
@@ -42,6 +43,7 @@ def test_teacher_forcing_and_stepping_follow_the_equations_at_any_padding(option
     check_against_the_equations(*build(options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_a_system_has_the_oracles_gradient_and_memorises_a_tiny_corpus(system):
     sizes = {"hidden_size": 16, "embed_size": 12, "num_layers": 1, "dropout": 0}
@@ -73,6 +75,7 @@ def test_a_system_has_the_oracles_gradient_and_memorises_a_tiny_corpus(system):
     assert 20 * loss(jax.tree.map(np.float64, state.weights)) < np.log(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", ["bahdanau", "mlp-encoder", "cnn-encoder", "transformer"])
 def test_padding_changes_no_dropout_mask(system):
     task, weights = build(

@@ -92,6 +92,7 @@ def test_independent_lines_each_start_afresh(name, monkeypatch):
     assert_allclose(found, np.concatenate(each), atol=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bengio", "mogrifier", "sinusoids", "gpt", "xl"])
 def test_a_sample_has_the_probability_that_the_equations_give_it(name):
     engine, weights = built(name)

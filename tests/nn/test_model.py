@@ -69,6 +69,7 @@ def test_loss_and_gradient_match_the_oracle_and_its_finite_differences():
         assert np.sum(np.asarray(gradient) * nudge) == pytest.approx((up - down) / 2, rel=5e-3)
 
 
+@pytest.mark.slow
 def test_padding_changes_neither_loss_nor_gradient_under_dropout():
     options = {"attention.window": "local_p", "attention.score": "concat", "bidirectional": True}
     task, weights = build(options | {"dropout": 0.3})

@@ -10,6 +10,7 @@ from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.outputs import softmax
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_the_packed_loss_equals_plain_cross_entropy_gradients_included(smoothing, monkeypatch):
     monkeypatch.setattr(softmax, "CPU_CHUNKS", (8, 3))

@@ -104,6 +104,7 @@ def test_products_written_as_plain_equations_are_found():
     assert sorted(shapes) == [(3, 5, 4)] * 2 + [(4, 4)] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

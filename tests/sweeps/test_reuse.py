@@ -41,6 +41,7 @@ def rows(config, grid=None, only="*"):
     return {row.name: row.reuses for row in make_plan(config, {}, None, only, grid or {})[0].rows}
 
 
+@pytest.mark.slow
 def test_rows_that_only_decode_differently_train_nothing(swept):
     report = {row["name"]: row for row in read_json(swept[0] / "report.json")["rows"]}
     assert report["replacing"]["bleu"] == report["transformer"]["bleu_replaced"]
@@ -64,6 +65,7 @@ def test_rows_that_only_decode_differently_train_nothing(swept):
         jaxmt.inspect(swept[0] / "both/seed-1")
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_the_normalised_geometric_mean_of_its_members(swept, tiny, printed):
     members = [swept[0] / name / "seed-1" for name in ("plain", "transformer")]
     lines = printed("translate", *members, f"--input={tiny['data.test']}.en").splitlines()
@@ -91,6 +93,7 @@ def test_an_ensemble_is_the_normalised_geometric_mean_of_its_members(swept, tiny
     assert followed.attention == pytest.approx(np.array(each[1][1]), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_an_ensemble_needs_one_vocabulary(swept, tmp_path):
     other = shutil.copytree(swept[0] / "plain/seed-1", tmp_path / "other")
     words = other / "tokenizers/target.json"
@@ -99,6 +102,7 @@ def test_an_ensemble_needs_one_vocabulary(swept, tmp_path):
         jaxmt.load([swept[0] / "plain/seed-1", other])
 
 
+@pytest.mark.slow
 def test_a_longer_member_outdates_only_what_rests_on_it(swept, tmp_path, monkeypatch):
     folder, (_, config, settings) = shutil.copytree(swept[0], tmp_path / "sweep"), swept
     assert schedule(SweepFolder(folder), make_plan(config, settings, None, "*", {})[0])[1] == []
@@ -107,6 +111,7 @@ def test_a_longer_member_outdates_only_what_rests_on_it(swept, tmp_path, monkeyp
     assert [row["name"] for row in report["rows"] if row["pending"]] == ["plain", "both"]
 
 
+@pytest.mark.slow
 def test_a_member_that_diverged_is_named(swept, tmp_path):
     folder = shutil.copytree(swept[0], tmp_path / "sweep")
     RunFolder(folder / "plain/seed-1").write_result(
@@ -118,6 +123,7 @@ def test_a_member_that_diverged_is_named(swept, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_members_come_along_and_follow_the_grid(swept):
     assert rows(swept[1], only="replacing") == {"transformer": [], "replacing": ["transformer"]}
     assert rows(swept[1], {"model.dropout": [0.1, 0.3]})["both,dropout=0.3"] == [
@@ -129,6 +135,7 @@ def test_members_come_along_and_follow_the_grid(swept):
     ]
 
 
+@pytest.mark.slow
 def test_a_decoding_grid_on_a_finished_row_reuses_it_in_every_later_command(swept, tmp_path):
     folder = SweepFolder(shutil.copytree(swept[0], tmp_path / "sweep"))
 
@@ -159,6 +166,7 @@ def test_decoding_that_picks_the_checkpoint_is_trained_apart(tmp_path):
 
 
 @pytest.mark.parametrize("members", ['reuses="plain")', 'reuses=["plain", "transformer"])', ")"])
+@pytest.mark.slow
 def test_a_scored_row_cannot_change_its_members(members, swept, tmp_path):
     changed = CONFIG.replace('reuses="transformer")', members)
     (tmp_path / "rows.py").write_text(changed)

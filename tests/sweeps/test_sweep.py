@@ -34,6 +34,7 @@ def swept(tiny, tmp_path_factory):
     return arguments
 
 
+@pytest.mark.slow
 def test_a_diverged_trial_is_counted_and_the_rest_are_reported(swept, tiny):
     folder = swept[1]
     explodes, plain, attends = read_json(folder / "report.json")["rows"]
@@ -73,6 +74,7 @@ def test_a_crashed_trial_is_recorded_with_its_reason(swept, tmp_path, capsys):
     assert "source.json is damaged" in trials[1]["reason"]
 
 
+@pytest.mark.slow
 def test_finished_runs_are_scored_again_on_another_test_set(swept, tmp_path, capsys):
     folder = shutil.copytree(swept[1], tmp_path / "copy")
     shutil.rmtree(folder / "attends/seed-2")

@@ -23,6 +23,7 @@ from tests.helpers import flags, plain_config, started, wait_until
 ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 10**7, "train.evaluate": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["ctrl-c", "sigterm", "cancel", "sigkill"])
 def test_a_stopped_sweep_saves_first_and_leaves_no_child(tiny, tmp_path, way):
     folder = SweepFolder(tmp_path / "sweep")
@@ -52,6 +53,7 @@ def test_a_stopped_sweep_saves_first_and_leaves_no_child(tiny, tmp_path, way):
     assert [trial["status"] for trial in status(folder)] == ["stopped", "pending"]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_recorded_and_the_same_command_retries_it(tiny, tmp_path):
     folder = SweepFolder(tmp_path / "sweep")
     run = RunFolder(folder.path / "default/seed-1")
@@ -71,6 +73,7 @@ def test_running_out_of_memory_is_recorded_with_a_remedy(tiny, tmp_path):
     assert RunFolder(tmp_path).result()["reason"].startswith("out of memory")
 
 
+@pytest.mark.slow
 def test_a_diverged_run_is_retried_only_on_request(tiny, tmp_path, monkeypatch):
     settings = tiny | {"train.steps": 8, "train.checkpoint_every": 4, "train.evaluate": False}
     path, rate = tmp_path / "default/seed-1", Trainer.learning_rate

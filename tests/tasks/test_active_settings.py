@@ -9,6 +9,7 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import PATHS, SETTINGS
@@ -68,8 +69,8 @@ def other_value(key, config):
             [old * 2, old + 2, old + 1, old // 2] if isinstance(old, int) else [old / 2 or 0.25]
         )
         values = [x for x in values if x != old]
-    # These stand for another choice, which may be the one in use.
-    for value in (x for x in reversed(values) if x not in ("auto", "same", "mult")):
+    # These stand for another choice, which may be the one in use. The last needs other data.
+    for value in (x for x in reversed(values) if x not in ("auto", "same", "mult", "sentences")):
         try:
             return resolve(config, {key: value})[key]
         except InputError:
@@ -99,7 +100,8 @@ def views(config):
 
     def traced(function, *arguments):
         closed = jax.make_jaxpr(function)(*arguments)
-        return re.sub(r"0x\w+", "", str(closed)), [np.asarray(x).tolist() for x in closed.consts]
+        live, _ = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=True)
+        return re.sub(r"0x\w+", "", str(live)), [np.asarray(x).tolist() for x in closed.consts]
 
     def state():
         return jax.eval_shape(functools.partial(first_state, network), network.weight_shapes)

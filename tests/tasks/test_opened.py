@@ -14,6 +14,7 @@ from tests.helpers import logged
 SOURCES, TARGETS = ["cats eat fish", "dogs"], ["CATS EAT MILK", "DOGS"]
 
 
+@pytest.mark.slow
 def test_the_model_has_the_runs_weights_and_the_loss_is_that_of_scoring(trained):
     translator = jaxmt.load(trained)
     model, batch = translator.model, translator.batch(SOURCES, TARGETS)

@@ -24,6 +24,7 @@ def runs(tiny, tmp_path_factory):
     return folder / "1", folder / "4"
 
 
+@pytest.mark.slow
 def test_four_devices_and_then_two_give_one_devices_losses_weights_and_scores(runs):
     one, four = runs
     assert read_json(four / "manifest.json")["device_count"] == 4
@@ -36,6 +37,7 @@ def test_four_devices_and_then_two_give_one_devices_losses_weights_and_scores(ru
         assert scores[1] == pytest.approx(scores[0], rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [9, 1])
 def test_weights_saved_on_several_devices_translate_alike_on_four_and_one(runs, tiny, count):
     lines = Path(tiny["data.test"] + ".en").read_text().splitlines()[:count]

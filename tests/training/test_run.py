@@ -107,6 +107,7 @@ def test_fine_tuning_starts_from_the_parents_weights_and_words(tiny, trained, tm
         jaxmt.train(tiny, tmp_path / "other", tuning | {"model.hidden_size": 8})
 
 
+@pytest.mark.slow
 def test_dev_lines_past_the_training_limit_are_scored_whole(tiny, tmp_path):
     lines = ["cats drink milk", "cats drink milk " * 100, "dogs eat fish"]
     dev = write_pair(tmp_path / "dev", lines, [line.upper() for line in lines])

@@ -64,6 +64,7 @@ def whole():
     return gradient_step()
 
 
+@pytest.mark.slow
 def test_accumulating_over_uneven_parts_equals_the_whole_batch(whole):
     totals, gradient = gradient_step(accumulate=3)
     assert_allclose(ravel_pytree(totals)[0], ravel_pytree(whole[0])[0], rtol=1e-5)

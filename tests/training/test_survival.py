@@ -50,6 +50,7 @@ def largest(folder):
     return max((x for x in folder.rglob("*") if x.is_file()), key=lambda x: x.stat().st_size)
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_changes_no_bit(tiny, straight, tmp_path):
     options, run = [plain_config(tmp_path), *flags(tiny | BUMPY)], RunFolder(tmp_path / "run")
     chance = random.Random(0)
@@ -61,6 +62,7 @@ def test_sigkill_at_random_moments_changes_no_bit(tiny, straight, tmp_path):
     assert all(path.name.isdecimal() for path in run.checkpoints.path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_signal_saves_first_and_leaves_no_trace(tiny, tmp_path, number):
     settings = tiny | {"train.steps": 10**7, "train.checkpoint_every": 10**7}
@@ -81,6 +83,7 @@ def test_a_stop_signal_saves_first_and_leaves_no_trace(tiny, tmp_path, number):
     assert outcome(run) == outcome(unbroken)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_last_checkpoint_stays(tiny, straight, copy, tmp_path):
     """A limit on a file's size stands in for the disk: a write fails in the same place."""
     limit = largest(copy.checkpoints.path).stat().st_size // 2
@@ -113,6 +116,7 @@ logging.getLogger("jax").warning("news")
     assert (ended.returncode, ended.stderr) == (0, "Warning: news\n")
 
 
+@pytest.mark.slow
 def test_a_truncated_newest_checkpoint_is_named_and_the_one_before_used(
     tiny, straight, copy, tmp_path
 ):

@@ -38,6 +38,7 @@ def assert_same(folder, other, seeds=(1, 2)):
         assert scores[0] == pytest.approx(scores[1], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_on_two_devices_gives_each_seed_the_run_it_has_alone(tiny, alone, tmp_path):
     options = plain_config(tmp_path), f"--workdir={tmp_path}/sweep", "--seeds=1,2", "--together=2"
     command("sweep", "run", *options, *flags(tiny | SHORT | {"train.devices": 2}), cpu_devices=2)
@@ -47,6 +48,7 @@ def test_a_sweep_on_two_devices_gives_each_seed_the_run_it_has_alone(tiny, alone
     assert_same(first.parent, alone)
 
 
+@pytest.mark.slow
 def test_seeds_may_begin_and_end_at_different_steps(tiny, alone, tmp_path):
     jaxmt.train(tiny | SHORT, tmp_path / "seed-2", {"seed": 2, "train.steps": 6})
     together(tiny | SHORT, tmp_path)
@@ -56,6 +58,7 @@ def test_seeds_may_begin_and_end_at_different_steps(tiny, alone, tmp_path):
     assert_same(tmp_path, alone, [1])
 
 
+@pytest.mark.slow
 def test_one_seeds_divergence_leaves_the_other_untouched(tiny, alone, tmp_path, monkeypatch):
     rate = Trainer.learning_rate
     monkeypatch.setattr(

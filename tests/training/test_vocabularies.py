@@ -23,6 +23,7 @@ def linked_corpus(folder, pairs):
     return settings | {"data.links": str(folder / "pharaoh")}
 
 
+@pytest.mark.slow
 def test_posunk_copies_and_looks_up_without_attention_and_keeps_its_files(tmp_path, printed):
     (dictionary := tmp_path / "dictionary").write_text("Paris Parigi\n")
     settings = linked_corpus(tmp_path, 3000) | {"data.annotation": "posunk", "train.steps": 1200}
@@ -51,6 +52,7 @@ def test_posunk_copies_and_looks_up_without_attention_and_keeps_its_files(tmp_pa
     assert printed(*command, f"--dictionary={tmp_path / 'moved'}") == "THE Pariz\nZorblat SEE\n"
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_links_spellings_and_tree(tmp_path, monkeypatch):
     settings = linked_corpus(tmp_path, 203) | {"train.evaluate": False, "train.steps": 6}
     settings |= {"data.annotation": "posall", "model.embedder": "char_cnn", "train.accumulate": 2}
@@ -100,6 +102,7 @@ def test_a_bad_file_stops_a_sweep_before_it_starts(key, others, tiny, tmp_path, 
     assert "bad, line 2" in message and not list(tmp_path.glob("s/*/seed-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.pages
 def test_a_table_of_vocabularies(tmp_path, printed, refused):
     settings = linked_corpus(tmp_path, 1000) | {"train.steps": 400, "data.vocab_size": 9}
