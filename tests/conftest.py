@@ -26,14 +26,15 @@ def pages_only_where_they_are_tested(request, monkeypatch):
 
 @pytest.fixture
 def refused(capsys):
-    """Runs a command that must exit 2 with one line, and returns the line."""
+    """Runs a command that must exit 2 with one line after any warnings, and returns the line."""
 
     def run(*arguments):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 2
         out, err = capsys.readouterr()
-        assert out == "" and err.count("\n") == 1
-        return err
+        (line,) = (x for x in err.splitlines(True) if not x.startswith("Warning: "))
+        assert out == ""
+        return line
 
     return run
 

@@ -126,6 +126,9 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
     record["paper_note"] = row["published"].get("note")
     record["paper_source"] = report["published_label"] if row["published"] else None
     record["signature"] = row["signature"]
+    record |= {
+        key: x for key, x in row.items() if key.endswith("_signature") and columns.compares_bleu
+    }
     for name, figures in row["tests"].items():
         scores = figures.get("scores", {}) | {"perplexity": figures["perplexity"]}
         scores |= {key: figures[key] for key in LABELS if key in figures and columns.compares_bleu}

@@ -12,7 +12,7 @@ from jaxmt.config.merging import Settings
 from jaxmt.config.settings import DATA_PATHS, FURTHER_SCORES, TEST_PREFIX, portable
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
-from jaxmt.metrics.translation import TOKENISED
+from jaxmt.metrics.translation import TOKENISED, signature_key
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
@@ -25,6 +25,8 @@ METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "wind
 METRICS += ("word_perplexity", "unknown_share")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
 SELECTORS = ("bleu", "perplexity", "score", *FURTHER_SCORES)
+
+_TOKENISING = "data.tokenize", "data.split_hyphens"
 
 Entry = dict[str, Any]
 
@@ -191,6 +193,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "sha256": {split: facts["sha256"] for split, facts in data.items()},
         "signature": signatures[0] if len(signatures) == 1 else None,
         "signatures": signatures,
+        **_further_signatures(signatures, scored.get("test", scored.get("dev", {}))),
         "tests": {x.removeprefix(TEST_PREFIX): _further_test(row, results, x) for x in named},
         "warnings": caveats.of_trials(results),
         "decode": first.get("decode"),
@@ -215,6 +218,11 @@ def _figures(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[st
 def _further_test(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
     facts = {key: results[0][split]["data"][key] for key in ("name", "lines")}
     return facts | _figures(row, results, split) | {"signatures": _signatures(row, results, split)}
+
+
+def _further_signatures(signatures: Sequence[str], scores: dict[str, Any]) -> dict[str, str]:
+    keys = [key for key in map(signature_key, FURTHER_SCORES) if key in scores]
+    return {key: TOKENISED if TOKENISED in signatures else scores[key] for key in keys}
 
 
 def _signatures(row: Row, results: Sequence[dict[str, Any]], split: str) -> list[str]:
@@ -260,12 +268,16 @@ def _compare(
     entry: Entry, entries: Sequence[Entry], baseline: str, breakdowns: dict[str, Breakdown]
 ) -> dict[str, Any] | None:
     """Where a grid has made several baseline rows, the one nearest this row's grid point.
-    Scores on different test sets are not compared."""
+    Scores on different test sets, or of different tokens, are not compared."""
     candidates = [other for other in entries if baseline in (other["name"], other["group"])]
     if not candidates or entry in candidates:
         return None
     other = min(candidates, key=lambda other: len(other["grid"].items() ^ entry["grid"].items()))
     if other["sha256"].get("test") != entry["sha256"].get("test"):
+        return None
+    if TOKENISED in (*entry["signatures"], *other["signatures"]) and any(
+        entry["settings"].get(key) != other["settings"].get(key) for key in _TOKENISING
+    ):
         return None
     tested = (*TESTED, "score") if "score" in entry and "score" in other else TESTED
     tests = {m: welch(*(_comparable(x, m)["values"] for x in (entry, other))) for m in tested}

@@ -45,7 +45,8 @@ def _table(entry: dict[str, Any], names_rows: bool) -> Table:
             NOTHING if (x := own.get("in_training")) is None else f"{x:,}" for own in splits
         ],
     }
-    notes = [f"Read {train['read_as']}."] if train["read_as"] else []
-    notes += [f"A training {side}: {line[:200]!r}" for side, line in train["example"].items()]
+    notes = [f"Read {own['read_as']}." for own in splits if own["read_as"]]
+    for name, own in entry["splits"].items():
+        notes.append(f"From {name}: " + " → ".join(f"{x[:200]!r}" for x in own["example"].values()))
     notes += filter(None, [describe_dropped(train["dropped"])])
     return filled(f"For {', '.join(entry['rows'])}" if names_rows else "", columns, notes)

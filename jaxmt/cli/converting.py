@@ -1,8 +1,6 @@
 """`arpa` and `wordnet`."""
 
-import gzip
 from argparse import Namespace
-from contextlib import nullcontext
 
 from jaxmt.cli.streams import writing
 from jaxmt.counts.arpa import lines
@@ -19,9 +17,7 @@ def arpa(arguments: Namespace) -> int:
     with writing(arguments.output) as output:
         model = task.read_weights(run, run.checkpoints.find("best"), None)
         text = lines(model, run.tokenizers()[1].names())
-        is_packed = arguments.output and arguments.output.suffix.lower() == ".gz"
-        with gzip.open(output, "wb", 6) if is_packed else nullcontext(output) as stream:
-            stream.writelines(f"{line}\n".encode() for line in text)
+        output.writelines(f"{line}\n".encode() for line in text)
     return 0
 
 

@@ -5,6 +5,7 @@ import logging
 from argparse import Namespace
 
 from jaxmt.data import checks
+from jaxmt.data.tables import named_like_tables
 from jaxmt.metrics import translation
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.applications import METRICS, as_text
@@ -47,6 +48,7 @@ def _evaluate_translations(arguments: Namespace) -> int:
     if not hypotheses:
         raise InputError(f"{arguments.hyp} has no lines")
     warnings = _of_forms(hypotheses, references[0])
+    warnings += named_like_tables([arguments.hyp, *arguments.ref])
     if arguments.metric in METRICS:
         notices.show(warnings)
         return _evaluate_otherwise(arguments, hypotheses, references)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from jaxmt.system import files
+from jaxmt.data.tables import named_like_tables
+from jaxmt.system import files, notices
 from jaxmt.system.errors import InputError
 from jaxmt.text.compression import STREAM, packing
 from jaxmt.text.lines import Text, check_lengths, read_parallel, within_limit
@@ -16,6 +17,7 @@ from jaxmt.text.lines import Text, check_lengths, read_parallel, within_limit
 def reading(path: Path | None) -> Iterator[str]:
     """A file is checked whole before any work is done. A pipe can be read only once."""
     text = Text.file(path := path or STREAM)
+    notices.show(named_like_tables([path]))
     if path != STREAM and (path.is_file() or not path.exists()):
         check_lengths(text, text.origin)
     return within_limit(text, text.origin)
@@ -46,6 +48,7 @@ def _packed(path: Path, is_stream: bool) -> Iterator[BinaryIO]:
 
 
 def read_pairs(*paths: Path) -> list[list[str]]:
+    notices.show(named_like_tables(paths))
     columns = read_parallel(list(map(Text.file, paths)))
     for lines, path in zip(columns, paths, strict=True):
         check_lengths(lines, str(path))

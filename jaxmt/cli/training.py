@@ -38,6 +38,9 @@ def train(arguments: Namespace) -> int:
         if scores := result.get(split):
             synthetic = " (synthetic data)" if scores["data"]["synthetic"] else ""
             print(f"{split}{synthetic}: {_figures(scores)}")
+    last = result.get("test") or result.get("dev") or {}
+    if last.get("signature") != TOKENISED and "bleu_tokenize" in last and "scores" not in last:
+        print(f"BLEU signature: {last['signature']}")
     for warning in result.get("warnings", ()):
         print(WARNING + warning["message"])
     return 0

@@ -35,7 +35,7 @@ def in_training(side: Side, used: np.ndarray, splits: Texts, tags: Sequence[str]
 
     wanted = {name: list(map(forms, lines)) for name, lines in splits.items()}
     every = {form for lines in wanted.values() for own in lines for form in own}
-    values = summed(map(scripts.gist, side.words()))
+    values = summed(map(scripts.gist, side.each_word()))
     candidates = np.flatnonzero(used & np.isin(side.sums(values, values), summed(every)))
     found: set[str] = set()
     for block in np.array_split(candidates, len(candidates) // 200_000 + 1):
@@ -80,7 +80,7 @@ def decomposed(texts: Texts) -> list[Notice]:
         return []
     message = (
         f"Accents are decomposed (not NFC) in {_listed(found)}. A model that composes them reads "
-        "both forms alike, but scores compare its output with the references as they are."
+        "both forms alike, but BLEU compares its output with the references as they are."
     )
     return [Notice(kind="unicode_forms", message=message)]
 

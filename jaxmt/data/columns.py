@@ -7,7 +7,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.text import languages
 
 _ROLES = ("source", "src", "input"), ("target", "tgt", "trg", "output")
-_LABELS = "id", "text", "sentence", "translation", *_ROLES[0], *_ROLES[1]
+_LABELS = "id", "key", "original", "text", "sentence", "translation", *_ROLES[0], *_ROLES[1]
 
 Pick = tuple[int, int]
 
@@ -22,7 +22,7 @@ def numbered(columns: str) -> Pick | None:
 def named(header: Sequence[str], columns: str, pair: tuple[str, str], place: str) -> Pick | None:
     """The columns that data.columns names or, without that, the two languages or roles do."""
     labels = [x.strip().strip('"') for x in header]
-    short = [x.rpartition(".")[2] for x in labels] if len(labels) > 1 else labels
+    short = [re.sub(r"^(\w+\.)+(?=\w)", "", x) for x in labels]  # a nested field's last name
     if columns:
         found = [
             _places(x.strip(), labels) or _places(x.strip(), short) for x in columns.split(",")
@@ -39,9 +39,18 @@ def named(header: Sequence[str], columns: str, pair: tuple[str, str], place: str
     return None if found[0] == found[1] else (found[0][0], found[1][0])
 
 
-def looks_like_header(cells: Sequence[str]) -> bool:
+def names_roles(header: Sequence[str]) -> bool:
+    return any(x.strip().strip('"').lower() in _ROLES[0] for x in header)
+
+
+def looks_like_header(cells: Sequence[str], pair: tuple[str, str]) -> bool:
+    """Whether a cell begins with either language's name, or both are usual labels."""
     labels = [x.strip().strip('"') for x in cells]
-    return all(x.lower() in _LABELS or languages.is_known(x) for x in labels)
+    names = {name for own in pair for name in languages.names(own, *pair)}
+    starts = (x.casefold().split()[0] for x in labels if re.fullmatch(r"[^.,!?]{2,40}", x.strip()))
+    return not names.isdisjoint(starts) or all(
+        x.lower() in _LABELS or languages.is_known(x) for x in labels
+    )
 
 
 def _places(name: str, labels: Sequence[str]) -> list[int]:

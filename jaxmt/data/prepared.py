@@ -41,7 +41,7 @@ class Side:
         if facts["files"] != _digests(stem):
             raise ValueError(f"{stem} is damaged")
         self.sha256: str = facts["sha256"]
-        self._types: int = facts["types"]
+        self.types: int = facts["types"]
         self.lengths = np.fromfile(stem.with_suffix(".lengths"), np.int32)
         self._starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
         self._ids, self._words = (_map(stem.with_suffix(suffix)) for suffix in (".ids", ".words"))
@@ -49,17 +49,29 @@ class Side:
     def words(self) -> list[str]:
         return self._words[:].decode().split("\n")
 
+    def each_word(self) -> Iterator[str]:
+        """The same, one by one. In text without spaces, there are as many as there are lines."""
+        start = 0
+        while start < len(self._words):
+            stop = self._words.find(b"\n", start + 2**20)
+            stop = len(self._words) if stop < 0 else stop
+            yield from self._words[start:stop].decode().split("\n")
+            start = stop + 1
+
     def take(self, lines: np.ndarray) -> list[np.ndarray]:
         with self._reading() as ids:
             return [ids[self._starts[line] : self._starts[line + 1]].copy() for line in lines]
 
     def lines(self, lines: np.ndarray) -> list[str]:
-        words = self.words()
-        return [" ".join(map(words.__getitem__, numbers)) for numbers in self.take(lines)]
+        taken, needed = self.take(lines), np.zeros(self.types, bool)
+        for numbers in taken:
+            needed[numbers] = True
+        words = dict(itertools.compress(enumerate(self.each_word()), needed.tolist()))
+        return [" ".join(map(words.__getitem__, numbers.tolist())) for numbers in taken]
 
     def characters(self) -> np.ndarray:
         """Each line's length, with one space between its words."""
-        lengths = np.array(list(map(len, self.words())))
+        lengths = np.fromiter(map(len, self.each_word()), np.int64)
         return self.sums(lengths + 1, lengths)
 
     def positions(self, lines: np.ndarray, places: np.ndarray | int) -> np.ndarray:
@@ -72,7 +84,7 @@ class Side:
 
     def counts(self, used: np.ndarray, first: bool = False) -> np.ndarray:
         """How often each word occurs in the lines where `used` is true, or begins one."""
-        counts = np.zeros(self._types, np.int64)
+        counts = np.zeros(self.types, np.int64)
         for start in range(0, len(used), BLOCK):
             lines = slice(start, min(start + BLOCK, len(used)))
             with self._reading() as ids:
@@ -81,7 +93,7 @@ class Side:
                 else:
                     block = ids[self._starts[lines.start] : self._starts[lines.stop]]
                     kept = block[np.repeat(used[lines], self.lengths[lines])]
-            counts += np.bincount(kept, minlength=self._types)
+            counts += np.bincount(kept, minlength=self.types)
         return counts
 
     def sums(self, values: np.ndarray, first_values: np.ndarray) -> np.ndarray:
@@ -182,8 +194,10 @@ class _Writer:
         for suffix in ".ids", ".lengths":
             with self._stem.with_suffix(suffix).open("ab") as stream:
                 os.fsync(stream.fileno())
-        words = "\n".join(self._numbers).encode()
-        files.write_bytes(self._stem.with_suffix(".words"), words)
+        words = iter(self._numbers)
+        with files.replacing(self._stem.with_suffix(".words")) as out:
+            out.write(next(words).encode())
+            out.writelines(f"\n{word}".encode() for word in words)
         facts = {"types": len(self._numbers), "files": _digests(self._stem)}
         files.write_json(
             self._stem.with_suffix(".json"), {**facts, "sha256": self._checksum.hexdigest()}

@@ -1,14 +1,13 @@
 """A split of a corpus: its location, its text, and the checksums that identify it."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice
-from jaxmt.text.lines import Text, checksum_line, read_parallel
+from jaxmt.text.lines import Text, checksum, read_parallel
 from jaxmt.text.links import Gold
 
 
@@ -39,6 +38,8 @@ class Split:
     of_files: bool = False  # whether the sources are paths
     untouched: "Split | None" = None  # as the user gave it, if it has been tokenised since
     notices: Sequence[Notice] = ()  # from reading it
+    how: str = ""  # a table's format and columns
+    hashes_tokens: bool = False  # whether its checksums are of the tokenised text all the same
 
     @property
     def targets(self) -> list[str]:
@@ -49,9 +50,10 @@ class Split:
         return list(zip(self.origins, [self.sources, *self.references], strict=True))
 
     def identity(self) -> Identity:
+        if self.untouched and not self.hashes_tokens:
+            return self.untouched.identity()
         sides = [contents(self.sources) if self.of_files else self.sources, *self.references]
-        clean = (b"".join(map(checksum_line, lines)) for lines in sides)
-        checksums = [hashlib.sha256(content).hexdigest() for content in clean]
+        checksums = list(map(checksum, sides))
         return Identity(self.name, self.synthetic, len(self.sources), checksums, self.origins)
 
 
@@ -76,7 +78,7 @@ class Location:
         for origin, lines in split.texts():
             if not any(line.strip() for line in lines):
                 raise InputError(f"{origin} has no text")
-        return dataclasses.replace(split, notices=self.notices)
+        return dataclasses.replace(split, notices=self.notices, how=self.how)
 
 
 def contents(paths: Iterable[str]) -> list[str]:

@@ -19,13 +19,14 @@ from jaxmt.text import rows
 from jaxmt.text.lines import Text
 
 # Part of an entry's name: change it whenever the same table would give other texts.
-LAYOUT = "table-1"
+LAYOUT = "table-2"
 FORMATS = "tsv", "csv", "jsonl", "parquet", "tmx"
 TOP = 20  # rows in which a header is looked for
 
 _BY_SUFFIX = {f".{x}": x for x in FORMATS} | {".ndjson": "jsonl", ".json": "jsonl"}
 _UNREAD = ".xlsx", ".xls", ".ods", ".docx", ".tar", ".tgz", ".7z", ".rar", ".zst", ".gz", ".zip"
 _DELIMITERS = {"\t": ("tabs", "tab"), ";": ("semicolons", "';'"), ",": ("commas", ",")}
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _WHOLLY_QUOTED = re.compile(r'"([^"]|"")*"')
 
 Row = tuple[str, list[Any]]  # its place, and its cells
@@ -46,13 +47,22 @@ class Form:
     is_scored: bool  # a training pair with an empty side is dropped later, but no dev or test pair
 
 
+def named_like_tables(paths: Iterable[Path]) -> list[Notice]:
+    """For a command that reads its files line by line."""
+    names = [x.name for x in paths if not _BY_SUFFIX.keys().isdisjoint(map(str.lower, x.suffixes))]
+    message = "{} is named like a table, but each of its lines is read whole, as one sentence."
+    return [Notice(kind="table_rows", message=message.format(name)) for name in names]
+
+
 def from_table(path: Path, form: Form) -> Location:
     text = Text.file(path)
     inner = text.inner_name()
     suffix = Path(inner).suffix.lower()
     if form.format not in FORMATS:
         if suffix in _UNREAD:
-            raise InputError(f"{path}: unpack {inner!r}, or save it as one of {', '.join(FORMATS)}")
+            raise InputError(
+                f"{path}: {suffix} is not read; save it as one of {', '.join(FORMATS)}"
+            )
         form = dataclasses.replace(form, format=_BY_SUFFIX.get(suffix, "tsv"))
     is_archive = path.suffix.lower() == ".zip"
     name = f"{inner!r} in {path.name}" if is_archive else path.name
@@ -94,9 +104,13 @@ class _Table:
         form = self._form
         quoted = form.quoted or form.format == "csv"
         every = rows.delimited(self._text, self._delimiter, quoted)
-        kept = (x for x in itertools.islice(every, form.skip_rows, None) if "".join(x[1]).strip())
+        for place, cells in itertools.islice(every, form.skip_rows):
+            if sum(bool(cell.strip()) for cell in cells) > 1:
+                self._count("skipped", place)
+        kept = (row for row in every if "".join(row[1]).strip())
         top = list(itertools.islice(kept, TOP))
         start, pick = self._header(top)
+        self._check_is_text(top, pick)
         self._picked = f"columns {pick[0] + 1} and {pick[1] + 1}"
         width = max(len(top[max(0, start - 1)][1]) if top else 0, max(pick) + 1)
         for place, cells in itertools.chain(top[start:], kept):
@@ -105,6 +119,10 @@ class _Table:
             if "".join(cells[width:]).strip():
                 self._too_long(place, width)
             pair = [cells[n].strip() if n < len(cells) else None for n in pick]
+            if start and pair == [top[start - 1][1][n].strip() for n in pick]:
+                continue  # the header again, where two files were joined
+            if quoted and any("\n" in x and self._delimiter in x for x in cells):
+                self._count("spanning", place)
             for cell in pair if not quoted else ():
                 if cell and cell[0] == '"' and _WHOLLY_QUOTED.fullmatch(cell):
                     self._count("quoted", place)
@@ -115,10 +133,13 @@ class _Table:
         """The first row of pairs, and their columns. Titles may stand above a header."""
         form, numbers = self._form, columns.numbered(self._form.columns)
         for number, (place, cells) in enumerate(top if form.headers else ()):
-            own = [x for n, x in enumerate(cells) if not numbers or n in numbers]
-            names = "" if numbers else form.columns
+            places = [n for n in range(len(cells)) if not numbers or n in numbers]
+            own, names = [cells[n] for n in places], "" if numbers else form.columns
             if pick := columns.named(own, names, form.languages, self._at(place)):
-                return number + 1, numbers or pick
+                # Languages say which way round the two columns are, whatever the numbers say.
+                if numbers and columns.names_roles(own):
+                    return number + 1, numbers
+                return number + 1, (places[pick[0]], places[pick[1]])
             if sum(bool(cell.strip()) for cell in cells) > 1 and (numbers or not form.columns):
                 break
         if form.columns and not numbers:
@@ -127,16 +148,26 @@ class _Table:
                 f"{TOP} rows; give two of its names, or two numbers from 1"
             )
         pick = numbers or (0, 1)
-        wide = [(place, cells) for place, cells in top if len(cells) > max(pick)]
-        if wide and columns.looks_like_header([wide[0][1][n] for n in pick]):
-            self._count("header", wide[0][0])
-        for n in pick if len(wide) > 2 and len(wide[0][1]) > 2 and not numbers else ():
-            if all(cells[n].strip().isdigit() for _, cells in wide[1:]):
-                raise InputError(
-                    f"{self._at(wide[1][0])}: column {n + 1} holds numbers; choose the source and "
-                    "the target with data.columns, as in 2,3"
-                )
+        place, cells = next((row for row in top if len(row[1]) > max(pick)), ("", []))
+        if cells and columns.looks_like_header([cells[n] for n in pick], form.languages):
+            self._count("header", place)
         return 0, pick
+
+    def _check_is_text(self, top: list[Row], pick: columns.Pick) -> None:
+        """Among more than two columns, one of numbers is an id or a score."""
+        wide = [(place, cells) for place, cells in top if len(cells) > max(2, *pick)][1:]
+        if not wide[1:]:
+            return
+        every = range(min(len(cells) for _, cells in wide))
+        numeric = [n for n in every if all(_NUMBER.fullmatch(x[n].strip()) for _, x in wide)]
+        if (wrong := [n for n in pick if n in numeric]) and not self._form.columns:
+            others = ",".join([str(n + 1) for n in every if n not in numeric][:2])
+            raise InputError(
+                f"{self._at(wide[0][0])}: column {wrong[0] + 1} holds numbers; choose the source "
+                f"and the target, as with data.columns={others}"
+            )
+        if wrong:
+            self._count("numbers", f"column {wrong[0] + 1}")
 
     def _by_field(self) -> Iterator[Row]:
         form = self._form
@@ -157,7 +188,8 @@ class _Table:
             self._picked = self._picked or f"fields {' and '.join(map(repr, names or ()))}"
             yield from ((earlier, [None, None]) for earlier in lacking)
             lacking.clear()
-            yield place, [record[name] for name in names] if names else [None, None]
+            cells = [record[name] for name in names] if names else [None, None]
+            yield place, [cell if cell == cell else None for cell in cells]  # pandas writes NaN
         if lacking:
             wanted = form.columns or " and ".join(form.languages)
             raise InputError(
@@ -166,8 +198,11 @@ class _Table:
             )
 
     def _as_line(self, cell: Any, place: str) -> bytes:
-        if isinstance(cell, list | bytes | bool):
-            raise InputError(f"{self._at(place)}: expected text, not {cell!r:.60}")
+        is_chosen_number = type(cell) in (int, float) and self._form.columns
+        if not (cell is None or isinstance(cell, str) or is_chosen_number):
+            raise InputError(
+                f"{self._at(place)}: expected text, not {cell!r:.60}; see data.columns"
+            )
         line = "" if cell is None else re.sub(r"\s*\n\s*", " ", str(cell)).strip()
         if re.search("[\0\ud800-\udfff]", line):
             raise InputError(f"{self._at(place)}: holds a NUL or half of a character")
@@ -186,11 +221,14 @@ class _Table:
         others = [x for x in _DELIMITERS if x != self._delimiter and x in "".join(cells)]
         advice = "data.skip_incomplete=True leaves such rows out"
         if self._counts["pairs"] == 0:
-            advice = "If it is a title, set data.skip_rows=1. If the file has one language, name "
-            advice += "both files at once with {lang}"
+            advice = "If it is a title, set data.skip_rows=1. If each language has its own file, "
+            advice += "take both out of any archive and name them at once with {lang}"
+        elif self._form.format == "tsv" and not self._form.quoted and '"' in "".join(cells):
+            advice = f"If a quoted cell has a line break, set data.quoted=True. {advice}"
         if others and (others[0] != "," or not self._counts["pairs"]):
             plural, value = _DELIMITERS[others[0]]
-            advice = f"If {plural} separate the cells, set data.delimiter={value}. {advice}"
+            setting = f"data.delimiter={value}, which holds for every table"
+            advice = f"If {plural} separate the cells, set {setting}. {advice}"
         found = "one cell" if len(cells) == 1 else f"{len(cells)} cells"
         return InputError(f"{self._at(place)}: {found}, too few for {self._picked}. {advice}")
 
@@ -216,6 +254,10 @@ class _Table:
             "languages, so it is read as a pair. Check them, or set data.columns to its names.",
             "ragged": "{count:,} rows of {name} have more cells than its first, from {first} on. "
             "If a sentence holds the delimiter, it has been cut there.",
+            "numbers": "data.columns picks {first} of {name}, which holds numbers.",
+            "skipped": "data.skip_rows passes over {first} of {name}, which may be a pair.",
+            "spanning": "{count:,} rows of {name} have a quoted cell with both a line break and "
+            "the delimiter, from {first} on. A quote may have been left open.",
             "incomplete": "{count:,} rows of {name} lack a side and are left out, from {first} on.",
         }
         return found + [

@@ -14,6 +14,7 @@ from jaxmt.system.errors import InputError
 # Any other key of a line is a loss term's name.
 KEYS = {"step", "epoch", "learning_rate", "loss", "gradient_norm", "skipped_updates"}
 KEYS |= {"target_tokens", "target_tokens_per_second", "dev_perplexity", "dev_bleu", "dev_score"}
+KEYS |= {"dev_chrf", "dev_chrf++", "dev_ter"}
 
 
 def read(path: Path) -> list[dict[str, Any]]:

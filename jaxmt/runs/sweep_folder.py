@@ -52,6 +52,7 @@ class SweepFolder:
         # A setting that is newer than the sweep has its default, as in the sweep's runs.
         defaults = flatten(run_settings(default_config()))
         del defaults["seed"]
+        defaults["data.reading"] = 1
         rows = [dataclasses.replace(row, config=defaults | row.config) for row in plan.rows]
         return dataclasses.replace(plan, rows=rows)
 

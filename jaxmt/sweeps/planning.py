@@ -1,5 +1,6 @@
 """What a sweep has left to do. Everything is checked here, before any trial starts."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -57,6 +58,8 @@ def make_plan(
     if not config.sweep.seeds:
         raise InputError("a sweep needs at least one seed")
     stored = folder.plan().rows if folder and folder.exists() else []
+    if stored and "data.reading" not in given:  # so that later trials read what earlier ones did
+        config = resolve(config, {"data.reading": stored[0].config["data.reading"]})
     rows = expand(experiment, config, grid, only, stored)
     plugged = [row.config | {"plugin": config.plugin} for row in rows]
     warn_of_idle(filter(is_option, given), plugged)
@@ -118,7 +121,8 @@ def schedule(
                 seed in asked[row.name] or trial.run.changes(trial.config)
             ):
                 trials.append(trial)
-                warnings += corpora.of(config).check(config, trial.run).warnings
+                with contextlib.suppress(InputError):  # a damaged trial fails alone, and says why
+                    warnings += corpora.of(config).check(config, trial.run).warnings
     notices.show(warnings)
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)

@@ -84,6 +84,6 @@ def _of_corpora(config: ConfigDict) -> str | None:
     if 0 < data.max_ratio < 1:
         return "data.max_ratio is the longer side over the shorter: at least 1, or 0 for any"
     names = [item.partition("=")[0].lower() for item in listed(data.tests)]
-    if len(set(names)) < len(names):
-        return "data.tests has a name twice"
+    if len({"replaced", "log_probs", *names}) < len(names) + 2:  # those name other files in eval/
+        return "data.tests cannot have a name twice, nor replaced or log_probs"
     return None

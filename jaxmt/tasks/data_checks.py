@@ -24,6 +24,7 @@ SAMPLE = 20_000  # training pairs, evenly spaced, that stand for all of them
 # Shares above which there is a warning.
 OVERLAP, UNKNOWN, DROPPED = 0.01, 0.15, 0.2
 HOPELESS = 0.9  # of unknown words, from which a new run is refused
+FEWEST = 10  # lines that a dev or test set needs for that
 
 _SIDES = "source", "target"
 
@@ -55,7 +56,13 @@ class DataChecks:
             name: {_SIDES[x]: checks.unknown_share(tokenizers[x], lines[x]) for x in known}
             for name, lines in self._lines.items()
         }
-        unknown, refusal = _of_unknown_words(config, shares)
+        unknown, refusal = _of_unknown_words(config, shares), ""
+        decisive = [x for x in ("dev", "test") if len(self._lines.get(x, [()])[0]) >= FEWEST]
+        worst = max(
+            (x for y in ("train", *decisive) for x in shares.get(y, {}).values()), default=0
+        )
+        if worst >= HOPELESS and config.data.reading > 1:
+            refusal = f"nearly every word is unknown. {unknown[0]['message']}"
         warnings = [*self._of_overlap(), *unknown, *self._of_text]
         if config.data.units == "words":
             warnings += checks.unspaced(self._texts)
@@ -144,7 +151,7 @@ class DataChecks:
             lengths = [side.lengths[data.used] for side in data.sides]
         else:
             figures = {"name": self._held_out[name].name, "lines": len(self._lines[name][0])}
-            figures["in_training"] = self._overlap.get(name)
+            figures |= {"in_training": self._overlap.get(name), "read_as": self._held_out[name].how}
             lengths = [np.array([len(x.split()) for x in side]) for side in self._lines[name]]
         sides = {_SIDES[side]: side for side in self._task.text_sides}
         middle = len(self._lines[name][0]) // 2
@@ -155,9 +162,7 @@ class DataChecks:
         }
 
 
-def _of_unknown_words(
-    config: ConfigDict, shares: dict[str, dict[str, float]]
-) -> tuple[list[Notice], str]:
+def _of_unknown_words(config: ConfigDict, shares: dict[str, dict[str, float]]) -> list[Notice]:
     high = {
         f"{share:.0%} of the {'training' if name == 'train' else name} {side} words": share
         for name, sides in shares.items()
@@ -165,7 +170,7 @@ def _of_unknown_words(
         if share > UNKNOWN
     }
     if not high:
-        return [], ""
+        return []
     remedy = "Check the languages and the files"
     if config.train.init_from:
         remedy = "The vocabulary is that of train.init_from: train from the start for a new one"
@@ -175,26 +180,32 @@ def _of_unknown_words(
         f"Outside the vocabulary are {', '.join(high)}. An unknown word is easy to predict, so "
         f"perplexity looks better than it is. {remedy}."
     )
-    refusal = f"nearly every word is unknown. {message}" if max(high.values()) >= HOPELESS else ""
-    return [Notice(kind="unknown_words", message=message)], refusal
+    return [Notice(kind="unknown_words", message=message)]
 
 
 def warnings_again(
     run: RunFolder, config: ConfigDict, splits: Mapping[str, Split], tokenizers: Tokenizers
 ) -> list[Notice]:
     """For a finished run that is scored anew, whose training files may be gone."""
-    trained = resolve(run.config(), {"plugin": config.plugin})
+    member, recorded = run.members()[0], run.manifest()["data"]
+    earlier = (member.result() or {}).get("warnings")
+    same = [x for x in splits if splits[x].identity().sha256 == recorded.get(x, {}).get("sha256")]
+    trained = resolve(member.config(), {"plugin": config.plugin})
+    scored_alike = all(config.decode[x] == trained.decode[x] for x in ("metric", "bleu_tokenize"))
+    if (
+        earlier is not None
+        and scored_alike
+        and {"train", *same} == recorded.keys() >= splits.keys()
+    ):
+        return earlier
     trained.train.evaluate = False
     try:
         data = task_of(trained).open_data()
     except InputError:
         data = None
-    recorded = run.manifest()["data"]
     if data and data.identity.sha256 == recorded["train"]["sha256"]:
         return DataChecks(config, splits, data).findings(config, tokenizers).warnings
     found = DataChecks(config, splits, None).findings(config, tokenizers).warnings
-    earlier = (run.members()[0].result() or {}).get("warnings")
-    same = [x for x in splits if splits[x].identity().sha256 == recorded.get(x, {}).get("sha256")]
     for notice in earlier or ():
         if notice["kind"] == "test_in_train" and any(f" {x} " in notice["message"] for x in same):
             found.append(notice)

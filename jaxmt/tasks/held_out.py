@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -87,7 +88,12 @@ def _load(
             check_lengths(lines, origin)
         gold = _gold(form.data, name, place, len(split.sources)) if place.links else None
         untouched = None if read.texts == place.texts else place.read()
-        splits[name] = dataclasses.replace(split, gold=gold, untouched=untouched)
+        facts: dict[str, Any] = {
+            "gold": gold,
+            "untouched": untouched,
+            "hashes_tokens": config.data.reading == 1,
+        }
+        splits[name] = dataclasses.replace(split, **facts)
     return dict(sorted(splits.items(), key=lambda x: (x[0] != "dev", x[0].startswith(TEST_PREFIX))))
 
 

@@ -10,6 +10,7 @@ from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.metrics.applications import METRICS
 from jaxmt.system.errors import InputError
+from jaxmt.text.scripts import compose
 
 # A report has columns of these names already.
 _TAKEN = {"bleu", "chrf", "aer", "perplexity", "row", "seeds", "split", "dev", "cut", "paper"}
@@ -17,7 +18,9 @@ _TAKEN |= {"word_perplexity", "unknown_share", "bleu_replaced", "window_cut", "l
 
 
 def scores(config: ConfigDict, hypotheses: Sequence[str], references: Sequence[str]) -> dict:
-    """By name. The first ranks models."""
+    """By name. The first ranks models. A model that composes accents is not marked down for it."""
+    if config.data.reading > 1:
+        hypotheses, references = list(map(compose, hypotheses)), list(map(compose, references))
     if not (name := config.decode.metric).startswith(PLUGIN):
         return METRICS[name](hypotheses, references)
     found = plugins.make(config, "decode.metric")(list(hypotheses), list(references))

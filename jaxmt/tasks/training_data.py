@@ -25,12 +25,14 @@ from jaxmt.tasks import vocabularies
 from jaxmt.tasks.data_checks import DataChecks, Findings
 from jaxmt.tasks.held_out import as_read, given, load_held_out
 from jaxmt.tasks.task import task_of
-from jaxmt.text.lines import MAX_PIECES, Text
+from jaxmt.text.lines import MAX_PIECES, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
 from jaxmt.text.tokenizers.unigram import spaced_words
 
 # When words are cut up, a pair is also too long past this many for each word of data.max_length.
 CHARACTERS_PER_WORD = 20
+# A corpus with n times this many distinct words gives a unigram model every n-th line.
+UNIGRAM_TYPES = 300_000
 _REASONS = {
     "held_out": "whose source is held out",
     "copies": "whose target copies the source",
@@ -58,11 +60,15 @@ class TrainingData:
         self._texts = texts = self._prepared(config, location)
         words_of = spaced_words if config.data.units == "unigram" else str.split
         self.sides = source, target = prepare(texts, words_of)
+        checksums = [side.sha256 for side in self.sides[: len(texts)]]
+        for side in range(len(texts)) if config.data.reading > 1 else ():
+            if self._task.needs_moses(side):
+                checksums[side] = checksum(itertools.islice(found.texts[side], len(source.lengths)))
         self.identity = Identity(
             location.name,
             location.synthetic,
             len(source.lengths),
-            [side.sha256 for side in self.sides[: len(texts)]],
+            checksums,
             [text.origin for text in texts],
         )
 
@@ -104,15 +110,22 @@ class TrainingData:
     def composed(self, text: str) -> str:
         return compose(text) if self._data.reading > 1 else text
 
-    def word_counts(self, side: int, first: bool = False) -> Counter[str]:
-        """Of the words in the pairs that are trained on, or of their first, unweighted."""
-        counts, found = self.sides[side].counts(self.used, first).tolist(), Counter[str]()
-        for word, count in zip(self.sides[side].words(), counts, strict=True):
-            found[self.composed(word)] += count
-        return +found
+    def word_counts(self, side: int, first: bool = False, step: int = 1) -> Counter[str]:
+        """Of the words in the pairs that are trained on, or of their first, unweighted. With a
+        `step`, only one line in so many counts."""
+        used = self.used & (np.arange(len(self.used)) % step == 0)
+        counts = self.sides[side].counts(used if used.any() else self.used, first).tolist()
+        found = Counter[str]()
+        for word, count in zip(self.sides[side].each_word(), counts, strict=True):
+            if count:
+                found[self.composed(word)] += count
+        return found
 
     def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
-        return [(self.word_counts(side), self.word_counts(side, first=True)) for side in (0, 1)]
+        """What vocabularies are learned from. A unigram model needs only a sample."""
+        types = max(side.types for side in self.sides) if self._data.units == "unigram" else 1
+        step = -(-types // UNIGRAM_TYPES)
+        return [(self.word_counts(x, False, step), self.word_counts(x, True, step)) for x in (0, 1)]
 
     def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
         return vocabularies.learn(config, self.counts())

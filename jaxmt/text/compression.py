@@ -67,7 +67,7 @@ def packing(stream: BinaryIO, path: Path) -> Iterator[Any]:
         ):
             yield member
     elif suffix == ".gz":  # or the header would name the temporary file
-        with gzip.GzipFile(path.stem, "wb", fileobj=stream, mtime=0) as packed:
+        with gzip.GzipFile(path.stem, "wb", 6, fileobj=stream, mtime=0) as packed:
             yield packed
     elif suffix in CODECS:
         with CODECS[suffix](stream, "wb") as packed:

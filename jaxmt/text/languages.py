@@ -38,11 +38,14 @@ def is_known(label: str) -> bool:
 
 
 def matches(tag: str, labels: Sequence[str], *readers: str) -> list[int]:
-    """The places of the labels that name this language. Its exact code goes before the others."""
-    exact = [n for n, x in enumerate(labels) if normal(x) == normal(tag)]
-    return exact or [
-        n
-        for n, x in enumerate(labels)
-        if x.casefold() in names(tag, *readers)
-        or (re.fullmatch(r"\w+([-_]\w{2,4})*", x) and base(x) == base(tag))
-    ]
+    """The places of the labels that name this language: by its exact code or its name; failing
+    that, with another region or a word or two beside it, as in de-AT or "German sentence"."""
+    own = names(tag, *readers)
+
+    def has_it(label: str) -> bool:
+        words = re.findall(r"[^\W_]+", label)
+        is_short = len(words) <= 3 and not re.search("[.,!?]", label)
+        return is_short and any(x.casefold() in own or base(x) == base(tag) for x in words)
+
+    exact = [n for n, x in enumerate(labels) if normal(x) == normal(tag) or x.casefold() in own]
+    return exact or [n for n, x in enumerate(labels) if has_it(x)]

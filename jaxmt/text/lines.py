@@ -50,6 +50,13 @@ def checksum_line(line: str) -> bytes:
     return f"{line}\n".encode()
 
 
+def checksum(lines: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(checksum_line(line))
+    return digest.hexdigest()
+
+
 @dataclasses.dataclass(frozen=True)
 class Text:
     """The lines of a list or of a file, which may be `.sgm` and may be compressed. Unless the file
@@ -102,7 +109,7 @@ class Text:
     def digest(self) -> str:
         """A hash of the content as it is stored, which is much quicker than reading the lines."""
         if isinstance(self.content, list):
-            return hashlib.sha256(b"".join(map(checksum_line, self.content))).hexdigest()
+            return checksum(self.content)
         self.check_is_stored()
         try:
             with self.content.open("rb") as stream:

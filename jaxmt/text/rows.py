@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
@@ -12,7 +13,8 @@ from jaxmt.text.lines import Text
 Record = dict[str, Any]  # by field; a nested field's name has dots
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-_FORMATTING = "bpt", "ept", "it", "ph", "ut"  # TMX's elements that hold a document's own codes
+# TMX's elements that hold a document's own codes. A placeholder may be a line break.
+_CODES = {"bpt": "", "ept": "", "it": "", "ut": "", "ph": " "}
 
 
 def delimited(text: Text, delimiter: str, quoted: bool) -> Iterator[tuple[str, list[str]]]:
@@ -28,8 +30,8 @@ def delimited(text: Text, delimiter: str, quoted: bool) -> Iterator[tuple[str, l
             first = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"{text.origin}, line {first}: a quoted field does not end properly ({error}); double "
-            f"the quotes inside one, or set data.delimiter if it is not {delimiter!r}"
+            f"{text.origin}, line {first}: a quoted field does not end properly ({error}); set "
+            f"data.delimiter if it is not {delimiter!r}, or double the quotes inside the field"
         ) from None
 
 
@@ -51,10 +53,12 @@ def parquet(text: Text) -> Iterator[tuple[str, Record]]:
 
     with text.opened() as stream:
         try:
-            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(4096)
+            table = pyarrow.parquet.ParquetFile(stream)
+            names = [x.name for x in table.schema_arrow if not pyarrow.types.is_temporal(x.type)]
+            batches = table.iter_batches(4096, columns=names)
             records = (record for batch in batches for record in batch.to_pylist())
             yield from ((f"row {n}", _flat(record)) for n, record in enumerate(records, 1))
-        except (pyarrow.ArrowException, UnicodeDecodeError) as error:
+        except (pyarrow.ArrowException, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise InputError(f"{text.origin} is not a whole Parquet file: {reason}") from None
 
@@ -71,17 +75,19 @@ def tmx(text: Text) -> Iterator[tuple[str, Record]]:
                     variants = reversed(element.findall("{*}tuv"))  # a language's first counts
                     yield f"unit {(count := count + 1)}", dict(map(_segment, variants))
                     body.clear()
-        except (ElementTree.ParseError, LookupError, RecursionError) as error:
+        except (LookupError, ValueError) as error:
+            raise InputError(f"{text.origin}: {error}; save it as UTF-8") from None
+        except (ElementTree.ParseError, RecursionError) as error:
             raise InputError(f"{text.origin} is not well-formed TMX: {error}") from None
 
 
 def _segment(variant: ElementTree.Element) -> tuple[str, str]:
     def words(element: ElementTree.Element) -> str:
-        inner = (("" if _tag(x) in _FORMATTING else words(x)) + (x.tail or "") for x in element)
+        inner = (_CODES.get(_tag(x), words(x)) + (x.tail or "") for x in element)
         return (element.text or "") + "".join(inner)
 
     language = variant.get(_XML_LANG) or variant.get("lang", "")
-    return language, "".join(map(words, variant.findall("{*}seg")))
+    return language, re.sub("  +", " ", "".join(map(words, variant.findall("{*}seg"))))
 
 
 def _tag(element: ElementTree.Element) -> str:

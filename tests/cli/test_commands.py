@@ -37,7 +37,8 @@ def test_score_and_evaluate_reproduce_the_runs_result(trained, tiny, capsys):
 
     options = f"--hyp={trained}/eval/test.txt", f"--ref={test}.de", "--tokenize=none", "--json"
     assert main(["evaluate", *options]) == 0
-    assert json.loads(capsys.readouterr().out).items() <= result.items()
+    scores = json.loads(capsys.readouterr().out)
+    assert scores.pop("warnings") == [] and scores.items() <= result.items()
     assert main(["evaluate", *options, f"--ref={trained}/eval/test.txt"]) == 0
     assert json.loads(capsys.readouterr().out)["bleu"] == pytest.approx(100)
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from jaxmt.data import formats
+from jaxmt.config.merging import merge
 from jaxmt.data.corpora.applications import CORPORA
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.synthetic import formulas
 from jaxmt.data.synthetic.drawing import distinct
 from jaxmt.system.errors import InputError
+from jaxmt.tasks.task import task_of
 from jaxmt.text import latex
 
 SAMPLES = {
@@ -30,7 +31,8 @@ SAMPLES = {
 
 
 def read(path, form, of_files=False):
-    split = formats.from_file(str(path), form, of_files).read()
+    data = {"format": form, "source": "audio" if of_files else "text", "train": path}
+    split = task_of(merge({"data": data})).find_split("train").read()
     return list(zip(split.sources, split.targets, strict=True))
 
 
@@ -45,7 +47,7 @@ def test_a_file_gives_its_pairs_however_it_was_saved(tmp_path, form):
 @pytest.mark.parametrize(
     ("form", "text", "message"),
     [
-        ("tsv", "a\tb\n\na,b", "line 3: expected a source, one tab"),
+        ("tsv", "a\tb\n\na,b", "line 3: one cell"),
         ("tsv", "\n", "has no examples"),
         ("babi", "Ann ran.", "line 1: expected a number"),
         ("babi", "1 Ann ran.\n2 Who? ann 1", "line 2: expected a tab and the answer"),

@@ -50,6 +50,7 @@ def parquet(make):
 def tmx(encoding="UTF-8"):
     def variant(language, text):
         text = text.replace("&", "&amp;").replace("<", "&lt;")
+        text = text.replace("Fisch, ", "Fisch,<ph>&lt;br/></ph>")
         text = text.replace("she", "<bpt>&lt;i></bpt><hi>she</hi><ept>&lt;/i></ept>")
         return f'<tuv xml:lang="{language}"><note>no</note><seg>{text}</seg></tuv>'
 
@@ -96,11 +97,15 @@ CLEAN = {
     "skipped title": ("a.tsv", "My pairs\n" + tsv(PAIRS), {"skip_rows": 1}),
     "numbers": ("a.tsv", tsv(NUMBERED), {"columns": "2,4"}),
     "numbers, header": ("a.tsv", tsv([("de", "en"), *SWAPPED]), {"columns": "2,1"}),
+    "numbers against a header": ("a.tsv", tsv([("en", "de"), *PAIRS]), {"columns": "2,1"}),
+    "numbers against roles": ("a.tsv", tsv([("src", "tgt"), *SWAPPED]), {"columns": "2,1"}),
+    "joined files": ("a.tsv", tsv([("en", "de"), *PAIRS[:2], ("en", "de"), *PAIRS[2:]]), {}),
+    "long names": ("a.tsv", tsv([("German sentence", "text_en"), *SWAPPED]), {}),
     "own names": ("a.tsv", tsv([("B", "A"), *SWAPPED]), {"columns": "a, b"}),
     "quoted": ("a.tsv", as_csv(PAIRS, delimiter="\t", quoting=csv.QUOTE_ALL), {"quoted": True}),
     "csv": ("a.csv", as_csv([("id", "en", "n", "de"), *NUMBERED]), {}),
     "semicolons": ("a.csv", as_csv(PAIRS, delimiter=";"), {"delimiter": ";"}),
-    "cell of two lines": ("a.csv", as_csv(PAIRS).replace("Fisch, ", "Fisch,\r\n"), {}),
+    "cell of two lines": ("a.csv", as_csv(PAIRS).replace("Grüß dich", '"Grüß\r\ndich"'), {}),
     "format": ("a.txt", as_csv(PAIRS), {"format": "csv"}),
     "jsonl": ("a.jsonl", "\ufeff" + jsonl(lambda x, y: {"de": y, "en": x}) + "\n", {}),
     "nested": ("a.jsonl", jsonl(nested), {}),
@@ -126,7 +131,11 @@ REFUSED = {
     "semicolons": ("a.csv", "en;de\nGo.;Geh!\n", "line 1.*semicolons.*data.delimiter"),
     "loose comma": ("a.csv", "Go.,Geh!\nYes, do.,Ja.\n", "line 2: more than the first row's 2"),
     "open quote": ("a.csv", 'a,b\n"Go,Geh\nc,d\n', "line 2: a quoted field does not end"),
-    "ids": ("a.tsv", tsv(NUMBERED), "column 1 holds numbers.*data.columns"),
+    "ids": ("a.tsv", tsv(NUMBERED), "column 1 holds numbers.*data.columns=2,4"),
+    "scores": ("a.tsv", tsv(("1.19", *x) for x in PAIRS), "column 1 holds numbers"),
+    "code and name": ("a.tsv", "en\tEnglish\tde\n1\ta\tb\n", "both 'en' and 'English'"),
+    "nan": ("a.jsonl", '{"en": "a", "de": NaN}', "line 1: a side is missing"),
+    "shift-jis": ("a.tmx", tmx().replace(b"UTF-8", b"Shift_JIS"), "save it as UTF-8"),
     "other fields": ("a.jsonl", jsonl(lambda x, y: {"en": x, "fr": y}), "'en', 'fr'.*data.columns"),
     "missing field": ("a.jsonl", jsonl(nested) + '{"id": 2}', "line 5: a side is missing"),
     "null": ("a.jsonl", '{"en": "a", "de": null}', "line 1: a side is missing"),
@@ -156,6 +165,7 @@ def test_a_doubtful_table_is_refused_with_the_cause(case, read):
     [
         (tsv([('"Go."', '"Geh!"')] * 3), "Nearly every field.*data.quoted=True"),
         (as_csv(PAIRS, delimiter="\t"), "2 fields .* as a spreadsheet.*data.quoted=True"),
+        (tsv([("日本語", "English words"), *PAIRS]), "looks like a header"),
         (tsv([("fr", "es"), *PAIRS]), "looks like a header"),
         (tsv([*PAIRS, ("a", "b", "c")]), "1 rows .* more cells .* from line 5"),
     ],
@@ -163,6 +173,13 @@ def test_a_doubtful_table_is_refused_with_the_cause(case, read):
 def test_a_table_that_may_be_misread_gets_a_warning(content, words, read):
     (notice,) = read("a.tsv", content)[1]
     assert re.search(words, notice["message"])
+
+
+def test_an_open_quote_and_a_skipped_pair_get_a_warning(read):
+    (notice,) = read("a.csv", 'a,b\n"Look,Schau\nA 6",Ein\n')[1]
+    assert "from line 2 on. A quote may have been left open" in notice["message"]
+    (notice,) = read("a.tsv", tsv(PAIRS), skip_rows=1)[1]
+    assert "passes over line 1" in notice["message"]
 
 
 def test_an_incomplete_row_is_dropped_from_training_but_never_scored(read, tmp_path):
@@ -184,6 +201,7 @@ def test_a_path_may_have_the_language_anywhere_and_a_prefix_goes_before_a_table(
     for name, line in {"de.train": "Geh!", "de.train.2": "Los!", "x.en": "a", "x.de": "b"}.items():
         (tmp_path / name).write_text(line)
     (tmp_path / "x").write_text("c\td")
+    (tmp_path / "x.zip").write_bytes(zipped(x="e\tf"))
     splits = load_held_out(
         resolve({"data": {"dev": tmp_path / "{lang}.train", "test": tmp_path / "x"}})
     )

@@ -154,6 +154,7 @@ def test_pretrained_files_are_fetched_first_and_a_node_that_has_them_asks_for_no
 ):
     sizes = {"n_embd": 8, "n_head": 2, "n_layer": 1, "n_positions": 48, "layer_norm_epsilon": 1e-5}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"} | sizes))
+    (tmp_path / "tokenizer.json").write_text('{"model": {"vocab": {"\\u010a": 0}, "merges": []}}')
     fetched, slots = {}, []
 
     def download(_, name):

@@ -153,7 +153,9 @@ def notes(*rows):
     sound = {"failures": [], "best_was_damaged": [], "seeds": [], "skipped_updates": []}
     rows = [sound | {"settings": settings, "products": [used]} for settings, used in rows]
     shared = {"train.precision": "float32"}
-    return trouble({"uncontrolled_settings": [], "shared_settings": shared, "rows": rows})
+    return trouble(
+        {"uncontrolled_settings": [], "warnings": [], "shared_settings": shared, "rows": rows}
+    )
 
 
 def test_a_report_notes_products_that_are_mixed_or_not_what_was_asked_for():

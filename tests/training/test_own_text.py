@@ -1,9 +1,11 @@
 """From raw text to a report, whose figures are the `sacrebleu` command's."""
 
 import csv
+import hashlib
 import json
 import logging
 import random
+import re
 import shutil
 import unicodedata
 import zipfile
@@ -13,6 +15,8 @@ import pytest
 
 import jaxmt
 from jaxmt.analysis import formats
+from jaxmt.tasks import scoring
+from jaxmt.tasks.checks import resolve
 from tests.helpers import (
     TINY,
     flags,
@@ -152,7 +156,7 @@ def test_one_command_goes_from_an_archive_to_a_report(tmp_path, printed):
     archive.unlink()
     again = json.loads(printed("sweep", "evaluate", folder, "--config.decode.scores=ter", "--json"))
     assert again["rows"][0]["bleu"] == row["bleu"] and again["warnings"] == [warning]
-    assert "TER" in formats.terminal(again)
+    assert "TER signature: nrefs:1" in formats.terminal(again)
 
 
 @pytest.mark.slow
@@ -188,18 +192,32 @@ def test_a_run_with_sampled_subwords_resumes_to_the_same_weights(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_of_the_first_release_goes_on_reading_its_files_as_it_did(tmp_path):
+def test_a_sweep_of_the_first_release_goes_on_reading_its_files_as_it_did(tmp_path):
     """Its header is a pair, and Moses has torn its accents off."""
     rows = [("de", "en"), *pairs(30, 0)]
     text = unicodedata.normalize("NFD", "".join(f"{x}\t{y}\n" for x, y in rows))
     (tmp_path / "a.tsv").write_text(text, "utf-8")
     settings = LEARNS | {"data.train": tmp_path / "a.tsv", "data.format": "tsv", "train.steps": 2}
     settings |= {"data.tokenize": "moses"}
-    jaxmt.train(settings, run := tmp_path / "run", {"data.reading": 1})
-    stored = read_json(run / "config.json")
-    del stored["data"]["reading"]
-    (run / "config.json").write_text(json.dumps(stored))
-    assert "unicode" not in read_json(run / "tokenizers/source.json")
-    assert read_json(run / "manifest.json")["data"]["train"]["lines"] == 31
-    for steps in 3, 4:
-        assert jaxmt.train(settings, run, {"train.steps": steps})["steps"] == steps
+    jaxmt.sweep(settings, folder := tmp_path / "sweep", {"data.reading": 1})
+    for path in folder / "sweep.json", folder / "default/seed-1/config.json":
+        path.write_text(re.sub(r'"(data\.)?reading": 1,', "", path.read_text()))
+        assert 'reading"' not in path.read_text()
+    assert jaxmt.train(settings, folder / "default/seed-1", {"train.steps": 3})["steps"] == 3
+    jaxmt.sweep(settings, folder, {"train.steps": 3}, seeds=[1, 2])
+    first, second = (read_json(folder / f"default/seed-{x}/manifest.json")["data"] for x in (1, 2))
+    assert first == second and first["train"]["lines"] == 31
+    assert "unicode" not in read_json(folder / "default/seed-2/tokenizers/source.json")
+
+
+def test_checksums_are_of_the_untouched_text(moses):
+    data = read_json(moses[0] / "run/manifest.json")["data"]
+    for split in "train", "dev", "test":
+        files = (moses[0] / f"{split}.{language}" for language in ("de", "en"))
+        assert data[split]["sha256"] == [hashlib.sha256(x.read_bytes()).hexdigest() for x in files]
+
+
+def test_a_decomposed_label_is_the_composed_one():
+    config, labels = resolve({"decode.metric": "accuracy"}), ["génial", "nul"]
+    decomposed = [unicodedata.normalize("NFD", x) for x in labels]
+    assert scoring.scores(config, labels, decomposed) == {"accuracy": 100}

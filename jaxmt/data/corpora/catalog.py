@@ -15,7 +15,7 @@ LANGUAGE = "{lang}"  # in a path, stands for each language's code
 
 def is_table(path: str, languages: tuple[str, str]) -> bool:
     """Whether it names one file, and is not the prefix of a file for each language."""
-    has_sides = all(map(compression.find, (f"{path}.{language}" for language in languages)))
+    has_sides = all(any(map(compression.find, x)) for x in _names(path, languages))
     found = compression.find(path)
     return LANGUAGE not in path and not has_sides and found is not None and not found.is_dir()
 
@@ -23,21 +23,28 @@ def is_table(path: str, languages: tuple[str, str]) -> bool:
 def from_files(prefix: str, languages: tuple[str, str]) -> Location:
     """`PREFIX.<lang>`, WMT's SGML or a path with `{lang}`, plain or compressed. Further references
     are the target's name with `.2`, `.3` and so on, and true word alignments are `PREFIX.links`."""
-    paths = []
-    stems = [
-        prefix.replace(LANGUAGE, x) if LANGUAGE in prefix else f"{prefix}.{x}" for x in languages
-    ]
-    for side, roles in enumerate([("-src", "-ref"), ("-ref", "-src")]):
-        names = stems[side], *(f"{prefix}{x}.{languages[side]}.sgm" for x in ("", *roles))
+    paths, sides = [], _names(prefix, languages)
+    for names in sides:
         if not (path := next(filter(None, map(compression.find, names)), None)):
-            others = "" if LANGUAGE in prefix else f", nor {names[2]}, nor a table {prefix}"
+            others = f", nor {names[2]}, nor a table {prefix}" if names[1:] else ""
             raise InputError(f"no file {names[0]} or {names[0]}.gz{others}")
         paths.append(path)
-    while path := compression.find(f"{stems[1]}.{len(paths)}"):
+    while path := compression.find(f"{sides[1][0]}.{len(paths)}"):
         paths.append(path)
     links = compression.find(f"{prefix}.links")
     texts = list(map(Text.file, paths))
     return Location(Path(prefix).name, False, texts, Text.file(links) if links else None)
+
+
+def _names(prefix: str, languages: tuple[str, str]) -> list[list[str]]:
+    """For each side, the names that its file may have."""
+    if LANGUAGE in prefix:
+        return [[prefix.replace(LANGUAGE, language)] for language in languages]
+    roles = ("", "-src", "-ref"), ("", "-ref", "-src")
+    return [
+        [f"{prefix}.{language}", *(f"{prefix}{role}.{language}.sgm" for role in own)]
+        for language, own in zip(languages, roles, strict=True)
+    ]
 
 
 def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location | None:

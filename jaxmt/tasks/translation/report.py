@@ -17,7 +17,7 @@ from jaxmt.metrics.tables import (
     trouble,
     versus,
 )
-from jaxmt.metrics.translation import LABELS, TOKENISED
+from jaxmt.metrics.translation import LABELS, TOKENISED, signature_key
 from jaxmt.tasks.columns import Columns, Entry, score_names
 from jaxmt.tasks.translation import rare_word_tables
 
@@ -88,6 +88,9 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
         )
         if signed := [x for x in signatures if x != TOKENISED]:
             notes[0] += f" BLEU signature: {' or '.join(signed)}."
+    for name in (name for name in FURTHER_SCORES if LABELS[name] in headers):
+        own = [x for x in distinct(row.get(signature_key(name)) for row in rows) if x != TOKENISED]
+        notes += [f"{LABELS[name]} signature: {' or '.join(own)}."] if own else []
     if TOKENISED in signatures:
         notes.append(
             "Tokenised: output and references were compared as the model reads them, so this is "
