@@ -51,6 +51,7 @@ def test_devices_and_accumulation_change_nothing(noisy, straight, tmp_path):
     assert_allclose(losses(tmp_path), losses(straight), rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_seeds_together_train_as_they_do_apart(noisy, straight, tmp_path):
     config = make_plan("lm", noisy, None, "kneser-ney", {})[1]
     train_seeds(config, {seed: RunFolder(tmp_path / str(seed)) for seed in (2, 1)})

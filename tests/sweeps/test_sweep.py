@@ -50,6 +50,7 @@ def test_a_diverged_trial_is_counted_and_the_rest_are_reported(swept, tiny):
     assert "seed 1 diverged" in (folder / "report.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_finished_trials_are_skipped_and_other_settings_refused(swept):
     config, folder, settings = swept
 
@@ -63,6 +64,7 @@ def test_finished_trials_are_skipped_and_other_settings_refused(swept):
     assert written() == before != {}
 
 
+@pytest.mark.slow
 def test_a_crashed_trial_is_recorded_with_its_reason(swept, tmp_path, capsys):
     folder = shutil.copytree(swept[1], tmp_path / "copy")
     (folder / "plain/seed-1/result.json").unlink()
@@ -97,11 +99,13 @@ def test_finished_runs_are_scored_again_on_another_test_set(swept, tmp_path, cap
     assert "other test data" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_replacement_is_refused_without_attention(swept):
     with pytest.raises(jaxmt.InputError, match="this model has none"):
         jaxmt.load(swept[1] / "plain/seed-1").translate(["cats"], replace_unk=True)
 
 
+@pytest.mark.slow
 def test_lengthening_a_row_outdates_all_its_seeds_even_if_interrupted(swept, tmp_path, monkeypatch):
     folder = shutil.copytree(swept[1], tmp_path / "copy")
 

@@ -71,6 +71,7 @@ def test_accumulating_over_uneven_parts_equals_the_whole_batch(whole):
     assert_allclose(gradient, whole[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_bfloat16_is_asked_of_every_product_and_keeps_float32_weights_and_loss(whole):
     update, arguments = sgd(precision="bfloat16")
     products = re.findall(r"stablehlo.dot_general.*", update.lower(*arguments).as_text())

@@ -146,6 +146,7 @@ def test_damage_to_any_file_of_a_checkpoint_is_noticed(copy):
     assert copy.checkpoints.find("latest") == 20
 
 
+@pytest.mark.slow
 def test_a_damaged_best_checkpoint_gives_way_to_the_next_best(tiny, straight, tmp_path, capsys):
     run = RunFolder(shutil.copytree(straight.path, tmp_path / "run"))
     dev = logged(run.path, "dev_perplexity")

@@ -69,6 +69,7 @@ def test_one_seeds_divergence_leaves_the_other_untouched(tiny, alone, tmp_path, 
     assert_same(tmp_path, alone, [2])
 
 
+@pytest.mark.slow
 def test_a_finished_seed_is_left_alone(tiny, alone, tmp_path):
     finished = shutil.copytree(alone / "seed-1", tmp_path / "seed-1") / "result.json"
     written = finished.stat().st_mtime_ns
