@@ -11,7 +11,7 @@ from jaxmt.data import selection
 from jaxmt.data.splits import Location, Split
 from jaxmt.data.tokenized import tokenized
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.tasks.checks import SELECTING, changed
+from jaxmt.tasks.checks import SELECTING, changed, resolve
 from jaxmt.tasks.task import task_of
 from jaxmt.text import links
 from jaxmt.text.lines import Text, check_lengths, read_parallel
@@ -59,7 +59,7 @@ def load_held_out(config: ConfigDict, own_only: bool = False) -> dict[str, Split
 def load_held_out_again(config: ConfigDict, run: RunFolder) -> dict[str, Split]:
     """For scoring a finished run. A split that `config` does not replace is read as in training,
     or from the run if that held it out. Given one new split, data.links_* describe that one."""
-    trained = run.config()
+    trained = resolve(run.config(), {"plugin": config.plugin})
     kept = [name for name in ("dev", "test") if config.data[name] == trained.data[name]]
 
     def find(name: str) -> tuple[ConfigDict, Location | None]:

@@ -54,6 +54,8 @@ ELSEWHERE = re.compile(
     r"train\.(unroll|cudnn|determ|shapes|epochs|steps|.*patience|eval|dev|best|check|keep|log|"
     r"prof|batch_|window)"
 )
+# On a CPU the other precisions are float32 too, and a warm-up of one step is none.
+CHOSEN = {"train.precision": "bfloat16", "train.warmup_steps": 5}
 COUNTS = Counter(the=2, cat=1, sat=1)
 
 
@@ -62,6 +64,8 @@ def other_value(key, config):
     old, setting = config[key], SETTINGS[key]
     if key in (*PATHS, "plugin", "model.pretrained") or isinstance(old, tuple):
         return None
+    if key in CHOSEN:
+        return CHOSEN[key]
     if isinstance(old, bool | str):
         values = [not old] if isinstance(old, bool) else [x for x in setting.choices if x != old]
     else:
