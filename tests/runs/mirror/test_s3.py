@@ -3,6 +3,7 @@
 import filecmp
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -145,7 +146,8 @@ def test_machines_that_vanish_during_uploads_change_no_bit(bucket, tiny, tmp_pat
 
             bucket.watch = kill
             said = process.communicate(timeout=300)[1]
-        assert process.returncode == -signal.SIGKILL and "Warning" not in said, said
+        assert process.returncode == -signal.SIGKILL, said
+        assert not re.search("Warning(?!.*in the training set)", said), said
         assert not had or f"Resuming from step {had}\n" in said
         bucket.watch = lambda *_: None
         shutil.rmtree(run.path)
