@@ -151,3 +151,11 @@ def test_random_cuts_follow_from_the_seed_and_the_step(own, opened):
     )
     assert len(set(first) & set(second)) < len(LINES) / 4
     assert len({batch.target.shape for batch in two}) <= 3
+
+
+def test_a_large_text_without_spaces_is_sampled_from_all_of_it(monkeypatch):
+    monkeypatch.setattr(unigram, "MAX_CHARACTERS", 0)
+    monkeypatch.setattr(unigram, "CHARACTERS_PER_PIECE", 4)
+    counts = {f"{start}{n:04}": 1 for start in ("aaaa", "zzzz") for n in range(2000)}
+    tokenizer = unigram.UnigramTokenizer.of(unigram.learn_model(counts, 300), None)
+    assert {"▁aaaa", "▁zzzz"} <= set(tokenizer.words)

@@ -11,6 +11,7 @@ import itertools
 import math
 import random
 import re
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +25,11 @@ from jaxmt.text.tokenizers.words import RESERVED, Replacements, commonest
 SPACE = "▁"
 BYTES = {f"<0x{value:02X}>": bytes([value]) for value in range(256)}
 MIN_PIECES = 300
-MAX_CHARACTERS = 20_000_000  # of the commonest words, which are all that is learned from
+# A model learns from the commonest distinct words, up to this many characters or, if that is more,
+# this many for each piece.
+MAX_CHARACTERS, CHARACTERS_PER_PIECE = 1_000_000, 40
+# The library's memory grows with the words' counts too, so those are scaled down to this much text.
+MAX_TEXT = 10_000_000
 CANDIDATES = 16  # the likeliest cuts of a word, among which one is sampled
 
 _WORD = re.compile("[^\\t-\\r\\x1c-\\x20\\x85\\u2028\\u2029]+")
@@ -41,10 +46,9 @@ def learn_model(counts: Mapping[str, int], size: int) -> bytes:
 
     # The library fails if the characters alone outnumber the pieces, so rare ones go to bytes.
     alphabet = set(commonest(letter_counts(counts), (size - len(BYTES) - 8) * 3 // 4)) - {SPACE}
-    parts, total = Counter[str](), 0
+    parts = Counter[str]()
+    counts = _bounded(counts, max(MAX_CHARACTERS, CHARACTERS_PER_PIECE * size))
     for word in commonest(counts):
-        if (total := total + len(word)) > MAX_CHARACTERS:
-            break
         kept = SPACE + "".join(x if x in alphabet else " " for x in word)
         parts.update({part: counts[word] for part in kept.split(" ") if part})
     sentencepiece.set_random_generator_seed(0)
@@ -65,6 +69,15 @@ def learn_model(counts: Mapping[str, int], size: int) -> bytes:
         minloglevel=2,
     )
     return model.getvalue()
+
+
+def _bounded(counts: Mapping[str, int], limit: int) -> dict[str, int]:
+    """Ties go by a hash: without spaces, nearly every word is a sentence that comes once."""
+    ranked = sorted(counts, key=lambda word: (-counts[word], zlib.crc32(word.encode())))
+    totals = zip(ranked, itertools.accumulate(map(len, ranked)), strict=True)
+    kept = [word for word, total in totals if total <= limit]
+    scale = MAX_TEXT / max(MAX_TEXT, sum(len(word) * counts[word] for word in kept))
+    return {word: math.ceil(scale * counts[word]) for word in kept}
 
 
 class UnigramTokenizer(PieceTokenizer):
