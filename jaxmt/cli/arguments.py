@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import jaxmt
-from jaxmt.config.settings import BLEU_TOKENIZERS, FURTHER_SCORES, SETTINGS
+from jaxmt.config.settings import BLEU_TOKENIZERS, EXPORT_FORMATS, FURTHER_SCORES, SETTINGS
 from jaxmt.system.errors import InputError
 
 _OVERRIDE = "--config."
@@ -189,7 +189,7 @@ def _inspect_commands(commands: Any) -> None:
     add("--side", choices=("source", "target"), default="source")
     add("--count", type=int, default=10)
 
-    export = _add(commands, "export", "write a small folder for inference only, with safetensors")
+    export = _add(commands, "export", "write a small folder for inference, by jaxmt or CTranslate2")
     _run_options(export, batches=False)
     average = _add(commands, "average", "export the mean of several checkpoints")
     average.add_argument("run", metavar="RUN", type=Path, help="a run folder")
@@ -198,6 +198,12 @@ def _inspect_commands(commands: Any) -> None:
     which.add_argument("--checkpoints", metavar="STEP,STEP,...")
     for command in export, average:
         command.add_argument("--output", type=Path, metavar="DIR", required=True, help="a new one")
+        command.add_argument(
+            "--format",
+            choices=EXPORT_FORMATS,
+            default="jaxmt",
+            help="ctranslate2 is for serving a translation Transformer (default: jaxmt)",
+        )
 
 
 def _sweep_commands(parser: argparse.ArgumentParser) -> None:

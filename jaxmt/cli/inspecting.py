@@ -67,7 +67,9 @@ def _draw(run: Inspection, arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> int:
-    step = jaxmt.export(arguments.run, arguments.output, arguments.checkpoint)
+    step = jaxmt.export(
+        arguments.run, arguments.output, arguments.checkpoint, format=arguments.format
+    )
     print(f"Wrote {arguments.output} from step {step}", file=sys.stderr)
     return 0
 
@@ -75,6 +77,6 @@ def export(arguments: Namespace) -> int:
 def average(arguments: Namespace) -> int:
     named = arguments.checkpoints
     wanted = arguments.last if named is None else [step.strip() for step in named.split(",")]
-    steps = jaxmt.average(arguments.run, arguments.output, wanted)
+    steps = jaxmt.average(arguments.run, arguments.output, wanted, format=arguments.format)
     print(f"Wrote {arguments.output} from steps {', '.join(map(str, steps))}", file=sys.stderr)
     return 0

@@ -16,6 +16,7 @@ MAX_BEAM_SIZE = 1000
 OPTIONS = "options"  # the section for the settings that a config file declares itself
 BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "auto")
 FURTHER_SCORES = ("chrf", "chrf++", "ter")
+EXPORT_FORMATS = ("jaxmt", "ctranslate2")
 TEST_PREFIX = "test."  # before a name in data.tests, makes the name of its split
 
 

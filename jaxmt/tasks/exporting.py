@@ -1,16 +1,17 @@
 """Making an inference-only folder from one checkpoint of a run, or from the mean of several."""
 
+import functools
 import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from jaxmt.config.merging import flatten, nest
-from jaxmt.config.settings import portable
+from jaxmt.config.settings import EXPORT_FORMATS, portable
 from jaxmt.runs import exported
 from jaxmt.runs.folders import folder_path
 from jaxmt.runs.run_folder import RunFolder
@@ -22,45 +23,62 @@ Place = str | os.PathLike[str]
 log = logging.getLogger(__name__)
 
 
-def export(run: Place, output: Place, checkpoint: str | int = "best") -> int:
+def export(
+    run: Place, output: Place, checkpoint: str | int = "best", *, format: str = "jaxmt"
+) -> int:
     """Writes a new folder that `load` accepts, with the weights as safetensors and no optimiser
-    state. Returns the checkpoint's step."""
-    return average(run, output, [checkpoint])[0]
+    state, or with `format="ctranslate2"` one for that library. Returns the checkpoint's step."""
+    return average(run, output, [checkpoint], format=format)[0]
 
 
 def average(
-    run: Place, output: Place, checkpoints: Sequence[str | int] | int | None = None
+    run: Place,
+    output: Place,
+    checkpoints: Sequence[str | int] | int | None = None,
+    *,
+    format: str = "jaxmt",
 ) -> list[int]:
     """As `export`, with each weight's mean over the named checkpoints, or over the last few: a
     number of them, or by default `train.keep_last`. Returns their steps."""
+    if format not in EXPORT_FORMATS:
+        raise InputError(f"the format must be {' or '.join(EXPORT_FORMATS)}, not {format!r}")
     source, target = RunFolder(run), folder_path(output).resolve()
     config = source.config()
     source.check_own_weights()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists; name a new folder")
+    is_own = format == "jaxmt"
+    write = functools.partial(_write, source) if is_own else task_of(config).ctranslate2(source)
 
     def read() -> tuple[list[int], dict[str, np.ndarray]]:
         steps = _steps(source, checkpoints, config.train.keep_last)
         return steps, _mean(source, steps)
 
     steps, weights = source.checkpoints.steadily(read)
-    record = source.export.record() if source.export else {"steps": steps}
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(".partial", f".{target.name}.", target.parent))
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}") from None
     try:
-        folder = RunFolder(scratch / "export")
-        exported.write(folder.path, weights, record | source.chosen_alignments())
-        parts = source.manifest(), source.tokenizers(), source.dictionary()
-        folder.create(nest(portable(flatten(config))), *parts)
-        folder.path.replace(target)
+        origin = source.export.record()["steps"] if source.export else steps
+        write(scratch / "export", weights, origin)
+        (scratch / "export").replace(target)
     finally:
         shutil.rmtree(scratch)
-    if task_of(config).alignment_is_a_guess(source):
+    if is_own and task_of(config).alignment_is_a_guess(source):
         log.warning("The run has not chosen on dev data which step aligns a word; nor has this")
     return steps
+
+
+def _write(
+    source: RunFolder, path: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]
+) -> None:
+    folder = RunFolder(path)
+    record = source.export.record() if source.export else {"steps": steps}
+    exported.write(folder.path, weights, record | source.chosen_alignments())
+    parts = source.manifest(), source.tokenizers(), source.dictionary()
+    folder.create(nest(portable(flatten(source.config()))), *parts)
 
 
 def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: int) -> list[int]:

@@ -6,7 +6,7 @@ model when they need it.
 
 import functools
 import pkgutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
 from jaxmt.data.splits import Location, Split
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice
 from jaxmt.tasks.columns import Columns
 from jaxmt.tasks.costs import Cost
@@ -41,6 +42,7 @@ class Task:
     """One config's task. The defaults suit a neural model that is trained on pairs of lines."""
 
     noun: str  # for messages
+    selected_by = "task"  # the setting that a refusal names
     commands: tuple[str, ...]  # those of `jaxmt` that can use its runs
     page = "curves"  # or what its run page adds: "attention" or "token_probabilities"
     sides: tuple[str, ...] = ("source", "target")
@@ -185,6 +187,18 @@ class Task:
     def open(self, runs: Sequence[RunFolder], checkpoint: str | int, dictionary: Any) -> Any:
         """What `jaxmt.load` returns."""
         raise NotImplementedError
+
+    # Exporting
+
+    def ctranslate2(self, run: RunFolder) -> Callable[[Path, Any, Sequence[int]], None]:
+        """What writes a folder for CTranslate2, given its path, the weights and their steps."""
+        raise self.refusal_of_ctranslate2(self.selected_by)
+
+    def refusal_of_ctranslate2(self, key: str) -> InputError:
+        return InputError(
+            f"cannot export {key}={self.config[key]} to CTranslate2, which takes only a "
+            "translation Transformer of standard parts; the default format takes any model"
+        )
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from jaxmt.tasks.vocabularies import with_plugin
 
 class LanguageTask(Task):
     noun = "a language model"
+    selected_by = "model.encoder"
     commands = "sample", "score", "rerank"
     page = "token_probabilities"
     sides = ("target",)

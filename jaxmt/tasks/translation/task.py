@@ -112,3 +112,8 @@ class TranslationTask(Task):
         from jaxmt.tasks.translation.translator import Translator
 
         return Translator(runs, checkpoint, self.config.plugin, dictionary)
+
+    def ctranslate2(self, run: RunFolder) -> Any:
+        from jaxmt.tasks.translation.ctranslate.folder import Writer
+
+        return Writer(self, run)

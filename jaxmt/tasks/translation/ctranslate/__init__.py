@@ -1,0 +1,1 @@
+"""A translation Transformer as a folder that CTranslate2 opens."""
