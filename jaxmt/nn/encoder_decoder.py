@@ -12,6 +12,7 @@ from jaxmt.nn.decoders import Decoder, DecoderState, Features
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Encoder, Mask, Memory, Summary
 from jaxmt.nn.layers import Embedder, ids_of
+from jaxmt.nn.outputs.groups import Grouper
 from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax
 from jaxmt.nn.outputs.softmax import Output
 from jaxmt.nn.outputs.speller import Speller
@@ -74,6 +75,12 @@ class EncoderDecoder(nnx.Module):
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
         table = self.target_embedder.embedding[...]
         return self.output.log_probs(features[..., : self.decoder.size], table)
+
+    def grouper(self) -> Grouper:
+        """The same distributions as `log_probs`, for a search."""
+        size = self.decoder.size
+        grouper = self.output.grouper(size, self.target_embedder.embedding[...])
+        return lambda features: grouper(features[:, :size])
 
     def loss(
         self,

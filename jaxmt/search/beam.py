@@ -7,17 +7,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmt.nn.outputs.groups import Grouper, Groups, grouped
+from jaxmt.search.selection import best
+
 # (context, state, last tokens) -> new state, log-probabilities [rows, vocab], and attention
 # [rows, source] or None. The context is what a sentence's hypotheses share, such as the encoder's
-# states. Every leaf of both has one row per sentence: the search maps the stepper over the beam.
+# states. Every leaf of both has one row per sentence.
 Stepper = Callable[[Any, Any, Array], tuple[Any, Array, Array | None]]
+
+# (context, scratch, state, last tokens) -> new scratch, new state, the next words, and attention.
+# All but the first two have the beam as their second axis. The scratch has a row for each sentence
+# that is being extended. It is never reordered, nor cleared for the next sentence.
+BeamStepper = Callable[[Any, Any, Any, Array], tuple[Any, Any, Groups, Array | None]]
 
 # Local attention gives exact zeros, whose logarithm would rule a hypothesis out.
 MIN_COVERAGE = 1e-6
-# A hypothesis must end at the length limit even if the model gives the end marker no chance.
-MIN_END_LOG_PROB = -100.0
-# Candidates per group, in the first pass of picking the best.
-GROUP = 64
 
 
 class Hypotheses(NamedTuple):
@@ -31,17 +35,30 @@ class Hypotheses(NamedTuple):
 
 
 class _Search(NamedTuple):
-    going: Bool[Array, " batch"]
-    step: Int[Array, " batch"]
+    """Of the sentences that are being extended."""
+
+    going: Bool[Array, " rows"]
+    step: Int[Array, " rows"]
     state: Any
-    last: Int[Array, "batch beam"]
-    coverage: Float[Array, "batch beam source"]
+    last: Int[Array, "rows beam"]
+    coverage: Float[Array, "rows beam source"]
     live: Hypotheses
     finished: Hypotheses
 
 
+def over_beam(stepper: Stepper, grouper: Grouper = grouped) -> BeamStepper:
+    """For hypotheses that need not know of each other. With a `grouper`, the stepper gives what
+    that takes, in place of log-probabilities."""
+
+    def step(context: Any, scratch: Any, state: Any, last: Array) -> tuple:
+        state, output, attention = jax.vmap(stepper, (None, 1, 1), 1)(context, state, last)
+        return scratch, state, grouper(output.reshape(last.size, -1)), attention
+
+    return step
+
+
 def beam_search(
-    stepper: Stepper,
+    stepper: BeamStepper,
     context: Any,
     state: Any,
     source_mask: Bool[Array, "batch source"],
@@ -51,6 +68,7 @@ def beam_search(
     beam_size: int,
     nbest: int = 1,
     at_once: int | None = None,
+    scratch: Any = (),
     bos: int,
     eos: int,
     banned: Sequence[int] = (),
@@ -65,32 +83,28 @@ def beam_search(
     No output has more than `max_lengths` words, and `width` must be greater than that. A sentence
     is done once no live prefix can enter its `nbest`, so its result does not depend on its batch.
 
-    The first `at_once` sentences that are not done are extended together, each at its own step.
-    The place of one that is done goes to the next, so no work is spent waiting for the slowest.
+    `at_once` sentences are extended together, each at its own step. The row of one that is done
+    goes to the longest that is waiting, so little work is spent waiting for the slowest.
     """
     batch = len(max_lengths)
-    rows = min(at_once or batch, batch)
-    sentences, beams = jnp.arange(rows)[:, None], jnp.arange(beam_size)
+    count = min(at_once or batch, batch)
+    rows, beams = jnp.arange(count)[:, None], jnp.arange(beam_size)
 
     def normaliser(length: Array) -> Array:
         return ((5 + length) / 6) ** length_penalty
 
     def pick(tree: Any, chosen: Array) -> Any:
-        return jax.tree.map(lambda x: x[sentences, chosen], tree)
+        return jax.tree.map(lambda x: x[rows, chosen], tree)
 
-    def extend(search: _Search, context: Any, mask: Array, max_lengths: Array) -> _Search:
-        step, live = search.step[:, None], search.live
-        state, log_probs, attention = jax.vmap(stepper, (None, 1, 1), 1)(
-            context, search.state, search.last
-        )
-        log_probs = allowed(log_probs, search.step >= max_lengths, eos, banned)
-        coverage = search.coverage
+    def extend(search: _Search, scratch: Any, context: Any, mask: Array, limits: Array) -> tuple:
+        step, live, coverage = search.step[:, None], search.live, search.coverage
+        scratch, state, groups, attention = stepper(context, scratch, search.state, search.last)
         if attention is not None:
             peak = jnp.argmax(jnp.where(mask[:, None], attention, -1.0), axis=-1)
-            live = live._replace(peaks=live.peaks.at[sentences, beams, step].set(peak))
-            coverage += attention
+            live = live._replace(peaks=_put(live.peaks, step, peak))
+            coverage += attention if coverage_penalty else 0
 
-        totals, parents, words = _best(live.log_probs, log_probs)
+        totals, parents, words = best(live.log_probs, groups, search.step >= limits, eos, banned)
         live, coverage, state = pick((live, coverage, state), parents)
 
         scores = totals / normaliser(step + 1)
@@ -99,7 +113,7 @@ def beam_search(
             scores += coverage_penalty * covered.sum(axis=-1)
         ended = words == eos
         extended = Hypotheses(
-            live.tokens.at[sentences, beams, step].set(words),
+            _put(live.tokens, step, words),
             live.peaks,
             jnp.broadcast_to(step, words.shape),
             totals,
@@ -107,63 +121,62 @@ def beam_search(
         )
         pool = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), search.finished, extended)
         finished = pick(pool, jax.lax.top_k(pool.scores, nbest)[1])
-        live = extended._replace(log_probs=jnp.where(ended, -jnp.inf, totals))
-        # Log-probabilities only fall and the coverage term is never positive.
-        bound = live.log_probs.max(axis=1) / normaliser(max_lengths + 1)
-        going = bound > finished.scores[:, -1]
-        return _Search(going, search.step + 1, state, words, coverage, live, finished)
+        # Log-probabilities only fall and the coverage term is never positive. So a prefix that
+        # cannot win has no descendant that can, nor one that displaces a prefix that can.
+        can_win = ~ended & (totals / normaliser(limits + 1)[:, None] > finished.scores[:, -1:])
+        live = extended._replace(log_probs=jnp.where(can_win, totals, -jnp.inf))
+        going = can_win.any(axis=1)
+        return _Search(going, search.step + 1, state, words, coverage, live, finished), scratch
 
-    def turn(search: _Search) -> _Search:
-        (chosen,) = jnp.nonzero(search.going, size=rows, fill_value=batch)
-        whole = search, context, source_mask, max_lengths
-        part, *fixed = jax.tree.map(lambda x: x.at[chosen].get(mode="clip"), whole)
-        # Gathering copies whole sources, so it waits until a sentence is done.
-        part = jax.lax.while_loop(
-            lambda part: jnp.all(part.going | (chosen == batch)),
-            lambda part: extend(part, *fixed),
-            part,
+    def begin(sentences: Array) -> _Search:
+        live, going = empty(count, beam_size, width), sentences < batch
+        return _Search(
+            going,
+            jnp.zeros(count, jnp.int32),
+            jax.tree.map(lambda x: x[:, None].repeat(beam_size, axis=1), _take(state, sentences)),
+            jnp.full((count, beam_size), bos, jnp.int32),
+            jnp.zeros((count, beam_size, source_mask.shape[1] if coverage_penalty else 0)),
+            live._replace(log_probs=jnp.where(going[:, None] & (beams == 0), 0.0, live.log_probs)),
+            empty(count, nbest, width),
         )
-        return jax.tree.map(lambda x, new: x.at[chosen].set(new, mode="drop"), search, part)
 
-    live = empty(batch, beam_size, width)
-    start = _Search(
-        jnp.any(source_mask, axis=1),
-        jnp.zeros(batch, jnp.int32),
-        jax.tree.map(lambda x: jnp.repeat(x[:, None], beam_size, axis=1), state),
-        jnp.full((batch, beam_size), bos, jnp.int32),
-        jnp.zeros((batch, beam_size, source_mask.shape[1])),
-        live._replace(log_probs=live.log_probs.at[:, 0].set(0.0)),
-        empty(batch, nbest, width),
-    )
-    return jax.lax.while_loop(lambda search: search.going.any(), turn, start).finished
+    # The sentences' numbers, and then `batch`, which stands for none.
+    real = source_mask.any(axis=1)
+    order = jax.lax.top_k(jnp.where(real, max_lengths + 1.0, 0.0), batch)[1]
+    queue = jnp.append(jnp.where(real[order], order, batch), batch)
 
+    def turn(carry: tuple) -> tuple:
+        """Give the free rows to waiting sentences, and search until one is done."""
+        taken, sentences, search, scratch, results = carry
+        free = ~search.going
+        sentences = jnp.where(free, _take(queue, taken + jnp.cumsum(free) - 1), sentences)
+        search = jax.tree.map(lambda new, old: _where(free, new, old), begin(sentences), search)
+        fixed = _take((context, source_mask, max_lengths), sentences)
+        search, scratch = jax.lax.while_loop(
+            lambda both: jnp.all(both[0].going | (sentences == batch)),
+            lambda both: extend(*both, *fixed),
+            (search, scratch),
+        )
+        results = jax.tree.map(
+            lambda x, new: x.at[sentences].set(new, mode="drop"), results, search.finished
+        )
+        return taken + free.sum(), sentences, search, scratch, results
 
-def _best(
-    so_far: Float[Array, "batch beam"], log_probs: Float[Array, "batch beam vocab"]
-) -> tuple[Array, Array, Array]:
-    """The `beam` greatest sums, with the prefix and the word of each.
-
-    They lie in the `beam` groups of words that have the greatest maxima, and a maximum is much
-    cheaper than a selection.
-    """
-    batch, beam, vocab_size = log_probs.shape
-    padding = [(0, 0), (0, 0), (0, -vocab_size % GROUP)]
-    groups = jnp.pad(log_probs, padding, constant_values=-jnp.inf).reshape(batch, beam, -1, GROUP)
-    maxima = so_far[:, :, None] + groups.max(axis=-1)
-    parents, group = jnp.divmod(jax.lax.top_k(maxima.reshape(batch, -1), beam)[1], groups.shape[2])
-    rows = jnp.arange(batch)[:, None]
-    shortlist = so_far[rows, parents, None] + groups[rows, parents, group]
-    totals, chosen = jax.lax.top_k(shortlist.reshape(batch, -1), beam)
-    place, offset = jnp.divmod(chosen, GROUP)
-    words = jnp.minimum(group[rows, place] * GROUP + offset, vocab_size - 1)
-    return totals, parents[rows, place], words
+    nobody = jnp.full(count, batch)
+    start = jnp.array(0), nobody, begin(nobody), scratch, empty(batch, nbest, width)
+    return jax.lax.while_loop(lambda x: (x[0] < real.sum()) | x[2].going.any(), turn, start)[-1]
 
 
-def allowed(log_probs: Array, must_end: Array, eos: int, banned: Sequence[int]) -> Array:
-    words = jnp.arange(log_probs.shape[-1])
-    free = jnp.where(jnp.isin(words, jnp.array(banned, jnp.int32)), -jnp.inf, log_probs)
-    forced = jnp.where(words == eos, jnp.maximum(log_probs, MIN_END_LOG_PROB), -jnp.inf)
-    return jnp.where(must_end[:, None, None], forced, free)
+def _take(tree: Any, rows: Array) -> Any:
+    return jax.tree.map(lambda x: x.at[rows].get(mode="clip"), tree)
+
+
+def _put(history: Int[Array, "rows beam step"], step: Array, new: Array) -> Array:
+    return jnp.where(jnp.arange(history.shape[-1]) == step[..., None], new[..., None], history)
+
+
+def _where(rows: Bool[Array, " rows"], x: Array, y: Array) -> Array:
+    return jnp.where(rows.reshape(-1, *[1] * (x.ndim - 1)), x, y)
 
 
 def empty(batch: int, count: int, width: int) -> Hypotheses:

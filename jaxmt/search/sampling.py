@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from jaxmt.search.beam import Hypotheses, Stepper, allowed, empty
+from jaxmt.search.beam import Hypotheses, Stepper, empty
+from jaxmt.search.selection import allowed
 
 Logits = Float[Array, "... vocab"]
 
@@ -56,7 +57,7 @@ def sample(
     def extend(carry: tuple) -> tuple:
         step, going, state, last, drawn = carry
         state, log_probs, attention = stepper(context, state, last)
-        log_probs = allowed(log_probs[:, None], step >= max_lengths, eos, banned)[:, 0]
+        log_probs = allowed(log_probs, step >= max_lengths, eos, banned)
         own = jax.vmap(jax.random.fold_in, (0, None))(keys, step)
         words = jax.vmap(jax.random.categorical)(
             own, narrowed(log_probs, temperature, top_k, top_p)

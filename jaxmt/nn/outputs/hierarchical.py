@@ -1,5 +1,6 @@
 """The hierarchical softmax (Morin and Bengio 2005): a word is a path of binary choices."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,13 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmt.nn.outputs.branches import Cut, cut
+from jaxmt.nn.outputs.groups import Grouper, Groups
 from jaxmt.nn.outputs.softmax import Vectors
 
 NODE_DEVIATION = 0.02
+# The most words in a branch, which a search works out all at once or not at all.
+BRANCH = 64
 
 
 class Paths:
@@ -32,6 +37,10 @@ class Paths:
             edges, is_leaf = 2 * done + np.arange(len(below)), below < leaves
             self.to_leaf[below[is_leaf]] = edges[is_leaf]
             done, nodes, edges = done + len(nodes), below[~is_leaf] - leaves, edges[~is_leaf]
+
+    @functools.cached_property
+    def cut(self) -> Cut:
+        return cut(np.concatenate(self.levels), self.to_leaf, BRANCH)
 
     def of(self, words: Int[Array, " words"]) -> Int[Array, "level words"]:
         """Each word's edges from its leaf upwards, then -1."""
@@ -59,11 +68,10 @@ class HierarchicalSoftmax(nnx.Module):
         self.bias[...] = sides[1::2] - sides[::2]
 
     def log_probs(self, features: Vectors, table: Any = None) -> Float[Array, "... vocab"]:
-        """Log-probabilities of all words, for exact search, summed down the tree by level."""
+        """Log-probabilities of all words, summed down the tree by level."""
         x = features.reshape(-1, features.shape[-1])
         logits = self.nodes[...] @ x.T + self.bias[...][:, None]
-        right = jax.nn.log_sigmoid(logits)
-        choices = jnp.stack([right - logits, right], axis=1)  # [node, side, row]
+        choices = _sides(logits, axis=1)  # [node, side, row]
         sums: list[Array] = []
         start = above = 0
         for edges in self.paths.levels:
@@ -73,6 +81,34 @@ class HierarchicalSoftmax(nnx.Module):
             sums.append(level.reshape(-1, len(x)))
             start, above = start + len(edges), start
         return jnp.concatenate(sums)[self.paths.to_leaf].T.reshape(*features.shape[:-1], -1)
+
+    def grouper(self, size: int, table: Any = None) -> Grouper:
+        return self._groups
+
+    def _groups(self, features: Float[Array, "rows size"]) -> Groups:
+        """A group is a branch of the tree. No word in it is likelier than the branch as a whole,
+        whose probability needs only the nodes above it."""
+        parts, nodes, bias = self.paths.cut, self.nodes[...], self.bias[...]
+        logits = nodes[parts.crown] @ features.T + bias[parts.crown, None]
+        choices = _sides(logits, axis=1).reshape(-1, len(features))
+        bounds = jnp.pad(choices, [(0, 1), (0, 0)])[parts.paths].sum(axis=0).T
+
+        def look(rows: Array, branch: Array) -> tuple[Array, Array]:
+            words, inner, spans = (jnp.asarray(x)[branch] for x in parts[2:])
+            logits = jnp.einsum("...nd,...d->...n", nodes[inner], features[rows]) + bias[inner]
+            places = jnp.arange(words.shape[-1])
+            below = (spans[..., :2, None] <= places) & (places < spans[..., 1:, None])
+            sums = jnp.where(below, _sides(logits, axis=-1)[..., None], 0).sum(axis=(-3, -2))
+            log_probs = jnp.where(words < 0, -jnp.inf, bounds[rows, branch, None] + sums)
+            return log_probs, jnp.maximum(words, 0)
+
+        def of(word: int) -> Array:
+            edges = self.paths.of(jnp.array([word]))[:, 0]
+            logits = features @ nodes[edges // 2].T + bias[edges // 2]
+            signed = jnp.where(edges % 2 == 1, logits, -logits)
+            return jnp.sum(jax.nn.log_sigmoid(signed), axis=1, where=edges >= 0)
+
+        return Groups(bounds, look, of)
 
     def loss(
         self,
@@ -90,3 +126,9 @@ class HierarchicalSoftmax(nnx.Module):
         signed = jnp.where(edges % 2 == 1, logits, -logits)
         loss = -jnp.sum(jax.nn.log_sigmoid(signed), where=edges >= 0)
         return loss, loss
+
+
+def _sides(logits: Array, axis: int) -> Array:
+    """The log-probabilities of going left and right, along a new axis."""
+    right = jax.nn.log_sigmoid(logits)
+    return jnp.stack([right - logits, right], axis=axis)

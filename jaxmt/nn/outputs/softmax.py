@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.layers import adapter, linear
+from jaxmt.nn.outputs.groups import Grouper, softmax_grouper
 from jaxmt.nn.scan.packing import sum_over_tokens
 
 # Tokens per chunk. A small last size wastes little on padding; an accelerator needs large ones.
@@ -41,6 +42,11 @@ class Output(nnx.Module):
     def log_probs(self, features: Vectors, table: Table = None) -> Float[Array, "... vocab"]:
         x, kernel, bias = self.operands(features, table)
         return jax.nn.log_softmax(x @ kernel + bias)
+
+    def grouper(self, size: int, table: Table = None) -> Grouper:
+        """For a search, which makes it once, on features of that size."""
+        grouper = softmax_grouper(*self.operands(jnp.zeros(size), table)[1:])
+        return lambda features: grouper(self.operands(features, table)[0])
 
     def loss(
         self,

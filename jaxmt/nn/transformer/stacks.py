@@ -15,6 +15,7 @@ from jaxmt.nn.decoders import DecoderState, Embedded, Features
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Mask, Memory, mean
 from jaxmt.nn.layers import adapter, expect, linear
+from jaxmt.nn.transformer.beam_cache import Ancestry, BeamCache, descended
 from jaxmt.system.errors import InputError
 
 States = Float[Array, "batch length size"]
@@ -171,15 +172,19 @@ class Layer(nnx.Module):
         self.feed_forward = FeedForward(shape, rngs=rngs)
 
     def look_back(
-        self, x: States, positions: Array, cache: KeysAndValues | None, dropout: Dropout
-    ) -> tuple[States, KeysAndValues]:
+        self, x: States, positions: Array, cache: KeysAndValues | BeamCache | None, dropout: Dropout
+    ) -> tuple[States, KeysAndValues | BeamCache]:
         """Self-attention from the words at those positions, which join the earlier ones in any
         `cache`."""
-        own, rows = self.self_attention.own(x), jnp.arange(len(x))[:, None]
+        attention, rows = self.self_attention, jnp.arange(len(x))[:, None]
+        own = attention.own(x)
+        if isinstance(cache, BeamCache):
+            context, cache = cache.attend(attention.queries(x), *own, positions[:, 0])
+            return attention.leave(x, attention.output(context.reshape(x.shape)), dropout), cache
         if cache:
             own = jax.tree.map(lambda old, new: old.at[rows, positions].set(new), cache, own)
         earlier = jnp.arange(own.keys.shape[1]) <= positions[..., None]
-        return self.self_attention(x, own, earlier, dropout), own
+        return attention(x, own, earlier, dropout), own
 
 
 class Stack(nnx.Module):
@@ -250,6 +255,30 @@ class TransformerDecoder(Stack):
         )
         only = jax.tree.map(lambda x: x[:, 0], alignment)
         return DecoderState(caches, x[:, 0], state.step + 1), only
+
+    @property
+    def can_share_caches(self) -> bool:
+        """A user's score or normalizer may count on the keys being in the words' order."""
+        attention = self.layers[0].self_attention
+        return not (attention.score or attention.normalizer)
+
+    def beam_caches(self, batch: int, beam: int, room: int) -> tuple[BeamCache, ...]:
+        empty = BeamCache.empty(batch, beam, room, self.heads, self.size // self.heads)
+        return (empty,) * len(self.layers)
+
+    def step_beam(
+        self,
+        source: tuple,
+        caches: tuple[BeamCache, ...],
+        ancestry: Ancestry,
+        step: Int[Array, " batch"],
+        embedded: Float[Array, "batch beam input"],
+    ) -> tuple[tuple[BeamCache, ...], Ancestry, Float[Array, "batch beam size"], Alignment]:
+        """`step` for all of a sentence's hypotheses, as so many queries at one position."""
+        ancestry = descended(ancestry, step)
+        caches = tuple(cache._replace(ancestry=ancestry) for cache in caches)
+        x, caches, alignment = self._run(source, embedded, step[:, None], caches, NO_DROPOUT)
+        return caches, ancestry, x, alignment
 
     def unroll(
         self,

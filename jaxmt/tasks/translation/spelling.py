@@ -13,7 +13,7 @@ from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.ensemble import Ensemble, Spellers
 from jaxmt.nn.outputs.speller import Speller, word_log_probs
 from jaxmt.nn.scan.packing import map_where
-from jaxmt.search.beam import Hypotheses, beam_search
+from jaxmt.search.beam import Hypotheses, beam_search, over_beam
 from jaxmt.system.errors import InputError
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK
@@ -47,7 +47,7 @@ def search(model: EncoderDecoder | Ensemble, seeds: Any, longest: int) -> Hypoth
         return state, jnp.where(empty, -jnp.inf, log_probs), None
 
     problem = (
-        stepper,
+        over_beam(stepper),
         None,
         speller.start(seeds),
         jnp.ones((rows, 1), bool),

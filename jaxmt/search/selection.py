@@ -1,0 +1,83 @@
+"""One step's choice of words, and the rules that beam search and sampling share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmt.nn.outputs.groups import Groups
+
+# A hypothesis must end at the length limit even if the model gives the end marker no chance.
+MIN_END_LOG_PROB = -100.0
+
+
+class Candidates(NamedTuple):
+    totals: Float[Array, "batch beam"]  # best first; -inf where there are too few
+    parents: Int[Array, "batch beam"]
+    words: Int[Array, "batch beam"]
+
+
+def allowed(log_probs: Array, must_end: Array, eos: int, banned: Sequence[int]) -> Array:
+    """[batch, vocab], with -inf for the words that may not come next."""
+    words = jnp.arange(log_probs.shape[-1])
+    free = jnp.where(_among(words, banned), -jnp.inf, log_probs)
+    forced = jnp.where(words == eos, jnp.maximum(log_probs, MIN_END_LOG_PROB), -jnp.inf)
+    return jnp.where(must_end[:, None], forced, free)
+
+
+def best(
+    so_far: Float[Array, "batch beam"],
+    groups: Groups,
+    must_end: Bool[Array, " batch"],
+    eos: int,
+    banned: Sequence[int],
+) -> Candidates:
+    """The `beam` greatest sums of a prefix's log-probability and an `allowed` word's.
+
+    It looks into the groups with the greatest bounds, `beam` at a time, until no other group can
+    hold a better word. Where the bounds are tight, once is enough.
+    """
+    batch, beam = so_far.shape
+    rows, count = jnp.arange(batch)[:, None], groups.bounds.shape[1]
+    bounds = so_far[:, :, None] + groups.bounds.reshape(batch, beam, count)
+    bounds = jnp.where(must_end[:, None], -jnp.inf, bounds.reshape(batch, -1))
+
+    def look_further(carry: tuple[Candidates, Array]) -> tuple[Candidates, Array]:
+        found, unseen = carry
+        bound, places = jax.lax.top_k(unseen, beam)
+        parents, group = jnp.divmod(places, count)
+        log_probs, words = groups.look(rows * beam + parents, group)
+        is_new = (bound > -jnp.inf)[..., None] & ~_among(words, banned)
+        totals = jnp.where(is_new, so_far[rows, parents, None] + log_probs, -jnp.inf)
+        new = Candidates(totals, jnp.broadcast_to(parents[..., None], words.shape), words)
+        pool = jax.tree.map(lambda old, x: jnp.hstack([old, x.reshape(batch, -1)]), found, new)
+        return _top(pool, beam), unseen.at[rows, places].set(-jnp.inf)
+
+    def may_improve(carry: tuple[Candidates, Array]) -> Array:
+        found, unseen = carry
+        return jnp.any(unseen.max(axis=1) > found.totals[:, -1])
+
+    ending = so_far + jnp.maximum(groups.of(eos).reshape(batch, beam), MIN_END_LOG_PROB)
+    forced = Candidates(
+        jnp.where(must_end[:, None], ending, -jnp.inf),
+        jnp.broadcast_to(jnp.arange(beam), so_far.shape),
+        jnp.full(so_far.shape, eos, jnp.int32),
+    )
+    # A row of NaN has no candidates, whichever way a maximum treats it.
+    bounds = jnp.where(jnp.isnan(bounds), -jnp.inf, bounds)
+    return jax.lax.while_loop(may_improve, look_further, (forced, bounds))[0]
+
+
+def _top(pool: Candidates, count: int) -> Candidates:
+    totals, chosen = jax.lax.top_k(pool.totals, count)
+    rows = jnp.arange(len(totals))[:, None]
+    return Candidates(totals, pool.parents[rows, chosen], pool.words[rows, chosen])
+
+
+def _among(words: Array, ids: Sequence[int]) -> Array:
+    found = jnp.zeros(words.shape, bool)
+    for each in ids:
+        found |= words == each
+    return found
