@@ -25,7 +25,8 @@ from experiments.options import add_settings, settings_of
 from jaxmt.config.config_files import load_experiment
 from jaxmt.data.streams import Window
 from jaxmt.nn.dropout import Dropout
-from jaxmt.system import devices, files, process
+from jaxmt.system import files, process
+from jaxmt.system.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.language.data import LanguageData
 from jaxmt.tasks.language.network import LanguageNetwork
@@ -111,8 +112,8 @@ def compare(
     batches, counts = data.batches(pairs, config), pairs.target_counts()
     key = training.random_key(config.seed, training.INITIALISATION)
     state = training.first_state(task, task.initial_weights(key, counts))
-    update = devices.jit(training.make_step(task, lambda sums: sums), donate_argnums=0)
-    draw = devices.jit(lambda step: _masks(config, step))
+    update = jit(training.make_step(task, lambda sums: sums), donate_argnums=0)
+    draw = jit(lambda step: _masks(config, step))
     free, follower = (Peer(config, len(task.tokenizers[1]), x) for x in (both_biases, False))
     free.adopt(state)
 

@@ -1,5 +1,6 @@
 """Padded batches in a few shapes, in an order that follows from the seed and the step."""
 
+import bisect
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -142,15 +143,29 @@ class TrainingBatches:
 
     def share(self, step: int, own_rows: Callable[[int], range]) -> Batch:
         """Read only the rows of `self[step]` that `own_rows` picks, given the batch's size."""
+        members, count, widths = self._plan(step)
+        rows = own_rows(count)
+        own = members[rows.start : rows.stop]
+        batch = make_batch(*self._take(own, step), len(rows), widths, self._pairs.depths)
+        return batch._replace(row=batch.row + rows.start)
+
+    def new_shapes(self, step: int, stop: int) -> list[int]:
+        """The first step of each shape, from `step` until `stop` or the end of its epoch."""
+        stop = min(stop, (step // self.steps_per_epoch + 1) * self.steps_per_epoch)
+        return sorted({self._plan(x)[1:]: x for x in reversed(range(step, stop))}.values())
+
+    def _plan(self, step: int) -> tuple[np.ndarray, int, tuple[int, int]]:
+        """The batch's pairs, rows and widths."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._shuffle(epoch)
         start, stop, count = self._spans[self._turns[position]]
-        members, rows = self._order[start:stop], own_rows(count)
-        widths = self._widths[np.searchsorted(self._limits, self._longer[members].max())]
-        own = members[rows.start : rows.stop]
-        batch = make_batch(*self._take(own, step), len(rows), widths, self._pairs.depths)
-        return batch._replace(row=batch.row + rows.start)
+        longest = self._longer[self._order[stop - 1]]
+        return (
+            self._order[start:stop],
+            count,
+            self._widths[bisect.bisect_left(self._limits, longest)],
+        )
 
     def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Any], Sequence[Any]]:
         return self._pairs.take(indices)

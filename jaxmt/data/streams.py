@@ -75,6 +75,10 @@ class Windows:
         self.steps_per_epoch = -(-int(self._spans[0, 1]) // width)
         self.target_tokens = len(stream)  # of an epoch
 
+    def new_shapes(self, step: int, stop: int) -> list[int]:
+        """All windows have one shape."""
+        return [step]
+
     def share(self, step: int, own_rows: Callable[[int], range] = range) -> Window:
         """The window that follows `step` finished updates, in the rows that `own_rows` picks."""
         done = step % self.steps_per_epoch * self._width

@@ -101,7 +101,7 @@ class Checkpoints:
         return checksums.damage(self.path / str(step), within)
 
     def weights(self, step: int) -> dict[str, StoredArray]:
-        return open_arrays(self.path / str(step) / "weights")
+        return open_arrays(self._weights_path(step))
 
     def save(self, step: int, weights: Any, optimizer: Any, progress: dict[str, Any]) -> None:
         """Every process of a run calls this, and Orbax shares the arrays out between them."""
@@ -162,6 +162,8 @@ class Checkpoints:
 
     def restore(self, step: int, item: str, like: Any) -> Any:
         """One item, in the structure of `like`, as NumPy arrays that belong to no device."""
+        if item == "weights":
+            return self._restore_weights(step, like)
         import jax
         import numpy as np
         import orbax.checkpoint as ocp
@@ -177,6 +179,21 @@ class Checkpoints:
         if jax.tree.map(np.shape, arrays) != jax.tree.map(np.shape, like):
             raise InputError(f"{path} does not fit the run's config.json and tokenizers")
         return arrays
+
+    def _restore_weights(self, step: int, like: Any) -> Any:
+        """Without Orbax, which takes longer to import than they take to read."""
+        import jax
+
+        leaves, structure = jax.tree.flatten_with_path(like)
+        wanted = {jax.tree_util.keystr(p, simple=True, separator="."): x.shape for p, x in leaves}
+        stored = self.weights(step)
+        if wanted != {name: array.shape for name, array in stored.items()}:
+            path = self._weights_path(step)
+            raise InputError(f"{path} does not fit the run's config.json and tokenizers")
+        return jax.tree.unflatten(structure, [stored[name].read() for name in wanted])
+
+    def _weights_path(self, step: int) -> Path:
+        return self.path / str(step) / "weights"
 
     def set_aside_after(self, step: int) -> None:
         """Renames the later, damaged checkpoints, so that training can write those steps again."""

@@ -58,12 +58,5 @@ class Exported(Checkpoints):
 
         return {name: stored(name) for name in sorted(opened.keys())}
 
-    def restore(self, step: int, item: str, like: Any) -> Any:
-        import jax
-
-        leaves, structure = jax.tree.flatten_with_path(like)
-        wanted = {jax.tree_util.keystr(p, simple=True, separator="."): x.shape for p, x in leaves}
-        stored = self.weights(step)
-        if wanted != {name: array.shape for name, array in stored.items()}:
-            raise InputError(f"{self.path} does not fit its config.json and tokenizers")
-        return jax.tree.unflatten(structure, [stored[name].read() for name in wanted])
+    def _weights_path(self, step: int) -> Path:
+        return self.path

@@ -32,11 +32,12 @@ def open_arrays(item: Path) -> dict[str, StoredArray]:
         except ValueError as error:
             raise InputError(f"cannot read the checkpoint {item}: {str(error)[:200]}") from error
 
-    def stored(name: str) -> StoredArray:
-        place = {"driver": driver, "kvstore": database | {"path": name}}
-        array = finish(tensorstore.open(place, read=True))
+    def stored(opening: Any) -> StoredArray:
+        array = finish(opening)
         return StoredArray(array.shape, array.dtype.name, lambda: finish(array.read()))
 
-    leaves = metadata["tree_metadata"].values()
+    leaves, shared = metadata["tree_metadata"].values(), tensorstore.Context()
     names = (".".join(part["key"] for part in leaf["key_metadata"]) for leaf in leaves)
-    return {name: stored(name) for name in names}
+    places = {name: {"driver": driver, "kvstore": database | {"path": name}} for name in names}
+    opening = {k: tensorstore.open(x, read=True, context=shared) for k, x in places.items()}
+    return {name: stored(future) for name, future in opening.items()}

@@ -1,6 +1,6 @@
 """Running a pure function on one device with `jit`, or on several with `pmap`."""
 
-import itertools
+import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,19 +11,11 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from jaxmt.system import files, hosts
 from jaxmt.system.errors import InputError
+from jaxmt.system.programs import Program
 
 _AXIS = "devices"
-
-
-def jit(function: Callable, deterministic: bool = False, **options: Any) -> Callable:
-    """`jax.jit`, with fewer LLVM passes on a CPU, where the time goes to library kernels anyway.
-    `deterministic` affects only a GPU; other devices already are."""
-    level = 0 if jax.config.values.get("jax_disable_most_optimizations") else 1
-    for_compiler = {
-        "cpu": {"xla_backend_optimization_level": level},
-        "gpu": {"xla_gpu_deterministic_ops": True} if deterministic else None,
-    }
-    return jax.jit(function, compiler_options=for_compiler.get(jax.default_backend()), **options)
+# Batches that a CPU works on at once. Each needs memory of its own.
+MAX_AT_ONCE = 4
 
 
 class Devices:
@@ -73,11 +65,17 @@ class Devices:
         """Within a function given to `compile_step`: the sum over all devices."""
         return jax.lax.psum(tree, _AXIS) if self.count > 1 else tree
 
-    def compile_step(self, step: Callable, deterministic: bool = False) -> Callable:
+    def compile_step(
+        self, step: Callable, deterministic: bool = False, identity: Any = None
+    ) -> Callable:
         """Compile `step(state, batch, *shared) -> (state, metrics)`, whose results are equal on all
         devices. `batch` (this process's rows) is split between them, and the state is donated."""
         if self.count == 1:
-            return jit(step, deterministic, donate_argnums=0)
+            if jax.default_backend() == "cpu":
+                from jaxmt.system.products import rearranged  # of no use to inference
+
+                step = rearranged(step)
+            return Program(step, deterministic, identity, donate_argnums=0)
         parallel = jax.pmap(
             lambda state, batch, shared: step(state, batch, *shared),
             _AXIS,
@@ -88,11 +86,12 @@ class Devices:
         )
         return lambda state, batch, *shared: parallel(state, self._split(batch), shared)
 
-    def compile_rows(self, function: Callable, deterministic: bool = False) -> Callable:
+    def compile_rows(
+        self, function: Callable, deterministic: bool = False, identity: Any = None
+    ) -> Callable:
         """Compile `function(weights, batch)`, which gives one row per input row, as NumPy."""
         if self.count == 1:
-            single = jit(function, deterministic)
-            return lambda weights, batch: jax.device_get(single(weights, batch))
+            return Program(function, deterministic, identity, then=jax.device_get)
         parallel = jax.pmap(function, in_axes=(None, 0), devices=self._devices)
 
         def run(weights: Any, batch: Any) -> Any:
@@ -104,21 +103,16 @@ class Devices:
 
         return run
 
-    def map(self, compiled: Callable[[np.ndarray], Any], batches: Iterable[np.ndarray]) -> list:
-        """`compiled` on each batch. On a CPU two run at once, since much of a step keeps only one
-        core busy. The first of each shape goes alone, so that it is compiled once."""
-        if self.count > 1 or jax.default_backend() != "cpu":
-            return list(map(compiled, batches))
-        results: list = []
-        for _, alike in itertools.groupby(batches, np.shape):
-            first, *rest = alike
-            results.append(compiled(first))
-            pool = ThreadPoolExecutor(2)
-            try:
-                results += pool.map(compiled, rest)
-            finally:
-                pool.shutdown(cancel_futures=True)
-        return results
+    def map(self, compiled: Callable, weights: Any, batches: Iterable[Any]) -> list:
+        """`compiled(weights, batch)` for each batch. Much of a step keeps only one core busy, so
+        each core of a CPU takes batches of its own."""
+        if not isinstance(compiled, Program) or jax.default_backend() != "cpu":
+            return [compiled(weights, batch) for batch in batches]
+        pool = ThreadPoolExecutor(min(cores(), MAX_AT_ONCE))
+        try:
+            return [x.result() for x in [compiled.submit(pool, weights, x) for x in batches]]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _split(self, batch: Any) -> Any:
         """[rows, ...] → [device, rows, ...]."""
@@ -128,6 +122,11 @@ class Devices:
             return x.reshape(self._local, -1, *x.shape[1:])
 
         return jax.tree.map(split, batch)
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _padded(x: np.ndarray, rows: int) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Set-up for jaxmt's own processes (the command, a sweep's worker), never for a user's program."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -10,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from jaxmt.system import signals
+from jaxmt.system import signals, stored
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -49,6 +51,14 @@ def release_memory() -> None:
     """Return the freed memory that `set_up` retains to the OS, before work that cannot reuse it."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def own() -> None:
+    """For a process that runs nothing but jaxmt, as it starts."""
+    stored.turn_on()
+    # Importing and tracing make millions of objects that stay, which each collection would visit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def set_up() -> None:

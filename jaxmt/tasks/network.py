@@ -17,8 +17,10 @@ from jaxmt.nn.layers import expect
 from jaxmt.nn.scan import kernels
 from jaxmt.runs.metrics_log import KEYS
 from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.system import devices, precision
+from jaxmt.system import precision
 from jaxmt.system.errors import InputError
+from jaxmt.system.programs import Program
+from jaxmt.tasks.identity import identity
 from jaxmt.tasks.vocabularies import with_plugin
 
 Weights = dict[str, Any]
@@ -45,6 +47,10 @@ class Network:
         plugins.check(config, [key for key in plugins.in_use(config) if key.startswith("model.")])
         self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
         self.weight_shapes: Weights = nnx.to_pure_dict(state)
+
+    @functools.cached_property
+    def identity(self) -> str | None:
+        return identity(self.config, self.tokenizers)
 
     def _build(self, rngs: nnx.Rngs) -> Any:
         raise NotImplementedError
@@ -82,7 +88,8 @@ class Network:
 
             return jax.tree.map_with_path(draw, self.weight_shapes)
 
-        return devices.jit(initialise)(key, target_counts)
+        program = Program(initialise, identity=self.identity and (self.identity, "initialise"))
+        return program(key, target_counts)
 
     def first_carry(self, rows: int = 0) -> Any:
         """What one update hands to the next, besides the weights."""

@@ -1,4 +1,7 @@
-"""A trained run's weights, restored; and the ways to look inside its model from Python."""
+"""A trained run's weights, restored; and the ways to look inside its model from Python.
+
+Flax is imported only where it is needed, since a command with stored programs does without it.
+"""
 
 import collections
 import copy
@@ -8,7 +11,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import nnx
 
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import matching
@@ -18,7 +20,6 @@ from jaxmt.system.devices import Devices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.costs import by_name
-from jaxmt.tasks.network import Network
 from jaxmt.tasks.task import task_of
 
 _RANDOM = matching("model.*dropout model.weight_noise")
@@ -53,6 +54,8 @@ class Opened:
     def loss(self, batch: Any, model: Any = None) -> jax.Array:
         """What training minimises on this batch, without dropout: for the run's model, or for a
         changed copy. It can be differentiated with `nnx.grad`."""
+        from flax import nnx
+
         weights = self._weights if model is None else nnx.to_pure_dict(nnx.state(model))
         return self._steady.mean_loss(weights, batch)
 
@@ -63,6 +66,8 @@ class Opened:
 
     def activations(self, batch: Any) -> dict[str, list[Any]]:
         """By each module's dotted name, what it returned at each of its calls on this batch."""
+        from flax import nnx
+
         found: dict[str, list] = collections.defaultdict(list)
         watched, plain_model = copy.copy(self._steady), self._steady.model
 
@@ -79,9 +84,12 @@ class Opened:
         return {name: calls for name, calls in found.items() if calls}
 
     @functools.cached_property
-    def _steady(self) -> Network:
+    def _steady(self) -> Any:
         """The network, with nothing random in its loss."""
-        if not isinstance(network := self._engine.network, Network):
+        from jaxmt.tasks.network import Network
+
+        network = getattr(self._engine.network, "built", self._engine.network)
+        if not isinstance(network, Network):
             raise InputError("only a single neural model has a loss, gradients and activations")
         return type(network)(merge(network.config, dict.fromkeys(_RANDOM, 0)), network.tokenizers)
 

@@ -4,7 +4,8 @@ import collections
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -13,7 +14,8 @@ import numpy as np
 
 from jaxmt.data.batches import prefetch, side_by_side
 from jaxmt.system import hosts, process, signals
-from jaxmt.system.devices import Devices
+from jaxmt.system.devices import Devices, cores
+from jaxmt.system.programs import Program
 from jaxmt.training import hardware
 from jaxmt.training.step import make_step
 from jaxmt.training.trainer import Trainer
@@ -29,6 +31,7 @@ def fit(trainers: Sequence[Trainer], devices: Devices) -> None:
     first = trainers[0]
     with signals.deferred() as stops, contextlib.ExitStack() as stack:
         loop = _Loop(trainers, devices, stops)
+        stack.callback(loop.compiler.shutdown, cancel_futures=True)
         for trainer in trainers:
             stack.enter_context(trainer)
         if traced := first.train.profile:
@@ -47,16 +50,22 @@ class _Loop:
     def __init__(self, trainers: Sequence[Trainer], devices: Devices, stops: list[int]) -> None:
         self._trainers, self._stops, self.stopping = trainers, stops, False
         self._shapes: set[tuple] = set()
+        self.compiler = ThreadPoolExecutor(1)
         self._rows = devices.own_rows
         first, train = trainers[0], trainers[0].train
         step = functools.partial(
             make_step, first.network, devices.sum, first.batches.steps_per_epoch
         )
         alone = step(cudnn_lstm=hardware.uses_cudnn(train, len(trainers)))
-        self._alone = devices.compile_step(alone, train.deterministic)
+
+        def compiled(function: Callable, name: str) -> Callable:
+            own = first.network.identity
+            identity = own and (own, name, first.batches.steps_per_epoch)
+            return devices.compile_step(function, train.deterministic, identity)
+
+        self._alone = compiled(alone, "update")
         # A batch keeps its rows on the first axis, which is the one that devices share out.
-        together = jax.vmap(step(), (0, 1, 0, 0, 0))
-        self._together = devices.compile_step(together, train.deterministic)
+        self._together = compiled(jax.vmap(step(), (0, 1, 0, 0, 0)), "updates together")
 
     def advance(self, limit: float) -> None:
         """At most `limit` updates, with the checkpoints that fall due."""
@@ -83,6 +92,15 @@ class _Loop:
         process.release_memory()
         yield
         process.release_memory()
+
+    def _compile_ahead(self, state: Any, arguments: Sequence[tuple]) -> None:
+        """On another core, while updates go on. An error shows when its shape's turn comes."""
+        assert isinstance(self._alone, Program)
+        for given in arguments:
+            if self.must_stop():
+                return
+            ready = self.compiler.submit(self._alone.trace(state, *given))
+            ready.add_done_callback(lambda _: process.release_memory())
 
     def _update(self, active: list[Trainer], count: int) -> int:
         """Makes at least one of `count` updates, and returns how many. Batches are made ahead and
@@ -116,6 +134,10 @@ class _Loop:
         for trainer in active:
             del trainer.state
             trainer.lap()
+        coming = []
+        if isinstance(update, Program) and not several and cores() > 1:
+            steps = active[0].batches.new_shapes(done[0], done[0] + count)
+            coming = [arguments(step - done[0]) for step in steps[1:]]
         pending: collections.deque = collections.deque()
         for made, given in enumerate(prefetch(arguments, range(count)), 1):
             shape = tuple(map(np.shape, given[0]))
@@ -125,6 +147,8 @@ class _Loop:
             pending.append(metrics)
             if len(pending) > 1:
                 report(pending.popleft())
+            if made == 2 and coming:  # once the first update has been reported
+                self._compile_ahead(state, coming)
             if any(trainer.divergence for trainer in active) or self.must_stop(made):
                 break
         report(pending.pop())

@@ -16,7 +16,7 @@ from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system import hosts
-from jaxmt.system.devices import jit
+from jaxmt.system.programs import jit
 from jaxmt.tasks import scoring
 from jaxmt.tasks.network import Weights
 from jaxmt.tasks.task import task_of

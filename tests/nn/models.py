@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import make_batch
 from jaxmt.nn.attention.windows import GATHER_FROM
-from jaxmt.system import devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import network_of
 from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
@@ -53,7 +53,7 @@ def check_against_the_equations(task, weights):
         outputs = jax.lax.scan(step, state, LOOSE.previous.T)[1]
         return jax.tree.map(lambda x: x.swapaxes(0, 1), outputs)
 
-    results = devices.jit(lambda w: (forced(task.model(w)), stepped(task.model(w))))(weights)
+    results = jit(lambda w: (forced(task.model(w)), stepped(task.model(w))))(weights)
     exact = jax.tree.map(lambda x: x.astype(np.float64), weights)
     for log_probs, alignment in jax.device_get(results):
         assert np.isfinite(log_probs).all()

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import make_batch
-from jaxmt.system import devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import network_of
 from jaxmt.text.tokenizers.arrays import AudioReader, GridReader, ImageReader
@@ -51,7 +51,7 @@ def compare(data, model, tokenizers, lines, targets, encoded, output):
         each = zip(equations(w), ids, strict=True)
         return -sum(np.log(p[range(len(p)), [*target, EOS]]).sum() for p, target in each)
 
-    results = devices.jit(run)(jax.tree.map(np.float32, weights), batch)
+    results = jit(run)(jax.tree.map(np.float32, weights), batch)
     stepped, loss, slopes = jax.device_get(results)
     for found, expected in zip(stepped, equations(weights), strict=False):
         assert_allclose(np.exp(found[: len(expected)]), expected, atol=1e-4)

@@ -6,7 +6,7 @@ import pytest
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.system import devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.text.tokenizers.words import BOS, EOS
 from jaxmt.training.step import TrainState, make_optimizer, make_step
@@ -49,7 +49,7 @@ def test_a_system_has_the_oracles_gradient_and_memorises_a_tiny_corpus(system):
     sizes = {"hidden_size": 16, "embed_size": 12, "num_layers": 1, "dropout": 0}
     task, weights = build(SYSTEMS[system] | sizes, train={"clip_norm": 0})
     weights = jax.tree.map(lambda x: x / 3, weights)
-    update = devices.jit(make_step(task, lambda sums: sums))
+    update = jit(make_step(task, lambda sums: sums))
 
     def loss(weights):
         total = 0
@@ -81,7 +81,7 @@ def test_padding_changes_no_dropout_mask(system):
     task, weights = build(
         SYSTEMS[system] | {"dropout": 0.3, "output_dropout": 0.2, "num_layers": 1}
     )
-    losses = devices.jit(lambda w, batches, key: [task.loss(w, x, key)[0] for x in batches])
+    losses = jit(lambda w, batches, key: [task.loss(w, x, key)[0] for x in batches])
     each = [losses(weights, (SNUG, LOOSE), jax.random.key(seed)) for seed in (1, 2)]
     (snug, loose), (other, _) = jax.device_get(each)
     assert snug == pytest.approx(loose, rel=1e-5) and abs(snug - other) > 0.01

@@ -10,6 +10,7 @@ from jaxmt.config.parts import SLOTS
 from jaxmt.config.settings import SETTINGS
 from jaxmt.nn.dropout import Dropout
 from jaxmt.system import devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 from tests.nn import oracle
@@ -52,7 +53,7 @@ def test_loss_and_gradient_match_the_oracle_and_its_finite_differences():
             total -= sum(step[word] for step, word in zip(log_probs, [*target, EOS], strict=True))
         return total
 
-    differentiate = devices.jit(jax.value_and_grad(task.loss, has_aux=True))
+    differentiate = jit(jax.value_and_grad(task.loss, has_aux=True))
     (loss, totals), gradients = differentiate(weights, LOOSE, jax.random.key(0))
     leaves, structure = jax.tree.flatten(jax.tree.map(lambda x: x.astype(np.float64), weights))
     assert loss == pytest.approx(expected(structure.unflatten(leaves)), rel=1e-5)
@@ -73,7 +74,7 @@ def test_loss_and_gradient_match_the_oracle_and_its_finite_differences():
 def test_padding_changes_neither_loss_nor_gradient_under_dropout():
     options = {"attention.window": "local_p", "attention.score": "concat", "bidirectional": True}
     task, weights = build(options | {"dropout": 0.3})
-    differentiate = devices.jit(jax.value_and_grad(lambda *given: task.loss(*given)[0]))
+    differentiate = jit(jax.value_and_grad(lambda *given: task.loss(*given)[0]))
     snug, loose = (differentiate(weights, batch, jax.random.key(1)) for batch in (SNUG, LOOSE))
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-3, atol=1e-4), snug, loose)
     assert abs(differentiate(weights, SNUG, jax.random.key(2))[0] - snug[0]) > 0.01
@@ -91,7 +92,7 @@ def test_dropout_falls_on_every_layers_input_and_nowhere_else():
         masks = {place: dropout.at(a).at(b).mask(9, 6)[1] for place, (a, b) in sites.items()}
         return model.log_probs(features)[1], masks
 
-    log_probs, masks = jax.device_get(devices.jit(forward)(weights))
+    log_probs, masks = jax.device_get(jit(forward)(weights))
     sentence = SOURCES[1], [BOS, *TARGETS[1]]
     expected = oracle.run(weights, task.config.model, *sentence, lambda *place: masks[place])[0]
     assert_allclose(log_probs, expected, atol=1e-4)

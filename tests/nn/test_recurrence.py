@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from jaxmt.nn import decoders, encoders
 from jaxmt.nn.scan import loops, recurrence
 from jaxmt.nn.scan.tracing import trace
-from jaxmt.system import devices
+from jaxmt.system.programs import jit
 from tests.nn.models import LOOSE, build, name
 
 LENGTH = 19
@@ -119,7 +119,7 @@ def test_a_models_loss_and_gradients_are_those_of_lax_scan(options, monkeypatch)
 
     def run():
         loss = jax.value_and_grad(lambda *given: task.loss(*given)[0])
-        return devices.jit(loss)(weights, LOOSE, jax.random.key(0))
+        return jit(loss)(weights, LOOSE, jax.random.key(0))
 
     fast = run()
     for module in encoders, decoders:

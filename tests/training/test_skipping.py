@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.system import devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.network import Totals
 from jaxmt.tasks.translation.network import TranslationNetwork
@@ -27,7 +27,7 @@ class Scaled:
 
 @pytest.mark.parametrize("batch", [(np.nan, 1), (np.inf, 1), (1, np.nan), (1, 1e3)])
 def test_a_skipped_update_keeps_weights_and_optimizer_and_restarts_the_stream(batch):
-    update, weights = devices.jit(make_step(Scaled(), lambda sums: sums)), np.ones(2, "f")
+    update, weights = jit(make_step(Scaled(), lambda sums: sums)), np.ones(2, "f")
     state = TrainState(weights, make_optimizer(Scaled.config).init(weights), np.ones(3, "f"))
     before, metrics = update(state, np.float32([1, 1]), 1, 1, 0.5)
     assert metrics.sound and (before.weights < 1).all() and (before.carry == 2).all()

@@ -6,7 +6,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
-from jaxmt.system import devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.network import Totals
 from jaxmt.training.step import TrainState, make_optimizer, make_step
@@ -37,9 +37,7 @@ class Linear:
 def test_an_update_divides_then_clips_then_scales(train, norm, direction):
     task, weights = Linear(**train), np.zeros(2, "f")
     state = TrainState(weights, make_optimizer(task.config).init(weights))
-    state, metrics = jax.device_get(
-        devices.jit(make_step(task, lambda x: x))(state, None, 1, 1, 0.5)
-    )
+    state, metrics = jax.device_get(jit(make_step(task, lambda x: x))(state, None, 1, 1, 0.5))
     assert metrics.gradient_norm == pytest.approx(norm)
     assert_allclose(state.weights, -0.5 * np.array(direction), rtol=1e-4)
 
@@ -49,7 +47,7 @@ def sgd(**train):
     task, weights = build({"dropout": 0.3, "num_layers": 1})
     task.config = resolve(task.config, {"train": {"optimizer": "sgd", "clip_norm": 0, **train}})
     state = TrainState(weights, make_optimizer(task.config).init(weights))
-    return devices.jit(make_step(task, lambda x: x)), (state, LOOSE, 1, 1, 1.0)
+    return jit(make_step(task, lambda x: x)), (state, LOOSE, 1, 1, 1.0)
 
 
 def gradient_step(**train):

@@ -14,8 +14,8 @@ from jaxmt.counts.estimation import estimate
 from jaxmt.data.streams import Stream
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.search.beam import Hypotheses
-from jaxmt.system.devices import jit
 from jaxmt.system.errors import InputError
+from jaxmt.system.programs import jit
 from jaxmt.tasks.language.data import LanguageData
 from jaxmt.tasks.language.lm_sampling import SamplingOptions, draw
 from jaxmt.text.tokenizers.words import BOS, PAD

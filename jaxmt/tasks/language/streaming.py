@@ -12,7 +12,8 @@ from jaxtyping import Array
 from jaxmt.data.batches import pad
 from jaxmt.data.streams import Spans, Stream, spelled_end
 from jaxmt.search.beam import Hypotheses
-from jaxmt.system.devices import Devices, jit
+from jaxmt.system.devices import Devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.language import checks
 from jaxmt.tasks.language.lm_sampling import SamplingOptions, draw
 from jaxmt.tasks.language.network import LanguageNetwork

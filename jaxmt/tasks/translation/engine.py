@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import math
 import operator
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import numpy as np
@@ -14,19 +15,18 @@ from ml_collections import ConfigDict
 from jaxmt.data.batches import make_batch, pad
 from jaxmt.inference.grouping import BASE_WIDTH, group
 from jaxmt.inference.results import ForcedPair, Found, Scores, totals
-from jaxmt.search.beam import Hypotheses
 from jaxmt.system.devices import Devices
 from jaxmt.system.errors import InputError
-from jaxmt.tasks.translation import programs, spelling
-from jaxmt.tasks.translation.ensemble import EnsembleNetwork
-from jaxmt.tasks.translation.network import TranslationNetwork
-from jaxmt.tasks.translation.programs import SamplingOptions, SearchOptions
+from jaxmt.tasks.translation.options import SamplingOptions, SearchOptions
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import UNK
 
+if TYPE_CHECKING:
+    from jaxmt.search.beam import Hypotheses
+
 Weights = Any  # a task's, or a list of an ensemble's
 
-# A search copies a Transformer's cache at every step, and that grows with the width.
+# Each step of a Transformer reads a cache that grows with the width, so it gets narrow batches.
 HISTORY_WIDTH = 16
 # Wide batches and large beams get fewer sentences, so that memory stays bounded.
 MAX_ROWS = 2048
@@ -34,51 +34,57 @@ MAX_ROWS = 2048
 BATCHES_PER_SEARCH = 8
 
 
-Network = TypeVar("Network", bound=TranslationNetwork | EnsembleNetwork)
 Options = TypeVar("Options", SearchOptions, SamplingOptions)
 
 
-class Engine(Generic[Network]):
+class Engine:
     """A task's compiled programs. Training keeps one and hands it each checkpoint's weights."""
 
-    def __init__(self, network: Network, devices: Devices) -> None:
+    def __init__(self, network: Any, devices: Devices) -> None:
         self.network = network
         self.devices = devices
         self._source, self._target = _, target = network.tokenizers
 
-        def compiled(program: Callable, *options: Any) -> Callable:
-            return self._compile(lambda w, batch: program(network.model(w), batch, *options))
-
-        self._force = self._force_as_given = compiled(programs.force)
-        if target.marks:
-            self._force = compiled(programs.force, target.unmarked_table())
-        self._heads = compiled(programs.heads)
-        self._features = compiled(programs.features)
-        self._spell = compiled(spelling.search, getattr(target, "longest", 0))
-        self._summarise = lambda w, ids: programs.encode(network.model(w), ids)
-        self._encode = self._compile(self._summarise)
         self._width = HISTORY_WIDTH if network.keeps_history else BASE_WIDTH
-        self._samplers: dict[SamplingOptions, Callable] = {}
-        self._searches: dict[tuple[SearchOptions, int], Callable] = {}
+        self._programs: dict[tuple, Callable] = {}
 
-    def _compile(self, program: Callable) -> Callable:
-        deterministic = self.network.config.train.deterministic
-        return self.devices.compile_rows(self.network.for_scoring(program), deterministic)
+    def _program(self, name: str, *options: Any) -> Callable:
+        """`name(model, batch, *options)` of `programs`, as a compiled function of weights and a
+        batch. Its module needs Flax, so it is imported only if it has to be traced."""
+        network, key = self.network, (name, *options)
+
+        def program(weights: Weights, batch: Any) -> Any:
+            function = pkgutil.resolve_name(f"{__package__}.programs:{name}")
+            return network.for_scoring(function)(network.model(weights), batch, *options)
+
+        if key not in self._programs:
+            identity = network.identity and (network.identity, *key)
+            deterministic = network.config.train.deterministic
+            self._programs[key] = self.devices.compile_rows(program, deterministic, identity)
+        return self._programs[key]
 
     def search(
-        self, weights: Weights, lines: Sequence[str], decode: ConfigDict, nbest: int = 1
+        self,
+        weights: Weights,
+        lines: Sequence[str],
+        decode: ConfigDict,
+        nbest: int = 1,
+        peaks: bool = True,
     ) -> list[list[Found]]:
-        """Each line's hypotheses, best first. A blank line has one, which is empty."""
-        names = {field.name for field in dataclasses.fields(SearchOptions)} - {"nbest"}
-        options = self._lengthened(SearchOptions(nbest=nbest, **{x: decode[x] for x in names}))
+        """Each line's hypotheses, best first. A blank line has one, which is empty. Without
+        `peaks`, they do not say which words were attended."""
+        names = {field.name for field in dataclasses.fields(SearchOptions)} - {"nbest", "peaks"}
+        given = {name: decode[name] for name in names}
+        options = self._lengthened(SearchOptions(nbest=nbest, peaks=peaks, **given))
         rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
-        search = self._search(options, rows)
+        at_once = max(1, rows // self.devices.count)
+        search = self._program("search", options, at_once)
         sources = [self._source.array(line) for line in lines]
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
         lengths = [len(ids) for ids in sources]
-        groups = list(group(lengths, rows * BATCHES_PER_SEARCH, self._width))
+        groups = list(group(lengths, rows * BATCHES_PER_SEARCH, self._width))[::-1]  # longest first
         batches = (self._padded(sources, members, shape) for members, shape in groups)
-        results = self.devices.map(functools.partial(search, weights), batches)
+        results = self.devices.map(search, weights, batches)
         for (members, _), best in zip(groups, results, strict=True):
             for row, index in enumerate(members):
                 found[index] = _found(best, row)
@@ -93,15 +99,12 @@ class Engine(Generic[Network]):
         batch_size: int,
     ) -> list[Found]:
         """One for each line, whose randomness follows from that line's row of `draws`."""
-        if (options := self._lengthened(options)) not in self._samplers:
-            self._samplers[options] = self._compile(
-                lambda w, batch: programs.sample(self.network.model(w), batch[0], batch[1], options)
-            )
+        sample = self._program("sample", self._lengthened(options))
         sources = [self._source.array(line) for line in lines]
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
         for members, shape in group([len(ids) for ids in sources], batch_size):
             batch = self._padded(sources, members, shape), pad(draws[members], shape[0], 3)
-            drawn = self._samplers[options](weights, batch)
+            drawn = sample(weights, batch)
             for row, index in enumerate(members):
                 found[index] = _found(drawn, row)
         return [only for (only,) in self._spelled(weights, sources, found, batch_size)]
@@ -115,21 +118,15 @@ class Engine(Generic[Network]):
     def _padded(self, sources: Sequence[Any], members: list[int], shape: tuple[int, int]) -> Any:
         return pad((sources[i] for i in members), *shape, self._source.depth)
 
-    def _search(self, options: SearchOptions, rows: int) -> Callable:
-        def search(weights: Weights, tokens: Any) -> Any:
-            at_once = max(1, rows * self._width // tokens.shape[1] // self.devices.count)
-            return programs.search(self.network.model(weights), tokens, options, at_once)
-
-        if (options, rows) not in self._searches:
-            self._searches[options, rows] = self._compile(search)
-        return self._searches[options, rows]
-
     def force_decode(
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
     ) -> Iterator[ForcedPair]:
         """Forced decoding, shortest pairs first. A pair that is blank on both sides is left out."""
+        target = self._target
+        unmarked = tuple(target.unmarked_table().tolist()) if target.marks else ()
+        force = self._program("force", unmarked)
         return self._force_decode(
-            self._force, weights, sources, list(map(self._target.array, targets)), batch_size
+            force, weights, sources, list(map(target.array, targets)), batch_size
         )
 
     def retrace(
@@ -137,7 +134,7 @@ class Engine(Generic[Network]):
     ) -> Iterator[ForcedPair]:
         """As `force_decode`, along the very pieces and marks that a search gave."""
         return self._force_decode(
-            self._force_as_given, weights, sources, self._as_targets(found), batch_size
+            self._program("force", ()), weights, sources, self._as_targets(found), batch_size
         )
 
     def heads(self, weights: Weights, source: str, target: str, found: Any) -> dict[str, Any]:
@@ -149,7 +146,8 @@ class Engine(Generic[Network]):
         words, steps = len(sources[0]), len(targets[0]) + 1
         _, (_, width) = next(group([max(words, steps)], 1))
         depths = self._source.depth, self._target.depth
-        maps = self._heads(weights, make_batch(sources, targets, 1, (width, width), depths))
+        batch = make_batch(sources, targets, 1, (width, width), depths)
+        maps = self._program("heads")(weights, batch)
 
         def cropped(name: str, x: np.ndarray) -> np.ndarray:
             queries = words if "encoder." in name else steps
@@ -205,11 +203,12 @@ class Engine(Generic[Network]):
     def encode(self, weights: Weights, lines: Sequence[str], batch_size: int) -> np.ndarray:
         """One vector per line. A blank line's is zero."""
         sources = [self._source.array(line) for line in lines]
-        shape = jax.eval_shape(self._summarise, weights, self._padded([], [], (1, 1))).shape
-        vectors = np.zeros((len(lines), shape[1]), np.float32)
-        for members, shape in group([len(ids) for ids in sources], batch_size):
-            batch = self._padded(sources, members, shape)
-            vectors[members] = self._encode(weights, batch)[: len(members)]
+        encode, lengths = self._program("encode"), [len(ids) for ids in sources]
+        groups = list(group(lengths, batch_size)) or [([], (1, BASE_WIDTH))]
+        found = [encode(weights, self._padded(sources, *each)) for each in groups]
+        vectors = np.zeros((len(lines), found[0].shape[1]), np.float32)
+        for (members, _), own in zip(groups, found, strict=True):
+            vectors[members] = own[: len(members)]
         return vectors
 
     def features(
@@ -220,7 +219,7 @@ class Engine(Generic[Network]):
         for members, (rows, width) in group(lengths, batch_size):
             sides = [sources[i] for i in members], [targets[i] for i in members]
             batch = make_batch(*sides, rows, (width, width), (self._source.depth, 0))
-            features = self._features(weights, batch)
+            features = self._program("features")(weights, batch)
             for row, index in enumerate(members):
                 own = operator.itemgetter((row, slice(len(targets[index]) + 1)))
                 yield index, jax.tree.map(own, features)
@@ -231,6 +230,9 @@ class Engine(Generic[Network]):
         """The second level of the hybrid model's search: a spelling for each unknown word."""
         if not isinstance(self._target, SpellingTokenizer):
             return found
+        from jaxmt.tasks.translation import spelling
+
+        spell = functools.partial(self._program("spell", self._target.longest), weights)
         open_ = [(n, k) for n, own in enumerate(found) for k, x in enumerate(own) if UNK in x.ids]
         pairs = [sources[n] for n, _ in open_], [found[n][k].ids for n, k in open_]
         places, seeds = [], []
@@ -238,7 +240,7 @@ class Engine(Generic[Network]):
             for place in np.flatnonzero(np.equal(pairs[1][number], UNK)).tolist():
                 places.append((*open_[number], place))
                 seeds.append(jax.tree.map(operator.itemgetter(place), features))
-        words = spelling.words(functools.partial(self._spell, weights), seeds, self._target)
+        words = spelling.words(spell, seeds, self._target)
         for (n, k, place), (word, log_prob) in zip(places, words, strict=True):
             own = found[n][k]
             found[n][k] = dataclasses.replace(
@@ -247,7 +249,7 @@ class Engine(Generic[Network]):
         return found
 
 
-def _found(hypotheses: Hypotheses, row: int) -> list[Found]:
+def _found(hypotheses: "Hypotheses", row: int) -> list[Found]:
     columns = (column[row].tolist() for column in hypotheses)
     found = [
         Found(ids[:length], peaks[: length + 1], score, log_prob)

@@ -8,6 +8,8 @@ from jaxmt.tasks.translation.network import TranslationNetwork
 
 
 class EnsembleNetwork:
+    identity = None  # its programs are not stored
+
     def __init__(self, members: Sequence[TranslationNetwork], aligning: Sequence[int]) -> None:
         self._members, self._aligning = members, aligning
         lead = members[aligning[0] if aligning else 0]

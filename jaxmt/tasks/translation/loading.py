@@ -10,9 +10,9 @@ from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.devices import Devices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.task import network_of, task_of
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.translation.deferred import DeferredNetwork
 from jaxmt.tasks.translation.engine import Engine
-from jaxmt.tasks.translation.ensemble import EnsembleNetwork
 from jaxmt.tasks.translation.task import TranslationTask
 
 MAX_MEMBERS = 64
@@ -42,13 +42,12 @@ class Loaded:
                     f"differ in their {what}"
                 )
         self.steps = [run.checkpoints.find(checkpoint) for run in self.members]
-        self._networks = list(map(network_of, configs, tokenizers))
-        steps = list(map(chosen_alignment, self.members))
-        first = next(filter(None, steps), None)
-        aligning = [number for number, step in enumerate(steps) if step and step == first]
-        network = (
-            EnsembleNetwork(self._networks, aligning) if self._networks[1:] else self._networks[0]
-        )
+        self._networks = list(map(DeferredNetwork, configs, tokenizers))
+        network: Any = self._networks[0]
+        if self._networks[1:]:
+            network = _ensemble([x.built for x in self._networks], self.members)
+        elif not network.identity:
+            network = network.built
         self.engine = Engine(network, Devices())
         self.weights = self._restore(self.steps)
 
@@ -59,6 +58,14 @@ class Loaded:
         each = zip(self.members, steps, self._networks, strict=True)
         trees = [run.checkpoints.restore(step, "weights", x.weight_shapes) for run, step, x in each]
         return jax.device_put(trees if trees[1:] else trees[0])
+
+
+def _ensemble(networks: Sequence[Any], runs: Sequence[RunFolder]) -> Any:
+    from jaxmt.tasks.translation.ensemble import EnsembleNetwork
+
+    steps = list(map(chosen_alignment, runs))
+    first = next(filter(None, steps), None)
+    return EnsembleNetwork(networks, [n for n, step in enumerate(steps) if step and step == first])
 
 
 _READING = ["data.source_lang", "data.target_lang", "data.tokenize", "data.case", "data.target"]

@@ -1,8 +1,8 @@
 """The pure functions that inference compiles: search, sampling, forced decoding and encoding."""
 
-import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.data.batches import Batch
+from jaxmt.inference.grouping import BASE_WIDTH
 from jaxmt.nn.attention.attention import Alignment
 from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.ensemble import Ensemble
@@ -19,30 +20,12 @@ from jaxmt.nn.layers import ids_of, swap_time
 from jaxmt.nn.scan import loops
 from jaxmt.nn.transformer.stacks import MultiHead
 from jaxmt.search import sampling
-from jaxmt.search.beam import Hypotheses, Stepper, beam_search
-from jaxmt.tasks.translation import spelling
+from jaxmt.search.beam import Hypotheses, beam_search
+from jaxmt.tasks.translation import spelling, steppers
+from jaxmt.tasks.translation.options import SamplingOptions, SearchOptions
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 Model = EncoderDecoder | Ensemble
-
-
-@dataclasses.dataclass(frozen=True)
-class SearchOptions:
-    beam_size: int
-    nbest: int
-    length_penalty: float
-    coverage_penalty: float
-    max_length_ratio: float
-    max_length_extra: int
-
-
-@dataclasses.dataclass(frozen=True)
-class SamplingOptions:
-    temperature: float
-    top_k: int
-    top_p: float
-    max_length_ratio: float
-    max_length_extra: int
 
 
 class Forced(NamedTuple):
@@ -53,12 +36,25 @@ class Forced(NamedTuple):
 
 
 def search(model: Model, tokens: Tokens, options: SearchOptions, at_once: int) -> Hypotheses:
-    given, shared = _problem(model, tokens, options)
+    """Extends `at_once` sentences at a time, or fewer if they are wider than usual."""
+    mask, limits, shared = _problem(tokens, options)
+    at_once = max(1, min(at_once, len(tokens), at_once * BASE_WIDTH // tokens.shape[1]))
+    start = steppers.for_beam(model, tokens, mask, shared["width"], options.beam_size, at_once)
+
+    def stepper(*arguments: Any) -> tuple:
+        *results, attention = start.stepper(*arguments)
+        return *results, attention if options.peaks or options.coverage_penalty else None
+
     return beam_search(
-        *given,
+        stepper,
+        start.context,
+        start.state,
+        mask,
+        limits,
         beam_size=options.beam_size,
         nbest=options.nbest,
         at_once=at_once,
+        scratch=start.scratch,
         length_penalty=options.length_penalty,
         coverage_penalty=options.coverage_penalty,
         **shared,
@@ -66,41 +62,37 @@ def search(model: Model, tokens: Tokens, options: SearchOptions, at_once: int) -
 
 
 def sample(
-    model: Model, tokens: Tokens, draws: Int[Array, "batch 3"], options: SamplingOptions
+    model: Model, batch: tuple[Tokens, Int[Array, "batch 3"]], options: SamplingOptions
 ) -> Hypotheses:
-    (stepper, source, state, mask, limits), shared = _problem(model, tokens, options)
+    tokens, draws = batch
+    mask, limits, shared = _problem(tokens, options)
+    given = steppers.plain(model), *model.start(tokens, mask, shared["width"])
     narrowing = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
     keys = jax.vmap(sampling.key_of)(draws)
-    return sampling.sample(stepper, source, state, mask, limits, keys, **narrowing, **shared)
+    return sampling.sample(*given, mask, limits, keys, **narrowing, **shared)
 
 
 def _problem(
-    model: Model, tokens: Tokens, options: SearchOptions | SamplingOptions
-) -> tuple[tuple[Stepper, Any, Any, Array, Array], dict[str, Any]]:
-    """The arguments that search and sampling have in common."""
-
-    def stepper(source: Any, state: Any, previous: Array) -> tuple[Any, Array, Array | None]:
-        state, log_probs, alignment = model.step(source, state, previous)
-        return state, log_probs, alignment.weights if alignment else None
-
+    tokens: Tokens, options: SearchOptions | SamplingOptions
+) -> tuple[Array, Array, dict[str, Any]]:
+    """What search and sampling have in common: the mask, the length limits, and the rest."""
     limits = [0] + [
         math.floor(options.max_length_ratio * length) + options.max_length_extra
         for length in range(1, tokens.shape[1] + 1)
     ]
-    mask, width = ids_of(tokens) != PAD, limits[-1] + 1
-    source, state = model.start(tokens, mask, width)
-    given = stepper, source, state, mask, jnp.array(limits)[mask.sum(axis=1)]
-    return given, {"width": width, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
+    mask = ids_of(tokens) != PAD
+    shared = {"width": limits[-1] + 1, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
+    return mask, jnp.array(limits)[mask.sum(axis=1)], shared
 
 
-def force(model: Model, batch: Batch, unmarked: np.ndarray | None = None) -> Forced:
+def force(model: Model, batch: Batch, unmarked: Sequence[int] = ()) -> Forced:
     """`unmarked` has, for a target with marks, the id that the text has in place of each."""
     targets = ids_of(batch.target)
     real = targets != PAD
-    if unmarked is None:
+    if not unmarked:
         log_probs, alignment = _teacher_forced(model, batch)
     else:
-        log_probs, alignment = _summed_over_marks(model, batch, unmarked)
+        log_probs, alignment = _summed_over_marks(model, batch, np.array(unmarked))
     log_probs = jnp.where(real, log_probs, 0.0)
     if not alignment:
         return Forced(log_probs, jnp.zeros(len(real), bool), None, None)
@@ -160,6 +152,10 @@ def heads(model: Model, batch: Batch) -> dict[str, Float[Array, "batch heads que
     if alignment and not any(name.startswith("decoder.") for name in found):
         found["decoder.attention"] = alignment.weights[:, None]
     return found
+
+
+def spell(model: Model, seeds: Any, longest: int) -> Hypotheses:
+    return spelling.search(model, seeds, longest)
 
 
 def features(model: Model, batch: Batch) -> Any:

@@ -21,8 +21,8 @@ from jaxmt.tasks.opened import Opened
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.translation.inputs import Remarks, by_sentence
 from jaxmt.tasks.translation.loading import Loaded, chosen_alignment
+from jaxmt.tasks.translation.options import SamplingOptions
 from jaxmt.tasks.translation.postprocess import Postprocessor
-from jaxmt.tasks.translation.programs import SamplingOptions
 from jaxmt.tasks.translation.traces import Trace, as_found, make_trace, word_links
 from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
@@ -118,7 +118,7 @@ class Translator(Opened):
         def search(texts: list[str]) -> list[list[Hypothesis]]:
             sources = self._tokenized(texts, "the input")
             self._remarks.on_words(sources)
-            lists = self._engine.search(self._weights, sources, decode, n)
+            lists = self._engine.search(self._weights, sources, decode, n, peaks=bool(alignment))
             return [
                 [self._hypothesis(each, line, alignment) for each in found]
                 for line, found in zip(sources, lists, strict=True)

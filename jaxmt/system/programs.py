@@ -1,0 +1,109 @@
+"""A pure function on one device, traced and compiled once for each shape of its arguments."""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import Any
+
+import jax
+
+from jaxmt.system import stored
+
+# For a program whose arguments hold fewer numbers than this, compiling takes most of the time.
+SMALL = 2**20
+
+
+def jit(
+    function: Callable, deterministic: bool = False, small: bool = False, **options: Any
+) -> Callable:
+    """`jax.jit`, with less work for a CPU's compiler, since the time goes to library kernels.
+    `deterministic` affects only a GPU; other devices already are."""
+    level = 0 if jax.config.values.get("jax_disable_most_optimizations") else 1
+    # XLA's older code generator takes a third less time, and leaves some long loops unvectorised.
+    # It was compared on JAX 0.10 only.
+    older = (
+        {"xla_cpu_use_fusion_emitters": False} if small and jax.__version_info__ < (0, 11) else {}
+    )
+    for_compiler = {
+        "cpu": {"xla_backend_optimization_level": level, **older},
+        "gpu": {"xla_gpu_deterministic_ops": True} if deterministic else None,
+    }
+    return jax.jit(function, compiler_options=for_compiler.get(jax.default_backend()), **options)
+
+
+class Program:
+    """Like `jit(function)`, but a shape can be compiled ahead, in any thread. With an `identity`,
+    a CPU's program is `stored`, so that a later command need not even import its code.
+
+    `then` is applied to the results.
+    """
+
+    def __init__(
+        self,
+        function: Callable,
+        deterministic: bool = False,
+        identity: Any = None,
+        then: Callable[[Any], Any] = lambda results: results,
+        **options: Any,
+    ) -> None:
+        self._function, self._then = function, then
+        self._identity = identity if jax.default_backend() == "cpu" else None
+        self._jit: Callable = functools.partial(jit, deterministic=deterministic, **options)
+        self._shapes: dict[Any, _Shape] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._then(self.trace(*arguments)()(*arguments))
+
+    def submit(self, pool: Executor, *arguments: Any) -> Future:
+        """The call, with all but its tracing done in the pool."""
+        compiled = self.trace(*arguments)
+        return pool.submit(lambda: self._then(compiled()(*arguments)))
+
+    def trace(self, *arguments: Any) -> Callable[[], Callable]:
+        """Traces under this thread's JAX settings. Returns what compiles the trace, once."""
+        if jax.config.values["jax_disable_jit"]:
+            return lambda: jax.disable_jit()(self._jit(self._function))
+        leaves, structure = jax.tree.flatten(arguments)
+        key = structure, tuple(map(jax.typeof, leaves))
+        if key not in self._shapes:
+            function, small = self._function, sum(x.size for x in key[1]) < SMALL
+            if self._identity is not None and stored.is_wanted():
+                export = functools.partial(_exported, function, arguments)
+                function = _revived(*stored.kept((self._identity, key), export))
+            self._shapes[key] = _Shape(self._jit(function, small=small).lower(*arguments))
+        return self._shapes[key].compile
+
+
+class _Shape:
+    def __init__(self, lowered: Any) -> None:
+        self._lowered, self._lock = lowered, threading.Lock()
+        self._compiled: Any = None
+
+    def compile(self) -> Callable:
+        with self._lock:
+            if self._compiled is None:
+                self._compiled, self._lowered = self._lowered.compile(), None
+        return self._compiled
+
+
+def _exported(function: Callable, arguments: tuple) -> tuple[bytearray, Any]:
+    """As a function of flat arrays, and the structure of its results."""
+    leaves, structure = jax.tree.flatten(arguments)
+    skeleton = []
+
+    def flat(*leaves: Any) -> list:
+        results = function(*jax.tree.unflatten(structure, leaves))
+        skeleton.append(jax.tree.map(lambda _: 0, results))
+        return jax.tree.leaves(results)
+
+    return jax.export.export(jax.jit(flat))(*leaves).serialize(), skeleton[0]
+
+
+def _revived(serialized: bytearray, skeleton: Any) -> Callable:
+    exported, structure = jax.export.deserialize(serialized), jax.tree.structure(skeleton)
+
+    def program(*arguments: Any) -> Any:
+        return jax.tree.unflatten(structure, exported.call(*jax.tree.leaves(arguments)))
+
+    return program
