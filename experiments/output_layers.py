@@ -19,10 +19,13 @@ from experiments.benchmark.kernels import in_rounds, machine
 from experiments.benchmark.processes import summary
 from jaxmt.config.config_files import load_experiment
 from jaxmt.data.batches import make_batch
-from jaxmt.system import devices, files, process
+from jaxmt.system import files, process
+from jaxmt.system.devices import Devices
+from jaxmt.system.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation import programs
 from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.tasks.translation.options import SearchOptions
 from jaxmt.text.tokenizers.words import EOS, RESERVED, WordTokenizer
 from jaxmt.text.trees import huffman_tree
 from jaxmt.training.step import TrainState, make_optimizer, make_step
@@ -46,9 +49,9 @@ def calls(output: str, words: int) -> dict[str, Callable[[], Any]]:
     task = TranslationNetwork(config, (source, target.with_tree(huffman_tree(counts + 1))))
     weights = task.initial_weights(jax.random.key(0), counts)
     state = TrainState(weights, make_optimizer(config).init(weights))
-    update = devices.jit(make_step(task, lambda sums: sums), donate_argnums=0)
-    options = programs.SearchOptions(5, 1, 0.0, 0.0, 0.0, LENGTH)
-    search = devices.jit(lambda w, ids: programs.search(task.model(w), ids, options, SEARCHED))
+    update = Devices(1).compile_step(make_step(task, lambda sums: sums))
+    options = SearchOptions(5, 1, 0.0, 0.0, 0.0, LENGTH)
+    search = jit(lambda w, ids: programs.search(task.model(w), ids, options, SEARCHED))
 
     def train() -> Any:
         nonlocal state
@@ -60,6 +63,7 @@ def calls(output: str, words: int) -> dict[str, Callable[[], Any]]:
 
 
 def measure(words: int, rounds: int) -> dict[str, Any]:
+    process.set_up()
     both = {output: calls(output, words) for output in ("softmax", "hierarchical")}
     result = {}
     for work in "update", "search":
@@ -76,7 +80,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--output", type=Path, metavar="JSON")
     given = parser.parse_args()
-    process.set_up()
     results = {"setting": machine() | {"synthetic": True, "rounds": given.rounds}}
     for words in given.words:
         results[str(words)] = measure(words, given.rounds)

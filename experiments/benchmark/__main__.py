@@ -14,6 +14,7 @@ from typing import Any
 from experiments.benchmark.opennmt import OpenNMT
 from experiments.benchmark.parts import Benchmark, kernel
 from experiments.benchmark.pytorch import PyTorch
+from experiments.benchmark.targets import verdicts
 from experiments.benchmark.workload import Workload
 from experiments.options import add_settings, settings_of
 from jaxmt.system import files
@@ -24,6 +25,11 @@ PARTS = (
     "transformer",
     "trials",
     "translation",
+    "search",
+    "one_line",
+    "table",
+    "hierarchical",
+    "many_trials",
     "windows",
     "attention",
     "start",
@@ -36,9 +42,11 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--opennmt", type=Path, metavar="VENV", help="without it, the peer is plain PyTorch")
     add("--torch", type=Path, default=sys.executable, metavar="PYTHON", help="one that has torch")
+    add("--release", type=Path, metavar="VENV", help="one with the first release of jaxmt")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--output", type=Path, metavar="JSON", help="replaces the parts that are run, as each ends")
     add("--run", type=Path, help="a w1 run to translate with (default: train one first)")
+    add("--transformer-run", type=Path, help="likewise, for the parts search and one_line")
     add_settings(parser, "changes to w1's sizes or data")
     add("--turns", type=int, default=12, help="timed turns of training (default: 12)")
     add("--updates", type=int, help="per turn (default: 20 on a CPU, 200 on a GPU)")
@@ -66,11 +74,20 @@ def main(argv: list[str] | None = None) -> None:
         if results.setdefault("setting", setting) != setting:
             raise InputError(f"{given.output} is for another workload, peer or machine")
         benchmark = Benchmark(
-            workload, peer, gpu, given.rounds, given.sentences, given.scales, given.run
+            workload,
+            peer,
+            gpu,
+            given.rounds,
+            given.sentences,
+            given.scales,
+            given.run,
+            given.transformer_run,
+            given.release,
         )
         for part in given.parts:
             results[part] = _rounded(getattr(benchmark, part)())
             print(json.dumps({part: results[part]}, indent=1), flush=True)
+            results["targets"] = verdicts(results)
             if given.output:
                 files.write_json(given.output, results)
 

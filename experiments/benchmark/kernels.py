@@ -20,9 +20,10 @@ from jaxmt.nn.attention.attention import Attention, Source
 from jaxmt.nn.attention.scores import General
 from jaxmt.nn.attention.windows import Global, Monotonic, Predictive, Window
 from jaxmt.nn.scan.recurrence import scan
-from jaxmt.search.beam import beam_search
-from jaxmt.system import devices, precision, process
+from jaxmt.search.beam import beam_search, over_beam
+from jaxmt.system import precision, process
 from jaxmt.system.errors import InputError
+from jaxmt.system.programs import jit
 from jaxmt.text.tokenizers.words import BOS, EOS
 
 RADIUS = 10
@@ -109,7 +110,7 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
             return (jnp.tanh(state[0] + context), state[1] + 1), log_probs, alignment.weights
 
         return beam_search(
-            stepper,
+            over_beam(stepper),
             Source(values[:SEARCHED], keys[:SEARCHED], jnp.full(SEARCHED, length)),
             (queries[0, :SEARCHED], jnp.zeros(SEARCHED, jnp.int32)),
             jnp.ones((SEARCHED, length), bool),
@@ -128,8 +129,7 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
     result = {}
     for way, function in ways.items():
         compiled = {
-            name: devices.jit(functools.partial(function, window))
-            for name, window in windows.items()
+            name: jit(functools.partial(function, window)) for name, window in windows.items()
         }
         calls = {name: functools.partial(f, values, keys, queries) for name, f in compiled.items()}
         result[way] = {

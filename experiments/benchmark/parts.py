@@ -1,40 +1,39 @@
-"""The benchmark's parts. Each returns its figures, and under "ratios" how jaxmt compares."""
+"""The benchmark's parts. Each returns its figures, and under "ratios" how many times as fast
+jaxmt is as each other program."""
 
 import dataclasses
+import functools
 import itertools
 import os
 import pkgutil
 import queue
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from experiments.benchmark import many_trials
 from experiments.benchmark.opennmt import OpenNMT
-from experiments.benchmark.processes import Command, Process, apart, in_turns, run, summary
+from experiments.benchmark.processes import Command, Process, apart, in_turns, race, run, summary
 from experiments.benchmark.pytorch import PyTorch
-from experiments.benchmark.workload import WARM_UP_TURNS, Workload
+from experiments.benchmark.serving import Serving
+from experiments.benchmark.workload import TRANSFORMER, WARM_UP_TURNS, Workload
+from jaxmt.runs.run_folder import RunFolder
 
 Figures = dict[str, Any]
 
 TRIALS = 4
 SOURCE_LENGTHS = (100, 400, 1000)
-TRANSFORMER = {
-    "model.encoder": "transformer",
-    "model.decoder": "transformer",
-    "model.transformer.pre_norm": True,  # OpenNMT-py has no other form
-    "train.shapes": 6,
-}
+HIERARCHICAL_WORDS = 50_000
 
 
 def kernel(name: str, *arguments: Any) -> Any:
     """Calls that function of `kernels`, which this process must not import, in another."""
-    return apart(_kernel, name, *arguments)
+    return apart(_call, f"experiments.benchmark.kernels:{name}", *arguments)
 
 
-def _kernel(name: str, *arguments: Any) -> Any:
-    return pkgutil.resolve_name(f"experiments.benchmark.kernels:{name}")(*arguments)
+def _call(name: str, *arguments: Any) -> Any:
+    return pkgutil.resolve_name(name)(*arguments)
 
 
 @dataclasses.dataclass
@@ -46,17 +45,34 @@ class Benchmark:
     sentences: int
     scales: list[int]
     trained: Path | None
+    trained_transformer: Path | None = None
+    release: Path | None = None
+
+    def _versions(self, workload: Workload) -> dict[str, Workload]:
+        earlier = dataclasses.replace(workload, release=self.release)
+        return {"jaxmt": workload} | ({"release": earlier} if self.release else {})
+
+    @functools.cached_property
+    def _serving(self) -> Serving:
+        return Serving(self._versions(self.workload), self.trained_transformer)
+
+    def _training(self, workload: Workload, peer: OpenNMT | PyTorch) -> Figures:
+        """The ratios count all turns together, so that a slow one counts too."""
+        programs = {name: x.training({}) for name, x in self._versions(workload).items()}
+        speeds = in_turns(programs | {"peer": peer.training()}, WARM_UP_TURNS, workload.turns)
+        overall = {name: x["overall_tokens_per_second"] for name, x in speeds.items()}
+        ours = overall.pop("jaxmt")
+        return speeds | {"ratios": {name: ours / theirs for name, theirs in overall.items()}}
 
     def training(self) -> Figures:
         """Steady-state speed beside the peer, and its share of the machine's multiply rate."""
         workload = self.workload
-        programs = {"jaxmt": workload.training({}), "peer": self.peer.training()}
-        speeds = in_turns(programs, WARM_UP_TURNS, workload.turns)
+        speeds = self._training(workload, self.peer)
         rate, flops = kernel("multiply_rate"), workload.flops_per_target_token()
-        for speed in speeds.values():
+        for speed in (x for name, x in speeds.items() if name != "ratios"):
             speed["share_of_multiply_rate"] = speed["tokens_per_second"]["median"] * flops / rate
         machine = {"multiply_gflops": rate / 1e9, "mflop_per_target_token": flops / 1e6}
-        return speeds | machine | {"ratios": _speed_ratios(speeds, "peer")}
+        return speeds | machine
 
     def transformer(self) -> Figures:
         """Steady-state speed of a Transformer of the workload's size, on the same data."""
@@ -64,9 +80,40 @@ class Benchmark:
             return {"skipped": "only OpenNMT-py has a Transformer"}
         overrides = TRANSFORMER | self.workload.overrides
         workload = dataclasses.replace(self.workload, overrides=overrides)
-        programs = {"jaxmt": workload.training({}), "peer": self.peer.on(workload).training()}
-        speeds = in_turns(programs, WARM_UP_TURNS, workload.turns)
-        return speeds | {"ratios": _speed_ratios(speeds, "peer")}
+        return self._training(workload, self.peer.on(workload))
+
+    def search(self) -> Figures:
+        return self._serving.search()
+
+    def one_line(self) -> Figures:
+        return self._serving.one_line()
+
+    def table(self) -> Figures:
+        """What `make table` runs, from an empty cache."""
+
+        def table(x: Workload) -> tuple[float, float]:
+            options = "--config=luong:toy", f"--workdir={x.folder()}"
+            return run(x.jaxmt("sweep", "run", *options, cache=x.folder()))
+
+        versions = self._versions(self.workload)
+        return race(
+            {name: functools.partial(table, x) for name, x in versions.items()}, self.rounds
+        )
+
+    def many_trials(self) -> Figures:
+        programs = {name: x.jaxmt for name, x in self._versions(self.workload).items()}
+        figures = many_trials.measure(self.workload.scratch, programs)
+        ratios = {
+            work: figures[work]["release"]["seconds"] / figures[work]["jaxmt"]["seconds"]
+            for work in ("dry_run", "report")
+            if self.release
+        }
+        return figures | {"ratios": ratios}
+
+    def hierarchical(self) -> Figures:
+        """On synthetic batches."""
+        figures = apart(_call, "experiments.output_layers:measure", HIERARCHICAL_WORDS, 5)
+        return figures | {"ratios": {"softmax": figures["search"]["ratio"]}}
 
     def windows(self) -> Figures:
         """Training with local windows beside global attention, on the same batches."""
@@ -126,7 +173,7 @@ class Benchmark:
             commands = [self.peer.train(steps, s, workload.folder(), threads) for s in seeds]
             return _side_by_side(commands, shares)
 
-        return self._race(jaxmt=ours, peer=theirs)
+        return race({"jaxmt": ours, "peer": theirs}, self.rounds)
 
     def translation(self) -> Figures:
         """The whole command, on training sentences. Both programs search the same weights."""
@@ -150,24 +197,16 @@ class Benchmark:
             commands = [peer.translate(checkpoint, x, x.with_suffix(".out"), 1) for x in parts]
             return _side_by_side(commands, [[core] for core in cores])
 
-        figures = self._race(
-            jaxmt=lambda: run(workload.jaxmt("translate", *options, cache=workload.folder())),
-            peer=lambda: run(peer.translate(checkpoint, source, folder / "theirs")),
-            **({} if self.gpu else {"peer_per_core": split}),
-        )
+        programs = {
+            "jaxmt": lambda: run(workload.jaxmt("translate", *options, cache=workload.folder())),
+            "peer_threads": lambda: run(peer.translate(checkpoint, source, folder / "theirs")),
+        }
+        figures = race(programs | ({} if self.gpu else {"peer_per_core": split}), self.rounds)
+        figures["ratios"]["peer"] = min(figures["ratios"].values())
+        figures["trained_steps"] = RunFolder(trained).checkpoints.find("best")
         ours, theirs = ((folder / name).read_bytes().splitlines() for name in ("ours", "theirs"))
         same = sum(a == b for a, b in zip(ours, theirs, strict=True))
         return {"sentences": self.sentences, "identical_share": same / self.sentences} | figures
-
-    def _race(self, **programs: Callable[[], tuple[float, float]]) -> Figures:
-        """The ratio is to the peer's fastest way."""
-        rounds = [[program() for program in programs.values()] for _ in range(self.rounds)]
-        figures: Figures = {}
-        for name, results in zip(programs, zip(*rounds, strict=True), strict=True):
-            seconds, peaks = zip(*results, strict=True)
-            figures[name] = {"seconds": summary(seconds), "peak_gigabytes": max(peaks)}
-        ours, *theirs = (each["seconds"]["median"] for each in figures.values())
-        return figures | {"ratios": {"jaxmt": min(theirs) / ours}}
 
 
 def _speed_ratios(speeds: Figures, baseline: str) -> dict[str, float]:

@@ -125,6 +125,17 @@ def in_turns(programs: Mapping[str, Training], warm_up: int, turns: int) -> dict
     return results
 
 
+def race(programs: Mapping[str, Callable[[], tuple[float, float]]], rounds: int) -> dict[str, Any]:
+    """Whole commands in turns. A ratio says how many times as fast the first is as another."""
+    results = [[program() for program in programs.values()] for _ in range(rounds)]
+    figures: dict[str, Any] = {}
+    for name, own in zip(programs, zip(*results, strict=True), strict=True):
+        seconds, peaks = zip(*own, strict=True)
+        figures[name] = {"seconds": summary(seconds), "peak_gigabytes": max(peaks)}
+    (_, first), *others = ((name, x["seconds"]["median"]) for name, x in figures.items())
+    return figures | {"ratios": {name: seconds / first for name, seconds in others}}
+
+
 def speeds(turns: Sequence[tuple[float, float]], unit: str = "tokens") -> dict[str, Any]:
     """From each turn's count and seconds."""
     counts, times = zip(*turns, strict=True)

@@ -18,6 +18,12 @@ from jaxmt.tasks.held_out import locate
 from jaxmt.tasks.training_data import TrainingData
 
 WARM_UP_TURNS = 3
+TRANSFORMER = {
+    "model.encoder": "transformer",
+    "model.decoder": "transformer",
+    "model.transformer.pre_norm": True,  # OpenNMT-py has no other form
+    "train.shapes": 6,
+}
 
 
 @dataclasses.dataclass
@@ -27,6 +33,7 @@ class Workload:
     scratch: Path
     updates: int  # per turn
     turns: int
+    release: Path | None = None  # an environment with another version of jaxmt, to run instead
 
     @property
     def steps(self) -> int:
@@ -61,8 +68,9 @@ class Workload:
         return path
 
     def jaxmt(self, *arguments: Any, cache: Path | None = None) -> Command:
-        line = [sys.executable, "-m", "jaxmt", *arguments]
-        return Command(line, {"JAXMT_CACHE_DIR": str(cache or self.scratch / "cache")})
+        python = [self.release / "bin" / "python", "-P"] if self.release else [sys.executable]
+        cache = cache or self.scratch / ("cache_of_release" if self.release else "cache")
+        return Command([*python, "-m", "jaxmt", *arguments], {"JAXMT_CACHE_DIR": str(cache)})
 
     def flags(self, settings: dict[str, Any]) -> list[str]:
         """Neither program scores its model while it is timed."""
