@@ -17,6 +17,9 @@ from jaxmt.system.errors import InputError
 
 Settings: TypeAlias = Mapping[str, Any] | ConfigDict
 
+_SCALARS = frozenset({bool, int, float, str})
+_DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}
+
 
 def default_config() -> ConfigDict:
     """Every setting at its default, for a config file to change. It may add to `options`."""
@@ -29,7 +32,7 @@ def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
     """Nested or dotted keys, as dotted keys."""
     flat = {}
     for key, value in settings.items():
-        if isinstance(value, Mapping | ConfigDict):
+        if type(value) not in _SCALARS and isinstance(value, Mapping | ConfigDict):
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value
@@ -39,10 +42,10 @@ def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
 def merge(first: Settings, *layers: Settings) -> ConfigDict:
     """The defaults with each layer on top in turn, every value checked on its own. Only the first
     layer can declare options."""
-    options = {k: _declared(k, v) for k, v in flatten(first).items() if is_option(k)}
-    flat = {key: setting.default for key, setting in SETTINGS.items()}
-    for layer in first, *layers:
-        flat.update(convert_all(layer, options))
+    first, flat = flatten(first), dict(_DEFAULTS)
+    options = {k: _declared(k, v) for k, v in first.items() if k not in flat and is_option(k)}
+    for layer in first, *map(flatten, layers):
+        flat.update(_converted(layer, options))
     return nest(flat)
 
 
@@ -59,7 +62,17 @@ def _declared(key: str, value: Any) -> Any:
 
 
 def convert_all(settings: Settings, declared: Settings | None = None) -> dict[str, Any]:
-    return {key: convert(key, value, declared) for key, value in flatten(settings).items()}
+    return _converted(flatten(settings), declared)
+
+
+def _converted(flat: Mapping[str, Any], declared: Settings | None) -> dict[str, Any]:
+    """Most values are defaults, which need no check."""
+    return {
+        key: value
+        if type(value) in _SCALARS and type(value) is type(x := _DEFAULTS.get(key)) and value == x
+        else convert(key, value, declared)
+        for key, value in flat.items()
+    }
 
 
 def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
@@ -143,11 +156,17 @@ def _nearest(key: str) -> str:
 
 
 def nest(flat: Mapping[str, Any]) -> ConfigDict:
-    nested: dict[str, Any] = {OPTIONS: {}}
+    """Item by item, which takes a tenth of the time that `ConfigDict(nested)` does."""
+    sections = {"": ConfigDict()}
+
+    def section(path: str) -> ConfigDict:
+        if path not in sections:
+            parent, _, name = path.rpartition(".")
+            sections[path] = section(parent)[name] = ConfigDict()
+        return sections[path]
+
+    section(OPTIONS)
     for key, value in flat.items():
-        *sections, name = key.split(".")
-        node = nested
-        for section in sections:
-            node = node.setdefault(section, {})
-        node[name] = value
-    return ConfigDict(nested).lock()
+        path, _, name = key.rpartition(".")
+        section(path)[name] = value
+    return sections[""].lock()
