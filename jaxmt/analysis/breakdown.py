@@ -28,7 +28,7 @@ class Breakdown:
         if not stored or not all(x and x["sources"] == stored[0]["sources"] for x in stored):
             return None
         first, hypotheses = stored[0], [x["hypotheses"] for x in stored]
-        counts = np.array([x["bleu_counts"] for x in stored])
+        counts = np.array([x["bleu_counts"] for x in stored], np.int32)
         alignment = (runs[0].result(evaluation) or {}).get("link_alignment")
         texts = first["sources"], first["references"], hypotheses
         return cls(runs, *texts, counts, first["example"], alignment)
@@ -38,7 +38,7 @@ class Breakdown:
 
     def bleu(self, lines: np.ndarray | slice = slice(None)) -> list[float]:
         """Per seed, of these sentences as a corpus."""
-        return [sentences.bleu_of(seed[lines].sum(axis=0)) for seed in self.counts]
+        return sentences.bleu_of_each(self.counts[:, lines].sum(axis=1)).tolist()
 
     def by_length(self) -> list[dict[str, Any]]:
         lengths = np.array([len(source.split()) for source in self.sources])
@@ -58,7 +58,7 @@ class Breakdown:
 
     @functools.cached_property
     def _each_bleu(self) -> np.ndarray:
-        return np.array([[sentences.bleu_of(x, single=True) for x in seed] for seed in self.counts])
+        return sentences.bleu_of_each(self.counts, single=True)
 
     def most_different(self, other: "Breakdown", count: int) -> list[dict[str, Any]]:
         """By the seeds' mean sentence BLEU. Each row shows its median seed's translation."""

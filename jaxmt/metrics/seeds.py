@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 
 def figure(values: Sequence[float]) -> dict[str, Any]:
     return {**spread(values), "values": list(values)}
@@ -30,9 +32,18 @@ def welch(row: Sequence[float], baseline: Sequence[float]) -> dict[str, float | 
     if row and baseline:
         test["difference"] = statistics.fmean(row) - statistics.fmean(baseline)
     if min(len(row), len(baseline)) > 1 and max(len(set(row)), len(set(baseline))) > 1:
-        from scipy.stats import ttest_ind_from_stats  # a second to import, and seldom needed
-
-        sides = [(statistics.fmean(x), statistics.stdev(x), len(x)) for x in (row, baseline)]
-        t, p = ttest_ind_from_stats(*sides[0], *sides[1], equal_var=False)
-        test.update(t=float(t), p=float(p))
+        test["t"], test["p"] = _t_test(row, baseline)
     return test
+
+
+def _t_test(row: Sequence[float], baseline: Sequence[float]) -> tuple[float, float]:
+    """As `scipy.stats.ttest_ind_from_stats`, which takes a second to import."""
+    from scipy.special import stdtr
+
+    ours, theirs = (np.square(statistics.stdev(x)) / len(x) for x in (row, baseline))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = (statistics.fmean(row) - statistics.fmean(baseline)) / np.sqrt(ours + theirs)
+        freedom = (ours + theirs) ** 2 / (
+            ours**2 / (len(row) - 1) + theirs**2 / (len(baseline) - 1)
+        )
+    return float(t), float(2 * stdtr(1 if np.isnan(freedom) else freedom, -abs(t)))

@@ -1,11 +1,13 @@
 """BLEU from per-sentence n-gram counts, for subsets and bootstrap resamples of a test set."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from sacrebleu.metrics import BLEU
 
 RESAMPLES = 1000
+_BLOCK = 2**17  # entries of the resamples that are floats at one time
 _WIDTHS = (5, 10, 20, 50, 100, 200)
 _MAX_BUCKETS = 6
 
@@ -14,6 +16,8 @@ def bleu_counts(
     hypotheses: Sequence[str], references: Sequence[Sequence[str]], tokenize: str
 ) -> list[list[int]]:
     """Per sentence: its length, the closest reference's, then the matched and all 1- to 4-grams."""
+    from sacrebleu.metrics import BLEU
+
     metric = BLEU(tokenize=tokenize, force=True, effective_order=True)
     lines = zip(hypotheses, *references, strict=True)
     scores = (metric.sentence_score(hypothesis, others) for hypothesis, *others in lines)
@@ -22,22 +26,48 @@ def bleu_counts(
 
 def bleu_of(counts: np.ndarray, single: bool = False) -> float:
     """BLEU from summed counts. A `single` sentence is not penalised for having no 4-grams."""
-    length, reference, *ngrams = counts.astype(int).tolist()
-    return BLEU.compute_bleu(
-        ngrams[:4], ngrams[4:], length, reference, "exp", effective_order=single
-    ).score
+    return float(bleu_of_each(counts, single))
+
+
+def bleu_of_each(counts: np.ndarray, single: bool = False) -> np.ndarray:
+    """`bleu_of` along the last axis: sacrebleu's `compute_bleu` with "exp" smoothing, on arrays."""
+    flat = counts.reshape(-1, counts.shape[-1]).astype(float).T
+    length, reference, matched, total = flat[0], flat[1], flat[2:6], flat[6:]
+    has = np.logical_and.accumulate(total > 0)  # by order, whether there are such n-grams
+    total = np.maximum(total, 1)
+    halved = 100 / (2.0 ** np.cumsum(matched == 0, axis=0) * total)
+    logs = _each(math.log, np.where(matched > 0, 100 * matched / total, halved)) * has
+    orders = np.maximum(has.sum(axis=0), 1) if single else len(has)
+    brevity = _each(math.exp, np.minimum(1 - reference / np.maximum(length, 1), 0))
+    scores = brevity * _each(math.exp, sum(logs) / orders)
+    is_scored = matched.any(axis=0) & has[0 if single else -1]
+    return np.where(is_scored, scores, 0.0).reshape(counts.shape[:-1])
+
+
+def _each(function: Callable[[float], float], values: np.ndarray) -> np.ndarray:
+    """NumPy's own `log` and `exp` differ from sacrebleu's in the last digit on some processors."""
+    results = map(function, values.ravel().tolist())
+    return np.fromiter(results, float, values.size).reshape(values.shape)
 
 
 def resampled_bleu(counts: np.ndarray) -> np.ndarray:
     """From [seed, sentence, count], the seeds' mean BLEU on each resample of the sentences. All
     systems on a test set get the same resamples."""
-    sentences, random = counts.shape[1], np.random.default_rng(0)
-    counts = counts.astype(float)
-    scores = []
-    for _ in range(RESAMPLES):
-        times = np.bincount(random.integers(sentences, size=sentences), minlength=sentences)
-        scores.append(sum(map(bleu_of, times @ counts)) / len(counts))
-    return np.array(scores)
+    seeds, sentences, _ = counts.shape
+    columns = counts.transpose(1, 0, 2).reshape(sentences, -1).astype(float)
+    times, rows = _resamples(sentences), max(1, _BLOCK // sentences)
+    sums = np.vstack([times[x : x + rows] @ columns for x in range(0, RESAMPLES, rows)])
+    return sum(bleu_of_each(sums.reshape(RESAMPLES, seeds, -1)).T) / seeds
+
+
+@functools.lru_cache(maxsize=1)
+def _resamples(sentences: int) -> np.ndarray:
+    """[resample, sentence]: how often it is drawn."""
+    random, times = np.random.default_rng(0), np.empty((RESAMPLES, sentences), np.uint8)
+    for row in times:
+        row[:] = np.bincount(random.integers(sentences, size=sentences), minlength=sentences)
+    times.flags.writeable = False
+    return times
 
 
 def paired_bootstrap(difference: float, resampled: np.ndarray) -> dict[str, float]:

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF, TER
-
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice
 from jaxmt.text import languages, scripts
@@ -40,6 +38,8 @@ def corpus_score(
     name: str, hypotheses: Sequence[str], references: References, tokenize: str
 ) -> tuple[float, str]:
     """One of `LABELS`, and its signature."""
+    from sacrebleu.metrics import BLEU, CHRF, TER
+
     metric: Any
     if name == "bleu":
         metric = BLEU(tokenize=tokenize, force=True)
