@@ -1,5 +1,6 @@
 """Making and saving figures in which users' words appear as typed."""
 
+import contextlib
 import functools
 import io
 import logging
@@ -12,6 +13,8 @@ import matplotlib
 from matplotlib import figure, font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from jaxmt.system import files
 
@@ -25,19 +28,35 @@ log = logging.getLogger(__name__)
 class Figure(figure.Figure):
     """One that a notebook shows even if pyplot was never imported."""
 
+    skips_rehearsal = False
+
     def __init__(self, width: float, height: float) -> None:
         super().__init__((width, height), layout="constrained")
+
+    def draw(self, renderer: RendererBase) -> None:
+        """`savefig` draws twice: with no output, only to run the layout engine, and then with the
+        engine off. The first time needs no more than the engine."""
+        engine = self.get_layout_engine()
+        if self.skips_rehearsal and self.axes and isinstance(engine, ConstrainedLayoutEngine):
+            with contextlib.suppress(ValueError):  # as matplotlib does
+                engine.execute(self)
+        else:
+            super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
         return render(self, "png", dpi=100)
 
 
-def render(drawing: figure.Figure, suffix: str, dpi: int = 200) -> bytes:
+def render(drawing: Figure, suffix: str, dpi: int = 200) -> bytes:
     """An SVG keeps its text as text, for the browser's fonts."""
     stream = io.BytesIO()
     with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        drawing.savefig(stream, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
+        drawing.skips_rehearsal = matplotlib.rcParams["savefig.bbox"] != "tight"
+        try:
+            drawing.savefig(stream, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
+        finally:
+            drawing.skips_rehearsal = False
     return stream.getvalue()
 
 
