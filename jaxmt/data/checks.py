@@ -1,6 +1,7 @@
 """What a careful reader would notice in a corpus. Each check's cost is linear in its size."""
 
 import collections
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -45,7 +46,7 @@ def in_training(side: Side, used: np.ndarray, splits: Texts, tags: Sequence[str]
 
 def unknown_share(tokenizer: WordTokenizer, lines: Iterable[str]) -> float:
     """The mean over the words of how much of each the vocabulary lacks."""
-    counts = collections.Counter(word for line in lines for word in line.split())
+    counts = collections.Counter(itertools.chain.from_iterable(map(str.split, lines)))
     unknown = sum(count * tokenizer.unknown_share(word) for word, count in counts.items())
     return unknown / (counts.total() or 1)
 

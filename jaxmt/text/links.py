@@ -99,9 +99,9 @@ def _owners(typed: str, split: str) -> list[int]:
     def ends(words: list[str]) -> list[int]:
         return list(itertools.accumulate(sum(c > " " for c in _apart(x)) for x in words))
 
-    words = ends(typed.split())
     if typed.split() == split.split():
-        return list(range(len(words)))
+        return list(range(len(typed.split())))
+    words = ends(typed.split())
     return [min(bisect.bisect_left(words, end), len(words) - 1) for end in ends(_tokens(split))]
 
 

@@ -54,6 +54,6 @@ def unspaced_script(lines: Sequence[str]) -> str | None:
 def piece_mark(lines: Sequence[str]) -> tuple[str, str] | None:
     """The mark, and how to undo it, if over one line in fifty is cut into subwords."""
     for mark, (pattern, remedy) in _PIECE_MARKS.items():
-        if 50 * sum(bool(pattern.search(line)) for line in lines) > len(lines):
+        if 50 * sum(bool(pattern.search(x)) for x in lines if mark in x) > len(lines):
             return mark, remedy
     return None

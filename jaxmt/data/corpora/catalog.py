@@ -8,7 +8,6 @@ from jaxmt.data.synthetic import toy
 from jaxmt.system.errors import InputError
 from jaxmt.text import compression
 from jaxmt.text.lines import Text
-from jaxmt.text.links import as_line
 
 LANGUAGE = "{lang}"  # in a path, stands for each language's code
 
@@ -70,8 +69,7 @@ def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location |
     pairs = toy.generate()[split]
     lines = {"en": [pair.english for pair in pairs], "de": [pair.german for pair in pairs]}
     texts = [Text(f"the toy corpus's {split}.{code}", lines[code]) for code in languages]
-    forward = languages[0] == "en"
-    links = [as_line((i, j) if forward else (j, i) for i, j in pair.links) for pair in pairs]
+    links = toy.link_lines(split, from_english=languages[0] == "en")
     return Location(f"toy {split}", True, texts, Text(f"the toy corpus's {split}.links", links))
 
 

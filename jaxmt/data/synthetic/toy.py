@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from jaxmt.data.synthetic import toy_lexicon as lexicon
+from jaxmt.text.links import as_line
 
 SIZES = {"train": 12_000, "dev": 300, "test": 500}
 MIN_WORDS, MAX_WORDS = 3, 40
@@ -162,3 +163,9 @@ def generate() -> dict[str, list[Pair]]:
     # Short sentences run out first, so the splits are dealt at random, not in order of creation.
     dealt = iter(sorted(pairs.values(), key=lambda _: grammar.uniform()))
     return {split: [next(dealt) for _ in range(size)] for split, size in SIZES.items()}
+
+
+@functools.cache
+def link_lines(split: str, from_english: bool) -> list[str]:
+    pairs = generate()[split]
+    return [as_line(x.links if from_english else ((j, i) for i, j in x.links)) for x in pairs]

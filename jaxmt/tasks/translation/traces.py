@@ -111,7 +111,7 @@ def links(
     if owners:
         source, target = (np.equal.outer(x, range(max(x, default=-1) + 1)) for x in owners)
         steps = target.T @ steps @ source
-    return [(int(step.argmax()), j) for j, step in enumerate(steps) if step.any()]
+    return [(int(steps[j].argmax()), j) for j in np.flatnonzero(steps.any(axis=1)).tolist()]
 
 
 def word_links(
