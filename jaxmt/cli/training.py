@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
+from jaxmt.cli.garbage import seldom_collected
 from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
 from jaxmt.metrics.applications import as_text
 from jaxmt.metrics.tables import WARNING
@@ -66,13 +67,7 @@ def sweep_run(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.workdir or _default_folder(arguments.config))
     options = {"seeds": arguments.seeds, "only": arguments.only, "grid": _grid(arguments.grid)}
     if arguments.dry_run:
-        plan, settings = make_plan(arguments.config, arguments.overrides, **options, folder=folder)
-        if arguments.mirror is not None:
-            sweeps.check_mirror(arguments.mirror, arguments.executor)
-            preview(folder.path, arguments.mirror, plan.name)
-        trials = dry_run(folder, plan, arguments.retry, settings.plugin)
-        print(json.dumps({"trials": trials}) if arguments.json else listings.costs(trials))
-        return 0
+        return _dry_run(arguments, folder, options)
     _join_hosts(arguments)
     report = sweeps.sweep(
         arguments.config,
@@ -94,6 +89,17 @@ def sweep_run(arguments: Namespace) -> int:
     return _exit_code(report)
 
 
+@seldom_collected()
+def _dry_run(arguments: Namespace, folder: SweepFolder, options: dict[str, Any]) -> int:
+    plan, settings = make_plan(arguments.config, arguments.overrides, **options, folder=folder)
+    if arguments.mirror is not None:
+        sweeps.check_mirror(arguments.mirror, arguments.executor)
+        preview(folder.path, arguments.mirror, plan.name)
+    trials = dry_run(folder, plan, arguments.retry, settings.plugin)
+    print(json.dumps({"trials": trials}) if arguments.json else listings.costs(trials))
+    return 0
+
+
 def sweep_evaluate(arguments: Namespace) -> int:
     shortcuts = {"data.test": arguments.test, "decode.beam_size": arguments.beam}
     overrides = arguments.overrides | {k: v for k, v in shortcuts.items() if v is not None}
@@ -108,6 +114,7 @@ def sweep_evaluate(arguments: Namespace) -> int:
     return _exit_code(report)
 
 
+@seldom_collected()
 def sweep_report(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.folder)
     report = explanation.report(

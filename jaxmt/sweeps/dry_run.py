@@ -3,14 +3,30 @@
 import logging
 from typing import Any
 
+from ml_collections import ConfigDict
+
+from jaxmt.config import plugins
+from jaxmt.config.merging import Settings, flatten
+from jaxmt.config.settings import matching
 from jaxmt.data.corpora import tfds
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.planning import Corpora, schedule
-from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.tasks.checks import settled
+from jaxmt.tasks.costs import Cost
 from jaxmt.tasks.held_out import load_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.training.schedules import total_steps
+
+# Settings that a grid often varies, and that change neither an update's cost nor their number in
+# an epoch. Rows that differ in no others have their model's shapes worked out once.
+COSTLESS = frozenset(
+    matching(
+        "model.*dropout model.weight_noise model.init model.init_range train.learning_rate "
+        "train.adam_* train.schedule train.warmup_steps train.decay_* train.clip_norm "
+        "train.weight_decay train.label_smoothing train.patience"
+    )
+)
 
 log = logging.getLogger(__name__)
 
@@ -19,18 +35,23 @@ def dry_run(folder: SweepFolder, plan: Plan, retry: bool, plugin: str) -> list[d
     """Checks all that a sweep would, except a TFDS corpus that is yet to be fetched."""
     corpora = Corpora()
     trained = [row for row in plan.rows if not row.reuses]
-    trials = [make_trial(folder, row, seed, plugin) for row in trained for seed in row.seeds]
-    unread = {t.config.data.corpus for t in trials if _unread(t)}
+    unread = {row.config["data.corpus"] for row in trained if _unread(row.config)}
     for corpus in sorted(unread):
         log.warning("%s has not been fetched, so it is unchecked and its size assumed", corpus)
-    if not unread:
+    if unread:
+        trials = [trial for row in trained for trial in make_trials(folder, row, plugin)]
+    else:
         trials = [x for x in schedule(folder, plan, retry, corpora, plugin)[1] if not x.reuses]
+
+    known: dict[str, tuple[Cost, int]] = {}
 
     def cost_of(trial: Trial) -> dict[str, Any]:
         config = settled(trial.config, trial.run)
-        if _unread(trial):
-            load_held_out(config, own_only=True)
-        cost, per_epoch = task_of(config).cost(None if _unread(trial) else corpora.of(config))
+        if (key := _cost_key(config)) not in known:
+            if _unread(config):
+                load_held_out(config, own_only=True)
+            known[key] = task_of(config).cost(None if _unread(config) else corpora.of(config))
+        cost, per_epoch = known[key]
         steps = cost.parameters and total_steps(config.train, per_epoch) or None
         flops = steps and cost.flops_per_update and steps * cost.flops_per_update
         return {**cost._asdict(), "steps": steps, "flops": flops}
@@ -40,8 +61,16 @@ def dry_run(folder: SweepFolder, plan: Plan, retry: bool, plugin: str) -> list[d
     return [{"trial": trial.name, **costs[trial.run.path.parent]} for trial in trials]
 
 
-def _unread(trial: Trial) -> bool:
-    data = trial.config.data
-    if data.train or not data.corpus.startswith(tfds.PREFIX):
+def _cost_key(config: ConfigDict) -> str:
+    """Equal for configs whose updates cost the same. A plugin may make anything of a setting."""
+    free = () if plugins.in_use(config) else COSTLESS
+    return str([item for item in flatten(config).items() if item[0] not in free])
+
+
+def _unread(settings: Settings) -> bool:
+    corpus = settings["data.corpus"]
+    if settings["data.train"] or not corpus.startswith(tfds.PREFIX):
         return False
-    return not tfds.is_exported(data.corpus, (data.source_lang, data.target_lang))
+    return not tfds.is_exported(
+        corpus, (settings["data.source_lang"], settings["data.target_lang"])
+    )

@@ -18,7 +18,7 @@ from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
 from jaxmt.sweeps.merge_rows import lead
 from jaxmt.system.errors import InputError
-from jaxmt.tasks.active_settings import has_effect
+from jaxmt.tasks.active_settings import effective, has_effect
 from jaxmt.tasks.checks import resolve
 
 Grid = Mapping[str, Sequence[Any]]
@@ -67,8 +67,8 @@ def expand(
     models = {_model(row) for row, as_defined in crossed if as_defined}
     rows: dict[str, Row] = {}
     for row, as_defined in crossed:
-        if as_defined or _model(row) not in models:
-            models.add(_model(row))
+        if (model := _model(row)) not in models or as_defined:
+            models.add(model)
             if rows.setdefault(row.name, row).config != row.config:
                 raise InputError(f"the grid gives two different rows the name {row.name}")
     if not rows:
@@ -147,8 +147,7 @@ def _check_alphabets(row: Row, members: Sequence[Row]) -> None:
 
 
 def _model(row: Row) -> tuple:
-    settings = (item for item in row.config.items() if has_effect(item[0], row.config))
-    return *settings, *(("reuses", name) for name in row.reuses)
+    return *effective(row.config).items(), *(("reuses", name) for name in row.reuses)
 
 
 def _check_names(definitions: Sequence[RowDefinition]) -> None:

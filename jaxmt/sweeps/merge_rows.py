@@ -1,12 +1,13 @@
 """Merging a command's rows with those that a sweep has already, and deciding which train."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from jaxmt.runs.sweep_folder import Row, SweepFolder
 from jaxmt.system.errors import InputError
-from jaxmt.tasks.active_settings import has_effect
+from jaxmt.tasks.active_settings import effective
 
 
 def lead(members: Sequence[Row]) -> Row:
@@ -27,22 +28,25 @@ def merge_rows(folder: SweepFolder, wanted: Sequence[Row]) -> tuple[list[Row], d
     # The rows that are known to train, and so can be reused.
     trained = [name for name in begun if not stored[name].reuses]
 
+    outlines = {name: _Outline(row) for name, row in rows.items()}
+
     for row in wanted:
+        own = _Outline(row)
         before = list(stored[row.name].reuses) if row.name in begun else None
         reuses = [name for member in row.reuses for name in rows[member].reuses or [member]]
         if not reuses and before is None:
-            reuses = [name for name in trained if _only_decodes_otherwise(row, rows[name])][:1]
+            reuses = [name for name in trained if own.only_decodes_otherwise(outlines[name])][:1]
         elif not reuses and before and not before[1:]:
             # Whatever has changed is the member's to accept, as a longer run, or to refuse.
             member = rows[before[0]]
             if member.name not in given:
-                member = dataclasses.replace(member, config=member.config | _training(row))
-            if _training(member) == _training(row):
-                rows[member.name], reuses = member, before
+                member = dataclasses.replace(member, config=member.config | dict(own.training))
+            if (outline := _Outline(member)).training == own.training:
+                rows[member.name], outlines[member.name], reuses = member, outline, before
         if before is not None and before != reuses:
             origin = f"the runs of {' and '.join(before)}" if before else "runs of its own"
             raise InputError(f"the row {row.name} was made from {origin}; give it another name")
-        rows[row.name] = dataclasses.replace(row, reuses=reuses)
+        rows[row.name], outlines[row.name] = dataclasses.replace(row, reuses=reuses), own
         trained += [] if reuses else [row.name]
         for name in reuses:
             asked.setdefault(name, set()).update(row.seeds)
@@ -57,19 +61,33 @@ def merge_rows(folder: SweepFolder, wanted: Sequence[Row]) -> tuple[list[Row], d
     return list(map(finished, rows.values())), asked
 
 
-def _only_decodes_otherwise(row: Row, other: Row) -> bool:
-    """Not if a dev output's score picks the checkpoint, since that depends on decoding."""
-    alike = _training(row) == _training(other) and row.config["train.best_metric"] == "perplexity"
-    return alike and _effective(row.config) != _effective(other.config)
+class _Outline:
+    """A row's settings that have an effect, in a form that is quick to compare with every row's."""
+
+    def __init__(self, row: Row) -> None:
+        self._config = row.config
+
+    @functools.cached_property
+    def training(self) -> tuple[tuple[str, Any], ...]:
+        return tuple(sorted(x for x in effective(self._config).items() if not _decodes(x[0])))
+
+    @functools.cached_property
+    def _digest(self) -> int:
+        return hash(self.training)
+
+    def only_decodes_otherwise(self, other: "_Outline") -> bool:
+        """Not if a dev output's score picks the checkpoint, since that depends on decoding."""
+        return (
+            self._digest == other._digest
+            and self.training == other.training
+            and self._config["train.best_metric"] == "perplexity"
+            and effective(self._config) != effective(other._config)
+        )
 
 
-def _effective(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if has_effect(key, settings)}
-
-
-def _training(row: Row) -> dict[str, Any]:
-    return {k: value for k, value in _effective(row.config).items() if not k.startswith("decode.")}
+def _decodes(key: str) -> bool:
+    return key.startswith("decode.")
 
 
 def _decoding(row: Row) -> dict[str, Any]:
-    return {key: value for key, value in row.config.items() if key.startswith("decode.")}
+    return {key: value for key, value in row.config.items() if _decodes(key)}

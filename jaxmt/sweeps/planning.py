@@ -15,7 +15,7 @@ from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import reuse
 from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.merge_rows import merge_rows
-from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.system import notices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
@@ -107,22 +107,29 @@ def schedule(
         raise InputError("one table has one decode.metric")
     corpora = corpora or Corpora()
     trials, warnings = [], []
-    for row in rows:
-        for seed in row.seeds if row.reuses or row.name in asked else ():
-            trial = make_trial(folder, row, seed, plugin)
+    for row in (row for row in rows if row.reuses or row.name in asked):
+        is_checked = False  # whether a trial with no folder has passed, which all such then would
+        for trial in make_trials(folder, row, plugin):
+            is_asked = trial.config.seed in asked.get(row.name, ())
+            is_new = is_asked and not trial.run.path.exists()
+            if is_new and is_checked:
+                trials.append(trial)
+                continue
             plugins.check(trial.config)
-            config = trial.config if row.reuses else settled(trial.config, trial.run)
             if row.reuses:
                 if not trial.run.exists():
                     check_dictionary(trial.config, functools.partial(corpora.of, trial.config))
                 trials += [trial] * reuse.is_due(trial)
+                continue
+            data = corpora.of(config := settled(trial.config, trial.run))
             # A row's seeds share their settings: to lengthen the row is to lengthen them all.
-            elif has_work_left(trial.run, config, corpora.of(config), retry) and (
-                seed in asked[row.name] or trial.run.changes(trial.config)
+            if has_work_left(trial.run, config, data, retry) and (
+                is_asked or trial.run.changes(trial.config)
             ):
                 trials.append(trial)
+                is_checked |= is_new
                 with contextlib.suppress(InputError):  # a damaged trial fails alone, and says why
-                    warnings += corpora.of(config).check(config, trial.run).warnings
+                    warnings += data.check(config, trial.run).warnings
     notices.show(warnings)
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)

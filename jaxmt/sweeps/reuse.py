@@ -8,7 +8,7 @@ from jaxmt.config.merging import merge
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import file_checksums
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.system import hosts
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
@@ -32,7 +32,7 @@ def is_due(trial: Trial) -> bool:
 def resting_on(trials: Sequence[Trial], folder: SweepFolder, plan: Plan) -> list[Trial]:
     """The trials whose scores these will outdate."""
     paths = {trial.run.path for trial in trials}
-    others = (make_trial(folder, x, seed) for x in plan.rows if x.reuses for seed in x.seeds)
+    others = (other for row in plan.rows if row.reuses for other in make_trials(folder, row))
     return [other for other in others if any(run.path in paths for run in other.members())]
 
 

@@ -8,7 +8,7 @@ from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.folders import in_use
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps.slurm_queue import Job, Queue
-from jaxmt.sweeps.trials import Trial, make_trial
+from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.system import files, scheduler
 from jaxmt.training.schedules import total_steps
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def status(folder: SweepFolder) -> list[dict[str, Any]]:
     files.refresh(folder.path, depth=3)
     rows, jobs = folder.plan().rows, _jobs(Queue(folder))
-    trials = [(row, make_trial(folder, row, seed)) for row in rows for seed in row.seeds]
+    trials = ((row, trial) for row in rows for trial in make_trials(folder, row))
     return [
         {"row": row.name, "seed": trial.config.seed, **_trial_status(trial, jobs.get(trial.name))}
         for row, trial in trials

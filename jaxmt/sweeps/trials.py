@@ -1,5 +1,6 @@
 """A trial: one row at one seed, in its run folder."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.merging import convert
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Row, SweepFolder
 from jaxmt.tasks.checks import resolve
@@ -40,6 +42,17 @@ def trial_name(row: Row, seed: int) -> str:
 def make_trial(folder: SweepFolder, row: Row, seed: int, plugin: str = "") -> Trial:
     config = resolve(row.config, {"seed": seed, "plugin": plugin})
     return Trial(trial_name(row, seed), folder.run(row, seed), config, reuses=row.reuses)
+
+
+def make_trials(folder: SweepFolder, row: Row, plugin: str = "") -> list[Trial]:
+    """`make_trial` at each of the row's seeds. Their configs are resolved once and share their
+    sections, so `merge` one to change it."""
+    config, trials = resolve(row.config, {"plugin": plugin}), []
+    for seed in row.seeds:
+        own = copy.copy(config)
+        own["seed"] = convert("seed", seed)
+        trials.append(Trial(trial_name(row, seed), folder.run(row, seed), own, reuses=row.reuses))
+    return trials
 
 
 def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:

@@ -23,9 +23,23 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
     if is_option(key):
         slots = [slot for slot in plugins.in_use(settings) if has_effect(slot, settings)]
         return plugins.reads_option(settings, key, slots)
+    return key in _read(settings)
+
+
+def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the settings and options that have an effect."""
+    read = _read(settings)
+    return {
+        key: value
+        for key, value in settings.items()
+        if key in read or is_option(key) and has_effect(key, settings)
+    }
+
+
+def _read(settings: Mapping[str, Any]) -> set[str]:
     chosen = [(x, _part(x, settings[x])) for x in SLOTS]
     chosen += [(x, part) for x, part in SWITCHES.items() if settings[x]]
-    return key in _active(task_type(settings).ignores, tuple(chosen))
+    return _active(task_type(settings).ignores, tuple(chosen))
 
 
 def warn_of_idle(keys: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> None:

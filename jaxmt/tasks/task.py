@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
-from jaxmt.config.merging import Settings
+from jaxmt.config.merging import Settings, flatten
 from jaxmt.config.settings import split_paths
 from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
@@ -127,7 +127,7 @@ class Task:
 
     def data_key(self) -> tuple:
         """Equal for two configs that can share what `open_data` gives."""
-        return type(self), str(self.config.data), self.config.train.evaluate
+        return type(self), str(flatten(self.config.data)), self.config.train.evaluate
 
     # The model
 

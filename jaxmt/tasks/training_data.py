@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxmt.config.merging import flatten
 from jaxmt.config.settings import listed
 from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner
 from jaxmt.data.batches import Layout, TrainingBatches
@@ -240,4 +241,5 @@ def _weighted(used: np.ndarray, sizes: Sequence[int], weights: str) -> np.ndarra
 
 
 def _vocabulary_key(config: ConfigDict) -> str:
-    return str([config.data, config.options, *(config[key] for key in vocabularies.READS)])
+    sections = flatten(config.data), flatten(config.options)
+    return str([*sections, *(config[key] for key in vocabularies.READS)])

@@ -1,0 +1,74 @@
+"""What planning does once for a row or a model, against doing it for every trial."""
+
+import pytest
+
+from jaxmt.config.merging import flatten, merge
+from jaxmt.config.settings import SETTINGS
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps import dry_run
+from jaxmt.sweeps.planning import Corpora, make_plan, schedule
+from jaxmt.sweeps.trials import make_trial, make_trials
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.active_settings import effective, has_effect
+from jaxmt.tasks.task import task_of
+
+
+def plan_of(overrides, only="*", grid=None):
+    return make_plan("luong", overrides, [1, 2, 3], only, grid or {})[0]
+
+
+def test_a_rows_trials_are_those_made_one_by_one(tmp_path):
+    folder = SweepFolder(tmp_path)
+    for row in plan_of({}).rows:
+        expected = [make_trial(folder, row, seed, "parts.py") for seed in row.seeds]
+        for ours, theirs in zip(make_trials(folder, row, "parts.py"), expected, strict=True):
+            assert ours.config == theirs.config and ours.to_json() == theirs.to_json()
+
+
+def test_the_effective_settings_are_those_that_each_have_an_effect():
+    plugged = {"options.size": 3}, {"options.size": 3, "model.cell": "plugin:Cell"}
+    for settings in *(x.config for x in plan_of({}).rows), *map(flatten, map(merge, plugged)):
+        assert effective(settings) == {k: x for k, x in settings.items() if has_effect(k, settings)}
+
+
+def test_a_later_seeds_folder_is_checked_though_a_new_seed_has_passed(tiny, tmp_path):
+    (tmp_path / "global-dot" / "seed-3" / "checkpoints").mkdir(parents=True)
+    with pytest.raises(InputError, match="seed-3 holds a sweep or other checkpoints"):
+        schedule(SweepFolder(tmp_path), plan_of(tiny, "global-dot"))
+
+
+def test_rows_that_share_a_cost_get_what_each_would_alone(tiny, tmp_path, monkeypatch):
+    grid = {"train.learning_rate": [0.1, 0.2], "train.batch_size": [8, 16], "train.clip_norm": [1]}
+    given = {key: value for key, value in tiny.items() if key not in grid}
+    arguments = SweepFolder(tmp_path), plan_of(given, "global-[dg]*", grid), False, ""
+    shared = dry_run.dry_run(*arguments)
+    monkeypatch.setattr(dry_run, "COSTLESS", ())
+    assert len(shared) == 24 and shared == dry_run.dry_run(*arguments)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {},
+        {"model.encoder": "transformer", "model.decoder": "transformer"},
+        {
+            "model.encoder": "none",
+            "model.attention.window": "none",
+            "data.dev": "",
+            "data.test": "",
+        },
+    ],
+)
+def test_no_costless_setting_changes_a_cost(tiny, model):
+    def other(setting):
+        if setting.choices:
+            return setting.choices[-1]
+        return setting.default + 1 if isinstance(setting.default, int) else 0.25
+
+    if model.get("model.encoder") == "none":
+        model = model | {"data.train": tiny["data.train"] + ".en"}
+    first, corpora = merge(tiny, model), Corpora()
+    second = merge(first, {key: other(SETTINGS[key]) for key in dry_run.COSTLESS})
+    assert all(first[key] != second[key] for key in dry_run.COSTLESS)
+    costs = [task_of(config).cost(corpora.of(config)) for config in (first, second)]
+    assert costs[0] == costs[1]
