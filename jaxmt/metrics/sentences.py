@@ -39,7 +39,7 @@ def bleu_of_each(counts: np.ndarray, single: bool = False) -> np.ndarray:
     logs = _each(math.log, np.where(matched > 0, 100 * matched / total, halved)) * has
     orders = np.maximum(has.sum(axis=0), 1) if single else len(has)
     brevity = _each(math.exp, np.minimum(1 - reference / np.maximum(length, 1), 0))
-    scores = brevity * _each(math.exp, sum(logs) / orders)
+    scores = brevity * _each(math.exp, functools.reduce(np.add, logs) / orders)
     is_scored = matched.any(axis=0) & has[0 if single else -1]
     return np.where(is_scored, scores, 0.0).reshape(counts.shape[:-1])
 
