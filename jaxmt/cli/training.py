@@ -114,7 +114,6 @@ def sweep_evaluate(arguments: Namespace) -> int:
     return _exit_code(report)
 
 
-@seldom_collected()
 def sweep_report(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.folder)
     report = explanation.report(
