@@ -1,5 +1,6 @@
 """A record of what produced a run."""
 
+import functools
 import importlib.metadata
 import platform
 import subprocess
@@ -32,6 +33,7 @@ def make_manifest(**facts: Any) -> dict[str, Any]:
     }
 
 
+@functools.cache
 def _version(package: str) -> str | None:
     try:
         return importlib.metadata.version(package)
@@ -39,8 +41,10 @@ def _version(package: str) -> str | None:
         return None
 
 
+@functools.cache
 def _commit() -> str | None:
-    """jaxmt's own commit, if it runs from a checkout."""
+    """jaxmt's own commit, if it runs from a checkout. A process keeps to the first that it finds,
+    as it does to the code that it has loaded."""
     checkout = Path(__file__).parents[2]
     if not (checkout / ".git").exists():
         return None

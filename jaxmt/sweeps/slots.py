@@ -1,6 +1,8 @@
 """Dividing this machine between trials: a share of the cores, or of the GPUs."""
 
 import dataclasses
+import importlib.metadata
+import importlib.util
 import itertools
 import os
 import subprocess
@@ -9,7 +11,8 @@ import sys
 from jaxmt.system.errors import InputError
 
 _PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
-_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # or one process takes most of a GPU
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_ON_DEMAND = {_PREALLOCATE: "false"}  # or one process takes most of a GPU
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,10 +25,17 @@ class Slot:
     processes: int = 1
     rank: int = 0
 
+    def keeps_its_process(self) -> bool:
+        """From one trial to the next. Hosts can be joined only once, and a process that takes a
+        GPU's memory on demand never gives any back to those that share the GPU."""
+        preallocates = (os.environ | self.environment).get(_PREALLOCATE, "true")
+        on_demand = not self.cores and preallocates.lower() in ("false", "0")
+        return not (self.coordinator or on_demand)
+
 
 def find_slots(most: int, devices_per_trial: int, share: bool = False) -> list[Slot]:
     """At most `most` slots. With `share`, there may be more of them than GPUs."""
-    platform, count = _probe()
+    platform, count = ("cpu", 1) if devices_per_trial <= 1 and _is_plain_cpu() else _probe()
     if devices_per_trial > count:
         raise InputError(f"train.devices is {devices_per_trial}, but JAX sees only {count}")
     if platform == "gpu":
@@ -51,6 +61,18 @@ def cpu_slots(cores: list[int], most: int) -> list[Slot]:
     count = min(most, len(cores))
     shares = [cores[i * len(cores) // count : (i + 1) * len(cores) // count] for i in range(count)]
     return [Slot(f"CPU core {','.join(map(str, share))}", share) for share in shares]
+
+
+def _is_plain_cpu() -> bool:
+    """Whether JAX has no other backend to find, and no setting that it could refuse to start on."""
+    named = {name for name in os.environ if name.startswith(("JAX_", "XLA_", "PJRT_", "TPU_"))}
+    if os.environ.get("JAX_PLATFORMS") == "cpu":
+        return named == {"JAX_PLATFORMS"}
+    return not (
+        named
+        or any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+        or importlib.metadata.entry_points(group="jax_plugins")
+    )
 
 
 def _probe() -> tuple[str, int]:
