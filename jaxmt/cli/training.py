@@ -9,7 +9,6 @@ from typing import Any
 
 from jaxmt.analysis import explanation, formats
 from jaxmt.cli import listings
-from jaxmt.cli.garbage import seldom_collected
 from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
 from jaxmt.metrics.applications import as_text
 from jaxmt.metrics.tables import WARNING
@@ -89,7 +88,6 @@ def sweep_run(arguments: Namespace) -> int:
     return _exit_code(report)
 
 
-@seldom_collected()
 def _dry_run(arguments: Namespace, folder: SweepFolder, options: dict[str, Any]) -> int:
     plan, settings = make_plan(arguments.config, arguments.overrides, **options, folder=folder)
     if arguments.mirror is not None:

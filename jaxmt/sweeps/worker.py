@@ -27,6 +27,7 @@ def main() -> None:
     if job["cores"] and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, job["cores"])
     process.set_up()
+    process.own()
     # Input is read all the time, so that the sweep's end is noticed in the middle of a trial.
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_pass_on, args=(lines, jobs), daemon=True).start()

@@ -57,7 +57,7 @@ def own() -> None:
     """For a process that runs nothing but jaxmt, as it starts."""
     stored.turn_on()
     # Importing and tracing make millions of objects that stay, which each collection would visit.
-    gc.set_threshold(100_000)
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 

@@ -10,33 +10,42 @@ import jax
 
 from jaxmt.system import stored
 
-# For a program whose arguments hold fewer numbers than this, compiling takes most of the time.
+# For a program with fewer weights than this, compiling takes about as long as all of its calls.
 SMALL = 2**20
+
+# XLA's older code generator takes a third less time, and leaves some long loops unvectorised.
+# These were compared on JAX 0.10 only.
+_QUICKER = {"xla_cpu_use_fusion_emitters": False, "xla_llvm_disable_expensive_passes": True}
 
 
 def jit(
-    function: Callable, deterministic: bool = False, small: bool = False, **options: Any
+    function: Callable,
+    deterministic: bool = False,
+    small: bool = False,
+    once: bool = False,
+    **options: Any,
 ) -> Callable:
-    """`jax.jit`, with less work for a CPU's compiler, since the time goes to library kernels.
-    `deterministic` affects only a GPU; other devices already are."""
-    level = 0 if jax.config.values.get("jax_disable_most_optimizations") else 1
-    # XLA's older code generator takes a third less time, and leaves some long loops unvectorised.
-    # It was compared on JAX 0.10 only.
-    older = (
-        {"xla_cpu_use_fusion_emitters": False} if small and jax.__version_info__ < (0, 11) else {}
-    )
+    """`jax.jit`, with less work for a CPU's compiler, since the time goes to library kernels. A
+    `small` program gets still less, and least if it is called only `once`. `deterministic` affects
+    only a GPU; other devices already are."""
+    unoptimised = small and once or jax.config.values.get("jax_disable_most_optimizations")
+    quicker = _QUICKER if small and jax.__version_info__ < (0, 11) else {}
     for_compiler = {
-        "cpu": {"xla_backend_optimization_level": level, **older},
+        "cpu": {"xla_backend_optimization_level": 0 if unoptimised else 1, **quicker},
         "gpu": {"xla_gpu_deterministic_ops": True} if deterministic else None,
     }
     return jax.jit(function, compiler_options=for_compiler.get(jax.default_backend()), **options)
+
+
+def is_small(arrays: Any) -> bool:
+    return sum(x.size for x in jax.tree.leaves(arrays)) < SMALL
 
 
 class Program:
     """Like `jit(function)`, but a shape can be compiled ahead, in any thread. With an `identity`,
     a CPU's program is `stored`, so that a later command need not even import its code.
 
-    `then` is applied to the results.
+    `then` is applied to the results. The `options` are `jit`'s.
     """
 
     def __init__(
@@ -49,7 +58,7 @@ class Program:
     ) -> None:
         self._function, self._then = function, then
         self._identity = identity if jax.default_backend() == "cpu" else None
-        self._jit: Callable = functools.partial(jit, deterministic=deterministic, **options)
+        self._options: dict[str, Any] = {"deterministic": deterministic, **options}
         self._shapes: dict[Any, _Shape] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -63,15 +72,16 @@ class Program:
     def trace(self, *arguments: Any) -> Callable[[], Callable]:
         """Traces under this thread's JAX settings. Returns what compiles the trace, once."""
         if jax.config.values["jax_disable_jit"]:
-            return lambda: jax.disable_jit()(self._jit(self._function))
+            return lambda: jax.disable_jit()(jax.jit(self._function))
         leaves, structure = jax.tree.flatten(arguments)
         key = structure, tuple(map(jax.typeof, leaves))
         if key not in self._shapes:
-            function, small = self._function, sum(x.size for x in key[1]) < SMALL
+            function = self._function
             if self._identity is not None and stored.is_wanted():
                 export = functools.partial(_exported, function, arguments)
                 function = _revived(*stored.kept((self._identity, key), export))
-            self._shapes[key] = _Shape(self._jit(function, small=small).lower(*arguments))
+            options = {"small": is_small(key[1])} | self._options
+            self._shapes[key] = _Shape(jit(function, **options).lower(*arguments))
         return self._shapes[key].compile
 
 

@@ -19,7 +19,7 @@ from jaxmt.runs.metrics_log import KEYS
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.system import precision
 from jaxmt.system.errors import InputError
-from jaxmt.system.programs import Program
+from jaxmt.system.programs import Program, is_small
 from jaxmt.tasks.identity import identity
 from jaxmt.tasks.vocabularies import with_plugin
 
@@ -88,8 +88,11 @@ class Network:
 
             return jax.tree.map_with_path(draw, self.weight_shapes)
 
-        program = Program(initialise, identity=self.identity and (self.identity, "initialise"))
-        return program(key, target_counts)
+        identity, small = (
+            self.identity and (self.identity, "initialise"),
+            is_small(self.weight_shapes),
+        )
+        return Program(initialise, identity=identity, small=small, once=True)(key, target_counts)
 
     def first_carry(self, rows: int = 0) -> Any:
         """What one update hands to the next, besides the weights."""

@@ -16,7 +16,7 @@ from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system import hosts
-from jaxmt.system.programs import jit
+from jaxmt.system.programs import Program, jit
 from jaxmt.tasks import scoring
 from jaxmt.tasks.network import Weights
 from jaxmt.tasks.task import task_of
@@ -68,9 +68,9 @@ class Trainer:
 
     def _begin(self, pairs: EncodedPairs) -> tuple[TrainState, Progress]:
         if not (weights := given_weights(self.config, self.network.weight_shapes)):
-            key = random_key(self.config.seed, INITIALISATION)
+            key = jit(random_key, small=True, once=True)(self.config.seed, INITIALISATION)
             weights = self.network.initial_weights(key, pairs.target_counts())
-        state = jit(functools.partial(first_state, self.network))(weights)
+        state = Program(functools.partial(first_state, self.network), once=True)(weights)
         return self.engine.devices.place(state), Progress()
 
     def _resume(self, step: int, best: int) -> tuple[TrainState, Progress]:

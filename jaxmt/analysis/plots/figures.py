@@ -29,6 +29,7 @@ class Figure(figure.Figure):
     """One that a notebook shows even if pyplot was never imported."""
 
     skips_rehearsal = False
+    is_laid_out = False  # while it is being saved in one format after another
 
     def __init__(self, width: float, height: float) -> None:
         super().__init__((width, height), layout="constrained")
@@ -39,7 +40,8 @@ class Figure(figure.Figure):
         engine = self.get_layout_engine()
         if self.skips_rehearsal and self.axes and isinstance(engine, ConstrainedLayoutEngine):
             with contextlib.suppress(ValueError):  # as matplotlib does
-                engine.execute(self)
+                if not self.is_laid_out:
+                    engine.execute(self)
         else:
             super().draw(renderer)
 
@@ -66,6 +68,8 @@ def save_for_paper(figures: Mapping[str, Figure | None], folder: Path) -> int:
     for name, drawing in drawn.items():
         for suffix in PAPER_FORMATS:
             files.write_bytes(folder / f"{name}.{suffix}", render(drawing, suffix))
+            drawing.is_laid_out = True
+        drawing.is_laid_out = False
     return len(drawn)
 
 
