@@ -91,3 +91,14 @@ def test_bucket_limits_leave_the_least_padding(count):
     limits = bucket_limits(lengths, count)
     assert len(limits) <= count
     assert padded(limits) == min(padded([*choice, longest]) for choice in choices)
+
+
+@pytest.mark.parametrize("tokens", [0, 100])
+def test_new_shapes_are_the_first_batches_of_each_shape_in_the_rest_of_an_epoch(tokens):
+    made, _ = batches(tokens=tokens)
+    epoch = made.steps_per_epoch
+    for start, stop in (0, 3 * epoch), (epoch + 2, epoch + 5), (epoch - 1, epoch + 4):
+        steps = range(start, min(stop, (start // epoch + 1) * epoch))
+        shapes = [tuple(x.shape for x in made[step]) for step in steps]
+        expected = sorted({steps[shapes.index(shape)] for shape in shapes})
+        assert made.new_shapes(start, stop) == expected

@@ -6,7 +6,8 @@ from pathlib import Path
 import jax
 import pytest
 
-from experiments.benchmark.processes import Command, Training, in_turns, run
+from experiments.benchmark.processes import Command, Training, in_turns, race, run
+from experiments.benchmark.targets import verdicts
 from experiments.benchmark.workload import Workload
 from jaxmt.tasks.translation.network import TranslationNetwork
 
@@ -34,6 +35,14 @@ def test_a_program_that_fails_or_ends_early_stops_the_benchmark_with_its_output(
         run(python("1 / 0"))
     with pytest.raises(SystemExit, match="turn 0"):
         in_turns({"a": Training(python("print('turn', 0)"), "turn", lambda _: 1)}, 1, 1)
+
+
+def test_a_race_compares_medians_and_a_target_is_judged_only_if_it_was_measured():
+    ours, theirs = iter([(1, 0.1), (2, 0.3), (9, 0.2)]), iter([(1, 1), (1, 1), (5, 1)])
+    figures = race({"jaxmt": ours.__next__, "peer": theirs.__next__}, 3)
+    assert figures["ratios"] == {"peer": 0.5} and figures["jaxmt"]["peak_gigabytes"] == 0.3
+    results = {"search": figures, "trials": {"ratios": {"peer": 1.5}}, "table": {"ratios": {}}}
+    assert [x["met"] for x in verdicts(results).values()] == [False, True]
 
 
 @pytest.mark.slow

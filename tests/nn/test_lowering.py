@@ -58,11 +58,8 @@ class Lowering(Devices):
         self.modules.append(exported.mlir_module())
         return exported.out_tree.unflatten(np.ones(x.shape, x.dtype) for x in exported.out_avals)
 
-    def compile_rows(self, program, deterministic=False, **options):
+    def compile_rows(self, program, deterministic=False, identity=None, **options):
         return functools.partial(self.lower, program, **options)
-
-    def map(self, compiled, batches):
-        return list(map(compiled, batches))
 
 
 @pytest.fixture

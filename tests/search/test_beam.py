@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxmt.metrics.translation import bleu
-from jaxmt.search.beam import _best, beam_search
+from jaxmt.search.beam import beam_search, over_beam
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 A, B = 4, 5
@@ -32,7 +32,7 @@ def search(log_probs, limits, attention=None, mask=None, **options):
 
     fixed = {"width": max(limits) + 1, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
     start = jnp.arange(batch), jnp.zeros(batch, jnp.int32), jnp.array(mask), jnp.array(limits)
-    run = jax.jit(lambda: beam_search(stepper, *start, **fixed, **options))
+    run = jax.jit(lambda: beam_search(over_beam(stepper), *start, **fixed, **options))
     found = jax.device_get(run())
     return [
         [
@@ -145,15 +145,3 @@ def test_sentences_that_wait_their_turn_get_the_same_hypotheses(at_once):
     ]
     assert search(*given, at_once=at_once, **options) == expected
     assert [len(hypotheses) for hypotheses in expected] == [2, 2, 0, 2, 2, 2, 2]
-
-
-@pytest.mark.parametrize(("beam", "vocab"), [(1, 130), (5, 64), (5, 1001), (70, 200)])
-def test_picking_in_two_passes_equals_sorting_every_candidate(beam, vocab):
-    rng = np.random.default_rng(beam)
-    so_far, log_probs = (rng.normal(size=s).astype("f") for s in [(6, beam), (6, beam, vocab)])
-    log_probs[0, 0, -beam:] += 10  # all of the best in a prefix's last group
-    totals, parents, words = jax.device_get(jax.jit(_best)(so_far, log_probs))
-    candidates = (so_far[:, :, None] + log_probs).reshape(6, -1)
-    order = np.argsort(-candidates)[:, :beam]
-    assert np.array_equal(parents * vocab + words, order)
-    assert np.array_equal(totals, np.take_along_axis(candidates, order, 1))

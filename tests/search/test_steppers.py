@@ -1,0 +1,50 @@
+"""A search with a model's fast steps equals one with its plain `step`."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxmt.data.batches import pad
+from jaxmt.search.beam import over_beam
+from jaxmt.system.programs import jit
+from jaxmt.tasks.translation import programs, steppers
+from jaxmt.tasks.translation.options import SearchOptions
+from jaxmt.text.tokenizers.words import EOS, PAD
+from tests.nn.models import SOURCES, build
+
+TRANSFORMER = {"encoder": "transformer", "decoder": "transformer", "num_layers": 2}
+TOKENS = pad([*SOURCES, [], [7, 7], [9, 4, 5, 6, 8]], 8, 9)
+
+
+def plain(model, tokens, mask, room, *_):
+    return steppers.Start(over_beam(steppers.plain(model)), *model.start(tokens, mask, room))
+
+
+@pytest.mark.parametrize(
+    ("model", "beam"),
+    [
+        (TRANSFORMER | {"transformer.pre_norm": True, "tie_embeddings": "target"}, 3),
+        pytest.param(TRANSFORMER, 1, marks=pytest.mark.slow),
+        pytest.param(TRANSFORMER | {"encoder": "recurrent"}, 12, marks=pytest.mark.slow),
+        pytest.param(TRANSFORMER, 13, marks=pytest.mark.slow),
+        pytest.param({"attention.window": "local_p"}, 3, marks=pytest.mark.slow),
+    ],
+)
+def test_rows_that_are_reused_and_outputs_that_fill_the_cache(model, beam, monkeypatch):
+    network, weights = build(model)
+    weights["output"].get("project", weights["output"])["bias"][EOS] = -4
+    options = SearchOptions(beam, min(beam, 2), 3.0, 0.1, 1.0, 3)
+
+    def search(at_once):
+        run = jit(lambda w: programs.search(network.model(w), TOKENS, options, at_once), small=True)
+        return jax.device_get(run(weights))
+
+    fast = search(2)
+    monkeypatch.setattr(steppers, "for_beam", plain)
+    expected = search(len(TOKENS))
+    real = (TOKENS != PAD).any(axis=1)
+    assert np.isfinite(fast.scores[real]).all() and not np.isfinite(fast.scores[~real]).any()
+    assert fast.lengths.max() > 6, "so the cache's last part is read"
+    for ours, theirs in zip(fast, expected, strict=True):
+        assert_allclose(ours[real], theirs[real], atol=2e-4)
