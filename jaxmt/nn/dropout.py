@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
+from jaxmt.nn import random_bits
+
 
 @dataclasses.dataclass(frozen=True)
 class Dropout:
@@ -27,7 +29,7 @@ class Dropout:
         if self.keys is None or self.rate == 0:
             return None
         # Random bits are costly on a CPU, so each 32 serve two units.
-        bits = jax.vmap(lambda key: jax.random.bits(key, (length, -(-size // 2))))(self.keys)
+        bits = jax.vmap(lambda key: random_bits.bits(key, (length, -(-size // 2))))(self.keys)
         draws = jnp.concatenate([bits >> 16, bits & 0xFFFF], axis=-1)[..., :size]
         return jnp.where(draws >= round(self.rate * 2**16), 1 / (1 - self.rate), 0.0)
 

@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 import jax
@@ -50,7 +51,7 @@ class _Loop:
     def __init__(self, trainers: Sequence[Trainer], devices: Devices, stops: list[int]) -> None:
         self._trainers, self._stops, self.stopping = trainers, stops, False
         self._shapes: set[tuple] = set()
-        self.compiler = ThreadPoolExecutor(1)
+        self.compiler = futures.ThreadPoolExecutor(1)
         self._rows = devices.own_rows
         first, train = trainers[0], trainers[0].train
         step = functools.partial(
@@ -94,13 +95,16 @@ class _Loop:
         process.release_memory()
 
     def _compile_ahead(self, state: Any, arguments: Sequence[tuple]) -> None:
-        """On another core, while updates go on. An error shows when its shape's turn comes."""
+        """An accelerator goes on training meanwhile. A CPU's updates need the same cores and
+        memory, so it waits, and only traces a shape while another compiles. An error shows when its shape's
+        turn comes."""
         assert isinstance(self._alone, Program)
-        for given in arguments:
-            if self.must_stop():
-                return
-            ready = self.compiler.submit(self._alone.trace(state, *given))
-            ready.add_done_callback(lambda _: process.release_memory())
+        on_cpu = jax.default_backend() == "cpu"
+        with self._compiling(state) if on_cpu else contextlib.nullcontext():
+            wanted = itertools.takewhile(lambda _: not self.must_stop(), arguments)
+            begun = [self.compiler.submit(self._alone.trace(state, *given)) for given in wanted]
+            while on_cpu and futures.wait(begun, 0.2).not_done and not self.must_stop():
+                pass
 
     def _update(self, active: list[Trainer], count: int) -> int:
         """Makes at least one of `count` updates, and returns how many. Batches are made ahead and
@@ -137,10 +141,11 @@ class _Loop:
         coming = []
         if isinstance(update, Program) and not several and cores() > 1:
             steps = active[0].batches.new_shapes(done[0], done[0] + count)
-            coming = [arguments(step - done[0]) for step in steps[1:]]
+            firsts = (arguments(step - done[0]) for step in steps[1:])
+            coming = [x for x in firsts if _shape(x[0]) not in self._shapes]
         pending: collections.deque = collections.deque()
         for made, given in enumerate(prefetch(arguments, range(count)), 1):
-            shape = tuple(map(np.shape, given[0]))
+            shape = _shape(given[0])
             with self._compiling(state) if shape not in self._shapes else contextlib.nullcontext():
                 state, metrics = update(state, *given)
             self._shapes.add(shape)
@@ -155,6 +160,10 @@ class _Loop:
         for index, trainer in enumerate(active):
             trainer.state = _member(state, index) if several else state
         return made
+
+
+def _shape(batch: Any) -> tuple:
+    return tuple(map(np.shape, batch))
 
 
 def _member(tree: Any, index: int) -> Any:

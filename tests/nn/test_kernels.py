@@ -7,6 +7,7 @@ from jax.experimental import rnn
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
+from jaxmt.nn import random_bits
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn.models import LOOSE, build, name
 
@@ -72,3 +73,13 @@ def test_unrolling_reaches_every_loop_and_gives_the_same_update(monkeypatch):
     program = str(three[0].trace(*three[1]).jaxpr)
     assert program.count("unroll=3") == 4 and "unroll=7" not in program
     assert_allclose(outcome(*three), outcome(*one), atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 33)])
+def test_random_bits_written_out_are_jaxs_own(shape):
+    keys = jax.random.split(jax.random.key(3), 4)
+    ours, theirs = (
+        jax.vmap(lambda key, draw=draw: draw(key, shape))(keys)
+        for draw in (random_bits.bits, jax.random.bits)
+    )
+    assert ours.dtype == theirs.dtype and np.array_equal(ours, theirs)

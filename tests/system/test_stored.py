@@ -107,10 +107,14 @@ def command(cache, *arguments, text=""):
 def test_a_second_command_gives_the_same_without_flax_or_orbax(trained, tmp_path):
     lines = ["cats drink milk", "", "see the big dogs"]
     options = "translate", trained, "--nbest=2"
-    (cold, first), (warm, second) = (command(tmp_path, *options, text="\n".join(lines)) for _ in "12")
+    (cold, first), (warm, second) = (
+        command(tmp_path, *options, text="\n".join(lines)) for _ in "12"
+    )
     assert cold == warm and "flax" in first and not {"flax", "orbax.checkpoint"} & second
     for beam in 1, 3:
-        printed = command(tmp_path, "translate", trained, f"--beam={beam}", text="\n".join(lines))[0]
+        printed = command(tmp_path, "translate", trained, f"--beam={beam}", text="\n".join(lines))[
+            0
+        ]
         assert printed.splitlines() == jaxmt.load(trained).translate(lines, beam=beam)
 
 
@@ -119,7 +123,9 @@ def test_a_run_from_another_runs_programs_equals_one_that_traces_its_own(tiny, t
     def train(cache, name, **own):
         settings = tiny | {"train.steps": 8, "train.shapes": 2} | own
         folder = tmp_path / name
-        command(tmp_path / cache, "train", "--config=luong", f"--workdir={folder}", *flags(settings))
+        command(
+            tmp_path / cache, "train", "--config=luong", f"--workdir={folder}", *flags(settings)
+        )
         return flat_weights(folder), len(list((tmp_path / cache).glob("traced/*")))
 
     second = {"seed": 2, "train.learning_rate": 0.003}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -48,6 +49,7 @@ def softmax_grouper(kernel: Float[Array, "size vocab"], bias: Float[Array, " voc
     def grouper(x: Float[Array, "rows size"]) -> Groups:
         logits = vectors @ jnp.pad(x, [(0, 0), (0, 1)], constant_values=1).T
         maxima = logits.reshape(-1, GROUP, len(x)).max(axis=1)
+        maxima = jax.lax.optimization_barrier(maxima)  # or XLA reads all logits again for `top`
         top = maxima.max(axis=0)
         rest = jnp.log(jnp.exp(logits - top).sum(axis=0))
 

@@ -46,6 +46,11 @@ class BeamCache(NamedTuple):
         shapes = ((batch, heads, end - start, head_size) for start, end in itertools.pairwise(cuts))
         return cls(tuple(Part(x.swapaxes(2, 3), x) for x in map(jnp.zeros, shapes)))
 
+    @property
+    def room(self) -> int:
+        assert self.ancestry is not None
+        return self.ancestry.shape[2] // self.ancestry.shape[1]
+
     def attend(
         self, queries: Heads, keys: Heads, values: Heads, step: Int[Array, " batch"]
     ) -> tuple[Heads, "BeamCache"]:

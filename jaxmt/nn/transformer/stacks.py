@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
@@ -47,12 +48,23 @@ class KeysAndValues(NamedTuple):
     keys: Heads
     values: Heads
 
+    @property
+    def room(self) -> int:
+        return self.keys.shape[1]
+
 
 def sinusoids(positions: Int[Array, "..."], size: int) -> Float[Array, "... size"]:
     """Entry 2i is sin(position / 10000^(2i / size)), and entry 2i + 1 is that angle's cosine."""
     entries = jnp.arange(size)
     angles = positions[..., None] / 10000 ** ((entries - entries % 2) / size)
     return jnp.where(entries % 2, jnp.cos(angles), jnp.sin(angles))
+
+
+def sinusoid_table(count: int, size: int) -> np.ndarray:
+    """The first positions' `sinusoids`, as a constant. XLA would work them out for every reader."""
+    entries = np.arange(size)
+    angles = np.arange(count)[:, None] / 10000 ** ((entries - entries % 2) / size)
+    return np.where(entries % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
 class Sublayer(nnx.Module):
@@ -215,9 +227,12 @@ class Stack(nnx.Module):
         empty = jnp.zeros((batch, room, self.heads, self.size // self.heads))
         return (KeysAndValues(empty, empty),) * len(self.layers)
 
-    def enter(self, x: States, positions: Array, dropout: Dropout) -> States:
+    def enter(self, x: States, positions: Array, room: int, dropout: Dropout) -> States:
+        """The positions are less than `room`."""
         x = self.input(x) if self.input else x
-        return dropout.at(0)(x + self.encoded(positions))
+        if self.own_positions:
+            return dropout.at(0)(x + self.encoded(positions))
+        return dropout.at(0)(x + jnp.asarray(sinusoid_table(room, self.size))[positions])
 
     def leave(self, x: States) -> States:
         return self.norm(x) if self.norm else x
@@ -227,7 +242,7 @@ class TransformerEncoder(Stack):
     """Its summary is the mean of its states."""
 
     def __call__(self, x: States, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
-        x = self.enter(x, jnp.arange(x.shape[1])[None], dropout)
+        x = self.enter(x, jnp.arange(x.shape[1])[None], x.shape[1], dropout)
         for depth, layer in enumerate(self.layers):
             attention = layer.self_attention
             x = attention(x, attention.own(x), mask[:, None], dropout.at(1 + 2 * depth))
@@ -296,7 +311,7 @@ class TransformerDecoder(Stack):
     ) -> tuple[States, tuple, Alignment]:
         """The words at those positions. With `caches`, they join the earlier words there."""
         sources, mask = source
-        x, kept = self.enter(x, positions, dropout), []
+        x, kept = self.enter(x, positions, caches[0].room if caches else x.shape[1], dropout), []
         for depth, (layer, seen) in enumerate(zip(self.layers, sources, strict=True)):
             cache = caches[depth] if caches else None
             queries, own = layer.look_back(x, positions, cache, dropout.at(1 + 3 * depth))

@@ -77,7 +77,8 @@ class Engine:
         given = {name: decode[name] for name in names}
         options = self._lengthened(SearchOptions(nbest=nbest, peaks=peaks, **given))
         rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
-        at_once = max(1, rows // self.devices.count)
+        # A CPU's cores run searches side by side, and a smaller one stays in their caches.
+        at_once = max(1, rows // (2 if jax.default_backend() == "cpu" else 1) // self.devices.count)
         search = self._program("search", options, at_once)
         sources = [self._source.array(line) for line in lines]
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
