@@ -132,7 +132,7 @@ def _export(trained: Path, path: Path) -> None:
     loaded = Loaded([RunFolder(trained)], "best")
     engine, weights = loaded.engine, jax.device_get(loaded.weights)
     decoder, output = weights["decoder"], weights["output"]["project"]
-    factor = engine.network.model(weights).decoder.attention.score.factor  # type: ignore[union-attr]
+    factor = engine.network.model(weights).decoder.attention.score.factor
 
     def words(x: np.ndarray) -> np.ndarray:
         return np.concatenate([x[[1, 0]], x[2:]])  # <unk> comes before padding

@@ -36,7 +36,7 @@ _COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     process.set_up()
-    if argv is None:  # the process is jaxmt's own
+    if argv is None:
         process.own()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")

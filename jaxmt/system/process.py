@@ -54,7 +54,10 @@ def release_memory() -> None:
 
 
 def own() -> None:
-    """For a process that runs nothing but jaxmt, as it starts."""
+    """For a process that runs nothing but jaxmt, as it starts. One that has imported JAX already is
+    somebody's program, which may have changed the models' code."""
+    if "jax" in sys.modules:
+        return
     stored.turn_on()
     # Importing and tracing make millions of objects that stay, which each collection would visit.
     gc.set_threshold(50_000)

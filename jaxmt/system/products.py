@@ -52,11 +52,11 @@ def _equation(equation: core.JaxprEqn, transposed: set[int]) -> core.JaxprEqn:
         same = all(params[name] is value for name, value in equation.params.items())
         return equation if same else equation.replace(params=params)
 
-    operands: list[Any] = [x.aval for x in equation.invars]
-    (left, right), result = operands, equation.outvars[0].aval
+    arrays: list[Any] = [x.aval for x in (*equation.invars, *equation.outvars)]
+    left, right, result = arrays
     summed, (batch, _) = equation.params["dimension_numbers"]
     depth = math.prod(left.shape[axis] for axis in summed[0])
-    is_plain = not batch and all(x.dtype == jnp.float32 for x in (*operands, result))
+    is_plain = not batch and all(x.dtype == jnp.float32 for x in arrays)
     if not is_plain or left.size * right.size <= SMALL * depth:
         return equation
     if summed[0] == summed[1] == tuple(range(len(summed[0]))):
@@ -72,7 +72,7 @@ def _equation(equation: core.JaxprEqn, transposed: set[int]) -> core.JaxprEqn:
 
     def product(x: Array, y: Array) -> Array:
         dot = functools.partial(jnp.dot, precision=equation.params["precision"])
-        return form(dot, x.reshape(shape), y.reshape(shape)).reshape(getattr(result, "shape", ()))
+        return form(dot, x.reshape(shape), y.reshape(shape)).reshape(result.shape)
 
     (call,) = jax.make_jaxpr(jax.jit(product))(left, right).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)

@@ -24,7 +24,7 @@ def jit(
     small: bool = False,
     once: bool = False,
     **options: Any,
-) -> Callable:
+) -> Any:
     """`jax.jit`, with less work for a CPU's compiler, since the time goes to library kernels. A
     `small` program gets still less, and least if it is called only `once`. `deterministic` affects
     only a GPU; other devices already are."""
@@ -80,6 +80,7 @@ class Program:
             if self._identity is not None and stored.is_wanted():
                 export = functools.partial(_exported, function, arguments)
                 function = _revived(*stored.kept((self._identity, key), export))
+                function.__name__ = getattr(self._function, "__name__", "program")  # for profiles
             options = {"small": is_small(key[1])} | self._options
             self._shapes[key] = _Shape(jit(function, **options).lower(*arguments))
         return self._shapes[key].compile

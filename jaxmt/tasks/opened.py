@@ -77,7 +77,7 @@ class Opened:
                     _watch(module, found[".".join(map(str, path))])
             return whole
 
-        watched.model = model  # type: ignore[method-assign]
+        watched.model = model
         watched.kernels = kernels.Kernels(plain=True)
         jax.block_until_ready(jax.jit(watched.mean_loss)(self._weights, batch))
         jax.effects_barrier()

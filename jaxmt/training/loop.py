@@ -96,8 +96,8 @@ class _Loop:
 
     def _compile_ahead(self, state: Any, arguments: Sequence[tuple]) -> None:
         """An accelerator goes on training meanwhile. A CPU's updates need the same cores and
-        memory, so it waits, and only traces a shape while another compiles. An error shows when its shape's
-        turn comes."""
+        memory, so it waits, and only traces a shape while another compiles. An error shows when its
+        shape's turn comes."""
         assert isinstance(self._alone, Program)
         on_cpu = jax.default_backend() == "cpu"
         with self._compiling(state) if on_cpu else contextlib.nullcontext():

@@ -1,6 +1,7 @@
 """Looking into a few groups of words equals sorting every candidate."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -15,6 +16,10 @@ from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 BATCH, SIZE = 6, 5
 MUST_END = np.arange(BATCH) == 1
+
+
+def chosen(so_far, groups):
+    return best(jnp.asarray(so_far), groups, MUST_END, EOS, (PAD, BOS))
 
 
 def check(so_far, log_probs, found):
@@ -40,7 +45,7 @@ def test_of_given_log_probabilities(beam, vocab):
     log_probs[0, -beam:] += 10  # all of the best in a prefix's last group
     log_probs[2 * beam : 3 * beam, PAD] += 10  # every first group promises more than it holds
     so_far[3, 1:] = so_far[4] = -np.inf  # a first step, and a row that is done
-    found = jax.jit(lambda x: best(so_far, grouped(x), MUST_END, EOS, (PAD, BOS)))(log_probs)
+    found = jax.jit(lambda x: chosen(so_far, grouped(x)))(log_probs)
     check(so_far, log_probs, jax.device_get(found))
 
 
@@ -62,13 +67,13 @@ def test_of_an_output_layer(kind):
     """With small weights, a tree's bounds tell little, and most branches must be looked into."""
     rng, beam = np.random.default_rng(0), 4
     so_far, table = rng.normal(size=(BATCH, beam)).astype("f"), rng.normal(size=(300, 3))
-    features = rng.normal(size=(BATCH * beam, SIZE)).astype("f")
+    features = jnp.asarray(rng.normal(size=(BATCH * beam, SIZE)))
     shapes = nnx.eval_shape(lambda: LAYERS[kind](nnx.Rngs(0)))
 
     @jax.jit
     def both(layer):
         groups = layer.grouper(SIZE, table)(features)
-        return layer.log_probs(features, table), best(so_far, groups, MUST_END, EOS, (PAD, BOS))
+        return layer.log_probs(features, table), chosen(so_far, groups)
 
     for scale in 0.05, 1.0:
         layer = jax.tree.map(lambda x, s=scale: rng.normal(0, s, x.shape).astype("f"), shapes)

@@ -37,8 +37,8 @@ def test_rows_that_are_reused_and_outputs_that_fill_the_cache(model, beam, monke
     options = SearchOptions(beam, min(beam, 2), 3.0, 0.1, 1.0, 3)
 
     def search(at_once):
-        run = jit(lambda w: programs.search(network.model(w), TOKENS, options, at_once), small=True)
-        return jax.device_get(run(weights))
+        run = jit(lambda w, x: programs.search(network.model(w), x, options, at_once), small=True)
+        return jax.device_get(run(weights, TOKENS))
 
     fast = search(2)
     monkeypatch.setattr(steppers, "for_beam", plain)

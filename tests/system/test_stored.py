@@ -46,7 +46,7 @@ def traces(name="doubling", x=X):
 def test_a_program_is_traced_once_for_an_identity_a_shape_and_jaxs_settings(entries):
     assert traces() and not traces()
     assert traces("another") and traces(x=X[:2]) and traces(x=X.astype(np.int32))
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("bfloat16"):
         assert traces()
     assert traces(None) and traces(None) and len(entries()) == 5
 
@@ -84,7 +84,7 @@ def test_the_identity_follows_every_setting_that_a_program_could_read(entries):
     for key, value in flatten(config).items():
         changed = resolve()
         with changed.ignore_type():
-            changed[key] = f"{value}!"
+            changed.update_from_flattened_dict({key: f"{value}!"})
         if identity(changed, both) == first:
             shared.add(key)
     unread = {key for key in SETTINGS if key.startswith(("sweep.", "slurm."))}

@@ -75,7 +75,8 @@ def test_a_named_precision_reaches_every_product(name, training, scoring, monkey
     with jax.default_matmul_precision(None):
         update = jax.jit(make_step(task, lambda sums: sums))
         assert precisions(update.lower(state, LOOSE, 1, 1, 1.0)) == {training}
-        assert precisions(Engine(task, Devices(1))._force.lower(weights, LOOSE)) == {scoring}
+        force = Engine(task, Devices(1))._program("force")
+        assert precisions(force.lower(weights, LOOSE)) == {scoring}
 
 
 @pytest.mark.slow
@@ -101,8 +102,9 @@ def test_a_deterministic_run_asks_for_it_in_its_update_and_scores(
     assert jaxmt.train(tiny | settings, tmp_path, {"model.encoder": encoder})["status"] == "done"
     wanted = {"xla_gpu_deterministic_ops": True}
     assert ("update", wanted) in asked and len(asked) > 4
-    # These two only draw and copy the first weights.
-    assert {name for name, given in asked if given != wanted} == {"initialise", "first_state"}
+    # These only draw and copy the first weights.
+    others = {name for name, given in asked if given != wanted}
+    assert others == {"random_key", "initialise", "first_state"}
 
 
 def check(monkeypatch, where, count=1, seeds=1, **train):

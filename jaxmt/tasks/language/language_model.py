@@ -45,7 +45,7 @@ class LanguageModel(Opened):
 
     def batch(self, lines: Iterable[str]) -> Window:
         """The lines as training gives text to the model, each in a row that starts afresh."""
-        return self._steady.window(self._tokenized(lines))  # type: ignore[attr-defined]
+        return self._steady.window(self._tokenized(lines))
 
     def _scored(
         self, lines: Iterable[str], independent: bool

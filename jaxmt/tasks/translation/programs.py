@@ -66,10 +66,10 @@ def sample(
 ) -> Hypotheses:
     tokens, draws = batch
     mask, limits, shared = _problem(tokens, options)
-    given = steppers.plain(model), *model.start(tokens, mask, shared["width"])
+    stepper, (source, state) = steppers.plain(model), model.start(tokens, mask, shared["width"])
     narrowing = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
     keys = jax.vmap(sampling.key_of)(draws)
-    return sampling.sample(*given, mask, limits, keys, **narrowing, **shared)
+    return sampling.sample(stepper, source, state, mask, limits, keys, **narrowing, **shared)
 
 
 def _problem(
