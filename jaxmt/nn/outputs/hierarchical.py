@@ -90,15 +90,20 @@ class HierarchicalSoftmax(nnx.Module):
         whose probability needs only the nodes above it."""
         parts, nodes, bias = self.paths.cut, self.nodes[...], self.bias[...]
         logits = nodes[parts.crown] @ features.T + bias[parts.crown, None]
-        choices = _sides(logits, axis=1).reshape(-1, len(features))
-        bounds = jnp.pad(choices, [(0, 1), (0, 0)])[parts.paths].sum(axis=0).T
+        choices = jnp.pad(_sides(logits, axis=1).reshape(-1, len(features)), [(0, 1), (0, 0)])
+        # Here a loop, and below a product: in a plain sum, XLA works out each term anew for
+        # every word that it counts for.
+        start = jnp.zeros((parts.paths.shape[1], len(features)))
+        bounds = jax.lax.scan(lambda x, edges: (x + choices[edges], None), start, parts.paths)[0].T
 
         def look(rows: Array, branch: Array) -> tuple[Array, Array]:
             words, inner, spans = (jnp.asarray(x)[branch] for x in parts[2:])
             logits = jnp.einsum("...nd,...d->...n", nodes[inner], features[rows]) + bias[inner]
             places = jnp.arange(words.shape[-1])
             below = (spans[..., :2, None] <= places) & (places < spans[..., 1:, None])
-            sums = jnp.where(below, _sides(logits, axis=-1)[..., None], 0).sum(axis=(-3, -2))
+            sums = jnp.einsum(
+                "...ns,...nsw->...w", _sides(logits, axis=-1), below, precision="highest"
+            )
             log_probs = jnp.where(words < 0, -jnp.inf, bounds[rows, branch, None] + sums)
             return log_probs, jnp.maximum(words, 0)
 
