@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmt.metrics.sentences import bleu_of
+from jaxmt.metrics.sentences import bleu_of, bleu_of_each
 
 Lists = Sequence[np.ndarray]  # for each sentence, a row for each candidate
 
@@ -55,7 +55,7 @@ def line_search(
     edges = np.array([steps[0] - 1, *steps, steps[-1] + 1])
     middles = (edges[:-1] + edges[1:]) / 2
     usable = np.diff(edges) > 1e-9  # a narrower range is rounding, where lines meet in one point
-    return float(max(zip(map(bleu_of, totals[usable]), middles[usable], strict=True))[1])
+    return float(max(zip(bleu_of_each(totals[usable]), middles[usable], strict=True))[1])
 
 
 def _highest(heights: np.ndarray, slopes: np.ndarray) -> list[tuple[float, int]]:

@@ -25,7 +25,8 @@ MIN_COVERAGE = 1e-6
 
 
 class Hypotheses(NamedTuple):
-    """Best first. A score of -inf marks a slot that no hypothesis reached."""
+    """Best first. A score of -inf marks a slot that no hypothesis reached, and NaN a sentence
+    in which the model gave a NaN."""
 
     tokens: Int[Array, "batch beam step"]
     peaks: Int[Array, "batch beam step"]  # the most attended source word at each step, EOS's too
@@ -121,6 +122,8 @@ def beam_search(
         )
         pool = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), search.finished, extended)
         finished = pick(pool, jax.lax.top_k(pool.scores, nbest)[1])
+        broken = jnp.isnan(totals[:, :1])
+        finished = finished._replace(scores=jnp.where(broken, jnp.nan, finished.scores))
         # Log-probabilities only fall and the coverage term is never positive. So a prefix that
         # cannot win has no descendant that can, nor one that displaces a prefix that can.
         can_win = ~ended & (totals / normaliser(limits + 1)[:, None] > finished.scores[:, -1:])

@@ -14,7 +14,7 @@ MIN_END_LOG_PROB = -100.0
 
 
 class Candidates(NamedTuple):
-    totals: Float[Array, "batch beam"]  # best first; -inf where there are too few
+    totals: Float[Array, "batch beam"]  # -inf where there are too few
     parents: Int[Array, "batch beam"]
     words: Int[Array, "batch beam"]
 
@@ -37,15 +37,17 @@ def best(
     """The `beam` greatest sums of a prefix's log-probability and an `allowed` word's.
 
     It looks into the groups with the greatest bounds, `beam` at a time, until no other group can
-    hold a better word. Where the bounds are tight, once is enough.
+    hold a better word. Where the bounds are tight, once is enough. If a live prefix meets a NaN,
+    all of its sentence's totals are NaN.
     """
     batch, beam = so_far.shape
     rows, count = jnp.arange(batch)[:, None], groups.bounds.shape[1]
+    live, ends = so_far > -jnp.inf, groups.of(eos).reshape(batch, beam)
     bounds = so_far[:, :, None] + groups.bounds.reshape(batch, beam, count)
-    bounds = jnp.where(must_end[:, None], -jnp.inf, bounds.reshape(batch, -1))
+    bounds = jnp.where((live & ~must_end[:, None])[..., None], bounds, -jnp.inf).reshape(batch, -1)
 
-    def look_further(carry: tuple[Candidates, Array]) -> tuple[Candidates, Array]:
-        found, unseen = carry
+    def look_further(carry: tuple[Candidates, Array, Array]) -> tuple[Candidates, Array, Array]:
+        found, unseen, broken = carry
         bound, places = jax.lax.top_k(unseen, beam)
         parents, group = jnp.divmod(places, count)
         log_probs, words = groups.look(rows * beam + parents, group)
@@ -53,21 +55,21 @@ def best(
         totals = jnp.where(is_new, so_far[rows, parents, None] + log_probs, -jnp.inf)
         new = Candidates(totals, jnp.broadcast_to(parents[..., None], words.shape), words)
         pool = jax.tree.map(lambda old, x: jnp.hstack([old, x.reshape(batch, -1)]), found, new)
-        return _top(pool, beam), unseen.at[rows, places].set(-jnp.inf)
+        broken |= jnp.isnan(totals).any(axis=(1, 2))
+        return _top(pool, beam), unseen.at[rows, places].set(-jnp.inf), broken
 
-    def may_improve(carry: tuple[Candidates, Array]) -> Array:
-        found, unseen = carry
-        return jnp.any(unseen.max(axis=1) > found.totals[:, -1])
+    def may_improve(carry: tuple[Candidates, Array, Array]) -> Array:
+        found, unseen, broken = carry
+        return jnp.any(~broken & (unseen.max(axis=1) > found.totals[:, -1]))
 
-    ending = so_far + jnp.maximum(groups.of(eos).reshape(batch, beam), MIN_END_LOG_PROB)
     forced = Candidates(
-        jnp.where(must_end[:, None], ending, -jnp.inf),
+        jnp.where(must_end[:, None] & live, so_far + jnp.maximum(ends, MIN_END_LOG_PROB), -jnp.inf),
         jnp.broadcast_to(jnp.arange(beam), so_far.shape),
         jnp.full(so_far.shape, eos, jnp.int32),
     )
-    # A row of NaN has no candidates, whichever way a maximum treats it.
-    bounds = jnp.where(jnp.isnan(bounds), -jnp.inf, bounds)
-    return jax.lax.while_loop(may_improve, look_further, (forced, bounds))[0]
+    broken = jnp.isnan(bounds).any(axis=1) | (live & jnp.isnan(ends)).any(axis=1)
+    found, _, broken = jax.lax.while_loop(may_improve, look_further, (forced, bounds, broken))
+    return found._replace(totals=jnp.where(broken[:, None], jnp.nan, found.totals))
 
 
 def _top(pool: Candidates, count: int) -> Candidates:

@@ -11,7 +11,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from jaxmt.system import files, hosts
 from jaxmt.system.errors import InputError
-from jaxmt.system.programs import Program
+from jaxmt.system.programs import Program, is_debugging
 
 _AXIS = "devices"
 # Batches that a CPU works on at once. Each needs memory of its own.
@@ -71,7 +71,7 @@ class Devices:
         """Compile `step(state, batch, *shared) -> (state, metrics)`, whose results are equal on all
         devices. `batch` (this process's rows) is split between them, and the state is donated."""
         if self.count == 1:
-            if jax.default_backend() == "cpu":
+            if jax.default_backend() == "cpu" and not is_debugging():
                 from jaxmt.system.products import rearranged  # of no use to inference
 
                 step = rearranged(step)
@@ -106,7 +106,7 @@ class Devices:
     def map(self, compiled: Callable, weights: Any, batches: Iterable[Any]) -> list:
         """`compiled(weights, batch)` for each batch. Much of a step keeps only one core busy, so
         each core of a CPU takes batches of its own."""
-        if not isinstance(compiled, Program) or jax.default_backend() != "cpu":
+        if not isinstance(compiled, Program) or jax.default_backend() != "cpu" or is_debugging():
             return [compiled(weights, batch) for batch in batches]
         pool = ThreadPoolExecutor(min(cores(), MAX_AT_ONCE))
         try:

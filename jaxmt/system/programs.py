@@ -1,4 +1,4 @@
-"""A pure function on one device, traced and compiled once for each shape of its arguments."""
+"""A pure function on one device, traced and compiled once for each shape and JAX's settings."""
 
 import functools
 import threading
@@ -41,6 +41,12 @@ def is_small(arrays: Any) -> bool:
     return sum(x.size for x in jax.tree.leaves(arrays)) < SMALL
 
 
+def is_debugging() -> bool:
+    """Whether the user wants to step through a function, or to be shown where a NaN comes from."""
+    values = jax.config.values
+    return any(values[f"jax_{name}"] for name in ("disable_jit", "debug_nans", "debug_infs"))
+
+
 class Program:
     """Like `jit(function)`, but a shape can be compiled ahead, in any thread. With an `identity`,
     a CPU's program is `stored`, so that a later command need not even import its code.
@@ -62,6 +68,8 @@ class Program:
         self._shapes: dict[Any, _Shape] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        if is_debugging():
+            return self._then(jit(self._function, **self._options)(*arguments))
         return self._then(self.trace(*arguments)()(*arguments))
 
     def submit(self, pool: Executor, *arguments: Any) -> Future:
@@ -71,10 +79,8 @@ class Program:
 
     def trace(self, *arguments: Any) -> Callable[[], Callable]:
         """Traces under this thread's JAX settings. Returns what compiles the trace, once."""
-        if jax.config.values["jax_disable_jit"]:
-            return lambda: jax.disable_jit()(jax.jit(self._function))
         leaves, structure = jax.tree.flatten(arguments)
-        key = structure, tuple(map(jax.typeof, leaves))
+        key = structure, tuple(map(jax.typeof, leaves)), str(sorted(jax.config.values.items()))
         if key not in self._shapes:
             function = self._function
             if self._identity is not None and stored.is_wanted():

@@ -16,7 +16,7 @@ import numpy as np
 from jaxmt.data.batches import prefetch, side_by_side
 from jaxmt.system import hosts, process, signals
 from jaxmt.system.devices import Devices, cores
-from jaxmt.system.programs import Program
+from jaxmt.system.programs import Program, is_debugging
 from jaxmt.training import hardware
 from jaxmt.training.step import make_step
 from jaxmt.training.trainer import Trainer
@@ -96,8 +96,7 @@ class _Loop:
 
     def _compile_ahead(self, state: Any, arguments: Sequence[tuple]) -> None:
         """An accelerator goes on training meanwhile. A CPU's updates need the same cores and
-        memory, so it waits, and only traces a shape while another compiles. An error shows when its
-        shape's turn comes."""
+        memory, so it waits, and only traces a shape while another compiles."""
         assert isinstance(self._alone, Program)
         on_cpu = jax.default_backend() == "cpu"
         with self._compiling(state) if on_cpu else contextlib.nullcontext():
@@ -139,7 +138,7 @@ class _Loop:
             del trainer.state
             trainer.lap()
         coming = []
-        if isinstance(update, Program) and not several and cores() > 1:
+        if isinstance(update, Program) and not several and cores() > 1 and not is_debugging():
             steps = active[0].batches.new_shapes(done[0], done[0] + count)
             firsts = (arguments(step - done[0]) for step in steps[1:])
             coming = [x for x in firsts if _shape(x[0]) not in self._shapes]

@@ -145,3 +145,12 @@ def test_sentences_that_wait_their_turn_get_the_same_hypotheses(at_once):
     ]
     assert search(*given, at_once=at_once, **options) == expected
     assert [len(hypotheses) for hypotheses in expected] == [2, 2, 0, 2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("prefix", [(), (B,), (A, A)])
+def test_a_nan_after_any_live_prefix_leaves_only_its_own_sentence_without_a_result(prefix):
+    table = {(): {A: 0.5, B: 0.4, EOS: 0.1}, (A,): {A: 1.0}, (B,): {EOS: 1.0}, (A, A): {EOS: 1.0}}
+    log_probs = np.repeat(stub(table, 2), 2, axis=0)
+    log_probs[0, code(prefix)] = np.nan
+    broken, sound = search(log_probs, [2, 2], beam_size=3, at_once=1)
+    assert not broken and sound[0][0] == (A, A)

@@ -7,8 +7,11 @@ from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import pad
 from jaxmt.search.beam import over_beam
+from jaxmt.system.devices import Devices
+from jaxmt.system.errors import InputError
 from jaxmt.system.programs import jit
 from jaxmt.tasks.translation import programs, steppers
+from jaxmt.tasks.translation.engine import Engine
 from jaxmt.tasks.translation.options import SearchOptions
 from jaxmt.text.tokenizers.words import EOS, PAD
 from tests.nn.models import SOURCES, build
@@ -48,3 +51,28 @@ def test_rows_that_are_reused_and_outputs_that_fill_the_cache(model, beam, monke
     assert fast.lengths.max() > 6, "so the cache's last part is read"
     for ours, theirs in zip(fast, expected, strict=True):
         assert_allclose(ours[real], theirs[real], atol=2e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [{}, TRANSFORMER])
+def test_a_model_with_a_nan_for_one_word_is_refused(model):
+    network, weights = build(model)
+    weights["output"]["project"]["bias"][6] = 3
+    engine, decode = Engine(network, Devices(1)), network.config.decode
+    assert engine.search(weights, ["a b", "c"], decode, nbest=5)
+    weights["target_embedder"]["embedding"][6] = np.nan
+    with pytest.raises(InputError, match="not finite"):
+        engine.search(weights, ["a b", "c"], decode, nbest=5)
+
+
+def test_a_users_self_attention_gets_its_keys_in_the_words_order():
+    network, weights = build(TRANSFORMER)
+    model = network.model(weights)
+
+    def scratch():
+        return jax.eval_shape(lambda x: steppers.for_beam(model, x, x != PAD, 4, 2, 2)[3], TOKENS)
+
+    assert scratch()
+    for layer in model.decoder.layers:
+        layer.self_attention.normalizer = lambda logits, visible: jax.nn.softmax(logits)
+    assert not scratch()

@@ -40,14 +40,20 @@ def grouped(log_probs: Float[Array, "rows vocab"]) -> Groups:
 def softmax_grouper(kernel: Float[Array, "size vocab"], bias: Float[Array, " vocab"]) -> Grouper:
     """`grouped(log_softmax(x @ kernel + bias))`, normalising only the words that are looked at.
 
-    The words are the rows of the product, since a CPU repacks its right operand every time.
+    The words are the rows of the product, since a CPU repacks its right operand every time. There
+    the bias is one more column, which spares a pass; an accelerator would round it.
     """
     vocab_size, extra = len(bias), -len(bias) % GROUP
     bias = jnp.pad(bias, (0, extra), constant_values=-jnp.inf)
-    vectors = jnp.column_stack([jnp.pad(kernel.T, [(0, extra), (0, 0)]), bias])
+    vectors = jnp.pad(kernel.T, [(0, extra), (0, 0)])
+    if on_cpu := jax.default_backend() == "cpu":
+        vectors = jnp.column_stack([vectors, bias])
 
     def grouper(x: Float[Array, "rows size"]) -> Groups:
-        logits = vectors @ jnp.pad(x, [(0, 0), (0, 1)], constant_values=1).T
+        if on_cpu:
+            logits = vectors @ jnp.pad(x, [(0, 0), (0, 1)], constant_values=1).T
+        else:
+            logits = vectors @ x.T + bias[:, None]
         maxima = logits.reshape(-1, GROUP, len(x)).max(axis=1)
         maxima = jax.lax.optimization_barrier(maxima)  # or XLA reads all logits again for `top`
         top = maxima.max(axis=0)

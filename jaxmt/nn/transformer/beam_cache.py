@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.attention.normalizers import HIDDEN
 
-MAX_BEAM_SIZE = 12
+MAX_SHARED_BEAM = 12
 # Few outputs come near their length limit. So the room is cut at these shares, and the later parts
 # are read only while some sentence has reached them.
 PARTS = (0, 1 / 3, 1 / 2, 1)

@@ -228,11 +228,11 @@ class Stack(nnx.Module):
         return (KeysAndValues(empty, empty),) * len(self.layers)
 
     def enter(self, x: States, positions: Array, room: int, dropout: Dropout) -> States:
-        """The positions are less than `room`."""
+        """A position past the `room` gives NaN."""
         x = self.input(x) if self.input else x
         if self.own_positions:
             return dropout.at(0)(x + self.encoded(positions))
-        return dropout.at(0)(x + jnp.asarray(sinusoid_table(room, self.size))[positions])
+        return dropout.at(0)(x + jnp.take(sinusoid_table(room, self.size), positions, axis=0))
 
     def leave(self, x: States) -> States:
         return self.norm(x) if self.norm else x

@@ -8,7 +8,7 @@ from jaxtyping import Array
 from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.encoders import Mask
 from jaxmt.nn.ensemble import Ensemble
-from jaxmt.nn.transformer.beam_cache import MAX_BEAM_SIZE
+from jaxmt.nn.transformer.beam_cache import MAX_SHARED_BEAM
 from jaxmt.nn.transformer.stacks import TransformerDecoder
 from jaxmt.search.beam import BeamStepper, Stepper, over_beam
 
@@ -41,7 +41,7 @@ def for_beam(
         return state, state.output, alignment.weights if alignment else None
 
     shares = isinstance(decoder, TransformerDecoder) and decoder.can_share_caches
-    if not shares or beam > MAX_BEAM_SIZE:
+    if not shares or beam > MAX_SHARED_BEAM:
         return Start(over_beam(step, grouper), *model.start(tokens, mask, room))
     assert isinstance(decoder, TransformerDecoder)
 
