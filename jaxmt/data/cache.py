@@ -30,16 +30,26 @@ def key_of(*parts: object) -> str:
 
 
 def filled(name: str, fill: Callable[[Path], object]) -> Path:
-    """A folder of files that `fill` writes once. It appears whole or not at all."""
+    """A folder of files that `fill` writes once. It appears whole or not at all, and is
+    written again if a file has since been cut short or deleted, as by a cleaner of old files."""
     entry = files.cache_folder() / "made" / name
-    partial = entry.with_name(f"{name}.partial")
+    partial, listing = entry.with_name(f"{name}.partial"), entry.with_name(f"{name}.sizes")
     with locked(entry):
+        if entry.exists() and listing.exists() and set(listing.read_text().split()) - _sizes(entry):
+            shutil.rmtree(entry)
         if not entry.exists():
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             try:
                 fill(partial)
+                files.write_text(listing, "\n".join(_sizes(partial)))
                 partial.rename(entry)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return entry
+
+
+def _sizes(folder: Path) -> set[str]:
+    """For each file, a key of its name and size."""
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {key_of(path.relative_to(folder).as_posix(), path.stat().st_size) for path in paths}

@@ -114,6 +114,11 @@ class RunFolder:
         return defaults | flatten(stored) if complete else stored
 
     def manifest(self) -> dict[str, Any]:
+        if (self.path / "model.bin").exists() and not (self.path / "manifest.json").exists():
+            raise InputError(
+                f"{self.path} is an export for CTranslate2, which its README.md shows how to use; "
+                "jaxmt needs the run that it came from"
+            )
         return read_versioned(self.path / "manifest.json", "data", "devices")
 
     def reuses(self) -> list[str]:

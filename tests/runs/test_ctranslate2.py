@@ -233,6 +233,11 @@ def test_a_refusal_names_the_setting(setting, with_settings, tmp_path, refused):
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
+def test_jaxmt_says_that_it_cannot_open_such_a_folder(run, tmp_path, refused):
+    jaxmt.export(run, tmp_path / "out", format="ctranslate2")
+    assert "export for CTranslate2" in refused("inspect", tmp_path / "out")
+
+
 def test_a_new_setting_is_refused_unless_at_its_default(with_settings, tmp_path, monkeypatch):
     monkeypatch.setitem(all_settings.SETTINGS, "model.transformer.new", all_settings.Setting(0))
     with contextlib.ExitStack() as stack:
