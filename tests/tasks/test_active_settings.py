@@ -17,7 +17,6 @@ from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
-from jaxmt.system import devices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
@@ -123,7 +122,8 @@ def views(config):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BASES)
 def test_a_setting_has_an_effect_exactly_if_what_is_built_changes(name, monkeypatch):
-    monkeypatch.setattr(devices, "jit", lambda function: function)  # so that it can be traced
+    # So that it can be traced.
+    monkeypatch.setattr("jaxmt.tasks.network.Program", lambda function, **_: function)
     config = resolve(SMALL, BASES[name])
     settings, own = flatten(config), list(map(functools.cache, views(config)))
     others = {key: x for key in SETTINGS if (x := other_value(key, config)) is not None}
