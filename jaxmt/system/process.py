@@ -53,6 +53,24 @@ def release_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+class HeapWatch:
+    """An update's scratch block moves to new memory when a small allocation has taken a corner of
+    its old place. The old pages would stay with the process for good."""
+
+    GROWTH = 2**25
+
+    def __init__(self) -> None:
+        self._end, self._sbrk = 0, None
+        if platform.libc_ver()[0] == "glibc":
+            self._sbrk = ctypes.CDLL(None).sbrk
+            self._sbrk.argtypes, self._sbrk.restype = [ctypes.c_ssize_t], ctypes.c_size_t
+
+    def release_if_grown(self) -> None:
+        if self._sbrk and (end := self._sbrk(0)) > self._end + self.GROWTH:
+            self._end = end
+            release_memory()
+
+
 def own() -> None:
     """For a process that runs nothing but jaxmt, as it starts. One that has imported JAX already is
     somebody's program, which may have changed the models' code."""

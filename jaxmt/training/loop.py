@@ -143,6 +143,7 @@ class _Loop:
             firsts = (arguments(step - done[0]) for step in steps[1:])
             coming = [x for x in firsts if _shape(x[0]) not in self._shapes]
         pending: collections.deque = collections.deque()
+        heap = process.HeapWatch()
         for made, given in enumerate(prefetch(arguments, range(count)), 1):
             shape = _shape(given[0])
             with self._compiling(state) if shape not in self._shapes else contextlib.nullcontext():
@@ -153,6 +154,8 @@ class _Loop:
                 report(pending.popleft())
             if made == 2 and coming:  # once the first update has been reported
                 self._compile_ahead(state, coming)
+                heap = process.HeapWatch()
+            heap.release_if_grown()
             if any(trainer.divergence for trainer in active) or self.must_stop(made):
                 break
         report(pending.pop())
