@@ -1,9 +1,10 @@
 import struct
 
 import pytest
+from tensorboardX import RecordWriter
 from tensorboardX.proto.event_pb2 import Event
 
-from jaxmt.runs import metrics_log
+from jaxmt.runs import metrics_log, tensorboard
 
 
 def scalars(folder):
@@ -29,6 +30,22 @@ def test_events_follow_the_metrics_and_a_resumed_run_shows_no_step_twice(tmp_pat
     second.close()
     expected = [(1, "train/loss", 3.0), (1, "dev/bleu", 20.0), (2, "train/loss", 2.5)]
     assert scalars(tmp_path / "tensorboard") == expected
+
+
+def test_the_bytes_are_those_that_tensorboardx_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr(tensorboard.time, "time", lambda: 12.5)
+    figures = {"loss": 0.1, "skipped_updates": 2, "long" * 40: 1e300, "größe": -0.0}
+    steps = 1, 127, 128, 10**10
+    tensorboard.EventFile(tmp_path / "ours", [{"step": x} | figures for x in steps]).close()
+    values = [{"tag": f"train/{key}", "simple_value": x} for key, x in figures.items()]
+    writer = RecordWriter(str(tmp_path / "theirs"))
+    writer.write(Event(wall_time=12.5, file_version="brain.Event:2").SerializeToString())
+    for step in steps:
+        event = Event(wall_time=12.5, step=step, summary={"value": values})
+        writer.write(event.SerializeToString())
+    writer.close()
+    (ours,) = (tmp_path / "ours").iterdir()
+    assert ours.read_bytes() == (tmp_path / "theirs").read_bytes()
 
 
 def test_a_full_disk_names_the_file(tmp_path):
