@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from jaxmt.config import plugins
 from jaxmt.config.merging import Settings, convert, convert_all, flatten, merge
 from jaxmt.config.settings import plugin_files
-from jaxmt.config.user_code import running
+from jaxmt.config.user_code import built_in_folder, running
 from jaxmt.system.errors import InputError
 
 # A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
@@ -82,9 +82,7 @@ def load_experiment(source: ConfigSource, plugin: Any = "") -> Experiment:
 
 
 def _find(spec: str) -> tuple[Path, str]:
-    package = Path(__file__).parents[1]
-    # A wheel carries the built-in configs inside the package; a checkout has them beside it.
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    folder = built_in_folder()
     built_in = {x.relative_to(folder).as_posix()[:-3]: x for x in sorted(folder.rglob("*.py"))}
     head, _, tail = spec.rpartition(":")
     for name, variant in (spec, ""), (head, tail):

@@ -6,7 +6,14 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from jaxmt.system import stored
 from jaxmt.system.errors import InputError
+
+
+def built_in_folder() -> Path:
+    """A wheel carries the built-in configs inside the package; a checkout has them beside it."""
+    package = Path(__file__).parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 @contextlib.contextmanager
@@ -17,6 +24,8 @@ def running(path: Path) -> Iterator[None]:
     afterwards, so another folder's file of the same name, or an edit, is seen the next time.
     Whatever the code raises is a mistake in the input, and is reported with its line.
     """
+    if not path.is_relative_to(built_in_folder()):
+        stored.turn_off()  # the file may change any of jaxmt's functions
     folder, known, wrote = path.resolve().parent, set(sys.modules), sys.dont_write_bytecode
     sys.path.append(str(folder))
     sys.path_importer_cache.pop(str(folder), None)

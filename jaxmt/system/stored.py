@@ -31,6 +31,11 @@ def turn_on() -> None:
     _code = _checksum_of_code()
 
 
+def turn_off() -> None:
+    global _code
+    _code = ""
+
+
 def is_wanted() -> bool:
     return bool(_code)
 

@@ -16,7 +16,7 @@ _NOT_TRACED = ("seed", "train.learning_rate", "sweep.", "slurm.")
 
 def identity(config: ConfigDict, tokenizers: Tokenizers) -> str | None:
     """None where programs are not stored, as with a plugin, which may read anything."""
-    if not stored.is_wanted() or config.plugin or plugins.in_use(config):
+    if not stored.is_wanted() or plugins.in_use(config):
         return None
     settings = {k: v for k, v in flatten(config).items() if not k.startswith(_NOT_TRACED)}
     text = json.dumps([settings, [x.to_json() for x in tokenizers]], sort_keys=True)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxmt
+from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import SETTINGS
 from jaxmt.system import stored
@@ -77,6 +78,14 @@ def test_a_users_process_keeps_nothing():
     assert traces() and traces() and identity(resolve(), ()) is None
 
 
+def test_nothing_is_kept_once_a_users_file_has_run(entries, tmp_path):
+    load_experiment("luong")
+    assert traces() and not traces()
+    (tmp_path / "own.py").write_text("def get_config(): return {}")
+    load_experiment(tmp_path / "own.py")
+    assert traces() and traces()
+
+
 def test_the_identity_follows_every_setting_that_a_program_could_read(entries):
     words = WordTokenizer(list("abc"))
     config, both = resolve(), (words, words)
@@ -130,7 +139,7 @@ def test_a_run_from_another_runs_programs_equals_one_that_traces_its_own(tiny, t
 
     second = {"seed": 2, "train.learning_rate": 0.003}
     (first, count), (shared, later) = train("a", "first"), train("a", "shared", **second)
-    assert count == later and not np.array_equal(first, shared)
+    assert count == later > 2 and not np.array_equal(first, shared)
     assert np.array_equal(shared, train("b", "alone", **second)[0])
 
 
