@@ -41,6 +41,11 @@ def is_small(arrays: Any) -> bool:
     return sum(x.size for x in jax.tree.leaves(arrays)) < SMALL
 
 
+def jax_settings() -> str:
+    """Whatever of JAX's own a trace may depend on, in this thread."""
+    return str([jax.default_backend(), *sorted(jax.config.values.items())])
+
+
 def is_debugging() -> bool:
     """Whether the user wants to step through a function, or to be shown where a NaN comes from."""
     values = jax.config.values
@@ -80,7 +85,7 @@ class Program:
     def trace(self, *arguments: Any) -> Callable[[], Callable]:
         """Traces under this thread's JAX settings. Returns what compiles the trace, once."""
         leaves, structure = jax.tree.flatten(arguments)
-        key = structure, tuple(map(jax.typeof, leaves)), str(sorted(jax.config.values.items()))
+        key = structure, tuple(map(jax.typeof, leaves)), jax_settings()
         if key not in self._shapes:
             function = self._function
             if self._identity is not None and stored.is_wanted():

@@ -1,7 +1,7 @@
 """What is costly to trace, kept in the cache folder between commands.
 
 An entry is found by an identity that its maker gives, which must cover everything that the entry
-depends on besides jaxmt's code, the libraries' versions and JAX's settings. A user's program may
+depends on besides jaxmt's code, the libraries' versions and their variables. A user's program may
 have changed any function, so only jaxmt's own processes keep entries.
 """
 
@@ -70,11 +70,8 @@ def _checksum_of_code() -> str:
 
 
 def _surroundings() -> Any:
-    import jax
-
-    flags = sorted((name, str(value)) for name, value in jax.config.values.items())
     variables = sorted(x for x in os.environ.items() if x[0].startswith(("FLAX_", "JAX_")))
-    return sys.version, _versions(), jax.default_backend(), flags, variables
+    return sys.version, _versions(), variables
 
 
 @functools.cache

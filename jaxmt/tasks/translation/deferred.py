@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.system import stored
+from jaxmt.system.programs import jax_settings
 from jaxmt.tasks.identity import identity
 from jaxmt.tasks.task import network_of
 
@@ -19,7 +20,7 @@ class DeferredNetwork:
         self.config, self.tokenizers = config, tokenizers
         self.identity = identity(config, tokenizers)
         self.keeps_history, self.weight_shapes = stored.kept(
-            self.identity and (self.identity, "outline"),
+            self.identity and (self.identity, "outline", jax_settings()),
             lambda: (self.built.keeps_history, self.built.weight_shapes),
         )
 
