@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 
+from jaxmt.system import process
 from jaxmt.system.errors import InputError
 
 _PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
@@ -43,9 +44,7 @@ def find_slots(most: int, devices_per_trial: int, share: bool = False) -> list[S
         gpus = listed.split(",")[:count] if listed else [str(index) for index in range(count)]
         return gpu_slots(gpus, most, devices_per_trial or 1, share)
     if platform == "cpu":
-        pinnable = hasattr(os, "sched_getaffinity")
-        cores = sorted(os.sched_getaffinity(0)) if pinnable else range(os.cpu_count() or 1)
-        return cpu_slots(list(cores), most)
+        return cpu_slots(process.usable_cores(), most)
     return [Slot(f"{count} × {platform.upper()}")]  # one process owns all of a TPU host's chips
 
 

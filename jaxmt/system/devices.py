@@ -1,6 +1,5 @@
 """Running a pure function on one device with `jit`, or on several with `pmap`."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
-from jaxmt.system import files, hosts
+from jaxmt.system import files, hosts, process
 from jaxmt.system.errors import InputError
 from jaxmt.system.programs import Program, is_debugging
 
@@ -126,7 +125,7 @@ class Devices:
 
 def cores() -> int:
     """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(process.usable_cores())
 
 
 def _padded(x: np.ndarray, rows: int) -> np.ndarray:

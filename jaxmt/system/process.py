@@ -47,6 +47,12 @@ def divert_library_output() -> None:
     os.dup2(2, 1)
 
 
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def release_memory() -> None:
     """Return the freed memory that `set_up` retains to the OS, before work that cannot reuse it."""
     if platform.libc_ver()[0] == "glibc":
