@@ -50,8 +50,9 @@ SETTINGS: dict[str, Setting] = {
     "data.corpus": Setting(
         "toy",
         form=(
-            r"toy|multi30k(_raw)?|tfds:\S+|ptb|agreement|none|" + "|".join(SOURCES),
-            "toy, multi30k, multi30k_raw, tfds:NAME, ptb, agreement or " + ", ".join(SOURCES),
+            r"toy|multi30k(_raw|_joined)?|tfds:\S+|ptb|agreement|none|" + "|".join(SOURCES),
+            "toy, multi30k, multi30k_raw, multi30k_joined, tfds:NAME, ptb, agreement or "
+            + ", ".join(SOURCES),
         ),
     ),
     "data.train": Setting(""),

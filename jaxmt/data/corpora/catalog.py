@@ -65,7 +65,11 @@ def from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location |
         )
     if corpus != "toy":
         texts = [Text.file(multi30k.path(split, language, raw)) for language in languages]
-        return Location(f"{corpus} {multi30k.STEMS[split]}", False, texts)
+        name = f"{corpus} {multi30k.STEMS[split]}"
+        if corpus == "multi30k_joined":
+            texts = [Text(f"{x.origin} (joined)", list(multi30k.joined(x))) for x in texts]
+            name += f" (constructed: 1 to {multi30k.MOST_JOINED} captions a line)"
+        return Location(name, False, texts)
     pairs = toy.generate()[split]
     lines = {"en": [pair.english for pair in pairs], "de": [pair.german for pair in pairs]}
     texts = [Text(f"the toy corpus's {split}.{code}", lines[code]) for code in languages]

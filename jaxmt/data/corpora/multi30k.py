@@ -1,5 +1,7 @@
 """Multi30k (Elliott et al. 2016): image captions, as written or lower-cased and tokenised."""
 
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jaxmt.data.corpora.downloads import locate
@@ -9,6 +11,7 @@ URL = (
     "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/"
 )
 STEMS = {"train": "train", "dev": "val", "test": "test_2016_flickr"}
+MOST_JOINED = 5
 SHA256 = {
     "test_2016_flickr.de": "c6a33d39d48f9f510de147651316cd9d918e09ad0219df734a2f16b6baccacc4",
     "test_2016_flickr.en": "5b7f32627cf99eced828311b955dae9800bb52bc8b91cf8b6526829e605b29d2",
@@ -37,3 +40,13 @@ def path(split: str, language: str, raw: bool = False) -> Path:
     key = f"{STEMS[split]}.{language}"
     name = f"raw/{key}.gz" if raw else f"tok/{STEMS[split]}.lc.norm.tok.{language}"
     return locate(f"multi30k/{name}", URL + name, (RAW_SHA256 if raw else SHA256)[key])
+
+
+def joined(captions: Iterable[str]) -> Iterator[str]:
+    """Long lines made of short ones: the next caption, then the next two, and so on up to
+    `MOST_JOINED`, and again from one. Each caption is used once."""
+    left = iter(captions)
+    for count in itertools.cycle(range(1, MOST_JOINED + 1)):
+        if not (group := list(itertools.islice(left, count))):
+            return
+        yield " ".join(group)
