@@ -74,7 +74,8 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    variants = {each.__name__: each for each in (toy, multi30k, raw, w1, wmt14, wmt14_code)}
+    every = toy, multi30k, tuned, long, raw, w1, wmt14, wmt14_code
+    variants = {each.__name__: each for each in every}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
     config = jaxmt.default_config()
@@ -115,6 +116,25 @@ def multi30k(config: ConfigDict) -> None:
     config.train.dev_beam_size = 0
     config.decode.length_penalty = 1.0
     config.sweep.seeds = (1, 2, 3)
+
+
+def tuned(config: ConfigDict) -> None:
+    """Multi30k again, with every row's learning rate tuned on one budget, and trained for long
+    enough to converge."""
+    multi30k(config)
+    config.model.update(bidirectional=True, reverse_source=False, tie_embeddings="target")
+    config.train.epochs = 24
+    config.sweep.update(tune="train.learning_rate=0.001:0.01", budget=4, search_share=1 / 3)
+
+
+def long(config: ConfigDict) -> None:
+    """Constructed lines of 1 to 5 Multi30k captions, in which a window of 21 words hides much."""
+    multi30k(config)
+    config.data.update(corpus="multi30k_joined", max_length=110)
+    config.model.update(bidirectional=True, reverse_source=False, tie_embeddings="target")
+    config.model.attention.slots = 110
+    config.train.update(learning_rate=0.004, epochs=16, batch_size=32, shapes=6)
+    config.sweep.seeds = (1,)
 
 
 def raw(config: ConfigDict) -> None:

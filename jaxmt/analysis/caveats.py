@@ -5,30 +5,83 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxmt.analysis import searches
+from jaxmt.analysis.results import RowResults, Seed
+from jaxmt.config.settings import SETTINGS
+from jaxmt.metrics import convergence
+from jaxmt.runs.manifest import software_differences
+from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.system.notices import Notice, unique
+from jaxmt.training import inputs
 
 Entry = Mapping[str, Any]
 
+# The kinds that are of a whole table, and of no row.
+OF_A_TABLE = "mixed_scores", "mixed_rows", "unequal_tuning"
 
-def of_trials(results: Sequence[Entry]) -> list[Notice]:
-    return unique(notice for result in results for notice in result.get("warnings", ()))
+
+def of_row(own: RowResults, judged: Entry) -> list[Notice]:
+    found = [notice for seed in own.done for notice in (seed.result or {}).get("warnings", ())]
+    found += convergence.notices(judged)  # a run of an earlier release has not judged itself
+    if differences := _differences(own.done):
+        message = (
+            f"These seeds are not repeats of one run: they differ in {'; '.join(differences)}."
+        )
+        found.append(Notice(kind="mixed_seeds", message=message))
+    if own.awaited is not None:
+        had = ", ".join(f"{key}={own.row.config[key]}" for key in own.awaited)
+        asked = ", ".join(f"{key}={value}" for key, value in own.awaited.items())
+        message = f"These figures are of {had}; those of {asked} are not complete."
+        vague = "These figures are the earlier ones; scoring them again is not complete."
+        found.append(Notice(kind="outdated", message=message if asked else vague))
+    return unique(found)
+
+
+def _differences(seeds: Sequence[Seed]) -> list[str]:
+    manifests = [seed.manifest for seed in seeds]
+    # The first release knew code only by its whole files.
+    is_finer = all("parts" in x for x in manifests)
+    made_from = [x if is_finer else x | {"parts": x.get("plugins", {})} for x in manifests]
+    splits = (((x.result or {})[split], split) for x in seeds for split in ("dev", "test"))
+    scored = [{f"the {split} data": x["data"]["sha256"]} for x, split in splits if x]
+    decoding = [{"their decoding": _decoding(seed)} for seed in seeds]
+    found = inputs.differing(*map(inputs.recorded, made_from)) + inputs.differing(
+        *scored, *decoding
+    )
+    return [*dict.fromkeys(found), *software_differences(manifests)]
+
+
+def _decoding(seed: Seed) -> list[tuple[str, Any]]:
+    """The settings that are not at their defaults, since an earlier release had fewer."""
+    own = ((f"decode.{key}", x) for key, x in (seed.result or {}).get("decode", {}).items())
+    return sorted(x for x in own if x[0] not in FREE_KEYS and x[1] != SETTINGS[x[0]].default)
 
 
 def of_rows(rows: Sequence[Entry]) -> list[Notice]:
     """A warning that only some finished rows have names them."""
-    finished = [row for row in rows if row["seeds"]]
     having = collections.defaultdict(list)
-    for row in finished:
+    for row in rows:
         for notice in row["warnings"]:
             having[notice["kind"], notice["message"]].append(row["name"])
     return [
-        Notice(kind=kind, message=text if len(x) == len(finished) else f"{', '.join(x)}: {text}")
+        Notice(kind=kind, message=text if _is_of_all(x, rows) else f"{', '.join(x)}: {text}")
         for (kind, text), x in having.items()
     ]
 
 
-def of_table(rows: Sequence[Entry], compares_bleu: bool) -> list[Notice]:
-    found = of_rows(rows)
+def _is_of_all(names: Sequence[str], rows: Sequence[Entry]) -> bool:
+    return list(names) == ([x["name"] for x in rows if x["seeds"]] or [x["name"] for x in rows])
+
+
+def of_table(
+    rows: Sequence[Entry], results: Sequence[RowResults], compares_bleu: bool
+) -> list[Notice]:
+    names = {row["name"] for row in rows}
+    shown = [own for own in results if own.row.name in names]
+    found = of_rows(rows) + searches.of_table(shown)
+    if differences := software_differences([x.done[0].manifest for x in shown if x.done]):
+        message = f"The rows were trained with different software: {'; '.join(differences)}."
+        found.append(Notice(kind="mixed_rows", message=message))
     ways = {re.sub(r"\|version:.*", "", x) for row in rows for x in row["signatures"]}
     if compares_bleu and len(ways) > 1:
         message = (

@@ -1,5 +1,6 @@
 """A sweep's report, with the views that explain its table."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -7,10 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxmt.analysis import formats, significance
-from jaxmt.analysis.breakdown import Breakdown
+from jaxmt.analysis import formats, paper, significance, stored_results
+from jaxmt.analysis.breakdown import Texts
+from jaxmt.analysis.join_sweeps import join
 from jaxmt.analysis.records import records
 from jaxmt.analysis.report import build_report
+from jaxmt.analysis.results import Results, read_sweep
 from jaxmt.analysis.sentences import MAX_TRACED_WORDS
 from jaxmt.config.parts import PLUGIN
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -42,16 +45,41 @@ class Report:
     """What `report` returns. `data` is report.json. A plot with nothing to show is None."""
 
     def __init__(
-        self, folder: SweepFolder, select: str | None, baseline: str, evaluation: str, plugin: Any
+        self,
+        results: Results,
+        folder: Path | None,
+        select: str | None,
+        baseline: str,
+        plugin: Any,
     ) -> None:
-        self._folder, self._plugin = folder, plugin
-        self.data, self._breakdowns = build_report(folder, select, baseline, evaluation)
+        self._results, self._folder, self._plugin = results, folder, plugin
+        self.data, self._breakdowns = build_report(results, select, baseline)
+        self._texts = {name: x.texts for name, x in self._breakdowns.items() if x.texts}
         self._drawn = self.data["rows"][:DRAWN_ROWS]
         self._columns = report_columns(self.data)
 
     def records(self) -> list[dict[str, Any]]:
         """One flat record for each row and seed, as `pandas.DataFrame` takes them."""
-        return records(self._folder, self.data)
+        return records(self._results, self.data)
+
+    def latex(
+        self,
+        rows: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        *,
+        bold: bool = False,
+        spread: str = "deviation",
+    ) -> str:
+        """A table for a paper. Each row or column is a name, and after a colon what to call it.
+        `spread` is "deviation", "interval" or "none"."""
+        layout = paper.make_layout(rows, columns, bold, spread)
+        return formats.paper_latex(paper.table(self.data, layout))
+
+    def store(self, path: Place) -> None:
+        """Writes the small file that `report` can read in place of the sweeps' folders."""
+        chosen = {"baseline": self.data["baseline"], "select": self.data["selected_by"]}
+        results = dataclasses.replace(self._results, choices=self._results.choices | chosen)
+        stored_results.write(results, Path(path).expanduser())
 
     def plot_scores(self, metric: str | None = None) -> "Figure | None":
         """Each seed as a dot: by default its BLEU, "score" or perplexity per word, by the task."""
@@ -86,9 +114,8 @@ class Report:
         """One figure of metrics.jsonl against the step, for every seed that has begun."""
         from jaxmt.analysis.plots.curves import curves
 
-        planned = {row.name: row for row in self._folder.plan().rows}
-        rows = [planned[entry["name"]] for entry in self._drawn]
-        logs = {x.name: [self._folder.run(x, seed).metrics() for seed in x.seeds] for x in rows}
+        logs = {x.row.name: [seed.metrics for seed in x.seeds] for x in self._results.rows}
+        logs = {entry["name"]: logs[entry["name"]] for entry in self._drawn}
         return curves(logs, key)
 
     def plot_cost(self) -> "Figure | None":
@@ -112,20 +139,29 @@ class Report:
         if count < 1:
             raise InputError(f"the count must be at least 1, not {count}")
         for name in row, other:
-            if name not in self._breakdowns:
-                known = ", ".join(self._breakdowns) or "none"
+            if name not in self._texts:
+                known = ", ".join(self._texts) or "none"
                 raise InputError(f"{name} is not a row with scored sentences; there are {known}")
         if not self._breakdowns[row].is_comparable(self._breakdowns[other]):
             raise InputError(f"{row} and {other} were scored on different sentences")
         return self._breakdowns[row].most_different(self._breakdowns[other], count)
 
-    def write(self, *, sentence: int | None = None) -> Path:
-        """Writes every format and figure, and returns the folder that has them."""
+    def write(self, *, sentence: int | None = None, output: Place | None = None) -> Path:
+        """Writes every format and figure, and returns the folder that has them: `output`, or by
+        default the sweep's own."""
+        if not (folder := Path(output).expanduser() if output else self._folder):
+            raise InputError("only a single sweep's report has a folder of its own; give an output")
+        own = self._folder and self._folder.resolve()
+        if output and folder.resolve() != own and SweepFolder(folder).exists():
+            raise InputError(f"{folder} is another sweep, whose report this would replace")
         example = self._example(sentence) if sentence is not None else None
-        folder = report_folder(self._folder, self.data["evaluation"])
         files.write_json(folder / "report.json", self.data)
         for suffix, text in ("md", formats.markdown), ("csv", formats.csv), ("tex", formats.latex):
             files.write_text(folder / f"report.{suffix}", text(self.data))
+        if layout := self._results.choices.get("layout"):
+            table = paper.table(self.data, layout, strict=False)
+            files.write_text(folder / "table.tex", formats.paper_latex(table))
+            files.write_text(folder / "table.md", formats.as_markdown(table))
         self._write_page(folder, example or self._example(None))
         return folder
 
@@ -145,6 +181,7 @@ class Report:
         }
         compared = [x for x in self._drawn if (x["versus_baseline"] or {}).get("bootstrap")]
         pairs = [(row["name"], row["versus_baseline"]["row"]) for row in compared]
+        pairs = [pair for pair in pairs if self._texts.keys() >= set(pair)]
         differences = [(pair, self.differences(*pair, count=5)) for pair in pairs]
         page = report_page(self.data, self._missing(example[1]), figures, example, differences)
         files.write_text(folder / "report.html", page)
@@ -153,14 +190,14 @@ class Report:
         save_for_paper(figures, folder / "report.figures")
 
     def _example(self, line: int | None) -> tuple[int, dict[str, Trace]]:
-        names = [row["name"] for row in self._drawn if row["name"] in self._breakdowns]
+        names = [row["name"] for row in self._drawn if row["name"] in self._texts]
         if not names:
             if line is not None:
                 if self._columns.stores_sentences:
                     raise InputError("no finished run has stored its sentences yet")
                 raise InputError("these rows' models have no attention to draw")
             return 0, {}
-        first = self._breakdowns[names[0]]
+        first = self._texts[names[0]]
         number = first.example["line"] if line is None else line
         if not 1 <= number <= len(first.sources):
             raise InputError(f"the sentence must be from 1 to {len(first.sources)}, not {line}")
@@ -169,11 +206,17 @@ class Report:
             if line is None:
                 return 0, {}
             raise InputError(f"sentence {line} is blank or has over {MAX_TRACED_WORDS} words")
-        rows = {name: self._breakdowns[name] for name in names}
-        alike = {name: row for name, row in rows.items() if row.is_comparable(first)}
+        same = self._breakdowns[names[0]].is_comparable
+        alike = {name: self._texts[name] for name in names if same(self._breakdowns[name])}
         if line is None and not self._plugin:  # a user's tokenizer is needed to show its pieces
-            alike = {k: x for k, x in alike.items() if PLUGIN not in x.runs[0].config().data.units}
-        return number, {name: _trace(row, number, self._plugin) for name, row in alike.items()}
+            rows = {own.row.name: own.row for own in self._results.rows}
+            alike = {k: x for k, x in alike.items() if PLUGIN not in rows[k].config["data.units"]}
+        traces = {}
+        for name, row in alike.items():
+            # One trial's damaged files cost the page only that row's map.
+            with contextlib.suppress(*([InputError] if line is None else [])):
+                traces[name] = _trace(row, number, self._plugin)
+        return number, traces
 
     def _missing(self, traces: dict[str, Trace]) -> list[str]:
         lines, rows, split = [], self.data["rows"], self.data["split"]
@@ -195,10 +238,12 @@ class Report:
                 )
             elif not self._columns.compares_bleu:
                 continue
-            elif row["seeds"] and (
+            elif name in self._texts and (
                 row["by_length"] and not buckets[name] or row in self._drawn and name not in traces
             ):
                 lines.append(f"{name}: its {split} sentences cannot be shown beside the others'.")
+        if self._breakdowns.keys() - self._texts.keys():
+            lines.append("A file of results has no sentences, so its rows have no examples.")
         baselines = [x for x in rows if self.data["baseline"] in (x["name"], x["group"])]
         if rows[1:] and not any(row["seeds"] for row in baselines):
             lines.append("The baseline has no scores to compare with; --baseline picks another.")
@@ -207,8 +252,8 @@ class Report:
         return lines
 
 
-def _trace(row: Breakdown, line: int, plugin: Any) -> Trace:
-    run, pair = row.runs[0], (row.sources[line - 1], row.references[line - 1])
+def _trace(row: Texts, line: int, plugin: Any) -> Trace:
+    run, pair = row.run, (row.sources[line - 1], row.references[line - 1])
     steps = [row.example[key] for key in ("log_probs", "attention", "centres")]
     task = task_at(run.path, plugin)
     if line != row.example["line"]:
@@ -224,18 +269,46 @@ def report_folder(folder: SweepFolder, evaluation: str) -> Path:
 
 
 def report(
-    workdir: str | os.PathLike[str],
+    workdir: Place | Sequence[Place],
     *,
     select: str | None = None,
     baseline: str = "",
     evaluation: str = "",
     plugin: Place | Sequence[Place] | None = None,
 ) -> Report:
-    """Reads a sweep, finished or not. The options are those of `jaxmt sweep report`."""
-    return Report(SweepFolder(workdir), select, baseline, evaluation, plugin)
+    """Reads a sweep, finished or not, or a file of its results; or several, as one table. The
+    options are those of `jaxmt sweep report`."""
+    return Report(*read_results(workdir, evaluation), select, baseline, plugin)
+
+
+def read_results(
+    workdir: Place | Sequence[Place], evaluation: str = ""
+) -> tuple[Results, Path | None]:
+    """Also the folder for their report, if they are one sweep's."""
+    given = [workdir] if isinstance(workdir, str | os.PathLike) else workdir
+    if not (folders := list(map(SweepFolder, given))):
+        raise InputError("give at least one sweep")
+    parts = []
+    for folder in folders:
+        if folder.path.is_file():
+            results = stored_results.read(folder.path)
+            if evaluation and evaluation != results.evaluation:
+                raise InputError(f"{folder.path} was not stored from the evaluation {evaluation}")
+        else:
+            results = read_sweep(folder, evaluation)
+        parts.append((folder.path.name.partition(".")[0] or folder.path.name, results))
+    if parts[1:]:
+        return join(parts), None
+    return results, None if folder.path.is_file() else report_folder(folder, evaluation)
 
 
 def write_report(folder: SweepFolder, **options: Any) -> dict[str, Any]:
     made = report(folder.path, **options)
     made.write()
     return made.data
+
+
+def refresh(folder: SweepFolder) -> None:
+    """Writes the sweep's report again, if it has one."""
+    if (folder.path / "report.json").exists():
+        write_report(folder)

@@ -5,11 +5,13 @@ import io
 import itertools
 import re
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 from tabulate import tabulate
 
-from jaxmt.analysis import further_tests
+from jaxmt.analysis.caveats import OF_A_TABLE
+from jaxmt.analysis.report_tables import tables
 from jaxmt.metrics.tables import Table
 from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.words import BUCKETS
@@ -33,38 +35,49 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 }
 
 
-def _tables(report: Report) -> list[Table]:
-    return [*report_columns(report).tables(report), *further_tests.tables(report)]
-
-
 def terminal(report: Report) -> str:
-    return "\n".join(map(as_text, _tables(report)))
+    findings = "".join(f"{_wrapped(line)}\n" for line in report["findings"])
+    return "\n".join(filter(None, [findings, *map(as_text, tables(report, brief=True))]))
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def as_text(table: Table) -> str:
-    notes = [textwrap.fill(note, 100, subsequent_indent="  ") for note in table.notes]
-    body = tabulate(table.cells, table.headers, disable_numparse=True)
+    notes = list(map(_wrapped, table.notes))
+    body = tabulate(_marked(table, str, "*{}*".format), table.headers, disable_numparse=True)
     return "\n\n".join(filter(None, [table.title, body, "\n".join(notes)])) + "\n"
 
 
+def _marked(table: Table, escape: Callable[[str], str], bold: Callable) -> list[list[str]]:
+    return [
+        [bold(escape(x)) if (line, n) in table.bold else escape(x) for n, x in enumerate(cells)]
+        for line, cells in enumerate(table.cells)
+    ]
+
+
 def markdown(report: Report) -> str:
-    return "\n".join(map(_markdown, _tables(report)))
+    findings = "".join(f"{_escape_markdown(line)}\n" for line in report["findings"])
+    return "\n".join(filter(None, [findings, *map(as_markdown, tables(report))]))
 
 
-def _markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        # An underscore within a word and "<" before a space are already plain text.
-        return re.sub(r"[\\`*\[\]|$&~]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+def _escape_markdown(text: str) -> str:
+    # An underscore within a word and "<" before a space are already plain text.
+    return re.sub(r"[\\`*\[\]|$&~]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    cells = [[escape(cell) for cell in line] for line in table.cells]
-    body = tabulate(cells, table.headers, "github", disable_numparse=True)
+
+def as_markdown(table: Table) -> str:
+    escape = _escape_markdown
+    cells, headers = _marked(table, escape, "**{}**".format), list(map(escape, table.headers))
+    body = tabulate(cells, headers, "github", disable_numparse=True)
     notes = [f"- {escape(note)}" for note in table.notes]
     return "\n".join([f"**{escape(table.title)}**", "", body, "", *notes]) + "\n"
 
 
 def latex(report: Report) -> str:
     needs = r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts."
-    return "\n".join([needs, *map(_latex, _tables(report))])
+    return "\n".join([needs, *map(_latex, tables(report, brief=True))])
 
 
 def _latex(table: Table) -> str:
@@ -114,6 +127,9 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
     scores = {bucket["from"]: bucket["f1"]["mean"] for bucket in row["by_frequency"]}
     record |= {f"f1_from_{least}": scores.get(least) for least in BUCKETS}
     versus = row["versus_baseline"] or {}
+    # Rows are compared per word, which is not the perplexity beside it if they read pieces.
+    per_word, per_token = (versus.get(x, {}) for x in ("perplexity", "token_perplexity"))
+    versus = versus | {"perplexity": per_token}
     record["baseline"] = versus.get("row")
     for metric in "perplexity", "bleu", "bleu_replaced":
         record |= {f"{metric}_{s}": versus.get(metric, {}).get(s) for s in ("difference", "p")}
@@ -134,11 +150,18 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
         scores |= {key: figures[key] for key in LABELS if key in figures and columns.compares_bleu}
         each = itertools.product(scores, ("mean", "std"))
         record |= {f"test.{name}_{key}_{s}": scores[key][s] for key, s in each}
+    record |= {f"word_perplexity_{s}": per_word.get(s) for s in ("difference", "p")}
+    record |= {"standing": row["standing"], "converged": row["convergence"]["converged"]}
+    record |= {f"tuned_{key}": x for key, x in ((row["search"] or {}).get("best") or {}).items()}
     own = [x["message"] for x in row["warnings"]]
-    shared = [x["message"] for x in report["warnings"] if x["kind"] == "mixed_scores"]
+    shared = [x["message"] for x in report["warnings"] if x["kind"] in OF_A_TABLE]
     return record | {"warnings": " ".join(own + shared)}
 
 
 def _inert(value: Any) -> Any:
     """A spreadsheet would run text that begins like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def paper_latex(table: Table) -> str:
+    return _latex(table)

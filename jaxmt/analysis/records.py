@@ -3,22 +3,21 @@
 from typing import Any
 
 from jaxmt.analysis.report import METRICS
+from jaxmt.analysis.results import Results
 from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
-from jaxmt.runs.sweep_folder import SweepFolder
 
 _OF_A_RUN = "steps", "best_step", "epochs", "seconds", "parameters"
 
 
-def records(folder: SweepFolder, report: dict[str, Any]) -> list[dict[str, Any]]:
+def records(results: Results, report: dict[str, Any]) -> list[dict[str, Any]]:
     """Each has the settings in which the rows differ. A figure that a trial lacks is None."""
-    planned, found = {row.name: row for row in folder.plan().rows}, []
+    rows, found = {own.row.name: own for own in results.rows}, []
     for entry in report["rows"]:
-        row, failed = planned[entry["name"]], {x["seed"]: x["status"] for x in entry["failures"]}
-        for seed in row.seeds:
-            done = seed in entry["seeds"]
-            result = done and folder.run(row, seed).result(report["evaluation"]) or {}
-            record = {"row": row.name, "group": row.group, "seed": seed, **entry["settings"]}
-            record["status"] = "done" if done else failed.get(seed, "pending")
+        for seed in rows[entry["name"]].seeds:
+            result = seed.result or {}
+            record = {"row": entry["name"], "group": entry["group"], "seed": seed.seed}
+            record |= entry["settings"]
+            record["status"] = (result or seed.failure or {"status": "pending"})["status"]
             record["synthetic"] = report["synthetic"]
             record |= {key: result.get(key) for key in _OF_A_RUN}
             for split in "dev", "test", "longer", *(TEST_PREFIX + x for x in entry["tests"]):

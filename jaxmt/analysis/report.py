@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from jaxmt.analysis import caveats
+from jaxmt.analysis import caveats, factors, findings, pairs, searches
 from jaxmt.analysis.breakdown import Breakdown
+from jaxmt.analysis.results import Results, RowResults
 from jaxmt.config.merging import Settings
 from jaxmt.config.settings import DATA_PATHS, FURTHER_SCORES, TEST_PREFIX, portable
+from jaxmt.metrics import convergence
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
 from jaxmt.metrics.translation import TOKENISED, signature_key
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
-from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.runs.sweep_folder import Plan, Row
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import SELECTING
@@ -25,40 +27,42 @@ METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "wind
 METRICS += ("word_perplexity", "unknown_share")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
 SELECTORS = ("bleu", "perplexity", "score", *FURTHER_SCORES)
-
-_TOKENISING = "data.tokenize", "data.split_hyphens"
+NO_SELECTION = "none"  # undoes a selection that the sweep has stored
 
 Entry = dict[str, Any]
 
 
 def check_selection(select: str | None, settings: Settings) -> None:
+    if select == NO_SELECTION:
+        return
     columns_of(settings).check_selection(select)
     if select is not None and select not in SELECTORS:
         raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
 
 
 def build_report(
-    folder: SweepFolder, select: str | None, baseline: str, evaluation: str
+    results: Results, select: str | None, baseline: str
 ) -> tuple[dict[str, Any], dict[str, Breakdown]]:
-    """The report, and by row name the sentences behind it."""
-    plan = _as_scored(folder, evaluation)
-    columns = columns_of(plan.rows[0].config)
+    """The report, and by row name the sentences behind it. Without `select` or `baseline`, those
+    that the sweep has stored hold."""
+    plan = replace(results.plan, rows=[own.row for own in results.rows])
+    columns, evaluation = columns_of(plan.rows[0].config), results.evaluation
     check_selection(select, plan.rows[0].config)
-    if baseline and not any(baseline in (row.name, row.group) for row in plan.rows):
-        names = ", ".join(row.name for row in plan.rows)
-        raise InputError(f"the baseline {baseline} is not a row; there are {names}")
-    if evaluation and not any(
-        folder.run(row, seed).result(evaluation) for row in plan.rows for seed in row.seeds
-    ):
-        raise InputError(f"{folder.path} has no evaluation named {evaluation}")
-    baseline = baseline or plan.baseline or plan.rows[0].group
+    select = select or results.choices.get("select")
+    select = None if select == NO_SELECTION else select
+    names = {name for row in plan.rows for name in (row.name, row.group)}
+    if baseline and baseline not in names:
+        listed = ", ".join(row.name for row in plan.rows)
+        raise InputError(f"the baseline {baseline} is not a row; there are {listed}")
+    chosen = results.choices.get("baseline")
+    baseline = baseline or (chosen in names and chosen) or plan.baseline or plan.rows[0].group
 
     configs = [portable(row.config) for row in plan.rows]
     shared = {k: v for k, v in configs[0].items() if all(c.get(k) == v for c in configs)}
-    entries = [_entry(folder, row, evaluation) for row in plan.rows]
+    entries = list(map(_entry, results.rows))
     for entry, config in zip(entries, configs, strict=True):
         entry["settings"] = {key: value for key, value in config.items() if key not in shared}
-    intended = {key for row in plan.rows for key in (*row.overrides, *row.grid)}
+    intended = {key for row in plan.rows for key in (*row.overrides, *row.grid, *row.tuned)}
     if intended & set(SELECTING):
         intended.add("data.train")
     if columns.mixes_corpora and "data.corpus" in intended:
@@ -72,9 +76,9 @@ def build_report(
     split = "dev" if any(e["seeds"] for e in entries) else "test"
     split = "test" if any(e["test_set"] for e in entries) else split
     rows, breakdowns = {row.name: row for row in plan.rows}, {}
+    done = {own.row.name: own.done for own in results.rows}
     for entry in entries:
-        runs = [folder.run(rows[entry["name"]], seed) for seed in entry["seeds"]]
-        if breakdown := Breakdown.read(runs, split, evaluation):
+        if breakdown := Breakdown.read(done[entry["name"]], split, evaluation):
             breakdowns[entry["name"]] = breakdown
         is_text = rows[entry["name"]].config["data.source"] == "text"
         buckets = breakdown.by_length() if breakdown and is_text and columns.compares_bleu else []
@@ -94,24 +98,22 @@ def build_report(
         "selected_by": select,
         "published_label": plan.published_label,
         "departures": _departures(plan, {entry["name"] for entry in entries}),
-        "warnings": caveats.of_table(entries, columns.compares_bleu),
+        "findings": [],
+        "warnings": caveats.of_table(entries, results.rows, columns.compares_bleu),
         "rows": entries,
         "rejected": [{key: e[key] for key in ("name", "failures", "dev")} for e in rejected],
         "shared_settings": shared,
         "uncontrolled_settings": sorted(uncontrolled),
     }
+    metric, label = columns.headline(report)
+    groups = pairs.comparable(entries, split, metric, paired)
+    resampled = groups and all(x.sample.resampled is not None for own in groups for x in own)
+    over = ["seeds", "sentences"] if resampled else ["seeds"]
+    report["compared"] = {"metric": metric, "label": label, "over": over}
+    report["pairs"] = pairs.compare(groups, metric)
+    report["factors"], report["pivots"] = factors.analyse(groups[0] if groups else [], rows, metric)
+    report["findings"] = findings.state(report)
     return report, breakdowns
-
-
-def _as_scored(folder: SweepFolder, evaluation: str) -> Plan:
-    """A later evaluation may have another metric than training had."""
-    plan = folder.plan()
-    runs = (folder.run(row, seed) for row in plan.rows for seed in row.seeds if evaluation)
-    results = filter(None, (run.result(evaluation) for run in runs))
-    if not (metric := next(results, {}).get("decode", {}).get("metric")):
-        return plan
-    rows = [replace(row, config=row.config | {"decode.metric": metric}) for row in plan.rows]
-    return replace(plan, rows=rows)
 
 
 def _differing_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> set[str]:
@@ -133,24 +135,15 @@ def _departures(plan: Plan, names: set[str]) -> dict[str, dict[str, Any]]:
     return departures
 
 
-def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
+def _entry(own: RowResults) -> Entry:
     """A row's figures come from its finished seeds; the others are listed, never averaged in."""
-    done, failures, pending = {}, {}, []
-    for seed in row.seeds:
-        run = folder.run(row, seed)
-        result = run.result()
-        if result and result["status"] == "done" and evaluation:
-            result = run.result(evaluation)
-        if result is None:
-            pending.append(seed)
-        elif result["status"] == "done":
-            done[seed] = result
-        else:
-            failures[seed] = {"status": result["status"], "reason": result["reason"]}
-    results = list(done.values())
+    row, done = own.row, {seed.seed: seed.result for seed in own.seeds if seed.result}
+    failures = {seed.seed: seed.failure for seed in own.seeds if seed.failure}
+    pending = [x.seed for x in own.seeds if x.seed not in done and x.seed not in failures]
+    results, search = list(done.values()), searches.describe(own)
     first = results[0] if results else {}
     scored = {split: first[split] for split in ("dev", "test") if first.get(split)}
-    manifests = [folder.run(row, seed).manifest() for seed in done]
+    manifests = [seed.manifest for seed in own.done]
     named = [split for split in first if split.startswith(TEST_PREFIX)]
     data = {split: first[split]["data"] for split in (*scored, *named)}
     signatures = _signatures(row, results, "test" if "test" in scored else "dev")
@@ -158,9 +151,11 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         data["train"] = manifests[0]["data"]["train"]
 
     hashes = {item for record in manifests + results for item in record.get("plugins", {}).items()}
-    logs = [folder.run(row, seed).metrics() for seed in done]
+    logs = [seed.metrics for seed in own.done]
     logged = [line for log in logs for line in log]
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
+
+    judged = convergence.of_seeds([convergence.judge(log) for log in logs])
 
     def mean(key: str) -> float | None:
         values = [result[key] for result in results if result.get(key) is not None]
@@ -172,7 +167,7 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "reuses": row.reuses,
         "grid": portable(row.grid),
         "seeds": list(done),
-        "failed": list(failures),
+        "failed": [seed for seed in failures if seed not in done],
         "pending": pending,
         "failures": [{"seed": seed, **failure} for seed, failure in failures.items()],
         "best_was_damaged": [seed for seed in done if done[seed].get("best_was_damaged")],
@@ -195,7 +190,10 @@ def _entry(folder: SweepFolder, row: Row, evaluation: str) -> Entry:
         "signatures": signatures,
         **_further_signatures(signatures, scored.get("test", scored.get("dev", {}))),
         "tests": {x.removeprefix(TEST_PREFIX): _further_test(row, results, x) for x in named},
-        "warnings": caveats.of_trials(results),
+        "warnings": caveats.of_row(own, judged) + searches.notices(search),
+        "convergence": judged,
+        "search": search,
+        "standing": None,
         "decode": first.get("decode"),
         "alignments": [result.get("alignment") for result in results],
         "link_alignments": [result.get("link_alignment") for result in results],
@@ -276,11 +274,12 @@ def _compare(
     if other["sha256"].get("test") != entry["sha256"].get("test"):
         return None
     if TOKENISED in (*entry["signatures"], *other["signatures"]) and any(
-        entry["settings"].get(key) != other["settings"].get(key) for key in _TOKENISING
+        entry["settings"].get(key) != other["settings"].get(key) for key in pairs.TOKENISING
     ):
         return None
     tested = (*TESTED, "score") if "score" in entry and "score" in other else TESTED
     tests = {m: welch(*(_comparable(x, m)["values"] for x in (entry, other))) for m in tested}
+    tests["token_perplexity"] = welch(entry["perplexity"]["values"], other["perplexity"]["values"])
     ours, theirs = (breakdowns.get(each["name"]) for each in (entry, other))
     paired = ours.bootstrap(theirs) if ours and theirs and ours.is_comparable(theirs) else None
     return {"row": other["name"], **tests, "bootstrap": paired}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxmt.metrics.sentences import RESAMPLES
-from jaxmt.metrics.tables import NOTHING, Table, filled, number
+from jaxmt.metrics.tables import NOTHING, Table, filled, number, p_value
 
 Report = Mapping[str, Any]
 
@@ -20,22 +20,18 @@ def comparisons(report: Report) -> Table:
         "95% over sentences": [
             f"{x['low']:+.2f} to {x['high']:+.2f}" if x else NOTHING for x in paired
         ],
-        "p over sentences": [_p(x and x["p"]) for x in paired],
-        "p over seeds": [_p(test["bleu"]["p"]) for test in tests],
+        "p over sentences": [p_value(x and x["p"]) for x in paired],
+        "p over seeds": [p_value(test["bleu"]["p"]) for test in tests],
     }
     notes = [
         f"Over sentences: a paired bootstrap of the seeds' mean BLEU on {RESAMPLES:,} resamples of "
         f"the {report['split']} set. It asks whether other sentences would show the difference "
         "between these trained models.",
         "Over seeds: Welch's t-test, which needs a test set and two seeds a row. It asks whether "
-        "other seeds would. Trust a difference that passes both. Both are two-sided, and neither "
-        "is corrected for the number of rows.",
+        "other seeds would. Both are two-sided, and neither is corrected for the number of rows, "
+        "as the table of pairs is.",
     ]
     return filled("Is the difference real?", columns, notes)
-
-
-def _p(value: float | None) -> str:
-    return "< 0.001" if value is not None and value < 0.001 else number(value, ".3f")
 
 
 def shared_buckets(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[dict[str, Any]]]:

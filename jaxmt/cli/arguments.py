@@ -216,6 +216,14 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
         "--grid", metavar="KEY=A,B", action="append", default=[], help="cross the rows with these"
     )
     run.add_argument(
+        "--tune",
+        metavar="KEY=LOW:HIGH",
+        action="append",
+        default=[],
+        help="search this range for each row first, on dev data; may be repeated",
+    )
+    run.add_argument("--budget", type=int, metavar="N", help="search trials for each row")
+    run.add_argument(
         "--together", type=int, default=1, metavar="N", help="seeds of a row per job, under vmap"
     )
     run.add_argument("--executor", choices=("local", "slurm"), default="local")
@@ -226,6 +234,15 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     status = _add(commands, "sweep status", "list each trial's state, best score and time left")
     cancel = _add(commands, "sweep cancel", "have the running trials save and stop")
     cancel.add_argument("folder", metavar="DIR", type=Path)
+    remove = _add(
+        commands, "sweep remove", "take rows or seeds out; their files go to DIR/.removed"
+    )
+    remove.add_argument("folder", metavar="DIR", type=Path)
+    remove.add_argument("rows", metavar="ROW", nargs="+", help="or ROW/seed-N")
+    rename = _add(commands, "sweep rename", "give a row and its folder another name")
+    rename.add_argument("folder", metavar="DIR", type=Path)
+    rename.add_argument("old", metavar="OLD")
+    rename.add_argument("new", metavar="NEW")
     report = _add(commands, "sweep report", "write DIR/report.{json,md,csv,tex,html}")
     report.add_argument(
         "--sentence", type=int, metavar="LINE", help="the test sentence whose attention to draw"
@@ -245,10 +262,11 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     for command in status, report, evaluate:
         command.add_argument("folder", metavar="DIR", type=Path)
         _json_option(command)
+    _report_options(report)
     for command in run, report, evaluate:
         command.add_argument(
             "--select",
-            choices=("bleu", "perplexity", "score", *FURTHER_SCORES),
+            choices=("bleu", "perplexity", "score", *FURTHER_SCORES, "none"),
             help="report each row at the grid point that is best by this dev score",
         )
     for command in report, evaluate:
@@ -257,6 +275,18 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
         command.add_argument(
             "--jobs", type=int, help="trials at once; default: one per core or GPU"
         )
+
+
+def _report_options(report: argparse.ArgumentParser) -> None:
+    add = report.add_argument_group("several sweeps, and files that stand for them").add_argument
+    add("others", metavar="MORE", type=Path, nargs="*", default=[], help="sweeps to join to it")
+    add("--output", type=Path, metavar="DIR", help="where to write; default: a single sweep's own")
+    add("--store", type=Path, metavar="FILE", help="write a small file that can stand for DIR")
+    add = report.add_argument_group("a table for a paper, in table.tex and table.md").add_argument
+    add("--row", metavar="ROW[:LABEL]", action="append", default=[], help="in order; may be a glob")
+    add("--columns", metavar="NAME[:LABEL],...", help="such as bleu,chrf,perplexity,dev_bleu")
+    add("--bold", action="store_true", help="for the best of each column")
+    add("--spread", choices=("deviation", "interval", "none"), help="default: deviation")
 
 
 def _add(commands: Any, name: str, summary: str, epilog: str = "") -> argparse.ArgumentParser:

@@ -9,9 +9,11 @@ from tqdm import tqdm
 Trials = Sequence[Mapping[str, Any]]
 
 
-def costs(trials: Trials) -> str:
+def costs(dry_run: Mapping[str, Any]) -> str:
+    trials = [x | {"action": _action(x)} for x in dry_run["trials"]]
     columns: dict[str, tuple[str, Callable]] = {
         "Trial": ("trial", str),
+        "Would": ("action", str),
         "Parameters": ("parameters", "{:,}".format),
         "Memory": ("memory_bytes", lambda count: f"{count / 1e9:.2g} GB"),
         "FLOPs per update": ("flops_per_update", "{:.2e}".format),
@@ -21,10 +23,27 @@ def costs(trials: Trials) -> str:
     total = f"{len(trials)} trials to run"
     if trials and all(trial["flops"] for trial in trials):
         total += f", {sum(trial['flops'] for trial in trials):.2e} FLOPs in all"
-    return f"{_table(trials, columns)}\n{total}".lstrip()
+    if later := dry_run["later"]:
+        total += f", and {later} more as the searches go on"
+    reused = [
+        f"{x['trial']}: reused"
+        + ("" if x["runs"] == [x["trial"]] else f" from {', '.join(x['runs'])}")
+        for x in dry_run["reused"]
+    ]
+    return "\n".join(filter(None, [_table(trials, columns), *reused, total]))
+
+
+def _action(trial: Mapping[str, Any]) -> str:
+    words = {
+        "start": "start",
+        "score": "be scored again",
+        "resume": "resume from step {from_step:,}",
+    }
+    return words[trial["action"]].format(**trial)
 
 
 def states(trials: Trials) -> str:
+    trials = [{**x, "seed": f"search {x['search']}"} if x["search"] else x for x in trials]
     metrics = " or ".join(dict.fromkeys(trial["metric"] for trial in trials))
     columns: dict[str, tuple[str, Callable]] = {
         "Row": ("row", str),

@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxmt.analysis import explanation, formats
-from jaxmt.cli import listings
+from jaxmt.analysis import explanation
+from jaxmt.cli import listings, reporting
 from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
 from jaxmt.metrics.applications import as_text
 from jaxmt.metrics.tables import WARNING
@@ -20,7 +20,7 @@ from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps import status
 from jaxmt.sweeps.dry_run import dry_run
 from jaxmt.sweeps.planning import make_plan
-from jaxmt.system import files, hosts, process
+from jaxmt.system import hosts, process
 from jaxmt.system.errors import InputError
 from jaxmt.training import run as training
 
@@ -65,6 +65,8 @@ def _figures(scores: dict[str, Any]) -> str:
 def sweep_run(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.workdir or _default_folder(arguments.config))
     options = {"seeds": arguments.seeds, "only": arguments.only, "grid": _grid(arguments.grid)}
+    arguments.overrides = sweeps.with_tuning(arguments.overrides, None, arguments.budget)
+    arguments.overrides |= {"sweep.tune": ",".join(arguments.tune)} if arguments.tune else {}
     if arguments.dry_run:
         return _dry_run(arguments, folder, options)
     _join_hosts(arguments)
@@ -89,12 +91,14 @@ def sweep_run(arguments: Namespace) -> int:
 
 
 def _dry_run(arguments: Namespace, folder: SweepFolder, options: dict[str, Any]) -> int:
-    plan, settings = make_plan(arguments.config, arguments.overrides, **options, folder=folder)
+    plan, settings = make_plan(
+        arguments.config, arguments.overrides, **options, folder=folder, select=arguments.select
+    )
     if arguments.mirror is not None:
         sweeps.check_mirror(arguments.mirror, arguments.executor)
         preview(folder.path, arguments.mirror, plan.name)
-    trials = dry_run(folder, plan, arguments.retry, settings.plugin)
-    print(json.dumps({"trials": trials}) if arguments.json else listings.costs(trials))
+    found = dry_run(folder, plan, arguments.retry, settings.plugin)
+    print(json.dumps(found) if arguments.json else listings.costs(found))
     return 0
 
 
@@ -110,20 +114,6 @@ def sweep_evaluate(arguments: Namespace) -> int:
     )
     _show(report, SweepFolder(arguments.folder), arguments.json)
     return _exit_code(report)
-
-
-def sweep_report(arguments: Namespace) -> int:
-    folder = SweepFolder(arguments.folder)
-    report = explanation.report(
-        folder.path,
-        select=arguments.select,
-        baseline=arguments.baseline,
-        evaluation=arguments.evaluation,
-        plugin=arguments.plugin,
-    )
-    report.write(sentence=arguments.sentence)
-    _show(report.data, folder, arguments.json)
-    return 0
 
 
 def sweep_status(arguments: Namespace) -> int:
@@ -169,12 +159,12 @@ def _grid(options: list[str]) -> dict[str, list[str]]:
 
 
 def _show(report: dict[str, Any], folder: SweepFolder, as_json: bool) -> None:
-    print(files.json_text(report) if as_json else formats.terminal(report))
-    target = explanation.report_folder(folder, report["evaluation"])
-    print(f"Wrote {target}/report.{{json,md,csv,tex,html}} and report.figures/", file=sys.stderr)
+    reporting.show(report, as_json)
+    reporting.say_written(explanation.report_folder(folder, report["evaluation"]))
 
 
 def _exit_code(report: dict[str, Any]) -> int:
     """Divergence is a finding about a row; a crash is a failure of the command."""
     failures = [f for row in (*report["rows"], *report["rejected"]) for f in row["failures"]]
-    return int(any(failure["status"] == "failed" for failure in failures))
+    searching = any(row["search"] and row["search"]["failures"] for row in report["rows"])
+    return int(searching or any(failure["status"] == "failed" for failure in failures))

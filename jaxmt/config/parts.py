@@ -247,8 +247,10 @@ SLOTS: dict[str, Slot] = {
     "train.schedule": Slot(
         {
             "constant": Part(),
-            "linear": Part(reads="train.decay_share"),
-            "halving": Part(reads=_within("train", "decay_after decay_every decay_factor")),
+            "linear": Part(reads="train.decay_share train.extra_epochs"),
+            "halving": Part(
+                reads=_within("train", "decay_after decay_every decay_factor extra_epochs")
+            ),
             "inverse_sqrt": Part(),
             "plateau": Part(reads="train.decay_factor train.decay_patience"),
         }

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from jaxmt.config.merging import Settings, flatten, is_option
 from jaxmt.config.parts import PLUGIN, SLOTS
+from jaxmt.config.reachable import reachable
 from jaxmt.config.settings import OPTIONS, matching, plugin_files
 from jaxmt.config.user_code import running
 from jaxmt.system.errors import InputError
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 class File(NamedTuple):
     names: dict[str, Any]
     code: str = ""  # its own and its neighbours', without comments, layout and settings
+    source: str = ""  # the same, with a line break between files
 
 
 # Parts that `check_part` was given, which stand in for a file of that name.
@@ -40,7 +42,8 @@ def read(path: Path) -> File:
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")
     with running(path):
-        return File(runpy.run_path(str(path)), "".join(sorted(map(_code, _with_neighbours(path)))))
+        names, codes = runpy.run_path(str(path)), sorted(map(_code, _with_neighbours(path)))
+        return File(names, "".join(codes), "\n".join(codes))
 
 
 def _with_neighbours(path: Path) -> list[Path]:
@@ -196,3 +199,16 @@ def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str
         return hashlib.sha256(text.encode()).hexdigest()
 
     return {config[key]: digest(key) for key in (in_use(config) if keys is None else keys)}
+
+
+def fingerprints(config: Settings) -> dict[str, str]:
+    """As `hashes`, but of only the code that each part can reach, so that adding another part to a
+    file leaves them as they are."""
+
+    def digest(key: str) -> str:
+        name, files = _defining(config, key)
+        file = files.popitem()[1]
+        own = getattr(file.names[name], "__name__", name)
+        return hashlib.sha256(reachable(file.source, {name, own}).encode()).hexdigest()
+
+    return {config[key]: digest(key) for key in in_use(config)}

@@ -5,7 +5,7 @@ import fnmatch
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -194,6 +194,7 @@ SETTINGS: dict[str, Setting] = {
     "train.shapes": Setting(3, least=1, most=64),
     "train.epochs": Setting(10.0, least=0),
     "train.steps": Setting(0, least=0),
+    "train.extra_epochs": _list_of(r"(?=[0.]*[1-9])[0-9]*\.?[0-9]+", "epochs, like 5 or 5:10"),
     "train.patience": Setting(0, least=0),
     "train.evaluate": Setting(True),
     "train.dev_beam_size": Setting(1, least=0, most=MAX_BEAM_SIZE),
@@ -222,6 +223,9 @@ SETTINGS: dict[str, Setting] = {
     "decode.probe": Setting(False),
     "sweep.seeds": Setting((1,), least=0, below=2**31),
     "sweep.baseline": Setting(""),
+    "sweep.tune": Setting(""),
+    "sweep.budget": Setting(0, least=0, most=1000),
+    "sweep.search_share": Setting(1.0, above=0, most=1),
     "slurm.partition": Setting("", form=(r"\S*", "one word")),
     "slurm.account": Setting("", form=(r"\S*", "one word")),
     "slurm.nodes": Setting(1, least=1),
@@ -235,6 +239,8 @@ SETTINGS: dict[str, Setting] = {
         "", form=(r"( *--[\w-]+(=\S+)?( +|$))*", "like --qos=long --exclusive")
     ),
 }
+
+LENGTH_KEYS = ("train.steps", "train.epochs", "train.extra_epochs")
 
 # Settings that name files or folders. They are stored as absolute paths.
 DATA_PATHS = ("data.train", "data.dev", "data.test", "data.tests", "data.mix")
@@ -290,3 +296,18 @@ def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
         key: with_paths(key, value, lambda path: Path(path).name) if key in hidden else value
         for key, value in settings.items()
     }
+
+
+def short_paths(key: str, values: Sequence[Any]) -> list[Any]:
+    """A setting's values. Each path in them keeps only as many of its last parts as it takes to
+    tell the values apart."""
+
+    def cut(count: int) -> list[str]:
+        return [
+            with_paths(key, x, lambda path: "/".join(Path(path).parts[-count:])) for x in values
+        ]
+
+    if key not in PATHS:
+        return list(values)
+    each = map(cut, range(1, 1 + max(len(Path(x).parts) for x in values)))
+    return next((short for short in each if len(set(short)) == len(set(values))), list(values))

@@ -137,3 +137,18 @@ def as_cost(figure: str, metric: str, stored: Mapping[str, Any] | None = None) -
     if figure == "score":
         return 1 if (stored or {}).get("lower_is_better") else -1
     return 1 if figure in ("perplexity", "ter") else -1
+
+
+def dev_figure(result: Mapping[str, Any], figure: str) -> float | None:
+    """A finished run's dev score, by a value of train.best_metric. Perplexity is per word, which
+    can be compared between vocabularies."""
+    dev = result["dev"]
+    if figure == "score":
+        return next(iter(dev.get("scores", {}).values()), None)
+    return dev.get("word_perplexity" if figure == "perplexity" else figure) or dev.get(figure)
+
+
+def dev_cost(result: Mapping[str, Any], figure: str, metric: str) -> float | None:
+    """The same, such that lower is better."""
+    value = dev_figure(result, figure)
+    return None if value is None else value * as_cost(figure, metric, result)

@@ -51,13 +51,17 @@ def _each(function: Callable[[float], float], values: np.ndarray) -> np.ndarray:
 
 
 def resampled_bleu(counts: np.ndarray) -> np.ndarray:
-    """From [seed, sentence, count], the seeds' mean BLEU on each resample of the sentences. All
-    systems on a test set get the same resamples."""
+    """From [seed, sentence, count], the seeds' mean BLEU on each resample of the sentences."""
+    return resampled_by_seed(counts).mean(axis=1)
+
+
+def resampled_by_seed(counts: np.ndarray) -> np.ndarray:
+    """BLEU as [resample, seed]. All systems on a test set get the same resamples."""
     seeds, sentences, _ = counts.shape
     columns = counts.transpose(1, 0, 2).reshape(sentences, -1).astype(float)
     times, rows = _resamples(sentences), max(1, _BLOCK // sentences)
     sums = np.vstack([times[x : x + rows] @ columns for x in range(0, RESAMPLES, rows)])
-    return sum(bleu_of_each(sums.reshape(RESAMPLES, seeds, -1)).T) / seeds
+    return bleu_of_each(sums.reshape(RESAMPLES, seeds, -1))
 
 
 @functools.lru_cache(maxsize=1)

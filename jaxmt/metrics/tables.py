@@ -14,6 +14,7 @@ class Table(NamedTuple):
     headers: list[str]
     cells: list[list[str]]
     notes: list[str]
+    bold: frozenset[tuple[int, int]] = frozenset()  # cells, by their line and column
 
 
 def filled(title: str, columns: dict[str, list[str]], notes: list[str]) -> Table:
@@ -93,6 +94,10 @@ def seeds_of(row: dict[str, Any]) -> str:
 
 def number(value: float | None, style: str) -> str:
     return NOTHING if value is None else format(value, style if value < 1e6 else ".1e")
+
+
+def p_value(value: float | None) -> str:
+    return "< 0.001" if value is not None and value < 0.001 else number(value, ".3f")
 
 
 def spread(figure: dict[str, Any], style: str) -> str:

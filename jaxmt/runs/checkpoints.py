@@ -26,25 +26,37 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+class NoneIntact(InputError):
+    """Every checkpoint of a run is damaged."""
+
+
 class Checkpoints:
     """Each holds `weights`, `optimizer` (unless it has no state) and `progress`, which is JSON.
 
-    Orbax, and with it JAX, is imported only to read or write arrays.
+    Orbax, and with it JAX, is imported only to read or write arrays. `finished_at` gives the step
+    at which the run's result was made, if it has one. Later steps are of a longer run that is not
+    yet complete.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, finished_at: Callable[[], int | None] = lambda: None) -> None:
+        self.path, self.finished_at = path, finished_at
         self._named: set[str] = set()
 
     def steps(self) -> list[int]:
         return sorted(int(item.name) for item in self.path.glob("*") if item.name.isdecimal())
 
+    def finished_steps(self) -> list[int]:
+        """Without those of a longer run that is not yet complete."""
+        steps, end = self.steps(), self.finished_at()
+        return [step for step in steps if end is None or step <= end] or steps
+
     def progress(self, step: int) -> dict[str, Any]:
         return files.read_json(self.path / str(step) / "progress" / "metadata")
 
-    def find(self, which: str | int, within: str = "") -> int:
+    def find(self, which: str | int, within: str = "", so_far: bool = False) -> int:
         """The step that "best", "latest" or a number stands for. A damaged checkpoint is named,
-        and the next best or next latest takes its place. `within` checks only that item."""
+        and the next best or next latest takes its place. `within` checks only that item. The best
+        is that of the run's result or, with `so_far`, of all its training."""
         if not (steps := self.steps()):
             raise InputError(f"{self.path.parent} has no checkpoint yet")
         if which not in ("best", "latest"):
@@ -58,7 +70,8 @@ class Checkpoints:
             return int(which)
 
         faults = []
-        for step in self._best_first() if which == "best" else reversed(steps):
+        candidates = steps if so_far else self.finished_steps()
+        for step in self._best_first(candidates) if which == "best" else reversed(steps):
             if damage := self.damage(step, within):
                 faults.append(damage)
                 continue
@@ -66,7 +79,7 @@ class Checkpoints:
                 log.warning("%s. Using the checkpoint of step %d instead.", fault, step)
             self._named.update(faults)
             return step
-        raise InputError(
+        raise NoneIntact(
             f"{self.path.parent} has no intact checkpoint: {faults[0]}. Restore it from a copy, "
             "or delete the run's folder to start again"
         )
@@ -82,9 +95,8 @@ class Checkpoints:
                     raise
         return read()
 
-    def _best_first(self) -> list[int]:
-        """The best of the run so far; then by dev score, and lacking that, the latest first."""
-        steps = self.steps()
+    def _best_first(self, steps: list[int]) -> list[int]:
+        """The best as of the last of them; then by dev score, and lacking that, the latest."""
         known = {step: self.progress(step) for step in steps if not self.damage(step, "progress")}
         scored = [p for step, p in known.items() if p["best_cost"] is not None]
         costs = {step: p["cost"] for step, p in known.items() if p["cost"] is not None}
@@ -195,11 +207,11 @@ class Checkpoints:
     def _weights_path(self, step: int) -> Path:
         return self.path / str(step) / "weights"
 
-    def set_aside_after(self, step: int) -> None:
-        """Renames the later, damaged checkpoints, so that training can write those steps again."""
+    def set_aside_after(self, step: int, why: str = "damaged") -> None:
+        """Renames the later checkpoints, so that training can write those steps again."""
         for later in [number for number in self.steps() if number > step]:
-            shutil.rmtree(self.path / f"{later}.damaged", ignore_errors=True)
-            (self.path / str(later)).rename(self.path / f"{later}.damaged")
+            shutil.rmtree(self.path / f"{later}.{why}", ignore_errors=True)
+            (self.path / str(later)).rename(self.path / f"{later}.{why}")
 
     def keep_only(self, steps: Collection[int]) -> None:
         for step in set(self.steps()) - set(steps):

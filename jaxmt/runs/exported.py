@@ -37,8 +37,8 @@ class Exported(Checkpoints):
     def steps(self) -> list[int]:
         return [max(self.record()["steps"])]
 
-    def _best_first(self) -> list[int]:
-        return self.steps()
+    def _best_first(self, steps: list[int]) -> list[int]:
+        return steps
 
     def damage(self, step: int, within: str = "") -> str:
         return checksums.damage(self.path.parent, within)

@@ -64,3 +64,8 @@ def exclusive(folder: Path) -> Iterator[None]:
 def in_use(folder: Path) -> bool:
     """Whether a live process holds the folder's lock."""
     return locks.is_held(folder / ".lock")
+
+
+def was_deleted(folder: Path) -> bool:
+    """Of a folder that this process holds: whether it has gone since, and the lock with it."""
+    return not any(folder.glob(".lock*"))

@@ -4,10 +4,12 @@ import functools
 import importlib.metadata
 import platform
 import subprocess
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxmt.runs.folders import FORMAT_VERSION
+from jaxmt.system import stored
 
 PACKAGES = (
     "jaxmt",
@@ -25,12 +27,33 @@ PACKAGES = (
 
 
 def make_manifest(**facts: Any) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **software(), **facts}
+
+
+def software() -> dict[str, Any]:
     return {
-        "format_version": FORMAT_VERSION,
         "packages": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
         "git_commit": _commit(),
-        **facts,
+        "source_sha256": _source(),
     }
+
+
+def software_differences(manifests: Sequence[Mapping[str, Any]]) -> list[str]:
+    """In words, how the software behind these manifests differs. Older ones have fewer entries."""
+
+    def named(label: str, values: Iterable[str | None], width: int = 40) -> list[str]:
+        found = [str(x)[:width] for x in dict.fromkeys(values)]
+        return [f"{label} ({', '.join(found)})"] if found[1:] else []
+
+    sources = {x.get("source_sha256") for x in manifests}
+    commits = named("jaxmt's commit", (x.get("git_commit") for x in manifests), 7)
+    code = commits or (["jaxmt's source"] if len(sources) > 1 else [])
+    packages = [x.get("packages", {}) for x in manifests]
+    shared = [name for name in packages[0] if all(name in x for x in packages)] if packages else []
+    return code + [x for name in shared for x in named(name, (own[name] for own in packages))]
+
+
+_source = functools.cache(stored.checksum_of_code)
 
 
 @functools.cache

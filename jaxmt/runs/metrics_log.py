@@ -1,7 +1,9 @@
 """`metrics.jsonl`: one object per line, appended as training goes."""
 
 import contextlib
+import functools
 import json
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,18 +11,20 @@ from typing import Any
 
 from jaxmt.runs.tensorboard import EventFile
 from jaxmt.system import files, hosts
-from jaxmt.system.errors import InputError
 
 # Any other key of a line is a loss term's name.
 KEYS = {"step", "epoch", "learning_rate", "loss", "gradient_norm", "skipped_updates"}
 KEYS |= {"target_tokens", "target_tokens_per_second", "dev_perplexity", "dev_bleu", "dev_score"}
 KEYS |= {"dev_chrf", "dev_chrf++", "dev_ter"}
 
+log = logging.getLogger(__name__)
+
 
 def read(path: Path) -> list[dict[str, Any]]:
-    """The lines, without the half of one that a killed process may have left at the end."""
+    """The lines, without the half of one that a killed process may have left at the end. Any
+    other damaged line is named and passed over."""
     raw = path.read_bytes().split(b"\n") if path.exists() else []
-    lines = []
+    lines, damaged = [], []
     for number, text in enumerate(raw, 1):
         try:
             line = json.loads(text)
@@ -29,8 +33,15 @@ def read(path: Path) -> list[dict[str, Any]]:
         if isinstance(line, dict) and isinstance(line.get("step"), int):
             lines.append(line)
         elif text.strip() and number < len(raw):
-            raise InputError(f"{path}, line {number}: damaged; delete that line")
+            damaged.append(number)
+    if damaged:
+        _warn_once(f"{path}, line {damaged[0]}: damaged, and left out")
     return lines
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
 
 
 class MetricsLog:

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
-from jaxmt.config.merging import flatten, is_option, merge
+from jaxmt.config.merging import Settings, flatten, is_option, merge
 from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS, with_paths
 from jaxmt.data.splits import Location, Split
 from jaxmt.runs import exported, metrics_log
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import MIRROR_HISTORY, folder_path, read_versioned
+from jaxmt.runs.replacement import Replacement
 from jaxmt.system import files, hosts
 from jaxmt.system.errors import InputError
 from jaxmt.text.dictionaries import Dictionary
@@ -45,6 +47,13 @@ FREE_KEYS = {
     "decode.batch_size",
 }
 
+DAMAGED_RESULT = "its result.json is damaged"
+_WEIGHTS_BY = "steps", "best_step", "members"  # the keys of a result that say what was scored
+_ESSENTIAL = {
+    "config.json": ("seed", "data", "model", "train"),
+    "manifest.json": ("format_version",),
+}
+
 log = logging.getLogger(__name__)
 
 
@@ -64,7 +73,7 @@ class RunFolder:
         self.path = folder_path(path)
         is_export = any((self.path / x).exists() for x in (exported.RECORD, exported.WEIGHTS))
         self.export = exported.Exported(self.path) if is_export else None
-        self.checkpoints = self.export or Checkpoints(self.path / "checkpoints")
+        self.checkpoints = self.export or Checkpoints(self.path / "checkpoints", self._finished_at)
         self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
         self.profile_path = self.path / "profile"
@@ -74,6 +83,34 @@ class RunFolder:
 
     def exists(self) -> bool:
         return (self.path / "config.json").is_file()
+
+    def has_begun(self) -> bool:
+        """Whether it has anything to lose. One that ended before its first checkpoint has not."""
+        return self.exists() and bool(self.checkpoints.steps() or self.finished())
+
+    def damage(self) -> str:
+        """Why the run can be neither reported nor resumed, if so."""
+        if self.export or not (self.checkpoints.steps() or self.finished() or self.exists()):
+            return ""
+        for name, keys in _ESSENTIAL.items():
+            if not (self.path / name).exists():
+                return f"its {name} is missing"
+            try:
+                files.read_json(self.path / name, *keys)
+            except InputError:
+                # A file that may not be read is no proof of damage.
+                return f"its {name} is damaged" if os.access(self.path / name, os.R_OK) else ""
+        return ""
+
+    def set_aside(self) -> Path:
+        """Renames the folder, so that the run can be made anew and nothing is lost."""
+        return files.move_aside(self.path, self.path.with_name(f"{self.path.name}.damaged"))
+
+    def clear(self) -> None:
+        """Deletes what a start with other settings would not write over."""
+        shutil.rmtree(self.path / "holdout", ignore_errors=True)
+        for path in self.metrics_path, self.links_path, self._dictionary_path:
+            path.unlink(missing_ok=True)
 
     def create(
         self,
@@ -100,12 +137,16 @@ class RunFolder:
             hint = " (name one of the sweep's trials, ROW/seed-N)" if in_sweep else ""
             raise InputError(f"{self.path} is not a run folder: it has no config.json{hint}")
         self.manifest()
-        stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
+        stored = files.read_json(self.path / "config.json", *_ESSENTIAL["config.json"])
         try:
             # Only its reader may name code to run.
             return merge({"data.reading": 1} | stored, {"plugin": ""})
         except InputError as error:
             raise InputError(f"{self.path / 'config.json'}: {error}") from None
+
+    def settings_as_written(self) -> dict[str, Any]:
+        """Unchecked, with dotted keys."""
+        return flatten(files.read_json(self.path / "config.json"))
 
     def stored_settings(self, complete: bool = False) -> dict[str, Any]:
         """config.json as written; if `complete`, with the defaults of settings that are newer."""
@@ -206,32 +247,86 @@ class RunFolder:
                     log.warning("%s was trained with other code for %s", self.path, name)
 
     def result(self, evaluation: str = "") -> dict[str, Any] | None:
-        """The result of training, or of a later evaluation with that name."""
-        path = self._result_path(evaluation)
-        return files.read_json(path, "status") if path.is_file() else None
+        """The result of training, or of a later evaluation with that name. A damaged one counts as
+        a failure, so that it is made again."""
+        if not (path := self._result_path(evaluation)).is_file():
+            return None
+        with contextlib.suppress(InputError):
+            result = files.read_json(path, "status")
+            if result.keys() >= ({"dev", "test"} if result["status"] == "done" else {"reason"}):
+                return result
+        return {"status": "failed", "reason": DAMAGED_RESULT} if path.is_file() else None
 
-    def write_result(self, result: Mapping[str, Any], evaluation: str = "") -> None:
-        if hosts.is_first():
-            files.write_json(self._result_path(evaluation), result)
+    def finished(self, evaluation: str = "") -> dict[str, Any] | None:
+        """The result, if it has scores."""
+        result = self.result(evaluation)
+        return result if result and result["status"] == "done" else None
+
+    def _finished_at(self) -> int | None:
+        return (self.finished() or {}).get("steps")
+
+    def outcome(self, settings: Settings, evaluation: str = "") -> dict[str, Any] | None:
+        """How the work for these settings ended. None if it has not, though an earlier result may
+        stand meanwhile."""
+        asked = self._replacement(evaluation).asked_by(settings)
+        return asked.get("failure") if asked else self.result(evaluation)
+
+    def reopen(self, config: ConfigDict, evaluation: str = "") -> None:
+        """Before any work. A failure is forgotten, and scores stay until new ones are complete."""
+        replacement = self._replacement(evaluation)
+        if self.finished(evaluation):
+            changes = {} if evaluation else self.changes(config)
+            replacement.begin({key: new for key, (_, new) in changes.items()})
+        else:
+            self._clear_result(evaluation, with_others=not evaluation)
+            replacement.end(keep_outputs=False)
+
+    def write_result(
+        self, result: Mapping[str, Any], evaluation: str = "", config: ConfigDict | None = None
+    ) -> None:
+        """`config` is what gave the result. A kill in here leaves the old scores, the new ones or,
+        for an instant, none, which the same command then makes from the checkpoint."""
+        if not hosts.is_first():
+            return
+        replacement = self._replacement(evaluation)
+        if replacement.is_begun() and result["status"] != "done":
+            replacement.fail(result)
+            return
+        with files.replacing(self._result_path(evaluation)) as stream:
+            stream.write((files.json_text(result, indent=1, ensure_ascii=False) + "\n").encode())
+            stream.flush()
+            if replacement.is_begun():
+                old = self.result(evaluation) or {}
+                moved_on = any(old.get(key) != result.get(key) for key in _WEIGHTS_BY)
+                self._clear_result(evaluation, with_others=moved_on and not evaluation)
+                if config:
+                    self.write_config(config)
+                replacement.end(keep_outputs=True)
 
     def _result_path(self, evaluation: str) -> Path:
         return (self.path / "eval" / evaluation if evaluation else self.path) / "result.json"
 
-    def clear_result(self, evaluation: str = "") -> None:
-        """Without a name, every evaluation's too: a run that trains on outdates all its scores."""
-        others = [] if evaluation else self.path.glob("eval/*/result.json")
+    def _replacement(self, evaluation: str) -> Replacement:
+        return Replacement(self._result_path(evaluation), self.path / "eval" / evaluation)
+
+    def _clear_result(self, evaluation: str, with_others: bool) -> None:
+        """A run that has trained on has outdated every evaluation's scores."""
+        others = self.path.glob("eval/*/result.json") if with_others else ()
         for path in self._result_path(evaluation), *others:
             path.unlink(missing_ok=True)
 
-    def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
-        path = self.path / "eval" / evaluation / f"{name}.txt"
+    def _write_output(self, name: str, text: str, evaluation: str) -> None:
         if hosts.is_first():
-            files.write_text(path, "".join(f"{line}\n" for line in lines))
+            replacement = self._replacement(evaluation)
+            own = replacement.stage if replacement.is_begun() else self.path / "eval" / evaluation
+            files.write_text(own / name, text)
+
+    def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
+        self._write_output(f"{name}.txt", "".join(f"{line}\n" for line in lines), evaluation)
 
     def write_sentences(self, name: str, content: Mapping[str, Any], evaluation: str = "") -> None:
-        if hosts.is_first():
-            text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
-            files.write_text(self.path / "eval" / evaluation / f"{name}.json", text + "\n")
+        text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
+        self._write_output(f"{name}.json", text + "\n", evaluation)
 
     def sentences(self, name: str, evaluation: str = "") -> dict[str, Any] | None:
         """A scored split line by line, which lets a report do without the corpus."""

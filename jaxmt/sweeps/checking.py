@@ -6,7 +6,8 @@ from jaxmt.analysis import caveats
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings
-from jaxmt.sweeps.planning import Corpora, make_plan
+from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.work import Corpora
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.training.preflight import check_parent
 

@@ -1,6 +1,8 @@
 """What a sweep would run, and what each trial would cost."""
 
 import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -10,12 +12,15 @@ from jaxmt.config.merging import Settings, flatten
 from jaxmt.config.settings import matching
 from jaxmt.data.corpora import tfds
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps.planning import Corpora, schedule
-from jaxmt.sweeps.trials import Trial, make_trials
+from jaxmt.sweeps import row_names
+from jaxmt.sweeps.planning import schedule
+from jaxmt.sweeps.trials import Trial, make_trials, trial_name
+from jaxmt.sweeps.work import Corpora
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.costs import Cost
 from jaxmt.tasks.held_out import load_held_out
 from jaxmt.tasks.task import task_of
+from jaxmt.training.preflight import only_scores
 from jaxmt.training.schedules import total_steps
 
 # Settings that a grid often varies, and that change neither an update's cost nor their number in
@@ -31,22 +36,29 @@ COSTLESS = frozenset(
 log = logging.getLogger(__name__)
 
 
-def dry_run(folder: SweepFolder, plan: Plan, retry: bool, plugin: str) -> list[dict[str, Any]]:
-    """Checks all that a sweep would, except a TFDS corpus that is yet to be fetched."""
+def dry_run(folder: SweepFolder, plan: Plan, retry: bool, plugin: str) -> dict[str, Any]:
+    """The `trials` that would train or be scored again, and those whose runs would be `reused`.
+    Checks all that a sweep would, except a TFDS corpus that is yet to be fetched."""
     corpora = Corpora()
+    renames = row_names.changed_in_config(folder.plan(), plan) if folder.exists() else {}
+    asked = [row.name for row in plan.rows]
+    plan = row_names.renamed(plan, {new: old for old, new in renames.items()})
+    shown = dict(zip((row.name for row in plan.rows), asked, strict=True))
     trained = [row for row in plan.rows if not row.reuses]
     unread = {row.config["data.corpus"] for row in trained if _unread(row.config)}
     for corpus in sorted(unread):
         log.warning("%s has not been fetched, so it is unchecked and its size assumed", corpus)
     if unread:
         trials = [trial for row in trained for trial in make_trials(folder, row, plugin)]
+        whole = plan
     else:
-        trials = [x for x in schedule(folder, plan, retry, corpora, plugin)[1] if not x.reuses]
+        whole, trials = schedule(folder, plan, retry, corpora, plugin)
+        trials = [trial for trial in trials if not trial.reuses]
 
     known: dict[str, tuple[Cost, int]] = {}
 
     def cost_of(trial: Trial) -> dict[str, Any]:
-        config = settled(trial.config, trial.run)
+        config = settled(trial.config, None if trial.damage else trial.run)
         if (key := _cost_key(config)) not in known:
             if _unread(config):
                 load_held_out(config, own_only=True)
@@ -56,9 +68,39 @@ def dry_run(folder: SweepFolder, plan: Plan, retry: bool, plugin: str) -> list[d
         flops = steps and cost.flops_per_update and steps * cost.flops_per_update
         return {**cost._asdict(), "steps": steps, "flops": flops}
 
-    rows = {trial.run.path.parent: trial for trial in trials}
-    costs = {row: cost_of(trial) for row, trial in rows.items()}
-    return [{"trial": trial.name, **costs[trial.run.path.parent]} for trial in trials]
+    def name(trial: str) -> str:
+        row, _, rest = trial.partition("/")
+        return f"{shown.get(row, row)}/{rest}"
+
+    def sharing(trial: Trial) -> Path:
+        return trial.run.path.parent if trial.rivals is None else trial.run.path
+
+    costs = {key: cost_of(trial) for key, trial in {sharing(x): x for x in trials}.items()}
+    listed = [{"trial": name(x.name), **_action(x), **costs[sharing(x)]} for x in trials]
+    seeds, busy = {row.name: row.seeds for row in plan.rows}, {trial.name for trial in trials}
+    reused = [
+        {"trial": name(own), "runs": [f"{x}/seed-{seed}" for x in row.reuses] or [own]}
+        for row in whole.rows
+        for seed in seeds.get(row.name, ())
+        if (own := trial_name(row, seed)) not in busy
+        and (row.reuses or folder.run(row, seed).result())
+    ]
+    return {"trials": listed, "reused": reused, "later": _later(whole, seeds)}
+
+
+def _action(trial: Trial) -> dict[str, Any]:
+    run = trial.run
+    if trial.damage or not run.has_begun():
+        return {"action": "start", "from_step": 0}
+    if only_scores(run, settled(trial.config, run)):
+        return {"action": "score", "from_step": None}
+    return {"action": "resume", "from_step": max(run.checkpoints.steps(), default=0)}
+
+
+def _later(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> int:
+    """How many trials cannot be listed, since a search has yet to choose their settings."""
+    rows = (row for row in plan.rows if row.name in seeds and row.search and not row.tuned)
+    return sum(plan.tuning["budget"] - len(row.search) + len(seeds[row.name]) for row in rows)
 
 
 def _cost_key(config: ConfigDict) -> str:

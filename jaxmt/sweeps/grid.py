@@ -1,7 +1,9 @@
 """A config file's rows, crossed with a grid of other settings."""
 
 import collections
+import dataclasses
 import fnmatch
+import glob
 import itertools
 import logging
 import math
@@ -13,7 +15,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.config.config_files import Experiment, RowDefinition
 from jaxmt.config.merging import convert, flatten, merge
-from jaxmt.config.settings import PATHS, portable
+from jaxmt.config.settings import PATHS, short_paths
 from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
 from jaxmt.sweeps.merge_rows import lead
@@ -24,6 +26,7 @@ from jaxmt.tasks.checks import resolve
 Grid = Mapping[str, Sequence[Any]]
 
 MAX_GRID_POINTS = 1000
+_RESERVED = r"slurm|(sweep|choices)\.json|report[.-].*|table\.(md|tex)"
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +36,11 @@ def folder_name(text: str) -> str:
     return re.sub(r"[^\w.,=+-]|^[.]", "_", text)
 
 
-def labels(settings: Mapping[str, Any]) -> list[str]:
-    """Short forms such as "radius=3", for names."""
-    short = {**settings, **portable({k: x for k, x in settings.items() if k in PATHS})}
-    return [f"{key.rpartition('.')[2]}={value}" for key, value in short.items()]
+def labels(settings: Mapping[str, Any], grid: Grid | None = None) -> list[str]:
+    """Short forms such as "radius=3", for names. A path has as many of its last parts as tell it
+    from the others in the `grid`."""
+    own = {k: short_paths(k, [x, *(grid or {}).get(k, ())])[0] for k, x in settings.items()}
+    return [f"{key.rpartition('.')[2]}={value}" for key, value in own.items()]
 
 
 def expand(
@@ -54,8 +58,9 @@ def expand(
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
     _check_names(definitions)
     points = _points(grid, config)
+    axes = {key: list(dict.fromkeys(x[key] for x in points)) for key in grid if key in PATHS}
     crossed, needed = [], set()
-    for definition, row in reversed(_cross(definitions, points, config, stored)):
+    for definition, row in reversed(_cross(definitions, points, config, stored, axes)):
         aliases = definition.name, row.group, row.name
         if row.name in needed or any(fnmatch.fnmatchcase(name, only) for name in aliases):
             needed.update(row.reuses)
@@ -87,27 +92,61 @@ def _cross(
     points: Sequence[dict[str, Any]],
     config: ConfigDict,
     stored: Sequence[Row],
+    paths: Grid,
 ) -> list[tuple[RowDefinition, Row]]:
     made: dict[tuple[str, int], tuple[RowDefinition, Row]] = {}
+    names = _Names(stored)
     for definition, (number, point) in itertools.product(definitions, enumerate(points)):
         members = [made[name, number][1] for name in definition.reuses]
-        row = _reusing(definition, point, members) if members else _row(definition, point, config)
+        if members:
+            row = _reusing(definition, point, members, paths)
+        else:
+            row = _row(definition, point, config, paths)
         for old in stored if not members else ():
             has_more = old.grid.keys() > row.grid.keys() and old.grid.items() <= point.items()
             if has_more and old.group == row.group:
-                row = _row(definition, point, config, old.grid)
-        made[definition.name, number] = definition, row
+                row = _row(definition, point, config, paths, old.grid)
+        made[definition.name, number] = definition, names.distinct(row)
     return list(made.values())
 
 
-def _reusing(definition: RowDefinition, point: dict[str, Any], members: Sequence[Row]) -> Row:
+class _Names:
+    """Keeps apart the grid points whose values read alike in a folder's name."""
+
+    def __init__(self, stored: Sequence[Row]) -> None:
+        self._given = {_place(row): row.name for row in stored}
+        self._taken: set[str] = set()
+        self._stored = {row.name.lower(): row for row in stored}
+
+    def distinct(self, row: Row) -> Row:
+        if (place := _place(row)) not in self._given:
+            numbered = (f"{row.name}-{number}" for number in itertools.count(2))
+            self._given[place] = next(filter(self._is_free, itertools.chain([row.name], numbered)))
+        self._taken.add(self._given[place].lower())
+        return dataclasses.replace(row, name=self._given[place]) if row.grid else row
+
+    def _is_free(self, name: str) -> bool:
+        """A stored row whose file has moved may be this one, which its content will show."""
+        old = self._stored.get(name.lower())
+        paths = [x for key, x in old.grid.items() if key in PATHS] if old else []
+        has_moved = any(not glob.glob(f"{glob.escape(path)}*") for path in paths)
+        return name.lower() not in self._taken and (not old or has_moved)
+
+
+def _place(row: Row) -> tuple:
+    return row.group, *sorted(row.grid.items())
+
+
+def _reusing(
+    definition: RowDefinition, point: dict[str, Any], members: Sequence[Row], paths: Grid
+) -> Row:
     def is_used(key: str) -> bool:
         return any(has_effect(key, x.config | definition.overrides | point) for x in members)
 
     grid = {key: value for key, value in point.items() if is_used(key)}
     decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
     return Row(
-        name=folder_name(",".join([definition.name, *labels(grid)])),
+        name=folder_name(",".join([definition.name, *labels(grid, paths)])),
         group=definition.name,
         overrides=definition.overrides,
         grid=grid,
@@ -150,16 +189,18 @@ def _model(row: Row) -> tuple:
     return *effective(row.config).items(), *(("reuses", name) for name in row.reuses)
 
 
+def check_name(name: str) -> None:
+    if not name or folder_name(name) != name:
+        raise InputError(f"the row name {name!r} may hold only letters, digits and _ . , = + -")
+    if re.fullmatch(_RESERVED, name.lower()):
+        raise InputError(f"the row name {name!r} is kept for the sweep's own files")
+
+
 def _check_names(definitions: Sequence[RowDefinition]) -> None:
     for name, count in collections.Counter(row.name for row in definitions).items():
         if count > 1:
             raise InputError(f"the config file adds the row {name} {count} times")
-        if not name or folder_name(name) != name:
-            raise InputError(f"the row name {name!r} may hold only letters, digits and _ . , = + -")
-        if name.lower() in ("slurm", "sweep.json") or name.lower().startswith(
-            ("report.", "report-")
-        ):
-            raise InputError(f"the row name {name!r} is kept for the sweep's own files")
+        check_name(name)
     for number, row in enumerate(definitions):
         _check_keys(row.overrides, f"the row {row.name}")
         if unknown := set(row.reuses) - {earlier.name for earlier in definitions[:number]}:
@@ -193,7 +234,11 @@ def _points(grid: Grid, config: ConfigDict) -> list[dict[str, Any]]:
 
 
 def _row(
-    definition: RowDefinition, point: dict[str, Any], config: ConfigDict, kept: Container[str] = ()
+    definition: RowDefinition,
+    point: dict[str, Any],
+    config: ConfigDict,
+    paths: Grid,
+    kept: Container[str] = (),
 ) -> Row:
     """A grid value that replaces one of the row's own makes another row: global-dot with the
     score concat is global-concat. Any other value is a setting of the same row, in its group."""
@@ -206,11 +251,11 @@ def _row(
             parts[parts.index(str(old))] = str(overrides[key])
         elif old != overrides[key]:
             replaced[key] = overrides[key]
-    group = folder_name(",".join(["-".join(parts), *labels(replaced)]))
+    group = folder_name(",".join(["-".join(parts), *labels(replaced, paths)]))
     resolved = flatten(run_settings(merge(config, overrides, point)))
     del resolved["seed"]
     return Row(
-        name=folder_name(",".join([group, *labels(point)])),
+        name=folder_name(",".join([group, *labels(point, paths)])),
         group=group,
         overrides=overrides,
         grid=point,

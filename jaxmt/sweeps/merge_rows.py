@@ -35,7 +35,7 @@ def merge_rows(folder: SweepFolder, wanted: Sequence[Row]) -> tuple[list[Row], d
         before = list(stored[row.name].reuses) if row.name in begun else None
         reuses = [name for member in row.reuses for name in rows[member].reuses or [member]]
         if not reuses and before is None:
-            reuses = [name for name in trained if own.only_decodes_otherwise(outlines[name])][:1]
+            reuses = [name for name in trained if own.can_reuse(outlines[name])][:1]
         elif not reuses and before and not before[1:]:
             # Whatever has changed is the member's to accept, as a longer run, or to refuse.
             member = rows[before[0]]
@@ -75,13 +75,15 @@ class _Outline:
     def _digest(self) -> int:
         return hash(self.training)
 
-    def only_decodes_otherwise(self, other: "_Outline") -> bool:
-        """Not if a dev output's score picks the checkpoint, since that depends on decoding."""
+    def can_reuse(self, other: "_Outline") -> bool:
+        """If a dev output's score picks the checkpoint, decoding is a part of training."""
         return (
             self._digest == other._digest
             and self.training == other.training
-            and self._config["train.best_metric"] == "perplexity"
-            and effective(self._config) != effective(other._config)
+            and (
+                self._config["train.best_metric"] == "perplexity"
+                or effective(self._config) == effective(other._config)
+            )
         )
 
 

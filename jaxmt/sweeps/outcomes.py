@@ -23,16 +23,18 @@ def cause(exit_code: int, log: Path) -> str:
 
 def record_if_lost(trial: Trial, reason: str) -> None:
     """Gives a result to a trial that ended without one, unless another command has taken it up."""
-    if trial.run.result(trial.evaluation) is None:
+    if trial.outcome() is None:
         with contextlib.suppress(InputError, OSError), exclusive(trial.run.path):
-            if trial.run.result(trial.evaluation) is None:
+            if trial.outcome() is None:
                 trial.run.write_result({"status": "failed", "reason": reason}, trial.evaluation)
 
 
 def describe(trial: Trial, log: Path) -> str:
-    result = trial.run.result(trial.evaluation)
+    result = trial.outcome()
     if result is None:
         return f"{trial.name}: no result (see {log})"
+    if result["status"] == "pruned":
+        return f"{trial.name}: pruned {result['reason']}"
     if result["status"] != "done":
         return f"{trial.name}: {result['status']}: {result['reason']} (see {log})"
     if not (dev := result["dev"]):

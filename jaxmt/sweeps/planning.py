@@ -1,42 +1,23 @@
 """What a sweep has left to do. Everything is checked here, before any trial starts."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps import reuse
+from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.sweeps import row_names, search_space, tuning
 from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.merge_rows import merge_rows
 from jaxmt.sweeps.trials import Trial, make_trials
-from jaxmt.system import notices
+from jaxmt.sweeps.work import Corpora, Work
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
-from jaxmt.tasks.checks import resolve, settled
-from jaxmt.tasks.dictionary import check_dictionary
-from jaxmt.tasks.task import task_of, task_type
-from jaxmt.tasks.training_data import TrainingData
-from jaxmt.training.preflight import has_work_left
-
-
-class Corpora:
-    """Each distinct corpus, opened once."""
-
-    def __init__(self) -> None:
-        self._opened: dict[tuple, TrainingData] = {}
-
-    def of(self, config: ConfigDict) -> TrainingData:
-        task = task_of(config)
-        if (key := task.data_key()) not in self._opened:
-            self._opened[key] = task.open_data()
-        return self._opened[key]
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.task import task_type
 
 
 def make_plan(
@@ -46,6 +27,7 @@ def make_plan(
     only: str,
     grid: Grid,
     folder: SweepFolder | None = None,
+    select: str | None = None,
 ) -> tuple[Plan, ConfigDict]:
     """The plan, and the settings that its rows start from."""
     given = flatten(overrides)
@@ -57,10 +39,14 @@ def make_plan(
     config = resolve(experiment.config, given)
     if not config.sweep.seeds:
         raise InputError("a sweep needs at least one seed")
-    stored = folder.plan().rows if folder and folder.exists() else []
+    earlier = folder.plan() if folder and folder.exists() else None
+    defined = [row.name for row in experiment.rows] or ["default"]
+    renames = {k: x for k, x in earlier.renamed.items() if x not in defined} if earlier else {}
+    back = {new: old for old, new in renames.items()}
+    stored = row_names.renamed(earlier, back).rows if earlier else []
     if stored and "data.reading" not in given:  # so that later trials read what earlier ones did
         config = resolve(config, {"data.reading": stored[0].config["data.reading"]})
-    rows = expand(experiment, config, grid, only, stored)
+    rows = expand(experiment, config, grid, back.get(only, only), stored)
     plugged = [row.config | {"plugin": config.plugin} for row in rows]
     warn_of_idle(filter(is_option, given), plugged)
     for row in rows:
@@ -74,19 +60,26 @@ def make_plan(
             "data.train is given, but the rows differ in data.corpus, which it replaces; "
             "pick one corpus's rows with --only"
         )
-    known = [row.name for row in experiment.rows] + [row.name for row in rows]
+    known = [row.name for row in experiment.rows] + [row.name for row in rows] + list(back)
     if config.sweep.baseline and config.sweep.baseline not in known:
         raise InputError(
             f"sweep.baseline names no row; there are {', '.join(dict.fromkeys(known))}"
         )
+    tuned = search_space.parse(config)
+    tuned = tuning.settle(tuned, earlier, folder) if folder else tuned
+    if tuned:
+        search_space.check(tuned, rows if only == "*" else [], [*given, *grid], config.plugin)
     plan = Plan(
         experiment.name,
         config.sweep.baseline,
         experiment.published_label,
         rows,
         experiment.published_settings,
+        defined,
+        renames,
+        tuning.with_metric(tuned, select, rows[0]),
     )
-    return plan, config
+    return row_names.renamed(plan, renames), config
 
 
 def schedule(
@@ -95,42 +88,43 @@ def schedule(
     retry: bool = False,
     corpora: Corpora | None = None,
     plugin: str = "",
+    warns: bool = True,
 ) -> tuple[Plan, list[Trial]]:
     """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
     if RunFolder(folder.path).exists():
         raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
-    rows, asked = merge_rows(folder, wanted.rows)
+    searched, searching = tuning.advance(folder, wanted, plugin)
+    rows, asked = merge_rows(folder, searched)
+    rows = _without_departed(folder, wanted, rows, asked)
     nouns = sorted({task_type(row.config).noun for row in rows})
     if nouns[1:]:
         raise InputError(f"one table cannot hold both {nouns[0]} and {nouns[1]}")
     if len({row.config["decode.metric"] for row in rows}) > 1:
         raise InputError("one table has one decode.metric")
-    corpora = corpora or Corpora()
-    trials, warnings = [], []
-    for row in (row for row in rows if row.reuses or row.name in asked):
-        is_checked = False  # whether a trial with no folder has passed, which all such then would
-        for trial in make_trials(folder, row, plugin):
-            is_asked = trial.config.seed in asked.get(row.name, ())
-            is_new = is_asked and not trial.run.path.exists()
-            if is_new and is_checked:
-                trials.append(trial)
-                continue
-            plugins.check(trial.config)
-            if row.reuses:
-                if not trial.run.exists():
-                    check_dictionary(trial.config, functools.partial(corpora.of, trial.config))
-                trials += [trial] * reuse.is_due(trial)
-                continue
-            data = corpora.of(config := settled(trial.config, trial.run))
-            # A row's seeds share their settings: to lengthen the row is to lengthen them all.
-            if has_work_left(trial.run, config, data, retry) and (
-                is_asked or trial.run.changes(trial.config)
-            ):
-                trials.append(trial)
-                is_checked |= is_new
-                with contextlib.suppress(InputError):  # a damaged trial fails alone, and says why
-                    warnings += data.check(config, trial.run).warnings
-    notices.show(warnings)
+    work, trials = Work(folder, corpora or Corpora(), retry), []
+    for row in rows:
+        if row.name in searching:
+            trials += work.of_search(row, tuning.search_trials(folder, row, wanted, plugin))
+        elif row.reuses:
+            trials += work.of_reusing(make_trials(folder, row, plugin))
+        elif row.name in asked:
+            trials += work.of_seeds(row, make_trials(folder, row, plugin), asked[row.name])
+    if warns and trials:
+        work.warn()
     # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
     trials.sort(key=lambda trial: trial.config.seed)
     return dataclasses.replace(wanted, rows=rows), trials
+
+
+def _without_departed(
+    folder: SweepFolder, wanted: Plan, rows: list[Row], asked: Container[str]
+) -> list[Row]:
+    """A row leaves the table once neither its config nor the disk has it."""
+    if not folder.exists() or folder.plan().name != wanted.name:
+        return rows
+
+    def stays(row: Row) -> bool:
+        return row.name in asked or row.group in wanted.defined or (folder.path / row.name).exists()
+
+    needed = {name for row in rows if stays(row) for name in row.reuses}
+    return [row for row in rows if stays(row) or row.name in needed]

@@ -1,14 +1,13 @@
 """Trials that train nothing: they decode in their own way with other rows' runs at their seed."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 from jaxmt.config.merging import merge
+from jaxmt.config.settings import LENGTH_KEYS
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import file_checksums
-from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps.trials import Trial, make_trials
+from jaxmt.sweeps.trials import Trial
 from jaxmt.system import hosts
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
@@ -16,24 +15,26 @@ from jaxmt.tasks.data_checks import warnings_again
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
 from jaxmt.tasks.held_out import load_held_out
 from jaxmt.tasks.task import task_of
+from jaxmt.training.preflight import KEPT_DECODING
 
 
 def is_due(trial: Trial) -> bool:
     """Whether its members have ended, and it has not been scored with them as they are now."""
     run, steps = trial.run, _steps(trial)
-    if run.exists() and (keys := [k for k in run.changes(trial.config) if k.startswith("decode.")]):
-        raise InputError(f"{run.path} was scored with another {keys[0]}; use a new folder")
+    changes = run.changes(trial.config) if run.exists() else {}
+    if kept := [key for key in changes if key.startswith(KEPT_DECODING)]:
+        raise InputError(f"{run.path} was scored with another {kept[0]}; use a new folder")
+    if steps is None or not all(member.outcome(trial.config) for member in trial.members()):
+        return False
     result = run.result() or {}
-    return steps is not None and (
-        result.get("status") == "failed" or result.get("members") != steps
+    # A member whose longer run has failed still has its earlier length.
+    lengths = [{key: x.config()[key] for key in LENGTH_KEYS} for x in trial.members() if x.exists()]
+    has_grown = (
+        changes.keys() & LENGTH_KEYS and {k: trial.config[k] for k in LENGTH_KEYS} in lengths
     )
-
-
-def resting_on(trials: Sequence[Trial], folder: SweepFolder, plan: Plan) -> list[Trial]:
-    """The trials whose scores these will outdate."""
-    paths = {trial.run.path for trial in trials}
-    others = (other for row in plan.rows if row.reuses for other in make_trials(folder, row))
-    return [other for other in others if any(run.path in paths for run in other.members())]
+    decodes_otherwise = any(key.startswith("decode.") for key in changes)
+    is_outdated = result.get("members") != steps or has_grown or decodes_otherwise
+    return bool(result.get("status") == "failed" or is_outdated)
 
 
 def score(trial: Trial) -> None:
@@ -50,7 +51,8 @@ def score(trial: Trial) -> None:
                 return
 
         manifest = members[0].manifest() | {"reuses": _paths(trial)}
-        hosts.on_first(lambda: _create(trial, manifest))
+        if not hosts.on_first(run.finished):
+            hosts.on_first(lambda: _create(trial, manifest))
         task = task_of(config := settled(trial.config, run))
         loaded = task.restore([run], "best")
         splits = load_held_out(config) if config.train.evaluate else {}
@@ -62,7 +64,8 @@ def score(trial: Trial) -> None:
         record["skipped_updates"] = sum(x.get("skipped_updates", 0) for x in results)
         record["products"] = sorted({name for x in results for name in x.get("products", ())})
         record["tokens_per_word"] = results[0].get("tokens_per_word")
-        run.write_result(record | task.evaluate(loaded.engine, loaded.weights, splits, run))
+        scores = task.evaluate(loaded.engine, loaded.weights, splits, run)
+        run.write_result(record | scores, config=config)
 
 
 def _create(trial: Trial, manifest: dict[str, Any]) -> None:

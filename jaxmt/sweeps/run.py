@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import functools
-import itertools
-import logging
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -17,18 +15,16 @@ from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings, convert_all, flatten, merge
 from jaxmt.config.settings import TEST_PREFIX
-from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror.keeping import mirrored
-from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps import outcomes, reuse, slurm, slurm_options
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps import slurm, slurm_options
 from jaxmt.sweeps.grid import Grid, folder_name, labels
-from jaxmt.sweeps.jobs import perform
 from jaxmt.sweeps.local import run_trials
-from jaxmt.sweeps.planning import make_plan, schedule
-from jaxmt.sweeps.slots import Slot, find_slots
-from jaxmt.sweeps.slurm_queue import Queue
-from jaxmt.sweeps.trials import Trial, group_seeds, make_trial, trial_name
-from jaxmt.system import hosts, signals
+from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.rounds import Rounds, reopen, slots_for
+from jaxmt.sweeps.taking import taking
+from jaxmt.sweeps.trials import Trial, group_seeds, make_trials
+from jaxmt.system import hosts
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
@@ -38,8 +34,6 @@ from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.preflight import check_data
 
 _NO_DICTIONARY = {"decode.dictionary": "", "decode.learn_dictionary": False}
-
-log = logging.getLogger(__name__)
 
 
 def sweep(
@@ -57,6 +51,8 @@ def sweep(
     executor: str = "local",
     wait: bool = True,
     mirror: str | os.PathLike[str] | None = None,
+    tune: Mapping[str, Sequence[Any]] | None = None,
+    budget: int | None = None,
 ) -> dict[str, Any]:
     """Trains every unfinished row and seed in `workdir`; returns its report.json.
 
@@ -65,43 +61,39 @@ def sweep(
     `jobs` limits how many trials run at once. `together` trains up to that many seeds of a row
     as one job, under `vmap`. `retry` takes up diverged trials too. `executor` is "local" or
     "slurm", which can return without waiting for its jobs. `mirror` is a URL that keeps a copy of
-    the sweep, from which a missing folder is restored.
+    the sweep, from which a missing folder is restored. `tune` maps keys to (low, high), and each
+    row first gets `budget` search trials in those ranges.
     """
     check_mirror(mirror, executor)
     _check_options(jobs, together, executor, wait)
     folder = SweepFolder(workdir)
-    wanted, settings = make_plan(config, overrides or {}, seeds, only, grid or {}, folder)
-    if executor == "slurm":
-        slurm_options.parameters(settings.slurm)  # refused now, and not once the data is prepared
-    check_selection(select, wanted.rows[0].config)
+    given = with_tuning(overrides or {}, tune, budget)
+    with contextlib.ExitStack() as stack:
+        plan = functools.partial(make_plan, config, given, seeds, only, grid or {}, folder, select)
+        wanted, settings = plan()
+        if executor == "slurm":
+            slurm_options.parameters(settings.slurm)  # refused before the data is prepared
+        check_selection(select, wanted.rows[0].config)
+        existed = folder.exists()
+        stack.enter_context(mirrored(folder.path, mirror, sweep=wanted.name))
+        if folder.exists() and not existed:  # it has been restored, with its names and its tuning
+            wanted, settings = plan()
+        choices = {"select": select} if select else {}
+        choices |= {"baseline": wanted.baseline} if "sweep.baseline" in given else {}
+        Rounds(folder, wanted, settings, choices, jobs, together, retry, executor, wait).run()
+    return hosts.on_first(lambda: write_report(folder, plugin=settings.plugin))
 
-    def run_round(reusing: bool) -> None:
-        with _taking(folder, alongside_slurm=executor == "slurm") as queued:
-            plan, trials = schedule(folder, wanted, retry, plugin=settings.plugin)
-            trials = [trial for trial in trials if bool(trial.reuses) == reusing]
-            _check_unchanged(folder, plan, queued)
-            groups = group_seeds([trial for trial in trials if trial.name not in queued], together)
-            here = executor == "local" and hosts.count() == 1
-            slots = _slots(groups, jobs) if here else []
-            hosts.anywhere(False)  # every host has read the folder before the first one changes it
-            _forget_results([*groups, reuse.resting_on(trials, folder, plan)])
-            hosts.on_first(lambda: folder.write_plan(plan))
-            if not trials:
-                log.log(logging.DEBUG if reusing else logging.INFO, "Nothing is left to train")
-            elif here:
-                run_trials(groups, slots, folder.cancel_path.exists)
-            elif executor == "slurm":
-                slurm.submit(folder, groups, settings.slurm, jobs)
-            else:
-                _in_turn(folder, groups)
-        if executor == "slurm" and wait and trials:
-            slurm.wait(folder, trials)
 
-    with mirrored(folder.path, mirror, sweep=wanted.name):
-        run_round(reusing=False)
-        if any(row.reuses for row in folder.plan().rows):
-            run_round(reusing=True)
-    return hosts.on_first(lambda: write_report(folder, select=select, plugin=settings.plugin))
+def with_tuning(
+    overrides: Settings, tune: Mapping[str, Sequence[Any]] | None, budget: int | None
+) -> dict[str, Any]:
+    """The overrides, with the settings that these two arguments stand for."""
+    given = flatten(overrides) | ({} if budget is None else {"sweep.budget": budget})
+    for key, span in (tune or {}).items():
+        if isinstance(span, str) or not isinstance(span, Sequence):
+            raise InputError(f"tune needs (low, high) for {key}, not {span!r}")
+    ranges = (f"{key}={':'.join(map(str, span))}" for key, span in (tune or {}).items())
+    return given | ({"sweep.tune": ",".join(ranges)} if tune else {})
 
 
 def check_mirror(mirror: str | os.PathLike[str] | None, executor: str) -> None:
@@ -133,12 +125,12 @@ def evaluate_sweep(
     folder = SweepFolder(workdir)
     rows = folder.plan().rows
     _check_options(jobs)
-    with _taking(folder):
-        trials = [make_trial(folder, row, seed, plugin) for row in rows for seed in row.seeds]
+    with taking(folder):
+        trials = [trial for row in rows for trial in make_trials(folder, row, plugin)]
         trials = [
             dataclasses.replace(trial, config=_changed(trial, given, plugin), evaluation=evaluation)
             for trial in trials
-            if (trial.run.result() or {}).get("status") == "done"
+            if trial.run.finished() and not any(x.damage() for x in (trial.run, *trial.members()))
         ]
         if not trials:
             raise InputError(f"{folder.path} has no finished run to score")
@@ -154,8 +146,8 @@ def evaluate_sweep(
             if not keeps_its_dictionary(trial.run, trial.config):
                 check_dictionary(trial.config, functools.partial(TrainingData, trial.config))
         groups = group_seeds(trials, 1)
-        slots = _slots(groups, jobs)
-        _forget_results(groups)
+        slots = slots_for(groups, jobs)
+        reopen(groups)
         run_trials(groups, slots, folder.cancel_path.exists)
         return write_report(folder, select=select, evaluation=evaluation, plugin=plugin)
 
@@ -198,54 +190,3 @@ def _check_options(
         if hosts.count() > 1:
             raise InputError("one process submits to Slurm; slurm.nodes spreads a trial over hosts")
         slurm.check_available()
-
-
-@contextlib.contextmanager
-def _taking(folder: SweepFolder, alongside_slurm: bool = False) -> Iterator[Collection[str]]:
-    """Locks the sweep, and yields the names of its trials that Slurm still has."""
-    with exclusive(folder.path):
-        queued = Queue(folder).live()
-        if queued and folder.cancel_path.exists():
-            raise InputError(f"the cancelled Slurm jobs of {folder.path} are still saving; wait")
-        if queued and not alongside_slurm:
-            raise InputError(f"Slurm still has jobs of {folder.path}; wait, or cancel the sweep")
-        folder.cancel_path.unlink(missing_ok=True)
-        yield queued
-
-
-def _check_unchanged(folder: SweepFolder, plan: Plan, queued: Collection[str]) -> None:
-    """A job keeps the settings that it was submitted with."""
-    new = {row.name: row.config for row in plan.rows}
-    for row in folder.plan().rows if queued else ():
-        changed = [key for key, value in new[row.name].items() if row.config.get(key) != value]
-        if changed and any(trial_name(row, seed) in queued for seed in row.seeds):
-            raise InputError(
-                f"Slurm has jobs of {row.name} with another {', '.join(changed)}; "
-                "wait, or cancel the sweep"
-            )
-
-
-def _forget_results(groups: Sequence[Sequence[Trial]]) -> None:
-    """All at the start, so that an interrupted sweep never reports old and new scores together.
-    Refuses if another command is at work in one of the trials."""
-    for trial in itertools.chain(*groups):
-        if hosts.on_first(trial.run.path.exists):
-            with exclusive(trial.run.path):
-                hosts.on_first(functools.partial(trial.run.clear_result, trial.evaluation))
-
-
-def _in_turn(folder: SweepFolder, groups: Sequence[Sequence[Trial]]) -> None:
-    """Hosts that are joined already train each trial together, in this process."""
-    for group in groups:
-        if hosts.on_first(folder.cancel_path.exists):
-            raise signals.Stopped
-        perform(group)
-        for trial in group if hosts.is_first() else ():
-            log.info("%s", outcomes.describe(trial, trial.run.path))
-
-
-def _slots(groups: Sequence[Sequence[Trial]], jobs: int | None) -> list[Slot]:
-    if not groups:
-        return []
-    devices = max(0 if x.evaluation or x.reuses else x.config.train.devices for x, *_ in groups)
-    return find_slots(min(len(groups), jobs or len(groups)), devices, share=bool(jobs))

@@ -6,33 +6,41 @@ from typing import Any
 
 from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.folders import in_use
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.slurm_queue import Job, Queue
 from jaxmt.sweeps.trials import Trial, make_trials
+from jaxmt.sweeps.tuning import search_trials
 from jaxmt.system import files, scheduler
+from jaxmt.system.errors import InputError
 from jaxmt.training.schedules import total_steps
 
 # The time left goes by the median speed in this many lines of metrics, which ignores compilation.
 RECENT_LINES = 10
 _UNKNOWN = "UNKNOWN"
+_BLANK = {"step": 0, "total_steps": None, "best_dev": None, "seconds_left": None, "job": None}
 
 log = logging.getLogger(__name__)
 
 
 def status(folder: SweepFolder) -> list[dict[str, Any]]:
     files.refresh(folder.path, depth=3)
-    rows, jobs = folder.plan().rows, _jobs(Queue(folder))
-    trials = ((row, trial) for row in rows for trial in make_trials(folder, row))
-    return [
-        {"row": row.name, "seed": trial.config.seed, **_trial_status(trial, jobs.get(trial.name))}
-        for row, trial in trials
-    ]
+    plan, jobs, found = folder.plan(), _jobs(Queue(folder)), []
+    for row in plan.rows:
+        unended = {x.run.path.name: x for x in search_trials(folder, row, plan, "")}
+        for number, tried in enumerate(row.search, 1):
+            trial = unended.get(f"search-{number}")
+            own = _status(trial, jobs.get(trial.name)) if trial else _of_ended(tried, plan)
+            found.append({"row": row.name, "seed": None, "search": number, **own})
+        for trial in make_trials(folder, row):
+            own = _status(trial, jobs.get(trial.name))
+            found.append({"row": row.name, "seed": trial.config.seed, "search": None, **own})
+    return found
 
 
 def cancel(folder: SweepFolder) -> bool:
     """Asks every trial to save and stop. False if none is seen to be running or queued."""
     files.refresh(folder.path)
-    runs = [folder.run(row, seed).path for row in folder.plan().rows for seed in row.seeds]
+    runs = [run.path for row in folder.plan().rows for run in folder.runs(row)]
     busy = any(map(in_use, [folder.path, *runs]))
     folder.cancel_path.touch()
     queue = Queue(folder)
@@ -50,10 +58,26 @@ def _jobs(queue: Queue) -> dict[str, Job]:
         return {trial: Job(id_, _UNKNOWN) for trial, id_ in queue.submitted().items()}
 
 
+def _of_ended(tried: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    known = {"status": tried["status"], "step": tried["steps"] or 0, "reason": tried["reason"]}
+    return _BLANK | known | {"metric": plan.tuning["metric"], "best_dev": tried["score"]}
+
+
+def _status(trial: Trial, job: Job | None) -> dict[str, Any]:
+    """A damaged trial is a failed one, unless it is being made anew."""
+    try:
+        if not (reason := trial.run.damage()) or in_use(trial.run.path):
+            return _trial_status(trial, job)
+    except InputError as error:
+        reason = str(error)
+    return _BLANK | {"status": "failed", "metric": trial.config.train.best_metric, "reason": reason}
+
+
 def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
     run, train = trial.run, trial.config.train
     locked = in_use(run.path)  # asked first, so a trial that ends just now is never "stopped"
-    result, lines = run.result() or {}, run.metrics()
+    result, lines = trial.outcome() or {}, run.metrics()
+    lines = [x for x in lines if result.get("status") != "done" or x["step"] <= result["steps"]]
     if result:
         state = result["status"]
     elif locked or (job and job.state == "RUNNING"):

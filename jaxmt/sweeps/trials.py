@@ -12,6 +12,7 @@ from jaxmt.config.merging import convert
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Row, SweepFolder
 from jaxmt.tasks.checks import resolve
+from jaxmt.training.inputs import Inputs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,13 @@ class Trial:
     config: ConfigDict
     evaluation: str = ""  # if set, the run is only scored again, under this name
     reuses: Sequence[str] = ()  # if set, it is not trained but scored with these rows' runs
+    # If set, it is a search's trial, and is pruned by these dev costs of earlier ones.
+    rivals: Sequence[Sequence[float]] | None = None
+    expected: Inputs = dataclasses.field(default_factory=dict)  # as when the sweep scheduled it
+    damage: str = ""  # if set, why its folder must be set aside first
+
+    def outcome(self) -> dict[str, Any] | None:
+        return self.run.outcome(self.config, self.evaluation)
 
     def members(self) -> list[RunFolder]:
         row, seed = self.run.path.parent, self.run.path.name
@@ -60,8 +68,8 @@ def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
     groups: list[list[Trial]] = []
     filling: dict[Path, list[Trial]] = {}
     for trial in trials:
-        row = trial.run.path.parent
-        if row not in filling or len(filling[row]) == size or trial.reuses:
+        row, is_search = trial.run.path.parent, trial.rivals is not None
+        if row not in filling or len(filling[row]) == size or trial.reuses or is_search:
             groups.append([])
             filling[row] = groups[-1]
         filling[row].append(trial)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -75,6 +76,13 @@ def _open_folders(folder: Path, depth: int) -> None:
         for entry in entries if depth else ():
             if entry.is_dir():
                 _open_folders(folder / entry.name, depth - 1)
+
+
+def move_aside(path: Path, target: Path) -> Path:
+    """Renames `path` to `target` or, if that is taken, to `target` with a number."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    numbered = (target.with_name(f"{target.name}-{number}") for number in itertools.count(2))
+    return path.rename(next(x for x in itertools.chain([target], numbered) if not x.exists()))
 
 
 def sha256(path: Path) -> str:

@@ -28,7 +28,7 @@ _code = ""  # a checksum, if entries are kept
 def turn_on() -> None:
     """Call this as a process starts, before it imports the code that it will trace."""
     global _code
-    _code = _checksum_of_code()
+    _code = checksum_of_code()
 
 
 def turn_off() -> None:
@@ -50,7 +50,7 @@ def kept(identity: Any, make: Callable[[], T]) -> T:
         if content[:32] == hashlib.sha256(content[32:]).digest():
             return pickle.loads(content[32:])
     made = make()
-    if _code == _checksum_of_code():  # or this process may have imported some of either version
+    if _code == checksum_of_code():  # or this process may have imported some of either version
         content = pickle.dumps(made)
         with contextlib.suppress(OSError):  # a cache that is full or read-only only costs time
             files.write_bytes(path, hashlib.sha256(content).digest() + content)
@@ -61,7 +61,7 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()
 
 
-def _checksum_of_code() -> str:
+def checksum_of_code() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         with contextlib.suppress(OSError):  # an editor's lock is a link to nowhere

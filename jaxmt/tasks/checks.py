@@ -28,7 +28,8 @@ def resolve(*layers: Settings) -> ConfigDict:
 def settled(config: ConfigDict, run: RunFolder | None = None) -> ConfigDict:
     """`config` with what a begun `run` remembers: how it reads text, and the architecture of its
     pretrained model."""
-    if run and run.exists() and (reading := run.config().data.reading) != config.data.reading:
+    run = run if run and run.has_begun() else None
+    if run and (reading := run.config().data.reading) != config.data.reading:
         config = resolve(config, {"data.reading": reading})
     return resolve(config, gpt2.architecture(config, run)) if config.model.pretrained else config
 
@@ -61,6 +62,8 @@ def _conflict(config: ConfigDict) -> str | None:
         return "train.batch_tokens must be above data.max_length, to hold the longest pair"
     if train.schedule == "inverse_sqrt" and not train.warmup_steps:
         return "train.schedule=inverse_sqrt needs train.warmup_steps"
+    if train.extra_epochs and train.schedule not in ("linear", "halving"):
+        return "train.extra_epochs repeats a linear or halving schedule; raise train.epochs instead"
     if train.schedule == "plateau" and not has_dev:
         return "train.schedule=plateau needs dev scores: set data.dev and train.evaluate"
     if train.patience and not has_dev:

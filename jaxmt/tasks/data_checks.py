@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from jaxmt.config.settings import listed
 from jaxmt.data import checks
 from jaxmt.data.splits import Split
+from jaxmt.metrics.convergence import NOT_CONVERGED
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice, unique
@@ -187,6 +188,16 @@ def warnings_again(
     run: RunFolder, config: ConfigDict, splits: Mapping[str, Split], tokenizers: Tokenizers
 ) -> list[Notice]:
     """For a finished run that is scored anew, whose training files may be gone."""
+    kept = (x for member in run.members() for x in (member.result() or {}).get("warnings", ()))
+    of_training = [notice for notice in kept if notice["kind"] == NOT_CONVERGED]
+    others = NOT_CONVERGED, "picked_otherwise"
+    found = [x for x in _of_data(run, config, splits, tokenizers) if x["kind"] not in others]
+    return unique(found + of_training)
+
+
+def _of_data(
+    run: RunFolder, config: ConfigDict, splits: Mapping[str, Split], tokenizers: Tokenizers
+) -> list[Notice]:
     member, recorded = run.members()[0], run.manifest()["data"]
     earlier = (member.result() or {}).get("warnings")
     same = [x for x in splits if splits[x].identity().sha256 == recorded.get(x, {}).get("sha256")]

@@ -12,9 +12,11 @@ import numpy as np
 
 from jaxmt.config.merging import flatten, nest
 from jaxmt.config.settings import EXPORT_FORMATS, portable
+from jaxmt.metrics.applications import dev_cost
 from jaxmt.runs import exported
 from jaxmt.runs.folders import folder_path
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.task import task_of
 
@@ -27,7 +29,8 @@ def export(
     run: Place, output: Place, checkpoint: str | int = "best", *, format: str = "jaxmt"
 ) -> int:
     """Writes a new folder that `load` accepts, with the weights as safetensors and no optimiser
-    state, or with `format="ctranslate2"` one for that library. Returns the checkpoint's step."""
+    state, or with `format="ctranslate2"` one for that library. Returns the checkpoint's step.
+    A sweep's row stands for its seed with the best dev score."""
     return average(run, output, [checkpoint], format=format)[0]
 
 
@@ -42,7 +45,7 @@ def average(
     number of them, or by default `train.keep_last`. Returns their steps."""
     if format not in EXPORT_FORMATS:
         raise InputError(f"the format must be {' or '.join(EXPORT_FORMATS)}, not {format!r}")
-    source, target = RunFolder(run), folder_path(output).resolve()
+    source, target = _chosen_run(run), folder_path(output).resolve()
     config = source.config()
     source.check_own_weights()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -71,6 +74,26 @@ def average(
     return steps
 
 
+def _chosen_run(place: Place) -> RunFolder:
+    """For a sweep's row, its best seed by the sweep's selection or else by train.best_metric."""
+    given = RunFolder(place)
+    path = Path(os.path.normpath(given.path))
+    sweep = SweepFolder(path.parent)
+    rows = sweep.plan().rows if sweep.exists() and not given.exists() else []
+    if not (row := next((row for row in rows if row.name == path.name), None)):
+        return given
+    metric = sweep.choices().get("select", "none")
+    metric = row.config["train.best_metric"] if metric == "none" else metric
+    runs = (sweep.run(row, seed) for seed in row.seeds)
+    results = {run: result for run in runs if (result := run.finished()) and not run.damage()}
+    costs = {run: dev_cost(x, metric, row.config["decode.metric"]) for run, x in results.items()}
+    if not (scored := {run: cost for run, cost in costs.items() if cost is not None}):
+        raise InputError(f"no seed of {row.name} has a dev {metric} to choose by; name ROW/seed-N")
+    best = min(scored, key=scored.__getitem__)
+    log.info("Of %d seeds, %s has the best dev %s", len(scored), best.path.name, metric)
+    return best
+
+
 def _write(
     source: RunFolder, path: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]
 ) -> None:
@@ -82,7 +105,7 @@ def _write(
 
 
 def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: int) -> list[int]:
-    kept = run.checkpoints.steps()
+    kept = run.checkpoints.finished_steps()
     if wanted is None:
         wanted = kept[-default:] or ["latest"]
     elif isinstance(wanted, int):

@@ -149,7 +149,7 @@ class TrainingData:
         decode = config.decode
         key = _vocabulary_key(config), decode.metric, decode.bleu_tokenize, config.data.reading
         if key not in self._findings:
-            stored = run and run.exists() and vocabularies.with_plugin(config, run.tokenizers())
+            stored = run and run.has_begun() and vocabularies.with_plugin(config, run.tokenizers())
             self._checks = self._checks or DataChecks(config, self.held_out, self)
             tokenizers = stored or self.first_tokenizers(config)
             self._findings[key] = self._checks.findings(config, tokenizers)

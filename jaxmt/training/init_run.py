@@ -41,10 +41,11 @@ def check_files(config: ConfigDict, data: TrainingData) -> None:
 
 
 def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any) -> None:
-    run.clear_result()
-    if run.exists():
-        run.write_config(config)
+    if run.has_begun():
+        if not run.finished():  # or the settings stay those of the result, until it is replaced
+            run.write_config(config)
         return
+    run.clear()
     parent = config.train.init_from
     source, target = data.first_tokenizers(config)
     check_held_out((source, target), data.held_out)
@@ -69,7 +70,9 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
     if own and config.model.init != "glorot" and not parent:
         log.warning("model.init=%s draws the weights of %s too", config.model.init, config[own[0]])
     if hashes := plugins.hashes(config):
-        facts |= {"plugins": hashes} | scoring.direction(config)
+        facts |= {"plugins": hashes, "parts": plugins.fingerprints(config)} | scoring.direction(
+            config
+        )
     manifest = make_manifest(data=data.describe(), files=file_checksums(config), **facts)
     run.create(config, manifest, (source, target), dictionary)
 

@@ -6,17 +6,19 @@ from collections.abc import Mapping
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import flatten
+from jaxmt.config.settings import LENGTH_KEYS
 from jaxmt.data.splits import Identity
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.run_folder import DAMAGED_RESULT, RunFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.tasks.vocabularies import with_plugin
 from jaxmt.training.init_run import check_files
-from jaxmt.training.schedules import horizon, total_steps
+from jaxmt.training.schedules import agree, horizon, total_steps
 
-LENGTH_KEYS = {"train.steps", "train.epochs"}
+# A run keeps what it has made of these, so they cannot change as other decode settings can.
+KEPT_DECODING = ("decode.metric", "decode.dictionary", "decode.learn_dictionary")
 # Fine-tuning may change these model settings: the weights mean the same under either value.
 TUNABLE_KEYS = {"dropout", "output_dropout", "init", "init_range", "attention.radius"}
 TUNABLE_KEYS |= {f"{x}_dropout" for x in ("input", "state", "embedding", "weight")}
@@ -41,32 +43,65 @@ def has_work_left(
     config = settled(config, run)
     if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
         raise InputError(f"{config.data.corpus} has no dev set to stop or decay by: set data.dev")
-    if not run.exists():
-        if (run.path / "sweep.json").exists() or run.checkpoints.path.exists():
+    status = (run.outcome(config) or {}).get("status")
+    if not run.has_begun():
+        if (run.path / "sweep.json").exists() or run.checkpoints.steps():
             raise InputError(f"{run.path} holds a sweep or other checkpoints; use a new folder")
-        check_parent(config)
-        check_files(config, data)
+        if status == "diverged" and not retry and _is_unchanged(run, config, data):
+            return False
+        if lines := run.metrics():
+            step = lines[-1]["step"]
+            log.warning(
+                "%s reached step %d but has no checkpoint. It starts again.", run.path, step
+            )
+        check_new(config, data)
         return True
 
     run.check_code(config)
     changes = run.changes(config)
-    if refused := [key for key in changes if key not in LENGTH_KEYS]:
+    if refused := [key for key in changes if not _may_change(key, run, changes)]:
         listed = "; ".join(
             f"{key} was {changes[key][0]!r}, now {changes[key][1]!r}" for key in refused
         )
         raise InputError(f"{run.path} was trained with other settings ({listed}); use a new folder")
     check_data(run, data.identities())
-    if changes and task_of(config).is_neural:
+    if changes.keys() & LENGTH_KEYS and task_of(config).is_neural:
         _check_length(run, config, data)
-    status = (run.result() or {}).get("status")
-    if not changes and (status == "done" or (status == "diverged" and not retry)):
+    if run.finished() and not changes:
         return False
-    if status == "done" or run.checkpoints.steps():
-        run.checkpoints.find("latest")
-    elif lines := run.metrics():
-        reached = lines[-1]["step"]
-        log.warning("%s reached step %d but has no checkpoint. It starts again.", run.path, reached)
+    if status == "diverged" and not retry and (run.finished() or not changes):
+        return False
+    if (run.result() or {}).get("reason") == DAMAGED_RESULT:
+        log.warning("%s: %s, so it is scored again", run.path, DAMAGED_RESULT)
+    run.checkpoints.find("latest")
     return True
+
+
+def check_new(config: ConfigDict, data: TrainingData) -> None:
+    """Refuses what a run could not begin with."""
+    check_parent(config)
+    check_files(config, data)
+
+
+def only_scores(run: RunFolder, config: ConfigDict) -> bool:
+    """Whether a finished run is asked for no more than other decoding."""
+    return bool(run.finished()) and not run.changes(config).keys() & LENGTH_KEYS
+
+
+def _is_unchanged(run: RunFolder, config: ConfigDict, data: TrainingData) -> bool:
+    if not run.exists() or run.changes(config):
+        return False
+    recorded = run.manifest()["data"]
+    return all(recorded.get(k, {}).get("sha256") == x.sha256 for k, x in data.identities().items())
+
+
+def _may_change(key: str, run: RunFolder, changes: Mapping[str, object]) -> bool:
+    """Decoding may, unless it still has checkpoints to pick."""
+    if not key.startswith("decode.") or key.startswith(KEPT_DECODING):
+        return key in LENGTH_KEYS
+    has_picked = run.finished() and not changes.keys() & LENGTH_KEYS
+    by_perplexity = run.config().train.best_metric == "perplexity"
+    return bool(has_picked or by_perplexity and key != "decode.stride")
 
 
 def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
@@ -87,21 +122,21 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
 
 
 def _check_length(run: RunFolder, config: ConfigDict, data: TrainingData) -> None:
-    old, new = run.config().train, config.train
-    reached = max(run.checkpoints.steps(), default=0)
+    """A finished run can go on from its end, whatever a longer one has done since."""
+    reached = max(run.checkpoints.finished_steps(), default=0)
     per_epoch = data.batches(
         data.encoded(with_plugin(config, run.tokenizers())), config
     ).steps_per_epoch
-    if total_steps(new, per_epoch) < reached:
+    if total_steps(config.train, per_epoch) < reached:
         raise InputError(
             f"{run.path} is already at step {reached}; a shorter run needs a new folder"
         )
-    ends = horizon(old, per_epoch), horizon(new, per_epoch)
-    decaying = reached > min(ends) * (1 - new.decay_share)
-    if new.schedule == "linear" and ends[0] != ends[1] and decaying:
+    if not agree(old := run.config().train, config.train, reached, per_epoch):
+        end = max(horizon(old, per_epoch), total_steps(old, per_epoch))
+        extra = f"{old.extra_epochs}:N" if old.extra_epochs else "N"
         raise InputError(
-            f"the learning rate of {run.path} has been falling towards step {ends[0]}, so its "
-            "length cannot change; use a new folder, with train.init_from to keep the weights"
+            f"the learning rate of {run.path} has been falling towards step {end}, so its length "
+            f"cannot change; add train.extra_epochs={extra} to repeat the schedule for N epochs"
         )
 
 

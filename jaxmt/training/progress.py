@@ -36,6 +36,7 @@ class Progress:
     plateaus: int = 0
     skipped_updates: int = 0
     products: list[str] = dataclasses.field(default_factory=list)  # on each device that it has used
+    length: dict[str, Any] = dataclasses.field(default_factory=dict)  # the settings that give it
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Progress":

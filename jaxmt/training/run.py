@@ -6,8 +6,8 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -15,7 +15,8 @@ from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option
 from jaxmt.config.settings import PATHS
-from jaxmt.runs.folders import exclusive
+from jaxmt.metrics import convergence
+from jaxmt.runs.folders import exclusive, was_deleted
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.run_folder import RunFolder, run_settings
 from jaxmt.system import hosts, notices
@@ -24,10 +25,21 @@ from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
+from jaxmt.training import inputs
 from jaxmt.training.init_run import set_up
-from jaxmt.training.preflight import has_work_left
+from jaxmt.training.preflight import has_work_left, only_scores
+from jaxmt.training.rescoring import score_again
+
+DELETED = "its folder was deleted while it ran"
 
 log = logging.getLogger(__name__)
+
+
+class Search(NamedTuple):
+    """Makes a run a trial of a search, which is never scored on a test set. `prune` is given the
+    dev costs so far, and says whether to give up."""
+
+    prune: Callable[[Sequence[float]], bool]
 
 
 def train(
@@ -51,14 +63,22 @@ def train(
     run = RunFolder(workdir)
     with mirrored(run.path, mirror):
         train_seeds(resolved, {resolved.seed: run}, retry)
-    return hosts.on_first(run.result) or {}
+    return hosts.on_first(lambda: run.outcome(settled(resolved, run))) or {}
 
 
-def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder], retry: bool = False) -> None:
-    """Trains `config` at each seed, in that seed's folder, all at once."""
+def train_seeds(
+    config: ConfigDict,
+    runs: Mapping[int, RunFolder],
+    retry: bool = False,
+    expected: inputs.Inputs | None = None,
+    search: Search | None = None,
+) -> None:
+    """Trains `config` at each seed, in that seed's folder, all at once. Refuses if its data or
+    code are not the `expected` ones."""
     config = settled(config, next(iter(runs.values())))
     plugins.check(config)
     data = task_of(config).open_data()
+    inputs.check(config, data, expected or {}, not any(x.has_begun() for x in runs.values()))
     settings = {k: v for k, v in flatten(run_settings(config)).items() if k not in PATHS}
     hosts.check_alike(settings | {f"the {k} data": v for k, v in data.describe().items()})
     with contextlib.ExitStack() as locks:
@@ -72,20 +92,35 @@ def train_seeds(config: ConfigDict, runs: Mapping[int, RunFolder], retry: bool =
                 log.info("%s has already finished", run.path)
         warnings = data.check(config, next(iter(unfinished))).warnings if unfinished else []
         notices.show(warnings if hosts.is_first() else ())
-        try:
-            with _naming_exhausted_memory():
-                for run, result in _train(dict(unfinished), data) if unfinished else ():
-                    run.write_result(result | {"warnings": warnings})
+        for run, seeded in unfinished.items():
+            hosts.on_first(functools.partial(run.reopen, seeded))
+        with _recording_failure(unfinished), _naming_exhausted_memory():
+            for run, seeded in list(unfinished.items()):
+                if hosts.on_first(functools.partial(only_scores, run, seeded)):
+                    score_again(run, seeded)
                     del unfinished[run]
-        except InputError:
-            raise
-        except Exception as error:
-            is_clear = isinstance(error, OSError | MemoryError)
-            reason = str(error) if is_clear else f"{type(error).__name__}: {error}"
-            for run in unfinished:
-                with contextlib.suppress(OSError):  # on a full disk, the first error says more
-                    run.write_result({"status": "failed", "reason": reason})
-            raise
+            for run, result in _train(dict(unfinished), data, search) if unfinished else ():
+                late = convergence.notices(result.get("convergence"))
+                notices.show(late if hosts.is_first() else ())
+                run.write_result(result | {"warnings": warnings + late}, config=unfinished[run])
+                del unfinished[run]
+
+
+@contextlib.contextmanager
+def _recording_failure(unfinished: Mapping[RunFolder, ConfigDict]) -> Iterator[None]:
+    """Gives a result to each run that is still among these when an error comes."""
+    try:
+        yield
+    except Exception as error:
+        is_clear = isinstance(error, OSError | MemoryError)
+        reason = str(error) if is_clear else f"{type(error).__name__}: {error}"
+        deleted = [run for run in unfinished if was_deleted(run.path)]
+        for run in deleted if isinstance(error, InputError) else unfinished:
+            with contextlib.suppress(OSError):  # on a full disk, the first error says more
+                run.write_result({"status": "failed", "reason": DELETED if deleted else reason})
+        if deleted:
+            raise OSError(f"{deleted[0].path} was deleted while it ran") from error
+        raise
 
 
 @contextlib.contextmanager
@@ -103,7 +138,7 @@ def _naming_exhausted_memory() -> Iterator[None]:
 
 
 def _train(
-    runs: Mapping[RunFolder, ConfigDict], data: TrainingData
+    runs: Mapping[RunFolder, ConfigDict], data: TrainingData, search: Search | None
 ) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     # JAX takes seconds to import, which a refusal or a finished run should not have to wait for.
     import jax
@@ -121,8 +156,9 @@ def _train(
         hosts.on_first(functools.partial(set_up, run, config, data, **facts))
     task = task_of(shared)
     engine = task.engine(first.tokenizers(), devices)
+    splits = {name: x for name, x in data.held_out.items() if name == "dev" or not search}
     if not task.takes_updates:
-        yield from ((run, finish(run, task_of(x), engine, data)) for run, x in runs.items())
+        yield from ((run, finish(run, task_of(x), engine, data, splits)) for run, x in runs.items())
         return
     if unlike := [run.path for run in runs if run.tokenizers() != engine.network.tokenizers]:
         raise InputError(
@@ -134,9 +170,10 @@ def _train(
     log.info("Devices: %s, multiplying in %s", devices, facts["products"])
     data.announce(shared, engine.network.tokenizers, parameters)
 
+    prune = search.prune if search else None
     trainers = [
-        Trainer(run, config, engine, data, f"Seed {config.seed}: " if len(runs) > 1 else "")
-        for run, config in runs.items()
+        Trainer(run, x, engine, data, f"Seed {x.seed}: " if len(runs) > 1 else "", prune)
+        for run, x in runs.items()
     ]
     fit(trainers, devices)
     for trainer in trainers:
@@ -146,7 +183,14 @@ def _train(
         if trainer.divergence:
             yield run, {"status": "diverged", "reason": trainer.divergence, **course}
             continue
-        scores = task.evaluate(engine, trainer.best_weights(), data.held_out, run)
+        if search:
+            course["dev_costs"] = trainer.dev_costs()
+        if trainer.is_pruned:
+            yield run, {"status": "pruned", "reason": f"at step {progress.step}", **course}
+            continue
+        scores = task.evaluate(engine, trainer.best_weights(), splits, run)
+        if not search:
+            course["convergence"] = convergence.judge(hosts.on_first(run.metrics))
         result = {
             "status": "done",
             **course,
@@ -157,4 +201,6 @@ def _train(
             "parameters": parameters,
             "tokens_per_word": trainer.tokens_per_word,
         }
+        run.config()  # refuses a folder that has been deleted meanwhile
         yield run, result | scores
+        trainer.saver.prune()  # the checkpoints of any result that this one has replaced

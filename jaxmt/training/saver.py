@@ -45,13 +45,16 @@ class Saver:
 
     def _write(self, *arguments: Any) -> None:
         self._checkpoints.save(*arguments)
+        self.prune()
+
+    def prune(self) -> None:
         hosts.on_first(self._prune)
 
     def _prune(self) -> None:
         """The latest few stay, each with the checkpoint that was best in its time: a run that
-        falls back on one of them needs that too."""
-        checkpoints, every = self._checkpoints, self._train.keep_every
+        falls back on one of them needs that too. So do those of a result that still stands."""
+        checkpoints, every, count = self._checkpoints, self._train.keep_every, self._train.keep_last
         saved = checkpoints.steps()
-        latest = saved[-self._train.keep_last :]
+        latest = {*saved[-count:], *checkpoints.finished_steps()[-count:]}
         by_interval = [step for step in saved if every and step % every == 0]
         checkpoints.keep_only({*latest, *checkpoints.best_steps(latest), *by_interval})

@@ -1,12 +1,15 @@
 """The learning rate as a plain function of the step, so that a restart cannot change it."""
 
+import itertools
 import math
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.settings import listed
+
 
 def total_steps(train: ConfigDict, steps_per_epoch: int) -> int:
-    return train.steps or math.ceil(train.epochs * steps_per_epoch)
+    return _ends(train, steps_per_epoch)[-1]
 
 
 def horizon(train: ConfigDict, steps_per_epoch: int) -> int:
@@ -15,10 +18,15 @@ def horizon(train: ConfigDict, steps_per_epoch: int) -> int:
 
 
 def learning_rate(train: ConfigDict, step: int, steps_per_epoch: int, plateaus: int = 0) -> float:
-    """The rate of update number `step`, counting from 1, after that many dev `plateaus`."""
+    """The rate of update number `step`, counting from 1, after that many dev `plateaus`. The
+    schedule starts over for each of `train.extra_epochs`."""
+    begun, end = 0, horizon(train, steps_per_epoch)
+    for start, stop in itertools.pairwise(_ends(train, steps_per_epoch)):
+        if step > start:
+            begun, end = start, stop - start
+    step -= begun
     factor = min(1.0, step / train.warmup_steps) if train.warmup_steps else 1.0
     if train.schedule == "linear":
-        end = horizon(train, steps_per_epoch)
         factor *= min(1.0, (end - step + 1) / (end * train.decay_share))
     elif train.schedule == "halving":
         late = (step - train.decay_after * steps_per_epoch) / (train.decay_every * steps_per_epoch)
@@ -28,3 +36,21 @@ def learning_rate(train: ConfigDict, step: int, steps_per_epoch: int, plateaus: 
     elif train.schedule == "plateau":
         factor *= train.decay_factor**plateaus
     return train.learning_rate * factor
+
+
+def agree(old: ConfigDict, new: ConfigDict, reached: int, steps_per_epoch: int) -> bool:
+    """Whether two lengths of one schedule give the same rates up to a step. If they part at all,
+    they differ there, or where one of them ends or starts over."""
+    ends = *_ends(old, steps_per_epoch), *_ends(new, steps_per_epoch)
+    steps = {reached, *(step for end in ends for step in (end, end + 1) if step <= reached)} - {0}
+    return all(
+        learning_rate(old, step, steps_per_epoch) == learning_rate(new, step, steps_per_epoch)
+        for step in steps
+    )
+
+
+def _ends(train: ConfigDict, steps_per_epoch: int) -> list[int]:
+    """The last step of each pass through the schedule."""
+    first = train.steps or math.ceil(train.epochs * steps_per_epoch)
+    extra = (math.ceil(float(x) * steps_per_epoch) for x in listed(train.extra_epochs))
+    return list(itertools.accumulate([first, *extra]))

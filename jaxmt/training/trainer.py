@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from jaxmt.config.settings import LENGTH_KEYS
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.metrics_log import MetricsLog
@@ -33,7 +35,7 @@ log = logging.getLogger(__name__)
 class Trainer:
     """A run at its latest checkpoint, or at its first weights. `loop.fit` takes it to its end.
 
-    `label` begins its log lines.
+    `label` begins its log lines. `prune` is given the dev costs so far, and may end the run.
     """
 
     def __init__(
@@ -43,7 +45,9 @@ class Trainer:
         engine: Any,
         data: TrainingData,
         label: str,
+        prune: Callable[[Sequence[float]], bool] | None = None,
     ) -> None:
+        self._prune, self.is_pruned = prune, False
         self.run, self.config, self.engine, self._label = run, config, engine, label
         self.network, self.train, self._dev = engine.network, config.train, data.held_out.get("dev")
         pairs = data.encoded(self.network.tokenizers, stored_links(run, config))
@@ -54,6 +58,7 @@ class Trainer:
         step, best = hosts.on_first(self._where_to_resume)
         self.state, self.progress = self._resume(step, best) if step else self._begin(pairs)
         self.progress.products = sorted({*self.progress.products, hardware.products(self.train)})
+        self.progress.length = {key.removeprefix("train."): config[key] for key in LENGTH_KEYS}
         self.divergence = ""  # why training cannot go on
         self.saver = Saver(run.checkpoints, self.train, step)
 
@@ -62,9 +67,22 @@ class Trainer:
         checkpoints = self.run.checkpoints
         if not checkpoints.steps():
             return 0, 0
-        step = checkpoints.find("latest")
+        step, end = checkpoints.find("latest"), checkpoints.finished_steps()[-1]
+        if step > end and not self._can_go_on_from(step):
+            log.warning(
+                "%s had gone on to step %d towards another length. Those checkpoints are set "
+                "aside, and it goes on from step %d.",
+                *(self.run.path, step, end),
+            )
+            checkpoints.set_aside_after(end, "abandoned")
+            step = checkpoints.find("latest")
         checkpoints.set_aside_after(step)
-        return step, checkpoints.find("best")
+        return step, checkpoints.find("best", so_far=True)
+
+    def _can_go_on_from(self, step: int) -> bool:
+        then = ConfigDict({**self.train, **self.run.checkpoints.progress(step).get("length", {})})
+        per_epoch = self.batches.steps_per_epoch
+        return step <= self.total_steps and schedules.agree(then, self.train, step, per_epoch)
 
     def _begin(self, pairs: EncodedPairs) -> tuple[TrainState, Progress]:
         if not (weights := given_weights(self.config, self.network.weight_shapes)):
@@ -93,6 +111,7 @@ class Trainer:
 
     def __enter__(self) -> "Trainer":
         self._metrics = MetricsLog(self.run.metrics_path, self.progress.step)
+        self._ask_pruner()
         self._clock = time.perf_counter()
         self._bar = tqdm(
             total=self.total_steps,
@@ -111,7 +130,7 @@ class Trainer:
     def steps_to_checkpoint(self) -> int:
         """0 once the run has ended, for whatever reason."""
         step = self.progress.step
-        if self.divergence or self.progress.out_of_patience(self.train):
+        if self.divergence or self.is_pruned or self.progress.out_of_patience(self.train):
             return 0
         return max(0, min(self._every - step % self._every, self.total_steps - step))
 
@@ -123,7 +142,7 @@ class Trainer:
         if self.progress.best_step == self.progress.step:
             return self.state.scored
         checkpoints = self.run.checkpoints
-        step = hosts.on_first(lambda: checkpoints.find("best"))
+        step = hosts.on_first(lambda: checkpoints.find("best", so_far=True))
         self.progress.best_was_damaged |= step != self.progress.best_step
         self.progress.best_step = step
         return self.engine.devices.place(
@@ -232,15 +251,29 @@ class Trainer:
             summary = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
             synthetic = " (synthetic data)" if self._dev.synthetic else ""
             log.info("%sStep %d: dev %s%s", self._label, progress.step, summary, synthetic)
-        metric = self.config.decode.metric, scoring.direction(self.config)
-        progress.record(self.train, scores, scheduled, as_cost(self.train.best_metric, *metric))
+        progress.record(self.train, scores, scheduled, self._sign())
         self._save()
+        self._ask_pruner()
         if progress.out_of_patience(self.train) and progress.step < self.total_steps:
             log.info(
                 "%sStopped early: no better dev score in %d checkpoints",
                 self._label,
                 progress.stalled,
             )
+
+    def _sign(self) -> int:
+        metric = self.config.decode.metric, scoring.direction(self.config)
+        return as_cost(self.train.best_metric, *metric)
+
+    def dev_costs(self) -> list[float]:
+        """train.best_metric at each checkpoint so far, such that lower is better."""
+        key, sign = f"dev_{self.train.best_metric}", self._sign()
+        return [sign * line[key] for line in hosts.on_first(self.run.metrics) if key in line]
+
+    def _ask_pruner(self) -> None:
+        goes_on = self.progress.step < self.total_steps
+        if self._prune and goes_on and not self.progress.out_of_patience(self.train):
+            self.is_pruned = self._prune(self.dev_costs())
 
     def save_before_stopping(self) -> None:
         """With no dev score and no line of metrics, so that a stop leaves no trace in the run."""

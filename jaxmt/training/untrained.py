@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmt.data.splits import Split
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.task import Task
 from jaxmt.tasks.training_data import TrainingData
@@ -17,7 +18,9 @@ from jaxmt.training.progress import Progress
 log = logging.getLogger(__name__)
 
 
-def finish(run: RunFolder, task: Task, engine: Any, data: TrainingData) -> dict[str, Any]:
+def finish(
+    run: RunFolder, task: Task, engine: Any, data: TrainingData, splits: dict[str, Split]
+) -> dict[str, Any]:
     """Stores the model as the checkpoint of step 0, scores it, and returns the run's result."""
     started, config = time.perf_counter(), task.config
     if task.is_neural:
@@ -31,6 +34,6 @@ def finish(run: RunFolder, task: Task, engine: Any, data: TrainingData) -> dict[
         log.info("Counted %s n-grams in %s", f"{parameters:,}", data.identity.name)
     if not run.checkpoints.steps():
         run.checkpoints.save(0, arrays, [], dataclasses.asdict(Progress()))
-    scores = task.evaluate(engine, weights, data.held_out, run)
+    scores = task.evaluate(engine, weights, splits, run)
     result = {"status": "done", "steps": 0, "best_step": 0, "epochs": None}
     return result | {"seconds": time.perf_counter() - started, "parameters": parameters} | scores

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.analysis import further_tests, significance
+from jaxmt.analysis import further_tests, report_tables, significance
 from jaxmt.analysis.pages import rendering
 from jaxmt.analysis.plots.figures import Figure
 from jaxmt.metrics.tables import WARNING
@@ -20,7 +20,7 @@ def report_page(
     differences: Sequence[tuple[Sequence[str], Sequence[Mapping[str, Any]]]],
 ) -> str:
     columns, (line, traces) = report_columns(report), example
-    table = columns.tables(report)[0]
+    table = report_tables.main(report)
     maps = [
         {"name": name, "shift": int(trace.alignment == "read")}
         | rendering.words(trace)
@@ -35,6 +35,8 @@ def report_page(
         split=report["split"],
         missing=missing,
         table=table._replace(notes=[x for x in table.notes if not x.startswith(WARNING)]),
+        findings=report["findings"],
+        statistics=report_tables.statistics(report),
         warnings=report["warnings"],
         further_tests=further_tests.tables(report),
         **_dots(report, *columns.headline(report)),

@@ -55,8 +55,15 @@ class LocalFolder:
             files.write_text(self._history, "".join(f"{x}\n" for x in (*known, *new)))
 
     def reached(self) -> int:
-        """The step of its last checkpoint, even if that has been set aside as damaged."""
-        names = (path.name.removesuffix(".damaged") for path in self._checkpoints.path.glob("*"))
+        """The step of its last checkpoint, even if that has been set aside."""
+        return max(self._last(""), self._last(".damaged"), self.abandoned())
+
+    def abandoned(self) -> int:
+        """The last step of a longer run that another length has taken the place of."""
+        return self._last(".abandoned")
+
+    def _last(self, suffix: str) -> int:
+        names = (x.name.removesuffix(suffix) for x in self._checkpoints.path.glob(f"*{suffix}"))
         return max((int(name) for name in names if name.isdecimal()), default=-1)
 
     def stamp(self) -> object:

@@ -9,6 +9,7 @@ from jaxmt.runs.mirror.contents import RUN, SWEEP, TOP
 from jaxmt.runs.mirror.local import LocalFolder
 from jaxmt.runs.mirror.remote import Remote
 from jaxmt.runs.mirror.store import Store
+from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.system import hosts
 from jaxmt.system.errors import InputError
 
@@ -43,19 +44,31 @@ class Pair:
 
     def present(self) -> list[str]:
         """The local folders' names. A sweep comes first, as it must upload before its trials."""
-        paths = self.path.glob("*/seed-*") if self.top.marker == SWEEP else ()
+        paths = self.path.glob("*/se*-*") if self.top.marker == SWEEP else ()
         names = sorted(path.relative_to(self.path).as_posix() for path in paths)
         return [x for x in (TOP, *filter(contents.is_trial_name, names)) if self.folder(x).exists()]
 
     def missing(self) -> list[str]:
         """What the mirror has, and this machine lacks."""
         names = sorted(self.store.folders, key=lambda name: (name != TOP, name))
-        return [name for name in names if not self.folder(name).exists()]
+        return [name for name in names if not self.folder(name).exists() and self.wants(name)]
+
+    def wants(self, name: str) -> bool:
+        """Not a trial that has been removed from the sweep, or renamed."""
+        if name == TOP or not self.top.exists():
+            return True
+        folder = SweepFolder(self.path)
+        rows = (row for row in folder.plan().rows if row.name == name.partition("/")[0])
+        return any(run.path == self.path / name for row in rows for run in folder.runs(row))
 
     def lost(self) -> list[Path]:
         """What a mirror may have and this machine lacks, as far as is known without asking."""
         names = TOP, *filter(contents.is_trial_name, self.top.history())
-        return [self.folder(name).path for name in names if not self.folder(name).exists()]
+        return [
+            self.folder(name).path
+            for name in names
+            if not self.folder(name).exists() and self.wants(name)
+        ]
 
     def begin(self) -> None:
         """Start the mirror if it is new, and log that: the cause may be a wrong URL or mount."""

@@ -21,7 +21,7 @@ def restore(pair: Pair) -> bool:
     """Restore every folder possible, then raise if any failed. False if nothing was missing."""
     pair.top.remember(*filter(contents.is_trial_name, pair.store.folders))
     missing, faults = pair.missing(), []
-    for name in missing:
+    for name in filter(pair.wants, missing):  # the plan is restored first, and then decides
         folder = pair.folder(name)
         stage = folder.path / OWN / "restoring"
         log.info("Restoring %s from %s", folder.path, pair.remote)

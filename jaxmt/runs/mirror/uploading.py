@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from jaxmt.runs.mirror import contents
-from jaxmt.runs.mirror.contents import CHECKPOINTS, RESULT, TOP, Contents
+from jaxmt.runs.mirror.contents import CHECKPOINTS, REPLACEMENT, RESULT, TOP, Contents
 from jaxmt.runs.mirror.local import OWN, Snapshot
 from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import Unreachable
@@ -65,7 +65,7 @@ class Uploader:
                 ours.pop(RESULT, None)  # it may be the checkpoint that was scored
             step = max(contents.whole_steps(theirs, store.objects), default=-1)
             sent = store.objects.union(snapshot.files.values())
-            if step > max(contents.whole_steps(ours, sent), default=-1):
+            if step > max([*contents.whole_steps(ours, sent), folder.abandoned()]):
                 raise InputError(f"the mirror has step {step}, which {folder.path} has lost")
             for file, digest in snapshot.files.items():
                 if digest not in store.objects:
@@ -89,7 +89,8 @@ class Uploader:
         def stays(name: str) -> bool:
             if contents.first_part(name) == CHECKPOINTS:
                 return contents.step_of(name) in steps
-            is_outdated = contents.first_part(name) == "tensorboard" or Path(name).name == RESULT
+            is_outdated = contents.first_part(name) == "tensorboard"
+            is_outdated |= Path(name).name in (RESULT, REPLACEMENT)
             return not is_outdated and theirs[name] in self._store.objects
 
         return {name: digest for name, digest in theirs.items() if stays(name)}

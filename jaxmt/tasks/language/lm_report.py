@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxmt.data.corpora.agreement import DISTANCES
-from jaxmt.metrics import seeds
+from jaxmt.metrics import convergence, seeds
 from jaxmt.metrics.tables import (
     NOTHING,
     Table,
@@ -21,8 +21,6 @@ from jaxmt.tasks.columns import Columns, Entry
 
 # A row is at the published size if its parameters are this close.
 SAME_SIZE = 0.1
-# It stopped short if the last fifth of its updates took this share off its best dev perplexity.
-LAST, STILL_FALLING = 0.2, 0.01
 
 
 class LanguageColumns(Columns):
@@ -63,9 +61,7 @@ class LanguageColumns(Columns):
 
 def late_gain(log: Sequence[Entry]) -> float | None:
     """The share that the end of training took off the best dev perplexity."""
-    scores = {line["step"]: line["dev_perplexity"] for line in log if "dev_perplexity" in line}
-    early = [score for step, score in scores.items() if step <= (1 - LAST) * max(scores)]
-    return 1 - min(scores.values()) / min(early) if early else None
+    return convergence.late_gain(convergence.dev_curve(log))
 
 
 def scores(report: Entry) -> Table:
@@ -77,9 +73,7 @@ def scores(report: Entry) -> Table:
         "Perplexity": [spread(row["word_perplexity"], ".1f") for row in rows],
         "vs baseline": [versus(row, "perplexity") for row in rows],
         "Dev ppl": [number(row["dev"]["word_perplexity"]["mean"], ".1f") for row in rows],
-        "Converged": [
-            _yes(None if x["late_gain"] is None else x["late_gain"] < STILL_FALLING) for x in rows
-        ],
+        "Converged": [_yes(row["convergence"]["converged"]) for row in rows],
         "Paper": [str(row["published"].get("perplexity", NOTHING)) for row in rows],
         "At its size": [_yes(row["at_published_size"]) for row in rows],
     }
@@ -92,8 +86,9 @@ def scores(report: Entry) -> Table:
         "A count-based one starts afresh at each line, and its parameters are its n-grams.",
         "vs baseline": f"vs baseline: perplexity minus that of {report['baseline']}, with p from "
         "Welch's t-test over seeds (two or more), not corrected for the number of rows.",
-        "Converged": f"Converged: no if the last {LAST:.0%} of a seed's updates still took "
-        f"{STILL_FALLING:.0%} or more off its dev perplexity.",
+        "Converged": f"Converged: no if, while its learning rate was high, the last "
+        f"{convergence.LAST:.0%} of a seed's updates still took {convergence.AT_HIGH_RATE:.0%} off "
+        f"its dev perplexity, or the last of all {convergence.AT_END:.0%}.",
         "Paper": f"Paper: {report['published_label'] or 'published figures'}."
         + (f" Sources: {cited}." if cited else ""),
         "At its size": f"At its size: the row has the published model's parameters to "

@@ -1,0 +1,89 @@
+"""What a report shows, in plain sentences."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxmt.metrics.comparisons import LEVEL, MOST_SEEDS
+
+Entry = Mapping[str, Any]
+
+MOST_NAMED = 6
+ONE_SEED = (
+    "With one seed a row, this table cannot rank close rows: another seed, or another processor, "
+    "may put them in another order. Run --seeds=1,2,3 to test them."
+)
+
+
+def state(report: Entry) -> list[str]:
+    rows = [row for row in report["rows"] if row["seeds"]]
+    if not report["pairs"]:
+        return []
+    lines = [*filter(None, (_of_factor(report, factor) for factor in report["factors"]))]
+    lines += [_of_pivot(pivot) for pivot in report["pivots"] if is_significant(pivot)]
+    lines += [_of_best(report, row) for row in rows if row["standing"] == "best"]
+    if single := [row["name"] for row in rows if len(row["seeds"]) == 1]:
+        untested = f"With one seed, {_listed(single)} cannot be ranked against close rows."
+        lines.append(ONE_SEED if len(single) == len(rows) else untested)
+    if short := [row for row in rows if row["convergence"]["converged"] is False]:
+        which = "No row has" if len(short) == len(rows) else f"{len(short)} of the rows have not"
+        lines.append(f"{which} converged, so the table may rank how fast they learn.")
+    if lacking := sum(len(row["pending"]) + len(row["failed"]) for row in report["rows"]):
+        lines.append(f"Trials that are pending or have failed are left out: {lacking}.")
+    return lines
+
+
+def is_significant(test: Entry) -> bool:
+    return test["p_adjusted"] is not None and test["p_adjusted"] < LEVEL
+
+
+def short_name(key: str) -> str:
+    return " and ".join(x.rpartition(".")[2].replace("_", " ") for x in key.split(" + "))
+
+
+def style(report: Entry) -> str:
+    """Enough decimals for the compared figure."""
+    metric = report["compared"]["metric"]
+    means = [(x if report["split"] == "test" else x["dev"])[metric]["mean"] for x in report["rows"]]
+    largest = max((abs(mean) for mean in means if mean is not None), default=0)
+    return ".1f" if largest >= 10 else ".2f" if largest >= 1 else ".3f"
+
+
+def _of_factor(report: Entry, factor: Entry) -> str | None:
+    name, form, label = short_name(factor["key"]), style(report), report["compared"]["label"]
+    if factor["p"] is None:
+        return None
+    if is_significant(factor):
+        return (
+            f"The {name} matters ({factor['difference']:+{form}} {label}, {factor['best']} against "
+            f"{factor['worst']})."
+        )
+    bound = max(abs(factor["low"]), abs(factor["high"]))
+    return f"No effect of the {name} was found (within ±{bound:{form}} {label})."
+
+
+def _of_pivot(pivot: Entry) -> str:
+    first, second = map(short_name, pivot["keys"])
+    return f"The effect of the {first} depends on the {second}."
+
+
+def _of_best(report: Entry, best: Entry) -> str:
+    name, (metric, label) = best["name"], (report["compared"][x] for x in ("metric", "label"))
+    mean = (best if report["split"] == "test" else best["dev"])[metric]["mean"]
+    lead = f"{name} has the best {report['split']} {label} ({mean:{style(report)}})"
+    own = [x for x in report["pairs"] if name in x["rows"] and x["p"] is not None]
+    if not (unsure := [pair for pair in own if not is_significant(pair)]):
+        return f"{lead}, and beats every row that could be tested." if own else f"{lead}."
+    rivals = [other for pair in unsure for other in pair["rows"] if other != name]
+    text = f"{lead}, but cannot be told from {_listed(rivals)}."
+    if not (decidable := [pair for pair in unsure if pair["seeds_needed"]]):
+        return f"{text} On this {report['split']} set, {MOST_SEEDS} seeds would not decide it."
+    nearest = min(decidable, key=lambda pair: pair["seeds_needed"])
+    rival = rivals[unsure.index(nearest)]
+    return f"{text} About {nearest['seeds_needed']} seeds a row would decide against {rival}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) > MOST_NAMED:
+        return f"{'; '.join(names[: MOST_NAMED - 1])} and {len(names) - MOST_NAMED + 1} more rows"
+    between = "; " if any("," in name for name in names) else ", "
+    return " and ".join(filter(None, [between.join(names[:-1]), names[-1]]))

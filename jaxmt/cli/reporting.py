@@ -1,0 +1,73 @@
+"""`sweep report`, `sweep remove` and `sweep rename`."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from jaxmt.analysis import explanation, formats, paper
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps import editing
+from jaxmt.system import files
+
+
+def sweep_report(arguments: Namespace) -> int:
+    places, layout = [arguments.folder, *arguments.others], _layout(arguments)
+    results, own = explanation.read_results(places, arguments.evaluation)
+    results.choices |= {"layout": layout} if layout else {}
+    options = arguments.select, arguments.baseline, arguments.plugin
+    report = explanation.Report(results, own, *options)
+    table = layout and paper.table(report.data, layout)
+    if arguments.store:
+        report.store(arguments.store)
+    written = (own or arguments.output) and report.write(
+        sentence=arguments.sentence, output=arguments.output
+    )
+    if own and not (arguments.output or arguments.evaluation):
+        asked = {"select": arguments.select, "baseline": arguments.baseline, "layout": layout}
+        SweepFolder(arguments.folder).choose(**{key: x for key, x in asked.items() if x})
+    if table and not arguments.json:
+        print(formats.as_text(table) if written else formats.paper_latex(table))
+    else:
+        show(report.data, arguments.json)
+    if written:
+        say_written(written, bool(table))
+    elif not arguments.store:
+        print("No file was written: --output=DIR gives the report a folder", file=sys.stderr)
+    return 0
+
+
+def _layout(arguments: Namespace) -> dict[str, Any] | None:
+    if not (arguments.row or arguments.columns or arguments.bold or arguments.spread):
+        return None
+    columns = arguments.columns.split(",") if arguments.columns else []
+    return paper.make_layout(
+        arguments.row, columns, arguments.bold, arguments.spread or "deviation"
+    )
+
+
+def sweep_remove(arguments: Namespace) -> int:
+    folder = SweepFolder(arguments.folder)
+    for place in editing.remove(folder, arguments.rows):
+        print(f"Moved to {place}, which can be deleted", file=sys.stderr)
+    explanation.refresh(folder)
+    return 0
+
+
+def sweep_rename(arguments: Namespace) -> int:
+    folder = SweepFolder(arguments.folder)
+    editing.rename(folder, arguments.old, arguments.new)
+    explanation.refresh(folder)
+    return 0
+
+
+def show(report: dict[str, Any], as_json: bool) -> None:
+    print(files.json_text(report) if as_json else formats.terminal(report))
+
+
+def say_written(folder: Path, has_table: bool = False) -> None:
+    table = ", table.{tex,md}" if has_table else ""
+    print(
+        f"Wrote {folder}/report.{{json,md,csv,tex,html}}{table} and report.figures/",
+        file=sys.stderr,
+    )

@@ -1,0 +1,114 @@
+"""Whether two rows differ, allowing for other seeds and for other test sentences at once.
+
+A seed's score varies with the seed, with the test set, and with both together. The variance over
+seeds has the first and the last of these, and a bootstrap over sentences has the last two. So the
+variance of a difference is their sum, less the part that they share.
+"""
+
+import bisect
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+LEVEL = 0.05
+POWER = 0.8
+MOST_SEEDS = 100  # that an estimate goes up to
+
+
+class Sample:
+    """A row's score at each seed, and on resamples of the test set as [resample, seed]."""
+
+    def __init__(self, values: Sequence[float], resampled: np.ndarray | None = None) -> None:
+        self.values, self.resampled = np.array(values, float), resampled
+        self.seeds, self.mean = len(values), float(np.mean(values))
+
+    @functools.cached_property
+    def variance(self) -> float:
+        """Of one seed's score."""
+        return float(self.values.var(ddof=1))
+
+    @functools.cached_property
+    def shared(self) -> float:
+        """The part of that variance which resampling the sentences shows too."""
+        if self.resampled is None:
+            return 0.0
+        return float((self.resampled - self.resampled.mean(axis=0)).var(axis=1, ddof=1).mean())
+
+    @functools.cached_property
+    def resampled_mean(self) -> np.ndarray | None:
+        return None if self.resampled is None else self.resampled.mean(axis=1)
+
+    def minus(self, other: "Sample") -> "Sample":
+        """Seed by seed."""
+        ours, theirs = self.resampled, other.resampled
+        resampled = None if ours is None or theirs is None else ours - theirs
+        return Sample((self.values - other.values).tolist(), resampled)
+
+
+class Difference:
+    """The first row's mean minus the second's. Rows that are `paired` decode with the same runs.
+    Without two seeds on each side there is no test."""
+
+    def __init__(self, ours: Sample, theirs: Sample, paired: bool = False) -> None:
+        self.value = ours.mean - theirs.mean
+        self._samples = [ours.minus(theirs)] if paired else [ours, theirs]
+        self.is_testable = min(ours.seeds, theirs.seeds) > 1
+        self._of_sentences = 0.0
+        if self.is_testable and not (ours.resampled_mean is None or theirs.resampled_mean is None):
+            total = float((ours.resampled_mean - theirs.resampled_mean).var(ddof=1))
+            self._of_sentences = max(0, total - sum(x.shared / x.seeds for x in self._samples))
+
+    def _error(self, seeds: int | None = None) -> tuple[float, float]:
+        """The standard error and Satterthwaite's degrees of freedom, now or with more seeds."""
+        parts = [(x.variance / (seeds or x.seeds), (seeds or x.seeds) - 1) for x in self._samples]
+        total = sum(part for part, _ in parts) + self._of_sentences
+        # Seeds that happen to agree are no ground for trusting the estimate more.
+        least = [max(x.variance, x.shared) / (seeds or x.seeds) for x in self._samples]
+        doubt = sum(part**2 / freedom for part, (_, freedom) in zip(least, parts, strict=True))
+        freedom = (sum(least) + self._of_sentences) ** 2 / doubt if doubt else math.inf
+        return math.sqrt(total), freedom
+
+    def test(self) -> dict[str, Any]:
+        """The two-sided p, and the 95% interval."""
+        from scipy.special import stdtr, stdtrit
+
+        error, freedom = self._error() if self.is_testable else (0, 0)
+        if not error:
+            p = 1.0 if self.is_testable and not self.value else None
+            return {"difference": self.value, "low": None, "high": None, "p": p}
+        half = error * float(stdtrit(freedom, 1 - LEVEL / 2))
+        p = float(2 * stdtr(freedom, -abs(self.value) / error))
+        return {
+            "difference": self.value,
+            "low": self.value - half,
+            "high": self.value + half,
+            "p": p,
+        }
+
+    def seeds_needed(self, level: float) -> int | None:
+        """How many seeds a row would show a true difference of this size at that level, with
+        probability `POWER`. None if `MOST_SEEDS` would not."""
+        from scipy.special import stdtrit
+
+        def suffice(seeds: int) -> bool:
+            error, freedom = self._error(seeds)
+            return abs(self.value) > error * (
+                stdtrit(freedom, 1 - level / 2) + stdtrit(freedom, POWER)
+            )
+
+        counts = range(min(x.seeds for x in self._samples) + 1, MOST_SEEDS + 1)
+        place = bisect.bisect_left(counts, True, key=suffice)
+        return counts[place] if place < len(counts) else None
+
+
+def holm(values: Sequence[float | None]) -> list[float | None]:
+    """Holm's adjusted p-values, which bound the chance of any false finding among them."""
+    ranked = sorted((p, index) for index, p in enumerate(values) if p is not None)
+    adjusted: list[float | None] = [None] * len(values)
+    largest = 0.0
+    for rank, (p, index) in enumerate(ranked):
+        adjusted[index] = largest = max(largest, min(1.0, (len(ranked) - rank) * p))
+    return adjusted

@@ -1,0 +1,22 @@
+"""One command at a time changes a sweep."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+from jaxmt.runs.folders import exclusive
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.slurm_queue import Queue
+from jaxmt.system.errors import InputError
+
+
+@contextlib.contextmanager
+def taking(folder: SweepFolder, alongside_slurm: bool = False) -> Iterator[Collection[str]]:
+    """Locks the sweep, and yields the names of its trials that Slurm still has."""
+    with exclusive(folder.path):
+        queued = Queue(folder).live()
+        if queued and folder.cancel_path.exists():
+            raise InputError(f"the cancelled Slurm jobs of {folder.path} are still saving; wait")
+        if queued and not alongside_slurm:
+            raise InputError(f"Slurm still has jobs of {folder.path}; wait, or cancel the sweep")
+        folder.cancel_path.unlink(missing_ok=True)
+        yield queued

@@ -1,0 +1,50 @@
+"""What a run is made from besides its settings: data, other files, and the user's own code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxmt.config import plugins
+from jaxmt.runs.run_folder import RunFolder, file_checksums
+from jaxmt.system.errors import InputError
+from jaxmt.tasks.training_data import TrainingData
+
+# By a phrase such as "the dev data", something that changes whenever that does.
+Inputs = dict[str, Any]
+
+CODE = "the code of "
+
+
+def current(config: ConfigDict, data: TrainingData, is_new: bool) -> Inputs:
+    """A run that has begun has taken what it needs of other files, and of its parent."""
+    manifest: dict[str, Any] = {"data": data.describe(), "parts": plugins.fingerprints(config)}
+    if is_new:
+        manifest["files"] = file_checksums(config)
+    if is_new and config.train.init_from:
+        manifest["init_from_step"] = RunFolder(config.train.init_from).checkpoints.find("best")
+    return recorded(manifest)
+
+
+def recorded(manifest: Mapping[str, Any]) -> Inputs:
+    """Those that a run began with. An earlier release recorded no code in this way."""
+    found = {f"the {split} data": facts["sha256"] for split, facts in manifest["data"].items()}
+    found |= {f"the file of {key}": sha for key, sha in manifest.get("files", {}).items()}
+    found |= {CODE + name: sha for name, sha in manifest.get("parts", {}).items()}
+    if "init_from_step" in manifest:
+        found["the best checkpoint of train.init_from"] = manifest["init_from_step"]
+    return found
+
+
+def differing(*inputs: Inputs) -> list[str]:
+    """Those that two of them have, and not alike."""
+    names = dict.fromkeys(name for own in inputs for name in own)
+    return [name for name in names if len({str(x[name]) for x in inputs if name in x}) > 1]
+
+
+def check(config: ConfigDict, data: TrainingData, expected: Inputs, is_new: bool) -> None:
+    if expected and (changed := differing(expected, current(config, data, is_new))):
+        raise InputError(
+            f"{' and '.join(changed)} changed after the sweep began; restore that, and give the "
+            "same command again"
+        )
