@@ -1,0 +1,277 @@
+"""A sweep never loses a result, and never averages unlike ones silently."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from jaxmt.cli.main import main
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system import files
+from tests.helpers import flags, plain_config, read_json, started, wait_until, write_pair
+from tests.sweeps.made_up import ROWS
+
+PLUGIN = """
+from flax import nnx
+SCALE = 2
+class Mine(nnx.Module):
+    def __init__(self, size): pass
+    def keys(self, memory): return memory
+    def __call__(self, query, keys): return SCALE * (query[:, None] * keys).sum(-1)
+def get_config(): return {"model.attention.score": "plugin:Mine"}
+"""
+
+
+def interrupt_at(made_up, name):
+    def before(trial):
+        if trial.name == name:
+            raise KeyboardInterrupt
+
+    made_up.executor.before = before
+
+
+def figures(made_up):
+    return {name: (row["seeds"], row["bleu"]) for name, row in made_up.rows().items()}
+
+
+def edit(path, **changes):
+    files.write_json(path, read_json(path) | changes)
+
+
+def test_a_table_stands_until_its_replacement_is_complete(made_up, printed):
+    made_up.run("--seeds=1,2")
+    first = figures(made_up)
+    interrupt_at(made_up, "plain/seed-1")
+    assert main(made_up.command("--seeds=1,2", "--config.train.steps=100000")) == 130
+    assert figures(made_up) == first
+    assert made_up.report()["shared_settings"]["train.steps"] == 100
+    assert made_up.warnings("outdated") == [
+        "These figures are of train.steps=100; those of train.steps=100000 are not complete."
+    ]
+    assert "done" not in printed("sweep", "status", made_up.path)
+    assert made_up.run("--seeds=1,2") == []
+    assert figures(made_up) == first and not made_up.warnings("outdated")
+    assert printed("sweep", "status", made_up.path).count("done") == 4
+
+
+def test_seeds_of_two_lengths_are_never_averaged(made_up):
+    made_up.run("--seeds=1,2")
+    interrupt_at(made_up, "attends/seed-1")
+    assert main(made_up.command("--config.train.steps=200")) == 130
+    plain, attends = made_up.rows().values()
+    assert (plain["seeds"], plain["pending"], plain["settings"]["train.steps"]) == ([1], [2], 200)
+    assert (attends["seeds"], attends["settings"]["train.steps"]) == ([1, 2], 100)
+    assert made_up.report()["uncontrolled_settings"] == ["train.steps"]
+
+
+def test_a_longer_run_that_fails_leaves_the_result(made_up, monkeypatch):
+    made_up.run("--only=plain")
+    first = figures(made_up)
+
+    def crash(groups, *_):
+        groups[0][0].run.write_result({"status": "failed", "reason": "out of memory"})
+
+    monkeypatch.setattr("jaxmt.sweeps.rounds.run_trials", crash)
+    assert main(made_up.command("--only=plain", "--config.train.steps=200")) == 1
+    assert figures(made_up) == first
+    assert "out of memory" in (made_up.path / "report.md").read_text()
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_a_waiting_seed_refuses_data_that_has_changed(made_up, refused, split):
+    def shuffle(trial):
+        for language in ("en", "de") if trial.name == "plain/seed-2" else ():
+            path = Path(f"{made_up.settings[f'data.{split}']}.{language}")
+            path.write_text("".join(reversed(path.read_text().splitlines(True))))
+
+    made_up.executor.before = shuffle
+    assert main(made_up.command("--seeds=1,2", "--only=plain")) == 2
+    assert made_up.rows()["plain"]["seeds"] == [1]
+    assert f"{split}.de changed since" in refused(*made_up.command("--seeds=2", "--only=plain"))
+    assert f"{split} data changed since the row plain" in refused(*made_up.command("--only=att*"))
+
+
+def test_an_edit_of_a_part_is_refused_and_a_new_part_is_not(made_up, refused):
+    made_up.config.write_text(PLUGIN)
+    made_up.run()
+    made_up.config.write_text("import math\n" + PLUGIN + "RATE = 3\nclass Other(Mine): pass\n")
+    assert made_up.run("--seeds=2") == ["default/seed-2"]
+    assert not made_up.warnings("mixed_seeds")
+    made_up.config.write_text(PLUGIN.replace("SCALE = 2", "SCALE = 3"))
+    assert "the code of plugin:Mine changed" in refused(*made_up.command("--seeds=3"))
+    assert made_up.run("--seeds=1,2") == []
+
+
+@pytest.mark.pages
+@pytest.mark.slow
+def test_mixed_seeds_are_named_in_every_format(made_up, printed):
+    made_up.run("--seeds=1,2", "--only=plain")
+    edit(made_up.path / "plain/seed-2/manifest.json", git_commit="abcdef0123")
+    assert "not repeats of one run" in printed("sweep", "report", made_up.path)
+    for suffix in "json", "md", "csv", "tex", "html":
+        assert "not repeats of one run" in (made_up.path / f"report.{suffix}").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda x: x.update(git_commit="abcdef0123"), "abcdef0"),
+        (lambda x: x.update(source_sha256="0"), "jaxmt's source"),
+        (lambda x: x["packages"].update(jax="0.1"), "0.1)"),
+        (lambda x: x["data"]["train"].update(sha256=["0", "1"]), "the train data"),
+    ],
+)
+def test_seeds_that_differ_in_what_made_them_are_mixed(made_up, change, named):
+    made_up.run("--seeds=1,2")
+    assert not made_up.warnings("mixed_seeds")
+    manifest = read_json(path := made_up.path / "plain/seed-2/manifest.json")
+    change(manifest)
+    files.write_json(path, manifest)
+    (warning,) = made_up.warnings("mixed_seeds")
+    assert warning.startswith("plain: ") and named in warning
+
+
+def test_a_sweep_of_other_software_goes_on_with_a_warning(made_up, capsys):
+    made_up.run("--only=plain")
+    edit(made_up.path / "plain/seed-1/manifest.json", git_commit="abcdef0123")
+    capsys.readouterr()
+    assert made_up.run() == ["attends/seed-1"]
+    assert "began with other software" in capsys.readouterr().err
+    assert "abcdef0" in made_up.warnings("mixed_rows")[0]
+
+
+def test_files_with_one_name_make_two_rows(made_up, tmp_path):
+    prefixes = []
+    for name, lines in ("small", 30), ("big", 60), ("third", 90):
+        (tmp_path / name).mkdir()
+        sides = (Path(f"{made_up.settings['data.train']}.{x}") for x in ("en", "de"))
+        texts = (side.read_text().splitlines()[:lines] for side in sides)
+        prefixes.append(write_pair(tmp_path / name / "train", *texts))
+    del made_up.settings["data.train"]
+    for grid in prefixes[:2], prefixes[2:], prefixes[:1]:
+        made_up.run("--only=plain", f"--grid=data.train={','.join(grid)}")
+    names = ["plain,train=small_train", "plain,train=big_train", "plain,train=train"]
+    assert list(made_up.rows()) == names
+    assert made_up.report()["factors"][0]["levels"] == ["small/train", "big/train", "third/train"]
+
+
+def test_a_grid_point_that_equals_a_finished_row_reuses_it(made_up, printed):
+    made_up.run("--only=plain")
+    options = "--only=plain", "--grid=train.learning_rate=0.001,0.002"
+    found = json.loads(printed(*made_up.command(*options, "--dry-run", "--json")))
+    assert [(x["trial"], x["action"]) for x in found["trials"]] == [
+        ("plain,learning_rate=0.002/seed-1", "start")
+    ]
+    assert found["reused"] == [
+        {"trial": "plain,learning_rate=0.001/seed-1", "runs": ["plain/seed-1"]}
+    ]
+    made_up.run(*options)
+    assert made_up.rows()["plain,learning_rate=0.001"]["reuses"] == ["plain"]
+
+
+def test_a_row_that_the_config_renames_keeps_its_runs(made_up, printed):
+    made_up.run("--grid=decode.beam_size=1,2")
+    first = list(figures(made_up).values())
+    made_up.config.write_text(ROWS.replace('"plain"', '"bare"'))
+    text = printed(*made_up.command("--grid=decode.beam_size=1,2", "--dry-run"))
+    assert "bare,beam_size=1/seed-1: reused from plain,beam_size=1/seed-1" in text
+    assert made_up.run("--grid=decode.beam_size=1,2") == []
+    assert list(figures(made_up).values()) == first
+    assert list(made_up.rows())[:2] == ["bare,beam_size=1", "bare,beam_size=2"]
+    manifest = read_json(made_up.path / "bare,beam_size=2/seed-1/manifest.json")
+    assert manifest["reuses"] == ["../../bare,beam_size=1/seed-1"]
+
+
+def test_a_renamed_row_stays_so_though_the_config_has_its_old_name(made_up, printed, refused):
+    made_up.run()
+    made_up.report("--baseline=attends")
+    assert "already has plain" in refused("sweep", "rename", made_up.path, "attends", "plain")
+    assert "may hold only" in refused("sweep", "rename", made_up.path, "attends", "../x")
+    for old, new in ("attends", "first"), ("first", "second"):
+        printed("sweep", "rename", made_up.path, old, new)
+    assert made_up.run("--seeds=1,2") == ["plain/seed-2", "second/seed-2"]
+    assert made_up.report()["baseline"] == "second"
+    made_up.config.write_text(ROWS.replace('"attends"', '"second"'))
+    assert made_up.run() == []
+
+
+def test_a_row_leaves_once_neither_the_config_nor_the_disk_has_it(made_up):
+    made_up.run()
+    made_up.config.write_text(ROWS.replace('add("attends", {})', ""))
+    made_up.run()
+    assert list(made_up.rows()) == ["plain", "attends"]
+    shutil.rmtree(made_up.path / "attends")
+    made_up.run()
+    assert list(made_up.rows()) == ["plain"]
+
+
+def test_removing_keeps_the_files(made_up, printed, refused):
+    made_up.run("--seeds=1,2", "--grid=decode.beam_size=1,2")
+    command = "sweep", "remove", made_up.path
+    assert "reuses plain,beam_size=1" in refused(*command, "plain,beam_size=1")
+    assert "is not a row" in refused(*command, "other")
+    assert "would leave no row" in refused(*command, "plain", "attends")
+    printed(*command, "plain", "attends/seed-2")
+    report = read_json(made_up.path / "report.json")
+    assert [(x["group"], x["seeds"], x["pending"]) for x in report["rows"]] == [
+        ("attends", [1], [])
+    ] * 2
+    assert len(list(made_up.path.glob(".removed/*/seed-*/result.json"))) == 6
+
+
+def test_the_baseline_and_the_selection_are_stored(made_up):
+    made_up.run("--grid=train.learning_rate=0.001,0.03", "--select=perplexity")
+    assert list(made_up.rows()) == ["plain,learning_rate=0.001", "attends,learning_rate=0.03"]
+    made_up.report("--baseline=attends")
+    made_up.run("--grid=train.learning_rate=0.001,0.03")
+    assert [made_up.report()[x] for x in ("baseline", "selected_by")] == ["attends", "perplexity"]
+    made_up.report("--select=none")
+    assert len(made_up.rows()) == 4
+
+
+@pytest.mark.parametrize("name", ["result.json", "manifest.json", "config.json"])
+@pytest.mark.parametrize("content", ["{", "[]", '{"status": "done"}', None])
+def test_a_damaged_trial_is_named_and_redone(made_up, printed, name, content):
+    made_up.run()
+    first, path = figures(made_up), made_up.path / "plain/seed-1" / name
+    path.write_text(content) if content else path.unlink()
+    if content or name != "result.json":
+        assert name in printed("sweep", "status", made_up.path)
+    assert figures(made_up)["attends"] == first["attends"]
+    assert made_up.run() == ["plain/seed-1"]
+    assert figures(made_up) == first
+    assert (made_up.path / "plain/seed-1.damaged").exists() == (name != "result.json")
+
+
+def test_a_trial_without_an_intact_checkpoint_starts_again(made_up):
+    made_up.run()
+    (made_up.path / "plain/seed-1/result.json").unlink()
+    (made_up.path / "plain/seed-1/checkpoints/100/progress/metadata").write_text("")
+    assert made_up.run("--seeds=1,2")[0] == "plain/seed-1"
+    assert (made_up.path / "plain/seed-1.damaged/checkpoints/100").exists()
+
+
+def test_the_dry_run_says_what_would_happen_to_each_trial(made_up, printed):
+    made_up.run("--seeds=1,2", "--only=plain")
+    (made_up.path / "plain/seed-2/result.json").unlink()
+    text = printed(*made_up.command("--seeds=1,2", "--dry-run"))
+    lines = {line.split()[0]: line for line in text.splitlines()}
+    assert "resume from step 100" in lines["plain/seed-2"] and "start" in lines["attends/seed-1"]
+    assert lines["plain/seed-1:"].endswith("reused")
+    text = printed(*made_up.command("--only=plain", "--config.decode.beam_size=2", "--dry-run"))
+    assert "be scored again" in text
+
+
+@pytest.mark.slow
+def test_a_trial_whose_folder_is_deleted_while_it_runs_is_redone(tiny, tmp_path):
+    settings = flags(tiny | {"train.steps": 1500, "train.log_every": 5})
+    options = plain_config(tmp_path), f"--workdir={tmp_path / 'work'}", "--seeds=1,2", *settings
+    run = tmp_path / "work/default/seed-1"
+    with started("sweep", "run", *options) as sweep:
+        wait_until(lambda: RunFolder(run).metrics(), sweep)
+        run.rename(tmp_path / "gone")
+        errors = sweep.communicate()[1]
+    assert sweep.returncode == 0, errors
+    assert "default/seed-1: failed: its folder was deleted while it ran" in errors
+    assert read_json(tmp_path / "work/report.json")["rows"][0]["seeds"] == [1, 2]
