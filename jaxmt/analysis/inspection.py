@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from jaxmt.analysis import run_summary, sentences
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
+from jaxmt.system.paths import expanded
 from jaxmt.tasks.load import Place, load
 from jaxmt.tasks.task import task_of
 
@@ -113,7 +113,7 @@ class Inspection:
         from jaxmt.analysis.plots import curves, figures
         from jaxmt.analysis.plots.sentences import attention
 
-        own, lines, folder = self._own(sources, targets), self._run.metrics(), Path(folder)
+        own, lines, folder = self._own(sources, targets), self._run.metrics(), expanded(folder)
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.labels(lines)}

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import jaxmt
 from jaxmt.config.settings import BLEU_TOKENIZERS, EXPORT_FORMATS, FURTHER_SCORES, SETTINGS
+from jaxmt.system import paths
 from jaxmt.system.errors import InputError
 
 _OVERRIDE = "--config."
@@ -19,6 +20,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
+        self.register("type", Path, paths.literal)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
@@ -36,6 +38,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
             raise InputError(f"{word} needs a value: {word}=VALUE")
         overrides[key] = value
     arguments = _parser().parse_args(rest)
+    vars(arguments).update({key: _expanded(x) for key, x in vars(arguments).items()})
     if overrides and arguments.command not in ("train", "check", "sweep run", "sweep evaluate"):
         raise InputError(f"{arguments.command} takes no {_OVERRIDE}KEY options")
     inputs = [x for key, x in vars(arguments).items() if key not in ("output", "save_weights")]
@@ -44,6 +47,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     plugin = getattr(arguments, "plugin", None)
     arguments.overrides = overrides | ({"plugin": plugin} if plugin else {})
     return arguments
+
+
+def _expanded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    return paths.expanded(value) if isinstance(value, Path) else value
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -15,6 +15,7 @@ from jaxmt.config.merging import Settings, convert, convert_all, flatten, merge
 from jaxmt.config.settings import plugin_files
 from jaxmt.config.user_code import built_in_folder, running
 from jaxmt.system.errors import InputError
+from jaxmt.system.paths import expanded
 
 # A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
 ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
@@ -86,8 +87,8 @@ def _find(spec: str) -> tuple[Path, str]:
     built_in = {x.relative_to(folder).as_posix()[:-3]: x for x in sorted(folder.rglob("*.py"))}
     head, _, tail = spec.rpartition(":")
     for name, variant in (spec, ""), (head, tail):
-        if name in built_in or Path(name).is_file():
-            return built_in.get(name, Path(name)), variant
+        if name in built_in or expanded(name).is_file():
+            return built_in.get(name, expanded(name)), variant
     raise InputError(
         f"no config {head or spec}: give a file's path or a built-in name ({', '.join(built_in)})"
     )

@@ -121,7 +121,7 @@ def _plugin(value: Any) -> str:
     texts = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(text, str | os.PathLike) for text in texts):
         raise InputError(f"plugin must be text, not {value!r}")
-    paths = [x.expanduser() for text in texts for x in plugin_files(os.fspath(text))]
+    paths = [path for text in texts for path in plugin_files(os.fspath(text))]
     return os.pathsep.join(reversed(dict.fromkeys(map(os.path.abspath, reversed(paths)))))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxmt.config.parts import SLOTS
 from jaxmt.data.corpora.names import SOURCES
+from jaxmt.system.paths import expanded
 
 MAX_BEAM_SIZE = 1000
 OPTIONS = "options"  # the section for the settings that a config file declares itself
@@ -265,7 +266,8 @@ def matching(patterns: str) -> tuple[str, ...]:
 
 def plugin_files(text: str) -> list[Path]:
     """The setting `plugin` separates its files as the variable PATH does."""
-    return [Path(x) for x in ([text] if os.path.isfile(text) else text.split(os.pathsep)) if x]
+    is_one = os.path.isfile(os.path.expanduser(text))
+    return [expanded(x) for x in ([text] if is_one else text.split(os.pathsep)) if x]
 
 
 def listed(text: str) -> list[str]:

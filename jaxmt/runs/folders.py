@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxmt.system import files, hosts, locks
+from jaxmt.system import files, hosts, locks, paths
 from jaxmt.system.errors import InputError
 
 FORMAT_VERSION = 1
@@ -25,7 +25,7 @@ def folder_path(path: str | os.PathLike[str]) -> Path:
             f"a run or sweep needs a file system with locks and renames, which {scheme[1]}:// is "
             "not; use a local disk or a network file system, and --mirror=URL for a copy there"
         )
-    return Path(path).absolute()
+    return paths.expanded(path).absolute()
 
 
 def read_versioned(path: Path, *keys: str) -> dict[str, Any]:

@@ -13,12 +13,13 @@ from typing import Any, BinaryIO
 
 import platformdirs
 
+from jaxmt.system import paths
 from jaxmt.system.errors import InputError
 
 
 def cache_folder() -> Path:
     """Where downloads, prepared corpora and compiled programs are kept. Safe to delete."""
-    return Path(os.environ.get("JAXMT_CACHE_DIR") or platformdirs.user_cache_dir("jaxmt"))
+    return paths.from_environment("JAXMT_CACHE_DIR") or Path(platformdirs.user_cache_dir("jaxmt"))
 
 
 @contextlib.contextmanager

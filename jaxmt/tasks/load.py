@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import merge
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
+from jaxmt.system.paths import expanded
 from jaxmt.tasks.task import Task, task_of
 
 Place = str | os.PathLike[str]
@@ -16,7 +16,7 @@ Place = str | os.PathLike[str]
 
 def task_at(place: Place, plugin: Any = None) -> Task:
     """A file is taken for an ARPA model."""
-    if Path(place).is_file():
+    if expanded(place).is_file():
         return task_of(merge({"model": {"encoder": "none", "decoder": "counts"}}))
     return task_of(merge(RunFolder(place).config(), {"plugin": plugin or ""}))
 
@@ -47,10 +47,10 @@ def load(
         raise InputError("give from 1 to 64 runs, not 0")
     plugins.read.cache_clear()
     tasks = [task_at(place, plugin) for place in places]
-    if not any(Path(place).is_file() for place in places):
+    if not any(expanded(place).is_file() for place in places):
         return tasks[0].open(list(map(RunFolder, places)), checkpoint, dictionary)
     if places[1:] or dictionary:
         raise InputError("an ARPA file makes no ensemble, and has no use for a dictionary")
     from jaxmt.tasks.language.language_model import from_arpa
 
-    return from_arpa(Path(places[0]), tasks[0].config)
+    return from_arpa(expanded(places[0]), tasks[0].config)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmt.data.cache import locked
-from jaxmt.system import files
+from jaxmt.system import files, paths
 from jaxmt.system.errors import InputError
 from jaxmt.text import compression
 from jaxmt.text.lines import Text, checksum_line
@@ -20,8 +20,8 @@ def locate(name: str, url: str, sha256: str) -> Path:
     """The file `name` under `$JAXMT_DATA_DIR`, else in the cache, to which it is downloaded.
     There it may also be packed, as `name`.gz. The checksum of a text is with LF line ends."""
     cached = files.cache_folder() / "data" / name
-    folder = os.environ.get("JAXMT_DATA_DIR")
-    for path in [Path(folder) / name, Path(folder) / f"{name}.gz", cached] if folder else [cached]:
+    folder = paths.from_environment("JAXMT_DATA_DIR")
+    for path in [folder / name, folder / f"{name}.gz", cached] if folder else [cached]:
         if path.is_file():
             content = path.read_bytes() if path.name == cached.name else _unpacked(path)
             _verify(content, sha256, str(path), name)
@@ -35,7 +35,7 @@ def locate(name: str, url: str, sha256: str) -> Path:
 
 def supplied(names: Sequence[str], origin: str) -> Path:
     """The first of these that is under `$JAXMT_DATA_DIR`, for a corpus that is not downloaded."""
-    folder = os.environ.get("JAXMT_DATA_DIR")
+    folder = paths.from_environment("JAXMT_DATA_DIR")
     found = (compression.find(os.path.join(folder, name)) for name in names) if folder else ()
     if not (path := next(filter(None, found), None)):
         raise InputError(
@@ -55,7 +55,7 @@ def _download(name: str, url: str, sha256: str, cached: Path) -> None:
     try:
         fetching.fetch(url, part, check, verify=_certificates())
     except fetching.DownloadError as error:
-        folder = os.environ.get("JAXMT_DATA_DIR")
+        folder = paths.from_environment("JAXMT_DATA_DIR")
         raise InputError(
             f"{error}. To do without a download, save it as {name} under a folder, and set "
             f"JAXMT_DATA_DIR to that folder (it is now {folder or 'unset'})"

@@ -37,7 +37,7 @@ def _sources(name: str) -> dict[str, Any]:
 
     # TFDS does not find its translation sets by name until their package has been imported.
     importlib.import_module("tensorflow_datasets.translate")
-    data_dir = os.environ.get("TFDS_DATA_DIR")
+    data_dir = os.path.expanduser(os.environ.get("TFDS_DATA_DIR", "")) or None
     builder = tfds.builder(name, data_dir=data_dir)
     if builder.data_path.exists() and builder.is_prepared():
         if not builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access():

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
+from jaxmt.system.paths import expanded
 
 # Nothing outside this folder at the URL is read, written or deleted.
 FOLDER = "jaxmt-mirror"
@@ -40,7 +41,7 @@ class Remote:
         except ImportError as error:
             extra = f" (jaxmt's extra [{_EXTRAS[protocol]}])" if protocol in _EXTRAS else ""
             raise InputError(f"a mirror at {protocol}:// lacks a package: {error}{extra}") from None
-        self.path = Path(place).expanduser().resolve() if is_local else None
+        self.path = expanded(place).resolve() if is_local else None
         self._url = str(self.path or text)
         public = re.sub(r"^([^/]*:.*|[^/]*)@|\?.*", "", place)
         self._name = str(self.path or f"{protocol}://{public}")

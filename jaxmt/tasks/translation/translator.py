@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from jaxmt.data.batches import Batch
 from jaxmt.inference.results import Found, Hypothesis, Scores, check_sampling, checked_lines
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
+from jaxmt.system.paths import expanded
 from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.opened import Opened
@@ -45,7 +45,7 @@ class Translator(Opened):
         plugin: Any = "",
         dictionary: Place | None = None,
     ) -> None:
-        given = read_dictionary(Text.file(Path(dictionary))) if dictionary else None
+        given = read_dictionary(Text.file(expanded(dictionary))) if dictionary else None
         self._loaded = loaded = Loaded(runs, checkpoint, plugin)
         self._run, self._config = loaded.lead, loaded.lead.config()
         self.step, self._engine, self._weights = loaded.steps[0], loaded.engine, loaded.weights
