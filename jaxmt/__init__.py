@@ -1,7 +1,10 @@
 """Sequence-model ablations in JAX. The public API is these names and `testing`; see docs/api.md."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING, Any
+
+from jaxmt.system.printable import MessageGuard
 
 if TYPE_CHECKING:
     from jaxmt.analysis.explanation import Report, report
@@ -68,6 +71,8 @@ _HOMES = {
     "sweep": "sweeps.run",
     "train": "training.run",
 }
+
+logging.getLogger(__name__).addHandler(MessageGuard())
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ import sys
 from jaxmt.cli.arguments import parse
 from jaxmt.system import process
 from jaxmt.system.errors import InputError
+from jaxmt.system.printable import one_line
 
 # Each command's module is imported only when it is chosen, which keeps JAX out of the others.
 _COMMANDS = {
@@ -37,18 +38,18 @@ _COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     process.set_up()
     if argv is None:
         process.own()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         module, function = _COMMANDS[arguments.command]
         code = getattr(importlib.import_module(f"jaxmt.cli.{module}"), function)(arguments)
         sys.stdout.flush()
     except InputError as error:
-        print(f"jaxmt: {error}", file=sys.stderr)
+        print(f"jaxmt: {one_line(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         try:
@@ -60,6 +61,6 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (OSError, MemoryError) as error:
-        print(f"jaxmt: {error}", file=sys.stderr)
+        print(f"jaxmt: {one_line(str(error))}", file=sys.stderr)
         return 1
     return code

@@ -34,7 +34,8 @@ def print_scores(
         return
     if tokens:
         blocks = ("".join(f"{token}\t{x:.4f}\n" for token, x in own) for own in tokens)
-        print(*blocks, sep="\n")
+        with writing(None) as output:
+            output.write(("\n".join(blocks) + "\n").encode())
     else:
         print(*(f"{log_prob:.4f}" for log_prob in scores.log_probs), sep="\n")
     line = f"Perplexity {scores.perplexity:.3f} on {scores.tokens} tokens"

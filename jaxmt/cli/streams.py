@@ -1,15 +1,17 @@
 """A command's input and output, which may be files or pipes."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 from jaxmt.data.tables import named_like_tables
 from jaxmt.system import files, notices
 from jaxmt.system.errors import InputError
+from jaxmt.system.printable import printable
 from jaxmt.text.compression import STREAM, packing
 from jaxmt.text.lines import Text, check_lengths, read_parallel, within_limit
 
@@ -26,7 +28,7 @@ def reading(path: Path | None) -> Iterator[str]:
 def writing(path: Path | None, *kept: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     """A file changes only once all is written, so it may also be an input, but none of `kept`."""
     if path is None or path == STREAM:
-        return contextlib.nullcontext(sys.stdout.buffer)
+        return contextlib.nullcontext(_safe(sys.stdout.buffer))
     # /dev/stdout may lead to a file that the shell is appending to.
     descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     is_stream = descriptor or (path.exists() and not path.is_file())
@@ -44,7 +46,22 @@ def writing(path: Path | None, *kept: Path | None) -> contextlib.AbstractContext
 def _packed(path: Path, is_stream: bool) -> Iterator[BinaryIO]:
     opened = path.open("ab") if is_stream else files.replacing(path.resolve())
     with opened as stream, packing(stream, path) as packed:
-        yield packed
+        yield _safe(packed) if packed is stream else packed
+
+
+def _safe(stream: BinaryIO) -> BinaryIO:
+    """Data stays as it is, except on a terminal."""
+    return cast(BinaryIO, _Terminal(stream)) if stream.isatty() else stream
+
+
+class _Terminal(io.RawIOBase):
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def write(self, content: Any) -> int:
+        self._stream.write(printable(bytes(content).decode(errors="replace")).encode())
+        self._stream.flush()
+        return len(content)
 
 
 def read_pairs(*paths: Path) -> list[list[str]]:

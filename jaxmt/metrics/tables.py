@@ -4,6 +4,7 @@ import collections
 from typing import Any, NamedTuple
 
 from jaxmt.metrics.translation import TOKENISED
+from jaxmt.system.printable import one_line
 
 NOTHING = "–"
 WARNING = "Warning: "  # begins a note that is one of the report's `warnings`
@@ -15,6 +16,12 @@ class Table(NamedTuple):
     cells: list[list[str]]
     notes: list[str]
     bold: frozenset[tuple[int, int]] = frozenset()  # cells, by their line and column
+
+    def printable(self) -> "Table":
+        headers, notes, *cells = (
+            list(map(one_line, texts)) for texts in (self.headers, self.notes, *self.cells)
+        )
+        return Table(one_line(self.title), headers, cells, notes)
 
 
 def filled(title: str, columns: dict[str, list[str]], notes: list[str]) -> Table:

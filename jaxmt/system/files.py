@@ -15,6 +15,7 @@ import platformdirs
 
 from jaxmt.system import paths
 from jaxmt.system.errors import InputError
+from jaxmt.system.printable import printable_json
 
 
 def cache_folder() -> Path:
@@ -101,7 +102,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json_text(value, indent=1, ensure_ascii=False) + "\n")
+    write_text(path, printable_json(json_text(value, indent=1, ensure_ascii=False)) + "\n")
 
 
 def json_text(value: Any, **options: Any) -> str:

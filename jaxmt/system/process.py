@@ -13,6 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from jaxmt.system import signals, stored
+from jaxmt.system.printable import guard_output, printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -22,7 +23,7 @@ class _AboveProgressBar(logging.Handler):
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         # Ctrl-C also ends a `tee`, and the run must still be saved.
         with contextlib.suppress(OSError):
-            tqdm.write(prefix + self.format(record), file=sys.stderr)
+            tqdm.write(prefix + printable(self.format(record)), file=sys.stderr)
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -45,6 +46,7 @@ def divert_library_output() -> None:
     """Send native libraries' stdout (Gloo's banner) to stderr. Python's stays, for the results."""
     sys.stdout = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115
     os.dup2(2, 1)
+    guard_output()
 
 
 def usable_cores() -> list[int]:
@@ -89,6 +91,7 @@ def own() -> None:
 
 
 def set_up() -> None:
+    guard_output()
     logger = logging.getLogger("jaxmt")
     logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO)

@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import json
+import re
 from importlib import resources
 from typing import Any
 
@@ -9,6 +11,7 @@ import jinja2
 import numpy as np
 
 from jaxmt.analysis.plots.figures import Figure, render
+from jaxmt.system.printable import printable
 from jaxmt.tasks.translation.traces import Trace
 
 
@@ -24,8 +27,19 @@ def page(template: str, scripts: list[str], **content: Any) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.policies["json.dumps_function"] = _json
     environment.filters["image"] = _image
-    return environment.get_template(template).render(script=script, digest=digest, **content)
+    filled = environment.get_template(template).render(script=script, digest=digest, **content)
+    return printable(filled)
+
+
+def _json(value: Any, **options: Any) -> str:
+    """With printable strings, since the script puts them on the page."""
+    return re.sub(
+        r'"(?:[^"\\]|\\.)*"',
+        lambda found: json.dumps(printable(json.loads(found[0]))),
+        json.dumps(value, **options),
+    )
 
 
 def _image(drawing: Figure) -> str:

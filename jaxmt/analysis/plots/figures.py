@@ -17,6 +17,7 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from jaxmt.system import files
+from jaxmt.system.printable import one_line
 
 PAPER_FORMATS = ("pdf", "png")
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxmt", "pdf.fonttype": 42}
@@ -76,7 +77,7 @@ def save_for_paper(figures: Mapping[str, Figure | None], folder: Path) -> int:
 def as_typed(texts: Iterable[str], **others: Any) -> dict[str, Any]:
     """Properties for these texts: no TeX, and installed fonts added until every letter has one."""
     families = list(matplotlib.rcParams["font.family"])
-    missing = {letter for text in texts for letter in text if not letter.isascii()}
+    missing = {letter for text in texts for letter in one_line(text) if not letter.isascii()}
     installed = sorted({font.name for font in font_manager.fontManager.ttflist})
     for family in [*families, *installed]:
         if not missing:
@@ -116,7 +117,7 @@ def legend(drawing: Figure, handles: Sequence[Artist], names: Sequence[str]) -> 
     box = drawing.legend(handles, ["row"] * len(names), ncols=columns, **options)
     properties = as_typed(names)
     for text, name in zip(box.get_texts(), names, strict=True):
-        text.set(text=name, **properties)
+        text.set(text=one_line(name), **properties)
     drawing.set_figheight(drawing.get_figheight() + 0.19 * -(-len(names) // columns))
 
 
@@ -124,7 +125,7 @@ def chart(
     xlabel: str, ylabel: str = "", height: float = 3.0, grid: Any = "y"
 ) -> tuple[Figure, Axes]:
     drawing = Figure(5.2, height)
-    axes = drawing.add_subplot(xlabel=xlabel, ylabel=ylabel, axisbelow=True)
+    axes = drawing.add_subplot(xlabel=one_line(xlabel), ylabel=one_line(ylabel), axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis=grid, color="0.9")
     return drawing, axes

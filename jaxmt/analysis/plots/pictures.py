@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import SubFigure
 
 from jaxmt.analysis.plots.figures import Figure, as_typed
+from jaxmt.system.printable import one_line
 from jaxmt.tasks.translation.traces import Picture, Trace
 
 WIDTH = 9.0  # inches
@@ -22,9 +23,9 @@ def attention(traces: Mapping[str, Trace]) -> Figure:
     for part, (title, trace) in zip(parts, shown.items(), strict=True):
         assert trace.picture and trace.attention is not None
         if title:
-            part.suptitle(title, **as_typed([title]))
+            part.suptitle(one_line(title), **as_typed([title]))
         draw = _over_time if trace.picture.seconds else _panels
-        draw(part, trace.picture, trace.attention, trace.target)
+        draw(part, trace.picture, trace.attention, list(map(one_line, trace.target)))
     return drawing
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from jaxmt.analysis.plots.figures import Figure, as_typed, chart, legend, line_style
+from jaxmt.system.printable import one_line
 
 
 def seeds(rows: Mapping[str, Sequence[float]], label: str) -> Figure | None:
@@ -33,6 +34,7 @@ def bars(rows: Mapping[str, float | None], label: str) -> Figure | None:
 
 
 def _named(names: Sequence[str], label: str) -> tuple[Figure, Axes]:
+    names = list(map(one_line, names))
     drawing, axes = chart(label, height=0.8 + 0.28 * len(names), grid="x")
     drawing.set_figwidth(max(5.2, 3.4 + 0.085 * max(map(len, names))))
     axes.set_yticks(range(len(names)), names, **as_typed(names))

@@ -9,6 +9,7 @@ from matplotlib.image import AxesImage
 
 from jaxmt.analysis.plots import pictures
 from jaxmt.analysis.plots.figures import Figure, as_typed, chart
+from jaxmt.system.printable import one_line
 from jaxmt.tasks.translation.traces import Trace
 
 _INCHES_PER_WORD = 0.17
@@ -35,7 +36,7 @@ def attention(traces: Mapping[str, Trace]) -> Figure | None:
     drawing = Figure(columns * width + 0.8, rows * height)
     for number, (title, trace) in enumerate(traces.items(), 1):
         axes = drawing.add_subplot(rows, columns, number)
-        axes.set_title(title, fontsize="medium", **as_typed([title]))
+        axes.set_title(one_line(title), fontsize="medium", **as_typed([title]))
         image = _heat_map(axes, trace, points=46 * cell)
     drawing.colorbar(image, ax=drawing.axes, label="Attention", shrink=0.8 / rows, aspect=15)
     return drawing
@@ -76,4 +77,4 @@ def points(places: np.ndarray, shares: Sequence[float], lines: Sequence[str]) ->
 
 
 def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_WORD else text[:_LONGEST_WORD] + "…"
+    return one_line(text if len(text) <= _LONGEST_WORD else text[:_LONGEST_WORD] + "…")
