@@ -5,38 +5,27 @@ import io
 import itertools
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tabulate import tabulate
 
 from jaxmt.analysis.caveats import OF_A_TABLE
+from jaxmt.analysis.latex import caption, cell
 from jaxmt.analysis.report_tables import tables
 from jaxmt.metrics.tables import Table
 from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.words import BUCKETS
+from jaxmt.system.printable import one_line, printable
 from jaxmt.tasks.task import report_columns
 
 Report = dict[str, Any]
 
 _OF_BLEU = re.compile(r"bleu|chrf|window_cut|aer|unknown|f1_|sentences")
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-    "<": r"$<$",
-    ">": r"$>$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "→": r"$\to$",
-    "–": "--",
-    "\0": "{}",
-}
 
 
 def terminal(report: Report) -> str:
-    findings = "".join(f"{_wrapped(line)}\n" for line in report["findings"])
+    findings = "".join(f"{_wrapped(one_line(line))}\n" for line in report["findings"])
     return "\n".join(filter(None, [findings, *map(as_text, tables(report, brief=True))]))
 
 
@@ -45,6 +34,7 @@ def _wrapped(text: str) -> str:
 
 
 def as_text(table: Table) -> str:
+    table = table.printable()
     notes = list(map(_wrapped, table.notes))
     body = tabulate(_marked(table, str, "*{}*".format), table.headers, disable_numparse=True)
     return "\n\n".join(filter(None, [table.title, body, "\n".join(notes)])) + "\n"
@@ -58,7 +48,7 @@ def _marked(table: Table, escape: Callable[[str], str], bold: Callable) -> list[
 
 
 def markdown(report: Report) -> str:
-    findings = "".join(f"{_escape_markdown(line)}\n" for line in report["findings"])
+    findings = "".join(f"{_escape_markdown(one_line(line))}\n" for line in report["findings"])
     return "\n".join(filter(None, [findings, *map(as_markdown, tables(report))]))
 
 
@@ -68,7 +58,7 @@ def _escape_markdown(text: str) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    escape = _escape_markdown
+    table, escape = table.printable(), _escape_markdown
     cells, headers = _marked(table, escape, "**{}**".format), list(map(escape, table.headers))
     body = tabulate(cells, headers, "github", disable_numparse=True)
     notes = [f"- {escape(note)}" for note in table.notes]
@@ -77,30 +67,34 @@ def as_markdown(table: Table) -> str:
 
 def latex(report: Report) -> str:
     needs = r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts."
-    return "\n".join([needs, *map(_latex, tables(report, brief=True))])
+    first, *others = tables(report, brief=True)
+    first = first._replace(notes=[*report["findings"], *first.notes])
+    return "\n".join([needs, *(_latex(table, "table*") for table in (first, *others))])
 
 
-def _latex(table: Table) -> str:
-    def escape(text: str) -> str:
-        apart = re.sub(r"(?<=([-,'`]))(?=\1)", "\0", text)  # or TeX would join "--" into a dash
-        return "".join(_LATEX.get(character, character) for character in apart)
+def paper_latex(table: Table) -> str:
+    return "\n".join([r"% Needs \usepackage{booktabs,graphicx}.", _latex(table, "table")])
 
-    def line(cells: list[str]) -> str:
-        return " & ".join(map(escape, cells)) + r" \\"
+
+def _latex(table: Table, environment: str) -> str:
+    """A table that is wider than its column is scaled down."""
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
 
     lines = [
-        r"\begin{table*}",
+        rf"\begin{{{environment}}}",
         r"\centering",
-        r"\resizebox{\textwidth}{!}{%",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         r"\begin{tabular}{l" + "r" * (len(table.headers) - 1) + "}",
         r"\toprule",
-        line(table.headers),
+        line(map(cell, table.headers)),
         r"\midrule",
-        *map(line, table.cells),
+        *map(line, _marked(table, cell, r"{{\bfseries\boldmath {}}}".format)),
         r"\bottomrule",
         r"\end{tabular}}",
-        r"\caption{" + escape(" ".join([f"{table.title}.", *table.notes])) + "}",
-        r"\end{table*}",
+        caption(table.title, table.notes),
+        rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"
 
@@ -113,7 +107,7 @@ def csv(report: Report) -> str:
     writer = csv_module.DictWriter(text, names, lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in record.items()} for record in records)
-    return text.getvalue()
+    return printable(text.getvalue())
 
 
 def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
@@ -161,7 +155,3 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
 def _inert(value: Any) -> Any:
     """A spreadsheet would run text that begins like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
-
-def paper_latex(table: Table) -> str:
-    return _latex(table)
