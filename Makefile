@@ -24,7 +24,7 @@ test-newest: install
 	$(BIN)/uv pip install --quiet --python .venv/newest --editable . pytest
 	.venv/newest/bin/python -c 'import jax, sys; print("JAX", jax.__version__, "on", sys.version)'
 	.venv/newest/bin/pytest tests/nn/test_recurrence.py tests/tasks/test_opened.py \
-		tests/system/test_products.py tests/system/test_stored.py
+		tests/system/test_products.py tests/system/test_stored.py tests/system/test_compiled.py
 
 lint: install
 	$(BIN)/ruff check .

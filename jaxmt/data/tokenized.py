@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxmt.data.cache import locked
+from jaxmt.data.cache import is_whole, locked, seal, use
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.text import moses
@@ -28,12 +28,15 @@ def tokenized(
     """Tokenise parallel texts line for line. Messages still name the user's files."""
     options = split_hyphens, compose
     paths = [_path(*each, options) for each in zip(texts, languages, strict=True)]
-    if not all(path.exists() for path in paths):
+    for path in paths:
+        use(path)
+    if not all(map(is_whole, paths)):
         lines = sum(1 for _ in pair_up(texts))  # bad input is refused before the slow part
         for text, language, path in zip(texts, languages, paths, strict=True):
             with locked(path):
-                if not path.exists():
+                if not is_whole(path):
                     _write(text, language, options, path, lines)
+                    seal(path)
     return [Text(text.origin, path) for text, path in zip(texts, paths, strict=True)]
 
 

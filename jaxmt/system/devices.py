@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
-from jaxmt.system import files, hosts, process
+from jaxmt.system import hosts, process
+from jaxmt.system.compiled import share_compiled
 from jaxmt.system.errors import InputError
 from jaxmt.system.programs import Program, is_debugging
 
@@ -142,6 +143,5 @@ def _share_compiled_programs() -> None:
     if hosts.count() > 1 and jax.default_backend() == "gpu":
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()  # or JAX keeps to what it decided at its first program
-    elif jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    else:
+        share_compiled()

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jaxmt.system import files
+from jaxmt.system import cache_use, files
 
 T = TypeVar("T")
 
@@ -48,6 +48,7 @@ def kept(identity: Any, make: Callable[[], T]) -> T:
     with contextlib.suppress(OSError):
         content = path.read_bytes()
         if content[:32] == hashlib.sha256(content[32:]).digest():
+            cache_use.touch(path)
             return pickle.loads(content[32:])
     made = make()
     if _code == checksum_of_code():  # or this process may have imported some of either version

@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxmt.data.cache import locked
+from jaxmt.data.cache import locked, use
 from jaxmt.system import files, paths
 from jaxmt.system.errors import InputError
 from jaxmt.text import compression
@@ -21,16 +21,28 @@ def locate(name: str, url: str, sha256: str) -> Path:
     There it may also be packed, as `name`.gz. The checksum of a text is with LF line ends."""
     cached = files.cache_folder() / "data" / name
     folder = paths.from_environment("JAXMT_DATA_DIR")
-    for path in [folder / name, folder / f"{name}.gz", cached] if folder else [cached]:
-        if path.is_file():
+    for path in [folder / name, folder / f"{name}.gz"] if folder else []:
+        if path.is_file() and path != cached:
             content = path.read_bytes() if path.name == cached.name else _unpacked(path)
             _verify(content, sha256, str(path), name)
             return path
 
-    with locked(cached):
-        if not cached.is_file():
-            _download(name, url, sha256, cached)
+    use(cached)
+    if not _is_published(cached, sha256):
+        with locked(cached):
+            if not _is_published(cached, sha256):
+                if cached.is_file():
+                    log.warning("%s is damaged, so it is downloaded anew", cached)
+                _download(name, url, sha256, cached)
     return cached
+
+
+def _is_published(path: Path, sha256: str) -> bool:
+    try:
+        _verify(path.read_bytes(), sha256, str(path), path.name)
+    except (OSError, InputError):
+        return False
+    return True
 
 
 def supplied(names: Sequence[str], origin: str) -> Path:

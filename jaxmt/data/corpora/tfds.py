@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jaxmt.data.cache import locked
+from jaxmt.data.cache import drop_if_damaged, locked, seal
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
@@ -34,6 +34,7 @@ def paths(corpus: str, split: str, languages: tuple[str, str]) -> list[Path]:
     """The source's and the target's file, or none if the set has no such split."""
     entry = _entry(corpus, languages)
     with locked(entry):
+        drop_if_damaged(entry)
         if not entry.exists():
             _export(corpus.removeprefix(PREFIX), languages, entry)
     found = [entry / f"{SPLITS[split]}.{language}" for language in languages]
@@ -65,6 +66,7 @@ def _export(name: str, languages: tuple[str, str], entry: Path) -> None:
             complaint = partial / "error.txt"
             reason = complaint.read_text("utf-8") if complaint.exists() else f"exit code {code}"
             raise InputError(f"cannot read the TFDS data set {name}: {reason}")
+        seal(entry, partial)
         partial.rename(entry)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
