@@ -206,6 +206,7 @@ SETTINGS: dict[str, Setting] = {
     "train.log_every": Setting(50, least=1),
     "train.profile": Setting(0, least=0),
     "train.init_from": Setting(""),
+    "train.check_memory": Setting(True),
     "train.devices": Setting(0, least=0),
     "decode.beam_size": Setting(5, least=1, most=MAX_BEAM_SIZE),
     "decode.length_penalty": Setting(0.0, least=0, most=10),

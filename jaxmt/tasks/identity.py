@@ -11,7 +11,7 @@ from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.system import stored
 
 # Arguments of a program, or no concern of one. Trials that differ only in these share programs.
-_NOT_TRACED = ("seed", "train.learning_rate", "sweep.", "slurm.")
+_NOT_TRACED = ("seed", "train.learning_rate", "train.check_memory", "sweep.", "slurm.")
 
 
 def identity(config: ConfigDict, tokenizers: Tokenizers) -> str | None:

@@ -44,6 +44,7 @@ def estimate(config: ConfigDict, tokenizers: Tokenizers) -> Cost:
 
     tokens = -(-tokens // train.accumulate)
     vectors = tokens * KEPT_VECTORS * model.num_layers * model.hidden_size
+    vectors += tokens * model.transformer.heads * compared  # attention's weights
     logits = 2 * min(ACCELERATOR_CHUNKS[0], tokens) * len(target) * (model.output == "softmax")
     memory = optimizer_copies(train) * parameters + vectors + logits
     return Cost(parameters, BYTES * memory, flops)
