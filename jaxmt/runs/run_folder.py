@@ -34,6 +34,7 @@ Tokenizers = tuple[WordTokenizer, WordTokenizer]
 FREE_KEYS = {
     "data.reading",
     "train.devices",
+    "train.check_memory",
     "train.accumulate",
     "train.deterministic",
     "train.scan",
