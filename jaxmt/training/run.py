@@ -19,8 +19,9 @@ from jaxmt.metrics import convergence
 from jaxmt.runs.folders import exclusive, was_deleted
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.run_folder import RunFolder, run_settings
-from jaxmt.system import hosts, notices
+from jaxmt.system import hosts, memory, notices
 from jaxmt.system.errors import InputError
+from jaxmt.tasks import sizing
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.task import task_of
@@ -152,6 +153,7 @@ def _train(
     first, shared = next(iter(runs.items()))
     devices = Devices(shared.train.devices)
     facts = hardware.check(shared.train, devices, seeds=len(runs))
+    hosts.on_first(lambda: sizing.check(shared, data, memory.of_devices(), len(runs)))
     for run, config in runs.items():
         hosts.on_first(functools.partial(set_up, run, config, data, **facts))
     task = task_of(shared)
