@@ -20,6 +20,7 @@ from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps import status
 from jaxmt.sweeps.dry_run import dry_run
 from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.sizes import room_for
 from jaxmt.system import hosts, process
 from jaxmt.system.errors import InputError
 from jaxmt.training import run as training
@@ -97,8 +98,11 @@ def _dry_run(arguments: Namespace, folder: SweepFolder, options: dict[str, Any])
     if arguments.mirror is not None:
         sweeps.check_mirror(arguments.mirror, arguments.executor)
         preview(folder.path, arguments.mirror, plan.name)
-    found = dry_run(folder, plan, arguments.retry, settings.plugin)
+    room = room_for(arguments.executor, settings.slurm)
+    found = dry_run(folder, plan, arguments.retry, settings.plugin, room, arguments.together)
     print(json.dumps(found) if arguments.json else listings.costs(found))
+    if first := next((trial for trial in found["trials"] if trial["refusal"]), None):
+        raise InputError(f"{first['trial']} would be refused: {first['refusal']}")
     return 0
 
 

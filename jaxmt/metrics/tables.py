@@ -21,7 +21,7 @@ class Table(NamedTuple):
         headers, notes, *cells = (
             list(map(one_line, texts)) for texts in (self.headers, self.notes, *self.cells)
         )
-        return Table(one_line(self.title), headers, cells, notes)
+        return Table(one_line(self.title), headers, cells, notes, self.bold)
 
 
 def filled(title: str, columns: dict[str, list[str]], notes: list[str]) -> Table:

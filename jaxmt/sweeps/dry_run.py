@@ -1,8 +1,8 @@
 """What a sweep would run, and what each trial would cost."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,10 +16,11 @@ from jaxmt.sweeps import row_names
 from jaxmt.sweeps.planning import schedule
 from jaxmt.sweeps.trials import Trial, make_trials, trial_name
 from jaxmt.sweeps.work import Corpora
+from jaxmt.system.memory import UNKNOWN, Room
+from jaxmt.tasks import sizing
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.costs import Cost
 from jaxmt.tasks.held_out import load_held_out
-from jaxmt.tasks.task import task_of
 from jaxmt.training.preflight import only_scores
 from jaxmt.training.schedules import total_steps
 
@@ -36,7 +37,14 @@ COSTLESS = frozenset(
 log = logging.getLogger(__name__)
 
 
-def dry_run(folder: SweepFolder, plan: Plan, retry: bool, plugin: str) -> dict[str, Any]:
+def dry_run(
+    folder: SweepFolder,
+    plan: Plan,
+    retry: bool,
+    plugin: str,
+    room: Room = UNKNOWN,
+    together: int = 1,
+) -> dict[str, Any]:
     """The `trials` that would train or be scored again, and those whose runs would be `reused`.
     Checks all that a sweep would, except a TFDS corpus that is yet to be fetched."""
     corpora = Corpora()
@@ -56,27 +64,26 @@ def dry_run(folder: SweepFolder, plan: Plan, retry: bool, plugin: str) -> dict[s
         trials = [trial for trial in trials if not trial.reuses]
 
     known: dict[str, tuple[Cost, int]] = {}
+    counts = Counter(trial.kin for trial in trials)
 
     def cost_of(trial: Trial) -> dict[str, Any]:
         config = settled(trial.config, None if trial.damage else trial.run)
         if (key := _cost_key(config)) not in known:
             if _unread(config):
                 load_held_out(config, own_only=True)
-            known[key] = task_of(config).cost(None if _unread(config) else corpora.of(config))
+            known[key] = sizing.cost(config, None if _unread(config) else corpora.of(config))
         cost, per_epoch = known[key]
         steps = cost.parameters and total_steps(config.train, per_epoch) or None
         flops = steps and cost.flops_per_update and steps * cost.flops_per_update
-        return {**cost._asdict(), "steps": steps, "flops": flops}
+        refusal = sizing.refusal(config, cost, room, min(together, counts[trial.kin]))
+        return {**cost._asdict(), "steps": steps, "flops": flops, "refusal": refusal}
 
     def name(trial: str) -> str:
         row, _, rest = trial.partition("/")
         return f"{shown.get(row, row)}/{rest}"
 
-    def sharing(trial: Trial) -> Path:
-        return trial.run.path.parent if trial.rivals is None else trial.run.path
-
-    costs = {key: cost_of(trial) for key, trial in {sharing(x): x for x in trials}.items()}
-    listed = [{"trial": name(x.name), **_action(x), **costs[sharing(x)]} for x in trials]
+    costs = {key: cost_of(trial) for key, trial in {x.kin: x for x in trials}.items()}
+    listed = [{"trial": name(x.name), **_action(x), **costs[x.kin]} for x in trials]
     seeds, busy = {row.name: row.seeds for row in plan.rows}, {trial.name for trial in trials}
     reused = [
         {"trial": name(own), "runs": [f"{x}/seed-{seed}" for x in row.reuses] or [own]}

@@ -15,6 +15,7 @@ from jaxmt.sweeps import editing, outcomes, row_names, slurm
 from jaxmt.sweeps.jobs import perform
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.planning import schedule
+from jaxmt.sweeps.sizes import check_sizes
 from jaxmt.sweeps.slots import Slot, find_slots
 from jaxmt.sweeps.taking import taking
 from jaxmt.sweeps.trials import Trial, group_seeds
@@ -54,11 +55,15 @@ class Rounds:
     def _round(self) -> list[Trial]:
         folder, on_slurm = self.folder, self.executor == "slurm"
         with taking(folder, alongside_slurm=on_slurm) as queued:
-            plan, trials = self._schedule(queued)
+            corpora = Corpora()
+            plan, trials = self._schedule(corpora, queued)
             trials = [x for x in trials if self.tries[x.name] < 1 + _was_deleted(x)]
             trials = [x for x in trials if not x.reuses] or trials
             _check_unchanged(folder, plan, queued)
             groups = group_seeds([x for x in trials if x.name not in queued], self.together)
+            place = self.executor, self.settings.slurm
+            hosts.on_first(functools.partial(check_sizes, groups, corpora.of, *place))
+            del corpora  # the workers need the memory
             here = not on_slurm and hosts.count() == 1
             slots = slots_for(groups, self.jobs) if here else []
             hosts.anywhere(False)  # every host has read the folder before the first one changes it
@@ -78,21 +83,20 @@ class Rounds:
             slurm.wait(folder, trials)
         return trials
 
-    def _schedule(self, queued: Collection[str]) -> tuple[Plan, list[Trial]]:
+    def _schedule(self, corpora: Corpora, queued: Collection[str]) -> tuple[Plan, list[Trial]]:
         """Rows that the config has renamed move, once the command is known to be sound."""
-        folder, corpora = self.folder, Corpora()
-        options = self.retry, corpora, self.settings.plugin, not self.tries
+        folder, options = self.folder, (self.retry, corpora, self.settings.plugin)
         renames = folder.exists() and row_names.changed_in_config(folder.plan(), self.wanted)
         if renames:
             if queued:
                 raise InputError(f"Slurm has jobs of {folder.path}, so no row can be renamed now")
             back = {new: old for old, new in renames.items()}
-            schedule(folder, row_names.renamed(self.wanted, back), *options[:3], False)
+            schedule(folder, row_names.renamed(self.wanted, back), *options, warns=False)
             hosts.anywhere(False)
             hosts.on_first(lambda: editing.move_rows(folder, folder.plan(), renames))
             for old, new in renames.items():
                 log.info("%s has the settings of %s, so it takes over its runs", new, old)
-        return schedule(folder, self.wanted, *options)
+        return schedule(folder, self.wanted, *options, warns=not self.tries)
 
 
 def _was_deleted(trial: Trial) -> bool:

@@ -35,15 +35,15 @@ def check_sizes(
     """Each group is trained as one job."""
     room = functools.cache(lambda: room_for(executor, slurm))
     least = room().size if executor == "slurm" else min(memory.of_host().size, SMALL_ACCELERATOR)
-    rows = {group[0].run.path.parent: group for group in sorted(groups, key=len)}
-    for row, (trial, *others) in rows.items():
+    rows = {group[0].kin: group for group in sorted(groups, key=len)}
+    for trial, *others in rows.values():
         if trial.reuses:
             continue
         config, seeds = trial.config, 1 + len(others)
         if config.model.pretrained or trial.run.path.exists():
-            config = settled(config, trial.run)
+            config = settled(config, None if trial.damage else trial.run)
         if sizing.is_doubtful(config, data := data_of(config), least / seeds):
             try:
                 sizing.check(config, data, room(), seeds)
             except InputError as error:
-                raise InputError(f"{row.name}: {error}") from None
+                raise InputError(f"{trial.run.path.parent.name}: {error}") from None

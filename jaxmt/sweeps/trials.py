@@ -27,6 +27,11 @@ class Trial:
     expected: Inputs = dataclasses.field(default_factory=dict)  # as when the sweep scheduled it
     damage: str = ""  # if set, why its folder must be set aside first
 
+    @property
+    def kin(self) -> Path:
+        """The same for trials that differ only in their seed."""
+        return self.run.path.parent if self.rivals is None else self.run.path
+
     def outcome(self) -> dict[str, Any] | None:
         return self.run.outcome(self.config, self.evaluation)
 
@@ -68,8 +73,8 @@ def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
     groups: list[list[Trial]] = []
     filling: dict[Path, list[Trial]] = {}
     for trial in trials:
-        row, is_search = trial.run.path.parent, trial.rivals is not None
-        if row not in filling or len(filling[row]) == size or trial.reuses or is_search:
+        row = trial.kin
+        if row not in filling or len(filling[row]) == size or trial.reuses:
             groups.append([])
             filling[row] = groups[-1]
         filling[row].append(trial)
