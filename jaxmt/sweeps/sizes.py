@@ -23,7 +23,7 @@ def room_for(executor: str, slurm: ConfigDict) -> Room:
         return memory.of_devices() if hosts.count() > 1 else memory.of_workers()
     if not slurm.memory_gb or slurm.gpus or slurm.options:
         return memory.UNKNOWN
-    return Room(slurm.memory_gb * 2**30, "slurm.memory_gb allows", hosts=slurm.nodes)
+    return Room(slurm.memory_gb * 2**30, "slurm.memory_gb allows", hosts=slurm.nodes, is_host=True)
 
 
 def check_sizes(

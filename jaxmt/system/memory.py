@@ -20,6 +20,7 @@ class Room(NamedTuple):
     owner: str = ""  # for messages
     devices: int = 1  # of this host, each with that much of its own
     hosts: int = 1
+    is_host: bool = False  # or an accelerator's
 
 
 UNKNOWN = Room(math.inf)
@@ -33,7 +34,7 @@ def of_host(root: Path = Path("/")) -> Room:
         size += 1024 * int(swap[1]) if swap else 0
     if (addresses := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         size = min(size, addresses)
-    return Room(size, "this machine allows")
+    return Room(size, "this machine allows", is_host=True)
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:

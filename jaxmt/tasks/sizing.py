@@ -59,25 +59,26 @@ def refusal(config: ConfigDict, estimate: Cost, room: Room, seeds: int = 1) -> s
     train = config.train
     if not (train.check_memory and task_of(config).takes_updates):
         return None
-    weights = BYTES * optimizer_copies(train) * (estimate.parameters or 0)
-    batch = (estimate.memory_bytes or weights) - weights
+    parameters, copies = estimate.parameters or 0, optimizer_copies(train)
+    each = BYTES * parameters
+    batch = (estimate.memory_bytes or copies * each) - copies * each
     batch /= room.hosts * min(train.devices or room.devices, room.devices)
-    needs = (
-        f"about {_gigabytes(seeds * (weights + batch))} for {estimate.parameters or 0:,} parameters"
-    )
-    needs += f" at each of {seeds} seeds" if seeds > 1 else ""
+    if train.optimizer.startswith(PLUGIN):
+        copies -= 2  # it may keep no moments
+    # A checkpoint is written from a second copy of all but the gradients, in the host's memory.
+    saved = copies - 1 - (train.accumulate > 1)
+    saving = (seeds + 1) * saved * each if room.is_host else 0
+    needs = f"about {_gigabytes(max(seeds * (copies * each + batch), saving))}"
+    needs += f" for {parameters:,} parameters" + (f" at each of {seeds} seeds" if seeds > 1 else "")
     if excess := _excess(config):
-        return f"{excess}{f' ({needs})' if estimate.parameters else ''}; lower it, or {_INSIST}"
-    if train.optimizer.startswith(PLUGIN):  # it may keep no moments
-        weights -= 2 * BYTES * (estimate.parameters or 0)
-    if seeds * (weights + batch / 2) <= room.size:
+        return f"{excess}{f' ({needs})' if parameters else ''}; lower it, or {_INSIST}"
+    if max(seeds * (copies * each + batch / 2), saving) <= room.size:
         return None
     remedy = "Make the model smaller"
-    if seeds * weights < room.size:
+    if max(seeds * copies * each, saving) < room.size:
         remedy = "Raise train.accumulate, make the batch or the model smaller"
-    return (
-        f"training needs {needs}, and {room.owner} {_gigabytes(room.size)}. {remedy}, or {_INSIST}"
-    )
+    has = f"{room.owner} {_gigabytes(room.size)}"
+    return f"training needs {needs}, and {has}. {remedy}, or {_INSIST}"
 
 
 def cost(config: ConfigDict, data: TrainingData | None) -> tuple[Cost, int]:

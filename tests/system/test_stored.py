@@ -97,7 +97,7 @@ def test_the_identity_follows_every_setting_that_a_program_could_read(entries):
         if identity(changed, both) == first:
             shared.add(key)
     unread = {key for key in SETTINGS if key.startswith(("sweep.", "slurm."))}
-    assert shared == unread | {"seed", "train.learning_rate"}
+    assert shared == unread | {"seed", "train.learning_rate", "train.check_memory"}
     others = WordTokenizer(list("abcd")), words.with_tree(random_tree(len(words)))
     assert len({first, *(identity(config, (words, x)) for x in others)}) == 3
     config.model.cell = "plugin:Mine"

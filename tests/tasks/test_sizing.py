@@ -85,6 +85,13 @@ def test_devices_share_the_batch_but_not_the_weights():
     assert fits(24, seeds=2) and not fits(23, seeds=2)
 
 
+def test_a_cpu_also_needs_room_for_the_copy_that_a_checkpoint_is_written_from():
+    config, estimate = resolve({}), Cost(1_500_000_000, 26 * GB)
+    assert not sizing.refusal(config, estimate, Room(30 * GB))
+    assert not sizing.refusal(config, estimate, Room(36 * GB, is_host=True))
+    assert "about 36.0 GB" in sizing.refusal(config, estimate, Room(30 * GB, is_host=True))
+
+
 @pytest.mark.parametrize(
     "settings",
     [
