@@ -30,10 +30,9 @@ def judge(log: Sequence[Line]) -> dict[str, Any]:
     last = max(step for step, rate in rates.items() if rate >= high)
     # A rate is logged only now and then, and may have stayed high until the next line.
     end = min((step for step in rates if step > last), default=math.inf)
-    for curve in dev_curve(log), _training_curve(log):
-        gain = late_gain({step: value for step, value in curve.items() if step < end})
-        if gain is not None:
-            has_settled = gain < AT_HIGH_RATE and (late_gain(curve) or 0) < AT_END
+    for curve in dev_curve, _training_curve:
+        if (gain := late_gain(curve([line for line in log if line["step"] < end]))) is not None:
+            has_settled = gain < AT_HIGH_RATE and (late_gain(curve(log)) or 0) < AT_END
             return {"converged": has_settled, "gain": gain}
     return {"converged": False, "gain": None}
 

@@ -90,8 +90,8 @@ class RunFolder:
         return self.exists() and bool(self.checkpoints.steps() or self.finished())
 
     def damage(self) -> str:
-        """Why the run can be neither reported nor resumed, if so."""
-        if self.export or not (self.checkpoints.steps() or self.finished() or self.exists()):
+        """Why a run that has begun cannot be opened, if so."""
+        if self.export or not (self.checkpoints.steps() or self.finished()):
             return ""
         for name, keys in _ESSENTIAL.items():
             if not (self.path / name).exists():
@@ -254,7 +254,7 @@ class RunFolder:
             return None
         with contextlib.suppress(InputError):
             result = files.read_json(path, "status")
-            if result.keys() >= ({"dev", "test"} if result["status"] == "done" else {"reason"}):
+            if ("dev" if result["status"] == "done" else "reason") in result:
                 return result
         return {"status": "failed", "reason": DAMAGED_RESULT} if path.is_file() else None
 

@@ -21,14 +21,16 @@ from jaxmt.training.preflight import KEPT_DECODING
 def is_due(trial: Trial) -> bool:
     """Whether its members have ended, and it has not been scored with them as they are now."""
     run, steps = trial.run, _steps(trial)
-    changes = run.changes(trial.config) if run.exists() else {}
+    changes = run.changes(trial.config) if run.has_begun() else {}
     if kept := [key for key in changes if key.startswith(KEPT_DECODING)]:
         raise InputError(f"{run.path} was scored with another {kept[0]}; use a new folder")
     if steps is None or not all(member.outcome(trial.config) for member in trial.members()):
         return False
     result = run.result() or {}
     # A member whose longer run has failed still has its earlier length.
-    lengths = [{key: x.config()[key] for key in LENGTH_KEYS} for x in trial.members() if x.exists()]
+    lengths = [
+        {key: x.config()[key] for key in LENGTH_KEYS} for x in trial.members() if x.finished()
+    ]
     has_grown = (
         changes.keys() & LENGTH_KEYS and {k: trial.config[k] for k in LENGTH_KEYS} in lengths
     )

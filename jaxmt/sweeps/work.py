@@ -96,7 +96,7 @@ class Work:
             # A finished one keeps its result, and fails alone when it is to go on.
             damage = "" if run.finished() else "its checkpoints are all damaged"
         # A row's seeds share their settings: to lengthen the row is to lengthen them all.
-        if not is_asked and (damage or not (run.exists() and run.changes(config))):
+        if not is_asked and (damage or not (run.has_begun() and run.changes(config))):
             return None
         if damage:
             check_new(config, data)

@@ -38,7 +38,7 @@ def has_work_left(
     settings or data have changed."""
     if run.export:
         raise InputError(f"{run.path} is an export; train in a new folder, with train.init_from")
-    if run.reuses():
+    if run.has_begun() and run.reuses():
         raise InputError(f"{run.path} decodes with other runs and has no weights; use a new folder")
     config = settled(config, run)
     if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
@@ -89,10 +89,12 @@ def only_scores(run: RunFolder, config: ConfigDict) -> bool:
 
 
 def _is_unchanged(run: RunFolder, config: ConfigDict, data: TrainingData) -> bool:
-    if not run.exists() or run.changes(config):
+    try:
+        changes, recorded = run.changes(config), run.manifest()["data"]
+    except InputError:
         return False
-    recorded = run.manifest()["data"]
-    return all(recorded.get(k, {}).get("sha256") == x.sha256 for k, x in data.identities().items())
+    now = {name: identity.sha256 for name, identity in data.identities().items()}
+    return not changes and now == {name: facts["sha256"] for name, facts in recorded.items()}
 
 
 def _may_change(key: str, run: RunFolder, changes: Mapping[str, object]) -> bool:

@@ -32,7 +32,8 @@ def test_the_effective_settings_are_those_that_each_have_an_effect():
 
 
 def test_a_later_seeds_folder_is_checked_though_a_new_seed_has_passed(tiny, tmp_path):
-    (tmp_path / "global-dot" / "seed-3" / "checkpoints").mkdir(parents=True)
+    (tmp_path / "global-dot" / "seed-3").mkdir(parents=True)
+    (tmp_path / "global-dot" / "seed-3" / "sweep.json").touch()
     with pytest.raises(InputError, match="seed-3 holds a sweep or other checkpoints"):
         schedule(SweepFolder(tmp_path), plan_of(tiny, "global-dot"))
 
@@ -43,7 +44,7 @@ def test_rows_that_share_a_cost_get_what_each_would_alone(tiny, tmp_path, monkey
     arguments = SweepFolder(tmp_path), plan_of(given, "global-[dg]*", grid), False, ""
     shared = dry_run.dry_run(*arguments)
     monkeypatch.setattr(dry_run, "COSTLESS", ())
-    assert len(shared) == 24 and shared == dry_run.dry_run(*arguments)
+    assert len(shared["trials"]) == 24 and shared == dry_run.dry_run(*arguments)
 
 
 @pytest.mark.parametrize(

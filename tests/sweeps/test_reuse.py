@@ -106,9 +106,15 @@ def test_an_ensemble_needs_one_vocabulary(swept, tmp_path):
 def test_a_longer_member_outdates_only_what_rests_on_it(swept, tmp_path, monkeypatch):
     folder, (_, config, settings) = shutil.copytree(swept[0], tmp_path / "sweep"), swept
     assert schedule(SweepFolder(folder), make_plan(config, settings, None, "*", {})[0])[1] == []
-    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", lambda *_: None)
+    monkeypatch.setattr("jaxmt.sweeps.rounds.run_trials", lambda *_: None)
     report = jaxmt.sweep(config, folder, settings | {"train.steps": 160}, only="plain")
-    assert [row["name"] for row in report["rows"] if row["pending"]] == ["plain", "both"]
+    kinds = {row["name"]: [x["kind"] for x in row["warnings"]] for row in report["rows"]}
+    assert [name for name in kinds if "outdated" in kinds[name]] == ["plain"]
+    assert not any(row["pending"] for row in report["rows"])
+    run = RunFolder(folder / "plain/seed-1")
+    run.write_result(run.result() | {"steps": 160})
+    rows = jaxmt.report(folder).data["rows"]
+    assert "outdated" in [notice["kind"] for notice in rows[-1]["warnings"]]
 
 
 @pytest.mark.slow

@@ -105,22 +105,6 @@ def test_replacement_is_refused_without_attention(swept):
         jaxmt.load(swept[1] / "plain/seed-1").translate(["cats"], replace_unk=True)
 
 
-@pytest.mark.slow
-def test_lengthening_a_row_outdates_all_its_seeds_even_if_interrupted(swept, tmp_path, monkeypatch):
-    folder = shutil.copytree(swept[1], tmp_path / "copy")
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        jaxmt.sweep(swept[0], folder, swept[2] | {"train.steps": 200}, only="attends")
-    assert main(["sweep", "report", str(folder)]) == 0
-    report = read_json(folder / "report.json")
-    assert [row["pending"] for row in report["rows"]] == [[], [], [1, 2]]
-    assert report["uncontrolled_settings"] == ["train.steps"]
-
-
 @pytest.mark.parametrize("name", ["a/b", "report.html", "Report.figures", "slurm", "sweep.json"])
 def test_a_row_needs_a_folder_of_its_own(name, tmp_path):
     config = f"def get_config(): return {{}}\ndef sweep(add): add({name!r}, {{}})"

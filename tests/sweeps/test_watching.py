@@ -69,7 +69,7 @@ def test_a_killed_worker_is_recorded_and_the_same_command_retries_it(tiny, tmp_p
 
 def test_running_out_of_memory_is_recorded_with_a_remedy(tiny, tmp_path):
     with pytest.raises(MemoryError, match="train.accumulate"):
-        jaxmt.train(tiny | {"model.hidden_size": 3_000_000}, tmp_path)
+        jaxmt.train(tiny | {"model.hidden_size": 3_000_000, "train.check_memory": False}, tmp_path)
     assert RunFolder(tmp_path).result()["reason"].startswith("out of memory")
 
 

@@ -146,7 +146,7 @@ def test_the_built_in_table_needs_no_closer_look():
 def test_a_sweeps_process_starts_no_device_to_refuse_a_row(tiny, tmp_path):
     code = f"""
 import sys, jaxmt, jaxmt.sweeps.run
-jaxmt.sweeps.run.run_trials = lambda *_: print("jax" in sys.modules)
+jaxmt.sweeps.rounds.run_trials = lambda *_: print("jax" in sys.modules)
 jaxmt.sweeps.run.write_report = lambda *a, **k: None
 jaxmt.sweep({tiny}, "a")
 try:

@@ -1,0 +1,116 @@
+"""The tests between rows, against SciPy's and against simulations in which no row differs."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxmt.metrics import blocks
+from jaxmt.metrics.comparisons import Difference, Sample, holm
+from jaxmt.metrics.factorial import Factorial
+
+SENTENCES = 150
+WEIGHTS = np.random.default_rng(0).multinomial(SENTENCES, [1 / SENTENCES] * SENTENCES, 200)
+
+
+def simulated(rng, seeds, of_seed, of_sentences, of_both, mean=0.0):
+    """A row whose score is a mean over sentences, with these three standard deviations."""
+    noise = of_sentences * rng.normal(size=SENTENCES) + of_both * rng.normal(
+        size=(seeds, SENTENCES)
+    )
+    each = mean + of_seed * rng.normal(size=(seeds, 1)) + noise * SENTENCES**0.5
+    return Sample(each.mean(axis=1).tolist(), WEIGHTS @ each.T / SENTENCES)
+
+
+def test_without_sentences_it_is_welchs_test_or_the_paired_one():
+    ours, theirs = [20, 24, 25], [10, 11, 19]
+    for paired, expected in (
+        (False, stats.ttest_ind(ours, theirs, equal_var=False)),
+        (True, stats.ttest_rel(ours, theirs)),
+    ):
+        test = Difference(Sample(ours), Sample(theirs), paired).test()
+        assert test["p"] == pytest.approx(expected.pvalue)
+        assert (test["low"], test["high"]) == pytest.approx(tuple(expected.confidence_interval()))
+
+
+def test_one_seed_gives_no_test():
+    assert Difference(Sample([1]), Sample([2, 3])).test()["p"] is None
+    assert Factorial([Sample([1]), Sample([2])], [2]).p([0]) is None
+
+
+def test_holms_correction():
+    assert holm([0.01, None, 0.04, 0.03, 0.5]) == pytest.approx([0.04, None, 0.09, 0.09, 0.5])
+
+
+@pytest.mark.parametrize("deviations", [(1, 0, 0), (0, 0, 1), (0.3, 0.5, 1), (0.2, 1, 0.3)])
+def test_rows_that_are_alike_differ_at_the_stated_rate(deviations):
+    """Of 600 tables, 5% would be 30, with a standard deviation of 5."""
+    rng, counts = np.random.default_rng(1), np.zeros(3)
+    for _ in range(600):
+        rows = [simulated(rng, 3, *deviations) for _ in range(4)]
+        each = [Difference(*pair).test()["p"] for pair in itertools.combinations(rows, 2)]
+        counts += np.less([each[0], Factorial(rows, (2, 2)).p([0]), min(holm(each))], 0.05)
+    assert 12 <= counts[0] <= 45 and 15 <= counts[1] <= 45 and counts[2] <= 45
+
+
+def test_seeds_alone_would_call_such_rows_different_far_too_often():
+    rng = np.random.default_rng(1)
+    pairs = ([simulated(rng, 3, 0.2, 1, 0.3).values for _ in "ab"] for _ in range(100))
+    assert sum(Difference(*map(Sample, pair)).test()["p"] < 0.05 for pair in pairs) > 30
+
+
+def test_the_seeds_needed_have_the_stated_power():
+    unit = np.array([-1, 0, 1])  # with a standard deviation of 1
+    needed = Difference(Sample(unit + 1), Sample(unit)).seeds_needed(0.05)
+    assert needed == 17  # as in tables of the t test's power
+    rng = np.random.default_rng(0)
+    found = stats.ttest_ind(*rng.normal([[[1]], [[0]]], 1, (2, 2000, needed)), axis=1)
+    assert 0.78 < np.mean(found.pvalue < 0.05) < 0.84
+
+
+def test_no_number_of_seeds_decides_what_the_sentences_cannot():
+    rng = np.random.default_rng(0)
+    ours, theirs = (simulated(rng, 3, 0.01, 1, 0) for _ in "ab")
+    near = Sample((ours.values - ours.mean + theirs.mean + 1).tolist(), ours.resampled)
+    assert Difference(near, theirs).seeds_needed(0.05) is None
+
+
+def test_a_factorial_without_sentences_is_the_usual_analysis_of_variance():
+    values = np.random.default_rng(0).normal(size=(3, 2, 4)) + [[0], [1]]
+    found = Factorial([Sample(x.tolist()) for x in values.reshape(6, 4)], (3, 2))
+    centred = values - values.mean()
+    down, across = centred.mean((1, 2), keepdims=True), centred.mean((0, 2), keepdims=True)
+    both = centred.mean(2, keepdims=True) - down - across
+    error = np.square(centred - centred.mean(2, keepdims=True)).sum() / 18
+    for axes, effect, freedom in ([0], down, 2), ([1], across, 1), ([0, 1], both, 2):
+        squares = np.square(np.broadcast_to(effect, values.shape)).sum()
+        assert found.share(axes) == pytest.approx(squares / np.square(centred).sum())
+        assert found.p(axes) == pytest.approx(stats.f.sf(squares / freedom / error, freedom, 18))
+    test = found.difference(1, 1, 0)
+    half = stats.t.ppf(0.975, 18) * (error / 6) ** 0.5
+    assert test["high"] == pytest.approx(np.ptp(across) + half)
+
+
+def test_cells_that_repeat_the_same_runs_add_no_evidence():
+    ours, theirs = Sample([1.0, 2.5, 3]), Sample([2.0, 5, 4.5])
+    repeated = Factorial([ours, ours, theirs, theirs], (2, 2), paired=True)
+    assert repeated.p([0]) == pytest.approx(stats.ttest_rel(ours.values, theirs.values).pvalue)
+
+
+def test_the_largest_block_is_that_of_brute_force():
+    rng, levels = random.Random(0), [range(3), range(3), range(2)]
+    choices = [[x for n in (1, 2, 3) for x in itertools.combinations(own, n)] for own in levels]
+    for _ in range(40):
+        points = rng.sample(list(itertools.product(*levels)), rng.randint(3, 17))
+        found = blocks.largest_blocks(points)
+        full = [x for x in itertools.product(*choices) if set(itertools.product(*x)) <= set(points)]
+        for axis in range(3):
+            sizes = [np.prod(list(map(len, x))) for x in full if len(x[axis]) > 1]
+            assert (len(found[axis].rows) if axis in found else 0) == max(sizes, default=0)
+
+
+def test_a_wide_grid_with_a_hole_loses_one_level():
+    points = list(itertools.product(range(20), range(30)))[1:]
+    assert len(blocks.largest_blocks(points)[0].rows) == 20 * 29
