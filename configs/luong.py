@@ -74,7 +74,7 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    every = toy, multi30k, tuned, long, raw, w1, wmt14, wmt14_code
+    every = toy, multi30k, tuned, converged, long, raw, w1, wmt14, wmt14_code
     variants = {each.__name__: each for each in every}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
@@ -119,12 +119,24 @@ def multi30k(config: ConfigDict) -> None:
 
 
 def tuned(config: ConfigDict) -> None:
-    """Multi30k again, with every row's learning rate tuned on one budget, and trained for long
-    enough to converge."""
+    """Multi30k again, with every row's learning rate tuned on one budget, and a model that has
+    converged by its last epoch."""
+    _larger(config)
+    config.train.update(epochs=14, decay_share=0.3)
+    config.sweep.update(tune="train.learning_rate=0.001:0.01", budget=4, search_share=5 / 14)
+
+
+def converged(config: ConfigDict) -> None:
+    """The same model at one learning rate. Each row trains until its dev score stops improving."""
+    _larger(config)
+    config.train.update(learning_rate=0.003, schedule="plateau", decay_patience=3)
+    config.train.update(patience=6, epochs=100)
+
+
+def _larger(config: ConfigDict) -> None:
     multi30k(config)
     config.model.update(bidirectional=True, reverse_source=False, tie_embeddings="target")
-    config.train.epochs = 24
-    config.sweep.update(tune="train.learning_rate=0.001:0.01", budget=4, search_share=1 / 3)
+    config.model.hidden_size = config.model.embed_size = 192
 
 
 def long(config: ConfigDict) -> None:

@@ -1,5 +1,5 @@
-"""How often does a report call rows different that are not? It simulates tables of six rows, each
-with three seeds, that have the same true BLEU, and applies the report's tests to their counts.
+"""How often does a report call rows different that are not? It simulates tables of six rows
+that have the same true BLEU, and applies the report's tests to their counts.
 
 Run it in a checkout: python -m experiments.false_findings --output JSON
 """
@@ -16,14 +16,21 @@ from jaxmt.metrics.comparisons import LEVEL, Difference, Sample, holm
 from jaxmt.metrics.factorial import Factorial
 from jaxmt.system import files
 
-SHAPE, SEEDS, SENTENCES = (3, 2), 3, 1000
+SHAPE, SENTENCES = (3, 2), 1000
 # The log odds that a 1- to 4-gram is right, and their deviation between sentences: 35 BLEU.
 ODDS, DIFFICULTY = np.array([0.7, -0.3, -1.0, -1.6]), 0.8
-# The deviations that a seed adds to all sentences, and a row to one sentence at all its seeds.
-CASES = {"seeds differ": (0.03, 0.0), "sentences differ": (0.0, 0.6), "both": (0.03, 0.6)}
+# The seeds a row; the deviation that a seed adds to all sentences, and a row to one at all seeds.
+CASES = {
+    "seeds differ": (3, 0.03, 0.0),
+    "sentences differ": (3, 0.0, 0.6),
+    "both": (3, 0.03, 0.6),
+    "both, two seeds": (2, 0.03, 0.6),
+}
 
 
-def simulated_rows(rng: np.random.Generator, of_seed: float, of_sentence: float) -> list[Sample]:
+def simulated_rows(
+    rng: np.random.Generator, seeds: int, of_seed: float, of_sentence: float
+) -> list[Sample]:
     """Every row is drawn in the same way, on one new test set."""
     lengths = rng.integers(6, 21, SENTENCES)
     totals = lengths[:, None] - np.arange(4)
@@ -31,7 +38,7 @@ def simulated_rows(rng: np.random.Generator, of_seed: float, of_sentence: float)
     rows = []
     for _ in range(np.prod(SHAPE)):
         odds = shared + of_sentence * rng.normal(size=(SENTENCES, 1))
-        matched = rng.binomial(totals, expit(odds + of_seed * rng.normal(size=(SEEDS, 1, 1))))
+        matched = rng.binomial(totals, expit(odds + of_seed * rng.normal(size=(seeds, 1, 1))))
         counts = np.array([np.column_stack([lengths, lengths, own, totals]) for own in matched])
         scores = sentences.bleu_of_each(counts.sum(axis=1)).tolist()
         rows.append(Sample(scores, sentences.resampled_by_seed(counts)))
@@ -58,10 +65,10 @@ def main() -> None:
     parser.add_argument("--tables", type=int, default=1000, help="for each case")
     given = parser.parse_args()
     rng, rates = np.random.default_rng(0), {}
-    for name, deviations in CASES.items():
-        tables = [findings(simulated_rows(rng, *deviations)) for _ in range(given.tables)]
+    for name, case in CASES.items():
+        tables = [findings(simulated_rows(rng, *case)) for _ in range(given.tables)]
         rates[name] = {key: float(np.mean([x[key] for x in tables])) for key in tables[0]}
-    design = {"shape": SHAPE, "seeds": SEEDS, "sentences": SENTENCES, "cases": CASES}
+    design = {"shape": SHAPE, "sentences": SENTENCES, "cases": CASES}
     record = {"synthetic": True, "level": LEVEL, "tables": given.tables, **design, "rates": rates}
     files.write_json(given.output, record)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxmt.analysis import searches
+from jaxmt.analysis.findings import listed
 from jaxmt.analysis.results import RowResults, Seed
 from jaxmt.config.settings import SETTINGS
 from jaxmt.metrics import convergence
@@ -17,12 +18,14 @@ from jaxmt.training import inputs
 Entry = Mapping[str, Any]
 
 # The kinds that are of a whole table, and of no row.
-OF_A_TABLE = "mixed_scores", "mixed_rows", "unequal_tuning"
+OF_A_TABLE = "mixed_scores", "mixed_rows", "unequal_tuning", "not_comparable"
 
 
 def of_row(own: RowResults, judged: Entry) -> list[Notice]:
     found = [notice for seed in own.done for notice in (seed.result or {}).get("warnings", ())]
-    found += convergence.notices(judged)  # a run of an earlier release has not judged itself
+    if judged["converged"] is not None:  # a run of an earlier release has not judged itself
+        found = [notice for notice in found if notice["kind"] != convergence.NOT_CONVERGED]
+        found += convergence.notices(judged)
     if differences := _differences(own.done):
         message = (
             f"These seeds are not repeats of one run: they differ in {'; '.join(differences)}."
@@ -91,3 +94,14 @@ def of_table(
         )
         found.append(Notice(kind="mixed_scores", message=message))
     return found
+
+
+def of_groups(groups: Sequence[Sequence[str]], label: str) -> list[Notice]:
+    """Each group has the names of rows that were scored alike, with the largest first."""
+    if not (others := [name for group in groups[1:] for name in group]):
+        return []
+    message = (
+        f"The {label} of {listed(others)} cannot be compared with that of {listed(groups[0])}: "
+        "their sentences, tokens or unknown words differ."
+    )
+    return [Notice(kind="not_comparable", message=message)]

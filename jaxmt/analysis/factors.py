@@ -18,13 +18,17 @@ from jaxmt.tasks.active_settings import effective
 
 
 def analyse(
-    group: Sequence[Scored], rows: Mapping[str, Row], metric: str
+    group: Sequence[Scored], rows: Mapping[str, Row], metric: str, mixes_data: bool
 ) -> tuple[list[Entry], list[Entry]]:
-    """The factors, and a pivot for each two that share a block."""
+    """The factors, and a pivot for each two that share a block. With `mixes_data`, the training
+    data differs although no row's settings say so."""
     group = [row for row in group if not row.entry["reuses"][1:]]  # an ensemble is no one model
     if not group[1:]:
         return [], []
-    columns = _varied([rows[row.entry["name"]] for row in group])
+    data = ["/".join(sha[:6] for sha in row.entry["sha256"]["train"]) for row in group]
+    columns = _varied(
+        [rows[row.entry["name"]] for row in group], {"data.train": data} if mixes_data else {}
+    )
     keys, found = list(columns), largest_blocks(list(zip(*columns.values(), strict=True)))
     analyses = {block: _factorial(group, block) for block in dict.fromkeys(found.values())}
     factors, pivots = [], []
@@ -66,7 +70,7 @@ def analyse(
     return factors, pivots
 
 
-def _varied(rows: Sequence[Row]) -> dict[str, list[Any]]:
+def _varied(rows: Sequence[Row], others: dict[str, list[Any]]) -> dict[str, list[Any]]:
     """By setting, each row's value, or None where it has no effect. A tuned value follows from the
     row, and settings that always change together are one."""
     tuned = {key for row in rows for key in row.tuned}
@@ -74,12 +78,12 @@ def _varied(rows: Sequence[Row]) -> dict[str, list[Any]]:
     unlike = (key for key, x in rows[0].config.items() if any(y.config.get(key) != x for y in rows))
     # Joined sweeps may differ in a setting that none of their rows names.
     unnamed = [key for key in unlike if key not in (*PATHS, *FREE_KEYS)]
-    keys = [key for key in dict.fromkeys([*named, *unnamed]) if key not in tuned]
-    active = [effective(row.config) for row in rows] if keys else []
-    alike: dict[tuple, dict[str, list[Any]]] = collections.defaultdict(dict)
-    for key in keys:
+    active, columns = [effective(row.config) for row in rows], {}
+    for key in (key for key in dict.fromkeys([*named, *unnamed]) if key not in tuned):
         own = short_paths(key, [row.config.get(key) for row in rows])
-        column = [value if key in x else None for value, x in zip(own, active, strict=True)]
+        columns[key] = [value if key in x else None for value, x in zip(own, active, strict=True)]
+    alike: dict[tuple, dict[str, list[Any]]] = collections.defaultdict(dict)
+    for key, column in (columns | others).items():
         if len(set(column) - {None}) > 1:
             numbers = {value: number for number, value in enumerate(dict.fromkeys(column))}
             alike[tuple(None if x is None else numbers[x] for x in column)][key] = column

@@ -18,11 +18,15 @@ def state(report: Entry) -> list[str]:
     rows = [row for row in report["rows"] if row["seeds"]]
     if not report["pairs"]:
         return []
-    lines = [*filter(None, (_of_factor(report, factor) for factor in report["factors"]))]
+    keys = report["uncontrolled_settings"]
+    lines = (
+        [f"The rows also differ in {listed(keys)}, which may explain what follows."] if keys else []
+    )
+    lines += [*filter(None, (_of_factor(report, factor) for factor in report["factors"]))]
     lines += [_of_pivot(pivot) for pivot in report["pivots"] if is_significant(pivot)]
     lines += [_of_best(report, row) for row in rows if row["standing"] == "best"]
     if single := [row["name"] for row in rows if len(row["seeds"]) == 1]:
-        untested = f"With one seed, {_listed(single)} cannot be ranked against close rows."
+        untested = f"With one seed, {listed(single)} cannot be ranked against close rows."
         lines.append(ONE_SEED if len(single) == len(rows) else untested)
     if short := [row for row in rows if row["convergence"]["converged"] is False]:
         which = "No row has" if len(short) == len(rows) else f"{len(short)} of the rows have not"
@@ -70,11 +74,14 @@ def _of_best(report: Entry, best: Entry) -> str:
     name, (metric, label) = best["name"], (report["compared"][x] for x in ("metric", "label"))
     mean = (best if report["split"] == "test" else best["dev"])[metric]["mean"]
     lead = f"{name} has the best {report['split']} {label} ({mean:{style(report)}})"
+    alike = [x["name"] for x in report["rows"] if x["compared_in"] == best["compared_in"]]
+    if any(x["compared_in"] not in (None, best["compared_in"]) for x in report["rows"]):
+        lead = f"Of the {len(alike)} rows that were scored like it, {lead}"
     own = [x for x in report["pairs"] if name in x["rows"] and x["p"] is not None]
     if not (unsure := [pair for pair in own if not is_significant(pair)]):
         return f"{lead}, and beats every row that could be tested." if own else f"{lead}."
     rivals = [other for pair in unsure for other in pair["rows"] if other != name]
-    text = f"{lead}, but cannot be told from {_listed(rivals)}."
+    text = f"{lead}, but cannot be told from {listed(rivals)}."
     if not (decidable := [pair for pair in unsure if pair["seeds_needed"]]):
         return f"{text} On this {report['split']} set, {MOST_SEEDS} seeds would not decide it."
     nearest = min(decidable, key=lambda pair: pair["seeds_needed"])
@@ -82,7 +89,7 @@ def _of_best(report: Entry, best: Entry) -> str:
     return f"{text} About {nearest['seeds_needed']} seeds a row would decide against {rival}."
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     if len(names) > MOST_NAMED:
         return f"{'; '.join(names[: MOST_NAMED - 1])} and {len(names) - MOST_NAMED + 1} more rows"
     between = "; " if any("," in name for name in names) else ", "

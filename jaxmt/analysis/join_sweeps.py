@@ -20,6 +20,8 @@ def join(parts: Sequence[tuple[str, Results]]) -> Results:
         raise InputError(f"one table cannot hold both {nouns[0]} and {nouns[1]}")
     if len({config["decode.metric"] for config in every}) > 1:
         raise InputError("one table has one decode.metric")
+    if len({results.evaluation for _, results in parts}) > 1:
+        raise InputError("these results are of different evaluations; give one --evaluation")
     rows: dict[str, RowResults] = {}
     for label, results in parts:
         names: dict[str, str] = {}

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxmt.analysis.breakdown import Breakdown
+from jaxmt.config.settings import VOCABULARY_KEYS
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.comparisons import LEVEL, Difference, Sample, holm
 from jaxmt.metrics.translation import TOKENISED
@@ -50,6 +51,7 @@ def comparable(
             ways = sorted({re.sub(r"\|version:.*", "", x) for x in entry["signatures"]})
             as_read = metric != "bleu" or TOKENISED in ways
             tokens = [entry["settings"].get(key) for key in TOKENISING if as_read]
+            tokens += _predicted(entry, split) if metric == "word_perplexity" else []
             key = str([entry["sha256"].get(split), metric == "bleu" and ways, tokens])
             groups[key].append((entry, values))
 
@@ -65,8 +67,19 @@ def comparable(
     return sorted(map(scored, groups.values()), key=len, reverse=True)
 
 
+def _predicted(entry: Entry, split: str) -> list[Any]:
+    """A model that predicts `<unk>` for more words, or knows no case, has an easier task. The first
+    release did not count such words."""
+    share = (entry if split == "test" else entry["dev"])["unknown_share"]["mean"]
+    sizes = [entry["settings"].get(key) for key in VOCABULARY_KEYS if share is None]
+    return [entry["settings"].get("data.case"), share and round(share, 4), *sizes]
+
+
 def compare(groups: Sequence[Sequence[Scored]], metric: str) -> list[Entry]:
-    """Also gives each row its `standing`."""
+    """Also gives each row its `standing`, and the number of its group as `compared_in`."""
+    for number, group in enumerate(groups, 1):
+        for row in group:
+            row.entry["compared_in"] = number
     bests = [max(x, key=lambda row: sign(metric, row.entry) * row.sample.mean) for x in groups]
     chosen: list[tuple[Scored, Scored]] = []
     for group, best in zip(groups, bests, strict=True):

@@ -61,6 +61,8 @@ def table(report: dict[str, Any], layout: Entry, strict: bool = True) -> Table:
     """Unless `strict`, a row or a column that the report lacks is left out."""
     rows = _rows(report, layout["rows"], strict)
     entries = [row for row, _ in rows]
+    if len({row["compared_in"] for row in entries} - {None}) > 1:  # and so a warning says why
+        layout = {**layout, "bold": False}
     figures = list(map(_figures, entries))
     known = {key: column for own in figures for key, (column, _) in own.items()}
     metric = report["compared"]["metric"]
@@ -157,8 +159,10 @@ def _notes(report: dict[str, Any], rows: list[Entry], layout: Entry, is_tied: bo
     if layout["bold"]:
         notes.append("Bold: the best of these rows.")
     if is_tied:
+        group = next(row["compared_in"] for row in rows if row["compared_in"])
+        count = sum(row["compared_in"] == group for row in report["rows"])
         notes.append(
-            f"{TIED} Not separable from the best of all {len(report['rows'])} rows at the "
+            f"{TIED} Not separable from the best of all {count} rows at the "
             f"{LEVEL:.0%} level, with Holm's correction."
         )
     signed = [x for x in _signatures(rows) if x != translation.TOKENISED]

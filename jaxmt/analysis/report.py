@@ -10,7 +10,7 @@ from jaxmt.analysis import caveats, factors, findings, pairs, searches
 from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.analysis.results import Results, RowResults
 from jaxmt.config.merging import Settings
-from jaxmt.config.settings import DATA_PATHS, FURTHER_SCORES, TEST_PREFIX, portable
+from jaxmt.config.settings import DATA_PATHS, FURTHER_SCORES, TEST_PREFIX, listed, portable
 from jaxmt.metrics import convergence
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
@@ -40,6 +40,16 @@ def check_selection(select: str | None, settings: Settings) -> None:
         raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
 
 
+def check_scored(select: str | None, settings: Settings) -> None:
+    """Before training: refuses a dev score that these settings would not give."""
+    check_selection(select, settings)
+    scored = "chrf", settings["train.best_metric"], *listed(settings["decode.scores"])
+    if select in FURTHER_SCORES and select not in scored:
+        raise InputError(f"to select by {select}, add it to decode.scores")
+    if select == "score" and settings["decode.metric"] == "bleu":
+        raise InputError("these rows are scored by BLEU: select by bleu or perplexity")
+
+
 def build_report(
     results: Results, select: str | None, baseline: str
 ) -> tuple[dict[str, Any], dict[str, Breakdown]]:
@@ -52,8 +62,8 @@ def build_report(
     select = None if select == NO_SELECTION else select
     names = {name for row in plan.rows for name in (row.name, row.group)}
     if baseline and baseline not in names:
-        listed = ", ".join(row.name for row in plan.rows)
-        raise InputError(f"the baseline {baseline} is not a row; there are {listed}")
+        known = ", ".join(row.name for row in plan.rows)
+        raise InputError(f"the baseline {baseline} is not a row; there are {known}")
     chosen = results.choices.get("baseline")
     baseline = baseline or (chosen in names and chosen) or plan.baseline or plan.rows[0].group
 
@@ -111,7 +121,12 @@ def build_report(
     over = ["seeds", "sentences"] if resampled else ["seeds"]
     report["compared"] = {"metric": metric, "label": label, "over": over}
     report["pairs"] = pairs.compare(groups, metric)
-    report["factors"], report["pivots"] = factors.analyse(groups[0] if groups else [], rows, metric)
+    report["factors"], report["pivots"] = factors.analyse(
+        groups[0] if groups else [], rows, metric, "data.train" in uncontrolled
+    )
+    report["warnings"] += caveats.of_groups(
+        [[x.entry["name"] for x in own] for own in groups], label
+    )
     report["findings"] = findings.state(report)
     return report, breakdowns
 
@@ -194,6 +209,7 @@ def _entry(own: RowResults) -> Entry:
         "convergence": judged,
         "search": search,
         "standing": None,
+        "compared_in": None,
         "decode": first.get("decode"),
         "alignments": [result.get("alignment") for result in results],
         "link_alignments": [result.get("link_alignment") for result in results],
@@ -254,6 +270,7 @@ def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
         mean = _comparable(entry["dev"], metric)["mean"] if metric in entry["dev"] else None
         if mean is None and entry["seeds"]:
             hint = f": add {metric} to decode.scores" if metric in FURTHER_SCORES else ""
+            hint += "; --select=none shows every grid point"
             raise InputError(f"{entry['name']} has no dev scores to select by{hint}")
         lacking = len(entry["failed"]) + len(entry["pending"])
         return mean is None, lacking, (mean or 0) * as_cost(metric, entry.get("metric", ""), entry)

@@ -5,6 +5,7 @@ It holds no sentence of a corpus, and names files without saying where they are.
 
 import dataclasses
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxmt.text import compression
 
 VERSION = 1
 _MARK = "jaxmt_results"
+_COUNTED = "text_sha256", "lengths", "bleu_counts"
 
 
 def write(results: Results, path: Path) -> None:
@@ -36,6 +38,7 @@ def write(results: Results, path: Path) -> None:
             | {
                 "row": vars(row)
                 | {"config": {k: v for k, v in row.config.items() if k not in shared}},
+                "search_failures": list(map(_pathless, own.search_failures)),
                 "seeds": [_seed(seed, results.evaluation) for seed in own.seeds],
             }
             for own, row in zip(results.rows, rows, strict=True)
@@ -61,6 +64,10 @@ def _portable(rows: list[Row]) -> list[Row]:
     ]
 
 
+def _pathless(reason: str) -> str:
+    return re.sub(r"(?<![\w/])/(?:[^\s/]+/)+", "", reason)
+
+
 def _seed(seed: Seed, evaluation: str) -> dict[str, Any]:
     result = seed.result and {key: x for key, x in seed.result.items() if key != "examples"}
     split = "test" if result and result["test"] else "dev"
@@ -68,14 +75,11 @@ def _seed(seed: Seed, evaluation: str) -> dict[str, Any]:
     return {
         "seed": seed.seed,
         "result": result,
-        "failure": seed.failure,
+        "failure": seed.failure and seed.failure | {"reason": _pathless(seed.failure["reason"])},
         "manifest": seed.manifest,
         "metrics": seed.metrics if result else [],
         "counted": {split: {key: own[key] for key in _COUNTED}} if own else {},
     }
-
-
-_COUNTED = "text_sha256", "lengths", "bleu_counts"
 
 
 def read(path: Path) -> Results:

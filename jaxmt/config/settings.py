@@ -242,6 +242,7 @@ SETTINGS: dict[str, Setting] = {
     ),
 }
 
+VOCABULARY_KEYS = ("data.vocab_size", "data.target_vocab_size", "data.min_count")
 LENGTH_KEYS = ("train.steps", "train.epochs", "train.extra_epochs")
 
 # Settings that name files or folders. They are stored as absolute paths.

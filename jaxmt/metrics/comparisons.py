@@ -16,6 +16,9 @@ import numpy as np
 LEVEL = 0.05
 POWER = 0.8
 MOST_SEEDS = 100  # that an estimate goes up to
+# Seeds that agree by chance would make Satterthwaite's degrees of freedom far too many, so these
+# are at most this multiple of the seeds' own.
+MOST_FREEDOM = 3
 
 
 class Sample:
@@ -65,11 +68,9 @@ class Difference:
         """The standard error and Satterthwaite's degrees of freedom, now or with more seeds."""
         parts = [(x.variance / (seeds or x.seeds), (seeds or x.seeds) - 1) for x in self._samples]
         total = sum(part for part, _ in parts) + self._of_sentences
-        # Seeds that happen to agree are no ground for trusting the estimate more.
-        least = [max(x.variance, x.shared) / (seeds or x.seeds) for x in self._samples]
-        doubt = sum(part**2 / freedom for part, (_, freedom) in zip(least, parts, strict=True))
-        freedom = (sum(least) + self._of_sentences) ** 2 / doubt if doubt else math.inf
-        return math.sqrt(total), freedom
+        doubt = sum(part**2 / freedom for part, freedom in parts)
+        freedom = total**2 / doubt if doubt else math.inf
+        return math.sqrt(total), min(freedom, MOST_FREEDOM * sum(own for _, own in parts))
 
     def test(self) -> dict[str, Any]:
         """The two-sided p, and the 95% interval."""

@@ -1,7 +1,8 @@
 """Whether a run had converged, judged from its lines of metrics.
 
-Any curve goes flat as the learning rate falls to zero. So the rule looks at the run up to the last
-update whose rate was still high: at least the run's median, and a quarter of its peak.
+Any curve goes flat as the learning rate falls to zero. So the rule looks at the run up to its last
+update at the peak rate. If that comes early, it looks at the first third, or as much of that as
+has a quarter of the peak rate.
 """
 
 import math
@@ -16,7 +17,7 @@ Line = Mapping[str, Any]
 LAST = 0.2  # the share of a stretch's updates that is looked at
 AT_HIGH_RATE = 0.02  # the most that they may take off the best perplexity
 # The same for the whole run, which may begin to learn late. Lowering the rate gains less than this.
-AT_END = 0.05
+AT_END = 0.1
 NOT_CONVERGED = "not_converged"
 
 
@@ -26,8 +27,8 @@ def judge(log: Sequence[Line]) -> dict[str, Any]:
     rates = {line["step"]: line["learning_rate"] for line in log if "learning_rate" in line}
     if not rates:
         return {"converged": None, "gain": None}
-    high = max(statistics.median(rates.values()), max(rates.values()) / 4)
-    last = max(step for step, rate in rates.items() if rate >= high)
+    peak, third = max(rates.values()), max(rates) / 3
+    last = max(step for step, rate in rates.items() if rate >= peak / (4 if step <= third else 1))
     # A rate is logged only now and then, and may have stayed high until the next line.
     end = min((step for step in rates if step > last), default=math.inf)
     for curve in dev_curve, _training_curve:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.metrics.comparisons import LEVEL, Sample
+from jaxmt.metrics.comparisons import LEVEL, MOST_FREEDOM, Sample
 
 
 class Factorial:
@@ -80,7 +80,7 @@ class Factorial:
         if np.trace(of_seeds) <= 1e-20 * np.square(self._means).max():
             return None
         total = of_seeds + self._of_sentences(contrasts)
-        return total, freedom * (np.trace(total) / np.trace(of_seeds)) ** 2
+        return total, freedom * min((np.trace(total) / np.trace(of_seeds)) ** 2, MOST_FREEDOM)
 
     def _of_sentences(self, contrasts: np.ndarray) -> np.ndarray:
         """What a bootstrap shows beyond the part that the seeds' variance has counted."""

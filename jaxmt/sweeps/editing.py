@@ -6,20 +6,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmt.runs.folders import in_use
+from jaxmt.runs.mirror.local import supersede
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
-from jaxmt.sweeps import row_names
+from jaxmt.sweeps import row_names, tuning
 from jaxmt.sweeps.grid import check_name
 from jaxmt.sweeps.taking import taking
 from jaxmt.system import files, signals
 from jaxmt.system.errors import InputError
 
+_SEARCH = re.compile(r".+/search-[1-9][0-9]*")
+
 
 def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
-    """Each name is a row, a group or ROW/seed-N. Returns where their folders are now."""
+    """Each name is a row, a group or ROW/seed-N. Returns where their folders are now. ROW/search-N
+    gives up a search trial that cannot end."""
     folder.plan()
     with taking(folder):
-        plan = folder.plan()
-        leaving = {trial for name in names for trial in _trials(plan, name.rstrip("/"))}
+        plan, names = folder.plan(), [name.rstrip("/") for name in names]
+        for name in (name for name in names if _SEARCH.fullmatch(name)):
+            plan = _given_up(plan, name)
+        leaving = {x for name in names if not _SEARCH.fullmatch(name) for x in _trials(plan, name)}
         rows = [
             dataclasses.replace(row, seeds=[x for x in row.seeds if (row.name, x) not in leaving])
             for row in plan.rows
@@ -34,8 +40,28 @@ def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
         _check_idle(folder, [row for row in plan.rows if any(row.name == x for x, _ in leaving)])
         with signals.deferred():
             folder.write_plan(dataclasses.replace(plan, rows=[row for row in rows if row.seeds]))
-            present = (part for part in sorted(parts) if (folder.path / part).exists())
+            present = [part for part in sorted(parts) if (folder.path / part).exists()]
+            _supersede(folder, present)
             return [files.move_aside(folder.path / x, folder.removed_path / x) for x in present]
+
+
+def _supersede(folder: SweepFolder, parts: Sequence[str]) -> None:
+    """Each part is a row's folder or a trial's."""
+    for part in parts:
+        for trial in [folder.path / part] if "/" in part else (folder.path / part).glob("se*-*"):
+            supersede(trial)
+
+
+def _given_up(plan: Plan, name: str) -> Plan:
+    """It still counts against the budget."""
+    row_name, _, number = name.rpartition("/search-")
+    row, place = _rows(plan, row_name)[0], int(number) - 1
+    if row.name != row_name or place >= len(row.search) or "status" in row.search[place]:
+        raise InputError(f"{name} is no search trial that has yet to end")
+    search = list(row.search)
+    search[place] = search[place] | tuning.ended({"status": "refused", "reason": "given up"})
+    rows = [dataclasses.replace(x, search=search) if x is row else x for x in plan.rows]
+    return dataclasses.replace(plan, rows=rows)
 
 
 def _trials(plan: Plan, name: str) -> list[tuple[str, int]]:
@@ -81,6 +107,7 @@ def move_rows(folder: SweepFolder, plan: Plan, renames: row_names.Renames) -> No
             raise InputError(f"{folder.path} already has {new.name}; choose another name")
     _check_idle(folder, [old for old, _ in moves])
     with signals.deferred():
+        _supersede(folder, [old.name for old, _ in moves])
         for old, new in moves:
             if (folder.path / old.name).exists():
                 (folder.path / old.name).rename(folder.path / new.name)

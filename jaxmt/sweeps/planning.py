@@ -41,7 +41,7 @@ def make_plan(
         raise InputError("a sweep needs at least one seed")
     earlier = folder.plan() if folder and folder.exists() else None
     defined = [row.name for row in experiment.rows] or ["default"]
-    renames = {k: x for k, x in earlier.renamed.items() if x not in defined} if earlier else {}
+    renames = row_names.in_force(earlier.renamed, defined) if earlier else {}
     back = {new: old for old, new in renames.items()}
     stored = row_names.renamed(earlier, back).rows if earlier else []
     if stored and "data.reading" not in given:  # so that later trials read what earlier ones did

@@ -20,7 +20,7 @@ from jaxmt.training.preflight import KEPT_DECODING
 
 def is_due(trial: Trial) -> bool:
     """Whether its members have ended, and it has not been scored with them as they are now."""
-    run, steps = trial.run, _steps(trial)
+    run, steps = trial.run, member_steps(trial)
     changes = run.changes(trial.config) if run.has_begun() else {}
     if kept := [key for key in changes if key.startswith(KEPT_DECODING)]:
         raise InputError(f"{run.path} was scored with another {kept[0]}; use a new folder")
@@ -43,7 +43,7 @@ def score(trial: Trial) -> None:
     run, members = trial.run, trial.members()
     results = [member.result() or {} for member in members]
     with exclusive(run.path):
-        record: dict[str, Any] = {"members": _steps(trial)}
+        record: dict[str, Any] = {"members": member_steps(trial)}
         for name, result in zip(trial.reuses, results, strict=True):
             if result.get("status") != "done":
                 status = result.get("status", "failed")
@@ -86,7 +86,7 @@ def _paths(trial: Trial) -> list[str]:
     return [os.path.relpath(member.path, trial.run.path) for member in trial.members()]
 
 
-def _steps(trial: Trial) -> list[int | None] | None:
+def member_steps(trial: Trial) -> list[int | None] | None:
     """The step at which each member ended. None if one has not."""
     results = [member.result() for member in trial.members()]
     return [result.get("steps") for result in results if result] if all(results) else None

@@ -10,8 +10,9 @@ from collections.abc import Collection, Sequence
 from ml_collections import ConfigDict
 
 from jaxmt.runs.folders import exclusive
+from jaxmt.runs.mirror.local import supersede
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps import editing, outcomes, row_names, slurm
+from jaxmt.sweeps import editing, outcomes, row_names, slurm, tuning
 from jaxmt.sweeps.jobs import perform
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.planning import schedule
@@ -62,7 +63,8 @@ class Rounds:
             _check_unchanged(folder, plan, queued)
             groups = group_seeds([x for x in trials if x.name not in queued], self.together)
             place = self.executor, self.settings.slurm
-            hosts.on_first(functools.partial(check_sizes, groups, corpora.of, *place))
+            ends = [[trial] for trial in tuning.extremes(folder, plan, self.settings.plugin)]
+            hosts.on_first(functools.partial(check_sizes, [*groups, *ends], corpora.of, *place))
             del corpora  # the workers need the memory
             here = not on_slurm and hosts.count() == 1
             slots = slots_for(groups, self.jobs) if here else []
@@ -105,6 +107,8 @@ def _was_deleted(trial: Trial) -> bool:
 
 def _check_unchanged(folder: SweepFolder, plan: Plan, queued: Collection[str]) -> None:
     """A job keeps the settings that it was submitted with."""
+    if queued and plan.tuning != folder.plan().tuning:
+        raise InputError(f"Slurm has jobs of {folder.path} with other tuning; wait, or cancel them")
     new = {row.name: row for row in plan.rows}
     busy = {name.partition("/")[0] for name in queued}
     for row in (row for row in folder.plan().rows if row.name in busy) if queued else ():
@@ -133,6 +137,7 @@ def _reopen(trial: Trial) -> None:
         config = trial.config if trial.evaluation else settled(trial.config, trial.run)
         trial.run.reopen(config, trial.evaluation)
         return
+    supersede(trial.run.path)
     place = trial.run.set_aside()
     log.warning("%s is made anew: %s. Its files are now in %s", trial.name, trial.damage, place)
 

@@ -1,7 +1,7 @@
 """Rows under other names: those that `sweep rename` gave, and those that a config has changed."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from jaxmt.runs.sweep_folder import Plan, Row
 from jaxmt.tasks.active_settings import effective
@@ -10,7 +10,7 @@ Renames = Mapping[str, str]  # new names by old, of a row or of its group with e
 
 
 def new_name(row: Row, renames: Renames) -> str:
-    if row.name in renames or row.group not in renames:
+    if row.name in renames or row.group not in renames or not row.name.startswith(row.group):
         return renames.get(row.name, row.name)
     return renames[row.group] + row.name.removeprefix(row.group)
 
@@ -29,6 +29,11 @@ def renamed(plan: Plan, renames: Renames) -> Plan:
     baseline = renames.get(plan.baseline) or names.get(plan.baseline, plan.baseline)
     defined = [renames.get(name, name) for name in plan.defined]
     return dataclasses.replace(plan, rows=rows, baseline=baseline, defined=defined)
+
+
+def in_force(renames: Renames, defined: Sequence[str]) -> dict[str, str]:
+    """Without those that the config has since made itself."""
+    return {old: new for old, new in renames.items() if new not in defined or new in renames}
 
 
 def changed_in_config(stored: Plan, wanted: Plan) -> dict[str, str]:

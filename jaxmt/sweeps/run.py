@@ -10,14 +10,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt.analysis.explanation import write_report
-from jaxmt.analysis.report import check_selection
+from jaxmt.analysis.report import check_scored
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings, convert_all, flatten, merge
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import SweepFolder
-from jaxmt.sweeps import slurm, slurm_options
+from jaxmt.sweeps import reuse, slurm, slurm_options
 from jaxmt.sweeps.grid import Grid, folder_name, labels
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.planning import make_plan
@@ -73,7 +73,8 @@ def sweep(
         wanted, settings = plan()
         if executor == "slurm":
             slurm_options.parameters(settings.slurm)  # refused before the data is prepared
-        check_selection(select, wanted.rows[0].config)
+        for row in wanted.rows:
+            check_scored(select, row.config)
         existed = folder.exists()
         stack.enter_context(mirrored(folder.path, mirror, sweep=wanted.name))
         if folder.exists() and not existed:  # it has been restored, with its names and its tuning
@@ -130,7 +131,7 @@ def evaluate_sweep(
         trials = [
             dataclasses.replace(trial, config=_changed(trial, given, plugin), evaluation=evaluation)
             for trial in trials
-            if trial.run.finished() and not any(x.damage() for x in (trial.run, *trial.members()))
+            if _can_be_scored(trial)
         ]
         if not trials:
             raise InputError(f"{folder.path} has no finished run to score")
@@ -150,6 +151,14 @@ def evaluate_sweep(
         reopen(groups)
         run_trials(groups, slots, folder.cancel_path.exists)
         return write_report(folder, select=select, evaluation=evaluation, plugin=plugin)
+
+
+def _can_be_scored(trial: Trial) -> bool:
+    """A row that reuses runs cannot, once they have trained on and until it has followed them."""
+    if not (result := trial.run.finished()):
+        return False
+    is_intact = not any(run.damage() for run in (trial.run, *trial.members()))
+    return is_intact and (not trial.reuses or result.get("members") == reuse.member_steps(trial))
 
 
 def _changed(trial: Trial, given: dict[str, Any], plugin: str) -> ConfigDict:

@@ -1,14 +1,15 @@
 """Tuning every row on the same budget, before its seeds train with the winner."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.analysis.report import NO_SELECTION, check_selection
-from jaxmt.config.settings import FURTHER_SCORES, LENGTH_KEYS, PATHS, listed, matching
+from jaxmt.analysis.report import NO_SELECTION, check_scored
+from jaxmt.config.settings import LENGTH_KEYS, PATHS, VOCABULARY_KEYS, matching
 from jaxmt.metrics.applications import dev_cost, dev_figure
-from jaxmt.runs.run_folder import FREE_KEYS
+from jaxmt.runs.run_folder import FREE_KEYS, RunFolder
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import search_space, studies
 from jaxmt.sweeps.trials import Trial
@@ -40,12 +41,13 @@ def with_metric(tuning: dict[str, Any], select: str | None, row: Row) -> dict[st
     if not tuning or "metric" in tuning:
         return tuning
     metric = (select != NO_SELECTION and select) or row.config["train.best_metric"]
-    check_selection(metric, row.config)
-    scored = "chrf", row.config["train.best_metric"], *listed(row.config["decode.scores"])
-    if metric in FURTHER_SCORES and metric not in scored:
-        raise InputError(f"to tune by {metric}, add it to decode.scores")
-    if metric == "score" and row.config["decode.metric"] == "bleu":
-        raise InputError("these rows are scored by BLEU: select by bleu or perplexity")
+    check_scored(metric, row.config)
+    sized = [key for key in tuning["ranges"] if key in VOCABULARY_KEYS]
+    if sized and metric == "perplexity" and row.config["data.units"] == "words":
+        raise InputError(
+            f"the smallest vocabulary has the lowest perplexity, so that cannot tune {sized[0]}; "
+            "select by another score"
+        )
     return tuning | {"metric": metric}
 
 
@@ -63,7 +65,9 @@ def advance(folder: SweepFolder, plan: Plan, plugin: str) -> tuple[list[Row], se
         ranges = {k: x for k, x in plan.tuning["ranges"].items() if has_effect(k, settings)}
         if ranges and not row.reuses:
             old, model = stored.get(row.name), _model(row, plan.tuning)
-            if (old and old.search) or model not in owners:
+            if old and old.tuned and not old.search:  # it has the winner of a row that it reuses
+                row = _with_winner(row, old.tuned)
+            elif (old and old.search) or model not in owners:
                 if old:
                     _check_unchanged(row, old, plan.tuning)
                 row = _searched(folder, row, old.search if old else [], ranges, plan.tuning)
@@ -92,6 +96,21 @@ def search_trials(folder: SweepFolder, row: Row, plan: Plan, plugin: str) -> lis
             config = resolve(settings, {"seed": search_space.SEED, "plugin": plugin})
             run = folder.search_run(row, number + 1)
             trials.append(Trial(f"{row.name}/{run.path.name}", run, config, rivals=finished))
+    return trials
+
+
+def extremes(folder: SweepFolder, plan: Plan, plugin: str) -> list[Trial]:
+    """For each row that has a search to make, trials with every range at its low end and at its
+    high end. They are only for checking, since a search cannot be narrowed once it has begun."""
+    trials = []
+    for row in (row for row in plan.rows if row.search and not row.tuned):
+        for end in "low", "high":
+            values = {key: span[end] for key, span in plan.tuning["ranges"].items()}
+            with contextlib.suppress(InputError):  # such a trial would only be refused
+                config = resolve(row.config | values, {"plugin": plugin})
+                trials.append(
+                    Trial(row.name, RunFolder(folder.path / row.name / end), config, rivals=[])
+                )
     return trials
 
 
@@ -150,7 +169,7 @@ def _proposed(row: Row, values: dict[str, Any]) -> dict[str, Any]:
     try:
         resolve(row.config | values)
     except InputError as error:
-        return {"values": values} | _ended({"status": "refused", "reason": str(error)})
+        return {"values": values} | ended({"status": "refused", "reason": str(error)})
     return {"values": values}
 
 
@@ -160,11 +179,11 @@ def _outcome(folder: SweepFolder, row: Row, number: int, metric: str) -> dict[st
     if not result or result["status"] == "failed":
         return {}
     if result["status"] != "done":
-        return _ended(result)
+        return ended(result)
     cost = dev_cost(result, metric, row.config["decode.metric"])
-    return _ended(result) | {"score": dev_figure(result, metric), "cost": cost}
+    return ended(result) | {"score": dev_figure(result, metric), "cost": cost}
 
 
-def _ended(result: dict[str, Any]) -> dict[str, Any]:
+def ended(result: dict[str, Any]) -> dict[str, Any]:
     facts = {key: result.get(key) for key in ("status", "reason", "steps")}
     return facts | {"score": None, "cost": None, "dev_costs": result.get("dev_costs", [])}

@@ -67,15 +67,18 @@ class Trainer:
         checkpoints = self.run.checkpoints
         if not checkpoints.steps():
             return 0, 0
-        step, end = checkpoints.find("latest"), checkpoints.finished_steps()[-1]
-        if step > end and not self._can_go_on_from(step):
+        step = checkpoints.find("latest")
+        if not self._can_go_on_from(step):
+            kept = checkpoints.finished_steps()
+            intact = (x for x in kept if not checkpoints.damage(x, "progress"))
+            end = max(filter(self._can_go_on_from, intact), default=0)
             log.warning(
                 "%s had gone on to step %d towards another length. Those checkpoints are set "
                 "aside, and it goes on from step %d.",
                 *(self.run.path, step, end),
             )
             checkpoints.set_aside_after(end, "abandoned")
-            step = checkpoints.find("latest")
+            return self._where_to_resume()
         checkpoints.set_aside_after(step)
         return step, checkpoints.find("best", so_far=True)
 

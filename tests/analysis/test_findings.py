@@ -159,6 +159,31 @@ def test_joined_rows_with_other_settings_stay_apart(table, tmp_path):
     assert len(joined["factors"][2]["rows"]) == 4
 
 
+def changed(folder, name, change):
+    for path in folder.glob(f"*/seed-*/{name}"):
+        change(content := read_json(path))
+        files.write_json(path, content)
+    return folder
+
+
+def test_other_training_data_is_not_taken_for_an_effect_of_the_score(tmp_path):
+    general = make(tmp_path / "general", only="*-general")
+    changed(general, "manifest.json", lambda x: x["data"]["train"].update(sha256=["1"]))
+    found = jaxmt.report([make(tmp_path / "dot", only="*-dot"), general]).data["findings"]
+    assert found[0].startswith("The rows also differ in data.train")
+    assert any(line.startswith("The score and train matters") for line in found)
+
+
+def test_rows_with_other_test_sets_have_no_common_best(tmp_path):
+    general = make(tmp_path / "general", only="*-general")
+    changed(general, "result.json", lambda x: x["test"]["data"].update(sha256=["1"]))
+    report = jaxmt.report([make(tmp_path / "dot", only="*-dot"), general])
+    assert len(report.data["pairs"]) == 6
+    assert sum(x.startswith("Of the 3 rows that were") for x in report.data["findings"]) == 2
+    text = report.latex(bold=True)
+    assert "cannot be compared" in text and "bfseries" not in text and "dagger" not in text
+
+
 def test_files_that_are_not_results_are_refused_and_never_replaced(table, tmp_path, refused):
     jaxmt.report(table).write()
     (tmp_path / "cut.json.gz").write_bytes(gzip.compress(b'{"jaxmt_results": 1}')[:20])

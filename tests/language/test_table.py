@@ -87,3 +87,16 @@ def test_a_table_shows_sizes_convergence_and_the_probe(tmp_path, printed):
     again = printed("sweep", "evaluate", tmp_path, f"--test={tmp_path / 'other'}", "--json")
     expected = jaxmt.load(tmp_path / "neural" / "seed-1").score(["the bank is in trouble"])
     assert json.loads(again)["rows"][2]["perplexity"]["mean"] == pytest.approx(expected.perplexity)
+
+
+@pytest.mark.slow
+def test_a_smaller_vocabulary_does_not_win_by_predicting_unknown_words(tmp_path):
+    for name in "train", "test":
+        lines = (f"a b c d e f g h i j w{number % 9}\n" for number in range(60))
+        (tmp_path / name).write_text("".join(lines))
+    settings = {"model.encoder": "none", "model.decoder": "counts", "model.order": 2}
+    settings |= {f"data.{name}": str(tmp_path / name) for name in ("train", "test")}
+    report = jaxmt.sweep(settings, tmp_path / "work", grid={"data.vocab_size": [10, 50]}, jobs=1)
+    small, whole = (row["word_perplexity"]["mean"] for row in report["rows"])
+    assert small < whole and not report["pairs"]
+    assert "not_comparable" in [warning["kind"] for warning in report["warnings"]]

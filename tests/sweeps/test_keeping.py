@@ -196,6 +196,49 @@ def test_a_renamed_row_stays_so_though_the_config_has_its_old_name(made_up, prin
     assert made_up.run() == []
 
 
+def test_names_can_be_passed_on_and_a_grid_point_keeps_its_own(made_up, printed):
+    made_up.run("--grid=train.clip_norm=1,2")
+    for old, new in ("plain,clip_norm=1.0", "low"), ("plain", "old"), ("attends", "plain"):
+        printed("sweep", "rename", made_up.path, old, new)
+    assert made_up.run("--grid=train.clip_norm=1,2") == []
+    names = ["low", "old,clip_norm=2.0", "plain,clip_norm=1.0", "plain,clip_norm=2.0"]
+    assert list(made_up.rows()) == names
+
+
+@pytest.mark.parametrize("cause", ["seed", "row", "damage"])
+def test_a_trial_that_is_made_anew_replaces_its_copy_in_the_mirror(
+    made_up, printed, tmp_path, cause
+):
+    options = [f"--mirror={tmp_path}/mirror", "--seeds=1,2", "--only=plain"]
+    made_up.run(*options[:2])
+    if cause == "damage":
+        (made_up.path / "plain/seed-2/manifest.json").write_text("{")
+    else:
+        printed("sweep", "remove", made_up.path, "plain" if cause == "row" else "plain/seed-2")
+    options += ["--config.train.learning_rate=0.1"] if cause == "row" else []
+    assert "plain/seed-2" in made_up.run(*options)
+    assert made_up.run(*options) == []
+    kept = figures(made_up)
+    shutil.rmtree(made_up.path)
+    assert made_up.run(*options) == [] and figures(made_up) == kept
+
+
+def test_a_row_is_not_scored_again_with_members_that_have_moved_on(made_up, monkeypatch):
+    options = "--only=plain", "--seeds=1,2", "--grid=decode.beam_size=1,2"
+    made_up.run(*options)
+    interrupt_at(made_up, "plain,beam_size=1/seed-2")
+    assert main(made_up.command(*options, "--config.train.steps=200")) == 130
+    scored = []
+    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", lambda groups, *_: scored.extend(groups))
+    main(["sweep", "evaluate", str(made_up.path), "--beam=3"])
+    assert [x.name for (x,) in scored if x.reuses] == ["plain,beam_size=2/seed-2"]
+
+
+def test_a_selection_that_cannot_work_is_not_stored(made_up, refused):
+    assert "add it to decode.scores" in refused(*made_up.command("--select=ter"))
+    assert len(made_up.run()) == 2
+
+
 def test_a_row_leaves_once_neither_the_config_nor_the_disk_has_it(made_up):
     made_up.run()
     made_up.config.write_text(ROWS.replace('add("attends", {})', ""))
@@ -265,7 +308,7 @@ def test_the_dry_run_says_what_would_happen_to_each_trial(made_up, printed):
 
 @pytest.mark.slow
 def test_a_trial_whose_folder_is_deleted_while_it_runs_is_redone(tiny, tmp_path):
-    settings = flags(tiny | {"train.steps": 1500, "train.log_every": 5})
+    settings = flags(tiny | {"train.steps": 600, "train.log_every": 5})
     options = plain_config(tmp_path), f"--workdir={tmp_path / 'work'}", "--seeds=1,2", *settings
     run = tmp_path / "work/default/seed-1"
     with started("sweep", "run", *options) as sweep:

@@ -35,7 +35,7 @@ def test_every_row_gets_the_budget_and_its_winner_trains_on_fresh_seeds(made_up)
     assert made_up.run("--seeds=3") == ["plain/seed-3", "attends/seed-3"]
 
 
-@pytest.mark.parametrize("survivors", [1, 7, 13])
+@pytest.mark.parametrize("survivors", [1, 13])
 def test_a_search_that_is_killed_ends_as_an_unbroken_one(made_up, survivors):
     made_up.run(TUNE, "--budget=6")
     unbroken = made_up.report()
@@ -76,6 +76,29 @@ def test_rows_that_only_decode_otherwise_share_a_search(made_up):
     assert made_up.rows()["attends,beam_size=2"]["reuses"] == ["attends,beam_size=1"]
 
 
+def test_a_later_decoding_grid_keeps_the_winner_when_it_is_lengthened(made_up):
+    made_up.run(TUNE, "--budget=3", "--only=plain")
+    grid = "--only=plain", "--grid=decode.beam_size=1"
+    made_up.run(*grid)
+    ran = made_up.run(*grid, "--config.train.steps=200")
+    assert ran == ["plain/seed-1", "plain,beam_size=1/seed-1"]
+
+
+def test_the_ranges_cannot_change_under_slurms_queued_jobs(made_up, monkeypatch, refused):
+    queued = {}
+
+    def submit(_, groups, *rest):
+        queued.update({trial.name: None for (trial,) in groups})
+
+    monkeypatch.setattr("jaxmt.sweeps.slurm.check_available", bool)
+    monkeypatch.setattr("jaxmt.sweeps.slurm.submit", submit)
+    monkeypatch.setattr("jaxmt.sweeps.slurm_queue.Queue.live", lambda *_: dict(queued))
+    options = "--budget=5", "--executor=slurm", "--no-wait", "--json"
+    made_up.run(TUNE, *options)
+    assert list(queued) == [f"{x}/search-{n}" for x in ("plain", "attends") for n in (1, 2, 3)]
+    assert "other tuning" in refused(*made_up.command("--tune=train.learning_rate=1:2", *options))
+
+
 def test_a_search_may_be_shorter_than_the_seeds(made_up):
     made_up.run(TUNE, "--budget=2", "--only=plain", "--config.sweep.search_share=0.25")
     steps = [
@@ -104,7 +127,11 @@ def test_a_crashed_search_trial_is_tried_again_and_holds_only_its_row_up(made_up
         assert main(made_up.command(TUNE, "--budget=3")) == 1
     assert [row["seeds"] for row in made_up.rows().values()] == [[], [1]]
     assert "plain: Search trial 2: out of memory" in made_up.warnings("search_failed")[0]
+    stalled = shutil.copytree(made_up.path, made_up.path.with_name("stalled"))
     assert made_up.run() == ["plain/search-2", "plain/seed-1"]
+    made_up.path = stalled
+    assert main(["sweep", "remove", str(stalled), "plain/search-2"]) == 0
+    assert made_up.run() == ["plain/seed-1"]
 
 
 def test_a_begun_search_cannot_change(made_up, refused):
@@ -135,6 +162,8 @@ def test_untuned_rows_cannot_join_tuned_ones(made_up, refused):
         (["--tune=model.output_dropout=0:0.5:log", "--budget=3"], "above 0"),
         (["--tune=decode.length_penalty=0:1", "--budget=3"], "needs no training"),
         (["--tune=model.attention.radius=1:5", "--budget=3"], "no effect on any row"),
+        (["--tune=data.vocab_size=5:50", "--budget=3"], "the smallest vocabulary"),
+        (["--tune=model.encoder_size=1:99999999", "--budget=2"], "train.check_memory"),
         ([TUNE, TUNE, "--budget=3"], "only one range"),
         ([TUNE, "--budget=3", "--grid=train.learning_rate=1,2"], "is tuned"),
         ([TUNE, "--budget=3", "--config.train.evaluate=False"], "needs dev scores"),

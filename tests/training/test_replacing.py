@@ -69,6 +69,15 @@ def test_a_mistaken_length_costs_nothing(settings, finished, run, tmp_path, monk
 
 
 @pytest.mark.slow
+def test_a_damaged_result_is_not_remade_from_a_longer_run(settings, finished, run, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, 80)
+        jaxmt.train(settings | {"train.steps": 100_000}, run)
+    (run / "result.json").write_text("{")
+    assert jaxmt.train(settings, run)["test"] == read_json(finished / "result.json")["test"]
+
+
+@pytest.mark.slow
 def test_a_stop_while_scoring_leaves_the_earlier_outputs(settings, finished, run, monkeypatch):
     write = RunFolder.write_sentences
 

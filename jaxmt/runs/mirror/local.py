@@ -12,7 +12,7 @@ from jaxmt.runs import checksums
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.folders import MIRROR_HISTORY
 from jaxmt.runs.mirror import contents
-from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, LOGS, SCORES, Contents
+from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, LOGS, RUN, SCORES, SWEEP, Contents
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
@@ -155,3 +155,15 @@ class LocalFolder:
 def _stamp(path: Path) -> Stamp:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def supersede(trial: Path) -> None:
+    """Before a trial's folder is moved away: a mirror's copy of it is then neither restored, nor
+    in the way of a new run under that name."""
+    sweep, name = LocalFolder(trial.parents[1], SWEEP), f"{trial.parent.name}/{trial.name}"
+    sweep.remember(*(superseded(name, state) for state in LocalFolder(trial, RUN).history()))
+
+
+def superseded(name: str, state: str) -> str:
+    """The line of a sweep's history that says so."""
+    return f"superseded:{contents.fingerprint([name, state])}"

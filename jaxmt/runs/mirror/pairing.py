@@ -2,11 +2,12 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxmt.runs.mirror import contents
-from jaxmt.runs.mirror.contents import RUN, SWEEP, TOP
-from jaxmt.runs.mirror.local import LocalFolder
+from jaxmt.runs.mirror.contents import RUN, SWEEP, TOP, Contents
+from jaxmt.runs.mirror.local import LocalFolder, superseded
 from jaxmt.runs.mirror.remote import Remote
 from jaxmt.runs.mirror.store import Store
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -48,27 +49,32 @@ class Pair:
         names = sorted(path.relative_to(self.path).as_posix() for path in paths)
         return [x for x in (TOP, *filter(contents.is_trial_name, names)) if self.folder(x).exists()]
 
+    def theirs(self, name: str) -> Contents | None:
+        """What the mirror holds of a folder, unless that has been superseded here."""
+        if (held := self.store.folders.get(name)) is None:
+            return None
+        state = contents.fingerprint(held)
+        is_ours = name == TOP or state in self.folder(name).history()
+        return held if is_ours or superseded(name, state) not in self.top.history() else None
+
     def missing(self) -> list[str]:
         """What the mirror has, and this machine lacks."""
         names = sorted(self.store.folders, key=lambda name: (name != TOP, name))
-        return [name for name in names if not self.folder(name).exists() and self.wants(name)]
-
-    def wants(self, name: str) -> bool:
-        """Not a trial that has been removed from the sweep, or renamed."""
-        if name == TOP or not self.top.exists():
-            return True
-        folder = SweepFolder(self.path)
-        rows = (row for row in folder.plan().rows if row.name == name.partition("/")[0])
-        return any(run.path == self.path / name for row in rows for run in folder.runs(row))
+        return [name for name in self._lacking(names) if self.theirs(name) is not None]
 
     def lost(self) -> list[Path]:
         """What a mirror may have and this machine lacks, as far as is known without asking."""
         names = TOP, *filter(contents.is_trial_name, self.top.history())
-        return [
-            self.folder(name).path
-            for name in names
-            if not self.folder(name).exists() and self.wants(name)
-        ]
+        return [self.folder(name).path for name in self._lacking(names)]
+
+    def _lacking(self, names: Iterable[str]) -> list[str]:
+        """Not a trial that has been removed from the sweep, or renamed."""
+        lacking = [name for name in names if not self.folder(name).exists()]
+        if not (lacking and self.top.exists()):
+            return lacking
+        sweep = SweepFolder(self.path)
+        planned = {run.path for row in sweep.plan().rows for run in sweep.runs(row)}
+        return [name for name in lacking if self.path / name in planned]
 
     def begin(self) -> None:
         """Start the mirror if it is new, and log that: the cause may be a wrong URL or mount."""
@@ -94,7 +100,7 @@ class Pair:
 
     def check(self, name: str) -> None:
         """Raise unless the local folder continues from the state that the mirror holds."""
-        if (theirs := self.store.folders.get(name)) is None:
+        if (theirs := self.theirs(name)) is None:
             return
         folder = self.folder(name)
         step = max(contents.whole_steps(theirs, self.store.objects), default=-1)

@@ -3,11 +3,12 @@
 import logging
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror import contents
-from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, RESULT, SCORES, SWEEP
+from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, RESULT, SCORES, SWEEP, TOP
 from jaxmt.runs.mirror.local import OWN, LocalFolder
 from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import sync_file
@@ -21,7 +22,7 @@ def restore(pair: Pair) -> bool:
     """Restore every folder possible, then raise if any failed. False if nothing was missing."""
     pair.top.remember(*filter(contents.is_trial_name, pair.store.folders))
     missing, faults = pair.missing(), []
-    for name in filter(pair.wants, missing):  # the plan is restored first, and then decides
+    for name in _in_order(pair, missing):
         folder = pair.folder(name)
         stage = folder.path / OWN / "restoring"
         log.info("Restoring %s from %s", folder.path, pair.remote)
@@ -41,6 +42,13 @@ def restore(pair: Pair) -> bool:
             "be restored. To train it afresh, use another mirror"
         )
     return bool(missing)
+
+
+def _in_order(pair: Pair, missing: list[str]) -> Iterator[str]:
+    """A sweep's plan is restored first, and then decides which trials it still has."""
+    if TOP in missing:
+        yield TOP
+    yield from (name for name in pair.missing() if name != TOP)
 
 
 def _fetch(pair: Pair, name: str, stage: Path) -> str:

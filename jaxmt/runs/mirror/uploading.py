@@ -56,7 +56,7 @@ class Uploader:
         """Upload one folder. False if it kept changing while the snapshot was taken."""
         pair, store, folder = self._pair, self._store, self._pair.folder(name)
         pair.check(name)
-        theirs = store.folders.get(name, {})
+        theirs = pair.theirs(name) or {}
         with tempfile.TemporaryDirectory("", STAGE, pair.path / OWN, True) as stage:
             if not (snapshot := folder.snapshot(Path(stage), store.objects)):
                 return False

@@ -40,12 +40,14 @@ def by_line(
     return [next(parts) if line.strip() else np.zeros(0) for line in lines]
 
 
-def warn_of_unknowns(engine: LanguageEngine, lines: Sequence[str], name: str) -> None:
-    """A model pays little for them, or much, by how often its training text had `<unk>`."""
+def warn_of_unknowns(engine: LanguageEngine, lines: Sequence[str], name: str) -> int:
+    """A model pays little for them, or much, by how often its training text had `<unk>`. Returns
+    their number."""
     tokenizer = engine.network.tokenizers[1]
     written = sum(line.split().count(RESERVED[UNK]) for line in lines)
     if (count := sum(tokenizer.encode(line).count(UNK) for line in lines) - written) > 0:
         log.warning("%s has %s tokens outside the vocabulary, scored as <unk>", name, f"{count:,}")
+    return max(count, 0)
 
 
 def split(stream: Stream, log_probs: np.ndarray) -> list[np.ndarray]:
@@ -77,12 +79,13 @@ def evaluate(
     result: dict[str, Any] = {"dev": {}, "test": {}}
     for name in splits:
         lines = splits[name].targets
-        warn_of_unknowns(engine, lines, f"The {name} set")
+        unknown = warn_of_unknowns(engine, lines, f"The {name} set")
         scores = totals(lines, by_line(engine, weights, lines, False, config.decode.stride))
         run.write_hypotheses(
             f"{name}.log_probs", [f"{x:.4f}" for x in scores.log_probs], evaluation
         )
         figures = {key: getattr(scores, key) for key in ("perplexity", "tokens", "word_perplexity")}
+        figures["unknown_share"] = unknown / scores.tokens
         result[name] = {"data": splits[name].identity().describe(), **figures}
     if "dev" in splits:
         short = [x for x in splits["dev"].targets if 0 < len(x.split()) <= EXAMPLE_WORDS]
