@@ -74,7 +74,7 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    every = toy, multi30k, tuned, converged, long, raw, w1, wmt14, wmt14_code
+    every = toy, multi30k, raw, w1, wmt14, wmt14_code, tuned, converged, long
     variants = {each.__name__: each for each in every}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")

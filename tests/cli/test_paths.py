@@ -19,6 +19,7 @@ from jaxmt.system import files
 # Flags that take text. One that names a file needs `type=Path`, unless it is expanded further on.
 WORDS = {"only", "checkpoint", "checkpoints", "diff_checkpoint", "prompt", "language", "nearest"}
 WORDS |= {"seeds", "baseline", "evaluation", "name", "coordinator"}
+WORDS |= {"tune", "rows", "old", "new", "row", "columns"}
 EXPANDED_LATER = {"config", "mirror", "grid", "test"}
 
 

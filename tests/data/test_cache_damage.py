@@ -35,7 +35,7 @@ def links(_):
 
 
 def traced(monkeypatch):
-    monkeypatch.setattr(stored, "_code", stored._checksum_of_code())
+    monkeypatch.setattr(stored, "_code", stored.checksum_of_code())
     return stored.kept("a", lambda: TEXT) == TEXT
 
 

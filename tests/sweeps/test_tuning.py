@@ -35,7 +35,7 @@ def test_every_row_gets_the_budget_and_its_winner_trains_on_fresh_seeds(made_up)
     assert made_up.run("--seeds=3") == ["plain/seed-3", "attends/seed-3"]
 
 
-@pytest.mark.parametrize("survivors", [1, 13])
+@pytest.mark.parametrize("survivors", [pytest.param(x, marks=pytest.mark.slow) for x in (1, 7, 13)])
 def test_a_search_that_is_killed_ends_as_an_unbroken_one(made_up, survivors):
     made_up.run(TUNE, "--budget=6")
     unbroken = made_up.report()

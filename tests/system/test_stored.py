@@ -27,7 +27,7 @@ X = np.arange(3, dtype=np.float32)
 @pytest.fixture
 def entries(monkeypatch, tmp_path):
     monkeypatch.setenv("JAXMT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(stored, "_code", stored._checksum_of_code())
+    monkeypatch.setattr(stored, "_code", stored.checksum_of_code())
     return lambda: list(tmp_path.glob("traced/*"))
 
 

@@ -70,10 +70,12 @@ class Pair:
     def _lacking(self, names: Iterable[str]) -> list[str]:
         """Not a trial that has been removed from the sweep, or renamed."""
         lacking = [name for name in names if not self.folder(name).exists()]
-        if not (lacking and self.top.exists()):
-            return lacking
         sweep = SweepFolder(self.path)
-        planned = {run.path for row in sweep.plan().rows for run in sweep.runs(row)}
+        try:
+            rows = sweep.plan().rows if lacking else []
+        except InputError:  # without a plan, any may be needed
+            return lacking
+        planned = {run.path for row in rows for run in sweep.runs(row)}
         return [name for name in lacking if self.path / name in planned]
 
     def begin(self) -> None:
