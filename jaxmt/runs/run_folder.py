@@ -342,6 +342,8 @@ class RunFolder:
     def chosen_alignments(self) -> dict[str, str | None]:
         """The steps whose attention was chosen to replace unknown words, and to link words."""
         record = self.export.record() if self.export else self.result() or {}
+        if record.get("reason") == DAMAGED_RESULT:
+            raise InputError(f"{self.path}: {DAMAGED_RESULT}; the command that trained it mends it")
         return {key: record.get(key) for key in ("alignment", "link_alignment")}
 
     def metrics(self) -> list[dict[str, Any]]:

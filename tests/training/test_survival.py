@@ -189,10 +189,11 @@ def test_a_damaged_file_of_the_run_is_named(tiny, copy, name, content):
         jaxmt.load(copy.path)
 
 
-def test_a_damaged_line_of_metrics_is_named(tiny, copy):
+def test_a_damaged_line_of_metrics_is_named_and_left_out(copy, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("jaxmt"), "propagate", True)
+    lines = copy.metrics()
     copy.metrics_path.write_bytes(b"\r\n\0\0\n" + copy.metrics_path.read_bytes())
-    with pytest.raises(jaxmt.InputError, match="metrics.jsonl, line 2"):
-        jaxmt.train(tiny | BUMPY, copy.path)
+    assert copy.metrics() == lines and "metrics.jsonl, line 2" in caplog.text
 
 
 def test_a_bucket_is_not_taken_for_a_local_folder(tmp_path, monkeypatch, capsys):
