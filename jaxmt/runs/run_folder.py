@@ -294,7 +294,7 @@ class RunFolder:
             replacement.fail(result)
             return
         with files.replacing(self._result_path(evaluation)) as stream:
-            stream.write((files.json_text(result, indent=1, ensure_ascii=False) + "\n").encode())
+            stream.write(files.json_file(result))
             stream.flush()
             if replacement.is_begun():
                 old = self.result(evaluation) or {}

@@ -102,7 +102,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, printable_json(json_text(value, indent=1, ensure_ascii=False)) + "\n")
+    write_bytes(path, json_file(value))
+
+
+def json_file(value: Any) -> bytes:
+    return (printable_json(json_text(value, indent=1, ensure_ascii=False)) + "\n").encode()
 
 
 def json_text(value: Any, **options: Any) -> str:

@@ -1,5 +1,6 @@
 """Kills, signals, a full disk and damaged checkpoints, each against an unbroken run."""
 
+import logging
 import random
 import shutil
 import signal
