@@ -37,6 +37,9 @@ def of_row(own: RowResults, judged: Entry) -> list[Notice]:
         message = f"These figures are of {had}; those of {asked} are not complete."
         vague = "These figures are the earlier ones; scoring them again is not complete."
         found.append(Notice(kind="outdated", message=message if asked else vague))
+    if seeds := ", ".join(map(str, own.held_back)):
+        message = f"Seeds whose results are of another length or decoding are left out: {seeds}."
+        found.append(Notice(kind="outdated", message=message))
     return unique(found)
 
 

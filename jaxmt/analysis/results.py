@@ -41,6 +41,7 @@ class RowResults:
     search_failures: list[str] = dataclasses.field(default_factory=list)
     # If its results are about to be replaced: the settings asked for, which may be none.
     awaited: dict[str, Any] | None = None
+    held_back: list[int] = dataclasses.field(default_factory=list)  # seeds with unlike results
 
     @property
     def done(self) -> list[Seed]:
@@ -86,14 +87,15 @@ def _read_row(folder: SweepFolder, row: Row, plan: Plan, evaluation: str) -> Row
         if seed.result:
             kinds[earlier].append(seed)
     shown = None if None in kinds or not kinds else max(kinds, key=lambda x: len(kinds[x]))
-    for seed in (seed for kind, own in kinds.items() if kind != shown for seed in own):
+    unlike = [seed for kind, own in kinds.items() if kind != shown for seed in own]
+    for seed in unlike:
         seed.result = None
     awaited = None if shown is None else {key: row.config[key] for key, _ in shown}
     unended = (number for number, trial in enumerate(row.search, 1) if "status" not in trial)
     tried = {number: folder.search_run(row, number).result() or {} for number in unended}
     crashes = [f"{n}: {x['reason']}" for n, x in tried.items() if x.get("status") == "failed"]
     row = dataclasses.replace(row, config=row.config | dict(shown or ()))
-    return RowResults(row, seeds, plan.tuning, crashes, awaited)
+    return RowResults(row, seeds, plan.tuning, crashes, awaited, [seed.seed for seed in unlike])
 
 
 def _read_seed(run: RunFolder, number: int, row: Row, evaluation: str) -> tuple[Seed, tuple | None]:

@@ -63,6 +63,7 @@ def test_seeds_of_two_lengths_are_never_averaged(made_up):
     assert (plain["seeds"], plain["pending"], plain["settings"]["train.steps"]) == ([1], [2], 200)
     assert (attends["seeds"], attends["settings"]["train.steps"]) == ([1, 2], 100)
     assert made_up.report()["uncontrolled_settings"] == ["train.steps"]
+    assert made_up.warnings("outdated")[0].endswith("are left out: 2.")
 
 
 def test_a_longer_run_that_fails_leaves_the_result(made_up, monkeypatch):

@@ -178,6 +178,8 @@ def test_only_sacrebleus_figure_has_a_signature(moses, tmp_path):
     plan["rows"][0]["seeds"] = [1, 2]
     (tmp_path / "sweep.json").write_text(json.dumps(plan))
     shutil.copytree(moses[0] / "run", tmp_path / "default/seed-2")
+    assert jaxmt.report(tmp_path).data["warnings"][-1]["kind"] == "outdated"
+    shutil.copy(tmp_path / "default/seed-1/config.json", tmp_path / "default/seed-2")
     assert jaxmt.report(tmp_path).data["warnings"][-1]["kind"] == "mixed_scores"
 
 

@@ -93,7 +93,8 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays(tiny, straight, copy
     with started(*arguments, prelude=confine) as process:
         errors = process.communicate()[1]
     assert process.returncode == 1 and "Traceback" not in errors, errors
-    assert "cannot save step 30" in errors and "File too large" in copy.result()["reason"]
+    assert "cannot save step 30" in errors and copy.result()["steps"] == 20
+    assert "File too large" in copy.outcome(tiny | BUMPY)["reason"]
     assert copy.checkpoints.steps() == [10, 20]
     jaxmt.train(tiny | BUMPY, copy.path)
     assert outcome(copy) == outcome(straight)
