@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 import jaxmt
 from jaxmt.analysis import formats
 from jaxmt.runs.sweep_folder import SweepFolder
-from jaxmt.sweeps import jobs, run
+from jaxmt.sweeps import jobs, rounds
 from jaxmt.sweeps.status import status
 from jaxmt.testing import check_part
 from tests.helpers import TINY, command, flags, flat_weights, logged, read_json
@@ -35,7 +35,7 @@ def part(example, name):
 @pytest.fixture
 def swept(tiny, tmp_path, monkeypatch):
     """Sweeps an example in this process. Returns the report, and a function that loads a row."""
-    monkeypatch.setattr(run, "run_trials", lambda groups, *_: list(map(jobs.perform, groups)))
+    monkeypatch.setattr(rounds, "run_trials", lambda groups, *_: list(map(jobs.perform, groups)))
 
     def sweep(example, settings=None, without=(), scored=False, **options):
         file = EXAMPLES / f"{example}.py"
