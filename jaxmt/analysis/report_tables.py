@@ -50,6 +50,8 @@ def main(report: dict[str, Any]) -> Table:
 
 
 def _allowing(report: Report) -> str:
+    if all(len(row["seeds"]) < 2 for row in report["rows"]):
+        return "A test needs two seeds a row."
     if "sentences" in report["compared"]["over"]:
         return "Tests and intervals allow for other seeds and other sentences at once."
     return "Tests and intervals allow for other seeds, but not for other sentences."
