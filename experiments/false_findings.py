@@ -49,7 +49,8 @@ def findings(rows: list[Sample]) -> dict[str, float]:
     """For each test, the share of its verdicts that say "different"."""
     pairs = list(itertools.combinations(rows, 2))
     each = [Difference(*pair).test()["p"] for pair in pairs]
-    alone = [Difference(*(Sample(x.values.tolist()) for x in pair)).test()["p"] for pair in pairs]
+    unsampled = itertools.combinations([Sample(row.values.tolist()) for row in rows], 2)
+    alone = [Difference(*pair).test()["p"] for pair in unsampled]
     found = {
         "pair": each,
         "any_pair_corrected": [min(p for p in holm(each) if p is not None)],

@@ -2,33 +2,29 @@
 
 import collections
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxmt.analysis.pairs import Entry, Scored, sign
-from jaxmt.config.settings import PATHS, short_paths
+from jaxmt.config.settings import short_paths
 from jaxmt.metrics.blocks import Block, largest_blocks
 from jaxmt.metrics.comparisons import holm
 from jaxmt.metrics.factorial import Factorial
-from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Row
 from jaxmt.tasks.active_settings import effective
 
 
 def analyse(
-    group: Sequence[Scored], rows: Mapping[str, Row], metric: str, mixes_data: bool
+    group: Sequence[Scored], rows: Mapping[str, Row], metric: str, uncontrolled: Collection[str]
 ) -> tuple[list[Entry], list[Entry]]:
-    """The factors, and a pivot for each two that share a block. With `mixes_data`, the training
-    data differs although no row's settings say so."""
+    """The factors, and a pivot for each two that share a block. The rows may also differ in
+    `uncontrolled` settings, which none of them names, as those of joined sweeps may."""
     group = [row for row in group if not row.entry["reuses"][1:]]  # an ensemble is no one model
     if not group[1:]:
         return [], []
-    data = ["/".join(sha[:6] for sha in row.entry["sha256"]["train"]) for row in group]
-    columns = _varied(
-        [rows[row.entry["name"]] for row in group], {"data.train": data} if mixes_data else {}
-    )
+    columns = _varied(group, [rows[row.entry["name"]] for row in group], uncontrolled)
     keys, found = list(columns), largest_blocks(list(zip(*columns.values(), strict=True)))
     analyses = {block: _factorial(group, block) for block in dict.fromkeys(found.values())}
     factors, pivots = [], []
@@ -70,20 +66,23 @@ def analyse(
     return factors, pivots
 
 
-def _varied(rows: Sequence[Row], others: dict[str, list[Any]]) -> dict[str, list[Any]]:
+def _varied(
+    group: Sequence[Scored], rows: Sequence[Row], uncontrolled: Collection[str]
+) -> dict[str, list[Any]]:
     """By setting, each row's value, or None where it has no effect. A tuned value follows from the
     row, and settings that always change together are one."""
     tuned = {key for row in rows for key in row.tuned}
-    named = dict.fromkeys(key for row in rows for key in (*row.overrides, *row.grid))
-    unlike = (key for key, x in rows[0].config.items() if any(y.config.get(key) != x for y in rows))
-    # Joined sweeps may differ in a setting that none of their rows names.
-    unnamed = [key for key in unlike if key not in (*PATHS, *FREE_KEYS)]
+    named = [key for row in rows for key in (*row.overrides, *row.grid)]
+    keys = dict.fromkeys([*named, *sorted(key for key in uncontrolled if key in rows[0].config)])
     active, columns = [effective(row.config) for row in rows], {}
-    for key in (key for key in dict.fromkeys([*named, *unnamed]) if key not in tuned):
+    for key in (key for key in keys if key not in tuned):
         own = short_paths(key, [row.config.get(key) for row in rows])
         columns[key] = [value if key in x else None for value, x in zip(own, active, strict=True)]
+    if "data.train" in uncontrolled:  # it may have one name and other content
+        sums = ("/".join(sha[:6] for sha in row.entry["sha256"]["train"]) for row in group)
+        columns["data.train"] = [f"SHA-256 {text}" for text in sums]
     alike: dict[tuple, dict[str, list[Any]]] = collections.defaultdict(dict)
-    for key, column in (columns | others).items():
+    for key, column in columns.items():
         if len(set(column) - {None}) > 1:
             numbers = {value: number for number, value in enumerate(dict.fromkeys(column))}
             alike[tuple(None if x is None else numbers[x] for x in column)][key] = column

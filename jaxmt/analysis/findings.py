@@ -8,6 +8,7 @@ from jaxmt.metrics.comparisons import LEVEL, MOST_SEEDS
 Entry = Mapping[str, Any]
 
 MOST_NAMED = 6
+NARROW = 0.1  # of the scores' size: a wider interval says too little to speak of no effect
 ONE_SEED = (
     "With one seed a row, this table cannot rank close rows: another seed, or another processor, "
     "may put them in another order. Run --seeds=1,2,3 to test them."
@@ -25,7 +26,9 @@ def state(report: Entry) -> list[str]:
     lines += [*filter(None, (_of_factor(report, factor) for factor in report["factors"]))]
     lines += [_of_pivot(pivot) for pivot in report["pivots"] if is_significant(pivot)]
     lines += [_of_best(report, row) for row in rows if row["standing"] == "best"]
-    if single := [row["name"] for row in rows if len(row["seeds"]) == 1]:
+    if not any(map(is_random, rows)):
+        lines.append("These models take no updates, so seeds do not vary and nothing is tested.")
+    elif single := [row["name"] for row in rows if len(row["seeds"]) == 1]:
         untested = f"With one seed, {listed(single)} cannot be ranked against close rows."
         lines.append(ONE_SEED if len(single) == len(rows) else untested)
     if short := [row for row in rows if row["convergence"]["converged"] is False]:
@@ -34,6 +37,11 @@ def state(report: Entry) -> list[str]:
     if lacking := sum(len(row["pending"]) + len(row["failed"]) for row in report["rows"]):
         lines.append(f"Trials that are pending or have failed are left out: {lacking}.")
     return lines
+
+
+def is_random(row: Entry) -> bool:
+    """A count-based model, or a pretrained one as it is, is the same at every seed."""
+    return row["epochs"] is not None or row["parameters"] is None
 
 
 def is_significant(test: Entry) -> bool:
@@ -62,6 +70,12 @@ def _of_factor(report: Entry, factor: Entry) -> str | None:
             f"{factor['worst']})."
         )
     bound = max(abs(factor["low"]), abs(factor["high"]))
+    if bound > NARROW * max(map(abs, factor["means"])):
+        return (
+            f"The effect of the {name} is undecided ({factor['difference']:+{form}} {label}, "
+            f"{factor['best']} against {factor['worst']}; 95% interval {factor['low']:+{form}} to "
+            f"{factor['high']:+{form}})."
+        )
     return f"No effect of the {name} was found (within ±{bound:{form}} {label})."
 
 
@@ -78,15 +92,18 @@ def _of_best(report: Entry, best: Entry) -> str:
     if any(x["compared_in"] not in (None, best["compared_in"]) for x in report["rows"]):
         lead = f"Of the {len(alike)} rows that were scored like it, {lead}"
     own = [x for x in report["pairs"] if name in x["rows"] and x["p"] is not None]
-    if not (unsure := [pair for pair in own if not is_significant(pair)]):
-        return f"{lead}, and beats every row that could be tested." if own else f"{lead}."
-    rivals = [other for pair in unsure for other in pair["rows"] if other != name]
-    text = f"{lead}, but cannot be told from {listed(rivals)}."
-    if not (decidable := [pair for pair in unsure if pair["seeds_needed"]]):
-        return f"{text} On this {report['split']} set, {MOST_SEEDS} seeds would not decide it."
-    nearest = min(decidable, key=lambda pair: pair["seeds_needed"])
-    rival = rivals[unsure.index(nearest)]
-    return f"{text} About {nearest['seeds_needed']} seeds a row would decide against {rival}."
+    unsure = {row["name"] for row in report["rows"] if row["standing"] == "may be best"}
+    if not (close := [pair for pair in own if unsure & set(pair["rows"])]):
+        is_clear = own and all(map(is_significant, own))
+        return f"{lead}, and beats every row that could be tested." if is_clear else f"{lead}."
+    rivals = [other for pair in close for other in pair["rows"] if other != name]
+    nearest = min(close, key=lambda pair: abs(pair["difference"]))
+    needed = f"about {x}" if (x := nearest["seeds_needed"]) else f"over {MOST_SEEDS}"
+    which = f"the closest pair, with {rivals[close.index(nearest)]}," if close[1:] else "that"
+    return (
+        f"{lead}, but cannot be told from {listed(rivals)}. Deciding {which} would take {needed} "
+        "seeds a row."
+    )
 
 
 def listed(names: Sequence[str]) -> str:

@@ -41,7 +41,8 @@ def join(parts: Sequence[tuple[str, Results]]) -> Results:
     # In the config's order, however its rows were shared out.
     places = {name: place for place, name in enumerate(order)}
     ranked = sorted(rows.values(), key=lambda own: places.get(own.row.group, len(places)))
-    return Results(plan, ranked, first.evaluation, first.choices)
+    choices = {key: x for key, x in first.choices.items() if key != "layout"}  # it picks rows
+    return Results(plan, ranked, first.evaluation, choices)
 
 
 def _renamed(own: RowResults, names: Mapping[str, str]) -> RowResults:

@@ -96,10 +96,15 @@ def compare(groups: Sequence[Sequence[Scored]], metric: str) -> list[Entry]:
         for pair, difference, test, p in zip(chosen, differences, tests, adjusted, strict=True)
     ]
     known = {frozenset(pair["rows"]): pair["p_adjusted"] for pair in pairs}
+    beaten = {
+        min(pair, key=lambda row: sign(metric, row.entry) * row.sample.mean).entry["name"]
+        for pair, p in zip(chosen, adjusted, strict=True)
+        if p is not None and p < LEVEL
+    }
     for group, best in zip(groups, bests, strict=True):
         for row in group if group[1:] else ():
             p = known.get(frozenset([row.entry["name"], best.entry["name"]]))
-            own = None if p is None else "worse" if p < LEVEL else "may be best"
+            own = "worse" if row.entry["name"] in beaten else None if p is None else "may be best"
             row.entry["standing"] = "best" if row is best else own
     return pairs
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxmt.analysis.findings import ONE_SEED
+from jaxmt.analysis.findings import ONE_SEED, is_random
 from jaxmt.metrics import applications, translation
 from jaxmt.metrics.comparisons import LEVEL
 from jaxmt.metrics.seeds import figure
@@ -69,7 +69,8 @@ def table(report: dict[str, Any], layout: Entry, strict: bool = True) -> Table:
     metric = next(iter(score_names(report)), metric) if metric == "score" else metric
     lead = metric if report["split"] == "test" else f"dev_{metric}"
     headers, cells, bold, is_tied = ["Row"], [[name] for _, name in rows], set(), False
-    for key, header in layout["columns"] or [[lead, ""]]:
+    asked = layout["columns"] or [[lead, ""]]
+    for key, header in asked:
         if key not in known:
             if strict:
                 raise InputError(f"no row has a column {key}; there are {', '.join(known)}")
@@ -87,7 +88,9 @@ def table(report: dict[str, Any], layout: Entry, strict: bool = True) -> Table:
             cells[line].append(cell)
         is_tokenised = key.endswith("bleu") and translation.TOKENISED in _signatures(entries)
         headers.append(header or column.header + (" (tokenised)" if is_tokenised else ""))
-    notes = _notes(report, entries, layout, is_tied)
+    notes = _notes(
+        report, entries, [key.removesuffix("_replaced") for key, _ in asked], layout, is_tied
+    )
     return Table(data_title(report), headers, cells, notes, frozenset(bold))
 
 
@@ -138,24 +141,28 @@ def _cell(value: Entry, style: str, spread: str) -> str:
     from scipy.special import stdtrit
 
     mean, count = number(value["mean"], style), len(value["values"])
-    if value["std"] is None or spread == "none":
+    if not value["std"] or spread == "none":
         return mean
     if spread == "deviation":
         return f"{mean} ± {number(value['std'], style)}"
     half = value["std"] / math.sqrt(count) * stdtrit(count - 1, 1 - LEVEL / 2)
-    return f"{mean} [{number(value['mean'] - half, style)}, {number(value['mean'] + half, style)}]"
+    low, high = (number(value["mean"] + x, style).replace("-", "−") for x in (-half, half))
+    return f"{mean} [{low}, {high}]"
 
 
 def _signatures(rows: Sequence[Entry]) -> list[str]:
     return distinct(x for row in rows for x in row["signatures"])
 
 
-def _notes(report: dict[str, Any], rows: list[Entry], layout: Entry, is_tied: bool) -> list[str]:
+def _notes(
+    report: dict[str, Any], rows: list[Entry], keys: Sequence[str], layout: Entry, is_tied: bool
+) -> list[str]:
     """No layout hides a warning."""
     counts = sorted({len(row["seeds"]) for row in rows} - {0})
     what = {"deviation": " ± standard deviation", "interval": " and its 95% interval", "none": ""}
     seeds = " or ".join(map(str, counts))
     notes = [ONE_SEED if counts == [1] else f"Mean{what[layout['spread']]} over {seeds} seeds."]
+    notes = notes if any(map(is_random, rows)) else []
     if layout["bold"]:
         notes.append("Bold: the best of these rows.")
     if is_tied:
@@ -165,9 +172,11 @@ def _notes(report: dict[str, Any], rows: list[Entry], layout: Entry, is_tied: bo
             f"{TIED} Not separable from the best of all {count} rows at the "
             f"{LEVEL:.0%} level, with Holm's correction."
         )
-    signed = [x for x in _signatures(rows) if x != translation.TOKENISED]
-    if signed and report["task"] == "translation":
-        notes.append(f"BLEU signature: {' or '.join(signed)}.")
+    for name in (x for x in translation.LABELS if any(key.endswith(x) for key in keys)):
+        own = (row.get(translation.signature_key(name)) for row in rows)
+        signed = _signatures(rows) if name == "bleu" else distinct(own)
+        if signed := [x for x in signed if x != translation.TOKENISED]:
+            notes.append(f"{translation.LABELS[name]} signature: {' or '.join(signed)}.")
     if pending := [row["name"] for row in rows if row["pending"]]:
         notes.append(f"Not all seeds have finished in {', '.join(pending)}.")
     return notes + trouble(report)

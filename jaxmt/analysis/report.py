@@ -97,7 +97,7 @@ def build_report(
     for entry in entries:
         entry["versus_baseline"] = _compare(entry, entries, baseline, paired)
 
-    report = {
+    report: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "name": plan.name,
         "task": columns.kind,
@@ -122,7 +122,7 @@ def build_report(
     report["compared"] = {"metric": metric, "label": label, "over": over}
     report["pairs"] = pairs.compare(groups, metric)
     report["factors"], report["pivots"] = factors.analyse(
-        groups[0] if groups else [], rows, metric, "data.train" in uncontrolled
+        groups[0] if groups else [], rows, metric, uncontrolled
     )
     report["warnings"] += caveats.of_groups(
         [[x.entry["name"] for x in own] for own in groups], label
@@ -134,6 +134,8 @@ def build_report(
 def _differing_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> set[str]:
     """Data counts as different if its content is, wherever the files were."""
     ignored = {*FREE_KEYS, *DATA_PATHS}
+    if all(x.config["train.steps"] and x.config["train.schedule"] != "linear" for x in rows):
+        ignored.add("train.epochs")
     items = {item for row in rows for item in row.config.items() if item[0] not in ignored}
     items |= {(f"data.{split}", str(sha)) for e in entries for split, sha in e["sha256"].items()}
     return {key for key, count in Counter(key for key, _ in items).items() if count > 1}

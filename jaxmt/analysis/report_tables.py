@@ -42,8 +42,8 @@ def main(report: dict[str, Any]) -> Table:
     standings += [None] * (len(table.cells) - len(standings))
     cells = [[*line, own or NOTHING] for line, own in zip(table.cells, standings, strict=True)]
     note = (
-        f"Standing: by {report['compared']['label']}. A row that may be best cannot be told from "
-        f"the best at the {LEVEL:.0%} level, corrected for the number of pairs."
+        f"Standing: by {report['compared']['label']}. A row may be best if no other beats it "
+        f"at the {LEVEL:.0%} level, corrected for the number of pairs."
     )
     notes = [*table.notes[:1], note, *table.notes[1:]]
     return Table(table.title, [*table.headers, "Standing"], cells, notes)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxmt.analysis.findings import listed
 from jaxmt.analysis.results import RowResults
 from jaxmt.config.settings import SETTINGS
 from jaxmt.metrics.tables import NOTHING, Table, filled, number
@@ -35,8 +36,7 @@ def describe(own: RowResults) -> dict[str, Any] | None:
 
 def _at_edge(key: str, span: Entry, value: float, tried: Sequence[Entry]) -> bool:
     """An end that is the setting's own limit, such as a dropout of 0, has nothing beyond it."""
-    scale = math.log if span["scale"] == "log" else float
-    place = (scale(value) - scale(span["low"])) / (scale(span["high"]) - scale(span["low"]))
+    place = _place(span, value)
     setting, values = SETTINGS.get(key), [x[key] for x in tried]
     ends = (place, span["low"], min(values)), (1 - place, span["high"], max(values))
     return any(
@@ -44,6 +44,12 @@ def _at_edge(key: str, span: Entry, value: float, tried: Sequence[Entry]) -> boo
         for distance, end, furthest in ends
         if not (setting and end in (setting.least, setting.most))
     )
+
+
+def _place(span: Entry, value: float) -> float:
+    """From 0 at the range's low end to 1 at its high end."""
+    scale = math.log if span["scale"] == "log" else float
+    return (scale(value) - scale(span["low"])) / (scale(span["high"]) - scale(span["low"]))
 
 
 def notices(search: Entry | None) -> list[Notice]:
@@ -57,8 +63,11 @@ def notices(search: Entry | None) -> list[Notice]:
         message = "No search trial reached a dev score, so no seed was trained. Try other ranges."
         found.append(Notice(kind="search_failed", message=message))
     for key in search["at_edge"]:
-        span = "{low} to {high}".format(**search["ranges"][key])
-        message = f"The best {key} is at the edge of its range, {span}; a wider one may do better."
+        span = search["ranges"][key]
+        message = (
+            f"The best {key} is at the edge of its range, {span['low']} to {span['high']}. A value "
+            f"{'above' if _place(span, search['best'][key]) > 0.5 else 'below'} it may do better."
+        )
         found.append(Notice(kind="optimum_at_edge", message=message))
     return found
 
@@ -81,7 +90,11 @@ def winners(report: Entry) -> Table:
         columns[key] = list(map(str.__add__, values, edges))
     counts = (collections.Counter(trial["status"] for trial in x["trials"]) for x in searches)
     columns["Search trials"] = [", ".join(f"{n} {kind}" for kind, n in x.items()) for x in counts]
-    return filled("Tuning", columns, list(dict.fromkeys(map(_method, searches))))
+    methods = collections.defaultdict(list)
+    for row in rows:
+        methods[_method(row["search"])].append(row["name"])
+    notes = [f"{listed(x)}: {text}" if len(methods) > 1 else text for text, x in methods.items()]
+    return filled("Tuning", columns, notes)
 
 
 def trials(report: Entry) -> Table:

@@ -57,9 +57,13 @@ def _portable(rows: list[Row]) -> list[Row]:
     def shortened(number: int, settings: dict[str, Any]) -> dict[str, Any]:
         return portable(settings) | {key: short[key][number] for key in varied if key in settings}
 
-    fields = "config", "grid", "overrides"
     return [
-        Row(**vars(row) | {x: shortened(number, getattr(row, x)) for x in fields})
+        dataclasses.replace(
+            row,
+            config=shortened(number, row.config),
+            grid=shortened(number, row.grid),
+            overrides=shortened(number, row.overrides),
+        )
         for number, row in enumerate(rows)
     ]
 

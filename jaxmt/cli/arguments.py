@@ -294,7 +294,7 @@ def _report_options(report: argparse.ArgumentParser) -> None:
     add = report.add_argument_group("a table for a paper, in table.tex and table.md").add_argument
     add("--row", metavar="ROW[:LABEL]", action="append", default=[], help="in order; may be a glob")
     add("--columns", metavar="NAME[:LABEL],...", help="such as bleu,chrf,perplexity,dev_bleu")
-    add("--bold", action="store_true", help="for the best of each column")
+    add("--bold", action=argparse.BooleanOptionalAction, help="for the best of each column")
     add("--spread", choices=("deviation", "interval", "none"), help="default: deviation")
 
 

@@ -12,8 +12,9 @@ from jaxmt.system import files
 
 
 def sweep_report(arguments: Namespace) -> int:
-    places, layout = [arguments.folder, *arguments.others], _layout(arguments)
+    places = [arguments.folder, *arguments.others]
     results, own = explanation.read_results(places, arguments.evaluation)
+    layout = _layout(arguments, results.choices.get("layout"))
     results.choices |= {"layout": layout} if layout else {}
     options = arguments.select, arguments.baseline, arguments.plugin
     report = explanation.Report(results, own, *options)
@@ -31,19 +32,19 @@ def sweep_report(arguments: Namespace) -> int:
     else:
         show(report.data, arguments.json)
     if written:
-        say_written(written, bool(table))
+        say_written(written, "layout" in results.choices)
     elif not arguments.store:
         print("No file was written: --output=DIR gives the report a folder", file=sys.stderr)
     return 0
 
 
-def _layout(arguments: Namespace) -> dict[str, Any] | None:
-    if not (arguments.row or arguments.columns or arguments.bold or arguments.spread):
-        return None
+def _layout(arguments: Namespace, stored: dict[str, Any] | None) -> dict[str, Any] | None:
+    """None unless an option changes it."""
     columns = arguments.columns.split(",") if arguments.columns else []
-    return paper.make_layout(
-        arguments.row, columns, arguments.bold, arguments.spread or "deviation"
-    )
+    asked = paper.make_layout(arguments.row, columns)
+    asked |= {"bold": arguments.bold, "spread": arguments.spread}
+    changes = {key: value for key, value in asked.items() if value not in (None, [])}
+    return (stored or paper.make_layout()) | changes if changes else None
 
 
 def sweep_remove(arguments: Namespace) -> int:

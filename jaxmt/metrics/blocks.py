@@ -3,18 +3,18 @@
 import collections
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 # Past this many choices of levels, the emptiest level is dropped until the block is full.
 EXHAUSTIVE = 4096
 
-Point = tuple[Hashable, ...]  # a row's value of each setting, or None where that has no effect
+Point = tuple[Any, ...]  # a row's value of each setting, or None where that has no effect
 
 
 class Block(NamedTuple):
     axes: tuple[int, ...]  # the settings that it crosses. Its rows agree in all the others.
-    levels: tuple[tuple[Hashable, ...], ...]  # two or more for each of them
+    levels: tuple[tuple[Any, ...], ...]  # two or more for each of them
     rows: tuple[int, ...]  # in the order of the levels' product
 
 
@@ -54,10 +54,11 @@ def _blocks(points: Sequence[Point], axes: tuple[int, ...]) -> Iterator[Block]:
             yield Block(axes, levels, tuple(cells[cell] for cell in itertools.product(*levels)))
 
 
-def _fullest(cells: list[Point]) -> tuple[tuple[Hashable, ...], ...] | None:
+def _fullest(cells: list[Point]) -> tuple[tuple[Any, ...], ...] | None:
     """Two or more levels on each axis, with as many combinations as can be, all among the cells."""
     present = set(cells)
     levels = [tuple(dict.fromkeys(column)) for column in zip(*cells, strict=True)]
+    levels = [tuple(sorted(x)) if isinstance(x[0], int | float) else x for x in levels]
     if min(map(len, levels)) < 2:
         return None
     if math.prod(map(len, levels)) == len(cells):
@@ -69,7 +70,7 @@ def _fullest(cells: list[Point]) -> tuple[tuple[Hashable, ...], ...] | None:
         axis, level = min(counts, key=lambda item: counts[item] * len(levels[item[0]]))
         return _fullest([cell for cell in cells if cell[axis] != level])
 
-    def completed(chosen: tuple[tuple[Hashable, ...], ...]) -> tuple[tuple[Hashable, ...], ...]:
+    def completed(chosen: tuple[tuple[Any, ...], ...]) -> tuple[tuple[Any, ...], ...]:
         rests = list(itertools.product(*chosen))
         full = (x for x in levels[last] if all((*r[:last], x, *r[last:]) in present for r in rests))
         return *chosen[:last], tuple(full), *chosen[last:]

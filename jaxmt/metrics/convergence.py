@@ -68,7 +68,7 @@ def notices(verdict: Mapping[str, Any] | None) -> list[Notice]:
     if not verdict or verdict["converged"] is not False:
         return []
     message = (
-        "Training had not converged, so longer training may change the scores. Raise train.epochs "
-        "or, once the learning rate has decayed, add train.extra_epochs."
+        "Training had not converged, so longer training may change the scores. Raise train.epochs, "
+        "or train.steps if that is set; once the learning rate has decayed, add train.extra_epochs."
     )
     return [Notice(kind=NOT_CONVERGED, message=message)]

@@ -94,7 +94,10 @@ class SweepFolder:
     def choices(self) -> dict[str, Any]:
         """How the user last asked for the report: its `baseline`, `select` and `layout`. They are
         kept apart from the plan, which only a command that holds the sweep may write."""
-        return files.read_json(self._choices_path) if self._choices_path.is_file() else {}
+        try:
+            return files.read_json(self._choices_path) if self._choices_path.is_file() else {}
+        except InputError as error:
+            raise InputError(f"{error}. It has only the report's options, so delete it") from None
 
     def choose(self, **choices: Any) -> None:
         if (changed := self.choices() | choices) != self.choices():

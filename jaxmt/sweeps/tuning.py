@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxmt.analysis.report import NO_SELECTION, check_scored
@@ -146,13 +146,17 @@ def _searched(
     ranges: studies.Ranges,
     tuning: dict[str, Any],
 ) -> Row:
-    trials = [
-        trial if "status" in trial else trial | _outcome(folder, row, number, tuning["metric"])
-        for number, trial in enumerate(earlier, 1)
-    ]
+    def with_outcome(number: int, trial: dict[str, Any]) -> dict[str, Any]:
+        if "status" in trial:
+            return trial
+        run = folder.search_run(row, number)
+        return trial | _outcome(run, row.config | trial["values"], ranges, tuning["metric"])
+
+    trials = [with_outcome(number, trial) for number, trial in enumerate(earlier, 1)]
     while all("status" in trial for trial in trials) and (left := tuning["budget"] - len(trials)):
         count = min(left, studies.wave_size(tuning["budget"]))
-        trials += [_proposed(row, values) for values in studies.propose(ranges, trials, count)]
+        for values in studies.propose(ranges, trials, count):
+            trials.append(with_outcome(len(trials) + 1, _proposed(row, values)))
     row = dataclasses.replace(row, search=trials)
     scored = [trial for trial in trials if trial.get("cost") is not None]
     if not (scored and all("status" in trial for trial in trials)):
@@ -173,14 +177,19 @@ def _proposed(row: Row, values: dict[str, Any]) -> dict[str, Any]:
     return {"values": values}
 
 
-def _outcome(folder: SweepFolder, row: Row, number: int, metric: str) -> dict[str, Any]:
-    """Empty for a trial that is yet to end. A crash is no verdict, so it is tried again."""
-    result = folder.search_run(row, number).result()
-    if not result or result["status"] == "failed":
+def _outcome(
+    run: RunFolder, settings: dict[str, Any], keys: Iterable[str], metric: str
+) -> dict[str, Any]:
+    """Empty for a trial that is yet to end with these values. A crash is no verdict, so it is
+    tried again."""
+    result = run.result()
+    if not result or result["status"] == "failed" or not run.exists() or run.damage():
+        return {}
+    if any(run.settings_as_written().get(key) != settings[key] for key in keys):
         return {}
     if result["status"] != "done":
         return ended(result)
-    cost = dev_cost(result, metric, row.config["decode.metric"])
+    cost = dev_cost(result, metric, settings["decode.metric"])
     return ended(result) | {"score": dev_figure(result, metric), "cost": cost}
 
 

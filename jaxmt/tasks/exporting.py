@@ -81,6 +81,10 @@ def _chosen_run(place: Place) -> RunFolder:
     sweep = SweepFolder(path.parent)
     rows = sweep.plan().rows if sweep.exists() and not given.exists() else []
     if not (row := next((row for row in rows if row.name == path.name), None)):
+        if rows and not path.exists():
+            raise InputError(
+                f"{path.name} is not a row; there are {', '.join(x.name for x in rows)}"
+            )
         return given
     metric = sweep.choices().get("select", "none")
     metric = row.config["train.best_metric"] if metric == "none" else metric

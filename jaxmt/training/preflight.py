@@ -133,7 +133,10 @@ def _check_length(run: RunFolder, config: ConfigDict, data: TrainingData) -> Non
         raise InputError(
             f"{run.path} is already at step {reached}; a shorter run needs a new folder"
         )
-    if not agree(old := run.config().train, config.train, reached, per_epoch):
+    old, new = run.config().train, config.train
+    if new.steps and (new.steps, new.extra_epochs) == (old.steps, old.extra_epochs):
+        log.warning("train.steps sets the length of %s, so train.epochs adds no update", run.path)
+    if not agree(old, new, reached, per_epoch):
         end = max(horizon(old, per_epoch), total_steps(old, per_epoch))
         extra = f"{old.extra_epochs}:N" if old.extra_epochs else "N"
         raise InputError(

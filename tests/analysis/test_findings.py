@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxmt
+from jaxmt.analysis import explanation
 from jaxmt.cli.main import main
 from jaxmt.metrics.sentences import bleu_of
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -105,6 +106,22 @@ def test_the_report_opens_with_its_findings(table, printed):
     assert "cannot be told from" in best
     assert text.startswith(window) and (table / "report.md").read_text().startswith(window)
     assert "window × score" in text and "The score matters" in (table / "report.tex").read_text()
+
+
+def test_a_wide_interval_is_undecided_and_a_beaten_row_cannot_be_best(tmp_path):
+    make(tmp_path, only="global-*")
+    for row, values in {
+        "location": (9, 9.1, 9.2),
+        "dot": (50, 51, 52),
+        "general": (5, 60, 99),
+    }.items():
+        for seed, value in enumerate(values, 1):
+            result = read_json(path := tmp_path / f"global-{row}/seed-{seed}/result.json")
+            files.write_json(path, result | {"test": result["test"] | {"bleu": value}})
+    report = jaxmt.report(tmp_path).data
+    assert [row["standing"] for row in report["rows"]] == ["worse", "may be best", "best"]
+    assert report["findings"][0].startswith("The effect of the score is undecided (+45.6 BLEU")
+    assert report["findings"][1].endswith("Deciding that would take over 100 seeds a row.")
 
 
 def test_one_seed_cannot_rank_close_rows(tmp_path, printed):
@@ -222,6 +239,10 @@ def test_a_table_for_a_paper(table, report, tmp_path, printed, refused):
 
     printed("sweep", "rename", folder, "no-attention", "none")
     assert (folder / "table.tex").read_text() == text
+    printed("sweep", "report", folder, "--no-bold")
+    changed = (folder / "table.tex").read_text()
+    assert "bfseries" not in changed and "Test BLEU" in changed and "alpha" in changed
+    assert "layout" not in explanation.read_results([folder, table])[0].choices
     assert "nearest are none" in refused("sweep", "report", folder, "--row=nome")
     assert "there are bleu" in refused("sweep", "report", folder, "--columns=blue")
 

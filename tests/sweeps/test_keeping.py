@@ -235,6 +235,21 @@ def test_a_row_is_not_scored_again_with_members_that_have_moved_on(made_up, monk
     assert [x.name for (x,) in scored if x.reuses] == ["plain,beam_size=2/seed-2"]
 
 
+def test_epochs_that_the_steps_overrule_are_no_difference(made_up, capsys):
+    made_up.run()
+    made_up.run("--only=plain", "--config.train.epochs=50")
+    assert "train.epochs adds no update" in capsys.readouterr().err
+    assert made_up.report()["uncontrolled_settings"] == []
+
+
+def test_a_sweep_without_its_plan_finds_its_trials_again(made_up):
+    options = "--tune=train.learning_rate=0.0001:1", "--budget=4", "--only=plain"
+    made_up.run(*options)
+    first = figures(made_up)
+    (made_up.path / "sweep.json").unlink()
+    assert made_up.run(*options) == [] and figures(made_up) == first
+
+
 def test_a_selection_that_cannot_work_is_not_stored(made_up, refused):
     assert "add it to decode.scores" in refused(*made_up.command("--select=ter"))
     assert len(made_up.run()) == 2
