@@ -39,4 +39,5 @@ class MadeUp:
 def made_up(tmp_path, monkeypatch):
     sweep = MadeUp(tmp_path)
     monkeypatch.setattr("jaxmt.sweeps.rounds.run_trials", sweep.executor)
+    monkeypatch.setattr("jaxmt.sweeps.rounds.find_slots", lambda *_, **__: [])
     return sweep

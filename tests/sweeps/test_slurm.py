@@ -105,6 +105,18 @@ def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster
 
 
 @pytest.mark.slow
+def test_a_search_goes_wave_by_wave_and_then_trains_its_winner(cluster, tiny, tmp_path):
+    tune = {"train.learning_rate": (1e-4, 0.1)}
+    settings = tiny | {"train.steps": 12, "train.checkpoint_every": 4}
+    (row,) = jaxmt.sweep(settings, tmp_path, tune=tune, budget=4, executor="slurm")["rows"]
+    jobs = json.loads((tmp_path / "slurm/jobs.json").read_text())
+    assert list(jobs) == [*(f"default/search-{x}" for x in (1, 2, 3, 4)), "default/seed-1"]
+    assert len({job.partition("_")[0] for job in jobs.values()}) == 3
+    rate = RunFolder(tmp_path / "default/seed-1").config().train.learning_rate
+    assert row["seeds"] == [1] and row["search"]["best"] == {"train.learning_rate": rate}
+
+
+@pytest.mark.slow
 def test_a_trial_spans_two_nodes(cluster, tiny, tmp_path):
     jaxmt.sweep(tiny | SHORT | {"slurm.nodes": 2}, tmp_path / "sweep", executor="slurm")
     run = RunFolder(tmp_path / "sweep/default/seed-1")
