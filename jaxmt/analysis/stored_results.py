@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxmt.analysis.breakdown import counted
 from jaxmt.analysis.results import Results, RowResults, Seed
+from jaxmt.config.merging import merge
 from jaxmt.config.settings import PATHS, portable, short_paths
 from jaxmt.runs.sweep_folder import Plan, Row
 from jaxmt.system import files
@@ -89,11 +90,13 @@ def _seed(seed: Seed, evaluation: str) -> dict[str, Any]:
 def read(path: Path) -> Results:
     content = _content(path)
     if (version := content[_MARK]) != VERSION:
-        raise InputError(f"{path} has format version {version}, and this jaxmt reads {VERSION}")
+        raise InputError(f"{path} has format version {version!r}, and this jaxmt reads {VERSION}")
     try:
         shared = content["shared_settings"]
         whole = [x["row"] | {"config": shared | x["row"]["config"]} for x in content["rows"]]
         plan = Plan.from_json(content["plan"] | {"rows": whole}, path)
+        for row in plan.rows:
+            _check_settings(row, path)
         rows = [
             RowResults(**own | {"row": row, "seeds": [Seed(**seed) for seed in own["seeds"]]})
             for own, row in zip(content["rows"], plan.rows, strict=True)
@@ -102,6 +105,14 @@ def read(path: Path) -> Results:
         return Results(plan, rows, content["evaluation"], content["choices"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from None
+
+
+def _check_settings(row: Row, path: Path) -> None:
+    """The file may have been edited, or be from a later release."""
+    try:
+        merge(row.config)
+    except InputError as error:
+        raise InputError(f"{path}, row {row.name}: {error}") from None
 
 
 def _content(path: Path) -> dict[str, Any]:
