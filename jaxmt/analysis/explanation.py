@@ -19,6 +19,7 @@ from jaxmt.config.parts import PLUGIN
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
+from jaxmt.system.paths import expanded
 from jaxmt.tasks.columns import Columns
 from jaxmt.tasks.load import Place, task_at
 from jaxmt.tasks.task import report_columns
@@ -79,7 +80,7 @@ class Report:
         """Writes the small file that `report` can read in place of the sweeps' folders."""
         chosen = {"baseline": self.data["baseline"], "select": self.data["selected_by"]}
         results = dataclasses.replace(self._results, choices=self._results.choices | chosen)
-        stored_results.write(results, Path(path).expanduser())
+        stored_results.write(results, expanded(path))
 
     def plot_scores(self, metric: str | None = None) -> "Figure | None":
         """Each seed as a dot: by default its BLEU, "score" or perplexity per word, by the task."""
@@ -149,7 +150,7 @@ class Report:
     def write(self, *, sentence: int | None = None, output: Place | None = None) -> Path:
         """Writes every format and figure, and returns the folder that has them: `output`, or by
         default the sweep's own."""
-        if not (folder := Path(output).expanduser() if output else self._folder):
+        if not (folder := expanded(output) if output else self._folder):
             raise InputError("only a single sweep's report has a folder of its own; give an output")
         own = self._folder and self._folder.resolve()
         if output and folder.resolve() != own and SweepFolder(folder).exists():

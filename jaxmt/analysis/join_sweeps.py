@@ -9,17 +9,13 @@ from jaxmt.config.settings import portable
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import effective
-from jaxmt.tasks.task import task_type
+from jaxmt.tasks.task import check_one_table
 
 
 def join(parts: Sequence[tuple[str, Results]]) -> Results:
     """Each part comes with a label. Rows with one name, the same settings and the same data pool
     their seeds. A later row that has only the name in common gets its part's label before it."""
-    every = [own.row.config for _, results in parts for own in results.rows]
-    if len(nouns := sorted({task_type(config).noun for config in every})) > 1:
-        raise InputError(f"one table cannot hold both {nouns[0]} and {nouns[1]}")
-    if len({config["decode.metric"] for config in every}) > 1:
-        raise InputError("one table has one decode.metric")
+    check_one_table([own.row.config for _, results in parts for own in results.rows])
     if len({results.evaluation for _, results in parts}) > 1:
         raise InputError("these results are of different evaluations; give one --evaluation")
     rows: dict[str, RowResults] = {}

@@ -17,7 +17,8 @@ MOST_PIVOTS, MOST_LEVELS = 6, 12
 
 def tables(report: dict[str, Any], brief: bool = False) -> list[Table]:
     """`brief` leaves out those with a line for each pair or search trial."""
-    own = [main(report), *report_columns(report).tables(report)[1:], *further_tests.tables(report)]
+    first, *others = report_columns(report).tables(report)
+    own = [with_standings(first, report), *others, *further_tests.tables(report)]
     return own + [table for name, table in statistics(report) if not (brief and name in _LONG)]
 
 
@@ -33,9 +34,8 @@ def statistics(report: Report) -> list[tuple[str, Table]]:
     return [(name, x) for name, x in [*every, ("search", searches.trials(report))] if x.cells]
 
 
-def main(report: dict[str, Any]) -> Table:
-    """The task's own, with each row's standing if any could be tested."""
-    table = report_columns(report).tables(report)[0]
+def with_standings(table: Table, report: Report) -> Table:
+    """The task's main table, with each row's standing if any could be tested."""
     standings = [row["standing"] for row in report["rows"]]
     if not set(standings) - {"best", None}:
         return table

@@ -70,8 +70,10 @@ class Checkpoints:
             return int(which)
 
         faults = []
-        candidates = steps if so_far else self.finished_steps()
-        for step in self._best_first(candidates) if which == "best" else reversed(steps):
+        ranked = steps[::-1]
+        if which == "best":
+            ranked = self._best_first(steps if so_far else self.finished_steps())
+        for step in ranked:
             if damage := self.damage(step, within):
                 faults.append(damage)
                 continue

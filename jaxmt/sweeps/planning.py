@@ -17,7 +17,7 @@ from jaxmt.sweeps.work import Corpora, Work
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.task import task_type
+from jaxmt.tasks.task import check_one_table
 
 
 def make_plan(
@@ -96,11 +96,7 @@ def schedule(
     searched, searching = tuning.advance(folder, wanted, plugin)
     rows, asked = merge_rows(folder, searched)
     rows = _without_departed(folder, wanted, rows, asked)
-    nouns = sorted({task_type(row.config).noun for row in rows})
-    if nouns[1:]:
-        raise InputError(f"one table cannot hold both {nouns[0]} and {nouns[1]}")
-    if len({row.config["decode.metric"] for row in rows}) > 1:
-        raise InputError("one table has one decode.metric")
+    check_one_table([row.config for row in rows])
     work, trials = Work(folder, corpora or Corpora(), retry), []
     for row in rows:
         if row.name in searching:

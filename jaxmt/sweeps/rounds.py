@@ -58,7 +58,7 @@ class Rounds:
         with taking(folder, alongside_slurm=on_slurm) as queued:
             corpora = Corpora()
             plan, trials = self._schedule(corpora, queued)
-            trials = [x for x in trials if self.tries[x.name] < 1 + _was_deleted(x)]
+            trials = [x for x in trials if self._may_try(x)]
             trials = [x for x in trials if not x.reuses] or trials
             _check_unchanged(folder, plan, queued)
             groups = group_seeds([x for x in trials if x.name not in queued], self.together)
@@ -84,6 +84,10 @@ class Rounds:
         if on_slurm and self.wait and trials:
             slurm.wait(folder, trials)
         return trials
+
+    def _may_try(self, trial: Trial) -> bool:
+        tries = self.tries[trial.name]
+        return not tries or tries == 1 and _was_deleted(trial)
 
     def _schedule(self, corpora: Corpora, queued: Collection[str]) -> tuple[Plan, list[Trial]]:
         """Rows that the config has renamed move, once the command is known to be sound."""

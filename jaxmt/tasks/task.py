@@ -211,6 +211,14 @@ def task_type(settings: Settings) -> type[Task]:
     return next(kind for kind in _task_types() if kind.claims(settings))
 
 
+def check_one_table(rows: Sequence[Settings]) -> None:
+    """Refuses rows that cannot share a report."""
+    if len(nouns := sorted({task_type(settings).noun for settings in rows})) > 1:
+        raise InputError(f"one table cannot hold both {nouns[0]} and {nouns[1]}")
+    if len({settings["decode.metric"] for settings in rows}) > 1:
+        raise InputError("one table has one decode.metric")
+
+
 def task_of(config: ConfigDict) -> Task:
     return task_type(config)(config)
 

@@ -20,7 +20,7 @@ def report_page(
     differences: Sequence[tuple[Sequence[str], Sequence[Mapping[str, Any]]]],
 ) -> str:
     columns, (line, traces) = report_columns(report), example
-    table = report_tables.main(report)
+    table = report_tables.with_standings(columns.tables(report)[0], report)
     maps = [
         {"name": name, "shift": int(trace.alignment == "read")}
         | rendering.words(trace)
