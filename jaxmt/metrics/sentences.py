@@ -50,13 +50,9 @@ def _each(function: Callable[[float], float], values: np.ndarray) -> np.ndarray:
     return np.fromiter(results, float, values.size).reshape(values.shape)
 
 
-def resampled_bleu(counts: np.ndarray) -> np.ndarray:
-    """From [seed, sentence, count], the seeds' mean BLEU on each resample of the sentences."""
-    return resampled_by_seed(counts).mean(axis=1)
-
-
 def resampled_by_seed(counts: np.ndarray) -> np.ndarray:
-    """BLEU as [resample, seed]. All systems on a test set get the same resamples."""
+    """From [seed, sentence, count], BLEU as [resample, seed]. All systems on a test set get the
+    same resamples."""
     seeds, sentences, _ = counts.shape
     columns = counts.transpose(1, 0, 2).reshape(sentences, -1).astype(float)
     times, rows = _resamples(sentences), max(1, _BLOCK // sentences)

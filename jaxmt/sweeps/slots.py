@@ -1,8 +1,6 @@
 """Dividing this machine between trials: a share of the cores, or of the GPUs."""
 
 import dataclasses
-import importlib.metadata
-import importlib.util
 import itertools
 import os
 import subprocess
@@ -67,11 +65,7 @@ def _is_plain_cpu() -> bool:
     named = {name for name in os.environ if name.startswith(("JAX_", "XLA_", "PJRT_", "TPU_"))}
     if os.environ.get("JAX_PLATFORMS") == "cpu":
         return named == {"JAX_PLATFORMS"}
-    return not (
-        named
-        or any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-        or importlib.metadata.entry_points(group="jax_plugins")
-    )
+    return not (named or process.has_jax_plugin())
 
 
 def _probe() -> tuple[str, int]:

@@ -52,13 +52,8 @@ def trial_name(row: Row, seed: int) -> str:
     return f"{row.name}/seed-{seed}"
 
 
-def make_trial(folder: SweepFolder, row: Row, seed: int, plugin: str = "") -> Trial:
-    config = resolve(row.config, {"seed": seed, "plugin": plugin})
-    return Trial(trial_name(row, seed), folder.run(row, seed), config, reuses=row.reuses)
-
-
 def make_trials(folder: SweepFolder, row: Row, plugin: str = "") -> list[Trial]:
-    """`make_trial` at each of the row's seeds. Their configs are resolved once and share their
+    """One for each of the row's seeds. Their configs are resolved once and share their
     sections, so `merge` one to change it."""
     config, trials = resolve(row.config, {"plugin": plugin}), []
     for seed in row.seeds:

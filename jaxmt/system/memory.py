@@ -1,8 +1,6 @@
 """How much memory a run could have at most. What others are using now is not taken off."""
 
 import contextlib
-import importlib.metadata
-import importlib.util
 import json
 import math
 import os
@@ -13,6 +11,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from jaxmt.system.process import has_jax_plugin
 
 
 class Room(NamedTuple):
@@ -74,7 +74,5 @@ def of_workers() -> Room:
 
 def _may_have_accelerator() -> bool:
     return os.environ.get("JAX_PLATFORMS") != "cpu" and bool(
-        any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-        or importlib.metadata.entry_points(group="jax_plugins")
-        or os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS")
+        has_jax_plugin() or os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS")
     )

@@ -4,6 +4,8 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import importlib.metadata
+import importlib.util
 import logging
 import os
 import platform
@@ -47,6 +49,14 @@ def divert_library_output() -> None:
     sys.stdout = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115
     os.dup2(2, 1)
     guard_output()
+
+
+def has_jax_plugin() -> bool:
+    """Whether a backend for an accelerator is installed. Asking does not import JAX."""
+    return bool(
+        any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+        or importlib.metadata.entry_points(group="jax_plugins")
+    )
 
 
 def usable_cores() -> list[int]:

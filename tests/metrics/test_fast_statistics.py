@@ -42,8 +42,8 @@ def test_resampling_in_blocks_is_resampling_one_by_one(seeds, lines):
     counts, random, expected = some_counts(seeds, lines), np.random.default_rng(0), []
     for _ in range(sentences.RESAMPLES):
         drawn = counts[:, random.integers(lines, size=lines)].sum(axis=1)
-        expected.append(sum(map(plain_bleu, drawn)) / seeds)
-    np.testing.assert_allclose(sentences.resampled_bleu(counts), expected, rtol=ROUNDING)
+        expected.append(list(map(plain_bleu, drawn)))
+    np.testing.assert_allclose(sentences.resampled_by_seed(counts), expected, rtol=ROUNDING)
 
 
 @pytest.mark.filterwarnings("ignore:Precision loss")

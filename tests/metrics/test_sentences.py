@@ -6,6 +6,7 @@ from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
 from jaxmt.metrics import sentences
+from jaxmt.metrics.comparisons import Sample
 
 RNG = random.Random(0)
 REFERENCES = [" ".join(RNG.choices("abcdefghij", k=RNG.randint(1, 25))) for _ in range(200)]
@@ -14,6 +15,11 @@ REFERENCES = [" ".join(RNG.choices("abcdefghij", k=RNG.randint(1, 25))) for _ in
 def noisy(rate, seed):
     rng = random.Random(seed)
     return [" ".join(w for w in line.split() if rng.random() > rate) for line in REFERENCES]
+
+
+def resampled_bleu(counts):
+    scores = sentences.bleu_of_each(counts.sum(axis=1)).tolist()
+    return Sample(scores, sentences.resampled_by_seed(counts)).resampled_mean
 
 
 @pytest.mark.parametrize("tokenize", ["none", "13a"])
@@ -33,7 +39,7 @@ def test_the_bootstrap_agrees_with_sacrebleus_randomisation_test(rate):
     systems = noisy(0.2, 1), noisy(rate, 2)
     counts = [np.array([sentences.bleu_counts(x, [REFERENCES], "none")]) for x in systems]
     a, b = (sentences.bleu_of(x[0].sum(axis=0)) for x in counts)
-    first, second = map(sentences.resampled_bleu, counts)
+    first, second = map(resampled_bleu, counts)
     ours = sentences.paired_bootstrap(b - a, second - first)
 
     metric = BLEU(tokenize="none", references=[REFERENCES])
@@ -45,10 +51,10 @@ def test_the_bootstrap_agrees_with_sacrebleus_randomisation_test(rate):
 
 def test_systems_get_the_same_resamples_and_seeds_are_averaged():
     a, b = (sentences.bleu_counts(noisy(0.2, seed), [REFERENCES], "none") for seed in (1, 2))
-    first, again, second = (sentences.resampled_bleu(np.array([x])) for x in (a, a, b))
+    first, again, second = (resampled_bleu(np.array([x])) for x in (a, a, b))
     assert first.std() > 0.5
     assert sentences.paired_bootstrap(0, first - again) == {"low": 0, "high": 0, "p": 1}
-    assert sentences.resampled_bleu(np.array([a, b])) == pytest.approx((first + second) / 2)
+    assert resampled_bleu(np.array([a, b])) == pytest.approx((first + second) / 2)
 
 
 @pytest.mark.parametrize("longest", [1, 7, 40, 185, 1000])

@@ -7,14 +7,20 @@ from jaxmt.config.settings import SETTINGS
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import dry_run
 from jaxmt.sweeps.planning import Corpora, make_plan, schedule
-from jaxmt.sweeps.trials import make_trial, make_trials
+from jaxmt.sweeps.trials import Trial, make_trials, trial_name
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import effective, has_effect
+from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
 
 
 def plan_of(overrides, only="*", grid=None):
     return make_plan("luong", overrides, [1, 2, 3], only, grid or {})[0]
+
+
+def make_trial(folder, row, seed, plugin):
+    config = resolve(row.config, {"seed": seed, "plugin": plugin})
+    return Trial(trial_name(row, seed), folder.run(row, seed), config, reuses=row.reuses)
 
 
 def test_a_rows_trials_are_those_made_one_by_one(tmp_path):

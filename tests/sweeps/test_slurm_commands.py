@@ -13,7 +13,7 @@ import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import slurm, slurm_options
-from jaxmt.sweeps.trials import make_trial
+from jaxmt.sweeps.trials import make_trials
 from jaxmt.system import scheduler
 from jaxmt.tasks.checks import resolve
 from tests.helpers import flags, plain_config
@@ -46,7 +46,7 @@ def submit(programs, tiny, tmp_path):
 
 
 def first_trial(folder):
-    return make_trial(folder, folder.plan().rows[0], 1)
+    return make_trials(folder, folder.plan().rows[0])[0]
 
 
 @pytest.mark.parametrize(

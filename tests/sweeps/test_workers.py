@@ -1,6 +1,7 @@
 """A worker takes one trial after another, and each is as if it had a process of its own."""
 
 import functools
+import importlib.metadata
 import importlib.util
 import os
 import warnings
@@ -144,7 +145,7 @@ def test_jax_is_asked_for_devices_unless_it_can_only_have_a_cpu(monkeypatch):
         monkeypatch.delenv(name)
     installed = set()
     monkeypatch.setattr(importlib.util, "find_spec", installed.__contains__)
-    monkeypatch.setattr(slots.importlib.metadata, "entry_points", lambda group: ())
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: ())
     monkeypatch.setattr(slots, "_probe", lambda: ("tpu", 4))
 
     def is_asked(devices=1):
