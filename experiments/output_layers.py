@@ -51,7 +51,7 @@ def calls(output: str, words: int) -> dict[str, Callable[[], Any]]:
     state = TrainState(weights, make_optimizer(config).init(weights))
     update = Devices(1).compile_step(make_step(task, lambda sums: sums))
     options = SearchOptions(5, 1, 0.0, 0.0, 0.0, LENGTH)
-    search = jit(lambda w, ids: programs.search(task.model(w), ids, options, SEARCHED))
+    search = jit(lambda w, ids: programs.search(task.model(w), (ids, None), options, SEARCHED))
 
     def train() -> Any:
         nonlocal state

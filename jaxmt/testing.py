@@ -15,10 +15,10 @@ from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
 from jaxmt.nn.recurrent.cells import Cell
 from jaxmt.system.errors import InputError
+from jaxmt.system.weights import by_name
 from jaxmt.tasks import scoring
 from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.costs import by_name
 from jaxmt.tasks.network import Network
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import network_of, task_of

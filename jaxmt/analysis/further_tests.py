@@ -1,4 +1,4 @@
-"""The table of the test sets that data.tests names."""
+"""The table of the test sets of data.tests and data.test_longer."""
 
 from collections.abc import Mapping
 from typing import Any

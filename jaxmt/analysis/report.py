@@ -10,6 +10,7 @@ from jaxmt.analysis import caveats, factors, findings, pairs, searches
 from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.analysis.results import Results, RowResults
 from jaxmt.config.merging import Settings
+from jaxmt.config.parts import ENDING
 from jaxmt.config.settings import DATA_PATHS, FURTHER_SCORES, TEST_PREFIX, listed, portable
 from jaxmt.metrics import convergence
 from jaxmt.metrics.applications import as_cost
@@ -134,7 +135,7 @@ def build_report(
 def _differing_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> set[str]:
     """Data counts as different if its content is, wherever the files were."""
     ignored = {*FREE_KEYS, *DATA_PATHS}
-    if all(x.config["train.steps"] and x.config["train.schedule"] != "linear" for x in rows):
+    if all(x.config["train.steps"] and x.config["train.schedule"] not in ENDING for x in rows):
         ignored.add("train.epochs")
     items = {item for row in rows for item in row.config.items() if item[0] not in ignored}
     items |= {(f"data.{split}", str(sha)) for e in entries for split, sha in e["sha256"].items()}
@@ -196,6 +197,7 @@ def _entry(own: RowResults) -> Entry:
         "tokens_per_word": mean("tokens_per_word"),
         "sentences_per_second": mean("sentences_per_second"),
         "parameters": first.get("parameters"),
+        **{key: first[key] for key in ["trained_parameters"] if key in first},
         **_figures(row, results, "test"),
         "dev": _figures(row, results, "dev"),
         "by_frequency": _by_frequency(results, "test" if "test" in scored else "dev"),

@@ -59,6 +59,7 @@ def costs(report: Report) -> Table:
     columns = {
         "Row": [row["name"] for row in rows],
         "Parameters": [f"{row['parameters']:,}" if row["parameters"] else NOTHING for row in rows],
+        "Trained": [number(row.get("trained_parameters"), ",") for row in rows],
         "Epochs": [number(row["epochs"], ".3g") for row in rows],
         "Minutes": [number(row["seconds"] and row["seconds"] / 60, ".1f") for row in rows],
         "Tokens a second": [number(row["tokens_per_second"], ",.0f") for row in rows],

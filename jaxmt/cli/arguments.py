@@ -80,6 +80,15 @@ def _parser() -> argparse.ArgumentParser:
     translate.add_argument(
         "--split-sentences", action="store_true", help="translate a line's sentences one by one"
     )
+    add = translate.add_argument
+    add("--prefix", type=Path, metavar="FILE", help="for each line, what its output begins with")
+    add("--min-length", type=int, metavar="N", help="the least words or pieces of an output")
+    add("--no-repeat-ngram", type=int, metavar="N", help="let no N of them in a row come twice")
+    add(
+        "--mbr",
+        choices=SETTINGS["decode.mbr"].choices,
+        help="of these candidates, take the one with the best chrF against the others",
+    )
 
     sample = _add(commands, "sample", "draw translations, or the rest of a line, at random")
     _writing_options(sample)
@@ -198,7 +207,9 @@ def _inspect_commands(commands: Any) -> None:
     add("--side", choices=("source", "target"), default="source")
     add("--count", type=int, default=10)
 
-    export = _add(commands, "export", "write a small folder for inference, by jaxmt or CTranslate2")
+    export = _add(
+        commands, "export", "write a small folder for inference, by jaxmt or another library"
+    )
     _run_options(export, batches=False)
     average = _add(commands, "average", "export the mean of several checkpoints")
     average.add_argument("run", metavar="RUN", type=Path, help="a run folder")
@@ -211,7 +222,7 @@ def _inspect_commands(commands: Any) -> None:
             "--format",
             choices=EXPORT_FORMATS,
             default="jaxmt",
-            help="ctranslate2 is for serving a translation Transformer (default: jaxmt)",
+            help="ctranslate2 serves a Transformer; transformers takes a pretrained one back",
         )
 
 

@@ -18,7 +18,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.tasks.load import check_command, task_at
 from jaxmt.text import links, nbest
 from jaxmt.text.compression import STREAM
-from jaxmt.text.lines import LongLine
+from jaxmt.text.lines import LongLine, Text, read_parallel
 
 if TYPE_CHECKING:
     from jaxmt.inference.results import Hypothesis
@@ -36,7 +36,9 @@ def translate(arguments: Namespace) -> int:
     if arguments.nbest > 1 and arguments.format == "text":
         raise InputError("--format=text has one line per input line; --nbest needs --format=jsonl")
 
-    def search(translator: "Translator", block: list[str], _: int) -> Lists:
+    lines, prefixes = _with_prefixes(arguments) if arguments.prefix else (None, None)
+
+    def search(translator: "Translator", block: list[str], first: int) -> Lists:
         return translator.nbest(
             block,
             arguments.nbest,
@@ -46,10 +48,24 @@ def translate(arguments: Namespace) -> int:
             coverage_penalty=arguments.coverage_penalty,
             batch_size=arguments.batch_size,
             split_sentences=arguments.split_sentences,
+            prefixes=None if prefixes is None else prefixes[first : first + len(block)],
+            min_length=arguments.min_length,
+            no_repeat_ngram=arguments.no_repeat_ngram,
+            mbr=arguments.mbr,
         )
 
     form = arguments.format or ("jsonl" if arguments.nbest > 1 else "text")
-    return _stream(arguments, search, form, BLOCK)
+    return _stream(arguments, search, form, BLOCK, lines)
+
+
+def _with_prefixes(arguments: Namespace) -> tuple[list[str], list[str]]:
+    """The input, and a prefix for each of its lines."""
+    paths = arguments.input or STREAM, arguments.prefix
+    if paths == (STREAM, STREAM):
+        raise InputError("only one input can be standard input")
+    lines, prefixes = columns = [list(reading(path)) for path in paths]
+    read_parallel([Text(Text.file(x).origin, own) for x, own in zip(paths, columns, strict=True)])
+    return lines, (prefixes + [""] * len(lines))[: len(lines)]
 
 
 def sample(arguments: Namespace) -> int:
@@ -66,7 +82,8 @@ def sample(arguments: Namespace) -> int:
         return translator.sample(block, arguments.count, first_line=first, **options)
 
     size = max(1, BLOCK // max(1, arguments.count))
-    return _stream(arguments, draw, arguments.format or "text", size, arguments.prompt)
+    given = None if arguments.prompt is None else [arguments.prompt]
+    return _stream(arguments, draw, arguments.format or "text", size, given)
 
 
 def _stream(
@@ -74,14 +91,14 @@ def _stream(
     decode: Callable[["Translator", list[str], int], Lists],
     form: str,
     size: int,
-    prompt: str | None = None,
+    given: list[str] | None = None,
 ) -> int:
     """Decodes the input a block at a time or, at a terminal, as each line is typed."""
-    with writing(arguments.output) as output:
-        lines = reading(arguments.input) if prompt is None else iter([prompt])
+    with writing(arguments.output, getattr(arguments, "prefix", None)) as output:
+        lines = reading(arguments.input) if given is None else iter(given)
         translator = _load(arguments)
         decode(translator, [], 0)  # refuses bad options before any input is waited for
-        if prompt is None and arguments.input in (None, STREAM) and sys.stdin.isatty():
+        if given is None and arguments.input in (None, STREAM) and sys.stdin.isatty():
             size = 1
             log.info("Type a sentence a line. Ctrl-D ends.")
         for first in itertools.count(0, size):

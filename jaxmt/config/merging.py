@@ -107,7 +107,7 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
         raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
     if key in PATHS or key == "model.pretrained" and _is_folder(value):
         return with_paths(key, os.fspath(value), functools.partial(_absolute, key))
-    return "general" if (key, value) == ("model.attention.score", "mult") else value
+    return "general" if (key, value) == ("model.attention.score", "mult") else os.fspath(value)
 
 
 def _absolute(key: str, path: str) -> str:
@@ -126,7 +126,8 @@ def _plugin(value: Any) -> str:
 
 
 def _is_folder(name: Any) -> bool:
-    return os.path.isdir(os.path.expanduser(name))
+    """One that is gone is still known by its form, which no name on the Hub has."""
+    return os.fspath(name).startswith(("/", ".", "~")) or os.path.isdir(name)
 
 
 def _number(key: str, value: Any, kind: type, setting: Setting) -> Any:

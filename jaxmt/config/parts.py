@@ -22,7 +22,7 @@ class Door(NamedTuple):
 
     kind: str
     offers: str = ""  # arguments that the part gets by naming them, besides `options`
-    methods: str = ""
+    methods: str = ""  # "a|b" is either
     inputs: int = 0  # arguments that come first, by position
     reads: str = ""
     ignores: str = ""
@@ -49,8 +49,11 @@ _ATTENDING += _within("decode", "replace_unk alignment coverage_penalty")
 _LSTM = _within("model", "cap_input_gate clip_state clip_state_gradient")
 _LINKS = "model.residual model.layer_norm "
 _SIZE, _LAYERS = "model.encoder_size ", "model.encoder_layers "
-_TRANSFORMER = "model.transformer.* -model.transformer.context -model.transformer.memory "
-_ABSOLUTE = "model.transformer.context decode.stride"
+_TRANSFORMER = "model.transformer.* "
+_TRANSFORMER += _within(
+    "-model.transformer", "context memory slots rotary_base buckets max_distance"
+)
+_WINDOWED = "model.transformer.context decode.stride "
 _SPELLING = _within("model.characters", "vocab_size max_length embed_size")
 _LETTER_LSTM = _SPELLING + "model.characters.hidden_size model.characters.num_layers "
 _MOMENTS = "train.adam_beta2 train.adam_epsilon"
@@ -194,15 +197,31 @@ SLOTS: dict[str, Slot] = {
     "model.transformer.normalizer": _NORMALIZER,
     "model.transformer.positions": Slot(
         {
-            "sinusoids": Part(reads=_ABSOLUTE),
-            "learned": Part(reads=_ABSOLUTE),
-            "relative": Part(reads="model.transformer.memory"),
+            "sinusoids": Part("transformer.positions:Sinusoids", _WINDOWED),
+            "learned": Part("transformer.positions:Learned", _WINDOWED + "model.transformer.slots"),
+            "relative": Part(
+                reads="model.transformer.memory", ignores="model.transformer.sliding_window"
+            ),
+            "split_sinusoids": Part("transformer.positions:SplitSinusoids", _WINDOWED),
+            "rotary": Part(
+                "transformer.positions:Rotary", _WINDOWED + "model.transformer.rotary_base"
+            ),
+            "alibi": Part("transformer.positions:Alibi", _WINDOWED),
+            "buckets": Part(
+                "transformer.positions:Buckets",
+                _WINDOWED + _within("model.transformer", "buckets max_distance"),
+            ),
+            "none": Part(reads=_WINDOWED),
         },
-        Door("positions", "size rngs", "__call__", reads=_ABSOLUTE),
+        Door("positions", "size rngs", "__call__|rotate_heads|attention_bias", reads=_WINDOWED),
+    ),
+    "model.transformer.norm": _named("layer", "rms"),
+    "model.transformer.activation": _named(
+        "relu", "gelu", "exact_gelu", "swish", "swiglu", "geglu"
     ),
     "model.output": Slot(
         {
-            "softmax": Part(),
+            "softmax": Part(reads="model.output_bias"),
             "hierarchical": Part(reads="model.tree.kind"),
             "class": Part(reads="model.hops"),
             "pointer": Part(),
@@ -241,6 +260,9 @@ SLOTS: dict[str, Slot] = {
             "sgd": Part("optimizers:sgd"),
             "adadelta": Part("optimizers:adadelta"),
             "rmsprop": Part("optimizers:rmsprop", _MOMENTS),
+            "adamw": Part("optimizers:adamw", _MOMENTS),
+            "adafactor": Part("optimizers:adafactor"),
+            "muon": Part("optimizers:muon", _MOMENTS),
         },
         Door("optimizer", "learning_rate"),
     ),
@@ -253,6 +275,17 @@ SLOTS: dict[str, Slot] = {
             ),
             "inverse_sqrt": Part(),
             "plateau": Part(reads="train.decay_factor train.decay_patience"),
+            "cosine": Part(reads="train.extra_epochs"),
+        }
+    ),
+    "decode.mbr": Slot(
+        {
+            "none": Part(),
+            "samples": Part(
+                reads="decode.mbr_samples decode.mbr_epsilon",
+                ignores="decode.beam_size decode.*_penalty",
+            ),
+            "beam": Part(),
         }
     ),
     "decode.metric": _named(
@@ -261,16 +294,26 @@ SLOTS: dict[str, Slot] = {
     ),
 }
 
+# These schedules reach zero at the end of train.epochs.
+ENDING = "linear", "cosine"
+# These optimizers shrink the weights themselves, where the others get an L2 term in the gradient.
+DECOUPLED = "adamw", "adafactor", "muon"
+# What a pretrained model decides. A Transformer's other settings suit the same weights.
+OF_PRETRAINED = _within("model", "hidden_size embed_size num_layers encoder_size encoder_layers")
+OF_PRETRAINED += _within("model", "tie_embeddings output_bias transformer.*")
+OF_PRETRAINED += _within(
+    "-model.transformer", "score normalizer attention_dropout activation_dropout sliding_window"
+)
+
 # These settings act as a part does whenever they are not empty, zero or false.
 SWITCHES = {
     "data.source_codes": Part(ignores="data.merges data.joint"),
     "model.grid.read_rows": Part(reads="model.encoder_cell"),
     "model.pretrained": Part(
         reads="decode.stride",
-        ignores="data.vocab_size data.min_count "
-        + _within("model", "hidden_size embed_size num_layers tie_embeddings init transformer.*")
-        + "-model.transformer.score -model.transformer.normalizer",
+        ignores="data.*vocab_size data.min_count model.init " + OF_PRETRAINED,
     ),
+    "train.lora.rank": Part(reads="train.lora.alpha train.lora.targets"),
     "train.batch_tokens": Part(ignores="train.batch_size"),
     "decode.learn_dictionary": Part(reads="decode.dictionary_min_count"),
 }

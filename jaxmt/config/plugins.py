@@ -148,7 +148,8 @@ def check(config: Settings, keys: Iterable[str] | None = None) -> None:
         *others, path = files
         if hidden := [x for x in others if files[x].code not in files[path].code]:
             _warn_once(f"{hidden[0]} and {path} both define {name}; the second is used")
-        if lacking := [x for x in door.methods.split() if not _has(part, x)]:
+        needs = (x.split("|") for x in door.methods.split())
+        if lacking := [" or ".join(own) for own in needs if not any(_has(part, x) for x in own)]:
             base = {"cell": "Cell", "task": "PluginTask"}.get(door.kind)
             advice = f"it has no {lacking[0]}" + (f"; derive it from jaxmt.{base}" if base else "")
             raise InputError(f"{name} in {path} is not a {door.kind}: {advice}")

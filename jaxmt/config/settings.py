@@ -17,7 +17,7 @@ MAX_BEAM_SIZE = 1000
 OPTIONS = "options"  # the section for the settings that a config file declares itself
 BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "auto")
 FURTHER_SCORES = ("chrf", "chrf++", "ter")
-EXPORT_FORMATS = ("jaxmt", "ctranslate2")
+EXPORT_FORMATS = ("jaxmt", "ctranslate2", "transformers")
 TEST_PREFIX = "test."  # before a name in data.tests, makes the name of its split
 
 
@@ -60,6 +60,7 @@ SETTINGS: dict[str, Setting] = {
     "data.dev": Setting(""),
     "data.test": Setting(""),
     "data.tests": _list_of(r"[A-Za-z0-9_-]+=[^:]+", "like news=data/news:medical=med.tsv"),
+    "data.test_longer": Setting(0, least=0, most=100_000),
     "data.holdout": Setting(0, least=0, most=100_000),
     "data.mix": _list_of("[^:]+", "paths with colons between them"),
     "data.weights": _list_of(r"[0-9]*\.?[0-9]+", "a number for each corpus, like 2:1"),
@@ -87,6 +88,9 @@ SETTINGS: dict[str, Setting] = {
     "data.image.crop": Setting(False),
     "data.source_lang": Setting("en"),
     "data.target_lang": Setting("de"),
+    "data.source_prefix": Setting(
+        "", form=(r"[^\r\n]{0,1000}", "at most 1,000 characters, on one line")
+    ),
     "data.split_hyphens": Setting(False),
     "data.case": _one_of("keep", "lower", "truecase"),
     "data.detokenize": _one_of("none", "treebank"),
@@ -122,7 +126,8 @@ SETTINGS: dict[str, Setting] = {
     "model.weight_dropout": Setting(0.0, least=0, below=1),
     "model.weight_noise": Setting(0.0, least=0),
     "model.variational": Setting(False),
-    "model.tie_embeddings": _one_of("none", "target", "all"),
+    "model.tie_embeddings": _one_of("none", "target", "all", "inputs"),
+    "model.output_bias": Setting(True),
     "model.cap_input_gate": Setting(False),
     "model.clip_state": Setting(0.0, least=0),
     "model.clip_state_gradient": Setting(0.0, least=0),
@@ -147,7 +152,19 @@ SETTINGS: dict[str, Setting] = {
     "model.transformer.heads": Setting(4, least=1),
     "model.transformer.feedforward_size": Setting(0, least=0),
     "model.transformer.pre_norm": Setting(False),
-    "model.transformer.activation": _one_of("relu", "gelu"),
+    "model.transformer.key_value_heads": Setting(0, least=0),
+    "model.transformer.head_size": Setting(0, least=0),
+    "model.transformer.query_key_norm": Setting(False),
+    "model.transformer.scale": Setting(True),
+    "model.transformer.embedding_scale": _one_of("input", "output", "none"),
+    "model.transformer.feedforward_bias": Setting(True),
+    "model.transformer.attention_dropout": Setting(0.0, least=0, below=1),
+    "model.transformer.activation_dropout": Setting(0.0, least=0, below=1),
+    "model.transformer.sliding_window": Setting(0, least=0, most=10**9),
+    "model.transformer.slots": Setting(256, least=1),
+    "model.transformer.rotary_base": Setting(10_000.0, above=1),
+    "model.transformer.buckets": Setting(32, least=4, most=10_000),
+    "model.transformer.max_distance": Setting(128, least=3, most=100_000),
     "model.transformer.bias": Setting(False),
     "model.transformer.norm_epsilon": Setting(1e-6, above=0),
     "model.transformer.context": Setting(0, least=0),
@@ -179,6 +196,12 @@ SETTINGS: dict[str, Setting] = {
     "train.clip_norm": Setting(5.0, least=0),
     "train.skip_non_finite": Setting(0, least=0),
     "train.weight_decay": Setting(0.0, least=0),
+    "train.freeze": _list_of("-?[^:-][^:]*", "patterns with colons between them, like encoder.*"),
+    "train.lora.rank": Setting(0, least=0, most=4096),
+    "train.lora.alpha": Setting(16.0, above=0),
+    "train.lora.targets": Setting(
+        "*.query:*.value", form=("[^:]+(:[^:]+)*", "patterns with colons between them")
+    ),
     "train.average_after": Setting(0.0, least=0),
     "train.normalize": _one_of("tokens", "sentences"),
     "train.label_smoothing": Setting(0.0, least=0, below=1),
@@ -213,6 +236,10 @@ SETTINGS: dict[str, Setting] = {
     "decode.coverage_penalty": Setting(0.0, least=0),
     "decode.max_length_ratio": Setting(2.0, least=0, most=10),
     "decode.max_length_extra": Setting(10, least=1, most=1000),
+    "decode.min_length": Setting(0, least=0, most=1000),
+    "decode.no_repeat_ngram": Setting(0, least=0, most=20),
+    "decode.mbr_samples": Setting(32, least=2, most=MAX_BEAM_SIZE),
+    "decode.mbr_epsilon": Setting(0.02, least=0, below=1),
     "decode.replace_unk": Setting(False),
     "decode.dictionary": Setting(""),
     "decode.learn_dictionary": Setting(False),

@@ -57,10 +57,8 @@ class EncodedPairs:
     def resegmented(self, index: int, chance: random.Random, rate: float) -> list[list[int]]:
         """A pair's ids, with each word cut at random."""
         line = self._lines[index : index + 1]
-        return [
-            side.tokenizer.sampled(side.text(side.side.take(line)[0]), chance, rate)
-            for side in (self._source, self._target)
-        ]
+        each = ((x.tokenizer, x.text(x.side.take(line)[0])) for x in (self._source, self._target))
+        return [own.in_frame(own.sampled(text, chance, rate)) for own, text in each]
 
     def sample(self, limit: int = SAMPLE) -> np.ndarray:
         """The indices of at most that many pairs."""
@@ -100,7 +98,7 @@ class _Encoded:
     def __init__(self, side: Side, tokenizer: WordTokenizer) -> None:
         self.side, self.tokenizer, self.words = side, tokenizer, side.words()
         self._table = None
-        if type(tokenizer) is WordTokenizer:
+        if type(tokenizer) is WordTokenizer and not tokenizer.prefix:
             self._table = np.array([tokenizer.ids(self.words, x) for x in (False, True)], np.int32)
 
     def lengths(self) -> np.ndarray:
@@ -108,12 +106,13 @@ class _Encoded:
             return np.array(
                 [len(self.take(x)[0]) for x in np.arange(len(self.side.lengths))[:, None]]
             )
+        frame = sum(map(len, self.tokenizer.frame))
         if not isinstance(self.tokenizer, PieceTokenizer):
-            return self.side.lengths * self.tokenizer.ids_per_unit
+            return self.side.lengths * self.tokenizer.ids_per_unit + frame
         within = np.array([len(self.tokenizer.word_ids(word)) for word in self.words])
         firsts, (starters,) = within.copy(), self.side.counts(self.side.lengths > 0, True).nonzero()
         firsts[starters] = [len(self.tokenizer.word_ids(self.words[x], True)) for x in starters]
-        return self.side.sums(within, firsts)
+        return self.side.sums(within, firsts) + frame
 
     def take(self, lines: np.ndarray) -> list[np.ndarray]:
         taken, table = self.side.take(lines), self._table

@@ -1,7 +1,16 @@
 """jaxmt's own optimizers. Like a user's, each takes the rate and gives a whole Optax optimizer."""
 
+from typing import Any
+
+import jax
 import optax
 from optax import GradientTransformation as Optimizer
+
+from jaxmt.system.weights import dotted
+
+# The root mean square of Muon's updates. It is about Adam's, so one rate suits both (Liu et al.
+# 2025).
+MUON_RMS = 0.2
 
 
 def adam(learning_rate: float, adam_beta2: float, adam_epsilon: float) -> Optimizer:
@@ -20,3 +29,37 @@ def rmsprop(learning_rate: float, adam_beta2: float, adam_epsilon: float) -> Opt
     """Adam with no momentum."""
     scale = optax.scale_by_rms(adam_beta2, adam_epsilon, eps_in_sqrt=False, bias_correction=True)
     return optax.chain(scale, optax.sgd(learning_rate))
+
+
+def adamw(
+    learning_rate: float, adam_beta2: float, adam_epsilon: float, weight_decay: float
+) -> Optimizer:
+    return optax.adamw(
+        learning_rate, b2=adam_beta2, eps=adam_epsilon, weight_decay=weight_decay, mask=_matrices
+    )
+
+
+def adafactor(learning_rate: float, weight_decay: float) -> Optimizer:
+    """The rate is relative to the root mean square of each array of weights."""
+    decay = learning_rate * weight_decay
+    return optax.adafactor(learning_rate, weight_decay_rate=decay, weight_decay_mask=_matrices)
+
+
+def muon(
+    learning_rate: float, adam_beta2: float, adam_epsilon: float, weight_decay: float
+) -> Optimizer:
+    """For the hidden layers' matrices. Embeddings, the output layer and all else get AdamW."""
+
+    def kind(path: Any, x: Any) -> str:
+        name = dotted(path)
+        is_hidden = x.ndim == 2 and "kernel" in name.split(".") and not name.startswith("output.")
+        return "muon" if is_hidden else "adamw"
+
+    own = optax.contrib.muon(learning_rate, weight_decay=weight_decay, consistent_rms=MUON_RMS)
+    both = {"muon": own, "adamw": adamw(learning_rate, adam_beta2, adam_epsilon, weight_decay)}
+    return optax.partition(both, lambda weights: jax.tree.map_with_path(kind, weights))
+
+
+def _matrices(weights: Any) -> Any:
+    """Biases and norms do not decay."""
+    return jax.tree.map(lambda x: x.ndim > 1, weights)

@@ -15,6 +15,7 @@ from jaxmt.runs import checksums
 from jaxmt.runs.stored_arrays import StoredArray, open_arrays
 from jaxmt.system import files, hosts
 from jaxmt.system.errors import InputError
+from jaxmt.system.weights import as_tree, by_name
 
 # Orbax numbers its operations process-wide, and two that overlap take each other's signals.
 _ORBAX = threading.Lock()
@@ -196,15 +197,12 @@ class Checkpoints:
 
     def _restore_weights(self, step: int, like: Any) -> Any:
         """Without Orbax, which takes longer to import than they take to read."""
-        import jax
-
-        leaves, structure = jax.tree.flatten_with_path(like)
-        wanted = {jax.tree_util.keystr(p, simple=True, separator="."): x.shape for p, x in leaves}
+        wanted = {name: x.shape for name, x in by_name(like).items()}
         stored = self.weights(step)
         if wanted != {name: array.shape for name, array in stored.items()}:
             path = self._weights_path(step)
             raise InputError(f"{path} does not fit the run's config.json and tokenizers")
-        return jax.tree.unflatten(structure, [stored[name].read() for name in wanted])
+        return as_tree({name: array.read() for name, array in stored.items()}, like)
 
     def _weights_path(self, step: int) -> Path:
         return self.path / str(step) / "weights"

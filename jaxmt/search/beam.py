@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.outputs.groups import Grouper, Groups, grouped
+from jaxmt.search.constraints import UNCONSTRAINED, Constraints
 from jaxmt.search.selection import best
 
 # (context, state, last tokens) -> new state, log-probabilities [rows, vocab], and attention
@@ -73,6 +74,7 @@ def beam_search(
     bos: int,
     eos: int,
     banned: Sequence[int] = (),
+    constraints: Constraints = UNCONSTRAINED,
     length_penalty: float = 0.0,
     coverage_penalty: float = 0.0,
 ) -> Hypotheses:
@@ -97,7 +99,20 @@ def beam_search(
     def pick(tree: Any, chosen: Array) -> Any:
         return jax.tree.map(lambda x: x[rows, chosen], tree)
 
-    def extend(search: _Search, scratch: Any, context: Any, mask: Array, limits: Array) -> tuple:
+    def choose(search: _Search, groups: Groups, limits: Array, prefixes: Array | None) -> tuple:
+        own, so_far = constraints._replace(prefixes=prefixes), search.live.log_probs
+        forced = own.forced(search.step, limits, eos)
+        if prefixes is None:
+            log_probs = groups.of(eos).reshape(so_far.shape)
+        else:
+            each = jax.vmap(groups.of)(jnp.maximum(forced, 0)).reshape(count, *so_far.shape)
+            log_probs = each[rows[:, 0], rows[:, 0]]
+        blocked = own.blocked(search.live.tokens, search.step, eos)
+        return best(so_far, groups, forced, log_probs, banned, blocked)
+
+    def extend(
+        search: _Search, scratch: Any, context: Any, mask: Array, limits: Array, prefixes: Any
+    ) -> tuple:
         step, live, coverage = search.step[:, None], search.live, search.coverage
         scratch, state, groups, attention = stepper(context, scratch, search.state, search.last)
         if attention is not None:
@@ -105,7 +120,7 @@ def beam_search(
             live = live._replace(peaks=_put(live.peaks, step, peak))
             coverage += attention if coverage_penalty else 0
 
-        totals, parents, words = best(live.log_probs, groups, search.step >= limits, eos, banned)
+        totals, parents, words = choose(search, groups, limits, prefixes)
         live, coverage, state = pick((live, coverage, state), parents)
 
         scores = totals / normaliser(step + 1)
@@ -154,7 +169,7 @@ def beam_search(
         free = ~search.going
         sentences = jnp.where(free, _take(queue, taken + jnp.cumsum(free) - 1), sentences)
         search = jax.tree.map(lambda new, old: _where(free, new, old), begin(sentences), search)
-        fixed = _take((context, source_mask, max_lengths), sentences)
+        fixed = _take((context, source_mask, max_lengths, constraints.prefixes), sentences)
         search, scratch = jax.lax.while_loop(
             lambda both: jnp.all(both[0].going | (sentences == batch)),
             lambda both: extend(*both, *fixed),

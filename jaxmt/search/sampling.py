@@ -9,14 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from jaxmt.search.beam import Hypotheses, Stepper, empty
+from jaxmt.search.constraints import UNCONSTRAINED, Constraints
 from jaxmt.search.selection import allowed
 
 Logits = Float[Array, "... vocab"]
 
 
-def narrowed(log_probs: Logits, temperature: float, top_k: int, top_p: float) -> Logits:
+def narrowed(
+    log_probs: Logits, temperature: float, top_k: int, top_p: float, epsilon: float = 0.0
+) -> Logits:
     """Apply the temperature, then keep the `top_k` likeliest words (all if 0), then the fewest that
-    hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last are kept too."""
+    hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last are kept too.
+    Of those, any with less probability than `epsilon` go, but for the best (Hewitt et al. 2022)."""
     logits = log_probs / temperature
     if 0 < top_k < logits.shape[-1]:
         logits = jnp.where(logits >= jax.lax.top_k(logits, top_k)[0][..., -1:], logits, -jnp.inf)
@@ -26,6 +30,10 @@ def narrowed(log_probs: Logits, temperature: float, top_k: int, top_p: float) ->
         needed = jnp.cumsum(shares, axis=-1) - shares < top_p
         least = ranked.min(axis=-1, keepdims=True, where=needed, initial=jnp.inf)
         logits = jnp.where(logits >= least, logits, -jnp.inf)
+    if epsilon:
+        shares = jax.nn.softmax(logits)
+        least = jnp.minimum(epsilon, shares.max(axis=-1, keepdims=True))
+        logits = jnp.where(shares >= least, logits, -jnp.inf)
     return logits
 
 
@@ -46,9 +54,11 @@ def sample(
     bos: int,
     eos: int,
     banned: Sequence[int] = (),
+    constraints: Constraints = UNCONSTRAINED,
     temperature: float = 1.0,
     top_k: int = 0,
     top_p: float = 1.0,
+    epsilon: float = 0.0,
 ) -> Hypotheses:
     """Sample one output per row, determined by that row's key alone. Its score and log-probability
     are the model's own, before temperature, top-k and top-p."""
@@ -57,10 +67,13 @@ def sample(
     def extend(carry: tuple) -> tuple:
         step, going, state, last, drawn = carry
         state, log_probs, attention = stepper(context, state, last)
-        log_probs = allowed(log_probs, step >= max_lengths, eos, banned)
+        steps = jnp.full(len(keys), step)
+        forced = constraints.forced(steps, max_lengths, eos)
+        blocked = constraints.blocked(drawn.tokens, steps, eos)
+        log_probs = allowed(log_probs, forced, banned, None if blocked is None else blocked[:, 0])
         own = jax.vmap(jax.random.fold_in, (0, None))(keys, step)
         words = jax.vmap(jax.random.categorical)(
-            own, narrowed(log_probs, temperature, top_k, top_p)
+            own, narrowed(log_probs, temperature, top_k, top_p, epsilon)
         )
         peak = 0 if attention is None else jnp.where(source_mask, attention, -1.0).argmax(axis=-1)
         total = drawn.log_probs + jnp.where(going, log_probs[rows, words], 0.0)[:, None]

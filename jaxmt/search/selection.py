@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxmt.nn.outputs.groups import Groups
+from jaxmt.search.constraints import NO_WORD
 
-# A hypothesis must end at the length limit even if the model gives the end marker no chance.
-MIN_END_LOG_PROB = -100.0
+# A forced word, such as the end marker at the length limit, comes even if the model gives it no
+# chance.
+MIN_FORCED_LOG_PROB = -100.0
 
 
 class Candidates(NamedTuple):
@@ -19,20 +21,28 @@ class Candidates(NamedTuple):
     words: Int[Array, "batch beam"]
 
 
-def allowed(log_probs: Array, must_end: Array, eos: int, banned: Sequence[int]) -> Array:
-    """[batch, vocab], with -inf for the words that may not come next."""
-    words = jnp.arange(log_probs.shape[-1])
+def allowed(
+    log_probs: Float[Array, "batch vocab"],
+    forced: Int[Array, " batch"],
+    banned: Sequence[int],
+    blocked: Int[Array, "batch some"] | None = None,
+) -> Float[Array, "batch vocab"]:
+    """With -inf for the words that may not come next."""
+    words, rows = jnp.arange(log_probs.shape[-1]), jnp.arange(len(log_probs))[:, None]
     free = jnp.where(_among(words, banned), -jnp.inf, log_probs)
-    forced = jnp.where(words == eos, jnp.maximum(log_probs, MIN_END_LOG_PROB), -jnp.inf)
-    return jnp.where(must_end[:, None], forced, free)
+    if blocked is not None:
+        free = free.at[rows, blocked].set(-jnp.inf, mode="drop", wrap_negative_indices=False)
+    floored, forced = jnp.maximum(log_probs, MIN_FORCED_LOG_PROB), forced[:, None]
+    return jnp.where(forced == NO_WORD, free, jnp.where(words == forced, floored, -jnp.inf))
 
 
 def best(
     so_far: Float[Array, "batch beam"],
     groups: Groups,
-    must_end: Bool[Array, " batch"],
-    eos: int,
+    forced: Int[Array, " batch"],
+    forced_log_probs: Float[Array, "batch beam"],
     banned: Sequence[int],
+    blocked: Int[Array, "batch beam some"] | None = None,
 ) -> Candidates:
     """The `beam` greatest sums of a prefix's log-probability and an `allowed` word's.
 
@@ -42,9 +52,9 @@ def best(
     """
     batch, beam = so_far.shape
     rows, count = jnp.arange(batch)[:, None], groups.bounds.shape[1]
-    live, ends = so_far > -jnp.inf, groups.of(eos).reshape(batch, beam)
+    live, is_forced = so_far > -jnp.inf, (forced != NO_WORD)[:, None]
     bounds = so_far[:, :, None] + groups.bounds.reshape(batch, beam, count)
-    bounds = jnp.where((live & ~must_end[:, None])[..., None], bounds, -jnp.inf).reshape(batch, -1)
+    bounds = jnp.where((live & ~is_forced)[..., None], bounds, -jnp.inf).reshape(batch, -1)
 
     def look_further(carry: tuple[Candidates, Array, Array]) -> tuple[Candidates, Array, Array]:
         found, unseen, broken = carry
@@ -52,6 +62,8 @@ def best(
         parents, group = jnp.divmod(places, count)
         log_probs, words = groups.look(rows * beam + parents, group)
         is_new = (bound > -jnp.inf)[..., None] & ~_among(words, banned)
+        if blocked is not None:
+            is_new &= (words[..., None] != blocked[rows, parents, None]).all(axis=-1)
         totals = jnp.where(is_new, so_far[rows, parents, None] + log_probs, -jnp.inf)
         new = Candidates(totals, jnp.broadcast_to(parents[..., None], words.shape), words)
         pool = jax.tree.map(lambda old, x: jnp.hstack([old, x.reshape(batch, -1)]), found, new)
@@ -62,13 +74,14 @@ def best(
         found, unseen, broken = carry
         return jnp.any(~broken & (unseen.max(axis=1) > found.totals[:, -1]))
 
-    forced = Candidates(
-        jnp.where(must_end[:, None] & live, so_far + jnp.maximum(ends, MIN_END_LOG_PROB), -jnp.inf),
+    floored = jnp.maximum(forced_log_probs, MIN_FORCED_LOG_PROB)
+    first = Candidates(
+        jnp.where(is_forced & live, so_far + floored, -jnp.inf),
         jnp.broadcast_to(jnp.arange(beam), so_far.shape),
-        jnp.full(so_far.shape, eos, jnp.int32),
+        jnp.broadcast_to(jnp.maximum(forced, 0)[:, None], so_far.shape),
     )
-    broken = jnp.isnan(bounds).any(axis=1) | (live & jnp.isnan(ends)).any(axis=1)
-    found, _, broken = jax.lax.while_loop(may_improve, look_further, (forced, bounds, broken))
+    broken = jnp.isnan(bounds).any(axis=1) | (live & jnp.isnan(forced_log_probs)).any(axis=1)
+    found, _, broken = jax.lax.while_loop(may_improve, look_further, (first, bounds, broken))
     return found._replace(totals=jnp.where(broken[:, None], jnp.nan, found.totals))
 
 

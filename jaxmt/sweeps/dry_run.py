@@ -30,7 +30,7 @@ COSTLESS = frozenset(
     matching(
         "model.*dropout model.weight_noise model.init model.init_range train.learning_rate "
         "train.adam_* train.schedule train.warmup_steps train.decay_* train.clip_norm "
-        "train.weight_decay train.label_smoothing train.patience"
+        "train.weight_decay train.label_smoothing train.patience train.lora.alpha"
     )
 )
 

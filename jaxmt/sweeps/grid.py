@@ -21,6 +21,7 @@ from jaxmt.runs.sweep_folder import Row
 from jaxmt.sweeps.merge_rows import lead
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import effective, has_effect
+from jaxmt.tasks.architecture import shares_inputs
 from jaxmt.tasks.checks import resolve
 
 Grid = Mapping[str, Sequence[Any]]
@@ -164,7 +165,7 @@ def _check(row: Row, rows: Mapping[str, Row]) -> None:
         raise InputError(f"the row {row.name}: {error}") from None
 
     def reading(settings: Mapping[str, Any]) -> dict[str, Any]:
-        joint = {"model.tie_embeddings": settings["model.tie_embeddings"] == "all"}
+        joint = {"model.tie_embeddings": shares_inputs(settings["model.tie_embeddings"])}
         joint["model.speller"] = settings["model.speller"] != "none"
         return {key: value for key, value in settings.items() if key.startswith("data.")} | joint
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxmt.pretrained import gpt2
+from jaxmt.pretrained import models as pretrained
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import outcomes, slurm_options
 from jaxmt.sweeps.local import run_trials
@@ -59,7 +59,7 @@ class _Job:
         cancelled = SweepFolder(trials[0].run.path.parents[1]).cancel_path.exists
         files.refresh(trials[0].run.path)
         # Otherwise the Hub's client would ask for news of each file, on a node that may be offline.
-        if gpt2.is_fetched(trials[0].config, trials[0].run):
+        if pretrained.is_fetched(trials[0].config, trials[0].run):
             slot.environment["HF_HUB_OFFLINE"] = "1"
         try:
             run_trials([trials], [slot], cancelled)
@@ -107,7 +107,7 @@ def submit(
     )
     for trial in itertools.chain(*groups):
         if not trial.reuses:
-            gpt2.fetch(trial.config, trial.run)
+            pretrained.fetch(trial.config, trial.run)
     for start in range(0, len(groups), MAX_ARRAY):
         if folder.cancel_path.exists():
             raise signals.Stopped

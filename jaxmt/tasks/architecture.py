@@ -20,6 +20,26 @@ def memory_size(model: ConfigDict) -> int:
     return model.embed_size if model.encoder == "convolutional" else encoder_size(model)
 
 
+def head_size(model: ConfigDict, size: int) -> int:
+    """Of a Transformer's stack of that size."""
+    return model.transformer.head_size or size // model.transformer.heads
+
+
+def feedforward_size(model: ConfigDict, size: int) -> int:
+    """By default a gated block, with its three matrices, has as many weights as another."""
+    is_gated = model.transformer.activation in ("swiglu", "geglu")
+    return model.transformer.feedforward_size or (8 * size // 3 if is_gated else 4 * size)
+
+
+def shares_inputs(tie_embeddings: str) -> bool:
+    """Whether the source is read with the target's embeddings, and so with its vocabulary."""
+    return tie_embeddings in ("all", "inputs")
+
+
+def ties_output(model: ConfigDict) -> bool:
+    return model.tie_embeddings in ("target", "all")
+
+
 def letter_size(model: ConfigDict) -> int:
     """Of an LSTM over characters."""
     return model.characters.hidden_size or model.hidden_size
@@ -46,13 +66,28 @@ def is_mirrored(model: ConfigDict) -> bool:
 def conflict(model: ConfigDict) -> str | None:
     """Why this model cannot be built as asked."""
     size = f"model.{'encoder' if model.encoder_size else 'hidden'}_size"
-    heads = model.transformer.heads
     if model.encoder == "recurrent" and model.bidirectional and encoder_size(model) % 2:
         return f"model.bidirectional needs an even {size}: each direction takes half"
     if model.encoder == "convolutional" and model.convolution.width % 2 == 0:
         return "model.convolution.width must be odd: it reaches equally far to both sides"
-    if model.encoder == "transformer" and encoder_size(model) % heads:
-        return f"{size} must be a multiple of model.transformer.heads ({heads})"
-    if model.decoder == "transformer" and model.hidden_size % heads and not model.pretrained:
-        return f"model.hidden_size must be a multiple of model.transformer.heads ({heads})"
+    sizes = {size: encoder_size(model)} if model.encoder == "transformer" else {}
+    sizes |= {"model.hidden_size": model.hidden_size} if model.decoder == "transformer" else {}
+    return _of_transformer(model, sizes) if sizes and not model.pretrained else None
+
+
+def _of_transformer(model: ConfigDict, sizes: dict[str, int]) -> str | None:
+    own = model.transformer
+    for key, size in sizes.items():
+        if size % own.heads and not own.head_size:
+            return f"{key} must be a multiple of model.transformer.heads ({own.heads})"
+        if own.positions == "rotary" and head_size(model, size) % 2:
+            return f"rotary positions need heads of an even size, not {head_size(model, size)}"
+    if own.heads % (own.key_value_heads or 1):
+        return (
+            f"model.transformer.key_value_heads must divide model.transformer.heads ({own.heads})"
+        )
+    if own.positions == "buckets" and own.max_distance <= own.buckets // 2:
+        return "model.transformer.max_distance must be above half of model.transformer.buckets"
+    if own.embedding_scale == "output" and model.output != "softmax":
+        return "model.transformer.embedding_scale=output needs model.output=softmax"
     return None

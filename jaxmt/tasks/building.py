@@ -16,18 +16,29 @@ from jaxmt.nn.outputs.softmax import Output, Softmax, TiedSoftmax
 from jaxmt.nn.plugged import PluggedEncoder
 from jaxmt.nn.recurrent.cells import CellMaker, Limits
 from jaxmt.nn.recurrent.readouts import Readout
-from jaxmt.nn.transformer.stacks import Shape, Weighting
+from jaxmt.nn.transformer.shape import Shape, Weighting
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import architecture
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 
+def embedder(
+    model: ConfigDict, count: int, reader: str, rngs: nnx.Rngs, is_tied: bool = False
+) -> Embedder:
+    """`reader` is the encoder or decoder that it feeds."""
+    made = Embedder(count, model.embed_size, scaled=reader == "transformer" or is_tied, rngs=rngs)
+    if reader == "transformer" and model.transformer.embedding_scale != "input":
+        made.embedding[...] *= made.factor  # so that the inputs begin as large all the same
+        made.factor = 1.0
+    return made
+
+
 def source_embedder(config: ConfigDict, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> Any:
     model, words = config.model, None
     kind, size = model.embedder, model.embed_size
     if kind in ("words", "hybrid"):
-        words = Embedder(len(tokenizer), size, scaled=model.encoder == "transformer", rngs=rngs)
+        words = embedder(model, len(tokenizer), model.encoder, rngs)
     if kind == "words":
         return words
     given = {"size": size, "bidirectional": kind == "char_lstm", **letters(model, tokenizer)}
@@ -82,14 +93,28 @@ def shape(config: ConfigDict, size: int, rngs: nnx.Rngs) -> Shape:
         score = maker(f"{section}.score", attention_part, rngs)
         return Weighting(score, maker(f"{section}.normalizer", rngs=rngs))
 
-    own = config.model.transformer
-    return Shape(
-        *(size, own.heads, own.feedforward_size or 4 * size),
-        *(own.pre_norm, own.activation, own.bias, own.norm_epsilon),
-        weighting("model.transformer"),
-        weighting("model.attention"),
-        maker("model.transformer.positions", size=size, rngs=rngs),
-    )
+    def positions(causal: bool) -> Any:
+        given = {"size": size, "heads": own.heads, "causal": causal}
+        return plugins.make(config, "model.transformer.positions", **given, rngs=rngs)
+
+    def window() -> Any:
+        return attention_part(config, "model.attention.window", rngs, size, memory_size)
+
+    model, own = config.model, config.model.transformer
+    memory_size = architecture.memory_size(model)
+    has_part = own.positions not in ("none", "relative") and not own.positions.startswith(PLUGIN)
+    made = {
+        "size": size,
+        "key_value_heads": own.key_value_heads or own.heads,
+        "head_size": architecture.head_size(model, size),
+        "feedforward_size": architecture.feedforward_size(model, size),
+        "self_weighting": weighting("model.transformer"),
+        "source_weighting": weighting("model.attention"),
+        "source_window": None if model.attention.window == "global" else window,
+        "positions": positions if has_part else None,
+        "own_positions": maker("model.transformer.positions", size=size, rngs=rngs),
+    }
+    return Shape(*(made[name] if name in made else own[name] for name in Shape._fields))
 
 
 def readout(config: ConfigDict, auto: str, rngs: nnx.Rngs, input_size: int) -> Readout:
@@ -110,6 +135,14 @@ def output(
 ) -> Output | HierarchicalSoftmax:
     if model.output == "hierarchical":
         return HierarchicalSoftmax(size, Paths(tokenizer.tree), rngs=rngs)
-    if model.tie_embeddings == "none":
-        return Softmax(size, len(tokenizer), rngs=rngs)
-    return TiedSoftmax(size, model.embed_size, len(tokenizer), rngs=rngs)
+    made: Output
+    if architecture.ties_output(model):
+        made = TiedSoftmax(
+            size, model.embed_size, len(tokenizer), bias=model.output_bias, rngs=rngs
+        )
+    else:
+        made = Softmax(size, len(tokenizer), bias=model.output_bias, rngs=rngs)
+    has_transformer = "transformer" in (model.encoder, model.decoder)
+    if has_transformer and model.transformer.embedding_scale == "output":
+        made.factor = size**-0.5
+    return made

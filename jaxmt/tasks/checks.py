@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import Settings, merge
+from jaxmt.config.parts import ENDING
 from jaxmt.config.settings import SETTINGS, listed, matching
-from jaxmt.pretrained import gpt2
+from jaxmt.pretrained import models as pretrained
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import architecture, rare_words
@@ -31,7 +32,9 @@ def settled(config: ConfigDict, run: RunFolder | None = None) -> ConfigDict:
     run = run if run and run.has_begun() else None
     if run and (reading := run.config().data.reading) != config.data.reading:
         config = resolve(config, {"data.reading": reading})
-    return resolve(config, gpt2.architecture(config, run)) if config.model.pretrained else config
+    if config.model.pretrained:
+        config = resolve(config, pretrained.architecture(config, run))
+    return config
 
 
 def changed(config: Settings, keys: Iterable[str]) -> list[str]:
@@ -56,14 +59,18 @@ def _conflict(config: ConfigDict) -> str | None:
         return "train.best_metric=score needs another decode.metric than bleu"
     if data.split_hyphens and data.tokenize != "moses":
         return "data.split_hyphens is an option of the Moses tokeniser: set data.tokenize=moses"
-    if model.tie_embeddings == "all" and data.target_vocab_size:
-        return "model.tie_embeddings=all has one vocabulary, so data.target_vocab_size must be 0"
+    if architecture.shares_inputs(model.tie_embeddings) and data.target_vocab_size:
+        tied = f"model.tie_embeddings={model.tie_embeddings}"
+        return f"{tied} has one vocabulary, so data.target_vocab_size must be 0"
+    if train.lora.rank and not (model.pretrained or train.init_from):
+        return "train.lora.rank adapts a trained model: set model.pretrained or train.init_from"
     if 0 < train.batch_tokens <= data.max_length:
         return "train.batch_tokens must be above data.max_length, to hold the longest pair"
     if train.schedule == "inverse_sqrt" and not train.warmup_steps:
         return "train.schedule=inverse_sqrt needs train.warmup_steps"
-    if train.extra_epochs and train.schedule not in ("linear", "halving"):
-        return "train.extra_epochs repeats a linear or halving schedule; raise train.epochs instead"
+    if train.extra_epochs and train.schedule not in (*ENDING, "halving"):
+        repeats = "train.extra_epochs repeats a linear, cosine or halving schedule"
+        return f"{repeats}; raise train.epochs instead"
     if train.schedule == "plateau" and not has_dev:
         return "train.schedule=plateau needs dev scores: set data.dev and train.evaluate"
     if train.patience and not has_dev:
@@ -89,4 +96,8 @@ def _of_corpora(config: ConfigDict) -> str | None:
     names = [item.partition("=")[0].lower() for item in listed(data.tests)]
     if len({"replaced", "log_probs", *names}) < len(names) + 2:  # those name other files in eval/
         return "data.tests cannot have a name twice, nor replaced or log_probs"
+    if data.test_longer and "longer" in names:
+        return "data.test_longer makes the test set named longer, so data.tests cannot have one"
+    if data.test_longer and data.source != "text":
+        return f"data.test_longer counts words, and data.source={data.source} has none"
     return None

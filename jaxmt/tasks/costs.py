@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from jaxmt.system.weights import by_name
+
 # Vectors of the hidden size that an update keeps per layer and position, gradients included.
 KEPT_VECTORS = 14
 BYTES = 4
@@ -19,14 +21,6 @@ class Cost(NamedTuple):
     flops_per_update: Any = None  # of real tokens, without padding
 
 
-def by_name(weights: dict[str, Any]) -> dict[str, Any]:
-    """A tree's arrays by their dotted names."""
-    import jax
-
-    leaves = jax.tree.leaves_with_path(weights)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}
-
-
 def named_shapes(weights: dict[str, Any]) -> dict[str, tuple[int, ...]]:
     return {name: leaf.shape for name, leaf in by_name(weights).items()}
 
@@ -34,5 +28,6 @@ def named_shapes(weights: dict[str, Any]) -> dict[str, tuple[int, ...]]:
 def optimizer_copies(train: ConfigDict) -> int:
     """Of the weights: themselves, their gradient, and what training keeps beside them. A plugin
     optimizer is taken to keep as much as Adam."""
-    moments = {"sgd": 0, "rmsprop": 1}.get(train.optimizer, 2)
+    moments = {"sgd": 0, "adafactor": 0, "rmsprop": 1}.get(train.optimizer, 2)
+    moments = 0 if train.lora.rank else moments  # only the adapters have them
     return 2 + moments + bool(train.average_after) + (train.accumulate > 1)

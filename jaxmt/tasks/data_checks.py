@@ -84,7 +84,8 @@ class DataChecks:
 
     @functools.cached_property
     def _overlap(self) -> dict[str, int]:
-        if not self._data or self._task.reads_files or not self._held_out:
+        task = self._task
+        if not self._data or task.reads_files or task.is_untouched or not self._held_out:
             return {}
         sources = {name: split.sources for name, split in self._held_out.items()}
         tags = list(filter(None, listed(self._config.data.tags)))

@@ -1,6 +1,7 @@
 """Making an inference-only folder from one checkpoint of a run, or from the mean of several."""
 
 import functools
+import itertools
 import logging
 import os
 import shutil
@@ -13,6 +14,7 @@ import numpy as np
 from jaxmt.config.merging import flatten, nest
 from jaxmt.config.settings import EXPORT_FORMATS, portable
 from jaxmt.metrics.applications import dev_cost
+from jaxmt.nn import lora
 from jaxmt.runs import exported
 from jaxmt.runs.folders import folder_path
 from jaxmt.runs.run_folder import RunFolder
@@ -29,8 +31,9 @@ def export(
     run: Place, output: Place, checkpoint: str | int = "best", *, format: str = "jaxmt"
 ) -> int:
     """Writes a new folder that `load` accepts, with the weights as safetensors and no optimiser
-    state, or with `format="ctranslate2"` one for that library. Returns the checkpoint's step.
-    A sweep's row stands for its seed with the best dev score."""
+    state, or with `format="ctranslate2"` or `"transformers"` one for that library. LoRA's adapters
+    are merged. Returns the checkpoint's step. A sweep's row stands for its seed with the best dev
+    score."""
     return average(run, output, [checkpoint], format=format)[0]
 
 
@@ -44,14 +47,16 @@ def average(
     """As `export`, with each weight's mean over the named checkpoints, or over the last few: a
     number of them, or by default `train.keep_last`. Returns their steps."""
     if format not in EXPORT_FORMATS:
-        raise InputError(f"the format must be {' or '.join(EXPORT_FORMATS)}, not {format!r}")
+        raise InputError(f"the format must be one of {', '.join(EXPORT_FORMATS)}, not {format!r}")
     source, target = _chosen_run(run), folder_path(output).resolve()
     config = source.config()
     source.check_own_weights()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists; name a new folder")
     is_own = format == "jaxmt"
-    write = functools.partial(_write, source) if is_own else task_of(config).ctranslate2(source)
+    write = (
+        functools.partial(_write, source) if is_own else getattr(task_of(config), format)(source)
+    )
 
     def read() -> tuple[list[int], dict[str, np.ndarray]]:
         steps = _steps(source, checkpoints, config.train.keep_last)
@@ -105,7 +110,8 @@ def _write(
     record = source.export.record() if source.export else {"steps": steps}
     exported.write(folder.path, weights, record | source.chosen_alignments())
     parts = source.manifest(), source.tokenizers(), source.dictionary()
-    folder.create(nest(portable(flatten(source.config()))), *parts)
+    settings = portable(flatten(source.config())) | {"train.lora.rank": 0, "train.freeze": ""}
+    folder.create(nest(settings), *parts)
 
 
 def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: int) -> list[int]:
@@ -126,11 +132,12 @@ def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: in
 
 def _mean(run: RunFolder, steps: Sequence[int]) -> dict[str, np.ndarray]:
     """Array by array, so that the checkpoints are never all in memory."""
-    stored = [run.checkpoints.weights(step) for step in steps]
+    stored, alpha = [run.checkpoints.weights(step) for step in steps], run.config().train.lora.alpha
     mean = {}
-    for name, array in stored[0].items():
-        total = np.zeros(array.shape, np.float64)
+    for name in itertools.filterfalse(lora.is_adapter, stored[0]):
+        total = np.zeros(stored[0][name].shape, np.float64)
         for weights in stored:
-            total += weights[name].read()
-        mean[name] = (total / len(steps)).astype(array.dtype)
+            own = {key: weights[key].read() for key in (name, *lora.pair(name)) if key in weights}
+            total += lora.merged(own, alpha)[name]
+        mean[name] = (total / len(steps)).astype(stored[0][name].dtype)
     return mean

@@ -1,6 +1,7 @@
 """Finding a config's splits, and reading the dev and test sets."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +12,21 @@ from jaxmt.data import selection
 from jaxmt.data.splits import Location, Split
 from jaxmt.data.tokenized import tokenized
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import SELECTING, changed, resolve
 from jaxmt.tasks.task import task_of
 from jaxmt.text import links
-from jaxmt.text.lines import Text, check_lengths, read_parallel
+from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, pair_up, read_parallel
 from jaxmt.text.tokenizers.pieces import check_pieces
+
+LONGER = TEST_PREFIX + "longer"
 
 
 def given(config: ConfigDict, name: str) -> Location | None:
     """The split before any tokenising. It may be held out, filtered or mixed from the corpora."""
     data, task = config.data, task_of(config)
+    if name == LONGER and data.test_longer:
+        return _too_long_to_train_on(config)
     place = task.find_split(name)
     is_selected = name == "train" or name in ("dev", "test") and data.holdout and not place
     if not (is_selected and changed(config, SELECTING)):
@@ -32,6 +38,28 @@ def given(config: ConfigDict, name: str) -> Location | None:
     filters = data.drop_repeats, data.max_ratio, data.drop_copies
     tags = tuple(listed(data.tags) or [""] * len(corpora))
     return selection.select(corpora, selection.Rules(lacking, data.holdout, *filters, tags))[name]
+
+
+def _too_long_to_train_on(config: ConfigDict) -> Location:
+    """The first training pairs whose source is past data.max_length, which no model has seen."""
+    place, data = given(config, "train"), config.data
+    assert place
+    each = zip(pair_up(place.texts[:2]), pair_up(as_read(config, place).texts[:2]), strict=False)
+    longer = (
+        pair
+        for pair, read in each
+        for source, target in [[len(line.split()) for line in read]]
+        if data.max_length < source <= MAX_WORDS // 2 and 0 < target <= MAX_WORDS // 2
+    )
+    if not (pairs := list(itertools.islice(longer, data.test_longer))):
+        raise InputError(
+            f"data.test_longer finds no training source of more than data.max_length "
+            f"({data.max_length}) words"
+        )
+    name = f"{place.name}, sources over {data.max_length} words"
+    sides = zip(place.texts, zip(*pairs, strict=True), strict=False)
+    texts = [Text(f"the longer lines of {text.origin}", list(lines)) for text, lines in sides]
+    return Location(name, place.synthetic, texts)
 
 
 def as_read(config: ConfigDict, place: Location) -> Location:
@@ -75,8 +103,9 @@ def _load(
 ) -> dict[str, Split]:
     """The user's own files come first, so that a mistake in them does not wait for a download."""
     own = [name for name, path in split_paths(config.data).items() if path and name != "train"]
+    others = "dev", "test", "longer", *([LONGER] if config.data.test_longer else [])
     splits = {}
-    for name in dict.fromkeys(own if own_only else [*own, "dev", "test", "longer"]):
+    for name in dict.fromkeys(own if own_only else [*own, *others]):
         form, place = find(name)
         if not place:
             continue

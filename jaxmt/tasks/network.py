@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.data.batches import make_batch
+from jaxmt.nn import lora
 from jaxmt.nn.layers import expect
 from jaxmt.nn.scan import kernels
 from jaxmt.runs.metrics_log import KEYS
@@ -20,6 +21,9 @@ from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.system import precision
 from jaxmt.system.errors import InputError
 from jaxmt.system.programs import Program, is_small
+from jaxmt.system.weights import as_tree, by_name, dotted
+from jaxmt.tasks import trainable
+from jaxmt.tasks.costs import named_shapes
 from jaxmt.tasks.identity import identity
 from jaxmt.tasks.vocabularies import with_plugin
 
@@ -46,7 +50,15 @@ class Network:
         self.kernels = kernels.Kernels(plain=config.train.scan == "plain")
         plugins.check(config, [key for key in plugins.in_use(config) if key.startswith("model.")])
         self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
-        self.weight_shapes: Weights = nnx.to_pure_dict(state)
+        self.own_shapes: Weights = nnx.to_pure_dict(state)
+        self.weight_shapes = self.own_shapes
+        if adapters := trainable.adapters(config.train, named_shapes(self.own_shapes)):
+            like = {
+                name.removeprefix(f"{lora.KEY}."): jax.ShapeDtypeStruct(shape, jnp.float32)
+                for name, shape in adapters.items()
+            }
+            self.weight_shapes = self.own_shapes | {lora.KEY: like}
+        self.frozen = trainable.frozen(config.train, by_name(self.weight_shapes))
 
     @functools.cached_property
     def identity(self) -> str | None:
@@ -60,10 +72,17 @@ class Network:
         model.output.start_from_unigram(target_counts)
 
     def model(self, weights: Weights) -> Any:
+        if self.config.train.lora.rank:
+            merged = lora.merged(by_name(weights), self.config.train.lora.alpha)
+            weights = as_tree(merged, self.own_shapes)
         return nnx.merge(self._graph, weights)
 
+    def trained(self, weights: Weights) -> Weights:
+        """With None in place of those that are frozen."""
+        return jax.tree.map_with_path(lambda k, x: None if dotted(k) in self.frozen else x, weights)
+
     def initial_weights(self, key: Array, target_counts: ArrayLike) -> Weights:
-        """Each part's own initialisation or, as in the papers, one rule for all."""
+        """Each part's own initialisation or, as in the papers, one rule for all. No adapters."""
         rule, limit = self.config.model.init, self.config.model.init_range
 
         def initialise(key: Array, target_counts: Array) -> Weights:
@@ -75,7 +94,7 @@ class Network:
 
             def draw(path: Any, like: Any) -> Array:
                 *_, module, name = "", *(str(part.key) for part in path)
-                if module == "norm":
+                if module in ("norm", "query_norm", "key_norm"):
                     return jnp.full(like.shape, float(name == "scale"))
                 if rule == "uniform":
                     return rngs.uniform(like.shape, like.dtype, -limit, limit)
@@ -86,7 +105,7 @@ class Network:
                     return jnp.hstack(list(rngs.orthogonal(size, (gates,))))
                 return limit * rngs.normal(like.shape)
 
-            return jax.tree.map_with_path(draw, self.weight_shapes)
+            return jax.tree.map_with_path(draw, self.own_shapes)
 
         identity, small = (
             self.identity and (self.identity, "initialise"),

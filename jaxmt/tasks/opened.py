@@ -18,8 +18,8 @@ from jaxmt.nn.scan import kernels
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.devices import Devices
 from jaxmt.system.errors import InputError
+from jaxmt.system.weights import by_name
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.costs import by_name
 from jaxmt.tasks.task import task_of
 
 _RANDOM = matching("model.*dropout model.weight_noise")

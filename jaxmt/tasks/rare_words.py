@@ -2,6 +2,7 @@
 
 from ml_collections import ConfigDict
 
+from jaxmt.tasks.architecture import shares_inputs, ties_output
 from jaxmt.text.tokenizers.unigram import MIN_PIECES
 
 _LEARNED = "bpe", "unigram"
@@ -40,14 +41,15 @@ def _of_units(config: ConfigDict) -> str | None:
         if is_used:
             return f"{key} is for whole words, and data.units={data.units} cuts them up"
     separate = data.target_codes if data.source_codes else data.units in _LEARNED and not data.joint
-    if separate and model.tie_embeddings == "all":
-        return "model.tie_embeddings=all has one vocabulary, so both sides need the same codes"
+    if separate and shares_inputs(model.tie_embeddings):
+        tied = f"model.tie_embeddings={model.tie_embeddings}"
+        return f"{tied} has one vocabulary, so both sides need the same codes"
     return None
 
 
 def _of_parts(config: ConfigDict) -> str | None:
     model, annotation = config.model, config.data.annotation
-    if model.embedder != "words" and model.tie_embeddings == "all":
+    if model.embedder != "words" and shares_inputs(model.tie_embeddings):
         return f"model.embedder={model.embedder} cannot be tied to the target's embeddings"
     if model.embedder != "words" and annotation == "copyable":
         return "data.annotation=copyable numbers unknown source words, so model.embedder=words"
@@ -64,7 +66,7 @@ def _of_tree(config: ConfigDict) -> str | None:
     model, tree = config.model, config.model.tree
     if model.output != "hierarchical":
         return None
-    if model.tie_embeddings != "none":
+    if ties_output(model):
         return "a hierarchical softmax has no word vectors to tie: set model.tie_embeddings=none"
     if config.train.label_smoothing:
         return "label smoothing would touch every node of the tree: set train.label_smoothing=0"

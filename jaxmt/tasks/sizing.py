@@ -29,7 +29,7 @@ MOST_SLOTS = 10**11
 MARGIN = 3  # by which the rough figure may fall short
 _WIDTHS = matching(
     "model.*hidden_size model.*embed_size model.encoder_size model.mogrifier.rank "
-    "model.grid.filters"
+    "model.grid.filters model.transformer.head_size"
 )
 _SLOTS = matching(
     "model.*.slots model.convolution.width model.transformer.context model.transformer.memory "
@@ -64,7 +64,7 @@ def refusal(config: ConfigDict, estimate: Cost, room: Room, seeds: int = 1) -> s
     batch = (estimate.memory_bytes or copies * each) - copies * each
     batch /= room.hosts * min(train.devices or room.devices, room.devices)
     if train.optimizer.startswith(PLUGIN):
-        copies -= 2  # it may keep no moments
+        copies -= 0 if train.lora.rank else 2  # it may keep no moments
     # A checkpoint is written from a second copy of all but the gradients, in the host's memory.
     saved = copies - 1 - (train.accumulate > 1)
     saving = (seeds + 1) * saved * each if room.is_host else 0
@@ -131,7 +131,8 @@ def _rough_bytes(config: ConfigDict, data: TrainingData) -> int:
     if model.embedder != "words" or model.speller != "none":
         layers += model.characters.num_layers + model.characters.highways
     layers += model.grid.extra * (model.encoder == "grid")
-    across = max(8, 2 * model.convolution.width) * width + 2 * own.feedforward_size
+    across = max(8, 2 * model.convolution.width) * width + 3 * own.feedforward_size
+    across += 8 * own.heads * own.head_size
     rows = layers * across + 3 * words + sum(config[key] for key in _SLOTS)
 
     length = config.data.max_length * (1 if config.data.units == "words" else 5)

@@ -93,6 +93,8 @@ class Task:
         data = self.config.data
         if path := split_paths(data).get(name):
             return self.find_files(path, is_scored=name != "train")
+        if data.corpus == "none" and data.test and self.is_untouched:  # it needs no training data
+            return self.find_files(data.test, is_scored=False) if name == "train" else None
         return None if data.train or name == "longer" else self.find_named(name)
 
     def find_named(self, name: str) -> Location | None:
@@ -127,13 +129,20 @@ class Task:
 
     def data_key(self) -> tuple:
         """Equal for two configs that can share what `open_data` gives."""
-        return type(self), str(flatten(self.config.data)), self.config.train.evaluate
+        config = self.config
+        model = bool(config.model.pretrained), self.is_untouched
+        return type(self), str(flatten(config.data)), config.train.evaluate, model
 
     # The model
 
     @property
     def takes_updates(self) -> bool:
         return self.is_neural and bool(self.config.train.epochs or self.config.train.steps)
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it is a trained model that is only scored."""
+        return self.is_neural and not self.takes_updates
 
     def network(self, tokenizers: Tokenizers) -> "Network":
         """The model and its loss."""
@@ -193,6 +202,13 @@ class Task:
     def ctranslate2(self, run: RunFolder) -> Callable[[Path, Any, Sequence[int]], None]:
         """What writes a folder for CTranslate2, given its path, the weights and their steps."""
         raise self.refusal_of_ctranslate2(self.selected_by)
+
+    def transformers(self, run: RunFolder) -> Callable[[Path, Any, Sequence[int]], None]:
+        """The same, for the library transformers."""
+        raise InputError(
+            "only a translation run that began from model.pretrained can be exported to "
+            "transformers; the default format takes any model"
+        )
 
     def refusal_of_ctranslate2(self, key: str) -> InputError:
         return InputError(

@@ -20,6 +20,7 @@ from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.resegmenting import ResegmentedBatches
 from jaxmt.data.splits import Identity, Location
 from jaxmt.data.streams import Windows
+from jaxmt.pretrained import models as pretrained
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import vocabularies
@@ -29,6 +30,7 @@ from jaxmt.tasks.task import task_of
 from jaxmt.text.lines import MAX_PIECES, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
 from jaxmt.text.tokenizers.unigram import spaced_words
+from jaxmt.text.tokenizers.words import UNK
 
 # When words are cut up, a pair is also too long past this many for each word of data.max_length.
 CHARACTERS_PER_WORD = 20
@@ -93,7 +95,7 @@ class TrainingData:
     def _too_long(self) -> np.ndarray:
         data = self._data
         too_long = np.maximum(*(side.lengths for side in self.sides)) > data.max_length
-        if data.units != "words":
+        if data.units != "words" or self._task.config.model.pretrained:
             limit = min(CHARACTERS_PER_WORD * data.max_length, MAX_PIECES)
             too_long |= np.maximum(*map(Side.characters, self.sides)) > limit
         return too_long
@@ -126,7 +128,12 @@ class TrainingData:
         """What vocabularies are learned from. A unigram model needs only a sample."""
         types = max(side.types for side in self.sides) if self._data.units == "unigram" else 1
         step = -(-types // UNIGRAM_TYPES)
-        return [(self.word_counts(x, False, step), self.word_counts(x, True, step)) for x in (0, 1)]
+        found = [
+            (self.word_counts(x, False, step), self.word_counts(x, True, step)) for x in (0, 1)
+        ]
+        words = self.composed(self._data.source_prefix).split()
+        found[0][0].update(dict.fromkeys(words, self.pairs))
+        return found
 
     def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
         return vocabularies.learn(config, self.counts())
@@ -135,13 +142,21 @@ class TrainingData:
         """Those that a new run has: its parent's, or newly learned ones."""
         if (key := _vocabulary_key(config)) not in self._tokenizers:
             parent = config.train.init_from
-            made = RunFolder(parent).tokenizers() if parent else self.learn_tokenizers(config)
+            if parent:
+                made = RunFolder(parent).tokenizers()
+            elif config.model.pretrained:
+                made = pretrained.tokenizers(config)
+            else:
+                made = self.learn_tokenizers(config)
             # A parent from the first release may have decomposed words, which it would then miss.
             keeps = (
                 self._data.reading == 1 or parent and any(decomposed_lines(x.words) for x in made)
             )
             source, target = (x if keeps else x.composing() for x in made)
+            source = source.framed(config.data.source_prefix, source.ends)
             self._tokenizers[key] = vocabularies.with_plugin(config, (source, target))
+            if UNK in source.frame[0]:
+                log.warning("The model's vocabulary lacks a part of data.source_prefix")
         return self._tokenizers[key]
 
     def check(self, config: ConfigDict, run: RunFolder | None = None) -> Findings:

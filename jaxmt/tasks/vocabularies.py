@@ -13,6 +13,7 @@ from jaxmt.config.settings import matching
 from jaxmt.data.cache import filled, key_of
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.system import files
+from jaxmt.tasks.architecture import shares_inputs
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers import bpe, copying, unigram
 from jaxmt.text.tokenizers.casing import Casing
@@ -38,7 +39,7 @@ def learn(config: ConfigDict, counts: Sequence[tuple[Counts, Counts]]) -> Tokeni
     casings = [Casing.learn(data.case, *side) for side in counts]
     own = [+casing.stripped_counts(*side) for casing, side in zip(casings, counts, strict=True)]
     points = config.model.output == "pointer"
-    shared = [own[0] + own[1]] * 2 if config.model.tie_embeddings == "all" or points else own
+    shared = [own[0] + own[1]] * 2 if shares_inputs(config.model.tie_embeddings) or points else own
     sizes = data.vocab_size, data.target_vocab_size * (not points) or data.vocab_size
     sides = list(zip(shared, sizes, casings, strict=True))
     made: list[WordTokenizer]

@@ -9,7 +9,6 @@ from ml_collections import ConfigDict
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.data.aligned import read_arrays, write_arrays
-from jaxmt.pretrained import gpt2
 from jaxmt.runs.manifest import make_manifest
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
 from jaxmt.system.errors import InputError
@@ -92,14 +91,6 @@ def _warn_of_no_unknowns(config: ConfigDict, data: TrainingData, tokenizers: Tok
                 "one: set data.min_count=2 or a smaller data.vocab_size",
                 name,
             )
-
-
-def given_weights(config: ConfigDict, shapes: dict[str, Any]) -> dict[str, Any] | None:
-    """Those of the run or the pretrained model that this one starts from, if any."""
-    if config.train.init_from:
-        parent = RunFolder(config.train.init_from).checkpoints
-        return parent.restore(parent.find("best"), "weights", shapes)
-    return gpt2.weights(config, shapes) if config.model.pretrained else None
 
 
 def stored_links(run: RunFolder, config: ConfigDict) -> np.ndarray | None:

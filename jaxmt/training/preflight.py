@@ -22,7 +22,8 @@ KEPT_DECODING = ("decode.metric", "decode.dictionary", "decode.learn_dictionary"
 # Fine-tuning may change these model settings: the weights mean the same under either value.
 TUNABLE_KEYS = {"dropout", "output_dropout", "init", "init_range", "attention.radius"}
 TUNABLE_KEYS |= {f"{x}_dropout" for x in ("input", "state", "embedding", "weight")}
-TUNABLE_KEYS |= {"weight_noise", "variational", "transformer.memory"}
+TUNABLE_KEYS |= {"weight_noise", "variational", "transformer.memory", "transformer.sliding_window"}
+TUNABLE_KEYS |= {"transformer.attention_dropout", "transformer.activation_dropout"}
 TUNABLE_KEYS |= {"clip_state", "clip_state_gradient"}
 TUNABLE_KEYS |= {"tree.file", "tree.vectors_from"}  # the tree comes with the weights
 # Beginnings of the data settings that a parent's tokenizers fix.
@@ -167,5 +168,7 @@ def check_parent(config: ConfigDict) -> None:
     for name, value in parent.config().options.items():
         if config.options.get(name, value) != value:
             log.warning("%s was trained with another options.%s: %r", parent.path, name, value)
+    if (prefix := parent.config().data.source_prefix).split() != config.data.source_prefix.split():
+        log.warning("%s was trained with another data.source_prefix: %r", parent.path, prefix)
     parent.check_code(config)
     task_of(config).check_parent(parent)

@@ -24,6 +24,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.tasks import sizing
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
+from jaxmt.tasks.costs import named_shapes
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import inputs
@@ -142,8 +143,6 @@ def _train(
     runs: Mapping[RunFolder, ConfigDict], data: TrainingData, search: Search | None
 ) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     # JAX takes seconds to import, which a refusal or a finished run should not have to wait for.
-    import jax
-
     from jaxmt.system.devices import Devices
     from jaxmt.training import hardware
     from jaxmt.training.loop import fit
@@ -166,11 +165,13 @@ def _train(
         raise InputError(
             f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
         )
-    parameters = sum(
-        math.prod(leaf.shape) for leaf in jax.tree.leaves(engine.network.weight_shapes)
-    )
+    sizes = {k: math.prod(x) for k, x in named_shapes(engine.network.weight_shapes).items()}
+    counts = {"parameters": sum(sizes.values())}
     log.info("Devices: %s, multiplying in %s", devices, facts["products"])
-    data.announce(shared, engine.network.tokenizers, parameters)
+    data.announce(shared, engine.network.tokenizers, counts["parameters"])
+    if frozen := sum(sizes[name] for name in engine.network.frozen):
+        counts["trained_parameters"] = counts["parameters"] - frozen
+        log.info("%s of them are trained", f"{counts['trained_parameters']:,}")
 
     prune = search.prune if search else None
     trainers = [
@@ -200,7 +201,7 @@ def _train(
             "best_was_damaged": progress.best_was_damaged,
             "epochs": progress.step / trainer.batches.steps_per_epoch,
             "seconds": progress.seconds + time.perf_counter() - started,
-            "parameters": parameters,
+            **counts,
             "tokens_per_word": trainer.tokens_per_word,
         }
         run.config()  # refuses a folder that has been deleted meanwhile

@@ -13,7 +13,7 @@ def total_steps(train: ConfigDict, steps_per_epoch: int) -> int:
 
 
 def horizon(train: ConfigDict, steps_per_epoch: int) -> int:
-    """Where the linear schedule reaches zero. A smaller `train.steps` is only an early stop."""
+    """Where a linear or cosine schedule reaches zero. A smaller `train.steps` only stops early."""
     return max(train.steps, math.ceil(train.epochs * steps_per_epoch))
 
 
@@ -28,6 +28,9 @@ def learning_rate(train: ConfigDict, step: int, steps_per_epoch: int, plateaus: 
     factor = min(1.0, step / train.warmup_steps) if train.warmup_steps else 1.0
     if train.schedule == "linear":
         factor *= min(1.0, (end - step + 1) / (end * train.decay_share))
+    elif train.schedule == "cosine" and step > train.warmup_steps:
+        done = (step - 1 - train.warmup_steps) / max(1, end - train.warmup_steps)
+        factor *= (1 + math.cos(math.pi * min(done, 1))) / 2
     elif train.schedule == "halving":
         late = (step - train.decay_after * steps_per_epoch) / (train.decay_every * steps_per_epoch)
         factor *= train.decay_factor ** max(0, math.ceil(late))

@@ -11,10 +11,12 @@ from jaxtyping import Array
 from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
+from jaxmt.config.parts import DECOUPLED
 from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.nn.scan import kernels
 from jaxmt.system import precision
 from jaxmt.system.errors import InputError
+from jaxmt.system.weights import as_tree, by_name
 from jaxmt.tasks.network import Network, Totals, Weights
 
 Batch = Any  # arrays whose first axis is the row
@@ -56,7 +58,8 @@ def random_key(seed: Any, stream: int) -> Array:
 
 def make_optimizer(config: ConfigDict, rate: Any = 1.0) -> optax.GradientTransformation:
     """The step makes it anew with each update's rate, so that no rate is compiled in."""
-    optimizer = plugins.make(config, "train.optimizer", learning_rate=rate)
+    given = {"learning_rate": rate, "weight_decay": config.train.weight_decay}
+    optimizer = plugins.make(config, "train.optimizer", **given)
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(f"{config.train.optimizer} must return an Optax optimizer")
     return optimizer
@@ -66,7 +69,8 @@ def first_state(network: Network, weights: Weights) -> TrainState:
     config = network.config
     average = jax.tree.map(jnp.copy, weights) if config.train.average_after else ()
     optimizer = make_optimizer(config, config.train.learning_rate)
-    return TrainState(weights, optimizer.init(weights), network.first_carry(), average)
+    moments = optimizer.init(network.trained(weights))
+    return TrainState(weights, moments, network.first_carry(), average)
 
 
 def make_step(
@@ -82,9 +86,15 @@ def make_step(
         state: TrainState, batch: Batch, seed: Array, step: Array, learning_rate: Array
     ) -> tuple[TrainState, StepMetrics]:
         key = jax.random.fold_in(random_key(seed, DROPOUT), step)
+        trained = network.trained(state.weights)
 
-        def differentiate(rows: Batch) -> tuple[Weights, Totals]:
-            return jax.grad(network.loss, has_aux=True)(state.weights, rows, key, state.carry)
+        def with_frozen(own: Weights) -> Weights:
+            return as_tree(by_name(state.weights) | by_name(own), state.weights)
+
+        def loss(own: Weights, rows: Batch) -> tuple[Array, Totals]:
+            return network.loss(with_frozen(own), rows, key, state.carry)
+
+        differentiate = functools.partial(jax.grad(loss, has_aux=True), trained)
 
         with precision.in_training(train.precision), kernels.using(chosen):
             sums = _accumulate(differentiate, batch, train.accumulate)
@@ -95,11 +105,11 @@ def make_step(
         # Dividing and clipping make one factor, which spares two passes over every gradient.
         clipping = jnp.minimum(1.0, train.clip_norm / norm) if train.clip_norm else 1.0
         gradients = optax.tree.scale(clipping / divisor, gradients)
-        if train.weight_decay:
-            gradients = optax.tree.add_scale(gradients, train.weight_decay, state.weights)
+        if train.weight_decay and train.optimizer not in DECOUPLED:
+            gradients = optax.tree.add_scale(gradients, train.weight_decay, trained)
         optimizer = make_optimizer(network.config, learning_rate)
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.weights)
-        weights = optax.apply_updates(state.weights, updates)
+        updates, optimizer_state = optimizer.update(gradients, state.optimizer, trained)
+        weights = with_frozen(optax.apply_updates(trained, updates))
         sound = jnp.isfinite(norm) & (totals.negative_log_prob / totals.tokens < MAX_LOSS)
         carry = totals.carry
         if train.skip_non_finite:
@@ -110,7 +120,9 @@ def make_step(
                 (state.weights, state.optimizer, optax.tree.zeros_like(carry)),
             )
         share = 1 / jnp.maximum(step - round(train.average_after * steps_per_epoch), 1)
-        average = state.average and optax.incremental_update(weights, state.average, share)
+        average = state.average and with_frozen(
+            optax.incremental_update(*map(network.trained, (weights, state.average)), share)
+        )
         metrics = StepMetrics(totals._replace(carry=()), norm, sound)
         return TrainState(weights, optimizer_state, carry, average), metrics
 

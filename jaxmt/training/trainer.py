@@ -24,7 +24,8 @@ from jaxmt.tasks.network import Weights
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import hardware, schedules
-from jaxmt.training.init_run import given_weights, stored_links
+from jaxmt.training.first_weights import first_weights
+from jaxmt.training.init_run import stored_links
 from jaxmt.training.progress import Interval, Progress
 from jaxmt.training.saver import Saver
 from jaxmt.training.step import INITIALISATION, StepMetrics, TrainState, first_state, random_key
@@ -88,9 +89,11 @@ class Trainer:
         return step <= self.total_steps and schedules.agree(then, self.train, step, per_epoch)
 
     def _begin(self, pairs: EncodedPairs) -> tuple[TrainState, Progress]:
-        if not (weights := given_weights(self.config, self.network.weight_shapes)):
+        def draw() -> Weights:
             key = jit(random_key, small=True, once=True)(self.config.seed, INITIALISATION)
-            weights = self.network.initial_weights(key, pairs.target_counts())
+            return self.network.initial_weights(key, pairs.target_counts())
+
+        weights = first_weights(self.config, self.network, draw)
         state = Program(functools.partial(first_state, self.network), once=True)(weights)
         return self.engine.devices.place(state), Progress()
 

@@ -3,16 +3,17 @@
 import dataclasses
 import logging
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
 from jaxmt.data.splits import Split
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
 from jaxmt.tasks.task import Task
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.training.init_run import given_weights
+from jaxmt.training.first_weights import first_weights
 from jaxmt.training.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def finish(
     """Stores the model as the checkpoint of step 0, scores it, and returns the run's result."""
     started, config = time.perf_counter(), task.config
     if task.is_neural:
-        weights = jax.device_put(given_weights(config, engine.network.weight_shapes))
+        weights = jax.device_put(first_weights(config, engine.network, _refuse_new_parts))
         arrays = jax.tree.map(np.asarray, weights)
         parameters = sum(x.size for x in jax.tree.leaves(arrays))
         origin = config.train.init_from or config.model.pretrained
@@ -37,3 +38,10 @@ def finish(
     scores = task.evaluate(engine, weights, splits, run)
     result = {"status": "done", "steps": 0, "best_step": 0, "epochs": None}
     return result | {"seconds": time.perf_counter() - started, "parameters": parameters} | scores
+
+
+def _refuse_new_parts() -> NoReturn:
+    raise InputError(
+        "a part of this model has weights that model.pretrained lacks, and with train.epochs=0 "
+        "they would stay random"
+    )

@@ -2,15 +2,14 @@
 
 import numpy as np
 from scipy.special import expit as sigmoid
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
+
+from tests.nn import transformer_oracle
+from tests.nn.transformer_oracle import affine
 
 
 def relu(x):
     return np.maximum(x, 0)
-
-
-def affine(w, x):
-    return x @ w["kernel"] + w.get("bias", 0)
 
 
 def lstm(w, x, h, c, capped):
@@ -71,59 +70,8 @@ def feed_forward(model, w, words):
         yield np.concatenate([h, x]) if f and options.direct else h
 
 
-def wave(position, size):
-    angles = position / 10000 ** (2 * (np.arange(size) // 2) / size)
-    return np.where(np.arange(size) % 2, np.cos(angles), np.sin(angles))
-
-
 def transformer(model, w, x):
-    own, size = model.transformer, model.hidden_size
-
-    def norm(p, x):
-        centred = x - x.mean(-1, keepdims=True)
-        return (
-            centred / np.sqrt(x.var(-1, keepdims=True) + own.norm_epsilon) * p["scale"] + p["bias"]
-        )
-
-    def sublayer(p, f, x, *more):
-        return (
-            x + f(p, norm(p["norm"], x), *more)
-            if own.pre_norm
-            else norm(p["norm"], x + f(p, x, *more))
-        )
-
-    def forward(p, x):
-        y = affine(p["first"], x)
-        gelu = y / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3)))
-        return affine(p["second"], gelu if own.activation == "gelu" else relu(y))
-
-    def attention(p, x, depth):
-        q, k, v = (
-            affine(p[n], x).reshape(len(x), own.heads, -1) for n in ("query", "key", "value")
-        )
-
-        def score(i, j):
-            if own.positions != "relative":
-                return (q[i] * k[j]).sum(-1)
-            r = affine(w["distances"][depth], wave(i - j, size)).reshape(own.heads, -1)
-            return ((q[i] + w["content_bias"]) * k[j] + (q[i] + w["position_bias"]) * r).sum(-1)
-
-        contexts = []
-        for i in range(len(x)):
-            seen = range(max(0, i - own.memory) if own.positions == "relative" else 0, i + 1)
-            a = softmax(np.array([score(i, j) for j in seen]) / np.sqrt(q.shape[-1]), axis=0)
-            contexts.append((a[..., None] * v[seen]).sum(0).ravel())
-        return affine(p["output"], np.array(contexts))
-
-    x = affine(w["input"], x) if "input" in w else x
-    if own.positions == "learned":
-        x = x + w["positions"][: len(x)]
-    elif own.positions == "sinusoids":
-        x = x + [wave(t, size) for t in range(len(x))]
-    for depth, layer in w["layers"].items():
-        x = sublayer(layer["self_attention"], attention, x, depth)
-        x = sublayer(layer["feed_forward"], forward, x)
-    return norm(w["norm"], x) if own.pre_norm else x
+    return transformer_oracle.stack(model, w, x, causal=True)[0]
 
 
 def log_probs(model, w, previous):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.nn import language_oracle
+from tests.nn import language_oracle, transformer_oracle
 
 
 def sigmoid(x):
@@ -62,9 +62,10 @@ def read(kind, w, inputs, backwards):
 
 def embed(w, model, side, ids):
     """A table that is tied, or that a Transformer reads, is multiplied by √size."""
-    side = "target" if model.tie_embeddings == "all" else side
+    side = "target" if model.tie_embeddings in ("all", "inputs") else side
     reader = model.encoder if side == "source" else model.decoder
     scaled = reader == "transformer" or (side == "target" and model.tie_embeddings != "none")
+    scaled &= model.transformer.embedding_scale == "input"
     return w[f"{side}_embedder"]["embedding"][ids] * (model.embed_size**0.5 if scaled else 1)
 
 
@@ -73,7 +74,7 @@ def encode(w, model, source, drop=keep_all):
     x, w, finals = embed(w, model, "source", source), w["encoder"], []
     layers = [w["layers"][depth] for depth in range(model.encoder_layers or model.num_layers)]
     if model.encoder == "transformer":
-        x = transformer(w, model, x)[0]
+        x = transformer_oracle.stack(model, w, x, causal=False)[0]
         return x, x, x.mean(axis=0), finals
     if model.encoder == "bag":
         x = np.vstack([x, x.mean(axis=0)])
@@ -108,47 +109,6 @@ def convolve(w, x, width):
             if 0 <= s + offset < len(x):
                 result[s] += x[s + offset] @ kernel
     return result
-
-
-def transformer(w, model, x, memory=None):
-    """An encoder or, given the (keys, values) of one, a decoder and its last attention to them."""
-    x, pre_norm, attention = (
-        dense(w["input"], x) if "input" in w else x,
-        model.transformer.pre_norm,
-        [],
-    )
-    for position, entry in np.ndindex(x.shape):
-        angle = position / 10000 ** (2 * (entry // 2) / x.shape[1])
-        x[position, entry] += np.cos(angle) if entry % 2 else np.sin(angle)
-
-    def heads(w, x, keys, values, causal):
-        sides = zip(("query", "key", "value"), (x, keys, values), strict=True)
-        split = (np.split(dense(w[k], v), model.transformer.heads, axis=1) for k, v in sides)
-        attention[:], contexts = [], []
-        for q, k, v in zip(*split, strict=True):
-            a = np.zeros((len(q), len(k)))
-            for t in range(len(q)):
-                seen = t + 1 if causal else len(k)
-                a[t, :seen] = softmax(k[:seen] @ q[t] / np.sqrt(q.shape[1]))
-            attention.append(a)
-            contexts.append(a @ v)
-        return dense(w["output"], np.hstack(contexts))
-
-    sublayers = {
-        "self_attention": lambda w, x: heads(w, x, x, x, causal=memory is not None),
-        "source_attention": lambda w, x: heads(w, x, *memory, causal=False),
-        "feed_forward": lambda w, x: dense(w["second"], np.maximum(0, dense(w["first"], x))),
-    }
-    if memory is None:
-        del sublayers["source_attention"]
-    for _, layer in sorted(w["layers"].items()):
-        for name, f in sublayers.items():
-            own = layer[name]
-            if pre_norm:
-                x = x + f(own, layer_norm(own["norm"], x))
-            else:
-                x = layer_norm(own["norm"], x + f(own, x))
-    return layer_norm(w["norm"], x) if pre_norm else x, np.mean(attention, axis=0)
 
 
 def score(w, options, h, m, s):
@@ -247,16 +207,19 @@ def run(w, model, source, previous, drop=keep_all):
     """
     encoded, inputs = encode(w, model, source, drop), embed(w, model, "target", list(previous))
     if model.decoder == "transformer":
-        outputs, attention = transformer(w["decoder"], model, inputs, encoded[1::-1])
-        attention, cut = tuple(attention), (False,) * len(inputs)
+        outputs, attention, cut = transformer_oracle.stack(
+            model, w["decoder"], inputs, True, encoded[1::-1]
+        )
     else:
         outputs, attention, cut = zip(
             *recur(w["decoder"], model, encoded, inputs, drop), strict=True
         )
-    outputs, output = np.array(outputs), w["output"]
-    if model.tie_embeddings == "none":
+    outputs, output = np.array(outputs), w.get("output", {})
+    if model.transformer.embedding_scale == "output":
+        outputs = outputs / np.sqrt(outputs.shape[1])
+    if model.tie_embeddings in ("none", "inputs"):
         logits = dense(output["project"], outputs)
     else:
         outputs = dense(output["adapter"], outputs) if "adapter" in output else outputs
-        logits = outputs @ w["target_embedder"]["embedding"].T + output["bias"]
+        logits = outputs @ w["target_embedder"]["embedding"].T + output.get("bias", 0)
     return tuple(np.log(softmax(step)) for step in logits), attention, cut

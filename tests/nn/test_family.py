@@ -101,7 +101,7 @@ def test_bahdanaus_initialisation():
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        ({"decoder": "transformer", "attention.window": "local_p"}, "own multi-head attention"),
+        ({"decoder": "transformer", "attention.window": "none"}, "own multi-head attention"),
         ({"encoder": "transformer", "transformer.heads": 3}, "multiple of"),
         ({"encoder": "bag", "bridge": "copy"}, "needs a recurrent encoder"),
         ({"bridge": "backward"}, "needs a bidirectional"),

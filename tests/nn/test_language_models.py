@@ -39,6 +39,12 @@ MODELS = {
     | {"transformer": {"positions": "learned", "pre_norm": True, "activation": "gelu"}}
     | {"transformer.bias": True, "transformer.norm_epsilon": 0.01, "tie_embeddings": "target"},
     "xl": TRANSFORMER | {"transformer": {"positions": "relative", "memory": 7}},
+    "rotary": TRANSFORMER
+    | {"transformer": {"positions": "rotary", "head_size": 4, "key_value_heads": 1, "norm": "rms"}}
+    | {"transformer.activation": "swiglu", "transformer.sliding_window": 2},
+    "buckets": TRANSFORMER | {"transformer": {"positions": "buckets", "query_key_norm": True}},
+    "grouped xl": TRANSFORMER
+    | {"transformer": {"positions": "relative", "memory": 3, "head_size": 2, "key_value_heads": 1}},
 }
 WINDOW = 6
 
@@ -93,7 +99,9 @@ def test_independent_lines_each_start_afresh(name, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["bengio", "mogrifier", "sinusoids", "gpt", "xl"])
+@pytest.mark.parametrize(
+    "name", ["bengio", "mogrifier", "sinusoids", "gpt", "xl", "rotary", "buckets"]
+)
 def test_a_sample_has_the_probability_that_the_equations_give_it(name):
     engine, weights = built(name)
     draws = np.array([(1, 0, number) for number in range(6)])

@@ -41,7 +41,7 @@ def test_rows_that_are_reused_and_outputs_that_fill_the_cache(model, beam, monke
 
     def search(at_once):
         run = jit(lambda w, x: programs.search(network.model(w), x, options, at_once), small=True)
-        return jax.device_get(run(weights, TOKENS))
+        return jax.device_get(run(weights, (TOKENS, None)))
 
     fast = search(2)
     monkeypatch.setattr(steppers, "for_beam", plain)

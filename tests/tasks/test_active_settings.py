@@ -39,6 +39,9 @@ BASES = {
     "bag": {"model.encoder": "bag", "model.attention.window": "none", "model.cell": "mogrifier"}
     | {"train.optimizer": "sgd", "model.init": "uniform", "train.schedule": "linear"},
     "transformer": TRANSFORMER | {"model.embedder": "char_cnn", "train.schedule": "plateau"},
+    "parts": TRANSFORMER
+    | {"model.transformer.positions": "buckets", "model.attention.window": "local_p"}
+    | {"train.optimizer": "adafactor", "train.schedule": "cosine"},
     "speller": {"model.encoder": "convolutional", "model.speller": "same_path"},
     "speech": FILES | TRANSFORMER | {"data.source": "audio", "model.encoder": "pyramidal"},
     "image": FILES | TRANSFORMER | {"data.source": "image", "model.encoder": "grid"},

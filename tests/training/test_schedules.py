@@ -28,6 +28,14 @@ def test_linear_decay_equals_optax():
     assert rates(40, schedule="linear", epochs=4) == pytest.approx(expected.tolist(), abs=1e-6)
 
 
+@pytest.mark.parametrize("warmup", [0, 7])
+def test_cosine_decay_equals_optax_after_the_warm_up(warmup):
+    decay = optax.cosine_decay_schedule(1, 40 - warmup)(np.arange(40 - warmup)).tolist()
+    expected = [step / warmup for step in range(1, warmup + 1)] + decay
+    found = rates(40, schedule="cosine", epochs=4, warmup_steps=warmup)
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
 def test_a_step_limit_stops_the_linear_schedule_early_or_stretches_it():
     whole = rates(40, schedule="linear", epochs=4)
     assert rates(30, schedule="linear", epochs=4, steps=30) == whole[:30]

@@ -19,6 +19,9 @@ class Linear:
     def __init__(self, **train):
         self.config = resolve({"train": train})
 
+    def trained(self, weights):
+        return weights
+
     def loss(self, weights, batch, key, carry):
         return weights @ np.float32([30, 40]), Totals(0.0, 10, 2)
 

@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.attention.scores import Query
-from jaxmt.nn.layers import linear
+from jaxmt.nn.layers import expect, linear
 
 Counts = Int[Array, " batch"]
 
@@ -24,6 +24,19 @@ class Focus(NamedTuple):
     visible: Bool[Array, "batch window"]
     prior: Float[Array, "batch window"] | float  # multiplies the weights after the softmax
     centre: Float[Array, " batch"] | None  # p_t
+
+    def spread(self, batch: int, width: int) -> "Focus":
+        """The same over every position. A prior that is still a number is 1."""
+        places = self.positions
+        window = width if places is None else places.shape[1]
+        expect(self.visible, "a window's `visible`", batch=batch, window=window)
+        is_flat = isinstance(self.prior, int | float) and self.prior == 1
+        visible, prior = self.visible, jnp.where(self.visible, self.prior, 0.0)
+        if places is not None:
+            at = jnp.arange(batch)[:, None], places
+            visible = jnp.zeros((batch, width), bool).at[at].max(visible)
+            prior = jnp.zeros((batch, width)).at[at].add(prior)
+        return Focus(None, visible, 1.0 if is_flat else prior, self.centre)
 
 
 class Window(Protocol):

@@ -1,7 +1,7 @@
 """Distributions over words, in groups, so that a search has to look at only a few of them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ class Groups(NamedTuple):
     # A group that is not full is filled with -inf.
     look: Callable[[Array, Array], tuple[Array, Array]]
     # A word's id -> its log-probability in each row.
-    of: Callable[[int], Array]
+    of: Callable[[Any], Array]
 
 
 # Features -> the distribution of each row.

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmt.nn.attention.normalizers import HIDDEN
 from jaxmt.nn.layers import adapter, linear
 from jaxmt.nn.outputs.groups import Grouper, softmax_grouper
 from jaxmt.nn.scan.packing import sum_over_tokens
@@ -25,8 +26,17 @@ def chunks() -> tuple[int, ...]:
 class Output(nnx.Module):
     """p(y_t) = softmax(W x + b), for the x, W and b that a subclass gives."""
 
-    def operands(self, features: Vectors, table: Table) -> tuple[Array, Array, Array]:
+    factor = 1.0  # of x
+    lacks_padding = False  # as a pretrained model does: then the first id has no probability
+
+    def _operands(self, features: Vectors, table: Table) -> tuple[Array, Array, nnx.Param | None]:
         raise NotImplementedError
+
+    def operands(self, features: Vectors, table: Table) -> tuple[Array, Array, Array]:
+        x, kernel, own = self._operands(features, table)
+        bias = jnp.zeros(kernel.shape[1]) if own is None else own[...]
+        bias = bias.at[0].set(HIDDEN) if self.lacks_padding else bias
+        return x if self.factor == 1 else x * self.factor, kernel, bias
 
     def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
         """Sets the bias to the words' log-frequencies (add-one smoothed).
@@ -34,10 +44,9 @@ class Output(nnx.Module):
         From a zero bias, the quickest way to learn those frequencies is to saturate the tanh
         below, and training then stalls for hundreds of updates.
         """
-        (bias,) = (
-            x for path, x in nnx.iter_graph(self) if path[-1:] == ("bias",) and x is not None
-        )
-        bias[...] = jax.nn.log_softmax(jnp.log1p(counts))
+        for path, bias in nnx.iter_graph(self):
+            if path[-1:] == ("bias",) and bias is not None:
+                bias[...] = jax.nn.log_softmax(jnp.log1p(counts))
 
     def log_probs(self, features: Vectors, table: Table = None) -> Float[Array, "... vocab"]:
         x, kernel, bias = self.operands(features, table)
@@ -62,30 +71,33 @@ class Output(nnx.Module):
             return _cross_entropy(x @ weights[0] + weights[1], targets, smoothing)
 
         rows, *weights = self.operands(features.reshape(-1, features.shape[-1]), table)
+        if self.lacks_padding:  # or smoothing would ask for it
+            weights, targets = [x[..., 1:] for x in weights], jnp.maximum(targets - 1, 0)
         return sum_over_tokens(token_loss, weights, rows, targets.ravel(), mask.ravel(), chunks())
 
 
 class Softmax(Output):
     """p(y_t) = softmax(W_s h̃_t + b)."""
 
-    def __init__(self, size: int, vocab_size: int, *, rngs: nnx.Rngs) -> None:
-        self.project = linear(size, vocab_size, bias=True, rngs=rngs)
+    def __init__(self, size: int, vocab_size: int, *, bias: bool = True, rngs: nnx.Rngs) -> None:
+        self.project = linear(size, vocab_size, bias=bias, rngs=rngs)
 
-    def operands(self, features: Vectors, table: Table) -> tuple[Array, Array, Array]:
-        assert self.project.bias is not None
-        return features, self.project.kernel[...], self.project.bias[...]
+    def _operands(self, features: Vectors, table: Table) -> tuple[Array, Array, nnx.Param | None]:
+        return features, self.project.kernel[...], self.project.bias
 
 
 class TiedSoftmax(Output):
     """p(y_t) = softmax(E h̃_t + b), with a linear map before it if the two sizes differ."""
 
-    def __init__(self, size: int, embed_size: int, vocab_size: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, size: int, embed_size: int, vocab_size: int, *, bias: bool = True, rngs: nnx.Rngs
+    ) -> None:
         self.adapter = adapter(size, embed_size, rngs=rngs)
-        self.bias = nnx.Param(jnp.zeros(vocab_size))
+        self.bias = nnx.Param(jnp.zeros(vocab_size)) if bias else None
 
-    def operands(self, features: Vectors, table: Table) -> tuple[Array, Array, Array]:
+    def _operands(self, features: Vectors, table: Table) -> tuple[Array, Array, nnx.Param | None]:
         assert table is not None
-        return self.adapter(features) if self.adapter else features, table.T, self.bias[...]
+        return self.adapter(features) if self.adapter else features, table.T, self.bias
 
 
 def _cross_entropy(logits: Array, targets: Array, smoothing: float) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.attention.normalizers import HIDDEN
+from jaxmt.nn.transformer.sublayers import Sight
 
 MAX_SHARED_BEAM = 12
 # Few outputs come near their length limit. So the room is cut at these shares, and the later parts
@@ -38,7 +39,6 @@ class Part(NamedTuple):
 
 class BeamCache(NamedTuple):
     parts: tuple[Part, ...]
-    ancestry: Ancestry | None = None  # given for the time of a step
 
     @classmethod
     def empty(cls, batch: int, beam: int, room: int, heads: int, head_size: int) -> "BeamCache":
@@ -46,35 +46,34 @@ class BeamCache(NamedTuple):
         shapes = ((batch, heads, end - start, head_size) for start, end in itertools.pairwise(cuts))
         return cls(tuple(Part(x.swapaxes(2, 3), x) for x in map(jnp.zeros, shapes)))
 
-    @property
-    def room(self) -> int:
-        assert self.ancestry is not None
-        return self.ancestry.shape[2] // self.ancestry.shape[1]
-
     def attend(
-        self, queries: Heads, keys: Heads, values: Heads, step: Int[Array, " batch"]
+        self, queries: Heads, keys: Heads, values: Heads, step: Int[Array, " batch"], sight: Sight
     ) -> tuple[Heads, "BeamCache"]:
-        """softmax(Q Kᵀ / √head_size) V, once this step's keys and values have joined the cache."""
+        """softmax(Q Kᵀ) V, once this step's keys and values have joined the cache."""
         starts = [0, *itertools.accumulate(part.values.shape[2] for part in self.parts)]
-        first, ancestry = step * keys.shape[1], self.ancestry
+        first, (batch, beam, heads, _) = step * keys.shape[1], queries.shape
         parts = [
             x.joined(keys, values, first - at) for x, at in zip(self.parts, starts, strict=False)
         ]
-        queries = queries.swapaxes(1, 2) / queries.shape[-1] ** 0.5
+        # The heads that share their keys are so many more queries.
+        grouped, apart = (batch, keys.shape[2], -1), (batch, heads, beam, -1)
+        queries = queries.swapaxes(1, 2).reshape(*grouped, queries.shape[-1])
 
         def over(count: int) -> Array:
-            assert ancestry is not None
+            end = starts[count]
             logits = jnp.concatenate([queries @ part.keys for part in parts[:count]], axis=-1)
-            visible = ancestry[:, None, :, : starts[count]]
-            weights = jax.nn.softmax(jnp.where(visible, logits, HIDDEN))
-            each = zip(jnp.split(weights, starts[1:count], axis=-1), parts, strict=False)
+            logits = logits.reshape(apart)
+            logits = logits if sight.bias is None else logits + sight.bias[..., :end]
+            weights = jax.nn.softmax(jnp.where(sight.visible[:, None, :, :end], logits, HIDDEN))
+            shares = jnp.split(weights.reshape(*grouped, end), starts[1:count], axis=-1)
+            each = zip(shares, parts, strict=False)
             return functools.reduce(jnp.add, (own @ part.values for own, part in each))
 
         reached = jnp.sum(first.max() >= jnp.array(starts[1:-1]))
         context = jax.lax.switch(
             reached, [functools.partial(over, n + 1) for n in range(len(parts))]
         )
-        return context.swapaxes(1, 2), BeamCache(tuple(parts))
+        return context.reshape(apart).swapaxes(1, 2), BeamCache(tuple(parts))
 
 
 def descended(ancestry: Ancestry, step: Int[Array, " batch"]) -> Ancestry:

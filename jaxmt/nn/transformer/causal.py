@@ -1,4 +1,4 @@
-"""The Transformer's decoder without a source: with absolute positions, or as Transformer-XL."""
+"""The Transformer's decoder without a source: a window at a time, or as Transformer-XL."""
 
 from typing import Any
 
@@ -10,19 +10,26 @@ from jaxtyping import Array, Float
 from jaxmt.nn.decoders import Embedded, Features
 from jaxmt.nn.layers import linear
 from jaxmt.nn.predictors import Dropouts
-from jaxmt.nn.transformer.stacks import Shape, Stack, sinusoids
+from jaxmt.nn.transformer.positions import sinusoids
+from jaxmt.nn.transformer.shape import Shape
+from jaxmt.nn.transformer.stacks import Stack
+from jaxmt.nn.transformer.sublayers import Sight
 
 
-class Absolute(Stack):
-    """Positions count from a window's start: sinusoids or, as in GPT-2, that many `learned`
-    vectors. Its state is the layers' keys and values, and how many words they hold."""
+class Windowed(Stack):
+    """Positions count from a window's start. With `learned`, as in GPT-2, there are that many
+    vectors for them. Its state is the layers' keys and values, and how many words they hold."""
 
     def __init__(
         self, input_size: int, num_layers: int, shape: Shape, *, learned: int, rngs: nnx.Rngs
     ) -> None:
+        shape = shape._replace(positions=None) if learned else shape
         super().__init__(input_size, num_layers, shape, rngs=rngs)
+        # It is drawn even if it is empty, since the later draws are part of a seed's result.
         table = shape.size**-0.5 * rngs.normal((learned, shape.size))
-        self.positions = nnx.Param(table) if learned else None
+        self.learned = bool(learned)
+        if learned:
+            self.positions = nnx.Param(table)
 
     def start(self, batch: int, room: int = 0) -> tuple:
         return (self.caches(batch, room), jnp.zeros(batch, jnp.int32)) if room else ()
@@ -30,10 +37,11 @@ class Absolute(Stack):
     def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
         caches, count = state or ([None] * len(self.layers), jnp.zeros(1, jnp.int32))
         places = count[:, None] + jnp.arange(x.shape[1])
-        x, kept = self.input(x) if self.input else x, []
-        x += self.encoded(places) if self.positions is None else self.positions[...][places]
+        room, kept = caches[0].room if state else x.shape[1], []
+        x, order = self.placed(x, places, room), self.order(places, jnp.arange(room))
+        x = x + self.positions[...][places] if self.learned else x
         for depth, (layer, cache) in enumerate(zip(self.layers, caches, strict=True)):
-            x, own = layer.look_back(x, places, cache, dropouts.between.at(2 * depth))
+            x, own = layer.attend_to_self(x, order, cache, dropouts.between.at(2 * depth))
             x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
             kept.append(own)
         return state and (tuple(kept), count + x.shape[1]), self.leave(x)
@@ -50,8 +58,9 @@ class Relative(Stack):
         self, input_size: int, num_layers: int, shape: Shape, *, memory: int, rngs: nnx.Rngs
     ) -> None:
         super().__init__(input_size, num_layers, shape, rngs=rngs)
-        self.memory, heads = memory, (shape.heads, shape.size // shape.heads)
-        self.distances = nnx.List(linear(shape.size, shape.size, rngs=rngs) for _ in self.layers)
+        self.memory, heads = memory, (shape.heads, shape.head_size)
+        inner = shape.heads * shape.head_size
+        self.distances = nnx.List(linear(shape.size, inner, rngs=rngs) for _ in self.layers)
         self.content_bias = nnx.Param(jnp.zeros(heads))
         self.position_bias = nnx.Param(jnp.zeros(heads))
 
@@ -64,16 +73,15 @@ class Relative(Stack):
         places = jnp.arange(-self.memory, length)
         distance = jnp.arange(length)[:, None] - places
         visible = (distance >= 0) & (distance <= self.memory) & (places >= -count[:, None, None])
-        waves = sinusoids(jnp.arange(self.memory, -1, -1), self.size)
+        waves = jnp.array(sinusoids(self.memory + 1, self.size)[::-1])
         x, kept = self.input(x) if self.input else x, []
         for depth, (layer, project) in enumerate(zip(self.layers, self.distances, strict=True)):
             attention, drop = layer.self_attention, dropouts.between.at(2 * depth)
             joined = jnp.concatenate([jax.lax.stop_gradient(memories[depth]), x], axis=1)
             q, r = attention.queries(x), project(waves).reshape(len(waves), self.heads, -1)
             by_distance = jnp.einsum("bqhd,rhd->bhqr", q + self.position_bias[...], r)
-            bias = _along_diagonal(by_distance) / q.shape[-1] ** 0.5
-            seen = attention.own(joined)
-            x = attention.attend(x, q + self.content_bias[...], seen, visible, drop, bias)
+            sight = Sight(visible, _along_diagonal(by_distance) / attention.divisor)
+            x = attention(x, q + self.content_bias[...], attention.own(joined), sight, drop)
             x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
             kept.append(joined[:, length:])
         return (tuple(kept), jnp.minimum(count + length, self.memory)), self.leave(x)

@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from jaxmt.data.corpora.names import SOURCES
+from jaxmt.tasks.architecture import shares_inputs
 from jaxmt.tasks.checks import changed
 from jaxmt.text.lines import MAX_WORDS
 
@@ -74,7 +75,7 @@ def _of_parts(config: ConfigDict) -> str | None:
     }
     for (key, value), others in excluded.items():
         clashes = changed(config, others)
-        if config.model.tie_embeddings == "all" and value != "pointer":
+        if shares_inputs(config.model.tie_embeddings) and value != "pointer":
             clashes.append("model.tie_embeddings")
         if config[key] == value and clashes:
             return f"{key}={value} does not go with {clashes[0]}={config[clashes[0]]}"

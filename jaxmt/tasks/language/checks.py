@@ -3,6 +3,7 @@
 from ml_collections import ConfigDict
 
 from jaxmt.config.settings import matching
+from jaxmt.tasks.architecture import shares_inputs
 from jaxmt.tasks.checks import SELECTING, changed
 
 # A language model would ignore these, so they are refused.
@@ -10,6 +11,8 @@ _OF_A_SOURCE = "data.source", "data.target", "data.format", "decode.metric"
 _TRANSLATING = (
     *SELECTING,
     *matching("data.columns data.delimiter data.quoted data.skip_* data.weights"),
+    "data.source_prefix",
+    "data.test_longer",
     "data.bpe_dropout",
     "data.sampling_alpha",
     "decode.scores",
@@ -24,10 +27,10 @@ _TRANSLATING = (
 
 
 def context(config: ConfigDict) -> int:
-    """The most words that a decoder with absolute positions reads at once; else 0, for any."""
+    """The most words that a Transformer reads at once; 0 for a decoder that hands on its state."""
     own = config.model.transformer
-    absolute = config.model.decoder == "transformer" and own.positions != "relative"
-    return absolute and (own.context or config.train.window)
+    is_windowed = config.model.decoder == "transformer" and own.positions != "relative"
+    return is_windowed and (own.context or config.train.window)
 
 
 def conflict(config: ConfigDict) -> str | None:
@@ -39,7 +42,7 @@ def conflict(config: ConfigDict) -> str | None:
         return f"{own[0]}={config[own[0]]} needs an encoder"
     if wanting := changed(config, _TRANSLATING):
         return f"{wanting[0]} is for translation, and model.encoder=none makes a language model"
-    if model.tie_embeddings == "all" or data.target_vocab_size or data.target_codes:
+    if shares_inputs(model.tie_embeddings) or data.target_vocab_size or data.target_codes:
         return (
             "a language model has one vocabulary: use model.tie_embeddings=target, "
             "data.vocab_size and data.source_codes"

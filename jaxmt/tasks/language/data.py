@@ -8,7 +8,6 @@ from ml_collections import ConfigDict
 
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.streams import BLOCK, Stream, Windows
-from jaxmt.pretrained import gpt2
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.tasks import vocabularies
 from jaxmt.tasks.language import checks
@@ -32,8 +31,6 @@ class LanguageData(TrainingData):
         return np.zeros(len(self.sides[0].lengths), bool)
 
     def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
-        if config.model.pretrained:
-            return (gpt2.tokenizer(config),) * 2
         counts = self.word_counts(0), self.word_counts(0, first=True)
         return vocabularies.learn(config, [counts] * 2)
 

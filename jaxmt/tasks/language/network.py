@@ -15,11 +15,12 @@ from jaxmt.data.streams import Stream, Window
 from jaxmt.nn import predictors
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.language_model import DecoderOnly
-from jaxmt.nn.layers import Embedder, ids_of
+from jaxmt.nn.layers import ids_of
 from jaxmt.nn.plugged import PluggedPredictor
 from jaxmt.nn.predictors import Dropouts
 from jaxmt.nn.transformer import causal
 from jaxmt.system.errors import InputError
+from jaxmt.system.weights import dotted
 from jaxmt.tasks import building
 from jaxmt.tasks.language import checks
 from jaxmt.tasks.network import Network, Totals, Weights, row_keys
@@ -30,8 +31,8 @@ class LanguageNetwork(Network):
     def _build(self, rngs: nnx.Rngs) -> DecoderOnly:
         model, (source, target) = self.config.model, self.tokenizers
         if model.embedder == "words":
-            scaled = model.decoder == "transformer" or model.tie_embeddings != "none"
-            embedder = Embedder(len(source), model.embed_size, scaled=scaled, rngs=rngs)
+            is_tied = model.tie_embeddings != "none"
+            embedder = building.embedder(model, len(source), model.decoder, rngs, is_tied)
             # Only fixed positions need large inputs. A tied table grows, and would saturate a cell.
             if model.decoder != "transformer" or model.transformer.positions == "learned":
                 embedder.factor = 1.0
@@ -49,7 +50,7 @@ class LanguageNetwork(Network):
             if own.positions == "relative":
                 return causal.Relative(embed, layers, shape, memory=own.memory, rngs=rngs)
             learned = checks.context(config) if own.positions == "learned" else 0
-            return causal.Absolute(embed, layers, shape, learned=learned, rngs=rngs)
+            return causal.Windowed(embed, layers, shape, learned=learned, rngs=rngs)
         if model.decoder == "recurrent":
             return predictors.Recurrent(
                 *(embed, size, layers),
@@ -119,7 +120,7 @@ class LanguageNetwork(Network):
         settings, rngs = self.config.model, nnx.Rngs(key)
 
         def disturb(path: Any, x: Array) -> Array:
-            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            name = dotted(path)
             if settings.weight_noise and name.endswith("kernel"):
                 x += settings.weight_noise * rngs.normal(x.shape)
             if settings.weight_dropout and ".recurrent" in name:

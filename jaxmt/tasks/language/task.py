@@ -26,7 +26,8 @@ class LanguageTask(Task):
     sides = ("target",)
     ignores = (
         "data.links* data.max_length model.attention.* model.bridge model.encoder_* "
-        "train.shapes train.cudnn_lstm train.dev_beam_size decode.* -decode.stride -decode.probe"
+        "model.transformer.slots train.shapes train.cudnn_lstm train.dev_beam_size "
+        "decode.* -decode.stride -decode.probe"
     )
 
     @staticmethod

@@ -31,7 +31,7 @@ _REFUSED = matching(
     "data.source data.target data.tokenize data.annotation model.output model.speller "
     "model.tie_embeddings model.pretrained decode.dictionary decode.learn_dictionary "
     "data.units model.*_dropout model.weight_noise model.variational train.label_smoothing "
-    "decode.scores"
+    "decode.scores data.source_prefix"
 )
 
 log = logging.getLogger(__name__)

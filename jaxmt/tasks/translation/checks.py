@@ -9,7 +9,6 @@ from jaxmt.tasks.checks import changed
 # A translation model would ignore these, so they are refused.
 _OF_LANGUAGE_MODELS = (
     "data.detokenize",
-    "model.pretrained",
     "model.input_dropout",
     "model.state_dropout",
     "model.embedding_dropout",
@@ -19,8 +18,10 @@ _OF_LANGUAGE_MODELS = (
     "model.sum_layers",
     "decode.probe",
 )
+# With these, a source is more than the ids of its words or pieces.
+_OTHER_IDS = "data.source", "data.annotation", "model.embedder"
 _ONLY_THEIRS = {
-    "model.transformer.positions": ("learned", "relative"),
+    "model.transformer.positions": ("relative",),
     "model.decoder": ("counts", "feed_forward"),
 }
 
@@ -33,6 +34,10 @@ def conflict(config: ConfigDict) -> str | None:
     if wanting:
         advice = "is for a language model, which has model.encoder=none"
         return f"{wanting[0]}={config[wanting[0]]} {advice}"
+    if problem := _of_pretrained(config) or _of_prefix(config):
+        return problem
+    if config.decode.no_repeat_ngram and data.annotation == "posall":
+        return "decode.no_repeat_ngram would count the marks of data.annotation=posall as words"
     if model.decoder == "recurrent":
         return _recurrent_conflict(model)
     if model.decoder.startswith(PLUGIN):
@@ -40,11 +45,34 @@ def conflict(config: ConfigDict) -> str | None:
             return None
         return "a plugin decoder has its own attention: its window is global or none, and no score"
     has_score = attention.score == "general" or attention.score.startswith(PLUGIN)
-    if attention.window != "global" or not has_score:
+    if attention.window == "none" or not has_score:
         return (
-            "a Transformer decoder has its own multi-head attention over the whole source, so it "
-            "needs model.attention.window=global and model.attention.score=general, or a plugin"
+            "a Transformer decoder has its own multi-head attention, so it needs a "
+            "model.attention.window, and model.attention.score=general or a plugin"
         )
+    return None
+
+
+def _of_pretrained(config: ConfigDict) -> str | None:
+    model = config.model
+    if model.pretrained and {model.encoder, model.decoder} != {"transformer"}:
+        return (
+            "model.pretrained needs model.decoder=transformer, and model.encoder=transformer or, "
+            "for a language model, none; --config=pretrained has these"
+        )
+    own = changed(config, (*_OTHER_IDS, "data.units", "data.case", "data.target", "model.speller"))
+    own += changed(config, ("model.output", "decode.dictionary", "decode.learn_dictionary"))
+    if model.pretrained and own:
+        return f"model.pretrained brings its vocabulary, so {own[0]} cannot change"
+    return None
+
+
+def _of_prefix(config: ConfigDict) -> str | None:
+    clashes = changed(config, _OTHER_IDS)
+    clashes += ["model.output"] if config.model.output == "pointer" else []
+    clashes += ["model.encoder"] if config.model.encoder in ("memory", "comparing") else []
+    if config.data.source_prefix and clashes:
+        return f"data.source_prefix does not go with {clashes[0]}={config[clashes[0]]}"
     return None
 
 

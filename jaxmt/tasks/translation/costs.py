@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ml_collections import ConfigDict
 
 from jaxmt.data.corpora import tfds
+from jaxmt.nn import lora
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import architecture
@@ -100,7 +101,9 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     def uses(name: str) -> float:
         """How often a pair multiplies by this matrix."""
         if name.endswith("embedding"):
-            return target * (name.startswith("target") and model.tie_embeddings != "none")
+            return target * (name.startswith("target") and architecture.ties_output(model))
+        if lora.is_adapter(name):  # it is added to its matrix once in an update
+            return 0
         if name == "output.nodes":
             return target * math.log2(size.words[1] + 1) / (size.words[1] + 1)
         if name.startswith("speller"):

@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import pkgutil
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,9 +16,10 @@ from ml_collections import ConfigDict
 from jaxmt.data.batches import make_batch, pad
 from jaxmt.inference.grouping import BASE_WIDTH, group
 from jaxmt.inference.results import ForcedPair, Found, Scores, totals
+from jaxmt.metrics.consensus import expected_chrf
 from jaxmt.system.devices import Devices
 from jaxmt.system.errors import InputError
-from jaxmt.tasks.translation.options import SamplingOptions, SearchOptions
+from jaxmt.tasks.translation.options import Rules, SamplingOptions, SearchOptions
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import UNK
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from jaxmt.search.beam import Hypotheses
 
 Weights = Any  # a task's, or a list of an ensemble's
+Prefixes = Sequence[Sequence[int]] | None  # for each line, the ids that its output begins with
 
 # Each step of a Transformer reads a cache that grows with the width, so it gets narrow batches.
 HISTORY_WIDTH = 16
@@ -70,12 +73,42 @@ class Engine:
         decode: ConfigDict,
         nbest: int = 1,
         peaks: bool = True,
+        prefixes: Prefixes = None,
     ) -> list[list[Found]]:
         """Each line's hypotheses, best first. A blank line has one, which is empty. Without
         `peaks`, they do not say which words were attended."""
-        names = {field.name for field in dataclasses.fields(SearchOptions)} - {"nbest", "peaks"}
-        given = {name: decode[name] for name in names}
-        options = self._lengthened(SearchOptions(nbest=nbest, peaks=peaks, **given))
+        if decode.mbr == "none":
+            return self._beam_search(weights, lines, decode, nbest, peaks, prefixes)
+        if decode.mbr == "beam":
+            pools = self._beam_search(weights, lines, decode, decode.beam_size, peaks, prefixes)
+        else:
+            # A line's samples follow from its text, so its place in a file does not matter.
+            numbers = [zlib.crc32(" ".join(line.split()).encode()) >> 1 for line in lines]
+            draws = {"seed": 1, "numbers": numbers, "count": decode.mbr_samples}
+            pools = self.sample(
+                weights, lines, decode, prefixes, **draws, epsilon=decode.mbr_epsilon
+            )
+        return [self._by_consensus(pool)[:nbest] for pool in pools]
+
+    def _by_consensus(self, pool: Sequence[Found]) -> list[Found]:
+        """Each text once, with its expected chrF as its score."""
+        pool = sorted(pool, key=lambda found: -found.log_prob)
+        texts = list(map(self._text, pool))
+        best: dict[str, Found] = {}
+        for text, found, score in zip(texts, pool, expected_chrf(texts).tolist(), strict=True):
+            best.setdefault(text, dataclasses.replace(found, score=score))
+        return sorted(best.values(), key=lambda found: -round(found.score, 9))
+
+    def _beam_search(
+        self,
+        weights: Weights,
+        lines: Sequence[str],
+        decode: ConfigDict,
+        nbest: int,
+        peaks: bool,
+        prefixes: Prefixes,
+    ) -> list[list[Found]]:
+        options = self._options(SearchOptions, decode, nbest=nbest, peaks=peaks)
         rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
         # A CPU's cores run searches side by side, and a smaller one stays in their caches.
         at_once = max(1, rows // (2 if jax.default_backend() == "cpu" else 1) // self.devices.count)
@@ -84,40 +117,64 @@ class Engine:
         found = [[Found([], [], 0.0, 0.0)] for _ in lines]
         lengths = [len(ids) for ids in sources]
         groups = list(group(lengths, rows * BATCHES_PER_SEARCH, self._width))[::-1]  # longest first
-        batches = (self._padded(sources, members, shape) for members, shape in groups)
+        batches = (self._problem(sources, prefixes, *each) for each in groups)
         results = self.devices.map(search, weights, batches)
         for (members, _), best in zip(groups, results, strict=True):
             for row, index in enumerate(members):
-                found[index] = _found(best, row)
+                found[index] = _found(best, row, options)
         return self._spelled(weights, sources, found, decode.batch_size)
 
     def sample(
         self,
         weights: Weights,
         lines: Sequence[str],
-        draws: np.ndarray,
-        options: SamplingOptions,
-        batch_size: int,
-    ) -> list[Found]:
-        """One for each line, whose randomness follows from that line's row of `draws`."""
-        sample = self._program("sample", self._lengthened(options))
-        sources = [self._source.array(line) for line in lines]
-        found = [[Found([], [], 0.0, 0.0)] for _ in lines]
-        for members, shape in group([len(ids) for ids in sources], batch_size):
-            batch = self._padded(sources, members, shape), pad(draws[members], shape[0], 3)
-            drawn = sample(weights, batch)
-            for row, index in enumerate(members):
-                found[index] = _found(drawn, row)
-        return [only for (only,) in self._spelled(weights, sources, found, batch_size)]
+        decode: ConfigDict,
+        prefixes: Prefixes = None,
+        *,
+        seed: int,
+        numbers: Sequence[int],
+        count: int,
+        **narrowing: Any,
+    ) -> list[list[Found]]:
+        """`count` for each line, whose randomness follows from the seed and the line's number."""
+        whole = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "epsilon": 0.0}
+        options = self._options(SamplingOptions, decode, **whole | narrowing)
+        sample, sources = self._program("sample", options), list(map(self._source.array, lines))
+        found: list[list[Found]] = [
+            [] if len(x) else [Found([], [], 0.0, 0.0)] * count for x in sources
+        ]
+        for members, shape in group(
+            np.repeat(list(map(len, sources)), count).tolist(), decode.batch_size
+        ):
+            owners = [index // count for index in members]
+            draws = pad([(seed, numbers[i // count], i % count) for i in members], shape[0], 3)
+            drawn = sample(weights, (*self._problem(sources, prefixes, owners, shape), draws))
+            for row, index in enumerate(owners):
+                found[index] += _found(drawn, row, options)
+        return self._spelled(weights, sources, found, decode.batch_size)
 
-    def _lengthened(self, options: Options) -> Options:
-        """Marks between the words do not count towards the length limit."""
-        factor = self._target.ids_per_unit
-        ratio, extra = factor * options.max_length_ratio, factor * options.max_length_extra
-        return dataclasses.replace(options, max_length_ratio=ratio, max_length_extra=extra)
+    def _options(self, kind: type[Options], decode: ConfigDict, **given: Any) -> Options:
+        """Marks between the words do not count towards the lengths."""
+        given |= {x.name: decode[x.name] for x in dataclasses.fields(kind) if x.name in decode}
+        for name in "max_length_ratio", "max_length_extra", "min_length":
+            given[name] *= self._target.ids_per_unit
+        before, after = map(len, self._source.frame)
+        return kind(frame=(before, after), **given)
+
+    def _problem(
+        self, sources: Sequence[Any], prefixes: Prefixes, members: list[int], shape: tuple[int, int]
+    ) -> tuple:
+        tokens = self._padded(sources, members, shape)
+        if not (prefixes and any(prefixes)):
+            return tokens, None
+        _, (_, width) = next(group([max(map(len, prefixes))], 1, HISTORY_WIDTH))
+        return tokens, pad((prefixes[i] for i in members), shape[0], width)
 
     def _padded(self, sources: Sequence[Any], members: list[int], shape: tuple[int, int]) -> Any:
         return pad((sources[i] for i in members), *shape, self._source.depth)
+
+    def _text(self, found: Found) -> str:
+        return self._target.decode(found.ids, list(map(found.spelled.get, range(len(found.ids)))))
 
     def force_decode(
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
@@ -159,11 +216,7 @@ class Engine:
     def _as_targets(self, found: Sequence[Found]) -> list[np.ndarray]:
         targets = [np.array(each.ids, np.int32) for each in found]
         if self._target.depth:
-            lines = (
-                self._target.decode(x.ids, list(map(x.spelled.get, range(len(x.ids)))))
-                for x in found
-            )
-            spellings = (self._target.array(line)[:, 1:] for line in lines)
+            spellings = (self._target.array(line)[:, 1:] for line in map(self._text, found))
             targets = list(map(np.column_stack, zip(targets, spellings, strict=True)))
         return targets
 
@@ -250,13 +303,15 @@ class Engine:
         return found
 
 
-def _found(hypotheses: "Hypotheses", row: int) -> list[Found]:
+def _found(hypotheses: "Hypotheses", row: int, rules: Rules) -> list[Found]:
     columns = (column[row].tolist() for column in hypotheses)
     found = [
-        Found(ids[:length], peaks[: length + 1], score, log_prob)
+        Found(ids[:length], [x - rules.frame[0] for x in peaks[: length + 1]], score, log_prob)
         for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
         if score > -math.inf
     ]
-    if not found:
-        raise InputError("the model's probabilities are not finite: it has diverged")
-    return found
+    if found:
+        return found
+    if rules.min_length and not np.isnan(hypotheses.scores[row]).any():
+        raise InputError("no output has decode.min_length words, by this model and these settings")
+    raise InputError("the model's probabilities are not finite: it has diverged")

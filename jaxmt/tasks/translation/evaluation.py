@@ -38,7 +38,7 @@ def dev_scores(
     scores = {"perplexity": forced.perplexity}
     beam_size = config.train.dev_beam_size or int(config.train.best_metric != "perplexity")
     if beam_size and math.isfinite(forced.perplexity):
-        decode = ConfigDict({**config.decode, "beam_size": beam_size})
+        decode = ConfigDict({**config.decode, "beam_size": beam_size, "mbr": "none"})
         postprocessor = Postprocessor(engine.network.tokenizers, dictionary)
         found = engine.search(weights, dev.sources, decode)
         # A run of the first release has ranked its checkpoints by tokenised text, and goes on so.

@@ -69,7 +69,7 @@ def _ensemble(networks: Sequence[Any], runs: Sequence[RunFolder]) -> Any:
 
 
 _READING = ["data.source_lang", "data.target_lang", "data.tokenize", "data.case", "data.target"]
-_READING += ["data.split_hyphens", "model.hops"]
+_READING += ["data.split_hyphens", "data.source_prefix", "model.hops"]
 
 
 def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:

@@ -8,8 +8,9 @@ from jaxtyping import Array
 from jaxmt.data.batches import Batch
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.encoder_decoder import EncoderDecoder
-from jaxmt.nn.layers import Embedder, ids_of
-from jaxmt.tasks import building
+from jaxmt.nn.layers import ids_of
+from jaxmt.nn.outputs.softmax import Output
+from jaxmt.tasks import architecture, building
 from jaxmt.tasks.network import Network, Totals, Weights, row_keys
 from jaxmt.tasks.translation import assembly
 from jaxmt.text.tokenizers.words import PAD, UNK
@@ -24,13 +25,13 @@ class TranslationNetwork(Network):
         """The parts draw their weights in turn, so their order is part of a seed's result."""
         model, attention = self.config.model, assembly.attention(self.config, rngs)
         source, encoder = self._source_embedder(rngs), self._encoder(rngs)
-        scaled = model.decoder == "transformer" or model.tie_embeddings != "none"
-        target = Embedder(len(self.tokenizers[1]), model.embed_size, scaled=scaled, rngs=rngs)
+        count, is_tied = len(self.tokenizers[1]), architecture.ties_output(model)
+        target = building.embedder(model, count, model.decoder, rngs, is_tied)
         decoder = assembly.decoder(self.config, attention, rngs)
         return self._with_output((source, encoder, target, decoder), rngs)
 
     def _source_embedder(self, rngs: nnx.Rngs) -> Any:
-        is_shared = self.config.model.tie_embeddings == "all"
+        is_shared = architecture.shares_inputs(self.config.model.tie_embeddings)
         return (
             None if is_shared else building.source_embedder(self.config, self.tokenizers[0], rngs)
         )
@@ -40,8 +41,10 @@ class TranslationNetwork(Network):
 
     def _with_output(self, parts: tuple, rngs: nnx.Rngs) -> EncoderDecoder:
         size, target = parts[-1].size, self.tokenizers[1]
-        parts += (building.output(self.config.model, size, target, rngs),)
-        parts += (assembly.speller(self.config, target, size, rngs),)
+        output = building.output(self.config.model, size, target, rngs)
+        if self.config.model.pretrained and isinstance(output, Output):
+            output.lacks_padding = True
+        parts += output, assembly.speller(self.config, target, size, rngs)
         return EncoderDecoder(*parts)
 
     def loss(

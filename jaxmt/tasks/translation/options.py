@@ -3,8 +3,17 @@
 import dataclasses
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What search and sampling have in common, besides the length limit."""
+
+    min_length: int = 0
+    no_repeat_ngram: int = 0
+    frame: tuple[int, int] = (0, 0)  # how many ids come before and after a source's own
+
+
 @dataclasses.dataclass(frozen=True)
-class SearchOptions:
+class SearchOptions(Rules):
     beam_size: int
     nbest: int
     length_penalty: float
@@ -15,9 +24,10 @@ class SearchOptions:
 
 
 @dataclasses.dataclass(frozen=True)
-class SamplingOptions:
+class SamplingOptions(Rules):
     temperature: float
     top_k: int
     top_p: float
     max_length_ratio: float
     max_length_extra: int
+    epsilon: float = 0.0

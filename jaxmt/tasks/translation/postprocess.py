@@ -7,6 +7,7 @@ from jaxmt.inference.results import Found
 from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text.tokenizers.words import UNK
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +19,13 @@ class Postprocessor:
         if isinstance(target := self.tokenizers[1], TreeTokenizer):
             return target.tree_of(found.ids, line) if line.strip() else ""
         return target.decode(found.ids, self.replacements(found, line, alignment))
+
+    def with_prefix(self, hypotheses: list[Found], prefix: str) -> list[Found]:
+        """A word of the given prefix that the model does not know is written as it was given."""
+        target = self.tokenizers[1]
+        each = enumerate(zip(target.encode(prefix), target.surfaces(prefix), strict=True))
+        given = {place: word for place, (index, word) in each if index == UNK}
+        return [dataclasses.replace(x, spelled=x.spelled | given) for x in hypotheses]
 
     def replacements(self, found: Found, line: str, alignment: str | None) -> list[str | None]:
         """An unknown word stands for the source word that its mark names. Lacking that, and given

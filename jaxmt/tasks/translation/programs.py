@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxmt.data.batches import Batch
 from jaxmt.inference.grouping import BASE_WIDTH
@@ -18,9 +18,10 @@ from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.ensemble import Ensemble
 from jaxmt.nn.layers import ids_of, swap_time
 from jaxmt.nn.scan import loops
-from jaxmt.nn.transformer.stacks import MultiHead
+from jaxmt.nn.transformer.sublayers import MultiHead
 from jaxmt.search import sampling
 from jaxmt.search.beam import Hypotheses, beam_search
+from jaxmt.search.constraints import NO_WORD, Constraints
 from jaxmt.tasks.translation import spelling, steppers
 from jaxmt.tasks.translation.options import SamplingOptions, SearchOptions
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
@@ -35,11 +36,14 @@ class Forced(NamedTuple):
     centres: Float[Array, "batch target"] | None
 
 
-def search(model: Model, tokens: Tokens, options: SearchOptions, at_once: int) -> Hypotheses:
-    """Extends `at_once` sentences at a time, or fewer if they are wider than usual."""
-    mask, limits, shared = _problem(tokens, options)
+def search(model: Model, batch: tuple, options: SearchOptions, at_once: int) -> Hypotheses:
+    """Extends `at_once` sentences at a time, or fewer if they are wider than usual. The batch has
+    the sources, and the targets' prefixes or None."""
+    tokens, prefixes = batch
+    mask, limits, shared = _rules(tokens, prefixes, options)
     at_once = max(1, min(at_once, len(tokens), at_once * BASE_WIDTH // tokens.shape[1]))
-    start = steppers.for_beam(model, tokens, mask, shared["width"], options.beam_size, at_once)
+    sizes = shared["width"], options.beam_size, at_once
+    start = steppers.for_beam(model, tokens, ids_of(tokens) != PAD, *sizes)
 
     def stepper(*arguments: Any) -> tuple:
         *results, attention = start.stepper(*arguments)
@@ -61,28 +65,36 @@ def search(model: Model, tokens: Tokens, options: SearchOptions, at_once: int) -
     )
 
 
-def sample(
-    model: Model, batch: tuple[Tokens, Int[Array, "batch 3"]], options: SamplingOptions
-) -> Hypotheses:
-    tokens, draws = batch
-    mask, limits, shared = _problem(tokens, options)
-    stepper, (source, state) = steppers.plain(model), model.start(tokens, mask, shared["width"])
-    narrowing = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
+def sample(model: Model, batch: tuple, options: SamplingOptions) -> Hypotheses:
+    """The batch also has three numbers for each row, which its randomness follows from."""
+    tokens, prefixes, draws = batch
+    mask, limits, shared = _rules(tokens, prefixes, options)
+    source, state = model.start(tokens, ids_of(tokens) != PAD, shared["width"])
+    shared |= {x: getattr(options, x) for x in ("temperature", "top_k", "top_p", "epsilon")}
     keys = jax.vmap(sampling.key_of)(draws)
-    return sampling.sample(stepper, source, state, mask, limits, keys, **narrowing, **shared)
+    return sampling.sample(steppers.plain(model), source, state, mask, limits, keys, **shared)
 
 
-def _problem(
-    tokens: Tokens, options: SearchOptions | SamplingOptions
+def _rules(
+    tokens: Tokens, prefixes: Array | None, options: SearchOptions | SamplingOptions
 ) -> tuple[Array, Array, dict[str, Any]]:
-    """What search and sampling have in common: the mask, the length limits, and the rest."""
-    limits = [0] + [
-        math.floor(options.max_length_ratio * length) + options.max_length_extra
-        for length in range(1, tokens.shape[1] + 1)
+    """What search and sampling have in common: the mask of a source's own words, the length
+    limits, and the rest."""
+    before, after = options.frame
+    places, real = jnp.arange(tokens.shape[1]), ids_of(tokens) != PAD
+    mask = real & (places >= before) & (places < real.sum(axis=1, keepdims=True) - after)
+    mask = mask if before or after else real
+    by_length = [0] + [
+        max(math.floor(options.max_length_ratio * n) + options.max_length_extra, options.min_length)
+        for n in range(1, tokens.shape[1] + 1)
     ]
-    mask = ids_of(tokens) != PAD
-    shared = {"width": limits[-1] + 1, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
-    return mask, jnp.array(limits)[mask.sum(axis=1)], shared
+    limits, width = jnp.array(by_length)[mask.sum(axis=1)], by_length[-1] + 1
+    if prefixes is not None:  # the limit is on what follows them
+        limits, width = limits + (prefixes != PAD).sum(axis=1), width + prefixes.shape[1]
+        prefixes = jnp.where(prefixes == PAD, NO_WORD, prefixes)
+    constraints = Constraints(prefixes, options.min_length, options.no_repeat_ngram)
+    shared = {"width": width, "bos": BOS, "eos": EOS, "banned": (PAD, BOS)}
+    return mask, limits, shared | {"constraints": constraints}
 
 
 def force(model: Model, batch: Batch, unmarked: Sequence[int] = ()) -> Forced:

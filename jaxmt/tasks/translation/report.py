@@ -80,11 +80,11 @@ def _further(name: str, row: dict[str, Any]) -> str:
 
 def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
     rows, notes = report["rows"], []
-    beams = " or ".join(distinct(row["decode"] and row["decode"]["beam_size"] for row in rows))
+    searches = " or ".join(distinct(row["decode"] and _search(row["decode"]) for row in rows))
     if signatures := distinct(x for row in rows for x in row["signatures"]):
         notes.append(
-            f"Mean ± standard deviation over finished seeds, at the best dev checkpoint, beam "
-            f"{beams}."
+            f"Mean ± standard deviation over finished seeds, at the best dev checkpoint, "
+            f"{searches}."
         )
         if signed := [x for x in signatures if x != TOKENISED]:
             notes[0] += f" BLEU signature: {' or '.join(signed)}."
@@ -141,6 +141,15 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
     if replacing:
         notes.append(f"BLEU is after replacement in {', '.join(x['name'] for x in replacing)}.")
     return [" ".join(note.split()) for note in notes]
+
+
+def _search(decode: dict[str, Any]) -> str:
+    beam = f"beam {decode['beam_size']}"
+    if decode.get("mbr", "none") == "none":
+        return beam
+    return (
+        f"MBR over {beam if decode['mbr'] == 'beam' else str(decode['mbr_samples']) + ' samples'}"
+    )
 
 
 def _published(row: dict[str, Any]) -> str:

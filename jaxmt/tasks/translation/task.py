@@ -117,3 +117,8 @@ class TranslationTask(Task):
         from jaxmt.tasks.translation.ctranslate.folder import Writer
 
         return Writer(self, run)
+
+    def transformers(self, run: RunFolder) -> Any:
+        from jaxmt.tasks.translation.to_transformers import Writer
+
+        return Writer(run) if self.config.model.pretrained else super().transformers(run)

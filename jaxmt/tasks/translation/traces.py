@@ -66,6 +66,8 @@ def make_trace(
         [place for place, index in enumerate(side.encode(line)) if side.unmarked(index) == UNK]
         for side, line in zip(tokenizers, pair, strict=True)
     )
+    before, after = ([tokenizers[0].names()[x] for x in ids] for ids in tokenizers[0].frame)
+    source, unknown_source = [*before, *source, *after], [len(before) + x for x in unknown_source]
     picture = None
     if isinstance(reader := tokenizers[0], ArrayReader):
         positions = 0 if attention is None else np.shape(attention)[1]
@@ -123,4 +125,5 @@ def word_links(
 ) -> list[Link]:
     """Between the words of the pair as `typed`, which the model was given as `tokens`."""
     owners = [side.owners(line) for side, line in zip(tokenizers, tokens, strict=True)]
+    attention = attention[:, len(tokenizers[0].frame[0]) :][:, : len(owners[0])]
     return between_words(links(attention, alignment, owners), typed, tokens)

@@ -21,7 +21,6 @@ from jaxmt.tasks.opened import Opened
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.translation.inputs import Remarks, by_sentence
 from jaxmt.tasks.translation.loading import Loaded, chosen_alignment
-from jaxmt.tasks.translation.options import SamplingOptions
 from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.tasks.translation.traces import Trace, as_found, make_trace, word_links
 from jaxmt.text import moses
@@ -77,9 +76,13 @@ class Translator(Opened):
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
         split_sentences: bool = False,
+        prefixes: Iterable[str] | None = None,
+        min_length: int | None = None,
+        no_repeat_ngram: int | None = None,
+        mbr: str | None = None,
     ) -> list[str]:
         """One translation per line. With `split_sentences`, a line's sentences are translated one
-        by one and joined again."""
+        by one and joined again. `prefixes` has, for each line, what its translation begins with."""
         lists = self.nbest(
             lines,
             1,
@@ -89,6 +92,10 @@ class Translator(Opened):
             coverage_penalty=coverage_penalty,
             batch_size=batch_size,
             split_sentences=split_sentences,
+            prefixes=prefixes,
+            min_length=min_length,
+            no_repeat_ngram=no_repeat_ngram,
+            mbr=mbr,
         )
         return [hypotheses[0].text for hypotheses in lists]
 
@@ -103,6 +110,10 @@ class Translator(Opened):
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
         split_sentences: bool = False,
+        prefixes: Iterable[str] | None = None,
+        min_length: int | None = None,
+        no_repeat_ngram: int | None = None,
+        mbr: str | None = None,
     ) -> list[list[Hypothesis]]:
         """Up to `n` hypotheses per line, best first. The default beam widens to `n`."""
         decode = self._decode(
@@ -110,19 +121,23 @@ class Translator(Opened):
             length_penalty=length_penalty,
             coverage_penalty=coverage_penalty,
             batch_size=batch_size,
+            min_length=min_length,
+            no_repeat_ngram=no_repeat_ngram,
+            mbr=mbr,
         )
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
         alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")
+        begun = None if prefixes is None else self._prefixes(prefixes, len(lines), split_sentences)
 
         def search(texts: list[str]) -> list[list[Hypothesis]]:
             sources = self._tokenized(texts, "the input")
             self._remarks.on_words(sources)
-            lists = self._engine.search(self._weights, sources, decode, n, peaks=bool(alignment))
-            return [
-                [self._hypothesis(each, line, alignment) for each in found]
-                for line, found in zip(sources, lists, strict=True)
-            ]
+            ids = None if begun is None else list(map(self._tokenizers[1].encode, begun))
+            lists = self._engine.search(self._weights, sources, decode, n, bool(alignment), ids)
+            if begun:
+                lists = list(map(self._postprocessor.with_prefix, lists, begun))
+            return self._hypotheses(lists, sources, alignment)
 
         if not split_sentences:
             self._remarks.on_sentences(lines)
@@ -131,6 +146,16 @@ class Translator(Opened):
             raise InputError("a line that is split into sentences has one translation, not a list")
         self._check_it_links_words("split into sentences")
         return by_sentence(lines, self._config.data, search)
+
+    def _prefixes(self, prefixes: Iterable[str], count: int, is_split: bool) -> list[str]:
+        target, data = self._tokenizers[1], self._config.data
+        if is_split:
+            raise InputError("a line that is split into sentences cannot be given a prefix")
+        if target.marks or target.depth or target.by_line or data.target != "text":
+            raise InputError("a prefix needs a model that writes plain words or pieces")
+        if len(lines := self._tokenized(prefixes, "the prefixes", side=1)) != count:
+            raise InputError(f"there are {count} lines of input but {len(lines)} prefixes")
+        return lines
 
     def sample(
         self,
@@ -149,16 +174,19 @@ class Translator(Opened):
         (counted from `first_line`) and its own, so neither the batch nor `count` changes it."""
         check_sampling(count, temperature, top_k, top_p)
         seed, decode = convert("seed", seed), self._decode(batch_size=batch_size)
-        limits = decode.max_length_ratio, decode.max_length_extra
-        options = SamplingOptions(temperature, top_k, top_p, *limits)
         alignment = self._replacing(replace_unk)
         sources = self._tokenized(lines, "the input")
         self._remarks.on_words(sources)
-        repeated = [line for line in sources for _ in range(count)]
-        draws = np.array([(seed, first_line + i // count, i % count) for i in range(len(repeated))])
-        found = self._engine.sample(self._weights, repeated, draws, options, decode.batch_size)
-        drawn = [self._hypothesis(*pair, alignment) for pair in zip(found, repeated, strict=True)]
-        return [drawn[start : start + count] for start in range(0, len(drawn), count)]
+        lists = self._engine.sample(
+            *(self._weights, sources, decode),
+            seed=seed,
+            numbers=range(first_line, first_line + len(sources)),
+            count=count,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+        )
+        return self._hypotheses(lists, sources, alignment)
 
     def _replacing(self, replace_unk: bool | None) -> str | None:
         """The step whose attention replaces unknown words, if any does."""
@@ -176,6 +204,12 @@ class Translator(Opened):
             raise InputError(
                 f"this model does not go from words to words, so it has none to {verb}"
             )
+
+    def _hypotheses(
+        self, lists: list[list[Found]], sources: list[str], alignment: str | None
+    ) -> list[list[Hypothesis]]:
+        each = zip(lists, sources, strict=True)
+        return [[self._hypothesis(x, line, alignment) for x in found] for found, line in each]
 
     def _hypothesis(self, found: Found, source: str, alignment: str | None) -> Hypothesis:
         text = self._postprocessor.text(found, source, alignment)

@@ -11,6 +11,7 @@ from jaxmt.text.tokenizers.byte_pieces import BytePieceTokenizer
 from jaxmt.text.tokenizers.labels import LabelTokenizer
 from jaxmt.text.tokenizers.pieces import CharacterTokenizer
 from jaxmt.text.tokenizers.plugged import PluggedTokenizer
+from jaxmt.text.tokenizers.published import PublishedTokenizer
 from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
 from jaxmt.text.tokenizers.sentences import SentenceTokenizer
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
@@ -25,6 +26,7 @@ KINDS: dict[str, type[WordTokenizer]] = {
         BPETokenizer,
         BytePieceTokenizer,
         PluggedTokenizer,
+        PublishedTokenizer,
         SentencePieceTokenizer,
         SpellingTokenizer,
         UnigramTokenizer,

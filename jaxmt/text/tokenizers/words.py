@@ -29,6 +29,7 @@ class WordTokenizer:
     depth = 0  # if not 0, `array` has this many numbers for each id
     by_line = False  # whether a line is encoded as a whole, and not word by word
     ids_per_unit = 1  # how much longer a target is than a source with as many words or pieces
+    prefix, ends = "", False  # a source's frame: text before every line, and an end marker after
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
         self.words, self.casing = list(words), casing or Casing()
@@ -54,7 +55,8 @@ class WordTokenizer:
         own = {key: value for key, value in vars(self.casing).items() if key != "composes"}
         casing = {} if self.casing.mode == "keep" else {"casing": own}
         tree = {"tree": self.tree} if self.tree else {}
-        return {"type": self.kind, "words": self.words, **casing, **self._own(), **tree}
+        frame = {"frame": [self.prefix, self.ends]} if self.prefix or self.ends else {}
+        return {"type": self.kind, "words": self.words, **casing, **self._own(), **tree, **frame}
 
     def _own(self) -> dict[str, Any]:
         """A subclass's further arguments, by name."""
@@ -62,10 +64,11 @@ class WordTokenizer:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        common = "type", "words", "casing", "tree", "unicode"
+        common = "type", "words", "casing", "tree", "unicode", "frame"
         own = {key: value for key, value in content.items() if key not in common}
         casing = Casing(**content.get("casing", {}), composes="unicode" in content)
-        return cls(content["words"], casing, **own).with_tree(content.get("tree", []))
+        made = cls(content["words"], casing, **own).with_tree(content.get("tree", []))
+        return made.framed(*content.get("frame", ()))
 
     def composing(self) -> Self:
         """The same vocabulary, for text whose accents it composes first."""
@@ -78,6 +81,21 @@ class WordTokenizer:
         changed = copy.copy(self)
         changed.tree = tree
         return changed
+
+    def framed(self, prefix: str = "", ends: bool = False) -> Self:
+        changed = copy.copy(self)
+        changed.prefix, changed.ends = " ".join(prefix.split()), ends
+        return changed
+
+    @property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The ids before and after those of a line, in what a model reads."""
+        return self.encode(self.prefix) if self.prefix else [], [EOS] if self.ends else []
+
+    def in_frame(self, ids: list[int]) -> list[int]:
+        """A blank line stays empty."""
+        before, after = self.frame
+        return [*before, *ids, *after] if ids else ids
 
     def numbering(self) -> Any:
         """Equal for two tokenizers that give a text the same ids."""
@@ -107,7 +125,7 @@ class WordTokenizer:
 
     def array(self, line: str) -> np.ndarray:
         """The line as the array that a model reads."""
-        return np.array(self.encode(line), np.int32)
+        return np.array(self.in_frame(self.encode(line)), np.int32)
 
     def split(self, line: str) -> list[str]:
         """For each id that `encode` gives, its part of the line as a reader sees it."""

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from ctranslate2 import specs
 from ml_collections import ConfigDict
 
-from jaxmt.nn.transformer.stacks import sinusoids
+from jaxmt.nn.transformer.positions import sinusoids
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import architecture
 
@@ -73,7 +72,7 @@ def _entrance(
         table = table.shape[1] ** 0.5 * table @ weights[adapter]
         stack.scale_embeddings = False
     embeddings.weight = table
-    stack.position_encodings.encodings = np.array(sinusoids(jnp.arange(positions), table.shape[1]))
+    stack.position_encodings.encodings = sinusoids(positions, table.shape[1])
 
 
 def _layer(layer: Any, weights: _Weights, name: str) -> None:

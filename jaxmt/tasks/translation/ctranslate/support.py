@@ -37,6 +37,7 @@ _OF_SEARCH = """
 """
 _OF_TRAINING_AND_SCORING = """
     model.dropout model.output_dropout model.init model.init_range
+    model.transformer.attention_dropout model.transformer.activation_dropout data.test_longer
     data.corpus data.train data.dev data.test data.tests data.holdout data.mix data.weights
     data.tags data.drop_repeats data.drop_copies data.max_ratio data.max_length data.format
     data.columns data.delimiter data.quoted data.skip_rows data.skip_incomplete data.bpe_dropout

@@ -1,0 +1,51 @@
+"""A pretrained encoder-decoder: as it is, with LoRA, and fully fine-tuned."""
+
+from collections.abc import Callable
+
+from ml_collections import ConfigDict
+
+import jaxmt
+
+TO_GERMAN = "translate English to German:"
+
+
+def sweep(add: Callable[..., None]) -> None:
+    add("untouched", {"train.epochs": 0, "train.steps": 0})
+    add("lora", {"train.lora.rank": 8, "train.learning_rate": 0.001})
+    add("full", {})
+
+
+def get_config(variant: str = "own") -> ConfigDict:
+    variants = {each.__name__: each for each in (own, toy, multi30k)}
+    if variant not in variants:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
+    config = jaxmt.default_config()
+    config.data.update(corpus="none", max_length=100)
+    config.model.update(encoder="transformer", decoder="transformer", dropout=0.1)
+    config.model.pretrained = "google-t5/t5-small"
+    config.train.update(optimizer="adamw", learning_rate=0.0001, schedule="linear", clip_norm=1.0)
+    config.train.update(epochs=3, batch_size=16, dev_beam_size=0, log_every=10)
+    config.decode.update(beam_size=4, length_penalty=0.6, max_length_ratio=3.0)
+    config.decode.update(bleu_tokenize="auto", scores="chrf")
+    config.sweep.baseline = "untouched"
+    variants[variant](config)
+    return config
+
+
+def own(config: ConfigDict) -> None:
+    """Your raw text as data.train, with or without data.dev and data.test, and any T5 or Marian
+    model as model.pretrained."""
+
+
+def toy(config: ConfigDict) -> None:
+    """A few updates on the synthetic corpus, to see that all works."""
+    config.data.update(corpus="toy", source_prefix=TO_GERMAN)
+    config.train.update(epochs=0.005, batch_size=8, shapes=1, learning_rate=0.0003)
+    config.decode.update(beam_size=1, max_length_ratio=1.5)
+
+
+def multi30k(config: ConfigDict) -> None:
+    """A third of an epoch, which two cores can give both rows within an hour."""
+    config.data.update(corpus="multi30k_raw", source_prefix=TO_GERMAN)
+    config.train.update(epochs=1 / 3, batch_size=32, shapes=6, learning_rate=0.0003)
+    config.train.checkpoint_every = 76

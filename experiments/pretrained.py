@@ -1,0 +1,166 @@
+"""Compares jaxmt's T5 with that of transformers, which it needs: logits, translations and BLEU.
+
+python -m experiments.pretrained --test=newstest2014 --output=FILE [--table=SWEEP]
+"""
+
+import argparse
+import math
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sacrebleu
+
+import jaxmt
+from experiments.benchmark.parts import kernel
+from jaxmt.data.corpora import catalog
+from jaxmt.runs.manifest import software
+from jaxmt.system import files, process
+
+MODELS = "google-t5/t5-small", "google/flan-t5-small"
+PREFIX = "translate English to German: "
+COMPARED, BATCH = 20, 16  # pairs whose logits are compared, and sentences in the peer's search
+# With no length penalty, both libraries look for the likeliest output.
+SEARCH = {"beam_size": 4, "length_penalty": 0.0, "max_length_ratio": 2.0, "max_length_extra": 10}
+
+
+class Peer:
+    def __init__(self, model: str | Path, prefix: str, dtype: str = "float32") -> None:
+        import transformers
+
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+        self.model = transformers.AutoModelForSeq2SeqLM.from_pretrained(model, dtype=dtype)
+        self.model.requires_grad_(False)
+        self._prefix = prefix
+
+    def _batch(self, sources: Sequence[str], **options: Any) -> Any:
+        lines = [self._prefix + line for line in sources]
+        return self.tokenizer(lines, padding=True, return_tensors="pt", **options)
+
+    def _forced(self, source: str, target: str) -> tuple[Any, Any]:
+        batch = self._batch([source], text_target=[target])
+        return self.model(**batch).logits[0], batch.labels[0]
+
+    def logits(self, sources: Sequence[str], targets: Sequence[str]) -> list[np.ndarray]:
+        return [found.numpy() for found, _ in map(self._forced, sources, targets)]
+
+    def loss(self, sources: Sequence[str], targets: Sequence[str], smoothing: float = 0) -> float:
+        import torch
+
+        found, labels = map(torch.cat, zip(*map(self._forced, sources, targets), strict=True))
+        return float(torch.nn.functional.cross_entropy(found, labels, label_smoothing=smoothing))
+
+    def limits(self, sources: Sequence[str]) -> list[int]:
+        counts = map(len, self.tokenizer(list(sources), add_special_tokens=False).input_ids)
+        ratio, extra = SEARCH["max_length_ratio"], int(SEARCH["max_length_extra"])
+        return [math.floor(ratio * count) + extra for count in counts]
+
+    def translate(self, sources: Sequence[str], beam: int, limits: Sequence[int]) -> list[str]:
+        """Sentences with the same limit share a batch."""
+        options: dict[str, Any] = {"num_beams": beam, "forced_eos_token_id": None}
+        options |= {"suppress_tokens": [self.model.config.decoder_start_token_id]}
+        options |= {"length_penalty": 0.0} if beam > 1 else {}
+        found = [""] * len(sources)
+        for limit in set(limits):
+            alike = [number for number, own in enumerate(limits) if own == limit]
+            for start in range(0, len(alike), BATCH):
+                members = alike[start : start + BATCH]
+                batch = self._batch([sources[number] for number in members])
+                ids = self.model.generate(**batch, **options, max_new_tokens=limit)
+                texts = self.tokenizer.batch_decode(ids, skip_special_tokens=True)
+                for number, text in zip(members, texts, strict=True):
+                    found[number] = " ".join(text.split())
+        return found
+
+
+def logits(translator: Any, sources: Sequence[str], targets: Sequence[str]) -> list[np.ndarray]:
+    """For each pair, [step, symbol], in the pretrained model's own order of symbols."""
+    import jax
+
+    @jax.jit
+    def forced(model: Any, batch: Any) -> Any:
+        features, _ = model(batch.source, batch.source > 0, batch.previous)
+        x, kernel, bias = model.output.operands(features, model.target_embedder.embedding[...])
+        return x @ kernel + bias
+
+    batch, rows = translator.batch(sources, targets), translator._tokenizers[1].rows()
+    found = np.asarray(forced(translator.model, batch))[..., 1:][..., np.argsort(rows)]
+    return [own[real] for own, real in zip(found, batch.target > 0, strict=True)]
+
+
+def _untouched(model: str, test: Path, folder: Path) -> Any:
+    data, train = {"source_prefix": PREFIX, "test": test}, {"epochs": 0, "evaluate": False}
+    settings = {"model.pretrained": model, "data": data, "train": train, "decode": SEARCH}
+    jaxmt.train("pretrained", folder, settings)
+    return jaxmt.load(folder)
+
+
+def _largest_gap(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> float:
+    return max(float(abs(x - y).max()) for x, y in zip(ours, theirs, strict=True))
+
+
+def compare_logits(model: str, test: Path, folder: Path) -> dict[str, Any]:
+    """The peer in float64 shows how much of a gap is float32's rounding."""
+    split = catalog.from_files(str(test), ("en", "de")).read()
+    pairs = split.sources[:COMPARED], split.targets[:COMPARED]
+    ours = logits(_untouched(model, test, folder), *pairs)
+    theirs, exact = (Peer(model, PREFIX, x).logits(*pairs) for x in ("float32", "float64"))
+    return {
+        "pairs": COMPARED,
+        "largest_logit": max(float(abs(x).max()) for x in exact),
+        "largest_gap": _largest_gap(ours, theirs),
+        "largest_gap_to_float64": _largest_gap(ours, exact),
+        "peers_largest_gap_to_float64": _largest_gap(theirs, exact),
+    }
+
+
+def compare_search(model: str, test: Path, folder: Path) -> dict[str, Any]:
+    split = catalog.from_files(str(test), ("en", "de")).read()
+    translator, peer = _untouched(model, test, folder), Peer(model, PREFIX)
+    searches = {
+        "jaxmt": translator.translate,
+        "transformers": lambda x: peer.translate(x, int(SEARCH["beam_size"]), peer.limits(x)),
+    }
+    figures: dict[str, Any] = {"model": model, "test": test.name, "search": SEARCH}
+    texts, bleu = [], sacrebleu.BLEU()
+    for name, search in searches.items():
+        started = time.process_time()
+        texts.append(search(split.sources))
+        score = bleu.corpus_score(texts[-1], [split.targets]).score
+        figures[name] = {"bleu": score, "processor_seconds": time.process_time() - started}
+    same = sum(ours == theirs for ours, theirs in zip(*texts, strict=True))
+    return figures | {"lines": len(texts[0]), "same": same, "signature": str(bleu.get_signature())}
+
+
+def main() -> None:
+    import transformers
+
+    parser = argparse.ArgumentParser("python -m experiments.pretrained", description=__doc__)
+    add = parser.add_argument
+    add("--test", type=Path, metavar="PREFIX", help="of raw English and German, as .en and .de")
+    add("--output", type=Path, metavar="FILE", required=True, help="its other parts are kept")
+    add("--parts", nargs="*", choices=("logits", "search"), default=("logits", "search"))
+    add("--table", type=Path, metavar="SWEEP", help="a finished sweep of pretrained:multi30k")
+    given = parser.parse_args()
+    if given.parts and not given.test:
+        parser.error("the comparisons need --test")
+    found: dict[str, Any] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = {model: (model, given.test, Path(scratch, model)) for model in MODELS}
+        if "logits" in given.parts:
+            found["logits"] = {model: compare_logits(*own) for model, own in runs.items()}
+        if "search" in given.parts:
+            found["search"] = compare_search(*runs[MODELS[0]])
+    facts = kernel("machine") | software() | {"transformers": transformers.__version__}
+    found = {name: part | {"machine": facts} for name, part in found.items()}
+    found |= {"table": files.read_json(given.table / "report.json")} if given.table else {}
+    kept = files.read_json(given.output) if given.output.exists() else {}
+    files.write_json(given.output, kept | found)
+
+
+if __name__ == "__main__":
+    process.set_up()
+    main()

@@ -1,0 +1,49 @@
+"""Low-rank adaptation (Hu et al. 2022): W + (α / r) A B, of which only A and B are trained.
+
+The adapters are weights of their own, "lora.NAME.down" and "lora.NAME.up" for the matrix NAME. They
+are added to it before the model is put together, so any part can have them. It needs no JAX.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+KEY = "lora"
+
+
+def pair(matrix: str) -> tuple[str, str]:
+    """The names of its A and B."""
+    return f"{KEY}.{matrix}.down", f"{KEY}.{matrix}.up"
+
+
+def shapes(matrices: Mapping[str, tuple[int, ...]], rank: int) -> dict[str, tuple[int, int]]:
+    found: dict[str, tuple[int, int]] = {}
+    for name, (inputs, outputs) in matrices.items():
+        found |= zip(pair(name), [(inputs, rank), (rank, outputs)], strict=True)
+    return found
+
+
+def is_adapter(name: str) -> bool:
+    return name.startswith(f"{KEY}.")
+
+
+def initial(shapes: Iterable[tuple[str, tuple[int, ...]]], seed: int) -> dict[str, np.ndarray]:
+    """A is uniform in ±1/√inputs, and B is zero, so training starts from the given model."""
+    random = np.random.default_rng(seed)
+    return {
+        name: (random.uniform(-1, 1, shape) / shape[0] ** 0.5).astype(np.float32)
+        if name.endswith(".down")
+        else np.zeros(shape, np.float32)
+        for name, shape in shapes
+    }
+
+
+def merged(weights: Mapping[str, Any], alpha: float) -> dict[str, Any]:
+    """By name, the model's own weights with any adapters added."""
+
+    def adapted(name: str) -> Any:
+        down, up = map(weights.get, pair(name))
+        return weights[name] if down is None else weights[name] + alpha / down.shape[1] * down @ up
+
+    return {name: adapted(name) for name in weights if not is_adapter(name)}

@@ -1,0 +1,38 @@
+"""The weights that a run starts from: another run's, a pretrained model's, or random ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxmt.nn import lora
+from jaxmt.pretrained import models as pretrained
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.system.errors import InputError
+from jaxmt.system.weights import as_tree, by_name
+from jaxmt.tasks.costs import named_shapes
+from jaxmt.tasks.network import Network, Weights
+
+
+def first_weights(config: ConfigDict, network: Network, draw: Callable[[], Weights]) -> Weights:
+    """`draw` gives random weights, for the parts that no trained model brings."""
+    shapes = named_shapes(network.own_shapes)
+    if config.train.init_from:
+        given = _of_parent(RunFolder(config.train.init_from), shapes)
+    elif config.model.pretrained:
+        given = pretrained.weights(config, shapes)
+    else:
+        return draw()
+    if shapes.keys() - given.keys():
+        given = by_name(draw()) | given
+    adapters = [x for x in named_shapes(network.weight_shapes).items() if lora.is_adapter(x[0])]
+    return as_tree(given | lora.initial(adapters, config.seed), network.weight_shapes)
+
+
+def _of_parent(parent: RunFolder, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+    stored = parent.checkpoints.weights(parent.checkpoints.find("best"))
+    arrays = {name: array.read() for name, array in stored.items()}
+    weights = lora.merged(arrays, parent.config().train.lora.alpha)
+    if {name: x.shape for name, x in weights.items()} != shapes:
+        raise InputError(f"the weights of {parent.path} do not fit this model")
+    return weights

@@ -1,0 +1,186 @@
+"""T5 and Marian against transformers: reading, fine-tuning and writing back."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import huggingface_hub
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from safetensors.numpy import load_file
+
+import jaxmt
+from experiments.pretrained import Peer, logits
+from jaxmt.runs.run_folder import RunFolder
+from tests.helpers import command, flags, write_pair
+from tests.pretrained.conftest import KINDS, LINES
+
+pytestmark = pytest.mark.slow
+
+SOURCES = [LINES[4], "milk", f"{LINES[9]} {LINES[3]} {LINES[8]} 猫 big"]
+TARGETS = [LINES[3].upper(), "THE RED FISH", f"{LINES[4]} {LINES[9]} {LINES[8]}".upper()]
+LIMIT = 12
+GREEDY = {"decode": {"beam_size": 1, "max_length_ratio": 0, "max_length_extra": LIMIT}}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    write_pair(folder / "train", LINES, map(str.upper, LINES))
+    write_pair(folder / "test", SOURCES, TARGETS)
+    return {f"data.{split}": folder / split for split in ("train", "test")}
+
+
+def run(folder, model, files, settings=()):
+    own = {"model.pretrained": model, "data.source_prefix": "Say: ", "train.shapes": 1}
+    return jaxmt.train("pretrained", folder, GREEDY | own | files | dict(settings))
+
+
+def check_alike(folder, model):
+    translator, peer = jaxmt.load(folder), Peer(model, "Say: ")
+    theirs = peer.logits(SOURCES, TARGETS)
+    for ours, expected in zip(logits(translator, SOURCES, TARGETS), theirs, strict=True):
+        assert_allclose(ours, expected, atol=1e-4)
+    found = translator.translate(SOURCES)
+    assert found == peer.translate(SOURCES, beam=1, limits=[LIMIT] * 3) and any(found)
+    return translator, peer
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_untouched_model_is_transformers_and_is_written_back_as_it_was(
+    kind, saved, files, tmp_path
+):
+    only_test = {"data.test": files["data.test"]}
+    result = run(tmp_path / "run", saved(kind), only_test, {"train.epochs": 0})
+    _, peer = check_alike(tmp_path / "run", saved(kind))
+    assert np.log(result["test"]["perplexity"]) == pytest.approx(peer.loss(SOURCES, TARGETS), 1e-4)
+    assert "test_in_train" not in str(result["warnings"])
+    jaxmt.export(tmp_path / "run", tmp_path / "back", format="transformers")
+    before, after = (load_file(x / "model.safetensors") for x in (saved(kind), tmp_path / "back"))
+    assert all(any(np.array_equal(x, y) for y in after.values()) for x in before.values())
+    check_alike(tmp_path / "run", tmp_path / "back")
+
+
+@pytest.mark.parametrize(
+    ("kind", "train"),
+    [
+        ("t5", {"label_smoothing": 0.1, "optimizer": "adafactor"}),
+        ("flan", {"lora.rank": 2, "freeze": "-*.norm.*"}),
+        ("opus", {"freeze": "encoder.*"}),
+    ],
+)
+def test_transformers_translates_as_the_fine_tuned_model_does(kind, train, saved, files, tmp_path):
+    shutil.copytree(saved(kind), model := tmp_path / "model")
+    settings = {"train": train | {"epochs": 8, "learning_rate": 0.03}}
+    result = run(tmp_path / "run", model, files, settings)
+    shutil.rmtree(model)  # the run has all that it needs
+    assert run(tmp_path / "run", model, files, settings) == result
+    jaxmt.export(tmp_path / "run", tmp_path / "own")
+    jaxmt.export(tmp_path / "own", tmp_path / "back", format="transformers")
+    translator, peer = check_alike(tmp_path / "run", tmp_path / "back")
+    pairs = LINES, list(map(str.upper, LINES))
+    assert peer.loss(*pairs) < Peer(saved(kind), "Say: ").loss(*pairs) - 0.2
+    expected = peer.loss(SOURCES, TARGETS, train.get("label_smoothing", 0.0))
+    assert translator.loss(translator.batch(SOURCES, TARGETS)) == pytest.approx(expected, 1e-4)
+    assert "lora" not in str(list(load_file(tmp_path / "own/weights.safetensors")))
+
+
+@pytest.mark.pages
+def test_a_sweep_its_report_and_inspection_work_on_it(saved, files, tmp_path, printed):
+    settings = GREEDY["decode"]
+    settings = {f"decode.{key}": x for key, x in settings.items()} | files | {"train.shapes": 1}
+    settings |= {"model.pretrained": saved("t5"), "data.source_prefix": "Say:"}
+    line = "sweep", "run", "--config=pretrained", f"--workdir={tmp_path / 'sweep'}", "--jobs=1"
+    printed(*line, *flags(settings))
+    rows = json.loads((tmp_path / "sweep/report.json").read_text())["rows"]
+    assert [(x["name"], len(x["bleu"]["values"])) for x in rows] == [
+        (name, 1) for name in ("untouched", "lora", "full")
+    ]
+    # A query and a value in each of 2 + 2 attentions, from 8 units to 6.
+    assert rows[1]["trained_parameters"] == 2 * 4 * 8 * (8 + 6)
+    assert "Trained" in (tmp_path / "sweep/report.html").read_text()
+    printed("inspect", lora := tmp_path / "sweep/lora/seed-1", f"--html={tmp_path / 'run.html'}")
+    translator = jaxmt.load(lora)
+    (trace,) = translator.trace(["the cats"], ["BIG MILK"], heads=True)
+    assert "".join(trace.source) == "▁Say:▁the▁cats</s>"
+    assert_allclose(trace.attention.sum(axis=1), 1, rtol=1e-5)
+    assert trace.heads["decoder.layers.0.source_attention"].shape == (2, *trace.attention.shape)
+    assert {link[0] for link in translator.align(["the cats"], ["BIG MILK"])[0]} <= {0, 1}
+    assert translator.translate(["", "milk"], prefixes=["", "RED"])[1].startswith("RED")
+
+
+def test_other_forms_of_the_files_give_the_same_model(saved, transformers, files, tmp_path):
+    """Shards of bfloat16, and only a SentencePiece model."""
+    import torch
+
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(saved("t5"), dtype=torch.bfloat16)
+    model.save_pretrained(folder := tmp_path / "model", max_shard_size="2KB")
+    shutil.copy(next(saved("t5").parent.glob("pieces*/spiece.model")), folder)
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    run(tmp_path / "run", folder, files, {"train.epochs": 0})
+    check_alike(tmp_path / "run", folder)
+    tokenizer = RunFolder(tmp_path / "run").tokenizers()[0]
+    line, peer = "the<extra_id_0> big <extra_id_12>cats", Peer(saved("t5"), "")
+    assert [tokenizer.rows()[x - 1] for x in tokenizer.encode(line)] == peer.tokenizer(
+        line
+    ).input_ids[:-1]
+
+
+def test_the_named_command_converts_other_weights_and_no_torch_is_imported(
+    saved, transformers, files, tmp_path, refused
+):
+    import torch
+
+    shutil.copytree(saved("opus"), old := tmp_path / "an old one")
+    torch.save(
+        transformers.MarianMTModel.from_pretrained(old).state_dict(), old / "pytorch_model.bin"
+    )
+    (old / "model.safetensors").unlink()
+
+    def train(model):
+        own = files | {"model.pretrained": model, "train.epochs": 0, "decode.max_length_ratio": 0}
+        return "train", "--config=pretrained", f"--workdir={tmp_path / 'run'}", *flags(own)
+
+    _, *arguments, _ = shlex.split(re.search("python -c .*", refused(*train(old)))[0])
+    subprocess.run([sys.executable, *arguments, tmp_path / "new"], check=True, capture_output=True)
+    code = "import sys; sys.modules.update(torch=None, transformers=None); import jaxmt.__main__"
+    code = code.replace(
+        "import jaxmt.__main__", "from jaxmt.cli.main import main; sys.exit(main())"
+    )
+    subprocess.run([sys.executable, "-c", code, *train(tmp_path / "new")], check=True)
+    assert command("translate", tmp_path / "run", stdin=b"milk\n")[0].count("\n") == 1
+
+
+def test_what_cannot_be_read_or_written_is_named(saved, files, tmp_path, refused, monkeypatch):
+    def attempt(kind, changes=(), settings=()):
+        shutil.copytree(saved(kind), model := tmp_path / "model", dirs_exist_ok=True)
+        given = json.loads((model / "config.json").read_text())
+        (model / "config.json").write_text(json.dumps(given | dict(changes)))
+        own = files | {"model.pretrained": model, "train.epochs": 0} | dict(settings)
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        return refused("train", "--config=pretrained", f"--workdir={tmp_path / 'run'}", *flags(own))
+
+    assert "has model_type 'bart'. jaxmt reads t5 and marian" in attempt(
+        "t5", {"model_type": "bart"}
+    )
+    assert "has model_type 'gpt2'" in attempt("t5", {"model_type": "gpt2"})
+    assert "feed_forward_proj 'gated-relu'" in attempt("t5", {"feed_forward_proj": "gated-relu"})
+    assert "do not fit its config.json" in attempt("t5", {"d_ff": 13})
+    assert "do not fit its config.json" in attempt("t5", {"num_layers": 3})
+    assert "do not fit its config.json" in attempt("t5", {"num_layers": 1})
+    assert "has encoder_ffn_dim 5" in attempt("opus", {"encoder_ffn_dim": 5})
+    assert "brings its vocabulary" in attempt("opus", settings={"data.units": "bpe"})
+    assert "would stay random" in attempt("opus", settings={"model.attention.window": "local_p"})
+
+    def offline(*_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    assert "If this machine is offline" in attempt("t5", settings={"model.pretrained": "a/b"})
+    run(tmp_path / "local", saved("t5"), files, {"model.attention.window": "local_p"})
+    line = refused("export", tmp_path / "local", "--format=transformers", f"--output={tmp_path}/x")
+    assert "cannot export model.attention.window=local_p" in line
