@@ -1,4 +1,4 @@
-"""The recipe to start from: one model for Multi30k, which two cores train within 90 minutes."""
+"""Recipes to start from: one good model for Multi30k."""
 
 from ml_collections import ConfigDict
 
@@ -6,14 +6,34 @@ import jaxmt
 
 
 def get_config(variant: str = "multi30k") -> ConfigDict:
-    if variant != "multi30k":
-        raise ValueError(f"no variant {variant!r}; there is multi30k")
+    variants = {each.__name__: each for each in (multi30k, wu)}
+    if variant not in variants:
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
     config = jaxmt.default_config()
-    config.data.update(corpus="multi30k", min_count=2)
+    config.data.corpus = "multi30k"
+    config.train.label_smoothing = 0.1
+    config.decode.length_penalty = 1.0
+    variants[variant](config)
+    return config
+
+
+def multi30k(config: ConfigDict) -> None:
+    """An LSTM, which two cores train within 90 minutes."""
+    config.data.min_count = 2
     config.model.update(num_layers=1, bidirectional=True, reverse_source=False, layer_norm=True)
     config.model.update(tie_embeddings="target", dropout=0.3, output_dropout=0.3)
     config.model.attention.scale = True
     config.train.update(learning_rate=0.003, warmup_steps=200, schedule="linear", epochs=14)
-    config.train.update(label_smoothing=0.1, best_metric="bleu")
-    config.decode.length_penalty = 1.0
-    return config
+    config.train.best_metric = "bleu"
+
+
+def wu(config: ConfigDict) -> None:
+    """Wu et al.'s (2021) Transformer, for an accelerator. They score the mean of the last ten
+    checkpoints, which `jaxmt average` makes."""
+    config.data.update(units="bpe", merges=10_000)
+    config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="all")
+    config.model.update(hidden_size=128, embed_size=128, num_layers=4, dropout=0.3)
+    config.model.transformer.update(heads=4, feedforward_size=256, bias=True)
+    config.train.update(learning_rate=0.005, warmup_steps=2000, schedule="inverse_sqrt")
+    config.train.update(adam_beta2=0.98, clip_norm=0, batch_tokens=8000, steps=8000, shapes=8)
+    config.train.update(keep_last=10, dev_beam_size=0)
