@@ -54,6 +54,7 @@ _TRANSFORMER += _within(
     "-model.transformer", "context memory slots rotary_base buckets max_distance"
 )
 _WINDOWED = "model.transformer.context decode.stride "
+GATED = "swiglu", "geglu"
 _SPELLING = _within("model.characters", "vocab_size max_length embed_size")
 _LETTER_LSTM = _SPELLING + "model.characters.hidden_size model.characters.num_layers "
 _MOMENTS = "train.adam_beta2 train.adam_epsilon"
@@ -216,9 +217,7 @@ SLOTS: dict[str, Slot] = {
         Door("positions", "size rngs", "__call__|rotate_heads|attention_bias", reads=_WINDOWED),
     ),
     "model.transformer.norm": _named("layer", "rms"),
-    "model.transformer.activation": _named(
-        "relu", "gelu", "exact_gelu", "swish", "swiglu", "geglu"
-    ),
+    "model.transformer.activation": _named("relu", "gelu", "exact_gelu", "swish", *GATED),
     "model.output": Slot(
         {
             "softmax": Part(reads="model.output_bias"),

@@ -47,13 +47,12 @@ class Dropout:
 
     def over_pairs(self, weights: Float[Array, "batch heads queries keys"]) -> Array:
         """For attention. Each query has its own key, so that padding on neither axis matters."""
-        if self.keys is None or not self.rate:
+        if not self.is_active:
             return weights
         batch, heads, queries, keys = weights.shape
         by_query = jax.vmap(jax.random.fold_in, (None, 0))
         own = jax.vmap(by_query, (0, None))(self.keys, jnp.arange(queries))
-        mask = Dropout(self.rate, own.ravel()).mask(keys, heads)
-        assert mask is not None
+        mask = Dropout(self.rate, own.ravel())(jnp.ones((own.size, keys, heads)))
         return weights * jnp.moveaxis(mask.reshape(batch, queries, keys, heads), -1, 1)
 
 

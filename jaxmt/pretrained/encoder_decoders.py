@@ -2,6 +2,7 @@
 a model and to write it back."""
 
 import base64
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -9,9 +10,8 @@ import numpy as np
 
 from jaxmt.pretrained.hub import CONFIG, Repository
 from jaxmt.system import files
-from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.published import TAG, PublishedTokenizer
 
-LOADER = "AutoModelForSeq2SeqLM"
 Arrays = Mapping[str, np.ndarray]
 # For each of jaxmt's weights, the names that it may be stored under. The first is written.
 Names = Mapping[str, Sequence[str]]
@@ -59,6 +59,14 @@ def vocabulary(model: Repository, name: str) -> dict[str, int]:
     if not all(isinstance(x, int) for x in ids.values()):
         raise model.refusal(f"has a {name} that does not give each piece a number")
     return ids
+
+
+def usual_prefixes(source: PublishedTokenizer) -> list[str]:
+    """Those that T5's config.json names, or a Marian model's tags if it has several."""
+    tasks = json.loads(source.file(CONFIG)).get("task_specific_params") or {}
+    named = [own["prefix"].strip() for own in tasks.values() if "prefix" in own]
+    tags = list(filter(TAG.fullmatch, source.words))
+    return named or (tags if tags[1:] else [])
 
 
 def read(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from jaxmt.pretrained.hub import Repository
 from jaxmt.system import files
@@ -45,7 +46,7 @@ def architecture(model: Repository) -> dict[str, Any]:
     return _FIXED | {key: given.get(own) or 0 for key, own in _SIZES.items()}
 
 
-def pieces(repository: Repository) -> tuple[dict[str, int], list[str]]:
+def _pieces(repository: Repository) -> tuple[dict[str, int], list[str]]:
     path = repository.path("tokenizer.json")
     model = files.read_json(path, "model")["model"]
     if not isinstance(model, dict) or "merges" not in model or LINE_BREAK not in model["vocab"]:
@@ -54,18 +55,22 @@ def pieces(repository: Repository) -> tuple[dict[str, int], list[str]]:
     return model["vocab"], merges
 
 
-def tokenizer(model: Repository, treebank: bool = False) -> BytePieceTokenizer:
-    numbers, merges = pieces(model)
+def tokenizers(
+    model: Repository, config: ConfigDict
+) -> tuple[BytePieceTokenizer, BytePieceTokenizer]:
+    numbers, merges = _pieces(model)
     words = sorted(numbers.keys() - {LINE_BREAK}, key=numbers.__getitem__)
-    return BytePieceTokenizer(words, None, merges, treebank)
+    made = BytePieceTokenizer(words, None, merges, config.data.detokenize == "treebank")
+    return made, made
 
 
 def weights(
-    model: Repository, stored: Mapping[str, np.ndarray], layers: int
+    model: Repository, config: ConfigDict, stored: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    numbers = pieces(model)[0]
-    rows = [numbers[LINE_BREAK]] * len(RESERVED) + [numbers[x] for x in tokenizer(model).words]
-    tree = _renamed({k.removeprefix("transformer."): x for k, x in stored.items()}, rows, layers)
+    numbers, words = _pieces(model)[0], tokenizers(model, config)[0].words
+    rows = [numbers[LINE_BREAK]] * len(RESERVED) + [numbers[x] for x in words]
+    stored = {key.removeprefix("transformer."): x for key, x in stored.items()}
+    tree = _renamed(stored, rows, config.model.num_layers)
     return {name: np.ascontiguousarray(x, np.float32) for name, x in by_name(tree).items()}
 
 

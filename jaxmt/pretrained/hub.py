@@ -86,6 +86,16 @@ class Repository:
     def refusal(self, reason: str) -> InputError:
         return InputError(f"model.pretrained: {self.name} {reason}")
 
+    @contextlib.contextmanager
+    def blaming(self, reason: str = "has files that are not as its family's") -> Iterator[None]:
+        """For an error in using what its files hold."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise self.refusal(f"{reason}: {str(error)[:200]}") from None
+
     def weight_files(self, loader: str) -> list[Path]:
         """`loader` is the class of transformers that would convert other kinds of weights."""
         try:
@@ -101,9 +111,8 @@ class Repository:
         shards = files.read_json(path, "weight_map")["weight_map"].values()
         return [self.path(Path(name).name) for name in sorted(set(shards))]
 
-    @contextlib.contextmanager
-    def reading(self, loader: str) -> Iterator[dict[str, np.ndarray]]:
-        """The stored arrays, as float32. An error in using them is taken for a misfit."""
+    def arrays(self, loader: str) -> dict[str, np.ndarray]:
+        """As float32."""
         import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
         from safetensors import SafetensorError
         from safetensors.numpy import load_file
@@ -114,9 +123,4 @@ class Repository:
                 arrays |= {k: x.astype(np.float32, copy=False) for k, x in load_file(path).items()}
             except (SafetensorError, OSError, TypeError, AttributeError) as error:
                 raise InputError(f"cannot read {path}: {error}") from None
-        try:
-            yield arrays
-        except (KeyError, IndexError, ValueError) as error:
-            raise self.refusal(
-                f"has weights that do not fit its {CONFIG} and tokenizer: {error}"
-            ) from None
+        return arrays

@@ -1,71 +1,90 @@
 """model.pretrained: a model's settings, tokenizers and weights, by the converter of its family."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.config.merging import flatten
+from jaxmt.config.merging import convert_all
 from jaxmt.config.parts import OF_PRETRAINED
-from jaxmt.config.settings import SETTINGS, matching
+from jaxmt.config.settings import SETTINGS, matching, portable
 from jaxmt.pretrained import encoder_decoders, gpt2, marian, t5
-from jaxmt.pretrained.hub import Missing, Repository
+from jaxmt.pretrained.hub import CONFIG, Missing, Repository
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 
+Arrays = dict[str, np.ndarray]
+
+
+class Converter(NamedTuple):
+    architecture: Callable[[Repository], dict[str, Any]]
+    tokenizers: Callable[[Repository, ConfigDict], Tokenizers]
+    weights: Callable[[Repository, ConfigDict, Arrays], Arrays]  # given the stored ones
+    loader: str  # the class that opens it in transformers
+
+
+def _by_names(family: ModuleType) -> Converter:
+    def both(model: Repository, _: ConfigDict) -> Tokenizers:
+        source, target = family.tokenizers(model)
+        return source.framed(ends=True), target
+
+    def read(model: Repository, config: ConfigDict, stored: Arrays) -> Arrays:
+        return encoder_decoders.read(stored, family.names(config.model), family.tokenizers(model))
+
+    return Converter(family.architecture, both, read, "AutoModelForSeq2SeqLM")
+
+
 # By the model_type of its config.json.
-LANGUAGE_MODELS = {"gpt2": gpt2}
 ENCODER_DECODERS = {"t5": t5, "marian": marian}
+LANGUAGE_MODELS = {
+    "gpt2": Converter(gpt2.architecture, gpt2.tokenizers, gpt2.weights, "AutoModelForCausalLM")
+}
 
 
-def _converter(config: ConfigDict, model: Repository) -> ModuleType:
-    kind, has_source = model.config()["model_type"], config.model.encoder != "none"
-    families: Mapping[str, ModuleType] = ENCODER_DECODERS if has_source else LANGUAGE_MODELS
-    if isinstance(kind, str) and kind in families:
-        return families[kind]
+def _converter(config: ConfigDict, model: Repository) -> Converter:
+    kind, has_source = str(model.config()["model_type"]), config.model.encoder != "none"
+    if kind in (ENCODER_DECODERS if has_source else LANGUAGE_MODELS):
+        return _by_names(ENCODER_DECODERS[kind]) if has_source else LANGUAGE_MODELS[kind]
     raise model.refusal(
         f"has model_type {kind!r}. jaxmt reads {' and '.join(ENCODER_DECODERS)} with "
         f"model.encoder=transformer, and {' and '.join(LANGUAGE_MODELS)} with model.encoder=none"
     )
 
 
+def is_the_same(first: str, second: str) -> bool:
+    """An export knows a folder only by its name."""
+    short = [portable({"model.pretrained": x})["model.pretrained"] for x in (first, second)]
+    return first in (second, short[1]) or second == short[0]
+
+
 def architecture(config: ConfigDict, run: RunFolder | None = None) -> dict[str, Any]:
-    """The settings that the pretrained model fixes, which a begun `run` remembers."""
+    """The settings that the pretrained model fixes. A begun `run` remembers them, and so does the
+    one that it starts from."""
     name, keys = config.model.pretrained, matching(OF_PRETRAINED)
-    if run and run.exists() and (stored := run.config()).model.pretrained == name:
-        return {key: stored[key] for key in keys}
-    model = Repository(name)
-    own = flatten(_converter(config, model).architecture(model))
-    return {key: SETTINGS[key].default for key in keys} | own
+    for known in run, RunFolder(parent) if (parent := config.train.init_from) else None:
+        if known and known.exists() and is_the_same((own := known.config()).model.pretrained, name):
+            return {key: own[key] for key in keys}
+    with (model := Repository(name)).blaming():
+        given = convert_all(_converter(config, model).architecture(model))
+    return {key: SETTINGS[key].default for key in keys} | given
 
 
 def tokenizers(config: ConfigDict) -> Tokenizers:
-    model = Repository(config.model.pretrained)
-    if (converter := _converter(config, model)) is gpt2:
-        return (gpt2.tokenizer(model, config.data.detokenize == "treebank"),) * 2
-    source, target = converter.tokenizers(model)
-    return source.framed(ends=True), target
+    with (model := Repository(config.model.pretrained)).blaming():
+        return _converter(config, model).tokenizers(model, config)
 
 
-def weights(config: ConfigDict, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+def weights(config: ConfigDict, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
     """By name. Each has its shape among the `shapes`."""
     model = Repository(config.model.pretrained)
     converter = _converter(config, model)
-    with model.reading(_loader(converter)) as stored:
-        if converter is gpt2:
-            found = gpt2.weights(model, stored, config.model.num_layers)
-        else:
-            names = converter.names(config.model)
-            found = encoder_decoders.read(stored, names, converter.tokenizers(model))
+    with model.blaming(f"has weights that do not fit its {CONFIG} and tokenizer"):
+        found = converter.weights(model, config, model.arrays(converter.loader))
         if misfits := [name for name, x in found.items() if x.shape != shapes.get(name)]:
             raise ValueError(f"{misfits[0]} would be {list(found[misfits[0]].shape)}")
     return found
-
-
-def _loader(converter: ModuleType) -> str:
-    return "AutoModelForCausalLM" if converter is gpt2 else encoder_decoders.LOADER
 
 
 def fetch(config: ConfigDict, run: RunFolder, only_cached: bool = False) -> bool:
@@ -74,12 +93,12 @@ def fetch(config: ConfigDict, run: RunFolder, only_cached: bool = False) -> bool
     model = Repository(config.model.pretrained, only_cached)
     trains = config.train.epochs or config.train.steps
     has_weights = config.train.init_from or trains and run.checkpoints.steps()
-    if not model.name or model.is_folder or has_weights and run.exists():
+    if not model.name or model.is_folder or has_weights:
         return False
-    converter = _converter(config, model)
-    if not has_weights:
-        model.weight_files(_loader(converter))
-        (gpt2.pieces if converter is gpt2 else converter.tokenizers)(model)
+    with model.blaming():
+        converter = _converter(config, model)
+        model.weight_files(converter.loader)
+        converter.tokenizers(model, config)
     return True
 
 

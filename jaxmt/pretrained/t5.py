@@ -4,6 +4,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.parts import GATED
 from jaxmt.pretrained import encoder_decoders
 from jaxmt.pretrained.encoder_decoders import Names
 from jaxmt.pretrained.hub import Repository
@@ -78,7 +79,7 @@ def names(model: ConfigDict) -> Names:
     if model.tie_embeddings == "inputs":
         found["output.project.kernel"] = "lm_head.weight", *shared
     attention = {"query": "q", "key": "k", "value": "v", "output": "o"}
-    gated = {"gate": "wi_0", "first": "wi_1"} if "glu" in model.transformer.activation else {}
+    gated = {"gate": "wi_0", "first": "wi_1"} if model.transformer.activation in GATED else {}
     sublayers = {
         "self_attention": ("SelfAttention", attention),
         "source_attention": ("EncDecAttention", attention),

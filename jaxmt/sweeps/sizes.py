@@ -44,6 +44,8 @@ def check_sizes(
             config = settled(config, None if trial.damage else trial.run)
         if sizing.is_doubtful(config, data := data_of(config), least / seeds):
             try:
+                if not trial.damage:
+                    data.remember(config, trial.run)
                 sizing.check(config, data, room(), seeds)
             except InputError as error:
                 raise InputError(f"{trial.run.path.parent.name}: {error}") from None

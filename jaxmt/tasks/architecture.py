@@ -2,6 +2,8 @@
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.parts import GATED
+
 
 def encoder_size(model: ConfigDict) -> int:
     return model.encoder_size or model.hidden_size
@@ -27,7 +29,7 @@ def head_size(model: ConfigDict, size: int) -> int:
 
 def feedforward_size(model: ConfigDict, size: int) -> int:
     """By default a gated block, with its three matrices, has as many weights as another."""
-    is_gated = model.transformer.activation in ("swiglu", "geglu")
+    is_gated = model.transformer.activation in GATED
     return model.transformer.feedforward_size or (8 * size // 3 if is_gated else 4 * size)
 
 

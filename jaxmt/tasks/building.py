@@ -29,7 +29,9 @@ def embedder(
     """`reader` is the encoder or decoder that it feeds."""
     made = Embedder(count, model.embed_size, scaled=reader == "transformer" or is_tied, rngs=rngs)
     if reader == "transformer" and model.transformer.embedding_scale != "input":
-        made.embedding[...] *= made.factor  # so that the inputs begin as large all the same
+        # The inputs begin as large all the same, unless that would make the logits too large.
+        if not is_tied or model.transformer.embedding_scale == "output":
+            made.embedding[...] *= made.factor
         made.factor = 1.0
     return made
 

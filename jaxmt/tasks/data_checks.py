@@ -12,11 +12,13 @@ from jaxmt.config.settings import listed
 from jaxmt.data import checks
 from jaxmt.data.splits import Split
 from jaxmt.metrics.convergence import NOT_CONVERGED
+from jaxmt.pretrained.encoder_decoders import usual_prefixes
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice, unique
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
+from jaxmt.text.tokenizers.published import PublishedTokenizer
 
 if TYPE_CHECKING:
     from jaxmt.tasks.training_data import TrainingData
@@ -43,6 +45,7 @@ class DataChecks:
         self, config: ConfigDict, held_out: Mapping[str, Split], data: "TrainingData | None"
     ) -> None:
         self._config, self._task = config, task_of(config)
+        data = None if self._task.lacks_training_data else data
         self._held_out, self._data = held_out, data
         self._lines = {"train": data.sample(SAMPLE)} if data else {}
         self._lines |= {name: [x.sources, x.targets] for name, x in held_out.items()}
@@ -65,7 +68,9 @@ class DataChecks:
         if worst >= HOPELESS and config.data.reading > 1:
             refusal = f"nearly every word is unknown. {unknown[0]['message']}"
         warnings = [*self._of_overlap(), *unknown, *self._of_text]
-        if config.data.units == "words":
+        if isinstance(source := tokenizers[0], PublishedTokenizer) and not task.takes_updates:
+            warnings += [] if config.train.init_from else self._of_prefix(source)
+        if config.data.units == "words" and not config.model.pretrained:
             warnings += checks.unspaced(self._texts)
         if task.translates:
             warnings += self._of_alignment
@@ -84,8 +89,7 @@ class DataChecks:
 
     @functools.cached_property
     def _overlap(self) -> dict[str, int]:
-        task = self._task
-        if not self._data or task.reads_files or task.is_untouched or not self._held_out:
+        if not self._data or self._task.reads_files or not self._held_out:
             return {}
         sources = {name: split.sources for name, split in self._held_out.items()}
         tags = list(filter(None, listed(self._config.data.tags)))
@@ -128,6 +132,18 @@ class DataChecks:
                 "longer than data.max_length allows, and are left out."
             )
             yield Notice(kind="dropped_pairs", message=message)
+
+    def _of_prefix(self, source: PublishedTokenizer) -> list[Notice]:
+        """An untouched model must be told what to do."""
+        known = tuple(usual_prefixes(source))
+        lines = (line for sources, _ in self._lines.values() for line in sources)
+        if source.prefix or not known or any(line.startswith(known) for line in lines):
+            return []
+        message = (
+            f"This model expects its task before each source, such as {known[-1]!r}, and "
+            "data.source_prefix is empty."
+        )
+        return [Notice(kind="no_prefix", message=message)]
 
     def _of_tags(self) -> Iterator[Notice]:
         tags = listed(self._config.data.tags)
@@ -176,6 +192,8 @@ def _of_unknown_words(config: ConfigDict, shares: dict[str, dict[str, float]]) -
     remedy = "Check the languages and the files"
     if config.train.init_from:
         remedy = "The vocabulary is that of train.init_from: train from the start for a new one"
+    elif config.model.pretrained:
+        remedy = "The vocabulary is that of model.pretrained: choose a model for these languages"
     elif config.data.units == "words":
         remedy = "data.units=unigram has no unknown words"
     message = (

@@ -88,12 +88,19 @@ class Task:
         """Of the source (0) and the target (1), those that are running text."""
         return 0, 1
 
+    @property
+    def lacks_training_data(self) -> bool:
+        """A trained model that is only scored needs none. The test set then stands in for it."""
+        data = self.config.data
+        is_only_scored = self.is_neural and not self.takes_updates
+        return bool(is_only_scored and data.corpus == "none" and data.test and not data.train)
+
     def find_split(self, name: str) -> Location | None:
         """As given, before any tokenising. With data.train, the named corpus supplies nothing."""
         data = self.config.data
         if path := split_paths(data).get(name):
             return self.find_files(path, is_scored=name != "train")
-        if data.corpus == "none" and data.test and self.is_untouched:  # it needs no training data
+        if self.lacks_training_data:
             return self.find_files(data.test, is_scored=False) if name == "train" else None
         return None if data.train or name == "longer" else self.find_named(name)
 
@@ -130,7 +137,7 @@ class Task:
     def data_key(self) -> tuple:
         """Equal for two configs that can share what `open_data` gives."""
         config = self.config
-        model = bool(config.model.pretrained), self.is_untouched
+        model = bool(config.model.pretrained), self.lacks_training_data
         return type(self), str(flatten(config.data)), config.train.evaluate, model
 
     # The model
@@ -138,11 +145,6 @@ class Task:
     @property
     def takes_updates(self) -> bool:
         return self.is_neural and bool(self.config.train.epochs or self.config.train.steps)
-
-    @property
-    def is_untouched(self) -> bool:
-        """Whether it is a trained model that is only scored."""
-        return self.is_neural and not self.takes_updates
 
     def network(self, tokenizers: Tokenizers) -> "Network":
         """The model and its loss."""

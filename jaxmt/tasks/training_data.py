@@ -76,7 +76,7 @@ class TrainingData:
         )
 
         empty = np.minimum(source.lengths, target.lengths) == 0
-        too_long = ~empty & self._too_long()
+        too_long = ~empty & self._too_long() & (not self._task.lacks_training_data)
         self.used = ~empty & ~too_long
         self._epoch = _weighted(self.used, found.sizes, config.data.weights)
         self.pairs = len(self._epoch)
@@ -154,15 +154,24 @@ class TrainingData:
             )
             source, target = (x if keeps else x.composing() for x in made)
             source = source.framed(config.data.source_prefix, source.ends)
-            self._tokenizers[key] = vocabularies.with_plugin(config, (source, target))
+            source, target = vocabularies.with_plugin(config, (source, target))
             if UNK in source.frame[0]:
-                log.warning("The model's vocabulary lacks a part of data.source_prefix")
+                raise InputError(
+                    f"the model's vocabulary lacks a part of data.source_prefix={source.prefix}"
+                )
+            self._tokenizers[key] = source, target
         return self._tokenizers[key]
+
+    def remember(self, config: ConfigDict, run: RunFolder) -> None:
+        """Takes a begun run's tokenizers for those of its pretrained model, which may be gone."""
+        if config.model.pretrained and run.has_begun():
+            self._tokenizers.setdefault(_vocabulary_key(config), run.tokenizers())
 
     def check(self, config: ConfigDict, run: RunFolder | None = None) -> Findings:
         """With the tokenizers that the `run` has begun with, or else those of a new one."""
         decode = config.decode
-        key = _vocabulary_key(config), decode.metric, decode.bleu_tokenize, config.data.reading
+        scoring = decode.metric, decode.bleu_tokenize, task_of(config).takes_updates
+        key = _vocabulary_key(config), scoring, config.data.reading
         if key not in self._findings:
             stored = run and run.has_begun() and vocabularies.with_plugin(config, run.tokenizers())
             self._checks = self._checks or DataChecks(config, self.held_out, self)
@@ -207,6 +216,10 @@ class TrainingData:
 
     def batches(self, pairs: EncodedPairs, config: ConfigDict) -> TrainingBatches | Windows:
         return batches(pairs, config)
+
+    def tokens_per_word(self, batches: TrainingBatches | Windows) -> float:
+        """Of the targets. A line's end counts as one of each."""
+        return batches.target_tokens / (self.target_words + self.pairs)
 
     def lines(self, indices: np.ndarray) -> list[list[str]]:
         """The sources and the targets of some of an epoch's pairs."""

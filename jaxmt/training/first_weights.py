@@ -14,19 +14,35 @@ from jaxmt.tasks.costs import named_shapes
 from jaxmt.tasks.network import Network, Weights
 
 
-def first_weights(config: ConfigDict, network: Network, draw: Callable[[], Weights]) -> Weights:
-    """`draw` gives random weights, for the parts that no trained model brings."""
+def first_weights(
+    config: ConfigDict, network: Network, draw: Callable[[], Weights] | None = None
+) -> Weights:
+    """`draw` gives random weights, for the parts that no trained model brings. A run that takes no
+    update has none."""
     shapes = named_shapes(network.own_shapes)
     if config.train.init_from:
         given = _of_parent(RunFolder(config.train.init_from), shapes)
     elif config.model.pretrained:
         given = pretrained.weights(config, shapes)
     else:
+        assert draw
         return draw()
-    if shapes.keys() - given.keys():
+    if new := shapes.keys() - given.keys():
+        if not draw:
+            raise InputError(f"{_lacks(min(new))}, and with train.epochs=0 it would stay random")
+        if stuck := new & network.frozen:
+            part = min(stuck).split(".")[-3]
+            raise InputError(
+                f"{_lacks(min(stuck))}, and being frozen it would stay random: let it train, as "
+                f"with train.freeze=-*.{part}.*"
+            )
         given = by_name(draw()) | given
     adapters = [x for x in named_shapes(network.weight_shapes).items() if lora.is_adapter(x[0])]
     return as_tree(given | lora.initial(adapters, config.seed), network.weight_shapes)
+
+
+def _lacks(name: str) -> str:
+    return f"model.pretrained has no weight for {name}"
 
 
 def _of_parent(parent: RunFolder, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:

@@ -64,7 +64,7 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
         if name in data.held_out and not task_of(config).find_split(name):
             split = data.held_out[name]
             run.write_held_out(name, split.untouched or split, config)
-    run.write_word_counts(data.word_counts(side=1))
+    run.write_word_counts({} if task_of(config).lacks_training_data else data.word_counts(side=1))
     own = [key for key in plugins.in_use(config) if key.startswith(("model.", "task"))]
     if own and config.model.init != "glorot" and not parent:
         log.warning("model.init=%s draws the weights of %s too", config.model.init, config[own[0]])

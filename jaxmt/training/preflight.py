@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import LENGTH_KEYS
 from jaxmt.data.splits import Identity
+from jaxmt.pretrained import models as pretrained
 from jaxmt.runs.run_folder import DAMAGED_RESULT, RunFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
@@ -152,6 +153,8 @@ def check_parent(config: ConfigDict) -> None:
         return
     parent = RunFolder(config.train.init_from)
     theirs, ours = flatten(parent.config().model), flatten(config.model)
+    if pretrained.is_the_same(theirs["pretrained"], ours["pretrained"]):
+        theirs["pretrained"] = ours["pretrained"]
     parent.check_own_weights()
     parent.checkpoints.find("best")
     for key in flatten(config.data):

@@ -36,8 +36,9 @@ def score_again(run: RunFolder, config: ConfigDict, evaluation: str = "") -> Non
 
 
 def _of_picking(then: dict[str, Any], config: ConfigDict) -> list[Notice]:
-    """Dev outputs are searched with a beam of their own, and in batches of any size."""
-    keys = sorted(then.keys() - {"beam_size", "batch_size", "scores"})
+    """Dev outputs are searched with a beam of their own, no MBR, and batches of any size."""
+    unused = {"beam_size", "batch_size", "scores", *(x for x in then if x.startswith("mbr"))}
+    keys = sorted(then.keys() - unused)
     if not (old := [f"decode.{x}={then[x]}" for x in keys if config.decode.get(x) != then[x]]):
         return []
     message = (

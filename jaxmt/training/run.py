@@ -152,6 +152,7 @@ def _train(
     first, shared = next(iter(runs.items()))
     devices = Devices(shared.train.devices)
     facts = hardware.check(shared.train, devices, seeds=len(runs))
+    hosts.on_first(lambda: data.remember(shared, first))
     hosts.on_first(lambda: sizing.check(shared, data, memory.of_devices(), len(runs)))
     for run, config in runs.items():
         hosts.on_first(functools.partial(set_up, run, config, data, **facts))

@@ -53,7 +53,7 @@ class Trainer:
         self.network, self.train, self._dev = engine.network, config.train, data.held_out.get("dev")
         pairs = data.encoded(self.network.tokenizers, stored_links(run, config))
         self.batches = data.batches(pairs, config)
-        self.tokens_per_word = self.batches.target_tokens / (data.target_words + data.pairs)
+        self.tokens_per_word = data.tokens_per_word(self.batches)
         self.total_steps = schedules.total_steps(self.train, self.batches.steps_per_epoch)
         self._every = self.train.checkpoint_every or self.batches.steps_per_epoch
         step, best = hosts.on_first(self._where_to_resume)

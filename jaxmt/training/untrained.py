@@ -3,14 +3,13 @@
 import dataclasses
 import logging
 import time
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxmt.data.splits import Split
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.task import Task
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.first_weights import first_weights
@@ -25,7 +24,7 @@ def finish(
     """Stores the model as the checkpoint of step 0, scores it, and returns the run's result."""
     started, config = time.perf_counter(), task.config
     if task.is_neural:
-        weights = jax.device_put(first_weights(config, engine.network, _refuse_new_parts))
+        weights = jax.device_put(first_weights(config, engine.network))
         arrays = jax.tree.map(np.asarray, weights)
         parameters = sum(x.size for x in jax.tree.leaves(arrays))
         origin = config.train.init_from or config.model.pretrained
@@ -36,12 +35,8 @@ def finish(
     if not run.checkpoints.steps():
         run.checkpoints.save(0, arrays, [], dataclasses.asdict(Progress()))
     scores = task.evaluate(engine, weights, splits, run)
-    result = {"status": "done", "steps": 0, "best_step": 0, "epochs": None}
+    result: dict[str, Any] = {"status": "done", "steps": 0, "best_step": 0, "epochs": None}
+    if "source" in task.sides:
+        pairs = data.encoded(engine.network.tokenizers)
+        result["tokens_per_word"] = data.tokens_per_word(data.batches(pairs, config))
     return result | {"seconds": time.perf_counter() - started, "parameters": parameters} | scores
-
-
-def _refuse_new_parts() -> NoReturn:
-    raise InputError(
-        "a part of this model has weights that model.pretrained lacks, and with train.epochs=0 "
-        "they would stay random"
-    )

@@ -90,6 +90,18 @@ def test_fine_tuning_starts_from_its_weights(gpt, text, tmp_path):
     assert again["test"]["perplexity"] == pytest.approx(result["test"]["perplexity"])
 
 
+@pytest.mark.slow
+def test_lora_moves_only_the_queries_and_values(gpt, text, tmp_path):
+    settings = ZERO_SHOT | text | {"model.pretrained": str(gpt[0]), "train.devices": 1}
+    settings |= {"train": {"steps": 2, "batch_size": 4, "lora.rank": 2, "evaluate": False}}
+    jaxmt.train("lm", tmp_path / "run", settings)
+    jaxmt.export(tmp_path / "run", tmp_path / "export")
+    tuned = jaxmt.inspect(tmp_path / "export").weights()
+    given = np.split(gpt[2]["h.1.attn.c_attn.weight"], 3, axis=1)
+    names = (f"decoder.layers.1.self_attention.{x}.kernel" for x in ("query", "key", "value"))
+    assert [(tuned[k] != x).any() for k, x in zip(names, given, strict=True)] == [True, False, True]
+
+
 def test_a_later_stride_must_fit_the_models_context(gpt, text, tmp_path, refused):
     settings = ZERO_SHOT | text | {"model.pretrained": str(gpt[0])}
     jaxmt.sweep({"model.encoder": "none", "data.target_lang": "en"} | settings, tmp_path)

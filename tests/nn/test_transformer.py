@@ -133,6 +133,15 @@ def test_the_sites_of_an_inner_dropout_differ_though_the_outer_rate_is_zero():
     assert (first != second).any()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("scale", ["output", "none"])
+def test_a_tied_model_starts_near_the_uniform_loss_however_it_is_scaled(scale):
+    sizes = {"hidden_size": 64, "embed_size": 64, "num_layers": 1, "tie_embeddings": "target"}
+    network, _ = build(BOTH | sizes | {"transformer.embedding_scale": scale})
+    weights = network.initial_weights(jax.random.key(0), np.ones(10))
+    assert jit(network.mean_loss)(weights, SNUG) < 2.5 * np.log(10)
+
+
 def test_a_gated_block_has_as_many_weights_by_default():
     def count(activation):
         sizes = {"hidden_size": 48, "transformer.feedforward_bias": False}

@@ -12,10 +12,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
+from tokenizers import Tokenizer
 
 import jaxmt
 from experiments.pretrained import Peer, logits
+from jaxmt.config.config_files import load_experiment
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks import sizing
+from jaxmt.tasks.checks import resolve, settled
+from jaxmt.tasks.task import task_of
 from tests.helpers import command, flags, write_pair
 from tests.pretrained.conftest import KINDS, LINES
 
@@ -23,7 +28,7 @@ pytestmark = pytest.mark.slow
 
 SOURCES = [LINES[4], "milk", f"{LINES[9]} {LINES[3]} {LINES[8]} 猫 big"]
 TARGETS = [LINES[3].upper(), "THE RED FISH", f"{LINES[4]} {LINES[9]} {LINES[8]}".upper()]
-LIMIT = 12
+LIMIT, _STACKS = 12, ("encoder", "decoder")
 GREEDY = {"decode": {"beam_size": 1, "max_length_ratio": 0, "max_length_extra": LIMIT}}
 
 
@@ -58,10 +63,12 @@ def test_an_untouched_model_is_transformers_and_is_written_back_as_it_was(
     result = run(tmp_path / "run", saved(kind), only_test, {"train.epochs": 0})
     _, peer = check_alike(tmp_path / "run", saved(kind))
     assert np.log(result["test"]["perplexity"]) == pytest.approx(peer.loss(SOURCES, TARGETS), 1e-4)
-    assert "test_in_train" not in str(result["warnings"])
+    assert "train" not in str(result["warnings"]).replace("pretrained", "")
+    assert not result["test"]["by_frequency"] and result["tokens_per_word"] > 1
     jaxmt.export(tmp_path / "run", tmp_path / "back", format="transformers")
     before, after = (load_file(x / "model.safetensors") for x in (saved(kind), tmp_path / "back"))
-    assert all(any(np.array_equal(x, y) for y in after.values()) for x in before.values())
+    assert before.keys() - after.keys() <= {f"model.{x}.embed_tokens.weight" for x in _STACKS}
+    assert all(np.array_equal(x, before[name]) for name, x in after.items())
     check_alike(tmp_path / "run", tmp_path / "back")
 
 
@@ -73,12 +80,16 @@ def test_an_untouched_model_is_transformers_and_is_written_back_as_it_was(
         ("opus", {"freeze": "encoder.*"}),
     ],
 )
-def test_transformers_translates_as_the_fine_tuned_model_does(kind, train, saved, files, tmp_path):
+def test_transformers_translates_as_the_fine_tuned_model_does(
+    kind, train, saved, files, tmp_path, monkeypatch
+):
     shutil.copytree(saved(kind), model := tmp_path / "model")
-    settings = {"train": train | {"epochs": 8, "learning_rate": 0.03}}
-    result = run(tmp_path / "run", model, files, settings)
-    shutil.rmtree(model)  # the run has all that it needs
-    assert run(tmp_path / "run", model, files, settings) == result
+    settings = {"train": train | {"epochs": 7, "learning_rate": 0.03, "schedule": "constant"}}
+    run(tmp_path / "run", model, files, settings)
+    shutil.rmtree(model)  # the run has all that it needs, even to have its size worked out
+    monkeypatch.setattr(sizing, "is_doubtful", lambda *_: True)
+    if kind == "t5":
+        assert run(tmp_path / "run", model, files, settings | {"train.epochs": 8})["epochs"] == 8
     jaxmt.export(tmp_path / "run", tmp_path / "own")
     jaxmt.export(tmp_path / "own", tmp_path / "back", format="transformers")
     translator, peer = check_alike(tmp_path / "run", tmp_path / "back")
@@ -87,6 +98,15 @@ def test_transformers_translates_as_the_fine_tuned_model_does(kind, train, saved
     expected = peer.loss(SOURCES, TARGETS, train.get("label_smoothing", 0.0))
     assert translator.loss(translator.batch(SOURCES, TARGETS)) == pytest.approx(expected, 1e-4)
     assert "lora" not in str(list(load_file(tmp_path / "own/weights.safetensors")))
+    if kind == "opus":
+        again = {
+            "train.init_from": tmp_path / "own",
+            "train.epochs": 0,
+            "data.test": files["data.train"],
+        }
+        result = run(tmp_path / "again", model, files, again)
+        assert np.log(result["test"]["perplexity"]) == pytest.approx(peer.loss(*pairs), 1e-4)
+        assert "test_in_train" in str(result["warnings"])
 
 
 @pytest.mark.pages
@@ -109,7 +129,8 @@ def test_a_sweep_its_report_and_inspection_work_on_it(saved, files, tmp_path, pr
     assert "".join(trace.source) == "▁Say:▁the▁cats</s>"
     assert_allclose(trace.attention.sum(axis=1), 1, rtol=1e-5)
     assert trace.heads["decoder.layers.0.source_attention"].shape == (2, *trace.attention.shape)
-    assert {link[0] for link in translator.align(["the cats"], ["BIG MILK"])[0]} <= {0, 1}
+    (first, _), (second, _) = translator.align(["the cats"], ["BIG MILK"])[0]
+    assert {first, second} <= {0, 1}
     assert translator.translate(["", "milk"], prefixes=["", "RED"])[1].startswith("RED")
 
 
@@ -130,6 +151,30 @@ def test_other_forms_of_the_files_give_the_same_model(saved, transformers, files
     ).input_ids[:-1]
 
 
+def test_a_tokenizers_stored_padding_is_ignored_and_a_missing_prefix_is_named(
+    saved, files, tmp_path
+):
+    shutil.copytree(saved("t5"), model := tmp_path / "model")
+    padded = Tokenizer.from_file(str(model / "tokenizer.json"))
+    padded.enable_padding(length=16)
+    padded.enable_truncation(2)
+    padded.save(str(model / "tokenizer.json"))
+    given = json.loads((model / "config.json").read_text())
+    given["task_specific_params"] = {"saying": {"prefix": "Say: "}}
+    (model / "config.json").write_text(json.dumps(given))
+
+    def opened(folder, prefix=""):
+        settings = {"model.pretrained": folder, "data.source_prefix": prefix, "train.epochs": 0}
+        config = settled(resolve(load_experiment("pretrained").config, files | settings))
+        data = task_of(config).open_data()
+        return data.first_tokenizers(config)[0], [x["kind"] for x in data.check(config).warnings]
+
+    (ours, kinds), (plain, plain_kinds) = opened(model), opened(saved("t5"))
+    assert ours.encode(SOURCES[2]) == plain.encode(SOURCES[2])
+    assert ours.numbering() == plain.numbering(), "so they make an ensemble"
+    assert "no_prefix" in kinds and "no_prefix" not in plain_kinds + opened(model, "Say:")[1]
+
+
 def test_the_named_command_converts_other_weights_and_no_torch_is_imported(
     saved, transformers, files, tmp_path, refused
 ):
@@ -147,10 +192,8 @@ def test_the_named_command_converts_other_weights_and_no_torch_is_imported(
 
     _, *arguments, _ = shlex.split(re.search("python -c .*", refused(*train(old)))[0])
     subprocess.run([sys.executable, *arguments, tmp_path / "new"], check=True, capture_output=True)
-    code = "import sys; sys.modules.update(torch=None, transformers=None); import jaxmt.__main__"
-    code = code.replace(
-        "import jaxmt.__main__", "from jaxmt.cli.main import main; sys.exit(main())"
-    )
+    code = "import sys; sys.modules.update(torch=None, transformers=None); "
+    code += "from jaxmt.cli.main import main; sys.exit(main())"
     subprocess.run([sys.executable, "-c", code, *train(tmp_path / "new")], check=True)
     assert command("translate", tmp_path / "run", stdin=b"milk\n")[0].count("\n") == 1
 
@@ -173,8 +216,15 @@ def test_what_cannot_be_read_or_written_is_named(saved, files, tmp_path, refused
     assert "do not fit its config.json" in attempt("t5", {"num_layers": 3})
     assert "do not fit its config.json" in attempt("t5", {"num_layers": 1})
     assert "has encoder_ffn_dim 5" in attempt("opus", {"encoder_ffn_dim": 5})
+    assert "not as its family's" in attempt("t5", {"vocab_size": None})
+    assert "not as its family's" in attempt("t5", {"feed_forward_proj": ["relu"]})
+    assert "lacks a part of" in attempt("opus", settings={"data.source_prefix": ">>de<<"})
+    lora = {"model.attention.window": "local_p", "train.lora.rank": 2, "train.epochs": 1}
+    assert "train.freeze=-*.window.*" in attempt("opus", settings=lora)
     assert "brings its vocabulary" in attempt("opus", settings={"data.units": "bpe"})
-    assert "would stay random" in attempt("opus", settings={"model.attention.window": "local_p"})
+    assert "epochs=0 it would stay random" in attempt(
+        "opus", settings={"model.attention.window": "local_p"}
+    )
 
     def offline(*_):
         raise ConnectionError("no route")

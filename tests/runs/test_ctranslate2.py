@@ -280,7 +280,7 @@ def test_the_readme_ranks_by_jaxmts_length_penalty(with_settings, tmp_path):
 
 
 def test_an_unknown_format_and_a_missing_library_are_named(run, tmp_path, monkeypatch):
-    with pytest.raises(jaxmt.InputError, match="jaxmt or ctranslate2, not 'onnx'"):
+    with pytest.raises(jaxmt.InputError, match="jaxmt, ctranslate2, transformers, not 'onnx'"):
         jaxmt.export(run, tmp_path / "out", format="onnx")
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
     with pytest.raises(jaxmt.InputError, match=r"pip install 'jaxmt\[ctranslate2\]'"):

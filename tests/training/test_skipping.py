@@ -21,6 +21,9 @@ class Scaled:
 
     config = resolve({"train": {"skip_non_finite": 1, "weight_decay": 0.1}})
 
+    def trained(self, weights):
+        return weights
+
     def loss(self, weights, batch, key, carry):
         return weights.sum() * batch[0], Totals(10 * batch[1], 10, 2, carry + batch[0])
 

@@ -15,7 +15,7 @@ from jaxmt.data.streams import Stream, Window
 from jaxmt.nn import predictors
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.language_model import DecoderOnly
-from jaxmt.nn.layers import ids_of
+from jaxmt.nn.layers import Embedder, ids_of
 from jaxmt.nn.plugged import PluggedPredictor
 from jaxmt.nn.predictors import Dropouts
 from jaxmt.nn.transformer import causal
@@ -31,10 +31,14 @@ class LanguageNetwork(Network):
     def _build(self, rngs: nnx.Rngs) -> DecoderOnly:
         model, (source, target) = self.config.model, self.tokenizers
         if model.embedder == "words":
-            is_tied = model.tie_embeddings != "none"
-            embedder = building.embedder(model, len(source), model.decoder, rngs, is_tied)
-            # Only fixed positions need large inputs. A tied table grows, and would saturate a cell.
-            if model.decoder != "transformer" or model.transformer.positions == "learned":
+            is_transformer, is_tied = model.decoder == "transformer", model.tie_embeddings != "none"
+            if is_transformer and model.transformer.positions != "learned":
+                embedder = building.embedder(model, len(source), model.decoder, rngs, is_tied)
+            else:
+                # Only fixed positions need large inputs. A tied table grows, and would saturate a
+                # cell.
+                scaled = is_transformer or is_tied
+                embedder = Embedder(len(source), model.embed_size, scaled=scaled, rngs=rngs)
                 embedder.factor = 1.0
         else:
             embedder = building.source_embedder(self.config, source, rngs)
@@ -77,7 +81,7 @@ class LanguageNetwork(Network):
         return Window(*stream.take(spans, 0, width), rows, np.zeros(len(rows), bool))
 
     def start(self, rows: int, room: int = 0) -> Any:
-        return self.model(self.weight_shapes).decoder.start(rows, room)
+        return self.model(self.own_shapes).decoder.start(rows, room)
 
     def first_carry(self, rows: int = 0) -> Any:
         # An update reuses each array's memory, so none may stand in two places.

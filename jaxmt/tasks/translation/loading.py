@@ -76,7 +76,7 @@ def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:
     """Trees may differ, and some members may read a source's spellings while others do not."""
     sources, first = [source for source, _ in members], members[0][1]
     return (
-        own[1].with_tree([]) == first.with_tree([])
+        own[1].numbering() == first.numbering()
         and own[0].numbering() == sources[0].numbering()
         and all(own[0] == other for other in sources if own[0].depth and other.depth)
     )

@@ -1,6 +1,5 @@
 """Writing a pretrained encoder-decoder back, as a folder that transformers opens."""
 
-import base64
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -45,8 +44,7 @@ class Writer:
     def __call__(self, path: Path, weights: Mapping[str, np.ndarray], _: Sequence[int]) -> None:
         from safetensors.numpy import save
 
-        source, target = self._tokenizers
-        kept = {name: base64.b64decode(x) for name, x in (source.files | target.files).items()}
+        kept = {name: side.file(name) for side in self._tokenizers for name in side.files}
         given = json.loads(kept.pop(CONFIG))
         given |= {key: "float32" for key in ("dtype", "torch_dtype") if key in given}
         names = ENCODER_DECODERS[given["model_type"]].names(self._config.model)

@@ -125,6 +125,8 @@ class Translator(Opened):
             no_repeat_ngram=no_repeat_ngram,
             mbr=mbr,
         )
+        if decode.mbr == "samples" and {beam, length_penalty, coverage_penalty} != {None}:
+            raise InputError("MBR over samples has no beam and no penalties: give mbr=beam or none")
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
         alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")

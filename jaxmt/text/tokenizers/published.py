@@ -11,9 +11,9 @@ from jaxmt.text.tokenizers.pieces import PieceTokenizer
 from jaxmt.text.tokenizers.sentencepieces import open_model
 from jaxmt.text.tokenizers.words import Replacements
 
-# Symbols that stand for no text: T5's sentinels, rows with no piece, and Marian's language tags.
-_SILENT = r"<extra_id_\d+>|<unused_\d+>"
-_WHOLE = re.compile(rf"({_SILENT}|>>[^<>\s]+<<)")
+# Symbols that stand for no text: T5's sentinels, and rows that have no piece.
+_SILENT = re.compile(r"(<extra_id_\d+>|<unused_\d+>)")
+TAG = re.compile(r">>[^<>\s]+<<")  # tells a Marian model which language to write
 
 
 class PublishedTokenizer(PieceTokenizer):
@@ -38,25 +38,38 @@ class PublishedTokenizer(PieceTokenizer):
     def _own(self) -> dict[str, Any]:
         return {"reserved": self.reserved, "files": self.files, "cutter": self.cutter}
 
+    def numbering(self) -> Any:
+        return {key: value for key, value in super().numbering().items() if key != "files"}
+
     def rows(self) -> list[int]:
         """The model's own id for each of jaxmt's but the first, padding, which it lacks."""
         return self.reserved + [x for x in range(len(self) - 1) if x not in self.reserved]
+
+    def file(self, name: str) -> bytes:
+        return base64.b64decode(self.files[name])
 
     @functools.cached_property
     def _model(self) -> Any:
         from tokenizers import Tokenizer
 
-        content = base64.b64decode(self.files[self.cutter])
-        return Tokenizer.from_buffer(content) if self._is_json else open_model(content)
+        content = self.file(self.cutter)
+        if not self._is_json:
+            return open_model(content)
+        model = Tokenizer.from_buffer(content)
+        model.no_padding()  # a file keeps the options of its last use
+        model.no_truncation()
+        return model
 
     @property
     def _is_json(self) -> bool:
         return self.cutter.endswith(".json")
 
     def cut(self, word: str, first: bool) -> list[str]:
-        pieces = []
-        for part in filter(None, _WHOLE.split(word)):
-            if part in self._ids and _WHOLE.fullmatch(part):
+        if first and self.cutter.endswith(".spm") and (tag := TAG.match(word)):
+            return [tag[0], *self.cut(word[tag.end() :], first=False)]
+        pieces, parts = [], _SILENT.split(word)
+        for part in filter(None, parts if self._ids.keys() >= {*parts[1::2]} else [word]):
+            if part in self._ids and _SILENT.fullmatch(part):
                 pieces.append(part)
             elif self._is_json:
                 pieces += self._model.encode(part, add_special_tokens=False).tokens
@@ -67,5 +80,5 @@ class PublishedTokenizer(PieceTokenizer):
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
         """As transformers does when it skips special tokens, unknown pieces among them."""
         pieces = self._pieces_of(ids, replacements)
-        text = "".join(x for x in pieces if not re.fullmatch(_SILENT, x))
+        text = "".join(x for x in pieces if not _SILENT.fullmatch(x))
         return " ".join(text.replace("▁", " ").split())
