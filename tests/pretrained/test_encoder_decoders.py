@@ -85,6 +85,7 @@ def test_transformers_translates_as_the_fine_tuned_model_does(
 ):
     shutil.copytree(saved(kind), model := tmp_path / "model")
     settings = {"train": train | {"epochs": 7, "learning_rate": 0.03, "schedule": "constant"}}
+    settings |= {"decode.min_length": 8, "decode.no_repeat_ngram": 2}  # the export has these too
     run(tmp_path / "run", model, files, settings)
     shutil.rmtree(model)  # the run has all that it needs, even to have its size worked out
     monkeypatch.setattr(sizing, "is_doubtful", lambda *_: True)
@@ -219,8 +220,6 @@ def test_what_cannot_be_read_or_written_is_named(saved, files, tmp_path, refused
     assert "not as its family's" in attempt("t5", {"vocab_size": None})
     assert "not as its family's" in attempt("t5", {"feed_forward_proj": ["relu"]})
     assert "lacks a part of" in attempt("opus", settings={"data.source_prefix": ">>de<<"})
-    lora = {"model.attention.window": "local_p", "train.lora.rank": 2, "train.epochs": 1}
-    assert "train.freeze=-*.window.*" in attempt("opus", settings=lora)
     assert "brings its vocabulary" in attempt("opus", settings={"data.units": "bpe"})
     assert "epochs=0 it would stay random" in attempt(
         "opus", settings={"model.attention.window": "local_p"}
@@ -231,6 +230,9 @@ def test_what_cannot_be_read_or_written_is_named(saved, files, tmp_path, refused
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     assert "If this machine is offline" in attempt("t5", settings={"model.pretrained": "a/b"})
-    run(tmp_path / "local", saved("t5"), files, {"model.attention.window": "local_p"})
+    local = {"model.attention.window": "local_p", "train.lora.rank": 2, "train.evaluate": False}
+    with pytest.raises(jaxmt.InputError, match=re.escape("train.freeze=-*.window.*")):
+        run(tmp_path / "local", saved("t5"), files, local)
+    run(tmp_path / "local", saved("t5"), files, local | {"train.freeze": "-*.window.*"})
     line = refused("export", tmp_path / "local", "--format=transformers", f"--output={tmp_path}/x")
     assert "cannot export model.attention.window=local_p" in line
