@@ -1,4 +1,4 @@
-"""A pretrained encoder-decoder: as it is, with LoRA, and fully fine-tuned."""
+"""A pretrained encoder-decoder. The tables have it as it is, with LoRA, and fully fine-tuned."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,9 @@ import jaxmt
 TO_GERMAN = "translate English to German:"
 
 
-def sweep(add: Callable[..., None]) -> None:
+def sweep(add: Callable[..., None], variant: str = "own") -> None:
+    if variant == "own":  # so that any setting can be given, or crossed
+        return
     add("untouched", {"train.epochs": 0, "train.steps": 0})
     add("lora", {"train.lora.rank": 8, "train.learning_rate": 0.001})
     add("full", {})
@@ -27,7 +29,7 @@ def get_config(variant: str = "own") -> ConfigDict:
     config.train.update(epochs=3, batch_size=16, dev_beam_size=0, log_every=10)
     config.decode.update(beam_size=4, length_penalty=0.6, max_length_ratio=3.0)
     config.decode.update(bleu_tokenize="auto", scores="chrf")
-    config.sweep.baseline = "untouched"
+    config.sweep.baseline = "" if variant == "own" else "untouched"
     variants[variant](config)
     return config
 

@@ -86,9 +86,13 @@ def _of_pivot(pivot: Entry) -> str:
 
 def _of_best(report: Entry, best: Entry) -> str:
     name, (metric, label) = best["name"], (report["compared"][x] for x in ("metric", "label"))
-    mean = (best if report["split"] == "test" else best["dev"])[metric]["mean"]
-    lead = f"{name} has the best {report['split']} {label} ({mean:{style(report)}})"
-    alike = [x["name"] for x in report["rows"] if x["compared_in"] == best["compared_in"]]
+    rows = (x for x in report["rows"] if x["compared_in"] == best["compared_in"])
+    alike = {
+        x["name"]: (x if report["split"] == "test" else x["dev"])[metric]["mean"] for x in rows
+    }
+    lead = f"{name} has the best {report['split']} {label} ({alike[name]:{style(report)}})"
+    if tied := [other for other, mean in alike.items() if mean == alike[name] and other != name]:
+        lead += f", in a tie with {listed(tied)}"
     if any(x["compared_in"] not in (None, best["compared_in"]) for x in report["rows"]):
         lead = f"Of the {len(alike)} rows that were scored like it, {lead}"
     own = [x for x in report["pairs"] if name in x["rows"] and x["p"] is not None]

@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
         "--split-sentences", action="store_true", help="translate a line's sentences one by one"
     )
     add = translate.add_argument
-    add("--prefix", type=Path, metavar="FILE", help="for each line, what its output begins with")
+    add("--prefix", type=Path, metavar="FILE", help="has, for each line, its output's beginning")
     add("--min-length", type=int, metavar="N", help="the least words or pieces of an output")
     add("--no-repeat-ngram", type=int, metavar="N", help="let no N of them in a row come twice")
     add(

@@ -26,6 +26,7 @@ class Door(NamedTuple):
     inputs: int = 0  # arguments that come first, by position
     reads: str = ""
     ignores: str = ""
+    later_offers: str = ""  # these yield to an option or a default, which an older part may have
 
 
 class Slot(NamedTuple):
@@ -214,7 +215,13 @@ SLOTS: dict[str, Slot] = {
             ),
             "none": Part(reads=_WINDOWED),
         },
-        Door("positions", "size rngs", "__call__|rotate_heads|attention_bias", reads=_WINDOWED),
+        Door(
+            "positions",
+            "size rngs",
+            "__call__|rotate_heads|attention_bias",
+            reads=_WINDOWED,
+            later_offers="heads causal",
+        ),
     ),
     "model.transformer.norm": _named("layer", "rms"),
     "model.transformer.activation": _named("relu", "gelu", "exact_gelu", "swish", *GATED),
@@ -316,3 +323,10 @@ SWITCHES = {
     "train.batch_tokens": Part(ignores="train.batch_size"),
     "decode.learn_dictionary": Part(reads="decode.dictionary_min_count"),
 }
+
+# A model that takes no update, with train.epochs=0.
+ONLY_SCORED = Part(
+    ignores="model.*dropout model.weight_noise model.variational "
+    + _within("train", "optimizer loss_term learning_rate schedule warmup_steps weight_decay")
+    + _within("train", "clip_norm label_smoothing batch_* freeze lora.* average_after")
+)

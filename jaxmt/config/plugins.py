@@ -113,8 +113,10 @@ def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
     reads and, for a plugin, of the config's options."""
     part, (parts, door), options = find(config, key), SLOTS[key], {}
     if door and config[key].startswith(PLUGIN):
-        given, reads = {k: v for k, v in given.items() if k in door.offers.split()}, door.reads
-        options = dict(config[OPTIONS])
+        options, reads = dict(config[OPTIONS]), door.reads
+        settled = {x.name for x in _parameters(part, key) if x.default is not x.empty} | {*options}
+        offers = {*door.offers.split(), *{*door.later_offers.split()} - settled}
+        given = {name: x for name, x in given.items() if name in offers}
     else:
         reads = parts[config[key]].reads
     given = {x.rpartition(".")[2]: config[x] for x in matching(reads)} | given
@@ -152,10 +154,11 @@ def check(config: Settings, keys: Iterable[str] | None = None) -> None:
         if lacking := [" or ".join(own) for own in needs if not any(_has(part, x) for x in own)]:
             base = {"cell": "Cell", "task": "PluginTask"}.get(door.kind)
             advice = f"it has no {lacking[0]}" + (f"; derive it from jaxmt.{base}" if base else "")
-            raise InputError(f"{name} in {path} is not a {door.kind}: {advice}")
+            kind = "part for positions" if door.kind == "positions" else door.kind
+            raise InputError(f"{name} in {path} is not a {kind}: {advice}")
         if door.kind == "optimizer" and "learning_rate" not in inspect.signature(part).parameters:
             raise InputError(f"{name} in {path} must take learning_rate, which jaxmt schedules")
-        bound = bind(config, key, **dict.fromkeys(door.offers.split()))
+        bound = bind(config, key, **dict.fromkeys(f"{door.offers} {door.later_offers}".split()))
         try:
             if not isinstance(part, type):
                 inspect.signature(bound).bind(*range(door.inputs))

@@ -63,9 +63,9 @@ class Repository:
                 return Path(cached)
             reason = "it is not in the cache"
         except Exception as error:  # the hub's client and its HTTP library have no common class
-            reason = str(error).strip().partition("\n")[0][:200]
+            reason = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
         advice = (
-            f". If this machine is offline, run `hf download {shlex.quote(self.name)} --local-dir "
+            f". Check the name. If this machine is offline, run `hf download {shlex.quote(self.name)} --local-dir "
             "FOLDER` on another, and give a copy of that folder"
         )
         raise Missing(

@@ -161,6 +161,13 @@ class RunFolder:
                 f"{self.path} is an export for CTranslate2, which its README.md shows how to use; "
                 "jaxmt needs the run that it came from"
             )
+        if (self.path / "model.safetensors").exists() and not (
+            self.path / "manifest.json"
+        ).exists():
+            raise InputError(
+                f"{self.path} is a model for transformers, not a run; to make a run of it, give it "
+                "to --config=pretrained as model.pretrained, with train.epochs=0"
+            )
         return read_versioned(self.path / "manifest.json", "data", "devices")
 
     def reuses(self) -> list[str]:

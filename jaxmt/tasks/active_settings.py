@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import is_option
-from jaxmt.config.parts import PLUGIN, SLOTS, SWITCHES, Door, Part
+from jaxmt.config.parts import ONLY_SCORED, PLUGIN, SLOTS, SWITCHES, Door, Part
 from jaxmt.config.settings import SETTINGS, matching
 from jaxmt.tasks.task import task_type
 
@@ -39,6 +39,8 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _read(settings: Mapping[str, Any]) -> set[str]:
     chosen = [(x, _part(x, settings[x])) for x in SLOTS]
     chosen += [(x, part) for x, part in SWITCHES.items() if settings[x]]
+    if not (settings["train.epochs"] or settings["train.steps"]):
+        chosen.append(("train.epochs", ONLY_SCORED))
     return _active(task_type(settings).ignores, tuple(chosen))
 
 

@@ -104,7 +104,6 @@ def shape(config: ConfigDict, size: int, rngs: nnx.Rngs) -> Shape:
 
     model, own = config.model, config.model.transformer
     memory_size = architecture.memory_size(model)
-    has_part = own.positions not in ("none", "relative") and not own.positions.startswith(PLUGIN)
     made = {
         "size": size,
         "key_value_heads": own.key_value_heads or own.heads,
@@ -113,8 +112,8 @@ def shape(config: ConfigDict, size: int, rngs: nnx.Rngs) -> Shape:
         "self_weighting": weighting("model.transformer"),
         "source_weighting": weighting("model.attention"),
         "source_window": None if model.attention.window == "global" else window,
-        "positions": positions if has_part else None,
-        "own_positions": maker("model.transformer.positions", size=size, rngs=rngs),
+        "positions": None if own.positions in ("none", "relative") else positions,
+        "own_positions": own.positions.startswith(PLUGIN),
     }
     return Shape(*(made[name] if name in made else own[name] for name in Shape._fields))
 

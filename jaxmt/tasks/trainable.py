@@ -14,13 +14,15 @@ def adapters(train: ConfigDict, shapes: Mapping[str, tuple[int, ...]]) -> dict[s
     """The shapes of LoRA's weights, for a model whose own have these."""
     matrices = [k for k, shape in shapes.items() if k.endswith(".kernel") and len(shape) == 2]
     modules = [name.removesuffix(".kernel") for name in matrices]
-    patterns = listed(train.lora.targets) if train.lora.rank else []
+    patterns = listed(train.lora.targets) if train.lora.rank and _trains(train) else []
     chosen = {x for own in patterns for x in _named("train.lora.targets", own, modules, "layer")}
     return lora.shapes({f"{x}.kernel": shapes[f"{x}.kernel"] for x in chosen}, train.lora.rank)
 
 
 def frozen(train: ConfigDict, names: Collection[str]) -> frozenset[str]:
     """Each pattern in turn freezes weights or, after a "-", lets them train."""
+    if not _trains(train):
+        return frozenset()
     found = {name for name in names if train.lora.rank and not lora.is_adapter(name)}
     for pattern in listed(train.freeze):
         own = set(_named("train.freeze", pattern.removeprefix("-"), names, "weight"))
@@ -28,6 +30,10 @@ def frozen(train: ConfigDict, names: Collection[str]) -> frozenset[str]:
     if names and len(found) == len(names):
         raise InputError(f"train.freeze={train.freeze} leaves no weight to train")
     return frozenset(found)
+
+
+def _trains(train: ConfigDict) -> bool:
+    return bool(train.epochs or train.steps)
 
 
 def _named(key: str, pattern: str, names: Collection[str], noun: str) -> list[str]:

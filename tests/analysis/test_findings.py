@@ -57,6 +57,13 @@ def report(table):
     return jaxmt.report(table)
 
 
+def test_an_exact_tie_is_called_one(tmp_path):
+    make(tmp_path, (1,), "global-[dg]*")
+    for name in "result.json", "eval/test.json":
+        shutil.copy(*(tmp_path / f"global-{x}/seed-1" / name for x in ("dot", "general")))
+    assert ", in a tie with global-" in " ".join(jaxmt.report(tmp_path).data["findings"])
+
+
 def test_every_pair_is_tested_and_the_rows_near_the_best_are_marked(report):
     rows, pairs = {x["name"]: x for x in report.data["rows"]}, report.data["pairs"]
     assert len({frozenset(x["rows"]) for x in pairs}) == len(pairs) == 28

@@ -50,7 +50,9 @@ def test_a_least_length_overrules_the_limit_and_no_word_comes_twice(translator):
     assert len(long.split()) == 30
     (words,) = map(str.split, translator.translate(["milk milk"], min_length=6, no_repeat_ngram=1))
     assert len(set(words)) == len(words) >= 6
-    with pytest.raises(jaxmt.InputError, match="no output has decode.min_length"):
+    with pytest.raises(
+        jaxmt.InputError, match="no output with min_length=30 and no_repeat_ngram=1"
+    ):
         translator.translate(["milk"], min_length=30, no_repeat_ngram=1)
 
 

@@ -163,8 +163,13 @@ class Turning(nnx.Module):
         return jnp.concatenate([z.real, z.imag], axis=-1)
 
 class Sloping(nnx.Module):
+    def __init__(self, heads, causal="its default stays"):
+        assert causal == "its default stays"
+        self.heads = heads
+
     def attention_bias(self, offsets, heads):
-        return -abs(offsets)[:, None] * 2 ** (-8 * jnp.arange(1, heads + 1) / heads)[:, None, None]
+        slopes = 2 ** (-8 * jnp.arange(1, self.heads + 1) / heads)
+        return -abs(offsets)[:, None] * slopes[:, None, None]
 
 class Diagonal(nnx.Module):
     def __call__(self, query, step, lengths, width):

@@ -70,6 +70,8 @@ def test_an_untouched_model_is_transformers_and_is_written_back_as_it_was(
     assert before.keys() - after.keys() <= {f"model.{x}.embed_tokens.weight" for x in _STACKS}
     assert all(np.array_equal(x, before[name]) for name, x in after.items())
     check_alike(tmp_path / "run", tmp_path / "back")
+    with pytest.raises(jaxmt.InputError, match="is a model for transformers"):
+        jaxmt.load(tmp_path / "back")
 
 
 @pytest.mark.parametrize(
@@ -116,15 +118,19 @@ def test_a_sweep_its_report_and_inspection_work_on_it(saved, files, tmp_path, pr
     settings = {f"decode.{key}": x for key, x in settings.items()} | files | {"train.shapes": 1}
     settings |= {"model.pretrained": saved("t5"), "data.source_prefix": "Say:"}
     line = "sweep", "run", "--config=pretrained", f"--workdir={tmp_path / 'sweep'}", "--jobs=1"
-    printed(*line, *flags(settings))
+    printed(*line, *flags(settings), "--grid=train.epochs=0,1", "--grid=train.lora.rank=0,8")
     rows = json.loads((tmp_path / "sweep/report.json").read_text())["rows"]
-    assert [(x["name"], len(x["bleu"]["values"])) for x in rows] == [
-        (name, 1) for name in ("untouched", "lora", "full")
-    ]
+    names = [f"default,epochs={x}" for x in ("0.0", "1.0,rank=0", "1.0,rank=8")]
+    assert [(x["name"], len(x["bleu"]["values"])) for x in rows] == [(x, 1) for x in names]
+    assert rows[0]["parameters"] == rows[1]["parameters"] < rows[2]["parameters"]
     # A query and a value in each of 2 + 2 attentions, from 8 units to 6.
-    assert rows[1]["trained_parameters"] == 2 * 4 * 8 * (8 + 6)
+    assert rows[2]["trained_parameters"] == 2 * 4 * 8 * (8 + 6)
     assert "Trained" in (tmp_path / "sweep/report.html").read_text()
-    printed("inspect", lora := tmp_path / "sweep/lora/seed-1", f"--html={tmp_path / 'run.html'}")
+    printed(
+        "inspect",
+        lora := tmp_path / "sweep" / names[2] / "seed-1",
+        f"--html={tmp_path / 'run.html'}",
+    )
     translator = jaxmt.load(lora)
     (trace,) = translator.trace(["the cats"], ["BIG MILK"], heads=True)
     assert "".join(trace.source) == "▁Say:▁the▁cats</s>"

@@ -37,6 +37,5 @@ class Shape(NamedTuple):
     self_weighting: Weighting
     source_weighting: Weighting
     source_window: Callable[[], Window] | None  # None is the whole source
-    # One of these at most.
-    positions: Callable[[bool], Any] | None  # jaxmt's, given whether the stack is causal
-    own_positions: Callable[[], Any] | None  # a user's
+    positions: Callable[[bool], Any] | None  # given whether the stack is causal
+    own_positions: bool  # whether they are a user's

@@ -95,9 +95,10 @@ class Stack(nnx.Module):
         self.input = adapter(input_size, shape.size, rngs=rngs)
         self.layers = nnx.List(Layer(shape, memory_size, rngs=rngs) for _ in range(num_layers))
         self.norm = make_norm(shape, shape.size, rngs=rngs) if shape.pre_norm else None
-        self.own_positions = shape.own_positions() if shape.own_positions else None
-        if shape.positions:
-            self.positions = shape.positions(self.causal)
+        made = shape.positions(self.causal) if shape.positions else None
+        self.own_positions = made if shape.own_positions else None
+        if made and not shape.own_positions:
+            self.positions = made
 
     def _of_positions(self, method: str) -> Any:
         return getattr(self.own_positions or getattr(self, "positions", None), method, None)

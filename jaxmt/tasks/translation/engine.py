@@ -313,5 +313,6 @@ def _found(hypotheses: "Hypotheses", row: int, rules: Rules) -> list[Found]:
     if found:
         return found
     if rules.min_length and not np.isnan(hypotheses.scores[row]).any():
-        raise InputError("no output has decode.min_length words, by this model and these settings")
+        ban = f" and no_repeat_ngram={rules.no_repeat_ngram}" if rules.no_repeat_ngram else ""
+        raise InputError(f"the search found no output with min_length={rules.min_length}{ban}")
     raise InputError("the model's probabilities are not finite: it has diverged")

@@ -127,6 +127,8 @@ class Translator(Opened):
         )
         if decode.mbr == "samples" and {beam, length_penalty, coverage_penalty} != {None}:
             raise InputError("MBR over samples has no beam and no penalties: give mbr=beam or none")
+        if mbr == "beam" and decode.beam_size == 1:
+            raise InputError("MBR over a beam of 1 has nothing to choose from: give a wider beam")
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
         alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")
