@@ -65,8 +65,8 @@ class Repository:
         except Exception as error:  # the hub's client and its HTTP library have no common class
             reason = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
         advice = (
-            f". Check the name. If this machine is offline, run `hf download {shlex.quote(self.name)} --local-dir "
-            "FOLDER` on another, and give a copy of that folder"
+            ". Check the name. If this machine is offline, run `hf download "
+            f"{shlex.quote(self.name)} --local-dir FOLDER` on another, and give that folder"
         )
         raise Missing(
             f"model.pretrained: {self.name} is not a folder, and its {name} cannot be fetched from "
