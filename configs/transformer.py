@@ -59,5 +59,5 @@ def multi30k(config: ConfigDict) -> None:
     """Pairs of up to 20 words train. A thousand with a longer source are a further test set."""
     config.data.update(corpus="multi30k", vocab_size=4000, max_length=20, test_longer=1000)
     config.model.update(hidden_size=128, embed_size=128, num_layers=2, dropout=0.2)
-    config.train.update(learning_rate=0.003, warmup_steps=400, epochs=16, label_smoothing=0.1)
+    config.train.update(learning_rate=0.003, warmup_steps=400, epochs=12, label_smoothing=0.1)
     config.sweep.seeds = (1, 2)

@@ -47,7 +47,7 @@ class Dropout:
 
     def over_pairs(self, weights: Float[Array, "batch heads queries keys"]) -> Array:
         """For attention. Each query has its own key, so that padding on neither axis matters."""
-        if not self.is_active:
+        if self.keys is None or not self.rate:
             return weights
         batch, heads, queries, keys = weights.shape
         by_query = jax.vmap(jax.random.fold_in, (None, 0))
