@@ -299,6 +299,11 @@ def plugin_files(text: str) -> list[Path]:
     return [expanded(x) for x in ([text] if is_one else text.split(os.pathsep)) if x]
 
 
+def trains(settings: Any) -> bool:
+    """False with train.epochs=0. `settings` is a config, or every setting by its dotted key."""
+    return bool(settings["train.epochs"] or settings["train.steps"])
+
+
 def listed(text: str) -> list[str]:
     return text.split(":") if text else []
 

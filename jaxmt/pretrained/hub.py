@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -73,8 +74,13 @@ class Repository:
             f"the Hugging Face Hub ({reason}){advice if name == CONFIG else ''}"
         )
 
+    @functools.cached_property
+    def _config_path(self) -> Path:
+        """Kept, since each look at the Hub is a request."""
+        return self.path(CONFIG)
+
     def config(self, *needed: str) -> dict[str, Any]:
-        return files.read_json(self.path(CONFIG), "model_type", *needed)
+        return files.read_json(self._config_path, "model_type", *needed)
 
     def expect(self, family: str, options: Mapping[str, Any]) -> None:
         """Refuses an option of the format that would make it another model."""

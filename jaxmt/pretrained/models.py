@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.config.merging import convert_all
 from jaxmt.config.parts import OF_PRETRAINED
-from jaxmt.config.settings import SETTINGS, matching, portable
+from jaxmt.config.settings import SETTINGS, matching, portable, trains
 from jaxmt.pretrained import encoder_decoders, gpt2, marian, t5
 from jaxmt.pretrained.hub import CONFIG, Missing, Repository
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
@@ -91,8 +91,7 @@ def fetch(config: ConfigDict, run: RunFolder, only_cached: bool = False) -> bool
     """Brings what the run has yet to read into the Hub's cache, for a node that is offline.
     Returns whether there is any."""
     model = Repository(config.model.pretrained, only_cached)
-    trains = config.train.epochs or config.train.steps
-    has_weights = config.train.init_from or trains and run.checkpoints.steps()
+    has_weights = config.train.init_from or trains(config) and run.checkpoints.steps()
     if not model.name or model.is_folder or has_weights:
         return False
     with model.blaming():

@@ -8,7 +8,7 @@ from typing import Any
 from jaxmt.config import plugins
 from jaxmt.config.merging import is_option
 from jaxmt.config.parts import ONLY_SCORED, PLUGIN, SLOTS, SWITCHES, Door, Part
-from jaxmt.config.settings import SETTINGS, matching
+from jaxmt.config.settings import SETTINGS, matching, trains
 from jaxmt.tasks.task import task_type
 
 _PARTS = [*SWITCHES.values(), *(x for slot in SLOTS.values() for x in slot.parts.values())]
@@ -39,7 +39,7 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _read(settings: Mapping[str, Any]) -> set[str]:
     chosen = [(x, _part(x, settings[x])) for x in SLOTS]
     chosen += [(x, part) for x, part in SWITCHES.items() if settings[x]]
-    if not (settings["train.epochs"] or settings["train.steps"]):
+    if not trains(settings):
         chosen.append(("train.epochs", ONLY_SCORED))
     return _active(task_type(settings).ignores, tuple(chosen))
 

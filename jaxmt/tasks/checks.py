@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.config.merging import Settings, merge
 from jaxmt.config.parts import ENDING
-from jaxmt.config.settings import SETTINGS, listed, matching
+from jaxmt.config.settings import SETTINGS, listed, matching, trains
 from jaxmt.pretrained import models as pretrained
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
@@ -45,7 +45,7 @@ def changed(config: Settings, keys: Iterable[str]) -> list[str]:
 def _conflict(config: ConfigDict) -> str | None:
     data, model, train = config.data, config.model, config.train
     has_dev = train.evaluate and (data.dev or data.holdout or not data.train)
-    if not (train.epochs or train.steps or model.pretrained):
+    if not (trains(config) or model.pretrained):
         return "train.epochs must be above 0, except to score model.pretrained as it is"
     task = task_of(config)
     if problem := task.conflict() or architecture.conflict(model) or rare_words.conflict(config):

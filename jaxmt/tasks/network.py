@@ -52,13 +52,13 @@ class Network:
         self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
         self.own_shapes: Weights = nnx.to_pure_dict(state)
         self.weight_shapes = self.own_shapes
-        if adapters := trainable.adapters(config.train, named_shapes(self.own_shapes)):
+        if adapters := trainable.adapters(config, named_shapes(self.own_shapes)):
             like = {
                 name.removeprefix(f"{lora.KEY}."): jax.ShapeDtypeStruct(shape, jnp.float32)
                 for name, shape in adapters.items()
             }
             self.weight_shapes = self.own_shapes | {lora.KEY: like}
-        self.frozen = trainable.frozen(config.train, by_name(self.weight_shapes))
+        self.frozen = trainable.frozen(config, by_name(self.weight_shapes))
 
     @functools.cached_property
     def identity(self) -> str | None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import Settings, flatten
-from jaxmt.config.settings import split_paths
+from jaxmt.config.settings import split_paths, trains
 from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
 from jaxmt.data.splits import Location, Split
@@ -144,7 +144,7 @@ class Task:
 
     @property
     def takes_updates(self) -> bool:
-        return self.is_neural and bool(self.config.train.epochs or self.config.train.steps)
+        return self.is_neural and trains(self.config)
 
     def network(self, tokenizers: Tokenizers) -> "Network":
         """The model and its loss."""

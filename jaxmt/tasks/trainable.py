@@ -5,24 +5,26 @@ from collections.abc import Collection, Mapping
 
 from ml_collections import ConfigDict
 
-from jaxmt.config.settings import listed
+from jaxmt.config.settings import listed, trains
 from jaxmt.nn import lora
 from jaxmt.system.errors import InputError
 
 
-def adapters(train: ConfigDict, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple]:
+def adapters(config: ConfigDict, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple]:
     """The shapes of LoRA's weights, for a model whose own have these."""
+    train = config.train
     matrices = [k for k, shape in shapes.items() if k.endswith(".kernel") and len(shape) == 2]
     modules = [name.removesuffix(".kernel") for name in matrices]
-    patterns = listed(train.lora.targets) if train.lora.rank and _trains(train) else []
+    patterns = listed(train.lora.targets) if train.lora.rank and trains(config) else []
     chosen = {x for own in patterns for x in _named("train.lora.targets", own, modules, "layer")}
     return lora.shapes({f"{x}.kernel": shapes[f"{x}.kernel"] for x in chosen}, train.lora.rank)
 
 
-def frozen(train: ConfigDict, names: Collection[str]) -> frozenset[str]:
+def frozen(config: ConfigDict, names: Collection[str]) -> frozenset[str]:
     """Each pattern in turn freezes weights or, after a "-", lets them train."""
-    if not _trains(train):
+    if not trains(config):
         return frozenset()
+    train = config.train
     found = {name for name in names if train.lora.rank and not lora.is_adapter(name)}
     for pattern in listed(train.freeze):
         own = set(_named("train.freeze", pattern.removeprefix("-"), names, "weight"))
@@ -30,10 +32,6 @@ def frozen(train: ConfigDict, names: Collection[str]) -> frozenset[str]:
     if names and len(found) == len(names):
         raise InputError(f"train.freeze={train.freeze} leaves no weight to train")
     return frozenset(found)
-
-
-def _trains(train: ConfigDict) -> bool:
-    return bool(train.epochs or train.steps)
 
 
 def _named(key: str, pattern: str, names: Collection[str], noun: str) -> list[str]:

@@ -137,8 +137,7 @@ class Engine:
         **narrowing: Any,
     ) -> list[list[Found]]:
         """`count` for each line, whose randomness follows from the seed and the line's number."""
-        whole = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "epsilon": 0.0}
-        options = self._options(SamplingOptions, decode, **whole | narrowing)
+        options = self._options(SamplingOptions, decode, **narrowing)
         sample, sources = self._program("sample", options), list(map(self._source.array, lines))
         found: list[list[Found]] = [
             [] if len(x) else [Found([], [], 0.0, 0.0)] * count for x in sources

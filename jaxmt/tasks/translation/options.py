@@ -25,9 +25,9 @@ class SearchOptions(Rules):
 
 @dataclasses.dataclass(frozen=True)
 class SamplingOptions(Rules):
-    temperature: float
-    top_k: int
-    top_p: float
     max_length_ratio: float
     max_length_extra: int
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
     epsilon: float = 0.0
