@@ -9,8 +9,10 @@ PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 .PHONY: table test test-all test-newest lint install
 
+# The early checkpoints let a run's page show its alignment forming.
 table: install
-	$(BIN)/jaxmt sweep run --config=luong:$(CORPUS) --workdir="$(WORKDIR)" $(ARGS)
+	$(BIN)/jaxmt sweep run --config=luong:$(CORPUS) --workdir="$(WORKDIR)" \
+		--config.train.snapshots=50:100:150:200 $(ARGS)
 
 test: install
 	$(PYTEST) -m "not slow" $(ARGS)

@@ -84,23 +84,24 @@ class Breakdown:
     def _each_bleu(self) -> np.ndarray:
         return sentences.bleu_of_each(self.counts, single=True)
 
+    def typical(self, line: int) -> tuple[str, float]:
+        """The median seed's translation, and the seeds' mean sentence BLEU. Lines count from 0."""
+        assert self.texts
+        scores = self._each_bleu[:, line]
+        median = np.argsort(scores, kind="stable")[len(scores) // 2]
+        return self.texts.hypotheses[median][line], float(scores.mean())
+
     def most_different(self, other: "Breakdown", count: int) -> list[dict[str, Any]]:
         """By the seeds' mean sentence BLEU. Each row shows its median seed's translation."""
         assert self.texts
         means = np.array([row._each_bleu.mean(axis=0) for row in (self, other)])
         gaps = abs(means[0] - means[1])
-
-        def typical(row: Breakdown, line: int) -> str:
-            seeds = np.argsort(row._each_bleu[:, line], kind="stable")
-            assert row.texts
-            return row.texts.hypotheses[seeds[len(seeds) // 2]][line]
-
         return [
             {
                 "line": line + 1,
                 "source": self.texts.sources[line],
                 "reference": self.texts.references[line],
-                "translations": [typical(self, line), typical(other, line)],
+                "translations": [row.typical(line)[0] for row in (self, other)],
                 "bleu": means[:, line].tolist(),
             }
             for line in np.argsort(-gaps, kind="stable")[:count].tolist()

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxmt.analysis import formats, paper, significance, stored_results
-from jaxmt.analysis.breakdown import Texts
+from jaxmt.analysis import examples, formats, paper, significance, stored_results
 from jaxmt.analysis.join_sweeps import join
 from jaxmt.analysis.records import records
 from jaxmt.analysis.report import build_report
@@ -21,10 +20,9 @@ from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.system.paths import expanded
 from jaxmt.tasks.columns import Columns
-from jaxmt.tasks.load import Place, task_at
+from jaxmt.tasks.load import Place
 from jaxmt.tasks.task import report_columns
-from jaxmt.tasks.translation.traces import Trace, make_trace
-from jaxmt.tasks.vocabularies import with_plugin
+from jaxmt.tasks.translation.traces import Trace
 
 if TYPE_CHECKING:
     from jaxmt.analysis.plots.figures import Figure
@@ -147,9 +145,11 @@ class Report:
             raise InputError(f"{row} and {other} were scored on different sentences")
         return self._breakdowns[row].most_different(self._breakdowns[other], count)
 
-    def write(self, *, sentence: int | None = None, output: Place | None = None) -> Path:
+    def write(
+        self, *, sentence: int | None = None, output: Place | None = None, pages: bool = False
+    ) -> Path:
         """Writes every format and figure, and returns the folder that has them: `output`, or by
-        default the sweep's own."""
+        default the sweep's own. With `pages`, each run's model is loaded to draw its full page."""
         if not (folder := expanded(output) if output else self._folder):
             raise InputError("only a single sweep's report has a folder of its own; give an output")
         own = self._folder and self._folder.resolve()
@@ -163,10 +163,11 @@ class Report:
             table = paper.table(self.data, layout, strict=False)
             files.write_text(folder / "table.tex", formats.paper_latex(table))
             files.write_text(folder / "table.md", formats.as_markdown(table))
-        self._write_page(folder, example or self._example(None))
+        self._write_page(folder, example or self._example(None), pages)
         return folder
 
-    def _write_page(self, folder: Path, example: tuple[int, dict[str, Trace]]) -> None:
+    def _write_page(self, folder: Path, example: tuple[int, dict[str, Trace]], full: bool) -> None:
+        from jaxmt.analysis import trial_pages
         from jaxmt.analysis.pages.report_page import report_page
         from jaxmt.analysis.plots.figures import PAPER_FORMATS, save_for_paper
         from jaxmt.analysis.plots.sentences import attention
@@ -180,11 +181,15 @@ class Report:
             "cost": self.plot_cost(),
             "attention": attention(example[1]),
         }
-        compared = [x for x in self._drawn if (x["versus_baseline"] or {}).get("bootstrap")]
-        pairs = [(row["name"], row["versus_baseline"]["row"]) for row in compared]
-        pairs = [pair for pair in pairs if self._texts.keys() >= set(pair)]
-        differences = [(pair, self.differences(*pair, count=5)) for pair in pairs]
-        page = report_page(self.data, self._missing(example[1]), figures, example, differences)
+        reported = {row["name"] for row in self.data["rows"]}
+        rows = [x for x in self._results.rows if x.row.name in reported]
+        links = trial_pages.write(rows, folder, self.data["split"], full, self._plugin)
+        missing = self._missing(example[1])
+        if not links and sum(len(trial_pages.begun(x)) for x in rows) > trial_pages.MOST_BRIEF:
+            missing.append("So many runs get pages only with `jaxmt sweep report --pages`.")
+        names = [row["name"] for row in self._drawn if row["name"] in self._texts]
+        compared = {name: self._breakdowns[name] for name in names if self._columns.compares_bleu}
+        page = report_page(self.data, missing, figures, example, compared, links)
         files.write_text(folder / "report.html", page)
         for name, suffix in itertools.product(figures, PAPER_FORMATS):  # some may be outdated
             (folder / "report.figures" / f"{name}.{suffix}").unlink(missing_ok=True)
@@ -202,8 +207,7 @@ class Report:
         number = first.example["line"] if line is None else line
         if not 1 <= number <= len(first.sources):
             raise InputError(f"the sentence must be from 1 to {len(first.sources)}, not {line}")
-        pair = first.sources[number - 1], first.references[number - 1]
-        if not pair[0].strip() or max(len(side.split()) for side in pair) > MAX_TRACED_WORDS:
+        if not examples.can_be_drawn(first, number):
             if line is None:
                 return 0, {}
             raise InputError(f"sentence {line} is blank or has over {MAX_TRACED_WORDS} words")
@@ -216,7 +220,7 @@ class Report:
         for name, row in alike.items():
             # One trial's damaged files cost the page only that row's map.
             with contextlib.suppress(*([InputError] if line is None else [])):
-                traces[name] = _trace(row, number, self._plugin)
+                traces[name] = examples.trace(row, number, self._plugin)
         return number, traces
 
     def _missing(self, traces: dict[str, Trace]) -> list[str]:
@@ -227,9 +231,6 @@ class Report:
             if pending := row["pending"]:
                 seeds = f"seed{'s' if len(pending) > 1 else ''} {', '.join(map(str, pending))}"
                 lines.append(f"{name}: {seeds} not finished.")
-            lines += [
-                f"{name}: seed {x['seed']} {x['status']} ({x['reason']})." for x in row["failures"]
-            ]
             if not self._columns.stores_sentences:
                 continue
             if row["seeds"] and name not in self._breakdowns:
@@ -251,18 +252,6 @@ class Report:
         if len(rows) > DRAWN_ROWS:
             lines.append(f"Figures show the first {DRAWN_ROWS} rows; --select narrows a grid.")
         return lines
-
-
-def _trace(row: Texts, line: int, plugin: Any) -> Trace:
-    run, pair = row.run, (row.sources[line - 1], row.references[line - 1])
-    steps = [row.example[key] for key in ("log_probs", "attention", "centres")]
-    task = task_at(run.path, plugin)
-    if line != row.example["line"]:
-        loaded = task.restore([run], "best")
-        forced = next(loaded.engine.force_decode(loaded.weights, pair[:1], pair[1:], 1))
-        steps = [forced.log_probs, forced.attention, forced.centres]
-    trace = make_trace(task.config, with_plugin(task.config, run.tokenizers()), pair, *steps)
-    return dataclasses.replace(trace, alignment=row.alignment)
 
 
 def report_folder(folder: SweepFolder, evaluation: str) -> Path:

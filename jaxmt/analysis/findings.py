@@ -79,6 +79,15 @@ def _of_factor(report: Entry, factor: Entry) -> str | None:
     return f"No effect of the {name} was found (within ±{bound:{form}} {label})."
 
 
+def of_pair(report: Entry, pair: Entry) -> str:
+    form, (first, second) = style(report), pair["rows"]
+    lead = f"{first} minus {second}: {pair['difference']:+{form}} {report['compared']['label']}"
+    if pair["p"] is None:
+        return f"{lead}. Testing that needs two seeds a row."
+    verdict = "They differ." if is_significant(pair) else "They cannot be told apart."
+    return f"{lead} (95% interval {pair['low']:+{form}} to {pair['high']:+{form}}). {verdict}"
+
+
 def _of_pivot(pivot: Entry) -> str:
     first, second = map(short_name, pivot["keys"])
     return f"The effect of the {first} depends on the {second}."

@@ -92,13 +92,14 @@ class Inspection:
         nbest: int = 5,
     ) -> str:
         """A self-contained page. The sources are translated, or forced through the targets."""
-        from jaxmt.analysis.pages.run_page import curves_page, language_page, run_page
+        from jaxmt.analysis.pages.language_page import language_page
+        from jaxmt.analysis.pages.run_page import page, run_page
 
-        own, page = self._own(sources, targets), self._task.page
-        if page == "curves":
-            return curves_page(self._run, self.summary())
+        own = self._own(sources, targets)
+        if self._task.page == "curves":
+            return page(self._run, self.summary())
         model = self._opened if self._run.checkpoints.steps() else None
-        if page == "token_probabilities":
+        if self._task.page == "token_probabilities":
             return language_page(self._run, self.summary(), model, own)
         return run_page(self._run, self.summary(), model, own, nbest)
 

@@ -23,15 +23,23 @@ def comparisons(report: Report) -> Table:
         "p over sentences": [p_value(x and x["p"]) for x in paired],
         "p over seeds": [p_value(test["bleu"]["p"]) for test in tests],
     }
-    notes = [
-        f"Over sentences: a paired bootstrap of the seeds' mean BLEU on {RESAMPLES:,} resamples of "
-        f"the {report['split']} set. It asks whether other sentences would show the difference "
-        "between these trained models.",
-        "Over seeds: Welch's t-test, which needs a test set and two seeds a row. It asks whether "
-        "other seeds would. Both are two-sided, and neither is corrected for the number of rows, "
-        "as the table of pairs is.",
-    ]
-    return filled("Is the difference real?", columns, notes)
+    table, notes = filled("Is the difference real?", columns, []), []
+    if any(paired):
+        notes.append(
+            f"Over sentences: a paired bootstrap of the seeds' mean BLEU on {RESAMPLES:,} "
+            f"resamples of the {report['split']} set. It asks whether other sentences would show "
+            "the difference between these trained models."
+        )
+    if "p over seeds" in table.headers:
+        notes.append("Over seeds: Welch's t-test. It asks whether other seeds would show it.")
+    elif report["split"] == "test":
+        notes.append(
+            "Seeds are lacking, so nothing here says whether other seeds would show the "
+            "difference: that takes two a row."
+        )
+    if any(header.startswith("p ") for header in table.headers):
+        notes.append("Each p is two-sided, and is not corrected for the number of rows.")
+    return table._replace(notes=notes)
 
 
 def shared_buckets(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[dict[str, Any]]]:

@@ -267,6 +267,9 @@ def _sweep_commands(parser: argparse.ArgumentParser) -> None:
     report.add_argument(
         "--sentence", type=int, metavar="LINE", help="the test sentence whose attention to draw"
     )
+    report.add_argument(
+        "--pages", action="store_true", help="load each run's model, and draw its full page"
+    )
     report.add_argument("--baseline", metavar="ROW", default="", help="the row to test against")
     report.add_argument("--evaluation", metavar="NAME", default="", help="from `sweep evaluate`")
     evaluate = _add(

@@ -22,7 +22,7 @@ def sweep_report(arguments: Namespace) -> int:
     if arguments.store:
         report.store(arguments.store)
     written = (own or arguments.output) and report.write(
-        sentence=arguments.sentence, output=arguments.output
+        sentence=arguments.sentence, output=arguments.output, pages=arguments.pages
     )
     if own and not (arguments.output or arguments.evaluation):
         asked = {"select": arguments.select, "baseline": arguments.baseline, "layout": layout}

@@ -226,6 +226,7 @@ SETTINGS: dict[str, Setting] = {
     "train.checkpoint_every": Setting(0, least=0),
     "train.keep_last": Setting(2, least=2),
     "train.keep_every": Setting(0, least=0),
+    "train.snapshots": _list_of(r"[1-9][0-9]*", "steps, like 50 or 50:100"),
     "train.log_every": Setting(50, least=1),
     "train.profile": Setting(0, least=0),
     "train.init_from": Setting(""),
@@ -306,6 +307,10 @@ def trains(settings: Any) -> bool:
 
 def listed(text: str) -> list[str]:
     return text.split(":") if text else []
+
+
+def snapshots(train: Mapping[str, Any]) -> set[int]:
+    return set(map(int, listed(train["snapshots"])))
 
 
 def split_paths(data: Mapping[str, Any]) -> dict[str, str]:

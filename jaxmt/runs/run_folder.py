@@ -45,6 +45,7 @@ FREE_KEYS = {
     "train.log_every",
     "train.keep_last",
     "train.keep_every",
+    "train.snapshots",
     "decode.batch_size",
 }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxmt.config.merging import flatten, nest
-from jaxmt.config.settings import EXPORT_FORMATS, portable
+from jaxmt.config.settings import EXPORT_FORMATS, portable, snapshots
 from jaxmt.metrics.applications import dev_cost
 from jaxmt.nn import lora
 from jaxmt.runs import exported
@@ -116,6 +116,7 @@ def _write(
 
 def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: int) -> list[int]:
     kept = run.checkpoints.finished_steps()
+    kept = kept if run.export else run.checkpoints.without(snapshots(run.config().train), kept)
     if wanted is None:
         wanted = kept[-default:] or ["latest"]
     elif isinstance(wanted, int):

@@ -6,6 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.settings import snapshots
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.system import hosts, process
 from jaxmt.training.progress import Progress
@@ -54,7 +55,8 @@ class Saver:
         """The latest few stay, each with the checkpoint that was best in its time: a run that
         falls back on one of them needs that too. So do those of a result that still stands."""
         checkpoints, every, count = self._checkpoints, self._train.keep_every, self._train.keep_last
-        saved = checkpoints.steps()
-        latest = {*saved[-count:], *checkpoints.finished_steps()[-count:]}
+        saved, early = checkpoints.steps(), snapshots(self._train)
+        lists = (checkpoints.without(early, x) for x in (saved, checkpoints.finished_steps()))
+        latest = {step for steps in lists for step in steps[-count:]}
         by_interval = [step for step in saved if every and step % every == 0]
-        checkpoints.keep_only({*latest, *checkpoints.best_steps(latest), *by_interval})
+        checkpoints.keep_only({*latest, *checkpoints.best_steps(latest), *by_interval, *early})

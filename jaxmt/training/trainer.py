@@ -12,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm import tqdm
 
-from jaxmt.config.settings import LENGTH_KEYS
+from jaxmt.config.settings import LENGTH_KEYS, snapshots
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.metrics.applications import as_cost
 from jaxmt.runs.metrics_log import MetricsLog
@@ -138,7 +138,8 @@ class Trainer:
         step = self.progress.step
         if self.divergence or self.is_pruned or self.progress.out_of_patience(self.train):
             return 0
-        return max(0, min(self._every - step % self._every, self.total_steps - step))
+        later = (x for x in snapshots(self.train) if x > step)
+        return max(0, min(step - step % self._every + self._every, self.total_steps, *later) - step)
 
     def learning_rate(self, step: int) -> float:
         per_epoch = self.batches.steps_per_epoch
@@ -239,6 +240,8 @@ class Trainer:
         progress = self.progress
         scheduled = progress.step % self._every == 0
         if self.divergence or not (scheduled or progress.step == self.total_steps):
+            if progress.step in snapshots(self.train):
+                self._save_unscored()
             return
         if not self._weights_are_finite():
             self._diverge("some weights are not finite")
@@ -281,11 +284,14 @@ class Trainer:
         if self._prune and goes_on and not self.progress.out_of_patience(self.train):
             self.is_pruned = self._prune(self.dev_costs())
 
-    def save_before_stopping(self) -> None:
-        """With no dev score and no line of metrics, so that a stop leaves no trace in the run."""
+    def _save_unscored(self) -> None:
+        """With no dev score and no line of metrics, so that it leaves no trace in the run."""
         unsaved = self.progress.step > self.saver.step
         if unsaved and not self.divergence and self._weights_are_finite():
             self._save()
+
+    def save_before_stopping(self) -> None:
+        self._save_unscored()
         self.saver.wait()
         log.info("%sStopped. The same command goes on from step %d.", self._label, self.saver.step)
 

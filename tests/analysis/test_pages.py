@@ -1,5 +1,6 @@
 """A small real sweep: its report's views, and both pages in a browser."""
 
+import dataclasses
 import re
 import shutil
 from pathlib import Path
@@ -8,9 +9,9 @@ import numpy as np
 import pytest
 import sacrebleu
 from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
 
 import jaxmt
-from tests.analysis.browser import start
 from tests.helpers import TINY, WORDS, read_json, write_corpus, write_pair
 
 pytestmark = [pytest.mark.pages, pytest.mark.slow]
@@ -22,12 +23,7 @@ def sweep(add):
     add("plain", {"model.attention.window": "none"})
     add("local", {"model.attention.window": "local_m"})
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with start() as started:
-        yield started
+LINES = ["the dogs see Zorblat eat fish", MARKUP, "cats see שלום עולם eat 猫", "שלום עולם טוב"]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +36,7 @@ def swept(tmp_path_factory):
     links = (" ".join(f"{i}-{i}" for i in range(len(line.split()))) for line in sources)
     (data / "test.links").write_text("\n".join(links))
     (data / "rows.py").write_text(CONFIG)
-    settings |= {"train.steps": 300, "train.checkpoint_every": 100, "train.keep_every": 100}
+    settings |= {"train.steps": 300, "train.checkpoint_every": 100, "train.snapshots": "20"}
     jaxmt.sweep(data / "rows.py", folder, settings, seeds=[1])
     plan = (folder / "sweep.json").read_text()
     (folder / "sweep.json").write_text(re.sub(r'"seeds": \[\s*1', r"\g<0>, 2", plan, count=1))
@@ -49,13 +45,27 @@ def swept(tmp_path_factory):
     return folder, sources, references
 
 
+@pytest.fixture(scope="module")
+def run_page(swept, tmp_path_factory):
+    """The page of LINES, and the model that it shows."""
+    page, run = tmp_path_factory.mktemp("page") / "page.html", swept[0] / "local/seed-1"
+    page.write_text(jaxmt.inspect(run).html(LINES, nbest=3), "utf-8")
+    return page, jaxmt.load(run)
+
+
+def drawn(browser, columns, where="#map"):
+    """A cell outside the window has a pattern and no colour."""
+    return np.reshape(browser.opacities(f"{where} td:not(.probability)"), (-1, columns))
+
+
+def by_word(trace):
+    """The weights that stand beside each target word."""
+    shift = int(trace.alignment == "read")
+    return np.pad(trace.attention[shift:], [(0, shift), (0, 0)])
+
+
 def hypotheses(folder, row):
     return (folder / row / "seed-1/eval/test.txt").read_text("utf-8").splitlines()
-
-
-def alpha(colour):
-    parts = re.findall(r"[\d.]+", colour)
-    return float(parts[3]) if parts[3:] else float(bool(parts))
 
 
 def test_bleu_by_length_and_differences_agree_with_sacrebleu(swept):
@@ -115,61 +125,198 @@ def test_the_report_page(swept, browser, printed):
         assert browser.each("#maps thead span")[:6] == MARKUP.split()
         shown = [f"Line {x['line']}" for x in jaxmt.report(folder).differences("plain", "local")]
         assert shown and browser.each("#differences dt:first-child") == shown[:5]
+        notes = " ".join(browser.each("#comparisons .note"))
+        assert "Seeds are lacking" in notes and "Over seeds" not in notes
         assert browser.execute_script("return window.ran") is None
         assert not browser.is_wider_than(360)
 
 
+def test_the_report_compares_attention_and_takes_the_keyboard(swept, browser):
+    report = jaxmt.report(swept[0])
+    trace = report.traces()["local"]
+    with browser.showing(report.write() / "report.html"):
+        Select(browser.one("#first")).select_by_value("plain")
+        Select(browser.one("#second")).select_by_value("local")
+        first, second = browser.each("#two-maps h3")
+        assert first == "plain (no attention)" and second.startswith("local")
+        weights = drawn(browser, len(trace.source), "#two-maps")
+        assert weights == pytest.approx(by_word(trace), abs=0.005)
+        own = [hypotheses(swept[0], row)[12] for row in ("plain", "local")]
+        assert browser.each("#example dd")[2:] == own
+
+        browser.tab_to("#maps th")
+        assert browser.each("#maps .pointed") == trace.source[:1]
+        browser.press(Keys.RIGHT, Keys.DOWN)
+        assert browser.tip().startswith(f"{trace.target[0]} ← {trace.source[1]}: ")
+
+
+def test_rows_link_to_brief_pages_or_to_full_ones(swept, browser, printed, tmp_path):
+    printed("sweep", "report", swept[0], f"--output={tmp_path}")
+    page, trace = (
+        tmp_path / "report.runs/local/seed-1.html",
+        jaxmt.report(swept[0]).traces()["local"],
+    )
+    with browser.showing(tmp_path / "report.html", page):
+        assert browser.each(".runs a") == ["1", "1"]
+        browser.one("#table tbody tr:nth-child(2) a").click()
+        assert browser.title == "local/seed-1" and "--pages" in browser.one("p.notice").text
+        assert drawn(browser, len(trace.source)) == pytest.approx(by_word(trace), abs=0.005)
+    printed("sweep", "report", swept[0], f"--output={tmp_path}", "--pages")
+    (stale := tmp_path / "report.runs/gone/seed-1.html").parent.mkdir()
+    stale.write_text("")
+    printed("sweep", "report", swept[0], f"--output={tmp_path}")
+    assert not stale.parent.exists()
+    with browser.showing(page):
+        assert (
+            len(browser.each("#sentence option")) == 9 and browser.one("#checkpoint").is_enabled()
+        )
+    assert str(swept[0].parent) not in page.read_text("utf-8")
+
+
 def test_the_run_page(swept, browser, printed, tmp_path):
-    run, lines = swept[0] / "local/seed-1", ["the dogs see Zorblat eat fish", MARKUP]
+    run, lines = swept[0] / "local/seed-1", LINES[:2]
     (tmp_path / "in").write_text("\n\n".join(lines), "utf-8")
     printed("inspect", run, f"--html={tmp_path}/page.html", f"--input={tmp_path}/in", "--nbest=3")
     model = jaxmt.load(run)
-    shift = int(model.trace(lines)[0].alignment == "read")
-
-    def drawn():
-        colours = browser.each("#map td:not(.probability)", "x.style.backgroundColor")
-        return np.array(list(map(alpha, colours))).reshape(-1, 6)[: -1 if shift else None]
+    trace = model.trace(lines)[0]
+    shift = int(trace.alignment == "read")
 
     with browser.showing(tmp_path / "page.html"):
-        trace = model.trace(lines)[0]
-        assert drawn() == pytest.approx(trace.attention[shift:], abs=0.005)
+        assert drawn(browser, 6) == pytest.approx(by_word(trace), abs=0.005)
         outside = browser.each("#map td:not(.probability)", "x.matches('.outside')")
         assert outside[: 6 * 6] == (~trace.visible()[shift:]).ravel().tolist()[: 6 * 6]
         assert len(browser.each("#map .centre")) == len(trace.target) - shift
         assert browser.each("#nbest td:first-child") == [x.text for x in model.nbest(lines, 3)[0]]
+        assert "no length penalty" in browser.one("#score").text
         replaced = model.translate(lines, replace_unk=True)[0].split()[3]
         assert browser.each("#target .unknown") == [f"<unk> → {replaced}"]
 
-        browser.point_at("#target span:nth-child(2)")
-        lit = list(map(alpha, browser.each("#source span", "x.style.backgroundColor")))
-        assert lit == pytest.approx(trace.attention[1 + shift], abs=0.005)
+        browser.point_at("#target > span:nth-child(2)")
+        assert browser.opacities("#source > span") == pytest.approx(by_word(trace)[1], abs=0.005)
 
         browser.one("#checkpoint").send_keys(Keys.HOME)
-        assert browser.one("#step").text == "step 100"
-        early = model.trace(lines, checkpoint=100)[0].attention
-        assert drawn() == pytest.approx(early[shift:], abs=0.005)
-        assert abs(early - trace.attention).max() > 0.02
+        assert browser.one("#step").text == "step 20"
+        early = model.trace(lines, checkpoint=20)[0]
+        assert drawn(browser, 6) == pytest.approx(by_word(early), abs=0.005)
+        assert abs(early.attention - trace.attention).max() > 0.02
 
         browser.one("#alignment").send_keys(Keys.HOME if shift else Keys.END)
-        shift = 1 - shift
-        assert drawn() == pytest.approx(early[shift:], abs=0.005)
+        early = dataclasses.replace(early, alignment="emit" if shift else "read")
+        assert drawn(browser, 6) == pytest.approx(by_word(early), abs=0.005)
 
         browser.one("#sentence").send_keys(Keys.END)
-        assert browser.each("#source span") == MARKUP.split()
-        browser.point_at("#points circle:last-child")
-        assert browser.one("#tip").text == MARKUP
+        assert browser.each("#source > span") == MARKUP.split()
+        browser.point_at("#points .dot:nth-last-child(2)")
+        assert browser.tip().splitlines()[0] == MARKUP
         assert browser.execute_script("return window.ran") is None
         assert not browser.is_wider_than(360)
     assert str(swept[0].parent) not in (tmp_path / "page.html").read_text("utf-8")
 
 
-def test_a_forced_page_without_attention(swept, browser, tmp_path):
-    page = jaxmt.inspect(swept[0] / "plain/seed-1").html(["cats eat"], ["DOGS Quux"])
-    (tmp_path / "page.html").write_text(page, "utf-8")
-    with browser.showing(tmp_path / "page.html"):
-        assert browser.each("#target span") == ["DOGS", "Quux", "</s>"]
-        assert browser.each("#target .unknown") == ["Quux"]
+def test_a_word_that_is_reached_by_tab_or_tapped_stays_lit(run_page, browser):
+    page, model = run_page
+    weights, early = (by_word(model.trace(LINES, checkpoint=x)[0]) for x in (None, 20))
+    with browser.showing(page):
+        browser.tab_to("#source > span:nth-child(2)")
+        assert browser.opacities("#target > span") == pytest.approx(weights[:, 1], abs=0.005)
+        browser.tap("#target > span:nth-child(3)")
+        assert browser.opacities("#source > span") == pytest.approx(weights[2], abs=0.005)
+        browser.one("#checkpoint").send_keys(Keys.HOME)
+        assert browser.opacities("#source > span") == pytest.approx(early[2], abs=0.005)
+        browser.tap("#map tbody tr:nth-child(2) td:nth-of-type(2)")
+        assert browser.tip().split(";")[0].endswith(f"← dogs: {early[1, 1]:.3f}")
+        browser.press(Keys.ESCAPE)
+        assert not browser.tip()
+
+
+def test_a_tooltip_follows_the_slider(run_page, browser):
+    page, model = run_page
+    weights = [by_word(model.trace(LINES, checkpoint=x)[0])[1, 1] for x in (None, 20)]
+    with browser.showing(page):
+        browser.point_at("#map tbody tr:nth-child(2) td:nth-of-type(2)")
+        before = browser.tip()
+        browser.execute_script("byId('checkpoint').focus({preventScroll: true})")
+        browser.press(Keys.HOME)
+        shown = [float(re.search(r": ([\d.]+)", tip)[1]) for tip in (before, browser.tip())]
+    assert shown == pytest.approx(weights, abs=0.001) and abs(shown[0] - shown[1]) > 0.01
+
+
+def test_right_to_left_words_are_in_reading_order_and_characters_upright(run_page, browser):
+    with browser.showing(run_page[0]):
+        Select(browser.one("#sentence")).select_by_index(2)
+        assert np.argsort(browser.lefts("#source > span")).tolist() == [0, 1, 3, 2, 4, 5]
+        turned = "[getComputedStyle(x).rotate, getComputedStyle(x).transform]"
+        assert browser.each("#map thead span", turned)[-1] == ["none", "none"]
+
+        Select(browser.one("#sentence")).select_by_index(3)
+        for words in "#source > span", "#map thead span":
+            assert np.argsort(browser.lefts(words)).tolist() == [2, 1, 0]
+        browser.tab_to("#map thead th")
+        browser.press(Keys.LEFT)
+        assert browser.each("#source .pointed") == ["עולם"]
+
+
+def test_back_restores_the_controls_and_the_map_together(run_page, browser, tmp_path):
+    (page, model), other = run_page, tmp_path / "other.html"
+    other.write_text("<!DOCTYPE html><link rel='icon' href='data:,'><title>Other</title>")
+    with browser.showing(page, other):
+        browser.one("#sentence").send_keys(Keys.END)
+        browser.one("#checkpoint").send_keys(Keys.HOME)
+        browser.get(other.as_uri())
+        browser.back()
+        browser.settle()
+        assert browser.each("#sentence, #checkpoint", "x.value") == ["3", "0"]
+        assert browser.one("#step").text == "step 20"
+        expected = by_word(model.trace(LINES, checkpoint=20)[3])
+        assert drawn(browser, 3) == pytest.approx(expected, abs=0.005)
+
+
+def test_the_chosen_sentence_is_marked_among_the_vectors(run_page, browser):
+    place = "[x.cx.baseVal.value, x.cy.baseVal.value]"
+    with browser.showing(run_page[0]):
+        own = browser.each("#points .own", place)
+        for number in 0, 2:
+            Select(browser.one("#sentence")).select_by_index(number)
+            assert browser.each("#chosen", place) == [own[number]]
+        browser.tap("#points .dot:nth-last-child(2)")
+        assert browser.each("#source > span") == LINES[3].split()
+        browser.execute_script("Object.assign(data.points[0], data.points.at(-1), {text: 'under'})")
+        browser.execute_script("refreshTip()")
+        assert browser.tip().splitlines()[:2] == [LINES[3], "under"]
+
+
+def test_print_has_shaded_maps_and_folded_tables_on_white(run_page, browser):
+    with browser.showing(run_page[0]), browser.in_the_dark():
+        colours = "[getComputedStyle(x).backgroundColor, getComputedStyle(x).color]"
+        paper, ink = (int(re.search(r"\d+", x)[0]) for x in browser.each("body", colours)[0])
+        assert paper < 40 and ink > 200
+        document = browser.on_paper()
+        assert "open" not in browser.one("details").get_attribute("outerHTML").split(">")[0]
+    pixels = np.array(document[0].render().to_pil().convert("RGB"), int)
+    assert (pixels[20, 20] == 255).all()
+    is_blue = (pixels[..., 2] - pixels[..., 0] > 70) & (pixels[..., 2] > 150)
+    assert is_blue[: len(pixels) // 2].sum() > 300
+    assert "train.snapshots 20" in " ".join(x.get_textpage().get_text_range() for x in document)
+
+
+def test_forced_targets_with_and_without_attention(swept, browser, tmp_path):
+    for row in "plain", "local":
+        page = jaxmt.inspect(swept[0] / row / "seed-1").html(["שלום עולם"], ["DOGS שלום עולם"])
+        (tmp_path / f"{row}.html").write_text(page, "utf-8")
+    (trace,) = jaxmt.load(swept[0] / "plain/seed-1").trace(["שלום עולם"], ["DOGS שלום עולם"])
+    with browser.showing(tmp_path / "plain.html"):
+        assert browser.each("#target > span") == ["DOGS", "שלום", "עולם", "</s>"]
+        assert browser.each("#target .unknown") == ["שלום", "עולם"]
         assert "no attention" in browser.one("#attention .note").text
+        browser.point_at("#map tbody tr:nth-child(2) .probability")
+        assert browser.tip().startswith(f"p(<unk>) = {np.exp(trace.log_probs[1]):.3f}")
+        browser.point_at("#map tbody tr:nth-child(1) .probability")
+        assert browser.tip().startswith("p(DOGS) = ")
+    with browser.showing(tmp_path / "local.html"):
+        browser.point_at("#map tbody tr:nth-child(2) td:nth-of-type(2)")
+        assert browser.each("#tip bdi")[:2] == ["שלום", "עולם"]
+        target, source, _ = browser.lefts("#tip bdi")
+        assert target < source  # so the arrow between them still points at the target
 
 
 def test_runs_that_stored_no_sentences_still_get_a_page(browser, tmp_path):

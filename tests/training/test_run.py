@@ -35,6 +35,15 @@ def assert_same_training(folder, other):
     assert np.array_equal(flat_weights(folder), flat_weights(other))
 
 
+def test_snapshots_are_kept_and_change_nothing(tiny, straight, tmp_path):
+    jaxmt.train(tiny, folder := tmp_path / "run", BUMPY | {"train.snapshots": "2:18:19:500"})
+    assert_same_training(folder, straight)
+    assert logged(folder, "dev_perplexity") == logged(straight, "dev_perplexity")
+    kept, usual = ({int(x.name) for x in y.glob("checkpoints/*")} for y in (folder, straight))
+    assert kept == usual | {2, 19}
+    assert jaxmt.average(folder, tmp_path / "mean") == [18, 20]
+
+
 def test_a_run_learns_and_its_folder_describes_it(trained):
     result, manifest = read_json(trained / "result.json"), read_json(trained / "manifest.json")
     assert result["test"]["perplexity"] < 1.5

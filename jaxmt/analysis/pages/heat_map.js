@@ -1,88 +1,129 @@
-"use strict";
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-
-// Users' words enter the page only here, and only as text.
-function add(parent, tag, text = "", className = "") {
-  const child = Object.assign(document.createElement(tag), { textContent: text, className });
-  return parent.appendChild(child);
-}
-
-function showTip(event) {
-  const tip = byId("tip");
-  const text = event.target.closest("[data-tip]")?.dataset.tip;
-  tip.hidden = !text;
-  if (!text) return;
-  tip.textContent = text;
-  const room = document.documentElement.clientWidth - tip.offsetWidth - 4;
-  const above = event.clientY - tip.offsetHeight - 12;
-  tip.style.left = `${Math.max(4, Math.min(event.clientX + 12, room))}px`;
-  tip.style.top = `${above > 0 ? above : event.clientY + 20}px`;
-}
-document.addEventListener("pointermove", showTip);
-document.addEventListener("pointerdown", showTip);
-document.addEventListener("scroll", () => (byId("tip").hidden = true), true);
-
 const share = (thousandths) => (thousandths / 1000).toFixed(3);
+const OTHER_SIDE = { source: "target", target: "source" };
 
-// Draws `pair` with the weights of `frame`. With a `shift` of 1, each target word gets the
-// attention of the step that reads it. `lines` may hold two elements to write the sentences in.
-function heatMap(parent, pair, frame, shift = 0, lines = null) {
-  const table = add(parent, "table", "", "map");
+// Draws a table for the words of `pair`, and returns a function that paints a frame's weights on
+// it. With a `shift` of 1, each target word gets the attention of the step that reads it. `lines`
+// may hold an element for each side, to write its sentence in.
+function heatMap(parent, pair, first, lines = null) {
+  let frame = first;
+  let shift = 0;
+  const weight = (j, i) => frame.attention?.[j + shift]?.[i] ?? 0;
+  const centre = (j) => frame.centres?.[j + shift] / 1000; // NaN without a window
+  const isOutside = (j, i) => Math.abs(i - Math.floor(centre(j))) > pair.radius;
+  const hasCentre = (j, i) => i === Math.min(Math.round(centre(j)), pair.source.length - 1);
+
+  const box = add(parent, "div", "", "scroll");
+  const direction = prose(box, "span", pair.source.join(" "));
+  box.dir = getComputedStyle(direction).direction;
+  direction.remove();
+  const table = add(box, "table", "", "map");
+  table.setAttribute("role", "grid");
   const head = add(add(table, "thead"), "tr");
   const body = add(table, "tbody");
-  const weight = (j, i) => frame.attention?.[j + shift]?.[i] ?? 0;
-  const labels = { source: pair.source.map(() => []), target: pair.target.map(() => []) };
+  const words = lighting(pair, (side, own, other) => (side === "source" ? weight(other, own) : weight(own, other)));
 
   function label(side, place, element) {
-    element.classList.toggle("unknown", pair[`unknown_${side}`].includes(place));
-    labels[side][place].push(element);
-    const point = (on) => {
-      labels[side][place].forEach((own) => own.classList.toggle("pointed", on));
-      labels[side === "source" ? "target" : "source"].forEach((elements, k) => {
-        const lit = on ? (side === "source" ? weight(k, place) : weight(place, k)) : 0;
-        const colour = lit ? `rgb(245 158 11 / ${lit / 1000})` : "";
-        elements.forEach((other) => (other.style.backgroundColor = colour));
-      });
-    };
-    element.addEventListener("pointerenter", () => point(true));
-    element.addEventListener("pointerleave", () => point(false));
+    const replacement = side === "target" ? first.replaced?.[place] : undefined;
+    if (replacement === undefined) write(element, pair[side][place]);
+    else Object.assign(add(element, "bdi"), { dir: "ltr" }).append(`${pair[side][place]} → `, replacement);
+    element.classList.toggle("unknown", pair[`unknown_${side}`]?.includes(place) ?? false);
     return element;
   }
 
-  function inLine(side, place, text) {
-    if (!lines) return;
-    label(side, place, add(lines[side], "span", text));
-    lines[side].append(" ");
+  function header(row, side, place) {
+    const cell = Object.assign(add(row, "th"), { scope: side === "source" ? "col" : "row" });
+    label(side, place, add(cell, "span")).dir = "auto";
+    return words.join(side, place, cell);
   }
 
-  add(head, "th");
-  pair.source.forEach((word, i) => {
-    if (frame.attention) add(label("source", i, add(head, "th")), "span", word);
-    inLine("source", i, word);
-  });
-  add(head, "th", "p");
+  function weightCell(row, j, i) {
+    const cell = add(row, "td");
+    tips.set(cell, (box) => {
+      tip`${pair.target[j]} ← ${pair.source[i]}: ${isOutside(j, i) ? "outside the window" : share(weight(j, i))}`(box);
+      if (hasCentre(j, i)) box.append(`; the window's centre is ${centre(j).toFixed(2)}`);
+    });
+    return cell;
+  }
 
-  pair.target.forEach((word, j) => {
-    const text = frame.replaced[j] === undefined ? word : `${word} → ${frame.replaced[j]}`;
+  function probabilityCell(row, j) {
+    const cell = add(row, "td", "", "probability");
+    const word = pair.target[j];
+    const isUnknown = pair.unknown_target.includes(j) && !pair.spells && word !== "<unk>";
+    tips.set(cell, (box) => {
+      const p = share(frame.probabilities[j]);
+      (isUnknown ? tip`p(<unk>) = ${p}: ${word} is not in the vocabulary` : tip`p(${word}) = ${p}`)(box);
+    });
+    add(cell, "div");
+    return cell;
+  }
+
+  const columns = first.attention ? [...pair.source.keys()] : [];
+  add(head, "th");
+  const headers = [null, ...columns.map((i) => header(head, "source", i))];
+  if (first.probabilities) add(head, "th", "p");
+  const rows = pair.target.map((_, j) => {
     const row = add(body, "tr");
-    label("target", j, add(row, "th", text));
-    inLine("target", j, text);
-    const centre = frame.centres?.[j + shift] / 1000; // NaN without a window
-    if (frame.attention) {
-      pair.source.forEach((from, i) => {
-        const outside = Math.abs(i - Math.floor(centre)) > pair.radius;
-        const cell = add(row, "td", "", outside ? "outside" : "");
-        if (!outside) cell.style.backgroundColor = `rgb(8 81 156 / ${weight(j, i) / 1000})`;
-        cell.dataset.tip = `${word} ← ${from}: ${outside ? "outside the window" : share(weight(j, i))}`;
-        if (i === Math.min(Math.round(centre), pair.source.length - 1)) {
-          add(cell, "div", "", "centre").style.left = `${100 * Math.min(1, centre - i + 0.5)}%`;
-          cell.dataset.tip += `; the window's centre is ${centre.toFixed(2)}`;
+    const cells = [header(row, "target", j), ...columns.map((i) => weightCell(row, j, i))];
+    return first.probabilities ? [...cells, probabilityCell(row, j)] : cells;
+  });
+  rove([headers, ...rows], box.dir === "rtl");
+  for (const side in lines) {
+    for (const place of pair[side].keys()) {
+      words.join(side, place, label(side, place, add(lines[side], "span"))).tabIndex = 0;
+      lines[side].append(" ");
+    }
+  }
+
+  return function paint(next = first, nextShift = 0) {
+    [frame, shift] = [next, nextShift];
+    rows.forEach(([, ...cells], j) => {
+      for (const i of columns) {
+        cells[i].className = isOutside(j, i) ? "outside" : "";
+        cells[i].style.backgroundColor = isOutside(j, i) ? "" : `rgb(var(--attention) / ${weight(j, i) / 1000})`;
+        cells[i].replaceChildren();
+        if (!hasCentre(j, i)) continue;
+        add(cells[i], "div", "", "centre").style.insetInlineStart = `${100 * Math.min(1, centre(j) - i + 0.5)}%`;
+      }
+      if (frame.probabilities) cells.at(-1).firstChild.style.width = `${frame.probabilities[j] / 10}%`;
+    });
+    words.light();
+    refreshTip();
+  };
+}
+
+// Lights up the other side's words by `weight(side, own place, other place)`. The word under a mouse
+// counts while it is there; one that is tapped, clicked or focused counts until another is.
+function lighting(pair, weight) {
+  const elements = { source: pair.source.map(() => []), target: pair.target.map(() => []) };
+  let hovered = null;
+  let chosen = null;
+
+  function light() {
+    const word = hovered ?? chosen;
+    for (const side in elements) {
+      elements[side].forEach((own, place) => {
+        const lit = word?.side === OTHER_SIDE[side] ? weight(word.side, word.place, place) : 0;
+        for (const element of own) {
+          element.classList.toggle("pointed", word?.side === side && word.place === place);
+          // A header lies over the cells that scroll past it, so it stays opaque.
+          const base = element.matches("th") ? "var(--paper)" : "transparent";
+          element.style.backgroundColor = lit ? `color-mix(in srgb, rgb(var(--light)) ${lit / 10}%, ${base})` : "";
         }
       });
     }
-    const bar = add(row, "td", "", "probability");
-    bar.dataset.tip = `p(${word}) = ${share(frame.probabilities[j])}`;
-    add(bar, "div").style.width = `${frame.probabilities[j] / 10}%`;
-  });
+  }
+
+  function join(side, place, element) {
+    const word = { side, place };
+    const on = (type, change) => element.addEventListener(type, (event) => (change(event), light()));
+    on("pointerenter", (event) => (hovered = event.pointerType === "mouse" ? word : null));
+    on("pointerleave", () => (hovered = null));
+    on("focus", () => ([hovered, chosen] = [null, word]));
+    on("click", () => (chosen = word));
+    on("keydown", (event) => event.key === "Escape" && (hovered = chosen = null));
+    elements[side][place].push(element);
+    return element;
+  }
+
+  return { join, light };
 }

@@ -1,6 +1,7 @@
 """Filling a template. Users' text is escaped, and only the page's own script may run."""
 
 import base64
+import functools
 import hashlib
 import json
 import re
@@ -16,9 +17,15 @@ from jaxmt.tasks.translation.traces import Trace
 
 
 def page(template: str, scripts: list[str], **content: Any) -> str:
-    here = resources.files(__package__)
-    script = "".join((here / f"{name}.js").read_text("utf-8") for name in ("heat_map", *scripts))
+    here, names = resources.files(__package__), ("page", "tips", "heat_map", *scripts)
+    script = "".join((here / f"{name}.js").read_text("utf-8") for name in names)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    filled = _environment().get_template(template).render(script=script, digest=digest, **content)
+    return printable(filled)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -29,8 +36,7 @@ def page(template: str, scripts: list[str], **content: Any) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.policies["json.dumps_function"] = _json
     environment.filters["image"] = _image
-    filled = environment.get_template(template).render(script=script, digest=digest, **content)
-    return printable(filled)
+    return environment
 
 
 def _json(value: Any, **options: Any) -> str:
@@ -48,18 +54,19 @@ def _image(drawing: Figure) -> str:
 
 def words(trace: Trace) -> dict[str, Any]:
     """What heat_map.js needs of a sentence pair, whatever the checkpoint."""
-    keys = "source", "target", "radius", "unknown_source", "unknown_target"
+    keys = "source", "target", "radius", "unknown_source", "unknown_target", "spells"
     return {key: getattr(trace, key) for key in keys}
 
 
+def thousandths(values: np.ndarray | None, rounding: Any = np.rint) -> list | None:
+    """Whole numbers keep a page small."""
+    if values is None:
+        return None
+    return rounding(1000 * np.nan_to_num(values.astype(float))).astype(int).tolist()
+
+
 def frame(trace: Trace) -> dict[str, Any]:
-    """And what it needs of one checkpoint. Shares are in thousandths, which keeps pages small."""
-
-    def thousandths(values: np.ndarray | None, rounding: Any = np.rint) -> list | None:
-        if values is None:
-            return None
-        return rounding(1000 * np.nan_to_num(values.astype(float))).astype(int).tolist()
-
+    """What heat_map.js needs of one checkpoint."""
     return {
         "attention": thousandths(trace.attention),
         "probabilities": thousandths(np.exp(trace.log_probs)),

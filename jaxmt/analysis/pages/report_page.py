@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxmt.analysis import further_tests, report_tables, significance
-from jaxmt.analysis.pages import rendering
+from jaxmt.analysis.breakdown import Breakdown
+from jaxmt.analysis.pages import comparison, rendering
 from jaxmt.analysis.plots.figures import Figure
-from jaxmt.metrics.tables import WARNING
+from jaxmt.metrics.tables import WARNING, trouble
 from jaxmt.tasks.task import report_columns
 from jaxmt.tasks.translation.traces import Trace
 
@@ -17,27 +18,31 @@ def report_page(
     missing: Sequence[str],
     figures: Mapping[str, Figure | None],
     example: tuple[int, Mapping[str, Trace]],
-    differences: Sequence[tuple[Sequence[str], Sequence[Mapping[str, Any]]]],
+    breakdowns: Mapping[str, Breakdown],
+    links: Mapping[str, Mapping[int, str]],
 ) -> str:
-    columns, (line, traces) = report_columns(report), example
+    """The reader can compare the rows that have `breakdowns`. `links` are by row and seed."""
+    columns, (line, traces), warnings = report_columns(report), example, trouble(report)
     table = report_tables.with_standings(columns.tables(report)[0], report)
     maps = [
         {"name": name, "shift": int(trace.alignment == "read")}
         | rendering.words(trace)
         | rendering.frame(trace)
         for name, trace in traces.items()
-        if trace.attention is not None and not trace.picture
+        if not trace.picture and trace.source
     ]
+    attends = any(x["attention"] for x in maps)
     return rendering.page(
         "report.html",
         ["report"],
         title=table.title,
         split=report["split"],
-        missing=missing,
-        table=table._replace(notes=[x for x in table.notes if not x.startswith(WARNING)]),
         findings=report["findings"],
+        warnings=[warning.removeprefix(WARNING) for warning in warnings],
+        missing=missing,
+        table=table._replace(notes=[note for note in table.notes if note not in warnings]),
+        links=[links.get(row["name"], {}) for row in report["rows"]],
         statistics=report_tables.statistics(report),
-        warnings=report["warnings"],
         further_tests=further_tests.tables(report),
         **_dots(report, *columns.headline(report)),
         comparisons=significance.comparisons(report) if columns.compares_bleu else None,
@@ -45,9 +50,10 @@ def report_page(
         **{"agreement": None, "rare_words": []} | columns.page_tables(report),
         costs=significance.costs(report),
         figures=figures,
-        line=line,
-        data={"maps": maps},
-        differences=differences,
+        attends=attends,
+        compared=comparison.first_pair(report, list(breakdowns)),
+        data={"maps": maps if attends else [], "line": line}
+        | comparison.comparison(report, breakdowns, line),
     )
 
 

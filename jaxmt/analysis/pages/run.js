@@ -1,26 +1,61 @@
+const chosenSentence = () => data.sentences[byId("sentence").selectedIndex];
+let paint = () => {};
+let showHead = () => {};
+
 function showSentence() {
-  const sentence = data.sentences[byId("sentence").selectedIndex];
-  const checkpoint = Number(byId("checkpoint").value);
-  const step = data.steps[checkpoint];
-  byId("step").textContent = `step ${step}${step === data.best ? " (best)" : ""}`;
-  for (const id of ["map", "source", "target", "nbest"]) byId(id).replaceChildren();
+  const sentence = chosenSentence();
+  if (byId("heads")) (showHead = showHeads(sentence.layers))();
+  if (!byId("map")) return;
+  for (const id of ["map", "source", "target", "nbest"]) byId(id)?.replaceChildren();
   const lines = { source: byId("source"), target: byId("target") };
-  const shift = Number(byId("alignment").value === "read");
-  heatMap(byId("map"), sentence, sentence.frames[checkpoint], shift, lines);
+  paint = heatMap(byId("map"), sentence, sentence.frames[0], lines);
+  showCheckpoint();
   for (const hypothesis of sentence.nbest) {
     const row = add(byId("nbest"), "tr");
-    add(row, "td", hypothesis.text).dir = "auto";
+    prose(row, "td", hypothesis.text);
     add(row, "td", hypothesis.score);
     add(row, "td", hypothesis.log_prob);
   }
+  const point = data.points[sentence.point];
+  for (const axis of point ? "xy" : "") byId("chosen").setAttribute(`c${axis}`, point[axis]);
 }
 
+function showCheckpoint() {
+  const checkpoint = Number(byId("checkpoint").value);
+  const step = data.steps[checkpoint];
+  byId("step").textContent = `step ${step}${step === data.best ? " (best)" : ""}`;
+  byId("checkpoint").setAttribute("aria-valuetext", byId("step").textContent);
+  paint(chosenSentence().frames[checkpoint], Number(byId("alignment").value === "read"));
+}
+
+// A dot's tooltip also has the sentences whose dots it may hide.
+const NEAR = 5;
+const MOST_LISTED = 5;
+const dots = every("#points .dot");
+dots.forEach((dot, number) => {
+  const own = data.points[number];
+  tips.set(dot, (box) => {
+    const near = [own, ...data.points.filter((p) => p !== own && Math.hypot(p.x - own.x, p.y - own.y) < NEAR)];
+    near.slice(0, MOST_LISTED).forEach((point) => prose(box, "div", point.text));
+    if (near.length > MOST_LISTED) add(box, "div", `and ${near.length - MOST_LISTED} more`);
+  });
+  const sentence = data.sentences.findIndex((x) => x.point === number);
+  if (sentence < 0) return;
+  dot.addEventListener("click", () => choose("sentence", sentence));
+  dot.addEventListener("keydown", (event) => event.key === "Enter" && choose("sentence", sentence));
+});
+rove([dots.sort((a, b) => a.cx.baseVal.value - b.cx.baseVal.value)]);
+
+for (const line of every("#tokens .sentence")) {
+  rove([[...line.children]], getComputedStyle(line).direction === "rtl");
+}
+for (const sample of data.samples) prose(byId("samples"), "p", sample).className = "sentence";
+
 if (data.sentences.length) {
-  for (const sentence of data.sentences) {
-    add(byId("sentence"), "option", `${sentence.line}: ${sentence.source.join(" ")}`);
-  }
-  for (const id of ["sentence", "checkpoint", "alignment"]) {
-    byId(id).addEventListener(id === "checkpoint" ? "input" : "change", showSentence);
-  }
-  showSentence();
+  data.sentences.forEach((sentence, number) => {
+    add(byId("sentence"), "option", `${sentence.line}: \u2068${sentence.source.join(" ")}\u2069`).value = number;
+  });
+  follow(["sentence"], showSentence);
+  if (byId("map")) follow(["checkpoint", "alignment"], showCheckpoint);
+  if (byId("heads")) follow(["head"], () => showHead());
 }

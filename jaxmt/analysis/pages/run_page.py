@@ -1,33 +1,34 @@
 """The page of one run."""
 
 import logging
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
+from ml_collections import ConfigDict
 
 from jaxmt.analysis import descriptions, run_summary
-from jaxmt.analysis.pages import rendering
+from jaxmt.analysis.pages import heads, rendering
 from jaxmt.analysis.plots import curves
 from jaxmt.analysis.plots.sentences import attention
 from jaxmt.analysis.sentences import DEV_TRACED, TRACED, Sentence, dev_sentences
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import portable
+from jaxmt.metrics.tables import WARNING
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.translation.traces import Trace
 
 if TYPE_CHECKING:
-    from jaxmt.tasks.language.language_model import LanguageModel
     from jaxmt.tasks.translation.translator import Translator
 
 SLIDER_STOPS = 12
 PICTURES = 10
-SAMPLES, SAMPLE_LENGTH = 5, 40
+NO_CHECKPOINT = "There is no checkpoint yet, so no sentence can be shown."
+BRIEF_CURVES = "loss", "dev_perplexity"
 
 log = logging.getLogger(__name__)
 
@@ -43,75 +44,112 @@ def run_page(
     dev, remarks, task = dev_sentences(run), [], task_of(run.config())
     traced = own[:TRACED] or dev[:DEV_TRACED]
     forced = bool(own) and own[0].target is not None
-    data: dict[str, Any] = {"sentences": []}
-    space: dict[str, Any] = {"points": []}
     if not translator:
-        remarks.append("There is no checkpoint yet, so no sentence can be shown.")
-    elif not traced:
-        remarks.append("Give sentences with --input to see their attention.")
-    elif task.reads_files:
+        return page(run, summary, remarks=[NO_CHECKPOINT])
+    if not traced:
+        return page(run, summary, remarks=["Give sentences with --input to see their attention."])
+    if task.reads_files:
         if len(own) > PICTURES:
             remarks.append(f"The first {PICTURES} of {len(own):,} sources are shown.")
         pictures = _pictures(translator, traced[:PICTURES], forced)
-        return _page(run, summary, remarks=remarks, pictures=pictures)
-    else:
-        data = _sentences(run, translator, traced, forced, nbest)
-        data["best"] = next((x["step"] for x in summary["checkpoints"] if x["best"]), None)
-        space = _space(translator, [x.source for x in own], [x.source for x in dev])
-        if data["alignment"] and task.alignment_is_a_guess(run):
-            remarks.append(
-                "This run has not yet chosen on dev data which step aligns a word, so the maps and "
-                "replacements may be off by one word. Try both steps."
-            )
-        if len(own) > TRACED:
-            remarks.append(f"The first {TRACED} of {len(own):,} sentences have heat maps.")
-    local = run.config().model.attention.window.startswith("local")
-    return _page(run, summary, remarks=remarks, data=data, forced=forced, local=local, **space)
+        return page(run, summary, remarks=remarks, pictures=pictures)
 
-
-def language_page(
-    run: RunFolder, summary: dict[str, Any], model: "LanguageModel | None", own: Sequence[Sentence]
-) -> str:
-    """Each token's probability in the user's `own` lines or some dev lines, and a few samples."""
-    lines = [x.source for x in own[:TRACED]] or (run.result() or {}).get("examples", [])
-    remarks, scored, samples = [], [], []
-    if not model:
-        remarks.append("There is no checkpoint yet, so no sentence can be shown.")
-    elif not lines:
-        remarks.append("Give sentences with --input to see each word's probability.")
-    else:
-        scored = model.token_log_probs(lines, independent=True)
-        samples = [x.text for x in model.sample(count=SAMPLES, max_length=SAMPLE_LENGTH)[0]]
+    data = _sentences(run, translator, traced, forced, nbest)
+    data["best"] = next((x["step"] for x in summary["checkpoints"] if x["best"]), None)
+    data["points"], shares = _space(translator, [x.source for x in own], [x.source for x in dev])
+    places = {point["text"]: number for number, point in enumerate(data["points"])}
+    for sentence, shown in zip(traced, data["sentences"], strict=True):
+        shown["point"] = places[sentence.source]
+    if data["alignment"] and task.alignment_is_a_guess(run):
+        remarks.append(
+            "This run has not yet chosen on dev data which step aligns a word, so the maps and "
+            "replacements may be off by one word. Try both steps."
+        )
     if len(own) > TRACED:
-        remarks.append(f"The first {TRACED} of {len(own):,} sentences are shown.")
-    tokens = [
-        [
-            {"text": x, "p": f"{math.exp(p):.2g}", "shade": f"{min(1, -p / 12) / 2:.2f}"}
-            for x, p in line
-        ]
-        for line in scored
-    ]
-    return _page(run, summary, remarks=remarks, tokens=tokens, samples=samples)
+        remarks.append(f"The first {TRACED} of {len(own):,} sentences have heat maps.")
+    config, names = run.config(), []
+    if "transformer" in (config.model.encoder, config.model.decoder):
+        try:
+            names = _add_heads(translator, traced, forced, data["sentences"])
+        except InputError as error:
+            remarks.append(f"The layers and heads are left out: {error}.")
+    parts = {"forced": forced, "heads": names, "shares": shares, "score": _score(config)}
+    return page(run, summary, data, (), remarks=remarks, **parts)
 
 
-def curves_page(run: RunFolder, summary: dict[str, Any]) -> str:
-    return _page(run, summary, remarks=[])
+def brief_page(run: RunFolder, summary: dict[str, Any], example: tuple[int, Trace] | None) -> str:
+    """What can be shown without the model: the one sentence that the run stored, and two curves."""
+    remark = (
+        "This page was made without loading the model. `jaxmt sweep report --pages` replaces it "
+        "with the full one, which has more sentences, every kept checkpoint and every curve."
+    )
+    data: dict[str, Any] = {}
+    if example and example[1].source and not task_of(run.config()).reads_files:
+        (line, trace), step = example, summary["checkpoint"]
+        sentence = {"line": line, "frames": [rendering.frame(trace)], "nbest": []}
+        data = {"sentences": [rendering.words(trace) | sentence], "alignment": trace.alignment}
+        data |= {"steps": [step], "step": step, "best": step}
+    remarks = [remark] if summary["status"] == "done" else []
+    return page(run, summary, data, BRIEF_CURVES, remarks=remarks, forced=True)
 
 
-def _page(run: RunFolder, summary: dict[str, Any], **parts: Any) -> str:
+def page(
+    run: RunFolder,
+    summary: dict[str, Any],
+    data: dict[str, Any] | None = None,
+    only_curves: Sequence[str] = (),
+    **parts: Any,
+) -> str:
+    """What every run has, with any `data` for run.js and further `parts` of run.html."""
     lines, path = run.metrics(), Path(summary["run"])
-    drawn = {
-        label: curves.curves({"": [lines]}, key) for key, label in curves.labels(lines).items()
-    }
+    labels = {k: x for k, x in curves.labels(lines).items() if k in only_curves or not only_curves}
+    drawn = {label: curves.curves({"": [lines]}, key) for key, label in labels.items()}
+    tables = descriptions.of_run(summary | {"config": portable(flatten(summary["config"]))})
+    data = {"sentences": [], "steps": [], "points": [], "samples": []} | (data or {})
+    first = data["sentences"][0] if data["steps"] else {"frames": [{}]}
     return rendering.page(
         "run.html",
-        ["run"],
+        ["heads", "run"],
         title=f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name,
         headline=descriptions.headline(summary),
+        warnings=[x["message"] for x in (summary["result"] or {}).get("warnings", ())],
         curves={label: drawing for label, drawing in drawn.items() if drawing},
-        tables=descriptions.of_run(summary | {"config": portable(flatten(summary["config"]))}),
-        **{"data": {"sentences": []}, "points": [], "tokens": [], "pictures": []} | parts,
+        tables=[
+            x._replace(notes=[y for y in x.notes if not y.startswith(WARNING)]) for x in tables
+        ],
+        data=data,
+        attends=bool(first["frames"][0].get("attention")),
+        local=first.get("radius") is not None,
+        **{"remarks": [], "tokens": [], "pictures": [], "heads": [], "score": ""} | parts,
     )
+
+
+def _score(config: ConfigDict) -> str:
+    """What the n-best list's columns are, under this run's settings."""
+    decode = config.decode
+    lead = "log p is the natural logarithm of a translation's probability, end marker included."
+    if decode.mbr != "none":
+        return f"{lead} The score, which ranks them, is its mean chrF against all candidates."
+    covers = decode.coverage_penalty and config.model.attention.window != "none"
+    if not (decode.length_penalty or covers):
+        return f"{lead} The score, which ranks them, is the same: this run has no length penalty."
+    formula = "log p"
+    if decode.length_penalty:
+        formula += f" / ((5 + length) / 6)^{decode.length_penalty:g}"
+    if covers:
+        formula += f" + {decode.coverage_penalty:g} × Σ log min(a source word's attention, 1)"
+    return f"{lead} The score, which ranks them, is {formula}."
+
+
+def _add_heads(
+    translator: "Translator", traced: Sequence[Sentence], forced: bool, shown: list[dict[str, Any]]
+) -> list[str]:
+    def of_some(some: slice) -> Iterator[heads.Layers]:
+        targets = [x.target or "" for x in traced[some]] if forced else None
+        traces = translator.trace([x.source for x in traced[some]], targets, heads=True)
+        return (heads.layers(x.heads, x.source, x.target) for x in traces)
+
+    return heads.add_layers(shown, of_some)
 
 
 def _sentences(
@@ -160,17 +198,21 @@ def _stops(steps: Sequence[int], chosen: int) -> list[int]:
     return sorted({chosen, *(steps[place] for place in places)})
 
 
-def _space(translator: "Translator", own: Sequence[str], dev: Sequence[str]) -> dict[str, Any]:
-    """Places in the page's 520 × 360 picture. The user's sentences come last, to lie on top."""
-    lines = [*(line for line in dev if line not in set(own)), *own]
+def _space(
+    translator: "Translator", own: Sequence[str], dev: Sequence[str]
+) -> tuple[list[dict[str, Any]], str]:
+    """Places in the page's 520 × 360 picture, and the axes' shares of the variance. The user's
+    sentences come last, to lie on top."""
+    yours = dict.fromkeys(own)
+    lines = [*(line for line in dict.fromkeys(dev) if line not in yours), *yours]
     places, shares = run_summary.principal_components(translator.sentence_vectors(lines))
     places -= (places.max(axis=0) + places.min(axis=0)) / 2
     places *= (245, -165) / np.maximum(places.max(axis=0), 1e-6)
     lengths = np.array([len(line.split()) for line in lines])
     colours = matplotlib.colormaps["viridis"](0.9 * lengths / lengths.max())
     points = [
-        {"x": f"{260 + x:.1f}", "y": f"{180 + y:.1f}", "colour": matplotlib.colors.to_hex(colour)}
-        | {"text": line, "own": number >= len(lines) - len(own)}
-        for number, (line, (x, y), colour) in enumerate(zip(lines, places, colours, strict=True))
+        {"x": round(260 + x, 1), "y": round(180 + y, 1), "colour": matplotlib.colors.to_hex(colour)}
+        | {"text": line, "own": line in yours}
+        for line, (x, y), colour in zip(lines, np.nan_to_num(places).tolist(), colours, strict=True)
     ]
-    return {"points": points, "shares": " and ".join(f"{share:.0%}" for share in shares)}
+    return points, " and ".join(f"{share:.0%}" for share in shares)

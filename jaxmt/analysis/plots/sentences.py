@@ -1,5 +1,6 @@
 """Attention heat maps, and sentences as points."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -56,7 +57,11 @@ def _heat_map(axes: Axes, trace: Trace, points: float) -> AxesImage:
     source, target = (list(map(_short, x)) for x in (trace.source, trace.target[: len(weights)]))
     axes.set_ylabel(f"The step that {'reads' if shift else 'emits'}", fontsize="x-small")
     properties = as_typed([*source, *target], fontsize=points)
-    axes.set_xticks(range(len(source)), source, rotation=90, **properties)
+    upright = [all(unicodedata.east_asian_width(x) in "WF" for x in word) for word in source]
+    columns = ["\n".join(x) if stands else x for x, stands in zip(source, upright, strict=True)]
+    axes.set_xticks(range(len(source)), columns, **properties)
+    for label, stands in zip(axes.get_xticklabels(), upright, strict=True):
+        label.set_rotation(0 if stands else 90)
     axes.set_yticks(range(len(target)), target, **properties)
     axes.tick_params(length=0)
     return image

@@ -160,6 +160,15 @@ class MultiHead(Sublayer):
         return norm(x) if norm else x
 
 
+def record_attention(model: nnx.Module) -> dict[str, Array]:
+    """A dictionary that gets each attention module's weights as it is called, by dotted name."""
+    found: dict[str, Array] = {}
+    for path, module in nnx.iter_modules(model):
+        if isinstance(module, MultiHead):
+            module.record = functools.partial(found.__setitem__, ".".join(map(str, path)))
+    return found
+
+
 def _for_each(queries: Heads, shared: Heads) -> Heads:
     """Keys or values, repeated for the heads that share them."""
     group = queries.shape[2] // shared.shape[2]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -19,7 +20,7 @@ from jaxmt.tasks.language.lm_sampling import SamplingOptions
 from jaxmt.tasks.opened import Opened
 from jaxmt.text import moses
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers.words import EOS, RESERVED, WordTokenizer
+from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 
 MAX_LENGTH = 10_000
 SAMPLES_AT_ONCE = 32
@@ -46,6 +47,21 @@ class LanguageModel(Opened):
     def batch(self, lines: Iterable[str]) -> Window:
         """The lines as training gives text to the model, each in a row that starts afresh."""
         return self._steady.window(self._tokenized(lines))
+
+    def unknown_places(self, lines: Iterable[str]) -> list[list[int]]:
+        """For each line, the places of the tokens that are scored as <unk>."""
+        encoded = map(self._tokenizer.encode, self._tokenized(lines))
+        return [[place for place, index in enumerate(ids) if index == UNK] for ids in encoded]
+
+    def heads(self, lines: Iterable[str]) -> list[dict[str, np.ndarray]]:
+        """For each line on its own, every attention layer's [head, query, key], by its dotted name.
+        A query predicts a token, and a key has read the one before it."""
+        batch = self.batch(lines)
+        found = jax.device_get(jax.jit(self._steady.heads)(self._weights, batch))
+        return [
+            {name: x[row, :, :length, :length].copy() for name, x in found.items()}
+            for row, length in enumerate((batch.target != PAD).sum(axis=1))
+        ]
 
     def _scored(
         self, lines: Iterable[str], independent: bool

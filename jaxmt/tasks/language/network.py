@@ -19,6 +19,7 @@ from jaxmt.nn.layers import Embedder, ids_of
 from jaxmt.nn.plugged import PluggedPredictor
 from jaxmt.nn.predictors import Dropouts
 from jaxmt.nn.transformer import causal
+from jaxmt.nn.transformer.sublayers import record_attention
 from jaxmt.system.errors import InputError
 from jaxmt.system.weights import dotted
 from jaxmt.tasks import building
@@ -79,6 +80,13 @@ class LanguageNetwork(Network):
             raise InputError(f"a line has {width} tokens, which is more than the model's context")
         rows = np.arange(len(spans), dtype=np.int32)
         return Window(*stream.take(spans, 0, width), rows, np.zeros(len(rows), bool))
+
+    def heads(self, weights: Weights, batch: Window) -> dict[str, Array]:
+        """[row, head, query, key] by module. Any memory before a row's start is cut off."""
+        found = record_attention(model := self.model(weights))
+        rows, width = batch.target.shape
+        model(model.decoder.start(rows, 0), batch.previous)
+        return {name: x[..., -width:] for name, x in found.items()}
 
     def start(self, rows: int, room: int = 0) -> Any:
         return self.model(self.own_shapes).decoder.start(rows, room)

@@ -1,6 +1,5 @@
 """The pure functions that inference compiles: search, sampling, forced decoding and encoding."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jaxmt.data.batches import Batch
@@ -18,7 +16,7 @@ from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.ensemble import Ensemble
 from jaxmt.nn.layers import ids_of, swap_time
 from jaxmt.nn.scan import loops
-from jaxmt.nn.transformer.sublayers import MultiHead
+from jaxmt.nn.transformer.sublayers import record_attention
 from jaxmt.search import sampling
 from jaxmt.search.beam import Hypotheses, beam_search
 from jaxmt.search.constraints import NO_WORD, Constraints
@@ -156,10 +154,7 @@ def heads(model: Model, batch: Batch) -> dict[str, Float[Array, "batch heads que
     if isinstance(model, Ensemble):
         each = enumerate(heads(member, batch) for member in model.members)
         return {f"{number}.{name}": x for number, own in each for name, x in own.items()}
-    found: dict[str, Array] = {}
-    for path, module in nnx.iter_modules(model):
-        if isinstance(module, MultiHead):
-            module.record = functools.partial(found.__setitem__, ".".join(map(str, path)))
+    found = record_attention(model)
     alignment = _unrolled(model, batch)[1]
     if alignment and not any(name.startswith("decoder.") for name in found):
         found["decoder.attention"] = alignment.weights[:, None]

@@ -45,6 +45,7 @@ class Trace:
     picture: Picture | None = None
     # If asked for, by each attention module's dotted name: [head, query, key].
     heads: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    spells: bool = False  # whether an unknown word's probability includes that of its spelling
 
     def visible(self) -> np.ndarray:
         """[target, source]: whether the step's window has the word."""
@@ -87,6 +88,7 @@ def make_trace(
         unknown_source,
         unknown_target,
         picture=picture,
+        spells=config.model.speller != "none",
     )
 
 
