@@ -7,12 +7,17 @@ BIN := .venv/bin
 STAMP := .venv/installed$(ACCELERATOR:%=-%)
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: table test test-all test-newest lint install
+.PHONY: table docs test test-all test-newest lint install
 
 # The early checkpoints let a run's page show its alignment forming.
 table: install
 	$(BIN)/jaxmt sweep run --config=luong:$(CORPUS) --workdir="$(WORKDIR)" \
 		--config.train.snapshots=50:100:150:200 $(ARGS)
+
+docs: install
+	$(BIN)/python docs/site/notebook.py
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir=docs/site docs site
+	@echo "Open site/index.html"
 
 test: install
 	$(PYTEST) -m "not slow" $(ARGS)

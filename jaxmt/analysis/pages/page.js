@@ -71,7 +71,7 @@ addEventListener("beforeprint", () => {
   const folded = every("details:not([open])");
   folded.forEach((details) => (details.open = true));
   for (const table of every(".scroll > table")) {
-    table.style.width = "max-content";
+    table.style.width = "min-content";
     table.style.setProperty("--to-fit", Math.min(1, PAPER_WIDTH / table.offsetWidth));
     table.style.width = "";
   }
