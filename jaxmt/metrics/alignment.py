@@ -15,7 +15,7 @@ _FAR_BETTER = 1.5
 def alignment_scores(
     alignments: Alignments, sure: Alignments, possible: Alignments | None = None
 ) -> dict[str, float]:
-    """AER = 1 - (|A∩S| + |A∩P|) / (|A| + |S|), precision and recall, with each count summed over
+    """`AER = 1 - (|A∩S| + |A∩P|) / (|A| + |S|)`, precision and recall, with each count summed over
     the corpus. Each argument has the links of each pair; a sure link is also a possible one."""
     corpora = alignments, sure, sure if possible is None else possible
     if len(set(map(len, corpora))) > 1:
