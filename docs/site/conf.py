@@ -11,7 +11,7 @@ project, release = "jaxmt", jaxmt.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 exclude_patterns = ["site"]
 html_theme, html_title, html_show_copyright = "furo", "jaxmt", False
-html_math_renderer = "mathml"
+html_math_renderer, html_static_path, html_css_files = "mathml", ["static"], ["equations.css"]
 
 # The pages are GitHub's Markdown, with its anchors and its equations.
 myst_heading_anchors = 4
@@ -27,7 +27,7 @@ autodoc_default_options = {"exclude-members": "__init__,__new__"}
 def _write_equation(writer: Any, node: nodes.Element) -> None:
     if isinstance(node, nodes.math_block):
         shown = convert(node.astext(), display="block")
-        writer.body.append(f'<div style="overflow-x: auto; padding: .4em 0">{shown}</div>')
+        writer.body.append(f'<div class="equation">{shown}</div>')
     else:
         writer.body.append(convert(node.astext()))
     raise nodes.SkipNode
