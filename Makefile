@@ -6,13 +6,13 @@ NEWEST ?= 3.14
 BIN := .venv/bin
 STAMP := .venv/installed$(ACCELERATOR:%=-%)
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+# These checkpoints let a run's page show its alignment forming.
+EARLY_toy := --config.train.snapshots=50:100:150:200
 
 .PHONY: table docs test test-all test-newest lint install
 
-# The early checkpoints let a run's page show its alignment forming.
 table: install
-	$(BIN)/jaxmt sweep run --config=luong:$(CORPUS) --workdir="$(WORKDIR)" \
-		--config.train.snapshots=50:100:150:200 $(ARGS)
+	$(BIN)/jaxmt sweep run --config=luong:$(CORPUS) --workdir="$(WORKDIR)" $(EARLY_$(CORPUS)) $(ARGS)
 
 docs: install
 	$(BIN)/python docs/site/notebook.py

@@ -29,7 +29,7 @@ def main() -> None:
     pictures = {
         "one": {"": first.trace([SHORT])[0]},
         "forming": {f"After {x} updates": first.trace([SHORT], checkpoint=x)[0] for x in steps},
-        "windows": {name: model.trace([LONG])[0] for name, model in models.items()},
+        **{name: {"": models[name].trace([LONG])[0]} for name in windows[1:]},
     }
     for name, traces in pictures.items():
         drawing = attention(traces)

@@ -15,7 +15,7 @@ html_math_renderer, html_static_path, html_css_files = "mathml", ["static"], ["e
 
 # The pages are GitHub's Markdown, with its anchors and its equations.
 myst_heading_anchors = 4
-myst_enable_extensions = ["dollarmath"]
+myst_enable_extensions = ["dollarmath", "html_image"]
 myst_fence_as_directive = ["math"]
 
 default_role = "literal"

@@ -14,6 +14,7 @@ from jaxmt.analysis.records import records
 from jaxmt.analysis.report import build_report
 from jaxmt.analysis.results import Results, read_sweep
 from jaxmt.analysis.sentences import MAX_TRACED_WORDS
+from jaxmt.analysis.trial_pages import TrialPages
 from jaxmt.config.parts import PLUGIN
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.system import files
@@ -156,6 +157,10 @@ class Report:
         if output and folder.resolve() != own and SweepFolder(folder).exists():
             raise InputError(f"{folder} is another sweep, whose report this would replace")
         example = self._example(sentence) if sentence is not None else None
+        reported = {row["name"] for row in self.data["rows"]}
+        runs = TrialPages(self._results, reported, folder, self._plugin)
+        if pages:
+            runs.write_full()
         files.write_json(folder / "report.json", self.data)
         for suffix, text in ("md", formats.markdown), ("csv", formats.csv), ("tex", formats.latex):
             files.write_text(folder / f"report.{suffix}", text(self.data))
@@ -163,11 +168,12 @@ class Report:
             table = paper.table(self.data, layout, strict=False)
             files.write_text(folder / "table.tex", formats.paper_latex(table))
             files.write_text(folder / "table.md", formats.as_markdown(table))
-        self._write_page(folder, example or self._example(None), pages)
+        self._write_page(folder, example or self._example(None), runs)
         return folder
 
-    def _write_page(self, folder: Path, example: tuple[int, dict[str, Trace]], full: bool) -> None:
-        from jaxmt.analysis import trial_pages
+    def _write_page(
+        self, folder: Path, example: tuple[int, dict[str, Trace]], runs: TrialPages
+    ) -> None:
         from jaxmt.analysis.pages.report_page import report_page
         from jaxmt.analysis.plots.figures import PAPER_FORMATS, save_for_paper
         from jaxmt.analysis.plots.sentences import attention
@@ -181,12 +187,8 @@ class Report:
             "cost": self.plot_cost(),
             "attention": attention(example[1]),
         }
-        reported = {row["name"] for row in self.data["rows"]}
-        rows = [x for x in self._results.rows if x.row.name in reported]
-        links = trial_pages.write(rows, folder, self.data["split"], full, self._plugin)
-        missing = self._missing(example[1])
-        if not links and sum(len(trial_pages.begun(x)) for x in rows) > trial_pages.MOST_BRIEF:
-            missing.append("So many runs get pages only with `jaxmt sweep report --pages`.")
+        links, lacking = runs.write_brief(self.data["split"])
+        missing = self._missing(example[1]) + lacking
         names = [row["name"] for row in self._drawn if row["name"] in self._texts]
         compared = {name: self._breakdowns[name] for name in names if self._columns.compares_bleu}
         page = report_page(self.data, missing, figures, example, compared, links)

@@ -79,13 +79,19 @@ def _of_factor(report: Entry, factor: Entry) -> str | None:
     return f"No effect of the {name} was found (within ±{bound:{form}} {label})."
 
 
-def of_pair(report: Entry, pair: Entry) -> str:
-    form, (first, second) = style(report), pair["rows"]
-    lead = f"{first} minus {second}: {pair['difference']:+{form}} {report['compared']['label']}"
+def of_pair(report: Entry, pair: Entry, first: str) -> str:
+    """As that row minus the other."""
+    form, label, (second,) = style(report), report["compared"]["label"], {*pair["rows"]} - {first}
+    sign = 1 if first == pair["rows"][0] else -1
+    lead = f"{first} minus {second}: {sign * pair['difference']:+{form}} {label}"
     if pair["p"] is None:
         return f"{lead}. Testing that needs two seeds a row."
-    verdict = "They differ." if is_significant(pair) else "They cannot be told apart."
-    return f"{lead} (95% interval {pair['low']:+{form}} to {pair['high']:+{form}}). {verdict}"
+    low, high = sorted(sign * pair[end] for end in ("low", "high"))
+    lead += f" (95% interval {low:+{form}} to {high:+{form}})"
+    verdict = "differ" if is_significant(pair) else "cannot be told apart"
+    if (count := sum(x["p"] is not None for x in report["pairs"])) == 1:
+        return f"{lead}. They {verdict}."
+    return f"{lead}. After correcting for {count} pairs, which the interval is not, they {verdict}."
 
 
 def _of_pivot(pivot: Entry) -> str:

@@ -141,7 +141,7 @@ def _cell(value: Entry, style: str, spread: str) -> str:
     from scipy.special import stdtrit
 
     mean, count = number(value["mean"], style), len(value["values"])
-    if not value["std"] or spread == "none":
+    if value["std"] is None or spread == "none":
         return mean
     if spread == "deviation":
         return f"{mean} ± {number(value['std'], style)}"

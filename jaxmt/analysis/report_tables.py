@@ -22,6 +22,10 @@ def tables(report: dict[str, Any], brief: bool = False) -> list[Table]:
     return own + [table for name, table in statistics(report) if not (brief and name in _LONG)]
 
 
+_POOLED = (
+    "A setting's test takes all its rows to vary alike between seeds. A pair's does not, so for "
+    "two particular rows go by that."
+)
 _LONG = "pairs", "search"
 
 
@@ -80,6 +84,7 @@ def _factors(report: Report) -> Table:
     notes = [
         "Each setting is judged on the largest block of rows that cross it in full with others. "
         "Share: its part of the variance of those rows' seeds. " + _allowing(report),
+        *([_POOLED] if any(x["p"] is not None for x in factors) else []),
         *(f"Rows used for {', '.join(keys)}: {used}." for used, keys in blocks.items()),
     ]
     return filled("What each setting does", columns, notes)

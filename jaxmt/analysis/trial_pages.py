@@ -1,12 +1,13 @@
 """The pages of a sweep's runs, to which its report links.
 
 A brief page needs no model, so a report always has time for it. A full one is that of `inspect`.
-Either stays until its run changes.
+A comment at a page's end says which it is, and what its run had then.
 """
 
 import contextlib
+import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,9 +15,10 @@ from urllib.parse import quote
 from jaxmt.analysis import examples, run_summary
 from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.analysis.inspection import Inspection
-from jaxmt.analysis.pages.run_page import brief_page
-from jaxmt.analysis.results import RowResults, Seed
+from jaxmt.analysis.results import Results, Seed
+from jaxmt.runs.folders import in_use
 from jaxmt.runs.mirror.contents import fingerprint
+from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
@@ -26,55 +28,95 @@ MOST_BRIEF = 100  # trials, past which their pages would take longer than the re
 log = logging.getLogger(__name__)
 
 
-def begun(row: RowResults) -> list[Seed]:
-    """A row that reuses others' runs has none of its own."""
-    seeds = [] if row.row.reuses else row.seeds
-    return [x for x in seeds if x.run and (x.result or x.failure or x.metrics)]
+@dataclasses.dataclass(frozen=True)
+class _Page:
+    row: str
+    seed: Seed
+    run: RunFolder
+    path: Path
+
+    def stamp(self, kind: str) -> str:
+        seed = self.seed
+        state = seed.result, seed.failure, seed.metrics, not seed.result and in_use(self.run.path)
+        return f"<!-- {kind} {fingerprint(state)} -->"
+
+    def is_drawn(self, *kinds: str) -> bool:
+        text = self.path.read_text("utf-8", "replace") if self.path.is_file() else ""
+        return bool(text) and text.endswith(tuple(map(self.stamp, kinds)))
 
 
-def write(
-    rows: Sequence[RowResults], folder: Path, split: str, is_full: bool, plugin: Any
-) -> dict[str, dict[int, str]]:
-    """Returns each page's address from `folder`, by row and seed."""
-    trials = [(row.row.name, seed) for row in rows for seed in begun(row)]
-    links: dict[str, dict[int, str]] = {}
-    kept = set()
-    for name, seed in trials:
-        assert seed.run
-        place = f"{FOLDER}/{name.replace('/', '%2F')}/seed-{seed.seed}.html"
-        path, state = folder / place, [seed.result, seed.failure, seed.metrics]
-        brief, full = (f"<!-- {kind} {fingerprint(state)} -->" for kind in ("brief", "full"))
-        old = path.read_text("utf-8", "replace") if path.is_file() else ""
-        try:
-            if is_full and seed.result and not old.endswith(full):
-                log.info("Drawing %s/seed-%d", name, seed.seed)
-                files.write_text(path, Inspection(seed.run, "best", plugin).html() + full)
-            elif not old.endswith((brief, full)):
-                if len(trials) > MOST_BRIEF and not is_full:
-                    continue
-                files.write_text(path, _brief(seed, split, plugin) + brief)
-        except InputError as error:  # one damaged trial never stops the report
-            if is_full:
-                log.warning("%s/seed-%d has no full page: %s", name, seed.seed, error)
-            if not old.endswith(brief):
+class TrialPages:
+    """Those of the `reported` rows, in the report's `folder`."""
+
+    def __init__(
+        self, results: Results, reported: Collection[str], folder: Path, plugin: Any
+    ) -> None:
+        self._results, self._folder, self._plugin = results, folder, plugin
+        self._all = [
+            _Page(x.row.name, seed, seed.run, self._place(x.row.name) / f"seed-{seed.seed}.html")
+            for x in results.rows
+            for seed in x.seeds
+            if seed.run and not x.row.reuses and (seed.result or seed.failure or seed.metrics)
+        ]
+        self._pages = [page for page in self._all if page.row in reported]
+
+    def _place(self, row: str) -> Path:
+        return self._folder / FOLDER / row.replace("/", "%2F")
+
+    def write_full(self) -> None:
+        for page in self._pages:
+            if not page.seed.result or page.is_drawn("full"):
                 continue
-        links.setdefault(name, {})[seed.seed] = quote(place)
-        kept.add(path)
-    for path in set((folder / FOLDER).glob("*/seed-*.html")) - kept:
-        path.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            path.parent.rmdir()
-    return links
+            name = f"{page.row}/seed-{page.seed.seed}"
+            log.info("Drawing %s", name)
+            try:
+                text = Inspection(page.run, "best", self._plugin).html()
+            except InputError as error:
+                log.warning("%s has no full page: %s", name, error)
+            else:
+                files.write_text(page.path, text + page.stamp("full"))
 
+    def write_brief(self, split: str) -> tuple[dict[str, dict[int, str]], list[str]]:
+        """Wherever no page is up to date. Returns each page's address from the folder, by row and
+        seed, and what is missing."""
+        links: dict[str, dict[int, str]] = {}
+        missing, kept = [], {page.path for page in self._all}
+        for page in self._pages:
+            if not page.is_drawn("brief", "full") and (reason := self._write_brief(page, split)):
+                missing.append(reason)
+                kept.remove(page.path)
+                continue
+            address = quote(page.path.relative_to(self._folder).as_posix())
+            links.setdefault(page.row, {})[page.seed.seed] = address
+        for row in (x.row for x in self._results.rows if len(x.row.reuses) == 1):
+            links[row.name] = links.get(row.reuses[0], {})
+        for path in set((self._folder / FOLDER).glob("*/seed-*.html")) - kept:
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
+        return links, list(dict.fromkeys(missing))
 
-def _brief(seed: Seed, split: str, plugin: Any) -> str:
-    run, example = seed.run, None
-    assert run
-    summary = run.checkpoints.steadily(lambda: run_summary.summary(run, "best", False))
-    breakdown = seed.result and Breakdown.read([seed], split, "")
-    if breakdown and (texts := breakdown.texts):
-        line = texts.example["line"]
-        with contextlib.suppress(InputError):  # it may need a user's tokenizer
-            if examples.can_be_drawn(texts, line):
-                example = line, examples.trace(texts, line, plugin)
-    return brief_page(run, summary, example)
+    def _write_brief(self, page: _Page, split: str) -> str | None:
+        """Returns why it did not."""
+        if len(self._pages) > MOST_BRIEF:
+            return f"Past {MOST_BRIEF} trials, runs get pages only by `jaxmt sweep report --pages`."
+        try:
+            text = self._brief(page, split)
+        except Exception:  # its files are read unchecked, and no damage may stop the report
+            log.debug("No page for %s", page.run.path, exc_info=True)
+            return f"{page.row}: seed {page.seed.seed} has no page; `jaxmt inspect` says why."
+        files.write_text(page.path, text + page.stamp("brief"))
+        return None
+
+    def _brief(self, page: _Page, split: str) -> str:
+        from jaxmt.analysis.pages.run_page import brief_page
+
+        run, example = page.run, None
+        summary = run.checkpoints.steadily(lambda: run_summary.summary(run, "best", False))
+        breakdown = page.seed.result and Breakdown.read([page.seed], split, "")
+        if breakdown and (texts := breakdown.texts):
+            line = texts.example["line"]
+            with contextlib.suppress(InputError):  # it may need a user's tokenizer
+                if examples.can_be_drawn(texts, line):
+                    example = line, examples.trace(texts, line, self._plugin)
+        return brief_page(run, summary, example, self._results.evaluation)

@@ -51,14 +51,10 @@ class Checkpoints:
         steps, end = self.steps(), self.finished_at()
         return [step for step in steps if end is None or step <= end] or steps
 
-    def without(self, snapshots: Collection[int], steps: list[int]) -> list[int]:
-        """Those of the steps that would have been saved if there were no snapshots."""
-
-        def is_due(step: int) -> bool:
-            progress = {} if self.damage(step, "progress") else self.progress(step)
-            return progress.get("cost") is not None or progress.get("best_step") == step
-
-        return [step for step in steps if step not in snapshots or is_due(step)]
+    def snapshots(self) -> set[int]:
+        """The steps that were saved only because train.snapshots named them."""
+        readable = (step for step in self.steps() if not self.damage(step, "progress"))
+        return {step for step in readable if self.progress(step).get("is_snapshot")}
 
     def progress(self, step: int) -> dict[str, Any]:
         return files.read_json(self.path / str(step) / "progress" / "metadata")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxmt.config.merging import flatten, nest
-from jaxmt.config.settings import EXPORT_FORMATS, portable, snapshots
+from jaxmt.config.settings import EXPORT_FORMATS, portable
 from jaxmt.metrics.applications import dev_cost
 from jaxmt.nn import lora
 from jaxmt.runs import exported
@@ -115,8 +115,8 @@ def _write(
 
 
 def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: int) -> list[int]:
-    kept = run.checkpoints.finished_steps()
-    kept = kept if run.export else run.checkpoints.without(snapshots(run.config().train), kept)
+    unscored = set() if run.export else run.checkpoints.snapshots()
+    kept = [step for step in run.checkpoints.finished_steps() if step not in unscored]
     if wanted is None:
         wanted = kept[-default:] or ["latest"]
     elif isinstance(wanted, int):

@@ -40,6 +40,7 @@ class Progress:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Progress":
+        content = {key: value for key, value in content.items() if key != "is_snapshot"}
         return cls(**{**content, "interval": Interval(**content["interval"])})
 
     def record(

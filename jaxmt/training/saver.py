@@ -19,9 +19,10 @@ class Saver:
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future | None = None
 
-    def save(self, weights: Any, optimizer: list, progress: Progress) -> None:
+    def save(self, weights: Any, optimizer: list, progress: Progress, is_snapshot: bool) -> None:
         self.step = progress.step
-        arguments = progress.step, weights, optimizer, dataclasses.asdict(progress)
+        record = dataclasses.asdict(progress) | ({"is_snapshot": True} if is_snapshot else {})
+        arguments = progress.step, weights, optimizer, record
         if hosts.count() > 1:  # processes meet through their devices, which one thread may use
             self._write(*arguments)
         else:
@@ -55,8 +56,10 @@ class Saver:
         """The latest few stay, each with the checkpoint that was best in its time: a run that
         falls back on one of them needs that too. So do those of a result that still stands."""
         checkpoints, every, count = self._checkpoints, self._train.keep_every, self._train.keep_last
-        saved, early = checkpoints.steps(), snapshots(self._train)
-        lists = (checkpoints.without(early, x) for x in (saved, checkpoints.finished_steps()))
+        saved, extra = checkpoints.steps(), checkpoints.snapshots()
+        lists = (
+            [x for x in own if x not in extra] for own in (saved, checkpoints.finished_steps())
+        )
         latest = {step for steps in lists for step in steps[-count:]}
-        by_interval = [step for step in saved if every and step % every == 0]
-        checkpoints.keep_only({*latest, *checkpoints.best_steps(latest), *by_interval, *early})
+        asked = {step for step in saved if every and step % every == 0} | snapshots(self._train)
+        checkpoints.keep_only({*latest, *checkpoints.best_steps(latest), *asked, *extra})

@@ -241,7 +241,7 @@ class Trainer:
         scheduled = progress.step % self._every == 0
         if self.divergence or not (scheduled or progress.step == self.total_steps):
             if progress.step in snapshots(self.train):
-                self._save_unscored()
+                self._save_unscored(is_snapshot=True)
             return
         if not self._weights_are_finite():
             self._diverge("some weights are not finite")
@@ -284,11 +284,11 @@ class Trainer:
         if self._prune and goes_on and not self.progress.out_of_patience(self.train):
             self.is_pruned = self._prune(self.dev_costs())
 
-    def _save_unscored(self) -> None:
+    def _save_unscored(self, is_snapshot: bool = False) -> None:
         """With no dev score and no line of metrics, so that it leaves no trace in the run."""
         unsaved = self.progress.step > self.saver.step
         if unsaved and not self.divergence and self._weights_are_finite():
-            self._save()
+            self._save(is_snapshot)
 
     def save_before_stopping(self) -> None:
         self._save_unscored()
@@ -298,8 +298,8 @@ class Trainer:
     def _weights_are_finite(self) -> bool:
         return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.state.weights))
 
-    def _save(self) -> None:
+    def _save(self, is_snapshot: bool = False) -> None:
         self.saver.wait()
         weights, rest = self.engine.devices.for_saving(self.state.parts())
         self.lap()
-        self.saver.save(weights, jax.tree.leaves(rest), self.progress)
+        self.saver.save(weights, jax.tree.leaves(rest), self.progress, is_snapshot)

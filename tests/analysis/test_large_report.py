@@ -56,7 +56,11 @@ def test_any_two_rows_can_be_compared_and_back_keeps_them(page, report, browser)
         browser.get("about:blank")
         browser.back()
         assert browser.each("#first, #second", "x.value") == names
-        assert f"{test['difference']:+.1f} BLEU" in browser.one("#verdict").text
+        assert (
+            f"{names[0]} minus {names[1]}: {-test['difference']:+.1f} BLEU"
+            in browser.one("#verdict").text
+        )
+        assert "After correcting for 496 pairs" in browser.one("#verdict").text
         texts = [(x["source"], x["reference"], *x["translations"]) for x in expected]
         assert browser.each("#differences dd") == [text for own in texts for text in own]
         Select(browser.one("#first")).select_by_value(names[1])

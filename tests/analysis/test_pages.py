@@ -12,6 +12,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 import jaxmt
+from jaxmt.analysis import trial_pages
 from tests.helpers import TINY, WORDS, read_json, write_corpus, write_pair
 
 pytestmark = [pytest.mark.pages, pytest.mark.slow]
@@ -173,6 +174,21 @@ def test_rows_link_to_brief_pages_or_to_full_ones(swept, browser, printed, tmp_p
     assert str(swept[0].parent) not in page.read_text("utf-8")
 
 
+def test_a_damaged_run_costs_only_its_page_and_a_map_keeps_its_step(swept, tmp_path, monkeypatch):
+    folder = shutil.copytree(swept[0], tmp_path / "sweep", ignore=shutil.ignore_patterns("report*"))
+    best = read_json(folder / "local/seed-1/result.json")["best_step"]
+    shutil.rmtree(folder / f"local/seed-1/checkpoints/{best}")
+    for path in folder.glob("plain/seed-1/checkpoints/*/weights/_METADATA"):
+        path.write_text(path.read_text().replace("key_metadata", "key_metadatb"))
+    page = (jaxmt.report(folder).write() / "report.html").read_text("utf-8")
+    assert "plain: seed 1 has no page" in page and "report.runs/plain" not in page
+    assert f'"steps":[{best}]' in (folder / "report.runs/local/seed-1.html").read_text("utf-8")
+
+    monkeypatch.setattr(trial_pages, "MOST_BRIEF", 1)
+    page = (jaxmt.report(folder).write() / "report.html").read_text("utf-8")
+    assert "Past 1 trials" in page and "report.runs/local/seed-1.html" in page
+
+
 def test_the_run_page(swept, browser, printed, tmp_path):
     run, lines = swept[0] / "local/seed-1", LINES[:2]
     (tmp_path / "in").write_text("\n\n".join(lines), "utf-8")
@@ -254,6 +270,20 @@ def test_right_to_left_words_are_in_reading_order_and_characters_upright(run_pag
         browser.tab_to("#map thead th")
         browser.press(Keys.LEFT)
         assert browser.each("#source .pointed") == ["עולם"]
+
+
+def test_figures_follow_a_scripts_direction(swept):
+    run = jaxmt.inspect(swept[0] / "local/seed-1")
+    mixed, hebrew = (run.plot_attention(line, "CATS").axes[0] for line in LINES[2:])
+    assert hebrew.xaxis_inverted() and not mixed.xaxis_inverted()
+    assert [x.get_rotation() for x in mixed.get_xticklabels()] == [90] * 5 + [0]
+
+
+@pytest.mark.parametrize("pieces", [["▁יום", "▁1", "7", "▁טוב"], ["יום", "1@@", "7", "טוב"]])
+def test_a_number_in_pieces_runs_left_to_right(pieces, run_page, browser):
+    with browser.showing(run_page[0]):
+        browser.execute_script("data.sentences[0].source = arguments[0]; showSentence()", pieces)
+        assert np.argsort(browser.lefts("#source > span")).tolist() == [3, 1, 2, 0]
 
 
 def test_back_restores_the_controls_and_the_map_together(run_page, browser, tmp_path):

@@ -5,11 +5,12 @@ import re
 
 import numpy as np
 import pytest
+import scipy.special
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 import jaxmt
-from jaxmt.analysis.pages import heads
+from jaxmt.analysis.pages import heads, run_page
 from tests.helpers import read_json
 from tests.release import outputs
 from tests.release.test_folders import unpack
@@ -35,7 +36,7 @@ def test_every_layer_and_head_of_a_transformer(browser, tmp_path, monkeypatch):
     trace = jaxmt.load(run).trace(sources, heads=True)[0]
     kinds = {"Encoder": "encoder.{}.self", "Decoder": "decoder.{}.self"}
     kinds["Decoder to source"] = "decoder.{}.source"
-    monkeypatch.setattr(heads, "MOST_WEIGHTS", 1)
+    monkeypatch.setattr(heads, "MOST_WEIGHTS", sum(x.size for x in trace.heads.values()))
     with browser.showing(written(run, sources)):
         names = browser.each("#layers button", "x.ariaLabel")
         assert len(names) == sum(map(len, trace.heads.values()))
@@ -55,7 +56,13 @@ def test_a_language_models_tokens_and_heads(browser, tmp_path):
     run, known = unpack("lm_transformer", tmp_path), case("lm_transformer")["targets"][0].split()[0]
     lines, model = [f"{known} Zorblat {known}", "שלום עולם"], jaxmt.load(run)
     scored = model.token_log_probs(lines, independent=True)[0]
-    last = list(model.heads(lines)[0].values())[-1][-1]
+    name, every = list(model.heads(lines)[0].items())[-1]
+    found = model.activations(model.batch(lines))
+    queries, keys = (
+        found[f"{name}.{x}"][0][0].reshape(4, len(every), -1) for x in ("query", "key")
+    )
+    logits = queries[:, -1] @ keys[:, -1].T / np.sqrt(keys.shape[-1])
+    last = scipy.special.softmax(np.where(np.tri(4), logits, -np.inf), axis=1)
     with browser.showing(written(run, lines)):
         browser.tab_to("#tokens .sentence > span")
         assert browser.tip() == f"p = {np.exp(scored[0][1]):.2g}"
@@ -67,6 +74,17 @@ def test_a_language_models_tokens_and_heads(browser, tmp_path):
         assert head_map(browser, (4, 4)) == pytest.approx(last, abs=0.005)
         assert browser.each("#head-map thead span") == ["</s>", *lines[0].split()]
         assert not browser.is_wider_than(390)
+
+
+def test_heads_past_the_limit_are_left_out_and_the_score_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setattr(heads, "MOST_WEIGHTS", 10)
+    page = jaxmt.inspect(unpack("transformer", tmp_path)).html(case("transformer")["sources"][:1])
+    assert heads.TOO_LONG in page and '"layers"' not in page.partition("<script>")[0]
+    config = jaxmt.default_config()
+    config.decode.update(length_penalty=0.6, coverage_penalty=0.2)
+    assert "log p / ((5 + length) / 6)^0.6 + 0.2 × Σ" in run_page._score(config)
+    config.decode.mbr = "beam"
+    assert "chrF" in run_page._score(config)
 
 
 @pytest.mark.parametrize("name", ["speech", "captioning"])

@@ -1,6 +1,7 @@
 """The tutorial, run as a notebook, and the site."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -34,7 +35,7 @@ def test_the_tutorial_runs_and_does_what_it_says(tmp_path, monkeypatch):
 
     clean, limited = printed("jaxmt check")
     assert "Warning" not in clean and "data.max_length" in limited
-    assert "Lena Hugo" in printed("jaxmt translate")[0]
+    assert " Uhr " in printed("jaxmt translate")[0]
     assert "Running 3 trials" in printed("jaxmt sweep run")[1]
     rows = {x["name"]: x for x in read_json(tmp_path / "table/report.json")["rows"]}
     assert [len(row["seeds"]) for row in rows.values()] == [3, 3, 3]
@@ -63,6 +64,7 @@ def test_the_site_has_search_equations_and_the_api(tmp_path):
     for page in tmp_path.glob("*.html"):
         text = page.read_text("utf-8")
         assert 'src="http' not in text and "<mi>\\" not in text, page.name
+        assert all((tmp_path / x).is_file() for x in re.findall(r'<img[^>]* src="([^"]*)"', text))
     assert "<mfrac>" in (tmp_path / "attention.html").read_text("utf-8")
 
 

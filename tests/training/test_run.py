@@ -36,12 +36,23 @@ def assert_same_training(folder, other):
 
 
 def test_snapshots_are_kept_and_change_nothing(tiny, straight, tmp_path):
-    jaxmt.train(tiny, folder := tmp_path / "run", BUMPY | {"train.snapshots": "2:18:19:500"})
+    folder, early = tmp_path / "run", {"train.snapshots": "2:18:19:500"}
+    jaxmt.train(tiny, folder, BUMPY | early)
+    jaxmt.train(tiny, folder, BUMPY | {"decode.length_penalty": 1.0})  # the setting is gone
     assert_same_training(folder, straight)
     assert logged(folder, "dev_perplexity") == logged(straight, "dev_perplexity")
     kept, usual = ({int(x.name) for x in y.glob("checkpoints/*")} for y in (folder, straight))
     assert kept == usual | {2, 19}
     assert jaxmt.average(folder, tmp_path / "mean") == [18, 20]
+
+
+def test_a_run_goes_on_from_a_snapshot(tiny, straight, tmp_path):
+    jaxmt.train(tiny, tmp_path, BUMPY | {"train.snapshots": "19"})
+    shutil.rmtree(tmp_path / "checkpoints/20")
+    (tmp_path / "result.json").unlink()
+    jaxmt.train(tiny, tmp_path, BUMPY)
+    assert_same_training(tmp_path, straight)
+    assert RunFolder(tmp_path).checkpoints.snapshots() == {19}
 
 
 def test_a_run_learns_and_its_folder_describes_it(trained):

@@ -34,8 +34,9 @@ def comparison(
             rows[number]["translations"][line] = text, f"{bleu:.0f}"
             lines[own][line] = texts.sources[line - 1], texts.references[line - 1]
         test = tests.get(frozenset([names[first], names[second]]))
-        verdict = findings.of_pair(report, test) if test else ""
-        pairs[f"{first},{second}"] = {"lines": different, "set": own, "verdict": verdict}
+        for row, other in (first, second), (second, first):
+            verdict = findings.of_pair(report, test, names[row]) if test else ""
+            pairs[f"{row},{other}"] = {"lines": different, "set": own, "verdict": verdict}
     return {"rows": rows, "pairs": pairs, "lines": lines}
 
 

@@ -10,7 +10,11 @@ function showHeads(layers) {
       thumbnail(add(button, "canvas"), weights);
       button.append(head + 1);
       button.setAttribute("aria-label", `${layer.title}, head ${head + 1}`);
-      button.addEventListener("click", () => choose("head", buttons.flat().indexOf(button)));
+      button.addEventListener("click", () => {
+        choose("head", buttons.flat().indexOf(button));
+        const isAbove = byId("head-map").getBoundingClientRect().bottom < innerHeight / 4;
+        if (isAbove) byId("head-map").scrollIntoView();
+      });
       return button;
     });
   });

@@ -1,16 +1,17 @@
 """A Transformer's layers and heads, as heads.js draws them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from jaxmt.analysis.pages.rendering import thousandths
 from jaxmt.text.tokenizers.words import BOS, EOS, RESERVED
 
 MOST_WEIGHTS = 1_500_000  # on one page, which they make about 4 MB larger
-AT_ONCE = 10
+TOO_LONG = "These sentences are too long for their layers and heads to be shown."
 _NAME = re.compile(r"(?:(encoder|decoder)\.)?.*?layers\.(\d+)\.(self|source)_attention")
 _KINDS = {
     ("encoder", "self"): "Encoder",
@@ -40,19 +41,20 @@ def layers(heads: Mapping[str, np.ndarray], source: Sequence[str], target: Seque
     return [found[key] for key in sorted(found)]
 
 
-def add_layers(
-    sentences: Sequence[dict[str, Any]], of_some: Callable[[slice], Iterator[Layers]]
-) -> list[str]:
-    """Gives the first sentences their `layers`, as many as fit a page. Returns the heads' names."""
-    room, names = MOST_WEIGHTS, []
-    for start in range(0, len(sentences), AT_ONCE):
-        some = slice(start, start + AT_ONCE)
-        for sentence, own in zip(sentences[some], of_some(some), strict=True):
-            if not own:
-                continue
-            sentence["layers"] = own
-            names = [f"{x['title']}, head {n + 1}" for x in own for n in range(len(x["heads"]))]
-            room -= sum(len(x["heads"]) * len(x["source"]) * len(x["target"]) for x in own)
-            if room <= 0:
-                return names
-    return names
+def fitting(config: ConfigDict, lengths: Sequence[tuple[int, int]]) -> list[int]:
+    """The sentences whose heads a page has room for, by their sources' and targets' lengths."""
+    model, room, chosen = config.model, MOST_WEIGHTS, []
+    encoder = (model.encoder_layers or model.num_layers) * (model.encoder == "transformer")
+    decoder = model.num_layers * (model.decoder == "transformer")
+    for number, (source, target) in enumerate(lengths):
+        cells = encoder * source**2 + decoder * target * (target + source)
+        if (weights := model.transformer.heads * cells) <= room:
+            room -= weights
+            chosen.append(number)
+    return chosen
+
+
+def names(sentences: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Of the heads that these sentences have as `layers`."""
+    own: Layers = next((x["layers"] for x in sentences if "layers" in x), [])
+    return [f"{x['title']}, head {n + 1}" for x in own for n in range(len(x["heads"]))]

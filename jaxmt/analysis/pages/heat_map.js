@@ -69,6 +69,7 @@ function heatMap(parent, pair, first, lines = null) {
   rove([headers, ...rows], box.dir === "rtl");
   for (const side in lines) {
     for (const place of pair[side].keys()) {
+      if (isCutNumber(pair[side], place)) lines[side].append("\u200e");
       words.join(side, place, label(side, place, add(lines[side], "span"))).tabIndex = 0;
       lines[side].append(" ");
     }
@@ -89,6 +90,12 @@ function heatMap(parent, pair, first, lines = null) {
     words.light();
     refreshTip();
   };
+}
+
+// Whether the next piece goes on with this one's number, which runs left to right in any script.
+function isCutNumber(pieces, place) {
+  const ending = pieces.some((piece) => piece.startsWith("▁")) ? /\d$/ : /\d@@$/;
+  return ending.test(pieces[place]) && /^\d/.test(pieces[place + 1] ?? "");
 }
 
 // Lights up the other side's words by `weight(side, own place, other place)`. The word under a mouse

@@ -1,7 +1,7 @@
 """The page of a language model's run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxmt.analysis.pages import heads
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxmt.tasks.language.language_model import LanguageModel
 
 SAMPLES, SAMPLE_LENGTH = 5, 40
+AT_ONCE = 10  # lines whose heads are worked out together, padded to the longest
 
 
 def language_page(
@@ -39,19 +40,18 @@ def language_page(
     data: dict[str, Any] = {"samples": [x.text for x in samples], "step": model.step}
     names = []
     if config.model.decoder == "transformer":
-        words = ([token for token, _ in line] for line in scored)
-        fitting = [
-            x for x in zip(shown, words, strict=True) if len(x[1]) <= (context(config) or 1e9)
-        ]
-        if len(fitting) < len(shown):
-            remarks.append("Lines that are longer than the model's context have no heads shown.")
-
-        def of_some(some: slice) -> Iterator[heads.Layers]:
-            found = model.heads([sentence.source for sentence, _ in fitting[some]])
-            return (heads.layers(x, (), y) for x, (_, y) in zip(found, fitting[some], strict=True))
-
-        data["sentences"] = [{"line": x.line, "source": own[:-1]} for x, own in fitting]
-        names = heads.add_layers(data["sentences"], of_some)
+        words = [[token for token, _ in line] for line in scored]
+        pairs = zip(shown, words, strict=True)
+        data["sentences"] = [{"line": x.line, "source": own[:-1]} for x, own in pairs]
+        chosen = heads.fitting(config, [(0, len(own)) for own in words])
+        chosen = [n for n in chosen if len(words[n]) <= (context(config) or math.inf)]
+        for start in range(0, len(chosen), AT_ONCE):
+            some = chosen[start : start + AT_ONCE]
+            for n, found in zip(some, model.heads(lines[n] for n in some), strict=True):
+                data["sentences"][n]["layers"] = heads.layers(found, (), words[n])
+        names = heads.names(data["sentences"])
+        if not names:
+            data["sentences"], remarks = [], [*remarks, heads.TOO_LONG]
     return page(run, summary, data, remarks=remarks, tokens=tokens, heads=names)
 
 

@@ -24,7 +24,7 @@ function showComparison() {
   const numbers = ["first", "second"].map((id) => byId(id).selectedIndex);
   const rows = numbers.map((number) => data.rows[number]);
   for (const id of ["two-maps", "example", "differences"]) byId(id).replaceChildren();
-  const pair = data.pairs[numbers.sort((a, b) => a - b).join()];
+  const pair = data.pairs[numbers.join()];
   const lacking = rows[0] === rows[1] ? "Choose two different rows." : "These rows were scored on different sentences.";
   byId("verdict").textContent = pair?.verdict ?? lacking;
   byId("compared").hidden = !pair;

@@ -37,6 +37,7 @@ def report_page(
         ["report"],
         title=table.title,
         split=report["split"],
+        evaluation=report["evaluation"],
         findings=report["findings"],
         warnings=[warning.removeprefix(WARNING) for warning in warnings],
         missing=missing,

@@ -53,7 +53,7 @@ for (const sample of data.samples) prose(byId("samples"), "p", sample).className
 
 if (data.sentences.length) {
   data.sentences.forEach((sentence, number) => {
-    add(byId("sentence"), "option", `${sentence.line}: \u2068${sentence.source.join(" ")}\u2069`).value = number;
+    add(byId("sentence"), "option", `${sentence.line}: \u2068${sentence.text ?? sentence.source.join(" ")}\u2069`).value = number;
   });
   follow(["sentence"], showSentence);
   if (byId("map")) follow(["checkpoint", "alignment"], showCheckpoint);

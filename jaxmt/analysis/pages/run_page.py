@@ -1,7 +1,7 @@
 """The page of one run."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +59,7 @@ def run_page(
     data["points"], shares = _space(translator, [x.source for x in own], [x.source for x in dev])
     places = {point["text"]: number for number, point in enumerate(data["points"])}
     for sentence, shown in zip(traced, data["sentences"], strict=True):
-        shown["point"] = places[sentence.source]
+        shown |= {"point": places[sentence.source], "text": sentence.source}
     if data["alignment"] and task.alignment_is_a_guess(run):
         remarks.append(
             "This run has not yet chosen on dev data which step aligns a word, so the maps and "
@@ -70,26 +70,33 @@ def run_page(
     config, names = run.config(), []
     if "transformer" in (config.model.encoder, config.model.decoder):
         try:
-            names = _add_heads(translator, traced, forced, data["sentences"])
+            names = _add_heads(translator, config, traced, forced, data["sentences"])
+            remarks += [] if names else [heads.TOO_LONG]
         except InputError as error:
             remarks.append(f"The layers and heads are left out: {error}.")
     parts = {"forced": forced, "heads": names, "shares": shares, "score": _score(config)}
+    parts["is_mean_of_heads"] = config.model.decoder == "transformer"
     return page(run, summary, data, (), remarks=remarks, **parts)
 
 
-def brief_page(run: RunFolder, summary: dict[str, Any], example: tuple[int, Trace] | None) -> str:
+def brief_page(
+    run: RunFolder, summary: dict[str, Any], example: tuple[int, Trace] | None, evaluation: str
+) -> str:
     """What can be shown without the model: the one sentence that the run stored, and two curves."""
-    remark = (
-        "This page was made without loading the model. `jaxmt sweep report --pages` replaces it "
-        "with the full one, which has more sentences, every kept checkpoint and every curve."
-    )
+    command = "jaxmt sweep report --pages" + (f" --evaluation={evaluation}" if evaluation else "")
+    remarks = [
+        f"This page was made without loading the model. `{command}` replaces it with the full one, "
+        "which has more sentences, checkpoints and curves."
+    ]
+    if evaluation:
+        remarks.append(f"Its scores are from the end of training, and not those of {evaluation}.")
     data: dict[str, Any] = {}
     if example and example[1].source and not task_of(run.config()).reads_files:
-        (line, trace), step = example, summary["checkpoint"]
+        (line, trace), step = example, summary["result"]["best_step"]
         sentence = {"line": line, "frames": [rendering.frame(trace)], "nbest": []}
         data = {"sentences": [rendering.words(trace) | sentence], "alignment": trace.alignment}
         data |= {"steps": [step], "step": step, "best": step}
-    remarks = [remark] if summary["status"] == "done" else []
+    remarks = remarks if summary["status"] == "done" else []
     return page(run, summary, data, BRIEF_CURVES, remarks=remarks, forced=True)
 
 
@@ -119,6 +126,7 @@ def page(
         ],
         data=data,
         attends=bool(first["frames"][0].get("attention")),
+        has_pieces=run.config().data.units in ("bpe", "unigram", "sentencepiece"),
         local=first.get("radius") is not None,
         **{"remarks": [], "tokens": [], "pictures": [], "heads": [], "score": ""} | parts,
     )
@@ -142,14 +150,18 @@ def _score(config: ConfigDict) -> str:
 
 
 def _add_heads(
-    translator: "Translator", traced: Sequence[Sentence], forced: bool, shown: list[dict[str, Any]]
+    translator: "Translator",
+    config: ConfigDict,
+    traced: Sequence[Sentence],
+    forced: bool,
+    shown: list[dict[str, Any]],
 ) -> list[str]:
-    def of_some(some: slice) -> Iterator[heads.Layers]:
-        targets = [x.target or "" for x in traced[some]] if forced else None
-        traces = translator.trace([x.source for x in traced[some]], targets, heads=True)
-        return (heads.layers(x.heads, x.source, x.target) for x in traces)
-
-    return heads.add_layers(shown, of_some)
+    chosen = heads.fitting(config, [(len(x["source"]), len(x["target"])) for x in shown])
+    sources, targets = [traced[n].source for n in chosen], [traced[n].target or "" for n in chosen]
+    traces = translator.trace(sources, targets if forced else None, heads=True) if chosen else []
+    for number, trace in zip(chosen, traces, strict=True):
+        shown[number]["layers"] = heads.layers(trace.heads, trace.source, trace.target)
+    return heads.names(shown)
 
 
 def _sentences(

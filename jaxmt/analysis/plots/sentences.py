@@ -64,6 +64,8 @@ def _heat_map(axes: Axes, trace: Trace, points: float) -> AxesImage:
         label.set_rotation(0 if stands else 90)
     axes.set_yticks(range(len(target)), target, **properties)
     axes.tick_params(length=0)
+    kinds = (unicodedata.bidirectional(letter) for word in trace.source for letter in word)
+    axes.xaxis.set_inverted(next((x for x in kinds if x in ("L", "R", "AL")), "L") != "L")
     return image
 
 

@@ -49,7 +49,8 @@ def _scores(report: Report) -> Table:
     notes = [
         f"On the {report['split']} set. Unknown: the share of the output's words that are <unk>.",
         "Perplexity per word compares rows that can write any word: pieces, characters or a "
-        "speller. Another row pays for a rare word only as <unk>, so its figure is lower.",
+        "speller. Another row pays for a rare word only as <unk>, so its figure is lower. In a "
+        "script without spaces, it is per line.",
         "Speeds depend on what else the machine was doing, and may include compilation.",
     ]
     return filled("Rare words", columns, notes)
@@ -71,7 +72,8 @@ def _frequencies(report: Report) -> Table:
         columns[name] = [f"{buckets[0]['words']:,}", *scores]
     note = (
         f"F1 in per cent of the output's words against the {report['split']} references', by how "
-        "often the training targets have the word; means over seeds."
+        "often the training targets have the word; means over seeds. A word is what white space "
+        "sets apart, so in a script without spaces it is a whole line."
     )
     if others := [row["name"] for row in report["rows"] if layout(row) and row not in rows]:
         note += f" Left out, for other training or test text: {', '.join(others)}."
