@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 import pytest
-import scipy.special
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
@@ -56,13 +55,8 @@ def test_a_language_models_tokens_and_heads(browser, tmp_path):
     run, known = unpack("lm_transformer", tmp_path), case("lm_transformer")["targets"][0].split()[0]
     lines, model = [f"{known} Zorblat {known}", "שלום עולם"], jaxmt.load(run)
     scored = model.token_log_probs(lines, independent=True)[0]
-    name, every = list(model.heads(lines)[0].items())[-1]
-    found = model.activations(model.batch(lines))
-    queries, keys = (
-        found[f"{name}.{x}"][0][0].reshape(4, len(every), -1) for x in ("query", "key")
-    )
-    logits = queries[:, -1] @ keys[:, -1].T / np.sqrt(keys.shape[-1])
-    last = scipy.special.softmax(np.where(np.tri(4), logits, -np.inf), axis=1)
+    last = list(model.heads(lines)[0].values())[-1][-1]
+    assert last.sum(axis=1) == pytest.approx(1, abs=1e-5) and not np.triu(last, 1).any()
     with browser.showing(written(run, lines)):
         browser.tab_to("#tokens .sentence > span")
         assert browser.tip() == f"p = {np.exp(scored[0][1]):.2g}"

@@ -116,6 +116,18 @@ def test_language_models_rerank_by_the_candidates_alone(recurrent, counted, tmp_
     assert best == "one two three four after-one\nfour after-four\n"
 
 
+@pytest.mark.slow
+def test_heads_are_the_softmax_of_queries_and_keys(small, tmp_path):
+    settings = {"model.decoder": "transformer", "model.transformer.heads": 2, "train.steps": 2}
+    jaxmt.train("lm", tmp_path, small | settings | {"train.evaluate": False})
+    model, lines = jaxmt.load(tmp_path), ["two three", "one two three four"]
+    ((name, found),) = model.heads(lines)[0].items()
+    calls = model.activations(model.batch(lines))
+    queries, keys = (calls[f"{name}.{x}"][0][0, :3].reshape(3, 2, 8) for x in ("query", "key"))
+    weights = np.exp(np.einsum("qhd,khd->hqk", queries, keys) / 8**0.5) * np.tri(3)
+    assert found == pytest.approx(weights / weights.sum(axis=-1, keepdims=True), abs=1e-5)
+
+
 def test_inspection_shows_tokens_as_text_and_knows_what_does_not_apply(recurrent, counted):
     run = jaxmt.inspect(recurrent)
     page = run.html(["one <b>two</b>"])
