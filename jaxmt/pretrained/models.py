@@ -14,6 +14,7 @@ from jaxmt.config.settings import SETTINGS, matching, portable, trains
 from jaxmt.pretrained import encoder_decoders, gpt2, marian, t5
 from jaxmt.pretrained.hub import CONFIG, Missing, Repository
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.system import files
 
 Arrays = dict[str, np.ndarray]
 
@@ -85,6 +86,12 @@ def weights(config: ConfigDict, shapes: Mapping[str, tuple[int, ...]]) -> Arrays
         if misfits := [name for name, x in found.items() if x.shape != shapes.get(name)]:
             raise ValueError(f"{misfits[0]} would be {list(found[misfits[0]].shape)}")
     return found
+
+
+def checksums(config: ConfigDict) -> list[str]:
+    """Of its weights' files. A name on the Hub may come to stand for others."""
+    model = Repository(config.model.pretrained)
+    return list(map(files.sha256, model.weight_files(_converter(config, model).loader)))
 
 
 def fetch(config: ConfigDict, run: RunFolder, only_cached: bool = False) -> bool:

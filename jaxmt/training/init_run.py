@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.data.aligned import read_arrays, write_arrays
+from jaxmt.pretrained import models as pretrained
 from jaxmt.runs.manifest import make_manifest
 from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
 from jaxmt.system.errors import InputError
@@ -72,6 +73,8 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
         facts |= {"plugins": hashes, "parts": plugins.fingerprints(config)} | scoring.direction(
             config
         )
+    if config.model.pretrained and not parent:
+        facts["pretrained_sha256"] = pretrained.checksums(config)
     manifest = make_manifest(data=data.describe(), files=file_checksums(config), **facts)
     run.create(config, manifest, (source, target), dictionary)
 

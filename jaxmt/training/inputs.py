@@ -33,6 +33,8 @@ def recorded(manifest: Mapping[str, Any]) -> Inputs:
     found |= {CODE + name: sha for name, sha in manifest.get("parts", {}).items()}
     if "init_from_step" in manifest:
         found["the best checkpoint of train.init_from"] = manifest["init_from_step"]
+    if "pretrained_sha256" in manifest:
+        found["the weights of model.pretrained"] = manifest["pretrained_sha256"]
     return found
 
 

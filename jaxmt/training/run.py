@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option
-from jaxmt.config.settings import PATHS
+from jaxmt.config.parts import OF_PRETRAINED
+from jaxmt.config.settings import PATHS, matching
 from jaxmt.metrics import convergence
 from jaxmt.runs.folders import exclusive, was_deleted
 from jaxmt.runs.mirror.keeping import mirrored
@@ -61,7 +62,8 @@ def train(
     """
     given = flatten(overrides or {})
     resolved = resolve(load_experiment(config, given.pop("plugin", "")).config, given)
-    warn_of_idle(filter(is_option, given), [flatten(resolved)])
+    overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
+    warn_of_idle((x for x in given if is_option(x) or x in overruled), [flatten(resolved)])
     run = RunFolder(workdir)
     with mirrored(run.path, mirror):
         train_seeds(resolved, {resolved.seed: run}, retry)

@@ -11,7 +11,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
 import jaxmt
@@ -139,6 +139,22 @@ def test_a_sweep_its_report_and_inspection_work_on_it(saved, files, tmp_path, pr
     (first, _), (second, _) = translator.align(["the cats"], ["BIG MILK"])[0]
     assert {first, second} <= {0, 1}
     assert translator.translate(["", "milk"], prefixes=["", "RED"])[1].startswith("RED")
+
+
+def test_seeds_from_other_weights_and_overruled_settings_get_warnings(
+    saved, files, tmp_path, caplog
+):
+    shutil.copytree(saved("t5"), model := tmp_path / "model")
+    settings = GREEDY | files | {"model.pretrained": model, "train": {"steps": 1, "shapes": 1}}
+    report = jaxmt.sweep("pretrained", tmp_path / "sweep", settings, seeds=[1], jobs=1)
+    assert "mixed_seeds" not in str(report["warnings"])
+    arrays = load_file(model / "model.safetensors")
+    save_file({name: x / 2 for name, x in arrays.items()}, model / "model.safetensors")
+    report = jaxmt.sweep("pretrained", tmp_path / "sweep", settings, seeds=[1, 2], jobs=1)
+    assert "the weights of model.pretrained" in str(report["warnings"])
+    own = {"model.transformer.positions": "rotary", "train.epochs": 0, "train.evaluate": False}
+    run(tmp_path / "run", model, files, own)
+    assert "model.transformer.positions has no effect" in caplog.text
 
 
 def test_other_forms_of_the_files_give_the_same_model(saved, transformers, files, tmp_path):
