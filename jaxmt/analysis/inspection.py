@@ -92,8 +92,9 @@ class Inspection:
         nbest: int = 5,
     ) -> str:
         """A self-contained page. The sources are translated, or forced through the targets."""
+        from jaxmt.analysis.pages.any_run import page
         from jaxmt.analysis.pages.language_page import language_page
-        from jaxmt.analysis.pages.run_page import page, run_page
+        from jaxmt.analysis.pages.run_page import run_page
 
         own = self._own(sources, targets)
         if self._task.page == "curves":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxmt.analysis.pages import heads
-from jaxmt.analysis.pages.run_page import NO_CHECKPOINT, page
+from jaxmt.analysis.pages.any_run import NO_CHECKPOINT, page
 from jaxmt.analysis.sentences import TRACED, Sentence
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.language.checks import context

@@ -1,4 +1,4 @@
-"""The page of one run."""
+"""The page of an encoder-decoder's run, in full or in brief."""
 
 import logging
 from collections.abc import Sequence
@@ -9,14 +9,11 @@ import matplotlib
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.analysis import descriptions, run_summary
+from jaxmt.analysis import run_summary
 from jaxmt.analysis.pages import heads, rendering
-from jaxmt.analysis.plots import curves
+from jaxmt.analysis.pages.any_run import NO_CHECKPOINT, page
 from jaxmt.analysis.plots.sentences import attention
 from jaxmt.analysis.sentences import DEV_TRACED, TRACED, Sentence, dev_sentences
-from jaxmt.config.merging import flatten
-from jaxmt.config.settings import portable
-from jaxmt.metrics.tables import WARNING
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.task import task_of
@@ -27,7 +24,6 @@ if TYPE_CHECKING:
 
 SLIDER_STOPS = 12
 PICTURES = 10
-NO_CHECKPOINT = "There is no checkpoint yet, so no sentence can be shown."
 BRIEF_CURVES = "loss", "dev_perplexity"
 
 log = logging.getLogger(__name__)
@@ -98,38 +94,6 @@ def brief_page(
         data |= {"steps": [step], "step": step, "best": step}
     remarks = remarks if summary["status"] == "done" else []
     return page(run, summary, data, BRIEF_CURVES, remarks=remarks, forced=True)
-
-
-def page(
-    run: RunFolder,
-    summary: dict[str, Any],
-    data: dict[str, Any] | None = None,
-    only_curves: Sequence[str] = (),
-    **parts: Any,
-) -> str:
-    """What every run has, with any `data` for run.js and further `parts` of run.html."""
-    lines, path = run.metrics(), Path(summary["run"])
-    labels = {k: x for k, x in curves.labels(lines).items() if k in only_curves or not only_curves}
-    drawn = {label: curves.curves({"": [lines]}, key) for key, label in labels.items()}
-    tables = descriptions.of_run(summary | {"config": portable(flatten(summary["config"]))})
-    data = {"sentences": [], "steps": [], "points": [], "samples": []} | (data or {})
-    first = data["sentences"][0] if data["steps"] else {"frames": [{}]}
-    return rendering.page(
-        "run.html",
-        ["heads", "run"],
-        title=f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name,
-        headline=descriptions.headline(summary),
-        warnings=[x["message"] for x in (summary["result"] or {}).get("warnings", ())],
-        curves={label: drawing for label, drawing in drawn.items() if drawing},
-        tables=[
-            x._replace(notes=[y for y in x.notes if not y.startswith(WARNING)]) for x in tables
-        ],
-        data=data,
-        attends=bool(first["frames"][0].get("attention")),
-        has_pieces=run.config().data.units in ("bpe", "unigram", "sentencepiece"),
-        local=first.get("radius") is not None,
-        **{"remarks": [], "tokens": [], "pictures": [], "heads": [], "score": ""} | parts,
-    )
 
 
 def _score(config: ConfigDict) -> str:
