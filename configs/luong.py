@@ -119,8 +119,8 @@ def multi30k(config: ConfigDict) -> None:
 
 
 def tuned(config: ConfigDict) -> None:
-    """Multi30k again, with every row's learning rate tuned on one budget, and a model that has
-    converged by its last epoch."""
+    """Multi30k again, with every row's learning rate tuned on one budget, and a larger model that
+    trains until most runs have converged."""
     _larger(config)
     config.train.update(epochs=14, decay_share=0.3)
     config.sweep.update(tune="train.learning_rate=0.001:0.01", budget=4, search_share=5 / 14)
