@@ -129,6 +129,7 @@ def test_words_are_drawn_as_typed_with_one_warning_for_a_missing_font(trained, c
     assert len(caplog.records) == 1 and "Install one" in caplog.text
 
 
+@pytest.mark.slow
 def test_figures_for_a_paper_and_refused_input(trained, tmp_path, printed, refused):
     (tmp_path / "in").write_text("cats drink milk\n\ndogs eat\n")
     printed("inspect", trained, f"--figures={tmp_path}/out", f"--input={tmp_path}/in")

@@ -102,6 +102,7 @@ def test_lora_moves_only_the_queries_and_values(gpt, text, tmp_path):
     assert [(tuned[k] != x).any() for k, x in zip(names, given, strict=True)] == [True, False, True]
 
 
+@pytest.mark.slow
 def test_a_later_stride_must_fit_the_models_context(gpt, text, tmp_path, refused):
     settings = ZERO_SHOT | text | {"model.pretrained": str(gpt[0])}
     jaxmt.sweep({"model.encoder": "none", "data.target_lang": "en"} | settings, tmp_path)

@@ -59,6 +59,7 @@ def test_seeds_together_train_as_they_do_apart(noisy, straight, tmp_path):
     assert losses(tmp_path / "2") != pytest.approx(losses(straight), rel=2e-3)
 
 
+@pytest.mark.slow
 def test_the_stored_weights_are_the_mean_since_average_after(noisy, tmp_path):
     every = {"train.steps": 9, "train.checkpoint_every": 1, "train.keep_last": 3}
     jaxmt.train("lm", tmp_path / "plain", noisy | every | {"train.average_after": 0})

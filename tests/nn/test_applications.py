@@ -110,6 +110,7 @@ def class_output(hops):
     return output
 
 
+@pytest.mark.slow
 def test_a_memory_network_hops_before_it_answers():
     model = {"embedder": "sentences", "encoder": "memory", "output": "class", "hops": 3}
     model |= {"memory": {"slots": 3, "words": 4}, "attention": {"order": "before", "score": "dot"}}
@@ -123,6 +124,7 @@ def test_a_memory_network_hops_before_it_answers():
     compare({}, model, tokenizers, lines, ["y z", "x", "w"], encoded, class_output(3))
 
 
+@pytest.mark.slow
 def test_two_sentences_are_compared_word_by_word():
     def encoded(w, model, line):
         first, second = line.split("|")

@@ -87,6 +87,7 @@ def test_padding_changes_no_dropout_mask(system):
     assert snug == pytest.approx(loose, rel=1e-5) and abs(snug - other) > 0.01
 
 
+@pytest.mark.slow
 def test_bahdanaus_initialisation():
     options = {"init": "orthogonal", "init_range": 0.01, "hidden_size": 20, "layer_norm": True}
     task, _ = build(SYSTEMS["bahdanau"] | options | {"num_layers": 1})

@@ -162,6 +162,7 @@ def dead(gradient, axis):
     return np.mean(np.all(np.asarray(gradient) == 0, axis=axis))
 
 
+@pytest.mark.slow
 def test_each_dropout_removes_its_own_unit_for_a_whole_window():
     def cell(settings):
         return gradients_under(settings)["decoder"]["layers"][0]
@@ -179,6 +180,7 @@ def test_each_dropout_removes_its_own_unit_for_a_whole_window():
     assert 0 < dead(read, 1) == np.mean(read == 0) < 1
 
 
+@pytest.mark.slow
 def test_dropping_words_leaves_a_deep_models_first_gradient_small():
     """Its biases are still zero, so only a word keeps layer norm's input from being zero."""
     deep = {"num_layers": 4, "transformer.pre_norm": True, "embedding_dropout": 0.9}
@@ -193,6 +195,7 @@ def test_dropping_words_leaves_a_deep_models_first_gradient_small():
     assert max(abs(x).max() for x in jax.tree.leaves(gradients)) < 1e4
 
 
+@pytest.mark.slow
 def test_weight_noise_scatters_the_loss_in_proportion():
     def deviation(noise):
         engine, weights = build({"num_layers": 1, "weight_noise": noise})

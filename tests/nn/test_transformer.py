@@ -107,6 +107,7 @@ def test_a_distance_on_a_boundary_is_in_the_later_bucket(count, reach, causal):
     assert found.tolist() == [transformer_oracle.bucket(own, x, causal) for x in offsets]
 
 
+@pytest.mark.slow
 def test_attentions_dropout_has_its_rate_and_ignores_padding():
     dropout = Dropout(0.25, jax.random.split(jax.random.key(0), 3))
     small, large = (dropout.over_pairs(jnp.ones((3, 4, *x))) for x in [(5, 6), (40, 50)])

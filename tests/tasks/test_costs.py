@@ -76,6 +76,7 @@ def test_the_papers_systems_have_their_sizes_and_the_small_ones_are_alike():
     assert max(small) < 1.1 * min(small)
 
 
+@pytest.mark.slow
 def test_the_memory_is_near_what_xla_plans_for_the_papers_model():
     config = resolve(load_experiment("luong:wmt14").config)
     task = TranslationNetwork(config, (WordTokenizer([""] * 50_000),) * 2)

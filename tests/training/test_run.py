@@ -46,6 +46,7 @@ def test_snapshots_are_kept_and_change_nothing(tiny, straight, tmp_path):
     assert jaxmt.average(folder, tmp_path / "mean") == [18, 20]
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_a_snapshot(tiny, straight, tmp_path):
     jaxmt.train(tiny, tmp_path, BUMPY | {"train.snapshots": "19"})
     shutil.rmtree(tmp_path / "checkpoints/20")
