@@ -16,7 +16,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.system.memory import Room
 from jaxmt.tasks import architecture
 from jaxmt.tasks.active_settings import has_effect
-from jaxmt.tasks.costs import BYTES, KEPT_VECTORS, Cost, optimizer_copies
+from jaxmt.tasks.costs import BYTES, KEPT_VECTORS, Cost, saved_floats, state_floats
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 
@@ -59,23 +59,24 @@ def refusal(config: ConfigDict, estimate: Cost, room: Room, seeds: int = 1) -> s
     train = config.train
     if not (train.check_memory and task_of(config).takes_updates):
         return None
-    parameters, copies = estimate.parameters or 0, optimizer_copies(train)
-    each = BYTES * parameters
-    batch = (estimate.memory_bytes or copies * each) - copies * each
+    parameters = estimate.parameters or 0
+    sizes = parameters, estimate.trained_parameters or parameters
+    state = BYTES * state_floats(train, *sizes)
+    batch = (estimate.memory_bytes or state) - state
     batch /= room.hosts * min(train.devices or room.devices, room.devices)
     if train.optimizer.startswith(PLUGIN):
-        copies -= 0 if train.lora.rank else 2  # it may keep no moments
-    # A checkpoint is written from a second copy of all but the gradients, in the host's memory.
-    saved = copies - 1 - (train.accumulate > 1)
-    saving = (seeds + 1) * saved * each if room.is_host else 0
-    needs = f"about {_gigabytes(max(seeds * (copies * each + batch), saving))}"
+        train = merge(config, {"train.optimizer": "sgd"}).train  # it may keep no moments
+        state = BYTES * state_floats(train, *sizes)
+    # A checkpoint is written from a second copy, in the host's memory.
+    saving = (seeds + 1) * BYTES * saved_floats(train, *sizes) if room.is_host else 0
+    needs = f"about {_gigabytes(max(seeds * (state + batch), saving))}"
     needs += f" for {parameters:,} parameters" + (f" at each of {seeds} seeds" if seeds > 1 else "")
     if excess := _excess(config):
         return f"{excess}{f' ({needs})' if parameters else ''}; lower it, or {_INSIST}"
-    if max(seeds * (copies * each + batch / 2), saving) <= room.size:
+    if max(seeds * (state + batch / 2), saving) <= room.size:
         return None
     remedy = "Make the model smaller"
-    if max(seeds * copies * each, saving) < room.size:
+    if max(seeds * state, saving) < room.size:
         remedy = "Raise train.accumulate, make the batch or the model smaller"
     has = f"{room.owner} {_gigabytes(room.size)}"
     return f"training needs {needs}, and {has}. {remedy}, or {_INSIST}"
@@ -142,7 +143,7 @@ def _rough_bytes(config: ConfigDict, data: TrainingData) -> int:
         tokens = train.batch_size * train.window
         kept += own.heads * (train.window + own.memory) * (model.decoder == "transformer")
     vectors = tokens * layers * kept // min(train.accumulate, train.batch_size)
-    return BYTES * (optimizer_copies(train) * rows * width + vectors)
+    return BYTES * (state_floats(train, rows * width, rows * width) + vectors)
 
 
 def _gigabytes(size: float) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +24,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.tasks import sizing
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
-from jaxmt.tasks.costs import named_shapes
+from jaxmt.tasks.costs import parameter_counts
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import inputs
@@ -168,13 +167,13 @@ def _train(
         raise InputError(
             f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
         )
-    sizes = {k: math.prod(x) for k, x in named_shapes(engine.network.weight_shapes).items()}
-    counts = {"parameters": sum(sizes.values())}
+    parameters, trained = parameter_counts(engine.network)
+    counts = {"parameters": parameters}
     log.info("Devices: %s, multiplying in %s", devices, facts["products"])
-    data.announce(shared, engine.network.tokenizers, counts["parameters"])
-    if frozen := sum(sizes[name] for name in engine.network.frozen):
-        counts["trained_parameters"] = counts["parameters"] - frozen
-        log.info("%s of them are trained", f"{counts['trained_parameters']:,}")
+    data.announce(shared, engine.network.tokenizers, parameters)
+    if trained < parameters:
+        counts["trained_parameters"] = trained
+        log.info("%s of them are trained", f"{trained:,}")
 
     prune = search.prune if search else None
     trainers = [

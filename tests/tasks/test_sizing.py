@@ -1,21 +1,25 @@
+import functools
 import json
 import os
 import subprocess
 import sys
 
+import jax
 import pytest
 
 import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
+from jaxmt.config.merging import merge
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.sweeps import sizes
 from jaxmt.system import memory
 from jaxmt.system.memory import Room
 from jaxmt.tasks import sizing
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.costs import Cost
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.costs import Cost, saved_floats
+from jaxmt.tasks.task import network_of, task_of
+from jaxmt.training.step import first_state
 from tests.helpers import flags, plain_config
 
 GB = 10**9
@@ -90,6 +94,37 @@ def test_a_cpu_also_needs_room_for_the_copy_that_a_checkpoint_is_written_from():
     assert not sizing.refusal(config, estimate, Room(30 * GB))
     assert not sizing.refusal(config, estimate, Room(36 * GB, is_host=True))
     assert "about 36.0 GB" in sizing.refusal(config, estimate, Room(30 * GB, is_host=True))
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        {},
+        {"freeze": "encoder.*:*_embedder.*"},
+        {"freeze": "decoder.*", "optimizer": "rmsprop", "average_after": 1.0},
+        {"lora.rank": 2},
+        {"lora.rank": 2, "freeze": "-*"},
+    ],
+)
+def test_the_state_that_is_counted_is_the_one_that_training_holds(train, tiny):
+    model = {"encoder": "transformer", "decoder": "transformer", "attention.scale": False}
+    config = merge(resolve(tiny, {"model": model}), {"train": train})
+    data = task_of(config).open_data()
+    network = network_of(config, data.first_tokenizers(config))
+    state = jax.eval_shape(functools.partial(first_state, network), network.weight_shapes)
+    held = sum(x.size for x in jax.tree.leaves(state) if x.ndim)
+    cost = sizing.cost(config, data)[0]
+    assert saved_floats(config.train, cost.parameters, cost.trained_parameters) == held
+
+
+def test_freezing_lets_a_model_fit(tiny):
+    def check(freeze):
+        config = resolve(tiny, {"model.hidden_size": 8000, "train.freeze": freeze})
+        sizing.check(config, task_of(config).open_data(), Room(6 * GB))
+
+    check("*:-output.*")
+    with pytest.raises(jaxmt.InputError, match="training needs"):
+        check("output.*")
 
 
 @pytest.mark.parametrize(

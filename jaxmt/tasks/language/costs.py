@@ -12,7 +12,8 @@ from jaxmt.tasks.costs import (
     LETTERS,
     Cost,
     named_shapes,
-    optimizer_copies,
+    parameter_counts,
+    state_floats,
 )
 from jaxmt.tasks.language import checks
 from jaxmt.text.trees import huffman_tree
@@ -26,8 +27,9 @@ def estimate(config: ConfigDict, tokenizers: Tokenizers) -> Cost:
     model, train, (source, target) = config.model, config.train, tokenizers
     if model.output == "hierarchical":
         target = target.with_tree(huffman_tree([1] * len(target)))
-    named = named_shapes(LanguageNetwork(config, (source, target)).weight_shapes)
-    parameters, tokens = sum(map(math.prod, named.values())), train.batch_size * train.window
+    network = LanguageNetwork(config, (source, target))
+    named, (parameters, trained) = named_shapes(network.weight_shapes), parameter_counts(network)
+    tokens = train.batch_size * train.window
 
     def uses(name: str) -> float:
         """How often a token multiplies by this matrix."""
@@ -46,5 +48,5 @@ def estimate(config: ConfigDict, tokenizers: Tokenizers) -> Cost:
     vectors = tokens * KEPT_VECTORS * model.num_layers * model.hidden_size
     vectors += tokens * model.transformer.heads * compared  # attention's weights
     logits = 2 * min(ACCELERATOR_CHUNKS[0], tokens) * len(target) * (model.output == "softmax")
-    memory = optimizer_copies(train) * parameters + vectors + logits
-    return Cost(parameters, BYTES * memory, flops)
+    memory = state_floats(train, parameters, trained) + vectors + logits
+    return Cost(parameters, BYTES * memory, flops, trained)

@@ -19,7 +19,7 @@ from jaxmt.tasks import scoring
 from jaxmt.tasks.applications.report import ApplicationColumns
 from jaxmt.tasks.checks import changed
 from jaxmt.tasks.columns import Columns
-from jaxmt.tasks.costs import Cost, named_shapes
+from jaxmt.tasks.costs import Cost, parameter_counts
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import Task
 from jaxmt.text import compression
@@ -112,9 +112,9 @@ class PluggedTask(Task):
         if not data:
             return Cost(), 0
         tokenizers = data.first_tokenizers(self.config)
-        shapes = named_shapes(self.network(tokenizers).weight_shapes)
+        parameters, trained = parameter_counts(self.network(tokenizers))
         per_epoch = data.batches(data.encoded(tokenizers), self.config).steps_per_epoch
-        return Cost(sum(map(math.prod, shapes.values()))), per_epoch
+        return Cost(parameters, trained_parameters=trained), per_epoch
 
     def dev_scores(self, engine: Any, weights: Any, dev: Split, run: RunFolder) -> dict[str, float]:
         scores = {"perplexity": engine.perplexity(weights, dev)[0]}

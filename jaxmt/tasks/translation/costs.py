@@ -20,7 +20,8 @@ from jaxmt.tasks.costs import (
     UNKNOWN_SHARE,
     Cost,
     named_shapes,
-    optimizer_copies,
+    parameter_counts,
+    state_floats,
 )
 from jaxmt.tasks.task import network_of, task_of
 from jaxmt.tasks.training_data import TrainingData
@@ -93,8 +94,8 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     from jaxmt.nn.outputs.softmax import ACCELERATOR_CHUNKS
 
     model, train = config.model, config.train
-    named = named_shapes(network_of(config, _stand_ins(config, size)).weight_shapes)
-    parameters = sum(map(math.prod, named.values()))
+    network = network_of(config, _stand_ins(config, size))
+    named, (parameters, trained) = named_shapes(network.weight_shapes), parameter_counts(network)
     source, target = size.mean_lengths[0], size.mean_lengths[1] + 1
     unfolds = model.encoder in ("pyramidal", "grid")
 
@@ -141,5 +142,5 @@ def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
     vectors += layers[1] * widths[1] * model.hidden_size
     logits = 2 * min(ACCELERATOR_CHUNKS[0], rows * widths[1]) * (size.words[1] + len(RESERVED))
     logits *= model.output == "softmax"
-    memory = optimizer_copies(train) * parameters + rows * KEPT_VECTORS * vectors + logits
-    return Cost(parameters, BYTES * memory, flops)
+    memory = state_floats(train, parameters, trained) + rows * KEPT_VECTORS * vectors + logits
+    return Cost(parameters, BYTES * memory, flops, trained)
