@@ -6,7 +6,7 @@ import jaxmt
 
 
 def get_config(variant: str = "multi30k") -> ConfigDict:
-    variants = {each.__name__: each for each in (multi30k, wu)}
+    variants = {each.__name__: each for each in (multi30k, transformer, wu)}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
     config = jaxmt.default_config()
@@ -25,6 +25,18 @@ def multi30k(config: ConfigDict) -> None:
     config.model.attention.scale = True
     config.train.update(learning_rate=0.003, warmup_steps=200, schedule="linear", epochs=14)
     config.train.best_metric = "bleu"
+
+
+def transformer(config: ConfigDict) -> None:
+    """Wu et al.'s (2021) size, with parts that learn in a quarter of their epochs. Two cores train
+    it within 2.5 hours."""
+    config.data.update(units="bpe", merges=6000)
+    config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="all")
+    config.model.update(hidden_size=128, embed_size=128, num_layers=4, dropout=0.25)
+    config.model.transformer.update(pre_norm=True, positions="rotary", feedforward_size=256)
+    config.train.update(optimizer="muon", adam_beta2=0.98, weight_decay=0.1)
+    config.train.update(learning_rate=0.01, warmup_steps=200, schedule="linear", epochs=34)
+    config.train.update(batch_tokens=4000, shapes=8, checkpoint_every=400, best_metric="bleu")
 
 
 def wu(config: ConfigDict) -> None:
