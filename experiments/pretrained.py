@@ -8,6 +8,7 @@ import math
 import tempfile
 import time
 from collections.abc import Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -135,9 +136,11 @@ def compare_search(model: str, test: Path, folder: Path) -> dict[str, Any]:
     return figures | {"lines": len(texts[0]), "same": same, "signature": str(bleu.get_signature())}
 
 
-def main() -> None:
-    import transformers
+def _machine() -> dict[str, Any]:
+    return kernel("machine") | software() | {"transformers": metadata.version("transformers")}
 
+
+def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.pretrained", description=__doc__)
     add = parser.add_argument
     add("--test", type=Path, metavar="PREFIX", help="of raw English and German, as .en and .de")
@@ -154,8 +157,7 @@ def main() -> None:
             found["logits"] = {model: compare_logits(*own) for model, own in runs.items()}
         if "search" in given.parts:
             found["search"] = compare_search(*runs[MODELS[0]])
-    facts = kernel("machine") | software() | {"transformers": transformers.__version__}
-    found = {name: part | {"machine": facts} for name, part in found.items()}
+    found = {name: part | {"machine": _machine()} for name, part in found.items()}
     found |= {"table": files.read_json(given.table / "report.json")} if given.table else {}
     kept = files.read_json(given.output) if given.output.exists() else {}
     files.write_json(given.output, kept | found)
