@@ -25,6 +25,7 @@ CASES = {
     "sentences differ": (3, 0.0, 0.6),
     "both": (3, 0.03, 0.6),
     "both, two seeds": (2, 0.03, 0.6),
+    "both, two seeds far apart": (2, 0.1, 0.6),
 }
 
 

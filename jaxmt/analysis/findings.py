@@ -65,9 +65,10 @@ def _of_factor(report: Entry, factor: Entry) -> str | None:
     if factor["p"] is None:
         return None
     if is_significant(factor):
+        subject = f"choice of {name}" if name.endswith("s") or " and " in name else name
         return (
-            f"The {name} matters ({factor['difference']:+{form}} {label}, {factor['best']} against "
-            f"{factor['worst']})."
+            f"The {subject} matters ({factor['difference']:+{form}} {label}, "
+            f"{factor['best']} against {factor['worst']})."
         )
     bound = max(abs(factor["low"]), abs(factor["high"]))
     if bound > NARROW * max(map(abs, factor["means"])):

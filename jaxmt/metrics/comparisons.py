@@ -2,7 +2,8 @@
 
 A seed's score varies with the seed, with the test set, and with both together. The variance over
 seeds has the first and the last of these, and a bootstrap over sentences has the last two. So the
-variance of a difference is their sum, less the part that they share.
+variance of a difference is their sum, less the part that they share. A few seeds may agree by
+chance, so they alone take Student's quantile, and count for at least that part.
 """
 
 import bisect
@@ -16,9 +17,7 @@ import numpy as np
 LEVEL = 0.05
 POWER = 0.8
 MOST_SEEDS = 100  # that an estimate goes up to
-# Seeds that agree by chance would make Satterthwaite's degrees of freedom far too many, so these
-# are at most this multiple of the seeds' own.
-MOST_FREEDOM = 3
+FARTHEST = 8  # standard deviations, beyond which p gets no smaller
 
 
 class Sample:
@@ -64,42 +63,46 @@ class Difference:
             total = float((ours.resampled_mean - theirs.resampled_mean).var(ddof=1))
             self._of_sentences = max(0, total - sum(x.shared / x.seeds for x in self._samples))
 
-    def _error(self, seeds: int | None = None) -> tuple[float, float]:
-        """The standard error and Satterthwaite's degrees of freedom, now or with more seeds."""
-        parts = [(x.variance / (seeds or x.seeds), (seeds or x.seeds) - 1) for x in self._samples]
-        total = sum(part for part, _ in parts) + self._of_sentences
-        doubt = sum(part**2 / freedom for part, freedom in parts)
-        freedom = total**2 / doubt if doubt else math.inf
-        return math.sqrt(total), min(freedom, MOST_FREEDOM * sum(own for _, own in parts))
+    def _margin(self, z: float, seeds: int | None = None) -> float:
+        """Half the interval that is as sure as ±z of a normal, now or with more seeds."""
+        from scipy.special import ndtr, stdtrit
+
+        counts = [(x, seeds or x.seeds) for x in self._samples]
+        of_seeds = sum(x.variance / n for x, n in counts)
+        t = 0.0
+        if of_seeds:
+            freedom = 1 / sum((x.variance / n / of_seeds) ** 2 / (n - 1) for x, n in counts)
+            t = stdtrit(freedom, ndtr(-z))
+        shared = sum(x.shared / n for x, n in counts)
+        return math.sqrt(max(t**2 * of_seeds, z**2 * shared) + z**2 * self._of_sentences)
 
     def test(self) -> dict[str, Any]:
-        """The two-sided p, and the 95% interval."""
-        from scipy.special import stdtr, stdtrit
+        """The 95% interval, and the two-sided p: the level whose interval just reaches 0."""
+        from scipy.optimize import brentq
+        from scipy.special import ndtr, ndtri
 
-        error, freedom = self._error() if self.is_testable else (0, 0)
-        if not error:
+        half = self._margin(ndtri(1 - LEVEL / 2)) if self.is_testable else 0
+        if not half:
             p = 1.0 if self.is_testable and not self.value else None
             return {"difference": self.value, "low": None, "high": None, "p": p}
-        half = error * float(stdtrit(freedom, 1 - LEVEL / 2))
-        p = float(2 * stdtr(freedom, -abs(self.value) / error))
+        reach = min(abs(self.value), self._margin(FARTHEST))
+        z = brentq(lambda x: self._margin(x) - reach, 0, FARTHEST) if reach > 1e-9 * half else 0
         return {
             "difference": self.value,
             "low": self.value - half,
             "high": self.value + half,
-            "p": p,
+            "p": float(2 * ndtr(-z)),
         }
 
     def seeds_needed(self, level: float) -> int | None:
         """How many seeds a row would show a true difference of this size at that level, with
         probability `POWER`. None if `MOST_SEEDS` would not."""
-        from scipy.special import stdtrit
+        from scipy.special import ndtri
 
         def suffice(seeds: int) -> bool:
-            error, freedom = self._error(seeds)
-            return abs(self.value) > error * (
-                stdtrit(freedom, 1 - level / 2) + stdtrit(freedom, POWER)
-            )
+            return abs(self.value) > sum(self._margin(z, seeds) for z in quantiles)
 
+        quantiles = ndtri([1 - level / 2, POWER])
         counts = range(min(x.seeds for x in self._samples) + 1, MOST_SEEDS + 1)
         place = bisect.bisect_left(counts, True, key=suffice)
         return counts[place] if place < len(counts) else None

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.metrics.comparisons import LEVEL, MOST_FREEDOM, Sample
+from jaxmt.metrics.comparisons import LEVEL, Sample
+
+# Seeds that agree by chance would make Satterthwaite's degrees of freedom far too many, so these
+# are at most this multiple of the seeds' own.
+MOST_FREEDOM = 3
 
 
 class Factorial:
     """`cells` are in the order of an array of that `shape`, and count alike however many seeds each
-    has. Tests allow for other seeds and other sentences, as `comparisons.Difference` does. If some
+    has. Tests allow for other seeds and other sentences, with the variance of a pair's. If some
     cells decode with the same runs, all must be `paired`: have the same seeds, in one order."""
 
     def __init__(self, cells: Sequence[Sample], shape: Sequence[int], paired: bool = False) -> None:
@@ -79,14 +83,16 @@ class Factorial:
             of_seeds = pooled * (contrasts / seeds) @ contrasts.T
         if np.trace(of_seeds) <= 1e-20 * np.square(self._means).max():
             return None
-        total = of_seeds + self._of_sentences(contrasts)
-        return total, freedom * min((np.trace(total) / np.trace(of_seeds)) ** 2, MOST_FREEDOM)
+        shared, of_sentences = self._bootstrapped(contrasts)
+        freedom *= min((1 + np.trace(of_sentences) / np.trace(of_seeds)) ** 2, MOST_FREEDOM)
+        return max(of_seeds, shared, key=np.trace) + of_sentences, freedom
 
-    def _of_sentences(self, contrasts: np.ndarray) -> np.ndarray:
-        """What a bootstrap shows beyond the part that the seeds' variance has counted."""
+    def _bootstrapped(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What a bootstrap shows: the part that the seeds' variance has too, and the rest."""
         resampled = [cell.resampled for cell in self._cells if cell.resampled is not None]
         if len(resampled) < len(self._cells):
-            return np.zeros((len(contrasts),) * 2)
+            zero = np.zeros((len(contrasts),) * 2)
+            return zero, zero
         total = np.atleast_2d(np.cov(contrasts @ np.array([x.mean(axis=1) for x in resampled])))
         if self._paired:
             each = np.tensordot(contrasts, np.array(resampled), 1)
@@ -96,4 +102,4 @@ class Factorial:
             part = np.mean([cell.shared for cell in self._cells if cell.seeds > 1])
             shared = part * (contrasts / self._seeds) @ contrasts.T
         values, vectors = np.linalg.eigh(total - shared)
-        return (vectors * np.maximum(values, 0)) @ vectors.T
+        return shared, (vectors * np.maximum(values, 0)) @ vectors.T

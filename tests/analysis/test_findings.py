@@ -195,7 +195,7 @@ def test_other_training_data_is_not_taken_for_an_effect_of_the_score(tmp_path):
     changed(general, "manifest.json", lambda x: x["data"]["train"].update(sha256=["1"]))
     found = jaxmt.report([make(tmp_path / "dot", only="*-dot"), general]).data["findings"]
     assert found[0].startswith("The rows also differ in data.train")
-    assert any(line.startswith("The score and train matters") for line in found)
+    assert any(line.startswith("The choice of score and train matters") for line in found)
 
 
 def test_rows_with_other_test_sets_have_no_common_best(tmp_path):

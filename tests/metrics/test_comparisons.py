@@ -35,6 +35,19 @@ def test_without_sentences_it_is_welchs_test_or_the_paired_one():
         assert (test["low"], test["high"]) == pytest.approx(tuple(expected.confidence_interval()))
 
 
+def test_seeds_that_agree_exactly_leave_the_bootstraps_normal_test():
+    noise = np.random.default_rng(0).normal(size=(200, 1)).repeat(2, axis=1)
+    test = Difference(Sample([3, 3], 3 + noise), Sample([1, 1], 1 + 0 * noise)).test()
+    error = noise[:, 0].std(ddof=1)
+    assert test["p"] == pytest.approx(2 * stats.norm.sf(2 / error))
+    assert (test["low"], test["high"]) == pytest.approx(stats.norm.interval(0.95, 2, error))
+
+
+def test_the_perplexities_of_a_failed_row_do_not_overflow():
+    found = Difference(Sample([1e99, 2e99]), Sample([1, 2])).test()
+    assert found["p"] == pytest.approx(stats.ttest_1samp([1, 2], 0).pvalue)
+
+
 def test_one_seed_gives_no_test():
     assert Difference(Sample([1]), Sample([2, 3])).test()["p"] is None
     assert Factorial([Sample([1]), Sample([2])], [2]).p([0]) is None
@@ -46,13 +59,40 @@ def test_holms_correction():
 
 @pytest.mark.parametrize("deviations", [(1, 0, 0), (0, 0, 1), (0.3, 0.5, 1), (0.2, 1, 0.3)])
 def test_rows_that_are_alike_differ_at_the_stated_rate(deviations):
-    """Of 600 tables, 5% would be 30, with a standard deviation of 5."""
+    """Of 600 tables, 5% would be 30, with a standard deviation of 5. A pair's test is cautious
+    where the seeds and the sentences vary about alike."""
     rng, counts = np.random.default_rng(1), np.zeros(3)
     for _ in range(600):
         rows = [simulated(rng, 3, *deviations) for _ in range(4)]
         each = [Difference(*pair).test()["p"] for pair in itertools.combinations(rows, 2)]
         counts += np.less([each[0], Factorial(rows, (2, 2)).p([0]), min(holm(each))], 0.05)
-    assert 12 <= counts[0] <= 45 and 15 <= counts[1] <= 45 and counts[2] <= 45
+    assert 6 <= counts[0] <= 45 and 6 <= counts[1] <= 45 and counts[2] <= 45
+
+
+def test_the_correction_holds_among_many_rows_of_two_seeds():
+    """Some rows' seeds then agree by chance. Of 200 tables, 5% would be 10."""
+    rng, wrong = np.random.default_rng(1), 0
+    for _ in range(200):
+        rows = [simulated(rng, 2, 2.5, 0.3, 0.3) for _ in range(10)]
+        each = [Difference(*pair).test()["p"] for pair in itertools.combinations(rows, 2)]
+        wrong += min(holm(each)) < 0.05
+    assert wrong <= 14
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_seeds_that_agree_by_chance_are_no_surer_than_the_bootstrap_alone(paired):
+    rng = np.random.default_rng(0)
+    rows = []
+    for values in [36.33, 36.34], [36.89, 36.91]:
+        drawn = simulated(rng, 2, 0, 0.1, 0.3)
+        rows.append(Sample(values, drawn.resampled - drawn.values + values))
+    error = (rows[0].resampled.mean(axis=1) - rows[1].resampled.mean(axis=1)).std(ddof=1)
+    assert 1.96 * error > rows[1].mean - rows[0].mean
+    factorial = Factorial(rows, [2], paired)
+    pair = Difference(*rows, paired).test()
+    for test in pair, factorial.difference(0, 0, 1):
+        assert test["high"] - test["difference"] > 1.959 * error
+    assert min(pair["p"], factorial.p([0])) > 0.05
 
 
 def test_seeds_alone_would_call_such_rows_different_far_too_often():
