@@ -28,8 +28,8 @@ def multi30k(config: ConfigDict) -> None:
 
 
 def transformer(config: ConfigDict) -> None:
-    """Wu et al.'s (2021) size, with parts that learn in a quarter of their epochs. Two cores train
-    it within 2.5 hours."""
+    """Wu et al.'s (2021) size, with parts that learn in fewer epochs. Two cores train it within
+    2.5 hours."""
     config.data.update(units="bpe", merges=6000)
     config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="all")
     config.model.update(hidden_size=128, embed_size=128, num_layers=4, dropout=0.25)
