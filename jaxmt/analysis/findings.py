@@ -87,6 +87,8 @@ def of_pair(report: Entry, pair: Entry, first: str) -> str:
     lead = f"{first} minus {second}: {sign * pair['difference']:+{form}} {label}"
     if pair["p"] is None:
         return f"{lead}. Testing that needs two seeds a row."
+    if pair["low"] is None:
+        return f"{lead}. They score the same at every seed."
     low, high = sorted(sign * pair[end] for end in ("low", "high"))
     lead += f" (95% interval {low:+{form}} to {high:+{form}})"
     verdict = "differ" if is_significant(pair) else "cannot be told apart"

@@ -9,7 +9,7 @@ chance, so they alone take Student's quantile, and count for at least that part.
 import bisect
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 LEVEL = 0.05
 POWER = 0.8
 MOST_SEEDS = 100  # that an estimate goes up to
-FARTHEST = 8  # standard deviations, beyond which p gets no smaller
+NEAREST, FARTHEST = 1e-6, 8  # standard deviations, outside which p changes no more
 
 
 class Sample:
@@ -78,20 +78,17 @@ class Difference:
 
     def test(self) -> dict[str, Any]:
         """The 95% interval, and the two-sided p: the level whose interval just reaches 0."""
-        from scipy.optimize import brentq
-        from scipy.special import ndtr, ndtri
+        from scipy.special import ndtri
 
         half = self._margin(ndtri(1 - LEVEL / 2)) if self.is_testable else 0
         if not half:
             p = 1.0 if self.is_testable and not self.value else None
             return {"difference": self.value, "low": None, "high": None, "p": p}
-        reach = min(abs(self.value), self._margin(FARTHEST))
-        z = brentq(lambda x: self._margin(x) - reach, 0, FARTHEST) if reach > 1e-9 * half else 0
         return {
             "difference": self.value,
             "low": self.value - half,
             "high": self.value + half,
-            "p": float(2 * ndtr(-z)),
+            "p": p_value(lambda z: abs(self.value) - self._margin(z)),
         }
 
     def seeds_needed(self, level: float) -> int | None:
@@ -106,6 +103,17 @@ class Difference:
         counts = range(min(x.seeds for x in self._samples) + 1, MOST_SEEDS + 1)
         place = bisect.bisect_left(counts, True, key=suffice)
         return counts[place] if place < len(counts) else None
+
+
+def p_value(excess: Callable[[float], float]) -> float:
+    """`excess(z)` is positive if an effect is outside the region that is as sure as ±z."""
+    from scipy.optimize import brentq
+    from scipy.special import ndtr
+
+    if excess(NEAREST) <= 0:
+        return 1.0
+    z = brentq(excess, NEAREST, FARTHEST) if excess(FARTHEST) < 0 else FARTHEST
+    return float(2 * ndtr(-z))
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:

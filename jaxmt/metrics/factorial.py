@@ -2,21 +2,17 @@
 
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxmt.metrics.comparisons import LEVEL, Sample
-
-# Seeds that agree by chance would make Satterthwaite's degrees of freedom far too many, so these
-# are at most this multiple of the seeds' own.
-MOST_FREEDOM = 3
+from jaxmt.metrics.comparisons import LEVEL, Sample, p_value
 
 
 class Factorial:
     """`cells` are in the order of an array of that `shape`, and count alike however many seeds each
-    has. Tests allow for other seeds and other sentences, with the variance of a pair's. If some
+    has. Tests allow for other seeds and other sentences, as `comparisons.Difference` does. If some
     cells decode with the same runs, all must be `paired`: have the same seeds, in one order."""
 
     def __init__(self, cells: Sequence[Sample], shape: Sequence[int], paired: bool = False) -> None:
@@ -39,26 +35,23 @@ class Factorial:
     def p(self, axes: Collection[int]) -> float | None:
         """Of there being no such effect. Without resamples and with as many seeds in each cell, it
         is that of the usual F test."""
-        from scipy.special import fdtrc
-
         contrasts = self._contrasts(axes)
-        if not (found := self._covariance(contrasts)):
+        if not (region := self._region(contrasts)):
             return None
-        (covariance, freedom), effects = found, contrasts @ self._means
-        ratio = effects @ np.linalg.solve(covariance, effects) / len(effects)
-        return float(fdtrc(len(effects), freedom, ratio))
+        effects = contrasts @ self._means
+        return p_value(lambda z: effects @ np.linalg.solve(region(z), effects) - 1)
 
     def difference(self, axis: int, ours: int, theirs: int) -> dict[str, Any]:
         """Between two levels of a factor, with its 95% interval."""
-        from scipy.special import stdtrit
+        from scipy.special import ndtri
 
         parts = [np.full(size, 1 / size) for size in self._shape]
         parts[axis] = np.eye(self._shape[axis])[ours] - np.eye(self._shape[axis])[theirs]
         contrast = functools.reduce(np.kron, parts)[None]
         value = float(contrast[0] @ self._means)
-        if not (found := self._covariance(contrast)):
+        if not (region := self._region(contrast)):
             return {"difference": value, "low": None, "high": None}
-        half = math.sqrt(found[0].item()) * float(stdtrit(found[1], 1 - LEVEL / 2))
+        half = math.sqrt(region(ndtri(1 - LEVEL / 2)).item())
         return {"difference": value, "low": value - half, "high": value + half}
 
     def _contrasts(self, axes: Collection[int]) -> np.ndarray:
@@ -70,8 +63,11 @@ class Factorial:
             np.kron, (x[1:] if n in axes else x[:1] for n, x in enumerate(full))
         )
 
-    def _covariance(self, contrasts: np.ndarray) -> tuple[np.ndarray, float] | None:
-        """Of the contrasts' estimates, with its degrees of freedom. None if seeds do not vary."""
+    def _region(self, contrasts: np.ndarray) -> Callable[[float], np.ndarray] | None:
+        """Gives M, such that the contrasts' errors have e M⁻¹ e < 1 as surely as a normal is within
+        ±z. None if seeds do not vary."""
+        from scipy.special import betaincinv, chdtri, ndtr
+
         cells, seeds = self._cells, self._seeds
         if not (freedom := (seeds[0] - 1) * len(contrasts) if self._paired else (seeds - 1).sum()):
             return None
@@ -84,8 +80,14 @@ class Factorial:
         if np.trace(of_seeds) <= 1e-20 * np.square(self._means).max():
             return None
         shared, of_sentences = self._bootstrapped(contrasts)
-        freedom *= min((1 + np.trace(of_sentences) / np.trace(of_seeds)) ** 2, MOST_FREEDOM)
-        return max(of_seeds, shared, key=np.trace) + of_sentences, freedom
+
+        def region(z: float) -> np.ndarray:
+            level, size = 2 * ndtr(-z), len(contrasts)
+            chi_square = chdtri(size, level)
+            f = freedom * (1 / betaincinv(freedom / 2, size / 2, level) - 1)  # F's quantile × size
+            return max(f * of_seeds, chi_square * shared, key=np.trace) + chi_square * of_sentences
+
+        return region
 
     def _bootstrapped(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What a bootstrap shows: the part that the seeds' variance has too, and the rest."""

@@ -64,6 +64,17 @@ def test_an_exact_tie_is_called_one(tmp_path):
     assert ", in a tie with global-" in " ".join(jaxmt.report(tmp_path).data["findings"])
 
 
+@pytest.mark.pages
+@pytest.mark.slow
+def test_rows_with_one_result_at_every_seed_have_a_page(tmp_path):
+    make(tmp_path, (1, 2), "global-[dg]*")
+    for run in "general/seed-1", "general/seed-2", "dot/seed-2":
+        for name in "result.json", "eval/test.json":
+            shutil.copy(tmp_path / "global-dot/seed-1" / name, tmp_path / f"global-{run}" / name)
+    page = jaxmt.report(tmp_path).write() / "report.html"
+    assert "They score the same at every seed." in page.read_text()
+
+
 def test_every_pair_is_tested_and_the_rows_near_the_best_are_marked(report):
     rows, pairs = {x["name"]: x for x in report.data["rows"]}, report.data["pairs"]
     assert len({frozenset(x["rows"]) for x in pairs}) == len(pairs) == 28

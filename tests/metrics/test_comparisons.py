@@ -80,6 +80,14 @@ def test_the_correction_holds_among_many_rows_of_two_seeds():
 
 
 @pytest.mark.parametrize("paired", [False, True])
+def test_a_factor_of_two_seeds_keeps_the_stated_rate(paired):
+    """Of 600 tables, 5% would be 30."""
+    rng = np.random.default_rng(1)
+    tables = ([simulated(rng, 2, 2.5, 0.3, 0.3) for _ in "ab"] for _ in range(600))
+    assert 12 <= sum(Factorial(rows, [2], paired).p([0]) < 0.05 for rows in tables) <= 42
+
+
+@pytest.mark.parametrize("paired", [False, True])
 def test_seeds_that_agree_by_chance_are_no_surer_than_the_bootstrap_alone(paired):
     rng = np.random.default_rng(0)
     rows = []
