@@ -46,6 +46,7 @@ def analyse(
                 **own.difference(place, order[0], order[-1]),
                 "share": own.share([place]),
                 "p": own.p([place]),
+                "p_unpooled": own.p([place], pooled=False),
             }
         )
     for block, own in analyses.items():
@@ -58,11 +59,12 @@ def analyse(
                     "means": own.means(places).tolist(),
                     "share": own.share(places),
                     "p": own.p(places),
+                    "p_unpooled": own.p(places, pooled=False),
                 }
             )
-    for tests in factors, pivots:
-        for test, p in zip(tests, holm([test["p"] for test in tests]), strict=True):
-            test["p_adjusted"] = p
+    for tests, kind in itertools.product((factors, pivots), ("p", "p_unpooled")):
+        for test, p in zip(tests, holm([test[kind] for test in tests]), strict=True):
+            test[f"{kind}_adjusted"] = p
     return factors, pivots
 
 

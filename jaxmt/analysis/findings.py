@@ -60,6 +60,14 @@ def style(report: Entry) -> str:
     return ".1f" if largest >= 10 else ".2f" if largest >= 1 else ".3f"
 
 
+def _condition(test: Entry) -> str:
+    """For an effect that only the pooled variance shows."""
+    p = test["p_unpooled_adjusted"]
+    return (
+        "" if p is not None and p < LEVEL else ", provided that its rows vary alike between seeds"
+    )
+
+
 def _of_factor(report: Entry, factor: Entry) -> str | None:
     name, form, label = short_name(factor["key"]), style(report), report["compared"]["label"]
     if factor["p"] is None:
@@ -68,7 +76,7 @@ def _of_factor(report: Entry, factor: Entry) -> str | None:
         subject = f"choice of {name}" if name.endswith("s") or " and " in name else name
         return (
             f"The {subject} matters ({factor['difference']:+{form}} {label}, "
-            f"{factor['best']} against {factor['worst']})."
+            f"{factor['best']} against {factor['worst']}){_condition(factor)}."
         )
     bound = max(abs(factor["low"]), abs(factor["high"]))
     if bound > NARROW * max(map(abs, factor["means"])):
@@ -86,7 +94,9 @@ def of_pair(report: Entry, pair: Entry, first: str) -> str:
     sign = 1 if first == pair["rows"][0] else -1
     lead = f"{first} minus {second}: {sign * pair['difference']:+{form}} {label}"
     if pair["p"] is None:
-        return f"{lead}. Testing that needs two seeds a row."
+        if any(len(x["seeds"]) < 2 for x in report["rows"] if x["name"] in pair["rows"]):
+            return f"{lead}. Testing that needs two seeds a row."
+        return f"{lead}. It does not vary between seeds, so they give no test."
     if pair["low"] is None:
         return f"{lead}. They score the same at every seed."
     low, high = sorted(sign * pair[end] for end in ("low", "high"))
@@ -99,7 +109,7 @@ def of_pair(report: Entry, pair: Entry, first: str) -> str:
 
 def _of_pivot(pivot: Entry) -> str:
     first, second = map(short_name, pivot["keys"])
-    return f"The effect of the {first} depends on the {second}."
+    return f"The effect of the {first} depends on the {second}{_condition(pivot)}."
 
 
 def _of_best(report: Entry, best: Entry) -> str:

@@ -24,7 +24,8 @@ def tables(report: dict[str, Any], brief: bool = False) -> list[Table]:
 
 _POOLED = (
     "A setting's test takes all its rows to vary alike between seeds. A pair's does not, so for "
-    "two particular rows go by that."
+    "two particular rows go by that. The interval is not corrected for picking the best and the "
+    "worst of several levels."
 )
 _LONG = "pairs", "search"
 

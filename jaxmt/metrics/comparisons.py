@@ -18,6 +18,7 @@ LEVEL = 0.05
 POWER = 0.8
 MOST_SEEDS = 100  # that an estimate goes up to
 NEAREST, FARTHEST = 1e-6, 8  # standard deviations, outside which p changes no more
+ROUNDING = 1e-10  # of the scores' size: a smaller deviation is none
 
 
 class Sample:
@@ -58,6 +59,7 @@ class Difference:
         self.value = ours.mean - theirs.mean
         self._samples = [ours.minus(theirs)] if paired else [ours, theirs]
         self.is_testable = min(ours.seeds, theirs.seeds) > 1
+        self._rounding = ROUNDING * max(abs(ours.mean), abs(theirs.mean))
         self._of_sentences = 0.0
         if self.is_testable and not (ours.resampled_mean is None or theirs.resampled_mean is None):
             total = float((ours.resampled_mean - theirs.resampled_mean).var(ddof=1))
@@ -70,7 +72,7 @@ class Difference:
         counts = [(x, seeds or x.seeds) for x in self._samples]
         of_seeds = sum(x.variance / n for x, n in counts)
         t = 0.0
-        if of_seeds:
+        if math.sqrt(of_seeds) > self._rounding:
             freedom = 1 / sum((x.variance / n / of_seeds) ** 2 / (n - 1) for x, n in counts)
             t = stdtrit(freedom, ndtr(-z))
         shared = sum(x.shared / n for x, n in counts)

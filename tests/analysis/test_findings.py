@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.analysis import explanation
+from jaxmt.analysis import explanation, findings
 from jaxmt.cli.main import main
 from jaxmt.metrics.sentences import bleu_of
 from jaxmt.runs.sweep_folder import SweepFolder
@@ -126,17 +126,31 @@ def test_the_report_opens_with_its_findings(table, printed):
     assert "window × score" in text and "The score matters" in (table / "report.tex").read_text()
 
 
-def test_a_wide_interval_is_undecided_and_a_beaten_row_cannot_be_best(tmp_path):
-    make(tmp_path, only="global-*")
-    for row, values in {
-        "location": (9, 9.1, 9.2),
-        "dot": (50, 51, 52),
-        "general": (5, 60, 99),
-    }.items():
+def scored(path, by_row):
+    """The report of global rows that have these BLEU scores, seed by seed."""
+    make(path, only="global-*")
+    for row, values in by_row.items():
         for seed, value in enumerate(values, 1):
-            result = read_json(path := tmp_path / f"global-{row}/seed-{seed}/result.json")
-            files.write_json(path, result | {"test": result["test"] | {"bleu": value}})
-    report = jaxmt.report(tmp_path).data
+            result = read_json(file := path / f"global-{row}/seed-{seed}/result.json")
+            files.write_json(file, result | {"test": result["test"] | {"bleu": value}})
+    return jaxmt.report(path).data
+
+
+def test_an_effect_that_only_the_pooled_variance_shows_says_so(tmp_path):
+    report = scored(tmp_path, {"location": (20, 24, 28), "dot": (30,) * 3, "general": (30,) * 3})
+    (factor,) = report["factors"]
+    assert factor["p_adjusted"] < 0.05 < factor["p_unpooled_adjusted"]
+    assert report["findings"][0].endswith("provided that its rows vary alike between seeds.")
+
+
+def test_a_gap_that_no_seed_changes_does_not_ask_for_two_seeds(report):
+    pair = report.data["pairs"][0] | {"p": None, "low": None, "high": None}
+    assert "does not vary between seeds" in findings.of_pair(report.data, pair, pair["rows"][0])
+
+
+def test_a_wide_interval_is_undecided_and_a_beaten_row_cannot_be_best(tmp_path):
+    by_row = {"location": (9, 9.1, 9.2), "dot": (50, 51, 52), "general": (5, 60, 99)}
+    report = scored(tmp_path, by_row)
     assert [row["standing"] for row in report["rows"]] == ["worse", "may be best", "best"]
     assert report["findings"][0].startswith("The effect of the score is undecided (+45.6 BLEU")
     assert report["findings"][1].endswith("Deciding that would take over 100 seeds a row.")

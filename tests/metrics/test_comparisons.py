@@ -141,6 +141,49 @@ def test_a_factorial_without_sentences_is_the_usual_analysis_of_variance():
     assert test["high"] == pytest.approx(np.ptp(across) + half)
 
 
+def test_a_paired_factor_and_its_interval_are_those_of_repeated_measures():
+    values = np.random.default_rng(0).normal(size=(4, 3)) + [[0], [1], [1], [3]]
+    found = Factorial([Sample(x.tolist()) for x in values], [4], paired=True)
+    means = values.mean(axis=1)
+    residuals = values - means[:, None] - values.mean(axis=0) + values.mean()
+    error = np.square(residuals).sum() / 6
+    f = 3 * means.var(ddof=1) / error
+    assert found.p([0]) == pytest.approx(stats.f.sf(f, 3, 6))
+    half = stats.t.ppf(0.975, 6) * (2 * error / 3) ** 0.5
+    assert found.difference(0, 3, 0)["high"] == pytest.approx(means[3] - means[0] + half)
+    epsilon = np.trace(np.cov(residuals)) ** 2 / 3 / np.square(np.cov(residuals)).sum()
+    assert found.p([0], pooled=False) == pytest.approx(stats.f.sf(f, 3 * epsilon, 6 * epsilon))
+
+
+def test_a_factor_that_has_a_test_has_an_interval():
+    found = Factorial([Sample([80, 84]), Sample([81, 84]), Sample([81, 85])], [3], paired=True)
+    assert found.p([0]) == pytest.approx(0.25)
+    assert found.difference(0, 2, 0)["low"] < 0
+
+
+def test_unpooled_a_factor_of_two_rows_has_welchs_test():
+    ours, theirs = [20, 24, 25, 21], [10, 11, 19]
+    found = Factorial([Sample(ours), Sample(theirs)], [2]).p([0], pooled=False)
+    assert found == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).pvalue)
+    assert Factorial([Sample([1]), Sample(theirs)], [2]).p([0], pooled=False) is None
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_unpooled_a_factor_allows_for_one_row_that_varies_far_more(paired):
+    """Of 500 tables, 5% would be 25."""
+    tables = np.random.default_rng(0).normal(30, [[0.3], [0.03], [0.03], [0.03]], (500, 4, 3))
+    found = [Factorial([Sample(x.tolist()) for x in rows], [4], paired) for rows in tables]
+    pooled, unpooled = (sum(x.p([0], how) < 0.05 for x in found) for how in (True, False))
+    assert pooled > 55 and unpooled <= 40
+
+
+def test_rounding_is_no_variance():
+    ours, theirs = (Sample([x / 3 for x in own]) for own in ([250, 260, 190], [249, 259, 189]))
+    assert ours.minus(theirs).variance
+    assert Difference(ours, theirs, paired=True).test()["p"] is None
+    assert Difference(Sample([0.1] * 3), Sample([0.7] * 3)).test()["p"] is None
+
+
 def test_cells_that_repeat_the_same_runs_add_no_evidence():
     ours, theirs = Sample([1.0, 2.5, 3]), Sample([2.0, 5, 4.5])
     repeated = Factorial([ours, ours, theirs, theirs], (2, 2), paired=True)
