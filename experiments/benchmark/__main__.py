@@ -6,6 +6,7 @@ Run it in a checkout, on an idle machine: python -m experiments.benchmark --open
 import argparse
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -42,7 +43,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--opennmt", type=Path, metavar="VENV", help="without it, the peer is plain PyTorch")
     add("--torch", type=Path, default=sys.executable, metavar="PYTHON", help="one that has torch")
-    add("--release", type=Path, metavar="VENV", help="one with the first release of jaxmt")
+    version = parser.add_mutually_exclusive_group().add_argument
+    version("--release", type=Path, metavar="VENV", help="one with the first release of jaxmt")
+    version("--earlier", type=Path, metavar="CHECKOUT", help="an installed one, in its place")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--output", type=Path, metavar="JSON", help="replaces the parts that are run, as each ends")
     add("--run", type=Path, help="a w1 run to translate with (default: train one first)")
@@ -71,6 +74,7 @@ def main(argv: list[str] | None = None) -> None:
         if given.opennmt:
             peer = OpenNMT(workload, given.opennmt, gpu)
         setting = {"workload": workload.name, "set": overrides, "peer": peer.name, **machine}
+        setting |= {"release": _commit(given.earlier)} if given.earlier else {}
         if results.setdefault("setting", setting) != setting:
             raise InputError(f"{given.output} is for another workload, peer or machine")
         benchmark = Benchmark(
@@ -82,14 +86,20 @@ def main(argv: list[str] | None = None) -> None:
             given.scales,
             given.run,
             given.transformer_run,
-            given.release,
+            given.earlier.resolve() / ".venv" if given.earlier else given.release,
         )
         for part in given.parts:
             results[part] = _rounded(getattr(benchmark, part)())
             print(json.dumps({part: results[part]}, indent=1), flush=True)
-            results["targets"] = verdicts(results)
+            if not given.earlier:  # some targets are factors over the first release
+                results["targets"] = verdicts(results)
             if given.output:
                 files.write_json(given.output, results)
+
+
+def _commit(checkout: Path) -> str:
+    command = "git", "rev-parse", "--short", "HEAD"
+    return subprocess.check_output(command, cwd=checkout, text=True).strip()
 
 
 def _rounded(value: Any) -> Any:

@@ -1,15 +1,18 @@
 """The benchmark's own machinery. Nothing here asserts a speed."""
 
+import subprocess
 import sys
 from pathlib import Path
 
 import jax
 import pytest
 
+from experiments.benchmark import __main__ as benchmark
 from experiments.benchmark.processes import Command, Training, in_turns, race, run
 from experiments.benchmark.targets import verdicts
 from experiments.benchmark.workload import Workload
 from jaxmt.tasks.translation.network import TranslationNetwork
+from tests.helpers import read_json
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
 
@@ -43,6 +46,20 @@ def test_a_race_compares_medians_and_a_target_is_judged_only_if_it_was_measured(
     assert figures["ratios"] == {"peer": 0.5} and figures["jaxmt"]["peak_gigabytes"] == 0.3
     results = {"search": figures, "trials": {"ratios": {"peer": 1.5}}, "table": {"ratios": {}}}
     assert [x["met"] for x in verdicts(results).values()] == [False, True]
+
+
+@pytest.mark.slow
+def test_an_earlier_commit_is_named_and_no_target_is_judged_by_it(tmp_path, monkeypatch):
+    git = "git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"
+    subprocess.run([*git, "init", "--quiet"], check=True)
+    subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--message=a"], check=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    monkeypatch.setattr(benchmark.Benchmark, "table", lambda x: {"beside": str(x.release)})
+    benchmark.main([f"--earlier={tmp_path}", "--parts=table", f"--output={tmp_path}/found.json"])
+    found = read_json(tmp_path / "found.json")
+    assert found["table"] == {"beside": str(tmp_path.resolve() / ".venv")}
+    assert found["setting"]["release"][:7] == commit[:7] and "targets" not in found
 
 
 @pytest.mark.slow
