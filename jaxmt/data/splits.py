@@ -1,6 +1,7 @@
 """A split of a corpus: its location, its text, and the checksums that identify it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,9 +53,14 @@ class Split:
     def identity(self) -> Identity:
         if self.untouched and not self.hashes_tokens:
             return self.untouched.identity()
-        sides = [contents(self.sources) if self.of_files else self.sources, *self.references]
-        checksums = list(map(checksum, sides))
+        source, *references = self._checksums
+        checksums = [checksum(contents(self.sources)) if self.of_files else source, *references]
         return Identity(self.name, self.synthetic, len(self.sources), checksums, self.origins)
+
+    @functools.cached_property
+    def _checksums(self) -> list[str]:
+        """Every row of a sweep asks for them."""
+        return list(map(checksum, [self.sources, *self.references]))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -66,8 +66,7 @@ def run_settings(config: ConfigDict) -> dict[str, Any]:
 
 
 def file_checksums(config: ConfigDict) -> dict[str, str]:
-    paths = {key: path for key, path in flatten(config).items() if key in KEPT_FILES and path}
-    return {key: Text.file(Path(path)).digest() for key, path in paths.items()}
+    return {key: Text.file(Path(config[key])).digest() for key in KEPT_FILES if config[key]}
 
 
 class RunFolder:
