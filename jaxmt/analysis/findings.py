@@ -79,7 +79,7 @@ def _of_factor(report: Entry, factor: Entry) -> str | None:
             f"{factor['best']} against {factor['worst']}){_condition(factor)}."
         )
     bound = max(abs(factor["low"]), abs(factor["high"]))
-    if bound > NARROW * max(map(abs, factor["means"])):
+    if factor["p"] < LEVEL or bound > NARROW * max(map(abs, factor["means"])):
         return (
             f"The effect of the {name} is undecided ({factor['difference']:+{form}} {label}, "
             f"{factor['best']} against {factor['worst']}; 95% interval {factor['low']:+{form}} to "

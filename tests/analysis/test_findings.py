@@ -143,6 +143,12 @@ def test_an_effect_that_only_the_pooled_variance_shows_says_so(tmp_path):
     assert report["findings"][0].endswith("provided that its rows vary alike between seeds.")
 
 
+def test_an_effect_that_only_the_correction_hides_is_undecided_and_not_absent(report):
+    factor = report.data["factors"][1] | {"p": 0.03, "p_adjusted": 0.06, "low": 0.1, "high": 0.9}
+    first = findings.state(report.data | {"factors": [factor]})[0]
+    assert first.startswith("The effect of the score is undecided")
+
+
 def test_a_gap_that_no_seed_changes_does_not_ask_for_two_seeds(report):
     pair = report.data["pairs"][0] | {"p": None, "low": None, "high": None}
     assert "does not vary between seeds" in findings.of_pair(report.data, pair, pair["rows"][0])
