@@ -89,7 +89,7 @@ class Benchmark:
         return self._serving.one_line()
 
     def table(self) -> Figures:
-        """What `make table` runs, from an empty cache."""
+        """`make table` without its early checkpoints, from an empty cache."""
 
         def table(x: Workload) -> tuple[float, float]:
             options = "--config=luong:toy", f"--workdir={x.folder()}"

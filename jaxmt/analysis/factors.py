@@ -33,6 +33,7 @@ def analyse(
         means = own.means([place])
         order = np.argsort(-sign(metric, group[0].entry) * means, kind="stable").tolist()
         levels = block.levels[place]
+        unpooled = own.difference(place, order[0], order[-1], pooled=False)
         factors.append(
             {
                 "key": keys[axis],
@@ -44,6 +45,7 @@ def analyse(
                 "best": levels[order[0]],
                 "worst": levels[order[-1]],
                 **own.difference(place, order[0], order[-1]),
+                **{f"{end}_unpooled": unpooled[end] for end in ("low", "high")},
                 "share": own.share([place]),
                 "p": own.p([place]),
                 "p_unpooled": own.p([place], pooled=False),

@@ -78,12 +78,14 @@ def _of_factor(report: Entry, factor: Entry) -> str | None:
             f"The {subject} matters ({factor['difference']:+{form}} {label}, "
             f"{factor['best']} against {factor['worst']}){_condition(factor)}."
         )
-    bound = max(abs(factor["low"]), abs(factor["high"]))
+    ends = [factor[end + kind] for end in ("low", "high") for kind in ("", "_unpooled")]
+    low, *_, high = sorted(end for end in ends if end is not None)  # of the wider interval
+    bound = max(abs(low), abs(high))
     if factor["p"] < LEVEL or bound > NARROW * max(map(abs, factor["means"])):
         return (
             f"The effect of the {name} is undecided ({factor['difference']:+{form}} {label}, "
-            f"{factor['best']} against {factor['worst']}; 95% interval {factor['low']:+{form}} to "
-            f"{factor['high']:+{form}})."
+            f"{factor['best']} against {factor['worst']}; 95% interval {low:+{form}} to "
+            f"{high:+{form}}{' before any correction' if low * high > 0 else ''})."
         )
     return f"No effect of the {name} was found (within ±{bound:{form}} {label})."
 

@@ -84,7 +84,7 @@ class Difference:
 
         half = self._margin(ndtri(1 - LEVEL / 2)) if self.is_testable else 0
         if not half:
-            p = 1.0 if self.is_testable and not self.value else None
+            p = 1.0 if self.is_testable and abs(self.value) <= self._rounding else None
             return {"difference": self.value, "low": None, "high": None, "p": p}
         return {
             "difference": self.value,

@@ -51,15 +51,16 @@ class Factorial:
         effects = contrasts @ self._means
         return p_value(lambda z: effects @ np.linalg.solve(region(z), effects) - 1)
 
-    def difference(self, axis: int, ours: int, theirs: int) -> dict[str, Any]:
-        """Between two levels of a factor, with its 95% interval from the pooled variance."""
+    def difference(self, axis: int, ours: int, theirs: int, pooled: bool = True) -> dict[str, Any]:
+        """Between two levels of a factor, with its 95% interval."""
         from scipy.special import ndtri
 
         parts = [np.full(size, 1 / size) for size in self._shape]
         parts[axis] = np.eye(self._shape[axis])[ours] - np.eye(self._shape[axis])[theirs]
         contrast = functools.reduce(np.kron, parts)[None]
         value = float(contrast[0] @ self._means)
-        if not (region := self._region(contrast, self._pooled(contrast, [axis]))):
+        error = self._pooled(contrast, [axis]) if pooled else self._unpooled(contrast)
+        if not (region := self._region(contrast, error)):
             return {"difference": value, "low": None, "high": None}
         half = math.sqrt(region(ndtri(1 - LEVEL / 2)).item())
         return {"difference": value, "low": value - half, "high": value + half}

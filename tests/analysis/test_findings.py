@@ -144,9 +144,19 @@ def test_an_effect_that_only_the_pooled_variance_shows_says_so(tmp_path):
 
 
 def test_an_effect_that_only_the_correction_hides_is_undecided_and_not_absent(report):
-    factor = report.data["factors"][1] | {"p": 0.03, "p_adjusted": 0.06, "low": 0.1, "high": 0.9}
+    ends = {"low": 0.1, "high": 0.9, "low_unpooled": None, "high_unpooled": None}
+    factor = report.data["factors"][1] | ends | {"p": 0.03, "p_adjusted": 0.06}
     first = findings.state(report.data | {"factors": [factor]})[0]
     assert first.startswith("The effect of the score is undecided")
+    assert first.endswith("+0.1 to +0.9 before any correction).")
+
+
+def test_an_effect_is_bounded_by_the_wider_of_its_intervals(tmp_path):
+    by_row = {"location": (29, 30, 31), "dot": (30.05,) * 3, "general": (30.1,) * 3}
+    report = scored(tmp_path, by_row)
+    (factor,) = report["factors"]
+    assert factor["high_unpooled"] > factor["high"] + 0.5
+    assert report["findings"][0].endswith(f"(within ±{factor['high_unpooled']:.1f} BLEU).")
 
 
 def test_a_gap_that_no_seed_changes_does_not_ask_for_two_seeds(report):

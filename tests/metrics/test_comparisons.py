@@ -163,8 +163,11 @@ def test_a_factor_that_has_a_test_has_an_interval():
 
 def test_unpooled_a_factor_of_two_rows_has_welchs_test():
     ours, theirs = [20, 24, 25, 21], [10, 11, 19]
-    found = Factorial([Sample(ours), Sample(theirs)], [2]).p([0], pooled=False)
-    assert found == pytest.approx(stats.ttest_ind(ours, theirs, equal_var=False).pvalue)
+    found = Factorial([Sample(ours), Sample(theirs)], [2])
+    expected = stats.ttest_ind(ours, theirs, equal_var=False)
+    assert found.p([0], pooled=False) == pytest.approx(expected.pvalue)
+    test = found.difference(0, 0, 1, pooled=False)
+    assert (test["low"], test["high"]) == pytest.approx(tuple(expected.confidence_interval()))
     assert Factorial([Sample([1]), Sample(theirs)], [2]).p([0], pooled=False) is None
 
 
@@ -182,6 +185,7 @@ def test_rounding_is_no_variance():
     assert ours.minus(theirs).variance
     assert Difference(ours, theirs, paired=True).test()["p"] is None
     assert Difference(Sample([0.1] * 3), Sample([0.7] * 3)).test()["p"] is None
+    assert Difference(Sample([0.1] * 3), Sample([0.1] * 2)).test()["p"] == 1
 
 
 def test_cells_that_repeat_the_same_runs_add_no_evidence():
