@@ -44,8 +44,8 @@ def is_random(row: Entry) -> bool:
     return row["epochs"] is not None or row["parameters"] is None
 
 
-def is_significant(test: Entry) -> bool:
-    return test["p_adjusted"] is not None and test["p_adjusted"] < LEVEL
+def is_significant(test: Entry, by: str = "p_adjusted") -> bool:
+    return test[by] is not None and test[by] < LEVEL
 
 
 def short_name(key: str) -> str:
@@ -62,10 +62,9 @@ def style(report: Entry) -> str:
 
 def _condition(test: Entry) -> str:
     """For an effect that only the pooled variance shows."""
-    p = test["p_unpooled_adjusted"]
-    return (
-        "" if p is not None and p < LEVEL else ", provided that its rows vary alike between seeds"
-    )
+    if is_significant(test, "p_unpooled_adjusted"):
+        return ""
+    return ", provided that its rows vary alike between seeds"
 
 
 def _of_factor(report: Entry, factor: Entry) -> str | None:

@@ -45,8 +45,7 @@ class Factorial:
         is that of the usual F test, which takes the cells to vary alike. Unless `pooled`, it is
         that of Box's approximation, which does not."""
         contrasts = self._contrasts(axes)
-        error = self._pooled(contrasts, axes) if pooled else self._unpooled(contrasts)
-        if not (region := self._region(contrasts, error)):
+        if not (region := self._region(contrasts, axes, pooled)):
             return None
         effects = contrasts @ self._means
         return p_value(lambda z: effects @ np.linalg.solve(region(z), effects) - 1)
@@ -59,8 +58,7 @@ class Factorial:
         parts[axis] = np.eye(self._shape[axis])[ours] - np.eye(self._shape[axis])[theirs]
         contrast = functools.reduce(np.kron, parts)[None]
         value = float(contrast[0] @ self._means)
-        error = self._pooled(contrast, [axis]) if pooled else self._unpooled(contrast)
-        if not (region := self._region(contrast, error)):
+        if not (region := self._region(contrast, [axis], pooled)):
             return {"difference": value, "low": None, "high": None}
         half = math.sqrt(region(ndtri(1 - LEVEL / 2)).item())
         return {"difference": value, "low": value - half, "high": value + half}
@@ -111,12 +109,13 @@ class Factorial:
         return _Error(np.eye(size) * total / size, of_effect, of_error)
 
     def _region(
-        self, contrasts: np.ndarray, error: _Error | None
+        self, contrasts: np.ndarray, axes: Collection[int], pooled: bool
     ) -> Callable[[float], np.ndarray] | None:
         """Gives M, such that the contrasts' errors have e M⁻¹ e < 1 as surely as a normal is within
         ±z. None if seeds do not vary."""
         from scipy.special import betaincinv, chdtri, ndtr
 
+        error = self._pooled(contrasts, axes) if pooled else self._unpooled(contrasts)
         if not error or np.trace(error.covariance) ** 0.5 <= ROUNDING * abs(self._means).max():
             return None
         of_seeds, above, below = error
@@ -125,6 +124,7 @@ class Factorial:
         def region(z: float) -> np.ndarray:
             level, size = 2 * ndtr(-z), len(contrasts)
             chi_square = chdtri(size, level)
+            # F's quantile × size
             f = size * below / above * (1 / betaincinv(below / 2, above / 2, level) - 1)
             return max(f * of_seeds, chi_square * shared, key=np.trace) + chi_square * of_sentences
 
