@@ -43,6 +43,7 @@ FREE_KEYS = {
     "train.skip_non_finite",
     "train.profile",
     "train.log_every",
+    "train.checkpoint_minutes",
     "train.keep_last",
     "train.keep_every",
     "train.snapshots",

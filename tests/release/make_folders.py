@@ -28,7 +28,6 @@ import jaxmt
 from jaxmt.data.corpora import catalog
 from jaxmt.text.lines import Text
 from tests.release import outputs, surface
-from tests.release.make_lists import as_text
 from tests.release.outputs import DATA, FOLDERS
 
 INPUTS = Path(DATA, "inputs")
@@ -295,7 +294,7 @@ def store(name, case=None):
     with tarfile.open(FOLDERS / f"{name}.tar.xz", "x:xz") as archive:
         archive.add(name, filter=anonymous)
     if case:
-        (FOLDERS / f"{name}.json").write_text(as_text(case, 2) + "\n", "utf-8")
+        (FOLDERS / f"{name}.json").write_text(json.dumps(case, ensure_ascii=False) + "\n", "utf-8")
     print("Stored", name, file=sys.stderr)
 
 

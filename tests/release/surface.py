@@ -22,16 +22,6 @@ def read_json(path):
     return json.loads(path.read_bytes())
 
 
-def flatten(settings, prefix=""):
-    flat = {}
-    for key, value in settings.items():
-        if hasattr(value, "items"):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = list(value) if isinstance(value, tuple) else value
-    return flat
-
-
 def command(*arguments):
     """Runs `python -m jaxmt` in this process, to a successful end. Returns its standard output."""
     argv = mock.patch.object(sys, "argv", ["jaxmt", *map(str, arguments)])
@@ -117,30 +107,3 @@ def _parameters(function):
         [x.name, x.kind.name.lower(), *([] if x.default is x.empty else [repr(x.default)])]
         for x in inspect.signature(function).parameters.values()
     ]
-
-
-def config_folder():
-    package = Path(jaxmt.__file__).parent
-    return next(x / "configs" for x in (package, package.parent) if (x / "configs").is_dir())
-
-
-def recipe(config):
-    """A built-in config's departures from the defaults, and each row's departures from those."""
-    name, *variant = config.split(":")
-    module = runpy.run_path(str(config_folder() / f"{name}.py"))
-    defaults = flatten(jaxmt.default_config())
-    base = defaults | flatten(module["get_config"](*variant))
-    rows = {}
-
-    def add(name, overrides, published=None, reuses=(), **_):
-        rows[name] = _departures(flatten(overrides), base)
-        if reuses:
-            rows[name]["reuses"] = [reuses] if isinstance(reuses, str) else list(reuses)
-
-    if sweep := module.get("sweep"):
-        sweep(add, *variant[: len(inspect.signature(sweep).parameters) - 1])
-    return {"settings": _departures(base, defaults), "rows": rows}
-
-
-def _departures(settings, base):
-    return {key: settings[key] for key in sorted(settings) if settings[key] != base.get(key)}

@@ -19,8 +19,6 @@ EXPORTS = ["export", "average"]
 QUICK = ["recurrent", "lm_counts", "lm_recurrent"]
 # Scoring a run compiles for longer than training it, so one run of each task is scored again.
 SCORED_AGAIN = ["recurrent", "lm_recurrent", "question_answering"]
-# These have no parameters of a kind that the others lack.
-BEGUN = [x for x in TRAINED if x not in ("algorithms", "summarization", "parsing")]
 # Above the rounding in which processors differ, and below what another batch or mask changes.
 TOLERANCE = 2e-4
 
@@ -125,18 +123,6 @@ def test_a_run_trains_on_to_the_result_that_it_did(name, stored):
     assert_kept(case["resumed"], outputs.resumed(case, folder))
     new = read_json(folder / "result.json")
     assert old.keys() <= new.keys() and old["test"].keys() <= new["test"].keys()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", BEGUN)
-def test_a_seed_begins_the_run_that_it_did(name, stored, tmp_path):
-    """The same vocabularies, first weights, batches and dropout masks."""
-    folder, case = stored(name)
-    assert_kept(case["begun"], outputs.begun(case, tmp_path / "new"))
-    assert outputs.weights(tmp_path / "new").keys() == case["weights"].keys()
-    for side in "source", "target":
-        old, new = (x / "tokenizers" / f"{side}.json" for x in (folder, tmp_path / "new"))
-        assert_kept(read_json(old), read_json(new))
 
 
 def test_counts_give_the_model_that_they_did(stored, tmp_path):

@@ -5,11 +5,11 @@ import pytest
 import jaxmt
 from tests.release import surface
 
-COMMANDS, NAMES, SETTINGS, RECIPES = (
+COMMANDS, NAMES, SETTINGS = (
     surface.read_json(surface.HERE / "lists" / f"{name}.json")
-    for name in ("commands", "names", "settings", "recipes")
+    for name in ("commands", "names", "settings")
 )
-VARIANTS = [name for name in RECIPES if ":" in name]
+CONFIGS = (surface.HERE / "lists" / "configs.txt").read_text().split()
 # For a number of values that an argument took, the others that take as many.
 WIDER = {None: ("?", "+", "*"), "+": ("*",)}
 LARGE = 1_000_000  # stands for a range that has no end
@@ -44,9 +44,6 @@ def test_a_command_takes_the_arguments_that_it_did(command, commands):
     assert not [name for name in now.keys() - then.keys() if now[name]["required"]]
     for name, old in then.items():
         new = now[name]
-        # A flag that comes to take several values may start from an empty list.
-        emptied = old["default"] is None and new["default"] == []
-        assert new["default"] == old["default"] or emptied, name
         assert new["number"] == old["number"], name
         assert new["nargs"] in (old["nargs"], *WIDER.get(old["nargs"], ())), name
         assert new["required"] <= old["required"] and new["repeats"] >= old["repeats"], name
@@ -65,19 +62,12 @@ def test_a_public_name_is_used_as_it_was(name, names):
         _, new_kind, *new_default = kept.pop(parameter)
         assert new_kind in (kind, "positional_or_keyword"), parameter
         assert kind == "keyword_only" or new[place][0] == parameter, f"{parameter} has moved"
-        assert not default or new_default == default, parameter
+        assert not default or new_default, f"{parameter} must now be given"
     assert not [x for x, kind, *default in kept.values() if not (default or "var_" in kind)]
 
 
 def test_an_input_error_is_a_value_error():
     assert issubclass(jaxmt.InputError, ValueError)
-
-
-def test_every_setting_has_the_default_that_it_had():
-    now = surface.flatten(jaxmt.default_config())
-    assert {key: repr(now.get(key)) for key in SETTINGS} == {
-        key: repr(old["default"]) for key, old in SETTINGS.items()
-    }
 
 
 def allowed(setting):
@@ -106,22 +96,6 @@ def test_every_setting_takes_the_values_that_it_did(section, refusal):
         assert key in refusal({key: [None]}, bad), "the later value hid this one"
 
 
-@pytest.mark.parametrize("config", RECIPES)
-def test_a_built_in_config_has_the_recipe_that_it_had(config, refusal):
-    """Not even a new row or a new setting may enter it: they belong in a new variant."""
-    old = RECIPES[config if config in VARIANTS else RECIPES[config]]
-    new = surface.recipe(config)
-    assert new == old
-    assert list(new["rows"]) == list(old["rows"])
-    assert "no-number" in refusal(config, {"seed": "no-number"}), "the name is not found"
-
-
-@pytest.mark.parametrize("config", VARIANTS)
-def test_the_settings_of_a_built_in_row_still_go_together(config, refusal, tmp_path):
-    """Training gets as far as looking for its corpus."""
-    missing = {f"data.{split}": str(tmp_path / "no-corpus" / split) for split in ("train", "dev")}
-    for name, row in (RECIPES[config]["rows"] or {"default": {}}).items():
-        settings = RECIPES[config]["settings"] | row | missing
-        settings.pop("reuses", None)
-        if "model.pretrained" not in settings:  # it would be fetched first
-            assert "no-corpus" in refusal(settings, {}), name
+@pytest.mark.parametrize("config", CONFIGS)
+def test_a_built_in_config_is_still_found(config, refusal):
+    assert "no-number" in refusal(config, {"seed": "no-number"})

@@ -33,6 +33,7 @@ _OF_VOCABULARIES = """
 _OF_SEARCH = """
     decode.beam_size decode.length_penalty decode.coverage_penalty decode.max_length_ratio
     decode.max_length_extra decode.replace_unk decode.alignment decode.dictionary
+    decode.split_sentences
     decode.learn_dictionary decode.dictionary_min_count decode.batch_size
 """
 _OF_TRAINING_AND_SCORING = """
