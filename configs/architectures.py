@@ -14,6 +14,7 @@ PUBLISHED = (
     "with each other: tokenised BLEU on WMT14 English→French, or English→German where noted"
 )
 
+OWN_DATA = "raw"
 NO_ATTENTION = {"attention.window": "none"}
 MODELS: dict[str, dict[str, Any]] = {
     "sutskever": NO_ATTENTION | {"reverse_source": False},
@@ -42,7 +43,10 @@ FIGURES: dict[str, dict[str, Any]] = {
 def get_config(variant: str = "toy") -> ConfigDict:
     if variant not in SIZES:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(SIZES)}")
-    config = LUONG["get_config"]("wmt14" if variant == "paper" else variant)
+    config = LUONG["get_config"]({"paper": "wmt14", "raw": "multi30k"}.get(variant, variant))
+    if variant == "raw":
+        LUONG["for_own_data"](config)
+        config.data.update(units="unigram", vocab_size="auto", joint=False)
     config.sweep.baseline = "sutskever"
     if variant == "multi30k":
         config.train.epochs = 10
@@ -133,6 +137,7 @@ VASWANI = {
 SIZES: dict[str, dict[str, dict[str, Any]]] = {
     "toy": small(64, 72, 128),
     "multi30k": small(128, 176, 512),
+    "raw": small(128, 176, 512),
     "paper": {
         "sutskever": SUTSKEVER,
         "sutskever-reversed": SUTSKEVER,

@@ -13,6 +13,7 @@ PUBLISHED = (
     "Each model's own paper, on the Penn Treebank's test set. GPT-2 and GPT-3 learned from other "
     "text; GPT-3 (175B parameters, Brown et al. 2020) has 20.5, and its weights are not public"
 )
+OWN_DATA = "raw"
 
 
 def figures(perplexity: float, source: str, size: float | Settings) -> Settings:
@@ -44,7 +45,7 @@ def get_config(variant: str = "toy") -> ConfigDict:
     """Trained by itself, a variant is its first row: as a rule, the Kneser-Ney 5-gram."""
     if variant not in ROWS:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(ROWS)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus="agreement" if variant == "toy" else "ptb", target_lang="en")
     config.model.update(encoder="none", decoder="counts")
     config.decode.probe = True
@@ -55,7 +56,9 @@ def get_config(variant: str = "toy") -> ConfigDict:
 
 
 def sweep(add: Callable[..., None], variant: str = "toy") -> None:
-    known = {"toy": {}, "ptb": FIGURES | {"lstm": FIGURES["small"]}}.get(variant, FIGURES)
+    known = {"toy": {}, "raw": {}, "ptb": FIGURES | {"lstm": FIGURES["small"]}}.get(
+        variant, FIGURES
+    )
     for name, settings in ROWS[variant].items():
         add(name, settings, published=known.get(name))
 
@@ -163,8 +166,9 @@ PAPER = {
 ROWS: dict[str, dict[str, Settings]] = {
     "toy": ladder(32, 0.0, ADAM | train(epochs=8, learning_rate=0.01, batch_size=16)),
     "ptb": ladder(200, 0.3, ADAM | train(epochs=14)) | {"lstm": ZAREMBA["small"], "gpt2": GPT2},
+    "raw": ladder(200, 0.3, ADAM | train(epochs=14)),
     "paper": PAPER,
     "zaremba": ZAREMBA,
     "gpt2": {"gpt2": {}},
 }
-BASES = {"zaremba": ZAREMBA["small"], "gpt2": GPT2}
+BASES = {"raw": {"data.corpus": "none"}, "zaremba": ZAREMBA["small"], "gpt2": GPT2}

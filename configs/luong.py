@@ -16,6 +16,7 @@ def published(variant: str) -> str:
 
 
 PUBLISHED = published
+OWN_DATA = "raw"
 
 # The paper's recipe. The report lists each of these that a sweep departs from.
 PUBLISHED_SETTINGS = {
@@ -78,9 +79,10 @@ def get_config(variant: str = "toy") -> ConfigDict:
     variants = {each.__name__: each for each in every}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
-    config = jaxmt.default_config()
+    config = jaxmt.default_config() if variant == "raw" else jaxmt.fixed_config()
     config.sweep.baseline = "no-attention"
-    config.model.attention.scale = True
+    if variant != "raw":
+        config.model.attention.scale = True
     variants[variant](config)
     return config
 
@@ -150,15 +152,18 @@ def long(config: ConfigDict) -> None:
 
 
 def raw(config: ConfigDict) -> None:
-    """Your own untokenised text in any script, as data.train: lossless subwords, held-out sets and
-    standard sacreBLEU, at a size for a laptop."""
-    config.data.update(corpus="none", holdout=1000, max_length=100)
-    config.data.update(units="unigram", vocab_size=4000, joint=False)
-    config.model.update(hidden_size=192, embed_size=192, num_layers=1, dropout=0.1)
-    config.model.update(bidirectional=True, reverse_source=False, tie_embeddings="target")
-    config.train.update(learning_rate=0.004, warmup_steps=200, schedule="linear", epochs=4)
-    config.train.update(batch_size=128, shapes=6, label_smoothing=0.1, dev_beam_size=0)
-    config.decode.update(length_penalty=1.0, bleu_tokenize="auto", scores="chrf")
+    """Your own text in any script, as data.train. jaxmt chooses all that suits the corpus."""
+    config.data.corpus = "none"
+    config.decode.scores = "chrf"
+
+
+def for_own_data(config: ConfigDict) -> None:
+    """Let a table that has a model of its own train on the user's text, for as long as suits it."""
+    config.data.update(corpus="none", max_length="auto")
+    config.train.update(epochs="auto", batch_size="auto")
+    config.model.attention.update(slots="auto", share_last_slot=True)
+    config.decode.bleu_tokenize = "auto"
+    config.sweep.seeds = (1, 2, 3)
 
 
 def w1(config: ConfigDict) -> None:
@@ -181,12 +186,13 @@ def wmt14(config: ConfigDict) -> None:
     """The paper's own experiment, for a GPU per trial. It gives no beam; its scripts suggest 12."""
     config.update_from_flattened_dict(PUBLISHED_SETTINGS)
     config.data.corpus = "tfds:wmt14_translate/de-en"
-    config.data.tokenize = "moses"
+    config.data.update(tokenize="moses", holdout=0)
     config.train.shapes = 8
     config.train.checkpoint_every = 5000
     config.train.log_every = 200
     config.train.dev_beam_size = 0
-    config.decode.beam_size = 12
+    config.decode.update(beam_size=12, max_length_ratio=2.0, max_length_extra=10)
+    config.decode.update(bleu_tokenize="none", split_sentences=False)
     config.sweep.seeds = (1, 2, 3)
     config.slurm.gpus = 1
     config.slurm.cpus = 4

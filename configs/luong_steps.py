@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 LUONG = runpy.run_path(str(Path(__file__).with_name("luong.py")))
 PUBLISHED = LUONG["PUBLISHED"]
+OWN_DATA = "raw"
 
 BASE = {
     "attention.window": "none",
@@ -35,9 +36,12 @@ PUBLISHED_SETTINGS = {
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    if variant not in ("toy", "multi30k", "wmt14"):
-        raise ValueError(f"no variant {variant!r}; there are toy, multi30k, wmt14")
-    config = LUONG["get_config"](variant)
+    if variant not in ("toy", "multi30k", "raw", "wmt14"):
+        raise ValueError(f"no variant {variant!r}; there are toy, multi30k, raw, wmt14")
+    config = LUONG["get_config"]("multi30k" if variant == "raw" else variant)
+    if variant == "raw":  # the last steps replace unknown words, so the model reads whole words
+        LUONG["for_own_data"](config)
+        config.data.update(tokenize="moses", vocab_size=50_000, min_count=2)
     config.sweep.baseline = "base"
     if variant == "multi30k":
         config.train.epochs = 10

@@ -21,14 +21,14 @@ def get_config(variant: str = "own") -> ConfigDict:
     variants = {each.__name__: each for each in (own, toy, multi30k)}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus="none", max_length=100)
     config.model.update(encoder="transformer", decoder="transformer", dropout=0.1)
     config.model.pretrained = "google-t5/t5-small"
     config.train.update(optimizer="adamw", learning_rate=0.0001, schedule="linear", clip_norm=1.0)
     config.train.update(epochs=3, batch_size=16, dev_beam_size=0, log_every=10)
     config.decode.update(beam_size=4, length_penalty=0.6, max_length_ratio=3.0)
-    config.decode.update(bleu_tokenize="auto", scores="chrf")
+    config.decode.update(scores="chrf")
     config.sweep.baseline = "" if variant == "own" else "untouched"
     variants[variant](config)
     return config
@@ -37,13 +37,14 @@ def get_config(variant: str = "own") -> ConfigDict:
 def own(config: ConfigDict) -> None:
     """Your raw text as data.train, with or without data.dev and data.test, and any T5 or Marian
     model as model.pretrained."""
+    config.data.max_length = "auto"
 
 
 def toy(config: ConfigDict) -> None:
     """A few updates on the synthetic corpus, to see that all works."""
     config.data.update(corpus="toy", source_prefix=TO_GERMAN)
     config.train.update(epochs=0.005, batch_size=8, shapes=1, learning_rate=0.0003)
-    config.decode.update(beam_size=1, max_length_ratio=1.5)
+    config.decode.update(beam_size=1, max_length_ratio=1.5, bleu_tokenize="13a")
 
 
 def multi30k(config: ConfigDict) -> None:

@@ -1,15 +1,21 @@
-"""Recipes to start from: one good model for Multi30k."""
+"""Recipes to start from: one good model for Multi30k, or for your own text."""
 
 from ml_collections import ConfigDict
 
 import jaxmt
 
+OWN_DATA = "raw"
+
 
 def get_config(variant: str = "multi30k") -> ConfigDict:
+    if variant == "raw":  # jaxmt chooses all that suits the corpus
+        config = jaxmt.default_config()
+        config.data.corpus = "none"
+        return config
     variants = {each.__name__: each for each in (multi30k, transformer, wu)}
     if variant not in variants:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
-    config = jaxmt.default_config()
+        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}, raw")
+    config = jaxmt.fixed_config()
     config.data.corpus = "multi30k"
     config.train.label_smoothing = 0.1
     config.decode.length_penalty = 1.0

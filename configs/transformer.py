@@ -7,6 +7,8 @@ from ml_collections import ConfigDict
 
 import jaxmt
 
+OWN_DATA = "raw"
+
 # Under model.transformer.
 PARTS: dict[str, dict[str, Any]] = {
     "base": {},
@@ -34,10 +36,10 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    variants = {each.__name__: each for each in (toy, multi30k)}
+    variants = {each.__name__: each for each in (toy, multi30k, raw)}
     if variant not in variants:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="target")
     config.model.transformer.pre_norm = True
     config.train.update(optimizer="adamw", adam_beta2=0.98, weight_decay=0.01, schedule="cosine")
@@ -61,3 +63,12 @@ def multi30k(config: ConfigDict) -> None:
     config.model.update(hidden_size=128, embed_size=128, num_layers=2, dropout=0.2)
     config.train.update(learning_rate=0.003, warmup_steps=400, epochs=12, label_smoothing=0.1)
     config.sweep.seeds = (1, 2)
+
+
+def raw(config: ConfigDict) -> None:
+    """The same model on your own text, with subwords and for as long as suits the corpus."""
+    multi30k(config)
+    config.data.update(corpus="none", test_longer=0, max_length="auto")
+    config.data.update(units="unigram", vocab_size="auto", joint=False)
+    config.train.update(epochs="auto", batch_size="auto", warmup_steps="auto", shapes=6)
+    config.sweep.seeds = (1, 2, 3)

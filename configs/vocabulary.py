@@ -20,13 +20,14 @@ PAIRS = {
     "cs-en": ("none", 21.0, 22.6, 23.0),
 }
 PAPER = {"paper": "de-en"} | {f"paper-{pair}": pair for pair in PAIRS}
-MERGES = {"toy": (100, 500), "multi30k": (2000, 8000)}
+MERGES = {"toy": (100, 500), "multi30k": (2000, 8000), "raw": (2000, 8000)}
+OWN_DATA = "raw"
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
     if variant not in (*MERGES, *PAPER):
         raise ValueError(f"no variant {variant!r}; there are {', '.join([*MERGES, *PAPER])}")
-    config = LUONG["get_config"]("multi30k" if variant in PAPER else variant)
+    config = LUONG["get_config"]("toy" if variant == "toy" else "multi30k")
     config.sweep.baseline = "words"
     config.model.bidirectional, config.model.reverse_source = True, False
     if variant == "toy":
@@ -35,24 +36,29 @@ def get_config(variant: str = "toy") -> ConfigDict:
         return config
     config.data.tokenize, config.data.case = "moses", "truecase"
     config.train.label_smoothing = 0.0  # a hierarchical softmax has none
-    if variant == "multi30k":
+    config.decode.bleu_tokenize = "none"
+    if variant in PAPER:
+        paper(config, PAPER[variant])
+        return config
+    config.model.characters.update(embed_size=15, widths=5, filters=15)
+    if variant == "raw":
+        LUONG["for_own_data"](config)
+    else:
         config.data.corpus = "multi30k_raw"
-        config.model.characters.update(embed_size=15, widths=5, filters=15)
         config.train.epochs = 10
         config.sweep.seeds = (1,)
-    else:
-        paper(config, PAPER[variant])
     return config
 
 
 def paper(config: ConfigDict, pair: str) -> None:
     """For a GPU per trial."""
-    config.data.corpus = PAIRS[pair][0]
+    config.data.update(corpus=PAIRS[pair][0], holdout=0)
     config.data.source_lang, config.data.target_lang = pair.split("-")
     config.data.vocab_size, config.data.max_length = 50_000, 100
     config.model.hidden_size, config.model.embed_size = 1024, 512
     config.train.update(learning_rate=0.0002, schedule="plateau", decay_patience=3, patience=8)
     config.train.update(epochs=50, checkpoint_every=5000, log_every=200, shapes=8)
+    config.decode.update(max_length_ratio=2.0, max_length_extra=10)
     config.slurm.update(gpus=1, cpus=4, memory_gb=32)
 
 

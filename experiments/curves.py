@@ -11,13 +11,16 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import portable
 from jaxmt.runs.run_folder import RunFolder, run_settings
+from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import locate
 from jaxmt.text.tokenizers.words import EOS
 
 
 def curves(run: RunFolder, config: str) -> dict[str, Any]:
     """`config` is the one that it was made from. The run may be in progress."""
-    base, own = (flatten(run_settings(x)) for x in (load_experiment(config).config, run.config()))
+    base, own = (
+        flatten(run_settings(x)) for x in (resolve(load_experiment(config).config), run.config())
+    )
     lines, result, manifest = run.metrics(), run.result() or {}, run.manifest()
     keys = "step", "loss", "gradient_norm", "target_tokens_per_second"
     training = [line for line in lines if "loss" in line]

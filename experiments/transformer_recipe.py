@@ -30,7 +30,7 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config() -> ConfigDict:
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus="none", units="bpe", merges=6000)
     config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="all")
     config.model.update(hidden_size=128, embed_size=128, num_layers=2, dropout=0.1)

@@ -9,7 +9,7 @@ from jaxmt.system.printable import MessageGuard
 if TYPE_CHECKING:
     from jaxmt.analysis.explanation import Report, report
     from jaxmt.analysis.inspection import Inspection, inspect
-    from jaxmt.config.merging import default_config
+    from jaxmt.config.merging import default_config, fixed_config
     from jaxmt.inference.results import Hypothesis, Scores
     from jaxmt.metrics.alignment import alignment_scores
     from jaxmt.nn.recurrent.cells import Cell
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from jaxmt.tasks.translation.translator import Translator
     from jaxmt.training.run import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Cell",
     "Hypothesis",
@@ -41,6 +41,7 @@ __all__ = [
     "average",
     "default_config",
     "export",
+    "fixed_config",
     "inspect",
     "load",
     "report",
@@ -65,6 +66,7 @@ _HOMES = {
     "average": "tasks.exporting",
     "default_config": "config.merging",
     "export": "tasks.exporting",
+    "fixed_config": "config.merging",
     "inspect": "analysis.inspection",
     "load": "tasks.load",
     "report": "analysis.explanation",

@@ -13,7 +13,7 @@ def get_config(variant: str = "full") -> ConfigDict:
     """Trained by itself, it sorts by pointing."""
     if variant not in EPOCHS:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(EPOCHS)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus="sort", format="tsv")
     config.model.update(hidden_size=64, embed_size=32, num_layers=1, dropout=0.0, layer_norm=True)
     config.model.update(bidirectional=True, reverse_source=False, output="pointer")

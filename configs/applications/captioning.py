@@ -12,7 +12,7 @@ CORPORA = {"scenes": "scenes", "toy": "toy_scenes"}
 def get_config(variant: str = "scenes") -> ConfigDict:
     if variant not in CORPORA:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="tsv", source="image", max_length=1000)
     config.data.image.update(height=48, max_width=96)
     config.model.update(encoder="grid", hidden_size=64, embed_size=32, num_layers=1)

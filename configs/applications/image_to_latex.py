@@ -6,18 +6,13 @@ from ml_collections import ConfigDict
 
 import jaxmt
 
-CORPORA = {
-    "generated": "formulas",
-    "im2latex": "im2latex",
-    "im2latex_pages": "im2latex",
-    "toy": "toy_formulas",
-}
+CORPORA = {"generated": "formulas", "im2latex": "im2latex", "toy": "toy_formulas"}
 
 
 def get_config(variant: str = "generated") -> ConfigDict:
     if variant not in CORPORA:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="tsv", source="image", target="latex")
     config.data.image.update(height=32, max_width=512, colour=False)
     config.data.max_length = 256
@@ -29,11 +24,9 @@ def get_config(variant: str = "generated") -> ConfigDict:
     config.train.update(epochs=10, batch_size=16)
     config.train.update(clip_norm=1.0, shapes=4, log_every=100, best_metric="score")
     config.decode.update(metric="exact_match", max_length_ratio=1.0)
-    if variant == "im2latex_pages":  # as published, each formula is alone on a whole page
-        config.data.image.crop = True
-    if CORPORA[variant] == "im2latex":
+    if variant == "im2latex":
         config.data.update(format="im2latex", max_length=384)
-        config.data.image.height = 48
+        config.data.image.update(height=48, crop=True)  # each formula is alone on a whole page
         config.model.dropout = 0.2
         config.train.update(epochs=15, warmup_steps=100, best_metric="perplexity", dev_beam_size=0)
     if variant == "toy":

@@ -12,7 +12,7 @@ CORPORA = {"sick": "sick", "toy": "toy_inference"}
 def get_config(variant: str = "sick") -> ConfigDict:
     if variant not in CORPORA:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="inference", target_lang="en")
     config.data.update(tokenize="moses", case="lower", max_length=200)
     config.model.update(encoder="comparing", output="class", cell="gru", dropout=0.2)

@@ -12,7 +12,7 @@ CORPORA = {"ptb": "ptb_trees", "toy": "toy_trees"}
 def get_config(variant: str = "ptb") -> ConfigDict:
     if variant not in CORPORA:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="trees", target="tree")
     config.data.update(max_length=160, min_count=2)  # a tree takes three times its words
     config.model.update(hidden_size=128, embed_size=64, num_layers=1, layer_norm=True)

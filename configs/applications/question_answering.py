@@ -13,7 +13,7 @@ def get_config(variant: str = "babi") -> ConfigDict:
     """Trained by itself, it takes three hops on the first task."""
     if variant not in CORPORA:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant][0], format="babi", target_lang="en")
     config.data.update(tokenize="moses", case="lower", max_length=1000)
     config.model.update(embedder="sentences", encoder="memory", output="class", hops=3)

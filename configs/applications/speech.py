@@ -12,7 +12,7 @@ CORPORA = {"fsdd": "fsdd", "toy": "toy_speech"}
 def get_config(variant: str = "fsdd") -> ConfigDict:
     if variant not in CORPORA:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="tsv", source="audio")
     config.data.update(units="characters", max_length=250)
     config.data.audio.sample_rate = 8000

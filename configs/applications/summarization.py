@@ -12,7 +12,7 @@ CORPORA = {"reuters": "reuters_headlines", "toy": "toy_headlines"}
 def get_config(variant: str = "reuters") -> ConfigDict:
     if variant not in CORPORA:
         raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
-    config = jaxmt.default_config()
+    config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="tsv", target_lang="en")
     config.data.update(tokenize="moses", case="lower", max_length=100, min_count=5)
     config.model.update(hidden_size=128, embed_size=128, num_layers=1, layer_norm=True)

@@ -8,7 +8,6 @@ from typing import Any
 from jaxmt.analysis import searches
 from jaxmt.analysis.findings import listed
 from jaxmt.analysis.results import RowResults, Seed
-from jaxmt.config.settings import SETTINGS
 from jaxmt.metrics import convergence
 from jaxmt.runs.manifest import software_differences
 from jaxmt.runs.run_folder import FREE_KEYS
@@ -45,22 +44,19 @@ def of_row(own: RowResults, judged: Entry) -> list[Notice]:
 
 def _differences(seeds: Sequence[Seed]) -> list[str]:
     manifests = [seed.manifest for seed in seeds]
-    # The first release knew code only by its whole files.
-    is_finer = all("parts" in x for x in manifests)
-    made_from = [x if is_finer else x | {"parts": x.get("plugins", {})} for x in manifests]
     splits = (((x.result or {})[split], split) for x in seeds for split in ("dev", "test"))
     scored = [{f"the {split} data": x["data"]["sha256"]} for x, split in splits if x]
     decoding = [{"their decoding": _decoding(seed)} for seed in seeds]
-    found = inputs.differing(*map(inputs.recorded, made_from)) + inputs.differing(
+    found = inputs.differing(*map(inputs.recorded, manifests)) + inputs.differing(
         *scored, *decoding
     )
     return [*dict.fromkeys(found), *software_differences(manifests)]
 
 
 def _decoding(seed: Seed) -> list[tuple[str, Any]]:
-    """The settings that are not at their defaults, since an earlier release had fewer."""
+    """Return the decode settings that bear on a seed's scores."""
     own = ((f"decode.{key}", x) for key, x in (seed.result or {}).get("decode", {}).items())
-    return sorted(x for x in own if x[0] not in FREE_KEYS and x[1] != SETTINGS[x[0]].default)
+    return sorted(x for x in own if x[0] not in FREE_KEYS)
 
 
 def of_rows(rows: Sequence[Entry]) -> list[Notice]:

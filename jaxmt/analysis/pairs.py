@@ -68,8 +68,8 @@ def comparable(
 
 
 def _predicted(entry: Entry, split: str) -> list[Any]:
-    """A model that predicts `<unk>` for more words, or knows no case, has an easier task. The first
-    release did not count such words."""
+    """A model that predicts `<unk>` for more words, or knows no case, has an easier task. Where the
+    share of such words is not known, the settings that decide it stand in."""
     share = (entry if split == "test" else entry["dev"])["unknown_share"]["mean"]
     sizes = [entry["settings"].get(key) for key in VOCABULARY_KEYS if share is None]
     return [entry["settings"].get("data.case"), share and round(share, 4), *sizes]

@@ -16,7 +16,6 @@ from jaxmt.metrics import convergence
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
 from jaxmt.metrics.translation import TOKENISED, signature_key
-from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.runs.sweep_folder import Plan, Row
 from jaxmt.system.errors import InputError
@@ -24,6 +23,7 @@ from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import SELECTING
 from jaxmt.tasks.task import columns_of
 
+REPORT_VERSION = 1  # of report.json, which jaxmt writes anew and never reads
 METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
 METRICS += ("word_perplexity", "unknown_share")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
@@ -99,7 +99,7 @@ def build_report(
         entry["versus_baseline"] = _compare(entry, entries, baseline, paired)
 
     report: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
+        "format_version": REPORT_VERSION,
         "name": plan.name,
         "task": columns.kind,
         "evaluation": evaluation,
@@ -164,11 +164,11 @@ def _entry(own: RowResults) -> Entry:
     manifests = [seed.manifest for seed in own.done]
     named = [split for split in first if split.startswith(TEST_PREFIX)]
     data = {split: first[split]["data"] for split in (*scored, *named)}
-    signatures = _signatures(row, results, "test" if "test" in scored else "dev")
+    signatures = _signatures(results, "test" if "test" in scored else "dev")
     if manifests:
         data["train"] = manifests[0]["data"]["train"]
 
-    hashes = {item for record in manifests + results for item in record.get("plugins", {}).items()}
+    hashes = {item for record in manifests + results for item in record.get("parts", {}).items()}
     logs = [seed.metrics for seed in own.done]
     logged = [line for log in logs for line in log]
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
@@ -207,7 +207,7 @@ def _entry(own: RowResults) -> Entry:
         "sha256": {split: facts["sha256"] for split, facts in data.items()},
         "signature": signatures[0] if len(signatures) == 1 else None,
         "signatures": signatures,
-        **_further_signatures(signatures, scored.get("test", scored.get("dev", {}))),
+        **_further_signatures(scored.get("test", scored.get("dev", {}))),
         "tests": {x.removeprefix(TEST_PREFIX): _further_test(row, results, x) for x in named},
         "warnings": caveats.of_row(own, judged) + searches.notices(search),
         "convergence": judged,
@@ -235,20 +235,16 @@ def _figures(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[st
 
 def _further_test(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
     facts = {key: results[0][split]["data"][key] for key in ("name", "lines")}
-    return facts | _figures(row, results, split) | {"signatures": _signatures(row, results, split)}
+    return facts | _figures(row, results, split) | {"signatures": _signatures(results, split)}
 
 
-def _further_signatures(signatures: Sequence[str], scores: dict[str, Any]) -> dict[str, str]:
-    keys = [key for key in map(signature_key, FURTHER_SCORES) if key in scores]
-    return {key: TOKENISED if TOKENISED in signatures else scores[key] for key in keys}
+def _further_signatures(scores: dict[str, Any]) -> dict[str, str]:
+    return {key: scores[key] for key in map(signature_key, FURTHER_SCORES) if key in scores}
 
 
-def _signatures(row: Row, results: Sequence[dict[str, Any]], split: str) -> list[str]:
-    """Those of the seeds' BLEU. The first release also signed figures of tokenised text."""
-    changed = row.config["data.tokenize"] != "none" or row.config["data.target"] != "text"
-    scored = [result[split] for result in results if "signature" in result[split]]
-    own = (TOKENISED if changed and "bleu_tokenize" not in x else x["signature"] for x in scored)
-    return list(dict.fromkeys(own))
+def _signatures(results: Sequence[dict[str, Any]], split: str) -> list[str]:
+    """Return the distinct signatures of the seeds' BLEU."""
+    return list(dict.fromkeys(x[split]["signature"] for x in results if "signature" in x[split]))
 
 
 def _by_frequency(results: Sequence[dict[str, Any]], split: str) -> list[dict[str, Any]]:

@@ -6,17 +6,14 @@ import dataclasses
 import math
 from typing import Any
 
-from jaxmt.config.settings import LENGTH_KEYS, PATHS, SETTINGS, matching
+from jaxmt.config.settings import LENGTH_KEYS, PATHS, matching
+from jaxmt.runs import migrate
 from jaxmt.runs.run_folder import FREE_KEYS, RunFolder
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.system.errors import InputError
 
 # Of the settings in which a finished run can come to differ from its row.
-_DEFAULTS = {
-    key: SETTINGS[key].default
-    for key in (*LENGTH_KEYS, *matching("decode.*"))
-    if key not in (*FREE_KEYS, *PATHS)
-}
+_MAY_CHANGE = [x for x in (*LENGTH_KEYS, *matching("decode.*")) if x not in (*FREE_KEYS, *PATHS)]
 
 
 @dataclasses.dataclass
@@ -108,12 +105,12 @@ def _read_seed(run: RunFolder, number: int, row: Row, evaluation: str) -> tuple[
         seed.failure = {key: outcome[key] for key in ("status", "reason")}
     if not trained or not (result := run.finished(evaluation) if evaluation else trained):
         return seed, None
-    seed.result, seed.manifest = result, run.manifest()
+    seed.result, seed.manifest = migrate.result(result, row.config), run.manifest()
     seed.metrics = [line for line in seed.metrics if line["step"] <= trained.get("steps", math.inf)]
     stored = row.config
     with contextlib.suppress(InputError):  # the scores can do without config.json
-        stored = _DEFAULTS | run.settings_as_written()
-    earlier = tuple((key, stored[key]) for key in _DEFAULTS if stored[key] != row.config[key])
+        stored = row.config | run.settings_as_written()
+    earlier = tuple((key, stored[key]) for key in _MAY_CHANGE if stored[key] != row.config[key])
     members = (RunFolder(run.path.parents[1] / name / run.path.name) for name in row.reuses)
     steps = [(member.result() or {}).get("steps") for member in members]
     has_moved = trained.get("members", steps) != steps and None not in steps

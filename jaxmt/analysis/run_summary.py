@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxmt.config.merging import flatten
 from jaxmt.runs.folders import in_use
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.run_folder import RunFolder, run_settings
 from jaxmt.runs.stored_arrays import StoredArray
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.task import task_of
@@ -19,7 +19,7 @@ SIDES = ("source", "target")
 
 def summary(run: RunFolder, checkpoint: str | int, values: bool) -> dict[str, Any]:
     """Without `values`, no weight is read or checked."""
-    settings, manifest, result = run.stored_settings(), run.manifest(), run.result()
+    settings, manifest, result = run_settings(run.config()), run.manifest(), run.result()
     step = None
     if run.checkpoints.steps() or checkpoint not in ("best", "latest"):
         step = run.checkpoints.find(checkpoint, "weights" if values else "progress")
@@ -90,7 +90,7 @@ def _norm(values: np.ndarray) -> float:
 def difference(first: tuple[RunFolder, int], second: tuple[RunFolder, int]) -> dict[str, Any]:
     """Of two checkpoints, each given as its run and step."""
     runs = first[0], second[0]
-    a, b = (flatten(run.stored_settings(complete=True)) for run in runs)
+    a, b = (flatten(run_settings(run.config())) for run in runs)
     one, other = (run.checkpoints.weights(step) for run, step in (first, second))
     data = [{k: v["sha256"] for k, v in run.manifest()["data"].items()} for run in runs]
     words = zip(SIDES, *(run.tokenizers() for run in runs), strict=True)

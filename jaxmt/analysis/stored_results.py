@@ -13,12 +13,12 @@ from jaxmt.analysis.breakdown import counted
 from jaxmt.analysis.results import Results, RowResults, Seed
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import PATHS, portable, short_paths
+from jaxmt.runs import migrate
 from jaxmt.runs.sweep_folder import Plan, Row
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.text import compression
 
-VERSION = 1
 _MARK = "jaxmt_results"
 _COUNTED = "text_sha256", "lengths", "bleu_counts"
 
@@ -29,7 +29,7 @@ def write(results: Results, path: Path) -> None:
     rows = _portable([own.row for own in results.rows])
     shared = {k: v for k, v in rows[0].config.items() if all(x.config.get(k) == v for x in rows)}
     content = {
-        _MARK: VERSION,
+        _MARK: migrate.FORMAT_VERSION,
         "plan": dataclasses.asdict(results.plan),
         "evaluation": results.evaluation,
         "choices": results.choices,
@@ -89,8 +89,7 @@ def _seed(seed: Seed, evaluation: str) -> dict[str, Any]:
 
 def read(path: Path) -> Results:
     content = _content(path)
-    if (version := content[_MARK]) != VERSION:
-        raise InputError(f"{path} has format version {version!r}, and this jaxmt reads {VERSION}")
+    migrate.check_version(content[_MARK], path)
     try:
         shared = content["shared_settings"]
         whole = [x["row"] | {"config": shared | x["row"]["config"]} for x in content["rows"]]
@@ -98,13 +97,19 @@ def read(path: Path) -> Results:
         for row in plan.rows:
             _check_settings(row, path)
         rows = [
-            RowResults(**own | {"row": row, "seeds": [Seed(**seed) for seed in own["seeds"]]})
+            RowResults(**own | {"row": row, "seeds": [_read_seed(x, row) for x in own["seeds"]]})
             for own, row in zip(content["rows"], plan.rows, strict=True)
         ]
         plan = dataclasses.replace(plan, rows=[])
         return Results(plan, rows, content["evaluation"], content["choices"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {error!r}") from None
+
+
+def _read_seed(stored: dict[str, Any], row: Row) -> Seed:
+    seed = Seed(**stored)
+    result = seed.result and migrate.result(seed.result, row.config)
+    return dataclasses.replace(seed, result=result, manifest=migrate.manifest(seed.manifest))
 
 
 def _check_settings(row: Row, path: Path) -> None:

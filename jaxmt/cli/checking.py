@@ -24,12 +24,12 @@ def check(arguments: Namespace) -> int:
         for line in lines or ["No warnings."]:
             print(textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False))
     if refusal:
-        raise InputError(f"training would be refused: {refusal.partition('. ')[0]}")
+        raise InputError(f"training would be refused: {refusal}")
     return 0
 
 
 def _table(entry: dict[str, Any], names_rows: bool) -> Table:
-    splits, train = entry["splits"].values(), entry["splits"]["train"]
+    splits, train = entry["splits"].values(), entry["splits"].get("train")
 
     def sides(key: str, form: str) -> list[str]:
         return [" → ".join(format(x, form) for x in own[key].values()) or NOTHING for own in splits]
@@ -48,5 +48,5 @@ def _table(entry: dict[str, Any], names_rows: bool) -> Table:
     notes = [f"Read {own['read_as']}." for own in splits if own["read_as"]]
     for name, own in entry["splits"].items():
         notes.append(f"From {name}: " + " → ".join(f"{x[:200]!r}" for x in own["example"].values()))
-    notes += filter(None, [describe_dropped(train["dropped"])])
+    notes += filter(None, [train and describe_dropped(train["dropped"])])
     return filled(f"For {', '.join(entry['rows'])}" if names_rows else "", columns, notes)

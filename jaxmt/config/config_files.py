@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import Settings, convert, convert_all, flatten, merge
-from jaxmt.config.settings import plugin_files
+from jaxmt.config.settings import AUTO, AUTOMATIC, SETTINGS, plugin_files
 from jaxmt.config.user_code import built_in_folder, running
 from jaxmt.system.errors import InputError
 from jaxmt.system.paths import expanded
@@ -36,22 +36,27 @@ class Experiment:
     rows: list[RowDefinition]
     published_label: str = ""  # says where the rows' published figures come from
     published_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    states_seeds: bool = True  # False if it leaves sweep.seeds at the default
 
 
-def load_experiment(source: ConfigSource, plugin: Any = "") -> Experiment:
-    """`plugin` has further files with parts. The options that they declare join the config's."""
+def load_experiment(
+    source: ConfigSource, plugin: Any = "", has_own_data: bool = False
+) -> Experiment:
+    """`plugin` has further files with parts. The options that they declare join the config's.
+    With `has_own_data`, the default variant is the one that the file names as OWN_DATA."""
     plugins.read.cache_clear()
     given = convert("plugin", plugin)
     options = plugins.declared_options(given)
 
     def completed(settings: Settings, own: Path | str = "") -> ConfigDict:
-        config = merge(options | flatten(settings))
+        config = merge(dict.fromkeys(AUTOMATIC, AUTO) | options | flatten(settings))
         files = [x for x in plugin_files(config.plugin or str(own)) if x.is_file() or not given]
         return merge(config, {"plugin": [*files, given]})
 
     if not isinstance(source, str | os.PathLike):
-        return Experiment("custom", completed(source), [])
+        return Experiment("custom", completed(source), [], states_seeds=_states_seeds(source))
     path, variant = _find(os.fspath(source))
+    name = f"{path.stem}:{variant}" if variant else path.stem
     rows: list[RowDefinition] = []
 
     def add(
@@ -68,6 +73,8 @@ def load_experiment(source: ConfigSource, plugin: Any = "") -> Experiment:
         module = runpy.run_path(str(path))
         if "get_config" not in module:
             raise InputError("it defines no get_config(variant)")
+        if has_own_data and not variant:
+            variant = module.get("OWN_DATA", "")
         settings = module["get_config"](variant) if variant else module["get_config"]()
         if not isinstance(settings, Mapping | ConfigDict):
             raise InputError(f"get_config must return a config, not {settings!r}")
@@ -78,8 +85,13 @@ def load_experiment(source: ConfigSource, plugin: Any = "") -> Experiment:
         recipe = convert_all(module.get("PUBLISHED_SETTINGS", {}), config)
         label = module.get("PUBLISHED", "")
         label = label(variant) if callable(label) else label
-    name = f"{path.stem}:{variant}" if variant else path.stem
-    return Experiment(name, config, rows, label, recipe)
+    return Experiment(name, config, rows, label, recipe, _states_seeds(settings))
+
+
+def _states_seeds(settings: Settings) -> bool:
+    """A config that assigns the same seeds has another tuple than the default's own."""
+    default = SETTINGS["sweep.seeds"].default
+    return flatten(settings).get("sweep.seeds", default) is not default
 
 
 def _find(spec: str) -> tuple[Path, str]:

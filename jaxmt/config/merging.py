@@ -9,21 +9,52 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.settings import OPTIONS, PATHS, SETTINGS, Setting, plugin_files, with_paths
+from jaxmt.config.settings import (
+    AUTO,
+    AUTOMATIC,
+    OPTIONS,
+    PATHS,
+    RECIPE,
+    SETTINGS,
+    Setting,
+    plugin_files,
+    with_paths,
+)
 from jaxmt.system.errors import InputError
 
 Settings: TypeAlias = Mapping[str, Any] | ConfigDict
 
+_SYNONYMS = {
+    ("model.attention.score", "mult"): "general",
+    ("train.precision", "exact_float32"): "float32",
+}
+_MAY_BE_AUTO = {*AUTOMATIC, "data.quoted"}
 _SCALARS = frozenset({bool, int, float, str})
 _DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}
 
 
 def default_config() -> ConfigDict:
-    """Every setting at its default, for a config file to change. It may add to `options`."""
-    config = merge({})
+    """Return every setting at its default, for a config file to change. Those that are "auto" get
+    values that suit the data and the other settings. The file may add to `options`."""
+    return _editable(dict.fromkeys(AUTOMATIC, AUTO))
+
+
+def fixed_config() -> ConfigDict:
+    """As `default_config`, for a config that states its own recipe, as a paper's does.
+
+    It starts from a plain model of whole words and one seed, whatever the data. Only the held-out
+    sets, the scoring and the limits on the output still follow the data.
+    """
+    return _editable({key: AUTO for key in AUTOMATIC if key not in RECIPE} | {"sweep.seeds": (1,)})
+
+
+def _editable(settings: Mapping[str, Any]) -> ConfigDict:
+    """A field keeps the type of its first value, so those that may be "auto" are made untyped."""
+    flat = _DEFAULTS | dict(settings)
+    config = nest(flat | {key: FieldReference(flat[key], object) for key in _MAY_BE_AUTO})
     config[OPTIONS].unlock()
     return config
 
@@ -40,13 +71,18 @@ def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
 
 
 def merge(first: Settings, *layers: Settings) -> ConfigDict:
-    """The defaults with each layer on top in turn, every value checked on its own. Only the first
-    layer can declare options."""
+    """The fixed defaults with each layer on top in turn, every value checked on its own. Only the
+    first layer can declare options."""
+    return nest(merged(first, *layers))
+
+
+def merged(first: Settings, *layers: Settings) -> dict[str, Any]:
+    """As `merge`, with dotted keys."""
     first, flat = flatten(first), dict(_DEFAULTS)
     options = {k: _declared(k, v) for k, v in first.items() if k not in flat and is_option(k)}
     for layer in first, *map(flatten, layers):
         flat.update(_converted(layer, options))
-    return nest(flat)
+    return flat
 
 
 def is_option(key: str) -> bool:
@@ -86,7 +122,9 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
     setting = SETTINGS.get(key) or Setting(own[key])
     if key == "plugin":
         return _plugin(value)
-    if isinstance(setting.default, bool):
+    if key in _MAY_BE_AUTO and isinstance(value, str) and value == AUTO:
+        return AUTO
+    if isinstance(setting.default, bool) or key == "data.quoted":
         if str(value).lower() not in ("true", "false", "1", "0"):
             raise InputError(f"{key} must be True or False, not {value!r}")
         return str(value).lower() in ("true", "1")
@@ -98,6 +136,7 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
 
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{key} must be text, not {value!r}")
+    value = _SYNONYMS.get((key, os.fspath(value)), os.fspath(value))
     if setting.pluggable and re.fullmatch(rf"{PLUGIN}\w+", str(value)):
         return value
     if setting.choices and value not in setting.choices:
@@ -107,7 +146,7 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
         raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
     if key in PATHS or key == "model.pretrained" and _is_folder(value):
         return with_paths(key, os.fspath(value), functools.partial(_absolute, key))
-    return "general" if (key, value) == ("model.attention.score", "mult") else os.fspath(value)
+    return os.fspath(value)
 
 
 def _absolute(key: str, path: str) -> str:

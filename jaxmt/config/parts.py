@@ -26,7 +26,6 @@ class Door(NamedTuple):
     inputs: int = 0  # arguments that come first, by position
     reads: str = ""
     ignores: str = ""
-    later_offers: str = ""  # these yield to an option or a default, which an older part may have
 
 
 class Slot(NamedTuple):
@@ -189,7 +188,9 @@ SLOTS: dict[str, Slot] = {
             "mult": Part("attention.scores:General", "model.attention.scale"),
             "dot": Part("attention.scores:Dot", "model.attention.scale"),
             "concat": Part("attention.scores:Concat"),
-            "location": Part("attention.scores:Location", "model.attention.slots"),
+            "location": Part(
+                "attention.scores:Location", _within("model.attention", "slots share_last_slot")
+            ),
         },
         _SCORE,
     ),
@@ -217,10 +218,9 @@ SLOTS: dict[str, Slot] = {
         },
         Door(
             "positions",
-            "size rngs",
+            "size heads causal rngs",
             "__call__|rotate_heads|attention_bias",
             reads=_WINDOWED,
-            later_offers="heads causal",
         ),
     ),
     "model.transformer.norm": _named("layer", "rms"),

@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 class File(NamedTuple):
     names: dict[str, Any]
     code: str = ""  # its own and its neighbours', without comments, layout and settings
-    source: str = ""  # the same, with a line break between files
 
 
 # Parts that `check_part` was given, which stand in for a file of that name.
@@ -43,7 +42,7 @@ def read(path: Path) -> File:
         raise InputError(f"there is no plugin file {path}")
     with running(path):
         names, codes = runpy.run_path(str(path)), sorted(map(_code, _with_neighbours(path)))
-        return File(names, "".join(codes), "\n".join(codes))
+        return File(names, "\n".join(filter(None, codes)))
 
 
 def _with_neighbours(path: Path) -> list[Path]:
@@ -114,9 +113,7 @@ def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
     part, (parts, door), options = find(config, key), SLOTS[key], {}
     if door and config[key].startswith(PLUGIN):
         options, reads = dict(config[OPTIONS]), door.reads
-        settled = {x.name for x in _parameters(part, key) if x.default is not x.empty} | {*options}
-        offers = {*door.offers.split(), *{*door.later_offers.split()} - settled}
-        given = {name: x for name, x in given.items() if name in offers}
+        given = {name: x for name, x in given.items() if name in door.offers.split()}
     else:
         reads = parts[config[key]].reads
     given = {x.rpartition(".")[2]: config[x] for x in matching(reads)} | given
@@ -158,7 +155,7 @@ def check(config: Settings, keys: Iterable[str] | None = None) -> None:
             raise InputError(f"{name} in {path} is not a {kind}: {advice}")
         if door.kind == "optimizer" and "learning_rate" not in inspect.signature(part).parameters:
             raise InputError(f"{name} in {path} must take learning_rate, which jaxmt schedules")
-        bound = bind(config, key, **dict.fromkeys(f"{door.offers} {door.later_offers}".split()))
+        bound = bind(config, key, **dict.fromkeys(door.offers.split()))
         try:
             if not isinstance(part, type):
                 inspect.signature(bound).bind(*range(door.inputs))
@@ -194,25 +191,13 @@ def declared_options(plugin: str) -> dict[str, Any]:
 
 
 def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str]:
-    """Of the code behind each plugin part, by its slot's value."""
-
-    def digest(key: str) -> str:
-        name, files = _defining(config, key)
-        file = files.popitem()[1]
-        text = getattr(file.names[name], "__qualname__", name) + file.code
-        return hashlib.sha256(text.encode()).hexdigest()
-
-    return {config[key]: digest(key) for key in (in_use(config) if keys is None else keys)}
-
-
-def fingerprints(config: Settings) -> dict[str, str]:
-    """As `hashes`, but of only the code that each part can reach, so that adding another part to a
-    file leaves them as they are."""
+    """Return a hash of each plugin part, by its slot's value. It covers only the code that the part
+    can reach, so adding another part to the file leaves it as it is."""
 
     def digest(key: str) -> str:
         name, files = _defining(config, key)
         file = files.popitem()[1]
         own = getattr(file.names[name], "__name__", name)
-        return hashlib.sha256(reachable(file.source, {name, own}).encode()).hexdigest()
+        return hashlib.sha256(reachable(file.code, {name, own}).encode()).hexdigest()
 
-    return {config[key]: digest(key) for key in in_use(config)}
+    return {config[key]: digest(key) for key in (in_use(config) if keys is None else keys)}

@@ -13,9 +13,10 @@ from jaxmt.config.parts import SLOTS
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.system.paths import expanded
 
+AUTO = "auto"
 MAX_BEAM_SIZE = 1000
 OPTIONS = "options"  # the section for the settings that a config file declares itself
-BLEU_TOKENIZERS = ("none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "auto")
+BLEU_TOKENIZERS = (AUTO, "none", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab")
 FURTHER_SCORES = ("chrf", "chrf++", "ter")
 EXPORT_FORMATS = ("jaxmt", "ctranslate2", "transformers")
 TEST_PREFIX = "test."  # before a name in data.tests, makes the name of its split
@@ -23,7 +24,8 @@ TEST_PREFIX = "test."  # before a name in data.tests, makes the name of its spli
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """The default also gives the type. A tuple holds whole numbers."""
+    """The default also gives the type. A tuple holds whole numbers. For a setting in `AUTOMATIC`,
+    the default is the fixed value that it has wherever jaxmt has no reason to choose another."""
 
     default: Any
     choices: tuple[str, ...] = ()
@@ -62,6 +64,7 @@ SETTINGS: dict[str, Setting] = {
     "data.tests": _list_of(r"[A-Za-z0-9_-]+=[^:]+", "like news=data/news:medical=med.tsv"),
     "data.test_longer": Setting(0, least=0, most=100_000),
     "data.holdout": Setting(0, least=0, most=100_000),
+    "data.keep_overlap": Setting(False),
     "data.mix": _list_of("[^:]+", "paths with colons between them"),
     "data.weights": _list_of(r"[0-9]*\.?[0-9]+", "a number for each corpus, like 2:1"),
     "data.tags": _list_of(r"[^:\s]*", "a word or nothing for each corpus, like :<bt>"),
@@ -74,10 +77,10 @@ SETTINGS: dict[str, Setting] = {
     ),
     "data.columns": Setting("", form=("([^,]+,[^,]+)?", "two names or numbers, like 2,3")),
     "data.delimiter": Setting("", form=('([^"\r\n]|tab)?', "one character, or tab")),
-    "data.quoted": Setting(False),
+    "data.quoted": Setting(AUTO),
     "data.skip_rows": Setting(0, least=0),
     "data.skip_incomplete": Setting(False),
-    "data.reading": Setting(2, least=1, most=2),
+    "data.check_alignment": Setting(True),
     "data.target": _one_of("text", "tree", "latex"),
     "data.reduction": Setting(8, least=1, most=64),
     "data.audio.sample_rate": Setting(16_000, least=4000, most=96_000),
@@ -184,6 +187,7 @@ SETTINGS: dict[str, Setting] = {
     "model.attention.gaussian": Setting(True),
     "model.attention.scale": Setting(False),
     "model.attention.slots": Setting(50, least=1),
+    "model.attention.share_last_slot": Setting(False),
     "train.adam_beta2": Setting(0.999, least=0, below=1),
     "train.adam_epsilon": Setting(1e-8, above=0),
     "train.learning_rate": Setting(0.001, above=0),
@@ -253,7 +257,7 @@ SETTINGS: dict[str, Setting] = {
     "decode.scores": _list_of(r"chrf|chrf\+\+|ter", "any of chrf:chrf++:ter"),
     "decode.stride": Setting(0, least=0),
     "decode.probe": Setting(False),
-    "sweep.seeds": Setting((1,), least=0, below=2**31),
+    "sweep.seeds": Setting((1, 2, 3), least=0, below=2**31),
     "sweep.baseline": Setting(""),
     "sweep.tune": Setting(""),
     "sweep.budget": Setting(0, least=0, most=1000),
@@ -271,6 +275,23 @@ SETTINGS: dict[str, Setting] = {
         "", form=(r"( *--[\w-]+(=\S+)?( +|$))*", "like --qos=long --exclusive")
     ),
 }
+
+# A config leaves these at "auto" unless it states them, and `tasks/automatic.py` chooses values.
+# Even a config that fixes the first group, its recipe, leaves the second to follow the user's data.
+RECIPE = (
+    *("data.units", "data.vocab_size", "data.joint", "data.max_length"),
+    *("model.hidden_size", "model.embed_size", "model.num_layers", "model.dropout"),
+    *("model.bidirectional", "model.reverse_source", "model.tie_embeddings"),
+    *("model.attention.scale", "model.attention.slots", "model.attention.share_last_slot"),
+    *("train.learning_rate", "train.warmup_steps", "train.schedule", "train.epochs"),
+    *("train.batch_size", "train.shapes", "train.label_smoothing", "train.dev_beam_size"),
+    "decode.length_penalty",
+)
+AUTOMATIC = (
+    *RECIPE,
+    *("data.holdout", "decode.bleu_tokenize", "decode.split_sentences"),
+    *("decode.max_length_ratio", "decode.max_length_extra"),
+)
 
 VOCABULARY_KEYS = ("data.vocab_size", "data.target_vocab_size", "data.min_count")
 LENGTH_KEYS = ("train.steps", "train.epochs", "train.extra_epochs")
@@ -294,6 +315,11 @@ def matching(patterns: str) -> tuple[str, ...]:
     words = patterns.split()
     keys = [key for word in words for key in fnmatch.filter(SETTINGS, word)]
     return tuple(key for key in keys if f"-{key}" not in words)
+
+
+def with_fixed_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings with a fixed value in place of each choice that is yet to be made."""
+    return {**settings, **{x: SETTINGS[x].default for x in AUTOMATIC if settings.get(x) == AUTO}}
 
 
 def plugin_files(text: str) -> list[Path]:

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmt.data.cache import locked
+from jaxmt.data.cache import filled, key_of, locked
 from jaxmt.data.prepared import BLOCK, Side
+from jaxmt.data.splits import Location
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.text import links
@@ -26,7 +27,7 @@ from jaxmt.text.tokenizers.casing import Casing
 from jaxmt.text.tokenizers.copying import REACH, UNLINKED
 
 # Part of an entry's name: change it whenever the same links would give other arrays.
-LAYOUT = "links-2"
+LAYOUT = "links-3"
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +55,12 @@ def check_aligner() -> None:
         )
 
 
-def align(sides: Sequence[Side], texts: Sequence[Text], given: LinkFile | None) -> Aligned:
-    """Align `sides`, whose text is `texts`. eflomal has no seed, so its first result is cached."""
-    key = [LAYOUT, *(side.sha256 for side in sides)]
+def align(
+    sides: Sequence[Side], texts: Sequence[Text], given: LinkFile | None, left_out: np.ndarray
+) -> Aligned:
+    """Align `sides`, whose text is `texts`. The lines where `left_out` is true get no links, so
+    nothing is learned from them. eflomal has no seed, so its first result is cached."""
+    key = [LAYOUT, *(side.sha256 for side in sides), hashlib.sha256(left_out.data).hexdigest()]
     if given:
         key += [str((given.base, given.reverse)), *(x.digest() for x in (given.text, *given.typed))]
     entry = files.cache_folder() / "links" / hashlib.sha256(" ".join(key).encode()).hexdigest()
@@ -64,9 +68,28 @@ def align(sides: Sequence[Side], texts: Sequence[Text], given: LinkFile | None) 
         try:
             return Aligned(*read_arrays(entry))
         except InputError:
-            aligned = _reduce(sides, _read(given, texts) if given else _by_eflomal(texts))
+            lines = _read(given, texts) if given else _by_eflomal(texts, left_out)
+            kept = (() if is_out else own for own, is_out in zip(lines, left_out, strict=True))
+            aligned = _reduce(sides, kept)
             write_arrays(entry, aligned)
             return aligned
+
+
+def of_selected_pairs(selected: Location, given: Sequence[LinkFile]) -> LinkFile:
+    """Return the links of the pairs that were selected from corpora, given each corpus's links."""
+
+    def write(folder: Path) -> None:
+        with files.replacing(folder / "links") as stream:
+            for part, file in zip(selected.parts, given, strict=True):
+                for own, is_kept in zip(_read(file, file.typed), part.kept, strict=True):
+                    if is_kept:
+                        shifted = ((source + bool(part.tag), target) for source, target in own)
+                        stream.write(f"{links.as_line(sorted(shifted))}\n".encode())
+
+    inputs = [(x.text.digest(), x.base, x.reverse, *map(Text.digest, x.typed)) for x in given]
+    parts = [(hashlib.sha256(part.kept.data).hexdigest(), part.tag) for part in selected.parts]
+    path = filled(key_of(LAYOUT, inputs, parts), write) / "links"
+    return LinkFile(Text(given[0].text.origin, path), 0, False, selected.texts[:2])
 
 
 def write_arrays(path: Path, arrays: Iterable[np.ndarray]) -> None:
@@ -96,18 +119,21 @@ def _read(given: LinkFile, texts: Sequence[Text]) -> Iterator[Iterable[links.Lin
         raise InputError(f"{given.text.origin} has no links")
 
 
-def _by_eflomal(texts: Sequence[Text]) -> Iterator[Iterable[links.Link]]:
+def _by_eflomal(texts: Sequence[Text], left_out: np.ndarray) -> Iterator[Iterable[links.Link]]:
     """Align with eflomal, in the direction that gives each target word at most one link."""
     check_aligner()
     import eflomal
 
     log.info("Aligning %s and %s with eflomal", *(text.origin for text in texts))
-    sources = (" ".join(source.split()) for source, _ in pair_up(texts))
-    targets = (" ".join(target.split()) for _, target in pair_up(texts))
+
+    def lines(side: int) -> Iterator[str]:
+        for pair, is_out in zip(pair_up(texts), left_out, strict=True):
+            yield "" if is_out else " ".join(pair[side].split())
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "links")
         try:
-            eflomal.Aligner().align(sources, targets, links_filename_fwd=str(path))
+            eflomal.Aligner().align(lines(0), lines(1), links_filename_fwd=str(path))
         except subprocess.CalledProcessError as error:
             raise InputError(f"eflomal failed with exit code {error.returncode}") from None
         yield from (links.parse_line(x, "eflomal", 0, False).sure for x in Text.file(path))

@@ -64,10 +64,8 @@ def seal(entry: Path, content: Path | None = None) -> None:
 
 
 def drop_if_damaged(entry: Path) -> None:
-    """For a folder, which appears only once it is complete. One without a seal gets one."""
-    if entry.exists() and not _listing(entry).exists():
-        seal(entry)
-    elif not is_whole(entry):
+    """Delete a folder that has lost or changed a file since it was sealed."""
+    if not is_whole(entry):
         cache_limit.delete(entry)
 
 

@@ -1,47 +1,44 @@
 """What a careful reader would notice in a corpus. Each check's cost is linear in its size."""
 
 import collections
+import contextlib
 import itertools
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxmt.data.prepared import Side
 from jaxmt.system.notices import Notice
 from jaxmt.text import moses, scripts
-from jaxmt.text.tokenizers.words import WordTokenizer
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 Texts = Mapping[str, Sequence[str]]  # by a name such as "dev targets"
 
 BLOCK = 200  # pairs in which a shift is looked for
 SHIFTS = (-3, -2, -1, 1, 2, 3)
 FEWEST = 50  # pairs whose lengths say anything
+CLEARLY_SHIFTED = 0.05  # the share of the blocks that leaves no doubt
 MOSES_SAMPLE = 500
+GARBLED = 0.001  # the share of the lines from which double encoding is reported
+
+# The first byte of a UTF-8 sequence, read as a letter, and then a character outside ASCII.
+_GARBLED_START = re.compile(r"[Â-ô][^\x00-\x7f]")
 
 
-def in_training(side: Side, used: np.ndarray, splits: Texts, tags: Sequence[str]) -> dict[str, int]:
-    """How many lines of each split are among the `used` lines of `side`, whatever their case,
-    punctuation or tag.
+class Misalignment(NamedTuple):
+    notice: Notice
+    is_clear: bool
 
-    A line's characters are hashed as a sum, which the arrays give without any text being built.
-    Only the lines whose sum is wanted are then compared.
-    """
 
-    def summed(gists: Iterable[str]) -> np.ndarray:
-        return np.fromiter((sum(map(hash, x)) % 2**64 for x in gists), np.uint64).view(np.int64)
+class LostCharacters(NamedTuple):
+    """What a tokenizer cannot write, commonest first, and the shares of the lines that have it."""
 
-    def forms(line: str) -> set[str]:
-        gist, starts = scripts.gist(line), ["", *map(scripts.gist, tags)]
-        return {new + bare for x in starts if (bare := gist.removeprefix(x)) for new in starts}
-
-    wanted = {name: list(map(forms, lines)) for name, lines in splits.items()}
-    every = {form for lines in wanted.values() for own in lines for form in own}
-    values = summed(map(scripts.gist, side.each_word()))
-    candidates = np.flatnonzero(used & np.isin(side.sums(values, values), summed(every)))
-    found: set[str] = set()
-    for block in np.array_split(candidates, len(candidates) // 200_000 + 1):
-        found |= every.intersection(map(scripts.gist, side.lines(block)))
-    return {name: sum(not found.isdisjoint(x) for x in lines) for name, lines in wanted.items()}
+    letters: list[str]  # those that it has no piece for
+    letters_share: float
+    characters: list[str]  # also punctuation, symbols, and all that it writes in another form
+    share: float
 
 
 def unknown_share(tokenizer: WordTokenizer, lines: Iterable[str]) -> float:
@@ -49,19 +46,6 @@ def unknown_share(tokenizer: WordTokenizer, lines: Iterable[str]) -> float:
     counts = collections.Counter(itertools.chain.from_iterable(map(str.split, lines)))
     unknown = sum(count * tokenizer.unknown_share(word) for word, count in counts.items())
     return unknown / (counts.total() or 1)
-
-
-def segmented(texts: Texts) -> list[Notice]:
-    if not (
-        marked := {name: x for name, lines in texts.items() if (x := scripts.piece_mark(lines))}
-    ):
-        return []
-    mark, remedy = next(iter(marked.values()))
-    message = (
-        f"The {_listed(marked)} are cut into subwords already, with {mark}, so scores count pieces "
-        f"as words. Join them with sed -E '{remedy}'; data.units can cut them again."
-    )
-    return [Notice(kind="segmented_text", message=message)]
 
 
 def unspaced(texts: Texts) -> list[Notice]:
@@ -75,15 +59,53 @@ def unspaced(texts: Texts) -> list[Notice]:
     return [Notice(kind="unspaced_text", message=message)]
 
 
-def decomposed(texts: Texts) -> list[Notice]:
-    shares = {name: scripts.decomposed_lines(x) / len(x) for name, x in texts.items() if x}
-    if not (found := [f"{x:.1%} of the {name}" for name, x in shares.items() if x >= 0.001]):
+def encoded_twice(texts: Texts) -> list[Notice]:
+    """Name the texts in which UTF-8 was once misread as a Western code page and saved again."""
+    shares, example = [], ""
+    for name, lines in texts.items():
+        words = [word for line in lines if (word := _garbled_word(line))]
+        if words and len(words) >= GARBLED * len(lines):
+            shares.append(f"{len(words) / len(lines):.1%} of the {name}")
+            example = example or f"{words[0][:40]!r} stands for {_repaired(words[0])[:40]!r}"
+    if not shares:
         return []
     message = (
-        f"Accents are decomposed (not NFC) in {_listed(found)}. A model that composes them reads "
-        "both forms alike, but BLEU compares its output with the references as they are."
+        f"In {_listed(shares)}, text was encoded twice: {example}. A model would learn and be "
+        "scored on those letters, so repair the files, for example with ftfy."
     )
-    return [Notice(kind="unicode_forms", message=message)]
+    return [Notice(kind="encoded_twice", message=message)]
+
+
+def _garbled_word(line: str) -> str | None:
+    if line.isascii() or not _GARBLED_START.search(line):
+        return None
+    return next((word for word in line.split(" ") if _repaired(word) != word), None)
+
+
+def _repaired(word: str) -> str:
+    for code_page in "cp1252", "latin-1":
+        with contextlib.suppress(UnicodeError):
+            return word.encode(code_page).decode()
+    return word
+
+
+def lost_characters(tokenizer: WordTokenizer, lines: Sequence[str]) -> LostCharacters:
+    """Find the characters of these lines that do not come back from a trip through the ids."""
+    lines = list(map(scripts.compose, lines))
+    missing, changed = [], []
+    for character, _ in collections.Counter("".join(lines)).most_common():
+        if unicodedata.category(character)[0] in "CZ":  # spaces and invisible marks
+            continue
+        if UNK in (ids := tokenizer.encode(character)):
+            missing.append(character)
+        elif character.casefold() not in scripts.compose(tokenizer.decode(ids)).casefold():
+            changed.append(character)
+
+    def share(characters: list[str]) -> float:
+        return sum(map(bool, map(set(characters).intersection, lines))) / len(lines)
+
+    letters = list(filter(str.isalpha, missing))
+    return LostCharacters(letters, share(letters), missing + changed, share(missing + changed))
 
 
 def damaged_by_moses(name: str, lines: Sequence[str], language: str) -> list[Notice]:
@@ -101,11 +123,14 @@ def damaged_by_moses(name: str, lines: Sequence[str], language: str) -> list[Not
     return [Notice(kind="moses_damage", message=message)]
 
 
-def misaligned(name: str, sources: np.ndarray, targets: np.ndarray) -> list[Notice]:
-    """From each line's characters. A sentence and its translation are alike in length, so the
-    sides have slipped if a block's lengths agree far better when one side is shifted."""
+def misaligned(name: str, sources: np.ndarray, targets: np.ndarray) -> Misalignment | None:
+    """Judge a split by the number of characters in each of its lines.
+
+    A sentence and its translation are alike in length, so the sides have slipped if a block's
+    lengths agree far better when one side is shifted.
+    """
     if len(sources) < FEWEST:
-        return []
+        return None
     x, y = np.log1p(sources, dtype=np.float32), np.log1p(targets, dtype=np.float32)
     size, reach = min(BLOCK, len(x) - 2 * max(SHIFTS)), max(SHIFTS)
     end = reach + (len(x) - 2 * reach) // size * size
@@ -115,17 +140,20 @@ def misaligned(name: str, sources: np.ndarray, targets: np.ndarray) -> list[Noti
         return _correlation(*(side.reshape(-1, size) for side in blocks))
 
     shifted = np.max([agreement(shift) for shift in SHIFTS], axis=0)
-    slipped = np.flatnonzero((shifted > 0.55) & (shifted > agreement(0) + 0.35))
+    gain = shifted - agreement(0)
+    slipped = np.flatnonzero((shifted > 0.55) & (gain > 0.35))
+    # A large corpus may have a few bad blocks by chance, or from its aligner.
+    is_clear = np.mean((shifted > 0.6) & (gain > 0.45)) >= CLEARLY_SHIFTED
     if len(slipped):
-        sign = (
-            f"by pair {(slipped[0] + 1) * size:,}, each source's length fits a neighbour's target"
-        )
+        first, last = slipped[0] * size + 1, (slipped[0] + 1) * size + reach
+        sign = f"from between pairs {first:,} and {last:,} on, each source's length fits a "
+        sign += "neighbour's target"
     elif min(x.std(), y.std()) > 0.15 and _correlation(x[None], y[None])[0] < 0.2:
         sign = "a source's length says nothing about its target's"
     else:
-        return []
+        return None
     message = f"The sides of the {name} look misaligned: {sign}. Look for a lost or broken line."
-    return [Notice(kind="misaligned", message=message)]
+    return Misalignment(Notice(kind="misaligned", message=message), bool(is_clear))
 
 
 def _correlation(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -7,21 +7,23 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from jaxmt.data.cache import filled, key_of
-from jaxmt.data.splits import Location
+from jaxmt.data.overlap import LineHashes, SentenceSet, bare, digest, hash_lines
+from jaxmt.data.splits import Location, Part, contents
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.text import scripts
-from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, pair_up
+from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum, pair_up
 
 # Part of an entry's name: change it whenever the same corpora would give other texts.
-LAYOUT = "selection-1"
+LAYOUT = "selection-2"
 SIDES = "sources", "targets"
 SAMPLE = 10_000  # pairs that tell how a corpus is written
 
@@ -32,115 +34,135 @@ Pair = tuple[str, ...]
 class Rules:
     held_out: tuple[str, ...]  # the splits to take from the first corpus
     size: int  # of each
+    separate_targets: bool  # whether the two must differ in their targets as in their sources
     drop_repeats: bool
     max_ratio: float
     drop_copies: bool
     tags: tuple[str, ...]  # for each corpus, a word to put before its sources, or ""
 
 
-def select(corpora: Sequence[Location], rules: Rules) -> dict[str, Location]:
-    """The split "train", and those that are held out."""
+def select(corpora: Sequence[Location], rules: Rules, seen: SentenceSet) -> dict[str, Location]:
+    """Return the split "train", and those that are held out. None of `seen` is held out."""
+    first = corpora[0]
     digests = [text.digest() for corpus in corpora for text in corpus.texts[:2]]
-    folder = filled(key_of(LAYOUT, digests, rules), functools.partial(_write, corpora, rules))
-    facts, first = files.read_json(folder / "facts.json", "sizes", "dropped"), corpora[0]
+    digests += [checksum(contents(first.texts[0]))] if first.of_files else []
+    key = key_of(LAYOUT, digests, rules, seen.key())
+    folder = filled(key, functools.partial(_write, corpora, rules, seen))
 
     def split(name: str, label: str, sources: Sequence[Location]) -> Location:
         origin = " and ".join(x.texts[0].origin.partition(" (its")[0] for x in sources)
         texts = [Text(f"{origin} (its {name} {x})", folder / f"{name}.{x}") for x in SIDES]
-        return Location(label, any(x.synthetic for x in sources), texts)
+        return Location(label, any(x.synthetic for x in sources), texts, of_files=first.of_files)
 
+    with np.load(folder / "kept.npz") as kept:
+        parts = list(map(Part, corpora, kept.values(), rules.tags))
     train = dataclasses.replace(
         split("train", " + ".join(x.name for x in corpora), corpora),
         notices=[notice for x in corpora for notice in x.notices],
         how="; ".join(x.how for x in corpora if x.how),
-        **facts,
+        parts=parts,
+        dropped=files.read_json(folder / "dropped.json"),
     )
     held = {x: split(x, f"{first.name} (held out for {x})", [first]) for x in rules.held_out}
     return {"train": train, **held}
 
 
-def _write(corpora: Sequence[Location], rules: Rules, folder: Path) -> None:
-    # Each split has its own place in the order, whether or not the other is wanted.
-    starts = {name: rules.size * (name == "dev") for name in rules.held_out}
-    ordered = _hold_out(corpora[0], max(starts.values()) + rules.size) if starts else []
-    held = []
-    for name, start in starts.items():
-        held += (own := ordered[start : start + rules.size])
-        _write_pairs(folder, name, (_tagged(pair, rules.tags[0]) for pair in own))
+def _write(corpora: Sequence[Location], rules: Rules, seen: SentenceSet, folder: Path) -> None:
+    held = _hold_out(corpora[0], rules, seen) if rules.held_out else {}
+    for name, pairs in held.items():
+        _write_pairs(folder, name, (_tagged(pair, rules.tags[0]) for pair in pairs.values()))
+    held_sources = {source for pairs in held.values() for source in pairs}
+    earlier_pairs, dropped = set[bytes](), collections.Counter[str]()
+    kept: list[list[bool]] = [[] for _ in corpora]
 
-    excluded, seen = {_sentence(source) for source, _ in held}, set[bytes]()
-    sizes, dropped = [0] * len(corpora), collections.Counter[str]()
-
-    def reason(pair: Pair, units: tuple[float, float] | None) -> str | None:
+    def reason(pair: Pair, is_held_out: bool, units: tuple[float, float] | None) -> str | None:
         if not all(line.strip() for line in pair):
             return None  # such a pair is dropped and counted with the long ones
-        if excluded and _sentence(pair[0]) in excluded:
+        if is_held_out:
             return "held_out"
-        if rules.drop_copies and _sentence(pair[0]) == _sentence(pair[1]):
+        if rules.drop_copies and bare(pair[0]) == bare(pair[1]):
             return "copies"
         if rules.max_ratio and _ratio(pair, units) > rules.max_ratio:
             return "ratio"
         if rules.drop_repeats:
-            if (key := _hash("\t".join(" ".join(x.split()) for x in pair))) in seen:
+            if (key := digest("\t".join(" ".join(x.split()) for x in pair))) in earlier_pairs:
                 return "repeats"
-            seen.add(key)
+            earlier_pairs.add(key)
         return None
 
-    def kept() -> Iterator[Pair]:
-        for number, (corpus, tag) in enumerate(zip(corpora, rules.tags, strict=True)):
+    def training_pairs() -> Iterator[Pair]:
+        for corpus, tag, is_kept in zip(corpora, rules.tags, kept, strict=True):
             units = _units(corpus) if rules.max_ratio else None
-            for pair in pair_up(corpus.texts[:2]):
-                if why := reason(pair, units):
+            sources = LineHashes.of_corpus(corpus).sources if held else None
+            for line, pair in enumerate(pair_up(corpus.texts[:2])):
+                why = reason(pair, sources is not None and sources[line] in held_sources, units)
+                is_kept.append(not why)
+                if why:
                     dropped[why] += 1
                 else:
-                    sizes[number] += 1
                     yield _tagged(pair, tag)
 
-    _write_pairs(folder, "train", kept())
-    if 0 in sizes:
-        counts = ", ".join(f"{why} {count:,}" for why, count in dropped.items()) or "none"
-        raise InputError(f"{corpora[sizes.index(0)].name} has no pair left (dropped: {counts})")
+    _write_pairs(folder, "train", training_pairs())
+    for corpus, is_kept in zip(corpora, kept, strict=True):
+        if not any(is_kept):
+            counts = ", ".join(f"{why} {count:,}" for why, count in dropped.items()) or "none"
+            raise InputError(f"{corpus.name} has no pair left (dropped: {counts})")
     applied = {"held_out": held, "copies": rules.drop_copies, "ratio": rules.max_ratio}
     names = [why for why, is_on in (applied | {"repeats": rules.drop_repeats}).items() if is_on]
-    facts = {"sizes": sizes, "dropped": {why: dropped[why] for why in names}}
-    files.write_json(folder / "facts.json", facts)
+    files.write_json(folder / "dropped.json", {why: dropped[why] for why in names})
+    np.savez_compressed(folder / "kept.npz", *map(np.array, kept))
 
 
-def _hold_out(corpus: Location, count: int) -> list[Pair]:
-    """A pair for each of the source sentences whose hashes are least, so that neither the order of
-    the lines nor a filter changes them. Of a source's pairs, the one with the least hash is it."""
+def _hold_out(corpus: Location, rules: Rules, seen: SentenceSet) -> dict[str, dict[int, Pair]]:
+    """Return each held-out split's pairs, by the hashes of their sources.
+
+    The sentences with the least hashes go to the test set and the next ones to the dev set, whether
+    or not both are wanted. So neither a seed, the order of the lines nor a filter changes them.
+    """
+    size, hashes = rules.size, LineHashes.of_corpus(corpus)
+    needed = size * (2 if "dev" in rules.held_out else 1)
+    # The surplus replaces dev pairs whose targets are in the test set.
+    ordered = _least(corpus, hashes.sources, ~hashes.found_in(seen), needed + size)
+    if len(ordered) <= needed:
+        unseen = " that train.init_from was not trained on" if len(seen.sources) else ""
+        raise InputError(
+            f"{corpus.name} has {len(ordered):,} different source sentences{unseen}, which is too "
+            f"few to hold out {needed:,}: lower data.holdout, or give data.dev and data.test"
+        )
+    test, dev = ordered[:size], ordered[size:]
+    if rules.separate_targets and "test" in rules.held_out and "dev" in rules.held_out:
+        targets = hash_lines(pair[1] for _, pair in ordered)
+        dev = list(itertools.compress(dev, ~np.isin(targets[size:], targets[:size]))) or dev
+    splits = {"test": test, "dev": dev[:size]}
+    return {name: dict(splits[name]) for name in rules.held_out}
+
+
+def _least(
+    corpus: Location, sources: np.ndarray, is_allowed: np.ndarray, count: int
+) -> list[tuple[int, Pair]]:
+    """Return the `count` least of the allowed sources' hashes, in order, each with one of its
+    pairs: the one whose own hash is least."""
     chosen: dict[int, Pair] = {}
     largest: list[int] = []  # a heap of the negated keys of `chosen`
-    has_more = False
-    for pair in filter(_can_be_scored, pair_up(corpus.texts[:2])):
-        key = int.from_bytes(_hash(_sentence(pair[0])))
+    ranked = slice(1 if corpus.of_files else 0, None)  # a file may move, so its path is left out
+    for line, pair in enumerate(pair_up(corpus.texts[:2])):
+        key = int(sources[line])
+        is_too_large = len(chosen) == count and key > -largest[0]
+        if is_too_large or not (is_allowed[line] and _can_be_scored(pair)):
+            continue
         if key in chosen:
-            chosen[key] = min(chosen[key], pair, key=lambda x: _hash("\t".join(x)))
-        elif len(chosen) < count:
+            chosen[key] = min(chosen[key], pair, key=lambda x: digest("\t".join(x[ranked])))
+        else:
             chosen[key] = pair
             heapq.heappush(largest, -key)
-        else:
-            chosen[key], has_more = pair, True
-            del chosen[-heapq.heappushpop(largest, -key)]
-    if not has_more:
-        raise InputError(
-            f"{corpus.name} has {len(chosen):,} different source sentences, so none is left to "
-            f"train on once {count:,} are held out: lower data.holdout"
-        )
-    return [chosen[key] for key in sorted(chosen)]
+            if len(chosen) > count:
+                del chosen[-heapq.heappop(largest)]
+    return sorted(chosen.items())
 
 
 def _can_be_scored(pair: Pair) -> bool:
     """A byte is the least that a piece can be."""
     return all(0 < len(x.split()) <= MAX_WORDS and len(x.encode()) < MAX_PIECES for x in pair)
-
-
-def _sentence(line: str) -> str:
-    return scripts.gist(line) or "".join(line.split())
-
-
-def _hash(text: str) -> bytes:
-    return hashlib.blake2b(scripts.compose(text).encode(), digest_size=12).digest()
 
 
 def _units(corpus: Location) -> tuple[float, float] | None:
@@ -161,7 +183,7 @@ def _tagged(pair: Pair, tag: str) -> Pair:
     return (f"{tag} {pair[0]}", pair[1]) if tag and pair[0].strip() else pair
 
 
-def _write_pairs(folder: Path, name: str, pairs: Iterator[Pair]) -> None:
+def _write_pairs(folder: Path, name: str, pairs: Iterable[Pair]) -> None:
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(files.replacing(folder / f"{name}.{x}")) for x in SIDES]
         for pair in pairs:

@@ -2,9 +2,12 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice
@@ -21,9 +24,14 @@ class Identity:
     lines: int
     sha256: list[str]  # of each text as a clean file: no byte order mark, "\n" after each line
     origins: list[str]
+    tokenized_sha256: list[str]  # of the same texts as the model reads them
 
     def describe(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "origins"}
+        return {key: getattr(self, key) for key in ("name", "synthetic", "lines", "sha256")}
+
+    def has_checksums(self, recorded: Sequence[str]) -> bool:
+        """Return True if the checksums are those of this text, before or after tokenising."""
+        return recorded in (self.sha256, self.tokenized_sha256)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +48,7 @@ class Split:
     untouched: "Split | None" = None  # as the user gave it, if it has been tokenised since
     notices: Sequence[Notice] = ()  # from reading it
     how: str = ""  # a table's format and columns
-    hashes_tokens: bool = False  # whether its checksums are of the tokenised text all the same
+    left_out: Sequence[int] = ()  # the lines of its files that it lacks, counted from 0
 
     @property
     def targets(self) -> list[str]:
@@ -50,17 +58,32 @@ class Split:
     def texts(self) -> list[tuple[str, list[str]]]:
         return list(zip(self.origins, [self.sources, *self.references], strict=True))
 
+    def without(self, left_out: Sequence[int]) -> "Split":
+        """Return the split less these lines."""
+        is_kept = np.isin(np.arange(len(self.sources)), left_out, invert=True)
+
+        def kept(column: Any) -> list:
+            return list(itertools.compress(column, is_kept))
+
+        return dataclasses.replace(
+            self,
+            sources=kept(self.sources),
+            references=list(map(kept, self.references)),
+            gold=self.gold and Gold(*map(kept, self.gold)),
+            untouched=self.untouched and self.untouched.without(left_out),
+            left_out=left_out,
+        )
+
     def identity(self) -> Identity:
-        if self.untouched and not self.hashes_tokens:
-            return self.untouched.identity()
-        source, *references = self._checksums
-        checksums = [checksum(contents(self.sources)) if self.of_files else source, *references]
-        return Identity(self.name, self.synthetic, len(self.sources), checksums, self.origins)
+        given, count = self.untouched or self, len(self.sources)
+        checksums = given._checksums
+        return Identity(self.name, self.synthetic, count, checksums, self.origins, self._checksums)
 
     @functools.cached_property
     def _checksums(self) -> list[str]:
         """Every row of a sweep asks for them."""
-        return list(map(checksum, [self.sources, *self.references]))
+        sources = contents(self.sources) if self.of_files else self.sources
+        return list(map(checksum, [sources, *self.references]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,8 +97,12 @@ class Location:
     of_files: bool = False  # whether the sources are paths
     notices: Sequence[Notice] = ()  # from reading it
     how: str = ""  # a table's format and columns
-    sizes: Sequence[int] = ()  # if it was selected from corpora, the lines that each gave
-    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # and those left out
+    parts: Sequence["Part"] = ()  # if it was selected from corpora, what each gave
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # and what was left out
+
+    @property
+    def sizes(self) -> list[int]:
+        return [int(part.kept.sum()) for part in self.parts]
 
     def read(self) -> Split:
         sources, *references = read_parallel(self.texts)
@@ -85,6 +112,14 @@ class Location:
             if not any(line.strip() for line in lines):
                 raise InputError(f"{origin} has no text")
         return dataclasses.replace(split, notices=self.notices, how=self.how)
+
+
+class Part(NamedTuple):
+    """One corpus's share of the training pairs."""
+
+    corpus: Location
+    kept: np.ndarray  # for each of its lines, whether it was selected
+    tag: str  # the word that was put before its sources, or ""
 
 
 def contents(paths: Iterable[str]) -> list[str]:

@@ -20,14 +20,11 @@ log = logging.getLogger(__name__)
 
 
 def tokenized(
-    texts: Sequence[Text],
-    languages: Sequence[str],
-    split_hyphens: bool = False,
-    compose: bool = False,
+    texts: Sequence[Text], languages: Sequence[str], split_hyphens: bool = False
 ) -> list[Text]:
-    """Tokenise parallel texts line for line. Messages still name the user's files."""
-    options = split_hyphens, compose
-    paths = [_path(*each, options) for each in zip(texts, languages, strict=True)]
+    """Compose the accents of parallel texts and tokenise them, line for line. Messages still name
+    the user's files."""
+    paths = [_path(*each, split_hyphens) for each in zip(texts, languages, strict=True)]
     for path in paths:
         use(path)
     if not all(map(is_whole, paths)):
@@ -35,18 +32,18 @@ def tokenized(
         for text, language, path in zip(texts, languages, paths, strict=True):
             with locked(path):
                 if not is_whole(path):
-                    _write(text, language, options, path, lines)
+                    _write(text, language, split_hyphens, path, lines)
                     seal(path)
     return [Text(text.origin, path) for text, path in zip(texts, paths, strict=True)]
 
 
-def _path(text: Text, language: str, options: tuple[bool, bool]) -> Path:
+def _path(text: Text, language: str, split_hyphens: bool) -> Path:
     key = " ".join([importlib.metadata.version("sacremoses"), language, text.digest()])
-    key += "".join(itertools.compress((" split hyphens", " composed"), options))
+    key += " split hyphens" * split_hyphens + " composed"
     return files.cache_folder() / "tokenized" / f"{hashlib.sha256(key.encode()).hexdigest()}.txt"
 
 
-def _write(text: Text, language: str, options: tuple[bool, bool], path: Path, count: int) -> None:
+def _write(text: Text, language: str, split_hyphens: bool, path: Path, count: int) -> None:
     import joblib
     from joblib.externals.loky import get_reusable_executor
 
@@ -61,9 +58,9 @@ def _write(text: Text, language: str, options: tuple[bool, bool], path: Path, co
     tokenize = joblib.delayed(moses.tokenize)
     try:
         with files.replacing(path) as stream:
-            for block in parallel(tokenize(x, language, *options) for x in blocks()):
+            for block in parallel(tokenize(x, language, split_hyphens, True) for x in blocks()):
                 stream.write("".join(f"{line}\n" for line in block).encode())
-            if _path(text, language, options) != path:
+            if _path(text, language, split_hyphens) != path:
                 raise InputError(f"{text.origin} changed while being read")
     finally:
         if large:

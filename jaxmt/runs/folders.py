@@ -1,4 +1,4 @@
-"""What run folders and sweep folders have in common: a format version and one writer."""
+"""What run folders and sweep folders have in common: a path and one writer."""
 
 import contextlib
 import functools
@@ -6,12 +6,10 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxmt.system import files, hosts, locks, paths
 from jaxmt.system.errors import InputError
 
-FORMAT_VERSION = 1
 # Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
 MIRROR_HISTORY = "mirror.history"
 # Long enough for `in_use` to release the lock, and for a worker to exit after its sweep is killed.
@@ -26,15 +24,6 @@ def folder_path(path: str | os.PathLike[str]) -> Path:
             "not; use a local disk or a network file system, and --mirror=URL for a copy there"
         )
     return paths.expanded(path).absolute()
-
-
-def read_versioned(path: Path, *keys: str) -> dict[str, Any]:
-    version = files.read_json(path, "format_version")["format_version"]
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this jaxmt reads version {FORMAT_VERSION}"
-        )
-    return files.read_json(path, *keys)
 
 
 @contextlib.contextmanager

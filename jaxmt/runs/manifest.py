@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxmt.runs.folders import FORMAT_VERSION
+from jaxmt.runs.migrate import FORMAT_VERSION
 from jaxmt.system import stored
 
 PACKAGES = (
@@ -39,7 +39,7 @@ def software() -> dict[str, Any]:
 
 
 def software_differences(manifests: Sequence[Mapping[str, Any]]) -> list[str]:
-    """In words, how the software behind these manifests differs. Older ones have fewer entries."""
+    """In words, how the software behind these manifests differs."""
 
     def named(label: str, values: Iterable[str | None], width: int = 40) -> list[str]:
         found = [str(x)[:width] for x in dict.fromkeys(values)]

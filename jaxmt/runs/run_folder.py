@@ -8,17 +8,20 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import Settings, flatten, is_option, merge
 from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS, with_paths
+from jaxmt.data.aligned import read_arrays, write_arrays
+from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
-from jaxmt.runs import exported, metrics_log
+from jaxmt.runs import exported, metrics_log, migrate
 from jaxmt.runs.checkpoints import Checkpoints
-from jaxmt.runs.folders import MIRROR_HISTORY, folder_path, read_versioned
+from jaxmt.runs.folders import MIRROR_HISTORY, folder_path
 from jaxmt.runs.replacement import Replacement
 from jaxmt.system import files, hosts
 from jaxmt.system.errors import InputError
@@ -30,9 +33,9 @@ from jaxmt.text.tokenizers.words import WordTokenizer
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
 # These change a result by rounding at most, or decide only whether there is one. Nor does the place
-# of a file matter, which is compared by content. A run that has begun keeps its data.reading.
+# of a file matter, which is compared by content.
 FREE_KEYS = {
-    "data.reading",
+    "data.check_alignment",
     "train.devices",
     "train.check_memory",
     "train.accumulate",
@@ -60,6 +63,13 @@ _ESSENTIAL = {
 log = logging.getLogger(__name__)
 
 
+class TrainedOn(NamedTuple):
+    """The sentences that a run was trained on, and those that train.init_from had met before."""
+
+    own: SentenceSet
+    ancestors: SentenceSet
+
+
 def run_settings(config: ConfigDict) -> dict[str, Any]:
     """The settings that describe one run: all but the sweep's, the cluster's and the plugin."""
     others = "sweep", "slurm", "plugin", *([] if config[OPTIONS] else [OPTIONS])
@@ -80,6 +90,7 @@ class RunFolder:
         self.metrics_path = self.path / "metrics.jsonl"
         self.profile_path = self.path / "profile"
         self.links_path = self.path / "links.npz"
+        self._trained_on_path = self.path / "trained_on.npz"
         self._dictionary_path = self.path / "tokenizers" / "dictionary.json"
         self._counts_path = self.path / "word_counts.json"
 
@@ -142,19 +153,23 @@ class RunFolder:
         stored = files.read_json(self.path / "config.json", *_ESSENTIAL["config.json"])
         try:
             # Only its reader may name code to run.
-            return merge({"data.reading": 1} | stored, {"plugin": ""})
+            return merge(migrate.settings(flatten(stored)), {"plugin": ""})
         except InputError as error:
             raise InputError(f"{self.path / 'config.json'}: {error}") from None
 
     def settings_as_written(self) -> dict[str, Any]:
-        """Unchecked, with dotted keys."""
-        return flatten(files.read_json(self.path / "config.json"))
+        """Return the settings with dotted keys, without the time that checking them takes."""
+        return migrate.settings(flatten(files.read_json(self.path / "config.json")))
 
-    def stored_settings(self, complete: bool = False) -> dict[str, Any]:
-        """config.json as written; if `complete`, with the defaults of settings that are newer."""
-        defaults = flatten(run_settings(self.config()))
-        stored = files.read_json(self.path / "config.json")
-        return defaults | flatten(stored) if complete else stored
+    def first_format(self) -> int:
+        """Return the format in which the run was begun."""
+        return self.manifest()["format_version"]
+
+    def automatic(self) -> list[str]:
+        """Return the settings that the command which began the run left to jaxmt."""
+        if self.first_format() == 1:
+            return migrate.automatic_settings(flatten(self.config()))
+        return self.manifest().get("automatic", [])
 
     def manifest(self) -> dict[str, Any]:
         if (self.path / "model.bin").exists() and not (self.path / "manifest.json").exists():
@@ -169,7 +184,8 @@ class RunFolder:
                 f"{self.path} is a model for transformers, not a run; to make a run of it, give it "
                 "to --config=pretrained as model.pretrained, with train.epochs=0"
             )
-        return read_versioned(self.path / "manifest.json", "data", "devices")
+        stored = migrate.read_versioned(self.path / "manifest.json", "data", "devices")
+        return migrate.manifest(stored)
 
     def reuses(self) -> list[str]:
         """The runs that this one decodes with, as paths from it, if it has no weights itself."""
@@ -206,6 +222,19 @@ class RunFolder:
         path = self.members()[0]._counts_path if self.exists() else self._counts_path
         return files.read_json(path) if path.is_file() else None
 
+    def write_trained_on(self, record: TrainedOn) -> None:
+        arrays = (np.asarray(x) for own in record for x in vars(own).values())
+        write_arrays(self._trained_on_path, arrays)
+
+    def trained_on(self) -> TrainedOn | None:
+        """Return the hashes of the training sentences, or None if the run has no intact record."""
+        try:
+            arrays = read_arrays(self._trained_on_path)
+        except InputError:
+            return None
+        sets = (SentenceSet(x[0], x[1], bool(x[2])) for x in (arrays[:3], arrays[3:]))
+        return TrainedOn(*sets)
+
     def write_held_out(self, name: str, split: Split, config: ConfigDict) -> None:
         paths = self._held_out_paths(name, config)
         for path, lines in zip(paths, (split.sources, split.targets), strict=True):
@@ -214,10 +243,12 @@ class RunFolder:
     def held_out(self, name: str) -> Location | None:
         """The split that data.holdout took from its, or its first member's, training files."""
         run = self.members()[0]
-        paths, facts = run._held_out_paths(name, run.config()), run.manifest()["data"].get(name)
+        config, facts = run.config(), run.manifest()["data"].get(name)
+        paths = run._held_out_paths(name, config)
         if not (facts and all(path.is_file() for path in paths)):
             return None
-        return Location(facts["name"], facts["synthetic"], list(map(Text.file, paths)))
+        texts, of_files = list(map(Text.file, paths)), config.data.source != "text"
+        return Location(facts["name"], facts["synthetic"], texts, of_files=of_files)
 
     def _held_out_paths(self, name: str, config: ConfigDict) -> list[Path]:
         suffixes = [config.data.source_lang, config.data.target_lang]
@@ -248,7 +279,7 @@ class RunFolder:
 
     def check_code(self, config: ConfigDict) -> None:
         """Warns if the files in `config.plugin` define a part otherwise than when the run began."""
-        stored = self.manifest().get("plugins", {})
+        stored = self.manifest().get("parts", {})
         for key in plugins.in_use(config):
             with contextlib.suppress(InputError):  # a missing part is refused where it is needed
                 now = plugins.hashes(config, [key])[name := config[key]]

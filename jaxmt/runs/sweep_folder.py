@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxmt.config.merging import default_config, flatten
-from jaxmt.runs.folders import FORMAT_VERSION, folder_path, read_versioned
-from jaxmt.runs.run_folder import RunFolder, run_settings
+from jaxmt.runs import migrate
+from jaxmt.runs.folders import folder_path
+from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
@@ -26,6 +26,9 @@ class Row:
     # Its search's trials: their `values` and, once they have ended, their `status` and scores.
     search: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     tuned: dict[str, Any] = dataclasses.field(default_factory=dict)  # the winner, now in `config`
+    automatic: list[str] = dataclasses.field(default_factory=list)  # settings that jaxmt chooses
+    # Those that follow from the data. Until that has been read, `config` has stand-ins for them.
+    unmeasured: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +43,13 @@ class Plan:
     tuning: dict[str, Any] = dataclasses.field(
         default_factory=dict
     )  # ranges, budget, share, metric
+    first_format: int = migrate.FORMAT_VERSION  # the format in which the sweep was begun
 
     @classmethod
     def from_json(cls, content: dict[str, Any], origin: Path) -> "Plan":
-        """A setting that is newer than the plan has its default, as in the sweep's runs."""
-        defaults = flatten(run_settings(default_config())) | {"data.reading": 1}
-        del defaults["seed"]
         try:
-            rows = [Row(**row | {"config": defaults | row["config"]}) for row in content["rows"]]
-            return dataclasses.replace(cls(**content), rows=rows)
+            content = migrate.plan(content)
+            return dataclasses.replace(cls(**content), rows=[Row(**x) for x in content["rows"]])
         except (TypeError, KeyError) as error:
             raise InputError(f"{origin} is damaged: {error}") from None
 
@@ -66,12 +67,12 @@ class SweepFolder:
     def plan(self) -> Plan:
         if not self.exists():
             raise InputError(f"{self.path} is not a sweep folder: it has no sweep.json")
-        content = read_versioned(self.path / "sweep.json", "rows")
+        content = migrate.read_versioned(self.path / "sweep.json", "rows")
         del content["format_version"]
         return Plan.from_json(content, self.path / "sweep.json")
 
     def write_plan(self, plan: Plan) -> None:
-        content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(plan)}
+        content = {"format_version": migrate.FORMAT_VERSION, **dataclasses.asdict(plan)}
         files.write_json(self.path / "sweep.json", content)
 
     def run(self, row: Row, seed: int) -> RunFolder:

@@ -8,11 +8,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
-from jaxmt.config.merging import Settings, flatten
+from jaxmt.config.merging import flatten
 from jaxmt.config.settings import matching
-from jaxmt.data.corpora import tfds
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import row_names
+from jaxmt.sweeps.automatic_rows import measured
 from jaxmt.sweeps.planning import schedule
 from jaxmt.sweeps.trials import Trial, make_trials, trial_name
 from jaxmt.sweeps.work import Corpora
@@ -20,7 +20,7 @@ from jaxmt.system.memory import UNKNOWN, Room
 from jaxmt.tasks import sizing
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.costs import Cost
-from jaxmt.tasks.held_out import load_held_out
+from jaxmt.tasks.held_out import load_held_out, needs_download
 from jaxmt.training.preflight import only_scores
 from jaxmt.training.schedules import total_steps
 
@@ -48,12 +48,13 @@ def dry_run(
     """The `trials` that would train or be scored again, and those whose runs would be `reused`.
     Checks all that a sweep would, except a TFDS corpus that is yet to be fetched."""
     corpora = Corpora()
+    plan = measured(plan, plugin, corpora, download=False)
     renames = row_names.changed_in_config(folder.plan(), plan) if folder.exists() else {}
     asked = [row.name for row in plan.rows]
     plan = row_names.renamed(plan, {new: old for old, new in renames.items()})
     shown = dict(zip((row.name for row in plan.rows), asked, strict=True))
     trained = [row for row in plan.rows if not row.reuses]
-    unread = {row.config["data.corpus"] for row in trained if _unread(row.config)}
+    unread = {row.config["data.corpus"] for row in trained if needs_download(row.config)}
     for corpus in sorted(unread):
         log.warning("%s has not been fetched, so it is unchecked and its size assumed", corpus)
     if unread:
@@ -69,9 +70,9 @@ def dry_run(
     def cost_of(trial: Trial) -> dict[str, Any]:
         config = settled(trial.config, None if trial.damage else trial.run)
         if (key := _cost_key(config)) not in known:
-            if _unread(config):
+            if needs_download(config):
                 load_held_out(config, own_only=True)
-            known[key] = sizing.cost(config, None if _unread(config) else corpora.of(config))
+            known[key] = sizing.cost(config, None if needs_download(config) else corpora.of(config))
         cost, per_epoch = known[key]
         steps = cost.parameters and total_steps(config.train, per_epoch) or None
         flops = steps and cost.flops_per_update and steps * cost.flops_per_update
@@ -114,12 +115,3 @@ def _cost_key(config: ConfigDict) -> str:
     """Equal for configs whose updates cost the same. A plugin may make anything of a setting."""
     free = () if plugins.in_use(config) else COSTLESS
     return str([item for item in flatten(config).items() if item[0] not in free])
-
-
-def _unread(settings: Settings) -> bool:
-    corpus = settings["data.corpus"]
-    if settings["data.train"] or not corpus.startswith(tfds.PREFIX):
-        return False
-    return not tfds.is_exported(
-        corpus, (settings["data.source_lang"], settings["data.target_lang"])
-    )

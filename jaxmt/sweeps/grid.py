@@ -3,25 +3,28 @@
 import collections
 import dataclasses
 import fnmatch
+import functools
 import glob
 import itertools
 import logging
 import math
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxmt.config.config_files import Experiment, RowDefinition
 from jaxmt.config.merging import convert, flatten, merge
-from jaxmt.config.settings import PATHS, short_paths
+from jaxmt.config.settings import PATHS, short_paths, with_fixed_values
 from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
+from jaxmt.sweeps.automatic_rows import Chooser
 from jaxmt.sweeps.merge_rows import lead
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import effective, has_effect
 from jaxmt.tasks.architecture import shares_inputs
+from jaxmt.tasks.automatic import left_open
 from jaxmt.tasks.checks import resolve
 
 Grid = Mapping[str, Sequence[Any]]
@@ -50,18 +53,23 @@ def expand(
     grid: Grid,
     only: str = "*",
     stored: Sequence[Row] = (),
+    begun: Sequence[Row] = (),
 ) -> list[Row]:
     """Every row at every grid point, once: a point that changes nothing for a row adds no row.
 
     `only` is a glob for a row's name, as the config file has it or as the grid makes it. The rows
     whose runs those reuse come along. A `stored` row keeps its name, whatever has an effect now.
+    Settings that are left to jaxmt keep the values that the `begun` rows have.
     """
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
     _check_names(definitions)
     points = _points(grid, config)
     axes = {key: list(dict.fromkeys(x[key] for x in points)) for key in grid if key in PATHS}
+    base = flatten(config)
+    stated = [definition.overrides | point for definition in definitions for point in points]
+    make_row = functools.partial(_row, base, Chooser(base, stated, begun), axes)
     crossed, needed = [], set()
-    for definition, row in reversed(_cross(definitions, points, config, stored, axes)):
+    for definition, row in reversed(_cross(definitions, points, make_row, stored, axes)):
         aliases = definition.name, row.group, row.name
         if row.name in needed or any(fnmatch.fnmatchcase(name, only) for name in aliases):
             needed.update(row.reuses)
@@ -91,7 +99,7 @@ def expand(
 def _cross(
     definitions: Sequence[RowDefinition],
     points: Sequence[dict[str, Any]],
-    config: ConfigDict,
+    make_row: Callable[..., Row],
     stored: Sequence[Row],
     paths: Grid,
 ) -> list[tuple[RowDefinition, Row]]:
@@ -102,11 +110,11 @@ def _cross(
         if members:
             row = _reusing(definition, point, members, paths)
         else:
-            row = _row(definition, point, config, paths)
+            row = make_row(definition, point)
         for old in stored if not members else ():
             has_more = old.grid.keys() > row.grid.keys() and old.grid.items() <= point.items()
             if has_more and old.group == row.group:
-                row = _row(definition, point, config, paths, old.grid)
+                row = make_row(definition, point, old.grid)
         made[definition.name, number] = definition, names.distinct(row)
     return list(made.values())
 
@@ -146,6 +154,7 @@ def _reusing(
 
     grid = {key: value for key, value in point.items() if is_used(key)}
     decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
+    first, stated = lead(members), definition.overrides | decoding
     return Row(
         name=folder_name(",".join([definition.name, *labels(grid, paths)])),
         group=definition.name,
@@ -153,7 +162,9 @@ def _reusing(
         grid=grid,
         seeds=members[0].seeds,
         published=definition.published,
-        config=lead(members).config | definition.overrides | decoding,
+        config=with_fixed_values(first.config | stated),
+        automatic=[key for key in first.automatic if key not in stated],
+        unmeasured=[key for key in first.unmeasured if key not in stated],
         reuses=[member.name for member in members],
     )
 
@@ -235,15 +246,16 @@ def _points(grid: Grid, config: ConfigDict) -> list[dict[str, Any]]:
 
 
 def _row(
+    base: Mapping[str, Any],
+    choose: Chooser,
+    paths: Grid,
     definition: RowDefinition,
     point: dict[str, Any],
-    config: ConfigDict,
-    paths: Grid,
     kept: Container[str] = (),
 ) -> Row:
     """A grid value that replaces one of the row's own makes another row: global-dot with the
     score concat is global-concat. Any other value is a setting of the same row, in its group."""
-    settings = {**flatten(config), **definition.overrides, **point}
+    settings = choose(definition.overrides | point).settings
     point = {key: value for key, value in point.items() if key in kept or has_effect(key, settings)}
     overrides, parts, replaced = dict(definition.overrides), definition.name.split("-"), {}
     for key in [key for key in point if key in overrides]:
@@ -253,14 +265,17 @@ def _row(
         elif old != overrides[key]:
             replaced[key] = overrides[key]
     group = folder_name(",".join(["-".join(parts), *labels(replaced, paths)]))
-    resolved = flatten(run_settings(merge(config, overrides, point)))
+    settings, unmeasured = choose(overrides | point)
+    resolved = flatten(run_settings(merge(settings)))
     del resolved["seed"]
     return Row(
         name=folder_name(",".join([group, *labels(point, paths)])),
         group=group,
         overrides=overrides,
         grid=point,
-        seeds=list(dict.fromkeys(config.sweep.seeds)),
+        seeds=list(dict.fromkeys(base["sweep.seeds"])),
         published=definition.published if overrides == definition.overrides else {},
         config=resolved,
+        automatic=left_open({**base, **overrides, **point}),
+        unmeasured=unmeasured,
     )

@@ -6,7 +6,8 @@ from collections.abc import Container, Sequence
 from ml_collections import ConfigDict
 
 from jaxmt.config.config_files import ConfigSource, load_experiment
-from jaxmt.config.merging import Settings, flatten, is_option
+from jaxmt.config.merging import Settings, flatten, is_option, merge
+from jaxmt.runs import migrate
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import row_names, search_space, tuning
@@ -16,6 +17,7 @@ from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.sweeps.work import Corpora, Work
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
+from jaxmt.tasks.automatic import RowChooser
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import check_one_table
 
@@ -29,24 +31,32 @@ def make_plan(
     folder: SweepFolder | None = None,
     select: str | None = None,
 ) -> tuple[Plan, ConfigDict]:
-    """The plan, and the settings that its rows start from."""
+    """Return the plan, and the settings that its rows start from. No data is read yet, so the rows
+    still need `automatic_rows.measured`."""
     given = flatten(overrides)
-    experiment = load_experiment(source, given.pop("plugin", ""))
+    earlier = folder.plan() if folder and folder.exists() else None
+    begun = [row for row in earlier.rows if folder.has_begun(row)] if folder and earlier else []
+    first_format = earlier.first_format if earlier and begun else migrate.FORMAT_VERSION
+    has_own_data = bool(given.get("data.train") or "data.train" in grid)
+    has_own_data &= migrate.has_variant_for_own_data(first_format)
+    experiment = load_experiment(source, given.pop("plugin", ""), has_own_data)
     if seeds is not None and "seed" in given:
         raise InputError("give either the seeds or the setting seed, not both")
     if seeds is not None or "seed" in given:
         given["sweep.seeds"] = given["seed"] if seeds is None else seeds
-    config = resolve(experiment.config, given)
+    asked = merge(experiment.config, given)
+    if first_format == 1:
+        stated = {*given, *(["sweep.seeds"] if experiment.states_seeds else [])}
+        flat, then = flatten(asked), (x.config | {"sweep.seeds": tuple(x.seeds)} for x in begun)
+        asked = merge(asked, *(migrate.former_defaults(own, flat, stated) for own in then))
+    config = resolve(RowChooser([flatten(asked)])(flatten(asked), {}).settings)
     if not config.sweep.seeds:
         raise InputError("a sweep needs at least one seed")
-    earlier = folder.plan() if folder and folder.exists() else None
     defined = [row.name for row in experiment.rows] or ["default"]
     renames = row_names.in_force(earlier.renamed, defined) if earlier else {}
     back = {new: old for old, new in renames.items()}
     stored = row_names.renamed(earlier, back).rows if earlier else []
-    if stored and "data.reading" not in given:  # so that later trials read what earlier ones did
-        config = resolve(config, {"data.reading": stored[0].config["data.reading"]})
-    rows = expand(experiment, config, grid, back.get(only, only), stored)
+    rows = expand(experiment, asked, grid, back.get(only, only), stored, begun)
     plugged = [row.config | {"plugin": config.plugin} for row in rows]
     warn_of_idle(filter(is_option, given), plugged)
     for row in rows:
@@ -78,6 +88,7 @@ def make_plan(
         defined,
         renames,
         tuning.with_metric(tuned, select, rows[0]),
+        first_format,
     )
     return row_names.renamed(plan, renames), config
 

@@ -13,7 +13,7 @@ from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.data_checks import warnings_again
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
-from jaxmt.tasks.held_out import load_held_out
+from jaxmt.tasks.held_out import load_held_out_again
 from jaxmt.tasks.task import task_of
 from jaxmt.training.preflight import KEPT_DECODING
 
@@ -57,7 +57,7 @@ def score(trial: Trial) -> None:
             hosts.on_first(lambda: _create(trial, manifest))
         task = task_of(config := settled(trial.config, run))
         loaded = task.restore([run], "best")
-        splits = load_held_out(config) if config.train.evaluate else {}
+        splits = load_held_out_again(config, run) if config.train.evaluate else {}
         record["warnings"] = warnings_again(run, config, splits, loaded.engine.network.tokenizers)
         record |= {key: sum(x[key] for x in results) for key in ("seconds", "parameters")}
         record |= {key: results[0][key] for key in ("status", "steps", "best_step", "epochs")}

@@ -14,25 +14,28 @@ from jaxmt.analysis.report import check_scored
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings, convert_all, flatten, merge
-from jaxmt.config.settings import TEST_PREFIX
+from jaxmt.config.settings import AUTO, TEST_PREFIX
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import reuse, slurm, slurm_options
+from jaxmt.sweeps.automatic_rows import measured
 from jaxmt.sweeps.grid import Grid, folder_name, labels
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.rounds import Rounds, reopen, slots_for
 from jaxmt.sweeps.taking import taking
 from jaxmt.sweeps.trials import Trial, group_seeds, make_trials
+from jaxmt.sweeps.work import Corpora
 from jaxmt.system import hosts
 from jaxmt.system.errors import InputError
+from jaxmt.tasks import leaks
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
 from jaxmt.tasks.held_out import load_held_out_again
 from jaxmt.tasks.task import task_of
-from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.preflight import check_data
 
+_OF_SCORING = "decode.", "data.links_", "data.dev", "data.test", "data.keep_overlap", "plugin"
 _NO_DICTIONARY = {"decode.dictionary": "", "decode.learn_dictionary": False}
 
 
@@ -79,6 +82,7 @@ def sweep(
         stack.enter_context(mirrored(folder.path, mirror, sweep=wanted.name))
         if folder.exists() and not existed:  # it has been restored, with its names and its tuning
             wanted, settings = plan()
+        wanted = measured(wanted, settings.plugin, Corpora())
         choices = {"select": select} if select else {}
         choices |= {"baseline": wanted.baseline} if "sweep.baseline" in given else {}
         Rounds(folder, wanted, settings, choices, jobs, together, retry, executor, wait).run()
@@ -115,11 +119,13 @@ def evaluate_sweep(
     their report are stored under `name`, beside those from training."""
     given = convert_all(overrides)
     for key in given:
-        if not key.startswith(("decode.", "data.links_", "data.dev", "data.test", "plugin")):
+        if not key.startswith(_OF_SCORING):
             raise InputError(
-                "only decode.*, data.dev, data.test, data.tests and data.links_* can change after "
-                f"training, not {key}"
+                "only decode.*, data.dev, data.test, data.tests, data.keep_overlap and "
+                f"data.links_* can change after training, not {key}"
             )
+        if given[key] == AUTO and key != "decode.bleu_tokenize":
+            raise InputError(f"{key} was chosen when the runs began; give a value, or leave it out")
     plugin = given.pop("plugin", "")
     plugins.read.cache_clear()
     evaluation = folder_name(name or ",".join(labels(given)) or "again")
@@ -145,7 +151,7 @@ def evaluate_sweep(
             _check_held_out(trial, given, overwrite=bool(name))
         for trial in {str(trial.config.decode): trial for trial in trials}.values():
             if not keeps_its_dictionary(trial.run, trial.config):
-                check_dictionary(trial.config, functools.partial(TrainingData, trial.config))
+                check_dictionary(trial.config, task_of(trial.config).open_data)
         groups = group_seeds(trials, 1)
         slots = slots_for(groups, jobs)
         reopen(groups)
@@ -179,6 +185,9 @@ def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> Non
     task_of(trial.config).scoring_notices(read)  # refuses a tokenizer that is not installed
     keys = {x: "data.tests" if x.startswith(TEST_PREFIX) else f"data.{x}" for x in splits}
     check_data(trial.run, {name: x for name, x in splits.items() if keys[name] not in given})
+    new = {name: split for name, split in read.items() if keys[name] in given and split.references}
+    if new and (refusal := leaks.refusal(trial.config, new, leaks.seen_by(trial.run), trial.name)):
+        raise InputError(refusal)
     earlier = {} if overwrite else trial.run.result(trial.evaluation) or {}
     for key, split in splits.items():
         if earlier.get(key) and earlier[key]["data"]["sha256"] != split.sha256:

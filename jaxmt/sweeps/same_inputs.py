@@ -28,11 +28,12 @@ class Began:
                     for place in _places(row, name):
                         self._known.setdefault(place, (row.name, value))
 
-    def check(self, row: Row, now: inputs.Inputs) -> None:
-        """Refuses to train a row on other inputs than it, or a row that shares them, began with."""
+    def check(self, row: Row, now: inputs.Inputs, equivalent: inputs.Inputs) -> None:
+        """Refuses to train a row on other inputs than it, or a row that shares them, began with.
+        `equivalent` has other checksums by which some of the same inputs are known."""
         for name, value in now.items():
             for other, then in filter(None, map(self._known.get, _places(row, name))):
-                if then != value:
+                if then not in (value, equivalent.get(name)):
                     raise InputError(
                         f"{name} changed since the row {other} began, and one table cannot mix "
                         "both; restore it, use a new folder, or take that row out with "

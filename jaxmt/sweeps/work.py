@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.runs.checkpoints import NoneIntact
+from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import Row, SweepFolder
 from jaxmt.sweeps import reuse
 from jaxmt.sweeps.same_inputs import Began
@@ -29,10 +30,11 @@ class Corpora:
     def __init__(self) -> None:
         self._opened: dict[tuple, TrainingData] = {}
 
-    def of(self, config: ConfigDict) -> TrainingData:
-        task = task_of(config)
-        if (key := task.data_key()) not in self._opened:
-            self._opened[key] = task.open_data()
+    def of(self, config: ConfigDict, run: RunFolder | None = None) -> TrainingData:
+        """A fine-tuning `run` that has begun knows its parent's data, so the parent may be gone."""
+        task, knows_parent = task_of(config), config.train.init_from and run and run.has_begun()
+        if (key := (task.data_key(), bool(knows_parent))) not in self._opened:
+            self._opened[key] = task.open_data(run)
         return self._opened[key]
 
 
@@ -86,7 +88,8 @@ class Work:
     def _checked(self, row: Row, trial: Trial, is_asked: bool) -> Trial | None:
         plugins.check(trial.config)
         run, damage = trial.run, trial.run.damage()
-        data = self._corpora.of(config := settled(trial.config, None if damage else run))
+        config = settled(trial.config, intact := None if damage else run)
+        data = self._corpora.of(config, intact)
         try:
             if not (damage or has_work_left(run, config, data, self._retry)):
                 return None
@@ -101,7 +104,7 @@ class Work:
         if damage:
             check_new(config, data)
         now = inputs.current(config, data, is_new=bool(damage) or not run.has_begun())
-        self._began.check(row, now)
+        self._began.check(row, now, inputs.of_tokenized_data(data))
         with contextlib.suppress(InputError):  # with damaged tokenizers it fails alone, saying why
-            self._warnings += data.check(config, None if damage else run).warnings
+            self._warnings += data.check(config, intact).warnings
         return dataclasses.replace(trial, expected=now, damage=damage)

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from ml_collections import ConfigDict
 
-from jaxmt.config.merging import Settings, merge
+from jaxmt.config.merging import Settings, merged, nest
 from jaxmt.config.parts import ENDING
-from jaxmt.config.settings import SETTINGS, listed, matching, trains
+from jaxmt.config.settings import SETTINGS, listed, matching, trains, with_fixed_values
 from jaxmt.pretrained import models as pretrained
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
@@ -19,21 +19,20 @@ MAX_WEIGHT_RATIO = 1000
 
 
 def resolve(*layers: Settings) -> ConfigDict:
-    """As `merge`, and refuses values that do not go together."""
-    config = merge(*layers or [{}])
+    """As `merge`, and refuses values that do not go together. A setting that is still "auto" gets
+    its fixed value."""
+    config = nest(with_fixed_values(merged(*layers or [{}])))
     if problem := _conflict(config):
         raise InputError(problem)
     return config
 
 
 def settled(config: ConfigDict, run: RunFolder | None = None) -> ConfigDict:
-    """`config` with what a begun `run` remembers: how it reads text, and the architecture of its
-    pretrained model."""
-    run = run if run and run.has_begun() else None
-    if run and (reading := run.config().data.reading) != config.data.reading:
-        config = resolve(config, {"data.reading": reading})
+    """Return `config` with the architecture of its pretrained model, which a `run` that has begun
+    remembers."""
     if config.model.pretrained:
-        config = resolve(config, pretrained.architecture(config, run))
+        begun = run if run and run.has_begun() else None
+        config = resolve(config, pretrained.architecture(config, begun))
     return config
 
 
@@ -83,8 +82,8 @@ def _conflict(config: ConfigDict) -> str | None:
 
 def _of_corpora(config: ConfigDict) -> str | None:
     data, selecting = config.data, changed(config, SELECTING)
-    if selecting and (clashes := changed(config, ("data.links", "data.source"))):
-        return f"{selecting[0]} does not go with {clashes[0]}"
+    if data.source != "text" and (of_text := [x for x in selecting if x != "data.holdout"]):
+        return f"{of_text[0]} does not go with data.source"
     count, weights = 1 + len(listed(data.mix)), list(map(float, listed(data.weights)))
     for key in "weights", "tags":
         if len(listed(data[key])) not in (0, count):

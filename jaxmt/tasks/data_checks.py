@@ -10,22 +10,23 @@ from ml_collections import ConfigDict
 
 from jaxmt.config.settings import listed
 from jaxmt.data import checks
+from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Split
 from jaxmt.metrics.convergence import NOT_CONVERGED
-from jaxmt.pretrained.encoder_decoders import usual_prefixes
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice, unique
+from jaxmt.tasks import given_vocabularies, leaks
 from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.held_out import is_published
 from jaxmt.tasks.task import task_of
-from jaxmt.text.tokenizers.published import PublishedTokenizer
 
 if TYPE_CHECKING:
     from jaxmt.tasks.training_data import TrainingData
 
 SAMPLE = 20_000  # training pairs, evenly spaced, that stand for all of them
 # Shares above which there is a warning.
-OVERLAP, UNKNOWN, DROPPED = 0.01, 0.15, 0.2
+UNKNOWN, DROPPED = 0.15, 0.2
 HOPELESS = 0.9  # of unknown words, from which a new run is refused
 FEWEST = 10  # lines that a dev or test set needs for that
 
@@ -39,14 +40,19 @@ class Findings(NamedTuple):
 
 
 class DataChecks:
-    """Without the training `data`, only the held-out splits are looked at."""
+    """`seen` is all that the model is trained on. Without the training `data`, only the held-out
+    splits are looked at."""
 
     def __init__(
-        self, config: ConfigDict, held_out: Mapping[str, Split], data: "TrainingData | None"
+        self,
+        config: ConfigDict,
+        held_out: Mapping[str, Split],
+        data: "TrainingData | None",
+        seen: SentenceSet,
     ) -> None:
         self._config, self._task = config, task_of(config)
         data = None if self._task.lacks_training_data else data
-        self._held_out, self._data = held_out, data
+        self._held_out, self._data, self._seen = held_out, data, seen
         self._lines = {"train": data.sample(SAMPLE)} if data else {}
         self._lines |= {name: [x.sources, x.targets] for name, x in held_out.items()}
 
@@ -60,23 +66,31 @@ class DataChecks:
             name: {_SIDES[x]: checks.unknown_share(tokenizers[x], lines[x]) for x in known}
             for name, lines in self._lines.items()
         }
-        unknown, refusal = _of_unknown_words(config, shares), ""
+        unknown = _of_unknown_words(config, shares)
+        warnings = [*leaks.notices(self._held_out, self._overlap, self._seen), *unknown]
+        warnings += self._of_text
+        refusals = [self._of_ancestors]
+
         decisive = [x for x in ("dev", "test") if len(self._lines.get(x, [()])[0]) >= FEWEST]
         worst = max(
             (x for y in ("train", *decisive) for x in shares.get(y, {}).values()), default=0
         )
-        if worst >= HOPELESS and config.data.reading > 1:
-            refusal = f"nearly every word is unknown. {unknown[0]['message']}"
-        warnings = [*self._of_overlap(), *unknown, *self._of_text]
-        if isinstance(source := tokenizers[0], PublishedTokenizer) and not task.takes_updates:
-            warnings += [] if config.train.init_from else self._of_prefix(source)
+        if worst >= HOPELESS:
+            refusals.append(f"nearly every word is unknown. {unknown[0]['message']}")
+        if task.sides[1:]:
+            given = given_vocabularies.check(config, tokenizers, self._lines)
+            warnings += given.warnings
+            refusals.append(given.refusal)
         if config.data.units == "words" and not config.model.pretrained:
             warnings += checks.unspaced(self._texts)
-        if task.translates:
-            warnings += self._of_alignment
+        for name, found in self._misalignments.items() if task.translates else ():
+            warnings.append(found.notice)
+            if found.is_clear and config.data.check_alignment and not is_published(config, name):
+                insisting = "If the files are right, set data.check_alignment=False"
+                refusals.append(f"{found.notice['message']} {insisting}")
         warnings += task.scoring_notices(self._held_out)
         splits = {x: self._figures(x) | {"unknown_share": shares[x]} for x in self._lines}
-        return Findings(splits, unique(warnings), refusal)
+        return Findings(splits, unique(warnings), next(filter(None, refusals), ""))
 
     @functools.cached_property
     def _texts(self) -> dict[str, list[str]]:
@@ -85,25 +99,18 @@ class DataChecks:
 
     def _name(self, split: str, side: int) -> str:
         kind = f"{_SIDES[side]}s" if self._task.sides[1:] else "lines"
-        return f"{'training' if split == 'train' else split} {kind}"
+        return f"{_label(split)} {kind}"
 
     @functools.cached_property
     def _overlap(self) -> dict[str, int]:
-        if not self._data or self._task.reads_files or not self._held_out:
-            return {}
-        sources = {name: split.sources for name, split in self._held_out.items()}
-        tags = list(filter(None, listed(self._config.data.tags)))
-        return checks.in_training(self._data.sides[0], self._data.used, sources, tags)
+        return leaks.count_seen(self._config, self._held_out, self._seen)
 
-    def _of_overlap(self) -> Iterator[Notice]:
-        for name, count in self._overlap.items():
-            if count > OVERLAP * (total := len(self._held_out[name].sources)):
-                message = (
-                    f"{count:,} of the {total:,} {self._name(name, 0)} ({count / total:.1%}) are "
-                    "in the training set, ignoring case and punctuation, so their scores are too "
-                    "good."
-                )
-                yield Notice(kind="test_in_train", message=message)
+    @functools.cached_property
+    def _of_ancestors(self) -> str:
+        if not (self._data and self._config.train.init_from):
+            return ""
+        ancestors = self._data.trained_on.ancestors
+        return leaks.refusal(self._config, self._held_out, ancestors, "train.init_from")
 
     @functools.cached_property
     def _of_text(self) -> list[Notice]:
@@ -119,7 +126,7 @@ class DataChecks:
                 typed["train"] = self._data.given_sample(SAMPLE)
         sides = self._task.text_sides
         texts = {self._name(x, side): typed[x][side] for x in typed for side in sides}
-        found += checks.segmented(texts) + checks.decomposed(texts)
+        found += checks.encoded_twice(texts)
         for name, side in itertools.product(list(typed)[:1], filter(self._task.needs_moses, sides)):
             language = data[f"{_SIDES[side]}_lang"]
             found += checks.damaged_by_moses(self._name(name, side), typed[name][side], language)
@@ -133,18 +140,6 @@ class DataChecks:
             )
             yield Notice(kind="dropped_pairs", message=message)
 
-    def _of_prefix(self, source: PublishedTokenizer) -> list[Notice]:
-        """An untouched model must be told what to do."""
-        known = tuple(usual_prefixes(source))
-        lines = (line for sources, _ in self._lines.values() for line in sources)
-        if source.prefix or not known or any(line.startswith(known) for line in lines):
-            return []
-        message = (
-            f"This model expects its task before each source, such as {known[-1]!r}, and "
-            "data.source_prefix is empty."
-        )
-        return [Notice(kind="no_prefix", message=message)]
-
     def _of_tags(self) -> Iterator[Notice]:
         tags = listed(self._config.data.tags)
         for name, split in self._held_out.items() if tags and all(tags) else ():
@@ -153,14 +148,15 @@ class DataChecks:
                 yield Notice(kind="untagged", message=message)
 
     @functools.cached_property
-    def _of_alignment(self) -> list[Notice]:
-        lengths = {
-            f"{name} set": [np.array(list(map(len, side))) for side in (x.sources, x.targets)]
-            for name, x in self._held_out.items()
+    def _misalignments(self) -> dict[str, checks.Misalignment]:
+        lengths = {"train": [x.characters() for x in self._data.sides]} if self._data else {}
+        for name, split in self._held_out.items():
+            lengths[name] = [np.array(list(map(len, x))) for x in (split.sources, split.targets)]
+        return {
+            name: found
+            for name, sides in lengths.items()
+            if (found := checks.misaligned(f"{_label(name)} set", *sides))
         }
-        if self._data:
-            lengths = {"training set": [x.characters() for x in self._data.sides]} | lengths
-        return [x for name, sides in lengths.items() for x in checks.misaligned(name, *sides)]
 
     def _figures(self, name: str) -> dict[str, Any]:
         if name == "train" and (data := self._data):
@@ -180,9 +176,13 @@ class DataChecks:
         }
 
 
+def _label(split: str) -> str:
+    return "training" if split == "train" else split
+
+
 def _of_unknown_words(config: ConfigDict, shares: dict[str, dict[str, float]]) -> list[Notice]:
     high = {
-        f"{share:.0%} of the {'training' if name == 'train' else name} {side} words": share
+        f"{share:.0%} of the {_label(name)} {side} words": share
         for name, sides in shares.items()
         for side, share in sides.items()
         if share > UNKNOWN
@@ -222,27 +222,17 @@ def _of_data(
     same = [x for x in splits if splits[x].identity().sha256 == recorded.get(x, {}).get("sha256")]
     trained = resolve(member.config(), {"plugin": config.plugin})
     scored_alike = all(config.decode[x] == trained.decode[x] for x in ("metric", "bleu_tokenize"))
-    if (
-        earlier is not None
-        and scored_alike
-        and {"train", *same} == recorded.keys() >= splits.keys()
-    ):
+    is_unchanged = scored_alike and {"train", *same} == recorded.keys() >= splits.keys()
+    if earlier is not None and is_unchanged and member.trained_on():
         return earlier
+
     trained.train.evaluate = False
     try:
-        data = task_of(trained).open_data()
+        data = task_of(trained).open_data(member)
     except InputError:
         data = None
-    if data and data.identity.sha256 == recorded["train"]["sha256"]:
-        return DataChecks(config, splits, data).findings(config, tokenizers).warnings
-    found = DataChecks(config, splits, None).findings(config, tokenizers).warnings
-    for notice in earlier or ():
-        if notice["kind"] == "test_in_train" and any(f" {x} " in notice["message"] for x in same):
-            found.append(notice)
-    if unchecked := [x for x in splits if earlier is None or x not in same]:
-        message = (
-            "The training files are gone or have changed, so nothing shows whether they hold the "
-            f"sentences of {' or '.join(unchecked)}."
-        )
-        found.append(Notice(kind="unchecked_overlap", message=message))
-    return found
+    if data and not data.identity.has_checksums(recorded["train"]["sha256"]):
+        data = None
+    return (
+        DataChecks(config, splits, data, leaks.seen_by(run)).findings(config, tokenizers).warnings
+    )

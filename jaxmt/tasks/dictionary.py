@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from jaxmt.data.aligned import learn_dictionary
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
+from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.dictionaries import Dictionary, read_dictionary
 from jaxmt.text.lines import Text
@@ -23,9 +24,9 @@ def make_dictionary(config: ConfigDict, data: TrainingData | None = None) -> Dic
         return read_dictionary(Text.file(Path(decode.dictionary)))
     if not decode.learn_dictionary:
         return {}
-    data = data or TrainingData(config)
+    data = data or task_of(config).open_data()
     casings = [Casing.learn(config.data.case, *side) for side in data.counts()]
-    casings = [dataclasses.replace(x, composes=config.data.reading > 1) for x in casings]
+    casings = [dataclasses.replace(x, composes=True) for x in casings]
     return learn_dictionary(data.aligned, data.sides, casings, decode.dictionary_min_count)
 
 

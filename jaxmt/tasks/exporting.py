@@ -111,6 +111,8 @@ def _write(
     exported.write(folder.path, weights, record | source.chosen_alignments())
     parts = source.manifest(), source.tokenizers(), source.dictionary()
     settings = portable(flatten(source.config())) | {"train.lora.rank": 0, "train.freeze": ""}
+    if trained_on := source.trained_on():
+        folder.write_trained_on(trained_on)
     folder.create(nest(settings), *parts)
 
 

@@ -3,12 +3,14 @@
 import dataclasses
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxmt.config.merging import Settings
 from jaxmt.config.settings import TEST_PREFIX, listed, split_paths
 from jaxmt.data import selection
+from jaxmt.data.corpora import tfds
+from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
 from jaxmt.data.tokenized import tokenized
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
@@ -20,29 +22,57 @@ from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, pair_up, read_paral
 from jaxmt.text.tokenizers.pieces import check_pieces
 
 LONGER = TEST_PREFIX + "longer"
+NOTHING_SEEN = SentenceSet()
 
 
-def given(config: ConfigDict, name: str) -> Location | None:
-    """The split before any tokenising. It may be held out, filtered or mixed from the corpora."""
+def given(config: ConfigDict, name: str, seen: SentenceSet = NOTHING_SEEN) -> Location | None:
+    """Return the split before any tokenising. It may be held out, filtered or mixed from the
+    corpora. `seen` is what train.init_from was trained on, which cannot be held out."""
     data, task = config.data, task_of(config)
     if name == LONGER and data.test_longer:
-        return _too_long_to_train_on(config)
-    place = task.find_split(name)
-    is_selected = name == "train" or name in ("dev", "test") and data.holdout and not place
-    if not (is_selected and changed(config, SELECTING)):
-        return place
+        return _too_long_to_train_on(config, seen)
+    if not (name == "train" and changed(config, SELECTING) or is_held_out(config, name)):
+        return task.find_split(name)
+
     first = task.find_split("train")
     assert first
     corpora = [first, *(task.find_files(path, is_scored=False) for path in listed(data.mix))]
-    lacking = tuple(x for x in ("test", "dev") if data.holdout and not task.find_split(x))
-    filters = data.drop_repeats, data.max_ratio, data.drop_copies
-    tags = tuple(listed(data.tags) or [""] * len(corpora))
-    return selection.select(corpora, selection.Rules(lacking, data.holdout, *filters, tags))[name]
+    rules = selection.Rules(
+        held_out=tuple(x for x in ("test", "dev") if is_held_out(config, x)),
+        size=data.holdout,
+        separate_targets=not data.keep_overlap and task.matches_targets(first),
+        drop_repeats=data.drop_repeats,
+        max_ratio=data.max_ratio,
+        drop_copies=data.drop_copies,
+        tags=tuple(listed(data.tags) or [""] * len(corpora)),
+    )
+    return selection.select(corpora, rules, NOTHING_SEEN if data.keep_overlap else seen)[name]
 
 
-def _too_long_to_train_on(config: ConfigDict) -> Location:
+def is_held_out(config: ConfigDict, name: str) -> bool:
+    """Return True if data.holdout takes this split from the training data."""
+    may_be = name in ("dev", "test") and config.data.holdout and not config.data[name]
+    return bool(may_be and not task_of(config).find_split(name))
+
+
+def is_published(config: ConfigDict, name: str) -> bool:
+    """Return True if this split is a named corpus's own."""
+    is_users = config.data.train or split_paths(config.data).get(name)
+    return not (is_users or is_held_out(config, name))
+
+
+def needs_download(settings: Settings) -> bool:
+    """Return True if the training data is a TFDS corpus that has not been fetched yet."""
+    corpus = settings["data.corpus"]
+    if settings["data.train"] or not corpus.startswith(tfds.PREFIX):
+        return False
+    languages = settings["data.source_lang"], settings["data.target_lang"]
+    return not tfds.is_exported(corpus, languages)
+
+
+def _too_long_to_train_on(config: ConfigDict, seen: SentenceSet) -> Location:
     """The first training pairs whose source is past data.max_length, which no model has seen."""
-    place, data = given(config, "train"), config.data
+    place, data = given(config, "train", seen), config.data
     assert place
     each = zip(pair_up(place.texts[:2]), pair_up(as_read(config, place).texts[:2]), strict=False)
     longer = (
@@ -69,7 +99,7 @@ def as_read(config: ConfigDict, place: Location) -> Location:
     texts = list(place.texts)
     if raw := [side for side in range(len(texts)) if task.needs_moses(side)]:
         own = slice(raw[0], raw[-1] + 1)
-        texts[own] = tokenized(texts[own], languages[own], data.split_hyphens, data.reading > 1)
+        texts[own] = tokenized(texts[own], languages[own], data.split_hyphens)
     if data.target != "text":
         texts[1:] = [Text(x.origin, list(task.normalized(x, x.origin))) for x in texts[1:]]
     return dataclasses.replace(place, texts=texts)
@@ -80,8 +110,10 @@ def locate(config: ConfigDict, name: str) -> Location | None:
     return place and as_read(config, place)
 
 
-def load_held_out(config: ConfigDict, own_only: bool = False) -> dict[str, Split]:
-    return _load(config, own_only, lambda name: (config, given(config, name)))
+def load_held_out(
+    config: ConfigDict, own_only: bool = False, seen: SentenceSet = NOTHING_SEEN
+) -> dict[str, Split]:
+    return _load(config, own_only, lambda name: (config, given(config, name, seen)))
 
 
 def load_held_out_again(config: ConfigDict, run: RunFolder) -> dict[str, Split]:
@@ -89,13 +121,23 @@ def load_held_out_again(config: ConfigDict, run: RunFolder) -> dict[str, Split]:
     or from the run if that held it out. Given one new split, data.links_* describe that one."""
     trained = resolve(run.config(), {"plugin": config.plugin})
     kept = [name for name in ("dev", "test") if config.data[name] == trained.data[name]]
+    record = run.members()[0].trained_on() if trained.train.init_from else None
+    seen = record.ancestors if record else NOTHING_SEEN
 
     def find(name: str) -> tuple[ConfigDict, Location | None]:
         if name not in kept:
-            return config, given(config, name)
-        return trained if len(kept) == 1 else config, run.held_out(name) or given(trained, name)
+            return config, given(config, name, seen)
+        place = run.held_out(name) or given(trained, name, seen)
+        return trained if len(kept) == 1 else config, place
 
-    return _load(config, False, find)
+    splits = _load(config, False, find)
+    recorded = run.manifest()["data"].get("dev", {})
+    if left_out := recorded.get("left_out"):
+        # The same files may have moved, so their content decides whether this is that dev set.
+        trimmed = splits["dev"].without([line - 1 for line in left_out])
+        if trimmed.identity().sha256 == recorded["sha256"]:
+            splits["dev"] = trimmed
+    return splits
 
 
 def _load(
@@ -117,12 +159,7 @@ def _load(
             check_lengths(lines, origin)
         gold = _gold(form.data, name, place, len(split.sources)) if place.links else None
         untouched = None if read.texts == place.texts else place.read()
-        facts: dict[str, Any] = {
-            "gold": gold,
-            "untouched": untouched,
-            "hashes_tokens": config.data.reading == 1,
-        }
-        splits[name] = dataclasses.replace(split, **facts)
+        splits[name] = dataclasses.replace(split, gold=gold, untouched=untouched)
     return dict(sorted(splits.items(), key=lambda x: (x[0] != "dev", x[0].startswith(TEST_PREFIX))))
 
 

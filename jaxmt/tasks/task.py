@@ -16,6 +16,7 @@ from jaxmt.config.merging import Settings, flatten
 from jaxmt.config.settings import split_paths, trains
 from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
+from jaxmt.data.overlap import LineHashes
 from jaxmt.data.splits import Location, Split
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
@@ -89,11 +90,20 @@ class Task:
         return 0, 1
 
     @property
+    def writes_text(self) -> bool:
+        """Whether it searches for an output to each source."""
+        return "translate" in self.commands
+
+    @property
+    def learns(self) -> bool:
+        """False for a trained model that is only scored."""
+        return self.takes_updates or not self.is_neural
+
+    @property
     def lacks_training_data(self) -> bool:
         """A trained model that is only scored needs none. The test set then stands in for it."""
         data = self.config.data
-        is_only_scored = self.is_neural and not self.takes_updates
-        return bool(is_only_scored and data.corpus == "none" and data.test and not data.train)
+        return bool(not self.learns and data.corpus == "none" and data.test and not data.train)
 
     def find_split(self, name: str) -> Location | None:
         """As given, before any tokenising. With data.train, the named corpus supplies nothing."""
@@ -116,11 +126,14 @@ class Task:
         if self.reads_files or data.format not in ("parallel", *tables.FORMATS):
             return formats.from_file(path, data.format, self.reads_files)
         keys = "format", "columns", "delimiter", "quoted", "skip_rows", "skip_incomplete"
-        own = {key: data[key] for key in keys}
-        form = tables.Form(
-            **own, languages=languages, headers=data.reading > 1, is_scored=is_scored
-        )
+        own: Any = {key: data[key] for key in keys} | {"quoted": data.quoted is True}
+        form = tables.Form(**own, languages=languages, headers=True, is_scored=is_scored)
         return tables.from_table(compression.find(path) or Path(path), form)
+
+    def matches_targets(self, corpus: Location) -> bool:
+        """Return True if a training pair leaks a test pair by its target alone. That holds for
+        translations, but not for labels or for other tasks, where many sources share a target."""
+        return self.translates and not LineHashes.of_corpus(corpus).targets_are_labels()
 
     def needs_moses(self, side: int) -> bool:
         return self.config.data.tokenize == "moses"
@@ -129,15 +142,16 @@ class Task:
         """In the form that the model writes."""
         return targets
 
-    def open_data(self) -> "TrainingData":
+    def open_data(self, run: RunFolder | None = None) -> "TrainingData":
+        """Read and check the data. Given a `run` that has begun, its parent may be gone."""
         from jaxmt.tasks.training_data import TrainingData
 
-        return TrainingData(self.config)
+        return TrainingData(self.config, run)
 
     def data_key(self) -> tuple:
         """Equal for two configs that can share what `open_data` gives."""
         config = self.config
-        model = bool(config.model.pretrained), self.lacks_training_data
+        model = bool(config.model.pretrained), config.train.init_from, self.learns, self.translates
         return type(self), str(flatten(config.data)), config.train.evaluate, model
 
     # The model

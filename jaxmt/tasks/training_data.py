@@ -12,22 +12,23 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import flatten
-from jaxmt.config.settings import listed
-from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner
+from jaxmt.config.settings import DATA_PATHS, listed
+from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner, of_selected_pairs
 from jaxmt.data.batches import Layout, TrainingBatches
 from jaxmt.data.encoded import EncodedPairs
+from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.resegmenting import ResegmentedBatches
 from jaxmt.data.splits import Identity, Location
 from jaxmt.data.streams import Windows
 from jaxmt.pretrained import models as pretrained
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.runs.run_folder import RunFolder, Tokenizers, TrainedOn
 from jaxmt.system.errors import InputError
-from jaxmt.tasks import vocabularies
+from jaxmt.tasks import leaks, vocabularies
 from jaxmt.tasks.data_checks import DataChecks, Findings
 from jaxmt.tasks.held_out import as_read, given, load_held_out
 from jaxmt.tasks.task import task_of
-from jaxmt.text.lines import MAX_PIECES, Text, checksum
+from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
 from jaxmt.text.tokenizers.unigram import spaced_words
 from jaxmt.text.tokenizers.words import UNK
@@ -38,6 +39,7 @@ CHARACTERS_PER_WORD = 20
 UNIGRAM_TYPES = 300_000
 _REASONS = {
     "held_out": "whose source is held out",
+    "overlap": "that match a dev or test pair",
     "copies": "whose target copies the source",
     "ratio": "past data.max_ratio",
     "repeats": "repeats",
@@ -51,54 +53,79 @@ class TrainingData:
 
     unit = "pairs"
 
-    def __init__(self, config: ConfigDict) -> None:
-        self.held_out = load_held_out(config) if config.train.evaluate else {}
-        self._data, self._task = config.data, task_of(config)
+    def __init__(self, config: ConfigDict, run: RunFolder | None = None) -> None:
+        self._data, self._task = data, task = config.data, task_of(config)
         self._tokenizers: dict[str, Tokenizers] = {}
         self._findings: dict[tuple, Findings] = {}
         self._checks: DataChecks | None = None
-        found = given(config, "train")
+
+        ancestors = leaks.seen_by_ancestors(config, run)
+        has_own_files = any(config[key] for key in DATA_PATHS) or data.holdout
+        keeps_apart = has_own_files and task.learns and not data.keep_overlap
+        # A run that is not scored now may be scored later, so it must not see those sets either.
+        is_needed = config.train.evaluate or keeps_apart
+        held_out = load_held_out(config, seen=ancestors) if is_needed else {}
+        self.held_out = held_out if config.train.evaluate else {}
+        self._read_corpus(config, ancestors)
+
+        source, target = self.sides
+        empty = np.minimum(source.lengths, target.lengths) == 0
+        too_long = ~empty & (self.lengths() > data.max_length) & (not task.lacks_training_data)
+        usable = ~empty & ~too_long
+        self.dropped = {"empty": int(empty.sum()), "too_long": int(too_long.sum())}
+        self.dropped |= self.given.dropped
+        if not usable.any():
+            raise InputError(
+                f"{' and '.join(self.identity.origins)} leave nothing to train on: "
+                f"{self.dropped['empty']} pairs have an empty side and {self.dropped['too_long']} "
+                f"are longer than data.max_length ({data.max_length})"
+            )
+
+        hashes = LineHashes.of_corpus(self.given, leaks.tags_of(config))
+        by_target = task.translates and not hashes.targets_are_labels()
+        self._leaking = np.zeros(len(usable), bool)
+        if keeps_apart and config.train.evaluate:
+            self.held_out = leaks.with_separate_dev(config, held_out, by_target)
+        if keeps_apart and held_out and task.sides[1:]:
+            self._leaking = leaks.leaking_pairs(config, self.given, hashes, held_out, by_target)
+            self.dropped["overlap"] = int(np.sum(usable & self._leaking))
+            leaks.check_enough_is_left(self.given, self.dropped["overlap"], int(usable.sum()))
+
+        self.used = usable & ~self._leaking
+        self._epoch = _weighted(self.used, self.given.sizes, data.weights)
+        self.pairs = len(self._epoch)
+        self.target_words = int(target.lengths[self._epoch].sum())
+        learned = hashes[self.used].as_set(by_target) if task.learns else SentenceSet()
+        self.trained_on = TrainedOn(learned, ancestors)
+
+    def _read_corpus(self, config: ConfigDict, ancestors: SentenceSet) -> None:
+        """Set `given`, the training corpus as the user has it, its `sides` and its `identity`."""
+        found = given(config, "train", ancestors)
         assert found
         self.given, location = found, as_read(config, found)
         self._texts = texts = self._prepared(config, location)
         words_of = spaced_words if config.data.units == "unigram" else str.split
-        self.sides = source, target = prepare(texts, words_of)
-        checksums = [side.sha256 for side in self.sides[: len(texts)]]
-        for side in range(len(texts)) if config.data.reading > 1 else ():
-            if self._task.needs_moses(side):
-                checksums[side] = checksum(itertools.islice(found.texts[side], len(source.lengths)))
-        self.identity = Identity(
-            location.name,
-            location.synthetic,
-            len(source.lengths),
-            checksums,
-            [text.origin for text in texts],
-        )
-
-        empty = np.minimum(source.lengths, target.lengths) == 0
-        too_long = ~empty & self._too_long() & (not self._task.lacks_training_data)
-        self.used = ~empty & ~too_long
-        self._epoch = _weighted(self.used, found.sizes, config.data.weights)
-        self.pairs = len(self._epoch)
-        self.target_words = int(target.lengths[self._epoch].sum())
-        self.dropped = {"empty": int(empty.sum()), "too_long": int(too_long.sum()), **found.dropped}
-        if not self.pairs:
-            raise InputError(
-                f"{' and '.join(self.identity.origins)} leave nothing to train on: "
-                f"{self.dropped['empty']} pairs have an empty side and {self.dropped['too_long']} "
-                f"are longer than data.max_length ({config.data.max_length})"
-            )
+        self.sides = prepare(texts, words_of)
+        lines = len(self.sides[0].lengths)
+        tokenized = [side.sha256 for side in self.sides[: len(texts)]]
+        checksums = [
+            checksum(itertools.islice(text, lines)) if self._task.needs_moses(side) else own
+            for side, (text, own) in enumerate(zip(found.texts, tokenized, strict=False))
+        ]
+        origins = [text.origin for text in texts]
+        self.identity = Identity(found.name, found.synthetic, lines, checksums, origins, tokenized)
 
     def _prepared(self, config: ConfigDict, location: Location) -> list[Text]:
         return location.texts[:2]
 
-    def _too_long(self) -> np.ndarray:
-        data = self._data
-        too_long = np.maximum(*(side.lengths for side in self.sides)) > data.max_length
-        if data.units != "words" or self._task.config.model.pretrained:
-            limit = min(CHARACTERS_PER_WORD * data.max_length, MAX_PIECES)
-            too_long |= np.maximum(*map(Side.characters, self.sides)) > limit
-        return too_long
+    def lengths(self) -> np.ndarray:
+        """Return the least data.max_length at which each pair is trained on."""
+        lengths = np.maximum(*(side.lengths for side in self.sides))
+        if self._data.units == "words" and not self._task.config.model.pretrained:
+            return lengths
+        characters = np.maximum(*map(Side.characters, self.sides))
+        lengths = np.maximum(lengths, -(-characters // CHARACTERS_PER_WORD))
+        return np.where(characters > MAX_PIECES, MAX_WORDS + 1, lengths)
 
     def identities(self) -> dict[str, Identity]:
         return {"train": self.identity} | {
@@ -108,10 +135,10 @@ class TrainingData:
     def describe(self) -> dict[str, Any]:
         facts = {name: identity.describe() for name, identity in self.identities().items()}
         facts["train"]["dropped"] = self.dropped
+        for name, split in self.held_out.items():
+            if split.left_out:
+                facts[name]["left_out"] = [line + 1 for line in split.left_out]
         return facts
-
-    def composed(self, text: str) -> str:
-        return compose(text) if self._data.reading > 1 else text
 
     def word_counts(self, side: int, first: bool = False, step: int = 1) -> Counter[str]:
         """Of the words in the pairs that are trained on, or of their first, unweighted. With a
@@ -121,7 +148,7 @@ class TrainingData:
         found = Counter[str]()
         for word, count in zip(self.sides[side].each_word(), counts, strict=True):
             if count:
-                found[self.composed(word)] += count
+                found[compose(word)] += count
         return found
 
     def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
@@ -131,7 +158,7 @@ class TrainingData:
         found = [
             (self.word_counts(x, False, step), self.word_counts(x, True, step)) for x in (0, 1)
         ]
-        words = self.composed(self._data.source_prefix).split()
+        words = compose(self._data.source_prefix).split()
         found[0][0].update(dict.fromkeys(words, self.pairs))
         return found
 
@@ -148,10 +175,8 @@ class TrainingData:
                 made = pretrained.tokenizers(config)
             else:
                 made = self.learn_tokenizers(config)
-            # A parent from the first release may have decomposed words, which it would then miss.
-            keeps = (
-                self._data.reading == 1 or parent and any(decomposed_lines(x.words) for x in made)
-            )
+            # Composing the text would make a vocabulary's decomposed words unknown.
+            keeps = parent and any(decomposed_lines(x.words) for x in made)
             source, target = (x if keeps else x.composing() for x in made)
             source = source.framed(config.data.source_prefix, source.ends)
             source, target = vocabularies.with_plugin(config, (source, target))
@@ -171,10 +196,11 @@ class TrainingData:
         """With the tokenizers that the `run` has begun with, or else those of a new one."""
         decode = config.decode
         scoring = decode.metric, decode.bleu_tokenize, task_of(config).takes_updates
-        key = _vocabulary_key(config), scoring, config.data.reading
+        key = _vocabulary_key(config), scoring
         if key not in self._findings:
             stored = run and run.has_begun() and vocabularies.with_plugin(config, run.tokenizers())
-            self._checks = self._checks or DataChecks(config, self.held_out, self)
+            seen = self.trained_on.own | self.trained_on.ancestors
+            self._checks = self._checks or DataChecks(config, self.held_out, self, seen)
             tokenizers = stored or self.first_tokenizers(config)
             self._findings[key] = self._checks.findings(config, tokenizers)
         return self._findings[key]
@@ -191,6 +217,8 @@ class TrainingData:
         if (dropped := describe_dropped(self.dropped)) and self._task.sides[1:]:
             is_asked_for = not (self.dropped["empty"] or self.dropped["too_long"])
             log.log(logging.INFO if is_asked_for else logging.WARNING, "%s", dropped)
+        if (dev := self.held_out.get("dev")) and dev.left_out:
+            log.info("Dropped %d dev pairs that match a test pair", len(dev.left_out))
 
     def check_links(self) -> None:
         """Reads the given ones, but does not wait for an aligner."""
@@ -201,15 +229,27 @@ class TrainingData:
 
     @functools.cached_property
     def aligned(self) -> Aligned:
-        return align(self.sides, self._texts, self._link_file())
+        return align(self.sides, self._texts, self._link_file(), self._leaking)
 
     def _link_file(self) -> LinkFile | None:
-        data, place = self._data, self.given
-        text = Text.file(Path(data.links)) if data.links else place.links
-        base, reverse = (
-            (data.links_base, data.links_reversed) if data.links or data.train else (0, False)
-        )
-        return LinkFile(text, base, reverse, place.texts[:2]) if text else None
+        """Return the links that the user gave for the training pairs, if any."""
+        data, given = self._data, []
+        corpora = [part.corpus for part in self.given.parts] or [self.given]
+        for corpus in corpora:
+            is_first = corpus is corpora[0]
+            text = Text.file(Path(data.links)) if data.links and is_first else corpus.links
+            is_users = data.links or data.train or not is_first
+            base, reverse = (data.links_base, data.links_reversed) if is_users else (0, False)
+            if text:
+                given.append(LinkFile(text, base, reverse, corpus.texts[:2]))
+            elif data.links:
+                raise InputError(
+                    f"data.links aligns the first corpus only, and {corpus.name} has no links: "
+                    "put them beside its files as PREFIX.links, or drop data.links to use eflomal"
+                )
+        if len(given) < len(corpora):
+            return None
+        return of_selected_pairs(self.given, given) if self.given.parts else given[0]
 
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
         return EncodedPairs(self.sides, self.used, tokenizers, places, lines=self._epoch)

@@ -15,7 +15,7 @@ from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
 from jaxmt.system.errors import InputError
 from jaxmt.tasks import scoring
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
-from jaxmt.tasks.held_out import check_held_out
+from jaxmt.tasks.held_out import check_held_out, is_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.tasks.vocabularies import check_codes
@@ -61,18 +61,16 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
     # An aligner would not give the same links again, and a resumed run needs the same.
     if places is not None:
         write_arrays(run.links_path, [places])
-    for name in ("dev", "test") if config.data.holdout else ():
-        if name in data.held_out and not task_of(config).find_split(name):
-            split = data.held_out[name]
+    for name, split in data.held_out.items():
+        if is_held_out(config, name):
             run.write_held_out(name, split.untouched or split, config)
+    run.write_trained_on(data.trained_on)
     run.write_word_counts({} if task_of(config).lacks_training_data else data.word_counts(side=1))
     own = [key for key in plugins.in_use(config) if key.startswith(("model.", "task"))]
     if own and config.model.init != "glorot" and not parent:
         log.warning("model.init=%s draws the weights of %s too", config.model.init, config[own[0]])
     if hashes := plugins.hashes(config):
-        facts |= {"plugins": hashes, "parts": plugins.fingerprints(config)} | scoring.direction(
-            config
-        )
+        facts |= {"parts": hashes} | scoring.direction(config)
     if config.model.pretrained and not parent:
         facts["pretrained_sha256"] = pretrained.checksums(config)
     manifest = make_manifest(data=data.describe(), files=file_checksums(config), **facts)

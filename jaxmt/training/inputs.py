@@ -18,7 +18,7 @@ CODE = "the code of "
 
 def current(config: ConfigDict, data: TrainingData, is_new: bool) -> Inputs:
     """A run that has begun has taken what it needs of other files, and of its parent."""
-    manifest: dict[str, Any] = {"data": data.describe(), "parts": plugins.fingerprints(config)}
+    manifest: dict[str, Any] = {"data": data.describe(), "parts": plugins.hashes(config)}
     if is_new:
         manifest["files"] = file_checksums(config)
     if is_new and config.train.init_from:
@@ -26,8 +26,14 @@ def current(config: ConfigDict, data: TrainingData, is_new: bool) -> Inputs:
     return recorded(manifest)
 
 
+def of_tokenized_data(data: TrainingData) -> Inputs:
+    """Return the checksums of the splits after tokenising, which identify them just as well."""
+    splits = {name: {"sha256": x.tokenized_sha256} for name, x in data.identities().items()}
+    return recorded({"data": splits})
+
+
 def recorded(manifest: Mapping[str, Any]) -> Inputs:
-    """Those that a run began with. An earlier release recorded no code in this way."""
+    """Return the inputs that a run began with."""
     found = {f"the {split} data": facts["sha256"] for split, facts in manifest["data"].items()}
     found |= {f"the file of {key}": sha for key, sha in manifest.get("files", {}).items()}
     found |= {CODE + name: sha for name, sha in manifest.get("parts", {}).items()}

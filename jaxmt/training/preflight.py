@@ -115,7 +115,7 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
         if name not in recorded:
             continue
         old, new = recorded[name]["sha256"], split.sha256
-        if old != new:
+        if not split.has_checksums(old):
             changed = [
                 origin for origin, sha in zip(split.origins, new, strict=True) if sha not in old
             ]

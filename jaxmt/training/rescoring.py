@@ -28,7 +28,7 @@ def score_again(run: RunFolder, config: ConfigDict, evaluation: str = "") -> Non
     if loaded.steps != [(member.result() or {}).get("best_step") for member in loaded.members]:
         result |= {"best_step": loaded.steps[0], "best_was_damaged": True}
     if used := [key for key in plugins.in_use(config) if not key.startswith("train.")]:
-        result["plugins"] = plugins.hashes(config, used)
+        result["parts"] = plugins.hashes(config, used)
     if not evaluation and config.train.best_metric != "perplexity":
         result.setdefault("picked_with", run.config().decode.to_dict())
         scores["warnings"] += _of_picking(result["picked_with"], config)

@@ -12,16 +12,17 @@ from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource, load_experiment
-from jaxmt.config.merging import Settings, flatten, is_option
+from jaxmt.config.merging import Settings, flatten, is_option, merge
 from jaxmt.config.parts import OF_PRETRAINED
 from jaxmt.config.settings import PATHS, matching
 from jaxmt.metrics import convergence
+from jaxmt.runs import migrate
 from jaxmt.runs.folders import exclusive, was_deleted
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.run_folder import RunFolder, run_settings
 from jaxmt.system import hosts, memory, notices
 from jaxmt.system.errors import InputError
-from jaxmt.tasks import sizing
+from jaxmt.tasks import automatic, sizing
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.costs import parameter_counts
@@ -60,12 +61,21 @@ def train(
     which a missing folder is restored.
     """
     given = flatten(overrides or {})
-    resolved = resolve(load_experiment(config, given.pop("plugin", "")).config, given)
-    overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
-    warn_of_idle((x for x in given if is_option(x) or x in overruled), [flatten(resolved)])
-    run = RunFolder(workdir)
+    plugin, run = given.pop("plugin", ""), RunFolder(workdir)
+
+    def asked() -> ConfigDict:
+        first_format = run.first_format() if run.has_begun() else migrate.FORMAT_VERSION
+        is_own = bool(given.get("data.train")) and migrate.has_variant_for_own_data(first_format)
+        return merge(load_experiment(config, plugin, is_own).config, given)
+
+    wanted, had_begun = asked(), run.has_begun()
     with mirrored(run.path, mirror):
-        train_seeds(resolved, {resolved.seed: run}, retry)
+        if run.has_begun() and not had_begun:  # it has been restored
+            wanted = asked()
+        resolved = automatic.for_run(wanted, given, run)
+        overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
+        warn_of_idle((x for x in given if is_option(x) or x in overruled), [flatten(resolved)])
+        train_seeds(resolved, {resolved.seed: run}, retry, chosen=automatic.left_open(wanted))
     return hosts.on_first(lambda: run.outcome(settled(resolved, run))) or {}
 
 
@@ -75,12 +85,13 @@ def train_seeds(
     retry: bool = False,
     expected: inputs.Inputs | None = None,
     search: Search | None = None,
+    chosen: Sequence[str] = (),
 ) -> None:
     """Trains `config` at each seed, in that seed's folder, all at once. Refuses if its data or
-    code are not the `expected` ones."""
-    config = settled(config, next(iter(runs.values())))
+    code are not the `expected` ones. `chosen` names the settings that the command left to jaxmt."""
+    config = settled(config, first := next(iter(runs.values())))
     plugins.check(config)
-    data = task_of(config).open_data()
+    data = task_of(config).open_data(first)
     inputs.check(config, data, expected or {}, not any(x.has_begun() for x in runs.values()))
     settings = {k: v for k, v in flatten(run_settings(config)).items() if k not in PATHS}
     hosts.check_alike(settings | {f"the {k} data": v for k, v in data.describe().items()})
@@ -102,7 +113,7 @@ def train_seeds(
                 if hosts.on_first(functools.partial(only_scores, run, seeded)):
                     score_again(run, seeded)
                     del unfinished[run]
-            for run, result in _train(dict(unfinished), data, search) if unfinished else ():
+            for run, result in _train(dict(unfinished), data, search, chosen) if unfinished else ():
                 late = convergence.notices(result.get("convergence"))
                 notices.show(late if hosts.is_first() else ())
                 run.write_result(result | {"warnings": warnings + late}, config=unfinished[run])
@@ -141,7 +152,10 @@ def _naming_exhausted_memory() -> Iterator[None]:
 
 
 def _train(
-    runs: Mapping[RunFolder, ConfigDict], data: TrainingData, search: Search | None
+    runs: Mapping[RunFolder, ConfigDict],
+    data: TrainingData,
+    search: Search | None,
+    chosen: Sequence[str],
 ) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     # JAX takes seconds to import, which a refusal or a finished run should not have to wait for.
     from jaxmt.system.devices import Devices
@@ -156,7 +170,7 @@ def _train(
     hosts.on_first(lambda: data.remember(shared, first))
     hosts.on_first(lambda: sizing.check(shared, data, memory.of_devices(), len(runs)))
     for run, config in runs.items():
-        hosts.on_first(functools.partial(set_up, run, config, data, **facts))
+        hosts.on_first(functools.partial(set_up, run, config, data, automatic=chosen, **facts))
     task = task_of(shared)
     engine = task.engine(first.tokenizers(), devices)
     splits = {name: x for name, x in data.held_out.items() if name == "dev" or not search}

@@ -71,13 +71,22 @@ class Concat(nnx.Module):
 
 
 class Location(nnx.Module):
-    """score(h, s) = (W_a h)_s: one logit per slot. Words past the last slot are ignored."""
+    """score(h, s) = (W_a h)_s: one logit per slot.
 
-    def __init__(self, size: int, *, slots: int, rngs: nnx.Rngs) -> None:
+    The paper ignores the words past the last slot. With `share_last_slot`, they take its logit.
+    """
+
+    def __init__(
+        self, size: int, *, slots: int, share_last_slot: bool = False, rngs: nnx.Rngs
+    ) -> None:
         self.project = linear(size, slots, rngs=rngs)
+        self.last_slot = slots - 1 if share_last_slot else None
 
     def keys(self, memory: States) -> Keys:
-        return jnp.broadcast_to(jnp.arange(memory.shape[1]), memory.shape[:2])
+        places = jnp.arange(memory.shape[1])
+        if self.last_slot is not None:
+            places = jnp.minimum(places, self.last_slot)
+        return jnp.broadcast_to(places, memory.shape[:2])
 
     def __call__(self, query: Query, keys: Keys) -> Logits:
         logits = self.project(query)

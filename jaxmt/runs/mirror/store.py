@@ -8,13 +8,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import TOP, Contents
 from jaxmt.runs.mirror.remote import FOLDER, Remote, Unreachable
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
+FORMAT_VERSION = 1  # of the index. The files that it lists have versions of their own.
 # Written in this order, so one is whole even where a write can be torn.
 INDEXES = "index.json", "index.copy.json"
 _DIGEST = re.compile("[0-9a-f]{64}")

@@ -11,11 +11,12 @@ from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.formats import SEPARATOR
 from jaxmt.data.splits import Location, contents
 from jaxmt.media import images
-from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.lines import Text, pair_up
+from jaxmt.text.scripts import compose
 from jaxmt.text.tokenizers import arrays
 from jaxmt.text.tokenizers.labels import LabelTokenizer
 from jaxmt.text.tokenizers.sentences import SentenceTokenizer, with_stops_apart
@@ -23,9 +24,9 @@ from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 
 class ApplicationData(TrainingData):
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: ConfigDict, run: RunFolder | None = None) -> None:
         self._has_stories = config.model.embedder == "sentences"
-        super().__init__(config)
+        super().__init__(config, run)
         if config.model.output == "pointer":
             _check_pointers(self._texts)
         check_sources(config, self._texts[0], self._texts[0].origin)
@@ -47,7 +48,7 @@ class ApplicationData(TrainingData):
         if config.data.target == "tree":
             target = TreeTokenizer.of(self.word_counts(1))
         if model.output == "class":
-            labels = Counter(map(self.composed, self.sample(self.pairs)[1]))
+            labels = Counter(map(compose, self.sample(self.pairs)[1]))
             target = LabelTokenizer(commonest(labels), hops=model.hops)
         return source, target
 
@@ -66,8 +67,8 @@ class ArrayData(ApplicationData):
         hashes = dataclasses.replace(location.texts[0], content=contents(self._paths))
         return [hashes, location.texts[1]]
 
-    def _too_long(self) -> np.ndarray:
-        return super()._too_long() | (self._lengths > self._data.max_length)
+    def lengths(self) -> np.ndarray:
+        return np.maximum(super().lengths(), self._lengths)
 
     def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
         return [super().counts()[1]] * 2

@@ -82,8 +82,8 @@ class ApplicationTask(TranslationTask):
             return [tree.line() for tree in brackets.read_each(targets, name)]
         return list(map(latex.tokenize, targets)) if self.config.data.target == "latex" else targets
 
-    def open_data(self) -> TrainingData:
-        return (data.ArrayData if self.reads_files else data.ApplicationData)(self.config)
+    def open_data(self, run: RunFolder | None = None) -> TrainingData:
+        return (data.ArrayData if self.reads_files else data.ApplicationData)(self.config, run)
 
     def data_key(self) -> tuple:
         model = self.config.model

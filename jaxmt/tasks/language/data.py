@@ -27,8 +27,8 @@ class LanguageData(TrainingData):
             log.warning("Positions past train.window are scored, but never trained")
         super().announce(config, tokenizers, parameters)
 
-    def _too_long(self) -> np.ndarray:
-        return np.zeros(len(self.sides[0].lengths), bool)
+    def lengths(self) -> np.ndarray:
+        return np.zeros(len(self.sides[0].lengths), int)
 
     def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
         counts = self.word_counts(0), self.word_counts(0, first=True)

@@ -69,8 +69,8 @@ class LanguageTask(Task):
         languages = data.source_lang, data.target_lang
         return catalog.monolingual_from_name(data.corpus, name, languages)
 
-    def open_data(self) -> LanguageData:
-        return LanguageData(self.config)
+    def open_data(self, run: RunFolder | None = None) -> LanguageData:
+        return LanguageData(self.config, run)
 
     def network(self, tokenizers: Tokenizers) -> Any:
         from jaxmt.tasks.language.counted import CountNetwork

@@ -27,7 +27,7 @@ _CONVERTED = """
 # What these decide is stored in the tokenizers.
 _OF_VOCABULARIES = """
     data.vocab_size data.target_vocab_size data.min_count data.merges data.joint data.source_codes
-    data.target_codes data.reading
+    data.target_codes
 """
 # The README gives the nearest options, and a warning says where those differ.
 _OF_SEARCH = """
@@ -42,7 +42,8 @@ _OF_TRAINING_AND_SCORING = """
     data.corpus data.train data.dev data.test data.tests data.holdout data.mix data.weights
     data.tags data.drop_repeats data.drop_copies data.max_ratio data.max_length data.format
     data.columns data.delimiter data.quoted data.skip_rows data.skip_incomplete data.bpe_dropout
-    data.sampling_alpha data.links data.links_base data.links_reversed
+    data.sampling_alpha data.links data.links_base data.links_reversed data.keep_overlap
+    data.check_alignment
     decode.metric decode.bleu_tokenize decode.scores
 """
 ANY_VALUE = (_CONVERTED + _OF_VOCABULARIES + _OF_SEARCH + _OF_TRAINING_AND_SCORING).split()

@@ -1,0 +1,119 @@
+"""Finding the sentences that two texts share, by their hashes.
+
+Two lines are the same sentence if they differ only in case, punctuation, spacing, Unicode form or
+a corpus's tag. A recording or an image is identified by the content of its file.
+"""
+
+import dataclasses
+import hashlib
+from collections.abc import Container, Iterable, Sequence
+
+import numpy as np
+
+from jaxmt.data.cache import filled, key_of
+from jaxmt.data.splits import Location, Split, contents
+from jaxmt.text import scripts
+from jaxmt.text.lines import Text
+
+# Part of a cache entry's name. Runs store these hashes, so changing them needs a migration too.
+LAYOUT = "sentence-hashes-1"
+BLANK = 0  # the hash of a blank line, which matches nothing
+
+# Targets are labels if each serves this many different sources on average.
+SOURCES_PER_LABEL = 10
+
+
+def bare(line: str) -> str:
+    """Return the line's letters and digits or, if it has none, its other visible characters."""
+    return scripts.gist(line) or "".join(line.split())
+
+
+def digest(text: str) -> bytes:
+    return hashlib.blake2b(scripts.compose(text).encode(), digest_size=12).digest()
+
+
+def hash_lines(lines: Iterable[str], tags: Container[str] = ()) -> np.ndarray:
+    """Return each line's 64-bit hash. A first word that is one of the `tags` does not count."""
+
+    def hashed(line: str) -> int:
+        first, _, rest = line.partition(" ")
+        sentence = bare(rest if first in tags else line)
+        return int.from_bytes(digest(sentence)[:8]) if sentence else BLANK
+
+    return np.fromiter(map(hashed, lines), np.uint64)
+
+
+def _hash_text(text: Text, tags: Sequence[str] = ()) -> np.ndarray:
+    """As `hash_lines`, but computed only once, into the cache folder."""
+    key = key_of(LAYOUT, text.digest(), tuple(tags))
+    folder = filled(key, lambda folder: np.save(folder / "hashes.npy", hash_lines(text, tags)))
+    return np.load(folder / "hashes.npy")
+
+
+def _nothing() -> np.ndarray:
+    return np.zeros(0, np.uint64)
+
+
+@dataclasses.dataclass(frozen=True)
+class SentenceSet:
+    """The hashes of some sources and targets. `targets` is empty where they are not compared."""
+
+    sources: np.ndarray = dataclasses.field(default_factory=_nothing)
+    targets: np.ndarray = dataclasses.field(default_factory=_nothing)
+    is_complete: bool = True  # False if it should hold text that can no longer be read
+
+    def __or__(self, other: "SentenceSet") -> "SentenceSet":
+        return SentenceSet(
+            np.union1d(self.sources, other.sources),
+            np.union1d(self.targets, other.targets),
+            self.is_complete and other.is_complete,
+        )
+
+    def key(self) -> str:
+        """Return a name for the content, for use in a cache entry's name."""
+        return key_of(*(hashlib.sha256(x.data).hexdigest() for x in (self.sources, self.targets)))
+
+
+@dataclasses.dataclass(frozen=True)
+class LineHashes:
+    """The hashes of a corpus or a split, line by line."""
+
+    sources: np.ndarray  # [line]
+    targets: np.ndarray  # [line, reference]
+
+    @classmethod
+    def of_corpus(cls, corpus: Location, tags: Sequence[str] = ()) -> "LineHashes":
+        source, *targets = corpus.texts[:2]
+        sources = hash_lines(contents(source)) if corpus.of_files else _hash_text(source, tags)
+        return cls._aligned(sources, list(map(_hash_text, targets)))
+
+    @classmethod
+    def of_split(cls, split: Split, tags: Sequence[str] = ()) -> "LineHashes":
+        split = split.untouched or split
+        sources = hash_lines(contents(split.sources) if split.of_files else split.sources, tags)
+        return cls._aligned(sources, list(map(hash_lines, split.references)))
+
+    @classmethod
+    def _aligned(cls, sources: np.ndarray, targets: list[np.ndarray]) -> "LineHashes":
+        """A file may end in blank lines that its partner lacks, and plain text has no targets."""
+        count = min(map(len, [sources, *targets]))
+        columns = np.array([column[:count] for column in targets], np.uint64)
+        return cls(sources[:count], columns.reshape(len(targets), count).T)
+
+    def __getitem__(self, lines: np.ndarray) -> "LineHashes":
+        return LineHashes(self.sources[lines], self.targets[lines])
+
+    def as_set(self, with_targets: bool) -> SentenceSet:
+        sides = self.sources, self.targets if with_targets else _nothing()
+        sources, targets = (np.unique(side[side != BLANK]) for side in sides)
+        return SentenceSet(sources, targets)
+
+    def found_in(self, sentences: SentenceSet) -> np.ndarray:
+        """Return for each line whether its source, or any of its targets, is among these."""
+        by_target = np.isin(self.targets, sentences.targets).any(axis=1)
+        return np.isin(self.sources, sentences.sources) | by_target
+
+    def targets_are_labels(self) -> bool:
+        """Return True if so few targets serve so many sources that a test set must share them."""
+        sentences = self.as_set(with_targets=True)
+        return len(sentences.sources) >= SOURCES_PER_LABEL * len(sentences.targets)
