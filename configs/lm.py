@@ -171,4 +171,8 @@ ROWS: dict[str, dict[str, Settings]] = {
     "zaremba": ZAREMBA,
     "gpt2": {"gpt2": {}},
 }
-BASES = {"raw": {"data.corpus": "none"}, "zaremba": ZAREMBA["small"], "gpt2": GPT2}
+BASES = {
+    "raw": {"data.corpus": "none", "data.min_count": "auto"},
+    "zaremba": ZAREMBA["small"],
+    "gpt2": GPT2,
+}

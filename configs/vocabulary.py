@@ -43,6 +43,7 @@ def get_config(variant: str = "toy") -> ConfigDict:
     config.model.characters.update(embed_size=15, widths=5, filters=15)
     if variant == "raw":
         LUONG["for_own_data"](config)
+        config.data.min_count = "auto"
     else:
         config.data.corpus = "multi30k_raw"
         config.train.epochs = 10

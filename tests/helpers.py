@@ -12,12 +12,17 @@ import jax
 import numpy as np
 import pytest
 
+from jaxmt.config.settings import RECIPE, SETTINGS
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.task import network_of
 
 WORDS = ["cats", "dogs", "drink", "eat", "milk", "fish", "see", "the", "red", "big"]
 
-TINY = {
+# It states its whole recipe, and keeps every pair, so that tests can count batches and words.
+TINY = {key: SETTINGS[key].default for key in RECIPE} | {
+    "sweep.seeds": (1,),
+    "data.holdout": 0,
+    "decode.bleu_tokenize": "none",
     "data.min_count": 2,
     "model.hidden_size": 32,
     "model.embed_size": 16,
@@ -30,6 +35,7 @@ TINY = {
     "train.dev_beam_size": 0,
     "train.devices": 1,
     "decode.beam_size": 4,
+    "data.keep_overlap": True,
 }
 
 

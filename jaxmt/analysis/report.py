@@ -11,7 +11,14 @@ from jaxmt.analysis.breakdown import Breakdown
 from jaxmt.analysis.results import Results, RowResults
 from jaxmt.config.merging import Settings
 from jaxmt.config.parts import ENDING
-from jaxmt.config.settings import DATA_PATHS, FURTHER_SCORES, TEST_PREFIX, listed, portable
+from jaxmt.config.settings import (
+    DATA_PATHS,
+    FURTHER_SCORES,
+    TEST_PREFIX,
+    VOCABULARY_KEYS,
+    listed,
+    portable,
+)
 from jaxmt.metrics import convergence
 from jaxmt.metrics.applications import as_cost
 from jaxmt.metrics.seeds import figure, welch
@@ -29,6 +36,7 @@ METRICS += ("word_perplexity", "unknown_share")
 TESTED = ("perplexity", "bleu", "bleu_replaced")
 SELECTORS = ("bleu", "perplexity", "score", *FURTHER_SCORES)
 NO_SELECTION = "none"  # undoes a selection that the sweep has stored
+_OF_WORDS = *VOCABULARY_KEYS, "data.units", "data.case", "data.tokenize", "data.split_hyphens"
 
 Entry = dict[str, Any]
 
@@ -51,6 +59,32 @@ def check_scored(select: str | None, settings: Settings) -> None:
         raise InputError("these rows are scored by BLEU: select by bleu or perplexity")
 
 
+def unfair_selection(select: str | None, rows: Sequence[Row]) -> str:
+    """Say why `select` cannot choose among these rows' grid points, or return ""."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows if select == "perplexity" else ():
+        groups.setdefault(row.group, []).append(row)
+    for group in groups.values():
+        varied = [key for key in _OF_WORDS if len({row.config[key] for row in group}) > 1]
+        if key := next(
+            (x for x in varied if any(eases_prediction(x, y.config) for y in group)), ""
+        ):
+            return (
+                f"perplexity cannot choose among values of {key}, since they change what a model "
+                "must predict: an unknown word is easy. Select by another score or by none, or use "
+                "data.units=unigram, which has no unknown words"
+            )
+    return ""
+
+
+def eases_prediction(key: str, settings: Settings) -> bool:
+    """Return True if another value of this setting would change what a model must predict, so that
+    not even perplexities per word could be compared."""
+    if key in VOCABULARY_KEYS:
+        return settings["data.units"] != "unigram"
+    return settings["data.units"] == "words" if key == "data.units" else key in _OF_WORDS
+
+
 def build_report(
     results: Results, select: str | None, baseline: str
 ) -> tuple[dict[str, Any], dict[str, Breakdown]]:
@@ -59,7 +93,11 @@ def build_report(
     plan = replace(results.plan, rows=[own.row for own in results.rows])
     columns, evaluation = columns_of(plan.rows[0].config), results.evaluation
     check_selection(select, plan.rows[0].config)
+    if problem := unfair_selection(select, plan.rows):
+        raise InputError(problem)
     select = select or results.choices.get("select")
+    if unfair_selection(select, plan.rows):  # such rows were added after it was stored
+        select = NO_SELECTION
     select = None if select == NO_SELECTION else select
     names = {name for row in plan.rows for name in (row.name, row.group)}
     if baseline and baseline not in names:

@@ -9,6 +9,7 @@ from jaxmt.metrics.tables import NOTHING, Table, filled
 from jaxmt.sweeps import checking
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
+from jaxmt.tasks.automatic import describe_choices
 from jaxmt.tasks.training_data import describe_dropped
 
 
@@ -49,4 +50,6 @@ def _table(entry: dict[str, Any], names_rows: bool) -> Table:
     for name, own in entry["splits"].items():
         notes.append(f"From {name}: " + " → ".join(f"{x[:200]!r}" for x in own["example"].values()))
     notes += filter(None, [train and describe_dropped(train["dropped"])])
+    if entry["chosen"]:
+        notes.append(f"Left to jaxmt: {describe_choices(entry['chosen'])}.")
     return filled(f"For {', '.join(entry['rows'])}" if names_rows else "", columns, notes)

@@ -279,7 +279,7 @@ SETTINGS: dict[str, Setting] = {
 # A config leaves these at "auto" unless it states them, and `tasks/automatic.py` chooses values.
 # Even a config that fixes the first group, its recipe, leaves the second to follow the user's data.
 RECIPE = (
-    *("data.units", "data.vocab_size", "data.joint", "data.max_length"),
+    *("data.units", "data.vocab_size", "data.min_count", "data.joint", "data.max_length"),
     *("model.hidden_size", "model.embed_size", "model.num_layers", "model.dropout"),
     *("model.bidirectional", "model.reverse_source", "model.tie_embeddings"),
     *("model.attention.scale", "model.attention.slots", "model.attention.share_last_slot"),

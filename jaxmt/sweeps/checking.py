@@ -9,6 +9,7 @@ from jaxmt.config.merging import Settings
 from jaxmt.sweeps.automatic_rows import measured
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.work import Corpora
+from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.training.preflight import check_parent
 
@@ -25,7 +26,9 @@ def check(source: ConfigSource, overrides: Settings, only: str = "*") -> tuple[d
         plugins.check(config)
         check_parent(config)
         found = corpora.of(config).check(config)
-        entry = entries.setdefault(str(found.splits), {"rows": [], "splits": found.splits})
+        chosen = {key: config[key] for key in row.automatic if has_effect(key, config)}
+        facts = {"splits": found.splits, "chosen": chosen}
+        entry = entries.setdefault(str(facts), {"rows": [], **facts})
         entry["rows"].append(row.name)
         rows.append({"name": row.name, "seeds": row.seeds, "warnings": found.warnings})
         refusal = refusal or found.refusal

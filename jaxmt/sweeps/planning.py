@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 
 from ml_collections import ConfigDict
 
+from jaxmt.analysis.report import unfair_selection
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option, merge
 from jaxmt.runs import migrate
@@ -75,6 +76,8 @@ def make_plan(
         raise InputError(
             f"sweep.baseline names no row; there are {', '.join(dict.fromkeys(known))}"
         )
+    if problem := unfair_selection(select, rows):
+        raise InputError(problem)
     tuned = search_space.parse(config)
     tuned = tuning.settle(tuned, earlier, folder) if folder else tuned
     if tuned:

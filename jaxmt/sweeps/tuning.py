@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxmt.analysis.report import NO_SELECTION, check_scored
-from jaxmt.config.settings import LENGTH_KEYS, PATHS, VOCABULARY_KEYS, matching
+from jaxmt.analysis.report import NO_SELECTION, check_scored, eases_prediction
+from jaxmt.config.settings import LENGTH_KEYS, PATHS, matching
 from jaxmt.metrics.applications import dev_cost, dev_figure
 from jaxmt.runs.run_folder import FREE_KEYS, RunFolder
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
@@ -42,8 +42,8 @@ def with_metric(tuning: dict[str, Any], select: str | None, row: Row) -> dict[st
         return tuning
     metric = (select != NO_SELECTION and select) or row.config["train.best_metric"]
     check_scored(metric, row.config)
-    sized = [key for key in tuning["ranges"] if key in VOCABULARY_KEYS]
-    if sized and metric == "perplexity" and row.config["data.units"] == "words":
+    sized = [key for key in tuning["ranges"] if eases_prediction(key, row.config)]
+    if sized and metric == "perplexity":
         raise InputError(
             f"the smallest vocabulary has the lowest perplexity, so that cannot tune {sized[0]}; "
             "select by another score"

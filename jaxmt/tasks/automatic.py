@@ -28,6 +28,7 @@ from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import paragraphs
 from jaxmt.text.lines import MAX_WORDS, Text
 from jaxmt.text.tokenizers.unigram import MIN_PIECES
+from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 Flat = Mapping[str, Any]  # settings, by their dotted keys
 Values = dict[str, Any]
@@ -60,13 +61,17 @@ _OF_WHOLE_WORDS = matching(
     "data.tokenize data.min_count data.annotation model.embedder model.speller model.tree.file "
     "decode.replace_unk decode.dictionary decode.learn_dictionary"
 )
-_OF_A_PARENT = matching("model.* data.units data.vocab_size data.joint")
+_OF_A_PARENT = matching("model.* data.units data.vocab_size data.min_count data.joint")
 _OUTPUT_LIMITS = "decode.max_length_ratio", "decode.max_length_extra"
 
 
 def left_open(settings: Flat) -> list[str]:
     """Return the settings that jaxmt is to choose."""
     return [key for key in AUTOMATIC if settings[key] == AUTO]
+
+
+def describe_choices(values: Flat) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
 def for_run(config: ConfigDict, given: Collection[str], run: RunFolder) -> ConfigDict:
@@ -129,6 +134,8 @@ def _shared_choices(rows: Sequence[Flat]) -> Values:
     chosen: Values = {}
     if any(task.learns for task in tasks):
         chosen["data.holdout"] = AUTO
+    if any(any(task.needs_unknown_words) or task.config.decode.replace_unk for task in tasks):
+        chosen["data.min_count"] = AUTO
     if not all(task.links_words and not task.config.model.pretrained for task in tasks):
         return chosen
 
@@ -222,7 +229,9 @@ def from_data(
         choose({"data.holdout": _holdout_size(config)})
     if wants("decode.split_sentences decode.bleu_tokenize"):
         choose(_for_the_script(config))
-    if wants("data.max_length data.vocab_size model.* -model.attention.slots train.*"):
+    if wants(
+        "data.max_length data.vocab_size data.min_count model.* -model.attention.slots train.*"
+    ):
         choose(_for_the_size(config, data(max_length=MAX_WORDS), keys))
     if wants("model.attention.slots decode.max_length_*"):
         choose(_for_the_lengths(merge(config, chosen), data(), keys))
@@ -272,17 +281,20 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
     steps = train.steps or length * data.pairs / batch_size
 
     # A script of thousands of characters needs a piece for each, and as many again for words.
-    alphabet = max(len({c for word in data.word_counts(side) for c in word}) for side in (0, 1))
+    words = [data.word_counts(side) for side in (0, 1)]
+    alphabet = max(len(set("".join(side))) for side in words)
+    has_unknown = all(RESERVED[UNK] in x or 0 < config.data.vocab_size < len(x) for x in words)
     return {
         "data.max_length": min(most, max(100, longest)),
         "data.vocab_size": max(scale.vocab_size, min(8000, math.ceil(alphabet / 500) * 1000)),
+        "data.min_count": 1 if has_unknown else 2,
         "model.hidden_size": scale.hidden_size,
         "model.embed_size": scale.hidden_size,
         "model.num_layers": scale.num_layers,
         "model.dropout": scale.dropout,
         "train.batch_size": scale.batch_size,
         "train.epochs": epochs,
-        "train.warmup_steps": min(200, int(steps / 10)),
+        "train.warmup_steps": min(200, math.ceil(steps / 10)),
         "train.learning_rate": 0.004 if scale.hidden_size <= 256 else 0.001,
     }
 

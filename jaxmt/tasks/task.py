@@ -90,6 +90,15 @@ class Task:
         return 0, 1
 
     @property
+    def needs_unknown_words(self) -> tuple[bool, bool]:
+        """Whether the model must meet unknown source words, and target words, in training."""
+        model, annotation = self.config.model, self.config.data.annotation
+        return (
+            model.embedder == "hybrid" or annotation == "copyable",
+            model.speller != "none" or annotation != "none" or self.needs_unknown_targets,
+        )
+
+    @property
     def writes_text(self) -> bool:
         """Whether it searches for an output to each source."""
         return "translate" in self.commands

@@ -215,8 +215,7 @@ class TrainingData:
             f"Training on {name}: {self.pairs:,} {self.unit}, {sizes}, {parameters:,} parameters"
         )
         if (dropped := describe_dropped(self.dropped)) and self._task.sides[1:]:
-            is_asked_for = not (self.dropped["empty"] or self.dropped["too_long"])
-            log.log(logging.INFO if is_asked_for else logging.WARNING, "%s", dropped)
+            log.info("%s", dropped)
         if (dev := self.held_out.get("dev")) and dev.left_out:
             log.info("Dropped %d dev pairs that match a test pair", len(dev.left_out))
 

@@ -78,12 +78,9 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
 
 
 def _warn_of_no_unknowns(config: ConfigDict, data: TrainingData, tokenizers: Tokenizers) -> None:
-    model, annotation = config.model, config.data.annotation
-    predicts_words = task_of(config).needs_unknown_targets and not data.identity.synthetic
-    needs = (
-        model.embedder == "hybrid" or annotation == "copyable",
-        model.speller != "none" or annotation != "none" or predicts_words,
-    )
+    task = task_of(config)
+    is_closed = task.needs_unknown_targets and data.identity.synthetic  # no test word is new
+    needs = (False, False) if is_closed else task.needs_unknown_words
     for side, name in enumerate(("source", "target")):
         words, ids = data.word_counts(side) if needs[side] else (), tokenizers[side].ids
         if words and (UNK, UNK) not in zip(ids(words), ids(words, first=True), strict=True):

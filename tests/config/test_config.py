@@ -81,7 +81,15 @@ def test_the_manual_lists_exactly_the_settings_with_their_defaults():
     documented = dict(
         re.findall(r"^\| `(seed|plugin|task|\w+\.[\w.]+)` \| (?:`(.*?)` )?\|", manual, re.MULTILINE)
     )
-    assert documented == {key: str(setting.default) for key, setting in SETTINGS.items()}
+    defaults = flatten(jaxmt.default_config())
+    assert documented == {key: str(defaults[key]) for key in SETTINGS}
+
+
+def test_the_manual_gives_the_fixed_value_of_each_automatic_setting():
+    manual = (Path(__file__).parents[2] / "docs" / "defaults.md").read_text("utf-8")
+    documented = dict(re.findall(r"^\| `(\w+\.[\w.]+)` \|.*\| `(.*?)` \|$", manual, re.MULTILINE))
+    fixed = {key: str(SETTINGS[key].default) for key in AUTOMATIC}
+    assert documented == fixed | {"decode.bleu_tokenize": "none"}
 
 
 @pytest.mark.parametrize("key", SLOTS)

@@ -1,0 +1,132 @@
+"""What users stored with the second release opens whole, and its commands carry it on."""
+
+import json
+import shutil
+
+import pytest
+
+import jaxmt
+from jaxmt.runs.run_folder import RunFolder
+from jaxmt.tasks import leaks
+from jaxmt.tasks.held_out import load_held_out_again
+from tests.release import outputs
+from tests.release.outputs import DATA, FOLDERS
+from tests.release.surface import command, read_json
+from tests.release.test_folders import assert_answers, assert_kept, contents, unpack
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A copy of a folder, and what the release gave for it. Its input files have moved."""
+    for name in "inputs", "table":
+        unpack(name, tmp_path)
+
+    def opened(name):
+        text = (FOLDERS / f"{name}.json").read_text("utf-8")
+        return unpack(name, tmp_path), json.loads(text.replace(f"={DATA}/", f"={tmp_path}/"))
+
+    return opened
+
+
+def assert_reports(old, new):
+    """A part's hash is now that of the code which it reaches, and data.reading is gone."""
+    del old["shared_settings"]["data.reading"]
+    assert old["shared_settings"].pop("train.precision") == "float32"
+    assert new["shared_settings"]["train.precision"] == "auto"
+    for then, now in zip(old["rows"], new["rows"], strict=True):
+        assert [name for name, _ in then.pop("plugins")] == [name for name, _ in now["plugins"]]
+    assert_kept(old, new, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "run"),
+    [
+        ("subwords", ""),
+        pytest.param("lora", "", marks=pytest.mark.slow),
+        pytest.param("tuned", "location/seed-1", marks=pytest.mark.slow),
+    ],
+)
+def test_a_run_has_the_weights_and_the_answers_that_it_had(name, run, stored):
+    folder, case = stored(name)
+    assert_kept(case["weights"], outputs.weights(folder / run))
+    assert_answers(jaxmt.load(folder / run), case)
+
+
+@pytest.mark.parametrize("name", ["subwords", "lora"])
+def test_the_command_that_made_a_run_finds_it_finished(name, stored):
+    folder, case = stored(name)
+    before = contents(folder, "**/*")
+    assert "test: perplexity" in command(*case["command"], f"--workdir={folder}")
+    assert contents(folder, "**/*") == before
+
+
+def test_a_setting_that_is_given_now_is_not_taken_for_an_old_default(stored, refused):
+    folder, case = stored("subwords")
+    line = refused(*case["command"], f"--workdir={folder}", "--config.data.keep_overlap=False")
+    assert "data.keep_overlap was True, now False" in line
+
+
+@pytest.mark.slow
+def test_a_stopped_run_is_finished_with_the_defaults_that_it_began_with(stored):
+    folder, case = stored("stopped")
+    before = read_json(folder / "config.json")
+    for _ in range(2):  # the second time, its config.json is of today's format
+        command(*case["command"], f"--workdir={folder}")
+    result, config = read_json(folder / "result.json"), read_json(folder / "config.json")
+    assert result["steps"] == case["result"]["steps"]
+    assert result["test"]["perplexity"] == pytest.approx(case["result"]["test"]["perplexity"], 1e-3)
+    assert_kept(before["model"], config["model"])
+    assert (config["data"]["keep_overlap"], config["train"]["precision"]) == (True, "float32")
+
+
+def test_the_overlap_of_an_old_holdout_is_found_from_its_training_files(stored, tmp_path):
+    folder, _ = stored("subwords")
+    assert not leaks.seen_by(RunFolder(folder)).is_complete
+    settings = (folder / "config.json").read_text().replace(f'"{DATA}/', f'"{tmp_path}/')
+    (folder / "config.json").write_text(settings)
+
+    run = RunFolder(folder)
+    splits = load_held_out_again(run.config(), run)
+    held = {source for split in splits.values() for source in split.sources}
+    rows = [x.split("\t") for x in (tmp_path / "table/pairs.tsv").read_text("utf-8").splitlines()]
+    targets = {german for german, english in rows[1:] if english not in held}
+    wanted = sum(target in targets for target in splits["test"].targets)
+    assert leaks.count_seen(run.config(), splits, leaks.seen_by(run))["test"] == wanted > 0
+
+
+def test_a_tuned_sweep_and_its_results_file_report_all_that_they_did(stored):
+    folder, case = stored("tuned")
+    assert_reports(read_json(folder / "report.json"), jaxmt.report(folder).data)
+    assert_kept(case["trials"], json.loads(command("sweep", "status", folder, "--json"))["trials"])
+    folder, case = stored("results")
+    assert_reports(case["report"], jaxmt.report(folder / "tuned.results.json.gz").data)
+
+
+def test_the_command_that_made_a_tuned_sweep_finds_it_finished(stored):
+    folder, case = stored("tuned")
+    before = contents(folder, "*/s*-[0-9]/**/*")
+    for _ in range(2):  # the second time, its sweep.json is of today's format
+        report = json.loads(command(*case["command"], f"--workdir={folder}", "--json"))
+    assert before and contents(folder, "*/s*-[0-9]/**/*") == before
+    assert [row["seeds"] for row in report["rows"]] == [[1], [1]]
+
+
+@pytest.mark.slow
+def test_a_seed_that_is_added_to_an_old_sweep_has_its_settings(stored):
+    folder, case = stored("tuned")
+    command(*case["command"], f"--workdir={folder}", "--only=shifted", "--seeds=1,2")
+    old, new = (RunFolder(folder / "shifted" / f"seed-{seed}") for seed in (1, 2))
+    assert new.finished() and old.changes(new.config()) == {"seed": (1, 2)}
+    assert old.manifest()["parts"] == new.manifest()["parts"]
+
+
+@pytest.mark.parametrize("answers", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_command_that_made_a_mirror_restores_it_finished(answers, stored, tmp_path):
+    mirror, case = stored("mirror")
+    options = f"--workdir={tmp_path / 'restored'}", f"--mirror=file://{mirror}", "--json"
+    for _ in range(2):  # the second time, from what today's code has uploaded
+        shutil.rmtree(tmp_path / "restored", ignore_errors=True)
+        report = json.loads(command(*case["command"], *options))
+    assert_kept(case["report"]["rows"], report["rows"], 1e-9)
+    if answers:
+        assert_answers(jaxmt.load(tmp_path / "restored/global-general/seed-1"), case)
