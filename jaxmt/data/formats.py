@@ -1,21 +1,25 @@
 """Readers of each task's standard file format, as source-target pairs. Blank lines are skipped."""
 
+import dataclasses
 import os
 import re
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from jaxmt.data import archives, columns
 from jaxmt.data.cache import filled
 from jaxmt.data.splits import Location
 from jaxmt.system.errors import InputError
-from jaxmt.text import brackets, compression
+from jaxmt.text import brackets, compression, dialects, file_kinds, rows
+from jaxmt.text.line_breaks import as_one_line
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.sentences import ENDS
 
 Pair = tuple[str, str]
 Reader = Callable[[Text], Iterable[Pair]]
 
+TAB = "\t"
 SEPARATOR = "|"  # between the two sentences of a source
 REMEMBERED_SENTENCES = 50  # of a story, as in Sukhbaatar et al. (2015)
 # The premise, hypothesis and label in SICK, and in SNLI and MultiNLI.
@@ -25,11 +29,20 @@ _INFERENCE_COLUMNS = (
 )
 
 
-def from_file(path: str, form: str, of_files: bool) -> Location:
-    """Here "tsv" is a list of files. `tables` reads one of text."""
+def from_file(path: str, form: str, of_files: bool, quoted: bool | None = None) -> Location:
+    """Locate the pairs in a file of one of the applications' formats. Here "tsv" is a list of
+    files, since `tables` reads one of text. `quoted` is data.quoted, with None for auto."""
     found = compression.find(path) or Path(path)
     (text := Text.file(found)).check_is_stored()
-    return as_location(found.name, False, str(found), READERS[form](text), of_files)
+    file_kinds.check_is_read(text.inner_name(), text.origin)
+    how = f"{archives.short_name(text)}, as {form}"
+    if form in _TABLE_READERS:
+        quoted = dialects.is_quoted(text, TAB) if quoted is None else quoted
+        pairs: Iterable[Pair] = _TABLE_READERS[form](text, quoted)
+        how += f" ({dialects.describe(TAB, quoted)})"
+    else:
+        pairs = _READERS[form](text)
+    return dataclasses.replace(as_location(found.name, False, str(found), pairs, of_files), how=how)
 
 
 def as_location(
@@ -44,24 +57,26 @@ def as_location(
     return Location(name, synthetic, texts, None, of_files)
 
 
-def _rows(text: Text) -> Iterator[tuple[str, list[str]]]:
-    """Each line's place, for messages, and its fields."""
-    for number, line in enumerate(text, 1):
-        if line.strip():
-            yield f"{text.origin}, line {number}", [x.strip() for x in line.rstrip().split("\t")]
+def _rows(text: Text, quoted: bool = False) -> Iterator[tuple[str, list[str]]]:
+    """Yield each row's place, for messages, and its cells up to the last that is not blank."""
+    for row in rows.delimited(text, text.origin, TAB, quoted):
+        cells = list(map(as_one_line, row.cells))
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield f"{text.origin}, {row.place}", cells
 
 
-def _two_columns(text: Text) -> Iterator[tuple[str, str, str]]:
-    for place, fields in _rows(text):
-        if len(fields) != 2 or not fields[0]:
-            raise InputError(f"{place}: expected a source, one tab and a target")
-        yield place, fields[0], fields[1]
-
-
-def file_list(text: Text) -> Iterator[Pair]:
-    """Relative paths start at the list's folder."""
+def file_list(text: Text, quoted: bool = False) -> Iterator[Pair]:
+    """Yield each path and its target. Relative paths start at the list's folder. A header such as
+    "path, transcript" is passed over."""
     folder = os.path.dirname(os.path.abspath(text.origin))
-    return ((_existing(folder, path, place), target) for place, path, target in _two_columns(text))
+    for place, cells in _rows(text, quoted):
+        if len(cells) != 2 or not cells[0]:
+            raise InputError(f"{place}: expected a source, one tab and a target")
+        if columns.has_usual_names(cells) and not os.path.isfile(os.path.join(folder, cells[0])):
+            continue
+        yield _existing(folder, cells[0], place), cells[1]
 
 
 def _existing(folder: str | Path, name: str, place: str) -> str:
@@ -89,19 +104,28 @@ def babi(text: Text) -> Iterator[Pair]:
             story.append(match[2] if match[2].endswith(ENDS) else f"{match[2]}.")
 
 
-def inference(text: Text) -> Iterator[Pair]:
-    """A pair whose label is "-", for no agreement among its annotators, is left out."""
-    rows = _rows(text)
-    place, header = next(rows, (text.origin, []))
-    if not (names := next((x for x in _INFERENCE_COLUMNS if set(x) <= set(header)), None)):
+def inference(text: Text, quoted: bool = False) -> Iterator[Pair]:
+    """Yield each premise and hypothesis with their label. A pair whose label is "-", for no
+    agreement among its annotators, is left out."""
+    every = _rows(text, quoted)
+    place, header = next((row for row in every if row[1][1:]), (text.origin, []))  # below a title
+    labels = [x.lower() for x in header]
+    if not (
+        names := next((x for x in _INFERENCE_COLUMNS if {*map(str.lower, x)} <= {*labels}), ())
+    ):
         known = " or ".join(", ".join(x) for x in _INFERENCE_COLUMNS)
         raise InputError(f"{place}: expected a header of tab-separated columns with {known}")
-    columns = list(map(header.index, names))
-    for place, fields in rows:
-        if len(fields) <= max(columns) or not all(fields[column] for column in columns):
+    picked = [labels.index(name.lower()) for name in names]
+    for place, fields in every:
+        if len(fields) <= max(picked) or not all(fields[column] for column in picked):
             raise InputError(f"{place}: expected tab-separated values for {', '.join(names)}")
-        *sentences, label = (fields[column] for column in columns)
-        if label != "-":
+        if len(fields) > len(header):
+            raise InputError(
+                f"{place}: {len(fields)} cells where the header has {len(header)}; replace a tab "
+                "in a sentence with a space"
+            )
+        *sentences, label = (fields[column] for column in picked)
+        if label != "-" and fields != header:  # joined files repeat the header
             yield f" {SEPARATOR} ".join(x.replace(SEPARATOR, "¦") for x in sentences), label
 
 
@@ -132,10 +156,5 @@ def unpacked(archive: Path) -> Path:
     return filled(Text.file(archive).digest(), extract)
 
 
-READERS: dict[str, Reader] = {
-    "tsv": file_list,
-    "trees": trees,
-    "babi": babi,
-    "inference": inference,
-    "im2latex": im2latex,
-}
+_READERS: dict[str, Reader] = {"trees": trees, "babi": babi, "im2latex": im2latex}
+_TABLE_READERS = {"tsv": file_list, "inference": inference}  # whose cells may be quoted

@@ -4,13 +4,13 @@ import bz2
 import contextlib
 import functools
 import gzip
-import logging
 import lzma
+import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from jaxmt.system.errors import InputError
@@ -23,37 +23,85 @@ MAX_RATIO = 200
 FREE_BYTES = 64 * 2**20
 # What the libraries raise for a damaged file. A zip's encryption or unknown method is the last.
 DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
-
-log = logging.getLogger(__name__)
+# The names of a zip's members that describe its data, or that an operating system has added.
+_NOT_DATA = re.compile(
+    r"_?(about|read_?me|licen[cs]e|copying|notice|citation|changelog)(\.\w+)?"
+    r"|\..*|.*\.(md|pdf|bib)|thumbs\.db|desktop\.ini",
+    re.IGNORECASE,
+)
 
 
 def find(name: str) -> Path | None:
-    """The file of that name, plain or compressed."""
+    """Return the file of that name, plain or compressed."""
     paths = (Path(name + suffix) for suffix in ("", *SUFFIXES))
     return next((path for path in paths if path.exists()), None)
 
 
-def inner_name(path: Path) -> str:
-    """The name of what `reading` gives: deu.txt for deu.txt.gz, or for a zip that holds it."""
-    if path.suffix.lower() != ".zip":
-        return path.stem if path.suffix.lower() in CODECS else path.name
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def members(path: Path) -> list[str]:
+    """Return the names of the files in a zip."""
     with zipfile.ZipFile(path) as archive:
-        return _largest(archive, path).filename
+        return [x.filename for x in archive.infolist() if not x.is_dir()]
+
+
+def data_members(path: Path) -> list[str]:
+    """Return the members of a zip that could be its data: all but a README, a licence and such."""
+    every = members(path)
+    data = [x for x in every if not _NOT_DATA.fullmatch(PurePosixPath(x).name)]
+    return data or every
+
+
+def listed(names: Sequence[str]) -> str:
+    """Return the first few of the names, for a message."""
+    more = f" and {len(names) - 8:,} more" if names[8:] else ""
+    return ", ".join(f"{x!r:.100}" for x in names[:8]) + more
+
+
+def inner_name(path: Path) -> str:
+    """Return the name of what `reading` gives: deu.txt for deu.txt.gz, or for a zip that holds it.
+    A zip in which several members could be the data is refused."""
+    if not is_zip(path):
+        return path.stem if path.suffix.lower() in CODECS else path.name
+    if not (found := data_members(path)):
+        raise InputError(f"{path} holds no file")
+    if found[1:]:
+        raise InputError(
+            f"{path} has several files that could be the data: {listed(found)}; unpack it and "
+            "name the one to read"
+        )
+    return found[0]
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[Any]:
-    """The unpacked bytes. Of a zip, they are its largest member's."""
-    suffix = path.suffix.lower()
+def reading(path: Path, member: str = "") -> Iterator[Any]:
+    """Open a stream of the unpacked bytes. Of a zip, they are `member`'s, or its data's."""
+    if path.suffix.lower() in CODECS and path.is_file():
+        _measure(path, path.stat().st_mtime_ns)
+    with _unpacking(path, member) as stream:
+        yield stream
+
+
+def head(path: Path, member: str = "") -> bytes:
+    """Return the first kilobyte of the unpacked bytes, without unpacking the rest."""
+    with _unpacking(path, member) as stream:
+        return stream.read(1024)
+
+
+@contextlib.contextmanager
+def _unpacking(path: Path, member: str) -> Iterator[Any]:
     if path == STREAM:
         yield sys.stdin.buffer
-    elif suffix == ".zip":
-        with zipfile.ZipFile(path) as archive, archive.open(_largest(archive, path)) as stream:
-            yield stream
+    elif is_zip(path):
+        with zipfile.ZipFile(path) as archive:
+            chosen = archive.getinfo(member or inner_name(path))
+            _check_size(path, chosen.file_size)  # the library reads no more than is declared
+            with archive.open(chosen) as stream:
+                yield stream
     else:
-        if suffix in CODECS and path.is_file():
-            _measure(path, path.stat().st_mtime_ns)
-        with CODECS.get(suffix, open)(path, "rb") as stream:
+        with CODECS.get(path.suffix.lower(), open)(path, "rb") as stream:
             yield stream
 
 
@@ -74,20 +122,6 @@ def packing(stream: BinaryIO, path: Path) -> Iterator[Any]:
             yield packed
     else:
         yield stream
-
-
-def _largest(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
-    if not (members := [x for x in archive.infolist() if not x.is_dir()]):
-        raise InputError(f"{path} holds no file")
-    member = max(members, key=lambda x: x.file_size)
-    _check_size(path, member.file_size)  # the library reads no more than is declared
-    _announce(path, member.filename)
-    return member
-
-
-@functools.cache
-def _announce(path: Path, member: str) -> None:
-    log.info("Reading %r, the largest file in %s", member, path.name)
 
 
 @functools.cache

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from jaxmt.system.errors import InputError
-from jaxmt.text import compression, sgml
+from jaxmt.text import compression, file_kinds, sgml, wmt_xml
+from jaxmt.text.file_kinds import Markup
 
 # Attention costs source × target, so one runaway line could exhaust the memory.
 MAX_WORDS = 1000
@@ -59,46 +60,78 @@ def checksum(lines: Iterable[str]) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """The lines of a list or of a file, which may be `.sgm` and may be compressed. Unless the file
-    is a stream, they can be gone through any number of times."""
+    """The lines of a list or of a file, which may be compressed. Unless the file is a stream, they
+    can be gone through any number of times.
+
+    `Text.file` is for a user's file. If that is in the markup of WMT or IWSLT, its lines are its
+    segments. `Text(origin, path)` gives any file's lines as they are.
+    """
 
     origin: str  # for messages
     content: Path | list[str]
+    member: str = ""  # the file to read in a zip that has several
+    reads_markup: bool = False
+    side: wmt_xml.Side = "only"  # what to take from WMT's XML, which holds several texts
 
     @classmethod
-    def file(cls, path: Path) -> "Text":
-        return cls("standard input" if path == compression.STREAM else str(path), path)
+    def file(cls, path: Path, member: str = "", side: wmt_xml.Side = "only") -> "Text":
+        origin = "standard input" if path == compression.STREAM else str(path)
+        return cls(f"{member!r} in {origin}" if member else origin, path, member, True, side)
 
     def inner_name(self) -> str:
-        """The file's name once it is unpacked."""
-        try:
-            return compression.inner_name(self.content) if isinstance(self.content, Path) else ""
-        except compression.DAMAGE as error:
-            raise self._unreadable(error) from None
+        """Return the file's name once it is unpacked."""
+        if not isinstance(self.content, Path):
+            return ""
+        with self._refusing_damage():
+            return self.member or compression.inner_name(self.content)
 
-    @property
-    def _is_sgml(self) -> bool:
-        return self.inner_name().lower().endswith(".sgm")
+    def data_members(self) -> list[str]:
+        """Return the members that could be the data, if the file is a stored zip."""
+        if not (isinstance(path := self.content, Path) and self.is_stored):
+            return []
+        with self._refusing_damage():
+            return compression.data_members(path) if compression.is_zip(path) else []
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[BinaryIO]:
         assert isinstance(self.content, Path)
-        try:
-            with compression.reading(self.content) as stream:
-                yield stream
-        except compression.DAMAGE as error:
-            raise self._unreadable(error) from None
+        with self._refusing_damage(), compression.reading(self.content, self.member) as stream:
+            yield stream
 
-    def __iter__(self) -> Iterator[str]:
+    def verbatim(self) -> Iterator[str]:
+        """Yield the lines with any markup that they have."""
         if isinstance(self.content, list):
             yield from self.content
             return
         with self.opened() as stream:
-            lines = decode_lines(stream, self.origin)
-            yield from sgml.segments(lines, self.origin) if self._is_sgml else lines
+            yield from decode_lines(stream, self.origin)
+
+    def __iter__(self) -> Iterator[str]:
+        markup, lines = self._recognized()
+        if markup is Markup.SEGMENTS:
+            yield from sgml.segments(lines, self.origin)
+        elif markup is Markup.TALKS:
+            yield from sgml.transcripts(lines)
+        elif markup is Markup.TEST_SET:
+            yield from wmt_xml.read(lines, self.origin).lines_of(self.side)
+        elif markup is Markup.OTHER:
+            raise file_kinds.not_read(self.origin, "this kind of XML")
+        else:
+            yield from lines
+
+    def markup(self) -> Markup | None:
+        """Return the markup that a stored file is in. A stream is not looked at, since it can be
+        read only once."""
+        return self._recognized()[0] if self.is_stored and self._may_be_markup() else None
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is a regular file, which can be read again."""
+        path = self.content
+        return isinstance(path, Path) and path != compression.STREAM and path.is_file()
 
     def check_is_stored(self) -> None:
-        """Refuses a pipe, whose second reader would wait for ever."""
+        """Refuse a pipe, whose second reader would wait for ever."""
         path = self.content
         if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(
@@ -107,19 +140,38 @@ class Text:
             )
 
     def digest(self) -> str:
-        """A hash of the content as it is stored, which is much quicker than reading the lines."""
+        """Return a hash that differs whenever the lines do. It is of the content as it is stored,
+        which is much quicker than reading the lines, and of what is taken from that content."""
         if isinstance(self.content, list):
             return checksum(self.content)
         self.check_is_stored()
-        try:
-            with self.content.open("rb") as stream:
-                digest = hashlib.file_digest(stream, "sha256").hexdigest()
-                return f"{digest}.sgm" if self._is_sgml else digest
-        except OSError as error:
-            raise self._unreadable(error) from None
+        with self._refusing_damage(), self.content.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+            has_choice = compression.is_zip(self.content) and compression.members(self.content)[1:]
+        taken = [self.inner_name()] if has_choice else []
+        if self._may_be_markup():
+            taken += [Path(self.inner_name()).suffix.lower(), self.side]
+        return checksum([digest, *taken]) if taken else digest
 
-    def _unreadable(self, error: BaseException) -> InputError:
-        return InputError(f"cannot read {self.origin}: {getattr(error, 'strerror', 0) or error}")
+    def _recognized(self) -> tuple[Markup | None, Iterator[str]]:
+        if not self.reads_markup:
+            return None, self.verbatim()
+        return file_kinds.recognize(self.verbatim(), self.inner_name())
+
+    def _may_be_markup(self) -> bool:
+        if not (self.reads_markup and isinstance(self.content, Path)):
+            return False
+        with self._refusing_damage():
+            start = compression.head(self.content, self.member)
+        return file_kinds.may_be_markup(start, self.inner_name())
+
+    @contextlib.contextmanager
+    def _refusing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except compression.DAMAGE as error:
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"cannot read {self.origin}: {reason}") from None
 
 
 def pair_up(texts: Sequence[Text]) -> Iterator[tuple[str, ...]]:

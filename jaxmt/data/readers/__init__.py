@@ -1,0 +1,1 @@
+"""The readers that take the pairs from one table."""
