@@ -5,14 +5,13 @@ import logging
 from argparse import Namespace
 
 from jaxmt.data import checks
-from jaxmt.data.tables import named_like_tables
 from jaxmt.metrics import translation
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.applications import METRICS, as_text
 from jaxmt.system import notices
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice
-from jaxmt.text import brackets, links, scripts
+from jaxmt.text import brackets, inputs, links, scripts
 from jaxmt.text.lines import Text, read_parallel
 
 log = logging.getLogger(__name__)
@@ -44,11 +43,11 @@ def _evaluate_alignments(arguments: Namespace) -> int:
 
 
 def _evaluate_translations(arguments: Namespace) -> int:
-    hypotheses, *references = read_parallel(list(map(Text.file, [arguments.hyp, *arguments.ref])))
+    texts = [inputs.hypotheses(arguments.hyp), *inputs.references(*arguments.ref)]
+    hypotheses, *references = read_parallel(texts)
     if not hypotheses:
         raise InputError(f"{arguments.hyp} has no lines")
     warnings = _of_forms(hypotheses, references[0])
-    warnings += named_like_tables([arguments.hyp, *arguments.ref])
     if arguments.metric in METRICS:
         notices.show(warnings)
         return _evaluate_otherwise(arguments, hypotheses, references)

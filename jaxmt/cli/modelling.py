@@ -4,19 +4,30 @@ import dataclasses
 import json
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import jaxmt
 from jaxmt.cli.streams import writing
 from jaxmt.inference.results import Scores
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
+from jaxmt.system.paths import expanded
+from jaxmt.tasks.load import task_at
+from jaxmt.text import inputs
 from jaxmt.text.lines import Text
+
+
+def _lines(arguments: Namespace, path: Path) -> list[str]:
+    """Return a file's sentences. Of WMT's XML, they are the side in the model's language."""
+    run = arguments.runs[0]
+    language = "" if expanded(run).is_file() else task_at(run).config.data.target_lang
+    return list(inputs.monolingual(Text.file(path), language))
 
 
 def score(arguments: Namespace) -> int:
     if arguments.source:
         raise InputError("a language model has no source: give only --target")
-    lines = list(Text.file(arguments.target))
+    lines = _lines(arguments, arguments.target)
     if not any(line.strip() for line in lines):
         raise InputError(f"{arguments.target} has no text")
     model = jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
@@ -50,7 +61,9 @@ def sample(arguments: Namespace) -> int:
     names = "seed", "temperature", "top_k", "top_p", "max_length"
     options = {name: x for name in names if (x := getattr(arguments, name)) is not None}
     with writing(arguments.output) as output:
-        prompts = list(Text.file(arguments.input)) if arguments.input else [arguments.prompt or ""]
+        prompts = (
+            _lines(arguments, arguments.input) if arguments.input else [arguments.prompt or ""]
+        )
         model = jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
         for number, prompt in enumerate(prompts):
             (drawn,) = model.sample([prompt], arguments.count, first_line=number, **options)

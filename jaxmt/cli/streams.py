@@ -8,18 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from jaxmt.data.tables import named_like_tables
-from jaxmt.system import files, notices
+from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.system.printable import printable
+from jaxmt.text import inputs
 from jaxmt.text.compression import STREAM, packing
-from jaxmt.text.lines import Text, check_lengths, read_parallel, within_limit
+from jaxmt.text.lines import check_lengths, read_parallel, within_limit
 
 
 def reading(path: Path | None) -> Iterator[str]:
     """A file is checked whole before any work is done. A pipe can be read only once."""
-    text = Text.file(path := path or STREAM)
-    notices.show(named_like_tables([path]))
+    text = inputs.sources(path := path or STREAM)
     if path != STREAM and (path.is_file() or not path.exists()):
         check_lengths(text, text.origin)
     return within_limit(text, text.origin)
@@ -65,8 +64,7 @@ class _Terminal(io.RawIOBase):
 
 
 def read_pairs(*paths: Path) -> list[list[str]]:
-    notices.show(named_like_tables(paths))
-    columns = read_parallel(list(map(Text.file, paths)))
+    columns = read_parallel([inputs.sources(paths[0]), *map(inputs.targets, paths[1:])])
     for lines, path in zip(columns, paths, strict=True):
         check_lengths(lines, str(path))
     return columns

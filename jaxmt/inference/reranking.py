@@ -10,7 +10,7 @@ from jaxmt.metrics import tuning
 from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
-from jaxmt.text import nbest
+from jaxmt.text import inputs, nbest
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, read_parallel
 
 MAX_FEATURES = 200
@@ -30,7 +30,7 @@ class Lists:
 
     @classmethod
     def read(cls, source: Path, candidates: Path, references: Sequence[Path] = ()) -> "Lists":
-        sources, *texts = read_parallel([Text.file(path) for path in (source, *references)])
+        sources, *texts = read_parallel([inputs.sources(source), *inputs.references(*references)])
         check_lengths(sources, str(source))
         lists = nbest.parse(Text.file(candidates), str(candidates), len(sources))
         if not any(lists):

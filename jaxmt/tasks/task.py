@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import Settings, flatten
-from jaxmt.config.settings import split_paths, trains
+from jaxmt.config.settings import AUTO, split_paths, trains
 from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
 from jaxmt.data.overlap import LineHashes
@@ -132,11 +132,12 @@ class Task:
         languages = data.source_lang, data.target_lang
         if data.format == "parallel" and not catalog.is_table(path, languages):
             return catalog.from_files(path, languages)
+        quoted = None if data.quoted == AUTO else data.quoted
         if self.reads_files or data.format not in ("parallel", *tables.FORMATS):
-            return formats.from_file(path, data.format, self.reads_files)
-        keys = "format", "columns", "delimiter", "quoted", "skip_rows", "skip_incomplete"
-        own: Any = {key: data[key] for key in keys} | {"quoted": data.quoted is True}
-        form = tables.Form(**own, languages=languages, headers=True, is_scored=is_scored)
+            return formats.from_file(path, data.format, self.reads_files, quoted)
+        keys = "format", "columns", "delimiter", "skip_rows", "skip_incomplete"
+        own = {key: data[key] for key in keys}
+        form = tables.Form(**own, quoted=quoted, languages=languages, is_scored=is_scored)
         return tables.from_table(compression.find(path) or Path(path), form)
 
     def matches_targets(self, corpus: Location) -> bool:

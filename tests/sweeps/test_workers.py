@@ -9,6 +9,7 @@ import warnings
 import pytest
 
 import jaxmt
+from jaxmt.runs import metrics_log
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.sweeps import leftovers, slots
 from jaxmt.sweeps.local import run_trials
@@ -16,7 +17,6 @@ from jaxmt.sweeps.slots import Slot, cpu_slots, find_slots, gpu_slots
 from jaxmt.sweeps.trials import Trial
 from jaxmt.system import signals
 from jaxmt.tasks.checks import resolve
-from jaxmt.text import compression
 from tests.helpers import flat_weights
 
 # In place of training, a worker does what the trial's name says.
@@ -116,16 +116,16 @@ def test_a_trial_after_others_equals_one_in_a_new_process(tiny, tmp_path):
     assert after.result()["status"] == "done"
 
 
-def test_what_was_said_once_is_said_again_in_the_next_trial(tmp_path, monkeypatch):
+def test_what_was_said_once_is_said_again_in_the_next_trial(monkeypatch):
     said = []
-    monkeypatch.setattr(compression.log, "info", lambda *words: said.append(words))
+    monkeypatch.setattr(metrics_log.log, "warning", lambda *words: said.append(words))
     monkeypatch.setattr("jax.clear_caches", lambda: None)  # other tests' programs stay
     foreign = functools.cache(str)
     foreign(1)
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("default")
         for index in range(3):
-            compression._announce(tmp_path, "member")
+            metrics_log._warn_once("said once")
             warnings.warn("once", stacklevel=1)
             if index == 1:
                 leftovers.drop()

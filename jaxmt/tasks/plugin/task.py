@@ -76,7 +76,8 @@ class PluggedTask(Task):
     def find_files(self, path: str, is_scored: bool) -> Location:
         if type(own := plugins.make(self.config, "task")).read is PluginTask.read:
             return super().find_files(path, is_scored)
-        text, number = Text.file(compression.find(path) or Path(path)), 0
+        found = compression.find(path) or Path(path)
+        text, number = Text(str(found), found), 0  # the plugin reads any markup itself
         text.check_is_stored()
 
         def lines() -> Iterator[str]:
