@@ -12,16 +12,23 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmt.config.settings import RECIPE, SETTINGS
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks.task import network_of
 
 WORDS = ["cats", "dogs", "drink", "eat", "milk", "fish", "see", "the", "red", "big"]
 
-# It states its whole recipe, and keeps every pair, so that tests can count batches and words.
-TINY = {key: SETTINGS[key].default for key in RECIPE} | {
+# A plain model of words that keeps every pair, so that tests can count batches and words.
+TINY = {
     "sweep.seeds": (1,),
     "data.holdout": 0,
+    "data.keep_overlap": True,
+    "model.bidirectional": False,
+    "model.tie_embeddings": "none",
+    "train.epochs": 10,
+    "train.schedule": "constant",
+    "train.warmup_steps": 0,
+    "train.label_smoothing": 0.0,
+    "decode.length_penalty": 0.0,
     "decode.bleu_tokenize": "none",
     "data.min_count": 2,
     "model.hidden_size": 32,
@@ -35,7 +42,6 @@ TINY = {key: SETTINGS[key].default for key in RECIPE} | {
     "train.dev_beam_size": 0,
     "train.devices": 1,
     "decode.beam_size": 4,
-    "data.keep_overlap": True,
 }
 
 

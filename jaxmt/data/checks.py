@@ -145,9 +145,12 @@ def misaligned(name: str, sources: np.ndarray, targets: np.ndarray) -> Misalignm
     # A large corpus may have a few bad blocks by chance, or from its aligner.
     is_clear = np.mean((shifted > 0.6) & (gain > 0.45)) >= CLEARLY_SHIFTED
     if len(slipped):
-        first, last = slipped[0] * size + 1, (slipped[0] + 1) * size + reach
-        sign = f"from between pairs {first:,} and {last:,} on, each source's length fits a "
-        sign += "neighbour's target"
+        # A slip late in the block before would not have shown there.
+        first, last = max(1, (slipped[0] - 1) * size + 1), (slipped[0] + 1) * size + reach
+        sign = (
+            f"from somewhere between pairs {first:,} and {last:,}, each source's length fits a "
+            "neighbour's target"
+        )
     elif min(x.std(), y.std()) > 0.15 and _correlation(x[None], y[None])[0] < 0.2:
         sign = "a source's length says nothing about its target's"
     else:

@@ -62,16 +62,19 @@ def with_separate_dev(config: ConfigDict, held_out: Splits, by_target: bool) -> 
     tags, shared = tags_of(config), np.zeros(len(dev.sources), bool)
     hashes = LineHashes.of_split(dev, tags)
     for name, split in held_out.items():
-        if name != "dev" and not (is_published(config, "dev") and is_published(config, name)):
-            shared |= hashes.found_in(LineHashes.of_split(split, tags).as_set(by_target))
+        if name == "dev" or is_published(config, "dev") and is_published(config, name):
+            continue
+        theirs = LineHashes.of_split(split, tags)
+        # Two continuous texts may well share lines, and are the same only as a whole.
+        if dev.references or np.array_equal(hashes.sources, theirs.sources):
+            shared |= hashes.found_in(theirs.as_set(by_target))
     if shared.sum() > MOST_LEFT_OUT * sum(bool(line.strip()) for line in dev.sources):
         raise InputError(
             f"{shared.sum():,} of the {len(shared):,} lines of the dev set {dev.name} are test "
             "lines too, so the test set would pick the checkpoint. Give another data.dev, or none"
         )
-    if not (shared.any() and dev.references):
-        return dict(held_out)
-    return {**held_out, "dev": dev.without(np.flatnonzero(shared).tolist())}
+    separate = dev.without(np.flatnonzero(shared).tolist()) if shared.any() else dev
+    return {**held_out, "dev": separate}
 
 
 def count_seen(config: ConfigDict, splits: Splits, seen: SentenceSet) -> dict[str, int]:

@@ -8,15 +8,21 @@ from scipy import stats
 
 from jaxmt.analysis import formats
 from jaxmt.analysis.explanation import write_report
+from jaxmt.config.merging import flatten
+from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
+from jaxmt.tasks.checks import resolve
 
 
 def scores(bleu):
     data = {"name": "made up", "synthetic": True, "lines": 9, "sha256": ["0"]}
     return {"data": data, "bleu": bleu, "perplexity": 60 / bleu, "signature": "tok:none"}
+
+
+DEFAULTS = flatten(run_settings(resolve()))
 
 
 def make(path, rows, published=None):
@@ -26,7 +32,7 @@ def make(path, rows, published=None):
         group, _, rate = name.partition(",")
         grid = {"train.learning_rate": rate} if rate else {}
         seeds = list(range(1, len(outcomes) + 1))
-        planned.append(Row(name, group, {}, grid, seeds, published or {}, grid))
+        planned.append(Row(name, group, {}, grid, seeds, published or {}, DEFAULTS | grid))
         for seed, outcome in zip(seeds, outcomes, strict=True):
             run = folder.run(planned[-1], seed)
             if outcome == "diverged":

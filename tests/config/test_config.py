@@ -3,9 +3,11 @@ from pathlib import Path
 
 import pytest
 
+import jaxmt
 from jaxmt.config.config_files import load_experiment
+from jaxmt.config.merging import flatten
 from jaxmt.config.parts import SLOTS
-from jaxmt.config.settings import SETTINGS
+from jaxmt.config.settings import AUTOMATIC, SETTINGS
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import resolve
 

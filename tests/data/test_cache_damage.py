@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from jaxmt.data.aligned import LinkFile, align
@@ -31,7 +32,7 @@ def moses(_):
 
 def links(_):
     given = LinkFile(Text("links", ["0-1 1-0", "0-0 1-1"]), 0, False, SIDES)
-    return align(prepare(SIDES), SIDES, given).places.tolist() == [1, 0, 0, 1]
+    return align(prepare(SIDES), SIDES, given, np.zeros(2, bool)).places.tolist() == [1, 0, 0, 1]
 
 
 def traced(monkeypatch):

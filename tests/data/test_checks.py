@@ -1,12 +1,13 @@
 """`jaxmt check`: each fault is named, and sound text raises no alarm."""
 
+import itertools
 import json
 import os
 import random
-import subprocess
-import unicodedata
+import re
 
 import pytest
+import sentencepiece
 
 from jaxmt.cli.main import main
 from jaxmt.data.synthetic import toy
@@ -28,6 +29,7 @@ def check(tmp_path, printed):
             "data.train": write(tmp_path / "train", train),
             "data.test": write(tmp_path / "test", test),
         }
+        own |= {"data.units": "words", "data.holdout": 0, "decode.bleu_tokenize": "none"}
         own |= {key.replace("__", "."): value for key, value in settings.items()}
         found = json.loads(printed("check", plain_config(tmp_path), *flags(own), "--json"))
         return {x["kind"]: x["message"] for x in found["warnings"]}, found["data"][0]["splits"]
@@ -53,18 +55,41 @@ def test_sound_text_has_its_figures_and_no_warning(check):
 @pytest.mark.parametrize("settings", [{}, {"data__tags": "<x>"}, {"data__tokenize": "moses"}])
 def test_test_sentences_in_training_are_counted_whatever_their_form(settings, check):
     copied = [(x.upper().replace(" .", "!"), y) for x, y in TRAIN[:2]]
-    anagram = (TRAIN[3][0][::-1], TRAIN[3][1])
-    warnings, splits = check(test=[*TEST[:97], anagram, *copied], **settings)
+    anagram = (TRAIN[3][0][::-1], TRAIN[3][1][::-1])
+    test = [*TEST[:97], anagram, *copied]
+    warnings, splits = check(test=test, **settings)
+    assert (splits["train"]["dropped"]["overlap"], splits["test"]["in_training"]) == (2, 0)
+    assert "test_in_train" not in warnings
+    warnings, splits = check(test=test, data__keep_overlap=True, **settings)
     assert splits["test"]["in_training"] == 2
-    assert warnings["test_in_train"].startswith("2 of the 100 test sources (2.0%)")
-    assert "test_in_train" not in check(test=[*TEST[:99], copied[0]], **settings)[0]
+    assert warnings["test_in_train"].startswith("2 of the 100 test pairs share their source or")
 
 
-@pytest.mark.parametrize("cut", ["w@@ or@@ t und", "▁w or t ▁und", "w ##or ##t und"])
-def test_segmented_text_is_given_a_command_that_joins_it(cut, check):
-    message = check(changed(TRAIN, lambda line: f"{cut} {line}"))[0]["segmented_text"]
-    script = message.split("'")[1]
-    assert subprocess.check_output(["sed", "-E", script], input=cut, text=True) == "wort und"
+@pytest.mark.parametrize("word", ["grüne", "don’t", "Привет", "猫"])
+def test_text_that_was_encoded_twice_is_named(word, check):
+    garbled = word.encode().decode("latin-1" if word == "Привет" else "cp1252")
+    warnings = check(changed(TRAIN[:6], lambda line: f"{garbled} {line}") + TRAIN[6:])[0]
+    assert (
+        f"In 1.0% of the training targets, text was encoded twice: {garbled!r} stands for"
+        in (warnings["encoded_twice"])
+    )
+    assert "encoded_twice" not in check(changed(TRAIN, lambda x: f"{word} NÃO Âme «é» {x}"))[0]
+
+
+def test_a_sentencepiece_model_that_changes_characters_is_named(check, tmp_path):
+    train = changed(TRAIN, lambda line: f"{line}，ja？")
+    for rule, is_named in ("nmt_nfkc", True), ("identity", False):
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=itertools.chain(*train),
+            model_prefix=tmp_path / rule,
+            vocab_size=200,
+            character_coverage=1.0,
+            normalization_rule_name=rule,
+            minloglevel=2,
+        )
+        own = {"data__units": "sentencepiece", "data__source_codes": tmp_path / f"{rule}.model"}
+        message = check(train, **own)[0].get("lost_characters", "")
+        assert ("characters ， ？, which 100% of the targets have" in message) == is_named
 
 
 def test_unknown_words_get_a_warning_and_nearly_all_unknown_a_refusal(check, tmp_path, capsys):
@@ -73,7 +98,7 @@ def test_unknown_words_get_a_warning_and_nearly_all_unknown_a_refusal(check, tmp
     own = {"data.train": write(tmp_path / "a", TRAIN)}
     own["data.dev"] = write(tmp_path / "b", changed(TEST, lambda line: line.replace(" ", "")))
     for command in ["check"], ["train", f"--workdir={tmp_path / 'run'}"]:
-        assert main([*command, plain_config(tmp_path), *flags(own)]) == 2
+        assert main([*command, plain_config(tmp_path), *flags(own | {"data.units": "words"})]) == 2
         assert "nearly every word is unknown" in capsys.readouterr().err
     assert not (tmp_path / "run/config.json").exists()
 
@@ -104,15 +129,22 @@ def test_a_script_without_spaces_is_recognised(line, script):
     assert scripts.unspaced_script([line]) == script
 
 
-def test_mixed_unicode_forms_are_named(check):
-    mixed = changed(TEST[:50], lambda line: unicodedata.normalize("NFD", f"Männer {line}"))
-    assert "50.0% of the test targets" in check(test=mixed + TEST[50:])[0]["unicode_forms"]
-
-
-def test_sides_that_slip_or_are_shuffled_look_misaligned(check):
+@pytest.mark.parametrize("lost", [0, 390])
+def test_sides_that_clearly_slip_are_refused_unless_the_user_insists(lost, check, tmp_path, capsys):
     sources, targets = map(list, zip(*TRAIN, strict=True))
-    slipped = list(zip(sources, targets[:390] + targets[391:], strict=False))
-    assert "by pair 600" in check(slipped + TEST[:9])[0]["misaligned"]
+    slipped = list(zip(sources, targets[:lost] + targets[lost + 1 :], strict=False)) + TEST[:9]
+    own = {"data.train": write(tmp_path / "a", slipped), "data.holdout": 0}
+    assert (
+        main(["train", plain_config(tmp_path), f"--workdir={tmp_path / 'run'}", *flags(own)]) == 2
+    )
+    assert "data.check_alignment=False" in capsys.readouterr().err
+    message = check(slipped, data__check_alignment=False)[0]["misaligned"]
+    first, last = map(int, re.search(r"between pairs (\d+) and (\d+)", message).groups())
+    assert first <= lost + 1 <= last
+
+
+def test_sides_whose_lengths_say_nothing_get_a_warning(check):
+    sources, targets = map(list, zip(*TRAIN, strict=True))
     random.Random(0).shuffle(targets)
     assert "says nothing" in check(list(zip(sources, targets, strict=True)))[0]["misaligned"]
 
@@ -122,7 +154,9 @@ def test_sides_that_slip_or_are_shuffled_look_misaligned(check):
 )
 def test_moses_warns_where_it_would_damage_the_text(line, check):
     pairs = [(f"Hello, world {n}!", line) for n in range(20)]
-    message = check(pairs, pairs, data__tokenize="moses")[0]["moses_damage"]
+    message = check(pairs, pairs, data__tokenize="moses", data__keep_overlap=True)[0][
+        "moses_damage"
+    ]
     assert "100% of the training targets" in message
 
 
@@ -135,4 +169,4 @@ def test_multi30k_raises_no_alarm(settings, printed):
     if not os.environ.get("JAXMT_DATA_DIR"):
         pytest.skip("needs Multi30k in $JAXMT_DATA_DIR")
     shown = printed("check", "--config=luong:multi30k", *flags(settings))
-    assert "29,000" in shown and shown.endswith("No warnings.\n")
+    assert "29,000" in shown and set(re.findall(r"Warning \((\w+)", shown)) <= {"test_in_train"}

@@ -103,7 +103,10 @@ def test_a_held_out_source_leaves_every_corpus_and_comes_only_from_the_first(tmp
         ({"data.mix": "a", "data.weights": "1"}, "needs 2 items"),
         ({"data.mix": "a", "data.weights": "1:0"}, "above 0"),
         ({"data.weights": "2,1"}, "like 2:1"),
-        ({"data.holdout": 5, "data.links": "a"}, "does not go with data.links"),
+        (
+            {"data.mix": "a", "data.source": "audio", "data.format": "tsv", "data.train": "b"},
+            "data.source",
+        ),
         ({"data.holdout": 5, "model.encoder": "none"}, "is for translation"),
         ({"data.max_ratio": 0.5}, "at least 1"),
         ({"data.tests": "a=x:A=y"}, "twice"),

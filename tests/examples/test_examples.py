@@ -103,7 +103,7 @@ def test_a_temperature_is_swept_stored_and_flattens_attention(swept, tmp_path):
 
     assert "Not one model" not in formats.terminal(report)
     path = tmp_path / "default,tau=8.0/seed-1/manifest.json"
-    path.write_text(json.dumps(read_json(path) | {"plugins": {"plugin:Tempered": "edited"}}))
+    path.write_text(json.dumps(read_json(path) | {"parts": {"plugin:Tempered": "edited"}}))
     assert "2 versions of the code of plugin:Tempered" in formats.terminal(
         jaxmt.report(tmp_path).data
     )

@@ -97,6 +97,6 @@ def test_a_damaged_or_newer_run_is_named(trained, tmp_path):
     with pytest.raises(jaxmt.InputError, match="1200/weights/.* is damaged"):
         jaxmt.load(run, 1200)
     assert jaxmt.load(run, "latest").step == 800
-    (run / "manifest.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(jaxmt.InputError, match="format version 2"):
+    (run / "manifest.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(jaxmt.InputError, match="format version 3"):
         jaxmt.load(run)

@@ -16,9 +16,10 @@ from tokenizers import Tokenizer
 
 import jaxmt
 from experiments.pretrained import Peer, logits
+from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks import sizing
+from jaxmt.tasks import sizing, training_data
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.task import task_of
 from tests.helpers import command, flags, write_pair
@@ -258,3 +259,39 @@ def test_what_cannot_be_read_or_written_is_named(saved, files, tmp_path, refused
     run(tmp_path / "local", saved("t5"), files, local | {"train.freeze": "-*.window.*"})
     line = refused("export", tmp_path / "local", "--format=transformers", f"--output={tmp_path}/x")
     assert "cannot export model.attention.window=local_p" in line
+
+
+def checked(model, files, settings):
+    return "check", "--config=pretrained", *flags(files | {"model.pretrained": model} | settings)
+
+
+def test_a_model_that_cannot_write_the_targets_letters_is_not_fine_tuned(
+    saved, files, tmp_path, capsys
+):
+    targets = [f"{line.upper()} Ñ" if n < 4 else line.upper() for n, line in enumerate(LINES)]
+    own = files | {"data.train": write_pair(tmp_path / "train", LINES, targets)}
+    assert main(checked(saved("t5"), own, {})) == 2
+    assert "cannot write the letters Ñ, which" in capsys.readouterr().err
+    assert main(checked(saved("t5"), files, {})) == 0
+
+
+@pytest.mark.parametrize(
+    ("prefix", "language", "status"),
+    [
+        ("translate English to German:", "fr", 2),
+        ("Translate English into French: ", "de", 2),
+        (">>deu<<", "fr", 2),
+        ("translate English to German:", "de-AT", 0),
+        (">>deu<<", "de", 0),
+        ("Say in German:", "fr", 0),
+    ],
+)
+def test_a_prefix_that_names_another_language_is_refused(
+    prefix, language, status, saved, tmp_path, capsys, monkeypatch
+):
+    (tmp_path / "test.tsv").write_text("milk\tMILK\n")
+    monkeypatch.setattr(training_data, "UNK", -1)  # the small model lacks the prefix's letters
+    settings = {"data.source_prefix": prefix, "data.target_lang": language, "train.epochs": 0}
+    assert main(checked(saved("t5"), {"data.test": tmp_path / "test.tsv"}, settings)) == status
+    out, err = capsys.readouterr()
+    assert ("asks for" in err) == bool(status) and "From test: 'milk'" in out

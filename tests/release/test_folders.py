@@ -43,6 +43,17 @@ def assert_kept(old, new, tolerance=TOLERANCE, place="the answer"):
         assert new == old, place
 
 
+def assert_reports(old, new):
+    """`new` has all that the stored report `old` has, in today's terms: data.reading is gone, the
+    default precision has another name, and a part's hash is that of the code which it reaches."""
+    old["shared_settings"].pop("data.reading", None)
+    assert old["shared_settings"].pop("train.precision", "float32") == "float32"
+    assert new["shared_settings"]["train.precision"] == "auto"
+    for then, now in zip(old["rows"], new["rows"], strict=True):
+        assert [x for x, _ in then.pop("plugins", ())] == [x for x, _ in now["plugins"]]
+    assert_kept(old, new, 1e-9)
+
+
 def assert_answers(model, case):
     """Only the texts that noise on the weights did not change were stored."""
     assert model.step == case["step"]
@@ -127,6 +138,7 @@ def test_a_run_trains_on_to_the_result_that_it_did(name, stored):
 
 def test_counts_give_the_model_that_they_did(stored, tmp_path):
     folder, case = stored("lm_counts")
+    case["overrides"]["data.keep_overlap"] = True  # its dev set is its test set
     assert_kept(case["recounted"], outputs.recounted(case, tmp_path / "new"))
     for run in folder, tmp_path / "new":
         assert_kept(case["arpa"], outputs.arpa(run)[::10])
@@ -143,9 +155,9 @@ def test_a_run_exports_what_it_did(name, stored, tmp_path):
 
 def test_a_sweep_reports_all_that_it_did(stored):
     folder, case = stored("sweep")
-    assert_kept(read_json(folder / "report.json"), jaxmt.report(folder).data, 1e-9)
+    assert_reports(read_json(folder / "report.json"), jaxmt.report(folder).data)
     evaluated = jaxmt.report(folder, evaluation="wider").data
-    assert_kept(read_json(folder / "report-wider" / "report.json"), evaluated, 1e-9)
+    assert_reports(read_json(folder / "report-wider" / "report.json"), evaluated)
     assert_kept(case["status"], json.loads(command("sweep", "status", folder, "--json"))["trials"])
 
 
@@ -162,5 +174,5 @@ def test_the_command_that_made_a_sweep_finds_it_finished(stored):
     before, report = contents(folder, "*/seed-*/**/*"), read_json(folder / "report.json")
     printed = command(*case["command"], f"--workdir={folder}", "--json")
     assert before and contents(folder, "*/seed-*/**/*") == before
-    assert_kept(report, json.loads(printed), 1e-9)
+    assert_reports(report, json.loads(printed))
     assert (folder / "report.html").is_file()

@@ -12,7 +12,7 @@ from jaxmt.tasks.held_out import load_held_out_again
 from tests.release import outputs
 from tests.release.outputs import DATA, FOLDERS
 from tests.release.surface import command, read_json
-from tests.release.test_folders import assert_answers, assert_kept, contents, unpack
+from tests.release.test_folders import assert_answers, assert_kept, assert_reports, contents, unpack
 
 
 @pytest.fixture
@@ -26,16 +26,6 @@ def stored(tmp_path):
         return unpack(name, tmp_path), json.loads(text.replace(f"={DATA}/", f"={tmp_path}/"))
 
     return opened
-
-
-def assert_reports(old, new):
-    """A part's hash is now that of the code which it reaches, and data.reading is gone."""
-    del old["shared_settings"]["data.reading"]
-    assert old["shared_settings"].pop("train.precision") == "float32"
-    assert new["shared_settings"]["train.precision"] == "auto"
-    for then, now in zip(old["rows"], new["rows"], strict=True):
-        assert [name for name, _ in then.pop("plugins")] == [name for name, _ in now["plugins"]]
-    assert_kept(old, new, 1e-9)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ def test_an_export_translates_as_its_run_and_tells_of_no_path(trained, tiny, tmp
     assert ours == theirs
     content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert str(trained.parent).encode() not in content
-    assert len(content) < 4 * read_json(trained / "result.json")["parameters"] + 10_000
+    weights, hashes = 4 * read_json(trained / "result.json")["parameters"], 2 * 8 * 3000
+    assert len(content) < weights + hashes + 10_000
     assert "exported from step" in printed("inspect", folder)
     with pytest.raises(jaxmt.InputError, match="is an export"):
         jaxmt.train(tiny, folder)

@@ -9,6 +9,7 @@ import pytest
 import jaxmt
 from tests.release.outputs import updates
 from tests.release.surface import command, read_json
+from tests.release.test_folders import assert_reports
 
 STORED = Path(__file__).with_name("format_1")
 RUN = "local_p-general/seed-1"
@@ -42,17 +43,7 @@ def test_the_run_trains_on_as_it_did(sweep, expected):
 
 
 def test_the_sweep_reports_all_that_it_did(sweep):
-    def assert_within(old, new):
-        if isinstance(old, dict):
-            for key, value in old.items():
-                assert_within(value, new[key])
-        elif isinstance(old, list):
-            for pair in zip(old, new, strict=True):
-                assert_within(*pair)
-        else:
-            assert old == new
-
     report = json.loads(command("sweep", "report", sweep, "--json"))
-    assert_within(read_json(STORED / "sweep/report.json"), report)
+    assert_reports(read_json(STORED / "sweep/report.json"), report)
     trials = json.loads(command("sweep", "status", sweep, "--json"))["trials"]
     assert [trial["status"] for trial in trials] == ["done"]

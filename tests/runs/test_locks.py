@@ -139,9 +139,13 @@ def test_a_lock_shows_what_another_host_wrote_before_it(tmp_path, monkeypatch):
     result, entry = tmp_path / "row/seed-1/eval/beam/result.json", tmp_path / "made/entry"
     for path in result, entry:
         path.parent.mkdir(parents=True)
+    (made := tmp_path / "elsewhere").mkdir()
+    (made / "file").write_text("text")
+    cache.seal(entry, made)
     remember_missing_names(tmp_path, monkeypatch.setattr)
     assert not result.exists() and not entry.exists()
-    subprocess.run(["mkdir", result, entry], check=True)
+    subprocess.run(["mkdir", result], check=True)
+    subprocess.run(["mv", made, entry], check=True)
     assert not result.exists() and not entry.exists()
 
     assert cache.filled("entry", lambda _: pytest.fail("it is made again")) == entry

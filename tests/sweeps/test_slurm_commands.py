@@ -164,7 +164,7 @@ def test_pretrained_files_are_fetched_first_and_a_node_that_has_them_asks_for_no
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda _, x: fetched.get(x))
     model = {"encoder": "none", "decoder": "transformer", "pretrained": "someone/tiny"}
-    settings = {"model": model, "data.target_lang": "en", "train.epochs": 0}
+    settings = {"model": model, "data.target_lang": "en", "train.epochs": 0, "sweep.seeds": [1]}
     settings |= {"data.train": f"{tiny['data.train']}.en", "data.test": f"{tiny['data.test']}.en"}
     jaxmt.sweep(settings, tmp_path / "sweep", executor="slurm", wait=False)
     assert sorted(fetched) == ["config.json", "model.safetensors", "tokenizer.json"]

@@ -88,7 +88,7 @@ def test_a_diverged_run_is_retried_only_on_request(tiny, tmp_path, monkeypatch):
 
 
 def test_status_gives_the_step_the_best_score_and_the_time_left(tmp_path, capsys):
-    folder, settings = SweepFolder(tmp_path), {"train.epochs": 4}
+    folder, settings = SweepFolder(tmp_path), {"train.epochs": 4, "sweep.seeds": [1]}
     folder.write_plan(make_plan(settings, {}, None, "*", {})[0])
     run = RunFolder(tmp_path / "default/seed-1")
     run.create(resolve(settings), {}, (WordTokenizer([]),) * 2)

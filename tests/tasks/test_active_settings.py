@@ -159,7 +159,7 @@ def test_a_grid_crosses_the_cell_that_only_a_speech_encoder_has(caplog):
 
 def test_a_stored_row_keeps_its_name_though_its_grid_key_is_now_known_to_be_idle(tmp_path):
     grid, folder = {"train.decay_share": [0.2, 0.4]}, SweepFolder(tmp_path)
-    plan, _ = make_plan({}, {}, None, "*", grid, folder)
+    plan, _ = make_plan({"train.schedule": "constant"}, {}, None, "*", grid, folder)
     (row,) = plan.rows
     rows = [
         dataclasses.replace(row, name=f"default,decay_share={x}", grid=own, config=row.config | own)
@@ -167,4 +167,4 @@ def test_a_stored_row_keeps_its_name_though_its_grid_key_is_now_known_to_be_idle
         for own in [{"train.decay_share": x}]
     ]
     folder.write_plan(dataclasses.replace(plan, rows=rows))
-    assert make_plan({}, {}, None, "*", grid, folder)[0].rows == rows
+    assert make_plan({"train.schedule": "constant"}, {}, None, "*", grid, folder)[0].rows == rows

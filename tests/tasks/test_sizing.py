@@ -11,6 +11,7 @@ import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import merge
+from jaxmt.config.settings import DATA_PATHS
 from jaxmt.runs.run_folder import FREE_KEYS
 from jaxmt.sweeps import sizes
 from jaxmt.system import memory
@@ -161,7 +162,7 @@ def test_a_deep_models_cost_follows_from_shallow_ones(settings, tiny, monkeypatc
 )
 def test_other_sizes_are_refused_too(settings, tiny):
     if settings.get("model.encoder") == "none":
-        tiny = {k: f"{v}.de" if k.startswith("data.") and v != 2 else v for k, v in tiny.items()}
+        tiny = {k: f"{v}.de" if k in DATA_PATHS else v for k, v in tiny.items()}
     config = resolve(tiny, settings)
     with pytest.raises(jaxmt.InputError, match="train.check_memory=False"):
         sizing.check(config, task_of(config).open_data(), Room(4 * GB))

@@ -10,7 +10,7 @@ def test_a_long_sentence_is_cut_from_its_end():
 
 def test_a_stop_left_on_its_word_changes_neither_vocabulary_nor_ids(tmp_path):
     (file := tmp_path / "stories.tsv").write_text("ann ran. bo sat. who ran?\tann\n")
-    data = {"train": str(file), "dev": str(file), "format": "tsv"}
+    data = {"train": str(file), "dev": str(file), "format": "tsv", "keep_overlap": True}
     config = resolve({"data": data, "model": {"embedder": "sentences"}})
     tokenizer = ApplicationData(config).learn_tokenizers(config)[0]
     assert set(tokenizer.words) == {"ann", "ran", "bo", "sat", "who", ".", "?"}

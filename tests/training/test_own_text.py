@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 import random
-import re
 import shutil
 import unicodedata
 import zipfile
@@ -191,25 +190,6 @@ def test_a_run_with_sampled_subwords_resumes_to_the_same_weights(tmp_path):
     jaxmt.train(settings, tmp_path / "resumed", {"train.steps": 5})
     jaxmt.train(settings, tmp_path / "resumed")
     np.testing.assert_array_equal(*(flat_weights(tmp_path / x) for x in ("straight", "resumed")))
-
-
-@pytest.mark.slow
-def test_a_sweep_of_the_first_release_goes_on_reading_its_files_as_it_did(tmp_path):
-    """Its header is a pair, and Moses has torn its accents off."""
-    rows = [("de", "en"), *pairs(30, 0)]
-    text = unicodedata.normalize("NFD", "".join(f"{x}\t{y}\n" for x, y in rows))
-    (tmp_path / "a.tsv").write_text(text, "utf-8")
-    settings = LEARNS | {"data.train": tmp_path / "a.tsv", "data.format": "tsv", "train.steps": 2}
-    settings |= {"data.tokenize": "moses"}
-    jaxmt.sweep(settings, folder := tmp_path / "sweep", {"data.reading": 1})
-    for path in folder / "sweep.json", folder / "default/seed-1/config.json":
-        path.write_text(re.sub(r'"(data\.)?reading": 1,', "", path.read_text()))
-        assert 'reading"' not in path.read_text()
-    assert jaxmt.train(settings, folder / "default/seed-1", {"train.steps": 3})["steps"] == 3
-    jaxmt.sweep(settings, folder, {"train.steps": 3}, seeds=[1, 2])
-    first, second = (read_json(folder / f"default/seed-{x}/manifest.json")["data"] for x in (1, 2))
-    assert first == second and first["train"]["lines"] == 31
-    assert "unicode" not in read_json(folder / "default/seed-2/tokenizers/source.json")
 
 
 def test_checksums_are_of_the_untouched_text(moses):

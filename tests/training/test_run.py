@@ -63,7 +63,7 @@ def test_a_run_learns_and_its_folder_describes_it(trained):
     dev = logged(trained, "dev_perplexity")
     assert result["best_step"] == min(dev, key=dev.get)
     assert result["dev"]["perplexity"] == pytest.approx(min(dev.values()))
-    assert (manifest["format_version"], manifest["device_count"]) == (1, 1)
+    assert (manifest["format_version"], manifest["device_count"]) == (2, 1)
     assert read_json(trained / "config.json")["model"]["hidden_size"] == 32
     assert min(logged(trained, "target_tokens_per_second").values()) > 0
     assert (trained / "eval" / "test.txt").read_text().count("\n") == 9
