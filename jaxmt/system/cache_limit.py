@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,8 +14,9 @@ from jaxmt.system.errors import InputError
 
 DEFAULT_GB = 20
 CHECK_EVERY_SECONDS = 600
+RECORD = "jaxmt-trimmed.json"
 # Programs are read whole, so one may go at any moment. By folder, the names that they have.
-PROGRAMS = {"compiled": r".+-cache", "traced": r"[0-9a-f]{64}"}
+PROGRAMS = {"compiled": r".+-[0-9a-f]{64}-cache", "traced": r"[0-9a-f]{64}"}
 DERIVED = ("corpora", "made", "tokenized")
 # A queued job cannot make these again: its node may be offline, and eflomal takes no seed.
 PRECIOUS = ("data", "tfds", "links")
@@ -45,7 +45,7 @@ def limit() -> float:
 
 def trim_if_due() -> None:
     """Mostly costs one look at the time of a file."""
-    most, record = limit(), files.cache_folder() / "trimmed.json"
+    most, record = limit(), files.cache_folder() / RECORD
     with contextlib.suppress(OSError):
         if abs(time.time() - record.stat().st_mtime) < CHECK_EVERY_SECONDS:
             return
@@ -84,8 +84,9 @@ def _programs(folder: Path) -> Iterator[_Entry]:
 def _corpora(folder: Path, sizes: dict[str, int]) -> Iterator[_Entry]:
     """Found by their lock files, so that nobody else's files are ever taken for entries."""
     for part in *DERIVED, *PRECIOUS:
-        for lock in (folder / part).glob("**/*.lock" if part == "data" else "*.lock"):
-            path = lock.with_suffix("")
+        depth = "**/" if part == "data" else ""
+        for lock in (folder / part).glob(f"{depth}*{cache_use.LOCK_SUFFIX}"):
+            path = lock.with_name(lock.name.removesuffix(cache_use.LOCK_SUFFIX))
             with contextlib.suppress(OSError):
                 if own := [x for x in (path, *_beside(path)) if x.exists()]:
                     size = sizes.get(path.name) or sum(map(_size, own))
@@ -109,17 +110,9 @@ def _remove(entry: _Entry) -> bool:
         if entry.path in cache_use.claimed():
             return False
         partial, *others = _beside(entry.path)
-        delete(partial)
+        files.delete(partial)
         if entry.path.exists():
             entry.path.rename(partial)  # so that a folder is never left half there
         for path in partial, *others:
-            delete(path)
+            files.delete(path)
     return True
-
-
-def delete(path: Path) -> None:
-    """A file or a folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

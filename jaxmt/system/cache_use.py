@@ -12,6 +12,9 @@ from pathlib import Path
 
 from jaxmt.system import files, locks
 
+# An entry's lock file also proves that the entry is jaxmt's, so no other program uses this suffix.
+LOCK_SUFFIX = ".jaxmt.lock"
+
 
 class _Lease:
     def __init__(self, folder: Path) -> None:
@@ -29,7 +32,12 @@ def _lease(folder: Path) -> _Lease:
 
 
 def lock_of(entry: Path) -> Path:
-    return entry.with_name(f"{entry.name}.lock")
+    return entry.with_name(entry.name + LOCK_SUFFIX)
+
+
+def is_users_file(entry: Path) -> bool:
+    """Return True if a file has an entry's name although jaxmt has never claimed that entry."""
+    return entry.is_file() and not lock_of(entry).exists()
 
 
 def touch(entry: Path) -> None:
@@ -60,7 +68,7 @@ def claimed() -> set[Path]:
         if is_foreign or locks.is_held(lock):
             with contextlib.suppress(FileNotFoundError):
                 entries |= {folder / os.fsdecode(x) for x in path.read_bytes().splitlines()}
-        elif len(path.stem) == 32:
+        elif lock.exists():
             _remove(path)
     return entries
 

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -85,6 +85,21 @@ def move_aside(path: Path, target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     numbered = (target.with_name(f"{target.name}-{number}") for number in itertools.count(2))
     return path.rename(next(x for x in itertools.chain([target], numbered) if not x.exists()))
+
+
+def delete(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    """Remove each folder in turn, unless it holds anything."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def sha256(path: Path) -> str:

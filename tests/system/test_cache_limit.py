@@ -6,9 +6,12 @@ import time
 import pytest
 
 from jaxmt.data.cache import filled
-from jaxmt.system import cache_limit, cache_use
+from jaxmt.data.corpora import downloads
+from jaxmt.system import cache_limit, cache_use, files
+from jaxmt.system.errors import InputError
 
 TRACED = "traced/" + "0" * 64
+COMPILED = f"compiled/jit_update-{'0' * 64}-cache"
 
 
 @pytest.fixture(autouse=True)
@@ -37,15 +40,15 @@ def add(cache):
 def trim(cache, monkeypatch):
     def trim(size):
         monkeypatch.setenv("JAXMT_CACHE_GB", str(size / 1e9))
-        if (cache / "trimmed.json").exists():
-            os.utime(cache / "trimmed.json", (0, 0))
+        if (cache / cache_limit.RECORD).exists():
+            os.utime(cache / cache_limit.RECORD, (0, 0))
         cache_limit.trim_if_due()
 
     return trim
 
 
 def test_the_least_recently_used_go_first_and_downloads_last(add, trim):
-    days = {"made/a": 9, "compiled/a-cache": 8, "corpora/a": 7, TRACED: 6, "tokenized/a.txt": 0}
+    days = {"made/a": 9, COMPILED: 8, "corpora/a": 7, TRACED: 6, "tokenized/a.txt": 0}
     days |= {"data/ptb/a.txt": 90, "tfds/a": 80, "links/a": 70}
     paths = [add(*each) for each in days.items()]
     for gone in range(len(paths) + 1):
@@ -58,6 +61,29 @@ def test_recent_downloads_and_other_peoples_files_stay(add, trim):
     cache_use.lock_of(kept[1]).unlink()
     trim(1)
     assert all(path.exists() for path in kept)
+
+
+def test_a_users_files_stay_whatever_they_are_called(cache, trim, add):
+    mine = ["data/Pipfile", "data/Pipfile.lock", "made/notes/a", "made/notes.lock", "trimmed.json"]
+    mine += ["compiled/web-cache", f"users/{'a' * 32}.txt", "data/a.txt", "data/a.txt.part"]
+    for name in mine:
+        files.write_text(cache / name, "" if name.endswith(".lock") else "mine")
+    for path in cache.rglob("*"):
+        os.utime(path, (0, 0))
+    before, own = {name: (cache / name).read_text() for name in mine}, add("made/own", 9)
+    trim(1)
+    assert not own.exists() and {name: (cache / name).read_text() for name in mine} == before
+
+
+def test_a_users_file_with_a_downloads_name_is_neither_replaced_nor_removed(cache, trim):
+    files.write_text(path := cache / "data/ptb/train.txt", "mine")
+    with pytest.raises(InputError, match="train.txt is not the published file"):
+        downloads.locate("ptb/train.txt", "", "0" * 64)
+    assert downloads.locate("ptb/train.txt", "", files.sha256(path)) == path
+    os.utime(path, (0, 0))
+    cache_use._lease.cache_clear()
+    trim(1)
+    assert path.read_text() == "mine"
 
 
 def test_using_an_entry_renews_it_and_keeps_it_until_the_trial_ends(add, trim):
