@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,11 +10,15 @@ from typing import TYPE_CHECKING, Any
 from jaxmt.analysis import examples, formats, paper, significance, stored_results
 from jaxmt.analysis.join_sweeps import join
 from jaxmt.analysis.records import records
+from jaxmt.analysis.replacing_results import check_nothing_is_lost
 from jaxmt.analysis.report import build_report
 from jaxmt.analysis.results import Results, read_sweep
 from jaxmt.analysis.sentences import MAX_TRACED_WORDS
 from jaxmt.analysis.trial_pages import TrialPages
 from jaxmt.config.parts import PLUGIN
+from jaxmt.runs.ownership.claims import claim_report
+from jaxmt.runs.ownership.outputs import check_is_free
+from jaxmt.runs.ownership.written import WrittenFiles
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
@@ -79,7 +82,9 @@ class Report:
         """Writes the small file that `report` can read in place of the sweeps' folders."""
         chosen = {"baseline": self.data["baseline"], "select": self.data["selected_by"]}
         results = dataclasses.replace(self._results, choices=self._results.choices | chosen)
-        stored_results.write(results, expanded(path))
+        check_is_free(path := expanded(path))
+        check_nothing_is_lost(path, results)
+        stored_results.write(results, path)
 
     def plot_scores(self, metric: str | None = None) -> "Figure | None":
         """Each seed as a dot: by default its BLEU, "score" or perplexity per word, by the task."""
@@ -154,28 +159,39 @@ class Report:
         if not (folder := expanded(output) if output else self._folder):
             raise InputError("only a single sweep's report has a folder of its own; give an output")
         own = self._folder and self._folder.resolve()
-        if output and folder.resolve() != own and SweepFolder(folder).exists():
-            raise InputError(f"{folder} is another sweep, whose report this would replace")
+        if output and folder.resolve() != own:
+            if SweepFolder(folder).exists():
+                raise InputError(f"{folder} is another sweep, whose report this would replace")
+            check_is_free(folder)
+            if not (own and folder.resolve().parent in (own, own.parent)):
+                check_is_free(folder / "report.json")  # It may be another sweep's report-NAME/.
         example = self._example(sentence) if sentence is not None else None
         reported = {row["name"] for row in self.data["rows"]}
-        runs = TrialPages(self._results, reported, folder, self._plugin)
+        written, texts = claim_report(folder), self._texts_by_file()
+        written.check([*texts, "report.html"])
+        runs = TrialPages(self._results, reported, written, self._plugin)
         if pages:
             runs.write_full()
-        files.write_json(folder / "report.json", self.data)
-        for suffix, text in ("md", formats.markdown), ("csv", formats.csv), ("tex", formats.latex):
-            files.write_text(folder / f"report.{suffix}", text(self.data))
-        if layout := self._results.choices.get("layout"):
-            table = paper.table(self.data, layout, strict=False)
-            files.write_text(folder / "table.tex", formats.paper_latex(table))
-            files.write_text(folder / "table.md", formats.as_markdown(table))
-        self._write_page(folder, example or self._example(None), runs)
+        for name, content in texts.items():
+            written.write(name, content)
+        self._write_page(written, example or self._example(None), runs)
         return folder
 
+    def _texts_by_file(self) -> dict[str, bytes]:
+        makers = {"md": formats.markdown, "csv": formats.csv, "tex": formats.latex}
+        texts = {f"report.{suffix}": make(self.data) for suffix, make in makers.items()}
+        if layout := self._results.choices.get("layout"):
+            table = paper.table(self.data, layout, strict=False)
+            texts["table.tex"] = formats.paper_latex(table)
+            texts["table.md"] = formats.as_markdown(table)
+        encoded = {name: text.encode() for name, text in texts.items()}
+        return {"report.json": files.json_file(self.data), **encoded}
+
     def _write_page(
-        self, folder: Path, example: tuple[int, dict[str, Trace]], runs: TrialPages
+        self, written: WrittenFiles, example: tuple[int, dict[str, Trace]], runs: TrialPages
     ) -> None:
         from jaxmt.analysis.pages.report_page import report_page
-        from jaxmt.analysis.plots.figures import PAPER_FORMATS, save_for_paper
+        from jaxmt.analysis.plots.figures import file_names, save_for_paper
         from jaxmt.analysis.plots.sentences import attention
 
         figures = {
@@ -192,10 +208,10 @@ class Report:
         names = [row["name"] for row in self._drawn if row["name"] in self._texts]
         compared = {name: self._breakdowns[name] for name in names if self._columns.compares_bleu}
         page = report_page(self.data, missing, figures, example, compared, links)
-        files.write_text(folder / "report.html", page)
-        for name, suffix in itertools.product(figures, PAPER_FORMATS):  # some may be outdated
-            (folder / "report.figures" / f"{name}.{suffix}").unlink(missing_ok=True)
-        save_for_paper(figures, folder / "report.figures")
+        written.write("report.html", page.encode())
+        placed = {f"report.figures/{name}": drawing for name, drawing in figures.items()}
+        written.delete(r"report\.figures/.+", keep=file_names(placed))  # These are outdated.
+        save_for_paper(placed, written)
 
     def _example(self, line: int | None) -> tuple[int, dict[str, Trace]]:
         names = [row["name"] for row in self._drawn if row["name"] in self._texts]

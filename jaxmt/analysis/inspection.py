@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from jaxmt.analysis import run_summary, sentences
+from jaxmt.runs.ownership.outputs import check_is_free
+from jaxmt.runs.ownership.written import WrittenFiles
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
 from jaxmt.system.paths import expanded
@@ -119,7 +121,9 @@ class Inspection:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.labels(lines)}
-        saved = figures.save_for_paper(drawn, folder)
+        check_is_free(folder / "loss.pdf")
+        written = WrittenFiles(folder)
+        saved = figures.save_for_paper(drawn, written)
         if self._task.page != "attention":
             if own or not saved:
                 raise InputError(f"the only figures of {self._task.noun} are its training curves")
@@ -128,9 +132,9 @@ class Inspection:
             forced = None if targets is None else [x.target or "" for x in traced]
             traces = self._translator.trace([x.source for x in traced], forced)
             for (line, *_), trace in zip(traced, traces, strict=True):
-                figures.save_for_paper({f"attention-{line}": attention({"": trace})}, folder)
+                figures.save_for_paper({f"attention-{line}": attention({"": trace})}, written)
             vectors = self.plot_sentences(x.source for x in shown)
-            figures.save_for_paper({"sentences": vectors}, folder)
+            figures.save_for_paper({"sentences": vectors}, written)
         elif not saved:
             raise InputError(f"{self._run.path} has no curves to draw; give sentences with --input")
 

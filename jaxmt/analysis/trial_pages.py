@@ -7,6 +7,7 @@ A comment at a page's end says which it is, and what its run had then.
 import contextlib
 import dataclasses
 import logging
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,8 @@ from jaxmt.analysis.inspection import Inspection
 from jaxmt.analysis.results import Results, Seed
 from jaxmt.runs.folders import in_use
 from jaxmt.runs.mirror.contents import fingerprint
+from jaxmt.runs.ownership.written import WrittenFiles
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
 FOLDER = "report.runs"
@@ -46,12 +47,12 @@ class _Page:
 
 
 class TrialPages:
-    """Those of the `reported` rows, in the report's `folder`."""
+    """Those of the `reported` rows, in the folder that `written` is the record of."""
 
     def __init__(
-        self, results: Results, reported: Collection[str], folder: Path, plugin: Any
+        self, results: Results, reported: Collection[str], written: WrittenFiles, plugin: Any
     ) -> None:
-        self._results, self._folder, self._plugin = results, folder, plugin
+        self._results, self._written, self._plugin = results, written, plugin
         self._all = [
             _Page(x.row.name, seed, seed.run, self._place(x.row.name) / f"seed-{seed.seed}.html")
             for x in results.rows
@@ -61,7 +62,10 @@ class TrialPages:
         self._pages = [page for page in self._all if page.row in reported]
 
     def _place(self, row: str) -> Path:
-        return self._folder / FOLDER / row.replace("/", "%2F")
+        return self._written.folder / FOLDER / row.replace("/", "%2F")
+
+    def _name(self, page: _Page) -> str:
+        return page.path.relative_to(self._written.folder).as_posix()
 
     def write_full(self) -> None:
         for page in self._pages:
@@ -74,26 +78,22 @@ class TrialPages:
             except InputError as error:
                 log.warning("%s has no full page: %s", name, error)
             else:
-                files.write_text(page.path, text + page.stamp("full"))
+                self._written.write(self._name(page), (text + page.stamp("full")).encode())
 
     def write_brief(self, split: str) -> tuple[dict[str, dict[int, str]], list[str]]:
         """Wherever no page is up to date. Returns each page's address from the folder, by row and
         seed, and what is missing."""
         links: dict[str, dict[int, str]] = {}
-        missing, kept = [], {page.path for page in self._all}
+        missing, kept = [], set(map(self._name, self._all))
         for page in self._pages:
             if not page.is_drawn("brief", "full") and (reason := self._write_brief(page, split)):
                 missing.append(reason)
-                kept.remove(page.path)
+                kept.remove(self._name(page))
                 continue
-            address = quote(page.path.relative_to(self._folder).as_posix())
-            links.setdefault(page.row, {})[page.seed.seed] = address
+            links.setdefault(page.row, {})[page.seed.seed] = quote(self._name(page))
         for row in (x.row for x in self._results.rows if len(x.row.reuses) == 1):
             links[row.name] = links.get(row.reuses[0], {})
-        for path in set((self._folder / FOLDER).glob("*/seed-*.html")) - kept:
-            path.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):
-                path.parent.rmdir()
+        self._written.delete(f"{re.escape(FOLDER)}/.+", keep=kept)
         return links, list(dict.fromkeys(missing))
 
     def _write_brief(self, page: _Page, split: str) -> str | None:
@@ -105,7 +105,7 @@ class TrialPages:
         except Exception:  # its files are read unchecked, and no damage may stop the report
             log.debug("No page for %s", page.run.path, exc_info=True)
             return f"{page.row}: seed {page.seed.seed} has no page; `jaxmt inspect` says why."
-        files.write_text(page.path, text + page.stamp("brief"))
+        self._written.write(self._name(page), (text + page.stamp("brief")).encode())
         return None
 
     def _brief(self, page: _Page, split: str) -> str:

@@ -58,7 +58,7 @@ def _draw(run: Inspection, arguments: Namespace) -> None:
         targets = others[0] if others else None
         sentences.given(sources, targets, (str(arguments.input), str(arguments.target)))
     if arguments.html:
-        with writing(arguments.html, arguments.input, arguments.target) as output:
+        with writing(arguments.html) as output:
             output.write(run.html(sources, targets, nbest=arguments.nbest).encode())
         print(f"Wrote {arguments.html}", file=sys.stderr)
     if arguments.figures:

@@ -1,4 +1,4 @@
-"""The `jaxmt` command: exit 0 on success, 1 for a failed run and 2 for a mistake in the input."""
+"""The `jaxmt` command: exit 0 on success, 1 for a failed run or upload, 2 for a wrong input."""
 
 import importlib
 import io
@@ -45,6 +45,9 @@ def main(argv: list[str] | None = None) -> int:
         process.own()
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
+        from jaxmt.cli.output_checks import check_outputs  # which --help need not wait for
+
+        check_outputs(arguments)
         module, function = _COMMANDS[arguments.command]
         code = getattr(importlib.import_module(f"jaxmt.cli.{module}"), function)(arguments)
         sys.stdout.flush()

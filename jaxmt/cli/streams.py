@@ -25,15 +25,14 @@ def reading(path: Path | None) -> Iterator[str]:
     return within_limit(text, text.origin)
 
 
-def writing(path: Path | None, *kept: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
-    """A file changes only once all is written, so it may also be an input, but none of `kept`."""
+def writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+    """Return a stream for an output that has passed `check_outputs`. A file changes only once
+    all of it is written."""
     if path is None or path == STREAM:
         return contextlib.nullcontext(_safe(sys.stdout.buffer))
     # /dev/stdout may lead to a file that the shell is appending to.
     descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     is_stream = descriptor or (path.exists() and not path.is_file())
-    if not is_stream and path.resolve() in (other.resolve() for other in kept if other):
-        raise InputError(f"the output would overwrite {path}, which is an input")
     if not is_stream and not path.resolve().parent.is_dir():
         raise InputError(f"cannot write to {path}: there is no folder {path.parent}")
     needed = [path] if is_stream else [path.resolve().parent, *[path] * path.exists()]

@@ -21,6 +21,14 @@ from jaxmt.system.weights import as_tree, by_name
 _ORBAX = threading.Lock()
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ATTEMPTS = 10
+_ITEMS = "weights", "optimizer", "progress"
+_NOTES = "_CHECKPOINT_METADATA", "commit_success.txt", checksums.NAME
+
+# The keys of `progress` that mark a checkpoint which was saved between two dev evaluations.
+SNAPSHOT = "is_snapshot"  # train.snapshots named its step, and it stays.
+TEMPORARY = (
+    "is_temporary"  # The clock or a stop signal asked for it, and the next save replaces it.
+)
 
 T = TypeVar("T")
 
@@ -51,10 +59,14 @@ class Checkpoints:
         steps, end = self.steps(), self.finished_at()
         return [step for step in steps if end is None or step <= end] or steps
 
-    def snapshots(self) -> set[int]:
-        """The steps that were saved only because train.snapshots named them."""
+    def marked(self, *marks: str) -> set[int]:
+        """Return the steps whose progress has one of the marks."""
         readable = (step for step in self.steps() if not self.damage(step, "progress"))
-        return {step for step in readable if self.progress(step).get("is_snapshot")}
+        return {step for step in readable if any(map(self.progress(step).get, marks))}
+
+    def unscored(self) -> set[int]:
+        """Return the steps that were saved between two dev evaluations."""
+        return self.marked(SNAPSHOT, TEMPORARY)
 
     def progress(self, step: int) -> dict[str, Any]:
         return files.read_json(self.path / str(step) / "progress" / "metadata")
@@ -215,7 +227,7 @@ class Checkpoints:
     def set_aside_after(self, step: int, why: str = "damaged") -> None:
         """Renames the later checkpoints, so that training can write those steps again."""
         for later in [number for number in self.steps() if number > step]:
-            shutil.rmtree(self.path / f"{later}.{why}", ignore_errors=True)
+            _delete(self.path / f"{later}.{why}")
             (self.path / str(later)).rename(self.path / f"{later}.{why}")
 
     def keep_only(self, steps: Collection[int]) -> None:
@@ -226,6 +238,23 @@ class Checkpoints:
     def _tidy(self) -> None:
         """Deletes what an interrupted save or deletion left behind."""
         self.path.mkdir(exist_ok=True)
-        for pattern in "*.deleted", "*.partial*":
-            for leftover in self.path.glob(pattern):
+        for leftover in sorted(self.path.iterdir()):
+            if re.fullmatch(r"[0-9]+\.partial(\.orbax-checkpoint-tmp.*)?", leftover.name):
                 shutil.rmtree(leftover)
+            elif re.fullmatch(r"[0-9]+\.deleted", leftover.name):
+                _delete(leftover)
+
+
+def _delete(checkpoint: Path) -> None:
+    """Delete a checkpoint's own files. Any that the user has put beside them stay, in STEP.kept.
+    Of a checkpoint that is a link, only the link goes."""
+    if checkpoint.is_symlink():
+        checkpoint.unlink()
+    if not checkpoint.exists():
+        return
+    for name in *_ITEMS, *_NOTES:
+        files.delete(checkpoint / name)
+    if any(checkpoint.iterdir()):
+        files.move_aside(checkpoint, checkpoint.with_suffix(".kept"))
+    else:
+        checkpoint.rmdir()

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxmt.runs.ownership.names import LOCK
 from jaxmt.system import files, hosts, locks, paths
 from jaxmt.system.errors import InputError
 
 FORMAT_VERSION = 1
-# Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
-MIRROR_HISTORY = "mirror.history"
 # Long enough for `in_use` to release the lock, and for a worker to exit after its sweep is killed.
 LOCK_SECONDS = 1
 
@@ -40,15 +39,18 @@ def read_versioned(path: Path, *keys: str) -> dict[str, Any]:
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Makes the folder and locks it until the block or the process ends. Of several hosts, the
-    first holds it for all. Each sees what earlier holders wrote, and what `on_first` writes."""
+    first holds it for all. Each sees what earlier holders wrote, and what `on_first` writes.
+    If the block refuses its input, the lock file and the folders that were made for it go again."""
     refresh = functools.partial(files.refresh, folder)
     with contextlib.ExitStack() as held:
 
         def lock() -> None:
             try:
                 files.refresh(folder, depth=0)
+                new = [x for x in (folder / LOCK, folder, *folder.parents) if not x.exists()]
                 folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(locks.holding(folder / ".lock", LOCK_SECONDS))
+                held.enter_context(locks.holding(folder / LOCK, LOCK_SECONDS))
+                held.enter_context(_removing_on_refusal(new))
             except locks.Held as error:
                 remedy = f"; {error}" if str(error) else ""
                 raise InputError(f"another jaxmt command is writing to {folder}{remedy}") from None
@@ -61,11 +63,25 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _removing_on_refusal(new: list[Path]) -> Iterator[None]:
+    """`new` is empty, or has the lock file and then the folders above it that were made for it.
+    The lock is still held, and a process that waits for it notices that its file has gone."""
+    try:
+        yield
+    except InputError:
+        if new:
+            with contextlib.suppress(OSError):
+                new[0].unlink()
+            files.remove_if_empty(new[1:])
+        raise
+
+
 def in_use(folder: Path) -> bool:
     """Whether a live process holds the folder's lock."""
-    return locks.is_held(folder / ".lock")
+    return locks.is_held(folder / LOCK)
 
 
 def was_deleted(folder: Path) -> bool:
     """Of a folder that this process holds: whether it has gone since, and the lock with it."""
-    return not any(folder.glob(".lock*"))
+    return not any(folder.glob(f"{LOCK}*"))

@@ -4,7 +4,6 @@ It is a TFRecord file of `Event` protocol buffers. The few fields are encoded he
 tensorboardX also imports PyTorch and clouds' clients if they are installed: seconds, and 0.5 GB.
 """
 
-import shutil
 import struct
 import time
 from collections.abc import Iterable, Mapping
@@ -20,10 +19,11 @@ _TAG, _SIMPLE_VALUE = b"\x0a", b"\x15"  # of a Value
 
 
 class EventFile:
-    """Replaces the folder's events with `lines`, so a resumed run shows no step twice."""
+    """Replaces jaxmt's earlier events with `lines`, so a resumed run shows no step twice."""
 
     def __init__(self, folder: Path, lines: Iterable[Mapping[str, Any]]) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
+        for earlier in folder.glob("events.out.tfevents.*.jaxmt"):
+            earlier.unlink(missing_ok=True)
         folder.mkdir(exist_ok=True)
         self._stream = (folder / f"events.out.tfevents.{time.time_ns()}.jaxmt").open("wb")
         self._write(_FILE_VERSION + _sized(b"brain.Event:2"))

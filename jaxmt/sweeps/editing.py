@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jaxmt.runs.folders import in_use
 from jaxmt.runs.mirror.local import supersede
+from jaxmt.runs.ownership.claims import check_trials
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import row_names, tuning
 from jaxmt.sweeps.grid import check_name
@@ -105,6 +106,7 @@ def move_rows(folder: SweepFolder, plan: Plan, renames: row_names.Renames) -> No
         is_occupied = source.exists() and target.exists() and not source.samefile(target)
         if new.name.lower() in staying or is_occupied:
             raise InputError(f"{folder.path} already has {new.name}; choose another name")
+    check_trials(folder.path, (run.path for _, new in moves for run in folder.runs(new)))
     _check_idle(folder, [old for old, _ in moves])
     with signals.deferred():
         _supersede(folder, [old.name for old, _ in moves])

@@ -154,5 +154,6 @@ def wait(folder: SweepFolder, trials: Sequence[Trial]) -> None:
             log.info("[%d/%d] %s", len(trials) - len(left), len(trials), outcome)
     # submitit hands a job its call as a pickle. A sweep that is passed on should hold none.
     for job in set(queue.submitted().values()) - {job.id for job in queue.live().values()}:
-        for path in queue.folder.glob(f"{job}_*.pkl"):
-            path.unlink(missing_ok=True)
+        for pattern in f"{job}_submitted.pkl", f"{job}_*_result.pkl":
+            for path in queue.folder.glob(pattern):
+                path.unlink(missing_ok=True)

@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import Collection, Iterator
 
 from jaxmt.runs.folders import exclusive
+from jaxmt.runs.ownership.claims import check_sweep
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps.slurm_queue import Queue
+from jaxmt.system import hosts
 from jaxmt.system.errors import InputError
 
 
 @contextlib.contextmanager
 def taking(folder: SweepFolder, alongside_slurm: bool = False) -> Iterator[Collection[str]]:
-    """Locks the sweep, and yields the names of its trials that Slurm still has."""
+    """Checks and locks the sweep, and yields the names of its trials that Slurm still has."""
+    hosts.on_first(lambda: check_sweep(folder.path))
     with exclusive(folder.path):
         queued = Queue(folder).live()
         if queued and folder.cancel_path.exists():

@@ -6,7 +6,6 @@ import io
 import logging
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -16,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from jaxmt.system import files
+from jaxmt.runs.ownership.written import WrittenFiles
 from jaxmt.system.printable import one_line
 
 PAPER_FORMATS = ("pdf", "png")
@@ -63,12 +62,19 @@ def render(drawing: Figure, suffix: str, dpi: int = 200) -> bytes:
     return stream.getvalue()
 
 
-def save_for_paper(figures: Mapping[str, Figure | None], folder: Path) -> int:
-    """Saves those that could be drawn, and returns how many."""
+def file_names(figures: Mapping[str, Figure | None]) -> list[str]:
+    """Return the names under which `save_for_paper` saves the figures."""
+    return [f"{name}.{suffix}" for name in figures if figures[name] for suffix in PAPER_FORMATS]
+
+
+def save_for_paper(figures: Mapping[str, Figure | None], folder: WrittenFiles) -> int:
+    """Save those that could be drawn, and return how many. None is saved if any would replace a
+    file of the user's."""
+    folder.check(file_names(figures))
     drawn = {name: drawing for name, drawing in figures.items() if drawing}
     for name, drawing in drawn.items():
         for suffix in PAPER_FORMATS:
-            files.write_bytes(folder / f"{name}.{suffix}", render(drawing, suffix))
+            folder.write(f"{name}.{suffix}", render(drawing, suffix))
             drawing.is_laid_out = True
         drawing.is_laid_out = False
     return len(drawn)
