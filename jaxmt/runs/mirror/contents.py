@@ -5,16 +5,16 @@ import json
 import re
 from collections.abc import Container
 
-from jaxmt.runs.replacement import RECORD as REPLACEMENT
+from jaxmt.runs.ownership import names
 
 Contents = dict[str, str]
 
 TOP = "."  # the name of the run or sweep itself; a trial's is ROW/seed-N or ROW/search-N
 RUN, SWEEP, RESULT = "config.json", "sweep.json", "result.json"
 # A run's or a sweep's files and folders, by their first part. Logs grow; the others are replaced.
-ESSENTIAL = RUN, SWEEP, "manifest.json", "tokenizers", "word_counts.json", "links.npz", "holdout"
-SCORES = RESULT, REPLACEMENT, "eval", "choices.json"
-LOGS = "metrics.jsonl", "log.txt", "tensorboard"
+ESSENTIAL = *names.RUN_START, SWEEP
+SCORES = *names.RUN_SCORES, "choices.json"
+LOGS = *names.RUN_METRICS, names.LOG
 CHECKPOINTS = "checkpoints"
 EVERYTHING = *ESSENTIAL, *SCORES, *LOGS, CHECKPOINTS
 
@@ -31,7 +31,7 @@ def is_file_name(name: str) -> bool:
 
 
 def is_trial_name(name: str) -> bool:
-    return bool(re.fullmatch(r"[^/]+/(seed|search)-[0-9]+", name)) and _stays_inside(name)
+    return bool(re.fullmatch(names.TRIAL, name)) and _stays_inside(name)
 
 
 def _stays_inside(name: str) -> bool:

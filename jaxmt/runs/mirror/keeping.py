@@ -16,6 +16,7 @@ from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import Unreachable
 from jaxmt.runs.mirror.restoring import restore
 from jaxmt.runs.mirror.uploading import STAGE, Uploader
+from jaxmt.runs.ownership import claims, names, outputs
 from jaxmt.system import signals
 from jaxmt.system.errors import InputError
 
@@ -27,18 +28,27 @@ SLOW_SECONDS = 600.0  # any upload that takes longer gets a warning, since it ma
 log = logging.getLogger(__name__)
 
 
+class MirrorBehind(OSError):
+    """The work has ended, and its last upload failed."""
+
+
 @contextlib.contextmanager
 def mirrored(
     path: Path, url: str | os.PathLike[str] | None, sweep: str | None = None
 ) -> Iterator[None]:
-    """`sweep` is the name of the sweep, if the folder is one. Without a URL, this does nothing."""
+    """`sweep` is the name of the sweep, if the folder is one. Without a URL, this does nothing.
+    Raises `MirrorBehind` if the block ends well and the last upload fails."""
     if url is None:
         yield
         return
     pair = Pair(path, url, sweep)
+    (claims.check_run if sweep is None else claims.check_sweep)(path)
+    if pair.remote.path:
+        outputs.check_is_free(pair.remote.path / names.MIRROR_FOLDER)
     with contextlib.ExitStack() as stack:
-        with exclusive(path):
-            stack.enter_context(exclusive(path / OWN))  # the folder's own lock is for training
+        # The folder's own lock is for training. If it has none, nothing trains there.
+        with exclusive(path) if (path / names.LOCK).exists() else contextlib.nullcontext():
+            stack.enter_context(exclusive(path / OWN))
         for leftover in (path / OWN).glob(f"{STAGE}*"):
             shutil.rmtree(leftover, ignore_errors=True)
         answers = _contact(pair, writing=True)
@@ -47,7 +57,7 @@ def mirrored(
         except Unreachable as error:
             raise InputError(f"{error}; the same command finishes the restore") from None
         stack.enter_context(_unwinding_on_stop())
-        stack.callback(_Background(pair, warned=not answers).finish)
+        stack.push(_Background(pair, warned=not answers).finish)
         try:
             yield
         except InputError as error:
@@ -63,11 +73,11 @@ def preview(path: Path, url: str | os.PathLike[str], sweep: str) -> None:
         return
     if not pair.store.folders:
         log.warning("The mirror %s is empty or new: it has nothing to restore", pair.remote)
-    if names := set(pair.missing()) - {TOP}:
-        ended = sum(RESULT in pair.store.folders[name] for name in names)
+    if trials := set(pair.missing()) - {TOP}:
+        ended = sum(RESULT in pair.store.folders[name] for name in trials)
         log.warning(
             "Trials to restore from %s: %d, of which %d have ended. This list ignores them.",
-            *(pair.remote, len(names), ended),
+            *(pair.remote, len(trials), ended),
         )
 
 
@@ -101,8 +111,9 @@ class _Background:
         self._thread = threading.Thread(target=self._work, name="mirror", daemon=True)
         self._thread.start()
 
-    def finish(self) -> None:
-        """Wait for the last upload. Ctrl-C ends the wait, but a further SIGTERM does not."""
+    def finish(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Wait for the last upload. Ctrl-C ends the wait, but a further SIGTERM does not.
+        If the command is ending with a `failure` of its own, that one stays the error."""
         with signals.deferred() as stops:
             self._ending.set()
             self._thread.join(PATIENCE_SECONDS)
@@ -110,11 +121,12 @@ class _Background:
                 log.info("Uploading the rest to %s. Ctrl-C gives up.", self._remote)
             while self._thread.is_alive() and signal.SIGINT not in stops:
                 self._thread.join(0.1)
-            if self._unsent:
-                log.warning(
-                    "The mirror is NOT up to date: %s. Keep %s, and give the same command again.",
-                    *(self._unsent, self._path),
-                )
+            if not self._unsent:
+                return
+            advice = f"Keep {self._path}, and give the same command again to upload the rest."
+            if not failure and not stops:
+                raise MirrorBehind(f"the mirror is NOT up to date: {self._unsent}. {advice}")
+            log.warning("The mirror is NOT up to date: %s. %s", self._unsent, advice)
 
     def _work(self) -> None:
         polls = 1

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from jaxmt.runs import checksums
 from jaxmt.runs.checkpoints import Checkpoints
-from jaxmt.runs.folders import MIRROR_HISTORY
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, LOGS, RUN, SCORES, SWEEP, Contents
+from jaxmt.runs.ownership import names
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
@@ -34,12 +34,16 @@ class LocalFolder:
     def __init__(self, path: Path, marker: str) -> None:
         self.path, self.marker = path, marker
         self._checkpoints = Checkpoints(path / CHECKPOINTS)
-        self._history = path / MIRROR_HISTORY
+        self._history = path / names.MIRROR_HISTORY
         self._digests: dict[str, tuple[Stamp, str]] = {}
         self._damaged: set[int] = set()
 
     def exists(self) -> bool:
         return (self.path / self.marker).is_file()
+
+    def carries(self, part: str) -> bool:
+        """Return True if that name is the folder's own. Beside a sweep, eval/ is the user's."""
+        return (part in names.SWEEP) == (self.marker == SWEEP)
 
     def history(self) -> list[str]:
         """A fingerprint of each state that was uploaded from this folder or restored to it. A sweep
@@ -63,8 +67,8 @@ class LocalFolder:
         return self._last(".abandoned")
 
     def _last(self, suffix: str) -> int:
-        names = (x.name.removesuffix(suffix) for x in self._checkpoints.path.glob(f"*{suffix}"))
-        return max((int(name) for name in names if name.isdecimal()), default=-1)
+        steps = (x.name.removesuffix(suffix) for x in self._checkpoints.path.glob(f"*{suffix}"))
+        return max((int(step) for step in steps if step.isdecimal()), default=-1)
 
     def stamp(self) -> object:
         """A value that changes with any file but the logs, which trigger no upload."""
@@ -100,8 +104,8 @@ class LocalFolder:
 
     def _stamps(self) -> dict[str, Stamp]:
         stamps = {}
-        for part in *ESSENTIAL, *SCORES, *LOGS:
-            inner = (Path(at, x) for at, _, names in os.walk(self.path / part) for x in names)
+        for part in (x for x in (*ESSENTIAL, *SCORES, *LOGS) if self.carries(x)):
+            inner = (Path(at, x) for at, _, found in os.walk(self.path / part) for x in found)
             for path in self.path / part, *inner:
                 name = path.relative_to(self.path).as_posix()
                 if contents.is_file_name(name) and path.is_file():
@@ -143,7 +147,8 @@ class LocalFolder:
     def _digest(self, name: str, stage: Path) -> str:
         stamp = _stamp(stage / name)
         if contents.first_part(name) in LOGS or self._digests.get(name, ((), ""))[0] != stamp:
-            if name.endswith(".json") and contents.step_of(name) is None:
+            is_own = "/" not in name or names.is_part_of_run(self.path, name)
+            if is_own and name.endswith(".json") and contents.step_of(name) is None:
                 try:
                     files.read_json(stage / name)
                 except InputError:

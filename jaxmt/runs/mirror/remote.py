@@ -1,4 +1,7 @@
-"""The few things that a mirror asks of a file system, through fsspec."""
+"""The few things that a mirror asks of a file system, through fsspec.
+
+Nothing at the URL is read, written or deleted outside the folder jaxmt-mirror.
+"""
 
 import contextlib
 import functools
@@ -8,12 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxmt.runs.ownership.names import MIRROR_FOLDER
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.system.paths import expanded
 
-# Nothing outside this folder at the URL is read, written or deleted.
-FOLDER = "jaxmt-mirror"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 
@@ -97,7 +99,7 @@ class Remote:
         try:
             system, root = self._opened
             system.invalidate_cache()
-            path = f"{root.rstrip('/')}/{FOLDER}/{name}"
+            path = f"{root.rstrip('/')}/{MIRROR_FOLDER}/{name}"
             # Object stores need no folders, and would make a bucket of a mistyped name.
             if writing and not system.async_impl:
                 system.makedirs(path.rpartition("/")[0], exist_ok=True)

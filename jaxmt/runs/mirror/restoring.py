@@ -8,10 +8,12 @@ from pathlib import Path
 
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.mirror import contents
-from jaxmt.runs.mirror.contents import CHECKPOINTS, ESSENTIAL, RESULT, SCORES, SWEEP, TOP
+from jaxmt.runs.mirror.contents import ESSENTIAL, RESULT, SCORES, SWEEP, TOP
 from jaxmt.runs.mirror.local import OWN, LocalFolder
 from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import sync_file
+from jaxmt.runs.ownership.claims import check_trials
+from jaxmt.runs.ownership.names import LOG, is_sweep
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 
 def restore(pair: Pair) -> bool:
     """Restore every folder possible, then raise if any failed. False if nothing was missing."""
+    if not is_sweep(pair.path):  # Once the plan is here, its rows' folders count as its own.
+        check_trials(pair.path, (pair.path / name for name in pair.missing() if name != TOP))
     pair.top.remember(*filter(contents.is_trial_name, pair.store.folders))
     missing, faults = pair.missing(), []
     for name in _in_order(pair, missing):
@@ -33,7 +37,7 @@ def restore(pair: Pair) -> bool:
                     faults.append(folder.path / lost)
                 else:
                     folder.remember(contents.fingerprint(pair.store.folders[name]))
-                    _move_in(folder, stage)
+                    _move_in(folder, stage, is_trial=name != TOP)
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
     if faults:
@@ -79,14 +83,21 @@ def _fetch(pair: Pair, name: str, stage: Path) -> str:
     return "" if folder.marker in wanted else folder.marker
 
 
-def _move_in(folder: LocalFolder, stage: Path) -> None:
+def _move_in(folder: LocalFolder, stage: Path, is_trial: bool) -> None:
     """Move restored files in, setting aside a deleted run's leftovers, such as a crash's result."""
-    parts = () if folder.marker == SWEEP else contents.EVERYTHING
+    parts = [part for part in contents.EVERYTHING if folder.carries(part)]
+    if not is_trial and (folder.path / LOG).exists():  # The user may send this command's log there.
+        parts = [part for part in parts if part != LOG]
+    for path in stage.iterdir():
+        if path.name not in parts:
+            files.delete(path)
+    if folder.marker == SWEEP:  # Its choices.json outlasts a deleted plan.
+        parts = [part for part in parts if (stage / part).exists()]
     if remains := [part for part in parts if (folder.path / part).exists()]:
         aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=stage.parent))
         for part in remains:
             (folder.path / part).rename(aside / part)
-        if CHECKPOINTS in remains:
+        if any(path.is_dir() for path in aside.iterdir()):  # The user may have files in these.
             log.warning("%s had no %s. Its files are now in %s", folder.path, folder.marker, aside)
     for path in sorted(stage.iterdir(), key=lambda path: path.name == folder.marker):
         files.sync_folder(folder.path)

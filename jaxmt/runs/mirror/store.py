@@ -11,7 +11,8 @@ from typing import Any
 from jaxmt.runs.folders import FORMAT_VERSION
 from jaxmt.runs.mirror import contents
 from jaxmt.runs.mirror.contents import TOP, Contents
-from jaxmt.runs.mirror.remote import FOLDER, Remote, Unreachable
+from jaxmt.runs.mirror.remote import Remote, Unreachable
+from jaxmt.runs.ownership.names import MIRROR_FOLDER
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 
@@ -45,8 +46,8 @@ class Store:
             raise Unreachable(f"the mirror {self.remote} has lost its index, or is not mounted")
         if not index and (self._listed or self.remote.sizes("").keys() & INDEXES):
             raise InputError(
-                f"the mirror {self.remote} has no intact index; restore {FOLDER}/{INDEXES[0]} "
-                "from a copy, or use another mirror"
+                f"the mirror {self.remote} has no intact index; restore "
+                f"{MIRROR_FOLDER}/{INDEXES[0]} from a copy, or use another mirror"
             )
         self._has_index = bool(index)
         self.holds, self.folders = (index["holds"], index["folders"]) if index else ("", {})

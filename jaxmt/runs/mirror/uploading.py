@@ -5,10 +5,11 @@ import tempfile
 from pathlib import Path
 
 from jaxmt.runs.mirror import contents
-from jaxmt.runs.mirror.contents import CHECKPOINTS, REPLACEMENT, RESULT, TOP, Contents
+from jaxmt.runs.mirror.contents import CHECKPOINTS, RESULT, TOP, Contents
 from jaxmt.runs.mirror.local import OWN, Snapshot
 from jaxmt.runs.mirror.pairing import Pair
 from jaxmt.runs.mirror.remote import Unreachable
+from jaxmt.runs.replacement import RECORD as REPLACEMENT
 from jaxmt.system.errors import InputError
 
 STAGE = "uploading-"

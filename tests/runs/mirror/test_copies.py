@@ -11,7 +11,7 @@ import pytest
 from jaxmt import InputError, default_config
 from jaxmt.runs.checkpoints import Checkpoints
 from jaxmt.runs.mirror import contents, keeping, pairing
-from jaxmt.runs.mirror.keeping import mirrored
+from jaxmt.runs.mirror.keeping import MirrorBehind, mirrored
 from jaxmt.runs.mirror.local import LocalFolder
 from jaxmt.runs.mirror.remote import Remote, Unreachable
 from jaxmt.runs.run_folder import RunFolder
@@ -218,6 +218,56 @@ def test_a_stop_or_a_crash_is_followed_by_an_upload(run, mirror, ending):
     assert offered(mirror) == tree(run)
 
 
+@pytest.mark.parametrize("ending", [Stopped, MemoryError])
+def test_a_stop_or_a_crash_stays_the_error_if_the_upload_fails_too(
+    run, mirror, ending, warnings, monkeypatch
+):
+    with pytest.raises(ending), mirrored(run, mirror):
+        before(monkeypatch, Remote, "read", unplug)
+        raise ending
+    assert "NOT up to date" in warnings[-1]
+
+
+def test_the_list_of_what_a_run_was_trained_on_is_carried(run, mirror):
+    (run / "trained_on.npz").write_text("hashes")
+    command(run, mirror)
+    assert offered(mirror)["trained_on.npz"] == b"hashes"
+
+
+def test_a_users_files_do_not_fail_the_upload(run, mirror):
+    files.write_text(run / "eval/sacrebleu.json", "[]")
+    command(run, mirror)
+    assert offered(mirror) == tree(run)
+
+
+@pytest.mark.parametrize("name", ["eval/mine.txt", "result.json", "config.json", "checkpoints/1/a"])
+def test_nothing_is_restored_over_a_users_files(run, mirror, tmp_path, name):
+    files.write_text(tmp_path / "mine" / name, "mine")
+    everything = set(tmp_path.rglob("*"))
+    with pytest.raises(InputError, match=f"holds {name.split('/')[0]}, which jaxmt did not write"):
+        command(tmp_path / "mine", mirror)
+    assert set(tmp_path.rglob("*")) == everything and tree(tmp_path / "mine") == {name: b"mine"}
+
+
+@pytest.mark.parametrize("name", ["choices.json", "report.md", "b/notes.txt"])
+def test_no_sweep_is_restored_over_a_users_files(sweep, mirror, tmp_path, name):
+    files.write_text(tmp_path / "mine" / name, "mine")
+    everything = set(tmp_path.rglob("*"))
+    with pytest.raises(InputError, match=f"holds {name.split('/')[0]}, which jaxmt did not write"):
+        command(tmp_path / "mine", mirror, "table")
+    assert set(tmp_path.rglob("*")) == everything
+
+
+def test_a_restore_leaves_the_users_log_and_other_files_in_place(run, mirror, tmp_path):
+    (run / "log.txt").write_text("the first machine's")
+    command(run, mirror)
+    mine = {"log.txt": b"this command's", "notes.txt": b"mine", "choices.json": b"mine"}
+    for name, content in mine.items():
+        files.write_bytes(tmp_path / "new" / name, content)
+    command(tmp_path / "new", mirror)
+    assert tree(tmp_path / "new") == tree(run) | mine
+
+
 def test_a_second_command_is_refused(run, mirror):
     with mirrored(run, mirror), pytest.raises(InputError, match="another jaxmt command"):
         command(run, mirror)
@@ -390,20 +440,20 @@ def test_a_missing_trial_comes_back_without_the_remains_of_its_crash(sweep, mirr
     assert tree(sweep) == whole
 
 
-def test_a_folder_deleted_under_its_command_leaves_the_mirror_whole(sweep, mirror, warnings):
+def test_a_folder_deleted_under_its_command_leaves_the_mirror_whole(sweep, mirror):
     whole = tree(sweep)
-    with mirrored(sweep, mirror, "table"):
+    with pytest.raises(MirrorBehind, match="sweep.json is gone"), mirrored(sweep, mirror, "table"):
         shutil.rmtree(sweep)
         save(begin(sweep / "b/seed-1", "begun again"), 50)
     assert offered(mirror, "table") == whole
-    assert "NOT up to date" in warnings[-1]
 
 
 def test_nothing_starts_afresh_while_the_mirror_cannot_be_asked(sweep, mirror, warnings):
     mirror.rename(mirror.with_name("away"))
     mirror.write_text("no folder")
-    command(sweep, mirror, "table")
-    assert ["falling behind" in warnings[0], "NOT up to date" in warnings[1]] == [True, True]
+    with pytest.raises(MirrorBehind, match="NOT up to date"):
+        command(sweep, mirror, "table")
+    assert len(warnings) == 1 and "falling behind" in warnings[0]
     for lost in sweep / "b/seed-1", sweep:
         shutil.rmtree(lost)
         with pytest.raises(InputError, match=f"cannot use the mirror .* It may have {lost},"):
