@@ -50,6 +50,7 @@ def fit(trainers: Sequence[Trainer], devices: Devices) -> None:
 class _Loop:
     def __init__(self, trainers: Sequence[Trainer], devices: Devices, stops: list[int]) -> None:
         self._trainers, self._stops, self.stopping = trainers, stops, False
+        self._save_is_due = False
         self._shapes: set[tuple] = set()
         self.compiler = futures.ThreadPoolExecutor(1)
         self._rows = devices.own_rows
@@ -79,12 +80,22 @@ class _Loop:
             process.release_memory()
             for trainer in active:
                 trainer.checkpoint_if_due()
+                if self._save_is_due:
+                    trainer.save_by_the_clock()
+            self._save_is_due = False
 
     def must_stop(self, updates: int = 0) -> bool:
         """Processes must stop at the same step. Agreeing stalls the devices, so they seldom do."""
-        if not self.stopping and (hosts.count() == 1 or updates % AGREE_EVERY == 0):
+        if not self.stopping and _may_agree(updates):
             self.stopping = hosts.anywhere(bool(self._stops))
         return self.stopping
+
+    def _must_save(self, active: list[Trainer], updates: int) -> bool:
+        """Return True if any run's last save is too long ago by any host's clock. All of the runs
+        then save, on all hosts, at the same update."""
+        if _may_agree(updates):
+            self._save_is_due = hosts.anywhere(any(x.saver.is_overdue() for x in active))
+        return self._save_is_due
 
     @contextlib.contextmanager
     def _compiling(self, state: Any) -> Iterator[None]:
@@ -156,12 +167,17 @@ class _Loop:
                 self._compile_ahead(state, coming)
                 heap = process.HeapWatch()
             heap.release_if_grown()
-            if any(trainer.divergence for trainer in active) or self.must_stop(made):
+            has_diverged = any(trainer.divergence for trainer in active)
+            if has_diverged or self.must_stop(made) or self._must_save(active, made):
                 break
         report(pending.pop())
         for index, trainer in enumerate(active):
             trainer.state = _member(state, index) if several else state
         return made
+
+
+def _may_agree(updates: int) -> bool:
+    return hosts.count() == 1 or updates % AGREE_EVERY == 0
 
 
 def _shape(batch: Any) -> tuple:

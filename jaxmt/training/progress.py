@@ -6,6 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxmt.metrics.applications import as_cost
+from jaxmt.runs.checkpoints import SNAPSHOT, TEMPORARY
 
 
 @dataclasses.dataclass
@@ -40,7 +41,7 @@ class Progress:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Progress":
-        content = {key: value for key, value in content.items() if key != "is_snapshot"}
+        content = {key: value for key, value in content.items() if key not in (SNAPSHOT, TEMPORARY)}
         return cls(**{**content, "interval": Interval(**content["interval"])})
 
     def record(

@@ -2,12 +2,13 @@
 
 import dataclasses
 from concurrent.futures import Future, ThreadPoolExecutor
+from time import monotonic
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxmt.config.settings import snapshots
-from jaxmt.runs.checkpoints import Checkpoints
+from jaxmt.runs.checkpoints import SNAPSHOT, TEMPORARY, Checkpoints
 from jaxmt.system import hosts, process
 from jaxmt.training.progress import Progress
 
@@ -16,17 +17,27 @@ class Saver:
     def __init__(self, checkpoints: Checkpoints, train: ConfigDict, step: int) -> None:
         self._checkpoints, self._train = checkpoints, train
         self.step = step  # of the last checkpoint begun
+        self._last_saved = monotonic()
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future | None = None
 
-    def save(self, weights: Any, optimizer: list, progress: Progress, is_snapshot: bool) -> None:
+    def is_overdue(self) -> bool:
+        """Return True if train.checkpoint_minutes have passed on this host since the last save."""
+        return monotonic() - self._last_saved >= 60 * self._train.checkpoint_minutes
+
+    def restart_clock(self) -> None:
+        self._last_saved = monotonic()
+
+    def save(self, weights: Any, optimizer: list, progress: Progress, mark: str) -> None:
+        """`mark` is `SNAPSHOT`, `TEMPORARY`, or "" for a checkpoint that has been scored."""
         self.step = progress.step
-        record = dataclasses.asdict(progress) | ({"is_snapshot": True} if is_snapshot else {})
+        record = dataclasses.asdict(progress) | ({mark: True} if mark else {})
         arguments = progress.step, weights, optimizer, record
         if hosts.count() > 1:  # processes meet through their devices, which one thread may use
             self._write(*arguments)
         else:
             self._saving = self._thread.submit(self._write, *arguments)
+        self.restart_clock()
 
     def poll(self) -> None:
         """Raises if the save that is under way has failed."""
@@ -54,12 +65,14 @@ class Saver:
 
     def _prune(self) -> None:
         """The latest few stay, each with the checkpoint that was best in its time: a run that
-        falls back on one of them needs that too. So do those of a result that still stands."""
+        falls back on one of them needs that too. So do those of a result that still stands.
+        A temporary checkpoint does not count among them, and stays only while it is the newest."""
         checkpoints, every, count = self._checkpoints, self._train.keep_every, self._train.keep_last
-        saved, extra = checkpoints.steps(), checkpoints.snapshots()
+        saved, unscored = checkpoints.steps(), checkpoints.unscored()
         lists = (
-            [x for x in own if x not in extra] for own in (saved, checkpoints.finished_steps())
+            [x for x in own if x not in unscored] for own in (saved, checkpoints.finished_steps())
         )
         latest = {step for steps in lists for step in steps[-count:]}
         asked = {step for step in saved if every and step % every == 0} | snapshots(self._train)
-        checkpoints.keep_only({*latest, *checkpoints.best_steps(latest), *asked, *extra})
+        kept = latest | checkpoints.best_steps(latest) | asked | checkpoints.marked(SNAPSHOT)
+        checkpoints.keep_only((kept - checkpoints.marked(TEMPORARY)) | set(saved[-1:]))

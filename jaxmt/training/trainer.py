@@ -15,6 +15,7 @@ from tqdm import tqdm
 from jaxmt.config.settings import LENGTH_KEYS, snapshots
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.metrics.applications import as_cost
+from jaxmt.runs.checkpoints import SNAPSHOT, TEMPORARY
 from jaxmt.runs.metrics_log import MetricsLog
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system import hosts
@@ -84,9 +85,11 @@ class Trainer:
         return step, checkpoints.find("best", so_far=True)
 
     def _can_go_on_from(self, step: int) -> bool:
-        then = ConfigDict({**self.train, **self.run.checkpoints.progress(step).get("length", {})})
-        per_epoch = self.batches.steps_per_epoch
-        return step <= self.total_steps and schedules.agree(then, self.train, step, per_epoch)
+        """A run cannot end on a temporary checkpoint, since its last step must be scored."""
+        progress, per_epoch = self.run.checkpoints.progress(step), self.batches.steps_per_epoch
+        then = ConfigDict({**self.train, **progress.get("length", {})})
+        last = self.total_steps - 1 if progress.get(TEMPORARY) else self.total_steps
+        return step <= last and schedules.agree(then, self.train, step, per_epoch)
 
     def _begin(self, pairs: EncodedPairs) -> tuple[TrainState, Progress]:
         def draw() -> Weights:
@@ -107,9 +110,9 @@ class Trainer:
             leaves = checkpoints.restore(step, "optimizer", leaves)
         weights = checkpoints.restore(step, "weights", shapes)
         state = TrainState.from_parts(weights, jax.tree.unflatten(structure, leaves))
-        progress = Progress.from_json(checkpoints.progress(step))
-        if progress.best_cost is None:  # without dev scores, the latest weights are the best
-            progress.best_step = step
+        progress = Progress.from_json(stored := checkpoints.progress(step))
+        if progress.best_cost is None:  # without dev scores, the latest weights that stay are best
+            progress.best_step = progress.best_step if stored.get(TEMPORARY) else step
         elif progress.best_step != best:
             progress.best_was_damaged = True
             progress.best_step, progress.best_cost = best, checkpoints.progress(best)["cost"]
@@ -241,7 +244,7 @@ class Trainer:
         scheduled = progress.step % self._every == 0
         if self.divergence or not (scheduled or progress.step == self.total_steps):
             if progress.step in snapshots(self.train):
-                self._save_unscored(is_snapshot=True)
+                self._save_unscored(SNAPSHOT)
             return
         if not self._weights_are_finite():
             self._diverge("some weights are not finite")
@@ -284,22 +287,27 @@ class Trainer:
         if self._prune and goes_on and not self.progress.out_of_patience(self.train):
             self.is_pruned = self._prune(self.dev_costs())
 
-    def _save_unscored(self, is_snapshot: bool = False) -> None:
+    def _save_unscored(self, mark: str) -> None:
         """With no dev score and no line of metrics, so that it leaves no trace in the run."""
         unsaved = self.progress.step > self.saver.step
         if unsaved and not self.divergence and self._weights_are_finite():
-            self._save(is_snapshot)
+            self._save(mark)
+
+    def save_by_the_clock(self) -> None:
+        """Save this step, unless it has just been saved, so that a kill loses little work."""
+        self._save_unscored(TEMPORARY)
+        self.saver.restart_clock()
 
     def save_before_stopping(self) -> None:
-        self._save_unscored()
+        self._save_unscored(TEMPORARY)
         self.saver.wait()
         log.info("%sStopped. The same command goes on from step %d.", self._label, self.saver.step)
 
     def _weights_are_finite(self) -> bool:
         return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.state.weights))
 
-    def _save(self, is_snapshot: bool = False) -> None:
+    def _save(self, mark: str = "") -> None:
         self.saver.wait()
         weights, rest = self.engine.devices.for_saving(self.state.parts())
         self.lap()
-        self.saver.save(weights, jax.tree.leaves(rest), self.progress, is_snapshot)
+        self.saver.save(weights, jax.tree.leaves(rest), self.progress, mark)
