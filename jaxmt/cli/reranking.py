@@ -24,7 +24,6 @@ def rerank(arguments: Namespace) -> int:
         raise InputError(
             "--save-weights is for weights tuned with --dev-source, --dev-nbest and --dev-ref"
         )
-    inputs = arguments.source, arguments.nbest, *tuning[:2], *(tuning[2] or ())
     lists = Lists.read(arguments.source, arguments.nbest)
     dev = Lists.read(*tuning) if all(tuning) else None
     models = len(arguments.runs)
@@ -34,7 +33,7 @@ def rerank(arguments: Namespace) -> int:
     own = set(lists.names(models))
     if absent := [name for name in (dev.names(models) if dev else weights) if name not in own]:
         log.warning(
-            "%s lacks %d features, such as %r: they are 0", inputs[1], len(absent), absent[0]
+            "%s lacks %d features, such as %r: they are 0", arguments.nbest, len(absent), absent[0]
         )
 
     def scorer(run: str) -> reranking.Scorer:
@@ -44,8 +43,8 @@ def rerank(arguments: Namespace) -> int:
             return lambda _, candidates: model._candidates(candidates)
         return lambda *pairs: model.score(*pairs, batch_size=arguments.batch_size).log_probs
 
-    saving = writing(arguments.save_weights, *inputs, arguments.output)
-    with writing(arguments.output, *inputs, arguments.weights) as output:
+    saving = writing(arguments.save_weights)
+    with writing(arguments.output) as output:
         scorers = list(map(scorer, arguments.runs))
         if dev:
             asked = arguments.tokenize, "", dev.references[0]

@@ -94,7 +94,7 @@ def _stream(
     given: list[str] | None = None,
 ) -> int:
     """Decodes the input a block at a time or, at a terminal, as each line is typed."""
-    with writing(arguments.output, getattr(arguments, "prefix", None)) as output:
+    with writing(arguments.output) as output:
         lines = reading(arguments.input) if given is None else iter(given)
         translator = _load(arguments)
         decode(translator, [], 0)  # refuses bad options before any input is waited for
@@ -171,7 +171,7 @@ def score(arguments: Namespace) -> int:
 
 
 def align(arguments: Namespace) -> int:
-    with writing(arguments.output, arguments.source, arguments.target) as output:
+    with writing(arguments.output) as output:
         sources, targets = read_pairs(arguments.source, arguments.target)
         translator = _load(arguments)
         options = {"alignment": arguments.alignment, "batch_size": arguments.batch_size}

@@ -66,7 +66,7 @@ def seal(entry: Path, content: Path | None = None) -> None:
 def drop_if_damaged(entry: Path) -> None:
     """Delete a folder that has lost or changed a file since it was sealed."""
     if not is_whole(entry):
-        cache_limit.delete(entry)
+        files.delete(entry)
 
 
 def is_whole(entry: Path) -> bool:

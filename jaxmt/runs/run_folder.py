@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,10 @@ from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
 from jaxmt.runs import exported, metrics_log, migrate
 from jaxmt.runs.checkpoints import Checkpoints
-from jaxmt.runs.folders import MIRROR_HISTORY, folder_path
+from jaxmt.runs.folders import folder_path
+from jaxmt.runs.ownership.claims import claim_evaluation
+from jaxmt.runs.ownership.names import MIRROR_HISTORY, is_result
+from jaxmt.runs.ownership.written import WrittenFiles
 from jaxmt.runs.replacement import Replacement
 from jaxmt.system import files, hosts
 from jaxmt.system.errors import InputError
@@ -121,7 +123,7 @@ class RunFolder:
 
     def clear(self) -> None:
         """Deletes what a start with other settings would not write over."""
-        shutil.rmtree(self.path / "holdout", ignore_errors=True)
+        WrittenFiles(self.path).delete("holdout/.+")
         for path in self.metrics_path, self.links_path, self._dictionary_path:
             path.unlink(missing_ok=True)
 
@@ -238,7 +240,8 @@ class RunFolder:
     def write_held_out(self, name: str, split: Split, config: ConfigDict) -> None:
         paths = self._held_out_paths(name, config)
         for path, lines in zip(paths, (split.sources, split.targets), strict=True):
-            files.write_text(path, "".join(f"{line}\n" for line in lines))
+            text = "".join(f"{line}\n" for line in lines)
+            WrittenFiles(self.path).write(f"holdout/{path.name}", text.encode())
 
     def held_out(self, name: str) -> Location | None:
         """The split that data.holdout took from its, or its first member's, training files."""
@@ -313,6 +316,8 @@ class RunFolder:
 
     def reopen(self, config: ConfigDict, evaluation: str = "") -> None:
         """Before any work. A failure is forgotten, and scores stay until new ones are complete."""
+        if evaluation:
+            claim_evaluation(self.path, evaluation)
         replacement = self._replacement(evaluation)
         if self.finished(evaluation):
             changes = {} if evaluation else self.changes(config)
@@ -351,7 +356,7 @@ class RunFolder:
 
     def _clear_result(self, evaluation: str, with_others: bool) -> None:
         """A run that has trained on has outdated every evaluation's scores."""
-        others = self.path.glob("eval/*/result.json") if with_others else ()
+        others = filter(is_result, self.path.glob("eval/*/result.json")) if with_others else ()
         for path in self._result_path(evaluation), *others:
             path.unlink(missing_ok=True)
 

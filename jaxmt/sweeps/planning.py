@@ -9,7 +9,7 @@ from jaxmt.analysis.report import unfair_selection
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option, merge
 from jaxmt.runs import migrate
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.ownership.claims import check_sweep, check_trials
 from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import row_names, search_space, tuning
 from jaxmt.sweeps.grid import Grid, expand
@@ -105,11 +105,11 @@ def schedule(
     warns: bool = True,
 ) -> tuple[Plan, list[Trial]]:
     """The plan to store, which keeps every trial begun earlier, and the trials to run now."""
-    if RunFolder(folder.path).exists():
-        raise InputError(f"{folder.path} holds a single run; use a new folder for a sweep")
+    check_sweep(folder.path)
     searched, searching = tuning.advance(folder, wanted, plugin)
     rows, asked = merge_rows(folder, searched)
     rows = _without_departed(folder, wanted, rows, asked)
+    check_trials(folder.path, (run.path for row in rows for run in folder.runs(row)))
     check_one_table([row.config for row in rows])
     work, trials = Work(folder, corpora or Corpora(), retry), []
     for row in rows:

@@ -86,7 +86,7 @@ def sweep(
         choices = {"select": select} if select else {}
         choices |= {"baseline": wanted.baseline} if "sweep.baseline" in given else {}
         Rounds(folder, wanted, settings, choices, jobs, together, retry, executor, wait).run()
-    return hosts.on_first(lambda: write_report(folder, plugin=settings.plugin))
+        return hosts.on_first(lambda: write_report(folder, plugin=settings.plugin))
 
 
 def with_tuning(

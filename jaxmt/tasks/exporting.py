@@ -17,6 +17,7 @@ from jaxmt.metrics.applications import dev_cost
 from jaxmt.nn import lora
 from jaxmt.runs import exported
 from jaxmt.runs.folders import folder_path
+from jaxmt.runs.ownership.outputs import check_is_free
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.system.errors import InputError
@@ -51,6 +52,7 @@ def average(
     source, target = _chosen_run(run), folder_path(output).resolve()
     config = source.config()
     source.check_own_weights()
+    check_is_free(folder_path(output))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists; name a new folder")
     is_own = format == "jaxmt"
@@ -117,7 +119,7 @@ def _write(
 
 
 def _steps(run: RunFolder, wanted: Sequence[str | int] | int | None, default: int) -> list[int]:
-    unscored = set() if run.export else run.checkpoints.snapshots()
+    unscored = set() if run.export else run.checkpoints.unscored()
     kept = [step for step in run.checkpoints.finished_steps() if step not in unscored]
     if wanted is None:
         wanted = kept[-default:] or ["latest"]

@@ -17,8 +17,9 @@ from jaxmt.config.parts import OF_PRETRAINED
 from jaxmt.config.settings import PATHS, matching
 from jaxmt.metrics import convergence
 from jaxmt.runs import migrate
-from jaxmt.runs.folders import exclusive, was_deleted
+from jaxmt.runs.folders import was_deleted
 from jaxmt.runs.mirror.keeping import mirrored
+from jaxmt.runs.ownership.claims import check_run, claimed_run
 from jaxmt.runs.run_folder import RunFolder, run_settings
 from jaxmt.system import hosts, memory, notices
 from jaxmt.system.errors import InputError
@@ -68,6 +69,7 @@ def train(
         is_own = bool(given.get("data.train")) and migrate.has_variant_for_own_data(first_format)
         return merge(load_experiment(config, plugin, is_own).config, given)
 
+    hosts.on_first(lambda: check_run(run.path))
     wanted, had_begun = asked(), run.has_begun()
     with mirrored(run.path, mirror):
         if run.has_begun() and not had_begun:  # it has been restored
@@ -98,7 +100,7 @@ def train_seeds(
     with contextlib.ExitStack() as locks:
         unfinished = {}
         for seed, run in runs.items():
-            locks.enter_context(exclusive(run.path))
+            locks.enter_context(claimed_run(run.path, flatten(config)))
             seeded = resolve(config, {"seed": seed})
             if hosts.on_first(functools.partial(has_work_left, run, seeded, data, retry)):
                 unfinished[run] = seeded

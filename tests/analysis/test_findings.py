@@ -259,7 +259,7 @@ def test_files_that_are_not_results_are_refused_and_never_replaced(table, tmp_pa
     jaxmt.report(table).store(edited := tmp_path / "edited.json")
     edited.write_text(edited.read_text().replace('"general"', '"General"'))
     assert "model.attention.score must be one of" in refused("sweep", "report", edited)
-    assert "exists" in refused("sweep", "report", table, f"--store={table}/sweep.json")
+    assert "exists" in refused("sweep", "report", table, f"--store={tmp_path}/empty.json")
     other = make(tmp_path / "other", [1], "no*")
     assert "another sweep" in refused("sweep", "report", table, f"--output={other}")
 

@@ -13,6 +13,7 @@ from selenium.webdriver.support.select import Select
 
 import jaxmt
 from jaxmt.analysis import trial_pages
+from jaxmt.runs.ownership.written import WrittenFiles
 from tests.helpers import TINY, WORDS, read_json, write_corpus, write_pair
 
 pytestmark = [pytest.mark.pages, pytest.mark.slow]
@@ -163,8 +164,8 @@ def test_rows_link_to_brief_pages_or_to_full_ones(swept, browser, printed, tmp_p
         assert browser.title == "local/seed-1" and "--pages" in browser.one("p.notice").text
         assert drawn(browser, len(trace.source)) == pytest.approx(by_word(trace), abs=0.005)
     printed("sweep", "report", swept[0], f"--output={tmp_path}", "--pages")
-    (stale := tmp_path / "report.runs/gone/seed-1.html").parent.mkdir()
-    stale.write_text("")
+    stale = tmp_path / "report.runs/gone/seed-1.html"
+    WrittenFiles(tmp_path).write("report.runs/gone/seed-1.html", b"")
     printed("sweep", "report", swept[0], f"--output={tmp_path}")
     assert not stale.parent.exists()
     with browser.showing(page):

@@ -32,18 +32,19 @@ def test_a_block_is_written_before_the_next_is_read(trained, capsysbinary, monke
     assert output.decode().splitlines() == [line.upper() for line in LINES]
 
 
-def test_the_output_may_be_the_input_and_a_late_mistake_leaves_it_alone(trained, tmp_path, capsys):
+def test_an_output_is_replaced_only_once_it_is_complete(trained, tmp_path, capsys):
     path, text = tmp_path / "text", "".join(f"{line}\n" for line in LINES)
-    arguments = ["translate", str(trained), f"--input={path}", f"--output={path}"]
+    (output := tmp_path / "output").write_text("earlier")
+    arguments = ["translate", str(trained), f"--input={path}", f"--output={output}"]
     path.write_bytes(text.encode() + b"\xfc\n")
     assert main(arguments) == 2
     assert "line 6: not UTF-8" in capsys.readouterr().err
-    assert (path.read_bytes(), list(tmp_path.iterdir())) == (text.encode() + b"\xfc\n", [path])
+    assert (output.read_text(), set(tmp_path.iterdir())) == ("earlier", {path, output})
     path.write_text(text)
-    path.chmod(0o600)
+    output.chmod(0o600)
     assert main(arguments) == 0
-    assert path.read_text() == text.upper()
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert output.read_text() == text.upper()
+    assert output.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_descriptor_as_the_output_keeps_what_its_file_holds(trained, tmp_path):

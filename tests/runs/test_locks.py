@@ -127,7 +127,7 @@ def test_a_cache_entry_is_made_once_its_first_maker_is_killed(flockless, tmp_pat
     warnings = []
     monkeypatch.setattr(locks.log, "warning", lambda form, text: warnings.append(text))
     with ThreadPoolExecutor(1) as pool:
-        with holder(tmp_path / "made/entry.lock") as process:
+        with holder(tmp_path / "made/entry.jaxmt.lock") as process:
             made = pool.submit(cache.filled, "entry", lambda folder: (folder / "file").touch())
             wait_until(lambda: warnings or made.done())
             assert not made.done() and f"process {process.pid}" in warnings[0]

@@ -38,6 +38,7 @@ def test_the_effective_settings_are_those_that_each_have_an_effect():
 
 
 def test_a_later_seeds_folder_is_checked_though_a_new_seed_has_passed(tiny, tmp_path):
+    SweepFolder(tmp_path).write_plan(plan_of(tiny, "global-dot"))
     (tmp_path / "global-dot" / "seed-3").mkdir(parents=True)
     (tmp_path / "global-dot" / "seed-3" / "sweep.json").touch()
     with pytest.raises(InputError, match="seed-3 holds a sweep or other checkpoints"):

@@ -56,7 +56,7 @@ def test_too_much_is_refused_before_anything_starts(
 ):
     line = refused(*command.split(), *options, f"--config.{setting}")
     assert reason in line and "train.check_memory=False" in line
-    assert [path.name for path in (tmp_path / "out").iterdir()] == [".lock"]
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_dry_run_lists_the_estimate_and_then_refuses(options, capsys, printed):

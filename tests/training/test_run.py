@@ -53,7 +53,7 @@ def test_a_run_goes_on_from_a_snapshot(tiny, straight, tmp_path):
     (tmp_path / "result.json").unlink()
     jaxmt.train(tiny, tmp_path, BUMPY)
     assert_same_training(tmp_path, straight)
-    assert RunFolder(tmp_path).checkpoints.snapshots() == {19}
+    assert RunFolder(tmp_path).checkpoints.unscored() == {19}
 
 
 def test_a_run_learns_and_its_folder_describes_it(trained):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmt.data.cache import locked, use
-from jaxmt.system import files, paths
+from jaxmt.system import cache_use, files, paths
 from jaxmt.system.errors import InputError
 from jaxmt.text import compression
 from jaxmt.text.lines import Text, checksum_line
@@ -27,6 +27,9 @@ def locate(name: str, url: str, sha256: str) -> Path:
             _verify(content, sha256, str(path), name)
             return path
 
+    if cache_use.is_users_file(cached):
+        _verify(cached.read_bytes(), sha256, str(cached), name)
+        return cached
     use(cached)
     if not _is_published(cached, sha256):
         with locked(cached):

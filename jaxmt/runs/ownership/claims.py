@@ -54,7 +54,7 @@ def _mark(folder: Path) -> bool:
     if not _taken(folder, names.RUN):
         written.write(_MANIFEST, files.json_file(make_manifest()))
         return True
-    if not written.record.exists():  # It was restored, copied, or made by an earlier release.
+    if not written.record.exists():  # It was restored or copied without the record.
         written.adopt(_matching(folder, "holdout/*", names.held_out_pattern(folder)))
     return False
 
@@ -124,8 +124,8 @@ def claim_report(folder: Path) -> WrittenFiles:
     """Return the record through which a report is written into the folder."""
     written = WrittenFiles(folder)
     if "report.json" not in written.names() and names.is_report(folder):
-        # It was copied without the record, or made by an earlier release. A report has both of
-        # the tables or neither, so a single one is the user's.
+        # It came without the record. A report has both of the tables or neither, so a single one
+        # is the user's.
         found, tables = set(_report_files(folder)), {"table.tex", "table.md"}
         written.adopt(sorted(found if tables <= found else found - tables))
     return written
