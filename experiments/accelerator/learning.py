@@ -27,7 +27,7 @@ ZAREMBA: dict[str, Settings] = {
     "seed-1": {},
     "clip-5": {"train.clip_norm": 5},
     "warm-up": {"train.warmup_steps": 1000},
-    "exact-float32": {"train.precision": "exact_float32"},
+    "float32": {"train.precision": "float32"},
     "seed-2": {"seed": 2},
     "seed-3": {"seed": 3},
 }

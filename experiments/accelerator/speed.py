@@ -36,11 +36,11 @@ class Way(NamedTuple):
 
 # If time is short, every model's first list comes before any second.
 WAYS = {
-    "float32": Way("jaxmt"),
-    "pytorch-float32": Way("pytorch"),
+    "auto": Way("jaxmt"),
+    "pytorch-auto": Way("pytorch"),
     "bfloat16": Way("jaxmt", BFLOAT16),
     "pytorch-bfloat16": Way("pytorch", BFLOAT16),
-    "float32-together": Way("jaxmt", seeds=SEEDS),
+    "auto-together": Way("jaxmt", seeds=SEEDS),
     "bfloat16-together": Way("jaxmt", BFLOAT16, SEEDS),
     "translation": Way("translation"),
 }
@@ -55,7 +55,7 @@ CANDIDATES = {
     "deterministic": Way("jaxmt", {"train.deterministic": True}, needs_nvidia=True),
 }
 # The tiny check tries each kind of program on the second model, and every way on the first.
-TINY_WAYS = "float32", "pytorch-float32"
+TINY_WAYS = "auto", "pytorch-auto"
 
 
 class Model(NamedTuple):
@@ -157,7 +157,7 @@ def ratios(ways: dict[str, Any]) -> dict[str, dict[str, float]]:
     ours = {key: speed for key, speed in known.items() if not key.startswith("pytorch")}
     others = {
         "to_pytorch": max((known[key] for key in known.keys() - ours.keys()), default=None),
-        "to_float32": ours.get("float32"),
+        "to_auto": ours.get("auto"),
     }
     return {
         name: {key: speed / other for key, speed in ours.items()}

@@ -1,7 +1,8 @@
 """What `train.precision` asks of a device, and how that device then multiplies matrices.
 
 Arrays are always float32. But unless it is told otherwise, JAX lets an accelerator round the
-operands of a product: to TF32 (10 bits of mantissa) on a recent GPU, to bfloat16 (7) on a TPU.
+operands of a matrix multiplication: to TF32 (10 bits of mantissa) on a recent GPU, to bfloat16 (7)
+on a TPU. "auto" leaves that choice to the device, and "float32" forbids the rounding.
 """
 
 import contextlib
@@ -13,28 +14,28 @@ import jax
 
 from jaxmt.system.errors import InputError
 
-_JAX_NAMES = {"exact_float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
+_JAX_NAMES = {"float32": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
 # NVIDIA's GPUs have TF32 and bfloat16 from this compute capability on, which is Ampere's.
 _AMPERE = 8
 
 
 def in_training(precision: str) -> contextlib.AbstractContextManager:
     """A context in which matrix products are traced with this precision."""
-    if precision == "float32":
+    if precision == "auto":
         return contextlib.nullcontext()
     return jax.default_matmul_precision(_JAX_NAMES[precision])
 
 
 def for_scoring(program: Callable, precision: str) -> Callable:
-    """Run `program` in exact float32 if training does. "tf32" and "bfloat16" apply to training
-    only, so that a run can score and translate on any device."""
+    """Run `program` in float32 if training does. "tf32" and "bfloat16" apply to training only,
+    so that a run can score and translate on any device."""
 
     @functools.wraps(program)
     def exact(*arguments: Any) -> Any:
         with in_training(precision):
             return program(*arguments)
 
-    return exact if precision == "exact_float32" else program
+    return exact if precision == "float32" else program
 
 
 def products(precision: str, device: Any) -> str:
@@ -48,7 +49,7 @@ def products(precision: str, device: Any) -> str:
             raise InputError(
                 f"train.precision={precision} needs an NVIDIA GPU of the Ampere generation or later"
                 f"{', or a TPU' if precision == 'bfloat16' else ''}, and this is a "
-                f"{device.device_kind}: use float32"
+                f"{device.device_kind}: use auto or float32"
             )
         return precision
     # JAX_DEFAULT_MATMUL_PRECISION, or the calling program, may have changed JAX's default.

@@ -42,7 +42,7 @@ TPU = device("tpu", "TPU v4", "TFRT TPU v4")
     ],
 )
 def test_what_each_precision_means_on_each_device(where, expected):
-    for name, used in zip(("float32", "exact_float32", "tf32", "bfloat16"), expected, strict=True):
+    for name, used in zip(("auto", "float32", "tf32", "bfloat16"), expected, strict=True):
         with jax.default_matmul_precision(None):
             if used:
                 assert precision.products(name, where) == used
@@ -50,7 +50,11 @@ def test_what_each_precision_means_on_each_device(where, expected):
                 with pytest.raises(jaxmt.InputError, match=f"{name} needs.*{where.device_kind}"):
                     precision.products(name, where)
     with jax.default_matmul_precision("highest"):
-        assert precision.products("float32", where) == "float32"
+        assert precision.products("auto", where) == "float32"
+
+
+def test_the_default_leaves_the_choice_to_the_device():
+    assert resolve({}).train.precision == "auto"
 
 
 def precisions(lowered):
@@ -63,9 +67,9 @@ def precisions(lowered):
 @pytest.mark.parametrize(
     ("name", "training", "scoring"),
     [
-        ("float32", "DEFAULT", "DEFAULT"),
+        ("auto", "DEFAULT", "DEFAULT"),
         ("tf32", "HIGH", "DEFAULT"),
-        ("exact_float32", "HIGHEST", "HIGHEST"),
+        ("float32", "HIGHEST", "HIGHEST"),
     ],
 )
 def test_a_named_precision_reaches_every_product(name, training, scoring, monkeypatch):
@@ -154,7 +158,7 @@ def notes(*rows):
     """Of a report whose rows have these settings and products."""
     sound = {"failures": [], "best_was_damaged": [], "seeds": [], "skipped_updates": []}
     rows = [sound | {"settings": settings, "products": [used]} for settings, used in rows]
-    shared = {"train.precision": "float32"}
+    shared = {"train.precision": "auto"}
     return trouble(
         {"uncontrolled_settings": [], "warnings": [], "shared_settings": shared, "rows": rows}
     )
