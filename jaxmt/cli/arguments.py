@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -77,9 +78,6 @@ def _parser() -> argparse.ArgumentParser:
     translate.add_argument("--nbest", type=int, default=1, help="hypotheses per line")
     translate.add_argument("--length-penalty", type=float, help="α of Wu et al. 2016")
     translate.add_argument("--coverage-penalty", type=float, help="β of Wu et al. 2016")
-    translate.add_argument(
-        "--split-sentences", action="store_true", help="translate a line's sentences one by one"
-    )
     add = translate.add_argument
     add("--prefix", type=Path, metavar="FILE", help="has, for each line, its output's beginning")
     add("--min-length", type=int, metavar="N", help="the least words or pieces of an output")
@@ -150,9 +148,25 @@ def _writing_options(parser: argparse.ArgumentParser) -> None:
         help="copy the most attended word for each <unk>; default: the run's decode.replace_unk",
     )
     parser.add_argument(
+        "--split-sentences",
+        action=argparse.BooleanOptionalAction,
+        help="translate a line's sentences one by one; default: the run's decode.split_sentences",
+    )
+    parser.add_argument(
         "--dictionary", type=Path, metavar="FILE", help="replace <unk> by a translation from this"
     )
     parser.add_argument("--format", choices=("text", "jsonl", "moses"))
+
+
+def _reference_options(add: Callable[..., object]) -> None:
+    add("--num-refs", type=int, metavar="N", help="each line has N references, separated by tabs")
+    add("--language", default="", help="the references' language; default: told by their script")
+    add(
+        "--tokenize",
+        choices=BLEU_TOKENIZERS,
+        default="auto",
+        help="BLEU's tokenizer; none for tokenised text; default: the language's standard",
+    )
 
 
 def _rerank_command(commands: Any) -> None:
@@ -166,7 +180,7 @@ def _rerank_command(commands: Any) -> None:
     add("--dev-source", type=Path)
     add("--dev-nbest", type=Path)
     add("--dev-ref", type=Path, action="append", help="may be given several times")
-    add("--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text")
+    _reference_options(add)
     add("--save-weights", type=Path, metavar="JSON")
 
 
@@ -177,8 +191,7 @@ def _evaluate_command(commands: Any) -> None:
     add("--hyp", type=Path)
     add("--ref", type=Path, action="extend", nargs="+", help="one or several")
     add("--metric", choices=metrics, default="bleu", help="BLEU comes with chrF")
-    add("--language", default="", help="the references', for --tokenize=auto; default: by script")
-    add("--tokenize", choices=BLEU_TOKENIZERS, default="13a", help="none for tokenised text")
+    _reference_options(add)
     add = evaluate.add_argument_group("alignments").add_argument
     for name, links in ("alignments", "i-j"), ("gold", "i-j, and ipj or i?j for possible ones"):
         add(f"--{name}", type=Path, help=f"a line of links per pair: {links}")

@@ -4,15 +4,14 @@ import json
 import logging
 from argparse import Namespace
 
-from jaxmt.data import checks
 from jaxmt.data.tables import named_like_tables
-from jaxmt.metrics import translation
+from jaxmt.metrics import preparation, translation
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.applications import METRICS, as_text
+from jaxmt.metrics.references import separate
 from jaxmt.system import notices
 from jaxmt.system.errors import InputError
-from jaxmt.system.notices import Notice
-from jaxmt.text import brackets, links, scripts
+from jaxmt.text import brackets, links
 from jaxmt.text.lines import Text, read_parallel
 
 log = logging.getLogger(__name__)
@@ -44,42 +43,31 @@ def _evaluate_alignments(arguments: Namespace) -> int:
 
 
 def _evaluate_translations(arguments: Namespace) -> int:
-    hypotheses, *references = read_parallel(list(map(Text.file, [arguments.hyp, *arguments.ref])))
+    paths = [arguments.hyp, *arguments.ref]
+    hypotheses, *files = read_parallel(list(map(Text.file, paths)))
     if not hypotheses:
         raise InputError(f"{arguments.hyp} has no lines")
-    warnings = _of_forms(hypotheses, references[0])
-    warnings += named_like_tables([arguments.hyp, *arguments.ref])
+    references = separate(files, arguments.ref, arguments.num_refs)
+    warnings = [] if arguments.num_refs else named_like_tables(paths)
     if arguments.metric in METRICS:
         notices.show(warnings)
         return _evaluate_otherwise(arguments, hypotheses, references)
-    asked = arguments.tokenize, arguments.language, references[0]
+    text = preparation.prepare(hypotheses, references)
+    asked = arguments.tokenize, arguments.language, text.targets
     tokenize = translation.choose_tokenizer(*asked)
     warnings += translation.scoring_notices(*asked)
-    warnings += checks.segmented({"hypotheses": hypotheses, "references": references[0]})
     notices.show(warnings)
     scores = translation.translation_scores(hypotheses, references, tokenize, [arguments.metric])
+    scores["unit"] = translation.bleu_unit(tokenize)
     if arguments.json:
         print(json.dumps(scores | {"warnings": warnings}))
         return 0
     for name in filter(scores.__contains__, translation.LABELS):
         signature = scores[translation.signature_key(name)]
         print(f"{translation.LABELS[name]} {scores[name]:.2f}  {signature}")
+    for sentence in translation.describe_bleu(text, tokenize):
+        print(sentence)
     return 0
-
-
-def _of_forms(hypotheses: list[str], reference: list[str]) -> list[Notice]:
-    """Where a word that both files have is written in one form here and another there."""
-    ours, theirs = ({x for line in side for x in line.split()} for side in (hypotheses, reference))
-    unlike = {scripts.compose(x) for x in ours - theirs} & set(map(scripts.compose, theirs))
-    unlike |= {scripts.compose(x) for x in theirs - ours} & set(map(scripts.compose, ours))
-    counts = [scripts.decomposed_lines(side) for side in (hypotheses, reference)]
-    if not unlike and all(counts) == any(counts):
-        return []
-    message = (
-        f"The two files differ in Unicode form: {counts[0]:,} hypotheses and {counts[1]:,} "
-        "references have decomposed accents (not NFC). Scores take the forms for different letters."
-    )
-    return [Notice(kind="unicode_forms", message=message)]
 
 
 def _evaluate_otherwise(arguments: Namespace, lines: list[str], references: list[list[str]]) -> int:
@@ -89,5 +77,9 @@ def _evaluate_otherwise(arguments: Namespace, lines: list[str], references: list
         brackets.read_each(lines, str(arguments.hyp))
         brackets.read_each(references[0], str(arguments.ref[0]))
     scores = METRICS[arguments.metric](lines, references[0])
-    print(json.dumps(scores) if arguments.json else as_text(scores))
+    treatment = preparation.prepare(lines, references).treatment()
+    if arguments.json:
+        print(json.dumps({**scores, **treatment}))
+    else:
+        print(as_text(scores), *preparation.describe(treatment), sep="\n")
     return 0

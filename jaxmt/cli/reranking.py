@@ -8,7 +8,8 @@ import jaxmt
 from jaxmt.cli.streams import writing
 from jaxmt.inference import reranking
 from jaxmt.inference.reranking import Lists
-from jaxmt.metrics.translation import choose_tokenizer, scoring_notices
+from jaxmt.metrics.preparation import prepare
+from jaxmt.metrics.translation import choose_tokenizer, describe_bleu, scoring_notices
 from jaxmt.system import notices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.load import check_command, task_at
@@ -26,7 +27,7 @@ def rerank(arguments: Namespace) -> int:
         )
     inputs = arguments.source, arguments.nbest, *tuning[:2], *(tuning[2] or ())
     lists = Lists.read(arguments.source, arguments.nbest)
-    dev = Lists.read(*tuning) if all(tuning) else None
+    dev = Lists.read(*tuning, arguments.num_refs) if all(tuning) else None
     models = len(arguments.runs)
     weights = reranking.even_weights(models)
     if arguments.weights:
@@ -48,14 +49,18 @@ def rerank(arguments: Namespace) -> int:
     with writing(arguments.output, *inputs, arguments.weights) as output:
         scorers = list(map(scorer, arguments.runs))
         if dev:
-            asked = arguments.tokenize, "", dev.references[0]
+            text = prepare(*dev.scored_text())
+            asked = arguments.tokenize, arguments.language, text.targets
+            tokenize = choose_tokenizer(*asked)
             notices.show(scoring_notices(*asked))
-            weights, scores = reranking.tune(dev, scorers, weights, choose_tokenizer(*asked))
+            weights, scores = reranking.tune(dev, scorers, weights, tokenize)
             log.info(
                 "Dev BLEU: %(system).2f by the system's total, %(start).2f before tuning, "
                 "%(tuned).2f after",
                 scores,
             )
+            notes = f"BLEU's tokenizer is {tokenize}.", *describe_bleu(text, tokenize)
+            log.info("%s", " ".join(notes))
             log.info("Weights: %s", ", ".join(f"{k} {v:.3g}" for k, v in weights.items() if v))
         if arguments.save_weights:
             with saving as stream:

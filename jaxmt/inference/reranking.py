@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxmt.metrics import tuning
+from jaxmt.metrics.references import separate
 from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
@@ -29,8 +30,16 @@ class Lists:
     references: list[list[str]]
 
     @classmethod
-    def read(cls, source: Path, candidates: Path, references: Sequence[Path] = ()) -> "Lists":
+    def read(
+        cls,
+        source: Path,
+        candidates: Path,
+        references: Sequence[Path] = (),
+        num_refs: int | None = None,
+    ) -> "Lists":
+        """`num_refs` is the number of references that tabs separate in each line of a file."""
         sources, *texts = read_parallel([Text.file(path) for path in (source, *references)])
+        texts = separate(texts, references, num_refs)
         check_lengths(sources, str(source))
         lists = nbest.parse(Text.file(candidates), str(candidates), len(sources))
         if not any(lists):
@@ -51,6 +60,16 @@ class Lists:
         runs = (f"run {number}" for number in range(1, models + 1))
         return ["total", "words", *runs, *(f"system {name}" for name in own)]
 
+    def scored_text(self) -> tuple[list[str], list[list[str]]]:
+        """Return all candidates in one list, and the references repeated to match it."""
+        owners = [number for number, each in enumerate(self.candidates) for _ in each]
+        texts = [candidate.text for each in self.candidates for candidate in each]
+        return texts, [[lines[number] for number in owners] for lines in self.references]
+
+    def by_sentence(self, table: np.ndarray) -> list[np.ndarray]:
+        """Split a table that has a row for each candidate into one table for each sentence."""
+        return np.split(table, np.cumsum(list(map(len, self.candidates)))[:-1])
+
     def features(self, scorers: Sequence[Scorer], names: Sequence[str]) -> list[np.ndarray]:
         pairs = zip(self.sources, self.candidates, strict=True)
         flat = [(source, candidate) for source, each in pairs for candidate in each]
@@ -65,7 +84,7 @@ class Lists:
             raise InputError(
                 "a model gives a candidate no probability: it has diverged, or is not smoothed"
             )
-        return np.split(table, np.cumsum(list(map(len, self.candidates)))[:-1])
+        return self.by_sentence(table)
 
 
 def even_weights(models: int) -> Weights:
@@ -92,10 +111,8 @@ def tune(
     names = dev.names(len(scorers))
     if len(names) > MAX_FEATURES:
         raise InputError(f"there are {len(names)} features, and the limit is {MAX_FEATURES}")
-    features, counts = dev.features(scorers, names), []
-    for each, *references in zip(dev.candidates, *dev.references, strict=True):
-        repeated = [[reference] * len(each) for reference in references]
-        counts.append(np.array(bleu_counts([x.text for x in each], repeated, tokenize)))
+    features = dev.features(scorers, names)
+    counts = dev.by_sentence(np.array(bleu_counts(*dev.scored_text(), tokenize)))
     stages = {
         "system": np.eye(len(names))[0],
         "start": np.array([start.get(x, 0.0) for x in names]),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from jaxmt.metrics.preparation import Unit, count_units
 from jaxmt.metrics.translation import perplexity
 from jaxmt.system.errors import InputError
 from jaxmt.text.lines import check_lengths
@@ -19,6 +20,7 @@ class Hypothesis:
     text: str
     score: float  # what the list is ranked by: the log-probability with any penalties
     log_prob: float
+    reached_limit: bool = False  # whether the length limit ended it, so that it may be unfinished
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Scores:
     perplexity: float
     tokens: int  # target words or pieces, and an end marker for each line; or labels
     log_probs: list[float]  # one per line
-    word_perplexity: float  # the same sum over whole words and end markers
+    word_perplexity: float  # the same sum over whole words, or characters, and end markers
+    unit: Unit = "word"  # of `word_perplexity`: "character" in a script without spaces
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Found:
     score: float
     log_prob: float
     spelled: dict[int, str] = dataclasses.field(default_factory=dict)  # unknown words, by place
+    reached_limit: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,15 +61,17 @@ def totals(
     """The targets' scores, and the share of pairs that a local window cuts. One of `labels` is a
     single token, as its hops and its end are certain."""
     log_probs, tokens, words, cut = [0.0] * len(targets), 0, 0, []
+    lengths, unit = count_units(targets)
     for pair in forced_pairs:
         log_probs[pair.line] = math.fsum(pair.log_probs.tolist())
         tokens += 1 if labels else len(pair.log_probs)
-        words += 1 if labels else len(targets[pair.line].split()) + 1
+        words += 1 if labels else lengths[pair.line] + 1
         cut.append(pair.cut)
     if not cut:
         raise InputError("there is no text to score")
     per_token, per_word = (perplexity(sum(log_probs), count) for count in (tokens, words))
-    return Scores(per_token, tokens, log_probs, per_word), sum(cut) / len(cut)
+    scores = Scores(per_token, tokens, log_probs, per_word, "word" if labels else unit)
+    return scores, sum(cut) / len(cut)
 
 
 def check_sampling(count: int, temperature: float, top_k: int, top_p: float) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jaxmt.metrics.preparation import prepare, spaced
 from jaxmt.system.errors import InputError
 from jaxmt.text import brackets
 
@@ -41,8 +42,8 @@ def _exact_match(hypotheses: Lines, references: Lines) -> dict[str, float]:
 def _error_rates(hypotheses: Lines, references: Lines) -> dict[str, float]:
     import jiwer
 
-    sides = [[" ".join(line.split()) for line in side] for side in (references, hypotheses)]
-    return {"wer": jiwer.wer(*sides), "cer": jiwer.cer(*sides)}  # type: ignore[arg-type]
+    sides = list(references), list(hypotheses)
+    return {"wer": jiwer.wer(*sides), "cer": jiwer.cer(*sides)}
 
 
 class _Stems:
@@ -98,11 +99,18 @@ class Metric(NamedTuple):
     sign: int = 1  # -1 if lower is better
 
     def __call__(self, hypotheses: Lines, references: Lines) -> dict[str, float]:
-        """A pair that is blank on both sides does not count."""
-        if self.fractions is not _brackets:  # whose errors give line numbers
-            pairs = [x for x in zip(hypotheses, references, strict=True) if "".join(x).strip()]
-            hypotheses, references = zip(*pairs, strict=True)
-        return {name: 100.0 * x for name, x in self.fractions(hypotheses, references).items()}
+        """Return the scores by name. In a script without spaces, each character counts as a word.
+        A pair that is blank on both sides does not count."""
+        text = prepare(hypotheses, [references])
+        if self.fractions is _brackets:  # which has its own words, and reports errors by line
+            found = self.fractions(text.hypotheses, text.targets)
+        else:
+            pairs = zip(text.hypotheses, text.targets, strict=True)
+            sides = zip(*(pair for pair in pairs if "".join(pair).strip()), strict=True)
+            found = self.fractions(*([spaced(x, text.unit) for x in side] for side in sides))
+        if text.unit == "character" and "cer" in found:
+            found["cer"] = found["wer"]  # the spaces that were just put in are no characters
+        return {name: 100.0 * x for name, x in found.items()}
 
 
 METRICS = {
@@ -140,8 +148,8 @@ def as_cost(figure: str, metric: str, stored: Mapping[str, Any] | None = None) -
 
 
 def dev_figure(result: Mapping[str, Any], figure: str) -> float | None:
-    """A finished run's dev score, by a value of train.best_metric. Perplexity is per word, which
-    can be compared between vocabularies."""
+    """A finished run's dev score, by a value of train.best_metric. Perplexity is per word, or
+    per character in a script without spaces, so that it can be compared between vocabularies."""
     dev = result["dev"]
     if figure == "score":
         return next(iter(dev.get("scores", {}).values()), None)

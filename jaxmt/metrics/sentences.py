@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from jaxmt.metrics.preparation import prepare
+
 RESAMPLES = 1000
 _BLOCK = 2**17  # entries of the resamples that are floats at one time
 _WIDTHS = (5, 10, 20, 50, 100, 200)
@@ -19,8 +21,12 @@ def bleu_counts(
     from sacrebleu.metrics import BLEU
 
     metric = BLEU(tokenize=tokenize, force=True, effective_order=True)
-    lines = zip(hypotheses, *references, strict=True)
-    scores = (metric.sentence_score(hypothesis, others) for hypothesis, *others in lines)
+    text = prepare(hypotheses, references)
+    lines = zip(text.hypotheses, *text.references, strict=True)
+    scores = (
+        metric.sentence_score(hypothesis, [line for line in others if line is not None])
+        for hypothesis, *others in lines
+    )
     return [[score.sys_len, score.ref_len, *score.counts, *score.totals] for score in scores]
 
 

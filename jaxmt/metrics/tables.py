@@ -1,8 +1,10 @@
 """What a reader sees of a report: the cells and the notes, as plain text."""
 
 import collections
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jaxmt.metrics.preparation import Treatment, describe
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.system.printable import one_line
 
@@ -34,6 +36,28 @@ def data_title(report: dict[str, Any]) -> str:
     lacking = "no test set" if any(row["seeds"] for row in report["rows"]) else "no scores"
     test_sets = " and ".join(distinct(map(_test_set, report["rows"]))) or lacking
     return f"{report['name']}: {test_sets}" + (" (synthetic data)" if report["synthetic"] else "")
+
+
+def treatment_of_row(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return a row's fields in report.json that say how its seeds' text was scored."""
+    splits = [result["test"] or result["dev"] for result in results]
+    first = splits[0] if splits else {}
+    return {
+        "unit": first.get("unit", "word"),
+        "frequency_unit": first.get("frequency_unit", first.get("unit", "word")),
+        "normalization": distinct(x for split in splits for x in split.get("normalization", ())),
+    }
+
+
+def unit_name(report: Mapping[str, Any], key: str = "unit") -> str:
+    """Return what the finished rows' figures count, such as "word", for a header or a note."""
+    return " or ".join(distinct(row.get(key) for row in report["rows"] if row["seeds"])) or "word"
+
+
+def treatment_notes(report: Mapping[str, Any]) -> list[str]:
+    """Return a note for each change that was made to the text before it was scored."""
+    applied = distinct(x for row in report["rows"] for x in row["normalization"])
+    return describe(Treatment(unit="word", normalization=applied))
 
 
 def trouble(report: dict[str, Any]) -> list[str]:

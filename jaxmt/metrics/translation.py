@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jaxmt.metrics.preparation import Prepared, Treatment, Unit, describe, prepare, spaced
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice
 from jaxmt.text import languages, scripts
@@ -37,29 +38,42 @@ def bleu(hypotheses: Sequence[str], references: References, tokenize: str) -> tu
 def corpus_score(
     name: str, hypotheses: Sequence[str], references: References, tokenize: str
 ) -> tuple[float, str]:
-    """One of `LABELS`, and its signature."""
+    """Return the score that `name`, a key of `LABELS`, stands for, and its signature."""
+    return _corpus_score(name, prepare(hypotheses, references), tokenize)
+
+
+def _corpus_score(name: str, text: Prepared, tokenize: str) -> tuple[float, str]:
+    """The signature is sacreBLEU's, followed by whatever was done to the text beforehand."""
     from sacrebleu.metrics import BLEU, CHRF, TER
 
     metric: Any
+    hypotheses, references, applied = text.hypotheses, text.references, text.normalization
     if name == "bleu":
         metric = BLEU(tokenize=tokenize, force=True)
     elif name == "ter":
-        is_asian = scripts.unspaced_script(references[0]) in ("zh", "ja")
+        script = scripts.unspaced_script(text.targets)
+        is_asian = script in ("zh", "ja")
         metric = TER(normalized=is_asian, asian_support=is_asian)
+        if script and not is_asian:  # sacreBLEU's TER has no option for these scripts
+            hypotheses = [spaced(line, text.unit) for line in hypotheses]
+            references = [[x and spaced(x, text.unit) for x in lines] for lines in references]
+            applied = [*applied, f"unit:{text.unit}"]
     else:
         metric = CHRF(word_order=2 if name == "chrf++" else 0)
-    return metric.corpus_score(hypotheses, references).score, str(metric.get_signature())
+    score = metric.corpus_score(hypotheses, references).score
+    return score, "|".join([str(metric.get_signature()), *applied])
 
 
 def translation_scores(
     hypotheses: Sequence[str], references: References, tokenize: str, further: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """BLEU, chrF and any `further` scores, each with its signature."""
+    """Return BLEU, chrF and any `further` scores, each with its signature, and how the text was
+    treated, by their keys in result.json."""
+    text = prepare(hypotheses, references)
     scores: dict[str, Any] = {}
     for name in dict.fromkeys(["bleu", "chrf", *further]):
-        found = corpus_score(name, hypotheses, references, tokenize)
-        scores[name], scores[signature_key(name)] = found
-    return scores
+        scores[name], scores[signature_key(name)] = _corpus_score(name, text, tokenize)
+    return scores | {"bleu_tokenize": tokenize, **text.treatment()}
 
 
 def signature_key(name: str) -> str:
@@ -77,28 +91,44 @@ def choose_tokenizer(asked: str, language: str, reference: Sequence[str]) -> str
     return own if _is_installed(own) else "char"
 
 
+def bleu_unit(tokenize: str) -> Unit:
+    """Return what BLEU counts with this tokenizer."""
+    return "character" if tokenize in ("char", "zh") else "word"
+
+
+def describe_bleu(text: Prepared, tokenize: str) -> list[str]:
+    """Return a sentence for each change to the text, and one that names BLEU's unit unless that is
+    the word between spaces."""
+    sentences = describe(Treatment(unit="word", normalization=text.normalization))
+    if bleu_unit(tokenize) == "character":
+        sentences.append("BLEU's unit is the character.")
+    elif tokenize in _MODULES:
+        sentences.append("BLEU's unit is the word, as MeCab finds it.")
+    return sentences
+
+
 def scoring_notices(asked: str, language: str, reference: Sequence[str]) -> list[Notice]:
-    """What a reader must know about how BLEU finds this text's words."""
-    used = choose_tokenizer(asked, language, reference)
-    if asked == "auto" and used != "char":
+    """Return a warning if BLEU does not find this text's words in the standard way."""
+    used, own = choose_tokenizer(asked, language, reference), _own_tokenizer(language, reference)
+    if used == "char" and own in _MODULES:
+        remedy = f"choose the tokenizer {own}"
+        remedy = remedy if _is_installed(own) else f"pip install 'jaxmt[{own}]' and {remedy}"
+        message = (
+            "BLEU counts characters, and so is higher than this language's standard BLEU, which "
+            f"needs MeCab to find the words. For that, {remedy}."
+        )
+        return [Notice(kind="character_bleu", message=message)]
+    if used in (own, "char") or not scripts.unspaced_script(scripts.plain(reference)):
         return []
-    script = scripts.unspaced_script(reference)
-    if asked != "auto" and (not script or used == "char"):
-        return []
-    own = _own_tokenizer(language, reference)
-    if asked == "auto":
-        why = "sacreBLEU has no tokenizer for this language"
-        why = why if own == "char" else f"{own} is not installed: pip install 'jaxmt[{own}]'"
-        return [Notice(kind="character_bleu", message=f"BLEU counts characters, as {why}.")]
     message = (
         f"The references have no spaces between their words, so BLEU with the tokenizer {used} "
         f"means little. Use {own}, which auto chooses."
     )
-    return [] if used == own else [Notice(kind="unspaced_text", message=message)]
+    return [Notice(kind="unspaced_text", message=message)]
 
 
 def _own_tokenizer(language: str, reference: Sequence[str]) -> str:
-    by_script = _OWN.get(scripts.unspaced_script(reference) or "", "13a")
+    by_script = _OWN.get(scripts.unspaced_script(scripts.plain(reference)) or "", "13a")
     return _OWN.get(languages.base(language), by_script) if language else by_script
 
 

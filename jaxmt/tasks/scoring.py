@@ -9,21 +9,22 @@ from ml_collections import ConfigDict
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.metrics.applications import METRICS
+from jaxmt.metrics.preparation import prepare
 from jaxmt.system.errors import InputError
-from jaxmt.text.scripts import compose
 
 # A report has columns of these names already.
 _TAKEN = {"bleu", "chrf", "aer", "perplexity", "row", "seeds", "split", "dev", "cut", "paper"}
 _TAKEN |= {"word_perplexity", "unknown_share", "bleu_replaced", "window_cut", "longer"}
+_TAKEN |= {"unit", "normalization", "frequency_unit", "reached_limit"}
 
 
 def scores(config: ConfigDict, hypotheses: Sequence[str], references: Sequence[str]) -> dict:
-    """By name. The first ranks models. A model that composes accents is not marked down for it."""
-    if config.data.reading > 1:
-        hypotheses, references = list(map(compose, hypotheses)), list(map(compose, references))
+    """Return the metric's scores by name. The first ranks models. A plugin is given whole words
+    with composed accents, like every other metric."""
     if not (name := config.decode.metric).startswith(PLUGIN):
         return METRICS[name](hypotheses, references)
-    found = plugins.make(config, "decode.metric")(list(hypotheses), list(references))
+    text = prepare(hypotheses, [references])
+    found = plugins.make(config, "decode.metric")(text.hypotheses, text.targets)
     named = found if isinstance(found, Mapping) and found else {name.removeprefix(PLUGIN): found}
     for key, value in named.items():
         if not str(key).isidentifier() or key.lower() in _TAKEN:

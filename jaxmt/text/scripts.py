@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import regex
 
@@ -14,13 +15,26 @@ _UNSPACED = {
     "th": (r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}", 9),
 }
 _NOT_CONTENT = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
-# A mark of subword-nmt, SentencePiece or WordPiece, and the `sed` script that undoes it.
-_PIECE_MARKS = {
-    "@@": (re.compile(r"\S@@ \S"), r"s/@@( |$)//g"),
-    "▁": (re.compile(r"(^| )▁\S+ "), r"s/ //g; s/▁/ /g; s/^ //"),
-    "##": (re.compile(r"\S ##\w"), r"s/ ##//g"),
-}
 _SAMPLE = 2000  # lines
+
+
+class PieceMark(NamedTuple):
+    """How one subword tool marks its pieces."""
+
+    name: str
+    sign: re.Pattern[str]  # found in a line that the tool has cut
+    least_share: float  # of a text's lines that have the sign, if the tool has cut the text
+    glue: re.Pattern[str]  # what must be deleted to join the pieces
+
+
+# SentencePiece marks every word, and the others only the words that they cut.
+PIECE_MARKS = {
+    "▁": PieceMark("sentencepiece", re.compile(r"(^| )▁"), 0.5, re.compile(" ")),
+    "@@": PieceMark("bpe", re.compile(r"\S@@ \S"), 0.02, re.compile(r"(?<=\S)@@(?: |$)")),
+    "##": PieceMark("wordpiece", re.compile(r"\S ##\w"), 0.02, re.compile(r"(?:^| )##(?=\S)")),
+}
+# WordPiece sets all punctuation apart, so a text that has this was not cut by it.
+_ATTACHED_PUNCTUATION = re.compile(r"\w[.,!?;:]")
 
 
 def compose(text: str) -> str:
@@ -51,9 +65,28 @@ def unspaced_script(lines: Sequence[str]) -> str | None:
     return script if sum(map(len, words)) > _UNSPACED[script][1] * len(words) else None
 
 
-def piece_mark(lines: Sequence[str]) -> tuple[str, str] | None:
-    """The mark, and how to undo it, if over one line in fifty is cut into subwords."""
-    for mark, (pattern, remedy) in _PIECE_MARKS.items():
-        if 50 * sum(bool(pattern.search(x)) for x in lines if mark in x) > len(lines):
-            return mark, remedy
+def piece_mark(lines: Sequence[str]) -> str | None:
+    """Return the mark of the subword tool that has cut this text, if any has. Marks in only a few
+    lines are ordinary text."""
+    total = sum(bool(line.strip()) for line in lines)
+    for mark, tool in PIECE_MARKS.items():
+        cut = [line for line in lines if mark in line and tool.sign.search(line)]
+        if mark == "##":
+            cut = [line for line in cut if not _ATTACHED_PUNCTUATION.search(line)]
+        if len(cut) > tool.least_share * total:
+            return mark
     return None
+
+
+def join_pieces(line: str, mark: str | None) -> str:
+    """Return the line as it was before a tool with this mark cut it into subwords."""
+    if mark is None:
+        return line
+    joined = PIECE_MARKS[mark].glue.sub("", line)
+    return joined.replace("▁", " ").strip() if mark == "▁" else joined
+
+
+def plain(lines: Sequence[str]) -> list[str]:
+    """Return the text in whole words, with its accents composed."""
+    mark = piece_mark(lines)
+    return [compose(join_pieces(line, mark)) for line in lines]

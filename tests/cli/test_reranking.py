@@ -1,8 +1,10 @@
 import json
 
 import pytest
+from sacrebleu.metrics import BLEU
 
 import jaxmt
+from jaxmt.cli.main import main
 from jaxmt.text import nbest
 
 SOURCES = ["cats drink the red milk", "", "the big dogs eat fish"]
@@ -39,6 +41,22 @@ def test_weights_are_even_or_tuned_or_read(trained, files, tmp_path, printed):
     assert list(json.loads(saved.read_text()))[:4] == ["total", "words", "run 1", "system LM"]
     saved.write_text(json.dumps(json.loads(saved.read_text()) | {"system sparse": 9}))
     assert printed("rerank", trained, *files, f"--weights={saved}").splitlines() == right
+
+
+def test_tuning_scores_joined_text_by_its_script_and_skips_blank_references(
+    trained, files, tmp_path, capsys
+):
+    outputs = ["今天天气很好", "", "我们去公园"]
+    references = [["今天天气很好我们去学校", "", "我们去公园看花"], [None, None, "我们去公园吧"]]
+    lines = [nbest.as_line(n, "@@ ".join(x), {}, 0) for n, x in enumerate(outputs) if x]
+    (tmp_path / "nbest").write_text("\n".join(lines), "utf-8")
+    rows = (f"{first}\t{second or ''}\n" for first, second in zip(*references, strict=True))
+    (tmp_path / "ref").write_text("".join(rows), "utf-8")
+    dev = [f"--dev-{name}={tmp_path / name}" for name in ("source", "nbest", "ref")]
+    assert main(["rerank", str(trained), *files, *dev, "--num-refs=2"]) == 0
+    said, expected = capsys.readouterr().err, BLEU(tokenize="zh").corpus_score(outputs, references)
+    assert f"Dev BLEU: {expected.score:.2f} by" in said and expected.score > 20
+    assert "@@ were joined" in said and "unit is the character" in said
 
 
 def test_jaxmts_own_lists_are_reranked_by_half_the_total_and_half_log_p(

@@ -29,7 +29,7 @@ def test_summed_counts_give_sacrebleus_corpus_score(tokenize):
     counts = np.array(sentences.bleu_counts(hypotheses, references, tokenize))
     for part in slice(None), slice(5, 40):
         expected = BLEU(tokenize=tokenize).corpus_score(
-            hypotheses[part], [each[part] for each in references]
+            hypotheses[part], [[line or None for line in each[part]] for each in references]
         )
         assert sentences.bleu_of(counts[part].sum(axis=0)) == pytest.approx(expected.score)
 

@@ -63,4 +63,6 @@ def scores(report: Entry) -> Table:
         "Dev": f"Dev: {first} on the dev set.",
     }
     kept = [note for header, note in notes.items() if header in made.headers]
-    return made._replace(notes=kept + tables.trouble(report))
+    if (unit := tables.unit_name(report)) != "word":
+        kept.append(f"The text has no spaces between words, so the scores' unit is the {unit}.")
+    return made._replace(notes=kept + tables.treatment_notes(report) + tables.trouble(report))

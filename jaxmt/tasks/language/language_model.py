@@ -111,11 +111,14 @@ class LanguageModel(Opened):
                 draws = np.array([(seed, number, len(drawn) + row) for row in range(rows)])
                 found = self._engine.sample(self._weights, prompt, draws, options)
                 columns = (x[:, 0].tolist() for x in (found.tokens, found.lengths, found.log_probs))
-                drawn += [self._line(prompt, x[:n], p) for x, n, p in zip(*columns, strict=True)]
+                each = zip(*columns, strict=True)
+                drawn += [self._line(prompt, x[:n], p, n >= max_length) for x, n, p in each]
             lists.append(drawn[:count])
         return lists
 
-    def _line(self, prompt: str, ids: list[int], log_prob: float) -> Hypothesis:
+    def _line(
+        self, prompt: str, ids: list[int], log_prob: float, reached_limit: bool
+    ) -> Hypothesis:
         """The prompt keeps its unknown words."""
         if not math.isfinite(log_prob):
             raise InputError("the model's probabilities are not finite: it has diverged")
@@ -124,7 +127,7 @@ class LanguageModel(Opened):
         text = tokenizer.decode(tokenizer.encode(prompt) + ids, kept)
         if data.tokenize == "moses":
             text = moses.detokenize(text, data.target_lang)
-        return Hypothesis(text, log_prob, log_prob)
+        return Hypothesis(text, log_prob, log_prob, reached_limit)
 
     def _tokenized(self, lines: Iterable[str]) -> list[str]:
         if isinstance(lines, str):

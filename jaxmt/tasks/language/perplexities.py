@@ -12,6 +12,7 @@ from jaxmt.data.corpora import agreement
 from jaxmt.data.splits import Split
 from jaxmt.data.streams import Stream
 from jaxmt.inference.results import Scores
+from jaxmt.metrics.preparation import count_units, prepare
 from jaxmt.metrics.translation import perplexity
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
@@ -56,9 +57,10 @@ def split(stream: Stream, log_probs: np.ndarray) -> list[np.ndarray]:
 
 def totals(lines: Sequence[str], log_probs: Sequence[np.ndarray]) -> Scores:
     sums, tokens = [math.fsum(x.tolist()) for x in log_probs], sum(map(len, log_probs))
-    words = sum(len(line.split()) + 1 for line in lines if line.strip())
+    lengths, unit = count_units([line for line in lines if line.strip()])
+    words = sum(lengths) + len(lengths)
     per_token, per_word = (perplexity(math.fsum(sums), count) for count in (tokens, words))
-    return Scores(per_token, tokens, sums, per_word)
+    return Scores(per_token, tokens, sums, per_word, unit)
 
 
 def dev_scores(engine: StreamEngine, weights: Any, dev: Split) -> dict[str, float]:
@@ -86,7 +88,8 @@ def evaluate(
         )
         figures = {key: getattr(scores, key) for key in ("perplexity", "tokens", "word_perplexity")}
         figures["unknown_share"] = unknown / scores.tokens
-        result[name] = {"data": splits[name].identity().describe(), **figures}
+        treatment = prepare([], [lines]).treatment()
+        result[name] = {"data": splits[name].identity().describe(), **figures, **treatment}
     if "dev" in splits:
         short = [x for x in splits["dev"].targets if 0 < len(x.split()) <= EXAMPLE_WORDS]
         result["examples"] = short[:EXAMPLES]

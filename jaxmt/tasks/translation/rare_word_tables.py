@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxmt.metrics.tables import Table, filled, number, spread
+from jaxmt.metrics.tables import Table, filled, number, spread, unit_name
 
 Report = Mapping[str, Any]
 
@@ -34,23 +34,22 @@ def tables(report: Report) -> list[Table]:
 def _scores(report: Report) -> Table:
     rows = report["rows"]
     scores = [row if report["split"] == "test" else row["dev"] for row in rows]
-    trained = [
-        row["tokens_per_second"] and row["tokens_per_second"] / (row["tokens_per_word"] or 1)
-        for row in rows
-    ]
+    unit = unit_name(report)
+    # `tokens_per_word` goes by spaces, which do not separate words in every text.
+    speeds = [x["tokens_per_second"] if x["frequency_unit"] == "word" else None for x in rows]
+    trained = [x and x / (row["tokens_per_word"] or 1) for x, row in zip(speeds, rows, strict=True)]
     columns = {
         "Row": [row["name"] for row in rows],
         "chrF": [spread(x["chrf"], ".1f") for x in scores],
         "Unknown": [number(x["unknown_share"]["mean"], ".1%") for x in scores],
-        "Perplexity per word": [spread(x["word_perplexity"], ".2f") for x in scores],
+        f"Perplexity per {unit}": [spread(x["word_perplexity"], ".2f") for x in scores],
         "Words trained a second": [number(speed, ",.0f") for speed in trained],
         "Lines translated a second": [number(x["sentences_per_second"], ",.0f") for x in rows],
     }
     notes = [
-        f"On the {report['split']} set. Unknown: the share of the output's words that are <unk>.",
-        "Perplexity per word compares rows that can write any word: pieces, characters or a "
-        "speller. Another row pays for a rare word only as <unk>, so its figure is lower. In a "
-        "script without spaces, it is per line.",
+        f"On the {report['split']} set. Unknown: the share of the output's {unit}s that are <unk>.",
+        f"Perplexity per {unit} compares rows that can write any word: pieces, characters or a "
+        "speller. Another row pays for a rare word only as <unk>, so its figure is lower.",
         "Speeds depend on what else the machine was doing, and may include compilation.",
     ]
     return filled("Rare words", columns, notes)
@@ -64,17 +63,17 @@ def _frequencies(report: Report) -> Table:
 
     first = next(filter(None, map(layout, report["rows"])), None)
     rows = [row for row in report["rows"] if layout(row) == first]
-    columns = {"Times in training": ["words", *(row["name"] for row in rows)]}
+    unit = unit_name({"rows": rows}, "frequency_unit")
+    columns = {"Times in training": [f"{unit}s", *(row["name"] for row in rows)]}
     for buckets in zip(*(row["by_frequency"] for row in rows), strict=True):
         low, high = buckets[0]["from"], buckets[0]["to"]
         name = f"{low:,}+" if high is None else f"{low}–{high}" if high else "never"
         scores = [number(100 * bucket["f1"]["mean"], ".1f") for bucket in buckets]
         columns[name] = [f"{buckets[0]['words']:,}", *scores]
     note = (
-        f"F1 in per cent of the output's words against the {report['split']} references', by how "
-        "often the training targets have the word; means over seeds. A word is what white space "
-        "sets apart, so in a script without spaces it is a whole line."
+        f"F1 in per cent of the output's {unit}s against the {report['split']} references', by how "
+        f"often the training targets have the {unit}; means over seeds."
     )
     if others := [row["name"] for row in report["rows"] if layout(row) and row not in rows]:
         note += f" Left out, for other training or test text: {', '.join(others)}."
-    return filled("F1 by word frequency", columns, [note])
+    return filled(f"F1 by {unit} frequency", columns, [note])

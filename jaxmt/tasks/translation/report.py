@@ -14,7 +14,9 @@ from jaxmt.metrics.tables import (
     number,
     seeds_of,
     spread,
+    treatment_notes,
     trouble,
+    unit_name,
     versus,
 )
 from jaxmt.metrics.translation import LABELS, TOKENISED, signature_key
@@ -96,10 +98,14 @@ def _notes(report: dict[str, Any], headers: list[str]) -> list[str]:
             "Tokenised: output and references were compared as the model reads them, so this is "
             "not sacreBLEU's figure and has no signature."
         )
+    notes += treatment_notes(report)
     if "TER" in headers:
         notes.append("TER: lower is better.")
     if len({round(row["tokens_per_word"], 6) for row in rows if row["tokens_per_word"]}) > 1:
-        notes.append("Perplexity is per token, and these rows' tokens differ: compare it per word.")
+        notes.append(
+            "Perplexity is per token, and these rows' tokens differ: compare it per "
+            f"{unit_name(report)}."
+        )
     if "BLEU replaced" in headers:
         notes.append("Replaced: each unknown word is replaced by the most attended source word.")
     if "vs baseline" in headers:

@@ -7,6 +7,7 @@ from typing import Any
 from jaxmt.config.merging import Settings
 from jaxmt.data.splits import Split
 from jaxmt.metrics.applications import METRICS
+from jaxmt.metrics.references import refuse_tabs
 from jaxmt.metrics.translation import choose_tokenizer, scoring_notices
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.notices import Notice
@@ -75,6 +76,13 @@ class TranslationTask(Task):
         asked = config.decode.bleu_tokenize, config.data.target_lang
         scored = splits.values() if config.decode.metric not in METRICS else ()
         choose_tokenizer(*asked, [])  # refuses one that is not installed
+        remedy = (
+            "put the second ones in a file of the same name with .2 added, and so on; if the tabs "
+            "are part of the text, replace them with spaces"
+        )
+        for split in scored if self.translates else ():
+            for origin, lines in (split.untouched or split).texts()[1:]:
+                refuse_tabs(lines, origin, remedy)
         return [notice for x in scored for notice in scoring_notices(*asked, x.targets)]
 
     def own_scores(self, run: RunFolder, split: Split, texts: list[str]) -> dict[str, Any]:
