@@ -7,6 +7,7 @@ import json
 import logging
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import jaxmt
 from jaxmt.cli import modelling
 from jaxmt.cli.streams import read_pairs, reading, writing
+from jaxmt.inference import length_limit
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.load import check_command, task_at
 from jaxmt.text import links, nbest
@@ -75,7 +77,7 @@ def sample(arguments: Namespace) -> int:
         return modelling.sample(arguments)
     if arguments.max_length is not None:
         raise InputError("--max-length is for language models; a translation's follows its source")
-    names = "seed", "temperature", "top_k", "top_p", "replace_unk", "batch_size"
+    names = "seed", "temperature", "top_k", "top_p", "replace_unk", "batch_size", "split_sentences"
     options = {name: getattr(arguments, name) for name in names}
 
     def draw(translator: "Translator", block: list[str], first: int) -> Lists:
@@ -101,14 +103,17 @@ def _stream(
         if given is None and arguments.input in (None, STREAM) and sys.stdin.isatty():
             size = 1
             log.info("Type a sentence a line. Ctrl-D ends.")
-        for first in itertools.count(0, size):
-            if not (block := list(itertools.islice(lines, size))):
-                break
+        first, cut_off = 0, Counter[bool]()
+        while block := list(itertools.islice(lines, size)):
             with _numbering(first, arguments.input or "the input"):
-                each = zip(itertools.count(first), block, decode(translator, block, first))
+                lists = decode(translator, block, first)
+            each = zip(itertools.count(first), block, lists)
             written = (line for entry in each for line in _formatted(form, *entry))
             output.write("".join(f"{line}\n" for line in written).encode())
             output.flush()
+            first += len(block)
+            cut_off.update(x.reached_limit for hypotheses in lists for x in hypotheses)
+    length_limit.warn(cut_off[True], cut_off.total())
     return 0
 
 

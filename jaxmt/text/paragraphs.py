@@ -1,28 +1,110 @@
-"""Splitting a paragraph into sentences, by sentencex, and putting their translations together."""
+"""Splitting a paragraph into sentences, and putting their translations together.
 
+sentencex proposes the boundaries. Cutting a sentence in two does more harm than missing a boundary,
+so those that it is often wrong about are ignored.
+"""
+
+import html
+import itertools
 import re
 from collections.abc import Sequence
 
 import regex
 
-from jaxmt.text import languages
+from jaxmt.text import languages, scripts
 
-# Chinese and Japanese put no space after a sentence.
-_RUNS_ON = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}。！？」』）]$")
-_INNER_STOP = re.compile(r"[.!?؟।።]\W*\s\W*\w|[。！？]\W*\w")
+# A line without this has one sentence, which spares most lines any further work.
+_INNER_STOP = re.compile(r"[.!?؟।።]\W{0,9}\s\W{0,9}\w|[。！？]\W{0,9}\w")
+_ENTITY = r"&(?:quot|apos|amp|lt|gt|#\d{1,3});"  # as Moses escapes them
+_AFTER_STOP_TOKEN = regex.compile(r"(?<= [.!?] )\p{Ll}")
+_LOOKAHEAD = 100  # characters within which the next sentence must have a letter
+_LETTER = regex.compile(r"\p{L}")
+# The end of "John F.", "U.S." or "z. B.". The English word "I" is no initial.
+_INITIAL = regex.compile(r"(?<![\p{L}\p{M}\p{N}'’]|['’] )(?!I ?\.$)[\p{Lu}\p{Ll}] ?\.$")
+_TITLE = re.compile(r"\b(mr|mrs|ms|dr|prof|mme|mlle) ?\.$", re.IGNORECASE)
+# A sentence often goes on after a quotation, as in: "Why?" Tom asked.
+_QUOTATION = re.compile(r"""[!?。！？] ?["'”“’»«」』）)]$""")
+_NEXT_SPEAKER = re.compile(r""" *["'“„‘«»「『–—-]""")
+_QUOTATIVE = re.compile(" *(と|って)")  # after a Japanese question without quotation marks
+_ORDINAL = re.compile(r"(?<![\w.,:])(\d{1,3}|[IVX]{1,5}) ?\.$")
+# The languages that write an ordinal number with a full stop, as in "am 3. November".
+_ORDINAL_STOP = re.compile("bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nb|nn|no|pl|sk|sl|sr|tr")
+_CJK = r"[\p{Han}\p{Hiragana}\p{Katakana}。、，！？」』）]"
+_ENDS_IN_CJK, _SPACED_CJK = regex.compile(f"{_CJK}$"), regex.compile(f"{_CJK} ▁?{_CJK}")
 
 
-def sentences(line: str, language: str) -> list[str]:
-    """At least one, which is blank for a blank line."""
-    import sentencex
-
-    parts = (part.strip() for part in sentencex.segment(languages.base(language), line))
-    return [part for part in parts if part] or [line]
+def sentences(line: str, language: str, tags: Sequence[str] = ()) -> list[str]:
+    """Return the line's sentences. A line with one sentence, or none, is returned unchanged. If the
+    line begins with one of the `tags`, each sentence does."""
+    if not _INNER_STOP.search(line):
+        return [line]
+    tag, _, rest = line.strip().partition(" ")
+    tag, text = (f"{tag} ", rest) if tag in tags else ("", line)
+    if not (cuts := _boundaries(text, languages.base(language))):
+        return [line]
+    spans = itertools.pairwise([0, *cuts, len(text)])
+    return [tag + text[start:end].strip() for start, end in spans]
 
 
 def has_several(line: str, language: str) -> bool:
-    return bool(_INNER_STOP.search(line)) and len(sentences(line, language)) > 1
+    """Return True if `sentences` would split the line."""
+    return len(sentences(line, language)) > 1
+
+
+def share_with_several(lines: Sequence[str], language: str) -> float:
+    """Return the share of the lines that hold several sentences."""
+    return sum(has_several(line, language) for line in lines) / max(1, len(lines))
 
 
 def joined(parts: Sequence[str]) -> str:
-    return "".join(x if _RUNS_ON.search(x) else f"{x} " for x in parts if x).rstrip(" ")
+    """Return the sentences as one line. Chinese and Japanese put no space after a sentence, unless
+    their words have been spaced too."""
+    if len(parts) == 1:
+        return parts[0]
+    is_spaced = any(map(_SPACED_CJK.search, parts))
+    ended = (x if _ENDS_IN_CJK.search(x) and not is_spaced else f"{x} " for x in parts if x)
+    return "".join(ended).rstrip(" ")
+
+
+def _boundaries(line: str, language: str) -> list[int]:
+    """Return the offsets in the line at which one sentence ends and another follows."""
+    import sentencex
+
+    text, ends = _readable(line)
+    cuts, start, position = [], 0, 0
+    for part in filter(None, map(str.strip, sentencex.segment(language, text))):
+        position = text.index(part, position) + len(part)
+        before, after = text[start:position], text[position : position + _LOOKAHEAD]
+        if _is_boundary(before, after, language):
+            cuts.append(ends[position - 1])
+            start = position
+    return cuts
+
+
+def _readable(line: str) -> tuple[str, list[int]]:
+    """Return the line as sentencex expects text, and for each character of that the offset in the
+    line at which it ends. Subwords are joined and Moses's escapes are undone. Tokenised text in
+    lower case gets a capital after each full stop that stands alone."""
+    mark = scripts.piece_mark([line])
+    glue = scripts.PIECE_MARKS[mark].glue.pattern if mark else "(?!)"
+    kept = [x for x in re.finditer(f"{glue}|({_ENTITY}|.)", line, re.DOTALL) if x[1]]
+    text = "".join(html.unescape(x[1]) or " " for x in kept)
+    text = re.sub(r"[\s▁]", " ", text)  # sentencex can crash on white space outside ASCII
+    if text.islower():
+        text = _AFTER_STOP_TOKEN.sub(lambda found: found[0].upper()[0], text)
+    return text, [x.end() for x in kept]
+
+
+def _is_boundary(before: str, after: str, language: str) -> bool:
+    """Return False for a place that sentencex proposes but that may be within a sentence: next to
+    no word, before a small letter, in or after a quotation, or after a title, an initial or an
+    ordinal."""
+    first, ending = _LETTER.search(after), before[-12:]
+    if not (first and _LETTER.search(before)) or first[0].islower() and before != before.lower():
+        return False
+    if before.count('"') % 2 or _QUOTATION.search(ending) and not _NEXT_SPEAKER.match(after):
+        return False
+    if ending.endswith(("！", "？")) and _QUOTATIVE.match(after):
+        return False
+    is_ordinal = _ORDINAL_STOP.fullmatch(language) and _ORDINAL.search(ending)
+    return not (is_ordinal or _TITLE.search(ending) or _INITIAL.search(ending))

@@ -15,11 +15,13 @@ from ml_collections import ConfigDict
 
 from jaxmt.data.batches import make_batch, pad
 from jaxmt.inference.grouping import BASE_WIDTH, group
+from jaxmt.inference.length_limit import longest_output
 from jaxmt.inference.results import ForcedPair, Found, Scores, totals
 from jaxmt.metrics.consensus import expected_chrf
 from jaxmt.system.devices import Devices
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.translation.options import Rules, SamplingOptions, SearchOptions
+from jaxmt.text import scripts
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import UNK
 
@@ -93,7 +95,7 @@ class Engine:
     def _by_consensus(self, pool: Sequence[Found]) -> list[Found]:
         """Each text once, with its expected chrF as its score."""
         pool = sorted(pool, key=lambda found: -found.log_prob)
-        texts = list(map(self._text, pool))
+        texts = scripts.plain(list(map(self._text, pool)))
         best: dict[str, Found] = {}
         for text, found, score in zip(texts, pool, expected_chrf(texts).tolist(), strict=True):
             best.setdefault(text, dataclasses.replace(found, score=score))
@@ -121,7 +123,8 @@ class Engine:
         results = self.devices.map(search, weights, batches)
         for (members, _), best in zip(groups, results, strict=True):
             for row, index in enumerate(members):
-                found[index] = _found(best, row, options)
+                limit = self._limit(sources, prefixes, index, options)
+                found[index] = _found(best, row, options, limit)
         return self._spelled(weights, sources, found, decode.batch_size)
 
     def sample(
@@ -149,7 +152,8 @@ class Engine:
             draws = pad([(seed, numbers[i // count], i % count) for i in members], shape[0], 3)
             drawn = sample(weights, (*self._problem(sources, prefixes, owners, shape), draws))
             for row, index in enumerate(owners):
-                found[index] += _found(drawn, row, options)
+                limit = self._limit(sources, prefixes, index, options)
+                found[index] += _found(drawn, row, options, limit)
         return self._spelled(weights, sources, found, decode.batch_size)
 
     def _options(self, kind: type[Options], decode: ConfigDict, **given: Any) -> Options:
@@ -159,6 +163,16 @@ class Engine:
             given[name] *= self._target.ids_per_unit
         before, after = map(len, self._source.frame)
         return kind(frame=(before, after), **given)
+
+    def _limit(
+        self, sources: Sequence[Any], prefixes: Prefixes, index: int, options: Options
+    ) -> float:
+        """Return the length at which this line's output is cut off. A class label never is."""
+        if self.network.config.model.output == "class":
+            return math.inf
+        rule = options.max_length_ratio, options.max_length_extra, options.min_length
+        forced = len(prefixes[index]) if prefixes else 0
+        return forced + longest_output(len(sources[index]) - sum(options.frame), *rule)
 
     def _problem(
         self, sources: Sequence[Any], prefixes: Prefixes, members: list[int], shape: tuple[int, int]
@@ -302,10 +316,16 @@ class Engine:
         return found
 
 
-def _found(hypotheses: "Hypotheses", row: int, rules: Rules) -> list[Found]:
+def _found(hypotheses: "Hypotheses", row: int, rules: Rules, limit: float) -> list[Found]:
     columns = (column[row].tolist() for column in hypotheses)
     found = [
-        Found(ids[:length], [x - rules.frame[0] for x in peaks[: length + 1]], score, log_prob)
+        Found(
+            ids[:length],
+            [x - rules.frame[0] for x in peaks[: length + 1]],
+            score,
+            log_prob,
+            reached_limit=length >= limit,
+        )
         for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
         if score > -math.inf
     ]

@@ -9,24 +9,61 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.data.splits import Split
-from jaxmt.inference.results import ForcedPair, Found, totals
+from jaxmt.inference.length_limit import REACHED_LIMIT
+from jaxmt.inference.results import ForcedPair, totals
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.translation import LABELS
-from jaxmt.metrics.words import by_frequency, unknown_share
+from jaxmt.metrics.words import word_scores
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
 from jaxmt.tasks.translation.engine import Engine, Weights
+from jaxmt.tasks.translation.inputs import Sentences, moses_tokenized
 from jaxmt.tasks.translation.loading import translation
 from jaxmt.tasks.translation.postprocess import Postprocessor
-from jaxmt.tasks.translation.scorer import Scorer
+from jaxmt.tasks.translation.scorer import Outputs, Scorer
 from jaxmt.tasks.translation.traces import word_links
+from jaxmt.text import paragraphs
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.links import Link
 
 # The length of the sentence whose attention is kept for the report: longer than a narrow window,
 # and short enough to read.
 EXAMPLE_WORDS = 16
+
+
+class _Search:
+    """The best translation of each sentence of a split. Lines are split as `translate` does it."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        weights: Weights,
+        config: ConfigDict,
+        decode: ConfigDict,
+        split: Split,
+        dictionary: Dictionary,
+    ) -> None:
+        task, tokenizers = translation(config), engine.network.tokenizers
+        lines = (split.untouched or split).sources
+        self._sentences = Sentences(task, lines, [decode.split_sentences] * len(lines))
+        self._postprocessor = Postprocessor(tokenizers, dictionary)
+        parts, self._sources = self._sentences.by_line(self._sentences.texts), list[str]()
+        for own, as_read in zip(parts, split.sources, strict=True):
+            if len(own) == 1:
+                own = [as_read]
+            elif task.needs_moses(0):
+                own = moses_tokenized(task, tokenizers, own, side=0)
+            self._sources += own
+        self._found = [best for best, *_ in engine.search(weights, self._sources, decode)]
+        cut_off = self._sentences.by_line(x.reached_limit for x in self._found)
+        self.split_lines = sum(len(own) > 1 for own in parts)
+        self.reached_limit = sum(map(any, cut_off))
+
+    def outputs(self, alignment: str | None = None) -> Outputs:
+        """Given an `alignment`, unknown words are replaced by that step's attention."""
+        pairs = zip(self._found, self._sources, strict=True)
+        return self._sentences.by_line(self._postprocessor.text(*x, alignment) for x in pairs)
 
 
 def dev_scores(
@@ -39,19 +76,18 @@ def dev_scores(
     beam_size = config.train.dev_beam_size or int(config.train.best_metric != "perplexity")
     if beam_size and math.isfinite(forced.perplexity):
         decode = ConfigDict({**config.decode, "beam_size": beam_size, "mbr": "none"})
-        postprocessor = Postprocessor(engine.network.tokenizers, dictionary)
-        found = engine.search(weights, dev.sources, decode)
-        # A run of the first release has ranked its checkpoints by tokenised text, and goes on so.
-        scorer, best = Scorer(config, dev, config.data.reading == 1), config.train.best_metric
+        search = _Search(engine, weights, config, decode, dev, dictionary)
+        scorer, best = Scorer(config, dev), config.train.best_metric
         if decode.replace_unk and (steps := _candidates(config)):
-            texts = _best_replaced(postprocessor, found, dev, steps, scorer)[1]
+            outputs = _best_replaced(search, steps, scorer)[1]
         else:
-            texts = _texts(postprocessor, found, dev, None)
+            outputs = search.outputs()
         if decode.metric not in METRICS:
-            scores["bleu"] = scorer.score("bleu", texts)
+            scores["bleu"] = scorer.score("bleu", outputs)
         if best in LABELS and best not in scores:
-            scores[best] = scorer.score(best, texts)
+            scores[best] = scorer.score(best, outputs)
         if decode.metric != "bleu":
+            texts = list(map(paragraphs.joined, outputs))
             scores["score"] = next(iter(scoring.scores(config, texts, dev.targets).values()))
     return scores
 
@@ -68,8 +104,7 @@ def evaluate(
     """Scores the dev split, then the test splits, and saves their hypotheses in the run."""
     task = translation(config)
     decode, tokenizers, counts = config.decode, engine.network.tokenizers, run.word_counts()
-    postprocessor, speed = Postprocessor(tokenizers, dictionary or {}), None
-    alignment, for_links = task.default_alignment(), None
+    alignment, for_links, speed = task.default_alignment(), None, None
     candidates = _candidates(config)
     result: dict[str, Any] = {"dev": {}, "test": {}}
     for name, split in splits.items():
@@ -79,16 +114,16 @@ def evaluate(
         )
         forced, cut = totals(forced_pairs, split.targets, config.model.output == "class")
         started = time.perf_counter()
-        found = engine.search(weights, split.sources, decode)
-        speed = len(found) / (time.perf_counter() - started)
-        texts, replaced_bleu, aer = _texts(postprocessor, found, split, None), None, None
+        search = _Search(engine, weights, config, decode, split, dictionary or {})
+        speed = len(split.sources) / (time.perf_counter() - started)
+        outputs, replaced_bleu, aer = search.outputs(), None, None
         if alignment and candidates:
             others = candidates if name == "dev" else []
             steps = others or [alignment]
-            alignment, replaced, score = _best_replaced(postprocessor, found, split, steps, scorer)
+            alignment, replaced, score = _best_replaced(search, steps, scorer)
             replaced_bleu = score if config.model.speller == "none" else None
             run.write_hypotheses(f"{name}.replaced", scorer.lines(replaced), evaluation)
-            texts = replaced if decode.replace_unk else texts
+            outputs = replaced if decode.replace_unk else outputs
             if split.gold:
                 errors = {
                     x: _aer(split, forced_pairs, x, tokenizers)
@@ -96,19 +131,22 @@ def evaluate(
                 }
                 for_links = min(errors, key=errors.__getitem__)
                 aer = errors[for_links]
-        run.write_hypotheses(name, scorer.lines(texts), evaluation)
-        run.write_sentences(name, _sentences(split, texts, forced_pairs, scorer), evaluation)
+        texts = list(map(paragraphs.joined, outputs))
+        run.write_hypotheses(name, scorer.lines(outputs), evaluation)
+        run.write_sentences(name, _sentences(split, outputs, forced_pairs, scorer), evaluation)
         result[name] = {
             "data": split.identity().describe(),
             "perplexity": forced.perplexity,
             "tokens": forced.tokens,
             "word_perplexity": per_word if (per_word := forced.word_perplexity) < 1e100 else None,
-            **scorer.scores(texts),
+            **scorer.scores(outputs),
             "bleu_replaced": replaced_bleu,
             "window_cut": None if config.model.attention.window in ("none", "global") else cut,
             "aer": aer,
-            "unknown_share": unknown_share(texts),
-            "by_frequency": by_frequency(texts, split.targets, counts) if counts else [],
+            **word_scores(texts, split.targets, counts or {}),
+            "unit": forced.unit,
+            "split_lines": search.split_lines,
+            REACHED_LIMIT: search.reached_limit,
         }
         if decode.metric != "bleu":
             result[name] |= task.own_scores(run, split, texts)
@@ -126,15 +164,9 @@ def _candidates(config: ConfigDict) -> list[str]:
     return [default, *{"emit", "read"} - {default}] if task.chooses_alignment else [default]
 
 
-def _best_replaced(
-    postprocessor: Postprocessor,
-    found: list[list[Found]],
-    split: Split,
-    steps: list[str],
-    scorer: Scorer,
-) -> tuple[str, list[str], float]:
+def _best_replaced(search: _Search, steps: list[str], scorer: Scorer) -> tuple[str, Outputs, float]:
     """The first of `steps` whose replacements have the best BLEU, its lines, and that BLEU."""
-    replaced = {step: _texts(postprocessor, found, split, step) for step in steps}
+    replaced = {step: search.outputs(step) for step in steps}
     scores = {x: scorer.score("bleu", replaced[x]) for x in steps}
     best = max(scores, key=scores.__getitem__)
     return best, replaced[best], scores[best]
@@ -155,7 +187,7 @@ def _aer(
 
 
 def _sentences(
-    split: Split, texts: list[str], forced_pairs: list[ForcedPair], scorer: Scorer
+    split: Split, outputs: Outputs, forced_pairs: list[ForcedPair], scorer: Scorer
 ) -> dict[str, Any]:
     """The example depends on the text alone, so every row of a table keeps the same one."""
 
@@ -171,17 +203,10 @@ def _sentences(
     return {
         "sources": split.sources,
         "references": split.targets,
-        "hypotheses": texts,
-        "bleu_counts": scorer.bleu_counts(texts),
+        "hypotheses": list(map(paragraphs.joined, outputs)),
+        "bleu_counts": scorer.bleu_counts(outputs),
         "example": {
             "line": example.line + 1,
             **{k: rounded(getattr(example, k)) for k in ("log_probs", "attention", "centres")},
         },
     }
-
-
-def _texts(
-    postprocessor: Postprocessor, found: list[list[Found]], split: Split, alignment: str | None
-) -> list[str]:
-    pairs = zip(found, split.sources, strict=True)
-    return [postprocessor.text(hypotheses[0], source, alignment) for hypotheses, source in pairs]

@@ -1,48 +1,64 @@
-"""Input that is unlike the training text: paragraphs, and words that the model does not know."""
+"""Preparing input for a model: splitting paragraphs, tokenising, and noticing unknown words."""
 
+import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Sequence
-
-from ml_collections import ConfigDict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from jaxmt.config.settings import listed
 from jaxmt.data.checks import unknown_share
-from jaxmt.inference.results import Hypothesis
+from jaxmt.runs.run_folder import Tokenizers
 from jaxmt.tasks.task import Task
-from jaxmt.text import paragraphs
+from jaxmt.text import moses, paragraphs
 from jaxmt.text.lines import LongLine
 from jaxmt.text.tokenizers.words import WordTokenizer
 
-Lists = list[list[Hypothesis]]
+Item = TypeVar("Item")
 
-# Shares above which there is a remark: of words that are unknown, and of lines that are paragraphs.
-UNKNOWN, PARAGRAPHS = 0.5, 0.1
+UNKNOWN = 0.5  # the share of unknown words above which there is a remark
 
 log = logging.getLogger(__name__)
 
 
-def by_sentence(lines: Sequence[str], data: ConfigDict, search: Callable[[list], Lists]) -> Lists:
-    """A line's scores are its sentences' sums. Its tag, if it has one, goes before each."""
+class Sentences:
+    """Lines of input, as the sentences that are translated one by one.
 
-    def split(line: str) -> list[str]:
-        tag, _, rest = line.strip().partition(" ")
-        if tag and tag in listed(data.tags):
-            return [f"{tag} {x}" for x in paragraphs.sentences(rest, data.source_lang)]
-        return paragraphs.sentences(line, data.source_lang)
+    `splits` says for each line whether it may be split. `texts` has all the sentences in order, and
+    `owners` the index of each one's line.
+    """
 
-    parts = list(map(split, lines))
-    try:
-        found = (best for best, *_ in search([x for own in parts for x in own]))
-    except LongLine as error:
-        owners = [number for number, own in enumerate(parts, 1) for _ in own]
-        raise LongLine("the input", owners[error.number - 1], error.excess) from None
-    return [[_joined(list(itertools.islice(found, len(own))))] for own in parts]
+    def __init__(self, task: Task, lines: Sequence[str], splits: Iterable[bool]) -> None:
+        data = task.config.data
+        language, tags = data.source_lang, listed(data.tags)
+        self._parts = [
+            paragraphs.sentences(line, language, tags) if may and task.translates else [line]
+            for line, may in zip(lines, splits, strict=True)
+        ]
+        self.texts = [text for own in self._parts for text in own]
+        self.owners = [index for index, own in enumerate(self._parts) for _ in own]
+
+    def by_line(self, items: Iterable[Item]) -> list[list[Item]]:
+        """Given an item for each sentence, return those of each line."""
+        remaining = iter(items)
+        return [list(itertools.islice(remaining, len(own))) for own in self._parts]
+
+    @contextlib.contextmanager
+    def numbered_by_line(self) -> Iterator[None]:
+        """Within this context, an error about a sentence gives the number of its line."""
+        try:
+            yield
+        except LongLine as error:
+            raise LongLine("the input", self.owners[error.number - 1] + 1, error.excess) from None
 
 
-def _joined(parts: Sequence[Hypothesis]) -> Hypothesis:
-    text = paragraphs.joined([part.text for part in parts])
-    return Hypothesis(text, sum(x.score for x in parts), sum(x.log_prob for x in parts))
+def moses_tokenized(
+    task: Task, tokenizers: Tokenizers, lines: Sequence[str], side: int
+) -> list[str]:
+    """Return sources (side 0) or targets (side 1), tokenised as a Moses run's training text is."""
+    data, composes = task.config.data, tokenizers[side].casing.composes
+    language = (data.source_lang, data.target_lang)[side]
+    return moses.tokenize(lines, language, data.split_hyphens, composes)
 
 
 class Remarks:
@@ -66,16 +82,6 @@ class Remarks:
                 "targets",
                 f"{share:.0%} of the targets' words are unknown to this model, so their "
                 "probabilities mean little",
-            )
-
-    def on_sentences(self, lines: Sequence[str]) -> None:
-        language = self._task.config.data.source_lang
-        count = sum(paragraphs.has_several(x, language) for x in lines if self._task.translates)
-        if count > PARAGRAPHS * len(lines):
-            self._once(
-                "sentences",
-                "The input has lines of several sentences, and a model of single sentences may "
-                "translate only one. --split-sentences translates them one by one.",
             )
 
     def _mostly_unknown(self, lines: Sequence[str], tokenizer: WordTokenizer, side: int) -> float:

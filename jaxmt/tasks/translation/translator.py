@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxmt.config.merging import convert, flatten
+from jaxmt.config.settings import MAX_BEAM_SIZE
 from jaxmt.data.batches import Batch
+from jaxmt.inference import alternatives, length_limit
 from jaxmt.inference.results import Found, Hypothesis, Scores, check_sampling, checked_lines
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.errors import InputError
@@ -19,7 +22,7 @@ from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.opened import Opened
 from jaxmt.tasks.task import task_of
-from jaxmt.tasks.translation.inputs import Remarks, by_sentence
+from jaxmt.tasks.translation.inputs import Remarks, Sentences, moses_tokenized
 from jaxmt.tasks.translation.loading import Loaded, chosen_alignment
 from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.tasks.translation.traces import Trace, as_found, make_trace, word_links
@@ -75,14 +78,15 @@ class Translator(Opened):
         length_penalty: float | None = None,
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
-        split_sentences: bool = False,
+        split_sentences: bool | None = None,
         prefixes: Iterable[str] | None = None,
         min_length: int | None = None,
         no_repeat_ngram: int | None = None,
         mbr: str | None = None,
     ) -> list[str]:
-        """One translation per line. With `split_sentences`, a line's sentences are translated one
-        by one and joined again. `prefixes` has, for each line, what its translation begins with."""
+        """Return one translation per line. With `split_sentences`, a line's sentences are
+        translated one by one and joined again. `prefixes` has, for each line, what its translation
+        begins with; a line that has a prefix is not split."""
         lists = self.nbest(
             lines,
             1,
@@ -97,6 +101,7 @@ class Translator(Opened):
             no_repeat_ngram=no_repeat_ngram,
             mbr=mbr,
         )
+        length_limit.warn(sum(hypotheses[0].reached_limit for hypotheses in lists), len(lists))
         return [hypotheses[0].text for hypotheses in lists]
 
     def nbest(
@@ -109,13 +114,15 @@ class Translator(Opened):
         length_penalty: float | None = None,
         coverage_penalty: float | None = None,
         batch_size: int | None = None,
-        split_sentences: bool = False,
+        split_sentences: bool | None = None,
         prefixes: Iterable[str] | None = None,
         min_length: int | None = None,
         no_repeat_ngram: int | None = None,
         mbr: str | None = None,
     ) -> list[list[Hypothesis]]:
-        """Up to `n` hypotheses per line, best first. The default beam widens to `n`."""
+        """Return up to `n` hypotheses per line, with distinct texts and the best first. The default
+        beam widens to `n`. A line that is split gets the best combinations of its sentences'
+        hypotheses."""
         decode = self._decode(
             beam_size=max(n, self._config.decode.beam_size) if beam is None else beam,
             length_penalty=length_penalty,
@@ -132,29 +139,41 @@ class Translator(Opened):
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
         alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")
-        begun = None if prefixes is None else self._prefixes(prefixes, len(lines), split_sentences)
-
-        def search(texts: list[str]) -> list[list[Hypothesis]]:
-            sources = self._tokenized(texts, "the input")
-            self._remarks.on_words(sources)
-            ids = None if begun is None else list(map(self._tokenizers[1].encode, begun))
-            lists = self._engine.search(self._weights, sources, decode, n, bool(alignment), ids)
-            if begun:
-                lists = list(map(self._postprocessor.with_prefix, lists, begun))
-            return self._hypotheses(lists, sources, alignment)
-
-        if not split_sentences:
-            self._remarks.on_sentences(lines)
-            return search(lines)
-        if n > 1:
-            raise InputError("a line that is split into sentences has one translation, not a list")
-        self._check_it_links_words("split into sentences")
-        return by_sentence(lines, self._config.data, search)
-
-    def _prefixes(self, prefixes: Iterable[str], count: int, is_split: bool) -> list[str]:
-        target, data = self._tokenizers[1], self._config.data
-        if is_split:
+        splits = self._splits(split_sentences)
+        if split_sentences and prefixes is not None:
             raise InputError("a line that is split into sentences cannot be given a prefix")
+        begun = [""] * len(lines) if prefixes is None else self._prefixes(prefixes, len(lines))
+        sentences = Sentences(self._task, lines, (splits and not x.strip() for x in begun))
+        sources, begun = self._sources(sentences), [begun[x] for x in sentences.owners]
+
+        def search(numbers: Sequence[int], width: int, count: int) -> alternatives.Lists:
+            texts, starts = [sources[x] for x in numbers], [begun[x] for x in numbers]
+            ids = list(map(self._tokenizers[1].encode, starts)) if any(starts) else None
+            options = ConfigDict({**decode, "beam_size": width})
+            lists = self._engine.search(self._weights, texts, options, count, bool(alignment), ids)
+            if ids:
+                lists = list(map(self._postprocessor.with_prefix, lists, starts))
+            return self._hypotheses(lists, texts, alignment)
+
+        width = decode.beam_size
+        widest = MAX_BEAM_SIZE if decode.mbr == "none" else width  # MBR's scores are of one pool
+        lists = search(range(len(sources)), width, n)
+        lists = alternatives.filled(lists, n, width, widest, lambda x, k: search(x, k, k))
+        return [alternatives.best_combinations(own, n) for own in sentences.by_line(lists)]
+
+    def _splits(self, split_sentences: bool | None) -> bool:
+        if split_sentences and not self._task.translates:
+            raise InputError("this model does not translate, so it cannot go sentence by sentence")
+        return self._config.decode.split_sentences if split_sentences is None else split_sentences
+
+    def _sources(self, sentences: Sentences) -> list[str]:
+        with sentences.numbered_by_line():
+            sources = self._tokenized(sentences.texts, "the input")
+        self._remarks.on_words(sources)
+        return sources
+
+    def _prefixes(self, prefixes: Iterable[str], count: int) -> list[str]:
+        target, data = self._tokenizers[1], self._config.data
         if target.marks or target.depth or target.by_line or data.target != "text":
             raise InputError("a prefix needs a model that writes plain words or pieces")
         if len(lines := self._tokenized(prefixes, "the prefixes", side=1)) != count:
@@ -173,24 +192,32 @@ class Translator(Opened):
         replace_unk: bool | None = None,
         batch_size: int | None = None,
         first_line: int = 0,
+        split_sentences: bool | None = None,
     ) -> list[list[Hypothesis]]:
         """`count` random translations per line. Each follows from the seed, its line's number
         (counted from `first_line`) and its own, so neither the batch nor `count` changes it."""
         check_sampling(count, temperature, top_k, top_p)
         seed, decode = convert("seed", seed), self._decode(batch_size=batch_size)
-        alignment = self._replacing(replace_unk)
-        sources = self._tokenized(lines, "the input")
-        self._remarks.on_words(sources)
+        alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")
+        sentences = Sentences(self._task, lines, [self._splits(split_sentences)] * len(lines))
+        sources = self._sources(sentences)
+        # A line's later sentences get numbers of their own, or they would repeat the first's draws.
+        numbers = [
+            zlib.crc32(f"{line} {place}".encode()) >> 1 if place else line
+            for line, own in enumerate(sentences.by_line(sources), first_line)
+            for place in range(len(own))
+        ]
         lists = self._engine.sample(
             *(self._weights, sources, decode),
             seed=seed,
-            numbers=range(first_line, first_line + len(sources)),
+            numbers=numbers,
             count=count,
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
         )
-        return self._hypotheses(lists, sources, alignment)
+        drawn = sentences.by_line(self._hypotheses(lists, sources, alignment))
+        return [list(map(alternatives.joined, zip(*own, strict=True))) for own in drawn]
 
     def _replacing(self, replace_unk: bool | None) -> str | None:
         """The step whose attention replaces unknown words, if any does."""
@@ -219,7 +246,7 @@ class Translator(Opened):
         text = self._postprocessor.text(found, source, alignment)
         if self._task.needs_moses(1):
             text = moses.detokenize(text, self._config.data.target_lang)
-        return Hypothesis(text, found.score, found.log_prob)
+        return Hypothesis(text, found.score, found.log_prob, found.reached_limit)
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int | None = None
@@ -322,11 +349,9 @@ class Translator(Opened):
         return sources, targets
 
     def _tokenized(self, lines: Iterable[str], name: str, side: int = 0) -> list[str]:
-        lines, data = checked_lines(lines, name), self._config.data
+        lines = checked_lines(lines, name)
         if self._task.needs_moses(side):
-            language = (data.source_lang, data.target_lang)[side]
-            composes = self._tokenizers[side].casing.composes
-            lines = moses.tokenize(lines, language, data.split_hyphens, composes)
+            lines = moses_tokenized(self._task, self._tokenizers, lines, side)
             lines = checked_lines(lines, f"{name}, once tokenised")
         if side:
             lines = list(self._task.normalized(lines, name))
