@@ -12,7 +12,9 @@ from jaxmt.metrics.tables import (
     number,
     seeds_of,
     spread,
+    treatment_notes,
     trouble,
+    unit_name,
     versus,
 )
 from jaxmt.runs.sweep_folder import Row
@@ -41,10 +43,12 @@ class LanguageColumns(Columns):
         probes = zip(*filter(None, (result.get("agreement") for result in results)), strict=True)
         probe = [x[0] | {"accuracy": seeds.figure([y["accuracy"] for y in x])} for x in probes]
         late = max(gains, default=None)
-        return {"at_published_size": same, "late_gain": late, "agreement": probe}
+        own = {"at_published_size": same, "late_gain": late, "agreement": probe}
+        return super().facts(row, results, logs) | own
 
     def headline(self, report: Entry) -> tuple[str, str]:
-        return "word_perplexity", "perplexity"
+        unit = unit_name(report)
+        return "word_perplexity", "perplexity" if unit == "word" else f"perplexity per {unit}"
 
     def tables(self, report: Entry) -> list[Table]:
         probe = agreement(report)
@@ -73,7 +77,7 @@ def scores(report: Entry) -> Table:
         "Perplexity": [spread(row["word_perplexity"], ".1f") for row in rows],
         "vs baseline": [versus(row, "perplexity") for row in rows],
         "Dev ppl": [number(row["dev"]["word_perplexity"]["mean"], ".1f") for row in rows],
-        "Converged": [_yes(row["convergence"]["converged"]) for row in rows],
+        "Converged": [_converged(row["convergence"]) for row in rows],
         "Paper": [str(row["published"].get("perplexity", NOTHING)) for row in rows],
         "At its size": [_yes(row["at_published_size"]) for row in rows],
     }
@@ -81,9 +85,10 @@ def scores(report: Entry) -> Table:
     sources = {row["group"]: row["published"].get("note") for row in rows}
     cited = "; ".join(f"{name}: {source}" for name, source in sources.items() if source)
     notes = {
-        "Parameters": "Perplexity is per word and line end, as a mean ± standard deviation over "
-        "finished seeds, at the best dev checkpoint. A neural model reads the text as one stream. "
-        "A count-based one starts afresh at each line, and its parameters are its n-grams.",
+        "Parameters": f"Perplexity is per {unit_name(report)} and line end, as a mean ± standard "
+        "deviation over finished seeds, at the best dev checkpoint. A neural model reads the text "
+        "as one stream. A count-based one starts afresh at each line, and its parameters are its "
+        "n-grams.",
         "vs baseline": f"vs baseline: perplexity minus that of {report['baseline']}, with p from "
         "Welch's t-test over seeds (two or more), not corrected for the number of rows.",
         "Converged": f"Converged: no if, while its learning rate was high, the last "
@@ -95,7 +100,7 @@ def scores(report: Entry) -> Table:
         f"{SAME_SIZE:.0%}, or its order or width.",
     }
     kept = [note for header, note in notes.items() if header in table.headers]
-    return table._replace(notes=kept + trouble(report))
+    return table._replace(notes=kept + treatment_notes(report) + trouble(report))
 
 
 def agreement(report: Entry) -> Table:
@@ -115,6 +120,10 @@ def agreement(report: Entry) -> Table:
 
 def _millions(count: int | None) -> str:
     return NOTHING if not count else f"{count:,}" if count < 1e6 else f"{count / 1e6:.1f}M"
+
+
+def _converged(verdict: convergence.Verdict) -> str:
+    return "did not learn" if verdict["did_not_learn"] else _yes(verdict["converged"])
 
 
 def _yes(value: bool | None) -> str:
