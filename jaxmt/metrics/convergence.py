@@ -72,13 +72,18 @@ def _is_useless(dev: Mapping[str, Any]) -> bool:
 
 
 def _is_flat(log: Sequence[Line]) -> bool:
-    """Return True if the training loss never fell clearly below that of the first updates. A log
-    whose first line comes late does not show where the loss began, and gives False."""
+    """Return True if the training loss never fell clearly below that of the first updates."""
     losses = [(line["step"], line["loss"]) for line in log if "loss" in line]
-    first = [loss for step, loss in losses[: max(1, len(losses) // 10)] if step <= FIRST_UPDATES]
-    if not first or len(losses) < 3:
+    if len(losses) < 3:
         return False
-    return math.log(min(_training_curve(log).values())) > (1 - LEAST_FALL) * statistics.fmean(first)
+    # A line has the mean loss since the line before. If the first comes late, quick learning shows
+    # only as a small drop to the second.
+    (step, first), (_, second) = losses[:2]
+    if step > FIRST_UPDATES and second < (1 - LEAST_FALL * FIRST_UPDATES / step) * first:
+        return False
+    early = [loss for step, loss in losses[: len(losses) // 10] if step <= FIRST_UPDATES]
+    lowest = math.log(min(_training_curve(log).values()))
+    return lowest > (1 - LEAST_FALL) * statistics.fmean(early or [first])
 
 
 def _has_settled(log: Sequence[Line]) -> tuple[bool | None, float | None]:

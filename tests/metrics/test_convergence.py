@@ -96,9 +96,13 @@ def test_useless_outputs_count_only_once_the_curve_is_flat():
     assert judge(log(lambda x: 900 * math.exp(-x / 8)), USELESS)["did_not_learn"] is None
 
 
-def test_a_log_that_begins_after_the_learning_is_not_flat():
-    lines = [x for x in log(lambda x: 5 + 100 * math.exp(-9 * x)) if x["step"] % 300 == 0]
-    assert judge(lines)["converged"]
+def test_a_sparse_log_shows_quick_learning_as_a_small_fall():
+    def sparse(first, slope=0):
+        losses = enumerate([first, *(1.62 - slope * n for n in range(9))], 1)
+        return [{"step": 1000 * n, "learning_rate": 1, "loss": loss} for n, loss in losses]
+
+    assert judge(sparse(1.66))["converged"]
+    assert judge(sparse(1.624, slope=0.004))["did_not_learn"] == "flat_loss"
 
 
 @pytest.mark.parametrize("name", ["luong_tuned", "luong_long", "transformer"])
