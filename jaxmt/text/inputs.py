@@ -31,12 +31,13 @@ def hypotheses(path: Path) -> Text:
     return _sentences(Text.file(path, side="output"))
 
 
-def references(*paths: Path) -> list[Text]:
+def references(*paths: Path, has_columns: bool = False) -> list[Text]:
     """Return every reference in the files. Tabs in a plain file are left to the caller, since
-    sacreBLEU puts them between references."""
+    sacreBLEU puts them between references. With `has_columns`, a file may be named as a table."""
     found = []
     for text in (Text.file(path, side="references") for path in paths):
-        _check_name(text)
+        if not has_columns:
+            _check_name(text)
         is_test_set = text.markup() is Markup.TEST_SET
         found += _texts(text, read_test_set(text).all_references()) if is_test_set else [text]
     return found
