@@ -161,6 +161,7 @@ def for_own_data(config: ConfigDict) -> None:
     """Let a table that has a model of its own train on the user's text, for as long as suits it."""
     config.data.update(corpus="none", max_length="auto")
     config.train.update(epochs="auto", batch_size="auto")
+    config.model.attention.scale = False  # as in the paper: scaling would handicap the dot score
     config.model.attention.update(slots="auto", share_last_slot=True)
     config.decode.bleu_tokenize = "auto"
     config.sweep.seeds = (1, 2, 3)

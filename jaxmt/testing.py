@@ -87,7 +87,7 @@ def _agree(one: Any, other: Any) -> bool:
 
 
 def _check_model(config: Any) -> None:
-    steady = {"model.dropout": 0, "train.precision": "exact_float32"}
+    steady = {"model.dropout": 0, "train.precision": "float32"}
     words, random = WordTokenizer(list("abcdef")), np.random.default_rng(0)
     plain, fast = (
         network_of(resolve(config, steady, {"train.scan": x}), (words, words))

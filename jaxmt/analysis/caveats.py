@@ -20,11 +20,11 @@ Entry = Mapping[str, Any]
 OF_A_TABLE = "mixed_scores", "mixed_rows", "unequal_tuning", "not_comparable"
 
 
-def of_row(own: RowResults, judged: Entry) -> list[Notice]:
+def of_row(own: RowResults, judged: convergence.Verdict) -> list[Notice]:
     found = [notice for seed in own.done for notice in (seed.result or {}).get("warnings", ())]
-    if judged["converged"] is not None:  # a run of an earlier release has not judged itself
-        found = [notice for notice in found if notice["kind"] != convergence.NOT_CONVERGED]
-        found += convergence.notices(judged)
+    if judged["converged"] is not None:  # the row's verdict stands for those of its seeds
+        found = [notice for notice in found if notice["kind"] not in convergence.KINDS]
+        found += convergence.notices(judged, "At least one seed" if own.done[1:] else "The run")
     if differences := _differences(own.done):
         message = (
             f"These seeds are not repeats of one run: they differ in {'; '.join(differences)}."

@@ -45,6 +45,7 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
     scores = [result[split] | {"split": split} for split in summary["data"] if result.get(split)]
     warnings = [WARNING + x["message"] for x in result.get("warnings", ())]
     tokenised = any(x.get("signature") == TOKENISED for x in scores)
+    unit = " or ".join(dict.fromkeys(x.get("unit", "word") for x in scores))
     for x in scores:
         x |= x.get("scores", {})
         x["per_word"] = (
@@ -76,7 +77,7 @@ def of_run(summary: Mapping[str, Any]) -> list[Table]:
         _table(
             f"Scores at step {result.get('best_step')}",
             scores,
-            {"Split": "split", "Perplexity": "perplexity:.4g", "Per word": "per_word:.4g"}
+            {"Split": "split", "Perplexity": "perplexity:.4g", f"Per {unit}": "per_word:.4g"}
             | {"Tokenised BLEU" if tokenised else "BLEU": "bleu:.2f"}
             | {"BLEU replaced": "bleu_replaced:.2f", "chrF": "chrf:.2f", "AER": "aer:.3f"}
             | {label(k): f"{k}:{style(k, 2)}" for x in scores for k in x.get("scores", ())},

@@ -16,6 +16,7 @@ from jaxmt.analysis.results import Results, read_sweep
 from jaxmt.analysis.sentences import MAX_TRACED_WORDS
 from jaxmt.analysis.trial_pages import TrialPages
 from jaxmt.config.parts import PLUGIN
+from jaxmt.metrics.tables import unit_name
 from jaxmt.runs.ownership.claims import claim_report
 from jaxmt.runs.ownership.outputs import check_is_free
 from jaxmt.runs.ownership.written import WrittenFiles
@@ -39,7 +40,6 @@ _METRICS = {
     "perplexity": "perplexity",
     "chrf": "chrF",
     "aer": "AER",
-    "word_perplexity": "perplexity per word",
     "unknown_share": "share of <unk>",
 }
 
@@ -90,7 +90,7 @@ class Report:
         """Each seed as a dot: by default its BLEU, "score" or perplexity per word, by the task."""
         from jaxmt.analysis.plots.rows import seeds
 
-        known = dict(_METRICS)
+        known = _METRICS | {"word_perplexity": f"perplexity per {unit_name(self.data)}"}
         if "score" in self._drawn[0]:
             known["score"] = Columns().headline(self.data)[1]
         metric = metric or self._columns.headline(self.data)[0]

@@ -31,7 +31,10 @@ def state(report: Entry) -> list[str]:
     elif single := [row["name"] for row in rows if len(row["seeds"]) == 1]:
         untested = f"With one seed, {listed(single)} cannot be ranked against close rows."
         lines.append(ONE_SEED if len(single) == len(rows) else untested)
-    if short := [row for row in rows if row["convergence"]["converged"] is False]:
+    if failed := [row["name"] for row in rows if row["convergence"]["did_not_learn"]]:
+        lines.append(f"At least one seed of {listed(failed)} did not learn.")
+    unsettled = [row for row in rows if row["convergence"]["converged"] is False]
+    if short := [row for row in unsettled if row["name"] not in failed]:
         which = "No row has" if len(short) == len(rows) else f"{len(short)} of the rows have not"
         lines.append(f"{which} converged, so the table may rank how fast they learn.")
     if lacking := sum(len(row["pending"]) + len(row["failed"]) for row in report["rows"]):

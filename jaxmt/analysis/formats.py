@@ -144,6 +144,7 @@ def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
         scores |= {key: figures[key] for key in LABELS if key in figures and columns.compares_bleu}
         each = itertools.product(scores, ("mean", "std"))
         record |= {f"test.{name}_{key}_{s}": scores[key][s] for key, s in each}
+    record |= {key: row[key] for key in ("unit", "frequency_unit")}
     record |= {f"word_perplexity_{s}": per_word.get(s) for s in ("difference", "p")}
     record |= {"standing": row["standing"], "converged": row["convergence"]["converged"]}
     record |= {f"tuned_{key}": x for key, x in ((row["search"] or {}).get("best") or {}).items()}

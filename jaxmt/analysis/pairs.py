@@ -72,7 +72,7 @@ def _predicted(entry: Entry, split: str) -> list[Any]:
     share of such words is not known, the settings that decide it stand in."""
     share = (entry if split == "test" else entry["dev"])["unknown_share"]["mean"]
     sizes = [entry["settings"].get(key) for key in VOCABULARY_KEYS if share is None]
-    return [entry["settings"].get("data.case"), share and round(share, 4), *sizes]
+    return [entry["settings"].get("data.case"), entry["unit"], share and round(share, 4), *sizes]
 
 
 def compare(groups: Sequence[Sequence[Scored]], metric: str) -> list[Entry]:

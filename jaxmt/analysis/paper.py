@@ -127,7 +127,8 @@ def _figures(row: Entry) -> dict[str, tuple[Column, Entry]]:
             found[prefix + name] = column, value
         for key, column in _COLUMNS.items():
             if own.get(key, {}).get("values"):
-                found[prefix + key] = column._replace(header=title + column.header), own[key]
+                header = title + column.header.replace("per word", f"per {row['unit']}")
+                found[prefix + key] = column._replace(header=header), own[key]
     facts = {"minutes": row["seconds"] and row["seconds"] / 60, "seeds": len(row["seeds"])}
     for key, column in _FACTS.items():
         if (value := facts.get(key, row.get(key))) is not None:

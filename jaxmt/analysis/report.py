@@ -211,7 +211,8 @@ def _entry(own: RowResults) -> Entry:
     logged = [line for log in logs for line in log]
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
 
-    judged = convergence.of_seeds([convergence.judge(log) for log in logs])
+    verdicts = [convergence.judge(x.metrics, row.config, (x.result or {})["dev"]) for x in own.done]
+    judged = convergence.of_seeds(verdicts)
 
     def mean(key: str) -> float | None:
         values = [result[key] for result in results if result.get(key) is not None]

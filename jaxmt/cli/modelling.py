@@ -51,7 +51,7 @@ def print_scores(
         print(*(f"{log_prob:.4f}" for log_prob in scores.log_probs), sep="\n")
     line = f"Perplexity {scores.perplexity:.3f} on {scores.tokens} tokens"
     if scores.word_perplexity != scores.perplexity:
-        line += f", {scores.word_perplexity:.3f} per word"
+        line += f", {scores.word_perplexity:.3f} per {scores.unit}"
     print(line, file=sys.stderr)
 
 

@@ -11,6 +11,7 @@ from jaxmt.analysis import explanation
 from jaxmt.cli import listings, reporting
 from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
 from jaxmt.metrics.applications import as_text
+from jaxmt.metrics.preparation import Treatment, describe
 from jaxmt.metrics.tables import WARNING
 from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.runs.mirror.keeping import preview
@@ -42,6 +43,9 @@ def train(arguments: Namespace) -> int:
     last = result.get("test") or result.get("dev") or {}
     if last.get("signature") != TOKENISED and "bleu_tokenize" in last and "scores" not in last:
         print(f"BLEU signature: {last['signature']}")
+    applied = last.get("normalization", [])
+    for sentence in describe(Treatment(unit=last.get("unit", "word"), normalization=applied)):
+        print(sentence)
     for warning in result.get("warnings", ()):
         print(WARNING + warning["message"])
     return 0
@@ -54,7 +58,7 @@ def _figures(scores: dict[str, Any]) -> str:
     kind = "tokenised " if scores.get("signature") == TOKENISED else ""
     figures = {
         "perplexity {:.2f}": scores["perplexity"],
-        "{:.2f} per word": scores["word_perplexity"] if cut_up else None,
+        "{:.2f} per " + scores.get("unit", "word"): scores["word_perplexity"] if cut_up else None,
         kind + "BLEU {:.2f}": scores.get("bleu"),
         "after replacement {:.2f}": scores.get("bleu_replaced"),
         **{f"{kind}{LABELS[name]} {{:.2f}}": scores.get(name) for name in FURTHER_SCORES},

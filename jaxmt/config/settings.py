@@ -214,7 +214,7 @@ SETTINGS: dict[str, Setting] = {
     "train.batch_tokens": Setting(0, least=0),
     "train.window": Setting(35, least=1),
     "train.accumulate": Setting(1, least=1),
-    "train.precision": _one_of("float32", "bfloat16", "tf32", "exact_float32"),
+    "train.precision": _one_of("auto", "float32", "tf32", "bfloat16"),
     "train.deterministic": Setting(False),
     "train.scan": _one_of("fast", "plain"),
     "train.unroll": Setting(7, least=1, most=64),
@@ -281,7 +281,8 @@ SETTINGS: dict[str, Setting] = {
 RECIPE = (
     *("data.units", "data.vocab_size", "data.min_count", "data.joint", "data.max_length"),
     *("model.hidden_size", "model.embed_size", "model.num_layers", "model.dropout"),
-    *("model.bidirectional", "model.reverse_source", "model.tie_embeddings"),
+    *("model.output_dropout", "model.bidirectional", "model.reverse_source"),
+    "model.tie_embeddings",
     *("model.attention.scale", "model.attention.slots", "model.attention.share_last_slot"),
     *("train.learning_rate", "train.warmup_steps", "train.schedule", "train.epochs"),
     *("train.batch_size", "train.shapes", "train.label_smoothing", "train.dev_beam_size"),

@@ -12,7 +12,7 @@ from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.system import files
 from jaxmt.system.errors import InputError
 from jaxmt.text import inputs, nbest
-from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, read_parallel
+from jaxmt.text.lines import MAX_WORDS, Text, check_lengths
 
 MAX_FEATURES = 200
 

@@ -44,5 +44,6 @@ def describe(trial: Trial, log: Path) -> str:
         return f"{trial.name}: dev {as_text(dev['scores'])}{label}"
     bleu = f", BLEU {dev['bleu']:.1f}" if "bleu" in dev else ""
     if not bleu and dev["word_perplexity"] != dev["perplexity"]:
-        return f"{trial.name}: dev perplexity {dev['word_perplexity']:.2f} per word{label}"
+        unit = dev.get("unit", "word")
+        return f"{trial.name}: dev perplexity {dev['word_perplexity']:.2f} per {unit}{label}"
     return f"{trial.name}: dev perplexity {dev['perplexity']:.2f}{bleu}{label}"

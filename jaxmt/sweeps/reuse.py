@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import LENGTH_KEYS
+from jaxmt.inference import length_limit
 from jaxmt.runs.folders import exclusive
 from jaxmt.runs.run_folder import file_checksums
 from jaxmt.sweeps.trials import Trial
@@ -67,6 +68,7 @@ def score(trial: Trial) -> None:
         record["products"] = sorted({name for x in results for name in x.get("products", ())})
         record["tokens_per_word"] = results[0].get("tokens_per_word")
         scores = task.evaluate(loaded.engine, loaded.weights, splits, run)
+        record["warnings"] += length_limit.notices(scores)
         run.write_result(record | scores, config=config)
 
 

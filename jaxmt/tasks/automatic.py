@@ -43,14 +43,15 @@ class Scale(NamedTuple):
     hidden_size: int
     num_layers: int
     dropout: float
+    output_dropout: float
     batch_size: int
 
 
 SCALES = (
-    Scale(10_000, vocab_size=1000, hidden_size=192, num_layers=1, dropout=0.3, batch_size=32),
-    Scale(100_000, vocab_size=4000, hidden_size=192, num_layers=1, dropout=0.2, batch_size=64),
-    Scale(1_000_000, vocab_size=4000, hidden_size=192, num_layers=1, dropout=0.1, batch_size=128),
-    Scale(math.inf, vocab_size=16_000, hidden_size=512, num_layers=2, dropout=0.1, batch_size=128),
+    Scale(10_000, 1000, 192, 1, 0.4, 0.3, 32),
+    Scale(100_000, 4000, 192, 1, 0.3, 0.2, 64),
+    Scale(1_000_000, 4000, 192, 1, 0.1, 0.0, 128),
+    Scale(math.inf, 16_000, 512, 2, 0.1, 0.0, 128),
 )
 MOST_HELD_OUT, HELD_OUT_SHARE = 1000, 0.05
 PARAGRAPH_SHARE = 0.1  # of the training sources, from which a model is given whole lines
@@ -144,7 +145,7 @@ def _shared_choices(rows: Sequence[Flat]) -> Values:
 
     chosen |= dict.fromkeys(("train.epochs", "train.batch_size", "train.warmup_steps"), AUTO)
     chosen |= {"train.shapes": 6, "train.dev_beam_size": 0, "decode.length_penalty": 1.0}
-    chosen |= {"model.dropout": AUTO, "model.attention.share_last_slot": True}
+    chosen["model.attention.share_last_slot"] = True
     if not any(map(_needs_whole_words, configs)):
         chosen["data.units"] = "unigram"
     if not any(config.train.patience for config in configs):
@@ -157,7 +158,9 @@ def _shared_choices(rows: Sequence[Flat]) -> Values:
     if not all(x.model.encoder == x.model.decoder == "recurrent" for x in configs):
         return chosen
 
-    chosen |= {"model.num_layers": AUTO, "model.attention.scale": True}
+    chosen |= dict.fromkeys(("model.num_layers", "model.dropout"), AUTO)
+    if not stated("model.dropout"):
+        chosen["model.output_dropout"] = AUTO
     if not any(config.model.encoder_size for config in configs):
         chosen = dict.fromkeys(("model.hidden_size", "model.embed_size"), AUTO) | chosen
     if has_softmax:
@@ -256,9 +259,9 @@ def _for_the_script(config: ConfigDict) -> Values:
     corpus, data = task_of(config).find_split("train"), config.data
     assert corpus
     sources, targets = (_sample(text) for text in corpus.texts[:2])
-    several = sum(paragraphs.has_several(line, data.source_lang) for line in sources)
+    several = paragraphs.share_with_several(sources, data.source_lang)
     return {
-        "decode.split_sentences": several <= PARAGRAPH_SHARE * len(sources),
+        "decode.split_sentences": several <= PARAGRAPH_SHARE,
         "decode.bleu_tokenize": choose_tokenizer(AUTO, data.target_lang, targets),
     }
 
@@ -292,6 +295,7 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
         "model.embed_size": scale.hidden_size,
         "model.num_layers": scale.num_layers,
         "model.dropout": scale.dropout,
+        "model.output_dropout": scale.output_dropout,
         "train.batch_size": scale.batch_size,
         "train.epochs": epochs,
         "train.warmup_steps": min(200, math.ceil(steps / 10)),

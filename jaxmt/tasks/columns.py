@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxmt.metrics.applications import label
 from jaxmt.metrics.seeds import figure
-from jaxmt.metrics.tables import Table
+from jaxmt.metrics.tables import Table, treatment_of_row
 from jaxmt.runs.sweep_folder import Row
 
 Entry = dict[str, Any]
@@ -23,10 +23,11 @@ class Columns:
 
     def facts(self, row: Row, results: Sequence[Entry], logs: Sequence[Sequence[Entry]]) -> Entry:
         """Further fields of a row in report.json, from its finished seeds."""
+        facts = treatment_of_row(results)
         if (metric := row.config["decode.metric"]) == "bleu":
-            return {}
+            return facts
         lower = any(result.get("lower_is_better") for result in results)
-        return {"metric": metric} | ({"lower_is_better": True} if lower else {})
+        return facts | {"metric": metric} | ({"lower_is_better": True} if lower else {})
 
     def figures(self, row: Row, results: Sequence[Entry], split: str) -> Entry:
         """Each of the metric's scores over the seeds. `score` is the one that ranks models."""

@@ -12,7 +12,8 @@ from jaxmt.config.settings import listed
 from jaxmt.data import checks
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Split
-from jaxmt.metrics.convergence import NOT_CONVERGED
+from jaxmt.inference.length_limit import REACHED_LIMIT
+from jaxmt.metrics import convergence
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
 from jaxmt.system.notices import Notice, unique
@@ -208,8 +209,8 @@ def warnings_again(
 ) -> list[Notice]:
     """For a finished run that is scored anew, whose training files may be gone."""
     kept = (x for member in run.members() for x in (member.result() or {}).get("warnings", ()))
-    of_training = [notice for notice in kept if notice["kind"] == NOT_CONVERGED]
-    others = NOT_CONVERGED, "picked_otherwise"
+    of_training = [notice for notice in kept if notice["kind"] in convergence.KINDS]
+    others = *convergence.KINDS, REACHED_LIMIT, "picked_otherwise"
     found = [x for x in _of_data(run, config, splits, tokenizers) if x["kind"] not in others]
     return unique(found + of_training)
 

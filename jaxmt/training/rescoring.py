@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.settings import TEST_PREFIX
+from jaxmt.inference import length_limit
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.system.notices import Notice
 from jaxmt.tasks.data_checks import warnings_again
@@ -23,6 +24,7 @@ def score_again(run: RunFolder, config: ConfigDict, evaluation: str = "") -> Non
     check_held_out(tokenizers, splits)
     scores = task.evaluate(loaded.engine, loaded.weights, splits, run, evaluation)
     scores["warnings"] = warnings_again(run, config, splits, tokenizers)
+    scores["warnings"] += length_limit.notices(scores)
     outdated = "longer", "lower_is_better", TEST_PREFIX  # other files or metrics may have none
     result = {key: x for key, x in (run.result() or {}).items() if not key.startswith(outdated)}
     if loaded.steps != [(member.result() or {}).get("best_step") for member in loaded.members]:

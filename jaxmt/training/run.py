@@ -15,6 +15,7 @@ from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option, merge
 from jaxmt.config.parts import OF_PRETRAINED
 from jaxmt.config.settings import PATHS, matching
+from jaxmt.inference import length_limit
 from jaxmt.metrics import convergence
 from jaxmt.runs import migrate
 from jaxmt.runs.folders import was_deleted
@@ -116,7 +117,7 @@ def train_seeds(
                     score_again(run, seeded)
                     del unfinished[run]
             for run, result in _train(dict(unfinished), data, search, chosen) if unfinished else ():
-                late = convergence.notices(result.get("convergence"))
+                late = convergence.notices(result.get("convergence")) + length_limit.notices(result)
                 notices.show(late if hosts.is_first() else ())
                 run.write_result(result | {"warnings": warnings + late}, config=unfinished[run])
                 del unfinished[run]
@@ -211,7 +212,8 @@ def _train(
             continue
         scores = task.evaluate(engine, trainer.best_weights(), splits, run)
         if not search:
-            course["convergence"] = convergence.judge(hosts.on_first(run.metrics))
+            logged = hosts.on_first(run.metrics)
+            course["convergence"] = convergence.judge(logged, trainer.config, scores["dev"])
         result = {
             "status": "done",
             **course,

@@ -37,14 +37,14 @@ def tiny_check(name, folder, *options):
 @pytest.mark.slow
 def test_speed_measures_every_way(tmp_path):
     figures = tiny_check("speed", tmp_path)
-    ways, peers = figures["w1"]["ways"], {"pytorch-float32", "pytorch-bfloat16"}
+    ways, peers = figures["w1"]["ways"], {"pytorch-auto", "pytorch-bfloat16"}
     assert ways.keys() == speed.WAYS.keys() | speed.CANDIDATES.keys()
     assert {k for k, x in ways.items() if "unmeasured" in x} == (set() if has_torch() else peers)
     assert ways["translation"]["sentences_per_second"]["count"] == speed.TURNS
-    for key in "float32-together", *speed.CANDIDATES:  # each is the same model on the same batches
-        assert ways[key]["losses"] == pytest.approx(ways["float32"]["losses"], rel=1e-2)
+    for key in "auto-together", *speed.CANDIDATES:  # each is the same model on the same batches
+        assert ways[key]["losses"] == pytest.approx(ways["auto"]["losses"], rel=1e-2)
     if has_torch():  # its bfloat16 copy follows the float32 weights
-        exact, rounded = (ways[f"pytorch-{x}"]["losses"] for x in ("float32", "bfloat16"))
+        exact, rounded = (ways[f"pytorch-{x}"]["losses"] for x in ("auto", "bfloat16"))
         assert rounded == pytest.approx(exact, abs=0.02) and exact[-1] < exact[0] - 0.05
     for model in "w1", "4x1000":
         assert figures[model]["synthetic"]
@@ -80,7 +80,7 @@ def test_recovery_kills_a_run_and_counts_the_tests(tmp_path):
 def test_zaremba_tries_each_remedy(tmp_path):
     runs = tiny_check("zaremba", tmp_path)["runs"]
     losses = {name: run["training"]["loss"] for name, run in runs.items()}
-    assert len(losses) == 6 and losses["exact-float32"] == losses["seed-1"]
+    assert len(losses) == 6 and losses["float32"] == losses["seed-1"]
     assert losses["seed-1"] not in (losses["warm-up"], losses["seed-2"], losses["seed-3"])
 
 
@@ -149,9 +149,7 @@ def test_what_cannot_be_measured_is_recorded_as_such(tmp_path):
     part = make_part(tmp_path, no_peer="PyTorch is not installed", has_bfloat16=False)
     part.figures["w1"] = {"ways": {}}
     ways = speed.WAYS | speed.CANDIDATES
-    speed._time(
-        part, "w1", None, {k: ways[k] for k in ("pytorch-float32", "bfloat16", "cudnn_lstm")}
-    )
+    speed._time(part, "w1", None, {k: ways[k] for k in ("pytorch-auto", "bfloat16", "cudnn_lstm")})
     assert [way["unmeasured"] for way in part.figures["w1"]["ways"].values()] == [
         "PyTorch is not installed",
         "the device has no bfloat16",
@@ -161,11 +159,11 @@ def test_what_cannot_be_measured_is_recorded_as_such(tmp_path):
 
 
 def test_ratios_are_to_pytorchs_faster_way():
-    given = {"float32": 30, "bfloat16": 60, "pytorch-float32": 20, "pytorch-bfloat16": 10}
+    given = {"auto": 30, "bfloat16": 60, "pytorch-auto": 20, "pytorch-bfloat16": 10}
     ways = {k: {"tokens_per_second": {}, "overall_tokens_per_second": x} for k, x in given.items()}
     assert speed.ratios(ways | {"unroll-1": {"unmeasured": "no time"}}) == {
-        "to_pytorch": {"float32": 1.5, "bfloat16": 3},
-        "to_float32": {"float32": 1, "bfloat16": 2},
+        "to_pytorch": {"auto": 1.5, "bfloat16": 3},
+        "to_auto": {"auto": 1, "bfloat16": 2},
     }
 
 

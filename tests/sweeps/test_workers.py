@@ -103,7 +103,7 @@ def test_a_trial_after_others_equals_one_in_a_new_process(tiny, tmp_path):
     (config := tmp_path / "rows.py").write_text(
         "def get_config(): return {}\n"
         "def sweep(add):\n"
-        "    add('other', {'model.cell': 'gru', 'train.precision': 'exact_float32'})\n"
+        "    add('other', {'model.cell': 'gru', 'train.precision': 'float32'})\n"
         "    add('row', {})\n"
     )
     settings = tiny | {"train.steps": 30}

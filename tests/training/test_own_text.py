@@ -96,21 +96,20 @@ def test_the_lowest_ter_picks_the_checkpoint(moses):
 
 
 def test_accents_are_composed_before_moses_can_tear_them_off(moses):
-    folder, result = moses
+    folder, _ = moses
     translator, line = jaxmt.load(folder / "run"), "Die müde Kröte grüßt uns."
     both = translator.translate([line, unicodedata.normalize("NFD", line)])
     assert both[0] == both[1] and "worn-out toad" in both[0]
-    assert "unicode_forms" in [x["kind"] for x in result["warnings"]]
 
 
-def test_a_paragraph_is_translated_sentence_by_sentence_or_gets_a_hint(moses, caplog, monkeypatch):
+def test_a_paragraph_is_translated_sentence_by_sentence(moses, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("jaxmt"), "propagate", True)
     translator, lines = jaxmt.load(moses[0] / "run"), [x for x, _ in pairs(3, 5)]
     each = translator.translate(lines)
-    whole = translator.translate([" ".join(lines), " ", lines[1]], split_sentences=True)
+    whole = translator.translate([" ".join(lines), " ", lines[1]])
     assert whole == [" ".join(each), "", each[1]] and not caplog.text
-    assert translator.translate([" ".join(lines)]) != whole[:1]
-    assert "--split-sentences" in caplog.text and "unknown" not in caplog.text
+    assert translator.translate([" ".join(lines)], split_sentences=False) != whole[:1]
+    assert "unknown" not in caplog.text
     translator.translate(["Quelle belle journée aujourd'hui"])
     assert "of the input is unknown" in caplog.text
 

@@ -133,7 +133,7 @@ def _sentences(
 ) -> dict[str, Any]:
     sources = [x.source for x in traced]
     targets = [x.target or "" for x in traced] if forced else None
-    lists = translator.nbest(sources, nbest)
+    lists = translator.nbest(sources, nbest, split_sentences=False)  # as the maps have them
     traces: dict[int, list[Trace]] = {}
     for step in _stops(run.checkpoints.steps(), translator.step):
         try:

@@ -12,6 +12,7 @@ from jaxmt.config.parts import PLUGIN
 from jaxmt.config.settings import matching
 from jaxmt.data import formats
 from jaxmt.data.splits import Location, Split
+from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import LABELS
 from jaxmt.runs.run_folder import RunFolder, Tokenizers
 from jaxmt.system.errors import InputError
@@ -138,6 +139,7 @@ class PluggedTask(Task):
             result[key] = {"data": split.identity().describe(), "tokens": tokens}
             result[key] |= dict.fromkeys(("perplexity", "word_perplexity"), perplexity)
             result[key]["scores"] = scoring.scores(self.config, texts, split.targets)
+            result[key]["normalization"] = prepare(texts, [split.targets]).normalization
         decode = {"metric": self.config.decode.metric}
         return result | {"decode": decode} | scoring.direction(self.config)
 

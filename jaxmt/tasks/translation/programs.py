@@ -1,6 +1,5 @@
 """The pure functions that inference compiles: search, sampling, forced decoding and encoding."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxmt.data.batches import Batch
 from jaxmt.inference.grouping import BASE_WIDTH
+from jaxmt.inference.length_limit import longest_output
 from jaxmt.nn.attention.attention import Alignment
 from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
 from jaxmt.nn.ensemble import Ensemble
@@ -82,10 +82,8 @@ def _rules(
     places, real = jnp.arange(tokens.shape[1]), ids_of(tokens) != PAD
     mask = real & (places >= before) & (places < real.sum(axis=1, keepdims=True) - after)
     mask = mask if before or after else real
-    by_length = [0] + [
-        max(math.floor(options.max_length_ratio * n) + options.max_length_extra, options.min_length)
-        for n in range(1, tokens.shape[1] + 1)
-    ]
+    rule = options.max_length_ratio, options.max_length_extra, options.min_length
+    by_length = [0] + [longest_output(n, *rule) for n in range(1, tokens.shape[1] + 1)]
     limits, width = jnp.array(by_length)[mask.sum(axis=1)], by_length[-1] + 1
     if prefixes is not None:  # the limit is on what follows them
         limits, width = limits + (prefixes != PAD).sum(axis=1), width + prefixes.shape[1]
