@@ -24,7 +24,7 @@ _LATER_DEFAULTS = {
     key: setting.default
     for key, setting in SETTINGS.items()
     if key.startswith(("task", "data.", "model.", "train.", "decode."))
-} | {"data.quoted": False}
+}
 
 # What luong:raw stated in format 1. It now leaves these settings to jaxmt.
 _FORMER_RAW_RECIPE = {
@@ -81,7 +81,9 @@ def settings(stored: Flat) -> Json:
         return dict(stored)
     upgraded = _LATER_DEFAULTS | renamed(stored)
     # A named corpus is still used as it was published.
-    upgraded["data.keep_overlap"] = any(map(stored.get, (*DATA_PATHS, "data.holdout")))
+    has_own_files = any(map(stored.get, DATA_PATHS))
+    upgraded["data.keep_overlap"] = has_own_files or bool(stored.get("data.holdout"))
+    upgraded["data.quoted"] = stored.get("data.quoted", False) if has_own_files else AUTO
     prefix, corpus = stored.get("data.source_prefix", ""), stored.get("data.corpus")
     is_prompted = stored.get("model.pretrained") and prefix and not prefix.startswith("translate ")
     upgraded["decode.split_sentences"] = not (is_prompted or corpus == "multi30k_joined")

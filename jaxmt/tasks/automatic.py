@@ -63,6 +63,8 @@ _OF_WHOLE_WORDS = matching(
     "decode.replace_unk decode.dictionary decode.learn_dictionary"
 )
 _OF_A_PARENT = matching("model.* data.units data.vocab_size data.min_count data.joint")
+# Other settings may demand that these are not 0, which is their fixed value.
+_ABOVE_ZERO = "data.holdout", "train.warmup_steps"
 _OUTPUT_LIMITS = "decode.max_length_ratio", "decode.max_length_extra"
 
 
@@ -115,7 +117,7 @@ class RowChooser:
         chosen = self._shared | _row_choices(task_of(nest(fixed)))
         row |= {key: chosen.get(key, SETTINGS[key].default) for key in keys}
         unmeasured = [key for key in keys if row[key] == AUTO]
-        stand_ins = {"data.holdout": 1} if "data.holdout" in unmeasured else {}
+        stand_ins = {key: 1 for key in _ABOVE_ZERO if key in unmeasured}
         return Choice(with_fixed_values(row | stand_ins), unmeasured)
 
     def _with_parent(self, row: Flat) -> Values:

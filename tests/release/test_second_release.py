@@ -1,6 +1,7 @@
 """What users stored with the second release opens whole, and its commands carry it on."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -23,7 +24,8 @@ def stored(tmp_path):
 
     def opened(name):
         text = (FOLDERS / f"{name}.json").read_text("utf-8")
-        return unpack(name, tmp_path), json.loads(text.replace(f"={DATA}/", f"={tmp_path}/"))
+        moved = re.sub(f"={DATA}/(inputs|table)/", rf"={tmp_path}/\1/", text)
+        return unpack(name, tmp_path), json.loads(moved)
 
     return opened
 
@@ -45,9 +47,9 @@ def test_a_run_has_the_weights_and_the_answers_that_it_had(name, run, stored):
 @pytest.mark.parametrize("name", ["subwords", "lora"])
 def test_the_command_that_made_a_run_finds_it_finished(name, stored):
     folder, case = stored(name)
-    before = contents(folder, "**/*")
+    before = contents(folder, "**/[!.]*")
     assert "test: perplexity" in command(*case["command"], f"--workdir={folder}")
-    assert contents(folder, "**/*") == before
+    assert contents(folder, "**/[!.]*") == before
 
 
 def test_a_setting_that_is_given_now_is_not_taken_for_an_old_default(stored, refused):

@@ -159,16 +159,16 @@ def test_files_with_one_name_make_two_rows(made_up, tmp_path):
 
 def test_a_grid_point_that_equals_a_finished_row_reuses_it(made_up, printed):
     made_up.run("--only=plain")
-    options = "--only=plain", "--grid=train.learning_rate=0.001,0.002"
+    options = "--only=plain", "--grid=train.learning_rate=0.004,0.002"  # jaxmt chose the first
     found = json.loads(printed(*made_up.command(*options, "--dry-run", "--json")))
     assert [(x["trial"], x["action"]) for x in found["trials"]] == [
         ("plain,learning_rate=0.002/seed-1", "start")
     ]
     assert found["reused"] == [
-        {"trial": "plain,learning_rate=0.001/seed-1", "runs": ["plain/seed-1"]}
+        {"trial": "plain,learning_rate=0.004/seed-1", "runs": ["plain/seed-1"]}
     ]
     made_up.run(*options)
-    assert made_up.rows()["plain,learning_rate=0.001"]["reuses"] == ["plain"]
+    assert made_up.rows()["plain,learning_rate=0.004"]["reuses"] == ["plain"]
 
 
 def test_a_row_that_the_config_renames_keeps_its_runs(made_up, printed):

@@ -10,7 +10,7 @@ from jaxmt.tasks.checks import SELECTING, changed
 _OF_A_SOURCE = "data.source", "data.target", "data.format", "decode.metric"
 _TRANSLATING = (
     *SELECTING,
-    *matching("data.columns data.delimiter data.quoted data.skip_* data.weights"),
+    *matching("data.columns data.delimiter data.skip_* data.weights"),
     "data.source_prefix",
     "data.test_longer",
     "data.bpe_dropout",
