@@ -160,7 +160,7 @@ def raw(config: ConfigDict) -> None:
 def for_own_data(config: ConfigDict) -> None:
     """Let a table that has a model of its own train on the user's text, for as long as suits it."""
     config.data.update(corpus="none", max_length="auto")
-    config.train.update(epochs="auto", batch_size="auto")
+    config.train.update(epochs="auto", batch_size="auto", best_metric="auto")
     config.model.attention.scale = False  # as in the paper: scaling would handicap the dot score
     config.model.attention.update(slots="auto", share_last_slot=True)
     config.decode.bleu_tokenize = "auto"
@@ -193,7 +193,7 @@ def wmt14(config: ConfigDict) -> None:
     config.train.log_every = 200
     config.train.dev_beam_size = 0
     config.decode.update(beam_size=12, max_length_ratio=2.0, max_length_extra=10)
-    config.decode.update(bleu_tokenize="none", split_sentences=False)
+    config.decode.bleu_tokenize = "none"
     config.sweep.seeds = (1, 2, 3)
     config.slurm.gpus = 1
     config.slurm.cpus = 4

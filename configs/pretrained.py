@@ -44,7 +44,7 @@ def toy(config: ConfigDict) -> None:
     """A few updates on the synthetic corpus, to see that all works."""
     config.data.update(corpus="toy", source_prefix=TO_GERMAN)
     config.train.update(epochs=0.005, batch_size=8, shapes=1, learning_rate=0.0003)
-    config.decode.update(beam_size=1, max_length_ratio=1.5, bleu_tokenize="13a")
+    config.decode.update(beam_size=1, max_length_ratio=1.5)
 
 
 def multi30k(config: ConfigDict) -> None:

@@ -70,5 +70,6 @@ def raw(config: ConfigDict) -> None:
     multi30k(config)
     config.data.update(corpus="none", test_longer=0, max_length="auto")
     config.data.update(units="unigram", vocab_size="auto", joint=False)
-    config.train.update(epochs="auto", batch_size="auto", warmup_steps="auto", shapes=6)
+    config.train.update(epochs="auto", batch_size="auto", warmup_steps="auto")
+    config.train.update(best_metric="auto", shapes=6)
     config.sweep.seeds = (1, 2, 3)

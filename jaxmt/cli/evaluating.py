@@ -49,7 +49,7 @@ def _evaluate_translations(arguments: Namespace) -> int:
     if arguments.metric in METRICS:
         return _evaluate_otherwise(arguments, hypotheses, references)
     text = preparation.prepare(hypotheses, references)
-    asked = arguments.tokenize, arguments.language, text.targets
+    asked = arguments.tokenize, arguments.language, text.script_sample
     tokenize = translation.choose_tokenizer(*asked)
     warnings = translation.scoring_notices(*asked)
     notices.show(warnings)

@@ -25,6 +25,7 @@ from jaxmt.config.settings import (
 )
 from jaxmt.system.errors import InputError
 
+Flat: TypeAlias = Mapping[str, Any]  # settings, by their dotted keys
 Settings: TypeAlias = Mapping[str, Any] | ConfigDict
 
 _SYNONYMS = {

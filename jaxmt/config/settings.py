@@ -286,7 +286,7 @@ RECIPE = (
     *("model.attention.scale", "model.attention.slots", "model.attention.share_last_slot"),
     *("train.learning_rate", "train.warmup_steps", "train.schedule", "train.epochs"),
     *("train.batch_size", "train.shapes", "train.label_smoothing", "train.dev_beam_size"),
-    "decode.length_penalty",
+    *("train.best_metric", "decode.length_penalty"),
 )
 AUTOMATIC = (
     *RECIPE,

@@ -109,9 +109,15 @@ class LineHashes:
         return SentenceSet(sources, targets)
 
     def found_in(self, sentences: SentenceSet) -> np.ndarray:
-        """Return for each line whether its source, or any of its targets, is among these."""
-        by_target = np.isin(self.targets, sentences.targets).any(axis=1)
-        return np.isin(self.sources, sentences.sources) | by_target
+        """Return for each line whether it is among these sentences.
+
+        Where targets are compared, either side matches either, since a pair that is trained on in
+        the other direction gives its translation away too.
+        """
+        if not len(sentences.targets):
+            return np.isin(self.sources, sentences.sources)
+        known = np.concatenate([sentences.sources, sentences.targets])
+        return np.isin(self.sources, known) | np.isin(self.targets, known).any(axis=1)
 
     def targets_are_labels(self) -> bool:
         """Return True if so few targets serve so many sources that a test set must share them."""

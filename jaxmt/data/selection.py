@@ -123,7 +123,8 @@ def _hold_out(corpus: Location, rules: Rules, seen: SentenceSet) -> dict[str, di
     needed = size * (2 if "dev" in rules.held_out else 1)
     # The surplus replaces dev pairs whose targets are in the test set.
     ordered = _least(corpus, hashes.sources, ~hashes.found_in(seen), needed + size)
-    if len(ordered) <= needed:
+    is_anything_left = len(ordered) > needed or len(seen.sources)
+    if len(ordered) < needed or not is_anything_left:
         unseen = " that train.init_from was not trained on" if len(seen.sources) else ""
         raise InputError(
             f"{corpus.name} has {len(ordered):,} different source sentences{unseen}, which is too "
@@ -135,6 +136,12 @@ def _hold_out(corpus: Location, rules: Rules, seen: SentenceSet) -> dict[str, di
         dev = list(itertools.compress(dev, ~np.isin(targets[size:], targets[:size]))) or dev
     splits = {"test": test, "dev": dev[:size]}
     return {name: dict(splits[name]) for name in rules.held_out}
+
+
+def count_unseen(corpus: Location, seen: SentenceSet, limit: int) -> int:
+    """Return how many different sources could be held out, or `limit` if there are more."""
+    hashes = LineHashes.of_corpus(corpus)
+    return len(_least(corpus, hashes.sources, ~hashes.found_in(seen), limit))
 
 
 def _least(

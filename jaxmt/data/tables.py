@@ -21,7 +21,7 @@ from jaxmt.text.lines import Text
 __all__ = ["FORMATS", "Form", "files_of", "from_table"]
 
 # Part of an entry's name: change it whenever the same table would give other texts.
-LAYOUT = "table-3"
+LAYOUT = "table-4"
 FORMATS = file_kinds.TABLE_FORMATS
 
 

@@ -49,6 +49,11 @@ class Prepared:
         """The first reference of each line."""
         return [line or "" for line in self.references[0]]
 
+    @property
+    def script_sample(self) -> list[str]:
+        """The lines that decide what is counted."""
+        return _less_spaced(self.hypotheses, self.targets)
+
     def treatment(self) -> Treatment:
         return Treatment(unit=self.unit, normalization=self.normalization)
 
@@ -78,7 +83,15 @@ def prepare(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> P
         applied.append("unicode:NFC")
     outputs, *wanted = ([scripts.compose(line) for line in text] for text in joined)
     present = _without_blanks(wanted)
-    return Prepared(outputs, present, unit_of([line or "" for line in present[0]]), applied)
+    unit = unit_of(_less_spaced(outputs, [line or "" for line in present[0]]))
+    return Prepared(outputs, present, unit, applied)
+
+
+def _less_spaced(hypotheses: list[str], targets: list[str]) -> list[str]:
+    """Return the targets, unless only the hypotheses lack spaces between words. A reference that
+    someone has split into words cannot be compared word by word with text as it is written."""
+    only_theirs = scripts.unspaced_script(hypotheses) and not scripts.unspaced_script(targets)
+    return hypotheses if only_theirs else targets
 
 
 def _without_blanks(references: Sequence[Sequence[str]]) -> list[list[str | None]]:

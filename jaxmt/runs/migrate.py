@@ -5,10 +5,13 @@ rewritten on disk. A run that trains on does write a new config.json beside its 
 each function here tells the formats apart by what it is given, and leaves new content as it is.
 """
 
-from collections.abc import Container, Mapping
+import dataclasses
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxmt.config.config_files import RowDefinition
+from jaxmt.config.merging import Flat
 from jaxmt.config.settings import AUTO, AUTOMATIC, DATA_PATHS, SETTINGS, matching
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.system import files
@@ -16,7 +19,6 @@ from jaxmt.system.errors import InputError
 
 FORMAT_VERSION = 2
 
-Flat = Mapping[str, Any]  # settings, by their dotted keys
 Json = dict[str, Any]
 
 # The first files lack the settings that came later, and behaved as those settings' defaults did.
@@ -98,11 +100,15 @@ def renamed(stored: Flat) -> Json:
     return upgraded
 
 
-def automatic_settings(upgraded: Flat) -> list[str]:
-    """Return the settings that a run of format 1 seems to have left at their defaults.
+def automatic_settings(manifest: Json, upgraded: Flat) -> list[str]:
+    """Return the settings that the command which began a run left to jaxmt."""
+    if manifest["format_version"] > 1:
+        return manifest.get("automatic", [])
+    return _left_at_defaults(upgraded)
 
-    A command that leaves them to jaxmt now gets the stored values, as it does for a newer run.
-    """
+
+def _left_at_defaults(upgraded: Flat) -> list[str]:
+    """Return the automatic settings that a run or a row of format 1 had at their defaults then."""
 
     def was_a_default(key: str) -> bool:
         default = SETTINGS[key].default
@@ -111,11 +117,13 @@ def automatic_settings(upgraded: Flat) -> list[str]:
     return [key for key in AUTOMATIC if was_a_default(key) or key == "decode.split_sentences"]
 
 
-def former_defaults(upgraded: Flat, asked: Flat, given: Container[str]) -> Json:
+def former_defaults(first_format: int, upgraded: Flat, asked: Flat, given: Container[str]) -> Json:
     """Return the stored values that the command which began a folder in format 1 still stands for.
 
     `asked` is that command's config today, and `given` has the keys that its overrides name.
     """
+    if first_format > 1:
+        return {}
     kept = {
         key: former
         for key, (former, now) in _CHANGED_DEFAULTS.items()
@@ -124,6 +132,24 @@ def former_defaults(upgraded: Flat, asked: Flat, given: Container[str]) -> Json:
     if (upgraded["train.precision"], asked["train.precision"]) == ("auto", "float32"):
         kept["train.precision"] = "auto"
     return kept
+
+
+def former_grid(first_format: int, grid: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+    """Return a command's grid as it was meant when the sweep began."""
+    key = "train.precision"
+    if first_format > 1 or key not in grid:
+        return dict(grid)
+    return {**grid, key: [_PRECISIONS.get(value, value) for value in grid[key]]}
+
+
+def former_row(first_format: int, row: RowDefinition, stored: Mapping[str, Flat]) -> RowDefinition:
+    """Return a config's row as it was meant when the sweep began. `stored` has the overrides of the
+    sweep's rows, by their names."""
+    key = "train.precision"
+    is_renamed = (row.overrides.get(key), stored.get(row.name, {}).get(key)) == ("float32", "auto")
+    if first_format > 1 or not is_renamed:
+        return row
+    return dataclasses.replace(row, overrides=row.overrides | {key: "auto"})
 
 
 def has_variant_for_own_data(first_format: int) -> bool:
@@ -169,7 +195,7 @@ def plan(stored: Json) -> Json:
     def row(old: Json) -> Json:
         config = settings(old["config"])
         stated = {name: renamed(old[name]) for name in ("overrides", "grid")}
-        left = set(automatic_settings(config)).difference(*stated.values())
+        left = set(_left_at_defaults(config)).difference(*stated.values())
         return old | stated | {"config": config, "automatic": sorted(left)}
 
     return stored | {"first_format": 1, "rows": list(map(row, stored["rows"]))}

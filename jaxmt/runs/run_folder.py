@@ -169,9 +169,7 @@ class RunFolder:
 
     def automatic(self) -> list[str]:
         """Return the settings that the command which began the run left to jaxmt."""
-        if self.first_format() == 1:
-            return migrate.automatic_settings(flatten(self.config()))
-        return self.manifest().get("automatic", [])
+        return migrate.automatic_settings(self.manifest(), flatten(self.config()))
 
     def manifest(self) -> dict[str, Any]:
         if (self.path / "model.bin").exists() and not (self.path / "manifest.json").exists():

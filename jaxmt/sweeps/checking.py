@@ -6,7 +6,7 @@ from jaxmt.analysis import caveats
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings
-from jaxmt.sweeps.automatic_rows import measured
+from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.work import Corpora
 from jaxmt.tasks.active_settings import has_effect
@@ -21,7 +21,9 @@ def check(source: ConfigSource, overrides: Settings, only: str = "*") -> tuple[d
     corpora, refusal = Corpora(), ""
     entries: dict[str, dict[str, Any]] = {}
     rows = []
-    for row in (row for row in measured(plan, shared.plugin, corpora).rows if not row.reuses):
+    for row in (
+        row for row in with_choices_from_data(plan, shared.plugin, corpora).rows if not row.reuses
+    ):
         config = settled(resolve(row.config, {"plugin": shared.plugin}))
         plugins.check(config)
         check_parent(config)

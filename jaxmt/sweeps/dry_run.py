@@ -12,7 +12,7 @@ from jaxmt.config.merging import flatten
 from jaxmt.config.settings import matching
 from jaxmt.runs.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import row_names
-from jaxmt.sweeps.automatic_rows import measured
+from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import schedule
 from jaxmt.sweeps.trials import Trial, make_trials, trial_name
 from jaxmt.sweeps.work import Corpora
@@ -48,7 +48,7 @@ def dry_run(
     """The `trials` that would train or be scored again, and those whose runs would be `reused`.
     Checks all that a sweep would, except a TFDS corpus that is yet to be fetched."""
     corpora = Corpora()
-    plan = measured(plan, plugin, corpora, download=False)
+    plan = with_choices_from_data(plan, plugin, corpora, download=False)
     renames = row_names.changed_in_config(folder.plan(), plan) if folder.exists() else {}
     asked = [row.name for row in plan.rows]
     plan = row_names.renamed(plan, {new: old for old, new in renames.items()})

@@ -19,12 +19,12 @@ from jaxmt.config.merging import convert, flatten, merge
 from jaxmt.config.settings import PATHS, short_paths, with_fixed_values
 from jaxmt.runs.run_folder import run_settings
 from jaxmt.runs.sweep_folder import Row
-from jaxmt.sweeps.automatic_rows import Chooser
+from jaxmt.sweeps.automatic_rows import SweepChoices
 from jaxmt.sweeps.merge_rows import lead
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import effective, has_effect
 from jaxmt.tasks.architecture import shares_inputs
-from jaxmt.tasks.automatic import left_open
+from jaxmt.tasks.automatic import left_to_jaxmt
 from jaxmt.tasks.checks import resolve
 
 Grid = Mapping[str, Sequence[Any]]
@@ -67,7 +67,7 @@ def expand(
     axes = {key: list(dict.fromkeys(x[key] for x in points)) for key in grid if key in PATHS}
     base = flatten(config)
     stated = [definition.overrides | point for definition in definitions for point in points]
-    make_row = functools.partial(_row, base, Chooser(base, stated, begun), axes)
+    make_row = functools.partial(_row, base, SweepChoices(base, stated, begun), axes)
     crossed, needed = [], set()
     for definition, row in reversed(_cross(definitions, points, make_row, stored, axes)):
         aliases = definition.name, row.group, row.name
@@ -247,7 +247,7 @@ def _points(grid: Grid, config: ConfigDict) -> list[dict[str, Any]]:
 
 def _row(
     base: Mapping[str, Any],
-    choose: Chooser,
+    choose: SweepChoices,
     paths: Grid,
     definition: RowDefinition,
     point: dict[str, Any],
@@ -276,6 +276,6 @@ def _row(
         seeds=list(dict.fromkeys(base["sweep.seeds"])),
         published=definition.published if overrides == definition.overrides else {},
         config=resolved,
-        automatic=left_open({**base, **overrides, **point}),
+        automatic=left_to_jaxmt({**base, **overrides, **point}),
         unmeasured=unmeasured,
     )

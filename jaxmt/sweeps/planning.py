@@ -1,12 +1,13 @@
 """What a sweep has left to do. Everything is checked here, before any trial starts."""
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxmt.analysis.report import unfair_selection
-from jaxmt.config.config_files import ConfigSource, load_experiment
+from jaxmt.config.config_files import ConfigSource, Experiment, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option, merge
 from jaxmt.runs import migrate
 from jaxmt.runs.ownership.claims import check_sweep, check_trials
@@ -18,7 +19,7 @@ from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.sweeps.work import Corpora, Work
 from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
-from jaxmt.tasks.automatic import RowChooser
+from jaxmt.tasks.automatic import TableChoices
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import check_one_table
 
@@ -33,11 +34,12 @@ def make_plan(
     select: str | None = None,
 ) -> tuple[Plan, ConfigDict]:
     """Return the plan, and the settings that its rows start from. No data is read yet, so the rows
-    still need `automatic_rows.measured`."""
+    still need `automatic_rows.with_choices_from_data`."""
     given = flatten(overrides)
     earlier = folder.plan() if folder and folder.exists() else None
-    begun = [row for row in earlier.rows if folder.has_begun(row)] if folder and earlier else []
-    first_format = earlier.first_format if earlier and begun else migrate.FORMAT_VERSION
+    # Once any trial has begun, every stored row keeps the values that were chosen for it.
+    begun = earlier if folder and earlier and any(map(folder.has_begun, earlier.rows)) else None
+    first_format = begun.first_format if begun else migrate.FORMAT_VERSION
     has_own_data = bool(given.get("data.train") or "data.train" in grid)
     has_own_data &= migrate.has_variant_for_own_data(first_format)
     experiment = load_experiment(source, given.pop("plugin", ""), has_own_data)
@@ -46,18 +48,18 @@ def make_plan(
     if seeds is not None or "seed" in given:
         given["sweep.seeds"] = given["seed"] if seeds is None else seeds
     asked = merge(experiment.config, given)
-    if first_format == 1:
-        stated = {*given, *(["sweep.seeds"] if experiment.states_seeds else [])}
-        flat, then = flatten(asked), (x.config | {"sweep.seeds": tuple(x.seeds)} for x in begun)
-        asked = merge(asked, *(migrate.former_defaults(own, flat, stated) for own in then))
-    config = resolve(RowChooser([flatten(asked)])(flatten(asked), {}).settings)
+    if begun:
+        experiment, asked, grid = _as_it_began(begun, experiment, asked, grid, given)
+    config = resolve(TableChoices([flatten(asked)])(flatten(asked), {}).settings)
     if not config.sweep.seeds:
         raise InputError("a sweep needs at least one seed")
     defined = [row.name for row in experiment.rows] or ["default"]
     renames = row_names.in_force(earlier.renamed, defined) if earlier else {}
     back = {new: old for old, new in renames.items()}
     stored = row_names.renamed(earlier, back).rows if earlier else []
-    rows = expand(experiment, asked, grid, back.get(only, only), stored, begun)
+    rows = expand(
+        experiment, asked, grid, back.get(only, only), stored, begun.rows if begun else ()
+    )
     plugged = [row.config | {"plugin": config.plugin} for row in rows]
     warn_of_idle(filter(is_option, given), plugged)
     for row in rows:
@@ -94,6 +96,23 @@ def make_plan(
         first_format,
     )
     return row_names.renamed(plan, renames), config
+
+
+def _as_it_began(
+    plan: Plan, experiment: Experiment, asked: ConfigDict, grid: Grid, given: Iterable[str]
+) -> tuple[Experiment, ConfigDict, Grid]:
+    """Return a command's rows, config and grid with the meaning that they had when the sweep began,
+    since defaults may have changed."""
+    began, flat = plan.first_format, flatten(asked)
+    stated = {*given, *(["sweep.seeds"] if experiment.states_seeds else [])}
+    kept: dict[str, Any] = {}
+    for row in plan.rows:
+        stored = row.config | {"sweep.seeds": tuple(row.seeds)}
+        kept |= migrate.former_defaults(began, stored, flat, stated)
+    overrides = {row.group: row.overrides for row in plan.rows}
+    rows = [migrate.former_row(began, row, overrides) for row in experiment.rows]
+    experiment = dataclasses.replace(experiment, rows=rows)
+    return experiment, merge(asked, kept), migrate.former_grid(began, grid)
 
 
 def schedule(

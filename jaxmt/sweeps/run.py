@@ -18,7 +18,7 @@ from jaxmt.config.settings import AUTO, TEST_PREFIX
 from jaxmt.runs.mirror.keeping import mirrored
 from jaxmt.runs.sweep_folder import SweepFolder
 from jaxmt.sweeps import reuse, slurm, slurm_options
-from jaxmt.sweeps.automatic_rows import measured
+from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.grid import Grid, folder_name, labels
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.planning import make_plan
@@ -82,7 +82,7 @@ def sweep(
         stack.enter_context(mirrored(folder.path, mirror, sweep=wanted.name))
         if folder.exists() and not existed:  # it has been restored, with its names and its tuning
             wanted, settings = plan()
-        wanted = measured(wanted, settings.plugin, Corpora())
+        wanted = with_choices_from_data(wanted, settings.plugin, Corpora())
         choices = {"select": select} if select else {}
         choices |= {"baseline": wanted.baseline} if "sweep.baseline" in given else {}
         Rounds(folder, wanted, settings, choices, jobs, together, retry, executor, wait).run()
@@ -185,9 +185,9 @@ def _check_held_out(trial: Trial, given: dict[str, Any], overwrite: bool) -> Non
     task_of(trial.config).scoring_notices(read)  # refuses a tokenizer that is not installed
     keys = {x: "data.tests" if x.startswith(TEST_PREFIX) else f"data.{x}" for x in splits}
     check_data(trial.run, {name: x for name, x in splits.items() if keys[name] not in given})
-    new = {name: split for name, split in read.items() if keys[name] in given and split.references}
-    if new and (refusal := leaks.refusal(trial.config, new, leaks.seen_by(trial.run), trial.name)):
-        raise InputError(refusal)
+    if not given.get("data.keep_overlap"):
+        strict = merge(trial.config, {"data.keep_overlap": False})
+        leaks.check_new_tests(strict, trial.run, read, trial.name)
     earlier = {} if overwrite else trial.run.result(trial.evaluation) or {}
     for key, split in splits.items():
         if earlier.get(key) and earlier[key]["data"]["sha256"] != split.sha256:

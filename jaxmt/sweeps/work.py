@@ -44,6 +44,7 @@ class Work:
     def __init__(self, folder: SweepFolder, corpora: Corpora, retry: bool) -> None:
         self._folder, self._corpora, self._retry = folder, corpora, retry
         self._warnings: list[notices.Notice] = []
+        self._first_holdouts: dict[tuple, tuple[Row, list]] = {}  # by corpus
 
     @functools.cached_property
     def _began(self) -> Began:
@@ -90,6 +91,7 @@ class Work:
         run, damage = trial.run, trial.run.damage()
         config = settled(trial.config, intact := None if damage else run)
         data = self._corpora.of(config, intact)
+        self._check_holdout(row, data)
         try:
             if not (damage or has_work_left(run, config, data, self._retry)):
                 return None
@@ -108,3 +110,19 @@ class Work:
         with contextlib.suppress(InputError):  # with damaged tokenizers it fails alone, saying why
             self._warnings += data.check(config, intact).warnings
         return dataclasses.replace(trial, expected=now, damage=damage)
+
+    def _check_holdout(self, row: Row, data: TrainingData) -> None:
+        """Refuse rows of one corpus whose parents have left different sentences to hold out."""
+        config = row.config
+        if config["data.test"] or not config["data.train"]:
+            return
+        size = None if "data.holdout" in row.automatic else config["data.holdout"]
+        corpus = size, *(config[f"data.{x}"] for x in ("train", "source_lang", "target_lang"))
+        held = data.held_out["test"].identity().sha256 if "test" in data.held_out else []
+        first, theirs = self._first_holdouts.setdefault(corpus, (row, held))
+        if theirs != held and first.config["train.init_from"] != config["train.init_from"]:
+            raise InputError(
+                f"the rows {first.name} and {row.name} would be tested on different sentences, "
+                "since a fine-tuned row holds out only what train.init_from was not trained on. "
+                "Give data.dev and data.test, such as the parent's holdout/dev and holdout/test"
+            )

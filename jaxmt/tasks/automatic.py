@@ -6,16 +6,17 @@ anything trains. A run or a sweep stores the values, and keeps them when it is c
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxmt.config.merging import flatten, merge, nest
+from jaxmt.config.merging import Flat, flatten, merge, nest
 from jaxmt.config.settings import AUTO, AUTOMATIC, SETTINGS, matching, with_fixed_values
 from jaxmt.data.corpora import tfds
 from jaxmt.data.overlap import LineHashes
+from jaxmt.data.selection import count_unseen
 from jaxmt.metrics.translation import choose_tokenizer
 from jaxmt.runs import migrate
 from jaxmt.runs.run_folder import RunFolder
@@ -30,7 +31,6 @@ from jaxmt.text.lines import MAX_WORDS, Text
 from jaxmt.text.tokenizers.unigram import MIN_PIECES
 from jaxmt.text.tokenizers.words import RESERVED, UNK
 
-Flat = Mapping[str, Any]  # settings, by their dotted keys
 Values = dict[str, Any]
 OpenData = Callable[[ConfigDict], TrainingData]
 
@@ -54,6 +54,7 @@ SCALES = (
     Scale(math.inf, 16_000, 512, 2, 0.1, 0.0, 128),
 )
 MOST_HELD_OUT, HELD_OUT_SHARE = 1000, 0.05
+MANY_EPOCHS = 10
 PARAGRAPH_SHARE = 0.1  # of the training sources, from which a model is given whole lines
 SAMPLE = 2000  # lines that show how a corpus is written
 
@@ -63,12 +64,12 @@ _OF_WHOLE_WORDS = matching(
     "decode.replace_unk decode.dictionary decode.learn_dictionary"
 )
 _OF_A_PARENT = matching("model.* data.units data.vocab_size data.min_count data.joint")
-# Other settings may demand that these are not 0, which is their fixed value.
+# Until the data has been read these stand at 1, since other settings may rule out their fixed 0.
 _ABOVE_ZERO = "data.holdout", "train.warmup_steps"
 _OUTPUT_LIMITS = "decode.max_length_ratio", "decode.max_length_extra"
 
 
-def left_open(settings: Flat) -> list[str]:
+def left_to_jaxmt(settings: Flat) -> list[str]:
     """Return the settings that jaxmt is to choose."""
     return [key for key in AUTOMATIC if settings[key] == AUTO]
 
@@ -83,10 +84,9 @@ def for_run(config: ConfigDict, given: Collection[str], run: RunFolder) -> Confi
     settings, kept = flatten(config), {}
     if run.has_begun():
         stored = flatten(run.config())
-        if run.first_format() == 1:
-            settings |= migrate.former_defaults(stored, settings, given)
+        settings |= migrate.former_defaults(run.first_format(), stored, settings, given)
         kept = {key: stored[key] for key in run.automatic() if settings[key] == AUTO}
-    settings, unmeasured = RowChooser([settings])(settings, kept)
+    settings, unmeasured = TableChoices([settings])(settings, kept)
     return resolve(settings, from_data(resolve(settings), unmeasured))
 
 
@@ -95,7 +95,7 @@ class Choice(NamedTuple):
     unmeasured: list[str]  # the settings that follow from the data, and have stand-ins so far
 
 
-class RowChooser:
+class TableChoices:
     """Makes the choices that need no data, for each of a table's rows.
 
     A choice that one row rules out is ruled out for all, so that the rows differ only in what they
@@ -105,13 +105,13 @@ class RowChooser:
     def __init__(self, rows: Sequence[Flat]) -> None:
         self._parents: dict[str, Values] = {}
         self._shared: Values = {}
-        if any(map(left_open, rows)):
+        if any(map(left_to_jaxmt, rows)):
             self._shared = _shared_choices([self._with_parent(row) for row in rows])
 
     def __call__(self, row: Flat, kept: Flat) -> Choice:
         """Complete a row. `kept` has the values that were chosen when its run or sweep began."""
         row = self._with_parent({**row, **kept})
-        if not (keys := [key for key in left_open(row) if key not in kept]):
+        if not (keys := [key for key in left_to_jaxmt(row) if key not in kept]):
             return Choice(row, [])
         fixed = with_fixed_values(row | {k: self._shared[k] for k in keys if k in self._shared})
         chosen = self._shared | _row_choices(task_of(nest(fixed)))
@@ -148,6 +148,9 @@ def _shared_choices(rows: Sequence[Flat]) -> Values:
     chosen |= dict.fromkeys(("train.epochs", "train.batch_size", "train.warmup_steps"), AUTO)
     chosen |= {"train.shapes": 6, "train.dev_beam_size": 0, "decode.length_penalty": 1.0}
     chosen["model.attention.share_last_slot"] = True
+    is_length_open = not (stated("train.epochs") or any(x.train.steps for x in configs))
+    if is_length_open and all(config.decode.metric == "bleu" for config in configs):
+        chosen["train.best_metric"] = AUTO
     if not any(map(_needs_whole_words, configs)):
         chosen["data.units"] = "unigram"
     if not any(config.train.patience for config in configs):
@@ -161,7 +164,7 @@ def _shared_choices(rows: Sequence[Flat]) -> Values:
         return chosen
 
     chosen |= dict.fromkeys(("model.num_layers", "model.dropout"), AUTO)
-    if not stated("model.dropout"):
+    if all(row["model.dropout"] == AUTO or row["train.init_from"] for row in rows):
         chosen["model.output_dropout"] = AUTO
     if not any(config.model.encoder_size for config in configs):
         chosen = dict.fromkeys(("model.hidden_size", "model.embed_size"), AUTO) | chosen
@@ -244,17 +247,21 @@ def from_data(
 
 
 def _holdout_size(config: ConfigDict) -> int:
-    """Return a share of the first corpus's sentences that no ancestor was trained on."""
+    """Return a share of the first corpus's sentences, as far as no ancestor was trained on them."""
     task = task_of(config)
-    if not config.train.evaluate or task.find_split("dev") and task.find_split("test"):
+    lacking = [name for name in ("dev", "test") if not task.find_split(name)]
+    if not (config.train.evaluate and lacking):
         return 0
     corpus = task.find_split("train")
     assert corpus
-    hashes = LineHashes.of_corpus(corpus)
-    if not config.data.keep_overlap:
-        hashes = hashes[~hashes.found_in(leaks.seen_by_ancestors(config))]
-    sentences = len(hashes.as_set(with_targets=False).sources)
-    return min(MOST_HELD_OUT, math.floor(HELD_OUT_SHARE * sentences))
+    # A held-out pair takes all others with its target out of training, so those count once.
+    sentences = LineHashes.of_corpus(corpus).as_set(task.matches_targets(corpus))
+    count = min(len(sentences.sources), len(sentences.targets) or math.inf)
+    size = min(MOST_HELD_OUT, math.floor(HELD_OUT_SHARE * count))
+    if size and config.train.init_from and not config.data.keep_overlap:
+        places = 2 if "dev" in lacking else 1  # the dev set comes after the test set's place
+        return count_unseen(corpus, leaks.seen_by_ancestors(config), places * size) // places
+    return size
 
 
 def _for_the_script(config: ConfigDict) -> Values:
@@ -300,6 +307,8 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
         "model.output_dropout": scale.output_dropout,
         "train.batch_size": scale.batch_size,
         "train.epochs": epochs,
+        # Over many epochs, dev perplexity is often least long before the translations are best.
+        "train.best_metric": "chrf" if epochs > MANY_EPOCHS else "perplexity",
         "train.warmup_steps": min(200, math.ceil(steps / 10)),
         "train.learning_rate": 0.004 if scale.hidden_size <= 256 else 0.001,
     }

@@ -150,6 +150,8 @@ class DataChecks:
 
     @functools.cached_property
     def _misalignments(self) -> dict[str, checks.Misalignment]:
+        if self._data and self._task.learns and not len(self._data.trained_on.own.targets):
+            return {}  # the targets are labels
         lengths = {"train": [x.characters() for x in self._data.sides]} if self._data else {}
         for name, split in self._held_out.items():
             lengths[name] = [np.array(list(map(len, x))) for x in (split.sources, split.targets)]

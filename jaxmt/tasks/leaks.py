@@ -116,6 +116,33 @@ def refusal(config: ConfigDict, splits: Splits, seen: SentenceSet, model: str) -
     return ""
 
 
+def check_new_tests(config: ConfigDict, run: RunFolder, splits: Splits, name: str) -> None:
+    """Refuse to score the finished run `name` on a new test set that it was trained on, or on the
+    dev set that picked its checkpoint."""
+    recorded = run.manifest()["data"]
+    earlier = [facts["sha256"] for key, facts in recorded.items() if key not in ("train", "dev")]
+    new = {
+        key: split
+        for key, split in splits.items()
+        if key != "dev"
+        and split.references
+        and not any(map(split.identity().has_checksums, earlier))
+    }
+    if not new:
+        return
+    if problem := refusal(config, new, seen_by(run), name):
+        raise InputError(problem)
+    if "dev" in splits and config.data.dev == run.config().data.dev:
+        picked_by = LineHashes.of_split(splits["dev"], tags_of(config)).as_set(with_targets=False)
+        for key, count in count_seen(config, new, picked_by).items():
+            if count > MOST_LEFT_OUT * len(new[key].sources):
+                raise InputError(
+                    f"{count:,} of the {len(new[key].sources):,} lines of {new[key].name} are in "
+                    f"the dev set that picked the checkpoint of {name}. Test on other text, or set "
+                    "data.keep_overlap=True"
+                )
+
+
 def seen_by(run: RunFolder) -> SentenceSet:
     """Return all that a run's weights were trained on, in the run itself and in its ancestors."""
     seen = SentenceSet()

@@ -61,7 +61,7 @@ class TrainingData:
 
         ancestors = leaks.seen_by_ancestors(config, run)
         has_own_files = any(config[key] for key in DATA_PATHS) or data.holdout
-        keeps_apart = has_own_files and task.learns and not data.keep_overlap
+        keeps_apart = has_own_files and not (data.keep_overlap or task.lacks_training_data)
         # A run that is not scored now may be scored later, so it must not see those sets either.
         is_needed = config.train.evaluate or keeps_apart
         held_out = load_held_out(config, seen=ancestors) if is_needed else {}
@@ -82,11 +82,11 @@ class TrainingData:
             )
 
         hashes = LineHashes.of_corpus(self.given, leaks.tags_of(config))
-        by_target = task.translates and not hashes.targets_are_labels()
+        by_target = task.matches_targets(self._corpora()[0])
         self._leaking = np.zeros(len(usable), bool)
         if keeps_apart and config.train.evaluate:
             self.held_out = leaks.with_separate_dev(config, held_out, by_target)
-        if keeps_apart and held_out and task.sides[1:]:
+        if keeps_apart and held_out and task.learns and task.sides[1:]:
             self._leaking = leaks.leaking_pairs(config, self.given, hashes, held_out, by_target)
             self.dropped["overlap"] = int(np.sum(usable & self._leaking))
             leaks.check_enough_is_left(self.given, self.dropped["overlap"], int(usable.sum()))
@@ -114,6 +114,10 @@ class TrainingData:
         ]
         origins = [text.origin for text in texts]
         self.identity = Identity(found.name, found.synthetic, lines, checksums, origins, tokenized)
+
+    def _corpora(self) -> list[Location]:
+        """Return the first corpus and those of data.mix, before any pair was selected."""
+        return [part.corpus for part in self.given.parts] or [self.given]
 
     def _prepared(self, config: ConfigDict, location: Location) -> list[Text]:
         return location.texts[:2]
@@ -233,7 +237,7 @@ class TrainingData:
     def _link_file(self) -> LinkFile | None:
         """Return the links that the user gave for the training pairs, if any."""
         data, given = self._data, []
-        corpora = [part.corpus for part in self.given.parts] or [self.given]
+        corpora = self._corpora()
         for corpus in corpora:
             is_first = corpus is corpora[0]
             text = Text.file(Path(data.links)) if data.links and is_first else corpus.links

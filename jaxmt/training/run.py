@@ -78,7 +78,7 @@ def train(
         resolved = automatic.for_run(wanted, given, run)
         overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
         warn_of_idle((x for x in given if is_option(x) or x in overruled), [flatten(resolved)])
-        train_seeds(resolved, {resolved.seed: run}, retry, chosen=automatic.left_open(wanted))
+        train_seeds(resolved, {resolved.seed: run}, retry, chosen=automatic.left_to_jaxmt(wanted))
     return hosts.on_first(lambda: run.outcome(settled(resolved, run))) or {}
 
 

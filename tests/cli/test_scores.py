@@ -219,3 +219,12 @@ def test_an_output_is_compressed_as_it_is_named(suffix, magic, tmp_path):
         output.write("Männer\n".encode())
         output.flush()
     assert path.read_bytes().startswith(magic) and list(Text.file(path)) == ["Männer"]
+
+
+def test_output_without_spaces_is_scored_against_a_reference_that_has_them(tmp_path, printed):
+    words = "猫 が ソファ で 眠っ て いる 。"
+    (reference := tmp_path / "reference").write_text(f"{words}\n", "utf-8")
+    (output := tmp_path / "output").write_text(f"{words.replace(' ', '')}\n", "utf-8")
+    command = "evaluate", f"--hyp={output}", f"--ref={reference}", "--json"
+    assert json.loads(printed(*command))["bleu"] == pytest.approx(100)
+    assert json.loads(printed(*command, "--metric=wer"))["cer"] == 0

@@ -91,8 +91,8 @@ def test_random_corpora_lose_exactly_the_pairs_that_brute_force_finds(files):
             return " ".join(chance.choices(["a", "B", "b,", "c", "ab", "d", "e"], k=4))
 
         train, test = ([(line(), line()) for _ in range(n)] for n in (150, 20))
-        sources, targets = ({plain(pair[side]) for pair in test} for side in (0, 1))
-        wanted = [(x, y) for x, y in train if plain(x) not in sources and plain(y) not in targets]
+        known = {plain(side) for pair in test for side in pair}
+        wanted = [pair for pair in train if known.isdisjoint(map(plain, pair))]
         assert trained(opened(files(train=train, test=test))) == wanted != train
 
 
@@ -100,6 +100,18 @@ def test_a_mixed_corpus_loses_its_reworded_test_pairs(files):
     reworded = [(f"In other words {n}", target) for n, (_, target) in enumerate(TEST)]
     data = opened(files(train=TRAIN, test=TEST, mix=reworded + DEV), {"data.weights": "1:2"})
     assert sorted(trained(data)) == sorted(TRAIN + DEV + DEV)
+
+
+def test_a_pair_in_the_other_direction_matches_too(files):
+    own = files(train=TRAIN, test=TEST, mix=[(target, source) for source, target in PAIRS[200:]])
+    data = opened(own, {"data.tags": "<2de>:<2en>"})
+    assert (data.pairs, data.dropped["overlap"]) == (len(TRAIN + DEV), len(TEST))
+
+
+def test_a_row_that_is_only_scored_has_the_dev_set_of_those_that_train(files):
+    own = files(train=TRAIN, dev=DEV + TEST[:2], test=TEST) | {"train.epochs": 0}
+    config = resolve(load_experiment("pretrained").config, own)
+    assert len(task_of(config).open_data().held_out["dev"].sources) == len(DEV)
 
 
 def test_held_out_sets_share_neither_side_with_training_or_each_other(files):
@@ -227,3 +239,11 @@ def test_a_test_sets_overlap_with_an_ancestor_is_stated_and_refused_if_large(par
 def test_a_finished_sweep_is_not_scored_on_its_training_data(parent, files):
     with pytest.raises(InputError, match="was trained on 100 of the 200 lines.*keep_overlap"):
         evaluate_sweep(parent.parents[1], files(test=TRAIN))
+    with pytest.raises(InputError, match="40 of the 40 lines of test are in the dev set"):
+        evaluate_sweep(parent.parents[1], files(test=DEV))
+
+
+def test_rows_whose_parents_leave_different_test_sets_are_refused(parent, files, tmp_path):
+    own = QUICK | files(train=TRAIN) | {"data.holdout": 10}
+    with pytest.raises(InputError, match="would be tested on different sentences"):
+        jaxmt.sweep(own, tmp_path / "sweep", grid={"train.init_from": ["", parent]})

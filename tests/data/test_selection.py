@@ -117,3 +117,11 @@ def test_a_held_out_source_leaves_every_corpus_and_comes_only_from_the_first(tmp
 def test_settings_that_cannot_hold_are_refused(settings, words):
     with pytest.raises(InputError, match=words):
         resolve(settings)
+
+
+def test_a_spreadsheets_error_is_neither_trained_on_nor_held_out(tmp_path):
+    rows = [f"No {n},{'#N/A' if n % 2 else f'Nr {n}'}" for n in range(40)]
+    (table := tmp_path / "pairs.csv").write_text("\n".join(["en,de", *rows]))
+    data = TrainingData(resolve({"data": {"train": table, "holdout": 5}}))
+    assert (data.pairs, data.dropped["empty"]) == (10, 20)
+    assert all(target.startswith("Nr") for target in data.held_out["test"].targets)

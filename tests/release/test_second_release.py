@@ -7,7 +7,10 @@ import shutil
 import pytest
 
 import jaxmt
+from jaxmt.config.settings import DATA_PATHS
 from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.sweeps.planning import make_plan
 from jaxmt.tasks import leaks
 from jaxmt.tasks.held_out import load_held_out_again
 from tests.release import outputs
@@ -101,6 +104,24 @@ def test_the_command_that_made_a_tuned_sweep_finds_it_finished(stored):
         report = json.loads(command(*case["command"], f"--workdir={folder}", "--json"))
     assert before and contents(folder, "*/s*-[0-9]/**/*") == before
     assert [row["seeds"] for row in report["rows"]] == [[1], [1]]
+
+
+def test_a_row_that_an_old_sweep_had_not_begun_keeps_its_settings_and_its_precision(stored):
+    folder, case = stored("tuned")
+    plan = read_json(folder / "sweep.json")
+    for row in plan["rows"]:  # as if its command had had a grid, in which one row named a dropout
+        row["grid"] = {"train.precision": "float32"}
+    plan["rows"][0]["overrides"]["model.dropout"] = 0.2
+    plan["rows"][1] |= {"search": [], "tuned": {}}
+    (folder / "sweep.json").write_text(json.dumps(plan))
+    shutil.rmtree(folder / "shifted")
+    given = dict(x[9:].split("=") for x in case["command"] if x.startswith("--config."))
+    given |= {"sweep.tune": "train.learning_rate=0.02:0.05", "sweep.budget": 2}
+    config, sweep = folder.parent / "table/own_config.py", SweepFolder(folder)
+    rows = make_plan(config, given, None, "*", {"train.precision": ["float32"]}, sweep)[0].rows
+    assert [row.name for row in rows] == ["location", "shifted"]
+    old, new = sweep.plan().rows[1].config, rows[1].config
+    assert {key for key in old if old[key] != new[key]} <= {*DATA_PATHS, "train.learning_rate"}
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from jaxmt.config.settings import AUTO, AUTOMATIC
 from jaxmt.metrics import translation
 from jaxmt.runs.run_folder import RunFolder
 from jaxmt.runs.sweep_folder import SweepFolder
-from jaxmt.sweeps.automatic_rows import measured
+from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.work import Corpora
 from jaxmt.system.errors import InputError
@@ -51,7 +51,9 @@ def chosen(tmp_path):
 
 
 def planned(config, settings, grid=None, folder=None, only="*"):
-    return measured(make_plan(config, settings, None, only, grid or {}, folder)[0], "", Corpora())
+    return with_choices_from_data(
+        make_plan(config, settings, None, only, grid or {}, folder)[0], "", Corpora()
+    )
 
 
 def test_only_data_gives_subwords_held_out_sets_and_standard_bleu(chosen, corpus):
@@ -67,6 +69,22 @@ def test_only_data_gives_subwords_held_out_sets_and_standard_bleu(chosen, corpus
 def test_a_held_out_set_is_at_most_a_twentieth(pairs, size, chosen, corpus):
     own = corpus([(f"a {n}", f"b {n}") for n in range(pairs)])
     assert chosen(own, "luong:toy").data.holdout == size
+
+
+def test_many_sources_for_one_target_leave_most_of_the_corpus_to_train_on(chosen, corpus):
+    dates = [(f"{form} {day}", f"day {day}") for day in range(200) for form in "abcdefg"]
+    assert task_of(chosen(corpus(dates))).open_data().pairs == 0.9 * len(dates)
+
+
+def test_chrf_picks_the_checkpoint_of_a_small_corpus(chosen, corpus):
+    assert chosen(corpus()).train.best_metric == "chrf"
+    assert chosen(corpus() | {"train.epochs": 2}).train.best_metric == "perplexity"
+
+
+def test_a_row_with_more_data_is_trained_as_its_baseline(corpus):
+    more = corpus([(f"a {n}", f"b {n}") for n in range(11_000)], "mix")["data.mix"]
+    plain, mixed = (row.config for row in planned({}, corpus(), {"data.mix": ["", more]}).rows)
+    assert {key for key in plain if plain[key] != mixed[key]} == {"data.mix"}
 
 
 def test_nothing_is_held_out_when_nothing_trains_or_nothing_is_scored(chosen, corpus):
@@ -194,6 +212,12 @@ def test_a_fine_tuned_run_has_its_parents_model(run, chosen, corpus):
     config = chosen(corpus([(f"a {n}", f"b {n}") for n in range(50)]) | {"train.init_from": run[0]})
     parent = RunFolder(run[0]).config()
     assert (config.model.hidden_size, config.data.units) == (16, parent.data.units)
+
+
+def test_fine_tuning_on_the_parents_corpus_has_the_parents_held_out_sets(run, chosen):
+    config = chosen({"data.train": run[1]["data.train"], "train.init_from": run[0]})
+    for name, split in task_of(config).open_data().held_out.items():
+        assert split.sources == (run[0] / f"holdout/{name}.en").read_text().splitlines()
 
 
 def test_a_sweep_keeps_its_tokenizer_when_mecab_is_installed_later(tmp_path, monkeypatch):

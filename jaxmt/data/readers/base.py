@@ -17,6 +17,8 @@ SAMPLE = 500  # rows from which the separator and the kind of each column are ju
 
 SKIP = "data.skip_incomplete=True leaves such rows out"
 
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|VALUE!|REF!|NAME\?|DIV/0!|NUM!|NULL!|ERROR!)")
+
 
 @dataclasses.dataclass(frozen=True)
 class Form:
@@ -107,6 +109,8 @@ class TableReader:
                 f"{self._at(place)}: expected text, not {cell!r:.60}; see data.columns"
             )
         line = "" if cell is None else as_one_line(str(cell))
+        if _SPREADSHEET_ERROR.fullmatch(line):
+            return b""
         if re.search("[\0\ud800-\udfff]", line):
             raise InputError(f"{self._at(place)}: holds a NUL or half of a character")
         return line.encode()

@@ -96,7 +96,7 @@ def _shares(steps: Steps) -> Array:
     return steps.attention / jnp.maximum(steps.attention.sum(axis=-1, keepdims=True), 1e-9)
 
 
-class Chooser(EncoderDecoder):
+class SweepChoices(EncoderDecoder):
     """An encoder-decoder whose features are `Steps`."""
 
     output: Any

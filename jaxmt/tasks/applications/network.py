@@ -7,7 +7,7 @@ from flax import nnx
 from jaxmt.data.formats import SEPARATOR
 from jaxmt.nn import arrays, reasoning
 from jaxmt.nn.encoder_decoder import EncoderDecoder
-from jaxmt.nn.outputs.pointer import Chooser, ClassOutput, PointerOutput
+from jaxmt.nn.outputs.pointer import ClassOutput, PointerOutput, SweepChoices
 from jaxmt.tasks import building
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.text.tokenizers.arrays import ArrayReader
@@ -43,4 +43,4 @@ class ApplicationNetwork(TranslationNetwork):
             parts += (PointerOutput(size, count, EOS, rngs=rngs),)
         else:
             return super()._with_output(parts, rngs)
-        return Chooser(*parts)
+        return SweepChoices(*parts)
