@@ -33,6 +33,10 @@ SETTINGS = {
     "train.learning_rate": 0.003,
     "train.batch_size": 32,
     "train.epochs": 8,
+    "decode.bleu_tokenize": "none",  # the corpus is tokenised
+    "decode.split_sentences": False,  # long lines are what it measures
+    "decode.max_length_ratio": 2.0,
+    "decode.max_length_extra": 10,
 }
 
 Pairs = list[tuple[str, str]]

@@ -94,7 +94,8 @@ def logits(translator: Any, sources: Sequence[str], targets: Sequence[str]) -> l
 
 def _untouched(model: str, test: Path, folder: Path) -> Any:
     data, train = {"source_prefix": PREFIX, "test": test}, {"epochs": 0, "evaluate": False}
-    settings = {"model.pretrained": model, "data": data, "train": train, "decode": SEARCH}
+    decode = SEARCH | {"split_sentences": False}  # as the peer, which reads a line whole
+    settings = {"model.pretrained": model, "data": data, "train": train, "decode": decode}
     jaxmt.train("pretrained", folder, settings)
     return jaxmt.load(folder)
 

@@ -23,6 +23,7 @@ from jaxmt.runs.run_folder import RunFolder
 from jaxmt.tasks import leaks
 from jaxmt.tasks.architecture import encoder_size, shares_inputs
 from jaxmt.tasks.checks import changed, resolve
+from jaxmt.tasks.data_checks import UNKNOWN
 from jaxmt.tasks.given_vocabularies import is_translation_prefix
 from jaxmt.tasks.task import Task, task_of
 from jaxmt.tasks.training_data import TrainingData
@@ -54,6 +55,7 @@ SCALES = (
     Scale(math.inf, 16_000, 512, 2, 0.1, 0.0, 128),
 )
 MOST_HELD_OUT, HELD_OUT_SHARE = 1000, 0.05
+LEAST_MAX_LENGTH = 100
 MANY_EPOCHS = 10
 PARAGRAPH_SHARE = 0.1  # of the training sources, from which a model is given whole lines
 SAMPLE = 2000  # lines that show how a corpus is written
@@ -139,6 +141,12 @@ def _shared_choices(rows: Sequence[Flat]) -> Values:
         chosen["data.holdout"] = AUTO
     if any(any(task.needs_unknown_words) or task.config.decode.replace_unk for task in tasks):
         chosen["data.min_count"] = AUTO
+    # A batch must have room for the longest pair, in whichever row has the smallest batches.
+    room = min(
+        (x.train.batch_tokens - 1 for x in configs if x.train.batch_tokens), default=MAX_WORDS
+    )
+    if all(task.sides[1:] and not task.config.data.test_longer for task in tasks):
+        chosen["data.max_length"] = AUTO if room >= MAX_WORDS else min(room, LEAST_MAX_LENGTH)
     if not all(task.links_words and not task.config.model.pretrained for task in tasks):
         return chosen
 
@@ -196,8 +204,8 @@ def _row_choices(task: Task) -> Values:
     is_unknown_corpus = bool(data.train) or data.corpus.startswith(tfds.PREFIX)
     if not (has_pairs and is_unknown_corpus):
         chosen["data.holdout"] = 0
-    if has_pairs and not (data.test_longer or task.lacks_training_data):
-        chosen |= dict.fromkeys(("data.max_length", "model.attention.slots"), AUTO)
+    if has_pairs and not task.lacks_training_data:
+        chosen["model.attention.slots"] = AUTO
     if task.writes_text and is_unknown_corpus:
         chosen |= dict.fromkeys(_OUTPUT_LIMITS, AUTO)
 
@@ -284,7 +292,6 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
     """Return the length limit, and the model and recipe that suit so many pairs."""
     train, pairs = config.train, int(data.used.sum())
     longest = math.ceil(1.5 * np.quantile(data.lengths()[data.used], 0.999))
-    most = min(MAX_WORDS, train.batch_tokens - 1 if train.batch_tokens else MAX_WORDS)
 
     scale = next(scale for scale in SCALES if pairs <= scale.pairs)
     epochs = min(40, max(3, round(1800 / math.sqrt(data.pairs))))
@@ -296,10 +303,11 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
     words = [data.word_counts(side) for side in (0, 1)]
     alphabet = max(len(set("".join(side))) for side in words)
     has_unknown = all(RESERVED[UNK] in x or 0 < config.data.vocab_size < len(x) for x in words)
+    seen_once = max(list(side.values()).count(1) / side.total() for side in words)
     return {
-        "data.max_length": min(most, max(100, longest)),
+        "data.max_length": min(MAX_WORDS, max(LEAST_MAX_LENGTH, longest)),
         "data.vocab_size": max(scale.vocab_size, min(8000, math.ceil(alphabet / 500) * 1000)),
-        "data.min_count": 1 if has_unknown else 2,
+        "data.min_count": 1 if has_unknown or seen_once > UNKNOWN else 2,
         "model.hidden_size": scale.hidden_size,
         "model.embed_size": scale.hidden_size,
         "model.num_layers": scale.num_layers,

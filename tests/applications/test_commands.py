@@ -24,7 +24,7 @@ def own_files(folder, lines, **more):
     """One file as all three splits, which a model has only to memorise."""
     (folder / "list.txt").write_text("".join(f"{line}\n" for line in lines))
     splits = {f"data.{split}": folder / "list.txt" for split in ("train", "dev", "test")}
-    return flags(SHORT | splits | more)
+    return flags(SHORT | splits | {"data.keep_overlap": True} | more)
 
 
 @pytest.mark.parametrize("name", APPLICATIONS)

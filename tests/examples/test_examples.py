@@ -257,7 +257,9 @@ def write_tagged(folder):
 @pytest.mark.pages
 def test_a_new_task_goes_from_data_to_report(swept, tmp_path, tmp_path_factory, printed, refused):
     data, file = write_tagged(tmp_path_factory.mktemp("tagged")), EXAMPLES / "tagging.py"
-    report, load = swept("tagging", data, without=["model.attention.scale"], seeds=[1, 2])
+    report, load = swept(
+        "tagging", data, without=["model.attention.scale", "model.bidirectional"], seeds=[1, 2]
+    )
     scores = {row["name"]: row["score"]["mean"] for row in report["rows"]}
     assert scores["both-ways"] > 99 and max(scores["words-alone"], scores["left-to-right"]) < 90
     assert "tag_accuracy" in printed("sweep", "report", tmp_path)
@@ -275,7 +277,8 @@ def test_a_new_task_goes_from_data_to_report(swept, tmp_path, tmp_path_factory, 
     assert (
         "tag_accuracy" in printed("inspect", folder) and "Dev score" in jaxmt.inspect(folder).html()
     )
-    again = printed("sweep", "evaluate", tmp_path, f"--test={data['data.dev']}", given[1], "--json")
+    on_dev = f"--test={data['data.dev']}", "--config.data.keep_overlap=True"
+    again = printed("sweep", "evaluate", tmp_path, *on_dev, given[1], "--json")
     assert json.loads(again)["rows"][0]["score"] == report["rows"][0]["dev"]["score"]
 
 

@@ -61,7 +61,9 @@ def test_the_table_is_trained_and_stored(tmp_path):
 @pytest.mark.slow
 def test_learning_trains_on_the_given_files(tmp_path):
     for name in "train", "dev":
-        write_pair(tmp_path / name, ["A well-known cat.", "Hi!"] * 9, ["Eine Katze.", "Ho!"] * 9)
+        end = {"train": "", "dev": " cat"}[name], {"train": "", "dev": " Katze"}[name]
+        sources = [f"A well-known cat{end[0]}.", f"Hi{end[0]}!"]
+        write_pair(tmp_path / name, sources * 9, [f"Eine Katze{end[1]}.", f"Ho{end[1]}!"] * 9)
     runs = tiny_check("learning", tmp_path / "out", f"--data={tmp_path}")["runs"]
     assert len(runs) == 3
     for run in runs.values():

@@ -82,6 +82,7 @@ def test_a_model_by_name_scores_by_its_equations_and_then_needs_no_hub(gpt, tmp_
 @pytest.mark.slow
 def test_fine_tuning_starts_from_its_weights(gpt, text, tmp_path):
     settings = ZERO_SHOT | text | {"model.pretrained": str(gpt[0]), "train.devices": 1}
+    settings["data.keep_overlap"] = True  # the synthetic text has only four different lines
     result = jaxmt.train("lm", tmp_path, settings | {"train.steps": 2, "train.batch_size": 4})
     tuned = jaxmt.inspect(tmp_path).weights()["decoder.positions"]
     assert result["steps"] == 2

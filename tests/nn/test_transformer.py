@@ -164,8 +164,8 @@ class Turning(nnx.Module):
         return jnp.concatenate([z.real, z.imag], axis=-1)
 
 class Sloping(nnx.Module):
-    def __init__(self, heads, causal="its default stays"):
-        assert causal == "its default stays"
+    def __init__(self, heads, causal="its default"):
+        assert causal in (True, False)
         self.heads = heads
 
     def attention_bias(self, offsets, heads):

@@ -64,7 +64,7 @@ def test_an_untouched_model_is_transformers_and_is_written_back_as_it_was(
     result = run(tmp_path / "run", saved(kind), only_test, {"train.epochs": 0})
     _, peer = check_alike(tmp_path / "run", saved(kind))
     assert np.log(result["test"]["perplexity"]) == pytest.approx(peer.loss(SOURCES, TARGETS), 1e-4)
-    assert "train" not in str(result["warnings"]).replace("pretrained", "")
+    assert "test_in_train" not in str(result["warnings"])
     assert not result["test"]["by_frequency"] and result["tokens_per_word"] > 1
     jaxmt.export(tmp_path / "run", tmp_path / "back", format="transformers")
     before, after = (load_file(x / "model.safetensors") for x in (saved(kind), tmp_path / "back"))
@@ -107,6 +107,7 @@ def test_transformers_translates_as_the_fine_tuned_model_does(
             "train.init_from": tmp_path / "own",
             "train.epochs": 0,
             "data.test": files["data.train"],
+            "data.keep_overlap": True,
         }
         result = run(tmp_path / "again", model, files, again)
         assert np.log(result["test"]["perplexity"]) == pytest.approx(peer.loss(*pairs), 1e-4)

@@ -130,7 +130,7 @@ def test_scores_and_greedy_translations_are_the_same(name, tmp_path):
     ours, theirs = jaxmt.load(run), served(run, tmp_path / "served")
     expected = ours.score(LINES, LINES[::-1]).log_probs
     assert log_probs(theirs, LINES, LINES[::-1]) == pytest.approx(expected, rel=1e-5)
-    translations = ours.translate([*LINES, " "])
+    translations = ours.translate([*LINES, " "], split_sentences=False)
     assert theirs.translate([*LINES, " "]) == translations
     assert len(set(translations)) > 3
     if name == "replacing":

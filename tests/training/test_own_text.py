@@ -129,8 +129,8 @@ def test_one_command_goes_from_an_archive_to_a_report(tmp_path, printed):
         opened.writestr("deu.txt", "".join(f"{x}\t{y}\tcredit\n" for x, y in pairs(900, 0)))
     seen, folder = write(tmp_path / "seen", 20, 0), tmp_path / "sweep"
     settings = LEARNS | {"data.train": archive, "data.holdout": 20, "data.tests": f"seen={seen}"}
-    settings |= {"train.warmup_steps": 0, "train.steps": 300}
-    command = "sweep", "run", "--config=luong:raw", "--only=global-general", *flags(settings)
+    settings |= {"train.steps": 300, "data.keep_overlap": True, "decode.bleu_tokenize": "auto"}
+    command = "sweep", "run", "--config=luong", "--only=global-general", *flags(settings)
     report = json.loads(printed(*command, f"--workdir={folder}", "--json"))
     (row,), run = report["rows"], folder / "global-general/seed-1"
 
@@ -144,11 +144,11 @@ def test_one_command_goes_from_an_archive_to_a_report(tmp_path, printed):
         assert figures["signatures"] == [signature]
 
     (warning,) = report["warnings"]
-    assert warning["kind"] == "test_in_train" and "test.seen sources" in warning["message"]
+    assert warning["kind"] == "test_in_train" and "test.seen pairs" in warning["message"]
     assert read_json(run / "result.json")["warnings"] == [warning]
     for suffix in "md", "csv", "tex", "html":
         text = (folder / f"report.{suffix}").read_text("utf-8")
-        assert "are in the training set" in text and str(tmp_path) not in text
+        assert "with the training data" in text and str(tmp_path) not in text
         assert ("test.seen_bleu_mean" if suffix == "csv" else "Further test sets") in text
 
     archive.unlink()
@@ -161,7 +161,7 @@ def test_one_command_goes_from_an_archive_to_a_report(tmp_path, printed):
 def test_only_sacrebleus_figure_has_a_signature(moses, tmp_path):
     settings = read_json(moses[0] / "run/config.json")
     changes = {"decode.bleu_tokenize": "none", "train.best_metric": "perplexity"}
-    report = jaxmt.sweep(settings, tmp_path, changes)
+    report = jaxmt.sweep(settings, tmp_path, changes, seeds=[1])
     assert report["rows"][0]["signature"] == "tokenised"
     assert "Tokenised BLEU" in (shown := formats.terminal(report)) and "nrefs" not in shown
     assert next(csv.DictReader((tmp_path / "report.csv").open()))["signature"] == "tokenised"

@@ -6,8 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmt
+from jaxmt.config.config_files import load_experiment
 from jaxmt.runs.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks import automatic
 from jaxmt.training.run import train_seeds
 from jaxmt.training.trainer import Trainer
 from tests.helpers import command, flags, flat_weights, logged, plain_config, read_json
@@ -25,7 +26,8 @@ def alone(tiny, tmp_path_factory):
 
 
 def together(settings, folder):
-    train_seeds(resolve(settings), {seed: RunFolder(folder / f"seed-{seed}") for seed in (1, 2)})
+    runs = {seed: RunFolder(folder / f"seed-{seed}") for seed in (1, 2)}
+    train_seeds(automatic.for_run(load_experiment(settings).config, (), runs[1]), runs)
 
 
 def assert_same(folder, other, seeds=(1, 2)):

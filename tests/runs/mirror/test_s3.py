@@ -147,7 +147,7 @@ def test_machines_that_vanish_during_uploads_change_no_bit(bucket, tiny, tmp_pat
             bucket.watch = kill
             said = process.communicate(timeout=300)[1]
         assert process.returncode == -signal.SIGKILL, said
-        assert not re.search("Warning(?!.*in the training set)", said), said
+        assert not re.search("Warning(?!.*with the training data)", said), said
         assert not had or f"Resuming from step {had}\n" in said
         bucket.watch = lambda *_: None
         shutil.rmtree(run.path)
