@@ -59,6 +59,7 @@ LEAST_MAX_LENGTH = 100
 MANY_EPOCHS = 10
 PARAGRAPH_SHARE = 0.1  # of the training sources, from which a model is given whole lines
 SAMPLE = 2000  # lines that show how a corpus is written
+LENGTH_SAMPLE = 20_000  # pairs that show how long its translations are
 
 # These have a meaning only for a model of whole words.
 _OF_WHOLE_WORDS = matching(
@@ -300,7 +301,7 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
     steps = train.steps or length * data.pairs / batch_size
 
     # A script of thousands of characters needs a piece for each, and as many again for words.
-    words = [data.word_counts(side) for side in (0, 1)]
+    words = [counts for counts, _ in data.counts()]
     alphabet = max(len(set("".join(side))) for side in words)
     has_unknown = all(RESERVED[UNK] in x or 0 < config.data.vocab_size < len(x) for x in words)
     seen_once = max(list(side.values()).count(1) / side.total() for side in words)
@@ -325,8 +326,10 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
 def _for_the_lengths(config: ConfigDict, data: TrainingData, keys: Collection[str]) -> Values:
     """Return limits that leave room for nearly every training pair, counted as the model does."""
     tokenizers = source, target = data.first_tokenizers(config)
-    sources, targets = data.encoded(tokenizers).lengths()
-    slots = max(SETTINGS["model.attention.slots"].default, int(sources.max()))
+    longest, _ = data.encoded_lengths(tokenizers, data.with_longest_sources(SAMPLE))
+    sample = np.arange(0, data.pairs, math.ceil(data.pairs / LENGTH_SAMPLE))
+    sources, targets = data.encoded_lengths(tokenizers, sample)
+    slots = max(SETTINGS["model.attention.slots"].default, int(longest.max()), int(sources.max()))
 
     sources, targets = sources - sum(map(len, source.frame)), targets / target.ids_per_unit
     ratio = config.decode.max_length_ratio

@@ -272,6 +272,15 @@ class TrainingData:
         """The same, of at most that many, evenly spaced."""
         return self.lines(np.arange(0, self.pairs, -(-self.pairs // limit)))
 
+    def encoded_lengths(self, tokenizers: Tokenizers, indices: np.ndarray) -> list[np.ndarray]:
+        """Return how many ids the sources and the targets of some of an epoch's pairs have."""
+        sides = zip(tokenizers, self.lines(indices), strict=True)
+        return [np.array([len(tokenizer.array(x)) for x in lines]) for tokenizer, lines in sides]
+
+    def with_longest_sources(self, count: int) -> np.ndarray:
+        """Return the indices of the pairs of an epoch whose sources have the most characters."""
+        return np.argsort(self.sides[0].characters()[self._epoch], kind="stable")[-count:]
+
     def given_sample(self, limit: int) -> list[list[str]]:
         """The same, before any tokenising."""
         step = -(-self.identity.lines // limit)

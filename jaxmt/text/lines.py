@@ -33,7 +33,7 @@ def decode_lines(stream: BinaryIO, name: str) -> Iterator[str]:
                 'put each sentence on a line of its own, ended by "\\n"'
             )
         try:
-            line = raw.decode("utf-8-sig")
+            line = raw.decode().removeprefix("\ufeff")
         except UnicodeDecodeError as error:
             raise InputError(
                 f"{name}, line {number}: not UTF-8 (byte {error.object[error.start]:#04x}); "

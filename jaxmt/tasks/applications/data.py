@@ -80,6 +80,9 @@ class ArrayData(ApplicationData):
         files = _Files(self._paths, self._lengths, tokenizers[0])
         return EncodedPairs(self.sides, self.used, tokenizers, places, files)
 
+    def encoded_lengths(self, tokenizers: Tokenizers, indices: np.ndarray) -> list[np.ndarray]:
+        return [side[indices] for side in self.encoded(tokenizers).lengths()]
+
 
 @dataclasses.dataclass(frozen=True)
 class _Files:
