@@ -16,6 +16,7 @@ table: install
 
 docs: install
 	$(BIN)/python docs/site/notebook.py
+	$(BIN)/python docs/site/settings.py
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir=docs/site docs site
 	@echo "Open site/index.html"
 
@@ -31,7 +32,7 @@ test-newest: install
 	$(BIN)/uv pip install --quiet --python .venv/newest --editable . pytest
 	.venv/newest/bin/python -c 'import jax, sys; print("JAX", jax.__version__, "on", sys.version)'
 	.venv/newest/bin/pytest tests/nn/test_recurrence.py tests/tasks/test_opened.py \
-		tests/system/test_products.py tests/system/test_stored.py tests/system/test_compiled.py
+		tests/runtime/test_products.py tests/runtime/test_stored.py tests/runtime/test_compiled.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -15,8 +15,8 @@ from typing import Any
 
 import jaxmt
 from jaxmt.data.corpora import catalog
+from jaxmt.runtime import files
 from jaxmt.sweeps.run import evaluate_sweep
-from jaxmt.system import files
 from jaxmt.text import links
 from jaxmt.text.lines import Text, read_parallel
 

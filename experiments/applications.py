@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from jaxmt.system import files
+from jaxmt.runtime import files
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PICTURES = ROOT / "experiments/results/applications.json", ROOT / "docs/attention"

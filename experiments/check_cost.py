@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.system import files
+from jaxmt.runtime import files
 
 BLOCK = 50_000
 TARGETS = "de", "zh"  # checked side by side, each on one core

@@ -14,7 +14,7 @@ from scipy.special import expit
 from jaxmt.metrics import sentences
 from jaxmt.metrics.comparisons import LEVEL, Difference, Sample, holm
 from jaxmt.metrics.factorial import Factorial
-from jaxmt.system import files
+from jaxmt.runtime import files
 
 SHAPE, SENTENCES = (3, 2), 1000
 # The log odds that a 1- to 4-gram is right, and their deviation between sentences: 35 BLEU.

@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 import jaxmt
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import files, process
+from jaxmt.runtime import files, process
+from jaxmt.store.run_folder import RunFolder
 
 WORDS, LENGTH = 50_000, 10
 

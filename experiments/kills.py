@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from experiments.options import add_settings
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import files
+from jaxmt.runtime import files
+from jaxmt.store.run_folder import RunFolder
 
 # Dropout, Adam, and a rate that depends on dev scores: all state that a restart could lose.
 OPTIONS = [

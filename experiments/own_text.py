@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxmt
-from jaxmt.system import files
+from jaxmt.runtime import files
 
 
 def by_the_commands(run: Path, source: Path, reference: Path, pair: str) -> dict[str, Any]:

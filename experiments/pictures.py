@@ -7,8 +7,8 @@ import argparse
 from pathlib import Path
 
 import jaxmt
-from jaxmt.analysis.plots.figures import render
-from jaxmt.analysis.plots.sentences import attention
+from jaxmt.inspection.plots.figures import render
+from jaxmt.inspection.plots.sentences import attention
 
 FOLDER = Path(__file__).parents[1] / "docs/attention"
 SHORT = "the red baker can see Yodutannor here ."

@@ -18,8 +18,8 @@ import sacrebleu
 import jaxmt
 from experiments.benchmark.parts import kernel
 from jaxmt.data.corpora import catalog
-from jaxmt.runs.manifest import software
-from jaxmt.system import files, process
+from jaxmt.runtime import files, process
+from jaxmt.store.manifest import software
 
 MODELS = "google-t5/t5-small", "google/flan-t5-small"
 PREFIX = "translate English to German: "

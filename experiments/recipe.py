@@ -12,8 +12,8 @@ import jaxmt
 from experiments.benchmark.kernels import machine
 from experiments.curves import curves
 from experiments.options import add_settings, settings_of
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import files, process
+from jaxmt.runtime import files, process
+from jaxmt.store.run_folder import RunFolder
 
 CONFIG = "luong:wmt14"
 SMALL = {"data.corpus": "multi30k", "data.tokenize": "none", "data.vocab_size": 4000}

@@ -16,21 +16,23 @@ from typing import Any
 import jax
 import numpy as np
 import torch
-from ml_collections import ConfigDict
 from torch import Tensor, nn
 
 from experiments.benchmark.kernels import machine
 from experiments.benchmark.torch_weights import lstm_layer
 from experiments.options import add_settings, settings_of
 from jaxmt.config.config_files import load_experiment
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.streams import Window
+from jaxmt.data.tokenizers.words import PAD
 from jaxmt.nn.dropout import Dropout
-from jaxmt.system import files, process
-from jaxmt.system.programs import jit
+from jaxmt.runtime import files, process
+from jaxmt.runtime.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.language.data import LanguageData
 from jaxmt.tasks.language.network import LanguageNetwork
-from jaxmt.text.tokenizers.words import PAD
 from jaxmt.training import step as training
 from jaxmt.training.schedules import learning_rate
 
@@ -38,7 +40,7 @@ from jaxmt.training.schedules import learning_rate
 class Peer(nn.Module):
     """The model and its update in plain PyTorch."""
 
-    def __init__(self, config: ConfigDict, words: int, both_biases: bool = False) -> None:
+    def __init__(self, config: Config, words: int, both_biases: bool = False) -> None:
         super().__init__()
         size, self.clip_norm = config.model.hidden_size, config.train.clip_norm
         self.embedding, self.output = nn.Embedding(words, size), nn.Linear(size, words)
@@ -86,7 +88,7 @@ def _distance(ours: dict[str, Tensor], theirs: dict[str, Tensor]) -> float:
     return math.hypot(*(float((ours[name] - theirs[name]).norm()) for name in ours))
 
 
-def _masks(config: ConfigDict, step: Any) -> list[Any]:
+def _masks(config: Config, step: Any) -> list[Any]:
     """Those that `LanguageNetwork.loss` draws: for the input of each layer and the output's."""
     model, train = config.model, config.train
     key = jax.random.fold_in(training.random_key(config.seed, training.DROPOUT), step)
@@ -99,7 +101,7 @@ def _masks(config: ConfigDict, step: Any) -> list[Any]:
 
 
 def compare(
-    config: ConfigDict,
+    config: Config,
     updates: int,
     every: int,
     keep: Callable[[dict], Any],

@@ -4,18 +4,18 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from jaxmt.system.printable import MessageGuard
+from jaxmt.runtime.printable import MessageGuard
 
 if TYPE_CHECKING:
-    from jaxmt.analysis.explanation import Report, report
-    from jaxmt.analysis.inspection import Inspection, inspect
     from jaxmt.config.merging import default_config, fixed_config
+    from jaxmt.exports.native import average, export
     from jaxmt.inference.results import Hypothesis, Scores
+    from jaxmt.inspection.inspection import Inspection, inspect
     from jaxmt.metrics.alignment import alignment_scores
     from jaxmt.nn.recurrent.cells import Cell
+    from jaxmt.reports.explanation import Report, report
+    from jaxmt.runtime.errors import InputError
     from jaxmt.sweeps.run import sweep
-    from jaxmt.system.errors import InputError
-    from jaxmt.tasks.exporting import average, export
     from jaxmt.tasks.language.language_model import LanguageModel
     from jaxmt.tasks.load import load
     from jaxmt.tasks.plugin.base import PluginTask
@@ -53,23 +53,23 @@ __all__ = [
 _HOMES = {
     "Cell": "nn.recurrent.cells",
     "Hypothesis": "inference.results",
-    "InputError": "system.errors",
-    "Inspection": "analysis.inspection",
+    "InputError": "runtime.errors",
+    "Inspection": "inspection.inspection",
     "LanguageModel": "tasks.language.language_model",
     "PluginModel": "tasks.plugin.engine",
     "PluginTask": "tasks.plugin.base",
-    "Report": "analysis.explanation",
+    "Report": "reports.explanation",
     "Scores": "inference.results",
     "Trace": "tasks.translation.traces",
     "Translator": "tasks.translation.translator",
     "alignment_scores": "metrics.alignment",
-    "average": "tasks.exporting",
+    "average": "exports.native",
     "default_config": "config.merging",
-    "export": "tasks.exporting",
+    "export": "exports.native",
     "fixed_config": "config.merging",
-    "inspect": "analysis.inspection",
+    "inspect": "inspection.inspection",
     "load": "tasks.load",
-    "report": "analysis.explanation",
+    "report": "reports.explanation",
     "sweep": "sweeps.run",
     "train": "training.run",
 }

@@ -13,24 +13,24 @@ from jaxmt.config.merging import Settings
 from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
+from jaxmt.data.tokenizers.casing import Casing
+from jaxmt.data.tokenizers.plugged import PluggedTokenizer
+from jaxmt.data.tokenizers.words import PAD, WordTokenizer
+from jaxmt.models.network import Network
 from jaxmt.nn.recurrent.cells import Cell
-from jaxmt.system.errors import InputError
-from jaxmt.system.weights import by_name
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.weights import by_name
 from jaxmt.tasks import scoring
 from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.network import Network
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import network_of, task_of
-from jaxmt.text.tokenizers.casing import Casing
-from jaxmt.text.tokenizers.plugged import PluggedTokenizer
-from jaxmt.text.tokenizers.words import PAD, WordTokenizer
 from jaxmt.training.step import make_optimizer
 
 __all__ = ["check_part"]
 
 # Each kind of part's first slot.
-_KEYS = {x.door.kind: key for key, x in reversed(SLOTS.items()) if x.door}
+_KEYS = {x.contract.kind: key for key, x in reversed(SLOTS.items()) if x.contract}
 # All sizes differ, so that a wrong axis shows.
 _SMALL = {"model.hidden_size": 12, "model.embed_size": 10, "model.encoder_size": 8}
 _SMALL |= {"model.num_layers": 1, "model.transformer.heads": 2, "model.attention.radius": 1}
@@ -60,14 +60,14 @@ def check_part(
     config = resolve({"options": options}, _SMALL, _NEEDED.get(kind, {}), settings or {}, own)
     if not has_effect(_KEYS[kind], config):
         raise InputError(f"with these settings, the model has no use for {_KEYS[kind]}")
-    plugins.LENT[_FILE] = plugins.File({name: part})
+    plugins.PARTS_UNDER_TEST[_FILE] = plugins.PluginFile({name: part})
     try:
         plugins.check(config)
         _CHECKS.get(kind, _check_model)(config)
     except InputError as error:
         raise AssertionError(f"{name}: {error}") from None
     finally:
-        del plugins.LENT[_FILE]
+        del plugins.PARTS_UNDER_TEST[_FILE]
 
 
 def _kind_of(part: Any) -> str | None:

@@ -5,8 +5,8 @@ import tempfile
 import pytest
 
 import jaxmt
-from jaxmt.analysis.explanation import Report
 from jaxmt.cli.main import main
+from jaxmt.reports.explanation import Report
 from tests.helpers import TINY, write_corpus
 
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import network_of
 
 WORDS = ["cats", "dogs", "drink", "eat", "milk", "fish", "see", "the", "red", "big"]

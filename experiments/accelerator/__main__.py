@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from experiments.accelerator import learning, recovery, speed, table
 from experiments.accelerator.part import Machine, OutOfTime, Part
-from jaxmt.system import signals
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import signals
+from jaxmt.runtime.errors import InputError
 
 # Less than 8 and 24, which leaves time to end the processes.
 PART_MINUTES, ALL_MINUTES = 7.75, 23.5

@@ -9,7 +9,7 @@ from experiments.accelerator.part import Part, flags
 from experiments.curves import curves
 from jaxmt.config.config_files import load_experiment
 from jaxmt.data.corpora import catalog
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 
 Settings = dict[str, Any]
 

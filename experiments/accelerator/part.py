@@ -20,9 +20,9 @@ from typing import Any
 
 from experiments.benchmark.parts import kernel
 from experiments.benchmark.processes import Command
-from jaxmt.runs.manifest import make_manifest
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.manifest import make_manifest
 
 POLL_SECONDS = 1
 CHECKOUT = Path(__file__).parents[2]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import jaxmt
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import process
+from jaxmt.runtime import process
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.text.lines import Text
 from jaxmt.training.run import train_seeds

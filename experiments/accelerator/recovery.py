@@ -4,7 +4,7 @@ import collections
 import re
 
 from experiments.accelerator.part import Part
-from jaxmt.system import files
+from jaxmt.runtime import files
 
 GIGABYTES = 2
 TESTS = ["tests/search", "tests/nn", "--ignore=tests/nn/test_lowering.py"]  # that uses no device

@@ -14,9 +14,9 @@ from experiments.benchmark.processes import Training
 from experiments.benchmark.pytorch import PyTorch
 from experiments.benchmark.workload import WARM_UP_TURNS, Workload
 from jaxmt.config.merging import flatten
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 
 TURNS, SEEDS, SENTENCES = 3, 3, 2000
 ENDLESS = 10**8  # updates

@@ -10,8 +10,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 
 DEV_ONE_IN = 100

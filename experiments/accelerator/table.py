@@ -1,9 +1,9 @@
 """Part 2: the whole Multi30k table, as one command from an empty cache."""
 
 from experiments.accelerator.part import Part, flags
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runtime import files
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.status import status
-from jaxmt.system import files
 
 AIM_SECONDS = 300
 GIGABYTES = 4  # for a row's three seeds, with room to spare

@@ -18,8 +18,8 @@ from experiments.benchmark.pytorch import PyTorch
 from experiments.benchmark.targets import verdicts
 from experiments.benchmark.workload import Workload
 from experiments.options import add_settings, settings_of
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 
 PARTS = (
     "training",

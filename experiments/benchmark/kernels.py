@@ -16,15 +16,15 @@ import numpy as np
 from flax import nnx
 
 from experiments.benchmark.processes import summary
+from jaxmt.data.tokenizers.words import BOS, EOS
 from jaxmt.nn.attention.attention import Attention, Source
 from jaxmt.nn.attention.scores import General
 from jaxmt.nn.attention.windows import Global, Monotonic, Predictive, Window
 from jaxmt.nn.scan.recurrence import scan
+from jaxmt.runtime import precision, process
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.programs import jit
 from jaxmt.search.beam import beam_search, over_beam
-from jaxmt.system import precision, process
-from jaxmt.system.errors import InputError
-from jaxmt.system.programs import jit
-from jaxmt.text.tokenizers.words import BOS, EOS
 
 RADIUS = 10
 STEPS = 50

@@ -10,7 +10,7 @@ import numpy as np
 from experiments.benchmark.processes import Command, Training, apart, run
 from experiments.benchmark.torch_weights import lstm_layer
 from experiments.benchmark.workload import Workload
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 
 # The fastest of 32, 64, 128, 256 and 512 on one core.
 TRANSLATION_BATCH = 256
@@ -42,7 +42,8 @@ class OpenNMT:
     @functools.cached_property
     def _options(self) -> dict[str, Any]:
         """One bucket holds the whole corpus, which gives batches with the least padding."""
-        workload, model, train = self._workload, *map(self._workload.config.get, ("model", "train"))
+        workload = self._workload
+        model, train = workload.config.model, workload.config.train
         texts = [str(workload.write("text", workload.text(side))) for side in (0, 1)]
         vocabularies = [
             str(workload.write("vocab", "".join(f"{word}\t1\n" for word in tokenizer.words)))

@@ -18,7 +18,7 @@ from experiments.benchmark.processes import Command, Process, apart, in_turns, r
 from experiments.benchmark.pytorch import PyTorch
 from experiments.benchmark.serving import Serving
 from experiments.benchmark.workload import TRANSFORMER, WARM_UP_TURNS, Workload
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 
 Figures = dict[str, Any]
 

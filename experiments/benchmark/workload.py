@@ -7,12 +7,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from experiments.benchmark.processes import Command, Training
 from jaxmt.config.config_files import load_experiment
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system import files
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.runtime import files
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import locate
 from jaxmt.tasks.training_data import TrainingData
@@ -40,7 +41,7 @@ class Workload:
         return self.updates * (WARM_UP_TURNS + self.turns)
 
     @functools.cached_property
-    def config(self) -> ConfigDict:
+    def config(self) -> Config:
         return resolve(load_experiment(self.name).config, self.overrides)
 
     @functools.cached_property

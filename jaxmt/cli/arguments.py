@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import jaxmt
-from jaxmt.config.settings import BLEU_TOKENIZERS, EXPORT_FORMATS, FURTHER_SCORES, SETTINGS
-from jaxmt.system import paths
-from jaxmt.system.errors import InputError
+from jaxmt.config.schema import BLEU_TOKENIZERS, FURTHER_SCORES
+from jaxmt.config.settings import EXPORT_FORMATS, SETTINGS
+from jaxmt.runtime import paths
+from jaxmt.runtime.errors import InputError
 
 _OVERRIDE = "--config."
 _OVERRIDES_HELP = (

@@ -4,11 +4,11 @@ import textwrap
 from argparse import Namespace
 from typing import Any
 
-from jaxmt.analysis.formats import as_text
 from jaxmt.metrics.tables import NOTHING, Table, filled
+from jaxmt.reports.formats import as_text
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.sweeps import checking
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.automatic import describe_choices
 from jaxmt.tasks.training_data import describe_dropped
 

@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from jaxmt.cli.streams import writing
-from jaxmt.counts.arpa import lines
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
+from jaxmt.models.ngrams.arpa import lines
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import task_of
 from jaxmt.text.wordnet import is_a_links
 

@@ -8,8 +8,8 @@ from jaxmt.metrics import preparation, translation
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.applications import METRICS, as_text
 from jaxmt.metrics.references import read_with_references
-from jaxmt.system import notices
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import notices
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import brackets, inputs, links
 from jaxmt.text.lines import Text, read_parallel
 

@@ -5,12 +5,13 @@ from argparse import Namespace
 from typing import Any
 
 import jaxmt
-from jaxmt.analysis import descriptions, formats, sentences
-from jaxmt.analysis.inspection import Inspection
 from jaxmt.cli.streams import read_pairs, writing
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.inspection import descriptions, sentences
+from jaxmt.inspection.inspection import Inspection
+from jaxmt.reports import formats
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 
 
 def inspect(arguments: Namespace) -> int:

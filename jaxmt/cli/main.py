@@ -7,9 +7,9 @@ import signal
 import sys
 
 from jaxmt.cli.arguments import parse
-from jaxmt.system import process
-from jaxmt.system.errors import InputError
-from jaxmt.system.printable import one_line
+from jaxmt.runtime import process
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.printable import one_line
 
 # Each command's module is imported only when it is chosen, which keeps JAX out of the others.
 _COMMANDS = {

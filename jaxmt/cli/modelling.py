@@ -9,9 +9,9 @@ from pathlib import Path
 import jaxmt
 from jaxmt.cli.streams import writing
 from jaxmt.inference.results import Scores
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
-from jaxmt.system.paths import expanded
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.paths import expanded
 from jaxmt.tasks.load import task_at
 from jaxmt.text import inputs
 from jaxmt.text.lines import Text

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmt.config.settings import plugin_files
-from jaxmt.runs.ownership.outputs import check_output
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.ownership.outputs import check_output
 from jaxmt.text.compression import STREAM
 
 # Every other option that takes a path is an input.

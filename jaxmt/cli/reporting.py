@@ -5,10 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxmt.analysis import explanation, formats, paper
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.reports import explanation, formats, paper
+from jaxmt.runtime import files
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import editing
-from jaxmt.system import files
 
 
 def sweep_report(arguments: Namespace) -> int:

@@ -10,8 +10,8 @@ from jaxmt.inference import reranking
 from jaxmt.inference.reranking import Lists
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import choose_tokenizer, describe_bleu, scoring_notices
-from jaxmt.system import notices
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import notices
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.load import check_command, task_at
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
-from jaxmt.system.printable import printable
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.printable import printable
 from jaxmt.text import inputs
 from jaxmt.text.compression import STREAM, packing
 from jaxmt.text.lines import check_lengths, read_parallel, within_limit

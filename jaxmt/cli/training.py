@@ -7,23 +7,24 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from jaxmt.analysis import explanation
 from jaxmt.cli import listings, reporting
-from jaxmt.config.settings import FURTHER_SCORES, TEST_PREFIX
+from jaxmt.config.schema import FURTHER_SCORES
+from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.metrics.applications import as_text
 from jaxmt.metrics.preparation import Treatment, describe
 from jaxmt.metrics.tables import WARNING
 from jaxmt.metrics.translation import LABELS, TOKENISED
-from jaxmt.runs.mirror.keeping import preview
-from jaxmt.runs.mirror.pairing import check_one_host
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.reports import explanation
+from jaxmt.runtime import hosts, process
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.mirror.keeping import preview
+from jaxmt.store.mirror.pairing import check_one_host
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps import status
 from jaxmt.sweeps.dry_run import dry_run
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.sizes import room_for
-from jaxmt.system import hosts, process
-from jaxmt.system.errors import InputError
 from jaxmt.training import run as training
 
 

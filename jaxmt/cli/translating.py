@@ -16,7 +16,7 @@ import jaxmt
 from jaxmt.cli import modelling
 from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.inference import length_limit
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.load import check_command, task_at
 from jaxmt.text import links, nbest
 from jaxmt.text.compression import STREAM

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
-from jaxmt.config.merging import Settings, convert, convert_all, flatten, merge
-from jaxmt.config.settings import AUTO, AUTOMATIC, SETTINGS, plugin_files
+from jaxmt.config.merging import Settings, convert, convert_all, flatten, merge_unresolved
+from jaxmt.config.schema import AUTO
+from jaxmt.config.settings import AUTOMATIC, SETTINGS, plugin_files
 from jaxmt.config.user_code import built_in_folder, running
-from jaxmt.system.errors import InputError
-from jaxmt.system.paths import expanded
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.paths import expanded
 
 # A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
 ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
@@ -23,6 +24,8 @@ ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
 
 @dataclasses.dataclass(frozen=True)
 class RowDefinition:
+    """A row of a table, as a config file's `sweep(add)` defines it."""
+
     name: str
     overrides: dict[str, Any]
     published: dict[str, Any]
@@ -31,8 +34,10 @@ class RowDefinition:
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
+    """What a config file defines: its settings, its rows and any published figures."""
+
     name: str
-    config: ConfigDict
+    config: ConfigDict  # as the user wrote it, so some settings may still be "auto"
     rows: list[RowDefinition]
     published_label: str = ""  # says where the rows' published figures come from
     published_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -42,16 +47,19 @@ class Experiment:
 def load_experiment(
     source: ConfigSource, plugin: Any = "", has_own_data: bool = False
 ) -> Experiment:
-    """`plugin` has further files with parts. The options that they declare join the config's.
-    With `has_own_data`, the default variant is the one that the file names as OWN_DATA."""
+    """Run a config file, or take settings as they are given, and return the experiment.
+
+    `plugin` names further files with parts, whose options are added to the config's. With
+    `has_own_data`, the default variant is the one that the file names as OWN_DATA.
+    """
     plugins.read.cache_clear()
     given = convert("plugin", plugin)
     options = plugins.declared_options(given)
 
     def completed(settings: Settings, own: Path | str = "") -> ConfigDict:
-        config = merge(dict.fromkeys(AUTOMATIC, AUTO) | options | flatten(settings))
+        config = merge_unresolved(dict.fromkeys(AUTOMATIC, AUTO) | options | flatten(settings))
         files = [x for x in plugin_files(config.plugin or str(own)) if x.is_file() or not given]
-        return merge(config, {"plugin": [*files, given]})
+        return merge_unresolved(config, {"plugin": [*files, given]})
 
     if not isinstance(source, str | os.PathLike):
         return Experiment("custom", completed(source), [], states_seeds=_states_seeds(source))
@@ -89,12 +97,13 @@ def load_experiment(
 
 
 def _states_seeds(settings: Settings) -> bool:
-    """A config that assigns the same seeds has another tuple than the default's own."""
+    """Return True if the config assigns sweep.seeds, even if it assigns the default's value."""
     default = SETTINGS["sweep.seeds"].default
     return flatten(settings).get("sweep.seeds", default) is not default
 
 
 def _find(spec: str) -> tuple[Path, str]:
+    """Return the file and the variant that a built-in name or a path, with its :VARIANT, means."""
     folder = built_in_folder()
     built_in = {x.relative_to(folder).as_posix()[:-3]: x for x in sorted(folder.rglob("*.py"))}
     head, _, tail = spec.rpartition(":")

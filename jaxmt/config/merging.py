@@ -1,4 +1,4 @@
-"""Turning layers of settings into one complete config."""
+"""Checking the settings that a user gives, and merging layers of them into one `Config`."""
 
 import difflib
 import functools
@@ -11,19 +11,20 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict, FieldReference
 
+from jaxmt.config.fields import Section, Setting
 from jaxmt.config.parts import PLUGIN
+from jaxmt.config.schema import AUTO, Config
 from jaxmt.config.settings import (
-    AUTO,
     AUTOMATIC,
     OPTIONS,
     PATHS,
     RECIPE,
     SETTINGS,
-    Setting,
     plugin_files,
+    with_fixed_values,
     with_paths,
 )
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 Flat: TypeAlias = Mapping[str, Any]  # settings, by their dotted keys
 Settings: TypeAlias = Mapping[str, Any] | ConfigDict
@@ -44,7 +45,7 @@ def default_config() -> ConfigDict:
 
 
 def fixed_config() -> ConfigDict:
-    """As `default_config`, for a config that states its own recipe, as a paper's does.
+    """Return the defaults for a config that states its own recipe, as a paper's config does.
 
     It starts from a plain model of whole words and one seed, whatever the data. Only the held-out
     sets, the scoring and the limits on the output still follow the data.
@@ -53,15 +54,18 @@ def fixed_config() -> ConfigDict:
 
 
 def _editable(settings: Mapping[str, Any]) -> ConfigDict:
-    """A field keeps the type of its first value, so those that may be "auto" are made untyped."""
+    """Return the defaults with `settings` on top, as a ConfigDict for a config file to change."""
+    # A ConfigDict's field keeps the type of its first value, so those that may be "auto" get none.
     flat = _DEFAULTS | dict(settings)
-    config = nest(flat | {key: FieldReference(flat[key], object) for key in _MAY_BE_AUTO})
+    config = _config_dict(flat | {key: FieldReference(flat[key], object) for key in _MAY_BE_AUTO})
     config[OPTIONS].unlock()
     return config
 
 
 def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
-    """Nested or dotted keys, as dotted keys."""
+    """Return the settings by their dotted keys, whether they were nested or dotted before."""
+    if isinstance(settings, Section) and not prefix:
+        return dict(settings.flat)
     flat = {}
     for key, value in settings.items():
         if type(value) not in _SCALARS and isinstance(value, Mapping | ConfigDict):
@@ -71,26 +75,36 @@ def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def merge(first: Settings, *layers: Settings) -> ConfigDict:
-    """The fixed defaults with each layer on top in turn, every value checked on its own. Only the
-    first layer can declare options."""
-    return nest(merged(first, *layers))
+def merge(first: Settings, *layers: Settings) -> Config:
+    """Return the config that results from applying each layer in turn to the defaults.
+
+    Every value is checked on its own, but not against the others. A setting that is still "auto"
+    gets its fixed value. Only the first layer can declare options.
+    """
+    return Config.from_flat(with_fixed_values(_merged(first, *layers)))
 
 
-def merged(first: Settings, *layers: Settings) -> dict[str, Any]:
-    """As `merge`, with dotted keys."""
-    first, flat = flatten(first), dict(_DEFAULTS)
-    options = {k: _declared(k, v) for k, v in first.items() if k not in flat and is_option(k)}
-    for layer in first, *map(flatten, layers):
-        flat.update(_converted(layer, options))
+def merge_unresolved(first: Settings, *layers: Settings) -> ConfigDict:
+    """Merge the layers as `merge` does, but leave the settings that are "auto" to be chosen."""
+    return _config_dict(_merged(first, *layers))
+
+
+def _merged(first: Settings, *layers: Settings) -> dict[str, Any]:
+    is_checked, first = isinstance(first, Config), flatten(first)
+    options = {k: _declare_option(k, v) for k, v in first.items() if is_option(k)}
+    flat = _DEFAULTS | (first if is_checked else _converted(first, options))
+    for layer in layers:
+        flat.update(_converted(flatten(layer), options))
     return flat
 
 
 def is_option(key: str) -> bool:
+    """Return True if the key is one that a config file declares for its own parts."""
     return key.startswith(f"{OPTIONS}.")
 
 
-def _declared(key: str, value: Any) -> Any:
+def _declare_option(key: str, value: Any) -> Any:
+    """Return a new option's value, after checking that a part could be given it by name."""
     if not key.partition(".")[2].isidentifier() or hasattr(ConfigDict, key.partition(".")[2]):
         raise InputError(f"{key} cannot be an option: choose a name that an argument could have")
     if not isinstance(value, str | numbers.Real):
@@ -99,11 +113,12 @@ def _declared(key: str, value: Any) -> Any:
 
 
 def convert_all(settings: Settings, declared: Settings | None = None) -> dict[str, Any]:
+    """Return the settings by their dotted keys, each checked and converted by `convert`."""
     return _converted(flatten(settings), declared)
 
 
 def _converted(flat: Mapping[str, Any], declared: Settings | None) -> dict[str, Any]:
-    """Most values are defaults, which need no check."""
+    # Most values are defaults, which need no check.
     return {
         key: value
         if type(value) in _SCALARS and type(value) is type(x := _DEFAULTS.get(key)) and value == x
@@ -113,16 +128,18 @@ def _converted(flat: Mapping[str, Any], declared: Settings | None) -> dict[str, 
 
 
 def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
-    """`value`, or the command-line text for it, as the type of the setting `key`. An option has
-    the type of its value among the `declared` settings."""
-    if is_option(key) and key not in (own := flatten(declared or {})):
-        known = ", ".join(filter(is_option, own)) or "none"
+    """Check a value, or the command-line text for it, and return it in the setting's type.
+
+    An option has the type of its value among the `declared` settings.
+    """
+    if is_option(key) and key not in (options := flatten(declared or {})):
+        known = ", ".join(filter(is_option, options)) or "none"
         raise InputError(f"no config file declares {key}; the declared options are {known}")
     if key not in SETTINGS and not is_option(key):
         raise InputError(f"unknown setting {key}; the nearest known one is {_nearest(key)}")
-    setting = SETTINGS.get(key) or Setting(own[key])
+    setting = SETTINGS.get(key) or Setting(options[key])
     if key == "plugin":
-        return _plugin(value)
+        return _plugin_paths(value)
     if key in _MAY_BE_AUTO and isinstance(value, str) and value == AUTO:
         return AUTO
     if isinstance(setting.default, bool) or key == "data.quoted":
@@ -143,8 +160,8 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
     if setting.choices and value not in setting.choices:
         choices = ", ".join(setting.choices) + (f" or {PLUGIN}NAME" if setting.pluggable else "")
         raise InputError(f"{key} must be one of {choices}, not {value!r}")
-    if not re.fullmatch(setting.form[0], str(value)):
-        raise InputError(f"{key} must be {setting.form[1]}, not {value!r}")
+    if not re.fullmatch(setting.pattern, str(value)):
+        raise InputError(f"{key} must be {setting.pattern_in_words}, not {value!r}")
     if key in PATHS or key == "model.pretrained" and _is_folder(value):
         return with_paths(key, os.fspath(value), functools.partial(_absolute, key))
     return os.fspath(value)
@@ -156,8 +173,8 @@ def _absolute(key: str, path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _plugin(value: Any) -> str:
-    """From Python, it may be a list of files."""
+def _plugin_paths(value: Any) -> str:
+    """Return the value of `plugin` as absolute paths, each once. It may be given as a list."""
     texts = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(text, str | os.PathLike) for text in texts):
         raise InputError(f"plugin must be text, not {value!r}")
@@ -166,7 +183,7 @@ def _plugin(value: Any) -> str:
 
 
 def _is_folder(name: Any) -> bool:
-    """One that is gone is still known by its form, which no name on the Hub has."""
+    """Return True if model.pretrained names a folder, even a missing one, and not a Hub model."""
     return os.fspath(name).startswith(("/", ".", "~")) or os.path.isdir(name)
 
 
@@ -177,18 +194,15 @@ def _number(key: str, value: Any, kind: type, setting: Setting) -> Any:
         number = math.nan
     if isinstance(value, bool) or not math.isfinite(number) or kind(number) != number:
         raise InputError(f"{key} must be a {'whole ' if kind is int else ''}number, not {value!r}")
-    for holds, bound in (
-        (number >= setting.least, f"at least {setting.least}"),
-        (number > setting.above, f"above {setting.above}"),
-        (number <= setting.most, f"at most {setting.most}"),
-        (number < setting.below, f"below {setting.below}"),
-    ):
-        if not holds:
+    for holds, bound in setting.bounds():
+        if not holds(number):
             raise InputError(f"{key} must be {bound}, not {value}")
     return kind(number)
 
 
 def _nearest(key: str) -> str:
+    """Return the known setting whose key is most like `key`."""
+
     def likeness(known: str) -> float:
         pairs = (key, known), (key.rpartition(".")[2], known.rpartition(".")[2])
         return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
@@ -196,8 +210,9 @@ def _nearest(key: str) -> str:
     return max(SETTINGS, key=likeness)
 
 
-def nest(flat: Mapping[str, Any]) -> ConfigDict:
-    """Item by item, which takes a tenth of the time that `ConfigDict(nested)` does."""
+def _config_dict(flat: Mapping[str, Any]) -> ConfigDict:
+    """Return a locked ConfigDict of these dotted keys. Filling it item by item takes a tenth of
+    the time that `ConfigDict(nested)` does."""
     sections = {"": ConfigDict()}
 
     def section(path: str) -> ConfigDict:

@@ -1,9 +1,9 @@
 """The registry of parts. A slot is a setting that chooses a part, and its first part is the
-default. Allowed values, the manual's lists and `has_effect` all follow from this file.
+default. A slot's allowed values, and which settings have an effect, follow from this file.
 
-`reads` and `ignores` are settings or patterns with spaces between them; "-KEY" takes one out again.
-A setting that some part reads has an effect only if such a part is in use. The part's constructor
-gets its value by naming the setting's last word.
+`reads` and `ignores` hold space-separated settings or patterns, and "-KEY" excludes a setting
+again. A setting that some part reads has an effect only while such a part is in use. A part's
+constructor receives the setting if it has a parameter named like the key's last word.
 """
 
 from typing import NamedTuple
@@ -12,33 +12,36 @@ PLUGIN = "plugin:"
 
 
 class Part(NamedTuple):
+    """One of jaxmt's own choices for a slot."""
+
     home: str = ""  # "module:name" in jaxmt.nn, imported only when the part is built
     reads: str = ""
-    ignores: str = ""  # settings that it makes idle, though another part reads them
+    ignores: str = ""  # settings that have no effect with this part, though another reads them
 
 
-class Door(NamedTuple):
-    """What a slot asks of a user's part, "plugin:NAME", and what it gives."""
+class PluginContract(NamedTuple):
+    """What a slot requires of a user's part, "plugin:NAME", and what it passes to that part."""
 
-    kind: str
-    offers: str = ""  # arguments that the part gets by naming them, besides `options`
-    methods: str = ""  # "a|b" is either
-    inputs: int = 0  # arguments that come first, by position
+    kind: str  # what messages and `check_part` call such a part
+    offers: str = ""  # keyword arguments that the part gets if it names them, besides options
+    methods: str = ""  # the methods that it must have; "a|b" requires either one
+    inputs: int = 0  # the number of positional arguments that come first
     reads: str = ""
     ignores: str = ""
 
 
 class Slot(NamedTuple):
     parts: dict[str, Part]
-    door: Door | None = None
+    contract: PluginContract | None = None  # None if the slot takes no plugin
 
 
-def _named(*names: str, door: Door | None = None, reads: str = "") -> Slot:
-    """Parts that their task builds itself. All but the first read `reads`."""
-    return Slot({name: Part(reads=reads * bool(n)) for n, name in enumerate(names)}, door)
+def _named(*names: str, contract: PluginContract | None = None, reads: str = "") -> Slot:
+    """Return a slot whose parts have no class of their own. All but the first read `reads`."""
+    return Slot({name: Part(reads=reads if n else "") for n, name in enumerate(names)}, contract)
 
 
 def _within(section: str, names: str) -> str:
+    """Return the full keys of some space-separated names in a section, with a trailing space."""
     return " ".join(f"{section}.{name}" for name in names.split()) + " "
 
 
@@ -59,13 +62,14 @@ _SPELLING = _within("model.characters", "vocab_size max_length embed_size")
 _LETTER_LSTM = _SPELLING + "model.characters.hidden_size model.characters.num_layers "
 _MOMENTS = "train.adam_beta2 train.adam_epsilon"
 
-_SCORE = Door(
+_SCORE = PluginContract(
     "score", "size memory_size rngs window score order", "keys __call__", reads=_ATTENTION
 )
 _NORMALIZER = Slot(
-    {"softmax": Part("attention.normalizers:softmax")}, Door("normalizer", "rngs", inputs=2)
+    {"softmax": Part("attention.normalizers:softmax")},
+    PluginContract("normalizer", "rngs", inputs=2),
 )
-_CELL = Door("cell", "rngs", "gates project", inputs=2)
+_CELL = PluginContract("cell", "rngs", "gates project", inputs=2)
 _CELLS = {
     "lstm": Part("recurrent.cells:LSTM", _LSTM),
     "gru": Part("recurrent.cells:GRU"),
@@ -77,7 +81,7 @@ _CELLS = {
 }
 
 SLOTS: dict[str, Slot] = {
-    "task": _named("auto", door=Door("task", methods="build loss predict")),
+    "task": _named("auto", contract=PluginContract("task", methods="build loss predict")),
     "data.source": Slot(
         {
             "text": Part(),
@@ -97,7 +101,7 @@ SLOTS: dict[str, Slot] = {
             "sentencepiece": Part(ignores=_LOOKING_UP + "data.*vocab_size data.min_count"),
             "characters": Part(ignores=_LOOKING_UP),
         },
-        Door("tokenizer", inputs=1, ignores=_LOOKING_UP),
+        PluginContract("tokenizer", inputs=1, ignores=_LOOKING_UP),
     ),
     "data.annotation": _named("none", "copyable", "posall", "posunk", reads=_LOOKING_UP),
     "model.embedder": Slot(
@@ -131,7 +135,9 @@ SLOTS: dict[str, Slot] = {
             "memory": Part("reasoning:MemoryEncoder", _SIZE + "model.memory.slots"),
             "comparing": Part("reasoning:ComparingEncoder", _SIZE),
         },
-        Door("encoder", "input_size size num_layers rngs", "__call__", reads=_SIZE + _LAYERS),
+        PluginContract(
+            "encoder", "input_size size num_layers rngs", "__call__", reads=_SIZE + _LAYERS
+        ),
     ),
     "model.decoder": Slot(
         {
@@ -151,7 +157,7 @@ SLOTS: dict[str, Slot] = {
                 "-model.encoder -model.decoder -model.order -model.smoothing -model.add_k",
             ),
         },
-        Door(
+        PluginContract(
             "decoder",
             "input_size size num_layers memory_size rngs",
             "start __call__",
@@ -196,7 +202,7 @@ SLOTS: dict[str, Slot] = {
     ),
     "model.attention.normalizer": _NORMALIZER,
     "model.attention.order": Slot({"after": Part(reads="model.input_feeding"), "before": Part()}),
-    "model.transformer.score": _named("scaled_dot", door=_SCORE),
+    "model.transformer.score": _named("scaled_dot", contract=_SCORE),
     "model.transformer.normalizer": _NORMALIZER,
     "model.transformer.positions": Slot(
         {
@@ -216,7 +222,7 @@ SLOTS: dict[str, Slot] = {
             ),
             "none": Part(reads=_WINDOWED),
         },
-        Door(
+        PluginContract(
             "positions",
             "size heads causal rngs",
             "__call__|rotate_heads|attention_bias",
@@ -258,7 +264,10 @@ SLOTS: dict[str, Slot] = {
     ),
     "model.init": _named("glorot", "uniform", "orthogonal", reads="model.init_range"),
     "train.loss_term": _named(
-        "none", door=Door("loss_term", "attention features source_mask target_mask model batch")
+        "none",
+        contract=PluginContract(
+            "loss_term", "attention features source_mask target_mask model batch"
+        ),
     ),
     "train.optimizer": Slot(
         {
@@ -270,7 +279,7 @@ SLOTS: dict[str, Slot] = {
             "adafactor": Part("optimizers:adafactor"),
             "muon": Part("optimizers:muon", _MOMENTS),
         },
-        Door("optimizer", "learning_rate"),
+        PluginContract("optimizer", "learning_rate"),
     ),
     "train.schedule": Slot(
         {
@@ -296,7 +305,7 @@ SLOTS: dict[str, Slot] = {
     ),
     "decode.metric": _named(
         *("bleu", "exact_match", "accuracy", "rouge", "brackets", "wer"),
-        door=Door("metric", inputs=2),
+        contract=PluginContract("metric", inputs=2),
     ),
 }
 
@@ -304,7 +313,7 @@ SLOTS: dict[str, Slot] = {
 ENDING = "linear", "cosine"
 # These optimizers shrink the weights themselves, where the others get an L2 term in the gradient.
 DECOUPLED = "adamw", "adafactor", "muon"
-# What a pretrained model decides. A Transformer's other settings suit the same weights.
+# A pretrained model decides these settings. The Transformer's others work with the same weights.
 OF_PRETRAINED = _within("model", "hidden_size embed_size num_layers encoder_size encoder_layers")
 OF_PRETRAINED += _within("model", "tie_embeddings output_bias transformer.*")
 OF_PRETRAINED += _within(
@@ -324,7 +333,7 @@ SWITCHES = {
     "decode.learn_dictionary": Part(reads="decode.dictionary_min_count"),
 }
 
-# A model that takes no update, with train.epochs=0.
+# These settings have no effect on a model that is only scored, with train.epochs=0.
 ONLY_SCORED = Part(
     ignores="model.*dropout model.weight_noise model.variational "
     + _within("train", "optimizer loss_term learning_rate schedule warmup_steps weight_decay")

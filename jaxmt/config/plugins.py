@@ -1,6 +1,7 @@
-"""Building the part that a slot names: jaxmt's, or for "plugin:NAME" one in the files `plugin`.
+"""Building the part that a slot names, whether it is jaxmt's own or a user's "plugin:NAME".
 
-No folder stores those files' places, so opening a run never runs code that its reader did not name.
+A user's parts are looked up in the files that the setting `plugin` lists. No folder stores those
+paths, so opening a run never executes code that the person opening it did not name.
 """
 
 import ast
@@ -20,33 +21,36 @@ from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.config.reachable import reachable
 from jaxmt.config.settings import OPTIONS, matching, plugin_files
 from jaxmt.config.user_code import running
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.paths import expanded
 
 log = logging.getLogger(__name__)
 
 
-class File(NamedTuple):
-    names: dict[str, Any]
-    code: str = ""  # its own and its neighbours', without comments, layout and settings
+class PluginFile(NamedTuple):
+    """A user's Python file, after it has been run."""
+
+    names: dict[str, Any]  # its global variables
+    code: str = ""  # its source and that of the files it imports, without comments or settings
 
 
-# Parts that `check_part` was given, which stand in for a file of that name.
-LENT: dict[str, File] = {}
+# The parts that `check_part` was given directly, under the name of a file that stands for them.
+PARTS_UNDER_TEST: dict[str, PluginFile] = {}
 
 
 @functools.cache
-def read(path: Path) -> File:
-    """A file is run once, so an edit does not reach a run in progress. Opening a config or a run
-    clears this cache."""
+def read(path: Path) -> PluginFile:
+    """Run a plugin file once, so that a later edit does not reach a run in progress. Opening a
+    config or a run clears this cache."""
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")
     with running(path):
         names, codes = runpy.run_path(str(path)), sorted(map(_code, _with_neighbours(path)))
-        return File(names, "\n".join(filter(None, codes)))
+        return PluginFile(names, "\n".join(filter(None, codes)))
 
 
 def _with_neighbours(path: Path) -> list[Path]:
-    """The file, and those beside it that its import statements lead to."""
+    """Return the file, and the files beside it that its import statements lead to."""
     found = [path.resolve()]
     for file in found:
         for node in ast.walk(ast.parse(file.read_bytes())):
@@ -59,7 +63,10 @@ def _with_neighbours(path: Path) -> list[Path]:
 
 
 def _code(path: Path) -> str:
-    """Empty for a config that only imports its parts, so that either file may be the plugin."""
+    """Return a file's source without its comments, docstring, `get_config` and `sweep`.
+
+    It is empty for a config that only imports its parts, so either file can serve as the plugin.
+    """
     body = ast.parse(path.read_bytes()).body
     body = [x for x in body if getattr(x, "name", "") not in ("get_config", "sweep")]
     body = [x for x in body if not isinstance(x, ast.Expr) or not isinstance(x.value, ast.Constant)]
@@ -68,19 +75,19 @@ def _code(path: Path) -> str:
 
 
 def in_use(config: Settings) -> list[str]:
-    """The slots that name a plugin's part."""
+    """Return the slots that name a user's part."""
     return [key for key in SLOTS if config[key].startswith(PLUGIN)]
 
 
-def _defining(config: Settings, key: str) -> tuple[str, dict[Path, File]]:
-    """A part's name, and the files that have it. The last one counts."""
+def _defining(config: Settings, key: str) -> tuple[str, dict[Path, PluginFile]]:
+    """Return the name of a slot's plugin, and the files that define it. The last file is used."""
     name, paths = config[key].removeprefix(PLUGIN), plugin_files(config.get("plugin", ""))
     if not paths:
         raise InputError(
             f"this model uses {config[key]}, which a run stores only by name; give the file that "
             "defines it with --plugin=FILE"
         )
-    files = {path: LENT.get(path.name) or read(path) for path in paths}
+    files = {path: PARTS_UNDER_TEST.get(path.name) or read(path) for path in paths}
     if not (found := {path: x for path, x in files.items() if callable(x.names.get(name))}):
         raise InputError(
             f"{key} is {config[key]}, but {' or '.join(map(str, paths))} defines no class {name} "
@@ -90,7 +97,7 @@ def _defining(config: Settings, key: str) -> tuple[str, dict[Path, File]]:
 
 
 def find(config: Settings, key: str) -> Any:
-    """The class or function that the slot `key` names."""
+    """Return the class or function that the slot `key` names."""
     if config[key].startswith(PLUGIN):
         name, files = _defining(config, key)
         return files.popitem()[1].names[name]
@@ -98,9 +105,9 @@ def find(config: Settings, key: str) -> Any:
 
 
 def _parameters(part: Any, key: str) -> list[inspect.Parameter]:
-    """Those that are given by name."""
-    door, is_class = SLOTS[key].door, isinstance(part, type)
-    inputs = door.inputs if door and (door.kind == "cell" or not is_class) else 0
+    """Return the parameters of a part that jaxmt passes by keyword."""
+    contract, is_class = SLOTS[key].contract, isinstance(part, type)
+    inputs = contract.inputs if contract and (contract.kind == "cell" or not is_class) else 0
     every = inspect.signature(part.__init__ if is_class else part).parameters.values()
     first = [x for x in every if x.kind < x.VAR_POSITIONAL][: is_class + inputs]
     named = (x for x in every if x not in first)
@@ -108,12 +115,12 @@ def _parameters(part: Any, key: str) -> list[inspect.Parameter]:
 
 
 def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
-    """The slot's part with the arguments that it names: of those `given`, of the settings that it
-    reads and, for a plugin, of the config's options."""
-    part, (parts, door), options = find(config, key), SLOTS[key], {}
-    if door and config[key].startswith(PLUGIN):
-        options, reads = dict(config[OPTIONS]), door.reads
-        given = {name: x for name, x in given.items() if name in door.offers.split()}
+    """Return the slot's part with its keyword arguments filled in. They come from `given`, from
+    the settings that the part reads and, for a plugin, from the config's options."""
+    part, (parts, contract), options = find(config, key), SLOTS[key], {}
+    if contract and config[key].startswith(PLUGIN):
+        options, reads = dict(config[OPTIONS]), contract.reads
+        given = {name: x for name, x in given.items() if name in contract.offers.split()}
     else:
         reads = parts[config[key]].reads
     given = {x.rpartition(".")[2]: config[x] for x in matching(reads)} | given
@@ -134,37 +141,46 @@ def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
 
 
 def make(config: Settings, key: str, /, **given: Any) -> Any:
-    """The slot's part, built. A function that is still waiting for its inputs is not called."""
-    bound, door = bind(config, key, **given), SLOTS[key].door
-    return bound if door and door.inputs and not isinstance(bound.func, type) else bound()
+    """Build the slot's part. A function that takes positional inputs is returned uncalled."""
+    bound, contract = bind(config, key, **given), SLOTS[key].contract
+    return bound if contract and contract.inputs and not isinstance(bound.func, type) else bound()
 
 
 def check(config: Settings, keys: Iterable[str] | None = None) -> None:
-    """Refuses plugins that are missing, are not of their slot's kind, or ask for too much."""
+    """Refuse a plugin that is missing, breaks its slot's contract or names an unknown argument."""
     for key in in_use(config) if keys is None else keys:
-        door, (name, files), part = SLOTS[key].door, _defining(config, key), find(config, key)
-        assert door
+        contract, (name, files), part = (
+            SLOTS[key].contract,
+            _defining(config, key),
+            find(config, key),
+        )
+        assert contract
         *others, path = files
         if hidden := [x for x in others if files[x].code not in files[path].code]:
             _warn_once(f"{hidden[0]} and {path} both define {name}; the second is used")
-        needs = (x.split("|") for x in door.methods.split())
+        needs = (x.split("|") for x in contract.methods.split())
         if lacking := [" or ".join(own) for own in needs if not any(_has(part, x) for x in own)]:
-            base = {"cell": "Cell", "task": "PluginTask"}.get(door.kind)
+            base = {"cell": "Cell", "task": "PluginTask"}.get(contract.kind)
             advice = f"it has no {lacking[0]}" + (f"; derive it from jaxmt.{base}" if base else "")
-            kind = "part for positions" if door.kind == "positions" else door.kind
+            kind = "part for positions" if contract.kind == "positions" else contract.kind
             raise InputError(f"{name} in {path} is not a {kind}: {advice}")
-        if door.kind == "optimizer" and "learning_rate" not in inspect.signature(part).parameters:
+        if (
+            contract.kind == "optimizer"
+            and "learning_rate" not in inspect.signature(part).parameters
+        ):
             raise InputError(f"{name} in {path} must take learning_rate, which jaxmt schedules")
-        bound = bind(config, key, **dict.fromkeys(door.offers.split()))
+        bound = bind(config, key, **dict.fromkeys(contract.offers.split()))
         try:
             if not isinstance(part, type):
-                inspect.signature(bound).bind(*range(door.inputs))
+                inspect.signature(bound).bind(*range(contract.inputs))
         except (TypeError, ValueError):
-            raise InputError(f"{name} in {path} must take {door.inputs} arguments first") from None
+            raise InputError(
+                f"{name} in {path} must take {contract.inputs} arguments first"
+            ) from None
 
 
 def _has(part: Any, method: str) -> bool:
-    """`PluginTask`'s own methods only say what to write."""
+    """Return True if the part is a class with this method. `PluginTask`'s stubs do not count."""
     is_stub = getattr(getattr(part, method, None), "__qualname__", "").startswith("PluginTask.")
     return isinstance(part, type) and method in dir(part) and not is_stub
 
@@ -173,7 +189,8 @@ _warn_once: Callable[[str], None] = functools.cache(lambda text: log.warning("%s
 
 
 def reads_option(config: Settings, key: str, slots: Sequence[str]) -> bool:
-    """Whether the plugin in one of those slots names this option. Without its code, any may."""
+    """Return True if a plugin in one of the slots takes this option. If the plugins' code is not
+    at hand, any of them is assumed to."""
     if not config.get("plugin"):
         return bool(slots)
     named = (x.name for slot in slots for x in _parameters(find(config, slot), slot))
@@ -181,7 +198,7 @@ def reads_option(config: Settings, key: str, slots: Sequence[str]) -> bool:
 
 
 def declared_options(plugin: str) -> dict[str, Any]:
-    """Those of the plugin files that are configs too, and give one without a variant."""
+    """Return the options that plugin files declare in a `get_config()` that needs no variant."""
     declared: dict[str, Any] = {}
     for path in filter(Path.is_file, plugin_files(plugin)):
         get_config = read(path).names.get("get_config", dict)
@@ -201,3 +218,30 @@ def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str
         return hashlib.sha256(reachable(file.code, {name, own}).encode()).hexdigest()
 
     return {config[key]: digest(key) for key in (in_use(config) if keys is None else keys)}
+
+
+def declared_files(config: Settings, keys: Iterable[str] | None = None) -> dict[str, Path]:
+    """Return the data files that the plugins in use say they read, by the names they gave them.
+
+    A plugin file declares them in a list `FILES`. An item is a path, which starts from the plugin
+    file's folder, or "options.NAME" for the path in an option that the part takes.
+    """
+    found = {}
+    for key in in_use(config) if keys is None else keys:
+        plugin_path, file = _defining(config, key)[1].popitem()
+        items = file.names.get("FILES", ())
+        if not isinstance(items, list | tuple) or not all(isinstance(x, str | Path) for x in items):
+            raise InputError(f"FILES in {plugin_path} must be a list of paths, not {items!r}")
+        for item in map(str, items):
+            if not is_option(item):
+                found[Path(item).name if Path(item).is_absolute() else item] = (
+                    plugin_path.parent / expanded(item)
+                )
+            elif item not in config:
+                raise InputError(f"FILES in {plugin_path} names {item}, which no config declares")
+            elif config[item] and reads_option(config, item, [key]):
+                found[item] = expanded(str(config[item]))
+    for name, path in found.items():
+        if not path.is_file():
+            raise InputError(f"a plugin lists {name} in FILES, but there is no file {path}")
+    return found

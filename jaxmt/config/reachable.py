@@ -1,12 +1,14 @@
-"""The statements of a Python source that some names depend on."""
+"""Finding the code that a plugin depends on, so that edits elsewhere in its file do not count."""
 
 import ast
 
 
 def reachable(source: str, names: set[str]) -> str:
-    """The top-level statements that define the names, those that define what these mention, and so
-    on. A statement that does more than define a name always counts."""
-    statements = [x for each in ast.parse(source).body for x in _singly(each)]
+    """Return the top-level statements that define `names`, and all that those depend on in turn.
+
+    A statement that does more than define a name is always included, as it may affect anything.
+    """
+    statements = [x for each in ast.parse(source).body for x in _split_imports(each)]
     wanted, kept = set(names), set[int]()
     while new := [
         number
@@ -18,8 +20,8 @@ def reachable(source: str, names: set[str]) -> str:
     return "\n".join(sorted({ast.unparse(statements[number]) for number in kept}))
 
 
-def _singly(statement: ast.stmt) -> list[ast.stmt]:
-    """An import of several names as one import each."""
+def _split_imports(statement: ast.stmt) -> list[ast.stmt]:
+    """Split an import of several names into one import for each."""
     if isinstance(statement, ast.Import):
         return [ast.Import([alias]) for alias in statement.names]
     if isinstance(statement, ast.ImportFrom):
@@ -28,6 +30,7 @@ def _singly(statement: ast.stmt) -> list[ast.stmt]:
 
 
 def _defined(statement: ast.stmt) -> set[str] | None:
+    """Return the names that a statement defines, or None if it does more than define names."""
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom) and statement.names[0].name != "*":
@@ -40,7 +43,8 @@ def _defined(statement: ast.stmt) -> set[str] | None:
 
 
 def _mentioned(statement: ast.stmt) -> set[str]:
-    """Attributes and strings too, since either may name a neighbour's definition."""
+    """Return the names that a statement uses. Attributes and strings count too, because either
+    may refer to a definition in a neighbouring file."""
     fields = {ast.Name: "id", ast.Attribute: "attr", ast.alias: "name", ast.Constant: "value"}
     nodes = (node for node in ast.walk(statement) if type(node) in fields)
     return {str(getattr(node, fields[type(node)])) for node in nodes}

@@ -6,19 +6,19 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmt.system import stored
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import stored
+from jaxmt.runtime.errors import InputError
 
 
 def built_in_folder() -> Path:
-    """A wheel carries the built-in configs inside the package; a checkout has them beside it."""
+    """Return the folder of built-in configs: in a wheel's package, or beside a checkout's."""
     package = Path(__file__).parents[1]
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 @contextlib.contextmanager
 def running(path: Path) -> Iterator[None]:
-    """Lets the file import its neighbours.
+    """Set up the context in which a user's file runs, so that it can import its neighbours.
 
     Installed packages come first, so a neighbour never hides one. Neighbours are forgotten
     afterwards, so another folder's file of the same name, or an edit, is seen the next time.

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from jaxmt.system import cache_limit, cache_use, files, locks
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import cache_limit, cache_use, files, locks
+from jaxmt.runtime.errors import InputError
 
 # Larger files, and those in an entry's inner folders, are checked by their size alone.
 HASHED_BYTES = 2**26

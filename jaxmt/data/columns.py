@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import languages
 from jaxmt.text.dialects import NEARLY_ALL
 

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxmt.data.cache import locked
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text, checksum_line, pair_up
 
 # Part of an entry's name: change it whenever the same text would give other files.

@@ -17,8 +17,8 @@ import numpy as np
 from jaxmt.data.cache import filled, key_of
 from jaxmt.data.overlap import LineHashes, SentenceSet, bare, digest, hash_lines
 from jaxmt.data.splits import Location, Part, contents
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import scripts
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum, pair_up
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxmt.system.errors import InputError
-from jaxmt.system.notices import Notice
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice
 from jaxmt.text.lines import Text, checksum, read_parallel
 from jaxmt.text.links import Gold
 

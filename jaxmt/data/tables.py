@@ -13,8 +13,8 @@ from jaxmt.data.readers.base import Form, TableReader
 from jaxmt.data.readers.delimited import DelimitedReader
 from jaxmt.data.readers.records import RecordReader
 from jaxmt.data.splits import Location
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import compression, file_kinds
 from jaxmt.text.lines import Text
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxmt.data.cache import is_whole, locked, seal, use
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import moses
 from jaxmt.text.lines import Text, pair_up
 

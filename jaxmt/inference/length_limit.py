@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from jaxmt.system.notices import Notice
+from jaxmt.runtime.notices import Notice
 
 REACHED_LIMIT = "reached_limit"  # a split's count in result.json, and the kind of the warning
 # A sound model gets stuck in a loop now and then, so a run warns only above this share of lines.

@@ -9,8 +9,8 @@ import numpy as np
 from jaxmt.metrics import tuning
 from jaxmt.metrics.references import read_with_references
 from jaxmt.metrics.sentences import bleu_counts
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import inputs, nbest
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths
 

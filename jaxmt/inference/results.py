@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmt.metrics.preparation import Unit, count_units
 from jaxmt.metrics.translation import perplexity
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import check_lengths
 
 MAX_SAMPLES = 10_000

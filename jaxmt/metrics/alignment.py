@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.links import Link
 
 Alignments = Sequence[Iterable[Link]]

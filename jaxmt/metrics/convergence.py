@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from jaxmt.system.notices import Notice
+from jaxmt.runtime.notices import Notice
 
 Line = Mapping[str, Any]
 

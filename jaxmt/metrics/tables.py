@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxmt.metrics.preparation import Treatment, describe
 from jaxmt.metrics.translation import TOKENISED
-from jaxmt.system.printable import one_line
+from jaxmt.runtime.printable import one_line
 
 NOTHING = "–"
 WARNING = "Warning: "  # begins a note that is one of the report's `warnings`

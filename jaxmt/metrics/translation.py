@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxmt.metrics.preparation import Prepared, Treatment, Unit, describe, prepare, spaced
-from jaxmt.system.errors import InputError
-from jaxmt.system.notices import Notice
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice
 from jaxmt.text import languages, scripts
 
 References = Sequence[Sequence[str]]  # each is one whole text

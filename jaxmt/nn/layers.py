@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 Tree = TypeVar("Tree")
 

@@ -6,7 +6,7 @@ import jax
 import optax
 from optax import GradientTransformation as Optimizer
 
-from jaxmt.system.weights import dotted
+from jaxmt.runtime.weights import dotted
 
 # The root mean square of Muon's updates. It is about Adam's, so one rate suits both (Liu et al.
 # 2025).

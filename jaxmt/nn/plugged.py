@@ -13,7 +13,7 @@ from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Mask, Memory, mean
 from jaxmt.nn.layers import expect, expect_state, swap_time
 from jaxmt.nn.scan.recurrence import scan
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 
 class Plugged(nnx.Module):

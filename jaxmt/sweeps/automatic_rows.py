@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxmt.config.merging import Flat, convert_all
 from jaxmt.config.settings import matching
-from jaxmt.runs.sweep_folder import Plan, Row
+from jaxmt.store.sweep_folder import Plan, Row
 from jaxmt.sweeps.work import Corpora
 from jaxmt.tasks import automatic
 from jaxmt.tasks.checks import resolve

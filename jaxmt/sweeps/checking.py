@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from jaxmt.analysis import caveats
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings
+from jaxmt.reports import caveats
 from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.work import Corpora

@@ -5,21 +5,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config import plugins
 from jaxmt.config.merging import flatten
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import matching
-from jaxmt.runs.sweep_folder import Plan, SweepFolder
+from jaxmt.models.costs import Cost
+from jaxmt.runtime.memory import UNKNOWN, Room
+from jaxmt.store.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import row_names
 from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import schedule
 from jaxmt.sweeps.trials import Trial, make_trials, trial_name
 from jaxmt.sweeps.work import Corpora
-from jaxmt.system.memory import UNKNOWN, Room
 from jaxmt.tasks import sizing
 from jaxmt.tasks.checks import settled
-from jaxmt.tasks.costs import Cost
 from jaxmt.tasks.held_out import load_held_out, needs_download
 from jaxmt.training.preflight import only_scores
 from jaxmt.training.schedules import total_steps
@@ -111,7 +112,7 @@ def _later(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> int:
     return sum(plan.tuning["budget"] - len(row.search) + len(seeds[row.name]) for row in rows)
 
 
-def _cost_key(config: ConfigDict) -> str:
+def _cost_key(config: Config) -> str:
     """Equal for configs whose updates cost the same. A plugin may make anything of a setting."""
     free = () if plugins.in_use(config) else COSTLESS
     return str([item for item in flatten(config).items() if item[0] not in free])

@@ -5,15 +5,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxmt.runs.folders import in_use
-from jaxmt.runs.mirror.local import supersede
-from jaxmt.runs.ownership.claims import check_trials
-from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.runtime import files, signals
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import in_use
+from jaxmt.store.mirror.local import supersede
+from jaxmt.store.ownership.claims import check_trials
+from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import row_names, tuning
 from jaxmt.sweeps.grid import check_name
 from jaxmt.sweeps.taking import taking
-from jaxmt.system import files, signals
-from jaxmt.system.errors import InputError
 
 _SEARCH = re.compile(r".+/search-[1-9][0-9]*")
 

@@ -12,18 +12,19 @@ import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.config_files import Experiment, RowDefinition
-from jaxmt.config.merging import convert, flatten, merge
+from jaxmt.config.merging import convert, flatten, merge_unresolved
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import PATHS, short_paths, with_fixed_values
-from jaxmt.runs.run_folder import run_settings
-from jaxmt.runs.sweep_folder import Row
+from jaxmt.models.architecture import shares_inputs
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import run_settings
+from jaxmt.store.sweep_folder import Row
 from jaxmt.sweeps.automatic_rows import SweepChoices
 from jaxmt.sweeps.merge_rows import lead
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import effective, has_effect
-from jaxmt.tasks.architecture import shares_inputs
 from jaxmt.tasks.automatic import left_to_jaxmt
 from jaxmt.tasks.checks import resolve
 
@@ -49,7 +50,7 @@ def labels(settings: Mapping[str, Any], grid: Grid | None = None) -> list[str]:
 
 def expand(
     experiment: Experiment,
-    config: ConfigDict,
+    config: Config,
     grid: Grid,
     only: str = "*",
     stored: Sequence[Row] = (),
@@ -233,7 +234,7 @@ def _check_keys(settings: Mapping[str, Any], owner: str) -> None:
             raise InputError(f"{owner} cannot set {key}: all rows are one job array")
 
 
-def _points(grid: Grid, config: ConfigDict) -> list[dict[str, Any]]:
+def _points(grid: Grid, config: Config) -> list[dict[str, Any]]:
     _check_keys(grid, "a grid")
     axes = []
     for key, values in grid.items():
@@ -266,7 +267,7 @@ def _row(
             replaced[key] = overrides[key]
     group = folder_name(",".join(["-".join(parts), *labels(replaced, paths)]))
     settings, unmeasured = choose(overrides | point)
-    resolved = flatten(run_settings(merge(settings)))
+    resolved = flatten(run_settings(merge_unresolved(settings)))
     del resolved["seed"]
     return Row(
         name=folder_name(",".join([group, *labels(point, paths)])),

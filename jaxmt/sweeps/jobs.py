@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from jaxmt.runs.folders import exclusive
+from jaxmt.store.folders import exclusive
 from jaxmt.sweeps import reuse, studies
 from jaxmt.sweeps.trials import Trial
 from jaxmt.training.rescoring import score_again

@@ -5,12 +5,12 @@ import gc
 import sys
 import warnings
 
-from jaxmt.system import process
+from jaxmt.runtime import process
 
 # Beginnings of modules' names. Their caches hold a trial's text, or what it has read or warned of.
 _CLEARED = ("jaxmt.", "sacrebleu.")
 # These caches depend only on the code that the process has loaded.
-_KEPT = ("jaxmt.data.synthetic.toy", "jaxmt.runs.manifest")
+_KEPT = ("jaxmt.data.synthetic.toy", "jaxmt.store.manifest")
 _Cache = type(functools.cache(bool))
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 
 from tqdm import tqdm
 
+from jaxmt.runtime import signals
 from jaxmt.sweeps import outcomes
 from jaxmt.sweeps.slots import Slot
 from jaxmt.sweeps.trials import Trial
 from jaxmt.sweeps.workers import Worker
-from jaxmt.system import signals
 
 POLL_SECONDS = 0.1
 

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.runs.sweep_folder import Row, SweepFolder
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.sweep_folder import Row, SweepFolder
 from jaxmt.tasks.active_settings import effective
 
 

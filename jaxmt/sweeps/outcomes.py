@@ -5,9 +5,9 @@ import signal
 from pathlib import Path
 
 from jaxmt.metrics.applications import as_text
-from jaxmt.runs.folders import exclusive
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import exclusive
 from jaxmt.sweeps.trials import Trial
-from jaxmt.system.errors import InputError
 
 
 def last_line(log: Path) -> str:

@@ -4,20 +4,21 @@ import dataclasses
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from jaxmt.analysis.report import unfair_selection
 from jaxmt.config.config_files import ConfigSource, Experiment, load_experiment
-from jaxmt.config.merging import Settings, flatten, is_option, merge
-from jaxmt.runs import migrate
-from jaxmt.runs.ownership.claims import check_sweep, check_trials
-from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.config.merging import Settings, flatten, is_option, merge_unresolved
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.reports.report import unfair_selection
+from jaxmt.runtime.errors import InputError
+from jaxmt.store import migrate
+from jaxmt.store.ownership.claims import check_sweep, check_trials
+from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import row_names, search_space, tuning
 from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.merge_rows import merge_rows
 from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.sweeps.work import Corpora, Work
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.automatic import TableChoices
 from jaxmt.tasks.checks import resolve
@@ -32,7 +33,7 @@ def make_plan(
     grid: Grid,
     folder: SweepFolder | None = None,
     select: str | None = None,
-) -> tuple[Plan, ConfigDict]:
+) -> tuple[Plan, Config]:
     """Return the plan, and the settings that its rows start from. No data is read yet, so the rows
     still need `automatic_rows.with_choices_from_data`."""
     given = flatten(overrides)
@@ -47,7 +48,7 @@ def make_plan(
         raise InputError("give either the seeds or the setting seed, not both")
     if seeds is not None or "seed" in given:
         given["sweep.seeds"] = given["seed"] if seeds is None else seeds
-    asked = merge(experiment.config, given)
+    asked = merge_unresolved(experiment.config, given)
     if begun:
         experiment, asked, grid = _as_it_began(begun, experiment, asked, grid, given)
     config = resolve(TableChoices([flatten(asked)])(flatten(asked), {}).settings)
@@ -99,8 +100,8 @@ def make_plan(
 
 
 def _as_it_began(
-    plan: Plan, experiment: Experiment, asked: ConfigDict, grid: Grid, given: Iterable[str]
-) -> tuple[Experiment, ConfigDict, Grid]:
+    plan: Plan, experiment: Experiment, asked: Config, grid: Grid, given: Iterable[str]
+) -> tuple[Experiment, Config, Grid]:
     """Return a command's rows, config and grid with the meaning that they had when the sweep began,
     since defaults may have changed."""
     began, flat = plan.first_format, flatten(asked)
@@ -112,7 +113,7 @@ def _as_it_began(
     overrides = {row.group: row.overrides for row in plan.rows}
     rows = [migrate.former_row(began, row, overrides) for row in experiment.rows]
     experiment = dataclasses.replace(experiment, rows=rows)
-    return experiment, merge(asked, kept), migrate.former_grid(began, grid)
+    return experiment, merge_unresolved(asked, kept), migrate.former_grid(began, grid)
 
 
 def schedule(

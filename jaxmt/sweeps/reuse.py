@@ -6,11 +6,11 @@ from typing import Any
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import LENGTH_KEYS
 from jaxmt.inference import length_limit
-from jaxmt.runs.folders import exclusive
-from jaxmt.runs.run_folder import file_checksums
+from jaxmt.runtime import hosts
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import exclusive
+from jaxmt.store.run_folder import file_checksums
 from jaxmt.sweeps.trials import Trial
-from jaxmt.system import hosts
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.data_checks import warnings_again
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary

@@ -7,11 +7,14 @@ import itertools
 import logging
 from collections.abc import Collection, Sequence
 
-from ml_collections import ConfigDict
-
-from jaxmt.runs.folders import exclusive
-from jaxmt.runs.mirror.local import supersede
-from jaxmt.runs.sweep_folder import Plan, SweepFolder
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.runtime import hosts, signals
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import exclusive
+from jaxmt.store.mirror.local import supersede
+from jaxmt.store.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps import editing, outcomes, row_names, slurm, tuning
 from jaxmt.sweeps.jobs import perform
 from jaxmt.sweeps.local import run_trials
@@ -21,8 +24,6 @@ from jaxmt.sweeps.slots import Slot, find_slots
 from jaxmt.sweeps.taking import taking
 from jaxmt.sweeps.trials import Trial, group_seeds
 from jaxmt.sweeps.work import Corpora
-from jaxmt.system import hosts, signals
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
 from jaxmt.training.run import DELETED
 
@@ -37,7 +38,7 @@ class Rounds:
 
     folder: SweepFolder
     wanted: Plan
-    settings: ConfigDict
+    settings: Config
     choices: dict[str, str]  # to store, once the command has passed its checks
     jobs: int | None
     together: int

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from jaxmt.runs.sweep_folder import Plan, Row
+from jaxmt.store.sweep_folder import Plan, Row
 from jaxmt.tasks.active_settings import effective
 
 Renames = Mapping[str, str]  # new names by old, of a row or of its group with every grid point

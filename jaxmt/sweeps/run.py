@@ -7,16 +7,20 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from jaxmt.analysis.explanation import write_report
-from jaxmt.analysis.report import check_scored
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings, convert_all, flatten, merge
-from jaxmt.config.settings import AUTO, TEST_PREFIX
-from jaxmt.runs.mirror.keeping import mirrored
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.config.schema import (
+    AUTO,
+    Config,
+)
+from jaxmt.config.settings import TEST_PREFIX
+from jaxmt.reports.explanation import write_report
+from jaxmt.reports.report import check_scored
+from jaxmt.runtime import hosts
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.mirror.keeping import mirrored
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import reuse, slurm, slurm_options
 from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.grid import Grid, folder_name, labels
@@ -26,8 +30,6 @@ from jaxmt.sweeps.rounds import Rounds, reopen, slots_for
 from jaxmt.sweeps.taking import taking
 from jaxmt.sweeps.trials import Trial, group_seeds, make_trials
 from jaxmt.sweeps.work import Corpora
-from jaxmt.system import hosts
-from jaxmt.system.errors import InputError
 from jaxmt.tasks import leaks
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
@@ -167,7 +169,7 @@ def _can_be_scored(trial: Trial) -> bool:
     return is_intact and (not trial.reuses or result.get("members") == reuse.member_steps(trial))
 
 
-def _changed(trial: Trial, given: dict[str, Any], plugin: str) -> ConfigDict:
+def _changed(trial: Trial, given: dict[str, Any], plugin: str) -> Config:
     """A new dictionary takes the place of a row's own. Rows that cut words up go without."""
     # A new metric may name an option that the run does not have.
     config = merge(plugins.declared_options(plugin) | flatten(settled(trial.config, trial.run)))

@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
-from jaxmt.runs.manifest import software, software_differences
-from jaxmt.runs.sweep_folder import Row, SweepFolder
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.manifest import software, software_differences
+from jaxmt.store.sweep_folder import Row, SweepFolder
 from jaxmt.training import inputs
 
 # Data settings that have no bearing on the text which a split holds.

@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.merging import convert, flatten
-from jaxmt.runs.sweep_folder import Row
-from jaxmt.system.errors import InputError
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.sweep_folder import Row
 from jaxmt.tasks.active_settings import has_effect
 
 # A range that spans this factor is searched by its logarithm, unless it says otherwise.
@@ -18,7 +19,7 @@ LOG_RATIO = 10
 SEED = 2**31 - 1
 
 
-def parse(config: ConfigDict) -> dict[str, Any]:
+def parse(config: Config) -> dict[str, Any]:
     """A plan's `tuning`, without its metric. Empty if nothing is tuned."""
     sweep = config.sweep
     if not sweep.tune:
@@ -35,7 +36,7 @@ def parse(config: ConfigDict) -> dict[str, Any]:
     return {"ranges": ranges, "budget": sweep.budget, "share": sweep.search_share}
 
 
-def _range(text: str, config: ConfigDict) -> tuple[str, dict[str, Any]]:
+def _range(text: str, config: Config) -> tuple[str, dict[str, Any]]:
     if not (found := re.fullmatch(r"([^=]+)=([^:]+):([^:]+)(?::(log|linear))?", text)):
         raise InputError(f"--tune takes KEY=LOW:HIGH, and then :log or :linear, not {text!r}")
     key, *ends, scale = found.groups()

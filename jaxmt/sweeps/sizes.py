@@ -3,12 +3,14 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+    SlurmConfig,
+)
+from jaxmt.runtime import hosts, memory
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.memory import Room
 from jaxmt.sweeps.trials import Trial
-from jaxmt.system import hosts, memory
-from jaxmt.system.errors import InputError
-from jaxmt.system.memory import Room
 from jaxmt.tasks import sizing
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.training_data import TrainingData
@@ -17,7 +19,7 @@ from jaxmt.tasks.training_data import TrainingData
 SMALL_ACCELERATOR = 8e9
 
 
-def room_for(executor: str, slurm: ConfigDict) -> Room:
+def room_for(executor: str, slurm: SlurmConfig) -> Room:
     """A job's memory is known only if it is asked for, and then not if it may have a GPU."""
     if executor != "slurm":
         return memory.of_devices() if hosts.count() > 1 else memory.of_workers()
@@ -28,9 +30,9 @@ def room_for(executor: str, slurm: ConfigDict) -> Room:
 
 def check_sizes(
     groups: Sequence[Sequence[Trial]],
-    data_of: Callable[[ConfigDict], TrainingData],
+    data_of: Callable[[Config], TrainingData],
     executor: str,
-    slurm: ConfigDict,
+    slurm: SlurmConfig,
 ) -> None:
     """Each group is trained as one job."""
     room = functools.cache(lambda: room_for(executor, slurm))

@@ -6,8 +6,8 @@ import os
 import subprocess
 import sys
 
-from jaxmt.system import process
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import process
+from jaxmt.runtime.errors import InputError
 
 _PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"

@@ -13,18 +13,19 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from jaxmt.pretrained import models as pretrained
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.config.schema import (
+    SlurmConfig,
+)
+from jaxmt.models.pretrained import models as pretrained
+from jaxmt.runtime import files, process, signals
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import outcomes, slurm_options
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.slots import Slot
 from jaxmt.sweeps.slurm_environment import outside_allocation
 from jaxmt.sweeps.slurm_queue import Queue, requeue_if_running
 from jaxmt.sweeps.trials import Trial
-from jaxmt.system import files, process, signals
-from jaxmt.system.errors import InputError
 
 MAX_ARRAY = 1000  # Slurm's default limit
 MAX_POLL_SECONDS = 30
@@ -91,7 +92,7 @@ def check_available() -> None:
 
 
 def submit(
-    folder: SweepFolder, groups: Sequence[Sequence[Trial]], slurm: ConfigDict, jobs: int | None
+    folder: SweepFolder, groups: Sequence[Sequence[Trial]], slurm: SlurmConfig, jobs: int | None
 ) -> None:
     import submitit
     from submitit.core import utils

@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from jaxmt.system.errors import InputError
+from jaxmt.config.schema import (
+    SlurmConfig,
+)
+from jaxmt.runtime.errors import InputError
 
 Options = dict[str, str | bool]
 
@@ -37,7 +38,7 @@ _KNOWN = {
 }
 
 
-def parameters(slurm: ConfigDict) -> dict[str, Any]:
+def parameters(slurm: SlurmConfig) -> dict[str, Any]:
     """For submitit's executor. Refuses options that the sweep could not work with."""
     given = _parse(slurm.options)
     ours = {

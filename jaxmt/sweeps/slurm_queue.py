@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jaxmt.runs.sweep_folder import SweepFolder
-from jaxmt.system import files
-from jaxmt.system.scheduler import SQUEUE, TIMEOUT_SECONDS, ask
+from jaxmt.runtime import files
+from jaxmt.runtime.scheduler import SQUEUE, TIMEOUT_SECONDS, ask
+from jaxmt.store.sweep_folder import SweepFolder
 
 
 class Job(NamedTuple):

@@ -5,13 +5,13 @@ import statistics
 from typing import Any
 
 from jaxmt.metrics.applications import as_cost
-from jaxmt.runs.folders import in_use
-from jaxmt.runs.sweep_folder import Plan, SweepFolder
+from jaxmt.runtime import files, scheduler
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import in_use
+from jaxmt.store.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.slurm_queue import Job, Queue
 from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.sweeps.tuning import search_trials
-from jaxmt.system import files, scheduler
-from jaxmt.system.errors import InputError
 from jaxmt.training.schedules import total_steps
 
 # The time left goes by the median speed in this many lines of metrics, which ignores compilation.

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Collection, Iterator
 
-from jaxmt.runs.folders import exclusive
-from jaxmt.runs.ownership.claims import check_sweep
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runtime import hosts
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import exclusive
+from jaxmt.store.ownership.claims import check_sweep
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.slurm_queue import Queue
-from jaxmt.system import hosts
-from jaxmt.system.errors import InputError
 
 
 @contextlib.contextmanager

@@ -1,16 +1,16 @@
 """A trial: one row at one seed, in its run folder."""
 
-import copy
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.merging import convert
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import Row, SweepFolder
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import Row, SweepFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.training.inputs import Inputs
 
@@ -19,7 +19,7 @@ from jaxmt.training.inputs import Inputs
 class Trial:
     name: str
     run: RunFolder
-    config: ConfigDict
+    config: Config
     evaluation: str = ""  # if set, the run is only scored again, under this name
     reuses: Sequence[str] = ()  # if set, it is not trained but scored with these rows' runs
     # If set, it is a search's trial, and is pruned by these dev costs of earlier ones.
@@ -44,7 +44,10 @@ class Trial:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Trial":
-        parts = {"run": RunFolder(content["run"]), "config": resolve(content["config"])}
+        parts: dict[str, Any] = {
+            "run": RunFolder(content["run"]),
+            "config": resolve(content["config"]),
+        }
         return cls(**content | parts)
 
 
@@ -57,8 +60,7 @@ def make_trials(folder: SweepFolder, row: Row, plugin: str = "") -> list[Trial]:
     sections, so `merge` one to change it."""
     config, trials = resolve(row.config, {"plugin": plugin}), []
     for seed in row.seeds:
-        own = copy.copy(config)
-        own["seed"] = convert("seed", seed)
+        own = dataclasses.replace(config, seed=convert("seed", seed))
         trials.append(Trial(trial_name(row, seed), folder.run(row, seed), own, reuses=row.reuses))
     return trials
 

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxmt.analysis.report import NO_SELECTION, check_scored, eases_prediction
 from jaxmt.config.settings import LENGTH_KEYS, PATHS, matching
 from jaxmt.metrics.applications import dev_cost, dev_figure
-from jaxmt.runs.run_folder import FREE_KEYS, RunFolder
-from jaxmt.runs.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.reports.report import NO_SELECTION, check_scored, eases_prediction
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import FREE_KEYS, RunFolder
+from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import search_space, studies
 from jaxmt.sweeps.trials import Trial
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import effective, has_effect
 from jaxmt.tasks.checks import resolve
 

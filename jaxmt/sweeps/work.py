@@ -5,17 +5,18 @@ import dataclasses
 import functools
 from collections.abc import Container, Sequence
 
-from ml_collections import ConfigDict
-
 from jaxmt.config import plugins
-from jaxmt.runs.checkpoints import NoneIntact
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import Row, SweepFolder
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.runtime import notices
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.checkpoints import NoneIntact
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import Row, SweepFolder
 from jaxmt.sweeps import reuse
 from jaxmt.sweeps.same_inputs import Began
 from jaxmt.sweeps.trials import Trial
-from jaxmt.system import notices
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.dictionary import check_dictionary
 from jaxmt.tasks.task import task_of
@@ -30,7 +31,7 @@ class Corpora:
     def __init__(self) -> None:
         self._opened: dict[tuple, TrainingData] = {}
 
-    def of(self, config: ConfigDict, run: RunFolder | None = None) -> TrainingData:
+    def of(self, config: Config, run: RunFolder | None = None) -> TrainingData:
         """A fine-tuning `run` that has begun knows its parent's data, so the parent may be gone."""
         task, knows_parent = task_of(config), config.train.init_from and run and run.has_begun()
         if (key := (task.data_key(), bool(knows_parent))) not in self._opened:

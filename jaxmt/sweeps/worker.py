@@ -11,9 +11,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from jaxmt.runtime import hosts, process
+from jaxmt.runtime.errors import InputError
 from jaxmt.sweeps import leftovers
-from jaxmt.system import hosts, process
-from jaxmt.system.errors import InputError
 
 READY = b"ready\n"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import is_option
-from jaxmt.config.parts import ONLY_SCORED, PLUGIN, SLOTS, SWITCHES, Door, Part
+from jaxmt.config.parts import ONLY_SCORED, PLUGIN, SLOTS, SWITCHES, Part, PluginContract
 from jaxmt.config.settings import SETTINGS, matching, trains
 from jaxmt.tasks.task import task_type
 
@@ -51,11 +51,11 @@ def warn_of_idle(keys: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> None
 
 
 def _part(key: str, value: str) -> Any:
-    return SLOTS[key].door if value.startswith(PLUGIN) else SLOTS[key].parts[value]
+    return SLOTS[key].contract if value.startswith(PLUGIN) else SLOTS[key].parts[value]
 
 
 @functools.cache
-def _active(ignores: str, chosen: tuple[tuple[str, Part | Door], ...]) -> set[str]:
+def _active(ignores: str, chosen: tuple[tuple[str, Part | PluginContract], ...]) -> set[str]:
     parts, never = dict(chosen), set(matching(ignores))
 
     def reached(idle: set[str]) -> set[str]:
@@ -63,7 +63,9 @@ def _active(ignores: str, chosen: tuple[tuple[str, Part | Door], ...]) -> set[st
         while waiting:
             found.add(key := waiting.pop())
             part = parts.get(key, Part())
-            unread = set() if isinstance(part, Door) else idle  # a plugin is given them anyway
+            unread = (
+                set() if isinstance(part, PluginContract) else idle
+            )  # a plugin is given them anyway
             waiting |= set(matching(part.reads)) - unread - found
         return found
 

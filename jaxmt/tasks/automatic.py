@@ -10,18 +10,23 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 
-from jaxmt.config.merging import Flat, flatten, merge, nest
-from jaxmt.config.settings import AUTO, AUTOMATIC, SETTINGS, matching, with_fixed_values
+from jaxmt.config.merging import Flat, flatten, merge
+from jaxmt.config.schema import (
+    AUTO,
+    Config,
+)
+from jaxmt.config.settings import AUTOMATIC, SETTINGS, matching, with_fixed_values
 from jaxmt.data.corpora import tfds
 from jaxmt.data.overlap import LineHashes
 from jaxmt.data.selection import count_unseen
+from jaxmt.data.tokenizers.unigram import MIN_PIECES
+from jaxmt.data.tokenizers.words import RESERVED, UNK
 from jaxmt.metrics.translation import choose_tokenizer
-from jaxmt.runs import migrate
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.models.architecture import encoder_size, shares_inputs
+from jaxmt.store import migrate
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import leaks
-from jaxmt.tasks.architecture import encoder_size, shares_inputs
 from jaxmt.tasks.checks import changed, resolve
 from jaxmt.tasks.data_checks import UNKNOWN
 from jaxmt.tasks.given_vocabularies import is_translation_prefix
@@ -29,11 +34,9 @@ from jaxmt.tasks.task import Task, task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import paragraphs
 from jaxmt.text.lines import MAX_WORDS, Text
-from jaxmt.text.tokenizers.unigram import MIN_PIECES
-from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 Values = dict[str, Any]
-OpenData = Callable[[ConfigDict], TrainingData]
+OpenData = Callable[[Config], TrainingData]
 
 
 class Scale(NamedTuple):
@@ -81,7 +84,7 @@ def describe_choices(values: Flat) -> str:
     return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
-def for_run(config: ConfigDict, given: Collection[str], run: RunFolder) -> ConfigDict:
+def for_run(config: Config, given: Collection[str], run: RunFolder) -> Config:
     """Return `config` with every choice made, or taken from the `run` if that has begun. `given`
     has the keys that the command's overrides name."""
     settings, kept = flatten(config), {}
@@ -117,7 +120,7 @@ class TableChoices:
         if not (keys := [key for key in left_to_jaxmt(row) if key not in kept]):
             return Choice(row, [])
         fixed = with_fixed_values(row | {k: self._shared[k] for k in keys if k in self._shared})
-        chosen = self._shared | _row_choices(task_of(nest(fixed)))
+        chosen = self._shared | _row_choices(task_of(Config.from_flat(fixed)))
         row |= {key: chosen.get(key, SETTINGS[key].default) for key in keys}
         unmeasured = [key for key in keys if row[key] == AUTO]
         stand_ins = {key: 1 for key in _ABOVE_ZERO if key in unmeasured}
@@ -135,7 +138,7 @@ class TableChoices:
 def _shared_choices(rows: Sequence[Flat]) -> Values:
     """Return a value, or "auto" if the data decides, for each setting whose fixed value will not
     do. The recipe is for models that read text and write text, and are not pretrained."""
-    tasks = [task_of(nest(with_fixed_values(row))) for row in rows]
+    tasks = [task_of(Config.from_flat(with_fixed_values(row))) for row in rows]
     configs = [task.config for task in tasks]
     chosen: Values = {}
     if any(task.learns for task in tasks):
@@ -188,7 +191,7 @@ def _shared_choices(rows: Sequence[Flat]) -> Values:
     return chosen
 
 
-def _needs_whole_words(config: ConfigDict) -> bool:
+def _needs_whole_words(config: Config) -> bool:
     sizes = config.data.vocab_size, config.data.target_vocab_size or MIN_PIECES
     is_plain_text = config.data.target == "text" and config.model.output != "pointer"
     return bool(changed(config, _OF_WHOLE_WORDS)) or min(sizes) < MIN_PIECES or not is_plain_text
@@ -225,9 +228,7 @@ def _row_choices(task: Task) -> Values:
     return chosen
 
 
-def from_data(
-    config: ConfigDict, keys: Collection[str], open_data: OpenData | None = None
-) -> Values:
+def from_data(config: Config, keys: Collection[str], open_data: OpenData | None = None) -> Values:
     """Return values for `keys`, at which `config` has stand-ins. Each stage reads the data as the
     stages before it have decided."""
     chosen: Values = {}
@@ -255,7 +256,7 @@ def from_data(
     return chosen
 
 
-def _holdout_size(config: ConfigDict) -> int:
+def _holdout_size(config: Config) -> int:
     """Return a share of the first corpus's sentences, as far as no ancestor was trained on them."""
     task = task_of(config)
     lacking = [name for name in ("dev", "test") if not task.find_split(name)]
@@ -273,7 +274,7 @@ def _holdout_size(config: ConfigDict) -> int:
     return size
 
 
-def _for_the_script(config: ConfigDict) -> Values:
+def _for_the_script(config: Config) -> Values:
     corpus, data = task_of(config).find_split("train"), config.data
     assert corpus
     sources, targets = (_sample(text) for text in corpus.texts[:2])
@@ -289,7 +290,7 @@ def _sample(text: Text) -> list[str]:
     return list(itertools.islice(text, 0, None, sum(1 for _ in text) // SAMPLE + 1))
 
 
-def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str]) -> Values:
+def _for_the_size(config: Config, data: TrainingData, keys: Collection[str]) -> Values:
     """Return the length limit, and the model and recipe that suit so many pairs."""
     train, pairs = config.train, int(data.used.sum())
     longest = math.ceil(1.5 * np.quantile(data.lengths()[data.used], 0.999))
@@ -323,7 +324,7 @@ def _for_the_size(config: ConfigDict, data: TrainingData, keys: Collection[str])
     }
 
 
-def _for_the_lengths(config: ConfigDict, data: TrainingData, keys: Collection[str]) -> Values:
+def _for_the_lengths(config: Config, data: TrainingData, keys: Collection[str]) -> Values:
     """Return limits that leave room for nearly every training pair, counted as the model does."""
     tokenizers = source, target = data.first_tokenizers(config)
     longest, _ = data.encoded_lengths(tokenizers, data.with_longest_sources(SAMPLE))

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 
-from ml_collections import ConfigDict
-
-from jaxmt.config.merging import Settings, merged, nest
+from jaxmt.config.merging import Settings, merge
 from jaxmt.config.parts import ENDING
-from jaxmt.config.settings import SETTINGS, listed, matching, trains, with_fixed_values
-from jaxmt.pretrained import models as pretrained
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
-from jaxmt.tasks import architecture, rare_words
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.config.settings import SETTINGS, listed, matching, trains
+from jaxmt.models import architecture
+from jaxmt.models.pretrained import models as pretrained
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks import rare_words
 from jaxmt.tasks.task import task_of
 
 # With any of these, the training pairs are not line for line those of one corpus.
@@ -18,16 +20,16 @@ SELECTING = matching("data.holdout data.mix data.tags data.drop_* data.max_ratio
 MAX_WEIGHT_RATIO = 1000
 
 
-def resolve(*layers: Settings) -> ConfigDict:
+def resolve(*layers: Settings) -> Config:
     """As `merge`, and refuses values that do not go together. A setting that is still "auto" gets
     its fixed value."""
-    config = nest(with_fixed_values(merged(*layers or [{}])))
+    config = merge(*layers or [{}])
     if problem := _conflict(config):
         raise InputError(problem)
     return config
 
 
-def settled(config: ConfigDict, run: RunFolder | None = None) -> ConfigDict:
+def settled(config: Config, run: RunFolder | None = None) -> Config:
     """Return `config` with the architecture of its pretrained model, which a `run` that has begun
     remembers."""
     if config.model.pretrained:
@@ -41,7 +43,7 @@ def changed(config: Settings, keys: Iterable[str]) -> list[str]:
     return [key for key in keys if config[key] != SETTINGS[key].default]
 
 
-def _conflict(config: ConfigDict) -> str | None:
+def _conflict(config: Config) -> str | None:
     data, model, train = config.data, config.model, config.train
     has_dev = train.evaluate and (data.dev or data.holdout or not data.train)
     if not (trains(config) or model.pretrained):
@@ -80,7 +82,7 @@ def _conflict(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_corpora(config: ConfigDict) -> str | None:
+def _of_corpora(config: Config) -> str | None:
     data, selecting = config.data, changed(config, SELECTING)
     if data.source != "text" and (of_text := [x for x in selecting if x != "data.holdout"]):
         return f"{of_text[0]} does not go with data.source"

@@ -6,17 +6,20 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.merging import merge
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import listed
 from jaxmt.data import checks
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Split
 from jaxmt.inference.length_limit import REACHED_LIMIT
 from jaxmt.metrics import convergence
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.errors import InputError
-from jaxmt.system.notices import Notice, unique
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice, unique
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import given_vocabularies, leaks
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import is_published
@@ -46,7 +49,7 @@ class DataChecks:
 
     def __init__(
         self,
-        config: ConfigDict,
+        config: Config,
         held_out: Mapping[str, Split],
         data: "TrainingData | None",
         seen: SentenceSet,
@@ -57,7 +60,7 @@ class DataChecks:
         self._lines = {"train": data.sample(SAMPLE)} if data else {}
         self._lines |= {name: [x.sources, x.targets] for name, x in held_out.items()}
 
-    def findings(self, config: ConfigDict, tokenizers: Tokenizers) -> Findings:
+    def findings(self, config: Config, tokenizers: Tokenizers) -> Findings:
         """For a model of this data. `config` may differ from the first in all but its data."""
         task = task_of(config)
         # A model that spells or points has no need to know a word.
@@ -183,7 +186,7 @@ def _label(split: str) -> str:
     return "training" if split == "train" else split
 
 
-def _of_unknown_words(config: ConfigDict, shares: dict[str, dict[str, float]]) -> list[Notice]:
+def _of_unknown_words(config: Config, shares: dict[str, dict[str, float]]) -> list[Notice]:
     high = {
         f"{share:.0%} of the {_label(name)} {side} words": share
         for name, sides in shares.items()
@@ -207,7 +210,7 @@ def _of_unknown_words(config: ConfigDict, shares: dict[str, dict[str, float]]) -
 
 
 def warnings_again(
-    run: RunFolder, config: ConfigDict, splits: Mapping[str, Split], tokenizers: Tokenizers
+    run: RunFolder, config: Config, splits: Mapping[str, Split], tokenizers: Tokenizers
 ) -> list[Notice]:
     """For a finished run that is scored anew, whose training files may be gone."""
     kept = (x for member in run.members() for x in (member.result() or {}).get("warnings", ()))
@@ -218,7 +221,7 @@ def warnings_again(
 
 
 def _of_data(
-    run: RunFolder, config: ConfigDict, splits: Mapping[str, Split], tokenizers: Tokenizers
+    run: RunFolder, config: Config, splits: Mapping[str, Split], tokenizers: Tokenizers
 ) -> list[Notice]:
     member, recorded = run.members()[0], run.manifest()["data"]
     earlier = (member.result() or {}).get("warnings")
@@ -229,9 +232,8 @@ def _of_data(
     if earlier is not None and is_unchanged and member.trained_on():
         return earlier
 
-    trained.train.evaluate = False
     try:
-        data = task_of(trained).open_data(member)
+        data = task_of(merge(trained, {"train.evaluate": False})).open_data(member)
     except InputError:
         data = None
     if data and not data.identity.has_checksums(recorded["train"]["sha256"]):

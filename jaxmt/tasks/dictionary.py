@@ -4,21 +4,22 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.aligned import learn_dictionary
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
+from jaxmt.data.tokenizers.casing import Casing
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.dictionaries import Dictionary, read_dictionary
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers.casing import Casing
 
 _KEYS = "dictionary", "learn_dictionary", "dictionary_min_count"
 
 
-def make_dictionary(config: ConfigDict, data: TrainingData | None = None) -> Dictionary:
+def make_dictionary(config: Config, data: TrainingData | None = None) -> Dictionary:
     decode = config.decode
     if decode.dictionary:
         return read_dictionary(Text.file(Path(decode.dictionary)))
@@ -30,14 +31,14 @@ def make_dictionary(config: ConfigDict, data: TrainingData | None = None) -> Dic
     return learn_dictionary(data.aligned, data.sides, casings, decode.dictionary_min_count)
 
 
-def check_dictionary(config: ConfigDict, open_data: Callable[[], TrainingData]) -> None:
+def check_dictionary(config: Config, open_data: Callable[[], TrainingData]) -> None:
     if config.decode.learn_dictionary:
         open_data().check_links()
     else:
         make_dictionary(config)
 
 
-def keeps_its_dictionary(run: RunFolder, config: ConfigDict) -> bool:
+def keeps_its_dictionary(run: RunFolder, config: Config) -> bool:
     """Whether `config` asks for the one that the run has. Its file may be gone."""
     own, path = run.config().decode, Path(config.decode.dictionary)
     if any(config.decode[key] != own[key] for key in _KEYS):
@@ -47,5 +48,5 @@ def keeps_its_dictionary(run: RunFolder, config: ConfigDict) -> bool:
     return True
 
 
-def dictionary_for(run: RunFolder, config: ConfigDict) -> Dictionary:
+def dictionary_for(run: RunFolder, config: Config) -> Dictionary:
     return run.dictionary() if keeps_its_dictionary(run, config) else make_dictionary(config)

@@ -8,16 +8,17 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.checks import lost_characters
-from jaxmt.pretrained.encoder_decoders import usual_prefixes
-from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.system.notices import Notice
+from jaxmt.data.tokenizers.published import PublishedTokenizer
+from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer
+from jaxmt.models.pretrained.encoder_decoders import usual_prefixes
+from jaxmt.runtime.notices import Notice
+from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.task import task_of
 from jaxmt.text import languages
-from jaxmt.text.tokenizers.published import PublishedTokenizer
-from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
 
 Lines = Mapping[str, Sequence[Sequence[str]]]  # by split, its sources and its targets
 
@@ -33,7 +34,7 @@ class Verdict(NamedTuple):
     refusal: str  # why a new run should not begin
 
 
-def check(config: ConfigDict, tokenizers: Tokenizers, lines: Lines) -> Verdict:
+def check(config: Config, tokenizers: Tokenizers, lines: Lines) -> Verdict:
     source, target = tokenizers
     if not (lines and isinstance(target, PublishedTokenizer | SentencePieceTokenizer)):
         return Verdict([], "")
@@ -64,7 +65,7 @@ def is_translation_prefix(prefix: str) -> bool:
     return bool(_NAMED_LANGUAGE.fullmatch(prefix.strip()))
 
 
-def _of_another_language(config: ConfigDict) -> str:
+def _of_another_language(config: Config) -> str:
     """Any other prefix is a free prompt, whose meaning only the user knows."""
     prefix, wanted = config.data.source_prefix, config.data.target_lang
     if not (match := _NAMED_LANGUAGE.fullmatch(prefix.strip())):

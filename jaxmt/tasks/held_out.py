@@ -4,28 +4,30 @@ import dataclasses
 import itertools
 from collections.abc import Callable
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.merging import Settings
+from jaxmt.config.schema import (
+    Config,
+    DataConfig,
+)
 from jaxmt.config.settings import TEST_PREFIX, listed, split_paths
 from jaxmt.data import selection
 from jaxmt.data.corpora import tfds
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
 from jaxmt.data.tokenized import tokenized
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.errors import InputError
+from jaxmt.data.tokenizers.pieces import check_pieces
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.checks import SELECTING, changed, resolve
 from jaxmt.tasks.task import task_of
 from jaxmt.text import links
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, pair_up, read_parallel
-from jaxmt.text.tokenizers.pieces import check_pieces
 
 LONGER = TEST_PREFIX + "longer"
 NOTHING_SEEN = SentenceSet()
 
 
-def given(config: ConfigDict, name: str, seen: SentenceSet = NOTHING_SEEN) -> Location | None:
+def given(config: Config, name: str, seen: SentenceSet = NOTHING_SEEN) -> Location | None:
     """Return the split before any tokenising. It may be held out, filtered or mixed from the
     corpora. `seen` is what train.init_from was trained on, which cannot be held out."""
     data, task = config.data, task_of(config)
@@ -49,13 +51,13 @@ def given(config: ConfigDict, name: str, seen: SentenceSet = NOTHING_SEEN) -> Lo
     return selection.select(corpora, rules, NOTHING_SEEN if data.keep_overlap else seen)[name]
 
 
-def is_held_out(config: ConfigDict, name: str) -> bool:
+def is_held_out(config: Config, name: str) -> bool:
     """Return True if data.holdout takes this split from the training data."""
     may_be = name in ("dev", "test") and config.data.holdout and not config.data[name]
     return bool(may_be and not task_of(config).find_split(name))
 
 
-def is_published(config: ConfigDict, name: str) -> bool:
+def is_published(config: Config, name: str) -> bool:
     """Return True if this split is a named corpus's own."""
     is_users = config.data.train or split_paths(config.data).get(name)
     return not (is_users or is_held_out(config, name))
@@ -70,7 +72,7 @@ def needs_download(settings: Settings) -> bool:
     return not tfds.is_exported(corpus, languages)
 
 
-def _too_long_to_train_on(config: ConfigDict, seen: SentenceSet) -> Location:
+def _too_long_to_train_on(config: Config, seen: SentenceSet) -> Location:
     """The first training pairs whose source is past data.max_length, which no model has seen."""
     place, data = given(config, "train", seen), config.data
     assert place
@@ -92,7 +94,7 @@ def _too_long_to_train_on(config: ConfigDict, seen: SentenceSet) -> Location:
     return Location(name, place.synthetic, texts)
 
 
-def as_read(config: ConfigDict, place: Location) -> Location:
+def as_read(config: Config, place: Location) -> Location:
     """The split as the model is given it: tokenised, and with its targets in their normal form."""
     data, task = config.data, task_of(config)
     languages = [data[f"{task.sides[0]}_lang"], *[data.target_lang] * len(place.texts[1:])]
@@ -105,18 +107,18 @@ def as_read(config: ConfigDict, place: Location) -> Location:
     return dataclasses.replace(place, texts=texts)
 
 
-def locate(config: ConfigDict, name: str) -> Location | None:
+def locate(config: Config, name: str) -> Location | None:
     place = given(config, name)
     return place and as_read(config, place)
 
 
 def load_held_out(
-    config: ConfigDict, own_only: bool = False, seen: SentenceSet = NOTHING_SEEN
+    config: Config, own_only: bool = False, seen: SentenceSet = NOTHING_SEEN
 ) -> dict[str, Split]:
     return _load(config, own_only, lambda name: (config, given(config, name, seen)))
 
 
-def load_held_out_again(config: ConfigDict, run: RunFolder) -> dict[str, Split]:
+def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
     """For scoring a finished run. A split that `config` does not replace is read as in training,
     or from the run if that held it out. Given one new split, data.links_* describe that one."""
     trained = resolve(run.config(), {"plugin": config.plugin})
@@ -124,7 +126,7 @@ def load_held_out_again(config: ConfigDict, run: RunFolder) -> dict[str, Split]:
     record = run.members()[0].trained_on() if trained.train.init_from else None
     seen = record.ancestors if record else NOTHING_SEEN
 
-    def find(name: str) -> tuple[ConfigDict, Location | None]:
+    def find(name: str) -> tuple[Config, Location | None]:
         if name not in kept:
             return config, given(config, name, seen)
         place = run.held_out(name) or given(trained, name, seen)
@@ -141,7 +143,7 @@ def load_held_out_again(config: ConfigDict, run: RunFolder) -> dict[str, Split]:
 
 
 def _load(
-    config: ConfigDict, own_only: bool, find: Callable[[str], tuple[ConfigDict, Location | None]]
+    config: Config, own_only: bool, find: Callable[[str], tuple[Config, Location | None]]
 ) -> dict[str, Split]:
     """The user's own files come first, so that a mistake in them does not wait for a download."""
     own = [name for name, path in split_paths(config.data).items() if path and name != "train"]
@@ -170,7 +172,7 @@ def check_held_out(tokenizers: Tokenizers, splits: dict[str, Split]) -> None:
             check_pieces(tokenizer, lines, origin)
 
 
-def _gold(data: ConfigDict, name: str, place: Location, pairs: int) -> links.Gold:
+def _gold(data: DataConfig, name: str, place: Location, pairs: int) -> links.Gold:
     """Links count the words of the files as given, before any tokenising."""
     assert place.links
     columns = read_parallel([*place.texts[:2], place.links])

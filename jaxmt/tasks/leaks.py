@@ -8,15 +8,17 @@ import contextlib
 from collections.abc import Mapping
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from jaxmt.config.merging import merge
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import listed
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.splits import Location, Split
-from jaxmt.runs.run_folder import RunFolder, TrainedOn
-from jaxmt.system.errors import InputError
-from jaxmt.system.notices import Notice
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice
+from jaxmt.store.run_folder import RunFolder, TrainedOn
 from jaxmt.tasks.held_out import is_published, needs_download
 from jaxmt.tasks.task import task_of
 
@@ -28,12 +30,12 @@ MOST_SEEN = 0.05  # the share of a test set that a trained model may have seen
 UNKNOWN = SentenceSet(is_complete=False)
 
 
-def tags_of(config: ConfigDict) -> list[str]:
+def tags_of(config: Config) -> list[str]:
     return list(filter(None, listed(config.data.tags)))
 
 
 def leaking_pairs(
-    config: ConfigDict, corpus: Location, hashes: LineHashes, held_out: Splits, by_target: bool
+    config: Config, corpus: Location, hashes: LineHashes, held_out: Splits, by_target: bool
 ) -> np.ndarray:
     """Return for each line of the training `corpus` whether it matches a dev or test pair."""
     is_users = np.full(len(hashes.sources), bool(config.data.train))
@@ -55,7 +57,7 @@ def check_enough_is_left(corpus: Location, leaking: int, pairs: int) -> None:
         )
 
 
-def with_separate_dev(config: ConfigDict, held_out: Splits, by_target: bool) -> dict[str, Split]:
+def with_separate_dev(config: Config, held_out: Splits, by_target: bool) -> dict[str, Split]:
     """Return the splits, with the dev set less any lines that are in a test set too."""
     if not (dev := held_out.get("dev")):
         return dict(held_out)
@@ -77,7 +79,7 @@ def with_separate_dev(config: ConfigDict, held_out: Splits, by_target: bool) -> 
     return {**held_out, "dev": separate}
 
 
-def count_seen(config: ConfigDict, splits: Splits, seen: SentenceSet) -> dict[str, int]:
+def count_seen(config: Config, splits: Splits, seen: SentenceSet) -> dict[str, int]:
     """Return how many lines of each split a model has met, if it was trained on `seen`."""
     hashes = {name: LineHashes.of_split(split, tags_of(config)) for name, split in splits.items()}
     return {name: int(lines.found_in(seen).sum()) for name, lines in hashes.items()}
@@ -104,7 +106,7 @@ def notices(splits: Splits, counts: Mapping[str, int], seen: SentenceSet) -> lis
     return found
 
 
-def refusal(config: ConfigDict, splits: Splits, seen: SentenceSet, model: str) -> str:
+def refusal(config: Config, splits: Splits, seen: SentenceSet, model: str) -> str:
     """Say why a trained `model` cannot be tested on the user's test sets, or return ""."""
     tests = {x: split for x, split in splits.items() if x != "dev" and not is_published(config, x)}
     for name, count in count_seen(config, {} if config.data.keep_overlap else tests, seen).items():
@@ -116,7 +118,7 @@ def refusal(config: ConfigDict, splits: Splits, seen: SentenceSet, model: str) -
     return ""
 
 
-def check_new_tests(config: ConfigDict, run: RunFolder, splits: Splits, name: str) -> None:
+def check_new_tests(config: Config, run: RunFolder, splits: Splits, name: str) -> None:
     """Refuse to score the finished run `name` on a new test set that it was trained on, or on the
     dev set that picked its checkpoint."""
     recorded = run.manifest()["data"]
@@ -152,7 +154,7 @@ def seen_by(run: RunFolder) -> SentenceSet:
     return seen
 
 
-def seen_by_ancestors(config: ConfigDict, run: RunFolder | None = None) -> SentenceSet:
+def seen_by_ancestors(config: Config, run: RunFolder | None = None) -> SentenceSet:
     """Return all that train.init_from was trained on. A run that has begun has its own copy."""
     if not config.train.init_from:
         return SentenceSet()

@@ -6,9 +6,9 @@ from typing import Any
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import merge
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
-from jaxmt.system.paths import expanded
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.paths import expanded
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import Task, task_of
 
 Place = str | os.PathLike[str]

@@ -15,10 +15,10 @@ import numpy as np
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import matching
 from jaxmt.nn.scan import kernels
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.devices import Devices
-from jaxmt.system.errors import InputError
-from jaxmt.system.weights import by_name
+from jaxmt.runtime.devices import Devices
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.weights import by_name
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
 
@@ -86,7 +86,7 @@ class Opened:
     @functools.cached_property
     def _steady(self) -> Any:
         """The network, with nothing random in its loss."""
-        from jaxmt.tasks.network import Network
+        from jaxmt.models.network import Network
 
         network = getattr(self._engine.network, "built", self._engine.network)
         if not isinstance(network, Network):

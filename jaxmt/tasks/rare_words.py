@@ -1,18 +1,19 @@
 """Which remedies for rare words do not go together."""
 
-from ml_collections import ConfigDict
-
-from jaxmt.tasks.architecture import shares_inputs, ties_output
-from jaxmt.text.tokenizers.unigram import MIN_PIECES
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.data.tokenizers.unigram import MIN_PIECES
+from jaxmt.models.architecture import shares_inputs, ties_output
 
 _LEARNED = "bpe", "unigram"
 
 
-def conflict(config: ConfigDict) -> str | None:
+def conflict(config: Config) -> str | None:
     return _of_units(config) or _of_parts(config) or _of_tree(config)
 
 
-def _of_units(config: ConfigDict) -> str | None:
+def _of_units(config: Config) -> str | None:
     data, model, decode = config.data, config.model, config.decode
     if (data.source_codes or data.target_codes) and data.units not in ("bpe", "sentencepiece"):
         return "data.source_codes and data.target_codes need data.units=bpe or sentencepiece"
@@ -47,7 +48,7 @@ def _of_units(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_parts(config: ConfigDict) -> str | None:
+def _of_parts(config: Config) -> str | None:
     model, annotation = config.model, config.data.annotation
     if model.embedder != "words" and shares_inputs(model.tie_embeddings):
         return f"model.embedder={model.embedder} cannot be tied to the target's embeddings"
@@ -62,7 +63,7 @@ def _of_parts(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_tree(config: ConfigDict) -> str | None:
+def _of_tree(config: Config) -> str | None:
     model, tree = config.model, config.model.tree
     if model.output != "hierarchical":
         return None

@@ -4,13 +4,14 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 
-from ml_collections import ConfigDict
-
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.preparation import prepare
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 # A report has columns of these names already.
 _TAKEN = {"bleu", "chrf", "aer", "perplexity", "row", "seeds", "split", "dev", "cut", "paper"}
@@ -18,7 +19,7 @@ _TAKEN |= {"word_perplexity", "unknown_share", "bleu_replaced", "window_cut", "l
 _TAKEN |= {"unit", "normalization", "frequency_unit", "reached_limit"}
 
 
-def scores(config: ConfigDict, hypotheses: Sequence[str], references: Sequence[str]) -> dict:
+def scores(config: Config, hypotheses: Sequence[str], references: Sequence[str]) -> dict:
     """Return the metric's scores by name. The first ranks models. A plugin is given whole words
     with composed accents, like every other metric."""
     if not (name := config.decode.metric).startswith(PLUGIN):
@@ -36,7 +37,7 @@ def scores(config: ConfigDict, hypotheses: Sequence[str], references: Sequence[s
     return {key: float(value) for key, value in named.items()}
 
 
-def direction(config: ConfigDict) -> dict[str, bool]:
+def direction(config: Config) -> dict[str, bool]:
     """What a run stores of a plugin's metric, so that its scores can be ranked without the code."""
     if not config.decode.metric.startswith(PLUGIN):
         return {}

@@ -7,16 +7,17 @@ their shapes worked out, which takes JAX.
 import itertools
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.merging import flatten, merge
 from jaxmt.config.parts import PLUGIN
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import matching
-from jaxmt.system.errors import InputError
-from jaxmt.system.memory import Room
-from jaxmt.tasks import architecture
+from jaxmt.models import architecture
+from jaxmt.models.costs import BYTES, KEPT_VECTORS, Cost, saved_floats, state_floats
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.memory import Room
 from jaxmt.tasks.active_settings import has_effect
-from jaxmt.tasks.costs import BYTES, KEPT_VECTORS, Cost, saved_floats, state_floats
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 
@@ -38,7 +39,7 @@ _SLOTS = matching(
 _INSIST = "set train.check_memory=False to try anyway"
 
 
-def check(config: ConfigDict, data: TrainingData, room: Room, seeds: int = 1) -> None:
+def check(config: Config, data: TrainingData, room: Room, seeds: int = 1) -> None:
     """For one run, or for that many seeds under `vmap`."""
     if is_doubtful(config, data, room.size / seeds) and (
         reason := refusal(config, cost(config, data)[0], room, seeds)
@@ -46,14 +47,14 @@ def check(config: ConfigDict, data: TrainingData, room: Room, seeds: int = 1) ->
         raise InputError(reason)
 
 
-def is_doubtful(config: ConfigDict, data: TrainingData, size: float) -> bool:
+def is_doubtful(config: Config, data: TrainingData, size: float) -> bool:
     """Whether it might be refused with that many bytes."""
     if not (config.train.check_memory and task_of(config).takes_updates):
         return False
     return MARGIN * _rough_bytes(config, data) > size or bool(_excess(config))
 
 
-def refusal(config: ConfigDict, estimate: Cost, room: Room, seeds: int = 1) -> str | None:
+def refusal(config: Config, estimate: Cost, room: Room, seeds: int = 1) -> str | None:
     """The weights' share of an estimate is certain. Only half of the rest is counted, so that a
     run which might fit is tried."""
     train = config.train
@@ -82,7 +83,7 @@ def refusal(config: ConfigDict, estimate: Cost, room: Room, seeds: int = 1) -> s
     return f"training needs {needs}, and {has}. {remedy}, or {_INSIST}"
 
 
-def cost(config: ConfigDict, data: TrainingData | None) -> tuple[Cost, int]:
+def cost(config: Config, data: TrainingData | None) -> tuple[Cost, int]:
     """As the task's, and as quick for any size. Each further layer adds the same."""
     if _beyond(config, _WIDTHS, MOST_WIDTH) or _beyond(config, _SLOTS, MOST_SLOTS):
         return Cost(), 0  # JAX cannot even describe such arrays
@@ -105,7 +106,7 @@ def cost(config: ConfigDict, data: TrainingData | None) -> tuple[Cost, int]:
     return Cost(*totals), per_epoch
 
 
-def _excess(config: ConfigDict) -> str | None:
+def _excess(config: Config) -> str | None:
     """What is too much for any machine."""
     for key in _beyond(config, DEPTHS, MOST_LAYERS):
         return f"{key}={config[key]} is over {MOST_LAYERS:,}, and would compile for hours"
@@ -117,11 +118,11 @@ def _excess(config: ConfigDict) -> str | None:
     return None
 
 
-def _beyond(config: ConfigDict, keys: tuple[str, ...], most: int) -> list[str]:
+def _beyond(config: Config, keys: tuple[str, ...], most: int) -> list[str]:
     return [key for key in keys if config[key] > most and has_effect(key, flatten(config))]
 
 
-def _rough_bytes(config: ConfigDict, data: TrainingData) -> int:
+def _rough_bytes(config: Config, data: TrainingData) -> int:
     """As if every layer were an LSTM of the greatest width."""
     model, train, own = config.model, config.train, config.model.transformer
     width, words = max(config[key] for key in _WIDTHS), config.data.vocab_size

@@ -10,33 +10,35 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.merging import Settings, flatten
-from jaxmt.config.settings import AUTO, split_paths, trains
+from jaxmt.config.schema import (
+    AUTO,
+    Config,
+    TaskKind,
+)
+from jaxmt.config.settings import split_paths, trains
 from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
 from jaxmt.data.overlap import LineHashes
 from jaxmt.data.splits import Location, Split
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.errors import InputError
-from jaxmt.system.notices import Notice
-from jaxmt.tasks.columns import Columns
-from jaxmt.tasks.costs import Cost
+from jaxmt.models.costs import Cost
+from jaxmt.reports.columns.base import Columns
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.text import compression
 
 if TYPE_CHECKING:
-    from jaxmt.system.devices import Devices
-    from jaxmt.tasks.network import Network
+    from jaxmt.models.network import Network
+    from jaxmt.runtime.devices import Devices
     from jaxmt.tasks.training_data import TrainingData
 
-# A config belongs to the first of these that claims it.
-TASKS = (
-    "plugin.task:PluggedTask",
-    "language.task:LanguageTask",
-    "applications.task:ApplicationTask",
-    "translation.task:TranslationTask",
-)
+TASKS = {
+    TaskKind.PLUGIN: "plugin.task:PluggedTask",
+    TaskKind.LANGUAGE_MODEL: "language.task:LanguageTask",
+    TaskKind.APPLICATION: "applications.task:ApplicationTask",
+    TaskKind.TRANSLATION: "translation.task:TranslationTask",
+}
 
 
 class Task:
@@ -53,12 +55,8 @@ class Task:
     translates = False  # whether a target says what its source does, at a like length
     needs_unknown_targets = False  # whether it must see unknown words in training
 
-    def __init__(self, config: ConfigDict) -> None:
+    def __init__(self, config: Config) -> None:
         self.config = config
-
-    @staticmethod
-    def claims(settings: Settings) -> bool:
-        raise NotImplementedError
 
     @staticmethod
     def columns(settings: Settings) -> Columns:
@@ -244,13 +242,13 @@ class Task:
 
 
 @functools.cache
-def _task_types() -> list[type[Task]]:
-    return [pkgutil.resolve_name(f"jaxmt.tasks.{home}") for home in TASKS]
+def _task_class(kind: TaskKind) -> type[Task]:
+    return pkgutil.resolve_name(f"jaxmt.tasks.{TASKS[kind]}")
 
 
 def task_type(settings: Settings) -> type[Task]:
     """`settings` is a config, or every setting by its dotted key."""
-    return next(kind for kind in _task_types() if kind.claims(settings))
+    return _task_class(TaskKind.of(settings))
 
 
 def check_one_table(rows: Sequence[Settings]) -> None:
@@ -261,11 +259,11 @@ def check_one_table(rows: Sequence[Settings]) -> None:
         raise InputError("one table has one decode.metric")
 
 
-def task_of(config: ConfigDict) -> Task:
-    return task_type(config)(config)
+def task_of(config: Config) -> Task:
+    return _task_class(config.task_kind)(config)
 
 
-def network_of(config: ConfigDict, tokenizers: Tokenizers) -> Any:
+def network_of(config: Config, tokenizers: Tokenizers) -> Any:
     return task_of(config).network(tokenizers)
 
 

@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from jaxmt.config.merging import flatten
+from jaxmt.config.schema import (
+    Config,
+    TrainConfig,
+)
 from jaxmt.config.settings import DATA_PATHS, listed
 from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner, of_selected_pairs
 from jaxmt.data.batches import Layout, TrainingBatches
@@ -21,17 +24,18 @@ from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.resegmenting import ResegmentedBatches
 from jaxmt.data.splits import Identity, Location
 from jaxmt.data.streams import Windows
-from jaxmt.pretrained import models as pretrained
-from jaxmt.runs.run_folder import RunFolder, Tokenizers, TrainedOn
-from jaxmt.system.errors import InputError
-from jaxmt.tasks import leaks, vocabularies
+from jaxmt.data.tokenizers.unigram import spaced_words
+from jaxmt.data.tokenizers.words import UNK
+from jaxmt.models import vocabularies
+from jaxmt.models.pretrained import models as pretrained
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder, Tokenizers, TrainedOn
+from jaxmt.tasks import leaks
 from jaxmt.tasks.data_checks import DataChecks, Findings
 from jaxmt.tasks.held_out import as_read, given, load_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
-from jaxmt.text.tokenizers.unigram import spaced_words
-from jaxmt.text.tokenizers.words import UNK
 
 # When words are cut up, a pair is also too long past this many for each word of data.max_length.
 CHARACTERS_PER_WORD = 20
@@ -53,7 +57,7 @@ class TrainingData:
 
     unit = "pairs"
 
-    def __init__(self, config: ConfigDict, run: RunFolder | None = None) -> None:
+    def __init__(self, config: Config, run: RunFolder | None = None) -> None:
         self._data, self._task = data, task = config.data, task_of(config)
         self._tokenizers: dict[str, Tokenizers] = {}
         self._findings: dict[tuple, Findings] = {}
@@ -98,7 +102,7 @@ class TrainingData:
         learned = hashes[self.used].as_set(by_target) if task.learns else SentenceSet()
         self.trained_on = TrainedOn(learned, ancestors)
 
-    def _read_corpus(self, config: ConfigDict, ancestors: SentenceSet) -> None:
+    def _read_corpus(self, config: Config, ancestors: SentenceSet) -> None:
         """Set `given`, the training corpus as the user has it, its `sides` and its `identity`."""
         found = given(config, "train", ancestors)
         assert found
@@ -119,7 +123,7 @@ class TrainingData:
         """Return the first corpus and those of data.mix, before any pair was selected."""
         return [part.corpus for part in self.given.parts] or [self.given]
 
-    def _prepared(self, config: ConfigDict, location: Location) -> list[Text]:
+    def _prepared(self, config: Config, location: Location) -> list[Text]:
         return location.texts[:2]
 
     def lengths(self) -> np.ndarray:
@@ -166,10 +170,10 @@ class TrainingData:
         found[0][0].update(dict.fromkeys(words, self.pairs))
         return found
 
-    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+    def learn_tokenizers(self, config: Config) -> Tokenizers:
         return vocabularies.learn(config, self.counts())
 
-    def first_tokenizers(self, config: ConfigDict) -> Tokenizers:
+    def first_tokenizers(self, config: Config) -> Tokenizers:
         """Those that a new run has: its parent's, or newly learned ones."""
         if (key := _vocabulary_key(config)) not in self._tokenizers:
             parent = config.train.init_from
@@ -191,12 +195,12 @@ class TrainingData:
             self._tokenizers[key] = source, target
         return self._tokenizers[key]
 
-    def remember(self, config: ConfigDict, run: RunFolder) -> None:
+    def remember(self, config: Config, run: RunFolder) -> None:
         """Takes a begun run's tokenizers for those of its pretrained model, which may be gone."""
         if config.model.pretrained and run.has_begun():
             self._tokenizers.setdefault(_vocabulary_key(config), run.tokenizers())
 
-    def check(self, config: ConfigDict, run: RunFolder | None = None) -> Findings:
+    def check(self, config: Config, run: RunFolder | None = None) -> Findings:
         """With the tokenizers that the `run` has begun with, or else those of a new one."""
         decode = config.decode
         scoring = decode.metric, decode.bleu_tokenize, task_of(config).takes_updates
@@ -209,7 +213,7 @@ class TrainingData:
             self._findings[key] = self._checks.findings(config, tokenizers)
         return self._findings[key]
 
-    def announce(self, config: ConfigDict, tokenizers: Tokenizers, parameters: int) -> None:
+    def announce(self, config: Config, tokenizers: Tokenizers, parameters: int) -> None:
         """Logs what is about to be trained."""
         source, target = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
         single = self._task.reads_files or not self._task.sides[1:]
@@ -257,7 +261,7 @@ class TrainingData:
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
         return EncodedPairs(self.sides, self.used, tokenizers, places, lines=self._epoch)
 
-    def batches(self, pairs: EncodedPairs, config: ConfigDict) -> TrainingBatches | Windows:
+    def batches(self, pairs: EncodedPairs, config: Config) -> TrainingBatches | Windows:
         return batches(pairs, config)
 
     def tokens_per_word(self, batches: TrainingBatches | Windows) -> float:
@@ -299,11 +303,11 @@ def describe_dropped(dropped: Mapping[str, int]) -> str:
     return f"Dropped training pairs: {', '.join(counts)}" if counts else ""
 
 
-def layout(lengths: Sequence[np.ndarray], train: ConfigDict) -> Layout:
+def layout(lengths: Sequence[np.ndarray], train: TrainConfig) -> Layout:
     return Layout(lengths, train.batch_size, train.batch_tokens, train.shapes)
 
 
-def batches(pairs: EncodedPairs, config: ConfigDict) -> TrainingBatches:
+def batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
     if rate := config.data.bpe_dropout or config.data.sampling_alpha:
         arrange = functools.partial(layout, train=config.train)
         return ResegmentedBatches(pairs, arrange, config.seed, rate)
@@ -320,6 +324,6 @@ def _weighted(used: np.ndarray, sizes: Sequence[int], weights: str) -> np.ndarra
     return np.repeat(lines, np.diff(np.floor(np.cumsum(shares) + 1e-6), prepend=0).astype(int))
 
 
-def _vocabulary_key(config: ConfigDict) -> str:
+def _vocabulary_key(config: Config) -> str:
     sections = flatten(config.data), flatten(config.options)
     return str([*sections, *(config[key] for key in vocabularies.READS)])

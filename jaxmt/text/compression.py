@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 STREAM = Path("-")  # standard input or output
 CODECS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

@@ -3,7 +3,7 @@
 import math
 import re
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 
 Dictionary = dict[str, str]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 TABLE_FORMATS = "tsv", "csv", "jsonl", "parquet", "tmx"
 FORMATS_READ = (

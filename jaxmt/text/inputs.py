@@ -6,7 +6,7 @@ import itertools
 import logging
 from pathlib import Path
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import file_kinds, wmt_xml
 from jaxmt.text.file_kinds import Markup
 from jaxmt.text.lines import Text

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 Link = tuple[int, int]  # the places of a source word and a target word, from 0
 

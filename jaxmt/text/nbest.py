@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 SEPARATOR = "|||"
 ESCAPED = "&#124;" * 3

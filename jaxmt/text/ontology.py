@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 from jaxmt.text.trees import Growing, Tree
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import MAX_LINE_BYTES, Text
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"

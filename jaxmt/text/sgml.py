@@ -5,7 +5,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.line_breaks import as_one_line
 
 _TAG = re.compile(r"</?seg\b[^<>]*>", re.IGNORECASE)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal
 from xml.etree import ElementTree
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import compression, languages
 from jaxmt.text.line_breaks import as_one_line
 

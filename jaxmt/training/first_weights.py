@@ -3,19 +3,21 @@
 from collections.abc import Callable
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.models.costs import named_shapes
+from jaxmt.models.network import Network, Weights
+from jaxmt.models.pretrained import models as pretrained
 from jaxmt.nn import lora
-from jaxmt.pretrained import models as pretrained
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
-from jaxmt.system.weights import as_tree, by_name
-from jaxmt.tasks.costs import named_shapes
-from jaxmt.tasks.network import Network, Weights
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.weights import as_tree, by_name
+from jaxmt.store.run_folder import RunFolder
 
 
 def first_weights(
-    config: ConfigDict, network: Network, draw: Callable[[], Weights] | None = None
+    config: Config, network: Network, draw: Callable[[], Weights] | None = None
 ) -> Weights:
     """`draw` gives random weights, for the parts that no trained model brings. A run that takes no
     update has none."""

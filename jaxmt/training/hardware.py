@@ -6,18 +6,20 @@ import re
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
-from jaxmt.system import precision
-from jaxmt.system.devices import Devices
-from jaxmt.system.errors import InputError
+from jaxmt.config.schema import (
+    TrainConfig,
+)
+from jaxmt.runtime import precision
+from jaxmt.runtime.devices import Devices
+from jaxmt.runtime.errors import InputError
 
 _DETERMINISTIC = "--xla_gpu_deterministic_ops"
 
 log = logging.getLogger(__name__)
 
 
-def check(train: ConfigDict, devices: Devices, seeds: int) -> dict[str, Any]:
+def check(train: TrainConfig, devices: Devices, seeds: int) -> dict[str, Any]:
     """Refuses what these devices cannot do, and warns of what they ignore, for a run or for that
     many seeds together. Returns the facts for a manifest."""
     platform = jax.default_backend()
@@ -35,10 +37,10 @@ def check(train: ConfigDict, devices: Devices, seeds: int) -> dict[str, Any]:
     return {"device_count": devices.count, "devices": str(devices), "products": products(train)}
 
 
-def products(train: ConfigDict) -> str:
+def products(train: TrainConfig) -> str:
     return precision.products(train.precision, jax.local_devices()[0])
 
 
-def uses_cudnn(train: ConfigDict, seeds: int) -> bool:
+def uses_cudnn(train: TrainConfig, seeds: int) -> bool:
     is_nvidia = "cuda" in jax.local_devices()[0].client.platform_version.lower()
     return train.cudnn_lstm and is_nvidia and seeds == 1

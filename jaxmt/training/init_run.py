@@ -4,28 +4,30 @@ import logging
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.aligned import read_arrays, write_arrays
-from jaxmt.pretrained import models as pretrained
-from jaxmt.runs.manifest import make_manifest
-from jaxmt.runs.run_folder import RunFolder, Tokenizers, file_checksums
-from jaxmt.system.errors import InputError
+from jaxmt.data.tokenizers.words import UNK
+from jaxmt.models.pretrained import models as pretrained
+from jaxmt.models.vocabularies import check_codes
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.manifest import make_manifest
+from jaxmt.store.run_folder import RunFolder, Tokenizers, file_checksums
 from jaxmt.tasks import scoring
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
 from jaxmt.tasks.held_out import check_held_out, is_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.tasks.vocabularies import check_codes
-from jaxmt.text.tokenizers.words import UNK
 from jaxmt.training import word_trees
 
 log = logging.getLogger(__name__)
 
 
-def check_files(config: ConfigDict, data: TrainingData) -> None:
+def check_files(config: Config, data: TrainingData) -> None:
     """Reads each file that `set_up` will need, so that a mistake stops a sweep before it starts."""
     file_checksums(config)
     check_codes(config.data)
@@ -40,7 +42,7 @@ def check_files(config: ConfigDict, data: TrainingData) -> None:
         raise InputError(refusal)
 
 
-def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any) -> None:
+def set_up(run: RunFolder, config: Config, data: TrainingData, **facts: Any) -> None:
     if run.has_begun():
         if not run.finished():  # or the settings stay those of the result, until it is replaced
             run.write_config(config)
@@ -77,7 +79,7 @@ def set_up(run: RunFolder, config: ConfigDict, data: TrainingData, **facts: Any)
     run.create(config, manifest, (source, target), dictionary)
 
 
-def _warn_of_no_unknowns(config: ConfigDict, data: TrainingData, tokenizers: Tokenizers) -> None:
+def _warn_of_no_unknowns(config: Config, data: TrainingData, tokenizers: Tokenizers) -> None:
     task = task_of(config)
     is_closed = task.needs_unknown_targets and data.identity.synthetic  # no test word is new
     needs = (False, False) if is_closed else task.needs_unknown_words
@@ -91,5 +93,5 @@ def _warn_of_no_unknowns(config: ConfigDict, data: TrainingData, tokenizers: Tok
             )
 
 
-def stored_links(run: RunFolder, config: ConfigDict) -> np.ndarray | None:
+def stored_links(run: RunFolder, config: Config) -> np.ndarray | None:
     return read_arrays(run.links_path)[0] if config.data.annotation != "none" else None

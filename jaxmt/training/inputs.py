@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config import plugins
-from jaxmt.runs.run_folder import RunFolder, file_checksums
-from jaxmt.system.errors import InputError
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder, file_checksums
 from jaxmt.tasks.training_data import TrainingData
 
 # By a phrase such as "the dev data", something that changes whenever that does.
@@ -16,7 +17,7 @@ Inputs = dict[str, Any]
 CODE = "the code of "
 
 
-def current(config: ConfigDict, data: TrainingData, is_new: bool) -> Inputs:
+def current(config: Config, data: TrainingData, is_new: bool) -> Inputs:
     """A run that has begun has taken what it needs of other files, and of its parent."""
     manifest: dict[str, Any] = {"data": data.describe(), "parts": plugins.hashes(config)}
     if is_new:
@@ -50,7 +51,7 @@ def differing(*inputs: Inputs) -> list[str]:
     return [name for name in names if len({str(x[name]) for x in inputs if name in x}) > 1]
 
 
-def check(config: ConfigDict, data: TrainingData, expected: Inputs, is_new: bool) -> None:
+def check(config: Config, data: TrainingData, expected: Inputs, is_new: bool) -> None:
     if expected and (changed := differing(expected, current(config, data, is_new))):
         raise InputError(
             f"{' and '.join(changed)} changed after the sweep began; restore that, and give the "

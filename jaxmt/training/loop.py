@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmt.data.batches import prefetch, side_by_side
-from jaxmt.system import hosts, process, signals
-from jaxmt.system.devices import Devices, cores
-from jaxmt.system.programs import Program, is_debugging
+from jaxmt.runtime import hosts, process, signals
+from jaxmt.runtime.devices import Devices, cores
+from jaxmt.runtime.programs import Program, is_debugging
 from jaxmt.training import hardware
 from jaxmt.training.step import make_step
 from jaxmt.training.trainer import Trainer

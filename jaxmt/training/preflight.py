@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Mapping
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.merging import flatten
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import LENGTH_KEYS
 from jaxmt.data.splits import Identity
-from jaxmt.pretrained import models as pretrained
-from jaxmt.runs.run_folder import DAMAGED_RESULT, RunFolder
-from jaxmt.system.errors import InputError
+from jaxmt.models.pretrained import models as pretrained
+from jaxmt.models.vocabularies import with_plugin
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import DAMAGED_RESULT, RunFolder
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.tasks.vocabularies import with_plugin
 from jaxmt.training.init_run import check_files
 from jaxmt.training.schedules import agree, horizon, total_steps
 
@@ -33,9 +34,7 @@ BROUGHT = ("case", "split_hyphens", "units", "annotation", "reduction", "audio."
 log = logging.getLogger(__name__)
 
 
-def has_work_left(
-    run: RunFolder, config: ConfigDict, data: TrainingData, retry: bool = False
-) -> bool:
+def has_work_left(run: RunFolder, config: Config, data: TrainingData, retry: bool = False) -> bool:
     """False for a run that is done or, without `retry`, has diverged. Refuses to resume if the
     settings or data have changed."""
     if run.export:
@@ -79,18 +78,18 @@ def has_work_left(
     return True
 
 
-def check_new(config: ConfigDict, data: TrainingData) -> None:
+def check_new(config: Config, data: TrainingData) -> None:
     """Refuses what a run could not begin with."""
     check_parent(config)
     check_files(config, data)
 
 
-def only_scores(run: RunFolder, config: ConfigDict) -> bool:
+def only_scores(run: RunFolder, config: Config) -> bool:
     """Whether a finished run is asked for no more than other decoding."""
     return bool(run.finished()) and not run.changes(config).keys() & LENGTH_KEYS
 
 
-def _is_unchanged(run: RunFolder, config: ConfigDict, data: TrainingData) -> bool:
+def _is_unchanged(run: RunFolder, config: Config, data: TrainingData) -> bool:
     try:
         changes, recorded = run.changes(config), run.manifest()["data"]
     except InputError:
@@ -125,7 +124,7 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
             )
 
 
-def _check_length(run: RunFolder, config: ConfigDict, data: TrainingData) -> None:
+def _check_length(run: RunFolder, config: Config, data: TrainingData) -> None:
     """A finished run can go on from its end, whatever a longer one has done since."""
     reached = max(run.checkpoints.finished_steps(), default=0)
     per_epoch = data.batches(
@@ -147,7 +146,7 @@ def _check_length(run: RunFolder, config: ConfigDict, data: TrainingData) -> Non
         )
 
 
-def check_parent(config: ConfigDict) -> None:
+def check_parent(config: Config) -> None:
     """Refuses a train.init_from that this config cannot start from."""
     if not config.train.init_from:
         return

@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    TrainConfig,
+)
 from jaxmt.metrics.applications import as_cost
-from jaxmt.runs.checkpoints import SNAPSHOT, TEMPORARY
+from jaxmt.store.checkpoints import SNAPSHOT, TEMPORARY
 
 
 @dataclasses.dataclass
@@ -45,7 +46,7 @@ class Progress:
         return cls(**{**content, "interval": Interval(**content["interval"])})
 
     def record(
-        self, train: ConfigDict, scores: dict[str, float], scheduled: bool, sign: int = 0
+        self, train: TrainConfig, scores: dict[str, float], scheduled: bool, sign: int = 0
     ) -> None:
         """Takes note of the dev scores at this step. Without any, the latest weights are best.
         `sign` makes a lower score better, where that depends on decode.metric."""
@@ -63,5 +64,5 @@ class Progress:
             self.stalled += 1
             self.plateaus += self.stalled % train.decay_patience == 0
 
-    def out_of_patience(self, train: ConfigDict) -> bool:
+    def out_of_patience(self, train: TrainConfig) -> bool:
         return 0 < train.patience <= self.stalled

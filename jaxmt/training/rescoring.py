@@ -2,19 +2,20 @@
 
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from jaxmt.config import plugins
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.inference import length_limit
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.notices import Notice
+from jaxmt.runtime.notices import Notice
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.data_checks import warnings_again
 from jaxmt.tasks.held_out import check_held_out, load_held_out_again
 from jaxmt.tasks.task import task_of
 
 
-def score_again(run: RunFolder, config: ConfigDict, evaluation: str = "") -> None:
+def score_again(run: RunFolder, config: Config, evaluation: str = "") -> None:
     """On `config`'s held-out data, as it decodes. Without a name for the `evaluation`, the scores
     and the settings replace the run's own."""
     task = task_of(config)
@@ -37,7 +38,7 @@ def score_again(run: RunFolder, config: ConfigDict, evaluation: str = "") -> Non
     run.write_result(result | scores, evaluation, None if evaluation else config)
 
 
-def _of_picking(then: dict[str, Any], config: ConfigDict) -> list[Notice]:
+def _of_picking(then: dict[str, Any], config: Config) -> list[Notice]:
     """Dev outputs are searched with a beam of their own, no MBR, and batches of any size."""
     unused = {"beam_size", "batch_size", "scores", *(x for x in then if x.startswith("mbr"))}
     keys = sorted(then.keys() - unused)

@@ -8,26 +8,27 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
-
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource, load_experiment
-from jaxmt.config.merging import Settings, flatten, is_option, merge
+from jaxmt.config.merging import Settings, flatten, is_option, merge_unresolved
 from jaxmt.config.parts import OF_PRETRAINED
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import PATHS, matching
 from jaxmt.inference import length_limit
 from jaxmt.metrics import convergence
-from jaxmt.runs import migrate
-from jaxmt.runs.folders import was_deleted
-from jaxmt.runs.mirror.keeping import mirrored
-from jaxmt.runs.ownership.claims import check_run, claimed_run
-from jaxmt.runs.run_folder import RunFolder, run_settings
-from jaxmt.system import hosts, memory, notices
-from jaxmt.system.errors import InputError
+from jaxmt.models.costs import parameter_counts
+from jaxmt.runtime import hosts, memory, notices
+from jaxmt.runtime.errors import InputError
+from jaxmt.store import migrate
+from jaxmt.store.folders import was_deleted
+from jaxmt.store.mirror.keeping import mirrored
+from jaxmt.store.ownership.claims import check_run, claimed_run
+from jaxmt.store.run_folder import RunFolder, run_settings
 from jaxmt.tasks import automatic, sizing
 from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
-from jaxmt.tasks.costs import parameter_counts
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import inputs
@@ -65,10 +66,10 @@ def train(
     given = flatten(overrides or {})
     plugin, run = given.pop("plugin", ""), RunFolder(workdir)
 
-    def asked() -> ConfigDict:
+    def asked() -> Config:
         first_format = run.first_format() if run.has_begun() else migrate.FORMAT_VERSION
         is_own = bool(given.get("data.train")) and migrate.has_variant_for_own_data(first_format)
-        return merge(load_experiment(config, plugin, is_own).config, given)
+        return merge_unresolved(load_experiment(config, plugin, is_own).config, given)
 
     hosts.on_first(lambda: check_run(run.path))
     wanted, had_begun = asked(), run.has_begun()
@@ -83,7 +84,7 @@ def train(
 
 
 def train_seeds(
-    config: ConfigDict,
+    config: Config,
     runs: Mapping[int, RunFolder],
     retry: bool = False,
     expected: inputs.Inputs | None = None,
@@ -124,7 +125,7 @@ def train_seeds(
 
 
 @contextlib.contextmanager
-def _recording_failure(unfinished: Mapping[RunFolder, ConfigDict]) -> Iterator[None]:
+def _recording_failure(unfinished: Mapping[RunFolder, Config]) -> Iterator[None]:
     """Gives a result to each run that is still among these when an error comes."""
     try:
         yield
@@ -155,13 +156,13 @@ def _naming_exhausted_memory() -> Iterator[None]:
 
 
 def _train(
-    runs: Mapping[RunFolder, ConfigDict],
+    runs: Mapping[RunFolder, Config],
     data: TrainingData,
     search: Search | None,
     chosen: Sequence[str],
 ) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
     # JAX takes seconds to import, which a refusal or a finished run should not have to wait for.
-    from jaxmt.system.devices import Devices
+    from jaxmt.runtime.devices import Devices
     from jaxmt.training import hardware
     from jaxmt.training.loop import fit
     from jaxmt.training.trainer import Trainer

@@ -5,16 +5,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Any
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    TrainConfig,
+)
 from jaxmt.config.settings import snapshots
-from jaxmt.runs.checkpoints import SNAPSHOT, TEMPORARY, Checkpoints
-from jaxmt.system import hosts, process
+from jaxmt.runtime import hosts, process
+from jaxmt.store.checkpoints import SNAPSHOT, TEMPORARY, Checkpoints
 from jaxmt.training.progress import Progress
 
 
 class Saver:
-    def __init__(self, checkpoints: Checkpoints, train: ConfigDict, step: int) -> None:
+    def __init__(self, checkpoints: Checkpoints, train: TrainConfig, step: int) -> None:
         self._checkpoints, self._train = checkpoints, train
         self.step = step  # of the last checkpoint begun
         self._last_saved = monotonic()

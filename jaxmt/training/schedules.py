@@ -3,21 +3,22 @@
 import itertools
 import math
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    TrainConfig,
+)
 from jaxmt.config.settings import listed
 
 
-def total_steps(train: ConfigDict, steps_per_epoch: int) -> int:
+def total_steps(train: TrainConfig, steps_per_epoch: int) -> int:
     return _ends(train, steps_per_epoch)[-1]
 
 
-def horizon(train: ConfigDict, steps_per_epoch: int) -> int:
+def horizon(train: TrainConfig, steps_per_epoch: int) -> int:
     """Where a linear or cosine schedule reaches zero. A smaller `train.steps` only stops early."""
     return max(train.steps, math.ceil(train.epochs * steps_per_epoch))
 
 
-def learning_rate(train: ConfigDict, step: int, steps_per_epoch: int, plateaus: int = 0) -> float:
+def learning_rate(train: TrainConfig, step: int, steps_per_epoch: int, plateaus: int = 0) -> float:
     """The rate of update number `step`, counting from 1, after that many dev `plateaus`. The
     schedule starts over for each of `train.extra_epochs`."""
     begun, end = 0, horizon(train, steps_per_epoch)
@@ -41,7 +42,7 @@ def learning_rate(train: ConfigDict, step: int, steps_per_epoch: int, plateaus: 
     return train.learning_rate * factor
 
 
-def agree(old: ConfigDict, new: ConfigDict, reached: int, steps_per_epoch: int) -> bool:
+def agree(old: TrainConfig, new: TrainConfig, reached: int, steps_per_epoch: int) -> bool:
     """Whether two lengths of one schedule give the same rates up to a step. If they part at all,
     they differ there, or where one of them ends or starts over."""
     ends = *_ends(old, steps_per_epoch), *_ends(new, steps_per_epoch)
@@ -52,7 +53,7 @@ def agree(old: ConfigDict, new: ConfigDict, reached: int, steps_per_epoch: int) 
     )
 
 
-def _ends(train: ConfigDict, steps_per_epoch: int) -> list[int]:
+def _ends(train: TrainConfig, steps_per_epoch: int) -> list[int]:
     """The last step of each pass through the schedule."""
     first = train.steps or math.ceil(train.epochs * steps_per_epoch)
     extra = (math.ceil(float(x) * steps_per_epoch) for x in listed(train.extra_epochs))

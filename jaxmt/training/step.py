@@ -8,16 +8,18 @@ import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
-from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import DECOUPLED
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.metrics.translation import MAX_LOSS
+from jaxmt.models.network import Network, Totals, Weights
 from jaxmt.nn.scan import kernels
-from jaxmt.system import precision
-from jaxmt.system.errors import InputError
-from jaxmt.system.weights import as_tree, by_name
-from jaxmt.tasks.network import Network, Totals, Weights
+from jaxmt.runtime import precision
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.weights import as_tree, by_name
 
 Batch = Any  # arrays whose first axis is the row
 
@@ -56,7 +58,7 @@ def random_key(seed: Any, stream: int) -> Array:
     return jax.random.fold_in(jax.random.key(seed), stream)
 
 
-def make_optimizer(config: ConfigDict, rate: Any = 1.0) -> optax.GradientTransformation:
+def make_optimizer(config: Config, rate: Any = 1.0) -> optax.GradientTransformation:
     """The step makes it anew with each update's rate, so that no rate is compiled in."""
     given = {"learning_rate": rate, "weight_decay": config.train.weight_decay}
     optimizer = plugins.make(config, "train.optimizer", **given)

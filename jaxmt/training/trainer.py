@@ -1,5 +1,6 @@
 """One run's side of training: its state, metrics, dev scores and checkpoints."""
 
+import dataclasses
 import functools
 import logging
 import math
@@ -9,19 +10,21 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import LENGTH_KEYS, snapshots
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.metrics.applications import as_cost
-from jaxmt.runs.checkpoints import SNAPSHOT, TEMPORARY
-from jaxmt.runs.metrics_log import MetricsLog
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import hosts
-from jaxmt.system.programs import Program, jit
+from jaxmt.models.network import Weights
+from jaxmt.runtime import hosts
+from jaxmt.runtime.programs import Program, jit
+from jaxmt.store.checkpoints import SNAPSHOT, TEMPORARY
+from jaxmt.store.metrics_log import MetricsLog
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import scoring
-from jaxmt.tasks.network import Weights
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import hardware, schedules
@@ -43,7 +46,7 @@ class Trainer:
     def __init__(
         self,
         run: RunFolder,
-        config: ConfigDict,
+        config: Config,
         engine: Any,
         data: TrainingData,
         label: str,
@@ -87,7 +90,7 @@ class Trainer:
     def _can_go_on_from(self, step: int) -> bool:
         """A run cannot end on a temporary checkpoint, since its last step must be scored."""
         progress, per_epoch = self.run.checkpoints.progress(step), self.batches.steps_per_epoch
-        then = ConfigDict({**self.train, **progress.get("length", {})})
+        then = dataclasses.replace(self.train, **progress.get("length", {}))
         last = self.total_steps - 1 if progress.get(TEMPORARY) else self.total_steps
         return step <= last and schedules.agree(then, self.train, step, per_epoch)
 

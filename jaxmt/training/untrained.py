@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxmt.data.splits import Split
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import Task
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.first_weights import first_weights

@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.encoded import EncodedPairs
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import hosts
-from jaxmt.system.errors import InputError
+from jaxmt.data.tokenizers.words import EOS
+from jaxmt.runtime import hosts
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import trees
 from jaxmt.text.lines import Text
 from jaxmt.text.ontology import Ontology
-from jaxmt.text.tokenizers.words import EOS
 
 # Pairs that a trained run is taken through, to describe each word.
 DESCRIBING = 50_000
 
 
-def check(config: ConfigDict) -> None:
+def check(config: Config) -> None:
     tree = config.model.tree
     if config.model.output != "hierarchical" or config.train.init_from:
         return
@@ -40,7 +42,7 @@ def check(config: ConfigDict) -> None:
 
 
 def grow(
-    config: ConfigDict, data: TrainingData, pairs: EncodedPairs, names: Sequence[str]
+    config: Config, data: TrainingData, pairs: EncodedPairs, names: Sequence[str]
 ) -> trees.Tree:
     tree = config.model.tree
     if tree.kind == "random":
@@ -57,7 +59,7 @@ def grow(
     return Ontology(Text.file(Path(tree.file))).tree(names, vectors)
 
 
-def _mean_features(config: ConfigDict, lines: list[list[str]], names: Sequence[str]) -> np.ndarray:
+def _mean_features(config: Config, lines: list[list[str]], names: Sequence[str]) -> np.ndarray:
     """For each word, the mean of what a trained model's output layer reads when that word is due
     (Mnih and Hinton 2008). A word that never is gets the mean of all."""
     loaded = task_of(config).restore([RunFolder(config.model.tree.vectors_from)], "best")

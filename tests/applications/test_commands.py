@@ -10,7 +10,7 @@ from PIL import Image
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from tests.helpers import flags, logged, read_json
 

@@ -10,10 +10,10 @@ import pytest
 import jaxmt
 from jaxmt.cli import arguments
 from jaxmt.cli.output_checks import OUTPUTS, check_outputs
-from jaxmt.system import files
+from jaxmt.runtime import files
 from tests.cli.test_paths import commands, words_for
 from tests.helpers import read_json, started
-from tests.runs.ownership.folders import add, are_intact, state
+from tests.store.ownership.folders import add, are_intact, state
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import convert
 from jaxmt.config.settings import PATHS
 from jaxmt.data.corpora import downloads
-from jaxmt.runs.mirror.remote import Remote
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runtime import files
+from jaxmt.store.mirror.remote import Remote
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
-from jaxmt.system import files
 
 # Flags that take text. One that names a file needs `type=Path`, unless it is expanded further on.
 WORDS = {"only", "checkpoint", "checkpoints", "diff_checkpoint", "prompt", "language", "nearest"}

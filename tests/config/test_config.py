@@ -8,7 +8,7 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.config.parts import SLOTS
 from jaxmt.config.settings import AUTOMATIC, SETTINGS
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 
 
@@ -96,7 +96,7 @@ def test_the_manual_gives_the_fixed_value_of_each_automatic_setting():
 
 @pytest.mark.parametrize("key", SLOTS)
 def test_the_manual_lists_the_registrys_parts_and_what_a_plugin_is_given(key):
-    docs, (parts, door) = Path(__file__).parents[2] / "docs", SLOTS[key]
+    docs, (parts, contract) = Path(__file__).parents[2] / "docs", SLOTS[key]
 
     def rows(page, cell):
         lines = (docs / page).read_text("utf-8").splitlines()
@@ -104,6 +104,6 @@ def test_the_manual_lists_the_registrys_parts_and_what_a_plugin_is_given(key):
 
     row = " ".join(rows("config.md", f"`{key}`"))
     assert [name for name in parts if f"`{name}`" not in row] == []
-    assert ("plugin:NAME" in row) == bool(door) == bool(rows("plugins.md", f"`{key}`"))
-    if door:
-        assert f"`{door.kind}`" in rows("plugins.md", f"`{key}`")[0]
+    assert ("plugin:NAME" in row) == bool(contract) == bool(rows("plugins.md", f"`{key}`"))
+    if contract:
+        assert f"`{contract.kind}`" in rows("plugins.md", f"`{key}`")[0]

@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 
 from jaxmt.config.merging import convert, flatten, merge
 from jaxmt.config.settings import SETTINGS
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 
 def test_every_default_would_pass_its_check_unchanged():

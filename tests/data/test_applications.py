@@ -12,7 +12,7 @@ from jaxmt.data.corpora.applications import CORPORA
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.synthetic import formulas
 from jaxmt.data.synthetic.drawing import distinct
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.task import task_of
 from jaxmt.text import latex
 

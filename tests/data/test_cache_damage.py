@@ -11,7 +11,7 @@ from jaxmt.data.cache import filled
 from jaxmt.data.corpora import downloads, fetching, tfds
 from jaxmt.data.prepared import prepare
 from jaxmt.data.tokenized import tokenized
-from jaxmt.system import stored
+from jaxmt.runtime import stored
 from jaxmt.text.lines import Text
 
 TEXT = "a b\nc d\n"

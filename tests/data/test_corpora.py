@@ -9,7 +9,7 @@ import pytest
 
 from jaxmt.config.config_files import load_experiment
 from jaxmt.data.corpora import catalog, downloads
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.training_data import TrainingData
 from tests.helpers import write_pair

@@ -12,7 +12,7 @@ import pytest
 import urllib3
 
 from jaxmt.data.corpora import downloads, fetching
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from tests.data.serving import CONTENT, PIECE, SHA256, serving
 
 OTHER = CONTENT[::-1]

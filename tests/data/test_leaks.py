@@ -12,9 +12,9 @@ from PIL import Image
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps.run import evaluate_sweep
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import load_held_out_again
 from jaxmt.tasks.task import task_of

@@ -14,7 +14,7 @@ from sacrebleu.dataset.wmt_xml import WMTXMLDataset
 import jaxmt
 from jaxmt.data.corpora import catalog
 from jaxmt.inference.reranking import Lists
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import given
 from jaxmt.text import inputs

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxmt.data import prepared
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 
 SOURCES = ["a b a", "", "über  b", "c", "a <unk> d e", "b", "e e"]

@@ -7,7 +7,7 @@ import pytest
 import jaxmt
 from jaxmt.data import tokenized
 from jaxmt.data.corpora import catalog
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import links, moses
 from jaxmt.text.lines import MAX_LINE_BYTES, Text
 from tests.helpers import newstest, write_pair

@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.training_data import TrainingData, describe_dropped
 from tests.helpers import write_pair

@@ -16,7 +16,7 @@ import pyarrow.parquet
 import pytest
 
 from jaxmt.data import formats, tables
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import given, load_held_out
 from jaxmt.tasks.training_data import TrainingData

@@ -8,7 +8,7 @@ import tensorflow_datasets as tfds
 
 import jaxmt
 from jaxmt.data.corpora import catalog
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from tests.helpers import newstest
 
 PAIRS = [{"en": "One\nline.", "de": "Eine Zeile."}, {"en": "Two.", "de": "Zwei."}]

@@ -13,8 +13,8 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 import jaxmt
-from jaxmt.analysis import formats
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.reports import formats
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import jobs, rounds
 from jaxmt.sweeps.status import status
 from jaxmt.testing import check_part

@@ -17,7 +17,7 @@ from experiments.accelerator.split import split
 from experiments.accelerator.turns import Program, time_in_turns
 from experiments.benchmark.processes import Training
 from experiments.curves import curves
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from tests.experiments.peer import has_torch
 from tests.helpers import read_json, write_pair
 

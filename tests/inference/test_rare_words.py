@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from jaxmt.data.tokenizers.spelling import SpellingTokenizer
+from jaxmt.data.tokenizers.words import BOS, EOS, UNK, WordTokenizer
+from jaxmt.models.vocabularies import extend
+from jaxmt.runtime.devices import Devices
+from jaxmt.runtime.errors import InputError
 from jaxmt.search.beam import Hypotheses
-from jaxmt.system.devices import Devices
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation import spelling
 from jaxmt.tasks.translation.engine import Engine
@@ -18,9 +21,6 @@ from jaxmt.tasks.translation.ensemble import EnsembleNetwork
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.tasks.translation.traces import links
-from jaxmt.tasks.vocabularies import extend
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import BOS, EOS, UNK, WordTokenizer
 from tests.nn import oracle
 
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import jaxmt
-from jaxmt.analysis import formats
+from jaxmt.reports import formats
 from jaxmt.tasks import scoring
 from jaxmt.tasks.checks import resolve
 from tests.helpers import TINY, WORDS, flags, plain_config, read_json, sacrebleu, write_pair

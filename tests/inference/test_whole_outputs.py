@@ -12,7 +12,7 @@ from jaxmt.cli.main import main
 from jaxmt.data.splits import Split
 from jaxmt.inference import alternatives, length_limit
 from jaxmt.inference.results import Hypothesis
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation.evaluation import dev_scores, evaluate
 from tests.helpers import TINY, WORDS, write_pair

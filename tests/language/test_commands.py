@@ -12,7 +12,7 @@ import pytest
 import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.data.corpora import agreement
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import task_of
 from tests.helpers import flags
 

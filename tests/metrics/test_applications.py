@@ -2,7 +2,7 @@ import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 from jaxmt.metrics.applications import METRICS
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 
 def test_error_rates_are_over_the_whole_set_and_an_empty_output_is_wrong():

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from jaxmt.config.config_files import load_experiment
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.devices import Devices
+from jaxmt.runtime.devices import Devices
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.language import streaming
 from jaxmt.tasks.language.lm_sampling import SamplingOptions

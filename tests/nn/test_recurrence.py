@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from jaxmt.nn import decoders, encoders
 from jaxmt.nn.scan import loops, recurrence
 from jaxmt.nn.scan.tracing import trace
-from jaxmt.system.programs import jit
+from jaxmt.runtime.programs import jit
 from tests.nn.models import LOOSE, build, name
 
 LENGTH = 19

@@ -8,8 +8,8 @@ import pytest
 
 import jaxmt
 from jaxmt.config.settings import DATA_PATHS
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.tasks import leaks
 from jaxmt.tasks.held_out import load_held_out_again

@@ -2,9 +2,9 @@
 
 import math
 
-from jaxmt.runs import checksums
+from jaxmt.runtime import files
+from jaxmt.store import checksums
 from jaxmt.sweeps import studies
-from jaxmt.system import files
 from jaxmt.tasks.task import task_of
 from jaxmt.training import inputs
 from jaxmt.training.init_run import set_up

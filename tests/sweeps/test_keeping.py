@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from jaxmt.cli.main import main
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system import files
+from jaxmt.runtime import files
+from jaxmt.store.run_folder import RunFolder
 from tests.helpers import flags, plain_config, read_json, started, wait_until, write_pair
 from tests.sweeps.made_up import ROWS
 

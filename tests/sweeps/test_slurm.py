@@ -15,11 +15,11 @@ import pytest
 import jaxmt
 from experiments.kills import outcome
 from jaxmt.cli.main import main
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runtime import scheduler
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.slurm_environment import outside_allocation
 from jaxmt.sweeps.status import status
-from jaxmt.system import scheduler
 from tests.helpers import free_ports, logged, wait_until
 
 ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 10**7, "train.evaluate": False}
@@ -150,7 +150,7 @@ def test_slurm_says_when_a_locks_holder_has_been_requeued_or_has_ended(
     cluster, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(scheduler, "_REMEMBERED_SECONDS", 1e-6)
-    output, code = tmp_path / "out", "from jaxmt.system.scheduler import *; print(*own_attempt())"
+    output, code = tmp_path / "out", "from jaxmt.runtime.scheduler import *; print(*own_attempt())"
     script = f"--wrap={sys.executable} -c '{code}'; exec sleep 600"
     job = slurm("sbatch", "--parsable", f"--output={output}", "--open-mode=append", script)
 

@@ -11,10 +11,10 @@ import submitit
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runtime import scheduler
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import slurm, slurm_options
 from jaxmt.sweeps.trials import make_trials
-from jaxmt.system import scheduler
 from jaxmt.tasks.checks import resolve
 from tests.helpers import flags, plain_config
 from tests.stand_ins import program, remember_missing_names

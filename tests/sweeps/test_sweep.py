@@ -94,7 +94,7 @@ def test_finished_runs_are_scored_again_on_another_test_set(swept, tmp_path, cap
     for name in "report.json", "attends/seed-1/result.json":
         assert read_json(folder / name) == read_json(swept[1] / name)
     assert main(["sweep", "evaluate", str(folder), "--config.model.dropout=0"]) == 2
-    write_pair(tmp_path / "other", ["dogs"], ["DOGS"])
+    write_pair(tmp_path / "other", ["dogs drink cats milk"], ["DOGS DRINK CATS MILK"])
     assert main(["sweep", "evaluate", str(folder), f"--test={other}", "--beam=2"]) == 2
     assert "other test data" in capsys.readouterr().err
 

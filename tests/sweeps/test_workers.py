@@ -9,13 +9,13 @@ import warnings
 import pytest
 
 import jaxmt
-from jaxmt.runs import metrics_log
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.runtime import signals
+from jaxmt.store import metrics_log
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps import leftovers, slots
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.slots import Slot, cpu_slots, find_slots, gpu_slots
 from jaxmt.sweeps.trials import Trial
-from jaxmt.system import signals
 from jaxmt.tasks.checks import resolve
 from tests.helpers import flat_weights
 

@@ -15,14 +15,14 @@ from jaxmt.config.merging import flatten
 from jaxmt.config.settings import PATHS, SETTINGS
 from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.data.tokenizers.arrays import AudioReader, ImageReader
+from jaxmt.models.vocabularies import learn
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
-from jaxmt.system.errors import InputError
 from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import network_of
-from jaxmt.tasks.vocabularies import learn
-from jaxmt.text.tokenizers.arrays import AudioReader, ImageReader
 from jaxmt.text.trees import huffman_tree
 from jaxmt.training.schedules import learning_rate
 from jaxmt.training.step import first_state, make_step
@@ -126,7 +126,7 @@ def views(config):
 @pytest.mark.parametrize("name", BASES)
 def test_a_setting_has_an_effect_exactly_if_what_is_built_changes(name, monkeypatch):
     # So that it can be traced.
-    monkeypatch.setattr("jaxmt.tasks.network.Program", lambda function, **_: function)
+    monkeypatch.setattr("jaxmt.models.network.Program", lambda function, **_: function)
     config = resolve(SMALL, BASES[name])
     settings, own = flatten(config), list(map(functools.cache, views(config)))
     others = {key: x for key in SETTINGS if (x := other_value(key, config)) is not None}

@@ -9,14 +9,15 @@ import pytest
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten, merge
-from jaxmt.config.settings import AUTO, AUTOMATIC
+from jaxmt.config.schema import AUTO
+from jaxmt.config.settings import AUTOMATIC
 from jaxmt.metrics import translation
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.runs.sweep_folder import SweepFolder
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.work import Corpora
-from jaxmt.system.errors import InputError
 from jaxmt.tasks import automatic
 from jaxmt.tasks.task import task_of
 from tests.helpers import flags, read_json, sacrebleu, write_pair

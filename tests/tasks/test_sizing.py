@@ -12,13 +12,13 @@ from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import DATA_PATHS
-from jaxmt.runs.run_folder import FREE_KEYS
+from jaxmt.models.costs import Cost, saved_floats
+from jaxmt.runtime import memory
+from jaxmt.runtime.memory import Room
+from jaxmt.store.run_folder import FREE_KEYS
 from jaxmt.sweeps import sizes
-from jaxmt.system import memory
-from jaxmt.system.memory import Room
 from jaxmt.tasks import sizing
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.costs import Cost, saved_floats
 from jaxmt.tasks.task import network_of, task_of
 from jaxmt.training.step import first_state
 from tests.helpers import flags, plain_config

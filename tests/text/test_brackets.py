@@ -3,7 +3,7 @@ import random
 import nltk
 import pytest
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import brackets, latex
 
 TREEBANK = """\

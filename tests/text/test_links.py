@@ -1,6 +1,6 @@
 import pytest
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import links, moses
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import trees
 from jaxmt.text.lines import Text
 from jaxmt.text.ontology import Ontology

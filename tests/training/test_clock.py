@@ -7,8 +7,8 @@ import pytest
 
 import jaxmt
 from experiments.kills import outcome
-from jaxmt.runs.checkpoints import Checkpoints
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.checkpoints import Checkpoints
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.training import saver
 from jaxmt.training.run import train_seeds
@@ -146,8 +146,8 @@ def test_hosts_save_at_one_step_though_only_one_clock_is_due(tiny, tmp_path):
     """Each host's own rank decides whether its stand-in clock runs."""
     (tmp_path / "clocks.py").write_text(
         "import itertools\n"
-        "from jaxmt.runs.checkpoints import Checkpoints\n"
-        "from jaxmt.system import hosts\n"
+        "from jaxmt.store.checkpoints import Checkpoints\n"
+        "from jaxmt.runtime import hosts\n"
         "from jaxmt.training import saver\n"
         "ticks, save = itertools.count(0, 3600), Checkpoints.save\n"
         "saver.monotonic = lambda: hosts.rank() * next(ticks)\n"

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmt
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.programs import jit
-from jaxmt.system.weights import as_tree, by_name
+from jaxmt.runtime.programs import jit
+from jaxmt.runtime.weights import as_tree, by_name
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.training.step import first_state, make_step
 from tests.helpers import flags, plain_config
 from tests.nn.models import SNUG, build

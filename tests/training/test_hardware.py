@@ -8,8 +8,8 @@ import pytest
 
 import jaxmt
 from jaxmt.metrics.tables import trouble
-from jaxmt.system import precision
-from jaxmt.system.devices import Devices
+from jaxmt.runtime import precision
+from jaxmt.runtime.devices import Devices
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.training import hardware

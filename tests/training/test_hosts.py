@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from tests.helpers import (
     flags,
     flat_weights,
@@ -104,7 +104,7 @@ def test_under_srun_a_nodes_third_process_takes_a_gpu_that_it_sees(variables, ch
     task = {"JOB_ID": "7", "STEP_NODELIST": "127.0.0.1", "NTASKS": "1", "PROCID": "0"}
     given = {f"SLURM_{name}": value for name, value in (task | {"LOCALID": "2"}).items()}
     given |= {"JAX_COORDINATOR_PORT": port, "JAX_COORDINATOR_BIND_ADDRESS": f"127.0.0.1:{port}"}
-    code = "import jax, jaxmt.system.hosts as hosts; hosts.join(); "
+    code = "import jax, jaxmt.runtime.hosts as hosts; hosts.join(); "
     code += "print(jax.config.values['jax_cuda_visible_devices'])"
     assert python(code, **given, **variables)[-1] == chosen
 
@@ -112,7 +112,7 @@ def test_under_srun_a_nodes_third_process_takes_a_gpu_that_it_sees(variables, ch
 # Compiles one program before jaxmt knows the devices, as `on_first` does, and one after.
 COMPILE = """
 import os, jax
-from jaxmt.system import devices, hosts
+from jaxmt.runtime import devices, hosts
 def entries_after(function):
     jax.jit(function)(1.0)
     print(len(os.listdir(os.environ["JAX_COMPILATION_CACHE_DIR"])))

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import jaxmt
-from jaxmt.runs.checkpoints import Checkpoints
+from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.training.trainer import Trainer
 from tests.helpers import flat_weights, logged, read_json
 

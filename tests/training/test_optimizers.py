@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxmt.system.programs import jit
-from jaxmt.system.weights import as_tree, by_name
+from jaxmt.models.network import Network, Totals
+from jaxmt.runtime.programs import jit
+from jaxmt.runtime.weights import as_tree, by_name
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.network import Network, Totals
 from jaxmt.training.step import first_state, make_step
 
 RATE, DECAY = 0.05, 0.3

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.analysis import formats
+from jaxmt.reports import formats
 from jaxmt.tasks import scoring
 from jaxmt.tasks.checks import resolve
 from tests.helpers import (

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.training.trainer import Trainer
 from tests.helpers import flags, flat_weights, logged, plain_config, read_json, started, wait_until
 

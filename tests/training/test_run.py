@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.runs.folders import exclusive
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.folders import exclusive
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.training.trainer import Trainer
 from tests.helpers import flat_weights, logged, read_json, write_corpus, write_pair
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.system.programs import jit
+from jaxmt.models.network import Totals
+from jaxmt.runtime.programs import jit
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.network import Totals
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.training.step import DROPOUT, TrainState, make_optimizer, make_step, random_key
 from tests.helpers import flat_weights, logged, read_json

@@ -6,9 +6,9 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
-from jaxmt.system.programs import jit
+from jaxmt.models.network import Totals
+from jaxmt.runtime.programs import jit
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.network import Totals
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn.models import LOOSE, build
 

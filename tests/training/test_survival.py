@@ -12,7 +12,7 @@ import pytest
 import jaxmt
 from experiments.kills import kill_once, outcome
 from jaxmt.cli.main import main
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from tests.helpers import command, flags, logged, plain_config, started, wait_until
 
 # At a rate so high that the dev score gets worse, and the schedule and best checkpoint show it.
@@ -104,7 +104,7 @@ def test_writes_that_fail_beside_the_first_add_no_traceback():
     """Whether a full disk leaves such a task behind is a race, so this makes one."""
     script = """
 import asyncio, gc, logging
-from jaxmt.system import process
+from jaxmt.runtime import process
 process.set_up()
 async def write(): raise ValueError("File too large")
 async def save():

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import automatic
 from jaxmt.training.run import train_seeds
 from jaxmt.training.trainer import Trainer

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import jaxmt
-from jaxmt.analysis import formats
 from jaxmt.config.config_files import load_experiment
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.reports import formats
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps.grid import expand
 from jaxmt.tasks.checks import resolve
 from jaxmt.text import trees

@@ -8,7 +8,7 @@ from jaxmt.data.corpora import agreement, applications, multi30k, ptb, tfds
 from jaxmt.data.splits import Location
 from jaxmt.data.synthetic import toy
 from jaxmt.data.tables import files_of
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import compression, inputs
 from jaxmt.text.file_kinds import Markup
 from jaxmt.text.lines import Text

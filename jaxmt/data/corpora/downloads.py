@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxmt.data.cache import locked, use
-from jaxmt.system import cache_use, files, paths
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import cache_use, files, paths
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import compression
 from jaxmt.text.lines import Text, checksum_line
 

@@ -13,8 +13,8 @@ import requests
 import urllib3
 from tqdm import tqdm
 
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = 30

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from jaxmt.data.cache import drop_if_damaged, locked, seal
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 
 PREFIX = "tfds:"
 SPLITS = {"train": "train", "dev": "validation", "test": "test"}

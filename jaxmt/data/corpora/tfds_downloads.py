@@ -20,8 +20,8 @@ from tensorflow_datasets.core.download import download_manager, downloader, reso
 from tensorflow_datasets.core.utils.lazy_imports_utils import tree
 
 from jaxmt.data.corpora import fetching
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 
 # For URLs that TFDS still opens itself. Its default of ten stalls an offline machine for minutes.
 RETRIES = 2

@@ -12,8 +12,8 @@ from typing import Any
 
 from jaxmt.data.cache import locked
 from jaxmt.data.corpora.tfds import SPLITS
-from jaxmt.system import files
-from jaxmt.system.errors import InputError
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 
 
 def export(name: str, folder: Path, languages: Sequence[str]) -> None:

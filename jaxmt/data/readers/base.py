@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxmt.system.errors import InputError
-from jaxmt.system.notices import Notice
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice
 from jaxmt.text import languages
 from jaxmt.text.line_breaks import as_one_line
 from jaxmt.text.lines import Text

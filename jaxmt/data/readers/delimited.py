@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxmt.data import columns
 from jaxmt.data.readers.base import SAMPLE, SKIP, TableReader
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import dialects, file_kinds, rows
 from jaxmt.text.file_kinds import Markup
 from jaxmt.text.rows import Row

@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxmt.data import columns
 from jaxmt.data.readers.base import SAMPLE, Form, TableReader
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 from jaxmt.text import compression, languages, rows
 from jaxmt.text.lines import Text
 

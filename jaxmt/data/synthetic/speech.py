@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxmt.data import formats
 from jaxmt.data.corpora import downloads
+from jaxmt.data.media import audio
 from jaxmt.data.synthetic.drawing import as_files, distinct
-from jaxmt.media import audio
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 RATE = 8000
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

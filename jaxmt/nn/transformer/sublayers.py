@@ -15,7 +15,7 @@ from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.layers import expect, linear
 from jaxmt.nn.transformer.positions import Bias, Heads
 from jaxmt.nn.transformer.shape import Shape, Weighting
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
 
 States = Float[Array, "batch length size"]
 Visible = Bool[Array, "#batch #queries keys"]

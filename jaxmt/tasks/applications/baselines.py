@@ -1,12 +1,13 @@
 """Rules that need no model, whose scores an application's are shown beside."""
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.splits import Split
-from jaxmt.runs.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder
 
 
-def rule(config: ConfigDict, run: RunFolder, split: Split) -> tuple[str, list[str]] | None:
+def rule(config: Config, run: RunFolder, split: Split) -> tuple[str, list[str]] | None:
     if config.model.output == "class":
         commonest = run.tokenizers()[1].words[0]
         return "the commonest class", [commonest * bool(x.strip()) for x in split.targets]

@@ -1,9 +1,10 @@
 """The settings for sources that are not sentences, and targets that are not translations."""
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.corpora.names import SOURCES
-from jaxmt.tasks.architecture import shares_inputs
+from jaxmt.models.architecture import shares_inputs
 from jaxmt.tasks.checks import changed
 from jaxmt.text.lines import MAX_WORDS
 
@@ -13,13 +14,13 @@ _COPYING = ("data.annotation", "decode.dictionary", "decode.learn_dictionary", "
 _SPELLING = ("data.units", "data.annotation", "model.speller", "model.embedder")
 
 
-def conflict(config: ConfigDict) -> str | None:
+def conflict(config: Config) -> str | None:
     if config.decode.metric == "brackets" and config.data.target != "tree":
         return "decode.metric=brackets needs data.target=tree"
     return _of_source(config) or _of_output(config) or _of_parts(config)
 
 
-def _of_source(config: ConfigDict) -> str | None:
+def _of_source(config: Config) -> str | None:
     data, encoder = config.data, config.model.encoder
     own = SOURCES.get(data.corpus, "text")
     if not data.train and data.corpus != "none" and own != data.source:
@@ -45,7 +46,7 @@ def _of_source(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_output(config: ConfigDict) -> str | None:
+def _of_output(config: Config) -> str | None:
     model = config.model
     if model.output == "pointer" and model.attention.window == "none":
         return "model.output=pointer is the attention, so it needs a window"
@@ -62,7 +63,7 @@ def _of_output(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_parts(config: ConfigDict) -> str | None:
+def _of_parts(config: Config) -> str | None:
     """Each of these choices rules out any change to the settings beside it."""
     own_source = "model.embedder", *_COPYING
     excluded = {

@@ -5,26 +5,29 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.schema import (
+    Config,
+    DataConfig,
+)
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.formats import SEPARATOR
+from jaxmt.data.media import images
 from jaxmt.data.splits import Location, contents
-from jaxmt.media import images
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.errors import InputError
+from jaxmt.data.tokenizers import arrays
+from jaxmt.data.tokenizers.labels import LabelTokenizer
+from jaxmt.data.tokenizers.sentences import SentenceTokenizer, with_stops_apart
+from jaxmt.data.tokenizers.words import WordTokenizer, commonest
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.lines import Text, pair_up
 from jaxmt.text.scripts import compose
-from jaxmt.text.tokenizers import arrays
-from jaxmt.text.tokenizers.labels import LabelTokenizer
-from jaxmt.text.tokenizers.sentences import SentenceTokenizer, with_stops_apart
-from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 
 class ApplicationData(TrainingData):
-    def __init__(self, config: ConfigDict, run: RunFolder | None = None) -> None:
+    def __init__(self, config: Config, run: RunFolder | None = None) -> None:
         self._has_stories = config.model.embedder == "sentences"
         super().__init__(config, run)
         if config.model.output == "pointer":
@@ -39,7 +42,7 @@ class ApplicationData(TrainingData):
             words, firsts = _split_stops(words), _split_stops(firsts, most=1)
         return [(words, firsts), target]
 
-    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+    def learn_tokenizers(self, config: Config) -> Tokenizers:
         model, (source, target) = config.model, super().learn_tokenizers(config)
         if model.embedder == "sentences":
             source = SentenceTokenizer(source.words, source.casing, model.memory.words)
@@ -57,7 +60,7 @@ class ArrayData(ApplicationData):
     """Sources that are files. Each is read once here, so that a bad one is refused at once, and
     again for each batch that has it. In the prepared corpus, its hash stands for it."""
 
-    def _prepared(self, config: ConfigDict, location: Location) -> list[Text]:
+    def _prepared(self, config: Config, location: Location) -> list[Text]:
         self._paths = list(location.texts[0])
         self._reader = _reader(config.data, self._paths[0])
         for split in self.held_out.values():
@@ -73,7 +76,7 @@ class ArrayData(ApplicationData):
     def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
         return [super().counts()[1]] * 2
 
-    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+    def learn_tokenizers(self, config: Config) -> Tokenizers:
         return self._reader, super().learn_tokenizers(config)[1]
 
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
@@ -104,14 +107,14 @@ def _split_stops(counts: Counter[str], most: int = 2) -> Counter[str]:
     return apart
 
 
-def _reader(data: ConfigDict, first: str) -> arrays.ArrayReader:
+def _reader(data: DataConfig, first: str) -> arrays.ArrayReader:
     if data.source == "features":
         return arrays.GridReader(*images.read_grid(first).shape[::2])
     kind = arrays.AudioReader if data.source == "audio" else arrays.ImageReader
     return kind(data.reduction, **data[data.source])
 
 
-def check_sources(config: ConfigDict, lines: Iterable[str], name: str) -> None:
+def check_sources(config: Config, lines: Iterable[str], name: str) -> None:
     for number, line in enumerate(lines if config.model.encoder == "comparing" else (), 1):
         if line.strip() and line.split().count(SEPARATOR) != 1:
             raise InputError(

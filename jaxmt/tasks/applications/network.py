@@ -5,13 +5,13 @@ from typing import Any
 from flax import nnx
 
 from jaxmt.data.formats import SEPARATOR
+from jaxmt.data.tokenizers.arrays import ArrayReader
+from jaxmt.data.tokenizers.words import EOS, RESERVED, UNK
+from jaxmt.models import building
 from jaxmt.nn import arrays, reasoning
 from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.outputs.pointer import ClassOutput, PointerOutput, SweepChoices
-from jaxmt.tasks import building
 from jaxmt.tasks.translation.network import TranslationNetwork
-from jaxmt.text.tokenizers.arrays import ArrayReader
-from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK
 
 
 class ApplicationNetwork(TranslationNetwork):
@@ -19,8 +19,8 @@ class ApplicationNetwork(TranslationNetwork):
         model, tokenizer = self.config.model, self.tokenizers[0]
         count, size = len(tokenizer), model.embed_size
         if isinstance(tokenizer, ArrayReader):
-            size = None if model.encoder in ("pyramidal", "grid") else size
-            return arrays.PatchEmbedder(tokenizer.depth - 1, size, rngs=rngs)
+            projected_size = None if model.encoder in ("pyramidal", "grid") else size
+            return arrays.PatchEmbedder(tokenizer.depth - 1, projected_size, rngs=rngs)
         if model.encoder == "comparing":
             return reasoning.PairEmbedder(count, size, tokenizer.ids([SEPARATOR])[0], rngs=rngs)
         if model.embedder == "sentences":

@@ -5,37 +5,19 @@ from typing import Any
 
 from jaxmt.config.merging import Settings
 from jaxmt.data.corpora.applications import CORPORA
-from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.splits import Location, Split
 from jaxmt.metrics.applications import METRICS
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.reports.columns.applications import ApplicationColumns
+from jaxmt.reports.columns.base import Columns
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
 from jaxmt.tasks.applications import baselines, checks, data
-from jaxmt.tasks.applications.report import ApplicationColumns
-from jaxmt.tasks.checks import changed
-from jaxmt.tasks.columns import Columns
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.tasks.translation.task import TranslationTask
 from jaxmt.text import brackets, latex
 
-# Any of these values, or any change to the settings after them, makes a config an application.
-_VALUES = {
-    "data.corpus": SOURCES,
-    "data.format": ("tsv", "trees", "babi", "inference", "im2latex"),
-    "model.embedder": ("sentences",),
-    "model.encoder": ("pyramidal", "grid", "memory", "comparing"),
-    "model.output": ("class", "pointer"),
-    "decode.metric": METRICS,
-}
-_SETTINGS = "data.source", "data.target", "data.reduction", "model.hops"
-
 
 class ApplicationTask(TranslationTask):
-    @staticmethod
-    def claims(settings: Settings) -> bool:
-        has_value = any(settings[key] in values for key, values in _VALUES.items())
-        return has_value or bool(changed(settings, _SETTINGS))
-
     @staticmethod
     def columns(settings: Settings) -> Columns:
         """Where a plugin or BLEU scores the outputs, the table is a translation's."""

@@ -1,9 +1,10 @@
 """The settings of a language model, which is a decoder with no encoder."""
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import matching
-from jaxmt.tasks.architecture import shares_inputs
+from jaxmt.models.architecture import shares_inputs
 from jaxmt.tasks.checks import SELECTING, changed
 
 # A language model would ignore these, so they are refused.
@@ -26,14 +27,14 @@ _TRANSLATING = (
 )
 
 
-def context(config: ConfigDict) -> int:
+def context(config: Config) -> int:
     """The most words that a Transformer reads at once; 0 for a decoder that hands on its state."""
     own = config.model.transformer
     is_windowed = config.model.decoder == "transformer" and own.positions != "relative"
     return is_windowed and (own.context or config.train.window)
 
 
-def conflict(config: ConfigDict) -> str | None:
+def conflict(config: Config) -> str | None:
     data, model, train = config.data, config.model, config.train
     own = changed(config, _OF_A_SOURCE)
     own += ["model.output"] if model.output in ("class", "pointer") else []
@@ -69,7 +70,7 @@ def conflict(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_counts(config: ConfigDict) -> str | None:
+def _of_counts(config: Config) -> str | None:
     if config.model.pretrained or config.train.init_from:
         return "model.decoder=counts starts from no weights: drop model.pretrained, train.init_from"
     has_dev = config.train.evaluate and (config.data.dev or not config.data.train)

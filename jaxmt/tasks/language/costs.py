@@ -2,10 +2,10 @@
 
 import math
 
-from ml_collections import ConfigDict
-
-from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.tasks.costs import (
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.models.costs import (
     BYTES,
     DISTINCT_SHARE,
     KEPT_VECTORS,
@@ -15,11 +15,12 @@ from jaxmt.tasks.costs import (
     parameter_counts,
     state_floats,
 )
+from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.language import checks
 from jaxmt.text.trees import huffman_tree
 
 
-def estimate(config: ConfigDict, tokenizers: Tokenizers) -> Cost:
+def estimate(config: Config, tokenizers: Tokenizers) -> Cost:
     """Of a neural one, by the same rules as a translation model's."""
     from jaxmt.nn.outputs.softmax import ACCELERATOR_CHUNKS
     from jaxmt.tasks.language.network import LanguageNetwork

@@ -7,22 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from ml_collections import ConfigDict
 
-from jaxmt.counts.backoff import BackoffModel
-from jaxmt.counts.estimation import estimate
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.streams import Stream
-from jaxmt.runs.run_folder import Tokenizers
+from jaxmt.data.tokenizers.words import BOS, PAD
+from jaxmt.models.ngrams.backoff import BackoffModel
+from jaxmt.models.ngrams.estimation import estimate
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.programs import jit
 from jaxmt.search.beam import Hypotheses
-from jaxmt.system.errors import InputError
-from jaxmt.system.programs import jit
+from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.language.data import LanguageData
 from jaxmt.tasks.language.lm_sampling import SamplingOptions, draw
-from jaxmt.text.tokenizers.words import BOS, PAD
 
 
 class CountNetwork(NamedTuple):
-    config: ConfigDict
+    config: Config
     tokenizers: Tokenizers
 
     def model(self, weights: BackoffModel) -> None:

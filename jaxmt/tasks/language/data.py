@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterator
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.streams import BLOCK, Stream, Windows
-from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.tasks import vocabularies
+from jaxmt.models import vocabularies
+from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.language import checks
 from jaxmt.tasks.training_data import TrainingData
 
@@ -22,7 +24,7 @@ class LanguageData(TrainingData):
 
     unit = "lines"
 
-    def announce(self, config: ConfigDict, tokenizers: Tokenizers, parameters: int) -> None:
+    def announce(self, config: Config, tokenizers: Tokenizers, parameters: int) -> None:
         if checks.context(config) > config.train.window and not config.model.pretrained:
             log.warning("Positions past train.window are scored, but never trained")
         super().announce(config, tokenizers, parameters)
@@ -30,7 +32,7 @@ class LanguageData(TrainingData):
     def lengths(self) -> np.ndarray:
         return np.zeros(len(self.sides[0].lengths), int)
 
-    def learn_tokenizers(self, config: ConfigDict) -> Tokenizers:
+    def learn_tokenizers(self, config: Config) -> Tokenizers:
         counts = self.word_counts(0), self.word_counts(0, first=True)
         return vocabularies.learn(config, [counts] * 2)
 
@@ -41,5 +43,5 @@ class LanguageData(TrainingData):
 
         return Stream(lines(), pairs.depths[0])
 
-    def batches(self, pairs: EncodedPairs, config: ConfigDict) -> Windows:
+    def batches(self, pairs: EncodedPairs, config: Config) -> Windows:
         return Windows(self.stream(pairs), config.train.batch_size, config.train.window)

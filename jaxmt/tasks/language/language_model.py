@@ -7,20 +7,22 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from jaxmt.config.merging import convert
-from jaxmt.counts import arpa
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.streams import Window
+from jaxmt.data.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 from jaxmt.inference.results import Hypothesis, Scores, check_sampling
-from jaxmt.system.errors import InputError
+from jaxmt.models.ngrams import arpa
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.language import perplexities
 from jaxmt.tasks.language.counted import CountEngine, CountNetwork
 from jaxmt.tasks.language.lm_sampling import SamplingOptions
 from jaxmt.tasks.opened import Opened
 from jaxmt.text import moses
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 
 MAX_LENGTH = 10_000
 SAMPLES_AT_ONCE = 32
@@ -139,6 +141,6 @@ class LanguageModel(Opened):
         return moses.tokenize(lines, data.target_lang, data.split_hyphens, composes)
 
 
-def from_arpa(path: Path, config: ConfigDict) -> LanguageModel:
+def from_arpa(path: Path, config: Config) -> LanguageModel:
     words, model = arpa.read(Text.file(path))
     return LanguageModel(CountEngine(CountNetwork(config, (WordTokenizer(words),) * 2)), model, 0)

@@ -12,6 +12,9 @@ from jaxtyping import Array, ArrayLike
 
 from jaxmt.config import plugins
 from jaxmt.data.streams import Stream, Window
+from jaxmt.data.tokenizers.words import PAD
+from jaxmt.models import building
+from jaxmt.models.network import Network, Totals, Weights, row_keys
 from jaxmt.nn import predictors
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.language_model import DecoderOnly
@@ -20,12 +23,9 @@ from jaxmt.nn.plugged import PluggedPredictor
 from jaxmt.nn.predictors import Dropouts
 from jaxmt.nn.transformer import causal
 from jaxmt.nn.transformer.sublayers import record_attention
-from jaxmt.system.errors import InputError
-from jaxmt.system.weights import dotted
-from jaxmt.tasks import building
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.weights import dotted
 from jaxmt.tasks.language import checks
-from jaxmt.tasks.network import Network, Totals, Weights, row_keys
-from jaxmt.text.tokenizers.words import PAD
 
 
 class LanguageNetwork(Network):

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.corpora import agreement
 from jaxmt.data.splits import Split
 from jaxmt.data.streams import Stream
+from jaxmt.data.tokenizers.words import RESERVED, UNK
 from jaxmt.inference.results import Scores
 from jaxmt.metrics.preparation import count_units, prepare
 from jaxmt.metrics.translation import perplexity
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.language.counted import CountEngine
 from jaxmt.tasks.language.streaming import StreamEngine
-from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 LanguageEngine = StreamEngine | CountEngine
 
@@ -73,7 +75,7 @@ def dev_scores(engine: StreamEngine, weights: Any, dev: Split) -> dict[str, floa
 def evaluate(
     engine: LanguageEngine,
     weights: Any,
-    config: ConfigDict,
+    config: Config,
     splits: dict[str, Split],
     run: RunFolder,
     evaluation: str,

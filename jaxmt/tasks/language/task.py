@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxmt.config.merging import Settings
-from jaxmt.counts.backoff import BackoffModel
 from jaxmt.data.corpora import catalog
 from jaxmt.data.splits import Location, Split
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.errors import InputError
-from jaxmt.tasks.columns import Columns
-from jaxmt.tasks.costs import Cost
+from jaxmt.models.costs import Cost
+from jaxmt.models.ngrams.backoff import BackoffModel
+from jaxmt.models.vocabularies import with_plugin
+from jaxmt.reports.columns.base import Columns
+from jaxmt.reports.columns.language import LanguageColumns
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.language import checks, costs
 from jaxmt.tasks.language.data import LanguageData
-from jaxmt.tasks.language.lm_report import LanguageColumns
 from jaxmt.tasks.task import Task
-from jaxmt.tasks.vocabularies import with_plugin
 
 
 class LanguageTask(Task):
@@ -29,10 +29,6 @@ class LanguageTask(Task):
         "model.transformer.slots train.shapes train.cudnn_lstm train.dev_beam_size "
         "decode.* -decode.stride -decode.probe"
     )
-
-    @staticmethod
-    def claims(settings: Settings) -> bool:
-        return settings["model.encoder"] == "none"
 
     @staticmethod
     def columns(settings: Settings) -> Columns:

@@ -11,8 +11,8 @@ from jaxmt.data.splits import Split
 from jaxmt.inference.grouping import group
 from jaxmt.inference.results import checked_lines
 from jaxmt.metrics.translation import perplexity
-from jaxmt.system.devices import Devices
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.devices import Devices
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.opened import Opened, Restored
 from jaxmt.tasks.plugin.network import PluginNetwork
 

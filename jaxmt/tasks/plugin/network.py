@@ -7,21 +7,23 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
-from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.data.batches import Batch
+from jaxmt.data.tokenizers.words import EOS, PAD
+from jaxmt.models import architecture, building
+from jaxmt.models.network import Network, Totals, Weights, row_keys
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import expect, ids_of
-from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.system.errors import InputError
-from jaxmt.tasks import architecture, building
-from jaxmt.tasks.network import Network, Totals, Weights, row_keys
-from jaxmt.text.tokenizers.words import EOS, PAD
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import Tokenizers
 
 
 class PluginNetwork(Network):
-    def __init__(self, config: ConfigDict, tokenizers: Tokenizers) -> None:
+    def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
         """`predict` is tried now, so that a mistake in it costs no training."""
         plugins.check(config, ["task"])
         super().__init__(config, tokenizers)

@@ -8,24 +8,23 @@ from typing import Any
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import Settings
-from jaxmt.config.parts import PLUGIN
 from jaxmt.config.settings import matching
 from jaxmt.data import formats
 from jaxmt.data.splits import Location, Split
+from jaxmt.data.tokenizers.words import UNK
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import LABELS
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.errors import InputError
+from jaxmt.models.costs import Cost, parameter_counts
+from jaxmt.reports.columns.applications import ApplicationColumns
+from jaxmt.reports.columns.base import Columns
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
-from jaxmt.tasks.applications.report import ApplicationColumns
 from jaxmt.tasks.checks import changed
-from jaxmt.tasks.columns import Columns
-from jaxmt.tasks.costs import Cost, parameter_counts
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import Task
 from jaxmt.text import compression
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers.words import UNK
 
 # These would change the ids that the user's model is given, or would silently do nothing.
 _REFUSED = matching(
@@ -50,10 +49,6 @@ class PluggedTask(Task):
         "model.decoder model.attention.* model.transformer.context train.window train.dev_beam* "
         "data.links* decode.* -decode.metric -decode.batch_size"
     )
-
-    @staticmethod
-    def claims(settings: Settings) -> bool:
-        return settings["task"].startswith(PLUGIN)
 
     @staticmethod
     def columns(settings: Settings) -> Columns:

@@ -3,20 +3,23 @@
 import functools
 
 from flax import nnx
-from ml_collections import ConfigDict
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
+from jaxmt.config.schema import (
+    Config,
+    ModelConfig,
+)
+from jaxmt.data.tokenizers.words import WordTokenizer
+from jaxmt.models import architecture, building
 from jaxmt.nn.attention.attention import Attention
 from jaxmt.nn.decoders import Decoder
 from jaxmt.nn.outputs.speller import Speller
 from jaxmt.nn.plugged import PluggedDecoder
 from jaxmt.nn.recurrent import bridges
-from jaxmt.tasks import architecture, building
-from jaxmt.text.tokenizers.words import WordTokenizer
 
 
-def attention(config: ConfigDict, rngs: nnx.Rngs) -> Attention | None:
+def attention(config: Config, rngs: nnx.Rngs) -> Attention | None:
     model = config.model
     if model.attention.window == "none" or model.decoder != "recurrent":
         return None
@@ -28,7 +31,7 @@ def attention(config: ConfigDict, rngs: nnx.Rngs) -> Attention | None:
     )
 
 
-def decoder(config: ConfigDict, attention: Attention | None, rngs: nnx.Rngs) -> Decoder:
+def decoder(config: Config, attention: Attention | None, rngs: nnx.Rngs) -> Decoder:
     model = config.model
     context, memory = architecture.context(model), architecture.memory_size(model)
     auto = "linear" if context == "none" else "tanh"
@@ -53,7 +56,7 @@ def decoder(config: ConfigDict, attention: Attention | None, rngs: nnx.Rngs) -> 
     return part
 
 
-def _bridge(model: ConfigDict, rngs: nnx.Rngs) -> bridges.Bridge:
+def _bridge(model: ModelConfig, rngs: nnx.Rngs) -> bridges.Bridge:
     kind, part = architecture.bridge(model), range(architecture.memory_size(model))
     if kind in ("copy", "zeros"):
         return bridges.Copy() if kind == "copy" else bridges.Zeros()
@@ -63,7 +66,7 @@ def _bridge(model: ConfigDict, rngs: nnx.Rngs) -> bridges.Bridge:
     return bridges.FromSummary(part, model.hidden_size, model.num_layers, rngs=rngs)
 
 
-def speller(config: ConfigDict, target: WordTokenizer, size: int, rngs: nnx.Rngs) -> Speller | None:
+def speller(config: Config, target: WordTokenizer, size: int, rngs: nnx.Rngs) -> Speller | None:
     """`size` is that of the decoder's features."""
     model = config.model
     if model.speller == "none":

@@ -1,9 +1,11 @@
 """Which settings do not suit a translation model."""
 
-from ml_collections import ConfigDict
-
 from jaxmt.config.parts import PLUGIN
-from jaxmt.tasks.architecture import context, is_mirrored, memory_size
+from jaxmt.config.schema import (
+    Config,
+    ModelConfig,
+)
+from jaxmt.models.architecture import context, is_mirrored, memory_size
 from jaxmt.tasks.checks import changed
 
 # A translation model would ignore these, so they are refused.
@@ -26,7 +28,7 @@ _ONLY_THEIRS = {
 }
 
 
-def conflict(config: ConfigDict) -> str | None:
+def conflict(config: Config) -> str | None:
     data, model, attention = config.data, config.model, config.model.attention
     wanting = changed(config, _OF_LANGUAGE_MODELS)
     wanting += [key for key, values in _ONLY_THEIRS.items() if config[key] in values]
@@ -53,7 +55,7 @@ def conflict(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_pretrained(config: ConfigDict) -> str | None:
+def _of_pretrained(config: Config) -> str | None:
     model = config.model
     if model.pretrained and {model.encoder, model.decoder} != {"transformer"}:
         return (
@@ -67,7 +69,7 @@ def _of_pretrained(config: ConfigDict) -> str | None:
     return None
 
 
-def _of_prefix(config: ConfigDict) -> str | None:
+def _of_prefix(config: Config) -> str | None:
     clashes = changed(config, _OTHER_IDS)
     clashes += ["model.output"] if config.model.output == "pointer" else []
     clashes += ["model.encoder"] if config.model.encoder in ("memory", "comparing") else []
@@ -76,7 +78,7 @@ def _of_prefix(config: ConfigDict) -> str | None:
     return None
 
 
-def _recurrent_conflict(model: ConfigDict) -> str | None:
+def _recurrent_conflict(model: ModelConfig) -> str | None:
     attends = model.attention.window != "none"
     if attends and model.summary != "first_state":
         return f"model.summary={model.summary} takes attention's place: set its window to none"

@@ -5,14 +5,15 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+    DataConfig,
+    TrainConfig,
+)
 from jaxmt.data.corpora import tfds
-from jaxmt.nn import lora
-from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.system.errors import InputError
-from jaxmt.tasks import architecture
-from jaxmt.tasks.costs import (
+from jaxmt.data.tokenizers.words import RESERVED, WordTokenizer
+from jaxmt.models import architecture
+from jaxmt.models.costs import (
     BYTES,
     DISTINCT_SHARE,
     KEPT_VECTORS,
@@ -23,10 +24,12 @@ from jaxmt.tasks.costs import (
     parameter_counts,
     state_floats,
 )
+from jaxmt.models.vocabularies import extend
+from jaxmt.nn import lora
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.task import network_of, task_of
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.tasks.vocabularies import extend
-from jaxmt.text.tokenizers.words import RESERVED, WordTokenizer
 from jaxmt.text.trees import huffman_tree
 
 
@@ -40,7 +43,7 @@ class CorpusSize(NamedTuple):
     tokenizers: Tokenizers | None = None
 
 
-def measured_size(config: ConfigDict, data: TrainingData) -> CorpusSize:
+def measured_size(config: Config, data: TrainingData) -> CorpusSize:
     tokenizers = data.first_tokenizers(config)
     lengths = data.encoded(tokenizers).lengths()
     return CorpusSize(
@@ -52,7 +55,7 @@ def measured_size(config: ConfigDict, data: TrainingData) -> CorpusSize:
     )
 
 
-def guessed_size(data: ConfigDict) -> CorpusSize:
+def guessed_size(data: DataConfig) -> CorpusSize:
     """For a corpus that is not at hand: full vocabularies, and its published size if we know it.
     A word counts as one id, even if it is to be cut up."""
     learned = data.merges if data.units == "bpe" and not data.source_codes else 0
@@ -66,13 +69,13 @@ def guessed_size(data: ConfigDict) -> CorpusSize:
     return CorpusSize(pairs, words, tuple(lengths), (data.max_length,) * 2)
 
 
-def mean_rows(train: ConfigDict, size: CorpusSize) -> float:
+def mean_rows(train: TrainConfig, size: CorpusSize) -> float:
     """Pairs per update. For batches sized in tokens, as if they had no padding."""
     longer = max(size.mean_lengths[0], size.mean_lengths[1] + 1)
     return train.batch_tokens / longer if train.batch_tokens else train.batch_size
 
 
-def _stand_ins(config: ConfigDict, size: CorpusSize) -> Tokenizers:
+def _stand_ins(config: Config, size: CorpusSize) -> Tokenizers:
     """Tokenizers that give a model its shapes, with full alphabets."""
     if size.tokenizers and not task_of(config).links_words:
         source, target = size.tokenizers
@@ -82,13 +85,13 @@ def _stand_ins(config: ConfigDict, size: CorpusSize) -> Tokenizers:
     return source, target.with_tree(huffman_tree([1] * len(target)) if is_tree else [])
 
 
-def _of_words(config: ConfigDict, size: CorpusSize) -> Tokenizers:
+def _of_words(config: Config, size: CorpusSize) -> Tokenizers:
     letters = Counter(map(chr, range(config.model.characters.vocab_size or 200)))
     source, target = (WordTokenizer([""] * words) for words in size.words)
     return extend(config, (source, target), [letters] * 2)
 
 
-def estimate(config: ConfigDict, size: CorpusSize) -> Cost:
+def estimate(config: Config, size: CorpusSize) -> Cost:
     """A weight in a matrix costs a multiplication and an addition each time it is used forwards,
     and twice that backwards."""
     from jaxmt.nn.outputs.softmax import ACCELERATOR_CHUNKS

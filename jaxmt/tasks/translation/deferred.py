@@ -4,19 +4,20 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from jaxmt.runs.run_folder import Tokenizers
-from jaxmt.system import stored
-from jaxmt.system.programs import jax_settings
-from jaxmt.tasks.identity import identity
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.models.identity import identity
+from jaxmt.runtime import stored
+from jaxmt.runtime.programs import jax_settings
+from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.task import network_of
 
 
 class DeferredNetwork:
     """Importing Flax and building a model take longer than translating a line."""
 
-    def __init__(self, config: ConfigDict, tokenizers: Tokenizers) -> None:
+    def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
         self.config, self.tokenizers = config, tokenizers
         self.identity = identity(config, tokenizers)
         self.keeps_history, self.weight_shapes = stored.kept(

@@ -11,19 +11,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.schema import (
+    DecodeConfig,
+)
 from jaxmt.data.batches import make_batch, pad
+from jaxmt.data.tokenizers.spelling import SpellingTokenizer
+from jaxmt.data.tokenizers.words import UNK
 from jaxmt.inference.grouping import BASE_WIDTH, group
 from jaxmt.inference.length_limit import longest_output
 from jaxmt.inference.results import ForcedPair, Found, Scores, totals
 from jaxmt.metrics.consensus import expected_chrf
-from jaxmt.system.devices import Devices
-from jaxmt.system.errors import InputError
+from jaxmt.runtime.devices import Devices
+from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.translation.options import Rules, SamplingOptions, SearchOptions
 from jaxmt.text import scripts
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import UNK
 
 if TYPE_CHECKING:
     from jaxmt.search.beam import Hypotheses
@@ -72,7 +74,7 @@ class Engine:
         self,
         weights: Weights,
         lines: Sequence[str],
-        decode: ConfigDict,
+        decode: DecodeConfig,
         nbest: int = 1,
         peaks: bool = True,
         prefixes: Prefixes = None,
@@ -86,7 +88,7 @@ class Engine:
         else:
             # A line's samples follow from its text, so its place in a file does not matter.
             numbers = [zlib.crc32(" ".join(line.split()).encode()) >> 1 for line in lines]
-            draws = {"seed": 1, "numbers": numbers, "count": decode.mbr_samples}
+            draws: dict[str, Any] = {"seed": 1, "numbers": numbers, "count": decode.mbr_samples}
             pools = self.sample(
                 weights, lines, decode, prefixes, **draws, epsilon=decode.mbr_epsilon
             )
@@ -105,7 +107,7 @@ class Engine:
         self,
         weights: Weights,
         lines: Sequence[str],
-        decode: ConfigDict,
+        decode: DecodeConfig,
         nbest: int,
         peaks: bool,
         prefixes: Prefixes,
@@ -131,7 +133,7 @@ class Engine:
         self,
         weights: Weights,
         lines: Sequence[str],
-        decode: ConfigDict,
+        decode: DecodeConfig,
         prefixes: Prefixes = None,
         *,
         seed: int,
@@ -156,7 +158,7 @@ class Engine:
                 found[index] += _found(drawn, row, options, limit)
         return self._spelled(weights, sources, found, decode.batch_size)
 
-    def _options(self, kind: type[Options], decode: ConfigDict, **given: Any) -> Options:
+    def _options(self, kind: type[Options], decode: DecodeConfig, **given: Any) -> Options:
         """Marks between the words do not count towards the lengths."""
         given |= {x.name: decode[x.name] for x in dataclasses.fields(kind) if x.name in decode}
         for name in "max_length_ratio", "max_length_extra", "min_length":

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from jaxmt.models.network import Weights
 from jaxmt.nn.ensemble import Ensemble
-from jaxmt.tasks.network import Weights
 from jaxmt.tasks.translation.network import TranslationNetwork
 
 

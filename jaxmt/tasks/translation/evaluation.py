@@ -1,13 +1,17 @@
 """The scores of a table row: perplexity, BLEU before and after replacing unknown words, and AER."""
 
+import dataclasses
 import math
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxmt.config.schema import (
+    Config,
+    DecodeConfig,
+)
 from jaxmt.data.splits import Split
 from jaxmt.inference.length_limit import REACHED_LIMIT
 from jaxmt.inference.results import ForcedPair, totals
@@ -15,7 +19,7 @@ from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.words import word_scores
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
 from jaxmt.tasks.translation.engine import Engine, Weights
 from jaxmt.tasks.translation.inputs import Sentences, moses_tokenized
@@ -39,8 +43,8 @@ class _Search:
         self,
         engine: Engine,
         weights: Weights,
-        config: ConfigDict,
-        decode: ConfigDict,
+        config: Config,
+        decode: DecodeConfig,
         split: Split,
         dictionary: Dictionary,
     ) -> None:
@@ -75,7 +79,7 @@ def dev_scores(
     scores = {"perplexity": forced.perplexity}
     beam_size = config.train.dev_beam_size or int(config.train.best_metric != "perplexity")
     if beam_size and math.isfinite(forced.perplexity):
-        decode = ConfigDict({**config.decode, "beam_size": beam_size, "mbr": "none"})
+        decode = dataclasses.replace(config.decode, beam_size=beam_size, mbr="none")
         search = _Search(engine, weights, config, decode, dev, dictionary)
         scorer, best = Scorer(config, dev), config.train.best_metric
         if decode.replace_unk and (steps := _candidates(config)):
@@ -95,7 +99,7 @@ def dev_scores(
 def evaluate(
     engine: Engine,
     weights: Weights,
-    config: ConfigDict,
+    config: Config,
     splits: dict[str, Split],
     run: RunFolder,
     evaluation: str = "",
@@ -156,7 +160,7 @@ def evaluate(
     return {**result, **chosen, "decode": settings, "sentences_per_second": speed}
 
 
-def _candidates(config: ConfigDict) -> list[str]:
+def _candidates(config: Config) -> list[str]:
     """The steps whose attention may replace unknown words, with the default first."""
     task = translation(config)
     if not (task.links_words and (default := task.default_alignment())):

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.devices import Devices
-from jaxmt.system.errors import InputError
+from jaxmt.config.schema import (
+    Config,
+)
+from jaxmt.runtime.devices import Devices
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.translation.deferred import DeferredNetwork
@@ -82,7 +84,7 @@ def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:
     )
 
 
-def translation(config: ConfigDict) -> TranslationTask:
+def translation(config: Config) -> TranslationTask:
     task = task_of(config)
     assert isinstance(task, TranslationTask)
     return task

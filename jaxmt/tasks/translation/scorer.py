@@ -7,8 +7,9 @@ put in a normal form. Their scores compare tokenised text.
 from collections.abc import Sequence
 from typing import Any
 
-from ml_collections import ConfigDict
-
+from jaxmt.config.schema import (
+    Config,
+)
 from jaxmt.config.settings import listed
 from jaxmt.data.splits import Split
 from jaxmt.metrics import translation
@@ -24,7 +25,7 @@ Outputs = Sequence[Sequence[str]]
 class Scorer:
     """Compares a model's outputs with one split's references, by sacreBLEU's metrics."""
 
-    def __init__(self, config: ConfigDict, split: Split) -> None:
+    def __init__(self, config: Config, split: Split) -> None:
         asked, self._language = config.decode.bleu_tokenize, config.data.target_lang
         by_moses = task_of(config).needs_moses(1)
         self._detokenizes = by_moses and asked != "none"

@@ -9,15 +9,15 @@ from jaxmt.data.splits import Split
 from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.references import refuse_tabs
 from jaxmt.metrics.translation import choose_tokenizer, scoring_notices
-from jaxmt.runs.run_folder import RunFolder, Tokenizers
-from jaxmt.system.notices import Notice
+from jaxmt.models.costs import Cost
+from jaxmt.reports.columns.base import Columns
+from jaxmt.reports.columns.translation import TranslationColumns
+from jaxmt.runtime.notices import Notice
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
-from jaxmt.tasks.columns import Columns
-from jaxmt.tasks.costs import Cost
 from jaxmt.tasks.task import Task
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.tasks.translation import checks, costs
-from jaxmt.tasks.translation.report import TranslationColumns
 
 
 class TranslationTask(Task):
@@ -29,10 +29,6 @@ class TranslationTask(Task):
         "model.transformer.memory train.window decode.stride decode.probe"
     )
     links_words = translates = True
-
-    @staticmethod
-    def claims(settings: Settings) -> bool:
-        return True
 
     @staticmethod
     def columns(settings: Settings) -> Columns:
@@ -122,11 +118,11 @@ class TranslationTask(Task):
         return Translator(runs, checkpoint, self.config.plugin, dictionary)
 
     def ctranslate2(self, run: RunFolder) -> Any:
-        from jaxmt.tasks.translation.ctranslate.folder import Writer
+        from jaxmt.exports.ctranslate.folder import Writer
 
         return Writer(self, run)
 
     def transformers(self, run: RunFolder) -> Any:
-        from jaxmt.tasks.translation.to_transformers import Writer
+        from jaxmt.exports.to_transformers import Writer
 
         return Writer(run) if self.config.model.pretrained else super().transformers(run)

@@ -8,16 +8,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from jaxmt.config.merging import convert, flatten
-from jaxmt.config.settings import MAX_BEAM_SIZE
+from jaxmt.config.schema import (
+    MAX_BEAM_SIZE,
+)
 from jaxmt.data.batches import Batch
+from jaxmt.data.tokenizers.pieces import check_pieces
 from jaxmt.inference import alternatives, length_limit
 from jaxmt.inference.results import Found, Hypothesis, Scores, check_sampling, checked_lines
-from jaxmt.runs.run_folder import RunFolder
-from jaxmt.system.errors import InputError
-from jaxmt.system.paths import expanded
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.paths import expanded
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.opened import Opened
@@ -30,7 +32,6 @@ from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text
 from jaxmt.text.links import Link
-from jaxmt.text.tokenizers.pieces import check_pieces
 
 Place = str | os.PathLike[str]
 
@@ -149,7 +150,7 @@ class Translator(Opened):
         def search(numbers: Sequence[int], width: int, count: int) -> alternatives.Lists:
             texts, starts = [sources[x] for x in numbers], [begun[x] for x in numbers]
             ids = list(map(self._tokenizers[1].encode, starts)) if any(starts) else None
-            options = ConfigDict({**decode, "beam_size": width})
+            options = dataclasses.replace(decode, beam_size=width)
             lists = self._engine.search(self._weights, texts, options, count, bool(alignment), ids)
             if ids:
                 lists = list(map(self._postprocessor.with_prefix, lists, starts))
@@ -360,6 +361,6 @@ class Translator(Opened):
         check_pieces(self._tokenizers[side], lines, name)
         return lines
 
-    def _decode(self, **options: Any) -> ConfigDict:
+    def _decode(self, **options: Any) -> DecodeConfig:
         given = {name: value for name, value in options.items() if value is not None}
         return resolve(self._config, {"decode": given}).decode

@@ -1,0 +1,1 @@
+"""Views and pages of one run."""

@@ -1,0 +1,78 @@
+"""Filling a template. Users' text is escaped, and only the page's own script may run."""
+
+import base64
+import functools
+import hashlib
+import json
+import re
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from jaxmt.inspection.plots.figures import Figure, render
+from jaxmt.runtime.printable import printable
+from jaxmt.tasks.translation.traces import Trace
+
+
+def page(package: str, name: str, scripts: list[str], **content: Any) -> str:
+    """Fill the template NAME.html of `package`, and embed NAME.js after the shared `scripts`."""
+    shared = resources.files(__package__)
+    sources = [shared / f"{script}.js" for script in ("page", "tips", "heat_map", *scripts)]
+    sources.append(resources.files(package) / f"{name}.js")
+    script = "".join(source.read_text("utf-8") for source in sources)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    template = _environment(package).get_template(f"{name}.html")
+    return printable(template.render(script=script, digest=digest, **content))
+
+
+@functools.cache
+def _environment(package: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(x, ".") for x in (package, __package__)]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.policies["json.dumps_function"] = _json
+    environment.filters["image"] = _image
+    return environment
+
+
+def _json(value: Any, **options: Any) -> str:
+    """With printable strings, since the script puts them on the page."""
+    return re.sub(
+        r'"(?:[^"\\]|\\.)*"',
+        lambda found: json.dumps(printable(json.loads(found[0]))),
+        json.dumps(value, **options),
+    )
+
+
+def _image(drawing: Figure) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(render(drawing, "svg")).decode()
+
+
+def words(trace: Trace) -> dict[str, Any]:
+    """What heat_map.js needs of a sentence pair, whatever the checkpoint."""
+    keys = "source", "target", "radius", "unknown_source", "unknown_target", "spells"
+    return {key: getattr(trace, key) for key in keys}
+
+
+def thousandths(values: np.ndarray | None, rounding: Any = np.rint) -> list | None:
+    """Whole numbers keep a page small."""
+    if values is None:
+        return None
+    return rounding(1000 * np.nan_to_num(values.astype(float))).astype(int).tolist()
+
+
+def frame(trace: Trace) -> dict[str, Any]:
+    """What heat_map.js needs of one checkpoint."""
+    return {
+        "attention": thousandths(trace.attention),
+        "probabilities": thousandths(np.exp(trace.log_probs)),
+        "centres": thousandths(trace.centres, np.floor),  # the window is around ⌊p_t⌋
+        "replaced": trace.replaced,
+    }

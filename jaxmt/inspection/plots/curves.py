@@ -1,0 +1,62 @@
+"""Learning curves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib import ticker
+
+from jaxmt.inspection.plots.figures import Figure, chart, legend, line_style
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.metrics_log import KEYS
+
+LABELS = {
+    "loss": "Training loss per token",
+    "dev_perplexity": "Dev perplexity",
+    "dev_bleu": "Dev BLEU",
+    "dev_chrf": "Dev chrF",
+    "dev_chrf++": "Dev chrF++",
+    "dev_ter": "Dev TER",
+    "dev_score": "Dev score by decode.metric",
+    "gradient_norm": "Gradient norm, before clipping",
+    "learning_rate": "Learning rate",
+    "target_tokens_per_second": "Target tokens a second",
+}
+_LOGARITHMIC = ("dev_perplexity", "gradient_norm")
+_MARKED_POINTS = 30
+
+Log = Sequence[Mapping[str, Any]]
+
+
+def labels(*logs: Log) -> dict[str, str]:
+    """The curves that can be drawn, with any loss terms."""
+    terms = {key for log in logs for line in log for key in line} - KEYS
+    return LABELS | {key: f"{key} per token" for key in sorted(terms)}
+
+
+def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
+    """A line for each log, coloured by its row. A row with no name gets no legend."""
+    if key not in (known := labels(*(log for logs in rows.values() for log in logs))):
+        raise InputError(f"the curve must be one of {', '.join(known)}, not {key!r}")
+    drawing, axes = chart("Update", known[key])
+    handles = {}
+    values: list[float] = []
+    for number, (name, logs) in enumerate(rows.items()):
+        for log in logs:
+            if points := [(line["step"], line[key]) for line in log if line.get(key) is not None]:
+                steps, figures = zip(*points, strict=True)
+                marker, style = ("." if len(steps) <= _MARKED_POINTS else ""), line_style(number)
+                (handles[name],) = axes.plot(steps, figures, marker=marker, linewidth=1.1, **style)
+                values += figures
+    if not handles:
+        return None
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    if key in _LOGARITHMIC and min(values) > 0 and max(values) > 4 * min(values):
+        axes.set_yscale("log")
+        marks = (1, 2, 5) if max(values) < 1e3 * min(values) else (1,)
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=marks))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+    if any(handles):
+        legend(drawing, list(handles.values()), list(handles))
+    return drawing

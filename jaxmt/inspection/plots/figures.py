@@ -1,0 +1,142 @@
+"""Making and saving figures in which users' words appear as typed."""
+
+import contextlib
+import functools
+import io
+import logging
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib import figure, font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+
+from jaxmt.runtime.printable import one_line
+from jaxmt.store.ownership.written import WrittenFiles
+
+PAPER_FORMATS = ("pdf", "png")
+_SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxmt", "pdf.fonttype": 42}
+_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+log = logging.getLogger(__name__)
+
+
+class Figure(figure.Figure):
+    """One that a notebook shows even if pyplot was never imported."""
+
+    skips_rehearsal = False
+    is_laid_out = False  # while it is being saved in one format after another
+
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__((width, height), layout="constrained")
+
+    def draw(self, renderer: RendererBase) -> None:
+        """`savefig` draws twice: with no output, only to run the layout engine, and then with the
+        engine off. The first time needs no more than the engine."""
+        engine = self.get_layout_engine()
+        if self.skips_rehearsal and self.axes and isinstance(engine, ConstrainedLayoutEngine):
+            with contextlib.suppress(ValueError):  # as matplotlib does
+                if not self.is_laid_out:
+                    engine.execute(self)
+        else:
+            super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        return render(self, "png", dpi=100)
+
+
+def render(drawing: Figure, suffix: str, dpi: int = 200) -> bytes:
+    """An SVG keeps its text as text, for the browser's fonts."""
+    stream = io.BytesIO()
+    with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        drawing.skips_rehearsal = matplotlib.rcParams["savefig.bbox"] != "tight"
+        try:
+            drawing.savefig(stream, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
+        finally:
+            drawing.skips_rehearsal = False
+    return stream.getvalue()
+
+
+def file_names(figures: Mapping[str, Figure | None]) -> list[str]:
+    """Return the names under which `save_for_paper` saves the figures."""
+    return [f"{name}.{suffix}" for name in figures if figures[name] for suffix in PAPER_FORMATS]
+
+
+def save_for_paper(figures: Mapping[str, Figure | None], folder: WrittenFiles) -> int:
+    """Save those that could be drawn, and return how many. None is saved if any would replace a
+    file of the user's."""
+    folder.check(file_names(figures))
+    drawn = {name: drawing for name, drawing in figures.items() if drawing}
+    for name, drawing in drawn.items():
+        for suffix in PAPER_FORMATS:
+            folder.write(f"{name}.{suffix}", render(drawing, suffix))
+            drawing.is_laid_out = True
+        drawing.is_laid_out = False
+    return len(drawn)
+
+
+def as_typed(texts: Iterable[str], **others: Any) -> dict[str, Any]:
+    """Properties for these texts: no TeX, and installed fonts added until every letter has one."""
+    families = list(matplotlib.rcParams["font.family"])
+    missing = {letter for text in texts for letter in one_line(text) if not letter.isascii()}
+    installed = sorted({font.name for font in font_manager.fontManager.ttflist})
+    for family in [*families, *installed]:
+        if not missing:
+            break
+        if covered := missing & _letters(family):
+            missing -= covered
+            families += [] if family in families else [family]
+    if missing:
+        _warn_of_missing_glyphs()
+    return {"parse_math": False, "usetex": False, "fontfamily": families, **others}
+
+
+@functools.cache
+def _letters(family: str) -> frozenset[str]:
+    if family.startswith("Last Resort"):  # it has a box for everything
+        return frozenset()
+    fonts = [font.fname for font in font_manager.fontManager.ttflist if font.name == family]
+    path = (
+        fonts[0] if fonts else font_manager.findfont(font_manager.FontProperties(family=[family]))
+    )
+    return frozenset(map(chr, font_manager.get_font(path).get_charmap()))
+
+
+@functools.cache
+def _warn_of_missing_glyphs() -> None:
+    log.warning(
+        "No font that matplotlib knows has all of these words' letters, so PDF and PNG figures "
+        "show boxes for some. Install one, such as Noto Sans CJK, and delete fontlist-*.json in %s",
+        matplotlib.get_cachedir(),
+    )
+
+
+def legend(drawing: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:
+    """Under the figure. The names are set afterwards, as a leading "_" would hide one."""
+    columns = max(1, min(3, 56 // (6 + max(map(len, names)))))
+    options: Any = {"loc": "outside lower center", "frameon": False, "fontsize": "small"}
+    box = drawing.legend(handles, ["row"] * len(names), ncols=columns, **options)
+    properties = as_typed(names)
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set(text=one_line(name), **properties)
+    drawing.set_figheight(drawing.get_figheight() + 0.19 * -(-len(names) // columns))
+
+
+def chart(
+    xlabel: str, ylabel: str = "", height: float = 3.0, grid: Any = "y"
+) -> tuple[Figure, Axes]:
+    drawing = Figure(5.2, height)
+    axes = drawing.add_subplot(xlabel=one_line(xlabel), ylabel=one_line(ylabel), axisbelow=True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis=grid, color="0.9")
+    return drawing, axes
+
+
+def line_style(number: int) -> dict[str, Any]:
+    """Row by row, the same in every figure."""
+    return {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}

@@ -1,0 +1,1 @@
+"""From a config to a model: assembly, pretrained converters and n-grams."""

@@ -1,0 +1,1 @@
+"""The columns and tables that each task adds to a report."""

@@ -1,0 +1,10 @@
+"""The one exception that means a mistake in the input, not a fault in jaxmt."""
+
+from jaxmt.runtime.printable import printable
+
+
+class InputError(ValueError):
+    """A file, setting or argument cannot be used. The message names it and says why."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())

@@ -1,0 +1,153 @@
+"""Writing files so that a reader sees the old content or the new, never a part."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import platformdirs
+
+from jaxmt.runtime import paths
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.printable import printable_json
+
+
+def cache_folder() -> Path:
+    """Where downloads, prepared corpora and compiled programs are kept. Safe to delete."""
+    return paths.from_environment("JAXMT_CACHE_DIR") or Path(platformdirs.user_cache_dir("jaxmt"))
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content becomes the file at `path` if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with naming(path), partial.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Add `path` to an `OSError` that names no file, such as that of a write to a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
+def sync_folder(path: Path) -> None:
+    """Waits until renames in the folder are on the disk, where the file system can tell."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def refresh(folder: Path, depth: int = 2) -> None:
+    """Let this host see what other hosts have written in the folder, down to `depth` levels.
+
+    NFS remembers for up to a minute that a name was missing, or what it stood for, unless the
+    folder that holds the name is opened. The folder's own name may have been missing too.
+    """
+    for parent in reversed(folder.parents):
+        with contextlib.suppress(OSError):
+            os.close(os.open(parent, os.O_RDONLY))
+    _open_folders(folder, depth)
+
+
+def _open_folders(folder: Path, depth: int) -> None:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries if depth else ():
+            if entry.is_dir():
+                _open_folders(folder / entry.name, depth - 1)
+
+
+def move_aside(path: Path, target: Path) -> Path:
+    """Renames `path` to `target` or, if that is taken, to `target` with a number."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    numbered = (target.with_name(f"{target.name}-{number}") for number in itertools.count(2))
+    return path.rename(next(x for x in itertools.chain([target], numbered) if not x.exists()))
+
+
+def delete(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    """Remove each folder in turn, unless it holds anything."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_bytes(path, json_file(value))
+
+
+def json_file(value: Any) -> bytes:
+    return (printable_json(json_text(value, indent=1, ensure_ascii=False)) + "\n").encode()
+
+
+def json_text(value: Any, **options: Any) -> str:
+    """`json.dumps`, with infinity (a possible perplexity) written as 1e999, which is valid JSON."""
+
+    def standard(token: re.Match) -> str:
+        if token[0] == "NaN":
+            raise ValueError("NaN cannot be written as JSON")
+        return "1e999" if token[0] == "Infinity" else token[0]
+
+    try:
+        return json.dumps(value, allow_nan=False, **options)
+    except ValueError:
+        return re.sub(r'"(?:[^"\\]|\\.)*"|Infinity|NaN', standard, json.dumps(value, **options))
+
+
+def read_json(path: Path, *keys: str) -> dict[str, Any]:
+    """A JSON object that has at least these keys."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is damaged: it is not a JSON object")
+    if missing := [key for key in keys if key not in content]:
+        raise InputError(f"{path} is damaged: it has no {missing[0]!r}")
+    return content

@@ -1,0 +1,119 @@
+"""Set-up for jaxmt's own processes (the command, a sweep's worker), never for a user's program."""
+
+import atexit
+import contextlib
+import ctypes
+import gc
+import importlib.metadata
+import importlib.util
+import logging
+import os
+import platform
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+from jaxmt.runtime import signals, stored
+from jaxmt.runtime.printable import guard_output, printable
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        # Ctrl-C also ends a `tee`, and the run must still be saved.
+        with contextlib.suppress(OSError):
+            tqdm.write(prefix + printable(self.format(record)), file=sys.stderr)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Filter out duplicate errors. Orbax logs the traceback of an error that jaxmt then reports in
+    one line, and its event loop (the only one here) later logs every other write that failed."""
+    return not (record.name == "asyncio" or record.name == "absl" and record.exc_info)
+
+
+_LIBRARIES = _AboveProgressBar(logging.WARNING)
+_LIBRARIES.addFilter(_is_news)
+
+
+def _show_unraisable(event: Any) -> None:
+    """Hide the errors of TensorStore's pending writes once one checkpoint write has failed."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
+
+
+def divert_library_output() -> None:
+    """Send native libraries' stdout (Gloo's banner) to stderr. Python's stays, for the results."""
+    sys.stdout = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115
+    os.dup2(2, 1)
+    guard_output()
+
+
+def has_jax_plugin() -> bool:
+    """Whether a backend for an accelerator is installed. Asking does not import JAX."""
+    return bool(
+        any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+        or importlib.metadata.entry_points(group="jax_plugins")
+    )
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def release_memory() -> None:
+    """Return the freed memory that `set_up` retains to the OS, before work that cannot reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+class HeapWatch:
+    """An update's scratch block moves to new memory when a small allocation has taken a corner of
+    its old place. The old pages would stay with the process for good."""
+
+    GROWTH = 2**25
+
+    def __init__(self) -> None:
+        self._end, self._sbrk = 0, None
+        if platform.libc_ver()[0] == "glibc":
+            self._sbrk = ctypes.CDLL(None).sbrk
+            self._sbrk.argtypes, self._sbrk.restype = [ctypes.c_ssize_t], ctypes.c_size_t
+
+    def release_if_grown(self) -> None:
+        if self._sbrk and (end := self._sbrk(0)) > self._end + self.GROWTH:
+            self._end = end
+            release_memory()
+
+
+def own() -> None:
+    """For a process that runs nothing but jaxmt, as it starts. One that has imported JAX already is
+    somebody's program, which may have changed the models' code."""
+    if "jax" in sys.modules:
+        return
+    stored.turn_on()
+    # Importing and tracing make millions of objects that stay, which each collection would visit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
+def set_up() -> None:
+    guard_output()
+    logger = logging.getLogger("jaxmt")
+    logger.handlers = [_AboveProgressBar()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logging.getLogger().addHandler(_LIBRARIES)
+    signals.raise_on_stop()
+    sys.unraisablehook = _show_unraisable
+
+    # XLA allocates its scratch memory anew for every update. By default glibc hands blocks that
+    # large back to the kernel, and a CPU update then pays for faulting every page in again.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)

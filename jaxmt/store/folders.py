@@ -1,0 +1,76 @@
+"""What run folders and sweep folders have in common: a path and one writer."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxmt.runtime import files, hosts, locks, paths
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.ownership.names import LOCK
+
+# Long enough for `in_use` to release the lock, and for a worker to exit after its sweep is killed.
+LOCK_SECONDS = 1
+
+
+def folder_path(path: str | os.PathLike[str]) -> Path:
+    """The absolute path. Refuses a URL like gs://bucket, which `Path` takes for a local folder."""
+    if scheme := re.match(r"(gs|s3|az|https?):/", os.fspath(path)):
+        raise InputError(
+            f"a run or sweep needs a file system with locks and renames, which {scheme[1]}:// is "
+            "not; use a local disk or a network file system, and --mirror=URL for a copy there"
+        )
+    return paths.expanded(path).absolute()
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Makes the folder and locks it until the block or the process ends. Of several hosts, the
+    first holds it for all. Each sees what earlier holders wrote, and what `on_first` writes.
+    If the block refuses its input, the lock file and the folders that were made for it go again."""
+    refresh = functools.partial(files.refresh, folder)
+    with contextlib.ExitStack() as held:
+
+        def lock() -> None:
+            try:
+                files.refresh(folder, depth=0)
+                new = [x for x in (folder / LOCK, folder, *folder.parents) if not x.exists()]
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(locks.holding(folder / LOCK, LOCK_SECONDS))
+                held.enter_context(_removing_on_refusal(new))
+            except locks.Held as error:
+                remedy = f"; {error}" if str(error) else ""
+                raise InputError(f"another jaxmt command is writing to {folder}{remedy}") from None
+            except OSError as error:
+                raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+            refresh()
+
+        held.enter_context(hosts.catching_up(refresh))
+        hosts.on_first(lock)
+        yield
+
+
+@contextlib.contextmanager
+def _removing_on_refusal(new: list[Path]) -> Iterator[None]:
+    """`new` is empty, or has the lock file and then the folders above it that were made for it.
+    The lock is still held, and a process that waits for it notices that its file has gone."""
+    try:
+        yield
+    except InputError:
+        if new:
+            with contextlib.suppress(OSError):
+                new[0].unlink()
+            files.remove_if_empty(new[1:])
+        raise
+
+
+def in_use(folder: Path) -> bool:
+    """Whether a live process holds the folder's lock."""
+    return locks.is_held(folder / LOCK)
+
+
+def was_deleted(folder: Path) -> bool:
+    """Of a folder that this process holds: whether it has gone since, and the lock with it."""
+    return not any(folder.glob(f"{LOCK}*"))

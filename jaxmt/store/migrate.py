@@ -1,0 +1,202 @@
+"""Upgrading stored files as they are read. No other module knows an earlier format.
+
+Format 1 is that of version 0.1.0, both as first released and with its later additions. Nothing is
+rewritten on disk. A run that trains on does write a new config.json beside its old manifest, so
+each function here tells the formats apart by what it is given, and leaves new content as it is.
+"""
+
+import dataclasses
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxmt.config.config_files import RowDefinition
+from jaxmt.config.merging import Flat
+from jaxmt.config.schema import AUTO
+from jaxmt.config.settings import AUTOMATIC, DATA_PATHS, SETTINGS, matching
+from jaxmt.metrics.translation import TOKENISED
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
+
+FORMAT_VERSION = 2
+
+Json = dict[str, Any]
+
+# The first files lack the settings that came later, and behaved as those settings' defaults did.
+_LATER_DEFAULTS = {
+    key: setting.default
+    for key, setting in SETTINGS.items()
+    if key.startswith(("task", "data.", "model.", "train.", "decode."))
+}
+
+# What luong:raw stated in format 1. It now leaves these settings to jaxmt.
+_FORMER_RAW_RECIPE = {
+    "data.holdout": 1000,
+    "data.max_length": 100,
+    "data.units": "unigram",
+    "data.vocab_size": 4000,
+    "data.joint": False,
+    "model.hidden_size": 192,
+    "model.embed_size": 192,
+    "model.num_layers": 1,
+    "model.dropout": 0.1,
+    "model.bidirectional": True,
+    "model.reverse_source": False,
+    "model.tie_embeddings": "target",
+    "model.attention.scale": True,
+    "train.learning_rate": 0.004,
+    "train.warmup_steps": 200,
+    "train.schedule": "linear",
+    "train.epochs": 4,
+    "train.batch_size": 128,
+    "train.shapes": 6,
+    "train.label_smoothing": 0.1,
+    "train.dev_beam_size": 0,
+    "decode.length_penalty": 1.0,
+}
+# For each other default that has changed: its value in format 1, and what a command gives now.
+_CHANGED_DEFAULTS = {
+    "data.keep_overlap": (True, False),
+    "data.quoted": (False, AUTO),
+    "data.image.crop": (False, True),  # in applications/image_to_latex:im2latex
+    "decode.bleu_tokenize": ("none", AUTO),
+    "sweep.seeds": ((1,), (1, 2, 3)),
+}
+_PRECISIONS = {"float32": "auto", "exact_float32": "float32"}
+
+
+def read_versioned(path: Path, *keys: str) -> Json:
+    """Read a manifest or a plan that has these keys, and refuse one of a later format."""
+    check_version(files.read_json(path, "format_version")["format_version"], path)
+    return files.read_json(path, *keys)
+
+
+def check_version(version: object, path: Path) -> None:
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise InputError(
+            f"{path} has format version {version!r}, and this jaxmt reads up to {FORMAT_VERSION}"
+        )
+
+
+def settings(stored: Flat) -> Json:
+    """Return a run's or a row's settings, with those that express how format 1 behaved."""
+    if "data.keep_overlap" in stored:
+        return dict(stored)
+    upgraded = _LATER_DEFAULTS | renamed(stored)
+    # A named corpus is still used as it was published.
+    has_own_files = any(map(stored.get, DATA_PATHS))
+    upgraded["data.keep_overlap"] = has_own_files or bool(stored.get("data.holdout"))
+    upgraded["data.quoted"] = stored.get("data.quoted", False) if has_own_files else AUTO
+    prefix, corpus = stored.get("data.source_prefix", ""), stored.get("data.corpus")
+    is_prompted = stored.get("model.pretrained") and prefix and not prefix.startswith("translate ")
+    upgraded["decode.split_sentences"] = not (is_prompted or corpus == "multi30k_joined")
+    return upgraded
+
+
+def renamed(stored: Flat) -> Json:
+    """Return some settings of format 1, such as a row's overrides, in today's terms."""
+    upgraded = {key: value for key, value in stored.items() if key != "data.reading"}
+    if (precision := stored.get("train.precision")) in _PRECISIONS:
+        upgraded["train.precision"] = _PRECISIONS[precision]
+    return upgraded
+
+
+def automatic_settings(manifest: Json, upgraded: Flat) -> list[str]:
+    """Return the settings that the command which began a run left to jaxmt."""
+    if manifest["format_version"] > 1:
+        return manifest.get("automatic", [])
+    return _left_at_defaults(upgraded)
+
+
+def _left_at_defaults(upgraded: Flat) -> list[str]:
+    """Return the automatic settings that a run or a row of format 1 had at their defaults then."""
+
+    def was_a_default(key: str) -> bool:
+        default = SETTINGS[key].default
+        return upgraded[key] in (default, _FORMER_RAW_RECIPE.get(key, default))
+
+    return [key for key in AUTOMATIC if was_a_default(key) or key == "decode.split_sentences"]
+
+
+def former_defaults(first_format: int, upgraded: Flat, asked: Flat, given: Container[str]) -> Json:
+    """Return the stored values that the command which began a folder in format 1 still stands for.
+
+    `asked` is that command's config today, and `given` has the keys that its overrides name.
+    """
+    if first_format > 1:
+        return {}
+    kept = {
+        key: former
+        for key, (former, now) in _CHANGED_DEFAULTS.items()
+        if key not in given and (upgraded.get(key), asked[key]) == (former, now)
+    }
+    if (upgraded["train.precision"], asked["train.precision"]) == ("auto", "float32"):
+        kept["train.precision"] = "auto"
+    return kept
+
+
+def former_grid(first_format: int, grid: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+    """Return a command's grid as it was meant when the sweep began."""
+    key = "train.precision"
+    if first_format > 1 or key not in grid:
+        return dict(grid)
+    return {**grid, key: [_PRECISIONS.get(value, value) for value in grid[key]]}
+
+
+def former_row(first_format: int, row: RowDefinition, stored: Mapping[str, Flat]) -> RowDefinition:
+    """Return a config's row as it was meant when the sweep began. `stored` has the overrides of the
+    sweep's rows, by their names."""
+    key = "train.precision"
+    is_renamed = (row.overrides.get(key), stored.get(row.name, {}).get(key)) == ("float32", "auto")
+    if first_format > 1 or not is_renamed:
+        return row
+    return dataclasses.replace(row, overrides=row.overrides | {key: "auto"})
+
+
+def has_variant_for_own_data(first_format: int) -> bool:
+    """Return False for a folder of format 1, whose command meant a config's default variant even
+    when it named the user's own files."""
+    return first_format > 1
+
+
+def manifest(stored: Json) -> Json:
+    """Return a run's manifest with one hash for each plugin part."""
+    upgraded = {key: value for key, value in stored.items() if key != "plugins"}
+    if "plugins" in stored and "parts" not in stored:
+        upgraded["parts"] = _of_whole_files(stored["plugins"])
+    return upgraded
+
+
+def _of_whole_files(hashes: Mapping[str, str]) -> dict[str, str]:
+    """Format 1 hashed a part's whole file. Such hashes can only be compared with each other."""
+    return {f"{name} (its whole file)": digest for name, digest in hashes.items()}
+
+
+def result(stored: Json, upgraded_settings: Flat) -> Json:
+    """Return a finished run's result as a report needs it. No score changes."""
+    upgraded = manifest(stored)
+    decode = stored.get("decode", {})
+    if "beam_size" in decode and "split_sentences" not in decode:
+        later = {key.removeprefix("decode."): SETTINGS[key].default for key in matching("decode.*")}
+        upgraded["decode"] = later | decode | {"split_sentences": False}
+
+    # The first results gave sacreBLEU's signature to scores of tokenised text too.
+    form = upgraded_settings["data.tokenize"], upgraded_settings["data.target"]
+    for name, scores in stored.items() if form != ("none", "text") else ():
+        if isinstance(scores, dict) and "signature" in scores and "bleu_tokenize" not in scores:
+            upgraded[name] = scores | {x: TOKENISED for x in scores if x.endswith("signature")}
+    return upgraded
+
+
+def plan(stored: Json) -> Json:
+    """Return the content of sweep.json, or the plan in a file of results."""
+    if "first_format" in stored:
+        return stored
+
+    def row(old: Json) -> Json:
+        config = settings(old["config"])
+        stated = {name: renamed(old[name]) for name in ("overrides", "grid")}
+        left = set(_left_at_defaults(config)).difference(*stated.values())
+        return old | stated | {"config": config, "automatic": sorted(left)}
+
+    return stored | {"first_format": 1, "rows": list(map(row, stored["rows"]))}

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.analysis.browser import start
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with start() as started:
-        yield started
