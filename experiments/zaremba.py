@@ -22,9 +22,7 @@ from experiments.benchmark.kernels import machine
 from experiments.benchmark.torch_weights import lstm_layer
 from experiments.options import add_settings, settings_of
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.streams import Window
 from jaxmt.data.tokenizers.words import PAD
 from jaxmt.nn.dropout import Dropout

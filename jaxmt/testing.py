@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from jaxmt.config import plugins
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Settings
 from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.data.batches import make_batch
@@ -21,7 +22,6 @@ from jaxmt.nn.recurrent.cells import Cell
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import by_name
 from jaxmt.tasks import scoring
-from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import network_of, task_of

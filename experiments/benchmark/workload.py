@@ -9,9 +9,7 @@ from typing import Any
 
 from experiments.benchmark.processes import Command, Training
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.checks import resolve

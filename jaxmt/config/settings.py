@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,11 @@ def matching(patterns: str) -> tuple[str, ...]:
     words = patterns.split()
     keys = [key for word in words for key in fnmatch.filter(SETTINGS, word)]
     return tuple(key for key in keys if f"-{key}" not in words)
+
+
+def changed(settings: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
+    """Return those of `keys` whose settings differ from their defaults."""
+    return [key for key in keys if settings[key] != SETTINGS[key].default]
 
 
 def with_fixed_values(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """What the model settings come to: their defaults filled in, and which parts do not fit."""
 
 from jaxmt.config.parts import GATED
-from jaxmt.config.schema import (
-    ModelConfig,
-)
+from jaxmt.config.schema import ModelConfig
 
 
 def encoder_size(model: ModelConfig) -> int:

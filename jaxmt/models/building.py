@@ -7,10 +7,7 @@ from flax import nnx
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-    ModelConfig,
-)
+from jaxmt.config.schema import Config, ModelConfig
 from jaxmt.data.tokenizers.spelling import SpellingTokenizer
 from jaxmt.data.tokenizers.words import UNK, WordTokenizer
 from jaxmt.models import architecture

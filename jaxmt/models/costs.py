@@ -3,9 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxmt.config.schema import (
-    TrainConfig,
-)
+from jaxmt.config.schema import TrainConfig
 from jaxmt.runtime.weights import by_name
 
 if TYPE_CHECKING:

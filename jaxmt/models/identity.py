@@ -5,9 +5,7 @@ import json
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import flatten
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.runtime import stored
 from jaxmt.store.run_folder import Tokenizers
 

@@ -11,9 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.batches import make_batch
 from jaxmt.models import trainable
 from jaxmt.models.costs import named_shapes

@@ -3,9 +3,7 @@
 import fnmatch
 from collections.abc import Collection, Mapping
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import listed, trains
 from jaxmt.nn import lora
 from jaxmt.runtime.errors import InputError

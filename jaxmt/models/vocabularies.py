@@ -7,10 +7,7 @@ from pathlib import Path
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-    DataConfig,
-)
+from jaxmt.config.schema import Config, DataConfig
 from jaxmt.config.settings import matching
 from jaxmt.data.cache import filled, key_of
 from jaxmt.data.tokenizers import bpe, copying, unigram

@@ -12,6 +12,7 @@ from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics.tables import unit_name
 from jaxmt.reports import examples, formats, paper, significance, stored_results
 from jaxmt.reports.columns.base import Columns
+from jaxmt.reports.columns.by_task import report_columns
 from jaxmt.reports.join_sweeps import join
 from jaxmt.reports.records import records
 from jaxmt.reports.replacing_results import check_nothing_is_lost
@@ -26,7 +27,6 @@ from jaxmt.store.ownership.outputs import check_is_free
 from jaxmt.store.ownership.written import WrittenFiles
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.tasks.load import Place
-from jaxmt.tasks.task import report_columns
 from jaxmt.tasks.translation.traces import Trace
 
 if TYPE_CHECKING:

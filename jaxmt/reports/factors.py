@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxmt.config.active_settings import effective
 from jaxmt.config.settings import short_paths
 from jaxmt.metrics.blocks import Block, largest_blocks
 from jaxmt.metrics.comparisons import holm
 from jaxmt.metrics.factorial import Factorial
 from jaxmt.reports.pairs import Entry, Scored, sign
 from jaxmt.store.sweep_folder import Row
-from jaxmt.tasks.active_settings import effective
 
 
 def analyse(

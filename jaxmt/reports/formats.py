@@ -14,10 +14,10 @@ from jaxmt.metrics.tables import Table
 from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.words import BUCKETS
 from jaxmt.reports.caveats import OF_A_TABLE
+from jaxmt.reports.columns.by_task import report_columns
 from jaxmt.reports.latex import caption, cell
 from jaxmt.reports.report_tables import tables
 from jaxmt.runtime.printable import one_line, printable
-from jaxmt.tasks.task import report_columns
 
 Report = dict[str, Any]
 

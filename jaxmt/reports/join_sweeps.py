@@ -4,11 +4,11 @@ import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
+from jaxmt.config.active_settings import effective
 from jaxmt.config.settings import portable
 from jaxmt.reports.results import Results, RowResults, Seed
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import FREE_KEYS
-from jaxmt.tasks.active_settings import effective
 from jaxmt.tasks.task import check_one_table
 
 

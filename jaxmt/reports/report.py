@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Settings
 from jaxmt.config.parts import ENDING
 from jaxmt.config.schema import FURTHER_SCORES
@@ -16,13 +17,12 @@ from jaxmt.metrics.seeds import figure, welch
 from jaxmt.metrics.translation import TOKENISED, signature_key
 from jaxmt.reports import caveats, factors, findings, pairs, searches
 from jaxmt.reports.breakdown import Breakdown
+from jaxmt.reports.columns.by_task import columns_of
 from jaxmt.reports.results import Results, RowResults
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import FREE_KEYS
 from jaxmt.store.sweep_folder import Plan, Row
-from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import SELECTING
-from jaxmt.tasks.task import columns_of
 
 REPORT_VERSION = 1  # of report.json, which jaxmt writes anew and never reads
 METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")

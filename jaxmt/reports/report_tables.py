@@ -6,7 +6,7 @@ from typing import Any
 from jaxmt.metrics.comparisons import LEVEL, MOST_SEEDS, POWER
 from jaxmt.metrics.tables import NOTHING, Table, filled, number, p_value
 from jaxmt.reports import findings, further_tests, searches
-from jaxmt.tasks.task import report_columns
+from jaxmt.reports.columns.by_task import report_columns
 
 Report = Mapping[str, Any]
 

@@ -13,9 +13,7 @@ import numpy as np
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import Settings, flatten, is_option, merge
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS, with_paths
 from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.data.overlap import SentenceSet

@@ -3,13 +3,13 @@
 from typing import Any
 
 from jaxmt.config import plugins
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings
 from jaxmt.reports import caveats
 from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.work import Corpora
-from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.training.preflight import check_parent
 

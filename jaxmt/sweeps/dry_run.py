@@ -7,9 +7,7 @@ from typing import Any
 
 from jaxmt.config import plugins
 from jaxmt.config.merging import flatten
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
 from jaxmt.models.costs import Cost
 from jaxmt.runtime.memory import UNKNOWN, Room

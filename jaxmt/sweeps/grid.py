@@ -12,11 +12,10 @@ import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
+from jaxmt.config.active_settings import effective, has_effect
 from jaxmt.config.config_files import Experiment, RowDefinition
 from jaxmt.config.merging import convert, flatten, merge_unresolved
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import PATHS, short_paths, with_fixed_values
 from jaxmt.models.architecture import shares_inputs
 from jaxmt.runtime.errors import InputError
@@ -24,7 +23,6 @@ from jaxmt.store.run_folder import run_settings
 from jaxmt.store.sweep_folder import Row
 from jaxmt.sweeps.automatic_rows import SweepChoices
 from jaxmt.sweeps.merge_rows import lead
-from jaxmt.tasks.active_settings import effective, has_effect
 from jaxmt.tasks.automatic import left_to_jaxmt
 from jaxmt.tasks.checks import resolve
 

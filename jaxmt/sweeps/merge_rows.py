@@ -5,9 +5,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from jaxmt.config.active_settings import effective
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.sweep_folder import Row, SweepFolder
-from jaxmt.tasks.active_settings import effective
 
 
 def lead(members: Sequence[Row]) -> Row:

@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
+from jaxmt.config.active_settings import warn_of_idle
 from jaxmt.config.config_files import ConfigSource, Experiment, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option, merge_unresolved
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.reports.report import unfair_selection
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import migrate
@@ -19,7 +18,6 @@ from jaxmt.sweeps.grid import Grid, expand
 from jaxmt.sweeps.merge_rows import merge_rows
 from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.sweeps.work import Corpora, Work
-from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.automatic import TableChoices
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import check_one_table

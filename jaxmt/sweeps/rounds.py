@@ -7,9 +7,7 @@ import itertools
 import logging
 from collections.abc import Collection, Sequence
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.runtime import hosts, signals
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import exclusive

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from jaxmt.config.active_settings import effective
 from jaxmt.store.sweep_folder import Plan, Row
-from jaxmt.tasks.active_settings import effective
 
 Renames = Mapping[str, str]  # new names by old, of a row or of its group with every grid point
 

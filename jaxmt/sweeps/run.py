@@ -10,10 +10,7 @@ from typing import Any
 from jaxmt.config import plugins
 from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Settings, convert_all, flatten, merge
-from jaxmt.config.schema import (
-    AUTO,
-    Config,
-)
+from jaxmt.config.schema import AUTO, Config
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.reports.explanation import write_report
 from jaxmt.reports.report import check_scored

@@ -5,13 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import convert, flatten
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.sweep_folder import Row
-from jaxmt.tasks.active_settings import has_effect
 
 # A range that spans this factor is searched by its logarithm, unless it says otherwise.
 LOG_RATIO = 10

@@ -3,10 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from jaxmt.config.schema import (
-    Config,
-    SlurmConfig,
-)
+from jaxmt.config.schema import Config, SlurmConfig
 from jaxmt.runtime import hosts, memory
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.memory import Room

@@ -13,9 +13,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.config.schema import (
-    SlurmConfig,
-)
+from jaxmt.config.schema import SlurmConfig
 from jaxmt.models.pretrained import models as pretrained
 from jaxmt.runtime import files, process, signals
 from jaxmt.runtime.errors import InputError

@@ -3,9 +3,7 @@
 import re
 from typing import Any
 
-from jaxmt.config.schema import (
-    SlurmConfig,
-)
+from jaxmt.config.schema import SlurmConfig
 from jaxmt.runtime.errors import InputError
 
 Options = dict[str, str | bool]

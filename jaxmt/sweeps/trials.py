@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmt.config.merging import convert
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import Row, SweepFolder
 from jaxmt.tasks.checks import resolve

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jaxmt.config.active_settings import effective, has_effect
 from jaxmt.config.settings import LENGTH_KEYS, PATHS, matching
 from jaxmt.metrics.applications import dev_cost, dev_figure
 from jaxmt.reports.report import NO_SELECTION, check_scored, eases_prediction
@@ -14,7 +15,6 @@ from jaxmt.store.run_folder import FREE_KEYS, RunFolder
 from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import search_space, studies
 from jaxmt.sweeps.trials import Trial
-from jaxmt.tasks.active_settings import effective, has_effect
 from jaxmt.tasks.checks import resolve
 
 

@@ -6,9 +6,7 @@ import functools
 from collections.abc import Container, Sequence
 
 from jaxmt.config import plugins
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.runtime import notices
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.checkpoints import NoneIntact

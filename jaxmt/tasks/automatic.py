@@ -12,11 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmt.config.merging import Flat, flatten, merge
-from jaxmt.config.schema import (
-    AUTO,
-    Config,
-)
-from jaxmt.config.settings import AUTOMATIC, SETTINGS, matching, with_fixed_values
+from jaxmt.config.schema import AUTO, Config
+from jaxmt.config.settings import AUTOMATIC, SETTINGS, changed, matching, with_fixed_values
 from jaxmt.data.corpora import tfds
 from jaxmt.data.overlap import LineHashes
 from jaxmt.data.selection import count_unseen
@@ -27,7 +24,7 @@ from jaxmt.models.architecture import encoder_size, shares_inputs
 from jaxmt.store import migrate
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import leaks
-from jaxmt.tasks.checks import changed, resolve
+from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.data_checks import UNKNOWN
 from jaxmt.tasks.given_vocabularies import is_translation_prefix
 from jaxmt.tasks.task import Task, task_of

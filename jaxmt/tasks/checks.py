@@ -1,13 +1,9 @@
 """A config whose settings also make sense together."""
 
-from collections.abc import Iterable
-
 from jaxmt.config.merging import Settings, merge
 from jaxmt.config.parts import ENDING
-from jaxmt.config.schema import (
-    Config,
-)
-from jaxmt.config.settings import SETTINGS, listed, matching, trains
+from jaxmt.config.schema import Config
+from jaxmt.config.settings import changed, listed, matching, trains
 from jaxmt.models import architecture
 from jaxmt.models.pretrained import models as pretrained
 from jaxmt.runtime.errors import InputError
@@ -36,11 +32,6 @@ def settled(config: Config, run: RunFolder | None = None) -> Config:
         begun = run if run and run.has_begun() else None
         config = resolve(config, pretrained.architecture(config, begun))
     return config
-
-
-def changed(config: Settings, keys: Iterable[str]) -> list[str]:
-    """Those that are not at their defaults."""
-    return [key for key in keys if config[key] != SETTINGS[key].default]
 
 
 def _conflict(config: Config) -> str | None:

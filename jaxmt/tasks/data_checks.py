@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxmt.config.merging import merge
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import listed
 from jaxmt.data import checks
 from jaxmt.data.overlap import SentenceSet

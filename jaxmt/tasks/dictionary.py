@@ -4,9 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.aligned import learn_dictionary
 from jaxmt.data.tokenizers.casing import Casing
 from jaxmt.runtime.errors import InputError

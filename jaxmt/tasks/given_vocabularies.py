@@ -8,9 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.checks import lost_characters
 from jaxmt.data.tokenizers.published import PublishedTokenizer
 from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer

@@ -5,11 +5,8 @@ import itertools
 from collections.abc import Callable
 
 from jaxmt.config.merging import Settings
-from jaxmt.config.schema import (
-    Config,
-    DataConfig,
-)
-from jaxmt.config.settings import TEST_PREFIX, listed, split_paths
+from jaxmt.config.schema import Config, DataConfig
+from jaxmt.config.settings import TEST_PREFIX, changed, listed, split_paths
 from jaxmt.data import selection
 from jaxmt.data.corpora import tfds
 from jaxmt.data.overlap import SentenceSet
@@ -18,7 +15,7 @@ from jaxmt.data.tokenized import tokenized
 from jaxmt.data.tokenizers.pieces import check_pieces
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers
-from jaxmt.tasks.checks import SELECTING, changed, resolve
+from jaxmt.tasks.checks import SELECTING, resolve
 from jaxmt.tasks.task import task_of
 from jaxmt.text import links
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, pair_up, read_parallel

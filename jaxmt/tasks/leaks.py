@@ -10,9 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jaxmt.config.merging import merge
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import listed
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.splits import Location, Split

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.preparation import prepare
 from jaxmt.runtime.errors import InputError

@@ -7,17 +7,15 @@ their shapes worked out, which takes JAX.
 import itertools
 from typing import Any
 
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import flatten, merge
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
 from jaxmt.models import architecture
 from jaxmt.models.costs import BYTES, KEPT_VECTORS, Cost, saved_floats, state_floats
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.memory import Room
-from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 

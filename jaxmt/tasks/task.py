@@ -11,18 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxmt.config.merging import Settings, flatten
-from jaxmt.config.schema import (
-    AUTO,
-    Config,
-    TaskKind,
-)
+from jaxmt.config.schema import AUTO, Config, TaskKind
 from jaxmt.config.settings import split_paths, trains
 from jaxmt.data import formats, tables
 from jaxmt.data.corpora import catalog
 from jaxmt.data.overlap import LineHashes
 from jaxmt.data.splits import Location, Split
 from jaxmt.models.costs import Cost
-from jaxmt.reports.columns.base import Columns
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice
 from jaxmt.store.run_folder import RunFolder, Tokenizers
@@ -49,7 +44,6 @@ class Task:
     commands: tuple[str, ...]  # those of `jaxmt` that can use its runs
     page = "curves"  # or what its run page adds: "attention" or "token_probabilities"
     sides: tuple[str, ...] = ("source", "target")
-    ignores = ""  # settings that it never reads, written as a part's are
     is_neural = True
     links_words = False  # whether attention goes from a target's words to a source's
     translates = False  # whether a target says what its source does, at a like length
@@ -57,11 +51,6 @@ class Task:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-
-    @staticmethod
-    def columns(settings: Settings) -> Columns:
-        """Its part of a report."""
-        raise NotImplementedError
 
     # Checks
 
@@ -265,12 +254,3 @@ def task_of(config: Config) -> Task:
 
 def network_of(config: Config, tokenizers: Tokenizers) -> Any:
     return task_of(config).network(tokenizers)
-
-
-def columns_of(settings: Settings) -> Columns:
-    return task_type(settings).columns(settings)
-
-
-def report_columns(report: dict[str, Any]) -> Columns:
-    """Those that a report.json was made with."""
-    return columns_of(report["shared_settings"] | report["rows"][0]["settings"])

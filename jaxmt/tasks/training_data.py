@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxmt.config.merging import flatten
-from jaxmt.config.schema import (
-    Config,
-    TrainConfig,
-)
+from jaxmt.config.schema import Config, TrainConfig
 from jaxmt.config.settings import DATA_PATHS, listed
 from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner, of_selected_pairs
 from jaxmt.data.batches import Layout, TrainingBatches

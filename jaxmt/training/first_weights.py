@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.models.costs import named_shapes
 from jaxmt.models.network import Network, Weights
 from jaxmt.models.pretrained import models as pretrained

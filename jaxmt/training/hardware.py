@@ -7,9 +7,7 @@ from typing import Any
 
 import jax
 
-from jaxmt.config.schema import (
-    TrainConfig,
-)
+from jaxmt.config.schema import TrainConfig
 from jaxmt.runtime import precision
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError

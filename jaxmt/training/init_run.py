@@ -7,9 +7,7 @@ import numpy as np
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.data.tokenizers.words import UNK
 from jaxmt.models.pretrained import models as pretrained

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxmt.config import plugins
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, file_checksums
 from jaxmt.tasks.training_data import TrainingData

@@ -4,9 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from jaxmt.config.merging import flatten
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import LENGTH_KEYS
 from jaxmt.data.splits import Identity
 from jaxmt.models.pretrained import models as pretrained

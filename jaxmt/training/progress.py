@@ -3,9 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxmt.config.schema import (
-    TrainConfig,
-)
+from jaxmt.config.schema import TrainConfig
 from jaxmt.metrics.applications import as_cost
 from jaxmt.store.checkpoints import SNAPSHOT, TEMPORARY
 

@@ -3,9 +3,7 @@
 from typing import Any
 
 from jaxmt.config import plugins
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.inference import length_limit
 from jaxmt.runtime.notices import Notice

@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxmt.config import plugins
+from jaxmt.config.active_settings import warn_of_idle
 from jaxmt.config.config_files import ConfigSource, load_experiment
 from jaxmt.config.merging import Settings, flatten, is_option, merge_unresolved
 from jaxmt.config.parts import OF_PRETRAINED
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import PATHS, matching
 from jaxmt.inference import length_limit
 from jaxmt.metrics import convergence
@@ -27,7 +26,6 @@ from jaxmt.store.mirror.keeping import mirrored
 from jaxmt.store.ownership.claims import check_run, claimed_run
 from jaxmt.store.run_folder import RunFolder, run_settings
 from jaxmt.tasks import automatic, sizing
-from jaxmt.tasks.active_settings import warn_of_idle
 from jaxmt.tasks.checks import resolve, settled
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData

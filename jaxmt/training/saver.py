@@ -5,9 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 from typing import Any
 
-from jaxmt.config.schema import (
-    TrainConfig,
-)
+from jaxmt.config.schema import TrainConfig
 from jaxmt.config.settings import snapshots
 from jaxmt.runtime import hosts, process
 from jaxmt.store.checkpoints import SNAPSHOT, TEMPORARY, Checkpoints

@@ -3,9 +3,7 @@
 import itertools
 import math
 
-from jaxmt.config.schema import (
-    TrainConfig,
-)
+from jaxmt.config.schema import TrainConfig
 from jaxmt.config.settings import listed
 
 

@@ -11,9 +11,7 @@ from jaxtyping import Array
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import DECOUPLED
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.models.network import Network, Totals, Weights
 from jaxmt.nn.scan import kernels

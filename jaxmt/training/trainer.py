@@ -12,9 +12,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import LENGTH_KEYS, snapshots
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.metrics.applications import as_cost

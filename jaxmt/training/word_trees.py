@@ -5,9 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.tokenizers.words import EOS
 from jaxmt.runtime import hosts

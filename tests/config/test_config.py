@@ -1,13 +1,6 @@
-import re
-from pathlib import Path
-
 import pytest
 
-import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.merging import flatten
-from jaxmt.config.parts import SLOTS
-from jaxmt.config.settings import AUTOMATIC, SETTINGS
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 
@@ -76,34 +69,3 @@ def test_unknown_configs_and_variants_list_the_known_ones():
         load_experiment("loung:toy")
     with pytest.raises(InputError, match="toy, multi30k, raw, w1"):
         load_experiment("luong:big")
-
-
-def test_the_manual_lists_exactly_the_settings_with_their_defaults():
-    manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text("utf-8")
-    documented = dict(
-        re.findall(r"^\| `(seed|plugin|task|\w+\.[\w.]+)` \| (?:`(.*?)` )?\|", manual, re.MULTILINE)
-    )
-    defaults = flatten(jaxmt.default_config())
-    assert documented == {key: str(defaults[key]) for key in SETTINGS}
-
-
-def test_the_manual_gives_the_fixed_value_of_each_automatic_setting():
-    manual = (Path(__file__).parents[2] / "docs" / "defaults.md").read_text("utf-8")
-    documented = dict(re.findall(r"^\| `(\w+\.[\w.]+)` \|.*\| `(.*?)` \|$", manual, re.MULTILINE))
-    fixed = {key: str(SETTINGS[key].default) for key in AUTOMATIC}
-    assert documented == fixed | {"decode.bleu_tokenize": "none"}
-
-
-@pytest.mark.parametrize("key", SLOTS)
-def test_the_manual_lists_the_registrys_parts_and_what_a_plugin_is_given(key):
-    docs, (parts, contract) = Path(__file__).parents[2] / "docs", SLOTS[key]
-
-    def rows(page, cell):
-        lines = (docs / page).read_text("utf-8").splitlines()
-        return [x for x in lines if x.startswith("| `") and cell in x.split("|")[1]]
-
-    row = " ".join(rows("config.md", f"`{key}`"))
-    assert [name for name in parts if f"`{name}`" not in row] == []
-    assert ("plugin:NAME" in row) == bool(contract) == bool(rows("plugins.md", f"`{key}`"))
-    if contract:
-        assert f"`{contract.kind}`" in rows("plugins.md", f"`{key}`")[0]

@@ -1,9 +1,12 @@
 """The short cuts in `merge`, against checking every value and `ConfigDict`'s own constructor."""
 
+import dataclasses
+import typing
+
 import pytest
-from ml_collections import ConfigDict
 
 from jaxmt.config.merging import convert, flatten, merge
+from jaxmt.config.schema import Config, TaskKind
 from jaxmt.config.settings import SETTINGS
 from jaxmt.runtime.errors import InputError
 
@@ -28,8 +31,31 @@ def test_a_default_in_a_later_layer_replaces_an_earlier_value():
 
 
 @pytest.mark.parametrize("settings", [{}, {"options.size": 3, "model.attention.radius": 2}])
-def test_the_config_is_the_one_that_the_constructor_makes(settings):
+def test_a_config_is_frozen_and_gives_each_value_in_every_form(settings):
     config = merge(settings)
-    assert config == ConfigDict(config.to_dict()).lock()
-    assert flatten(config) == {key: x.default for key, x in SETTINGS.items()} | settings
-    assert config.model.attention is not merge(settings).model.attention
+    expected = {key: x.default for key, x in SETTINGS.items()} | settings
+    assert flatten(config) == flatten(config.to_dict()) == expected
+    assert {key: config[key] for key in expected} == expected
+    assert config.model.attention.radius == expected["model.attention.radius"]
+    assert config == merge(config.to_dict()) != merge(settings, {"seed": 2})
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        config.model.dropout = 0.5
+
+
+def test_each_settings_annotation_is_the_type_of_its_default():
+    def check(section):
+        for name, setting in section.own_settings().items():
+            annotation = section.__annotations__[name]
+            if name != "quoted":
+                assert type(setting.default) is (typing.get_origin(annotation) or annotation), name
+        for inner in section.subsections().values():
+            check(inner)
+
+    check(Config)
+
+
+@pytest.mark.parametrize("format", SETTINGS["data.format"].choices)
+def test_the_format_of_the_files_does_not_choose_the_task(format):
+    files = {"data.train": "pairs", "data.format": format}
+    assert merge(files).task_kind is TaskKind.TRANSLATION
+    assert merge(files, {"decode.metric": "rouge"}).task_kind is TaskKind.APPLICATION

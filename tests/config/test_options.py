@@ -56,7 +56,7 @@ def warnings(caplog):
 def test_an_option_keeps_its_declared_type():
     declared = {"options": {"tau": 1.0, "rank": 2, "on": False, "name": "a"}}
     given = {"options.tau": "8", "options.rank": "3", "options.on": "true", "options.name": "4"}
-    assert repr(resolve(declared, given).options.to_dict()) == repr(
+    assert repr(resolve(declared, given).options) == repr(
         {"name": "4", "on": True, "rank": 3, "tau": 8.0}
     )
 

@@ -3,9 +3,9 @@
 import pytest
 
 import jaxmt
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
-from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 
 

@@ -76,7 +76,7 @@ def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     not os.environ.get("JAXMT_DATA_DIR"), reason="needs Multi30k: set JAXMT_DATA_DIR"
 )
 def test_multi30k_has_its_published_size():
-    data = TrainingData(load_experiment("luong:w1").config)
+    data = TrainingData(resolve(load_experiment("luong:w1").config))
     assert [split.lines for split in data.identities().values()] == [29_000, 1_014, 1_000]
     assert data.pairs == 29_000
     assert data.held_out["test"].sources[0].startswith("a man in an orange hat")

@@ -11,6 +11,7 @@ import pytest
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import SETTINGS
 from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.models.identity import identity
@@ -91,16 +92,14 @@ def test_the_identity_follows_every_setting_that_a_program_could_read(entries):
     config, both = resolve(), (words, words)
     first, shared = identity(config, both), set()
     for key, value in flatten(config).items():
-        changed = resolve()
-        with changed.ignore_type():
-            changed.update_from_flattened_dict({key: f"{value}!"})
+        changed = Config.from_flat(flatten(config) | {key: f"{value}!"})
         if identity(changed, both) == first:
             shared.add(key)
     unread = {key for key in SETTINGS if key.startswith(("sweep.", "slurm."))}
     assert shared == unread | {"seed", "train.learning_rate", "train.check_memory"}
     others = WordTokenizer(list("abcd")), words.with_tree(random_tree(len(words)))
     assert len({first, *(identity(config, (words, x)) for x in others)}) == 3
-    config.model.cell = "plugin:Mine"
+    config = resolve({"model.cell": "plugin:Mine"})
     assert identity(config, both) is None
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from jaxmt.config.active_settings import effective, has_effect
 from jaxmt.config.merging import flatten, merge
 from jaxmt.config.settings import SETTINGS
 from jaxmt.runtime.errors import InputError
@@ -9,7 +10,6 @@ from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import dry_run
 from jaxmt.sweeps.planning import Corpora, make_plan, schedule
 from jaxmt.sweeps.trials import Trial, make_trials, trial_name
-from jaxmt.tasks.active_settings import effective, has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
 

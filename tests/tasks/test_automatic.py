@@ -8,7 +8,7 @@ import pytest
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.config.merging import flatten, merge
+from jaxmt.config.merging import flatten, merge_unresolved
 from jaxmt.config.schema import AUTO
 from jaxmt.config.settings import AUTOMATIC
 from jaxmt.metrics import translation
@@ -45,7 +45,7 @@ def corpus(tmp_path):
 @pytest.fixture
 def chosen(tmp_path):
     def choose(settings, config=None):
-        asked = merge(load_experiment(config or {}).config, settings)
+        asked = merge_unresolved(load_experiment(config or {}).config, settings)
         return automatic.for_run(asked, settings, RunFolder(tmp_path / "none"))
 
     return choose

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from jaxmt.config.schema import (
-    Config,
-    DecodeConfig,
-)
+from jaxmt.config.schema import Config, DecodeConfig
 
 
 def options(decode: DecodeConfig, banned: list[str]) -> dict[str, Any]:

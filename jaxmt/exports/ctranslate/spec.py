@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from ctranslate2 import specs
 
-from jaxmt.config.schema import (
-    ModelConfig,
-)
+from jaxmt.config.schema import ModelConfig
 from jaxmt.models import architecture
 from jaxmt.nn.transformer.positions import sinusoids
 from jaxmt.runtime.errors import InputError

@@ -1,13 +1,10 @@
 """Which runs CTranslate2 can hold. A setting that is not listed here must have its default, or no
 effect, so one that is added to jaxmt is refused until it is listed."""
 
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import flatten
-from jaxmt.config.schema import (
-    Config,
-)
-from jaxmt.config.settings import matching
-from jaxmt.tasks.active_settings import has_effect
-from jaxmt.tasks.checks import changed
+from jaxmt.config.schema import Config
+from jaxmt.config.settings import changed, matching
 
 CHOICES = {
     "model.encoder": ("transformer",),

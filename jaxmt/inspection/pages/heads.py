@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.tokenizers.words import BOS, EOS, RESERVED
 from jaxmt.inspection.pages.rendering import thousandths
 

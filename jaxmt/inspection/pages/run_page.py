@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 import matplotlib
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.inspection import run_summary
 from jaxmt.inspection.pages import heads, rendering
 from jaxmt.inspection.pages.any_run import NO_CHECKPOINT, page

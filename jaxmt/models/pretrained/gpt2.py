@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.tokenizers.byte_pieces import LINE_BREAK, BytePieceTokenizer
 from jaxmt.data.tokenizers.words import EOS, RESERVED
 from jaxmt.models.pretrained.hub import Repository

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from jaxmt.config.schema import (
-    ModelConfig,
-)
+from jaxmt.config.schema import ModelConfig
 from jaxmt.data.tokenizers.published import PublishedTokenizer
 from jaxmt.models.pretrained import encoder_decoders
 from jaxmt.models.pretrained.encoder_decoders import Names

@@ -9,9 +9,7 @@ import numpy as np
 
 from jaxmt.config.merging import convert_all
 from jaxmt.config.parts import OF_PRETRAINED
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import SETTINGS, matching, portable, trains
 from jaxmt.models.pretrained import encoder_decoders, gpt2, marian, t5
 from jaxmt.models.pretrained.hub import CONFIG, Missing, Repository

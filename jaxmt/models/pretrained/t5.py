@@ -3,9 +3,7 @@
 from typing import Any
 
 from jaxmt.config.parts import GATED
-from jaxmt.config.schema import (
-    ModelConfig,
-)
+from jaxmt.config.schema import ModelConfig
 from jaxmt.data.tokenizers.published import PublishedTokenizer
 from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer, open_model
 from jaxmt.models.pretrained import encoder_decoders

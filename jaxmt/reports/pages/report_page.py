@@ -9,8 +9,8 @@ from jaxmt.inspection.plots.figures import Figure
 from jaxmt.metrics.tables import WARNING, trouble
 from jaxmt.reports import further_tests, report_tables, significance
 from jaxmt.reports.breakdown import Breakdown
+from jaxmt.reports.columns.by_task import report_columns
 from jaxmt.reports.pages import comparison
-from jaxmt.tasks.task import report_columns
 from jaxmt.tasks.translation.traces import Trace
 
 

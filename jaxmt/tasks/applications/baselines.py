@@ -1,8 +1,6 @@
 """Rules that need no model, whose scores an application's are shown beside."""
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.splits import Split
 from jaxmt.store.run_folder import RunFolder
 

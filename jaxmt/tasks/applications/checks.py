@@ -1,11 +1,9 @@
 """The settings for sources that are not sentences, and targets that are not translations."""
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
+from jaxmt.config.settings import changed
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.models.architecture import shares_inputs
-from jaxmt.tasks.checks import changed
 from jaxmt.text.lines import MAX_WORDS
 
 # These need a source of words, to be copied or aligned with the target's.

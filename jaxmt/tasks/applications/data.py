@@ -6,10 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-    DataConfig,
-)
+from jaxmt.config.schema import Config, DataConfig
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.formats import SEPARATOR
 from jaxmt.data.media import images

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxmt.config.merging import Settings
 from jaxmt.data.corpora.applications import CORPORA
 from jaxmt.data.splits import Location, Split
 from jaxmt.metrics.applications import METRICS
-from jaxmt.reports.columns.applications import ApplicationColumns
-from jaxmt.reports.columns.base import Columns
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
 from jaxmt.tasks.applications import baselines, checks, data
@@ -18,12 +15,6 @@ from jaxmt.text import brackets, latex
 
 
 class ApplicationTask(TranslationTask):
-    @staticmethod
-    def columns(settings: Settings) -> Columns:
-        """Where a plugin or BLEU scores the outputs, the table is a translation's."""
-        has_own = settings["decode.metric"] in METRICS
-        return ApplicationColumns() if has_own else TranslationTask.columns(settings)
-
     @property
     def links_words(self) -> bool:  # type: ignore[override]
         model = self.config.model

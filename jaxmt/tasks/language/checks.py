@@ -1,11 +1,9 @@
 """The settings of a language model, which is a decoder with no encoder."""
 
-from jaxmt.config.schema import (
-    Config,
-)
-from jaxmt.config.settings import matching
+from jaxmt.config.schema import Config
+from jaxmt.config.settings import changed, matching
 from jaxmt.models.architecture import shares_inputs
-from jaxmt.tasks.checks import SELECTING, changed
+from jaxmt.tasks.checks import SELECTING
 
 # A language model would ignore these, so they are refused.
 _OF_A_SOURCE = "data.source", "data.target", "data.format", "decode.metric"

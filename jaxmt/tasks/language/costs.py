@@ -2,9 +2,7 @@
 
 import math
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.models.costs import (
     BYTES,
     DISTINCT_SHARE,

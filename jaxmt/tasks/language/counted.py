@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.streams import Stream
 from jaxmt.data.tokenizers.words import BOS, PAD
 from jaxmt.models.ngrams.backoff import BackoffModel

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.streams import BLOCK, Stream, Windows
 from jaxmt.models import vocabularies

@@ -9,9 +9,7 @@ import jax
 import numpy as np
 
 from jaxmt.config.merging import convert
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.streams import Window
 from jaxmt.data.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 from jaxmt.inference.results import Hypothesis, Scores, check_sampling

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.corpora import agreement
 from jaxmt.data.splits import Split
 from jaxmt.data.streams import Stream

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.config.merging import Settings
 from jaxmt.data.corpora import catalog
 from jaxmt.data.splits import Location, Split
 from jaxmt.models.costs import Cost
 from jaxmt.models.ngrams.backoff import BackoffModel
 from jaxmt.models.vocabularies import with_plugin
-from jaxmt.reports.columns.base import Columns
-from jaxmt.reports.columns.language import LanguageColumns
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.language import checks, costs
@@ -24,15 +21,6 @@ class LanguageTask(Task):
     commands = "sample", "score", "rerank"
     page = "token_probabilities"
     sides = ("target",)
-    ignores = (
-        "data.links* data.max_length model.attention.* model.bridge model.encoder_* "
-        "model.transformer.slots train.shapes train.cudnn_lstm train.dev_beam_size "
-        "decode.* -decode.stride -decode.probe"
-    )
-
-    @staticmethod
-    def columns(settings: Settings) -> Columns:
-        return LanguageColumns()
 
     @property
     def is_neural(self) -> bool:  # type: ignore[override]

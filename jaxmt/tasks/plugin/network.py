@@ -9,9 +9,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from jaxmt.config import plugins
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.batches import Batch
 from jaxmt.data.tokenizers.words import EOS, PAD
 from jaxmt.models import architecture, building

@@ -7,20 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from jaxmt.config import plugins
-from jaxmt.config.merging import Settings
-from jaxmt.config.settings import matching
+from jaxmt.config.settings import changed, matching
 from jaxmt.data import formats
 from jaxmt.data.splits import Location, Split
 from jaxmt.data.tokenizers.words import UNK
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import LABELS
 from jaxmt.models.costs import Cost, parameter_counts
-from jaxmt.reports.columns.applications import ApplicationColumns
-from jaxmt.reports.columns.base import Columns
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
-from jaxmt.tasks.checks import changed
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import Task
 from jaxmt.text import compression
@@ -37,22 +33,9 @@ _REFUSED = matching(
 log = logging.getLogger(__name__)
 
 
-class PluginColumns(ApplicationColumns):
-    kind = "plugin"
-    stores_sentences = False
-
-
 class PluggedTask(Task):
     noun = "a plugin task's model"
     commands = ("predict",)
-    ignores = (
-        "model.decoder model.attention.* model.transformer.context train.window train.dev_beam* "
-        "data.links* decode.* -decode.metric -decode.batch_size"
-    )
-
-    @staticmethod
-    def columns(settings: Settings) -> Columns:
-        return PluginColumns()
 
     def conflict(self) -> str | None:
         config = self.config

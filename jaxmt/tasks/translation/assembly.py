@@ -6,10 +6,7 @@ from flax import nnx
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-    ModelConfig,
-)
+from jaxmt.config.schema import Config, ModelConfig
 from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.models import architecture, building
 from jaxmt.nn.attention.attention import Attention

@@ -1,12 +1,9 @@
 """Which settings do not suit a translation model."""
 
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import (
-    Config,
-    ModelConfig,
-)
+from jaxmt.config.schema import Config, ModelConfig
+from jaxmt.config.settings import changed
 from jaxmt.models.architecture import context, is_mirrored, memory_size
-from jaxmt.tasks.checks import changed
 
 # A translation model would ignore these, so they are refused.
 _OF_LANGUAGE_MODELS = (

@@ -5,11 +5,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from jaxmt.config.schema import (
-    Config,
-    DataConfig,
-    TrainConfig,
-)
+from jaxmt.config.schema import Config, DataConfig, TrainConfig
 from jaxmt.data.corpora import tfds
 from jaxmt.data.tokenizers.words import RESERVED, WordTokenizer
 from jaxmt.models import architecture

@@ -4,9 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.models.identity import identity
 from jaxmt.runtime import stored
 from jaxmt.runtime.programs import jax_settings

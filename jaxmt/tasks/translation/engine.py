@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import jax
 import numpy as np
 
-from jaxmt.config.schema import (
-    DecodeConfig,
-)
+from jaxmt.config.schema import DecodeConfig
 from jaxmt.data.batches import make_batch, pad
 from jaxmt.data.tokenizers.spelling import SpellingTokenizer
 from jaxmt.data.tokenizers.words import UNK

@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.config.schema import (
-    Config,
-    DecodeConfig,
-)
+from jaxmt.config.schema import Config, DecodeConfig
 from jaxmt.data.splits import Split
 from jaxmt.inference.length_limit import REACHED_LIMIT
 from jaxmt.inference.results import ForcedPair, totals

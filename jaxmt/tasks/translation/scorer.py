@@ -7,9 +7,7 @@ put in a normal form. Their scores compare tokenised text.
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import listed
 from jaxmt.data.splits import Split
 from jaxmt.metrics import translation

@@ -4,14 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.config.merging import Settings
 from jaxmt.data.splits import Split
 from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.references import refuse_tabs
 from jaxmt.metrics.translation import choose_tokenizer, scoring_notices
 from jaxmt.models.costs import Cost
-from jaxmt.reports.columns.base import Columns
-from jaxmt.reports.columns.translation import TranslationColumns
 from jaxmt.runtime.notices import Notice
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring
@@ -24,15 +21,7 @@ class TranslationTask(Task):
     noun = "a translation run"
     commands = "translate", "sample", "score", "align", "rerank"
     page = "attention"
-    ignores = (
-        "model.state_dropout model.weight_dropout model.sum_layers model.transformer.context "
-        "model.transformer.memory train.window decode.stride decode.probe"
-    )
     links_words = translates = True
-
-    @staticmethod
-    def columns(settings: Settings) -> Columns:
-        return TranslationColumns()
 
     def conflict(self) -> str | None:
         return checks.conflict(self.config)

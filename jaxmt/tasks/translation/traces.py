@@ -7,9 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmt.config.schema import (
-    Config,
-)
+from jaxmt.config.schema import Config
 from jaxmt.data.tokenizers.arrays import ArrayReader
 from jaxmt.data.tokenizers.pieces import PieceTokenizer
 from jaxmt.data.tokenizers.words import EOS, RESERVED, UNK

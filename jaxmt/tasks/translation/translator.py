@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import convert, flatten
-from jaxmt.config.schema import (
-    MAX_BEAM_SIZE,
-)
+from jaxmt.config.schema import MAX_BEAM_SIZE, DecodeConfig
 from jaxmt.data.batches import Batch
 from jaxmt.data.tokenizers.pieces import check_pieces
 from jaxmt.inference import alternatives, length_limit
@@ -20,7 +19,6 @@ from jaxmt.inference.results import Found, Hypothesis, Scores, check_sampling, c
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.paths import expanded
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.opened import Opened
 from jaxmt.tasks.task import task_of

@@ -16,12 +16,10 @@ import pytest
 import sentencepiece
 
 import jaxmt
-from jaxmt.config import settings as all_settings
 from jaxmt.config.merging import merge
 from jaxmt.store import exported
 from jaxmt.store.manifest import make_manifest
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks import active_settings
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
 from jaxmt.text import moses
@@ -238,15 +236,10 @@ def test_jaxmt_says_that_it_cannot_open_such_a_folder(run, tmp_path, refused):
     assert "export for CTranslate2" in refused("inspect", tmp_path / "out")
 
 
-def test_a_new_setting_is_refused_unless_at_its_default(with_settings, tmp_path, monkeypatch):
-    monkeypatch.setitem(all_settings.SETTINGS, "model.transformer.new", all_settings.Setting(0))
-    with contextlib.ExitStack() as stack:
-        for cached in all_settings.matching, active_settings._active:
-            cached.cache_clear()
-            stack.callback(cached.cache_clear)
-        run = with_settings({"model.transformer.new": 1})
-        with pytest.raises(jaxmt.InputError, match="model.transformer.new=1"):
-            jaxmt.export(run, tmp_path / "out", format="ctranslate2")
+def test_an_unlisted_setting_is_refused_unless_at_its_default(with_settings, tmp_path):
+    run = with_settings({"model.transformer.query_key_norm": True})
+    with pytest.raises(jaxmt.InputError, match="model.transformer.query_key_norm=True"):
+        jaxmt.export(run, tmp_path / "out", format="ctranslate2")
 
 
 @pytest.mark.parametrize("layers", [{"num_layers": 2}, {"tie_embeddings": "all"}])

@@ -8,18 +8,37 @@ from typing import Any
 from jaxmt.config import plugins
 from jaxmt.config.merging import is_option
 from jaxmt.config.parts import ONLY_SCORED, PLUGIN, SLOTS, SWITCHES, Part, PluginContract
+from jaxmt.config.schema import TaskKind
 from jaxmt.config.settings import SETTINGS, matching, trains
-from jaxmt.tasks.task import task_type
 
 _PARTS = [*SWITCHES.values(), *(x for slot in SLOTS.values() for x in slot.parts.values())]
 # No part has to be in use for these to be read.
 _ALWAYS_READ = SETTINGS.keys() - {key for part in _PARTS for key in matching(part.reads)}
 
+_IGNORED_BY_ENCODER_DECODERS = (
+    "model.state_dropout model.weight_dropout model.sum_layers model.transformer.context "
+    "model.transformer.memory train.window decode.stride decode.probe"
+)
+# The settings that a task never reads, whichever parts it uses.
+_IGNORED_BY_TASK = {
+    TaskKind.TRANSLATION: _IGNORED_BY_ENCODER_DECODERS,
+    TaskKind.APPLICATION: _IGNORED_BY_ENCODER_DECODERS,
+    TaskKind.LANGUAGE_MODEL: (
+        "data.links* data.max_length model.attention.* model.bridge model.encoder_* "
+        "model.transformer.slots train.shapes train.cudnn_lstm train.dev_beam_size "
+        "decode.* -decode.stride -decode.probe"
+    ),
+    TaskKind.PLUGIN: (
+        "model.decoder model.attention.* model.transformer.context train.window train.dev_beam* "
+        "data.links* decode.* -decode.metric -decode.batch_size"
+    ),
+}
+
 log = logging.getLogger(__name__)
 
 
 def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
-    """Whether the task, or a part that it uses, reads the setting or option `key`."""
+    """Return True if the task, or a part that it uses, reads the setting or option `key`."""
     if is_option(key):
         slots = [slot for slot in plugins.in_use(settings) if has_effect(slot, settings)]
         return plugins.reads_option(settings, key, slots)
@@ -27,7 +46,7 @@ def has_effect(key: str, settings: Mapping[str, Any]) -> bool:
 
 
 def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the settings and options that have an effect."""
+    """Return only those settings and options that have an effect."""
     read = _read(settings)
     return {
         key: value
@@ -37,14 +56,16 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read(settings: Mapping[str, Any]) -> set[str]:
+    """Return the keys of the settings that the task or a part in use reads."""
     chosen = [(x, _part(x, settings[x])) for x in SLOTS]
     chosen += [(x, part) for x, part in SWITCHES.items() if settings[x]]
     if not trains(settings):
         chosen.append(("train.epochs", ONLY_SCORED))
-    return _active(task_type(settings).ignores, tuple(chosen))
+    return _active(_IGNORED_BY_TASK[TaskKind.of(settings)], tuple(chosen))
 
 
 def warn_of_idle(keys: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> None:
+    """Warn of each of these settings that has no effect in any of the rows."""
     for key in keys:
         if not any(has_effect(key, settings) for settings in rows):
             log.warning("%s has no effect: no part in use reads it", key)
@@ -56,6 +77,8 @@ def _part(key: str, value: str) -> Any:
 
 @functools.cache
 def _active(ignores: str, chosen: tuple[tuple[str, Part | PluginContract], ...]) -> set[str]:
+    """Return the settings that are reached from those always read, by way of the chosen parts,
+    without those that the task `ignores` or that a part in use ignores."""
     parts, never = dict(chosen), set(matching(ignores))
 
     def reached(idle: set[str]) -> set[str]:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import PATHS, SETTINGS
 from jaxmt.data.batches import make_batch
@@ -20,7 +21,6 @@ from jaxmt.models.vocabularies import learn
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
-from jaxmt.tasks.active_settings import has_effect
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import network_of
 from jaxmt.text.trees import huffman_tree
