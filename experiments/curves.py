@@ -10,10 +10,10 @@ import numpy as np
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import portable
-from jaxmt.data.tokenizers.words import EOS
 from jaxmt.store.run_folder import RunFolder, run_settings
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import locate
+from jaxmt.text.tokenizers.words import EOS
 
 
 def curves(run: RunFolder, config: str) -> dict[str, Any]:

@@ -17,13 +17,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmt.data.tokenizers.byte_pieces import LINE_BREAK, from_treebank
-from jaxmt.data.tokenizers.words import EOS
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.language.streaming import StreamEngine
 from jaxmt.tasks.opened import Restored
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.byte_pieces import LINE_BREAK, from_treebank
+from jaxmt.text.tokenizers.words import EOS
 
 PEER = """
 import json, sys, numpy, torch, transformers

@@ -19,7 +19,6 @@ from experiments.benchmark.kernels import in_rounds, machine
 from experiments.benchmark.processes import summary
 from jaxmt.config.config_files import load_experiment
 from jaxmt.data.batches import make_batch
-from jaxmt.data.tokenizers.words import EOS, RESERVED, WordTokenizer
 from jaxmt.runtime import files, process
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.programs import jit
@@ -27,6 +26,7 @@ from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation import programs
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.tasks.translation.options import SearchOptions
+from jaxmt.text.tokenizers.words import EOS, RESERVED, WordTokenizer
 from jaxmt.text.trees import huffman_tree
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 

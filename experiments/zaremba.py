@@ -24,13 +24,13 @@ from experiments.options import add_settings, settings_of
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.schema import Config
 from jaxmt.data.streams import Window
-from jaxmt.data.tokenizers.words import PAD
 from jaxmt.nn.dropout import Dropout
 from jaxmt.runtime import files, process
 from jaxmt.runtime.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.language.data import LanguageData
 from jaxmt.tasks.language.network import LanguageNetwork
+from jaxmt.text.tokenizers.words import PAD
 from jaxmt.training import step as training
 from jaxmt.training.schedules import learning_rate
 

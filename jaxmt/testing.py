@@ -14,9 +14,6 @@ from jaxmt.config.merging import Settings
 from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.plugged import PluggedTokenizer
-from jaxmt.data.tokenizers.words import PAD, WordTokenizer
 from jaxmt.models.network import Network
 from jaxmt.nn.recurrent.cells import Cell
 from jaxmt.runtime.errors import InputError
@@ -25,6 +22,9 @@ from jaxmt.tasks import scoring
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import network_of, task_of
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.plugged import PluggedTokenizer
+from jaxmt.text.tokenizers.words import PAD, WordTokenizer
 from jaxmt.training.step import make_optimizer
 
 __all__ = ["check_part"]

@@ -16,7 +16,6 @@ import numpy as np
 from flax import nnx
 
 from experiments.benchmark.processes import summary
-from jaxmt.data.tokenizers.words import BOS, EOS
 from jaxmt.nn.attention.attention import Attention, Source
 from jaxmt.nn.attention.scores import General
 from jaxmt.nn.attention.windows import Global, Monotonic, Predictive, Window
@@ -25,6 +24,7 @@ from jaxmt.runtime import precision, process
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.programs import jit
 from jaxmt.search.beam import beam_search, over_beam
+from jaxmt.text.tokenizers.words import BOS, EOS
 
 RADIUS = 10
 STEPS = 50

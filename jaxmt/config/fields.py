@@ -109,7 +109,8 @@ class Section(Mapping[str, Any]):
         # The remaining field is `options`, whose names the user's config file declares.
         for name in cls.__dataclass_fields__.keys() - values.keys():
             start = f"{prefix}{name}."
-            values[name] = {k.removeprefix(start): flat[k] for k in flat if k.startswith(start)}
+            keys = sorted(key for key in flat if key.startswith(start))
+            values[name] = {k.removeprefix(start): flat[k] for k in keys}
         return cls(**values)
 
     @functools.cached_property

@@ -19,12 +19,12 @@ import numpy as np
 from jaxmt.data.cache import filled, key_of, locked
 from jaxmt.data.prepared import BLOCK, Side
 from jaxmt.data.splits import Location
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.copying import REACH, UNLINKED
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import links
 from jaxmt.text.lines import MAX_WORDS, Text, pair_up
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.copying import REACH, UNLINKED
 
 # Part of an entry's name: change it whenever the same links would give other arrays.
 LAYOUT = "links-3"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 AHEAD = 4
 

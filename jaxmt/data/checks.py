@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmt.data.tokenizers.words import UNK, WordTokenizer
 from jaxmt.runtime.notices import Notice
 from jaxmt.text import moses, scripts
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 Texts = Mapping[str, Sequence[str]]  # by a name such as "dev targets"
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxmt.data.prepared import Side
-from jaxmt.data.tokenizers.copying import MarkingTokenizer
-from jaxmt.data.tokenizers.pieces import PieceTokenizer
-from jaxmt.data.tokenizers.words import BOS, EOS, WordTokenizer
+from jaxmt.text.tokenizers.copying import MarkingTokenizer
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, WordTokenizer
 
 # Word frequencies and neighbours are taken from at most this many sentences, evenly spaced.
 SAMPLE = 200_000

@@ -10,11 +10,11 @@ from pathlib import Path
 from jaxmt.data import archives, columns
 from jaxmt.data.cache import filled
 from jaxmt.data.splits import Location
-from jaxmt.data.tokenizers.sentences import ENDS
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import brackets, compression, dialects, file_kinds, rows
 from jaxmt.text.line_breaks import as_one_line
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.sentences import ENDS
 
 Pair = tuple[str, str]
 Reader = Callable[[Text], Iterable[Pair]]

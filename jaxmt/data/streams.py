@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 BLOCK = 20_000  # lines joined at once
 Spans = np.ndarray  # [span, 2]: its start and stop in a stream

@@ -11,13 +11,13 @@ import numpy as np
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import flatten
 from jaxmt.config.settings import changed, matching
-from jaxmt.data.tokenizers.published import PublishedTokenizer
 from jaxmt.models.pretrained import encoder_decoders
 from jaxmt.models.pretrained.hub import CONFIG, WEIGHTS
 from jaxmt.models.pretrained.models import ENCODER_DECODERS
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.text.tokenizers.published import PublishedTokenizer
 
 # These change what the model computes, or reads, in a way that transformers has no option for.
 _OWN_PARTS = matching(

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxmt.config.merging import flatten
-from jaxmt.data.tokenizers.words import RESERVED
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import in_use
 from jaxmt.store.run_folder import RunFolder, run_settings
 from jaxmt.store.stored_arrays import StoredArray
 from jaxmt.tasks.task import task_of
+from jaxmt.text.tokenizers.words import RESERVED
 
 SIDES = ("source", "target")
 

@@ -9,8 +9,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal, TypedDict
 
-from jaxmt.data.tokenizers.words import RESERVED, UNK
 from jaxmt.text import scripts
+from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 Unit = Literal["word", "character"]
 

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
-from jaxmt.data.tokenizers.words import RESERVED, UNK
 from jaxmt.metrics.preparation import prepare, split_units
 from jaxmt.text import scripts
+from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 # The least count of each bucket. The first is for unseen words.
 BUCKETS = (0, 1, 5, 20, 100, 1000)

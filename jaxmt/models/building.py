@@ -8,8 +8,6 @@ from flax import nnx
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config, ModelConfig
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer
-from jaxmt.data.tokenizers.words import UNK, WordTokenizer
 from jaxmt.models import architecture
 from jaxmt.nn.characters import SpellingEmbedder
 from jaxmt.nn.encoders import Encoder
@@ -21,6 +19,8 @@ from jaxmt.nn.recurrent.cells import CellMaker, Limits
 from jaxmt.nn.recurrent.readouts import Readout
 from jaxmt.nn.transformer.shape import Shape, Weighting
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 
 def embedder(

@@ -10,17 +10,17 @@ from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config, DataConfig
 from jaxmt.config.settings import matching
 from jaxmt.data.cache import filled, key_of
-from jaxmt.data.tokenizers import bpe, copying, unigram
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import CharacterTokenizer
-from jaxmt.data.tokenizers.plugged import PluggedTokenizer
-from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer, letter_counts
-from jaxmt.data.tokenizers.words import WordTokenizer, commonest
 from jaxmt.models.architecture import shares_inputs
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers import bpe, copying, unigram
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import CharacterTokenizer
+from jaxmt.text.tokenizers.plugged import PluggedTokenizer
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer, letter_counts
+from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 Counts = Counter[str]
 

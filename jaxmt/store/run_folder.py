@@ -18,8 +18,6 @@ from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS, with_paths
 from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
-from jaxmt.data.tokenizers.stored import read_tokenizer
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.runtime import files, hosts
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import exported, metrics_log, migrate
@@ -31,6 +29,8 @@ from jaxmt.store.ownership.written import WrittenFiles
 from jaxmt.store.replacement import Replacement
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.stored import read_tokenizer
+from jaxmt.text.tokenizers.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 

@@ -17,8 +17,6 @@ from jaxmt.config.settings import AUTOMATIC, SETTINGS, changed, matching, with_f
 from jaxmt.data.corpora import tfds
 from jaxmt.data.overlap import LineHashes
 from jaxmt.data.selection import count_unseen
-from jaxmt.data.tokenizers.unigram import MIN_PIECES
-from jaxmt.data.tokenizers.words import RESERVED, UNK
 from jaxmt.metrics.translation import choose_tokenizer
 from jaxmt.models.architecture import encoder_size, shares_inputs
 from jaxmt.store import migrate
@@ -31,6 +29,8 @@ from jaxmt.tasks.task import Task, task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import paragraphs
 from jaxmt.text.lines import MAX_WORDS, Text
+from jaxmt.text.tokenizers.unigram import MIN_PIECES
+from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 Values = dict[str, Any]
 OpenData = Callable[[Config], TrainingData]

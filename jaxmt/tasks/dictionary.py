@@ -6,13 +6,13 @@ from pathlib import Path
 
 from jaxmt.config.schema import Config
 from jaxmt.data.aligned import learn_dictionary
-from jaxmt.data.tokenizers.casing import Casing
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.dictionaries import Dictionary, read_dictionary
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.casing import Casing
 
 _KEYS = "dictionary", "learn_dictionary", "dictionary_min_count"
 

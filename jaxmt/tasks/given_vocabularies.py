@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from jaxmt.config.schema import Config
 from jaxmt.data.checks import lost_characters
-from jaxmt.data.tokenizers.published import PublishedTokenizer
-from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer
 from jaxmt.models.pretrained.encoder_decoders import usual_prefixes
 from jaxmt.runtime.notices import Notice
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.task import task_of
 from jaxmt.text import languages
+from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
 
 Lines = Mapping[str, Sequence[Sequence[str]]]  # by split, its sources and its targets
 

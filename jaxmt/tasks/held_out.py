@@ -12,13 +12,13 @@ from jaxmt.data.corpora import tfds
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
 from jaxmt.data.tokenized import tokenized
-from jaxmt.data.tokenizers.pieces import check_pieces
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.checks import SELECTING, resolve
 from jaxmt.tasks.task import task_of
 from jaxmt.text import links
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, pair_up, read_parallel
+from jaxmt.text.tokenizers.pieces import check_pieces
 
 LONGER = TEST_PREFIX + "longer"
 NOTHING_SEEN = SentenceSet()

@@ -1,8 +1,8 @@
 """Which remedies for rare words do not go together."""
 
 from jaxmt.config.schema import Config
-from jaxmt.data.tokenizers.unigram import MIN_PIECES
 from jaxmt.models.architecture import shares_inputs, ties_output
+from jaxmt.text.tokenizers.unigram import MIN_PIECES
 
 _LEARNED = "bpe", "unigram"
 

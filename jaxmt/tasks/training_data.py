@@ -21,8 +21,6 @@ from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.resegmenting import ResegmentedBatches
 from jaxmt.data.splits import Identity, Location
 from jaxmt.data.streams import Windows
-from jaxmt.data.tokenizers.unigram import spaced_words
-from jaxmt.data.tokenizers.words import UNK
 from jaxmt.models import vocabularies
 from jaxmt.models.pretrained import models as pretrained
 from jaxmt.runtime.errors import InputError
@@ -33,6 +31,8 @@ from jaxmt.tasks.held_out import as_read, given, load_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
+from jaxmt.text.tokenizers.unigram import spaced_words
+from jaxmt.text.tokenizers.words import UNK
 
 # When words are cut up, a pair is also too long past this many for each word of data.max_length.
 CHARACTERS_PER_WORD = 20

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxmt.data.tokenizers.words import UNK, WordTokenizer
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 TAG = "XX"  # stands for every part of speech
 _ROOTS = ("", "ROOT", "TOP")

@@ -9,7 +9,6 @@ from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
 from jaxmt.data.aligned import read_arrays, write_arrays
-from jaxmt.data.tokenizers.words import UNK
 from jaxmt.models.pretrained import models as pretrained
 from jaxmt.models.vocabularies import check_codes
 from jaxmt.runtime.errors import InputError
@@ -20,6 +19,7 @@ from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
 from jaxmt.tasks.held_out import check_held_out, is_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
+from jaxmt.text.tokenizers.words import UNK
 from jaxmt.training import word_trees
 
 log = logging.getLogger(__name__)

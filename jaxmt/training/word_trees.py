@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxmt.config.schema import Config
 from jaxmt.data.encoded import EncodedPairs
-from jaxmt.data.tokenizers.words import EOS
 from jaxmt.runtime import hosts
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
@@ -16,6 +15,7 @@ from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import trees
 from jaxmt.text.lines import Text
 from jaxmt.text.ontology import Ontology
+from jaxmt.text.tokenizers.words import EOS
 
 # Pairs that a trained run is taken through, to describe each word.
 DESCRIBING = 50_000

@@ -16,13 +16,13 @@ from jaxmt.config.merging import flatten
 from jaxmt.config.settings import PATHS, SETTINGS
 from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
-from jaxmt.data.tokenizers.arrays import AudioReader, ImageReader
 from jaxmt.models.vocabularies import learn
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import network_of
+from jaxmt.text.tokenizers.arrays import AudioReader, ImageReader
 from jaxmt.text.trees import huffman_tree
 from jaxmt.training.schedules import learning_rate
 from jaxmt.training.step import first_state, make_step

@@ -4,11 +4,11 @@ import os
 import numpy as np
 import pytest
 
-from jaxmt.data.tokenizers.words import EOS, PAD
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.dictionary import make_dictionary
 from jaxmt.tasks.training_data import TrainingData, batches
+from jaxmt.text.tokenizers.words import EOS, PAD
 from tests.helpers import write_pair
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxmt.data.batches import Layout, TrainingBatches, bucket_limits, prefetch, side_by_side
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 
 class Pairs:

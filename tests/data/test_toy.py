@@ -5,7 +5,7 @@ import re
 import pytest
 
 from jaxmt.data.synthetic import toy
-from jaxmt.data.tokenizers.words import UNK, WordTokenizer
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import pytest
 
 from experiments.benchmark.torch_weights import lstm_layer
 from jaxmt.config.config_files import load_experiment
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
 from jaxmt.tasks.checks import resolve
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 from tests.experiments.peer import has_torch
 from tests.nn import oracle
 from tests.nn.models import SOURCES, TARGETS, build

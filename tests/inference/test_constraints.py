@@ -4,11 +4,11 @@ import pytest
 from sacrebleu import sentence_chrf
 
 import jaxmt
-from jaxmt.data.tokenizers.words import PAD, UNK
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import load_held_out
 from jaxmt.tasks.task import task_of
+from jaxmt.text.tokenizers.words import PAD, UNK
 
 LINES = ["cats drink milk", "", "the big red dogs see"]
 

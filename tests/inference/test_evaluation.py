@@ -3,13 +3,13 @@ import dataclasses
 import numpy as np
 
 from jaxmt.data.splits import Split
-from jaxmt.data.tokenizers.words import UNK, WordTokenizer
 from jaxmt.inference.results import ForcedPair, Found
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.tasks.translation.evaluation import evaluate
 from jaxmt.text import links
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 
 class AllUnknown(Engine):

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer
-from jaxmt.data.tokenizers.words import BOS, EOS, UNK, WordTokenizer
 from jaxmt.models.vocabularies import extend
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
@@ -21,6 +19,8 @@ from jaxmt.tasks.translation.ensemble import EnsembleNetwork
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.tasks.translation.traces import links
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, UNK, WordTokenizer
 from tests.nn import oracle
 
 

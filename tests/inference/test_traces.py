@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.data.tokenizers.words import BOS, EOS, WordTokenizer
 from jaxmt.runtime.devices import Devices
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
@@ -13,6 +12,7 @@ from jaxmt.tasks.held_out import load_held_out_again
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.tasks.translation.traces import make_trace
+from jaxmt.text.tokenizers.words import BOS, EOS, WordTokenizer
 from tests.helpers import TINY, WORDS, write_pair
 from tests.nn import oracle
 

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 from tokenizers import ByteLevelBPETokenizer
 
 import jaxmt
-from jaxmt.data.tokenizers.byte_pieces import from_treebank
+from jaxmt.text.tokenizers.byte_pieces import from_treebank
 from tests.helpers import flags
 
 SIZE, HEADS, CONTEXT = 8, 2, 48

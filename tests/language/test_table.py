@@ -7,10 +7,10 @@ import pytest
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.reports.columns.language import late_gain
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.language.costs import estimate
+from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import flags
 
 ROWS = ["kneser-ney", "feed-forward", "rnn", "deep-rnn", "gru", "lstm", "nas", "lstm-tuned"]

@@ -5,11 +5,11 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import make_batch
-from jaxmt.data.tokenizers.words import BOS, PAD, WordTokenizer
 from jaxmt.nn.attention.windows import GATHER_FROM
 from jaxmt.runtime.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import network_of
+from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
 from tests.nn import oracle
 
 RADIUS = 2

@@ -6,13 +6,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import make_batch
-from jaxmt.data.tokenizers.arrays import AudioReader, GridReader, ImageReader
-from jaxmt.data.tokenizers.labels import LabelTokenizer
-from jaxmt.data.tokenizers.sentences import SentenceTokenizer
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 from jaxmt.runtime.programs import jit
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import network_of
+from jaxmt.text.tokenizers.arrays import AudioReader, GridReader, ImageReader
+from jaxmt.text.tokenizers.labels import LabelTokenizer
+from jaxmt.text.tokenizers.sentences import SentenceTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 from tests.nn import application_oracle, oracle
 
 WORDS = WordTokenizer([*"abcde", "|", "."])

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, log_softmax
 
 from jaxmt.data.batches import make_batch
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer
-from jaxmt.data.tokenizers.words import BOS, EOS, UNK
 from jaxmt.nn import characters
 from jaxmt.nn.dropout import Dropout
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, UNK
 
 TOKENIZER = SpellingTokenizer(["a", "bad"], None, list("abcd"), longest=14)
 LINES = ["a cab dabbadabbadabbadab cab", "bad cxb", "d cab a c dd abc ba"]

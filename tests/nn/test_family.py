@@ -6,9 +6,9 @@ import pytest
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.data.tokenizers.words import BOS, EOS
 from jaxmt.runtime.programs import jit
 from jaxmt.tasks.checks import resolve
+from jaxmt.text.tokenizers.words import BOS, EOS
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn import oracle
 from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, check_against_the_equations, name

@@ -9,7 +9,6 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 from jaxmt.data.streams import Windows
-from jaxmt.data.tokenizers.words import EOS, WordTokenizer
 from jaxmt.nn.recurrent.cells import GRU
 from jaxmt.runtime.devices import Devices
 from jaxmt.tasks.checks import resolve
@@ -17,6 +16,7 @@ from jaxmt.tasks.language import checks, streaming
 from jaxmt.tasks.language.lm_sampling import SamplingOptions
 from jaxmt.tasks.language.network import LanguageNetwork
 from jaxmt.tasks.language.streaming import StreamEngine
+from jaxmt.text.tokenizers.words import EOS, WordTokenizer
 from tests.nn import language_oracle
 
 WORDS = WordTokenizer(list("abcdefg"))

@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose
 from jaxmt.config import plugins
 from jaxmt.config.parts import SLOTS
 from jaxmt.config.settings import SETTINGS
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
 from jaxmt.nn.dropout import Dropout
 from jaxmt.runtime import devices
 from jaxmt.runtime.programs import jit
 from jaxmt.tasks.translation.engine import Engine
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 from tests.nn import oracle
 from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, check_against_the_equations, name
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 
 import jaxmt
 from jaxmt.data.batches import make_batch, pad
-from jaxmt.data.tokenizers.words import BOS, EOS
 from jaxmt.models.costs import named_shapes
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.transformer.positions import Alibi, Buckets
@@ -18,6 +17,7 @@ from jaxmt.runtime.weights import by_name
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation import programs
 from jaxmt.tasks.translation.options import SearchOptions
+from jaxmt.text.tokenizers.words import BOS, EOS
 from tests.nn import oracle, transformer_oracle
 from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, check_against_the_equations
 

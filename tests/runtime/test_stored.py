@@ -13,11 +13,11 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import SETTINGS
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.models.identity import identity
 from jaxmt.runtime import stored
 from jaxmt.runtime.programs import Program
 from jaxmt.tasks.checks import resolve
+from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.text.trees import random_tree
 from jaxmt.training import loop
 from tests.helpers import flags, flat_weights

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 from jaxmt.metrics.translation import bleu
 from jaxmt.search.beam import beam_search, over_beam
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 A, B = 4, 5
 VOCAB = 6

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
 from jaxmt.search import sampling
 from jaxmt.search.constraints import NO_WORD, Constraints
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 from tests.search.test_beam import VOCAB, WORDS, A, B, code, random_model, search
 
 LIMIT = 4

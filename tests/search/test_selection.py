@@ -7,13 +7,13 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
 from jaxmt.nn.outputs.groups import grouped
 from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax, Paths
 from jaxmt.nn.outputs.softmax import Softmax, TiedSoftmax
 from jaxmt.search.constraints import NO_WORD
 from jaxmt.search.selection import best
 from jaxmt.text import trees
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 BATCH, SIZE = 6, 5
 MUST_END = np.arange(BATCH) == 1

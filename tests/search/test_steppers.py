@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import pad
-from jaxmt.data.tokenizers.words import EOS, PAD
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.programs import jit
@@ -14,6 +13,7 @@ from jaxmt.search.beam import over_beam
 from jaxmt.tasks.translation import programs, steppers
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.tasks.translation.options import SearchOptions
+from jaxmt.text.tokenizers.words import EOS, PAD
 from tests.nn.models import SOURCES, build
 
 TRANSFORMER = {"encoder": "transformer", "decoder": "transformer", "num_layers": 2}

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.data.tokenizers.words import BOS, EOS
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.merge_rows import merge_rows
 from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.tasks.translation.loading import Loaded
+from jaxmt.text.tokenizers.words import BOS, EOS
 from tests.helpers import read_json
 from tests.nn import oracle
 

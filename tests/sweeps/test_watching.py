@@ -10,13 +10,13 @@ import pytest
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.store.folders import exclusive
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.status import status
 from jaxmt.tasks.checks import resolve
+from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training.trainer import Trainer
 from tests.helpers import flags, plain_config, started, wait_until
 

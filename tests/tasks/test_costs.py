@@ -10,11 +10,11 @@ from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.data.batches import make_batch
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation.costs import CorpusSize, estimate, guessed_size
 from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training import schedules
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 

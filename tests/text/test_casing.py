@@ -1,8 +1,8 @@
 import pytest
 
-from jaxmt.data.tokenizers.words import EOS, UNK, WordTokenizer
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.training_data import TrainingData, batches
+from jaxmt.text.tokenizers.words import EOS, UNK, WordTokenizer
 from tests.helpers import write_pair
 
 LINES = [

@@ -1,13 +1,13 @@
 import pytest
 
-from jaxmt.data.tokenizers import copying
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.words import UNK, WordTokenizer
 from jaxmt.inference.results import Found
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers import copying
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 SOURCE = "the Kepler telescope saw Kepler"
 TARGET = "le télescope Kepler a vu Kepler hier"

@@ -7,14 +7,14 @@ import pytest
 import sentencepiece
 from subword_nmt import apply_bpe, learn_bpe
 
-from jaxmt.data.tokenizers import bpe
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import CharacterTokenizer, check_pieces
-from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer
-from jaxmt.data.tokenizers.stored import KINDS
-from jaxmt.data.tokenizers.words import UNK
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers import bpe
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import CharacterTokenizer, check_pieces
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
+from jaxmt.text.tokenizers.stored import KINDS
+from jaxmt.text.tokenizers.words import UNK
 
 
 def text(seed, lines=200, letters="aabcdeeß猫"):

@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, read_parallel
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 
 
 def save(path, content):

@@ -11,11 +11,11 @@ import pytest
 from subword_nmt import apply_bpe
 
 from jaxmt.data.synthetic import toy
-from jaxmt.data.tokenizers import unigram
-from jaxmt.data.tokenizers.stored import KINDS
-from jaxmt.data.tokenizers.words import EOS, UNK
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.training_data import TrainingData
+from jaxmt.text.tokenizers import unigram
+from jaxmt.text.tokenizers.stored import KINDS
+from jaxmt.text.tokenizers.words import EOS, UNK
 from tests.helpers import write_pair
 
 LINES = [pair.german for pair in toy.generate()["train"][:300]] + ["Quoi\u202f? pě1 pě2"] * 9

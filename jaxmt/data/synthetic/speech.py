@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxmt.data import formats
 from jaxmt.data.corpora import downloads
-from jaxmt.data.media import audio
 from jaxmt.data.synthetic.drawing import as_files, distinct
+from jaxmt.media import audio
 from jaxmt.runtime.errors import InputError
 
 RATE = 8000

@@ -10,13 +10,13 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK, WordTokenizer
 from jaxmt.exports.ctranslate import searching, support
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.translation.task import TranslationTask
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK, WordTokenizer
 
 # CTranslate2 looks tokens up by name. No word or piece has a space inside, so no text names these.
 SYMBOLS = {PAD: "<pad token>", UNK: RESERVED[UNK], BOS: "<start token>", EOS: "<end token>"}

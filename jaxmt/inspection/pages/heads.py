@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from jaxmt.config.schema import Config
-from jaxmt.data.tokenizers.words import BOS, EOS, RESERVED
 from jaxmt.inspection.pages.rendering import thousandths
+from jaxmt.text.tokenizers.words import BOS, EOS, RESERVED
 
 MOST_WEIGHTS = 1_500_000  # on one page, which they make about 4 MB larger
 TOO_LONG = "These sentences are too long for their layers and heads to be shown."

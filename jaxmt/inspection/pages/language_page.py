@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxmt.data.tokenizers.words import RESERVED
 from jaxmt.inspection.pages import heads
 from jaxmt.inspection.pages.any_run import NO_CHECKPOINT, page
 from jaxmt.inspection.sentences import TRACED, Sentence
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.language.checks import context
+from jaxmt.text.tokenizers.words import RESERVED
 
 if TYPE_CHECKING:
     from jaxmt.tasks.language.language_model import LanguageModel

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK
 from jaxmt.models.ngrams.backoff import BackoffModel, Table, pack
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK
 
 ZERO = -99  # stands for log10 0
 ROUNDING = 1e-3  # IRSTLM can put log10 1 a little above 0

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 ABSENT = -1  # the row of an n-gram that is not stored
 

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from jaxmt.data.tokenizers.words import BOS
 from jaxmt.models.ngrams.backoff import ABSENT, next_contexts, pack
+from jaxmt.text.tokenizers.words import BOS
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxmt.data.tokenizers.words import BOS, PAD
 from jaxmt.models.ngrams.backoff import ABSENT, BackoffModel, Table, checked, walk
 from jaxmt.models.ngrams.counting import Counts, count
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.tokenizers.words import BOS, PAD
 
 SMOOTHINGS = ("mle", "add_k", "interpolation", "kneser_ney")
 NEVER_PREDICTED = [PAD, BOS]

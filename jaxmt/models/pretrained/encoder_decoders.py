@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from jaxmt.data.tokenizers.published import TAG, PublishedTokenizer
 from jaxmt.models.pretrained.hub import CONFIG, Repository
 from jaxmt.runtime import files
+from jaxmt.text.tokenizers.published import TAG, PublishedTokenizer
 
 Arrays = Mapping[str, np.ndarray]
 # For each of jaxmt's weights, the names that it may be stored under. The first is written.

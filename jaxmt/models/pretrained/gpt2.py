@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxmt.config.schema import Config
-from jaxmt.data.tokenizers.byte_pieces import LINE_BREAK, BytePieceTokenizer
-from jaxmt.data.tokenizers.words import EOS, RESERVED
 from jaxmt.models.pretrained.hub import Repository
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import by_name
+from jaxmt.text.tokenizers.byte_pieces import LINE_BREAK, BytePieceTokenizer
+from jaxmt.text.tokenizers.words import EOS, RESERVED
 
 # The reserved symbols that GPT-2 lacks get this logit, and so no probability.
 IMPOSSIBLE = -1e9

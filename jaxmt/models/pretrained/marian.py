@@ -3,11 +3,11 @@
 from typing import Any
 
 from jaxmt.config.schema import ModelConfig
-from jaxmt.data.tokenizers.published import PublishedTokenizer
 from jaxmt.models.pretrained import encoder_decoders
 from jaxmt.models.pretrained.encoder_decoders import Names
 from jaxmt.models.pretrained.hub import Repository
 from jaxmt.runtime import files
+from jaxmt.text.tokenizers.published import PublishedTokenizer
 
 _ACTIVATIONS = {
     "relu": "relu",

@@ -4,12 +4,12 @@ from typing import Any
 
 from jaxmt.config.parts import GATED
 from jaxmt.config.schema import ModelConfig
-from jaxmt.data.tokenizers.published import PublishedTokenizer
-from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer, open_model
 from jaxmt.models.pretrained import encoder_decoders
 from jaxmt.models.pretrained.encoder_decoders import Names
 from jaxmt.models.pretrained.hub import Repository
 from jaxmt.runtime import files
+from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer, open_model
 
 _ACTIVATIONS = {
     "relu": "relu",

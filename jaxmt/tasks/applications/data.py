@@ -9,18 +9,18 @@ import numpy as np
 from jaxmt.config.schema import Config, DataConfig
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.formats import SEPARATOR
-from jaxmt.data.media import images
 from jaxmt.data.splits import Location, contents
-from jaxmt.data.tokenizers import arrays
-from jaxmt.data.tokenizers.labels import LabelTokenizer
-from jaxmt.data.tokenizers.sentences import SentenceTokenizer, with_stops_apart
-from jaxmt.data.tokenizers.words import WordTokenizer, commonest
+from jaxmt.media import images
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.lines import Text, pair_up
 from jaxmt.text.scripts import compose
+from jaxmt.text.tokenizers import arrays
+from jaxmt.text.tokenizers.labels import LabelTokenizer
+from jaxmt.text.tokenizers.sentences import SentenceTokenizer, with_stops_apart
+from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 
 class ApplicationData(TrainingData):

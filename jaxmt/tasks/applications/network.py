@@ -5,13 +5,13 @@ from typing import Any
 from flax import nnx
 
 from jaxmt.data.formats import SEPARATOR
-from jaxmt.data.tokenizers.arrays import ArrayReader
-from jaxmt.data.tokenizers.words import EOS, RESERVED, UNK
 from jaxmt.models import building
 from jaxmt.nn import arrays, reasoning
 from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.outputs.pointer import ClassOutput, PointerOutput, SweepChoices
 from jaxmt.tasks.translation.network import TranslationNetwork
+from jaxmt.text.tokenizers.arrays import ArrayReader
+from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK
 
 
 class ApplicationNetwork(TranslationNetwork):

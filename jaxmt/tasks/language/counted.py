@@ -10,7 +10,6 @@ from jaxtyping import Array
 
 from jaxmt.config.schema import Config
 from jaxmt.data.streams import Stream
-from jaxmt.data.tokenizers.words import BOS, PAD
 from jaxmt.models.ngrams.backoff import BackoffModel
 from jaxmt.models.ngrams.estimation import estimate
 from jaxmt.runtime.errors import InputError
@@ -19,6 +18,7 @@ from jaxmt.search.beam import Hypotheses
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.language.data import LanguageData
 from jaxmt.tasks.language.lm_sampling import SamplingOptions, draw
+from jaxmt.text.tokenizers.words import BOS, PAD
 
 
 class CountNetwork(NamedTuple):

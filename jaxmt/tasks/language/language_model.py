@@ -11,7 +11,6 @@ import numpy as np
 from jaxmt.config.merging import convert
 from jaxmt.config.schema import Config
 from jaxmt.data.streams import Window
-from jaxmt.data.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 from jaxmt.inference.results import Hypothesis, Scores, check_sampling
 from jaxmt.models.ngrams import arpa
 from jaxmt.runtime.errors import InputError
@@ -21,6 +20,7 @@ from jaxmt.tasks.language.lm_sampling import SamplingOptions
 from jaxmt.tasks.opened import Opened
 from jaxmt.text import moses
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 
 MAX_LENGTH = 10_000
 SAMPLES_AT_ONCE = 32

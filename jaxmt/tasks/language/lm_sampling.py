@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
 from jaxmt.search import sampling
 from jaxmt.search.beam import Hypotheses, Stepper
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 
 @dataclasses.dataclass(frozen=True)

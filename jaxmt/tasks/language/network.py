@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike
 
 from jaxmt.config import plugins
 from jaxmt.data.streams import Stream, Window
-from jaxmt.data.tokenizers.words import PAD
 from jaxmt.models import building
 from jaxmt.models.network import Network, Totals, Weights, row_keys
 from jaxmt.nn import predictors
@@ -26,6 +25,7 @@ from jaxmt.nn.transformer.sublayers import record_attention
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import dotted
 from jaxmt.tasks.language import checks
+from jaxmt.text.tokenizers.words import PAD
 
 
 class LanguageNetwork(Network):

@@ -11,7 +11,6 @@ from jaxmt.config.schema import Config
 from jaxmt.data.corpora import agreement
 from jaxmt.data.splits import Split
 from jaxmt.data.streams import Stream
-from jaxmt.data.tokenizers.words import RESERVED, UNK
 from jaxmt.inference.results import Scores
 from jaxmt.metrics.preparation import count_units, prepare
 from jaxmt.metrics.translation import perplexity
@@ -19,6 +18,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.language.counted import CountEngine
 from jaxmt.tasks.language.streaming import StreamEngine
+from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 LanguageEngine = StreamEngine | CountEngine
 

@@ -11,8 +11,6 @@ from jaxtyping import Array
 
 from jaxmt.data.batches import pad
 from jaxmt.data.streams import Spans, Stream, spelled_end
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer
-from jaxmt.data.tokenizers.words import BOS, EOS
 from jaxmt.models.network import Weights
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.programs import jit
@@ -20,6 +18,8 @@ from jaxmt.search.beam import Hypotheses
 from jaxmt.tasks.language import checks
 from jaxmt.tasks.language.lm_sampling import SamplingOptions, draw
 from jaxmt.tasks.language.network import LanguageNetwork
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS
 
 # Positions in one call: of one long row, and of many rows together.
 WIDTH, POSITIONS = 256, 1024

@@ -11,13 +11,13 @@ from jaxtyping import Array
 from jaxmt.config import plugins
 from jaxmt.config.schema import Config
 from jaxmt.data.batches import Batch
-from jaxmt.data.tokenizers.words import EOS, PAD
 from jaxmt.models import architecture, building
 from jaxmt.models.network import Network, Totals, Weights, row_keys
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import expect, ids_of
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers
+from jaxmt.text.tokenizers.words import EOS, PAD
 
 
 class PluginNetwork(Network):

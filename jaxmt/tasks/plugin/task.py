@@ -10,7 +10,6 @@ from jaxmt.config import plugins
 from jaxmt.config.settings import changed, matching
 from jaxmt.data import formats
 from jaxmt.data.splits import Location, Split
-from jaxmt.data.tokenizers.words import UNK
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import LABELS
 from jaxmt.models.costs import Cost, parameter_counts
@@ -21,6 +20,7 @@ from jaxmt.tasks.plugin.base import PluginTask
 from jaxmt.tasks.task import Task
 from jaxmt.text import compression
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.words import UNK
 
 # These would change the ids that the user's model is given, or would silently do nothing.
 _REFUSED = matching(

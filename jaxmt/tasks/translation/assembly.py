@@ -7,13 +7,13 @@ from flax import nnx
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config, ModelConfig
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.models import architecture, building
 from jaxmt.nn.attention.attention import Attention
 from jaxmt.nn.decoders import Decoder
 from jaxmt.nn.outputs.speller import Speller
 from jaxmt.nn.plugged import PluggedDecoder
 from jaxmt.nn.recurrent import bridges
+from jaxmt.text.tokenizers.words import WordTokenizer
 
 
 def attention(config: Config, rngs: nnx.Rngs) -> Attention | None:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from jaxmt.config.schema import Config, DataConfig, TrainConfig
 from jaxmt.data.corpora import tfds
-from jaxmt.data.tokenizers.words import RESERVED, WordTokenizer
 from jaxmt.models import architecture
 from jaxmt.models.costs import (
     BYTES,
@@ -26,6 +25,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.task import network_of, task_of
 from jaxmt.tasks.training_data import TrainingData
+from jaxmt.text.tokenizers.words import RESERVED, WordTokenizer
 from jaxmt.text.trees import huffman_tree
 
 

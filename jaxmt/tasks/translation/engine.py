@@ -14,8 +14,6 @@ import numpy as np
 
 from jaxmt.config.schema import DecodeConfig
 from jaxmt.data.batches import make_batch, pad
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer
-from jaxmt.data.tokenizers.words import UNK
 from jaxmt.inference.grouping import BASE_WIDTH, group
 from jaxmt.inference.length_limit import longest_output
 from jaxmt.inference.results import ForcedPair, Found, Scores, totals
@@ -24,6 +22,8 @@ from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.translation.options import Rules, SamplingOptions, SearchOptions
 from jaxmt.text import scripts
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import UNK
 
 if TYPE_CHECKING:
     from jaxmt.search.beam import Hypotheses

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from jaxmt.config.settings import listed
 from jaxmt.data.checks import unknown_share
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.task import Task
 from jaxmt.text import moses, paragraphs
 from jaxmt.text.lines import LongLine
+from jaxmt.text.tokenizers.words import WordTokenizer
 
 Item = TypeVar("Item")
 

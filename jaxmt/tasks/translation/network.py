@@ -6,7 +6,6 @@ from flax import nnx
 from jaxtyping import Array
 
 from jaxmt.data.batches import Batch
-from jaxmt.data.tokenizers.words import PAD, UNK
 from jaxmt.models import architecture, building
 from jaxmt.models.network import Network, Totals, Weights, row_keys
 from jaxmt.nn.dropout import Dropout
@@ -14,6 +13,7 @@ from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.layers import ids_of
 from jaxmt.nn.outputs.softmax import Output
 from jaxmt.tasks.translation import assembly
+from jaxmt.text.tokenizers.words import PAD, UNK
 
 
 class TranslationNetwork(Network):

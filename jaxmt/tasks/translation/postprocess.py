@@ -3,11 +3,11 @@
 import dataclasses
 import unicodedata
 
-from jaxmt.data.tokenizers.words import UNK
 from jaxmt.inference.results import Found
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text.tokenizers.words import UNK
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxmt.data.batches import Batch
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD
 from jaxmt.inference.grouping import BASE_WIDTH
 from jaxmt.inference.length_limit import longest_output
 from jaxmt.nn.attention.attention import Alignment
@@ -23,6 +22,7 @@ from jaxmt.search.beam import Hypotheses, beam_search
 from jaxmt.search.constraints import NO_WORD, Constraints
 from jaxmt.tasks.translation import spelling, steppers
 from jaxmt.tasks.translation.options import SamplingOptions, SearchOptions
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 Model = EncoderDecoder | Ensemble
 

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK
 from jaxmt.nn.characters import chunk_size
 from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.ensemble import Ensemble, Spellers
@@ -17,6 +15,8 @@ from jaxmt.nn.outputs.speller import Speller, word_log_probs
 from jaxmt.nn.scan.packing import map_where
 from jaxmt.runtime.errors import InputError
 from jaxmt.search.beam import Hypotheses, beam_search, over_beam
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK
 
 BEAM_SIZE = 5
 WORDS_PER_SEARCH = 64

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmt.config.schema import Config
-from jaxmt.data.tokenizers.arrays import ArrayReader
-from jaxmt.data.tokenizers.pieces import PieceTokenizer
-from jaxmt.data.tokenizers.words import EOS, RESERVED, UNK
 from jaxmt.inference.results import Found
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.translation.postprocess import Postprocessor
 from jaxmt.text.links import Link, between_words
+from jaxmt.text.tokenizers.arrays import ArrayReader
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK
 
 
 @dataclasses.dataclass(frozen=True)

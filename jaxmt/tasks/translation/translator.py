@@ -13,7 +13,6 @@ from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import convert, flatten
 from jaxmt.config.schema import MAX_BEAM_SIZE, DecodeConfig
 from jaxmt.data.batches import Batch
-from jaxmt.data.tokenizers.pieces import check_pieces
 from jaxmt.inference import alternatives, length_limit
 from jaxmt.inference.results import Found, Hypothesis, Scores, check_sampling, checked_lines
 from jaxmt.runtime.errors import InputError
@@ -30,6 +29,7 @@ from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text
 from jaxmt.text.links import Link
+from jaxmt.text.tokenizers.pieces import check_pieces
 
 Place = str | os.PathLike[str]
 

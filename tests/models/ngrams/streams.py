@@ -1,6 +1,6 @@
 import numpy as np
 
-from jaxmt.data.tokenizers.words import EOS, RESERVED, UNK
+from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK
 
 SIZE = 30
 NAMES = [*RESERVED, *(f"w{index}" for index in range(len(RESERVED), SIZE))]

@@ -8,11 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from jaxmt.data.tokenizers.words import BOS, PAD, WordTokenizer
 from jaxmt.models.ngrams import arpa
 from jaxmt.models.ngrams.estimation import SMOOTHINGS, estimate
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
 from tests.models.ngrams.streams import NAMES, SIZE, random_lines, stream
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, WordTokenizer
 from jaxmt.models.ngrams.backoff import BackoffModel
 from jaxmt.models.ngrams.estimation import SMOOTHINGS, estimate
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, WordTokenizer
 from tests.models.ngrams.streams import SIZE, random_lines, stream
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

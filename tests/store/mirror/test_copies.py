@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from jaxmt import InputError, default_config
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.runtime import files
 from jaxmt.runtime.signals import Stopped
 from jaxmt.store.checkpoints import Checkpoints
@@ -18,6 +17,7 @@ from jaxmt.store.mirror.keeping import MirrorBehind, mirrored
 from jaxmt.store.mirror.local import LocalFolder
 from jaxmt.store.mirror.remote import Remote, Unreachable
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import wait_until
 from tests.store.mirror.folders import (
     begin,

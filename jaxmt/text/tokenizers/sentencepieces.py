@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import PieceTokenizer
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
 
 # Some models put no space before a line, so a non-initial word is encoded after this dummy word.
 _BEFORE = "a"

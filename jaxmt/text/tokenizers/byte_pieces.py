@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.words import EOS, Replacements, WordTokenizer
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.words import EOS, Replacements, WordTokenizer
 
 LINE_BREAK = "Ċ"  # as a piece
 END_OF_TEXT = "<|endoftext|>"

@@ -4,9 +4,9 @@ import functools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.words import RESERVED, UNK, Replacements, WordTokenizer
 from jaxmt.text.lines import MAX_PIECES, LongLine
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.words import RESERVED, UNK, Replacements, WordTokenizer
 
 # Words whose pieces are remembered.
 REMEMBERED = 1 << 17

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import PieceTokenizer
-from jaxmt.data.tokenizers.sentencepieces import open_model
-from jaxmt.data.tokenizers.words import Replacements
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.sentencepieces import open_model
+from jaxmt.text.tokenizers.words import Replacements
 
 # Symbols that stand for no text: T5's sentinels, and rows that have no piece.
 _SILENT = re.compile(r"(<extra_id_\d+>|<unused_\d+>)")

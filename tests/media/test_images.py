@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
-from jaxmt.data.media import images
-from jaxmt.data.tokenizers.arrays import GridReader, ImageReader
+from jaxmt.media import images
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.tokenizers.arrays import GridReader, ImageReader
 
 INK = np.kron([[1, 0, 0], [1, 1, 0]], np.ones((8, 8)))
 PAGE = Image.fromarray((255 * (1 - INK)).astype(np.uint8))

@@ -6,8 +6,8 @@ null mark: the word has no link, or one that no mark can name.
 
 from collections.abc import Sequence
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.words import UNK, Replacements, WordTokenizer
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.words import UNK, Replacements, WordTokenizer
 
 REACH = 7
 DISTANCES = range(-REACH, REACH + 1)

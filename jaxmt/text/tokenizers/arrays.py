@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmt.data.media import audio, images
-from jaxmt.data.tokenizers.words import BOS, WordTokenizer
+from jaxmt.media import audio, images
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import MAX_WORDS
+from jaxmt.text.tokenizers.words import BOS, WordTokenizer
 
 
 class ArrayReader(WordTokenizer):

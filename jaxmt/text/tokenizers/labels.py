@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.words import UNK, Replacements, WordTokenizer
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.words import UNK, Replacements, WordTokenizer
 
 HOP = "<hop>"
 

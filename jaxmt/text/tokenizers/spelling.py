@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import REMEMBERED
-from jaxmt.data.tokenizers.words import BOS, EOS, PAD, WordTokenizer
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import REMEMBERED
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, WordTokenizer
 
 
 def letter_counts(counts: Mapping[str, int]) -> Counter[str]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxmt.data.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.casing import Casing
 
 PAD, UNK, BOS, EOS = range(4)
 RESERVED = ("<pad>", "<unk>", "<s>", "</s>")

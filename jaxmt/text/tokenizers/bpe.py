@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import PieceTokenizer
-from jaxmt.data.tokenizers.words import commonest
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.words import commonest
 
 END = " "
 _UNSEEN = "\t"  # the library's name for a character that no merge has

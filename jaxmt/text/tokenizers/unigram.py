@@ -16,11 +16,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import PieceTokenizer
-from jaxmt.data.tokenizers.sentencepieces import open_model
-from jaxmt.data.tokenizers.spelling import letter_counts
-from jaxmt.data.tokenizers.words import RESERVED, Replacements, commonest
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.sentencepieces import open_model
+from jaxmt.text.tokenizers.spelling import letter_counts
+from jaxmt.text.tokenizers.words import RESERVED, Replacements, commonest
 
 SPACE = "▁"
 BYTES = {f"<0x{value:02X}>": bytes([value]) for value in range(256)}

@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
-from jaxmt.data.tokenizers import arrays, copying
-from jaxmt.data.tokenizers.bpe import BPETokenizer
-from jaxmt.data.tokenizers.byte_pieces import BytePieceTokenizer
-from jaxmt.data.tokenizers.labels import LabelTokenizer
-from jaxmt.data.tokenizers.pieces import CharacterTokenizer
-from jaxmt.data.tokenizers.plugged import PluggedTokenizer
-from jaxmt.data.tokenizers.published import PublishedTokenizer
-from jaxmt.data.tokenizers.sentencepieces import SentencePieceTokenizer
-from jaxmt.data.tokenizers.sentences import SentenceTokenizer
-from jaxmt.data.tokenizers.spelling import SpellingTokenizer
-from jaxmt.data.tokenizers.unigram import UnigramTokenizer
-from jaxmt.data.tokenizers.words import WordTokenizer
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.brackets import TreeTokenizer
+from jaxmt.text.tokenizers import arrays, copying
+from jaxmt.text.tokenizers.bpe import BPETokenizer
+from jaxmt.text.tokenizers.byte_pieces import BytePieceTokenizer
+from jaxmt.text.tokenizers.labels import LabelTokenizer
+from jaxmt.text.tokenizers.pieces import CharacterTokenizer
+from jaxmt.text.tokenizers.plugged import PluggedTokenizer
+from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
+from jaxmt.text.tokenizers.sentences import SentenceTokenizer
+from jaxmt.text.tokenizers.spelling import SpellingTokenizer
+from jaxmt.text.tokenizers.unigram import UnigramTokenizer
+from jaxmt.text.tokenizers.words import WordTokenizer
 
 KINDS: dict[str, type[WordTokenizer]] = {
     each.kind: each

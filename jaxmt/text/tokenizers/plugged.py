@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from jaxmt.data.tokenizers.bpe import END, BPETokenizer
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.pieces import PieceTokenizer
-from jaxmt.data.tokenizers.words import commonest
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.tokenizers.bpe import END, BPETokenizer
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.words import commonest
 
 Cutter = Callable[[str], Sequence[str]]
 

@@ -3,9 +3,9 @@ import pytest
 import soundfile
 from numpy.testing import assert_allclose
 
-from jaxmt.data.media import audio
-from jaxmt.data.tokenizers.arrays import AudioReader
+from jaxmt.media import audio
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.tokenizers.arrays import AudioReader
 
 READER = AudioReader(8, 8000, 20)
 

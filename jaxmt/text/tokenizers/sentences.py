@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmt.data.tokenizers.casing import Casing
-from jaxmt.data.tokenizers.words import BOS, PAD, WordTokenizer
+from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
 
 ENDS = (".", "?", "!")
 
