@@ -1,7 +1,6 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 import os
@@ -11,9 +10,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 import platformdirs
 
 from jaxmt.runtime import paths
+from jaxmt.runtime.digests import digest_file as sha256  # moved  # noqa
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.printable import printable_json
 
@@ -102,11 +103,6 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
             folder.rmdir()
 
 
-def sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as stream:
         stream.write(content)
@@ -132,6 +128,7 @@ def json_text(value: Any, **options: Any) -> str:
             raise ValueError("NaN cannot be written as JSON")
         return "1e999" if token[0] == "Infinity" else token[0]
 
+    options.setdefault("default", msgspec.to_builtins)
     try:
         return json.dumps(value, allow_nan=False, **options)
     except ValueError:
