@@ -1,1 +1,1 @@
-"""Argument parsing and printing."""
+"""The command line. `main.py` lists the commands, and each is written beside its flags."""

@@ -1,43 +1,62 @@
-"""The `jaxmt` command: exit 0 on success, 1 for a failed run or upload, 2 for a wrong input."""
+"""The `jaxmt` command: the list of its subcommands, the parsing of arguments and the exit codes.
 
+A subcommand such as `sweep run` is two functions in its module: `add_sweep_run_flags(parser)` and
+`run_sweep_run(arguments)`. Only the chosen subcommand's module is imported, so it starts quickly.
+"""
+
+import argparse
 import importlib
 import io
 import os
 import signal
 import sys
+from collections.abc import Callable, Container
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
 
-from jaxmt.cli.arguments import parse
-from jaxmt.runtime import process
+import jaxmt
+from jaxmt.runtime import paths, process
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.printable import one_line
 
-# Each command's module is imported only when it is chosen, which keeps JAX out of the others.
-_COMMANDS = {
-    "train": ("training", "train"),
-    "check": ("checking", "check"),
-    "sweep run": ("training", "sweep_run"),
-    "sweep status": ("training", "sweep_status"),
-    "sweep cancel": ("training", "sweep_cancel"),
-    "sweep remove": ("reporting", "sweep_remove"),
-    "sweep rename": ("reporting", "sweep_rename"),
-    "sweep report": ("reporting", "sweep_report"),
-    "sweep evaluate": ("training", "sweep_evaluate"),
-    "translate": ("translating", "translate"),
-    "sample": ("translating", "sample"),
-    "predict": ("translating", "predict"),
-    "rerank": ("reranking", "rerank"),
-    "score": ("translating", "score"),
-    "align": ("translating", "align"),
-    "inspect": ("inspecting", "inspect"),
-    "export": ("inspecting", "export"),
-    "average": ("inspecting", "average"),
-    "evaluate": ("evaluating", "evaluate"),
-    "arpa": ("converting", "arpa"),
-    "wordnet": ("converting", "wordnet"),
+
+class Command(NamedTuple):
+    module: str  # in jaxmt.cli
+    summary: str
+
+
+COMMANDS = {
+    "train": Command("train", "train one model, or resume its training"),
+    "check": Command("train", "check a config's data without training"),
+    "sweep run": Command("sweep", "train every row and seed that is not finished, and report"),
+    "sweep status": Command("sweep", "list each trial's state, best score and time left"),
+    "sweep cancel": Command("sweep", "make the running trials save a checkpoint and stop"),
+    "sweep remove": Command(
+        "sweep", "take rows or seeds out, and move their files to DIR/.removed"
+    ),
+    "sweep rename": Command("sweep", "give a row and its folder another name"),
+    "sweep report": Command("sweep", "write the report as DIR/report.{json,md,csv,tex,html}"),
+    "sweep evaluate": Command("sweep", "score the finished runs again, without training"),
+    "translate": Command("translate", "translate each line of a text"),
+    "sample": Command("translate", "draw random translations, or continuations of a line"),
+    "score": Command("translate", "print the log-probability of given translations or text"),
+    "align": Command("translate", "align the words of given translations, in Pharaoh format"),
+    "predict": Command("translate", "run a plugin task's model on each line of a text"),
+    "rerank": Command("rerank", "pick the best candidate from each of a system's n-best lists"),
+    "evaluate": Command("evaluate", "score translations or alignments against references"),
+    "inspect": Command("inspect", "show a run's config, data, checkpoints and parameters"),
+    "export": Command("export", "write a small folder for inference with jaxmt or another library"),
+    "average": Command("export", "export the mean of several checkpoints"),
+    "arpa": Command("export", "write a count-based language model as an ARPA file"),
+    "wordnet": Command("export", "write WordNet as a parent-child file, for model.tree.file"),
 }
+_OVERRIDE = "--config."
+_TAKE_OVERRIDES = "train", "check", "sweep run", "sweep evaluate"
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run a subcommand, and return the exit code: 0 on success, 1 if a run or an upload failed,
+    and 2 if the input was wrong."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     process.set_up()
@@ -45,11 +64,10 @@ def main(argv: list[str] | None = None) -> int:
         process.own()
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        from jaxmt.cli.output_checks import check_outputs  # which --help need not wait for
+        from jaxmt.cli.streams import check_outputs  # Imported late, so that --help is quick.
 
         check_outputs(arguments)
-        module, function = _COMMANDS[arguments.command]
-        code = getattr(importlib.import_module(f"jaxmt.cli.{module}"), function)(arguments)
+        code = _function(arguments.command, "run_{}")(arguments)
         sys.stdout.flush()
     except InputError as error:
         print(f"jaxmt: {one_line(str(error))}", file=sys.stderr)
@@ -57,13 +75,86 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         try:
             print("jaxmt: interrupted", file=sys.stderr)
-        except OSError:  # its reader was interrupted too
+        except OSError:  # The process that reads standard error was interrupted too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
         return 128 + getattr(stop, "number", signal.SIGINT)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+    except BrokenPipeError:  # The reader, such as `head`, has all the output that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (OSError, MemoryError) as error:
         print(f"jaxmt: {one_line(str(error))}", file=sys.stderr)
         return 1
     return code
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    """Return the parsed arguments. `command` names the subcommand, and `overrides` holds the
+    settings that were given as --config.KEY=VALUE."""
+    overrides, rest = _split_off_overrides(argv)
+    arguments = build_parser({" ".join(rest[:1]), " ".join(rest[:2])}).parse_args(rest)
+    vars(arguments).update({key: _with_home_expanded(x) for key, x in vars(arguments).items()})
+    if overrides and arguments.command not in _TAKE_OVERRIDES:
+        raise InputError(f"{arguments.command} takes no {_OVERRIDE}KEY options")
+    inputs = [x for key, x in vars(arguments).items() if key not in ("output", "save_weights")]
+    values = [item for x in inputs for item in (x if isinstance(x, list) else [x])]
+    if values.count(Path("-")) > 1:
+        raise InputError("only one input can be standard input")
+    plugin = getattr(arguments, "plugin", None)
+    arguments.overrides = overrides | ({"plugin": plugin} if plugin else {})
+    return arguments
+
+
+def build_parser(with_flags: Container[str] = COMMANDS) -> argparse.ArgumentParser:
+    """Return a parser that knows every subcommand, and the flags of those in `with_flags`."""
+    parser = _Parser(prog="jaxmt", description="Sequence-model ablations in JAX.")
+    parser.add_argument("--version", action="version", version=f"jaxmt {jaxmt.__version__}")
+    groups = {"": parser.add_subparsers(required=True, metavar="COMMAND")}
+    for name, (_, summary) in COMMANDS.items():
+        group, _, word = name.rpartition(" ")
+        if group not in groups:
+            sweep = groups[""].add_parser(group, help="train, edit and report a whole table")
+            groups[group] = sweep.add_subparsers(required=True, metavar="COMMAND")
+        command = groups[group].add_parser(word, help=summary, description=summary)
+        command.set_defaults(command=name)
+        if name in with_flags:
+            _function(name, "add_{}_flags")(command)
+    return parser
+
+
+class _Parser(argparse.ArgumentParser):
+    """A parser that raises InputError. It accepts no abbreviated flags, because an abbreviation
+    would stop working as soon as a similar flag was added."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        self.register("type", Path, paths.literal)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _function(command: str, template: str) -> Callable[[Any], Any]:
+    """Import a subcommand's module, and return the function whose name fits the template."""
+    module = importlib.import_module(f"jaxmt.cli.{COMMANDS[command].module}")
+    return getattr(module, template.format(command.replace(" ", "_")))
+
+
+def _split_off_overrides(argv: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the values of the --config.KEY flags by key, and all the other arguments."""
+    overrides, rest, words = {}, [], iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals and (value := next(words, "--")).startswith("--"):
+            raise InputError(f"{word} needs a value: {word}=VALUE")
+        overrides[key] = value
+    return overrides, rest
+
+
+def _with_home_expanded(value: Any) -> Any:
+    """Return a flag's value with a leading `~` expanded in each path."""
+    if isinstance(value, list):
+        return list(map(_with_home_expanded, value))
+    return paths.expanded(value) if isinstance(value, Path) else value

@@ -4,20 +4,30 @@ import contextlib
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from jaxmt.config.settings import plugin_files
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.printable import printable
+from jaxmt.store.ownership.outputs import check_output
 from jaxmt.text import inputs
 from jaxmt.text.compression import STREAM, packing
 from jaxmt.text.lines import check_lengths, read_parallel, within_limit
 
+# These flags name outputs. Every other flag that takes a path names an input.
+OUTPUTS = "output", "save_weights", "html", "store"
+
 
 def reading(path: Path | None) -> Iterator[str]:
-    """A file is checked whole before any work is done. A pipe can be read only once."""
+    """Return the lines of a file, or of standard input if `path` is None.
+
+    A file's lines are all checked before any work is done. A pipe can be read only once, so its
+    lines are checked as they arrive.
+    """
     text = inputs.sources(path := path or STREAM)
     if path != STREAM and (path.is_file() or not path.exists()):
         check_lengths(text, text.origin)
@@ -28,7 +38,7 @@ def writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     """Return a stream for an output that has passed `check_outputs`. A file changes only once
     all of it is written."""
     if path is None or path == STREAM:
-        return contextlib.nullcontext(_safe(sys.stdout.buffer))
+        return contextlib.nullcontext(_guard_terminal(sys.stdout.buffer))
     # /dev/stdout may lead to a file that the shell is appending to.
     descriptor = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     is_stream = descriptor or (path.exists() and not path.is_file())
@@ -37,22 +47,25 @@ def writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
     needed = [path] if is_stream else [path.resolve().parent, *[path] * path.exists()]
     if path.is_dir() or not all(os.access(place, os.W_OK) for place in needed):
         raise InputError(f"cannot write to {path}")
-    return _packed(path, is_stream)
+    return _open_output(path, is_stream)
 
 
 @contextlib.contextmanager
-def _packed(path: Path, is_stream: bool) -> Iterator[BinaryIO]:
+def _open_output(path: Path, is_stream: bool) -> Iterator[BinaryIO]:
+    """Open a file or a device for writing, compressed as its extension says."""
     opened = path.open("ab") if is_stream else files.replacing(path.resolve())
     with opened as stream, packing(stream, path) as packed:
-        yield _safe(packed) if packed is stream else packed
+        yield _guard_terminal(packed) if packed is stream else packed
 
 
-def _safe(stream: BinaryIO) -> BinaryIO:
-    """Data stays as it is, except on a terminal."""
+def _guard_terminal(stream: BinaryIO) -> BinaryIO:
+    """Return the stream itself or, if it is a terminal, a wrapper that escapes control codes."""
     return cast(BinaryIO, _Terminal(stream)) if stream.isatty() else stream
 
 
 class _Terminal(io.RawIOBase):
+    """A stream that makes control codes visible, so that a user's text cannot drive a terminal."""
+
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
 
@@ -63,7 +76,32 @@ class _Terminal(io.RawIOBase):
 
 
 def read_pairs(*paths: Path) -> list[list[str]]:
+    """Return the lines of a source file and of any target files, which must match in number."""
     columns = read_parallel([inputs.sources(paths[0]), *map(inputs.targets, paths[1:])])
     for lines, path in zip(columns, paths, strict=True):
         check_lengths(lines, str(path))
     return columns
+
+
+def check_outputs(arguments: Namespace) -> None:
+    """Refuse an output file that is also an input, another output, or part of a run or sweep."""
+    named = [x for key in OUTPUTS if (x := getattr(arguments, key, None)) and x != STREAM]
+    replaced = [path.resolve() for path in named if path.is_file() or not path.exists()]
+    if len(set(replaced)) < len(replaced):
+        raise InputError(f"two outputs are both {named[0]}; give each its own path")
+    if arguments.command == "sweep report":  # The report checks its folder, which may be a sweep's.
+        named = [path for path in named if path is arguments.store]
+    for path in named:
+        check_output(path, _inputs(arguments))
+
+
+def _inputs(arguments: Namespace) -> Iterator[Path]:
+    """Yield every file that the command reads."""
+    yield Path("/dev/stdin")  # The shell may have opened the output as standard input.
+    for key, value in vars(arguments).items():
+        for path in value if isinstance(value, list) else [value]:
+            if isinstance(path, Path) and key not in OUTPUTS:
+                yield from map(Path, plugin_files(str(path))) if key == "plugin" else [path]
+    if arguments.command == "wordnet":
+        for pattern in "data.*", "index.*", "*.exc":
+            yield from arguments.folder.glob(pattern)

@@ -7,7 +7,6 @@ paths, so opening a run never executes code that the person opening it did not n
 import ast
 import contextlib
 import functools
-import hashlib
 import inspect
 import logging
 import pkgutil
@@ -21,6 +20,7 @@ from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.config.reachable import reachable
 from jaxmt.config.settings import OPTIONS, matching, plugin_files
 from jaxmt.config.user_code import running
+from jaxmt.runtime.digests import digest_text
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.paths import expanded
 
@@ -215,7 +215,7 @@ def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str
         name, files = _defining(config, key)
         file = files.popitem()[1]
         own = getattr(file.names[name], "__name__", name)
-        return hashlib.sha256(reachable(file.code, {name, own}).encode()).hexdigest()
+        return digest_text(reachable(file.code, {name, own}))
 
     return {config[key]: digest(key) for key in (in_use(config) if keys is None else keys)}
 

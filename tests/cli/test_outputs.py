@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import jaxmt
-from jaxmt.cli import arguments
-from jaxmt.cli.output_checks import OUTPUTS, check_outputs
+from jaxmt.cli.main import build_parser, parse
+from jaxmt.cli.streams import OUTPUTS, check_outputs
 from jaxmt.runtime import files
 from tests.cli.test_paths import commands, words_for
 from tests.helpers import read_json, started
@@ -28,13 +28,13 @@ def run(trained, tmp_path):
 
 
 def check(*words):
-    check_outputs(arguments.parse(list(map(str, words))))
+    check_outputs(parse(list(map(str, words))))
 
 
 def test_no_output_of_any_command_may_be_any_of_its_inputs(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (mine,), tried = add(tmp_path, "x"), set()
-    for parser in commands(arguments._parser()):
+    for parser in commands(build_parser()):
         paths = [x for x in parser._actions if x.type is Path and x.dest != "figures"]
         command = parser.get_default("command")
         for output in (x for x in paths if x.dest in OUTPUTS):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import jaxmt
-from jaxmt.cli import arguments
+from jaxmt.cli.main import build_parser, parse
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import convert
 from jaxmt.config.settings import PATHS
@@ -48,14 +48,14 @@ def words_for(action):
 
 
 @pytest.mark.parametrize(
-    "parser", list(commands(arguments._parser())), ids=lambda x: x.get_default("command")
+    "parser", list(commands(build_parser())), ids=lambda x: x.get_default("command")
 )
 def test_every_path_of_every_command_may_start_at_home(parser, home):
     needed = [words_for(x) for x in parser._actions if x.required]
     for action in parser._actions:
         if action.type is Path:
             words = needed if action.required else [*needed, words_for(action)]
-            parsed = arguments.parse([*parser.get_default("command").split(), *words])
+            parsed = parse([*parser.get_default("command").split(), *words])
             assert getattr(parsed, action.dest) in (home / "x", [home / "x"]), action.dest
         elif action.type in (None, str) and action.nargs != 0 and not action.choices:
             assert action.dest in WORDS | EXPANDED_LATER, "a path needs type=Path"
@@ -63,7 +63,7 @@ def test_every_path_of_every_command_may_start_at_home(parser, home):
 
 def test_only_a_leading_tilde_of_a_known_user_is_a_home():
     def parsed(text):
-        return RunFolder(arguments.parse(["sweep", "status", text]).folder).path
+        return RunFolder(parse(["sweep", "status", text]).folder).path
 
     for text in "./~/x", "a/~", "~no-such-user/x":
         assert parsed(text) == RunFolder(text).path == Path.cwd() / text

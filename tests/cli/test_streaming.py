@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from jaxmt.cli import translating
+from jaxmt.cli import translate
 from jaxmt.cli.main import main
 
 LINES = ["cats drink milk", "", "dogs eat fish", "the red fish", "dogs see the big cats"]
@@ -13,7 +13,7 @@ LINES = ["cats drink milk", "", "dogs eat fish", "the red fish", "dogs see the b
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(translating, "BLOCK", 2)
+    monkeypatch.setattr(translate, "BLOCK", 2)
 
 
 def test_a_block_is_written_before_the_next_is_read(trained, capsysbinary, monkeypatch):

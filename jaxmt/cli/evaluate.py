@@ -1,14 +1,18 @@
-"""`evaluate`."""
+"""The command `evaluate`, which scores files and needs no model."""
 
 import json
 import logging
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
+from jaxmt.cli import flags
+from jaxmt.config.schema import FURTHER_SCORES
+from jaxmt.config.settings import SETTINGS
 from jaxmt.metrics import preparation, translation
 from jaxmt.metrics.alignment import alignment_scores, likelier_reading
 from jaxmt.metrics.applications import METRICS, as_text
 from jaxmt.metrics.references import read_with_references
-from jaxmt.runtime import notices
+from jaxmt.runtime import files, notices
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import brackets, inputs, links
 from jaxmt.text.lines import Text, read_parallel
@@ -16,7 +20,30 @@ from jaxmt.text.lines import Text, read_parallel
 log = logging.getLogger(__name__)
 
 
-def evaluate(arguments: Namespace) -> int:
+def add_evaluate_flags(parser: ArgumentParser) -> None:
+    metrics = *SETTINGS["decode.metric"].choices, *FURTHER_SCORES
+    add = parser.add_argument_group("translations").add_argument
+    add("--hyp", type=Path, help="the system's output")
+    add("--ref", type=Path, action="extend", nargs="+", help="one or more files of references")
+    add("--metric", choices=metrics, default="bleu", help="the score (default: BLEU, with chrF)")
+    flags.add_references(add)
+
+    add = parser.add_argument_group("alignments").add_argument
+    add("--alignments", type=Path, help="the predicted links, as a line of i-j for each pair")
+    add("--gold", type=Path, help="the true links likewise, with ipj or i?j for possible ones")
+    for name in "alignments", "gold":
+        add(
+            f"--{name}-base",
+            type=int,
+            choices=(0, 1),
+            default=0,
+            help=f"the number of the first word in --{name} (default: 0)",
+        )
+        add(f"--{name}-reversed", action="store_true", help=f"--{name} names the target word first")
+    flags.add_json(parser)
+
+
+def run_evaluate(arguments: Namespace) -> int:
     given = [name for name in ("hyp", "ref", "alignments", "gold") if getattr(arguments, name)]
     if given == ["hyp", "ref"]:
         return _evaluate_translations(arguments)
@@ -27,10 +54,10 @@ def evaluate(arguments: Namespace) -> int:
 
 def _evaluate_alignments(arguments: Namespace) -> int:
     paths = arguments.alignments, arguments.gold
-    ours, theirs = read_parallel(list(map(Text.file, paths)))
+    predicted_lines, gold_lines = read_parallel(list(map(Text.file, paths)))
     form = arguments.alignments_base, arguments.alignments_reversed
-    predicted = [each.possible for each in links.parse(ours, str(paths[0]), *form)]
-    gold = links.parse_gold(theirs, str(paths[1]), arguments.gold_base, arguments.gold_reversed)
+    predicted = [each.possible for each in links.parse(predicted_lines, str(paths[0]), *form)]
+    gold = links.parse_gold(gold_lines, str(paths[1]), arguments.gold_base, arguments.gold_reversed)
     scores = alignment_scores(predicted, [x.sure for x in gold], [x.possible for x in gold])
     if doubt := likelier_reading(predicted, [x.possible for x in gold]):
         log.warning("The two files agree far better if %s. Check the options.", doubt)
@@ -47,7 +74,7 @@ def _evaluate_translations(arguments: Namespace) -> int:
     if not hypotheses:
         raise InputError(f"{arguments.hyp} has no lines")
     if arguments.metric in METRICS:
-        return _evaluate_otherwise(arguments, hypotheses, references)
+        return _evaluate_with_task_metric(arguments, hypotheses, references)
     text = preparation.prepare(hypotheses, references)
     asked = arguments.tokenize, arguments.language, text.script_sample
     tokenize = translation.choose_tokenizer(*asked)
@@ -56,7 +83,7 @@ def _evaluate_translations(arguments: Namespace) -> int:
     scores = translation.translation_scores(hypotheses, references, tokenize, [arguments.metric])
     scores["unit"] = translation.bleu_unit(tokenize)
     if arguments.json:
-        print(json.dumps(scores | {"warnings": warnings}))
+        print(files.json_text(scores | {"warnings": warnings}))
         return 0
     for name in filter(scores.__contains__, translation.LABELS):
         signature = scores[translation.signature_key(name)]
@@ -66,10 +93,13 @@ def _evaluate_translations(arguments: Namespace) -> int:
     return 0
 
 
-def _evaluate_otherwise(arguments: Namespace, lines: list[str], references: list[list[str]]) -> int:
+def _evaluate_with_task_metric(
+    arguments: Namespace, lines: list[str], references: list[list[str]]
+) -> int:
+    """Print the score of an application's metric, such as ROUGE or the word error rate."""
     if references[1:] or not any(line.strip() for line in references[0]):
         raise InputError(f"--metric={arguments.metric} needs one file of references, with text")
-    if arguments.metric == "brackets":  # so that a message names the file
+    if arguments.metric == "brackets":  # Parse the trees here, so that an error names its file.
         brackets.read_each(lines, str(arguments.hyp))
         brackets.read_each(references[0], str(arguments.ref[0]))
     scores = METRICS[arguments.metric](lines, references[0])

@@ -1,4 +1,4 @@
-"""`score` and `sample` for a language model."""
+"""What the commands `score` and `sample` do when the run is a language model."""
 
 import dataclasses
 import json
@@ -17,7 +17,7 @@ from jaxmt.text import inputs
 from jaxmt.text.lines import Text
 
 
-def _lines(arguments: Namespace, path: Path) -> list[str]:
+def _read_sentences(arguments: Namespace, path: Path) -> list[str]:
     """Return a file's sentences. Of WMT's XML, they are the side in the model's language."""
     run = arguments.runs[0]
     language = "" if expanded(run).is_file() else task_at(run).config.data.target_lang
@@ -27,7 +27,7 @@ def _lines(arguments: Namespace, path: Path) -> list[str]:
 def score(arguments: Namespace) -> int:
     if arguments.source:
         raise InputError("a language model has no source: give only --target")
-    lines = _lines(arguments, arguments.target)
+    lines = _read_sentences(arguments, arguments.target)
     if not any(line.strip() for line in lines):
         raise InputError(f"{arguments.target} has no text")
     model = jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
@@ -39,12 +39,13 @@ def score(arguments: Namespace) -> int:
 def print_scores(
     scores: Scores, as_json: bool, tokens: list[list[tuple[str, float]]] | None = None
 ) -> None:
+    """Print each line's log-probability, or each token's if given, and then the perplexity."""
     if as_json:
         content = dataclasses.asdict(scores) | ({"token_log_probs": tokens} if tokens else {})
         print(files.json_text(content))
         return
     if tokens:
-        blocks = ("".join(f"{token}\t{x:.4f}\n" for token, x in own) for own in tokens)
+        blocks = ("".join(f"{token}\t{x:.4f}\n" for token, x in line) for line in tokens)
         with writing(None) as output:
             output.write(("\n".join(blocks) + "\n").encode())
     else:
@@ -62,7 +63,9 @@ def sample(arguments: Namespace) -> int:
     options = {name: x for name in names if (x := getattr(arguments, name)) is not None}
     with writing(arguments.output) as output:
         prompts = (
-            _lines(arguments, arguments.input) if arguments.input else [arguments.prompt or ""]
+            _read_sentences(arguments, arguments.input)
+            if arguments.input
+            else [arguments.prompt or ""]
         )
         model = jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
         for number, prompt in enumerate(prompts):

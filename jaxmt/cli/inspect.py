@@ -1,10 +1,12 @@
-"""`inspect`, `export` and `average`."""
+"""The command `inspect`."""
 
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 import jaxmt
+from jaxmt.cli import flags
 from jaxmt.cli.streams import read_pairs, writing
 from jaxmt.inspection import descriptions, sentences
 from jaxmt.inspection.inspection import Inspection
@@ -14,7 +16,47 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 
 
-def inspect(arguments: Namespace) -> int:
+def add_inspect_flags(parser: ArgumentParser) -> None:
+    flags.add_run(parser)
+    flags.add_json(parser)
+    flags.add_plugin(parser)
+    parser.add_argument(
+        "--no-weights",
+        action="store_true",
+        help="read only the metadata, and show no norms of weights",
+    )
+
+    add = parser.add_argument_group("curves, attention and sentence vectors").add_argument
+    add("--html", type=Path, metavar="FILE", help="write a self-contained page")
+    add("--figures", type=Path, metavar="DIR", help="write the figures as PDF and PNG files")
+    add("--input", type=Path, help="the sentences to show (default: some from the dev set)")
+    add("--target", type=Path, help="show these translations of them, in place of the model's own")
+    add("--nbest", type=int, default=5, help="the number of translations to list (default: 5)")
+
+    add = parser.add_argument_group("comparing with another checkpoint").add_argument
+    add("--diff", type=Path, metavar="OTHER", help="the other checkpoint's run (default: this run)")
+    add(
+        "--diff-checkpoint",
+        metavar="best|latest|STEP",
+        help="the other checkpoint (default: the same as --checkpoint)",
+    )
+
+    add = parser.add_argument_group("nearest embeddings").add_argument
+    add(
+        "--nearest",
+        metavar="WORD",
+        help="list the words whose embeddings are nearest to this one's",
+    )
+    add(
+        "--side",
+        choices=("source", "target"),
+        default="source",
+        help="the vocabulary to look in (default: source)",
+    )
+    add("--count", type=int, default=10, help="the number of words to list (default: 10)")
+
+
+def run_inspect(arguments: Namespace) -> int:
     drawing = arguments.html or arguments.figures
     comparing = arguments.diff or arguments.diff_checkpoint
     if comparing and arguments.nearest is not None:
@@ -43,15 +85,18 @@ def inspect(arguments: Namespace) -> int:
 
 
 def _difference(run: Inspection, arguments: Namespace) -> tuple[dict[str, Any], list[str]]:
+    """Compare the run with the one that --diff names. Return the result for --json, and as "
+    "lines."""
     other = arguments.diff or arguments.run
-    alike = "best" if RunFolder(other).export else arguments.checkpoint
-    content = run.difference(jaxmt.inspect(other, arguments.diff_checkpoint or alike))
+    default = "best" if RunFolder(other).export else arguments.checkpoint
+    content = run.difference(jaxmt.inspect(other, arguments.diff_checkpoint or default))
     sides = zip("AB", content["runs"], content["checkpoints"], strict=True)
     text = [f"{letter}: {path}, step {step}" for letter, path, step in sides]
     return content, [*text, "", *map(formats.as_text, descriptions.of_difference(content))]
 
 
 def _draw(run: Inspection, arguments: Namespace) -> None:
+    """Write the page and the figures that --html and --figures ask for."""
     sources = targets = None
     if arguments.input:
         paths = [path for path in (arguments.input, arguments.target) if path]
@@ -65,19 +110,3 @@ def _draw(run: Inspection, arguments: Namespace) -> None:
     if arguments.figures:
         run.save_figures(arguments.figures, sources, targets)
         print(f"Wrote {arguments.figures}", file=sys.stderr)
-
-
-def export(arguments: Namespace) -> int:
-    step = jaxmt.export(
-        arguments.run, arguments.output, arguments.checkpoint, format=arguments.format
-    )
-    print(f"Wrote {arguments.output} from step {step}", file=sys.stderr)
-    return 0
-
-
-def average(arguments: Namespace) -> int:
-    named = arguments.checkpoints
-    wanted = arguments.last if named is None else [step.strip() for step in named.split(",")]
-    steps = jaxmt.average(arguments.run, arguments.output, wanted, format=arguments.format)
-    print(f"Wrote {arguments.output} from steps {', '.join(map(str, steps))}", file=sys.stderr)
-    return 0

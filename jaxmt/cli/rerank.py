@@ -1,10 +1,12 @@
-"""`rerank`."""
+"""The command `rerank`."""
 
 import json
 import logging
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 import jaxmt
+from jaxmt.cli import flags
 from jaxmt.cli.streams import writing
 from jaxmt.inference import reranking
 from jaxmt.inference.reranking import Lists
@@ -17,7 +19,35 @@ from jaxmt.tasks.load import check_command, task_at
 log = logging.getLogger(__name__)
 
 
-def rerank(arguments: Namespace) -> int:
+def add_rerank_flags(parser: ArgumentParser) -> None:
+    flags.add_runs(parser)
+    add = parser.add_argument
+    add("--source", type=Path, required=True, help="the source sentences")
+    add(
+        "--nbest",
+        type=Path,
+        metavar="FILE",
+        required=True,
+        help="their n-best lists, in Moses's format",
+    )
+    flags.add_output(parser)
+    add(
+        "--weights",
+        type=Path,
+        metavar="JSON",
+        help="a weight for each feature (default: half for the system's total score, and half for "
+        "the models' log-probabilities)",
+    )
+
+    add = parser.add_argument_group("tuning the weights for BLEU on dev data").add_argument
+    add("--dev-source", type=Path, help="the source sentences of the dev set")
+    add("--dev-nbest", type=Path, help="their n-best lists")
+    add("--dev-ref", type=Path, action="append", help="their references; may be repeated")
+    flags.add_references(add)
+    add("--save-weights", type=Path, metavar="JSON", help="write the tuned weights to this file")
+
+
+def run_rerank(arguments: Namespace) -> int:
     tuning = arguments.dev_source, arguments.dev_nbest, arguments.dev_ref
     if any(tuning) and not all(tuning):
         raise InputError("tuning needs --dev-source, --dev-nbest and --dev-ref")
@@ -31,8 +61,8 @@ def rerank(arguments: Namespace) -> int:
     weights = reranking.even_weights(models)
     if arguments.weights:
         weights = reranking.read_weights(arguments.weights, models)
-    own = set(lists.names(models))
-    if absent := [name for name in (dev.names(models) if dev else weights) if name not in own]:
+    features = set(lists.names(models))
+    if absent := [name for name in (dev.names(models) if dev else weights) if name not in features]:
         log.warning(
             "%s lacks %d features, such as %r: they are 0", arguments.nbest, len(absent), absent[0]
         )

@@ -1,0 +1,116 @@
+"""Flags that several commands share."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+
+from jaxmt.config.schema import BLEU_TOKENIZERS
+
+OVERRIDES_HELP = "Change any setting with --config.KEY=VALUE, as in --config.model.dropout=0.3."
+
+
+def add_config(parser: ArgumentParser) -> None:
+    parser.epilog = OVERRIDES_HELP
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="CONFIG[:VARIANT]",
+        help="a config file, or the name of a built-in config such as luong",
+    )
+    add_plugin(parser)
+
+
+def add_training(parser: ArgumentParser, default_folder: str) -> None:
+    """Add the flags of a command that trains: its config, folder, mirror and hosts."""
+    add_config(parser)
+    add = parser.add_argument
+    add(
+        "--workdir",
+        type=Path,
+        metavar="DIR",
+        help=f"the folder to train in (default: {default_folder})",
+    )
+    add("--retry", action="store_true", help="train runs that have diverged again")
+    add(
+        "--mirror",
+        metavar="URL",
+        help="keep a copy of the folder at this place (s3://, gs:// or a path), and restore the "
+        "folder from there if it is missing",
+    )
+    add = parser.add_argument_group(
+        "training on several hosts, which each run this command"
+    ).add_argument
+    add(
+        "--distributed",
+        action="store_true",
+        help="let JAX find the other hosts, on a TPU slice or under Slurm or Open MPI",
+    )
+    add("--coordinator", metavar="HOST:PORT", help="otherwise, the address of the first host")
+    add("--processes", type=int, metavar="N", help="the number of hosts, with --coordinator")
+    add("--rank", type=int, metavar="0..N-1", help="the number of this host, with --coordinator")
+
+
+def add_plugin(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        type=Path,
+        metavar="FILE",
+        action="append",
+        help="a Python file that defines your own parts; may be repeated",
+    )
+
+
+def add_run(parser: ArgumentParser) -> None:
+    """Add the flags that name one run and one of its checkpoints."""
+    parser.add_argument("run", metavar="RUN", type=Path, help="a run folder or an export")
+    _add_checkpoint(parser)
+
+
+def add_runs(parser: ArgumentParser) -> None:
+    """Add the flags of a command that runs one or more trained models on batches of text."""
+    parser.add_argument("runs", metavar="RUN", type=Path, nargs="+", help="run folders or exports")
+    _add_checkpoint(parser)
+    add_plugin(parser)
+    parser.add_argument(
+        "--batch-size",
+        type=int,
+        help="the number of sentences to process at once, which changes no result",
+    )
+
+
+def _add_checkpoint(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--checkpoint",
+        default="best",
+        metavar="best|latest|STEP",
+        help="the checkpoint to use (default: best)",
+    )
+
+
+def add_input(parser: ArgumentParser) -> None:
+    parser.add_argument("--input", type=Path, help="the file to read (default: standard input)")
+
+
+def add_output(parser: ArgumentParser) -> None:
+    parser.add_argument("--output", type=Path, help="the file to write (default: standard output)")
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def add_references(add: Callable[..., object]) -> None:
+    """Add the flags that say how references are read and tokenised for BLEU, by calling `add`."""
+    add("--num-refs", type=int, metavar="N", help="each line has N references, separated by tabs")
+    add(
+        "--language",
+        default="",
+        help="the references' language (default: inferred from their script)",
+    )
+    add(
+        "--tokenize",
+        choices=BLEU_TOKENIZERS,
+        default="auto",
+        help="the tokenizer for BLEU; use none for tokenised text (default: the language's "
+        "standard)",
+    )
