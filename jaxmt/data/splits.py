@@ -1,12 +1,14 @@
 """A split of a corpus: its location, its text, and the checksums that identify it."""
 
 import dataclasses
+import enum
 import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from jaxmt.runtime.errors import InputError
@@ -15,9 +17,32 @@ from jaxmt.text.lines import Text, checksum, read_parallel
 from jaxmt.text.links import Gold
 
 
+class DropReason(enum.StrEnum):
+    """Why a pair of the corpus is not trained on. Manifests count the pairs under these values."""
+
+    EMPTY = "empty"  # a side is blank
+    TOO_LONG = "too_long"  # a side is longer than data.max_length
+    HELD_OUT = "held_out"  # its source went to the dev or the test set
+    COPIES = "copies"  # its target repeats its source
+    RATIO = "ratio"  # its sides differ too much in length
+    REPEATS = "repeats"  # the same pair came earlier
+    OVERLAP = "overlap"  # it matches a dev or test pair
+
+
+class SplitRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A split as manifests and results describe it. Fields at their defaults are not stored."""
+
+    name: str
+    synthetic: bool
+    lines: int
+    sha256: list[str]  # of the sources and then of each reference, as the user gave them
+    dropped: dict[str, int] | None = None  # for the training split: its pairs by `DropReason`
+    left_out: list[int] = []  # for a dev or test split: the lines not scored, counted from 1
+
+
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """What a run records about a split, to recognise the same data later."""
+    """The checksums by which a run recognises a split later, and the split's name and size."""
 
     name: str
     synthetic: bool
@@ -26,7 +51,15 @@ class Identity:
     origins: list[str]
     tokenized_sha256: list[str]  # of the same texts as the model reads them
 
-    def describe(self) -> dict[str, Any]:
+    def record(
+        self, dropped: Mapping[str, int] | None = None, left_out: Iterable[int] = ()
+    ) -> SplitRecord:
+        """Return the description to store. `left_out` counts lines from 0, as `Split` does."""
+        counts = None if dropped is None else {str(why): count for why, count in dropped.items()}
+        line_numbers = [line + 1 for line in left_out]
+        return SplitRecord(self.name, self.synthetic, self.lines, self.sha256, counts, line_numbers)
+
+    def describe(self) -> dict[str, Any]:  # to delete
         return {key: getattr(self, key) for key in ("name", "synthetic", "lines", "sha256")}
 
     def has_checksums(self, recorded: Sequence[str]) -> bool:
