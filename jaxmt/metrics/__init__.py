@@ -1,1 +1,1 @@
-"""Scores and significance tests. No JAX."""
+"""Scores and statistical tests. Nothing here imports JAX."""

@@ -1,4 +1,7 @@
-"""Each task's standard scores, in per cent. A metric's first score is the one that ranks models."""
+"""The scores of tasks other than translation: exact match, ROUGE, bracket F1 and error rates.
+
+Scores are in per cent. A metric may give several, and its first is the one that ranks models.
+"""
 
 import statistics
 import unicodedata
@@ -30,11 +33,13 @@ LABELS = {
 
 
 def _accuracy(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    """Return the share of hypotheses that have exactly the words of their reference."""
     same = (x.split() == y.split() for x, y in zip(hypotheses, references, strict=True))
     return {"accuracy": statistics.fmean(same)}
 
 
 def _exact_match(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    """Return the share of exact hypotheses, and the edit distance per reference token."""
     exact, edits = _accuracy(hypotheses, references), _error_rates(hypotheses, references)
     return {"exact_match": exact["accuracy"], "edit_distance": edits["wer"]}
 
@@ -46,7 +51,7 @@ def _error_rates(hypotheses: Lines, references: Lines) -> dict[str, float]:
     return {"wer": jiwer.wer(*sides), "cer": jiwer.cer(*sides)}
 
 
-class _Stems:
+class _StemmingTokenizer:
     """Like rouge-score's stemming tokenizer, except that it keeps letters outside ASCII."""
 
     def __init__(self) -> None:
@@ -60,53 +65,65 @@ class _Stems:
 
 
 def _rouge(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    """Return the mean F1 over lines of ROUGE-1, ROUGE-2 and ROUGE-L."""
     from rouge_score.rouge_scorer import RougeScorer
 
     names = ["rouge1", "rouge2", "rougeL"]
-    each = list(map(RougeScorer(names, tokenizer=_Stems()).score, references, hypotheses))
-    return {name: statistics.fmean(x[name].fmeasure for x in each) for name in names}
+    by_line = list(map(RougeScorer(names, tokenizer=_StemmingTokenizer()).score, references, hypotheses))
+    return {name: statistics.fmean(x[name].fmeasure for x in by_line) for name in names}
 
 
-def _brackets(hypotheses: Lines, references: Lines) -> dict[str, float]:
-    found = wanted = shared = 0
+def _bracket_scores(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    """Return the labelled bracket F1, precision and recall of parse trees, as EVALB does."""
+    in_output = in_gold = matched = 0
     trees = brackets.read_each(hypotheses, "the output"), brackets.read_each(references, "the gold")
-    for number, (ours, gold) in enumerate(zip(*trees, strict=True), 1):
-        if ours.words and len(ours.words) != len(gold.words):
+    for number, (output, gold) in enumerate(zip(*trees, strict=True), 1):
+        if output.words and len(output.words) != len(gold.words):
             raise InputError(
-                f"line {number}: a tree of {len(ours.words)} words for one of {len(gold.words)}"
+                f"line {number}: a tree of {len(output.words)} words for one of {len(gold.words)}. "
+                "An output tree must have the same words as its gold tree."
             )
-        own, true = (_phrases(tree, gold.words) for tree in (ours, gold))
-        found, wanted = found + own.total(), wanted + true.total()
-        shared += (own & true).total()
+        output_spans, gold_spans = (_labelled_spans(tree, gold.words) for tree in (output, gold))
+        in_output, in_gold = in_output + output_spans.total(), in_gold + gold_spans.total()
+        matched += (output_spans & gold_spans).total()
     return {
-        "f1": 2 * shared / (found + wanted or 1),
-        "precision": shared / (found or 1),
-        "recall": shared / (wanted or 1),
+        "f1": 2 * matched / (in_output + in_gold or 1),
+        "precision": matched / (in_output or 1),
+        "recall": matched / (in_gold or 1),
     }
 
 
-def _phrases(tree: brackets.Tree, words: Sequence[str]) -> Counter:
-    def place(index: int) -> int:
+def _labelled_spans(tree: brackets.Tree, words: Sequence[str]) -> Counter:
+    """Count a tree's phrases as (label, start, stop). Positions leave out the punctuation among
+    `words`, and the label PRT counts as ADVP."""
+    def position(index: int) -> int:
         return sum(word not in PUNCTUATION for word in words[:index])
 
-    spans = ((label, place(start), place(stop)) for label, start, stop in tree.spans())
-    return Counter(("ADVP" if x == "PRT" else x, a, b) for x, a, b in spans if a < b)
+    spans = ((label, position(start), position(stop)) for label, start, stop in tree.spans())
+    return Counter(
+        ("ADVP" if label == "PRT" else label, start, stop)
+        for label, start, stop in spans
+        if start < stop
+    )
 
 
 class Metric(NamedTuple):
-    fractions: Callable[[Lines, Lines], dict[str, float]]
-    note: str
+    """A value of decode.metric. Calling it scores hypotheses against their references."""
+
+    fractions: Callable[[Lines, Lines], dict[str, float]]  # returns the scores by name, from 0 to 1
+    note: str  # explains the scores under a table
     sign: int = 1  # -1 if lower is better
 
     def __call__(self, hypotheses: Lines, references: Lines) -> dict[str, float]:
         """Return the scores by name. In a script without spaces, each character counts as a word.
         A pair that is blank on both sides does not count."""
         text = prepare(hypotheses, [references])
-        if self.fractions is _brackets:  # which has its own words, and reports errors by line
+        if self.fractions is _bracket_scores:  # a tree marks its words, and errors cite lines
             found = self.fractions(text.hypotheses, text.targets)
         else:
             pairs = zip(text.hypotheses, text.targets, strict=True)
-            sides = zip(*(pair for pair in pairs if "".join(pair).strip()), strict=True)
+            not_blank = (pair for pair in pairs if "".join(pair).strip())
+            sides = zip(*not_blank, strict=True)
             found = self.fractions(*([spaced(x, text.unit) for x in side] for side in sides))
         if text.unit == "character" and "cer" in found:
             found["cer"] = found["wer"]  # the spaces that were just put in are no characters
@@ -119,35 +136,45 @@ METRICS = {
     ),
     "accuracy": Metric(_accuracy, ""),
     "rouge": Metric(_rouge, "ROUGE: the mean F1 of lower-cased Porter stems."),
-    "brackets": Metric(_brackets, "Labelled brackets, without punctuation, and PRT as ADVP."),
+    "brackets": Metric(_bracket_scores, "Labelled brackets, without punctuation, and PRT as ADVP."),
     "wer": Metric(_error_rates, "WER, CER: word and character error rate; lower is better.", -1),
 }
 
 
 def label(name: str) -> str:
+    """Return the heading under which a score is shown. A plugin's score is shown by its name."""
     return LABELS.get(name, name)
 
 
 def style(name: str, decimals: int = 1) -> str:
-    """A score's format. A plugin's may be of any size."""
+    """Return a score's format specification. A plugin's score may be of any size, so it gets four
+    significant digits instead of fixed decimals."""
     return f".{decimals}f" if name in LABELS else ".4g"
 
 
 def as_text(scores: dict[str, float]) -> str:
+    """Return scores as one line, such as "WER 12.50, CER 4.20"."""
     return ", ".join(f"{label(name)} {x:{style(name, 2)}}" for name, x in scores.items())
 
 
-def as_cost(figure: str, metric: str, stored: Mapping[str, Any] | None = None) -> int:
-    """The factor that makes lower better, for a value of train.best_metric. "score" is that of the
-    `metric`. The direction of a plugin's metric is in a record that the run has `stored`."""
+def cost_sign(figure: str, metric: str, lower_is_better: bool | None = False) -> int:
+    """Return the factor, 1 or -1, that turns a dev score into a cost, for which lower is better.
+
+    `figure` is a value of train.best_metric, where "score" stands for the first score of `metric`,
+    a value of decode.metric. `lower_is_better` is consulted only if that metric is a plugin's.
+    """
     if figure == "score" and metric in METRICS:
         return -METRICS[metric].sign
     if figure == "score":
-        return 1 if (stored or {}).get("lower_is_better") else -1
+        return 1 if lower_is_better else -1
     return 1 if figure in ("perplexity", "ter") else -1
 
 
-def dev_figure(result: Mapping[str, Any], figure: str) -> float | None:
+def as_cost(figure: str, metric: str, stored: Mapping[str, Any] | None = None) -> int:  # to delete
+    return cost_sign(figure, metric, (stored or {}).get("lower_is_better"))
+
+
+def dev_figure(result: Mapping[str, Any], figure: str) -> float | None:  # to delete
     """A finished run's dev score, by a value of train.best_metric. Perplexity is per word, or
     per character in a script without spaces, so that it can be compared between vocabularies."""
     dev = result["dev"]
@@ -156,7 +183,7 @@ def dev_figure(result: Mapping[str, Any], figure: str) -> float | None:
     return dev.get("word_perplexity" if figure == "perplexity" else figure) or dev.get(figure)
 
 
-def dev_cost(result: Mapping[str, Any], figure: str, metric: str) -> float | None:
+def dev_cost(result: Mapping[str, Any], figure: str, metric: str) -> float | None:  # to delete
     """The same, such that lower is better."""
     value = dev_figure(result, figure)
     return None if value is None else value * as_cost(figure, metric, result)

@@ -1,18 +1,24 @@
-"""Preparing hypotheses and references for scoring. Every score starts here.
+"""Reading references, and preparing them and the hypotheses for scoring. Every score starts here.
 
-Subword marks are joined, both sides are put in one Unicode form, and a blank reference is no
+Subwords are joined, both sides are put in one Unicode form, and a blank reference counts as no
 reference. Text that needs none of this is left exactly as it is.
 """
 
 import dataclasses
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, TypedDict
 
-from jaxmt.text import scripts
+from jaxmt.runtime.errors import InputError
+from jaxmt.text import inputs, scripts
+from jaxmt.text.lines import Text, read_parallel
 from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 Unit = Literal["word", "character"]
+
+MAX_PER_LINE = 100  # the most references that --num-refs may give each line
+_TABBED_SHARE = 0.1  # if a smaller share of a file's lines has tabs, they are part of the sentences
 
 _CHARACTER = re.compile(rf"{re.escape(RESERVED[UNK])}|\S")
 _DESCRIPTIONS = {
@@ -51,10 +57,11 @@ class Prepared:
 
     @property
     def script_sample(self) -> list[str]:
-        """The lines that decide what is counted."""
+        """The lines whose script decides whether words or characters are counted."""
         return _less_spaced(self.hypotheses, self.targets)
 
     def treatment(self) -> Treatment:
+        """Return the record of how this text was prepared, to be stored beside its scores."""
         return Treatment(unit=self.unit, normalization=self.normalization)
 
 
@@ -69,20 +76,20 @@ def describe(treatment: Treatment) -> list[str]:
 
 def prepare(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Prepared:
     """Return the text that scores compare. Each item of `references` is one whole text."""
-    marks = list(map(scripts.piece_mark, references))
-    own = scripts.piece_mark(hypotheses)
+    reference_marks = list(map(scripts.piece_mark, references))
+    hypothesis_mark = scripts.piece_mark(hypotheses)
     # A model that was trained on subwords may write too few marks to be recognised by itself.
-    if not own and marks[0] and any(marks[0] in line for line in hypotheses):
-        own = marks[0]
-    texts = zip([hypotheses, *references], [own, *marks], strict=True)
+    if not hypothesis_mark and reference_marks[0] and any(reference_marks[0] in line for line in hypotheses):
+        hypothesis_mark = reference_marks[0]
+    texts = zip([hypotheses, *references], [hypothesis_mark, *reference_marks], strict=True)
     joined = [[scripts.join_pieces(line, mark) for line in text] for text, mark in texts]
     applied = [
-        f"joined:{x.name}" for mark, x in scripts.PIECE_MARKS.items() if mark in (own, *marks)
+        f"joined:{kind.name}" for mark, kind in scripts.PIECE_MARKS.items() if mark in (hypothesis_mark, *reference_marks)
     ]
     if any(map(scripts.decomposed_lines, joined)):
         applied.append("unicode:NFC")
-    outputs, *wanted = ([scripts.compose(line) for line in text] for text in joined)
-    present = _without_blanks(wanted)
+    outputs, *composed = ([scripts.compose(line) for line in text] for text in joined)
+    present = _without_blanks(composed)
     unit = unit_of(_less_spaced(outputs, [line or "" for line in present[0]]))
     return Prepared(outputs, present, unit, applied)
 
@@ -90,8 +97,8 @@ def prepare(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> P
 def _less_spaced(hypotheses: list[str], targets: list[str]) -> list[str]:
     """Return the targets, unless only the hypotheses lack spaces between words. A reference that
     someone has split into words cannot be compared word by word with text as it is written."""
-    only_theirs = scripts.unspaced_script(hypotheses) and not scripts.unspaced_script(targets)
-    return hypotheses if only_theirs else targets
+    only_hypotheses = scripts.unspaced_script(hypotheses) and not scripts.unspaced_script(targets)
+    return hypotheses if only_hypotheses else targets
 
 
 def _without_blanks(references: Sequence[Sequence[str]]) -> list[list[str | None]]:
@@ -100,8 +107,8 @@ def _without_blanks(references: Sequence[Sequence[str]]) -> list[list[str | None
     found: list[list[str | None]] = [[] for _ in references]
     for lines in zip(*references, strict=True):
         present = [line for line in lines if line.strip()] or [lines[0]]
-        for place, text in enumerate(found):
-            text.append(present[place] if place < len(present) else None)
+        for index, text in enumerate(found):
+            text.append(present[index] if index < len(present) else None)
     return found
 
 
@@ -124,3 +131,44 @@ def count_units(lines: Sequence[str]) -> tuple[list[int], Unit]:
     """Return the number of whole words or characters in each line, and which of the two it is."""
     unit = unit_of(lines := scripts.plain(lines))
     return [len(split_units(line, unit)) for line in lines], unit
+
+
+def read_with_references(
+    text: Text, paths: Sequence[Path], per_line: int | None
+) -> tuple[list[str], list[list[str]]]:
+    """Return the lines of `text`, and every reference that the files hold for them."""
+    texts = inputs.references(*paths, has_columns=per_line is not None)
+    lines, *files = read_parallel([text, *texts])
+    return lines, split_references(files, [x.origin for x in texts], per_line)
+
+
+def split_references(
+    files: Sequence[list[str]], names: Sequence[object], per_line: int | None
+) -> list[list[str]]:
+    """Return one whole text for each reference, given each file's lines. `per_line` is the value of
+    --num-refs: the number of tab-separated references in a line, as for the `sacrebleu` command."""
+    if per_line is None:
+        remedy = "say how many with --num-refs=N, which is 1 if the tabs are part of the text"
+        for lines, name in zip(files, names, strict=True):
+            refuse_tabs(lines, str(name), remedy)
+        return list(files)
+    if not 1 <= per_line <= MAX_PER_LINE:
+        raise InputError(f"--num-refs must be from 1 to {MAX_PER_LINE}, not {per_line}")
+    texts = []
+    for lines in files:
+        rows = [line.split("\t", per_line - 1) + [""] * per_line for line in lines]
+        texts += [[row[column] for row in rows] for column in range(per_line)]
+    return texts
+
+
+def refuse_tabs(lines: Sequence[str], name: str, remedy: str) -> None:
+    """Refuse a file of references in which so many lines have a tab that it may separate several
+    references. They would otherwise be scored as one long sentence."""
+    tabbed = [number for number, line in enumerate(lines, 1) if "\t" in line.lstrip()]
+    total = sum(bool(line.strip()) for line in lines)
+    are_many = len(tabbed) > max(1, _TABBED_SHARE * total) or len(tabbed) == total
+    if are_many and any("\t" in line.strip() for line in lines):
+        raise InputError(
+            f"{name} has a tab in {len(tabbed):,} of its {total:,} lines, first in line "
+            f"{tabbed[0]}, so a line may hold several references: {remedy}"
+        )

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 import platformdirs
@@ -17,6 +17,8 @@ from jaxmt.runtime import paths
 from jaxmt.runtime.digests import digest_file as sha256  # moved  # noqa
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.printable import printable_json
+
+Record = TypeVar("Record")
 
 
 def cache_folder() -> Path:
@@ -148,3 +150,11 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
     if missing := [key for key in keys if key not in content]:
         raise InputError(f"{path} is damaged: it has no {missing[0]!r}")
     return content
+
+
+def read_record(path: Path, kind: type[Record]) -> Record:
+    """Return a JSON file as a typed record. Refuse a file whose fields do not fit that type."""
+    try:
+        return msgspec.convert(read_json(path), kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is damaged: {error}") from None

@@ -3,7 +3,7 @@ import random
 import pytest
 
 import jaxmt
-from jaxmt.metrics.alignment import likelier_reading
+from jaxmt.metrics.alignment import likelier_convention
 
 
 def test_a_case_worked_by_hand():
@@ -35,9 +35,9 @@ def test_no_links_and_unequal_corpora():
 
 def test_a_likelier_convention_is_named_and_text_is_refused():
     ours = [[(0, 2), (1, 0), (3, 1)], [(0, 1), (2, 4)]]
-    assert likelier_reading(ours, ours) is None
-    assert "is reversed" in likelier_reading(ours, [[(j, i) for i, j in x] for x in ours])
+    assert likelier_convention(ours, ours) is None
+    assert "is reversed" in likelier_convention(ours, [[(j, i) for i, j in x] for x in ours])
     shifted = [[(i + 1, j + 1) for i, j in x] for x in ours]
-    assert likelier_reading(ours, shifted) == "one of them counts from another base"
+    assert likelier_convention(ours, shifted) == "one of them counts from another base"
     with pytest.raises(jaxmt.InputError, match="not as text"):
         jaxmt.alignment_scores(["0-0 1-1"], ["0-0 1-2"])

@@ -1,4 +1,4 @@
-from jaxmt.metrics.words import word_scores
+from jaxmt.metrics.word_frequency import word_scores
 
 
 def test_f1_by_frequency_worked_out_by_hand():

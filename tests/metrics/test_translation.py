@@ -2,7 +2,6 @@ import math
 
 import pytest
 
-from jaxmt.metrics.seeds import spread, welch
 from jaxmt.metrics.translation import perplexity, translation_scores
 
 
@@ -26,19 +25,3 @@ def test_perplexity():
     assert perplexity(-1e9, 3) == perplexity(math.nan, 3) == math.inf
 
 
-def test_spread_uses_the_sample_deviation():
-    assert spread([1, 2, 6]) == {"mean": 3, "std": pytest.approx(math.sqrt(7))}
-    assert spread([4]) == {"mean": 4, "std": None}
-    assert spread([]) == {"mean": None, "std": None}
-
-
-def test_welch_against_a_closed_form():
-    """Against a constant baseline, three seeds leave 2 degrees of freedom."""
-    t = 2 / math.sqrt(7 / 3)
-    expected = {"difference": 2, "t": t, "p": 1 - t / math.sqrt(2 + t * t)}
-    assert welch([1, 2, 6], [1, 1, 1, 1]) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(("row", "baseline"), [([3], [1, 1]), ([3, 3], [1, 1])])
-def test_welch_gives_no_p_without_variance_to_go_by(row, baseline):
-    assert welch(row, baseline) == {"difference": 2, "t": None, "p": None}
