@@ -30,7 +30,10 @@ def alignment_scores(
     predicted, sure_links, possible_links = map(_all_links, corpora)
     if not sure_links:
         raise InputError("there is no sure link to score against")
-    sure_matches, possible_matches = len(predicted & sure_links), len(predicted & (possible_links | sure_links))
+    sure_matches, possible_matches = (
+        len(predicted & sure_links),
+        len(predicted & (possible_links | sure_links)),
+    )
     return {
         "aer": 1 - (sure_matches + possible_matches) / (len(predicted) + len(sure_links)),
         "precision": possible_matches / len(predicted) if predicted else 0.0,

@@ -69,7 +69,9 @@ def _rouge(hypotheses: Lines, references: Lines) -> dict[str, float]:
     from rouge_score.rouge_scorer import RougeScorer
 
     names = ["rouge1", "rouge2", "rougeL"]
-    by_line = list(map(RougeScorer(names, tokenizer=_StemmingTokenizer()).score, references, hypotheses))
+    by_line = list(
+        map(RougeScorer(names, tokenizer=_StemmingTokenizer()).score, references, hypotheses)
+    )
     return {name: statistics.fmean(x[name].fmeasure for x in by_line) for name in names}
 
 
@@ -96,6 +98,7 @@ def _bracket_scores(hypotheses: Lines, references: Lines) -> dict[str, float]:
 def _labelled_spans(tree: brackets.Tree, words: Sequence[str]) -> Counter:
     """Count a tree's phrases as (label, start, stop). Positions leave out the punctuation among
     `words`, and the label PRT counts as ADVP."""
+
     def position(index: int) -> int:
         return sum(word not in PUNCTUATION for word in words[:index])
 

@@ -1,1 +1,1 @@
-from jaxmt.metrics.reranking import expected_chrf as expected_chrf  # moved  # noqa
+from jaxmt.metrics.reranking import expected_chrf as expected_chrf  # moved

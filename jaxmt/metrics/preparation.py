@@ -79,12 +79,18 @@ def prepare(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> P
     reference_marks = list(map(scripts.piece_mark, references))
     hypothesis_mark = scripts.piece_mark(hypotheses)
     # A model that was trained on subwords may write too few marks to be recognised by itself.
-    if not hypothesis_mark and reference_marks[0] and any(reference_marks[0] in line for line in hypotheses):
+    if (
+        not hypothesis_mark
+        and reference_marks[0]
+        and any(reference_marks[0] in line for line in hypotheses)
+    ):
         hypothesis_mark = reference_marks[0]
     texts = zip([hypotheses, *references], [hypothesis_mark, *reference_marks], strict=True)
     joined = [[scripts.join_pieces(line, mark) for line in text] for text, mark in texts]
     applied = [
-        f"joined:{kind.name}" for mark, kind in scripts.PIECE_MARKS.items() if mark in (hypothesis_mark, *reference_marks)
+        f"joined:{kind.name}"
+        for mark, kind in scripts.PIECE_MARKS.items()
+        if mark in (hypothesis_mark, *reference_marks)
     ]
     if any(map(scripts.decomposed_lines, joined)):
         applied.append("unicode:NFC")

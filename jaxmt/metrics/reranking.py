@@ -1,7 +1,7 @@
 """Choosing among the candidate translations of a sentence.
 
 Minimum Bayes risk decoding picks the candidate that the others agree with most, by chrF. Minimum
-error rate training (Och 2003) finds the feature weights under which n-best lists give the most BLEU.
+error rate training (Och 2003) finds the feature weights that give n-best lists the most BLEU.
 """
 
 from collections import Counter

@@ -46,7 +46,9 @@ def bleu_of_each(counts: np.ndarray, single: bool = False) -> np.ndarray:
     has_ngrams = np.logical_and.accumulate(total > 0)  # for each order
     total = np.maximum(total, 1)
     smoothed = 100 / (2.0 ** np.cumsum(matched == 0, axis=0) * total)
-    logs = _elementwise(math.log, np.where(matched > 0, 100 * matched / total, smoothed)) * has_ngrams
+    logs = (
+        _elementwise(math.log, np.where(matched > 0, 100 * matched / total, smoothed)) * has_ngrams
+    )
     orders = np.maximum(has_ngrams.sum(axis=0), 1) if single else len(has_ngrams)
     brevity = _elementwise(math.exp, np.minimum(1 - reference / np.maximum(length, 1), 0))
     scores = brevity * _elementwise(math.exp, functools.reduce(np.add, logs) / orders)

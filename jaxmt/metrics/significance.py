@@ -29,7 +29,6 @@ ROUNDING = 1e-10
 _MIN_Z, _MAX_Z = 1e-6, 8
 
 
-
 @dataclasses.dataclass(frozen=True)
 class SeedSummary:
     """One score at each seed of a row, with the mean and the sample standard deviation."""

@@ -120,7 +120,10 @@ def describe_bleu(text: Prepared, tokenize: str) -> list[str]:
 
 def scoring_notices(asked: str, language: str, reference: Sequence[str]) -> list[Notice]:
     """Return a warning if BLEU does not find this text's words in the standard way."""
-    used, standard = choose_tokenizer(asked, language, reference), _standard_tokenizer(language, reference)
+    used, standard = (
+        choose_tokenizer(asked, language, reference),
+        _standard_tokenizer(language, reference),
+    )
     if used == "char" and standard in _MODULES:
         remedy = f"choose the tokenizer {standard}"
         if not _is_installed(standard):
@@ -142,7 +145,9 @@ def scoring_notices(asked: str, language: str, reference: Sequence[str]) -> list
 def _standard_tokenizer(language: str, reference: Sequence[str]) -> str:
     """Return BLEU's standard tokenizer for the language or, if the language has no special one, for
     the script of the `reference` lines."""
-    by_script = _STANDARD_TOKENIZERS.get(scripts.unspaced_script(scripts.plain(reference)) or "", "13a")
+    by_script = _STANDARD_TOKENIZERS.get(
+        scripts.unspaced_script(scripts.plain(reference)) or "", "13a"
+    )
     return _STANDARD_TOKENIZERS.get(languages.base(language), by_script) if language else by_script
 
 

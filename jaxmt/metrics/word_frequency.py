@@ -42,7 +42,9 @@ def word_scores(
     unknown = sum(RESERVED[UNK] in x for x in output_words) / max(1, len(output_words))
     counts_subwords = bool(mark) and text.unit == "word"
     sides = (hypotheses, references) if counts_subwords else (text.hypotheses, text.targets)
-    output_units, reference_units = ([split_units(scripts.compose(x), text.unit) for x in side] for side in sides)
+    output_units, reference_units = (
+        [split_units(scripts.compose(x), text.unit) for x in side] for side in sides
+    )
     frequencies = Counter[str]()
     for word, count in counts.items():
         whole = word if counts_subwords else scripts.join_pieces(word, mark)
@@ -52,7 +54,9 @@ def word_scores(
     is_mismatched = text.unit == "word" and not mark and scripts.piece_mark(hypotheses)
     return WordScores(
         unknown_share=unknown,
-        by_frequency=_by_frequency(output_units, reference_units, frequencies) if frequencies and not is_mismatched else [],
+        by_frequency=_by_frequency(output_units, reference_units, frequencies)
+        if frequencies and not is_mismatched
+        else [],
         frequency_unit="subword" if counts_subwords else text.unit,
     )
 
@@ -65,7 +69,11 @@ def _by_frequency(
     matched, in_output, in_reference = (Counter[int]() for _ in range(3))
     for pair in zip(hypotheses, references, strict=True):
         output, reference = (Counter(x for x in line if x != RESERVED[UNK]) for line in pair)
-        for total, words in (matched, output & reference), (in_output, output), (in_reference, reference):
+        for total, words in (
+            (matched, output & reference),
+            (in_output, output),
+            (in_reference, reference),
+        ):
             for word, times in words.items():
                 total[bisect.bisect_right(BUCKETS, counts.get(word, 0)) - 1] += times
     return [

@@ -77,7 +77,9 @@ def test_too_short_a_log_shows_nothing_and_no_log_needs_no_verdict():
 def test_a_new_model_whose_loss_does_not_fall_did_not_learn(curve, dev):
     verdict = judge(log(curve, dev=dev))
     assert (verdict["converged"], verdict["did_not_learn"]) == (False, "flat_loss")
-    (notice,) = convergence.notices(convergence.combine_seeds([judge(log(lambda x: 99 / x)), verdict]))
+    (notice,) = convergence.notices(
+        convergence.combine_seeds([judge(log(lambda x: 99 / x)), verdict])
+    )
     assert "train.learning_rate" in notice.message and "epochs" not in notice.message
 
 

@@ -2,15 +2,11 @@ import random
 
 import numpy as np
 import pytest
-
-from jaxmt.metrics import reranking
-from jaxmt.metrics.sentence_bleu import bleu_counts
-import random
-
-import numpy as np
 from sacrebleu import sentence_chrf
 
+from jaxmt.metrics import reranking
 from jaxmt.metrics.reranking import expected_chrf, pairwise_chrf
+from jaxmt.metrics.sentence_bleu import bleu_counts
 
 
 def lists(seed):
@@ -28,7 +24,9 @@ def lists(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_line_search_is_at_least_as_good_as_a_fine_scan(seed):
     given, (weights, direction) = lists(seed), np.random.default_rng(seed).normal(size=(2, 3))
-    scan = [reranking.bleu_under(weights + x * direction, *given) for x in np.linspace(-20, 20, 801)]
+    scan = [
+        reranking.bleu_under(weights + x * direction, *given) for x in np.linspace(-20, 20, 801)
+    ]
     step = reranking.line_search(weights, direction, *given)
     assert reranking.bleu_under(weights + step * direction, *given) >= max(scan) > min(scan)
 
@@ -38,7 +36,6 @@ def test_tuning_finds_the_feature_that_matters_and_it_holds_on_other_lists():
     tuned = reranking.tune_weights(start, *lists(0))
     assert tuned[1] > 0.8 and tuned[2] == 0
     assert reranking.bleu_under(tuned, *lists(1)) > reranking.bleu_under(start, *lists(1)) + 10
-
 
 
 def test_every_pairs_chrf_is_sacrebleus():

@@ -1,4 +1,5 @@
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -7,14 +8,6 @@ from sacrebleu.significance import PairedTest
 
 from jaxmt.metrics import sentence_bleu
 from jaxmt.metrics.significance import BootstrapTest, Sample, paired_bootstrap_test
-
-import sys
-
-import numpy as np
-import pytest
-from sacrebleu.metrics import BLEU
-
-from jaxmt.metrics import sentence_bleu
 
 RNG = random.Random(0)
 REFERENCES = [" ".join(RNG.choices("abcdefghij", k=RNG.randint(1, 25))) for _ in range(200)]
@@ -108,5 +101,3 @@ def test_resampling_in_blocks_is_resampling_one_by_one(seeds, lines):
         drawn = counts[:, rng.integers(lines, size=lines)].sum(axis=1)
         expected.append(list(map(plain_bleu, drawn)))
     np.testing.assert_allclose(sentence_bleu.resampled_by_seed(counts), expected, rtol=ROUNDING)
-
-

@@ -8,8 +8,16 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxmt.metrics.significance import Difference, Sample, SeedSummary, WelchTest, holm, summarize, welch_test
 from jaxmt.metrics.factorial import Factorial, largest_blocks
+from jaxmt.metrics.significance import (
+    Difference,
+    Sample,
+    SeedSummary,
+    WelchTest,
+    holm,
+    summarize,
+    welch_test,
+)
 
 SENTENCES = 150
 WEIGHTS = np.random.default_rng(0).multinomial(SENTENCES, [1 / SENTENCES] * SENTENCES, 200)
@@ -135,7 +143,9 @@ def test_a_factorial_without_sentences_is_the_usual_analysis_of_variance():
     for axes, effect, freedom in ([0], down, 2), ([1], across, 1), ([0, 1], both, 2):
         squares = np.square(np.broadcast_to(effect, values.shape)).sum()
         assert found.variance_share(axes) == pytest.approx(squares / np.square(centred).sum())
-        assert found.p_value(axes) == pytest.approx(stats.f.sf(squares / freedom / error, freedom, 18))
+        assert found.p_value(axes) == pytest.approx(
+            stats.f.sf(squares / freedom / error, freedom, 18)
+        )
     test = found.level_difference(1, 1, 0)
     half = stats.t.ppf(0.975, 18) * (error / 6) ** 0.5
     assert test.high == pytest.approx(np.ptp(across) + half)
@@ -152,7 +162,9 @@ def test_a_paired_factor_and_its_interval_are_those_of_repeated_measures():
     half = stats.t.ppf(0.975, 6) * (2 * error / 3) ** 0.5
     assert found.level_difference(0, 3, 0).high == pytest.approx(means[3] - means[0] + half)
     epsilon = np.trace(np.cov(residuals)) ** 2 / 3 / np.square(np.cov(residuals)).sum()
-    assert found.p_value([0], pooled=False) == pytest.approx(stats.f.sf(f, 3 * epsilon, 6 * epsilon))
+    assert found.p_value([0], pooled=False) == pytest.approx(
+        stats.f.sf(f, 3 * epsilon, 6 * epsilon)
+    )
 
 
 def test_a_factor_that_has_a_test_has_an_interval():
@@ -191,7 +203,9 @@ def test_rounding_is_no_variance():
 def test_cells_that_repeat_the_same_runs_add_no_evidence():
     ours, theirs = Sample([1.0, 2.5, 3]), Sample([2.0, 5, 4.5])
     repeated = Factorial([ours, ours, theirs, theirs], (2, 2), paired=True)
-    assert repeated.p_value([0]) == pytest.approx(stats.ttest_rel(ours.values, theirs.values).pvalue)
+    assert repeated.p_value([0]) == pytest.approx(
+        stats.ttest_rel(ours.values, theirs.values).pvalue
+    )
 
 
 def test_the_largest_block_is_that_of_brute_force():

@@ -23,5 +23,3 @@ def test_the_tokenizer_decides_what_a_word_is():
 def test_perplexity():
     assert perplexity(3 * math.log(1 / 8), 3) == pytest.approx(8)
     assert perplexity(-1e9, 3) == perplexity(math.nan, 3) == math.inf
-
-
