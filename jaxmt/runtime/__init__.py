@@ -1,1 +1,1 @@
-"""Errors, files, signals, processes and devices."""
+"""What every other package builds on: errors, files, caches, processes and devices."""

@@ -6,31 +6,33 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
 
-from jaxmt.runtime import hosts, process
-from jaxmt.runtime.compiled import share_compiled
+from jaxmt.runtime import compilation_cache, hosts, process
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.programs import Program, is_debugging
 
 _AXIS = "devices"
-# Batches that a CPU works on at once. Each needs memory of its own.
+# The most batches that a CPU works on at once, since each needs its own memory.
 MAX_AT_ONCE = 4
 
 
 class Devices:
-    """The first `count` devices of each process, or all of them if `count` is 0."""
+    """The devices that one run computes on: the first `count` of each process, or all if that is 0.
+
+    Work is data-parallel. Every device has the whole model, and gets an equal share of each batch.
+    """
 
     def __init__(self, count: int = 0) -> None:
-        _share_compiled_programs()
+        compilation_cache.set_up()
         visible = jax.local_devices()
         if count > len(visible):
-            raise InputError(f"train.devices is {count}, but JAX sees only {len(visible)}")
-        self._local = len(visible[: count or None])
+            raise InputError(f"train.devices is {count}, but JAX sees only {len(visible)}: lower it, "
+"or set it to 0 to use all devices")
+        self._local_count = len(visible[: count or None])
         self._devices = [
             device
             for rank in range(hosts.count())
-            for device in jax.local_devices(rank)[: self._local]
+            for device in jax.local_devices(rank)[: self._local_count]
         ]
         self.count = len(self._devices)
 
@@ -40,17 +42,21 @@ class Devices:
         spread = f" in {hosts.count()} processes" if hosts.count() > 1 else ""
         return f"{self.count} × {first.platform.upper()}{kind}{spread}"
 
-    def own_rows(self, rows: int) -> range:
-        """This process's share of a batch. The last shares may reach past its end."""
-        share = -(-rows // self.count) * self._local if hosts.count() > 1 else rows
+    def rows_of_process(self, rows: int) -> range:
+        """Return this process's share of a batch of `rows`. The last shares may reach past its
+        end."""
+        share = -(-rows // self.count) * self._local_count if hosts.count() > 1 else rows
         return range(hosts.rank() * share, (hosts.rank() + 1) * share)
 
+    own_rows = rows_of_process  # moved
+
     def place(self, tree: Any) -> Any:
-        """Puts arrays where a compiled step needs them if it is to reuse their memory."""
+        """Put arrays on the devices, where a compiled step needs them in order to reuse their
+        memory."""
         if hosts.count() == 1:
             return jax.device_put(tree)
-        own = jax.sharding.Mesh(jax.local_devices()[: self._local], (_AXIS,))
-        return jax.device_put(jax.device_get(tree), jax.NamedSharding(own, jax.P()))
+        mesh = jax.sharding.Mesh(jax.local_devices()[: self._local_count], (_AXIS,))
+        return jax.device_put(jax.device_get(tree), jax.NamedSharding(mesh, jax.P()))
 
     def for_saving(self, tree: Any) -> Any:
         """Copy the arrays, since the next update reuses their buffers. With several processes the
@@ -62,19 +68,20 @@ class Devices:
         return jax.tree.map(lambda x: jax.make_array_from_process_local_data(everywhere, x), copy)
 
     def sum(self, tree: Any) -> Any:
-        """Within a function given to `compile_step`: the sum over all devices."""
+        """Return the sum over all devices. Call this within a function given to `compile_step`."""
         return jax.lax.psum(tree, _AXIS) if self.count > 1 else tree
 
     def compile_step(
-        self, step: Callable, deterministic: bool = False, identity: Any = None
+        self, step: Callable, deterministic: bool = False, identity: object = None
     ) -> Callable:
         """Compile `step(state, batch, *shared) -> (state, metrics)`, whose results are equal on all
         devices. `batch` (this process's rows) is split between them, and the state is donated."""
         if self.count == 1:
             if jax.default_backend() == "cpu" and not is_debugging():
-                from jaxmt.runtime.products import rearranged  # of no use to inference
+                # It is imported here so that inference, which has no use for it, starts sooner.
+                from jaxmt.runtime.cpu_matmul import with_fast_matmuls
 
-                step = rearranged(step)
+                step = with_fast_matmuls(step)
             return Program(step, deterministic, identity, donate_argnums=0)
         parallel = jax.pmap(
             lambda state, batch, shared: step(state, batch, *shared),
@@ -87,45 +94,47 @@ class Devices:
         return lambda state, batch, *shared: parallel(state, self._split(batch), shared)
 
     def compile_rows(
-        self, function: Callable, deterministic: bool = False, identity: Any = None
+        self, function: Callable, deterministic: bool = False, identity: object = None
     ) -> Callable:
-        """Compile `function(weights, batch)`, which gives one row per input row, as NumPy."""
+        """Compile `function(weights, batch)`, whose results have one row for each row of the batch.
+        The compiled function splits the batch between the devices, and returns NumPy arrays."""
         if self.count == 1:
             return Program(function, deterministic, identity, then=jax.device_get)
         parallel = jax.pmap(function, in_axes=(None, 0), devices=self._devices)
 
         def run(weights: Any, batch: Any) -> Any:
             rows = len(jax.tree.leaves(batch)[0])
-            own = self.own_rows(rows)
-            batch = jax.tree.map(lambda x: _padded(x[own.start : own.stop], len(own)), batch)
+            share = self.rows_of_process(rows)
+            batch = jax.tree.map(lambda x: _padded(x[share.start : share.stop], len(share)), batch)
             result = hosts.gather(jax.device_get(parallel(weights, self._split(batch))))
             return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:rows], result)
 
         return run
 
     def map(self, compiled: Callable, weights: Any, batches: Iterable[Any]) -> list:
-        """`compiled(weights, batch)` for each batch. Much of a step keeps only one core busy, so
-        each core of a CPU takes batches of its own."""
+        """Return `compiled(weights, batch)` for each batch. On a CPU, several batches run at once
+        in threads, since much of a step keeps only one core busy."""
         if not isinstance(compiled, Program) or jax.default_backend() != "cpu" or is_debugging():
             return [compiled(weights, batch) for batch in batches]
         pool = ThreadPoolExecutor(min(cores(), MAX_AT_ONCE))
         try:
-            return [x.result() for x in [compiled.submit(pool, weights, x) for x in batches]]
+            futures = [compiled.submit(pool, weights, batch) for batch in batches]
+            return [future.result() for future in futures]
         finally:
             pool.shutdown(cancel_futures=True)
 
     def _split(self, batch: Any) -> Any:
-        """[rows, ...] → [device, rows, ...]."""
+        """Reshape [rows, ...] to [device, rows per device, ...], padding the rows as needed."""
 
         def split(x: np.ndarray) -> np.ndarray:
-            x = _padded(x, len(x) + -len(x) % self._local)
-            return x.reshape(self._local, -1, *x.shape[1:])
+            x = _padded(x, len(x) + -len(x) % self._local_count)
+            return x.reshape(self._local_count, -1, *x.shape[1:])
 
         return jax.tree.map(split, batch)
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """Return the number of cores that this process may use."""
     return len(process.usable_cores())
 
 
@@ -134,14 +143,3 @@ def _padded(x: np.ndarray, rows: int) -> np.ndarray:
     return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
 
 
-def _share_compiled_programs() -> None:
-    """Cache compiled programs on disk, so trials that differ in seed or learning rate compile once.
-
-    The cache is off for several processes on GPUs. Each autotunes a share of the kernels and waits
-    for the others' shares, and a process that gets a cache hit would never send its share.
-    """
-    if hosts.count() > 1 and jax.default_backend() == "gpu":
-        jax.config.update("jax_enable_compilation_cache", False)
-        compilation_cache.reset_cache()  # or JAX keeps to what it decided at its first program
-    else:
-        share_compiled()

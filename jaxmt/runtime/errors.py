@@ -1,6 +1,6 @@
-"""The one exception that means a mistake in the input, not a fault in jaxmt."""
+"""The exception that means a mistake in the input, as opposed to a fault in jaxmt."""
 
-from jaxmt.runtime.printable import printable
+from jaxmt.runtime.escaping import printable
 
 
 class InputError(ValueError):

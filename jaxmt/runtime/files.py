@@ -1,4 +1,5 @@
-"""Writing files so that a reader sees the old content or the new, never a part."""
+"""Paths and files. Every write is atomic: a reader sees the old content or the new, never a
+part."""
 
 import contextlib
 import itertools
@@ -13,22 +14,41 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 import platformdirs
 
-from jaxmt.runtime import paths
 from jaxmt.runtime.digests import digest_file as sha256  # moved  # noqa
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.printable import printable_json
+from jaxmt.runtime.escaping import printable_json
 
 Record = TypeVar("Record")
 
 
+def expand_user(path: str | os.PathLike[str]) -> Path:
+    """Return a path that a user typed, with `~` or `~user` replaced by that home folder. A shell
+    leaves the `~` of `--flag=~/x` alone. Expanding the result again changes nothing."""
+    return literal_path(os.path.expanduser(path))
+
+
+def literal_path(text: str) -> Path:
+    """Return `Path(text)`, made absolute if the text is like "./~". `Path` drops the "./" that
+    tells a file named `~` from the home folder."""
+    path = Path(text)
+    return path.absolute() if str(path).startswith("~") and not text.startswith("~") else path
+
+
+def path_from_environment(variable: str) -> Path | None:
+    """Return the expanded path in an environment variable, or None if that is unset or empty."""
+    return expand_user(text) if (text := os.environ.get(variable)) else None
+
+
 def cache_folder() -> Path:
-    """Where downloads, prepared corpora and compiled programs are kept. Safe to delete."""
-    return paths.from_environment("JAXMT_CACHE_DIR") or Path(platformdirs.user_cache_dir("jaxmt"))
+    """Return the folder for downloads, prepared corpora and compiled programs. It is safe to
+    delete."""
+    return path_from_environment("JAXMT_CACHE_DIR") or Path(platformdirs.user_cache_dir("jaxmt"))
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose content becomes the file at `path` if the block ends without an error."""
+    """Yield a stream whose content replaces the file at `path` if the block ends without an
+    error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -55,7 +75,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def sync_folder(path: Path) -> None:
-    """Waits until renames in the folder are on the disk, where the file system can tell."""
+    """Wait until renames in the folder are on the disk, where the file system can tell."""
     with contextlib.suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -67,8 +87,9 @@ def sync_folder(path: Path) -> None:
 def refresh(folder: Path, depth: int = 2) -> None:
     """Let this host see what other hosts have written in the folder, down to `depth` levels.
 
-    NFS remembers for up to a minute that a name was missing, or what it stood for, unless the
-    folder that holds the name is opened. The folder's own name may have been missing too.
+    NFS remembers for up to a minute that a name was missing, or which file it stood for, unless the
+    folder that holds the name is opened. The folder's own name may have been missing too, so its
+    parents are opened as well.
     """
     for parent in reversed(folder.parents):
         with contextlib.suppress(OSError):
@@ -77,6 +98,8 @@ def refresh(folder: Path, depth: int = 2) -> None:
 
 
 def _open_folders(folder: Path, depth: int) -> None:
+    """Open the folder and those within it, down to `depth` levels, to make NFS look at them
+    again."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries if depth else ():
             if entry.is_dir():
@@ -84,10 +107,11 @@ def _open_folders(folder: Path, depth: int) -> None:
 
 
 def move_aside(path: Path, target: Path) -> Path:
-    """Renames `path` to `target` or, if that is taken, to `target` with a number."""
+    """Rename `path` to `target`, with a number appended if that is taken. Return the new path."""
     target.parent.mkdir(parents=True, exist_ok=True)
     numbered = (target.with_name(f"{target.name}-{number}") for number in itertools.count(2))
-    return path.rename(next(x for x in itertools.chain([target], numbered) if not x.exists()))
+    candidates = itertools.chain([target], numbered)
+    return path.rename(next(candidate for candidate in candidates if not candidate.exists()))
 
 
 def delete(path: Path) -> None:
@@ -106,26 +130,31 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Replace the file's content atomically, creating the file and its folder if need be."""
     with replacing(path) as stream:
         stream.write(content)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace the file's content atomically with the text in UTF-8."""
     write_bytes(path, text.encode())
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
+    """Replace the file's content atomically with the value as JSON. Dataclasses become objects."""
     write_bytes(path, json_file(value))
 
 
-def json_file(value: Any) -> bytes:
+def json_file(value: object) -> bytes:
+    """Return the bytes that `write_json` writes for the value."""
     return (printable_json(json_text(value, indent=1, ensure_ascii=False)) + "\n").encode()
 
 
-def json_text(value: Any, **options: Any) -> str:
-    """`json.dumps`, with infinity (a possible perplexity) written as 1e999, which is valid JSON."""
+def json_text(value: object, **options: Any) -> str:
+    """Return `json.dumps(value, **options)`, but always valid JSON: infinity, which a perplexity
+    may be, is written as 1e999, and NaN is an error. Dataclasses become objects."""
 
-    def standard(token: re.Match) -> str:
+    def as_valid_json(token: re.Match) -> str:
         if token[0] == "NaN":
             raise ValueError("NaN cannot be written as JSON")
         return "1e999" if token[0] == "Infinity" else token[0]
@@ -134,11 +163,12 @@ def json_text(value: Any, **options: Any) -> str:
     try:
         return json.dumps(value, allow_nan=False, **options)
     except ValueError:
-        return re.sub(r'"(?:[^"\\]|\\.)*"|Infinity|NaN', standard, json.dumps(value, **options))
+        return re.sub(r'"(?:[^"\\]|\\.)*"|Infinity|NaN', as_valid_json, json.dumps(value, **options))
 
 
 def read_json(path: Path, *keys: str) -> dict[str, Any]:
-    """A JSON object that has at least these keys."""
+    """Return the JSON object in a file. Refuse a file that is damaged or lacks any of these
+    keys."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:

@@ -1,16 +1,16 @@
-"""Several processes that train one run, joined by `jax.distributed`.
+"""Several processes that train one run together, joined by `jax.distributed`.
 
-They share the run's folder and run the same code, but only the first writes files of jaxmt's own.
-A single process counts as the first, and never imports JAX here.
+They share the run's folder and run the same code, but only the first writes jaxmt's files. A single
+process counts as the first, and this module then never imports JAX.
 """
 
 import contextlib
-import json
 import logging
 import os
+import pickle
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from jaxmt.runtime.errors import InputError
 
@@ -26,7 +26,8 @@ _catching_up: list[Callable[[], None]] = []
 def join(
     coordinator: str | None = None, processes: int | None = None, rank: int | None = None
 ) -> None:
-    """Without arguments, JAX finds the others itself: on a TPU slice, under Slurm or Open MPI."""
+    """Connect this process to the others of its run. Without arguments, JAX finds them itself,
+    which works on a TPU slice and under Slurm or Open MPI."""
     import jax
 
     # The preemption service would intercept SIGTERM, which jaxmt handles by saving.
@@ -51,8 +52,11 @@ def join(
 
 
 def _choose_a_visible_gpu() -> None:
-    """JAX gives a node's n-th process the n-th GPU that it sees. Under `srun --gpus-per-task` each
-    sees only its own. This has to come before JAX opens the devices."""
+    """Correct JAX's choice of GPU, before it opens the devices.
+
+    JAX gives a node's n-th process the n-th GPU that it sees, but under `srun --gpus-per-task` each
+    process sees only its own GPUs.
+    """
     import jax
 
     for setting, variable in _VISIBLE_GPUS.items():
@@ -62,11 +66,13 @@ def _choose_a_visible_gpu() -> None:
 
 
 def count() -> int:
+    """Return the number of processes that train this run."""
     jax = sys.modules.get("jax")
     return jax.process_count() if jax and jax.distributed.is_initialized() else 1
 
 
 def rank() -> int:
+    """Return this process's number among them, from 0."""
     return sys.modules["jax"].process_index() if count() > 1 else 0
 
 
@@ -74,34 +80,47 @@ def is_first() -> bool:
     return rank() == 0
 
 
+class _Outcome(NamedTuple):
+    """What the first process tells the others about a call: its result, or its error."""
+
+    result: Any = None
+    error: Exception | None = None
+
+
 def on_first(function: Callable[[], T]) -> T:
     """Call `function` in the first process while the others wait. Every process returns its result,
-    which must be JSON-serialisable, or raises its `InputError` or `OSError`."""
+    which must be picklable, or raises its `InputError` or `OSError`."""
     if count() == 1:
         return function()
+    try:
+        outcome = _Outcome(function() if is_first() else None)
+    except InputError as error:
+        outcome = _Outcome(error=InputError(str(error)))
+    except OSError as error:
+        outcome = _Outcome(error=OSError(str(error)))
+    outcome = pickle.loads(_broadcast(pickle.dumps(outcome)))
+    if outcome.error:
+        raise outcome.error
+    if not is_first():
+        for catch_up in _catching_up:
+            catch_up()
+    return outcome.result
+
+
+def _broadcast(content: bytes) -> bytes:
+    """Return the first process's `content` in every process."""
     import numpy as np
     from jax.experimental.multihost_utils import broadcast_one_to_all
 
-    kinds = {"input": InputError, "disk": OSError}
-    try:
-        outcome = ["result", function() if is_first() else None]
-    except (InputError, OSError) as error:
-        outcome = ["input" if isinstance(error, InputError) else "disk", str(error)]
-    content = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
     size = int(broadcast_one_to_all(np.int32(len(content))))
-    kind, value = json.loads(
-        np.asarray(broadcast_one_to_all(np.resize(content, size)), np.uint8).tobytes()
-    )
-    if kind in kinds:
-        raise kinds[kind](value)
-    for catch_up in () if is_first() else _catching_up:
-        catch_up()
-    return value
+    received = broadcast_one_to_all(np.resize(np.frombuffer(content, np.uint8), size))
+    return np.asarray(received, np.uint8).tobytes()
 
 
 @contextlib.contextmanager
 def catching_up(function: Callable[[], None]) -> Iterator[None]:
-    """Within the block, the other processes call `function` after each `on_first`."""
+    """Within the block, have the other processes call `function` after each `on_first`, so that
+    they can catch up with what the first has written."""
     _catching_up.append(function)
     try:
         yield
@@ -109,17 +128,17 @@ def catching_up(function: Callable[[], None]) -> Iterator[None]:
         _catching_up.remove(function)
 
 
-def check_alike(facts: dict[str, Any]) -> None:
+def check_alike(facts: Mapping[str, object]) -> None:
     """Raise in every process if any process's `facts` differ from the first process's."""
-    first = on_first(lambda: facts)
-    unlike = [key for key in first | facts if first.get(key) != facts.get(key)]
+    first = on_first(lambda: dict(facts))
+    unlike = [key for key in {**first, **facts} if first.get(key) != facts.get(key)]
     if anywhere(bool(unlike)):
-        listed = ", ".join(unlike) or "what another process names"
+        listed = ", ".join(unlike) or "something that another process's message names"
         raise InputError(f"all processes need the same settings and data, but differ in {listed}")
 
 
 def gather(rows: T) -> T:
-    """Every process's arrays, joined along the first axis."""
+    """Return every process's arrays, concatenated along the first axis."""
     if count() == 1:
         return rows
     from jax.experimental.multihost_utils import process_allgather
@@ -127,9 +146,10 @@ def gather(rows: T) -> T:
     return process_allgather(rows, tiled=True)
 
 
-def anywhere(holds: bool) -> bool:
+def anywhere(condition: bool) -> bool:
+    """Return True in every process if the condition holds in any process."""
     if count() == 1:
-        return holds
+        return condition
     import numpy as np
 
-    return bool(gather(np.array([holds], np.int32)).any())
+    return bool(gather(np.array([condition], np.int32)).any())

@@ -6,9 +6,9 @@ was killed on another host, or expire under one that is only suspended.
 """
 
 import contextlib
+import dataclasses
 import errno
 import glob
-import json
 import logging
 import math
 import os
@@ -18,11 +18,12 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
+import msgspec
 
-from jaxmt.runtime import files, scheduler
+from jaxmt.runtime import files
+from jaxmt.runtime.slurm import Attempt, current_attempt, has_ended
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Held(Exception):
 
 @contextlib.contextmanager
 def holding(path: Path, seconds: float = math.inf) -> Iterator[None]:
-    """Hold the lock within the block. Raises `Held` if it is not free within `seconds`."""
+    """Hold the lock within the block. Raise `Held` if it is not free within `seconds`."""
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(_flock(path, seconds))
@@ -47,6 +48,7 @@ def holding(path: Path, seconds: float = math.inf) -> Iterator[None]:
 
 
 def is_held(path: Path) -> bool:
+    """Return True if some process holds the lock at this moment."""
     if not path.exists():
         return False
     try:
@@ -54,83 +56,100 @@ def is_held(path: Path) -> bool:
             return False
     except filelock.Timeout:
         return True
-    except OSError as error:  # a folder that is only readable cannot be asked
+    except OSError as error:  # in a read-only folder the lock cannot be tested
         return error.errno == errno.ENOSYS and not all(map(_is_gone, _claims(path).values()))
 
 
 def _flock(path: Path, seconds: float) -> filelock.BaseFileLock:
+    """Return an `flock` lock on the file, which waits `seconds` for another holder to let go."""
     return filelock.FileLock(path, -1 if seconds == math.inf else seconds, fallback_to_soft=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Holder:
+    """The content of a claim: which process made it.
+
+    A PID is valid only on one host, in one PID namespace and until the next boot. The namespace is
+    needed because containers may share a hostname.
+    """
+
+    host: str
+    namespace: str | None
+    boot: str | None
+    pid: int
+    slurm: Attempt | None
+
+
+def _this_process() -> _Holder:
+    namespace = boot = None
+    with contextlib.suppress(OSError):
+        namespace = os.readlink("/proc/self/ns/pid")
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text("ascii").strip()
+    return _Holder(socket.gethostname(), namespace, boot, os.getpid(), current_attempt())
 
 
 @contextlib.contextmanager
 def _claiming(path: Path, seconds: float) -> Iterator[None]:
     """Lock without `flock`. A process writes its claim and then checks for others, so of two rivals
     at least one backs off. Names are unique, so deleting a stale claim never removes a new one."""
-    own = path.with_name(f"{path.name}.{uuid.uuid4().hex}.claim")
-    holder = _machine() | {"pid": os.getpid(), "slurm": scheduler.own_attempt()}
-    deadline, said, pause = time.monotonic() + seconds, False, 0.05
+    claim = path.with_name(f"{path.name}.{uuid.uuid4().hex}.claim")
+    deadline, has_warned, pause = time.monotonic() + seconds, False, 0.05
     try:
         while True:
-            if not (rival := _rival(path, own)):
-                files.write_json(own, holder)
-                if not (rival := _rival(path, own)):
+            if not (rival := _describe_rival(path, claim)):
+                files.write_json(claim, _this_process())
+                if not (rival := _describe_rival(path, claim)):
                     break
-                own.unlink()
+                claim.unlink()
             if time.monotonic() >= deadline:
                 raise Held(rival)
-            if pause > 1 and not said:
+            if pause > 1 and not has_warned:
                 log.warning("Waiting for a lock: %s", rival)
-                said = True
+                has_warned = True
             time.sleep(random.uniform(0, pause))
             pause = min(1.2 * pause, 2)
         yield
     finally:
-        own.unlink(missing_ok=True)
+        claim.unlink(missing_ok=True)
 
 
-def _rival(path: Path, own: Path) -> str:
-    """Describes another claim that still counts, if there is one. Deletes those that do not."""
+def _describe_rival(path: Path, our_claim: Path) -> str | None:
+    """Return a message about another live claim on the lock, if there is one. Delete the claims of
+    processes that have ended."""
     for claim, holder in _claims(path).items():
-        if claim == own:
+        if claim == our_claim:
             continue
         if not _is_gone(holder):
-            who = f"process {holder['pid']} on {holder['host']}" if holder else "its holder"
+            who = f"process {holder.pid} on {holder.host}" if holder else "its holder"
             return f"this file system has no flock, so if {who} has ended, delete {claim}"
         claim.unlink(missing_ok=True)
-    return ""
+    return None
 
 
-def _claims(path: Path) -> dict[Path, dict[str, Any]]:
-    """Each claim's holder, which is empty if it cannot be read."""
-    claims = {}
+def _claims(path: Path) -> dict[Path, _Holder | None]:
+    """Return the holder of each claim on the lock, or None for a claim that cannot be read."""
+    claims: dict[Path, _Holder | None] = {}
     for claim in path.parent.glob(f"{glob.escape(path.name)}.*.claim"):
         try:
-            claims[claim] = json.loads(claim.read_bytes())
+            claims[claim] = msgspec.json.decode(claim.read_bytes(), type=_Holder)
         except FileNotFoundError:
             continue
-        except (OSError, ValueError):
-            claims[claim] = {}
+        except (OSError, msgspec.DecodeError):
+            claims[claim] = None
     return claims
 
 
-def _is_gone(holder: dict[str, Any]) -> bool:
+def _is_gone(holder: _Holder | None) -> bool:
+    """Return True if the holder's process is known to have ended. Only Slurm can tell that of a
+    process on another host."""
     if not holder:
         return False
-    here = _machine()
-    if (holder["host"], holder["namespace"]) != (here["host"], here["namespace"]):
-        return bool(holder["slurm"]) and scheduler.has_ended(scheduler.Attempt(*holder["slurm"]))
+    here = _this_process()
+    if (holder.host, holder.namespace) != (here.host, here.namespace):
+        return holder.slurm is not None and has_ended(holder.slurm)
     try:
-        os.kill(holder["pid"], 0)
+        os.kill(holder.pid, 0)
     except OSError as error:
         if error.errno == errno.ESRCH:
             return True
-    return holder["boot"] != here["boot"]
-
-
-def _machine() -> dict[str, Any]:
-    """The host, PID namespace and boot in which a PID is valid. Containers may share a hostname."""
-    namespace = boot = None
-    with contextlib.suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text("ascii").strip()
-    return {"host": socket.gethostname(), "namespace": namespace, "boot": boot}
+    return holder.boot != here.boot

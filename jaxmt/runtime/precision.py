@@ -20,27 +20,27 @@ _AMPERE = 8
 
 
 def in_training(precision: str) -> contextlib.AbstractContextManager:
-    """A context in which matrix products are traced with this precision."""
+    """Return a context in which matrix multiplications are traced with this `train.precision`."""
     if precision == "auto":
         return contextlib.nullcontext()
     return jax.default_matmul_precision(_JAX_NAMES[precision])
 
 
 def for_scoring(program: Callable, precision: str) -> Callable:
-    """Run `program` in float32 if training does. "tf32" and "bfloat16" apply to training only,
-    so that a run can score and translate on any device."""
+    """Return `program`, made to run in float32 if training does. "tf32" and "bfloat16" apply to
+    training only, so that a run can score and translate on any device."""
 
     @functools.wraps(program)
-    def exact(*arguments: Any) -> Any:
+    def in_float32(*arguments: Any) -> Any:
         with in_training(precision):
             return program(*arguments)
 
-    return exact if precision == "float32" else program
+    return in_float32 if precision == "float32" else program
 
 
-def products(precision: str, device: Any) -> str:
-    """The number format in which this device multiplies matrices in training, usually "float32",
-    "tf32" or "bfloat16". Refuses a precision that the device lacks."""
+def matmul_format(precision: str, device: Any) -> str:
+    """Return the number format in which the device multiplies matrices in training: usually
+    "float32", "tf32" or "bfloat16". Refuse a precision that the device lacks."""
     if device.platform == "cpu":
         return "float32"
     formats = _rounded_formats(device)
@@ -62,10 +62,14 @@ def products(precision: str, device: Any) -> str:
 
 
 def _rounded_formats(device: Any) -> tuple[str, ...] | None:
-    """The device's reduced-precision formats, with its default first. None if they are unknown."""
+    """Return the device's reduced-precision formats, its default first, or None if they are
+    unknown."""
     if device.platform == "tpu":
         return ("bfloat16",)
     generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
     if not generation.isdecimal():  # AMD's are names, such as gfx942
         return None
     return ("tf32", "bfloat16") if int(generation) >= _AMPERE else ()
+
+
+products = matmul_format  # moved

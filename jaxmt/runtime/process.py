@@ -1,4 +1,4 @@
-"""Set-up for jaxmt's own processes (the command, a sweep's worker), never for a user's program."""
+"""Setting up jaxmt's own processes (the command and a sweep's workers), never a user's program."""
 
 import atexit
 import contextlib
@@ -14,13 +14,16 @@ from typing import Any
 
 from tqdm import tqdm
 
-from jaxmt.runtime import signals, stored
-from jaxmt.runtime.printable import guard_output, printable
+from jaxmt.runtime import signals, trace_cache
+from jaxmt.runtime.escaping import guard_output, printable
 
+# The numbers of glibc's `mallopt` parameters.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 class _AboveProgressBar(logging.Handler):
+    """A log handler that writes to stderr without breaking up a progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         # Ctrl-C also ends a `tee`, and the run must still be saved.
@@ -28,14 +31,14 @@ class _AboveProgressBar(logging.Handler):
             tqdm.write(prefix + printable(self.format(record)), file=sys.stderr)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_not_duplicate(record: logging.LogRecord) -> bool:
     """Filter out duplicate errors. Orbax logs the traceback of an error that jaxmt then reports in
     one line, and its event loop (the only one here) later logs every other write that failed."""
-    return not (record.name == "asyncio" or record.name == "absl" and record.exc_info)
+    return not (record.name == "asyncio" or (record.name == "absl" and record.exc_info))
 
 
-_LIBRARIES = _AboveProgressBar(logging.WARNING)
-_LIBRARIES.addFilter(_is_news)
+_LIBRARY_HANDLER = _AboveProgressBar(logging.WARNING)
+_LIBRARY_HANDLER.addFilter(_is_not_duplicate)
 
 
 def _show_unraisable(event: Any) -> None:
@@ -52,7 +55,7 @@ def divert_library_output() -> None:
 
 
 def has_jax_plugin() -> bool:
-    """Whether a backend for an accelerator is installed. Asking does not import JAX."""
+    """Return True if a JAX backend for an accelerator is installed. This does not import JAX."""
     return bool(
         any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
         or importlib.metadata.entry_points(group="jax_plugins")
@@ -60,6 +63,7 @@ def has_jax_plugin() -> bool:
 
 
 def usable_cores() -> list[int]:
+    """Return the ids of the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
@@ -72,10 +76,13 @@ def release_memory() -> None:
 
 
 class HeapWatch:
-    """An update's scratch block moves to new memory when a small allocation has taken a corner of
-    its old place. The old pages would stay with the process for good."""
+    """Returns freed memory to the OS whenever the heap has grown.
 
-    GROWTH = 2**25
+    An update's scratch block moves to new memory when a small allocation has taken a corner of its
+    old place. The old pages would otherwise stay with the process for good.
+    """
+
+    GROWTH = 2**25  # bytes
 
     def __init__(self) -> None:
         self._end, self._sbrk = 0, None
@@ -84,29 +91,34 @@ class HeapWatch:
             self._sbrk.argtypes, self._sbrk.restype = [ctypes.c_ssize_t], ctypes.c_size_t
 
     def release_if_grown(self) -> None:
+        """Call `release_memory` if the heap has grown by over `GROWTH` since this last did so."""
         if self._sbrk and (end := self._sbrk(0)) > self._end + self.GROWTH:
             self._end = end
             release_memory()
 
 
-def own() -> None:
-    """For a process that runs nothing but jaxmt, as it starts. One that has imported JAX already is
-    somebody's program, which may have changed the models' code."""
+def dedicate_to_jaxmt() -> None:
+    """Turn on the speed-ups that are safe only if this process runs nothing but jaxmt.
+
+    Call this as the process starts. It does nothing if JAX is already imported, since the process
+    is then somebody's program, which may have changed the models' code.
+    """
     if "jax" in sys.modules:
         return
-    stored.turn_on()
+    trace_cache.turn_on()
     # Importing and tracing make millions of objects that stay, which each collection would visit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
 def set_up() -> None:
+    """Set up this process's logging, output, signal handlers and memory allocator."""
     guard_output()
     logger = logging.getLogger("jaxmt")
     logger.handlers = [_AboveProgressBar()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    logging.getLogger().addHandler(_LIBRARIES)
+    logging.getLogger().addHandler(_LIBRARY_HANDLER)
     signals.raise_on_stop()
     sys.unraisablehook = _show_unraisable
 
@@ -117,3 +129,6 @@ def set_up() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)
+
+
+own = dedicate_to_jaxmt  # moved

@@ -1,4 +1,4 @@
-"""A pure function on one device, traced and compiled once for each shape and JAX's settings."""
+"""Compiling a pure function for one device, once for each shape of its arguments."""
 
 import functools
 import threading
@@ -8,14 +8,14 @@ from typing import Any
 
 import jax
 
-from jaxmt.runtime import stored
+from jaxmt.runtime import trace_cache
 
 # For a program with fewer weights than this, compiling takes about as long as all of its calls.
-SMALL = 2**20
+SMALL_WEIGHTS = 2**20
 
 # XLA's older code generator takes a third less time, and leaves some long loops unvectorised.
 # These were compared on JAX 0.10 only.
-_QUICKER = {"xla_cpu_use_fusion_emitters": False, "xla_llvm_disable_expensive_passes": True}
+_QUICKER_COMPILATION = {"xla_cpu_use_fusion_emitters": False, "xla_llvm_disable_expensive_passes": True}
 
 
 def jit(
@@ -25,11 +25,14 @@ def jit(
     once: bool = False,
     **options: Any,
 ) -> Any:
-    """`jax.jit`, with less work for a CPU's compiler, since the time goes to library kernels. A
-    `small` program gets still less, and least if it is called only `once`. `deterministic` affects
-    only a GPU; other devices already are."""
-    unoptimised = small and once or jax.config.values.get("jax_disable_most_optimizations")
-    quicker = _QUICKER if small and jax.__version_info__ < (0, 11) else {}
+    """Return `jax.jit(function, **options)`, with less optimisation on a CPU, where the time goes
+    to library kernels anyway.
+
+    A `small` program gets still less, and none if it is also called only `once`. `deterministic`
+    affects only a GPU, since other devices already are.
+    """
+    unoptimised = (small and once) or jax.config.values.get("jax_disable_most_optimizations")
+    quicker = _QUICKER_COMPILATION if small and jax.__version_info__ < (0, 11) else {}
     for_compiler = {
         "cpu": {"xla_backend_optimization_level": 0 if unoptimised else 1, **quicker},
         "gpu": {"xla_gpu_deterministic_ops": True} if deterministic else None,
@@ -38,39 +41,44 @@ def jit(
 
 
 def is_small(arrays: Any) -> bool:
-    return sum(x.size for x in jax.tree.leaves(arrays)) < SMALL
+    """Return True if a program over these arrays takes about as long to compile as to run."""
+    return sum(x.size for x in jax.tree.leaves(arrays)) < SMALL_WEIGHTS
 
 
 def jax_settings() -> str:
-    """Whatever of JAX's own a trace may depend on, in this thread."""
+    """Return all of JAX's settings in this thread as text, since a trace may depend on any of
+    them."""
     return str([jax.default_backend(), *sorted(jax.config.values.items())])
 
 
 def is_debugging() -> bool:
-    """Whether the user wants to step through a function, or to be shown where a NaN comes from."""
+    """Return True if the user has told JAX to run without compiling, or to find where a NaN
+    arises."""
     values = jax.config.values
     return any(values[f"jax_{name}"] for name in ("disable_jit", "debug_nans", "debug_infs"))
 
 
 class Program:
-    """Like `jit(function)`, but a shape can be compiled ahead, in any thread. With an `identity`,
-    a CPU's program is `stored`, so that a later command need not even import its code.
+    """A function that is called like `jit(function)`, but can be compiled ahead of time in any
+    thread.
 
-    `then` is applied to the results. The `options` are `jit`'s.
+    Given an `identity`, a CPU's program is kept in the `trace_cache`, so that a later command need
+    not even import the function's code. `then` is applied to the results. The `options` go to
+    `jit`.
     """
 
     def __init__(
         self,
         function: Callable,
         deterministic: bool = False,
-        identity: Any = None,
+        identity: object = None,
         then: Callable[[Any], Any] = lambda results: results,
         **options: Any,
     ) -> None:
         self._function, self._then = function, then
         self._identity = identity if jax.default_backend() == "cpu" else None
         self._options: dict[str, Any] = {"deterministic": deterministic, **options}
-        self._shapes: dict[Any, _Shape] = {}
+        self._traces: dict[Any, _Traced] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         if is_debugging():
@@ -78,39 +86,45 @@ class Program:
         return self._then(self.trace(*arguments)()(*arguments))
 
     def submit(self, pool: Executor, *arguments: Any) -> Future:
-        """The call, with all but its tracing done in the pool."""
+        """Trace the call in this thread, then compile and run it in the pool."""
         compiled = self.trace(*arguments)
         return pool.submit(lambda: self._then(compiled()(*arguments)))
 
     def trace(self, *arguments: Any) -> Callable[[], Callable]:
-        """Traces under this thread's JAX settings. Returns what compiles the trace, once."""
+        """Trace the function for these arguments' shapes, under this thread's JAX settings. Return
+        a function that compiles the trace on its first call, and returns the compiled program."""
         leaves, structure = jax.tree.flatten(arguments)
         key = structure, tuple(map(jax.typeof, leaves)), jax_settings()
-        if key not in self._shapes:
+        if key not in self._traces:
             function = self._function
-            if self._identity is not None and stored.is_wanted():
-                export = functools.partial(_exported, function, arguments)
-                function = _revived(*stored.kept((self._identity, key), export))
+            if self._identity is not None and trace_cache.is_turned_on():
+                export = functools.partial(_serialize, function, arguments)
+                function = _deserialize(*trace_cache.load_or_make((self._identity, key), export))
                 function.__name__ = getattr(self._function, "__name__", "program")  # for profiles
             options = {"small": is_small(key[1])} | self._options
-            self._shapes[key] = _Shape(jit(function, **options).lower(*arguments))
-        return self._shapes[key].compile
+            self._traces[key] = _Traced(jit(function, **options).lower(*arguments))
+        return self._traces[key].compile
 
 
-class _Shape:
-    def __init__(self, lowered: Any) -> None:
-        self._lowered, self._lock = lowered, threading.Lock()
-        self._compiled: Any = None
+class _Traced:
+    """A program that has been traced for one shape. The first thread that needs it compiles it."""
+
+    def __init__(self, lowered: jax.stages.Lowered) -> None:
+        self._lowered: jax.stages.Lowered | None = lowered
+        self._compiled: Callable | None = None
+        self._lock = threading.Lock()
 
     def compile(self) -> Callable:
         with self._lock:
-            if self._compiled is None:
+            if self._lowered is not None:
                 self._compiled, self._lowered = self._lowered.compile(), None
+        assert self._compiled is not None
         return self._compiled
 
 
-def _exported(function: Callable, arguments: tuple) -> tuple[bytearray, Any]:
-    """As a function of flat arrays, and the structure of its results."""
+def _serialize(function: Callable, arguments: tuple) -> tuple[bytearray, Any]:
+    """Trace `function` as a function of flat lists of arrays, and return it serialised, with a tree
+    of zeros that records the structure of its results."""
     leaves, structure = jax.tree.flatten(arguments)
     skeleton = []
 
@@ -122,7 +136,8 @@ def _exported(function: Callable, arguments: tuple) -> tuple[bytearray, Any]:
     return jax.export.export(jax.jit(flat))(*leaves).serialize(), skeleton[0]
 
 
-def _revived(serialized: bytearray, skeleton: Any) -> Callable:
+def _deserialize(serialized: bytearray, skeleton: Any) -> Callable:
+    """Return the function that `_serialize` was given, from what that returned."""
     exported, structure = jax.export.deserialize(serialized), jax.tree.structure(skeleton)
 
     def program(*arguments: Any) -> Any:

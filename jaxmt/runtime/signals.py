@@ -1,4 +1,4 @@
-"""Putting off a request to stop until the work in hand is saved."""
+"""Handling the signals that ask a process to stop, so that the work in hand can be saved first."""
 
 import contextlib
 import signal
@@ -20,7 +20,7 @@ class Stopped(KeyboardInterrupt):
 
 
 def raise_on_stop() -> None:
-    """Makes every stop signal unwind the stack, as Ctrl-C does."""
+    """Make every stop signal raise `Stopped`, so that it unwinds the stack as Ctrl-C does."""
 
     def stop(number: int, _: FrameType | None) -> None:
         raise Stopped(number)
@@ -33,15 +33,15 @@ def raise_on_stop() -> None:
 @contextlib.contextmanager
 def deferred() -> Iterator[list[int]]:
     """Collect stop signals in the yielded list, and pass them to their usual handlers when the
-    block ends. Raises `Stopped` if no handler raises. A second Ctrl-C interrupts at once."""
+    block ends. Raise `Stopped` if no handler raises. A second Ctrl-C interrupts at once."""
     received: list[int] = []
 
-    def note(number: int, _: FrameType | None) -> None:
+    def record(number: int, _: FrameType | None) -> None:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
 
-    usual = {number: signal.signal(number, note) for number in _catchable()}
+    usual = {number: signal.signal(number, record) for number in _catchable()}
     try:
         yield received
     finally:
@@ -54,7 +54,8 @@ def deferred() -> Iterator[list[int]]:
 
 
 def _catchable() -> list[int]:
-    """The stop signals to handle: none off the main thread, nor ignored or non-Python ones."""
+    """Return the stop signals that may be handled here. There are none outside the main thread, and
+    signals that are ignored or have a handler outside Python are left out."""
     if threading.current_thread() is not threading.main_thread():
         return []
     return [number for number in STOPS if signal.getsignal(number) not in (signal.SIG_IGN, None)]

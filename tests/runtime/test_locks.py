@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from jaxmt.data import cache
-from jaxmt.runtime import locks, scheduler
+from jaxmt.runtime import locks, slurm
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import folders
 from jaxmt.store.folders import exclusive, in_use
@@ -98,8 +98,8 @@ def test_a_job_on_another_host_loses_its_lock_only_on_slurms_word(
     program(tmp_path, "scontrol", "echo 'ClusterName             = ours'")
     program(tmp_path, "squeue", squeue)
     monkeypatch.setenv("PATH", str(tmp_path))
-    scheduler._cluster.cache_clear()
-    scheduler._has_ended.cache_clear()
+    slurm._cluster.cache_clear()
+    slurm._has_ended.cache_clear()
     with holder(tmp_path / ".lock", "far", **variables):
         pass
     assert can_take(tmp_path) == is_free

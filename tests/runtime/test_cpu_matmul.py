@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxmt.runtime import products
+from jaxmt.runtime import cpu_matmul
 from jaxmt.runtime.programs import jit
 from jaxmt.training.step import first_state, make_step
 from tests.nn.models import LOOSE, build
@@ -12,7 +12,7 @@ from tests.nn.models import LOOSE, build
 
 @pytest.fixture(autouse=True)
 def every_product(monkeypatch):
-    monkeypatch.setattr(products, "SMALL", 0)
+    monkeypatch.setattr(cpu_matmul, "MIN_MULTIPLICATIONS", 0)
 
 
 def barriers(function, *arguments):
@@ -41,7 +41,7 @@ def test_a_product_keeps_its_value_transposed_or_not(left, right, summed, batch,
         first, second = (jax.lax.dot_general(x, y, (summed, batch)) for _ in range(2))
         return first, second.T
 
-    rearranged = products.rearranged(both)
+    rearranged = cpu_matmul.with_fast_matmuls(both)
     assert bool(barriers(rearranged, x, y)) == changes
     for ours, theirs in zip(jit(rearranged)(x, y), jit(both)(x, y), strict=True):
         assert_allclose(ours, theirs, atol=1e-5)
@@ -49,7 +49,7 @@ def test_a_product_keeps_its_value_transposed_or_not(left, right, summed, batch,
 
 def test_other_types_are_left_alone():
     x = np.ones((4, 4), np.complex64)
-    assert not barriers(products.rearranged(lambda x: jnp.tensordot(x, x, (0, 0))), x)
+    assert not barriers(cpu_matmul.with_fast_matmuls(lambda x: jnp.tensordot(x, x, (0, 0))), x)
 
 
 @pytest.mark.slow
@@ -58,7 +58,7 @@ def test_an_update_keeps_its_gradients_in_loops_too(kind):
     network, weights = build({"encoder": kind, "decoder": kind}, **{"train.optimizer": "sgd"})
     update = make_step(network, lambda sums: sums)
     arguments = first_state(network, weights), LOOSE, 1, 1, np.float32(1)
-    assert barriers(products.rearranged(update), *arguments) > 4
-    results = (jit(x)(*arguments) for x in (products.rearranged(update), update))
+    assert barriers(cpu_matmul.with_fast_matmuls(update), *arguments) > 4
+    results = (jit(x)(*arguments) for x in (cpu_matmul.with_fast_matmuls(update), update))
     for ours, theirs in zip(*map(jax.tree.leaves, results), strict=True):
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)

@@ -14,7 +14,7 @@ from jaxmt.config.merging import flatten
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import SETTINGS
 from jaxmt.models.identity import identity
-from jaxmt.runtime import stored
+from jaxmt.runtime import trace_cache
 from jaxmt.runtime.programs import Program
 from jaxmt.tasks.checks import resolve
 from jaxmt.text.tokenizers.words import WordTokenizer
@@ -28,7 +28,7 @@ X = np.arange(3, dtype=np.float32)
 @pytest.fixture
 def entries(monkeypatch, tmp_path):
     monkeypatch.setenv("JAXMT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(stored, "_code", stored.checksum_of_code())
+    monkeypatch.setattr(trace_cache, "_code_digest", trace_cache.checksum_of_code())
     return lambda: list(tmp_path.glob("traced/*"))
 
 
@@ -56,9 +56,9 @@ def test_a_program_is_traced_once_for_an_identity_a_shape_and_jaxs_settings(entr
 def test_other_code_or_libraries_trace_anew(entries, monkeypatch):
     assert traces()
     with monkeypatch.context() as patch:
-        patch.setattr(stored, "_versions", lambda: ["newer"])
+        patch.setattr(trace_cache, "_library_versions", lambda: ["newer"])
         assert traces()
-    monkeypatch.setattr(stored, "_code", "as it was before an edit")
+    monkeypatch.setattr(trace_cache, "_code_digest", "as it was before an edit")
     assert traces() and len(entries()) == 2
 
 

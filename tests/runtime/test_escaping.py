@@ -14,7 +14,7 @@ from jaxmt.reports import formats
 from jaxmt.reports.explanation import write_report
 from jaxmt.runtime import files, process
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.printable import one_line, printable
+from jaxmt.runtime.escaping import one_line, printable
 from tests.reports.test_report import make
 
 RAW, SHOWN = "a\x1b[31m\x07\r\x9b\u202eb", r"a\x1b[31m\x07\r\x9b\u202eb"

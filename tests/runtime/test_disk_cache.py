@@ -7,7 +7,8 @@ import pytest
 
 from jaxmt.data.cache import filled
 from jaxmt.data.corpora import downloads
-from jaxmt.runtime import cache_limit, cache_use, files
+from jaxmt.runtime import disk_cache, files
+from jaxmt.runtime.digests import digest_file
 from jaxmt.runtime.errors import InputError
 
 TRACED = "traced/" + "0" * 64
@@ -29,7 +30,7 @@ def add(cache):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(bytes(1000))
         if not name.startswith(("compiled", "traced")):
-            cache_use.lock_of(path).touch()
+            disk_cache.lock_of(path).touch()
         os.utime(path, (time.time() - days * 86400,) * 2)
         return path
 
@@ -40,9 +41,9 @@ def add(cache):
 def trim(cache, monkeypatch):
     def trim(size):
         monkeypatch.setenv("JAXMT_CACHE_GB", str(size / 1e9))
-        if (cache / cache_limit.RECORD).exists():
-            os.utime(cache / cache_limit.RECORD, (0, 0))
-        cache_limit.trim_if_due()
+        if (cache / disk_cache.RECORD).exists():
+            os.utime(cache / disk_cache.RECORD, (0, 0))
+        disk_cache.trim_if_due()
 
     return trim
 
@@ -58,7 +59,7 @@ def test_the_least_recently_used_go_first_and_downloads_last(add, trim):
 
 def test_recent_downloads_and_other_peoples_files_stay(add, trim):
     kept = [add("data/a", 13), add("data/mine", 99), add("compiled/mine", 99)]
-    cache_use.lock_of(kept[1]).unlink()
+    disk_cache.lock_of(kept[1]).unlink()
     trim(1)
     assert all(path.exists() for path in kept)
 
@@ -79,9 +80,9 @@ def test_a_users_file_with_a_downloads_name_is_neither_replaced_nor_removed(cach
     files.write_text(path := cache / "data/ptb/train.txt", "mine")
     with pytest.raises(InputError, match="train.txt is not the published file"):
         downloads.locate("ptb/train.txt", "", "0" * 64)
-    assert downloads.locate("ptb/train.txt", "", files.sha256(path)) == path
+    assert downloads.locate("ptb/train.txt", "", digest_file(path)) == path
     os.utime(path, (0, 0))
-    cache_use._lease.cache_clear()
+    disk_cache._lease.cache_clear()
     trim(1)
     assert path.read_text() == "mine"
 
@@ -95,7 +96,7 @@ def test_using_an_entry_renews_it_and_keeps_it_until_the_trial_ends(add, trim):
     assert entry.exists()
     other = add("made/b", 1)
     use()
-    cache_use._lease.cache_clear()
+    disk_cache._lease.cache_clear()
     trim(1500)
     assert entry.exists() and not other.exists()
     trim(1)
@@ -104,7 +105,7 @@ def test_using_an_entry_renews_it_and_keeps_it_until_the_trial_ends(add, trim):
 
 def test_another_process_keeps_its_entries_until_it_is_killed(add, trim, cache):
     entry = add("made/a", 9)
-    code = "import sys, pathlib; from jaxmt.runtime.cache_use import claim\n"
+    code = "import sys, pathlib; from jaxmt.runtime.disk_cache import claim\n"
     code += "claim(pathlib.Path(sys.argv[1])); print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, entry], **pipes) as process:
@@ -119,7 +120,7 @@ def test_another_process_keeps_its_entries_until_it_is_killed(add, trim, cache):
 def test_the_folder_is_not_gone_through_again_soon(add, trim):
     trim(1)
     entry = add(TRACED, 9)
-    cache_limit.trim_if_due()
+    disk_cache.trim_if_due()
     assert entry.exists()
 
 
