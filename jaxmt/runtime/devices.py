@@ -26,8 +26,10 @@ class Devices:
         compilation_cache.set_up()
         visible = jax.local_devices()
         if count > len(visible):
-            raise InputError(f"train.devices is {count}, but JAX sees only {len(visible)}: lower it, "
-"or set it to 0 to use all devices")
+            raise InputError(
+                f"train.devices is {count}, but JAX sees only {len(visible)}: lower it, "
+                "or set it to 0 to use all devices"
+            )
         self._local_count = len(visible[: count or None])
         self._devices = [
             device
@@ -141,5 +143,3 @@ def cores() -> int:
 def _padded(x: np.ndarray, rows: int) -> np.ndarray:
     """Append rows of zeros, which count as padding, until there are `rows`."""
     return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
-
-

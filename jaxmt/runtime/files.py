@@ -163,7 +163,9 @@ def json_text(value: object, **options: Any) -> str:
     try:
         return json.dumps(value, allow_nan=False, **options)
     except ValueError:
-        return re.sub(r'"(?:[^"\\]|\\.)*"|Infinity|NaN', as_valid_json, json.dumps(value, **options))
+        return re.sub(
+            r'"(?:[^"\\]|\\.)*"|Infinity|NaN', as_valid_json, json.dumps(value, **options)
+        )
 
 
 def read_json(path: Path, *keys: str) -> dict[str, Any]:

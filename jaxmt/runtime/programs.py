@@ -15,7 +15,10 @@ SMALL_WEIGHTS = 2**20
 
 # XLA's older code generator takes a third less time, and leaves some long loops unvectorised.
 # These were compared on JAX 0.10 only.
-_QUICKER_COMPILATION = {"xla_cpu_use_fusion_emitters": False, "xla_llvm_disable_expensive_passes": True}
+_QUICKER_COMPILATION = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_llvm_disable_expensive_passes": True,
+}
 
 
 def jit(

@@ -12,6 +12,8 @@ def test_every_form_of_the_same_bytes_has_their_sha256(tmp_path):
 
 
 def test_values_are_digested_as_text_of_a_fixed_form():
-    assert digests.digest_json({"b": "é", "a": 1}) == digests.digest_text(r'{"a": 1, "b": "\u00e9"}')
+    assert digests.digest_json({"b": "é", "a": 1}) == digests.digest_text(
+        r'{"a": 1, "b": "\u00e9"}'
+    )
     assert digests.cache_key("a", 1) == digests.digest_text("('a', 1)")
     assert digests.digest_text("\udcff") == digests.digest_text(r"\udcff")
