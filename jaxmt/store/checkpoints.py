@@ -1,34 +1,42 @@
-"""Checkpoints: one folder per step, written by Orbax, checksummed, and made visible by a rename."""
+"""Checkpoints: one folder per step, written by Orbax, checksummed, and made visible by a rename.
+
+An export's single set of weights is read through the same interface.
+"""
 
 import contextlib
+import dataclasses
+import enum
 import errno
+import functools
 import logging
 import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+import numpy as np
+
 from jaxmt.runtime import files, hosts
+from jaxmt.runtime.digests import digest_bytes, digest_file, digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import as_tree, by_name
-from jaxmt.store import checksums
-from jaxmt.store.stored_arrays import StoredArray, open_arrays
+from jaxmt.store.progress import Progress
+from jaxmt.store.results import AlignmentStep
+
+CHECKSUMS = "checksums.json"
+EXPORT_WEIGHTS, EXPORT_RECORD = "weights.safetensors", "export.json"
 
 # Orbax numbers its operations process-wide, and two that overlap take each other's signals.
 _ORBAX = threading.Lock()
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_ATTEMPTS = 10
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_READ_ATTEMPTS = 10
 _ITEMS = "weights", "optimizer", "progress"
-_NOTES = "_CHECKPOINT_METADATA", "commit_success.txt", checksums.NAME
-
-# The keys of `progress` that mark a checkpoint which was saved between two dev evaluations.
-SNAPSHOT = "is_snapshot"  # train.snapshots named its step, and it stays.
-TEMPORARY = (
-    "is_temporary"  # The clock or a stop signal asked for it, and the next save replaces it.
-)
+_OTHER_FILES = "_CHECKPOINT_METADATA", "commit_success.txt", CHECKSUMS
 
 T = TypeVar("T")
 
@@ -39,42 +47,54 @@ class NoneIntact(InputError):
     """Every checkpoint of a run is damaged."""
 
 
+@dataclasses.dataclass(frozen=True)
+class StoredArray:
+    """An array on the disk, whose values are read only by `read`."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    read: Callable[[], np.ndarray]
+
+
 class Checkpoints:
-    """Each holds `weights`, `optimizer` (unless it has no state) and `progress`, which is JSON.
+    """A run's checkpoints. Each has three items: `weights`, `optimizer` (unless the optimizer has
+    no state) and `progress`, which is JSON.
 
     Orbax, and with it JAX, is imported only to read or write arrays. `finished_at` gives the step
-    at which the run's result was made, if it has one. Later steps are of a longer run that is not
-    yet complete.
+    at which the run's result was made, if it has one. Later steps belong to a longer run that is
+    not yet complete.
     """
 
     def __init__(self, path: Path, finished_at: Callable[[], int | None] = lambda: None) -> None:
         self.path, self.finished_at = path, finished_at
-        self._named: set[str] = set()
+        self._reported_damage: set[str] = set()
 
     def steps(self) -> list[int]:
         return sorted(int(item.name) for item in self.path.glob("*") if item.name.isdecimal())
 
     def finished_steps(self) -> list[int]:
-        """Without those of a longer run that is not yet complete."""
+        """Return the steps, without those of a longer run that is not yet complete."""
         steps, end = self.steps(), self.finished_at()
         return [step for step in steps if end is None or step <= end] or steps
 
-    def marked(self, *marks: str) -> set[int]:
-        """Return the steps whose progress has one of the marks."""
-        readable = (step for step in self.steps() if not self.damage(step, "progress"))
-        return {step for step in readable if any(map(self.progress(step).get, marks))}
+    def progress(self, step: int) -> Progress:
+        return files.read_record(self.path / str(step) / "progress" / "metadata", Progress)
+
+    def intact_progress(self, steps: Collection[int]) -> dict[int, Progress]:
+        """Return the progress of each of these checkpoints in which that item is not damaged."""
+        return {step: self.progress(step) for step in steps if not self.damage(step, "progress")}
 
     def unscored(self) -> set[int]:
         """Return the steps that were saved between two dev evaluations."""
-        return self.marked(SNAPSHOT, TEMPORARY)
-
-    def progress(self, step: int) -> dict[str, Any]:
-        return files.read_json(self.path / str(step) / "progress" / "metadata")
+        return {step for step, x in self.intact_progress(self.steps()).items() if x.is_unscored}
 
     def find(self, which: str | int, within: str = "", so_far: bool = False) -> int:
-        """The step that "best", "latest" or a number stands for. A damaged checkpoint is named,
-        and the next best or next latest takes its place. `within` checks only that item. The best
-        is that of the run's result or, with `so_far`, of all its training."""
+        """Return the step that "best", "latest" or a number stands for.
+
+        If the best or latest checkpoint is damaged, the next in order takes its place, with a
+        warning. `within` limits the check for damage to one item, such as "weights". The best is
+        that of the run's result or, with `so_far`, that of all its training.
+        """
         if not (steps := self.steps()):
             raise InputError(f"{self.path.parent} has no checkpoint yet")
         if which not in ("best", "latest"):
@@ -95,18 +115,18 @@ class Checkpoints:
             if damage := self.damage(step, within):
                 faults.append(damage)
                 continue
-            for fault in set(faults) - self._named:
+            for fault in set(faults) - self._reported_damage:
                 log.warning("%s. Using the checkpoint of step %d instead.", fault, step)
-            self._named.update(faults)
+            self._reported_damage.update(faults)
             return step
         raise NoneIntact(
             f"{self.path.parent} has no intact checkpoint: {faults[0]}. Restore it from a copy, "
             "or delete the run's folder to start again"
         )
 
-    def steadily(self, read: Callable[[], T]) -> T:
+    def retry_if_pruned(self, read: Callable[[], T]) -> T:
         """Call `read`, retrying if a run in progress deleted a checkpoint meanwhile."""
-        for _ in range(_ATTEMPTS):
+        for _ in range(_READ_ATTEMPTS):
             before = self.steps()
             try:
                 return read()
@@ -115,44 +135,58 @@ class Checkpoints:
                     raise
         return read()
 
+    steadily = retry_if_pruned  # moved
+
     def _best_first(self, steps: list[int]) -> list[int]:
-        """The best as of the last of them; then by dev score, and lacking that, the latest."""
-        known = {step: self.progress(step) for step in steps if not self.damage(step, "progress")}
-        scored = [p for step, p in known.items() if p["best_cost"] is not None]
-        costs = {step: p["cost"] for step, p in known.items() if p["cost"] is not None}
-        recorded = [scored[-1]["best_step"]] if scored else []
+        """Return the steps in the order in which they should serve as the best checkpoint.
+
+        That is the best as of the last of them, then the others by dev score, and lacking that,
+        the latest first. Steps with damaged progress lead, so that `find` warns of them.
+        """
+        known = self.intact_progress(steps)
+        scored = [progress for progress in known.values() if progress.best_cost is not None]
+        costs = {step: x.cost for step, x in known.items() if x.cost is not None}
+        recorded = [scored[-1].best_step] if scored else []
         unknown = [step for step in reversed(steps) if step not in known]
         ranked = [*unknown, *recorded, *sorted(costs, key=costs.__getitem__), *reversed(steps)]
         return list(dict.fromkeys(ranked))
 
-    def best_steps(self, steps: Collection[int]) -> set[int]:
-        """The steps that were best when these were saved."""
-        return {self.progress(s)["best_step"] for s in steps if not self.damage(s, "progress")}
-
     def damage(self, step: int, within: str = "") -> str:
-        return checksums.damage(self.path / str(step), within)
+        """Return what is wrong with a checkpoint, or with one of its items, or "" if nothing is."""
+        return _find_damage(self.path / str(step), within)
 
     def weights(self, step: int) -> dict[str, StoredArray]:
-        return open_arrays(self._weights_path(step))
+        """Return the weights by dotted name, without reading their values."""
+        return _open_arrays(self._weights_path(step))
 
-    def save(self, step: int, weights: Any, optimizer: Any, progress: dict[str, Any]) -> None:
-        """Every process of a run calls this, and Orbax shares the arrays out between them."""
+    def weights_digest(self, step: int) -> str:
+        """Return a digest of the weights' values, which is the same for a copy or an export."""
+        listing = self._weights_path(step).with_name(CHECKSUMS)
+        known, key = _weight_digests(), digest_file(listing)
+        if key not in known:
+            arrays = self.weights(step).items()
+            known[key] = digest_json({k: digest_bytes(x.read().tobytes()) for k, x in arrays})
+        return known[key]
+
+    def save(self, step: int, weights: Any, optimizer: Any, progress: Progress) -> None:
+        """Write a checkpoint. Every process of a run must call this, since Orbax shares the arrays
+        out between them."""
         import orbax.checkpoint as ocp
 
         trees = {"weights": weights, "optimizer": optimizer}
         items = ocp.args.Composite(
             **{name: ocp.args.PyTreeSave(tree) for name, tree in trees.items() if tree},
-            progress=ocp.args.JsonSave(progress),
+            progress=ocp.args.JsonSave(progress.to_json()),
         )
         partial = self.path / f"{step}.partial"
 
         def publish() -> None:
-            checksums.seal(partial)
+            write_checksums(partial)
             partial.rename(self.path / str(step))
             files.sync_folder(self.path)
 
         with self._naming_a_full_disk(step):
-            hosts.on_first(self._tidy)
+            hosts.on_first(self._delete_leftovers)
             checkpointer = ocp.Checkpointer(ocp.CompositeCheckpointHandler())
             with _ORBAX, self._refreshing(), checkpointer:
                 checkpointer.save(partial, items)
@@ -160,8 +194,11 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def _refreshing(self) -> Iterator[None]:
-        """Orbax has the other hosts poll for a folder that the first makes. On NFS, a host that
-        asks too early would go on finding it missing for up to a minute."""
+        """Keep this host's view of the folder fresh during the block.
+
+        Orbax has the other hosts poll for a folder that the first makes. On NFS, a host that asks
+        too early would otherwise go on finding it missing for up to a minute.
+        """
         done = threading.Event()
 
         def refresh() -> None:
@@ -177,12 +214,13 @@ class Checkpoints:
 
     @contextlib.contextmanager
     def _naming_a_full_disk(self, step: int) -> Iterator[None]:
+        """Clean up after a failed save, and turn a lack of room into a plain `OSError`."""
         try:
             yield
         except Exception as error:  # TensorStore reports the system's errors as a ValueError
             if hosts.is_first():
                 with contextlib.suppress(OSError):
-                    self._tidy()
+                    self._delete_leftovers()
             causes = "|".join(re.escape(os.strerror(number)) for number in _NO_ROOM)
             if not (cause := re.search(causes, f"{error} {error.__cause__}")):
                 raise
@@ -193,7 +231,7 @@ class Checkpoints:
             ) from error
 
     def restore(self, step: int, item: str, like: Any) -> Any:
-        """One item, in the structure of `like`, as NumPy arrays that belong to no device."""
+        """Return one item in the structure of `like`, as NumPy arrays that belong to no device."""
         if item == "weights":
             return self._restore_weights(step, like)
         import jax
@@ -213,7 +251,7 @@ class Checkpoints:
         return arrays
 
     def _restore_weights(self, step: int, like: Any) -> Any:
-        """Without Orbax, which takes longer to import than they take to read."""
+        """Read the weights without Orbax, which takes longer to import than they take to read."""
         wanted = {name: x.shape for name, x in by_name(like).items()}
         stored = self.weights(step)
         if wanted != {name: array.shape for name, array in stored.items()}:
@@ -225,18 +263,19 @@ class Checkpoints:
         return self.path / str(step) / "weights"
 
     def set_aside_after(self, step: int, why: str = "damaged") -> None:
-        """Renames the later checkpoints, so that training can write those steps again."""
+        """Rename the later checkpoints to STEP.why, so that training can write their steps anew."""
         for later in [number for number in self.steps() if number > step]:
             _delete(self.path / f"{later}.{why}")
             (self.path / str(later)).rename(self.path / f"{later}.{why}")
 
     def keep_only(self, steps: Collection[int]) -> None:
+        """Delete every other checkpoint. Each is renamed first, so none is ever seen in part."""
         for step in set(self.steps()) - set(steps):
             (self.path / str(step)).rename(self.path / f"{step}.deleted")
-        self._tidy()
+        self._delete_leftovers()
 
-    def _tidy(self) -> None:
-        """Deletes what an interrupted save or deletion left behind."""
+    def _delete_leftovers(self) -> None:
+        """Delete what an interrupted save or deletion left behind."""
         self.path.mkdir(exist_ok=True)
         for leftover in sorted(self.path.iterdir()):
             if re.fullmatch(r"[0-9]+\.partial(\.orbax-checkpoint-tmp.*)?", leftover.name):
@@ -247,14 +286,139 @@ class Checkpoints:
 
 def _delete(checkpoint: Path) -> None:
     """Delete a checkpoint's own files. Any that the user has put beside them stay, in STEP.kept.
-    Of a checkpoint that is a link, only the link goes."""
+    If the checkpoint is a link, only the link is deleted."""
     if checkpoint.is_symlink():
         checkpoint.unlink()
     if not checkpoint.exists():
         return
-    for name in *_ITEMS, *_NOTES:
+    for name in *_ITEMS, *_OTHER_FILES:
         files.delete(checkpoint / name)
     if any(checkpoint.iterdir()):
         files.move_aside(checkpoint, checkpoint.with_suffix(".kept"))
     else:
         checkpoint.rmdir()
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportRecord:
+    """The content of export.json."""
+
+    steps: list[int]  # the checkpoints that were averaged
+    alignment: AlignmentStep | None = None
+    link_alignment: AlignmentStep | None = None
+
+
+def write_export(folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord) -> None:
+    """Write an export. The folder must be empty, so that the checksums cover only these files."""
+    from safetensors.numpy import save
+
+    files.write_bytes(folder / EXPORT_WEIGHTS, save(dict(weights)))
+    files.write_json(folder / EXPORT_RECORD, record)
+    write_checksums(folder)
+
+
+class Exported(Checkpoints):
+    """An export's weights, as one checkpoint with the last of the steps that were averaged."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / EXPORT_WEIGHTS)
+
+    def read_record(self) -> ExportRecord:
+        return files.read_record(self.path.with_name(EXPORT_RECORD), ExportRecord)
+
+    def record(self) -> dict[str, Any]:  # to delete
+        return msgspec.to_builtins(self.read_record())
+
+    def steps(self) -> list[int]:
+        return [max(self.read_record().steps)]
+
+    def _best_first(self, steps: list[int]) -> list[int]:
+        return steps
+
+    def damage(self, step: int, within: str = "") -> str:
+        return _find_damage(self.path.parent, within)
+
+    def weights(self, step: int) -> dict[str, StoredArray]:
+        from safetensors import SafetensorError, safe_open
+
+        try:
+            opened = safe_open(self.path, "numpy")
+        except (SafetensorError, OSError) as error:
+            raise InputError(f"cannot read {self.path}: {error}") from None
+
+        def stored(name: str) -> StoredArray:
+            part = opened.get_slice(name)
+            shape = tuple(part.get_shape())
+            return StoredArray(shape, part[:1].dtype.name, lambda: opened.get_tensor(name))
+
+        return {name: stored(name) for name in sorted(opened.keys())}
+
+    def _weights_path(self, step: int) -> Path:
+        return self.path
+
+
+def write_checksums(folder: Path) -> None:
+    """Wait until the folder's files are on the disk, and list their digests in checksums.json.
+    Orbax alone reads some damaged files without noticing."""
+    sums = {}
+    for path in sorted(folder.rglob("*")):
+        if path.is_file():
+            with path.open("r+b") as stream:
+                os.fsync(stream.fileno())
+            sums[path.relative_to(folder).as_posix()] = digest_file(path)
+    files.write_json(folder / CHECKSUMS, sums)
+
+
+def _find_damage(folder: Path, within: str = "") -> str:
+    """Return what is wrong with the first bad file whose name begins with `within`, or "".
+    A file that is there but cannot be read now is no proof of damage, so that raises an error."""
+    listing = folder / CHECKSUMS
+    if not listing.exists():
+        return f"{listing} is missing"
+    try:
+        sums = files.read_json(listing)
+    except InputError as error:
+        if not os.access(listing, os.R_OK):
+            raise
+        return str(error)
+    for name, expected in sums.items():
+        if not name.startswith(within):
+            continue
+        if not (folder / name).is_file():
+            return f"{folder / name} is missing"
+        if digest_file(folder / name) != expected:
+            return f"{folder / name} is damaged: it is not what was saved"
+    return ""
+
+
+@functools.cache
+def _weight_digests() -> dict[str, str]:
+    """Return this process's digests of weights, by the digest of their checksums.json. All trials
+    of a sweep may have one parent, whose weights are then read only once."""
+    return {}
+
+
+def _open_arrays(item: Path) -> dict[str, StoredArray]:
+    """Open an Orbax item's arrays by dotted name, such as "decoder.combine.kernel", without reading
+    values. This uses TensorStore alone, since importing Orbax and JAX takes seconds."""
+    import tensorstore
+
+    metadata = files.read_json(item / "_METADATA", "tree_metadata")
+    database = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{item}/"}}
+    driver = "zarr3" if metadata.get("use_zarr3") else "zarr"
+
+    def wait_for(future: Any) -> Any:
+        try:
+            return future.result()
+        except ValueError as error:
+            raise InputError(f"cannot read the checkpoint {item}: {str(error)[:200]}") from error
+
+    def stored(opening: Any) -> StoredArray:
+        array = wait_for(opening)
+        return StoredArray(array.shape, array.dtype.name, lambda: wait_for(array.read()))
+
+    leaves, shared = metadata["tree_metadata"].values(), tensorstore.Context()
+    names = (".".join(part["key"] for part in leaf["key_metadata"]) for leaf in leaves)
+    places = {name: {"driver": driver, "kvstore": database | {"path": name}} for name in names}
+    opening = {k: tensorstore.open(x, read=True, context=shared) for k, x in places.items()}
+    return {name: stored(future) for name, future in opening.items()}

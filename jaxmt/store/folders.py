@@ -15,8 +15,12 @@ from jaxmt.store.ownership.names import LOCK
 LOCK_SECONDS = 1
 
 
+class NeedsNewFolder(InputError):
+    """The folder holds a different experiment, so the command can run only in another folder."""
+
+
 def folder_path(path: str | os.PathLike[str]) -> Path:
-    """The absolute path. Refuses a URL like gs://bucket, which `Path` takes for a local folder."""
+    """Return the absolute path. Refuse a URL like gs://bucket, which `Path` takes for a folder."""
     if scheme := re.match(r"(gs|s3|az|https?):/", os.fspath(path)):
         raise InputError(
             f"a run or sweep needs a file system with locks and renames, which {scheme[1]}:// is "
@@ -27,9 +31,12 @@ def folder_path(path: str | os.PathLike[str]) -> Path:
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Makes the folder and locks it until the block or the process ends. Of several hosts, the
-    first holds it for all. Each sees what earlier holders wrote, and what `on_first` writes.
-    If the block refuses its input, the lock file and the folders that were made for it go again."""
+    """Make the folder and lock it until the block or the process ends.
+
+    Of several hosts, the first holds the lock for all. Each host then sees what earlier holders
+    wrote, and what `hosts.on_first` writes. If the block raises an `InputError`, the lock file and
+    any folders that were made for it are removed again.
+    """
     refresh = functools.partial(files.refresh, folder)
     with contextlib.ExitStack() as held:
 
@@ -54,8 +61,11 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _removing_on_refusal(new: list[Path]) -> Iterator[None]:
-    """`new` is empty, or has the lock file and then the folders above it that were made for it.
-    The lock is still held, and a process that waits for it notices that its file has gone."""
+    """Remove the `new` paths if the block raises an `InputError`.
+
+    `new` is empty, or has the lock file and then the folders above it that were made for it. The
+    lock is still held at that time, and a process that waits for it notices that its file is gone.
+    """
     try:
         yield
     except InputError:
@@ -67,10 +77,10 @@ def _removing_on_refusal(new: list[Path]) -> Iterator[None]:
 
 
 def in_use(folder: Path) -> bool:
-    """Whether a live process holds the folder's lock."""
+    """Return True if a live process holds the folder's lock."""
     return locks.is_held(folder / LOCK)
 
 
 def was_deleted(folder: Path) -> bool:
-    """Of a folder that this process holds: whether it has gone since, and the lock with it."""
+    """Return True if a folder that this process has locked has since lost its lock file."""
     return not any(folder.glob(f"{LOCK}*"))

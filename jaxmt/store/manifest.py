@@ -1,15 +1,19 @@
-"""A record of what produced a run."""
+"""The content of manifest.json: the software, devices and inputs with which a run began."""
 
+import dataclasses
 import functools
 import importlib.metadata
 import platform
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from jaxmt.data.splits import SplitRecord
 from jaxmt.runtime import stored
 from jaxmt.store.migrate import FORMAT_VERSION
+from jaxmt.store.records import Record
 
 PACKAGES = (
     "jaxmt",
@@ -26,31 +30,80 @@ PACKAGES = (
 )
 
 
-def make_manifest(**facts: Any) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, **software(), **facts}
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Manifest(Record):
+    """What a run began with. It is written once, and stays when the run is carried on.
+
+    A digest that an earlier release did not record is simply absent.
+    """
+
+    format_version: int = FORMAT_VERSION
+    packages: dict[str, str | None] = field(default_factory=dict)  # None if it is not installed
+    git_commit: str | None = None
+    source_sha256: str | None = None
+
+    data: dict[str, SplitRecord] = field(default_factory=dict)  # by the split's name
+    # The digests of each split that tokenising changed, as the model reads it.
+    tokenized_data: dict[str, list[str]] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # digests, by the key in `KEPT_FILES`
+    parts: dict[str, str] = field(default_factory=dict)  # digests of plugin code, by "plugin:NAME"
+    declared_files: dict[str, str] = field(default_factory=dict)  # digests of the plugins' `FILES`
+    options: list[str] | None = None  # the keys of the options that the plugins take
+    lower_is_better: bool | None = None  # known only for a plugin's metric
+    # The digests of the weights of other runs, by the setting that names each run.
+    weights: dict[str, str] = field(default_factory=dict)
+    init_from_step: int | None = None
+    pretrained_sha256: list[str] | None = None  # for each file of weights
+    reuses: list[str] = field(default_factory=list)  # relative paths of the runs it decodes with
+
+    automatic: list[str] = field(default_factory=list)  # the settings that jaxmt chose
+    device_count: int | None = None
+    devices: str | None = None
+    products: str | None = None  # the precision of matrix multiplications
+
+    def with_current_software(self) -> Self:
+        """Return a copy that names the versions which this process runs."""
+        versions = {name: _version(name) for name in PACKAGES}
+        return dataclasses.replace(
+            self,
+            packages={"python": platform.python_version()} | versions,
+            git_commit=_commit(),
+            source_sha256=_source(),
+        )
+
+    def _always_written(self) -> Collection[str]:
+        software = "format_version", "packages", "git_commit"
+        return (*software, "data", "files", "automatic") if self.devices else software
 
 
-def software() -> dict[str, Any]:
-    return {
-        "packages": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
-        "git_commit": _commit(),
-        "source_sha256": _source(),
-    }
+def different_software(manifests: Sequence[Manifest]) -> list[str]:
+    """Return a phrase for each piece of software in which the manifests differ, such as
+    "jax (0.10.2, 0.11.2)". Other software never makes two trials different experiments."""
+
+    def phrases(label: str, versions: Iterable[str | None], width: int = 40) -> list[str]:
+        distinct = [str(version)[:width] for version in dict.fromkeys(versions)]
+        return [f"{label} ({', '.join(distinct)})"] if len(distinct) > 1 else []
+
+    found = phrases("jaxmt's commit", (x.git_commit for x in manifests), width=7)
+    if not found and len({x.source_sha256 for x in manifests}) > 1:
+        found = ["jaxmt's source"]
+    for name in manifests[0].packages if manifests else ():
+        if all(name in manifest.packages for manifest in manifests):
+            found += phrases(name, (manifest.packages[name] for manifest in manifests))
+    return found
 
 
-def software_differences(manifests: Sequence[Mapping[str, Any]]) -> list[str]:
-    """In words, how the software behind these manifests differs."""
+def make_manifest(**facts: Any) -> dict[str, Any]:  # to delete
+    return Manifest().with_current_software().to_json() | facts
 
-    def named(label: str, values: Iterable[str | None], width: int = 40) -> list[str]:
-        found = [str(x)[:width] for x in dict.fromkeys(values)]
-        return [f"{label} ({', '.join(found)})"] if found[1:] else []
 
-    sources = {x.get("source_sha256") for x in manifests}
-    commits = named("jaxmt's commit", (x.get("git_commit") for x in manifests), 7)
-    code = commits or (["jaxmt's source"] if len(sources) > 1 else [])
-    packages = [x.get("packages", {}) for x in manifests]
-    shared = [name for name in packages[0] if all(name in x for x in packages)] if packages else []
-    return code + [x for name in shared for x in named(name, (own[name] for own in packages))]
+def software() -> dict[str, Any]:  # to delete
+    return {key: x for key, x in make_manifest().items() if key != "format_version"}
+
+
+def software_differences(manifests: Sequence[Mapping[str, Any]]) -> list[str]:  # to delete
+    keys = "packages", "git_commit", "source_sha256"
+    return different_software([Manifest(**{k: x[k] for k in keys if k in x}) for x in manifests])
 
 
 _source = functools.cache(stored.checksum_of_code)
@@ -66,8 +119,8 @@ def _version(package: str) -> str | None:
 
 @functools.cache
 def _commit() -> str | None:
-    """jaxmt's own commit, if it runs from a checkout. A process keeps to the first that it finds,
-    as it does to the code that it has loaded."""
+    """Return jaxmt's commit, if it runs from a checkout. The answer is cached, because a later
+    commit does not change the code that this process has loaded."""
     checkout = Path(__file__).parents[2]
     if not (checkout / ".git").exists():
         return None

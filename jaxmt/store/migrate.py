@@ -6,7 +6,7 @@ each function here tells the formats apart by what it is given, and leaves new c
 """
 
 import dataclasses
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,9 @@ from jaxmt.config.settings import AUTOMATIC, DATA_PATHS, SETTINGS, matching
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.records import Json
 
 FORMAT_VERSION = 2
-
-Json = dict[str, Any]
 
 # The first files lack the settings that came later, and behaved as those settings' defaults did.
 _LATER_DEFAULTS = {
@@ -72,14 +71,17 @@ def read_versioned(path: Path, *keys: str) -> Json:
 
 
 def check_version(version: object, path: Path) -> None:
+    """Refuse the file at `path` if its format version is not one that this release reads."""
     if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format version {version!r}, and this jaxmt reads up to {FORMAT_VERSION}"
+            f"{path} has format version {version!r}, and this jaxmt reads up to {FORMAT_VERSION}; "
+            "upgrade jaxmt to open it"
         )
 
 
 def settings(stored: Flat) -> Json:
-    """Return a run's or a row's settings, with those that express how format 1 behaved."""
+    """Return a run's or a row's settings in today's form. Settings that format 1 lacked get the
+    values at which today's code behaves as that release did."""
     if "data.keep_overlap" in stored:
         return dict(stored)
     upgraded = _LATER_DEFAULTS | renamed(stored)
@@ -101,11 +103,10 @@ def renamed(stored: Flat) -> Json:
     return upgraded
 
 
-def automatic_settings(manifest: Json, upgraded: Flat) -> list[str]:
-    """Return the settings that the command which began a run left to jaxmt."""
-    if manifest["format_version"] > 1:
-        return manifest.get("automatic", [])
-    return _left_at_defaults(upgraded)
+def automatic_settings(first_format: int, recorded: list[str], upgraded: Flat) -> list[str]:
+    """Return the settings that the command which began a run left to jaxmt. `recorded` is the
+    manifest's list of them, which format 1 did not have."""
+    return recorded if first_format > 1 else _left_at_defaults(upgraded)
 
 
 def _left_at_defaults(upgraded: Flat) -> list[str]:
@@ -119,9 +120,11 @@ def _left_at_defaults(upgraded: Flat) -> list[str]:
 
 
 def former_defaults(first_format: int, upgraded: Flat, asked: Flat, given: Container[str]) -> Json:
-    """Return the stored values that the command which began a folder in format 1 still stands for.
+    """Return the former defaults that a folder of format 1 keeps, so that the command which began
+    it can still carry it on although those defaults have changed.
 
-    `asked` is that command's config today, and `given` has the keys that its overrides name.
+    `upgraded` has the folder's settings, `asked` has what that command gives today, and `given` has
+    the keys that the command's overrides name.
     """
     if first_format > 1:
         return {}
@@ -160,36 +163,45 @@ def has_variant_for_own_data(first_format: int) -> bool:
 
 
 def manifest(stored: Json) -> Json:
-    """Return a run's manifest with one hash for each plugin part."""
+    """Return a run's manifest with one digest for each plugin part, under `parts`."""
     upgraded = {key: value for key, value in stored.items() if key != "plugins"}
     if "plugins" in stored and "parts" not in stored:
-        upgraded["parts"] = _of_whole_files(stored["plugins"])
+        upgraded["parts"] = _whole_file_digests(stored["plugins"])
     return upgraded
 
 
-def _of_whole_files(hashes: Mapping[str, str]) -> dict[str, str]:
-    """Format 1 hashed a part's whole file. Such hashes can only be compared with each other."""
-    return {f"{name} (its whole file)": digest for name, digest in hashes.items()}
+def _whole_file_digests(digests: Mapping[str, str]) -> dict[str, str]:
+    """Return the digests under names of their own. The first release digested a part's whole file,
+    so its digests can be compared only with each other."""
+    return {f"{name} (its whole file)": digest for name, digest in digests.items()}
 
 
-def result(stored: Json, upgraded_settings: Flat) -> Json:
-    """Return a finished run's result as a report needs it. No score changes."""
+def trial_result(stored: Json, read_settings: Callable[[], Flat]) -> Json:
+    """Return the content of a result.json in today's form. No score changes. `read_settings` gives
+    the run's upgraded settings, and is called only for the oldest results."""
     upgraded = manifest(stored)
+    if verdict := stored.get("convergence"):
+        upgraded["convergence"] = {"did_not_learn": None} | verdict
     decode = stored.get("decode", {})
     if "beam_size" in decode and "split_sentences" not in decode:
         later = {key.removeprefix("decode."): SETTINGS[key].default for key in matching("decode.*")}
         upgraded["decode"] = later | decode | {"split_sentences": False}
 
     # The first results gave sacreBLEU's signature to scores of tokenised text too.
-    form = upgraded_settings["data.tokenize"], upgraded_settings["data.target"]
-    for name, scores in stored.items() if form != ("none", "text") else ():
+    for name, scores in stored.items():
         if isinstance(scores, dict) and "signature" in scores and "bleu_tokenize" not in scores:
-            upgraded[name] = scores | {x: TOKENISED for x in scores if x.endswith("signature")}
+            run_settings = read_settings()
+            if (run_settings["data.tokenize"], run_settings["data.target"]) != ("none", "text"):
+                upgraded[name] = scores | {x: TOKENISED for x in scores if x.endswith("signature")}
     return upgraded
 
 
+def result(stored: Json, upgraded_settings: Flat) -> Json:  # to delete
+    return trial_result(stored, lambda: upgraded_settings)
+
+
 def plan(stored: Json) -> Json:
-    """Return the content of sweep.json, or the plan in a file of results."""
+    """Return the content of sweep.json, or the plan in a file of results, in today's form."""
     if "first_format" in stored:
         return stored
 

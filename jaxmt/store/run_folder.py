@@ -1,6 +1,8 @@
 """The run folder: everything about one training run. docs/folders.md gives the format."""
 
 import contextlib
+import dataclasses
+import enum
 import json
 import logging
 import os
@@ -9,24 +11,39 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from jaxmt.config import plugins
-from jaxmt.config.merging import Settings, flatten, is_option, merge
+from jaxmt.config.active_settings import has_effect
+from jaxmt.config.merging import Flat, flatten, is_option, merge
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, OPTIONS, with_paths
+from jaxmt.config.settings import KEPT_FILES, OPTIONS
 from jaxmt.data.aligned import read_arrays, write_arrays
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
 from jaxmt.runtime import files, hosts
+from jaxmt.runtime.digests import digest_file
 from jaxmt.runtime.errors import InputError
-from jaxmt.store import exported, metrics_log, migrate
-from jaxmt.store.checkpoints import Checkpoints
+from jaxmt.store import migrate
+from jaxmt.store.checkpoints import EXPORT_RECORD, EXPORT_WEIGHTS, Checkpoints, Exported
 from jaxmt.store.folders import folder_path
+from jaxmt.store.manifest import Manifest
+from jaxmt.store.metrics_log import MetricsLine, read_metrics
 from jaxmt.store.ownership.claims import claim_evaluation
 from jaxmt.store.ownership.names import MIRROR_HISTORY, is_result
 from jaxmt.store.ownership.written import WrittenFiles
-from jaxmt.store.replacement import Replacement
+from jaxmt.store.provenance import FREE_KEYS  # moved  # noqa
+from jaxmt.store.provenance import Conflict, Kind, Provenance
+from jaxmt.store.records import Json
+from jaxmt.store.results import (
+    AlignmentStep,
+    Cause,
+    Replacement,
+    ScoredSentences,
+    Status,
+    TrialResult,
+)
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.stored import read_tokenizer
@@ -34,35 +51,26 @@ from jaxmt.text.tokenizers.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
-# These change a result by rounding at most, or decide only whether there is one. Nor does the place
-# of a file matter, which is compared by content.
-FREE_KEYS = {
-    "data.check_alignment",
-    "train.devices",
-    "train.check_memory",
-    "train.accumulate",
-    "train.deterministic",
-    "train.scan",
-    "train.unroll",
-    "train.cudnn_lstm",
-    "train.skip_non_finite",
-    "train.profile",
-    "train.log_every",
-    "train.checkpoint_minutes",
-    "train.keep_last",
-    "train.keep_every",
-    "train.snapshots",
-    "decode.batch_size",
-}
-
-DAMAGED_RESULT = "its result.json is damaged"
-_WEIGHTS_BY = "steps", "best_step", "members"  # the keys of a result that say what was scored
+# A run that has begun cannot be opened unless these files have these keys.
 _ESSENTIAL = {
     "config.json": ("seed", "data", "model", "train"),
     "manifest.json": ("format_version",),
 }
 
 log = logging.getLogger(__name__)
+
+
+class RunState(enum.StrEnum):
+    """What a run's folder holds. `folders.in_use` tells whether a process is working in it."""
+
+    NOT_STARTED = "not_started"  # There is no config.json and no result.
+    UNFINISHED = "unfinished"  # There is no result yet for the settings in question.
+    DONE = "done"
+    DIVERGED = "diverged"
+    PRUNED = "pruned"
+    FAILED = "failed"
+    DAMAGED = "damaged"  # It has begun, but its config.json or manifest.json cannot be read.
+    EXPORTED = "exported"
 
 
 class TrainedOn(NamedTuple):
@@ -72,40 +80,107 @@ class TrainedOn(NamedTuple):
     ancestors: SentenceSet
 
 
-def run_settings(config: Config) -> dict[str, Any]:
-    """The settings that describe one run: all but the sweep's, the cluster's and the plugin."""
+class Alignments(NamedTuple):
+    """The decoder steps whose attention a run chose, or None where it has not chosen."""
+
+    alignment: AlignmentStep | None  # for replacing unknown words
+    link_alignment: AlignmentStep | None  # for linking words
+
+
+def run_settings(config: Config) -> Json:
+    """Return the content of config.json: all settings but the sweep's, Slurm's and `plugin`."""
     others = "sweep", "slurm", "plugin", *([] if config[OPTIONS] else [OPTIONS])
     return {key: value for key, value in config.to_dict().items() if key not in others}
 
 
-def file_checksums(config: Config) -> dict[str, str]:
-    return {key: Text.file(Path(config[key])).digest() for key in KEPT_FILES if config[key]}
+def file_checksums(config: Config, skip_missing: bool = False) -> dict[str, str]:
+    """Return the digest of each file that a setting in `KEPT_FILES` names."""
+    paths = {key: Path(config[key]) for key in KEPT_FILES if config[key]}
+    return {key: Text.file(x).digest() for key, x in paths.items() if x.exists() or not skip_missing}
+
+
+def uses_vectors_from(config: Config) -> bool:
+    """Return True if a new run builds its word tree from the run model.tree.vectors_from."""
+    builds_tree = config.model.output == "hierarchical" and not config.train.init_from
+    tree = config.model.tree
+    return bool(builds_tree and tree.vectors_from and tree.kind in ("cluster", "ontology"))
+
+
+def digest_inputs(config: Config, has_begun: bool) -> Manifest:
+    """Return a manifest with the digests of the code, files and runs that `config` names now.
+
+    A run that `has_begun` has copied what it needs of those files and runs. So they may be gone,
+    and then their digests are left out.
+    """
+    other_runs = {"train.init_from": config.train.init_from}
+    if uses_vectors_from(config):
+        other_runs["model.tree.vectors_from"] = config.model.tree.vectors_from
+    steps, weights = {}, {}
+    for key, path in other_runs.items():
+        try:
+            if path:
+                checkpoints = RunFolder(path).checkpoints
+                step = checkpoints.find("best", "weights")
+                steps[key], weights[key] = step, checkpoints.weights_digest(step)
+        except InputError:
+            if not has_begun:
+                raise
+    parts = plugins.hashes(config)
+    options = [key for key in config.flat if is_option(key) and has_effect(key, config.flat)]
+    declared = plugins.declared_files(config)
+    return Manifest(
+        files=file_checksums(config, skip_missing=has_begun),
+        parts=parts,
+        declared_files={name: digest_file(path) for name, path in declared.items()},
+        options=options if parts else None,
+        weights=weights,
+        init_from_step=steps.get("train.init_from"),
+    )
 
 
 class RunFolder:
+    """Reads and writes the files of one run, or of an export. Making one reads next to nothing.
+
+    Where a method takes an `evaluation`, that is the name of a later `sweep evaluate`, and ""
+    stands for the run's own scores.
+    """
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = folder_path(path)
-        is_export = any((self.path / x).exists() for x in (exported.RECORD, exported.WEIGHTS))
-        self.export = exported.Exported(self.path) if is_export else None
+        is_export = any((self.path / name).exists() for name in (EXPORT_RECORD, EXPORT_WEIGHTS))
+        self.export = Exported(self.path) if is_export else None
         self.checkpoints = self.export or Checkpoints(self.path / "checkpoints", self._finished_at)
         self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
         self.profile_path = self.path / "profile"
         self.links_path = self.path / "links.npz"
+        self._manifest_path = self.path / "manifest.json"
         self._trained_on_path = self.path / "trained_on.npz"
         self._dictionary_path = self.path / "tokenizers" / "dictionary.json"
         self._counts_path = self.path / "word_counts.json"
+
+    # The folder as a whole
 
     def exists(self) -> bool:
         return (self.path / "config.json").is_file()
 
     def has_begun(self) -> bool:
-        """Whether it has anything to lose. One that ended before its first checkpoint has not."""
-        return self.exists() and bool(self.checkpoints.steps() or self.finished())
+        """Return True if the run has a checkpoint or scores, and so has something to lose."""
+        return self.exists() and bool(self.checkpoints.steps() or self.finished_result())
+
+    def state(self, settings: Flat, evaluation: str = "") -> RunState:
+        """Return how far the folder has come with the work that these settings ask for."""
+        if self.export:
+            return RunState.EXPORTED
+        if self.damage():
+            return RunState.DAMAGED
+        if outcome := self.outcome_for(settings, evaluation):
+            return RunState(outcome.status)
+        return RunState.UNFINISHED if self.exists() else RunState.NOT_STARTED
 
     def damage(self) -> str:
-        """Why a run that has begun cannot be opened, if so."""
-        if self.export or not (self.checkpoints.steps() or self.finished()):
+        """Return why a run that has begun cannot be opened, or "" if it can."""
+        if self.export or not (self.checkpoints.steps() or self.finished_result()):
             return ""
         for name, keys in _ESSENTIAL.items():
             if not (self.path / name).exists():
@@ -118,11 +193,11 @@ class RunFolder:
         return ""
 
     def set_aside(self) -> Path:
-        """Renames the folder, so that the run can be made anew and nothing is lost."""
+        """Rename the folder so that the run can start anew, and return its new path."""
         return files.move_aside(self.path, self.path.with_name(f"{self.path.name}.damaged"))
 
     def clear(self) -> None:
-        """Deletes what a start with other settings would not write over."""
+        """Delete the files of an earlier start that a start with other settings would leave."""
         WrittenFiles(self.path).delete("holdout/.+")
         for path in self.metrics_path, self.links_path, self._dictionary_path:
             path.unlink(missing_ok=True)
@@ -130,69 +205,115 @@ class RunFolder:
     def create(
         self,
         config: Config,
-        manifest: dict[str, Any],
+        manifest: Manifest | dict[str, Any],
         tokenizers: Tokenizers,
         dictionary: Dictionary | None = None,
     ) -> None:
-        if not self.exists():  # or it could replace, in a mirror, the run that was here before
+        """Write the files that a run begins with. config.json comes last, and marks it as a run."""
+        if not self.exists():  # An earlier run's history would let this one replace it in a mirror.
             (self.path / MIRROR_HISTORY).unlink(missing_ok=True)
         if config.decode.dictionary or config.decode.learn_dictionary:
             files.write_json(self._dictionary_path, dictionary)
         for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):
             files.write_json(self.path / "tokenizers" / f"{side}.json", tokenizer.to_json())
-        files.write_json(self.path / "manifest.json", manifest)
+        if isinstance(manifest, dict):  # to delete
+            files.write_json(self._manifest_path, manifest)
+        else:
+            self.write_manifest(manifest)
         self.write_config(config)
+
+    # What the run was made from
 
     def write_config(self, config: Config) -> None:
         files.write_json(self.path / "config.json", run_settings(config))
 
     def config(self) -> Config:
+        """Return the run's checked settings. Refuse a folder that is not a readable run."""
         if not self.exists():
             in_sweep = any((x / "sweep.json").exists() for x in (self.path, self.path.parent))
             hint = " (name one of the sweep's trials, ROW/seed-N)" if in_sweep else ""
             raise InputError(f"{self.path} is not a run folder: it has no config.json{hint}")
-        self.manifest()
+        self.read_manifest()
         stored = files.read_json(self.path / "config.json", *_ESSENTIAL["config.json"])
         try:
-            # Only its reader may name code to run.
+            # A folder must not be able to run code, so only its reader may name a plugin.
             return merge(migrate.settings(flatten(stored)), {"plugin": ""})
         except InputError as error:
             raise InputError(f"{self.path / 'config.json'}: {error}") from None
 
-    def settings_as_written(self) -> dict[str, Any]:
+    def settings_as_written(self) -> Flat:
         """Return the settings with dotted keys, without the time that checking them takes."""
         return migrate.settings(flatten(files.read_json(self.path / "config.json")))
 
     def first_format(self) -> int:
         """Return the format in which the run was begun."""
-        return self.manifest()["format_version"]
+        return self.read_manifest().format_version
 
     def automatic(self) -> list[str]:
         """Return the settings that the command which began the run left to jaxmt."""
-        return migrate.automatic_settings(self.manifest(), flatten(self.config()))
+        manifest, settings = self.read_manifest(), self.config().flat
+        return migrate.automatic_settings(manifest.format_version, manifest.automatic, settings)
 
-    def manifest(self) -> dict[str, Any]:
-        if (self.path / "model.bin").exists() and not (self.path / "manifest.json").exists():
+    def write_manifest(self, manifest: Manifest) -> None:
+        files.write_json(self._manifest_path, manifest.to_json())
+
+    def read_manifest(self) -> Manifest:
+        """Return the manifest. Refuse another library's model, or a run of a later format."""
+        if not self._manifest_path.exists():
+            self._refuse_other_library()
+        stored = migrate.read_versioned(self._manifest_path, "data", "devices")
+        try:
+            return Manifest.from_json(migrate.manifest(stored))
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self._manifest_path} is damaged: {error}") from None
+
+    def _refuse_other_library(self) -> None:
+        """Say what to do if the folder holds a model for CTranslate2 or for transformers."""
+        if (self.path / "model.bin").exists():
             raise InputError(
                 f"{self.path} is an export for CTranslate2, which its README.md shows how to use; "
                 "jaxmt needs the run that it came from"
             )
-        if (self.path / "model.safetensors").exists() and not (
-            self.path / "manifest.json"
-        ).exists():
+        if (self.path / "model.safetensors").exists():
             raise InputError(
                 f"{self.path} is a model for transformers, not a run; to make a run of it, give it "
                 "to --config=pretrained as model.pretrained, with train.epochs=0"
             )
-        stored = migrate.read_versioned(self.path / "manifest.json", "data", "devices")
-        return migrate.manifest(stored)
+
+    def provenance(self, result: TrialResult | None = None) -> Provenance:
+        """Return what the run was made from and, given one of its results, how that was scored."""
+        return Provenance.of(self.config().flat, self.read_manifest(), result)
+
+    def conflicts_with(self, config: Config, asked: Provenance | None = None) -> list[Conflict]:
+        """Return all in which a run that has begun differs from `config`, its seed included.
+
+        `asked` is the record that a run of `config` would have. Without it the data is not read,
+        and everything else is compared.
+        """
+        stored = self.config()
+        asked = asked or Provenance.of(config.flat, digest_inputs(config, has_begun=True))
+        conflicts = Provenance.of(stored.flat, self.read_manifest()).conflicts(asked)
+        if stored.seed != config.seed:
+            conflicts.insert(0, Conflict(Kind.SETTING, "seed", stored.seed, config.seed))
+        return conflicts
+
+    def warn_of_changed_code(self, config: Config) -> None:
+        """Warn if the files in `config.plugin` define a part otherwise than when the run began."""
+        stored = self.read_manifest().parts
+        for key in plugins.in_use(config):
+            with contextlib.suppress(InputError):  # A missing part is refused where it is needed.
+                digest = plugins.hashes(config, [key])[name := config[key]]
+                if stored.get(name, digest) != digest:
+                    log.warning("%s was trained with other code for %s", self.path, name)
+
+    check_code = warn_of_changed_code  # moved
 
     def reuses(self) -> list[str]:
-        """The runs that this one decodes with, as paths from it, if it has no weights itself."""
-        return self.manifest().get("reuses", []) if self.exists() else []
+        """Return the relative paths of the runs that this one decodes with, if it has any."""
+        return self.read_manifest().reuses if self.exists() else []
 
     def members(self) -> list["RunFolder"]:
-        """The runs whose weights this one stands for: as a rule, itself."""
+        """Return the runs whose weights this one uses: those that it reuses, or else itself."""
         self.config()
         paths = (os.path.normpath(self.path.resolve() / path) for path in self.reuses())
         members = list(map(RunFolder, paths))
@@ -201,29 +322,33 @@ class RunFolder:
         return members or [self]
 
     def check_own_weights(self) -> None:
+        """Refuse a run that decodes with other runs."""
         if self.reuses():
             others = ", ".join(str(member.path) for member in self.members())
             raise InputError(f"{self.path} has no weights of its own: it decodes with {others}")
+
+    # What the run learned from its text before training
 
     def tokenizers(self) -> Tokenizers:
         folder = self.path / "tokenizers"
         return read_tokenizer(folder / "source.json"), read_tokenizer(folder / "target.json")
 
     def dictionary(self) -> Dictionary:
+        """Return the dictionary for replacing unknown words, which is empty if there is none."""
         decode = self.config().decode
-        kept = decode.dictionary or decode.learn_dictionary
-        return files.read_json(self._dictionary_path) if kept else {}
+        is_stored = decode.dictionary or decode.learn_dictionary
+        return files.read_json(self._dictionary_path) if is_stored else {}
 
     def write_word_counts(self, counts: Mapping[str, int]) -> None:
         files.write_json(self._counts_path, counts)
 
     def word_counts(self) -> dict[str, int] | None:
-        """Of the targets that it, or its first member, was trained on."""
+        """Return how often each word occurs in the training targets, or None if not recorded."""
         path = self.members()[0]._counts_path if self.exists() else self._counts_path
         return files.read_json(path) if path.is_file() else None
 
     def write_trained_on(self, record: TrainedOn) -> None:
-        arrays = (np.asarray(x) for own in record for x in vars(own).values())
+        arrays = (np.asarray(x) for sentences in record for x in vars(sentences).values())
         write_arrays(self._trained_on_path, arrays)
 
     def trained_on(self) -> TrainedOn | None:
@@ -242,106 +367,95 @@ class RunFolder:
             WrittenFiles(self.path).write(f"holdout/{path.name}", text.encode())
 
     def held_out(self, name: str) -> Location | None:
-        """The split that data.holdout took from its, or its first member's, training files."""
+        """Return the split that data.holdout took from the training files, if the run has it."""
         run = self.members()[0]
-        config, facts = run.config(), run.manifest()["data"].get(name)
+        config, split = run.config(), run.read_manifest().data.get(name)
         paths = run._held_out_paths(name, config)
-        if not (facts and all(path.is_file() for path in paths)):
+        if not (split and all(path.is_file() for path in paths)):
             return None
         texts, of_files = list(map(Text.file, paths)), config.data.source != "text"
-        return Location(facts["name"], facts["synthetic"], texts, of_files=of_files)
+        return Location(split.name, split.synthetic, texts, of_files=of_files)
 
     def _held_out_paths(self, name: str, config: Config) -> list[Path]:
+        """Return the paths of a held-out split's two sides, which end in their languages' codes
+        if those make two different, safe names."""
         suffixes = [config.data.source_lang, config.data.target_lang]
         if suffixes[0] == suffixes[1] or not all(re.fullmatch(r"[\w-]+", x) for x in suffixes):
             suffixes = ["source", "target"]
         return [self.path / "holdout" / f"{name}.{suffix}" for suffix in suffixes]
 
-    def changes(self, config: Config) -> dict[str, tuple[Any, Any]]:
-        """The stored and the new value of each setting whose change would alter the result."""
-        old, new = flatten(run_settings(self.config())), flatten(run_settings(config))
+    # Results
 
-        recorded = self.manifest().get("files", {})
-        gone = [key for key in KEPT_FILES if old[key] == new[key] and not Path(new[key]).exists()]
-        for key, checksum in file_checksums(merge(config, dict.fromkeys(gone, ""))).items():
-            if old[key] and checksum == recorded.get(key):
-                old[key] = new[key]
-            elif old[key] == new[key]:
-                old[key] = "a file with other content"
-
-        def differs(key: str) -> bool:
-            if key in DATA_PATHS:
-                return len({with_paths(key, x[key], lambda _: "a file") for x in (old, new)}) > 1
-            if old.get(key) == new.get(key) or key in FREE_KEYS:
-                return False
-            return not is_option(key) or plugins.reads_option(config, key, plugins.in_use(config))
-
-        return {key: (old.get(key), new.get(key)) for key in new | old if differs(key)}
-
-    def check_code(self, config: Config) -> None:
-        """Warns if the files in `config.plugin` define a part otherwise than when the run began."""
-        stored = self.manifest().get("parts", {})
-        for key in plugins.in_use(config):
-            with contextlib.suppress(InputError):  # a missing part is refused where it is needed
-                now = plugins.hashes(config, [key])[name := config[key]]
-                if stored.get(name, now) != now:
-                    log.warning("%s was trained with other code for %s", self.path, name)
-
-    def result(self, evaluation: str = "") -> dict[str, Any] | None:
-        """The result of training, or of a later evaluation with that name. A damaged one counts as
-        a failure, so that it is made again."""
+    def read_result(self, evaluation: str = "") -> TrialResult | None:
+        """Return the stored result. A damaged one counts as a failure, so that it is made again."""
         if not (path := self._result_path(evaluation)).is_file():
             return None
-        with contextlib.suppress(InputError):
-            result = files.read_json(path, "status")
-            if ("dev" if result["status"] == "done" else "reason") in result:
-                return result
-        return {"status": "failed", "reason": DAMAGED_RESULT} if path.is_file() else None
+        with contextlib.suppress(InputError, msgspec.ValidationError, AttributeError, TypeError):
+            stored = files.read_json(path, "status")
+            if ("dev" if stored["status"] == Status.DONE else "reason") in stored:
+                return TrialResult.from_json(migrate.trial_result(stored, self._readable_settings))
+        return TrialResult.failure(Cause.RESULT_DAMAGED) if path.is_file() else None
 
-    def finished(self, evaluation: str = "") -> dict[str, Any] | None:
-        """The result, if it has scores."""
-        result = self.result(evaluation)
-        return result if result and result["status"] == "done" else None
+    def _readable_settings(self) -> Flat:
+        """Return the settings, or the defaults if config.json is damaged: a result outlives it."""
+        try:
+            return self.settings_as_written()
+        except InputError:
+            return merge({}).flat
+
+    def finished_result(self, evaluation: str = "") -> TrialResult | None:
+        """Return the stored result if it has scores."""
+        result = self.read_result(evaluation)
+        return result if result and result.is_done else None
 
     def _finished_at(self) -> int | None:
-        return (self.finished() or {}).get("steps")
+        """Return the step at which the run's scores were made, if it has any."""
+        return result.steps if (result := self.finished_result()) else None
 
-    def outcome(self, settings: Settings, evaluation: str = "") -> dict[str, Any] | None:
-        """How the work for these settings ended. None if it has not, though an earlier result may
-        stand meanwhile."""
-        asked = self._replacement(evaluation).asked_by(settings)
-        return asked.get("failure") if asked else self.result(evaluation)
+    def outcome_for(self, settings: Flat, evaluation: str = "") -> TrialResult | None:
+        """Return how the work for these settings ended. While it has not, return None, even if an
+        earlier result still stands."""
+        request = self._replacement(evaluation).request_for(settings)
+        return request.failure if request else self.read_result(evaluation)
 
     def reopen(self, config: Config, evaluation: str = "") -> None:
-        """Before any work. A failure is forgotten, and scores stay until new ones are complete."""
+        """Prepare for new work. A failure is forgotten, and scores stay until new ones are made."""
         if evaluation:
             claim_evaluation(self.path, evaluation)
         replacement = self._replacement(evaluation)
-        if self.finished(evaluation):
-            changes = {} if evaluation else self.changes(config)
-            replacement.begin({key: new for key, (_, new) in changes.items()})
+        if self.finished_result(evaluation):
+            changes = [] if evaluation else self.provenance().conflicts(Provenance.of(config.flat))
+            replacement.begin({x.name: x.new for x in changes if x.is_length or x.is_scoring})
         else:
-            self._clear_result(evaluation, with_others=not evaluation)
+            self._delete_result(evaluation, with_evaluations=not evaluation)
             replacement.end(keep_outputs=False)
 
     def write_result(
-        self, result: Mapping[str, Any], evaluation: str = "", config: Config | None = None
+        self,
+        result: TrialResult | Mapping[str, Any],
+        evaluation: str = "",
+        config: Config | None = None,
     ) -> None:
-        """`config` is what gave the result. A kill in here leaves the old scores, the new ones or,
-        for an instant, none, which the same command then makes from the checkpoint."""
+        """Store a result, and with it the `config` that gave it. A failure never replaces scores.
+
+        A kill in here leaves the old scores, the new ones or, for an instant, none. In the last
+        case the same command makes them again from the checkpoint.
+        """
+        if isinstance(result, Mapping):  # to delete
+            result = TrialResult.from_json(msgspec.to_builtins(result))
         if not hosts.is_first():
             return
         replacement = self._replacement(evaluation)
-        if replacement.is_begun() and result["status"] != "done":
-            replacement.fail(result)
+        if replacement.is_begun() and not result.is_done:
+            replacement.record_failure(result)
             return
         with files.replacing(self._result_path(evaluation)) as stream:
-            stream.write(files.json_file(result))
+            stream.write(files.json_file(result.to_json()))
             stream.flush()
             if replacement.is_begun():
-                old = self.result(evaluation) or {}
-                moved_on = any(old.get(key) != result.get(key) for key in _WEIGHTS_BY)
-                self._clear_result(evaluation, with_others=moved_on and not evaluation)
+                old = self.read_result(evaluation)
+                has_new_weights = not (old and old.has_same_weights(result))
+                self._delete_result(evaluation, has_new_weights and not evaluation)
                 if config:
                     self.write_config(config)
                 replacement.end(keep_outputs=True)
@@ -352,41 +466,67 @@ class RunFolder:
     def _replacement(self, evaluation: str) -> Replacement:
         return Replacement(self._result_path(evaluation), self.path / "eval" / evaluation)
 
-    def _clear_result(self, evaluation: str, with_others: bool) -> None:
-        """A run that has trained on has outdated every evaluation's scores."""
-        others = filter(is_result, self.path.glob("eval/*/result.json")) if with_others else ()
+    def _delete_result(self, evaluation: str, with_evaluations: bool) -> None:
+        """Delete one result and, if asked, those of all evaluations, which new weights outdate."""
+        others = filter(is_result, self.path.glob("eval/*/result.json")) if with_evaluations else ()
         for path in self._result_path(evaluation), *others:
             path.unlink(missing_ok=True)
 
     def _write_output(self, name: str, text: str, evaluation: str) -> None:
+        """Write a file in eval/. While a result is being replaced, it waits beside the old one."""
         if hosts.is_first():
-            replacement = self._replacement(evaluation)
-            own = replacement.stage if replacement.is_begun() else self.path / "eval" / evaluation
-            files.write_text(own / name, text)
+            replacement, folder = self._replacement(evaluation), self.path / "eval" / evaluation
+            files.write_text((replacement.staging if replacement.is_begun() else folder) / name, text)
 
     def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
         self._write_output(f"{name}.txt", "".join(f"{line}\n" for line in lines), evaluation)
 
-    def write_sentences(self, name: str, content: Mapping[str, Any], evaluation: str = "") -> None:
-        text = json.dumps(content, ensure_ascii=False, separators=(",", ":"))
-        self._write_output(f"{name}.json", text + "\n", evaluation)
+    def write_sentences(
+        self, split: str, content: ScoredSentences | Mapping[str, Any], evaluation: str = ""
+    ) -> None:
+        text = json.dumps(msgspec.to_builtins(content), ensure_ascii=False, separators=(",", ":"))
+        self._write_output(f"{split}.json", text + "\n", evaluation)
 
-    def sentences(self, name: str, evaluation: str = "") -> dict[str, Any] | None:
-        """A scored split line by line, which lets a report do without the corpus."""
-        path = self.path / "eval" / evaluation / f"{name}.json"
-        keys = "sources", "references", "hypotheses", "bleu_counts", "example"
+    def scored_sentences(self, split: str, evaluation: str = "") -> ScoredSentences | None:
+        """Return a scored split line by line, or None if its file is missing or damaged."""
+        path = self.path / "eval" / evaluation / f"{split}.json"
         try:
-            return files.read_json(path, *keys) if path.is_file() else None
-        except InputError as error:  # the scores are elsewhere, and can do without
+            return files.read_record(path, ScoredSentences) if path.is_file() else None
+        except InputError as error:  # The scores are in result.json, and can do without it.
             log.warning("%s", error)
             return None
 
-    def chosen_alignments(self) -> dict[str, str | None]:
-        """The steps whose attention was chosen to replace unknown words, and to link words."""
-        record = self.export.record() if self.export else self.result() or {}
-        if record.get("reason") == DAMAGED_RESULT:
-            raise InputError(f"{self.path}: {DAMAGED_RESULT}; the command that trained it mends it")
-        return {key: record.get(key) for key in ("alignment", "link_alignment")}
+    def alignments(self) -> Alignments:
+        if self.export:
+            record = self.export.read_record()
+            return Alignments(record.alignment, record.link_alignment)
+        if not (result := self.read_result()):
+            return Alignments(None, None)
+        if result.cause is Cause.RESULT_DAMAGED:
+            raise InputError(f"{self.path}: {result.reason}; the command that trained it mends it")
+        return Alignments(result.evaluation.alignment, result.evaluation.link_alignment)
 
-    def metrics(self) -> list[dict[str, Any]]:
-        return metrics_log.read(self.metrics_path)
+    def metrics(self) -> list[MetricsLine]:
+        return read_metrics(self.metrics_path)
+
+    def manifest(self) -> dict[str, Any]:  # to delete
+        return {"data": {}, "files": {}} | self.read_manifest().to_json()
+
+    def result(self, evaluation: str = "") -> dict[str, Any] | None:  # to delete
+        return x.to_json() if (x := self.read_result(evaluation)) else None
+
+    def finished(self, evaluation: str = "") -> dict[str, Any] | None:  # to delete
+        return x.to_json() if (x := self.finished_result(evaluation)) else None
+
+    def outcome(self, settings: Any, evaluation: str = "") -> dict[str, Any] | None:  # to delete
+        return x.to_json() if (x := self.outcome_for(settings, evaluation)) else None
+
+    def changes(self, config: Config) -> dict[str, tuple[Any, Any]]:  # to delete
+        found = self.conflicts_with(config)
+        return {x.name: (x.old, x.new) for x in found if x.is_setting or x.kind is Kind.FILE}
+
+    def sentences(self, name: str, evaluation: str = "") -> dict[str, Any] | None:  # to delete
+        return msgspec.to_builtins(self.scored_sentences(name, evaluation))
+
+    def chosen_alignments(self) -> dict[str, str | None]:  # to delete
+        return self.alignments()._asdict()

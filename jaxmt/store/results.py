@@ -1,0 +1,342 @@
+"""The content of result.json: how a run ended, and its scores. docs/folders.md gives the format."""
+
+import contextlib
+import dataclasses
+import enum
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import msgspec
+
+from jaxmt.config.merging import Flat
+from jaxmt.config.schema import FURTHER_SCORES
+from jaxmt.config.settings import TEST_PREFIX
+from jaxmt.data.splits import SplitRecord
+from jaxmt.metrics.applications import as_cost, as_text
+from jaxmt.metrics.convergence import Verdict
+from jaxmt.metrics.preparation import Unit
+from jaxmt.metrics.translation import LABELS, TOKENISED, signature_key
+from jaxmt.metrics.words import Bucket
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice
+from jaxmt.store.records import Json, Record
+
+# The decoder step whose attention aligns a target word: the one that emits it, or that reads it.
+AlignmentStep: TypeAlias = Literal["emit", "read"]
+
+
+class Status(enum.StrEnum):
+    DONE = "done"
+    DIVERGED = "diverged"  # The loss or the weights stopped being finite.
+    PRUNED = "pruned"  # A hyperparameter search gave the run up.
+    FAILED = "failed"  # An error or a kill ended it.
+
+
+class Cause(enum.StrEnum):
+    """The causes of a failure that jaxmt treats differently from all others."""
+
+    FOLDER_DELETED = "folder_deleted"
+    RESULT_DAMAGED = "result_damaged"
+
+
+_REASONS = {
+    Cause.FOLDER_DELETED: "its folder was deleted while it ran",
+    Cause.RESULT_DAMAGED: "its result.json is damaged",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleScores:
+    """The scores of a baseline that needs no model, such as always giving the commonest class."""
+
+    name: str
+    scores: dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class AgreementScore:
+    """How often a language model prefers the verb that agrees with a subject at this distance."""
+
+    distance: int
+    pairs: int
+    accuracy: float
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitScores(Record):
+    """A model's scores on one dev or test set. A score that does not apply is None."""
+
+    json_names: ClassVar = {"chrf_plus": "chrf++", "chrf_plus_signature": "chrf++_signature"}
+
+    data: SplitRecord
+    perplexity: float | None = None  # per token
+    tokens: int | None = None
+    word_perplexity: float | None = None  # per `unit`, so that vocabularies can be compared
+    bleu: float | None = None
+    signature: str | None = None  # sacreBLEU's, or `TOKENISED`
+    chrf: float | None = None
+    chrf_signature: str | None = None
+    chrf_plus: float | None = None
+    chrf_plus_signature: str | None = None
+    ter: float | None = None
+    ter_signature: str | None = None
+    bleu_tokenize: str | None = None
+    unit: Unit | None = None
+    normalization: list[str] | None = None  # what was done to the text before it was scored
+    bleu_replaced: float | None = None  # after replacing unknown words
+    window_cut: float | None = None  # the share of sources that a local window truncates
+    aer: float | None = None
+    unknown_share: float | None = None
+    by_frequency: list[Bucket] | None = None
+    frequency_unit: str | None = None
+    split_lines: int | None = None  # how many lines were split into sentences
+    reached_limit: int | None = None  # how many outputs the length limit cut off
+    scores: dict[str, float] = field(default_factory=dict)  # decode.metric's; the first one ranks
+    rule: RuleScores | None = None
+
+    def _always_written(self) -> Collection[str]:
+        has_outputs = self.bleu is not None
+        return ("word_perplexity", "bleu_replaced", "window_cut", "aer") if has_outputs else ()
+
+    def figure(self, name: str) -> float | None:
+        """Return a score by its key in result.json, such as "bleu" or "chrf++". The name "score"
+        stands for the first of decode.metric's scores, as it does in train.best_metric."""
+        if name == "score":
+            return next(iter(self.scores.values()), None)
+        return getattr(self, "chrf_plus" if name == "chrf++" else name)
+
+    def signature_of(self, name: str) -> str | None:
+        """Return the signature of "bleu", "chrf", "chrf++" or "ter"."""
+        return getattr(self, signature_key("chrf_plus" if name == "chrf++" else name))
+
+    def summary(self) -> str:
+        """Return the main scores in one line, such as "perplexity 9.12, BLEU 24.31, chrF 50.07"."""
+        if self.scores:
+            return as_text(self.scores)
+        has_subwords = self.bleu is None and self.word_perplexity != self.perplexity
+        prefix = "tokenised " if self.signature == TOKENISED else ""
+        figures = {
+            "perplexity {:.2f}": self.perplexity,
+            "{:.2f} per " + (self.unit or "word"): self.word_perplexity if has_subwords else None,
+            prefix + "BLEU {:.2f}": self.bleu,
+            "after replacement {:.2f}": self.bleu_replaced,
+            **{f"{prefix}{LABELS[name]} {{:.2f}}": self.figure(name) for name in FURTHER_SCORES},
+            "AER {:.3f}": self.aer,
+        }
+        return ", ".join(form.format(value) for form, value in figures.items() if value is not None)
+
+    def line(self, split: str) -> str:
+        """Return the line that a command prints for these scores of the named split."""
+        return f"{split}{' (synthetic data)' if self.data.synthetic else ''}: {self.summary()}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation(Record):
+    """All that scoring a model on its held-out data gives."""
+
+    # By name: "dev", "test", "longer" and "test.NAME". A split that was not scored is absent.
+    splits: dict[str, SplitScores] = field(default_factory=dict)
+    decode: Flat = field(default_factory=dict)  # the settings used, without the prefix "decode."
+    alignment: AlignmentStep | None = None  # for replacing unknown words
+    link_alignment: AlignmentStep | None = None  # for linking words
+    sentences_per_second: float | None = None
+    lower_is_better: bool | None = None  # known only for a plugin's metric
+    examples: list[str] | None = None  # a language model's dev lines, for its page
+    agreement: list[AgreementScore] | None = None
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        """In JSON each split is a key of the object itself, and a missing dev or test is {}."""
+        names = [x for x in content if x in ("dev", "test", "longer") or x.startswith(TEST_PREFIX)]
+        splits = {name: SplitScores.from_json(content[name]) for name in names if content[name]}
+        others = {key: value for key, value in content.items() if key not in names}
+        return dataclasses.replace(super().from_json(others), splits=splits)
+
+    def to_json(self) -> Json:
+        splits = {name: scores.to_json() for name, scores in self.splits.items()}
+        others = Record.to_json(dataclasses.replace(self, splits={}))
+        return {"dev": {}, "test": {}} | splits | others
+
+    def _always_written(self) -> Collection[str]:
+        has_searched = "beam_size" in self.decode
+        return ("alignment", "link_alignment", "sentences_per_second") if has_searched else ()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrialResult(Record):
+    """How a run ended. One that is done has an `evaluation`, and any other has a `reason`.
+
+    A figure that does not apply, or that an earlier release did not record, is None.
+    """
+
+    status: Status
+    reason: str = ""  # for people to read; code goes by `cause`
+    cause: Cause | None = None
+
+    skipped_updates: int | None = None
+    products: list[str] | None = None  # the precision of matrix multiplications, on each device
+    steps: int | None = None
+    dev_costs: list[float] | None = None  # of a search's trial: at each checkpoint, lower is better
+    convergence: Verdict | None = None
+    best_step: int | None = None
+    best_was_damaged: bool | None = None  # whether another checkpoint had to stand in for the best
+    epochs: float | None = None
+    seconds: float | None = None
+    parameters: int | None = None
+    trained_parameters: int | None = None  # only if some are frozen
+    tokens_per_word: float | None = None
+
+    # A run that decodes with other runs records the step at which each of those members ended,
+    # and what `provenance.member_digests` gave for them.
+    members: list[int | None] | None = None
+    member_digests: dict[str, list[str]] = field(default_factory=dict)
+    # A run that was scored again records the digests of the plugin code that it then used, and the
+    # decode settings with which its best checkpoint had been picked.
+    parts: dict[str, str] = field(default_factory=dict)
+    picked_with: Flat | None = None
+
+    evaluation: Evaluation = field(default_factory=Evaluation)
+    warnings: list[Notice] = field(default_factory=list)
+
+    @classmethod
+    def failure(cls, why: str | Cause) -> Self:
+        """Return the result of a run that failed for this reason."""
+        if isinstance(why, Cause):
+            return cls(status=Status.FAILED, reason=_REASONS[why], cause=why)
+        return cls(status=Status.FAILED, reason=why)
+
+    @property
+    def is_done(self) -> bool:
+        return self.status is Status.DONE
+
+    @property
+    def splits(self) -> dict[str, SplitScores]:
+        return self.evaluation.splits
+
+    @property
+    def dev(self) -> SplitScores | None:
+        return self.splits.get("dev")
+
+    @property
+    def test(self) -> SplitScores | None:
+        return self.splits.get("test")
+
+    def has_same_weights(self, other: "TrialResult") -> bool:
+        """Return True if two results of one run are scores of the same checkpoints."""
+        steps = [(result.steps, result.best_step, result.members) for result in (self, other)]
+        return steps[0] == steps[1] and self.has_same_members(other.member_digests)
+
+    def has_same_members(self, digests: Mapping[str, list[str]]) -> bool:
+        """Return True if its `member_digests` and these differ in nothing that both know."""
+        known = self.member_digests
+        return all(set(known[key]) & set(digests[key]) for key in known.keys() & digests.keys())
+
+    def dev_figure(self, name: str) -> float | None:
+        """Return the dev score that a value of train.best_metric names. Perplexity is per word, or
+        per character in a script without spaces, so that vocabularies can be compared."""
+        if self.dev is None:
+            return None
+        per_word = self.dev.word_perplexity if name == "perplexity" else None
+        return per_word or self.dev.figure(name)
+
+    def dev_cost(self, name: str, metric: str) -> float | None:
+        """Return `dev_figure`, negated if higher is better. `metric` is the run's decode.metric."""
+        direction = {"lower_is_better": self.evaluation.lower_is_better}
+        value = self.dev_figure(name)
+        return None if value is None else value * as_cost(name, metric, direction)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        """In JSON the evaluation's keys stand beside the result's own."""
+        own_keys = {x.name for x in dataclasses.fields(cls)} - {"evaluation", "other_keys"}
+        result = super().from_json({key: content[key] for key in own_keys if key in content})
+        others = {key: value for key, value in content.items() if key not in own_keys}
+        if not result.is_done:
+            return dataclasses.replace(result, other_keys=result.other_keys | others)
+        return dataclasses.replace(result, evaluation=Evaluation.from_json(others))
+
+    def to_json(self) -> Json:
+        content = Record.to_json(dataclasses.replace(self, evaluation=Evaluation()))
+        return content | self.evaluation.to_json() if self.is_done else content
+
+    def _always_written(self) -> Collection[str]:
+        return ("epochs", "warnings") if self.is_done else ("reason",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Example:
+    """One pair under forced decoding, with an item for each decoder step, for a report to draw."""
+
+    line: int  # counted from 1
+    log_probs: list[float]
+    attention: list[list[float]] | None = None
+    centres: list[float] | None = None  # of a local window
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoredSentences:
+    """The content of eval/SPLIT.json, which lets a report do without the corpus."""
+
+    sources: list[str]
+    references: list[str]  # the first reference of each line
+    hypotheses: list[str]
+    bleu_counts: list[list[int]]
+    example: Example
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplacementRequest:
+    """The content of replacement.json."""
+
+    settings: Flat  # those that differ from the settings of the result which still stands
+    failure: TrialResult | None = None
+
+
+class Replacement:
+    """Work that is to replace a finished result: training on, or scoring again.
+
+    The result, its outputs and the run's config.json stay as they are until the work is complete.
+    Meanwhile replacement.json records which settings were asked for, and any failure.
+    """
+
+    def __init__(self, result_path: Path, outputs: Path) -> None:
+        self._path, self._outputs = result_path.with_name("replacement.json"), outputs
+        self.staging = outputs / ".replacement"  # where the new outputs wait
+
+    def is_begun(self) -> bool:
+        return self._path.is_file()
+
+    def begin(self, changed_settings: Flat) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
+        files.write_json(self._path, {"settings": changed_settings})
+
+    def request_for(self, settings: Flat) -> ReplacementRequest | None:
+        """Return the stored request, if there is one and it asks for these settings."""
+        request = self._read()
+        if request and all(settings.get(key) == x for key, x in request.settings.items()):
+            return request
+        return None
+
+    def record_failure(self, failure: TrialResult) -> None:
+        settings = request.settings if (request := self._read()) else {}
+        files.write_json(self._path, {"settings": settings, "failure": failure.to_json()})
+
+    def end(self, keep_outputs: bool) -> None:
+        """Delete the request. The new outputs either replace the old ones or are deleted too."""
+        for path in sorted(self.staging.glob("[!.]*")) if keep_outputs else ():
+            path.replace(self._outputs / path.name)
+        shutil.rmtree(self.staging, ignore_errors=True)
+        self._path.unlink(missing_ok=True)
+
+    def _read(self) -> ReplacementRequest | None:
+        """Return None for a damaged file too, since the old result then simply stands."""
+        if self.is_begun():
+            with contextlib.suppress(InputError, msgspec.ValidationError):
+                content = files.read_json(self._path, "settings")
+                failure = content.get("failure") and TrialResult.from_json(content["failure"])
+                return ReplacementRequest(content["settings"], failure)
+        return None
