@@ -16,6 +16,7 @@ from jaxmt.config.schema import AUTO
 from jaxmt.config.settings import AUTOMATIC, DATA_PATHS, SETTINGS, matching
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.runtime import files
+from jaxmt.runtime.digests import digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.records import Json
 
@@ -212,3 +213,9 @@ def plan(stored: Json) -> Json:
         return old | stated | {"config": config, "automatic": sorted(left)}
 
     return stored | {"first_format": 1, "rows": list(map(row, stored["rows"]))}
+
+
+def is_superseded(trial: str, state: str, sweep_history: Container[str]) -> bool:
+    """Return True if a sweep's mirror.history says that this state of a trial was removed. Earlier
+    versions recorded removals there, and not among the edits in sweep.json."""
+    return f"superseded:{digest_json([trial, state])}" in sweep_history

@@ -264,7 +264,9 @@ class TrialResult(Record):
         return content | self.evaluation.to_json() if self.is_done else content
 
     def _always_written(self) -> Collection[str]:
-        return ("epochs", "warnings") if self.is_done else ("reason",)
+        if self.is_done:
+            return "epochs", "warnings"
+        return ("reason",) if self.steps is None else ("reason", "warnings")
 
 
 @dataclasses.dataclass(frozen=True)

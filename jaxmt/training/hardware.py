@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-from typing import Any
 
 import jax
 
@@ -17,9 +16,9 @@ _DETERMINISTIC = "--xla_gpu_deterministic_ops"
 log = logging.getLogger(__name__)
 
 
-def check(train: TrainConfig, devices: Devices, seeds: int) -> dict[str, Any]:
-    """Refuses what these devices cannot do, and warns of what they ignore, for a run or for that
-    many seeds together. Returns the facts for a manifest."""
+def check(train: TrainConfig, devices: Devices, seeds: int) -> None:
+    """Refuse what these devices cannot do, and warn of settings that they ignore. `seeds` is the
+    number of runs that train together."""
     platform = jax.default_backend()
     if platform == "cpu" and train.precision in ("tf32", "bfloat16"):
         log.warning("train.precision is for accelerators: a CPU multiplies in float32")
@@ -32,13 +31,14 @@ def check(train: TrainConfig, devices: Devices, seeds: int) -> dict[str, Any]:
             f"on several GPUs, train.deterministic needs XLA_FLAGS={_DETERMINISTIC}=true in the "
             "environment"
         )
-    return {"device_count": devices.count, "devices": str(devices), "products": products(train)}
 
 
 def products(train: TrainConfig) -> str:
+    """Return the precision in which this host's devices will multiply matrices, such as "tf32"."""
     return precision.products(train.precision, jax.local_devices()[0])
 
 
 def uses_cudnn(train: TrainConfig, seeds: int) -> bool:
+    """Return True if cuDNN's LSTM is asked for and can run: on an NVIDIA GPU, for one seed."""
     is_nvidia = "cuda" in jax.local_devices()[0].client.platform_version.lower()
     return train.cudnn_lstm and is_nvidia and seeds == 1

@@ -1,82 +1,119 @@
-"""The training loop, for one run or for several seeds at once under `vmap`."""
+"""The training loop, for one run or for several seeds at once under `vmap`.
+
+It reads from top to bottom. `fit` and `_Loop` make the updates, which `step.py` computes. A
+`Trainer` for each run then counts them, logs metrics, scores the dev set and saves checkpoints.
+"""
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import itertools
+import logging
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from typing import Any
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from tqdm import tqdm
 
+from jaxmt.config.schema import Config
+from jaxmt.config.settings import LENGTH_KEYS, snapshots
 from jaxmt.data.batches import prefetch, side_by_side
+from jaxmt.metrics.applications import as_cost
+from jaxmt.models.network import Weights
 from jaxmt.runtime import hosts, process, signals
 from jaxmt.runtime.devices import Devices, cores
 from jaxmt.runtime.programs import Program, is_debugging
-from jaxmt.training import hardware
-from jaxmt.training.step import make_step
-from jaxmt.training.trainer import Trainer
+from jaxmt.store.metrics_log import MetricsLog
+from jaxmt.store.progress import Interval, Progress
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks import scoring
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
+from jaxmt.training import hardware, schedules
+from jaxmt.training.new_run import stored_links
+from jaxmt.training.step import Batch, StepMetrics, TrainState, make_step
+from jaxmt.training.train_state import Saver, choose_resume_steps, initial_state, restore_state
 
 # Updates before a requested trace begins, so that it shows little compilation.
 PROFILE_AFTER = 10
+# Hosts must stop or save at the same update. Agreeing stalls the devices, so they seldom do it.
 AGREE_EVERY = 10
 
+Tree = TypeVar("Tree")
 
-def fit(trainers: Sequence[Trainer], devices: Devices) -> None:
-    """Takes runs that differ only in their seed to their ends. Each may begin and end at a step
-    of its own, and follows its own schedule. A stop signal takes effect once all have saved."""
+log = logging.getLogger(__name__)
+
+
+def fit(trainers: Sequence["Trainer"], devices: Devices) -> None:
+    """Train runs that differ only in their seed, until each has ended.
+
+    Each may begin and end at a step of its own, and follows its own schedule. A stop signal takes
+    effect once all of them have saved.
+    """
     first = trainers[0]
-    with signals.deferred() as stops, contextlib.ExitStack() as stack:
-        loop = _Loop(trainers, devices, stops)
+    with signals.deferred() as stop_signals, contextlib.ExitStack() as stack:
+        loop = _Loop(trainers, devices, stop_signals)
         stack.callback(loop.compiler.shutdown, cancel_futures=True)
         for trainer in trainers:
             stack.enter_context(trainer)
         if traced := first.train.profile:
-            loop.advance(min(PROFILE_AFTER, first.total_steps - first.progress.step - traced))
+            loop.train(min(PROFILE_AFTER, first.total_steps - first.progress.step - traced))
             with jax.profiler.trace(first.run.profile_path):
-                loop.advance(traced)
-        loop.advance(math.inf)
+                loop.train(traced)
+        loop.train(math.inf)
         if loop.must_stop():
             for trainer in trainers:
                 trainer.save_before_stopping()
-    if loop.stopping:  # the signal came to another process
+    if loop.is_stopping:  # The signal came to another process.
         raise signals.Stopped
 
 
+class _UpdateInputs(NamedTuple):
+    """The arguments of an update besides the state. For several seeds, each has an axis more."""
+
+    batch: Batch
+    seed: np.ndarray
+    step: np.ndarray
+    learning_rate: np.ndarray
+
+
 class _Loop:
-    def __init__(self, trainers: Sequence[Trainer], devices: Devices, stops: list[int]) -> None:
-        self._trainers, self._stops, self.stopping = trainers, stops, False
-        self._save_is_due = False
-        self._shapes: set[tuple] = set()
+    """Makes the updates of all the runs, and stops them between two updates when asked to."""
+
+    def __init__(
+        self, trainers: Sequence["Trainer"], devices: Devices, stop_signals: list[int]
+    ) -> None:
+        self._trainers, self._stop_signals, self._rows = trainers, stop_signals, devices.own_rows
+        self.is_stopping = self._save_is_due = False
+        self._compiled_shapes: set[tuple] = set()
         self.compiler = futures.ThreadPoolExecutor(1)
-        self._rows = devices.own_rows
-        first, train = trainers[0], trainers[0].train
-        step = functools.partial(
-            make_step, first.network, devices.sum, first.batches.steps_per_epoch
-        )
-        alone = step(cudnn_lstm=hardware.uses_cudnn(train, len(trainers)))
 
-        def compiled(function: Callable, name: str) -> Callable:
-            own = first.network.identity
-            identity = own and (own, name, first.batches.steps_per_epoch)
-            return devices.compile_step(function, train.deterministic, identity)
+        network, train = trainers[0].network, trainers[0].train
+        per_epoch = trainers[0].batches.steps_per_epoch
 
-        self._alone = compiled(alone, "update")
+        def compiled(update: Callable, name: str) -> Callable:
+            identity = network.identity and (network.identity, name, per_epoch)
+            return devices.compile_step(update, train.deterministic, identity)
+
+        step = functools.partial(make_step, network, devices.sum, per_epoch)
+        cudnn_lstm = hardware.uses_cudnn(train, len(trainers))
+        self._update_one = compiled(step(cudnn_lstm=cudnn_lstm), "update")
         # A batch keeps its rows on the first axis, which is the one that devices share out.
-        self._together = compiled(jax.vmap(step(), (0, 1, 0, 0, 0)), "updates together")
+        self._update_several = compiled(jax.vmap(step(), (0, 1, 0, 0, 0)), "updates together")
 
-    def advance(self, limit: float) -> None:
-        """At most `limit` updates, with the checkpoints that fall due."""
-        while limit > 0 and (active := [t for t in self._trainers if t.steps_to_checkpoint()]):
+    def train(self, limit: float) -> None:
+        """Make at most `limit` updates, pausing for each dev evaluation and checkpoint."""
+        while limit > 0 and (active := [x for x in self._trainers if x.steps_to_checkpoint()]):
             if self.must_stop():
                 return
-            limit -= self._update(
-                active, int(min(limit, *map(Trainer.steps_to_checkpoint, active)))
-            )
+            count = min(limit, *(trainer.steps_to_checkpoint() for trainer in active))
+            limit -= self._make_updates(active, int(count))
             process.release_memory()
             for trainer in active:
                 trainer.checkpoint_if_due()
@@ -84,105 +121,375 @@ class _Loop:
                     trainer.save_by_the_clock()
             self._save_is_due = False
 
-    def must_stop(self, updates: int = 0) -> bool:
-        """Processes must stop at the same step. Agreeing stalls the devices, so they seldom do."""
-        if not self.stopping and _may_agree(updates):
-            self.stopping = hosts.anywhere(bool(self._stops))
-        return self.stopping
+    def _make_updates(self, active: list["Trainer"], count: int) -> int:
+        """Make `count` updates, or fewer if a run diverges or must stop or save. Return how many.
 
-    def _must_save(self, active: list[Trainer], updates: int) -> bool:
-        """Return True if any run's last save is too long ago by any host's clock. All of the runs
-        then save, on all hosts, at the same update."""
-        if _may_agree(updates):
-            self._save_is_due = hosts.anywhere(any(x.saver.is_overdue() for x in active))
-        return self._save_is_due
+        Batches are made ahead, and metrics are read one update late, so the device never idles.
+        """
+        is_several = len(active) > 1
+        update = self._update_several if is_several else self._update_one
+        steps_done = [trainer.progress.step for trainer in active]
+        inputs_at = functools.partial(self._inputs, active, steps_done)
 
-    @contextlib.contextmanager
-    def _compiling(self, state: Any) -> Iterator[None]:
-        """The compiler's memory and the updates' would otherwise add up."""
-        jax.block_until_ready(state)
-        process.release_memory()
-        yield
-        process.release_memory()
-
-    def _compile_ahead(self, state: Any, arguments: Sequence[tuple]) -> None:
-        """An accelerator goes on training meanwhile. A CPU's updates need the same cores and
-        memory, so it waits, and only traces a shape while another compiles."""
-        assert isinstance(self._alone, Program)
-        on_cpu = jax.default_backend() == "cpu"
-        with self._compiling(state) if on_cpu else contextlib.nullcontext():
-            wanted = itertools.takewhile(lambda _: not self.must_stop(), arguments)
-            begun = [self.compiler.submit(self._alone.trace(state, *given)) for given in wanted]
-            while on_cpu and futures.wait(begun, 0.2).not_done and not self.must_stop():
-                pass
-
-    def _update(self, active: list[Trainer], count: int) -> int:
-        """Makes at least one of `count` updates, and returns how many. Batches are made ahead and
-        metrics read one update late, so the device never idles."""
-        several = len(active) > 1
-        update = self._together if several else self._alone
-        done = [trainer.progress.step for trainer in active]
-
-        def join(values: list, dtype: type) -> np.ndarray:
-            return np.array(values if several else values[0], dtype)
-
-        def arguments(offset: int) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-            members = [(t, step + offset) for t, step in zip(active, done, strict=True)]
-            batches = [t.batches.share(step, self._rows) for t, step in members]
-            return (
-                side_by_side(batches) if several else batches[0],
-                join([t.config.seed for t in active], np.int32),
-                join([step + 1 for _, step in members], np.int32),
-                join([t.learning_rate(step + 1) for t, step in members], np.float32),
-            )
-
-        def report(metrics: Any) -> None:
+        def record(metrics: StepMetrics) -> None:
             metrics = jax.device_get(metrics)
             for index, trainer in enumerate(active):
-                trainer.count(_member(metrics, index) if several else metrics)
+                trainer.record_update(_of_seed(metrics, index) if is_several else metrics)
                 trainer.saver.poll()
 
         state = active[0].state
-        if several:
-            state = jax.tree.map(lambda *x: jnp.stack(x), *(t.state for t in active))
+        if is_several:
+            state = jax.tree.map(lambda *x: jnp.stack(x), *(trainer.state for trainer in active))
         for trainer in active:
-            del trainer.state
+            del trainer.state  # An update reuses the memory of the state that it is given.
             trainer.lap()
-        coming = []
-        if isinstance(update, Program) and not several and cores() > 1 and not is_debugging():
-            steps = active[0].batches.new_shapes(done[0], done[0] + count)
-            firsts = (arguments(step - done[0]) for step in steps[1:])
-            coming = [x for x in firsts if _shape(x[0]) not in self._shapes]
-        pending: collections.deque = collections.deque()
+        later_shapes = self._inputs_to_compile(active, inputs_at, count)
+        unread: collections.deque[StepMetrics] = collections.deque()
         heap = process.HeapWatch()
-        for made, given in enumerate(prefetch(arguments, range(count)), 1):
-            shape = _shape(given[0])
-            with self._compiling(state) if shape not in self._shapes else contextlib.nullcontext():
-                state, metrics = update(state, *given)
-            self._shapes.add(shape)
-            pending.append(metrics)
-            if len(pending) > 1:
-                report(pending.popleft())
-            if made == 2 and coming:  # once the first update has been reported
-                self._compile_ahead(state, coming)
+
+        for made, inputs in enumerate(prefetch(inputs_at, range(count)), 1):
+            is_new = (shape := _shape(inputs.batch)) not in self._compiled_shapes
+            with _compiling(state) if is_new else contextlib.nullcontext():
+                state, metrics = update(state, *inputs)
+            self._compiled_shapes.add(shape)
+            unread.append(metrics)
+            if len(unread) > 1:
+                record(unread.popleft())
+            if made == 2 and later_shapes:  # The first update has been recorded by now.
+                self._compile_ahead(state, later_shapes)
                 heap = process.HeapWatch()
             heap.release_if_grown()
             has_diverged = any(trainer.divergence for trainer in active)
             if has_diverged or self.must_stop(made) or self._must_save(active, made):
                 break
-        report(pending.pop())
+
+        record(unread.pop())
         for index, trainer in enumerate(active):
-            trainer.state = _member(state, index) if several else state
+            trainer.state = _of_seed(state, index) if is_several else state
         return made
 
+    def _inputs(self, active: list["Trainer"], steps_done: list[int], offset: int) -> _UpdateInputs:
+        """Return the inputs of the update that comes `offset` updates after the next one."""
 
-def _may_agree(updates: int) -> bool:
+        def joined(values: list[float], dtype: type) -> np.ndarray:
+            return np.array(values if len(active) > 1 else values[0], dtype)
+
+        runs = [(trainer, done + offset) for trainer, done in zip(active, steps_done, strict=True)]
+        batches = [trainer.batches.share(done, self._rows) for trainer, done in runs]
+        return _UpdateInputs(
+            side_by_side(batches) if len(active) > 1 else batches[0],
+            joined([trainer.config.seed for trainer in active], np.int32),
+            joined([done + 1 for _, done in runs], np.int32),
+            joined([trainer.learning_rate(done + 1) for trainer, done in runs], np.float32),
+        )
+
+    def must_stop(self, updates: int = 0) -> bool:
+        """Return True once any host has had a stop signal. `updates` counts those since a pause."""
+        if not self.is_stopping and _hosts_agree_now(updates):
+            self.is_stopping = hosts.anywhere(bool(self._stop_signals))
+        return self.is_stopping
+
+    def _must_save(self, active: list["Trainer"], updates: int) -> bool:
+        """Return True if any run's last save is too long ago by any host's clock. All of the runs
+        then save, on all hosts, at the same update."""
+        if _hosts_agree_now(updates):
+            self._save_is_due = hosts.anywhere(any(x.saver.is_overdue() for x in active))
+        return self._save_is_due
+
+    def _inputs_to_compile(
+        self, active: list["Trainer"], inputs_at: Callable[[int], _UpdateInputs], count: int
+    ) -> list[_UpdateInputs]:
+        """Return inputs of each new batch shape in the next `count` updates, after the first one.
+        The list is empty where compiling in a second thread cannot help."""
+        can_compile_ahead = isinstance(self._update_one, Program) and len(active) == 1
+        if not can_compile_ahead or cores() == 1 or is_debugging():
+            return []
+        done = active[0].progress.step
+        steps = active[0].batches.new_shapes(done, done + count)
+        inputs = (inputs_at(step - done) for step in steps[1:])
+        return [x for x in inputs if _shape(x.batch) not in self._compiled_shapes]
+
+    def _compile_ahead(self, state: TrainState, inputs: Sequence[_UpdateInputs]) -> None:
+        """Compile the update for these inputs' shapes in a second thread.
+
+        An accelerator goes on training meanwhile. A CPU's updates need the same cores and memory,
+        so training waits there, and the gain is that one shape is traced while another compiles.
+        """
+        assert isinstance(self._update_one, Program)
+        on_cpu = jax.default_backend() == "cpu"
+        with _compiling(state) if on_cpu else contextlib.nullcontext():
+            wanted = itertools.takewhile(lambda _: not self.must_stop(), inputs)
+            begun = [self.compiler.submit(self._update_one.trace(state, *x)) for x in wanted]
+            while on_cpu and futures.wait(begun, 0.2).not_done and not self.must_stop():
+                pass
+
+
+class Trainer:
+    """One run's side of training: its state, its metrics, its dev scores and its checkpoints.
+
+    It starts at the run's latest checkpoint, or else at its first weights. `label` begins its log
+    lines. `prune` is given the dev costs so far, and ends the run by returning True. The metrics
+    file and the progress bar are open only inside a `with` block.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        config: Config,
+        engine: Any,
+        data: TrainingData,
+        label: str = "",
+        prune: Callable[[Sequence[float]], bool] | None = None,
+    ) -> None:
+        self.run, self.config, self.train, self._label = run, config, config.train, label
+        self.engine, self.network, self._devices = engine, engine.network, engine.devices
+        self._dev, self._prune = data.held_out.get("dev"), prune
+        self.is_pruned = False
+        self.divergence = ""  # where and how the run diverged, if it has
+
+        pairs = data.encoded(self.network.tokenizers, stored_links(run, config))
+        self.batches = data.batches(pairs, config)
+        self.tokens_per_word = data.tokens_per_word(self.batches)
+        per_epoch = self.batches.steps_per_epoch
+        self.total_steps = schedules.total_steps(self.train, per_epoch)
+        self._checkpoint_every = self.train.checkpoint_every or per_epoch
+
+        step, best_step = hosts.on_first(lambda: choose_resume_steps(run, self.train, per_epoch))
+        if step:
+            log.info("%sResuming from step %d", label, step)
+            state, self.progress = restore_state(run.checkpoints, self.network, step, best_step)
+        else:
+            state, self.progress = initial_state(config, self.network, pairs), Progress()
+        self.state: TrainState = self._devices.place(state)
+        self.progress.products = sorted({*self.progress.products, hardware.products(self.train)})
+        self.progress.length = {key.removeprefix("train."): config[key] for key in LENGTH_KEYS}
+        self.saver = Saver(run.checkpoints, self.train, step)
+
+    def __enter__(self) -> Self:
+        self._metrics = MetricsLog(self.run.metrics_path, self.progress.step)
+        self._ask_pruner()
+        self._clock = time.perf_counter()
+        self._bar = tqdm(
+            total=self.total_steps,
+            initial=self.progress.step,
+            unit="step",
+            smoothing=0.05,
+            disable=None if hosts.is_first() else True,
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+        self._metrics.close()
+        self.saver.close()
+
+    # Before an update
+
+    def steps_to_checkpoint(self) -> int:
+        """Return how many updates come before the next checkpoint, or 0 if the run has ended."""
+        if self.divergence or self.is_pruned or self.progress.is_out_of_patience(self.train):
+            return 0
+        step, every = self.progress.step, self._checkpoint_every
+        later_snapshots = (x for x in snapshots(self.train) if x > step)
+        return max(0, min(step - step % every + every, self.total_steps, *later_snapshots) - step)
+
+    def learning_rate(self, step: int) -> float:
+        per_epoch = self.batches.steps_per_epoch
+        return schedules.learning_rate(self.train, step, per_epoch, self.progress.plateaus)
+
+    # After each update
+
+    def record_update(self, metrics: StepMetrics) -> None:
+        """Count a finished update, and log a line of metrics if one is due."""
+        if self.divergence:
+            return
+        totals, progress, interval = metrics.totals, self.progress, self.progress.interval
+        progress.step, progress.cost = progress.step + 1, None
+        if metrics.sound:
+            interval.steps += 1
+            interval.tokens += int(totals.tokens)
+            interval.negative_log_prob += float(totals.negative_log_prob)
+            interval.gradient_norm += float(metrics.gradient_norm)
+            for name, total in dict(totals.terms).items():
+                interval.terms[name] = interval.terms.get(name, 0) + float(total)
+        else:
+            loss, norm = float(totals.negative_log_prob) / int(totals.tokens), metrics.gradient_norm
+            self._skip_or_diverge(
+                f"the loss per token is {loss:.4g} and the gradient norm {norm:.4g}"
+            )
+            if self.divergence:
+                return
+        interval.seconds += self.lap()
+        self._bar.update()
+        is_due = progress.step % self.train.log_every == 0 or progress.step == self.total_steps
+        if is_due and interval.steps:
+            self._log()
+
+    def lap(self) -> float:
+        """Add the seconds since the last lap to the run's time, and return them."""
+        started, self._clock = self._clock, time.perf_counter()
+        self.progress.seconds += self._clock - started
+        return self._clock - started
+
+    def _skip_or_diverge(self, symptom: str) -> None:
+        """Count an update that was not finite, or end the run if train.skip_non_finite allows no
+        more of them. If that setting allows any, the update has left the weights as they were."""
+        progress, allowed = self.progress, self.train.skip_non_finite
+        if progress.skipped_updates >= allowed:
+            used = f", after {progress.skipped_updates} skipped" if progress.skipped_updates else ""
+            self._diverge(symptom + used)
+            return
+        progress.skipped_updates += 1
+        self._metrics.add({"step": progress.step, "skipped_updates": progress.skipped_updates})
+        log.warning(
+            f"{self._label}Skipped update {progress.step} ({progress.skipped_updates} of at most "
+            f"{allowed}): {symptom}"
+        )
+
+    def _diverge(self, symptom: str) -> None:
+        """End the run as diverged, with `symptom` as the reason in its result."""
+        self.divergence = f"at step {self.progress.step} {symptom}"
+        log.info("%sDiverged: %s", self._label, self.divergence)
+
+    def _log(self) -> None:
+        """Write and show the means over the updates since the last line of metrics."""
+        step, interval = self.progress.step, self.progress.interval
+        loss = interval.negative_log_prob / interval.tokens
+        speed = interval.tokens / interval.seconds
+        terms = {name: total / interval.tokens for name, total in interval.terms.items()}
+        self._metrics.add(
+            {
+                "step": step,
+                "epoch": step / self.batches.steps_per_epoch,
+                "learning_rate": self.learning_rate(step),
+                "loss": loss,
+                "gradient_norm": interval.gradient_norm / interval.steps,
+                "target_tokens": interval.tokens,
+                "target_tokens_per_second": speed,
+                **terms,
+            }
+        )
+        listed_terms = "".join(f"{name} {value:.3g}, " for name, value in terms.items())
+        summary = f"loss {loss:.3f}, {listed_terms}{speed:,.0f} tokens/s"
+        if self._bar.disable:
+            seconds_left = (self.total_steps - step) * interval.seconds / interval.steps
+            log.info(
+                f"{self._label}Step {step} of {self.total_steps}: {summary}, "
+                f"{tqdm.format_interval(seconds_left)} left"
+            )
+        self._bar.set_postfix_str(summary)
+        self.progress.interval = Interval()
+
+    # In a pause between updates
+
+    def checkpoint_if_due(self) -> None:
+        """Score the dev set and begin to save a checkpoint, if this step is due for one."""
+        progress = self.progress
+        is_scheduled = progress.step % self._checkpoint_every == 0
+        if self.divergence or not (is_scheduled or progress.step == self.total_steps):
+            if progress.step in snapshots(self.train):
+                self._save_unscored(is_snapshot=True)
+            return
+        if not self._weights_are_finite():
+            self._diverge("some weights are not finite")
+            return
+        cost = None
+        if self._dev:
+            scores = task_of(self.config).dev_scores(
+                self.engine, self.state.scored, self._dev, self.run
+            )
+            if not all(map(math.isfinite, scores.values())):
+                self._diverge("the dev perplexity is not finite")
+                return
+            self._metrics.add({"step": progress.step} | {f"dev_{x}": scores[x] for x in scores})
+            summary = ", ".join(f"{name} {value:.2f}" for name, value in scores.items())
+            synthetic = " (synthetic data)" if self._dev.synthetic else ""
+            log.info("%sStep %d: dev %s%s", self._label, progress.step, summary, synthetic)
+            cost = self._cost_sign() * scores[self.train.best_metric]
+        progress.record_cost(cost, self.train, is_scheduled)
+        self._save()
+        self._ask_pruner()
+        if progress.is_out_of_patience(self.train) and progress.step < self.total_steps:
+            message = "%sStopped early: no better dev score in %d checkpoints"
+            log.info(message, self._label, progress.stalled)
+
+    def save_by_the_clock(self) -> None:
+        """Save this step, unless it has just been saved, so that a kill loses little work."""
+        self._save_unscored(is_snapshot=False)
+        self.saver.restart_clock()
+
+    def save_before_stopping(self) -> None:
+        self._save_unscored(is_snapshot=False)
+        self.saver.wait()
+        log.info("%sStopped. The same command goes on from step %d.", self._label, self.saver.step)
+
+    def _save_unscored(self, is_snapshot: bool) -> None:
+        """Save a snapshot or else a temporary checkpoint. It gets no dev score and no line of
+        metrics, so that it leaves no trace in the run's results."""
+        is_unsaved = self.progress.step > self.saver.step
+        if is_unsaved and not self.divergence and self._weights_are_finite():
+            self._save(is_snapshot, is_temporary=not is_snapshot)
+
+    def _save(self, is_snapshot: bool = False, is_temporary: bool = False) -> None:
+        """Copy the state for the saver, which writes the copy while training goes on."""
+        self.saver.wait()
+        weights, rest = self._devices.for_saving(self.state.parts())
+        self.lap()
+        marked = dataclasses.replace(
+            self.progress, is_snapshot=is_snapshot, is_temporary=is_temporary
+        )
+        self.saver.save(weights, jax.tree.leaves(rest), marked)
+
+    def _weights_are_finite(self) -> bool:
+        return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.state.weights))
+
+    def _ask_pruner(self) -> None:
+        """Let a search give the run up by its dev costs so far, unless it has ended anyway."""
+        goes_on = self.progress.step < self.total_steps
+        if self._prune and goes_on and not self.progress.is_out_of_patience(self.train):
+            self.is_pruned = self._prune(self.dev_costs())
+
+    def _cost_sign(self) -> int:
+        """Return 1 if a lower train.best_metric is better, and -1 if a higher one is."""
+        metric = self.config.decode.metric, scoring.direction(self.config)
+        return as_cost(self.train.best_metric, *metric)
+
+    def dev_costs(self) -> list[float]:
+        """Return train.best_metric at each checkpoint so far, negated if higher is better."""
+        key, sign = f"dev_{self.train.best_metric}", self._cost_sign()
+        return [sign * line[key] for line in hosts.on_first(self.run.metrics) if key in line]
+
+    # After the last update
+
+    def best_weights(self) -> Weights:
+        """Return the weights of the best intact checkpoint, and record in `progress` which it is."""
+        if self.progress.best_step == self.progress.step:
+            return self.state.scored
+        checkpoints = self.run.checkpoints
+        step = hosts.on_first(lambda: checkpoints.find("best", so_far=True))
+        self.progress.best_was_damaged |= step != self.progress.best_step
+        self.progress.best_step = step
+        return self._devices.place(checkpoints.restore(step, "weights", self.network.weight_shapes))
+
+
+@contextlib.contextmanager
+def _compiling(state: TrainState) -> Iterator[None]:
+    """Release memory around a compilation, so that the compiler's and the updates' never add up."""
+    jax.block_until_ready(state)
+    process.release_memory()
+    yield
+    process.release_memory()
+
+
+def _hosts_agree_now(updates: int) -> bool:
+    """Return True if, after so many updates, the hosts should agree on stopping and on saving."""
     return hosts.count() == 1 or updates % AGREE_EVERY == 0
 
 
-def _shape(batch: Any) -> tuple:
+def _shape(batch: Batch) -> tuple:
     return tuple(map(np.shape, batch))
 
 
-def _member(tree: Any, index: int) -> Any:
-    return jax.tree.map(lambda x: x[index], tree)
+def _of_seed(stacked: Tree, index: int) -> Tree:
+    """Return one run's part of arrays whose first axis is the seed."""
+    return jax.tree.map(lambda array: array[index], stacked)

@@ -1,49 +1,62 @@
-"""A whole run: check the input, train, score, and write the result."""
+"""A whole run: decide what the folder needs, then train it or score it, and write the result.
+
+JAX takes seconds to import, which a refusal or a finished run should not have to wait for. So the
+modules that need it are imported only where a model is about to run.
+"""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxmt.config import plugins
 from jaxmt.config.active_settings import warn_of_idle
 from jaxmt.config.config_files import ConfigSource, load_experiment
-from jaxmt.config.merging import Settings, flatten, is_option, merge_unresolved
+from jaxmt.config.merging import Flat, Settings, flatten, is_option, merge_unresolved
 from jaxmt.config.parts import OF_PRETRAINED
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import PATHS, matching
+from jaxmt.data.splits import Split
 from jaxmt.inference import length_limit
 from jaxmt.metrics import convergence
 from jaxmt.models.costs import parameter_counts
 from jaxmt.runtime import hosts, memory, notices
 from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice, NoticeKind
 from jaxmt.store import migrate
 from jaxmt.store.folders import was_deleted
 from jaxmt.store.mirror.keeping import mirrored
 from jaxmt.store.ownership.claims import check_run, claimed_run
+from jaxmt.store.progress import Progress
+from jaxmt.store.provenance import Provenance, name_conflicts
+from jaxmt.store.records import Json
+from jaxmt.store.results import Cause, Evaluation, Status, TrialResult
 from jaxmt.store.run_folder import RunFolder, run_settings
 from jaxmt.tasks import automatic, sizing
-from jaxmt.tasks.checks import resolve, settled
+from jaxmt.tasks.checks import settled
+from jaxmt.tasks.data_checks import warnings_again
+from jaxmt.tasks.held_out import check_held_out, load_held_out_again
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.training import inputs
-from jaxmt.training.init_run import set_up
-from jaxmt.training.preflight import has_work_left, only_scores
-from jaxmt.training.rescoring import score_again
+from jaxmt.training.new_run import set_up
+from jaxmt.training.next_action import Action, current_provenance, next_action
 
-DELETED = "its folder was deleted while it ran"
+if TYPE_CHECKING:
+    from jaxmt.training.loop import Trainer
+
+DELETED = "its folder was deleted while it ran"  # to delete
 
 log = logging.getLogger(__name__)
 
 
 class Search(NamedTuple):
-    """Makes a run a trial of a search, which is never scored on a test set. `prune` is given the
-    dev costs so far, and says whether to give up."""
+    """Makes a run a trial of a hyperparameter search, which is never scored on a test set."""
 
-    prune: Callable[[Sequence[float]], bool]
+    prune: Callable[[Sequence[float]], bool]  # Given the dev costs so far, it may give the run up.
 
 
 def train(
@@ -53,8 +66,8 @@ def train(
     *,
     retry: bool = False,
     mirror: str | os.PathLike[str] | None = None,
-) -> dict[str, Any]:
-    """Trains one model in `workdir`, or carries on with the one there; returns its result.json.
+) -> Json:
+    """Train one model in `workdir`, or carry on with the one there, and return its result.json.
 
     `config` is a built-in name or a file's path, with or without ":VARIANT", or the settings
     themselves. `overrides` maps keys such as "model.dropout" to values. `retry` takes a diverged
@@ -64,83 +77,306 @@ def train(
     given = flatten(overrides or {})
     plugin, run = given.pop("plugin", ""), RunFolder(workdir)
 
-    def asked() -> Config:
+    def load_settings() -> Flat:
         first_format = run.first_format() if run.has_begun() else migrate.FORMAT_VERSION
-        is_own = bool(given.get("data.train")) and migrate.has_variant_for_own_data(first_format)
-        return merge_unresolved(load_experiment(config, plugin, is_own).config, given)
+        own_data = bool(given.get("data.train")) and migrate.has_variant_for_own_data(first_format)
+        return flatten(merge_unresolved(load_experiment(config, plugin, own_data).config, given))
 
     hosts.on_first(lambda: check_run(run.path))
-    wanted, had_begun = asked(), run.has_begun()
+    settings, had_begun = load_settings(), run.has_begun()
     with mirrored(run.path, mirror):
-        if run.has_begun() and not had_begun:  # it has been restored
-            wanted = asked()
-        resolved = automatic.for_run(wanted, given, run)
+        if run.has_begun() and not had_begun:  # The mirror has just restored it.
+            settings = load_settings()
+        resolved = automatic.for_run(settings, given, run)
         overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
-        warn_of_idle((x for x in given if is_option(x) or x in overruled), [flatten(resolved)])
-        train_seeds(resolved, {resolved.seed: run}, retry, chosen=automatic.left_to_jaxmt(wanted))
-    return hosts.on_first(lambda: run.outcome(settled(resolved, run))) or {}
+        warn_of_idle((x for x in given if is_option(x) or x in overruled), [resolved.flat])
+        chosen = automatic.left_to_jaxmt(settings)
+        train_seeds(resolved, {resolved.seed: run}, retry, chosen=chosen)
+    return hosts.on_first(lambda: x.to_json() if (x := run.outcome_for(resolved.flat)) else {})
 
 
 def train_seeds(
     config: Config,
     runs: Mapping[int, RunFolder],
     retry: bool = False,
-    expected: inputs.Inputs | None = None,
+    expected: Provenance | Mapping | None = None,
     search: Search | None = None,
     chosen: Sequence[str] = (),
 ) -> None:
-    """Trains `config` at each seed, in that seed's folder, all at once. Refuses if its data or
-    code are not the `expected` ones. `chosen` names the settings that the command left to jaxmt."""
-    config = settled(config, first := next(iter(runs.values())))
+    """Bring each seed's folder to its result for `config`. Seeds that train do so together.
+
+    `expected` is the record that a sweep made when it scheduled these runs, and inputs that have
+    changed since are refused. `chosen` names the settings that the command left to jaxmt.
+    """
+    first = next(iter(runs.values()))
+    config = settled(config, first)
     plugins.check(config)
     data = task_of(config).open_data(first)
-    inputs.check(config, data, expected or {}, not any(x.has_begun() for x in runs.values()))
-    settings = {k: v for k, v in flatten(run_settings(config)).items() if k not in PATHS}
-    hosts.check_alike(settings | {f"the {k} data": v for k, v in data.describe().items()})
+    if isinstance(expected, Provenance):
+        _check_expected(expected, current_provenance(config, data, first))
+    _check_hosts_agree(config, data)
     with contextlib.ExitStack() as locks:
-        unfinished = {}
+        unfinished: dict[RunFolder, Config] = {}
+        actions: dict[RunFolder, Action] = {}
         for seed, run in runs.items():
-            locks.enter_context(claimed_run(run.path, flatten(config)))
-            seeded = resolve(config, {"seed": seed})
-            if hosts.on_first(functools.partial(has_work_left, run, seeded, data, retry)):
-                unfinished[run] = seeded
-            else:
+            locks.enter_context(claimed_run(run.path, config.flat))
+            seeded = dataclasses.replace(config, seed=seed)
+            decide = functools.partial(_decide, run, seeded, data, retry)
+            actions[run] = Action(hosts.on_first(decide))
+            if actions[run] is Action.NOTHING:
                 log.info("%s has already finished", run.path)
-        warnings = data.check(config, next(iter(unfinished))).warnings if unfinished else []
-        notices.show(warnings if hosts.is_first() else ())
+            else:
+                unfinished[run] = seeded
+        if not unfinished:
+            return
+
+        data_warnings = data.check(config, next(iter(unfinished))).warnings
+        notices.show(data_warnings if hosts.is_first() else ())
         for run, seeded in unfinished.items():
             hosts.on_first(functools.partial(run.reopen, seeded))
-        with _recording_failure(unfinished), _naming_exhausted_memory():
-            for run, seeded in list(unfinished.items()):
-                if hosts.on_first(functools.partial(only_scores, run, seeded)):
-                    score_again(run, seeded)
-                    del unfinished[run]
-            for run, result in _train(dict(unfinished), data, search, chosen) if unfinished else ():
-                late = convergence.notices(result.get("convergence")) + length_limit.notices(result)
-                notices.show(late if hosts.is_first() else ())
-                run.write_result(result | {"warnings": warnings + late}, config=unfinished[run])
+        with _recording_failure(unfinished), _explaining_exhausted_memory():
+            for run in [run for run in unfinished if actions[run] is Action.SCORE_AGAIN]:
+                score_again(run, unfinished[run])
                 del unfinished[run]
+            for run, result in _train(dict(unfinished), data, search, chosen) if unfinished else ():
+                warnings = convergence.notices(result.convergence)
+                warnings += length_limit.notices(result.evaluation.to_json())
+                notices.show(warnings if hosts.is_first() else ())
+                result = dataclasses.replace(result, warnings=data_warnings + warnings)
+                run.write_result(result, config=unfinished[run])
+                del unfinished[run]
+
+
+def _train(
+    runs: Mapping[RunFolder, Config],
+    data: TrainingData,
+    search: Search | None,
+    chosen: Sequence[str],
+) -> Iterator[tuple[RunFolder, TrialResult]]:
+    """Set the runs up, train them together, and then score and yield each in turn."""
+    from jaxmt.runtime.devices import Devices
+    from jaxmt.training import hardware, loop
+
+    first, config = next(iter(runs.items()))
+    devices = Devices(config.train.devices)
+    hardware.check(config.train, devices, seeds=len(runs))
+    hosts.on_first(lambda: data.remember(config, first))
+    hosts.on_first(lambda: sizing.check(config, data, memory.of_devices(), len(runs)))
+    products = hardware.products(config.train)
+    set_up_here = functools.partial(
+        set_up, devices=str(devices), device_count=devices.count, products=products
+    )
+    for run, seeded in runs.items():
+        hosts.on_first(functools.partial(set_up_here, run, seeded, data, automatic=chosen))
+    task = task_of(config)
+    engine = task.engine(first.tokenizers(), devices)
+    splits = {name: split for name, split in data.held_out.items() if name == "dev" or not search}
+    if not task.takes_updates:
+        for run, seeded in runs.items():
+            yield run, _score_untrained(run, seeded, engine, data, splits)
+        return
+
+    network = engine.network
+    if unlike := [run.path for run in runs if run.tokenizers() != network.tokenizers]:
+        raise InputError(
+            f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
+        )
+    parameters, trained = parameter_counts(network)
+    log.info("Devices: %s, multiplying in %s", devices, products)
+    data.announce(config, network.tokenizers, parameters)
+    if trained < parameters:
+        log.info("%s of them are trained", f"{trained:,}")
+    prune = search.prune if search else None
+    trainers = [
+        loop.Trainer(run, x, engine, data, f"Seed {x.seed}: " if len(runs) > 1 else "", prune)
+        for run, x in runs.items()
+    ]
+    loop.fit(trainers, devices)
+    for trainer in trainers:
+        result = _result_of_training(trainer, splits, is_search=search is not None)
+        if result.is_done:
+            if_frozen = trained if trained < parameters else None
+            result = dataclasses.replace(result, parameters=parameters, trained_parameters=if_frozen)
+        yield trainer.run, result
+        if result.is_done:
+            trainer.saver.prune()  # The result that this one replaced no longer needs checkpoints.
+
+
+def _result_of_training(trainer: "Trainer", splits: dict[str, Split], is_search: bool) -> TrialResult:
+    """Return how a run ended. Unless it diverged or was pruned, its best weights are scored."""
+    run, progress, started = trainer.run, trainer.progress, time.perf_counter()
+    result = TrialResult(
+        status=Status.DONE,
+        skipped_updates=progress.skipped_updates,
+        products=progress.products,
+        steps=progress.step,
+    )
+    if trainer.divergence:
+        return dataclasses.replace(result, status=Status.DIVERGED, reason=trainer.divergence)
+    if is_search:
+        result = dataclasses.replace(result, dev_costs=trainer.dev_costs())
+    if trainer.is_pruned:
+        return dataclasses.replace(result, status=Status.PRUNED, reason=f"at step {progress.step}")
+    task = task_of(trainer.config)
+    evaluation = _typed(task.evaluate(trainer.engine, trainer.best_weights(), splits, run))
+    if not is_search:
+        dev = evaluation.to_json()["dev"]
+        verdict = convergence.judge(hosts.on_first(run.metrics), trainer.config, dev)
+        result = dataclasses.replace(result, convergence=verdict)
+    run.config()  # This refuses a folder that has been deleted meanwhile.
+    return dataclasses.replace(
+        result,
+        best_step=progress.best_step,
+        best_was_damaged=progress.best_was_damaged,
+        epochs=progress.step / trainer.batches.steps_per_epoch,
+        seconds=progress.seconds + time.perf_counter() - started,
+        tokens_per_word=trainer.tokens_per_word,
+        evaluation=evaluation,
+    )
+
+
+def _typed(scores: Any) -> Evaluation:  # to delete
+    import msgspec
+
+    is_typed = isinstance(scores, Evaluation)
+    return scores if is_typed else Evaluation.from_json(msgspec.to_builtins(scores))
+
+
+def _score_untrained(
+    run: RunFolder, config: Config, engine: Any, data: TrainingData, splits: dict[str, Split]
+) -> TrialResult:
+    """Store and score a model that takes no update: an n-gram model, or a pretrained one as it is.
+    It becomes the checkpoint of step 0."""
+    import jax
+    import numpy as np
+
+    from jaxmt.training.train_state import first_weights
+
+    started, task = time.perf_counter(), task_of(config)
+    if task.is_neural:
+        weights = jax.device_put(first_weights(config, engine.network))
+        arrays = jax.tree.map(np.asarray, weights)
+        parameters = sum(array.size for array in jax.tree.leaves(arrays))
+        origin = config.train.init_from or config.model.pretrained
+        log.info("Scoring %s, with %s parameters", origin, f"{parameters:,}")
+    else:
+        weights, arrays, parameters = task.estimate(engine, data)
+        log.info("Counted %s n-grams in %s", f"{parameters:,}", data.identity.name)
+    if not run.checkpoints.steps():
+        run.checkpoints.save(0, arrays, [], Progress())
+    evaluation = _typed(task.evaluate(engine, weights, splits, run))
+    tokens_per_word = None
+    if "source" in task.sides:
+        pairs = data.encoded(engine.network.tokenizers)
+        tokens_per_word = data.tokens_per_word(data.batches(pairs, config))
+    return TrialResult(
+        status=Status.DONE,
+        steps=0,
+        best_step=0,
+        seconds=time.perf_counter() - started,
+        parameters=parameters,
+        tokens_per_word=tokens_per_word,
+        evaluation=evaluation,
+    )
+
+
+def score_again(run: RunFolder, config: Config, evaluation: str = "") -> None:
+    """Score a finished run's best checkpoint on `config`'s held-out data, as `config` decodes.
+    Without a name for the `evaluation`, the scores and the settings replace the run's own."""
+    task = task_of(config)
+    loaded = task.restore([run], "best")
+    tokenizers = loaded.engine.network.tokenizers
+    splits = load_held_out_again(config, run) if evaluation or config.train.evaluate else {}
+    check_held_out(tokenizers, splits)
+    scores = _typed(task.evaluate(loaded.engine, loaded.weights, splits, run, evaluation))
+    warnings = warnings_again(run, config, splits, tokenizers)
+    warnings += length_limit.notices(scores.to_json())
+
+    if not (result := run.finished_result()):
+        raise InputError(f"{run.path} has no result any more; train it to its end first")
+    member_results = (member.read_result() for member in loaded.members)
+    if loaded.steps != [x.best_step if x else None for x in member_results]:
+        result = dataclasses.replace(result, best_step=loaded.steps[0], best_was_damaged=True)
+    if slots := [key for key in plugins.in_use(config) if not key.startswith("train.")]:
+        result = dataclasses.replace(result, parts=plugins.hashes(config, slots))
+    if not evaluation and config.train.best_metric != "perplexity":
+        picked_with = result.picked_with or run.config().decode.to_dict()
+        result = dataclasses.replace(result, picked_with=picked_with)
+        warnings += _picked_otherwise(picked_with, config)
+    result = dataclasses.replace(result, evaluation=scores, warnings=warnings)
+    run.write_result(result, evaluation, None if evaluation else config)
+
+
+def _picked_otherwise(picked_with: Flat, config: Config) -> list[Notice]:
+    """Return a warning if the best checkpoint was picked under other decode settings than these.
+
+    Dev outputs are searched with a beam of their own, without MBR, and in batches of any size, so
+    those settings do not count.
+    """
+    former = [
+        f"decode.{name}={value}"
+        for name, value in sorted(picked_with.items())
+        if name not in ("beam_size", "batch_size", "scores") and not name.startswith("mbr")
+        if config.decode.get(name) != value
+    ]
+    message = (
+        f"The best checkpoint was picked by dev {config.train.best_metric} with "
+        f"{', '.join(former)}. A new run with today's settings might pick another."
+    )
+    return [Notice(kind=NoticeKind.PICKED_OTHERWISE, message=message)] if former else []
+
+
+def _decide(run: RunFolder, config: Config, data: TrainingData, retry: bool) -> Action:
+    """Return the run's next action, and refuse a run that is too damaged to take it."""
+    decision = next_action(run, config, data, retry)
+    if decision.action in (Action.TRAIN_ON, Action.SCORE_AGAIN, Action.RESTART):
+        run.checkpoints.find("latest")  # If none is intact, this names the damaged file.
+    if decision.action is Action.RESTART:
+        raise InputError(
+            f"{run.path} cannot be carried on, since {decision.damage}. Restore it from a copy, "
+            "or use a new folder"
+        )
+    return decision.action
+
+
+def _check_expected(expected: Provenance, current: Provenance) -> None:
+    """Refuse data, code, files or weights that have changed since a sweep scheduled the run."""
+    if conflicts := expected.input_conflicts(current):
+        raise InputError(
+            f"{name_conflicts(conflicts)} changed after the sweep began; restore that, and give "
+            "the same command again"
+        )
+
+
+def _check_hosts_agree(config: Config, data: TrainingData) -> None:
+    """Refuse hosts that were given different settings or data. Their paths may differ."""
+    settings = {key: x for key, x in flatten(run_settings(config)).items() if key not in PATHS}
+    splits = {f"the {name} data": split.sha256 for name, split in data.identities().items()}
+    hosts.check_alike(settings | splits)
 
 
 @contextlib.contextmanager
 def _recording_failure(unfinished: Mapping[RunFolder, Config]) -> Iterator[None]:
-    """Gives a result to each run that is still among these when an error comes."""
+    """If the block raises, write a failure as the result of each run that is still `unfinished`.
+    An `InputError` is a refusal and no failure, unless it comes from a deleted folder."""
     try:
         yield
     except Exception as error:
-        is_clear = isinstance(error, OSError | MemoryError)
-        reason = str(error) if is_clear else f"{type(error).__name__}: {error}"
+        is_self_explaining = isinstance(error, OSError | MemoryError)
+        reason = str(error) if is_self_explaining else f"{type(error).__name__}: {error}"
         deleted = [run for run in unfinished if was_deleted(run.path)]
         for run in deleted if isinstance(error, InputError) else unfinished:
-            with contextlib.suppress(OSError):  # on a full disk, the first error says more
-                run.write_result({"status": "failed", "reason": DELETED if deleted else reason})
+            with contextlib.suppress(OSError):  # On a full disk, the first error says more.
+                run.write_result(TrialResult.failure(Cause.FOLDER_DELETED if deleted else reason))
         if deleted:
             raise OSError(f"{deleted[0].path} was deleted while it ran") from error
         raise
 
 
 @contextlib.contextmanager
-def _naming_exhausted_memory() -> Iterator[None]:
+def _explaining_exhausted_memory() -> Iterator[None]:
+    """Turn any report of exhausted memory into a `MemoryError` that names the remedies. XLA has no
+    class of error for it, so only its text tells."""
     try:
         yield
     except (MemoryError, RuntimeError, ValueError) as error:
@@ -151,78 +387,3 @@ def _naming_exhausted_memory() -> Iterator[None]:
             f"out of memory ({detail}). A larger train.accumulate, a smaller decode.batch_size "
             "or more train.devices need less, and the run can go on with them"
         ) from error
-
-
-def _train(
-    runs: Mapping[RunFolder, Config],
-    data: TrainingData,
-    search: Search | None,
-    chosen: Sequence[str],
-) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
-    # JAX takes seconds to import, which a refusal or a finished run should not have to wait for.
-    from jaxmt.runtime.devices import Devices
-    from jaxmt.training import hardware
-    from jaxmt.training.loop import fit
-    from jaxmt.training.trainer import Trainer
-    from jaxmt.training.untrained import finish
-
-    first, shared = next(iter(runs.items()))
-    devices = Devices(shared.train.devices)
-    facts = hardware.check(shared.train, devices, seeds=len(runs))
-    hosts.on_first(lambda: data.remember(shared, first))
-    hosts.on_first(lambda: sizing.check(shared, data, memory.of_devices(), len(runs)))
-    for run, config in runs.items():
-        hosts.on_first(functools.partial(set_up, run, config, data, automatic=chosen, **facts))
-    task = task_of(shared)
-    engine = task.engine(first.tokenizers(), devices)
-    splits = {name: x for name, x in data.held_out.items() if name == "dev" or not search}
-    if not task.takes_updates:
-        yield from ((run, finish(run, task_of(x), engine, data, splits)) for run, x in runs.items())
-        return
-    if unlike := [run.path for run in runs if run.tokenizers() != engine.network.tokenizers]:
-        raise InputError(
-            f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
-        )
-    parameters, trained = parameter_counts(engine.network)
-    counts = {"parameters": parameters}
-    log.info("Devices: %s, multiplying in %s", devices, facts["products"])
-    data.announce(shared, engine.network.tokenizers, parameters)
-    if trained < parameters:
-        counts["trained_parameters"] = trained
-        log.info("%s of them are trained", f"{trained:,}")
-
-    prune = search.prune if search else None
-    trainers = [
-        Trainer(run, x, engine, data, f"Seed {x.seed}: " if len(runs) > 1 else "", prune)
-        for run, x in runs.items()
-    ]
-    fit(trainers, devices)
-    for trainer in trainers:
-        run, progress, started = trainer.run, trainer.progress, time.perf_counter()
-        course = {key: getattr(progress, key) for key in ("skipped_updates", "products")}
-        course["steps"] = progress.step
-        if trainer.divergence:
-            yield run, {"status": "diverged", "reason": trainer.divergence, **course}
-            continue
-        if search:
-            course["dev_costs"] = trainer.dev_costs()
-        if trainer.is_pruned:
-            yield run, {"status": "pruned", "reason": f"at step {progress.step}", **course}
-            continue
-        scores = task.evaluate(engine, trainer.best_weights(), splits, run)
-        if not search:
-            logged = hosts.on_first(run.metrics)
-            course["convergence"] = convergence.judge(logged, trainer.config, scores["dev"])
-        result = {
-            "status": "done",
-            **course,
-            "best_step": progress.best_step,
-            "best_was_damaged": progress.best_was_damaged,
-            "epochs": progress.step / trainer.batches.steps_per_epoch,
-            "seconds": progress.seconds + time.perf_counter() - started,
-            **counts,
-            "tokens_per_word": trainer.tokens_per_word,
-        }
-        run.config()  # refuses a folder that has been deleted meanwhile
-        yield run, result | scores
-        trainer.saver.prune()  # the checkpoints of any result that this one has replaced

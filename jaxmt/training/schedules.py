@@ -8,19 +8,21 @@ from jaxmt.config.settings import listed
 
 
 def total_steps(train: TrainConfig, steps_per_epoch: int) -> int:
-    return _ends(train, steps_per_epoch)[-1]
+    """Return the number of updates in the whole run, with any train.extra_epochs."""
+    return _pass_ends(train, steps_per_epoch)[-1]
 
 
 def horizon(train: TrainConfig, steps_per_epoch: int) -> int:
-    """Where a linear or cosine schedule reaches zero. A smaller `train.steps` only stops early."""
+    """Return the step at which a linear or cosine schedule reaches zero. A train.steps that comes
+    before the end of train.epochs only stops the run early."""
     return max(train.steps, math.ceil(train.epochs * steps_per_epoch))
 
 
 def learning_rate(train: TrainConfig, step: int, steps_per_epoch: int, plateaus: int = 0) -> float:
-    """The rate of update number `step`, counting from 1, after that many dev `plateaus`. The
-    schedule starts over for each of `train.extra_epochs`."""
+    """Return the learning rate of update number `step`, counting from 1, after that many dev
+    `plateaus`. The schedule starts over for each item of train.extra_epochs."""
     begun, end = 0, horizon(train, steps_per_epoch)
-    for start, stop in itertools.pairwise(_ends(train, steps_per_epoch)):
+    for start, stop in itertools.pairwise(_pass_ends(train, steps_per_epoch)):
         if step > start:
             begun, end = start, stop - start
     step -= begun
@@ -40,10 +42,10 @@ def learning_rate(train: TrainConfig, step: int, steps_per_epoch: int, plateaus:
     return train.learning_rate * factor
 
 
-def agree(old: TrainConfig, new: TrainConfig, reached: int, steps_per_epoch: int) -> bool:
-    """Whether two lengths of one schedule give the same rates up to a step. If they part at all,
-    they differ there, or where one of them ends or starts over."""
-    ends = *_ends(old, steps_per_epoch), *_ends(new, steps_per_epoch)
+def rates_agree(old: TrainConfig, new: TrainConfig, reached: int, steps_per_epoch: int) -> bool:
+    """Return True if two lengths of one schedule give the same learning rates up to step `reached`.
+    If they differ at all, they differ at that step, or where one of them ends or starts over."""
+    ends = *_pass_ends(old, steps_per_epoch), *_pass_ends(new, steps_per_epoch)
     steps = {reached, *(step for end in ends for step in (end, end + 1) if step <= reached)} - {0}
     return all(
         learning_rate(old, step, steps_per_epoch) == learning_rate(new, step, steps_per_epoch)
@@ -51,8 +53,8 @@ def agree(old: TrainConfig, new: TrainConfig, reached: int, steps_per_epoch: int
     )
 
 
-def _ends(train: TrainConfig, steps_per_epoch: int) -> list[int]:
-    """The last step of each pass through the schedule."""
+def _pass_ends(train: TrainConfig, steps_per_epoch: int) -> list[int]:
+    """Return the last step of each pass through the schedule."""
     first = train.steps or math.ceil(train.epochs * steps_per_epoch)
     extra = (math.ceil(float(x) * steps_per_epoch) for x in listed(train.extra_epochs))
     return list(itertools.accumulate([first, *extra]))

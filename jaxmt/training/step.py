@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import DECOUPLED
@@ -27,21 +27,22 @@ INITIALISATION, DROPOUT = range(2)
 
 class TrainState(NamedTuple):
     weights: Weights
-    optimizer: Any
+    optimizer: optax.OptState
     carry: Any = ()  # a language model's state after each row's last window
     average: Any = ()  # of the weights, with train.average_after
 
     @property
     def scored(self) -> Weights:
-        """The weights that stand for the run."""
+        """The weights that are scored and saved as the model: their average, if one is kept."""
         return self.average or self.weights
 
     def parts(self) -> tuple[Weights, Any]:
-        """Those weights, and all else that training needs to go on."""
+        """Return a checkpoint's two items: the scored weights, and all else that training needs."""
         return self.scored, (self.optimizer, self.carry, self.weights if self.average else ())
 
     @classmethod
     def from_parts(cls, scored: Weights, rest: Any) -> "TrainState":
+        """Return the state that `parts` was called on."""
         optimizer, carry, weights = rest
         return cls(weights or scored, optimizer, carry, scored if weights else ())
 
@@ -52,12 +53,14 @@ class StepMetrics(NamedTuple):
     sound: Array  # whether that norm is finite, and the batch's perplexity too
 
 
-def random_key(seed: Any, stream: int) -> Array:
+def random_key(seed: ArrayLike, stream: int) -> Array:
+    """Return the seed's key for one of the random streams, `INITIALISATION` or `DROPOUT`."""
     return jax.random.fold_in(jax.random.key(seed), stream)
 
 
-def make_optimizer(config: Config, rate: Any = 1.0) -> optax.GradientTransformation:
-    """The step makes it anew with each update's rate, so that no rate is compiled in."""
+def make_optimizer(config: Config, rate: ArrayLike = 1.0) -> optax.GradientTransformation:
+    """Return the Optax optimizer for this learning rate. The update calls this with its own
+    argument, so that the learning rate is never compiled in as a constant."""
     given = {"learning_rate": rate, "weight_decay": config.train.weight_decay}
     optimizer = plugins.make(config, "train.optimizer", **given)
     if not isinstance(optimizer, optax.GradientTransformation):
@@ -66,6 +69,7 @@ def make_optimizer(config: Config, rate: Any = 1.0) -> optax.GradientTransformat
 
 
 def first_state(network: Network, weights: Weights) -> TrainState:
+    """Return the state before the first update, given the initial weights."""
     config = network.config
     average = jax.tree.map(jnp.copy, weights) if config.train.average_after else ()
     optimizer = make_optimizer(config, config.train.learning_rate)
@@ -78,9 +82,11 @@ def make_step(
     sum_over_devices: Callable[[Any], Any],
     steps_per_epoch: int = 1,
     cudnn_lstm: bool = False,
-) -> Callable:
+) -> Callable[..., tuple[TrainState, StepMetrics]]:
+    """Return the update: a pure function from a state and a batch to the next state and metrics.
+    `sum_over_devices` adds up a tree of arrays across the devices that share the batch."""
     train = network.config.train
-    chosen = kernels.Kernels(train.unroll, cudnn_lstm, train.scan == "plain")
+    scan_kernels = kernels.Kernels(train.unroll, cudnn_lstm, train.scan == "plain")
 
     def update(
         state: TrainState, batch: Batch, seed: Array, step: Array, learning_rate: Array
@@ -88,15 +94,16 @@ def make_step(
         key = jax.random.fold_in(random_key(seed, DROPOUT), step)
         trained = network.trained(state.weights)
 
-        def with_frozen(own: Weights) -> Weights:
-            return as_tree(by_name(state.weights) | by_name(own), state.weights)
+        def with_frozen(changed: Weights) -> Weights:
+            """Return all the weights, given new values for those that are trained."""
+            return as_tree(by_name(state.weights) | by_name(changed), state.weights)
 
-        def loss(own: Weights, rows: Batch) -> tuple[Array, Totals]:
-            return network.loss(with_frozen(own), rows, key, state.carry)
+        def loss(trained: Weights, rows: Batch) -> tuple[Array, Totals]:
+            return network.loss(with_frozen(trained), rows, key, state.carry)
 
         differentiate = functools.partial(jax.grad(loss, has_aux=True), trained)
 
-        with precision.in_training(train.precision), kernels.using(chosen):
+        with precision.in_training(train.precision), kernels.using(scan_kernels):
             sums = _accumulate(differentiate, batch, train.accumulate)
         # Devices hold unequal numbers of tokens, so the sums come before the division.
         gradients, totals = sum_over_devices(sums)
@@ -113,7 +120,7 @@ def make_step(
         sound = jnp.isfinite(norm) & (totals.negative_log_prob / totals.tokens < MAX_LOSS)
         carry = totals.carry
         if train.skip_non_finite:
-            # A stream's rows start afresh, as they do in each epoch.
+            # After a skipped update a language model's carried state is zero, as in a new epoch.
             weights, optimizer_state, carry = jax.tree.map(
                 functools.partial(jnp.where, sound),
                 (weights, optimizer_state, carry),
@@ -130,7 +137,8 @@ def make_step(
 
 
 def _accumulate(function: Callable[[Batch], Any], batch: Batch, parts: int) -> Any:
-    """The sum of `function` over the batch's rows, in that many parts, one after another."""
+    """Return the sum of `function` over that many parts of the batch's rows. The parts run one
+    after another, so that only one part's activations are in memory."""
     if parts == 1:
         return function(batch)
 

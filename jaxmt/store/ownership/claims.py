@@ -11,7 +11,7 @@ from typing import Any
 from jaxmt.runtime import files, hosts
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import exclusive
-from jaxmt.store.manifest import make_manifest
+from jaxmt.store.manifest import Manifest
 from jaxmt.store.ownership import names, outputs
 from jaxmt.store.ownership.input_files import named_by_settings
 from jaxmt.store.ownership.written import WrittenFiles
@@ -52,7 +52,7 @@ def _mark(folder: Path) -> bool:
     """Return True if the folder held nothing of a run before."""
     written = WrittenFiles(folder)
     if not _taken(folder, names.RUN):
-        written.write(_MANIFEST, files.json_file(make_manifest()))
+        written.write(_MANIFEST, files.json_file(Manifest().with_current_software().to_json()))
         return True
     if not written.record.exists():  # It was restored or copied without the record.
         written.adopt(_matching(folder, "holdout/*", names.held_out_pattern(folder)))

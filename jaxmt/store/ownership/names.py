@@ -54,7 +54,7 @@ _IN_ANOTHER_LIBRARYS_MODEL = (
 
 def is_run(folder: Path) -> bool:
     """Return True if jaxmt has begun a run or an export in the folder, however damaged it is."""
-    failure = _json(folder / "result.json").keys() == {"status", "reason"}
+    failure = _json(folder / "result.json").keys() - {"cause"} == {"status", "reason"}
     return (
         {"format_version", "packages"} <= _json(folder / "manifest.json").keys()
         or any(folder.glob("checkpoints/*/progress/metadata"))

@@ -1,0 +1,1 @@
+from jaxmt.store.checkpoints import write_checksums as seal  # moved  # noqa

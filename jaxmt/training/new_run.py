@@ -1,0 +1,257 @@
+"""Starting a run: the checks of what it starts from, and all that its folder gets before training,
+such as tokenizers, held-out sets, a dictionary and a word tree. JAX is not imported."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from jaxmt.config import plugins
+from jaxmt.config.parts import PLUGIN
+from jaxmt.config.schema import Config
+from jaxmt.config.settings import matching
+from jaxmt.data.aligned import read_arrays, write_arrays
+from jaxmt.data.encoded import EncodedPairs
+from jaxmt.data.splits import SplitRecord
+from jaxmt.models.pretrained import models as pretrained
+from jaxmt.models.vocabularies import check_codes
+from jaxmt.runtime import hosts
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.manifest import Manifest
+from jaxmt.store.run_folder import (
+    RunFolder,
+    Tokenizers,
+    digest_inputs,
+    file_checksums,
+    uses_vectors_from,
+)
+from jaxmt.tasks import scoring
+from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
+from jaxmt.tasks.held_out import check_held_out, is_held_out
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
+from jaxmt.text import trees
+from jaxmt.text.lines import Text
+from jaxmt.text.ontology import Ontology
+from jaxmt.text.tokenizers.words import EOS, UNK
+
+# Fine-tuning may change these model settings: the weights mean the same under either value, and
+# the word tree comes with the weights.
+_FINE_TUNING_MAY_CHANGE = matching(
+    "model.dropout model.output_dropout model.input_dropout model.state_dropout "
+    "model.embedding_dropout model.weight_dropout model.weight_noise model.variational "
+    "model.init model.init_range model.attention.radius model.clip_state model.clip_state_gradient "
+    "model.transformer.memory model.transformer.sliding_window model.transformer.attention_dropout "
+    "model.transformer.activation_dropout model.tree.file model.tree.vectors_from"
+)
+# A fine-tuned run takes its parent's tokenizers, which fix these settings.
+_FIXED_BY_TOKENIZERS = matching(
+    "data.case* data.split_hyphens* data.units* data.annotation* data.reduction* data.audio.* "
+    "data.image.* data.source data.target"
+)
+# How many pairs model.tree.vectors_from is run on, to get a vector for each word.
+PAIRS_FOR_VECTORS = 50_000
+
+log = logging.getLogger(__name__)
+
+
+def check_new(config: Config, data: TrainingData) -> None:
+    """Refuse what a new run could not start with. Every file that `set_up` will need is read, so
+    that a mistake stops a sweep before any trial runs."""
+    check_parent(config)
+    file_checksums(config)
+    plugins.declared_files(config)
+    check_codes(config.data)
+    check_dictionary(config, lambda: data)
+    _check_word_tree(config)
+    if config.decode.metric.startswith(PLUGIN):  # It would otherwise fail at the first checkpoint.
+        for split in data.held_out.values():
+            scoring.scores(config, split.targets, split.targets)
+    if config.data.annotation != "none":
+        data.check_links()
+    if refusal := data.check(config).refusal:
+        raise InputError(refusal)
+
+
+def check_parent(config: Config) -> None:
+    """Refuse a train.init_from that this config cannot start from, and warn of lesser changes."""
+    if not config.train.init_from:
+        return
+    parent = RunFolder(config.train.init_from)
+    trained = parent.config()
+    parent.check_own_weights()
+    parent.checkpoints.find("best")
+    for key in _FIXED_BY_TOKENIZERS:
+        if trained[key] != config[key]:
+            raise InputError(
+                f"train.init_from brings its vocabularies, so {key} must be {trained[key]}"
+            )
+    if trained.task != config.task:
+        raise InputError(f"train.init_from names a run of another task: {trained.task}")
+    may_differ = set(_FINE_TUNING_MAY_CHANGE)
+    if pretrained.is_the_same(trained.model.pretrained, config.model.pretrained):
+        may_differ.add("model.pretrained")
+    fixed = (key for key in config.flat if key.startswith("model.") and key not in may_differ)
+    if unlike := [key for key in fixed if trained[key] != config[key]]:
+        listed = "; ".join(f"{key} is {trained[key]!r}, not {config[key]!r}" for key in unlike)
+        raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")
+
+    for name, value in trained.options.items():
+        if config.options.get(name, value) != value:
+            log.warning("%s was trained with another options.%s: %r", parent.path, name, value)
+    if (prefix := trained.data.source_prefix).split() != config.data.source_prefix.split():
+        log.warning("%s was trained with another data.source_prefix: %r", parent.path, prefix)
+    parent.warn_of_changed_code(config)
+    task_of(config).check_parent(parent)
+
+
+def describe_inputs(config: Config, data: TrainingData, has_begun: bool) -> Manifest:
+    """Return a manifest with the digests of the data, and with all that `digest_inputs` gives."""
+    tokenized = {
+        name: split.tokenized_sha256
+        for name, split in data.identities().items()
+        if split.tokenized_sha256 != split.sha256
+    }
+    splits = msgspec.convert(data.describe(), dict[str, SplitRecord])
+    manifest = digest_inputs(config, has_begun)
+    return dataclasses.replace(manifest, data=splits, tokenized_data=tokenized)
+
+
+def set_up(
+    run: RunFolder,
+    config: Config,
+    data: TrainingData,
+    *,
+    devices: str,
+    device_count: int | None = None,
+    products: str | None = None,
+    automatic: Sequence[str] = (),
+) -> None:
+    """Write the files that a new run begins with. The keyword arguments go into its manifest.
+
+    A run that has begun only gets the new config.json. If it has a result, even that waits until
+    the result is replaced.
+    """
+    if run.has_begun():
+        if not run.finished_result():
+            run.write_config(config)
+        return
+    run.clear()
+    inputs, has_parent = describe_inputs(config, data, False), bool(config.train.init_from)
+    source, target = data.first_tokenizers(config)
+    check_held_out((source, target), data.held_out)
+    _warn_of_no_unknowns(config, data, (source, target))
+    links = data.aligned.places if config.data.annotation != "none" else None
+    if config.model.output == "hierarchical" and not has_parent:
+        pairs = data.encoded((source, target), links)
+        target = target.with_tree(_build_word_tree(config, data, pairs, target.names()))
+    dictionary = make_dictionary(config, data)
+
+    # An aligner would not give the same links again, and a resumed run needs the same.
+    if links is not None:
+        write_arrays(run.links_path, [links])
+    for name, split in data.held_out.items():
+        if is_held_out(config, name):
+            run.write_held_out(name, split.untouched or split, config)
+    run.write_trained_on(data.trained_on)
+    run.write_word_counts({} if task_of(config).lacks_training_data else data.word_counts(side=1))
+    slots = [key for key in plugins.in_use(config) if key.startswith(("model.", "task"))]
+    if slots and config.model.init != "glorot" and not has_parent:
+        part = config[slots[0]]
+        log.warning("model.init=%s draws the weights of %s too", config.model.init, part)
+    is_pretrained = config.model.pretrained and not has_parent
+    manifest = dataclasses.replace(
+        inputs.with_current_software(),
+        lower_is_better=scoring.direction(config).get("lower_is_better"),
+        pretrained_sha256=pretrained.checksums(config) if is_pretrained else None,
+        automatic=list(automatic),
+        device_count=device_count,
+        devices=devices,
+        products=products,
+    )
+    run.create(config, manifest, (source, target), dictionary)
+
+
+def stored_links(run: RunFolder, config: Config) -> np.ndarray | None:
+    """Return each training target word's place in its source, if data.annotation needs that."""
+    return read_arrays(run.links_path)[0] if config.data.annotation != "none" else None
+
+
+def _warn_of_no_unknowns(config: Config, data: TrainingData, tokenizers: Tokenizers) -> None:
+    """Warn if the model must learn to handle unknown words, but its vocabulary has every word."""
+    task = task_of(config)
+    if task.needs_unknown_targets and data.identity.synthetic:  # No test word is new.
+        return
+    for side, name in enumerate(("source", "target")):
+        words = data.word_counts(side) if task.needs_unknown_words[side] else ()
+        ids = tokenizers[side].ids
+        if words and (UNK, UNK) not in zip(ids(words), ids(words, first=True), strict=True):
+            log.warning(
+                "No %s word is unknown in training, so this model cannot learn what to do with "
+                "one: set data.min_count=2 or a smaller data.vocab_size",
+                name,
+            )
+
+
+def _check_word_tree(config: Config) -> None:
+    """Refuse an ontology or a model.tree.vectors_from that a word tree cannot be built from."""
+    tree = config.model.tree
+    if config.model.output != "hierarchical" or config.train.init_from:
+        return
+    if tree.kind == "ontology":
+        Ontology(Text.file(Path(tree.file)))
+    if uses_vectors_from(config):
+        if hosts.count() > 1:
+            raise InputError(
+                "model.tree.vectors_from works in one process: begin the run there, stop it once "
+                "it trains, and go on with several"
+            )
+        run = RunFolder(tree.vectors_from)
+        run.config()
+        run.check_own_weights()
+        run.checkpoints.find("best")
+
+
+def _build_word_tree(
+    config: Config, data: TrainingData, pairs: EncodedPairs, words: Sequence[str]
+) -> trees.Tree:
+    """Return the tree of a hierarchical softmax over the target vocabulary's `words`."""
+    tree = config.model.tree
+    if tree.kind == "random":
+        return trees.random_tree(len(words))
+    if tree.kind == "huffman":
+        return trees.huffman_tree(pairs.target_counts() + 1)
+    if tree.vectors_from:
+        vectors = _mean_features(config, data.lines(pairs.sample(PAIRS_FOR_VECTORS)), words)
+    else:
+        stream = pairs.target_stream()
+        vectors = trees.context_vectors(stream[:-1], stream[1:], len(words))
+    if tree.kind == "cluster":
+        return trees.cluster_tree(vectors)
+    return Ontology(Text.file(Path(tree.file))).tree(words, vectors)
+
+
+def _mean_features(config: Config, lines: list[list[str]], words: Sequence[str]) -> np.ndarray:
+    """Return a vector for each word, from the run model.tree.vectors_from (Mnih and Hinton 2008).
+
+    It is the mean of what that model's output layer reads wherever the word comes next in `lines`,
+    which has the sources and the targets. A word that never occurs gets the mean over all words.
+    """
+    loaded = task_of(config).restore([RunFolder(config.model.tree.vectors_from)], "best")
+    source, target = loaded.engine.network.tokenizers
+    if target.names() != words:
+        raise InputError(
+            f"{config.model.tree.vectors_from} has another target vocabulary; give "
+            "model.tree.vectors_from a run with the same data and vocabulary settings"
+        )
+    sources, targets = list(map(source.array, lines[0])), list(map(target.encode, lines[1]))
+    sums, counts = None, np.zeros((len(words), 1))
+    for index, features in loaded.engine.features(loaded.weights, sources, targets, 128):
+        sums = np.zeros((len(words), features.shape[1])) if sums is None else sums
+        np.add.at(sums, [*targets[index], EOS], features)
+        np.add.at(counts, [*targets[index], EOS], 1)
+    assert sums is not None
+    return np.where(counts, sums / np.maximum(counts, 1), sums.sum(axis=0) / counts.sum())
