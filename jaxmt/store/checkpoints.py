@@ -5,7 +5,6 @@ An export's single set of weights is read through the same interface.
 
 import contextlib
 import dataclasses
-import enum
 import errno
 import functools
 import logging
@@ -14,7 +13,6 @@ import re
 import shutil
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -83,6 +81,10 @@ class Checkpoints:
     def intact_progress(self, steps: Collection[int]) -> dict[int, Progress]:
         """Return the progress of each of these checkpoints in which that item is not damaged."""
         return {step: self.progress(step) for step in steps if not self.damage(step, "progress")}
+
+    def best_steps(self, steps: Collection[int]) -> set[int]:
+        """Return the steps that were the best when these checkpoints were saved."""
+        return {progress.best_step for progress in self.intact_progress(steps).values()}
 
     def unscored(self) -> set[int]:
         """Return the steps that were saved between two dev evaluations."""
@@ -308,7 +310,7 @@ class ExportRecord:
     link_alignment: AlignmentStep | None = None
 
 
-def write_export(folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord) -> None:
+def write_export(folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord | Mapping[str, Any]) -> None:
     """Write an export. The folder must be empty, so that the checksums cover only these files."""
     from safetensors.numpy import save
 

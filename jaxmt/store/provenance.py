@@ -16,7 +16,7 @@ whose digest one record lacks, as a record of an earlier release may, conflicts 
 
 import dataclasses
 import enum
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Self
 

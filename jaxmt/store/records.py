@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, cast
 
 import msgspec
 
@@ -27,7 +27,7 @@ class Record:
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         """Return the record, or raise `msgspec.ValidationError` if a value has the wrong type."""
         values, other_keys = {}, dict(content)
-        for name, key, default in _fields(cls):
+        for name, key, default in _fields(cast(type, cls)):
             if key in content and content[key] != default:
                 values[name] = other_keys.pop(key)
         return msgspec.convert(values | {"other_keys": other_keys}, cls)
@@ -36,7 +36,7 @@ class Record:
         always = self._always_written()
         content = {
             key: getattr(self, name)
-            for name, key, default in _fields(type(self))
+            for name, key, default in _fields(cast(type, type(self)))
             if name in always or getattr(self, name) != default
         }
         others = {key: value for key, value in self.other_keys.items() if key not in content}
@@ -48,7 +48,7 @@ class Record:
 
 
 @functools.cache
-def _fields(record_type: type[Record]) -> list[tuple[str, str, object]]:
+def _fields(record_type: type) -> list[tuple[str, str, object]]:
     """Return each field's name, its key in JSON and its default value."""
     return [
         (

@@ -1,7 +1,6 @@
 """The run folder: everything about one training run. docs/folders.md gives the format."""
 
 import contextlib
-import dataclasses
 import enum
 import json
 import logging
@@ -33,8 +32,12 @@ from jaxmt.store.metrics_log import MetricsLine, read_metrics
 from jaxmt.store.ownership.claims import claim_evaluation
 from jaxmt.store.ownership.names import MIRROR_HISTORY, is_result
 from jaxmt.store.ownership.written import WrittenFiles
-from jaxmt.store.provenance import FREE_KEYS  # moved  # noqa
-from jaxmt.store.provenance import Conflict, Kind, Provenance
+from jaxmt.store.provenance import (
+    FREE_KEYS,  # moved  # noqa
+    Conflict,
+    Kind,
+    Provenance,
+)
 from jaxmt.store.records import Json
 from jaxmt.store.results import (
     AlignmentStep,
@@ -96,7 +99,9 @@ def run_settings(config: Config) -> Json:
 def file_checksums(config: Config, skip_missing: bool = False) -> dict[str, str]:
     """Return the digest of each file that a setting in `KEPT_FILES` names."""
     paths = {key: Path(config[key]) for key in KEPT_FILES if config[key]}
-    return {key: Text.file(x).digest() for key, x in paths.items() if x.exists() or not skip_missing}
+    return {
+        key: Text.file(x).digest() for key, x in paths.items() if x.exists() or not skip_missing
+    }
 
 
 def uses_vectors_from(config: Config) -> bool:
@@ -241,7 +246,7 @@ class RunFolder:
         except InputError as error:
             raise InputError(f"{self.path / 'config.json'}: {error}") from None
 
-    def settings_as_written(self) -> Flat:
+    def settings_as_written(self) -> Json:
         """Return the settings with dotted keys, without the time that checking them takes."""
         return migrate.settings(flatten(files.read_json(self.path / "config.json")))
 
@@ -476,7 +481,9 @@ class RunFolder:
         """Write a file in eval/. While a result is being replaced, it waits beside the old one."""
         if hosts.is_first():
             replacement, folder = self._replacement(evaluation), self.path / "eval" / evaluation
-            files.write_text((replacement.staging if replacement.is_begun() else folder) / name, text)
+            files.write_text(
+                (replacement.staging if replacement.is_begun() else folder) / name, text
+            )
 
     def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
         self._write_output(f"{name}.txt", "".join(f"{line}\n" for line in lines), evaluation)

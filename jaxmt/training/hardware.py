@@ -35,7 +35,7 @@ def check(train: TrainConfig, devices: Devices, seeds: int) -> None:
 
 def products(train: TrainConfig) -> str:
     """Return the precision in which this host's devices will multiply matrices, such as "tf32"."""
-    return precision.products(train.precision, jax.local_devices()[0])
+    return precision.matmul_format(train.precision, jax.local_devices()[0])
 
 
 def uses_cudnn(train: TrainConfig, seeds: int) -> bool:

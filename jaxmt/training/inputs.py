@@ -1,4 +1,4 @@
-"""What a run is made from besides its settings: data, other files, and the user's own code."""  # to delete
+"""Replaced by store/provenance.py."""  # to delete
 
 from collections.abc import Mapping
 from typing import Any

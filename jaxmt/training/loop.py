@@ -89,7 +89,7 @@ class _Loop:
     def __init__(
         self, trainers: Sequence["Trainer"], devices: Devices, stop_signals: list[int]
     ) -> None:
-        self._trainers, self._stop_signals, self._rows = trainers, stop_signals, devices.own_rows
+        self._trainers, self._stop_signals, self._rows = trainers, stop_signals, devices.rows_of_process
         self.is_stopping = self._save_is_due = False
         self._compiled_shapes: set[tuple] = set()
         self.compiler = futures.ThreadPoolExecutor(1)
@@ -462,7 +462,7 @@ class Trainer:
     # After the last update
 
     def best_weights(self) -> Weights:
-        """Return the weights of the best intact checkpoint, and record in `progress` which it is."""
+        """Return the weights of the best intact checkpoint, and note its step in `progress`."""
         if self.progress.best_step == self.progress.step:
             return self.state.scored
         checkpoints = self.run.checkpoints

@@ -43,7 +43,9 @@ class Decision:
     damage: str = ""  # for `RESTART`: what is wrong, such as "its config.json is missing"
 
 
-def next_action(run: RunFolder, config: Config, data: TrainingData, retry: bool = False) -> Decision:
+def next_action(
+    run: RunFolder, config: Config, data: TrainingData, retry: bool = False
+) -> Decision:
     """Return what must be done for the folder to hold the result that `config` asks for.
 
     Refuse a command that would mix another experiment into the folder, or that could not start.

@@ -87,12 +87,13 @@ def train(
     with mirrored(run.path, mirror):
         if run.has_begun() and not had_begun:  # The mirror has just restored it.
             settings = load_settings()
-        resolved = automatic.for_run(settings, given, run)
+        resolved = automatic.for_run(settings, given, run)  # type: ignore
         overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
         warn_of_idle((x for x in given if is_option(x) or x in overruled), [resolved.flat])
         chosen = automatic.left_to_jaxmt(settings)
         train_seeds(resolved, {resolved.seed: run}, retry, chosen=chosen)
-    return hosts.on_first(lambda: x.to_json() if (x := run.outcome_for(resolved.flat)) else {})
+    result = hosts.on_first(lambda: run.outcome_for(resolved.flat))
+    return result.to_json() if result else {}
 
 
 def train_seeds(
@@ -122,7 +123,7 @@ def train_seeds(
             locks.enter_context(claimed_run(run.path, config.flat))
             seeded = dataclasses.replace(config, seed=seed)
             decide = functools.partial(_decide, run, seeded, data, retry)
-            actions[run] = Action(hosts.on_first(decide))
+            actions[run] = hosts.on_first(decide)
             if actions[run] is Action.NOTHING:
                 log.info("%s has already finished", run.path)
             else:
@@ -161,7 +162,7 @@ def _train(
     devices = Devices(config.train.devices)
     hardware.check(config.train, devices, seeds=len(runs))
     hosts.on_first(lambda: data.remember(config, first))
-    hosts.on_first(lambda: sizing.check(config, data, memory.of_devices(), len(runs)))
+    hosts.on_first(lambda: sizing.check(config, data, memory.device_limit(), len(runs)))
     products = hardware.products(config.train)
     set_up_here = functools.partial(
         set_up, devices=str(devices), device_count=devices.count, products=products
@@ -196,13 +197,17 @@ def _train(
         result = _result_of_training(trainer, splits, is_search=search is not None)
         if result.is_done:
             if_frozen = trained if trained < parameters else None
-            result = dataclasses.replace(result, parameters=parameters, trained_parameters=if_frozen)
+            result = dataclasses.replace(
+                result, parameters=parameters, trained_parameters=if_frozen
+            )
         yield trainer.run, result
         if result.is_done:
             trainer.saver.prune()  # The result that this one replaced no longer needs checkpoints.
 
 
-def _result_of_training(trainer: "Trainer", splits: dict[str, Split], is_search: bool) -> TrialResult:
+def _result_of_training(
+    trainer: "Trainer", splits: dict[str, Split], is_search: bool
+) -> TrialResult:
     """Return how a run ended. Unless it diverged or was pruned, its best weights are scored."""
     run, progress, started = trainer.run, trainer.progress, time.perf_counter()
     result = TrialResult(

@@ -208,7 +208,7 @@ class Saver:
         for steps in saved, self._checkpoints.finished_steps():
             scored = [step for step in steps if not (step in known and known[step].is_unscored)]
             latest.update(scored[-train.keep_last :])
-        kept = latest | {known[step].best_step for step in latest if step in known}
+        kept = latest | self._checkpoints.best_steps(latest)
         kept |= {step for step in saved if train.keep_every and step % train.keep_every == 0}
         kept |= snapshots(train) | {step for step in known if known[step].is_snapshot}
         return kept - {step for step in known if known[step].is_temporary} | set(saved[-1:])

@@ -35,7 +35,7 @@ class Killed(BaseException):
 @contextlib.contextmanager
 def a_minute_per_update(killed_at=None):
     """Yields a list that gets, for each save, its step and the checkpoints that were there."""
-    count, save, minutes, saves = Trainer.count, Checkpoints.save, [0], []
+    count, save, minutes, saves = Trainer.record_update, Checkpoints.save, [0], []
 
     def counting(trainer, metrics):
         if trainer.progress.step == killed_at:
@@ -49,7 +49,7 @@ def a_minute_per_update(killed_at=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(saver, "monotonic", lambda: 60 * minutes[0])
-        patch.setattr(Trainer, "count", counting)
+        patch.setattr(Trainer, "record_update", counting)
         patch.setattr(Checkpoints, "save", saving)
         with pytest.raises(Killed) if killed_at else contextlib.nullcontext():
             yield saves

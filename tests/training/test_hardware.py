@@ -45,12 +45,12 @@ def test_what_each_precision_means_on_each_device(where, expected):
     for name, used in zip(("auto", "float32", "tf32", "bfloat16"), expected, strict=True):
         with jax.default_matmul_precision(None):
             if used:
-                assert precision.products(name, where) == used
+                assert precision.matmul_format(name, where) == used
             else:
                 with pytest.raises(jaxmt.InputError, match=f"{name} needs.*{where.device_kind}"):
-                    precision.products(name, where)
+                    precision.matmul_format(name, where)
     with jax.default_matmul_precision("highest"):
-        assert precision.products("auto", where) == "float32"
+        assert precision.matmul_format("auto", where) == "float32"
 
 
 def test_the_default_leaves_the_choice_to_the_device():
@@ -140,8 +140,8 @@ def test_cudnn_is_used_where_it_can_be_and_else_there_is_a_warning(where, seeds,
 
 
 def test_a_gpu_without_bfloat16_is_refused_before_the_run_begins(tiny, tmp_path, monkeypatch):
-    products = precision.products
-    monkeypatch.setattr(precision, "products", lambda name, _: products(name, V100))
+    products = precision.matmul_format
+    monkeypatch.setattr(precision, "matmul_format", lambda name, _: products(name, V100))
     with pytest.raises(jaxmt.InputError, match="Ampere.*Tesla V100"):
         jaxmt.train(tiny, tmp_path, {"train.precision": "bfloat16"})
     assert not (tmp_path / "config.json").exists()
@@ -149,7 +149,7 @@ def test_a_gpu_without_bfloat16_is_refused_before_the_run_begins(tiny, tmp_path,
 
 def test_a_run_records_the_products_of_each_device_that_it_trained_on(tiny, tmp_path, monkeypatch):
     for steps, used in (1, "tf32"), (2, "bfloat16"):
-        monkeypatch.setattr(precision, "products", lambda *_, used=used: used)
+        monkeypatch.setattr(precision, "matmul_format", lambda *_, used=used: used)
         result = jaxmt.train(tiny, tmp_path, {"train.steps": steps, "train.evaluate": False})
     assert result["products"] == ["bfloat16", "tf32"]
 

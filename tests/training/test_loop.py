@@ -25,7 +25,7 @@ def plain(tiny, tmp_path_factory):
 
 
 def test_updates_go_on_during_a_save_and_do_not_reach_it(tiny, plain, tmp_path, monkeypatch):
-    save, count, last_update = Checkpoints.save, Trainer.count, threading.Event()
+    save, count, last_update = Checkpoints.save, Trainer.record_update, threading.Event()
 
     def slow_save(*arguments):
         assert last_update.wait(120), "training waited for the checkpoint"
@@ -37,7 +37,7 @@ def test_updates_go_on_during_a_save_and_do_not_reach_it(tiny, plain, tmp_path, 
             last_update.set()
 
     monkeypatch.setattr(Checkpoints, "save", slow_save)
-    monkeypatch.setattr(Trainer, "count", watch)
+    monkeypatch.setattr(Trainer, "record_update", watch)
     assert jaxmt.train(tiny, tmp_path, SHORT)["status"] == "done"
     assert (flat_weights(tmp_path, 8) == flat_weights(plain, 8)).all()
 

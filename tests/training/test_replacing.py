@@ -144,7 +144,7 @@ def test_a_run_without_a_checkpoint_starts_again_with_other_settings(
     settings, finished, tmp_path, monkeypatch, typo
 ):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Trainer, "count", lambda *_: 1 / 0)
+        patch.setattr(Trainer, "record_update", lambda *_: 1 / 0)
         jaxmt.train(settings | typo, tmp_path)
     assert read_json(tmp_path / "result.json")["status"] == "failed"
     assert jaxmt.train(settings, tmp_path)["test"] == read_json(finished / "result.json")["test"]

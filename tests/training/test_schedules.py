@@ -1,9 +1,9 @@
 import numpy as np
 import optax
 import pytest
+from jaxmt.training.progress import Progress
 
 from jaxmt.tasks.checks import resolve
-from jaxmt.training.progress import Progress
 from jaxmt.training.schedules import learning_rate, total_steps
 
 
