@@ -310,7 +310,9 @@ class ExportRecord:
     link_alignment: AlignmentStep | None = None
 
 
-def write_export(folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord | Mapping[str, Any]) -> None:
+def write_export(
+    folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord | Mapping[str, Any]
+) -> None:
     """Write an export. The folder must be empty, so that the checksums cover only these files."""
     from safetensors.numpy import save
 

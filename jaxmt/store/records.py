@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Self, TypeAlias, cast
+from typing import Any, ClassVar, Self, TypeAlias
 
 import msgspec
 
@@ -27,7 +27,7 @@ class Record:
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         """Return the record, or raise `msgspec.ValidationError` if a value has the wrong type."""
         values, other_keys = {}, dict(content)
-        for name, key, default in _fields(cast(type, cls)):
+        for name, key, default in cls._fields():
             if key in content and content[key] != default:
                 values[name] = other_keys.pop(key)
         return msgspec.convert(values | {"other_keys": other_keys}, cls)
@@ -36,7 +36,7 @@ class Record:
         always = self._always_written()
         content = {
             key: getattr(self, name)
-            for name, key, default in _fields(cast(type, type(self)))
+            for name, key, default in self._fields()
             if name in always or getattr(self, name) != default
         }
         others = {key: value for key, value in self.other_keys.items() if key not in content}
@@ -46,16 +46,16 @@ class Record:
         """Return the fields that the JSON has even at their default values."""
         return ()
 
-
-@functools.cache
-def _fields(record_type: type) -> list[tuple[str, str, object]]:
-    """Return each field's name, its key in JSON and its default value."""
-    return [
-        (
-            field.name,
-            record_type.json_names.get(field.name, field.name),
-            field.default_factory() if callable(field.default_factory) else field.default,
-        )
-        for field in dataclasses.fields(record_type)
-        if field.name != "other_keys"
-    ]
+    @classmethod
+    @functools.cache
+    def _fields(cls) -> list[tuple[str, str, object]]:
+        """Return each field's name, its key in JSON and its default value."""
+        return [
+            (
+                field.name,
+                cls.json_names.get(field.name, field.name),
+                field.default_factory() if callable(field.default_factory) else field.default,
+            )
+            for field in dataclasses.fields(cls)
+            if field.name != "other_keys"
+        ]

@@ -25,6 +25,8 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice
 from jaxmt.store.records import Json, Record
 
+REPLACEMENT_FILE = "replacement.json"
+
 # The decoder step whose attention aligns a target word: the one that emits it, or that reads it.
 AlignmentStep: TypeAlias = Literal["emit", "read"]
 
@@ -306,7 +308,7 @@ class Replacement:
     """
 
     def __init__(self, result_path: Path, outputs: Path) -> None:
-        self._path, self._outputs = result_path.with_name("replacement.json"), outputs
+        self._path, self._outputs = result_path.with_name(REPLACEMENT_FILE), outputs
         self.staging = outputs / ".replacement"  # where the new outputs wait
 
     def is_begun(self) -> bool:

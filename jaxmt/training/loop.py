@@ -89,7 +89,11 @@ class _Loop:
     def __init__(
         self, trainers: Sequence["Trainer"], devices: Devices, stop_signals: list[int]
     ) -> None:
-        self._trainers, self._stop_signals, self._rows = trainers, stop_signals, devices.rows_of_process
+        self._trainers, self._stop_signals, self._rows = (
+            trainers,
+            stop_signals,
+            devices.rows_of_process,
+        )
         self.is_stopping = self._save_is_due = False
         self._compiled_shapes: set[tuple] = set()
         self.compiler = futures.ThreadPoolExecutor(1)

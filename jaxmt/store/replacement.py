@@ -1,0 +1,1 @@
+from jaxmt.store.results import REPLACEMENT_FILE as RECORD  # moved  # noqa
