@@ -8,7 +8,8 @@ from typing import Any
 import jaxmt
 from jaxmt.cli import flags
 from jaxmt.cli.streams import read_pairs, writing
-from jaxmt.inspection import descriptions, sentences
+from jaxmt.inspection import sentences
+from jaxmt.inspection.difference import Difference
 from jaxmt.inspection.inspection import Inspection
 from jaxmt.reports import formats
 from jaxmt.runtime import files
@@ -68,6 +69,7 @@ def run_inspect(arguments: Namespace) -> int:
     run = jaxmt.inspect(arguments.run, arguments.checkpoint, plugin=arguments.plugin)
     if drawing:
         _draw(run, arguments)
+    content: object
     if comparing:
         content, text = _difference(run, arguments)
     elif arguments.nearest is not None:
@@ -75,24 +77,24 @@ def run_inspect(arguments: Namespace) -> int:
         content = {"nearest": [{"word": word, "cosine": cosine} for word, cosine in words]}
         text = [f"{cosine:6.3f}  {word}" for word, cosine in words]
     elif arguments.json or not drawing:
-        content = run.summary(weights=not arguments.no_weights)
-        text = [f"{content['run']}: {descriptions.headline(content)}\n"]
-        text += map(formats.as_text, descriptions.of_run(content))
+        summary = run.read_summary(weights=not arguments.no_weights)
+        content = summary.to_json()
+        text = [f"{summary.path}: {summary.headline()}\n", *map(formats.as_text, summary.tables())]
     else:
         return 0
     print(files.json_text(content) if arguments.json else "\n".join(text).rstrip())
     return 0
 
 
-def _difference(run: Inspection, arguments: Namespace) -> tuple[dict[str, Any], list[str]]:
+def _difference(run: Inspection, arguments: Namespace) -> tuple[Difference, list[str]]:
     """Compare the run with the one that --diff names. Return the result for --json, and as "
     "lines."""
     other = arguments.diff or arguments.run
     default = "best" if RunFolder(other).export else arguments.checkpoint
-    content = run.difference(jaxmt.inspect(other, arguments.diff_checkpoint or default))
-    sides = zip("AB", content["runs"], content["checkpoints"], strict=True)
+    difference = run.compare(jaxmt.inspect(other, arguments.diff_checkpoint or default))
+    sides = zip("AB", difference.runs, difference.checkpoints, strict=True)
     text = [f"{letter}: {path}, step {step}" for letter, path, step in sides]
-    return content, [*text, "", *map(formats.as_text, descriptions.of_difference(content))]
+    return difference, [*text, "", *map(formats.as_text, difference.tables())]
 
 
 def _draw(run: Inspection, arguments: Namespace) -> None:
@@ -102,7 +104,7 @@ def _draw(run: Inspection, arguments: Namespace) -> None:
         paths = [path for path in (arguments.input, arguments.target) if path]
         sources, *others = read_pairs(*paths)
         targets = others[0] if others else None
-        sentences.given(sources, targets, (str(arguments.input), str(arguments.target)))
+        sentences.user_sentences(sources, targets, (str(arguments.input), str(arguments.target)))
     if arguments.html:
         with writing(arguments.html) as output:
             output.write(run.html(sources, targets, nbest=arguments.nbest).encode())

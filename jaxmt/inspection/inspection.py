@@ -5,14 +5,20 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
 import numpy as np
 
-from jaxmt.inspection import run_summary, sentences
+from jaxmt.inspection import sentences
+from jaxmt.inspection.difference import Difference, compare
+from jaxmt.inspection.summary import RunSummary, summarize
+from jaxmt.inspection.vectors import nearest_words, principal_components
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.paths import expanded
 from jaxmt.store.ownership.outputs import check_is_free
 from jaxmt.store.ownership.written import WrittenFiles
+from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks import traits
 from jaxmt.tasks.load import Place, load
 from jaxmt.tasks.task import task_of
 
@@ -24,44 +30,56 @@ T = TypeVar("T")
 
 
 class Inspection:
-    """What `inspect` returns. It only reads, so the run may be training meanwhile."""
+    """A run at one of its checkpoints, as `jaxmt.inspect` opens it.
+
+    It only reads the folder, so the run may be training meanwhile.
+    """
 
     def __init__(self, run: RunFolder, checkpoint: str | int, plugin: Any = None) -> None:
         self._run, self._checkpoint, self._plugin = run, checkpoint, plugin
-        self._task = task_of(run.config())
+        self._config = run.config()
+        self._noun = task_of(self._config).noun
         run.check_own_weights()
 
-    def summary(self, *, weights: bool = True) -> dict[str, Any]:
-        """The config, data, checkpoints and parameters. Without `weights` it reads only metadata,
-        and gives no norms."""
-        run = self._run
-        return run.checkpoints.steadily(lambda: run_summary.summary(run, self._checkpoint, weights))
+    def summary(self, *, weights: bool = True) -> Json:
+        """Return the run's config, data, checkpoints, parameters and result, as `inspect --json`
+        prints them. With `weights=False`, only metadata is read, and there are no norms."""
+        return self.read_summary(weights).to_json()
+
+    def read_summary(self, weights: bool = True) -> RunSummary:
+        """Return the same as `summary`, as a typed record."""
+        run, checkpoint = self._run, self._checkpoint
+        return run.checkpoints.retry_if_pruned(lambda: summarize(run, checkpoint, weights))
 
     def weights(self) -> dict[str, np.ndarray]:
-        """By dotted name, such as "source_embedder.embedding"."""
+        """Return the arrays of weights by their dotted names, such as "source_embedder.embedding"."""
         stored = self._run.checkpoints.weights
-        return self._at(lambda step: {name: x.read() for name, x in stored(step).items()})
+        return self._at_checkpoint(lambda step: {name: x.read() for name, x in stored(step).items()})
 
-    def difference(self, other: "Inspection") -> dict[str, Any]:
-        """The settings, data and weights in which `other` differs from this."""
+    def difference(self, other: "Inspection") -> Json:
+        """Return the settings, data and weights in which `other` differs from this checkpoint."""
         if not isinstance(other, Inspection):
             raise InputError(f"give another inspection, such as jaxmt.inspect({other!r})")
 
-        def between(mine: int) -> dict[str, Any]:
-            return other._at(
-                lambda step: run_summary.difference((self._run, mine), (other._run, step))
-            )
+        return msgspec.to_builtins(self.compare(other))
 
-        return self._at(between)
+    def compare(self, other: "Inspection") -> Difference:
+        """Return the same as `difference`, as a typed record."""
+
+        def from_step(step: int) -> Difference:
+            return other._at_checkpoint(functools.partial(compare, self._run, step, other._run))
+
+        return self._at_checkpoint(from_step)
 
     def nearest(
         self, word: str, *, side: str = "source", count: int = 10
     ) -> list[tuple[str, float]]:
-        """The words whose embeddings have the greatest cosine with this one's."""
-        return self._at(lambda step: run_summary.nearest(self._run, step, word, side, count))
+        """Return the words whose embeddings have the greatest cosine with that of `word`, each
+        with its cosine."""
+        return self._at_checkpoint(lambda step: nearest_words(self._run, step, word, side, count))
 
     def plot_curve(self, key: str = "loss") -> "Figure":
-        """One figure of metrics.jsonl against the step."""
+        """Plot one value of metrics.jsonl, such as "loss" or "dev_bleu", against the step."""
         from jaxmt.inspection.plots import curves
 
         if not (drawing := curves.curves({"": [self._run.metrics()]}, key)):
@@ -69,22 +87,22 @@ class Inspection:
         return drawing
 
     def plot_attention(self, source: str, target: str | None = None) -> "Figure":
-        """The heat map along `target`, or along the model's own translation."""
-        from jaxmt.inspection.plots.sentences import attention
+        """Plot the attention as a heat map, along `target` or along the model's own translation."""
+        from jaxmt.inspection.plots.attention import heat_maps
 
         targets = None if target is None else [target]
-        sentences.given([source], targets)
-        if not (drawing := attention({"": self._translator.trace([source], targets)[0]})):
+        sentences.user_sentences([source], targets)
+        if not (drawing := heat_maps({"": self._translator.trace([source], targets)[0]})):
             raise InputError("this model has no attention")
         return drawing
 
     def plot_sentences(self, lines: Iterable[str]) -> "Figure":
-        """The encoder's sentence vectors on their first two principal components."""
-        from jaxmt.inspection.plots.sentences import points
+        """Plot the encoder's sentence vectors on their first two principal components."""
+        from jaxmt.inspection.plots.attention import sentence_points
 
-        lines = [sentence.source for sentence in sentences.given(lines, None)]
+        lines = [sentence.source for sentence in sentences.user_sentences(lines, None)]
         vectors = self._translator.sentence_vectors(lines)
-        return points(*run_summary.principal_components(vectors), lines)
+        return sentence_points(*principal_components(vectors), lines)
 
     def html(
         self,
@@ -93,18 +111,17 @@ class Inspection:
         *,
         nbest: int = 5,
     ) -> str:
-        """A self-contained page. The sources are translated, or forced through the targets."""
-        from jaxmt.inspection.pages.any_run import page
-        from jaxmt.inspection.pages.language_page import language_page
-        from jaxmt.inspection.pages.run_page import run_page
+        """Return a self-contained page about the run. It shows the model's translations of the
+        `sources`, or the given `targets`, and without any sources it shows dev sentences."""
+        from jaxmt.inspection.pages import run_page
 
-        own = self._own(sources, targets)
-        if self._task.page == "curves":
-            return page(self._run, self.summary())
-        model = self._opened if self._run.checkpoints.steps() else None
-        if self._task.page == "token_probabilities":
-            return language_page(self._run, self.summary(), model, own)
-        return run_page(self._run, self.summary(), model, own, nbest)
+        given = self._user_sentences(sources, targets)
+        if traits.is_plugin_task(self._config):
+            return run_page.render(self._run, self.read_summary())
+        model = self._model if self._run.checkpoints.steps() else None
+        if not traits.has_source(self._config):
+            return run_page.language_model_page(self._run, self.read_summary(), model, given)
+        return run_page.encoder_decoder_page(self._run, self.read_summary(), model, given, nbest)
 
     def save_figures(
         self,
@@ -112,57 +129,59 @@ class Inspection:
         sources: Iterable[str] | None = None,
         targets: Iterable[str] | None = None,
     ) -> None:
-        """As PDF and PNG: every curve, and the heat maps and vectors of the sources or, without
-        any, of dev sentences."""
+        """Write every training curve as a PDF and a PNG file, with the heat maps and the vectors
+        of the `sources`. Without any sources, dev sentences are drawn."""
         from jaxmt.inspection.plots import curves, figures
-        from jaxmt.inspection.plots.sentences import attention
+        from jaxmt.inspection.plots.attention import heat_maps
 
-        own, lines, folder = self._own(sources, targets), self._run.metrics(), expanded(folder)
+        given, lines, folder = self._user_sentences(sources, targets), self._run.metrics(), expanded(folder)
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.labels(lines)}
         check_is_free(folder / "loss.pdf")
         written = WrittenFiles(folder)
         saved = figures.save_for_paper(drawn, written)
-        if self._task.page != "attention":
-            if own or not saved:
-                raise InputError(f"the only figures of {self._task.noun} are its training curves")
-        elif shown := own or sentences.dev_sentences(self._run):
-            traced = shown[: sentences.TRACED if own else sentences.DEV_TRACED]
+        if not traits.is_encoder_decoder(self._config):
+            if given or not saved:
+                raise InputError(f"the only figures of {self._noun} are its training curves")
+        elif shown := given or sentences.dev_sentences(self._run):
+            traced = shown[: sentences.TRACED if given else sentences.DEV_TRACED]
             forced = None if targets is None else [x.target or "" for x in traced]
             traces = self._translator.trace([x.source for x in traced], forced)
             for (line, *_), trace in zip(traced, traces, strict=True):
-                figures.save_for_paper({f"attention-{line}": attention({"": trace})}, written)
+                figures.save_for_paper({f"attention-{line}": heat_maps({"": trace})}, written)
             vectors = self.plot_sentences(x.source for x in shown)
             figures.save_for_paper({"sentences": vectors}, written)
         elif not saved:
             raise InputError(f"{self._run.path} has no curves to draw; give sentences with --input")
 
-    def _own(self, sources: Iterable[str] | None, targets: Iterable[str] | None) -> list:
-        """The user's sentences."""
+    def _user_sentences(self, sources: Iterable[str] | None, targets: Iterable[str] | None) -> list[sentences.Sentence]:
+        """Return the user's sentences, and refuse any that this kind of model cannot show."""
         if sources is None and targets is not None:
             raise InputError("targets need their sources")
-        if targets is not None and self._task.page != "attention":
-            raise InputError(f"{self._task.noun} takes sentences, and no translations of them")
-        if sources is not None and self._task.page == "curves":
-            raise InputError(f"the page of {self._task.noun} shows no sentences")
-        return [] if sources is None else sentences.given(sources, targets)
+        if targets is not None and not traits.is_encoder_decoder(self._config):
+            raise InputError(f"{self._noun} takes sentences, and no translations of them")
+        if sources is not None and traits.is_plugin_task(self._config):
+            raise InputError(f"the page of {self._noun} shows no sentences")
+        return [] if sources is None else sentences.user_sentences(sources, targets)
 
     @property
     def _translator(self) -> "Translator":
-        if self._task.page != "attention":
-            raise InputError(f"{self._task.noun} has no encoder, and no attention to one, to show")
-        return self._opened
+        if not traits.is_encoder_decoder(self._config):
+            raise InputError(f"{self._noun} has no encoder, and no attention to one, to show")
+        return self._model
 
     @functools.cached_property
-    def _opened(self) -> Any:
-        return self._run.checkpoints.steadily(
+    def _model(self) -> Any:
+        """The model at the checkpoint, which is loaded on first use."""
+        return self._run.checkpoints.retry_if_pruned(
             lambda: load(self._run.path, self._checkpoint, plugin=self._plugin)
         )
 
-    def _at(self, read: Callable[[int], T]) -> T:
+    def _at_checkpoint(self, read: Callable[[int], T]) -> T:
+        """Call `read` with the checkpoint's step, and again if training deletes it meanwhile."""
         stored = self._run.checkpoints
-        return stored.steadily(lambda: read(stored.find(self._checkpoint, "weights")))
+        return stored.retry_if_pruned(lambda: read(stored.find(self._checkpoint, "weights")))
 
 
 def inspect(
@@ -171,5 +190,5 @@ def inspect(
     *,
     plugin: Place | Sequence[Place] | None = None,
 ) -> Inspection:
-    """Opens a run folder or an export at its "best" or "latest" checkpoint, or at a step."""
+    """Open a run folder or an export at its "best" or "latest" checkpoint, or at a step."""
     return Inspection(RunFolder(run), checkpoint, plugin)

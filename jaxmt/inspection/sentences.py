@@ -6,27 +6,30 @@ from typing import NamedTuple
 
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks import traits
 
 MAX_LINES = 5000
-TRACED = 100  # sentences with a heat map
+TRACED = 100  # the most sentences of the user's that get a heat map
 MAX_TRACED_WORDS = 200
-DEV_TRACED = 10
-DEV_POINTS = 500
+DEV_TRACED = 10  # the number of dev sentences that get a heat map
+DEV_POINTS = 500  # the number of dev sentences in the plot of sentence vectors
 
 
 class Sentence(NamedTuple):
-    line: int
+    line: int  # counted from 1
     source: str
     target: str | None = None
 
 
-def given(
+def user_sentences(
     sources: Iterable[str],
     targets: Iterable[str] | None,
     names: tuple[str, str] = ("the sources", "the targets"),
 ) -> list[Sentence]:
-    """The pairs whose source is not blank. `names` are for messages."""
+    """Check the sentences that the user wants to see, and return those that are not blank.
+
+    `names` are what an error calls the sources and the targets.
+    """
     if isinstance(sources, str) or isinstance(targets, str):
         raise InputError("give a list of lines, not one string")
     columns = [list(map(os.fspath, side)) for side in (sources, targets) if side is not None]
@@ -49,9 +52,11 @@ def given(
 
 
 def dev_sentences(run: RunFolder) -> list[Sentence]:
-    """Those that the run stored when it was scored."""
-    lines = enumerate((run.sentences("dev") or {}).get("sources", []), 1)
+    """Return the first dev sentences that are short enough for a heat map. They come from what the
+    run stored when it was scored, so the corpus is not needed."""
+    stored = run.scored_sentences("dev")
+    lines = enumerate(stored.sources if stored else [], 1)
     fitting = [Sentence(n, text) for n, text in lines if 0 < len(text.split()) <= MAX_TRACED_WORDS]
-    if task_of(run.config()).reads_files:
+    if traits.sources_are_files(run.config()):
         fitting = [x for x in fitting if os.path.isfile(x.source)]
     return fitting[:DEV_POINTS]

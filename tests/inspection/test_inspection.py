@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import jaxmt
-from jaxmt.inspection import run_summary
+from jaxmt.inspection.vectors import principal_components
 from jaxmt.inspection.plots import figures
 from jaxmt.store import exported
 from jaxmt.store.checkpoints import Checkpoints
@@ -106,11 +106,11 @@ def test_nearest_words_by_brute_force(trained, refused):
 
 def test_principal_components_by_the_covariance_matrix():
     vectors = np.random.default_rng(0).normal(size=(40, 5)) * [1, 5, 2, 3, 1] + 7
-    points, shares = run_summary.principal_components(vectors)
+    points, shares = principal_components(vectors)
     variances, axes = np.linalg.eigh(np.cov(vectors.T))
     assert abs(points) == pytest.approx(abs((vectors - vectors.mean(axis=0)) @ axes[:, :-3:-1]))
     assert shares == pytest.approx(variances[:-3:-1] / variances.sum())
-    assert run_summary.principal_components(vectors[:1])[0].tolist() == [[0, 0]]
+    assert principal_components(vectors[:1])[0].tolist() == [[0, 0]]
 
 
 def test_words_are_drawn_as_typed_with_one_warning_for_a_missing_font(trained, caplog, monkeypatch):

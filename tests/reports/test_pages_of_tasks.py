@@ -9,6 +9,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 import jaxmt
+from jaxmt.config.merging import merge
 from jaxmt.inspection.pages import heads, run_page
 from tests.helpers import read_json
 from tests.release import outputs
@@ -76,9 +77,9 @@ def test_heads_past_the_limit_are_left_out_and_the_score_is_explained(tmp_path, 
     assert heads.TOO_LONG in page and '"layers"' not in page.partition("<script>")[0]
     config = jaxmt.default_config()
     config.decode.update(length_penalty=0.6, coverage_penalty=0.2)
-    assert "log p / ((5 + length) / 6)^0.6 + 0.2 × Σ" in run_page._score(config)
-    config.decode.mbr = "beam"
-    assert "chrF" in run_page._score(config)
+    assert "log p / ((5 + length) / 6)^0.6 + 0.2 × Σ" in run_page._explain_nbest_score(config)
+    config = merge(config, {"decode.mbr": "beam"})
+    assert "chrF" in run_page._explain_nbest_score(config)
 
 
 @pytest.mark.parametrize("name", ["speech", "captioning"])

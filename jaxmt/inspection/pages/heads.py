@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxmt.config.schema import Config
 from jaxmt.inspection.pages.rendering import thousandths
+from jaxmt.store.records import Json
 from jaxmt.text.tokenizers.words import BOS, EOS, RESERVED
 
-MOST_WEIGHTS = 1_500_000  # on one page, which they make about 4 MB larger
+MOST_WEIGHTS = 1_500_000  # attention weights on one page; so many add about 4 MB to it
 TOO_LONG = "These sentences are too long for their layers and heads to be shown."
 _NAME = re.compile(r"(?:(encoder|decoder)\.)?.*?layers\.(\d+)\.(self|source)_attention")
 _KINDS = {
@@ -19,42 +19,46 @@ _KINDS = {
     ("decoder", "source"): "Decoder to source",
 }
 
-Layers = list[dict[str, Any]]
+Layers = list[Json]
 
 
-def layers(heads: Mapping[str, np.ndarray], source: Sequence[str], target: Sequence[str]) -> Layers:
-    """From [head, query, key] by each module's name. A decoder's queries are named by the words
-    that they emit, and its keys by those that they read. Without a source, that begins with the
-    end of a line before."""
+def describe_layers(heads: Mapping[str, np.ndarray], source: Sequence[str], target: Sequence[str]) -> Layers:
+    """Return each attention layer's title, words and weights, in the order that the page shows.
+
+    `heads` has the weights [head, query, key] by module name. A decoder's queries are labelled with
+    the words that they emit, and its keys with the words that they read. A language model has no
+    source, and first reads the end marker of the line before.
+    """
     found = {}
     for name, weights in heads.items():
         if not (parts := _NAME.fullmatch(name)):
             continue
         stack, depth, kind = parts[1] or "decoder", int(parts[2]), parts[3]
-        is_own = (stack, kind) == ("decoder", "self")
+        is_decoder_self_attention = (stack, kind) == ("decoder", "self")
         found[list(_KINDS).index((stack, kind)), depth] = {
             "title": f"{_KINDS[stack, kind]}, layer {depth + 1}",
-            "source": [RESERVED[BOS if source else EOS], *target[:-1]] if is_own else source,
+            "source": [RESERVED[BOS if source else EOS], *target[:-1]] if is_decoder_self_attention else source,
             "target": source if stack == "encoder" else target,
             "heads": thousandths(weights),
         }
     return [found[key] for key in sorted(found)]
 
 
-def fitting(config: Config, lengths: Sequence[tuple[int, int]]) -> list[int]:
-    """The sentences whose heads a page has room for, by their sources' and targets' lengths."""
-    model, room, chosen = config.model, MOST_WEIGHTS, []
+def sentences_that_fit(config: Config, lengths: Sequence[tuple[int, int]]) -> list[int]:
+    """Return the indices of the sentences whose heads fit on one page. `lengths` has the source
+    and target length of each sentence."""
+    model, weights_left, chosen = config.model, MOST_WEIGHTS, []
     encoder = (model.encoder_layers or model.num_layers) * (model.encoder == "transformer")
     decoder = model.num_layers * (model.decoder == "transformer")
     for number, (source, target) in enumerate(lengths):
         cells = encoder * source**2 + decoder * target * (target + source)
-        if (weights := model.transformer.heads * cells) <= room:
-            room -= weights
+        if (weights := model.transformer.heads * cells) <= weights_left:
+            weights_left -= weights
             chosen.append(number)
     return chosen
 
 
-def names(sentences: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Of the heads that these sentences have as `layers`."""
-    own: Layers = next((x["layers"] for x in sentences if "layers" in x), [])
-    return [f"{x['title']}, head {n + 1}" for x in own for n in range(len(x["heads"]))]
+def head_names(sentences: Sequence[Json]) -> list[str]:
+    """Return a label for each head in the "layers" of these sentences."""
+    layers: Layers = next((x["layers"] for x in sentences if "layers" in x), [])
+    return [f"{x['title']}, head {n + 1}" for x in layers for n in range(len(x["heads"]))]

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxmt.inspection.plots.figures import Figure, render
 from jaxmt.runtime.printable import printable
+from jaxmt.store.records import Json
 from jaxmt.tasks.translation.traces import Trace
 
 
@@ -38,12 +39,12 @@ def _environment(package: str) -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.policies["json.dumps_function"] = _json
-    environment.filters["image"] = _image
+    environment.filters["image"] = _data_url
     return environment
 
 
 def _json(value: Any, **options: Any) -> str:
-    """With printable strings, since the script puts them on the page."""
+    """Return the value as JSON with control codes made visible, since a script shows its strings."""
     return re.sub(
         r'"(?:[^"\\]|\\.)*"',
         lambda found: json.dumps(printable(json.loads(found[0]))),
@@ -51,25 +52,25 @@ def _json(value: Any, **options: Any) -> str:
     )
 
 
-def _image(drawing: Figure) -> str:
+def _data_url(drawing: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(render(drawing, "svg")).decode()
 
 
-def words(trace: Trace) -> dict[str, Any]:
-    """What heat_map.js needs of a sentence pair, whatever the checkpoint."""
+def words(trace: Trace) -> Json:
+    """Return the parts of a trace that heat_map.js needs and that all checkpoints share."""
     keys = "source", "target", "radius", "unknown_source", "unknown_target", "spells"
     return {key: getattr(trace, key) for key in keys}
 
 
 def thousandths(values: np.ndarray | None, rounding: Any = np.rint) -> list | None:
-    """Whole numbers keep a page small."""
+    """Return the values in thousandths, as whole numbers, which keep a page small."""
     if values is None:
         return None
     return rounding(1000 * np.nan_to_num(values.astype(float))).astype(int).tolist()
 
 
-def frame(trace: Trace) -> dict[str, Any]:
-    """What heat_map.js needs of one checkpoint."""
+def frame(trace: Trace) -> Json:
+    """Return the parts of a trace that heat_map.js needs and that differ between checkpoints."""
     return {
         "attention": thousandths(trace.attention),
         "probabilities": thousandths(np.exp(trace.log_probs)),

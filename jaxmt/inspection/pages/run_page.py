@@ -1,6 +1,9 @@
-"""The page of an encoder-decoder's run, in full or in brief."""
+"""The HTML page of one run. Every task's page has warnings, curves and tables; an encoder-decoder's
+adds attention and sentence vectors, and a language model's adds token probabilities."""
 
+import dataclasses
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,76 +12,140 @@ import matplotlib
 import numpy as np
 
 from jaxmt.config.schema import Config
-from jaxmt.inspection import run_summary
 from jaxmt.inspection.pages import heads, rendering
-from jaxmt.inspection.pages.any_run import NO_CHECKPOINT, page
-from jaxmt.inspection.plots.sentences import attention
+from jaxmt.inspection.plots import curves
+from jaxmt.inspection.plots.attention import heat_maps
+from jaxmt.inspection.plots.figures import Figure
 from jaxmt.inspection.sentences import DEV_TRACED, TRACED, Sentence, dev_sentences
+from jaxmt.inspection.summary import RunSummary
+from jaxmt.inspection.vectors import principal_components
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks import traits
 from jaxmt.tasks.translation.traces import Trace
+from jaxmt.text.tokenizers.words import RESERVED
 
 if TYPE_CHECKING:
+    from jaxmt.tasks.language.language_model import LanguageModel
     from jaxmt.tasks.translation.translator import Translator
 
-SLIDER_STOPS = 12
-PICTURES = 10
+NO_CHECKPOINT = "There is no checkpoint yet, so no sentence can be shown."
+SLIDER_STOPS = 12  # the most checkpoints that the slider offers
+PICTURES = 10  # the most recordings or images that are shown
 BRIEF_CURVES = "loss", "dev_perplexity"
+SAMPLES, SAMPLE_LENGTH = 5, 40  # of a language model
+HEADS_BATCH = 10  # lines whose heads a language model computes together, padded to the longest
 
 log = logging.getLogger(__name__)
 
 
-def run_page(
+@dataclasses.dataclass(frozen=True)
+class _Token:
+    """A token that a language model has scored, as the page shows it."""
+
+    text: str
+    tip: str  # its tooltip, which gives the probability
+    shade: str  # the opacity of its background, which grows with the model's surprise
+    is_unknown: bool
+    is_symbol: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class _Picture:
+    """The attention over one recording or image."""
+
+    name: str
+    text: str
+    drawing: Figure | None
+
+
+def render(
     run: RunFolder,
-    summary: dict[str, Any],
+    summary: RunSummary,
+    data: Json | None = None,
+    only_curves: Sequence[str] = (),
+    **parts: Any,
+) -> str:
+    """Return a run's page with its warnings, curves and tables.
+
+    `data` is passed to run.js, and `parts` are further variables of run.html. If `only_curves`
+    names any curves, the others are left out.
+    """
+    lines, path = run.metrics(), Path(summary.path)
+    labels = {k: x for k, x in curves.labels(lines).items() if k in only_curves or not only_curves}
+    drawn = {label: curves.curves({"": [lines]}, key) for key, label in labels.items()}
+    data = {"sentences": [], "steps": [], "points": [], "samples": []} | (data or {})
+    first = data["sentences"][0] if data["steps"] else {"frames": [{}]}
+    return rendering.page(
+        __package__,
+        "run",
+        ["heads"],
+        title=f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name,
+        headline=summary.headline(),
+        warnings=summary.warnings,
+        curves={label: drawing for label, drawing in drawn.items() if drawing},
+        tables=summary.tables(for_page=True),
+        data=data,
+        attends=bool(first["frames"][0].get("attention")),
+        has_pieces=summary.config.data.units in ("bpe", "unigram", "sentencepiece"),
+        local=first.get("radius") is not None,
+        **{"remarks": [], "tokens": [], "pictures": [], "heads": [], "score": ""} | parts,
+    )
+
+
+def encoder_decoder_page(
+    run: RunFolder,
+    summary: RunSummary,
     translator: "Translator | None",
-    own: Sequence[Sentence],
+    given: Sequence[Sentence],
     nbest: int,
 ) -> str:
-    """Without sentences of the user's `own`, it shows some that the run stored from its dev set."""
-    dev, remarks, task = dev_sentences(run), [], task_of(run.config())
-    traced = own[:TRACED] or dev[:DEV_TRACED]
-    forced = bool(own) and own[0].target is not None
+    """Return the full page of a translation or application run. It shows the `given` sentences
+    or, if there are none, some that the run stored from its dev set."""
+    config, dev, remarks = summary.config, dev_sentences(run), []
+    traced = given[:TRACED] or dev[:DEV_TRACED]
+    forced = bool(given) and given[0].target is not None
     if not translator:
-        return page(run, summary, remarks=[NO_CHECKPOINT])
+        return render(run, summary, remarks=[NO_CHECKPOINT])
     if not traced:
-        return page(run, summary, remarks=["Give sentences with --input to see their attention."])
-    if task.reads_files:
-        if len(own) > PICTURES:
-            remarks.append(f"The first {PICTURES} of {len(own):,} sources are shown.")
-        pictures = _pictures(translator, traced[:PICTURES], forced)
-        return page(run, summary, remarks=remarks, pictures=pictures)
+        return render(run, summary, remarks=["Give sentences with --input to see their attention."])
+    if traits.sources_are_files(config):
+        if len(given) > PICTURES:
+            remarks.append(f"The first {PICTURES} of {len(given):,} sources are shown.")
+        pictures = _draw_pictures(translator, traced[:PICTURES], forced)
+        return render(run, summary, remarks=remarks, pictures=pictures)
 
-    data = _sentences(run, translator, traced, forced, nbest)
-    data["best"] = next((x["step"] for x in summary["checkpoints"] if x["best"]), None)
-    data["points"], shares = _space(translator, [x.source for x in own], [x.source for x in dev])
+    data = _trace_sentences(run, translator, traced, forced, nbest)
+    data["best"] = next((x.step for x in summary.checkpoints if x.best), None)
+    data["points"], shares = _sentence_points(translator, [x.source for x in given], [x.source for x in dev])
     places = {point["text"]: number for number, point in enumerate(data["points"])}
     for sentence, shown in zip(traced, data["sentences"], strict=True):
         shown |= {"point": places[sentence.source], "text": sentence.source}
-    if data["alignment"] and task.alignment_is_a_guess(run):
+    if data["alignment"] and traits.alignment_is_a_guess(run):
         remarks.append(
             "This run has not yet chosen on dev data which step aligns a word, so the maps and "
             "replacements may be off by one word. Try both steps."
         )
-    if len(own) > TRACED:
-        remarks.append(f"The first {TRACED} of {len(own):,} sentences have heat maps.")
-    config, names = run.config(), []
+    if len(given) > TRACED:
+        remarks.append(f"The first {TRACED} of {len(given):,} sentences have heat maps.")
+    names = []
     if "transformer" in (config.model.encoder, config.model.decoder):
         try:
             names = _add_heads(translator, config, traced, forced, data["sentences"])
             remarks += [] if names else [heads.TOO_LONG]
         except InputError as error:
             remarks.append(f"The layers and heads are left out: {error}.")
-    parts = {"forced": forced, "heads": names, "shares": shares, "score": _score(config)}
+    parts = {"forced": forced, "heads": names, "shares": shares, "score": _explain_nbest_score(config)}
     parts["is_mean_of_heads"] = config.model.decoder == "transformer"
-    return page(run, summary, data, (), remarks=remarks, **parts)
+    return render(run, summary, data, (), remarks=remarks, **parts)
 
 
 def brief_page(
-    run: RunFolder, summary: dict[str, Any], example: tuple[int, Trace] | None, evaluation: str
+    run: RunFolder, summary: RunSummary, example: tuple[int, Trace] | None, evaluation: str
 ) -> str:
-    """What can be shown without the model: the one sentence that the run stored, and two curves."""
+    """Return a page that needs no model: it has two curves, and the one sentence that the run
+    stored, which `example` gives with its line number."""
     command = "jaxmt sweep report --pages" + (f" --evaluation={evaluation}" if evaluation else "")
     remarks = [
         f"This page was made without loading the model. `{command}` replaces it with the full one, "
@@ -86,18 +153,18 @@ def brief_page(
     ]
     if evaluation:
         remarks.append(f"Its scores are from the end of training, and not those of {evaluation}.")
-    data: dict[str, Any] = {}
-    if example and example[1].source and not task_of(run.config()).reads_files:
-        (line, trace), step = example, summary["result"]["best_step"]
+    data: Json = {}
+    if example and example[1].source and not traits.sources_are_files(summary.config):
+        (line, trace), step = example, summary.result and summary.result.best_step
         sentence = {"line": line, "frames": [rendering.frame(trace)], "nbest": []}
         data = {"sentences": [rendering.words(trace) | sentence], "alignment": trace.alignment}
         data |= {"steps": [step], "step": step, "best": step}
-    remarks = remarks if summary["status"] == "done" else []
-    return page(run, summary, data, BRIEF_CURVES, remarks=remarks, forced=True)
+    remarks = remarks if summary.status == "done" else []
+    return render(run, summary, data, BRIEF_CURVES, remarks=remarks, forced=True)
 
 
-def _score(config: Config) -> str:
-    """What the n-best list's columns are, under this run's settings."""
+def _explain_nbest_score(config: Config) -> str:
+    """Return a sentence that explains the n-best list's columns under this run's settings."""
     decode = config.decode
     lead = "log p is the natural logarithm of a translation's probability, end marker included."
     if decode.mbr != "none":
@@ -118,28 +185,32 @@ def _add_heads(
     config: Config,
     traced: Sequence[Sentence],
     forced: bool,
-    shown: list[dict[str, Any]],
+    shown: list[Json],
 ) -> list[str]:
-    chosen = heads.fitting(config, [(len(x["source"]), len(x["target"])) for x in shown])
+    """Add a Transformer's "layers" to as many of the `shown` sentences as fit on the page, and
+    return the names of the heads."""
+    chosen = heads.sentences_that_fit(config, [(len(x["source"]), len(x["target"])) for x in shown])
     sources, targets = [traced[n].source for n in chosen], [traced[n].target or "" for n in chosen]
     traces = translator.trace(sources, targets if forced else None, heads=True) if chosen else []
     for number, trace in zip(chosen, traces, strict=True):
-        shown[number]["layers"] = heads.layers(trace.heads, trace.source, trace.target)
-    return heads.names(shown)
+        shown[number]["layers"] = heads.describe_layers(trace.heads, trace.source, trace.target)
+    return heads.head_names(shown)
 
 
-def _sentences(
+def _trace_sentences(
     run: RunFolder, translator: "Translator", traced: Sequence[Sentence], forced: bool, nbest: int
-) -> dict[str, Any]:
+) -> Json:
+    """Return what run.js needs of each sentence: its words, its n-best list, and its attention
+    at each checkpoint of the slider. With `forced`, the sentences' own targets are traced."""
     sources = [x.source for x in traced]
     targets = [x.target or "" for x in traced] if forced else None
-    lists = translator.nbest(sources, nbest, split_sentences=False)  # as the maps have them
+    lists = translator.nbest(sources, nbest, split_sentences=False)  # The heat maps show whole lines too.
     traces: dict[int, list[Trace]] = {}
-    for step in _stops(run.checkpoints.steps(), translator.step):
+    for step in _slider_steps(run.checkpoints.steps(), translator.step):
         try:
             which = None if step == translator.step else step
             traces[step] = translator.trace(sources, targets, checkpoint=which)
-        except InputError as error:  # damaged, or just deleted by a run in progress
+        except InputError as error:  # It is damaged, or a run in progress has just deleted it.
             if step == translator.step:
                 raise
             log.warning("The slider leaves out step %d: %s", step, error)
@@ -158,37 +229,84 @@ def _sentences(
     return {"sentences": sentences, "steps": list(traces), **chosen}
 
 
-def _pictures(translator: "Translator", shown: Sequence[Sentence], forced: bool) -> list[dict]:
+def _draw_pictures(translator: "Translator", shown: Sequence[Sentence], forced: bool) -> list[_Picture]:
+    """Draw the attention over each of the recordings or images."""
     sources, targets = [x.source for x in shown], [x.target or "" for x in shown]
     traces = translator.trace(sources, targets if forced else None)
     texts = targets if forced else translator.translate(sources)
     return [
-        {"name": Path(source).name, "text": text, "drawing": attention({"": trace})}
+        _Picture(Path(source).name, text, heat_maps({"": trace}))
         for source, text, trace in zip(sources, texts, traces, strict=True)
     ]
 
 
-def _stops(steps: Sequence[int], chosen: int) -> list[int]:
-    """Evenly spaced from the first to the last, and the chosen one."""
+def _slider_steps(steps: Sequence[int], chosen: int) -> list[int]:
+    """Return some evenly spaced steps from the first to the last, including the `chosen` one."""
     places = np.linspace(0, len(steps) - 1, SLIDER_STOPS).round().astype(int)
     return sorted({chosen, *(steps[place] for place in places)})
 
 
-def _space(
-    translator: "Translator", own: Sequence[str], dev: Sequence[str]
-) -> tuple[list[dict[str, Any]], str]:
-    """Places in the page's 520 × 360 picture, and the axes' shares of the variance. The user's
-    sentences come last, to lie on top."""
-    yours = dict.fromkeys(own)
-    lines = [*(line for line in dict.fromkeys(dev) if line not in yours), *yours]
-    places, shares = run_summary.principal_components(translator.sentence_vectors(lines))
+def _sentence_points(
+    translator: "Translator", given: Sequence[str], dev: Sequence[str]
+) -> tuple[list[Json], str]:
+    """Return each sentence's point in the page's 520 × 360 plot of sentence vectors, and the
+    axes' shares of the variance in words. The `given` sentences come last, so they lie on top."""
+    is_given = dict.fromkeys(given)
+    lines = [*(line for line in dict.fromkeys(dev) if line not in is_given), *is_given]
+    places, shares = principal_components(translator.sentence_vectors(lines))
     places -= (places.max(axis=0) + places.min(axis=0)) / 2
     places *= (245, -165) / np.maximum(places.max(axis=0), 1e-6)
     lengths = np.array([len(line.split()) for line in lines])
     colours = matplotlib.colormaps["viridis"](0.9 * lengths / lengths.max())
     points = [
         {"x": round(260 + x, 1), "y": round(180 + y, 1), "colour": matplotlib.colors.to_hex(colour)}
-        | {"text": line, "own": line in yours}
+        | {"text": line, "own": line in is_given}
         for line, (x, y), colour in zip(lines, np.nan_to_num(places).tolist(), colours, strict=True)
     ]
     return points, " and ".join(f"{share:.0%}" for share in shares)
+
+
+def language_model_page(
+    run: RunFolder, summary: RunSummary, model: "LanguageModel | None", given: Sequence[Sentence]
+) -> str:
+    """Return a language model's page, with a few samples and the probability of each token. It
+    shows the `given` lines or, if there are none, some that the run stored from its dev set."""
+    examples = summary.result.evaluation.examples if summary.result else None
+    stored = enumerate(examples or [], 1)
+    shown = given[:TRACED] or [Sentence(*example) for example in stored]
+    if not model:
+        return render(run, summary, remarks=[NO_CHECKPOINT])
+    if not shown:
+        remark = "Give sentences with --input to see each word's probability."
+        return render(run, summary, remarks=[remark])
+    remarks = [f"The first {TRACED} of {len(given):,} sentences are shown."] if given[TRACED:] else []
+    lines, config = [x.source for x in shown], summary.config
+    scored = model.token_log_probs(lines, independent=True)
+    tokens = [
+        [_describe_token(*pair, place in unknown) for place, pair in enumerate(line)]
+        for line, unknown in zip(scored, model.unknown_places(lines), strict=True)
+    ]
+    samples = model.sample(count=SAMPLES, max_length=SAMPLE_LENGTH)[0]
+    data: Json = {"samples": [x.text for x in samples], "step": model.step}
+    names = []
+    if config.model.decoder == "transformer":
+        words = [[token for token, _ in line] for line in scored]
+        pairs = zip(shown, words, strict=True)
+        data["sentences"] = [{"line": x.line, "source": line[:-1]} for x, line in pairs]
+        chosen = heads.sentences_that_fit(config, [(0, len(line)) for line in words])
+        chosen = [n for n in chosen if len(words[n]) <= (traits.context_length(config) or math.inf)]
+        for start in range(0, len(chosen), HEADS_BATCH):
+            some = chosen[start : start + HEADS_BATCH]
+            for n, found in zip(some, model.heads(lines[n] for n in some), strict=True):
+                data["sentences"][n]["layers"] = heads.describe_layers(found, (), words[n])
+        names = heads.head_names(data["sentences"])
+        if not names:
+            data["sentences"], remarks = [], [*remarks, heads.TOO_LONG]
+    return render(run, summary, data, remarks=remarks, tokens=tokens, heads=names)
+
+
+def _describe_token(text: str, log_prob: float, is_unknown: bool) -> _Token:
+    is_symbol, p = text in RESERVED, f"{math.exp(log_prob):.2g}"
+    tip = f"p(<unk>) = {p}: it is not in the vocabulary" if is_unknown else f"p = {p}"
+    shade = f"{min(1, -log_prob / 12) / 2:.2f}"
+    return _Token(text, tip, shade, is_unknown, is_symbol)

@@ -1,13 +1,12 @@
 """Learning curves."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from matplotlib import ticker
 
 from jaxmt.inspection.plots.figures import Figure, chart, legend, line_style
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.metrics_log import KEYS
+from jaxmt.store.metrics_log import KEYS, MetricsLine
 
 LABELS = {
     "loss": "Training loss per token",
@@ -24,17 +23,20 @@ LABELS = {
 _LOGARITHMIC = ("dev_perplexity", "gradient_norm")
 _MARKED_POINTS = 30
 
-Log = Sequence[Mapping[str, Any]]
+Log = Sequence[MetricsLine]
 
 
 def labels(*logs: Log) -> dict[str, str]:
-    """The curves that can be drawn, with any loss terms."""
+    """Return the axis label of each curve that can be drawn, including any loss terms in the logs."""
     terms = {key for log in logs for line in log for key in line} - KEYS
     return LABELS | {key: f"{key} per token" for key in sorted(terms)}
 
 
 def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
-    """A line for each log, coloured by its row. A row with no name gets no legend."""
+    """Plot the logged value `key` against the step, with a line for each log in its row's colour.
+
+    A row without a name gets no legend. Return None if no log has the value.
+    """
     if key not in (known := labels(*(log for logs in rows.values() for log in logs))):
         raise InputError(f"the curve must be one of {', '.join(known)}, not {key!r}")
     drawing, axes = chart("Update", known[key])

@@ -26,19 +26,21 @@ log = logging.getLogger(__name__)
 
 
 class Figure(figure.Figure):
-    """One that a notebook shows even if pyplot was never imported."""
+    """A figure that saves quickly, and that a notebook shows even if pyplot was never imported."""
 
-    skips_rehearsal = False
-    is_laid_out = False  # while it is being saved in one format after another
+    skips_layout_pass = False
+    is_laid_out = False  # True while it is being saved in one format after another
 
     def __init__(self, width: float, height: float) -> None:
         super().__init__((width, height), layout="constrained")
 
     def draw(self, renderer: RendererBase) -> None:
-        """`savefig` draws twice: with no output, only to run the layout engine, and then with the
-        engine off. The first time needs no more than the engine."""
+        """Draw the figure, or only lay it out if this is the first of `savefig`'s two passes.
+
+        That pass has no output, and serves only to run the layout engine.
+        """
         engine = self.get_layout_engine()
-        if self.skips_rehearsal and self.axes and isinstance(engine, ConstrainedLayoutEngine):
+        if self.skips_layout_pass and self.axes and isinstance(engine, ConstrainedLayoutEngine):
             with contextlib.suppress(ValueError):  # as matplotlib does
                 if not self.is_laid_out:
                     engine.execute(self)
@@ -50,15 +52,16 @@ class Figure(figure.Figure):
 
 
 def render(drawing: Figure, suffix: str, dpi: int = 200) -> bytes:
-    """An SVG keeps its text as text, for the browser's fonts."""
+    """Return the figure as a file of the format `suffix`. An SVG keeps its text as text, so that
+    a browser can use its own fonts."""
     stream = io.BytesIO()
     with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        drawing.skips_rehearsal = matplotlib.rcParams["savefig.bbox"] != "tight"
+        drawing.skips_layout_pass = matplotlib.rcParams["savefig.bbox"] != "tight"
         try:
             drawing.savefig(stream, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
         finally:
-            drawing.skips_rehearsal = False
+            drawing.skips_layout_pass = False
     return stream.getvalue()
 
 
@@ -68,8 +71,8 @@ def file_names(figures: Mapping[str, Figure | None]) -> list[str]:
 
 
 def save_for_paper(figures: Mapping[str, Figure | None], folder: WrittenFiles) -> int:
-    """Save those that could be drawn, and return how many. None is saved if any would replace a
-    file of the user's."""
+    """Save each figure that is not None as PDF and PNG, and return how many were saved. Nothing is
+    saved if any file would replace one of the user's."""
     folder.check(file_names(figures))
     drawn = {name: drawing for name, drawing in figures.items() if drawing}
     for name, drawing in drawn.items():
@@ -81,14 +84,15 @@ def save_for_paper(figures: Mapping[str, Figure | None], folder: WrittenFiles) -
 
 
 def as_typed(texts: Iterable[str], **others: Any) -> dict[str, Any]:
-    """Properties for these texts: no TeX, and installed fonts added until every letter has one."""
+    """Return matplotlib text properties with which these texts appear as they were typed. TeX is
+    turned off, and installed fonts are added until every character has one."""
     families = list(matplotlib.rcParams["font.family"])
     missing = {letter for text in texts for letter in one_line(text) if not letter.isascii()}
     installed = sorted({font.name for font in font_manager.fontManager.ttflist})
     for family in [*families, *installed]:
         if not missing:
             break
-        if covered := missing & _letters(family):
+        if covered := missing & _characters_in_font(family):
             missing -= covered
             families += [] if family in families else [family]
     if missing:
@@ -97,8 +101,8 @@ def as_typed(texts: Iterable[str], **others: Any) -> dict[str, Any]:
 
 
 @functools.cache
-def _letters(family: str) -> frozenset[str]:
-    if family.startswith("Last Resort"):  # it has a box for everything
+def _characters_in_font(family: str) -> frozenset[str]:
+    if family.startswith("Last Resort"):  # This font has a box for every character.
         return frozenset()
     fonts = [font.fname for font in font_manager.fontManager.ttflist if font.name == family]
     path = (
@@ -117,7 +121,8 @@ def _warn_of_missing_glyphs() -> None:
 
 
 def legend(drawing: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:
-    """Under the figure. The names are set afterwards, as a leading "_" would hide one."""
+    """Add a legend below the figure. The names are set afterwards, because matplotlib would hide
+    one that begins with "_"."""
     columns = max(1, min(3, 56 // (6 + max(map(len, names)))))
     options: Any = {"loc": "outside lower center", "frameon": False, "fontsize": "small"}
     box = drawing.legend(handles, ["row"] * len(names), ncols=columns, **options)
@@ -130,6 +135,7 @@ def legend(drawing: Figure, handles: Sequence[Artist], names: Sequence[str]) -> 
 def chart(
     xlabel: str, ylabel: str = "", height: float = 3.0, grid: Any = "y"
 ) -> tuple[Figure, Axes]:
+    """Return a new figure with one pair of axes, in the style that all charts share."""
     drawing = Figure(5.2, height)
     axes = drawing.add_subplot(xlabel=one_line(xlabel), ylabel=one_line(ylabel), axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
@@ -138,5 +144,5 @@ def chart(
 
 
 def line_style(number: int) -> dict[str, Any]:
-    """Row by row, the same in every figure."""
+    """Return the colour and dashes for the row with this number, the same in every figure."""
     return {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
