@@ -1,1 +1,1 @@
-"""Corpora and batches. No JAX."""
+"""From a user's files or a named corpus to batches of ids. Nothing here imports JAX."""

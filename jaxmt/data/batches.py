@@ -1,22 +1,36 @@
-"""Padded batches in a few shapes, in an order that follows from the seed and the step."""
+"""Padded batches of sentence pairs, in an order that follows from the seed and the step.
+
+Batches come in a few fixed shapes, since each shape is compiled once.
+"""
 
 import bisect
 import collections
 import itertools
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from jaxmt.data.encoded import EncodedPairs
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
-AHEAD = 4
+PREFETCHED_BATCHES = 4
+
+GROWTH_SAMPLE = 1000  # pairs on which the length of a random segmentation is measured
+GROWTH_DEVIATIONS = 3  # standard deviations of room, beyond the mean growth
+
+
+Ids = Sequence[int] | np.ndarray  # one sentence
+AnyBatch = TypeVar("AnyBatch", bound=tuple)
+Item = TypeVar("Item")
 
 
 class Batch(NamedTuple):
-    """Arrays of [row, position], padded with PAD. A padding row is PAD throughout. A source or a
-    target that is spelled has a third axis, on which the id comes first."""
+    """The NumPy or JAX arrays of one update, each [row, position] and padded with PAD. A padding
+    row is PAD throughout. A side whose words come with their spellings has a third axis, with the
+    id first."""
 
     source: Any  # the words alone
     previous: Any  # BOS, then the target words: what the decoder reads
@@ -25,14 +39,17 @@ class Batch(NamedTuple):
 
 
 class Pairs(Protocol):
-    """The training pairs."""
+    """What `TrainingBatches` needs of the training pairs."""
 
-    depths: tuple[int, int]  # of each side's third axis, or 0
+    depths: tuple[int, int]  # the size of each side's third axis, or 0 if it has none
 
-    def take(self, indices: np.ndarray) -> tuple[Sequence[Any], Sequence[Any]]: ...
+    def take(self, indices: np.ndarray) -> tuple[Sequence[Ids], Sequence[Ids]]:
+        """Return the ids of these pairs' sources, and of their targets."""
 
 
-def pad(sentences: Iterable[Any], rows: int, width: int, depth: int = 0) -> np.ndarray:
+def pad(sentences: Iterable[Ids], rows: int, width: int, depth: int = 0) -> np.ndarray:
+    """Return the sentences as one array of [rows, width], or [rows, width, depth], filled up with
+    PAD."""
     padded = np.full((rows, width, depth) if depth else (rows, width), PAD, np.int32)
     for row, ids in enumerate(sentences):
         padded[row, : len(ids)] = ids
@@ -40,13 +57,14 @@ def pad(sentences: Iterable[Any], rows: int, width: int, depth: int = 0) -> np.n
 
 
 def make_batch(
-    sources: Sequence[Any],
-    targets: Sequence[Any],
+    sources: Sequence[Ids],
+    targets: Sequence[Ids],
     rows: int,
     widths: tuple[int, int],
     depths: tuple[int, int] = (0, 0),
 ) -> Batch:
-    """`widths` are the source's and the target's; the target's includes the end marker."""
+    """Return the pairs as a padded `Batch`, adding BOS and EOS to the targets. `widths` and
+    `depths` are the source's and the target's, and the target's width must leave room for EOS."""
     target = pad(targets, rows, widths[1], depths[1])
     ids = target[..., 0] if depths[1] else target
     previous = np.roll(ids, 1, axis=1)
@@ -56,30 +74,32 @@ def make_batch(
     return Batch(source, previous, target, np.arange(rows, dtype=np.int32))
 
 
-def side_by_side(batches: Sequence[Any]) -> Any:
-    """Arrays of [row, batch, position], padded to the largest."""
+def stack_batches(batches: Sequence[AnyBatch]) -> AnyBatch:
+    """Combine several seeds' batches into arrays of [row, seed, position], padded to fit all."""
 
     def stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
-        shape = np.max([x.shape for x in arrays], axis=0)
-        return np.stack([np.pad(x, [(0, n) for n in shape - x.shape]) for x in arrays], axis=1)
+        shape = np.max([array.shape for array in arrays], axis=0)
+        padded = [np.pad(array, [(0, gap) for gap in shape - array.shape]) for array in arrays]
+        return np.stack(padded, axis=1)
 
     return type(batches[0])(*map(stack, zip(*batches, strict=True)))
 
 
-def prefetch(make: Callable[[int], Any], steps: Iterable[int]) -> Iterator[Any]:
-    """`map(make, steps)`, with the next few being made in another thread."""
+def prefetch(make: Callable[[int], Item], steps: Iterable[int]) -> Iterator[Item]:
+    """Yield `make(step)` for each step, while another thread already makes the next few."""
     with ThreadPoolExecutor(1) as maker:
-        queue: collections.deque[Future] = collections.deque()
+        queue: collections.deque[Future[Item]] = collections.deque()
         for step in steps:
             queue.append(maker.submit(make, step))
-            if len(queue) > AHEAD:
+            if len(queue) > PREFETCHED_BATCHES:
                 yield queue.popleft().result()
         while queue:
             yield queue.popleft().result()
 
 
 def bucket_limits(lengths: np.ndarray, count: int) -> list[int]:
-    """At most `count` upper limits that leave the least padding, by dynamic programming."""
+    """Return the upper limits of at most `count` buckets, chosen by dynamic programming so that
+    padding each length up to its bucket's limit wastes the least."""
     values, frequencies = np.unique(lengths, return_counts=True)
     before = [0, *itertools.accumulate(frequencies.tolist())]
     # best[i]: the padded size of the i shortest lengths with the buckets so far, and their limits
@@ -96,11 +116,12 @@ def bucket_limits(lengths: np.ndarray, count: int) -> list[int]:
     return best[len(values)][1]
 
 
-class Layout:
-    """How the pairs, sorted by their longer side, are cut into an epoch's batches.
+class BatchLayout:
+    """How the pairs, once sorted by their longer side, are divided into an epoch's batches.
 
-    A batch has `batch_size` rows or, given `tokens`, as many as fit that many in its shape. The
-    last batch, or the last of each shape, may be short.
+    `lengths` are those of the sources and of the targets, and `shapes` is the most shapes to use. A
+    batch has `batch_size` rows or, if `tokens` is not 0, as many rows as give it that many tokens.
+    The last batch, or the last of each shape, may be short.
     """
 
     def __init__(
@@ -110,7 +131,7 @@ class Layout:
         longer = self.longer = np.maximum(*self.sides).astype(np.int16)
         batches = -(-int(longer.sum()) // tokens) if tokens else -(-len(longer) // batch_size)
         self.limits = bucket_limits(longer, min(shapes, batches))
-        runs = [(len(longer), batch_size)]
+        runs = [(len(longer), batch_size)]  # where each run of equally large batches ends, and rows
         if tokens:
             runs = [(int(np.sum(longer <= limit)), tokens // limit or 1) for limit in self.limits]
         self.spans: list[tuple[int, int, int]] = []  # each batch's start, stop and rows
@@ -119,13 +140,13 @@ class Layout:
 
 
 class TrainingBatches:
-    """`batches[step]` is the same in every process, so a resumed run needs no reader state.
+    """The training batches as a function of the step, so that a resumed run needs no reader state.
 
-    Each epoch shuffles the pairs, sorts them by their longer side, cuts that order into batches and
-    shuffles those. Every pair appears once.
+    Each epoch shuffles the pairs, sorts them by their longer side, divides that order into batches
+    and shuffles those. Every pair appears once, and every process gets the same batches.
     """
 
-    def __init__(self, pairs: Pairs, layout: Layout, seed: int) -> None:
+    def __init__(self, pairs: Pairs, layout: BatchLayout, seed: int) -> None:
         self._pairs, self._seed = pairs, seed
         self._longer, self._limits, self._spans = layout.longer, layout.limits, layout.spans
         self.steps_per_epoch = len(layout.spans)
@@ -138,28 +159,32 @@ class TrainingBatches:
         self._epoch = -1
 
     def __getitem__(self, step: int) -> Batch:
-        """The batch of the update that follows `step` finished ones."""
+        """Return the batch of the update that follows `step` finished updates."""
         return self.share(step, range)
 
     def share(self, step: int, own_rows: Callable[[int], range]) -> Batch:
-        """Read only the rows of `self[step]` that `own_rows` picks, given the batch's size."""
+        """Return one host's rows of `self[step]`, without reading the others. `own_rows` is given
+        the batch's number of rows and returns the host's range of them."""
         members, count, widths = self._plan(step)
         rows = own_rows(count)
-        own = members[rows.start : rows.stop]
-        batch = make_batch(*self._take(own, step), len(rows), widths, self._pairs.depths)
+        local_pairs = members[rows.start : rows.stop]
+        batch = make_batch(*self._take(local_pairs, step), len(rows), widths, self._pairs.depths)
         return batch._replace(row=batch.row + rows.start)
 
     def new_shapes(self, step: int, stop: int) -> list[int]:
-        """The first step of each shape, from `step` until `stop` or the end of its epoch."""
+        """Return the first step at which each shape of batch occurs, from `step` until `stop` or
+        the end of that epoch. They show which programs to compile ahead."""
         stop = min(stop, (step // self.steps_per_epoch + 1) * self.steps_per_epoch)
-        return sorted({self._plan(x)[1:]: x for x in reversed(range(step, stop))}.values())
+        first_steps = {self._plan(later)[1:]: later for later in reversed(range(step, stop))}
+        return sorted(first_steps.values())
 
     def _plan(self, step: int) -> tuple[np.ndarray, int, tuple[int, int]]:
-        """The batch's pairs, rows and widths."""
+        """Return the indices of the pairs in that step's batch, its number of rows and its two
+        widths."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._shuffle(epoch)
-        start, stop, count = self._spans[self._turns[position]]
+        start, stop, count = self._spans[self._batch_order[position]]
         longest = self._longer[self._order[stop - 1]]
         return (
             self._order[start:stop],
@@ -167,12 +192,69 @@ class TrainingBatches:
             self._widths[bisect.bisect_left(self._limits, longest)],
         )
 
-    def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Any], Sequence[Any]]:
+    def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Ids], Sequence[Ids]]:
+        """Return the ids of these pairs. `step` is for a subclass whose ids change from step to
+        step."""
         return self._pairs.take(indices)
 
     def _shuffle(self, epoch: int) -> None:
-        random = np.random.default_rng([self._seed, epoch])
-        order = random.permutation(len(self._longer))
+        """Draw that epoch's order of the pairs and its order of the batches."""
+        rng = np.random.default_rng([self._seed, epoch])
+        order = rng.permutation(len(self._longer))
         self._order = order[np.argsort(self._longer[order], kind="stable")]
-        self._turns = random.permutation(self.steps_per_epoch)
+        self._batch_order = rng.permutation(self.steps_per_epoch)
         self._epoch = epoch
+
+
+class ResegmentedBatches(TrainingBatches):
+    """Batches whose words are split into subwords at random: subword sampling and BPE-dropout.
+
+    A pair's segmentation follows from the seed, the step and the pair's number, so a resumed run
+    gets the same one on any number of hosts. To keep the shapes fixed, each sentence is given room
+    to grow. A sentence that outgrows its room keeps its usual segmentation at that step.
+    """
+
+    def __init__(
+        self,
+        pairs: EncodedPairs,
+        layout: Callable[[Sequence[np.ndarray]], BatchLayout],
+        seed: int,
+        rate: float,
+    ) -> None:
+        self._encoded, self._rate = pairs, rate
+        usual, sample, rng = pairs.lengths(), pairs.sample(GROWTH_SAMPLE), random.Random(0)
+        drawn = np.array([list(map(len, pairs.resegmented(index, rng, rate))) for index in sample])
+        self._room = [
+            _reserved_lengths(lengths, lengths[sample], drawn[:, side])
+            for side, lengths in enumerate(usual)
+        ]
+        super().__init__(pairs, layout(self._room), seed)
+        self.target_tokens = int(usual[1].sum()) + len(usual[1])
+
+    def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Ids], Sequence[Ids]]:
+        sources, targets = map(list, self._encoded.take(indices))
+        for row, index in enumerate(indices.tolist()):
+            rng = random.Random(f"{self._seed} {step} {index}")
+            sampled = self._encoded.resegmented(index, rng, self._rate)
+            for side, ids, room in zip((sources, targets), sampled, self._room, strict=True):
+                if len(ids) <= room[index]:
+                    side[row] = ids
+        return sources, targets
+
+
+def _reserved_lengths(lengths: np.ndarray, usual: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Return the room to reserve for randomly segmented sentences whose usual `lengths` are given.
+
+    `usual` and `drawn` are a sample's lengths in the usual and in a random segmentation. Words are
+    segmented independently, so the mean and the variance of the growth rise with the length.
+    """
+    growth = max(1.0, drawn.sum() / usual.sum())
+    variance = ((drawn - growth * usual) ** 2).sum() / usual.sum()
+    return np.ceil(growth * lengths + GROWTH_DEVIATIONS * np.sqrt(variance * lengths)).astype(
+        np.int64
+    )
+
+
+AHEAD = PREFETCHED_BATCHES  # moved
+side_by_side = stack_batches  # moved
+Layout = BatchLayout  # moved

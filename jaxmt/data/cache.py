@@ -1,30 +1,37 @@
-"""Entries of the cache folder, which one process makes while the others wait."""
+"""Entries of the cache folder, which one process makes while the others wait.
+
+An entry is sealed with a list of its files' fingerprints, so that later damage, such as by a
+cleaner of old files, is noticed and the entry is made again.
+"""
 
 import contextlib
-import hashlib
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from jaxmt.runtime import cache_limit, cache_use, files, locks
+from jaxmt.runtime import disk_cache, files, locks
+from jaxmt.runtime.digests import cache_key, digest_file
 from jaxmt.runtime.errors import InputError
 
 # Larger files, and those in an entry's inner folders, are checked by their size alone.
 HASHED_BYTES = 2**26
 
 
-def use(entry: Path) -> None:
-    """Call this before looking for an entry. It then stays for as long as it may be read."""
-    cache_use.claim(entry)
-    cache_limit.trim_if_due()
+def claim_entry(entry: Path) -> None:
+    """Protect an entry from removal while this process may read it, and trim the cache if that is
+    due. Call this before looking whether the entry exists."""
+    disk_cache.claim(entry)
+    disk_cache.trim_if_due()
 
 
 @contextlib.contextmanager
 def locked(entry: Path) -> Iterator[None]:
-    use(entry)
+    """Claim an entry and hold its lock during the block, so that only one process makes it. An
+    `OSError` in the block is reported as a problem with the cache folder."""
+    claim_entry(entry)
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
-        with locks.holding(cache_use.lock_of(entry)):
+        with locks.holding(disk_cache.lock_of(entry)):
             files.refresh(entry)  # another host may have made it while this one waited
             yield
     except OSError as error:
@@ -34,60 +41,73 @@ def locked(entry: Path) -> Iterator[None]:
         ) from None
 
 
-def key_of(*parts: object) -> str:
-    """A name for the entry that is made from these things."""
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
+@contextlib.contextmanager
+def building(entry: Path) -> Iterator[Path]:
+    """Give an empty folder that becomes `entry` if the block ends without an error, so that the
+    entry appears whole or not at all. The caller must hold the entry's lock."""
+    partial = entry.with_name(f"{entry.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        yield partial
+        partial.rename(entry)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
-def filled(name: str, fill: Callable[[Path], object]) -> Path:
-    """A folder of files that `fill` writes once. It appears whole or not at all, and is
-    written again if a file has since been cut short or deleted, as by a cleaner of old files."""
+def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
+    """Return the cached folder of that name. If it is missing or damaged, `fill` is first called
+    to write its files into an empty folder."""
     entry = files.cache_folder() / "made" / name
-    partial = entry.with_name(f"{name}.partial")
     with locked(entry):
         drop_if_damaged(entry)
         if not entry.exists():
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            try:
+            with building(entry) as partial:
                 fill(partial)
                 seal(entry, partial)
-                partial.rename(entry)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
     return entry
 
 
 def seal(entry: Path, content: Path | None = None) -> None:
-    """Records what an entry holds, or what it will hold once `content` has taken its name."""
-    files.write_text(_listing(entry), "\n".join(sorted(_marks(content or entry))))
+    """Record the fingerprints of an entry's files, for `is_intact`. If the files are still in a
+    temporary folder that will become the entry, give that folder as `content`."""
+    files.write_text(_seal_path(entry), "\n".join(sorted(_fingerprints(content or entry))))
 
 
 def drop_if_damaged(entry: Path) -> None:
     """Delete a folder that has lost or changed a file since it was sealed."""
-    if not is_whole(entry):
+    if not is_intact(entry):
         files.delete(entry)
 
 
-def is_whole(entry: Path) -> bool:
-    """Whether a file or a folder still has all that it was sealed with."""
+def is_intact(entry: Path) -> bool:
+    """Return True if a file or folder was sealed, and still has all of that content unchanged."""
     try:
-        listed = set(_listing(entry).read_text("latin-1").split())
-        return bool(listed) and listed <= _marks(entry)
+        listed = set(_seal_path(entry).read_text("latin-1").split())
+        return bool(listed) and listed <= _fingerprints(entry)
     except OSError:
         return False
 
 
-def _listing(entry: Path) -> Path:
+def _seal_path(entry: Path) -> Path:
+    """Return the path of the file in which `seal` records the entry's fingerprints."""
     return entry.with_name(f"{entry.name}.sizes")
 
 
-def _marks(entry: Path) -> set[str]:
-    """For each file, a key of its name and size, and perhaps one of its content."""
-    marks = set()
+def _fingerprints(entry: Path) -> set[str]:
+    """Return a digest of each file's name and size and, for a small top-level file, one of its
+    content."""
+    fingerprints = set()
     for path in filter(Path.is_file, entry.rglob("*") if entry.is_dir() else [entry]):
         name, size = path.relative_to(entry).as_posix(), path.stat().st_size
-        marks.add(key_of(name, size))
+        fingerprints.add(cache_key(name, size))
         if "/" not in name and size <= HASHED_BYTES:
-            marks.add(key_of(name, files.sha256(path)))
-    return marks
+            fingerprints.add(cache_key(name, digest_file(path)))
+    return fingerprints
+
+
+use = claim_entry  # moved
+from jaxmt.runtime.digests import cache_key as key_of  # moved  # noqa  # fmt: skip
+
+filled = cached_folder  # moved
+is_whole = is_intact  # moved

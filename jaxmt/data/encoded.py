@@ -1,24 +1,37 @@
-"""The training pairs as a model reads them."""
+"""The training pairs as the ids that a model reads, made on demand from a prepared corpus."""
 
 import random
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from jaxmt.data.prepared import Side
 from jaxmt.text.tokenizers.copying import MarkingTokenizer
-from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.subwords import PieceTokenizer
 from jaxmt.text.tokenizers.words import BOS, EOS, WordTokenizer
 
 # Word frequencies and neighbours are taken from at most this many sentences, evenly spaced.
 SAMPLE = 200_000
 
 
+class EncodedSources(Protocol):
+    """Sources that are not text, such as recordings, as arrays for a model."""
+
+    def lengths(self) -> np.ndarray:
+        """Return each line's number of positions."""
+
+    def take(self, lines: np.ndarray) -> list[np.ndarray]:
+        """Return the arrays of the lines with these numbers."""
+
+
 class EncodedPairs:
-    """The pairs of a prepared corpus that are `used`. Marks need `places`, as in `Aligned`. A
-    `source` with `lengths` and `take` stands in for the first side. `lines` are an epoch's line
-    numbers, if some come more than once."""
+    """The pairs of a prepared corpus that are trained on, indexed from 0 within an epoch.
+
+    `used` says for each line of `sides` whether it is trained on. A target tokenizer that marks
+    unknown words needs `places`, as in `Alignments`. `source`, if given, replaces the first side.
+    `lines` are an epoch's line numbers, for when some lines occur more than once.
+    """
 
     def __init__(
         self,
@@ -26,64 +39,72 @@ class EncodedPairs:
         used: np.ndarray,
         tokenizers: Sequence[WordTokenizer],
         places: np.ndarray | None = None,
-        source: Any = None,
+        source: EncodedSources | None = None,
         lines: np.ndarray | None = None,
     ) -> None:
         self._lines = np.flatnonzero(used) if lines is None else lines
         self._used, self._places = used, places
-        self._source: Any = source or _Encoded(sides[0], tokenizers[0])
-        self._target: Any = _Encoded(sides[1], tokenizers[1])
+        self._source = source or _EncodedSide(sides[0], tokenizers[0])
+        self._target = _EncodedSide(sides[1], tokenizers[1])
         self.depths = tokenizers[0].depth, tokenizers[1].depth
 
     def lengths(self) -> list[np.ndarray]:
-        """The lengths of the sources and of the targets, in ids."""
-        return [side.lengths()[self._lines] for side in (self._source, self._target)]
+        """Return the lengths of the sources and of the targets, in ids."""
+        return [self._source.lengths()[self._lines], self._target.lengths()[self._lines]]
 
     def sources(self, indices: np.ndarray) -> list[np.ndarray]:
+        """Return the ids of these pairs' sources."""
         return self._source.take(self._lines[indices])
 
     def take(self, indices: np.ndarray) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Return the ids of these pairs' sources and targets. If the target tokenizer marks
+        unknown words, the marks are put in from the word alignments."""
         lines = self._lines[indices]
         sources, targets = self.sources(indices), self._target.take(lines)
-        marker, side = self._target.tokenizer, self._target.side
-        if not isinstance(marker, MarkingTokenizer):
+        tokenizer, side = self._target.tokenizer, self._target.side
+        if not isinstance(tokenizer, MarkingTokenizer):
             return sources, targets
         assert self._places is not None
         spans = zip(side.positions(lines, 0), side.lengths[lines], strict=True)
         links = (self._places[start : start + length].tolist() for start, length in spans)
-        pairs = zip(targets, links, sources, strict=True)
-        return sources, [marker.marked(ids.tolist(), own, x.tolist()) for ids, own, x in pairs]
+        marked = [
+            tokenizer.marked(target.tolist(), linked, source.tolist())
+            for target, linked, source in zip(targets, links, sources, strict=True)
+        ]
+        return sources, marked
 
-    def resegmented(self, index: int, chance: random.Random, rate: float) -> list[list[int]]:
-        """A pair's ids, with each word cut at random."""
+    def resegmented(self, index: int, rng: random.Random, rate: float) -> list[list[int]]:
+        """Return the ids of one pair's source and target, with each word segmented at random."""
+        assert isinstance(self._source, _EncodedSide)
         line = self._lines[index : index + 1]
-        each = ((x.tokenizer, x.text(x.side.take(line)[0])) for x in (self._source, self._target))
-        return [own.in_frame(own.sampled(text, chance, rate)) for own, text in each]
+        return [side.resegmented(line, rng, rate) for side in (self._source, self._target)]
 
     def sample(self, limit: int = SAMPLE) -> np.ndarray:
-        """The indices of at most that many pairs."""
+        """Return the indices of at most `limit` evenly spaced pairs."""
         return np.arange(0, len(self._lines), -(-len(self._lines) // limit))
 
     def target_stream(self) -> np.ndarray:
-        """The ids of a sample of the targets, each between BOS and EOS."""
+        """Return the ids of a sample of the targets in one array, each between BOS and EOS."""
         sample, parts = self.sample(), []
         for indices in np.array_split(sample, -(-len(sample) // 1000)):
-            ids = (x[:, 0] if self.depths[1] else x for x in self.take(indices)[1])
-            parts.append(np.concatenate([np.concatenate([[BOS], x, [EOS]]) for x in ids]))
+            targets = (ids[:, 0] if self.depths[1] else ids for ids in self.take(indices)[1])
+            parts.append(np.concatenate([np.concatenate([[BOS], ids, [EOS]]) for ids in targets]))
         return np.concatenate(parts).astype(np.int32)
 
     def target_counts(self) -> np.ndarray:
-        """How often each id is predicted in an epoch. Marks are counted in a sample."""
+        """Return how often each target id occurs in an epoch. The counts of the marks for unknown
+        words are estimated from a sample."""
         tokenizer, side = self._target.tokenizer, self._target.side
         if tokenizer.by_line:
             every = np.concatenate([*self._target.take(self._lines), [EOS] * len(self._lines)])
             return np.bincount(every, minlength=len(tokenizer)).astype(np.float32)
         counts, firsts = np.zeros(len(tokenizer)), side.counts(self._used, first=True)
+        # A word may be encoded differently at the start of a line.
         for first, times in (False, side.counts(self._used) - firsts), (True, firsts):
             (numbers,) = times.nonzero()
-            ids = [tokenizer.word_ids(self._target.words[x], first) for x in numbers]
+            ids = [tokenizer.word_ids(self._target.words[number], first) for number in numbers]
             weights = np.repeat(times[numbers], list(map(len, ids)))
-            counts += np.bincount([x for own in ids for x in own], weights, len(counts))
+            counts += np.bincount([index for word in ids for index in word], weights, len(counts))
         if isinstance(tokenizer, MarkingTokenizer):
             plain = tokenizer.unmarked_table()
             sampled = np.bincount(self.target_stream(), minlength=len(counts)) + 1e-9
@@ -92,33 +113,44 @@ class EncodedPairs:
         return counts.astype(np.float32)
 
 
-class _Encoded:
-    """One side. Whole words are looked up in a table; other tokenizers are given the text."""
+class _EncodedSide:
+    """One side of a prepared corpus with its tokenizer. For speed, a plain word tokenizer is
+    replaced by a table from word numbers to ids. Any other tokenizer is given the text."""
 
     def __init__(self, side: Side, tokenizer: WordTokenizer) -> None:
         self.side, self.tokenizer, self.words = side, tokenizer, side.words()
-        self._table = None
+        self._table = None  # [whether the word begins a line, word number]
         if type(tokenizer) is WordTokenizer and not tokenizer.prefix:
-            self._table = np.array([tokenizer.ids(self.words, x) for x in (False, True)], np.int32)
+            rows = [tokenizer.ids(self.words, first) for first in (False, True)]
+            self._table = np.array(rows, np.int32)
 
     def lengths(self) -> np.ndarray:
-        if self.tokenizer.by_line:
-            return np.array(
-                [len(self.take(x)[0]) for x in np.arange(len(self.side.lengths))[:, None]]
-            )
-        frame = sum(map(len, self.tokenizer.frame))
-        if not isinstance(self.tokenizer, PieceTokenizer):
-            return self.side.lengths * self.tokenizer.ids_per_unit + frame
-        within = np.array([len(self.tokenizer.word_ids(word)) for word in self.words])
-        firsts, (starters,) = within.copy(), self.side.counts(self.side.lengths > 0, True).nonzero()
-        firsts[starters] = [len(self.tokenizer.word_ids(self.words[x], True)) for x in starters]
-        return self.side.sums(within, firsts) + frame
+        """Return each line's length in ids, if possible without encoding the lines."""
+        side, tokenizer = self.side, self.tokenizer
+        if tokenizer.by_line:
+            single_lines = np.arange(len(side.lengths))[:, None]
+            return np.array([len(self.take(line)[0]) for line in single_lines])
+        frame = sum(map(len, tokenizer.frame))
+        if not isinstance(tokenizer, PieceTokenizer):
+            return side.lengths * tokenizer.ids_per_unit + frame
+        within_line = np.array([len(tokenizer.word_ids(word)) for word in self.words])
+        at_start = within_line.copy()
+        (starters,) = side.counts(side.lengths > 0, first=True).nonzero()
+        at_start[starters] = [len(tokenizer.word_ids(self.words[n], True)) for n in starters]
+        return side.sums(within_line, at_start) + frame
 
     def take(self, lines: np.ndarray) -> list[np.ndarray]:
+        """Return the ids of the lines with these numbers."""
         taken, table = self.side.take(lines), self._table
         if table is not None:
-            return [np.concatenate([table[1, x[:1]], table[0, x[1:]]]) for x in taken]
-        return [self.tokenizer.array(self.text(numbers)) for numbers in taken]
+            return [np.concatenate([table[1, line[:1]], table[0, line[1:]]]) for line in taken]
+        return [self.tokenizer.array(self._text(line)) for line in taken]
 
-    def text(self, numbers: np.ndarray) -> str:
-        return " ".join(map(self.words.__getitem__, numbers))
+    def resegmented(self, line: np.ndarray, rng: random.Random, rate: float) -> list[int]:
+        """Return a random segmentation's ids for the line whose number the array `line` holds."""
+        assert isinstance(self.tokenizer, PieceTokenizer)
+        text = self._text(self.side.take(line)[0])
+        return self.tokenizer.in_frame(self.tokenizer.sampled(text, rng, rate))
+
+    def _text(self, word_numbers: np.ndarray) -> str:
+        return " ".join(map(self.words.__getitem__, word_numbers))

@@ -1,4 +1,7 @@
-"""Readers of each task's standard file format, as source-target pairs. Blank lines are skipped."""
+"""Readers of the applications' standard file formats, such as treebanks, bAbI and SNLI.
+
+Each yields pairs of a source and a target, and skips blank lines.
+"""
 
 import dataclasses
 import os
@@ -7,14 +10,14 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from jaxmt.data import archives, columns
-from jaxmt.data.cache import filled
+from jaxmt.data.cache import cached_folder
 from jaxmt.data.splits import Location
+from jaxmt.data.tables import columns, rows
 from jaxmt.runtime.errors import InputError
-from jaxmt.text import brackets, compression, dialects, file_kinds, rows
-from jaxmt.text.line_breaks import as_one_line
+from jaxmt.text import brackets, compression, file_formats
+from jaxmt.text.file_formats import as_one_line
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers.sentences import ENDS
+from jaxmt.text.pretokenize import SENTENCE_ENDS
 
 Pair = tuple[str, str]
 Reader = Callable[[Text], Iterable[Pair]]
@@ -30,16 +33,17 @@ _INFERENCE_COLUMNS = (
 
 
 def from_file(path: str, form: str, of_files: bool, quoted: bool | None = None) -> Location:
-    """Locate the pairs in a file of one of the applications' formats. Here "tsv" is a list of
-    files, since `tables` reads one of text. `quoted` is data.quoted, with None for auto."""
+    """Read the pairs in a file of the format `form`, which is data.format. Here "tsv" is a list of
+    files with their targets, since tables of text are read by `jaxmt.data.tables`. `of_files` says
+    whether the sources are paths, and `quoted` is data.quoted, with None for auto."""
     found = compression.find(path) or Path(path)
     (text := Text.file(found)).check_is_stored()
-    file_kinds.check_is_read(text.inner_name(), text.origin)
-    how = f"{archives.short_name(text)}, as {form}"
+    file_formats.check_extension(text.inner_name(), text.origin)
+    how = f"{text.short_name()}, as {form}"
     if form in _TABLE_READERS:
-        quoted = dialects.is_quoted(text, TAB) if quoted is None else quoted
+        quoted = rows.is_quoted(text, TAB) if quoted is None else quoted
         pairs: Iterable[Pair] = _TABLE_READERS[form](text, quoted)
-        how += f" ({dialects.describe(TAB, quoted)})"
+        how += f" ({rows.describe_dialect(TAB, quoted)})"
     else:
         pairs = _READERS[form](text)
     return dataclasses.replace(as_location(found.name, False, str(found), pairs, of_files), how=how)
@@ -48,6 +52,7 @@ def from_file(path: str, form: str, of_files: bool, quoted: bool | None = None) 
 def as_location(
     name: str, synthetic: bool, origin: str, pairs: Iterable[Pair], of_files: bool = False
 ) -> Location:
+    """Return the pairs as a `Location` held in memory. `origin` names them in messages."""
     if not (pairs := list(pairs)):
         raise InputError(f"{origin} has no examples")
     texts = [
@@ -58,8 +63,9 @@ def as_location(
 
 
 def _rows(text: Text, quoted: bool = False) -> Iterator[tuple[str, list[str]]]:
-    """Yield each row's place, for messages, and its cells up to the last that is not blank."""
-    for row in rows.delimited(text, text.origin, TAB, quoted):
+    """Yield each row's file and line, for messages, and its tab-separated cells without trailing
+    blanks."""
+    for row in rows.read_delimited(text, text.origin, TAB, quoted):
         cells = list(map(as_one_line, row.cells))
         while cells and not cells[-1]:
             cells.pop()
@@ -67,7 +73,7 @@ def _rows(text: Text, quoted: bool = False) -> Iterator[tuple[str, list[str]]]:
             yield f"{text.origin}, {row.place}", cells
 
 
-def file_list(text: Text, quoted: bool = False) -> Iterator[Pair]:
+def read_file_list(text: Text, quoted: bool = False) -> Iterator[Pair]:
     """Yield each path and its target. Relative paths start at the list's folder. A header such as
     "path, transcript" is passed over."""
     folder = os.path.dirname(os.path.abspath(text.origin))
@@ -76,21 +82,24 @@ def file_list(text: Text, quoted: bool = False) -> Iterator[Pair]:
             raise InputError(f"{place}: expected a source, one tab and a target")
         if columns.has_usual_names(cells) and not os.path.isfile(os.path.join(folder, cells[0])):
             continue
-        yield _existing(folder, cells[0], place), cells[1]
+        yield _existing_path(folder, cells[0], place), cells[1]
 
 
-def _existing(folder: str | Path, name: str, place: str) -> str:
+def _existing_path(folder: str | Path, name: str, place: str) -> str:
+    """Return the path of the file `name` within `folder`, or refuse the row at `place` if it is
+    missing."""
     if not os.path.isfile(path := os.path.join(folder, os.path.expanduser(name))):
         raise InputError(f"{place}: there is no file {path[:300]}")
     return path
 
 
-def trees(text: Text) -> Iterator[Pair]:
+def read_trees(text: Text) -> Iterator[Pair]:
+    """Yield each tree of a treebank as its words and its brackets on one line."""
     return ((" ".join(tree.words), tree.line()) for tree in brackets.read(text, text.origin))
 
 
-def babi(text: Text) -> Iterator[Pair]:
-    """A source is the story so far, and then the question."""
+def read_babi(text: Text) -> Iterator[Pair]:
+    """Yield each question of a bAbI file, preceded by the story so far, and its answer."""
     story: list[str] = []
     for place, (first, *answer) in _rows(text):
         if not (match := re.fullmatch(r"([0-9]+) +(.+)", first)):
@@ -101,18 +110,18 @@ def babi(text: Text) -> Iterator[Pair]:
         elif answer or "?" in match[2]:
             raise InputError(f"{place}: expected a tab and the answer after the question")
         else:
-            story.append(match[2] if match[2].endswith(ENDS) else f"{match[2]}.")
+            story.append(match[2] if match[2].endswith(SENTENCE_ENDS) else f"{match[2]}.")
 
 
-def inference(text: Text, quoted: bool = False) -> Iterator[Pair]:
+def read_inference(text: Text, quoted: bool = False) -> Iterator[Pair]:
     """Yield each premise and hypothesis with their label. A pair whose label is "-", for no
     agreement among its annotators, is left out."""
     every = _rows(text, quoted)
-    place, header = next((row for row in every if row[1][1:]), (text.origin, []))  # below a title
-    labels = [x.lower() for x in header]
-    if not (
-        names := next((x for x in _INFERENCE_COLUMNS if {*map(str.lower, x)} <= {*labels}), ())
-    ):
+    # The header is the first row with several cells, since a title may stand above it.
+    place, header = next((row for row in every if len(row[1]) > 1), (text.origin, []))
+    labels = [cell.lower() for cell in header]
+    fitting = (names for names in _INFERENCE_COLUMNS if {*map(str.lower, names)} <= {*labels})
+    if not (names := next(fitting, ())):
         known = " or ".join(", ".join(x) for x in _INFERENCE_COLUMNS)
         raise InputError(f"{place}: expected a header of tab-separated columns with {known}")
     picked = [labels.index(name.lower()) for name in names]
@@ -129,12 +138,13 @@ def inference(text: Text, quoted: bool = False) -> Iterator[Pair]:
             yield f" {SEPARATOR} ".join(x.replace(SEPARATOR, "¦") for x in sentences), label
 
 
-def im2latex(text: Text) -> Iterator[Pair]:
-    """Read an im2latex list. Its folder also has formulas.lst, and `images` or images.tar.gz."""
+def read_im2latex(text: Text) -> Iterator[Pair]:
+    """Yield the path and the formula of each image in an im2latex list. The list's folder must also
+    have formulas.lst, and either `images` or images.tar.gz."""
     folder = Path(text.origin).absolute().parent
     formulas, images = list(Text.file(folder / "formulas.lst")), folder / "images"
     if not images.is_dir() and (folder / "images.tar.gz").exists():
-        images = unpacked(folder / "images.tar.gz") / "images"
+        images = unpack_into_cache(folder / "images.tar.gz") / "images"
     for place, fields in _rows(text):
         match = re.match(r"([0-9]{1,9})\s+(\S+)", " ".join(fields))
         if not match or int(match[1]) >= len(formulas):
@@ -142,10 +152,13 @@ def im2latex(text: Text) -> Iterator[Pair]:
                 f"{place}: expected a number below {len(formulas)} and an image's name"
             )
         # The corpus's images were drawn without a formula's leading comment signs.
-        yield _existing(images, f"{match[2]}.png", place), formulas[int(match[1])].lstrip("%")
+        yield _existing_path(images, f"{match[2]}.png", place), formulas[int(match[1])].lstrip("%")
 
 
-def unpacked(archive: Path) -> Path:
+def unpack_into_cache(archive: Path) -> Path:
+    """Return a folder in the cache that holds the files of a tar archive, unpacking it only
+    once."""
+
     def extract(folder: Path) -> None:
         try:
             with tarfile.open(archive) as opened:
@@ -153,8 +166,16 @@ def unpacked(archive: Path) -> Path:
         except (tarfile.TarError, EOFError) as error:
             raise InputError(f"cannot unpack {archive}: {str(error).splitlines()[0]}") from None
 
-    return filled(Text.file(archive).digest(), extract)
+    return cached_folder(Text.file(archive).digest(), extract)
 
 
-_READERS: dict[str, Reader] = {"trees": trees, "babi": babi, "im2latex": im2latex}
-_TABLE_READERS = {"tsv": file_list, "inference": inference}  # whose cells may be quoted
+_READERS: dict[str, Reader] = {"trees": read_trees, "babi": read_babi, "im2latex": read_im2latex}
+_TABLE_READERS = {"tsv": read_file_list, "inference": read_inference}  # whose cells may be quoted
+
+
+file_list = read_file_list  # moved
+trees = read_trees  # moved
+babi = read_babi  # moved
+inference = read_inference  # moved
+im2latex = read_im2latex  # moved
+unpacked = unpack_into_cache  # moved

@@ -10,25 +10,28 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from jaxmt.data.cache import filled, key_of
-from jaxmt.data.splits import Location, Split, contents
+from jaxmt.data.cache import cached_folder
+from jaxmt.data.splits import Location, Split, file_digests
+from jaxmt.runtime.digests import cache_key, digest_bytes
 from jaxmt.text import scripts
 from jaxmt.text.lines import Text
 
 # Part of a cache entry's name. Runs store these hashes, so changing them needs a migration too.
-LAYOUT = "sentence-hashes-1"
+CACHE_VERSION = "sentence-hashes-1"
 BLANK = 0  # the hash of a blank line, which matches nothing
 
 # Targets are labels if each serves this many different sources on average.
 SOURCES_PER_LABEL = 10
 
 
-def bare(line: str) -> str:
+def comparable_form(line: str) -> str:
     """Return the line's letters and digits or, if it has none, its other visible characters."""
-    return scripts.gist(line) or "".join(line.split())
+    return scripts.letters_and_digits(line) or "".join(line.split())
 
 
-def digest(text: str) -> bytes:
+def short_hash(text: str) -> bytes:
+    """Return a 12-byte hash of the text, which is the same whether or not its accents are
+    composed."""
     return hashlib.blake2b(scripts.compose(text).encode(), digest_size=12).digest()
 
 
@@ -37,29 +40,32 @@ def hash_lines(lines: Iterable[str], tags: Container[str] = ()) -> np.ndarray:
 
     def hashed(line: str) -> int:
         first, _, rest = line.partition(" ")
-        sentence = bare(rest if first in tags else line)
-        return int.from_bytes(digest(sentence)[:8]) if sentence else BLANK
+        sentence = comparable_form(rest if first in tags else line)
+        return int.from_bytes(short_hash(sentence)[:8]) if sentence else BLANK
 
     return np.fromiter(map(hashed, lines), np.uint64)
 
 
 def _hash_text(text: Text, tags: Sequence[str] = ()) -> np.ndarray:
-    """As `hash_lines`, but computed only once, into the cache folder."""
-    key = key_of(LAYOUT, text.digest(), tuple(tags))
-    folder = filled(key, lambda folder: np.save(folder / "hashes.npy", hash_lines(text, tags)))
+    """Return `hash_lines(text, tags)`, which is computed only once and kept in the cache folder."""
+    key = cache_key(CACHE_VERSION, text.digest(), tuple(tags))
+    folder = cached_folder(
+        key, lambda folder: np.save(folder / "hashes.npy", hash_lines(text, tags))
+    )
     return np.load(folder / "hashes.npy")
 
 
-def _nothing() -> np.ndarray:
+def _no_hashes() -> np.ndarray:
     return np.zeros(0, np.uint64)
 
 
 @dataclasses.dataclass(frozen=True)
 class SentenceSet:
-    """The hashes of some sources and targets. `targets` is empty where they are not compared."""
+    """A set of sentences, as the sorted hashes of sources and of targets. `targets` is empty for a
+    task whose targets are not compared."""
 
-    sources: np.ndarray = dataclasses.field(default_factory=_nothing)
-    targets: np.ndarray = dataclasses.field(default_factory=_nothing)
+    sources: np.ndarray = dataclasses.field(default_factory=_no_hashes)
+    targets: np.ndarray = dataclasses.field(default_factory=_no_hashes)
     is_complete: bool = True  # False if it should hold text that can no longer be read
 
     def __or__(self, other: "SentenceSet") -> "SentenceSet":
@@ -71,7 +77,7 @@ class SentenceSet:
 
     def key(self) -> str:
         """Return a name for the content, for use in a cache entry's name."""
-        return key_of(*(hashlib.sha256(x.data).hexdigest() for x in (self.sources, self.targets)))
+        return cache_key(digest_bytes(self.sources.data), digest_bytes(self.targets.data))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,19 +89,23 @@ class LineHashes:
 
     @classmethod
     def of_corpus(cls, corpus: Location, tags: Sequence[str] = ()) -> "LineHashes":
+        """Hash the sources and targets of a training corpus, through the cache."""
         source, *targets = corpus.texts[:2]
-        sources = hash_lines(contents(source)) if corpus.of_files else _hash_text(source, tags)
+        sources = hash_lines(file_digests(source)) if corpus.of_files else _hash_text(source, tags)
         return cls._aligned(sources, list(map(_hash_text, targets)))
 
     @classmethod
     def of_split(cls, split: Split, tags: Sequence[str] = ()) -> "LineHashes":
+        """Hash the sources and all references of a dev or test set, as they were before
+        tokenising."""
         split = split.untouched or split
-        sources = hash_lines(contents(split.sources) if split.of_files else split.sources, tags)
+        sources = hash_lines(file_digests(split.sources) if split.of_files else split.sources, tags)
         return cls._aligned(sources, list(map(hash_lines, split.references)))
 
     @classmethod
     def _aligned(cls, sources: np.ndarray, targets: list[np.ndarray]) -> "LineHashes":
-        """A file may end in blank lines that its partner lacks, and plain text has no targets."""
+        """Combine the texts' hashes, cut to the shortest text, since a file may end in blank lines
+        that its partner lacks. Plain text has no targets."""
         count = min(map(len, [sources, *targets]))
         columns = np.array([column[:count] for column in targets], np.uint64)
         return cls(sources[:count], columns.reshape(len(targets), count).T)
@@ -104,7 +114,9 @@ class LineHashes:
         return LineHashes(self.sources[lines], self.targets[lines])
 
     def as_set(self, with_targets: bool) -> SentenceSet:
-        sides = self.sources, self.targets if with_targets else _nothing()
+        """Return the distinct sentences that are not blank, without the targets unless
+        `with_targets`."""
+        sides = self.sources, self.targets if with_targets else _no_hashes()
         sources, targets = (np.unique(side[side != BLANK]) for side in sides)
         return SentenceSet(sources, targets)
 
@@ -123,3 +135,7 @@ class LineHashes:
         """Return True if so few targets serve so many sources that a test set must share them."""
         sentences = self.as_set(with_targets=True)
         return len(sentences.sources) >= SOURCES_PER_LABEL * len(sentences.targets)
+
+
+bare = comparable_form  # moved
+digest = short_hash  # moved

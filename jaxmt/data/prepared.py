@@ -1,13 +1,17 @@
-"""A training corpus as arrays in the cache folder: split into words once, shared by every trial.
+"""Preparing a training corpus once for all trials: tokenising it with Moses, and numbering its
+words.
 
-An entry numbers every distinct word, so it serves any vocabulary size and length limit. Its name is
-a hash of the text, so it can never be out of date.
+Both results are kept in the cache folder under a hash of the text, so they can never be out of
+date. Every distinct word is numbered, so one entry serves any vocabulary size and length limit.
 """
 
 import array
 import collections
 import contextlib
+import dataclasses
+import functools
 import hashlib
+import importlib.metadata
 import itertools
 import logging
 import mmap
@@ -18,13 +22,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.data.cache import locked
+from jaxmt.data.cache import building, claim_entry, is_intact, locked, seal
 from jaxmt.runtime import files
+from jaxmt.runtime.digests import digest_text
 from jaxmt.runtime.errors import InputError
-from jaxmt.text.lines import Text, checksum_line, pair_up
+from jaxmt.text import pretokenize
+from jaxmt.text.lines import Text, checksum_line, in_blocks, pair_up
 
 # Part of an entry's name: change it whenever the same text would give other files.
-LAYOUT = "words-2"
+CACHE_VERSION = "words-2"
 SIDES = ("source", "target")
 BLOCK = 20_000  # sentences held in memory at once
 
@@ -32,25 +38,43 @@ Splitter = Callable[[str], list[str]]
 
 log = logging.getLogger(__name__)
 
+MOSES_BLOCK = 10_000  # lines per piece of work
+MOSES_PARALLEL_FROM = 5 * MOSES_BLOCK  # lines from which all cores are used
+
+
+@dataclasses.dataclass(frozen=True)
+class _SideSummary:
+    """The content of a side's JSON file."""
+
+    types: int  # the number of distinct words
+    files: list[str]  # the digests of the side's other files, to detect damage
+    sha256: str  # the checksum of the text
+
 
 class Side:
-    """One language's sentences, as indices into `words()`. Only their lengths are in memory."""
+    """The sources or the targets of a prepared corpus, with each word as its index into `words()`.
+
+    The text is memory-mapped from the cache folder, and only the lines' lengths are held in memory.
+    """
 
     def __init__(self, stem: Path) -> None:
-        facts = files.read_json(stem.with_suffix(".json"))
-        if facts["files"] != _digests(stem):
+        summary = files.read_record(stem.with_suffix(".json"), _SideSummary)
+        if summary.files != _file_digests(stem):
             raise ValueError(f"{stem} is damaged")
-        self.sha256: str = facts["sha256"]
-        self.types: int = facts["types"]
+        self.sha256, self.types = summary.sha256, summary.types
         self.lengths = np.fromfile(stem.with_suffix(".lengths"), np.int32)
         self._starts = np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
-        self._ids, self._words = (_map(stem.with_suffix(suffix)) for suffix in (".ids", ".words"))
+        self._ids, self._words = (
+            _memory_map(stem.with_suffix(suffix)) for suffix in (".ids", ".words")
+        )
 
     def words(self) -> list[str]:
-        return self._words[:].decode().split("\n")
+        """Return the distinct words, in order of first occurrence."""
+        return list(self.each_word())
 
     def each_word(self) -> Iterator[str]:
-        """The same, one by one. In text without spaces, there are as many as there are lines."""
+        """Yield the distinct words without holding them all in memory. That matters for text
+        without spaces, which has as many of them as it has lines."""
         start = 0
         while start < len(self._words):
             stop = self._words.find(b"\n", start + 2**20)
@@ -59,10 +83,12 @@ class Side:
             start = stop + 1
 
     def take(self, lines: np.ndarray) -> list[np.ndarray]:
+        """Return the word numbers of each of the lines with these indices."""
         with self._reading() as ids:
             return [ids[self._starts[line] : self._starts[line + 1]].copy() for line in lines]
 
     def lines(self, lines: np.ndarray) -> list[str]:
+        """Return the text of the lines with these indices, with single spaces between the words."""
         taken, needed = self.take(lines), np.zeros(self.types, bool)
         for numbers in taken:
             needed[numbers] = True
@@ -70,20 +96,27 @@ class Side:
         return [" ".join(map(words.__getitem__, numbers.tolist())) for numbers in taken]
 
     def characters(self) -> np.ndarray:
-        """Each line's length, with one space between its words."""
+        """Return each line's length in characters, with one space between its words."""
+        return self._characters
+
+    @functools.cached_property
+    def _characters(self) -> np.ndarray:
         lengths = np.fromiter(map(len, self.each_word()), np.int64)
-        return self.sums(lengths + 1, lengths)
+        return self.sums(lengths + 1, lengths).astype(np.int32)
 
     def positions(self, lines: np.ndarray, places: np.ndarray | int) -> np.ndarray:
-        """Where in the whole text the words at these places of these lines stand."""
+        """Return the position in the whole text of word `places[n]` of line `lines[n]`, for each
+        n."""
         return self._starts[lines] + places
 
     def at(self, positions: np.ndarray) -> np.ndarray:
+        """Return the numbers of the words at these positions in the whole text."""
         with self._reading() as ids:
             return ids[positions]
 
     def counts(self, used: np.ndarray, first: bool = False) -> np.ndarray:
-        """How often each word occurs in the lines where `used` is true, or begins one."""
+        """Return how often each word occurs in the lines where `used` is true. With `first`, only
+        the first word of each line counts."""
         counts = np.zeros(self.types, np.int64)
         for start in range(0, len(used), BLOCK):
             lines = slice(start, min(start + BLOCK, len(used)))
@@ -97,19 +130,22 @@ class Side:
         return counts
 
     def sums(self, values: np.ndarray, first_values: np.ndarray) -> np.ndarray:
-        """Sum `values` over each line's words, using `first_values` for the first word."""
+        """Return each line's sum of `values[word]` over its words. Its first word counts with
+        `first_values`."""
         sums = np.zeros(len(self.lengths), np.int64)
         for start in range(0, len(sums), BLOCK):
             bounds = self._starts[start : start + BLOCK + 1]
             with self._reading() as ids:
                 block, bounds = ids[bounds[0] : bounds[-1]], bounds - bounds[0]
-                each, firsts = values[block], bounds[:-1][np.diff(bounds) > 0]
-                each[firsts] = first_values[block[firsts]]
-            sums[start : start + BLOCK] = np.diff(np.append(0, np.cumsum(each))[bounds])
+                word_values, firsts = values[block], bounds[:-1][np.diff(bounds) > 0]
+                word_values[firsts] = first_values[block[firsts]]
+            sums[start : start + BLOCK] = np.diff(np.append(0, np.cumsum(word_values))[bounds])
         return sums
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[np.ndarray]:
+        """Give the whole text's word numbers during the block, and then release the pages that were
+        read."""
         yield np.frombuffer(self._ids, np.int32)
         # The pages stay in the system's cache, but an epoch does not pile them up in this process.
         if hasattr(mmap, "MADV_DONTNEED"):
@@ -117,59 +153,65 @@ class Side:
 
 
 def prepare(texts: Sequence[Text], words_of: Splitter = str.split) -> tuple[Side, Side]:
-    """The source and the target, or one text as both. A missing or damaged entry is made anew."""
-    name = _name(texts, words_of)
+    """Return the source and the target side of the texts, split into words by `words_of`. A single
+    text serves as both sides. They come from the cache, where a missing or damaged entry is first
+    made."""
+    name = _entry_name(texts, words_of)
     entry = files.cache_folder() / "corpora" / name
     with locked(entry):
         with contextlib.suppress(OSError, ValueError, KeyError):
-            return _open(entry, len(texts))
+            return _open_sides(entry, len(texts))
         _build(texts, entry, words_of)
-        return _open(entry, len(texts))
+        return _open_sides(entry, len(texts))
 
 
-def _name(texts: Sequence[Text], words_of: Splitter) -> str:
-    own = [] if words_of is str.split else [words_of.__name__]
-    key = " ".join([LAYOUT, *own, *(text.digest() for text in texts)])
-    return hashlib.sha256(key.encode()).hexdigest()
+def _entry_name(texts: Sequence[Text], words_of: Splitter) -> str:
+    """Return the name of the cache entry for these texts when they are split in this way."""
+    splitter = [] if words_of is str.split else [words_of.__name__]
+    return digest_text(" ".join([CACHE_VERSION, *splitter, *(text.digest() for text in texts)]))
 
 
-def _open(entry: Path, count: int) -> tuple[Side, Side]:
+def _open_sides(entry: Path, count: int) -> tuple[Side, Side]:
+    """Return the source and the target of an entry with `count` texts. One text serves as both."""
     sides = [Side(entry / side) for side in SIDES[:count]]
     return sides[0], sides[-1]
 
 
-def _digests(stem: Path) -> list[str]:
-    return [Text.file(stem.with_suffix(x)).digest() for x in (".ids", ".lengths", ".words")]
+def _file_digests(stem: Path) -> list[str]:
+    """Return the digests of a side's three data files, whose paths are `stem` with a suffix."""
+    return [
+        Text.file(stem.with_suffix(suffix)).digest() for suffix in (".ids", ".lengths", ".words")
+    ]
 
 
-def _map(path: Path) -> mmap.mmap:
+def _memory_map(path: Path) -> mmap.mmap:
     with path.open("rb") as stream:
         return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def _build(texts: Sequence[Text], entry: Path, words_of: Splitter) -> None:
-    partial = entry.with_suffix(".partial")
-    for stale in entry, partial:
-        shutil.rmtree(stale, ignore_errors=True)
-    partial.mkdir()
-    try:
-        writers = [_Writer(partial / side, words_of) for side in SIDES[: len(texts)]]
-        pairs = pair_up(texts)
-        while block := list(itertools.islice(pairs, BLOCK)):
+    """Number the words of the texts, and write them as the cache entry `entry`."""
+    shutil.rmtree(entry, ignore_errors=True)
+    with building(entry) as partial:
+        writers = [_SideWriter(partial / side, words_of) for side in SIDES[: len(texts)]]
+        for block in in_blocks(pair_up(texts), BLOCK):
             for writer, lines in zip(writers, zip(*block, strict=True), strict=True):
                 writer.add(lines)
             if writers[0].lines % (50 * BLOCK) == 0:
                 log.info("Prepared %s training lines", f"{writers[0].lines:,}")
         for writer, text in zip(writers, texts, strict=True):
             writer.finish(text.origin)
-        if _name(texts, words_of) != entry.name:
-            raise InputError(f"{' or '.join(x.origin for x in texts)} changed while being read")
-        partial.rename(entry)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        if _entry_name(texts, words_of) != entry.name:
+            raise _changed_meanwhile(" or ".join(text.origin for text in texts))
 
 
-class _Writer:
+def _changed_meanwhile(origin: str) -> InputError:
+    return InputError(f"{origin} changed while being read; repeat the command once it is complete")
+
+
+class _SideWriter:
+    """Writes the files that `Side` reads, numbering each word when it first occurs."""
+
     def __init__(self, stem: Path, words_of: Splitter) -> None:
         self._stem, self._words_of = stem, words_of
         self._numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
@@ -177,6 +219,7 @@ class _Writer:
         self.lines = 0
 
     def add(self, lines: Sequence[str]) -> None:
+        """Append the lines' word numbers and lengths to the files."""
         ids, lengths = array.array("i"), array.array("i")
         for line in lines:
             words = self._words_of(line)
@@ -189,6 +232,8 @@ class _Writer:
                 numbers.tofile(stream)
 
     def finish(self, origin: str) -> None:
+        """Write the list of words and the summary. A text with no word is refused, naming
+        `origin`."""
         if not self._numbers:
             raise InputError(f"{origin} has no text")
         for suffix in ".ids", ".lengths":
@@ -198,7 +243,57 @@ class _Writer:
         with files.replacing(self._stem.with_suffix(".words")) as out:
             out.write(next(words).encode())
             out.writelines(f"\n{word}".encode() for word in words)
-        facts = {"types": len(self._numbers), "files": _digests(self._stem)}
-        files.write_json(
-            self._stem.with_suffix(".json"), {**facts, "sha256": self._checksum.hexdigest()}
-        )
+        digests = _file_digests(self._stem)
+        summary = _SideSummary(len(self._numbers), digests, self._checksum.hexdigest())
+        files.write_json(self._stem.with_suffix(".json"), summary)
+
+
+def moses_tokenized(
+    texts: Sequence[Text], languages: Sequence[str], split_hyphens: bool = False
+) -> list[Text]:
+    """Return the parallel texts with their accents composed and tokenised by Moses, line for line.
+    The results are files in the cache folder, but messages about them still name the user's
+    files."""
+    paths = [_moses_entry(*each, split_hyphens) for each in zip(texts, languages, strict=True)]
+    for path in paths:
+        claim_entry(path)
+    if not all(map(is_intact, paths)):
+        lines = sum(1 for _ in pair_up(texts))  # bad input is refused before the slow part
+        for text, language, path in zip(texts, languages, paths, strict=True):
+            with locked(path):
+                if not is_intact(path):
+                    _write_tokenized(text, language, split_hyphens, path, lines)
+                    seal(path)
+    return [Text(text.origin, path) for text, path in zip(texts, paths, strict=True)]
+
+
+def _moses_entry(text: Text, language: str, split_hyphens: bool) -> Path:
+    """Return the path in the cache of this text's tokenised form."""
+    key = " ".join([importlib.metadata.version("sacremoses"), language, text.digest()])
+    key += " split hyphens" * split_hyphens + " composed"
+    return files.cache_folder() / "tokenized" / f"{digest_text(key)}.txt"
+
+
+def _write_tokenized(
+    text: Text, language: str, split_hyphens: bool, path: Path, line_count: int
+) -> None:
+    """Tokenise the text with Moses into the file `path`, on all cores if it is large."""
+    import joblib
+    from joblib.externals.loky import get_reusable_executor
+
+    if is_large := line_count >= MOSES_PARALLEL_FROM:
+        log.info("Tokenising %s lines of %s", f"{line_count:,}", text.origin)
+    parallel = joblib.Parallel(-1 if is_large else 1, return_as="generator")
+    tokenize = joblib.delayed(pretokenize.moses_tokenize)
+    jobs = (
+        tokenize(block, language, split_hyphens, True) for block in in_blocks(text, MOSES_BLOCK)
+    )
+    try:
+        with files.replacing(path) as stream:
+            for block in parallel(jobs):
+                stream.write("".join(f"{line}\n" for line in block).encode())
+            if _moses_entry(text, language, split_hyphens) != path:
+                raise _changed_meanwhile(text.origin)
+    finally:
+        if is_large:  # joblib would keep its idle workers for minutes
+            get_reusable_executor(reuse=True).shutdown(kill_workers=True)

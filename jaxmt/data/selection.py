@@ -4,7 +4,6 @@ The result is written once into the cache folder. Nothing in it depends on a see
 """
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import heapq
@@ -14,16 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.data.cache import filled, key_of
-from jaxmt.data.overlap import LineHashes, SentenceSet, bare, digest, hash_lines
-from jaxmt.data.splits import Location, Part, contents
+from jaxmt.data.cache import cached_folder
+from jaxmt.data.overlap import LineHashes, SentenceSet, comparable_form, hash_lines, short_hash
+from jaxmt.data.splits import DropReason, Location, Part, file_digests
 from jaxmt.runtime import files
+from jaxmt.runtime.digests import cache_key
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import scripts
-from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum, pair_up
+from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum, pair_up, write_parallel
 
 # Part of an entry's name: change it whenever the same corpora would give other texts.
-LAYOUT = "selection-2"
+CACHE_VERSION = "selection-2"
 SIDES = "sources", "targets"
 SAMPLE = 10_000  # pairs that tell how a corpus is written
 
@@ -32,24 +32,31 @@ Pair = tuple[str, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
-    held_out: tuple[str, ...]  # the splits to take from the first corpus
-    size: int  # of each
-    separate_targets: bool  # whether the two must differ in their targets as in their sources
+    """The settings that decide which pairs are held out and which are dropped.
+
+    The `repr` is part of a cache key, so renaming the class or a field makes every entry stale.
+    """
+
+    held_out: tuple[str, ...]  # the splits to take from the first corpus: "dev", "test" or both
+    size: int  # the number of pairs in each of those
+    separate_targets: bool  # whether dev and test must differ in their targets too
     drop_repeats: bool
-    max_ratio: float
-    drop_copies: bool
+    max_ratio: float  # of the longer side's length to the shorter's, or 0 for no limit
+    drop_copies: bool  # whether to drop a pair whose target repeats its source
     tags: tuple[str, ...]  # for each corpus, a word to put before its sources, or ""
 
 
 def select(corpora: Sequence[Location], rules: Rules, seen: SentenceSet) -> dict[str, Location]:
-    """Return the split "train", and those that are held out. None of `seen` is held out."""
+    """Apply the rules to the corpora, and return the split "train" and those that are held out, by
+    name. No sentence of `seen`, which an earlier model was trained on, is held out."""
     first = corpora[0]
     digests = [text.digest() for corpus in corpora for text in corpus.texts[:2]]
-    digests += [checksum(contents(first.texts[0]))] if first.of_files else []
-    key = key_of(LAYOUT, digests, rules, seen.key())
-    folder = filled(key, functools.partial(_write, corpora, rules, seen))
+    digests += [checksum(file_digests(first.texts[0]))] if first.of_files else []
+    key = cache_key(CACHE_VERSION, digests, rules, seen.key())
+    folder = cached_folder(key, functools.partial(_write_selection, corpora, rules, seen))
 
     def split(name: str, label: str, sources: Sequence[Location]) -> Location:
+        """Return the location of a split that was written, to be shown as `label`."""
         origin = " and ".join(x.texts[0].origin.partition(" (its")[0] for x in sources)
         texts = [Text(f"{origin} (its {name} {x})", folder / f"{name}.{x}") for x in SIDES]
         return Location(label, any(x.synthetic for x in sources), texts, of_files=first.of_files)
@@ -67,62 +74,79 @@ def select(corpora: Sequence[Location], rules: Rules, seen: SentenceSet) -> dict
     return {"train": train, **held}
 
 
-def _write(corpora: Sequence[Location], rules: Rules, seen: SentenceSet, folder: Path) -> None:
+def _write_selection(
+    corpora: Sequence[Location], rules: Rules, seen: SentenceSet, folder: Path
+) -> None:
+    """Write into `folder` each split's texts, which lines of each corpus were kept for training,
+    and how many pairs each rule dropped."""
     held = _hold_out(corpora[0], rules, seen) if rules.held_out else {}
     for name, pairs in held.items():
         _write_pairs(folder, name, (_tagged(pair, rules.tags[0]) for pair in pairs.values()))
     held_sources = {source for pairs in held.values() for source in pairs}
-    earlier_pairs, dropped = set[bytes](), collections.Counter[str]()
+    earlier_pairs, dropped = set[bytes](), collections.Counter[DropReason]()
     kept: list[list[bool]] = [[] for _ in corpora]
 
-    def reason(pair: Pair, is_held_out: bool, units: tuple[float, float] | None) -> str | None:
+    def reason_to_drop(
+        pair: Pair, is_held_out: bool, mean_lengths: tuple[float, float] | None
+    ) -> DropReason | None:
         if not all(line.strip() for line in pair):
-            return None  # such a pair is dropped and counted with the long ones
+            return None  # such a pair is dropped and counted later, with the long ones
         if is_held_out:
-            return "held_out"
-        if rules.drop_copies and bare(pair[0]) == bare(pair[1]):
-            return "copies"
-        if rules.max_ratio and _ratio(pair, units) > rules.max_ratio:
-            return "ratio"
+            return DropReason.HELD_OUT
+        if rules.drop_copies and comparable_form(pair[0]) == comparable_form(pair[1]):
+            return DropReason.COPIES
+        if rules.max_ratio and _length_ratio(pair, mean_lengths) > rules.max_ratio:
+            return DropReason.RATIO
         if rules.drop_repeats:
-            if (key := digest("\t".join(" ".join(x.split()) for x in pair))) in earlier_pairs:
-                return "repeats"
+            key = short_hash("\t".join(" ".join(line.split()) for line in pair))
+            if key in earlier_pairs:
+                return DropReason.REPEATS
             earlier_pairs.add(key)
         return None
 
     def training_pairs() -> Iterator[Pair]:
         for corpus, tag, is_kept in zip(corpora, rules.tags, kept, strict=True):
-            units = _units(corpus) if rules.max_ratio else None
+            mean_lengths = _mean_line_lengths(corpus) if rules.max_ratio else None
             sources = LineHashes.of_corpus(corpus).sources if held else None
             for line, pair in enumerate(pair_up(corpus.texts[:2])):
-                why = reason(pair, sources is not None and sources[line] in held_sources, units)
-                is_kept.append(not why)
-                if why:
-                    dropped[why] += 1
+                is_held_out = sources is not None and sources[line] in held_sources
+                reason = reason_to_drop(pair, is_held_out, mean_lengths)
+                is_kept.append(not reason)
+                if reason:
+                    dropped[reason] += 1
                 else:
                     yield _tagged(pair, tag)
 
     _write_pairs(folder, "train", training_pairs())
     for corpus, is_kept in zip(corpora, kept, strict=True):
         if not any(is_kept):
-            counts = ", ".join(f"{why} {count:,}" for why, count in dropped.items()) or "none"
-            raise InputError(f"{corpus.name} has no pair left (dropped: {counts})")
-    applied = {"held_out": held, "copies": rules.drop_copies, "ratio": rules.max_ratio}
-    names = [why for why, is_on in (applied | {"repeats": rules.drop_repeats}).items() if is_on]
-    files.write_json(folder / "dropped.json", {why: dropped[why] for why in names})
+            counts = ", ".join(f"{reason} {count:,}" for reason, count in dropped.items()) or "none"
+            raise InputError(
+                f"{corpus.name} has no pair left (dropped: {counts}); check its files, or relax "
+                "data.holdout, data.max_ratio, data.drop_copies or data.drop_repeats"
+            )
+    is_applied = {
+        DropReason.HELD_OUT: bool(held),
+        DropReason.COPIES: rules.drop_copies,
+        DropReason.RATIO: bool(rules.max_ratio),
+        DropReason.REPEATS: rules.drop_repeats,
+    }
+    applied = [reason for reason in is_applied if is_applied[reason]]
+    files.write_json(folder / "dropped.json", {reason: dropped[reason] for reason in applied})
     np.savez_compressed(folder / "kept.npz", *map(np.array, kept))
 
 
 def _hold_out(corpus: Location, rules: Rules, seen: SentenceSet) -> dict[str, dict[int, Pair]]:
     """Return each held-out split's pairs, by the hashes of their sources.
 
-    The sentences with the least hashes go to the test set and the next ones to the dev set, whether
-    or not both are wanted. So neither a seed, the order of the lines nor a filter changes them.
+    The sentences with the smallest hashes go to the test set and the next ones to the dev set,
+    whether or not both are wanted. So neither a seed, the order of the lines nor a filter changes
+    them.
     """
     size, hashes = rules.size, LineHashes.of_corpus(corpus)
     needed = size * (2 if "dev" in rules.held_out else 1)
     # The surplus replaces dev pairs whose targets are in the test set.
-    ordered = _least(corpus, hashes.sources, ~hashes.found_in(seen), needed + size)
+    ordered = _smallest_hashes(corpus, hashes.sources, ~hashes.found_in(seen), needed + size)
     is_anything_left = len(ordered) > needed or len(seen.sources)
     if len(ordered) < needed or not is_anything_left:
         unseen = " that train.init_from was not trained on" if len(seen.sources) else ""
@@ -141,24 +165,31 @@ def _hold_out(corpus: Location, rules: Rules, seen: SentenceSet) -> dict[str, di
 def count_unseen(corpus: Location, seen: SentenceSet, limit: int) -> int:
     """Return how many different sources could be held out, or `limit` if there are more."""
     hashes = LineHashes.of_corpus(corpus)
-    return len(_least(corpus, hashes.sources, ~hashes.found_in(seen), limit))
+    return len(_smallest_hashes(corpus, hashes.sources, ~hashes.found_in(seen), limit))
 
 
-def _least(
+def _smallest_hashes(
     corpus: Location, sources: np.ndarray, is_allowed: np.ndarray, count: int
 ) -> list[tuple[int, Pair]]:
-    """Return the `count` least of the allowed sources' hashes, in order, each with one of its
-    pairs: the one whose own hash is least."""
+    """Return the `count` smallest source hashes among the lines that are allowed, in order, each
+    with its pair. `sources` holds each line's hash. Of pairs that share a source, the one whose own
+    hash is smallest is taken."""
     chosen: dict[int, Pair] = {}
     largest: list[int] = []  # a heap of the negated keys of `chosen`
-    ranked = slice(1 if corpus.of_files else 0, None)  # a file may move, so its path is left out
+    compared_sides = slice(
+        1 if corpus.of_files else 0, None
+    )  # a file may move, so its path is left out
     for line, pair in enumerate(pair_up(corpus.texts[:2])):
         key = int(sources[line])
         is_too_large = len(chosen) == count and key > -largest[0]
         if is_too_large or not (is_allowed[line] and _can_be_scored(pair)):
             continue
         if key in chosen:
-            chosen[key] = min(chosen[key], pair, key=lambda x: digest("\t".join(x[ranked])))
+            chosen[key] = min(
+                chosen[key],
+                pair,
+                key=lambda candidate: short_hash("\t".join(candidate[compared_sides])),
+            )
         else:
             chosen[key] = pair
             heapq.heappush(largest, -key)
@@ -168,12 +199,16 @@ def _least(
 
 
 def _can_be_scored(pair: Pair) -> bool:
-    """A byte is the least that a piece can be."""
-    return all(0 < len(x.split()) <= MAX_WORDS and len(x.encode()) < MAX_PIECES for x in pair)
+    """Return True if both sides have text, and are short enough for any tokenizer. Bytes are
+    counted in place of subwords, since a subword is at least one byte."""
+    return all(
+        0 < len(line.split()) <= MAX_WORDS and len(line.encode()) < MAX_PIECES for line in pair
+    )
 
 
-def _units(corpus: Location) -> tuple[float, float] | None:
-    """If a side has no spaces, so that words cannot be counted: each side's mean characters."""
+def _mean_line_lengths(corpus: Location) -> tuple[float, float] | None:
+    """Return the mean number of characters in a source and in a target, if either side is written
+    without spaces. Otherwise return None, since lengths can then be compared in words."""
     sides = list(zip(*itertools.islice(pair_up(corpus.texts[:2]), SAMPLE), strict=True))
     if not any(map(scripts.unspaced_script, sides)):
         return None
@@ -181,18 +216,21 @@ def _units(corpus: Location) -> tuple[float, float] | None:
     return source, target
 
 
-def _ratio(pair: Pair, units: tuple[float, float] | None) -> float:
-    lengths = [len(x) / units[n] if units else len(x.split()) for n, x in enumerate(pair)]
+def _length_ratio(pair: Pair, mean_lengths: tuple[float, float] | None) -> float:
+    """Return the longer side's length over the shorter's. Lengths are in words or, given
+    `mean_lengths`, in characters relative to that side's mean."""
+    if mean_lengths:
+        lengths = [len(line) / mean for line, mean in zip(pair, mean_lengths, strict=True)]
+    else:
+        lengths = [len(line.split()) for line in pair]
     return max(lengths) / min(lengths)
 
 
 def _tagged(pair: Pair, tag: str) -> Pair:
+    """Return the pair with `tag` before its source, unless the tag or the source is blank."""
     return (f"{tag} {pair[0]}", pair[1]) if tag and pair[0].strip() else pair
 
 
-def _write_pairs(folder: Path, name: str, pairs: Iterable[Pair]) -> None:
-    with contextlib.ExitStack() as stack:
-        streams = [stack.enter_context(files.replacing(folder / f"{name}.{x}")) for x in SIDES]
-        for pair in pairs:
-            for stream, line in zip(streams, pair, strict=True):
-                stream.write(f"{line}\n".encode())
+def _write_pairs(folder: Path, split: str, pairs: Iterable[Pair]) -> None:
+    """Write the pairs as the files SPLIT.sources and SPLIT.targets."""
+    write_parallel([folder / f"{split}.{side}" for side in SIDES], pairs)

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,6 +15,8 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice
 from jaxmt.text.lines import Text, checksum, read_parallel
 from jaxmt.text.links import Gold
+
+Item = TypeVar("Item")
 
 
 class DropReason(enum.StrEnum):
@@ -48,7 +50,7 @@ class Identity:
     synthetic: bool
     lines: int
     sha256: list[str]  # of each text as a clean file: no byte order mark, "\n" after each line
-    origins: list[str]
+    origins: list[str]  # where each text came from, for messages
     tokenized_sha256: list[str]  # of the same texts as the model reads them
 
     def record(
@@ -69,53 +71,57 @@ class Identity:
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """One part of a corpus, line for line as given."""
+    """A split that has been read into memory, such as a dev or a test set, line for line as
+    given."""
 
     name: str
     synthetic: bool
     origins: list[str]  # where each text came from, for messages: the source, then the references
     sources: list[str]
     references: list[list[str]]  # the first is the target that is trained on or scored
-    gold: Gold | None = None
+    gold: Gold | None = None  # its true word alignments
     of_files: bool = False  # whether the sources are paths
     untouched: "Split | None" = None  # as the user gave it, if it has been tokenised since
-    notices: Sequence[Notice] = ()  # from reading it
-    how: str = ""  # a table's format and columns
+    notices: Sequence[Notice] = ()  # the warnings that reading it gave
+    how: str = ""  # how its file was read, such as a table's format and columns
     left_out: Sequence[int] = ()  # the lines of its files that it lacks, counted from 0
 
     @property
     def targets(self) -> list[str]:
-        """Plain text has no references, and is its own target."""
+        """The first reference. Plain text has no references, and is its own target."""
         return self.references[0] if self.references else self.sources
 
     def texts(self) -> list[tuple[str, list[str]]]:
+        """Return the origin and the lines of the sources, and then of each reference."""
         return list(zip(self.origins, [self.sources, *self.references], strict=True))
 
     def without(self, left_out: Sequence[int]) -> "Split":
-        """Return the split less these lines."""
+        """Return a copy without the lines at these indices."""
         is_kept = np.isin(np.arange(len(self.sources)), left_out, invert=True)
 
-        def kept(column: Any) -> list:
+        def kept(column: Iterable[Item]) -> list[Item]:
             return list(itertools.compress(column, is_kept))
 
+        gold = self.gold
         return dataclasses.replace(
             self,
             sources=kept(self.sources),
             references=list(map(kept, self.references)),
-            gold=self.gold and Gold(*map(kept, self.gold)),
+            gold=gold and Gold(kept(gold.links), kept(gold.sources), kept(gold.targets)),
             untouched=self.untouched and self.untouched.without(left_out),
             left_out=left_out,
         )
 
     def identity(self) -> Identity:
+        """Return the split's name, size and checksums."""
         given, count = self.untouched or self, len(self.sources)
         checksums = given._checksums
         return Identity(self.name, self.synthetic, count, checksums, self.origins, self._checksums)
 
     @functools.cached_property
     def _checksums(self) -> list[str]:
-        """Every row of a sweep asks for them."""
-        sources = contents(self.sources) if self.of_files else self.sources
+        """The checksum of each text. They are cached, since every row of a sweep asks for them."""
+        sources = file_digests(self.sources) if self.of_files else self.sources
         return list(map(checksum, [sources, *self.references]))
 
 
@@ -128,16 +134,18 @@ class Location:
     texts: list[Text]  # the source, then the references
     links: Text | None = None  # true word alignments
     of_files: bool = False  # whether the sources are paths
-    notices: Sequence[Notice] = ()  # from reading it
-    how: str = ""  # a table's format and columns
-    parts: Sequence["Part"] = ()  # if it was selected from corpora, what each gave
-    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # and what was left out
+    notices: Sequence[Notice] = ()  # the warnings that reading it gave
+    how: str = ""  # how its file was read, such as a table's format and columns
+    parts: Sequence["Part"] = ()  # if it was selected from corpora, the share of each
+    dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # pairs by `DropReason`
 
     @property
     def sizes(self) -> list[int]:
+        """The number of pairs that were selected from each corpus."""
         return [int(part.kept.sum()) for part in self.parts]
 
     def read(self) -> Split:
+        """Read all the lines, refusing texts that are blank or differ in their number of lines."""
         sources, *references = read_parallel(self.texts)
         origins = [text.origin for text in self.texts]
         split = Split(self.name, self.synthetic, origins, sources, references, None, self.of_files)
@@ -155,6 +163,10 @@ class Part(NamedTuple):
     tag: str  # the word that was put before its sources, or ""
 
 
-def contents(paths: Iterable[str]) -> list[str]:
-    """Each file's hash, which identifies it regardless of its path."""
+def file_digests(paths: Iterable[str]) -> list[str]:
+    """Return the digest of each file's content, which identifies the file regardless of its
+    path."""
     return [Text.file(Path(path)).digest() for path in paths]
+
+
+contents = file_digests  # moved

@@ -1,4 +1,4 @@
-"""Plain text as one stream of ids, and its windows."""
+"""A language model's text as one stream of ids, and the windows of it that are trained on."""
 
 import collections
 import itertools
@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmt.text.lines import in_blocks
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 BLOCK = 20_000  # lines joined at once
-Spans = np.ndarray  # [span, 2]: its start and stop in a stream
+Spans = np.ndarray  # [span, 2]: each span's start and stop in a stream
 
 
 class Window(NamedTuple):
-    """Arrays of [row, position], padded with PAD. Words that are spelled have a third axis."""
+    """A language model's batch: NumPy or JAX arrays of [row, position], padded with PAD. Words
+    that come with their spellings have a third axis."""
 
-    previous: Any
-    target: Any
+    previous: Any  # the ids that the model reads
+    target: Any  # the ids that it predicts
     row: Any  # each row's number, which stays with it when the batch is split over devices
-    goes_on: Any  # whether a row starts from the state that its last window left
+    goes_on: Any  # for each row, whether it starts from the state that its last window left
 
 
 class Stream:
@@ -32,25 +34,27 @@ class Stream:
         numbers: dict[bytes, int] = collections.defaultdict(itertools.count().__next__)
         end = np.array([EOS], np.int32)
         if depth:
-            marks = np.array([[PAD] * depth, spelled_end(depth)], np.int32)
-            end = np.array([numbers[row.tobytes()] for row in marks][1:], np.int32)
-            lines = (np.array([numbers[row.tobytes()] for row in x], np.int32) for x in lines)
-        lines, blocks = iter(lines), [end]
-        while block := list(itertools.islice(lines, BLOCK)):
+            reserved = np.array([[PAD] * depth, spelled_end(depth)], np.int32)
+            end = np.array([numbers[row.tobytes()] for row in reserved][1:], np.int32)
+            lines = (np.array([numbers[row.tobytes()] for row in line], np.int32) for line in lines)
+        blocks = [end]
+        for block in in_blocks(lines, BLOCK):
             blocks.append(np.concatenate([part for line in block for part in (line, end)]))
-        self._read = np.concatenate(blocks)
-        self._table = np.frombuffer(b"".join(numbers), np.int32).reshape(-1, depth or 1)
-        self.ids = self._table[self._read[1:], 0] if depth else self._read[1:]
+        # With a depth, the inputs are indices into the table of spellings. Otherwise they are ids.
+        self._inputs = np.concatenate(blocks)
+        self._spellings = np.frombuffer(b"".join(numbers), np.int32).reshape(-1, depth or 1)
+        self.ids = self._spellings[self._inputs[1:], 0] if depth else self._inputs[1:]
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, spans: Spans, done: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """The inputs and targets of each span, for `width` positions from the offset `done`."""
-        places = spans[:, :1] + done + np.arange(width)
-        real = places < spans[:, 1:]
-        previous, target = (x[places * real] * real for x in (self._read, self.ids))
-        return self._table[previous] if len(self._table) else previous, target
+    def take(self, spans: Spans, offset: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the inputs and the targets of `width` positions of each span, starting `offset`
+        positions into it. Positions past a span's end are PAD."""
+        places = spans[:, :1] + offset + np.arange(width)
+        is_real = places < spans[:, 1:]
+        previous, target = (ids[places * is_real] * is_real for ids in (self._inputs, self.ids))
+        return self._spellings[previous] if len(self._spellings) else previous, target
 
     def rows(self, count: int) -> Spans:
         """Split the stream into `count` equal spans. The last ones may be shorter or empty."""
@@ -58,17 +62,19 @@ class Stream:
         return np.column_stack([bounds[:-1], bounds[1:]])
 
     def lines(self) -> Spans:
+        """Return the span of each line, including its EOS."""
         stops = np.flatnonzero(self.ids == EOS) + 1
         return np.column_stack([np.append(0, stops[:-1]), stops])
 
 
 def spelled_end(depth: int) -> list[int]:
-    """The end of a line, as a word with no letters."""
+    """Return the row that ends a line of spelled words: EOS, with a spelling of no letters."""
     return [EOS, BOS, EOS] + [PAD] * (depth - 3)
 
 
 class Windows:
-    """The stream in `rows` parts side by side, `width` positions to an update, in order."""
+    """A language model's training batches. The stream is split into `rows` parts, which are read
+    side by side and in order, `width` positions at each update."""
 
     def __init__(self, stream: Stream, rows: int, width: int) -> None:
         self._stream, self._spans, self._width = stream, stream.rows(rows), width
@@ -76,11 +82,13 @@ class Windows:
         self.target_tokens = len(stream)  # of an epoch
 
     def new_shapes(self, step: int, stop: int) -> list[int]:
-        """All windows have one shape."""
+        """Return the steps that need a newly compiled program: only the first, as all have one
+        shape."""
         return [step]
 
     def share(self, step: int, own_rows: Callable[[int], range] = range) -> Window:
-        """The window that follows `step` finished updates, in the rows that `own_rows` picks."""
+        """Return one host's rows of the window that follows `step` finished updates. `own_rows` is
+        given the number of rows and returns the host's range of them."""
         done = step % self.steps_per_epoch * self._width
         rows = np.array(own_rows(len(self._spans)), np.int32)
         spans = np.take(self._spans, rows, 0, mode="clip") * (rows < len(self._spans))[:, None]

@@ -1,4 +1,4 @@
-"""Pictures, and grids of features, as arrays of [row, column, channel]."""
+"""Reading images, and grids of features, as arrays of [row, column, channel]."""
 
 import contextlib
 import struct
@@ -29,10 +29,10 @@ def read(path: str, height: int, max_width: int, colour: bool, crop: bool = Fals
     if crop:
         image = _cropped(image)
     scale = min(height / image.height, max_width / image.width)
-    width, own = (max(1, round(side * scale)) for side in image.size)
-    ink = 1 - np.atleast_3d(np.asarray(image.resize((width, own)), np.float32)) / 255
-    above = (height - own) // 2
-    return np.pad(ink, [(above, height - own - above), (0, 0), (0, 0)])
+    width, scaled_height = (max(1, round(side * scale)) for side in image.size)
+    ink = 1 - np.atleast_3d(np.asarray(image.resize((width, scaled_height)), np.float32)) / 255
+    above = (height - scaled_height) // 2
+    return np.pad(ink, [(above, height - scaled_height - above), (0, 0), (0, 0)])
 
 
 def _cropped(image: Image.Image) -> Image.Image:
@@ -42,15 +42,18 @@ def _cropped(image: Image.Image) -> Image.Image:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """Apply the EXIF orientation. Other metadata is dropped, as Pillow fails if it is damaged."""
-    bare = image.copy()
-    bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    """Return the image turned as its EXIF orientation says. Other metadata is dropped first, since
+    Pillow fails if it is damaged."""
+    stripped = image.copy()
+    stripped.info = {key: value for key, value in image.info.items() if key == "transparency"}
     with contextlib.suppress(SyntaxError, struct.error):
-        bare.getexif()[Base.Orientation] = image.getexif().get(Base.Orientation, 1)
-    return ImageOps.exif_transpose(bare)
+        stripped.getexif()[Base.Orientation] = image.getexif().get(Base.Orientation, 1)
+    return ImageOps.exif_transpose(stripped)
 
 
 def _on_white(image: Image.Image) -> Image.Image:
+    """Return the image with any transparency filled in white, and 16-bit or float levels scaled to
+    0–255."""
     if image.mode == "F" and np.asarray(image).max() <= 1:
         return Image.fromarray(255 * np.asarray(image))
     if image.mode.startswith("I;16") or image.mode == "I" and np.asarray(image).max() > 255:

@@ -1,1 +1,1 @@
-"""Lines of text and their tokens. No JAX."""
+"""Reading lines of text, and splitting them into tokens. Nothing here imports JAX."""

@@ -9,20 +9,22 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from jaxmt.runtime.errors import InputError
+from jaxmt.text.file_formats import quote_first_few
 
 STREAM = Path("-")  # standard input or output
-CODECS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+CODECS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SUFFIXES = (*CODECS, ".zip")
-# Text packs to a third or, as XML, a twentieth. A small file may unpack to FREE_BYTES anyway.
+# A file that unpacks to over MAX_RATIO times its size is refused, unless that is within FREE_BYTES.
+# Real text compresses to about a third, and XML to a twentieth.
 MAX_RATIO = 200
 FREE_BYTES = 64 * 2**20
-# What the libraries raise for a damaged file. A zip's encryption or unknown method is the last.
-DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
+# What the libraries raise for a damaged file. RuntimeError is for an encrypted or unsupported zip.
+DAMAGE_ERRORS = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError
 # The names of a zip's members that describe its data, or that an operating system has added.
 _NOT_DATA = re.compile(
     r"_?(about|read_?me|licen[cs]e|copying|notice|citation|changelog)(\.\w+)?"
@@ -32,7 +34,7 @@ _NOT_DATA = re.compile(
 
 
 def find(name: str) -> Path | None:
-    """Return the file of that name, plain or compressed."""
+    """Return the path of the file with that name, plain or with a compression's suffix, or None."""
     paths = (Path(name + suffix) for suffix in ("", *SUFFIXES))
     return next((path for path in paths if path.exists()), None)
 
@@ -50,14 +52,8 @@ def members(path: Path) -> list[str]:
 def data_members(path: Path) -> list[str]:
     """Return the members of a zip that could be its data: all but a README, a licence and such."""
     every = members(path)
-    data = [x for x in every if not _NOT_DATA.fullmatch(PurePosixPath(x).name)]
+    data = [name for name in every if not _NOT_DATA.fullmatch(PurePosixPath(name).name)]
     return data or every
-
-
-def listed(names: Sequence[str]) -> str:
-    """Return the first few of the names, for a message."""
-    more = f" and {len(names) - 8:,} more" if names[8:] else ""
-    return ", ".join(f"{x!r:.100}" for x in names[:8]) + more
 
 
 def inner_name(path: Path) -> str:
@@ -69,17 +65,18 @@ def inner_name(path: Path) -> str:
         raise InputError(f"{path} holds no file")
     if found[1:]:
         raise InputError(
-            f"{path} has several files that could be the data: {listed(found)}; unpack it and "
-            "name the one to read"
+            f"{path} has several files that could be the data: {quote_first_few(found)}; unpack it "
+            "and name the one to read"
         )
     return found[0]
 
 
 @contextlib.contextmanager
 def reading(path: Path, member: str = "") -> Iterator[Any]:
-    """Open a stream of the unpacked bytes. Of a zip, they are `member`'s, or its data's."""
+    """Open a stream of the file's unpacked bytes, refusing a file that would unpack to an
+    implausible size. From a zip it reads `member` or, by default, the one member that is data."""
     if path.suffix.lower() in CODECS and path.is_file():
-        _measure(path, path.stat().st_mtime_ns)
+        _check_unpacked_size(path, path.stat().st_mtime_ns)
     with _unpacking(path, member) as stream:
         yield stream
 
@@ -92,6 +89,7 @@ def head(path: Path, member: str = "") -> bytes:
 
 @contextlib.contextmanager
 def _unpacking(path: Path, member: str) -> Iterator[Any]:
+    """Open a stream as `reading` does, but without first measuring a .gz, .bz2 or .xz file."""
     if path == STREAM:
         yield sys.stdin.buffer
     elif is_zip(path):
@@ -107,7 +105,7 @@ def _unpacking(path: Path, member: str) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def packing(stream: BinaryIO, path: Path) -> Iterator[Any]:
-    """A stream that writes to `stream` in the form that `path` names."""
+    """Wrap `stream` so that what is written is compressed as the extension of `path` demands."""
     if (suffix := path.suffix.lower()) == ".zip":
         with (
             zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive,
@@ -125,8 +123,10 @@ def packing(stream: BinaryIO, path: Path) -> Iterator[Any]:
 
 
 @functools.cache
-def _measure(path: Path, version: int) -> None:
-    """These formats do not declare their size, and unpacking is far quicker than reading lines."""
+def _check_unpacked_size(path: Path, modified: int) -> None:
+    """Refuse a .gz, .bz2 or .xz file that unpacks past the limit. They do not declare their size,
+    so the file is unpacked once, which is far quicker than reading its lines. `modified` only keys
+    the cache."""
     size = 0
     with CODECS[path.suffix.lower()](path, "rb") as stream:
         while block := stream.read(2**20):
@@ -134,8 +134,13 @@ def _measure(path: Path, version: int) -> None:
 
 
 def _check_size(path: Path, size: int) -> None:
+    """Refuse a compressed file if `size` unpacked bytes are past the limit for it."""
     if size > max(FREE_BYTES, MAX_RATIO * path.stat().st_size):
         raise InputError(
             f"{path} unpacks past the limit of {MAX_RATIO} times its size and "
             f"{FREE_BYTES >> 20} MiB; if it is really text, unpack it yourself"
         )
+
+
+DAMAGE = DAMAGE_ERRORS  # moved
+from jaxmt.text.file_formats import quote_first_few as listed  # moved  # noqa  # fmt: skip

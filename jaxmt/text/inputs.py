@@ -1,5 +1,8 @@
-"""A user's files of sentences, by the part that they play. WMT's XML gives the side that is asked
-for, and a table is refused, since its rows are not sentences."""
+"""Opening a user's file as sources, references or a system's output.
+
+From WMT's XML, the side that is asked for is taken. A table is refused, since its rows are not
+sentences.
+"""
 
 import dataclasses
 import itertools
@@ -7,28 +10,28 @@ import logging
 from pathlib import Path
 
 from jaxmt.runtime.errors import InputError
-from jaxmt.text import file_kinds, wmt_xml
-from jaxmt.text.file_kinds import Markup
+from jaxmt.text import file_formats
+from jaxmt.text.file_formats import Markup
 from jaxmt.text.lines import Text
 
-_SAMPLE = 20  # lines
+_SAMPLE = 20  # lines in which tabs are looked for
 
 log = logging.getLogger(__name__)
 
 
 def sources(path: Path) -> Text:
     """Return the sentences to translate."""
-    return _sentences(Text.file(path, side="source"))
+    return _checked_sentences(Text.file(path, side="source"))
 
 
 def targets(path: Path) -> Text:
     """Return the translations to score or align. Of several references, they are the first."""
-    return _sentences(Text.file(path, side="target"))
+    return _checked_sentences(Text.file(path, side="target"))
 
 
 def hypotheses(path: Path) -> Text:
     """Return one system's output."""
-    return _sentences(Text.file(path, side="output"))
+    return _checked_sentences(Text.file(path, side="output"))
 
 
 def references(*paths: Path, has_columns: bool = False) -> list[Text]:
@@ -39,16 +42,16 @@ def references(*paths: Path, has_columns: bool = False) -> list[Text]:
         if not has_columns:
             _check_name(text)
         is_test_set = text.markup() is Markup.TEST_SET
-        found += _texts(text, read_test_set(text).all_references()) if is_test_set else [text]
+        found += _as_texts(text, read_test_set(text).all_references()) if is_test_set else [text]
     return found
 
 
 def monolingual(file: Text, language: str) -> Text:
     """Return the text for a language model. Of WMT's XML with both sides, it is the one in that
     language, and the file is refused if the language is empty."""
-    if not language or file.markup() is Markup.TEST_SET and not read_test_set(file).references:
-        return _sentences(file)
-    return _without_columns(in_language(file, language)[0])
+    if not language or (file.markup() is Markup.TEST_SET and not read_test_set(file).references):
+        return _checked_sentences(file)
+    return _refuse_columns(in_language(file, language)[0])
 
 
 def in_language(text: Text, language: str) -> list[Text]:
@@ -60,11 +63,12 @@ def in_language(text: Text, language: str) -> list[Text]:
     _check_name(text)
     if text.markup() is not Markup.TEST_SET:
         return [text]
-    return _texts(text, read_test_set(text).in_language(language), language)
+    return _as_texts(text, read_test_set(text).in_language(language), language)
 
 
-def read_test_set(text: Text) -> wmt_xml.TestSet:
-    return wmt_xml.read(text.verbatim(), text.origin)
+def read_test_set(text: Text) -> file_formats.WmtTestSet:
+    """Parse a file that is in WMT's XML."""
+    return file_formats.read_wmt_xml(text.verbatim(), text.origin)
 
 
 def _check_name(text: Text) -> None:
@@ -72,23 +76,25 @@ def _check_name(text: Text) -> None:
     single column is a plain file."""
     if not text.is_stored:
         return
-    file_kinds.check_is_read(name := text.inner_name(), text.origin)
-    if (form := file_kinds.table_format(name)) and (form != "tsv" or any(_has_tabs(text))):
+    file_formats.check_extension(name := text.inner_name(), text.origin)
+    if (form := file_formats.table_format(name)) and (form != "tsv" or any(_has_tabs(text))):
         raise InputError(
             f"{text.origin} is named as a table, but a file with one sentence on each line is "
             "needed here; save one column as plain text, or rename it to .txt if it is no table"
         )
 
 
-def _sentences(text: Text) -> Text:
+def _checked_sentences(text: Text) -> Text:
+    """Return the text, after refusing a file whose name or first lines show that it is a table."""
     _check_name(text)
     if text.markup() is Markup.TEST_SET:
         log.info("Reading %s as %s", text.origin, read_test_set(text).describe())
-    return _without_columns(text)
+    return _refuse_columns(text)
 
 
-def _without_columns(text: Text) -> Text:
-    """Refuse a table that is not named as one, such as Tatoeba's deu.txt."""
+def _refuse_columns(text: Text) -> Text:
+    """Return the text, unless its first lines all have tabs. Then it is a table that is not named
+    as one, such as Tatoeba's deu.txt, and is refused."""
     if text.is_stored and len(tabs := _has_tabs(text)) > 2 and all(tabs):
         raise InputError(
             f"{text.origin} has a tab in each of its first {len(tabs)} lines, like a table, but "
@@ -104,5 +110,8 @@ def _has_tabs(text: Text) -> list[bool]:
     return ["\t" in line for line in itertools.islice(lines, _SAMPLE)]
 
 
-def _texts(file: Text, columns: list[list[str]], label: str = "reference") -> list[Text]:
-    return [Text(f"{file.origin} (its {label} text {n})", x) for n, x in enumerate(columns, 1)]
+def _as_texts(file: Text, columns: list[list[str]], label: str = "reference") -> list[Text]:
+    """Return several lists of lines that one file holds as texts, each named for messages."""
+    return [
+        Text(f"{file.origin} (its {label} text {n})", lines) for n, lines in enumerate(columns, 1)
+    ]

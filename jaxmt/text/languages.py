@@ -1,4 +1,4 @@
-"""What a language's code or name says, by the Unicode CLDR as Babel has it."""
+"""Matching the codes and names of languages, by the Unicode CLDR as Babel has it."""
 
 import functools
 import re
@@ -17,11 +17,14 @@ class Variety(NamedTuple):
     region: str
 
     def conflicts_with(self, other: "Variety") -> bool:
-        return any(x and y and x != y for x, y in zip(self, other, strict=True))
+        """Return True if both state a script, or both a region, and the two differ."""
+        return any(
+            mine and theirs and mine != theirs for mine, theirs in zip(self, other, strict=True)
+        )
 
 
-def normal(tag: str) -> str:
-    """The tag in one spelling: en-us for EN_us, and de for deu."""
+def normalize_tag(tag: str) -> str:
+    """Return a language tag in one spelling: en-us for EN_us, and de for deu."""
     from babel.core import get_global
 
     first, *rest = re.split("[-_]", tag.strip().lower())
@@ -29,17 +32,20 @@ def normal(tag: str) -> str:
 
 
 def base(tag: str) -> str:
-    """The language without its script or region."""
-    return normal(tag).partition("-")[0]
+    """Return the language's code without its script or region: pt for pt-BR."""
+    return normalize_tag(tag).partition("-")[0]
 
 
 @functools.cache
 def names(tag: str, *readers: str) -> set[str]:
-    """The language's names in lower case: in English, in itself and in the readers' languages."""
+    """Return the language's names in lower case: in English, in the language itself, and in each of
+    the languages `readers`."""
     from babel import Locale, localedata
 
     known = filter(localedata.exists, ["en", base(tag), *map(base, readers)])
-    return {x.casefold() for own in known if (x := Locale(own).languages.get(base(tag)))}
+    return {
+        name.casefold() for locale in known if (name := Locale(locale).languages.get(base(tag)))
+    }
 
 
 def is_known(label: str) -> bool:
@@ -52,47 +58,54 @@ def is_known(label: str) -> bool:
 
 
 def matches(tag: str, labels: Sequence[str], *readers: str) -> list[int]:
-    """Return the indices of the labels that name this language.
+    """Return the indices of the labels, such as column names, that name the language `tag`.
 
     Its exact code or name is preferred. Failing that, a label may add a script or a region that
-    does not conflict with the tag's, as in de-AT, or a word or two, as in "German sentence".
+    does not conflict with the tag's, as in de-AT, or a word or two, as in "German sentence". Its
+    name may be in English, in the language itself, or in one of the languages `readers`.
     """
-    own, code, wanted = names(tag, *readers), normal(tag), variety(tag, tag)
-    short = [(n, x) for n, x in enumerate(labels) if len(x) <= _LONGEST_LABEL]
-    exact = [n for n, x in short if normal(x) == code or x.casefold() in own]
+    known_names, code, wanted = names(tag, *readers), normalize_tag(tag), variety(tag, tag)
+    short = [(index, label) for index, label in enumerate(labels) if len(label) <= _LONGEST_LABEL]
+    exact = [
+        index
+        for index, label in short
+        if normalize_tag(label) == code or label.casefold() in known_names
+    ]
     return exact or [
-        n
-        for n, x in short
-        if _mentions(x, tag, own) and not variety(x, tag, *readers).conflicts_with(wanted)
+        index
+        for index, label in short
+        if _mentions(label, tag, known_names)
+        and not variety(label, tag, *readers).conflicts_with(wanted)
     ]
 
 
 def variety(label: str, tag: str, *readers: str) -> Variety:
     """Return the script and the region that a label gives to the language `tag`. A region implies
-    its usual script, so zh-TW is written in Hant."""
+    its usual script, so zh-TW is written in Hant. `readers` are as for `names`."""
     from babel.core import get_global
 
-    words, own = _words(label), names(tag, *readers)
-    if first := next((x for x in words if x in own or base(x) == base(tag)), None):
-        words.remove(first)
-    script, region = (next((x[w] for w in words if w in x), "") for x in _scripts_and_regions())
-    likely = get_global("likely_subtags")
-    if (
-        region
-        and not script
-        and (usual := likely.get(f"{base(tag)}_{region}", likely.get(base(tag))))
-    ):
-        script = usual.split("_")[1]
+    words, known_names = _words(label), names(tag, *readers)
+    naming_it = (word for word in words if word in known_names or base(word) == base(tag))
+    if language_word := next(naming_it, None):
+        words.remove(language_word)
+    script, region = (
+        next((codes[word] for word in words if word in codes), "")
+        for codes in _scripts_and_regions()
+    )
+    if region and not script:
+        likely = get_global("likely_subtags")
+        if full_tag := likely.get(f"{base(tag)}_{region}", likely.get(base(tag))):
+            script = full_tag.split("_")[1]
     return Variety(script, region)
 
 
-def _mentions(label: str, tag: str, own_names: set[str]) -> bool:
-    """Return True if a short label has the language's name, or if its first language is this one.
-    A later code is a region: eu-ES is Basque, not Spanish."""
+def _mentions(label: str, tag: str, known_names: set[str]) -> bool:
+    """Return True if a short label has one of the language's names, or if the first language code
+    in it is `tag`. A later code is a region: eu-ES is Basque, not Spanish."""
     words = _words(label)
     if re.search("[.,!?]", label) or len(words) > 3 and " " in label:
         return False
-    if not own_names.isdisjoint(words):
+    if not known_names.isdisjoint(words):
         return True
     is_tag = re.fullmatch(r"[A-Za-z]{2,3}(-[A-Za-z0-9]+)+", label)
     for word in words:
@@ -104,11 +117,13 @@ def _mentions(label: str, tag: str, own_names: set[str]) -> bool:
 
 
 def _words(label: str) -> list[str]:
+    """Return the label's runs of letters and digits, in lower case."""
     return re.findall(r"[^\W_]+", label.casefold())
 
 
 @functools.cache
 def _codes_by_name() -> dict[str, str]:
+    """Return every language's code, by its English name in lower case."""
     from babel import Locale
 
     return {name.casefold(): code for code, name in Locale("en").languages.items()}
@@ -116,6 +131,7 @@ def _codes_by_name() -> dict[str, str]:
 
 @functools.cache
 def _codes() -> set[str]:
+    """Return the codes of all languages."""
     return set(_codes_by_name().values())
 
 
@@ -129,3 +145,6 @@ def _scripts_and_regions() -> list[dict[str, str]]:
         {word.casefold(): code for code, name in table.items() for word in (code, name)}
         for table in (english.scripts, english.territories)
     ]
+
+
+normal = normalize_tag  # moved

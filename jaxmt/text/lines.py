@@ -2,30 +2,37 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
+from jaxmt.runtime import files
+from jaxmt.runtime.digests import digest_chunks, digest_file
 from jaxmt.runtime.errors import InputError
-from jaxmt.text import compression, file_kinds, sgml, wmt_xml
-from jaxmt.text.file_kinds import Markup
+from jaxmt.text import compression, file_formats
+from jaxmt.text.file_formats import Markup
 
 # Attention costs source × target, so one runaway line could exhaust the memory.
 MAX_WORDS = 1000
 MAX_PIECES = 4000  # subwords or characters
 MAX_LINE_BYTES = 1_000_000
 
+Item = TypeVar("Item")
+
 
 class LongLine(InputError):
+    """Line `number` of the text `name` is too long for a model. `excess` gives its length and the
+    limit."""
+
     def __init__(self, name: str, number: int, excess: str) -> None:
         super().__init__(f"{name}, line {number}: {excess}; put each sentence on a line of its own")
         self.number, self.excess = number, excess
 
 
 def decode_lines(stream: BinaryIO, name: str) -> Iterator[str]:
-    """The lines of a UTF-8 byte stream, without byte order marks or line ends."""
+    """Yield the lines of a UTF-8 byte stream, without byte order marks or line ends. A stream that
+    is not such text is refused, with `name` and the line."""
     for number, raw in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES + 1), b""), 1):
         if len(raw) > MAX_LINE_BYTES:
             raise InputError(
@@ -47,15 +54,13 @@ def decode_lines(stream: BinaryIO, name: str) -> Iterator[str]:
 
 
 def checksum_line(line: str) -> bytes:
-    """The bytes to hash for a line: UTF-8 and LF, however the file was saved."""
+    """Return the bytes to hash for a line: UTF-8 and LF, however the file was saved."""
     return f"{line}\n".encode()
 
 
 def checksum(lines: Iterable[str]) -> str:
-    digest = hashlib.sha256()
-    for line in lines:
-        digest.update(checksum_line(line))
-    return digest.hexdigest()
+    """Return the SHA-256 that the lines would have as a UTF-8 file with LF line ends."""
+    return digest_chunks(map(checksum_line, lines))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,10 +76,11 @@ class Text:
     content: Path | list[str]
     member: str = ""  # the file to read in a zip that has several
     reads_markup: bool = False
-    side: wmt_xml.Side = "only"  # what to take from WMT's XML, which holds several texts
+    side: file_formats.WmtSide = "only"  # what to take from WMT's XML, which holds several texts
 
     @classmethod
-    def file(cls, path: Path, member: str = "", side: wmt_xml.Side = "only") -> "Text":
+    def file(cls, path: Path, member: str = "", side: file_formats.WmtSide = "only") -> "Text":
+        """Return the text of a user's file, or of standard input if the path is "-"."""
         origin = "standard input" if path == compression.STREAM else str(path)
         return cls(f"{member!r} in {origin}" if member else origin, path, member, True, side)
 
@@ -85,6 +91,16 @@ class Text:
         with self._refusing_damage():
             return self.member or compression.inner_name(self.content)
 
+    @property
+    def is_zip_member(self) -> bool:
+        return isinstance(self.content, Path) and compression.is_zip(self.content)
+
+    def short_name(self) -> str:
+        """Return the file's name without its folder, and with the member read if it is a zip."""
+        assert isinstance(self.content, Path)
+        name = self.content.name
+        return f"{self.inner_name()!r} in {name}" if self.is_zip_member else name
+
     def data_members(self) -> list[str]:
         """Return the members that could be the data, if the file is a stored zip."""
         if not (isinstance(path := self.content, Path) and self.is_stored):
@@ -94,6 +110,7 @@ class Text:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[BinaryIO]:
+        """Open a stream of the file's unpacked bytes."""
         assert isinstance(self.content, Path)
         with self._refusing_damage(), compression.reading(self.content, self.member) as stream:
             yield stream
@@ -109,13 +126,13 @@ class Text:
     def __iter__(self) -> Iterator[str]:
         markup, lines = self._recognized()
         if markup is Markup.SEGMENTS:
-            yield from sgml.segments(lines, self.origin)
+            yield from file_formats.read_segments(lines, self.origin)
         elif markup is Markup.TALKS:
-            yield from sgml.transcripts(lines)
+            yield from file_formats.read_transcripts(lines)
         elif markup is Markup.TEST_SET:
-            yield from wmt_xml.read(lines, self.origin).lines_of(self.side)
+            yield from file_formats.read_wmt_xml(lines, self.origin).lines_of(self.side)
         elif markup is Markup.OTHER:
-            raise file_kinds.not_read(self.origin, "this kind of XML")
+            raise file_formats.unsupported_format(self.origin, "this kind of XML")
         else:
             yield from lines
 
@@ -140,13 +157,14 @@ class Text:
             )
 
     def digest(self) -> str:
-        """Return a hash that differs whenever the lines do. It is of the content as it is stored,
-        which is much quicker than reading the lines, and of what is taken from that content."""
+        """Return a hash that differs whenever the lines do. It covers the file's stored bytes,
+        which is much quicker than reading its lines, and the member or side that is taken from
+        them."""
         if isinstance(self.content, list):
             return checksum(self.content)
         self.check_is_stored()
-        with self._refusing_damage(), self.content.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        with self._refusing_damage():
+            digest = digest_file(self.content)
             has_choice = compression.is_zip(self.content) and compression.members(self.content)[1:]
         taken = [self.inner_name()] if has_choice else []
         if self._may_be_markup():
@@ -154,28 +172,33 @@ class Text:
         return checksum([digest, *taken]) if taken else digest
 
     def _recognized(self) -> tuple[Markup | None, Iterator[str]]:
+        """Return the file's markup, or None if it has none or is read as it is, and its raw
+        lines."""
         if not self.reads_markup:
             return None, self.verbatim()
-        return file_kinds.recognize(self.verbatim(), self.inner_name())
+        return file_formats.recognize_markup(self.verbatim(), self.inner_name())
 
     def _may_be_markup(self) -> bool:
+        """Return True if the file's name or first bytes suggest markup that would be removed."""
         if not (self.reads_markup and isinstance(self.content, Path)):
             return False
         with self._refusing_damage():
             start = compression.head(self.content, self.member)
-        return file_kinds.may_be_markup(start, self.inner_name())
+        return file_formats.may_be_markup(start, self.inner_name())
 
     @contextlib.contextmanager
     def _refusing_damage(self) -> Iterator[None]:
+        """Turn the errors of an unreadable or damaged file into an `InputError` that names it."""
         try:
             yield
-        except compression.DAMAGE as error:
+        except compression.DAMAGE_ERRORS as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"cannot read {self.origin}: {reason}") from None
 
 
 def pair_up(texts: Sequence[Text]) -> Iterator[tuple[str, ...]]:
-    """The texts' lines in step. Blank lines past the end of the shortest do not count."""
+    """Yield a tuple of the texts' lines for each line number. Texts that differ in their number of
+    lines are refused at the end, unless the extra lines are blank."""
     paired, surplus, unequal = 0, [0] * len(texts), False
     for lines in itertools.zip_longest(*texts):
         if None not in lines:
@@ -185,13 +208,33 @@ def pair_up(texts: Sequence[Text]) -> Iterator[tuple[str, ...]]:
         surplus = [count + (line is not None) for count, line in zip(surplus, lines, strict=True)]
         unequal = unequal or any(line and line.strip() for line in lines)
     if unequal:
-        counts = (f"{t.origin} has {paired + n}" for t, n in zip(texts, surplus, strict=True))
+        counts = (
+            f"{text.origin} has {paired + extra}"
+            for text, extra in zip(texts, surplus, strict=True)
+        )
         raise InputError(f"these files must have the same number of lines: {', '.join(counts)}")
 
 
 def read_parallel(texts: Sequence[Text]) -> list[list[str]]:
+    """Return each text's lines as a list, refusing texts that differ in their number of lines."""
     rows = list(pair_up(texts))
     return [[row[column] for row in rows] for column in range(len(texts))]
+
+
+def write_parallel(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> None:
+    """Write each row's first line to the first file, its second to the second, and so on."""
+    with contextlib.ExitStack() as stack:
+        streams = [stack.enter_context(files.replacing(path)) for path in paths]
+        for row in rows:
+            for stream, line in zip(streams, row, strict=True):
+                stream.write(f"{line}\n".encode())
+
+
+def in_blocks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Yield the items in lists of `size`. The last list may be shorter."""
+    remaining = iter(items)
+    while block := list(itertools.islice(remaining, size)):
+        yield block
 
 
 def within_limit(lines: Iterable[str], name: str) -> Iterator[str]:
@@ -203,5 +246,6 @@ def within_limit(lines: Iterable[str], name: str) -> Iterator[str]:
 
 
 def check_lengths(lines: Iterable[str], name: str) -> None:
+    """Refuse the text `name` if any of its lines has more than `MAX_WORDS` words."""
     for _ in within_limit(lines, name):
         pass

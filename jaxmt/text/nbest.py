@@ -13,18 +13,21 @@ ESCAPED = "&#124;" * 3
 
 
 class Candidate(NamedTuple):
+    """One translation in an n-best list, with its feature scores and its total score."""
+
     text: str
     features: dict[str, float]  # a name's second value is under "NAME 2", and so on
     total: float
 
 
 def parse(lines: Iterable[str], name: str, sentences: int) -> list[list[Candidate]]:
-    """The candidates of each of that many sentences. Fields after the total are left alone."""
+    """Return the candidates for each of that many source sentences. Fields after the total are
+    ignored, and `name` stands for the file in messages."""
     lists: list[list[Candidate]] = [[] for _ in range(sentences)]
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        place, fields = f"{name}, line {number}", [x.strip() for x in line.split(SEPARATOR)]
+        place, fields = f"{name}, line {number}", [field.strip() for field in line.split(SEPARATOR)]
         if len(fields) < 4 or not re.fullmatch("[0-9]{1,9}", fields[0]):
             raise InputError(f"{place}: expected NUMBER ||| TEXT ||| FEATURES ||| TOTAL")
         if int(fields[0]) >= sentences:
@@ -33,24 +36,30 @@ def parse(lines: Iterable[str], name: str, sentences: int) -> list[list[Candidat
                 "numbered from 0"
             )
         text = fields[1].replace(ESCAPED, SEPARATOR)
-        candidate = Candidate(text, _features(fields[2], place), _number(fields[3], place))
+        candidate = Candidate(
+            text, _parse_features(fields[2], place), _parse_number(fields[3], place)
+        )
         lists[int(fields[0])].append(candidate)
     return lists
 
 
-def _features(field: str, place: str) -> dict[str, float]:
-    """`NAME= 1 2`, the older `NAME: 1 2`, `NAME=1`, or numbers alone."""
+def _parse_features(field: str, place: str) -> dict[str, float]:
+    """Parse scores written as `NAME= 1 2`, as the older `NAME: 1 2`, as `NAME=1`, or as numbers
+    alone."""
     features, name, counts = {}, "feature", Counter[str]()
     for word in field.split():
         if named := re.fullmatch(r"(.+)[=:](.*)", word):
             name, word = named.groups()
         if word:
             counts[name] += 1
-            features[name if counts[name] == 1 else f"{name} {counts[name]}"] = _number(word, place)
+            features[name if counts[name] == 1 else f"{name} {counts[name]}"] = _parse_number(
+                word, place
+            )
     return features
 
 
-def _number(word: str, place: str) -> float:
+def _parse_number(word: str, place: str) -> float:
+    """Return the word as a finite number, or refuse the line at `place`."""
     try:
         if math.isfinite(value := float(word)):
             return value

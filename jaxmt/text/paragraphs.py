@@ -62,7 +62,11 @@ def joined(parts: Sequence[str]) -> str:
     if len(parts) == 1:
         return parts[0]
     is_spaced = any(map(_SPACED_CJK.search, parts))
-    ended = (x if _ENDS_IN_CJK.search(x) and not is_spaced else f"{x} " for x in parts if x)
+    ended = (
+        part if _ENDS_IN_CJK.search(part) and not is_spaced else f"{part} "
+        for part in parts
+        if part
+    )
     return "".join(ended).rstrip(" ")
 
 
@@ -70,7 +74,7 @@ def _boundaries(line: str, language: str) -> list[int]:
     """Return the offsets in the line at which one sentence ends and another follows."""
     import sentencex
 
-    text, ends = _readable(line)
+    text, ends = _as_plain_text(line)
     cuts, start, position = [], 0, 0
     for part in filter(None, map(str.strip, sentencex.segment(language, text))):
         position = text.index(part, position) + len(part)
@@ -81,28 +85,30 @@ def _boundaries(line: str, language: str) -> list[int]:
     return cuts
 
 
-def _readable(line: str) -> tuple[str, list[int]]:
+def _as_plain_text(line: str) -> tuple[str, list[int]]:
     """Return the line as sentencex expects text, and for each character of that the offset in the
     line at which it ends. Subwords are joined and Moses's escapes are undone. Tokenised text in
     lower case gets a capital after each full stop that stands alone."""
     mark = scripts.piece_mark([line])
     glue = scripts.PIECE_MARKS[mark].glue.pattern if mark else "(?!)"
-    kept = [x for x in re.finditer(f"{glue}|({_ENTITY}|.)", line, re.DOTALL) if x[1]]
-    text = "".join(html.unescape(x[1]) or " " for x in kept)
+    kept = [match for match in re.finditer(f"{glue}|({_ENTITY}|.)", line, re.DOTALL) if match[1]]
+    text = "".join(html.unescape(match[1]) or " " for match in kept)
     text = re.sub(r"[\s▁]", " ", text)  # sentencex can crash on white space outside ASCII
     if text.islower():
         text = _AFTER_STOP_TOKEN.sub(lambda found: found[0].upper()[0], text)
-    return text, [x.end() for x in kept]
+    return text, [match.end() for match in kept]
 
 
 def _is_boundary(before: str, after: str, language: str) -> bool:
-    """Return False for a place that sentencex proposes but that may be within a sentence: next to
-    no word, before a small letter, in or after a quotation, or after a title, an initial or an
-    ordinal."""
+    """Return True if a sentence really ends between the texts `before` and `after`, as sentencex
+    proposes. It does not if either has no letter, before a small letter, in or after a quotation,
+    or after a title, an initial or an ordinal number."""
     first, ending = _LETTER.search(after), before[-12:]
-    if not (first and _LETTER.search(before)) or first[0].islower() and before != before.lower():
+    if not (first and _LETTER.search(before)):
         return False
-    if before.count('"') % 2 or _QUOTATION.search(ending) and not _NEXT_SPEAKER.match(after):
+    if first[0].islower() and before != before.lower():
+        return False
+    if before.count('"') % 2 or (_QUOTATION.search(ending) and not _NEXT_SPEAKER.match(after)):
         return False
     if ending.endswith(("！", "？")) and _QUOTATIVE.match(after):
         return False

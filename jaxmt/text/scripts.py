@@ -1,4 +1,5 @@
-"""How text is written: its accents, its spaces, and the marks that a subword tool leaves."""
+"""Detecting how text is written: its accents, its spaces, and the marks that a subword tool
+leaves."""
 
 import re
 import unicodedata
@@ -38,24 +39,29 @@ _ATTACHED_PUNCTUATION = re.compile(r"\w[.,!?;:]")
 
 
 def compose(text: str) -> str:
-    """Unicode's NFC: a letter and its accents as one character, wherever there is one."""
+    """Return the text in Unicode's NFC, where a letter and its accents are one character if
+    possible."""
     return unicodedata.normalize("NFC", text)
 
 
 def decomposed_lines(lines: Sequence[str]) -> int:
+    """Count the lines that `compose` would change."""
     return sum(not unicodedata.is_normalized("NFC", line) for line in lines)
 
 
-def gist(line: str) -> str:
-    """Equal for lines that differ only in case, punctuation, spacing or Unicode form."""
+def letters_and_digits(line: str) -> str:
+    """Return the line's letters and digits in lower case. The result is equal for lines that differ
+    only in case, punctuation, spacing or Unicode form."""
     return _NOT_CONTENT.sub("", compose(line.casefold()))
 
 
 def unspaced_script(lines: Sequence[str]) -> str | None:
-    """Gives "ja", "zh" or "th" (for Thai and its like) if most letters are of such a script, and
-    no one has split the words."""
+    """Return "ja", "zh" or "th" (for Thai and its like) if most letters are of that script and the
+    text has not been split into words. Otherwise return None."""
     text = " ".join(lines[:: len(lines) // _SAMPLE + 1])
-    counts = {x: len(regex.findall(f"[{own}]", text)) for x, (own, _) in _UNSPACED.items()}
+    counts = {
+        code: len(regex.findall(f"[{letters}]", text)) for code, (letters, _) in _UNSPACED.items()
+    }
     if 2 * sum(counts.values()) <= len(regex.findall(r"[\p{L}\p{M}]", text)):
         return None
     script = max(counts, key=counts.__getitem__)
@@ -90,3 +96,6 @@ def plain(lines: Sequence[str]) -> list[str]:
     """Return the text in whole words, with its accents composed."""
     mark = piece_mark(lines)
     return [compose(join_pieces(line, mark)) for line in lines]
+
+
+gist = letters_and_digits  # moved

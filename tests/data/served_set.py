@@ -6,7 +6,7 @@ import sys
 
 import tensorflow_datasets as tfds
 
-from jaxmt.data.corpora import tfds_export
+from jaxmt.data.corpora.tfds import main
 from tests.data.serving import CONTENT, SHA256
 
 
@@ -15,8 +15,8 @@ class Served(tfds.core.GeneratorBasedBuilder):
 
     @property
     def url_infos(self):
-        info = tfds.download.checksums.UrlInfo(len(CONTENT), SHA256, None)
-        return {os.environ["SERVED_URL"]: info}
+        url = os.environ["SERVED_URL"]
+        return {url: tfds.download.checksums.UrlInfo(len(CONTENT), SHA256, url.rpartition("/")[2])}
 
     def _info(self):
         return tfds.core.DatasetInfo(builder=self, features=tfds.features.Translation(["en", "de"]))
@@ -30,4 +30,4 @@ class Served(tfds.core.GeneratorBasedBuilder):
 
 
 if __name__ == "__main__":
-    sys.exit(tfds_export.main("served", sys.argv[1], "en", "de"))
+    sys.exit(main("served", sys.argv[1], "en", "de"))

@@ -1,7 +1,6 @@
 """An HTTP server on loopback that fails as it is told to."""
 
 import contextlib
-import gzip
 import hashlib
 import http.server
 import random
@@ -22,7 +21,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/file"
         self.content, self.piece, self.faults = CONTENT, PIECE, []
         self.ranges = self.lengths = True
-        self.validator, self.compressed = "ETag", False
+        self.validator = "ETag"
         self.starts, self.sent = [], 0
         self.stalled, self.released = threading.Event(), threading.Event()
 
@@ -34,7 +33,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server.starts.append(start)
         fault = server.faults.pop(0) if server.faults else None
         fault = fault() if callable(fault) else fault
-        content = gzip.compress(server.content, mtime=0) if server.compressed else server.content
+        content = server.content
         start *= server.ranges
         if isinstance(fault, int) or start >= len(content):
             self.send_error(fault or 416)
@@ -49,8 +48,6 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
         if server.validator:
             self.send_header(server.validator, f'"{hashlib.sha256(content).hexdigest()}"')
-        if server.compressed:
-            self.send_header("Content-Encoding", "gzip")
         self.end_headers()
         with contextlib.suppress(ConnectionError):
             self.write(body[: server.piece] if fault else body)

@@ -10,11 +10,11 @@ import pytest
 from jaxmt.config.merging import merge
 from jaxmt.data.corpora.applications import CORPORA
 from jaxmt.data.corpora.names import SOURCES
-from jaxmt.data.synthetic import formulas
-from jaxmt.data.synthetic.drawing import distinct
+from jaxmt.data.synthetic import media
+from jaxmt.data.synthetic.texts import draw_splits
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.task import task_of
-from jaxmt.text import latex
+from jaxmt.text import pretokenize
 
 SAMPLES = {
     "tsv": ('a b\tc\n"d\te f\n', [("a b", "c"), ('"d', "e f")]),
@@ -92,7 +92,7 @@ def test_the_longer_lists_are_longer_than_any_in_training():
 
 
 def test_formulas_have_10_to_30_tokens():
-    drawn = distinct(lambda chance: formulas.formula(range(10, 31), chance), 300, 1)["train"]
+    drawn = draw_splits(lambda chance: media.draw_formula(range(10, 31), chance), 300, 1)["train"]
     assert {len(text.split()) for text, _ in drawn} == set(range(10, 31))
 
 
@@ -100,8 +100,10 @@ def test_formulas_have_10_to_30_tokens():
     "usual", [r"R_{40}^{\lambda}", r"\sin(a_{k+1}-2)", r"\frac{a}{b-1}\leq\sqrt{\pi x}"]
 )
 def test_a_formulas_tokens_are_drawn_as_its_usual_spelling_is(usual):
-    spaced = latex.tokenize(usual)
-    assert formulas.draw(spaced, random.Random(0)) == formulas.draw(usual, random.Random(0))
+    spaced = pretokenize.tokenize_latex(usual)
+    assert media.render_formula(spaced, random.Random(0)) == media.render_formula(
+        usual, random.Random(0)
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from jaxmt.data.batches import Layout, TrainingBatches, bucket_limits, prefetch, side_by_side
+from jaxmt.data.batches import BatchLayout, TrainingBatches, bucket_limits, prefetch, stack_batches
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 
@@ -21,7 +21,7 @@ class Pairs:
 def batches(seed=1, tokens=0):
     """Pair i is made of the word 10 + i, so that a row shows which pair it holds."""
     lengths = np.random.default_rng(0).integers(1, 30, size=(101, 1)) + [0, 2]
-    return TrainingBatches(Pairs(lengths), Layout(lengths.T, 8, tokens, 3), seed), lengths
+    return TrainingBatches(Pairs(lengths), BatchLayout(lengths.T, 8, tokens, 3), seed), lengths
 
 
 def test_each_epoch_holds_every_pair_once_and_whole_in_few_shapes():
@@ -51,7 +51,7 @@ def test_batches_sized_in_tokens_are_as_full_as_their_shape_allows():
     assert all(100 - batch.target.shape[1] < batch.target.size <= 100 for batch in epoch)
     assert sum(not batch.source[:, 0].all() for batch in epoch) <= 3
     for number, batch in enumerate(epoch):
-        stacked = side_by_side(epoch).target[:, number]
+        stacked = stack_batches(epoch).target[:, number]
         assert stacked[stacked != PAD].tolist() == batch.target[batch.target != PAD].tolist()
 
 

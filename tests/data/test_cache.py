@@ -1,6 +1,6 @@
 import pytest
 
-from jaxmt.data.cache import filled
+from jaxmt.data.cache import cached_folder
 
 
 @pytest.mark.parametrize("damage", [lambda x: x.unlink(), lambda x: x.write_text("a\n")])
@@ -9,7 +9,9 @@ def test_an_entry_is_made_once_and_again_if_it_has_lost_text(damage, tmp_path, m
     made = []
 
     def path():
-        return filled("name", lambda x: made.append((x / "test").write_text("a\nb\n"))) / "test"
+        return (
+            cached_folder("name", lambda x: made.append((x / "test").write_text("a\nb\n"))) / "test"
+        )
 
     assert path() == path() and len(made) == 1
     damage(path())

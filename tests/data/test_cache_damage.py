@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxmt.data.aligned import LinkFile, align
-from jaxmt.data.cache import filled
+from jaxmt.data.alignments import LinkFile, align
+from jaxmt.data.cache import cached_folder
 from jaxmt.data.corpora import downloads, fetching, tfds
-from jaxmt.data.prepared import prepare
-from jaxmt.data.tokenized import tokenized
-from jaxmt.runtime import stored
+from jaxmt.data.prepared import moses_tokenized, prepare
+from jaxmt.runtime import trace_cache
 from jaxmt.text.lines import Text
 
 TEXT = "a b\nc d\n"
@@ -19,7 +18,9 @@ SIDES = [Text("text", TEXT.splitlines())] * 2
 
 
 def made(_):
-    return (filled("a", lambda x: (x / "text").write_text(TEXT)) / "text").read_text() == TEXT
+    return (
+        cached_folder("a", lambda x: (x / "text").write_text(TEXT)) / "text"
+    ).read_text() == TEXT
 
 
 def corpora(_):
@@ -27,7 +28,7 @@ def corpora(_):
 
 
 def moses(_):
-    return list(tokenized([Text("text", ["a, b", "c."])], ["en"])[0]) == ["a , b", "c ."]
+    return list(moses_tokenized([Text("text", ["a, b", "c."])], ["en"])[0]) == ["a , b", "c ."]
 
 
 def links(_):
@@ -36,8 +37,8 @@ def links(_):
 
 
 def traced(monkeypatch):
-    monkeypatch.setattr(stored, "_code", stored.checksum_of_code())
-    return stored.kept("a", lambda: TEXT) == TEXT
+    monkeypatch.setattr(trace_cache, "_code_digest", trace_cache.checksum_of_code())
+    return trace_cache.load_or_make("a", lambda: TEXT) == TEXT
 
 
 def download(monkeypatch):

@@ -8,7 +8,8 @@ import threading
 import pytest
 
 from jaxmt.config.config_files import load_experiment
-from jaxmt.data.corpora import catalog, downloads
+from jaxmt.data import user_files
+from jaxmt.data.corpora import downloads
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.training_data import TrainingData
@@ -57,7 +58,7 @@ def test_files_may_be_gzipped_and_have_further_references(tmp_path):
     (tmp_path / "x.en.gz").write_bytes(gzip.compress(CONTENT))
     for name in "x.de", "x.de.2", "x.de.3":
         (tmp_path / name).write_text(name)
-    split = catalog.from_files(str(tmp_path / "x"), ("en", "de")).read()
+    split = user_files.from_files(str(tmp_path / "x"), ("en", "de")).read()
     assert split.references == [["x.de"], ["x.de.2"], ["x.de.3"]]
     assert split.identity().sha256[0] == SHA256
 

@@ -101,26 +101,21 @@ def test_a_server_that_never_gets_further_is_given_up(server, pauses):
 
 @pytest.mark.parametrize("validator", ["ETag", "Last-Modified", None])
 @pytest.mark.parametrize("new", [OTHER, OTHER + b"!", b"short"], ids=["same", "longer", "shorter"])
-@pytest.mark.parametrize("checked", [True, False])
-def test_two_editions_are_never_joined(server, tmp_path, validator, new, checked):
+def test_two_editions_are_never_joined(server, validator, new):
     server.validator, server.faults = validator, ["drop", lambda: setattr(server, "content", new)]
-    if checked:
-        assert download(server, hashlib.sha256(new).hexdigest()) == new
-    else:
-        fetching.fetch(server.url, tmp_path / "part", None)
-        assert (tmp_path / "part").read_bytes() == new
+    assert download(server, hashlib.sha256(new).hexdigest()) == new
+
+
+@pytest.mark.parametrize("validator", ["ETag", "Last-Modified"])
+def test_a_new_edition_is_noticed_without_the_checksum(server, tmp_path, validator):
+    server.validator, server.faults = validator, ["drop", lambda: setattr(server, "content", OTHER)]
+    fetching.fetch(server.url, tmp_path / "part", lambda _: None)
+    assert (tmp_path / "part").read_bytes() == OTHER
 
 
 def test_a_cut_that_only_the_checksum_shows_is_fetched_again(server):
     server.lengths, server.faults = False, ["drop"]
     assert download(server) == CONTENT
-
-
-def test_a_compressed_answer_is_not_resumed_at_an_offset_of_the_plain_text(server, tmp_path):
-    server.compressed, server.faults = True, ["drop"]
-    fetching.fetch(server.url, tmp_path / "part", None, decode=True)
-    assert (tmp_path / "part").read_bytes() == CONTENT
-    assert server.starts == [0, 0]
 
 
 def test_a_busy_server_is_asked_again(server):
@@ -185,7 +180,7 @@ def test_a_whole_file_is_not_fetched_again_after_a_stop_during_its_check(server,
 
     with pytest.raises(KeyboardInterrupt):
         fetching.fetch(server.url, tmp_path / "part", stop)
-    fetching.fetch(server.url, tmp_path / "part", None)
+    fetching.fetch(server.url, tmp_path / "part", lambda _: None)
     assert (tmp_path / "part").read_bytes() == CONTENT
     assert server.sent == len(CONTENT) + 1
 

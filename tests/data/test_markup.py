@@ -12,7 +12,7 @@ import sacrebleu
 from sacrebleu.dataset.wmt_xml import WMTXMLDataset
 
 import jaxmt
-from jaxmt.data.corpora import catalog
+from jaxmt.data import user_files
 from jaxmt.inference.reranking import Lists
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
@@ -93,7 +93,7 @@ def test_iwslts_files_give_their_sentences(form, name, path, how, save, tmp_path
     german = save(name.format("de"), "\ufeff" + form(GERMAN).replace("\n", "\r\n"))
     split = located(tmp_path / path).read()
     assert (split.sources, split.references) == (ENGLISH, [GERMAN]) and how in split.how
-    assert list(catalog.monolingual_from_file(str(german), "de").texts[0]) == GERMAN
+    assert list(user_files.monolingual_from_file(str(german), "de").texts[0]) == GERMAN
 
 
 @pytest.mark.parametrize("form", [iwslt(ENGLISH), talks(ENGLISH), wmt()], ids=range(3))
@@ -127,7 +127,7 @@ def test_wmts_xml_gives_what_sacrebleu_takes_from_it(save):
     assert "2 references, without 1 segments" in split.how
     reverse = located(path, source_lang="de", target_lang="en").read()
     assert (reverse.sources, reverse.references) == (GERMAN, [ENGLISH])
-    assert list(catalog.monolingual_from_file(str(path), "en").texts[0]) == ENGLISH
+    assert list(user_files.monolingual_from_file(str(path), "en").texts[0]) == ENGLISH
     assert list(inputs.targets(path)) == GERMAN
 
 
@@ -175,7 +175,7 @@ def test_a_table_is_not_read_as_sentences(name, content, message, save):
         with pytest.raises(InputError, match=message):
             read(path)
     with pytest.raises(InputError, match=message):
-        catalog.monolingual_from_file(str(path), "en")
+        user_files.monolingual_from_file(str(path), "en")
 
 
 def test_a_single_column_a_stray_tab_and_a_language_called_xml_are_text(save, tmp_path):
@@ -191,7 +191,7 @@ def test_a_zip_of_two_languages_is_one_text_only_where_the_language_is_known(tmp
     with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
         archive.writestr("Books.de-en.de", "Geh!\n")
         archive.writestr("Books.de-en.en", "Go away now.\n")
-    assert list(catalog.monolingual_from_file(str(path), "de").texts[0]) == ["Geh!"]
+    assert list(user_files.monolingual_from_file(str(path), "de").texts[0]) == ["Geh!"]
     with pytest.raises(InputError, match="several files.*'Books.de-en.de', 'Books.de-en.en'"):
         inputs.sources(path)
 

@@ -5,10 +5,9 @@ import gzip
 import pytest
 
 import jaxmt
-from jaxmt.data import tokenized
-from jaxmt.data.corpora import catalog
+from jaxmt.data import prepared, user_files
 from jaxmt.runtime.errors import InputError
-from jaxmt.text import links, moses
+from jaxmt.text import links, pretokenize
 from jaxmt.text.lines import MAX_LINE_BYTES, Text
 from tests.helpers import newstest, write_pair
 
@@ -25,7 +24,7 @@ def test_sgml_gives_its_segments_however_it_was_saved(tmp_path):
     saved = b"\xef\xbb\xbf" + SGML.replace("\n", "\r\n").encode()
     (tmp_path / "mine-src.en.sgm").write_text(SGML)
     (tmp_path / "mine-ref.de.sgm.gz").write_bytes(gzip.compress(saved))
-    split = catalog.from_files(str(tmp_path / "mine"), ("en", "de")).read()
+    split = user_files.from_files(str(tmp_path / "mine"), ("en", "de")).read()
     assert split.sources == split.targets == ['Fish & chips & "peas"', '1 < 2 "always"']
     loud = (tmp_path / "mine-ref.de.sgm.gz").rename(tmp_path / "MINE.SGM.GZ")
     assert list(Text.file(loud)) == split.targets
@@ -49,7 +48,7 @@ def test_what_is_not_a_segment_per_line_is_refused(tmp_path, content, message):
 
 def test_newstest2014s_sgml_equals_its_plain_text():
     sgml, plain = (
-        catalog.from_files(str(newstest() / name), ("en", "de")).read()
+        user_files.from_files(str(newstest() / name), ("en", "de")).read()
         for name in ("newstest2014-deen", "newstest2014")
     )
     assert len(sgml.sources) == 3003
@@ -60,11 +59,11 @@ def test_newstest2014s_sgml_equals_its_plain_text():
 @pytest.mark.parametrize("parallel_from", [100, 1])
 def test_moses_keeps_case_and_lines_and_follows_the_language(tmp_path, monkeypatch, parallel_from):
     monkeypatch.setenv("JAXMT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tokenized, "PARALLEL_FROM", parallel_from)
-    monkeypatch.setattr(tokenized, "BLOCK", 2)
+    monkeypatch.setattr(prepared, "MOSES_PARALLEL_FROM", parallel_from)
+    monkeypatch.setattr(prepared, "MOSES_BLOCK", 2)
     english = ['"Mr. Li isn\'t in R&D," he said.', "", "It costs $3.50."]
     texts = Text("mine.en", english), Text("mine.de", ["Am 3. Mai, bzw. nie.", "", "Ja!"])
-    source, target = tokenized.tokenized(texts, ["en", "de"])
+    source, target = prepared.moses_tokenized(texts, ["en", "de"])
     assert list(source) == ['" Mr. Li isn \'t in R & D , " he said .', "", "It costs $ 3.50 ."]
     assert (list(target), target.origin) == (["Am 3. Mai , bzw. nie .", "", "Ja !"], "mine.de")
 
@@ -86,7 +85,7 @@ def test_hyphens_are_split_on_request_in_files_and_input_and_joined_in_output(ti
     source, target = "A well-known 2-1 - so-", "Ein E-Mail-Text ist da"
     prefix = write_pair(tmp_path / "raw", [source] * 8, [target] * 8)
     for split, tokens in (False, source), (True, "A well @-@ known 2 @-@ 1 - so-"):
-        (text,) = tokenized.tokenized([Text("x", [source])], ["en"], split)
+        (text,) = prepared.moses_tokenized([Text("x", [source])], ["en"], split)
         assert list(text) == [tokens]
 
     settings = {"data.train": prefix, "data.dev": "", "data.test": prefix}
@@ -106,5 +105,5 @@ def test_links_keep_their_words_across_split_hyphens():
     assert links.between_words([(4, 0), (5, 1), (6, 1)], typed, split) == [(0, 0), (1, 1), (2, 1)]
     assert links.between_tokens([(0, 0), (2, 1)], typed, split) == [(4, 0), (6, 1)]
     for hyphens in False, True:  # a typed @-@ is three characters like any other
-        split = [*moses.tokenize(["a @-@ b c"], "en", hyphens), "x"]
+        split = [*pretokenize.moses_tokenize(["a @-@ b c"], "en", hyphens), "x"]
         assert links.between_words([(3, 0), (4, 0)], ["a @-@ b c", "x"], split) == [(1, 0), (2, 0)]

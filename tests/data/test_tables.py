@@ -15,7 +15,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from jaxmt.data import formats, tables
+from jaxmt.data import formats
+from jaxmt.data.tables import readers
+from jaxmt.data.tables.locate import from_table
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import given, load_held_out
@@ -295,9 +297,7 @@ def test_quotes_are_text_unless_a_writer_or_the_user_says_otherwise(
     content, quoted, pairs, tmp_path
 ):
     (path := tmp_path / "a.tsv").write_text(content)
-    place = tables.from_table(
-        path, tables.Form("tsv", "", "", quoted, 0, False, ("en", "de"), True)
-    )
+    place = from_table(path, readers.Form("tsv", "", "", quoted, 0, False, ("en", "de"), True))
     assert (pairs_at(place), place.notices) == (pairs, [])
 
 

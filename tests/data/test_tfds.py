@@ -7,6 +7,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import jaxmt
+from jaxmt.data import user_files
 from jaxmt.data.corpora import catalog
 from jaxmt.runtime.errors import InputError
 from tests.helpers import newstest
@@ -37,7 +38,7 @@ def builder(name):
 @pytest.mark.slow
 def test_wmt14s_config_trains_on_what_tfds_stores_and_names_its_test_set(tmp_path):
     def examples(name, rows):
-        split = catalog.from_files(str(newstest() / name), ("en", "de")).read()
+        split = user_files.from_files(str(newstest() / name), ("en", "de")).read()
         pairs = zip(split.sources[rows], split.targets[rows], strict=True)
         return [{"en": english, "de": german} for english, german in pairs]
 

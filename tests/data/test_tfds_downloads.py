@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -14,9 +13,9 @@ import tensorflow_datasets as tfds
 import urllib3
 from tensorflow_datasets.core.download import resource
 
-from jaxmt.data.corpora import fetching, tfds_export
+from jaxmt.data.corpora.tfds import main
 from tests.data import served_set
-from tests.data.serving import CONTENT, PIECE, SHA256, serving
+from tests.data.serving import CONTENT, SHA256, serving
 
 NEEDS_TENSORFLOW = 'unpacking it needs TensorFlow: in a clone, pip install ".[tfds]"'
 without_tensorflow = pytest.mark.skipif(
@@ -32,7 +31,7 @@ def server(tmp_path, monkeypatch):
     for scheme in "http", "https":
         monkeypatch.setenv(f"{scheme}_proxy", "none://no-downloads.invalid")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(urllib3.Retry, "sleep", lambda _: None)
+    monkeypatch.setattr(urllib3.Retry, "sleep", lambda *_: None)
     with serving() as server:
         monkeypatch.setenv("SERVED_URL", server.url)
         yield server
@@ -45,7 +44,7 @@ def export(tmp_path):
     def run(name="served"):
         out = tmp_path / "out"
         shutil.rmtree(out, ignore_errors=True)
-        failed = tfds_export.main(name, str(out), "en", "de")
+        failed = main(name, str(out), "en", "de")
         assert (out / "train.en").exists() != failed
         return (out / "error.txt").read_text() if failed else (out / "train.en").read_bytes()[:-1]
 
@@ -67,10 +66,6 @@ def start(tmp_path):
         process.wait()
 
 
-def parts(tmp_path):
-    return list((tmp_path / "cache").rglob("*.part"))
-
-
 @without_tensorflow
 def test_wmt14_asks_for_tensorflow_before_any_download(server, export, monkeypatch):
     wmt = importlib.import_module("tensorflow_datasets.translate.wmt")
@@ -80,9 +75,9 @@ def test_wmt14_asks_for_tensorflow_before_any_download(server, export, monkeypat
 
 
 @without_tensorflow
-def test_an_archive_that_only_the_server_names_as_one_gets_the_same_advice(export, monkeypatch):
-    downloader = importlib.import_module("tensorflow_datasets.core.download.downloader")
-    monkeypatch.setattr(downloader, "_get_filename", lambda _: "file.gz")
+def test_an_archive_that_the_set_does_not_list_gets_the_same_advice(server, export, monkeypatch):
+    monkeypatch.setattr(served_set.Served, "url_infos", {})
+    monkeypatch.setenv("SERVED_URL", f"{server.url}.gz")
     assert export() == NEEDS_TENSORFLOW
 
 
@@ -93,45 +88,45 @@ def test_an_archive_that_was_unpacked_before_needs_no_tensorflow(
     monkeypatch.setenv("SERVED_URL", url := f"{server.url}.gz")
     assert export() == NEEDS_TENSORFLOW
     unpacked = tmp_path / "tfds/downloads/extracted" / f"GZIP.{resource.get_dl_fname(url, SHA256)}"
+    unpacked.parent.mkdir(parents=True)
     unpacked.write_text("unpacked")
     assert export() == b"unpacked"
 
 
 @pytest.mark.slow
-def test_an_archive_that_came_in_pieces_is_unpacked(server, export, monkeypatch):
+def test_an_archive_is_unpacked(server, export, monkeypatch):
     pytest.importorskip("tensorflow")
-    server.content, server.faults = gzip.compress(CONTENT), ["drop", "drop"]
+    server.content = gzip.compress(CONTENT)
     monkeypatch.setattr(served_set.Served, "url_infos", {})
     monkeypatch.setenv("SERVED_URL", f"{server.url}.gz")
     assert export() == CONTENT
-    assert len(server.starts) == 3 and server.starts.count(0) == 1
 
 
-def test_a_plain_file_needs_no_tensorflow_and_outlasts_faults(
-    server, export, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(fetching, "SILENCE_SECONDS", 1)
-    server.faults = [503, "drop", "stall", 502, "drop"]
+def test_a_plain_file_needs_no_tensorflow_and_is_downloaded_once(server, export, tmp_path):
+    server.faults = [503, 502]
     assert export() == CONTENT
-    assert server.sent <= len(CONTENT) + 3 * (fetching.BLOCK_BYTES + 1)
-    assert not parts(tmp_path)
-
-    # TFDS keeps the download as its own.
     shutil.rmtree(tmp_path / "tfds/served")
     assert export() == CONTENT
-    assert len(server.starts) == 6
+    assert len(server.starts) == 3
 
 
-def test_failures_are_named_and_a_beginning_is_kept(server, export, tmp_path):
+def test_failures_are_named_and_repeating_the_command_recovers(server, export):
     server.faults = [404]
-    assert export() == f"cannot download {server.url}: HTTP 404 Not Found"
+    complaint = export()
+    assert server.url in complaint and "404" in complaint and "downloads/manual" in complaint
+    server.faults = ["drop"]
+    assert "Repeat the command" in export()
     server.content = b"wrong"
-    assert "is not the published file" in export()
-    assert not parts(tmp_path)
-    server.content, server.faults = CONTENT, ["drop", *[503] * 8]
-    assert "bytes so far are kept" in export()
+    assert "wrong checksum" in export()
+    server.content = CONTENT
     assert export() == CONTENT
-    assert server.starts[-1] > PIECE // 2
+
+
+def test_a_file_that_the_user_saved_is_not_downloaded(server, export, tmp_path):
+    (manual := tmp_path / "tfds/downloads/manual").mkdir(parents=True)
+    (manual / "file").write_bytes(CONTENT)
+    assert export() == CONTENT
+    assert not server.starts
 
 
 def test_a_folder_of_tfds_s_that_cannot_be_written_is_not_blamed_on_the_cache(export, tmp_path):
@@ -157,23 +152,15 @@ def test_a_tfrecord_copy_is_refused_with_a_remedy_that_works(server, export, nam
 
 
 @pytest.mark.slow
-def test_after_a_kill_two_processes_finish_the_download_once(server, start, tmp_path):
-    server.faults = ["stall", "stall"]
-    killed = start("killed")
-    while not any(part.stat().st_size > PIECE // 2 for part in parts(tmp_path)):
-        assert killed.poll() is None
-        time.sleep(0.05)
-    killed.kill()
-    killed.wait()
-
+def test_two_processes_share_one_download(server, start, tmp_path):
+    server.faults = ["stall"]
     both = start("first"), start("second")
-    while len(server.starts) < 2:
+    while not server.stalled.wait(0.05):
         assert all(process.poll() is None for process in both)
-        time.sleep(0.05)
     with pytest.raises(subprocess.TimeoutExpired):
         both[1].wait(2)
     server.released.set()
     assert [process.wait() for process in both] == [0, 0]
     for out in "first", "second":
         assert (tmp_path / out / "train.en").read_bytes() == CONTENT + b"\n"
-    assert len(server.starts) == 2 and server.starts[1] >= PIECE // 2
+    assert server.starts == [0]

@@ -4,7 +4,7 @@ import nltk
 import pytest
 
 from jaxmt.runtime.errors import InputError
-from jaxmt.text import brackets, latex
+from jaxmt.text import brackets, pretokenize
 
 TREEBANK = """\
 ( (S (NP-SBJ-1 (DT The) (NN dog))
@@ -59,5 +59,5 @@ def test_a_broken_tree_is_refused_with_its_line(text, message):
 
 
 def test_a_formulas_tokens_are_what_leaves_ink():
-    tokens = latex.tokenize("\\label{eq:1}\\frac{ab}2\\,\\%\\ x_{10}\t\\nonumber % why")
-    assert tokens == r"\frac { a b } 2 \, \% ~ x _ { 1 0 }" == latex.tokenize(tokens)
+    tokens = pretokenize.tokenize_latex("\\label{eq:1}\\frac{ab}2\\,\\%\\ x_{10}\t\\nonumber % why")
+    assert tokens == r"\frac { a b } 2 \, \% ~ x _ { 1 0 }" == pretokenize.tokenize_latex(tokens)

@@ -1,7 +1,7 @@
 import pytest
 
 from jaxmt.runtime.errors import InputError
-from jaxmt.text import links, moses
+from jaxmt.text import links, pretokenize
 
 
 def test_every_way_of_writing_links_gives_the_same_ones():
@@ -29,7 +29,8 @@ def test_a_wrong_base_is_noticed(caplog):
 def test_links_between_tokens_become_links_between_typed_words():
     typed = "Hello, (dear) world.", "Hallo, Welt!"
     split = [
-        moses.tokenize([line], code)[0] for line, code in zip(typed, ("en", "de"), strict=True)
+        pretokenize.moses_tokenize([line], code)[0]
+        for line, code in zip(typed, ("en", "de"), strict=True)
     ]
     assert split == ["Hello , ( dear ) world .", "Hallo , Welt !"]
     found = links.between_words([(0, 0), (1, 1), (2, 1), (5, 2), (6, 3)], typed, split)

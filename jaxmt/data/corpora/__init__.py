@@ -1,1 +1,1 @@
-"""The named corpora, and fetching them."""
+"""The corpora that data.corpus can name, and downloading them."""

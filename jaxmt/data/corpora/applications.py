@@ -1,5 +1,6 @@
 """The applications' named corpora. docs/applications.md says where each comes from."""
 
+import random
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -11,8 +12,8 @@ from jaxmt.data.corpora import downloads
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.formats import Pair
 from jaxmt.data.splits import Location
-from jaxmt.data.synthetic import algorithms, formulas, scenes, speech, texts
-from jaxmt.data.synthetic.drawing import distinct
+from jaxmt.data.synthetic import media, texts
+from jaxmt.data.synthetic.texts import draw_splits
 from jaxmt.text.lines import Text, pair_up
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -34,76 +35,102 @@ SHA256 = {
 
 
 class Corpus(NamedTuple):
-    pairs: Callable[[str], Iterable[Pair]]  # of a split
+    """A named corpus of one of the applications."""
+
+    pairs: Callable[[str], Iterable[Pair]]  # gives the pairs of the split with that name
     synthetic: bool = False
-    has_longer: bool = False  # a second test set, of longer inputs than any in training
+    has_longer: bool = False  # whether it has a second test set, of longer inputs than in training
 
     def locate(self, name: str, split: str) -> Location:
-        name, of_files = f"{name} {split}", SOURCES[name] != "text"
-        return formats.as_location(name, self.synthetic, name, self.pairs(split), of_files)
+        """Return a split of this corpus, which is called `name`."""
+        label, of_files = f"{name} {split}", SOURCES[name] != "text"
+        return formats.as_location(label, self.synthetic, label, self.pairs(split), of_files)
 
 
-def _published(folder: str, url: str, stem: str) -> Text:
+def _downloaded_text(folder: str, url: str, stem: str) -> Text:
+    """Return the file `stem`.txt of bAbI or SICK, which is downloaded from `url` into `folder` if
+    need be."""
     sha256 = SHA256[re.sub(r"_\w+-supporting-facts?", "", stem)]
     return Text.file(downloads.locate(f"{folder}/{stem}.txt", f"{url}/{stem}.txt", sha256))
 
 
-def _babi(task: str, split: str) -> list[Pair]:
+def _babi_pairs(task: str, split: str) -> list[Pair]:
+    """Return a split of a bAbI task. It has no dev set, so the last training questions serve as
+    one."""
     stem = f"{task}_{'test' if split == 'test' else 'train'}"
-    pairs = list(formats.babi(_published("babi", BABI, stem)))
+    pairs = list(formats.read_babi(_downloaded_text("babi", BABI, stem)))
     return {"train": pairs[:-BABI_DEV], "dev": pairs[-BABI_DEV:], "test": pairs}[split]
 
 
-def _sick(split: str) -> Iterable[Pair]:
+def _sick_pairs(split: str) -> Iterable[Pair]:
     stem = {"train": "train", "dev": "trial", "test": "test_annotated"}[split]
-    return formats.inference(_published("sick", SICK, f"SICK_{stem}"))
+    return formats.read_inference(_downloaded_text("sick", SICK, f"SICK_{stem}"))
 
 
-def _supplied(name: str, origin: str) -> Text:
-    return Text.file(downloads.supplied([name], f"{origin}; see docs/applications.md"))
+def _supplied_text(name: str, origin: str) -> Text:
+    """Return a file that the user must put under `$JAXMT_DATA_DIR`. `origin` says where to get
+    it."""
+    return Text.file(downloads.find_supplied([name], f"{origin}; see docs/applications.md"))
 
 
-def _headlines(split: str) -> Iterable[Pair]:
+def _headline_pairs(split: str) -> Iterable[Pair]:
     names = (f"reuters_headlines/{split}.{side}" for side in ("article", "title"))
-    return ((x[0], x[1]) for x in pair_up([_supplied(name, "Reuters-21578") for name in names]))
+    sides = [_supplied_text(name, "Reuters-21578") for name in names]
+    return ((article, title) for article, title in pair_up(sides))
 
 
-def _trees(split: str) -> Iterable[Pair]:
-    return formats.trees(_supplied(f"ptb_trees/{split}.mrg", "NLTK's sample of the Treebank"))
+def _treebank_pairs(split: str) -> Iterable[Pair]:
+    return formats.read_trees(
+        _supplied_text(f"ptb_trees/{split}.mrg", "NLTK's sample of the Treebank")
+    )
 
 
-def _im2latex(split: str) -> Iterable[Pair]:
+def _im2latex_pairs(split: str) -> Iterable[Pair]:
     name = f"im2latex/{'validate' if split == 'dev' else split}.lst"
-    return formats.im2latex(_supplied(name, "https://github.com/harvardnlp/im2markup"))
+    return formats.read_im2latex(_supplied_text(name, "https://github.com/harvardnlp/im2markup"))
 
 
-def _drawn(draw: Callable, train: int) -> Corpus:
-    return Corpus(lambda split: distinct(draw, train, 200)[split], True)
+def _random_corpus(draw: Callable[[random.Random], Pair], train: int) -> Corpus:
+    """Return a corpus of `train` training pairs, 200 dev pairs and 200 test pairs, all made by
+    `draw`."""
+    return Corpus(lambda split: draw_splits(draw, train, 200)[split], True)
 
 
-def _written(make: Callable[[], Path], synthetic: bool = True) -> Corpus:
-    return Corpus(lambda x: formats.file_list(Text.file(make() / f"{x}.tsv")), synthetic)
+def _corpus_of_files(make: Callable[[], Path], synthetic: bool = True) -> Corpus:
+    """Return a corpus of recordings or images. `make` returns their folder, with a SPLIT.tsv per
+    split."""
+    return Corpus(
+        lambda split: formats.read_file_list(Text.file(make() / f"{split}.tsv")), synthetic
+    )
 
 
-def _algorithm(name: str) -> Corpus:
-    return Corpus(lambda split: algorithms.corpus(name)[split], True, has_longer=True)
+def _algorithmic_corpus(name: str) -> Corpus:
+    """Return the corpus "copy", "reverse" or "sort"."""
+    return Corpus(lambda split: texts.algorithmic_corpus(name)[split], True, has_longer=True)
 
 
 CORPORA: dict[str, Corpus] = {
-    **{name: _algorithm(name) for name in algorithms.RULES},
-    "reuters_headlines": Corpus(_headlines),
-    "ptb_trees": Corpus(_trees),
-    **{f"babi_{n}": Corpus(partial(_babi, task), True) for n, task in enumerate(BABI_TASKS, 1)},
-    "sick": Corpus(_sick),
-    "fsdd": _written(speech.spoken, synthetic=False),
-    "formulas": _written(partial(formulas.corpus, "formulas", range(10, 31), 20_000, 1000)),
-    "im2latex": Corpus(_im2latex),
-    "scenes": _written(partial(scenes.corpus, "scenes", 5, 10_000, 1000)),
-    "toy_headlines": _drawn(texts.headline, 3000),
-    "toy_trees": _drawn(texts.tree, 2000),
-    "toy_stories": _drawn(texts.story, 2000),
-    "toy_inference": _drawn(texts.inference, 3000),
-    "toy_speech": _written(speech.tones),
-    "toy_formulas": _written(partial(formulas.corpus, "toy_formulas", range(3, 8), 2000, 100)),
-    "toy_scenes": _written(partial(scenes.corpus, "toy_scenes", 2, 2000, 100)),
+    **{name: _algorithmic_corpus(name) for name in texts.ALGORITHMS},
+    "reuters_headlines": Corpus(_headline_pairs),
+    "ptb_trees": Corpus(_treebank_pairs),
+    **{
+        f"babi_{n}": Corpus(partial(_babi_pairs, task), True)
+        for n, task in enumerate(BABI_TASKS, 1)
+    },
+    "sick": Corpus(_sick_pairs),
+    "fsdd": _corpus_of_files(media.spoken_digit_corpus, synthetic=False),
+    "formulas": _corpus_of_files(
+        partial(media.formula_corpus, "formulas", range(10, 31), 20_000, 1000)
+    ),
+    "im2latex": Corpus(_im2latex_pairs),
+    "scenes": _corpus_of_files(partial(media.scene_corpus, "scenes", 5, 10_000, 1000)),
+    "toy_headlines": _random_corpus(texts.draw_headline, 3000),
+    "toy_trees": _random_corpus(texts.draw_tree, 2000),
+    "toy_stories": _random_corpus(texts.draw_story, 2000),
+    "toy_inference": _random_corpus(texts.draw_inference, 3000),
+    "toy_speech": _corpus_of_files(media.tone_corpus),
+    "toy_formulas": _corpus_of_files(
+        partial(media.formula_corpus, "toy_formulas", range(3, 8), 2000, 100)
+    ),
+    "toy_scenes": _corpus_of_files(partial(media.scene_corpus, "toy_scenes", 2, 2000, 100)),
 }

@@ -1,5 +1,5 @@
-"""The applications' corpora, each with its data.source. Every command's flags are made from
-these, so nothing is imported here."""
+"""The names of the applications' corpora, each with its value of data.source. Every command reads
+these to make its flags, so this module imports nothing."""
 
 SOURCES = {
     **dict.fromkeys(("copy", "reverse", "sort", "reuters_headlines", "ptb_trees"), "text"),

@@ -1,1 +1,1 @@
-"""Generated corpora for the applications. No source occurs in two splits of a corpus."""
+"""Generated corpora, which are the same on every machine. No source occurs in two splits of one."""

@@ -1,1 +1,2 @@
-"""Tokenizers: from a line of text to ids, and back."""
+"""Tokenizers, which turn a line of text into ids and back. Every one extends
+`words.WordTokenizer`."""

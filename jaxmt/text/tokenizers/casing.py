@@ -1,7 +1,8 @@
-"""The form in which a vocabulary has a word: with its accents composed, and without the capitals
-that are put back afterwards."""
+"""How a vocabulary treats capitals and accents: the form in which it stores a word, and how the
+capitals are put back in the output."""
 
 import dataclasses
+import enum
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 
@@ -10,20 +11,28 @@ from jaxmt.text.scripts import compose
 Counts = Mapping[str, int]
 
 
+class CaseMode(enum.StrEnum):
+    """The values of data.case."""
+
+    KEEP = "keep"
+    LOWER = "lower"  # every word is put in lower case
+    TRUECASE = "truecase"  # a line's first word is given its usual case
+
+
 @dataclasses.dataclass(frozen=True)
 class Casing:
-    """The mode "lower" lower-cases all words; "truecase" gives a line's first its usual case."""
+    """A case mode, with what was learned from the training text in order to apply and undo it."""
 
-    mode: str = "keep"
+    mode: CaseMode = CaseMode.KEEP
     forms: Mapping[str, str] = dataclasses.field(default_factory=dict)  # "paris": "Paris"
     capitalises: bool = False  # whether most lines of the training text begin with a capital
     composes: bool = False  # whether words are put in Unicode's NFC
 
     @classmethod
     def learn(cls, mode: str, counts: Counts, firsts: Counts) -> "Casing":
-        """A word's usual form is its commonest within lines and, failing that, at their starts.
-        `counts` include the `firsts`."""
-        if mode == "keep":
+        """Learn each word's usual form: its commonest within lines or, failing that, at their
+        starts. `counts` are of all words, and `firsts` of those that begin a line."""
+        if mode == CaseMode.KEEP:
             return cls()
 
         def evidence(word: str) -> tuple[int, int, str]:
@@ -34,39 +43,49 @@ class Casing:
             sum(count for word, count in firsts.items() if is_in_case(word[0]))
             for is_in_case in (str.isupper, str.islower)
         )
-        return cls(mode, {key: form for key, form in usual.items() if key != form}, upper > lower)
+        forms = {key: form for key, form in usual.items() if key != form}
+        return cls(CaseMode(mode), forms, capitalises=upper > lower)
 
     def within(self, vocabulary: Container[str]) -> "Casing":
-        """A copy without the forms of words that are outside the vocabulary."""
-        kept = {k: form for k, form in self.forms.items() if k in vocabulary or form in vocabulary}
+        """Return a copy that keeps the usual forms only of words in the vocabulary."""
+        kept = {
+            key: form for key, form in self.forms.items() if key in vocabulary or form in vocabulary
+        }
         return dataclasses.replace(self, forms=kept)
 
     def composed(self, text: str) -> str:
+        """Return the text in NFC if this casing composes accents, and otherwise unchanged."""
         return compose(text) if self.composes else text
 
     def strip(self, word: str, first: bool) -> str:
+        """Return the form in which the vocabulary has a word. `first` says whether it begins a
+        line."""
         word = self.composed(word)
-        if self.mode == "truecase" and first:
+        if self.mode == CaseMode.TRUECASE and first:
             return self.forms.get(word.lower(), word.lower())
-        return word.lower() if self.mode == "lower" else word
+        return word.lower() if self.mode == CaseMode.LOWER else word
 
     def stripped_counts(self, counts: Counts, firsts: Counts) -> Counter[str]:
+        """Return the words' counts after `strip`. The arguments are as for `learn`."""
         stripped: Counter[str] = Counter()
         for word, count in counts.items():
             stripped[self.strip(word, first=False)] += count - firsts.get(word, 0)
             stripped[self.strip(word, first=True)] += firsts.get(word, 0)
         return stripped
 
-    def usual(self, word: str) -> str:
-        """The form in which to write a word of the vocabulary."""
-        return self.forms.get(word, word) if self.mode == "lower" else word
+    def usual_form(self, word: str) -> str:
+        """Return the form in which to output a word of the vocabulary, such as "Paris" for
+        "paris"."""
+        return self.forms.get(word, word) if self.mode == CaseMode.LOWER else word
 
     def with_capitals(self, words: Sequence[str]) -> list[str]:
-        """Capitalise sentence starts. A word that has a capital, such as iPad, is unchanged."""
+        """Return the words with each sentence's first one capitalised, if the training text did
+        that. A word that has a capital already, such as iPad, is unchanged."""
         words, starting = list(words), self.capitalises
         for place, word in enumerate(words):
             if starting and any(map(str.isalnum, word)):
-                words[place], starting = word.capitalize() if word.islower() else word, False
-            elif self.mode == "lower" and word in (".", "!", "?"):
+                words[place] = word.capitalize() if word.islower() else word
+                starting = False
+            elif self.mode == CaseMode.LOWER and word in (".", "!", "?"):
                 starting = self.capitalises
         return words

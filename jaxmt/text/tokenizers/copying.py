@@ -6,22 +6,27 @@ null mark: the word has no link, or one that no mark can name.
 
 from collections.abc import Sequence
 
-from jaxmt.text.tokenizers.casing import Casing
-from jaxmt.text.tokenizers.words import UNK, Replacements, WordTokenizer
+from jaxmt.text.tokenizers.casing import CaseMode, Casing
+from jaxmt.text.tokenizers.words import UNK, Replacements, TokenizerOptions, WordTokenizer
 
-REACH = 7
+REACH = 7  # the greatest distance that a mark can name
 DISTANCES = range(-REACH, REACH + 1)
 NUMBERED = 20  # distinct unknown words of a source that Copyable tells apart
-UNLINKED = -1
+UNLINKED = -1  # the source position of a target word that has no link
 
 
 class MarkingTokenizer(WordTokenizer):
+    """The base of the word tokenizers that have marks for unknown words at the end of their
+    vocabulary."""
+
     @property
     def first_mark(self) -> int:
+        """The id of the first mark."""
         return len(self) - len(self.marks)
 
     def marked(self, ids: Sequence[int], links: Sequence[int], source: Sequence[int]) -> list[int]:
-        """Put marks into the encoded `ids`. `links` has each word's source position."""
+        """Return a target's `ids` with the marks put in. `links` has each target word's source
+        position, or UNLINKED, and `source` has the source's ids."""
         raise NotImplementedError
 
     def unmarked(self, index: int) -> int:
@@ -30,11 +35,15 @@ class MarkingTokenizer(WordTokenizer):
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
         return super().decode(list(map(self.unmarked, ids)), replacements)
 
-    def _by_distance(self, j: int, i: int, otherwise: int) -> int:
+    def _distance_mark(self, j: int, i: int, otherwise: int) -> int:
+        """Return the mark for target word j linked to source word i, or `otherwise` if there is no
+        such mark."""
         near = i != UNLINKED and j - i in DISTANCES
         return self.first_mark + DISTANCES.index(j - i) if near else otherwise
 
-    def _place(self, j: int, index: int, source: Sequence[int]) -> int | None:
+    def _pointed_at(self, j: int, index: int, source: Sequence[int]) -> int | None:
+        """Return the source position that the id `index` points to as the mark of target word j.
+        Return None if it is not the mark of a distance, or points outside the source."""
         if not 0 <= index - self.first_mark < len(DISTANCES):
             return None
         i = j - DISTANCES[index - self.first_mark]
@@ -42,21 +51,24 @@ class MarkingTokenizer(WordTokenizer):
 
 
 class PosUnk(MarkingTokenizer):
-    """An unknown word becomes the mark of its distance."""
+    """The paper's PosUnk: an unknown target word becomes the mark of its distance."""
 
     kind = "posunk"
     marks = [f"<unk{d:+}>" for d in DISTANCES]
 
     def marked(self, ids: Sequence[int], links: Sequence[int], source: Sequence[int]) -> list[int]:
         pairs = enumerate(zip(ids, links, strict=True))
-        return [self._by_distance(j, i, UNK) if index == UNK else index for j, (index, i) in pairs]
+        return [
+            self._distance_mark(j, i, UNK) if index == UNK else index for j, (index, i) in pairs
+        ]
 
-    def pointers(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
-        return [self._place(j, index, source) for j, index in enumerate(ids)]
+    def source_positions(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
+        return [self._pointed_at(j, index, source) for j, index in enumerate(ids)]
 
 
 class PosAll(MarkingTokenizer):
-    """Every word is followed by the mark of its distance, or by the last mark, which is null."""
+    """The paper's PosAll: every target word is followed by the mark of its distance or, if it has
+    none, by the null mark, which has the last id."""
 
     kind = "posall"
     marks = [*(f"<p{d:+}>" for d in DISTANCES), "<p>"]
@@ -76,28 +88,31 @@ class PosAll(MarkingTokenizer):
 
     def marked(self, ids: Sequence[int], links: Sequence[int], source: Sequence[int]) -> list[int]:
         marked = list(ids)
-        marked[1::2] = [self._by_distance(j, i, len(self) - 1) for j, i in enumerate(links)]
+        marked[1::2] = [self._distance_mark(j, i, len(self) - 1) for j, i in enumerate(links)]
         return marked
 
-    def pointers(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
-        """A model may leave a mark out or repeat one, so j counts the words alone."""
+    def source_positions(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
+        """Return the source position that each word's following mark points to, and None for the
+        other ids. A model may leave a mark out or repeat one, so j counts the words alone."""
         places: list[int | None] = [None] * len(ids)
         for j, at in enumerate(self._words_in(ids)):
             if at + 1 < len(ids):
-                places[at] = self._place(j, ids[at + 1], source)
+                places[at] = self._pointed_at(j, ids[at + 1], source)
         return places
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
         kept = self._words_in(ids)
-        own = [replacements[at] for at in kept] if replacements else None
-        return super().decode([ids[at] for at in kept], own)
+        kept_replacements = [replacements[at] for at in kept] if replacements else None
+        return super().decode([ids[at] for at in kept], kept_replacements)
 
     def _words_in(self, ids: Sequence[int]) -> list[int]:
+        """Return the positions of the ids that are words and not marks."""
         return [at for at, index in enumerate(ids) if index < self.first_mark]
 
 
 class CopyableSource(MarkingTokenizer):
-    """Unknown words are numbered in order. One that comes again keeps its number."""
+    """The source side of the paper's Copyable model: a line's unknown words are numbered in order,
+    and one that comes again keeps its number."""
 
     kind = "copyable source"
     marks = [f"<unk{number}>" for number in range(1, NUMBERED + 1)]
@@ -106,16 +121,15 @@ class CopyableSource(MarkingTokenizer):
         ids, numbers = super().encode(line), dict[str, int]()
         for place, word in enumerate(self.surfaces(line)):
             if ids[place] == UNK:
-                number = numbers.setdefault(
-                    word if self.casing.mode == "keep" else word.lower(), len(numbers)
-                )
+                form = word if self.casing.mode == CaseMode.KEEP else word.lower()
+                number = numbers.setdefault(form, len(numbers))
                 ids[place] = self.first_mark + number if number < NUMBERED else UNK
         return ids
 
 
 class Copyable(MarkingTokenizer):
-    """An unknown word that is linked to an unknown source word takes its number. The source's
-    marks begin at `source_mark`."""
+    """The target side of the paper's Copyable model: an unknown word that is linked to an unknown
+    source word takes that word's number. `source_mark` is the id of the source's first mark."""
 
     kind = "copyable"
     marks = CopyableSource.marks
@@ -124,15 +138,15 @@ class Copyable(MarkingTokenizer):
         super().__init__(words, casing)
         self._source_mark = source_mark
 
-    def _own(self) -> dict[str, int]:
-        return {"source_mark": self._source_mark}
+    def _options(self) -> TokenizerOptions:
+        return TokenizerOptions(source_mark=self._source_mark)
 
     def marked(self, ids: Sequence[int], links: Sequence[int], source: Sequence[int]) -> list[int]:
         numbers = (-1 if i == UNLINKED else source[i] - self._source_mark for i in links)
         pairs = zip(ids, numbers, strict=True)
         return [self.first_mark + n if index == UNK and n >= 0 else index for index, n in pairs]
 
-    def pointers(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
+    def source_positions(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
         places = {
             self.first_mark + index - self._source_mark: place
             for place, index in reversed(list(enumerate(source)))

@@ -2,21 +2,16 @@
 
 from pathlib import Path
 
+import msgspec
+
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
-from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.tokenizers import arrays, copying
-from jaxmt.text.tokenizers.bpe import BPETokenizer
-from jaxmt.text.tokenizers.byte_pieces import BytePieceTokenizer
-from jaxmt.text.tokenizers.labels import LabelTokenizer
-from jaxmt.text.tokenizers.pieces import CharacterTokenizer
-from jaxmt.text.tokenizers.plugged import PluggedTokenizer
-from jaxmt.text.tokenizers.published import PublishedTokenizer
-from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
-from jaxmt.text.tokenizers.sentences import SentenceTokenizer
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.unigram import UnigramTokenizer
-from jaxmt.text.tokenizers.words import WordTokenizer
+from jaxmt.text.tokenizers.applications import LabelTokenizer, SentenceTokenizer, TreeTokenizer
+from jaxmt.text.tokenizers.pretrained import BytePieceTokenizer, PublishedTokenizer
+from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer, UnigramTokenizer
+from jaxmt.text.tokenizers.subwords import BPETokenizer, CharacterTokenizer, PluggedTokenizer
+from jaxmt.text.tokenizers.words import SpellingTokenizer, TokenizerRecord, WordTokenizer
 
 KINDS: dict[str, type[WordTokenizer]] = {
     each.kind: each
@@ -45,8 +40,12 @@ KINDS: dict[str, type[WordTokenizer]] = {
 
 
 def read_tokenizer(path: Path) -> WordTokenizer:
+    """Rebuild a tokenizer of any kind from the JSON file in which a run stored it."""
     content = files.read_json(path, "type", "words")
     try:
-        return KINDS[content["type"]].from_json(content)
-    except (KeyError, TypeError, ValueError, RuntimeError):
-        raise InputError(f"{path} is damaged, or from a later version of jaxmt") from None
+        record = TokenizerRecord.from_json(content)
+        return KINDS[record.type].from_record(record)
+    except (msgspec.ValidationError, KeyError, TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"{path} is damaged, or from a later version of jaxmt; restore the file or upgrade"
+        ) from None

@@ -1,35 +1,111 @@
-"""The word tokenizer, which the others extend: split at white space, and map rare words to
-`<unk>`."""
+"""The word tokenizer, which all the others extend, and the record in which a tokenizer is
+stored."""
 
 import copy
+import functools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+import msgspec
 import numpy as np
 
-from jaxmt.text.tokenizers.casing import Casing
+from jaxmt.text.tokenizers.casing import CaseMode, Casing
 
 PAD, UNK, BOS, EOS = range(4)
 RESERVED = ("<pad>", "<unk>", "<s>", "</s>")
 
+CACHED_WORDS = 1 << 17  # the most words whose subwords or spellings a tokenizer remembers
+
+# For each position of an output, the text that replaces an unknown word there, if there is any.
 Replacements = Sequence[str | None] | None
 
 
+class TokenizerOptions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The arguments that a kind of tokenizer takes besides its words and its casing. Each class
+    sets and explains its own few, and leaves the others None."""
+
+    # For tokenizers of text.
+    merges: Sequence[Sequence[str] | str] | None = None
+    glued: bool | None = None
+    treebank: bool | None = None
+    source_mark: int | None = None
+    hops: int | None = None
+    reserved: Sequence[int] | None = None
+    files: Mapping[str, str] | None = None
+    cutter: str | None = None
+    model: str | None = None
+    alphabet: Sequence[str] | None = None
+    longest: int | None = None
+    # For readers of recordings, images and feature grids.
+    reduction: int | None = None
+    sample_rate: int | None = None
+    bands: int | None = None
+    height: int | None = None
+    max_width: int | None = None
+    colour: bool | None = None
+    crop: bool | None = None
+    channels: int | None = None
+
+
+class CasingRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The stored fields of a `Casing`."""
+
+    mode: CaseMode
+    forms: Mapping[str, str]
+    capitalises: bool
+
+
+class TokenizerRecord(msgspec.Struct, frozen=True, omit_defaults=True):
+    """All that is needed to rebuild a tokenizer. A run stores it as tokenizers/SIDE.json, without
+    the fields that are None and with the `options` beside the other fields."""
+
+    type: str  # the `kind` of the tokenizer's class
+    words: list[str]
+    casing: CasingRecord | None = None  # None if case is kept
+    options: TokenizerOptions = TokenizerOptions()
+    tree: list[list[int]] | None = None
+    frame: tuple[str, bool] | None = None  # the `prefix`, and whether EOS ends a line
+    unicode: Literal["NFC"] | None = None  # set if accents are composed
+
+    def to_json(self) -> dict[str, Any]:
+        content = {}
+        for name, value in msgspec.to_builtins(self).items():
+            if name == "options":
+                content.update(value)
+            else:
+                content[name] = list(value) if name == "frame" else value
+        return content
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        """Return the record that `to_json` wrote, or raise `msgspec.ValidationError`."""
+        fields = {field.name for field in msgspec.structs.fields(cls)}
+        common = {name: value for name, value in content.items() if name in fields}
+        options = {name: value for name, value in content.items() if name not in fields}
+        return msgspec.convert({**common, "options": options}, cls)
+
+
 def commonest(counts: Mapping[str, int], limit: int = 0, min_count: int = 1) -> list[str]:
-    """The `limit` most frequent words, or all if it is 0. Ties are broken by spelling."""
+    """Return the `limit` most frequent words that occur at least `min_count` times, or all of those
+    if `limit` is 0. Ties are broken by spelling."""
     words = [word for word in counts if counts[word] >= min_count and word != RESERVED[UNK]]
     return sorted(words, key=lambda word: (-counts[word], word))[: limit or None]
 
 
 class WordTokenizer:
-    """Text can name only one reserved symbol, `<unk>`: a typed `</s>` is a word like any other."""
+    """Splits a line at white space, and gives each word its id, or UNK if the vocabulary lacks it.
 
-    kind = "words"
+    The ids number the reserved symbols, then `words`, then `marks`. The only reserved symbol that
+    text can name is `<unk>`: a typed `</s>` is a word like any other.
+    """
+
+    kind = "words"  # the class's name in a stored tokenizer
     marks: Sequence[str] = ()  # further symbols, after the words, which text cannot name either
     depth = 0  # if not 0, `array` has this many numbers for each id
     by_line = False  # whether a line is encoded as a whole, and not word by word
     ids_per_unit = 1  # how much longer a target is than a source with as many words or pieces
-    prefix, ends = "", False  # a source's frame: text before every line, and an end marker after
+    prefix, ends = "", False  # a source's frame: text before every line, and whether EOS follows
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
         self.words, self.casing = list(words), casing or Casing()
@@ -45,122 +121,201 @@ class WordTokenizer:
         min_count: int = 1,
         casing: Casing | None = None,
     ) -> "WordTokenizer":
+        """Return a tokenizer of the `commonest` of the counted words."""
         return cls(commonest(counts, max_words, min_count), casing)
 
+    def record(self) -> TokenizerRecord:
+        """Return all that is needed to rebuild this tokenizer."""
+        casing = CasingRecord(self.casing.mode, self.casing.forms, self.casing.capitalises)
+        return TokenizerRecord(
+            type=self.kind,
+            words=self.words,
+            casing=None if casing.mode == CaseMode.KEEP else casing,
+            options=self._options(),
+            tree=self.tree or None,
+            frame=(self.prefix, self.ends) if self.prefix or self.ends else None,
+            unicode="NFC" if self.casing.composes else None,
+        )
+
+    def _options(self) -> TokenizerOptions:
+        """Return the further arguments that a subclass was made with."""
+        return TokenizerOptions()
+
+    @classmethod
+    def from_record(cls, record: TokenizerRecord) -> Self:
+        """Rebuild a tokenizer of this class from what its `record` method returned."""
+        stored = record.casing or CasingRecord(CaseMode.KEEP, {}, False)
+        casing = Casing(stored.mode, stored.forms, stored.capitalises, bool(record.unicode))
+        tokenizer = cls(record.words, casing, **msgspec.to_builtins(record.options))
+        return tokenizer.with_tree(record.tree or []).framed(*record.frame or ("", False))
+
     def to_json(self) -> dict[str, Any]:
-        return self._content() | ({"unicode": "NFC"} if self.casing.composes else {})
-
-    def _content(self) -> dict[str, Any]:
-        """What makes two tokenizers equal. Composing changes no id of text that both know."""
-        own = {key: value for key, value in vars(self.casing).items() if key != "composes"}
-        casing = {} if self.casing.mode == "keep" else {"casing": own}
-        tree = {"tree": self.tree} if self.tree else {}
-        frame = {"frame": [self.prefix, self.ends]} if self.prefix or self.ends else {}
-        return {"type": self.kind, "words": self.words, **casing, **self._own(), **tree, **frame}
-
-    def _own(self) -> dict[str, Any]:
-        """A subclass's further arguments, by name."""
-        return {}
+        return self.record().to_json()
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        common = "type", "words", "casing", "tree", "unicode", "frame"
-        own = {key: value for key, value in content.items() if key not in common}
-        casing = Casing(**content.get("casing", {}), composes="unicode" in content)
-        made = cls(content["words"], casing, **own).with_tree(content.get("tree", []))
-        return made.framed(*content.get("frame", ()))
+        return cls.from_record(TokenizerRecord.from_json(content))
 
-    def composing(self) -> Self:
-        """The same vocabulary, for text whose accents it composes first."""
-        return self.from_json(self.to_json() | {"unicode": "NFC"})
+    def with_composed_accents(self) -> Self:
+        """Return a copy with the same vocabulary that puts text in NFC before encoding it."""
+        return self.from_record(msgspec.structs.replace(self.record(), unicode="NFC"))
+
+    composing = with_composed_accents  # moved
 
     def with_casing(self, casing: Casing) -> "WordTokenizer":
+        """Return a plain word tokenizer with the same words and this casing."""
         return WordTokenizer(self.words, casing.within(self._ids))
 
     def with_tree(self, tree: list[list[int]]) -> Self:
+        """Return a copy that carries this tree over its ids, for a hierarchical softmax."""
         changed = copy.copy(self)
         changed.tree = tree
         return changed
 
     def framed(self, prefix: str = "", ends: bool = False) -> Self:
+        """Return a copy that puts `prefix` before every line that a model reads and, if `ends`, EOS
+        after it."""
         changed = copy.copy(self)
         changed.prefix, changed.ends = " ".join(prefix.split()), ends
         return changed
 
     @property
     def frame(self) -> tuple[list[int], list[int]]:
-        """The ids before and after those of a line, in what a model reads."""
+        """The ids that a model reads before a line's own ids, and those that it reads after
+        them."""
         return self.encode(self.prefix) if self.prefix else [], [EOS] if self.ends else []
 
     def in_frame(self, ids: list[int]) -> list[int]:
-        """A blank line stays empty."""
+        """Return a line's ids with the `frame` around them. A blank line stays empty."""
         before, after = self.frame
         return [*before, *ids, *after] if ids else ids
 
-    def numbering(self) -> Any:
-        """Equal for two tokenizers that give a text the same ids."""
-        return self.with_tree([])._content()
+    def numbering(self) -> TokenizerRecord:
+        """Return a record that is equal for two tokenizers if they give a text the same ids."""
+        return msgspec.structs.replace(self.record(), tree=None, unicode=None)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, WordTokenizer) and self._content() == other._content()
+        """Compare all but the composing of accents, which changes no id of text that both know."""
+        if not isinstance(other, WordTokenizer):
+            return False
+        mine, theirs = (msgspec.structs.replace(x.record(), unicode=None) for x in (self, other))
+        return mine == theirs
 
     def __len__(self) -> int:
         return len(self._symbols)
 
     def names(self) -> list[str]:
-        """The display name of each id."""
+        """Return the text to display for each id."""
         return self._symbols
 
     def word_ids(self, word: str, first: bool = False) -> Sequence[int]:
-        """The ids of a word within a line or, if `first`, at the start of a line."""
+        """Return the ids of one word within a line or, if `first`, at the start of a line."""
         return self.ids([word], first)
 
     def ids(self, words: Iterable[str], first: bool = False) -> list[int]:
-        """One id for each whole word."""
+        """Return one id for each whole word. With `first`, each is cased as if it began a line."""
         return [self._ids.get(self.casing.strip(word, first), UNK) for word in words]
 
     def encode(self, line: str) -> list[int]:
+        """Return the ids of a line, without the `frame`."""
         words = line.split()
         return self.ids(words[:1], first=True) + self.ids(words[1:])
 
     def array(self, line: str) -> np.ndarray:
-        """The line as the array that a model reads."""
+        """Return the line as the array that a model reads: [position], or [position, depth]."""
         return np.array(self.in_frame(self.encode(line)), np.int32)
 
     def split(self, line: str) -> list[str]:
-        """For each id that `encode` gives, its part of the line as a reader sees it."""
+        """Return, for each id that `encode` gives, its part of the line as it is displayed to a
+        reader."""
         return line.split()
 
     def surfaces(self, line: str) -> list[str]:
-        """The parts that `split` gives, in the form that `decode` takes as replacements."""
+        """Return the same parts as `split`, but in the form that `decode` takes as replacements."""
         return self.casing.composed(line).split()
 
     def unknown_share(self, word: str) -> float:
-        """How much of a word the vocabulary lacks, from 0 to 1."""
+        """Return how much of a word the vocabulary lacks, from 0 to 1."""
         ids = () if self.by_line else self.word_ids(word)
         return self.ids_per_unit * ids.count(UNK) / (len(ids) or 1)
 
-    def owners(self, line: str) -> list[int]:
-        """For each id, the index of the word that it belongs to."""
+    def word_indices(self, line: str) -> list[int]:
+        """Return, for each id that `encode` gives, the index of the word that it belongs to."""
         words = enumerate(line.split())
         return [place for place, word in words for _ in self.word_ids(word, first=not place)]
 
+    def owners(self, line: str) -> list[int]:  # to delete
+        return self.word_indices(line)
+
+    def pointers(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:  # to delete
+        return self.source_positions(ids, source)
+
     def unmarked(self, index: int) -> int:
-        """The id that `encode` gives in place of a mark, having no alignment to go by."""
+        """Return the id that `encode`, which has no word alignment, gives in place of the mark
+        `index`. An id that is not a mark for an unknown word is returned as it is."""
         return index
 
     def unmarked_table(self) -> np.ndarray:
+        """Return `unmarked(index)` for every id, as an array."""
         return np.array([self.unmarked(index) for index in range(len(self))])
 
-    def pointers(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
-        """For each id, the place in the source that its mark names."""
+    def source_positions(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
+        """Return, for each output id, the position in `source` that its unknown-word mark points
+        to, or None."""
         return [None] * len(ids)
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
-        """`replacements[i]`, if given, stands in for an unknown word at position i."""
+        """Return the text of the ids. `replacements[i]`, if given, replaces an unknown word at
+        position i."""
         words = [
             (replacements[i] if replacements and index == UNK else None)
-            or self.casing.usual(self._symbols[index])
+            or self.casing.usual_form(self._symbols[index])
             for i, index in enumerate(ids)
         ]
         return " ".join(self.casing.with_capitals(words))
+
+
+def letter_counts(counts: Mapping[str, int]) -> Counter[str]:
+    """Return how often each character occurs in a text, given the counts of its words."""
+    letters = Counter[str]()
+    for word, count in counts.items():
+        for letter in word:
+            letters[letter] += count
+    return letters
+
+
+class SpellingTokenizer(WordTokenizer):
+    """A word tokenizer that gives each word's spelling beside its id. A spelling is BOS, the ids in
+    `alphabet` of the word's first `longest` characters, and EOS, padded with PAD."""
+
+    kind = "spelled"
+
+    def __init__(
+        self, words: Sequence[str], casing: Casing | None, alphabet: Sequence[str], longest: int
+    ) -> None:
+        super().__init__(words, casing)
+        self.alphabet, self.longest, self.depth = WordTokenizer(alphabet), longest, longest + 3
+        self._row = functools.lru_cache(CACHED_WORDS)(self._make_row)
+
+    def _options(self) -> TokenizerOptions:
+        return TokenizerOptions(alphabet=self.alphabet.words, longest=self.longest)
+
+    def numbering(self) -> TokenizerRecord:
+        """Return the numbering of a plain tokenizer of these words, as spellings change no id."""
+        return self.with_casing(self.casing).numbering()
+
+    def array(self, line: str) -> np.ndarray:
+        """Return an array of [word, depth], with each word's id and then its spelling."""
+        rows = [self._row(word, not place) for place, word in enumerate(line.split())]
+        return np.array(rows, np.int32).reshape(-1, self.depth)
+
+    def _make_row(self, word: str, first: bool) -> np.ndarray:
+        """Return a word's id followed by its padded spelling."""
+        letters = self.alphabet.ids(self.casing.strip(word, first)[: self.longest])
+        row = [*self.word_ids(word, first), BOS, *letters, EOS]
+        return np.array(row + [PAD] * (self.depth - len(row)), np.int32)
+
+    def word(self, letters: Sequence[int]) -> str:
+        """Return the word that these ids of the alphabet spell, in its usual case."""
+        names = self.alphabet.names()
+        return self.casing.usual_form("".join(names[letter] for letter in letters))

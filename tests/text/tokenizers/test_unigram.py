@@ -13,7 +13,7 @@ from subword_nmt import apply_bpe
 from jaxmt.data.synthetic import toy
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.text.tokenizers import unigram
+from jaxmt.text.tokenizers import sentencepieces
 from jaxmt.text.tokenizers.stored import KINDS
 from jaxmt.text.tokenizers.words import EOS, UNK
 from tests.helpers import write_pair
@@ -51,7 +51,7 @@ def test_decoding_gives_any_text_back(opened):
         line = unicodedata.normalize("NFC", line)
         ids = stored.encode(line)
         assert UNK not in ids and stored.decode(ids) == line
-        assert len(owners := stored.owners(line)) == len(ids)
+        assert len(owners := stored.word_indices(line)) == len(ids)
         assert sorted(set(owners)) == list(range(len(line.split())))
 
 
@@ -65,7 +65,9 @@ def test_training_reads_the_pieces_that_translating_does(opened):
 
 def test_more_characters_than_pieces_are_no_obstacle():
     counts = {"".join(map(chr, range(n, n + 5))): 1 for n in range(0x4E00, 0x5E00, 4)}
-    tokenizer = unigram.UnigramTokenizer.of(unigram.learn_model(counts, 300), None)
+    tokenizer = sentencepieces.UnigramTokenizer.from_model(
+        sentencepieces.learn_model(counts, 300), None
+    )
     assert len(tokenizer) <= 300
     assert all(tokenizer.decode(tokenizer.encode(word)) == word for word in counts)
 
@@ -78,7 +80,7 @@ def test_bytes_that_a_model_writes_never_break_a_line(opened):
 
 def test_the_model_is_learned_once_for_all_seeds(opened, monkeypatch):
     first = opened()[0]
-    monkeypatch.setattr(unigram, "learn_model", None)
+    monkeypatch.setattr(sentencepieces, "learn_model", None)
     assert opened(seed=2)[0] == first
 
 
@@ -103,7 +105,7 @@ def test_a_cut_is_sampled_by_its_probability_to_a_power(opened):
         return [(x, *rest) for x in heads for rest in cuts(text[len(x) :])] if text else [()]
 
     weights = {cut: math.exp(0.2 * sum(map(scores.get, cut))) for cut in cuts(word)}
-    best = sorted(weights, key=weights.get)[-unigram.CANDIDATES :]
+    best = sorted(weights, key=weights.get)[-sentencepieces.CANDIDATES :]
     drawn = collections.Counter(
         tuple(tokenizer.sample("sehen", False, chance, 0.2)) for _ in range(9999)
     )
@@ -118,7 +120,7 @@ def test_bpe_dropout_cuts_as_finely_as_subword_nmts(opened, monkeypatch):
     tokenizer, chance = opened("bpe")[0], random.Random(0)
     words = " ".join(LINES).split()
     assert [tokenizer.sample(x, False, chance, 0) for x in words] == [
-        tokenizer.cut(x, False) for x in words
+        tokenizer.segment(x, False) for x in words
     ]
     monkeypatch.setattr(tokenizer, "_within_vocabulary", lambda pieces: pieces)
     monkeypatch.setattr(apply_bpe, "random", chance)
@@ -154,8 +156,10 @@ def test_random_cuts_follow_from_the_seed_and_the_step(own, opened):
 
 
 def test_a_large_text_without_spaces_is_sampled_from_all_of_it(monkeypatch):
-    monkeypatch.setattr(unigram, "MAX_CHARACTERS", 0)
-    monkeypatch.setattr(unigram, "CHARACTERS_PER_PIECE", 4)
+    monkeypatch.setattr(sentencepieces, "MAX_CHARACTERS", 0)
+    monkeypatch.setattr(sentencepieces, "CHARACTERS_PER_PIECE", 4)
     counts = {f"{start}{n:04}": 1 for start in ("aaaa", "zzzz") for n in range(2000)}
-    tokenizer = unigram.UnigramTokenizer.of(unigram.learn_model(counts, 300), None)
+    tokenizer = sentencepieces.UnigramTokenizer.from_model(
+        sentencepieces.learn_model(counts, 300), None
+    )
     assert {"▁aaaa", "▁zzzz"} <= set(tokenizer.words)

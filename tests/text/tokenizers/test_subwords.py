@@ -9,11 +9,11 @@ from subword_nmt import apply_bpe, learn_bpe
 
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers import bpe
+from jaxmt.text.tokenizers import subwords
 from jaxmt.text.tokenizers.casing import Casing
-from jaxmt.text.tokenizers.pieces import CharacterTokenizer, check_pieces
 from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
 from jaxmt.text.tokenizers.stored import KINDS
+from jaxmt.text.tokenizers.subwords import CharacterTokenizer, check_pieces
 from jaxmt.text.tokenizers.words import UNK
 
 
@@ -45,21 +45,23 @@ def their_codes(version):
 @pytest.mark.parametrize("version", ["0.1", "0.2"])
 def test_codes_segment_as_subword_nmt_does(version):
     codes = their_codes(version)
-    ours = bpe.read_codes(Text("codes", codes.splitlines()))
-    tokenizer = stored(bpe.BPETokenizer.learn_with(ours, COUNTS, 0, 1, Casing()))
+    ours = subwords.read_codes(Text("codes", codes.splitlines()))
+    tokenizer = stored(subwords.BPETokenizer.learn_with(ours, COUNTS, 0, 1, Casing()))
     theirs = apply_bpe.BPE(io.StringIO(codes))
     for line in TRAINING:
         assert tokenizer.split(line) == theirs.segment(line).split()
     for line in [*OTHER, "xa ax"]:
-        merged = [tokenizer.shown(x) for word in line.split() for x in tokenizer.merged(word)]
+        merged = [
+            tokenizer.display_name(x) for word in line.split() for x in tokenizer.merged(word)
+        ]
         assert merged == theirs.segment(line).split()
 
 
 @pytest.mark.parametrize("version", ["0.1", "0.2"])
 def test_a_rare_piece_is_taken_apart_and_nothing_is_unknown(version):
     codes = their_codes(version)
-    tokenizer = bpe.BPETokenizer.learn_with(
-        bpe.read_codes(Text("codes", codes.splitlines())), COUNTS, 0, 12, Casing()
+    tokenizer = subwords.BPETokenizer.learn_with(
+        subwords.read_codes(Text("codes", codes.splitlines())), COUNTS, 0, 12, Casing()
     )
     plain, filtered = (
         apply_bpe.BPE(io.StringIO(codes), vocab=x) for x in (None, set(tokenizer.names()))
@@ -71,7 +73,7 @@ def test_a_rare_piece_is_taken_apart_and_nothing_is_unknown(version):
 
 
 def test_each_learned_merge_is_a_commonest_pair_and_always_the_same():
-    merges = bpe.learn_codes(COUNTS, 60).merges
+    merges = subwords.learn_codes(COUNTS, 60).merges
     words = {word: [*word[:-1], word[-1] + " "] for word in COUNTS}
     for left, right in merges:
         pairs = Counter()
@@ -83,15 +85,17 @@ def test_each_learned_merge_is_a_commonest_pair_and_always_the_same():
             for i in range(len(symbols)):
                 if symbols[i : i + 2] == [left, right]:
                     symbols[i : i + 2] = [left + right]
-    assert len(merges) == 60 and all(bpe.learn_codes(COUNTS, 60).merges == merges for _ in range(5))
-    assert bpe.learn_codes({"ab": 2, "cd": 1}, 60).merges == [["a", "b "]]
+    assert len(merges) == 60 and all(
+        subwords.learn_codes(COUNTS, 60).merges == merges for _ in range(5)
+    )
+    assert subwords.learn_codes({"ab": 2, "cd": 1}, 60).merges == [["a", "b "]]
 
 
 def test_an_output_that_ends_within_a_word_is_restored_and_typed_marks_stay():
-    codes = bpe.learn_codes(counts := {"sunny": 5, "flower": 5, "@@": 2, "a</w>": 2}, 100)
-    pieces = bpe.BPETokenizer(["sun", "flow"], None, *codes)
+    codes = subwords.learn_codes(counts := {"sunny": 5, "flower": 5, "@@": 2, "a</w>": 2}, 100)
+    pieces = subwords.BPETokenizer(["sun", "flow"], None, *codes)
     assert pieces.names()[4:] == ["sun@@", "flow@@"] and pieces.decode([4, 5]) == "sunflow"
-    tokenizer = bpe.BPETokenizer.learn_with(codes, counts, 0, 1, Casing())
+    tokenizer = subwords.BPETokenizer.learn_with(codes, counts, 0, 1, Casing())
     assert tokenizer.decode(tokenizer.encode("sun@@ @@ a</w> flow")) == "sun@@ @@ a</w> flow"
     ids = tokenizer.encode("suZny")
     assert ids.count(UNK) == 1 and tokenizer.decode(ids, tokenizer.surfaces("suZny")) == "suZny"
@@ -100,7 +104,7 @@ def test_an_output_that_ends_within_a_word_is_restored_and_typed_marks_stay():
 def test_codes_as_people_save_them(tmp_path):
     path = tmp_path / "codes"
     path.write_bytes("\ufeff#version: 0.2\r\n\r\ns h \r\n. \t\nsh e</w>".encode())
-    assert bpe.read_codes(Text.file(path)) == ([["s", "h"], ["sh", "e "]], True)
+    assert subwords.read_codes(Text.file(path)) == ([["s", "h"], ["sh", "e "]], True)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def test_codes_as_people_save_them(tmp_path):
 )
 def test_bad_codes_are_refused_with_their_line(lines, message):
     with pytest.raises(InputError, match=message):
-        bpe.read_codes(Text("codes", lines))
+        subwords.read_codes(Text("codes", lines))
 
 
 def their_model(folder, **options):
@@ -162,7 +166,12 @@ def test_other_files_are_no_sentencepiece_models(tmp_path):
 def test_characters_with_their_casing_and_limit():
     casing = Casing.learn("lower", {"Ab": 1, "Ba": 1}, {"Ab": 1})
     tokenizer = stored(CharacterTokenizer(list("ab "), casing))
-    assert tokenizer.split(" Aa  Ba") == list("aa▁ba") and tokenizer.owners("a bb") == [0, 1, 1, 1]
+    assert tokenizer.split(" Aa  Ba") == list("aa▁ba") and tokenizer.word_indices("a bb") == [
+        0,
+        1,
+        1,
+        1,
+    ]
     assert tokenizer.decode(tokenizer.encode("Aa Ba")) == "Aa Ba"
     with pytest.raises(InputError, match="f, line 2: 4001 pieces"):
         check_pieces(tokenizer, ["a" * 4000, "a" * 4001], "f")

@@ -3,8 +3,8 @@ import pytest
 from jaxmt.inference.results import Found
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.translation.postprocess import Postprocessor
-from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text
+from jaxmt.text.links import read_dictionary
 from jaxmt.text.tokenizers import copying
 from jaxmt.text.tokenizers.casing import Casing
 from jaxmt.text.tokenizers.words import UNK, WordTokenizer
@@ -35,7 +35,7 @@ def test_marks_follow_the_definition_and_lead_back_to_the_words(scheme, expected
     ids = target.marked(target.encode(TARGET), LINKS, source.encode(SOURCE))
     assert " ".join(target.names()[x] for x in ids) == expected
     assert list(map(target.unmarked, ids)) == target.encode(TARGET)
-    assert len(target.owners(TARGET)) == len(target.split(TARGET)) == len(ids)
+    assert len(target.word_indices(TARGET)) == len(target.split(TARGET)) == len(ids)
     assert scheme.from_json(target.to_json()) == target
     postprocessor, found = (
         Postprocessor(pair, {"telescope": "télescope"}),
@@ -49,7 +49,7 @@ def test_what_no_mark_can_name_is_a_plain_unknown():
     target = copying.PosUnk([])
     marked = target.marked([UNK] * 10, [8, 8, *[-1] * 5, 0, 0, -1], [])
     assert [target.names()[x] for x in marked if x != UNK] == ["<unk-7>", "<unk+7>"]
-    assert target.pointers(marked[1:2] + marked[7:8], [5] * 7) == [None, None]
+    assert target.source_positions(marked[1:2] + marked[7:8], [5] * 7) == [None, None]
     assert target.encode("<unk+1>") == [UNK]
     many = copying.CopyableSource([]).encode(" ".join(map(str, range(22))))
     cased = copying.CopyableSource([], Casing("truecase")).encode("Kepler saw Kepler")

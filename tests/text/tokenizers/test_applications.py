@@ -1,6 +1,6 @@
 from jaxmt.tasks.applications.data import ApplicationData
 from jaxmt.tasks.checks import resolve
-from jaxmt.text.tokenizers.sentences import SentenceTokenizer
+from jaxmt.text.tokenizers.applications import SentenceTokenizer
 
 
 def test_a_long_sentence_is_cut_from_its_end():

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from jaxmt.runtime.errors import InputError
-from jaxmt.text import trees
+from jaxmt.text import word_trees
 from jaxmt.text.lines import Text
-from jaxmt.text.ontology import Ontology
+from jaxmt.text.word_trees import Ontology
 
 WORDNET = Path("/usr/share/wordnet")
 
@@ -30,11 +30,11 @@ def test_huffmans_tree_has_the_shortest_mean_path():
     counts = np.random.default_rng(0).integers(1, 50, 6)
     possible = np.array(list(itertools.product(range(1, 6), repeat=6)))
     best = (possible[(0.5**possible).sum(axis=1) <= 1] @ counts).min()
-    assert depths(trees.huffman_tree(counts)) @ counts == best
+    assert depths(word_trees.huffman_tree(counts)) @ counts == best
 
 
 def test_a_random_tree_is_balanced_and_shuffled():
-    tree = trees.random_tree(100)
+    tree = word_trees.random_tree(100)
     assert set(depths(tree)) == {6, 7} and set(range(50)) not in groups(tree)
 
 
@@ -43,9 +43,9 @@ def test_words_with_the_same_neighbours_cluster_together(size):
     rng = np.random.default_rng(0)
     classes = rng.permutation(size).reshape(4, -1)
     stream = classes[np.arange(60_000) % 4, rng.integers(size // 4, size=60_000)]
-    tree = trees.cluster_tree(trees.context_vectors(stream[:-1], stream[1:], size))
+    tree = word_trees.cluster_tree(word_trees.context_vectors(stream[:-1], stream[1:], size))
     assert all(set(words) in groups(tree) for words in classes.tolist())
-    assert depths(trees.cluster_tree(np.zeros((8, 3)))).tolist() == [3] * 8
+    assert depths(word_trees.cluster_tree(np.zeros((8, 3)))).tolist() == [3] * 8
 
 
 def test_an_ontology_keeps_its_classes_and_finds_room_for_other_words(tmp_path):

@@ -1,1 +1,0 @@
-"""The readers that take the pairs from one table."""
