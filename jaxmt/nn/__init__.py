@@ -1,1 +1,1 @@
-"""Model parts. They take plain arguments: no config, path or text."""
+"""The parts of neural models. They take plain arguments: no config, path or text."""

@@ -15,18 +15,21 @@ from jaxmt.nn.scan.packing import map_where
 Spellings = Int[Array, "words letters"]
 Vectors = Float[Array, "words size"]
 
-# Words per chunk.
+# The number of words that are composed at a time.
 CPU_CHUNK, ACCELERATOR_CHUNK = 64, 1024
 # A convolution leaves out the padding of a chunk whose spellings are no longer than this.
-SHORT = 12
+SHORT_SPELLING = 12
 MAX_FILTERS = 200
 
 
 def chunk_size() -> int:
+    """Return how many words to compose or spell at a time on this device."""
     return CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
 
 
 class Composer(Protocol):
+    """A module that computes each word's vector from its spelling."""
+
     def __call__(self, spellings: Spellings) -> Vectors: ...
 
 
@@ -45,12 +48,12 @@ class CharacterLSTM(nnx.Module):
         bidirectional: bool,
         rngs: nnx.Rngs,
     ) -> None:
-        both = hidden_size * (1 + bidirectional)
+        total_size = hidden_size * (1 + bidirectional)
         self.letters = Embedder(alphabet, embed_size, rngs=rngs)
         self.reader = RecurrentEncoder(
-            embed_size, both, num_layers, bidirectional=bidirectional, rngs=rngs
+            embed_size, total_size, num_layers, bidirectional=bidirectional, rngs=rngs
         )
-        self.project = (linear if bidirectional else adapter)(both, size, rngs=rngs)
+        self.project = (linear if bidirectional else adapter)(total_size, size, rngs=rngs)
 
     def __call__(self, spellings: Spellings) -> Vectors:
         last = self.reader(self.letters(spellings), spellings != 0).summary
@@ -99,9 +102,9 @@ class CharacterCNN(nnx.Module):
         self.norm = nnx.LayerNorm(size, rngs=rngs) if self.project else None
 
     def __call__(self, spellings: Spellings) -> Vectors:
-        if spellings.shape[1] > SHORT and jax.default_backend() == "cpu":
-            long = spellings[:, SHORT].any()
-            y = jax.lax.cond(long, self._pool, lambda x: self._pool(x[:, :SHORT]), spellings)
+        if spellings.shape[1] > SHORT_SPELLING and jax.default_backend() == "cpu":
+            long = spellings[:, SHORT_SPELLING].any()
+            y = jax.lax.cond(long, self._pool, lambda x: self._pool(x[:, :SHORT_SPELLING]), spellings)
         else:
             y = self._pool(spellings)
         for highway in self.highways:
@@ -109,6 +112,7 @@ class CharacterCNN(nnx.Module):
         return self.norm(self.project(y)) if self.project and self.norm else y
 
     def _pool(self, spellings: Spellings) -> Vectors:
+        """Return tanh of each filter's maximum over the places within a word."""
         real, pooled = spellings != 0, []
         x = self.letters(spellings) * real[..., None]
         x = jnp.pad(x, [(0, 0), (0, max(0, len(self.convolutions) - x.shape[1])), (0, 0)])
@@ -121,7 +125,8 @@ class CharacterCNN(nnx.Module):
 
 
 class SpellingEmbedder(nnx.Module):
-    """Every word from its characters or, given `words`, only those whose id is `unknown`."""
+    """Embeds every word from its characters or, given a table of `words`, only those whose id is
+    `unknown`."""
 
     spells = True
 
@@ -131,15 +136,15 @@ class SpellingEmbedder(nnx.Module):
     def __call__(self, tokens: Int[Array, "... spelling"]) -> Float[Array, "... size"]:
         ids, spellings = tokens[..., 0], tokens[..., 1:].reshape(-1, tokens.shape[-1] - 1)
         wanted = ids == self.unknown if self.words else tokens[..., 1] != 0
-        composed = once_each(self.composer, spellings, wanted.ravel()).reshape(*ids.shape, -1)
+        composed = compose_distinct(self.composer, spellings, wanted.ravel()).reshape(*ids.shape, -1)
         return jnp.where(wanted[..., None], composed, self.words(ids) if self.words else 0.0)
 
 
-def once_each(composer: Composer, spellings: Spellings, wanted: Bool[Array, " words"]) -> Vectors:
-    """The vectors of the `wanted` words, each distinct one composed once.
+def compose_distinct(composer: Composer, spellings: Spellings, wanted: Bool[Array, " words"]) -> Vectors:
+    """Return the vectors of the `wanted` words, composing each distinct spelling only once.
 
     Sorting by length, then by a hash, brings a word's copies together and gives a chunk words of
-    like length. Neighbours are compared in full, so a shared hash only costs a little time.
+    similar length. Neighbours are compared in full, so a shared hash only costs a little time.
     """
     factors = np.random.default_rng(0).integers(2**32, size=spellings.shape[1], dtype=np.uint32)
     hashes = jnp.sum(spellings.astype(jnp.uint32) * factors, axis=1)

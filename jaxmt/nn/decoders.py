@@ -1,5 +1,6 @@
-"""Decoders: `step` for search and `unroll` for known targets, built from the same pieces."""
+"""Decoders of a target given a source. `step` serves search, and `unroll` known targets."""
 
+import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -21,18 +22,20 @@ Features = Float[Array, "batch target size"]
 
 
 class DecoderState(NamedTuple):
+    """What a decoder carries from one step to the next. Every array is batch-first."""
+
     layers: tuple[Any, ...]
     output: Float[Array, "batch size"]  # h̃_t, for the output layer
     step: Int[Array, " batch"]
-    attention: Any = ()  # the score's own state
+    attention: Any = ()  # the attention score's state, if it has one
 
 
 class Decoder(Protocol):
     size: int  # of h̃_t
 
-    def start(self, memory: Memory, room: int) -> tuple[Any, DecoderState]:
+    def start(self, memory: Memory, capacity: int) -> tuple[Any, DecoderState]:
         """Return what stays fixed for a sentence, and the state that changes (which a beam
-        reorders). The state must have space for `room` steps."""
+        reorders). The state must have space for `capacity` steps."""
         ...
 
     def step(
@@ -42,8 +45,19 @@ class Decoder(Protocol):
     def unroll(
         self, memory: Memory, embedded: Embedded, dropout: Dropout, steps: Array | None
     ) -> tuple[Features, Alignment | None]:
-        """Every step's output and alignment. From step number `steps` on, they are padding."""
+        """Return every step's output and alignment. From step number `steps` on, they are
+        padding."""
         ...
+
+
+class Context(enum.StrEnum):
+    """Where a recurrent decoder's context c_t comes from. `RecurrentDecoder` explains each."""
+
+    AFTER = "after"
+    BEFORE = "before"
+    EVERY_STEP = "every_step"
+    READOUT = "readout"
+    NONE = "none"
 
 
 class RecurrentDecoder(nnx.Module):
@@ -78,23 +92,24 @@ class RecurrentDecoder(nnx.Module):
         counterpart: int = 0,
         rngs: nnx.Rngs,
     ) -> None:
+        context = Context(context)
         self.context, self.attention, self.bridge = context, attention, bridge
         self.layers = nnx.List(
             cell(inputs, size, rngs=rngs) for inputs in [input_size] + [size] * (num_layers - 1)
         )
         self.links = links(size, num_layers, residual=residual, layer_norm=layer_norm, rngs=rngs)
         self.summarise = (
-            Tanh(context_size, context_size, rngs=rngs) if context == "every_step" else None
+            Tanh(context_size, context_size, rngs=rngs) if context is Context.EVERY_STEP else None
         )
-        combined = size + context_size * (context != "none")
+        combined = size + context_size * (context is not Context.NONE)
         self.combine = readout(combined)
         self.size = self.combine.size
-        sizes = {"after": self.size * input_feeding, "before": context_size}
-        fed = context_size if self.summarise else sizes.get(context)
+        fed_sizes = {Context.AFTER: self.size * input_feeding, Context.BEFORE: context_size}
+        fed = context_size if self.summarise else fed_sizes.get(context)
         self.feed = linear(fed, self.layers[0].projected_size, rngs=rngs) if fed else None
         self.counterpart = Tanh(combined, counterpart, rngs=rngs) if counterpart else None
 
-    def start(self, memory: Memory, room: int = 0) -> tuple[Any, DecoderState]:
+    def start(self, memory: Memory, capacity: int = 0) -> tuple[Any, DecoderState]:
         batch = len(memory.mask)
         if self.summarise:
             memory = memory._replace(summary=self.summarise(memory.summary))
@@ -102,9 +117,9 @@ class RecurrentDecoder(nnx.Module):
         width = self.size + (self.counterpart.out_features if self.counterpart else 0)
         state = DecoderState(layers, jnp.zeros((batch, width)), jnp.zeros(batch, jnp.int32))
         if self.attention:
-            source, own = self.attention.prepare(memory)
-            return source, state._replace(attention=own)
-        return None if self.context == "none" else memory.summary, state
+            source, score_state = self.attention.prepare(memory)
+            return source, state._replace(attention=score_state)
+        return None if self.context is Context.NONE else memory.summary, state
 
     def step(
         self, source: Any, state: DecoderState, embedded: Float[Array, "batch input"]
@@ -141,17 +156,18 @@ class RecurrentDecoder(nnx.Module):
         embedded: Float[Array, "batch input"],
         masks: dict[int, Array | None],
     ) -> tuple[DecoderState, Alignment | None]:
-        """One step. `masks[depth]` is the dropout on what that layer reads from within the loop."""
+        """Take one step, given the previous word's embedding and the first cell's projection of it.
+        `masks[depth]` is the dropout mask on what that layer reads from within the loop."""
 
         def drop(x: Array, depth: int) -> Array:
             mask = masks.get(depth)
             return x if mask is None else x * mask
 
-        context, alignment, own = source, None, state.attention
-        if self.attention and self.context == "before":
-            context, alignment, own = self.attention(state.layers[-1][0], state.step, source, own)
+        context, alignment, score_state = source, None, state.attention
+        if self.attention and self.context is Context.BEFORE:
+            context, alignment, score_state = self.attention(state.layers[-1][0], state.step, source, score_state)
         if self.feed:
-            fed = state.output[:, : self.size] if self.context == "after" else context
+            fed = state.output[:, : self.size] if self.context is Context.AFTER else context
             projected += self.feed(drop(fed, 0))
 
         x = embedded
@@ -163,11 +179,11 @@ class RecurrentDecoder(nnx.Module):
             expect_state(layers[-1], state.layers[depth], "a cell's state", len(x))
             x = link(layers[-1][0], x)
 
-        if self.attention and self.context == "after":
-            context, alignment, own = self.attention(x, state.step, source, own)
+        if self.attention and self.context is Context.AFTER:
+            context, alignment, score_state = self.attention(x, state.step, source, score_state)
         if context is not None:
             x = jnp.concatenate([context, x], axis=-1)
         output = self.combine(x, embedded)
         if self.counterpart:
             output = jnp.concatenate([output, self.counterpart(x)], axis=-1)
-        return DecoderState(tuple(layers), output, state.step + 1, own), alignment
+        return DecoderState(tuple(layers), output, state.step + 1, score_state), alignment

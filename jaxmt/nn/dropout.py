@@ -1,17 +1,22 @@
 """Dropout whose masks belong to a sentence, whichever device or padded shape it lands in."""
 
 import dataclasses
+import functools
+import math
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
-from jaxmt.nn import random_bits
+
+# Threefry's constants.
+_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_PARITY = 0x1BD11BDA
 
 
 @dataclasses.dataclass(frozen=True)
 class Dropout:
-    """One random key per row of the batch; without keys it does nothing."""
+    """Dropout with one random key for each row of the batch. Without keys it does nothing."""
 
     rate: float = 0.0
     keys: Key[Array, " batch"] | None = None
@@ -22,22 +27,23 @@ class Dropout:
         return self.keys is not None and self.rate > 0
 
     def at(self, site: int) -> "Dropout":
-        """Independent dropout for the given place in a model."""
+        """Return an independent dropout for the place in a model that `site` numbers."""
         if self.keys is None:
             return self
         keys = jax.vmap(jax.random.fold_in, (0, None))(self.keys, site)
         return dataclasses.replace(self, keys=keys)
 
     def within(self, rate: float) -> "Dropout":
-        """For a place inside this one, with a rate of its own."""
+        """Return an independent dropout with another rate, for a place inside this one's."""
         return dataclasses.replace(self.at(0), rate=rate) if rate else NO_DROPOUT
 
     def mask(self, length: int, size: int) -> Float[Array, "batch length size"] | None:
-        """Factors of 0 or 1 / (1 - rate). A longer mask begins with the shorter one."""
+        """Return factors of 0 or 1 / (1 - rate), or None if dropout is off. A longer mask begins
+        with the shorter one, so padding changes nothing."""
         if not self.is_active:
             return None
         # Random bits are costly on a CPU, so each 32 serve two units.
-        bits = jax.vmap(lambda key: random_bits.bits(key, (length, -(-size // 2))))(self.keys)
+        bits = jax.vmap(lambda key: random_bits(key, (length, -(-size // 2))))(self.keys)
         draws = jnp.concatenate([bits >> 16, bits & 0xFFFF], axis=-1)[..., :size]
         return jnp.where(draws >= round(self.rate * 2**16), 1 / (1 - self.rate), 0.0)
 
@@ -46,14 +52,44 @@ class Dropout:
         return x if mask is None else x * mask
 
     def over_pairs(self, weights: Float[Array, "batch heads queries keys"]) -> Array:
-        """For attention. Each query has its own key, so that padding on neither axis matters."""
+        """Apply dropout to attention weights. Each query has its own random key, so that padding on
+        neither axis changes the mask."""
         if self.keys is None or not self.rate:
             return weights
         batch, heads, queries, keys = weights.shape
         by_query = jax.vmap(jax.random.fold_in, (None, 0))
-        own = jax.vmap(by_query, (0, None))(self.keys, jnp.arange(queries))
-        mask = Dropout(self.rate, own.ravel())(jnp.ones((own.size, keys, heads)))
+        query_keys = jax.vmap(by_query, (0, None))(self.keys, jnp.arange(queries))
+        mask = Dropout(self.rate, query_keys.ravel())(jnp.ones((query_keys.size, keys, heads)))
         return weights * jnp.moveaxis(mask.reshape(batch, queries, keys, heads), -1, 1)
 
 
 NO_DROPOUT = Dropout()
+
+
+def random_bits(key: Key[Array, ""], shape: tuple[int, ...]) -> Array:
+    """Return exactly `jax.random.bits(key, shape)`, but faster on a CPU.
+
+    There JAX runs Threefry's rounds as a loop, which reads and writes whole arrays in each round.
+    Written out, the rounds take one pass.
+    """
+    is_usual = (
+        jax.random.key_impl(key) == "threefry2x32"
+        and jax.config.values["jax_threefry_partitionable"]
+        and not jax.config.values["jax_enable_x64"]
+    )
+    if jax.default_backend() != "cpu" or not is_usual:
+        return jax.random.bits(key, shape)
+    return _threefry(jax.random.key_data(key), shape)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _threefry(key: Array, shape: tuple[int, ...]) -> Array:
+    """Return Threefry-2x32 with 20 rounds (Salmon et al. 2011) of each entry's index."""
+    keys = key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(_PARITY)
+    x, y = keys[0], keys[1] + jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    for turn in range(1, 6):
+        for rotation in _ROTATIONS[(turn - 1) % 2]:
+            x += y
+            y = x ^ (y << rotation | y >> 32 - rotation)
+        x, y = x + keys[turn % 3], y + keys[(turn + 1) % 3] + turn
+    return x ^ y

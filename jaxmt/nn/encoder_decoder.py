@@ -1,11 +1,11 @@
-"""The parts joined: embedder → encoder → decoder → output layer."""
+"""A whole translation model: embedder → encoder → decoder → output layer."""
 
 from typing import Any
 
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmt.nn.arrays import PatchEmbedder
+from jaxmt.nn.speech_and_images import PatchEmbedder
 from jaxmt.nn.attention.attention import Alignment
 from jaxmt.nn.characters import SpellingEmbedder
 from jaxmt.nn.decoders import Decoder, DecoderState, Features
@@ -21,7 +21,8 @@ Tokens = Int[Array, "batch source *spelling"]
 
 
 class EncoderDecoder(nnx.Module):
-    """Without a source embedder, the target's serves both languages."""
+    """A model of a target given a source. Without a source embedder, the target's serves both
+    languages."""
 
     def __init__(
         self,
@@ -44,15 +45,18 @@ class EncoderDecoder(nnx.Module):
         return self.encoder(embedder(tokens if embedder.spells else ids_of(tokens)), mask, dropout)
 
     def summary(self, tokens: Tokens, mask: Mask) -> Summary:
+        """Return each source as one vector."""
         return self.encode(tokens, mask).summary
 
-    def start(self, tokens: Tokens, mask: Mask, room: int) -> tuple[Any, DecoderState]:
-        """Encode the source, and start the decoder with room for at most `room` steps."""
-        return self.decoder.start(self.encode(tokens, mask), room)
+    def start(self, tokens: Tokens, mask: Mask, capacity: int) -> tuple[Any, DecoderState]:
+        """Encode the source, and start the decoder with space for at most `capacity` steps."""
+        return self.decoder.start(self.encode(tokens, mask), capacity)
 
     def step(
         self, source: Any, state: DecoderState, previous: Int[Array, " batch"]
     ) -> tuple[DecoderState, Float[Array, "batch vocab"], Alignment | None]:
+        """Read the `previous` word. Return the new state, the next word's log-probabilities and the
+        alignment."""
         state, alignment = self.decoder.step(source, state, self.target_embedder(previous))
         return state, self.log_probs(state.output), alignment
 
@@ -64,12 +68,13 @@ class EncoderDecoder(nnx.Module):
         dropout: Dropout = NO_DROPOUT,
         steps: Int[Array, ""] | None = None,
     ) -> tuple[Features, Alignment | None]:
-        """Teacher forcing: the output layer's features, and the alignment, at every step, or at
-        the first `steps` if the rest is padding."""
+        """Decode with teacher forcing. Return the output layer's features and the alignment at
+        every step, or at the first `steps` if the rest is padding."""
         memory = self.encode(tokens, mask, dropout.at(0))
         return self.decoder.unroll(memory, self.target_embedder(previous), dropout.at(1), steps)
 
     def dropped(self, features: Features, dropout: Dropout) -> Any:
+        """Return the output layer's features after dropout."""
         return dropout(features)
 
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
@@ -77,7 +82,7 @@ class EncoderDecoder(nnx.Module):
         return self.output.log_probs(features[..., : self.decoder.size], table)
 
     def grouper(self) -> Grouper:
-        """The same distributions as `log_probs`, for a search."""
+        """Return a function that gives the distributions of `log_probs` in groups, for a search."""
         size = self.decoder.size
         grouper = self.output.grouper(size, self.target_embedder.embedding[...])
         return lambda features: grouper(features[:, :size])
@@ -89,5 +94,6 @@ class EncoderDecoder(nnx.Module):
         mask: Bool[Array, "batch target"],
         smoothing: float,
     ) -> tuple[Array, Array]:
+        """Return the cross-entropy summed over real tokens: with label smoothing, and without."""
         table = self.target_embedder.embedding[...]
         return self.output.loss(features[..., : self.decoder.size], targets, mask, smoothing, table)

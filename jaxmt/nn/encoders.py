@@ -20,7 +20,7 @@ Summary = Float[Array, "batch size"]
 
 
 class Memory(NamedTuple):
-    """A source, in original word order."""
+    """An encoded source, in original word order."""
 
     values: Sequence  # m_s, which attention averages
     keys: Sequence  # what it scores: the same, except in the convolutional encoder
@@ -34,6 +34,7 @@ class Encoder(Protocol):
 
 
 def mean(x: Sequence, mask: Mask) -> Summary:
+    """Return the mean of each sentence's vectors, without its padding."""
     return jnp.sum(x * mask[..., None], axis=1) / jnp.maximum(mask.sum(axis=1, keepdims=True), 1)
 
 
@@ -70,7 +71,7 @@ class RecurrentEncoder(nnx.Module):
         for depth, (layer, link) in enumerate(zip(self.layers, self.links, strict=True)):
             dropped = dropout.at(depth)(x)
             passes = [
-                _read(cell, dropped, mask, backward)
+                _run_cell(cell, dropped, mask, backward)
                 for cell, backward in zip(layer, self.backwards, strict=True)
             ]
             final, h = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=-1), *passes)
@@ -79,8 +80,9 @@ class RecurrentEncoder(nnx.Module):
         return Memory(x, x, mask, final_state[-1][0], tuple(final_state))
 
 
-def _read(cell: Cell, x: Sequence, mask: Mask, backward: bool) -> tuple[CellState, Sequence]:
-    """Padding leaves the state as it is, so either direction covers exactly the true length."""
+def _run_cell(cell: Cell, x: Sequence, mask: Mask, backward: bool) -> tuple[CellState, Sequence]:
+    """Run a cell over a sequence, and return its last state and its h at each word. Padding leaves
+    the state as it is, so either direction covers exactly the true length."""
     if kernels.chosen().cudnn_lstm and cudnn.can_run(cell):
         return cudnn.read(cell, x, mask, backward)
 

@@ -28,32 +28,34 @@ class Ensemble:
     def summary(self, tokens: Tokens, mask: Mask) -> Summary:
         return jnp.concatenate([member.summary(tokens, mask) for member in self.members], axis=-1)
 
-    def start(self, tokens: Tokens, mask: Mask, room: int) -> tuple[Any, Any]:
-        sources, states = zip(*(x.start(tokens, mask, room) for x in self.members), strict=True)
+    def start(self, tokens: Tokens, mask: Mask, capacity: int) -> tuple[Any, Any]:
+        sources, states = zip(*(member.start(tokens, mask, capacity) for member in self.members), strict=True)
         return sources, states
 
     def step(self, sources: Any, states: Any, words: Array) -> tuple[Any, Array, Alignment | None]:
-        each = zip(self.members, sources, states, strict=True)
-        steps = (member.step(source, state, words) for member, source, state in each)
+        members = zip(self.members, sources, states, strict=True)
+        steps = (member.step(source, state, words) for member, source, state in members)
         states, log_probs, alignments = zip(*steps, strict=True)
-        return states, _combined(log_probs), self._alignment(alignments)
+        return states, _geometric_mean(log_probs), self._mean_alignment(alignments)
 
     def __call__(
         self, tokens: Tokens, mask: Mask, previous: Array, steps: Array | None = None
     ) -> tuple[Any, Alignment | None]:
         forced = (member(tokens, mask, previous, steps=steps) for member in self.members)
         features, alignments = zip(*forced, strict=True)
-        return features, self._alignment(alignments)
+        return features, self._mean_alignment(alignments)
 
     def log_probs(self, features: Any) -> Array:
-        return _combined([x.log_probs(own) for x, own in zip(self.members, features, strict=True)])
+        return _geometric_mean([member.log_probs(vectors) for member, vectors in zip(self.members, features, strict=True)])
 
     @property
     def speller(self) -> "Spellers | None":
         spellers = [member.speller for member in self.members if member.speller]
         return Spellers(spellers) if spellers else None
 
-    def _alignment(self, alignments: Sequence[Any]) -> Alignment | None:
+    def _mean_alignment(self, alignments: Sequence[Any]) -> Alignment | None:
+        """Return the mean attention of the `aligning` members. Its window truncates the source only
+        where all of theirs do."""
         if not self.aligning:
             return None
         weights, _, cut = zip(*(alignments[number] for number in self.aligning), strict=True)
@@ -67,17 +69,18 @@ class Spellers(nnx.Module):
         self.members = nnx.List(members)
 
     def start(self, features: Any) -> Any:
-        return tuple(x.start(own) for x, own in zip(self.members, features, strict=True))
+        return tuple(member.start(seeds) for member, seeds in zip(self.members, features, strict=True))
 
     def step(self, states: Any, previous: Array) -> tuple[Any, Array]:
-        steps = (x.step(own, previous) for x, own in zip(self.members, states, strict=True))
+        steps = (member.step(state, previous) for member, state in zip(self.members, states, strict=True))
         states, log_probs = zip(*steps, strict=True)
-        return states, _combined(log_probs)
+        return states, _geometric_mean(log_probs)
 
     def log_probs(self, features: Any, spellings: Array) -> Array:
-        each = zip(self.members, features, strict=True)
-        return _combined([member.log_probs(own, spellings) for member, own in each])
+        members = zip(self.members, features, strict=True)
+        return _geometric_mean([member.log_probs(seeds, spellings) for member, seeds in members])
 
 
-def _combined(log_probs: Sequence[Array]) -> Array:
+def _geometric_mean(log_probs: Sequence[Array]) -> Array:
+    """Return the log of the members' geometric mean distribution, normalised again."""
     return jax.nn.log_softmax(sum(log_probs[1:], log_probs[0]) / len(log_probs))

@@ -1,4 +1,4 @@
-"""The parts joined without an encoder: embedder → decoder → output layer."""
+"""A whole language model: embedder → decoder → output layer."""
 
 from typing import Any
 
@@ -17,6 +17,9 @@ Tokens = Int[Array, "batch position *spelling"]
 
 
 class DecoderOnly(nnx.Module):
+    """A model of the next word. Calling it reads a window of words, and returns the new state and
+    the output layer's features."""
+
     def __init__(
         self,
         embedder: Embedder | SpellingEmbedder,
@@ -34,7 +37,8 @@ class DecoderOnly(nnx.Module):
     def word_log_probs(
         self, features: Features, words: Int[Array, "batch position"]
     ) -> Float[Array, "batch position"]:
-        """The log-probability of each word, in chunks, so the full logits are never in memory."""
+        """Return each word's log-probability. It works in chunks, so that the logits of the whole
+        window are never in memory."""
 
         def one(pair: tuple[Array, Array]) -> Array:
             return self.log_probs(pair[0])[pair[1]]
@@ -49,7 +53,10 @@ class DecoderOnly(nnx.Module):
         mask: Bool[Array, "batch position"],
         smoothing: float,
     ) -> tuple[Array, Array]:
+        """Return the cross-entropy summed over real tokens: with label smoothing, and without."""
         return self.output.loss(features, targets, mask, smoothing, self._table())
 
     def _table(self) -> Table:
+        """Return the embedding matrix for a tied output layer, or None if words are embedded from
+        their characters."""
         return self.embedder.embedding[...] if isinstance(self.embedder, Embedder) else None

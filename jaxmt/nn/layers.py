@@ -1,4 +1,4 @@
-"""Small pieces that every part uses, with jaxmt's default initialisation."""
+"""Small layers and checks that every part uses, with jaxmt's default initialisation."""
 
 from typing import Any, TypeVar
 
@@ -16,11 +16,12 @@ GLOROT = nnx.initializers.glorot_uniform()
 
 
 def linear(inputs: int, outputs: int, *, bias: bool = False, rngs: nnx.Rngs) -> nnx.Linear:
+    """Return a linear layer with Glorot's initialisation, by default without a bias."""
     return nnx.Linear(inputs, outputs, use_bias=bias, kernel_init=GLOROT, rngs=rngs)
 
 
 def adapter(inputs: int, outputs: int, *, rngs: nnx.Rngs) -> nnx.Linear | None:
-    """A linear map, where two sizes differ."""
+    """Return a linear map between two sizes, or None if they are equal."""
     return linear(inputs, outputs, rngs=rngs) if inputs != outputs else None
 
 
@@ -35,7 +36,10 @@ class Tanh(nnx.Linear):
 
 
 def expect(x: Any, what: str, **axes: int) -> None:
-    """Checks a part's result as it is traced, since a wrong shape may broadcast unnoticed."""
+    """Refuse `x` unless it is an array with these axes and sizes. `what` names it in the message.
+
+    This checks a user's part while it is traced, since a wrong shape may broadcast unnoticed.
+    """
     if getattr(x, "shape", None) != tuple(axes.values()):
         found = list(x.shape) if hasattr(x, "shape") else f"a {type(x).__name__}"
         raise InputError(
@@ -54,13 +58,15 @@ def expect_state(new: Any, old: Any, what: str, batch: int) -> None:
 
 
 def ids_of(tokens: Int[Array, "batch position *spelling"]) -> Int[Array, "batch position"]:
+    """Return the tokens' ids, without any spellings or features that follow them on the last
+    axis."""
     return tokens[..., 0] if tokens.ndim == 3 else tokens
 
 
 class Embedder(nnx.Module):
     """E x. If `scaled`, √size · E x, with an E that is small enough to be an output layer too."""
 
-    spells = False  # whether it takes a spelling after each id
+    spells = False  # whether it reads more than a token's id, such as its spelling
 
     def __init__(self, count: int, size: int, *, scaled: bool = False, rngs: nnx.Rngs) -> None:
         self.factor = size**0.5 if scaled else 1.0
@@ -84,7 +90,8 @@ class Link(nnx.Module):
 
 
 def links(size: int, count: int, *, residual: bool, layer_norm: bool, rngs: nnx.Rngs) -> nnx.List:
-    """One `Link` per layer. The first reads embeddings, so it has no residual connection."""
+    """Return one `Link` for each layer. The first reads embeddings, so it has no residual
+    connection."""
     return nnx.List(
         Link(size, residual=residual and depth > 0, layer_norm=layer_norm, rngs=rngs)
         for depth in range(count)
@@ -92,5 +99,6 @@ def links(size: int, count: int, *, residual: bool, layer_norm: bool, rngs: nnx.
 
 
 def swap_time(tree: Tree) -> Tree:
-    """[batch, time, ...] ↔ [time, batch, ...]: interfaces use the first, `lax.scan` the second."""
+    """Swap [batch, time, ...] and [time, batch, ...]. Interfaces use the first order, and
+    `lax.scan` the second."""
     return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), tree)

@@ -1,7 +1,7 @@
 """Low-rank adaptation (Hu et al. 2022): W + (α / r) A B, of which only A and B are trained.
 
-The adapters are weights of their own, "lora.NAME.down" and "lora.NAME.up" for the matrix NAME. They
-are added to it before the model is put together, so any part can have them. It needs no JAX.
+The adapters are separate weights, "lora.NAME.down" and "lora.NAME.up" for the matrix NAME. They are
+added to it before the model is put together, so any part can have them. This module needs no JAX.
 """
 
 from collections.abc import Iterable, Mapping
@@ -13,11 +13,12 @@ KEY = "lora"
 
 
 def pair(matrix: str) -> tuple[str, str]:
-    """The names of its A and B."""
+    """Return the names of the adapters A and B of the matrix with this name."""
     return f"{KEY}.{matrix}.down", f"{KEY}.{matrix}.up"
 
 
 def shapes(matrices: Mapping[str, tuple[int, ...]], rank: int) -> dict[str, tuple[int, int]]:
+    """Return the adapters' shapes by name, given the shapes of the matrices to adapt."""
     found: dict[str, tuple[int, int]] = {}
     for name, (inputs, outputs) in matrices.items():
         found |= zip(pair(name), [(inputs, rank), (rank, outputs)], strict=True)
@@ -29,18 +30,21 @@ def is_adapter(name: str) -> bool:
 
 
 def initial(shapes: Iterable[tuple[str, tuple[int, ...]]], seed: int) -> dict[str, np.ndarray]:
-    """A is uniform in ±1/√inputs, and B is zero, so training starts from the given model."""
+    """Return the adapters' initial values by name. A is uniform in ±1/√inputs and B is zero, so
+    training starts from the given model."""
     random = np.random.default_rng(seed)
-    return {
-        name: (random.uniform(-1, 1, shape) / shape[0] ** 0.5).astype(np.float32)
-        if name.endswith(".down")
-        else np.zeros(shape, np.float32)
-        for name, shape in shapes
-    }
+    weights = {}
+    for name, shape in shapes:
+        if name.endswith(".down"):
+            weights[name] = (random.uniform(-1, 1, shape) / shape[0] ** 0.5).astype(np.float32)
+        else:
+            weights[name] = np.zeros(shape, np.float32)
+    return weights
 
 
 def merged(weights: Mapping[str, Any], alpha: float) -> dict[str, Any]:
-    """By name, the model's own weights with any adapters added."""
+    """Return the model's weights by name, with each adapter added into its matrix and then left
+    out."""
 
     def adapted(name: str) -> Any:
         down, up = map(weights.get, pair(name))

@@ -1,4 +1,4 @@
-"""jaxmt's own optimizers. Like a user's, each takes the rate and gives a whole Optax optimizer."""
+"""The built-in optimizers. Like a user's, each takes the learning rate and returns an Optax one."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from optax import GradientTransformation as Optimizer
 
 from jaxmt.runtime.weights import dotted
 
-# The root mean square of Muon's updates. It is about Adam's, so one rate suits both (Liu et al.
-# 2025).
+# The root mean square of Muon's updates. It is about Adam's, so one learning rate suits both
+# (Liu et al. 2025).
 MUON_RMS = 0.2
 
 
@@ -26,7 +26,7 @@ def adadelta(learning_rate: float) -> Optimizer:
 
 
 def rmsprop(learning_rate: float, adam_beta2: float, adam_epsilon: float) -> Optimizer:
-    """Adam with no momentum."""
+    """Return RMSProp in the form of Adam without momentum."""
     scale = optax.scale_by_rms(adam_beta2, adam_epsilon, eps_in_sqrt=False, bias_correction=True)
     return optax.chain(scale, optax.sgd(learning_rate))
 
@@ -35,31 +35,32 @@ def adamw(
     learning_rate: float, adam_beta2: float, adam_epsilon: float, weight_decay: float
 ) -> Optimizer:
     return optax.adamw(
-        learning_rate, b2=adam_beta2, eps=adam_epsilon, weight_decay=weight_decay, mask=_matrices
+        learning_rate, b2=adam_beta2, eps=adam_epsilon, weight_decay=weight_decay, mask=_decay_mask
     )
 
 
 def adafactor(learning_rate: float, weight_decay: float) -> Optimizer:
-    """The rate is relative to the root mean square of each array of weights."""
+    """Return Adafactor, whose learning rate is relative to each weight array's root mean square."""
     decay = learning_rate * weight_decay
-    return optax.adafactor(learning_rate, weight_decay_rate=decay, weight_decay_mask=_matrices)
+    return optax.adafactor(learning_rate, weight_decay_rate=decay, weight_decay_mask=_decay_mask)
 
 
 def muon(
     learning_rate: float, adam_beta2: float, adam_epsilon: float, weight_decay: float
 ) -> Optimizer:
-    """For the hidden layers' matrices. Embeddings, the output layer and all else get AdamW."""
+    """Return Muon for the hidden layers' matrices, with AdamW for the embeddings, the output layer
+    and all other weights."""
 
     def kind(path: Any, x: Any) -> str:
         name = dotted(path)
         is_hidden = x.ndim == 2 and "kernel" in name.split(".") and not name.startswith("output.")
         return "muon" if is_hidden else "adamw"
 
-    own = optax.contrib.muon(learning_rate, weight_decay=weight_decay, consistent_rms=MUON_RMS)
-    both = {"muon": own, "adamw": adamw(learning_rate, adam_beta2, adam_epsilon, weight_decay)}
-    return optax.partition(both, lambda weights: jax.tree.map_with_path(kind, weights))
+    for_matrices = optax.contrib.muon(learning_rate, weight_decay=weight_decay, consistent_rms=MUON_RMS)
+    optimizers = {"muon": for_matrices, "adamw": adamw(learning_rate, adam_beta2, adam_epsilon, weight_decay)}
+    return optax.partition(optimizers, lambda weights: jax.tree.map_with_path(kind, weights))
 
 
-def _matrices(weights: Any) -> Any:
-    """Biases and norms do not decay."""
+def _decay_mask(weights: Any) -> Any:
+    """Return True for each weight that decays, which leaves out biases and norms' scales."""
     return jax.tree.map(lambda x: x.ndim > 1, weights)

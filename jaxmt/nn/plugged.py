@@ -1,4 +1,5 @@
-"""A user's encoder or decoder, which is a plain equation, behind the interface of jaxmt's own."""
+"""Adapters that give a plugin's encoder or decoder, which is a plain equation, jaxmt's
+interface."""
 
 from typing import Any
 
@@ -17,10 +18,15 @@ from jaxmt.runtime.errors import InputError
 
 
 class Plugged(nnx.Module):
-    def __init__(self, own: Any, size: int, attends: bool = False) -> None:
-        self.own, self.size, self.attends = own, size, attends
+    """Wraps a user's module, whose outputs must have `size` units."""
+
+    def __init__(self, module: Any, size: int, attends: bool = False) -> None:
+        self.own = module  # this attribute's name is part of the weights' names in checkpoints
+        self.size, self.attends = size, attends
 
     def _step(self, state: Any, x: Array, memory: Memory | None) -> tuple[Any, Array, Any]:
+        """Run one step of the user's decoder, and check the shapes of what it returns: the new
+        state, the features and the attention weights."""
         new, features, weights = self.own(state, x, memory)
         expect(features, "a decoder's features", batch=len(x), size=self.size)
         expect_state(new, state, "a decoder's state", len(x))
@@ -28,7 +34,8 @@ class Plugged(nnx.Module):
 
 
 class PluggedEncoder(Plugged):
-    """`own` gives the states, and may give a summary too. Otherwise that is their mean."""
+    """A user's encoder. It returns the states, and may return a summary too; if it does not, the
+    summary is their mean."""
 
     def __call__(self, x: Embedded, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
         result = self.own(x, mask, dropout)
@@ -40,7 +47,10 @@ class PluggedEncoder(Plugged):
 
 
 class PluggedDecoder(Plugged):
-    def start(self, memory: Memory, room: int = 0) -> tuple[Memory, DecoderState]:
+    """A user's decoder in a translation model. If it `attends`, it must return attention
+    weights."""
+
+    def start(self, memory: Memory, capacity: int = 0) -> tuple[Memory, DecoderState]:
         batch = len(memory.mask)
         output, step = jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32)
         return memory, DecoderState(self.own.start(batch, memory), output, step)
@@ -65,9 +75,9 @@ class PluggedDecoder(Plugged):
 
 
 class PluggedPredictor(Plugged):
-    """The same decoder in a language model, where it is given no memory."""
+    """A user's decoder in a language model, where it is given no memory."""
 
-    def start(self, batch: int, room: int = 0) -> Any:
+    def start(self, batch: int, capacity: int = 0) -> Any:
         with jax.ensure_compile_time_eval():
             state = self.own.start(batch, None)
             if any(map(jnp.any, jax.tree.leaves(state))):

@@ -1,4 +1,4 @@
-"""Decoders with no source. They read a stream a window at a time, and hand their state on."""
+"""Decoders of a language model. They read a text one window at a time, and pass their state on."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -29,9 +29,9 @@ NO_DROPOUTS = Dropouts()
 class Predictor(Protocol):
     size: int  # of the features
 
-    def start(self, batch: int, room: int = 0) -> Any:
-        """The state before any word, all zeros. A state that grows with the text has `room` for
-        that many words, and remembers nothing if `room` is 0."""
+    def start(self, batch: int, capacity: int = 0) -> Any:
+        """Return the state before any word, which is all zeros. A state that grows with the text
+        has space for `capacity` words, and remembers nothing if that is 0."""
         ...
 
     def __call__(self, state: Any, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]: ...
@@ -59,7 +59,7 @@ class FeedForward(nnx.Module):
         self.layers = nnx.List(linear(n, size, bias=True, rngs=rngs) for n in inputs)
         self.size = size + width * direct if self.activation else width
 
-    def start(self, batch: int, room: int = 0) -> Embedded:
+    def start(self, batch: int, capacity: int = 0) -> Embedded:
         return jnp.zeros((batch, self.words, self.input_size))
 
     def __call__(self, state: Embedded, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]:
@@ -68,8 +68,8 @@ class FeedForward(nnx.Module):
         for depth, layer in enumerate(self.layers):
             assert self.activation
             h = self.activation(layer(dropouts.between.at(depth)(h) if depth else h))
-        both = self.activation and self.direct
-        return joined[:, length:], jnp.concatenate([h, x], axis=-1) if both else h
+        has_shortcut = self.activation and self.direct
+        return joined[:, length:], jnp.concatenate([h, x], axis=-1) if has_shortcut else h
 
 
 class Recurrent(nnx.Module):
@@ -96,7 +96,7 @@ class Recurrent(nnx.Module):
         self.combine, self.summed = readout(size), summed
         self.size = self.combine.size
 
-    def start(self, batch: int, room: int = 0) -> tuple[CellState, ...]:
+    def start(self, batch: int, capacity: int = 0) -> tuple[CellState, ...]:
         return tuple(cell.zeros(batch) for cell in self.layers)
 
     def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
@@ -104,17 +104,19 @@ class Recurrent(nnx.Module):
         for depth, (cell, link) in enumerate(zip(self.layers, self.links, strict=True)):
             read = dropouts.between.at(depth)(outputs[-1]) if depth else x
             mask = dropouts.state.at(depth).mask(1, cell.size)
-            final, h = _read(cell, state[depth], read, None if mask is None else mask[:, 0])
+            final, h = _run_cell(cell, state[depth], read, None if mask is None else mask[:, 0])
             outputs.append(link(h, outputs[-1]))
             finals.append(final)
         top = sum(outputs[2:], outputs[1]) if self.summed else outputs[-1]
-        features = self.combine(*(each.reshape(-1, each.shape[-1]) for each in (top, x)))
+        features = self.combine(*(array.reshape(-1, array.shape[-1]) for array in (top, x)))
         return tuple(finals), features.reshape(*x.shape[:2], -1)
 
 
-def _read(
+def _run_cell(
     cell: Cell, state: CellState, x: Embedded, mask: Float[Array, "batch size"] | None
 ) -> tuple[CellState, Features]:
+    """Run a cell over a window, and return its last state and its h at each word. `mask` is the
+    dropout on the h that it reads, and is the same at every step."""
     def step(state: CellState, projected: Array) -> tuple[CellState, Array]:
         state = cell(state, projected) if mask is None else cell.dropped(state, projected, mask)
         return state, state[0]

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.outputs.groups import Grouper, Groups, grouped
-from jaxmt.search.constraints import UNCONSTRAINED, Constraints
-from jaxmt.search.selection import best
+from jaxmt.search.selection import UNCONSTRAINED, Constraints, best_extensions
 
 # (context, state, last tokens) -> new state, log-probabilities [rows, vocab], and attention
 # [rows, source] or None. The context is what a sentence's hypotheses share, such as the encoder's
@@ -26,31 +25,31 @@ MIN_COVERAGE = 1e-6
 
 
 class Hypotheses(NamedTuple):
-    """Best first. A score of -inf marks a slot that no hypothesis reached, and NaN a sentence
-    in which the model gave a NaN."""
+    """Each sentence's outputs, best first. A score of -inf marks a slot that no hypothesis reached,
+    and NaN a sentence in which the model gave a NaN."""
 
     tokens: Int[Array, "batch beam step"]
     peaks: Int[Array, "batch beam step"]  # the most attended source word at each step, EOS's too
     lengths: Int[Array, "batch beam"]  # without the end marker
-    log_probs: Float[Array, "batch beam"]  # with it
+    log_probs: Float[Array, "batch beam"]  # including the end marker's
     scores: Float[Array, "batch beam"]
 
 
 class _Search(NamedTuple):
-    """Of the sentences that are being extended."""
+    """The state of the search, with one row for each sentence that is being extended."""
 
-    going: Bool[Array, " rows"]
+    going: Bool[Array, " rows"]  # False for a row that is free for the next sentence
     step: Int[Array, " rows"]
     state: Any
-    last: Int[Array, "rows beam"]
+    last: Int[Array, "rows beam"]  # each hypothesis's last word
     coverage: Float[Array, "rows beam source"]
     live: Hypotheses
     finished: Hypotheses
 
 
 def over_beam(stepper: Stepper, grouper: Grouper = grouped) -> BeamStepper:
-    """For hypotheses that need not know of each other. With a `grouper`, the stepper gives what
-    that takes, in place of log-probabilities."""
+    """Return a `BeamStepper` that applies `stepper` to each hypothesis separately. If a `grouper`
+    is given, the stepper returns the features that it takes, in place of log-probabilities."""
 
     def step(context: Any, scratch: Any, state: Any, last: Array) -> tuple:
         state, output, attention = jax.vmap(stepper, (None, 1, 1), 1)(context, state, last)
@@ -78,8 +77,10 @@ def beam_search(
     length_penalty: float = 0.0,
     coverage_penalty: float = 0.0,
 ) -> Hypotheses:
-    """Extends every live prefix by every word and keeps the best `beam_size`; those that end
-    in `eos` move to the finished set, ranked by (Wu et al. 2016, eq. 14)
+    """Return each sentence's `nbest` outputs.
+
+    A step extends every live prefix by every word and keeps the best `beam_size`. Those that end in
+    `eos` move to the finished set, which is ranked by (Wu et al. 2016, eq. 14)
 
         log p(y|x) / ((5 + T) / 6)^α + β Σ_s log min(Σ_t a_ts, 1),    T counting the end marker.
 
@@ -97,27 +98,30 @@ def beam_search(
         return ((5 + length) / 6) ** length_penalty
 
     def pick(tree: Any, chosen: Array) -> Any:
+        """Return the `chosen` hypotheses of each row."""
         return jax.tree.map(lambda x: x[rows, chosen], tree)
 
     def choose(search: _Search, groups: Groups, limits: Array, prefixes: Array | None) -> tuple:
-        own, so_far = constraints._replace(prefixes=prefixes), search.live.log_probs
-        forced = own.forced(search.step, limits, eos)
+        """Return the best extensions of each row's live prefixes under the constraints."""
+        row_constraints, so_far = constraints._replace(prefixes=prefixes), search.live.log_probs
+        forced = row_constraints.forced(search.step, limits, eos)
         if prefixes is None:
-            log_probs = groups.of(eos).reshape(so_far.shape)
+            log_probs = groups.log_prob_of(eos).reshape(so_far.shape)
         else:
-            each = jax.vmap(groups.of)(jnp.maximum(forced, 0)).reshape(count, *so_far.shape)
-            log_probs = each[rows[:, 0], rows[:, 0]]
-        blocked = own.blocked(search.live.tokens, search.step, eos)
-        return best(so_far, groups, forced, log_probs, banned, blocked)
+            for_each_word = jax.vmap(groups.log_prob_of)(jnp.maximum(forced, 0)).reshape(count, *so_far.shape)
+            log_probs = for_each_word[rows[:, 0], rows[:, 0]]
+        blocked = row_constraints.blocked(search.live.tokens, search.step, eos)
+        return best_extensions(so_far, groups, forced, log_probs, banned, blocked)
 
     def extend(
         search: _Search, scratch: Any, context: Any, mask: Array, limits: Array, prefixes: Any
     ) -> tuple:
+        """Take one step in every row. Return the new state of the search, and the new scratch."""
         step, live, coverage = search.step[:, None], search.live, search.coverage
         scratch, state, groups, attention = stepper(context, scratch, search.state, search.last)
         if attention is not None:
             peak = jnp.argmax(jnp.where(mask[:, None], attention, -1.0), axis=-1)
-            live = live._replace(peaks=_put(live.peaks, step, peak))
+            live = live._replace(peaks=_set_at_step(live.peaks, step, peak))
             coverage += attention if coverage_penalty else 0
 
         totals, parents, words = choose(search, groups, limits, prefixes)
@@ -129,7 +133,7 @@ def beam_search(
             scores += coverage_penalty * covered.sum(axis=-1)
         ended = words == eos
         extended = Hypotheses(
-            _put(live.tokens, step, words),
+            _set_at_step(live.tokens, step, words),
             live.peaks,
             jnp.broadcast_to(step, words.shape),
             totals,
@@ -137,8 +141,8 @@ def beam_search(
         )
         pool = jax.tree.map(lambda *x: jnp.concatenate(x, axis=1), search.finished, extended)
         finished = pick(pool, jax.lax.top_k(pool.scores, nbest)[1])
-        broken = jnp.isnan(totals[:, :1])
-        finished = finished._replace(scores=jnp.where(broken, jnp.nan, finished.scores))
+        has_nan = jnp.isnan(totals[:, :1])
+        finished = finished._replace(scores=jnp.where(has_nan, jnp.nan, finished.scores))
         # Log-probabilities only fall and the coverage term is never positive. So a prefix that
         # cannot win has no descendant that can, nor one that displaces a prefix that can.
         can_win = ~ended & (totals / normaliser(limits + 1)[:, None] > finished.scores[:, -1:])
@@ -147,32 +151,33 @@ def beam_search(
         return _Search(going, search.step + 1, state, words, coverage, live, finished), scratch
 
     def begin(sentences: Array) -> _Search:
-        live, going = empty(count, beam_size, width), sentences < batch
+        """Return the state of a search whose rows are about to start on these sentences."""
+        live, going = empty_hypotheses(count, beam_size, width), sentences < batch
         return _Search(
             going,
             jnp.zeros(count, jnp.int32),
-            jax.tree.map(lambda x: x[:, None].repeat(beam_size, axis=1), _take(state, sentences)),
+            jax.tree.map(lambda x: x[:, None].repeat(beam_size, axis=1), _take_rows(state, sentences)),
             jnp.full((count, beam_size), bos, jnp.int32),
             jnp.zeros((count, beam_size, source_mask.shape[1] if coverage_penalty else 0)),
             live._replace(log_probs=jnp.where(going[:, None] & (beams == 0), 0.0, live.log_probs)),
-            empty(count, nbest, width),
+            empty_hypotheses(count, nbest, width),
         )
 
-    # The sentences' numbers, and then `batch`, which stands for none.
+    # The queue has the sentences' indices, longest first, and then `batch`, which stands for none.
     real = source_mask.any(axis=1)
     order = jax.lax.top_k(jnp.where(real, max_lengths + 1.0, 0.0), batch)[1]
     queue = jnp.append(jnp.where(real[order], order, batch), batch)
 
-    def turn(carry: tuple) -> tuple:
+    def fill_and_search(carry: tuple) -> tuple:
         """Give the free rows to waiting sentences, and search until one is done."""
         taken, sentences, search, scratch, results = carry
         free = ~search.going
-        sentences = jnp.where(free, _take(queue, taken + jnp.cumsum(free) - 1), sentences)
-        search = jax.tree.map(lambda new, old: _where(free, new, old), begin(sentences), search)
-        fixed = _take((context, source_mask, max_lengths, constraints.prefixes), sentences)
+        sentences = jnp.where(free, _take_rows(queue, taken + jnp.cumsum(free) - 1), sentences)
+        search = jax.tree.map(lambda new, old: _where_rows(free, new, old), begin(sentences), search)
+        fixed = _take_rows((context, source_mask, max_lengths, constraints.prefixes), sentences)
         search, scratch = jax.lax.while_loop(
-            lambda both: jnp.all(both[0].going | (sentences == batch)),
-            lambda both: extend(*both, *fixed),
+            lambda pair: jnp.all(pair[0].going | (sentences == batch)),
+            lambda pair: extend(*pair, *fixed),
             (search, scratch),
         )
         results = jax.tree.map(
@@ -180,24 +185,32 @@ def beam_search(
         )
         return taken + free.sum(), sentences, search, scratch, results
 
-    nobody = jnp.full(count, batch)
-    start = jnp.array(0), nobody, begin(nobody), scratch, empty(batch, nbest, width)
-    return jax.lax.while_loop(lambda x: (x[0] < real.sum()) | x[2].going.any(), turn, start)[-1]
+    def has_work_left(carry: tuple) -> Array:
+        taken, _, search, _, _ = carry
+        return (taken < real.sum()) | search.going.any()
+
+    no_sentences = jnp.full(count, batch)
+    start = jnp.array(0), no_sentences, begin(no_sentences), scratch, empty_hypotheses(batch, nbest, width)
+    return jax.lax.while_loop(has_work_left, fill_and_search, start)[-1]
 
 
-def _take(tree: Any, rows: Array) -> Any:
+def _take_rows(tree: Any, rows: Array) -> Any:
+    """Return these rows of each array. An index past the end gives the last row."""
     return jax.tree.map(lambda x: x.at[rows].get(mode="clip"), tree)
 
 
-def _put(history: Int[Array, "rows beam step"], step: Array, new: Array) -> Array:
+def _set_at_step(history: Int[Array, "rows beam step"], step: Array, new: Array) -> Array:
+    """Return each hypothesis's history with its entry at `step` replaced by `new`."""
     return jnp.where(jnp.arange(history.shape[-1]) == step[..., None], new[..., None], history)
 
 
-def _where(rows: Bool[Array, " rows"], x: Array, y: Array) -> Array:
+def _where_rows(rows: Bool[Array, " rows"], x: Array, y: Array) -> Array:
+    """Return x in the rows where `rows` is True, and y in the others."""
     return jnp.where(rows.reshape(-1, *[1] * (x.ndim - 1)), x, y)
 
 
-def empty(batch: int, count: int, width: int) -> Hypotheses:
+def empty_hypotheses(batch: int, count: int, width: int) -> Hypotheses:
+    """Return `count` slots for each sentence, none of which a hypothesis has reached."""
     history = jnp.zeros((batch, count, width), jnp.int32)
     impossible = jnp.full((batch, count), -jnp.inf, jnp.float32)
     return Hypotheses(history, history, history[:, :, 0], impossible, impossible)

@@ -8,9 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from jaxmt.search.beam import Hypotheses, Stepper, empty
-from jaxmt.search.constraints import UNCONSTRAINED, Constraints
-from jaxmt.search.selection import allowed
+from jaxmt.search.beam import Hypotheses, Stepper, empty_hypotheses
+from jaxmt.search.selection import UNCONSTRAINED, Constraints, mask_disallowed
 
 Logits = Float[Array, "... vocab"]
 
@@ -18,9 +17,12 @@ Logits = Float[Array, "... vocab"]
 def narrowed(
     log_probs: Logits, temperature: float, top_k: int, top_p: float, epsilon: float = 0.0
 ) -> Logits:
-    """Apply the temperature, then keep the `top_k` likeliest words (all if 0), then the fewest that
-    hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last are kept too.
-    Of those, any with less probability than `epsilon` go, but for the best (Hewitt et al. 2022)."""
+    """Return the logits to sample from, with -inf for the words that are ruled out.
+
+    After the temperature, it keeps the `top_k` likeliest words (all if 0), and then the fewest that
+    hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last are kept too. Of
+    those, it drops any with less probability than `epsilon`, except the best (Hewitt et al. 2022).
+    """
     logits = log_probs / temperature
     if 0 < top_k < logits.shape[-1]:
         logits = jnp.where(logits >= jax.lax.top_k(logits, top_k)[0][..., -1:], logits, -jnp.inf)
@@ -38,7 +40,8 @@ def narrowed(
 
 
 def key_of(numbers: Int[Array, " 3"]) -> Key[Array, ""]:
-    """A row's random key, from three numbers: the seed, the line and the sample's index."""
+    """Return a row's random key, made from three numbers: the seed, the line and the sample's
+    index."""
     return functools.reduce(jax.random.fold_in, numbers[1:], jax.random.key(numbers[0]))
 
 
@@ -70,10 +73,10 @@ def sample(
         steps = jnp.full(len(keys), step)
         forced = constraints.forced(steps, max_lengths, eos)
         blocked = constraints.blocked(drawn.tokens, steps, eos)
-        log_probs = allowed(log_probs, forced, banned, None if blocked is None else blocked[:, 0])
-        own = jax.vmap(jax.random.fold_in, (0, None))(keys, step)
+        log_probs = mask_disallowed(log_probs, forced, banned, None if blocked is None else blocked[:, 0])
+        step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, step)
         words = jax.vmap(jax.random.categorical)(
-            own, narrowed(log_probs, temperature, top_k, top_p, epsilon)
+            step_keys, narrowed(log_probs, temperature, top_k, top_p, epsilon)
         )
         peak = 0 if attention is None else jnp.where(source_mask, attention, -1.0).argmax(axis=-1)
         total = drawn.log_probs + jnp.where(going, log_probs[rows, words], 0.0)[:, None]
@@ -88,9 +91,10 @@ def sample(
         return step + 1, going, state, words, drawn
 
     def unfinished(carry: tuple) -> Array:
-        return carry[1].any() & (carry[0] < width)
+        step, going, *_ = carry
+        return going.any() & (step < width)
 
     zeros = jnp.zeros((len(keys), 1))
-    nothing = empty(len(keys), 1, width)._replace(log_probs=zeros, scores=zeros)
+    nothing = empty_hypotheses(len(keys), 1, width)._replace(log_probs=zeros, scores=zeros)
     start = 0, source_mask.any(axis=1), state, jnp.full(len(keys), bos, jnp.int32), nothing
     return jax.lax.while_loop(unfinished, extend, start)[-1]

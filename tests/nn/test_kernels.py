@@ -7,7 +7,7 @@ from jax.experimental import rnn
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
-from jaxmt.nn import random_bits
+from jaxmt.nn.dropout import random_bits
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn.models import LOOSE, build, name
 
@@ -80,6 +80,6 @@ def test_random_bits_written_out_are_jaxs_own(shape):
     keys = jax.random.split(jax.random.key(3), 4)
     ours, theirs = (
         jax.vmap(lambda key, draw=draw: draw(key, shape))(keys)
-        for draw in (random_bits.bits, jax.random.bits)
+        for draw in (random_bits, jax.random.bits)
     )
     assert ours.dtype == theirs.dtype and np.array_equal(ours, theirs)

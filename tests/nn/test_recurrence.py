@@ -94,13 +94,13 @@ def test_complex_states_and_weights_that_are_transposed_or_sliced():
     w = jax.tree.map(jnp.asarray, odd_problem())
     gradients = jax.jit(jax.grad(loss), static_argnums=1)
     assert_close(gradients(w, recurrence.scan), gradients(w, plain_scan))
-    assert len(trace(step_of(w), w["h"] + 0j, w["x"][0])[0].products) == 3
+    assert len(trace(step_of(w), w["h"] + 0j, w["x"][0])[0].matmuls) == 3
 
 
 def test_products_written_as_plain_equations_are_found():
     w = jax.tree.map(jnp.asarray, odd_problem())
     step, constants = trace(odd_step(w), (w["h"], 0), (w["h"], True))
-    shapes = [constants[product.constant].shape for product in step.products]
+    shapes = [constants[product.constant].shape for product in step.matmuls]
     assert sorted(shapes) == [(3, 5, 4)] * 2 + [(4, 4)] * 4
 
 

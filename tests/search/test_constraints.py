@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxmt.search import sampling
-from jaxmt.search.constraints import NO_WORD, Constraints
+from jaxmt.search.selection import NO_WORD, Constraints
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 from tests.search.test_beam import VOCAB, WORDS, A, B, code, random_model, search
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from jaxmt.nn.outputs.groups import grouped
 from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax, Paths
 from jaxmt.nn.outputs.softmax import Softmax, TiedSoftmax
-from jaxmt.search.constraints import NO_WORD
-from jaxmt.search.selection import best
+from jaxmt.search.selection import NO_WORD
+from jaxmt.search.selection import best_extensions
 from jaxmt.text import trees
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
@@ -20,8 +20,8 @@ MUST_END = np.arange(BATCH) == 1
 
 
 def chosen(so_far, groups):
-    forced, ends = jnp.where(MUST_END, EOS, NO_WORD), groups.of(EOS).reshape(so_far.shape)
-    return best(jnp.asarray(so_far), groups, forced, ends, (PAD, BOS))
+    forced, ends = jnp.where(MUST_END, EOS, NO_WORD), groups.log_prob_of(EOS).reshape(so_far.shape)
+    return best_extensions(jnp.asarray(so_far), groups, forced, ends, (PAD, BOS))
 
 
 def check(so_far, log_probs, found):

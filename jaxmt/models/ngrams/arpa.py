@@ -15,12 +15,13 @@ from jaxmt.text.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK
 
 ZERO = -99  # stands for log10 0
 ROUNDING = 1e-3  # IRSTLM can put log10 1 a little above 0
-CHUNK = 1 << 16
+CHUNK = 1 << 16  # n-grams that are formatted at a time
 LN10 = math.log(10)
 
 
 def lines(model: BackoffModel, names: Sequence[str]) -> Iterator[str]:
-    """The file's lines, without line ends. Names are checked at once, before any line is taken."""
+    """Return the lines of the model's ARPA file, without line ends. `names` has the word of each
+    id; one that the format cannot hold is refused at once, before any line is produced."""
     if len(names) != model.size:
         raise ValueError(f"{len(names)} names for a model of {model.size} ids")
     taken: set[str] = set()
@@ -36,6 +37,8 @@ def lines(model: BackoffModel, names: Sequence[str]) -> Iterator[str]:
 
 
 def _lines(model: BackoffModel, names: np.ndarray) -> Iterator[str]:
+    """Yield the file's lines. This is apart from `lines` so that its checks need not wait for
+    it."""
     rows = [range(PAD + 1, model.size), *(range(len(x.keys)) for x in model.tables[1:])]
     yield "\\data\\"
     yield from (f"ngram {n}={len(listed)}" for n, listed in enumerate(rows, 1))
@@ -43,20 +46,21 @@ def _lines(model: BackoffModel, names: np.ndarray) -> Iterator[str]:
         yield from ("", f"\\{n}-grams:")
         for start in listed[::CHUNK]:
             chunk = np.arange(start, min(start + CHUNK, listed.stop))
-            grams = names[_spell(model.tables[:n], chunk)].tolist()
-            columns = [_figures(table.log_probs[chunk]), map(" ".join, grams)]
+            grams = names[_ngram_ids(model.tables[:n], chunk)].tolist()
+            columns = [_format_log10(table.log_probs[chunk]), map(" ".join, grams)]
             if n < model.order:
-                columns.append(_figures(table.backoffs[chunk]))
+                columns.append(_format_log10(table.backoffs[chunk]))
             yield from map("\t".join, zip(*columns, strict=True))
     yield from ("", "\\end\\")
 
 
-def _figures(logs: np.ndarray) -> Iterator[str]:
+def _format_log10(logs: np.ndarray) -> Iterator[str]:
+    """Return natural logarithms as the text of base-10 ones, with `ZERO` for log 0."""
     return map("{:.8g}".format, np.maximum(logs / LN10, ZERO).tolist())
 
 
-def _spell(tables: Sequence[Table], rows: np.ndarray) -> np.ndarray:
-    """The ids, [rows, n], of these rows of the last table."""
+def _ngram_ids(tables: Sequence[Table], rows: np.ndarray) -> np.ndarray:
+    """Return the word ids, as [rows, n], of the n-grams in these rows of the last table."""
     columns = []
     for table in reversed(tables):
         rows, words = np.divmod(table.keys[rows], len(tables[0].keys))
@@ -65,20 +69,25 @@ def _spell(tables: Sequence[Table], rows: np.ndarray) -> np.ndarray:
 
 
 def read(text: Text) -> tuple[list[str], BackoffModel]:
-    """The words after the reserved symbols, and the model. Without `<unk>`, an unknown word has
-    probability 0. N-grams that cross a line's start or end are left out."""
+    """Read an ARPA file, and return its words (without the reserved symbols) and its model.
+
+    If the file has no `<unk>`, an unknown word has probability 0. N-grams that cross a line's start
+    or end are left out.
+    """
     reader = _Reader(text)
     sections = [reader.section(n, count) for n, count in enumerate(reader.header(), 1)]
     reader.expect("\\end\\")
-    return reader.words, _link(sections, len(RESERVED) + len(reader.words), text.origin)
+    return reader.words, _build_model(sections, len(RESERVED) + len(reader.words), text.origin)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Section:
+    """The n-grams of one order, as the file lists them."""
+
     grams: np.ndarray  # [count, n]
     log_probs: np.ndarray
     backoffs: np.ndarray
-    numbers: np.ndarray  # of the lines
+    numbers: np.ndarray  # the line number of each n-gram
 
 
 class _Reader:
@@ -91,6 +100,7 @@ class _Reader:
         self.ids: dict[str, int] = {}
 
     def advance(self) -> str:
+        """Move to the next line that is not blank, and return it."""
         self.line = ""
         for number, line in self.rest:
             self.number, self.line = number, line.strip(" \t\r")
@@ -102,16 +112,18 @@ class _Reader:
         return InputError(f"{self.origin}, line {self.number}: {problem}")
 
     def unexpected(self, wanted: str) -> InputError:
+        """Return the error for a current line that is not what was `wanted`."""
         if not self.line:
             return self.error(f"the file ends before {wanted}; it is cut short, or not ARPA")
         return self.error(f"expected {wanted}, not '{self.line[:60]}'")
 
     def expect(self, heading: str) -> None:
+        """Refuse the file unless the current line is this heading."""
         if self.line != heading:
             raise self.unexpected(heading)
 
     def header(self) -> list[int]:
-        """The number of n-grams of each order."""
+        """Read the header, and return the number of n-grams of each order."""
         while self.advance() not in ("\\data\\", ""):
             if re.match(r"[iq]ARPA\b", self.line):
                 raise self.error(
@@ -130,6 +142,7 @@ class _Reader:
         return counts
 
     def section(self, n: int, count: int) -> _Section:
+        """Read the section of order `n`, which must have `count` n-grams."""
         self.expect(f"\\{n}-grams:")
         ids, figures, numbers = array.array("i"), array.array("d"), array.array("q")
         while self.advance() and not self.line.startswith("\\"):
@@ -153,6 +166,7 @@ class _Reader:
         return _Section(grams[kept], logs[kept, 0], logs[kept, 1], np.array(numbers)[kept])
 
     def declare(self, word: str) -> None:
+        """Give a word of the 1-grams its id, unless it has one."""
         if word in RESERVED[UNK:]:
             self.ids[word] = RESERVED.index(word)
         elif word == "<UNK>" and RESERVED[UNK] not in self.ids:  # as the CMU toolkit writes it
@@ -162,6 +176,7 @@ class _Reader:
             self.words.append(word)
 
     def entry(self, n: int) -> tuple[list[str], float, float]:
+        """Parse the current line as an n-gram's words, log-probability and back-off weight."""
         # Other white space, such as a no-break space, is part of a word to the toolkits.
         first, *fields = filter(None, self.line.replace("\t", " ").split(" "))
         try:
@@ -175,8 +190,9 @@ class _Reader:
         return fields, min(log_prob, 0.0), backoff
 
 
-def _link(sections: Sequence[_Section], size: int, origin: str) -> BackoffModel:
-    """Build the model's tables. A pruned prefix is restored with its back-off probability."""
+def _build_model(sections: Sequence[_Section], size: int, origin: str) -> BackoffModel:
+    """Return the model that a file's sections describe. An n-gram's prefix that was pruned from the
+    file is restored with its back-off probability."""
     tables: list[Table] = []
     rows = [section.grams[:, 0] for section in sections]  # of each n-gram's first words
     for level, section in enumerate(sections):
@@ -196,7 +212,7 @@ def _link(sections: Sequence[_Section], size: int, origin: str) -> BackoffModel:
         table.backoffs[rows[level]] = section.backoffs
         if level:
             (pruned,) = np.nonzero(listed == 0)
-            suffixes = _spell([*tables, table], pruned)[:, 1:]
+            suffixes = _ngram_ids([*tables, table], pruned)[:, 1:]
             shorter = BackoffModel(tables).log_probs(suffixes.ravel())[level - 1 :: level]
             table.log_probs[pruned] = tables[-1].backoffs[keys[pruned] // size] + shorter
         tables.append(table)

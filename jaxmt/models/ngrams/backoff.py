@@ -12,6 +12,7 @@ ABSENT = -1  # the row of an n-gram that is not stored
 
 
 def checked(stream: np.ndarray, size: int) -> np.ndarray:
+    """Return the stream as int32. Raise `ValueError` if it has an id that a stream may not have."""
     stream = np.asarray(stream)
     if stream.ndim != 1 or np.any((stream <= PAD) | (stream == BOS) | (stream >= size)):
         raise ValueError(f"a stream is one row of ids below {size}, without PAD or BOS")
@@ -19,12 +20,13 @@ def checked(stream: np.ndarray, size: int) -> np.ndarray:
 
 
 def pack(contexts: np.ndarray, words: np.ndarray | int, size: int) -> np.ndarray:
-    """One key for an n-gram uw, from the row of u in the order below. Negative if u is absent."""
+    """Return the key of each n-gram uw, from the row of u in the order below and the id of w. The
+    key is negative if u is absent."""
     return contexts.astype(np.int64) * size + words
 
 
 def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Each wanted key's row among sorted keys, or ABSENT."""
+    """Return the row of each wanted key among the sorted `keys`, or ABSENT."""
     if not len(keys):
         return np.full(wanted.shape, ABSENT)
     # Searches in rising order stay within the processor's cache.
@@ -34,14 +36,16 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def next_contexts(rows: np.ndarray, stream: np.ndarray, length: int) -> np.ndarray:
-    """Shift the rows of the n-grams that end at each position, to give each position's context."""
+    """Return the row of each position's context of `length` words, given the `rows` of the n-grams
+    of that length that end at each position. A line's first word has only BOS as its context."""
     contexts = np.roll(rows, 1)
     contexts[:1] = contexts[1:][stream[:-1] == EOS] = BOS if length == 1 else ABSENT
     return contexts
 
 
 def walk(keys: Sequence[np.ndarray], stream: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each order from 1, the rows of u and of uw at every place of the stream."""
+    """Yield, for each order from 1, the rows of the context u and of the n-gram uw at every
+    position of the stream. `keys` has each order's sorted keys."""
     rows = stream
     yield np.zeros_like(stream), rows
     for length, longer in enumerate(keys[1:], 1):
@@ -73,7 +77,7 @@ class BackoffModel:
         return sum(len(table.keys) for table in self.tables) - 1
 
     def log_probs(self, stream: np.ndarray) -> np.ndarray:
-        """The log-probability of each id of the stream, given its history."""
+        """Return the log-probability of each id of the stream, given its history."""
         stream = checked(stream, self.size)
         result = np.zeros(len(stream))
         for level, (contexts, rows) in enumerate(walk([x.keys for x in self.tables], stream)):
@@ -85,7 +89,8 @@ class BackoffModel:
         return result
 
     def next_log_probs(self, histories: np.ndarray) -> np.ndarray:
-        """[rows, size] from [rows, order - 1]: oldest first, with PAD before the line's BOS."""
+        """Return the log-probability of every next word, as [rows, size]. `histories` is [rows,
+        order - 1], oldest word first, with PAD before the line's BOS."""
         spans = histories = np.asarray(histories)
         if histories.shape[1:] != (self.order - 1,):
             raise ValueError(f"histories must be [rows, {self.order - 1}], not {histories.shape}")
@@ -102,7 +107,8 @@ class BackoffModel:
         return result
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The tables end to end, so that no array is empty even if an order is."""
+        """Return the model as named arrays, for a checkpoint. The orders' tables are concatenated,
+        so that no array is empty even if an order is."""
         contexts, words = np.divmod(np.concatenate([x.keys for x in self.tables]), self.size)
         return {
             "lengths": np.array([len(x.keys) for x in self.tables], np.int32),
@@ -114,6 +120,7 @@ class BackoffModel:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+        """Return the model whose `arrays` these are."""
         lengths, contexts, words = (
             np.asarray(arrays[name], np.int32) for name in ("lengths", "contexts", "words")
         )

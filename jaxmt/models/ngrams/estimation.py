@@ -1,29 +1,83 @@
-"""From counts to probabilities. Every smoothing has the form
+"""Counting a text's n-grams, and estimating a model from the counts.
 
-    p(w|u) = own(uw) + γ(u)·p(w|u')
+Every smoothing has the form
 
-where u' is u without its oldest word, own is 0 for an unseen n-gram, γ is 1 for an unseen context,
+    p(w|u) = α(uw) + γ(u)·p(w|u')
+
+where u' is u without its oldest word, α is 0 for an unseen n-gram, γ is 1 for an unseen context,
 and 1/V lies below the unigrams.
 """
 
+import dataclasses
+import enum
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxmt.models.ngrams.backoff import ABSENT, BackoffModel, Table, checked, walk
-from jaxmt.models.ngrams.counting import Counts, count
+from jaxmt.models.ngrams.backoff import ABSENT, BackoffModel, Table, checked, next_contexts, pack, walk
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.tokenizers.words import BOS, PAD
 
-SMOOTHINGS = ("mle", "add_k", "interpolation", "kneser_ney")
 NEVER_PREDICTED = [PAD, BOS]
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 MIN_SHARE = 1e-6  # keeps an unseen word possible, even if the dev text has none
 EM_STEPS = 500
 EM_TOLERANCE = 1e-8  # nats per token
 
-Terms = tuple[np.ndarray, np.ndarray]  # own(uw) and γ(u), for each n-gram uw of one order
+Terms = tuple[np.ndarray, np.ndarray]  # α(uw) and γ(u), for each n-gram uw of one order
+
+
+class Smoothing(enum.StrEnum):
+    MLE = "mle"
+    ADD_K = "add_k"
+    INTERPOLATION = "interpolation"
+    KNESER_NEY = "kneser_ney"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Counts:
+    """The n-grams uw of one order, with the keys and rows of a `Table`."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+    contexts: np.ndarray  # the row of u in the order below
+    suffixes: np.ndarray  # the row of u'w in the order below
+    opening: np.ndarray  # whether the n-gram begins with BOS
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Return, for each n-gram uw, the sum of `values` over all n-grams that share its context
+        u."""
+        return np.bincount(self.contexts, values)[self.contexts]
+
+
+def count_ngrams(stream: np.ndarray, size: int, order: int) -> list[Counts]:
+    """Count the n-grams of orders 1 to `order`, with one sort for each order. Order 1 has a row for
+    each of the `size` ids, and order 0 is taken as one row."""
+    ids, root = np.arange(size), np.zeros(size, np.int32)
+    levels = [Counts(ids, np.bincount(stream, minlength=size), root, root, ids == BOS)]
+    rows, by_word = stream, _sort_by(stream, np.arange(len(stream), dtype=np.int32))[1]
+    for length in range(1, order):
+        before = next_contexts(rows, stream, length)[by_word]
+        fits = before != ABSENT
+        before, places = _sort_by(before[fits], by_word[fits])
+        keys = pack(before, stream[places], size)
+        (firsts,) = np.nonzero(np.diff(keys, prepend=ABSENT))
+        counts = np.diff(firsts, append=len(keys)).astype(np.int32)
+        contexts, suffixes = before[firsts], rows[places[firsts]]
+        opening = levels[-1].opening[contexts]
+        levels.append(Counts(keys[firsts], counts, contexts, suffixes, opening))
+        rows = np.full_like(stream, ABSENT)
+        rows[places] = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return levels
+
+
+def _sort_by(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Stably sort both arrays by `values`. Each value carries its index in its low bits, since
+    `argsort` is several times slower once the text outgrows the processor's cache."""
+    tagged = values.astype(np.int64) << 32 | np.arange(len(values))
+    tagged.sort()
+    return (tagged >> 32).astype(np.int32), places[tagged & 0xFFFFFFFF]
 
 
 def estimate(
@@ -35,22 +89,23 @@ def estimate(
     k: float = 1.0,
     dev: np.ndarray | None = None,
 ) -> BackoffModel:
-    """`k` is for add-k. Interpolation fits its weights on the stream `dev`."""
-    if smoothing not in SMOOTHINGS:
-        raise InputError(f"the smoothing must be one of {', '.join(SMOOTHINGS)}, not {smoothing!r}")
+    """Return the n-gram model of a stream of ids below `size`, under the `Smoothing` of that name.
+    `k` is for add-k. Interpolation fits its weights on the stream `dev`."""
+    if smoothing not in list(Smoothing):
+        raise InputError(f"the smoothing must be one of {', '.join(Smoothing)}, not {smoothing!r}")
     if order < 1:
         raise InputError(f"an n-gram model's order must be at least 1, not {order}")
-    if smoothing == "add_k" and not 0 < k < math.inf:
+    if smoothing == Smoothing.ADD_K and not 0 < k < math.inf:
         raise InputError(f"add-k smoothing needs a k above 0, not {k}")
     if not len(stream):
         raise InputError("there is no training text to count")
-    levels = count(checked(stream, size), size, order)
+    levels = count_ngrams(checked(stream, size), size, order)
     uniform = 1 / (size - len(NEVER_PREDICTED))
-    if smoothing == "mle":
+    if smoothing == Smoothing.MLE:
         return _assemble(levels, _add_k(levels, 0), floor=0)
-    if smoothing == "add_k":
+    if smoothing == Smoothing.ADD_K:
         return _assemble(levels, _add_k(levels, k / uniform), uniform)
-    if smoothing == "kneser_ney":
+    if smoothing == Smoothing.KNESER_NEY:
         return _assemble(levels, _kneser_ney(levels), uniform)
     if dev is None or not len(dev):
         raise InputError("interpolation needs dev text to fit its weights on")
@@ -59,10 +114,12 @@ def estimate(
 
 
 def _assemble(levels: Sequence[Counts], terms: Iterable[Terms], floor: float) -> BackoffModel:
+    """Return the back-off model with each order's α and γ. `floor` is the probability that lies
+    below the unigrams."""
     tables: list[Table] = []
     probs = np.array([floor])
-    for level, (own, gamma) in zip(levels, terms, strict=True):
-        probs = own + gamma * probs[level.suffixes]
+    for level, (alpha, gamma) in zip(levels, terms, strict=True):
+        probs = alpha + gamma * probs[level.suffixes]
         with np.errstate(divide="ignore"):
             if tables:
                 tables[-1].backoffs[level.contexts] = np.log(gamma)
@@ -72,11 +129,14 @@ def _assemble(levels: Sequence[Counts], terms: Iterable[Terms], floor: float) ->
 
 
 def _add_k(levels: Sequence[Counts], kv: float) -> Iterator[Terms]:
-    """(c(uw) + k) / (c(u) + kV), where u is a whole history: the longest, or one that begins with
-    BOS. After any other u, the floor shows through."""
+    """Yield each order's α and γ for p(w|u) = (c(uw) + k) / (c(u) + kV), where `kv` is kV.
+
+    That holds where u is a whole history: one of the greatest length, or one that begins with BOS.
+    Any other u passes the uniform probability up unchanged.
+    """
     for level in levels:
-        whole = level.opening | (level is levels[-1])
-        counts = level.counts * whole
+        is_whole_history = level.opening | (level is levels[-1])
+        counts = level.counts * is_whole_history
         totals = level.totals(counts)
         seen = totals > 0
         scale = np.where(seen, totals + kv, 1)
@@ -84,25 +144,29 @@ def _add_k(levels: Sequence[Counts], kv: float) -> Iterator[Terms]:
 
 
 def _kneser_ney(levels: Sequence[Counts]) -> Iterator[Terms]:
-    """own = (a(uw) − D(a(uw))) / A and γ = Σ_w D(a(uw)) / A, with A = Σ_w a(uw).
+    """Yield each order's α and γ for modified Kneser-Ney smoothing.
 
-    a counts the distinct words seen to the left; at the highest order, and for an n-gram that
+        α = (a(uw) − D(a(uw))) / A;  γ = Σ_w D(a(uw)) / A;  A = Σ_w a(uw)
+
+    a counts the distinct words seen to the left. At the highest order, and for an n-gram that
     begins with BOS, it is the plain count.
     """
     for level, above in zip(levels, [*levels[1:], None], strict=True):
         adjusted = level.counts
         if above is not None:
-            lefts = np.bincount(above.suffixes, minlength=len(adjusted))
-            adjusted = np.where(level.opening, adjusted, lefts)
-        taken = _discounts(adjusted)[adjusted.clip(max=3)]
+            left_contexts = np.bincount(above.suffixes, minlength=len(adjusted))
+            adjusted = np.where(level.opening, adjusted, left_contexts)
+        discounts = _discounts(adjusted)[adjusted.clip(max=3)]
         totals = level.totals(adjusted)
-        yield (adjusted - taken) / totals, level.totals(taken) / totals
+        yield (adjusted - discounts) / totals, level.totals(discounts) / totals
 
 
 def _discounts(adjusted: np.ndarray) -> np.ndarray:
-    """D(0) to D(3): D(k) = k − (k+1)·Y·n_{k+1}/n_k, with Y = n_1 / (n_1 + 2n_2).
+    """Return the discounts D(0) to D(3), where n_k is the number of n-grams with the count k.
 
-    If one of n_1 to n_4 is 0, or a discount is not positive, all three are the fallback's.
+        D(k) = k − (k+1)·Y·n_{k+1}/n_k;  Y = n_1 / (n_1 + 2n_2)
+
+    If one of n_1 to n_4 is 0, or a discount is not positive, `FALLBACK_DISCOUNTS` are used.
     """
     n = np.bincount(adjusted.clip(max=5), minlength=5)
     if n[1:5].all():
@@ -114,7 +178,9 @@ def _discounts(adjusted: np.ndarray) -> np.ndarray:
 
 
 def _interpolation(level: Counts, share: float) -> Terms:
-    """Σ_n λ_n·c(uw)/c(u), as own = μ_n·c(uw)/c(u) and γ = 1 − μ_n, with μ_n = λ_n / Σ_{j≤n} λ_j.
+    """Return one order's α and γ for p(w|u) = Σ_n λ_n·c(uw)/c(u), where `share` is μ_n.
+
+        α = μ_n·c(uw)/c(u);  γ = 1 − μ_n;  μ_n = λ_n / Σ_{j≤n} λ_j
 
     Orders whose context is unseen, or longer than the line so far, thus leave their weight to the
     others in proportion.
@@ -123,8 +189,11 @@ def _interpolation(level: Counts, share: float) -> Terms:
 
 
 def _fit_shares(levels: Sequence[Counts], dev: np.ndarray, uniform: float) -> np.ndarray:
-    """μ_1 to μ_N by EM, from equal λ. A token passes down the orders whose context was seen until
-    one emits it, and μ_n ← E[tokens that order n emits] / E[tokens that reach it]."""
+    """Return the interpolation's μ_1 to μ_N, fitted to the `dev` stream by EM from equal λ.
+
+    A token passes down the orders whose context was seen until one emits it, and μ_n ← E[tokens
+    that order n emits] / E[tokens that reach it].
+    """
     estimates = np.zeros((len(levels), len(dev)))
     seen = np.zeros(estimates.shape, bool)
     for n, (contexts, rows) in enumerate(walk([level.keys for level in levels], dev)):

@@ -22,9 +22,11 @@ class Source(NamedTuple):
 
 
 class Alignment(NamedTuple):
+    """Where one decoder step attended in the source."""
+
     weights: Float[Array, "batch source"]  # a_t, in original word order
     centre: Float[Array, " batch"] | None  # p_t of a local window
-    cut: Bool[Array, " batch"]  # whether the window left out a word
+    cut: Bool[Array, " batch"]  # whether the window truncates the source, leaving out a word
 
 
 class Attention(nnx.Module):
@@ -39,7 +41,7 @@ class Attention(nnx.Module):
         self.normalizer = normalizer
 
     def prepare(self, memory: Memory) -> tuple[Source, Any]:
-        """The source, and the score's first state."""
+        """Return what attention needs of a source at every step, and the score's initial state."""
         keys = self.score.keys(memory.keys)
         state = self.score.start(keys) if has_state(self.score) else ()
         return Source(memory.values, keys, memory.mask.sum(axis=1)), state
@@ -47,6 +49,7 @@ class Attention(nnx.Module):
     def __call__(
         self, query: Query, step: Counts, source: Source, state: Any
     ) -> tuple[Float[Array, "batch size"], Alignment, Any]:
+        """Return the context c_t, the alignment a_t, and the score's next state."""
         values, keys, lengths = source
         batch, width = values.shape[:2]
         rows = jnp.arange(batch)[:, None]

@@ -20,7 +20,8 @@ def softmax(logits: Array, visible: Array) -> Array:
 
 
 def normalize(normalizer: Normalizer, logits: Array, visible: Array) -> Array:
-    """A row with nothing to see, such as a padding row, gets zeros and no NaN."""
+    """Return the normalizer's weights, which are 0 at hidden positions. A row with no visible
+    position, such as a padding row, gets zeros and no NaN."""
     visible &= ~jnp.isneginf(logits)
     weights = normalizer(jnp.where(visible, logits, HIDDEN), visible)
     expect(weights, "a normalizer's weights", batch=len(logits), source=logits.shape[1])

@@ -28,6 +28,7 @@ class Score(Protocol):
 
 
 def has_state(score: object) -> bool:
+    """Return True if a score carries a state from step to step, as coverage does."""
     return hasattr(score, "start") and hasattr(score, "update")
 
 

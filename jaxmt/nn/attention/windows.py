@@ -20,20 +20,23 @@ GATHER_FROM = 4
 
 
 class Focus(NamedTuple):
+    """The source positions that a window selects at one step, and their prior weights."""
+
     positions: Int[Array, "batch window"] | None  # None stands for every position, in order
     visible: Bool[Array, "batch window"]
     prior: Float[Array, "batch window"] | float  # multiplies the weights after the softmax
     centre: Float[Array, " batch"] | None  # p_t
 
     def spread(self, batch: int, width: int) -> "Focus":
-        """The same over every position. A prior that is still a number is 1."""
-        places = self.positions
-        window = width if places is None else places.shape[1]
+        """Return the same focus over all `width` source positions, instead of only the window's.
+        The result's prior is an array, or else the number 1."""
+        positions = self.positions
+        window = width if positions is None else positions.shape[1]
         expect(self.visible, "a window's `visible`", batch=batch, window=window)
         is_flat = isinstance(self.prior, int | float) and self.prior == 1
         visible, prior = self.visible, jnp.where(self.visible, self.prior, 0.0)
-        if places is not None:
-            at = jnp.arange(batch)[:, None], places
+        if positions is not None:
+            at = jnp.arange(batch)[:, None], positions
             visible = jnp.zeros((batch, width), bool).at[at].max(visible)
             prior = jnp.zeros((batch, width)).at[at].add(prior)
         return Focus(None, visible, 1.0 if is_flat else prior, self.centre)
@@ -79,7 +82,7 @@ class Predictive(nnx.Module):
 
 
 def _around(centre: Array, radius: int, lengths: Counts, width: int, *, gaussian: bool) -> Focus:
-    """floor(p_t) ± D. At a sentence's edge the window is cut, not shifted."""
+    """Return the window floor(p_t) ± D. At a sentence's edge it is truncated, not shifted."""
     middle = jnp.floor(centre).astype(jnp.int32)[:, None]
     gather = width >= GATHER_FROM * (2 * radius + 1)
     positions = middle + jnp.arange(-radius, radius + 1) if gather else jnp.arange(width)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,65 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmt.nn.outputs.branches import Cut, cut
 from jaxmt.nn.outputs.groups import Grouper, Groups
 from jaxmt.nn.outputs.softmax import Vectors
 
 NODE_DEVIATION = 0.02
-# The most words in a branch, which a search works out all at once or not at all.
-BRANCH = 64
+# The most words in a branch, which a search scores all at once or not at all.
+BRANCH_SIZE = 64
+
+
+class Branches(NamedTuple):
+    """A word tree split into a crown, near the root, and the small branches that hang from it.
+
+    Nodes and edges are numbered as in `Paths`. A branch may be a single word.
+    """
+
+    crown: np.ndarray  # [node]
+    paths: np.ndarray  # [level, branch]: the edges to it, numbered within the crown, then -1
+    words: np.ndarray  # [branch, word]: from left to right, then -1
+    inner: np.ndarray  # [branch, node]: the inner nodes of each branch
+    spans: np.ndarray  # [branch, node, 3]: where a node's left and right words start, and both end
+
+
+def _split_tree(to_node: np.ndarray, to_leaf: np.ndarray, size: int) -> Branches:
+    """Split a tree into a crown that holds the root, and the fewest branches of at most `size`
+    words. `to_node` and `to_leaf` give the edge that leads to each inner node and to each word."""
+    nodes = len(to_node)
+    node_at = dict(zip(to_node.tolist(), range(nodes), strict=True))
+    word_at = dict(zip(to_leaf.tolist(), range(nodes + 1), strict=True))
+    counts = [1] * (2 * nodes)  # the number of words below each edge
+    for node in range(nodes - 1, 0, -1):
+        counts[to_node[node]] = counts[2 * node] + counts[2 * node + 1]
+
+    crown, tops = [0], []
+    above: list[list[int]] = [[]]  # the path to each node of the crown
+    for number, node in enumerate(crown):  # the list grows during the loop
+        for side in 0, 1:
+            edge, path = 2 * node + side, [*above[number], 2 * number + side]
+            if counts[edge] > size:
+                crown.append(node_at[edge])
+                above.append(path)
+            else:
+                tops.append((edge, path))
+
+    paths = np.full((max(len(path) for _, path in tops), len(tops)), -1, np.int32)
+    words = np.full((len(tops), size), -1, np.int32)
+    inner, spans = np.zeros((len(tops), size), np.int32), np.zeros((len(tops), size, 3), np.int8)
+    for branch, (top, path) in enumerate(tops):
+        paths[: len(path), branch] = path
+        waiting = [(top, 0)]
+        while waiting:
+            edge, first = waiting.pop()
+            if edge in word_at:
+                words[branch, first] = word_at[edge]
+                continue
+            node = node_at[edge]
+            middle = first + counts[2 * node]  # no two nodes divide the words at the same place
+            inner[branch, middle] = node
+            spans[branch, middle] = first, middle, first + counts[edge]
+            waiting += (2 * node, first), (2 * node + 1, middle)
+    return Branches(np.array(crown), paths, words, inner, spans)
 
 
 class Paths:
@@ -39,11 +91,11 @@ class Paths:
             done, nodes, edges = done + len(nodes), below[~is_leaf] - leaves, edges[~is_leaf]
 
     @functools.cached_property
-    def cut(self) -> Cut:
-        return cut(np.concatenate(self.levels), self.to_leaf, BRANCH)
+    def branches(self) -> Branches:
+        return _split_tree(np.concatenate(self.levels), self.to_leaf, BRANCH_SIZE)
 
-    def of(self, words: Int[Array, " words"]) -> Int[Array, "level words"]:
-        """Each word's edges from its leaf upwards, then -1."""
+    def edges_to(self, words: Int[Array, " words"]) -> Int[Array, "level words"]:
+        """Return the edges of each word's path, from its leaf upwards, padded with -1."""
         to_node = jnp.asarray(np.concatenate(self.levels))
 
         def climb(edges: Array, _: None) -> tuple[Array, Array]:
@@ -62,16 +114,16 @@ class HierarchicalSoftmax(nnx.Module):
 
     def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
         """Start at the unigram distribution: each bias is the log-odds of its two subtrees."""
-        edges = self.paths.of(jnp.arange(len(counts)))
+        edges = self.paths.edges_to(jnp.arange(len(counts)))
         weights = jnp.where(edges < 0, 0.0, counts + 1.0)
         sides = jnp.log(jnp.zeros(2 * len(counts) - 2).at[edges].add(weights))
         self.bias[...] = sides[1::2] - sides[::2]
 
     def log_probs(self, features: Vectors, table: Any = None) -> Float[Array, "... vocab"]:
-        """Log-probabilities of all words, summed down the tree by level."""
+        """Return the log-probabilities of all words, summed down the tree level by level."""
         x = features.reshape(-1, features.shape[-1])
         logits = self.nodes[...] @ x.T + self.bias[...][:, None]
-        choices = _sides(logits, axis=1)  # [node, side, row]
+        choices = _left_and_right(logits, axis=1)  # [node, side, row]
         sums: list[Array] = []
         start = above = 0
         for edges in self.paths.levels:
@@ -86,34 +138,34 @@ class HierarchicalSoftmax(nnx.Module):
         return self._groups
 
     def _groups(self, features: Float[Array, "rows size"]) -> Groups:
-        """A group is a branch of the tree. No word in it is likelier than the branch as a whole,
-        whose probability needs only the nodes above it."""
-        parts, nodes, bias = self.paths.cut, self.nodes[...], self.bias[...]
-        logits = nodes[parts.crown] @ features.T + bias[parts.crown, None]
-        choices = jnp.pad(_sides(logits, axis=1).reshape(-1, len(features)), [(0, 1), (0, 0)])
-        # Here a loop, and below a product: in a plain sum, XLA works out each term anew for
-        # every word that it counts for.
-        start = jnp.zeros((parts.paths.shape[1], len(features)))
-        bounds = jax.lax.scan(lambda x, edges: (x + choices[edges], None), start, parts.paths)[0].T
+        """Return the distributions with each branch of the tree as a group. No word is likelier
+        than its branch as a whole, whose probability needs only the nodes above it."""
+        branches, nodes, bias = self.paths.branches, self.nodes[...], self.bias[...]
+        logits = nodes[branches.crown] @ features.T + bias[branches.crown, None]
+        choices = jnp.pad(_left_and_right(logits, axis=1).reshape(-1, len(features)), [(0, 1), (0, 0)])
+        # The sums are written as a loop here and as a matrix multiplication below. In a plain sum,
+        # XLA would compute each term again for every word that it counts for.
+        start = jnp.zeros((branches.paths.shape[1], len(features)))
+        bounds = jax.lax.scan(lambda x, edges: (x + choices[edges], None), start, branches.paths)[0].T
 
-        def look(rows: Array, branch: Array) -> tuple[Array, Array]:
-            words, inner, spans = (jnp.asarray(x)[branch] for x in parts[2:])
+        def members(rows: Array, branch: Array) -> tuple[Array, Array]:
+            words, inner, spans = (jnp.asarray(x)[branch] for x in branches[2:])
             logits = jnp.einsum("...nd,...d->...n", nodes[inner], features[rows]) + bias[inner]
             places = jnp.arange(words.shape[-1])
             below = (spans[..., :2, None] <= places) & (places < spans[..., 1:, None])
             sums = jnp.einsum(
-                "...ns,...nsw->...w", _sides(logits, axis=-1), below, precision="highest"
+                "...ns,...nsw->...w", _left_and_right(logits, axis=-1), below, precision="highest"
             )
             log_probs = jnp.where(words < 0, -jnp.inf, bounds[rows, branch, None] + sums)
             return log_probs, jnp.maximum(words, 0)
 
-        def of(word: int) -> Array:
-            edges = self.paths.of(jnp.array([word]))[:, 0]
+        def log_prob_of(word: int) -> Array:
+            edges = self.paths.edges_to(jnp.array([word]))[:, 0]
             logits = features @ nodes[edges // 2].T + bias[edges // 2]
             signed = jnp.where(edges % 2 == 1, logits, -logits)
             return jnp.sum(jax.nn.log_sigmoid(signed), axis=1, where=edges >= 0)
 
-        return Groups(bounds, look, of)
+        return Groups(bounds, members, log_prob_of)
 
     def loss(
         self,
@@ -123,9 +175,10 @@ class HierarchicalSoftmax(nnx.Module):
         smoothing: float = 0.0,
         table: Any = None,
     ) -> tuple[Array, Array]:
-        """The summed loss, twice, since there is no smoothing. Reads only the targets' paths."""
+        """Return the summed loss twice, since this layer has no label smoothing. Only the nodes on
+        the targets' paths are read."""
         assert not smoothing
-        edges = jnp.where(mask.ravel(), self.paths.of(targets.ravel()), -1).T
+        edges = jnp.where(mask.ravel(), self.paths.edges_to(targets.ravel()), -1).T
         nodes, x = jnp.maximum(edges, 0) // 2, features.reshape(-1, features.shape[-1])
         logits = jnp.sum(self.nodes[...][nodes] * x[:, None], axis=-1) + self.bias[...][nodes]
         signed = jnp.where(edges % 2 == 1, logits, -logits)
@@ -133,7 +186,7 @@ class HierarchicalSoftmax(nnx.Module):
         return loss, loss
 
 
-def _sides(logits: Array, axis: int) -> Array:
-    """The log-probabilities of going left and right, along a new axis."""
+def _left_and_right(logits: Array, axis: int) -> Array:
+    """Return the log-probabilities of going left and right at each node, along a new axis."""
     right = jax.nn.log_sigmoid(logits)
     return jnp.stack([right - logits, right], axis=axis)

@@ -1,5 +1,8 @@
-"""Outputs that are a class or a source position. Each still gives a distribution over the target's
-ids at every step, so the same search, sampling and scoring serve them."""
+"""Output layers that choose a class or a source position.
+
+Each still gives a distribution over the target's ids at every step, so the usual search, sampling
+and scoring serve them.
+"""
 
 from typing import Any, NamedTuple
 
@@ -29,8 +32,10 @@ class Steps(NamedTuple):
 
 
 class ClassOutput(nnx.Module):
-    """softmax(W h̃ + b) over the ids in `classes`, at the last of `hops` steps. The steps before
-    it give the last id for certain, and the one after it `end`."""
+    """softmax(W h̃ + b) over the ids in `classes`, at the last of `hops` steps.
+
+    The steps before that one give the last id with certainty, and the step after it gives `end`.
+    """
 
     def __init__(
         self,
@@ -46,6 +51,7 @@ class ClassOutput(nnx.Module):
         self.project = linear(size, len(classes), bias=True, rngs=rngs)
 
     def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
+        """Set the bias to the classes' log-frequencies, add-one smoothed."""
         assert self.project.bias is not None
         self.project.bias[...] = jax.nn.log_softmax(jnp.log1p(counts[jnp.array(self.classes)]))
 
@@ -57,6 +63,8 @@ class ClassOutput(nnx.Module):
         return jnp.where(number == self.hops - 1, log_probs, jnp.where(fixed, 0.0, -jnp.inf))
 
     def losses(self, steps: Steps, targets: Array, smoothing: float) -> tuple[Array, Array]:
+        """Return each step's cross-entropy with label smoothing, and without. Only the step that
+        chooses the class has any."""
         log_probs = jax.nn.log_softmax(self.project(steps.state))
         log_probs *= steps.number[..., None] == self.hops - 1
         unsmoothed = -jnp.sum(log_probs * (targets[..., None] == jnp.array(self.classes)), axis=-1)
@@ -64,45 +72,53 @@ class ClassOutput(nnx.Module):
 
 
 class PointerOutput(nnx.Module):
-    """The attention is the distribution over source positions (Vinyals et al. 2015), and a word
-    has that of its places: p(end) = σ(wᵀ h̃ + b);  p(y) = (1 − p(end)) Σ_{s: x_s = y} a_s / Σ a."""
+    """The attention is the distribution over source positions (Vinyals et al. 2015), and a word has
+    the probability of the positions that hold it:
+
+        p(end) = σ(wᵀ h̃ + b);  p(y) = (1 − p(end)) Σ_{s: x_s = y} a_s / Σ a
+    """
 
     def __init__(self, size: int, count: int, end: int, *, rngs: nnx.Rngs) -> None:
         self.count, self.end = count, end
         self.project = linear(size, 1, bias=True, rngs=rngs)
 
     def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
+        """Set the bias so that p(end) starts at the end marker's relative frequency."""
         assert self.project.bias is not None
         self.project.bias[...] = jax.scipy.special.logit(counts[self.end, None] / counts.sum())
 
     def log_probs(self, steps: Steps) -> Float[Array, "batch vocab"]:
         rows = jnp.arange(len(steps.state))[:, None]
-        shares = jnp.zeros((len(rows), self.count)).at[rows, steps.source].add(_shares(steps))
-        return self._ended(self.project(steps.state), jnp.arange(self.count), shares)
+        shares = jnp.zeros((len(rows), self.count)).at[rows, steps.source].add(_position_probs(steps))
+        return self._log_probs_with_end(self.project(steps.state), jnp.arange(self.count), shares)
 
     def losses(self, steps: Steps, targets: Array, smoothing: float) -> tuple[Array, Array]:
-        shares = jnp.sum(_shares(steps) * (steps.source == targets[..., None]), axis=-1)
-        unsmoothed = -self._ended(self.project(steps.state)[..., 0], targets, shares)
+        """Return each step's cross-entropy twice, since this layer has no label smoothing."""
+        shares = jnp.sum(_position_probs(steps) * (steps.source == targets[..., None]), axis=-1)
+        unsmoothed = -self._log_probs_with_end(self.project(steps.state)[..., 0], targets, shares)
         return unsmoothed, unsmoothed
 
-    def _ended(self, gate: Array, ids: Array, shares: Array) -> Array:
+    def _log_probs_with_end(self, gate: Array, ids: Array, shares: Array) -> Array:
+        """Return log p of each of `ids`, given the logit of ending and each word's share of the
+        attention."""
         going_on = jax.nn.log_sigmoid(-gate) + jnp.log(shares + FLOOR)
         return jnp.where(ids == self.end, jax.nn.log_sigmoid(gate), going_on)
 
 
-def _shares(steps: Steps) -> Array:
-    """The attention weights, renormalised because local-p's sum to less than 1."""
+def _position_probs(steps: Steps) -> Array:
+    """Return the attention weights, normalised again because local-p's sum to less than 1."""
     assert steps.attention is not None
     return steps.attention / jnp.maximum(steps.attention.sum(axis=-1, keepdims=True), 1e-9)
 
 
-class SweepChoices(EncoderDecoder):
-    """An encoder-decoder whose features are `Steps`."""
+class ClassifierOrPointer(EncoderDecoder):
+    """An encoder-decoder with a `ClassOutput` or a `PointerOutput`. Its features are `Steps`, since
+    those layers also need the step's number, the attention and the source."""
 
     output: Any
 
-    def start(self, tokens: Tokens, mask: Mask, room: int) -> tuple[Any, DecoderState]:
-        source, state = super().start(tokens, mask, room)
+    def start(self, tokens: Tokens, mask: Mask, capacity: int) -> tuple[Any, DecoderState]:
+        source, state = super().start(tokens, mask, capacity)
         return (source, ids_of(tokens)), state
 
     def step(
@@ -136,3 +152,6 @@ class SweepChoices(EncoderDecoder):
     ) -> tuple[Array, Array]:
         smoothed, unsmoothed = self.output.losses(features, targets, smoothing)
         return jnp.sum(smoothed * mask), jnp.sum(unsmoothed * mask)
+
+
+SweepChoices = ClassifierOrPointer  # moved

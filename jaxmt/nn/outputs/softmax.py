@@ -20,26 +20,31 @@ Table = Float[Array, "vocab embed"] | None  # the target embeddings, for a tied 
 
 
 def chunks() -> tuple[int, ...]:
+    """Return the numbers of tokens whose logits are computed at a time on this device, largest
+    first."""
     return CPU_CHUNKS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNKS
 
 
 class Output(nnx.Module):
     """p(y_t) = softmax(W x + b), for the x, W and b that a subclass gives."""
 
-    factor = 1.0  # of x
-    lacks_padding = False  # as a pretrained model does: then the first id has no probability
+    factor = 1.0  # multiplies x
+    lacks_padding = False  # True for a pretrained model, whose first id then has no probability
 
     def _operands(self, features: Vectors, table: Table) -> tuple[Array, Array, nnx.Param | None]:
+        """Return x, W and b as the subclass defines them. b is None if the layer has no bias."""
         raise NotImplementedError
 
     def operands(self, features: Vectors, table: Table) -> tuple[Array, Array, Array]:
-        x, kernel, own = self._operands(features, table)
-        bias = jnp.zeros(kernel.shape[1]) if own is None else own[...]
+        """Return the x, W and b of the logits x @ W + b, with `factor` and `lacks_padding`
+        applied."""
+        x, kernel, learned_bias = self._operands(features, table)
+        bias = jnp.zeros(kernel.shape[1]) if learned_bias is None else learned_bias[...]
         bias = bias.at[0].set(HIDDEN) if self.lacks_padding else bias
         return x if self.factor == 1 else x * self.factor, kernel, bias
 
     def start_from_unigram(self, counts: Float[Array, " vocab"]) -> None:
-        """Sets the bias to the words' log-frequencies (add-one smoothed).
+        """Set the bias to the words' log-frequencies (add-one smoothed).
 
         From a zero bias, the quickest way to learn those frequencies is to saturate the tanh
         below, and training then stalls for hundreds of updates.
@@ -53,7 +58,8 @@ class Output(nnx.Module):
         return jax.nn.log_softmax(x @ kernel + bias)
 
     def grouper(self, size: int, table: Table = None) -> Grouper:
-        """For a search, which makes it once, on features of that size."""
+        """Return a function from features of this size to grouped distributions. A search makes it
+        once, so that the weights are laid out only once."""
         grouper = softmax_grouper(*self.operands(jnp.zeros(size), table)[1:])
         return lambda features: grouper(self.operands(features, table)[0])
 
@@ -65,13 +71,13 @@ class Output(nnx.Module):
         smoothing: float = 0.0,
         table: Table = None,
     ) -> tuple[Array, Array]:
-        """Cross-entropy summed over real tokens: with label smoothing, and without."""
+        """Return the cross-entropy summed over real tokens: with label smoothing, and without."""
 
         def token_loss(weights: list[Array], x: Array, targets: Array) -> tuple[Array, Array]:
             return _cross_entropy(x @ weights[0] + weights[1], targets, smoothing)
 
         rows, *weights = self.operands(features.reshape(-1, features.shape[-1]), table)
-        if self.lacks_padding:  # or smoothing would ask for it
+        if self.lacks_padding:  # label smoothing must not give the padding id a share
             weights, targets = [x[..., 1:] for x in weights], jnp.maximum(targets - 1, 0)
         return sum_over_tokens(token_loss, weights, rows, targets.ravel(), mask.ravel(), chunks())
 
@@ -101,11 +107,11 @@ class TiedSoftmax(Output):
 
 
 def _cross_entropy(logits: Array, targets: Array, smoothing: float) -> tuple[Array, Array]:
-    """Smoothing moves that share of the target's probability to a uniform distribution."""
+    """Return each token's loss with label smoothing, and without. `smoothing` is the share of the
+    target's probability that is spread evenly over all words."""
     normaliser = jax.nn.logsumexp(logits, axis=-1)
     unsmoothed = normaliser - jnp.take_along_axis(logits, targets[:, None], axis=-1)[:, 0]
     if not smoothing:
         return unsmoothed, unsmoothed
-    return (1 - smoothing) * unsmoothed + smoothing * (
-        normaliser - logits.mean(axis=-1)
-    ), unsmoothed
+    uniform = normaliser - logits.mean(axis=-1)
+    return (1 - smoothing) * unsmoothed + smoothing * uniform, unsmoothed

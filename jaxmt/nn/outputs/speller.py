@@ -57,6 +57,8 @@ class Speller(nnx.Module):
         self.output = Softmax(hidden_size, alphabet, rngs=rngs)
 
     def _memory(self, seeds: Seeds) -> Memory:
+        """Return the seeds as a source of one position, whose summary becomes the decoder's first
+        h."""
         h = seeds[:, -self.seed_size :]
         h = self.adapter(h) if self.adapter else h
         return Memory(h[:, None], h[:, None], jnp.ones((len(h), 1), bool), h)
@@ -71,7 +73,7 @@ class Speller(nnx.Module):
         return state, self.output.log_probs(state.output)
 
     def log_probs(self, seeds: Seeds, spellings: Spellings, drop: Dropout = NO_DROPOUT) -> LogProbs:
-        """The distribution of the next character, after each character but the last."""
+        """Return the distribution of the next character, after each character but the last."""
         steps = jnp.sum(spellings[:, 1:] != 0, axis=1).max()
         embedded = self.letters(spellings[:, :-1])
         return self.output.log_probs(
@@ -85,18 +87,19 @@ class Speller(nnx.Module):
         unknown: Bool[Array, "batch target"],
         dropout: Dropout,
     ) -> Array:
-        """-log p of the unknown words' spellings, summed. Each token has dropout of its own."""
+        """Return -log p of the unknown words' spellings, summed. Each token has its own dropout
+        mask."""
 
         def token_loss(speller: Speller, seeds: Seeds, given: Any) -> tuple[Array, Array]:
             spellings, keys = given
-            own = Dropout(dropout.rate, None if keys is None else jax.random.wrap_key_data(keys))
-            loss = -word_log_probs(speller.log_probs(seeds, spellings, own), spellings)
+            token_dropout = Dropout(dropout.rate, None if keys is None else jax.random.wrap_key_data(keys))
+            loss = -word_log_probs(speller.log_probs(seeds, spellings, token_dropout), spellings)
             return loss, loss
 
         keys = None
         if dropout.keys is not None:
-            each = jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)), (0, None))
-            keys = jax.random.key_data(each(dropout.keys, jnp.arange(unknown.shape[1])))
+            fold_in_positions = jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)), (0, None))
+            keys = jax.random.key_data(fold_in_positions(dropout.keys, jnp.arange(unknown.shape[1])))
         seeds, given, unknown = jax.tree.map(
             lambda x: x.reshape(-1, *x.shape[2:]), (features, (spellings, keys), unknown)
         )
@@ -104,6 +107,7 @@ class Speller(nnx.Module):
 
 
 def word_log_probs(log_probs: LogProbs, spellings: Spellings) -> Float[Array, " words"]:
+    """Return each spelling's log-probability, given the distributions of `Speller.log_probs`."""
     wanted = spellings[:, 1:]
     picked = jnp.take_along_axis(log_probs, wanted[..., None], axis=-1)[..., 0]
     return jnp.sum(picked, axis=1, where=wanted != 0)

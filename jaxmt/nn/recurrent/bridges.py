@@ -24,6 +24,8 @@ class Copy(nnx.Module):
 
 
 class Zeros(nnx.Module):
+    """Every layer starts from zeros."""
+
     def __call__(self, memory: Memory, zeros: States) -> States:
         return zeros
 

@@ -1,5 +1,6 @@
 """Recurrent cells. `project` needs no state, so callers apply it to a whole sequence at once."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +11,6 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxmt.nn.layers import linear
-from jaxmt.nn.recurrent.clipping import clip_gradient, clip_value
 
 # The first vector is h, which the cell passes on.
 CellState = tuple[Float[Array, "batch size"], ...]
@@ -21,7 +21,7 @@ class Cell(nnx.Module):
     """A subclass adds its recurrent weights, and `__call__(state, W x + b) -> state`."""
 
     gates = 1  # W x + b is this many vectors, side by side
-    vectors = 1  # in the state
+    vectors = 1  # the state is this many vectors
 
     def __init__(self, input_size: int, size: int, *, rngs: nnx.Rngs) -> None:
         self.size = size
@@ -32,16 +32,18 @@ class Cell(nnx.Module):
         return self.gates * self.size
 
     def zeros(self, batch: int) -> CellState:
+        """Return the state before the first step."""
         return (jnp.zeros((batch, self.size)),) * self.vectors
 
     def project(self, x: Float[Array, "... input"]) -> Float[Array, "... gates"]:
+        """Return W x + b, the part of a step that does not depend on the state."""
         return self.input(x)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
         raise NotImplementedError(f"{type(self).__name__} defines no __call__")
 
     def dropped(self, state: CellState, projected: Projected, mask: Array) -> CellState:
-        """A step whose recurrent weights read mask⊙h."""
+        """Take a step with recurrent dropout: the recurrent weights read mask⊙h."""
         return self((mask * state[0], *state[1:]), projected)
 
 
@@ -98,6 +100,8 @@ class GRU(Cell):
         return self._step(state[0], mask * state[0], projected)
 
     def _step(self, h: Array, read: Array, projected: Projected) -> CellState:
+        """Take a step from `h`, in which the recurrent weights see `read`, which is h after
+        dropout."""
         gates, n = jnp.split(projected, [2 * self.size], axis=-1)
         z, r = jnp.split(jax.nn.sigmoid(gates + self.recurrent(read)), 2, axis=-1)
         n = jnp.tanh(n + self.recurrent_candidate(r * read))
@@ -105,14 +109,30 @@ class GRU(Cell):
 
 
 class Limits(NamedTuple):
-    """Limits on an LSTM's state. 0 means no limit."""
+    """Limits on an LSTM's state, and on its gradient as in Luong's code. 0 means no limit."""
 
     capped: bool = False  # i is at most 1 - f, which keeps c within ±1 (Melis et al. 2018)
-    clip: float = 0.0  # of h' and c'
-    gradient_clip: float = 0.0  # of the gradients that a step hands back to h and c
+    clip: float = 0.0  # the largest absolute value in h' and c'
+    gradient_clip: float = 0.0  # the same for the gradients that a step hands back to h and c
 
 
 NO_LIMITS = Limits()
+
+
+def clip_value(x: Array, limit: float) -> Array:
+    """Return x clipped to ±limit. The gradient passes as if nothing had been clipped."""
+    return x + jax.lax.stop_gradient(jnp.clip(x, -limit, limit) - x)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def clip_gradient(x: Array, limit: float) -> Array:
+    """Return x unchanged, but clip the gradient that comes back through it to ±limit."""
+    return x
+
+
+clip_gradient.defvjp(
+    lambda x, limit: (x, None), lambda limit, _, gradient: (jnp.clip(gradient, -limit, limit),)
+)
 
 
 class LSTM(Cell):

@@ -8,7 +8,8 @@ from jaxmt.nn.recurrent.cells import LSTM, Cell, CellState
 
 
 def can_run(cell: Cell) -> bool:
-    """Whether the cell is a plain LSTM without gate capping or clipping, as cuDNN requires."""
+    """Return True if the cell is a plain LSTM without gate capping or clipping, as cuDNN
+    requires."""
     return type(cell) is LSTM and not (cell.capped or cell.clip or cell.gradient_clip)
 
 
@@ -18,7 +19,8 @@ def read(
     mask: Bool[Array, "batch source"],
     backward: bool,
 ) -> tuple[CellState, Float[Array, "batch source size"]]:
-    """The last state, and h at each word. At padding, h is zero."""
+    """Run the cell over a sequence. Return its last state, and its h at each word, zero at
+    padding."""
     from jax.experimental import rnn
 
     lengths, places = mask.sum(axis=1, dtype=jnp.int32), jnp.arange(x.shape[1])
@@ -36,7 +38,8 @@ def read(
 
 
 def _packed(cell: Cell) -> Float[Array, " weights"]:
-    """cuDNN's layout: W, U and two biases, each with its gates in the order i, f, g, o."""
+    """Return the cell's weights in cuDNN's layout: W, U and two biases, each with its gates in the
+    order i, f, g, o."""
     assert isinstance(cell, LSTM) and cell.input.bias is not None
     bias = cell.input.bias[...]
     parts = cell.input.kernel[...].T, cell.recurrent.kernel[...].T, bias, jnp.zeros_like(bias)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 
 class Kernels(NamedTuple):
-    unroll: int = 7  # steps in each turn of a loop, since an accelerator pays for every turn
+    """The options for running loops over time."""
+
+    unroll: int = 7  # the steps in one iteration of a loop, since an accelerator pays for each
     cudnn_lstm: bool = False  # whether cuDNN runs an encoder's LSTM layers
     plain: bool = False  # whether every loop is `lax.scan` as it is
 
@@ -17,11 +19,13 @@ _CHOSEN = contextvars.ContextVar("kernels", default=Kernels())  # noqa: B039
 
 
 def chosen() -> Kernels:
+    """Return the options that `using` has put in force, or the defaults."""
     return _CHOSEN.get()
 
 
 @contextlib.contextmanager
 def using(kernels: Kernels) -> Iterator[None]:
+    """Trace the loops within the block with these options."""
     token = _CHOSEN.set(kernels)
     try:
         yield

@@ -13,7 +13,8 @@ Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def steps(step: Step, carry: Any, inputs: Any, count: Count, reverse: bool) -> tuple[Any, Any]:
-    """`lax.scan` over the first `count` inputs. Later outputs are zeros. It has no gradient."""
+    """Return `lax.scan` over only the first `count` inputs, with zeros as the later outputs. It
+    cannot be differentiated."""
     length = len(jax.tree.leaves(inputs)[0])
     step = jax.jit(step, inline=True)  # traced once, for the shapes and for the loop
     shapes = jax.eval_shape(step, carry, at(inputs, 0))[1]
@@ -31,6 +32,7 @@ def steps(step: Step, carry: Any, inputs: Any, count: Count, reverse: bool) -> t
 
 
 def at(tree: Any, time: Count) -> Any:
+    """Return each array's entry at index `time` of its first axis."""
     take = jax.lax.dynamic_index_in_dim
     return jax.tree.map(lambda x: take(x, time, keepdims=False, allow_negative_indices=False), tree)
 
@@ -38,26 +40,29 @@ def at(tree: Any, time: Count) -> Any:
 def fold(
     add: Callable[[Any, Array, int], Any], total: Any, count: Count, sizes: Sequence[int]
 ) -> Any:
-    """`total = add(total, start, size)` for pieces that cover `range(count)`: as many of the first
-    size as fit, then of the next. Only the very last piece may reach past `count`."""
+    """Repeat `total = add(total, start, size)` over chunks that cover `range(count)`, and return
+    the total. It takes as many chunks of the first size as fit, then of the next size, and so on.
+    Only the very last chunk may reach past `count`."""
     done: Count = 0
     for number, size in enumerate(sizes, 1):
 
-        def add_piece(index: Array, total: Any, done: Count = done, size: int = size) -> Any:
+        def add_chunk(index: Array, total: Any, done: Count = done, size: int = size) -> Any:
             return add(total, done + index * size, size)
 
-        pieces = (count - done + (size - 1 if number == len(sizes) else 0)) // size
-        total = jax.lax.fori_loop(0, pieces, add_piece, total)
-        done = done + pieces * size
+        chunks = (count - done + (size - 1 if number == len(sizes) else 0)) // size
+        total = jax.lax.fori_loop(0, chunks, add_chunk, total)
+        done = done + chunks * size
     return total
 
 
 @jax.custom_batching.custom_vmap
 def shared(count: Array) -> Array:
-    """`count`; under `vmap`, the largest of them, so that one plain loop serves all."""
+    """Return `count` or, under `vmap`, the largest of the counts, so that one plain loop serves
+    all."""
     return count
 
 
 @shared.def_vmap
 def _largest(size: int, batched: list[bool], count: Array) -> tuple[Array, bool]:
+    """Define `shared` under `vmap`: its result is the maximum, and is not batched."""
     return shared(count.max()), False

@@ -1,4 +1,4 @@
-"""Costly work on only the rows that need it, such as real tokens, in one compiled shape."""
+"""Doing costly work on only the rows that need it, such as real tokens, in one compiled shape."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -38,10 +38,12 @@ def sum_over_tokens(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _sums(token_loss: TokenLoss, chunks: Sequence[int], *arguments: Any) -> tuple[Array, Array]:
-    return _forward(token_loss, chunks, *arguments)[0]
+    """Return both sums over the first `count` tokens. The arguments are those of
+    `_sums_forward`."""
+    return _sums_forward(token_loss, chunks, *arguments)[0]
 
 
-def _forward(
+def _sums_forward(
     token_loss: TokenLoss,
     chunks: Sequence[int],
     weights: Any,
@@ -49,8 +51,10 @@ def _forward(
     targets: Any,
     count: Array,
 ) -> tuple[tuple[Array, Array], tuple[Any, Array]]:
+    """Return both sums over the first `count` tokens, and the loss's gradients with respect to the
+    weights and the features, which are taken chunk by chunk."""
     def chunk_sums(weights: Any, rows: Array, start: Array) -> tuple[Array, Array]:
-        loss, figure = token_loss(weights, rows, _piece(targets, start, len(rows)))
+        loss, figure = token_loss(weights, rows, _chunk(targets, start, len(rows)))
         real = start + jnp.arange(len(rows)) < count
         return jnp.sum(loss * real), jnp.sum(figure * real)
 
@@ -67,14 +71,16 @@ def _forward(
     return sums, (d_weights, d_features)
 
 
-def _backward(_: TokenLoss, __: Sequence[int], gradients: tuple, cotangents: tuple) -> tuple:
+def _sums_backward(_: TokenLoss, __: Sequence[int], gradients: tuple, cotangents: tuple) -> tuple:
+    """Scale the gradients that the forward pass has already taken by the loss's cotangent."""
     return *jax.tree.map(lambda gradient: gradient * cotangents[0], gradients), None, None
 
 
-_sums.defvjp(_forward, _backward)
+_sums.defvjp(_sums_forward, _sums_backward)
 
 
-def _piece(tree: Any, start: Array, size: int) -> Any:
+def _chunk(tree: Any, start: Array, size: int) -> Any:
+    """Return `size` rows of each array, from row `start` on."""
     return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), tree)
 
 
@@ -85,8 +91,12 @@ def map_where(
     wanted: Bool[Array, " rows"],
     chunk: int,
 ) -> Array:
-    """`function(weights, rows)`, worked out for the `wanted` rows only. Any other row gets the
-    result of the last wanted one before it, or of none. Only `weights` have a gradient."""
+    """Return `function(weights, rows)`, computed for the `wanted` rows only, `chunk` rows at a
+    time.
+
+    Any other row gets the result of the last wanted row before it, and is arbitrary if there is
+    none. Only `weights` have a gradient.
+    """
     chunk = min(chunk, len(wanted))
     (order,) = jnp.nonzero(wanted, size=len(wanted) + chunk, fill_value=0)
     packed = jax.tree.map(lambda x: x[order], rows)
@@ -96,13 +106,15 @@ def map_where(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _mapped(function: Callable, chunk: int, weights: Any, rows: Any, count: Array) -> Array:
+    """Return `function` of the first `count` rows, computed chunk by chunk. Later chunks are
+    zero."""
     function = jax.jit(function, inline=True)  # traced once, for the shape and for the loop
-    like = jax.eval_shape(function, weights, _piece(rows, jnp.array(0), chunk))
+    like = jax.eval_shape(function, weights, _chunk(rows, jnp.array(0), chunk))
     zeros = jnp.zeros((len(jax.tree.leaves(rows)[0]), *like.shape[1:]), like.dtype)
 
     def fill(results: Array, start: Array, size: int) -> Array:
-        own = function(weights, _piece(rows, start, size))
-        return jax.lax.dynamic_update_slice_in_dim(results, own, start, axis=0)
+        chunk_results = function(weights, _chunk(rows, start, size))
+        return jax.lax.dynamic_update_slice_in_dim(results, chunk_results, start, axis=0)
 
     return loops.fold(fill, zeros, count, [chunk])
 
@@ -112,8 +124,8 @@ def _mapped_backward(function: Callable, chunk: int, given: tuple, d_results: Ar
     weights, rows, count = given
 
     def add(total: Any, start: Array, size: int) -> Any:
-        pull_back = jax.vjp(lambda w: function(w, _piece(rows, start, size)), weights)[1]
-        return jax.tree.map(jnp.add, total, *pull_back(_piece(d_results, start, size)))
+        pull_back = jax.vjp(lambda w: function(w, _chunk(rows, start, size)), weights)[1]
+        return jax.tree.map(jnp.add, total, *pull_back(_chunk(d_results, start, size)))
 
     return loops.fold(add, jax.tree.map(jnp.zeros_like, weights), count, [chunk]), None, None
 

@@ -1,9 +1,9 @@
 """The one loop over time. A part writes its step as the plain equation and gets its speed here.
 
-`lax.scan` takes a weight's gradient at every step, as a thin product added to a large sum. Here the
-backward loop only collects each step's input x_t and output gradient g_t, and Σ_t x_tᵀ g_t is one
-tall product after it. The forward loop keeps just the states and the results of those products;
-the backward loop works out the cheap rest again.
+`lax.scan` takes a weight's gradient at every step, as a thin matrix multiplication that is added to
+a large sum. Here the backward loop only collects each step's input x_t and output gradient g_t, and
+Σ_t x_tᵀ g_t is one large matrix multiplication after it. The forward loop keeps just the states and
+the results of its matrix multiplications; the backward loop recomputes the cheap rest.
 """
 
 import functools
@@ -16,10 +16,11 @@ from jaxtyping import Array
 
 from jaxmt.nn.scan import kernels, loops
 from jaxmt.nn.scan.loops import Count, Step
-from jaxmt.nn.scan.tracing import Product, TracedStep, is_float, trace
+from jaxmt.nn.scan.tracing import Matmul, TracedStep, is_float, trace
 
-# With a run-time count, a tall product covers this many steps, and those left over go one by one.
-STEPS_PER_PRODUCT = 8
+# With a run-time count, one matrix multiplication takes the gradient of this many steps. The steps
+# that are left over go one by one.
+STEPS_PER_MATMUL = 8
 
 
 def scan(
@@ -31,12 +32,12 @@ def scan(
     prepare: Callable[[Any], Any] = lambda inputs: inputs,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """`lax.scan(step, carry, prepare(inputs), reverse=reverse)`, faster.
+    """Return `lax.scan(step, carry, prepare(inputs), reverse=reverse)`, but faster.
 
     Steps from `count` on are padding, which may or may not be run. `prepare` is the work that needs
     no state, and must suit one step's inputs as well as all of them. An accelerator does it in one
-    go and runs every step, since a loop of unknown length waits for the host on each turn. A CPU
-    does it step by step, and stops at `count`.
+    go and runs every step, since a loop of unknown length waits for the host on each iteration. A
+    CPU does it step by step, and stops at `count`.
     """
     if kernels.chosen().plain:
         return jax.lax.scan(step, carry, prepare(inputs), reverse=reverse)
@@ -52,6 +53,7 @@ def scan(
 def _scan(
     step: TracedStep, reverse: bool, constants: list[Array], carry: Any, inputs: Any, count: Any
 ) -> tuple[Any, Any]:
+    """Run a traced step over the inputs, with `_forward` and `_backward` as its gradient."""
     return _forward(step, reverse, constants, carry, inputs, count, keep=False)[0]
 
 
@@ -64,25 +66,32 @@ def _forward(
     count: Array | None,
     keep: bool = True,
 ) -> tuple[tuple[Any, Any], tuple]:
+    """Run the loop. Return its final carry and outputs, and what `_backward` needs. If `keep`, that
+    includes each step's incoming carry and the sums of its matrix multiplications."""
     def advance(carry: Any, inputs: Any) -> tuple[Any, tuple]:
         results = []
 
         def multiply(index: int, varying: Array) -> Array:
-            product = step.products[index]
-            results.append(product(varying, constants[product.constant]))
+            matmul = step.matmuls[index]
+            results.append(matmul(varying, constants[matmul.constant]))
             return results[-1]
 
         new, outputs = step(constants, (carry, inputs), multiply)
         sums = [functools.reduce(jnp.add, (results[i] for i in group)) for group in step.sums]
         return new, (outputs, (carry, sums) if keep else None)
 
-    final, (outputs, kept) = _run(advance, carry, inputs, count, reverse)
+    final, (outputs, kept) = _loop(advance, carry, inputs, count, reverse)
     return (final, outputs), (constants, inputs, kept, count)
 
 
 def _backward(step: TracedStep, reverse: bool, saved: tuple, cotangents: tuple) -> tuple:
+    """Return the gradients of the constants, the first carry and the inputs.
+
+    The loop runs backwards, replaying each step. The constants' gradients through the matrix
+    multiplications are summed over all steps afterwards.
+    """
     constants, inputs, (carries, sums), count = saved
-    direct = [x if place in step.read_elsewhere else None for place, x in enumerate(constants)]
+    direct = [x if position in step.read_elsewhere else None for position, x in enumerate(constants)]
 
     def retreat(totals: tuple, at_step: tuple) -> tuple[tuple, tuple]:
         (d_constants, d_carry), (*arguments, d_outputs) = totals, at_step
@@ -94,23 +103,24 @@ def _backward(step: TracedStep, reverse: bool, saved: tuple, cotangents: tuple) 
 
     d_final, d_outputs = _floats(cotangents)
     totals = jax.tree.map(jnp.zeros_like, _floats(direct)), d_final
-    (d_constants, d_carry), (d_inputs, operands, d_sums) = _run(
+    (d_constants, d_carry), (d_inputs, operands, d_sums) = _loop(
         retreat, totals, (carries, inputs, sums, d_outputs), count, not reverse
     )
     for group, d_sum in zip(step.sums, d_sums, strict=True):
         for index in group:
-            product = step.products[index]
-            place = product.constant
-            gradient = _sum_over_steps(product, constants[place], [operands[index], d_sum], count)
-            so_far = d_constants[place]
-            d_constants[place] = gradient if so_far is None else so_far + gradient
+            matmul = step.matmuls[index]
+            position = matmul.constant
+            gradient = _sum_over_steps(matmul, constants[position], [operands[index], d_sum], count)
+            so_far = d_constants[position]
+            d_constants[position] = gradient if so_far is None else so_far + gradient
     return d_constants, d_carry, d_inputs, None
 
 
 _scan.defvjp(_forward, _backward)
 
 
-def _run(step: Step, carry: Any, inputs: Any, count: Array | None, reverse: bool) -> tuple:
+def _loop(step: Step, carry: Any, inputs: Any, count: Array | None, reverse: bool) -> tuple:
+    """Run a plain loop over the first `count` inputs, or over all of them if that is None."""
     if count is None:
         unroll = 1 if jax.default_backend() == "cpu" else kernels.chosen().unroll
         return jax.lax.scan(step, carry, inputs, reverse=reverse, unroll=unroll)
@@ -118,50 +128,57 @@ def _run(step: Step, carry: Any, inputs: Any, count: Array | None, reverse: bool
 
 
 def _replay(step: TracedStep, given: tuple, floats: tuple) -> tuple[Any, list[Array]]:
-    """The step again, as a function of the `floats` among what it was `given`, with its products
-    already known. Also returns each product's varying operand."""
+    """Run one step again, taking its matrix multiplications' results from the saved sums.
+
+    `given` is (constants, carry, inputs, sums), and `floats` replaces those of its arrays whose
+    gradient is wanted. Return the step's results, and the varying operand of each matrix
+    multiplication.
+    """
     constants, carry, inputs, sums = jax.tree.map(
         lambda new, old: old if new is None else new, floats, given, is_leaf=lambda x: x is None
     )
-    # A group's first product stands for its whole sum, and the others for zero.
+    # A group's first result stands for its whole sum, and the others for zero.
     results = {group[0]: total for group, total in zip(step.sums, sums, strict=True)}
     operands = []
 
     def multiply(index: int, varying: Array) -> Array:
         operands.append(varying)
-        product = step.products[index]
-        shape: Any = product.equation.outvars[0].aval
+        matmul = step.matmuls[index]
+        shape: Any = matmul.equation.outvars[0].aval
         result = results[index] if index in results else jnp.zeros(shape.shape, shape.dtype)
-        return _known(product, result, varying, constants[product.constant])
+        return _known_matmul(matmul, result, varying, constants[matmul.constant])
 
     return _floats(step(constants, (carry, inputs), multiply)), operands
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _known(product: Product, result: Array, varying: Array, constant: Array) -> Array:
-    """`result`, which is `product(varying, constant)`. Gradients reach all but the constant."""
+def _known_matmul(matmul: Matmul, result: Array, varying: Array, constant: Array) -> Array:
+    """Return `result`, which must equal `matmul(varying, constant)`. Gradients reach `result` and
+    `varying`, but not the constant."""
     return result
 
 
-@_known.defjvp
-def _known_tangent(product: Product, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return primals[0], tangents[0] + product(tangents[1], primals[2])
+@_known_matmul.defjvp
+def _known_matmul_tangent(matmul: Matmul, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return primals[0], tangents[0] + matmul(tangents[1], primals[2])
 
 
 def _sum_over_steps(
-    product: Product, constant: Array, stacks: list[Array], count: Count | None
+    matmul: Matmul, constant: Array, stacks: list[Array], count: Count | None
 ) -> Array:
+    """Return a constant's gradient through one matrix multiplication, summed over the first `count`
+    steps. `stacks` has every step's varying operand, and every step's gradient of the result."""
     if count is None:
-        return product.gradient(constant, *stacks).astype(constant.dtype)
+        return matmul.gradient(constant, *stacks).astype(constant.dtype)
 
     def add(total: Array, start: Array, size: int) -> Array:
         piece = (jax.lax.dynamic_slice_in_dim(stack, start, size) for stack in stacks)
-        return total + product.gradient(constant, *piece).astype(total.dtype)
+        return total + matmul.gradient(constant, *piece).astype(total.dtype)
 
-    sizes = min(STEPS_PER_PRODUCT, len(stacks[0])), 1
+    sizes = min(STEPS_PER_MATMUL, len(stacks[0])), 1
     return loops.fold(add, jnp.zeros_like(constant), count, sizes)
 
 
 def _floats(tree: Any) -> Any:
-    """`tree` with None for each array that can have no gradient."""
+    """Return `tree` with None in place of each array that can have no gradient."""
     return jax.tree.map(lambda x: x if is_float(x) else None, tree)

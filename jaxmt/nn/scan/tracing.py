@@ -1,4 +1,4 @@
-"""A loop's step, traced so that its products with unchanging arrays can be handled apart."""
+"""Tracing a loop's step, so that its matrix multiplications by constants can be handled apart."""
 
 import collections
 import dataclasses
@@ -13,19 +13,21 @@ from jaxtyping import Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Product:
-    """A matrix product of which one side is the same at every step: weights, keys or values."""
+class Matmul:
+    """A matrix multiplication with one operand that is the same at every step, such as weights,
+    keys or values."""
 
     equation: core.JaxprEqn
     side: int  # 0 if that operand is on the left, 1 if on the right
-    constant: int  # its place among the step's constants
+    constant: int  # that operand's index among the step's constants
 
     def __call__(self, varying: Array, constant: Array) -> Array:
         operands = (varying, constant) if self.side else (constant, varying)
         return self.equation.primitive.bind(*operands, **self.equation.params)
 
     def gradient(self, constant: Array, varying: Array, d_result: Array) -> Array:
-        """The constant's gradient, summed over the steps on the first axis of the other two."""
+        """Return the constant's gradient summed over steps, which are the first axis of `varying`
+        and of `d_result`."""
         options = self.equation.params
         if self.side and options["dimension_numbers"] == (((varying.ndim - 2,), (0,)), ((), ())):
             # x @ W. As one tall matrix, the steps need no transposed copy.
@@ -44,27 +46,27 @@ class TracedStep:
 
     def __init__(self, jaxpr: core.Jaxpr, constants: int, result: Any) -> None:
         self._jaxpr, self._structure = jaxpr, jax.tree.structure(result)
-        places = {id(atom): place for place, atom in enumerate(jaxpr.invars[:constants])}
-        self.products: list[Product] = []
+        indices = {id(atom): index for index, atom in enumerate(jaxpr.invars[:constants])}
+        self.matmuls: list[Matmul] = []
         read_elsewhere = list(jaxpr.outvars)
         for equation in jaxpr.eqns:
             operands = list(equation.invars)
-            sides = [side for side, atom in enumerate(operands) if id(atom) in places]
-            is_product = equation.primitive is core.primitives.dot_general_p
-            if is_product and sides and all(map(_is_real, operands)):
-                place = places[id(operands.pop(sides[-1]))]
-                self.products.append(Product(equation, sides[-1], place))
+            sides = [side for side, atom in enumerate(operands) if id(atom) in indices]
+            is_matmul = equation.primitive is core.primitives.dot_general_p
+            if is_matmul and sides and all(map(_is_real, operands)):
+                index = indices[id(operands.pop(sides[-1]))]
+                self.matmuls.append(Matmul(equation, sides[-1], index))
             read_elsewhere += operands
-        # The constants whose gradient does not come through `products` alone, such as a bias.
-        self.read_elsewhere = {places[id(atom)] for atom in read_elsewhere if id(atom) in places}
-        self.sums = _sums(jaxpr, self.products)
+        # The constants whose gradient does not come through `matmuls` alone, such as a bias.
+        self.read_elsewhere = {indices[id(atom)] for atom in read_elsewhere if id(atom) in indices}
+        self.sums = _summed_groups(jaxpr, self.matmuls)
 
     def __call__(
         self, constants: Sequence[Array], arguments: Any, multiply: Callable[[int, Array], Array]
     ) -> Any:
-        """Runs the step, with `multiply(index, varying)` in place of each of `products`."""
+        """Run the step, with `multiply(index, varying)` in place of each of its `matmuls`."""
         jaxpr = self._jaxpr
-        indices = {id(product.equation): index for index, product in enumerate(self.products)}
+        indices = {id(matmul.equation): index for index, matmul in enumerate(self.matmuls)}
         given = [*constants, *jax.tree.leaves(arguments)]
         values = dict(zip(jaxpr.invars, given, strict=True))
 
@@ -73,23 +75,24 @@ class TracedStep:
 
         for equation in jaxpr.eqns:
             if (index := indices.get(id(equation))) is not None:
-                results = [multiply(index, read(equation.invars[1 - self.products[index].side]))]
+                results = [multiply(index, read(equation.invars[1 - self.matmuls[index].side]))]
             else:
                 used = _variables(equation)
-                results = _evaluate(jaxpr, [equation], used, equation.outvars)(*map(read, used))
+                results = _as_function(jaxpr, [equation], used, equation.outvars)(*map(read, used))
             values.update(zip(equation.outvars, results, strict=True))
         return jax.tree.unflatten(self._structure, map(read, jaxpr.outvars))
 
 
-def _sums(jaxpr: core.Jaxpr, products: Sequence[Product]) -> list[list[int]]:
-    """The products, in groups whose results are only ever added together, as in W x + U h + b."""
+def _summed_groups(jaxpr: core.Jaxpr, matmuls: Sequence[Matmul]) -> list[list[int]]:
+    """Return the indices of `matmuls`, in groups whose results are only ever added together, as in
+    W x + U h + b. The backward pass then needs only each group's sum."""
     readers = collections.defaultdict(list)
     for equation in jaxpr.eqns:
         for atom in equation.invars:
             readers[id(atom)].append(equation)
     groups = collections.defaultdict(list)
-    for index, product in enumerate(products):
-        total = product.equation.outvars[0]
+    for index, matmul in enumerate(matmuls):
+        total = matmul.equation.outvars[0]
         while len(readers[id(total)]) == 1 and not any(total is atom for atom in jaxpr.outvars):
             (reader,) = readers[id(total)]
             adds = reader.primitive is core.primitives.add_p
@@ -101,13 +104,16 @@ def _sums(jaxpr: core.Jaxpr, products: Sequence[Product]) -> list[list[int]]:
 
 
 def trace(step: Callable, *arguments: Any) -> tuple[TracedStep, list[Array]]:
+    """Trace a loop's step on these arguments. Return it, and the constant arrays that it reads."""
     closed, result = jax.make_jaxpr(step, return_shape=True)(*arguments)
-    jaxpr, constants = _hoist(closed.jaxpr, list(map(jnp.asarray, closed.consts)))
+    jaxpr, constants = _hoist_constants(closed.jaxpr, list(map(jnp.asarray, closed.consts)))
     return TracedStep(jaxpr, len(constants), result), constants
 
 
-def _hoist(jaxpr: core.Jaxpr, constants: list[Array]) -> tuple[core.Jaxpr, list[Array]]:
-    """A product's operand that is made of constants, as in `h @ W.T`, becomes a constant too."""
+def _hoist_constants(jaxpr: core.Jaxpr, constants: list[Array]) -> tuple[core.Jaxpr, list[Array]]:
+    """Move out of the loop whatever computes a matrix multiplication's operand from constants
+    alone, such as the transposition in `h @ W.T`. Return the step, with its constants as its first
+    inputs, and their values."""
     fixed, wanted, moved = set(jaxpr.constvars), set(), []
     for equation in jaxpr.eqns:
         if not equation.effects and fixed.issuperset(_variables(equation)):
@@ -120,16 +126,19 @@ def _hoist(jaxpr: core.Jaxpr, constants: list[Array]) -> tuple[core.Jaxpr, list[
             moved.append(equation)
     made = [atom for equation in moved for atom in equation.outvars]
     rest = [equation for equation in jaxpr.eqns if not wanted.intersection(equation.outvars)]
-    values = _evaluate(jaxpr, moved[::-1], jaxpr.constvars, made)(*constants)
+    values = _as_function(jaxpr, moved[::-1], jaxpr.constvars, made)(*constants)
     inputs = [*jaxpr.constvars, *made, *jaxpr.invars]
     return jaxpr.replace(constvars=[], invars=inputs, eqns=rest), [*constants, *values]
 
 
 def _variables(equation: core.JaxprEqn) -> list[core.Var]:
+    """Return the distinct variables that an operation reads, without its literals."""
     return list({atom: 0 for atom in equation.invars if isinstance(atom, core.Var)})
 
 
-def _evaluate(jaxpr: core.Jaxpr, equations: list, given: Sequence, made: Sequence) -> Callable:
+def _as_function(jaxpr: core.Jaxpr, equations: list, given: Sequence, made: Sequence) -> Callable:
+    """Return some of a jaxpr's operations as a function from the variables `given` to those
+    `made`."""
     part = jaxpr.replace(constvars=[], invars=given, outvars=made, eqns=equations)
     return core.jaxpr_as_fun(core.ClosedJaxpr(part, []))
 
@@ -139,5 +148,5 @@ def _is_real(atom: Any) -> bool:
 
 
 def is_float(x: Any) -> bool:
-    """Real or complex."""
+    """Return True if the array is real or complex, and so can have a gradient."""
     return jnp.issubdtype(x.dtype, jnp.inexact)

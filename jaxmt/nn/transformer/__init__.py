@@ -1,1 +1,1 @@
-"""The Transformer."""
+"""The Transformer (Vaswani et al. 2017) and its variants."""

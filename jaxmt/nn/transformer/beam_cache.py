@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.attention.normalizers import HIDDEN
-from jaxmt.nn.transformer.sublayers import Sight
+from jaxmt.nn.transformer.sublayers import Masking
 
 MAX_SHARED_BEAM = 12
-# Few outputs come near their length limit. So the room is cut at these shares, and the later parts
-# are read only while some sentence has reached them.
+# Few outputs come near their length limit. So the cache is split at these shares of its capacity,
+# and the later parts are read only while some sentence has reached them.
 PARTS = (0, 1 / 3, 1 / 2, 1)
 
 Heads = Float[Array, "batch beam heads head_size"]
@@ -26,65 +26,72 @@ Ancestry = Bool[Array, "batch beam places"]
 
 
 class Part(NamedTuple):
+    """A range of consecutive places in a `BeamCache`."""
+
     keys: Float[Array, "batch heads head_size places"]
     values: Float[Array, "batch heads places head_size"]
 
-    def joined(self, keys: Heads, values: Heads, first: Int[Array, " batch"]) -> "Part":
-        """From each row's `first` place on, if that lies in this part."""
+    def written(self, keys: Heads, values: Heads, first: Int[Array, " batch"]) -> "Part":
+        """Return this part with a beam's keys and values written from each row's `first` place on.
+        A row whose place lies outside this part is unchanged."""
         return Part(
-            _put(self.keys, keys.transpose(0, 2, 3, 1), first, 3),
-            _put(self.values, values.swapaxes(1, 2), first, 2),
+            _write_blocks(self.keys, keys.transpose(0, 2, 3, 1), first, 3),
+            _write_blocks(self.values, values.swapaxes(1, 2), first, 2),
         )
 
 
 class BeamCache(NamedTuple):
+    """One layer's keys and values for all hypotheses of each sentence."""
+
     parts: tuple[Part, ...]
 
     @classmethod
-    def empty(cls, batch: int, beam: int, room: int, heads: int, head_size: int) -> "BeamCache":
-        cuts = sorted({round(share * room) * beam for share in PARTS})
+    def empty(cls, batch: int, beam: int, capacity: int, heads: int, head_size: int) -> "BeamCache":
+        cuts = sorted({round(share * capacity) * beam for share in PARTS})
         shapes = ((batch, heads, end - start, head_size) for start, end in itertools.pairwise(cuts))
         return cls(tuple(Part(x.swapaxes(2, 3), x) for x in map(jnp.zeros, shapes)))
 
     def attend(
-        self, queries: Heads, keys: Heads, values: Heads, step: Int[Array, " batch"], sight: Sight
+        self, queries: Heads, keys: Heads, values: Heads, step: Int[Array, " batch"], masking: Masking
     ) -> tuple[Heads, "BeamCache"]:
-        """softmax(Q Kᵀ) V, once this step's keys and values have joined the cache."""
+        """Add this step's keys and values. Return softmax(Q Kᵀ) V, and the new cache."""
         starts = [0, *itertools.accumulate(part.values.shape[2] for part in self.parts)]
         first, (batch, beam, heads, _) = step * keys.shape[1], queries.shape
         parts = [
-            x.joined(keys, values, first - at) for x, at in zip(self.parts, starts, strict=False)
+            part.written(keys, values, first - start)
+            for part, start in zip(self.parts, starts, strict=False)
         ]
-        # The heads that share their keys are so many more queries.
+        # Heads that share their keys are treated as further queries of one head.
         grouped, apart = (batch, keys.shape[2], -1), (batch, heads, beam, -1)
         queries = queries.swapaxes(1, 2).reshape(*grouped, queries.shape[-1])
 
-        def over(count: int) -> Array:
+        def attend_to_parts(count: int) -> Array:
             end = starts[count]
             logits = jnp.concatenate([queries @ part.keys for part in parts[:count]], axis=-1)
             logits = logits.reshape(apart)
-            logits = logits if sight.bias is None else logits + sight.bias[..., :end]
-            weights = jax.nn.softmax(jnp.where(sight.visible[:, None, :, :end], logits, HIDDEN))
+            logits = logits if masking.bias is None else logits + masking.bias[..., :end]
+            weights = jax.nn.softmax(jnp.where(masking.visible[:, None, :, :end], logits, HIDDEN))
             shares = jnp.split(weights.reshape(*grouped, end), starts[1:count], axis=-1)
-            each = zip(shares, parts, strict=False)
-            return functools.reduce(jnp.add, (own @ part.values for own, part in each))
+            pairs = zip(shares, parts, strict=False)
+            return functools.reduce(jnp.add, (share @ part.values for share, part in pairs))
 
         reached = jnp.sum(first.max() >= jnp.array(starts[1:-1]))
         context = jax.lax.switch(
-            reached, [functools.partial(over, n + 1) for n in range(len(parts))]
+            reached, [functools.partial(attend_to_parts, n + 1) for n in range(len(parts))]
         )
         return context.reshape(apart).swapaxes(1, 2), BeamCache(tuple(parts))
 
 
-def descended(ancestry: Ancestry, step: Int[Array, " batch"]) -> Ancestry:
-    """With each hypothesis's place at this step."""
+def extend_ancestry(ancestry: Ancestry, step: Int[Array, " batch"]) -> Ancestry:
+    """Return the places that each hypothesis sees, including the one that it writes at this
+    step."""
     _, beam, places = ancestry.shape
-    own = step[:, None] * beam + jnp.arange(beam)
-    return ancestry | (jnp.arange(places) == own[..., None])
+    new_places = step[:, None] * beam + jnp.arange(beam)
+    return ancestry | (jnp.arange(places) == new_places[..., None])
 
 
-def _put(cache: Array, new: Array, first: Int[Array, " batch"], axis: int) -> Array:
-    """Writes a block into each row. One that does not fit is dropped."""
+def _write_blocks(cache: Array, new: Array, first: Int[Array, " batch"], axis: int) -> Array:
+    """Write a block into each row, from its `first` place on `axis`. Drop one that does not fit."""
     layout = jax.lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, axis))
     starts = jnp.stack([jnp.arange(len(cache)), first], axis=1)
     return jax.lax.scatter(cache, starts, new, layout, mode="drop")

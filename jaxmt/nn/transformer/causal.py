@@ -11,14 +11,16 @@ from jaxmt.nn.decoders import Embedded, Features
 from jaxmt.nn.layers import linear
 from jaxmt.nn.predictors import Dropouts
 from jaxmt.nn.transformer.positions import sinusoids
-from jaxmt.nn.transformer.shape import Shape
 from jaxmt.nn.transformer.stacks import Stack
-from jaxmt.nn.transformer.sublayers import Sight
+from jaxmt.nn.transformer.sublayers import Shape, Masking
 
 
 class Windowed(Stack):
-    """Positions count from a window's start. With `learned`, as in GPT-2, there are that many
-    vectors for them. Its state is the layers' keys and values, and how many words they hold."""
+    """A Transformer language model whose positions count from the start of each window.
+
+    If `learned` is not 0, it has that many learned position vectors, as GPT-2 does. Its state is
+    the layers' keys and values, and how many words they hold.
+    """
 
     def __init__(
         self, input_size: int, num_layers: int, shape: Shape, *, learned: int, rngs: nnx.Rngs
@@ -31,20 +33,20 @@ class Windowed(Stack):
         if learned:
             self.positions = nnx.Param(table)
 
-    def start(self, batch: int, room: int = 0) -> tuple:
-        return (self.caches(batch, room), jnp.zeros(batch, jnp.int32)) if room else ()
+    def start(self, batch: int, capacity: int = 0) -> tuple:
+        return (self.caches(batch, capacity), jnp.zeros(batch, jnp.int32)) if capacity else ()
 
     def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
         caches, count = state or ([None] * len(self.layers), jnp.zeros(1, jnp.int32))
         places = count[:, None] + jnp.arange(x.shape[1])
-        room, kept = caches[0].room if state else x.shape[1], []
-        x, order = self.placed(x, places, room), self.order(places, jnp.arange(room))
+        capacity, new_caches = caches[0].capacity if state else x.shape[1], []
+        x, order = self.add_positions(x, places, capacity), self.order(places, jnp.arange(capacity))
         x = x + self.positions[...][places] if self.learned else x
         for depth, (layer, cache) in enumerate(zip(self.layers, caches, strict=True)):
-            x, own = layer.attend_to_self(x, order, cache, dropouts.between.at(2 * depth))
+            x, cache = layer.attend_to_self(x, order, cache, dropouts.between.at(2 * depth))
             x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
-            kept.append(own)
-        return state and (tuple(kept), count + x.shape[1]), self.leave(x)
+            new_caches.append(cache)
+        return state and (tuple(new_caches), count + x.shape[1]), self.leave(x)
 
 
 class Relative(Stack):
@@ -64,7 +66,7 @@ class Relative(Stack):
         self.content_bias = nnx.Param(jnp.zeros(heads))
         self.position_bias = nnx.Param(jnp.zeros(heads))
 
-    def start(self, batch: int, room: int = 0) -> tuple:
+    def start(self, batch: int, capacity: int = 0) -> tuple:
         zeros = jnp.zeros((batch, self.memory, self.size))
         return (zeros,) * len(self.layers), jnp.zeros(batch, jnp.int32)
 
@@ -73,22 +75,25 @@ class Relative(Stack):
         places = jnp.arange(-self.memory, length)
         distance = jnp.arange(length)[:, None] - places
         visible = (distance >= 0) & (distance <= self.memory) & (places >= -count[:, None, None])
-        waves = jnp.array(sinusoids(self.memory + 1, self.size)[::-1])
-        x, kept = self.input(x) if self.input else x, []
+        sinusoid_table = jnp.array(sinusoids(self.memory + 1, self.size)[::-1])
+        x, new_memories = self.input(x) if self.input else x, []
         for depth, (layer, project) in enumerate(zip(self.layers, self.distances, strict=True)):
             attention, drop = layer.self_attention, dropouts.between.at(2 * depth)
             joined = jnp.concatenate([jax.lax.stop_gradient(memories[depth]), x], axis=1)
-            q, r = attention.queries(x), project(waves).reshape(len(waves), self.heads, -1)
+            q, r = attention.queries(x), project(sinusoid_table).reshape(len(sinusoid_table), self.heads, -1)
             by_distance = jnp.einsum("bqhd,rhd->bhqr", q + self.position_bias[...], r)
-            sight = Sight(visible, _along_diagonal(by_distance) / attention.divisor)
-            x = attention(x, q + self.content_bias[...], attention.own(joined), sight, drop)
+            masking = Masking(visible, _along_diagonal(by_distance) / attention.divisor)
+            content_queries = q + self.content_bias[...]
+            attended = attention.self_keys_and_values(joined)
+            x = attention(x, content_queries, attended, masking, drop)
             x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
-            kept.append(joined[:, length:])
-        return (tuple(kept), jnp.minimum(count + length, self.memory)), self.leave(x)
+            new_memories.append(joined[:, length:])
+        return (tuple(new_memories), jnp.minimum(count + length, self.memory)), self.leave(x)
 
 
 def _along_diagonal(band: Float[Array, "batch heads rows band"]) -> Array:
-    """Moves row i to the right by i, between zeros."""
+    """Shift row i to the right by i, padding with zeros. This turns scores by distance into scores
+    by position."""
     *others, rows, _ = band.shape
     flat = jnp.pad(band, [(0, 0)] * 3 + [(0, rows)]).reshape(*others, -1)
     return flat[..., :-rows].reshape(*others, rows, -1)

@@ -1,6 +1,6 @@
 """How a Transformer knows the words' order. A part has any of three methods:
 
-- `vectors(positions, room)` are added to the embeddings. A user's part has `__call__(positions)`.
+- `vectors(positions, capacity)` are added to the embeddings. A user's part has `__call__(positions)`.
 - `rotate_heads(x, positions)` changes the queries and keys of self-attention.
 - `attention_bias(offsets, heads)` is added to its scores. An offset is a key's position minus the
   query's.
@@ -21,28 +21,32 @@ Heads = Float[Array, "batch length heads head_size"]
 
 
 def sinusoids(count: int, size: int) -> Float[np.ndarray, "count size"]:
-    """Entry 2i is sin(position / 10000^(2i / size)), and entry 2i + 1 is that angle's cosine. It is
-    a constant, since XLA would work it out anew for every reader."""
+    """Return the sinusoids of the first `count` positions. Entry 2i is sin(position / 10000^(2i /
+    size)), and entry 2i + 1 is that angle's cosine.
+
+    The table is a NumPy constant, since XLA would compute it again for every operation that reads
+    it.
+    """
     entries = np.arange(size)
     angles = np.arange(count)[:, None] / 10000 ** ((entries - entries % 2) / size)
     return np.where(entries % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
 class Sinusoids(nnx.Module):
-    """Vaswani et al.'s. A position past the `room` gives NaN."""
+    """The fixed position vectors of Vaswani et al. (2017). A position past `capacity` gives NaN."""
 
     def __init__(self, size: int) -> None:
         self.size = size
 
-    def vectors(self, positions: Positions, room: int) -> Array:
-        return jnp.take(sinusoids(room, self.size), positions, axis=0)
+    def vectors(self, positions: Positions, capacity: int) -> Array:
+        return jnp.take(sinusoids(capacity, self.size), positions, axis=0)
 
 
 class SplitSinusoids(Sinusoids):
     """All the sines and then all the cosines, as in Marian."""
 
-    def vectors(self, positions: Positions, room: int) -> Array:
-        table = sinusoids(room, self.size)
+    def vectors(self, positions: Positions, capacity: int) -> Array:
+        table = sinusoids(capacity, self.size)
         return jnp.take(np.hstack([table[:, ::2], table[:, 1::2]]), positions, axis=0)
 
 
@@ -52,13 +56,13 @@ class Learned(nnx.Module):
     def __init__(self, size: int, slots: int, *, rngs: nnx.Rngs) -> None:
         self.embedding = nnx.Param(size**-0.5 * rngs.normal((slots, size)))
 
-    def vectors(self, positions: Positions, room: int) -> Array:
+    def vectors(self, positions: Positions, capacity: int) -> Array:
         return jnp.take(self.embedding[...], positions, axis=0, mode="clip")
 
 
 class Rotary(nnx.Module):
     """Entries i and i + d/2 of a head of size d turn by the angle position / base^(2i / d), so a
-    query's product with a key depends only on their offset (Su et al. 2021)."""
+    query's dot product with a key depends only on their offset (Su et al. 2021)."""
 
     def __init__(self, rotary_base: float) -> None:
         self.base = rotary_base
@@ -66,7 +70,7 @@ class Rotary(nnx.Module):
     def rotate_heads(self, x: Heads, positions: Positions) -> Heads:
         half = x.shape[-1] // 2
         angles = positions[..., None, None] * self.base ** (-np.arange(half) / half)
-        # Or XLA works them out for every row and head.
+        # Without the barrier, XLA computes these again for every row and head.
         cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
         first, second = x[..., :half], x[..., half:]
         return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
@@ -101,7 +105,8 @@ class Buckets(nnx.Module):
 
 
 def _buckets(count: int, max_distance: int) -> Int[np.ndarray, " distance"]:
-    """Half of them hold one distance each, and the rest widen geometrically to `max_distance`."""
+    """Return the bucket of each distance up to `max_distance`. Half of the `count` buckets hold one
+    distance each, and the rest widen geometrically."""
     exact = count // 2
     far = np.arange(exact, max_distance + 1) / exact
     # Some distances lie on a boundary, where rounding must not put them in the bucket before.

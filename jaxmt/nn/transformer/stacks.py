@@ -14,14 +14,14 @@ from jaxmt.nn.decoders import DecoderState, Embedded, Features
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Mask, Memory, mean
 from jaxmt.nn.layers import adapter, expect
-from jaxmt.nn.transformer.beam_cache import Ancestry, BeamCache, descended
+from jaxmt.nn.transformer.beam_cache import Ancestry, BeamCache, extend_ancestry
 from jaxmt.nn.transformer.positions import Heads, Positions
-from jaxmt.nn.transformer.shape import Shape
 from jaxmt.nn.transformer.sublayers import (
     FeedForward,
     KeysAndValues,
     MultiHead,
-    Sight,
+    Shape,
+    Masking,
     States,
     make_norm,
 )
@@ -29,15 +29,17 @@ from jaxmt.nn.transformer.sublayers import (
 Cache = KeysAndValues | BeamCache
 
 
-class Order(NamedTuple):
-    """The words' order, as every layer's self-attention gets it."""
+class WordOrder(NamedTuple):
+    """What every layer's self-attention needs to know about the words' positions."""
 
     positions: Positions  # of the queries
-    sight: Sight
+    masking: Masking
     rotate: Callable[[Heads], Heads]
 
 
 class Layer(nnx.Module):
+    """Self-attention, then attention to a source if there is a `memory_size`, then feed-forward."""
+
     def __init__(self, shape: Shape, memory_size: int | None, *, rngs: nnx.Rngs) -> None:
         self.self_attention = MultiHead(shape, shape.size, shape.self_weighting, rngs=rngs)
         if memory_size:
@@ -46,39 +48,44 @@ class Layer(nnx.Module):
         self.feed_forward = FeedForward(shape, rngs=rngs)
 
     def attend_to_self(
-        self, x: States, order: Order, cache: Cache | None, dropout: Dropout
+        self, x: States, order: WordOrder, cache: Cache | None, dropout: Dropout
     ) -> tuple[States, Cache]:
-        """The words join the earlier ones in any `cache`."""
+        """Apply self-attention, over the earlier words in any `cache` too. Return the result, and
+        the keys and values of all words so far."""
         attention, rows = self.self_attention, jnp.arange(len(x))[:, None]
-        own = attention.own(x)
+        attended = attention.self_keys_and_values(x)
         queries = order.rotate(attention.queries(x))
-        own = own._replace(keys=order.rotate(own.keys))
+        attended = attended._replace(keys=order.rotate(attended.keys))
         if isinstance(cache, BeamCache):
             step = order.positions[:, 0]
-            context, cache = cache.attend(queries / attention.divisor, *own, step, order.sight)
+            context, cache = cache.attend(queries / attention.divisor, *attended, step, order.masking)
             return attention.finish(x, context, dropout), cache
         if cache:
-            own = jax.tree.map(lambda old, new: old.at[rows, order.positions].set(new), cache, own)
-        return attention(x, queries, own, order.sight, dropout), own
+            places = rows, order.positions
+            attended = jax.tree.map(lambda old, new: old.at[places].set(new), cache, attended)
+        return attention(x, queries, attended, order.masking, dropout), attended
 
-    def sight_of_source(
+    def source_masking(
         self, x: States, positions: Positions, mask: Mask
-    ) -> tuple[Sight, Float[Array, "batch queries"] | None]:
-        """And the window's centres. To a window, each query is a row of the batch."""
+    ) -> tuple[Masking, Float[Array, "batch queries"] | None]:
+        """Return which source words each query may attend to, and the centres of a local window. To
+        the window, each query is one row of the batch."""
         if not self.window:
-            return Sight(mask[:, None]), None
-        both, width = x.shape[:2], mask.shape[1]
+            return Masking(mask[:, None]), None
+        batch_and_length, width = x.shape[:2], mask.shape[1]
         queries = self.source_attention.enter(x).reshape(-1, x.shape[-1])
-        steps = jnp.broadcast_to(positions, both).ravel()
-        focus = Focus(*self.window(queries, steps, mask.sum(axis=1).repeat(both[1]), width))
+        steps = jnp.broadcast_to(positions, batch_and_length).ravel()
+        focus = Focus(*self.window(queries, steps, mask.sum(axis=1).repeat(batch_and_length[1]), width))
         focus = focus.spread(len(queries), width)
-        visible = focus.visible.reshape(*both, width) & mask[:, None]
+        visible = focus.visible.reshape(*batch_and_length, width) & mask[:, None]
         prior = None if isinstance(focus.prior, float) else focus.prior.reshape(visible.shape)
-        centres = None if focus.centre is None else focus.centre.reshape(both)
-        return Sight(visible, None, prior), centres
+        centres = None if focus.centre is None else focus.centre.reshape(batch_and_length)
+        return Masking(visible, None, prior), centres
 
 
 class Stack(nnx.Module):
+    """The layers and the positions that all of the Transformer's encoders and decoders have."""
+
     causal = True
 
     def __init__(
@@ -96,54 +103,59 @@ class Stack(nnx.Module):
         self.layers = nnx.List(Layer(shape, memory_size, rngs=rngs) for _ in range(num_layers))
         self.norm = make_norm(shape, shape.size, rngs=rngs) if shape.pre_norm else None
         made = shape.positions(self.causal) if shape.positions else None
+        # A user's part and a built-in one have different names in checkpoints.
         self.own_positions = made if shape.own_positions else None
         if made and not shape.own_positions:
             self.positions = made
 
-    def _of_positions(self, method: str) -> Any:
+    def _positions_method(self, method: str) -> Any:
+        """Return the method of this name of the positions' part, or None if it has none."""
         return getattr(self.own_positions or getattr(self, "positions", None), method, None)
 
-    def placed(self, x: States, positions: Positions, room: int) -> States:
-        """At the stack's size, and with any vectors of those positions, which are below `room`."""
+    def add_positions(self, x: States, positions: Positions, capacity: int) -> States:
+        """Map embeddings to the stack's size, and add the vectors of their positions if the stack
+        has such vectors. All positions must be below `capacity`."""
         x = self.input(x) if self.input else x
         if callable(self.own_positions):
-            own, (batch, length) = self.own_positions(positions), positions.shape
-            expect(own, "the positions' vectors", batch=batch, length=length, size=self.size)
-            return x + own
-        vectors = None if self.own_positions else self._of_positions("vectors")
-        return x + vectors(positions, room) if vectors else x
+            added, (batch, length) = self.own_positions(positions), positions.shape
+            expect(added, "the positions' vectors", batch=batch, length=length, size=self.size)
+            return x + added
+        vectors = None if self.own_positions else self._positions_method("vectors")
+        return x + vectors(positions, capacity) if vectors else x
 
-    def order(self, positions: Positions, keys: Int[Array, " keys"]) -> Order:
-        """For queries and keys at those positions."""
+    def order(self, positions: Positions, keys: Int[Array, " keys"]) -> WordOrder:
+        """Return the mask, the bias and the rotation for queries and keys at these positions."""
         offsets, bias = keys - positions[..., None], None
         visible = offsets <= 0 if self.causal else jnp.ones((1, 1, len(keys)), bool)
         if self.sliding_window:
             visible &= abs(offsets) <= self.sliding_window
-        if biased := self._of_positions("attention_bias"):
+        if biased := self._positions_method("attention_bias"):
             bias, (batch, queries) = biased(offsets, self.heads), positions.shape
             axes = {"batch": batch, "heads": self.heads, "queries": queries, "keys": len(keys)}
             expect(bias, "the positions' attention_bias", **axes)
-        rotate = self._of_positions("rotate_heads") or (lambda x, _: x)
-        return Order(positions, Sight(visible, bias), lambda x: rotate(x, positions))
+        rotate = self._positions_method("rotate_heads") or (lambda x, _: x)
+        return WordOrder(positions, Masking(visible, bias), lambda x: rotate(x, positions))
 
-    def caches(self, batch: int, room: int) -> tuple[KeysAndValues, ...]:
-        empty = jnp.zeros((batch, room, *self.cached_heads))
+    def caches(self, batch: int, capacity: int) -> tuple[KeysAndValues, ...]:
+        """Return an empty cache of keys and values for each layer."""
+        empty = jnp.zeros((batch, capacity, *self.cached_heads))
         return (KeysAndValues(empty, empty),) * len(self.layers)
 
     def leave(self, x: States) -> States:
+        """Apply the final norm, which only a stack with `pre_norm` has."""
         return self.norm(x) if self.norm else x
 
 
 class TransformerEncoder(Stack):
-    """Its summary is the mean of its states."""
+    """Layers of self-attention over the whole source. The summary is the mean of the states."""
 
     causal = False
 
     def __call__(self, x: States, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
         places = jnp.arange(x.shape[1])
-        x = dropout.at(0)(self.placed(x, places[None], len(places)))
+        x = dropout.at(0)(self.add_positions(x, places[None], len(places)))
         order = self.order(places[None], places)
-        order = order._replace(sight=Sight(order.sight.visible & mask[:, None], order.sight.bias))
+        order = order._replace(masking=Masking(order.masking.visible & mask[:, None], order.masking.bias))
         for depth, layer in enumerate(self.layers):
             x, _ = layer.attend_to_self(x, order, None, dropout.at(1 + 2 * depth))
             x = layer.feed_forward(x, dropout.at(2 + 2 * depth))
@@ -152,15 +164,18 @@ class TransformerEncoder(Stack):
 
 
 class TransformerDecoder(Stack):
-    """Its state is each layer's keys and values of the words so far. Its alignment is the last
-    layer's attention to the source, as the mean of its heads."""
+    """Layers of causal self-attention and attention to the source.
 
-    def start(self, memory: Memory, room: int) -> tuple[tuple, DecoderState]:
+    The state is each layer's keys and values of the words so far. The alignment is the last layer's
+    attention to the source, as the mean of its heads.
+    """
+
+    def start(self, memory: Memory, capacity: int) -> tuple[tuple, DecoderState]:
         batch = len(memory.mask)
-        seen = [x.source_attention.remember(memory.keys, memory.values) for x in self.layers]
-        caches = self.caches(batch, room)
+        attended = [layer.source_attention.keys_and_values(memory.keys, memory.values) for layer in self.layers]
+        caches = self.caches(batch, capacity)
         state = DecoderState(caches, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
-        return (seen, memory.mask), state
+        return (attended, memory.mask), state
 
     def step(
         self, source: tuple, state: DecoderState, embedded: Float[Array, "batch input"]
@@ -168,19 +183,20 @@ class TransformerDecoder(Stack):
         x, caches, alignment = self._run(
             source, embedded[:, None], state.step[:, None], state.layers, NO_DROPOUT
         )
-        only = jax.tree.map(lambda x: x[:, 0], alignment)
-        return DecoderState(caches, x[:, 0], state.step + 1), only
+        at_this_step = jax.tree.map(lambda x: x[:, 0], alignment)
+        return DecoderState(caches, x[:, 0], state.step + 1), at_this_step
 
     @property
     def can_share_caches(self) -> bool:
-        """A user's score or normalizer may count on the keys being in the words' order, and a
-        rotation on a position for each query."""
+        """Whether a beam can use a `BeamCache`. A user's score or normalizer may rely on the keys
+        being in the words' order, and a user's rotation on having a position for each query."""
         attention = self.layers[0].self_attention
         rotates = hasattr(self.own_positions, "rotate_heads")
         return not (attention.score or attention.normalizer or rotates)
 
-    def beam_caches(self, batch: int, beam: int, room: int) -> tuple[BeamCache, ...]:
-        return (BeamCache.empty(batch, beam, room, *self.cached_heads),) * len(self.layers)
+    def beam_caches(self, batch: int, beam: int, capacity: int) -> tuple[BeamCache, ...]:
+        """Return an empty `BeamCache` for each layer."""
+        return (BeamCache.empty(batch, beam, capacity, *self.cached_heads),) * len(self.layers)
 
     def step_beam(
         self,
@@ -190,8 +206,9 @@ class TransformerDecoder(Stack):
         step: Int[Array, " batch"],
         embedded: Float[Array, "batch beam input"],
     ) -> tuple[tuple[BeamCache, ...], Ancestry, Float[Array, "batch beam size"], Alignment]:
-        """`step` for all of a sentence's hypotheses, as so many queries at one position."""
-        ancestry = descended(ancestry, step)
+        """Take a `step` for all of a sentence's hypotheses at once, as queries at the same
+        position."""
+        ancestry = extend_ancestry(ancestry, step)
         x, caches, alignment = self._run(
             source, embedded, step[:, None], caches, NO_DROPOUT, ancestry
         )
@@ -217,27 +234,28 @@ class TransformerDecoder(Stack):
         dropout: Dropout,
         ancestry: Ancestry | None = None,
     ) -> tuple[States, tuple, Alignment]:
-        """The words at those positions. With `caches`, they join the earlier words there."""
+        """Run all layers on the words `x` at these positions, which attend to the earlier words in
+        any `caches` too. Return the outputs, the new caches and the alignment. `ancestry` is given
+        if and only if the caches are a beam's."""
         if ancestry is None:
-            room = caches[0].room if caches else x.shape[1]
-            order = self.order(positions, jnp.arange(room))
+            capacity = caches[0].capacity if caches else x.shape[1]
+            order = self.order(positions, jnp.arange(capacity))
         else:
             _, beam, places = ancestry.shape
-            room, order = places // beam, self.order(positions, jnp.arange(places) // beam)
-            visible = ancestry & order.sight.visible if self.sliding_window else ancestry
-            order = order._replace(sight=Sight(visible, order.sight.bias))
-        (sources, mask), kept, cut = source, [], jnp.zeros(x.shape[:2], bool)
-        x = dropout.at(0)(self.placed(x, positions, room))
-        for depth, (layer, seen) in enumerate(zip(self.layers, sources, strict=True)):
+            capacity, order = places // beam, self.order(positions, jnp.arange(places) // beam)
+            visible = ancestry & order.masking.visible if self.sliding_window else ancestry
+            order = order._replace(masking=Masking(visible, order.masking.bias))
+        sources, mask = source
+        new_caches, truncates = [], jnp.zeros(x.shape[:2], bool)
+        x = dropout.at(0)(self.add_positions(x, positions, capacity))
+        for depth, (layer, attended) in enumerate(zip(self.layers, sources, strict=True)):
             cache, attention = caches[depth] if caches else None, layer.source_attention
-            x, own = layer.attend_to_self(x, order, cache, dropout.at(1 + 3 * depth))
-            kept.append(own)
-            queries, (sight, centres) = (
-                attention.queries(x),
-                layer.sight_of_source(x, positions, mask),
-            )
-            cut |= (sight.visible != mask[:, None]).any(axis=-1)
-            x = attention(x, queries, seen, sight, dropout.at(2 + 3 * depth))
+            x, cache = layer.attend_to_self(x, order, cache, dropout.at(1 + 3 * depth))
+            new_caches.append(cache)
+            queries = attention.queries(x)
+            masking, centres = layer.source_masking(x, positions, mask)
+            truncates |= (masking.visible != mask[:, None]).any(axis=-1)
+            x = attention(x, queries, attended, masking, dropout.at(2 + 3 * depth))
             x = layer.feed_forward(x, dropout.at(3 + 3 * depth))
-        weights = attention.weights(queries, seen, sight).mean(axis=1)
-        return self.leave(x), tuple(kept), Alignment(weights, centres, cut)
+        weights = attention.weights(queries, attended, masking).mean(axis=1)
+        return self.leave(x), tuple(new_caches), Alignment(weights, centres, truncates)

@@ -1,20 +1,20 @@
-"""A Transformer's sublayers: multi-head attention and the feed-forward block."""
+"""A Transformer's hyperparameters and its sublayers: multi-head attention and feed-forward."""
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jaxmt.nn.attention.normalizers import normalize, softmax
+from jaxmt.nn.attention.normalizers import Normalizer, normalize, softmax
+from jaxmt.nn.attention.windows import Window
 from jaxmt.nn.attention.scores import Score, has_state
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.layers import expect, linear
 from jaxmt.nn.transformer.positions import Bias, Heads
-from jaxmt.nn.transformer.shape import Shape, Weighting
 from jaxmt.runtime.errors import InputError
 
 States = Float[Array, "batch length size"]
@@ -26,7 +26,42 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "exact_gelu": functools.partial(jax.nn.gelu, approximate=False),
     "swish": jax.nn.silu,
 }
+# Each gated activation, and the activation of its gate.
 GATES = {"swiglu": "swish", "geglu": "gelu"}
+
+
+class Weighting(NamedTuple):
+    """Functions that build a user's parts, in place of the scaled dot product and the softmax."""
+
+    score: Callable[[int], Score] | None = None  # given a head's size; a layer's heads share it
+    normalizer: Callable[[], Normalizer] | None = None
+
+
+class Shape(NamedTuple):
+    """The hyperparameters of one stack of layers, named as the settings under model.transformer.
+    Sizes that a setting may leave at 0 are filled in here."""
+
+    size: int
+    heads: int
+    key_value_heads: int
+    head_size: int
+    feedforward_size: int
+    activation: str
+    norm: str
+    norm_epsilon: float
+    pre_norm: bool
+    query_key_norm: bool
+    scale: bool
+    bias: bool
+    feedforward_bias: bool
+    attention_dropout: float
+    activation_dropout: float
+    sliding_window: int
+    self_weighting: Weighting
+    source_weighting: Weighting
+    source_window: Callable[[], Window] | None  # None is the whole source
+    positions: Callable[[bool], Any] | None  # given whether the stack is causal
+    own_positions: bool  # whether `positions` makes a user's part
 
 
 class KeysAndValues(NamedTuple):
@@ -34,12 +69,13 @@ class KeysAndValues(NamedTuple):
     values: Heads
 
     @property
-    def room(self) -> int:
+    def capacity(self) -> int:
+        """The number of positions that these arrays have space for."""
         return self.keys.shape[1]
 
 
-class Sight(NamedTuple):
-    """What each query sees of the keys."""
+class Masking(NamedTuple):
+    """Which keys each query may attend to, and how their weights are adjusted."""
 
     visible: Visible
     bias: Bias | None = None  # is added to the scores
@@ -59,9 +95,11 @@ class Sublayer(nnx.Module):
         self.norm = make_norm(shape, shape.size, rngs=rngs)
 
     def enter(self, x: States) -> States:
+        """Return the input of f: Norm(x) with `pre_norm`, and otherwise x."""
         return self.norm(x) if self.pre_norm else x
 
     def leave(self, x: States, result: States, dropout: Dropout) -> States:
+        """Return the sublayer's output, given its input x and f's `result`."""
         x += dropout(result)
         return x if self.pre_norm else self.norm(x)
 
@@ -91,7 +129,7 @@ class MultiHead(Sublayer):
     `query_key_norm`, each query and key goes through an RMSNorm that the heads share.
     """
 
-    def __init__(self, shape: Shape, memory_size: int, own: Weighting, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: Shape, memory_size: int, weighting: Weighting, *, rngs: nnx.Rngs) -> None:
         super().__init__(shape, rngs=rngs)
         self.head_size, self.dropout_rate = shape.head_size, shape.attention_dropout
         self.divisor = shape.head_size**0.5 if shape.scale else 1.0
@@ -103,65 +141,69 @@ class MultiHead(Sublayer):
         norm = functools.partial(make_norm, shape._replace(norm="rms"), shape.head_size, rngs=rngs)
         self.query_norm = norm() if shape.query_key_norm else None
         self.key_norm = norm() if shape.query_key_norm else None
-        self.score = own.score(shape.head_size) if own.score else None
-        self.normalizer = own.normalizer() if own.normalizer else None
-        self.record: Callable[[Array], None] | None = None  # if set, it is shown the weights
+        self.score = weighting.score(shape.head_size) if weighting.score else None
+        self.normalizer = weighting.normalizer() if weighting.normalizer else None
+        self.record: Callable[[Array], None] | None = None  # is given the attention weights
         if has_state(self.score):
             raise InputError("a score with a state needs a recurrent decoder, not a Transformer")
 
-    def remember(self, keys: States, values: States) -> KeysAndValues:
+    def keys_and_values(self, keys: States, values: States) -> KeysAndValues:
+        """Project the states that are attended to, and split them into heads."""
         heads = self._split(self.key(keys), self.key_norm)
         return KeysAndValues(heads, self._split(self.value(values)))
 
-    def own(self, x: States) -> KeysAndValues:
-        """For self-attention."""
+    def self_keys_and_values(self, x: States) -> KeysAndValues:
+        """Return the keys and values of the sublayer's input itself, for self-attention."""
         x = self.enter(x)
-        return self.remember(x, x)
+        return self.keys_and_values(x, x)
 
     def queries(self, x: States) -> Heads:
         return self._split(self.query(self.enter(x)), self.query_norm)
 
     def __call__(
-        self, x: States, queries: Heads, seen: KeysAndValues, sight: Sight, dropout: Dropout
+        self, x: States, queries: Heads, attended: KeysAndValues, masking: Masking, dropout: Dropout
     ) -> States:
         inner = dropout.within(self.dropout_rate)
         if self.record:
-            self.record(self.weights(queries, seen, sight))
-        if self.score or self.normalizer or sight.prior is not None or inner.is_active:
-            weights = inner.over_pairs(self.weights(queries, seen, sight))
-            context = jnp.einsum("bhqk,bkhd->bqhd", weights, _for_each(queries, seen.values))
+            self.record(self.weights(queries, attended, masking))
+        if self.score or self.normalizer or masking.prior is not None or inner.is_active:
+            weights = inner.over_pairs(self.weights(queries, attended, masking))
+            context = jnp.einsum("bhqk,bkhd->bqhd", weights, _repeat_for_heads(queries, attended.values))
         else:
             context = jax.nn.dot_product_attention(
-                queries, *seen, sight.bias, sight.visible[:, None], scale=1 / self.divisor
+                queries, *attended, masking.bias, masking.visible[:, None], scale=1 / self.divisor
             )
         # With nothing to see, the softmax would spread over the padding.
-        return self.finish(x, context * sight.visible.any(axis=-1)[..., None, None], dropout)
+        return self.finish(x, context * masking.visible.any(axis=-1)[..., None, None], dropout)
 
     def finish(self, x: States, context: Heads, dropout: Dropout) -> States:
+        """Return the sublayer's output, given its input x and each head's context."""
         return self.leave(x, self.output(context.reshape(*x.shape[:2], -1)), dropout)
 
     def weights(
-        self, queries: Heads, seen: KeysAndValues, sight: Sight
+        self, queries: Heads, attended: KeysAndValues, masking: Masking
     ) -> Float[Array, "batch heads queries keys"]:
-        """Which the fused attention does not give."""
-        keys = _for_each(queries, seen.keys)
+        """Return the attention weights, which JAX's fused attention does not expose."""
+        keys = _repeat_for_heads(queries, attended.keys)
         if self.score:
-            logits = _own_logits(self.score, queries, keys)
+            logits = _plugin_logits(self.score, queries, keys)
         else:
             logits = jnp.einsum("bqhd,bkhd->bhqk", queries, keys) / self.divisor
-        logits = logits if sight.bias is None else logits + sight.bias
-        visible = jnp.broadcast_to(sight.visible[:, None], logits.shape)
+        logits = logits if masking.bias is None else logits + masking.bias
+        visible = jnp.broadcast_to(masking.visible[:, None], logits.shape)
         rows = (x.reshape(-1, logits.shape[-1]) for x in (logits, visible))
         weights = normalize(self.normalizer or softmax, *rows).reshape(logits.shape)
-        return weights if sight.prior is None else weights * sight.prior[:, None]
+        return weights if masking.prior is None else weights * masking.prior[:, None]
 
     def _split(self, x: States, norm: Callable[[Heads], Heads] | None = None) -> Heads:
+        """Split the last axis into heads, and apply any `norm` to each head."""
         x = x.reshape(*x.shape[:2], -1, self.head_size)
         return norm(x) if norm else x
 
 
 def record_attention(model: nnx.Module) -> dict[str, Array]:
-    """A dictionary that gets each attention module's weights as it is called, by dotted name."""
+    """Return a dictionary into which each of the model's attention modules will put its weights
+    when it is called, under its dotted name."""
     found: dict[str, Array] = {}
     for path, module in nnx.iter_modules(model):
         if isinstance(module, MultiHead):
@@ -169,14 +211,15 @@ def record_attention(model: nnx.Module) -> dict[str, Array]:
     return found
 
 
-def _for_each(queries: Heads, shared: Heads) -> Heads:
-    """Keys or values, repeated for the heads that share them."""
+def _repeat_for_heads(queries: Heads, shared: Heads) -> Heads:
+    """Return keys or values with one copy for each query head that shares them."""
     group = queries.shape[2] // shared.shape[2]
     return shared if group == 1 else shared.repeat(group, axis=2)
 
 
-def _own_logits(score: Score, queries: Heads, keys: Heads) -> Array:
-    """To the score, each head of each sentence is a row of the batch."""
+def _plugin_logits(score: Score, queries: Heads, keys: Heads) -> Array:
+    """Return the logits of a user's score, as [batch, heads, queries, keys]. To the score, each
+    head of each sentence is one row of the batch."""
     batch, _, heads, size = queries.shape
     queries, keys = (x.swapaxes(1, 2).reshape(batch * heads, -1, size) for x in (queries, keys))
     prepared = score.keys(keys)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxmt.models.ngrams import arpa
-from jaxmt.models.ngrams.estimation import SMOOTHINGS, estimate
+from jaxmt.models.ngrams.estimation import Smoothing, estimate
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
@@ -59,7 +59,7 @@ def written(order, smoothing="kneser_ney"):
 
 
 @pytest.mark.parametrize("order", [1, 2, 4, 20])
-@pytest.mark.parametrize("smoothing", SMOOTHINGS)
+@pytest.mark.parametrize("smoothing", list(Smoothing))
 def test_a_model_comes_back_from_its_file(order, smoothing, monkeypatch):
     monkeypatch.setattr(arpa, "CHUNK", 7)
     model, lines = written(order, smoothing)

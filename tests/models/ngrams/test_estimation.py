@@ -8,7 +8,7 @@ import pytest
 import scipy.optimize
 
 from jaxmt.models.ngrams.backoff import BackoffModel
-from jaxmt.models.ngrams.estimation import SMOOTHINGS, estimate
+from jaxmt.models.ngrams.estimation import Smoothing, estimate
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD, WordTokenizer
@@ -94,7 +94,7 @@ class TestEquations:
         expected = [p(u, w) for u, w in events(TEST, order)]
         np.testing.assert_allclose(probs(model, TEST), expected, rtol=1e-12)
 
-    @pytest.mark.parametrize("smoothing", SMOOTHINGS)
+    @pytest.mark.parametrize("smoothing", list(Smoothing))
     def test_distributions_sum_to_one_and_match_the_scores(self, corpus, order, smoothing):
         model = estimate(stream(CORPORA[corpus]), SIZE, order, smoothing, dev=stream(DEV))
         contexts = [u for u, _ in events(TEST, order)]
