@@ -45,6 +45,7 @@ def _exact_match(hypotheses: Lines, references: Lines) -> dict[str, float]:
 
 
 def _error_rates(hypotheses: Lines, references: Lines) -> dict[str, float]:
+    """Return the word error rate and the character error rate over all lines together."""
     import jiwer
 
     sides = list(references), list(hypotheses)

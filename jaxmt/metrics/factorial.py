@@ -59,6 +59,7 @@ def largest_blocks(points: Sequence[Point]) -> dict[int, Block]:
 
 
 def _block_size(block: Block) -> tuple[int, int]:
+    """Return what blocks are ranked by: the number of rows, and then the number of factors."""
     return len(block.rows), len(block.axes)
 
 

@@ -152,4 +152,6 @@ def _standard_tokenizer(language: str, reference: Sequence[str]) -> str:
 
 
 def _is_installed(tokenizer: str) -> bool:
+    """Return True if the optional modules that this tokenizer of sacreBLEU's needs are
+    installed."""
     return all(map(importlib.util.find_spec, _MODULES.get(tokenizer, ())))

@@ -104,7 +104,9 @@ class CharacterCNN(nnx.Module):
     def __call__(self, spellings: Spellings) -> Vectors:
         if spellings.shape[1] > SHORT_SPELLING and jax.default_backend() == "cpu":
             long = spellings[:, SHORT_SPELLING].any()
-            y = jax.lax.cond(long, self._pool, lambda x: self._pool(x[:, :SHORT_SPELLING]), spellings)
+            y = jax.lax.cond(
+                long, self._pool, lambda x: self._pool(x[:, :SHORT_SPELLING]), spellings
+            )
         else:
             y = self._pool(spellings)
         for highway in self.highways:
@@ -136,11 +138,15 @@ class SpellingEmbedder(nnx.Module):
     def __call__(self, tokens: Int[Array, "... spelling"]) -> Float[Array, "... size"]:
         ids, spellings = tokens[..., 0], tokens[..., 1:].reshape(-1, tokens.shape[-1] - 1)
         wanted = ids == self.unknown if self.words else tokens[..., 1] != 0
-        composed = compose_distinct(self.composer, spellings, wanted.ravel()).reshape(*ids.shape, -1)
+        composed = compose_distinct(self.composer, spellings, wanted.ravel()).reshape(
+            *ids.shape, -1
+        )
         return jnp.where(wanted[..., None], composed, self.words(ids) if self.words else 0.0)
 
 
-def compose_distinct(composer: Composer, spellings: Spellings, wanted: Bool[Array, " words"]) -> Vectors:
+def compose_distinct(
+    composer: Composer, spellings: Spellings, wanted: Bool[Array, " words"]
+) -> Vectors:
     """Return the vectors of the `wanted` words, composing each distinct spelling only once.
 
     Sorting by length, then by a hash, brings a word's copies together and gives a chunk words of

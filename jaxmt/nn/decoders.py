@@ -31,6 +31,8 @@ class DecoderState(NamedTuple):
 
 
 class Decoder(Protocol):
+    """The interface of a decoder that is conditioned on a source."""
+
     size: int  # of h̃_t
 
     def start(self, memory: Memory, capacity: int) -> tuple[Any, DecoderState]:
@@ -40,7 +42,9 @@ class Decoder(Protocol):
 
     def step(
         self, source: Any, state: DecoderState, embedded: Float[Array, "batch input"]
-    ) -> tuple[DecoderState, Alignment | None]: ...
+    ) -> tuple[DecoderState, Alignment | None]:
+        """Read the previous word's embedding. Return the new state, and the step's alignment."""
+        ...
 
     def unroll(
         self, memory: Memory, embedded: Embedded, dropout: Dropout, steps: Array | None
@@ -165,7 +169,9 @@ class RecurrentDecoder(nnx.Module):
 
         context, alignment, score_state = source, None, state.attention
         if self.attention and self.context is Context.BEFORE:
-            context, alignment, score_state = self.attention(state.layers[-1][0], state.step, source, score_state)
+            context, alignment, score_state = self.attention(
+                state.layers[-1][0], state.step, source, score_state
+            )
         if self.feed:
             fed = state.output[:, : self.size] if self.context is Context.AFTER else context
             projected += self.feed(drop(fed, 0))

@@ -5,7 +5,6 @@ from typing import Any
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmt.nn.speech_and_images import PatchEmbedder
 from jaxmt.nn.attention.attention import Alignment
 from jaxmt.nn.characters import SpellingEmbedder
 from jaxmt.nn.decoders import Decoder, DecoderState, Features
@@ -16,6 +15,7 @@ from jaxmt.nn.outputs.groups import Grouper
 from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax
 from jaxmt.nn.outputs.softmax import Output
 from jaxmt.nn.outputs.speller import Speller
+from jaxmt.nn.speech_and_images import PatchEmbedder
 
 Tokens = Int[Array, "batch source *spelling"]
 
@@ -78,6 +78,7 @@ class EncoderDecoder(nnx.Module):
         return dropout(features)
 
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
+        """Return the distribution over target words for each of the decoder's outputs."""
         table = self.target_embedder.embedding[...]
         return self.output.log_probs(features[..., : self.decoder.size], table)
 

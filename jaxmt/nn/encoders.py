@@ -30,6 +30,8 @@ class Memory(NamedTuple):
 
 
 class Encoder(Protocol):
+    """Maps an embedded source to the `Memory` that a decoder reads."""
+
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory: ...
 
 

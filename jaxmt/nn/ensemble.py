@@ -26,10 +26,13 @@ class Ensemble:
     aligning: Sequence[int]
 
     def summary(self, tokens: Tokens, mask: Mask) -> Summary:
+        """Return the members' summaries of each source, side by side."""
         return jnp.concatenate([member.summary(tokens, mask) for member in self.members], axis=-1)
 
     def start(self, tokens: Tokens, mask: Mask, capacity: int) -> tuple[Any, Any]:
-        sources, states = zip(*(member.start(tokens, mask, capacity) for member in self.members), strict=True)
+        sources, states = zip(
+            *(member.start(tokens, mask, capacity) for member in self.members), strict=True
+        )
         return sources, states
 
     def step(self, sources: Any, states: Any, words: Array) -> tuple[Any, Array, Alignment | None]:
@@ -46,10 +49,16 @@ class Ensemble:
         return features, self._mean_alignment(alignments)
 
     def log_probs(self, features: Any) -> Array:
-        return _geometric_mean([member.log_probs(vectors) for member, vectors in zip(self.members, features, strict=True)])
+        return _geometric_mean(
+            [
+                member.log_probs(vectors)
+                for member, vectors in zip(self.members, features, strict=True)
+            ]
+        )
 
     @property
     def speller(self) -> "Spellers | None":
+        """The members' spellers as one, or None if no member spells unknown words."""
         spellers = [member.speller for member in self.members if member.speller]
         return Spellers(spellers) if spellers else None
 
@@ -69,10 +78,14 @@ class Spellers(nnx.Module):
         self.members = nnx.List(members)
 
     def start(self, features: Any) -> Any:
-        return tuple(member.start(seeds) for member, seeds in zip(self.members, features, strict=True))
+        return tuple(
+            member.start(seeds) for member, seeds in zip(self.members, features, strict=True)
+        )
 
     def step(self, states: Any, previous: Array) -> tuple[Any, Array]:
-        steps = (member.step(state, previous) for member, state in zip(self.members, states, strict=True))
+        steps = (
+            member.step(state, previous) for member, state in zip(self.members, states, strict=True)
+        )
         states, log_probs = zip(*steps, strict=True)
         return states, _geometric_mean(log_probs)
 

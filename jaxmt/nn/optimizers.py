@@ -56,8 +56,13 @@ def muon(
         is_hidden = x.ndim == 2 and "kernel" in name.split(".") and not name.startswith("output.")
         return "muon" if is_hidden else "adamw"
 
-    for_matrices = optax.contrib.muon(learning_rate, weight_decay=weight_decay, consistent_rms=MUON_RMS)
-    optimizers = {"muon": for_matrices, "adamw": adamw(learning_rate, adam_beta2, adam_epsilon, weight_decay)}
+    for_matrices = optax.contrib.muon(
+        learning_rate, weight_decay=weight_decay, consistent_rms=MUON_RMS
+    )
+    optimizers = {
+        "muon": for_matrices,
+        "adamw": adamw(learning_rate, adam_beta2, adam_epsilon, weight_decay),
+    }
     return optax.partition(optimizers, lambda weights: jax.tree.map_with_path(kind, weights))
 
 

@@ -19,6 +19,8 @@ ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid, "relu": jax.nn.relu}
 
 
 class Dropouts(NamedTuple):
+    """The two kinds of dropout within a language model's decoder."""
+
     between: Dropout = NO_DROPOUT  # between layers
     state: Dropout = NO_DROPOUT  # on the h that a cell reads, with one mask for a window
 
@@ -27,6 +29,9 @@ NO_DROPOUTS = Dropouts()
 
 
 class Predictor(Protocol):
+    """The interface of a language model's decoder. A call maps a state and a window of embedded
+    words to the next state and each position's features."""
+
     size: int  # of the features
 
     def start(self, batch: int, capacity: int = 0) -> Any:
@@ -117,6 +122,7 @@ def _run_cell(
 ) -> tuple[CellState, Features]:
     """Run a cell over a window, and return its last state and its h at each word. `mask` is the
     dropout on the h that it reads, and is the same at every step."""
+
     def step(state: CellState, projected: Array) -> tuple[CellState, Array]:
         state = cell(state, projected) if mask is None else cell.dropped(state, projected, mask)
         return state, state[0]

@@ -76,6 +76,7 @@ def _lease(folder: Path) -> _Lease:
 
 
 def _delete_lease(lease: Path) -> None:
+    """Delete a lease and its lock file, as far as they exist and may be deleted."""
     for path in lease, lock_of(lease):
         with contextlib.suppress(OSError):
             path.unlink()

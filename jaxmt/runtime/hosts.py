@@ -77,6 +77,7 @@ def rank() -> int:
 
 
 def is_first() -> bool:
+    """Return True in the one process of the run that writes files."""
     return rank() == 0
 
 

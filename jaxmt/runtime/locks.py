@@ -81,6 +81,7 @@ class _Holder:
 
 
 def _this_process() -> _Holder:
+    """Return what another process needs in order to tell whether this one has ended."""
     namespace = boot = None
     with contextlib.suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")

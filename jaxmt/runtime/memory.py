@@ -84,6 +84,7 @@ def worker_limit() -> MemoryLimit:
 
 
 def _may_have_accelerator() -> bool:
+    """Return False if JAX is sure to use only the CPU. This does not import JAX."""
     return os.environ.get("JAX_PLATFORMS") != "cpu" and bool(
         has_jax_plugin() or os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS")
     )

@@ -32,6 +32,7 @@ def turn_on() -> None:
 
 
 def turn_off() -> None:
+    """Stop using the cache, as a process must once it has run any of a user's code."""
     global _code_digest
     _code_digest = ""
 

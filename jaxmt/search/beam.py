@@ -108,7 +108,9 @@ def beam_search(
         if prefixes is None:
             log_probs = groups.log_prob_of(eos).reshape(so_far.shape)
         else:
-            for_each_word = jax.vmap(groups.log_prob_of)(jnp.maximum(forced, 0)).reshape(count, *so_far.shape)
+            for_each_word = jax.vmap(groups.log_prob_of)(jnp.maximum(forced, 0)).reshape(
+                count, *so_far.shape
+            )
             log_probs = for_each_word[rows[:, 0], rows[:, 0]]
         blocked = row_constraints.blocked(search.live.tokens, search.step, eos)
         return best_extensions(so_far, groups, forced, log_probs, banned, blocked)
@@ -156,7 +158,9 @@ def beam_search(
         return _Search(
             going,
             jnp.zeros(count, jnp.int32),
-            jax.tree.map(lambda x: x[:, None].repeat(beam_size, axis=1), _take_rows(state, sentences)),
+            jax.tree.map(
+                lambda x: x[:, None].repeat(beam_size, axis=1), _take_rows(state, sentences)
+            ),
             jnp.full((count, beam_size), bos, jnp.int32),
             jnp.zeros((count, beam_size, source_mask.shape[1] if coverage_penalty else 0)),
             live._replace(log_probs=jnp.where(going[:, None] & (beams == 0), 0.0, live.log_probs)),
@@ -173,7 +177,9 @@ def beam_search(
         taken, sentences, search, scratch, results = carry
         free = ~search.going
         sentences = jnp.where(free, _take_rows(queue, taken + jnp.cumsum(free) - 1), sentences)
-        search = jax.tree.map(lambda new, old: _where_rows(free, new, old), begin(sentences), search)
+        search = jax.tree.map(
+            lambda new, old: _where_rows(free, new, old), begin(sentences), search
+        )
         fixed = _take_rows((context, source_mask, max_lengths, constraints.prefixes), sentences)
         search, scratch = jax.lax.while_loop(
             lambda pair: jnp.all(pair[0].going | (sentences == batch)),
@@ -190,7 +196,13 @@ def beam_search(
         return (taken < real.sum()) | search.going.any()
 
     no_sentences = jnp.full(count, batch)
-    start = jnp.array(0), no_sentences, begin(no_sentences), scratch, empty_hypotheses(batch, nbest, width)
+    start = (
+        jnp.array(0),
+        no_sentences,
+        begin(no_sentences),
+        scratch,
+        empty_hypotheses(batch, nbest, width),
+    )
     return jax.lax.while_loop(has_work_left, fill_and_search, start)[-1]
 
 

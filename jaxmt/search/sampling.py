@@ -73,7 +73,9 @@ def sample(
         steps = jnp.full(len(keys), step)
         forced = constraints.forced(steps, max_lengths, eos)
         blocked = constraints.blocked(drawn.tokens, steps, eos)
-        log_probs = mask_disallowed(log_probs, forced, banned, None if blocked is None else blocked[:, 0])
+        log_probs = mask_disallowed(
+            log_probs, forced, banned, None if blocked is None else blocked[:, 0]
+        )
         step_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, step)
         words = jax.vmap(jax.random.categorical)(
             step_keys, narrowed(log_probs, temperature, top_k, top_p, epsilon)

@@ -16,8 +16,6 @@ NO_WORD = -1
 MIN_FORCED_LOG_PROB = -100.0
 
 
-
-
 class Constraints(NamedTuple):
     """What an output must or must not have: a given beginning, a minimum length, no repeated
     n-gram.
@@ -36,7 +34,9 @@ class Constraints(NamedTuple):
         free."""
         if self.prefixes is None:
             return jnp.where(step >= limits, eos, NO_WORD)
-        from_prefix = self.prefixes.at[jnp.arange(len(step)), step].get(mode="fill", fill_value=NO_WORD)
+        from_prefix = self.prefixes.at[jnp.arange(len(step)), step].get(
+            mode="fill", fill_value=NO_WORD
+        )
         return jnp.where(step >= limits, eos, from_prefix)
 
     def blocked(
@@ -108,7 +108,9 @@ def best_extensions(
     bounds = so_far[:, :, None] + groups.bounds.reshape(batch, beam, count)
     bounds = jnp.where((live & ~is_forced)[..., None], bounds, -jnp.inf).reshape(batch, -1)
 
-    def score_more_groups(carry: tuple[Candidates, Array, Array]) -> tuple[Candidates, Array, Array]:
+    def score_more_groups(
+        carry: tuple[Candidates, Array, Array],
+    ) -> tuple[Candidates, Array, Array]:
         found, unscored, has_nan = carry
         bound, places = jax.lax.top_k(unscored, beam)
         parents, group = jnp.divmod(places, count)
@@ -145,6 +147,7 @@ def _top(pool: Candidates, count: int) -> Candidates:
 
 
 def _is_among(words: Array, ids: Sequence[int]) -> Array:
+    """Return, for each of the `words`, whether it is one of these ids."""
     found = jnp.zeros(words.shape, bool)
     for each in ids:
         found |= words == each

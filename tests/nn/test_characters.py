@@ -117,7 +117,7 @@ def test_each_distinct_word_is_composed_once(monkeypatch):
     rng = np.random.default_rng(0)
     words = rng.integers(1, 300, (8, 5))
     spellings = words[rng.integers(8, size=200)]
-    vectors = jax.jit(characters.once_each)(Counting(), spellings, np.ones(200, bool))
+    vectors = jax.jit(characters.compose_distinct)(Counting(), spellings, np.ones(200, bool))
     jax.effects_barrier()
     assert (vectors == spellings).all() and sorted(seen) == sorted(map(tuple, words.tolist()))
 

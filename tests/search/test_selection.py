@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose
 from jaxmt.nn.outputs.groups import grouped
 from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax, Paths
 from jaxmt.nn.outputs.softmax import Softmax, TiedSoftmax
-from jaxmt.search.selection import NO_WORD
-from jaxmt.search.selection import best_extensions
+from jaxmt.search.selection import NO_WORD, best_extensions
 from jaxmt.text import trees
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 

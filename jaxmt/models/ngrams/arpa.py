@@ -109,6 +109,7 @@ class _Reader:
         return self.line
 
     def error(self, problem: str) -> InputError:
+        """Return an error that names the file and the current line."""
         return InputError(f"{self.origin}, line {self.number}: {problem}")
 
     def unexpected(self, wanted: str) -> InputError:

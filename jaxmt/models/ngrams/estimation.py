@@ -15,7 +15,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from jaxmt.models.ngrams.backoff import ABSENT, BackoffModel, Table, checked, next_contexts, pack, walk
+from jaxmt.models.ngrams.backoff import (
+    ABSENT,
+    BackoffModel,
+    Table,
+    checked,
+    next_contexts,
+    pack,
+    walk,
+)
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.tokenizers.words import BOS, PAD
 
@@ -29,6 +37,8 @@ Terms = tuple[np.ndarray, np.ndarray]  # α(uw) and γ(u), for each n-gram uw of
 
 
 class Smoothing(enum.StrEnum):
+    """How an n-gram model gives probability to unseen n-grams. MLE gives them none."""
+
     MLE = "mle"
     ADD_K = "add_k"
     INTERPOLATION = "interpolation"

@@ -16,6 +16,7 @@ HIDDEN = -1e9
 
 
 def softmax(logits: Array, visible: Array) -> Array:
+    """Return the usual softmax. It needs no `visible`, since hidden logits are already `HIDDEN`."""
     return jax.nn.softmax(logits)
 
 

@@ -22,7 +22,9 @@ Logits = Float[Array, "batch source"]
 
 
 class Score(Protocol):
-    def keys(self, memory: States) -> Keys: ...
+    def keys(self, memory: States) -> Keys:
+        """Return what the score needs of each source position, which is the same at every step."""
+        ...
 
     def __call__(self, query: Query, keys: Keys) -> Logits: ...
 

@@ -43,6 +43,9 @@ class Focus(NamedTuple):
 
 
 class Window(Protocol):
+    """Selects the source positions for one step, given each source's length and the padded
+    `width`."""
+
     def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus: ...
 
 

@@ -68,7 +68,9 @@ def softmax_grouper(kernel: Float[Array, "size vocab"], bias: Float[Array, " voc
             words, rows = _word_ids(group, len(logits)), rows[..., None]
             return logits[words, rows] - top[rows] - log_sum[rows], _word_ids(group, vocab_size)
 
-        return Groups((maxima - top - log_sum).T, members, lambda word: logits[word] - top - log_sum)
+        return Groups(
+            (maxima - top - log_sum).T, members, lambda word: logits[word] - top - log_sum
+        )
 
     return grouper
 

@@ -92,6 +92,7 @@ class Paths:
 
     @functools.cached_property
     def branches(self) -> Branches:
+        """The tree split into branches of at most `BRANCH_SIZE` words, for a search."""
         return _split_tree(np.concatenate(self.levels), self.to_leaf, BRANCH_SIZE)
 
     def edges_to(self, words: Int[Array, " words"]) -> Int[Array, "level words"]:
@@ -135,6 +136,7 @@ class HierarchicalSoftmax(nnx.Module):
         return jnp.concatenate(sums)[self.paths.to_leaf].T.reshape(*features.shape[:-1], -1)
 
     def grouper(self, size: int, table: Any = None) -> Grouper:
+        """Return a function from features to grouped distributions, as `Output.grouper` does."""
         return self._groups
 
     def _groups(self, features: Float[Array, "rows size"]) -> Groups:
@@ -142,11 +144,15 @@ class HierarchicalSoftmax(nnx.Module):
         than its branch as a whole, whose probability needs only the nodes above it."""
         branches, nodes, bias = self.paths.branches, self.nodes[...], self.bias[...]
         logits = nodes[branches.crown] @ features.T + bias[branches.crown, None]
-        choices = jnp.pad(_left_and_right(logits, axis=1).reshape(-1, len(features)), [(0, 1), (0, 0)])
+        choices = jnp.pad(
+            _left_and_right(logits, axis=1).reshape(-1, len(features)), [(0, 1), (0, 0)]
+        )
         # The sums are written as a loop here and as a matrix multiplication below. In a plain sum,
         # XLA would compute each term again for every word that it counts for.
         start = jnp.zeros((branches.paths.shape[1], len(features)))
-        bounds = jax.lax.scan(lambda x, edges: (x + choices[edges], None), start, branches.paths)[0].T
+        bounds = jax.lax.scan(lambda x, edges: (x + choices[edges], None), start, branches.paths)[
+            0
+        ].T
 
         def members(rows: Array, branch: Array) -> tuple[Array, Array]:
             words, inner, spans = (jnp.asarray(x)[branch] for x in branches[2:])

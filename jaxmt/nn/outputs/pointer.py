@@ -89,7 +89,9 @@ class PointerOutput(nnx.Module):
 
     def log_probs(self, steps: Steps) -> Float[Array, "batch vocab"]:
         rows = jnp.arange(len(steps.state))[:, None]
-        shares = jnp.zeros((len(rows), self.count)).at[rows, steps.source].add(_position_probs(steps))
+        shares = (
+            jnp.zeros((len(rows), self.count)).at[rows, steps.source].add(_position_probs(steps))
+        )
         return self._log_probs_with_end(self.project(steps.state), jnp.arange(self.count), shares)
 
     def losses(self, steps: Steps, targets: Array, smoothing: float) -> tuple[Array, Array]:

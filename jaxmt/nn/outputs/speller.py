@@ -64,11 +64,13 @@ class Speller(nnx.Module):
         return Memory(h[:, None], h[:, None], jnp.ones((len(h), 1), bool), h)
 
     def start(self, seeds: Seeds) -> DecoderState:
+        """Return the state before the first character of each word."""
         return self.decoder.start(self._memory(seeds))[1]
 
     def step(
         self, state: DecoderState, previous: Int[Array, " words"]
     ) -> tuple[DecoderState, Float[Array, "words alphabet"]]:
+        """Read the `previous` character. Return the new state and the next one's distribution."""
         state = self.decoder.step(None, state, self.letters(previous))[0]
         return state, self.output.log_probs(state.output)
 
@@ -92,14 +94,18 @@ class Speller(nnx.Module):
 
         def token_loss(speller: Speller, seeds: Seeds, given: Any) -> tuple[Array, Array]:
             spellings, keys = given
-            token_dropout = Dropout(dropout.rate, None if keys is None else jax.random.wrap_key_data(keys))
+            token_dropout = Dropout(
+                dropout.rate, None if keys is None else jax.random.wrap_key_data(keys)
+            )
             loss = -word_log_probs(speller.log_probs(seeds, spellings, token_dropout), spellings)
             return loss, loss
 
         keys = None
         if dropout.keys is not None:
             fold_in_positions = jax.vmap(jax.vmap(jax.random.fold_in, (None, 0)), (0, None))
-            keys = jax.random.key_data(fold_in_positions(dropout.keys, jnp.arange(unknown.shape[1])))
+            keys = jax.random.key_data(
+                fold_in_positions(dropout.keys, jnp.arange(unknown.shape[1]))
+            )
         seeds, given, unknown = jax.tree.map(
             lambda x: x.reshape(-1, *x.shape[2:]), (features, (spellings, keys), unknown)
         )

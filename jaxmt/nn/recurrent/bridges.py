@@ -13,6 +13,8 @@ States = Sequence[CellState]
 
 
 class Bridge(Protocol):
+    """Returns the first state of each decoder layer, given those states as `zeros`."""
+
     def __call__(self, memory: Memory, zeros: States) -> States: ...
 
 

@@ -29,6 +29,7 @@ class Cell(nnx.Module):
 
     @property
     def projected_size(self) -> int:
+        """The size of what `project` returns."""
         return self.gates * self.size
 
     def zeros(self, batch: int) -> CellState:

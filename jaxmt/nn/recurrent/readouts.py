@@ -16,6 +16,8 @@ Vector = Float[Array, "batch _"]
 
 
 class Readout(Protocol):
+    """Maps x, and the previous word's embedding, to h̃_t of `size` units."""
+
     size: int
 
     def __call__(self, x: Vector, embedded: Vector) -> Vector: ...

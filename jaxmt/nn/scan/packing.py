@@ -53,6 +53,7 @@ def _sums_forward(
 ) -> tuple[tuple[Array, Array], tuple[Any, Array]]:
     """Return both sums over the first `count` tokens, and the loss's gradients with respect to the
     weights and the features, which are taken chunk by chunk."""
+
     def chunk_sums(weights: Any, rows: Array, start: Array) -> tuple[Array, Array]:
         loss, figure = token_loss(weights, rows, _chunk(targets, start, len(rows)))
         real = start + jnp.arange(len(rows)) < count

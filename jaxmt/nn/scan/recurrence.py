@@ -68,6 +68,7 @@ def _forward(
 ) -> tuple[tuple[Any, Any], tuple]:
     """Run the loop. Return its final carry and outputs, and what `_backward` needs. If `keep`, that
     includes each step's incoming carry and the sums of its matrix multiplications."""
+
     def advance(carry: Any, inputs: Any) -> tuple[Any, tuple]:
         results = []
 
@@ -91,7 +92,9 @@ def _backward(step: TracedStep, reverse: bool, saved: tuple, cotangents: tuple) 
     multiplications are summed over all steps afterwards.
     """
     constants, inputs, (carries, sums), count = saved
-    direct = [x if position in step.read_elsewhere else None for position, x in enumerate(constants)]
+    direct = [
+        x if position in step.read_elsewhere else None for position, x in enumerate(constants)
+    ]
 
     def retreat(totals: tuple, at_step: tuple) -> tuple[tuple, tuple]:
         (d_constants, d_carry), (*arguments, d_outputs) = totals, at_step
@@ -160,6 +163,7 @@ def _known_matmul(matmul: Matmul, result: Array, varying: Array, constant: Array
 
 @_known_matmul.defjvp
 def _known_matmul_tangent(matmul: Matmul, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """Differentiate `_known_matmul` with respect to `result` and `varying` only."""
     return primals[0], tangents[0] + matmul(tangents[1], primals[2])
 
 

@@ -144,6 +144,7 @@ def _as_function(jaxpr: core.Jaxpr, equations: list, given: Sequence, made: Sequ
 
 
 def _is_real(atom: Any) -> bool:
+    """Return True if a jaxpr's variable or literal has a real floating-point type."""
     return jnp.issubdtype(atom.aval.dtype, jnp.floating)
 
 

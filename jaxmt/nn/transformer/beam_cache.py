@@ -52,7 +52,12 @@ class BeamCache(NamedTuple):
         return cls(tuple(Part(x.swapaxes(2, 3), x) for x in map(jnp.zeros, shapes)))
 
     def attend(
-        self, queries: Heads, keys: Heads, values: Heads, step: Int[Array, " batch"], masking: Masking
+        self,
+        queries: Heads,
+        keys: Heads,
+        values: Heads,
+        step: Int[Array, " batch"],
+        masking: Masking,
     ) -> tuple[Heads, "BeamCache"]:
         """Add this step's keys and values. Return softmax(Q Kᵀ) V, and the new cache."""
         starts = [0, *itertools.accumulate(part.values.shape[2] for part in self.parts)]

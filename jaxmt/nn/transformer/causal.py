@@ -12,7 +12,7 @@ from jaxmt.nn.layers import linear
 from jaxmt.nn.predictors import Dropouts
 from jaxmt.nn.transformer.positions import sinusoids
 from jaxmt.nn.transformer.stacks import Stack
-from jaxmt.nn.transformer.sublayers import Shape, Masking
+from jaxmt.nn.transformer.sublayers import Masking, Shape
 
 
 class Windowed(Stack):
@@ -80,7 +80,10 @@ class Relative(Stack):
         for depth, (layer, project) in enumerate(zip(self.layers, self.distances, strict=True)):
             attention, drop = layer.self_attention, dropouts.between.at(2 * depth)
             joined = jnp.concatenate([jax.lax.stop_gradient(memories[depth]), x], axis=1)
-            q, r = attention.queries(x), project(sinusoid_table).reshape(len(sinusoid_table), self.heads, -1)
+            q, r = (
+                attention.queries(x),
+                project(sinusoid_table).reshape(len(sinusoid_table), self.heads, -1),
+            )
             by_distance = jnp.einsum("bqhd,rhd->bhqr", q + self.position_bias[...], r)
             masking = Masking(visible, _along_diagonal(by_distance) / attention.divisor)
             content_queries = q + self.content_bias[...]

@@ -1,6 +1,7 @@
 """How a Transformer knows the words' order. A part has any of three methods:
 
-- `vectors(positions, capacity)` are added to the embeddings. A user's part has `__call__(positions)`.
+- `vectors(positions, capacity)` are added to the embeddings. A user's part has
+  `__call__(positions)` instead.
 - `rotate_heads(x, positions)` changes the queries and keys of self-attention.
 - `attention_bias(offsets, heads)` is added to its scores. An offset is a key's position minus the
   query's.

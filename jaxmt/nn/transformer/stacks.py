@@ -19,9 +19,9 @@ from jaxmt.nn.transformer.positions import Heads, Positions
 from jaxmt.nn.transformer.sublayers import (
     FeedForward,
     KeysAndValues,
+    Masking,
     MultiHead,
     Shape,
-    Masking,
     States,
     make_norm,
 )
@@ -58,7 +58,9 @@ class Layer(nnx.Module):
         attended = attended._replace(keys=order.rotate(attended.keys))
         if isinstance(cache, BeamCache):
             step = order.positions[:, 0]
-            context, cache = cache.attend(queries / attention.divisor, *attended, step, order.masking)
+            context, cache = cache.attend(
+                queries / attention.divisor, *attended, step, order.masking
+            )
             return attention.finish(x, context, dropout), cache
         if cache:
             places = rows, order.positions
@@ -75,7 +77,9 @@ class Layer(nnx.Module):
         batch_and_length, width = x.shape[:2], mask.shape[1]
         queries = self.source_attention.enter(x).reshape(-1, x.shape[-1])
         steps = jnp.broadcast_to(positions, batch_and_length).ravel()
-        focus = Focus(*self.window(queries, steps, mask.sum(axis=1).repeat(batch_and_length[1]), width))
+        focus = Focus(
+            *self.window(queries, steps, mask.sum(axis=1).repeat(batch_and_length[1]), width)
+        )
         focus = focus.spread(len(queries), width)
         visible = focus.visible.reshape(*batch_and_length, width) & mask[:, None]
         prior = None if isinstance(focus.prior, float) else focus.prior.reshape(visible.shape)
@@ -155,7 +159,9 @@ class TransformerEncoder(Stack):
         places = jnp.arange(x.shape[1])
         x = dropout.at(0)(self.add_positions(x, places[None], len(places)))
         order = self.order(places[None], places)
-        order = order._replace(masking=Masking(order.masking.visible & mask[:, None], order.masking.bias))
+        order = order._replace(
+            masking=Masking(order.masking.visible & mask[:, None], order.masking.bias)
+        )
         for depth, layer in enumerate(self.layers):
             x, _ = layer.attend_to_self(x, order, None, dropout.at(1 + 2 * depth))
             x = layer.feed_forward(x, dropout.at(2 + 2 * depth))
@@ -172,7 +178,10 @@ class TransformerDecoder(Stack):
 
     def start(self, memory: Memory, capacity: int) -> tuple[tuple, DecoderState]:
         batch = len(memory.mask)
-        attended = [layer.source_attention.keys_and_values(memory.keys, memory.values) for layer in self.layers]
+        attended = [
+            layer.source_attention.keys_and_values(memory.keys, memory.values)
+            for layer in self.layers
+        ]
         caches = self.caches(batch, capacity)
         state = DecoderState(caches, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
         return (attended, memory.mask), state

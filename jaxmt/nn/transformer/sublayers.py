@@ -10,8 +10,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jaxmt.nn.attention.normalizers import Normalizer, normalize, softmax
-from jaxmt.nn.attention.windows import Window
 from jaxmt.nn.attention.scores import Score, has_state
+from jaxmt.nn.attention.windows import Window
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.layers import expect, linear
 from jaxmt.nn.transformer.positions import Bias, Heads
@@ -83,6 +83,7 @@ class Masking(NamedTuple):
 
 
 def make_norm(shape: Shape, size: int, *, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
+    """Return the kind of norm that the stack uses, over vectors of this size."""
     kind = {"layer": nnx.LayerNorm, "rms": nnx.RMSNorm}[shape.norm]
     return kind(size, epsilon=shape.norm_epsilon, rngs=rngs)
 
@@ -129,7 +130,9 @@ class MultiHead(Sublayer):
     `query_key_norm`, each query and key goes through an RMSNorm that the heads share.
     """
 
-    def __init__(self, shape: Shape, memory_size: int, weighting: Weighting, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, shape: Shape, memory_size: int, weighting: Weighting, *, rngs: nnx.Rngs
+    ) -> None:
         super().__init__(shape, rngs=rngs)
         self.head_size, self.dropout_rate = shape.head_size, shape.attention_dropout
         self.divisor = shape.head_size**0.5 if shape.scale else 1.0
@@ -158,6 +161,7 @@ class MultiHead(Sublayer):
         return self.keys_and_values(x, x)
 
     def queries(self, x: States) -> Heads:
+        """Return the queries of the sublayer's input, split into heads."""
         return self._split(self.query(self.enter(x)), self.query_norm)
 
     def __call__(
@@ -168,7 +172,9 @@ class MultiHead(Sublayer):
             self.record(self.weights(queries, attended, masking))
         if self.score or self.normalizer or masking.prior is not None or inner.is_active:
             weights = inner.over_pairs(self.weights(queries, attended, masking))
-            context = jnp.einsum("bhqk,bkhd->bqhd", weights, _repeat_for_heads(queries, attended.values))
+            context = jnp.einsum(
+                "bhqk,bkhd->bqhd", weights, _repeat_for_heads(queries, attended.values)
+            )
         else:
             context = jax.nn.dot_product_attention(
                 queries, *attended, masking.bias, masking.visible[:, None], scale=1 / self.divisor
