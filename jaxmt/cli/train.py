@@ -16,6 +16,7 @@ from jaxmt.metrics.tables import NOTHING, WARNING, Table, filled
 from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.reports import formats
 from jaxmt.runtime import files, hosts, process
+from jaxmt.store.results import TrialResult
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.mirror.pairing import check_one_host
 from jaxmt.sweeps import checking
@@ -32,40 +33,23 @@ def run_train(arguments: Namespace) -> int:
     workdir = arguments.workdir or default_folder(f"{arguments.config}:single")
     join_hosts(arguments)
     options = {"retry": arguments.retry, "mirror": arguments.mirror}
-    result = training.train(arguments.config, workdir, arguments.overrides, **options)
-    if result["status"] != "done":
-        print(f"jaxmt: the run {result['status']}: {result['reason']}", file=sys.stderr)
+    content = training.train(arguments.config, workdir, arguments.overrides, **options)
+    result = TrialResult.from_json(content)
+    if not result.is_done:
+        print(f"jaxmt: the run {result.status}: {result.reason}", file=sys.stderr)
         return 1
-    print(f"{workdir}: {result['steps']} steps, best checkpoint {result['best_step']}")
-    for split in "dev", "test", "longer", *(x for x in result if x.startswith(TEST_PREFIX)):
-        if scores := result.get(split):
-            synthetic = " (synthetic data)" if scores["data"]["synthetic"] else ""
-            print(f"{split}{synthetic}: {_figures(scores)}")
-    last = result.get("test") or result.get("dev") or {}
-    if last.get("signature") != TOKENISED and "bleu_tokenize" in last and "scores" not in last:
-        print(f"BLEU signature: {last['signature']}")
-    applied = last.get("normalization", [])
-    for sentence in describe(Treatment(unit=last.get("unit", "word"), normalization=applied)):
-        print(sentence)
-    for warning in result.get("warnings", ()):
-        print(WARNING + warning["message"])
+    print(f"{workdir}: {result.steps} steps, best checkpoint {result.best_step}")
+    for split, scores in result.splits.items():
+        print(scores.line(split))
+    if main := result.test or result.dev:
+        if main.signature != TOKENISED and main.bleu_tokenize and not main.scores:
+            print(f"BLEU signature: {main.signature}")
+        treatment = Treatment(unit=main.unit or "word", normalization=main.normalization or [])
+        for sentence in describe(treatment):
+            print(sentence)
+    for warning in result.warnings:
+        print(WARNING + warning.message)
     return 0
-
-
-def _figures(scores: dict[str, Any]) -> str:
-    if "scores" in scores:
-        return as_text(scores["scores"])
-    cut_up = "bleu" not in scores and scores["word_perplexity"] != scores["perplexity"]
-    kind = "tokenised " if scores.get("signature") == TOKENISED else ""
-    figures = {
-        "perplexity {:.2f}": scores["perplexity"],
-        "{:.2f} per " + scores.get("unit", "word"): scores["word_perplexity"] if cut_up else None,
-        kind + "BLEU {:.2f}": scores.get("bleu"),
-        "after replacement {:.2f}": scores.get("bleu_replaced"),
-        **{f"{kind}{LABELS[name]} {{:.2f}}": scores.get(name) for name in FURTHER_SCORES},
-        "AER {:.3f}": scores.get("aer"),
-    }
-    return ", ".join(form.format(x) for form, x in figures.items() if x is not None)
 
 
 def join_hosts(arguments: Namespace) -> None:

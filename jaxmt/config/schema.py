@@ -55,8 +55,9 @@ class DataConfig(Section):
 
     corpus: str = setting(
         "toy",
-        "A named corpus, which is used unless `data.train` is set. With `none`, you must give "
-        "files of your own.",
+        "A named corpus, which is used unless `data.train` is set: `toy`, `multi30k`, "
+        "`multi30k_raw`, `multi30k_joined` or `tfds:NAME`; for a language model also `ptb` or "
+        "`agreement`; or an application's corpus. With `none`, you must give files of your own.",
         pattern=r"toy|multi30k(_raw|_joined)?|tfds:\S+|ptb|agreement|none|" + "|".join(SOURCES),
         pattern_in_words="toy, multi30k, multi30k_raw, multi30k_joined, tfds:NAME, ptb, agreement "
         "or " + ", ".join(SOURCES),
@@ -66,8 +67,14 @@ class DataConfig(Section):
         "Your training data: a table of pairs, the `PREFIX` of the files `PREFIX.<lang>`, or a "
         "path with `{lang}` in it. A language model takes one text file.",
     )
-    dev: str = setting("", "The dev set, which picks the best checkpoint. Give it as `data.train`.")
-    test: str = setting("", "The test set, for the final scores. Give it as `data.train`.")
+    dev: str = setting(
+        "",
+        "The dev set, which picks the best checkpoint. It is named in the same ways as "
+        "`data.train`.",
+    )
+    test: str = setting(
+        "", "The test set, for the final scores. It is named in the same ways as `data.train`."
+    )
     tests: str = list_of(
         r"[A-Za-z0-9_-]+=[^:]+",
         "like news=data/news:medical=med.tsv",
@@ -137,7 +144,8 @@ class DataConfig(Section):
     )
     delimiter: str = setting(
         "",
-        "The character that separates the cells of a TSV or CSV file, if it is not the usual one.",
+        "The character that separates the cells of a TSV or CSV file, if it is not the usual "
+        "one. Write a tab as `tab`.",
         pattern='([^"\r\n]|tab)?',
         pattern_in_words="one character, or tab",
     )
@@ -342,7 +350,9 @@ class CharactersConfig(Section):
     num_layers: int = setting(1, "The number of layers in a character LSTM.", least=1)
     widths: int = setting(6, "The CNN has filters of every width up to this.", least=1, most=16)
     filters: int = setting(
-        25, "The CNN has w times this many filters of width w, and at most 200.", least=1
+        25,
+        "The number of CNN filters of each width is that width times this value, up to 200.",
+        least=1,
     )
     highways: int = setting(1, "The number of highway layers after the CNN.", least=0)
 
@@ -790,7 +800,10 @@ class DecodeConfig(Section):
         "tokenised text at spaces.",
     )
     scores: str = list_of(
-        r"chrf|chrf\+\+|ter", "any of chrf:chrf++:ter", "Further scores for the table's columns."
+        r"chrf|chrf\+\+|ter",
+        "any of chrf:chrf++:ter",
+        "Further scores for the table: any of `chrf`, `chrf++` and `ter`, with colons "
+        "between them.",
     )
     stride: int = setting(
         0, "How far a language model's scoring window moves on. With 0, it is half.", least=0

@@ -1,4 +1,5 @@
-"""How two checkpoints differ, in their runs' settings, data and vocabularies and in their weights."""
+"""How two checkpoints differ, in their runs' settings, data and vocabularies and in their "
+"weights."""
 
 import dataclasses
 
@@ -66,7 +67,10 @@ class Difference:
             "Largest": cells((x.largest for x in changes), ".4g"),
             "Non-finite": cells((x.non_finite or None for x in changes), ","),
         }
-        notes = ["Distance: ‖B − A‖. Relative: ‖B − A‖ / ‖A‖. Largest: the greatest change of one weight."]
+        notes = [
+            "Distance: ‖B − A‖. Relative: ‖B − A‖ / ‖A‖. Largest: the greatest change of one "
+            "weight."
+        ]
         notes += [
             f"The {side} vocabularies differ, so rows that belong to words do not correspond."
             for side in self.vocabularies

@@ -52,9 +52,12 @@ class Inspection:
         return run.checkpoints.retry_if_pruned(lambda: summarize(run, checkpoint, weights))
 
     def weights(self) -> dict[str, np.ndarray]:
-        """Return the arrays of weights by their dotted names, such as "source_embedder.embedding"."""
+        """Return the arrays of weights by their dotted names, such as "
+        ""source_embedder.embedding"."""
         stored = self._run.checkpoints.weights
-        return self._at_checkpoint(lambda step: {name: x.read() for name, x in stored(step).items()})
+        return self._at_checkpoint(
+            lambda step: {name: x.read() for name, x in stored(step).items()}
+        )
 
     def difference(self, other: "Inspection") -> Json:
         """Return the settings, data and weights in which `other` differs from this checkpoint."""
@@ -134,7 +137,11 @@ class Inspection:
         from jaxmt.inspection.plots import curves, figures
         from jaxmt.inspection.plots.attention import heat_maps
 
-        given, lines, folder = self._user_sentences(sources, targets), self._run.metrics(), expanded(folder)
+        given, lines, folder = (
+            self._user_sentences(sources, targets),
+            self._run.metrics(),
+            expanded(folder),
+        )
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.labels(lines)}
@@ -155,7 +162,9 @@ class Inspection:
         elif not saved:
             raise InputError(f"{self._run.path} has no curves to draw; give sentences with --input")
 
-    def _user_sentences(self, sources: Iterable[str] | None, targets: Iterable[str] | None) -> list[sentences.Sentence]:
+    def _user_sentences(
+        self, sources: Iterable[str] | None, targets: Iterable[str] | None
+    ) -> list[sentences.Sentence]:
         """Return the user's sentences, and refuse any that this kind of model cannot show."""
         if sources is None and targets is not None:
             raise InputError("targets need their sources")

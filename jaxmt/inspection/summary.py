@@ -87,8 +87,12 @@ class RunSummary:
         status = self.status
         if status == "exported":
             steps = [str(checkpoint.step) for checkpoint in self.checkpoints]
-            status += f" from {'the mean of steps' if len(steps) > 1 else 'step'} {', '.join(steps)}"
-        parts = [f"{status} ({self.result.reason})" if self.result and self.result.reason else status]
+            status += (
+                f" from {'the mean of steps' if len(steps) > 1 else 'step'} {', '.join(steps)}"
+            )
+        parts = [
+            f"{status} ({self.result.reason})" if self.result and self.result.reason else status
+        ]
         unit = "n-grams" if traits.is_ngram_model(self.config) else "parameters"
         count = self.parameter_count
         parts.append(f"{count:,} {unit}" if count else "no checkpoint yet")
@@ -160,7 +164,9 @@ class RunSummary:
             "Accuracy": cells((x.accuracy for x in probe), ".1%"),
         }
         return [
-            table_from_columns(f"Scores at step {self.result.best_step}", _score_columns(splits), notes),
+            table_from_columns(
+                f"Scores at step {self.result.best_step}", _score_columns(splits), notes
+            ),
             table_from_columns("Subject-verb agreement (synthetic pairs)", agreement, []),
         ]
 

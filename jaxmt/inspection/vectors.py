@@ -11,7 +11,9 @@ from jaxmt.tasks import traits
 from jaxmt.text.tokenizers.words import RESERVED
 
 
-def nearest_words(run: RunFolder, step: int, word: str, side: str, count: int) -> list[tuple[str, float]]:
+def nearest_words(
+    run: RunFolder, step: int, word: str, side: str, count: int
+) -> list[tuple[str, float]]:
     """Return the `count` words whose embeddings have the greatest cosine with that of `word`, with
     their cosines, nearest first. `side` is "source" or "target"."""
     if side not in SIDES:
@@ -34,7 +36,9 @@ def nearest_words(run: RunFolder, step: int, word: str, side: str, count: int) -
     if word not in words:
         other, others = vocabularies.popitem()
         similar = ", ".join(difflib.get_close_matches(word, words))
-        hint = f"; it is on the {other} side" if word in others else similar and f"; it has {similar}"
+        hint = (
+            f"; it is on the {other} side" if word in others else similar and f"; it has {similar}"
+        )
         raise InputError(f"{word!r} is not in the {side} vocabulary{hint}")
     stored = run.checkpoints.weights(step)
     names = [f"{side}_embedder.embedding", f"{side}_embedder.words.embedding"]
@@ -60,5 +64,3 @@ def principal_components(vectors: np.ndarray) -> tuple[np.ndarray, list[float]]:
     points *= np.where(points.max(axis=0) >= -points.min(axis=0), 1, -1)
     shares = np.pad(sizes[:2] ** 2, (0, missing)) / (np.sum(sizes**2) or 1)
     return points, shares.tolist()
-
-

@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import jaxmt
-from jaxmt.inspection.vectors import principal_components
 from jaxmt.inspection.plots import figures
+from jaxmt.inspection.vectors import principal_components
 from jaxmt.store import exported
 from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.store.folders import exclusive

@@ -22,7 +22,9 @@ _KINDS = {
 Layers = list[Json]
 
 
-def describe_layers(heads: Mapping[str, np.ndarray], source: Sequence[str], target: Sequence[str]) -> Layers:
+def describe_layers(
+    heads: Mapping[str, np.ndarray], source: Sequence[str], target: Sequence[str]
+) -> Layers:
     """Return each attention layer's title, words and weights, in the order that the page shows.
 
     `heads` has the weights [head, query, key] by module name. A decoder's queries are labelled with
@@ -37,7 +39,9 @@ def describe_layers(heads: Mapping[str, np.ndarray], source: Sequence[str], targ
         is_decoder_self_attention = (stack, kind) == ("decoder", "self")
         found[list(_KINDS).index((stack, kind)), depth] = {
             "title": f"{_KINDS[stack, kind]}, layer {depth + 1}",
-            "source": [RESERVED[BOS if source else EOS], *target[:-1]] if is_decoder_self_attention else source,
+            "source": [RESERVED[BOS if source else EOS], *target[:-1]]
+            if is_decoder_self_attention
+            else source,
             "target": source if stack == "encoder" else target,
             "heads": thousandths(weights),
         }

@@ -44,7 +44,8 @@ def _environment(package: str) -> jinja2.Environment:
 
 
 def _json(value: Any, **options: Any) -> str:
-    """Return the value as JSON with control codes made visible, since a script shows its strings."""
+    """Return the value as JSON with control codes made visible, since a script shows its
+    strings."""
     return re.sub(
         r'"(?:[^"\\]|\\.)*"',
         lambda found: json.dumps(printable(json.loads(found[0]))),

@@ -118,7 +118,9 @@ def encoder_decoder_page(
 
     data = _trace_sentences(run, translator, traced, forced, nbest)
     data["best"] = next((x.step for x in summary.checkpoints if x.best), None)
-    data["points"], shares = _sentence_points(translator, [x.source for x in given], [x.source for x in dev])
+    data["points"], shares = _sentence_points(
+        translator, [x.source for x in given], [x.source for x in dev]
+    )
     places = {point["text"]: number for number, point in enumerate(data["points"])}
     for sentence, shown in zip(traced, data["sentences"], strict=True):
         shown |= {"point": places[sentence.source], "text": sentence.source}
@@ -136,7 +138,12 @@ def encoder_decoder_page(
             remarks += [] if names else [heads.TOO_LONG]
         except InputError as error:
             remarks.append(f"The layers and heads are left out: {error}.")
-    parts = {"forced": forced, "heads": names, "shares": shares, "score": _explain_nbest_score(config)}
+    parts = {
+        "forced": forced,
+        "heads": names,
+        "shares": shares,
+        "score": _explain_nbest_score(config),
+    }
     parts["is_mean_of_heads"] = config.model.decoder == "transformer"
     return render(run, summary, data, (), remarks=remarks, **parts)
 
@@ -204,7 +211,9 @@ def _trace_sentences(
     at each checkpoint of the slider. With `forced`, the sentences' own targets are traced."""
     sources = [x.source for x in traced]
     targets = [x.target or "" for x in traced] if forced else None
-    lists = translator.nbest(sources, nbest, split_sentences=False)  # The heat maps show whole lines too.
+    lists = translator.nbest(
+        sources, nbest, split_sentences=False
+    )  # The heat maps show whole lines too.
     traces: dict[int, list[Trace]] = {}
     for step in _slider_steps(run.checkpoints.steps(), translator.step):
         try:
@@ -229,7 +238,9 @@ def _trace_sentences(
     return {"sentences": sentences, "steps": list(traces), **chosen}
 
 
-def _draw_pictures(translator: "Translator", shown: Sequence[Sentence], forced: bool) -> list[_Picture]:
+def _draw_pictures(
+    translator: "Translator", shown: Sequence[Sentence], forced: bool
+) -> list[_Picture]:
     """Draw the attention over each of the recordings or images."""
     sources, targets = [x.source for x in shown], [x.target or "" for x in shown]
     traces = translator.trace(sources, targets if forced else None)
@@ -279,7 +290,9 @@ def language_model_page(
     if not shown:
         remark = "Give sentences with --input to see each word's probability."
         return render(run, summary, remarks=[remark])
-    remarks = [f"The first {TRACED} of {len(given):,} sentences are shown."] if given[TRACED:] else []
+    remarks = (
+        [f"The first {TRACED} of {len(given):,} sentences are shown."] if given[TRACED:] else []
+    )
     lines, config = [x.source for x in shown], summary.config
     scored = model.token_log_probs(lines, independent=True)
     tokens = [

@@ -47,7 +47,8 @@ def heat_maps(traces: Mapping[str, Trace]) -> Figure | None:
 
 
 def _draw_heat_map(axes: Axes, trace: Trace, font_size: float) -> AxesImage:
-    """Draw one heat map. Positions outside a local window are grey, and its centre is a red line."""
+    """Draw one heat map. Positions outside a local window are grey, and its centre is a red
+    line."""
     assert trace.attention is not None
     shift = int(trace.alignment == "read" and len(trace.target) > 1)
     weights = np.ma.masked_array(trace.attention, ~trace.visible())[shift:]
@@ -57,11 +58,15 @@ def _draw_heat_map(axes: Axes, trace: Trace, font_size: float) -> AxesImage:
         centres = np.minimum(trace.centres[shift:], len(trace.source) - 0.5)
         style: Any = {"color": "crimson", "lw": 0.7, "ms": 3, "clip_on": False}
         axes.plot(centres, range(len(centres)), ".-", scalex=False, **style)
-    source, target = (list(map(_shortened, x)) for x in (trace.source, trace.target[: len(weights)]))
+    source, target = (
+        list(map(_shortened, x)) for x in (trace.source, trace.target[: len(weights)])
+    )
     axes.set_ylabel(f"The step that {'reads' if shift else 'emits'}", fontsize="x-small")
     properties = as_typed([*source, *target], fontsize=font_size)
     upright = [all(unicodedata.east_asian_width(x) in "WF" for x in word) for word in source]
-    columns = ["\n".join(x) if is_upright else x for x, is_upright in zip(source, upright, strict=True)]
+    columns = [
+        "\n".join(x) if is_upright else x for x, is_upright in zip(source, upright, strict=True)
+    ]
     axes.set_xticks(range(len(source)), columns, **properties)
     for label, is_upright in zip(axes.get_xticklabels(), upright, strict=True):
         label.set_rotation(0 if is_upright else 90)
@@ -91,7 +96,11 @@ def _panel_layout(picture: Picture, steps: int) -> tuple[int, int, float]:
     """Return the numbers of rows and columns of an image's panels, and a row's height in inches."""
     ratio = picture.pixels.shape[0] / picture.pixels.shape[1]
     columns = int(np.clip(round(10 * ratio**0.5), 1, 12))
-    return -(-min(steps, _MOST_PANELS) // columns), columns, _PICTURE_WIDTH / columns * min(ratio, 2) + 0.25
+    return (
+        -(-min(steps, _MOST_PANELS) // columns),
+        columns,
+        _PICTURE_WIDTH / columns * min(ratio, 2) + 0.25,
+    )
 
 
 def _picture_height(trace: Trace) -> float:
@@ -101,8 +110,11 @@ def _picture_height(trace: Trace) -> float:
     return _SPECTROGRAM_HEIGHT if trace.picture.seconds else rows * height
 
 
-def _draw_on_image(part: SubFigure, picture: Picture, weights: np.ndarray, words: list[str]) -> None:
-    """Draw the image once for each step, tinted by the attention relative to that step's largest."""
+def _draw_on_image(
+    part: SubFigure, picture: Picture, weights: np.ndarray, words: list[str]
+) -> None:
+    """Draw the image once for each step, tinted by the attention relative to that step's
+    largest."""
     rows, columns, _ = _panel_layout(picture, len(words))
     properties = as_typed(words, fontsize="small", pad=2)
     for number, (word, row) in enumerate(list(zip(words, weights, strict=True))[:_MOST_PANELS], 1):
@@ -115,7 +127,9 @@ def _draw_on_image(part: SubFigure, picture: Picture, weights: np.ndarray, words
         axes.set_title(word[:20], **properties)
 
 
-def _draw_on_spectrogram(part: SubFigure, picture: Picture, weights: np.ndarray, words: list[str]) -> None:
+def _draw_on_spectrogram(
+    part: SubFigure, picture: Picture, weights: np.ndarray, words: list[str]
+) -> None:
     """Draw each step's attention as a curve on the spectrogram, and as a row of a map below it."""
     above, below = part.subplots(2, sharex=True, height_ratios=(2, 3))
     above.imshow(picture.pixels, extent=(0, picture.seconds, 0, 1), aspect="auto")

@@ -27,7 +27,8 @@ Log = Sequence[MetricsLine]
 
 
 def labels(*logs: Log) -> dict[str, str]:
-    """Return the axis label of each curve that can be drawn, including any loss terms in the logs."""
+    """Return the axis label of each curve that can be drawn, including any loss terms in the
+    logs."""
     terms = {key for log in logs for line in log for key in line} - KEYS
     return LABELS | {key: f"{key} per token" for key in sorted(terms)}
 
