@@ -1,4 +1,4 @@
-"""`check_part`, for whoever writes a part. See docs/plugins.md."""
+"""`check_part`, which tests a part that a user has written. See docs/plugins.md."""
 
 import functools
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from jaxmt.config import plugins
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Settings
 from jaxmt.config.parts import PLUGIN, SLOTS
+from jaxmt.config.schema import Config
 from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
 from jaxmt.models.network import Network
@@ -29,79 +30,89 @@ from jaxmt.training.step import make_optimizer
 
 __all__ = ["check_part"]
 
-# Each kind of part's first slot.
-_KEYS = {x.contract.kind: key for key, x in reversed(SLOTS.items()) if x.contract}
-# All sizes differ, so that a wrong axis shows.
+# For each kind of part, the first slot that takes it.
+_SLOT_OF_KIND = {x.contract.kind: key for key, x in reversed(SLOTS.items()) if x.contract}
+# All sizes differ, so that a confusion of two axes raises an error.
 _SMALL = {"model.hidden_size": 12, "model.embed_size": 10, "model.encoder_size": 8}
 _SMALL |= {"model.num_layers": 1, "model.transformer.heads": 2, "model.attention.radius": 1}
-_NEEDED = {
+_SETTINGS_OF_KIND = {
     "positions": {"model.encoder": "transformer", "model.decoder": "transformer"},
     "task": {"decode.metric": "accuracy"},
 }
 _SOURCES = [[4], [5, 6, 7, 8, 9, 4], [9, 8, 7, 6]]
 _TARGETS = [[5], [4, 5, 6, 7, 8, 9], [7, 7, 8, 4]]
-_SNUG, _PADDED = (
+_TIGHT_BATCH, _PADDED_BATCH = (
     make_batch(_SOURCES, _TARGETS, 3, (6, 7)),
     make_batch(_SOURCES, _TARGETS, 5, (13, 9)),
 )
-_FILE = "<the part given to check_part>"
+_STAND_IN_FILE = "<the part given to check_part>"
 
 
 def check_part(
     part: Any, kind: str | None = None, settings: Settings | None = None, **options: Any
 ) -> None:
-    """Tries the class or function in a tiny model, and raises an AssertionError that says what to
-    change. `kind` is such as "encoder"; a score, a cell and a task are known without it. `settings`
-    change that model, and `options` are the config's."""
-    if (kind := kind or _kind_of(part)) not in _KEYS:
-        raise InputError(f"give the part's kind, which is one of {', '.join(sorted(_KEYS))}")
+    """Try a class or function in a tiny model, and raise an AssertionError that says what to fix.
+
+    `kind` names the slot, such as "encoder". It can be left out for a score, a cell or a task.
+    `settings` change the tiny model, and `options` stand for those that a config would declare.
+    """
+    if (kind := kind or _kind_of(part)) not in _SLOT_OF_KIND:
+        raise InputError(
+            f"give the part's kind, which is one of {', '.join(sorted(_SLOT_OF_KIND))}"
+        )
     name = getattr(part, "__name__", "part").strip("<>")
-    own = {_KEYS[kind]: PLUGIN + name, "plugin": _FILE}
-    config = resolve({"options": options}, _SMALL, _NEEDED.get(kind, {}), settings or {}, own)
-    if not has_effect(_KEYS[kind], config):
-        raise InputError(f"with these settings, the model has no use for {_KEYS[kind]}")
-    plugins.PARTS_UNDER_TEST[_FILE] = plugins.PluginFile({name: part})
+    plugged = {_SLOT_OF_KIND[kind]: PLUGIN + name, "plugin": _STAND_IN_FILE}
+    config = resolve(
+        {"options": options}, _SMALL, _SETTINGS_OF_KIND.get(kind, {}), settings or {}, plugged
+    )
+    if not has_effect(_SLOT_OF_KIND[kind], config):
+        raise InputError(f"with these settings, the model has no use for {_SLOT_OF_KIND[kind]}")
+    plugins.PARTS_UNDER_TEST[_STAND_IN_FILE] = plugins.PluginFile({name: part})
     try:
         plugins.check(config)
         _CHECKS.get(kind, _check_model)(config)
     except InputError as error:
         raise AssertionError(f"{name}: {error}") from None
     finally:
-        del plugins.PARTS_UNDER_TEST[_FILE]
+        del plugins.PARTS_UNDER_TEST[_STAND_IN_FILE]
 
 
 def _kind_of(part: Any) -> str | None:
+    """Return the kind of a part that can be recognised by its class or its methods."""
     if isinstance(part, type) and issubclass(part, Cell | PluginTask):
         return "cell" if issubclass(part, Cell) else "task"
     return "score" if hasattr(part, "keys") else None
 
 
 def _require(holds: Any, advice: str) -> None:
+    """Fail the check with this advice unless the condition holds."""
     if not holds:
         raise InputError(advice)
 
 
-def _agree(one: Any, other: Any) -> bool:
+def _are_close(one: Any, other: Any) -> bool:
     close = functools.partial(np.allclose, rtol=2e-3, atol=2e-5)
     return jax.tree.all(jax.tree.map(close, one, other))
 
 
-def _check_model(config: Any) -> None:
-    steady = {"model.dropout": 0, "train.precision": "float32"}
+def _check_model(config: Config) -> None:
+    """Check a model that has the part: its gradients are finite, padding changes nothing, and
+    search and the fast scan compute the same as plain training does."""
+    no_noise = {"model.dropout": 0, "train.precision": "float32"}
     words, random = WordTokenizer(list("abcdef")), np.random.default_rng(0)
     plain, fast = (
-        network_of(resolve(config, steady, {"train.scan": x}), (words, words))
+        network_of(resolve(config, no_noise, {"train.scan": x}), (words, words))
         for x in ("plain", config.train.scan)
     )
-    # Noise, since a weight that starts at zero would hide whatever it multiplies.
+    # Noise is added, since a weight that starts at zero would hide whatever it multiplies.
     weights = jax.tree.map(
         lambda x: x + random.normal(0, 0.2, x.shape).astype(x.dtype),
         plain.initial_weights(jax.random.key(0), np.ones(len(words), np.float32)),
     )
 
-    snug, padded = (
+    tight, padded = (
         x if task_of(config).sides[1:] else Window(*x[1:], np.zeros(len(x.row), bool))
-        for x in (_SNUG, _PADDED)
+        for x in (_TIGHT_BATCH, _PADDED_BATCH)
     )
     loss, gradients = found = jax.jit(jax.value_and_grad(plain.mean_loss))(weights, padded)
     named = {"the loss": loss} | by_name(gradients)
@@ -116,39 +127,42 @@ def _check_model(config: Any) -> None:
         "the loss is negative. It must be a negative log-probability: is a log_softmax missing?",
     )
     _require(
-        np.isclose(jax.jit(plain.mean_loss)(weights, snug), loss, rtol=1e-5),
+        np.isclose(jax.jit(plain.mean_loss)(weights, tight), loss, rtol=1e-5),
         "more padding changes the result. Leave padded positions out of every sum, mean, softmax "
         "and convolution, use no array's width as a length, and keep a batch's rows apart",
     )
     if hasattr(plain.model(weights), "step"):
         _require(
-            _agree(*jax.jit(plain.for_scoring(functools.partial(_both_ways, plain)))(weights)),
+            _are_close(
+                *jax.jit(plain.for_scoring(functools.partial(_forced_and_stepped, plain)))(weights)
+            ),
             "taking one step at a time differs from the whole-sequence pass, so search would run "
             "another model than training. Let no position depend on later ones, or on how many "
             "are given at once",
         )
     try:
-        is_same = _agree(jax.jit(jax.value_and_grad(fast.mean_loss))(weights, padded), found)
+        is_same = _are_close(jax.jit(jax.value_and_grad(fast.mean_loss))(weights, padded), found)
     except Exception as error:
         raise InputError(f"the fast scan fails on it ({error!r}): set train.scan=plain") from error
     _require(is_same, "the fast scan gives other gradients than the plain: set train.scan=plain")
 
 
-def _both_ways(network: Network, weights: Any) -> tuple[Any, Any]:
-    """The log-probabilities at each real step, by teacher forcing and by stepping."""
-    model, (tokens, previous, target, _) = network.model(weights), _SNUG
+def _forced_and_stepped(network: Network, weights: Any) -> tuple[Any, Any]:
+    """Return the log-probabilities at each real step, by teacher forcing and step by step."""
+    model, (tokens, previous, target, _) = network.model(weights), _TIGHT_BATCH
     source, first = model.start(tokens, tokens != PAD, previous.shape[1] + 2)
     stepped = jax.lax.scan(lambda x, y: model.step(source, x, y)[:2], first, previous.T)[1]
     forced = model.log_probs(model(tokens, tokens != PAD, previous)[0])
     return forced[target != PAD], stepped.swapaxes(0, 1)[target != PAD]
 
 
-def _check_optimizer(config: Any) -> None:
+def _check_optimizer(config: Config) -> None:
+    """Check that the optimizer lowers a simple loss, and obeys the learning rate."""
     start = {"kernel": np.ones((4, 3), np.float32), "bias": np.ones(3, np.float32)}
 
     @jax.jit
     def update(weights: Any, state: Any, rate: Any) -> Any:
-        """On the loss ‖w‖² / 2."""
+        """Take one step on the loss ‖w‖² / 2, whose gradient is w."""
         updates, state = make_optimizer(config, rate).update(weights, state, weights)
         return optax.apply_updates(weights, updates), state
 
@@ -159,12 +173,18 @@ def _check_optimizer(config: Any) -> None:
         "two updates did not lower the loss. Return a complete optimizer, whose updates are "
         "added to the weights: end a chain with optax.scale_by_learning_rate(learning_rate)",
     )
-    _require(_agree(still, start), "it moves at a rate of 0: scale its updates by learning_rate")
+    _require(
+        _are_close(still, start),
+        "it changes the weights at a learning rate of 0: scale its updates by learning_rate",
+    )
 
 
-def _check_metric(config: Any) -> None:
+def _check_metric(config: Config) -> None:
+    """Check that the metric ranks the references themselves above wrong outputs."""
     references = ["the cat sat on the mat .", "a dog has seen it ."]
-    right, wrong = (_first(scoring.scores(config, x, references)) for x in (references, ["no", ""]))
+    right, wrong = (
+        _main_score(scoring.scores(config, x, references)) for x in (references, ["no", ""])
+    )
     _require(
         right <= wrong if scoring.direction(config)["lower_is_better"] else right >= wrong,
         f"it ranks wrong outputs ({wrong:g}) above the references ({right:g}). Its attribute "
@@ -172,11 +192,12 @@ def _check_metric(config: Any) -> None:
     )
 
 
-def _first(scores: Mapping[str, float]) -> float:
+def _main_score(scores: Mapping[str, float]) -> float:
     return next(iter(scores.values()))
 
 
-def _check_tokenizer(config: Any) -> None:
+def _check_tokenizer(config: Config) -> None:
+    """Check the tokenizer by learning a vocabulary of awkward words with it."""
     counts = dict.fromkeys(["a", "Straße", "unhappiness", "1,000.5", "日本語", "<unk>", "..."], 1)
     PluggedTokenizer.learn_with(plugins.make(config, "data.units"), counts, 0, 1, Casing())
 

@@ -8,17 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from jaxmt.cli import flags
-from jaxmt.config.schema import FURTHER_SCORES
-from jaxmt.config.settings import TEST_PREFIX
-from jaxmt.metrics.applications import as_text
 from jaxmt.metrics.preparation import Treatment, describe
 from jaxmt.metrics.tables import NOTHING, WARNING, Table, filled
-from jaxmt.metrics.translation import LABELS, TOKENISED
+from jaxmt.metrics.translation import TOKENISED
 from jaxmt.reports import formats
 from jaxmt.runtime import files, hosts, process
-from jaxmt.store.results import TrialResult
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.mirror.pairing import check_one_host
+from jaxmt.store.results import TrialResult
 from jaxmt.sweeps import checking
 from jaxmt.tasks.automatic import describe_choices
 from jaxmt.tasks.training_data import describe_dropped

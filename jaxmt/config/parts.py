@@ -130,8 +130,8 @@ SLOTS: dict[str, Slot] = {
                 "transformer.stacks:TransformerEncoder", _SIZE + _LAYERS + _TRANSFORMER
             ),
             "none": Part(),
-            "pyramidal": Part("arrays:PyramidalEncoder", _SIZE + "model.encoder_cell"),
-            "grid": Part("arrays:GridEncoder", _SIZE + "model.grid.*"),
+            "pyramidal": Part("speech_and_images:PyramidalEncoder", _SIZE + "model.encoder_cell"),
+            "grid": Part("speech_and_images:GridEncoder", _SIZE + "model.grid.*"),
             "memory": Part("reasoning:MemoryEncoder", _SIZE + "model.memory.slots"),
             "comparing": Part("reasoning:ComparingEncoder", _SIZE),
         },
