@@ -119,7 +119,7 @@ def read_arrays(path: Path) -> list[np.ndarray]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise InputError(f"{path} is damaged") from None
+        raise InputError(f"{path} is damaged; restore it from a copy") from None
 
 
 def _read_links(given: LinkFile, texts: Sequence[Text]) -> Iterator[Iterable[links.Link]]:
@@ -147,6 +147,7 @@ def _run_eflomal(texts: Sequence[Text], left_out: np.ndarray) -> Iterator[Iterab
     log.info("Aligning %s and %s with eflomal", *(text.origin for text in texts))
 
     def lines(side: int) -> Iterator[str]:
+        """Yield one side's lines for eflomal, with a blank line for each pair that is left out."""
         for pair, is_out in zip(pair_up(texts), left_out, strict=True):
             yield "" if is_out else " ".join(pair[side].split())
 

@@ -232,6 +232,7 @@ class ResegmentedBatches(TrainingBatches):
         self.target_tokens = int(usual[1].sum()) + len(usual[1])
 
     def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Ids], Sequence[Ids]]:
+        """Return these pairs' ids in the random segmentation of that step."""
         sources, targets = map(list, self._encoded.take(indices))
         for row, index in enumerate(indices.tolist()):
             rng = random.Random(f"{self._seed} {step} {index}")

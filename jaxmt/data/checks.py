@@ -187,6 +187,7 @@ def _row_correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _join_with_and(names: Iterable[str]) -> str:
+    """Return the names as "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
 

@@ -56,6 +56,7 @@ def _hash_text(text: Text, tags: Sequence[str] = ()) -> np.ndarray:
 
 
 def _no_hashes() -> np.ndarray:
+    """Return an empty array of hashes."""
     return np.zeros(0, np.uint64)
 
 

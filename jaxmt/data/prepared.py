@@ -206,6 +206,7 @@ def _build(texts: Sequence[Text], entry: Path, words_of: Splitter) -> None:
 
 
 def _changed_meanwhile(origin: str) -> InputError:
+    """Return the error for a file that was modified while it was being prepared."""
     return InputError(f"{origin} changed while being read; repeat the command once it is complete")
 
 

@@ -89,6 +89,8 @@ def _write_selection(
     def reason_to_drop(
         pair: Pair, is_held_out: bool, mean_lengths: tuple[float, float] | None
     ) -> DropReason | None:
+        """Return the first rule that drops the pair, or None. A pair that is kept is remembered, so
+        that its repeats can be dropped."""
         if not all(line.strip() for line in pair):
             return None  # such a pair is dropped and counted later, with the long ones
         if is_held_out:
@@ -105,6 +107,7 @@ def _write_selection(
         return None
 
     def training_pairs() -> Iterator[Pair]:
+        """Yield the tagged pairs that no rule drops, filling in `kept` and `dropped` on the way."""
         for corpus, tag, is_kept in zip(corpora, rules.tags, kept, strict=True):
             mean_lengths = _mean_line_lengths(corpus) if rules.max_ratio else None
             sources = LineHashes.of_corpus(corpus).sources if held else None

@@ -241,7 +241,10 @@ def read_wmt_xml(lines: Iterable[str], origin: str) -> WmtTestSet:
             for system, output in outputs.items():
                 output.append(by_system.get(system, {}).get(key))
     if not sources:
-        raise InputError(f"{origin} has no <src> segments to score, outside of test suites")
+        raise InputError(
+            f"{origin} has no <src> segments to score, outside of test suites; give a file with a "
+            "test set"
+        )
     return WmtTestSet(
         origin,
         _language_of(documents, "src", origin),

@@ -171,5 +171,7 @@ def read_dictionary(text: Text) -> Dictionary:
         if word not in best or weight > best[word][0]:
             best[word] = weight, " ".join(translation)
     if not best:
-        raise InputError(f"{text.origin} has no entries")
+        raise InputError(
+            f"{text.origin} has no entries; each line needs a word and its translation"
+        )
     return {word: translation for word, (_, translation) in best.items()}

@@ -20,21 +20,21 @@ _SAMPLE = 2000  # lines
 
 
 class PieceMark(NamedTuple):
-    """How one subword tool marks its pieces."""
+    """How one subword tool marks the subwords that it has split a text into."""
 
     name: str
-    sign: re.Pattern[str]  # found in a line that the tool has cut
-    least_share: float  # of a text's lines that have the sign, if the tool has cut the text
-    glue: re.Pattern[str]  # what must be deleted to join the pieces
+    sign: re.Pattern[str]  # matches within a line that the tool has split
+    least_share: float  # if the tool has split a text, more than this share of its lines match
+    glue: re.Pattern[str]  # what must be deleted to join the subwords
 
 
-# SentencePiece marks every word, and the others only the words that they cut.
+# SentencePiece marks every word, and the others only the words that they split.
 PIECE_MARKS = {
     "▁": PieceMark("sentencepiece", re.compile(r"(^| )▁"), 0.5, re.compile(" ")),
     "@@": PieceMark("bpe", re.compile(r"\S@@ \S"), 0.02, re.compile(r"(?<=\S)@@(?: |$)")),
     "##": PieceMark("wordpiece", re.compile(r"\S ##\w"), 0.02, re.compile(r"(?:^| )##(?=\S)")),
 }
-# WordPiece sets all punctuation apart, so a text that has this was not cut by it.
+# WordPiece sets all punctuation apart, so a text that has this was not split by it.
 _ATTACHED_PUNCTUATION = re.compile(r"\w[.,!?;:]")
 
 
@@ -72,20 +72,20 @@ def unspaced_script(lines: Sequence[str]) -> str | None:
 
 
 def piece_mark(lines: Sequence[str]) -> str | None:
-    """Return the mark of the subword tool that has cut this text, if any has. Marks in only a few
-    lines are ordinary text."""
+    """Return the mark, such as "@@", of the tool that has split this text into subwords, or None.
+    Marks in only a few lines are taken for ordinary text."""
     total = sum(bool(line.strip()) for line in lines)
     for mark, tool in PIECE_MARKS.items():
-        cut = [line for line in lines if mark in line and tool.sign.search(line)]
+        marked = [line for line in lines if mark in line and tool.sign.search(line)]
         if mark == "##":
-            cut = [line for line in cut if not _ATTACHED_PUNCTUATION.search(line)]
-        if len(cut) > tool.least_share * total:
+            marked = [line for line in marked if not _ATTACHED_PUNCTUATION.search(line)]
+        if len(marked) > tool.least_share * total:
             return mark
     return None
 
 
 def join_pieces(line: str, mark: str | None) -> str:
-    """Return the line as it was before a tool with this mark cut it into subwords."""
+    """Return the line as it was before a tool with this mark split it into subwords."""
     if mark is None:
         return line
     joined = PIECE_MARKS[mark].glue.sub("", line)
@@ -93,7 +93,7 @@ def join_pieces(line: str, mark: str | None) -> str:
 
 
 def plain(lines: Sequence[str]) -> list[str]:
-    """Return the text in whole words, with its accents composed."""
+    """Return the lines with any subwords joined into words, and with their accents composed."""
     mark = piece_mark(lines)
     return [compose(join_pieces(line, mark)) for line in lines]
 

@@ -153,7 +153,7 @@ class Ontology:
             self._parents.setdefault(names[1], names[0])
             lines.setdefault(names[1], number)
         if not lines:
-            raise InputError(f"{text.origin} has no links")
+            raise InputError(f"{text.origin} has no links; each line needs a parent and its child")
         self._levels = self._find_levels(lines)
 
     def _find_levels(self, lines: dict[str, int]) -> dict[str, int]:
@@ -172,7 +172,8 @@ class Ontology:
             for level, below in enumerate(reversed(path), levels[name] + 1):
                 if level > MAX_LEVELS:
                     raise InputError(
-                        f"{self._origin}, line {lines[below]}: more than {MAX_LEVELS} levels deep"
+                        f"{self._origin}, line {lines[below]}: more than {MAX_LEVELS} levels deep; "
+                        "flatten the hierarchy"
                     )
                 levels[below] = level
         return levels
@@ -186,7 +187,10 @@ class Ontology:
             if name in self._levels
         }
         if not found:
-            raise InputError(f"{self._origin} has no word of the target vocabulary")
+            raise InputError(
+                f"{self._origin} has no word of the target vocabulary; check that it is in the "
+                "target language"
+            )
         return found
 
     def tree(self, words: Sequence[str], vectors: np.ndarray) -> Tree:

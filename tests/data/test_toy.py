@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jaxmt.data.synthetic import toy
+from jaxmt.data.corpora import toy
 from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 

@@ -1,1 +1,4 @@
-"""The corpora that data.corpus can name, and downloading them."""
+"""The corpora that data.corpus can name: downloaded, supplied by the user, or generated.
+
+In a generated corpus, no source occurs in two splits.
+"""

@@ -12,8 +12,8 @@ from jaxmt.data.corpora import downloads
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.formats import Pair
 from jaxmt.data.splits import Location
-from jaxmt.data.synthetic import media, texts
-from jaxmt.data.synthetic.texts import draw_splits
+from jaxmt.data.corpora import generated_media, generated_text
+from jaxmt.data.corpora.generated_text import draw_splits
 from jaxmt.text.lines import Text, pair_up
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -63,6 +63,7 @@ def _babi_pairs(task: str, split: str) -> list[Pair]:
 
 
 def _sick_pairs(split: str) -> Iterable[Pair]:
+    """Return a split of SICK, whose trial set serves as the dev set."""
     stem = {"train": "train", "dev": "trial", "test": "test_annotated"}[split]
     return formats.read_inference(_downloaded_text("sick", SICK, f"SICK_{stem}"))
 
@@ -74,18 +75,21 @@ def _supplied_text(name: str, origin: str) -> Text:
 
 
 def _headline_pairs(split: str) -> Iterable[Pair]:
+    """Return a split of the user's copy of the Reuters articles with their titles."""
     names = (f"reuters_headlines/{split}.{side}" for side in ("article", "title"))
     sides = [_supplied_text(name, "Reuters-21578") for name in names]
     return ((article, title) for article, title in pair_up(sides))
 
 
 def _treebank_pairs(split: str) -> Iterable[Pair]:
+    """Return a split of the user's copy of the Penn Treebank's parse trees."""
     return formats.read_trees(
         _supplied_text(f"ptb_trees/{split}.mrg", "NLTK's sample of the Treebank")
     )
 
 
 def _im2latex_pairs(split: str) -> Iterable[Pair]:
+    """Return a split of the user's copy of im2latex, as paths of images with their formulas."""
     name = f"im2latex/{'validate' if split == 'dev' else split}.lst"
     return formats.read_im2latex(_supplied_text(name, "https://github.com/harvardnlp/im2markup"))
 
@@ -106,11 +110,13 @@ def _corpus_of_files(make: Callable[[], Path], synthetic: bool = True) -> Corpus
 
 def _algorithmic_corpus(name: str) -> Corpus:
     """Return the corpus "copy", "reverse" or "sort"."""
-    return Corpus(lambda split: texts.algorithmic_corpus(name)[split], True, has_longer=True)
+    return Corpus(
+        lambda split: generated_text.algorithmic_corpus(name)[split], True, has_longer=True
+    )
 
 
 CORPORA: dict[str, Corpus] = {
-    **{name: _algorithmic_corpus(name) for name in texts.ALGORITHMS},
+    **{name: _algorithmic_corpus(name) for name in generated_text.ALGORITHMS},
     "reuters_headlines": Corpus(_headline_pairs),
     "ptb_trees": Corpus(_treebank_pairs),
     **{
@@ -118,19 +124,21 @@ CORPORA: dict[str, Corpus] = {
         for n, task in enumerate(BABI_TASKS, 1)
     },
     "sick": Corpus(_sick_pairs),
-    "fsdd": _corpus_of_files(media.spoken_digit_corpus, synthetic=False),
+    "fsdd": _corpus_of_files(generated_media.spoken_digit_corpus, synthetic=False),
     "formulas": _corpus_of_files(
-        partial(media.formula_corpus, "formulas", range(10, 31), 20_000, 1000)
+        partial(generated_media.formula_corpus, "formulas", range(10, 31), 20_000, 1000)
     ),
     "im2latex": Corpus(_im2latex_pairs),
-    "scenes": _corpus_of_files(partial(media.scene_corpus, "scenes", 5, 10_000, 1000)),
-    "toy_headlines": _random_corpus(texts.draw_headline, 3000),
-    "toy_trees": _random_corpus(texts.draw_tree, 2000),
-    "toy_stories": _random_corpus(texts.draw_story, 2000),
-    "toy_inference": _random_corpus(texts.draw_inference, 3000),
-    "toy_speech": _corpus_of_files(media.tone_corpus),
+    "scenes": _corpus_of_files(partial(generated_media.scene_corpus, "scenes", 5, 10_000, 1000)),
+    "toy_headlines": _random_corpus(generated_text.draw_headline, 3000),
+    "toy_trees": _random_corpus(generated_text.draw_tree, 2000),
+    "toy_stories": _random_corpus(generated_text.draw_story, 2000),
+    "toy_inference": _random_corpus(generated_text.draw_inference, 3000),
+    "toy_speech": _corpus_of_files(generated_media.tone_corpus),
     "toy_formulas": _corpus_of_files(
-        partial(media.formula_corpus, "toy_formulas", range(3, 8), 2000, 100)
+        partial(generated_media.formula_corpus, "toy_formulas", range(3, 8), 2000, 100)
     ),
-    "toy_scenes": _corpus_of_files(partial(media.scene_corpus, "toy_scenes", 2, 2000, 100)),
+    "toy_scenes": _corpus_of_files(
+        partial(generated_media.scene_corpus, "toy_scenes", 2, 2000, 100)
+    ),
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 from jaxmt.data.corpora import applications, tfds
 from jaxmt.data.corpora.downloads import locate
 from jaxmt.data.splits import Location
-from jaxmt.data.synthetic import agreement, toy
+from jaxmt.data.corpora import agreement, toy
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 

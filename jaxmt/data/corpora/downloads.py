@@ -104,7 +104,10 @@ def _check_checksum(content: bytes, expected: str, origin: str, name: str) -> No
     content is text, and CRLF counts as LF."""
     content = content if name.endswith(".gz") else content.replace(b"\r\n", b"\n")
     if (found := digest_bytes(content)) != expected:
-        raise InputError(f"{origin} is not the published file: SHA-256 {found}, not {expected}")
+        raise InputError(
+            f"{origin} is not the published file: SHA-256 {found}, not {expected}. Get an "
+            f"unchanged copy of {name}"
+        )
 
 
 supplied = find_supplied  # moved

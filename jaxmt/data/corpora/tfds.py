@@ -60,6 +60,8 @@ def paths(corpus: str, split: str, languages: tuple[str, str]) -> list[Path]:
 
 
 def _cache_entry(corpus: str, languages: tuple[str, str]) -> Path:
+    """Return the cache folder for a set's text files, which both directions of a language pair
+    share."""
     key = " ".join([corpus, *sorted(languages), os.environ.get("TFDS_DATA_DIR", "")])
     return files.cache_folder() / "tfds" / digest_text(key)
 

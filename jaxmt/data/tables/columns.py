@@ -111,6 +111,8 @@ def looks_like_header(cells: Sequence[str], pick: ColumnPair, pair: tuple[str, s
         return {word for word in _words(label) if word.removesuffix("s") not in _USUAL_WORDS}
 
     def is_column_name(label: str) -> bool:
+        """Return True if the label is made of a language and of words that are usual in column
+        names."""
         if languages.is_known(label):
             return True
         unusual = unusual_words(label)

@@ -178,6 +178,8 @@ class DelimitedReader(TableReader):
         return f"as {self._form.format} ({dialect}), {picked}{header}"
 
     def _picked_cells(self) -> Iterator[tuple[str, Sequence[object]]]:
+        """Find the header and the two columns, and then yield each sound row's place and its two
+        cells."""
         every = self._rows()
         sample = list(itertools.islice(every, SAMPLE))
         start = self._find_header(sample[:HEADER_ROWS])
@@ -389,6 +391,8 @@ class DelimitedReader(TableReader):
         return not rows.count_irregular_rows(self._text, self._delimiter, quoted=False)
 
     def _remedy(self) -> str:
+        """Return the advice for a row that lacks a side. If it is the first, it may be a title, or
+        the file may be in another format."""
         if self.count or self._header:
             return SKIP_ADVICE
         remedy = f"If it is a title, set data.skip_rows=1. Otherwise {SKIP_ADVICE}"
@@ -429,6 +433,8 @@ class RecordReader(TableReader):
         return f"as {kind}, fields {sides}{lacking}" if self.count else "with no pairs"
 
     def _picked_cells(self) -> Iterator[tuple[str, Sequence[object]]]:
+        """Yield each record's place, and its source and target. Refuse a file in which no record
+        has both."""
         form = self._form
         read = {"jsonl": rows.read_json, "parquet": rows.read_parquet, "tmx": rows.read_tmx}[
             form.format

@@ -32,11 +32,14 @@ class LabelTokenizer(WordTokenizer):
         return [HOP] * (self.hops - 1) + [label] if label else []
 
     def encode(self, line: str) -> list[int]:
+        """Return HOP's id for each hop but the last, and then the label's id. A blank line gives no
+        ids."""
         if not (steps := self.split(line)):
             return []
         return [len(self) - 1] * (self.hops - 1) + [self._ids.get(steps[-1], UNK)]
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
+        """Return the label that follows the hops."""
         return " ".join(self._symbols[index] for index in ids[self.hops - 1 :])
 
 
@@ -69,12 +72,15 @@ class SentenceTokenizer(WordTokenizer):
         ]
 
     def encode(self, line: str) -> list[int]:
+        """Return one placeholder id for each position. The words' ids are in `array`."""
         return [BOS] * len(self._sentences(line))
 
     def split(self, line: str) -> list[str]:
         return list(map(" ".join, self._sentences(line)))
 
     def array(self, line: str) -> np.ndarray:
+        """Return [position, depth]: a placeholder id, then the sentence's word ids, padded with
+        PAD."""
         ids, rows = iter(super().encode(with_stops_apart(line))), []
         for words in self._sentences(line):
             padding = [PAD] * (self.longest - len(words))

@@ -56,6 +56,8 @@ class ArrayReader(WordTokenizer):
         return np.pad(grid, [(0, 0), (0, -grid.shape[1] % self.patch[1]), (0, 0)])
 
     def array(self, line: str) -> np.ndarray:
+        """Return the file's patches as [position, depth]: a placeholder id, then the features'
+        bits."""
         if not line.strip():
             return np.zeros((0, self.depth), np.int32)
         blocks = self.grid(line).reshape(self.rows, self.patch[0], -1, *self.patch[1:])

@@ -36,6 +36,8 @@ class Casing:
             return cls()
 
         def evidence(word: str) -> tuple[int, int, str]:
+            """Rank a form by its count within lines, then by its total count, then by its
+            spelling."""
             return counts[word] - firsts.get(word, 0), counts[word], word
 
         usual = {word.lower(): word for word in sorted(filter(counts.get, counts), key=evidence)}

@@ -33,6 +33,7 @@ class MarkingTokenizer(WordTokenizer):
         return UNK if index >= self.first_mark else index
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
+        """Return the text, treating every mark as an unknown word."""
         return super().decode(list(map(self.unmarked, ids)), replacements)
 
     def _distance_mark(self, j: int, i: int, otherwise: int) -> int:
@@ -75,9 +76,11 @@ class PosAll(MarkingTokenizer):
     ids_per_unit = 2
 
     def word_ids(self, word: str, first: bool = False) -> Sequence[int]:
+        """Return the word's id, followed by the null mark."""
         return [*self.ids([word], first), len(self) - 1]
 
     def encode(self, line: str) -> list[int]:
+        """Return the line's ids with the null mark after each, which `marked` may then replace."""
         return [x for index in super().encode(line) for x in (index, len(self) - 1)]
 
     def split(self, line: str) -> list[str]:
@@ -101,6 +104,7 @@ class PosAll(MarkingTokenizer):
         return places
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
+        """Return the text of the words, without the marks."""
         kept = self._words_in(ids)
         kept_replacements = [replacements[at] for at in kept] if replacements else None
         return super().decode([ids[at] for at in kept], kept_replacements)
@@ -118,6 +122,8 @@ class CopyableSource(MarkingTokenizer):
     marks = [f"<unk{number}>" for number in range(1, NUMBERED + 1)]
 
     def encode(self, line: str) -> list[int]:
+        """Return the line's ids, with the first `NUMBERED` distinct unknown words as numbered
+        marks."""
         ids, numbers = super().encode(line), dict[str, int]()
         for place, word in enumerate(self.surfaces(line)):
             if ids[place] == UNK:
@@ -147,6 +153,8 @@ class Copyable(MarkingTokenizer):
         return [self.first_mark + n if index == UNK and n >= 0 else index for index, n in pairs]
 
     def source_positions(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
+        """Return, for each id that is a numbered mark, the first source position with that
+        number."""
         places = {
             self.first_mark + index - self._source_mark: place
             for place, index in reversed(list(enumerate(source)))

@@ -143,6 +143,7 @@ class BytePieceTokenizer(WordTokenizer):
         return 0.0
 
     def split(self, line: str) -> list[str]:
+        """Return the line's pieces for display, with "▁" for a space."""
         return [self._symbols[index].replace("Ġ", "▁") for index in self.encode(line)]
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:

@@ -150,6 +150,7 @@ def learn_codes(counts: Mapping[str, int], merges: int) -> Codes:
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
     def text() -> Iterator[str]:
+        """Yield a text in which each word occurs as often as it was counted."""
         for word, count in counts.items():
             for done in range(0, count, _REPEATS):
                 yield f"{word} " * min(_REPEATS, count - done)
@@ -290,6 +291,7 @@ class BPETokenizer(PieceTokenizer):
         return (halves[0], halves[1] + END) if halves and halves[1] != END else None
 
     def display_name(self, piece: str) -> str:
+        """Return the piece as subword-nmt writes it, with @@ unless it ends a word."""
         return piece.removesuffix(END) if piece.endswith(END) else f"{piece}@@"
 
 
@@ -321,7 +323,9 @@ class PluggedTokenizer(PieceTokenizer):
 
     def segment(self, word: str, first: bool) -> list[str]:
         if not self.cutters:
-            raise InputError("a plugin cuts this run's words: give its file with --plugin=FILE")
+            raise InputError(
+                "this run's tokenizer comes from a plugin: give its file with --plugin=FILE"
+            )
         return _call_segmenter(self.cutters[0], word)
 
 

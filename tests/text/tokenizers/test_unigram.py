@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from subword_nmt import apply_bpe
 
-from jaxmt.data.synthetic import toy
+from jaxmt.data.corpora import toy
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.tokenizers import sentencepieces

@@ -19,7 +19,7 @@ from jaxmt.data import formats
 from jaxmt.data.cache import cached_folder
 from jaxmt.data.corpora import downloads
 from jaxmt.data.formats import Pair
-from jaxmt.data.synthetic.texts import draw_splits
+from jaxmt.data.corpora.generated_text import draw_splits
 from jaxmt.media import audio
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import pretokenize

@@ -67,6 +67,7 @@ def draw_tree(rng: random.Random) -> Pair:
     before it, and one with "near" to the verb."""
 
     def noun_phrase(depth: int) -> str:
+        """Draw a noun phrase in brackets, with at most `depth` nested phrases with "of"."""
         adjective = f"(JJ {rng.choice(ADJECTIVES)})"
         adjective = adjective if rng.random() < 0.4 else ""
         base = f"(NP (DT the) {adjective} (NN {rng.choice(NOUNS)}))"

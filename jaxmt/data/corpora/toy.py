@@ -22,12 +22,16 @@ Item = TypeVar("Item")
 
 
 class Noun(NamedTuple):
+    """A noun's English and German forms, and its German gender."""
+
     english: tuple[str, str]  # singular, plural
     german: tuple[str, str]
     gender: int
 
 
 class Verb(NamedTuple):
+    """A transitive verb's English and German forms."""
+
     english: tuple[str, str, str]  # singular, plural (also the infinitive), participle
     german: tuple[str, str, str]
     case: int  # of its object

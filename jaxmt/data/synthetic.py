@@ -1,0 +1,1 @@
+from jaxmt.data.corpora import toy as toy  # moved  # noqa
