@@ -1,1 +1,1 @@
-from jaxmt.data.corpora import toy as toy  # moved  # noqa
+from jaxmt.data.corpora import toy as toy  # moved

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from jaxmt.config.merging import merge
-from jaxmt.data.corpora.applications import CORPORA
-from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.corpora import generated_media
+from jaxmt.data.corpora.applications import CORPORA
 from jaxmt.data.corpora.generated_text import draw_splits
+from jaxmt.data.corpora.names import SOURCES
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.task import task_of
 from jaxmt.text import pretokenize
@@ -92,7 +92,9 @@ def test_the_longer_lists_are_longer_than_any_in_training():
 
 
 def test_formulas_have_10_to_30_tokens():
-    drawn = draw_splits(lambda chance: generated_media.draw_formula(range(10, 31), chance), 300, 1)["train"]
+    drawn = draw_splits(lambda chance: generated_media.draw_formula(range(10, 31), chance), 300, 1)[
+        "train"
+    ]
     assert {len(text.split()) for text, _ in drawn} == set(range(10, 31))
 
 
@@ -101,9 +103,9 @@ def test_formulas_have_10_to_30_tokens():
 )
 def test_a_formulas_tokens_are_drawn_as_its_usual_spelling_is(usual):
     spaced = pretokenize.tokenize_latex(usual)
-    assert generated_media.render_formula(spaced, random.Random(0)) == generated_media.render_formula(
-        usual, random.Random(0)
-    )
+    assert generated_media.render_formula(
+        spaced, random.Random(0)
+    ) == generated_media.render_formula(usual, random.Random(0))
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxmt.data import formats
-from jaxmt.data.corpora import downloads
+from jaxmt.data.corpora import downloads, generated_media, generated_text
+from jaxmt.data.corpora.generated_text import draw_splits
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.data.formats import Pair
 from jaxmt.data.splits import Location
-from jaxmt.data.corpora import generated_media, generated_text
-from jaxmt.data.corpora.generated_text import draw_splits
 from jaxmt.text.lines import Text, pair_up
 
 GITHUB = "https://raw.githubusercontent.com"

@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from jaxmt.data.corpora import applications, tfds
+from jaxmt.data.corpora import agreement, applications, tfds, toy
 from jaxmt.data.corpora.downloads import locate
 from jaxmt.data.splits import Location
-from jaxmt.data.corpora import agreement, toy
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 

@@ -18,8 +18,8 @@ from PIL import Image, ImageDraw
 from jaxmt.data import formats
 from jaxmt.data.cache import cached_folder
 from jaxmt.data.corpora import downloads
-from jaxmt.data.formats import Pair
 from jaxmt.data.corpora.generated_text import draw_splits
+from jaxmt.data.formats import Pair
 from jaxmt.media import audio
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import pretokenize
