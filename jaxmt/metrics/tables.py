@@ -12,24 +12,24 @@ NOTHING = "–"
 WARNING = "Warning: "  # begins a note that is one of the report's `warnings`
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     title: str
     headers: list[str]
     cells: list[list[str]]
     notes: list[str]
     bold: frozenset[tuple[int, int]] = frozenset()  # cells, by their line and column
 
-    def printable(self) -> "Table":
+    def printable(self) -> "TextTable":
         headers, notes, *cells = (
             list(map(one_line, texts)) for texts in (self.headers, self.notes, *self.cells)
         )
-        return Table(one_line(self.title), headers, cells, notes, self.bold)
+        return TextTable(one_line(self.title), headers, cells, notes, self.bold)
 
 
-def filled(title: str, columns: dict[str, list[str]], notes: list[str]) -> Table:
+def table_from_columns(title: str, columns: dict[str, list[str]], notes: list[str]) -> TextTable:
     """A column that no row has a figure for is left out."""
     kept = {header: cells for header, cells in columns.items() if set(cells) - {NOTHING}}
-    return Table(title, list(kept), [list(x) for x in zip(*kept.values(), strict=True)], notes)
+    return TextTable(title, list(kept), [list(x) for x in zip(*kept.values(), strict=True)], notes)
 
 
 def data_title(report: dict[str, Any]) -> str:
@@ -144,3 +144,7 @@ def versus(row: dict[str, Any], metric: str, style: str = ".1f") -> str:
         return f"{test['difference']:+{style}}"
     p = "p < 0.001" if test["p"] < 0.001 else f"p = {test['p']:.3f}"
     return f"{test['difference']:+{style}}, {p}"
+
+
+Table = TextTable  # moved
+filled = table_from_columns  # moved
