@@ -1,94 +1,100 @@
-"""What the model settings come to: their defaults filled in, and which parts do not fit."""
+"""What the settings imply about a model without building it: its sizes, its wiring and its digest.
 
+Nothing here imports JAX or Flax.
+"""
+
+from jaxmt.config import plugins
+from jaxmt.config.merging import flatten
 from jaxmt.config.parts import GATED
-from jaxmt.config.schema import ModelConfig
+from jaxmt.config.schema import Config, ModelConfig
+from jaxmt.runtime import stored
+from jaxmt.runtime.digests import digest_json
+from jaxmt.store.run_folder import Tokenizers
+
+# A compiled program takes these as arguments or never reads them, so trials that differ only in
+# these settings share their programs.
+_NOT_TRACED = ("seed", "train.learning_rate", "train.check_memory", "sweep.", "slurm.")
 
 
 def encoder_size(model: ModelConfig) -> int:
+    """Return the number of units in an encoder layer, which by default is the decoder's."""
     return model.encoder_size or model.hidden_size
 
 
 def encoder_layers(model: ModelConfig) -> int:
+    """Return the number of layers in the encoder, which by default is the decoder's."""
     return model.encoder_layers or model.num_layers
 
 
-def encoder_cell(model: ModelConfig) -> str:
-    return model.cell if model.encoder_cell == "same" else model.encoder_cell
-
-
 def memory_size(model: ModelConfig) -> int:
-    """Of the encoder's states and summary."""
+    """Return the size of the encoder states that the decoder attends to, and of their summary."""
     return model.embed_size if model.encoder == "convolutional" else encoder_size(model)
 
 
 def head_size(model: ModelConfig, size: int) -> int:
-    """Of a Transformer's stack of that size."""
+    """Return the size of an attention head in a Transformer whose layers have `size` units."""
     return model.transformer.head_size or size // model.transformer.heads
 
 
 def feedforward_size(model: ModelConfig, size: int) -> int:
-    """By default a gated block, with its three matrices, has as many weights as another."""
+    """Return the size of the feed-forward block in a Transformer whose layers have `size` units.
+
+    By default a gated block, with its three matrices, has as many weights as a plain block.
+    """
     is_gated = model.transformer.activation in GATED
     return model.transformer.feedforward_size or (8 * size // 3 if is_gated else 4 * size)
 
 
+def character_lstm_size(model: ModelConfig) -> int:
+    """Return the number of units in an LSTM that reads or spells a word's characters."""
+    return model.characters.hidden_size or model.hidden_size
+
+
 def shares_inputs(tie_embeddings: str) -> bool:
-    """Whether the source is read with the target's embeddings, and so with its vocabulary."""
+    """Return True if this value of model.tie_embeddings has the source read with the target's
+    embeddings, and so with the target's vocabulary."""
     return tie_embeddings in ("all", "inputs")
 
 
 def ties_output(model: ModelConfig) -> bool:
+    """Return True if the output layer uses the target embeddings as its weights."""
     return model.tie_embeddings in ("target", "all")
 
 
-def letter_size(model: ModelConfig) -> int:
-    """Of an LSTM over characters."""
-    return model.characters.hidden_size or model.hidden_size
-
-
-def context(model: ModelConfig) -> str:
-    """As `RecurrentDecoder` names it."""
+def context_mode(model: ModelConfig) -> str:
+    """Return how a recurrent decoder sees the source at each step, as `RecurrentDecoder` names it:
+    attention "before" or "after" the step, the summary at "every_step" or "readout", or "none"."""
     if model.attention.window != "none":
         return model.attention.order
     return "none" if model.summary == "first_state" else model.summary
 
 
-def bridge(model: ModelConfig) -> str:
+def bridge_kind(model: ModelConfig) -> str:
+    """Return how a recurrent decoder gets its first state, with model.bridge=auto decided."""
     if model.bridge != "auto":
         return model.bridge
-    return "copy" if is_mirrored(model) and context(model) != "every_step" else "tanh"
+    can_copy = encoder_matches_decoder(model) and context_mode(model) != "every_step"
+    return "copy" if can_copy else "tanh"
 
 
-def is_mirrored(model: ModelConfig) -> bool:
-    encoder = model.encoder, encoder_cell(model), encoder_layers(model), encoder_size(model)
-    return encoder == ("recurrent", model.cell, model.num_layers, model.hidden_size)
+def encoder_matches_decoder(model: ModelConfig) -> bool:
+    """Return True if the encoder is recurrent, with the decoder's cell, depth and size."""
+    return (
+        model.encoder == "recurrent"
+        and model.encoder_cell in ("same", model.cell)
+        and encoder_layers(model) == model.num_layers
+        and encoder_size(model) == model.hidden_size
+    )
 
 
-def conflict(model: ModelConfig) -> str | None:
-    """Why this model cannot be built as asked."""
-    size = f"model.{'encoder' if model.encoder_size else 'hidden'}_size"
-    if model.encoder == "recurrent" and model.bidirectional and encoder_size(model) % 2:
-        return f"model.bidirectional needs an even {size}: each direction takes half"
-    if model.encoder == "convolutional" and model.convolution.width % 2 == 0:
-        return "model.convolution.width must be odd: it reaches equally far to both sides"
-    sizes = {size: encoder_size(model)} if model.encoder == "transformer" else {}
-    sizes |= {"model.hidden_size": model.hidden_size} if model.decoder == "transformer" else {}
-    return _of_transformer(model, sizes) if sizes and not model.pretrained else None
+def program_identity(config: Config, tokenizers: Tokenizers) -> str | None:
+    """Return the digest under which a model's traced programs are stored between commands.
 
-
-def _of_transformer(model: ModelConfig, sizes: dict[str, int]) -> str | None:
-    own = model.transformer
-    for key, size in sizes.items():
-        if size % own.heads and not own.head_size:
-            return f"{key} must be a multiple of model.transformer.heads ({own.heads})"
-        if own.positions == "rotary" and head_size(model, size) % 2:
-            return f"rotary positions need heads of an even size, not {head_size(model, size)}"
-    if own.heads % (own.key_value_heads or 1):
-        return (
-            f"model.transformer.key_value_heads must divide model.transformer.heads ({own.heads})"
-        )
-    if own.positions == "buckets" and own.max_distance <= own.buckets // 2:
-        return "model.transformer.max_distance must be above half of model.transformer.buckets"
-    if own.embedding_scale == "output" and model.output != "softmax":
-        return "model.transformer.embedding_scale=output needs model.output=softmax"
-    return None
+    Return None if they are not to be stored, as with a plugin, whose code may read anything.
+    """
+    if not stored.is_wanted() or plugins.in_use(config):
+        return None
+    traced = {
+        key: value for key, value in flatten(config).items() if not key.startswith(_NOT_TRACED)
+    }
+    return digest_json([traced, [tokenizer.to_json() for tokenizer in tokenizers]])
