@@ -1,4 +1,8 @@
-"""From the model settings to the parts that several tasks use."""
+"""Building the parts that several tasks' models have, from the model settings.
+
+Each part draws its initial weights from `rngs` as it is built, so the order of the calls decides
+what a seed gives.
+"""
 
 import functools
 from typing import Any
@@ -23,127 +27,164 @@ from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import UNK, WordTokenizer
 
 
-def embedder(
-    model: ModelConfig, count: int, reader: str, rngs: nnx.Rngs, is_tied: bool = False
+def word_embedder(
+    model: ModelConfig, vocabulary_size: int, reader: str, rngs: nnx.Rngs, is_tied: bool = False
 ) -> Embedder:
-    """`reader` is the encoder or decoder that it feeds."""
-    made = Embedder(count, model.embed_size, scaled=reader == "transformer" or is_tied, rngs=rngs)
+    """Return a table of word vectors, scaled to suit the `reader`, which is the kind of encoder or
+    decoder that it feeds. `is_tied` is True if the output layer uses the table too."""
+    is_scaled = reader == "transformer" or is_tied
+    embedder = Embedder(vocabulary_size, model.embed_size, scaled=is_scaled, rngs=rngs)
     if reader == "transformer" and model.transformer.embedding_scale != "input":
         # The inputs begin as large all the same, unless that would make the logits too large.
         if not is_tied or model.transformer.embedding_scale == "output":
-            made.embedding[...] *= made.factor
-        made.factor = 1.0
-    return made
+            embedder.embedding[...] *= embedder.factor
+        embedder.factor = 1.0
+    return embedder
 
 
-def source_embedder(config: Config, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> Any:
-    model, words = config.model, None
-    kind, size = model.embedder, model.embed_size
-    if kind in ("words", "hybrid"):
-        words = embedder(model, len(tokenizer), model.encoder, rngs)
+def source_embedder(config: Config, tokenizer: WordTokenizer, rngs: nnx.Rngs) -> nnx.Module:
+    """Return the part that model.embedder names: a table of word vectors, a model of each word's
+    characters, or the hybrid that reads the characters only of unknown words."""
+    model, kind = config.model, config.model.embedder
     if kind == "words":
-        return words
-    given = {"size": size, "bidirectional": kind == "char_lstm", **letters(model, tokenizer)}
-    return SpellingEmbedder(plugins.make(config, "model.embedder", **given, rngs=rngs), words, UNK)
+        return word_embedder(model, len(tokenizer), model.encoder, rngs)
+    words = word_embedder(model, len(tokenizer), model.encoder, rngs) if kind == "hybrid" else None
+    characters = plugins.make(
+        config,
+        "model.embedder",
+        size=model.embed_size,
+        bidirectional=kind == "char_lstm",
+        **character_sizes(model, tokenizer),
+        rngs=rngs,
+    )
+    return SpellingEmbedder(characters, words, UNK)
 
 
-def letters(model: ModelConfig, tokenizer: WordTokenizer) -> dict[str, int]:
-    """The sizes of a part that reads or writes characters."""
+def character_sizes(model: ModelConfig, tokenizer: WordTokenizer) -> dict[str, int]:
+    """Return the size arguments of a part that reads or writes a word's characters."""
     assert isinstance(tokenizer, SpellingTokenizer)
-    return {"alphabet": len(tokenizer.alphabet), "hidden_size": architecture.letter_size(model)}
+    hidden_size = architecture.character_lstm_size(model)
+    return {"alphabet": len(tokenizer.alphabet), "hidden_size": hidden_size}
 
 
-def encoder(config: Config, rngs: nnx.Rngs, **given: Any) -> Encoder:
+def encoder(config: Config, rngs: nnx.Rngs, **source_sizes: Any) -> Encoder:
+    """Return the part that model.encoder names. An encoder of recordings or images is also given
+    `source_sizes`, which describe its patches."""
     model, size = config.model, architecture.encoder_size(config.model)
-    given |= {"input_size": model.embed_size, "num_layers": architecture.encoder_layers(model)}
-    given["cell"] = cell(config, f"model.{'' if model.encoder_cell == 'same' else 'encoder_'}cell")
+    cell_key = "model.cell" if model.encoder_cell == "same" else "model.encoder_cell"
     part = plugins.make(
-        config, "model.encoder", **given, size=size, shape=shape(config, size, rngs), rngs=rngs
+        config,
+        "model.encoder",
+        **source_sizes,
+        input_size=model.embed_size,
+        num_layers=architecture.encoder_layers(model),
+        cell=cell_maker(config, cell_key),
+        size=size,
+        shape=transformer_shape(config, size, rngs),
+        rngs=rngs,
     )
     return PluggedEncoder(part, size) if model.encoder.startswith(PLUGIN) else part
 
 
-def cell(config: Config, key: str = "model.cell") -> CellMaker:
+def cell_maker(config: Config, key: str = "model.cell") -> CellMaker:
+    """Return a function that builds a recurrent cell of the kind that the setting `key` names."""
     model = config.model
     limits = Limits(model.cap_input_gate, model.clip_state, model.clip_state_gradient)
 
-    def make(input_size: int, size: int, *, rngs: nnx.Rngs) -> Any:
-        made = plugins.bind(config, key, limits=limits, rngs=rngs)(input_size, size, rngs=rngs)
-        if not hasattr(made, "size"):
+    def make_cell(input_size: int, size: int, *, rngs: nnx.Rngs) -> Any:
+        cell = plugins.bind(config, key, limits=limits, rngs=rngs)(input_size, size, rngs=rngs)
+        if not hasattr(cell, "size"):
             raise InputError(
                 f"{config[key]} must call super().__init__(input_size, size, rngs=rngs)"
             )
-        return made
+        return cell
 
-    return make
+    return make_cell
 
 
-def attention_part(config: Config, key: str, rngs: nnx.Rngs, size: int, memory: int = 0) -> Any:
-    """A score or a window."""
-    sizes = {"size": size, "memory_size": memory or size}
+def attention_part(
+    config: Config, key: str, rngs: nnx.Rngs, size: int, memory_size: int = 0
+) -> Any:
+    """Return the attention score or window that the setting `key` names. The queries have `size`
+    units, and the states that they attend to have `memory_size`, or else as many."""
+    sizes = {"size": size, "memory_size": memory_size or size}
     return plugins.make(config, key, **config.model.attention, **sizes, rngs=rngs)
 
 
-def shape(config: Config, size: int, rngs: nnx.Rngs) -> Shape:
-    """Of a Transformer."""
+def transformer_shape(config: Config, size: int, rngs: nnx.Rngs) -> Shape:
+    """Return all that is needed to build the layers of a Transformer with `size` units.
 
-    def maker(key: str, make: Any = plugins.make, *arguments: Any, **given: Any) -> Any:
-        is_own = config[key].startswith(PLUGIN)
-        return functools.partial(make, config, key, *arguments, **given) if is_own else None
+    Parts that have weights are given as functions, so that each layer can build its own.
+    """
+    model, transformer = config.model, config.model.transformer
 
     def weighting(section: str) -> Weighting:
-        score = maker(f"{section}.score", attention_part, rngs)
-        return Weighting(score, maker(f"{section}.normalizer", rngs=rngs))
+        """Return the makers of the user's score and normalizer in a section of the settings, with
+        None for each that is jaxmt's own."""
+        score_key, normalizer_key = f"{section}.score", f"{section}.normalizer"
+        make_score = functools.partial(attention_part, config, score_key, rngs)
+        make_normalizer = functools.partial(plugins.make, config, normalizer_key, rngs=rngs)
+        return Weighting(
+            make_score if config[score_key].startswith(PLUGIN) else None,
+            make_normalizer if config[normalizer_key].startswith(PLUGIN) else None,
+        )
 
-    def positions(causal: bool) -> Any:
-        given = {"size": size, "heads": own.heads, "causal": causal}
-        return plugins.make(config, "model.transformer.positions", **given, rngs=rngs)
+    def make_positions(causal: bool) -> Any:
+        key, heads = "model.transformer.positions", transformer.heads
+        return plugins.make(config, key, size=size, heads=heads, causal=causal, rngs=rngs)
 
-    def window() -> Any:
+    def make_window() -> Any:
+        memory_size = architecture.memory_size(model)
         return attention_part(config, "model.attention.window", rngs, size, memory_size)
 
-    model, own = config.model, config.model.transformer
-    memory_size = architecture.memory_size(model)
-    made: dict[str, Any] = {
+    derived: dict[str, Any] = {
         "size": size,
-        "key_value_heads": own.key_value_heads or own.heads,
+        "key_value_heads": transformer.key_value_heads or transformer.heads,
         "head_size": architecture.head_size(model, size),
         "feedforward_size": architecture.feedforward_size(model, size),
         "self_weighting": weighting("model.transformer"),
         "source_weighting": weighting("model.attention"),
-        "source_window": None if model.attention.window == "global" else window,
-        "positions": None if own.positions in ("none", "relative") else positions,
-        "own_positions": own.positions.startswith(PLUGIN),
+        "source_window": None if model.attention.window == "global" else make_window,
+        "positions": None if transformer.positions in ("none", "relative") else make_positions,
+        "own_positions": transformer.positions.startswith(PLUGIN),
     }
-    return Shape(*(made[name] if name in made else own[name] for name in Shape._fields))
+    # Every other field is the setting of the same name.
+    stated = {name: transformer[name] for name in Shape._fields if name not in derived}
+    return Shape(**derived, **stated)
 
 
-def readout(config: Config, auto: str, rngs: nnx.Rngs, input_size: int) -> Readout:
-    """`auto` is the one that model.readout=auto stands for."""
+def readout(config: Config, default: str, rngs: nnx.Rngs, input_size: int) -> Readout:
+    """Return the layer between a recurrent decoder and its output layer. `default` is the kind that
+    model.readout=auto stands for."""
     model = config.model
-    chosen = {"model.readout": auto if model.readout == "auto" else model.readout}
+    choice = {"model.readout": default if model.readout == "auto" else model.readout}
     sizes = {"input_size": input_size, "embed_size": model.embed_size, "size": model.hidden_size}
-    return plugins.make(chosen, "model.readout", **sizes, rngs=rngs)
+    return plugins.make(choice, "model.readout", **sizes, rngs=rngs)
 
 
 def decoder_sizes(model: ModelConfig) -> dict[str, int]:
-    sizes = model.embed_size, model.hidden_size, model.num_layers
-    return dict(zip(("input_size", "size", "num_layers"), sizes, strict=True))
+    """Return the size arguments that every decoder takes."""
+    return {
+        "input_size": model.embed_size,
+        "size": model.hidden_size,
+        "num_layers": model.num_layers,
+    }
 
 
-def output(
+def output_layer(
     model: ModelConfig, size: int, tokenizer: WordTokenizer, rngs: nnx.Rngs
 ) -> Output | HierarchicalSoftmax:
+    """Return the softmax over the tokenizer's vocabulary, for decoder features of this `size`."""
     if model.output == "hierarchical":
         return HierarchicalSoftmax(size, Paths(tokenizer.tree), rngs=rngs)
-    made: Output
+    layer: Output
     if architecture.ties_output(model):
-        made = TiedSoftmax(
+        layer = TiedSoftmax(
             size, model.embed_size, len(tokenizer), bias=model.output_bias, rngs=rngs
         )
     else:
-        made = Softmax(size, len(tokenizer), bias=model.output_bias, rngs=rngs)
+        layer = Softmax(size, len(tokenizer), bias=model.output_bias, rngs=rngs)
     has_transformer = "transformer" in (model.encoder, model.decoder)
     if has_transformer and model.transformer.embedding_scale == "output":
-        made.factor = size**-0.5
-    return made
+        layer.factor = size**-0.5
+    return layer

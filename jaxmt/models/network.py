@@ -1,7 +1,9 @@
 """A model that is built from a config, and its loss, as pure functions of its weights."""
 
+import fnmatch
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +14,9 @@ from jaxtyping import Array, ArrayLike
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
-from jaxmt.data.batches import make_batch
-from jaxmt.models import trainable
-from jaxmt.models.costs import named_shapes
-from jaxmt.models.identity import identity
+from jaxmt.config.settings import listed, trains
+from jaxmt.data.batches import Batch, make_batch
+from jaxmt.models.architecture import program_identity
 from jaxmt.models.vocabularies import with_plugin
 from jaxmt.nn import lora
 from jaxmt.nn.layers import expect
@@ -27,24 +28,42 @@ from jaxmt.runtime.weights import as_tree, by_name, dotted
 from jaxmt.store.metrics_log import KEYS
 from jaxmt.store.run_folder import Tokenizers
 
-Weights = dict[str, Any]
+Weights = dict[str, Any]  # a tree of arrays, nested as the model's modules are
+Shapes = dict[str, tuple[int, ...]]  # by each weight's dotted name
 
 
 class Totals(NamedTuple):
-    """Sums over a batch, which can be summed again over devices or a batch's parts."""
+    """Sums over a batch, which can be summed again over devices or over a batch's parts."""
 
     negative_log_prob: Array
     tokens: Array
-    sentences: Array  # or rows of a stream
+    sentences: Array  # or rows, for a language model
     carry: Any = ()  # the state that each row leaves, with zeros for the rows of other parts
-    terms: Any = ()  # train.loss_term's, by name
+    terms: Any = ()  # the sums of train.loss_term, by name
 
 
 def row_keys(key: Array, rows: Array) -> Array:
+    """Return a random key for each row number, so that a row's dropout does not depend on how the
+    batch is divided among devices."""
     return jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
 
 
+def named_shapes(weights: Weights) -> Shapes:
+    """Return the shape of every weight, by its dotted name."""
+    return {name: weight.shape for name, weight in by_name(weights).items()}
+
+
 class Network:
+    """A model's structure and its training loss. It holds no weights: every method is given them.
+
+    Each task's subclass defines `_build` and `loss`. Making a network allocates no arrays.
+
+    Attributes:
+        own_shapes: The shapes and types of the model's weights, without LoRA's adapters.
+        weight_shapes: The same for all that a checkpoint holds, the adapters included.
+        frozen: The dotted names of the weights that do not train.
+    """
+
     def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
         self.config, self.tokenizers = config, with_plugin(config, tokenizers)
         self.kernels = kernels.Kernels(plain=config.train.scan == "plain")
@@ -52,106 +71,140 @@ class Network:
         self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
         self.own_shapes: Weights = nnx.to_pure_dict(state)
         self.weight_shapes = self.own_shapes
-        if adapters := trainable.adapters(config, named_shapes(self.own_shapes)):
-            like = {
+        if adapter_shapes := _adapter_shapes(config, named_shapes(self.own_shapes)):
+            adapters = {
                 name.removeprefix(f"{lora.KEY}."): jax.ShapeDtypeStruct(shape, jnp.float32)
-                for name, shape in adapters.items()
+                for name, shape in adapter_shapes.items()
             }
-            self.weight_shapes = self.own_shapes | {lora.KEY: like}
-        self.frozen = trainable.frozen(config, by_name(self.weight_shapes))
+            self.weight_shapes = self.own_shapes | {lora.KEY: adapters}
+        self.frozen = _frozen_names(config, by_name(self.weight_shapes))
+
+    def _build(self, rngs: nnx.Rngs) -> Any:
+        """Return the model as a Flax module, with each part's own random initial weights."""
+        raise NotImplementedError
+
+    def loss(
+        self, weights: Weights, batch: Any, key: Array, carry: Any = ()
+    ) -> tuple[Array, Totals]:
+        """Return the training loss summed over a batch, and the totals that are logged.
+
+        Each row's dropout follows from `key` and the row's number. `carry` is the state that the
+        previous update left.
+        """
+        raise NotImplementedError
 
     @functools.cached_property
     def identity(self) -> str | None:
-        return identity(self.config, self.tokenizers)
+        """The digest under which this model's programs are stored, or None if they are not."""
+        return program_identity(self.config, self.tokenizers)
 
-    def _build(self, rngs: nnx.Rngs) -> Any:
-        raise NotImplementedError
-
-    def _start_output(self, model: Any, target_counts: Array) -> None:
-        """With model.init=glorot, an untrained model predicts each word by its frequency."""
-        model.output.start_from_unigram(target_counts)
+    # Weights
 
     def model(self, weights: Weights) -> Any:
+        """Return the Flax module with these weights, after adding any LoRA adapters to them."""
         if self.config.train.lora.rank:
             merged = lora.merged(by_name(weights), self.config.train.lora.alpha)
             weights = as_tree(merged, self.own_shapes)
         return nnx.merge(self._graph, weights)
 
     def trained(self, weights: Weights) -> Weights:
-        """With None in place of those that are frozen."""
-        return jax.tree.map_with_path(lambda k, x: None if dotted(k) in self.frozen else x, weights)
+        """Return the weights that train, with None in place of each one that is frozen."""
+        return jax.tree.map_with_path(
+            lambda path, weight: None if dotted(path) in self.frozen else weight, weights
+        )
+
+    def parameter_counts(self) -> tuple[int, int]:
+        """Return the number of parameters, and the number of those that train."""
+        sizes = {name: math.prod(shape) for name, shape in self.shapes_by_name().items()}
+        trained = sum(size for name, size in sizes.items() if name not in self.frozen)
+        return sum(sizes.values()), trained
+
+    def shapes_by_name(self) -> Shapes:
+        """Return the shape of every weight and adapter, by its dotted name."""
+        return named_shapes(self.weight_shapes)
 
     def initial_weights(self, key: Array, target_counts: ArrayLike) -> Weights:
-        """Each part's own initialisation or, as in the papers, one rule for all. No adapters."""
-        rule, limit = self.config.model.init, self.config.model.init_range
+        """Return random weights to begin training with, without any LoRA adapters.
+
+        With model.init=glorot each part initialises itself, and the output layer starts from
+        `target_counts`, the frequency of each target id. The other choices apply one rule to all
+        weights, as the papers do.
+        """
 
         def initialise(key: Array, target_counts: Array) -> Weights:
             rngs = nnx.Rngs(key)
-            if rule == "glorot":
-                model = self._build(rngs)
-                self._start_output(model, target_counts)
-                return nnx.to_pure_dict(nnx.state(model))
+            if self.config.model.init != "glorot":
+                draw = functools.partial(self._draw_by_rule, rngs)
+                return jax.tree.map_with_path(draw, self.own_shapes)
+            model = self._build(rngs)
+            self._start_output(model, target_counts)
+            return nnx.to_pure_dict(nnx.state(model))
 
-            def draw(path: Any, like: Any) -> Array:
-                *_, module, name = "", *(str(part.key) for part in path)
-                if module in ("norm", "query_norm", "key_norm"):
-                    return jnp.full(like.shape, float(name == "scale"))
-                if rule == "uniform":
-                    return rngs.uniform(like.shape, like.dtype, -limit, limit)
-                if name == "bias":
-                    return jnp.zeros(like.shape)
-                if module.startswith("recurrent"):
-                    size, gates = like.shape[0], like.shape[1] // like.shape[0]
-                    return jnp.hstack(list(rngs.orthogonal(size, (gates,))))
-                return limit * rngs.normal(like.shape)
-
-            return jax.tree.map_with_path(draw, self.own_shapes)
-
-        identity, small = (
-            self.identity and (self.identity, "initialise"),
-            is_small(self.weight_shapes),
-        )
+        identity = self.identity and (self.identity, "initialise")
+        small = is_small(self.weight_shapes)
         return Program(initialise, identity=identity, small=small, once=True)(key, target_counts)
 
+    def _draw_by_rule(self, rngs: nnx.Rngs, path: Any, like: jax.ShapeDtypeStruct) -> Array:
+        """Return the initial value of the weight at `path`, by model.init=uniform or orthogonal."""
+        scale = self.config.model.init_range
+        *_, module, name = "", *(str(part.key) for part in path)
+        if module in ("norm", "query_norm", "key_norm"):
+            return jnp.full(like.shape, float(name == "scale"))
+        if self.config.model.init == "uniform":
+            return rngs.uniform(like.shape, like.dtype, -scale, scale)
+        if name == "bias":
+            return jnp.zeros(like.shape)
+        if module.startswith("recurrent"):
+            size, gates = like.shape[0], like.shape[1] // like.shape[0]
+            return jnp.hstack(list(rngs.orthogonal(size, (gates,))))
+        return scale * rngs.normal(like.shape)
+
+    def _start_output(self, model: Any, target_counts: Array) -> None:
+        """Set the output layer so that the untrained model predicts each word by its frequency."""
+        model.output.start_from_unigram(target_counts)
+
+    # The loss
+
     def first_carry(self, rows: int = 0) -> Any:
-        """What one update hands to the next, besides the weights."""
+        """Return the first value of the state that each update hands to the next, for a batch of so
+        many `rows` or else of train.batch_size. Only a language model has such a state."""
         return ()
 
-    def loss(
-        self, weights: Weights, batch: Any, key: Array, carry: Any = ()
-    ) -> tuple[Array, Totals]:
-        """The summed training loss. Each row's dropout follows from `key` and its number."""
-        raise NotImplementedError
+    def _loss_terms(self, is_token: Array, **offered: Any) -> dict[str, Array]:
+        """Return the user's train.loss_term summed over the batch, by each term's name.
 
-    def _terms(self, real: Array, **offered: Any) -> dict[str, Array]:
-        """train.loss_term's sums over the batch, by name. `real` marks the targets' tokens."""
-        if (name := self.config.train.loss_term) == "none":
+        `is_token` marks the target positions that are not padding. `offered` has the other
+        arguments that the user's function may ask for.
+        """
+        if (plugin := self.config.train.loss_term) == "none":
             return {}
-        found = plugins.make(self.config, "train.loss_term", target_mask=real, **offered)
-        named = found if isinstance(found, dict) else {name.removeprefix(PLUGIN): found}
-        for key, values in named.items():
-            expect(values, f"the loss term {key}", batch=len(real))
-            if key in KEYS:
-                raise InputError(f"jaxmt logs a figure called {key}: rename the loss term")
-        return {key: jnp.sum(jnp.where(real[:, 0], x, 0)) for key, x in named.items()}
+        result = plugins.make(self.config, "train.loss_term", target_mask=is_token, **offered)
+        terms = result if isinstance(result, dict) else {plugin.removeprefix(PLUGIN): result}
+        for name, values in terms.items():
+            expect(values, f"the loss term {name}", batch=len(is_token))
+            if name in KEYS:
+                raise InputError(f"jaxmt logs a figure called {name}: rename the loss term")
+        is_sentence = is_token[:, 0]
+        return {name: jnp.sum(jnp.where(is_sentence, values, 0)) for name, values in terms.items()}
 
     def mean_loss(self, weights: Weights, batch: Any) -> Array:
-        """Of one batch on its own, divided as train.normalize says."""
+        """Return the loss of one batch on its own, divided as train.normalize says."""
         batch, carry = jax.tree.map(jnp.asarray, batch), self.first_carry(len(batch.row))
         loss, totals = self.for_scoring(self.loss)(weights, batch, jax.random.key(0), carry)
         return loss / getattr(totals, self.config.train.normalize)
 
-    def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Any:
-        """Tokenised pairs, padded to the longest."""
+    def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Batch:
+        """Return tokenised pairs as one batch of ids, padded to the longest of them."""
         if len(sources) != len(targets) or not sources or not all(map(str.strip, sources)):
             raise InputError("a batch needs as many targets as sources, and no blank source")
         source, target = self.tokenizers
-        ids = list(map(source.array, sources)), list(map(target.array, targets))
-        widths = max(map(len, ids[0])), max(map(len, ids[1])) + 1
-        return make_batch(*ids, len(sources), widths, (source.depth, target.depth))
+        source_ids, target_ids = list(map(source.array, sources)), list(map(target.array, targets))
+        widths = max(map(len, source_ids)), max(map(len, target_ids)) + 1
+        depths = source.depth, target.depth
+        return make_batch(source_ids, target_ids, len(sources), widths, depths)
 
     def for_scoring(self, program: Callable) -> Callable:
-        """`program`, traced with this run's precision and kind of scan."""
+        """Return `program`, wrapped to be traced with this run's train.precision and train.scan."""
 
         @functools.wraps(program)
         def traced(*arguments: Any) -> Any:
@@ -159,3 +212,54 @@ class Network:
                 return program(*arguments)
 
         return precision.for_scoring(traced, self.config.train.precision)
+
+
+# Which weights train
+
+
+def _adapter_shapes(config: Config, shapes: Shapes) -> Mapping[str, tuple[int, ...]]:
+    """Return the shapes of LoRA's adapters for a model with these weights, or none without LoRA."""
+    settings = config.train.lora
+    if not (settings.rank and trains(config)):
+        return {}
+    layers = [
+        name.removesuffix(".kernel")
+        for name, shape in shapes.items()
+        if name.endswith(".kernel") and len(shape) == 2
+    ]
+    adapted = {
+        f"{layer}.kernel"
+        for pattern in listed(settings.targets)
+        for layer in _matching_names(pattern, layers, "train.lora.targets", "layer")
+    }
+    return lora.shapes({name: shapes[name] for name in adapted}, settings.rank)
+
+
+def _frozen_names(config: Config, names: Collection[str]) -> frozenset[str]:
+    """Return the names of the weights that do not train.
+
+    LoRA freezes all but its adapters. Then each pattern of train.freeze in turn freezes the weights
+    that it matches or, if it begins with "-", lets them train.
+    """
+    if not trains(config):
+        return frozenset()
+    train = config.train
+    frozen = {name for name in names if train.lora.rank and not lora.is_adapter(name)}
+    for pattern in listed(train.freeze):
+        matched = set(_matching_names(pattern.removeprefix("-"), names, "train.freeze", "weight"))
+        frozen = frozen - matched if pattern.startswith("-") else frozen | matched
+    if names and len(frozen) == len(names):
+        raise InputError(f"train.freeze={train.freeze} leaves no weight to train")
+    return frozenset(frozen)
+
+
+def _matching_names(pattern: str, names: Collection[str], key: str, noun: str) -> list[str]:
+    """Return the names that match a shell-style pattern, and refuse a pattern that matches none.
+    The refusal names the setting `key`, and says what the names are with `noun`."""
+    if matched := [name for name in names if fnmatch.fnmatchcase(name, pattern)]:
+        return matched
+    examples = ", ".join(sorted(names)[:: max(1, len(names) // 3)])
+    raise InputError(
+        f"{key}: {pattern} names no {noun} of this model, which has {examples} and so on; "
+        "* stands for any text"
+    )

@@ -1,17 +1,19 @@
-"""From a config and the training words' counts to the two tokenizers."""
+"""Learning the source and target tokenizers from the training text's word counts."""
 
 import importlib.metadata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config, DataConfig
 from jaxmt.config.settings import matching
-from jaxmt.data.cache import filled, key_of
+from jaxmt.data.cache import filled
 from jaxmt.models.architecture import shares_inputs
 from jaxmt.runtime import files
+from jaxmt.runtime.digests import cache_key
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers import bpe, copying, unigram
@@ -24,78 +26,75 @@ from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 Counts = Counter[str]
 
-# Besides the data's settings and the options, all that a run's tokenizers follow from.
-READS = matching(
+# A run's tokenizers depend on these settings, on the data settings and on the options.
+MODEL_SETTINGS = matching(
     "model.output model.tie_embeddings model.embedder model.speller model.characters.* "
     "model.encoder model.memory.words model.hops model.pretrained train.init_from"
 )
 
 
-def learn(config: Config, counts: Sequence[tuple[Counts, Counts]]) -> Tokenizers:
-    """Each side gives the counts of its words, and of its lines' first words. If all embeddings
-    are tied, or the output points, both have the commonest tokens of the two sides together."""
-    data = config.data
+class WordCounts(NamedTuple):
+    """How often each word occurs on one side of the training data."""
+
+    words: Counts
+    first_words: Counts  # only at the start of a line, where truecasing treats a word differently
+
+
+def learn(config: Config, counts: Sequence[WordCounts]) -> Tokenizers:
+    """Return the tokenizers for data.units, learned from the source's and the target's counts.
+
+    If the two sides share their embeddings, or the output layer points at source words, both
+    vocabularies hold the commonest tokens of the two sides together.
+    """
+    data, points = config.data, config.model.output == "pointer"
     casings = [Casing.learn(data.case, *side) for side in counts]
-    own = [+casing.stripped_counts(*side) for casing, side in zip(casings, counts, strict=True)]
-    points = config.model.output == "pointer"
-    shared = [own[0] + own[1]] * 2 if shares_inputs(config.model.tie_embeddings) or points else own
-    sizes = data.vocab_size, data.target_vocab_size * (not points) or data.vocab_size
-    sides = list(zip(shared, sizes, casings, strict=True))
-    made: list[WordTokenizer]
+    # The unary plus drops the words whose count has fallen to zero.
+    by_side = [+casing.stripped_counts(*side) for casing, side in zip(casings, counts, strict=True)]
+    is_shared = shares_inputs(config.model.tie_embeddings) or points
+    vocabulary_counts = [by_side[0] + by_side[1]] * 2 if is_shared else by_side
+    target_size = data.vocab_size if points else data.target_vocab_size or data.vocab_size
+    sizes = data.vocab_size, target_size
+    sides = list(zip(vocabulary_counts, sizes, casings, strict=True))
+
+    tokenizers: list[WordTokenizer]
     if data.units == "sentencepiece":
-        made = list(map(SentencePieceTokenizer.read, _code_files(data), casings))
+        tokenizers = list(map(SentencePieceTokenizer.read, _code_files(data), casings))
     elif data.units == "bpe":
-        made = [
+        tokenizers = [
             bpe.BPETokenizer.learn_with(codes, words, size, data.min_count, casing)
-            for codes, (words, size, casing) in zip(_codes(data, own), sides, strict=True)
+            for codes, (words, size, casing) in zip(_bpe_codes(data, by_side), sides, strict=True)
         ]
     elif data.units == "unigram":
-        texts = [own[0] + own[1]] * 2 if data.joint else own
-        made = list(map(unigram.UnigramTokenizer.of, map(_unigram_model, texts, sizes), casings))
+        model_counts = [by_side[0] + by_side[1]] * 2 if data.joint else by_side
+        models = map(_unigram_model, model_counts, sizes)
+        tokenizers = list(map(unigram.UnigramTokenizer.of, models, casings))
     elif data.units.startswith(PLUGIN):
-        cutter = plugins.make(config, "data.units")
-        made = [
-            PluggedTokenizer.learn_with(cutter, words, size, data.min_count, casing)
+        split_word = plugins.make(config, "data.units")
+        tokenizers = [
+            PluggedTokenizer.learn_with(split_word, words, size, data.min_count, casing)
             for words, size, casing in sides
         ]
     elif data.units == "characters":
-        made = [_characters(words, size, data.min_count, casing) for words, size, casing in sides]
+        tokenizers = [
+            CharacterTokenizer.learn(_character_counts(words), size, data.min_count, casing)
+            for words, size, casing in sides
+        ]
     else:
         source, target = (
             WordTokenizer.learn(words, size, data.min_count, casing)
             for words, size, casing in sides
         )
-        return extend(config, (source, target), own)
-    return made[0], made[1]
+        return with_rare_word_support(config, (source, target), by_side)
+    return tokenizers[0], tokenizers[1]
 
 
-def with_plugin(config: Config, stored: Tokenizers) -> Tokenizers:
-    """Stored tokenizers, given the user's function again if they need one."""
-    for tokenizer in stored:
-        if isinstance(tokenizer, PluggedTokenizer):
-            tokenizer.cutters[:] = [plugins.make(config, "data.units")]
-    return stored
-
-
-def _unigram_model(counts: Counts, size: int) -> bytes:
-    """Learned once into the cache folder, and shared by every trial."""
-    version = importlib.metadata.version("sentencepiece")
-    key = key_of("unigram-1", version, size, sorted(counts.items()))
-    folder = filled(
-        key, lambda x: files.write_bytes(x / "model", unigram.learn_model(counts, size))
-    )
-    return (folder / "model").read_bytes()
-
-
-def _characters(counts: Counts, size: int, min_count: int, casing: Casing) -> WordTokenizer:
-    letters = letter_counts(counts) + Counter({" ": counts.total()})
-    return CharacterTokenizer.learn(letters, size, min_count, casing)
-
-
-def extend(config: Config, words: Tokenizers, counts: Sequence[Counts]) -> Tokenizers:
-    """Word tokenizers, with the spellings or marks that the model needs."""
+def with_rare_word_support(
+    config: Config, tokenizers: Tokenizers, counts: Sequence[Counts]
+) -> Tokenizers:
+    """Return word tokenizers that also give what the model needs for rare words: the marks of
+    data.annotation, or each word's spelling. `counts` has each side's words, for its alphabet."""
     model, annotation = config.model, config.data.annotation
-    source, target = (side.with_casing(side.casing) for side in words)
+    source, target = (side.with_casing(side.casing) for side in tokenizers)
     if annotation == "copyable":
         source = copying.CopyableSource(source.words, source.casing)
         target = copying.Copyable(target.words, target.casing, source.first_mark)
@@ -103,33 +102,67 @@ def extend(config: Config, words: Tokenizers, counts: Sequence[Counts]) -> Token
         marking = copying.PosAll if annotation == "posall" else copying.PosUnk
         target = marking(target.words, target.casing)
 
-    def spelled(side: int) -> WordTokenizer:
-        """It keeps the usual forms of rare words too."""
-        own, characters = words[side], model.characters
+    def with_spellings(side: int) -> WordTokenizer:
+        """Return a spelling tokenizer. It keeps the whole casing model, rare words included."""
+        plain, characters = tokenizers[side], model.characters
         alphabet = commonest(letter_counts(counts[side]), characters.vocab_size)
-        return SpellingTokenizer(own.words, own.casing, alphabet, characters.max_length)
+        return SpellingTokenizer(plain.words, plain.casing, alphabet, characters.max_length)
 
     return (
-        source if model.embedder in ("words", "sentences") else spelled(0),
-        target if model.speller == "none" else spelled(1),
+        source if model.embedder in ("words", "sentences") else with_spellings(0),
+        target if model.speller == "none" else with_spellings(1),
     )
 
 
-def _code_files(data: DataConfig) -> list[Path]:
-    return [Path(data.source_codes), Path(data.target_codes or data.source_codes)]
+extend = with_rare_word_support  # moved
 
 
-def _codes(data: DataConfig, counts: Sequence[Counts]) -> list[bpe.Codes]:
-    if data.source_codes:
-        return [bpe.read_codes(Text.file(path)) for path in _code_files(data)]
-    if data.joint:
-        return [bpe.learn_codes(counts[0] + counts[1], data.merges)] * 2
-    return [bpe.learn_codes(own, data.merges) for own in counts]
+def with_plugin(config: Config, tokenizers: Tokenizers) -> Tokenizers:
+    """Give stored tokenizers the user's function that splits words, if they need it, and return
+    them. A run cannot store that function."""
+    for tokenizer in tokenizers:
+        if isinstance(tokenizer, PluggedTokenizer):
+            tokenizer.cutters[:] = [plugins.make(config, "data.units")]
+    return tokenizers
 
 
 def check_codes(data: DataConfig) -> None:
-    for path in _code_files(data) if data.source_codes else ():
+    """Refuse the user's BPE codes or SentencePiece model, if it cannot be read."""
+    if not data.source_codes:
+        return
+    for path in _code_files(data):
         if data.units == "bpe":
             bpe.read_codes(Text.file(path))
         else:
             SentencePieceTokenizer.read(path)
+
+
+def _code_files(data: DataConfig) -> list[Path]:
+    """Return the user's codes for the source and for the target, which may be one file."""
+    return [Path(data.source_codes), Path(data.target_codes or data.source_codes)]
+
+
+def _bpe_codes(data: DataConfig, counts: Sequence[Counts]) -> list[bpe.Codes]:
+    """Return each side's BPE merges, read from the user's files or learned from its word counts."""
+    if data.source_codes:
+        return [bpe.read_codes(Text.file(path)) for path in _code_files(data)]
+    if data.joint:
+        return [bpe.learn_codes(counts[0] + counts[1], data.merges)] * 2
+    return [bpe.learn_codes(side, data.merges) for side in counts]
+
+
+def _unigram_model(counts: Counts, size: int) -> bytes:
+    """Return a SentencePiece unigram model with `size` subwords. It is learned only once, and kept
+    in the cache folder for every other trial."""
+
+    def write_model(folder: Path) -> None:
+        files.write_bytes(folder / "model", unigram.learn_model(counts, size))
+
+    version = importlib.metadata.version("sentencepiece")
+    key = cache_key("unigram-1", version, size, sorted(counts.items()))
+    return (filled(key, write_model) / "model").read_bytes()
+
+
+def _character_counts(words: Counts) -> Counts:
+    """Return how often each character occurs, counting one space for each word."""
+    return letter_counts(words) + Counter({" ": words.total()})

@@ -1,1 +1,1 @@
-"""One package for each task, behind the protocol in `task.py`, and what the tasks share."""
+"""The tasks: their data, models and evaluation. `task.py` puts these together for a config."""

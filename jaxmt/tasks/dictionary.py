@@ -1,4 +1,4 @@
-"""The dictionary that a config asks for."""
+"""The bilingual dictionary that translates a source word before it replaces an unknown word."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,38 +8,47 @@ from jaxmt.config.schema import Config
 from jaxmt.data.aligned import learn_dictionary
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.task import open_data
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.dictionaries import Dictionary, read_dictionary
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.casing import Casing
 
-_KEYS = "dictionary", "learn_dictionary", "dictionary_min_count"
+_SETTINGS = "decode.dictionary", "decode.learn_dictionary", "decode.dictionary_min_count"
 
 
 def make_dictionary(config: Config, data: TrainingData | None = None) -> Dictionary:
+    """Return the dictionary that the config asks for: read from the user's file, learned from the
+    training data's word alignments, or empty. Give `data` if it has been opened already."""
     decode = config.decode
     if decode.dictionary:
         return read_dictionary(Text.file(Path(decode.dictionary)))
     if not decode.learn_dictionary:
         return {}
-    data = data or task_of(config).open_data()
-    casings = [Casing.learn(config.data.case, *side) for side in data.counts()]
-    casings = [dataclasses.replace(x, composes=True) for x in casings]
+    data = data or open_data(config)
+    casings = [
+        dataclasses.replace(Casing.learn(config.data.case, *counts), composes=True)
+        for counts in data.vocabulary_counts()
+    ]
     return learn_dictionary(data.aligned, data.sides, casings, decode.dictionary_min_count)
 
 
-def check_dictionary(config: Config, open_data: Callable[[], TrainingData]) -> None:
+def check_dictionary(config: Config, get_data: Callable[[], TrainingData]) -> None:
+    """Refuse a dictionary that cannot be read or learned, without running the slow aligner.
+    `get_data` is called only if the dictionary is to be learned."""
     if config.decode.learn_dictionary:
-        open_data().check_links()
+        get_data().check_links()
     else:
         make_dictionary(config)
 
 
 def keeps_its_dictionary(run: RunFolder, config: Config) -> bool:
-    """Whether `config` asks for the one that the run has. Its file may be gone."""
-    own, path = run.config().decode, Path(config.decode.dictionary)
-    if any(config.decode[key] != own[key] for key in _KEYS):
+    """Return True if `config` asks for the dictionary that the run has stored.
+
+    The user's file may be gone by now, but it is refused if it has been edited.
+    """
+    stored, path = run.config(), Path(config.decode.dictionary)
+    if any(config[key] != stored[key] for key in _SETTINGS):
         return False
     if path.is_file() and Text.file(path).digest() != run.manifest()["files"]["decode.dictionary"]:
         raise InputError(f"{path} changed since {run.path} began; give the new one another name")
@@ -47,4 +56,5 @@ def keeps_its_dictionary(run: RunFolder, config: Config) -> bool:
 
 
 def dictionary_for(run: RunFolder, config: Config) -> Dictionary:
+    """Return the dictionary with which `config` decodes a finished run: the run's, or a new one."""
     return run.dictionary() if keeps_its_dictionary(run, config) else make_dictionary(config)

@@ -1,17 +1,18 @@
-"""From a config to checked training text. No JAX, so bad input is refused at once."""
+"""From a config to checked training text. No JAX is imported, so bad input is refused at once."""
 
 import functools
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from jaxmt.config.merging import flatten
-from jaxmt.config.schema import Config, TrainConfig
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import DATA_PATHS, listed
 from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner, of_selected_pairs
 from jaxmt.data.batches import Layout, TrainingBatches
@@ -19,213 +20,314 @@ from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.resegmenting import ResegmentedBatches
-from jaxmt.data.splits import Identity, Location
-from jaxmt.data.streams import Windows
+from jaxmt.data.splits import DropReason, Identity, Location, SplitRecord
+from jaxmt.data.streams import BLOCK, Stream, Windows
 from jaxmt.models import vocabularies
 from jaxmt.models.pretrained import models as pretrained
+from jaxmt.models.vocabularies import WordCounts
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers, TrainedOn
-from jaxmt.tasks import leaks
-from jaxmt.tasks.data_checks import DataChecks, Findings
-from jaxmt.tasks.held_out import as_read, given, load_held_out
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks import leaks, splits, traits
+from jaxmt.tasks.data_checks import SAMPLE_PAIRS, DataChecks, Findings, TrainingSample
+from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
 from jaxmt.text.tokenizers.unigram import spaced_words
 from jaxmt.text.tokenizers.words import UNK
 
-# When words are cut up, a pair is also too long past this many for each word of data.max_length.
+# With subwords, a pair is also too long if it has more than this many characters for each word that
+# data.max_length allows.
 CHARACTERS_PER_WORD = 20
-# A corpus with n times this many distinct words gives a unigram model every n-th line.
+# If a corpus has n times this many distinct words, a unigram model learns from every n-th line.
 UNIGRAM_TYPES = 300_000
-_REASONS = {
-    "held_out": "whose source is held out",
-    "overlap": "that match a dev or test pair",
-    "copies": "whose target copies the source",
-    "ratio": "past data.max_ratio",
-    "repeats": "repeats",
+_FILTER_DESCRIPTIONS = {
+    DropReason.HELD_OUT: "whose source is held out",
+    DropReason.OVERLAP: "that match a dev or test pair",
+    DropReason.COPIES: "whose target copies the source",
+    DropReason.RATIO: "past data.max_ratio",
+    DropReason.REPEATS: "repeats",
 }
 
 log = logging.getLogger(__name__)
 
 
 class TrainingData:
-    """The training pairs, on disk, and the held-out splits, in memory."""
+    """A run's training pairs, which stay on disk, and its dev and test sets, held in memory.
 
-    unit = "pairs"
+    Making one reads the corpus, and drops the pairs that are empty, too long, or match a dev or
+    test pair. Trials that have the same `sharing_key` can use one object, so each method that
+    depends on the model takes that model's config. `ancestors` holds the sentences that
+    train.init_from was trained on.
 
-    def __init__(self, config: Config, run: RunFolder | None = None) -> None:
-        self._data, self._task = data, task = config.data, task_of(config)
+    Attributes:
+        given: The training corpus as the user has it, after holding out, filtering and mixing.
+        sides: Its tokenised sources and targets.
+        identity: Its name, size and checksums.
+        used: For each of its lines, whether that line is trained on.
+        dropped: The number of pairs that are not trained on, by `DropReason`.
+        pairs: The number of pairs in an epoch, in which data.weights may repeat some.
+        held_out: The dev and test sets by name, or none if train.evaluate is off.
+        trained_on: The hashes of all that this run and its ancestors are trained on.
+    """
+
+    def __init__(self, config: Config, ancestors: SentenceSet = splits.NOTHING_SEEN) -> None:
+        self._config = config
         self._tokenizers: dict[str, Tokenizers] = {}
-        self._findings: dict[tuple, Findings] = {}
+        self._findings: dict[Hashable, Findings] = {}
         self._checks: DataChecks | None = None
 
-        ancestors = leaks.seen_by_ancestors(config, run)
-        has_own_files = any(config[key] for key in DATA_PATHS) or data.holdout
-        keeps_apart = has_own_files and not (data.keep_overlap or task.lacks_training_data)
+        data, learns = config.data, traits.learns_from_data(config)
+        has_user_splits = any(config[key] for key in DATA_PATHS) or data.holdout
+        may_overlap = data.keep_overlap or traits.lacks_training_data(config)
+        removes_overlap = has_user_splits and not may_overlap
         # A run that is not scored now may be scored later, so it must not see those sets either.
-        is_needed = config.train.evaluate or keeps_apart
-        held_out = load_held_out(config, seen=ancestors) if is_needed else {}
+        needs_held_out = config.train.evaluate or removes_overlap
+        held_out = splits.load_held_out(config, seen=ancestors) if needs_held_out else {}
         self.held_out = held_out if config.train.evaluate else {}
-        self._read_corpus(config, ancestors)
+        self._read_corpus(ancestors)
+        usable = self._drop_empty_and_long_pairs()
 
-        source, target = self.sides
-        empty = np.minimum(source.lengths, target.lengths) == 0
-        too_long = ~empty & (self.lengths() > data.max_length) & (not task.lacks_training_data)
-        usable = ~empty & ~too_long
-        self.dropped = {"empty": int(empty.sum()), "too_long": int(too_long.sum())}
-        self.dropped |= self.given.dropped
-        if not usable.any():
-            raise InputError(
-                f"{' and '.join(self.identity.origins)} leave nothing to train on: "
-                f"{self.dropped['empty']} pairs have an empty side and {self.dropped['too_long']} "
-                f"are longer than data.max_length ({data.max_length})"
-            )
-
-        hashes = LineHashes.of_corpus(self.given, leaks.tags_of(config))
-        by_target = task.matches_targets(self._corpora()[0])
+        hashes = LineHashes.of_corpus(self.given, leaks.corpus_tags(config))
+        by_target = splits.leaks_by_target(config, self._corpora()[0])
         self._leaking = np.zeros(len(usable), bool)
-        if keeps_apart and config.train.evaluate:
+        if removes_overlap and config.train.evaluate:
             self.held_out = leaks.with_separate_dev(config, held_out, by_target)
-        if keeps_apart and held_out and task.learns and task.sides[1:]:
+        if removes_overlap and held_out and learns and traits.has_source(config):
             self._leaking = leaks.leaking_pairs(config, self.given, hashes, held_out, by_target)
-            self.dropped["overlap"] = int(np.sum(usable & self._leaking))
-            leaks.check_enough_is_left(self.given, self.dropped["overlap"], int(usable.sum()))
+            self.dropped[DropReason.OVERLAP] = leaking = int(np.sum(usable & self._leaking))
+            leaks.check_enough_is_left(self.given, leaking, int(usable.sum()))
 
         self.used = usable & ~self._leaking
-        self._epoch = _weighted(self.used, self.given.sizes, data.weights)
-        self.pairs = len(self._epoch)
-        self.target_words = int(target.lengths[self._epoch].sum())
-        learned = hashes[self.used].as_set(by_target) if task.learns else SentenceSet()
+        self._epoch_lines = _epoch_lines(self.used, self.given.sizes, data.weights)
+        self.pairs = len(self._epoch_lines)
+        self.target_words = int(self.sides[TARGET].lengths[self._epoch_lines].sum())
+        learned = hashes[self.used].as_set(by_target) if learns else SentenceSet()
         self.trained_on = TrainedOn(learned, ancestors)
 
-    def _read_corpus(self, config: Config, ancestors: SentenceSet) -> None:
-        """Set `given`, the training corpus as the user has it, its `sides` and its `identity`."""
-        found = given(config, "train", ancestors)
-        assert found
-        self.given, location = found, as_read(config, found)
-        self._texts = texts = self._prepared(config, location)
-        words_of = spaced_words if config.data.units == "unigram" else str.split
-        self.sides = prepare(texts, words_of)
-        lines = len(self.sides[0].lengths)
-        tokenized = [side.sha256 for side in self.sides[: len(texts)]]
+    @classmethod
+    def sharing_key(cls, config: Config) -> Hashable:
+        """Return a value that is equal for two configs if one object can serve them both."""
+        return (
+            cls,
+            str(flatten(config.data)),
+            config.train.evaluate,
+            config.train.init_from,
+            bool(config.model.pretrained),
+            traits.learns_from_data(config),
+            traits.translates(config),
+            (config.task, str(config.options)) if traits.is_plugin_task(config) else None,
+        )
+
+    # Reading the corpus
+
+    def _read_corpus(self, ancestors: SentenceSet) -> None:
+        """Read and tokenise the training corpus, and set `given`, `sides` and `identity`."""
+        config = self._config
+        corpus = splits.select_split(config, "train", ancestors)
+        assert corpus
+        self.given = corpus
+        self._texts = self._texts_to_index(splits.as_model_reads(config, corpus))
+        split_words = spaced_words if config.data.units == "unigram" else str.split
+        self.sides = prepare(self._texts, split_words)
+
+        lines = len(self.sides[SOURCE].lengths)
+        tokenized_checksums = [side.sha256 for side in self.sides[: len(self._texts)]]
         checksums = [
-            checksum(itertools.islice(text, lines)) if self._task.needs_moses(side) else own
-            for side, (text, own) in enumerate(zip(found.texts, tokenized, strict=False))
+            checksum(itertools.islice(corpus.texts[side], lines))
+            if traits.uses_moses(config, side)
+            else tokenized_checksum
+            for side, tokenized_checksum in enumerate(tokenized_checksums)
         ]
-        origins = [text.origin for text in texts]
-        self.identity = Identity(found.name, found.synthetic, lines, checksums, origins, tokenized)
+        origins = [text.origin for text in self._texts]
+        self.identity = Identity(
+            corpus.name, corpus.synthetic, lines, checksums, origins, tokenized_checksums
+        )
+
+    def _texts_to_index(self, corpus: Location) -> list[Text]:
+        """Return the texts that become `sides`: the source, and the first reference if any."""
+        return corpus.texts[:2]
+
+    def _drop_empty_and_long_pairs(self) -> np.ndarray:
+        """Return for each pair whether it is usable, and count the others in `dropped`. Refuse a
+        corpus that has no usable pair."""
+        max_length, (source, target) = self._config.data.max_length, self.sides
+        empty = np.minimum(source.lengths, target.lengths) == 0
+        has_limit = not traits.lacks_training_data(self._config)
+        too_long = ~empty & (self.lengths() > max_length) & has_limit
+        self.dropped: dict[str, int] = {
+            DropReason.EMPTY: int(empty.sum()),
+            DropReason.TOO_LONG: int(too_long.sum()),
+            **self.given.dropped,
+        }
+        usable = ~empty & ~too_long
+        if not usable.any():
+            raise InputError(
+                f"{' and '.join(self.identity.origins)} leave nothing to train on: {empty.sum()} "
+                f"pairs have an empty side and {too_long.sum()} are longer than data.max_length "
+                f"({max_length})"
+            )
+        return usable
 
     def _corpora(self) -> list[Location]:
         """Return the first corpus and those of data.mix, before any pair was selected."""
         return [part.corpus for part in self.given.parts] or [self.given]
 
-    def _prepared(self, config: Config, location: Location) -> list[Text]:
-        return location.texts[:2]
-
     def lengths(self) -> np.ndarray:
         """Return the least data.max_length at which each pair is trained on."""
-        lengths = np.maximum(*(side.lengths for side in self.sides))
-        if self._data.units == "words" and not self._task.config.model.pretrained:
-            return lengths
+        words = np.maximum(*(side.lengths for side in self.sides))
+        if self._config.data.units == "words" and not self._config.model.pretrained:
+            return words
         characters = np.maximum(*map(Side.characters, self.sides))
-        lengths = np.maximum(lengths, -(-characters // CHARACTERS_PER_WORD))
+        lengths = np.maximum(words, -(-characters // CHARACTERS_PER_WORD))
         return np.where(characters > MAX_PIECES, MAX_WORDS + 1, lengths)
 
+    # Describing and checking the data
+
     def identities(self) -> dict[str, Identity]:
-        return {"train": self.identity} | {
-            k: split.identity() for k, split in self.held_out.items()
+        """Return the name, size and checksums of every split, the training data included."""
+        held_out = {name: split.identity() for name, split in self.held_out.items()}
+        return {"train": self.identity} | held_out
+
+    def split_records(self) -> dict[str, SplitRecord]:
+        """Return what a run's manifest stores about every split, the training data included."""
+        return {"train": self.identity.record(dropped=self.dropped)} | {
+            name: split.identity().record(left_out=split.left_out)
+            for name, split in self.held_out.items()
         }
 
-    def describe(self) -> dict[str, Any]:
-        facts = {name: identity.describe() for name, identity in self.identities().items()}
-        facts["train"]["dropped"] = self.dropped
-        for name, split in self.held_out.items():
-            if split.left_out:
-                facts[name]["left_out"] = [line + 1 for line in split.left_out]
-        return facts
-
-    def word_counts(self, side: int, first: bool = False, step: int = 1) -> Counter[str]:
-        """Of the words in the pairs that are trained on, or of their first, unweighted. With a
-        `step`, only one line in so many counts."""
-        used = self.used & (np.arange(len(self.used)) % step == 0)
-        counts = self.sides[side].counts(used if used.any() else self.used, first).tolist()
-        found = Counter[str]()
-        for word, count in zip(self.sides[side].each_word(), counts, strict=True):
-            if count:
-                found[compose(word)] += count
-        return found
-
-    def counts(self) -> list[tuple[Counter[str], Counter[str]]]:
-        """What vocabularies are learned from. A unigram model needs only a sample."""
-        types = max(side.types for side in self.sides) if self._data.units == "unigram" else 1
-        step = -(-types // UNIGRAM_TYPES)
-        found = [
-            (self.word_counts(x, False, step), self.word_counts(x, True, step)) for x in (0, 1)
-        ]
-        words = compose(self._data.source_prefix).split()
-        found[0][0].update(dict.fromkeys(words, self.pairs))
-        return found
-
-    def learn_tokenizers(self, config: Config) -> Tokenizers:
-        return vocabularies.learn(config, self.counts())
-
-    def first_tokenizers(self, config: Config) -> Tokenizers:
-        """Those that a new run has: its parent's, or newly learned ones."""
-        if (key := _vocabulary_key(config)) not in self._tokenizers:
-            parent = config.train.init_from
-            if parent:
-                made = RunFolder(parent).tokenizers()
-            elif config.model.pretrained:
-                made = pretrained.tokenizers(config)
-            else:
-                made = self.learn_tokenizers(config)
-            # Composing the text would make a vocabulary's decomposed words unknown.
-            keeps = parent and any(decomposed_lines(x.words) for x in made)
-            source, target = (x if keeps else x.composing() for x in made)
-            source = source.framed(config.data.source_prefix, source.ends)
-            source, target = vocabularies.with_plugin(config, (source, target))
-            if UNK in source.frame[0]:
-                raise InputError(
-                    f"the model's vocabulary lacks a part of data.source_prefix={source.prefix}"
-                )
-            self._tokenizers[key] = source, target
-        return self._tokenizers[key]
-
-    def remember(self, config: Config, run: RunFolder) -> None:
-        """Takes a begun run's tokenizers for those of its pretrained model, which may be gone."""
-        if config.model.pretrained and run.has_begun():
-            self._tokenizers.setdefault(_vocabulary_key(config), run.tokenizers())
+    def describe(self) -> Any:  # to delete
+        return msgspec.to_builtins(self.split_records())
 
     def check(self, config: Config, run: RunFolder | None = None) -> Findings:
-        """With the tokenizers that the `run` has begun with, or else those of a new one."""
-        decode = config.decode
-        scoring = decode.metric, decode.bleu_tokenize, task_of(config).takes_updates
-        key = _vocabulary_key(config), scoring
+        """Return what the data checks find for this config's model. They use the tokenizers of the
+        `run` if it has begun, and otherwise those that a new run would have."""
+        scoring = config.decode.metric, config.decode.bleu_tokenize
+        key = _vocabulary_key(config), scoring, traits.takes_updates(config)
         if key not in self._findings:
-            stored = run and run.has_begun() and vocabularies.with_plugin(config, run.tokenizers())
-            seen = self.trained_on.own | self.trained_on.ancestors
-            self._checks = self._checks or DataChecks(config, self.held_out, self, seen)
-            tokenizers = stored or self.first_tokenizers(config)
+            if run and run.has_begun():
+                tokenizers = vocabularies.with_plugin(config, run.tokenizers())
+            else:
+                tokenizers = self.initial_tokenizers(config)
+            if not self._checks:
+                seen = self.trained_on.own | self.trained_on.ancestors
+                self._checks = DataChecks(config, self.held_out, self.sample_for_checks(), seen)
             self._findings[key] = self._checks.findings(config, tokenizers)
         return self._findings[key]
 
-    def announce(self, config: Config, tokenizers: Tokenizers, parameters: int) -> None:
-        """Logs what is about to be trained."""
-        source, target = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
-        single = self._task.reads_files or not self._task.sides[1:]
-        sizes = f"a vocabulary of {target}" if single else f"vocabularies of {source} and {target}"
-        name = self.identity.name + (" (synthetic)" if self.identity.synthetic else "")
-        log.info(
-            f"Training on {name}: {self.pairs:,} {self.unit}, {sizes}, {parameters:,} parameters"
+    def sample_for_checks(self) -> TrainingSample:
+        """Return what the data checks need to know about the training data."""
+        lines = untokenized_lines = self.sample(SAMPLE_PAIRS)
+        if self._config.data.tokenize == "moses":
+            step = -(-self.identity.lines // SAMPLE_PAIRS)
+            sides = [list(itertools.islice(text, 0, None, step)) for text in self.given.texts[:2]]
+            untokenized_lines = [sides[0], sides[-1]]  # a language model has only one text
+        return TrainingSample(
+            corpus=self.given,
+            identity=self.identity,
+            sides=self.sides,
+            used=self.used,
+            dropped=self.dropped,
+            trained_on=self.trained_on,
+            lines=lines,
+            untokenized_lines=untokenized_lines,
         )
-        if (dropped := describe_dropped(self.dropped)) and self._task.sides[1:]:
+
+    def log_summary(self, config: Config, tokenizers: Tokenizers, parameters: int) -> None:
+        """Log the sizes of the data, the vocabularies and the model that are about to be trained,
+        and what has been dropped."""
+        has_source = traits.has_source(config)
+        if not has_source and not config.model.pretrained:
+            if traits.context_length(config) > config.train.window:
+                log.warning(
+                    "Positions past train.window are scored, but never trained. Raise "
+                    "train.window, or lower model.transformer.context"
+                )
+        source_size, target_size = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
+        sizes = f"a vocabulary of {target_size}"
+        if has_source and not traits.sources_are_files(config):
+            sizes = f"vocabularies of {source_size} and {target_size}"
+        name = self.identity.name + (" (synthetic)" if self.identity.synthetic else "")
+        examples = f"{self.pairs:,} {'pairs' if has_source else 'lines'}"
+        log.info("Training on %s: %s, %s, %s parameters", name, examples, sizes, f"{parameters:,}")
+        if has_source and (dropped := describe_dropped(self.dropped)):
             log.info("%s", dropped)
         if (dev := self.held_out.get("dev")) and dev.left_out:
             log.info("Dropped %d dev pairs that match a test pair", len(dev.left_out))
 
+    announce = log_summary  # moved
+
+    # Vocabularies
+
+    def word_counts(self, side: int, first: bool = False, step: int = 1) -> Counter[str]:
+        """Count the words on one side of the pairs that are trained on, ignoring data.weights.
+
+        With `first`, count only each line's first word. With a `step`, count one line in so many.
+        """
+        sampled = self.used & (np.arange(len(self.used)) % step == 0)
+        by_type = self.sides[side].counts(sampled if sampled.any() else self.used, first).tolist()
+        counts = Counter[str]()
+        for word, count in zip(self.sides[side].each_word(), by_type, strict=True):
+            if count:
+                counts[compose(word)] += count
+        return counts
+
+    def vocabulary_counts(self) -> list[WordCounts]:
+        """Return the source's and the target's counts, from which vocabularies are learned. For a
+        unigram model they come from a sample of the lines, which is enough."""
+        data = self._config.data
+        types = max(side.types for side in self.sides) if data.units == "unigram" else 1
+        step = -(-types // UNIGRAM_TYPES)
+        counts = [
+            WordCounts(self.word_counts(side, False, step), self.word_counts(side, True, step))
+            for side in (SOURCE, TARGET)
+        ]
+        counts[SOURCE].words.update(dict.fromkeys(compose(data.source_prefix).split(), self.pairs))
+        return counts
+
+    def learn_tokenizers(self, config: Config) -> Tokenizers:
+        """Return tokenizers that are newly learned from the training text."""
+        return vocabularies.learn(config, self.vocabulary_counts())
+
+    def initial_tokenizers(self, config: Config) -> Tokenizers:
+        """Return the tokenizers that a new run begins with: those of train.init_from or of
+        model.pretrained, or else newly learned ones."""
+        if (key := _vocabulary_key(config)) in self._tokenizers:
+            return self._tokenizers[key]
+        parent = config.train.init_from
+        if parent:
+            source, target = RunFolder(parent).tokenizers()
+        elif config.model.pretrained:
+            source, target = pretrained.tokenizers(config)
+        else:
+            source, target = self.learn_tokenizers(config)
+        # Composing accents in the text would make a vocabulary's decomposed words unknown.
+        if not (parent and (decomposed_lines(source.words) or decomposed_lines(target.words))):
+            source, target = source.composing(), target.composing()
+        source = source.framed(config.data.source_prefix, source.ends)
+        source, target = vocabularies.with_plugin(config, (source, target))
+        if UNK in source.frame[0]:
+            raise InputError(
+                f"the model's vocabulary lacks a part of data.source_prefix={source.prefix}; "
+                "choose a prefix of words that the model knows"
+            )
+        self._tokenizers[key] = source, target
+        return source, target
+
+    first_tokenizers = initial_tokenizers  # moved
+
+    def adopt_run_tokenizers(self, config: Config, run: RunFolder) -> None:
+        """Have `initial_tokenizers` return those of a run that has begun, in place of reading them
+        from the run's pretrained model, which may be gone."""
+        if config.model.pretrained and run.has_begun():
+            self._tokenizers.setdefault(_vocabulary_key(config), run.tokenizers())
+
+    remember = adopt_run_tokenizers  # moved
+
+    # Word alignments
+
     def check_links(self) -> None:
-        """Reads the given ones, but does not wait for an aligner."""
+        """Refuse word alignments that cannot be read or, if none are given, a missing aligner. It
+        does not run the aligner, which is slow."""
         if self._link_file():
             _ = self.aligned
         else:
@@ -233,94 +335,143 @@ class TrainingData:
 
     @functools.cached_property
     def aligned(self) -> Aligned:
+        """The word alignments of the training pairs, from the user's file or from an aligner."""
         return align(self.sides, self._texts, self._link_file(), self._leaking)
 
     def _link_file(self) -> LinkFile | None:
-        """Return the links that the user gave for the training pairs, if any."""
-        data, given = self._data, []
-        corpora = self._corpora()
+        """Return the word alignments given for the training pairs, or None if any corpus lacks
+        them."""
+        data, corpora, files = self._config.data, self._corpora(), []
         for corpus in corpora:
             is_first = corpus is corpora[0]
             text = Text.file(Path(data.links)) if data.links and is_first else corpus.links
-            is_users = data.links or data.train or not is_first
-            base, reverse = (data.links_base, data.links_reversed) if is_users else (0, False)
+            is_from_user = data.links or data.train or not is_first
+            base, reverse = (data.links_base, data.links_reversed) if is_from_user else (0, False)
             if text:
-                given.append(LinkFile(text, base, reverse, corpus.texts[:2]))
+                files.append(LinkFile(text, base, reverse, corpus.texts[:2]))
             elif data.links:
                 raise InputError(
                     f"data.links aligns the first corpus only, and {corpus.name} has no links: "
                     "put them beside its files as PREFIX.links, or drop data.links to use eflomal"
                 )
-        if len(given) < len(corpora):
+        if len(files) < len(corpora):
             return None
-        return of_selected_pairs(self.given, given) if self.given.parts else given[0]
+        return of_selected_pairs(self.given, files) if self.given.parts else files[0]
+
+    # Ids, batches and samples
 
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
-        return EncodedPairs(self.sides, self.used, tokenizers, places, lines=self._epoch)
+        """Return an epoch's pairs as ids. `places` has the source position that each target word
+        is aligned with, which only data.annotation needs."""
+        return EncodedPairs(self.sides, self.used, tokenizers, places, lines=self._epoch_lines)
 
     def batches(self, pairs: EncodedPairs, config: Config) -> TrainingBatches | Windows:
-        return batches(pairs, config)
+        """Return the batch of every step, for this config's seed and batch size."""
+        return pair_batches(pairs, config)
 
     def tokens_per_word(self, batches: TrainingBatches | Windows) -> float:
-        """Of the targets. A line's end counts as one of each."""
+        """Return the mean number of tokens in a target word. A line's end counts as one of each."""
         return batches.target_tokens / (self.target_words + self.pairs)
 
     def lines(self, indices: np.ndarray) -> list[list[str]]:
-        """The sources and the targets of some of an epoch's pairs."""
-        return [side.lines(self._epoch[indices]) for side in self.sides]
+        """Return the sources and the targets of the pairs at these indices of an epoch."""
+        return [side.lines(self._epoch_lines[indices]) for side in self.sides]
 
     def sample(self, limit: int) -> list[list[str]]:
-        """The same, of at most that many, evenly spaced."""
+        """Return the sources and the targets of at most `limit` evenly spaced pairs."""
         return self.lines(np.arange(0, self.pairs, -(-self.pairs // limit)))
 
     def encoded_lengths(self, tokenizers: Tokenizers, indices: np.ndarray) -> list[np.ndarray]:
-        """Return how many ids the sources and the targets of some of an epoch's pairs have."""
-        sides = zip(tokenizers, self.lines(indices), strict=True)
-        return [np.array([len(tokenizer.array(x)) for x in lines]) for tokenizer, lines in sides]
+        """Return how many ids the sources and the targets have at these indices of an epoch."""
+        return [
+            np.array([len(tokenizer.array(line)) for line in lines])
+            for tokenizer, lines in zip(tokenizers, self.lines(indices), strict=True)
+        ]
 
-    def with_longest_sources(self, count: int) -> np.ndarray:
-        """Return the indices of the pairs of an epoch whose sources have the most characters."""
-        return np.argsort(self.sides[0].characters()[self._epoch], kind="stable")[-count:]
+    def longest_source_indices(self, count: int) -> np.ndarray:
+        """Return where in an epoch the `count` sources with the most characters are."""
+        characters = self.sides[SOURCE].characters()[self._epoch_lines]
+        return np.argsort(characters, kind="stable")[-count:]
 
-    def given_sample(self, limit: int) -> list[list[str]]:
-        """The same, before any tokenising."""
-        step = -(-self.identity.lines // limit)
-        sides = [list(itertools.islice(text, 0, None, step)) for text in self.given.texts[:2]]
-        return [sides[0], sides[-1]]
+
+class LanguageData(TrainingData):
+    """A language model's training text.
+
+    Each line is paired with itself: the source tokenizer gives what the model reads, and the target
+    tokenizer what it predicts. Blank lines are left out, and no line is too long.
+    """
+
+    def lengths(self) -> np.ndarray:
+        """Return zeros, since data.max_length does not apply to a language model."""
+        return np.zeros(len(self.sides[SOURCE].lengths), int)
+
+    def learn_tokenizers(self, config: Config) -> Tokenizers:
+        counts = WordCounts(self.word_counts(SOURCE), self.word_counts(SOURCE, first=True))
+        return vocabularies.learn(config, [counts, counts])
+
+    def stream(self, pairs: EncodedPairs) -> Stream:
+        """Return all the encoded lines, joined in order into one sequence of ids."""
+
+        def lines() -> Iterator[np.ndarray]:
+            for start in range(0, self.pairs, BLOCK):
+                yield from pairs.sources(np.arange(start, min(start + BLOCK, self.pairs)))
+
+        return Stream(lines(), pairs.depths[SOURCE])
+
+    def batches(self, pairs: EncodedPairs, config: Config) -> Windows:
+        """Return consecutive windows of the text, for truncated backpropagation."""
+        return Windows(self.stream(pairs), config.train.batch_size, config.train.window)
 
 
 def describe_dropped(dropped: Mapping[str, int]) -> str:
-    """A filter that is on is named even if it dropped nothing."""
-    counts = [f"{dropped[key]:,} {why}" for key, why in _REASONS.items() if key in dropped]
-    if dropped["empty"] or dropped["too_long"]:
-        usual = (
-            "{empty} training pairs with an empty side and {too_long} longer than data.max_length"
+    """Return a sentence on how many training pairs were dropped and why, or "" if there is nothing
+    to say. A filter that is switched on is named even if it dropped nothing."""
+    filters = [
+        f"{dropped[reason]:,} {description}"
+        for reason, description in _FILTER_DESCRIPTIONS.items()
+        if reason in dropped
+    ]
+    empty, too_long = dropped[DropReason.EMPTY], dropped[DropReason.TOO_LONG]
+    if empty or too_long:
+        unusable = (
+            f"Dropped {empty} training pairs with an empty side and {too_long} longer than "
+            "data.max_length"
         )
-        return ", ".join([f"Dropped {usual.format(**dropped)}", *counts])
-    return f"Dropped training pairs: {', '.join(counts)}" if counts else ""
+        return ", ".join([unusable, *filters])
+    return f"Dropped training pairs: {', '.join(filters)}" if filters else ""
 
 
-def layout(lengths: Sequence[np.ndarray], train: TrainConfig) -> Layout:
-    return Layout(lengths, train.batch_size, train.batch_tokens, train.shapes)
+def pair_batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
+    """Return the batches of some encoded pairs. With BPE dropout or subword sampling, every epoch
+    splits the words afresh."""
+    train = config.train
+
+    def layout(lengths: Sequence[np.ndarray]) -> Layout:
+        return Layout(lengths, train.batch_size, train.batch_tokens, train.shapes)
+
+    if sampling_rate := config.data.bpe_dropout or config.data.sampling_alpha:
+        return ResegmentedBatches(pairs, layout, config.seed, sampling_rate)
+    return TrainingBatches(pairs, layout(pairs.lengths()), config.seed)
 
 
-def batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
-    if rate := config.data.bpe_dropout or config.data.sampling_alpha:
-        arrange = functools.partial(layout, train=config.train)
-        return ResegmentedBatches(pairs, arrange, config.seed, rate)
-    return TrainingBatches(pairs, layout(pairs.lengths(), config.train), config.seed)
+batches = pair_batches  # moved
 
 
-def _weighted(used: np.ndarray, sizes: Sequence[int], weights: str) -> np.ndarray:
-    """An epoch's line numbers. The lightest corpus comes once, and the others in proportion: at 1.5
-    times its weight, every second pair comes twice."""
-    lines, own = np.flatnonzero(used), np.array(list(map(float, listed(weights))))
-    if len(own) < 2:
+def _epoch_lines(used: np.ndarray, corpus_sizes: Sequence[int], weights: str) -> np.ndarray:
+    """Return the line numbers that make up an epoch, given the value of data.weights.
+
+    The corpus with the least weight comes once, and the others in proportion: at 1.5 times that
+    weight, every second pair comes twice.
+    """
+    lines, by_corpus = np.flatnonzero(used), np.array(list(map(float, listed(weights))))
+    if len(by_corpus) < 2:
         return lines
-    shares = np.repeat(own / own.min(), sizes)[lines]
-    return np.repeat(lines, np.diff(np.floor(np.cumsum(shares) + 1e-6), prepend=0).astype(int))
+    shares = np.repeat(by_corpus / by_corpus.min(), corpus_sizes)[lines]
+    repeats = np.diff(np.floor(np.cumsum(shares) + 1e-6), prepend=0).astype(int)
+    return np.repeat(lines, repeats)
 
 
 def _vocabulary_key(config: Config) -> str:
-    sections = flatten(config.data), flatten(config.options)
-    return str([*sections, *(config[key] for key in vocabularies.READS)])
+    """Return a text that is equal for two configs if they begin with the same tokenizers."""
+    others = [config[key] for key in vocabularies.MODEL_SETTINGS]
+    return str([flatten(config.data), flatten(config.options), others])

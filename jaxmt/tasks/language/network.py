@@ -24,42 +24,53 @@ from jaxmt.nn.transformer import causal
 from jaxmt.nn.transformer.sublayers import record_attention
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import dotted
-from jaxmt.tasks.language import checks
+from jaxmt.tasks.traits import context_length
 from jaxmt.text.tokenizers.words import PAD
 
 
 class LanguageNetwork(Network):
-    def _build(self, rngs: nnx.Rngs) -> DecoderOnly:
-        model, (source, target) = self.config.model, self.tokenizers
-        if model.embedder == "words":
-            is_transformer, is_tied = model.decoder == "transformer", model.tie_embeddings != "none"
-            if is_transformer and model.transformer.positions != "learned":
-                embedder = building.embedder(model, len(source), model.decoder, rngs, is_tied)
-            else:
-                # Only fixed positions need large inputs. A tied table grows, and would saturate a
-                # cell.
-                scaled = is_transformer or is_tied
-                embedder = Embedder(len(source), model.embed_size, scaled=scaled, rngs=rngs)
-                embedder.factor = 1.0
-        else:
-            embedder = building.source_embedder(self.config, source, rngs)
-        decoder = self._predictor(rngs)
-        return DecoderOnly(embedder, decoder, building.output(model, decoder.size, target, rngs))
+    """A decoder without an encoder, trained to predict each token from those before it.
 
-    def _predictor(self, rngs: nnx.Rngs) -> predictors.Predictor:
-        """Without a source, the recurrent and Transformer decoders are other classes."""
-        config, model, own = self.config, self.config.model, self.config.model.transformer
-        embed, size, layers = model.embed_size, model.hidden_size, model.num_layers
+    Each row of a batch continues its text from the previous update, whose last state it is handed.
+    """
+
+    def _build(self, rngs: nnx.Rngs) -> DecoderOnly:
+        embedder, decoder = self._embedder(rngs), self._decoder(rngs)
+        output = building.output_layer(self.config.model, decoder.size, self.tokenizers[1], rngs)
+        return DecoderOnly(embedder, decoder, output)
+
+    def _embedder(self, rngs: nnx.Rngs) -> Any:
+        """Return the part that turns each token that the model reads into a vector."""
+        model, tokenizer = self.config.model, self.tokenizers[0]
+        if model.embedder != "words":
+            return building.source_embedder(self.config, tokenizer, rngs)
+        is_transformer, is_tied = model.decoder == "transformer", model.tie_embeddings != "none"
+        if is_transformer and model.transformer.positions != "learned":
+            return building.word_embedder(model, len(tokenizer), model.decoder, rngs, is_tied)
+        # Only fixed positions need large inputs. A tied table grows, and would saturate a cell.
+        is_scaled = is_transformer or is_tied
+        embedder = Embedder(len(tokenizer), model.embed_size, scaled=is_scaled, rngs=rngs)
+        embedder.factor = 1.0
+        return embedder
+
+    def _decoder(self, rngs: nnx.Rngs) -> predictors.Predictor:
+        """Return the part that model.decoder names. The recurrent and Transformer decoders are not
+        the classes that translation uses, since they have no source to attend to."""
+        config, model, transformer = self.config, self.config.model, self.config.model.transformer
+        embed_size, size, layers = model.embed_size, model.hidden_size, model.num_layers
         if model.decoder == "transformer":
-            shape = building.shape(config, size, rngs)
-            if own.positions == "relative":
-                return causal.Relative(embed, layers, shape, memory=own.memory, rngs=rngs)
-            learned = checks.context(config) if own.positions == "learned" else 0
-            return causal.Windowed(embed, layers, shape, learned=learned, rngs=rngs)
+            shape = building.transformer_shape(config, size, rngs)
+            if transformer.positions == "relative":
+                memory = transformer.memory
+                return causal.Relative(embed_size, layers, shape, memory=memory, rngs=rngs)
+            learned = context_length(config) if transformer.positions == "learned" else 0
+            return causal.Windowed(embed_size, layers, shape, learned=learned, rngs=rngs)
         if model.decoder == "recurrent":
             return predictors.Recurrent(
-                *(embed, size, layers),
-                cell=building.cell(config),
+                embed_size,
+                size,
+                layers,
+                cell=building.cell_maker(config),
                 readout=functools.partial(building.readout, config, "linear", rngs),
                 residual=model.residual,
                 layer_norm=model.layer_norm,
@@ -71,81 +82,95 @@ class LanguageNetwork(Network):
         return part if model.decoder == "feed_forward" else PluggedPredictor(part, size)
 
     def window(self, lines: Sequence[str]) -> Window:
-        """Tokenised lines as a batch, each in a row that starts afresh."""
+        """Return tokenised lines as a batch, each in a row of its own that starts afresh."""
         if not lines:
-            raise InputError("a batch needs a line")
+            raise InputError("a batch needs at least one line")
         stream = Stream(map(self.tokenizers[0].array, lines), self.tokenizers[0].depth)
-        spans = stream.lines()
-        if (width := int(np.ptp(spans, axis=1).max())) > (checks.context(self.config) or width):
-            raise InputError(f"a line has {width} tokens, which is more than the model's context")
+        spans, context = stream.lines(), context_length(self.config)
+        width = int(np.ptp(spans, axis=1).max())
+        if 0 < context < width:
+            raise InputError(
+                f"a line has {width} tokens, which is more than the model's context of {context}; "
+                "give shorter lines"
+            )
         rows = np.arange(len(spans), dtype=np.int32)
         return Window(*stream.take(spans, 0, width), rows, np.zeros(len(rows), bool))
 
     def heads(self, weights: Weights, batch: Window) -> dict[str, Array]:
-        """[row, head, query, key] by module. Any memory before a row's start is cut off."""
-        found = record_attention(model := self.model(weights))
+        """Return each attention layer's weights as [row, head, query, key], by its dotted name. The
+        keys of any memory before a row's start are left out."""
+        model = self.model(weights)
+        recorded = record_attention(model)
         rows, width = batch.target.shape
         model(model.decoder.start(rows, 0), batch.previous)
-        return {name: x[..., -width:] for name, x in found.items()}
+        return {name: attention[..., -width:] for name, attention in recorded.items()}
 
     def start(self, rows: int, room: int = 0) -> Any:
+        """Return the decoder's state before any token, for so many `rows`. A Transformer's state
+        gets a cache with `room` for that many positions."""
         return self.model(self.own_shapes).decoder.start(rows, room)
 
     def first_carry(self, rows: int = 0) -> Any:
-        # An update reuses each array's memory, so none may stand in two places.
+        # An update reuses each array's memory, so no array may stand in two places.
         return jax.tree.map(jnp.copy, self.start(rows or self.config.train.batch_size))
 
     def loss(
         self, weights: Weights, batch: Window, key: Array, carry: Any = ()
     ) -> tuple[Array, Totals]:
         settings = self.config.model
-        by_row, by_word, by_weight = jax.random.split(key, 3)
-        keys = row_keys(by_row, batch.row)
+        row_key, word_key, weight_key = jax.random.split(key, 3)
+        keys = row_keys(row_key, batch.row)
 
         def dropout(site: int, rate: float) -> Dropout:
             return Dropout(rate, keys, settings.variational).at(site)
 
-        model, real = self.model(self._disturbed(weights, by_weight)), batch.target != PAD
-        x = model.embedder(batch.previous)
+        model, is_token = self.model(self._with_noise(weights, weight_key)), batch.target != PAD
+        inputs = model.embedder(batch.previous)
         if rate := settings.embedding_dropout:
-            kept = _kept(by_word, rate, (len(self.tokenizers[0]), 1))[ids_of(batch.previous)]
+            by_word = _dropout_mask(word_key, rate, (len(self.tokenizers[0]), 1))
+            kept = by_word[ids_of(batch.previous)]
             # With no word and no state, each layer norm would get zeros and magnify the gradient.
-            x *= kept.at[:, 0].set(jnp.where(batch.goes_on[:, None], kept[:, 0], 1))
-        x = dropout(0, settings.input_dropout or settings.dropout)(x)
-        state = jax.tree.map(lambda rows: _only(batch.goes_on, rows[batch.row]), carry)
+            inputs *= kept.at[:, 0].set(jnp.where(batch.goes_on[:, None], kept[:, 0], 1))
+        inputs = dropout(0, settings.input_dropout or settings.dropout)(inputs)
+        state = jax.tree.map(lambda rows: _zero_unless(batch.goes_on, rows[batch.row]), carry)
         dropouts = Dropouts(dropout(1, settings.dropout), dropout(2, settings.state_dropout))
-        state, features = model.decoder(state, x, dropouts)
-        terms = self._terms(real, features=features * real[..., None], model=model, batch=batch)
+        state, features = model.decoder(state, inputs, dropouts)
+        terms = self._loss_terms(
+            is_token, features=features * is_token[..., None], model=model, batch=batch
+        )
         features = dropout(3, settings.output_dropout)(features)
         smoothing = self.config.train.label_smoothing
-        loss, unsmoothed = model.loss(features, batch.target, real, smoothing)
+        loss, unsmoothed = model.loss(features, batch.target, is_token, smoothing)
 
-        def placed(old: Array, new: Array) -> Array:
-            return jnp.zeros_like(old).at[batch.row].add(_only(real[:, 0], new))
+        def in_whole_batch(old: Array, new: Array) -> Array:
+            """Return the new state in this part's rows of the batch, and zeros in the others."""
+            return jnp.zeros_like(old).at[batch.row].add(_zero_unless(is_token[:, 0], new))
 
-        totals = unsmoothed, real.sum(), real[:, 0].sum(), jax.tree.map(placed, carry, state), terms
-        return loss + sum(terms.values()), Totals(*totals)
+        tokens, rows = is_token.sum(), is_token[:, 0].sum()
+        totals = Totals(unsmoothed, tokens, rows, jax.tree.map(in_whole_batch, carry, state), terms)
+        return loss + sum(terms.values()), totals
 
-    def _disturbed(self, weights: Weights, key: Array) -> Weights:
-        """With DropConnect on the recurrent matrices (Merity et al. 2018), and Gaussian noise on
-        the decoder's (Pascanu et al. 2014). All rows of an update share them."""
+    def _with_noise(self, weights: Weights, key: Array) -> Weights:
+        """Return the weights with DropConnect on the recurrent matrices (Merity et al. 2018), and
+        Gaussian noise on the decoder's matrices (Pascanu et al. 2014). All rows share the noise."""
         settings, rngs = self.config.model, nnx.Rngs(key)
 
-        def disturb(path: Any, x: Array) -> Array:
+        def add_noise(path: Any, weight: Array) -> Array:
             name = dotted(path)
             if settings.weight_noise and name.endswith("kernel"):
-                x += settings.weight_noise * rngs.normal(x.shape)
+                weight += settings.weight_noise * rngs.normal(weight.shape)
             if settings.weight_dropout and ".recurrent" in name:
-                x *= _kept(rngs(), settings.weight_dropout, x.shape)
-            return x
+                weight *= _dropout_mask(rngs(), settings.weight_dropout, weight.shape)
+            return weight
 
-        return weights | {"decoder": jax.tree.map_with_path(disturb, weights.get("decoder", {}))}
+        return weights | {"decoder": jax.tree.map_with_path(add_noise, weights.get("decoder", {}))}
 
 
-def _kept(key: Array, rate: float, shape: tuple[int, ...]) -> Array:
+def _dropout_mask(key: Array, rate: float, shape: tuple[int, ...]) -> Array:
+    """Return random factors with a mean of 1, of which a share of about `rate` are zero."""
     return jax.random.bernoulli(key, 1 - rate, shape) / (1 - rate)
 
 
-def _only(rows: ArrayLike, x: Array) -> Array:
-    """Zeros in the other rows."""
-    return jnp.where(jnp.expand_dims(rows, range(1, x.ndim)), x, 0)
+def _zero_unless(keep_row: ArrayLike, values: Array) -> Array:
+    """Return `values` with zeros in every row for which `keep_row` is False."""
+    return jnp.where(jnp.expand_dims(keep_row, range(1, values.ndim)), values, 0)

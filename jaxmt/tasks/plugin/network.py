@@ -1,4 +1,4 @@
-"""A user's model and loss, as a network."""
+"""The model and the loss of a user's `PluginTask`, as a network that jaxmt can train."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,62 +17,78 @@ from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import expect, ids_of
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers
+from jaxmt.tasks.plugin_base import PluginTask
 from jaxmt.text.tokenizers.words import EOS, PAD
 
 
 class PluginNetwork(Network):
+    """Calls the user's `build`, `loss` and `predict`, and checks the shapes of what they return.
+
+    `predict` is traced when the network is made, so that a mistake in it costs no training.
+    """
+
     def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
-        """`predict` is tried now, so that a mistake in it costs no training."""
         plugins.check(config, ["task"])
         super().__init__(config, tokenizers)
         batch = self.batch(["a"], ["a"])
-        ids = jax.eval_shape(lambda w: self.predict(self.model(w), batch), self.weight_shapes)
+        ids = jax.eval_shape(
+            lambda weights: self.predict(self.model(weights), batch), self.weight_shapes
+        )
         if ids.ndim != 2 or ids.dtype.kind not in "iu":
-            found = f"{ids.dtype}{list(ids.shape)}"
             raise InputError(
-                f"a task's predict must give [batch, length] whole numbers, not {found}"
+                "a task's predict must give [batch, length] whole numbers, not "
+                f"{ids.dtype}{list(ids.shape)}"
             )
 
+    @property
+    def _user_task(self) -> PluginTask:
+        return plugins.make(self.config, "task")
+
     def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Batch:
-        source, target = _sides(batch := super().batch(sources, targets))
+        """Return tokenised pairs as the user's methods are given them, padded to one width."""
+        batch = super().batch(sources, targets)
+        source, target = _padded_to_one_width(batch)
         return batch._replace(source=source, target=target)
 
     def _build(self, rngs: nnx.Rngs) -> Any:
         config, (source, target) = self.config, self.tokenizers
-        parts = building.source_embedder(config, source, rngs), building.encoder(config, rngs)
-        return self.own.build(*parts, architecture.memory_size(config.model), len(target), rngs)
+        embedder = building.source_embedder(config, source, rngs)
+        encoder = building.encoder(config, rngs)
+        size = architecture.memory_size(config.model)
+        return self._user_task.build(embedder, encoder, size, len(target), rngs)
 
     def _start_output(self, model: Any, target_counts: Array) -> None:
-        """The user's model keeps the weights that it drew."""
-
-    @property
-    def own(self) -> Any:
-        return plugins.make(self.config, "task")
+        """Do nothing, since the user's model keeps the weights that it drew."""
 
     def row_losses(self, model: Any, batch: Batch, dropout: Dropout = NO_DROPOUT) -> Array:
-        source, target = _sides(batch)
-        losses = self.own.loss(model, source, ids_of(source) != PAD, target, dropout)
+        """Return the user's loss for each row of the batch, and 0 for a row of padding."""
+        source, target = _padded_to_one_width(batch)
+        losses = self._user_task.loss(model, source, ids_of(source) != PAD, target, dropout)
         expect(losses, "a task's loss", batch=len(target))
         return jnp.where(target[:, 0] != PAD, losses, 0)
 
     def predict(self, model: Any, batch: Batch) -> Array:
-        return self.own.predict(model, batch.source, ids_of(batch.source) != PAD, NO_DROPOUT)
+        """Return the ids that the user's model predicts for each source, as [batch, length]."""
+        mask = ids_of(batch.source) != PAD
+        return self._user_task.predict(model, batch.source, mask, NO_DROPOUT)
 
     def loss(
         self, weights: Weights, batch: Batch, key: Array, carry: Any = ()
     ) -> tuple[Array, Totals]:
-        model, (source, target) = self.model(weights), _sides(batch)
+        model, (source, target) = self.model(weights), _padded_to_one_width(batch)
         dropout = Dropout(self.config.model.dropout, row_keys(key, batch.row))
-        loss, real = self.row_losses(model, batch, dropout).sum(), target != PAD
-        terms = self._terms(real, model=model, batch=batch, source_mask=ids_of(source) != PAD)
-        return loss + sum(terms.values()), Totals(loss, real.sum(), real[:, 0].sum(), (), terms)
+        loss, is_token = self.row_losses(model, batch, dropout).sum(), target != PAD
+        source_mask = ids_of(source) != PAD
+        terms = self._loss_terms(is_token, model=model, batch=batch, source_mask=source_mask)
+        totals = Totals(loss, is_token.sum(), is_token[:, 0].sum(), terms=terms)
+        return loss + sum(terms.values()), totals
 
 
-def _sides(batch: Batch) -> tuple[Array, Array]:
-    """Of one width, and with no end marker."""
+def _padded_to_one_width(batch: Batch) -> tuple[Array, Array]:
+    """Return a batch's sources and targets padded to one width, without the end marker."""
     sides = batch.source, jnp.where(batch.target == EOS, PAD, batch.target)
-    width = max(x.shape[1] for x in sides)
+    width = max(side.shape[1] for side in sides)
     source, target = (
-        jnp.pad(x, [(0, 0), (0, width - x.shape[1]), (0, 0)][: x.ndim]) for x in sides
+        jnp.pad(side, [(0, 0), (0, width - side.shape[1]), (0, 0)][: side.ndim]) for side in sides
     )
     return source, target

@@ -1,1 +1,1 @@
-"""Translation: from a sentence to a sentence."""
+"""Encoder-decoders: translation, and the applications that have other sources or targets."""

@@ -1,50 +1,65 @@
-"""From a config to a translation model and its loss."""
+"""From a config to an encoder-decoder and its loss, for translation and for the applications."""
 
+import functools
 from typing import Any
 
 from flax import nnx
 from jaxtyping import Array
 
+from jaxmt.config import plugins
+from jaxmt.config.parts import PLUGIN
+from jaxmt.config.schema import Config, ModelConfig
 from jaxmt.data.batches import Batch
+from jaxmt.data.formats import SEPARATOR
 from jaxmt.models import architecture, building
 from jaxmt.models.network import Network, Totals, Weights, row_keys
+from jaxmt.nn import arrays, reasoning
+from jaxmt.nn.attention.attention import Attention
+from jaxmt.nn.decoders import Decoder
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.encoder_decoder import EncoderDecoder
+from jaxmt.nn.encoders import Encoder
 from jaxmt.nn.layers import ids_of
+from jaxmt.nn.outputs.pointer import ClassOutput, PointerOutput, SweepChoices
 from jaxmt.nn.outputs.softmax import Output
-from jaxmt.tasks.translation import assembly
-from jaxmt.text.tokenizers.words import PAD, UNK
+from jaxmt.nn.outputs.speller import Speller
+from jaxmt.nn.plugged import PluggedDecoder
+from jaxmt.nn.recurrent import bridges
+from jaxmt.text.tokenizers.arrays import ArrayReader
+from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 
 
 class TranslationNetwork(Network):
+    """An encoder-decoder, trained to predict each target token from the source and the true
+    tokens before it."""
+
     @property
     def keeps_history(self) -> bool:
+        """Whether the decoder's state grows with the output, as a Transformer's cache does."""
         return self.config.model.decoder == "transformer"
 
     def _build(self, rngs: nnx.Rngs) -> EncoderDecoder:
-        """The parts draw their weights in turn, so their order is part of a seed's result."""
-        model, attention = self.config.model, assembly.attention(self.config, rngs)
-        source, encoder = self._source_embedder(rngs), self._encoder(rngs)
-        count, is_tied = len(self.tokenizers[1]), architecture.ties_output(model)
-        target = building.embedder(model, count, model.decoder, rngs, is_tied)
-        decoder = assembly.decoder(self.config, attention, rngs)
-        return self._with_output((source, encoder, target, decoder), rngs)
+        # The parts draw their weights in turn, so changing their order changes a seed's result.
+        config, model, (source, target) = self.config, self.config.model, self.tokenizers
+        attention = _attention(config, rngs)
+        source_embedder = _source_embedder(config, source, rngs)
+        encoder = _encoder(config, source, rngs)
+        is_tied = architecture.ties_output(model)
+        target_embedder = building.word_embedder(model, len(target), model.decoder, rngs, is_tied)
+        decoder = _decoder(config, attention, rngs)
+        parts: tuple = source_embedder, encoder, target_embedder, decoder
 
-    def _source_embedder(self, rngs: nnx.Rngs) -> Any:
-        is_shared = architecture.shares_inputs(self.config.model.tie_embeddings)
-        return (
-            None if is_shared else building.source_embedder(self.config, self.tokenizers[0], rngs)
-        )
-
-    def _encoder(self, rngs: nnx.Rngs) -> Any:
-        return building.encoder(self.config, rngs)
-
-    def _with_output(self, parts: tuple, rngs: nnx.Rngs) -> EncoderDecoder:
-        size, target = parts[-1].size, self.tokenizers[1]
-        output = building.output(self.config.model, size, target, rngs)
-        if self.config.model.pretrained and isinstance(output, Output):
+        if model.output == "class":
+            classes = UNK, *range(len(RESERVED), len(target) - 1)
+            parts += (ClassOutput(decoder.size, len(target), classes, model.hops, EOS, rngs=rngs),)
+            return SweepChoices(*parts)
+        if model.output == "pointer":
+            parts += (PointerOutput(decoder.size, len(target), EOS, rngs=rngs),)
+            return SweepChoices(*parts)
+        output = building.output_layer(model, decoder.size, target, rngs)
+        if model.pretrained and isinstance(output, Output):
             output.lacks_padding = True
-        parts += output, assembly.speller(self.config, target, size, rngs)
+        parts += output, _speller(config, target, decoder.size, rngs)
         return EncoderDecoder(*parts)
 
     def loss(
@@ -53,22 +68,115 @@ class TranslationNetwork(Network):
         model, settings = self.model(weights), self.config.model
         keys = row_keys(key, batch.row)
         dropout = Dropout(settings.dropout, keys)
-        targets, mask = ids_of(batch.target), ids_of(batch.source) != PAD
-        real = targets != PAD
-        steps = real.sum(axis=1).max()
-        features, alignment = model(batch.source, mask, batch.previous, dropout, steps)
+        targets, source_mask = ids_of(batch.target), ids_of(batch.source) != PAD
+        is_token = targets != PAD
+        steps = is_token.sum(axis=1).max()
+        features, alignment = model(batch.source, source_mask, batch.previous, dropout, steps)
+
         offered = {"features": getattr(features, "state", features)}
         offered |= {"attention": alignment.weights} if alignment else {}
-        offered = {name: x * real[..., None] for name, x in offered.items()}
-        terms = self._terms(real, **offered, source_mask=mask, model=model, batch=batch)
+        offered = {name: values * is_token[..., None] for name, values in offered.items()}
+        terms = self._loss_terms(
+            is_token, **offered, source_mask=source_mask, model=model, batch=batch
+        )
+
         features = model.dropped(features, Dropout(settings.output_dropout, keys).at(2))
         smoothing = self.config.train.label_smoothing
-        loss, unsmoothed = model.loss(features, targets, real, smoothing)
+        loss, unsmoothed = model.loss(features, targets, is_token, smoothing)
         if model.speller:
-            spellings, unknown = batch.target[..., 1:], targets == UNK
-            spelling = model.speller.loss(features, spellings, unknown, dropout.at(3))
-            loss += self.config.train.spelling_weight * spelling
-            unsmoothed += spelling
-        return loss + sum(terms.values()), Totals(
-            unsmoothed, real.sum(), real[:, 0].sum(), (), terms
-        )
+            spellings, is_unknown = batch.target[..., 1:], targets == UNK
+            spelling_loss = model.speller.loss(features, spellings, is_unknown, dropout.at(3))
+            loss += self.config.train.spelling_weight * spelling_loss
+            unsmoothed += spelling_loss
+        loss += sum(terms.values())
+        return loss, Totals(unsmoothed, is_token.sum(), is_token[:, 0].sum(), terms=terms)
+
+
+def _source_embedder(config: Config, source: WordTokenizer, rngs: nnx.Rngs) -> nnx.Module | None:
+    """Return the part that turns a source into vectors, or None if the target's embeddings do."""
+    model = config.model
+    if isinstance(source, ArrayReader):
+        projected_size = None if model.encoder in ("pyramidal", "grid") else model.embed_size
+        return arrays.PatchEmbedder(source.depth - 1, projected_size, rngs=rngs)
+    if model.encoder == "comparing":
+        (separator,) = source.ids([SEPARATOR])
+        return reasoning.PairEmbedder(len(source), model.embed_size, separator, rngs=rngs)
+    if model.embedder == "sentences":
+        return reasoning.SentenceEmbedder(len(source), model.embed_size, rngs=rngs)
+    if architecture.shares_inputs(model.tie_embeddings):
+        return None
+    return building.source_embedder(config, source, rngs)
+
+
+def _encoder(config: Config, source: WordTokenizer, rngs: nnx.Rngs) -> Encoder:
+    """Return the encoder. One that reads recordings or images is told the shape of a patch."""
+    if not isinstance(source, ArrayReader):
+        return building.encoder(config, rngs)
+    _, frames, bands = patch = source.patch
+    return building.encoder(config, rngs, rows=source.rows, patch=patch, frames=frames, bands=bands)
+
+
+def _attention(config: Config, rngs: nnx.Rngs) -> Attention | None:
+    """Return a recurrent decoder's attention, if it has any. Other decoders build their own."""
+    model = config.model
+    if model.attention.window == "none" or model.decoder != "recurrent":
+        return None
+    sizes = model.hidden_size, architecture.memory_size(model)
+    return Attention(
+        building.attention_part(config, "model.attention.score", rngs, *sizes),
+        building.attention_part(config, "model.attention.window", rngs, *sizes),
+        plugins.make(config, "model.attention.normalizer", rngs=rngs),
+    )
+
+
+def _decoder(config: Config, attention: Attention | None, rngs: nnx.Rngs) -> Decoder:
+    """Return the part that model.decoder names. It takes only the arguments that it has use for."""
+    model = config.model
+    context, memory_size = architecture.context_mode(model), architecture.memory_size(model)
+    default_readout = "linear" if context == "none" else "tanh"
+    has_speller_path = model.speller == "separate_path"
+    part = plugins.make(
+        config,
+        "model.decoder",
+        **building.decoder_sizes(model),
+        memory_size=memory_size,
+        shape=building.transformer_shape(config, model.hidden_size, rngs),
+        cell=building.cell_maker(config),
+        context=context,
+        context_size=memory_size,
+        attention=attention,
+        input_feeding=model.input_feeding,
+        bridge=_bridge(model, rngs) if model.decoder == "recurrent" else None,
+        readout=functools.partial(building.readout, config, default_readout, rngs),
+        counterpart=architecture.character_lstm_size(model) if has_speller_path else 0,
+        rngs=rngs,
+    )
+    if model.decoder.startswith(PLUGIN):
+        return PluggedDecoder(part, model.hidden_size, attends=model.attention.window != "none")
+    return part
+
+
+def _bridge(model: ModelConfig, rngs: nnx.Rngs) -> bridges.Bridge:
+    """Return the part that gives a recurrent decoder its first state."""
+    kind = architecture.bridge_kind(model)
+    if kind == "copy":
+        return bridges.Copy()
+    if kind == "zeros":
+        return bridges.Zeros()
+    units = range(architecture.memory_size(model))  # those of the encoder's summary that are read
+    if kind == "backward":
+        half = len(units) // 2
+        units = units[:half] if model.reverse_source else units[half:]
+    return bridges.FromSummary(units, model.hidden_size, model.num_layers, rngs=rngs)
+
+
+def _speller(
+    config: Config, target: WordTokenizer, feature_size: int, rngs: nnx.Rngs
+) -> Speller | None:
+    """Return the character decoder that spells unknown target words, if the model has one."""
+    model = config.model
+    if model.speller == "none":
+        return None
+    sizes = building.character_sizes(model, target)
+    seed_size = feature_size if model.speller == "same_path" else sizes["hidden_size"]
+    return plugins.make(config, "model.speller", **sizes, seed_size=seed_size, rngs=rngs)
