@@ -217,9 +217,9 @@ def _recurrent_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[
         chosen |= {"model.bidirectional": True, "model.reverse_source": False}
     widest = max(_stated_values(rows, "model.hidden_size"), default=0)
     deepest = max(_stated_values(rows, "model.num_layers"), default=0)
-    if widest <= 256 and deepest <= 2:
-        if all(c.train.optimizer == "adam" and not c.train.init_from for c in configs):
-            chosen["train.learning_rate"] = AUTO
+    is_fresh_adam = all(c.train.optimizer == "adam" and not c.train.init_from for c in configs)
+    if widest <= 256 and deepest <= 2 and is_fresh_adam:
+        chosen["train.learning_rate"] = AUTO
     return chosen
 
 
@@ -252,7 +252,11 @@ def _row_choices(config: Config) -> Flat:
         chosen |= dict.fromkeys(_OUTPUT_LIMITS, AUTO)
 
     has_prompt = model.pretrained and data.source_prefix
-    if not traits.translates(config) or has_prompt and not is_translation_prefix(data.source_prefix):
+    if (
+        not traits.translates(config)
+        or has_prompt
+        and not is_translation_prefix(data.source_prefix)
+    ):
         chosen["decode.split_sentences"] = False
     elif data.train or traits.lacks_training_data(config):
         chosen["decode.split_sentences"] = AUTO

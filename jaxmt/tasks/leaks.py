@@ -134,7 +134,7 @@ def seen_test_refusal(config: Config, splits: Splits, seen: SentenceSet, model_n
     return ""
 
 
-def __getattr__(name: str):  # to delete
+def __getattr__(name: str) -> "Any":  # type: ignore  # noqa  # to delete
     import pkgutil
 
     if name not in ("seen_by", "check_new_tests"):

@@ -90,7 +90,10 @@ class OldMethods:
         scores = _find("tasks.scoring:scores")
         result = {"scores": scores(self.config, texts, split.targets)}
         if rule := _find("tasks.applications.baselines:rule")(self.config, run, split):
-            result["rule"] = {"name": rule[0], "scores": scores(self.config, rule[1], split.targets)}
+            result["rule"] = {
+                "name": rule[0],
+                "scores": scores(self.config, rule[1], split.targets),
+            }
         return result
 
     def restore(self, runs, checkpoint):

@@ -5,7 +5,6 @@ their shapes worked out, which needs JAX.
 """
 
 import itertools
-from typing import Any
 
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import flatten, merge
@@ -14,7 +13,7 @@ from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
 from jaxmt.models import architecture
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.memory import Room
+from jaxmt.runtime.memory import MemoryLimit
 from jaxmt.tasks import traits
 from jaxmt.tasks.costs import BYTES_PER_FLOAT, KEPT_VECTORS, Cost, saved_floats, state_floats
 from jaxmt.tasks.task import task_of
@@ -39,7 +38,7 @@ MARGIN = 3  # the factor by which the rough figure may fall short
 _TRY_ANYWAY = "set train.check_memory=False to try anyway"
 
 
-def check_model_fits(config: Config, data: TrainingData, room: Room, seeds: int = 1) -> None:
+def check_model_fits(config: Config, data: TrainingData, room: MemoryLimit, seeds: int = 1) -> None:
     """Refuse a model whose training would not fit in the memory that `room` describes. `seeds` is
     the number of copies that are trained side by side."""
     if might_not_fit(config, data, room.size / seeds):
@@ -55,7 +54,7 @@ def might_not_fit(config: Config, data: TrainingData, available_bytes: float) ->
     return MARGIN * _rough_bytes(config, data) > available_bytes or bool(_absurd_size(config))
 
 
-def memory_refusal(config: Config, cost: Cost, room: Room, seeds: int = 1) -> str | None:
+def memory_refusal(config: Config, cost: Cost, room: MemoryLimit, seeds: int = 1) -> str | None:
     """Return why so many `seeds` of a model with this cost cannot be trained in `room`, or None.
 
     The memory for weights, gradients and optimizer is known exactly. Only half of the estimate for
@@ -85,7 +84,7 @@ def memory_refusal(config: Config, cost: Cost, room: Room, seeds: int = 1) -> st
     remedy = "Make the model smaller"
     if max(seeds * state, saving) < room.size:
         remedy = "Raise train.accumulate, make the batch or the model smaller"
-    available = f"{room.owner} {_gigabytes(room.size)}"
+    available = f"{room.description} {_gigabytes(room.size)}"
     return f"training needs {needs}, and {available}. {remedy}, or {_TRY_ANYWAY}"
 
 
@@ -165,7 +164,9 @@ def _rough_bytes(config: Config, data: TrainingData) -> int:
     if model.encoder == "grid":
         layers += model.grid.extra
     rows_per_layer = max(8, 2 * model.convolution.width) * width
-    rows_per_layer += 3 * transformer.feedforward_size + 8 * transformer.heads * transformer.head_size
+    rows_per_layer += (
+        3 * transformer.feedforward_size + 8 * transformer.heads * transformer.head_size
+    )
     rows = layers * rows_per_layer + 3 * words + sum(config[key] for key in _TABLE_ROWS)
     parameters = rows * width
 

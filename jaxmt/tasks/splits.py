@@ -154,7 +154,7 @@ def _pairs_too_long_to_train_on(config: Config, seen: SentenceSet) -> Location:
         tokenized_pairs = pair_up(as_model_reads(config, corpus).texts[:2])
         for pair, tokenized_pair in zip(pair_up(corpus.texts[:2]), tokenized_pairs, strict=False):
             source_words, target_words = (len(line.split()) for line in tokenized_pair)
-            can_be_scored = 0 < target_words and max(source_words, target_words) <= MAX_WORDS // 2
+            can_be_scored = target_words > 0 and max(source_words, target_words) <= MAX_WORDS // 2
             if source_words > data.max_length and can_be_scored:
                 yield pair
 

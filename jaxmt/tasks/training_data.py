@@ -108,7 +108,7 @@ class TrainingData:
     def sharing_key(cls, config: Config) -> Hashable:
         """Return a value that is equal for two configs if one object can serve them both."""
         return (
-            cls,
+            cls.__name__,
             str(flatten(config.data)),
             config.train.evaluate,
             config.train.init_from,
@@ -236,12 +236,12 @@ class TrainingData:
         """Log the sizes of the data, the vocabularies and the model that are about to be trained,
         and what has been dropped."""
         has_source = traits.has_source(config)
-        if not has_source and not config.model.pretrained:
-            if traits.context_length(config) > config.train.window:
-                log.warning(
-                    "Positions past train.window are scored, but never trained. Raise "
-                    "train.window, or lower model.transformer.context"
-                )
+        is_new_language_model = not has_source and not config.model.pretrained
+        if is_new_language_model and traits.context_length(config) > config.train.window:
+            log.warning(
+                "Positions past train.window are scored, but never trained. Raise train.window, "
+                "or lower model.transformer.context"
+            )
         source_size, target_size = (f"{len(tokenizer):,}" for tokenizer in tokenizers)
         sizes = f"a vocabulary of {target_size}"
         if has_source and not traits.sources_are_files(config):

@@ -7,6 +7,7 @@ Nothing here reads data or imports JAX, so every other module can ask these ques
 from jaxmt.config.schema import Config, TaskKind
 from jaxmt.config.settings import trains
 from jaxmt.metrics.applications import METRICS
+from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 
 SOURCE, TARGET = 0, 1
@@ -150,7 +151,7 @@ def chooses_alignment(config: Config) -> bool:
     )
 
 
-def default_alignment(config: Config) -> str | None:
+def default_alignment(config: Config) -> AlignmentStep | None:
     """Return the step that aligns a word until the dev set has chosen, or None without attention.
 
     The rule is Luong et al.'s: "read" if attention follows a recurrent step and scores by content,
@@ -160,7 +161,7 @@ def default_alignment(config: Config) -> str | None:
     if attention.window == "none":
         return None
     if config.decode.alignment != "auto":
-        return config.decode.alignment
+        return "read" if config.decode.alignment == "read" else "emit"
     follows_step = config.model.decoder == "recurrent" and attention.order == "after"
     if chooses_alignment(config) and follows_step and attention.score != "location":
         return "read"

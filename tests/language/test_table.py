@@ -4,12 +4,12 @@ import csv
 import json
 
 import pytest
+from jaxmt.tasks.language.costs import estimate
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.reports.columns.language import late_gain
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.language.costs import estimate
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import flags
 

@@ -5,6 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from jaxmt.tasks.translation.costs import CorpusSize, estimate, guessed_size
 
 from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
@@ -12,7 +13,6 @@ from jaxmt.config.merging import flatten
 from jaxmt.data.batches import make_batch
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.translation.costs import CorpusSize, estimate, guessed_size
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training import schedules
