@@ -168,9 +168,11 @@ def _check_changes(
     if any(change.kind is Kind.DATA for change in refused):
         check_data(run, data.identities())
     if refused:
+        copied = ". To go on with what the run began with, it is enough to move the new one away"
+        is_copied = all(x.kind in (Kind.WEIGHTS, Kind.PARENT_STEP, Kind.FILE) for x in refused)
         raise NeedsNewFolder(
             f"{name_conflicts(refused)} changed since {run.path} began, and one run cannot mix "
-            "both; restore that or use a new folder"
+            f"both; restore that or use a new folder{copied if is_copied else ''}"
         )
     if changes_length and task_of(config).is_neural:
         _check_length(run, config, data)

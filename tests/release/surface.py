@@ -36,9 +36,9 @@ def command(*arguments):
 
 def commands():
     """Each command's arguments, from the parser that `jaxmt --help` prints."""
-    with mock.patch.object(argparse.ArgumentParser, "print_help", autospec=True) as print_help:
-        command("--help")
-    return dict(_commands("jaxmt", print_help.call_args.args[0]))
+    from jaxmt.cli.main import build_parser  # The releases' own scripts import this module too.
+
+    return dict(_commands("jaxmt", build_parser()))
 
 
 def _commands(name, parser):

@@ -129,8 +129,14 @@ def test_a_seed_that_is_added_to_an_old_sweep_has_its_settings(stored):
     folder, case = stored("tuned")
     command(*case["command"], f"--workdir={folder}", "--only=shifted", "--seeds=1,2")
     old, new = (RunFolder(folder / "shifted" / f"seed-{seed}") for seed in (1, 2))
-    assert new.finished() and old.changes(new.config()) == {"seed": (1, 2)}
-    assert old.manifest()["parts"] == new.manifest()["parts"]
+    assert new.finished_result()
+    assert not old.provenance().conflicts(new.provenance())
+    stored = old.config().flat
+    assert {key for key, value in new.config().flat.items() if stored[key] != value} <= {
+        "seed",
+        *DATA_PATHS,
+    }
+    assert old.read_manifest().parts == new.read_manifest().parts
 
 
 @pytest.mark.parametrize("answers", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -10,9 +10,9 @@ from experiments.kills import outcome
 from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
-from jaxmt.training import saver
+from jaxmt.training import train_state
 from jaxmt.training.run import train_seeds
-from jaxmt.training.trainer import Trainer
+from jaxmt.training.loop import Trainer
 from tests.helpers import flags, plain_config
 from tests.training.test_hosts import two_hosts
 
@@ -48,7 +48,7 @@ def a_minute_per_update(killed_at=None):
         save(checkpoints, step, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(saver, "monotonic", lambda: 60 * minutes[0])
+        patch.setattr(train_state, "monotonic", lambda: 60 * minutes[0])
         patch.setattr(Trainer, "record_update", counting)
         patch.setattr(Checkpoints, "save", saving)
         with pytest.raises(Killed) if killed_at else contextlib.nullcontext():
@@ -58,7 +58,7 @@ def a_minute_per_update(killed_at=None):
 def everything(run):
     timed = "seconds", "interval"
     progress = {
-        step: {key: x for key, x in run.checkpoints.progress(step).items() if key not in timed}
+        step: {key: x for key, x in run.checkpoints.progress(step).to_json().items() if key not in timed}
         for step in run.checkpoints.steps()
     }
     return outcome(run), progress
@@ -148,9 +148,9 @@ def test_hosts_save_at_one_step_though_only_one_clock_is_due(tiny, tmp_path):
         "import itertools\n"
         "from jaxmt.store.checkpoints import Checkpoints\n"
         "from jaxmt.runtime import hosts\n"
-        "from jaxmt.training import saver\n"
+        "from jaxmt.training import train_state\n"
         "ticks, save = itertools.count(0, 3600), Checkpoints.save\n"
-        "saver.monotonic = lambda: hosts.rank() * next(ticks)\n"
+        "train_state.monotonic = lambda: hosts.rank() * next(ticks)\n"
         "def saving(checkpoints, step, *rest):\n"
         f"    with open(f'{tmp_path}/saves-{{hosts.rank()}}', 'a') as log: print(step, file=log)\n"
         "    save(checkpoints, step, *rest)\n"

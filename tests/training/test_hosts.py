@@ -68,7 +68,7 @@ def test_they_stop_together_resume_as_a_sweep_and_give_one_processs_run(tiny, tm
         assert logged(run.path, key) == pytest.approx(logged(tmp_path / "alone", key), rel=1e-3)
     assert_allclose(flat_weights(run.path), flat_weights(tmp_path / "alone"), atol=2e-3)
     for key in "perplexity", "bleu", "tokens":
-        assert run.result()["test"][key] == pytest.approx(alone["test"][key], rel=1e-3)
+        assert run.read_result().test.figure(key) == pytest.approx(alone["test"][key], rel=1e-3)
 
 
 @pytest.mark.slow
@@ -80,7 +80,7 @@ def test_a_new_sweep_runs_on_hosts_that_remember_missing_files(tiny, tmp_path):
         assert second.returncode == 0, errors
         errors = first.communicate()[1]
         assert first.returncode == 0, errors
-    assert RunFolder(tmp_path / "sweep/default/seed-1").result()["status"] == "done"
+    assert RunFolder(tmp_path / "sweep/default/seed-1").read_result().status == "done"
 
 
 def python(code, **variables):
@@ -112,13 +112,13 @@ def test_under_srun_a_nodes_third_process_takes_a_gpu_that_it_sees(variables, ch
 # Compiles one program before jaxmt knows the devices, as `on_first` does, and one after.
 COMPILE = """
 import os, jax
-from jaxmt.runtime import devices, hosts
+from jaxmt.runtime import compilation_cache, hosts
 def entries_after(function):
     jax.jit(function)(1.0)
-    print(len(os.listdir(os.environ["JAX_COMPILATION_CACHE_DIR"])))
+    print(sum(x.endswith("-cache") for x in os.listdir(os.environ["JAX_COMPILATION_CACHE_DIR"])))
 entries_after(lambda x: x + 1)
 hosts.count, jax.default_backend = lambda: {}, lambda: "{}"
-devices._share_compiled_programs()
+compilation_cache.set_up()
 entries_after(lambda x: x * 2)
 """
 

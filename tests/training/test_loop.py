@@ -6,7 +6,7 @@ import pytest
 
 import jaxmt
 from jaxmt.store.checkpoints import Checkpoints
-from jaxmt.training.trainer import Trainer
+from jaxmt.training.loop import Trainer
 from tests.helpers import flat_weights, logged, read_json
 
 SHORT = {

@@ -8,7 +8,7 @@ import pytest
 
 import jaxmt
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.training.trainer import Trainer
+from jaxmt.training.loop import Trainer
 from tests.helpers import flags, flat_weights, logged, plain_config, read_json, started, wait_until
 
 

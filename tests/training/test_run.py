@@ -7,7 +7,7 @@ import pytest
 import jaxmt
 from jaxmt.store.folders import exclusive
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.training.trainer import Trainer
+from jaxmt.training.loop import Trainer
 from tests.helpers import flat_weights, logged, read_json, write_corpus, write_pair
 
 # Warm-up, then decay on plateaus, at a rate so high that the dev score does get worse.

@@ -1,7 +1,7 @@
 import numpy as np
 import optax
 import pytest
-from jaxmt.training.progress import Progress
+from jaxmt.store.progress import Progress
 
 from jaxmt.tasks.checks import resolve
 from jaxmt.training.schedules import learning_rate, total_steps
@@ -51,9 +51,9 @@ def test_plateaus_patience_and_the_best_step_follow_the_dev_scores():
     settings = {"schedule": "plateau", "decay_patience": 2, "patience": 4, "learning_rate": 1}
     train, progress, seen = resolve({"train": settings}).train, Progress(), []
     for progress.step, score in enumerate([9, 10, 8, 8, 9, 9, 9], 1):
-        progress.record(train, {"perplexity": score}, scheduled=True)
+        progress.record_cost(score, train, is_scheduled=True)
         rate = learning_rate(train, progress.step, 1, progress.plateaus)
-        seen.append((progress.best_step, rate, progress.out_of_patience(train)))
+        seen.append((progress.best_step, rate, progress.is_out_of_patience(train)))
     best, rate, stopped = zip(*seen, strict=True)
     assert best == (1, 1, 3, 3, 3, 3, 3)
     assert rate == (1, 1, 1, 1, 0.5, 0.5, 0.25)
@@ -68,5 +68,5 @@ def test_an_evaluation_at_a_stop_can_be_best_but_is_no_plateau():
         (3, 30, False),
         (4, 20, True),
     ):
-        progress.record(train, {"bleu": score, "perplexity": score}, scheduled)
+        progress.record_cost(-score, train, scheduled)
     assert (progress.best_step, progress.stalled, progress.plateaus) == (3, 0, 0)

@@ -30,7 +30,7 @@ BUMPY = {
 def straight(tiny, tmp_path_factory):
     run = RunFolder(tmp_path_factory.mktemp("straight"))
     jaxmt.train(tiny | BUMPY, run.path)
-    assert run.checkpoints.progress(120)["plateaus"] > 0
+    assert run.checkpoints.progress(120).plateaus > 0
     return run
 
 
@@ -76,7 +76,7 @@ def test_a_stop_signal_saves_first_and_leaves_no_trace(tiny, tmp_path, number):
         process.send_signal(number)
         errors = process.communicate()[1]
     (step,) = run.checkpoints.steps()
-    assert (process.returncode, run.result()) == (128 + number, None)
+    assert (process.returncode, run.read_result()) == (128 + number, None)
     assert f"goes on from step {step}." in errors and "Traceback" not in errors
     assert jaxmt.load(run.path).step == step
     for each in run, unbroken:
@@ -93,8 +93,8 @@ def test_a_full_disk_is_named_and_the_last_checkpoint_stays(tiny, straight, copy
     with started(*arguments, prelude=confine) as process:
         errors = process.communicate()[1]
     assert process.returncode == 1 and "Traceback" not in errors, errors
-    assert "cannot save step 30" in errors and copy.result()["steps"] == 20
-    assert "File too large" in copy.outcome(tiny | BUMPY)["reason"]
+    assert "cannot save step 30" in errors and copy.read_result().steps == 20
+    assert "File too large" in copy.outcome_for(tiny | BUMPY).reason
     assert copy.checkpoints.steps() == [10, 20]
     jaxmt.train(tiny | BUMPY, copy.path)
     assert outcome(copy) == outcome(straight)
@@ -158,14 +158,14 @@ def test_a_damaged_best_checkpoint_gives_way_to_the_next_best(tiny, straight, tm
     assert main(["translate", str(run.path), source]) == 0
     assert f"Using the checkpoint of step {second} instead" in capsys.readouterr().err
     result = jaxmt.train(tiny | BUMPY | {"train.steps": 121}, run.path)
-    assert result["best_was_damaged"] and not straight.result()["best_was_damaged"]
+    assert result["best_was_damaged"] and not straight.read_result().best_was_damaged
     assert result["dev"]["perplexity"] == pytest.approx(
         logged(run.path, "dev_perplexity")[result["best_step"]]
     )
 
 
 def test_training_never_silently_starts_from_zero(tiny, copy, tmp_path, capsys):
-    result = copy.result()
+    result = copy.read_result().to_json()
     for step in "10", "20":
         largest(copy.checkpoints.path / step).unlink()
     with pytest.raises(jaxmt.InputError, match="no intact checkpoint.*is missing"):
@@ -173,7 +173,7 @@ def test_training_never_silently_starts_from_zero(tiny, copy, tmp_path, capsys):
     shutil.rmtree(copy.checkpoints.path)
     with pytest.raises(jaxmt.InputError, match="has no checkpoint"):
         jaxmt.train(tiny | BUMPY, copy.path)
-    assert copy.result() == result
+    assert copy.read_result().to_json() == result
 
     (copy.path / "result.json").unlink()
     settings = flags(tiny | BUMPY | {"train.steps": 1})

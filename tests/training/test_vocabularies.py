@@ -74,7 +74,7 @@ def test_a_resumed_run_keeps_its_links_spellings_and_tree(tmp_path, monkeypatch)
 def test_a_tree_is_clustered_by_a_trained_runs_features(trained, tmp_path, monkeypatch):
     described, cluster = [], trees.cluster_tree
     monkeypatch.setattr(trees, "cluster_tree", lambda x: cluster(described.append(x) or x))
-    monkeypatch.setattr("jaxmt.training.word_trees.DESCRIBING", 300)
+    monkeypatch.setattr("jaxmt.training.new_run.PAIRS_FOR_VECTORS", 300)
     monkeypatch.setattr("jaxmt.training.loop.fit", lambda *_: None)
     tree = {"kind": "cluster", "vectors_from": trained}
     overrides = {"model": {"output": "hierarchical", "tree": tree}, "train.evaluate": False}

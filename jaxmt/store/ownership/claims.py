@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxmt.config.merging import Flat
 from jaxmt.runtime import files, hosts
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.folders import exclusive
+from jaxmt.store.folders import NeedsNewFolder, exclusive
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.ownership import names, outputs
-from jaxmt.store.ownership.input_files import named_by_settings
 from jaxmt.store.ownership.written import WrittenFiles
 
 _MANIFEST = "manifest.json"
@@ -23,15 +23,15 @@ def check_run(folder: Path) -> None:
     """Refuse a folder that is no run of jaxmt's, if it holds a name that a run uses."""
     if not re.fullmatch(names.TRIAL, f"{folder.parent.name}/{folder.name}"):
         outputs.check_is_free(folder)
-    if (taken := _taken(folder, names.RUN)) and not names.is_run(folder):
+    if (taken := _names_in_use(folder, names.RUN)) and not names.is_run(folder):
         if names.planned_trials(folder):
-            raise InputError(f"{folder} holds a sweep; use a new folder")
+            raise NeedsNewFolder(f"{folder} holds a sweep; use a new folder")
         raise _refusal(folder, taken, "a run")
 
 
 @contextlib.contextmanager
-def claimed_run(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Check a run's folder, and lock it for the block. `settings` has dotted keys.
+def claimed_run(folder: Path, settings: Flat) -> Iterator[None]:
+    """Check a run's folder, and lock it for the block.
 
     A new run first gets a manifest that names only the software. The folder is then recognised
     wherever the start is killed. If the command is refused instead, the folder is left as it was.
@@ -39,38 +39,40 @@ def claimed_run(folder: Path, settings: Mapping[str, Any]) -> Iterator[None]:
     hosts.on_first(lambda: check_run(folder))
     hosts.on_first(lambda: _check_inputs(folder, settings))
     with exclusive(folder):
-        is_new = hosts.on_first(lambda: _mark(folder))
+        is_new = hosts.on_first(lambda: _write_first_manifest(folder))
         try:
             yield
         except InputError:
-            if is_new and hosts.is_first() and _taken(folder, names.RUN) == [_MANIFEST]:
-                _unmark(folder)
+            if is_new and hosts.is_first() and _names_in_use(folder, names.RUN) == [_MANIFEST]:
+                _remove_first_manifest(folder)
             raise
 
 
-def _mark(folder: Path) -> bool:
-    """Return True if the folder held nothing of a run before."""
+def _write_first_manifest(folder: Path) -> bool:
+    """Write the manifest that marks a new run's folder. Return False if a run was there already."""
     written = WrittenFiles(folder)
-    if not _taken(folder, names.RUN):
+    if not _names_in_use(folder, names.RUN):
         written.write(_MANIFEST, files.json_file(Manifest().with_current_software().to_json()))
         return True
     if not written.record.exists():  # It was restored or copied without the record.
-        written.adopt(_matching(folder, "holdout/*", names.held_out_pattern(folder)))
+        written.adopt(_matching_files(folder, "holdout/*", names.held_out_pattern(folder)))
     return False
 
 
-def _unmark(folder: Path) -> None:
+def _remove_first_manifest(folder: Path) -> None:
+    """Undo `_write_first_manifest`, so that a refused command leaves nothing behind."""
     written = WrittenFiles(folder)
     written.delete(_MANIFEST)
     if written.names() == {_MANIFEST}:
         written.record.unlink()
 
 
-def _check_inputs(folder: Path, settings: Mapping[str, Any]) -> None:
-    """A run may read its own held-out sets once it has a checkpoint, since they then stay."""
+def _check_inputs(folder: Path, settings: Flat) -> None:
+    """Refuse an input that lies where the run would write. A run may read its own held-out sets
+    once it has a checkpoint, since they then stay."""
     keeps_held_out = any(x.name.isdecimal() for x in folder.glob("checkpoints/*"))
-    for path in named_by_settings(settings):
-        for name in (name for parent, name in outputs.places(path) if _is_same(parent, folder)):
+    for path in outputs.input_files(settings):
+        for name in (name for parent, name in outputs.places(path) if _is_same_folder(parent, folder)):
             is_kept = keeps_held_out and name.startswith("holdout/")
             if names.is_part_of_run(folder, name) and not is_kept:
                 raise InputError(
@@ -84,7 +86,7 @@ def claim_evaluation(run: Path, evaluation: str) -> None:
     name, written = f"eval/{evaluation}", WrittenFiles(run)
     folder = run / name
     is_own = written.has(name) or names.is_result(folder / "result.json")
-    if not is_own and (taken := _matching(folder, "*", names.EVALUATION)):
+    if not is_own and (taken := _matching_files(folder, "*", names.EVALUATION)):
         raise _refusal(folder, taken, "an evaluation", "give the evaluation another name")
     folder.mkdir(parents=True, exist_ok=True)
     written.adopt([name])
@@ -94,11 +96,11 @@ def check_sweep(folder: Path) -> None:
     """Refuse a folder that is no sweep of jaxmt's, if it holds a name that a sweep uses."""
     outputs.check_is_free(folder)
     if (folder / "config.json").exists() and names.is_run(folder):
-        raise InputError(f"{folder} holds a single run; use a new folder for a sweep")
+        raise NeedsNewFolder(f"{folder} holds a single run; use a new folder for a sweep")
     if names.is_sweep(folder):
         return
     written = WrittenFiles(folder)
-    taken = _taken(folder, [*names.SWEEP, "config.json"])  # which would pass for a single run's
+    taken = _names_in_use(folder, [*names.SWEEP, "config.json"])  # It would pass for a run's.
     if not names.is_report(folder):
         taken += [name for name in _report_files(folder) if not written.has(name)]
     if taken:
@@ -116,7 +118,7 @@ def check_trials(sweep: Path, trials: Iterable[Path]) -> None:
             if _holds_anything(sweep / row) and not names.has_trials(sweep, glob.escape(row)):
                 raise _refusal(sweep, [row], "a row", "move that away, or rename the row")
             planned[row] = set()
-        if (taken := _taken(trial, [*names.RUN, names.LOG])) and not names.is_run(trial):
+        if (taken := _names_in_use(trial, [*names.RUN, names.LOG])) and not names.is_run(trial):
             raise _refusal(trial, taken, "a trial", "move that folder away")
 
 
@@ -132,36 +134,39 @@ def claim_report(folder: Path) -> WrittenFiles:
 
 
 def _report_files(folder: Path) -> list[str]:
+    """Return the relative paths of the folder's files that have a name which a report uses."""
     globs = "report.*", "table.*", "report.figures/*", "report.runs/*/*"
-    return [name for each in globs for name in _matching(folder, each, names.REPORT)]
+    return [name for each in globs for name in _matching_files(folder, each, names.REPORT)]
 
 
-def _matching(folder: Path, candidates: str, pattern: str) -> list[str]:
+def _matching_files(folder: Path, candidates: str, pattern: str) -> list[str]:
     """Return the relative paths of the files that match both the glob and the pattern."""
     found = (x.relative_to(folder).as_posix() for x in folder.glob(candidates) if x.is_file())
     return sorted(name for name in found if re.fullmatch(pattern, name))
 
 
-def _taken(folder: Path, wanted: Iterable[str]) -> list[str]:
-    """Return the names that are in use. jaxmt's own lock is empty, so any other is the user's."""
+def _names_in_use(folder: Path, wanted: Iterable[str]) -> list[str]:
+    """Return those of the `wanted` names that already hold something. The lock's name is added if
+    that file has content, since jaxmt's own lock is empty."""
     taken = [name for name in wanted if _holds_anything(folder / name)]
     lock = folder / names.LOCK
     return taken + [names.LOCK] if lock.exists() and lock.stat().st_size else taken
 
 
 def _holds_anything(path: Path) -> bool:
-    """An empty folder has nothing to lose. It may be a link to a larger disk."""
+    """Return True unless the path is missing or an empty folder, such as a link to a larger disk."""
     return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
-def _is_same(one: Path, other: Path) -> bool:
+def _is_same_folder(one: Path, other: Path) -> bool:
     return one.exists() and other.exists() and one.samefile(other)
 
 
 def _refusal(
-    folder: Path, taken: list[str], user: str, remedy: str = "use another folder"
+    folder: Path, taken: list[str], needed_by: str, remedy: str = "use another folder"
 ) -> InputError:
+    """Return the error for a folder in which the user's files have `taken` names of jaxmt's."""
     return InputError(
-        f"{folder} holds {', '.join(taken)}, which jaxmt did not write and {user} needs for its "
+        f"{folder} holds {', '.join(taken)}, which jaxmt did not write and {needed_by} needs for its "
         f"own files; {remedy}"
     )

@@ -7,10 +7,10 @@ write a config.json, and the value of a format version is never looked at.
 import contextlib
 import re
 from pathlib import Path
-from typing import Any
 
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.records import Json
 
 LOCK = ".lock"
 # Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
@@ -54,14 +54,14 @@ _IN_ANOTHER_LIBRARYS_MODEL = (
 
 def is_run(folder: Path) -> bool:
     """Return True if jaxmt has begun a run or an export in the folder, however damaged it is."""
-    failure = _json(folder / "result.json").keys() - {"cause"} == {"status", "reason"}
+    has_failed = _json(folder / "result.json").keys() - {"cause"} == {"status", "reason"}
     return (
         {"format_version", "packages"} <= _json(folder / "manifest.json").keys()
         or any(folder.glob("checkpoints/*/progress/metadata"))
         or any(folder.glob("tensorboard/*.jaxmt"))
         or all((folder / x).is_file() for x in ("config.json", "tokenizers/source.json"))
         or _has_mirror_history_only(folder)
-        or ((folder / LOCK).exists() and (failure or (folder / "word_counts.json").exists()))
+        or ((folder / LOCK).exists() and (has_failed or (folder / "word_counts.json").exists()))
         or is_planned_trial(folder)
     )
 
@@ -72,7 +72,8 @@ def is_sweep(folder: Path) -> bool:
 
 
 def _has_mirror_history_only(folder: Path) -> bool:
-    """A restore writes the history first, and the file that says what the folder is last."""
+    """Return True if a restore from a mirror was cut short here. A restore writes mirror.history
+    first, and config.json or sweep.json last."""
     history = folder / MIRROR_HISTORY
     if not history.is_file() or any((folder / x).exists() for x in ("config.json", "sweep.json")):
         return False
@@ -105,6 +106,7 @@ def is_planned_trial(folder: Path) -> bool:
 
 
 def is_report(folder: Path) -> bool:
+    """Return True if the folder has a report.json as jaxmt writes it."""
     return {"rows", "shared_settings", "baseline"} <= _json(folder / "report.json").keys()
 
 
@@ -146,7 +148,7 @@ def owner(folder: Path, name: str) -> str:
     return "model" if is_model and re.fullmatch(_IN_ANOTHER_LIBRARYS_MODEL, name) else ""
 
 
-def _json(path: Path) -> dict[str, Any]:
+def _json(path: Path) -> Json:
     """Return the file's JSON object, or an empty one if it is missing or holds anything else."""
     try:
         return files.read_json(path)

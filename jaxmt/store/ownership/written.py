@@ -6,13 +6,13 @@ line for each content, with its SHA-256 and its path. A line is appended before 
 so a kill leaves no file unrecorded, and two commands that write at once need no lock.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from jaxmt.runtime import files
+from jaxmt.runtime.digests import digest_bytes, digest_file
 from jaxmt.runtime.errors import InputError
 
 RECORD = ".written-by-jaxmt"
@@ -20,7 +20,8 @@ _FOLDER = "folder"  # takes the place of a checksum
 
 
 class WrittenFiles:
-    """Every `name` is a path relative to the folder, with forward slashes."""
+    """Writes and deletes files in one folder, through its record. Every `name` is a path relative
+    to the folder, with forward slashes."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, folder / RECORD
@@ -31,6 +32,7 @@ class WrittenFiles:
         return (path.is_file() or path.is_dir()) and self._entry(name) in self._entries()
 
     def names(self) -> set[str]:
+        """Return every path that jaxmt has written, whatever is there now."""
         return {name for _, name in self._entries()}
 
     def check(self, names: Iterable[str]) -> None:
@@ -42,8 +44,9 @@ class WrittenFiles:
                 raise InputError(f"{path} {fault}, and it would be replaced; move it away")
 
     def write(self, name: str, content: bytes) -> None:
+        """Write a file and record it. Refuse if it would replace one of the user's."""
         self.check([name])
-        self._add([(hashlib.sha256(content).hexdigest(), name)])
+        self._add([(digest_bytes(content), name)])
         files.write_bytes(self.folder / name, content)
 
     def delete(self, pattern: str, keep: Iterable[str] = ()) -> None:
@@ -58,17 +61,20 @@ class WrittenFiles:
         self._add(list(map(self._entry, names)))
 
     def _entry(self, name: str) -> tuple[str, str]:
+        """Return the digest of what is now at that path, and the name."""
         path = self.folder / name
-        return _FOLDER if path.is_dir() else files.sha256(path), name
+        return _FOLDER if path.is_dir() else digest_file(path), name
 
     def _entries(self) -> set[tuple[str, str]]:
+        """Return the digest and the name in each line of the record."""
         lines = self.record.read_bytes().splitlines() if self.record.is_file() else []
         parts = (os.fsdecode(line).partition("  ") for line in lines)
         return {(checksum, name) for checksum, _, name in parts if name}
 
     def _add(self, entries: list[tuple[str, str]]) -> None:
+        """Append those pairs of a digest and a name that the record lacks."""
         known = self._entries()
-        text = "".join(f"\n{x[0]}  {x[1]}" for x in entries if x not in known)
+        text = "".join(f"\n{digest}  {name}" for digest, name in entries if (digest, name) not in known)
         self.folder.mkdir(parents=True, exist_ok=True)
         # Each line begins with its break, so one that a full disk cut short spoils no other.
         with files.naming(self.record), self.record.open("ab") as stream:

@@ -15,7 +15,7 @@ from jaxmt.store.ownership.written import RECORD
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
-from jaxmt.training.init_run import set_up
+from jaxmt.training.new_run import set_up
 from tests.helpers import TINY, flags, plain_config, write_corpus, write_pair
 from tests.store.ownership.folders import add, are_intact, state
 

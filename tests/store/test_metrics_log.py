@@ -4,7 +4,7 @@ import pytest
 from tensorboardX import RecordWriter
 from tensorboardX.proto.event_pb2 import Event
 
-from jaxmt.store import metrics_log, tensorboard
+from jaxmt.store import metrics_log
 
 
 def scalars(folder):
@@ -33,10 +33,10 @@ def test_events_follow_the_metrics_and_a_resumed_run_shows_no_step_twice(tmp_pat
 
 
 def test_the_bytes_are_those_that_tensorboardx_writes(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensorboard.time, "time", lambda: 12.5)
+    monkeypatch.setattr(metrics_log.time, "time", lambda: 12.5)
     figures = {"loss": 0.1, "skipped_updates": 2, "long" * 40: 1e300, "größe": -0.0}
     steps = 1, 127, 128, 10**10
-    tensorboard.EventFile(tmp_path / "ours", [{"step": x} | figures for x in steps]).close()
+    metrics_log.EventFile(tmp_path / "ours", [{"step": x} | figures for x in steps]).close()
     values = [{"tag": f"train/{key}", "simple_value": x} for key, x in figures.items()]
     writer = RecordWriter(str(tmp_path / "theirs"))
     writer.write(Event(wall_time=12.5, file_version="brain.Event:2").SerializeToString())
