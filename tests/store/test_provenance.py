@@ -29,7 +29,7 @@ def done(**fields):
 
 def differences(old, new):
     """Return the words for the conflicts, which must be the same in both directions."""
-    assert set(x.subject for x in old.conflicts(new)) == set(x.subject for x in new.conflicts(old))
+    assert {x.subject for x in old.conflicts(new)} == {x.subject for x in new.conflicts(old)}
     return name_conflicts(old.conflicts(new))
 
 
@@ -48,7 +48,12 @@ def test_a_setting_counts_if_it_has_an_effect_in_either_record():
 
 
 def test_a_conflict_says_what_would_remove_it():
-    changes = {"train.steps": 9, "decode.beam_size": 3, "decode.metric": "wer", "model.dropout": 0.5}
+    changes = {
+        "train.steps": 9,
+        "decode.beam_size": 3,
+        "decode.metric": "wer",
+        "model.dropout": 0.5,
+    }
     conflicts = record({"model.dropout": 0.1}).conflicts(record(changes))
     assert [x.name for x in conflicts if x.is_length] == ["train.steps"]
     assert [x.name for x in conflicts if x.is_scoring] == ["decode.beam_size"]
@@ -127,7 +132,9 @@ def test_a_reusing_trial_is_known_by_what_its_members_were_made_from():
         return record(result=done(member_digests=member_digests(members)))
 
     assert differences(reusing(), reusing(seed=2)) == ""
-    assert differences(reusing(), reusing(model={"dropout": 0.77})) == "the runs that it decodes with"
+    assert (
+        differences(reusing(), reusing(model={"dropout": 0.77})) == "the runs that it decodes with"
+    )
 
 
 def test_a_record_survives_json():

@@ -11,8 +11,8 @@ from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.training import train_state
-from jaxmt.training.run import train_seeds
 from jaxmt.training.loop import Trainer
+from jaxmt.training.run import train_seeds
 from tests.helpers import flags, plain_config
 from tests.training.test_hosts import two_hosts
 
@@ -58,7 +58,11 @@ def a_minute_per_update(killed_at=None):
 def everything(run):
     timed = "seconds", "interval"
     progress = {
-        step: {key: x for key, x in run.checkpoints.progress(step).to_json().items() if key not in timed}
+        step: {
+            key: x
+            for key, x in run.checkpoints.progress(step).to_json().items()
+            if key not in timed
+        }
         for step in run.checkpoints.steps()
     }
     return outcome(run), progress

@@ -1,8 +1,8 @@
 import numpy as np
 import optax
 import pytest
-from jaxmt.store.progress import Progress
 
+from jaxmt.store.progress import Progress
 from jaxmt.tasks.checks import resolve
 from jaxmt.training.schedules import learning_rate, total_steps
 

@@ -9,8 +9,8 @@ import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import automatic
-from jaxmt.training.run import train_seeds
 from jaxmt.training.loop import Trainer
+from jaxmt.training.run import train_seeds
 from tests.helpers import command, flags, flat_weights, logged, plain_config, read_json
 
 # Two shapes, so that the seeds' batches differ in width.

@@ -4,9 +4,8 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxmt.config.merging import Flat
 from jaxmt.runtime import files, hosts
@@ -49,7 +48,7 @@ def claimed_run(folder: Path, settings: Flat) -> Iterator[None]:
 
 
 def _write_first_manifest(folder: Path) -> bool:
-    """Write the manifest that marks a new run's folder. Return False if a run was there already."""
+    """Write the manifest that marks a new run, or return False if a run is there already."""
     written = WrittenFiles(folder)
     if not _names_in_use(folder, names.RUN):
         written.write(_MANIFEST, files.json_file(Manifest().with_current_software().to_json()))
@@ -72,7 +71,9 @@ def _check_inputs(folder: Path, settings: Flat) -> None:
     once it has a checkpoint, since they then stay."""
     keeps_held_out = any(x.name.isdecimal() for x in folder.glob("checkpoints/*"))
     for path in outputs.input_files(settings):
-        for name in (name for parent, name in outputs.places(path) if _is_same_folder(parent, folder)):
+        for name in (
+            name for parent, name in outputs.places(path) if _is_same_folder(parent, folder)
+        ):
             is_kept = keeps_held_out and name.startswith("holdout/")
             if names.is_part_of_run(folder, name) and not is_kept:
                 raise InputError(
@@ -134,7 +135,7 @@ def claim_report(folder: Path) -> WrittenFiles:
 
 
 def _report_files(folder: Path) -> list[str]:
-    """Return the relative paths of the folder's files that have a name which a report uses."""
+    """Return the relative paths of the files whose names a report uses."""
     globs = "report.*", "table.*", "report.figures/*", "report.runs/*/*"
     return [name for each in globs for name in _matching_files(folder, each, names.REPORT)]
 
@@ -154,7 +155,7 @@ def _names_in_use(folder: Path, wanted: Iterable[str]) -> list[str]:
 
 
 def _holds_anything(path: Path) -> bool:
-    """Return True unless the path is missing or an empty folder, such as a link to a larger disk."""
+    """Return False for a missing path, or an empty folder such as a link to a larger disk."""
     return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 

@@ -24,14 +24,17 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     if path.is_file():
         for given in inputs:
             if _is_among(path, [given]):
-                raise InputError(f"the output would overwrite {path}, which is an input; choose another path")
+                raise InputError(
+                    f"the output would overwrite {path}, which is an input; choose another path"
+                )
             if given.is_dir() and (
-                _is_among(path, _files_of_run(given))
-                or _is_copy_of_data(path, given)
+                _is_among(path, _files_of_run(given)) or _is_copy_of_data(path, given)
             ):
                 check_is_free(path)
-                raise InputError(f"the output would overwrite {path}, which is a file of {given}; "
-"choose another path")
+                raise InputError(
+                    f"the output would overwrite {path}, which is a file of {given}; "
+                    "choose another path"
+                )
     check_is_free(path)
 
 

@@ -74,7 +74,9 @@ class WrittenFiles:
     def _add(self, entries: list[tuple[str, str]]) -> None:
         """Append those pairs of a digest and a name that the record lacks."""
         known = self._entries()
-        text = "".join(f"\n{digest}  {name}" for digest, name in entries if (digest, name) not in known)
+        text = "".join(
+            f"\n{digest}  {name}" for digest, name in entries if (digest, name) not in known
+        )
         self.folder.mkdir(parents=True, exist_ok=True)
         # Each line begins with its break, so one that a full disk cut short spoils no other.
         with files.naming(self.record), self.record.open("ab") as stream:
