@@ -15,11 +15,11 @@ from jaxmt.config.merging import Flat
 from jaxmt.config.schema import FURTHER_SCORES
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.data.splits import SplitRecord
-from jaxmt.metrics.applications import as_cost, as_text
-from jaxmt.metrics.convergence import Verdict
+from jaxmt.metrics.applications import as_text, cost_sign
+from jaxmt.metrics.convergence import Convergence
 from jaxmt.metrics.preparation import Unit
 from jaxmt.metrics.translation import LABELS, TOKENISED, signature_key
-from jaxmt.metrics.words import Bucket
+from jaxmt.metrics.word_frequency import FrequencyBucket
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice
@@ -93,7 +93,7 @@ class SplitScores(Record):
     window_cut: float | None = None  # the share of sources that a local window truncates
     aer: float | None = None
     unknown_share: float | None = None
-    by_frequency: list[Bucket] | None = None
+    by_frequency: list[FrequencyBucket] | None = None
     frequency_unit: str | None = None
     split_lines: int | None = None  # how many lines were split into sentences
     reached_limit: int | None = None  # how many outputs the length limit cut off
@@ -183,7 +183,7 @@ class TrialResult(Record):
     products: list[str] | None = None  # the precision of matrix multiplications, on each device
     steps: int | None = None
     dev_costs: list[float] | None = None  # of a search's trial: at each checkpoint, lower is better
-    convergence: Verdict | None = None
+    convergence: Convergence | None = None
     best_step: int | None = None
     best_was_damaged: bool | None = None  # whether another checkpoint had to stand in for the best
     epochs: float | None = None
@@ -247,9 +247,9 @@ class TrialResult(Record):
 
     def dev_cost(self, name: str, metric: str) -> float | None:
         """Return `dev_figure`, negated if higher is better. `metric` is the run's decode.metric."""
-        direction = {"lower_is_better": self.evaluation.lower_is_better}
+        sign = cost_sign(name, metric, bool(self.evaluation.lower_is_better))
         value = self.dev_figure(name)
-        return None if value is None else value * as_cost(name, metric, direction)
+        return None if value is None else value * sign
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:

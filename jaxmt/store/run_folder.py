@@ -18,7 +18,7 @@ from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Flat, flatten, is_option, merge
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import KEPT_FILES, OPTIONS
-from jaxmt.data.aligned import read_arrays, write_arrays
+from jaxmt.data.alignments import read_arrays, write_arrays
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
 from jaxmt.runtime import files, hosts

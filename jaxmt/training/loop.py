@@ -23,9 +23,9 @@ from tqdm import tqdm
 
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import LENGTH_KEYS, snapshots
-from jaxmt.data.batches import prefetch, side_by_side
-from jaxmt.metrics.applications import as_cost
-from jaxmt.models.network import Weights
+from jaxmt.data.batches import prefetch, stack_batches
+from jaxmt.metrics.applications import cost_sign
+from jaxmt.models.network import Network, Weights
 from jaxmt.runtime import hosts, process, signals
 from jaxmt.runtime.devices import Devices, cores
 from jaxmt.runtime.programs import Program, is_debugging
@@ -33,7 +33,7 @@ from jaxmt.store.metrics_log import MetricsLog
 from jaxmt.store.progress import Interval, Progress
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import scoring
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.evaluators import Evaluator
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import hardware, schedules
 from jaxmt.training.new_run import stored_links
@@ -181,7 +181,7 @@ class _Loop:
         runs = [(trainer, done + offset) for trainer, done in zip(active, steps_done, strict=True)]
         batches = [trainer.batches.share(done, self._rows) for trainer, done in runs]
         return _UpdateInputs(
-            side_by_side(batches) if len(active) > 1 else batches[0],
+            stack_batches(batches) if len(active) > 1 else batches[0],
             joined([trainer.config.seed for trainer in active], np.int32),
             joined([done + 1 for _, done in runs], np.int32),
             joined([trainer.learning_rate(done + 1) for trainer, done in runs], np.float32),
@@ -240,13 +240,15 @@ class Trainer:
         self,
         run: RunFolder,
         config: Config,
-        engine: Any,
         data: TrainingData,
+        network: Network,
+        evaluator: Evaluator,
+        devices: Devices,
         label: str = "",
         prune: Callable[[Sequence[float]], bool] | None = None,
     ) -> None:
         self.run, self.config, self.train, self._label = run, config, config.train, label
-        self.engine, self.network, self._devices = engine, engine.network, engine.devices
+        self.network, self.evaluator, self._devices = network, evaluator, devices
         self._dev, self._prune = data.held_out.get("dev"), prune
         self.is_pruned = False
         self.divergence = ""  # where and how the run diverged, if it has
@@ -399,8 +401,7 @@ class Trainer:
             return
         cost = None
         if self._dev:
-            scores = task_of(self.config).dev_scores(
-                self.engine, self.state.scored, self._dev, self.run
+            scores = self.evaluator.dev_scores(self.state.scored, self._dev, self.run
             )
             if not all(map(math.isfinite, scores.values())):
                 self._diverge("the dev perplexity is not finite")
@@ -455,8 +456,8 @@ class Trainer:
 
     def _cost_sign(self) -> int:
         """Return 1 if a lower train.best_metric is better, and -1 if a higher one is."""
-        metric = self.config.decode.metric, scoring.direction(self.config)
-        return as_cost(self.train.best_metric, *metric)
+        lower_is_better = scoring.direction(self.config).get("lower_is_better", False)
+        return cost_sign(self.train.best_metric, self.config.decode.metric, lower_is_better)
 
     def dev_costs(self) -> list[float]:
         """Return train.best_metric at each checkpoint so far, negated if higher is better."""

@@ -6,14 +6,13 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
-from jaxmt.data.aligned import read_arrays, write_arrays
+from jaxmt.data.alignments import read_arrays, write_arrays
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.splits import SplitRecord
 from jaxmt.models.pretrained import models as pretrained
@@ -28,14 +27,14 @@ from jaxmt.store.run_folder import (
     file_checksums,
     uses_vectors_from,
 )
-from jaxmt.tasks import scoring
+from jaxmt.tasks import scoring, traits
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
-from jaxmt.tasks.held_out import check_held_out, is_held_out
+from jaxmt.tasks.splits import check_subword_lengths, is_held_out
+from jaxmt.tasks.settings_checks import check_parent_context
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.text import trees
+from jaxmt.text import word_trees
 from jaxmt.text.lines import Text
-from jaxmt.text.ontology import Ontology
 from jaxmt.text.tokenizers.words import EOS, UNK
 
 # Fine-tuning may change these model settings: the weights mean the same under either value, and
@@ -105,7 +104,7 @@ def check_parent(config: Config) -> None:
     if (prefix := trained.data.source_prefix).split() != config.data.source_prefix.split():
         log.warning("%s was trained with another data.source_prefix: %r", parent.path, prefix)
     parent.warn_of_changed_code(config)
-    task_of(config).check_parent(parent)
+    check_parent_context(config, trained, str(parent.path))
 
 
 def describe_inputs(config: Config, data: TrainingData, has_begun: bool) -> Manifest:
@@ -115,9 +114,8 @@ def describe_inputs(config: Config, data: TrainingData, has_begun: bool) -> Mani
         for name, split in data.identities().items()
         if split.tokenized_sha256 != split.sha256
     }
-    splits = msgspec.convert(data.describe(), dict[str, SplitRecord])
     manifest = digest_inputs(config, has_begun)
-    return dataclasses.replace(manifest, data=splits, tokenized_data=tokenized)
+    return dataclasses.replace(manifest, data=data.split_records(), tokenized_data=tokenized)
 
 
 def set_up(
@@ -141,8 +139,8 @@ def set_up(
         return
     run.clear()
     inputs, has_parent = describe_inputs(config, data, False), bool(config.train.init_from)
-    source, target = data.first_tokenizers(config)
-    check_held_out((source, target), data.held_out)
+    source, target = data.initial_tokenizers(config)
+    check_subword_lengths((source, target), data.held_out)
     _warn_of_no_unknowns(config, data, (source, target))
     links = data.aligned.places if config.data.annotation != "none" else None
     if config.model.output == "hierarchical" and not has_parent:
@@ -157,7 +155,7 @@ def set_up(
         if is_held_out(config, name):
             run.write_held_out(name, split.untouched or split, config)
     run.write_trained_on(data.trained_on)
-    run.write_word_counts({} if task_of(config).lacks_training_data else data.word_counts(side=1))
+    run.write_word_counts({} if traits.lacks_training_data(config) else data.word_counts(side=1))
     slots = [key for key in plugins.in_use(config) if key.startswith(("model.", "task"))]
     if slots and config.model.init != "glorot" and not has_parent:
         part = config[slots[0]]
@@ -182,11 +180,10 @@ def stored_links(run: RunFolder, config: Config) -> np.ndarray | None:
 
 def _warn_of_no_unknowns(config: Config, data: TrainingData, tokenizers: Tokenizers) -> None:
     """Warn if the model must learn to handle unknown words, but its vocabulary has every word."""
-    task = task_of(config)
-    if task.needs_unknown_targets and data.identity.synthetic:  # No test word is new.
+    if traits.is_word_language_model(config) and data.identity.synthetic:  # No test word is new.
         return
     for side, name in enumerate(("source", "target")):
-        words = data.word_counts(side) if task.needs_unknown_words[side] else ()
+        words = data.word_counts(side) if traits.needs_unknown_words(config)[side] else ()
         ids = tokenizers[side].ids
         if words and (UNK, UNK) not in zip(ids(words), ids(words, first=True), strict=True):
             log.warning(
@@ -202,7 +199,7 @@ def _check_word_tree(config: Config) -> None:
     if config.model.output != "hierarchical" or config.train.init_from:
         return
     if tree.kind == "ontology":
-        Ontology(Text.file(Path(tree.file)))
+        word_trees.Ontology(Text.file(Path(tree.file)))
     if uses_vectors_from(config):
         if hosts.count() > 1:
             raise InputError(
@@ -217,21 +214,21 @@ def _check_word_tree(config: Config) -> None:
 
 def _build_word_tree(
     config: Config, data: TrainingData, pairs: EncodedPairs, words: Sequence[str]
-) -> trees.Tree:
+) -> word_trees.Tree:
     """Return the tree of a hierarchical softmax over the target vocabulary's `words`."""
     tree = config.model.tree
     if tree.kind == "random":
-        return trees.random_tree(len(words))
+        return word_trees.random_tree(len(words))
     if tree.kind == "huffman":
-        return trees.huffman_tree(pairs.target_counts() + 1)
+        return word_trees.huffman_tree(pairs.target_counts() + 1)
     if tree.vectors_from:
         vectors = _mean_features(config, data.lines(pairs.sample(PAIRS_FOR_VECTORS)), words)
     else:
         stream = pairs.target_stream()
-        vectors = trees.context_vectors(stream[:-1], stream[1:], len(words))
+        vectors = word_trees.context_vectors(stream[:-1], stream[1:], len(words))
     if tree.kind == "cluster":
-        return trees.cluster_tree(vectors)
-    return Ontology(Text.file(Path(tree.file))).tree(words, vectors)
+        return word_trees.cluster_tree(vectors)
+    return word_trees.Ontology(Text.file(Path(tree.file))).tree(words, vectors)
 
 
 def _mean_features(config: Config, lines: list[list[str]], words: Sequence[str]) -> np.ndarray:
@@ -240,8 +237,8 @@ def _mean_features(config: Config, lines: list[list[str]], words: Sequence[str])
     It is the mean of what that model's output layer reads wherever the word comes next in `lines`,
     which has the sources and the targets. A word that never occurs gets the mean over all words.
     """
-    loaded = task_of(config).restore([RunFolder(config.model.tree.vectors_from)], "best")
-    source, target = loaded.engine.network.tokenizers
+    model = task_of(config).evaluator.restore(config, RunFolder(config.model.tree.vectors_from))
+    source, target = model.tokenizers
     if target.names() != words:
         raise InputError(
             f"{config.model.tree.vectors_from} has another target vocabulary; give "
@@ -249,7 +246,7 @@ def _mean_features(config: Config, lines: list[list[str]], words: Sequence[str])
         )
     sources, targets = list(map(source.array, lines[0])), list(map(target.encode, lines[1]))
     sums, counts = None, np.zeros((len(words), 1))
-    for index, features in loaded.engine.features(loaded.weights, sources, targets, 128):
+    for index, features in model.evaluator.engine.features(model.weights, sources, targets, 128):
         sums = np.zeros((len(words), features.shape[1])) if sums is None else sums
         np.add.at(sums, [*targets[index], EOS], features)
         np.add.at(counts, [*targets[index], EOS], 1)

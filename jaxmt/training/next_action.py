@@ -20,7 +20,7 @@ from jaxmt.store.folders import NeedsNewFolder
 from jaxmt.store.provenance import Conflict, Kind, Provenance, describe_changes, name_conflicts
 from jaxmt.store.results import Cause
 from jaxmt.store.run_folder import RunFolder, RunState
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks import traits
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import schedules
 from jaxmt.training.new_run import check_new, describe_inputs
@@ -174,7 +174,7 @@ def _check_changes(
             f"{name_conflicts(refused)} changed since {run.path} began, and one run cannot mix "
             f"both; restore that or use a new folder{copied if is_copied else ''}"
         )
-    if changes_length and task_of(config).is_neural:
+    if changes_length and not traits.is_ngram_model(config):
         _check_length(run, config, data)
 
 

@@ -23,7 +23,6 @@ from jaxmt.config.settings import PATHS, matching
 from jaxmt.data.splits import Split
 from jaxmt.inference import length_limit
 from jaxmt.metrics import convergence
-from jaxmt.models.costs import parameter_counts
 from jaxmt.runtime import hosts, memory, notices
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice, NoticeKind
@@ -36,16 +35,19 @@ from jaxmt.store.provenance import Provenance, name_conflicts
 from jaxmt.store.records import Json
 from jaxmt.store.results import Cause, Evaluation, Status, TrialResult
 from jaxmt.store.run_folder import RunFolder, run_settings
-from jaxmt.tasks import automatic, sizing
-from jaxmt.tasks.checks import settled
-from jaxmt.tasks.data_checks import warnings_again
-from jaxmt.tasks.held_out import check_held_out, load_held_out_again
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks import automatic, sizing, traits
+from jaxmt.tasks.dictionary import dictionary_for
+from jaxmt.tasks.evaluators import Evaluator
+from jaxmt.tasks.resolution import resolve_for_run, with_pretrained_architecture
+from jaxmt.tasks.rescoring_checks import warnings_again
+from jaxmt.tasks.splits import check_subword_lengths, load_held_out_again
+from jaxmt.tasks.task import open_data, task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.new_run import set_up
 from jaxmt.training.next_action import Action, current_provenance, next_action
 
 if TYPE_CHECKING:
+    from jaxmt.runtime.devices import Devices
     from jaxmt.training.loop import Trainer
 
 DELETED = "its folder was deleted while it ran"  # to delete
@@ -87,10 +89,10 @@ def train(
     with mirrored(run.path, mirror):
         if run.has_begun() and not had_begun:  # The mirror has just restored it.
             settings = load_settings()
-        resolved = automatic.for_run(settings, given, run)  # type: ignore
+        resolved = resolve_for_run(settings, given, run)
         overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
         warn_of_idle((x for x in given if is_option(x) or x in overruled), [resolved.flat])
-        chosen = automatic.left_to_jaxmt(settings)
+        chosen = automatic.automatic_keys(settings)
         train_seeds(resolved, {resolved.seed: run}, retry, chosen=chosen)
     result = hosts.on_first(lambda: run.outcome_for(resolved.flat))
     return result.to_json() if result else {}
@@ -104,15 +106,15 @@ def train_seeds(
     search: Search | None = None,
     chosen: Sequence[str] = (),
 ) -> None:
-    """Bring each seed's folder to its result for `config`. Seeds that train do so together.
+    """Bring each seed's folder to its result for a resolved `config`. The seeds train together.
 
     `expected` is the record that a sweep made when it scheduled these runs, and inputs that have
     changed since are refused. `chosen` names the settings that the command left to jaxmt.
     """
     first = next(iter(runs.values()))
-    config = settled(config, first)
+    config = with_pretrained_architecture(config, first)  # to delete
     plugins.check(config)
-    data = task_of(config).open_data(first)
+    data = open_data(config, first)
     if isinstance(expected, Provenance):
         _check_expected(expected, current_provenance(config, data, first))
     _check_hosts_agree(config, data)
@@ -161,37 +163,37 @@ def _train(
     first, config = next(iter(runs.items()))
     devices = Devices(config.train.devices)
     hardware.check(config.train, devices, seeds=len(runs))
-    hosts.on_first(lambda: data.remember(config, first))
-    hosts.on_first(lambda: sizing.check(config, data, memory.device_limit(), len(runs)))
+    hosts.on_first(lambda: data.adopt_run_tokenizers(config, first))
+    hosts.on_first(lambda: sizing.check_model_fits(config, data, memory.device_limit(), len(runs)))
     products = hardware.products(config.train)
     set_up_here = functools.partial(
         set_up, devices=str(devices), device_count=devices.count, products=products
     )
     for run, seeded in runs.items():
         hosts.on_first(functools.partial(set_up_here, run, seeded, data, automatic=chosen))
-    task = task_of(config)
-    engine = task.engine(first.tokenizers(), devices)
     splits = {name: split for name, split in data.held_out.items() if name == "dev" or not search}
-    if not task.takes_updates:
+    if not traits.takes_updates(config):
         for run, seeded in runs.items():
-            yield run, _score_untrained(run, seeded, engine, data, splits)
+            yield run, _score_untrained(run, seeded, data, splits, devices)
         return
 
-    network = engine.network
+    task = task_of(config)
+    network = task.model.network(first.tokenizers())
+    evaluator = task.evaluator.for_network(network, devices)
     if unlike := [run.path for run in runs if run.tokenizers() != network.tokenizers]:
         raise InputError(
             f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
         )
-    parameters, trained = parameter_counts(network)
+    parameters, trained = network.parameter_counts()
     log.info("Devices: %s, multiplying in %s", devices, products)
-    data.announce(config, network.tokenizers, parameters)
+    data.log_summary(config, network.tokenizers, parameters)
     if trained < parameters:
         log.info("%s of them are trained", f"{trained:,}")
     prune = search.prune if search else None
-    trainers = [
-        loop.Trainer(run, x, engine, data, f"Seed {x.seed}: " if len(runs) > 1 else "", prune)
-        for run, x in runs.items()
-    ]
+    trainers = []
+    for run, seeded in runs.items():
+        label = f"Seed {seeded.seed}: " if len(runs) > 1 else ""
+        trainers.append(loop.Trainer(run, seeded, data, network, evaluator, devices, label, prune))
     loop.fit(trainers, devices)
     for trainer in trainers:
         result = _result_of_training(trainer, splits, is_search=search is not None)
@@ -222,8 +224,7 @@ def _result_of_training(
         result = dataclasses.replace(result, dev_costs=trainer.dev_costs())
     if trainer.is_pruned:
         return dataclasses.replace(result, status=Status.PRUNED, reason=f"at step {progress.step}")
-    task = task_of(trainer.config)
-    evaluation = _typed(task.evaluate(trainer.engine, trainer.best_weights(), splits, run))
+    evaluation = _typed(trainer.evaluator.evaluate(trainer.best_weights(), splits, run))
     if not is_search:
         dev = evaluation.to_json()["dev"]
         verdict = convergence.judge(hosts.on_first(run.metrics), trainer.config, dev)
@@ -248,7 +249,7 @@ def _typed(scores: Any) -> Evaluation:  # to delete
 
 
 def _score_untrained(
-    run: RunFolder, config: Config, engine: Any, data: TrainingData, splits: dict[str, Split]
+    run: RunFolder, config: Config, data: TrainingData, splits: dict[str, Split], devices: "Devices"
 ) -> TrialResult:
     """Store and score a model that takes no update: an n-gram model, or a pretrained one as it is.
     It becomes the checkpoint of step 0."""
@@ -257,23 +258,28 @@ def _score_untrained(
 
     from jaxmt.training.train_state import first_weights
 
-    started, task = time.perf_counter(), task_of(config)
-    if task.is_neural:
-        weights = jax.device_put(first_weights(config, engine.network))
+    started, task, tokenizers = time.perf_counter(), task_of(config), run.tokenizers()
+    evaluator: Evaluator
+    weights: object
+    if task.ngrams:
+        evaluator = task.ngrams.evaluator(tokenizers)
+        weights = table = task.ngrams.estimate(tokenizers, data)
+        arrays, parameters = table.arrays(), table.ngrams
+        log.info("Counted %s n-grams in %s", f"{parameters:,}", data.identity.name)
+    else:
+        network = task.model.network(tokenizers)
+        evaluator, tokenizers = task.evaluator.for_network(network, devices), network.tokenizers
+        weights = jax.device_put(first_weights(config, network))
         arrays = jax.tree.map(np.asarray, weights)
         parameters = sum(array.size for array in jax.tree.leaves(arrays))
         origin = config.train.init_from or config.model.pretrained
         log.info("Scoring %s, with %s parameters", origin, f"{parameters:,}")
-    else:
-        weights, arrays, parameters = task.estimate(engine, data)
-        log.info("Counted %s n-grams in %s", f"{parameters:,}", data.identity.name)
     if not run.checkpoints.steps():
         run.checkpoints.save(0, arrays, [], Progress())
-    evaluation = _typed(task.evaluate(engine, weights, splits, run))
+    evaluation = _typed(evaluator.evaluate(weights, splits, run))
     tokens_per_word = None
-    if "source" in task.sides:
-        pairs = data.encoded(engine.network.tokenizers)
-        tokens_per_word = data.tokens_per_word(data.batches(pairs, config))
+    if traits.has_source(config):
+        tokens_per_word = data.tokens_per_word(data.batches(data.encoded(tokenizers), config))
     return TrialResult(
         status=Status.DONE,
         steps=0,
@@ -288,20 +294,19 @@ def _score_untrained(
 def score_again(run: RunFolder, config: Config, evaluation: str = "") -> None:
     """Score a finished run's best checkpoint on `config`'s held-out data, as `config` decodes.
     Without a name for the `evaluation`, the scores and the settings replace the run's own."""
-    task = task_of(config)
-    loaded = task.restore([run], "best")
-    tokenizers = loaded.engine.network.tokenizers
+    model = task_of(config).evaluator.restore(config, run)
     splits = load_held_out_again(config, run) if evaluation or config.train.evaluate else {}
-    check_held_out(tokenizers, splits)
-    scores = _typed(task.evaluate(loaded.engine, loaded.weights, splits, run, evaluation))
-    warnings = warnings_again(run, config, splits, tokenizers)
+    check_subword_lengths(model.tokenizers, splits)
+    dictionary = dictionary_for(run, config) if evaluation else None
+    scores = _typed(model.evaluator.evaluate(model.weights, splits, run, evaluation, dictionary))
+    warnings = warnings_again(run, config, splits, model.tokenizers)
     warnings += length_limit.notices(scores.to_json())
 
     if not (result := run.finished_result()):
         raise InputError(f"{run.path} has no result any more; train it to its end first")
-    member_results = (member.read_result() for member in loaded.members)
-    if loaded.steps != [x.best_step if x else None for x in member_results]:
-        result = dataclasses.replace(result, best_step=loaded.steps[0], best_was_damaged=True)
+    member_results = (member.read_result() for member in model.members)
+    if model.steps != [x.best_step if x else None for x in member_results]:
+        result = dataclasses.replace(result, best_step=model.steps[0], best_was_damaged=True)
     if slots := [key for key in plugins.in_use(config) if not key.startswith("train.")]:
         result = dataclasses.replace(result, parts=plugins.hashes(config, slots))
     if not evaluation and config.train.best_metric != "perplexity":

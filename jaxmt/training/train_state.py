@@ -15,8 +15,7 @@ import numpy as np
 from jaxmt.config.schema import Config, TrainConfig
 from jaxmt.config.settings import snapshots
 from jaxmt.data.encoded import EncodedPairs
-from jaxmt.models.costs import named_shapes
-from jaxmt.models.network import Network, Weights
+from jaxmt.models.network import Network, Weights, named_shapes
 from jaxmt.models.pretrained import models as pretrained
 from jaxmt.nn import lora
 from jaxmt.runtime import hosts, process

@@ -11,7 +11,7 @@ from jaxmt.reports import formats
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps.grid import expand
 from jaxmt.tasks.checks import resolve
-from jaxmt.text import trees
+from jaxmt.text import word_trees
 from tests.helpers import TINY, WORDS, flags, flat_weights, plain_config, read_json, write_corpus
 
 
@@ -72,8 +72,8 @@ def test_a_resumed_run_keeps_its_links_spellings_and_tree(tmp_path, monkeypatch)
 
 
 def test_a_tree_is_clustered_by_a_trained_runs_features(trained, tmp_path, monkeypatch):
-    described, cluster = [], trees.cluster_tree
-    monkeypatch.setattr(trees, "cluster_tree", lambda x: cluster(described.append(x) or x))
+    described, cluster = [], word_trees.cluster_tree
+    monkeypatch.setattr(word_trees, "cluster_tree", lambda x: cluster(described.append(x) or x))
     monkeypatch.setattr("jaxmt.training.new_run.PAIRS_FOR_VECTORS", 300)
     monkeypatch.setattr("jaxmt.training.loop.fit", lambda *_: None)
     tree = {"kind": "cluster", "vectors_from": trained}
