@@ -14,7 +14,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -401,8 +401,7 @@ class Trainer:
             return
         cost = None
         if self._dev:
-            scores = self.evaluator.dev_scores(self.state.scored, self._dev, self.run
-            )
+            scores = self.evaluator.dev_scores(self.state.scored, self._dev, self.run)
             if not all(map(math.isfinite, scores.values())):
                 self._diverge("the dev perplexity is not finite")
                 return

@@ -14,7 +14,6 @@ from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
 from jaxmt.data.alignments import read_arrays, write_arrays
 from jaxmt.data.encoded import EncodedPairs
-from jaxmt.data.splits import SplitRecord
 from jaxmt.models.pretrained import models as pretrained
 from jaxmt.models.vocabularies import check_codes
 from jaxmt.runtime import hosts
@@ -29,8 +28,8 @@ from jaxmt.store.run_folder import (
 )
 from jaxmt.tasks import scoring, traits
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
-from jaxmt.tasks.splits import check_subword_lengths, is_held_out
 from jaxmt.tasks.settings_checks import check_parent_context
+from jaxmt.tasks.splits import check_subword_lengths, is_held_out
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import word_trees

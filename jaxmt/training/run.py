@@ -38,8 +38,8 @@ from jaxmt.store.run_folder import RunFolder, run_settings
 from jaxmt.tasks import automatic, sizing, traits
 from jaxmt.tasks.dictionary import dictionary_for
 from jaxmt.tasks.evaluators import Evaluator
-from jaxmt.tasks.resolution import resolve_for_run, with_pretrained_architecture
 from jaxmt.tasks.rescoring_checks import warnings_again
+from jaxmt.tasks.resolution import resolve_for_run, with_pretrained_architecture
 from jaxmt.tasks.splits import check_subword_lengths, load_held_out_again
 from jaxmt.tasks.task import open_data, task_of
 from jaxmt.tasks.training_data import TrainingData

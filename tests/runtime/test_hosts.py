@@ -29,7 +29,11 @@ def test_every_process_gets_the_first_ones_record_or_error():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    options = {"env": os.environ | {"JAX_PLATFORMS": "cpu"}, "stderr": subprocess.PIPE, "text": True}
+    options = {
+        "env": os.environ | {"JAX_PLATFORMS": "cpu"},
+        "stderr": subprocess.PIPE,
+        "text": True,
+    }
     command = sys.executable, "-c", PROGRAM, address
     processes = [subprocess.Popen([*command, rank], **options) for rank in "01"]
     try:

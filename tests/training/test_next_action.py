@@ -8,7 +8,7 @@ import jaxmt
 from jaxmt.config.merging import merge
 from jaxmt.store.folders import NeedsNewFolder
 from jaxmt.store.run_folder import RunFolder, RunState
-from jaxmt.tasks.training_data import TrainingData
+from jaxmt.tasks.task import open_data
 from jaxmt.training.next_action import Action, next_action
 
 PLUGIN = """
@@ -54,7 +54,7 @@ def decide(folder, inputs):
 
     def decision(changes=()):
         config = merge(stored, dict(changes))
-        return next_action(run, config, TrainingData(config, None if run.damage() else run))
+        return next_action(run, config, open_data(config, None if run.damage() else run))
 
     return decision
 
