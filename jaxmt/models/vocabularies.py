@@ -67,7 +67,7 @@ def learn(config: Config, counts: Sequence[WordCounts]) -> Tokenizers:
     elif data.units == "unigram":
         model_counts = [by_side[0] + by_side[1]] * 2 if data.joint else by_side
         models = map(_unigram_model, model_counts, sizes)
-        tokenizers = list(map(unigram.UnigramTokenizer.of, models, casings))
+        tokenizers = list(map(unigram.UnigramTokenizer.from_model, models, casings))
     elif data.units.startswith(PLUGIN):
         split_word = plugins.make(config, "data.units")
         tokenizers = [

@@ -18,7 +18,7 @@ from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.splits import NOTHING_SEEN, check_sources
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.tasks.traits import SOURCE, TARGET
-from jaxmt.text.brackets import TreeTokenizer
+from jaxmt.text.tokenizers.applications import TreeTokenizer
 from jaxmt.text.lines import Text, pair_up
 from jaxmt.text.scripts import compose
 from jaxmt.text.tokenizers import arrays
@@ -61,7 +61,7 @@ class ApplicationData(TrainingData):
         if model.encoder == "comparing" and SEPARATOR not in source.words:
             source = WordTokenizer([*source.words, SEPARATOR], source.casing)
         if config.data.target == "tree":
-            target = TreeTokenizer.of(self.word_counts(TARGET))
+            target = TreeTokenizer.from_tokens(self.word_counts(TARGET))
         if model.output == "class":
             labels = Counter(map(compose, self.sample(self.pairs)[TARGET]))
             target = LabelTokenizer(commonest(labels), hops=model.hops)

@@ -104,7 +104,7 @@ def encoder_decoder_cost(
     config: Config, data: TrainingData | None, build: NetworkBuilder
 ) -> tuple[Cost, int]:
     """Return the cost of an encoder-decoder's update, and the number of updates in an epoch."""
-    size = _measured_size(config, data) if data else guessed_size(config.data)
+    size = _measured_size(config, data) if data else _guessed_size(config.data)
     per_epoch = math.ceil(size.pairs / _pairs_per_update(config.train, size))
     return cost_for_corpus_size(config, size, build), per_epoch
 
@@ -122,7 +122,7 @@ def _measured_size(config: Config, data: TrainingData) -> CorpusSize:
     )
 
 
-def guessed_size(data: DataConfig) -> CorpusSize:
+def _guessed_size(data: DataConfig) -> CorpusSize:
     """Guess the size of a corpus that has not been downloaded.
 
     The guess has full vocabularies, and the corpus's published size if that is known. A word counts

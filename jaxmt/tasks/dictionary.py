@@ -50,7 +50,7 @@ def keeps_its_dictionary(run: RunFolder, config: Config) -> bool:
     stored, path = run.config(), Path(config.decode.dictionary)
     if any(config[key] != stored[key] for key in _SETTINGS):
         return False
-    if path.is_file() and Text.file(path).digest() != run.manifest()["files"]["decode.dictionary"]:
+    if path.is_file() and Text.file(path).digest() != run.read_manifest().files["decode.dictionary"]:
         raise InputError(f"{path} changed since {run.path} began; give the new one another name")
     return True
 

@@ -5,8 +5,6 @@ The run's training files may be gone by then, so these checks go by what the run
 
 from collections.abc import Mapping
 
-import msgspec
-
 from jaxmt.config.merging import merge
 from jaxmt.config.schema import Config
 from jaxmt.data.overlap import LineHashes
@@ -19,7 +17,7 @@ from jaxmt.tasks import leaks
 from jaxmt.tasks.data_checks import DataChecks, TrainingSample
 from jaxmt.tasks.task import open_data, seen_by
 
-# Warnings of these kinds are not about the data, so the earlier result's are not taken as such.
+# A stored result's warnings of these kinds are about its training or its search, not its data.
 _NOT_ABOUT_DATA = *convergence.KINDS, NoticeKind.REACHED_LIMIT, NoticeKind.PICKED_OTHERWISE
 
 
@@ -28,8 +26,8 @@ def check_new_tests(
 ) -> None:
     """Refuse to score a finished run on a new test set that it was trained on, or on the dev set
     that picked its checkpoint."""
-    recorded = run.manifest()["data"]
-    earlier_tests = [recorded[name]["sha256"] for name in recorded.keys() - {"train", "dev"}]
+    recorded = run.read_manifest().data
+    earlier_tests = [recorded[name].sha256 for name in recorded.keys() - {"train", "dev"}]
     new_tests = {
         name: split
         for name, split in splits.items()
@@ -64,18 +62,14 @@ def warnings_again(
         for notice in _data_warnings(run, config, splits, tokenizers)
         if notice.kind not in _NOT_ABOUT_DATA
     ]
+    results = filter(None, (member.read_result() for member in run.members()))
     about_training = [
         notice
-        for member in run.members()
-        for notice in _stored_warnings(member) or ()
+        for result in results
+        for notice in result.warnings
         if notice.kind in convergence.KINDS
     ]
     return unique(about_data + about_training)
-
-
-def _stored_warnings(run: RunFolder) -> list[Notice] | None:
-    """Return the warnings in a run's result, or None if it has stored none."""
-    return msgspec.convert((run.result() or {}).get("warnings"), list[Notice] | None)
 
 
 def _data_warnings(
@@ -83,20 +77,21 @@ def _data_warnings(
 ) -> list[Notice]:
     """Return the run's stored warnings if neither its splits nor their scoring have changed, and
     otherwise check the data again."""
-    member, recorded = run.members()[0], run.manifest()["data"]
+    member, recorded = run.members()[0], run.read_manifest().data
     trained = merge(member.config(), {"plugin": config.plugin})
     has_same_splits = recorded.keys() == {"train", *splits} and all(
-        split.identity().sha256 == recorded[name]["sha256"] for name, split in splits.items()
+        split.identity().sha256 == recorded[name].sha256 for name, split in splits.items()
     )
     has_same_scoring = (
         config.decode.metric == trained.decode.metric
         and config.decode.bleu_tokenize == trained.decode.bleu_tokenize
     )
-    stored = _stored_warnings(member)
-    if stored is not None and has_same_splits and has_same_scoring and member.trained_on():
-        return stored
+    result = member.read_result()
+    # A run that has no record of what it was trained on was never checked for overlap.
+    if result and result.is_done and has_same_splits and has_same_scoring and member.trained_on():
+        return result.warnings
 
-    training = _training_sample(member, trained, recorded["train"]["sha256"])
+    training = _training_sample(member, trained, recorded["train"].sha256)
     return DataChecks(config, splits, training, seen_by(run)).findings(config, tokenizers).warnings
 
 

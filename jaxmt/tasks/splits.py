@@ -249,11 +249,11 @@ def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
         return trained if len(unchanged) == 1 else config, location
 
     splits = _read_splits(config, False, find)
-    recorded = run.manifest()["data"].get("dev", {})
-    if left_out := recorded.get("left_out"):
+    recorded = run.read_manifest().data.get("dev")
+    if recorded and recorded.left_out:
         # The same files may have moved, so their content decides whether this is that dev set.
-        trimmed = splits["dev"].without([line - 1 for line in left_out])
-        if trimmed.identity().sha256 == recorded["sha256"]:
+        trimmed = splits["dev"].without([line - 1 for line in recorded.left_out])
+        if trimmed.identity().sha256 == recorded.sha256:
             splits["dev"] = trimmed
     return splits
 

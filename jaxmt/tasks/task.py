@@ -201,6 +201,6 @@ def _trained_on_from_files(run: RunFolder) -> TrainedOn:
     with contextlib.suppress(InputError):
         if not needs_download(training_only):
             data = open_data(training_only)
-            if data.identity.has_checksums(run.manifest()["data"]["train"]["sha256"]):
+            if data.identity.has_checksums(run.read_manifest().data["train"].sha256):
                 return TrainedOn(data.trained_on.own, ancestors)
     return TrainedOn(_UNKNOWN_SENTENCES, ancestors)

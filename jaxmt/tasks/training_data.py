@@ -302,7 +302,7 @@ class TrainingData:
             source, target = self.learn_tokenizers(config)
         # Composing accents in the text would make a vocabulary's decomposed words unknown.
         if not (parent and (decomposed_lines(source.words) or decomposed_lines(target.words))):
-            source, target = source.composing(), target.composing()
+            source, target = source.with_composed_accents(), target.with_composed_accents()
         source = source.framed(config.data.source_prefix, source.ends)
         source, target = vocabularies.with_plugin(config, (source, target))
         if UNK in source.frame[0]:

@@ -172,4 +172,4 @@ def alignment_is_a_guess(run: RunFolder) -> bool:
     """Return True if the run should choose its aligning step on a dev set, but has not done so."""
     if not chooses_alignment(run.config()):
         return False
-    return not (run.chosen_alignments()["alignment"] and "dev" in run.manifest()["data"])
+    return not (run.alignments().alignment and "dev" in run.read_manifest().data)

@@ -19,7 +19,8 @@ from jaxmt.sweeps.automatic_rows import with_choices_from_data
 from jaxmt.sweeps.planning import make_plan, schedule
 from jaxmt.sweeps.work import Corpora
 from jaxmt.tasks import automatic
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.resolution import resolve_for_run
+from jaxmt.tasks.task import open_data
 from tests.helpers import flags, read_json, sacrebleu, write_pair
 
 NOUNS = {"cat": "Katze", "goat": "Ziege", "owl": "Eule", "bee": "Biene", "cow": "Kuh"}
@@ -46,7 +47,7 @@ def corpus(tmp_path):
 def chosen(tmp_path):
     def choose(settings, config=None):
         asked = merge_unresolved(load_experiment(config or {}).config, settings)
-        return automatic.for_run(asked, settings, RunFolder(tmp_path / "none"))
+        return resolve_for_run(asked, settings, RunFolder(tmp_path / "none"))
 
     return choose
 
@@ -61,7 +62,7 @@ def test_only_data_gives_subwords_held_out_sets_and_standard_bleu(chosen, corpus
     config = chosen(corpus())
     assert AUTO not in [config[key] for key in AUTOMATIC]
     assert (config.data.holdout, config.decode.bleu_tokenize) == (30, "13a")
-    target = task_of(config).open_data().first_tokenizers(config)[1]
+    target = open_data(config).initial_tokenizers(config)[1]
     line = "Ein völlig neuer Satz: 猫!"
     assert target.decode(target.encode(line)) == line
 
@@ -74,7 +75,7 @@ def test_a_held_out_set_is_at_most_a_twentieth(pairs, size, chosen, corpus):
 
 def test_many_sources_for_one_target_leave_most_of_the_corpus_to_train_on(chosen, corpus):
     dates = [(f"{form} {day}", f"day {day}") for day in range(200) for form in "abcdefg"]
-    assert task_of(chosen(corpus(dates))).open_data().pairs == 0.9 * len(dates)
+    assert open_data(chosen(corpus(dates))).pairs == 0.9 * len(dates)
 
 
 def test_chrf_picks_the_checkpoint_of_a_small_corpus(chosen, corpus):
@@ -116,7 +117,7 @@ def test_long_pairs_are_trained_on_but_a_runaway_line_is_not(chosen, corpus):
     lengths = [chance.randint(1, 160) for _ in range(3000)] + [900]
     pairs = [(f"{n} {'a ' * k}", f"{n} {'b ' * k}") for n, k in enumerate(lengths)]
     config = chosen(corpus(pairs) | {"data.holdout": 0, "data.units": "words"})
-    assert task_of(config).open_data().dropped["too_long"] == 1
+    assert open_data(config).dropped["too_long"] == 1
 
 
 @pytest.mark.parametrize("config", [None, "luong:toy"])
@@ -136,7 +137,7 @@ def test_a_model_learns_unknown_words_where_it_needs_them(chosen, corpus, tmp_pa
 
 
 def test_a_long_source_outside_the_sample_still_gets_its_slots(chosen, corpus, monkeypatch):
-    monkeypatch.setattr(automatic, "LENGTH_SAMPLE", 3)
+    monkeypatch.setattr(automatic, "SAMPLE_PAIRS", 3)
     pairs = [PAIRS[0], (" ".join(["word"] * 70), "Wort"), *PAIRS[1:]]
     settings = corpus(pairs) | {"data.units": "words", "data.holdout": 0, "train.evaluate": False}
     assert chosen(settings).model.attention.slots == 70
@@ -226,7 +227,7 @@ def test_a_fine_tuned_run_has_its_parents_model(run, chosen, corpus):
 
 def test_fine_tuning_on_the_parents_corpus_has_the_parents_held_out_sets(run, chosen):
     config = chosen({"data.train": run[1]["data.train"], "train.init_from": run[0]})
-    for name, split in task_of(config).open_data().held_out.items():
+    for name, split in open_data(config).held_out.items():
         assert split.sources == (run[0] / f"holdout/{name}.en").read_text().splitlines()
 
 

@@ -5,14 +5,15 @@ import json
 import jax
 import numpy as np
 import pytest
-from jaxmt.tasks.translation.costs import CorpusSize, estimate, guessed_size
+from jaxmt.tasks.costs import CorpusSize, cost_for_corpus_size
+from jaxmt.tasks.task import task_of
 
 from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.data.batches import make_batch
 from jaxmt.sweeps.planning import make_plan
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training import schedules
@@ -20,7 +21,7 @@ from jaxmt.training.step import TrainState, make_optimizer, make_step
 
 
 def test_wmt14_is_the_papers_recipe():
-    config = resolve(load_experiment("luong:wmt14").config)
+    config = merge_and_check(load_experiment("luong:wmt14").config)
     recipe = {
         "data.tokenize": "moses",
         "data.max_length": 50,
@@ -66,8 +67,8 @@ def test_the_papers_table_is_costed_without_fetching_its_corpus(tmp_path, capsys
 def test_the_papers_systems_have_their_sizes_and_the_small_ones_are_alike():
     def parameters(variant):
         rows = make_plan(f"architectures:{variant}", {}, None, "*", {})[0].rows
-        configs = {row.name: resolve(row.config) for row in rows}
-        return {name: estimate(x, guessed_size(x.data)).parameters for name, x in configs.items()}
+        configs = {row.name: merge_and_check(row.config) for row in rows}
+        return {name: task_of(x).model.cost(None)[0].parameters for name, x in configs.items()}
 
     paper = parameters("paper")
     assert paper["sutskever"] == pytest.approx(384e6, rel=0.005)
@@ -78,12 +79,13 @@ def test_the_papers_systems_have_their_sizes_and_the_small_ones_are_alike():
 
 @pytest.mark.slow
 def test_the_memory_is_near_what_xla_plans_for_the_papers_model():
-    config = resolve(load_experiment("luong:wmt14").config)
+    config = merge_and_check(load_experiment("luong:wmt14").config)
     task = TranslationNetwork(config, (WordTokenizer([""] * 50_000),) * 2)
     optimizer = jax.eval_shape(make_optimizer(config).init, task.weight_shapes)
     batch = make_batch([], [], 128, (50, 51))
     update = jax.jit(make_step(task, lambda x: x), donate_argnums=0)
     lowered = update.lower(TrainState(task.weight_shapes, optimizer), batch, 1, 1, np.float32(1))
     plan = lowered.compile().memory_analysis()
-    ours = estimate(config, CorpusSize(1, (50_000,) * 2, (25, 25), (50, 50))).memory_bytes
+    size = CorpusSize(1, (50_000,) * 2, (25, 25), (50, 50))
+    ours = cost_for_corpus_size(config, size, task_of(config).model.network).memory_bytes
     assert ours == pytest.approx(plan.argument_size_in_bytes + plan.temp_size_in_bytes, rel=0.4)

@@ -12,14 +12,14 @@ from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import DATA_PATHS
-from jaxmt.models.costs import Cost, saved_floats
+from jaxmt.tasks.costs import Cost, saved_floats
 from jaxmt.runtime import memory
 from jaxmt.runtime.memory import Room
 from jaxmt.store.run_folder import FREE_KEYS
 from jaxmt.sweeps import sizes
 from jaxmt.tasks import sizing
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.task import network_of, task_of
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.task import network_of, open_data, task_of
 from jaxmt.training.step import first_state
 from tests.helpers import flags, plain_config
 
@@ -30,9 +30,9 @@ LANGUAGE |= {"train.shapes": 3, "train.dev_beam_size": 1}
 
 @pytest.fixture
 def small_machine(monkeypatch):
-    monkeypatch.setattr(memory, "of_host", lambda: Room(4 * GB, "this machine allows"))
-    monkeypatch.setattr(memory, "of_devices", memory.of_host)
-    monkeypatch.setattr(memory, "of_workers", memory.of_host)
+    monkeypatch.setattr(memory, "host_limit", lambda: Room(4 * GB, "this machine allows"))
+    monkeypatch.setattr(memory, "device_limit", memory.host_limit)
+    monkeypatch.setattr(memory, "worker_limit", memory.host_limit)
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_slurm_job_is_not_judged_by_the_submitting_host(options):
     command += ["--config.model.hidden_size=10000"]
     asked = {"memory_gb=0": 0, "memory_gb=8": 2, "memory_gb=64": 0}
     assert {x: main([*command, f"--config.slurm.{x}"]) for x in asked} == asked
-    on_a_gpu = resolve({"slurm": {"memory_gb": 8, "gpus": 1}}).slurm
+    on_a_gpu = merge_and_check({"slurm": {"memory_gb": 8, "gpus": 1}}).slurm
     assert sizes.room_for("slurm", on_a_gpu) == memory.UNKNOWN
 
 
@@ -83,7 +83,7 @@ def test_devices_share_the_batch_but_not_the_weights():
     def fits(size, devices=1, hosts=1, seeds=1, **train):
         estimate = Cost(GB // 4, 4 * GB + 16 * GB)
         room = Room(size * GB, "", devices, hosts)
-        return not sizing.refusal(resolve({"train": train}), estimate, room, seeds)
+        return not sizing.memory_refusal(merge_and_check({"train": train}), estimate, room, seeds)
 
     assert fits(12) and not fits(11.9) and fits(1, check_memory=False)
     assert fits(6, devices=4) and fits(6, devices=2, hosts=2) and not fits(3.9, devices=1000)
@@ -91,10 +91,10 @@ def test_devices_share_the_batch_but_not_the_weights():
 
 
 def test_a_cpu_also_needs_room_for_the_copy_that_a_checkpoint_is_written_from():
-    config, estimate = resolve({}), Cost(1_500_000_000, 26 * GB)
-    assert not sizing.refusal(config, estimate, Room(30 * GB))
-    assert not sizing.refusal(config, estimate, Room(36 * GB, is_host=True))
-    assert "about 36.0 GB" in sizing.refusal(config, estimate, Room(30 * GB, is_host=True))
+    config, estimate = merge_and_check({}), Cost(1_500_000_000, 26 * GB)
+    assert not sizing.memory_refusal(config, estimate, Room(30 * GB))
+    assert not sizing.memory_refusal(config, estimate, Room(36 * GB, is_host=True))
+    assert "about 36.0 GB" in sizing.memory_refusal(config, estimate, Room(30 * GB, is_host=True))
 
 
 @pytest.mark.parametrize(
@@ -109,19 +109,19 @@ def test_a_cpu_also_needs_room_for_the_copy_that_a_checkpoint_is_written_from():
 )
 def test_the_state_that_is_counted_is_the_one_that_training_holds(train, tiny):
     model = {"encoder": "transformer", "decoder": "transformer", "attention.scale": False}
-    config = merge(resolve(tiny, {"model": model}), {"train": train})
-    data = task_of(config).open_data()
-    network = network_of(config, data.first_tokenizers(config))
+    config = merge(merge_and_check(tiny, {"model": model}), {"train": train})
+    data = open_data(config)
+    network = network_of(config, data.initial_tokenizers(config))
     state = jax.eval_shape(functools.partial(first_state, network), network.weight_shapes)
     held = sum(x.size for x in jax.tree.leaves(state) if x.ndim)
-    cost = sizing.cost(config, data)[0]
+    cost = sizing.estimate_cost(config, data)[0]
     assert saved_floats(config.train, cost.parameters, cost.trained_parameters) == held
 
 
 def test_freezing_lets_a_model_fit(tiny):
     def check(freeze):
-        config = resolve(tiny, {"model.hidden_size": 8000, "train.freeze": freeze})
-        sizing.check(config, task_of(config).open_data(), Room(6 * GB))
+        config = merge_and_check(tiny, {"model.hidden_size": 8000, "train.freeze": freeze})
+        sizing.check_model_fits(config, open_data(config), Room(6 * GB))
 
     check("*:-output.*")
     with pytest.raises(jaxmt.InputError, match="training needs"):
@@ -139,11 +139,11 @@ def test_freezing_lets_a_model_fit(tiny):
     ],
 )
 def test_a_deep_models_cost_follows_from_shallow_ones(settings, tiny, monkeypatch):
-    config = resolve(tiny, {"model.embed_size": 32, "model.attention.scale": False}, settings)
-    data = task_of(config).open_data()
-    built = task_of(config).cost(data)[0]
+    config = merge_and_check(tiny, {"model.embed_size": 32, "model.attention.scale": False}, settings)
+    data = open_data(config)
+    built = task_of(config).model.cost(data)[0]
     monkeypatch.setattr(sizing, "BUILT_LAYERS", 5)
-    assert sizing.cost(config, data)[0] == pytest.approx(built, rel=1e-12)
+    assert sizing.estimate_cost(config, data)[0] == pytest.approx(built, rel=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -163,19 +163,19 @@ def test_a_deep_models_cost_follows_from_shallow_ones(settings, tiny, monkeypatc
 def test_other_sizes_are_refused_too(settings, tiny):
     if settings.get("model.encoder") == "none":
         tiny = {k: f"{v}.de" if k in DATA_PATHS else v for k, v in tiny.items()}
-    config = resolve(tiny, settings)
+    config = merge_and_check(tiny, settings)
     with pytest.raises(jaxmt.InputError, match="train.check_memory=False"):
-        sizing.check(config, task_of(config).open_data(), Room(4 * GB))
+        sizing.check_model_fits(config, open_data(config), Room(4 * GB))
 
 
 def test_a_size_that_nothing_reads_is_no_reason(tiny):
-    config = resolve(tiny, {"model.attention.slots": 10**12, "model.grid.extra": 10**6})
-    sizing.check(config, task_of(config).open_data(), Room(4 * GB))
+    config = merge_and_check(tiny, {"model.attention.slots": 10**12, "model.grid.extra": 10**6})
+    sizing.check_model_fits(config, open_data(config), Room(4 * GB))
 
 
 def test_the_built_in_table_needs_no_closer_look():
-    config = resolve(load_experiment("luong").config)
-    assert not sizing.is_doubtful(config, task_of(config).open_data(), 2 * GB)
+    config = merge_and_check(load_experiment("luong").config)
+    assert not sizing.might_not_fit(config, open_data(config), 2 * GB)
 
 
 @pytest.mark.slow
@@ -205,11 +205,11 @@ except jaxmt.InputError as error:
 def test_a_cgroups_limit_counts_with_the_swap(groups, file, tmp_path):
     contents = {"proc/self/cgroup": groups, "proc/meminfo": "SwapTotal:   2 kB"}
     contents |= {f"sys/fs/cgroup/{file}": "1000\n", "sys/fs/cgroup/job/step/memory.max": "max\n"}
-    whole = memory.of_host(tmp_path).size
+    whole = memory.host_limit(tmp_path).size
     for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert memory.of_host(tmp_path).size == 3048
+    assert memory.host_limit(tmp_path).size == 3048
     assert whole == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -217,4 +217,4 @@ def test_a_cgroups_limit_counts_with_the_swap(groups, file, tmp_path):
 def test_a_possible_accelerator_is_asked_about_in_another_process(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     monkeypatch.setattr(memory, "_may_have_accelerator", lambda: True)
-    assert memory.of_workers() == memory.of_host()
+    assert memory.worker_limit() == memory.host_limit()

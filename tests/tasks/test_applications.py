@@ -11,7 +11,7 @@ from PIL import Image
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from tests.helpers import flags, logged, read_json
 
 APPLICATIONS = ["algorithms", "summarization", "parsing", "question_answering", "inference"]
@@ -31,7 +31,7 @@ def own_files(folder, lines, **more):
 def test_every_row_is_a_valid_config_and_a_toy_needs_no_download(name):
     for variant in "", ":toy":
         experiment = load_experiment(f"applications/{name}{variant}")
-        corpora = {resolve(experiment.config, x.overrides).data.corpus for x in experiment.rows}
+        corpora = {merge_and_check(experiment.config, x.overrides).data.corpus for x in experiment.rows}
         assert corpora
     assert all(name == "algorithms" or x.startswith("toy_") for x in corpora)
 
@@ -140,7 +140,7 @@ def test_a_run_on_pictures_of_ones_own(source, tmp_path, printed, refused):
     printed(*command, *own_files(data, lines, **more))
     moved = shutil.move(data, tmp_path / "moved")
     assert jaxmt.load(run).translate([moved / x for x in names]) == ["all red", "all blue"]
-    assert RunFolder(run).manifest()["data"]["train"]["lines"] == 2
+    assert RunFolder(run).read_manifest().data["train"].lines == 2
     (tmp_path / "one.txt").write_text(str(moved / names[1]))
     printed("inspect", run, f"--input={tmp_path / 'one.txt'}", f"--figures={tmp_path / 'drawn'}")
     assert list((tmp_path / "drawn").glob("attention*.png"))
@@ -168,4 +168,4 @@ def test_evaluate_takes_an_applications_metric(tmp_path, printed, refused):
 )
 def test_parts_that_do_not_fit_are_refused_with_the_reason(settings, reason):
     with pytest.raises(jaxmt.InputError, match=reason):
-        resolve(settings)
+        merge_and_check(settings)

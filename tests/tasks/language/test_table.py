@@ -4,12 +4,13 @@ import csv
 import json
 
 import pytest
-from jaxmt.tasks.language.costs import estimate
+from jaxmt.tasks.costs import cost_for_vocabulary
+from jaxmt.tasks.task import task_of
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.reports.columns.language import late_gain
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import flags
 
@@ -25,7 +26,7 @@ def test_every_variant_has_the_rows_and_is_kneser_ney_by_itself(variant):
     assert [row.name for row in experiment.rows] == (ROWS[:-1] if variant == "toy" else ROWS)
     model = experiment.config.model
     assert (model.decoder, model.smoothing, model.order) == ("counts", "kneser_ney", 5)
-    assert all(resolve(experiment.config, row.overrides) for row in experiment.rows)
+    assert all(merge_and_check(experiment.config, row.overrides) for row in experiment.rows)
 
 
 @pytest.mark.parametrize("name", MILLIONS)
@@ -33,7 +34,8 @@ def test_a_published_recipe_has_the_published_parameters(name):
     experiment = load_experiment("lm:paper" if name in ROWS else "lm:zaremba")
     (row,) = (row for row in experiment.rows if row.name == name)
     words = WordTokenizer(list(map(str, range(9998))))
-    cost = estimate(resolve(experiment.config, row.overrides), (words, words))
+    config = merge_and_check(experiment.config, row.overrides)
+    cost = cost_for_vocabulary(config, (words, words), task_of(config).model.network)
     assert round(cost.parameters / 1e6) == MILLIONS[name] == row.published["parameters"] / 1e6
 
 

@@ -15,9 +15,9 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps.run import evaluate_sweep
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.held_out import load_held_out_again
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import load_held_out_again
+from jaxmt.tasks.task import open_data
 from tests.helpers import TINY, read_json, write_pair
 
 PAIRS = [(f"Café number {n}.", f"Satz Nummer {n}.") for n in range(300)]
@@ -37,8 +37,8 @@ def files(tmp_path):
 
 
 def opened(*layers):
-    config = resolve(*layers)
-    data = task_of(config).open_data()
+    config = merge_and_check(*layers)
+    data = open_data(config)
     data.found = data.check(config)
     return data
 
@@ -48,14 +48,14 @@ def trained(data):
 
 
 def overlaps(data):
-    return [x["message"] for x in data.found.warnings if x["kind"] == "test_in_train"]
+    return [x.message for x in data.found.warnings if x.kind == "test_in_train"]
 
 
 @pytest.mark.parametrize("count", [1, len(TEST)])
 def test_any_number_of_test_pairs_is_left_out_and_counted(count, files):
     data = opened(files(train=TRAIN + TEST[:count], dev=DEV, test=TEST))
     assert trained(data) == TRAIN
-    assert data.describe()["train"]["dropped"]["overlap"] == count
+    assert data.split_records()["train"].dropped["overlap"] == count
     assert overlaps(data) == []
     assert "240." not in data.word_counts(1)
 
@@ -110,8 +110,8 @@ def test_a_pair_in_the_other_direction_matches_too(files):
 
 def test_a_row_that_is_only_scored_has_the_dev_set_of_those_that_train(files):
     own = files(train=TRAIN, dev=DEV + TEST[:2], test=TEST) | {"train.epochs": 0}
-    config = resolve(load_experiment("pretrained").config, own)
-    assert len(task_of(config).open_data().held_out["dev"].sources) == len(DEV)
+    config = merge_and_check(load_experiment("pretrained").config, own)
+    assert len(open_data(config).held_out["dev"].sources) == len(DEV)
 
 
 def test_held_out_sets_share_neither_side_with_training_or_each_other(files):
@@ -205,7 +205,7 @@ def parent(tmp_path_factory):
 
 def test_shared_lines_leave_the_dev_set_and_stay_out_when_it_is_scored_again(parent):
     run = RunFolder(parent)
-    assert run.manifest()["data"]["dev"]["left_out"] == [1, 42]
+    assert run.read_manifest().data["dev"].left_out == [1, 42]
     assert read_json(parent / "eval/dev.json")["sources"] == [source for source, _ in DEV]
     assert load_held_out_again(run.config(), run)["dev"].sources == [source for source, _ in DEV]
 

@@ -13,7 +13,7 @@ import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.data.corpora import agreement
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks import traits
 from tests.helpers import flags
 
 
@@ -39,7 +39,7 @@ def test_state_carries_across_lines_unless_they_are_independent(recurrent, text,
 
     whole, apart = scored("--per-token"), scored("--independent")
     assert whole["tokens"] == apart["tokens"] == 4 * (5 + 4 + 3 + 2) + 16
-    assert whole["perplexity"] == pytest.approx(RunFolder(recurrent).result()["test"]["perplexity"])
+    assert whole["perplexity"] == pytest.approx(RunFolder(recurrent).read_result().test.perplexity)
     assert whole["perplexity"] < 1.1
     assert apart["perplexity"] > 4 ** (16 / 72)  # a line's first word is one of four
     tokens, log_probs = zip(*whole["token_log_probs"][3], strict=True)
@@ -140,7 +140,7 @@ def test_inspection_shows_tokens_as_text_and_knows_what_does_not_apply(recurrent
     assert run.nearest(word, count=1)[0][1] == pytest.approx(max(table[1:] @ table[0]), abs=1e-5)
     assert (
         jaxmt.inspect(counted).summary()["parameter_count"]
-        == RunFolder(counted).result()["parameters"]
+        == RunFolder(counted).read_result().parameters
     )
     with pytest.raises(jaxmt.InputError, match="no encoder"):
         run.plot_attention("one two")
@@ -200,8 +200,8 @@ def test_an_arpa_file_may_be_packed_and_is_no_translation_run(counted, tmp_path,
 def test_a_small_dev_set_scores_the_same_during_training_and_after(recurrent):
     run = RunFolder(recurrent)
     during = min(line["dev_perplexity"] for line in run.metrics() if "dev_perplexity" in line)
-    assert during == pytest.approx(run.result()["dev"]["perplexity"], rel=1e-4)
-    assert not task_of(run.config()).alignment_is_a_guess(run)
+    assert during == pytest.approx(run.read_result().dev.perplexity, rel=1e-4)
+    assert not traits.alignment_is_a_guess(run)
 
 
 def test_learned_positions_cannot_change_in_fine_tuning(small, tmp_path):
