@@ -7,7 +7,7 @@ from jaxmt.config import plugins
 from jaxmt.config.merging import flatten
 from jaxmt.config.parts import GATED
 from jaxmt.config.schema import Config, ModelConfig
-from jaxmt.runtime import stored
+from jaxmt.runtime import trace_cache
 from jaxmt.runtime.digests import digest_json
 from jaxmt.store.run_folder import Tokenizers
 
@@ -92,7 +92,7 @@ def program_identity(config: Config, tokenizers: Tokenizers) -> str | None:
 
     Return None if they are not to be stored, as with a plugin, whose code may read anything.
     """
-    if not stored.is_wanted() or plugins.in_use(config):
+    if not trace_cache.is_turned_on() or plugins.in_use(config):
         return None
     traced = {
         key: value for key, value in flatten(config).items() if not key.startswith(_NOT_TRACED)

@@ -21,10 +21,9 @@ from jaxmt.nn.outputs.softmax import Output, Softmax, TiedSoftmax
 from jaxmt.nn.plugged import PluggedEncoder
 from jaxmt.nn.recurrent.cells import CellMaker, Limits
 from jaxmt.nn.recurrent.readouts import Readout
-from jaxmt.nn.transformer.shape import Shape, Weighting
+from jaxmt.nn.transformer.sublayers import Shape, Weighting
 from jaxmt.runtime.errors import InputError
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import UNK, WordTokenizer
+from jaxmt.text.tokenizers.words import UNK, SpellingTokenizer, WordTokenizer
 
 
 def word_embedder(

@@ -10,19 +10,17 @@ from jaxmt.config import plugins
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config, DataConfig
 from jaxmt.config.settings import matching
-from jaxmt.data.cache import filled
+from jaxmt.data.cache import cached_folder
 from jaxmt.models.architecture import shares_inputs
 from jaxmt.runtime import files
 from jaxmt.runtime.digests import cache_key
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers import bpe, copying, unigram
+from jaxmt.text.tokenizers import copying, sentencepieces, subwords
 from jaxmt.text.tokenizers.casing import Casing
-from jaxmt.text.tokenizers.pieces import CharacterTokenizer
-from jaxmt.text.tokenizers.plugged import PluggedTokenizer
 from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer, letter_counts
-from jaxmt.text.tokenizers.words import WordTokenizer, commonest
+from jaxmt.text.tokenizers.subwords import CharacterTokenizer, PluggedTokenizer
+from jaxmt.text.tokenizers.words import SpellingTokenizer, WordTokenizer, commonest, letter_counts
 
 Counts = Counter[str]
 
@@ -61,13 +59,13 @@ def learn(config: Config, counts: Sequence[WordCounts]) -> Tokenizers:
         tokenizers = list(map(SentencePieceTokenizer.read, _code_files(data), casings))
     elif data.units == "bpe":
         tokenizers = [
-            bpe.BPETokenizer.learn_with(codes, words, size, data.min_count, casing)
+            subwords.BPETokenizer.learn_with(codes, words, size, data.min_count, casing)
             for codes, (words, size, casing) in zip(_bpe_codes(data, by_side), sides, strict=True)
         ]
     elif data.units == "unigram":
         model_counts = [by_side[0] + by_side[1]] * 2 if data.joint else by_side
         models = map(_unigram_model, model_counts, sizes)
-        tokenizers = list(map(unigram.UnigramTokenizer.from_model, models, casings))
+        tokenizers = list(map(sentencepieces.UnigramTokenizer.from_model, models, casings))
     elif data.units.startswith(PLUGIN):
         split_word = plugins.make(config, "data.units")
         tokenizers = [
@@ -132,7 +130,7 @@ def check_codes(data: DataConfig) -> None:
         return
     for path in _code_files(data):
         if data.units == "bpe":
-            bpe.read_codes(Text.file(path))
+            subwords.read_codes(Text.file(path))
         else:
             SentencePieceTokenizer.read(path)
 
@@ -142,13 +140,13 @@ def _code_files(data: DataConfig) -> list[Path]:
     return [Path(data.source_codes), Path(data.target_codes or data.source_codes)]
 
 
-def _bpe_codes(data: DataConfig, counts: Sequence[Counts]) -> list[bpe.Codes]:
+def _bpe_codes(data: DataConfig, counts: Sequence[Counts]) -> list[subwords.Codes]:
     """Return each side's BPE merges, read from the user's files or learned from its word counts."""
     if data.source_codes:
-        return [bpe.read_codes(Text.file(path)) for path in _code_files(data)]
+        return [subwords.read_codes(Text.file(path)) for path in _code_files(data)]
     if data.joint:
-        return [bpe.learn_codes(counts[0] + counts[1], data.merges)] * 2
-    return [bpe.learn_codes(side, data.merges) for side in counts]
+        return [subwords.learn_codes(counts[0] + counts[1], data.merges)] * 2
+    return [subwords.learn_codes(side, data.merges) for side in counts]
 
 
 def _unigram_model(counts: Counts, size: int) -> bytes:
@@ -156,11 +154,11 @@ def _unigram_model(counts: Counts, size: int) -> bytes:
     in the cache folder for every other trial."""
 
     def write_model(folder: Path) -> None:
-        files.write_bytes(folder / "model", unigram.learn_model(counts, size))
+        files.write_bytes(folder / "model", sentencepieces.learn_model(counts, size))
 
     version = importlib.metadata.version("sentencepiece")
     key = cache_key("unigram-1", version, size, sorted(counts.items()))
-    return (filled(key, write_model) / "model").read_bytes()
+    return (cached_folder(key, write_model) / "model").read_bytes()
 
 
 def _character_counts(words: Counts) -> Counts:

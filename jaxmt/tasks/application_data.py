@@ -10,7 +10,7 @@ from jaxmt.config.schema import Config, DataConfig
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.formats import SEPARATOR
 from jaxmt.data.overlap import SentenceSet
-from jaxmt.data.splits import Location, contents
+from jaxmt.data.splits import Location, file_digests
 from jaxmt.media import images
 from jaxmt.models.vocabularies import WordCounts
 from jaxmt.runtime.errors import InputError
@@ -18,12 +18,11 @@ from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.splits import NOTHING_SEEN, check_sources
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.tasks.traits import SOURCE, TARGET
-from jaxmt.text.tokenizers.applications import TreeTokenizer
 from jaxmt.text.lines import Text, pair_up
+from jaxmt.text.pretokenize import with_stops_apart
 from jaxmt.text.scripts import compose
 from jaxmt.text.tokenizers import arrays
-from jaxmt.text.tokenizers.labels import LabelTokenizer
-from jaxmt.text.tokenizers.sentences import SentenceTokenizer, with_stops_apart
+from jaxmt.text.tokenizers.applications import LabelTokenizer, SentenceTokenizer, TreeTokenizer
 from jaxmt.text.tokenizers.words import WordTokenizer, commonest
 
 
@@ -83,7 +82,7 @@ class FileSourceData(ApplicationData):
             for path in split.sources:
                 self._reader.array(path)
         self._positions = np.array([len(self._reader.array(path)) for path in self._paths])
-        hashes = dataclasses.replace(corpus.texts[SOURCE], content=contents(self._paths))
+        hashes = dataclasses.replace(corpus.texts[SOURCE], content=file_digests(self._paths))
         return [hashes, corpus.texts[TARGET]]
 
     def lengths(self) -> np.ndarray:

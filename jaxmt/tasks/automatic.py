@@ -26,7 +26,7 @@ from jaxmt.tasks.task import open_data, seen_by_ancestors
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import paragraphs
 from jaxmt.text.lines import MAX_WORDS, Text
-from jaxmt.text.tokenizers.unigram import MIN_PIECES
+from jaxmt.text.tokenizers.sentencepieces import MIN_PIECES
 from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 DataOpener = Callable[[Config], TrainingData]

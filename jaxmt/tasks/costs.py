@@ -19,7 +19,7 @@ from jaxmt.tasks import traits
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text.tokenizers.words import RESERVED, WordTokenizer
-from jaxmt.text.trees import huffman_tree
+from jaxmt.text.word_trees import huffman_tree
 
 if TYPE_CHECKING:
     from jaxmt.models.network import Network

@@ -17,7 +17,7 @@ from jaxmt.data.prepared import Side
 from jaxmt.data.splits import DropReason, Identity, Location, Split
 from jaxmt.metrics import translation
 from jaxmt.metrics.applications import METRICS
-from jaxmt.metrics.references import refuse_tabs
+from jaxmt.metrics.preparation import refuse_tabs
 from jaxmt.models.pretrained.encoder_decoders import usual_prefixes
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
 from jaxmt.store.run_folder import Tokenizers, TrainedOn
@@ -25,7 +25,7 @@ from jaxmt.tasks import leaks, traits
 from jaxmt.tasks.splits import is_published
 from jaxmt.tasks.traits import SIDE_NAMES, SOURCE, TARGET
 from jaxmt.text import languages
-from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.pretrained import PublishedTokenizer
 from jaxmt.text.tokenizers.sentencepieces import SentencePieceTokenizer
 from jaxmt.text.tokenizers.words import WordTokenizer
 
@@ -121,7 +121,7 @@ class DataChecks:
             warnings += notices
             refusals.append(refusal)
         if config.data.units == "words" and not config.model.pretrained:
-            warnings += checks.unspaced(self._named_texts(self._lines))
+            warnings += checks.unspaced_text_notices(self._named_texts(self._lines))
         if traits.translates(config):
             for name, misalignment in self._misalignments.items():
                 warnings.append(misalignment.notice)
@@ -195,14 +195,14 @@ class DataChecks:
         if training:
             notices += _too_long_notices(training)
             written["train"] = training.untokenized_lines
-        notices += checks.encoded_twice(self._named_texts(written))
+        notices += checks.double_encoding_notices(self._named_texts(written))
 
         first_split = next(iter(written), None)  # one split is enough to show what Moses does
         for side in self._text_sides:
             if first_split and traits.uses_moses(config, side):
                 language = (config.data.source_lang, config.data.target_lang)[side]
                 label, lines = self._side_label(first_split, side), written[first_split][side]
-                notices += checks.damaged_by_moses(label, lines, language)
+                notices += checks.moses_damage_notices(label, lines, language)
         return notices + _missing_tag_notices(config, self._held_out)
 
     @functools.cached_property
@@ -219,7 +219,7 @@ class DataChecks:
         return {
             name: misalignment
             for name, sides in lengths.items()
-            if (misalignment := checks.misaligned(f"{_split_label(name)} set", *sides))
+            if (misalignment := checks.find_misalignment(f"{_split_label(name)} set", *sides))
         }
 
     def _figures(self, name: str, unknown_share: dict[str, float]) -> SplitFigures:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxmt.config.schema import Config
-from jaxmt.data.aligned import learn_dictionary
+from jaxmt.data.alignments import learn_dictionary
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import open_data
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.text.dictionaries import Dictionary, read_dictionary
 from jaxmt.text.lines import Text
+from jaxmt.text.links import Dictionary, read_dictionary
 from jaxmt.text.tokenizers.casing import Casing
 
 _SETTINGS = "decode.dictionary", "decode.learn_dictionary", "decode.dictionary_min_count"
@@ -50,7 +50,10 @@ def keeps_its_dictionary(run: RunFolder, config: Config) -> bool:
     stored, path = run.config(), Path(config.decode.dictionary)
     if any(config[key] != stored[key] for key in _SETTINGS):
         return False
-    if path.is_file() and Text.file(path).digest() != run.read_manifest().files["decode.dictionary"]:
+    if (
+        path.is_file()
+        and Text.file(path).digest() != run.read_manifest().files["decode.dictionary"]
+    ):
         raise InputError(f"{path} changed since {run.path} began; give the new one another name")
     return True
 

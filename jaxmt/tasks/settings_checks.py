@@ -12,7 +12,7 @@ from jaxmt.models import architecture
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks import traits
 from jaxmt.tasks.task_checks import SELECTION_SETTINGS, check_task_settings
-from jaxmt.text.tokenizers.unigram import MIN_PIECES
+from jaxmt.text.tokenizers.sentencepieces import MIN_PIECES
 
 MAX_WEIGHT_RATIO = 1000  # between the greatest and the least of data.weights
 

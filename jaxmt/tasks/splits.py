@@ -12,18 +12,19 @@ from pathlib import Path
 from jaxmt.config.merging import Settings, merge
 from jaxmt.config.schema import AUTO, Config, DataConfig
 from jaxmt.config.settings import TEST_PREFIX, changed, listed, split_paths
-from jaxmt.data import formats, selection, tables
+from jaxmt.data import formats, selection, user_files
 from jaxmt.data.corpora import applications, catalog, tfds
 from jaxmt.data.overlap import LineHashes, SentenceSet
+from jaxmt.data.prepared import moses_tokenized
 from jaxmt.data.splits import Location, Split
-from jaxmt.data.tokenized import tokenized
+from jaxmt.data.tables import locate, readers
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import plugin_base, traits
 from jaxmt.tasks.task_checks import SELECTION_SETTINGS
-from jaxmt.text import brackets, compression, latex, links
+from jaxmt.text import brackets, compression, file_formats, links, pretokenize
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, pair_up, read_parallel
-from jaxmt.text.tokenizers.pieces import check_pieces
+from jaxmt.text.tokenizers.subwords import check_pieces
 
 LONGER_TEST = TEST_PREFIX + "longer"  # the split that data.test_longer makes
 NOTHING_SEEN = SentenceSet()
@@ -61,18 +62,18 @@ def _find_files(config: Config, path: str, is_scored: bool) -> Location:
     True for a dev or test set."""
     data = config.data
     if not traits.has_source(config):
-        return catalog.monolingual_from_file(path, data.target_lang)
+        return user_files.monolingual_from_file(path, data.target_lang)
     if traits.is_plugin_task(config) and plugin_base.has_custom_reader(config):
         return plugin_base.read_with_plugin(config, path)
 
     languages = data.source_lang, data.target_lang
-    if data.format == "parallel" and not catalog.is_table(path, languages):
-        return catalog.from_files(path, languages)
+    if data.format == "parallel" and not user_files.is_table(path, languages):
+        return user_files.from_files(path, languages)
     quoted = None if data.quoted == AUTO else data.quoted
     sources_are_files = traits.sources_are_files(config)
-    if sources_are_files or data.format not in ("parallel", *tables.FORMATS):
+    if sources_are_files or data.format not in ("parallel", *file_formats.TABLE_FORMATS):
         return formats.from_file(path, data.format, sources_are_files, quoted)
-    form = tables.Form(
+    form = readers.Form(
         format=data.format,
         columns=data.columns,
         delimiter=data.delimiter,
@@ -82,7 +83,7 @@ def _find_files(config: Config, path: str, is_scored: bool) -> Location:
         languages=languages,
         is_scored=is_scored,
     )
-    return tables.from_table(compression.find(path) or Path(path), form)
+    return locate.from_table(compression.find(path) or Path(path), form)
 
 
 def needs_download(settings: Settings) -> bool:
@@ -180,7 +181,7 @@ def as_model_reads(config: Config, location: Location) -> Location:
     languages = [first_language, *[data.target_lang] * (len(texts) - 1)]
     if moses_sides := [side for side in range(len(texts)) if traits.uses_moses(config, side)]:
         span = slice(moses_sides[0], moses_sides[-1] + 1)
-        texts[span] = tokenized(texts[span], languages[span], data.split_hyphens)
+        texts[span] = moses_tokenized(texts[span], languages[span], data.split_hyphens)
     if data.target != "text":
         texts[1:] = [
             Text(text.origin, normalized_targets(config, text, text.origin)) for text in texts[1:]
@@ -194,7 +195,7 @@ def normalized_targets(config: Config, targets: Iterable[str], origin: str) -> l
     if config.data.target == "tree":
         return [tree.line() for tree in brackets.read_each(targets, origin)]
     if config.data.target == "latex":
-        return list(map(latex.tokenize, targets))
+        return list(map(pretokenize.tokenize_latex, targets))
     return list(targets)
 
 

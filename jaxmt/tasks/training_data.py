@@ -14,12 +14,17 @@ import numpy as np
 from jaxmt.config.merging import flatten
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import DATA_PATHS, listed
-from jaxmt.data.aligned import Aligned, LinkFile, align, check_aligner, of_selected_pairs
-from jaxmt.data.batches import Layout, TrainingBatches
+from jaxmt.data.alignments import (
+    Alignments,
+    LinkFile,
+    align,
+    check_aligner,
+    links_of_selected_pairs,
+)
+from jaxmt.data.batches import BatchLayout, ResegmentedBatches, TrainingBatches
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.prepared import Side, prepare
-from jaxmt.data.resegmenting import ResegmentedBatches
 from jaxmt.data.splits import DropReason, Identity, Location, SplitRecord
 from jaxmt.data.streams import BLOCK, Stream, Windows
 from jaxmt.models import vocabularies
@@ -32,7 +37,7 @@ from jaxmt.tasks.data_checks import SAMPLE_PAIRS, DataChecks, Findings, Training
 from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
-from jaxmt.text.tokenizers.unigram import spaced_words
+from jaxmt.text.tokenizers.sentencepieces import spaced_words
 from jaxmt.text.tokenizers.words import UNK
 
 # With subwords, a pair is also too long if it has more than this many characters for each word that
@@ -334,7 +339,7 @@ class TrainingData:
             check_aligner()
 
     @functools.cached_property
-    def aligned(self) -> Aligned:
+    def aligned(self) -> Alignments:
         """The word alignments of the training pairs, from the user's file or from an aligner."""
         return align(self.sides, self._texts, self._link_file(), self._leaking)
 
@@ -356,7 +361,7 @@ class TrainingData:
                 )
         if len(files) < len(corpora):
             return None
-        return of_selected_pairs(self.given, files) if self.given.parts else files[0]
+        return links_of_selected_pairs(self.given, files) if self.given.parts else files[0]
 
     # Ids, batches and samples
 
@@ -446,8 +451,8 @@ def pair_batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
     splits the words afresh."""
     train = config.train
 
-    def layout(lengths: Sequence[np.ndarray]) -> Layout:
-        return Layout(lengths, train.batch_size, train.batch_tokens, train.shapes)
+    def layout(lengths: Sequence[np.ndarray]) -> BatchLayout:
+        return BatchLayout(lengths, train.batch_size, train.batch_tokens, train.shapes)
 
     if sampling_rate := config.data.bpe_dropout or config.data.sampling_alpha:
         return ResegmentedBatches(pairs, layout, config.seed, sampling_rate)

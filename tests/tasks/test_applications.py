@@ -31,7 +31,9 @@ def own_files(folder, lines, **more):
 def test_every_row_is_a_valid_config_and_a_toy_needs_no_download(name):
     for variant in "", ":toy":
         experiment = load_experiment(f"applications/{name}{variant}")
-        corpora = {merge_and_check(experiment.config, x.overrides).data.corpus for x in experiment.rows}
+        corpora = {
+            merge_and_check(experiment.config, x.overrides).data.corpus for x in experiment.rows
+        }
         assert corpora
     assert all(name == "algorithms" or x.startswith("toy_") for x in corpora)
 

@@ -5,15 +5,15 @@ import json
 import jax
 import numpy as np
 import pytest
-from jaxmt.tasks.costs import CorpusSize, cost_for_corpus_size
-from jaxmt.tasks.task import task_of
 
 from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.data.batches import make_batch
 from jaxmt.sweeps.planning import make_plan
+from jaxmt.tasks.costs import CorpusSize, cost_for_corpus_size
 from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.task import task_of
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training import schedules

@@ -10,7 +10,7 @@ import pytest
 import sentencepiece
 
 from jaxmt.cli.main import main
-from jaxmt.data.synthetic import toy
+from jaxmt.data.corpora import toy
 from jaxmt.text import scripts
 from tests.helpers import flags, plain_config, write_pair
 

@@ -12,12 +12,12 @@ from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import DATA_PATHS
-from jaxmt.tasks.costs import Cost, saved_floats
 from jaxmt.runtime import memory
-from jaxmt.runtime.memory import Room
-from jaxmt.store.run_folder import FREE_KEYS
+from jaxmt.runtime.memory import MemoryLimit
+from jaxmt.store.provenance import FREE_KEYS
 from jaxmt.sweeps import sizes
 from jaxmt.tasks import sizing
+from jaxmt.tasks.costs import Cost, saved_floats
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import network_of, open_data, task_of
 from jaxmt.training.step import first_state
@@ -30,7 +30,7 @@ LANGUAGE |= {"train.shapes": 3, "train.dev_beam_size": 1}
 
 @pytest.fixture
 def small_machine(monkeypatch):
-    monkeypatch.setattr(memory, "host_limit", lambda: Room(4 * GB, "this machine allows"))
+    monkeypatch.setattr(memory, "host_limit", lambda: MemoryLimit(4 * GB, "this machine allows"))
     monkeypatch.setattr(memory, "device_limit", memory.host_limit)
     monkeypatch.setattr(memory, "worker_limit", memory.host_limit)
 
@@ -82,7 +82,7 @@ def test_a_slurm_job_is_not_judged_by_the_submitting_host(options):
 def test_devices_share_the_batch_but_not_the_weights():
     def fits(size, devices=1, hosts=1, seeds=1, **train):
         estimate = Cost(GB // 4, 4 * GB + 16 * GB)
-        room = Room(size * GB, "", devices, hosts)
+        room = MemoryLimit(size * GB, "", devices, hosts)
         return not sizing.memory_refusal(merge_and_check({"train": train}), estimate, room, seeds)
 
     assert fits(12) and not fits(11.9) and fits(1, check_memory=False)
@@ -92,9 +92,11 @@ def test_devices_share_the_batch_but_not_the_weights():
 
 def test_a_cpu_also_needs_room_for_the_copy_that_a_checkpoint_is_written_from():
     config, estimate = merge_and_check({}), Cost(1_500_000_000, 26 * GB)
-    assert not sizing.memory_refusal(config, estimate, Room(30 * GB))
-    assert not sizing.memory_refusal(config, estimate, Room(36 * GB, is_host=True))
-    assert "about 36.0 GB" in sizing.memory_refusal(config, estimate, Room(30 * GB, is_host=True))
+    assert not sizing.memory_refusal(config, estimate, MemoryLimit(30 * GB))
+    assert not sizing.memory_refusal(config, estimate, MemoryLimit(36 * GB, is_host=True))
+    assert "about 36.0 GB" in sizing.memory_refusal(
+        config, estimate, MemoryLimit(30 * GB, is_host=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_the_state_that_is_counted_is_the_one_that_training_holds(train, tiny):
 def test_freezing_lets_a_model_fit(tiny):
     def check(freeze):
         config = merge_and_check(tiny, {"model.hidden_size": 8000, "train.freeze": freeze})
-        sizing.check_model_fits(config, open_data(config), Room(6 * GB))
+        sizing.check_model_fits(config, open_data(config), MemoryLimit(6 * GB))
 
     check("*:-output.*")
     with pytest.raises(jaxmt.InputError, match="training needs"):
@@ -139,7 +141,9 @@ def test_freezing_lets_a_model_fit(tiny):
     ],
 )
 def test_a_deep_models_cost_follows_from_shallow_ones(settings, tiny, monkeypatch):
-    config = merge_and_check(tiny, {"model.embed_size": 32, "model.attention.scale": False}, settings)
+    config = merge_and_check(
+        tiny, {"model.embed_size": 32, "model.attention.scale": False}, settings
+    )
     data = open_data(config)
     built = task_of(config).model.cost(data)[0]
     monkeypatch.setattr(sizing, "BUILT_LAYERS", 5)
@@ -165,12 +169,12 @@ def test_other_sizes_are_refused_too(settings, tiny):
         tiny = {k: f"{v}.de" if k in DATA_PATHS else v for k, v in tiny.items()}
     config = merge_and_check(tiny, settings)
     with pytest.raises(jaxmt.InputError, match="train.check_memory=False"):
-        sizing.check_model_fits(config, open_data(config), Room(4 * GB))
+        sizing.check_model_fits(config, open_data(config), MemoryLimit(4 * GB))
 
 
 def test_a_size_that_nothing_reads_is_no_reason(tiny):
     config = merge_and_check(tiny, {"model.attention.slots": 10**12, "model.grid.extra": 10**6})
-    sizing.check_model_fits(config, open_data(config), Room(4 * GB))
+    sizing.check_model_fits(config, open_data(config), MemoryLimit(4 * GB))
 
 
 def test_the_built_in_table_needs_no_closer_look():

@@ -11,7 +11,7 @@ import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import merge, merge_unresolved
 from jaxmt.config.schema import TaskKind
-from jaxmt.data.synthetic import toy
+from jaxmt.data.corpora import toy
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.tasks.resolution import resolve_for_run

@@ -13,14 +13,14 @@ from jaxmt.data.batches import Batch
 from jaxmt.data.formats import SEPARATOR
 from jaxmt.models import architecture, building
 from jaxmt.models.network import Network, Totals, Weights, row_keys
-from jaxmt.nn import arrays, reasoning
+from jaxmt.nn import reasoning, speech_and_images
 from jaxmt.nn.attention.attention import Attention
 from jaxmt.nn.decoders import Decoder
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.encoders import Encoder
 from jaxmt.nn.layers import ids_of
-from jaxmt.nn.outputs.pointer import ClassOutput, PointerOutput, SweepChoices
+from jaxmt.nn.outputs.pointer import ClassifierOrPointer, ClassOutput, PointerOutput
 from jaxmt.nn.outputs.softmax import Output
 from jaxmt.nn.outputs.speller import Speller
 from jaxmt.nn.plugged import PluggedDecoder
@@ -52,10 +52,10 @@ class TranslationNetwork(Network):
         if model.output == "class":
             classes = UNK, *range(len(RESERVED), len(target) - 1)
             parts += (ClassOutput(decoder.size, len(target), classes, model.hops, EOS, rngs=rngs),)
-            return SweepChoices(*parts)
+            return ClassifierOrPointer(*parts)
         if model.output == "pointer":
             parts += (PointerOutput(decoder.size, len(target), EOS, rngs=rngs),)
-            return SweepChoices(*parts)
+            return ClassifierOrPointer(*parts)
         output = building.output_layer(model, decoder.size, target, rngs)
         if model.pretrained and isinstance(output, Output):
             output.lacks_padding = True
@@ -97,7 +97,7 @@ def _source_embedder(config: Config, source: WordTokenizer, rngs: nnx.Rngs) -> n
     model = config.model
     if isinstance(source, ArrayReader):
         projected_size = None if model.encoder in ("pyramidal", "grid") else model.embed_size
-        return arrays.PatchEmbedder(source.depth - 1, projected_size, rngs=rngs)
+        return speech_and_images.PatchEmbedder(source.depth - 1, projected_size, rngs=rngs)
     if model.encoder == "comparing":
         (separator,) = source.ids([SEPARATOR])
         return reasoning.PairEmbedder(len(source), model.embed_size, separator, rngs=rngs)

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 from tokenizers import ByteLevelBPETokenizer
 
 import jaxmt
-from jaxmt.text.tokenizers.byte_pieces import from_treebank
+from jaxmt.text.pretokenize import undo_treebank_splits
 from tests.helpers import flags
 
 SIZE, HEADS, CONTEXT = 8, 2, 48
@@ -131,4 +131,4 @@ def test_another_kind_of_model_or_a_damaged_one_is_named(gpt, text, tmp_path, re
 
 def test_the_treebanks_splits_are_joined():
     line = "it 's <unk> 's banks ' $ N u.s. 's ca n't the 's $ 'em # N"
-    assert from_treebank(line) == "it's <unk>'s banks' $N u.s.'s can't the's $ 'em #N"
+    assert undo_treebank_splits(line) == "it's <unk>'s banks' $N u.s.'s can't the's $ 'em #N"

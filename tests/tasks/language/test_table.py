@@ -4,13 +4,13 @@ import csv
 import json
 
 import pytest
-from jaxmt.tasks.costs import cost_for_vocabulary
-from jaxmt.tasks.task import task_of
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.reports.columns.language import late_gain
+from jaxmt.tasks.costs import cost_for_vocabulary
 from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.task import task_of
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import flags
 
