@@ -1,1 +1,4 @@
-"""Translating and scoring with trained weights."""
+"""What inference has in common across tasks: options, batching, results, n-best lists, reranking.
+
+Nothing in this package imports JAX.
+"""

@@ -1,8 +1,7 @@
-"""What search and forced decoding give for a sentence, and checks of what they are given."""
+"""What search and forced decoding give for a line, and the perplexity of a set of lines."""
 
 import dataclasses
 import math
-import os
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,84 +9,110 @@ import numpy as np
 from jaxmt.metrics.preparation import Unit, count_units
 from jaxmt.metrics.translation import perplexity
 from jaxmt.runtime.errors import InputError
-from jaxmt.text.lines import check_lengths
 
-MAX_SAMPLES = 10_000
+DIVERGED = (
+    "the model's probabilities are not finite: it has diverged. Use an earlier checkpoint, or "
+    "train again with a lower train.learning_rate"
+)
+NO_TEXT = "there is no text to score: give at least one line that is not blank"
 
 
 @dataclasses.dataclass(frozen=True)
 class Hypothesis:
+    """One output of a search or of sampling.
+
+    Attributes:
+        text: The output as text, with subwords joined and any Moses tokenisation undone.
+        score: What an n-best list is ranked by. After beam search it is the log-probability with
+            the length and coverage penalties applied. With minimum Bayes risk (`mbr`) it is the
+            expected chrF. For a sample it is the log-probability.
+        log_prob: The natural logarithm of the output's probability under the model, including
+            that of its end marker.
+        reached_limit: Whether the length limit ended the output, which may then be unfinished.
+    """
+
     text: str
-    score: float  # what the list is ranked by: the log-probability with any penalties
-    log_prob: float
-    reached_limit: bool = False  # whether the length limit ended it, so that it may be unfinished
-
-
-@dataclasses.dataclass(frozen=True)
-class Scores:
-    perplexity: float
-    tokens: int  # target words or pieces, and an end marker for each line; or labels
-    log_probs: list[float]  # one per line
-    word_perplexity: float  # the same sum over whole words, or characters, and end markers
-    unit: Unit = "word"  # of `word_perplexity`: "character" in a script without spaces
-
-
-@dataclasses.dataclass(frozen=True)
-class Found:
-    """A hypothesis before it becomes text."""
-
-    ids: list[int]
-    peaks: list[int]  # one more than `ids`: the last belongs to the end marker's step
     score: float
     log_prob: float
-    spelled: dict[int, str] = dataclasses.field(default_factory=dict)  # unknown words, by place
     reached_limit: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
+class Scores:
+    """How probable a model finds some given lines.
+
+    Attributes:
+        perplexity: The perplexity per token, `exp(-sum(log_probs) / tokens)`. It is comparable
+            only between models that have the same vocabulary.
+        tokens: The number of scored words or subwords, plus one end marker for each line. A class
+            label counts as one token.
+        log_probs: The natural logarithm of each line's probability. It is 0 for a line that was
+            skipped as blank.
+        word_perplexity: The same total log-probability, divided among whole words and end markers
+            instead of tokens. It is comparable between different subword vocabularies.
+        unit: What `word_perplexity` counts: "word", or "character" for a script that is written
+            without spaces.
+    """
+
+    perplexity: float
+    tokens: int
+    log_probs: list[float]
+    word_perplexity: float
+    unit: Unit = "word"
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenHypothesis:
+    """A hypothesis as token ids, before it is turned into text."""
+
+    ids: list[int]
+    # The source position that each step attended to most. The last is the end marker's step.
+    peaks: list[int]
+    score: float
+    log_prob: float
+    # The text of unknown words by position, where a speller or a given prefix supplies it.
+    spelled: dict[int, str] = dataclasses.field(default_factory=dict)
+    reached_limit: bool = False
+
+
+Found = TokenHypothesis  # moved
+
+
+@dataclasses.dataclass(frozen=True)
 class ForcedPair:
-    """One pair under forced decoding, with a row for each step."""
+    """What a model did when it was forced through one pair's target.
 
-    line: int
-    log_probs: np.ndarray
-    cut: bool
-    attention: np.ndarray | None
-    centres: np.ndarray | None
+    The arrays have a row for each target token and one for the end marker.
+    """
+
+    line: int  # the pair's index in the input
+    log_probs: np.ndarray  # [target]
+    window_truncates: bool  # whether a local attention window left out a source word at any step
+    attention: np.ndarray | None  # [target, source]
+    centres: np.ndarray | None  # [target]: the centre of a local attention window
 
 
-def totals(
-    forced_pairs: Iterable[ForcedPair], targets: Sequence[str], labels: bool
-) -> tuple[Scores, float]:
-    """The targets' scores, and the share of pairs that a local window cuts. One of `labels` is a
-    single token, as its hops and its end are certain."""
-    log_probs, tokens, words, cut = [0.0] * len(targets), 0, 0, []
+def total_scores(
+    forced_pairs: Iterable[ForcedPair], targets: Sequence[str], *, are_labels: bool
+) -> Scores:
+    """Return the log-probabilities and the perplexity of the targets that were force-decoded.
+
+    If the targets `are_labels` of classes, each counts as a single token, because the model is
+    certain of the steps before a label and of its end marker.
+    """
+    log_probs, tokens, words = [0.0] * len(targets), 0, 0
     lengths, unit = count_units(targets)
     for pair in forced_pairs:
         log_probs[pair.line] = math.fsum(pair.log_probs.tolist())
-        tokens += 1 if labels else len(pair.log_probs)
-        words += 1 if labels else lengths[pair.line] + 1
-        cut.append(pair.cut)
-    if not cut:
-        raise InputError("there is no text to score")
-    per_token, per_word = (perplexity(sum(log_probs), count) for count in (tokens, words))
-    scores = Scores(per_token, tokens, log_probs, per_word, "word" if labels else unit)
-    return scores, sum(cut) / len(cut)
-
-
-def check_sampling(count: int, temperature: float, top_k: int, top_p: float) -> None:
-    for name, holds, bounds in (
-        ("count", 1 <= count <= MAX_SAMPLES, f"from 1 to {MAX_SAMPLES:,}"),
-        ("temperature", 1e-3 <= temperature <= 1e3, "from 0.001 to 1000 (top-k 1 is greedy)"),
-        ("top-k", top_k >= 0, "at least 0, which keeps every word"),
-        ("top-p", 0 < top_p <= 1, "above 0 and at most 1"),
-    ):
-        if not holds:
-            raise InputError(f"the {name} must be {bounds}")
-
-
-def checked_lines(lines: Iterable[str], name: str) -> list[str]:
-    if isinstance(lines, str):
-        raise InputError(f"{name} must be a list of lines, not one string")
-    lines = list(map(os.fspath, lines))  # a recording or an image may be given as a Path
-    check_lengths(lines, name)
-    return lines
+        tokens += 1 if are_labels else len(pair.log_probs)
+        words += 1 if are_labels else lengths[pair.line] + 1
+    if not tokens:
+        raise InputError(NO_TEXT)
+    total = sum(log_probs)
+    return Scores(
+        perplexity=perplexity(total, tokens),
+        tokens=tokens,
+        log_probs=log_probs,
+        word_perplexity=perplexity(total, words),
+        unit="word" if are_labels else unit,
+    )

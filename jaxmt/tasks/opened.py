@@ -1,106 +1,136 @@
-"""A trained run's weights, restored; and the ways to look inside its model from Python.
+"""What all the models that `load` returns have in common: ways to look inside them from Python.
 
-Flax is imported only where it is needed, since a command with stored programs does without it.
+JAX and Flax are imported only where they are needed. A command with stored programs does without
+Flax, and one that only refuses its input does without either.
 """
 
 import collections
 import copy
 import functools
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import matching
-from jaxmt.nn.scan import kernels
-from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.weights import by_name
-from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.task import task_of
 
-_RANDOM = matching("model.*dropout model.weight_noise")
+if TYPE_CHECKING:
+    import jax
 
+PathLike = str | os.PathLike[str]
+PluginFiles = PathLike | Sequence[PathLike] | None
 
-class Restored:
-    """One run at one checkpoint."""
+MAX_ENSEMBLE_SIZE = 64
 
-    def __init__(self, runs: Sequence[RunFolder], checkpoint: str | int, plugin: Any = "") -> None:
-        self.members = member, *others = [x for run in runs for x in run.members()]
-        config = resolve(member.config(), {"plugin": plugin, "decode": runs[0].config().decode})
-        task = task_of(config)
-        if others:
-            raise InputError(f"{member.path} is {task.noun}, and those make no ensemble")
-        member.check_code(config)
-        self.steps = [step := member.checkpoints.find(checkpoint)]
-        self.engine = task.engine(member.tokenizers(), Devices(1))
-        self.weights = task.read_weights(member, step, self.engine.network)
+# The settings that make a training loss random.
+_NOISE_SETTINGS = matching("model.*dropout model.weight_noise")
 
 
-class Opened:
-    """What everything that `load` returns has. Its subclasses make the `batch`."""
+class OpenedModel:
+    """The base of `Translator`, `LanguageModel` and `PluginModel`.
 
-    _engine: Any
-    _weights: Any
+    `loss`, `gradients` and `activations` take what the subclass's `batch` method returns. They need
+    a single neural model, so an ensemble or an n-gram model raises `InputError`.
+    """
+
+    def __init__(self, engine: Any, weights: Any, step: int) -> None:
+        self._engine, self._weights, self.step = engine, weights, step
 
     @property
     def model(self) -> Any:
-        """A new Flax NNX module with the run's weights. Changing it leaves this object as it is."""
+        """A new Flax NNX module with the run's weights.
+
+        Changing the module does not change what this object's methods give. Its weights' names are
+        stable, and its methods are internal. An ensemble's module has one for each run in its
+        `members`. An n-gram model has no module, and gives None.
+        """
         return self._engine.network.model(self._weights)
 
-    def loss(self, batch: Any, model: Any = None) -> jax.Array:
-        """What training minimises on this batch, without dropout: for the run's model, or for a
-        changed copy. It can be differentiated with `nnx.grad`."""
+    def loss(self, batch: Any, model: Any = None) -> "jax.Array":
+        """Return the scalar that training minimises on this batch, but without dropout.
+
+        It includes label smoothing and any loss terms, and is divided as `train.normalize` says.
+
+        Args:
+            batch: What the `batch` method returned.
+            model: A changed copy of `self.model`, to use instead of the run's weights. The loss can
+                be differentiated with `nnx.grad(lambda model: opened.loss(batch, model))`.
+        """
         from flax import nnx
 
         weights = self._weights if model is None else nnx.to_pure_dict(nnx.state(model))
-        return self._steady.mean_loss(weights, batch)
+        return self._network_without_noise.mean_loss(weights, batch)
 
     def gradients(self, batch: Any) -> dict[str, np.ndarray]:
-        """Of that loss, by the weights' dotted names."""
-        found = jax.jit(jax.grad(self._steady.mean_loss))(self._weights, batch)
-        return by_name(jax.device_get(found))
+        """Return the gradient of `loss(batch)` for each weight, by the weight's dotted name.
+
+        Each array has the shape of its weight.
+        """
+        import jax
+
+        from jaxmt.runtime.weights import by_name
+
+        gradient = jax.jit(jax.grad(self._network_without_noise.mean_loss))
+        return by_name(jax.device_get(gradient(self._weights, batch)))
 
     def activations(self, batch: Any) -> dict[str, list[Any]]:
-        """By each module's dotted name, what it returned at each of its calls on this batch."""
+        """Return what each module gave at each of its calls on this batch, by its dotted name.
+
+        The calls are in order. A recurrent cell is called once per step, padding included; in a
+        reversed encoder it starts from the last position. An array's first axis is the batch,
+        except that a cell's `input` may be called once for all steps, with time first.
+        """
+        import jax
         from flax import nnx
 
-        found: dict[str, list] = collections.defaultdict(list)
-        watched, plain_model = copy.copy(self._steady), self._steady.model
+        from jaxmt.nn.scan.kernels import Kernels
 
-        def model(weights: Any) -> Any:
-            for path, module in nnx.iter_modules(whole := plain_model(weights)):
+        network = self._network_without_noise
+        outputs: dict[str, list] = collections.defaultdict(list)
+
+        def recording_model(weights: Any) -> Any:
+            model = network.model(weights)
+            for path, module in nnx.iter_modules(model):
                 if path and callable(module):
-                    _watch(module, found[".".join(map(str, path))])
-            return whole
+                    _record_calls(module, outputs[".".join(map(str, path))])
+            return model
 
-        watched.model = model
-        watched.kernels = kernels.Kernels(plain=True)
-        jax.block_until_ready(jax.jit(watched.mean_loss)(self._weights, batch))
+        recording = copy.copy(network)
+        recording.model = recording_model
+        recording.kernels = Kernels(plain=True)
+        jax.block_until_ready(jax.jit(recording.mean_loss)(self._weights, batch))
         jax.effects_barrier()
-        return {name: calls for name, calls in found.items() if calls}
+        return {name: calls for name, calls in outputs.items() if calls}
 
     @functools.cached_property
-    def _steady(self) -> Any:
-        """The network, with nothing random in its loss."""
+    def _network_without_noise(self) -> Any:
+        """A copy of the run's network with all dropout and weight noise turned off."""
         from jaxmt.models.network import Network
 
+        # A deferred network has the real one as `built`.
         network = getattr(self._engine.network, "built", self._engine.network)
         if not isinstance(network, Network):
-            raise InputError("only a single neural model has a loss, gradients and activations")
-        return type(network)(merge(network.config, dict.fromkeys(_RANDOM, 0)), network.tokenizers)
+            raise InputError(
+                "only a single neural model has a loss, gradients and activations, and this is an "
+                "ensemble or an n-gram model: load one neural run"
+            )
+        config = merge(network.config, dict.fromkeys(_NOISE_SETTINGS, 0))
+        return type(network)(config, network.tokenizers)
 
 
-def _watch(module: Any, calls: list) -> None:
-    """Has the module append each of its results to `calls`."""
-    kind = type(module)
+def _record_calls(module: Any, outputs: list) -> None:
+    """Make a Flax module append what it returns to `outputs`, at every call, even under `jit`."""
+    import jax
 
-    def call(self: Any, *arguments: Any, **named: Any) -> Any:
-        result = kind.__call__(self, *arguments, **named)
-        jax.debug.callback(lambda x: calls.append(jax.device_get(x)), result, ordered=True)
+    base = type(module)
+
+    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        result = base.__call__(self, *arguments, **keywords)
+        jax.debug.callback(lambda x: outputs.append(jax.device_get(x)), result, ordered=True)
         return result
 
-    object.__setattr__(module, "__class__", type(kind.__name__, (kind,), {"__call__": call}))
+    # Python looks `__call__` up on the class, so this one module gets a subclass of its own.
+    object.__setattr__(module, "__class__", type(base.__name__, (base,), {"__call__": call}))

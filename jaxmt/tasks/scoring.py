@@ -1,4 +1,4 @@
-"""The metric that decode.metric names, whether jaxmt's or a plugin's."""
+"""Scoring outputs by the metric that decode.metric names, whether jaxmt's or a plugin's."""
 
 import math
 import numbers
@@ -11,33 +11,62 @@ from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.preparation import prepare
 from jaxmt.runtime.errors import InputError
 
-# A report has columns of these names already.
-_TAKEN = {"bleu", "chrf", "aer", "perplexity", "row", "seeds", "split", "dev", "cut", "paper"}
-_TAKEN |= {"word_perplexity", "unknown_share", "bleu_replaced", "window_cut", "longer"}
-_TAKEN |= {"unit", "normalization", "frequency_unit", "reached_limit"}
+# A plugin's score cannot have one of these names, because a report has such a column already.
+_RESERVED_NAMES = {
+    *("bleu", "chrf", "aer", "perplexity", "row", "seeds", "split", "dev", "cut", "paper"),
+    *("word_perplexity", "unknown_share", "bleu_replaced", "window_cut", "longer"),
+    *("unit", "normalization", "frequency_unit", "reached_limit"),
+}
 
 
-def scores(config: Config, hypotheses: Sequence[str], references: Sequence[str]) -> dict:
-    """Return the metric's scores by name. The first ranks models. A plugin is given whole words
-    with composed accents, like every other metric."""
-    if not (name := config.decode.metric).startswith(PLUGIN):
-        return METRICS[name](hypotheses, references)
+def scores(
+    config: Config, hypotheses: Sequence[str], references: Sequence[str]
+) -> dict[str, float]:
+    """Return the scores of decode.metric by name. The first of them ranks models.
+
+    A plugin's metric is given whole words with composed accents, like every other metric. It must
+    return a finite number, or a dictionary of them.
+    """
+    metric = config.decode.metric
+    if not metric.startswith(PLUGIN):
+        return METRICS[metric](hypotheses, references)
     text = prepare(hypotheses, [references])
-    found = plugins.make(config, "decode.metric")(text.hypotheses, text.targets)
-    named = found if isinstance(found, Mapping) and found else {name.removeprefix(PLUGIN): found}
-    for key, value in named.items():
-        if not str(key).isidentifier() or key.lower() in _TAKEN:
-            raise InputError(f"{name} cannot call a score {key!r}: choose a word of its own")
-        if not isinstance(number := getattr(value, "item", lambda x=value: x)(), numbers.Real):
-            raise InputError(f"{name} must give a number, or a dictionary of them, not {found!r}")
+    result = plugins.make(config, "decode.metric")(text.hypotheses, text.targets)
+    has_names = isinstance(result, Mapping) and result
+    by_name = result if has_names else {metric.removeprefix(PLUGIN): result}
+    for name, value in by_name.items():
+        if not str(name).isidentifier() or name.lower() in _RESERVED_NAMES:
+            raise InputError(
+                f"{metric} cannot call a score {name!r}: choose a single word that is not a column "
+                "of jaxmt's reports already"
+            )
+        number = value.item() if hasattr(value, "item") else value  # NumPy's or JAX's scalar
+        if not isinstance(number, numbers.Real):
+            raise InputError(f"{metric} must give a number, or a dictionary of them, not {result!r}")
         if not math.isfinite(number):
-            raise InputError(f"{name} gave {number} for {key}, which cannot rank checkpoints")
-    return {key: float(value) for key, value in named.items()}
+            raise InputError(
+                f"{metric} gave {number} for {name}, which cannot rank checkpoints: make it return "
+                "a finite number for any outputs, even empty ones"
+            )
+    return {name: float(value) for name, value in by_name.items()}
 
 
-def direction(config: Config) -> dict[str, bool]:
-    """What a run stores of a plugin's metric, so that its scores can be ranked without the code."""
+def main_score(config: Config, hypotheses: Sequence[str], references: Sequence[str]) -> float:
+    """Return the first of decode.metric's scores, which is the one that ranks models."""
+    return next(iter(scores(config, hypotheses, references).values()))
+
+
+def lower_is_better(config: Config) -> bool | None:
+    """Return whether a plugin's metric is an error to minimise, or None for a metric of jaxmt's.
+
+    A run stores the answer, so that its scores can be ranked without the plugin's code.
+    """
     if not config.decode.metric.startswith(PLUGIN):
-        return {}
-    metric = getattr(made := plugins.make(config, "decode.metric"), "func", made)
-    return {"lower_is_better": bool(getattr(metric, "lower_is_better", False))}
+        return None
+    metric = plugins.make(config, "decode.metric")
+    function = getattr(metric, "func", metric)  # one that takes options is a functools.partial
+    return bool(getattr(function, "lower_is_better", False))
+
+
+def direction(config: Config) -> dict[str, bool]:  # to delete
+    return {} if (lower := lower_is_better(config)) is None else {"lower_is_better": lower}

@@ -1,4 +1,4 @@
-"""A language model, opened for scoring and sampling."""
+"""`LanguageModel`: a trained run or an ARPA file, opened for scoring and sampling."""
 
 import math
 from collections.abc import Iterable
@@ -11,77 +11,89 @@ import numpy as np
 from jaxmt.config.merging import convert
 from jaxmt.config.schema import Config
 from jaxmt.data.streams import Window
-from jaxmt.inference.results import Hypothesis, Scores, check_sampling
+from jaxmt.inference.decoding import check_sampling
+from jaxmt.inference.results import DIVERGED, Hypothesis, Scores
 from jaxmt.models.ngrams import arpa
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.language import perplexities
-from jaxmt.tasks.language.counted import CountEngine, CountNetwork
-from jaxmt.tasks.language.lm_sampling import SamplingOptions
-from jaxmt.tasks.opened import Opened
+from jaxmt.tasks.language import evaluation
+from jaxmt.tasks.language.engine import LanguageEngine, NgramEngine, SamplingOptions
+from jaxmt.tasks.opened import OpenedModel
 from jaxmt.text import moses
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 
-MAX_LENGTH = 10_000
-SAMPLES_AT_ONCE = 32
+MAX_SAMPLE_LENGTH = 10_000
+SAMPLES_PER_BATCH = 32
 
 
-class LanguageModel(Opened):
-    """What `load` returns for a run with no encoder, or for an ARPA file."""
+class LanguageModel(OpenedModel):
+    """A neural or n-gram language model. `jaxmt.load` returns one.
 
-    def __init__(self, engine: perplexities.LanguageEngine, weights: Any, step: int) -> None:
-        self._engine, self._weights, self.step = engine, weights, step
+    It comes from a run that has no encoder, or from an ARPA file. The methods take lists of lines
+    as plain text, and tokenise them as the run's training data was tokenised. Log-probabilities are
+    natural logarithms. Unusable input or options raise `InputError`.
+
+    Attributes:
+        step: The training step of the loaded checkpoint, or 0 for an ARPA file.
+    """
+
+    _engine: LanguageEngine
+
+    def __init__(self, engine: LanguageEngine, weights: Any, step: int) -> None:
+        super().__init__(engine, weights, step)
         self._config, self._tokenizer = engine.network.config, engine.network.tokenizers[1]
 
     def score(self, lines: Iterable[str], *, independent: bool = False) -> Scores:
-        """The log-probability of each line, and their perplexity. A neural model reads them as one
-        text, unless they are `independent`. A blank line is skipped, and gets 0."""
-        return self._scored(lines, independent)[0]
+        """Return the log-probability of each line, and the lines' perplexity.
+
+        A warning is logged if any tokens are outside the vocabulary, and so scored as `<unk>`.
+
+        Args:
+            lines: The text. A blank line is skipped, and its log-probability is 0.
+            independent: Whether to score each line without the lines before it. By default a
+                neural model reads the lines as one text. An n-gram model always starts afresh.
+        """
+        return self.scores_and_tokens(lines, independent)[0]
 
     def token_log_probs(
         self, lines: Iterable[str], *, independent: bool = False
     ) -> list[list[tuple[str, float]]]:
-        """As `score`, for each token of each line and for its end."""
-        return self._scored(lines, independent)[1]
+        """Return, for each line, `(token, log-probability)` for each token and for `</s>`.
 
-    def batch(self, lines: Iterable[str]) -> Window:
-        """The lines as training gives text to the model, each in a row that starts afresh."""
-        return self._steady.window(self._tokenized(lines))
+        The arguments are those of `score`. A blank line gets an empty list.
+        """
+        return self.scores_and_tokens(lines, independent)[1]
 
     def unknown_places(self, lines: Iterable[str]) -> list[list[int]]:
-        """For each line, the places of the tokens that are scored as <unk>."""
+        """Return, for each line, the positions of the tokens that are scored as `<unk>`.
+
+        They are indices into the lists that `token_log_probs` returns.
+        """
         encoded = map(self._tokenizer.encode, self._tokenized(lines))
-        return [[place for place, index in enumerate(ids) if index == UNK] for ids in encoded]
+        return [[position for position, token in enumerate(ids) if token == UNK] for ids in encoded]
 
     def heads(self, lines: Iterable[str]) -> list[dict[str, np.ndarray]]:
-        """For each line on its own, every attention layer's [head, query, key], by its dotted name.
-        A query predicts a token, and a key has read the one before it."""
+        """Return, for each line, a Transformer's attention weights by each layer's dotted name.
+
+        An array is `[head, query, key]`. Query i is the step that predicts token i, and key j is
+        the step that read the token before token j. Each line is read on its own, and must fit the
+        model's context.
+        """
         batch = self.batch(lines)
-        found = jax.device_get(jax.jit(self._steady.heads)(self._weights, batch))
+        by_layer = jax.device_get(jax.jit(self._network_without_noise.heads)(self._weights, batch))
         return [
-            {name: x[row, :, :length, :length].copy() for name, x in found.items()}
+            {name: weights[row, :, :length, :length].copy() for name, weights in by_layer.items()}
             for row, length in enumerate((batch.target != PAD).sum(axis=1))
         ]
 
-    def _scored(
-        self, lines: Iterable[str], independent: bool
-    ) -> tuple[Scores, list[list[tuple[str, float]]]]:
-        lines, stride = self._tokenized(lines), self._config.decode.stride
-        found = perplexities.by_line(self._engine, self._weights, lines, independent, stride)
-        perplexities.warn_of_unknowns(self._engine, lines, "The text")
-        if any(np.isnan(own).any() for own in found):
-            raise InputError("the model's probabilities are not finite: it has diverged")
-        tokens = [
-            list(zip([*self._tokenizer.split(line), RESERVED[EOS]], own.tolist(), strict=False))
-            for line, own in zip(lines, found, strict=True)
-        ]
-        return perplexities.totals(lines, found), tokens
+    def batch(self, lines: Iterable[str]) -> Window:
+        """Return the lines as a training batch, for `loss`, `gradients` and `activations`.
 
-    def _candidates(self, lines: Iterable[str]) -> list[float]:
-        """For reranking, in which a blank line too must pay for its end."""
-        stream = self._engine.stream(self._tokenized(lines))
-        found = self._engine.force_decode(self._weights, stream, True, self._config.decode.stride)
-        return [own.sum().item() for own in perplexities.split(stream, found)]
+        The batch is a named tuple of ids that are padded with 0. `target` is `[line, position]`,
+        with an end marker after each line, and `previous` holds the token that the model reads at
+        each position. Each line is a row that starts without context.
+        """
+        return self._network_without_noise.window(self._tokenized(lines))
 
     def sample(
         self,
@@ -95,41 +107,84 @@ class LanguageModel(Opened):
         max_length: int = 100,
         first_line: int = 0,
     ) -> list[list[Hypothesis]]:
-        """`count` lines that begin with each prompt, with at most `max_length` further tokens. Each
-        follows from the seed, its prompt's number (counted from `first_line`) and its own."""
+        """Return `count` random lines that begin with each prompt.
+
+        A hypothesis's `text` is the whole line, and its `log_prob` is that of the continuation. A
+        sample depends only on the seed, its prompt's number and its own number.
+
+        Args:
+            prompts: The beginnings of the lines. By default there is one, which is empty.
+            count: The number of samples for each prompt.
+            seed: The random seed.
+            temperature: What the logits are divided by. Below 1, likely tokens become likelier.
+            top_k: If above 0, each token is drawn from only this many of the likeliest.
+            top_p: Each token is drawn from the fewest likeliest whose probabilities sum to this.
+            max_length: The most tokens that may follow a prompt.
+            first_line: The number of the first prompt. Set it when the prompts come in parts, to
+                get the same samples as for all of them at once.
+        """
         check_sampling(count, temperature, top_k, top_p)
-        if not 1 <= max_length <= MAX_LENGTH:
-            raise InputError(f"the maximum length must be from 1 to {MAX_LENGTH:,}")
-        seed, options = (
-            convert("seed", seed),
-            SamplingOptions(temperature, top_k, top_p, max_length),
-        )
-        rows, lists = min(count, SAMPLES_AT_ONCE), []
+        if not 1 <= max_length <= MAX_SAMPLE_LENGTH:
+            raise InputError(f"the maximum length must be from 1 to {MAX_SAMPLE_LENGTH:,}")
+        seed = convert("seed", seed)
+        options = SamplingOptions(temperature, top_k, top_p, max_length)
+        rows, lists = min(count, SAMPLES_PER_BATCH), []
         for number, prompt in enumerate(self._tokenized(prompts), first_line):
-            drawn: list[Hypothesis] = []
-            while len(drawn) < count:
-                draws = np.array([(seed, number, len(drawn) + row) for row in range(rows)])
-                found = self._engine.sample(self._weights, prompt, draws, options)
-                columns = (x[:, 0].tolist() for x in (found.tokens, found.lengths, found.log_probs))
-                each = zip(*columns, strict=True)
-                drawn += [self._line(prompt, x[:n], p, n >= max_length) for x, n, p in each]
-            lists.append(drawn[:count])
+            samples = []
+            for first in range(0, count, rows):
+                seeds = np.array([(seed, number, first + row) for row in range(rows)])
+                output = self._engine.sample(self._weights, prompt, seeds, options)
+                for row in range(rows):
+                    ids = output.tokens[row, 0, : output.lengths[row, 0]].tolist()
+                    if not math.isfinite(log_prob := float(output.log_probs[row, 0])):
+                        raise InputError(DIVERGED)
+                    text = self._continued(prompt, ids)
+                    samples.append(Hypothesis(text, log_prob, log_prob, len(ids) >= max_length))
+            lists.append(samples[:count])
         return lists
 
-    def _line(
-        self, prompt: str, ids: list[int], log_prob: float, reached_limit: bool
-    ) -> Hypothesis:
-        """The prompt keeps its unknown words."""
-        if not math.isfinite(log_prob):
-            raise InputError("the model's probabilities are not finite: it has diverged")
+    def scores_and_tokens(
+        self, lines: Iterable[str], independent: bool
+    ) -> tuple[Scores, list[list[tuple[str, float]]]]:
+        """Return what `score` and `token_log_probs` give, from one pass. It is not public API.
+
+        :meta private:
+        """
+        lines, stride = self._tokenized(lines), self._config.decode.stride
+        by_line = evaluation.log_probs_by_line(
+            self._engine, self._weights, lines, independent=independent, stride=stride
+        )
+        evaluation.warn_of_unknown_tokens(self._engine, lines, "The text")
+        if any(np.isnan(log_probs).any() for log_probs in by_line):
+            raise InputError(DIVERGED)
+        tokens = []
+        for line, log_probs in zip(lines, by_line, strict=True):
+            names = [*self._tokenizer.split(line), RESERVED[EOS]]
+            tokens.append(list(zip(names, log_probs.tolist(), strict=False)))  # [] if it is blank
+        return evaluation.stream_scores(lines, by_line), tokens
+
+    def candidate_log_probs(self, lines: Iterable[str]) -> list[float]:
+        """Return each line's log-probability on its own, for reranking. It is not public API.
+
+        Unlike in `score`, a blank line pays for its end marker, or it would beat every candidate.
+
+        :meta private:
+        """
+        stream, stride = self._engine.stream(self._tokenized(lines)), self._config.decode.stride
+        log_probs = self._engine.force_decode(self._weights, stream, True, stride)
+        return [line.sum().item() for line in evaluation.split_by_line(stream, log_probs)]
+
+    _scored, _candidates = scores_and_tokens, candidate_log_probs  # to delete
+
+    def _continued(self, prompt: str, ids: list[int]) -> str:
+        """Return the prompt followed by these ids, as text. The prompt keeps its unknown words."""
         tokenizer, data = self._tokenizer, self._config.data
-        kept = [*tokenizer.surfaces(prompt), *[None] * len(ids)]
-        text = tokenizer.decode(tokenizer.encode(prompt) + ids, kept)
-        if data.tokenize == "moses":
-            text = moses.detokenize(text, data.target_lang)
-        return Hypothesis(text, log_prob, log_prob, reached_limit)
+        replacements = [*tokenizer.surfaces(prompt), *[None] * len(ids)]
+        text = tokenizer.decode(tokenizer.encode(prompt) + ids, replacements)
+        return moses.detokenize(text, data.target_lang) if data.tokenize == "moses" else text
 
     def _tokenized(self, lines: Iterable[str]) -> list[str]:
+        """Return the lines as a list, tokenised by Moses if the run's training text was."""
         if isinstance(lines, str):
             raise InputError("give a list of lines, not one string")
         data, lines = self._config.data, list(lines)
@@ -139,6 +194,8 @@ class LanguageModel(Opened):
         return moses.tokenize(lines, data.target_lang, data.split_hyphens, composes)
 
 
-def from_arpa(path: Path, config: Config) -> LanguageModel:
+def open_arpa(path: Path, config: Config) -> LanguageModel:
+    """Return the n-gram model in an ARPA file. The file has no settings, so `config` gives them."""
     words, model = arpa.read(Text.file(path))
-    return LanguageModel(CountEngine(CountNetwork(config, (WordTokenizer(words),) * 2)), model, 0)
+    tokenizer = WordTokenizer(words)
+    return LanguageModel(NgramEngine(config, (tokenizer, tokenizer)), model, step=0)

@@ -1,80 +1,155 @@
-"""Running a user's task on lines of text."""
+"""Running a user's task on lines of text: for its scores, and as the model that `load` returns."""
 
+import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
+from jaxtyping import Array
 
-from jaxmt.data.batches import Batch, make_batch
+from jaxmt.config.schema import Config
+from jaxmt.data.batches import Batch
 from jaxmt.data.splits import Split
-from jaxmt.inference.grouping import group
-from jaxmt.inference.results import checked_lines
+from jaxmt.inference.decoding import batches_by_length, checked_lines, pair_batch
+from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import perplexity
+from jaxmt.models.network import Weights
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.opened import Opened, Restored
+from jaxmt.store.results import Evaluation, SplitScores
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks import scoring
+from jaxmt.tasks.opened import OpenedModel
 from jaxmt.tasks.plugin.network import PluginNetwork
+from jaxmt.text.tokenizers.words import UNK
+
+ROUNDING_ERROR = 1e-3  # how far below zero float32 arithmetic may take a loss
+
+log = logging.getLogger(__name__)
 
 
 class PluginEngine:
+    """A user's compiled `loss` and `predict`, behind methods that take lines of text."""
+
     def __init__(self, network: PluginNetwork, devices: Devices) -> None:
         self.network, self.devices = network, devices
-        self._losses, self._predict = (
-            devices.compile_rows(network.for_scoring(x), network.config.train.deterministic)
-            for x in (
-                lambda w, batch: network.row_losses(network.model(w), batch),
-                lambda w, batch: network.predict(network.model(w), batch),
-            )
-        )
 
-    def _batches(self, *sides: Sequence[str]) -> Iterator[tuple[list[int], Batch]]:
-        """Pairs with a blank source are left out."""
-        tokenizers = self.network.tokenizers
-        sources, targets = (list(map(x.array, y)) for x, y in zip(tokenizers, sides, strict=True))
-        lengths = [
-            len(x) and max(len(x), len(y) + 1) for x, y in zip(sources, targets, strict=True)
-        ]
-        for members, (rows, width) in group(lengths, self.network.config.decode.batch_size):
-            pairs = [sources[i] for i in members], [targets[i] for i in members]
-            yield members, make_batch(*pairs, rows, (width, width), (tokenizers[0].depth, 0))
+        def losses(weights: Weights, batch: Batch) -> Array:
+            return network.row_losses(network.model(weights), batch)
 
-    def perplexity(self, weights: Any, split: Split) -> tuple[float, int]:
-        """Per target token, and the number of those."""
+        def predict(weights: Weights, batch: Batch) -> Array:
+            return network.predict(network.model(weights), batch)
+
+        deterministic = network.config.train.deterministic
+        self._losses = devices.compile_rows(network.for_scoring(losses), deterministic)
+        self._predict = devices.compile_rows(network.for_scoring(predict), deterministic)
+
+    def perplexity(self, weights: Weights, split: Split) -> tuple[float, int]:
+        """Return the split's perplexity per target token, and the number of those tokens."""
         losses, tokens = [], 0
-        for members, batch in self._batches(split.sources, split.targets):
+        for indices, batch in self._batches(split.sources, split.targets):
             losses += self._losses(weights, batch).tolist()
-            tokens += int(np.count_nonzero(batch.target)) - len(members)
-        if min(losses, default=0) < -1e-3:
-            raise InputError("a task's loss was negative, so it is no negative log-probability")
+            tokens += int(np.count_nonzero(batch.target)) - len(indices)  # without end markers
+        if min(losses, default=0) < -ROUNDING_ERROR:
+            raise InputError(
+                "a task's loss was negative, so it is no negative log-probability: make `loss` "
+                "return -log p(target | source) for each pair"
+            )
         return perplexity(-math.fsum(losses), tokens or 1), tokens
 
-    def predict(self, weights: Any, lines: Sequence[str]) -> list[str]:
-        texts, target = [""] * len(lines), self.network.tokenizers[1]
-        for members, batch in self._batches(lines, texts.copy()):
+    def predict(self, weights: Weights, lines: Sequence[str]) -> list[str]:
+        """Return the model's output for each line. A blank line's is blank."""
+        outputs, target = [""] * len(lines), self.network.tokenizers[1]
+        for indices, batch in self._batches(lines, [""] * len(lines)):
             ids = np.asarray(self._predict(weights, batch))
             if ids.min() < 0 or ids.max() >= len(target):
                 raise InputError(f"a task's predict must give ids from 0 to {len(target) - 1}")
-            for line, row in zip(members, ids, strict=False):
-                texts[line] = target.decode(np.trim_zeros(row, "b").tolist())
-        return texts
+            for index, row in zip(indices, ids, strict=False):
+                outputs[index] = target.decode(np.trim_zeros(row, "b").tolist())
+        return outputs
+
+    def _batches(
+        self, sources: Sequence[str], targets: Sequence[str]
+    ) -> Iterator[tuple[list[int], Batch]]:
+        """Yield batches of pairs with their indices. A pair with a blank source is left out."""
+        source_tokenizer, target_tokenizer = self.network.tokenizers
+        source_ids = [source_tokenizer.array(line) for line in sources]
+        target_ids = [target_tokenizer.array(line) for line in targets]
+        lengths = [
+            max(len(source), len(target) + 1) if len(source) else 0
+            for source, target in zip(source_ids, target_ids, strict=True)
+        ]
+        depths = source_tokenizer.depth, 0
+        for plan in batches_by_length(lengths, self.network.config.decode.batch_size):
+            yield plan.indices, pair_batch(source_ids, target_ids, plan, depths)
 
 
-class PluginModel(Opened):
-    """What `load` returns for a run of a user's task."""
+def dev_scores(engine: PluginEngine, weights: Weights, dev: Split) -> dict[str, float]:
+    """Return the dev "perplexity" and, if that is finite, the main "score" of decode.metric."""
+    scores = {"perplexity": engine.perplexity(weights, dev)[0]}
+    if math.isfinite(scores["perplexity"]):
+        outputs = engine.predict(weights, dev.sources)
+        scores["score"] = scoring.main_score(engine.network.config, outputs, dev.targets)
+    return scores
 
-    def __init__(self, restored: Restored) -> None:
-        self._engine, self._weights, (self.step,) = (
-            restored.engine,
-            restored.weights,
-            restored.steps,
+
+def evaluate(
+    engine: PluginEngine,
+    weights: Weights,
+    config: Config,
+    splits: Mapping[str, Split],
+    run: RunFolder,
+    evaluation: str = "",
+) -> Evaluation:
+    """Return the scores of every split, and save the splits' outputs in the run.
+
+    `evaluation` names a further evaluation, whose files are kept apart from the run's own.
+    """
+    all_scores, target = {}, engine.network.tokenizers[1]
+    for name, split in splits.items():
+        outputs = engine.predict(weights, split.sources)
+        run.write_hypotheses(name, outputs, evaluation)
+        if unknown := sum(target.encode(line).count(UNK) for line in split.targets):
+            log.warning("The %s targets have %d tokens that are scored as <unk>", name, unknown)
+        per_token, tokens = engine.perplexity(weights, split)
+        all_scores[name] = SplitScores(
+            data=split.identity().record(),
+            perplexity=per_token,
+            tokens=tokens,
+            word_perplexity=per_token,  # a plugin task's tokens are whole words
+            scores=scoring.scores(config, outputs, split.targets),
+            normalization=prepare(outputs, [split.targets]).normalization,
         )
+    return Evaluation(
+        splits=all_scores,
+        decode={"metric": config.decode.metric},
+        lower_is_better=scoring.lower_is_better(config),
+    )
+
+
+class PluginModel(OpenedModel):
+    """The trained model of a task that a `PluginTask` defines. `jaxmt.load` returns one.
+
+    The plugin's file must be given to `load`, since a run folder does not hold its code.
+
+    Attributes:
+        step: The training step of the loaded checkpoint.
+    """
+
+    _engine: PluginEngine
 
     def predict(self, lines: Iterable[str]) -> list[str]:
-        """One output per line."""
+        """Return the output of the task's `predict` for each line, as text.
+
+        Each line is a source as the task's `read` gives it. A blank line's output is blank.
+        """
         return self._engine.predict(self._weights, checked_lines(lines, "the input"))
 
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
-        """The pairs as training gives them to the model."""
+        """Return the pairs as a training batch, for `loss`, `gradients` and `activations`.
+
+        The batch is a named tuple. Its `source` and `target` are ids as the task's `loss` gets
+        them: `[pair, width]`, padded with 0 to one width. No source may be blank.
+        """
         sides = checked_lines(sources, "the sources"), checked_lines(targets, "the targets")
         return self._engine.network.batch(*sides)

@@ -1,72 +1,119 @@
-"""Batching lines of text by length around the compiled programs."""
+"""Running a translation model on lines of text.
+
+The engine turns lines into ids, batches them by length, calls the compiled functions of
+`programs.py`, and returns the results in the order of the lines.
+"""
 
 import dataclasses
 import functools
 import math
 import operator
-import pkgutil
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import jax
 import numpy as np
 
-from jaxmt.config.schema import DecodeConfig
-from jaxmt.data.batches import make_batch, pad
-from jaxmt.inference.grouping import BASE_WIDTH, group
+from jaxmt.config.schema import Config, DecodeConfig
+from jaxmt.data.batches import Batch, pad
+from jaxmt.inference.decoding import (
+    BASE_WIDTH,
+    BatchPlan,
+    SamplingOptions,
+    SearchOptions,
+    batches_by_length,
+    padded_width,
+    pair_batch,
+)
 from jaxmt.inference.length_limit import longest_output
-from jaxmt.inference.results import ForcedPair, Found, Scores, totals
+from jaxmt.inference.results import DIVERGED, ForcedPair, Scores, TokenHypothesis, total_scores
 from jaxmt.metrics.consensus import expected_chrf
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.translation.options import Rules, SamplingOptions, SearchOptions
+from jaxmt.store.run_folder import Tokenizers
 from jaxmt.text import scripts
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import UNK
+from jaxmt.text.tokenizers.words import RESERVED, UNK
 
 if TYPE_CHECKING:
     from jaxmt.search.beam import Hypotheses
+    from jaxmt.tasks.translation.programs import Features, ForcedBatch, Model
 
-Weights = Any  # a task's, or a list of an ensemble's
-Prefixes = Sequence[Sequence[int]] | None  # for each line, the ids that its output begins with
+Weights = Any  # a tree of arrays, or a list of such trees for an ensemble
+Prefixes = Sequence[Sequence[int]] | None  # for each line, the ids that its output must begin with
+Options = TypeVar("Options", SearchOptions, SamplingOptions)
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
 # Each step of a Transformer reads a cache that grows with the width, so it gets narrow batches.
-HISTORY_WIDTH = 16
-# Wide batches and large beams get fewer sentences, so that memory stays bounded.
+NARROW_WIDTH = 16
+# The most hypotheses in a batch. Large beams get fewer sentences, so that memory stays bounded.
 MAX_ROWS = 2048
 # Search is handed this many batches at a time, from which it refills the one that it works on.
 BATCHES_PER_SEARCH = 8
+WORDS_PER_SPELLING_BATCH = 64
 
 
-Options = TypeVar("Options", SearchOptions, SamplingOptions)
+class InferenceNetwork(Protocol):
+    """What an engine needs of a network. An ensemble and a deferred network provide it too."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def tokenizers(self) -> Tokenizers: ...
+
+    @property
+    def identity(self) -> str | None:
+        """The key under which its traced programs are stored, or None if they are not stored."""
+
+    @property
+    def keeps_history(self) -> bool:
+        """Whether the decoder's state grows with the output, as a Transformer's cache does."""
+
+    def model(self, weights: Weights) -> Any:
+        """Return the Flax module with these weights."""
+
+    def for_scoring(self, program: Callable) -> Callable:
+        """Return `program`, to be traced with the run's precision and kind of scan."""
 
 
 class Engine:
-    """A task's compiled programs. Training keeps one and hands it each checkpoint's weights."""
+    """A translation network's compiled programs, behind methods that take lines of text.
 
-    def __init__(self, network: Any, devices: Devices) -> None:
+    The lines must be tokenised already if the run uses Moses. An engine holds no weights: training
+    keeps one engine and hands it each checkpoint's weights, so that nothing is compiled twice.
+    """
+
+    def __init__(self, network: InferenceNetwork, devices: Devices) -> None:
         self.network = network
         self.devices = devices
-        self._source, self._target = _, target = network.tokenizers
-
-        self._width = HISTORY_WIDTH if network.keeps_history else BASE_WIDTH
+        self._source, self._target = network.tokenizers
+        self._search_width = NARROW_WIDTH if network.keeps_history else BASE_WIDTH
         self._programs: dict[tuple, Callable] = {}
 
-    def _program(self, name: str, *options: Any) -> Callable:
-        """`name(model, batch, *options)` of `programs`, as a compiled function of weights and a
-        batch. Its module needs Flax, so it is imported only if it has to be traced."""
-        network, key = self.network, (name, *options)
+    def _compile(
+        self, function: Callable[["Model", Input], Output], *options: Hashable
+    ) -> Callable[[Weights, Input], Output]:
+        """Return `function(model, batch)` as a compiled function of the weights and a batch.
 
-        def program(weights: Weights, batch: Any) -> Any:
-            function = pkgutil.resolve_name(f"{__package__}.programs:{name}")
-            return network.for_scoring(function)(network.model(weights), batch, *options)
+        The program is cached, here and on disk, under the function's name and the `options`, which
+        must therefore include every value that the function closes over. The function is called
+        only if no trace is stored. That is why each one imports `programs`, and so Flax, itself.
+        """
+        network, key = self.network, (function.__name__, *options)
+
+        def program(weights: Weights, batch: Input) -> Output:
+            return network.for_scoring(function)(network.model(weights), batch)
 
         if key not in self._programs:
-            identity = network.identity and (network.identity, *key)
+            identity = (network.identity, *key) if network.identity else None
             deterministic = network.config.train.deterministic
             self._programs[key] = self.devices.compile_rows(program, deterministic, identity)
         return self._programs[key]
+
+    # Search and sampling
 
     def search(
         self,
@@ -76,30 +123,38 @@ class Engine:
         nbest: int = 1,
         peaks: bool = True,
         prefixes: Prefixes = None,
-    ) -> list[list[Found]]:
-        """Each line's hypotheses, best first. A blank line has one, which is empty. Without
-        `peaks`, they do not say which words were attended."""
+    ) -> list[list[TokenHypothesis]]:
+        """Return up to `nbest` hypotheses for each line, best first, by beam search or by MBR.
+
+        A blank line gets one empty hypothesis. `peaks=False` is faster, and the hypotheses then do
+        not record which source word each step attended to.
+        """
         if decode.mbr == "none":
             return self._beam_search(weights, lines, decode, nbest, peaks, prefixes)
         if decode.mbr == "beam":
             pools = self._beam_search(weights, lines, decode, decode.beam_size, peaks, prefixes)
         else:
             # A line's samples follow from its text, so its place in a file does not matter.
-            numbers = [zlib.crc32(" ".join(line.split()).encode()) >> 1 for line in lines]
-            draws: dict[str, Any] = {"seed": 1, "numbers": numbers, "count": decode.mbr_samples}
             pools = self.sample(
-                weights, lines, decode, prefixes, **draws, epsilon=decode.mbr_epsilon
+                weights,
+                lines,
+                decode,
+                prefixes,
+                seed=1,
+                line_seeds=[seed_from_text(" ".join(line.split())) for line in lines],
+                count=decode.mbr_samples,
+                epsilon=decode.mbr_epsilon,
             )
-        return [self._by_consensus(pool)[:nbest] for pool in pools]
+        return [self._rank_by_consensus(pool)[:nbest] for pool in pools]
 
-    def _by_consensus(self, pool: Sequence[Found]) -> list[Found]:
-        """Each text once, with its expected chrF as its score."""
-        pool = sorted(pool, key=lambda found: -found.log_prob)
+    def _rank_by_consensus(self, pool: Sequence[TokenHypothesis]) -> list[TokenHypothesis]:
+        """Return each distinct text once, scored and ranked by its expected chrF in the pool."""
+        pool = sorted(pool, key=lambda hypothesis: -hypothesis.log_prob)
         texts = scripts.plain(list(map(self._text, pool)))
-        best: dict[str, Found] = {}
-        for text, found, score in zip(texts, pool, expected_chrf(texts).tolist(), strict=True):
-            best.setdefault(text, dataclasses.replace(found, score=score))
-        return sorted(best.values(), key=lambda found: -round(found.score, 9))
+        best: dict[str, TokenHypothesis] = {}
+        for text, hypothesis, score in zip(texts, pool, expected_chrf(texts).tolist(), strict=True):
+            best.setdefault(text, dataclasses.replace(hypothesis, score=score))
+        return sorted(best.values(), key=lambda hypothesis: -round(hypothesis.score, 9))
 
     def _beam_search(
         self,
@@ -109,23 +164,29 @@ class Engine:
         nbest: int,
         peaks: bool,
         prefixes: Prefixes,
-    ) -> list[list[Found]]:
+    ) -> list[list[TokenHypothesis]]:
         options = self._options(SearchOptions, decode, nbest=nbest, peaks=peaks)
         rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
         # A CPU's cores run searches side by side, and a smaller one stays in their caches.
         at_once = max(1, rows // (2 if jax.default_backend() == "cpu" else 1) // self.devices.count)
-        search = self._program("search", options, at_once)
+
+        def search(model: "Model", batch: tuple) -> "Hypotheses":
+            from jaxmt.tasks.translation import programs
+
+            return programs.search(model, batch, options, at_once)
+
         sources = [self._source.array(line) for line in lines]
-        found = [[Found([], [], 0.0, 0.0)] for _ in lines]
-        lengths = [len(ids) for ids in sources]
-        groups = list(group(lengths, rows * BATCHES_PER_SEARCH, self._width))[::-1]  # longest first
-        batches = (self._problem(sources, prefixes, *each) for each in groups)
-        results = self.devices.map(search, weights, batches)
-        for (members, _), best in zip(groups, results, strict=True):
-            for row, index in enumerate(members):
-                limit = self._limit(sources, prefixes, index, options)
-                found[index] = _found(best, row, options, limit)
-        return self._spelled(weights, sources, found, decode.batch_size)
+        lengths = [len(source) for source in sources]
+        plans = list(batches_by_length(lengths, rows * BATCHES_PER_SEARCH, self._search_width))
+        plans.reverse()  # longest first
+        batches = (self._search_batch(sources, prefixes, plan) for plan in plans)
+        outputs = self.devices.map(self._compile(search, options, at_once), weights, batches)
+        lists = [[TokenHypothesis([], [], 0.0, 0.0)] for _ in lines]
+        for plan, output in zip(plans, outputs, strict=True):
+            for row, index in enumerate(plan.indices):
+                limit = self._length_limit(sources, prefixes, index, options)
+                lists[index] = _hypotheses_in_row(output, row, options, limit)
+        return self._spell_unknown_words(weights, sources, lists, decode.batch_size)
 
     def sample(
         self,
@@ -135,203 +196,325 @@ class Engine:
         prefixes: Prefixes = None,
         *,
         seed: int,
-        numbers: Sequence[int],
+        line_seeds: Sequence[int],
         count: int,
-        **narrowing: Any,
-    ) -> list[list[Found]]:
-        """`count` for each line, whose randomness follows from the seed and the line's number."""
-        options = self._options(SamplingOptions, decode, **narrowing)
-        sample, sources = self._program("sample", options), list(map(self._source.array, lines))
-        found: list[list[Found]] = [
-            [] if len(x) else [Found([], [], 0.0, 0.0)] * count for x in sources
-        ]
-        for members, shape in group(
-            np.repeat(list(map(len, sources)), count).tolist(), decode.batch_size
-        ):
-            owners = [index // count for index in members]
-            draws = pad([(seed, numbers[i // count], i % count) for i in members], shape[0], 3)
-            drawn = sample(weights, (*self._problem(sources, prefixes, owners, shape), draws))
-            for row, index in enumerate(owners):
-                limit = self._limit(sources, prefixes, index, options)
-                found[index] += _found(drawn, row, options, limit)
-        return self._spelled(weights, sources, found, decode.batch_size)
+        **distribution: float,
+    ) -> list[list[TokenHypothesis]]:
+        """Return `count` random translations of each line.
 
-    def _options(self, kind: type[Options], decode: DecodeConfig, **given: Any) -> Options:
-        """Marks between the words do not count towards the lengths."""
-        given |= {x.name: decode[x.name] for x in dataclasses.fields(kind) if x.name in decode}
+        A sample depends only on `seed`, its line's entry in `line_seeds` and its own index.
+        `distribution` may set the temperature, top_k, top_p and epsilon of `SamplingOptions`.
+        """
+        options = self._options(SamplingOptions, decode, **distribution)
+
+        def sample(model: "Model", batch: tuple) -> "Hypotheses":
+            from jaxmt.tasks.translation import programs
+
+            return programs.sample(model, batch, options)
+
+        program = self._compile(sample, options)
+        sources = [self._source.array(line) for line in lines]
+        empty = TokenHypothesis([], [], 0.0, 0.0)
+        lists = [[] if len(source) else [empty] * count for source in sources]
+        # Each sample is a row of its own: item i is sample i % count of line i // count.
+        lengths = [len(source) for source in sources for _ in range(count)]
+        for plan in batches_by_length(lengths, decode.batch_size):
+            seeds = [(seed, line_seeds[i // count], i % count) for i in plan.indices]
+            by_line = plan._replace(indices=[i // count for i in plan.indices])
+            batch = self._search_batch(sources, prefixes, by_line)
+            output = program(weights, (*batch, pad(seeds, plan.rows, 3)))
+            for row, index in enumerate(by_line.indices):
+                limit = self._length_limit(sources, prefixes, index, options)
+                lists[index] += _hypotheses_in_row(output, row, options, limit)
+        return self._spell_unknown_words(weights, sources, lists, decode.batch_size)
+
+    def _options(self, kind: type[Options], decode: DecodeConfig, **values: Any) -> Options:
+        """Return options of this `kind`, from the decode settings and the further `values`.
+
+        The settings' lengths count words or subwords. They are scaled to ids, so that alignment
+        marks between the words do not count.
+        """
+        names = [field.name for field in dataclasses.fields(kind)]
+        values |= {name: decode[name] for name in names if name in decode}
         for name in "max_length_ratio", "max_length_extra", "min_length":
-            given[name] *= self._target.ids_per_unit
-        before, after = map(len, self._source.frame)
-        return kind(frame=(before, after), **given)
+            values[name] *= self._target.ids_per_unit
+        before, after = self._source.frame
+        return kind(frame=(len(before), len(after)), **values)
 
-    def _limit(
-        self, sources: Sequence[Any], prefixes: Prefixes, index: int, options: Options
+    def _length_limit(
+        self, sources: Sequence[np.ndarray], prefixes: Prefixes, index: int, options: Options
     ) -> float:
         """Return the length at which this line's output is cut off. A class label never is."""
         if self.network.config.model.output == "class":
             return math.inf
         rule = options.max_length_ratio, options.max_length_extra, options.min_length
-        forced = len(prefixes[index]) if prefixes else 0
-        return forced + longest_output(len(sources[index]) - sum(options.frame), *rule)
+        prefix_length = len(prefixes[index]) if prefixes else 0
+        return prefix_length + longest_output(len(sources[index]) - sum(options.frame), *rule)
 
-    def _problem(
-        self, sources: Sequence[Any], prefixes: Prefixes, members: list[int], shape: tuple[int, int]
-    ) -> tuple:
-        tokens = self._padded(sources, members, shape)
+    def _search_batch(
+        self, sources: Sequence[np.ndarray], prefixes: Prefixes, plan: BatchPlan
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return one batch's padded sources, and its padded prefixes if any line has one."""
+        tokens = self._pad_sources(sources, plan)
         if not (prefixes and any(prefixes)):
             return tokens, None
-        _, (_, width) = next(group([max(map(len, prefixes))], 1, HISTORY_WIDTH))
-        return tokens, pad((prefixes[i] for i in members), shape[0], width)
+        width = padded_width(max(map(len, prefixes)), NARROW_WIDTH)
+        return tokens, pad((prefixes[i] for i in plan.indices), plan.rows, width)
 
-    def _padded(self, sources: Sequence[Any], members: list[int], shape: tuple[int, int]) -> Any:
-        return pad((sources[i] for i in members), *shape, self._source.depth)
+    def _pad_sources(self, sources: Sequence[np.ndarray], plan: BatchPlan) -> np.ndarray:
+        return pad((sources[i] for i in plan.indices), plan.rows, plan.width, self._source.depth)
 
-    def _text(self, found: Found) -> str:
-        return self._target.decode(found.ids, list(map(found.spelled.get, range(len(found.ids)))))
+    def _text(self, hypothesis: TokenHypothesis) -> str:
+        """Return a hypothesis's text, with its spelled words but no other replacements."""
+        spelled = [hypothesis.spelled.get(position) for position in range(len(hypothesis.ids))]
+        return self._target.decode(hypothesis.ids, spelled)
+
+    def _spell_unknown_words(
+        self,
+        weights: Weights,
+        sources: Sequence[np.ndarray],
+        lists: list[list[TokenHypothesis]],
+        batch_size: int,
+    ) -> list[list[TokenHypothesis]]:
+        """Return the hypotheses with a spelling for each unknown word, if the model has a speller.
+
+        This is the second level of the hybrid model's search (Luong and Manning 2016).
+        """
+        if not isinstance(target := self._target, SpellingTokenizer):
+            return lists
+
+        def spell(model: "Model", features: "Features") -> "Hypotheses":
+            from jaxmt.tasks.translation import programs
+
+            return programs.spell(model, features, target.longest)
+
+        unspelled = [
+            (line, rank)
+            for line, hypotheses in enumerate(lists)
+            for rank, hypothesis in enumerate(hypotheses)
+            if UNK in hypothesis.ids
+        ]
+        source_ids = [sources[line] for line, _ in unspelled]
+        target_ids = [lists[line][rank].ids for line, rank in unspelled]
+        places, word_features = [], []
+        for index, features in self.features(weights, source_ids, target_ids, batch_size):
+            for position in np.flatnonzero(np.equal(target_ids[index], UNK)).tolist():
+                places.append((*unspelled[index], position))
+                word_features.append(jax.tree.map(operator.itemgetter(position), features))
+        program = functools.partial(self._compile(spell, target.longest), weights)
+        words = best_spellings(program, word_features, target)
+        for (line, rank, position), (word, log_prob) in zip(places, words, strict=True):
+            old = lists[line][rank]
+            lists[line][rank] = dataclasses.replace(
+                old, spelled=old.spelled | {position: word}, log_prob=old.log_prob + log_prob
+            )
+        return lists
+
+    # Forced decoding
+
+    def score_pairs(
+        self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
+    ) -> Scores:
+        """Return each target's log-probability given its source, and the targets' perplexity."""
+        forced_pairs = self.force_decode(weights, sources, targets, batch_size)
+        are_labels = self.network.config.model.output == "class"
+        return total_scores(forced_pairs, targets, are_labels=are_labels)
 
     def force_decode(
         self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
     ) -> Iterator[ForcedPair]:
-        """Forced decoding, shortest pairs first. A pair that is blank on both sides is left out."""
-        target = self._target
-        unmarked = tuple(target.unmarked_table().tolist()) if target.marks else ()
-        force = self._program("force", unmarked)
-        return self._force_decode(
-            force, weights, sources, list(map(target.array, targets)), batch_size
-        )
+        """Yield each pair's log-probabilities and attention along its target, shortest pairs first.
 
-    def retrace(
-        self, weights: Weights, sources: Sequence[str], found: Sequence[Found], batch_size: int
-    ) -> Iterator[ForcedPair]:
-        """As `force_decode`, along the very pieces and marks that a search gave."""
-        return self._force_decode(
-            self._program("force", ()), weights, sources, self._as_targets(found), batch_size
-        )
+        A pair that is blank on both sides is left out.
+        """
+        unmarked = tuple(self._target.unmarked_table().tolist()) if self._target.marks else ()
+        target_ids = [self._target.array(line) for line in targets]
+        return self._force_ids(weights, sources, target_ids, unmarked, batch_size)
 
-    def heads(self, weights: Weights, source: str, target: str, found: Any) -> dict[str, Any]:
-        """Every head's attention along the `target`, or along what a search `found`."""
-        if self._target.marks and not found:
-            raise InputError("a given target has no marks: ask for heads along a translation")
-        sources = [self._source.array(source)]
-        targets = self._as_targets([found]) if found else [self._target.array(target)]
-        words, steps = len(sources[0]), len(targets[0]) + 1
-        _, (_, width) = next(group([max(words, steps)], 1))
-        depths = self._source.depth, self._target.depth
-        batch = make_batch(sources, targets, 1, (width, width), depths)
-        maps = self._program("heads")(weights, batch)
-
-        def cropped(name: str, x: np.ndarray) -> np.ndarray:
-            queries = words if "encoder." in name else steps
-            return x[0, :, :queries, : queries if name.endswith("self_attention") else words].copy()
-
-        return {name: cropped(name, x) for name, x in maps.items()}
-
-    def _as_targets(self, found: Sequence[Found]) -> list[np.ndarray]:
-        targets = [np.array(each.ids, np.int32) for each in found]
-        if self._target.depth:
-            spellings = (self._target.array(line)[:, 1:] for line in map(self._text, found))
-            targets = list(map(np.column_stack, zip(targets, spellings, strict=True)))
-        return targets
-
-    def _force_decode(
+    def force_hypotheses(
         self,
-        force: Callable,
         weights: Weights,
         sources: Sequence[str],
-        target_ids: list,
+        hypotheses: Sequence[TokenHypothesis],
         batch_size: int,
     ) -> Iterator[ForcedPair]:
-        source_ids = list(map(self._source.array, sources))
+        """Do as `force_decode` does, along the exact subwords and marks that a search produced."""
+        target_ids = [self._as_target(hypothesis) for hypothesis in hypotheses]
+        return self._force_ids(weights, sources, target_ids, (), batch_size)
+
+    def force_program(
+        self, unmarked: tuple[int, ...] = ()
+    ) -> Callable[[Weights, Batch], "ForcedBatch"]:
+        """Return the compiled form of `programs.force`, which explains `unmarked`."""
+
+        def force(model: "Model", batch: Batch) -> "ForcedBatch":
+            from jaxmt.tasks.translation import programs
+
+            return programs.force(model, batch, unmarked)
+
+        return self._compile(force, unmarked)
+
+    def _force_ids(
+        self,
+        weights: Weights,
+        sources: Sequence[str],
+        target_ids: Sequence[np.ndarray],
+        unmarked: tuple[int, ...],
+        batch_size: int,
+    ) -> Iterator[ForcedPair]:
+        """Do the work of `force_decode`, for targets that are ids already."""
+        program = self.force_program(unmarked)
+        source_ids = [self._source.array(line) for line in sources]
         depths = self._source.depth, self._target.depth
         lengths = [
             max(len(source), len(target) + 1) if len(source) or len(target) else 0
             for source, target in zip(source_ids, target_ids, strict=True)
         ]
-        for members, (rows, width) in group(lengths, batch_size):
-            sides = [source_ids[i] for i in members], [target_ids[i] for i in members]
-            forced = force(weights, make_batch(*sides, rows, (width, width), depths))
-            log_probs, cut, attention, centres = forced
-            for row, index in enumerate(members):
+        for plan in batches_by_length(lengths, batch_size):
+            batch = pair_batch(source_ids, target_ids, plan, depths)
+            log_probs, truncates, attention, centres = jax.device_get(program(weights, batch))
+            for row, index in enumerate(plan.indices):
                 steps, words = len(target_ids[index]) + 1, len(source_ids[index])
                 yield ForcedPair(
-                    index,
-                    log_probs[row, :steps],
-                    bool(cut[row]),
-                    None if attention is None else attention[row, :steps, :words].copy(),
-                    None if centres is None else centres[row, :steps],
+                    line=index,
+                    log_probs=log_probs[row, :steps],
+                    window_truncates=bool(truncates[row]),
+                    attention=None if attention is None else attention[row, :steps, :words].copy(),
+                    centres=None if centres is None else centres[row, :steps],
                 )
 
-    def force(
-        self, weights: Weights, sources: Sequence[str], targets: Sequence[str], batch_size: int
-    ) -> tuple[Scores, float]:
-        forced_pairs = self.force_decode(weights, sources, targets, batch_size)
-        return totals(forced_pairs, targets, self.network.config.model.output == "class")
+    def _as_target(self, hypothesis: TokenHypothesis) -> np.ndarray:
+        """Return a hypothesis's ids as a target, each followed by its spelling if one is needed."""
+        ids = np.array(hypothesis.ids, np.int32)
+        if not self._target.depth:
+            return ids
+        return np.column_stack([ids, self._target.array(self._text(hypothesis))[:, 1:]])
+
+    # Looking inside
+
+    def heads(
+        self, weights: Weights, source: str, target: str | TokenHypothesis
+    ) -> dict[str, np.ndarray]:
+        """Return each attention module's weights for one pair, as [head, query, key], by name."""
+
+        def heads(model: "Model", batch: Batch) -> dict[str, Any]:
+            from jaxmt.tasks.translation import programs
+
+            return programs.heads(model, batch)
+
+        if isinstance(target, TokenHypothesis):
+            target_ids = self._as_target(target)
+        elif self._target.marks:
+            raise InputError(
+                "this model writes alignment marks, and a given target has no marks: leave out the "
+                "targets, to get the heads along the model's own translation"
+            )
+        else:
+            target_ids = self._target.array(target)
+        source_ids = self._source.array(source)
+        words, steps = len(source_ids), len(target_ids) + 1
+        plan = BatchPlan([0], 1, padded_width(max(words, steps)))
+        depths = self._source.depth, self._target.depth
+        padded = self._compile(heads)(weights, pair_batch([source_ids], [target_ids], plan, depths))
+        cropped = {}
+        for name, attention in padded.items():
+            queries = words if "encoder." in name else steps
+            keys = queries if name.endswith("self_attention") else words
+            cropped[name] = attention[0, :, :queries, :keys].copy()
+        return cropped
 
     def encode(self, weights: Weights, lines: Sequence[str], batch_size: int) -> np.ndarray:
-        """One vector per line. A blank line's is zero."""
+        """Return the encoder's summary of each line, as [line, size]. A blank line's is zero."""
+
+        def encode(model: "Model", tokens: Any) -> Any:
+            from jaxmt.tasks.translation import programs
+
+            return programs.encode(model, tokens)
+
         sources = [self._source.array(line) for line in lines]
-        encode, lengths = self._program("encode"), [len(ids) for ids in sources]
-        groups = list(group(lengths, batch_size)) or [([], (1, BASE_WIDTH))]
-        found = [encode(weights, self._padded(sources, *each)) for each in groups]
-        vectors = np.zeros((len(lines), found[0].shape[1]), np.float32)
-        for (members, _), own in zip(groups, found, strict=True):
-            vectors[members] = own[: len(members)]
+        plans = list(batches_by_length([len(source) for source in sources], batch_size))
+        plans = plans or [BatchPlan([], 1, BASE_WIDTH)]  # an empty batch still tells the size
+        outputs = [self._compile(encode)(weights, self._pad_sources(sources, x)) for x in plans]
+        vectors = np.zeros((len(lines), outputs[0].shape[1]), np.float32)
+        for plan, output in zip(plans, outputs, strict=True):
+            vectors[plan.indices] = output[: len(plan.indices)]
         return vectors
 
     def features(
         self, weights: Weights, sources: Sequence[Any], targets: Sequence[Any], batch_size: int
-    ) -> Iterator[tuple[int, Any]]:
-        """For each pair of ids, its number and what the output layer reads at each step."""
-        lengths = [max(len(x), len(y) + 1) for x, y in zip(sources, targets, strict=True)]
-        for members, (rows, width) in group(lengths, batch_size):
-            sides = [sources[i] for i in members], [targets[i] for i in members]
-            batch = make_batch(*sides, rows, (width, width), (self._source.depth, 0))
-            features = self._program("features")(weights, batch)
-            for row, index in enumerate(members):
-                own = operator.itemgetter((row, slice(len(targets[index]) + 1)))
-                yield index, jax.tree.map(own, features)
+    ) -> Iterator[tuple[int, "Features"]]:
+        """Yield each pair's index and what the output layer reads at each step: [target, size].
 
-    def _spelled(
-        self, weights: Weights, sources: Sequence[Any], found: list[list[Found]], batch_size: int
-    ) -> list[list[Found]]:
-        """The second level of the hybrid model's search: a spelling for each unknown word."""
-        if not isinstance(self._target, SpellingTokenizer):
-            return found
-        from jaxmt.tasks.translation import spelling
+        Here `sources` and `targets` are ids, not text, and the targets have no spellings.
+        """
 
-        spell = functools.partial(self._program("spell", self._target.longest), weights)
-        open_ = [(n, k) for n, own in enumerate(found) for k, x in enumerate(own) if UNK in x.ids]
-        pairs = [sources[n] for n, _ in open_], [found[n][k].ids for n, k in open_]
-        places, seeds = [], []
-        for number, features in self.features(weights, *pairs, batch_size):
-            for place in np.flatnonzero(np.equal(pairs[1][number], UNK)).tolist():
-                places.append((*open_[number], place))
-                seeds.append(jax.tree.map(operator.itemgetter(place), features))
-        words = spelling.words(spell, seeds, self._target)
-        for (n, k, place), (word, log_prob) in zip(places, words, strict=True):
-            own = found[n][k]
-            found[n][k] = dataclasses.replace(
-                own, spelled=own.spelled | {place: word}, log_prob=own.log_prob + log_prob
+        def features(model: "Model", batch: Batch) -> "Features":
+            from jaxmt.tasks.translation import programs
+
+            return programs.output_features(model, batch)
+
+        pairs = zip(sources, targets, strict=True)
+        lengths = [max(len(source), len(target) + 1) for source, target in pairs]
+        for plan in batches_by_length(lengths, batch_size):
+            batch = pair_batch(sources, targets, plan, (self._source.depth, 0))
+            output = self._compile(features)(weights, batch)
+            for row, index in enumerate(plan.indices):
+                crop = operator.itemgetter((row, slice(len(targets[index]) + 1)))
+                yield index, jax.tree.map(crop, output)
+
+
+def seed_from_text(text: str) -> int:
+    """Return a number that depends only on `text` and fits a signed 32-bit integer."""
+    return zlib.crc32(text.encode()) >> 1
+
+
+def best_spellings(
+    spell: Callable[["Features"], "Hypotheses"],
+    word_features: Sequence["Features"],
+    tokenizer: SpellingTokenizer,
+) -> Iterator[tuple[str, float]]:
+    """Yield the best spelling and its log-probability for each unknown word's features.
+
+    `spell` is the compiled `programs.spell`. Training text may contain a typed `<unk>`, so the
+    speller may write one. The second best spelling is then taken instead.
+    """
+    for start in range(0, len(word_features), WORDS_PER_SPELLING_BATCH):
+        block = list(word_features[start : start + WORDS_PER_SPELLING_BATCH])
+        padded = block + block[-1:] * (WORDS_PER_SPELLING_BATCH - len(block))
+        output = spell(jax.tree.map(lambda *rows: np.stack(rows), *padded))
+        for row in range(len(block)):
+            if not np.isfinite(output.scores[row, 0]):
+                raise InputError(DIVERGED)
+            ranked = zip(output.tokens[row], output.lengths[row], output.log_probs[row], strict=True)
+            best, second = (
+                (tokenizer.word(letters[:length]), float(log_prob))
+                for letters, length, log_prob in ranked
             )
-        return found
+            yield second if best[0] == RESERVED[UNK] else best
 
 
-def _found(hypotheses: "Hypotheses", row: int, rules: Rules, limit: float) -> list[Found]:
-    columns = (column[row].tolist() for column in hypotheses)
-    found = [
-        Found(
-            ids[:length],
-            [x - rules.frame[0] for x in peaks[: length + 1]],
-            score,
-            log_prob,
+def _hypotheses_in_row(
+    output: "Hypotheses", row: int, options: SearchOptions | SamplingOptions, limit: float
+) -> list[TokenHypothesis]:
+    """Return the hypotheses in one row of a program's output, or raise an error if it has none."""
+    columns = (column[row].tolist() for column in output)
+    hypotheses = [
+        TokenHypothesis(
+            ids=ids[:length],
+            peaks=[position - options.frame[0] for position in peaks[: length + 1]],
+            score=score,
+            log_prob=log_prob,
             reached_limit=length >= limit,
         )
         for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
         if score > -math.inf
     ]
-    if found:
-        return found
-    if rules.min_length and not np.isnan(hypotheses.scores[row]).any():
-        ban = f" and no_repeat_ngram={rules.no_repeat_ngram}" if rules.no_repeat_ngram else ""
-        raise InputError(f"the search found no output with min_length={rules.min_length}{ban}")
-    raise InputError("the model's probabilities are not finite: it has diverged")
+    if hypotheses:
+        return hypotheses
+    if options.min_length and not np.isnan(output.scores[row]).any():
+        ban = f" and no_repeat_ngram={options.no_repeat_ngram}" if options.no_repeat_ngram else ""
+        raise InputError(
+            f"the search found no output with min_length={options.min_length}{ban}: "
+            "lower the minimum length"
+        )
+    raise InputError(DIVERGED)

@@ -1,40 +1,158 @@
-"""The scores of a table row: perplexity, BLEU before and after replacing unknown words, and AER."""
+"""Scoring a translation model on dev and test sets: perplexity, BLEU, chrF, TER and AER."""
 
 import dataclasses
 import math
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxmt.config.schema import Config, DecodeConfig
+from jaxmt.config.settings import listed
 from jaxmt.data.splits import Split
-from jaxmt.inference.length_limit import REACHED_LIMIT
-from jaxmt.inference.results import ForcedPair, totals
+from jaxmt.inference.results import ForcedPair, total_scores
+from jaxmt.metrics import translation
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.applications import METRICS
-from jaxmt.metrics.translation import LABELS
+from jaxmt.metrics.preparation import prepare
+from jaxmt.metrics.sentences import bleu_counts
 from jaxmt.metrics.words import word_scores
+from jaxmt.store.results import AlignmentStep, Evaluation, RuleScores, SplitScores
 from jaxmt.store.run_folder import RunFolder, Tokenizers
-from jaxmt.tasks import scoring
+from jaxmt.tasks import scoring, traits
+from jaxmt.tasks.translation.alignment import candidate_steps, word_links
 from jaxmt.tasks.translation.engine import Engine, Weights
-from jaxmt.tasks.translation.inputs import Sentences, moses_tokenized
-from jaxmt.tasks.translation.loading import translation
-from jaxmt.tasks.translation.postprocess import Postprocessor
-from jaxmt.tasks.translation.scorer import Outputs, Scorer
-from jaxmt.tasks.translation.traces import word_links
-from jaxmt.text import paragraphs
+from jaxmt.tasks.translation.processing import (
+    SOURCE,
+    TARGET,
+    Postprocessor,
+    Sentences,
+    moses_tokenized,
+)
+from jaxmt.text import moses, paragraphs
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.links import Link
+
+# For each line, the translations of its sentences, tokenised as the model writes them.
+Outputs = Sequence[Sequence[str]]
 
 # The length of the sentence whose attention is kept for the report: longer than a narrow window,
 # and short enough to read.
 EXAMPLE_WORDS = 16
+# A perplexity per word is not recorded if it is this large, since it says nothing.
+MAX_WORD_PERPLEXITY = 1e100
 
 
-class _Search:
-    """The best translation of each sentence of a split. Lines are split as `translate` does it."""
+def dev_scores(
+    engine: Engine, weights: Weights, dev: Split, dictionary: Dictionary
+) -> dict[str, float]:
+    """Return the quick dev scores by which training picks its best checkpoint.
+
+    "perplexity" is always there. If train.dev_beam_size or train.best_metric calls for a search,
+    there are also "bleu", the best metric, and "score" for a decode.metric other than BLEU.
+    """
+    config = engine.network.config
+    forced = engine.score_pairs(weights, dev.sources, dev.targets, config.decode.batch_size)
+    scores, best_metric = {"perplexity": forced.perplexity}, config.train.best_metric
+    beam_size = config.train.dev_beam_size or int(best_metric != "perplexity")
+    if not beam_size or not math.isfinite(forced.perplexity):
+        return scores
+    decode = dataclasses.replace(config.decode, beam_size=beam_size, mbr="none")
+    translations = _Translations(engine, weights, config, decode, dev, dictionary)
+    scorer = _Scorer(config, dev)
+    if decode.replace_unk and (steps := candidate_steps(config)):
+        outputs = _best_replacement(translations, steps, scorer).outputs
+    else:
+        outputs = translations.outputs()
+    if decode.metric not in METRICS:
+        scores["bleu"] = scorer.score("bleu", outputs)
+    if best_metric in translation.LABELS and best_metric not in scores:
+        scores[best_metric] = scorer.score(best_metric, outputs)
+    if decode.metric != "bleu":
+        texts = list(map(paragraphs.joined, outputs))
+        scores["score"] = scoring.main_score(config, texts, dev.targets)
+    return scores
+
+
+def evaluate(
+    engine: Engine,
+    weights: Weights,
+    config: Config,
+    splits: Mapping[str, Split],
+    run: RunFolder,
+    evaluation: str = "",
+    dictionary: Dictionary | None = None,
+) -> Evaluation:
+    """Return the full scores of every split, and save the splits' translations in the run.
+
+    The dev split must come first, because it chooses the decoder step whose attention aligns words
+    in the other splits. `evaluation` names a further evaluation, whose files are kept apart from
+    the run's own. `dictionary` translates the source words that replace unknown ones.
+    """
+    decode, word_counts = config.decode, run.word_counts() or {}
+    candidates = candidate_steps(config)
+    replacement_step = traits.default_alignment(config)
+    link_step: AlignmentStep | None = None
+    all_scores: dict[str, SplitScores] = {}
+    speed = None
+    for name, split in splits.items():
+        scorer = _Scorer(config, split)
+        forced_pairs = list(
+            engine.force_decode(weights, split.sources, split.targets, decode.batch_size)
+        )
+        scores = _forced_scores(config, split, forced_pairs)
+
+        started = time.perf_counter()
+        translations = _Translations(engine, weights, config, decode, split, dictionary or {})
+        speed = len(split.sources) / (time.perf_counter() - started)
+        outputs = translations.outputs()
+
+        bleu_replaced = aer = None
+        if replacement_step and candidates:
+            choices = candidates if name == "dev" else []
+            replaced = _best_replacement(translations, choices or [replacement_step], scorer)
+            replacement_step = replaced.step
+            run.write_hypotheses(f"{name}.replaced", scorer.lines(replaced.outputs), evaluation)
+            if config.model.speller == "none":  # a speller leaves no unknown word to replace
+                bleu_replaced = replaced.bleu
+            if decode.replace_unk:
+                outputs = replaced.outputs
+            if split.gold:
+                steps = [link_step or replacement_step, *choices]
+                link_step, aer = _best_links(split, forced_pairs, steps, engine.network.tokenizers)
+
+        run.write_hypotheses(name, scorer.lines(outputs), evaluation)
+        run.write_sentences(name, _sentences(split, outputs, forced_pairs, scorer), evaluation)
+        texts = list(map(paragraphs.joined, outputs))
+        scores = dataclasses.replace(
+            scorer.add_scores(scores, outputs),
+            bleu_replaced=bleu_replaced,
+            aer=aer,
+            split_lines=translations.split_lines,
+            reached_limit=translations.reached_limit,
+            **word_scores(texts, split.targets, word_counts),
+        )
+        if decode.metric != "bleu":
+            scores = dataclasses.replace(
+                scores,
+                scores=scoring.scores(config, texts, split.targets),
+                rule=_rule_baseline(config, run, split),
+            )
+        all_scores[name] = scores
+    return Evaluation(
+        splits=all_scores,
+        decode=decode.to_dict() | {"dictionary": Path(decode.dictionary).name},
+        alignment=replacement_step,
+        link_alignment=link_step or replacement_step,
+        sentences_per_second=speed,
+        lower_is_better=scoring.lower_is_better(config),
+    )
+
+
+class _Translations:
+    """The best translation of each line of a split. Lines are split as `translate` splits them."""
 
     def __init__(
         self,
@@ -45,162 +163,185 @@ class _Search:
         split: Split,
         dictionary: Dictionary,
     ) -> None:
-        task, tokenizers = translation(config), engine.network.tokenizers
-        lines = (split.untouched or split).sources
-        self._sentences = Sentences(task, lines, [decode.split_sentences] * len(lines))
+        tokenizers, raw_lines = engine.network.tokenizers, (split.untouched or split).sources
         self._postprocessor = Postprocessor(tokenizers, dictionary)
-        parts, self._sources = self._sentences.by_line(self._sentences.texts), list[str]()
-        for own, as_read in zip(parts, split.sources, strict=True):
-            if len(own) == 1:
-                own = [as_read]
-            elif task.needs_moses(0):
-                own = moses_tokenized(task, tokenizers, own, side=0)
-            self._sources += own
-        self._found = [best for best, *_ in engine.search(weights, self._sources, decode)]
-        cut_off = self._sentences.by_line(x.reached_limit for x in self._found)
-        self.split_lines = sum(len(own) > 1 for own in parts)
+        self._sentences = Sentences(config, raw_lines, [decode.split_sentences] * len(raw_lines))
+        sentences_by_line = self._sentences.by_line(self._sentences.texts)
+        self._sources: list[str] = []
+        for sentences, tokenized_line in zip(sentences_by_line, split.sources, strict=True):
+            if len(sentences) == 1:
+                self._sources.append(tokenized_line)
+            elif traits.uses_moses(config, SOURCE):
+                self._sources += moses_tokenized(config, tokenizers, sentences, SOURCE)
+            else:
+                self._sources += sentences
+        self._best = [best for best, *_ in engine.search(weights, self._sources, decode)]
+        # How many lines had several sentences, and how many had one that the limit cut off.
+        self.split_lines = sum(len(sentences) > 1 for sentences in sentences_by_line)
+        cut_off = self._sentences.by_line(best.reached_limit for best in self._best)
         self.reached_limit = sum(map(any, cut_off))
 
-    def outputs(self, alignment: str | None = None) -> Outputs:
-        """Given an `alignment`, unknown words are replaced by that step's attention."""
-        pairs = zip(self._found, self._sources, strict=True)
-        return self._sentences.by_line(self._postprocessor.text(*x, alignment) for x in pairs)
-
-
-def dev_scores(
-    engine: Engine, weights: Weights, dev: Split, dictionary: Dictionary
-) -> dict[str, float]:
-    """The quick scores that follow training."""
-    config = engine.network.config
-    forced, _ = engine.force(weights, dev.sources, dev.targets, config.decode.batch_size)
-    scores = {"perplexity": forced.perplexity}
-    beam_size = config.train.dev_beam_size or int(config.train.best_metric != "perplexity")
-    if beam_size and math.isfinite(forced.perplexity):
-        decode = dataclasses.replace(config.decode, beam_size=beam_size, mbr="none")
-        search = _Search(engine, weights, config, decode, dev, dictionary)
-        scorer, best = Scorer(config, dev), config.train.best_metric
-        if decode.replace_unk and (steps := _candidates(config)):
-            outputs = _best_replaced(search, steps, scorer)[1]
-        else:
-            outputs = search.outputs()
-        if decode.metric not in METRICS:
-            scores["bleu"] = scorer.score("bleu", outputs)
-        if best in LABELS and best not in scores:
-            scores[best] = scorer.score(best, outputs)
-        if decode.metric != "bleu":
-            texts = list(map(paragraphs.joined, outputs))
-            scores["score"] = next(iter(scoring.scores(config, texts, dev.targets).values()))
-    return scores
-
-
-def evaluate(
-    engine: Engine,
-    weights: Weights,
-    config: Config,
-    splits: dict[str, Split],
-    run: RunFolder,
-    evaluation: str = "",
-    dictionary: Dictionary | None = None,
-) -> dict[str, Any]:
-    """Scores the dev split, then the test splits, and saves their hypotheses in the run."""
-    task = translation(config)
-    decode, tokenizers, counts = config.decode, engine.network.tokenizers, run.word_counts()
-    alignment, for_links, speed = task.default_alignment(), None, None
-    candidates = _candidates(config)
-    result: dict[str, Any] = {"dev": {}, "test": {}}
-    for name, split in splits.items():
-        scorer = Scorer(config, split)
-        forced_pairs = list(
-            engine.force_decode(weights, split.sources, split.targets, decode.batch_size)
+    def outputs(self, step: AlignmentStep | None = None) -> Outputs:
+        """Return the translations as text. Given a `step`, its attention replaces unknown words."""
+        return self._sentences.by_line(
+            self._postprocessor.text(best, source, step)
+            for best, source in zip(self._best, self._sources, strict=True)
         )
-        forced, cut = totals(forced_pairs, split.targets, config.model.output == "class")
-        started = time.perf_counter()
-        search = _Search(engine, weights, config, decode, split, dictionary or {})
-        speed = len(split.sources) / (time.perf_counter() - started)
-        outputs, replaced_bleu, aer = search.outputs(), None, None
-        if alignment and candidates:
-            others = candidates if name == "dev" else []
-            steps = others or [alignment]
-            alignment, replaced, score = _best_replaced(search, steps, scorer)
-            replaced_bleu = score if config.model.speller == "none" else None
-            run.write_hypotheses(f"{name}.replaced", scorer.lines(replaced), evaluation)
-            outputs = replaced if decode.replace_unk else outputs
-            if split.gold:
-                errors = {
-                    x: _aer(split, forced_pairs, x, tokenizers)
-                    for x in [for_links or alignment, *others]
-                }
-                for_links = min(errors, key=errors.__getitem__)
-                aer = errors[for_links]
-        texts = list(map(paragraphs.joined, outputs))
-        run.write_hypotheses(name, scorer.lines(outputs), evaluation)
-        run.write_sentences(name, _sentences(split, outputs, forced_pairs, scorer), evaluation)
-        result[name] = {
-            "data": split.identity().describe(),
-            "perplexity": forced.perplexity,
-            "tokens": forced.tokens,
-            "word_perplexity": per_word if (per_word := forced.word_perplexity) < 1e100 else None,
-            **scorer.scores(outputs),
-            "bleu_replaced": replaced_bleu,
-            "window_cut": None if config.model.attention.window in ("none", "global") else cut,
-            "aer": aer,
-            **word_scores(texts, split.targets, counts or {}),
-            "unit": forced.unit,
-            "split_lines": search.split_lines,
-            REACHED_LIMIT: search.reached_limit,
-        }
-        if decode.metric != "bleu":
-            result[name] |= task.own_scores(run, split, texts)
-    chosen = {"alignment": alignment, "link_alignment": for_links or alignment}
-    settings = decode.to_dict() | {"dictionary": Path(decode.dictionary).name}
-    result |= scoring.direction(config)
-    return {**result, **chosen, "decode": settings, "sentences_per_second": speed}
 
 
-def _candidates(config: Config) -> list[str]:
-    """The steps whose attention may replace unknown words, with the default first."""
-    task = translation(config)
-    if not (task.links_words and (default := task.default_alignment())):
-        return []
-    return [default, *{"emit", "read"} - {default}] if task.chooses_alignment else [default]
+class _Scorer:
+    """Scores a split's translations as the `sacrebleu` command would score `translate`'s output.
+
+    There are two exceptions, whose scores compare tokenised text and have no signature: a Moses run
+    with decode.bleu_tokenize=none, and targets that are put in a normal form, such as trees.
+    """
+
+    def __init__(self, config: Config, split: Split) -> None:
+        asked, self._language = config.decode.bleu_tokenize, config.data.target_lang
+        uses_moses = traits.uses_moses(config, TARGET)
+        self._detokenizes = uses_moses and asked != "none"
+        self._is_standard = self._detokenizes or (not uses_moses and config.data.target == "text")
+        self._references = (split.untouched or split if self._detokenizes else split).references
+        targets = prepare([], self._references).targets
+        self._tokenize = translation.choose_tokenizer(asked, self._language, targets)
+        wanted = [*listed(config.decode.scores), config.train.best_metric]
+        self._further = [name for name in wanted if name in translation.LABELS]
+
+    def lines(self, outputs: Outputs) -> list[str]:
+        """Return the lines that are compared with the references."""
+        if self._detokenizes:
+            outputs = [
+                [moses.detokenize(sentence, self._language) for sentence in sentences]
+                for sentences in outputs
+            ]
+        return list(map(paragraphs.joined, outputs))
+
+    def score(self, name: str, outputs: Outputs) -> float:
+        """Return the corpus score that is called "bleu", "chrf", "chrf++" or "ter"."""
+        lines = self.lines(outputs)
+        return translation.corpus_score(name, lines, self._references, self._tokenize)[0]
+
+    def add_scores(self, scores: SplitScores, outputs: Outputs) -> SplitScores:
+        """Return `scores` with BLEU, chrF and any further scores, each with its signature."""
+        lines = self.lines(outputs)
+        by_key = translation.translation_scores(
+            lines, self._references, self._tokenize, self._further
+        )
+        if not self._is_standard:
+            by_key |= {key: translation.TOKENISED for key in by_key if key.endswith("signature")}
+        return dataclasses.replace(
+            scores,
+            bleu=by_key["bleu"],
+            signature=by_key["signature"],
+            chrf=by_key["chrf"],
+            chrf_signature=by_key["chrf_signature"],
+            chrf_plus=by_key.get("chrf++"),
+            chrf_plus_signature=by_key.get("chrf++_signature"),
+            ter=by_key.get("ter"),
+            ter_signature=by_key.get("ter_signature"),
+            bleu_tokenize=self._tokenize,
+            normalization=by_key["normalization"],
+        )
+
+    def bleu_counts(self, outputs: Outputs) -> list[list[int]]:
+        """Return each line's n-gram counts and lengths, from which a report resamples BLEU."""
+        return bleu_counts(self.lines(outputs), self._references, self._tokenize)
 
 
-def _best_replaced(search: _Search, steps: list[str], scorer: Scorer) -> tuple[str, Outputs, float]:
-    """The first of `steps` whose replacements have the best BLEU, its lines, and that BLEU."""
-    replaced = {step: search.outputs(step) for step in steps}
-    scores = {x: scorer.score("bleu", replaced[x]) for x in steps}
-    best = max(scores, key=scores.__getitem__)
-    return best, replaced[best], scores[best]
+def _forced_scores(config: Config, split: Split, forced_pairs: Sequence[ForcedPair]) -> SplitScores:
+    """Return the scores that need no search: perplexity, and how often a local window truncates."""
+    forced = total_scores(forced_pairs, split.targets, are_labels=config.model.output == "class")
+    is_local = config.model.attention.window not in ("none", "global")
+    truncated_share = sum(pair.window_truncates for pair in forced_pairs) / len(forced_pairs)
+    is_moderate = forced.word_perplexity < MAX_WORD_PERPLEXITY
+    return SplitScores(
+        data=split.identity().record(),
+        perplexity=forced.perplexity,
+        tokens=forced.tokens,
+        word_perplexity=forced.word_perplexity if is_moderate else None,
+        unit=forced.unit,
+        window_cut=truncated_share if is_local else None,
+    )
 
 
-def _aer(
-    split: Split, forced_pairs: list[ForcedPair], alignment: str, tokenizers: Tokenizers
-) -> float:
+@dataclasses.dataclass(frozen=True)
+class _Replacement:
+    """Translations whose unknown words were replaced by one step's attention, and their BLEU."""
+
+    step: AlignmentStep
+    outputs: Outputs
+    bleu: float
+
+
+def _best_replacement(
+    translations: _Translations, steps: Sequence[AlignmentStep], scorer: _Scorer
+) -> _Replacement:
+    """Replace unknown words by each of the `steps`, and return the first with the best BLEU."""
+    replacements = []
+    for step in steps:
+        outputs = translations.outputs(step)
+        replacements.append(_Replacement(step, outputs, scorer.score("bleu", outputs)))
+    return max(replacements, key=lambda replacement: replacement.bleu)
+
+
+def _best_links(
+    split: Split,
+    forced_pairs: Sequence[ForcedPair],
+    steps: Sequence[AlignmentStep],
+    tokenizers: Tokenizers,
+) -> tuple[AlignmentStep, float]:
+    """Return the first of the `steps` with the lowest alignment error rate (AER), and that rate.
+
+    The split must have gold links.
+    """
     assert split.gold
-    predicted: list[list[Link]] = [[] for _ in split.sources]
-    for pair in forced_pairs:
-        assert pair.attention is not None
-        typed = split.gold.sources[pair.line], split.gold.targets[pair.line]
-        tokens = split.sources[pair.line], split.targets[pair.line]
-        predicted[pair.line] = word_links(pair.attention, alignment, tokenizers, typed, tokens)
     sure, possible = zip(*split.gold.links, strict=True)
-    return alignment_scores(predicted, sure, possible)["aer"]
+    error_rates: dict[AlignmentStep, float] = {}
+    for step in dict.fromkeys(steps):
+        predicted: list[list[Link]] = [[] for _ in split.sources]
+        for pair in forced_pairs:
+            assert pair.attention is not None
+            typed = split.gold.sources[pair.line], split.gold.targets[pair.line]
+            tokenized = split.sources[pair.line], split.targets[pair.line]
+            predicted[pair.line] = word_links(pair.attention, step, tokenizers, typed, tokenized)
+        error_rates[step] = alignment_scores(predicted, sure, possible)["aer"]
+    return min(error_rates.items(), key=lambda item: item[1])
+
+
+def _rule_baseline(config: Config, run: RunFolder, split: Split) -> RuleScores | None:
+    """Return the scores of a rule that needs no model, to show beside an application's scores.
+
+    A classifier is compared with always giving the commonest class. A summariser is compared with
+    copying as many of the source's first words as a training target has on average.
+    """
+    if config.model.output == "class":
+        name, commonest = "the commonest class", run.tokenizers()[TARGET].words[0]
+        outputs = [commonest if line.strip() else "" for line in split.targets]
+    elif config.decode.metric == "rouge" and not split.of_files and (counts := run.word_counts()):
+        train = run.manifest()["data"]["train"]
+        length = round(sum(counts.values()) / (train["lines"] - sum(train["dropped"].values())))
+        name = f"the first {length} words"
+        outputs = [" ".join(line.split()[:length]) for line in split.sources]
+    else:
+        return None
+    return RuleScores(name, scoring.scores(config, outputs, split.targets))
 
 
 def _sentences(
-    split: Split, outputs: Outputs, forced_pairs: list[ForcedPair], scorer: Scorer
+    split: Split, outputs: Outputs, forced_pairs: Sequence[ForcedPair], scorer: _Scorer
 ) -> dict[str, Any]:
-    """The example depends on the text alone, so every row of a table keeps the same one."""
+    """Return what a report needs of a split: its text, its BLEU counts, and one pair's attention.
 
-    def distance(pair: ForcedPair) -> tuple[int, int]:
-        sides = split.sources[pair.line], split.targets[pair.line]
-        return sum(abs(len(x.split()) - EXAMPLE_WORDS) for x in sides[split.of_files :]), pair.line
+    The choice of that pair depends on the text alone, so every row of a table keeps the same one.
+    """
 
-    def rounded(values: np.ndarray | None) -> list | None:
-        """Downwards, so that a centre stays with its word."""
-        return None if values is None else (np.floor(values.astype(float) * 1e4) / 1e4).tolist()
+    def distance_from_ideal_length(pair: ForcedPair) -> tuple[int, int]:
+        lines = [split.targets[pair.line]]
+        if not split.of_files:  # a source that is the path of a file has no length in words
+            lines.append(split.sources[pair.line])
+        return sum(abs(len(line.split()) - EXAMPLE_WORDS) for line in lines), pair.line
 
-    example = min(forced_pairs, key=distance)
+    example = min(forced_pairs, key=distance_from_ideal_length)
     return {
         "sources": split.sources,
         "references": split.targets,
@@ -208,6 +349,13 @@ def _sentences(
         "bleu_counts": scorer.bleu_counts(outputs),
         "example": {
             "line": example.line + 1,
-            **{k: rounded(getattr(example, k)) for k in ("log_probs", "attention", "centres")},
+            "log_probs": _rounded_down(example.log_probs),
+            "attention": _rounded_down(example.attention),
+            "centres": _rounded_down(example.centres),
         },
     }
+
+
+def _rounded_down(values: np.ndarray | None) -> Any:
+    """Return the values as lists, to four decimals. Rounding down keeps a centre on its word."""
+    return None if values is None else (np.floor(values.astype(float) * 1e4) / 1e4).tolist()

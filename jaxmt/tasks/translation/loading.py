@@ -1,92 +1,188 @@
-"""Opening one run, or several as an ensemble."""
+"""Restoring a trained translation run, or several runs as an ensemble.
 
-from collections.abc import Sequence
-from typing import Any
+This module imports Flax only when a network has to be built. Importing it and building a model take
+longer than translating a line, and a command whose traced programs are stored needs neither.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from jaxmt.config.schema import Config
+from jaxmt.models.identity import identity
+from jaxmt.runtime import stored
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.programs import jax_settings
 from jaxmt.store.run_folder import RunFolder, Tokenizers
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.task import task_of
-from jaxmt.tasks.translation.deferred import DeferredNetwork
-from jaxmt.tasks.translation.engine import Engine
-from jaxmt.tasks.translation.task import TranslationTask
+from jaxmt.tasks import traits
+from jaxmt.tasks.opened import MAX_ENSEMBLE_SIZE, PluginFiles
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.translation import alignment
+from jaxmt.tasks.translation.engine import Engine, InferenceNetwork, Weights
 
-MAX_MEMBERS = 64
+if TYPE_CHECKING:
+    from jaxmt.nn.ensemble import Ensemble
+    from jaxmt.tasks.translation.network import TranslationNetwork
+
+# The members of an ensemble must agree on these settings, which decide how text becomes tokens.
+_SHARED_BY_MEMBERS = (
+    "data.source_lang",
+    "data.target_lang",
+    "data.tokenize",
+    "data.case",
+    "data.target",
+    "data.split_hyphens",
+    "data.source_prefix",
+    "model.hops",
+)
 
 
-class Loaded:
-    """`lead` is the run whose settings and choices hold: the first that has attention, if any has.
-    The attention is that of the members which align a word by the same step as it does."""
+class RestoredRuns:
+    """The engine and the weights of one translation run at a checkpoint, or of an ensemble.
 
-    def __init__(self, runs: Sequence[RunFolder], checkpoint: str | int, plugin: Any = "") -> None:
+    Attributes:
+        members: The runs that have the weights. A run that reuses other runs stands for those.
+        steps: The step of each member's checkpoint.
+        lead: The run whose decode settings and dictionary apply. It is the first of the given runs
+            that has attention, or the very first if none has.
+        engine: The compiled programs.
+        weights: The tree of weights, or a list with each member's for an ensemble.
+    """
+
+    def __init__(
+        self, runs: Sequence[RunFolder], checkpoint: str | int, plugin: PluginFiles = None
+    ) -> None:
         self.members = [member for run in runs for member in run.members()]
-        if not 1 <= len(self.members) <= MAX_MEMBERS:
-            raise InputError(f"give from 1 to {MAX_MEMBERS} runs, not {len(self.members)}")
-        for run in self.members:
-            if not isinstance(task := task_of(run.config()), TranslationTask):
-                raise InputError(f"{run.path} is {task.noun}, and those make no ensemble")
-        self.lead = next(filter(chosen_alignment, runs), runs[0])
-        configs = [resolve(run.config(), {"plugin": plugin or ""}) for run in self.members]
-        tokenizers = [run.tokenizers() for run in self.members]
-        for run, config, own in zip(self.members, configs, tokenizers, strict=True):
+        if not 1 <= len(self.members) <= MAX_ENSEMBLE_SIZE:
+            raise InputError(f"give from 1 to {MAX_ENSEMBLE_SIZE} runs, not {len(self.members)}")
+        configs = [merge_and_check(run.config(), {"plugin": plugin or ""}) for run in self.members]
+        for run, config in zip(self.members, configs, strict=True):
+            if not traits.is_encoder_decoder(config):
+                raise InputError(f"{run.path} is not a translation run, which is needed here")
             run.check_code(config)
-            unlike = [key for key in _READING if config[key] != configs[0][key]]
-            if unlike or not _alike(own, tokenizers):
-                what = unlike[0] if unlike else "vocabularies"
-                raise InputError(
-                    f"an ensemble needs one vocabulary, but {self.members[0].path} and {run.path} "
-                    f"differ in their {what}"
-                )
+        self.lead = next(filter(alignment.replacement_step, runs), runs[0])
+        tokenizers = [run.tokenizers() for run in self.members]
+        _check_one_vocabulary(self.members, configs, tokenizers)
         self.steps = [run.checkpoints.find(checkpoint) for run in self.members]
         self._networks = list(map(DeferredNetwork, configs, tokenizers))
-        network: Any = self._networks[0]
-        if self._networks[1:]:
-            network = _ensemble([x.built for x in self._networks], self.members)
-        elif not network.identity:
-            network = network.built
-        self.engine = Engine(network, Devices())
-        self.weights = self._restore(self.steps)
+        self.engine = Engine(self._joint_network(), Devices())
+        self.weights = self._read_weights(self.steps)
 
-    def weights_at(self, checkpoint: str | int) -> Any:
-        return self._restore([run.checkpoints.find(checkpoint, "weights") for run in self.members])
+    def weights_at(self, checkpoint: str | int) -> Weights:
+        """Return the same runs' weights at another checkpoint."""
+        steps = [run.checkpoints.find(checkpoint, "weights") for run in self.members]
+        return self._read_weights(steps)
 
-    def _restore(self, steps: Sequence[int]) -> Any:
-        each = zip(self.members, steps, self._networks, strict=True)
-        trees = [run.checkpoints.restore(step, "weights", x.weight_shapes) for run, step, x in each]
-        return jax.device_put(trees if trees[1:] else trees[0])
+    def _joint_network(self) -> InferenceNetwork:
+        """Return the one member's network, or the ensemble of them all.
+
+        An ensemble's attention is that of the members which align a word by the same step as the
+        first member with attention does.
+        """
+        if len(self._networks) == 1:
+            (network,) = self._networks
+            return network if network.identity else network.built
+        steps = [alignment.replacement_step(run) for run in self.members]
+        first_step = next(filter(None, steps), None)
+        aligning = [index for index, step in enumerate(steps) if step and step == first_step]
+        return EnsembleNetwork([network.built for network in self._networks], aligning)
+
+    def _read_weights(self, steps: Sequence[int]) -> Weights:
+        trees = [
+            run.checkpoints.restore(step, "weights", network.weight_shapes)
+            for run, step, network in zip(self.members, steps, self._networks, strict=True)
+        ]
+        return jax.device_put(trees if len(trees) > 1 else trees[0])
 
 
-def _ensemble(networks: Sequence[Any], runs: Sequence[RunFolder]) -> Any:
-    from jaxmt.tasks.translation.ensemble import EnsembleNetwork
-
-    steps = list(map(chosen_alignment, runs))
-    first = next(filter(None, steps), None)
-    return EnsembleNetwork(networks, [n for n, step in enumerate(steps) if step and step == first])
+Loaded = RestoredRuns  # moved
 
 
-_READING = ["data.source_lang", "data.target_lang", "data.tokenize", "data.case", "data.target"]
-_READING += ["data.split_hyphens", "data.source_prefix", "model.hops"]
+class DeferredNetwork:
+    """A translation network that is built only if one of its programs has to be traced.
+
+    The two facts that are needed sooner, `keeps_history` and `weight_shapes`, are stored in the
+    cache folder beside the programs.
+    """
+
+    def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
+        self.config, self.tokenizers = config, tokenizers
+        self.identity = identity(config, tokenizers)
+        self.keeps_history, self.weight_shapes = stored.kept(
+            (self.identity, "outline", jax_settings()) if self.identity else None,
+            lambda: (self.built.keeps_history, self.built.weight_shapes),
+        )
+
+    @functools.cached_property
+    def built(self) -> "TranslationNetwork":
+        """The real network, which is built on first use."""
+        from jaxmt.tasks.translation.network import TranslationNetwork
+
+        return TranslationNetwork(self.config, self.tokenizers)
+
+    def model(self, weights: Weights) -> Any:
+        return self.built.model(weights)
+
+    def for_scoring(self, program: Callable) -> Callable:
+        return self.built.for_scoring(program)
 
 
-def _alike(own: Tokenizers, members: Sequence[Tokenizers]) -> bool:
-    """Trees may differ, and some members may read a source's spellings while others do not."""
-    sources, first = [source for source, _ in members], members[0][1]
+class EnsembleNetwork:
+    """Several translation networks as one, for inference. Its weights are a list of theirs.
+
+    `aligning` has the indices of the members whose attention is averaged.
+    """
+
+    identity = None  # its traced programs are not stored
+
+    def __init__(self, members: Sequence["TranslationNetwork"], aligning: Sequence[int]) -> None:
+        self._members, self._aligning = members, aligning
+        self._lead = members[aligning[0] if aligning else 0]
+        # A member that reads only the ids ignores the spellings that another needs.
+        source = max((member.tokenizers[0] for member in members), key=lambda side: side.depth)
+        self.config, self.tokenizers = self._lead.config, (source, self._lead.tokenizers[1])
+        self.keeps_history = any(member.keeps_history for member in members)
+
+    def model(self, weights: Weights) -> "Ensemble":
+        """Return the module that averages the members' predictions, given each one's weights."""
+        from jaxmt.nn.ensemble import Ensemble
+
+        pairs = zip(self._members, weights, strict=True)
+        return Ensemble([member.model(tree) for member, tree in pairs], self._aligning)
+
+    def for_scoring(self, program: Callable) -> Callable:
+        """Return `program`, to be traced with the plain scan if any member asks for that."""
+        with_plain_scan = (member for member in self._members if member.kernels.plain)
+        return next(with_plain_scan, self._lead).for_scoring(program)
+
+
+def _check_one_vocabulary(
+    runs: Sequence[RunFolder], configs: Sequence[Config], tokenizers: Sequence[Tokenizers]
+) -> None:
+    """Refuse runs that cannot be an ensemble, because they turn text into different ids."""
+    for run, config, pair in zip(runs, configs, tokenizers, strict=True):
+        differences = [key for key in _SHARED_BY_MEMBERS if config[key] != configs[0][key]]
+        if not differences and not _has_the_same_ids(pair, tokenizers):
+            differences.append("vocabularies")
+        if differences:
+            raise InputError(
+                f"an ensemble needs one vocabulary, but {runs[0].path} and {run.path} differ in "
+                f"their {differences[0]}: combine runs with the same data and data settings"
+            )
+
+
+def _has_the_same_ids(member: Tokenizers, all_members: Sequence[Tokenizers]) -> bool:
+    """Return True if one member's tokenizers number the tokens as the other members' do.
+
+    The word trees of hierarchical softmaxes may differ. Some members may read the spellings of
+    source words while others do not, but those that do must spell alike.
+    """
+    (source, target), (first_source, first_target) = member, all_members[0]
     return (
-        own[1].numbering() == first.numbering()
-        and own[0].numbering() == sources[0].numbering()
-        and all(own[0] == other for other in sources if own[0].depth and other.depth)
+        target.numbering() == first_target.numbering()
+        and source.numbering() == first_source.numbering()
+        and all(source == other for other, _ in all_members if source.depth and other.depth)
     )
-
-
-def translation(config: Config) -> TranslationTask:
-    task = task_of(config)
-    assert isinstance(task, TranslationTask)
-    return task
-
-
-def chosen_alignment(run: RunFolder) -> str | None:
-    return run.chosen_alignments()["alignment"] or translation(run.config()).default_alignment()

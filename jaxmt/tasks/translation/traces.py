@@ -1,54 +1,84 @@
-"""What a model did at each step of a sentence pair."""
+"""A `Trace`: what a model did at each step of one sentence pair. This module needs no JAX."""
 
-import contextlib
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmt.config.schema import Config
-from jaxmt.inference.results import Found
+from jaxmt.inference.results import TokenHypothesis
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import Tokenizers
-from jaxmt.tasks.translation.postprocess import Postprocessor
-from jaxmt.text.links import Link, between_words
+from jaxmt.tasks.translation.processing import Postprocessor
 from jaxmt.text.tokenizers.arrays import ArrayReader
 from jaxmt.text.tokenizers.pieces import PieceTokenizer
-from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK
+from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK, WordTokenizer
 
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """A source that is an array. Its positions go down each column of `rows` cells in turn."""
+    """A source that is a recording or an image, in a form that can be drawn.
 
-    pixels: np.ndarray  # [height, width, RGB], from 0 to 1
+    Attributes:
+        pixels: The spectrogram or the image, as `[height, width, RGB]` with values from 0 to 1.
+        rows: The number of source positions in each column of the picture. Positions are numbered
+            down the first column, then down the second, and so on.
+        seconds: The length of a recording, or 0 for an image.
+    """
+
+    pixels: np.ndarray
     rows: int
-    seconds: float = 0.0  # of a spectrogram
+    seconds: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
 class Trace:
-    """The arrays have a row for each word or piece of `target`: the step that emits it."""
+    """What a model did at each step of one sentence pair. `Translator.trace` returns these.
+
+    The arrays have a row for each token of `target`, which describes the step that emits it.
+
+    Attributes:
+        source: The source's words, or subwords such as `sun@@`. For a recording or an image, the
+            numbers of its positions.
+        target: The target's words or subwords, ending with the end marker `</s>`.
+        log_probs: `[target]`: the natural logarithm of each token's probability.
+        attention: `[target, source]`: the attention weights, in the source's original word order
+            even if the model reads it in reverse. None for a model without attention.
+        centres: `[target]`: the centre p_t of the local attention window. None without one.
+        radius: The radius D of the local attention window. None without one.
+        unknown_source: The positions in `source` of the words outside the vocabulary.
+        unknown_target: The positions in `target` of the words outside the vocabulary.
+        alignment: The step whose attention aligns a target word in this model: "emit" for the
+            word's own row of `attention`, or "read" for the next row.
+        replaced: In the model's own translation, the word that replaces each `<unk>`, by its
+            position in `target`.
+        picture: The source as a `Picture` if it is a recording or an image, and otherwise None.
+        heads: With `heads=True`, each attention layer's weights as `[head, query, key]`, by the
+            layer's dotted name, such as `decoder.layers.0.source_attention`.
+        spells: Whether an unknown word's probability includes that of its spelling. Otherwise it
+            is the probability of `<unk>`.
+    """
 
     source: list[str]
-    target: list[str]  # ends with the end marker
-    log_probs: np.ndarray  # [target]
-    attention: np.ndarray | None  # [target, source], in original word order
-    centres: np.ndarray | None  # [target]: p_t of a local window
-    radius: int | None  # D of a local window
-    unknown_source: list[int]  # the places of words outside the vocabulary
+    target: list[str]
+    log_probs: np.ndarray
+    attention: np.ndarray | None
+    centres: np.ndarray | None
+    radius: int | None
+    unknown_source: list[int]
     unknown_target: list[int]
-    alignment: str | None = None  # which step aligns a word in this model: "emit" or "read"
-    # In the model's own translation, the word that replaces each unknown word, by place.
+    alignment: AlignmentStep | None = None
     replaced: dict[int, str] = dataclasses.field(default_factory=dict)
     picture: Picture | None = None
-    # If asked for, by each attention module's dotted name: [head, query, key].
     heads: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    spells: bool = False  # whether an unknown word's probability includes that of its spelling
+    spells: bool = False
 
     def visible(self) -> np.ndarray:
-        """[target, source]: whether the step's window has the word."""
+        """Return `[target, source]`: whether each step's window contains each source token.
+
+        Without a local window, every entry is True.
+        """
         if self.centres is None or self.radius is None:
             return np.ones((len(self.target), len(self.source)), bool)
         return abs(np.arange(len(self.source)) - np.floor(self.centres)[:, None]) <= self.radius
@@ -62,70 +92,71 @@ def make_trace(
     attention: ArrayLike | None,
     centres: ArrayLike | None,
 ) -> Trace:
-    source, target = (side.split(line) for side, line in zip(tokenizers, pair, strict=True))
-    unknown_source, unknown_target = (
-        [place for place, index in enumerate(side.encode(line)) if side.unmarked(index) == UNK]
-        for side, line in zip(tokenizers, pair, strict=True)
-    )
-    before, after = ([tokenizers[0].names()[x] for x in ids] for ids in tokenizers[0].frame)
-    source, unknown_source = [*before, *source, *after], [len(before) + x for x in unknown_source]
-    picture = None
-    if isinstance(reader := tokenizers[0], ArrayReader):
+    """Return the trace of a tokenised source and target, given the arrays of forced decoding."""
+    (source_tokenizer, target_tokenizer), (source, target) = tokenizers, pair
+    if isinstance(source_tokenizer, ArrayReader):
         positions = 0 if attention is None else np.shape(attention)[1]
-        source, unknown_source = list(map(str, range(positions))), []
-        with contextlib.suppress(InputError):  # a report does without a file that has gone
-            seconds = positions * reader.seconds_per_position
-            picture = Picture(reader.picture(pair[0]), reader.rows, seconds)
-            picture = picture if len(reader.array(pair[0])) == positions else None
-    attending = config.model.attention
+        source_tokens, unknown_source = list(map(str, range(positions))), []
+        picture = _picture(source_tokenizer, source, positions)
+    else:
+        before, after = ([source_tokenizer.names()[i] for i in x] for x in source_tokenizer.frame)
+        source_tokens = [*before, *source_tokenizer.split(source), *after]
+        unknown = _unknown_positions(source_tokenizer, source_tokenizer.encode(source))
+        unknown_source = [len(before) + position for position in unknown]
+        picture = None
+    has_window = centres is not None and config.model.attention.window.startswith("local")
     return Trace(
-        source,
-        [*target, RESERVED[EOS]],
-        np.asarray(log_probs),
-        None if attention is None else np.asarray(attention),
-        None if centres is None else np.asarray(centres),
-        attending.radius if centres is not None and attending.window.startswith("local") else None,
-        unknown_source,
-        unknown_target,
+        source=source_tokens,
+        target=[*target_tokenizer.split(target), RESERVED[EOS]],
+        log_probs=np.asarray(log_probs),
+        attention=None if attention is None else np.asarray(attention),
+        centres=None if centres is None else np.asarray(centres),
+        radius=config.model.attention.radius if has_window else None,
+        unknown_source=unknown_source,
+        unknown_target=_unknown_positions(target_tokenizer, target_tokenizer.encode(target)),
         picture=picture,
         spells=config.model.speller != "none",
     )
 
 
-def as_found(
-    trace: Trace, found: Found, line: str, postprocessor: Postprocessor, alignment: str | None
+def with_hypothesis(
+    trace: Trace,
+    hypothesis: TokenHypothesis,
+    source: str,
+    postprocessor: Postprocessor,
+    step: AlignmentStep | None,
 ) -> Trace:
-    """With the symbols that a search gave, in place of those that its text would be cut into."""
+    """Return the trace of a model's own translation, with the tokens that the search produced.
+
+    They can differ from the tokens that the translation's text would be split into. The trace also
+    gets the words that the attention of this `step` would put in place of unknown ones.
+    """
     target = postprocessor.tokenizers[1]
     if target.marks or target.by_line or isinstance(target, PieceTokenizer):
-        trace = dataclasses.replace(trace, target=[target.names()[x] for x in [*found.ids, EOS]])
-    unknown = [place for place, index in enumerate(found.ids) if target.unmarked(index) == UNK]
-    words = postprocessor.replacements(found, line, alignment)
-    replaced = {x: word.strip() for x in unknown if (word := words[x]) and x not in found.spelled}
+        names = target.names()
+        trace = dataclasses.replace(trace, target=[names[i] for i in [*hypothesis.ids, EOS]])
+    unknown = _unknown_positions(target, hypothesis.ids)
+    words = postprocessor.replacements(hypothesis, source, step)
+    replaced = {
+        position: word.strip()
+        for position in unknown
+        if (word := words[position]) and position not in hypothesis.spelled
+    }
     return dataclasses.replace(trace, unknown_target=unknown, replaced=replaced)
 
 
-def links(
-    attention: np.ndarray, alignment: str, owners: Sequence[Sequence[int]] | None = None
-) -> list[Link]:
-    """Each target word with the source word attended most by the step that emits it ("emit"), or
-    by the next one, which reads it ("read"). Given each side's `owners`, a word's attention is the
-    sum over its pieces."""
-    steps = attention[1:] if alignment == "read" else attention[:-1]
-    if owners:
-        source, target = (np.equal.outer(x, range(max(x, default=-1) + 1)) for x in owners)
-        steps = target.T @ steps @ source
-    return [(int(steps[j].argmax()), j) for j in np.flatnonzero(steps.any(axis=1)).tolist()]
+def _unknown_positions(tokenizer: WordTokenizer, ids: list[int]) -> list[int]:
+    return [position for position, token in enumerate(ids) if tokenizer.unmarked(token) == UNK]
 
 
-def word_links(
-    attention: np.ndarray,
-    alignment: str,
-    tokenizers: Tokenizers,
-    typed: Sequence[str],
-    tokens: Sequence[str],
-) -> list[Link]:
-    """Between the words of the pair as `typed`, which the model was given as `tokens`."""
-    owners = [side.owners(line) for side, line in zip(tokenizers, tokens, strict=True)]
-    attention = attention[:, len(tokenizers[0].frame[0]) :][:, : len(owners[0])]
-    return between_words(links(attention, alignment, owners), typed, tokens)
+def _picture(reader: ArrayReader, path: str, positions: int) -> Picture | None:
+    """Return the picture of a recording or an image that the model read as this many `positions`.
+
+    Return None if the file is gone or has changed its size, since a report can do without it.
+    """
+    try:
+        if len(reader.array(path)) != positions:
+            return None
+        return Picture(reader.picture(path), reader.rows, positions * reader.seconds_per_position)
+    except InputError:
+        return None

@@ -1,11 +1,8 @@
-"""A trained run, opened for translating, sampling, scoring and aligning."""
+"""`Translator`: a trained run, opened for translating, sampling, scoring and aligning."""
 
 import dataclasses
 import logging
-import os
-import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,60 +10,76 @@ from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import convert, flatten
 from jaxmt.config.schema import MAX_BEAM_SIZE, DecodeConfig
 from jaxmt.data.batches import Batch
-from jaxmt.inference import alternatives, length_limit
-from jaxmt.inference.results import Found, Hypothesis, Scores, check_sampling, checked_lines
+from jaxmt.data.checks import unknown_share
+from jaxmt.inference import length_limit
+from jaxmt.inference.decoding import check_sampling, checked_lines
+from jaxmt.inference.nbest import NBestLists, best_combinations, join_sentences, replace_repeats
+from jaxmt.inference.results import Hypothesis, Scores, TokenHypothesis
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.paths import expanded
+from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.opened import Opened
-from jaxmt.tasks.task import task_of
-from jaxmt.tasks.translation.inputs import Remarks, Sentences, moses_tokenized
-from jaxmt.tasks.translation.loading import Loaded, chosen_alignment
-from jaxmt.tasks.translation.postprocess import Postprocessor
-from jaxmt.tasks.translation.traces import Trace, as_found, make_trace, word_links
+from jaxmt.tasks import splits, traits
+from jaxmt.tasks.opened import OpenedModel, PathLike, PluginFiles
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.translation.alignment import link_step, replacement_step, word_links
+from jaxmt.tasks.translation.engine import Engine, seed_from_text
+from jaxmt.tasks.translation.loading import RestoredRuns
+from jaxmt.tasks.translation.processing import (
+    SOURCE,
+    TARGET,
+    Postprocessor,
+    Sentences,
+    moses_tokenized,
+)
+from jaxmt.tasks.translation.traces import Trace, make_trace, with_hypothesis
 from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
 from jaxmt.text.lines import Text
 from jaxmt.text.links import Link
 from jaxmt.text.tokenizers.pieces import check_pieces
 
-Place = str | os.PathLike[str]
+MAX_UNKNOWN_SHARE = 0.5  # input with a larger share of unknown words gets a warning
 
 log = logging.getLogger(__name__)
 
 
-class Translator(Opened):
-    """What `load` returns for a translation run. An option left at None is the run's own."""
+class Translator(OpenedModel):
+    """A trained encoder-decoder, or an ensemble of them. `jaxmt.load` returns one.
+
+    The methods take lists of lines as plain text, and tokenise them as the run's training data was
+    tokenised. If the model reads recordings or images, a line is the path of a file. Results come
+    back in the order of the lines. An option that is left at None takes the value of the run's own
+    `decode` setting. Unusable input or options raise `InputError`.
+
+    Attributes:
+        step: The training step of the loaded checkpoint. In an ensemble, the first member's.
+    """
+
+    _engine: Engine
 
     def __init__(
         self,
         runs: Sequence[RunFolder],
         checkpoint: str | int,
-        plugin: Any = "",
-        dictionary: Place | None = None,
+        plugin: PluginFiles = None,
+        dictionary: PathLike | None = None,
     ) -> None:
-        given = read_dictionary(Text.file(expanded(dictionary))) if dictionary else None
-        self._loaded = loaded = Loaded(runs, checkpoint, plugin)
-        self._run, self._config = loaded.lead, loaded.lead.config()
-        self.step, self._engine, self._weights = loaded.steps[0], loaded.engine, loaded.weights
-        self._alignment = chosen_alignment(self._run)
-        self._link_alignment = self._run.chosen_alignments()["link_alignment"] or self._alignment
-        self._task = task_of(self._config)
-        self._unwarned = self._task.alignment_is_a_guess(self._run)
+        entries = read_dictionary(Text.file(expanded(dictionary))) if dictionary else None
+        self._restored = restored = RestoredRuns(runs, checkpoint, plugin)
+        super().__init__(restored.engine, restored.weights, restored.steps[0])
+        self._run, self._config = restored.lead, restored.lead.config()
         self._tokenizers = self._engine.network.tokenizers
-        self._postprocessor = Postprocessor(self._tokenizers, given or self._run.dictionary())
-        self._replaces = self._config.decode.replace_unk
-        self._remarks = Remarks(self._task, self._tokenizers[0])
+        self._postprocessor = Postprocessor(self._tokenizers, entries or self._run.dictionary())
+        self._replacement_step, self._link_step = replacement_step(self._run), link_step(self._run)
+        self._replaces_by_default = self._config.decode.replace_unk
         if dictionary:
-            self._take_dictionary(dictionary)
-
-    def _take_dictionary(self, path: Place) -> None:
-        """Without marks, only replacement by attention can use it."""
-        config = resolve(self._config, {"decode": {"dictionary": path, "learn_dictionary": False}})
-        if not has_effect("decode.dictionary", flatten(config)):
-            raise InputError("this model replaces no unknown words, so it cannot use a dictionary")
-        self._replaces = self._replaces or self._config.data.annotation == "none"
+            self._check_uses_dictionary(dictionary)
+            # Without alignment marks, only replacement by attention can use a dictionary.
+            self._replaces_by_default |= self._config.data.annotation == "none"
+        # Each of these warnings is logged only once.
+        self._must_warn_of_guess = traits.alignment_is_a_guess(self._run)
+        self._sides_to_check = traits.sides_with_unknown_words(self._config, self._tokenizers)
 
     def translate(
         self,
@@ -83,9 +96,27 @@ class Translator(Opened):
         no_repeat_ngram: int | None = None,
         mbr: str | None = None,
     ) -> list[str]:
-        """Return one translation per line. With `split_sentences`, a line's sentences are
-        translated one by one and joined again. `prefixes` has, for each line, what its translation
-        begins with; a line that has a prefix is not split."""
+        """Return the best translation of each line. A blank line stays blank.
+
+        A warning is logged if the length limit cuts any translation off.
+
+        Args:
+            lines: The source lines.
+            beam: The beam size. 1 is greedy search.
+            replace_unk: Whether to replace each `<unk>` with the source word that the model
+                attended to most, or with that word's entry in the dictionary.
+            length_penalty: The exponent of the length penalty (Wu et al. 2016). 0 ranks by
+                probability alone, and larger values favour longer translations.
+            coverage_penalty: The weight of the penalty for source words that get little attention.
+            batch_size: How many sentences to translate at a time. It affects only speed and memory.
+            split_sentences: Whether to translate a line's sentences one by one and join them again.
+            prefixes: For each line, the text that its translation must begin with, or "". A line
+                that has a prefix is not split into sentences.
+            min_length: The fewest words or subwords that a translation may have.
+            no_repeat_ngram: If above 0, no n-gram of this length may occur twice in a translation.
+            mbr: "samples" or "beam" chooses among random samples or among the beam by minimum
+                Bayes risk under chrF. "none" takes the best of the beam.
+        """
         lists = self.nbest(
             lines,
             1,
@@ -100,8 +131,8 @@ class Translator(Opened):
             no_repeat_ngram=no_repeat_ngram,
             mbr=mbr,
         )
-        length_limit.warn(sum(hypotheses[0].reached_limit for hypotheses in lists), len(lists))
-        return [hypotheses[0].text for hypotheses in lists]
+        length_limit.warn(sum(best.reached_limit for best, *_ in lists), len(lists))
+        return [best.text for best, *_ in lists]
 
     def nbest(
         self,
@@ -119,10 +150,13 @@ class Translator(Opened):
         no_repeat_ngram: int | None = None,
         mbr: str | None = None,
     ) -> list[list[Hypothesis]]:
-        """Return up to `n` hypotheses per line, with distinct texts and the best first. The default
-        beam widens to `n`. A line that is split gets the best combinations of its sentences'
-        hypotheses."""
-        decode = self._decode(
+        """Return up to `n` hypotheses for each line, with distinct texts and the best first.
+
+        The options are those of `translate`. `n` may be at most `beam`; if no beam is given, the
+        run's is widened to `n` where necessary. A line that is split into sentences gets the best
+        combinations of its sentences' hypotheses.
+        """
+        decode = self._decode_settings(
             beam_size=max(n, self._config.decode.beam_size) if beam is None else beam,
             length_penalty=length_penalty,
             coverage_penalty=coverage_penalty,
@@ -137,47 +171,39 @@ class Translator(Opened):
             raise InputError("MBR over a beam of 1 has nothing to choose from: give a wider beam")
         if not 1 <= n <= decode.beam_size:
             raise InputError(f"nbest must be from 1 to the beam size ({decode.beam_size}), not {n}")
-        alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")
-        splits = self._splits(split_sentences)
+        step, lines = self._step_for_replacing(replace_unk), checked_lines(lines, "the input")
+        should_split = self._should_split(split_sentences)
         if split_sentences and prefixes is not None:
-            raise InputError("a line that is split into sentences cannot be given a prefix")
-        begun = [""] * len(lines) if prefixes is None else self._prefixes(prefixes, len(lines))
-        sentences = Sentences(self._task, lines, (splits and not x.strip() for x in begun))
-        sources, begun = self._sources(sentences), [begun[x] for x in sentences.owners]
+            raise InputError(
+                "a line that is split into sentences cannot be given a prefix: leave out either "
+                "the prefixes or the request to split"
+            )
+        line_prefixes = self._tokenized_prefixes(prefixes, len(lines))
+        may_split = [should_split and not prefix.strip() for prefix in line_prefixes]
+        sentences = Sentences(self._config, lines, may_split)
+        sources = self._tokenized_sentences(sentences)
 
-        def search(numbers: Sequence[int], width: int, count: int) -> alternatives.Lists:
-            texts, starts = [sources[x] for x in numbers], [begun[x] for x in numbers]
-            ids = list(map(self._tokenizers[1].encode, starts)) if any(starts) else None
-            options = dataclasses.replace(decode, beam_size=width)
-            lists = self._engine.search(self._weights, texts, options, count, bool(alignment), ids)
-            if ids:
+        def search(indices: Sequence[int], beam_size: int, count: int) -> NBestLists:
+            """Return the `count` best hypotheses of the sentences with these indices."""
+            texts = [sources[index] for index in indices]
+            starts = [line_prefixes[sentences.line_indices[index]] for index in indices]
+            start_ids = list(map(self._tokenizers[TARGET].encode, starts)) if any(starts) else None
+            settings = dataclasses.replace(decode, beam_size=beam_size)
+            lists = self._engine.search(self._weights, texts, settings, count, bool(step), start_ids)
+            if start_ids:
                 lists = list(map(self._postprocessor.with_prefix, lists, starts))
-            return self._hypotheses(lists, texts, alignment)
+            return self._as_text(lists, texts, step)
 
-        width = decode.beam_size
-        widest = MAX_BEAM_SIZE if decode.mbr == "none" else width  # MBR's scores are of one pool
-        lists = search(range(len(sources)), width, n)
-        lists = alternatives.filled(lists, n, width, widest, lambda x, k: search(x, k, k))
-        return [alternatives.best_combinations(own, n) for own in sentences.by_line(lists)]
-
-    def _splits(self, split_sentences: bool | None) -> bool:
-        if split_sentences and not self._task.translates:
-            raise InputError("this model does not translate, so it cannot go sentence by sentence")
-        return self._config.decode.split_sentences if split_sentences is None else split_sentences
-
-    def _sources(self, sentences: Sentences) -> list[str]:
-        with sentences.numbered_by_line():
-            sources = self._tokenized(sentences.texts, "the input")
-        self._remarks.on_words(sources)
-        return sources
-
-    def _prefixes(self, prefixes: Iterable[str], count: int) -> list[str]:
-        target, data = self._tokenizers[1], self._config.data
-        if target.marks or target.depth or target.by_line or data.target != "text":
-            raise InputError("a prefix needs a model that writes plain words or pieces")
-        if len(lines := self._tokenized(prefixes, "the prefixes", side=1)) != count:
-            raise InputError(f"there are {count} lines of input but {len(lines)} prefixes")
-        return lines
+        # MBR's scores are relative to one pool, so a wider search cannot add to its list.
+        max_beam_size = MAX_BEAM_SIZE if decode.mbr == "none" else decode.beam_size
+        lists = replace_repeats(
+            search(range(len(sources)), decode.beam_size, n),
+            n,
+            decode.beam_size,
+            max_beam_size,
+            lambda indices, beam_size: search(indices, beam_size, beam_size),
+        )
+        return [best_combinations(line_lists, n) for line_lists in sentences.by_line(lists)]
 
     def sample(
         self,
@@ -193,68 +219,64 @@ class Translator(Opened):
         first_line: int = 0,
         split_sentences: bool | None = None,
     ) -> list[list[Hypothesis]]:
-        """`count` random translations per line. Each follows from the seed, its line's number
-        (counted from `first_line`) and its own, so neither the batch nor `count` changes it."""
+        """Return `count` random translations of each line.
+
+        A sample depends only on the seed, its line's number and its own number. Neither the batch
+        size nor `count` changes it.
+
+        Args:
+            lines: The source lines.
+            count: The number of samples for each line.
+            seed: The random seed.
+            temperature: What the logits are divided by. Below 1, likely tokens become likelier.
+            top_k: If above 0, each token is drawn from only this many of the likeliest.
+            top_p: Each token is drawn from the fewest likeliest whose probabilities sum to this.
+            replace_unk: As for `translate`.
+            batch_size: As for `translate`.
+            first_line: The number of the first line. Set it when a text comes in parts, to get
+                the same samples as for the whole text.
+            split_sentences: As for `translate`.
+        """
         check_sampling(count, temperature, top_k, top_p)
-        seed, decode = convert("seed", seed), self._decode(batch_size=batch_size)
-        alignment, lines = self._replacing(replace_unk), checked_lines(lines, "the input")
-        sentences = Sentences(self._task, lines, [self._splits(split_sentences)] * len(lines))
-        sources = self._sources(sentences)
-        # A line's later sentences get numbers of their own, or they would repeat the first's draws.
-        numbers = [
-            zlib.crc32(f"{line} {place}".encode()) >> 1 if place else line
-            for line, own in enumerate(sentences.by_line(sources), first_line)
-            for place in range(len(own))
+        seed, decode = convert("seed", seed), self._decode_settings(batch_size=batch_size)
+        step, lines = self._step_for_replacing(replace_unk), checked_lines(lines, "the input")
+        may_split = [self._should_split(split_sentences)] * len(lines)
+        sentences = Sentences(self._config, lines, may_split)
+        sources = self._tokenized_sentences(sentences)
+        # A line's later sentences get seeds of their own, or they would repeat the first's draws.
+        line_seeds = [
+            seed_from_text(f"{line_number} {position}") if position else line_number
+            for line_number, texts in enumerate(sentences.by_line(sources), first_line)
+            for position in range(len(texts))
         ]
         lists = self._engine.sample(
-            *(self._weights, sources, decode),
+            self._weights,
+            sources,
+            decode,
             seed=seed,
-            numbers=numbers,
+            line_seeds=line_seeds,
             count=count,
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
         )
-        drawn = sentences.by_line(self._hypotheses(lists, sources, alignment))
-        return [list(map(alternatives.joined, zip(*own, strict=True))) for own in drawn]
-
-    def _replacing(self, replace_unk: bool | None) -> str | None:
-        """The step whose attention replaces unknown words, if any does."""
-        by_default = self._replaces and self._alignment
-        if not (by_default if replace_unk is None else replace_unk):
-            return None
-        if self._alignment is None:
-            raise InputError("unknown words are replaced by attention, and this model has none")
-        self._check_it_links_words("replace")
-        self._warn_of_a_guess()
-        return self._alignment
-
-    def _check_it_links_words(self, verb: str) -> None:
-        if not self._task.links_words:
-            raise InputError(
-                f"this model does not go from words to words, so it has none to {verb}"
-            )
-
-    def _hypotheses(
-        self, lists: list[list[Found]], sources: list[str], alignment: str | None
-    ) -> list[list[Hypothesis]]:
-        each = zip(lists, sources, strict=True)
-        return [[self._hypothesis(x, line, alignment) for x in found] for found, line in each]
-
-    def _hypothesis(self, found: Found, source: str, alignment: str | None) -> Hypothesis:
-        text = self._postprocessor.text(found, source, alignment)
-        if self._task.needs_moses(1):
-            text = moses.detokenize(text, self._config.data.target_lang)
-        return Hypothesis(text, found.score, found.log_prob, found.reached_limit)
+        # A line's n-th sample joins the n-th samples of its sentences.
+        return [
+            [join_sentences(samples) for samples in zip(*line_lists, strict=True)]
+            for line_lists in sentences.by_line(self._as_text(lists, sources, step))
+        ]
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int | None = None
     ) -> Scores:
-        """The log-probability of each target given its source, and their perplexity."""
-        rows = self._decode(batch_size=batch_size).batch_size
-        sources, targets = self._pairs(sources, targets)
-        self._remarks.on_targets(targets, self._tokenizers[1])
-        return self._engine.force(self._weights, sources, targets, rows)[0]
+        """Return the log-probability of each target given its source, and the targets' perplexity.
+
+        There must be as many targets as sources. A pair that is blank on both sides is skipped.
+        """
+        decode = self._decode_settings(batch_size=batch_size)
+        sources, targets = self._tokenized_pairs(sources, targets)
+        self._warn_if_mostly_unknown(targets, TARGET)
+        return self._engine.score_pairs(self._weights, sources, targets, decode.batch_size)
 
     def align(
         self,
@@ -264,25 +286,37 @@ class Translator(Opened):
         alignment: str | None = None,
         batch_size: int | None = None,
     ) -> list[list[Link]]:
-        """Per pair, (source word, target word) from 0, by forced decoding. Words are what white
-        space separates in the given lines. `alignment` is "emit" or "read"."""
-        if not self._link_alignment:
+        """Return each pair's word alignment, as a list of `(source index, target index)` links.
+
+        The model is forced through the target, and each target word is linked to the source word
+        that it attends to most. Words are what white space separates in the given lines, counted
+        from 0, even if the model works on subwords.
+
+        Args:
+            sources: The source lines.
+            targets: A translation of each source.
+            alignment: The decoder step whose attention aligns a word: "emit" for the step that
+                outputs the word, or "read" for the next one. By default it is the run's choice.
+            batch_size: As for `translate`.
+        """
+        if not (step := self._link_step):
             raise InputError("words are aligned by attention, and this model has none")
-        self._check_it_links_words("align")
-        decode = self._decode(alignment=alignment, batch_size=batch_size)
+        self._check_aligns_words("align")
+        decode = self._decode_settings(alignment=alignment, batch_size=batch_size)
         if alignment in (None, "auto"):
-            alignment = self._link_alignment
-            self._warn_of_a_guess()
-        typed = checked_lines(sources, "the sources"), checked_lines(targets, "the targets")
-        tokens = self._pairs(*typed)
-        found: list[list[Link]] = [[] for _ in typed[0]]
-        for pair in self._engine.force_decode(self._weights, *tokens, decode.batch_size):
-            assert alignment and pair.attention is not None
-            before, after = ([side[pair.line] for side in sides] for sides in (typed, tokens))
-            found[pair.line] = word_links(
-                pair.attention, alignment, self._tokenizers, before, after
-            )
-        return found
+            self._warn_of_guessed_step()
+        else:
+            step = "read" if alignment == "read" else "emit"
+        typed_sources = checked_lines(sources, "the sources")
+        typed_targets = checked_lines(targets, "the targets")
+        sources, targets = self._tokenized_pairs(typed_sources, typed_targets)
+        links: list[list[Link]] = [[] for _ in sources]
+        for pair in self._engine.force_decode(self._weights, sources, targets, decode.batch_size):
+            assert pair.attention is not None
+            typed = typed_sources[pair.line], typed_targets[pair.line]
+            tokenized = sources[pair.line], targets[pair.line]
+            links[pair.line] = word_links(pair.attention, step, self._tokenizers, typed, tokenized)
+        return links
 
     def trace(
         self,
@@ -292,73 +326,192 @@ class Translator(Opened):
         checkpoint: str | int | None = None,
         heads: bool = False,
     ) -> list[Trace]:
-        """Each step's attention and probability along the targets or, without any, along the
-        model's own translations. With `checkpoint`, that one's weights follow the same words.
-        With `heads`, a trace also has the attention of every layer and head."""
+        """Return a `Trace` for each source, with every step's attention and probability.
+
+        Args:
+            sources: The source lines. None may be blank, and they are not split into sentences.
+            targets: The translations to follow. By default they are the model's own.
+            checkpoint: Another checkpoint of the run: "best", "latest" or a step. Its weights then
+                follow the same words, so that two stages of training can be compared.
+            heads: Whether each trace also gets the attention of every layer and head.
+        """
         engine, weights, decode = self._engine, self._weights, self._config.decode
-        best = None
+        translations: list[TokenHypothesis] = []
         if targets is None:
-            sources = self._tokenized(sources, "the sources")
-            best = [found[0] for found in engine.search(weights, sources, decode)]
-            targets = list(map(self._postprocessor.text, best, sources))
+            sources = self._tokenized(sources, "the sources", SOURCE)
+            translations = [best for best, *_ in engine.search(weights, sources, decode)]
+            targets = list(map(self._postprocessor.text, translations, sources))
         else:
-            sources, targets = self._pairs(sources, targets)
+            sources, targets = self._tokenized_pairs(sources, targets)
         if blank := [number for number, line in enumerate(sources, 1) if not line.strip()]:
             raise InputError(f"the sources, line {blank[0]}: blank, so there is nothing to trace")
         if checkpoint is not None:
-            weights = self._loaded.weights_at(checkpoint)
-        if best:
-            forced_pairs = engine.retrace(weights, sources, best, decode.batch_size)
+            weights = self._restored.weights_at(checkpoint)
+        if translations:
+            forced_pairs = engine.force_hypotheses(weights, sources, translations, decode.batch_size)
         else:
             forced_pairs = engine.force_decode(weights, sources, targets, decode.batch_size)
-        traces, replacing = [], self._alignment if self._task.links_words else None
-        for x in sorted(forced_pairs, key=lambda pair: pair.line):
-            pair, steps = (sources[x.line], targets[x.line]), (x.log_probs, x.attention, x.centres)
-            trace = make_trace(engine.network.config, self._tokenizers, pair, *steps)
-            if best:
-                trace = as_found(trace, best[x.line], pair[0], self._postprocessor, replacing)
-            every = engine.heads(weights, *pair, best and best[x.line]) if heads else {}
-            traces.append(dataclasses.replace(trace, alignment=self._link_alignment, heads=every))
+        step = self._replacement_step if traits.aligns_words(self._config) else None
+        traces = []
+        for forced in sorted(forced_pairs, key=lambda pair: pair.line):
+            source, target = sources[forced.line], targets[forced.line]
+            arrays = forced.log_probs, forced.attention, forced.centres
+            trace = make_trace(engine.network.config, self._tokenizers, (source, target), *arrays)
+            translation = translations[forced.line] if translations else None
+            if translation:
+                trace = with_hypothesis(trace, translation, source, self._postprocessor, step)
+            by_layer = engine.heads(weights, source, translation or target) if heads else {}
+            traces.append(dataclasses.replace(trace, alignment=self._link_step, heads=by_layer))
         return traces
 
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:
-        """The pairs as training gives them to the model."""
-        return self._steady.batch(*self._pairs(sources, targets))
+        """Return the pairs as a training batch, for `loss`, `gradients` and `activations`.
+
+        The batch is a named tuple of ids that are padded with 0. `source` is `[pair, source]`.
+        `target` is `[pair, target]`, with an end marker after each line. `previous` has that shape
+        too, and holds the token that the decoder reads at each step. No source may be blank.
+        """
+        return self._network_without_noise.batch(*self._tokenized_pairs(sources, targets))
 
     def sentence_vectors(self, lines: Iterable[str]) -> np.ndarray:
-        """[line, size]: the encoder's summary of each line."""
-        sources = self._tokenized(lines, "the input")
+        """Return the encoder's summary of each line, as `[line, size]`. A blank line's is zero."""
+        sources = self._tokenized(lines, "the input", SOURCE)
         return self._engine.encode(self._weights, sources, self._config.decode.batch_size)
 
-    def _warn_of_a_guess(self) -> None:
-        if self._unwarned:
-            self._unwarned = False
-            log.warning(
-                "%s has not chosen on dev data which step aligns a word, so %r is a guess and may "
-                "be off by one word",
-                self._run.path,
-                self._alignment,
+    # Options
+
+    def _decode_settings(self, **options: object) -> DecodeConfig:
+        """Return the run's decode settings, with the options that are not None checked and set."""
+        given = {name: value for name, value in options.items() if value is not None}
+        return merge_and_check(self._config, {"decode": given}).decode
+
+    def _should_split(self, split_sentences: bool | None) -> bool:
+        """Return whether to split lines into sentences, given the caller's option or None."""
+        if split_sentences and not traits.translates(self._config):
+            raise InputError(
+                "this model does not translate, so it cannot go sentence by sentence: leave out "
+                "the request to split sentences"
+            )
+        return self._config.decode.split_sentences if split_sentences is None else split_sentences
+
+    def _step_for_replacing(self, replace_unk: bool | None) -> AlignmentStep | None:
+        """Return the step whose attention replaces unknown words, or None if they are kept."""
+        if replace_unk is None:
+            replace_unk = self._replaces_by_default and self._replacement_step is not None
+        if not replace_unk:
+            return None
+        if self._replacement_step is None:
+            raise InputError("unknown words are replaced by attention, and this model has none")
+        self._check_aligns_words("replace")
+        self._warn_of_guessed_step()
+        return self._replacement_step
+
+    def _check_aligns_words(self, action: str) -> None:
+        """Refuse to "align" or "replace" words if the source or the target is not made of words."""
+        if not traits.aligns_words(self._config):
+            raise InputError(
+                f"this model does not go from words to words, so it has none to {action}"
             )
 
-    def _pairs(self, sources: Iterable[str], targets: Iterable[str]) -> tuple[list[str], list[str]]:
-        sources = self._tokenized(sources, "the sources")
-        targets = self._tokenized(targets, "the targets", side=1)
+    def _check_uses_dictionary(self, path: PathLike) -> None:
+        """Refuse a dictionary that could have no effect on this model's translations."""
+        settings = {"decode": {"dictionary": path, "learn_dictionary": False}}
+        if not has_effect("decode.dictionary", flatten(merge_and_check(self._config, settings))):
+            raise InputError("this model replaces no unknown words, so it cannot use a dictionary")
+
+    # From the user's text to the model's, and back
+
+    def _tokenized(self, lines: Iterable[str], name: str, side: int) -> list[str]:
+        """Return lines of the `SOURCE` or `TARGET` side, checked and prepared as in training.
+
+        `name` says in an error what the lines are.
+        """
+        lines = checked_lines(lines, name)
+        if traits.uses_moses(self._config, side):
+            lines = moses_tokenized(self._config, self._tokenizers, lines, side)
+            lines = checked_lines(lines, f"{name}, once tokenised")
+        if side == TARGET:
+            lines = list(splits.normalized_targets(self._config, lines, name))
+        else:
+            splits.check_sources(self._config, lines, name)
+        check_pieces(self._tokenizers[side], lines, name)
+        return lines
+
+    def _tokenized_pairs(
+        self, sources: Iterable[str], targets: Iterable[str]
+    ) -> tuple[list[str], list[str]]:
+        sources = self._tokenized(sources, "the sources", SOURCE)
+        targets = self._tokenized(targets, "the targets", TARGET)
         if len(sources) != len(targets):
             raise InputError(f"there are {len(sources)} sources but {len(targets)} targets")
         return sources, targets
 
-    def _tokenized(self, lines: Iterable[str], name: str, side: int = 0) -> list[str]:
-        lines = checked_lines(lines, name)
-        if self._task.needs_moses(side):
-            lines = moses_tokenized(self._task, self._tokenizers, lines, side)
-            lines = checked_lines(lines, f"{name}, once tokenised")
-        if side:
-            lines = list(self._task.normalized(lines, name))
-        else:
-            self._task.check_sources(lines, name)
-        check_pieces(self._tokenizers[side], lines, name)
+    def _tokenized_sentences(self, sentences: Sentences) -> list[str]:
+        """Return the sentences to translate, tokenised, and warn if most words are unknown."""
+        with sentences.numbered_by_line():
+            sources = self._tokenized(sentences.texts, "the input", SOURCE)
+        self._warn_if_mostly_unknown(sources, SOURCE)
+        return sources
+
+    def _tokenized_prefixes(self, prefixes: Iterable[str] | None, line_count: int) -> list[str]:
+        """Return the tokenised prefix of each line's translation, which is "" without prefixes."""
+        if prefixes is None:
+            return [""] * line_count
+        target = self._tokenizers[TARGET]
+        if target.marks or target.depth or target.by_line or self._config.data.target != "text":
+            raise InputError("a prefix needs a model that writes plain words or subwords")
+        lines = self._tokenized(prefixes, "the prefixes", TARGET)
+        if len(lines) != line_count:
+            raise InputError(f"there are {line_count} lines of input but {len(lines)} prefixes")
         return lines
 
-    def _decode(self, **options: Any) -> DecodeConfig:
-        given = {name: value for name, value in options.items() if value is not None}
-        return resolve(self._config, {"decode": given}).decode
+    def _as_text(
+        self, lists: list[list[TokenHypothesis]], sources: list[str], step: AlignmentStep | None
+    ) -> NBestLists:
+        """Return each source's hypotheses as text. A `step`'s attention replaces unknown words."""
+        detokenizes = traits.uses_moses(self._config, TARGET)
+
+        def finish(hypothesis: TokenHypothesis, source: str) -> Hypothesis:
+            text = self._postprocessor.text(hypothesis, source, step)
+            if detokenizes:
+                text = moses.detokenize(text, self._config.data.target_lang)
+            return Hypothesis(text, hypothesis.score, hypothesis.log_prob, hypothesis.reached_limit)
+
+        return [
+            [finish(hypothesis, source) for hypothesis in hypotheses]
+            for hypotheses, source in zip(lists, sources, strict=True)
+        ]
+
+    # Warnings
+
+    def _warn_if_mostly_unknown(self, lines: Sequence[str], side: int) -> None:
+        """Warn, once for each side, if most words of these lines are outside the vocabulary."""
+        if side not in self._sides_to_check:
+            return
+        share = unknown_share(self._tokenizers[side], lines)
+        if share <= MAX_UNKNOWN_SHARE:
+            return
+        self._sides_to_check.remove(side)
+        if side == SOURCE:
+            message = (
+                f"{share:.0%} of the input is unknown to this model. Is it in "
+                f"{self._config.data.source_lang}, and cased and spaced as in training?"
+            )
+        else:
+            message = (
+                f"{share:.0%} of the targets' words are unknown to this model, so their "
+                "probabilities mean little"
+            )
+        log.warning("%s", message)
+
+    def _warn_of_guessed_step(self) -> None:
+        """Warn, once, if no dev data has chosen the step whose attention aligns words."""
+        if self._must_warn_of_guess:
+            self._must_warn_of_guess = False
+            log.warning(
+                "%s has not chosen on dev data which decoder step's attention aligns a word, so %r "
+                "is a guess and may be off by one word. Train with a dev set, or set "
+                "decode.alignment.",
+                self._run.path,
+                self._replacement_step,
+            )
