@@ -1,6 +1,11 @@
-"""Choosing among another system's candidates by a weighted sum of their features."""
+"""Reranking another system's n-best lists by a weighted sum of each candidate's features.
+
+The features are the system's total score ("total"), the number of words ("words"), each jaxmt
+run's log-probability ("run 1", "run 2", ...) and the system's own features ("system NAME").
+"""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,14 +21,17 @@ from jaxmt.text.lines import MAX_WORDS, Text, check_lengths
 
 MAX_FEATURES = 200
 
-Weights = dict[str, float]
-# (sources, targets) -> the log-probability of each target
+Weights = dict[str, float]  # by the name of the feature
+# Given sources and targets, a scorer returns each target's log-probability under one run.
 Scorer = Callable[[list[str], list[str]], list[float]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Lists:
-    """A blank source with no candidate has one, which is empty."""
+class CandidateLists:
+    """Source lines, each with another system's candidate translations, and any references.
+
+    A blank source for which the system gave no candidate has a single empty one.
+    """
 
     sources: list[str]
     candidates: list[list[nbest.Candidate]]
@@ -36,85 +44,128 @@ class Lists:
         candidates: Path,
         references: Sequence[Path] = (),
         num_refs: int | None = None,
-    ) -> "Lists":
-        """`num_refs` is the number of references that tabs separate in each line of a file."""
-        sources, texts = read_with_references(inputs.sources(source), references, num_refs)
+    ) -> "CandidateLists":
+        """Read the source lines, an n-best file in Moses's format, and any files of references.
+
+        `num_refs` is the number of references that tabs separate in each line of such a file.
+        """
+        sources, reference_texts = read_with_references(inputs.sources(source), references, num_refs)
         check_lengths(sources, str(source))
         lists = nbest.parse(Text.file(candidates), str(candidates), len(sources))
         if not any(lists):
             raise InputError(f"{candidates} has no candidates")
-        for number, (line, own) in enumerate(zip(sources, lists, strict=True)):
-            if line.strip() and not own:
+        for number, (line, line_candidates) in enumerate(zip(sources, lists, strict=True)):
+            if line.strip() and not line_candidates:
                 raise InputError(
                     f"{candidates} has no candidate numbered {number}, for line {number + 1} of "
                     f"{source}; the numbers count from 0"
                 )
-            if any(len(candidate.text.split()) > MAX_WORDS for candidate in own):
-                raise InputError(f"{candidates}: a candidate {number} has over {MAX_WORDS} words")
-        return cls(sources, [own or [nbest.Candidate("", {}, 0.0)] for own in lists], texts)
+            if any(len(candidate.text.split()) > MAX_WORDS for candidate in line_candidates):
+                raise InputError(
+                    f"{candidates}: a candidate numbered {number} has over {MAX_WORDS} words; "
+                    "remove it from the list"
+                )
+        lists = [line_candidates or [nbest.Candidate("", {}, 0.0)] for line_candidates in lists]
+        return cls(sources, lists, reference_texts)
 
     def names(self, models: int) -> list[str]:
-        """Of the features: the system's total, the words, each run's log p, the system's own."""
-        own = dict.fromkeys(name for each in self.candidates for x in each for name in x.features)
-        runs = (f"run {number}" for number in range(1, models + 1))
-        return ["total", "words", *runs, *(f"system {name}" for name in own)]
+        """Return the names of all features, if the candidates are scored by this many runs."""
+        system = dict.fromkeys(name for candidate in self._flat() for name in candidate.features)
+        return ["total", "words", *_run_features(models), *(f"system {name}" for name in system)]
 
     def scored_text(self) -> tuple[list[str], list[list[str]]]:
         """Return all candidates in one list, and the references repeated to match it."""
-        owners = [number for number, each in enumerate(self.candidates) for _ in each]
-        texts = [candidate.text for each in self.candidates for candidate in each]
-        return texts, [[lines[number] for number in owners] for lines in self.references]
+        texts = [candidate.text for candidate in self._flat()]
+        return texts, [self._for_each_candidate(lines) for lines in self.references]
 
     def by_sentence(self, table: np.ndarray) -> list[np.ndarray]:
         """Split a table that has a row for each candidate into one table for each sentence."""
         return np.split(table, np.cumsum(list(map(len, self.candidates)))[:-1])
 
     def features(self, scorers: Sequence[Scorer], names: Sequence[str]) -> list[np.ndarray]:
-        pairs = zip(self.sources, self.candidates, strict=True)
-        flat = [(source, candidate) for source, each in pairs for candidate in each]
-        sources, texts = [source for source, _ in flat], [x.text for _, x in flat]
-        columns = {f"run {k}": score(sources, texts) for k, score in enumerate(scorers, 1)}
-        columns["total"] = [x.total for _, x in flat]
+        """Return the named features of each sentence's candidates, as [candidate, feature].
+
+        A feature of the system's that a candidate lacks is 0.
+        """
+        candidates, sources = self._flat(), self._for_each_candidate(self.sources)
+        texts = [candidate.text for candidate in candidates]
+        runs = zip(_run_features(len(scorers)), scorers, strict=True)
+        columns = {name: score(sources, texts) for name, score in runs}
+        columns["total"] = [candidate.total for candidate in candidates]
         columns["words"] = [len(text.split()) for text in texts]
         for name in set(names) - set(columns):
-            columns[name] = [x.features.get(name.removeprefix("system "), 0.0) for _, x in flat]
+            key = name.removeprefix("system ")
+            columns[name] = [candidate.features.get(key, 0.0) for candidate in candidates]
         table = np.array([columns[name] for name in names], float).T
         if not np.isfinite(table).all():
             raise InputError(
-                "a model gives a candidate no probability: it has diverged, or is not smoothed"
+                "a model gives a candidate no probability: it has diverged, or is not smoothed. "
+                "Rerank without that model"
             )
         return self.by_sentence(table)
 
+    def _flat(self) -> list[nbest.Candidate]:
+        """Return every sentence's candidates in one list."""
+        return list(itertools.chain.from_iterable(self.candidates))
+
+    def _for_each_candidate(self, lines: Sequence[str]) -> list[str]:
+        """Return a line for each sentence, repeated once for each of that sentence's candidates."""
+        pairs = zip(lines, self.candidates, strict=True)
+        return [line for line, line_candidates in pairs for _ in line_candidates]
+
+
+Lists = CandidateLists  # moved
+
+
+def _run_features(models: int) -> list[str]:
+    """Return the names of the features that hold the runs' log-probabilities."""
+    return [f"run {number}" for number in range(1, models + 1)]
+
 
 def even_weights(models: int) -> Weights:
-    """Half for the system's total, and half for the runs' mean (Sutskever et al. 2014)."""
-    return {"total": 0.5} | {f"run {number}": 0.5 / models for number in range(1, models + 1)}
+    """Return the untuned weights: half for the system's total score, and half for the mean of the
+    runs' log-probabilities (Sutskever et al. 2014)."""
+    return {"total": 0.5} | {name: 0.5 / models for name in _run_features(models)}
 
 
 def read_weights(path: Path, models: int) -> Weights:
-    weights, known = files.read_json(path), ["words", *even_weights(models)]
+    """Return the weights in a JSON file, which must have one for each of this many runs."""
+    weights, known = files.read_json(path), ["words", "total", *_run_features(models)]
     for name, value in weights.items():
         if type(value) not in (int, float) or not abs(value) < 1e100:
             raise InputError(f"{path}: the weight of {name!r} is not an ordinary number")
         if name not in known and not name.startswith("system "):
-            raise InputError(f"{path} has {name!r}, but there are {', '.join(known)} and system …")
-    if lacking := [name for name in known if name.startswith("run") and name not in weights]:
-        raise InputError(f"{path} has no weight for {lacking[0]!r}")
+            raise InputError(
+                f"{path} has {name!r}, but there are only the features {', '.join(known)} and "
+                "those whose names begin with 'system '"
+            )
+    if lacking := [name for name in _run_features(models) if name not in weights]:
+        raise InputError(
+            f"{path} has no weight for {lacking[0]!r}: give the same runs as when it was tuned"
+        )
     return weights
 
 
 def tune(
-    dev: Lists, scorers: Sequence[Scorer], start: Weights, tokenize: str
+    dev: CandidateLists, scorers: Sequence[Scorer], start: Weights, tokenize: str
 ) -> tuple[Weights, dict[str, float]]:
-    """The weights, and the dev BLEU by the system's total, at the start and with them."""
+    """Return the weights that maximise dev BLEU, and the BLEU before and after tuning.
+
+    The BLEU scores are those of ranking by the system's total alone ("system"), by the weights to
+    `start` from ("start"), and by the new weights ("tuned"). Tuning begins at the better of the
+    first two. `tokenize` is BLEU's tokenizer.
+    """
     names = dev.names(len(scorers))
     if len(names) > MAX_FEATURES:
-        raise InputError(f"there are {len(names)} features, and the limit is {MAX_FEATURES}")
+        raise InputError(
+            f"there are {len(names)} features, and the limit is {MAX_FEATURES}: remove sparse "
+            "features from the n-best file"
+        )
     features = dev.features(scorers, names)
     counts = dev.by_sentence(np.array(bleu_counts(*dev.scored_text(), tokenize)))
     stages = {
         "system": np.eye(len(names))[0],
-        "start": np.array([start.get(x, 0.0) for x in names]),
+        "start": np.array([start.get(name, 0.0) for name in names]),
     }
     better = max(stages.values(), key=lambda weights: tuning.bleu_under(weights, features, counts))
     stages["tuned"] = tuning.tune(better, features, counts)
@@ -122,8 +173,8 @@ def tune(
     return dict(zip(names, stages["tuned"].tolist(), strict=True)), scores
 
 
-def rerank(lists: Lists, scorers: Sequence[Scorer], weights: Weights) -> list[str]:
-    """Each sentence's best candidate. Of equals, the earliest."""
+def rerank(lists: CandidateLists, scorers: Sequence[Scorer], weights: Weights) -> list[str]:
+    """Return each sentence's best candidate under these weights. A tie goes to the earliest."""
     vector = np.array(list(weights.values()))
     pairs = zip(lists.candidates, lists.features(scorers, list(weights)), strict=True)
-    return [each[np.argmax(rows @ vector)].text for each, rows in pairs]
+    return [candidates[np.argmax(features @ vector)].text for candidates, features in pairs]

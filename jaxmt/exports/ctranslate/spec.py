@@ -15,7 +15,7 @@ ACTIVATIONS = {"relu": specs.Activation.RELU, "gelu": specs.Activation.GELUTanh}
 
 
 class _Weights:
-    """It notes which arrays have been read."""
+    """A run's arrays by name. It keeps track of the `unread` ones, so that none is dropped."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._arrays, self.unread = arrays, set(arrays)
@@ -30,18 +30,21 @@ class _Weights:
         return np.asarray(self._arrays[name], np.float32)
 
 
-def transformer(model: ModelConfig, arrays: Mapping[str, np.ndarray], positions: int) -> Any:
-    """A `TransformerSpec` without vocabularies, for sequences of up to `positions` tokens."""
-    own, weights = model.transformer, _Weights(arrays)
+def transformer_spec(model: ModelConfig, arrays: Mapping[str, np.ndarray], positions: int) -> Any:
+    """Return a `TransformerSpec` with these weights, for up to `positions` tokens on either side.
+
+    It has no vocabularies yet.
+    """
+    settings, weights = model.transformer, _Weights(arrays)
     spec = specs.TransformerSpec.from_config(
         (architecture.encoder_layers(model), model.num_layers),
-        own.heads,
-        pre_norm=own.pre_norm,
-        activation=ACTIVATIONS[own.activation],
+        settings.heads,
+        pre_norm=settings.pre_norm,
+        activation=ACTIVATIONS[settings.activation],
         alignment_layer=-1,
-        alignment_heads=own.heads,
+        alignment_heads=settings.heads,
     )
-    spec.config.layer_norm_epsilon = own.norm_epsilon
+    spec.config.layer_norm_epsilon = settings.norm_epsilon
     target = weights["target_embedder.embedding"]
     source = target if model.tie_embeddings == "all" else weights["source_embedder.embedding"]
     for name, embeddings, table in (
@@ -49,25 +52,28 @@ def transformer(model: ModelConfig, arrays: Mapping[str, np.ndarray], positions:
         ("decoder", spec.decoder.embeddings, target),
     ):
         stack = getattr(spec, name)
-        _entrance(stack, embeddings, table, weights, name, positions)
+        _set_embeddings(stack, embeddings, table, weights, name, positions)
         for depth, layer in enumerate(stack.layer):
-            _layer(layer, weights, f"{name}.layers.{depth}")
-        if own.pre_norm:
-            _norm(stack.layer_norm, weights, name)
+            _set_layer(layer, weights, f"{name}.layers.{depth}")
+        if settings.pre_norm:
+            _set_norm(stack.layer_norm, weights, name)
     if model.tie_embeddings == "none":
-        _linear(spec.decoder.projection, weights, "output.project")
+        _set_linear(spec.decoder.projection, weights, "output.project")
     else:
-        _tied_output(spec.decoder.projection, weights, target)
+        _set_tied_output(spec.decoder.projection, weights, target)
     if weights.unread:
         raise InputError(f"CTranslate2 has no place for the weights {min(weights.unread)}")
     return spec
 
 
-def _entrance(
+def _set_embeddings(
     stack: Any, embeddings: Any, table: np.ndarray, weights: _Weights, name: str, positions: int
 ) -> None:
-    """Both libraries multiply by the root of the table's width. An adapter changes that width, so
-    it is folded into the table together with the factor."""
+    """Give the encoder or decoder `stack` its table of embeddings and its position encodings.
+
+    Both libraries multiply an embedding by the square root of the table's width. An input adapter
+    changes that width, so it is folded into the table together with that factor.
+    """
     if (adapter := f"{name}.input.kernel") in weights:
         table = table.shape[1] ** 0.5 * table @ weights[adapter]
         stack.scale_embeddings = False
@@ -75,33 +81,40 @@ def _entrance(
     stack.position_encodings.encodings = sinusoids(positions, table.shape[1])
 
 
-def _layer(layer: Any, weights: _Weights, name: str) -> None:
-    _attention(layer.self_attention, weights, f"{name}.self_attention", "query key value")
+def _set_layer(layer: Any, weights: _Weights, name: str) -> None:
+    """Copy the weights of jaxmt's encoder or decoder layer `name` into CTranslate2's `layer`."""
+    _set_attention(layer.self_attention, weights, f"{name}.self_attention", "query key value")
     if hasattr(layer, "attention"):
-        _attention(layer.attention, weights, f"{name}.source_attention", "query", "key value")
-    _norm(layer.ffn.layer_norm, weights, f"{name}.feed_forward")
-    _linear(layer.ffn.linear_0, weights, f"{name}.feed_forward.first")
-    _linear(layer.ffn.linear_1, weights, f"{name}.feed_forward.second")
+        _set_attention(layer.attention, weights, f"{name}.source_attention", "query", "key value")
+    _set_norm(layer.ffn.layer_norm, weights, f"{name}.feed_forward")
+    _set_linear(layer.ffn.linear_0, weights, f"{name}.feed_forward.first")
+    _set_linear(layer.ffn.linear_1, weights, f"{name}.feed_forward.second")
 
 
-def _attention(attention: Any, weights: _Weights, name: str, *groups: str) -> None:
-    """CTranslate2 computes each group of projections as one."""
-    _norm(attention.layer_norm, weights, name)
+def _set_attention(attention: Any, weights: _Weights, name: str, *groups: str) -> None:
+    """Copy the weights of jaxmt's attention sublayer `name` into CTranslate2's `attention`.
+
+    Each of the `groups`, such as "key value", names projections that CTranslate2 fuses into one.
+    """
+    _set_norm(attention.layer_norm, weights, name)
     for linear, group in zip(attention.linear, (*groups, "output"), strict=True):
-        _linear(linear, weights, *(f"{name}.{part}" for part in group.split()))
+        _set_linear(linear, weights, *(f"{name}.{part}" for part in group.split()))
 
 
-def _linear(linear: Any, weights: _Weights, *names: str) -> None:
+def _set_linear(linear: Any, weights: _Weights, *names: str) -> None:
+    """Copy jaxmt's named linear layers, stacked into one, into CTranslate2's `linear`."""
     linear.weight = np.concatenate([weights[f"{name}.kernel"].T for name in names])
     if f"{names[0]}.bias" in weights:
         linear.bias = np.concatenate([weights[f"{name}.bias"] for name in names])
 
 
-def _tied_output(linear: Any, weights: _Weights, table: np.ndarray) -> None:
+def _set_tied_output(linear: Any, weights: _Weights, table: np.ndarray) -> None:
+    """Make `linear` the output layer that is tied to the embedding `table`, with any adapter."""
     adapter = "output.adapter.kernel"
     linear.weight = table @ weights[adapter].T if adapter in weights else table
     linear.bias = weights["output.bias"]
 
 
-def _norm(norm: Any, weights: _Weights, name: str) -> None:
+def _set_norm(norm: Any, weights: _Weights, name: str) -> None:
+    """Copy the layer norm of jaxmt's module `name` into CTranslate2's `norm`."""
     norm.gamma, norm.beta = weights[f"{name}.norm.scale"], weights[f"{name}.norm.bias"]

@@ -1,11 +1,16 @@
-"""Which runs CTranslate2 can hold. A setting that is not listed here must have its default, or no
-effect, so one that is added to jaxmt is refused until it is listed."""
+"""What of a run CTranslate2 can reproduce: which models it can hold, and how its search differs.
+
+A setting that is not listed here must have its default, or no effect. So a setting that is added to
+jaxmt is refused until it is listed.
+"""
 
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import flatten
-from jaxmt.config.schema import Config
+from jaxmt.config.schema import Config, DecodeConfig, TaskKind
 from jaxmt.config.settings import changed, matching
+from jaxmt.store.results import AlignmentStep
 
+# These settings may have only the listed values.
 CHOICES = {
     "model.encoder": ("transformer",),
     "model.decoder": ("transformer",),
@@ -16,25 +21,27 @@ CHOICES = {
     "data.tokenize": ("none", "moses"),
 }
 
-_CONVERTED = """
+# The settings below may have any value. These are carried over into the exported model.
+_MODEL_SETTINGS = """
     model.hidden_size model.embed_size model.num_layers model.encoder_size model.encoder_layers
     model.transformer.heads model.transformer.feedforward_size model.transformer.pre_norm
     model.transformer.bias model.transformer.norm_epsilon
     data.source_lang data.target_lang data.split_hyphens
 """
 # What these decide is stored in the tokenizers.
-_OF_VOCABULARIES = """
+_VOCABULARY_SETTINGS = """
     data.vocab_size data.target_vocab_size data.min_count data.merges data.joint data.source_codes
     data.target_codes
 """
 # The README gives the nearest options, and a warning says where those differ.
-_OF_SEARCH = """
+_SEARCH_SETTINGS = """
     decode.beam_size decode.length_penalty decode.coverage_penalty decode.max_length_ratio
     decode.max_length_extra decode.replace_unk decode.alignment decode.dictionary
     decode.split_sentences
     decode.learn_dictionary decode.dictionary_min_count decode.batch_size
 """
-_OF_TRAINING_AND_SCORING = """
+# These affect only training or scoring.
+_TRAINING_SETTINGS = """
     model.dropout model.output_dropout model.init model.init_range
     model.transformer.attention_dropout model.transformer.activation_dropout data.test_longer
     data.corpus data.train data.dev data.test data.tests data.holdout data.mix data.weights
@@ -44,13 +51,71 @@ _OF_TRAINING_AND_SCORING = """
     data.check_alignment
     decode.metric decode.bleu_tokenize decode.scores
 """
-ANY_VALUE = (_CONVERTED + _OF_VOCABULARIES + _OF_SEARCH + _OF_TRAINING_AND_SCORING).split()
+ANY_VALUE = (_MODEL_SETTINGS + _VOCABULARY_SETTINGS + _SEARCH_SETTINGS + _TRAINING_SETTINGS).split()
 
 
-def obstacle(config: Config) -> str | None:
-    """The first setting that CTranslate2 cannot follow."""
+def unsupported_setting(config: Config) -> str | None:
+    """Return the key of the first setting that CTranslate2 cannot follow, or None."""
+    if config.task_kind is TaskKind.PLUGIN:
+        return "task"
     settings = flatten(config)
-    unknown = [key for key, values in CHOICES.items() if settings[key] not in values]
-    others = [x for x in matching("model.* data.* decode.*") if x not in (*CHOICES, *ANY_VALUE)]
-    unknown += [key for key in changed(settings, others) if has_effect(key, settings)]
-    return unknown[0] if unknown else None
+    for key, values in CHOICES.items():
+        if settings[key] not in values:
+            return key
+    unlisted = [x for x in matching("model.* data.* decode.*") if x not in (*CHOICES, *ANY_VALUE)]
+    return next((key for key in changed(settings, unlisted) if has_effect(key, settings)), None)
+
+
+def search_options(decode: DecodeConfig, banned_tokens: list[str]) -> dict[str, object]:
+    """Return the options of CTranslate2's `translate_batch` that come nearest to the run's search.
+
+    Its defaults would cut a long source and forbid an empty output. Its length penalty has another
+    formula, so the README's code asks for the whole beam and applies jaxmt's penalty to that.
+    """
+    whole_beam = {"num_hypotheses": decode.beam_size, "return_scores": True}
+    return {
+        "beam_size": decode.beam_size,
+        "length_penalty": 0,
+        "coverage_penalty": decode.coverage_penalty,
+        "replace_unknowns": decode.replace_unk,
+        "suppress_sequences": [[token] for token in banned_tokens],
+        "min_decoding_length": 0,
+        "max_input_length": 0,
+        "max_batch_size": decode.batch_size,
+    } | (whole_beam if decode.length_penalty else {})
+
+
+def search_differences(config: Config, step: AlignmentStep | None) -> list[str]:
+    """Return a sentence for each setting with which CTranslate2 may translate differently.
+
+    `step` is the decoder step whose attention replaces the run's unknown words.
+    """
+    decode, differences = config.decode, []
+    if decode.length_penalty:
+        differences.append(
+            f"With decode.length_penalty={decode.length_penalty}, jaxmt searches on while a "
+            "longer output could win, and the README's code ranks only CTranslate2's finished beam"
+        )
+    if decode.coverage_penalty:
+        differences.append(
+            f"With decode.coverage_penalty={decode.coverage_penalty}, CTranslate2's coverage term "
+            "is near jaxmt's but not equal to it"
+        )
+    if not decode.replace_unk:
+        return differences
+    if step == "read":
+        differences.append(
+            "With decode.replace_unk, this run aligns an unknown word by the step that reads it, "
+            "and CTranslate2 by the one that emits it"
+        )
+    if decode.dictionary or decode.learn_dictionary:
+        differences.append(
+            "With decode.replace_unk, jaxmt looks a source word up in the run's dictionary, and "
+            "CTranslate2 only copies it"
+        )
+    if config.data.case != "keep" and config.data.units == "words":
+        differences.append(
+            f"With decode.replace_unk and data.case={config.data.case}, jaxmt copies a source word "
+            "with its capitals, and CTranslate2 as the model reads it"
+        )
+    return differences

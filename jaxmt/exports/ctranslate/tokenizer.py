@@ -17,12 +17,15 @@ UNKNOWN = "<unk>"
 
 
 class Tokenizer:
-    """`path` is the folder's source_tokenizer.json or target_tokenizer.json."""
+    """One side's tokenizer, with the run's casing, Moses tokenisation and subwords.
+
+    `path` is the folder's source_tokenizer.json or target_tokenizer.json.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         stored = json.loads(Path(path).read_bytes())
         self._units = UNITS[stored["type"]](stored)
-        self._cut = functools.lru_cache(1 << 17)(self._units.cut)
+        self._split_word = functools.lru_cache(1 << 17)(self._units.split_word)
         self._composes = "unicode" in stored
         self._case = stored.get("casing", {"mode": "keep", "capitalises": False})
         self._moses = stored.get("moses")
@@ -33,51 +36,64 @@ class Tokenizer:
             self._joiner = sacremoses.MosesDetokenizer(self._moses["language"])
 
     def encode(self, line: str) -> list[str]:
-        """A token may be outside the vocabulary, and CTranslate2 then reads it as unknown."""
+        """Return a line's tokens. CTranslate2 reads any outside the vocabulary as unknown."""
         if self._composes:
             line = unicodedata.normalize("NFC", line)
         if self._moses:
             options = {"escape": False, "aggressive_dash_splits": self._moses["split_hyphens"]}
             line = " ".join(self._splitter.tokenize(line, **options))
-        words = enumerate(self._units.words(line))
-        return [x for at, word in words for x in self._cut(self._uncased(word, not at), not at)]
+        tokens = []
+        for position, word in enumerate(self._units.words(line)):
+            first = position == 0
+            tokens += self._split_word(self._uncased(word, first), first)
+        return tokens
 
     def decode(self, tokens: list[str]) -> str:
+        """Return the line of text that a model's output tokens stand for."""
         line = " ".join(self._recased(self._units.words(self._units.join(tokens))))
         return self._joiner.detokenize(line.split(), unescape=False) if self._moses else line
 
     def _uncased(self, word: str, first: bool) -> str:
+        """Return a word in the case in which the model reads it. `first` marks a line's first."""
         if self._case["mode"] == "truecase" and first:
             return self._case["forms"].get(word.lower(), word.lower())
         return word.lower() if self._case["mode"] == "lower" else word
 
     def _recased(self, words: list[str]) -> list[str]:
-        lowers, starting = self._case["mode"] == "lower", self._case["capitalises"]
-        words = [self._case["forms"].get(word, word) if lowers else word for word in words]
-        for place, word in enumerate(words):
-            if starting and any(map(str.isalnum, word)):
-                words[place], starting = word.capitalize() if word.islower() else word, False
-            elif lowers and word in (".", "!", "?"):
-                starting = self._case["capitalises"]
+        """Return the words with the capitals that lowercasing or truecasing took away."""
+        is_lowercased, starts_sentence = self._case["mode"] == "lower", self._case["capitalises"]
+        words = [self._case["forms"].get(word, word) if is_lowercased else word for word in words]
+        for position, word in enumerate(words):
+            if starts_sentence and any(map(str.isalnum, word)):
+                words[position] = word.capitalize() if word.islower() else word
+                starts_sentence = False
+            elif is_lowercased and word in (".", "!", "?"):
+                starts_sentence = self._case["capitalises"]
         return words
 
 
 class Words:
+    """Whole words as tokens, and the base of the other units. `stored` is the tokenizer's JSON."""
+
     def __init__(self, stored: dict[str, Any]) -> None:
         pass
 
     def words(self, line: str) -> list[str]:
         return line.split()
 
-    def cut(self, word: str, first: bool) -> list[str]:
+    def split_word(self, word: str, first: bool) -> list[str]:
+        """Return a word's tokens. `first` says whether the word begins its line."""
         return [word]
 
     def join(self, tokens: list[str]) -> str:
+        """Return the text that the tokens spell, with white space between its words."""
         return " ".join(tokens)
 
 
 class Characters(Words):
-    def cut(self, word: str, first: bool) -> list[str]:
+    """Characters as tokens. The space between two words is a token too."""
+
+    def split_word(self, word: str, first: bool) -> list[str]:
         return list(word if first else f" {word}")
 
     def join(self, tokens: list[str]) -> str:
@@ -85,7 +101,7 @@ class Characters(Words):
 
 
 class BPE(Words):
-    """A word's last piece ends in a space."""
+    """Byte-pair encoding (Sennrich et al. 2016). A word's last subword ends in a space."""
 
     def __init__(self, stored: dict[str, Any]) -> None:
         pairs = list(dict.fromkeys((left, right) for left, right in stored["merges"]))
@@ -93,7 +109,8 @@ class BPE(Words):
         self._halves = {left + right: (left, right) for left, right in reversed(pairs)}
         self._known, self._glued = set(stored["words"]), stored["glued"]
 
-    def cut(self, word: str, first: bool) -> list[str]:
+    def split_word(self, word: str, first: bool) -> list[str]:
+        """Return a word's subwords, by applying the earliest possible merge until none is left."""
         pieces = [*word[:-1], word[-1] + " "] if self._glued else [*word, " "]
         while possible := [
             (self._ranks[pair], place)
@@ -107,7 +124,7 @@ class BPE(Words):
         return [part for piece in pieces for part in self._known_parts(piece)]
 
     def _known_parts(self, piece: str) -> list[str]:
-        """Undoes the merges that lead outside the vocabulary."""
+        """Return a subword, or its parts if merges that lead outside the vocabulary are undone."""
         for whole, end in (piece, ""), (piece.removesuffix(" "), " "):
             left, right = self._halves.get(whole, ("", " "))
             if piece not in self._known and right != " ":
@@ -119,14 +136,19 @@ class BPE(Words):
 
 
 class SentencePiece(Words):
+    """The subwords of a SentencePiece model that the user supplied."""
+
     def __init__(self, stored: dict[str, Any]) -> None:
         import sentencepiece
 
         self._model = sentencepiece.SentencePieceProcessor()
         self._model.load_from_serialized_proto(base64.b64decode(stored["model"]))
 
-    def cut(self, word: str, first: bool) -> list[str]:
-        """Some models put no space before a line, so a later word is cut after a dummy one."""
+    def split_word(self, word: str, first: bool) -> list[str]:
+        """Return a word's subwords.
+
+        Some models put no space before a line, so a later word is split after a dummy word.
+        """
         if first:
             return self._model.encode(word, out_type=str)
         return self._model.encode(f"a {word}", out_type=str)[len(self._model.encode("a")) :]
@@ -137,14 +159,17 @@ class SentencePiece(Words):
 
 
 class Unigram(SentencePiece):
-    """A no-break space is a character, and a typed "▁" is spelled in bytes."""
+    """The subwords of a unigram model that jaxmt learned.
+
+    A no-break space counts as a character, and a typed "▁" is spelled in bytes.
+    """
 
     BYTES = {f"<0x{value:02X}>": bytes([value]) for value in range(256)}
 
     def words(self, line: str) -> list[str]:
         return re.findall(r"[^\t-\r\x1c-\x20\x85\u2028\u2029]+", line.strip())
 
-    def cut(self, word: str, first: bool) -> list[str]:
+    def split_word(self, word: str, first: bool) -> list[str]:
         head, *others = word.split("▁")
         pieces = self._model.encode(f"▁{head}", out_type=str)
         for part in others:

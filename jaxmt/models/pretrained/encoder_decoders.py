@@ -1,5 +1,7 @@
-"""What the converters of encoder-decoders share. Each gives a table of names, which serves to read
-a model and to write it back."""
+"""What the converters of encoder-decoders, `t5.py` and `marian.py`, have in common.
+
+Each converter gives a table of weight names, which serves both to read a model and to write it back.
+"""
 
 import base64
 import json
@@ -9,14 +11,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from jaxmt.models.pretrained.hub import CONFIG, Repository
-from jaxmt.runtime import files
 from jaxmt.text.tokenizers.published import TAG, PublishedTokenizer
 
 Arrays = Mapping[str, np.ndarray]
-# For each of jaxmt's weights, the names that it may be stored under. The first is written.
-Names = Mapping[str, Sequence[str]]
-# These have an entry for each symbol of the source (0) or of the target (1).
-_BY_SYMBOL = {
+# For each of jaxmt's weights, the names that transformers may store it under. An export uses the
+# first.
+WeightNames = Mapping[str, Sequence[str]]
+# These weights have an entry for each token of the source (0) or of the target (1) vocabulary.
+_VOCABULARY_SIDE = {
     "source_embedder.embedding": 0,
     "target_embedder.embedding": 1,
     "output.project.kernel": 1,
@@ -25,80 +27,98 @@ _BY_SYMBOL = {
 }
 
 
-def tokenizer(
+def published_tokenizer(
     model: Repository,
     ids: Mapping[str, int],
-    size: int,
-    cutter: str,
-    others: Iterable[str] = (),
+    vocabulary_size: int,
+    tokenizer_file: str,
+    other_files: Iterable[str] = (),
 ) -> PublishedTokenizer:
-    """For an embedding table of that `size`. It keeps the `others` of the model's files too."""
-    given = model.config("eos_token_id", "pad_token_id")
-    start = given.get("decoder_start_token_id", given["pad_token_id"])
-    reserved = [ids.get("<unk>"), start, given["eos_token_id"]]
-    if not all(x in range(size) for x in reserved) or len(set(reserved)) < len(reserved):
+    """Return a tokenizer that splits text by the model's `tokenizer_file`, and has its vocabulary.
+
+    `ids` gives each subword's row in an embedding table of `vocabulary_size` rows. The tokenizer
+    keeps a copy of that file, of config.json and of the `other_files`, so that a run needs nothing
+    from the Hub and can be exported again.
+    """
+    published = model.config("eos_token_id", "pad_token_id")
+    start = published.get("decoder_start_token_id", published["pad_token_id"])
+    reserved = [ids.get("<unk>", -1), start, published["eos_token_id"]]
+    are_in_table = all(index in range(vocabulary_size) for index in reserved)
+    if not are_in_table or len(set(reserved)) < len(reserved):
         raise model.refusal("needs three different ids for <unk>, the decoder's start and the end")
-    # A tokenizer may list sentinels that a small model has no rows for.
-    symbols = {index: piece for piece, index in ids.items()}
-    if beyond := [x for n, x in symbols.items() if n >= size and not x.startswith("<extra_id_")]:
-        raise model.refusal(f"has no embedding for its tokenizer's {beyond[0]!r}")
-    words = [symbols.get(n, f"<unused_{n}>") for n in range(size) if n not in reserved]
-    kept = {
-        x: base64.b64encode(model.path(x).read_bytes()).decode() for x in (CONFIG, cutter, *others)
+    subwords = {index: subword for subword, index in ids.items()}
+    for index, subword in subwords.items():
+        # A tokenizer may list sentinels that a small model has no rows for.
+        if index >= vocabulary_size and not subword.startswith("<extra_id_"):
+            raise model.refusal(f"has no embedding for its tokenizer's {subword!r}")
+    words = [subwords.get(i, f"<unused_{i}>") for i in range(vocabulary_size) if i not in reserved]
+    copies = {
+        name: base64.b64encode(model.path(name).read_bytes()).decode()
+        for name in (CONFIG, tokenizer_file, *other_files)
     }
-    made = PublishedTokenizer(words, None, reserved, kept, cutter)  # type: ignore[arg-type]
+    tokenizer = PublishedTokenizer(words, None, reserved, copies, tokenizer_file)
     try:
-        made.encode("a")
+        tokenizer.encode("a")
     except Exception as error:  # the tokenizers library raises no narrower class
-        raise model.refusal(f"has a {cutter} that cannot be read ({str(error)[:200]})") from None
-    return made
-
-
-def vocabulary(model: Repository, name: str) -> dict[str, int]:
-    ids = files.read_json(model.path(name))
-    if not all(isinstance(x, int) for x in ids.values()):
-        raise model.refusal(f"has a {name} that does not give each piece a number")
-    return ids
+        reason = f"has a {tokenizer_file} that cannot be read ({str(error)[:200]})"
+        raise model.refusal(reason) from None
+    return tokenizer
 
 
 def usual_prefixes(source: PublishedTokenizer) -> list[str]:
-    """Those that T5's config.json names, or a Marian model's tags if it has several."""
+    """Return the prefixes of which the model expects one before each source, if it expects any.
+
+    They are the task prefixes in T5's config.json, or a Marian model's language tags if it has
+    several.
+    """
     tasks = json.loads(source.file(CONFIG)).get("task_specific_params") or {}
-    named = [own["prefix"].strip() for own in tasks.values() if "prefix" in own]
+    task_prefixes = [task["prefix"].strip() for task in tasks.values() if "prefix" in task]
     tags = list(filter(TAG.fullmatch, source.words))
-    return named or (tags if tags[1:] else [])
+    return task_prefixes or (tags if len(tags) > 1 else [])
 
 
-def read(
-    stored: Arrays, names: Names, tokenizers: Sequence[PublishedTokenizer]
+def from_published(
+    published: Arrays, names: WeightNames, tokenizers: Sequence[PublishedTokenizer]
 ) -> dict[str, np.ndarray]:
-    """jaxmt's padding gets a row of zeros."""
-    # Layers that config.json does not count would be left out unnoticed.
-    wanted = {key for theirs in names.values() for key in theirs}
-    kinds = {re.sub(r"\d+", "", key) for key in wanted}
-    if surplus := sorted(x for x in stored.keys() - wanted if re.sub(r"\d+", "", x) in kinds):
-        raise ValueError(f"it has no place for {surplus[0]}")
+    """Return transformers' weights under jaxmt's names and in jaxmt's layout.
+
+    Kernels are transposed. Tables by token are put in the order of jaxmt's ids, with a first row of
+    zeros for padding. Weights that do not fit raise a `ValueError` or a `KeyError`.
+    """
+    # Layers that config.json does not count would otherwise be left out unnoticed.
+    expected = {key for keys in names.values() for key in keys}
+    patterns = set(map(_without_numbers, expected))
+    for key in sorted(published.keys() - expected):
+        if _without_numbers(key) in patterns:
+            raise ValueError(f"it has no place for {key}")
     weights = {}
-    for name, theirs in names.items():
-        x = stored[next((key for key in theirs if key in stored), theirs[0])]
-        if name in _BY_SYMBOL:
-            x, rows = x[0] if name.endswith("bias") else x, tokenizers[_BY_SYMBOL[name]].rows()
-            if len(x) != len(rows):
-                raise ValueError(f"{theirs[0]} has {len(x)} rows, not {len(rows)}")
-            x = np.concatenate([np.zeros_like(x[:1]), x[rows]])
-        weights[name] = np.ascontiguousarray(x.T if name.endswith("kernel") else x)
+    for name, keys in names.items():
+        array = published[next((key for key in keys if key in published), keys[0])]
+        if name in _VOCABULARY_SIDE:
+            rows = tokenizers[_VOCABULARY_SIDE[name]].rows()
+            if name.endswith("bias"):
+                array = array[0]  # it is published as [1, vocabulary]
+            if len(array) != len(rows):
+                raise ValueError(f"{keys[0]} has {len(array)} rows, not {len(rows)}")
+            array = np.concatenate([np.zeros_like(array[:1]), array[rows]])
+        weights[name] = np.ascontiguousarray(array.T if name.endswith("kernel") else array)
     return weights
 
 
-def written(
-    weights: Arrays, names: Names, tokenizers: Sequence[PublishedTokenizer]
+def to_published(
+    weights: Arrays, names: WeightNames, tokenizers: Sequence[PublishedTokenizer]
 ) -> dict[str, np.ndarray]:
-    """The inverse of `read`."""
-    stored = {}
-    for name, (theirs, *_) in names.items():
-        x = weights[name].T if name.endswith("kernel") else weights[name]
-        if name in _BY_SYMBOL:
-            x = x[1:][np.argsort(tokenizers[_BY_SYMBOL[name]].rows())]
-            x = x[None] if name.endswith("bias") else x
-        stored[theirs] = np.ascontiguousarray(x)
-    return stored
+    """Return jaxmt's weights as transformers stores them. It is the inverse of `from_published`."""
+    published = {}
+    for name, (key, *_) in names.items():
+        array = weights[name].T if name.endswith("kernel") else weights[name]
+        if name in _VOCABULARY_SIDE:
+            array = array[1:][np.argsort(tokenizers[_VOCABULARY_SIDE[name]].rows())]
+            if name.endswith("bias"):
+                array = array[None]
+        published[key] = np.ascontiguousarray(array)
+    return published
+
+
+def _without_numbers(name: str) -> str:
+    return re.sub(r"\d+", "", name)

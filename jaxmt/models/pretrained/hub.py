@@ -14,46 +14,51 @@ from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 
 CONFIG, WEIGHTS, SHARDS = "config.json", "model.safetensors", "model.safetensors.index.json"
-_CONVERT = (
+# A one-line program that saves a model again, which gives its weights as safetensors.
+_CONVERSION_SCRIPT = (
     "import sys, transformers as t; [x.from_pretrained(sys.argv[1]).save_pretrained(sys.argv[2]) "
     "for x in (t.{}, t.AutoTokenizer)]"
 )
 
 
-class Missing(InputError):
-    pass
+class MissingFile(InputError):
+    """A pretrained model lacks a file, or the file cannot be fetched."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Repository:
-    name: str  # a folder's is an absolute path
-    only_cached: bool = False
+    """The files of the model that model.pretrained names. Those on the Hub are fetched when needed."""
+
+    name: str  # a name on the Hub, or the absolute path of a folder
+    only_cached: bool = False  # whether to look only in the Hub's local cache
 
     @property
     def is_folder(self) -> bool:
         return Path(self.name).is_absolute()
 
     def path(self, *names: str) -> Path:
-        """Of the first of those files that it has."""
+        """Return the local path of the first of these files that the model has."""
         failures = []
         for name in names:
             try:
                 return self._path(name)
-            except Missing as error:
+            except MissingFile as error:
                 failures.append(error)
         raise failures[0]
 
     def has(self, name: str) -> bool:
-        with contextlib.suppress(Missing):
+        """Return True if the model has this file, which is then fetched if necessary."""
+        with contextlib.suppress(MissingFile):
             return bool(self._path(name))
         return False
 
     def _path(self, name: str) -> Path:
+        """Return the local path of one file, fetching it if necessary, or raise `MissingFile`."""
         if self.is_folder:
             if not Path(self.name).is_dir():
-                raise Missing(f"model.pretrained: there is no folder {self.name}")
+                raise MissingFile(f"model.pretrained: there is no folder {self.name}")
             if not (path := Path(self.name, name)).is_file():
-                raise Missing(f"model.pretrained: {self.name} has no {name}")
+                raise MissingFile(f"model.pretrained: {self.name} has no {name}")
             return path
         import huggingface_hub
 
@@ -69,32 +74,39 @@ class Repository:
             ". Check the name. If this machine is offline, run `hf download "
             f"{shlex.quote(self.name)} --local-dir FOLDER` on another, and give that folder"
         )
-        raise Missing(
+        raise MissingFile(
             f"model.pretrained: {self.name} is not a folder, and its {name} cannot be fetched from "
             f"the Hugging Face Hub ({reason}){advice if name == CONFIG else ''}"
         )
 
     @functools.cached_property
     def _config_path(self) -> Path:
-        """Kept, since each look at the Hub is a request."""
+        """The path of config.json. It is remembered, since each look at the Hub is a request."""
         return self.path(CONFIG)
 
     def config(self, *needed: str) -> dict[str, Any]:
+        """Return the content of config.json, and refuse one that lacks any `needed` key."""
         return files.read_json(self._config_path, "model_type", *needed)
 
     def expect(self, family: str, options: Mapping[str, Any]) -> None:
-        """Refuses an option of the format that would make it another model."""
+        """Refuse a config.json that gives one of these `options` another value than expected.
+
+        Such an option would make it another model than the `family` that the error names.
+        """
         given = self.config()
         for key, expected in options.items():
             if given.get(key, expected) != expected:
                 raise self.refusal(f"has {key} {given[key]!r}, and {family} has {expected!r}")
 
     def refusal(self, reason: str) -> InputError:
+        """Return an error whose message is the model's name followed by `reason`."""
         return InputError(f"model.pretrained: {self.name} {reason}")
 
     @contextlib.contextmanager
-    def blaming(self, reason: str = "has files that are not as its family's") -> Iterator[None]:
-        """For an error in using what its files hold."""
+    def refusing_bad_files(
+        self, reason: str = "has files that are not in the usual form for its model_type"
+    ) -> Iterator[None]:
+        """Within this context, an error from unexpected content of the files is a `refusal`."""
         try:
             yield
         except InputError:
@@ -103,12 +115,16 @@ class Repository:
             raise self.refusal(f"{reason}: {str(error)[:200]}") from None
 
     def weight_files(self, loader: str) -> list[Path]:
-        """`loader` is the class of transformers that would convert other kinds of weights."""
+        """Return the local paths of the safetensors files: one, or each shard.
+
+        If there are none, the error says how to convert other weights with `loader`, which is the
+        name of a class in transformers.
+        """
         try:
             path = self.path(WEIGHTS, SHARDS)
-        except Missing as error:
-            code, name = _CONVERT.format(loader), shlex.quote(self.name)
-            raise Missing(
+        except MissingFile as error:
+            code, name = _CONVERSION_SCRIPT.format(loader), shlex.quote(self.name)
+            raise MissingFile(
                 f"{error}. jaxmt reads only safetensors. If the model has other weights, convert "
                 f'them where torch and transformers are installed: python -c "{code}" {name} FOLDER'
             ) from None
@@ -118,7 +134,7 @@ class Repository:
         return [self.path(Path(name).name) for name in sorted(set(shards))]
 
     def arrays(self, loader: str) -> dict[str, np.ndarray]:
-        """As float32."""
+        """Return the stored weights by name, as float32. `loader` is as for `weight_files`."""
         import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
         from safetensors import SafetensorError
         from safetensors.numpy import load_file
@@ -126,7 +142,8 @@ class Repository:
         arrays: dict[str, np.ndarray] = {}
         for path in self.weight_files(loader):
             try:
-                arrays |= {k: x.astype(np.float32, copy=False) for k, x in load_file(path).items()}
+                for name, array in load_file(path).items():
+                    arrays[name] = array.astype(np.float32, copy=False)
             except (SafetensorError, OSError, TypeError, AttributeError) as error:
                 raise InputError(f"cannot read {path}: {error}") from None
         return arrays

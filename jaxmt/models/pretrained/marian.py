@@ -3,12 +3,12 @@
 from typing import Any
 
 from jaxmt.config.schema import ModelConfig
-from jaxmt.models.pretrained import encoder_decoders
-from jaxmt.models.pretrained.encoder_decoders import Names
+from jaxmt.models.pretrained.encoder_decoders import WeightNames, published_tokenizer
 from jaxmt.models.pretrained.hub import Repository
 from jaxmt.runtime import files
 from jaxmt.text.tokenizers.published import PublishedTokenizer
 
+# From transformers' names of activation functions to jaxmt's.
 _ACTIVATIONS = {
     "relu": "relu",
     "swish": "swish",
@@ -16,84 +16,99 @@ _ACTIVATIONS = {
     "gelu": "exact_gelu",
     "gelu_new": "gelu",
 }
-_OF_A_STACK = "layers", "attention_heads", "ffn_dim"
-_OPTIONS = "tokenizer_config.json"
+_TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 def architecture(model: Repository) -> dict[str, Any]:
-    sizes = (f"{stack}_{size}" for stack in ("encoder", "decoder") for size in _OF_A_STACK)
-    given = model.config("vocab_size", "d_model", "activation_function", *sizes)
-    alike = {f"encoder_{size}": given[f"decoder_{size}"] for size in _OF_A_STACK[1:]}
-    model.expect("its decoder", alike)
-    if (activation := given["activation_function"]) not in _ACTIVATIONS:
+    """Return the jaxmt settings that build the model which its config.json describes."""
+    shared_sizes = "attention_heads", "ffn_dim"  # jaxmt has one of each, for both stacks
+    sizes = [f"{stack}_{x}" for stack in ("encoder", "decoder") for x in ("layers", *shared_sizes)]
+    published = model.config("vocab_size", "d_model", "activation_function", *sizes)
+    model.expect("its decoder", {f"encoder_{x}": published[f"decoder_{x}"] for x in shared_sizes})
+    if (activation := published["activation_function"]) not in _ACTIVATIONS:
         raise model.refusal(f"has activation_function {activation!r}, which jaxmt lacks")
-    tie = "all" if given.get("share_encoder_decoder_embeddings", True) else "target"
+    tie = "all" if published.get("share_encoder_decoder_embeddings", True) else "target"
     return {
         "model": {
-            "hidden_size": given["d_model"],
-            "embed_size": given["d_model"],
-            "num_layers": given["decoder_layers"],
-            "encoder_layers": given["encoder_layers"],
-            "tie_embeddings": tie if given.get("tie_word_embeddings", True) else "none",
+            "hidden_size": published["d_model"],
+            "embed_size": published["d_model"],
+            "num_layers": published["decoder_layers"],
+            "encoder_layers": published["encoder_layers"],
+            "tie_embeddings": tie if published.get("tie_word_embeddings", True) else "none",
         },
         "model.transformer": {
-            "heads": given["decoder_attention_heads"],
-            "feedforward_size": given["decoder_ffn_dim"],
+            "heads": published["decoder_attention_heads"],
+            "feedforward_size": published["decoder_ffn_dim"],
             "activation": _ACTIVATIONS[activation],
             "bias": True,
             "norm_epsilon": 1e-5,
-            "embedding_scale": "input" if given.get("scale_embedding") else "none",
+            "embedding_scale": "input" if published.get("scale_embedding") else "none",
             "positions": "split_sinusoids",
         },
     }
 
 
 def tokenizers(model: Repository) -> tuple[PublishedTokenizer, PublishedTokenizer]:
-    given, is_separate = (
-        model.config(),
-        files.read_json(model.path(_OPTIONS)).get("separate_vocabs"),
+    """Return the source's and the target's tokenizer, each with its own SentencePiece model."""
+    published = model.config()
+    source_size = target_size = published["vocab_size"]
+    if not published.get("share_encoder_decoder_embeddings", True):
+        target_size = published.get("decoder_vocab_size") or source_size
+    are_separate = files.read_json(model.path(_TOKENIZER_CONFIG)).get("separate_vocabs")
+    target_vocabulary = "target_vocab.json" if are_separate else "vocab.json"
+    return (
+        _tokenizer(model, "vocab.json", source_size, "source.spm"),
+        _tokenizer(model, target_vocabulary, target_size, "target.spm"),
     )
-    sizes = [given["vocab_size"]] * 2
-    if not given.get("share_encoder_decoder_embeddings", True):
-        sizes[1] = given.get("decoder_vocab_size") or sizes[0]
-    lists = "vocab.json", "target_vocab.json" if is_separate else "vocab.json"
-    source, target = (
-        encoder_decoders.tokenizer(
-            model, encoder_decoders.vocabulary(model, name), size, cutter, (name, _OPTIONS)
-        )
-        for name, size, cutter in zip(lists, sizes, ("source.spm", "target.spm"), strict=True)
-    )
-    return source, target
 
 
-def names(model: ModelConfig) -> Names:
-    encoder, decoder = (f"model.{x}.embed_tokens.weight" for x in ("encoder", "decoder"))
+def _tokenizer(model: Repository, vocabulary: str, size: int, spm: str) -> PublishedTokenizer:
+    """Return one side's tokenizer, given the names of its vocabulary and SentencePiece files."""
+    ids = files.read_json(model.path(vocabulary))
+    if not all(isinstance(index, int) for index in ids.values()):
+        raise model.refusal(f"has a {vocabulary} that does not give each piece a number")
+    return published_tokenizer(model, ids, size, spm, (vocabulary, _TOKENIZER_CONFIG))
+
+
+def weight_names(model: ModelConfig) -> WeightNames:
+    """Return, for each of jaxmt's weights, the names that transformers may store it under."""
+    encoder, decoder = "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"
     shared, tie = "model.shared.weight", model.tie_embeddings
-    found: dict[str, tuple[str, ...]] = {"target_embedder.embedding": (decoder, shared)}
+    names: dict[str, tuple[str, ...]] = {"target_embedder.embedding": (decoder, shared)}
     if tie == "all":
-        found["target_embedder.embedding"] = shared, decoder, encoder
+        names["target_embedder.embedding"] = shared, decoder, encoder
     else:
-        found["source_embedder.embedding"] = encoder, shared
+        names["source_embedder.embedding"] = encoder, shared
     if tie == "none":
-        found["output.project.kernel"] = ("lm_head.weight",)
-    found["output.project.bias" if tie == "none" else "output.bias"] = ("final_logits_bias",)
+        names["output.project.kernel"] = ("lm_head.weight",)
+    names["output.project.bias" if tie == "none" else "output.bias"] = ("final_logits_bias",)
 
-    def attention(name: str) -> dict[str, str]:
-        parts = {"query": "q", "key": "k", "value": "v", "output": "out"}
-        return {k: f"{name}.{x}_proj" for k, x in parts.items()} | {"norm": f"{name}_layer_norm"}
-
-    sublayers = {
-        "self_attention": attention("self_attn"),
-        "source_attention": attention("encoder_attn"),
-        "feed_forward": {"first": "fc1", "second": "fc2", "norm": "final_layer_norm"},
+    encoder_layer = _attention_names("self_attention", "self_attn") | {
+        "feed_forward.first": "fc1",
+        "feed_forward.second": "fc2",
+        "feed_forward.norm": "final_layer_norm",
     }
-    for stack, layers in ("encoder", model.encoder_layers), ("decoder", model.num_layers):
-        present = [x for x in sublayers if stack == "decoder" or x != "source_attention"]
-        modules = [(x, *names) for x in present for names in sublayers[x].items()]
+    decoder_layer = encoder_layer | _attention_names("source_attention", "encoder_attn")
+    for stack, layers, modules in (
+        ("encoder", model.encoder_layers, encoder_layer),
+        ("decoder", model.num_layers, decoder_layer),
+    ):
         for depth in range(layers):
-            for sublayer, part, module in modules:
-                ours = f"{stack}.layers.{depth}.{sublayer}.{part}"
-                theirs = f"model.{stack}.layers.{depth}.{module}"
-                found[f"{ours}.{'scale' if part == 'norm' else 'kernel'}"] = (f"{theirs}.weight",)
-                found[f"{ours}.bias"] = (f"{theirs}.bias",)
-    return found
+            for our_module, their_module in modules.items():
+                ours = f"{stack}.layers.{depth}.{our_module}"
+                theirs = f"model.{stack}.layers.{depth}.{their_module}"
+                weight = "scale" if our_module.endswith("norm") else "kernel"
+                names[f"{ours}.{weight}"] = (f"{theirs}.weight",)
+                names[f"{ours}.bias"] = (f"{theirs}.bias",)
+    return names
+
+
+def _attention_names(ours: str, theirs: str) -> dict[str, str]:
+    """Return transformers' name for each of jaxmt's modules in one attention sublayer."""
+    return {
+        f"{ours}.query": f"{theirs}.q_proj",
+        f"{ours}.key": f"{theirs}.k_proj",
+        f"{ours}.value": f"{theirs}.v_proj",
+        f"{ours}.output": f"{theirs}.out_proj",
+        f"{ours}.norm": f"{theirs}_layer_norm",
+    }

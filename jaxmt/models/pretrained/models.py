@@ -2,106 +2,117 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxmt.config.merging import convert_all
 from jaxmt.config.parts import OF_PRETRAINED
-from jaxmt.config.schema import Config
+from jaxmt.config.schema import Config, ModelConfig
 from jaxmt.config.settings import SETTINGS, matching, portable, trains
 from jaxmt.models.pretrained import encoder_decoders, gpt2, marian, t5
-from jaxmt.models.pretrained.hub import CONFIG, Missing, Repository
-from jaxmt.runtime import files
+from jaxmt.models.pretrained.hub import CONFIG, MissingFile, Repository
+from jaxmt.runtime.digests import digest_file
 from jaxmt.store.run_folder import RunFolder, Tokenizers
+from jaxmt.text.tokenizers.published import PublishedTokenizer
 
 Arrays = dict[str, np.ndarray]
 
 
+class EncoderDecoderFamily(NamedTuple):
+    """The functions of a module such as `t5.py`, from which its `Converter` follows."""
+
+    architecture: Callable[[Repository], dict[str, Any]]
+    tokenizers: Callable[[Repository], tuple[PublishedTokenizer, PublishedTokenizer]]
+    weight_names: Callable[[ModelConfig], encoder_decoders.WeightNames]
+
+
 class Converter(NamedTuple):
+    """How to get jaxmt's settings, tokenizers and weights from a model of one family."""
+
     architecture: Callable[[Repository], dict[str, Any]]
     tokenizers: Callable[[Repository, Config], Tokenizers]
-    weights: Callable[[Repository, Config, Arrays], Arrays]  # given the stored ones
-    loader: str  # the class that opens it in transformers
+    weights: Callable[[Repository, Config, Arrays], Arrays]  # it is given the published weights
+    loader: str  # the class that opens such a model in transformers
 
 
-def _by_names(family: ModuleType) -> Converter:
-    def both(model: Repository, _: Config) -> Tokenizers:
-        source, target = family.tokenizers(model)
-        return source.framed(ends=True), target
-
-    def read(model: Repository, config: Config, stored: Arrays) -> Arrays:
-        return encoder_decoders.read(stored, family.names(config.model), family.tokenizers(model))
-
-    return Converter(family.architecture, both, read, "AutoModelForSeq2SeqLM")
-
-
-# By the model_type of its config.json.
-ENCODER_DECODERS = {"t5": t5, "marian": marian}
+# The keys are the values of model_type in config.json.
+ENCODER_DECODERS = {
+    "t5": EncoderDecoderFamily(t5.architecture, t5.tokenizers, t5.weight_names),
+    "marian": EncoderDecoderFamily(marian.architecture, marian.tokenizers, marian.weight_names),
+}
 LANGUAGE_MODELS = {
     "gpt2": Converter(gpt2.architecture, gpt2.tokenizers, gpt2.weights, "AutoModelForCausalLM")
 }
 
 
-def _converter(config: Config, model: Repository) -> Converter:
-    kind, has_source = str(model.config()["model_type"]), config.model.encoder != "none"
-    if kind in (ENCODER_DECODERS if has_source else LANGUAGE_MODELS):
-        return _by_names(ENCODER_DECODERS[kind]) if has_source else LANGUAGE_MODELS[kind]
-    raise model.refusal(
-        f"has model_type {kind!r}. jaxmt reads {' and '.join(ENCODER_DECODERS)} with "
-        f"model.encoder=transformer, and {' and '.join(LANGUAGE_MODELS)} with model.encoder=none"
-    )
-
-
-def is_the_same(first: str, second: str) -> bool:
-    """An export knows a folder only by its name."""
-    short = [portable({"model.pretrained": x})["model.pretrained"] for x in (first, second)]
-    return first in (second, short[1]) or second == short[0]
-
-
 def architecture(config: Config, run: RunFolder | None = None) -> dict[str, Any]:
-    """The settings that the pretrained model fixes. A begun `run` remembers them, and so does the
-    one that it starts from."""
+    """Return the settings that the pretrained model fixes, by their dotted keys.
+
+    They are taken from `run`, or from the run that train.init_from names, if that began from the
+    same model. The model's files are then not needed.
+    """
     name, keys = config.model.pretrained, matching(OF_PRETRAINED)
-    for known in run, RunFolder(parent) if (parent := config.train.init_from) else None:
-        if known and known.exists() and is_the_same((own := known.config()).model.pretrained, name):
-            return {key: own[key] for key in keys}
-    with (model := Repository(name)).blaming():
-        given = convert_all(_converter(config, model).architecture(model))
-    return {key: SETTINGS[key].default for key in keys} | given
+    parent = RunFolder(config.train.init_from) if config.train.init_from else None
+    for folder in run, parent:
+        if folder and folder.exists():
+            stored = folder.config()
+            if is_the_same(stored.model.pretrained, name):
+                return {key: stored[key] for key in keys}
+    model = Repository(name)
+    with model.refusing_bad_files():
+        settings = convert_all(_converter(config, model).architecture(model))
+    return {key: SETTINGS[key].default for key in keys} | settings
 
 
 def tokenizers(config: Config) -> Tokenizers:
-    with (model := Repository(config.model.pretrained)).blaming():
+    """Return the source's and the target's tokenizer of the model that model.pretrained names."""
+    model = Repository(config.model.pretrained)
+    with model.refusing_bad_files():
         return _converter(config, model).tokenizers(model, config)
 
 
 def weights(config: Config, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
-    """By name. Each has its shape among the `shapes`."""
+    """Return the pretrained weights by jaxmt's names, refusing any that lacks its given shape."""
     model = Repository(config.model.pretrained)
     converter = _converter(config, model)
-    with model.blaming(f"has weights that do not fit its {CONFIG} and tokenizer"):
-        found = converter.weights(model, config, model.arrays(converter.loader))
-        if misfits := [name for name, x in found.items() if x.shape != shapes.get(name)]:
-            raise ValueError(f"{misfits[0]} would be {list(found[misfits[0]].shape)}")
-    return found
+    with model.refusing_bad_files(f"has weights that do not fit its {CONFIG} and tokenizer"):
+        arrays = converter.weights(model, config, model.arrays(converter.loader))
+        for name, array in arrays.items():
+            if array.shape != shapes.get(name):
+                raise ValueError(f"{name} would be {list(array.shape)}")
+    return arrays
 
 
 def checksums(config: Config) -> list[str]:
-    """Of its weights' files. A name on the Hub may come to stand for others."""
+    """Return the SHA-256 of each file of weights, since a name on the Hub may get new weights."""
     model = Repository(config.model.pretrained)
-    return list(map(files.sha256, model.weight_files(_converter(config, model).loader)))
+    return list(map(digest_file, model.weight_files(_converter(config, model).loader)))
+
+
+def is_the_same(first: str, second: str) -> bool:
+    """Return True if two values of model.pretrained name the same model.
+
+    An export stores a model's folder without its path, and that short form matches the full one.
+    """
+
+    def short_form(name: str) -> str:
+        return portable({"model.pretrained": name})["model.pretrained"]
+
+    return first in (second, short_form(second)) or second == short_form(first)
 
 
 def fetch(config: Config, run: RunFolder, only_cached: bool = False) -> bool:
-    """Brings what the run has yet to read into the Hub's cache, for a node that is offline.
-    Returns whether there is any."""
+    """Download the Hub's files that the run has yet to read, for a compute node that is offline.
+
+    Return whether the run needs any such files. With `only_cached`, nothing is downloaded, and a
+    file that is not in the Hub's local cache raises `MissingFile`.
+    """
     model = Repository(config.model.pretrained, only_cached)
-    has_weights = config.train.init_from or trains(config) and run.checkpoints.steps()
+    has_weights = config.train.init_from or (trains(config) and run.checkpoints.steps())
     if not model.name or model.is_folder or has_weights:
         return False
-    with model.blaming():
+    with model.refusing_bad_files():
         converter = _converter(config, model)
         model.weight_files(converter.loader)
         converter.tokenizers(model, config)
@@ -109,7 +120,35 @@ def fetch(config: Config, run: RunFolder, only_cached: bool = False) -> bool:
 
 
 def is_fetched(config: Config, run: RunFolder) -> bool:
-    """Whether the run has files of the Hub to read, and this host has them all in its cache."""
-    with contextlib.suppress(Missing):
+    """Return True if the run needs files of the Hub, and this host has them all in its cache."""
+    with contextlib.suppress(MissingFile):
         return fetch(config, run, only_cached=True)
     return False
+
+
+def _converter(config: Config, model: Repository) -> Converter:
+    """Return the converter for the model's family, and refuse a family that `config` cannot use."""
+    model_type, has_encoder = str(model.config()["model_type"]), config.model.encoder != "none"
+    if has_encoder and model_type in ENCODER_DECODERS:
+        return _encoder_decoder_converter(ENCODER_DECODERS[model_type])
+    if not has_encoder and model_type in LANGUAGE_MODELS:
+        return LANGUAGE_MODELS[model_type]
+    raise model.refusal(
+        f"has model_type {model_type!r}. jaxmt reads {' and '.join(ENCODER_DECODERS)} with "
+        f"model.encoder=transformer, and {' and '.join(LANGUAGE_MODELS)} with model.encoder=none"
+    )
+
+
+def _encoder_decoder_converter(family: EncoderDecoderFamily) -> Converter:
+    """Return a converter that renames weights by the family's table, and ends each source with the
+    end marker that these models were trained with."""
+
+    def read_tokenizers(model: Repository, _: Config) -> Tokenizers:
+        source, target = family.tokenizers(model)
+        return source.framed(ends=True), target
+
+    def read_weights(model: Repository, config: Config, published: Arrays) -> Arrays:
+        names = family.weight_names(config.model)
+        return encoder_decoders.from_published(published, names, family.tokenizers(model))
+
+    return Converter(family.architecture, read_tokenizers, read_weights, "AutoModelForSeq2SeqLM")
