@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.metrics import tuning
-from jaxmt.metrics.references import read_with_references
-from jaxmt.metrics.sentences import bleu_counts
+from jaxmt.metrics.reranking import bleu_under, tune_weights
+from jaxmt.metrics.preparation import read_with_references
+from jaxmt.metrics.sentence_bleu import bleu_counts
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import inputs, nbest
@@ -167,9 +167,9 @@ def tune(
         "system": np.eye(len(names))[0],
         "start": np.array([start.get(name, 0.0) for name in names]),
     }
-    better = max(stages.values(), key=lambda weights: tuning.bleu_under(weights, features, counts))
-    stages["tuned"] = tuning.tune(better, features, counts)
-    scores = {key: tuning.bleu_under(weights, features, counts) for key, weights in stages.items()}
+    better = max(stages.values(), key=lambda weights: bleu_under(weights, features, counts))
+    stages["tuned"] = tune_weights(better, features, counts)
+    scores = {key: bleu_under(weights, features, counts) for key, weights in stages.items()}
     return dict(zip(names, stages["tuned"].tolist(), strict=True)), scores
 
 

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 
 from jaxmt.data.splits import Split
-from jaxmt.inference.results import ForcedPair, Found
+from jaxmt.inference.results import ForcedPair, TokenHypothesis
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation.engine import Engine
@@ -19,7 +19,7 @@ class AllUnknown(Engine):
         self.network = type("Network", (), {"tokenizers": [WordTokenizer([])] * 2})
 
     def search(self, weights, lines, decode):
-        return [[Found([UNK] * 4, [0, 1, 2, 3, 4], 0, 0)]]
+        return [[TokenHypothesis([UNK] * 4, [0, 1, 2, 3, 4], 0, 0)]]
 
     def force_decode(self, *arguments):
         return [ForcedPair(0, np.zeros(5), False, np.eye(5), None)]
@@ -33,7 +33,7 @@ def test_the_alignment_is_chosen_on_dev_data_alone(tmp_path):
     def scores(splits, **decode):
         config = resolve({"decode": decode})
         result = evaluate(AllUnknown(), {}, config, splits, RunFolder(tmp_path))
-        return result["alignment"], result["test"]["bleu_replaced"] > 99
+        return result.alignment, result.splits["test"].bleu_replaced > 99
 
     assert scores({"dev": emitted, "test": read}) == ("emit", False)
     assert scores({"dev": read, "test": read}) == ("read", True)
@@ -53,7 +53,7 @@ def test_the_step_that_links_words_is_chosen_on_dev_links_alone(tmp_path):
     def scores(dev, test):
         splits = {"dev": dev, "test": test}
         result = evaluate(AllUnknown(), {}, resolve({}), splits, RunFolder(tmp_path))
-        return result["link_alignment"], result["test"]["aer"]
+        return result.link_alignment, result.splits["test"].aer
 
     assert scores(emitted, read) == ("emit", 1)
     assert scores(read, read) == ("read", 0)

@@ -13,12 +13,11 @@ from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.search.beam import Hypotheses
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.translation import spelling
-from jaxmt.tasks.translation.engine import Engine
-from jaxmt.tasks.translation.ensemble import EnsembleNetwork
+from jaxmt.tasks.translation.engine import Engine, best_spellings
+from jaxmt.tasks.translation.loading import EnsembleNetwork
 from jaxmt.tasks.translation.network import TranslationNetwork
-from jaxmt.tasks.translation.postprocess import Postprocessor
-from jaxmt.tasks.translation.traces import links
+from jaxmt.tasks.translation.processing import Postprocessor
+from jaxmt.tasks.translation.alignment import attention_links
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import BOS, EOS, UNK, WordTokenizer
 from tests.nn import oracle
@@ -47,7 +46,7 @@ def test_a_given_target_is_scored_by_the_sum_over_its_marks(annotation):
         fitting = [index for index in range(len(target)) if target.unmarked(index) == wanted]
         expected.append(logsumexp(log_probs[fitting]))
         read.append(max(fitting, key=log_probs.__getitem__))
-    scores, _ = Engine(task, Devices(1)).force(weights, pair[:1], pair[1:], 1)
+    scores = Engine(task, Devices(1)).score_pairs(weights, pair[:1], pair[1:], 1)
     assert max(read) >= target.first_mark and scores.tokens == len(expected)
     assert scores.log_probs[0] == pytest.approx(sum(expected), rel=1e-4)
     assert scores.word_perplexity == pytest.approx(np.exp(-sum(expected) / 5), rel=1e-3)
@@ -69,8 +68,8 @@ def test_an_ensemble_of_hybrids_finds_each_unknown_words_best_spelling():
     words, place = texts[0].split(), found[0][0].ids.index(UNK)
     spellings = map("".join, [*"ab", *itertools.product("ab", repeat=2)])
     others = [" ".join([*words[:place], word, *words[place + 1 :]]) for word in spellings]
-    scores = engine.force(weights, ["ab cat"] * 9, [*texts, *others], 16)[0].log_probs
-    (again,) = engine.retrace(weights, ["ab cat"], found[0][:1], 16)
+    scores = engine.score_pairs(weights, ["ab cat"] * 9, [*texts, *others], 16).log_probs
+    (again,) = engine.force_hypotheses(weights, ["ab cat"], found[0][:1], 16)
     assert again.log_probs.sum() == pytest.approx(scores[0], rel=1e-4)
     assert scores[:3] == pytest.approx([each.log_prob for each in found[0]], rel=1e-4)
     assert scores[0] == pytest.approx(max(scores[3:]), rel=1e-5) and len(set(scores[3:])) == 6
@@ -80,13 +79,13 @@ def test_a_speller_never_writes_unk_itself():
     tokenizer = SpellingTokenizer([], None, list("<unk>"), 5)
     rows = np.array([[4, 5, 6, 7, 8], [5, 6, 0, 0, 0]])[None], None, [[5, 2]], [[-1, -2]]
     best = Hypotheses(*rows, np.zeros((1, 2)))
-    assert list(spelling.words(lambda _: best, [np.zeros(1)], tokenizer)) == [("un", -2)]
+    assert list(best_spellings(lambda _: best, [np.zeros(1)], tokenizer)) == [("un", -2)]
 
 
 def test_a_words_attention_is_the_sum_over_its_pieces():
     attention = np.array([[0.4, 0.3, 0.3], [0.9, 0, 0.1], [0.4, 0.6, 0], [0, 0, 1]])
-    assert links(attention, "emit", ([0, 1, 1], [0, 1, 1])) == [(1, 0), (0, 1)]
-    assert links(attention[:1], "emit", ([0, 1, 1], [])) == []
+    assert attention_links(attention, "emit", ([0, 1, 1], [0, 1, 1])) == [(1, 0), (0, 1)]
+    assert attention_links(attention[:1], "emit", ([0, 1, 1], [])) == []
 
 
 @pytest.mark.parametrize(

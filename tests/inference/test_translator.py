@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import jaxmt
-from jaxmt.inference.results import Found
+from jaxmt.inference.results import TokenHypothesis
 from tests.helpers import WORDS
 
 LINES = [" ".join((WORDS * 2)[n : 2 * n]) for n in (1, 2, 4, 6, 9)] + [
@@ -62,7 +62,7 @@ def test_an_unknown_word_is_copied_from_its_own_line(translator):
 
 
 def test_the_alignment_is_the_emitting_steps_or_the_next(translator):
-    found = Found(ids=[1, 1], peaks=[2, 0, 1], score=0, log_prob=0)
+    found = TokenHypothesis(ids=[1, 1], peaks=[2, 0, 1], score=0, log_prob=0)
     assert translator._postprocessor.text(found, "a b c", "emit") == "c a"
     assert translator._postprocessor.text(found, "a b c", "read") == "a b"
 

@@ -10,7 +10,7 @@ import pytest
 import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.data.splits import Split
-from jaxmt.inference import alternatives, length_limit
+from jaxmt.inference import length_limit, nbest
 from jaxmt.inference.results import Hypothesis
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
@@ -100,7 +100,7 @@ def test_a_run_scores_what_translate_gives(splits, translator, tmp_path):
     lines = [PARAGRAPH, "red fish"]
     result, outputs = scored(translator, tmp_path, lines, split_sentences=splits)
     assert outputs == translator.translate(lines, split_sentences=splits)
-    assert result["test"]["split_lines"] == splits
+    assert result.splits["test"].split_lines == splits
 
 
 def test_dev_scores_are_of_split_lines_too(translator, tmp_path, monkeypatch):
@@ -115,12 +115,10 @@ def test_dev_scores_are_of_split_lines_too(translator, tmp_path, monkeypatch):
 def test_outputs_that_reach_the_length_limit_are_counted(translator, trained, tmp_path, capsys):
     lines = ["cats eat", "the big dogs eat red fish", "", "milk"]
     result, _ = scored(translator, tmp_path, lines)
-    assert result["test"]["reached_limit"] == 0 and not length_limit.notices(result)
+    assert result.splits["test"].reached_limit == 0 and not length_limit.notices(result)
     result, outputs = scored(translator, tmp_path, lines, **SHORT)
-    assert [len(x.split()) for x in outputs] == [2, 3, 0, 1] and result["test"][
-        "reached_limit"
-    ] == 1
-    assert "decode.max_length_ratio" in length_limit.notices(result)[0]["message"]
+    assert [len(x.split()) for x in outputs] == [2, 3, 0, 1] and result.splits["test"].reached_limit == 1
+    assert "decode.max_length_ratio" in length_limit.notices(result)[0].message
 
     run = changed(trained, tmp_path / "run", **SHORT)
     (tmp_path / "input").write_text("\n".join(lines))
@@ -141,7 +139,7 @@ def test_repeated_texts_are_replaced_from_a_wider_beam():
 
     asked, sound = [], listed(("x", -1), ("y", -2))
     lists = [sound, listed(("a@@ b", -1), ("ab", -2), ("ab", -3))]
-    found = alternatives.filled(lists, 3, 3, 1000, search)
+    found = nbest.replace_repeats(lists, 3, 3, 1000, search)
     assert found == [sound, listed(("a@@ b", -1), ("c", -4), ("d", -5))]
     assert asked == [([1], 12), ([1], 48)]
 

@@ -18,12 +18,12 @@ from jaxmt.text.links import Link, between_words
 
 def replacement_step(run: RunFolder) -> AlignmentStep | None:
     """Return the step whose attention replaces this run's unknown words, if it has attention."""
-    return run.chosen_alignments()["alignment"] or traits.default_alignment(run.config())
+    return run.alignments().alignment or traits.default_alignment(run.config())
 
 
 def link_step(run: RunFolder) -> AlignmentStep | None:
     """Return the step whose attention gives this run's word alignments, if it has attention."""
-    return run.chosen_alignments()["link_alignment"] or replacement_step(run)
+    return run.alignments().link_alignment or replacement_step(run)
 
 
 def candidate_steps(config: Config) -> list[AlignmentStep]:

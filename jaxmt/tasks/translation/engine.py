@@ -28,7 +28,7 @@ from jaxmt.inference.decoding import (
 )
 from jaxmt.inference.length_limit import longest_output
 from jaxmt.inference.results import DIVERGED, ForcedPair, Scores, TokenHypothesis, total_scores
-from jaxmt.metrics.consensus import expected_chrf
+from jaxmt.metrics.reranking import expected_chrf
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers

@@ -17,20 +17,16 @@ from jaxmt.metrics import translation
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.preparation import prepare
-from jaxmt.metrics.sentences import bleu_counts
-from jaxmt.metrics.words import word_scores
-from jaxmt.store.results import AlignmentStep, Evaluation, RuleScores, SplitScores
+from jaxmt.metrics.sentence_bleu import bleu_counts
+from jaxmt.metrics.word_frequency import word_scores
+from jaxmt.store.results import AlignmentStep, Evaluation, Example, ScoredSentences, RuleScores, SplitScores
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring, traits
 from jaxmt.tasks.translation.alignment import candidate_steps, word_links
 from jaxmt.tasks.translation.engine import Engine, Weights
 from jaxmt.tasks.translation.processing import (
-    SOURCE,
-    TARGET,
-    Postprocessor,
-    Sentences,
-    moses_tokenized,
-)
+Postprocessor, Sentences, moses_tokenized)
+from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text import moses, paragraphs
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.links import Link
@@ -124,7 +120,7 @@ def evaluate(
                 link_step, aer = _best_links(split, forced_pairs, steps, engine.network.tokenizers)
 
         run.write_hypotheses(name, scorer.lines(outputs), evaluation)
-        run.write_sentences(name, _sentences(split, outputs, forced_pairs, scorer), evaluation)
+        run.write_sentences(name, _scored_sentences(split, outputs, forced_pairs, scorer), evaluation)
         texts = list(map(paragraphs.joined, outputs))
         scores = dataclasses.replace(
             scorer.add_scores(scores, outputs),
@@ -318,8 +314,9 @@ def _rule_baseline(config: Config, run: RunFolder, split: Split) -> RuleScores |
         name, commonest = "the commonest class", run.tokenizers()[TARGET].words[0]
         outputs = [commonest if line.strip() else "" for line in split.targets]
     elif config.decode.metric == "rouge" and not split.of_files and (counts := run.word_counts()):
-        train = run.manifest()["data"]["train"]
-        length = round(sum(counts.values()) / (train["lines"] - sum(train["dropped"].values())))
+        train = run.read_manifest().data["train"]
+        trained_lines = train.lines - sum((train.dropped or {}).values())
+        length = round(sum(counts.values()) / trained_lines)
         name = f"the first {length} words"
         outputs = [" ".join(line.split()[:length]) for line in split.sources]
     else:
@@ -327,9 +324,9 @@ def _rule_baseline(config: Config, run: RunFolder, split: Split) -> RuleScores |
     return RuleScores(name, scoring.scores(config, outputs, split.targets))
 
 
-def _sentences(
+def _scored_sentences(
     split: Split, outputs: Outputs, forced_pairs: Sequence[ForcedPair], scorer: _Scorer
-) -> dict[str, Any]:
+) -> ScoredSentences:
     """Return what a report needs of a split: its text, its BLEU counts, and one pair's attention.
 
     The choice of that pair depends on the text alone, so every row of a table keeps the same one.
@@ -342,18 +339,18 @@ def _sentences(
         return sum(abs(len(line.split()) - EXAMPLE_WORDS) for line in lines), pair.line
 
     example = min(forced_pairs, key=distance_from_ideal_length)
-    return {
-        "sources": split.sources,
-        "references": split.targets,
-        "hypotheses": list(map(paragraphs.joined, outputs)),
-        "bleu_counts": scorer.bleu_counts(outputs),
-        "example": {
-            "line": example.line + 1,
-            "log_probs": _rounded_down(example.log_probs),
-            "attention": _rounded_down(example.attention),
-            "centres": _rounded_down(example.centres),
-        },
-    }
+    return ScoredSentences(
+        sources=split.sources,
+        references=split.targets,
+        hypotheses=list(map(paragraphs.joined, outputs)),
+        bleu_counts=scorer.bleu_counts(outputs),
+        example=Example(
+            line=example.line + 1,
+            log_probs=_rounded_down(example.log_probs),
+            attention=_rounded_down(example.attention),
+            centres=_rounded_down(example.centres),
+        ),
+    )
 
 
 def _rounded_down(values: np.ndarray | None) -> Any:

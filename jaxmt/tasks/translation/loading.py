@@ -12,7 +12,7 @@ import jax
 
 from jaxmt.config.schema import Config
 from jaxmt.models.identity import identity
-from jaxmt.runtime import stored
+from jaxmt.runtime import trace_cache
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.programs import jax_settings
@@ -111,7 +111,7 @@ class DeferredNetwork:
     def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
         self.config, self.tokenizers = config, tokenizers
         self.identity = identity(config, tokenizers)
-        self.keeps_history, self.weight_shapes = stored.kept(
+        self.keeps_history, self.weight_shapes = trace_cache.load_or_make(
             (self.identity, "outline", jax_settings()) if self.identity else None,
             lambda: (self.built.keeps_history, self.built.weight_shapes),
         )

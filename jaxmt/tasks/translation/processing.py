@@ -16,6 +16,7 @@ from jaxmt.inference.results import TokenHypothesis
 from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks import traits
+from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text import moses, paragraphs
 from jaxmt.text.brackets import TreeTokenizer
 from jaxmt.text.dictionaries import Dictionary
@@ -24,7 +25,6 @@ from jaxmt.text.tokenizers.words import UNK
 
 Item = TypeVar("Item")
 
-SOURCE, TARGET = 0, 1  # the two sides of a pair
 
 
 class Sentences:

@@ -16,7 +16,7 @@ from jaxmt.inference.decoding import check_sampling, checked_lines
 from jaxmt.inference.nbest import NBestLists, best_combinations, join_sentences, replace_repeats
 from jaxmt.inference.results import Hypothesis, Scores, TokenHypothesis
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.paths import expanded
+from jaxmt.runtime.files import expand_user
 from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import splits, traits
@@ -26,12 +26,8 @@ from jaxmt.tasks.translation.alignment import link_step, replacement_step, word_
 from jaxmt.tasks.translation.engine import Engine, seed_from_text
 from jaxmt.tasks.translation.loading import RestoredRuns
 from jaxmt.tasks.translation.processing import (
-    SOURCE,
-    TARGET,
-    Postprocessor,
-    Sentences,
-    moses_tokenized,
-)
+Postprocessor, Sentences, moses_tokenized)
+from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.tasks.translation.traces import Trace, make_trace, with_hypothesis
 from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
@@ -65,7 +61,7 @@ class Translator(OpenedModel):
         plugin: PluginFiles = None,
         dictionary: PathLike | None = None,
     ) -> None:
-        entries = read_dictionary(Text.file(expanded(dictionary))) if dictionary else None
+        entries = read_dictionary(Text.file(expand_user(dictionary))) if dictionary else None
         self._restored = restored = RestoredRuns(runs, checkpoint, plugin)
         super().__init__(restored.engine, restored.weights, restored.steps[0])
         self._run, self._config = restored.lead, restored.lead.config()
