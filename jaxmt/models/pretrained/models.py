@@ -1,7 +1,9 @@
 """model.pretrained: a model's settings, tokenizers and weights, by the converter of its family."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +89,14 @@ def weights(config: Config, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
 def checksums(config: Config) -> list[str]:
     """Return the SHA-256 of each file of weights, since a name on the Hub may get new weights."""
     model = Repository(config.model.pretrained)
-    return list(map(digest_file, model.weight_files(_converter(config, model).loader)))
+    paths = model.weight_files(_converter(config, model).loader)
+    return [_digest(path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+
+
+@functools.cache
+def _digest(path: Path, size: int, modified: int) -> str:
+    """Return a file's SHA-256. A file is read again only if its size or its time has changed."""
+    return digest_file(path)
 
 
 def is_the_same(first: str, second: str) -> bool:
