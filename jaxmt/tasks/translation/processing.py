@@ -18,7 +18,7 @@ from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks import traits
 from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text import moses, paragraphs
-from jaxmt.text.brackets import TreeTokenizer
+from jaxmt.text.tokenizers.applications import TreeTokenizer
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.lines import LongLine
 from jaxmt.text.tokenizers.words import UNK
@@ -102,7 +102,7 @@ class Postprocessor:
         """
         source_tokenizer, target_tokenizer = self.tokenizers
         source_ids = source_tokenizer.encode(source) if target_tokenizer.marks else ()
-        aligned = target_tokenizer.pointers(hypothesis.ids, source_ids)
+        aligned = target_tokenizer.source_positions(hypothesis.ids, source_ids)
         if step:
             peaks = hypothesis.peaks[1:] if step == "read" else hypothesis.peaks
             candidates = zip(aligned, peaks, strict=False)
