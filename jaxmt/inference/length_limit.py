@@ -37,8 +37,8 @@ def notices(evaluation: Evaluation | Mapping[str, Any]) -> list[Notice]:
         if (scores.reached_limit or 0) > _TOLERATED_SHARE * scores.data.lines
     ]
     message = (
-        f"Over {_TOLERATED_SHARE:.0%} of the {' and '.join(names)} outputs reached the length limit "
-        f"and were cut off there. {_ADVICE}"
+        f"Over {_TOLERATED_SHARE:.0%} of the {' and '.join(names)} outputs reached the length "
+        f"limit and were cut off there. {_ADVICE}"
     )
     return [Notice(kind=NoticeKind.REACHED_LIMIT, message=message)] if names else []
 

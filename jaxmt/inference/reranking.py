@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.metrics.reranking import bleu_under, tune_weights
 from jaxmt.metrics.preparation import read_with_references
+from jaxmt.metrics.reranking import bleu_under, tune_weights
 from jaxmt.metrics.sentence_bleu import bleu_counts
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
@@ -49,7 +49,9 @@ class CandidateLists:
 
         `num_refs` is the number of references that tabs separate in each line of such a file.
         """
-        sources, reference_texts = read_with_references(inputs.sources(source), references, num_refs)
+        sources, reference_texts = read_with_references(
+            inputs.sources(source), references, num_refs
+        )
         check_lengths(sources, str(source))
         lists = nbest.parse(Text.file(candidates), str(candidates), len(sources))
         if not any(lists):
@@ -125,7 +127,7 @@ def _run_features(models: int) -> list[str]:
 def even_weights(models: int) -> Weights:
     """Return the untuned weights: half for the system's total score, and half for the mean of the
     runs' log-probabilities (Sutskever et al. 2014)."""
-    return {"total": 0.5} | {name: 0.5 / models for name in _run_features(models)}
+    return {"total": 0.5} | dict.fromkeys(_run_features(models), 0.5 / models)
 
 
 def read_weights(path: Path, models: int) -> Weights:

@@ -5,7 +5,6 @@ This module imports JAX only when a model is opened, so that commands can refuse
 
 import os
 from collections.abc import Sequence
-
 from typing import Any
 
 from jaxmt.config import plugins

@@ -64,7 +64,7 @@ class OldMethods:
         return self.evaluator.for_network(self.network(tokenizers), devices).engine
 
     def estimate(self, engine, data):
-        model = engine.count(data)
+        model = self.ngrams.estimate(engine.network.tokenizers, data)
         return model, model.arrays(), model.ngrams
 
     def cost(self, data):
@@ -75,7 +75,11 @@ class OldMethods:
 
     def evaluate(self, engine, weights, splits, run, name=""):
         words = _find("tasks.dictionary:dictionary_for")(run, self.config) if name else None
-        return self.evaluator(self.config, engine).evaluate(weights, splits, run, name, words)
+        return (
+            self.evaluator(self.config, engine)
+            .evaluate(weights, splits, run, name, words)
+            .to_json()
+        )
 
     def scoring_notices(self, splits):
         return data_checks.scoring_notices(self.config, splits)
@@ -86,19 +90,11 @@ class OldMethods:
     def alignment_is_a_guess(self, run):
         return traits.alignment_is_a_guess(run)
 
-    def own_scores(self, run, split, texts):
-        scores = _find("tasks.scoring:scores")
-        result = {"scores": scores(self.config, texts, split.targets)}
-        if rule := _find("tasks.applications.baselines:rule")(self.config, run, split):
-            result["rule"] = {
-                "name": rule[0],
-                "scores": scores(self.config, rule[1], split.targets),
-            }
-        return result
-
     def restore(self, runs, checkpoint):
-        name = "translation.loading:Loaded" if self.page == "attention" else "opened:Restored"
-        return _find(f"tasks.{name}")(runs, checkpoint, self.config.plugin)
+        import types
+
+        model = self.evaluator.restore(self.config, runs[0], checkpoint)
+        return types.SimpleNamespace(**vars(model), engine=model.evaluator.engine)
 
     def read_weights(self, run, step, network):
         import jax
@@ -106,34 +102,3 @@ class OldMethods:
         if self.ngrams:
             return self.ngrams.read(run, step)
         return jax.device_put(run.checkpoints.restore(step, "weights", network.weight_shapes))
-
-    def open(self, runs, checkpoint, dictionary):
-        if self.page == "attention":
-            make = _find("tasks.translation.translator:Translator")
-            return make(runs, checkpoint, self.config.plugin, dictionary)
-        if dictionary:
-            raise InputError(f"{self.noun} has no use for a dictionary")
-        restored = self.restore(runs, checkpoint)
-        if self.page == "curves":
-            return _find("tasks.plugin.engine:PluginModel")(restored)
-        make = _find("tasks.language.language_model:LanguageModel")
-        return make(restored.engine, restored.weights, restored.steps[0])
-
-    def ctranslate2(self, run):
-        if self.page == "attention":
-            return _find("exports.ctranslate.folder:Writer")(self, run)
-        raise self.refusal_of_ctranslate2("task" if self.page == "curves" else "model.encoder")
-
-    def transformers(self, run):
-        if self.page == "attention" and self.config.model.pretrained:
-            return _find("exports.to_transformers:Writer")(run)
-        raise InputError(
-            "only a translation run that began from model.pretrained can be exported to "
-            "transformers; the default format takes any model"
-        )
-
-    def refusal_of_ctranslate2(self, key):
-        return InputError(
-            f"cannot export {key}={self.config[key]} to CTranslate2, which takes only a "
-            "translation Transformer of standard parts; the default format takes any model"
-        )

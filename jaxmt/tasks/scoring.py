@@ -42,7 +42,9 @@ def scores(
             )
         number = value.item() if hasattr(value, "item") else value  # NumPy's or JAX's scalar
         if not isinstance(number, numbers.Real):
-            raise InputError(f"{metric} must give a number, or a dictionary of them, not {result!r}")
+            raise InputError(
+                f"{metric} must give a number, or a dictionary of them, not {result!r}"
+            )
         if not math.isfinite(number):
             raise InputError(
                 f"{metric} gave {number} for {name}, which cannot rank checkpoints: make it return "

@@ -13,11 +13,11 @@ from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.search.beam import Hypotheses
 from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.translation.alignment import attention_links
 from jaxmt.tasks.translation.engine import Engine, best_spellings
 from jaxmt.tasks.translation.loading import EnsembleNetwork
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.tasks.translation.processing import Postprocessor
-from jaxmt.tasks.translation.alignment import attention_links
 from jaxmt.text.tokenizers.spelling import SpellingTokenizer
 from jaxmt.text.tokenizers.words import BOS, EOS, UNK, WordTokenizer
 from tests.nn import oracle

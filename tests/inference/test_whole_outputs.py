@@ -117,7 +117,9 @@ def test_outputs_that_reach_the_length_limit_are_counted(translator, trained, tm
     result, _ = scored(translator, tmp_path, lines)
     assert result.splits["test"].reached_limit == 0 and not length_limit.notices(result)
     result, outputs = scored(translator, tmp_path, lines, **SHORT)
-    assert [len(x.split()) for x in outputs] == [2, 3, 0, 1] and result.splits["test"].reached_limit == 1
+    assert [len(x.split()) for x in outputs] == [2, 3, 0, 1] and result.splits[
+        "test"
+    ].reached_limit == 1
     assert "decode.max_length_ratio" in length_limit.notices(result)[0].message
 
     run = changed(trained, tmp_path / "run", **SHORT)

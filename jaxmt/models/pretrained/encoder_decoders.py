@@ -1,6 +1,6 @@
 """What the converters of encoder-decoders, `t5.py` and `marian.py`, have in common.
 
-Each converter gives a table of weight names, which serves both to read a model and to write it back.
+Each converter gives a table of weight names, which serves to read a model and to write it back.
 """
 
 import base64

@@ -27,7 +27,7 @@ class MissingFile(InputError):
 
 @dataclasses.dataclass(frozen=True)
 class Repository:
-    """The files of the model that model.pretrained names. Those on the Hub are fetched when needed."""
+    """The files of the model that model.pretrained names. The Hub's are fetched on demand."""
 
     name: str  # a name on the Hub, or the absolute path of a folder
     only_cached: bool = False  # whether to look only in the Hub's local cache

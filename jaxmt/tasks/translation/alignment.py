@@ -68,7 +68,10 @@ def word_links(
     `tokenized` is the same pair as the model was given it, after any Moses tokenisation.
     """
     source, target = tokenizers
-    source_words, target_words = source.word_indices(tokenized[0]), target.word_indices(tokenized[1])
+    source_words, target_words = (
+        source.word_indices(tokenized[0]),
+        target.word_indices(tokenized[1]),
+    )
     first = len(source.frame[0])  # the source's text begins after any task prefix
     attention = attention[:, first : first + len(source_words)]
     links = attention_links(attention, step, (source_words, target_words))

@@ -485,7 +485,9 @@ def best_spellings(
         for row in range(len(block)):
             if not np.isfinite(output.scores[row, 0]):
                 raise InputError(DIVERGED)
-            ranked = zip(output.tokens[row], output.lengths[row], output.log_probs[row], strict=True)
+            ranked = zip(
+                output.tokens[row], output.lengths[row], output.log_probs[row], strict=True
+            )
             best, second = (
                 (tokenizer.word(letters[:length]), float(log_prob))
                 for letters, length, log_prob in ranked

@@ -19,14 +19,20 @@ from jaxmt.metrics.applications import METRICS
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.sentence_bleu import bleu_counts
 from jaxmt.metrics.word_frequency import word_scores
-from jaxmt.store.results import AlignmentStep, Evaluation, Example, ScoredSentences, RuleScores, SplitScores
+from jaxmt.store.results import (
+    AlignmentStep,
+    Evaluation,
+    Example,
+    RuleScores,
+    ScoredSentences,
+    SplitScores,
+)
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import scoring, traits
+from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.tasks.translation.alignment import candidate_steps, word_links
 from jaxmt.tasks.translation.engine import Engine, Weights
-from jaxmt.tasks.translation.processing import (
-Postprocessor, Sentences, moses_tokenized)
-from jaxmt.tasks.traits import SOURCE, TARGET
+from jaxmt.tasks.translation.processing import Postprocessor, Sentences, moses_tokenized
 from jaxmt.text import moses, paragraphs
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.links import Link
@@ -120,7 +126,9 @@ def evaluate(
                 link_step, aer = _best_links(split, forced_pairs, steps, engine.network.tokenizers)
 
         run.write_hypotheses(name, scorer.lines(outputs), evaluation)
-        run.write_sentences(name, _scored_sentences(split, outputs, forced_pairs, scorer), evaluation)
+        run.write_sentences(
+            name, _scored_sentences(split, outputs, forced_pairs, scorer), evaluation
+        )
         texts = list(map(paragraphs.joined, outputs))
         scores = dataclasses.replace(
             scorer.add_scores(scores, outputs),

@@ -18,13 +18,12 @@ from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks import traits
 from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text import moses, paragraphs
-from jaxmt.text.tokenizers.applications import TreeTokenizer
 from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.lines import LongLine
+from jaxmt.text.tokenizers.applications import TreeTokenizer
 from jaxmt.text.tokenizers.words import UNK
 
 Item = TypeVar("Item")
-
 
 
 class Sentences:

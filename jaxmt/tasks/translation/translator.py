@@ -22,12 +22,11 @@ from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import splits, traits
 from jaxmt.tasks.opened import OpenedModel, PathLike, PluginFiles
 from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.tasks.translation.alignment import link_step, replacement_step, word_links
 from jaxmt.tasks.translation.engine import Engine, seed_from_text
 from jaxmt.tasks.translation.loading import RestoredRuns
-from jaxmt.tasks.translation.processing import (
-Postprocessor, Sentences, moses_tokenized)
-from jaxmt.tasks.traits import SOURCE, TARGET
+from jaxmt.tasks.translation.processing import Postprocessor, Sentences, moses_tokenized
 from jaxmt.tasks.translation.traces import Trace, make_trace, with_hypothesis
 from jaxmt.text import moses
 from jaxmt.text.dictionaries import read_dictionary
@@ -185,7 +184,9 @@ class Translator(OpenedModel):
             starts = [line_prefixes[sentences.line_indices[index]] for index in indices]
             start_ids = list(map(self._tokenizers[TARGET].encode, starts)) if any(starts) else None
             settings = dataclasses.replace(decode, beam_size=beam_size)
-            lists = self._engine.search(self._weights, texts, settings, count, bool(step), start_ids)
+            lists = self._engine.search(
+                self._weights, texts, settings, count, bool(step), start_ids
+            )
             if start_ids:
                 lists = list(map(self._postprocessor.with_prefix, lists, starts))
             return self._as_text(lists, texts, step)
@@ -344,7 +345,9 @@ class Translator(OpenedModel):
         if checkpoint is not None:
             weights = self._restored.weights_at(checkpoint)
         if translations:
-            forced_pairs = engine.force_hypotheses(weights, sources, translations, decode.batch_size)
+            forced_pairs = engine.force_hypotheses(
+                weights, sources, translations, decode.batch_size
+            )
         else:
             forced_pairs = engine.force_decode(weights, sources, targets, decode.batch_size)
         step = self._replacement_step if traits.aligns_words(self._config) else None
