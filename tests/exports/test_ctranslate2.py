@@ -17,8 +17,8 @@ import sentencepiece
 
 import jaxmt
 from jaxmt.config.merging import merge
-from jaxmt.store import exported
-from jaxmt.store.manifest import make_manifest
+from jaxmt.store.checkpoints import ExportRecord, write_export
+from jaxmt.store.manifest import Manifest
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
@@ -49,14 +49,14 @@ def random_run(folder, settings):
     prefix = write_pair(folder / "train", TEXT * 3, [f"{x} Straße" for x in TEXT] * 3)
     config = resolve(SMALL, {"data.train": prefix}, settings)
     task, run, chance = task_of(config), RunFolder(folder / "run"), np.random.default_rng(0)
-    tokenizers = task.open_data().first_tokenizers(config)
+    tokenizers = task.data.open().initial_tokenizers(config)
     weights = {}
-    for path, like in jax.tree.leaves_with_path(task.network(tokenizers).weight_shapes):
+    for path, like in jax.tree.leaves_with_path(task.model.network(tokenizers).weight_shapes):
         name = jax.tree_util.keystr(path, simple=True, separator=".")
         deviation = 0.05 if name.endswith(("bias", "embedding")) else 0.4
         weights[name] = chance.normal(name.endswith("scale"), deviation, like.shape).astype("f")
-    exported.write(run.path, weights, {"steps": [1]})
-    run.create(config, make_manifest(data={}, devices={}), tokenizers, {})
+    write_export(run.path, weights, ExportRecord(steps=[1]))
+    run.create(config, Manifest(devices="cpu"), tokenizers, {})
     return run.path
 
 

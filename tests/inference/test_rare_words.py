@@ -96,7 +96,7 @@ def test_a_words_attention_is_the_sum_over_its_pieces():
         ({"data.units": "bpe", "model.speller": "same_path"}, "for whole words"),
         ({"data.units": "characters", "decode.learn_dictionary": True}, "for whole words"),
         ({"data": {"units": "bpe", "joint": False}, "model.tie_embeddings": "all"}, "same codes"),
-        ({"data.annotation": "posunk", "model.speller": "same_path"}, "none to copy"),
+        ({"data.annotation": "posunk", "model.speller": "same_path"}, "no word left to copy"),
         ({"data.annotation": "copyable", "model.embedder": "hybrid"}, "numbers unknown"),
         ({"model": {"speller": "separate_path", "decoder": "transformer"}}, "same_path"),
         ({"model.output": "hierarchical", "train.label_smoothing": 0.1}, "every node"),

@@ -5,6 +5,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import jaxmt
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.run_folder import RunFolder
 from tests.helpers import flat_weights, read_json
 
 LINES = ["the Zorblat see Quux", "cats drink milk"]
@@ -52,3 +54,10 @@ def test_mistakes_and_damage_are_named(trained, tmp_path, refused):
     weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\0\1")
     with pytest.raises(jaxmt.InputError, match="weights.safetensors is damaged"):
         jaxmt.load(tmp_path / "out")
+
+
+def test_a_run_that_diverged_before_any_checkpoint_is_called_so(trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    RunFolder(run).write_result(TrialResult(status=Status.DIVERGED, reason="the loss is nan"))
+    with pytest.raises(jaxmt.InputError, match="diverged before its first checkpoint"):
+        jaxmt.export(run, tmp_path / "out")
