@@ -8,7 +8,7 @@ from latex2mathml.converter import convert
 import jaxmt
 
 project, release = "jaxmt", jaxmt.__version__
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["site"]
 html_theme, html_title, html_show_copyright = "furo", "jaxmt", False
 html_math_renderer, html_static_path, html_css_files = "mathml", ["static"], ["equations.css"]
@@ -19,6 +19,7 @@ myst_enable_extensions = ["dollarmath", "html_image"]
 myst_fence_as_directive = ["math"]
 
 default_role = "literal"
+napoleon_use_ivar = True  # Otherwise a documented field would be indexed twice.
 autodoc_member_order = "bysource"
 autodoc_class_signature = "separated"
 autodoc_default_options = {"exclude-members": "__init__,__new__"}
