@@ -126,7 +126,7 @@ def edits(hypotheses, references):
         (Primed, "decoder", {"model.encoder": "none"}, "first state must be zeros"),
         (climbing, "optimizer", {}, "did not lower the loss"),
         (lambda: optax.sgd(0.1), "optimizer", {}, "must take learning_rate"),
-        (lambda learning_rate: optax.sgd(0.1), "optimizer", {}, "moves at a rate of 0"),
+        (lambda learning_rate: optax.sgd(0.1), "optimizer", {}, "at a learning rate of 0"),
         (lambda lines: 0, "metric", {}, "must take 2 arguments first"),
         (Unready, None, {}, "must call super"),
         (Mute, None, {}, "it has no predict"),
