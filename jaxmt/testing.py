@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import optax
 
+from jaxmt.tasks import traits
 from jaxmt.config import plugins
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Settings
@@ -111,7 +112,7 @@ def _check_model(config: Config) -> None:
     )
 
     tight, padded = (
-        x if task_of(config).sides[1:] else Window(*x[1:], np.zeros(len(x.row), bool))
+        x if traits.has_source(config) else Window(*x[1:], np.zeros(len(x.row), bool))
         for x in (_TIGHT_BATCH, _PADDED_BATCH)
     )
     loss, gradients = found = jax.jit(jax.value_and_grad(plain.mean_loss))(weights, padded)
@@ -183,17 +184,13 @@ def _check_metric(config: Config) -> None:
     """Check that the metric ranks the references themselves above wrong outputs."""
     references = ["the cat sat on the mat .", "a dog has seen it ."]
     right, wrong = (
-        _main_score(scoring.scores(config, x, references)) for x in (references, ["no", ""])
+        scoring.main_score(config, x, references) for x in (references, ["no", ""])
     )
     _require(
-        right <= wrong if scoring.direction(config)["lower_is_better"] else right >= wrong,
+        right <= wrong if scoring.lower_is_better(config) else right >= wrong,
         f"it ranks wrong outputs ({wrong:g}) above the references ({right:g}). Its attribute "
         "lower_is_better must be True if a lower score is better, and only then",
     )
-
-
-def _main_score(scores: Mapping[str, float]) -> float:
-    return next(iter(scores.values()))
 
 
 def _check_tokenizer(config: Config) -> None:

@@ -71,10 +71,10 @@ def add_arpa_flags(parser: ArgumentParser) -> None:
 
 def run_arpa(arguments: Namespace) -> int:
     run = RunFolder(arguments.run).members()[0]
-    if (task := task_of(run.config())).is_neural:
+    if not (ngrams := task_of(run.config()).ngrams):
         raise InputError(f"{run.path} is not a count-based model, so it has no n-grams")
     with writing(arguments.output) as output:
-        model = task.read_weights(run, run.checkpoints.find("best"), None)
+        model = ngrams.read(run, run.checkpoints.find("best"))
         text = lines(model, run.tokenizers()[1].names())
         output.writelines(f"{line}\n".encode() for line in text)
     return 0

@@ -31,7 +31,7 @@ def score(arguments: Namespace) -> int:
     if not any(line.strip() for line in lines):
         raise InputError(f"{arguments.target} has no text")
     model = jaxmt.load(arguments.runs, arguments.checkpoint, plugin=arguments.plugin)
-    scores, tokens = model._scored(lines, arguments.independent)
+    scores, tokens = model.scores_and_tokens(lines, arguments.independent)
     print_scores(scores, arguments.json, tokens if arguments.per_token else None)
     return 0
 

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import jaxmt
+from jaxmt.tasks import traits
 from jaxmt.cli import flags
 from jaxmt.cli.streams import writing
 from jaxmt.inference import reranking
@@ -70,8 +71,8 @@ def run_rerank(arguments: Namespace) -> int:
     def scorer(run: str) -> reranking.Scorer:
         check_command("rerank", [run])
         model = jaxmt.load(run, arguments.checkpoint, plugin=arguments.plugin)
-        if "source" not in task_at(run).sides:
-            return lambda _, candidates: model._candidates(candidates)
+        if not traits.has_source(task_at(run).config):
+            return lambda _, candidates: model.candidate_log_probs(candidates)
         return lambda *pairs: model.score(*pairs, batch_size=arguments.batch_size).log_probs
 
     saving = writing(arguments.save_weights)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jaxmt
+from jaxmt.tasks import traits
 from jaxmt.cli import flags, language_model
 from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.config.settings import SETTINGS
@@ -289,7 +290,7 @@ def _load(arguments: Namespace) -> Any:
 
 
 def _is_language_model(arguments: Namespace) -> bool:
-    return any("source" not in task_at(place).sides for place in arguments.runs)
+    return not all(traits.has_source(task_at(place).config) for place in arguments.runs)
 
 
 @contextlib.contextmanager

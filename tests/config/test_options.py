@@ -145,8 +145,8 @@ def test_a_run_warns_of_other_code_and_refuses_another_value_of_its_option(
     for folder in run, tmp_path / "export":
         jaxmt.load(folder, plugin=config)
         assert f"{folder} was trained with other code for plugin:sharp" in warnings()
-    jaxmt.train(config, run, settings)
-    assert "other code" in warnings()
+    with pytest.raises(jaxmt.InputError, match="the code of plugin:sharp changed"):
+        jaxmt.train(config, run, settings)
 
 
 def test_what_a_plugin_is_given_has_an_effect_and_an_idle_plugins_option_has_none(config):
