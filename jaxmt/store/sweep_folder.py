@@ -1,113 +1,403 @@
-"""The sweep folder: a plan, and one run folder per row and seed."""
+"""The sweep folder: a plan in sweep.json, and one run folder for each row and seed.
+
+An edit, such as removing or renaming a row, changes several files and must be all or nothing. It
+first writes the new files under hidden names. It then writes a journal of the renames that put
+everything in place, and from that moment the edit counts. Whoever reads the plan first finishes a
+journal that a killed command left behind, so no reader sees half an edit.
+"""
 
 import dataclasses
+import enum
 import os
-from collections.abc import Mapping
+import re
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from jaxmt.runtime import files
+import msgspec
+
+from jaxmt.config.merging import Flat
+from jaxmt.runtime import files, locks
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import migrate
 from jaxmt.store.folders import folder_path
+from jaxmt.store.ownership import names
 from jaxmt.store.run_folder import RunFolder
+
+T = TypeVar("T")
+
+MAX_NAME_BYTES = 255  # the longest name of a folder on the usual file systems
+# A folder with a config.json would pass for a single run.
+_RESERVED_NAMES = {
+    *(path.partition("/")[0] for path in names.SWEEP),
+    *("config.json", "table.md", "table.tex", names.MIRROR_FOLDER),
+}
+_RESERVED_PREFIXES = "report.", "report-"
+
+
+class _AsMapping:  # to delete
+    def __getitem__(self, key: str) -> Any:
+        return msgspec.to_builtins(self)[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return msgspec.to_builtins(self).get(key, default)
+
+    def items(self) -> Any:
+        return msgspec.to_builtins(self).items()
+
+    def __or__(self, other: Any) -> Any:
+        return msgspec.to_builtins(self) | other
+
+    def __contains__(self, key: str) -> bool:
+        return self.get(key, "pending") != "pending"
+
+
+class Scale(enum.StrEnum):
+    LINEAR = "linear"
+    LOG = "log"
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchRange:
+    """The values that a search may try for one setting. Whole-number ends give whole numbers."""
+
+    low: int | float
+    high: int | float
+    scale: Scale
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning(_AsMapping):
+    """The search that every row of a sweep gets. It is false if nothing is tuned."""
+
+    ranges: dict[str, SearchRange] = field(default_factory=dict)  # by the setting's dotted key
+    budget: int = 0  # the number of search trials for each row
+    share: float = 1.0  # a search trial's length, as a share of a full run's
+    metric: str = ""  # the dev score that picks the winner
+
+    def __bool__(self) -> bool:
+        return bool(self.ranges)
+
+
+class SearchStatus(enum.StrEnum):
+    PENDING = "pending"  # A trial that crashed is still pending, because it is tried again.
+    DONE = "done"
+    DIVERGED = "diverged"
+    PRUNED = "pruned"
+    REFUSED = "refused"  # Its values do not go together, or the user gave it up.
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchTrial(_AsMapping):
+    """One point that a row's search has proposed and, once it has ended, its outcome."""
+
+    values: dict[str, int | float]  # by the setting's dotted key
+    status: SearchStatus = SearchStatus.PENDING
+    reason: str | None = None
+    steps: int | None = None
+    score: float | None = None  # the dev score, as a report shows it
+    cost: float | None = None  # the dev score, with its sign chosen so that lower is better
+    dev_costs: list[float] = field(default_factory=list)  # the cost at each checkpoint
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status is not SearchStatus.PENDING
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
+    """One line of the table: a model that is trained once for each seed."""
+
     name: str  # also the name of its folder
     group: str  # the name without the grid point: a report may pick the best row of each group
-    overrides: dict[str, Any]  # what the config file sets for this row
-    grid: dict[str, Any]  # what the grid sets
+    overrides: Flat  # what the config file sets for this row
+    grid: Flat  # what the grid sets
     seeds: list[int]
-    published: dict[str, Any]
-    config: dict[str, Any]  # every setting but the seed, with dotted keys
-    reuses: list[str] = dataclasses.field(default_factory=list)  # rows whose runs it decodes with
-    # Its search's trials: their `values` and, once they have ended, their `status` and scores.
-    search: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    tuned: dict[str, Any] = dataclasses.field(default_factory=dict)  # the winner, now in `config`
-    automatic: list[str] = dataclasses.field(default_factory=list)  # settings that jaxmt chooses
-    # Those that follow from the data. Until that has been read, `config` has stand-ins for them.
-    unmeasured: list[str] = dataclasses.field(default_factory=list)
+    published: dict[str, Any]  # a paper's figures, under whatever names the config file gives
+    config: dict[str, Any]  # every setting but the seed, by dotted key
+    reuses: list[str] = field(default_factory=list)  # the rows whose runs it decodes with
+    search: list[SearchTrial] = field(default_factory=list)
+    tuned: dict[str, int | float] = field(default_factory=dict)  # the winner, also in `config`
+    automatic: list[str] = field(default_factory=list)  # the settings that jaxmt chooses
+    # The automatic settings that follow from the data. Until the data has been read, `config` has
+    # placeholders for them.
+    unmeasured: list[str] = field(default_factory=list)
+
+    def trial_name(self, seed: int) -> str:
+        return f"{self.name}/seed-{seed}"
+
+    def search_trial_name(self, number: int) -> str:
+        """Return the name of the row's search trial with this number, counting from 1."""
+        return f"{self.name}/search-{number}"
+
+    def trial_names(self) -> list[str]:
+        """Return the names of its seeds' trials and then of its search's, begun or not."""
+        numbers = range(1, len(self.search) + 1)
+        return [*map(self.trial_name, self.seeds), *map(self.search_trial_name, numbers)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """The rows of a sweep, and what they have in common."""
+
     name: str
     baseline: str
     published_label: str
     rows: list[Row]
-    published_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    defined: list[str] = dataclasses.field(default_factory=list)  # the config's rows, asked or not
-    renamed: dict[str, str] = dataclasses.field(default_factory=dict)  # by the config's names
-    tuning: dict[str, Any] = dataclasses.field(
-        default_factory=dict
-    )  # ranges, budget, share, metric
+    published_settings: Flat = field(default_factory=dict)
+    defined: list[str] = field(default_factory=list)  # the config file's rows, asked for or not
+    # The names that `sweep rename` gave, by the names that the config file has.
+    renamed: dict[str, str] = field(default_factory=dict)
+    tuning: Tuning = field(default_factory=Tuning)
     first_format: int = migrate.FORMAT_VERSION  # the format in which the sweep was begun
 
     @classmethod
     def from_json(cls, content: dict[str, Any], origin: Path) -> "Plan":
+        """Return the plan that the file `origin` stores, in whichever format it was written."""
         try:
-            content = migrate.plan(content)
-            return dataclasses.replace(cls(**content), rows=[Row(**x) for x in content["rows"]])
-        except (TypeError, KeyError) as error:
+            return msgspec.convert(migrate.plan(content), cls)
+        except (msgspec.ValidationError, TypeError, KeyError) as error:
             raise InputError(f"{origin} is damaged: {error}") from None
 
 
+@dataclasses.dataclass(frozen=True)
+class Edit:
+    """What one edit did to the trials' folders. sweep.json lists every edit, so that a mirror can
+    do the same to its copies, however much later it is next used."""
+
+    removed: list[str] = field(default_factory=list)  # names of rows and of single trials
+    renamed: dict[str, str] = field(default_factory=dict)  # the rows' new names, by their old ones
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def name_afterwards(self, trial: str) -> str | None:
+        """Return the name that a trial has after this edit, or None if the edit removed it."""
+        row, _, run = trial.partition("/")
+        if row in self.removed or trial in self.removed:
+            return None
+        return f"{self.renamed.get(row, row)}/{run}"
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredPlan:
+    """The content of sweep.json."""
+
+    plan: Plan
+    edits: list[Edit]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Journal:
+    """The renames that complete an edit. All paths are relative to the sweep's folder."""
+
+    folders: dict[str, str]  # where each folder goes, by its present path
+    new_files: list[str]  # the files that their staged copies replace, once the folders have moved
+
+
+def folder_name(text: str) -> str:
+    """Return `text` with an underscore for each character that is unsafe in a folder's name."""
+    return re.sub(r"[^\w.,=+-]|^[.]", "_", text)
+
+
+def check_row_name(name: str) -> None:
+    """Refuse a name that a row's folder cannot have. Letter case is ignored when it is compared
+    with the sweep's own files, since some file systems ignore it."""
+    if not name or folder_name(name) != name:
+        raise InputError(
+            f"the row name {name!r} may hold only letters, digits and _ . , = + -, and may not "
+            "begin with a dot"
+        )
+    if name.casefold() in _RESERVED_NAMES or name.casefold().startswith(_RESERVED_PREFIXES):
+        raise InputError(
+            f"the row name {name!r} is kept for the sweep's own files; choose another name"
+        )
+    if (size := len(name.encode())) > MAX_NAME_BYTES:
+        raise InputError(
+            f"the row name {name!r} is too long for a folder: it has {size} bytes, and the limit "
+            f"is {MAX_NAME_BYTES}; choose a shorter name, or a grid of fewer settings"
+        )
+
+
 class SweepFolder:
+    """The files of one sweep. Only a command that holds the folder's lock may write its plan."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = folder_path(path)
         self.cancel_path = self.path / ".cancel"  # asks the command that runs the sweep to stop
         self.removed_path = self.path / ".removed"  # no row's name begins with a dot
-        self._choices_path = self.path / "choices.json"
+        self.choices_path = self.path / "choices.json"
+        self._plan_path = self.path / "sweep.json"
+        self._journal_path = self.path / ".edit.json"
+        self._journal_lock = self.path / ".edit.lock"
+        self._last_read: tuple[bytes, StoredPlan] | None = None
 
     def exists(self) -> bool:
-        return (self.path / "sweep.json").is_file()
+        self.finish_edit()
+        return self._plan_path.is_file()
 
     def plan(self) -> Plan:
+        return self.stored_plan().plan
+
+    def stored_plan(self) -> StoredPlan:
+        """Return the plan and the list of edits. sweep.json is parsed again only if it changed."""
         if not self.exists():
             raise InputError(f"{self.path} is not a sweep folder: it has no sweep.json")
-        content = migrate.read_versioned(self.path / "sweep.json", "rows")
-        del content["format_version"]
-        return Plan.from_json(content, self.path / "sweep.json")
+        try:
+            text = self._plan_path.read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {self._plan_path}: {error.strerror}") from None
+        if not self._last_read or self._last_read[0] != text:
+            self._last_read = text, self._parse_plan()
+        return self._last_read[1]
 
-    def write_plan(self, plan: Plan) -> None:
-        content = {"format_version": migrate.FORMAT_VERSION, **dataclasses.asdict(plan)}
-        files.write_json(self.path / "sweep.json", content)
+    def _parse_plan(self) -> StoredPlan:
+        content = migrate.read_versioned(self._plan_path, "rows")
+        plan = Plan.from_json(content, self._plan_path)
+        try:
+            edits = msgspec.convert(content.get("edits", []), list[Edit])
+        except msgspec.ValidationError as error:
+            raise InputError(f"{self._plan_path} is damaged: {error}") from None
+        for row in plan.rows:
+            if not row.name or folder_name(row.name) != row.name:
+                raise InputError(f"{self._plan_path} is damaged: no row can be named {row.name!r}")
+        return StoredPlan(plan, edits)
+
+    def read_between_edits(self, read: Callable[[Plan], T]) -> T:
+        """Return `read(plan)`, which is repeated if another command edits the sweep meanwhile."""
+        while True:
+            before = self.stored_plan()
+            try:
+                result = read(before.plan)
+            except (InputError, FileNotFoundError):
+                if self.stored_plan().edits == before.edits:
+                    raise
+            else:
+                if self.stored_plan().edits == before.edits:
+                    return result
+
+    def write_plan(
+        self,
+        plan: Plan,
+        edit: Edit | None = None,
+        moves: Mapping[Path, Path] | None = None,
+        new_files: Mapping[Path, Any] | None = None,
+    ) -> None:
+        """Store the plan, move folders and replace JSON files: all of that, or none of it.
+
+        `moves` maps folders to their new places, and `edit` describes those moves for a mirror.
+        `new_files` maps each file's path before the moves to its new content.
+        """
+        edits = self.stored_plan().edits if self.exists() else []
+        content = {"format_version": migrate.FORMAT_VERSION, **msgspec.to_builtins(plan)}
+        content["edits"] = [*edits, edit] if edit else edits
+        if moves or new_files:
+            self._commit(moves or {}, {**(new_files or {}), self._plan_path: content})
+        else:
+            files.write_json(self._plan_path, content)
+
+    def _commit(self, moves: Mapping[Path, Path], new_files: Mapping[Path, Any]) -> None:
+        """Stage the new files, write the journal and carry it out. All that needs space on the
+        disk comes before the journal, so a full disk leaves the sweep as it was."""
+
+        def relative(path: Path) -> str:
+            return path.relative_to(self.path).as_posix()
+
+        def after_moves(path: Path) -> Path:
+            moved = next((folder for folder in path.parents if folder in moves), None)
+            return moves[moved] / path.relative_to(moved) if moved else path
+
+        for target in moves.values():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        for path, content in new_files.items():
+            files.write_json(_staged(path), content)
+            files.sync_folder(path.parent)
+        journal = _Journal(
+            folders={relative(source): relative(target) for source, target in moves.items()},
+            new_files=[relative(after_moves(path)) for path in new_files],
+        )
+        with locks.holding(self._journal_lock):
+            files.write_json(self._journal_path, journal)
+            files.sync_folder(self.path)
+            self._carry_out(journal)
+
+    def finish_edit(self) -> None:
+        """Wait for an edit that is under way, or complete one whose command was killed."""
+        if not os.path.exists(self._journal_path):
+            return
+        try:
+            with locks.holding(self._journal_lock):
+                if self._journal_path.exists():
+                    self._carry_out(self._read_journal())
+        except OSError as error:
+            raise InputError(
+                f"an edit of {self.path} was interrupted, and finishing it failed ({error}); give "
+                "the command again as a user who may write there, on a disk that has room"
+            ) from None
+
+    def _read_journal(self) -> _Journal:
+        journal = files.read_record(self._journal_path, _Journal)
+        for path in *journal.folders, *journal.folders.values(), *journal.new_files:
+            if Path(path).is_absolute() or ".." in Path(path).parts:
+                raise InputError(f"{self._journal_path} is damaged: {path} is outside the sweep")
+        return journal
+
+    def _carry_out(self, journal: _Journal) -> None:
+        """Do those of the journal's renames that are still to do, and delete it. If a folder cannot
+        move, as from one disk to another, the whole edit is undone instead."""
+        moves = [(self.path / old, self.path / new) for old, new in journal.folders.items()]
+        try:
+            for source, target in moves:
+                _rename_if_present(source, target)
+        except OSError:
+            for source, target in moves:
+                if not os.path.lexists(source):
+                    _rename_if_present(target, source)
+            self._journal_path.unlink()
+            raise
+        for name in journal.new_files:
+            _rename_if_present(_staged(self.path / name), self.path / name)
+        self._journal_path.unlink()
+        files.sync_folder(self.path)
 
     def run(self, row: Row, seed: int) -> RunFolder:
-        return RunFolder(self.path / row.name / f"seed-{seed}")
+        return RunFolder(self.path / row.trial_name(seed))
 
     def search_run(self, row: Row, number: int) -> RunFolder:
-        """Counting from 1."""
-        return RunFolder(self.path / row.name / f"search-{number}")
+        """Return the folder of the row's search trial with this number, counting from 1."""
+        return RunFolder(self.path / row.search_trial_name(number))
 
     def runs(self, row: Row) -> list[RunFolder]:
-        """Its seeds' folders and then its search's, whether or not they exist."""
-        searched = (self.search_run(row, number + 1) for number in range(len(row.search)))
-        return [*(self.run(row, seed) for seed in row.seeds), *searched]
+        """Return the folders of the row's seeds and then of its search, existing or not."""
+        return [RunFolder(self.path / name) for name in row.trial_names()]
 
     def has_begun(self, row: Row) -> bool:
-        """Whether the row has anything to lose."""
-        has_tried = any(trial.get("steps") is not None for trial in row.search)
-        return has_tried or any(run.has_begun() for run in self.runs(row))
+        """Return True if any trial of the row has a checkpoint or a result."""
+        has_searched = any(trial.steps is not None for trial in row.search)
+        return has_searched or any(run.has_begun() for run in self.runs(row))
 
     def choices(self) -> dict[str, Any]:
-        """How the user last asked for the report: its `baseline`, `select` and `layout`. They are
-        kept apart from the plan, which only a command that holds the sweep may write."""
+        """Return how the user last asked for the report: its `baseline`, `select` and `layout`.
+        They are kept apart from the plan, which only a command that holds the lock may write."""
+        self.finish_edit()
         try:
-            return files.read_json(self._choices_path) if self._choices_path.is_file() else {}
+            return files.read_json(self.choices_path) if self.choices_path.is_file() else {}
         except InputError as error:
             raise InputError(f"{error}. It has only the report's options, so delete it") from None
 
     def choose(self, **choices: Any) -> None:
+        """Store these options of the report, and keep the others."""
         if (changed := self.choices() | choices) != self.choices():
-            files.write_json(self._choices_path, changed)
+            files.write_json(self.choices_path, changed)
 
-    def rename_choices(self, names: Mapping[str, str]) -> None:
-        old = self.choices()
-        if old.get("baseline") in names:
-            self.choose(baseline=names[old["baseline"]])
-        if rows := old.get("layout", {}).get("rows"):
-            renamed = [[names.get(name, name), shown] for name, shown in rows]
-            self.choose(layout=old["layout"] | {"rows": renamed})
+
+def _staged(path: Path) -> Path:
+    """Return where a file's new content waits for an edit to count. It lies beside the file,
+    because a row's folder may be a link to another disk."""
+    return path.with_name(f".{path.name}.edited")
+
+
+def _rename_if_present(source: Path, target: Path) -> None:
+    if os.path.lexists(source):
+        source.replace(target)
+        files.sync_folder(target.parent)

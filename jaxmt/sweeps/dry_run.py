@@ -1,30 +1,37 @@
-"""What a sweep would run, and what each trial would cost."""
+"""Looking before training: `sweep run --dry-run` lists the trials and their costs, and `check`
+says what the checks before training find in a config's data."""
 
+import collections
+import dataclasses
+import enum
 import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from jaxmt.config import plugins
-from jaxmt.config.merging import flatten
+from jaxmt.config.active_settings import has_effect
+from jaxmt.config.config_files import ConfigSource
+from jaxmt.config.merging import Flat, Settings
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
 from jaxmt.models.costs import Cost
-from jaxmt.runtime.memory import UNKNOWN, Room
+from jaxmt.reports import caveats
+from jaxmt.runtime.memory import UNKNOWN, MemoryLimit
+from jaxmt.runtime.notices import Notice
 from jaxmt.store.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps import row_names
-from jaxmt.sweeps.automatic_rows import with_choices_from_data
-from jaxmt.sweeps.planning import schedule
-from jaxmt.sweeps.trials import Trial, make_trials, trial_name
-from jaxmt.sweeps.work import Corpora
+from jaxmt.sweeps.edit import renames_in_config, reversed_renames, with_renames
+from jaxmt.sweeps.plan import make_plan, with_choices_from_data
+from jaxmt.sweeps.schedule import Schedule, schedule
+from jaxmt.sweeps.trials import Corpora, Trial, make_trials, resolved
 from jaxmt.tasks import sizing
 from jaxmt.tasks.checks import settled
 from jaxmt.tasks.held_out import load_held_out, needs_download
-from jaxmt.training.preflight import only_scores
+from jaxmt.training.new_run import check_parent
+from jaxmt.training.next_action import Action
 from jaxmt.training.schedules import total_steps
 
-# Settings that a grid often varies, and that change neither an update's cost nor their number in
-# an epoch. Rows that differ in no others have their model's shapes worked out once.
+# Settings that a grid often varies, and that change neither an update's cost nor the number of
+# updates in an epoch. Rows that differ in no others have their model's shapes worked out once.
 COSTLESS = frozenset(
     matching(
         "model.*dropout model.weight_noise model.init model.init_range train.learning_rate "
@@ -36,81 +43,190 @@ COSTLESS = frozenset(
 log = logging.getLogger(__name__)
 
 
+class PlannedAction(enum.StrEnum):
+    START = "start"
+    RESUME = "resume"
+    SCORE = "score"
+
+
+@dataclasses.dataclass(frozen=True)
+class PlannedTrial:
+    """A trial that would run, and its cost. A figure that is unknown is None."""
+
+    trial: str
+    action: PlannedAction
+    from_step: int | None
+    parameters: int | None
+    memory_bytes: int | None
+    flops_per_update: float | None
+    trained_parameters: int | None
+    steps: int | None
+    flops: float | None
+    refusal: str | None  # why it would be refused for its size, if it would
+
+
+@dataclasses.dataclass(frozen=True)
+class ReusedTrial:
+    """A trial that needs no training, and the runs that give its scores."""
+
+    trial: str
+    runs: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class DryRun:
+    trials: list[PlannedTrial]
+    reused: list[ReusedTrial]
+    later: int  # how many more cannot be listed, since a search has yet to choose their settings
+
+
 def dry_run(
     folder: SweepFolder,
     plan: Plan,
     retry: bool,
     plugin: str,
-    room: Room = UNKNOWN,
+    room: MemoryLimit = UNKNOWN,
     together: int = 1,
-) -> dict[str, Any]:
-    """The `trials` that would train or be scored again, and those whose runs would be `reused`.
-    Checks all that a sweep would, except a TFDS corpus that is yet to be fetched."""
+) -> DryRun:
+    """Return what `sweep run` would do with this plan, on devices that have `room` for memory. It
+    checks all that the command would, except a corpus that has yet to be downloaded."""
     corpora = Corpora()
     plan = with_choices_from_data(plan, plugin, corpora, download=False)
-    renames = row_names.changed_in_config(folder.plan(), plan) if folder.exists() else {}
-    asked = [row.name for row in plan.rows]
-    plan = row_names.renamed(plan, {new: old for old, new in renames.items()})
-    shown = dict(zip((row.name for row in plan.rows), asked, strict=True))
-    trained = [row for row in plan.rows if not row.reuses]
-    unread = {row.config["data.corpus"] for row in trained if needs_download(row.config)}
+    # Rows that the config file has renamed are still in their old folders, but are shown as asked.
+    asked_names = [row.name for row in plan.rows]
+    plan = with_renames(plan, reversed_renames(renames_in_config(folder, plan)))
+    shown_names = dict(zip((row.name for row in plan.rows), asked_names, strict=True))
+
+    def shown(trial_name: str) -> str:
+        row, _, run = trial_name.partition("/")
+        return f"{shown_names.get(row, row)}/{run}"
+
+    whole_plan, trials = _training_trials(folder, plan, retry, corpora, plugin)
+    costs = _Costs(corpora, room)
+    seeds_of_model = collections.Counter(trial.model_key for trial in trials)
+    planned = []
+    for trial in trials:
+        seeds_at_once = min(together, seeds_of_model[trial.model_key])
+        planned.append(costs.planned_trial(trial, shown(trial.name), seeds_at_once))
+
+    asked_seeds, busy = {row.name: row.seeds for row in plan.rows}, {x.name for x in trials}
+    reused = []
+    for row in whole_plan.rows:
+        for seed in asked_seeds.get(row.name, ()):
+            name = row.trial_name(seed)
+            if name not in busy and (row.reuses or folder.run(row, seed).read_result()):
+                runs = [f"{member}/seed-{seed}" for member in row.reuses] or [name]
+                reused.append(ReusedTrial(shown(name), runs))
+    return DryRun(planned, reused, _count_later_trials(whole_plan, asked_seeds))
+
+
+def _training_trials(
+    folder: SweepFolder, plan: Plan, retry: bool, corpora: Corpora, plugin: str
+) -> Schedule:
+    """Return the schedule without the trials that reuse runs. If a corpus has yet to be downloaded,
+    nothing can be compared with the folder, and every trial is taken to start afresh."""
+    rows = [row for row in plan.rows if not row.reuses]
+    unread = {row.config["data.corpus"] for row in rows if needs_download(row.config)}
     for corpus in sorted(unread):
         log.warning("%s has not been fetched, so it is unchecked and its size assumed", corpus)
     if unread:
-        trials = [trial for row in trained for trial in make_trials(folder, row, plugin)]
-        whole = plan
-    else:
-        whole, trials = schedule(folder, plan, retry, corpora, plugin)
-        trials = [trial for trial in trials if not trial.reuses]
+        trials = [x.with_architecture() for row in rows for x in make_trials(folder, row, plugin)]
+        return Schedule(plan, trials)
+    whole_plan, trials = schedule(folder, plan, retry, corpora, plugin)
+    return Schedule(whole_plan, [trial for trial in trials if not trial.reuses])
 
-    known: dict[str, tuple[Cost, int]] = {}
-    counts = Counter(trial.kin for trial in trials)
 
-    def cost_of(trial: Trial) -> dict[str, Any]:
-        config = settled(trial.config, None if trial.damage else trial.run)
-        if (key := _cost_key(config)) not in known:
+class _Costs:
+    """Works out what trials cost, once for all that have the same shapes."""
+
+    def __init__(self, corpora: Corpora, room: MemoryLimit) -> None:
+        self._corpora, self._room = corpora, room
+        self._by_shapes: dict[Hashable, tuple[Cost, int]] = {}
+        self._by_model: dict[Hashable, tuple[Cost, int | None, str | None]] = {}
+
+    def planned_trial(self, trial: Trial, name: str, seeds_at_once: int) -> PlannedTrial:
+        if trial.model_key not in self._by_model:
+            config = trial.config
+            cost, steps_per_epoch = self._cost_and_steps_per_epoch(config)
+            length = total_steps(config.train, steps_per_epoch) if cost.parameters else None
+            refusal = sizing.refusal(config, cost, self._room, seeds_at_once)
+            self._by_model[trial.model_key] = cost, length or None, refusal
+        cost, steps, refusal = self._by_model[trial.model_key]
+        action, from_step = _action_and_step(trial)
+        return PlannedTrial(
+            trial=name,
+            action=action,
+            from_step=from_step,
+            parameters=cost.parameters,
+            memory_bytes=cost.memory_bytes,
+            flops_per_update=cost.flops_per_update,
+            trained_parameters=cost.trained_parameters,
+            steps=steps,
+            flops=steps and cost.flops_per_update and steps * cost.flops_per_update,
+            refusal=refusal,
+        )
+
+    def _cost_and_steps_per_epoch(self, config: Config) -> tuple[Cost, int]:
+        ignored = () if plugins.in_use(config) else COSTLESS  # A plugin may use any setting.
+        key = tuple(x for x in config.flat.items() if x[0] not in ignored and x[0] != "seed")
+        if key not in self._by_shapes:
             if needs_download(config):
-                load_held_out(config, own_only=True)
-            known[key] = sizing.cost(config, None if needs_download(config) else corpora.of(config))
-        cost, per_epoch = known[key]
-        steps = cost.parameters and total_steps(config.train, per_epoch) or None
-        flops = steps and cost.flops_per_update and steps * cost.flops_per_update
-        refusal = sizing.refusal(config, cost, room, min(together, counts[trial.kin]))
-        return {**cost._asdict(), "steps": steps, "flops": flops, "refusal": refusal}
-
-    def name(trial: str) -> str:
-        row, _, rest = trial.partition("/")
-        return f"{shown.get(row, row)}/{rest}"
-
-    costs = {key: cost_of(trial) for key, trial in {x.kin: x for x in trials}.items()}
-    listed = [{"trial": name(x.name), **_action(x), **costs[x.kin]} for x in trials]
-    seeds, busy = {row.name: row.seeds for row in plan.rows}, {trial.name for trial in trials}
-    reused = [
-        {"trial": name(own), "runs": [f"{x}/seed-{seed}" for x in row.reuses] or [own]}
-        for row in whole.rows
-        for seed in seeds.get(row.name, ())
-        if (own := trial_name(row, seed)) not in busy
-        and (row.reuses or folder.run(row, seed).result())
-    ]
-    return {"trials": listed, "reused": reused, "later": _later(whole, seeds)}
+                load_held_out(config, own_only=True)  # The user's own files are still checked.
+            data = None if needs_download(config) else self._corpora.open(config)
+            self._by_shapes[key] = sizing.cost(config, data)
+        return self._by_shapes[key]
 
 
-def _action(trial: Trial) -> dict[str, Any]:
-    run = trial.run
-    if trial.damage or not run.has_begun():
-        return {"action": "start", "from_step": 0}
-    if only_scores(run, settled(trial.config, run)):
-        return {"action": "score", "from_step": None}
-    return {"action": "resume", "from_step": max(run.checkpoints.steps(), default=0)}
+def _action_and_step(trial: Trial) -> tuple[PlannedAction, int | None]:
+    """Return what would be done with a scheduled trial, and from which step it would train."""
+    if trial.action in (Action.START, Action.RESTART):
+        return PlannedAction.START, 0
+    if trial.action is Action.SCORE_AGAIN:
+        return PlannedAction.SCORE, None
+    return PlannedAction.RESUME, max(trial.run.checkpoints.steps(), default=0)
 
 
-def _later(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> int:
-    """How many trials cannot be listed, since a search has yet to choose their settings."""
-    rows = (row for row in plan.rows if row.name in seeds and row.search and not row.tuned)
-    return sum(plan.tuning["budget"] - len(row.search) + len(seeds[row.name]) for row in rows)
+def _count_later_trials(plan: Plan, asked_seeds: Mapping[str, Sequence[int]]) -> int:
+    """Return how many trials are still to come in the rows whose search has not ended."""
+    return sum(
+        plan.tuning.budget - len(row.search) + len(asked_seeds[row.name])
+        for row in plan.rows
+        if row.name in asked_seeds and row.search and not row.tuned
+    )
 
 
-def _cost_key(config: Config) -> str:
-    """Equal for configs whose updates cost the same. A plugin may make anything of a setting."""
-    free = () if plugins.in_use(config) else COSTLESS
-    return str([item for item in flatten(config).items() if item[0] not in free])
+@dataclasses.dataclass(frozen=True)
+class DataSummary:
+    """The data of all rows whose figures agree."""
+
+    rows: list[str]
+    splits: dict[str, Any]
+    chosen: Flat  # the values of the settings that were left to jaxmt
+
+
+@dataclasses.dataclass(frozen=True)
+class DataCheck:
+    data: list[DataSummary]
+    warnings: list[Notice]
+
+
+def check_data(source: ConfigSource, overrides: Settings, only: str = "*") -> tuple[DataCheck, str]:
+    """Return what the checks before training find in the data of a config's rows, and why training
+    would be refused, or "" if it would not."""
+    plan, settings = make_plan(source, overrides, None, only, {})
+    corpora, refusal = Corpora(), ""
+    summaries: dict[str, DataSummary] = {}
+    warnings_of_rows = []
+    for row in with_choices_from_data(plan, settings.plugin, corpora).rows:
+        if row.reuses:
+            continue
+        config = settled(resolved(row.config, settings.plugin))
+        plugins.check(config)
+        check_parent(config)
+        found = corpora.open(config).check(config)
+        chosen = {key: config[key] for key in row.automatic if has_effect(key, config)}
+        summary = DataSummary([], found.splits, chosen)
+        summaries.setdefault(repr(summary), summary).rows.append(row.name)
+        warnings_of_rows.append({"name": row.name, "seeds": row.seeds, "warnings": found.warnings})
+        refusal = refusal or found.refusal
+    return DataCheck(list(summaries.values()), caveats.of_rows(warnings_of_rows)), refusal

@@ -3,47 +3,64 @@
 import collections
 import dataclasses
 import fnmatch
-import functools
 import glob
 import itertools
 import logging
 import math
-import re
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jaxmt.config.active_settings import effective, has_effect
 from jaxmt.config.config_files import Experiment, RowDefinition
-from jaxmt.config.merging import convert, flatten, merge_unresolved
+from jaxmt.config.merging import Flat, convert, flatten, merge_unresolved
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import PATHS, short_paths, with_fixed_values
+from jaxmt.config.settings import PATHS, matching, short_paths, with_fixed_values
 from jaxmt.models.architecture import shares_inputs
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import run_settings
-from jaxmt.store.sweep_folder import Row
-from jaxmt.sweeps.automatic_rows import SweepChoices
-from jaxmt.sweeps.merge_rows import lead
-from jaxmt.tasks.automatic import left_to_jaxmt
-from jaxmt.tasks.checks import resolve
+from jaxmt.store.sweep_folder import Row, check_row_name, folder_name
+from jaxmt.sweeps.trials import leading_member, resolved
+from jaxmt.tasks import automatic
 
+# The values to try for each setting, by its dotted key. A grid point has one value for each key.
 Grid = Mapping[str, Sequence[Any]]
 
 MAX_GRID_POINTS = 1000
-_RESERVED = r"slurm|(sweep|choices)\.json|report[.-].*|table\.(md|tex)"
+
+# Rows that agree in these settings get the same automatic values. A row that only adds data.mix is
+# therefore trained as its baseline is.
+_CORPUS_KEYS = matching("data.corpus data.train data.dev data.test data.*_lang train.init_from")
+# These automatic values are shared only by rows that also agree in the settings below them.
+_DEPENDS_ON_TOKENS = matching(
+    "data.vocab_size data.joint model.attention.slots decode.max_length_*"
+)
+_TOKEN_KEYS = matching("data.units data.*vocab_size data.merges data.*_codes model.pretrained")
 
 log = logging.getLogger(__name__)
 
 
-def folder_name(text: str) -> str:
-    """`text` without the characters that a file system or a shell would read as something else."""
-    return re.sub(r"[^\w.,=+-]|^[.]", "_", text)
+def labels(settings: Flat, grid: Grid | None = None) -> list[str]:
+    """Return a short form of each setting for use in a name, such as "radius=3". A path keeps as
+    many of its last parts as are needed to tell it from the other values in the `grid`."""
+    found = []
+    for key, value in settings.items():
+        shortened = short_paths(key, [value, *(grid or {}).get(key, ())])[0]
+        found.append(f"{key.rpartition('.')[2]}={shortened}")
+    return found
 
 
-def labels(settings: Mapping[str, Any], grid: Grid | None = None) -> list[str]:
-    """Short forms such as "radius=3", for names. A path has as many of its last parts as tell it
-    from the others in the `grid`."""
-    own = {k: short_paths(k, [x, *(grid or {}).get(k, ())])[0] for k, x in settings.items()}
-    return [f"{key.rpartition('.')[2]}={value}" for key, value in own.items()]
+def automatic_scope(key: str, stated: Flat) -> Hashable:
+    """Return a value that is equal for two rows if jaxmt should choose the setting `key` alike for
+    both. `stated` has the settings that the row and its grid point set."""
+    deciding = *_CORPUS_KEYS, *(_TOKEN_KEYS if key in _DEPENDS_ON_TOKENS else ())
+    return key, *(stated.get(other) for other in deciding)
+
+
+class _Candidate(NamedTuple):
+    """A row that the grid has made, and the line of the config file that it came from."""
+
+    definition: RowDefinition
+    row: Row
 
 
 def expand(
@@ -54,227 +71,291 @@ def expand(
     stored: Sequence[Row] = (),
     begun: Sequence[Row] = (),
 ) -> list[Row]:
-    """Every row at every grid point, once: a point that changes nothing for a row adds no row.
+    """Return every row at every grid point. If a row does not use a setting of the grid, it is
+    returned only once for all values of that setting.
 
     `only` is a glob for a row's name, as the config file has it or as the grid makes it. The rows
-    whose runs those reuse come along. A `stored` row keeps its name, whatever has an effect now.
-    Settings that are left to jaxmt keep the values that the `begun` rows have.
+    whose runs the matching ones reuse are included too. A `stored` row keeps its name, whichever
+    settings have an effect now. Automatic settings keep the values that the `begun` rows have.
     """
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
-    _check_names(definitions)
-    points = _points(grid, config)
-    axes = {key: list(dict.fromkeys(x[key] for x in points)) for key in grid if key in PATHS}
-    base = flatten(config)
-    stated = [definition.overrides | point for definition in definitions for point in points]
-    make_row = functools.partial(_row, base, SweepChoices(base, stated, begun), axes)
-    crossed, needed = [], set()
-    for definition, row in reversed(_cross(definitions, points, make_row, stored, axes)):
-        aliases = definition.name, row.group, row.name
-        if row.name in needed or any(fnmatch.fnmatchcase(name, only) for name in aliases):
-            needed.update(row.reuses)
-            as_defined = row.overrides == definition.overrides or bool(definition.reuses)
-            crossed.append((row, as_defined or row.name in needed))
-    crossed.reverse()
-
-    # A row that the grid has turned into another row's model would only repeat that row.
-    models = {_model(row) for row, as_defined in crossed if as_defined}
-    rows: dict[str, Row] = {}
-    for row, as_defined in crossed:
-        if (model := _model(row)) not in models or as_defined:
-            models.add(model)
-            if rows.setdefault(row.name, row).config != row.config:
-                raise InputError(f"the grid gives two different rows the name {row.name}")
+    _check_definitions(definitions)
+    points = _grid_points(grid, config)
+    maker = _RowMaker(flatten(config), definitions, points, stored, begun)
+    rows = _without_repeats(_matching(list(maker.candidates()), only))
     if not rows:
-        names = ", ".join(definition.name for definition in definitions)
-        raise InputError(f"no row matches {only!r}; there are {names}")
+        known = ", ".join(definition.name for definition in definitions)
+        raise InputError(f"no row matches {only!r}; there are {known}")
     for row in rows.values():
-        _check(row, rows)
+        try:
+            resolved(row.config, config.plugin)
+        except InputError as error:
+            raise InputError(f"the row {row.name}: {error}") from None
+        _check_members(row, [rows[name] for name in row.reuses])
     used = {key for row in rows.values() for key in (*row.grid, *row.overrides)}
-    for key in (key for key in grid if key not in used):
-        log.warning("The grid's %s has no effect on any row, so it adds none", key)
+    for key in grid:
+        if key not in used:
+            log.warning("No row uses the grid's %s, so its values add no rows", key)
     return list(rows.values())
 
 
-def _cross(
-    definitions: Sequence[RowDefinition],
-    points: Sequence[dict[str, Any]],
-    make_row: Callable[..., Row],
-    stored: Sequence[Row],
-    paths: Grid,
-) -> list[tuple[RowDefinition, Row]]:
-    made: dict[tuple[str, int], tuple[RowDefinition, Row]] = {}
-    names = _Names(stored)
-    for definition, (number, point) in itertools.product(definitions, enumerate(points)):
-        members = [made[name, number][1] for name in definition.reuses]
-        if members:
-            row = _reusing(definition, point, members, paths)
-        else:
-            row = make_row(definition, point)
-        for old in stored if not members else ():
+def _matching(candidates: Sequence[_Candidate], only: str) -> list[_Candidate]:
+    """Return the candidates whose names match the glob, and those whose runs they reuse."""
+    chosen, reused = [], set[str]()
+    for candidate in reversed(candidates):  # A row can reuse only earlier rows.
+        definition, row = candidate
+        aliases = definition.name, row.group, row.name
+        if row.name in reused or any(fnmatch.fnmatchcase(name, only) for name in aliases):
+            reused.update(row.reuses)
+            chosen.append(candidate)
+    return chosen[::-1]
+
+
+def _without_repeats(candidates: Sequence[_Candidate]) -> dict[str, Row]:
+    """Return the rows by name, leaving out any that the grid has turned into another row's model.
+    A row that is as its config file defines it, or that another row reuses, is always kept."""
+    reused = {name for candidate in candidates for name in candidate.row.reuses}
+
+    def is_always_kept(definition: RowDefinition, row: Row) -> bool:
+        is_as_defined = row.overrides == definition.overrides or bool(definition.reuses)
+        return is_as_defined or row.name in reused
+
+    def model(row: Row) -> Hashable:
+        return tuple(effective(row.config).items()), tuple(row.reuses)
+
+    models = {model(row) for definition, row in candidates if is_always_kept(definition, row)}
+    rows: dict[str, Row] = {}
+    for definition, row in candidates:
+        if not is_always_kept(definition, row):
+            if (row_model := model(row)) in models:
+                continue
+            models.add(row_model)
+        if rows.setdefault(row.name, row).config != row.config:
+            raise InputError(
+                f"the grid gives two different rows the name {row.name}; rename one of them in "
+                "the config file"
+            )
+    return rows
+
+
+class _RowMaker:
+    """Makes a `Row` of each definition at each grid point.
+
+    `base` has the table's settings. Those that are left at "auto" are chosen here, as far as that
+    needs no data. The values that were chosen for the rows of a `begun` sweep stay, so a row that
+    is added later is trained as they were.
+    """
+
+    def __init__(
+        self,
+        base: Flat,
+        definitions: Sequence[RowDefinition],
+        points: Sequence[Flat],
+        stored: Sequence[Row],
+        begun: Sequence[Row],
+    ) -> None:
+        self._base, self._stored = base, stored
+        self._definitions, self._points = definitions, points
+        self._paths_in_grid = {
+            key: list(dict.fromkeys(point[key] for point in points))
+            for key in points[0]
+            if key in PATHS
+        }
+        crossed = itertools.product(definitions, points)
+        self._table_choices = automatic.TableChoices(
+            [{**base, **definition.overrides, **point} for definition, point in crossed]
+        )
+        self._earlier_choices: dict[Hashable, object] = {}
+        for row in begun:
+            for key in set(row.automatic) - row.tuned.keys():
+                scope = automatic_scope(key, {**row.overrides, **row.grid})
+                self._earlier_choices.setdefault(scope, row.config[key])
+
+    def candidates(self) -> Iterator[_Candidate]:
+        """Yield every definition at every grid point, in the config file's order."""
+        made: dict[tuple[str, int], Row] = {}  # by the definition's name and the point's number
+        names = _DistinctNames(self._stored)
+        for definition in self._definitions:
+            for number, point in enumerate(self._points):
+                if members := [made[name, number] for name in definition.reuses]:
+                    row = self._reusing_row(definition, point, members)
+                else:
+                    row = self._row_as_stored(definition, point)
+                made[definition.name, number] = names.with_distinct_name(row)
+                yield _Candidate(definition, made[definition.name, number])
+
+    def _row_as_stored(self, definition: RowDefinition, point: Flat) -> Row:
+        """Return the row at this grid point. If the sweep has stored it with more of the point's
+        settings in its name than have an effect now, it keeps them."""
+        row = self._trained_row(definition, point)
+        for old in self._stored:
             has_more = old.grid.keys() > row.grid.keys() and old.grid.items() <= point.items()
             if has_more and old.group == row.group:
-                row = make_row(definition, point, old.grid)
-        made[definition.name, number] = definition, names.distinct(row)
-    return list(made.values())
+                row = self._trained_row(definition, point, kept_keys=old.grid)
+        return row
+
+    def _trained_row(
+        self, definition: RowDefinition, point: Flat, kept_keys: Container[str] = ()
+    ) -> Row:
+        """Return a row that trains, with those of the point's settings that it uses.
+
+        A grid value that replaces one of the row's own makes another group: global-dot with the
+        score concat is global-concat. Any other value makes a row in the definition's own group.
+        """
+        settings = self._choose({**definition.overrides, **point}).settings
+        used = {key: point[key] for key in point if key in kept_keys or has_effect(key, settings)}
+        grid = {key: value for key, value in used.items() if key not in definition.overrides}
+        replacing = {key: value for key, value in used.items() if key in definition.overrides}
+        overrides = {**definition.overrides, **replacing}
+        group = self._group_name(definition, replacing)
+        settings, unmeasured = self._choose(overrides | grid)
+        config = flatten(run_settings(merge_unresolved(settings)))
+        del config["seed"]
+        return Row(
+            name=folder_name(",".join([group, *labels(grid, self._paths_in_grid)])),
+            group=group,
+            overrides=overrides,
+            grid=grid,
+            seeds=list(dict.fromkeys(self._base["sweep.seeds"])),
+            published=definition.published if overrides == definition.overrides else {},
+            config=config,
+            automatic=automatic.left_to_jaxmt({**self._base, **overrides, **grid}),
+            unmeasured=unmeasured,
+        )
+
+    def _group_name(self, definition: RowDefinition, replacing: Flat) -> str:
+        """Return the definition's name, changed to show the values that replace its own. A value
+        takes the old one's place between the name's hyphens if it is there, and is appended
+        otherwise."""
+        parts, appended = definition.name.split("-"), {}
+        for key, new in replacing.items():
+            old = definition.overrides[key]
+            if str(old) in parts:
+                parts[parts.index(str(old))] = str(new)
+            elif old != new:
+                appended[key] = new
+        return folder_name(",".join(["-".join(parts), *labels(appended, self._paths_in_grid)]))
+
+    def _reusing_row(self, definition: RowDefinition, point: Flat, members: Sequence[Row]) -> Row:
+        """Return a row that trains nothing, and decodes with the runs of its `members`."""
+        settings = [{**member.config, **definition.overrides, **point} for member in members]
+        grid = {key: point[key] for key in point if any(has_effect(key, x) for x in settings)}
+        decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
+        leader, stated = leading_member(members), {**definition.overrides, **decoding}
+        return Row(
+            name=folder_name(",".join([definition.name, *labels(grid, self._paths_in_grid)])),
+            group=definition.name,
+            overrides=definition.overrides,
+            grid=grid,
+            seeds=members[0].seeds,
+            published=definition.published,
+            config=with_fixed_values(leader.config | stated),
+            automatic=[key for key in leader.automatic if key not in stated],
+            unmeasured=[key for key in leader.unmeasured if key not in stated],
+            reuses=[member.name for member in members],
+        )
+
+    def _choose(self, stated: Flat) -> automatic.Choice:
+        """Return all settings of a row that states these, with values for the automatic ones."""
+        settings, earlier = {**self._base, **stated}, self._earlier_choices
+        scopes = {key: automatic_scope(key, stated) for key in automatic.left_to_jaxmt(settings)}
+        kept = {key: earlier[scope] for key, scope in scopes.items() if scope in earlier}
+        return self._table_choices(settings, kept)
 
 
-class _Names:
-    """Keeps apart the grid points whose values read alike in a folder's name."""
+class _DistinctNames:
+    """Numbers the grid points whose values would give the same name to two folders."""
 
     def __init__(self, stored: Sequence[Row]) -> None:
-        self._given = {_place(row): row.name for row in stored}
+        self._names = {_place_in_grid(row): row.name for row in stored}
         self._taken: set[str] = set()
         self._stored = {row.name.lower(): row for row in stored}
 
-    def distinct(self, row: Row) -> Row:
-        if (place := _place(row)) not in self._given:
+    def with_distinct_name(self, row: Row) -> Row:
+        if (place := _place_in_grid(row)) not in self._names:
             numbered = (f"{row.name}-{number}" for number in itertools.count(2))
-            self._given[place] = next(filter(self._is_free, itertools.chain([row.name], numbered)))
-        self._taken.add(self._given[place].lower())
-        return dataclasses.replace(row, name=self._given[place]) if row.grid else row
+            self._names[place] = next(filter(self._is_free, itertools.chain([row.name], numbered)))
+        self._taken.add(self._names[place].lower())
+        return dataclasses.replace(row, name=self._names[place]) if row.grid else row
 
     def _is_free(self, name: str) -> bool:
-        """A stored row whose file has moved may be this one, which its content will show."""
+        """Return True if no other row has the name. A stored row whose grid names a file that is
+        gone does not count: the file may have moved, and its content will show if it did."""
         old = self._stored.get(name.lower())
-        paths = [x for key, x in old.grid.items() if key in PATHS] if old else []
+        paths = [value for key, value in old.grid.items() if key in PATHS] if old else []
         has_moved = any(not glob.glob(f"{glob.escape(path)}*") for path in paths)
         return name.lower() not in self._taken and (not old or has_moved)
 
 
-def _place(row: Row) -> tuple:
+def _place_in_grid(row: Row) -> Hashable:
     return row.group, *sorted(row.grid.items())
 
 
-def _reusing(
-    definition: RowDefinition, point: dict[str, Any], members: Sequence[Row], paths: Grid
-) -> Row:
-    def is_used(key: str) -> bool:
-        return any(has_effect(key, x.config | definition.overrides | point) for x in members)
+def _check_members(row: Row, members: Sequence[Row]) -> None:
+    """Refuse a row that reuses runs which do not all read and write the same tokens."""
 
-    grid = {key: value for key, value in point.items() if is_used(key)}
-    decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
-    first, stated = lead(members), definition.overrides | decoding
-    return Row(
-        name=folder_name(",".join([definition.name, *labels(grid, paths)])),
-        group=definition.name,
-        overrides=definition.overrides,
-        grid=grid,
-        seeds=members[0].seeds,
-        published=definition.published,
-        config=with_fixed_values(first.config | stated),
-        automatic=[key for key in first.automatic if key not in stated],
-        unmeasured=[key for key in first.unmeasured if key not in stated],
-        reuses=[member.name for member in members],
-    )
+    def vocabulary_settings(settings: Flat) -> Flat:
+        return {key: value for key, value in settings.items() if key.startswith("data.")} | {
+            "model.tie_embeddings": shares_inputs(settings["model.tie_embeddings"]),
+            "model.speller": settings["model.speller"] != "none",
+        }
 
-
-def _check(row: Row, rows: Mapping[str, Row]) -> None:
-    try:
-        resolve(row.config)
-    except InputError as error:
-        raise InputError(f"the row {row.name}: {error}") from None
-
-    def reading(settings: Mapping[str, Any]) -> dict[str, Any]:
-        joint = {"model.tie_embeddings": shares_inputs(settings["model.tie_embeddings"])}
-        joint["model.speller"] = settings["model.speller"] != "none"
-        return {key: value for key, value in settings.items() if key.startswith("data.")} | joint
-
-    _check_alphabets(row, [rows[name] for name in row.reuses])
-    for name in row.reuses:
-        if unlike := reading(rows[name].config).items() - reading(row.config).items():
-            raise InputError(
-                f"the row {row.name} needs one corpus and vocabulary, but {name} differs from "
-                f"another member in {min(unlike)[0]}"
-            )
-
-
-def _check_alphabets(row: Row, members: Sequence[Row]) -> None:
     for key in "model.characters.vocab_size", "model.characters.max_length":
-        if len({x.config[key] for x in members if has_effect(key, x.config)}) > 1:
+        if len({member.config[key] for member in members if has_effect(key, member.config)}) > 1:
             raise InputError(
                 f"the row {row.name} needs one alphabet, but its members' {key} differ"
             )
+    for member in members:
+        wanted = vocabulary_settings(row.config)
+        if unlike := vocabulary_settings(member.config).items() - wanted.items():
+            raise InputError(
+                f"the row {row.name} needs one corpus and vocabulary, but {member.name} differs "
+                f"from another member in {min(unlike)[0]}"
+            )
 
 
-def _model(row: Row) -> tuple:
-    return *effective(row.config).items(), *(("reuses", name) for name in row.reuses)
-
-
-def check_name(name: str) -> None:
-    if not name or folder_name(name) != name:
-        raise InputError(f"the row name {name!r} may hold only letters, digits and _ . , = + -")
-    if re.fullmatch(_RESERVED, name.lower()):
-        raise InputError(f"the row name {name!r} is kept for the sweep's own files")
-
-
-def _check_names(definitions: Sequence[RowDefinition]) -> None:
+def _check_definitions(definitions: Sequence[RowDefinition]) -> None:
+    """Refuse a config file's rows if a name is repeated or unusable, or a row sets or reuses what
+    it cannot."""
     for name, count in collections.Counter(row.name for row in definitions).items():
         if count > 1:
-            raise InputError(f"the config file adds the row {name} {count} times")
-        check_name(name)
+            raise InputError(
+                f"the config file adds the row {name} {count} times; give each row its own name"
+            )
+        check_row_name(name)
     for number, row in enumerate(definitions):
-        _check_keys(row.overrides, f"the row {row.name}")
+        _check_row_can_set(row.overrides, f"the row {row.name}")
         if unknown := set(row.reuses) - {earlier.name for earlier in definitions[:number]}:
             raise InputError(f"the row {row.name} reuses {min(unknown)}, which is no earlier row")
-        if row.reuses and (keys := [x for x in row.overrides if not x.startswith("decode.")]):
-            raise InputError(f"the row {row.name} reuses trained runs, so it cannot set {keys[0]}")
+        training_keys = [key for key in row.overrides if not key.startswith("decode.")]
+        if row.reuses and training_keys:
+            raise InputError(
+                f"the row {row.name} reuses trained runs, so it cannot set {training_keys[0]}"
+            )
 
 
-def _check_keys(settings: Mapping[str, Any], owner: str) -> None:
+def _check_row_can_set(settings: Flat, who: str) -> None:
+    """Refuse settings that all rows of a sweep must share. `who` names the row or the grid."""
     for key in settings:
         if key == "seed" or key.startswith("sweep."):
-            raise InputError(f"{owner} cannot set {key}: all rows share the seeds and the baseline")
+            raise InputError(f"{who} cannot set {key}: all rows share the seeds and the baseline")
         if key == "plugin":
-            raise InputError(
-                f"{owner} cannot set {key}: all rows take their parts from the same files"
-            )
+            raise InputError(f"{who} cannot set {key}: all rows take parts from the same files")
         if key.startswith("slurm."):
-            raise InputError(f"{owner} cannot set {key}: all rows are one job array")
+            raise InputError(f"{who} cannot set {key}: all rows are one job array")
 
 
-def _points(grid: Grid, config: Config) -> list[dict[str, Any]]:
-    _check_keys(grid, "a grid")
+def _grid_points(grid: Grid, config: Config) -> list[Flat]:
+    """Return every combination of the grid's values, each checked and in its setting's type."""
+    _check_row_can_set(grid, "a grid")
     axes = []
     for key, values in grid.items():
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise InputError(f"the grid needs a list of values for {key}, not {values!r}")
         axes.append(dict.fromkeys(convert(key, value, config) for value in values))
     if (size := math.prod(map(len, axes))) > MAX_GRID_POINTS:
-        raise InputError(f"the grid has {size} points, and the limit is {MAX_GRID_POINTS}")
+        raise InputError(
+            f"the grid has {size} points, and the limit is {MAX_GRID_POINTS}; give fewer values, "
+            "or search the ranges with --tune"
+        )
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*axes)]
-
-
-def _row(
-    base: Mapping[str, Any],
-    choose: SweepChoices,
-    paths: Grid,
-    definition: RowDefinition,
-    point: dict[str, Any],
-    kept: Container[str] = (),
-) -> Row:
-    """A grid value that replaces one of the row's own makes another row: global-dot with the
-    score concat is global-concat. Any other value is a setting of the same row, in its group."""
-    settings = choose(definition.overrides | point).settings
-    point = {key: value for key, value in point.items() if key in kept or has_effect(key, settings)}
-    overrides, parts, replaced = dict(definition.overrides), definition.name.split("-"), {}
-    for key in [key for key in point if key in overrides]:
-        old, overrides[key] = overrides[key], point.pop(key)
-        if str(old) in parts:
-            parts[parts.index(str(old))] = str(overrides[key])
-        elif old != overrides[key]:
-            replaced[key] = overrides[key]
-    group = folder_name(",".join(["-".join(parts), *labels(replaced, paths)]))
-    settings, unmeasured = choose(overrides | point)
-    resolved = flatten(run_settings(merge_unresolved(settings)))
-    del resolved["seed"]
-    return Row(
-        name=folder_name(",".join([group, *labels(point, paths)])),
-        group=group,
-        overrides=overrides,
-        grid=point,
-        seeds=list(dict.fromkeys(base["sweep.seeds"])),
-        published=definition.published if overrides == definition.overrides else {},
-        config=resolved,
-        automatic=left_to_jaxmt({**base, **overrides, **point}),
-        unmeasured=unmeasured,
-    )

@@ -1,117 +1,180 @@
 """Watching a sweep and stopping it, from any shell that sees its folder."""
 
+import dataclasses
+import enum
 import logging
 import statistics
-from typing import Any
+from collections.abc import Sequence
 
-from jaxmt.metrics.applications import as_cost
-from jaxmt.runtime import files, scheduler
+from jaxmt.metrics.applications import cost_sign
+from jaxmt.runtime import files
+from jaxmt.runtime import slurm as scheduler
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import in_use
+from jaxmt.store.metrics_log import MetricsLine
 from jaxmt.store.sweep_folder import Plan, SweepFolder
-from jaxmt.sweeps.slurm_queue import Job, Queue
+from jaxmt.sweeps.slurm import RUNNING, Queue, QueuedJob
 from jaxmt.sweeps.trials import Trial, make_trials
-from jaxmt.sweeps.tuning import search_trials
+from jaxmt.sweeps.tune import pending_search_trials
 from jaxmt.training.schedules import total_steps
 
 # The time left goes by the median speed in this many lines of metrics, which ignores compilation.
 RECENT_LINES = 10
-_UNKNOWN = "UNKNOWN"
-_BLANK = {"step": 0, "total_steps": None, "best_dev": None, "seconds_left": None, "job": None}
 
 log = logging.getLogger(__name__)
 
 
-def status(folder: SweepFolder) -> list[dict[str, Any]]:
+class Progress(enum.StrEnum):
+    """How far a trial has come. The first five are the statuses with which a trial can end."""
+
+    DONE = "done"
+    DIVERGED = "diverged"
+    PRUNED = "pruned"
+    FAILED = "failed"
+    REFUSED = "refused"
+    PENDING = "pending"
+    QUEUED = "queued"
+    RUNNING = "running"
+    STOPPED = "stopped"
+    UNKNOWN = "unknown"  # It was submitted, and Slurm does not answer.
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialStatus:
+    """One line of `sweep status`. A trial has either a seed or a number in its row's search."""
+
+    row: str
+    seed: int | None
+    search: int | None
+    status: Progress = Progress.PENDING
+    step: int = 0
+    total_steps: int | None = None
+    metric: str = ""  # the dev score that `best_dev` gives
+    best_dev: float | None = None
+    seconds_left: float | None = None
+    job: str | None = None  # the id of its Slurm job
+    reason: str | None = None  # why it ended without scores
+
+    def __getitem__(self, key: str):  # type: ignore[no-untyped-def]  # to delete
+        return getattr(self, key)
+
+
+def status(folder: SweepFolder) -> list[TrialStatus]:
+    """Return the status of every trial: row by row, the search and then the seeds."""
     files.refresh(folder.path, depth=3)
-    plan, jobs, found = folder.plan(), _jobs(Queue(folder)), []
+    jobs = _live_jobs(Queue(folder))
+    return folder.read_between_edits(lambda plan: _statuses(folder, plan, jobs))
+
+
+def _statuses(folder: SweepFolder, plan: Plan, jobs: dict[str, QueuedJob]) -> list[TrialStatus]:
+    found = []
     for row in plan.rows:
-        unended = {x.run.path.name: x for x in search_trials(folder, row, plan, "")}
-        for number, tried in enumerate(row.search, 1):
-            trial = unended.get(f"search-{number}")
-            own = _status(trial, jobs.get(trial.name)) if trial else _of_ended(tried, plan)
-            found.append({"row": row.name, "seed": None, "search": number, **own})
+        pending = {trial.name: trial for trial in pending_search_trials(folder, row, plan, "")}
+        for number, point in enumerate(row.search, 1):
+            line = TrialStatus(row.name, seed=None, search=number)
+            if trial := pending.get(row.search_trial_name(number)):
+                line = _read_status(line, trial, jobs.get(trial.name))
+            else:
+                line = dataclasses.replace(
+                    line,
+                    status=Progress(point.status),
+                    step=point.steps or 0,
+                    metric=plan.tuning.metric,
+                    best_dev=point.score,
+                    reason=point.reason,
+                )
+            found.append(line)
         for trial in make_trials(folder, row):
-            own = _status(trial, jobs.get(trial.name))
-            found.append({"row": row.name, "seed": trial.config.seed, "search": None, **own})
+            line = TrialStatus(row.name, seed=trial.config.seed, search=None)
+            found.append(_read_status(line, trial, jobs.get(trial.name)))
     return found
 
 
 def cancel(folder: SweepFolder) -> bool:
-    """Asks every trial to save and stop. False if none is seen to be running or queued."""
+    """Ask every trial to save and stop. Return False if none is seen to be running or queued."""
     files.refresh(folder.path)
     runs = [run.path for row in folder.plan().rows for run in folder.runs(row)]
-    busy = any(map(in_use, [folder.path, *runs]))
+    is_busy = any(map(in_use, [folder.path, *runs]))
     folder.cancel_path.touch()
     queue = Queue(folder)
-    if queued := _jobs(queue):
+    if queued := _live_jobs(queue):
         queue.cancel()
-    return busy or bool(queued)
+    return is_busy or bool(queued)
 
 
-def _jobs(queue: Queue) -> dict[str, Job]:
-    """If Slurm cannot say which are live, any that was submitted may be."""
+def _live_jobs(queue: Queue) -> dict[str, QueuedJob]:
+    """Return the waiting and running jobs by trial or, if Slurm does not answer, all submitted."""
     try:
         return queue.live(scheduler.BRIEF_SECONDS)
     except OSError as error:
         log.warning("%s. Going by the folder alone.", error)
-        return {trial: Job(id_, _UNKNOWN) for trial, id_ in queue.submitted().items()}
+        return {trial: QueuedJob(job, state=None) for trial, job in queue.submitted().items()}
 
 
-def _of_ended(tried: dict[str, Any], plan: Plan) -> dict[str, Any]:
-    known = {"status": tried["status"], "step": tried["steps"] or 0, "reason": tried["reason"]}
-    return _BLANK | known | {"metric": plan.tuning["metric"], "best_dev": tried["score"]}
-
-
-def _status(trial: Trial, job: Job | None) -> dict[str, Any]:
-    """A damaged trial is a failed one, unless it is being made anew."""
+def _read_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> TrialStatus:
+    """Return `line` filled in from the trial's folder. A damaged trial counts as failed, unless it
+    is being started again."""
+    line = dataclasses.replace(line, metric=trial.config.train.best_metric)
     try:
-        if not (reason := trial.run.damage()) or in_use(trial.run.path):
-            return _trial_status(trial, job)
+        damage = trial.run.damage()
+        if not damage or in_use(trial.run.path):
+            return _read_intact_status(line, trial, job)
     except InputError as error:
-        reason = str(error)
-    return _BLANK | {"status": "failed", "metric": trial.config.train.best_metric, "reason": reason}
+        damage = str(error)
+    return dataclasses.replace(line, status=Progress.FAILED, reason=damage)
 
 
-def _trial_status(trial: Trial, job: Job | None) -> dict[str, Any]:
+def _read_intact_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> TrialStatus:
+    """Return `line` filled in from the trial's result, checkpoints and metrics."""
     run, train = trial.run, trial.config.train
-    locked = in_use(run.path)  # asked first, so a trial that ends just now is never "stopped"
-    result, lines = trial.outcome() or {}, run.metrics()
-    lines = [x for x in lines if result.get("status") != "done" or x["step"] <= result["steps"]]
+    is_locked = in_use(run.path)  # Asked first, so a trial that ends just now is never "stopped".
+    result, metrics = trial.outcome(), run.metrics()
+    if result and result.is_done and result.steps is not None:
+        metrics = [entry for entry in metrics if entry["step"] <= result.steps]
+
     if result:
-        state = result["status"]
-    elif locked or (job and job.state == "RUNNING"):
-        state = "running"
-    elif job and job.state == _UNKNOWN:
-        state = "unknown"
+        progress = Progress(result.status)
+    elif is_locked or (job and job.state == RUNNING):
+        progress = Progress.RUNNING
+    elif job:
+        progress = Progress.QUEUED if job.state else Progress.UNKNOWN
     else:
-        state = "queued" if job else "stopped" if run.exists() else "pending"
+        progress = Progress.STOPPED if run.exists() else Progress.PENDING
 
-    step = result.get("steps") or max([0, *run.checkpoints.steps(), *(x["step"] for x in lines)])
-    training = [line for line in lines if "loss" in line]
+    logged_steps = (entry["step"] for entry in metrics)
+    step = (result and result.steps) or max([0, *run.checkpoints.steps(), *logged_steps])
     total = seconds_left = None
-    if training:
-        total = total_steps(train, round(training[-1]["step"] / training[-1]["epoch"]))
+    if training := [entry for entry in metrics if "loss" in entry]:
+        steps_per_epoch = round(training[-1]["step"] / training[-1]["epoch"])
+        total = total_steps(train, steps_per_epoch)
         seconds_left = None if result else max(0, total - step) * _seconds_per_step(training)
-    scores = [line[key] for line in lines if (key := f"dev_{train.best_metric}") in line]
-    stored = run.manifest() if scores and train.best_metric == "score" else {}
-    sign = as_cost(train.best_metric, trial.config.decode.metric, stored)
-    return {
-        "status": state,
-        "step": step,
-        "total_steps": total,
-        "metric": train.best_metric,
-        "best_dev": (min if sign > 0 else max)(scores, default=None),
-        "seconds_left": seconds_left,
-        "job": job.id if job else None,
-        "reason": result.get("reason"),
-    }
+    return dataclasses.replace(
+        line,
+        status=progress,
+        step=step,
+        total_steps=total,
+        best_dev=_best_dev_score(trial, metrics),
+        seconds_left=seconds_left,
+        job=job.id if job else None,
+        reason=(result and result.reason) or None,
+    )
 
 
-def _seconds_per_step(lines: list[dict[str, Any]]) -> float:
-    before = [0, *(line["step"] for line in lines)]
-    each = [
-        line["target_tokens"] / line["target_tokens_per_second"] / (line["step"] - start)
-        for start, line in zip(before, lines, strict=False)
+def _best_dev_score(trial: Trial, metrics: Sequence[MetricsLine]) -> float | None:
+    """Return the best value of train.best_metric that the trial has logged so far."""
+    metric = trial.config.train.best_metric
+    if not (scores := [entry[f"dev_{metric}"] for entry in metrics if f"dev_{metric}" in entry]):
+        return None
+    lower_is_better = metric == "score" and bool(trial.run.read_manifest().lower_is_better)
+    sign = cost_sign(metric, trial.config.decode.metric, lower_is_better)
+    return min(scores) if sign > 0 else max(scores)
+
+
+def _seconds_per_step(training: Sequence[MetricsLine]) -> float:
+    """Return the median duration of an update in the most recent of these lines of metrics."""
+    first_steps = [0, *(entry["step"] for entry in training)]
+    durations = [
+        entry["target_tokens"] / entry["target_tokens_per_second"] / (entry["step"] - first_step)
+        for first_step, entry in zip(first_steps, training, strict=False)
     ]
-    return statistics.median(each[-RECENT_LINES:])
+    return statistics.median(durations[-RECENT_LINES:])

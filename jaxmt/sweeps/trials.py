@@ -1,76 +1,239 @@
-"""A trial: one row at one seed, in its run folder."""
+"""A trial: one row at one seed, or one point of a row's search, with its run folder."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Container, Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Self, TypeAlias
 
-from jaxmt.config.merging import convert
+from jaxmt.config.active_settings import effective
+from jaxmt.config.merging import Flat, convert, merge
 from jaxmt.config.schema import Config
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import exclusive
+from jaxmt.store.provenance import Provenance, member_digests
+from jaxmt.store.results import Status, TrialResult
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import Row, SweepFolder
-from jaxmt.tasks.checks import resolve
-from jaxmt.training.inputs import Inputs
+from jaxmt.tasks.checks import resolve, settled
+from jaxmt.tasks.task import task_of
+from jaxmt.tasks.training_data import TrainingData
+from jaxmt.training.next_action import Action
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    name: str
+    """One piece of a sweep's work. It trains its run, unless `evaluation` or `reuses` is set."""
+
+    name: str  # ROW/seed-N or ROW/search-N
     run: RunFolder
     config: Config
-    evaluation: str = ""  # if set, the run is only scored again, under this name
-    reuses: Sequence[str] = ()  # if set, it is not trained but scored with these rows' runs
-    # If set, it is a search's trial, and is pruned by these dev costs of earlier ones.
+    evaluation: str = ""  # If set, the finished run is only scored again, under this name.
+    reuses: Sequence[str] = ()  # If set, it is scored with these rows' runs at its seed.
+    # Only a search's trial has this: the dev costs of earlier trials, by which it may be pruned.
     rivals: Sequence[Sequence[float]] | None = None
-    expected: Inputs = dataclasses.field(default_factory=dict)  # as when the sweep scheduled it
-    damage: str = ""  # if set, why its folder must be set aside first
+    # What it was to be made from when it was scheduled. A worker refuses to train on anything else.
+    expected: Provenance | None = None
+    action: Action = Action.START  # what its folder needed when it was scheduled
+    damage: str = ""  # If set, why its folder must be set aside before it starts again.
 
     @property
-    def kin(self) -> Path:
-        """The same for trials that differ only in their seed."""
+    def trains(self) -> bool:
+        return not (self.evaluation or self.reuses)
+
+    @property
+    def model_key(self) -> Path:
+        """A value that is the same for trials which differ only in their seed."""
         return self.run.path.parent if self.rivals is None else self.run.path
 
-    def outcome(self) -> dict[str, Any] | None:
-        return self.run.outcome(self.config, self.evaluation)
+    def with_architecture(self) -> Self:
+        """Return the trial with the settings of its pretrained model, if it has one. They come from
+        the run or its first member once that has begun, and otherwise may need a download."""
+        if not self.config.model.pretrained:
+            return self
+        runs = self.members() if self.damage else [self.run, *self.members()]
+        begun = next((run for run in runs if run.has_begun()), None)
+        return dataclasses.replace(self, config=settled(self.config, begun))
 
     def members(self) -> list[RunFolder]:
-        row, seed = self.run.path.parent, self.run.path.name
-        return [RunFolder(row.with_name(name) / seed) for name in self.reuses]
+        """Return the runs that it reuses."""
+        sweep = self.run.path.parents[1]
+        return [RunFolder(sweep / row / self.run.path.name) for row in self.reuses]
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"run": str(self.run.path), "config": self.config.to_dict()}
+    def member_steps(self) -> list[int | None] | None:
+        """Return the step at which each run that it reuses ended, or None if any has not ended."""
+        results = [member.read_result() for member in self.members()]
+        return [result.steps for result in results if result] if all(results) else None
 
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Trial":
-        parts: dict[str, Any] = {
-            "run": RunFolder(content["run"]),
-            "config": resolve(content["config"]),
-        }
-        return cls(**content | parts)
+    def member_digests(self) -> dict[str, list[str]]:
+        """Return what the runs that it reuses were made from, in the form that a result stores."""
+        return member_digests([member.provenance() for member in self.members()])
+
+    def outcome(self) -> TrialResult | None:
+        """Return how this work ended, or None if it has not."""
+        return self.run.outcome_for(self.config, self.evaluation)
+
+    def record_failure_if_lost(self, reason: str) -> None:
+        """Give a result to a trial that ended without one, unless another command now has it."""
+        if self.outcome() is None:
+            with contextlib.suppress(InputError, OSError), exclusive(self.run.path):
+                if self.outcome() is None:
+                    self.run.write_result(TrialResult.failure(reason), self.evaluation)
+
+    def describe_outcome(self, log_path: Path) -> str:
+        """Return a line for the sweep's log, with the trial's dev scores or why it has none."""
+        if (result := self.outcome()) is None:
+            return f"{self.name}: no result (see {log_path})"
+        if result.status is Status.PRUNED:
+            return f"{self.name}: pruned {result.reason}"
+        if not result.is_done:
+            return f"{self.name}: {result.status}: {result.reason} (see {log_path})"
+        return f"{self.name}: {result.dev.line('dev') if result.dev else 'done'}"
+
+    def pack(self) -> "PackedTrial":
+        return PackedTrial(
+            name=self.name,
+            path=str(self.run.path),
+            settings=dict(self.config.flat),
+            evaluation=self.evaluation,
+            reuses=self.reuses,
+            rivals=self.rivals,
+            expected=self.expected,
+        )
 
 
-def trial_name(row: Row, seed: int) -> str:
-    return f"{row.name}/seed-{seed}"
+# The trials of one job: a single trial, or seeds of one row that train together under `vmap`.
+Group: TypeAlias = Sequence[Trial]
+
+
+@dataclasses.dataclass(frozen=True)
+class PackedTrial:
+    """A `Trial` in plain values, as it is sent to another process."""
+
+    name: str
+    path: str
+    settings: Flat
+    evaluation: str
+    reuses: Sequence[str]
+    rivals: Sequence[Sequence[float]] | None
+    expected: Provenance | None
+
+    def unpack(self) -> Trial:
+        run, config = RunFolder(self.path), merge(self.settings)
+        return Trial(
+            self.name, run, config, self.evaluation, self.reuses, self.rivals, self.expected
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class HostPlace:
+    """One host's place among those that train a trial together."""
+
+    coordinator: str  # the HOST:PORT at which they meet
+    processes: int
+    rank: int
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerJob:
+    """The message that gives a worker process its next group of trials."""
+
+    trials: list[PackedTrial]
+    log_path: str
+    is_last: bool  # If true, the process ends after this job.
+    host: HostPlace | None
 
 
 def make_trials(folder: SweepFolder, row: Row, plugin: str = "") -> list[Trial]:
-    """One for each of the row's seeds. Their configs are resolved once and share their
-    sections, so `merge` one to change it."""
-    config, trials = resolve(row.config, {"plugin": plugin}), []
-    for seed in row.seeds:
-        own = dataclasses.replace(config, seed=convert("seed", seed))
-        trials.append(Trial(trial_name(row, seed), folder.run(row, seed), own, reuses=row.reuses))
-    return trials
+    """Return a trial for each of the row's seeds."""
+    config = resolved(row.config, plugin)
+    return [
+        Trial(
+            name=row.trial_name(seed),
+            run=folder.run(row, seed),
+            config=dataclasses.replace(config, seed=convert("seed", seed)),
+            reuses=row.reuses,
+        )
+        for seed in row.seeds
+    ]
 
 
-def group_seeds(trials: Sequence[Trial], size: int) -> list[list[Trial]]:
-    """The trials in their order, with up to `size` seeds of a row in each group."""
-    groups: list[list[Trial]] = []
-    filling: dict[Path, list[Trial]] = {}
+def group_seeds(trials: Sequence[Trial], size: int) -> list[Group]:
+    """Return the trials in their order, with up to `size` seeds of one row in each group."""
+    groups: list[Group] = []
+    open_groups: dict[Path, list[Trial]] = {}
     for trial in trials:
-        row = trial.kin
-        if row not in filling or len(filling[row]) == size or trial.reuses:
-            groups.append([])
-            filling[row] = groups[-1]
-        filling[row].append(trial)
+        group = open_groups.get(trial.model_key)
+        if group is None or len(group) == size or trial.reuses:
+            group = open_groups[trial.model_key] = []
+            groups.append(group)
+        group.append(trial)
     return groups
+
+
+def member_paths(rows: Sequence[str], run: RunFolder) -> list[str]:
+    """Return the relative paths from a run to the runs of these rows at the same seed."""
+    return [str(Path("..", "..", row, run.path.name)) for row in rows]
+
+
+def leading_member(members: Sequence[Row]) -> Row:
+    """Return the member whose settings a row that reuses them takes: the first with attention."""
+    attending = (row for row in members if row.config["model.attention.window"] != "none")
+    return next(attending, members[0])
+
+
+def resolved(settings: Flat, plugin: str = "") -> Config:
+    """Return a row's settings as a checked `Config`. A command does that work once for each row."""
+    return _resolved(tuple(settings.items()), plugin)
+
+
+@functools.cache
+def _resolved(settings: tuple[tuple[str, Hashable], ...], plugin: str) -> Config:
+    return resolve(dict(settings), {"plugin": plugin})
+
+
+def forget_resolved() -> None:
+    """Begin a new command, for which files and plugins may have changed."""
+    _resolved.cache_clear()
+
+
+def settings_key(settings: Flat, without: Container[str] = ()) -> tuple[tuple[str, object], ...]:
+    """Return the settings that decide a row's results, as sorted pairs, except those `without`."""
+    deciding = Provenance.of(settings).settings
+    return tuple(sorted(item for item in deciding.items() if item[0] not in without))
+
+
+def training_settings(settings: Flat) -> Flat:
+    """Return the settings that have an effect on a row's training, as opposed to its decoding.
+
+    Unlike `settings_key`, this includes those that change only speed or rounding. Rows that differ
+    in one of them exist to compare just that, so neither may stand in for the other.
+    """
+    return {key: x for key, x in effective(settings).items() if not key.startswith("decode.")}
+
+
+def training_key(settings: Flat, without: Container[str] = ()) -> Hashable:
+    """Return a value that is equal for two rows if one can use the other's runs or search. Where a
+    score of dev outputs picks the best checkpoint, decoding is a part of training."""
+    picks_by_decoding = settings["train.best_metric"] != "perplexity"
+    relevant = effective(settings) if picks_by_decoding else training_settings(settings)
+    return frozenset(item for item in relevant.items() if item[0] not in without)
+
+
+class Corpora:
+    """Opens each distinct corpus once."""
+
+    def __init__(self) -> None:
+        self._opened: dict[Hashable, TrainingData] = {}
+
+    def open(self, config: Config, run: RunFolder | None = None) -> TrainingData:
+        """Return the config's data. A fine-tuning `run` that has begun remembers its parent's data,
+        so the parent may be gone."""
+        task = task_of(config)
+        knows_parent = bool(config.train.init_from and run and run.has_begun())
+        if (key := (task.data_key(), knows_parent)) not in self._opened:
+            self._opened[key] = task.open_data(run)
+        return self._opened[key]
+
+    of = open  # to delete

@@ -1,71 +1,90 @@
-"""The process that runs a slot's trials. Each job, a trial or seeds of one row, is a line of JSON
-on stdin, and it says on stdout when it is ready for the next. It ends at null, or any failure."""
+"""The process that runs one slot's trials, one after another.
+
+Each job, which is a trial or several seeds of one row, arrives as a line of JSON on standard input.
+The worker answers on standard output when it is ready for the next. It ends when the job is null,
+or after any failure. Its arguments are the cores to which it is pinned.
+"""
 
 import contextlib
 import ctypes
+import functools
+import gc
 import json
 import os
 import queue
 import sys
 import threading
-from collections.abc import Iterator
-from typing import Any
+import warnings
 
 from jaxmt.runtime import hosts, process
 from jaxmt.runtime.errors import InputError
-from jaxmt.sweeps import leftovers
 
 READY = b"ready\n"
+
+# The caches of these packages hold a trial's text, or what it has read or warned of.
+_CLEARED_PACKAGES = ("jaxmt.", "sacrebleu.")
+# The caches of these modules depend only on the code that the process has loaded.
+_KEPT_MODULES = ("jaxmt.data.synthetic.toy", "jaxmt.store.manifest")
+_CachedFunction = type(functools.cache(bool))
 
 
 def main() -> None:
     answers = os.dup(1)
     os.dup2(2, 1)
-    lines = _input_lines()
-    job = json.loads(next(lines))
-    # Before any library sizes its thread pool by the number of cores.
-    if job["cores"] and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, job["cores"])
+    # This comes before any library is imported and sizes its thread pool by the number of cores.
+    if (cores := list(map(int, sys.argv[1:]))) and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
     process.set_up()
-    process.own()
+    process.dedicate_to_jaxmt()
     # Input is read all the time, so that the sweep's end is noticed in the middle of a trial.
-    jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_pass_on, args=(lines, jobs), daemon=True).start()
+    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_read_input, args=(lines,), daemon=True).start()
     try:
-        while True:
-            _work(job)
-            if job["alone"] or _has_run_a_plugin():
-                return
-            leftovers.drop()
+        while (message := json.loads(lines.get())) and _do_job(message):
+            clear_caches()
             _send_output_to(os.devnull)
             os.write(answers, b"\n" + READY)
-            if not (job := json.loads(jobs.get())):
-                return
-            _send_output_to(job["log"])
     except (InputError, OSError, MemoryError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt as stop:
         sys.exit(f"stopped by {str(stop) or 'SIGINT'}")
 
 
-def _work(job: dict[str, Any]) -> None:
-    from jaxmt.sweeps.jobs import perform
-    from jaxmt.sweeps.trials import Trial
+def _do_job(message: object) -> bool:
+    """Run the trials of a `WorkerJob` in JSON. Return True if this process can take another."""
+    import msgspec
 
-    if job["hosts"]:
-        hosts.join(*job["hosts"])
-    perform(list(map(Trial.from_json, job["trials"])))
-
-
-def _has_run_a_plugin() -> bool:
-    """A trial that names none may still load one, for a member of its ensemble."""
     from jaxmt.config import plugins
+    from jaxmt.sweeps.perform import perform
+    from jaxmt.sweeps.trials import WorkerJob
 
-    return bool(plugins.read.cache_info().currsize)
+    job = msgspec.convert(message, WorkerJob)
+    _send_output_to(job.log_path)
+    if job.host:
+        hosts.join(job.host.coordinator, job.host.processes, job.host.rank)
+    perform([trial.unpack() for trial in job.trials])
+    # A trial that names no plugin may still have loaded one, for a member of its ensemble.
+    has_run_a_plugin = plugins.read.cache_info().currsize > 0
+    return not (job.is_last or has_run_a_plugin)
+
+
+def clear_caches() -> None:
+    """Drop what a trial has left in this process, so that the next one begins as in a new one."""
+    for candidate in gc.get_objects():
+        if type(candidate) is _CachedFunction:
+            module = getattr(candidate, "__module__", None) or ""
+            if module.startswith(_CLEARED_PACKAGES) and module not in _KEPT_MODULES:
+                candidate.cache_clear()
+    if jax := sys.modules.get("jax"):
+        jax.clear_caches()
+    with warnings.catch_warnings():  # This makes Python forget the warnings that it has shown.
+        gc.collect()
+    process.release_memory()
 
 
 def _send_output_to(path: str) -> None:
-    """Python's and native libraries' alike. What either still buffers goes to the earlier file."""
+    """Append all further output to this file, from Python and from native libraries alike. What
+    either still buffers goes to the earlier file."""
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(OSError):
             stream.flush()
@@ -76,18 +95,15 @@ def _send_output_to(path: str) -> None:
         os.dup2(output.fileno(), 2)
 
 
-def _pass_on(lines: Iterator[bytes], jobs: queue.SimpleQueue[bytes]) -> None:
-    for line in lines:
-        jobs.put(line)
-
-
-def _input_lines() -> Iterator[bytes]:
-    """Exits when standard input closes, as it does however the sweep's process ends. A thread that
-    waited in `sys.stdin` would hold a lock that Python needs to exit."""
+def _read_input(lines: queue.SimpleQueue[bytes]) -> None:
+    """Put each line of standard input into the queue, and end the process when the input closes,
+    as it does however the sweep's process ends. It does not use `sys.stdin`, since a thread that
+    waited there would hold a lock that Python needs to exit."""
     unfinished = b""
     while block := os.read(0, 2**16):
-        *lines, unfinished = (unfinished + block).split(b"\n")
-        yield from lines
+        *complete, unfinished = (unfinished + block).split(b"\n")
+        for line in complete:
+            lines.put(line)
     os._exit(1)
 
 

@@ -1,31 +1,85 @@
-"""The local side of a mirror: a folder's upload history, and consistent snapshots of it."""
+"""The local side of a mirror: which files it copies, and consistent snapshots of them."""
 
 import contextlib
 import logging
 import os
+import re
 import shutil
 from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxmt.runtime import files
+from jaxmt.runtime import digests, files
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import checksums
 from jaxmt.store.checkpoints import Checkpoints
-from jaxmt.store.mirror import contents
-from jaxmt.store.mirror.contents import CHECKPOINTS, ESSENTIAL, LOGS, RUN, SCORES, SWEEP, Contents
 from jaxmt.store.ownership import names
 
-OWN = ".mirror"  # for a lock, and files on their way
-Stamp = tuple[int, ...]
+# The digest of each file of a folder, by its path within the folder.
+Contents = dict[str, str]
+# A file's inode, size and time of change. A log has an empty stamp, so its growth goes unnoticed.
+FileStamp = tuple[int, ...]
+
+ROOT = "."  # the name of the run or sweep itself; a trial's name is ROW/seed-N or ROW/search-N
+WORK_FOLDER = ".mirror"  # holds a lock, and the files that are being transferred
+RUN_MARKER, SWEEP_MARKER, RESULT = "config.json", "sweep.json", "result.json"
+
+# The files that are mirrored, by the first part of their paths. Logs grow; the others are replaced.
+ESSENTIAL = *names.RUN_START, SWEEP_MARKER
+SCORES = *names.RUN_SCORES, "choices.json"
+LOGS = *names.RUN_METRICS, names.LOG
+CHECKPOINTS = "checkpoints"
+MIRRORED = *ESSENTIAL, *SCORES, *LOGS, CHECKPOINTS
 
 log = logging.getLogger(__name__)
 
 
+def first_part(path: str) -> str:
+    return path.partition("/")[0]
+
+
+def is_mirrored_file(path: str) -> bool:
+    """Return True if the path is that of a run's or sweep's file, and stays inside its folder."""
+    if first_part(path) == CHECKPOINTS and checkpoint_step(path) is None:
+        return False
+    return first_part(path) in MIRRORED and _stays_inside(path)
+
+
+def is_trial_name(name: str) -> bool:
+    return bool(re.fullmatch(names.TRIAL, name)) and _stays_inside(name)
+
+
+def _stays_inside(path: str) -> bool:
+    """Return True if the relative path has no hidden part and cannot lead out of its folder."""
+    return all(re.fullmatch(r"[^.\\:\0][^\\:\0]*", part) for part in path.split("/"))
+
+
+def checkpoint_step(path: str) -> int | None:
+    """Return the step of the checkpoint that a file belongs to, or None for any other file."""
+    found = re.match(rf"{CHECKPOINTS}/([0-9]+)/", path)
+    return int(found[1]) if found else None
+
+
+def last_complete_step(contents: Contents, available: Container[str]) -> int:
+    """Return the step of the last checkpoint whose digests are all `available`, or -1."""
+    steps = {checkpoint_step(path) for path in contents}
+    steps -= {checkpoint_step(path) for path, digest in contents.items() if digest not in available}
+    return max((step for step in steps if step is not None), default=-1)
+
+
 class Snapshot(NamedTuple):
+    """The files of a folder at one moment."""
+
     files: Contents
-    best: set[int]  # the step that the latest checkpoint names, if it names one
-    damaged: set[int]  # checkpoints that are left out of the files
+    best_steps: set[int]  # the step that the latest checkpoint names as the best, if it names one
+    damaged_steps: set[int]  # the checkpoints that are left out of `files`
+
+
+class FolderStamp(NamedTuple):
+    """A value that changes with any mirrored file but the logs, which trigger no upload."""
+
+    files: dict[str, FileStamp]
+    checkpoint_steps: list[int]
 
 
 class LocalFolder:
@@ -34,141 +88,139 @@ class LocalFolder:
     def __init__(self, path: Path, marker: str) -> None:
         self.path, self.marker = path, marker
         self._checkpoints = Checkpoints(path / CHECKPOINTS)
-        self._history = path / names.MIRROR_HISTORY
-        self._digests: dict[str, tuple[Stamp, str]] = {}
-        self._damaged: set[int] = set()
+        self._history_path = path / names.MIRROR_HISTORY
+        self._known_digests: dict[str, tuple[FileStamp, str]] = {}
+        self._reported_damage: set[int] = set()
 
     def exists(self) -> bool:
         return (self.path / self.marker).is_file()
 
-    def carries(self, part: str) -> bool:
-        """Return True if that name is the folder's own. Beside a sweep, eval/ is the user's."""
-        return (part in names.SWEEP) == (self.marker == SWEEP)
+    def owns(self, part: str) -> bool:
+        """Return True if a file or folder of that name is jaxmt's here. In a sweep's folder, for
+        example, eval/ is the user's."""
+        return (part in names.SWEEP) == (self.marker == SWEEP_MARKER)
 
     def history(self) -> list[str]:
-        """A fingerprint of each state that was uploaded from this folder or restored to it. A sweep
-        also lists the trials that a mirror has."""
+        """Return a digest of each state that was uploaded from this folder or restored to it. A
+        sweep's history also has the names of the trials that a mirror has held."""
         try:
-            return self._history.read_text("utf-8", "replace").split()
+            return self._history_path.read_text("utf-8", "replace").split()
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def remember(self, *lines: str) -> None:
+    def add_to_history(self, *lines: str) -> None:
         known = self.history()
         if new := [line for line in lines if line not in known]:
-            files.write_text(self._history, "".join(f"{x}\n" for x in (*known, *new)))
+            files.write_text(self._history_path, "".join(f"{line}\n" for line in (*known, *new)))
 
-    def reached(self) -> int:
-        """The step of its last checkpoint, even if that has been set aside."""
-        return max(self._last(""), self._last(".damaged"), self.abandoned())
+    def furthest_step(self) -> int:
+        """Return the step of the last checkpoint, even if that has been set aside, or -1."""
+        return max(self._last_step(""), self._last_step(".damaged"), self.abandoned_step())
 
-    def abandoned(self) -> int:
-        """The last step of a longer run that another length has taken the place of."""
-        return self._last(".abandoned")
+    def abandoned_step(self) -> int:
+        """Return the last step of a longer run that was given up for another length, or -1."""
+        return self._last_step(".abandoned")
 
-    def _last(self, suffix: str) -> int:
-        steps = (x.name.removesuffix(suffix) for x in self._checkpoints.path.glob(f"*{suffix}"))
+    def _last_step(self, suffix: str) -> int:
+        """Return the highest step among the checkpoint folders named STEP + `suffix`, or -1."""
+        folders = self._checkpoints.path.glob(f"*{suffix}")
+        steps = (folder.name.removesuffix(suffix) for folder in folders)
         return max((int(step) for step in steps if step.isdecimal()), default=-1)
 
-    def stamp(self) -> object:
-        """A value that changes with any file but the logs, which trigger no upload."""
-        return self._stamps(), self._checkpoints.steps()
+    def stamp(self) -> FolderStamp:
+        return FolderStamp(self._file_stamps(), self._checkpoints.steps())
 
-    def snapshot(self, stage: Path, objects: Container[str]) -> Snapshot | None:
-        """A state that a kill could have left, or None if the folder changed too much meanwhile.
-        `stage` gets every file that is not among the objects, safe from training's deletions.
+    def snapshot(self, stage: Path, uploaded: Container[str]) -> Snapshot | None:
+        """Return a state that a kill could have left, or None if the folder changed meanwhile.
 
-        The order matters: a result is seen before the checkpoints that it followed, and those
-        before the metrics that they followed.
+        Every file whose digest is not yet `uploaded` is put into `stage`, where training cannot
+        delete it. The order matters: a result is seen before the checkpoints that it followed, and
+        those before the metrics that they followed.
         """
         try:
-            stamps, steps = self._stamps(), self._checkpoints.steps()
-            listed = [self._pin_checkpoint(step, stage, objects) for step in steps]
-            best = self._checkpoints.best_steps(steps[-1:])
-            for name in stamps:
-                self._pin(name, stage)
+            stamps, steps = self._file_stamps(), self._checkpoints.steps()
+            checkpoints = [self._stage_checkpoint(step, stage, uploaded) for step in steps]
+            best_steps = self._checkpoints.best_steps(steps[-1:])
+            for path in stamps:
+                self._stage_file(path, stage)
         except (FileNotFoundError, InputError):
             return None
-        if self.marker not in stamps or self._stamps() != stamps:
+        if self.marker not in stamps or self._file_stamps() != stamps:
             return None
-        found = {name: self._digest(name, stage) for name in stamps}
-        for expected in listed:
-            unsent = (name for name, digest in expected.items() if digest not in objects)
-            if all(self._digest(name, stage) == expected[name] for name in unsent):
-                found |= expected
-        damaged = set(steps) - set(map(contents.step_of, found))
-        for step in damaged - self._damaged:
-            log.warning("%s is damaged and is not uploaded", self._checkpoints.path / str(step))
-        self._damaged = damaged
-        return Snapshot(found, best, damaged)
 
-    def _stamps(self) -> dict[str, Stamp]:
+        contents = {path: self._digest(path, stage) for path in stamps}
+        for expected in checkpoints:
+            staged = (path for path, digest in expected.items() if digest not in uploaded)
+            if all(self._digest(path, stage) == expected[path] for path in staged):
+                contents |= expected
+        damaged = set(steps) - set(map(checkpoint_step, contents))
+        for step in damaged - self._reported_damage:
+            log.warning("%s is damaged and is not uploaded", self._checkpoints.path / str(step))
+        self._reported_damage = damaged
+        return Snapshot(contents, best_steps, damaged)
+
+    def _file_stamps(self) -> dict[str, FileStamp]:
+        """Return a stamp for each mirrored file outside the checkpoints, by its relative path."""
         stamps = {}
-        for part in (x for x in (*ESSENTIAL, *SCORES, *LOGS) if self.carries(x)):
-            inner = (Path(at, x) for at, _, found in os.walk(self.path / part) for x in found)
-            for path in self.path / part, *inner:
-                name = path.relative_to(self.path).as_posix()
-                if contents.is_file_name(name) and path.is_file():
+        for part in filter(self.owns, (*ESSENTIAL, *SCORES, *LOGS)):
+            walk = os.walk(self.path / part)
+            inside = (Path(folder, name) for folder, _, found in walk for name in found)
+            for file in self.path / part, *inside:
+                path = file.relative_to(self.path).as_posix()
+                if is_mirrored_file(path) and file.is_file():
                     with contextlib.suppress(FileNotFoundError):
-                        stamps[name] = () if part in LOGS else _stamp(path)
+                        stamps[path] = () if part in LOGS else _file_stamp(file)
         return stamps
 
-    def _pin_checkpoint(self, step: int, stage: Path, objects: Container[str]) -> Contents:
-        """Stage a checkpoint and return its stored checksums, so that no sent file is read again.
-        Empty if the checkpoint is damaged; raises if it has just been deleted."""
+    def _stage_checkpoint(self, step: int, stage: Path, uploaded: Container[str]) -> Contents:
+        """Stage a checkpoint and return the digests that were saved with it, so that no uploaded
+        file is read again. They are empty if it is damaged. Raise if it has just been deleted."""
         folder = f"{CHECKPOINTS}/{step}"
         listing = f"{folder}/{checksums.NAME}"
         try:
-            self._pin(listing, stage)
-            expected = {f"{folder}/{x}": y for x, y in files.read_json(stage / listing).items()}
-            if not all(
-                contents.is_file_name(x) and isinstance(y, str) for x, y in expected.items()
-            ):
-                return {}
-            for name in (name for name, digest in expected.items() if digest not in objects):
-                self._pin(name, stage)
+            self._stage_file(listing, stage)
+            saved = files.read_json(stage / listing)
+            expected = {f"{folder}/{path}": digest for path, digest in saved.items()}
+            for path, digest in expected.items():
+                if not (is_mirrored_file(path) and isinstance(digest, str)):
+                    return {}
+                if digest not in uploaded:
+                    self._stage_file(path, stage)
             return expected | {listing: self._digest(listing, stage)}
         except (FileNotFoundError, InputError):
             if not (self.path / folder).exists():
                 raise
             return {}
 
-    def _pin(self, name: str, stage: Path) -> None:
+    def _stage_file(self, path: str, stage: Path) -> None:
         """Freeze a file in `stage` by a hard link or, if it is a growing log, by a copy."""
-        source, target = self.path / name, stage / name
-        for folder in reversed(Path(name).parents):
+        source, target = self.path / path, stage / path
+        for folder in reversed(Path(path).parents):
             (stage / folder).mkdir(exist_ok=True)
-        if contents.first_part(name) not in LOGS:
-            with contextlib.suppress(OSError):  # some file systems have no hard links
+        if first_part(path) not in LOGS:
+            with contextlib.suppress(OSError):  # Some file systems have no hard links.
                 os.link(source.resolve(), target)
                 return
         shutil.copyfile(source, target)
 
-    def _digest(self, name: str, stage: Path) -> str:
-        stamp = _stamp(stage / name)
-        if contents.first_part(name) in LOGS or self._digests.get(name, ((), ""))[0] != stamp:
-            is_own = "/" not in name or names.is_part_of_run(self.path, name)
-            if is_own and name.endswith(".json") and contents.step_of(name) is None:
-                try:
-                    files.read_json(stage / name)
-                except InputError:
-                    raise InputError(f"{self.path / name} is damaged") from None
-            self._digests[name] = stamp, files.sha256(stage / name)
-        return self._digests[name][1]
+    def _digest(self, path: str, stage: Path) -> str:
+        """Return a staged file's digest, reading it only if it has changed since the last time.
+        Refuse one of jaxmt's JSON files that is damaged, so that the mirror keeps its good copy."""
+        stamp = _file_stamp(stage / path)
+        known_stamp, digest = self._known_digests.get(path, ((), ""))
+        if first_part(path) not in LOGS and stamp == known_stamp:
+            return digest
+        is_jaxmts = "/" not in path or names.is_part_of_run(self.path, path)
+        if is_jaxmts and path.endswith(".json") and checkpoint_step(path) is None:
+            try:
+                files.read_json(stage / path)
+            except InputError:
+                raise InputError(f"{self.path / path} is damaged") from None
+        digest = digests.digest_file(stage / path)
+        self._known_digests[path] = stamp, digest
+        return digest
 
 
-def _stamp(path: Path) -> Stamp:
+def _file_stamp(path: Path) -> FileStamp:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def supersede(trial: Path) -> None:
-    """Before a trial's folder is moved away: a mirror's copy of it is then neither restored, nor
-    in the way of a new run under that name."""
-    sweep, name = LocalFolder(trial.parents[1], SWEEP), f"{trial.parent.name}/{trial.name}"
-    sweep.remember(*(superseded(name, state) for state in LocalFolder(trial, RUN).history()))
-
-
-def superseded(name: str, state: str) -> str:
-    """The line of a sweep's history that says so."""
-    return f"superseded:{contents.fingerprint([name, state])}"

@@ -1,0 +1,276 @@
+"""Removing and renaming a sweep's rows. Each edit is all or nothing, and none deletes a file."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from jaxmt.runtime import hosts, signals
+from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import exclusive, in_use
+from jaxmt.store.ownership.claims import check_sweep, check_trials
+from jaxmt.store.records import Json
+from jaxmt.store.sweep_folder import (
+    MAX_NAME_BYTES,
+    Edit,
+    Plan,
+    Row,
+    SearchStatus,
+    SweepFolder,
+    check_row_name,
+)
+from jaxmt.sweeps.slurm import Queue
+from jaxmt.sweeps.trials import Trial, member_paths, settings_key
+
+# New names by old ones. A name is that of a row, or of a group with all of its grid points.
+Renames = Mapping[str, str]
+
+_SEARCH_TRIAL = re.compile(r".+/search-[1-9][0-9]*")
+
+
+@contextlib.contextmanager
+def locked_sweep(folder: SweepFolder, alongside_slurm: bool = False) -> Iterator[Collection[str]]:
+    """Check and lock the sweep for the block, so that no other command changes it. Yield the names
+    of its trials that Slurm still has, which are refused unless `alongside_slurm` is set."""
+    hosts.on_first(lambda: check_sweep(folder.path))
+    with exclusive(folder.path):
+        hosts.on_first(folder.finish_edit)
+        queued = Queue(folder).live()
+        if queued and folder.cancel_path.exists():
+            raise InputError(f"the cancelled Slurm jobs of {folder.path} are still saving; wait")
+        if queued and not alongside_slurm:
+            raise InputError(f"Slurm still has jobs of {folder.path}; wait, or cancel the sweep")
+        folder.cancel_path.unlink(missing_ok=True)
+        yield queued
+
+
+def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
+    """Take rows, groups or single trials (ROW/seed-N) out of the sweep, and return where their
+    folders are now. The name ROW/search-N gives up a search trial that cannot end."""
+    folder.plan()  # This refuses a folder that is no sweep, before a lock is left in it.
+    with locked_sweep(folder):
+        plan, leaving = folder.plan(), set[tuple[str, int]]()
+        for name in (name.rstrip("/") for name in names):
+            if _SEARCH_TRIAL.fullmatch(name):
+                plan = _with_search_trial_given_up(plan, name)
+            else:
+                leaving.update(_rows_and_seeds(plan, name))
+
+        staying, removed = [], []
+        for row in plan.rows:
+            seeds = [seed for seed in row.seeds if (row.name, seed) not in leaving]
+            for member, seed in itertools.product(row.reuses, seeds):
+                if (member, seed) in leaving:
+                    raise InputError(f"the row {row.name} reuses {member}; remove that row too")
+            if seeds != row.seeds:
+                _check_idle(folder, row)
+            if seeds:
+                staying.append(dataclasses.replace(row, seeds=seeds))
+                removed += [row.trial_name(seed) for seed in row.seeds if seed not in seeds]
+            else:
+                removed.append(row.name)
+        if not staying:
+            raise InputError(f"that would leave no row; delete {folder.path} instead")
+
+        present = [name for name in sorted(removed) if os.path.lexists(folder.path / name)]
+        moves = _free_places({folder.path / name: folder.removed_path / name for name in present})
+        with signals.deferred():
+            folder.write_plan(dataclasses.replace(plan, rows=staying), Edit(removed), moves)
+        return list(moves.values())
+
+
+def _with_search_trial_given_up(plan: Plan, name: str) -> Plan:
+    """Return the plan with the search trial ROW/search-N ended. It still uses up its share of the
+    budget."""
+    row_name, _, number = name.rpartition("/search-")
+    row, index = _rows_named(plan, row_name)[0], int(number) - 1
+    if row.name != row_name or index >= len(row.search) or row.search[index].has_ended:
+        raise InputError(
+            f"{name} is no search trial that has yet to end; `jaxmt sweep status` lists the trials"
+        )
+    search = list(row.search)
+    search[index] = dataclasses.replace(
+        search[index], status=SearchStatus.REFUSED, reason="given up"
+    )
+    rows = [dataclasses.replace(row, search=search) if old is row else old for old in plan.rows]
+    return dataclasses.replace(plan, rows=rows)
+
+
+def _rows_and_seeds(plan: Plan, name: str) -> list[tuple[str, int]]:
+    """Return the row's name and the seed of each trial that a row, group or ROW/seed-N has."""
+    one_seed = re.fullmatch(r"(.+)/seed-([0-9]+)", name)
+    rows = _rows_named(plan, one_seed[1] if one_seed else name)
+    trials = [(row.name, seed) for row in rows for seed in row.seeds]
+    if one_seed:
+        trials = [(row_name, seed) for row_name, seed in trials if seed == int(one_seed[2])]
+    if not trials:
+        raise InputError(f"the sweep has no trial {name}; `jaxmt sweep status` lists the trials")
+    return trials
+
+
+def _rows_named(plan: Plan, name: str) -> list[Row]:
+    """Return the row of that name or, if there is none, all grid points of that group."""
+    rows = [row for row in plan.rows if row.name == name]
+    if not (rows := rows or [row for row in plan.rows if row.group == name]):
+        known = ", ".join(row.name for row in plan.rows)
+        raise InputError(f"{name} is not a row; there are {known}")
+    return rows
+
+
+def _free_places(wanted: Mapping[Path, Path]) -> dict[Path, Path]:
+    """Return the same moves of folders, with a number added to each target that is taken."""
+    taken = {target.parent for target in wanted.values()}
+    moves = {}
+    for source, first_choice in wanted.items():
+        # The name is shortened if need be, to leave room for the number.
+        stem = first_choice.name.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore")
+        numbered = (first_choice.with_name(f"{stem}-{number}") for number in itertools.count(2))
+        candidates = itertools.chain([first_choice], numbered)
+        moves[source] = next(x for x in candidates if x not in taken and not os.path.lexists(x))
+        taken.add(moves[source])
+    return moves
+
+
+def rename(folder: SweepFolder, old: str, new: str) -> None:
+    """Rename a row or a group. The sweep remembers it, so the config may keep the old name."""
+    folder.plan()  # This refuses a folder that is no sweep, before a lock is left in it.
+    check_row_name(new)
+    with locked_sweep(folder):
+        plan, old = folder.plan(), old.rstrip("/")
+        _rows_named(plan, old)
+        in_config = next((first for first, now in plan.renamed.items() if now == old), old)
+        renamed = plan.renamed | {in_config: new}
+        renamed = {first: now for first, now in renamed.items() if first != now}
+        store_plan(folder, dataclasses.replace(plan, renamed=renamed), renames={old: new})
+
+
+def store_plan(
+    folder: SweepFolder,
+    plan: Plan,
+    *,
+    renames: Renames | None = None,
+    choices: Mapping[str, str] | None = None,
+    damaged: Iterable[Trial] = (),
+) -> dict[Path, Path]:
+    """Store the plan of a sweep that this process has locked, and all that goes with it, in one
+    edit. Return the new place of each folder that was moved.
+
+    `plan` has the rows under their present names, and `renames` is applied to it and to their
+    folders. `choices` are options of the report to remember. The folders of the `damaged` trials
+    are set aside, so that those trials can start afresh.
+    """
+    renames = renames or {}
+    new_plan = with_renames(plan, renames)
+    pairs = list(zip(plan.rows, new_plan.rows, strict=True))
+    new_names = {old.name: new.name for old, new in pairs if old.name != new.name}
+    for old, new in pairs:
+        if old.name in new_names:
+            _check_can_rename(folder, plan, old, new)
+
+    set_aside = {trial.name: trial.run.path for trial in damaged}
+    moves = _free_places({x: x.with_name(f"{x.name}.damaged") for x in set_aside.values()})
+    for old_name, new_name in new_names.items():
+        if os.path.lexists(folder.path / old_name):
+            moves[folder.path / old_name] = folder.path / new_name
+
+    new_files: dict[Path, object] = {}
+    for old, new in pairs:
+        for run in folder.runs(old) if old.reuses != new.reuses else ():
+            if run.exists() and not run.damage():
+                manifest = dataclasses.replace(run.read_manifest(), reuses=member_paths(new.reuses, run))
+                new_files[run.path / "manifest.json"] = manifest.to_json()
+    stored_choices = folder.choices()
+    new_choices = _renamed_choices(stored_choices, {**renames, **new_names}) | dict(choices or {})
+    if new_choices != stored_choices:
+        new_files[folder.choices_path] = new_choices
+
+    edit = Edit(removed=list(set_aside), renamed=new_names) if set_aside or new_names else None
+    with signals.deferred():
+        folder.write_plan(new_plan, edit, moves, new_files)
+    return moves
+
+
+def _renamed_choices(choices: Json, renames: Renames) -> Json:
+    """Return the content of choices.json with new names for its baseline and its layout's rows."""
+    renamed = dict(choices)
+    if choices.get("baseline") in renames:
+        renamed["baseline"] = renames[choices["baseline"]]
+    if rows := choices.get("layout", {}).get("rows"):
+        rows = [[renames.get(name, name), label] for name, label in rows]
+        renamed["layout"] = choices["layout"] | {"rows": rows}
+    return renamed
+
+
+def _check_can_rename(folder: SweepFolder, plan: Plan, old: Row, new: Row) -> None:
+    """Refuse a new name that another row or folder has, in any letter case, or a row in use."""
+    check_row_name(new.name)
+    source, target = folder.path / old.name, folder.path / new.name
+    other_names = {row.name.casefold() for row in plan.rows if row is not old}
+    is_occupied = os.path.lexists(source) and os.path.lexists(target)
+    if is_occupied and source.exists() and target.exists():
+        is_occupied = not source.samefile(target)  # The names may differ only in letter case.
+    if is_occupied or new.name.casefold() in other_names:
+        raise InputError(f"{folder.path} already has {new.name}; choose another name")
+    check_trials(folder.path, (run.path for run in folder.runs(new)))
+    _check_idle(folder, old)
+
+
+def _check_idle(folder: SweepFolder, row: Row) -> None:
+    """Refuse a row in which another command, such as `jaxmt train`, is at work."""
+    for run in folder.runs(row):
+        if in_use(run.path):
+            raise InputError(f"another jaxmt command is writing to {run.path}; wait until it ends")
+
+
+def with_renames(plan: Plan, renames: Renames) -> Plan:
+    """Return the plan with its rows, groups and baseline under their new names."""
+    if not renames:
+        return plan
+    names = {row.name: _new_row_name(row, renames) for row in plan.rows}
+    rows = [
+        dataclasses.replace(
+            row,
+            name=names[row.name],
+            group=renames.get(row.group, row.group),
+            reuses=[names[member] for member in row.reuses],
+        )
+        for row in plan.rows
+    ]
+    baseline = renames.get(plan.baseline) or names.get(plan.baseline, plan.baseline)
+    defined = [renames.get(name, name) for name in plan.defined]
+    return dataclasses.replace(plan, rows=rows, baseline=baseline, defined=defined)
+
+
+def _new_row_name(row: Row, renames: Renames) -> str:
+    """Return the row's own new name or, if its group is renamed, that name with its grid point."""
+    if row.name in renames or row.group not in renames or not row.name.startswith(row.group):
+        return renames.get(row.name, row.name)
+    return renames[row.group] + row.name.removeprefix(row.group)
+
+
+def reversed_renames(renames: Renames) -> dict[str, str]:
+    return {new: old for old, new in renames.items()}
+
+
+def renames_in_config(folder: SweepFolder, wanted: Plan) -> dict[str, str]:
+    """Return the new name of each stored group that has left the config file, if the file now has a
+    new group with the same settings."""
+    if not folder.exists() or (stored := folder.plan()).name != wanted.name:
+        return {}
+    stored_groups = {row.group for row in stored.rows}
+    gone = stored_groups - {row.group for row in wanted.rows} - set(wanted.defined)
+
+    def identity(row: Row) -> tuple[object, ...]:
+        settings = settings_key(row.config, without=wanted.tuning.ranges)
+        return settings, tuple(row.grid), len(row.reuses) > 1
+
+    gone_by_identity = {identity(row): row.group for row in stored.rows if row.group in gone}
+    renames: dict[str, str] = {}
+    for row in wanted.rows if gone else ():
+        is_new = row.group not in stored_groups and row.group not in renames.values()
+        if is_new and (old_group := gone_by_identity.get(identity(row))):
+            renames.setdefault(old_group, row.group)
+    return renames

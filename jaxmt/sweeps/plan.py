@@ -1,0 +1,175 @@
+"""From a config file and a command's options to a sweep's plan: its rows and their settings."""
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from jaxmt.config.active_settings import warn_of_idle
+from jaxmt.config.config_files import ConfigSource, Experiment, load_experiment
+from jaxmt.config.merging import Flat, Settings, convert_all, flatten, is_option, merge_unresolved
+from jaxmt.config.schema import Config
+from jaxmt.reports.report import unfair_selection
+from jaxmt.runtime.errors import InputError
+from jaxmt.store import migrate
+from jaxmt.store.sweep_folder import Plan, Row, SweepFolder, check_row_name
+from jaxmt.sweeps import tune
+from jaxmt.sweeps.edit import reversed_renames, with_renames
+from jaxmt.sweeps.grid import Grid, automatic_scope, expand
+from jaxmt.sweeps.trials import Corpora, forget_resolved, resolved
+from jaxmt.tasks import automatic
+from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.held_out import needs_download
+
+
+class Planned(NamedTuple):
+    plan: Plan  # has only the rows that the command asks for
+    settings: Config  # what the rows start from, with the sweep's own and Slurm's settings
+
+
+def make_plan(
+    source: ConfigSource,
+    overrides: Settings,
+    seeds: Sequence[int] | str | None,
+    only: str,
+    grid: Grid,
+    folder: SweepFolder | None = None,
+    select: str | None = None,
+) -> Planned:
+    """Return the plan that a command asks for, and refuse one whose options contradict each other.
+
+    A sweep that is already in `folder` keeps its rows' names, its automatic values and its tuning.
+    No data is read yet, so the plan still needs `with_choices_from_data`.
+    """
+    forget_resolved()
+    given = flatten(overrides)
+    stored = folder.plan() if folder and folder.exists() else None
+    # Once any trial has begun, every stored row keeps the values that were chosen for it.
+    begun = stored if folder and stored and any(map(folder.has_begun, stored.rows)) else None
+    first_format = begun.first_format if begun else migrate.FORMAT_VERSION
+
+    has_own_data = bool(given.get("data.train") or "data.train" in grid)
+    has_own_data &= migrate.has_variant_for_own_data(first_format)
+    experiment = load_experiment(source, given.pop("plugin", ""), has_own_data)
+    if seeds is not None and "seed" in given:
+        raise InputError("give either the seeds or the setting seed, not both")
+    if seeds is not None or "seed" in given:
+        given["sweep.seeds"] = given["seed"] if seeds is None else seeds
+    asked = merge_unresolved(experiment.config, given)
+    if begun:
+        experiment, asked, grid = _as_it_began(begun, experiment, asked, grid, given)
+    flat = flatten(asked)
+    config = resolve(automatic.TableChoices([flat])(flat, {}).settings)
+    if not config.sweep.seeds:
+        raise InputError("a sweep needs at least one seed")
+
+    # The rows are made under the config file's names, and get those of `sweep rename` at the end.
+    defined = [row.name for row in experiment.rows] or ["default"]
+    renames = _renames_in_force(stored, defined) if stored else {}
+    original_names = reversed_renames(renames)
+    stored_rows = with_renames(stored, original_names).rows if stored else []
+    pattern = original_names.get(only, only)
+    rows = expand(experiment, asked, grid, pattern, stored_rows, begun.rows if begun else ())
+
+    _check_overrides(given, config, rows)
+    known_names = [row.name for row in (*experiment.rows, *rows)] + list(original_names)
+    if config.sweep.baseline and config.sweep.baseline not in known_names:
+        listed = ", ".join(dict.fromkeys(known_names))
+        raise InputError(f"sweep.baseline names no row; there are {listed}")
+    if problem := unfair_selection(select, rows):
+        raise InputError(problem)
+
+    tuning = tune.parse_tuning(config)
+    if folder and begun:
+        tuning = tune.keep_stored_tuning(tuning, begun.tuning, folder)
+    tune.check_ranges(tuning, rows if only == "*" else [], [*given, *grid], config.plugin)
+    plan = Plan(
+        name=experiment.name,
+        baseline=config.sweep.baseline,
+        published_label=experiment.published_label,
+        rows=rows,
+        published_settings=experiment.published_settings,
+        defined=defined,
+        renamed=renames,
+        tuning=tune.with_metric(tuning, select, rows[0]),
+        first_format=first_format,
+    )
+    plan = with_renames(plan, renames)
+    _check_names(plan.rows)
+    return Planned(plan, config)
+
+
+def _renames_in_force(stored: Plan, defined: Sequence[str]) -> dict[str, str]:
+    """Return the names that `sweep rename` gave, except those that the config file, whose rows are
+    `defined`, has since taken over."""
+    renames = stored.renamed
+    return {old: new for old, new in renames.items() if new not in defined or new in renames}
+
+
+def _check_names(rows: Sequence[Row]) -> None:
+    """Refuse a name that the grid or a rename has made unusable for a folder, or ambiguous."""
+    seen = set()
+    for row in rows:
+        check_row_name(row.name)
+        if row.name in seen:
+            raise InputError(
+                f"two rows would be named {row.name}, since `jaxmt sweep rename` gave one of them "
+                "that name; rename it again"
+            )
+        seen.add(row.name)
+
+
+def _check_overrides(given: Flat, config: Config, rows: Sequence[Row]) -> None:
+    """Refuse a setting on the command line that a row contradicts, and warn of an unused option."""
+    settings_of_rows = [row.config | {"plugin": config.plugin} for row in rows]
+    warn_of_idle(filter(is_option, given), settings_of_rows)
+    for row in rows:
+        for key in given.keys() & {*row.overrides, *row.grid}:
+            if row.config[key] != config[key]:
+                raise InputError(
+                    f"{key} is given, but the row {row.name} sets it; to vary it, use the grid"
+                )
+    if config.data.train and len({row.config["data.corpus"] for row in rows}) > 1:
+        raise InputError(
+            "data.train is given, but the rows differ in data.corpus, which it replaces; "
+            "pick one corpus's rows with --only"
+        )
+
+
+def _as_it_began(
+    plan: Plan, experiment: Experiment, asked: Config, grid: Grid, given: Iterable[str]
+) -> tuple[Experiment, Config, Grid]:
+    """Return a command's rows, config and grid with the meaning that they had when the sweep began,
+    since defaults may have changed. `given` has the keys that the command sets itself."""
+    first_format, flat = plan.first_format, flatten(asked)
+    stated = {*given, *(["sweep.seeds"] if experiment.states_seeds else [])}
+    kept: dict[str, object] = {}
+    for row in plan.rows:
+        stored = row.config | {"sweep.seeds": tuple(row.seeds)}
+        kept |= migrate.former_defaults(first_format, stored, flat, stated)
+    overrides = {row.group: row.overrides for row in plan.rows}
+    rows = [migrate.former_row(first_format, row, overrides) for row in experiment.rows]
+    experiment = dataclasses.replace(experiment, rows=rows)
+    return experiment, merge_unresolved(asked, kept), migrate.former_grid(first_format, grid)
+
+
+def with_choices_from_data(
+    plan: Plan, plugin: str, corpora: Corpora, download: bool = True
+) -> Plan:
+    """Return the plan with values for the automatic settings that follow from the data. Without
+    `download`, the rows of a corpus that has yet to be fetched keep their placeholders."""
+    chosen: dict[Hashable, object] = {}  # by `automatic_scope`
+
+    def completed(row: Row) -> Row:
+        if not row.unmeasured or (not download and needs_download(row.config)):
+            return row
+        stated = {**row.overrides, **row.grid}
+        scopes = {key: automatic_scope(key, stated) for key in row.unmeasured}
+        if open_keys := [key for key, scope in scopes.items() if scope not in chosen]:
+            shared = {key: chosen[scope] for key, scope in scopes.items() if scope in chosen}
+            config = resolved(row.config | shared, plugin)
+            measured = convert_all(automatic.from_data(config, open_keys, corpora.open))
+            chosen.update({scopes[key]: value for key, value in measured.items()})
+        values = {key: chosen[scope] for key, scope in scopes.items()}
+        return dataclasses.replace(row, config=row.config | values, unmeasured=[])
+
+    return dataclasses.replace(plan, rows=list(map(completed, plan.rows)))
