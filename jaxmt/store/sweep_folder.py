@@ -8,6 +8,7 @@ journal that a killed command left behind, so no reader sees half an edit.
 
 import dataclasses
 import enum
+import itertools
 import os
 import re
 import uuid
@@ -389,6 +390,20 @@ class SweepFolder:
         """Store these options of the report, and keep the others."""
         if (changed := self.choices() | choices) != self.choices():
             files.write_json(self.choices_path, changed)
+
+
+def free_places(wanted: Mapping[Path, Path]) -> dict[Path, Path]:
+    """Return the same moves of folders, with a number added to each target that is taken."""
+    taken = {target.parent for target in wanted.values()}
+    moves = {}
+    for source, first_choice in wanted.items():
+        # The name is shortened if need be, to leave room for the number.
+        stem = first_choice.name.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore")
+        numbered = (first_choice.with_name(f"{stem}-{number}") for number in itertools.count(2))
+        candidates = itertools.chain([first_choice], numbered)
+        moves[source] = next(x for x in candidates if x not in taken and not os.path.lexists(x))
+        taken.add(moves[source])
+    return moves
 
 
 def _staged(path: Path) -> Path:

@@ -80,7 +80,7 @@ class DryRun:
     later: int  # how many more cannot be listed, since a search has yet to choose their settings
 
 
-def dry_run(
+def preview_trials(
     folder: SweepFolder,
     plan: Plan,
     retry: bool,
@@ -124,16 +124,24 @@ def _training_trials(
     folder: SweepFolder, plan: Plan, retry: bool, corpora: Corpora, plugin: str
 ) -> Schedule:
     """Return the schedule without the trials that reuse runs. If a corpus has yet to be downloaded,
-    nothing can be compared with the folder, and every trial is taken to start afresh."""
+    no run can be compared with it, and so every trial is listed."""
     rows = [row for row in plan.rows if not row.reuses]
     unread = {row.config["data.corpus"] for row in rows if needs_download(row.config)}
     for corpus in sorted(unread):
         log.warning("%s has not been fetched, so it is unchecked and its size assumed", corpus)
     if unread:
         trials = [x.with_architecture() for row in rows for x in make_trials(folder, row, plugin)]
-        return Schedule(plan, trials)
+        return Schedule(plan, list(map(_with_likely_action, trials)))
     whole_plan, trials = schedule(folder, plan, retry, corpora, plugin)
     return Schedule(whole_plan, [trial for trial in trials if not trial.reuses])
+
+
+def _with_likely_action(trial: Trial) -> Trial:
+    """Return the trial with the action that its folder suggests, for when its data is not here."""
+    if not trial.run.has_begun():
+        return trial
+    action = Action.SCORE_AGAIN if trial.run.finished_result() else Action.RESUME
+    return dataclasses.replace(trial, action=action)
 
 
 class _Costs:
@@ -230,3 +238,7 @@ def check_data(source: ConfigSource, overrides: Settings, only: str = "*") -> tu
         warnings_of_rows.append({"name": row.name, "seeds": row.seeds, "warnings": found.warnings})
         refusal = refusal or found.refusal
     return DataCheck(list(summaries.values()), caveats.of_rows(warnings_of_rows)), refusal
+
+
+def dry_run(*arguments: Any) -> Any:  # to delete
+    return dataclasses.asdict(preview_trials(*arguments))

@@ -14,13 +14,13 @@ from jaxmt.store.folders import exclusive, in_use
 from jaxmt.store.ownership.claims import check_sweep, check_trials
 from jaxmt.store.records import Json
 from jaxmt.store.sweep_folder import (
-    MAX_NAME_BYTES,
     Edit,
     Plan,
     Row,
     SearchStatus,
     SweepFolder,
     check_row_name,
+    free_places,
 )
 from jaxmt.sweeps.slurm import Queue
 from jaxmt.sweeps.trials import Trial, member_paths, settings_key
@@ -76,7 +76,7 @@ def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
             raise InputError(f"that would leave no row; delete {folder.path} instead")
 
         present = [name for name in sorted(removed) if os.path.lexists(folder.path / name)]
-        moves = _free_places({folder.path / name: folder.removed_path / name for name in present})
+        moves = free_places({folder.path / name: folder.removed_path / name for name in present})
         with signals.deferred():
             folder.write_plan(dataclasses.replace(plan, rows=staying), Edit(removed), moves)
         return list(moves.values())
@@ -120,20 +120,6 @@ def _rows_named(plan: Plan, name: str) -> list[Row]:
     return rows
 
 
-def _free_places(wanted: Mapping[Path, Path]) -> dict[Path, Path]:
-    """Return the same moves of folders, with a number added to each target that is taken."""
-    taken = {target.parent for target in wanted.values()}
-    moves = {}
-    for source, first_choice in wanted.items():
-        # The name is shortened if need be, to leave room for the number.
-        stem = first_choice.name.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore")
-        numbered = (first_choice.with_name(f"{stem}-{number}") for number in itertools.count(2))
-        candidates = itertools.chain([first_choice], numbered)
-        moves[source] = next(x for x in candidates if x not in taken and not os.path.lexists(x))
-        taken.add(moves[source])
-    return moves
-
-
 def rename(folder: SweepFolder, old: str, new: str) -> None:
     """Rename a row or a group. The sweep remembers it, so the config may keep the old name."""
     folder.plan()  # This refuses a folder that is no sweep, before a lock is left in it.
@@ -171,7 +157,7 @@ def store_plan(
             _check_can_rename(folder, plan, old, new)
 
     set_aside = {trial.name: trial.run.path for trial in damaged}
-    moves = _free_places({x: x.with_name(f"{x.name}.damaged") for x in set_aside.values()})
+    moves = free_places({x: x.with_name(f"{x.name}.damaged") for x in set_aside.values()})
     for old_name, new_name in new_names.items():
         if os.path.lexists(folder.path / old_name):
             moves[folder.path / old_name] = folder.path / new_name

@@ -327,7 +327,7 @@ def _if_due_for_scoring(trial: Trial) -> Trial | None:
         return None
     damage = run.damage()
     has_begun = not damage and run.has_begun()
-    members_have_ended = all(member.outcome_for(trial.config) for member in members)
+    members_have_ended = all(member.outcome_for(trial.config.flat) for member in members)
     if not (has_begun or members_have_ended):
         return None
 
@@ -355,11 +355,8 @@ def _if_due_for_scoring(trial: Trial) -> Trial | None:
 def _members_were_replaced(trial: Trial, result: TrialResult) -> bool:
     """Return True if a reusing trial's result came from other experiments than its members are now,
     as when they were deleted and trained again with other settings or data."""
-    if not all(member.has_begun() for member in trial.members()):
-        return False
-    now = dataclasses.replace(result, member_digests=trial.member_digests())
-    scored_with, present = (Provenance.of(trial.config.flat, result=x) for x in (result, now))
-    return bool(scored_with.input_conflicts(present))
+    all_have_begun = all(member.has_begun() for member in trial.members())
+    return all_have_begun and not result.has_same_members(trial.member_digests())
 
 
 def _has_a_members_length(trial: Trial) -> bool:

@@ -24,7 +24,7 @@ RECENT_LINES = 10
 log = logging.getLogger(__name__)
 
 
-class Progress(enum.StrEnum):
+class TrialState(enum.StrEnum):
     """How far a trial has come. The first five are the statuses with which a trial can end."""
 
     DONE = "done"
@@ -46,7 +46,7 @@ class TrialStatus:
     row: str
     seed: int | None
     search: int | None
-    status: Progress = Progress.PENDING
+    status: TrialState = TrialState.PENDING
     step: int = 0
     total_steps: int | None = None
     metric: str = ""  # the dev score that `best_dev` gives
@@ -55,11 +55,8 @@ class TrialStatus:
     job: str | None = None  # the id of its Slurm job
     reason: str | None = None  # why it ended without scores
 
-    def __getitem__(self, key: str):  # type: ignore[no-untyped-def]  # to delete
-        return getattr(self, key)
 
-
-def status(folder: SweepFolder) -> list[TrialStatus]:
+def trial_statuses(folder: SweepFolder) -> list[TrialStatus]:
     """Return the status of every trial: row by row, the search and then the seeds."""
     files.refresh(folder.path, depth=3)
     jobs = _live_jobs(Queue(folder))
@@ -77,7 +74,7 @@ def _statuses(folder: SweepFolder, plan: Plan, jobs: dict[str, QueuedJob]) -> li
             else:
                 line = dataclasses.replace(
                     line,
-                    status=Progress(point.status),
+                    status=TrialState(point.status),
                     step=point.steps or 0,
                     metric=plan.tuning.metric,
                     best_dev=point.score,
@@ -121,7 +118,7 @@ def _read_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> Tria
             return _read_intact_status(line, trial, job)
     except InputError as error:
         damage = str(error)
-    return dataclasses.replace(line, status=Progress.FAILED, reason=damage)
+    return dataclasses.replace(line, status=TrialState.FAILED, reason=damage)
 
 
 def _read_intact_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> TrialStatus:
@@ -133,13 +130,13 @@ def _read_intact_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) 
         metrics = [entry for entry in metrics if entry["step"] <= result.steps]
 
     if result:
-        progress = Progress(result.status)
+        state = TrialState(result.status)
     elif is_locked or (job and job.state == RUNNING):
-        progress = Progress.RUNNING
+        state = TrialState.RUNNING
     elif job:
-        progress = Progress.QUEUED if job.state else Progress.UNKNOWN
+        state = TrialState.QUEUED if job.state else TrialState.UNKNOWN
     else:
-        progress = Progress.STOPPED if run.exists() else Progress.PENDING
+        state = TrialState.STOPPED if run.exists() else TrialState.PENDING
 
     logged_steps = (entry["step"] for entry in metrics)
     step = (result and result.steps) or max([0, *run.checkpoints.steps(), *logged_steps])
@@ -150,7 +147,7 @@ def _read_intact_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) 
         seconds_left = None if result else max(0, total - step) * _seconds_per_step(training)
     return dataclasses.replace(
         line,
-        status=progress,
+        status=state,
         step=step,
         total_steps=total,
         best_dev=_best_dev_score(trial, metrics),
@@ -178,3 +175,7 @@ def _seconds_per_step(training: Sequence[MetricsLine]) -> float:
         for first_step, entry in zip(first_steps, training, strict=False)
     ]
     return statistics.median(durations[-RECENT_LINES:])
+
+
+def status(folder: SweepFolder) -> list[dict]:  # to delete
+    return list(map(dataclasses.asdict, trial_statuses(folder)))

@@ -72,7 +72,7 @@ class Trial:
 
     def outcome(self) -> TrialResult | None:
         """Return how this work ended, or None if it has not."""
-        return self.run.outcome_for(self.config, self.evaluation)
+        return self.run.outcome_for(self.config.flat, self.evaluation)
 
     def record_failure_if_lost(self, reason: str) -> None:
         """Give a result to a trial that ended without one, unless another command now has it."""

@@ -38,6 +38,6 @@ class MadeUp:
 @pytest.fixture
 def made_up(tmp_path, monkeypatch):
     sweep = MadeUp(tmp_path)
-    monkeypatch.setattr("jaxmt.sweeps.rounds.run_trials", sweep.executor)
-    monkeypatch.setattr("jaxmt.sweeps.rounds.find_slots", lambda *_, **__: [])
+    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", sweep.executor)
+    monkeypatch.setattr("jaxmt.sweeps.resources.find_slots", lambda *_, **__: [])
     return sweep

@@ -4,7 +4,7 @@ import math
 
 from jaxmt.runtime import files
 from jaxmt.store import checksums
-from jaxmt.sweeps import studies
+from jaxmt.sweeps import tune
 from jaxmt.tasks.task import task_of
 from jaxmt.training import inputs
 from jaxmt.training.init_run import set_up
@@ -60,7 +60,7 @@ def finish(trial):
     result = {"steps": steps, "best_step": steps, "dev_costs": costs}
     if config.train.learning_rate > 10:
         run.write_result(result | {"status": "diverged", "reason": "the loss is nan"})
-    elif trial.rivals and any(studies.should_prune(trial.rivals, costs[:n]) for n in (1, 2, 3)):
+    elif trial.rivals and any(tune.should_prune(trial.rivals, costs[:n]) for n in (1, 2, 3)):
         run.write_result(result | {"status": "pruned", "reason": "at step 3"})
     else:
         figures = {"perplexity": final, "word_perplexity": final, "bleu": 100 / final}

@@ -8,8 +8,10 @@ from jaxmt.config.settings import SETTINGS
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import dry_run
-from jaxmt.sweeps.planning import Corpora, make_plan, schedule
-from jaxmt.sweeps.trials import Trial, make_trials, trial_name
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.sweeps.schedule import schedule
+from jaxmt.sweeps.trials import Corpora
+from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
 
@@ -20,7 +22,7 @@ def plan_of(overrides, only="*", grid=None):
 
 def make_trial(folder, row, seed, plugin):
     config = resolve(row.config, {"seed": seed, "plugin": plugin})
-    return Trial(trial_name(row, seed), folder.run(row, seed), config, reuses=row.reuses)
+    return Trial(row.trial_name(seed), folder.run(row, seed), config, reuses=row.reuses)
 
 
 def test_a_rows_trials_are_those_made_one_by_one(tmp_path):
@@ -28,7 +30,7 @@ def test_a_rows_trials_are_those_made_one_by_one(tmp_path):
     for row in plan_of({}).rows:
         expected = [make_trial(folder, row, seed, "parts.py") for seed in row.seeds]
         for ours, theirs in zip(make_trials(folder, row, "parts.py"), expected, strict=True):
-            assert ours.config == theirs.config and ours.to_json() == theirs.to_json()
+            assert ours.config == theirs.config and ours.pack() == theirs.pack()
 
 
 def test_the_effective_settings_are_those_that_each_have_an_effect():
@@ -49,9 +51,9 @@ def test_rows_that_share_a_cost_get_what_each_would_alone(tiny, tmp_path, monkey
     grid = {"train.learning_rate": [0.1, 0.2], "train.batch_size": [8, 16], "train.clip_norm": [1]}
     given = {key: value for key, value in tiny.items() if key not in grid}
     arguments = SweepFolder(tmp_path), plan_of(given, "global-[dg]*", grid), False, ""
-    shared = dry_run.dry_run(*arguments)
+    shared = dry_run.preview_trials(*arguments)
     monkeypatch.setattr(dry_run, "COSTLESS", ())
-    assert len(shared["trials"]) == 24 and shared == dry_run.dry_run(*arguments)
+    assert len(shared.trials) == 24 and shared == dry_run.preview_trials(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -78,5 +80,5 @@ def test_no_costless_setting_changes_a_cost(tiny, model):
     first, corpora = merge(tiny, model), Corpora()
     second = merge(first, {key: other(SETTINGS[key]) for key in dry_run.COSTLESS})
     assert all(first[key] != second[key] for key in dry_run.COSTLESS)
-    costs = [task_of(config).cost(corpora.of(config)) for config in (first, second)]
+    costs = [task_of(config).cost(corpora.open(config)) for config in (first, second)]
     assert costs[0] == costs[1]

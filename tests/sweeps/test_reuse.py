@@ -9,8 +9,9 @@ import pytest
 import jaxmt
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.merge_rows import merge_rows
-from jaxmt.sweeps.planning import make_plan, schedule
+from jaxmt.sweeps.schedule import merge_rows
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.sweeps.schedule import schedule
 from jaxmt.tasks.translation.loading import Loaded
 from jaxmt.text.tokenizers.words import BOS, EOS
 from tests.helpers import read_json
@@ -106,7 +107,7 @@ def test_an_ensemble_needs_one_vocabulary(swept, tmp_path):
 def test_a_longer_member_outdates_only_what_rests_on_it(swept, tmp_path, monkeypatch):
     folder, (_, config, settings) = shutil.copytree(swept[0], tmp_path / "sweep"), swept
     assert schedule(SweepFolder(folder), make_plan(config, settings, None, "*", {})[0])[1] == []
-    monkeypatch.setattr("jaxmt.sweeps.rounds.run_trials", lambda *_: None)
+    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", lambda *_: None)
     report = jaxmt.sweep(config, folder, settings | {"train.steps": 160}, only="plain")
     kinds = {row["name"]: [x["kind"] for x in row["warnings"]] for row in report["rows"]}
     assert [name for name in kinds if "outdated" in kinds[name]] == ["plain"]

@@ -15,11 +15,11 @@ import pytest
 import jaxmt
 from experiments.kills import outcome
 from jaxmt.cli.main import main
-from jaxmt.runtime import scheduler
+from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.slurm_environment import outside_allocation
-from jaxmt.sweeps.status import status
+from jaxmt.sweeps.slurm import outside_allocation
+from jaxmt.sweeps.status import trial_statuses
 from tests.helpers import free_ports, logged, wait_until
 
 ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 10**7, "train.evaluate": False}
@@ -76,7 +76,7 @@ def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster
     folder, settings = SweepFolder(tmp_path / "sweep"), tiny | ENDLESS
     run = RunFolder(folder.path / "default/seed-1")
     jaxmt.sweep(settings, folder.path, executor="slurm", wait=False)
-    (job,) = [trial["job"] for trial in status(folder)]
+    (job,) = [trial["job"] for trial in trial_statuses(folder)]
     with pytest.raises(jaxmt.InputError, match="Slurm still has jobs"):
         jaxmt.sweep(settings, folder.path)
     with pytest.raises(jaxmt.InputError, match="with another train.steps"):
@@ -91,11 +91,11 @@ def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster
     saved = 0
     for stop in stops:
         wait_until(lambda saved=saved: max(logged(run.path, "loss"), default=0) > saved)
-        assert status(folder)[0]["status"] == "running"
+        assert trial_statuses(folder)[0]["status"] == "running"
         stop()
         wait_until(lambda saved=saved: max([0, *run.checkpoints.steps()]) > saved)
         saved = max(run.checkpoints.steps())
-    wait_until(lambda: status(folder)[0]["status"] == "stopped")
+    wait_until(lambda: trial_statuses(folder)[0]["status"] == "stopped")
     assert run.log_path.read_text("utf-8").count("Resuming from step") == 2
 
     straight = RunFolder(tmp_path / "straight")
@@ -150,7 +150,7 @@ def test_slurm_says_when_a_locks_holder_has_been_requeued_or_has_ended(
     cluster, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(scheduler, "_REMEMBERED_SECONDS", 1e-6)
-    output, code = tmp_path / "out", "from jaxmt.runtime.scheduler import *; print(*own_attempt())"
+    output, code = tmp_path / "out", "from jaxmt.runtime.slurm import *; print(*current_attempt())"
     script = f"--wrap={sys.executable} -c '{code}'; exec sleep 600"
     job = slurm("sbatch", "--parsable", f"--output={output}", "--open-mode=append", script)
 

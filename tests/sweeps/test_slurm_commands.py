@@ -11,9 +11,9 @@ import submitit
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.runtime import scheduler
+from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps import slurm, slurm_options
+from jaxmt.sweeps import slurm
 from jaxmt.sweeps.trials import make_trials
 from jaxmt.tasks.checks import resolve
 from tests.helpers import flags, plain_config
@@ -79,7 +79,7 @@ def test_the_users_options_take_the_place_of_ours(submit, programs, options, wan
 )
 def test_requeues_are_counted_against_the_users_time_limit(limit, minutes):
     settings = resolve({"slurm.options": f"--time={limit}"}).slurm
-    assert slurm_options.parameters(settings)["time"] == pytest.approx(minutes)
+    assert slurm.submitit_parameters(settings)["time"] == pytest.approx(minutes)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ renaming a row, are applied to the mirror's index in the same write that uploads
 Until then they are applied in memory each time the index is read.
 """
 
+import contextlib
 import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 
 from jaxmt.runtime import files, hosts
@@ -47,7 +48,9 @@ from jaxmt.store.mirror.remote import (
 from jaxmt.store.ownership import names
 from jaxmt.store.ownership.claims import check_trials
 from jaxmt.store.results import REPLACEMENT_FILE
-from jaxmt.store.sweep_folder import Edit, StoredPlan, SweepFolder
+from jaxmt.store.sweep_folder import Edit, Plan, Row, StoredPlan, SweepFolder, free_places
+from jaxmt.store.provenance import Provenance
+from jaxmt.store.run_folder import RunFolder
 
 UPLOAD_STAGE_PREFIX = "uploading-"
 _SNAPSHOT_ATTEMPTS = 5
@@ -102,7 +105,7 @@ class Mirror:
         found = sorted(path.relative_to(self.path).as_posix() for path in paths)
         return [name for name in (ROOT, *filter(is_trial_name, found)) if self.local(name).exists()]
 
-    def _stored_plan(self) -> StoredPlan | None:
+    def stored_plan(self) -> StoredPlan | None:
         """Return the local sweep.json, or None for a single run or if it is missing or damaged."""
         if not (self._sweep and self._sweep.exists()):
             return None
@@ -113,13 +116,13 @@ class Mirror:
 
     def local_edits(self) -> list[Edit]:
         """Return the sweep's edits so far, after waiting for one that is under way."""
-        stored = self._stored_plan()
+        stored = self.stored_plan()
         return stored.edits if stored else []
 
     def read(self) -> None:
         """Read the mirror's index, and work out `copies` from it."""
         self.store.read()
-        stored, index = self._stored_plan(), self.store.index
+        stored, index = self.stored_plan(), self.store.index
         self._edits = stored.edits if stored else []
         copies = index.folders
         for edit in self._edits:
@@ -165,7 +168,7 @@ class Mirror:
     def _needed(self, candidates: Iterable[str]) -> list[str]:
         """Return the folders that are absent here and that the plan has. Without a plan, any
         absent folder may be needed."""
-        stored = self._stored_plan()
+        stored = self.stored_plan()
         absent = [name for name in candidates if not self.local(name).exists()]
         if not stored:
             return absent
@@ -258,13 +261,56 @@ def restore(mirror: Mirror) -> bool:
     if ROOT in missing:  # A sweep's plan comes first, and decides which trials it still has.
         lost_files.append(_restore_folder(mirror, ROOT))
         mirror.read()
-    lost_files += [_restore_folder(mirror, name) for name in mirror.missing() if name != ROOT]
+    missing_trials = [name for name in mirror.missing() if name != ROOT]
+    lost_files += [_restore_folder(mirror, name) for name in missing_trials]
+    if missing_trials and (stored := mirror.stored_plan()):
+        _take_out_replaced_seeds(SweepFolder(mirror.path), stored.plan, set(missing_trials))
     if lost := next(filter(None, lost_files), None):
         raise InputError(
             f"the mirror {mirror.remote} has no intact copy of {lost}, so that folder cannot "
             "be restored. To train it afresh, use another mirror"
         )
     return bool(missing)
+
+
+def _take_out_replaced_seeds(sweep: SweepFolder, plan: Plan, restored: Set[str]) -> None:
+    """Move to .removed/ each `restored` seed that is another experiment than its row now is. The
+    mirror has such seeds if a row's folder was deleted by hand, and trained anew without it."""
+    replaced = [name for row in plan.rows for name in _replaced_seeds(sweep, row, restored)]
+    if not replaced:
+        return
+    moves = free_places({sweep.path / name: sweep.removed_path / name for name in replaced})
+    with exclusive(sweep.path):
+        sweep.write_plan(sweep.plan(), Edit(removed=replaced), moves)
+    for source, target in moves.items():
+        log.warning(
+            "The mirror's copy of %s was trained otherwise than the rest of its row. It is now in "
+            "%s, and that seed is trained again when it is asked for.",
+            *(source, target),
+        )
+
+
+def _replaced_seeds(sweep: SweepFolder, row: Row, restored: Set[str]) -> list[str]:
+    """Return the row's `restored` seeds that conflict with a more trustworthy seed: one that was
+    here already, or whose settings are closer to the plan's."""
+    trials = list(map(row.trial_name, row.seeds))
+    records: dict[str, Provenance] = {}
+    for name in trials if not restored.isdisjoint(trials) else ():
+        with contextlib.suppress(InputError):  # A damaged trial is restarted anyway.
+            if (run := RunFolder(sweep.path / name)).has_begun():
+                records[name] = run.provenance()
+
+    def count_conflicts(one: Provenance, other: Provenance) -> int:
+        return sum(not (x.is_length or x.is_scoring) for x in one.conflicts(other))
+
+    planned = Provenance.of(row.config)
+    doubt = {name: (name in restored, count_conflicts(x, planned)) for name, x in records.items()}
+    best = min(records, key=doubt.__getitem__, default="")
+    return [
+        name
+        for name, record in records.items()
+        if name in restored and doubt[name] > doubt[best] and count_conflicts(records[best], record)
+    ]
 
 
 def _restore_folder(mirror: Mirror, name: str) -> Path | None:

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from jaxmt.store.mirror import keeping
+from jaxmt.store.mirror import sync
 
 
 @pytest.fixture
@@ -19,4 +19,4 @@ def warnings(monkeypatch):
 
 @pytest.fixture
 def eager(monkeypatch):
-    monkeypatch.setattr(keeping, "POLL_SECONDS", 0.005)
+    monkeypatch.setattr(sync, "POLL_SECONDS", 0.005)

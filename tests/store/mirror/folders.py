@@ -7,9 +7,8 @@ from pathlib import Path
 
 from jaxmt.runtime import files
 from jaxmt.store import checksums
-from jaxmt.store.mirror.keeping import mirrored
-from jaxmt.store.mirror.pairing import Pair
-from jaxmt.store.mirror.uploading import Uploader
+from jaxmt.store.mirror.sync import mirrored
+from jaxmt.store.mirror.transfer import Mirror, Uploader
 
 
 def begin(run, name="one"):
@@ -69,7 +68,7 @@ def offered(url, sweep=None):
 def uploader(folder, url, sweep=None):
     """The background's work, a round at a time."""
     (folder / ".mirror").mkdir(exist_ok=True)
-    return Uploader(Pair(folder, url, sweep)).upload
+    return Uploader(Mirror(folder, url, sweep)).upload
 
 
 def index(mirror):

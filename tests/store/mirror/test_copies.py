@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from jaxmt import InputError, default_config
-from jaxmt.runtime import files
+from jaxmt.runtime import digests, files
 from jaxmt.runtime.signals import Stopped
 from jaxmt.store.checkpoints import Checkpoints
-from jaxmt.store.mirror import contents, keeping, pairing
-from jaxmt.store.mirror.keeping import MirrorBehind, mirrored
+from jaxmt.store.mirror import sync, transfer
+from jaxmt.store.mirror.sync import MirrorBehind, mirrored
 from jaxmt.store.mirror.local import LocalFolder
 from jaxmt.store.mirror.remote import Remote, Unreachable
 from jaxmt.store.run_folder import RunFolder
@@ -178,7 +178,7 @@ def test_training_between_any_two_looks_leaves_a_consistent_state(tmp_path, hard
                 finish(run)
 
         with pytest.MonkeyPatch.context() as patch:
-            before(patch, LocalFolder, "_pin _stamps _digest", train_on)
+            before(patch, LocalFolder, "_stage_file _file_stamps _digest", train_on)
             before(patch, Checkpoints, "steps best_steps", train_on)
             if not hard_links:
                 patch.setattr(os, "link", no_links)
@@ -194,7 +194,7 @@ def test_training_between_any_two_looks_leaves_a_consistent_state(tmp_path, hard
 
 def test_unchanged_files_are_neither_read_nor_sent_again(run, mirror, monkeypatch):
     read, sent, asked = [], [], []
-    before(monkeypatch, files, "sha256", lambda path: read.append(path.name))
+    before(monkeypatch, digests, "digest_file", lambda path: read.append(path.name))
     before(monkeypatch, Remote, "put", lambda _, path, __: sent.append(path.name))
     before(monkeypatch, Remote, "read", lambda *_: asked.append(1))
     upload = uploader(run, mirror)
@@ -383,7 +383,7 @@ def test_an_index_that_leads_elsewhere_is_refused(sweep, mirror, tmp_path, folde
     files_there = changed["folders"].setdefault(folder.format(tmp_path), {})
     files_there[file.format(tmp_path)] = digest or changed["folders"]["."]["sweep.json"]
     changed["sizes"] |= {digest: 1} if digest else {}
-    changed["sha256"] = contents.fingerprint(changed)
+    changed["sha256"] = digests.digest_json(changed)
     (mirror / "jaxmt-mirror/index.json").write_text(json.dumps(changed))
     everything = tree(tmp_path)
     with pytest.raises(InputError, match="no part of a run or sweep"):
@@ -494,7 +494,7 @@ def test_a_disk_that_is_unmounted_is_an_outage_and_no_new_mirror(run, mirror, wa
 
 def test_a_url_with_no_mirror_is_announced(run, tmp_path, warnings, monkeypatch):
     said = []
-    monkeypatch.setattr(pairing.log, "info", lambda text, *given: said.append(text % given))
+    monkeypatch.setattr(transfer.log, "info", lambda text, *given: said.append(text % given))
     command(tmp_path / "new machine", tmp_path / "mirorr")
     assert said == [f"Beginning a new mirror at {tmp_path / 'mirorr'}: it has nothing to restore"]
     command(run, tmp_path / "unmounted")
@@ -502,7 +502,7 @@ def test_a_url_with_no_mirror_is_announced(run, tmp_path, warnings, monkeypatch)
 
 
 def test_an_upload_that_hangs_gets_a_warning(run, mirror, warnings, eager, monkeypatch):
-    monkeypatch.setattr(keeping, "SLOW_SECONDS", 0.01)
+    monkeypatch.setattr(sync, "SLOW_SECONDS", 0.01)
     before(monkeypatch, Remote, "put", lambda *_: wait_until(lambda: warnings))
     with mirrored(run, mirror):
         save(run, 30)

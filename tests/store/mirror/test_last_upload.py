@@ -5,7 +5,6 @@ import pytest
 import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.sweeps import rounds
 from jaxmt.training.trainer import Trainer
 from tests.helpers import flags, plain_config
 from tests.store.mirror.folders import offered, tree
@@ -53,7 +52,7 @@ def test_train_fails_until_the_mirror_has_its_result(tiny, disk, tmp_path, capsy
 
 
 def test_a_sweep_fails_too_and_has_its_report(tiny, disk, tmp_path, monkeypatch):
-    monkeypatch.setattr(rounds, "run_trials", executor := Executor())
+    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", executor := Executor())
     executor.before = disk.unplug
     line = ["sweep", "run", plain_config(tmp_path), f"--workdir={tmp_path}/sweep", "--seeds=1"]
     line += [f"--mirror={disk.path}", *flags(tiny | {"train.steps": 1})]

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 for package in "s3fs", "moto.server":
     pytest.importorskip(package)
 
-EAGER = "import jaxmt.store.mirror.keeping as k; k.POLL_SECONDS = 0.05; "
+EAGER = "import jaxmt.store.mirror.sync as k; k.POLL_SECONDS = 0.05; "
 ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 10, "train.log_every": 4}
 ROWS = """
 def get_config(): return {}

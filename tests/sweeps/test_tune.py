@@ -8,7 +8,7 @@ import pytest
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.sweeps import search_space, studies
+from jaxmt.sweeps import tune
 from tests.helpers import logged, read_json
 from tests.sweeps.made_up import BEST_RATES, ROWS
 
@@ -92,7 +92,7 @@ def test_the_ranges_cannot_change_under_slurms_queued_jobs(made_up, monkeypatch,
 
     monkeypatch.setattr("jaxmt.sweeps.slurm.check_available", bool)
     monkeypatch.setattr("jaxmt.sweeps.slurm.submit", submit)
-    monkeypatch.setattr("jaxmt.sweeps.slurm_queue.Queue.live", lambda *_: dict(queued))
+    monkeypatch.setattr("jaxmt.sweeps.slurm.Queue.live", lambda *_: dict(queued))
     options = "--budget=5", "--executor=slurm", "--no-wait", "--json"
     made_up.run(TUNE, *options)
     assert list(queued) == [f"{x}/search-{n}" for x in ("plain", "attends") for n in (1, 2, 3)]
@@ -123,7 +123,7 @@ def test_a_crashed_search_trial_is_tried_again_and_holds_only_its_row_up(made_up
                 made_up.executor([[trial]])
 
     with monkeypatch.context() as patch:
-        patch.setattr("jaxmt.sweeps.rounds.run_trials", crash)
+        patch.setattr("jaxmt.sweeps.run.run_trials", crash)
         assert main(made_up.command(TUNE, "--budget=3")) == 1
     assert [row["seeds"] for row in made_up.rows().values()] == [[], [1]]
     assert "plain: Search trial 2: out of memory" in made_up.warnings("search_failed")[0]
@@ -167,7 +167,7 @@ def test_untuned_rows_cannot_join_tuned_ones(made_up, refused):
         ([TUNE, TUNE, "--budget=3"], "only one range"),
         ([TUNE, "--budget=3", "--grid=train.learning_rate=1,2"], "is tuned"),
         ([TUNE, "--budget=3", "--config.train.evaluate=False"], "needs dev scores"),
-        ([TUNE, "--budget=3", f"--seeds={search_space.SEED}"], "kept for the search"),
+        ([TUNE, "--budget=3", f"--seeds={tune.SEARCH_SEED}"], "kept for the search"),
     ],
 )
 def test_a_bad_search_is_refused_before_any_trial(made_up, refused, options, message):
@@ -190,10 +190,10 @@ def test_the_dry_run_and_the_status_list_the_search(made_up, printed):
 
 def test_pruning_goes_by_the_median_after_a_third_of_the_checkpoints():
     finished = [[9, 8, 7, 6, 5, 4], [9, 6, 5, 4, 3, 2], [9, 9, 9, 9, 9, 9]]
-    assert not studies.should_prune(finished, [99])
-    assert studies.should_prune(finished, [99, 8.1])
-    assert not studies.should_prune(finished, [99, 7.9])
-    assert not studies.should_prune([], [99, 99, 99])
+    assert not tune.should_prune(finished, [99])
+    assert tune.should_prune(finished, [99, 8.1])
+    assert not tune.should_prune(finished, [99, 7.9])
+    assert not tune.should_prune([], [99, 99, 99])
 
 
 @pytest.mark.slow

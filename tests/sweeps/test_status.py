@@ -13,8 +13,8 @@ from jaxmt.cli.main import main
 from jaxmt.store.folders import exclusive
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.planning import make_plan
-from jaxmt.sweeps.status import status
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.sweeps.status import trial_statuses
 from jaxmt.tasks.checks import resolve
 from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training.trainer import Trainer
@@ -31,7 +31,7 @@ def test_a_stopped_sweep_saves_first_and_leaves_no_child(tiny, tmp_path, way):
     options = f"--workdir={folder.path}", "--seeds=1,2", "--jobs=1", *flags(tiny | ENDLESS)
     with started("sweep", "run", plain_config(tmp_path), *options) as sweep:
         wait_until(run.metrics, sweep)
-        assert [trial["status"] for trial in status(folder)] == ["running", "pending"]
+        assert [trial["status"] for trial in trial_statuses(folder)] == ["running", "pending"]
         (worker,) = psutil.Process(sweep.pid).children(recursive=True)
         if way == "ctrl-c":  # it also ends whatever reads the output, such as `tee`
             sweep.stderr.close()
@@ -45,12 +45,12 @@ def test_a_stopped_sweep_saves_first_and_leaves_no_child(tiny, tmp_path, way):
         assert "Traceback" not in sweep.stderr.read()
         sweep.wait()
     if way == "sigkill":
-        wait_until(lambda: status(folder)[0]["status"] != "running")
+        wait_until(lambda: trial_statuses(folder)[0]["status"] != "running")
     else:
         assert sweep.returncode == (130 if way == "ctrl-c" else 143)
         assert not worker.is_running()
-        assert run.checkpoints.steps() == [status(folder)[0]["step"]]
-    assert [trial["status"] for trial in status(folder)] == ["stopped", "pending"]
+        assert run.checkpoints.steps() == [trial_statuses(folder)[0]["step"]]
+    assert [trial["status"] for trial in trial_statuses(folder)] == ["stopped", "pending"]
 
 
 @pytest.mark.slow
@@ -62,7 +62,7 @@ def test_a_killed_worker_is_recorded_and_the_same_command_retries_it(tiny, tmp_p
         wait_until(run.metrics, sweep)
         psutil.Process(sweep.pid).children()[0].kill()
         assert str(run.log_path) in sweep.communicate()[1] and sweep.returncode == 1
-    assert "SIGKILL" in status(folder)[0]["reason"]
+    assert "SIGKILL" in trial_statuses(folder)[0]["reason"]
     folder.cancel_path.touch()  # a request that came too late is not held against the next command
     assert jaxmt.sweep(tiny | ENDLESS | {"train.steps": 3}, folder.path)["rows"][0]["seeds"] == [1]
 

@@ -73,7 +73,7 @@ def test_a_longer_run_that_fails_leaves_the_result(made_up, monkeypatch):
     def crash(groups, *_):
         groups[0][0].run.write_result({"status": "failed", "reason": "out of memory"})
 
-    monkeypatch.setattr("jaxmt.sweeps.rounds.run_trials", crash)
+    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", crash)
     assert main(made_up.command("--only=plain", "--config.train.steps=200")) == 1
     assert figures(made_up) == first
     assert "out of memory" in (made_up.path / "report.md").read_text()

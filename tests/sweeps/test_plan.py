@@ -1,8 +1,8 @@
 import pytest
 
 from jaxmt.runtime.errors import InputError
-from jaxmt.sweeps.planning import make_plan
-from jaxmt.sweeps.slots import cpu_slots, gpu_slots
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.sweeps.resources import cpu_slots, gpu_slots
 
 
 def rows(overrides=None, seeds=None, only="*", grid=None, config="luong"):

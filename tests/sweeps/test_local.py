@@ -12,10 +12,10 @@ import jaxmt
 from jaxmt.runtime import signals
 from jaxmt.store import metrics_log
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.sweeps import leftovers, slots
+from jaxmt.sweeps import resources, worker
 from jaxmt.sweeps.local import run_trials
-from jaxmt.sweeps.slots import Slot, cpu_slots, find_slots, gpu_slots
-from jaxmt.sweeps.trials import Trial
+from jaxmt.sweeps.resources import Slot, cpu_slots, find_slots, gpu_slots
+from jaxmt.sweeps.trials import HostPlace, Trial
 from jaxmt.tasks.checks import resolve
 from tests.helpers import flat_weights
 
@@ -37,7 +37,7 @@ def perform(trials):
         time.sleep(0.01)
     trial.run.write_result({"status": "done", "dev": {}})
 
-sys.modules["jaxmt.sweeps.jobs"] = types.SimpleNamespace(perform=perform)
+sys.modules["jaxmt.sweeps.perform"] = types.SimpleNamespace(perform=perform)
 """
 
 
@@ -128,7 +128,7 @@ def test_what_was_said_once_is_said_again_in_the_next_trial(monkeypatch):
             metrics_log._warn_once("said once")
             warnings.warn("once", stacklevel=1)
             if index == 1:
-                leftovers.drop()
+                worker.clear_caches()
     assert len(said) == sum(str(x.message) == "once" for x in shown) == 2
     assert foreign.cache_info().currsize == 1
 
@@ -137,7 +137,7 @@ def test_hosts_and_shared_gpus_get_a_new_process_for_each_trial(monkeypatch):
     monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     assert all(x.keeps_its_process() for x in cpu_slots([0], 1) + gpu_slots(["0"], 1, 1))
     assert not gpu_slots(["0"], 2, 1, share=True)[0].keeps_its_process()
-    assert not Slot("host", coordinator="localhost:1", processes=2).keeps_its_process()
+    assert not Slot("host", host=HostPlace("localhost:1", 2, 0)).keeps_its_process()
 
 
 def test_jax_is_asked_for_devices_unless_it_can_only_have_a_cpu(monkeypatch):
@@ -146,7 +146,7 @@ def test_jax_is_asked_for_devices_unless_it_can_only_have_a_cpu(monkeypatch):
     installed = set()
     monkeypatch.setattr(importlib.util, "find_spec", installed.__contains__)
     monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: ())
-    monkeypatch.setattr(slots, "_probe", lambda: ("tpu", 4))
+    monkeypatch.setattr(resources, "_probe", lambda: ("tpu", 4))
 
     def is_asked(devices=1):
         return "TPU" in find_slots(1, devices)[0].name

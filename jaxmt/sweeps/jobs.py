@@ -1,0 +1,1 @@
+from jaxmt.sweeps.perform import perform as perform  # moved  # noqa

@@ -1,0 +1,1 @@
+from jaxmt.sweeps.resources import room_for as room_for  # moved  # noqa

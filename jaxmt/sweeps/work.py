@@ -1,0 +1,1 @@
+from jaxmt.sweeps.trials import Corpora as Corpora  # moved  # noqa
