@@ -1,1 +1,1 @@
-from jaxmt.sweeps.plan import with_choices_from_data as with_choices_from_data  # moved  # noqa
+from jaxmt.sweeps.plan import with_choices_from_data as with_choices_from_data  # moved

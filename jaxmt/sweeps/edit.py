@@ -166,7 +166,9 @@ def store_plan(
     for old, new in pairs:
         for run in folder.runs(old) if old.reuses != new.reuses else ():
             if run.exists() and not run.damage():
-                manifest = dataclasses.replace(run.read_manifest(), reuses=member_paths(new.reuses, run))
+                manifest = dataclasses.replace(
+                    run.read_manifest(), reuses=member_paths(new.reuses, run)
+                )
                 new_files[run.path / "manifest.json"] = manifest.to_json()
     stored_choices = folder.choices()
     new_choices = _renamed_choices(stored_choices, {**renames, **new_names}) | dict(choices or {})

@@ -1,1 +1,1 @@
-from jaxmt.sweeps.perform import perform as perform  # moved  # noqa
+from jaxmt.sweeps.perform import perform as perform  # moved

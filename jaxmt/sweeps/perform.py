@@ -89,8 +89,8 @@ def _combined(results: Sequence[TrialResult]) -> TrialResult:
 
 
 def set_up_reusing_run(trial: Trial) -> None:
-    """Give a reusing trial its config, its first member's manifest and tokenizers, and a dictionary.
-    One that already has scores only has the paths to its members brought up to date."""
+    """Write a reusing trial's config and dictionary, and copy its first member's manifest and
+    tokenizers. If it already has scores, only bring the paths to its members up to date."""
     run, config, first = trial.run, trial.config, trial.members()[0]
     paths = member_paths(trial.reuses, run)
     if run.finished_result():

@@ -71,7 +71,7 @@ def make_plan(
     rows = expand(experiment, asked, grid, pattern, stored_rows, begun.rows if begun else ())
 
     _check_overrides(given, config, rows)
-    known_names = [row.name for row in (*experiment.rows, *rows)] + list(original_names)
+    known_names = [*defined, *(row.name for row in rows), *original_names]
     if config.sweep.baseline and config.sweep.baseline not in known_names:
         listed = ", ".join(dict.fromkeys(known_names))
         raise InputError(f"sweep.baseline names no row; there are {listed}")

@@ -1,2 +1,2 @@
-from jaxmt.sweeps.plan import make_plan as make_plan  # moved  # noqa
-from jaxmt.sweeps.schedule import schedule as schedule  # moved  # noqa
+from jaxmt.sweeps.plan import make_plan as make_plan  # moved
+from jaxmt.sweeps.schedule import schedule as schedule  # moved

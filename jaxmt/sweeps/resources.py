@@ -125,7 +125,9 @@ def room_for(executor: str, slurm: SlurmConfig) -> MemoryLimit:
         return memory.device_limit() if hosts.count() > 1 else memory.worker_limit()
     if not slurm.memory_gb or slurm.gpus or slurm.options:
         return memory.UNKNOWN
-    return MemoryLimit(slurm.memory_gb * 2**30, "slurm.memory_gb allows", hosts=slurm.nodes, is_host=True)
+    return MemoryLimit(
+        slurm.memory_gb * 2**30, "slurm.memory_gb allows", hosts=slurm.nodes, is_host=True
+    )
 
 
 def check_memory(

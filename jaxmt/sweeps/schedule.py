@@ -360,7 +360,7 @@ def _members_were_replaced(trial: Trial, result: TrialResult) -> bool:
 
 
 def _has_a_members_length(trial: Trial) -> bool:
-    """Return True if any of a reusing trial's members has finished at the length it now asks for."""
+    """Return True if a member of a reusing trial has finished at the length now asked for."""
     asked = Provenance.of(trial.config.flat)
     finished = (member for member in trial.members() if member.finished_result())
     return any(

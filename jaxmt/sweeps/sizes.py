@@ -1,1 +1,1 @@
-from jaxmt.sweeps.resources import room_for as room_for  # moved  # noqa
+from jaxmt.sweeps.resources import room_for as room_for  # moved

@@ -1,1 +1,1 @@
-from jaxmt.sweeps.trials import Corpora as Corpora  # moved  # noqa
+from jaxmt.sweeps.trials import Corpora as Corpora  # moved

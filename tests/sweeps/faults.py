@@ -48,6 +48,7 @@ def failing_at(number, kind, under):
             mode = arguments[0] if arguments else options.get("mode", "r")
             changes = name != "open" or set(mode) & set("wax")
             is_inside = isinstance(path, int) or str(path).startswith(str(under))
+            is_inside &= not str(path).endswith(".lock")  # The system frees a dead process's locks.
             is_made_already = name == "mkdir" and os.path.isdir(path)
             if changes and is_inside and not is_made_already:
                 fault.before(name)

@@ -1,13 +1,17 @@
 """Sweeps whose trials write made-up results at once, for testing all that surrounds training."""
 
+import dataclasses
 import math
 
 from jaxmt.runtime import files
-from jaxmt.store import checksums
+from jaxmt.store.checkpoints import write_checksums
+from jaxmt.store.results import Evaluation, SplitScores, Status, TrialResult
 from jaxmt.sweeps import tune
+from jaxmt.sweeps.perform import set_up_reusing_run
 from jaxmt.tasks.task import task_of
-from jaxmt.training import inputs
-from jaxmt.training.init_run import set_up
+from jaxmt.training.new_run import set_up
+from jaxmt.training.next_action import current_provenance
+from jaxmt.training.run import _check_expected
 
 ROWS = """
 def get_config(): return {}
@@ -40,31 +44,45 @@ class Executor:
             finish(trial)
 
 
-def finish(trial):
+class NoReport:
+    """Stands in for `write_report`, whose files and figures would take most of a test's time."""
+
+    def __init__(self, *_, **__):
+        pass
+
+    def to_json(self):
+        return {}
+
+
+def finish(trial, final=None):
+    """Write what a real trial would. `final` is its perplexity, if that is not to follow from its
+    settings."""
     run, config = trial.run, trial.config
     if trial.reuses:
-        member = trial.members()[0]
-        paths = [f"../../{name}/{run.path.name}" for name in trial.reuses]
-        run.create(config, member.manifest() | {"reuses": paths}, member.tokenizers())
-        run.write_result(member.result() | {"members": [member.result()["steps"]]}, config=config)
+        set_up_reusing_run(trial)
+        of_members = {"members": trial.member_steps(), "member_digests": trial.member_digests()}
+        result = trial.members()[0].read_result()
+        run.write_result(dataclasses.replace(result, **of_members), config=config)
         return
     data = task_of(config).open_data()
-    inputs.check(config, data, trial.expected, not run.has_begun())
+    _check_expected(trial.expected, current_provenance(config, data, run))
     set_up(run, config, data, devices="CPU")
-    steps, final = config.train.steps, perplexity(config)
+    steps, final = config.train.steps, final or perplexity(config)
     folder = run.checkpoints.path / str(steps)
     progress = {"best_step": steps, "best_cost": final, "cost": final}
     files.write_json(folder / "progress" / "metadata", progress)
-    checksums.seal(folder)
+    write_checksums(folder)
     costs = [final + 1 / number for number in range(1, CHECKPOINTS + 1)]
-    result = {"steps": steps, "best_step": steps, "dev_costs": costs}
+    ended = {"steps": steps, "best_step": steps, "dev_costs": costs}
     if config.train.learning_rate > 10:
-        run.write_result(result | {"status": "diverged", "reason": "the loss is nan"})
+        run.write_result(TrialResult(status=Status.DIVERGED, reason="the loss is nan", **ended))
     elif trial.rivals and any(tune.should_prune(trial.rivals, costs[:n]) for n in (1, 2, 3)):
-        run.write_result(result | {"status": "pruned", "reason": "at step 3"})
+        run.write_result(TrialResult(status=Status.PRUNED, reason="at step 3", **ended))
     else:
         figures = {"perplexity": final, "word_perplexity": final, "bleu": 100 / final}
-        result |= {x: figures | {"data": data.describe()[x]} for x in ("dev", "test")}
-        result |= {"test": {}} if trial.rivals is not None else {}
-        decode = config.decode.to_dict()
-        run.write_result(result | {"status": "done", "decode": decode}, config=config)
+        records = run.read_manifest().data
+        names = ["dev", "test"] if trial.rivals is None else ["dev"]
+        splits = {name: SplitScores(data=records[name], **figures) for name in names}
+        evaluation = Evaluation(splits=splits, decode=config.decode.to_dict())
+        result = TrialResult(status=Status.DONE, evaluation=evaluation, **ended)
+        run.write_result(result, config=config)

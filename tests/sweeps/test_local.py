@@ -9,6 +9,10 @@ import warnings
 import pytest
 
 import jaxmt
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.runtime import signals
 from jaxmt.store import metrics_log
 from jaxmt.store.run_folder import RunFolder
@@ -35,7 +39,7 @@ def perform(trials):
         raise MemoryError("no room")
     while trial.name == "endless":
         time.sleep(0.01)
-    trial.run.write_result({"status": "done", "dev": {}})
+    (trial.run.path / "result.json").write_text('{"status": "done", "dev": {}}')
 
 sys.modules["jaxmt.sweeps.perform"] = types.SimpleNamespace(perform=perform)
 """
@@ -70,11 +74,11 @@ def test_a_worker_goes_on_until_a_trial_fails_and_each_has_its_own_log(slot, tmp
     run_trials([[trial] for trial in trials], [slot])
     assert pid(a) == pid(b) == pid(killed) != pid(raises) != pid(c)
     assert all(is_gone(pid(trial)) for trial in trials)
-    assert "SIGKILL" in killed.run.result()["reason"]
-    assert raises.run.result()["status"] == "failed"
+    assert "SIGKILL" in killed.run.read_result().reason
+    assert raises.run.read_result().status == "failed"
     assert "no room" in raises.run.log_path.read_text()
     for trial in a, b, c:
-        assert trial.run.result()["status"] == "done"
+        assert trial.run.read_result().status == "done"
         expected = [f"{kind} {trial.name}" for kind in ("error", "native", "python")]
         assert sorted(trial.run.log_path.read_text().splitlines()) == expected
 
@@ -86,7 +90,7 @@ def test_cancelling_stops_a_later_trial_and_starts_no_other(slot, tmp_path):
     assert is_gone(pid(first))
     assert "stopped by SIGTERM" in endless.run.log_path.read_text()
     assert "stopped" not in first.run.log_path.read_text()
-    assert endless.run.result() is None and not last.run.path.exists()
+    assert endless.run.read_result() is None and not last.run.path.exists()
 
 
 @pytest.mark.slow
@@ -112,8 +116,8 @@ def test_a_trial_after_others_equals_one_in_a_new_process(tiny, tmp_path):
     after, alone = (RunFolder(tmp_path / name / "row/seed-2") for name in ("after", "alone"))
     assert flat_weights(after.path).tobytes() == flat_weights(alone.path).tobytes()
     untimed = {"seconds": 0, "sentences_per_second": 0}
-    assert after.result() | untimed == alone.result() | untimed
-    assert after.result()["status"] == "done"
+    assert after.read_result().to_json() | untimed == alone.read_result().to_json() | untimed
+    assert after.read_result().status == "done"
 
 
 def test_what_was_said_once_is_said_again_in_the_next_trial(monkeypatch):

@@ -10,8 +10,7 @@ from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import dry_run
 from jaxmt.sweeps.plan import make_plan
 from jaxmt.sweeps.schedule import schedule
-from jaxmt.sweeps.trials import Corpora
-from jaxmt.sweeps.trials import Trial, make_trials
+from jaxmt.sweeps.trials import Corpora, Trial, make_trials
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.task import task_of
 

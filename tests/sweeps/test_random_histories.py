@@ -19,11 +19,11 @@ from typing import NamedTuple
 import pytest
 
 import jaxmt
-from jaxmt.store.mirror.sync import mirrored
+from tests.store.mirror.folders import command
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import edit
 from tests.sweeps.faults import FULL_DISK, KILL, Killed, failing_at
-from tests.sweeps.made_up import finish
+from tests.sweeps.made_up import NoReport, finish
 
 # For a longer search, set JAXMT_TEST_HISTORIES to the number of sequences.
 HISTORIES = int(os.environ.get("JAXMT_TEST_HISTORIES", 6))
@@ -161,7 +161,7 @@ class World:
         self.log[-1] += f" {old} {new}"
         self.edit(lambda x: edit.rename(x, old, new), after, bool(self.rows[name].results))
 
-    def edit(self, command, after, must_work):
+    def edit(self, change, after, must_work):
         """Give a command that may be killed or meet a full disk. It is all or nothing."""
         folder = SweepFolder(self.path)
         if not folder.exists():
@@ -170,7 +170,7 @@ class World:
         plan, refused = (self.path / "sweep.json").read_bytes(), False
         with failing_at(number, kind, self.path) as fault:
             try:
-                command(folder)
+                change(folder)
             except jaxmt.InputError:
                 refused = True
         self.log[-1] += f" ({kind} at {number})" if fault.has_struck else ""
@@ -187,8 +187,7 @@ class World:
             return
         number = self.chance.randrange(60)
         with failing_at(number, FULL_DISK, self.mirror) as fault:
-            with mirrored(self.path, self.mirror, "rows"):
-                pass
+            command(self.path, self.mirror, "rows")
         self.log[-1] += f" (cut off at {number})" if fault.has_struck else ""
         self.uploaded = [*(self.uploaded if fault.has_struck else []), copy.deepcopy(self.rows)]
         if fault.has_struck and len(self.uploaded) == 1:
@@ -199,8 +198,7 @@ class World:
         if not self.uploaded:
             return
         shutil.rmtree(self.path, ignore_errors=True)
-        with mirrored(self.path, self.mirror, "rows"):
-            pass
+        command(self.path, self.mirror, "rows")
         has_plan = (self.path / "sweep.json").exists()
         found = self.read(self.path) if has_plan else {}
         renamed = SweepFolder(self.path).plan().renamed if has_plan else {}
@@ -245,19 +243,12 @@ WEIGHTS = collections.Counter(
 def test_no_result_is_lost_and_no_row_mixes_trials(made_up, monkeypatch, seed):
     world = World(made_up, random.Random(seed))
     monkeypatch.setattr("jaxmt.sweeps.run.run_trials", world.train)
-    monkeypatch.setattr("jaxmt.sweeps.run.write_report", lambda *_, **__: NoReport())
+    monkeypatch.setattr("jaxmt.sweeps.run.write_report", NoReport)
     for step in ["run", *world.chance.choices(list(WEIGHTS.elements()), k=STEPS)]:
         world.log.append(step)
         with showing_on_failure(world.log):
             getattr(world, step)()
             world.check()
-
-
-class NoReport:
-    """Writing a report's files and figures would take most of the time."""
-
-    def to_json(self):
-        return {}
 
 
 @contextlib.contextmanager

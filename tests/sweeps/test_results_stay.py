@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import RunFolder
@@ -71,7 +75,7 @@ def test_a_longer_run_that_fails_leaves_the_result(made_up, monkeypatch):
     first = figures(made_up)
 
     def crash(groups, *_):
-        groups[0][0].run.write_result({"status": "failed", "reason": "out of memory"})
+        groups[0][0].run.write_result(TrialResult.failure("out of memory"))
 
     monkeypatch.setattr("jaxmt.sweeps.run.run_trials", crash)
     assert main(made_up.command("--only=plain", "--config.train.steps=200")) == 1

@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 import jaxmt
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.schedule import merge_rows
 from jaxmt.sweeps.plan import make_plan
-from jaxmt.sweeps.schedule import schedule
+from jaxmt.sweeps.schedule import merge_rows, schedule
 from jaxmt.tasks.translation.loading import Loaded
 from jaxmt.text.tokenizers.words import BOS, EOS
 from tests.helpers import read_json
@@ -113,7 +116,7 @@ def test_a_longer_member_outdates_only_what_rests_on_it(swept, tmp_path, monkeyp
     assert [name for name in kinds if "outdated" in kinds[name]] == ["plain"]
     assert not any(row["pending"] for row in report["rows"])
     run = RunFolder(folder / "plain/seed-1")
-    run.write_result(run.result() | {"steps": 160})
+    run.write_result(dataclasses.replace(run.read_result(), steps=160))
     rows = jaxmt.report(folder).data["rows"]
     assert "outdated" in [notice["kind"] for notice in rows[-1]["warnings"]]
 
@@ -122,7 +125,7 @@ def test_a_longer_member_outdates_only_what_rests_on_it(swept, tmp_path, monkeyp
 def test_a_member_that_diverged_is_named(swept, tmp_path):
     folder = shutil.copytree(swept[0], tmp_path / "sweep")
     RunFolder(folder / "plain/seed-1").write_result(
-        {"status": "diverged", "reason": "x", "steps": 3}
+        TrialResult(status=Status.DIVERGED, reason="x", steps=3)
     )
     both = jaxmt.sweep(swept[1], folder, swept[2])["rows"][-1]
     assert both["failures"] == [

@@ -14,6 +14,10 @@ import pytest
 
 import jaxmt
 from experiments.kills import outcome
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.run_folder import RunFolder
@@ -76,7 +80,7 @@ def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster
     folder, settings = SweepFolder(tmp_path / "sweep"), tiny | ENDLESS
     run = RunFolder(folder.path / "default/seed-1")
     jaxmt.sweep(settings, folder.path, executor="slurm", wait=False)
-    (job,) = [trial["job"] for trial in trial_statuses(folder)]
+    (job,) = [trial.job for trial in trial_statuses(folder)]
     with pytest.raises(jaxmt.InputError, match="Slurm still has jobs"):
         jaxmt.sweep(settings, folder.path)
     with pytest.raises(jaxmt.InputError, match="with another train.steps"):
@@ -91,11 +95,11 @@ def test_a_trial_survives_its_time_limit_and_preemption_and_is_cancelled(cluster
     saved = 0
     for stop in stops:
         wait_until(lambda saved=saved: max(logged(run.path, "loss"), default=0) > saved)
-        assert trial_statuses(folder)[0]["status"] == "running"
+        assert trial_statuses(folder)[0].status == "running"
         stop()
         wait_until(lambda saved=saved: max([0, *run.checkpoints.steps()]) > saved)
         saved = max(run.checkpoints.steps())
-    wait_until(lambda: trial_statuses(folder)[0]["status"] == "stopped")
+    wait_until(lambda: trial_statuses(folder)[0].status == "stopped")
     assert run.log_path.read_text("utf-8").count("Resuming from step") == 2
 
     straight = RunFolder(tmp_path / "straight")
@@ -120,7 +124,7 @@ def test_a_search_goes_wave_by_wave_and_then_trains_its_winner(cluster, tiny, tm
 def test_a_trial_spans_two_nodes(cluster, tiny, tmp_path):
     jaxmt.sweep(tiny | SHORT | {"slurm.nodes": 2}, tmp_path / "sweep", executor="slurm")
     run = RunFolder(tmp_path / "sweep/default/seed-1")
-    assert run.manifest()["devices"] == "2 × CPU in 2 processes"
+    assert run.read_manifest().devices == "2 × CPU in 2 processes"
     jaxmt.train(tiny | SHORT, tmp_path / "alone")
     assert logged(run.path, "loss") == pytest.approx(logged(tmp_path / "alone", "loss"), rel=1e-4)
 

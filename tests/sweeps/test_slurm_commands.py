@@ -10,6 +10,10 @@ import pytest
 import submitit
 
 import jaxmt
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.sweep_folder import SweepFolder
@@ -139,14 +143,14 @@ def test_status_and_cancel_do_without_squeue_but_nothing_is_submitted_twice(
 
 def test_a_result_that_a_node_has_just_written_is_not_taken_for_lost(submit, tmp_path, monkeypatch):
     trial = first_trial(folder := submit())
-    result = {"status": "done", "dev": None}
+    result = {"status": "done", "dev": {}}
     (tmp_path / "result.json").write_text(json.dumps(result))
     with monkeypatch.context() as patch:
         remember_missing_names(folder.path, patch.setattr)
-        assert trial.run.result() is None
+        assert trial.run.read_result() is None
         subprocess.run(["cp", tmp_path / "result.json", trial.run.path], check=True)
         slurm.wait(folder, [trial])
-    assert trial.run.result() == result
+    assert trial.run.read_result().is_done
 
 
 def test_pretrained_files_are_fetched_first_and_a_node_that_has_them_asks_for_none(

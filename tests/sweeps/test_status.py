@@ -9,6 +9,10 @@ import psutil
 import pytest
 
 import jaxmt
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.store.folders import exclusive
 from jaxmt.store.run_folder import RunFolder
@@ -31,7 +35,7 @@ def test_a_stopped_sweep_saves_first_and_leaves_no_child(tiny, tmp_path, way):
     options = f"--workdir={folder.path}", "--seeds=1,2", "--jobs=1", *flags(tiny | ENDLESS)
     with started("sweep", "run", plain_config(tmp_path), *options) as sweep:
         wait_until(run.metrics, sweep)
-        assert [trial["status"] for trial in trial_statuses(folder)] == ["running", "pending"]
+        assert [trial.status for trial in trial_statuses(folder)] == ["running", "pending"]
         (worker,) = psutil.Process(sweep.pid).children(recursive=True)
         if way == "ctrl-c":  # it also ends whatever reads the output, such as `tee`
             sweep.stderr.close()
@@ -45,12 +49,12 @@ def test_a_stopped_sweep_saves_first_and_leaves_no_child(tiny, tmp_path, way):
         assert "Traceback" not in sweep.stderr.read()
         sweep.wait()
     if way == "sigkill":
-        wait_until(lambda: trial_statuses(folder)[0]["status"] != "running")
+        wait_until(lambda: trial_statuses(folder)[0].status != "running")
     else:
         assert sweep.returncode == (130 if way == "ctrl-c" else 143)
         assert not worker.is_running()
-        assert run.checkpoints.steps() == [trial_statuses(folder)[0]["step"]]
-    assert [trial["status"] for trial in trial_statuses(folder)] == ["stopped", "pending"]
+        assert run.checkpoints.steps() == [trial_statuses(folder)[0].step]
+    assert [trial.status for trial in trial_statuses(folder)] == ["stopped", "pending"]
 
 
 @pytest.mark.slow
@@ -62,7 +66,7 @@ def test_a_killed_worker_is_recorded_and_the_same_command_retries_it(tiny, tmp_p
         wait_until(run.metrics, sweep)
         psutil.Process(sweep.pid).children()[0].kill()
         assert str(run.log_path) in sweep.communicate()[1] and sweep.returncode == 1
-    assert "SIGKILL" in trial_statuses(folder)[0]["reason"]
+    assert "SIGKILL" in trial_statuses(folder)[0].reason
     folder.cancel_path.touch()  # a request that came too late is not held against the next command
     assert jaxmt.sweep(tiny | ENDLESS | {"train.steps": 3}, folder.path)["rows"][0]["seeds"] == [1]
 
@@ -70,7 +74,7 @@ def test_a_killed_worker_is_recorded_and_the_same_command_retries_it(tiny, tmp_p
 def test_running_out_of_memory_is_recorded_with_a_remedy(tiny, tmp_path):
     with pytest.raises(MemoryError, match="train.accumulate"):
         jaxmt.train(tiny | {"model.hidden_size": 3_000_000, "train.check_memory": False}, tmp_path)
-    assert RunFolder(tmp_path).result()["reason"].startswith("out of memory")
+    assert RunFolder(tmp_path).read_result().reason.startswith("out of memory")
 
 
 @pytest.mark.slow
@@ -91,7 +95,7 @@ def test_status_gives_the_step_the_best_score_and_the_time_left(tmp_path, capsys
     folder, settings = SweepFolder(tmp_path), {"train.epochs": 4, "sweep.seeds": [1]}
     folder.write_plan(make_plan(settings, {}, None, "*", {})[0])
     run = RunFolder(tmp_path / "default/seed-1")
-    run.create(resolve(settings), {}, (WordTokenizer([]),) * 2)
+    run.create(resolve(settings), Manifest(), (WordTokenizer([]),) * 2)
     # 100 updates an epoch, at 2 seconds each once compiled
     lines = [
         {"step": step, "epoch": step / 100, "loss": 1, "target_tokens": 1000}

@@ -7,6 +7,10 @@ import shutil
 import pytest
 
 import jaxmt
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.sweeps import tune
 from tests.helpers import logged, read_json
@@ -118,7 +122,7 @@ def test_a_crashed_search_trial_is_tried_again_and_holds_only_its_row_up(made_up
     def crash(groups, *_):
         for (trial,) in groups:
             if trial.name == "plain/search-2":
-                trial.run.write_result({"status": "failed", "reason": "out of memory"})
+                trial.run.write_result(TrialResult.failure("out of memory"))
             else:
                 made_up.executor([[trial]])
 

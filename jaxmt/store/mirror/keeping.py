@@ -1,2 +1,2 @@
-from jaxmt.store.mirror.sync import mirrored as mirrored  # moved  # noqa
-from jaxmt.store.mirror.sync import preview as preview  # moved  # noqa
+from jaxmt.store.mirror.sync import mirrored as mirrored  # moved
+from jaxmt.store.mirror.sync import preview as preview  # moved

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from jaxmt.runtime import digests, files
 from jaxmt.runtime.errors import InputError
-from jaxmt.store import checksums
-from jaxmt.store.checkpoints import Checkpoints
+from jaxmt.store.checkpoints import CHECKSUMS, Checkpoints
 from jaxmt.store.ownership import names
 
 # The digest of each file of a folder, by its path within the folder.
@@ -176,7 +175,7 @@ class LocalFolder:
         """Stage a checkpoint and return the digests that were saved with it, so that no uploaded
         file is read again. They are empty if it is damaged. Raise if it has just been deleted."""
         folder = f"{CHECKPOINTS}/{step}"
-        listing = f"{folder}/{checksums.NAME}"
+        listing = f"{folder}/{CHECKSUMS}"
         try:
             self._stage_file(listing, stage)
             saved = files.read_json(stage / listing)

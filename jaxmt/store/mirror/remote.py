@@ -123,7 +123,9 @@ class Remote:
         return url_to_fs(self._url, skip_instance_cache=True)
 
     @contextlib.contextmanager
-    def _using(self, name: str, writing: bool = False) -> Iterator[tuple["AbstractFileSystem", str]]:
+    def _using(
+        self, name: str, writing: bool = False
+    ) -> Iterator[tuple["AbstractFileSystem", str]]:
         """Yield the file system and the full path of `name`, and turn any error into
         `Unreachable`."""
         try:

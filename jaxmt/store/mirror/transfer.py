@@ -47,10 +47,10 @@ from jaxmt.store.mirror.remote import (
 )
 from jaxmt.store.ownership import names
 from jaxmt.store.ownership.claims import check_trials
-from jaxmt.store.results import REPLACEMENT_FILE
-from jaxmt.store.sweep_folder import Edit, Plan, Row, StoredPlan, SweepFolder, free_places
 from jaxmt.store.provenance import Provenance
+from jaxmt.store.results import REPLACEMENT_FILE
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import Edit, Plan, Row, StoredPlan, SweepFolder, free_places
 
 UPLOAD_STAGE_PREFIX = "uploading-"
 _SNAPSHOT_ATTEMPTS = 5

@@ -5,8 +5,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.runtime import files
-from jaxmt.store import checksums
+from jaxmt.store.checkpoints import write_checksums
 from jaxmt.store.mirror.sync import mirrored
 from jaxmt.store.mirror.transfer import Mirror, Uploader
 
@@ -24,7 +28,7 @@ def save(run, step, best=None, drop=()):
     partial = run / "checkpoints" / f"{step}.partial"
     files.write_text(partial / "weights" / "d", f"weights of {run.name} at {step}")
     files.write_json(partial / "progress" / "metadata", {"step": step, "best_step": best or step})
-    checksums.seal(partial)
+    write_checksums(partial)
     partial.rename(partial.with_suffix(""))
     for old in drop:
         shutil.rmtree((run / "checkpoints" / str(old)).rename(run / "checkpoints" / "0.deleted"))

@@ -8,14 +8,18 @@ from pathlib import Path
 
 import pytest
 
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt import InputError, default_config
 from jaxmt.runtime import digests, files
 from jaxmt.runtime.signals import Stopped
 from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.store.mirror import sync, transfer
-from jaxmt.store.mirror.sync import MirrorBehind, mirrored
 from jaxmt.store.mirror.local import LocalFolder
 from jaxmt.store.mirror.remote import Remote, Unreachable
+from jaxmt.store.mirror.sync import MirrorBehind, mirrored
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import wait_until
@@ -513,7 +517,7 @@ def test_a_new_run_in_an_old_runs_folder_cannot_replace_it_in_the_mirror(run, mi
     kept = offered(mirror)
     (run / "config.json").unlink()
     shutil.rmtree(run / "checkpoints")
-    RunFolder(run).create(default_config(), {}, (WordTokenizer([]),) * 2)
+    RunFolder(run).create(resolve(), Manifest(), (WordTokenizer([]),) * 2)
     save(run, 30)
     with pytest.raises(InputError, match="holds another run"):
         command(run, mirror)

@@ -3,6 +3,10 @@
 import pytest
 
 import jaxmt
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.manifest import Manifest
+from jaxmt.tasks.checks import resolve
+import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.training.trainer import Trainer
@@ -41,7 +45,7 @@ def test_train_fails_until_the_mirror_has_its_result(tiny, disk, tmp_path, capsy
     errors = capsys.readouterr().err.splitlines()
     assert [x for x in errors if "NOT up to date" in x] == errors[-1:]
     assert errors[-1].startswith("jaxmt: the mirror") and f"Keep {run}" in errors[-1]
-    assert RunFolder(run).finished()["steps"] == 2
+    assert RunFolder(run).finished_result().steps == 2
     finished = tree(run)
 
     with pytest.raises(OSError, match="NOT up to date"):

@@ -1,0 +1,82 @@
+"""A row's seeds, and a sweep's rows, are made from the same files, code and parent."""
+
+import shutil
+
+import pytest
+
+from jaxmt.cli.main import main
+from jaxmt.runtime import files
+from jaxmt.store.checkpoints import write_checksums
+from tests.sweeps.made_up import ROWS
+
+PLUGIN = """
+FILES = ["scales.txt"]
+def mine(query, keys): return (query[:, None] * keys).sum(-1)
+def get_config(): return {"model.attention.score": "plugin:mine"}
+def sweep(add):
+    add("first", {})
+    add("second", {"model.dropout": 0.3})
+    add("beam", {"decode.beam_size": 2}, reuses="first")
+"""
+
+
+@pytest.fixture(params=["parent", "declared file"])
+def changing(request, made_up, tmp_path):
+    """A function that gives an input a version, and what the refusal calls that input."""
+    if request.param == "declared file":
+        made_up.config.write_text(PLUGIN)
+        change, name = (tmp_path / "scales.txt").write_text, "the plugin's file scales.txt"
+    else:
+        made_up.run("--only=attends")
+        parent = (made_up.path / "attends/seed-1").rename(tmp_path / "parent")
+        shutil.rmtree(made_up.path)
+        made_up.config.write_text("get_config = dict\n" + PLUGIN[PLUGIN.index("def sweep") :])
+        made_up.settings["train.init_from"] = str(parent)
+        name = "the weights of train.init_from"
+
+        def change(version):  # Another model, whose best checkpoint has the same step.
+            files.write_text(parent / "checkpoints/100/weights/d", version)
+            (parent / "checkpoints/100/checksums.json").unlink()
+            write_checksums(parent / "checkpoints/100")
+
+    change("one")
+    return change, name
+
+
+def test_a_later_seed_or_row_refuses_an_input_that_has_changed(made_up, changing, refused):
+    change, name = changing
+    made_up.run("--only=first", "--seeds=1")
+    change("two")
+    assert f"{name} changed" in refused(*made_up.command("--only=first", "--seeds=2"))
+    assert f"{name} changed since the row first" in refused(*made_up.command("--only=second"))
+    change("one")
+    assert made_up.run("--only=first", "--seeds=1,2") == ["first/seed-2"]
+
+
+def test_a_waiting_seed_refuses_an_input_that_changes_during_the_sweep(made_up, changing, capsys):
+    change, name = changing
+    made_up.executor.before = lambda trial: trial.config.seed == 2 and change("two")
+    assert main(made_up.command("--only=first", "--seeds=1,2")) == 2
+    assert f"{name} changed" in capsys.readouterr().err
+    assert made_up.rows()["first"]["seeds"] == [1]
+
+
+def test_a_row_does_not_decode_with_runs_whose_declared_file_has_changed(
+    made_up, tmp_path, refused
+):
+    made_up.config.write_text(PLUGIN)
+    (tmp_path / "scales.txt").write_text("one")
+    made_up.run("--only=beam")
+    shutil.rmtree(made_up.path / "beam")
+    (tmp_path / "scales.txt").write_text("two")
+    assert "cannot decode with it" in refused(*made_up.command("--only=second"))
+
+
+def test_a_row_is_scored_afresh_when_its_member_is_another_experiment(made_up):
+    made_up.config.write_text(ROWS + '    add("beam", {"decode.beam_size": 2}, reuses="plain")\n')
+    made_up.run("--only=beam")
+    shutil.rmtree(made_up.path / "plain")
+    ran = made_up.run("--only=beam", "--config.train.learning_rate=0.1")
+    assert ran == ["plain/seed-1", "beam/seed-1"]
+    rows = made_up.rows()
+    assert rows["beam"]["bleu"] == rows["plain"]["bleu"]
