@@ -210,7 +210,9 @@ def test_a_trial_that_only_the_mirror_has_follows_a_rename(made_up, tmp_path, pr
     for name in "plain/seed-2", "beam/seed-1":
         shutil.rmtree(made_up.path / name)
     printed("sweep", "rename", made_up.path, "plain", "bare")
-    assert made_up.run(*options) == ["beam/seed-1"]  # It is only scored, with its member's new path.
+    assert made_up.run(*options) == [
+        "beam/seed-1"
+    ]  # It is only scored, with its member's new path.
     assert [row["seeds"] for row in made_up.rows().values()] == [[1, 2]] * 3
     assert read_json(made_up.path / "beam/seed-1/manifest.json")["reuses"] == ["../../bare/seed-1"]
 

@@ -9,10 +9,6 @@ import warnings
 import pytest
 
 import jaxmt
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.runtime import signals
 from jaxmt.store import metrics_log
 from jaxmt.store.run_folder import RunFolder

@@ -19,9 +19,9 @@ from typing import NamedTuple
 import pytest
 
 import jaxmt
-from tests.store.mirror.folders import command
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import edit
+from tests.store.mirror.folders import command
 from tests.sweeps.faults import FULL_DISK, KILL, Killed, failing_at
 from tests.sweeps.made_up import NoReport, finish
 

@@ -6,12 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.runtime import files
+from jaxmt.store.results import TrialResult
 from jaxmt.store.run_folder import RunFolder
 from tests.helpers import flags, plain_config, read_json, started, wait_until, write_pair
 from tests.sweeps.made_up import ROWS

@@ -1,5 +1,6 @@
 """Ensembles, and rows that decode with other rows' runs."""
 
+import dataclasses
 import shutil
 
 import jax
@@ -8,9 +9,6 @@ import pytest
 
 import jaxmt
 from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.plan import make_plan

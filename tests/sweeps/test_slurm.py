@@ -14,10 +14,6 @@ import pytest
 
 import jaxmt
 from experiments.kills import outcome
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.run_folder import RunFolder

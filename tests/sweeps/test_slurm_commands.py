@@ -10,10 +10,6 @@ import pytest
 import submitit
 
 import jaxmt
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.sweep_folder import SweepFolder

@@ -9,12 +9,9 @@ import psutil
 import pytest
 
 import jaxmt
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.store.folders import exclusive
+from jaxmt.store.manifest import Manifest
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.plan import make_plan

@@ -7,11 +7,8 @@ import shutil
 import pytest
 
 import jaxmt
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.cli.main import main
+from jaxmt.store.results import TrialResult
 from jaxmt.sweeps import tune
 from tests.helpers import logged, read_json
 from tests.sweeps.made_up import BEST_RATES, ROWS

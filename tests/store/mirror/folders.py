@@ -5,10 +5,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.runtime import files
 from jaxmt.store.checkpoints import write_checksums
 from jaxmt.store.mirror.sync import mirrored

@@ -1,5 +1,6 @@
 """What a mirror offers, whatever happens to the folder, the upload or the mirror."""
 
+import hashlib
 import itertools
 import json
 import os
@@ -8,19 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
-from jaxmt import InputError, default_config
+from jaxmt import InputError
 from jaxmt.runtime import digests, files
 from jaxmt.runtime.signals import Stopped
 from jaxmt.store.checkpoints import Checkpoints
+from jaxmt.store.manifest import Manifest
 from jaxmt.store.mirror import sync, transfer
 from jaxmt.store.mirror.local import LocalFolder
 from jaxmt.store.mirror.remote import Remote, Unreachable
 from jaxmt.store.mirror.sync import MirrorBehind, mirrored
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks.checks import resolve
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import wait_until
 from tests.store.mirror.folders import (
@@ -198,7 +197,7 @@ def test_training_between_any_two_looks_leaves_a_consistent_state(tmp_path, hard
 
 def test_unchanged_files_are_neither_read_nor_sent_again(run, mirror, monkeypatch):
     read, sent, asked = [], [], []
-    before(monkeypatch, digests, "digest_file", lambda path: read.append(path.name))
+    before(monkeypatch, hashlib, "file_digest", lambda file, _: read.append(Path(file.name).name))
     before(monkeypatch, Remote, "put", lambda _, path, __: sent.append(path.name))
     before(monkeypatch, Remote, "read", lambda *_: asked.append(1))
     upload = uploader(run, mirror)

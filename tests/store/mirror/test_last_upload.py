@@ -3,10 +3,6 @@
 import pytest
 
 import jaxmt
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.manifest import Manifest
-from jaxmt.tasks.checks import resolve
-import dataclasses
 from jaxmt.cli.main import main
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.training.trainer import Trainer
