@@ -1,5 +1,5 @@
 # to delete: call jaxmt.sweeps.dry_run.check_data
-import dataclasses
+import msgspec
 from typing import Any
 
 from jaxmt.sweeps.dry_run import check_data
@@ -7,4 +7,4 @@ from jaxmt.sweeps.dry_run import check_data
 
 def check(*arguments: Any) -> tuple[Any, str]:
     found, refusal = check_data(*arguments)
-    return dataclasses.asdict(found), refusal
+    return msgspec.to_builtins(found), refusal

@@ -14,7 +14,7 @@ from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Flat, Settings
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
-from jaxmt.models.costs import Cost
+from jaxmt.tasks.costs import Cost
 from jaxmt.reports import caveats
 from jaxmt.runtime.memory import UNKNOWN, MemoryLimit
 from jaxmt.runtime.notices import Notice
@@ -24,8 +24,10 @@ from jaxmt.sweeps.plan import make_plan, with_choices_from_data
 from jaxmt.sweeps.schedule import Schedule, schedule
 from jaxmt.sweeps.trials import Corpora, Trial, make_trials, resolved
 from jaxmt.tasks import sizing
-from jaxmt.tasks.checks import settled
-from jaxmt.tasks.held_out import load_held_out, needs_download
+from jaxmt.tasks.data_checks import SplitFigures
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import load_held_out, needs_download
 from jaxmt.training.new_run import check_parent
 from jaxmt.training.next_action import Action
 from jaxmt.training.schedules import total_steps
@@ -157,7 +159,7 @@ class _Costs:
             config = trial.config
             cost, steps_per_epoch = self._cost_and_steps_per_epoch(config)
             length = total_steps(config.train, steps_per_epoch) if cost.parameters else None
-            refusal = sizing.refusal(config, cost, self._room, seeds_at_once)
+            refusal = sizing.memory_refusal(config, cost, self._room, seeds_at_once)
             self._by_model[trial.model_key] = cost, length or None, refusal
         cost, steps, refusal = self._by_model[trial.model_key]
         action, from_step = _action_and_step(trial)
@@ -181,7 +183,7 @@ class _Costs:
             if needs_download(config):
                 load_held_out(config, own_only=True)  # The user's own files are still checked.
             data = None if needs_download(config) else self._corpora.open(config)
-            self._by_shapes[key] = sizing.cost(config, data)
+            self._by_shapes[key] = sizing.estimate_cost(config, data)
         return self._by_shapes[key]
 
 
@@ -208,7 +210,7 @@ class DataSummary:
     """The data of all rows whose figures agree."""
 
     rows: list[str]
-    splits: dict[str, Any]
+    splits: dict[str, SplitFigures]
     chosen: Flat  # the values of the settings that were left to jaxmt
 
 
@@ -228,12 +230,12 @@ def check_data(source: ConfigSource, overrides: Settings, only: str = "*") -> tu
     for row in with_choices_from_data(plan, settings.plugin, corpora).rows:
         if row.reuses:
             continue
-        config = settled(resolved(row.config, settings.plugin))
+        config = with_pretrained_architecture(resolved(row.config, settings.plugin))
         plugins.check(config)
         check_parent(config)
         found = corpora.open(config).check(config)
         chosen = {key: config[key] for key in row.automatic if has_effect(key, config)}
-        summary = DataSummary([], found.splits, chosen)
+        summary = DataSummary([], found.figures, chosen)
         summaries.setdefault(repr(summary), summary).rows.append(row.name)
         warnings_of_rows.append({"name": row.name, "seeds": row.seeds, "warnings": found.warnings})
         refusal = refusal or found.refusal

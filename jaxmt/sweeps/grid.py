@@ -219,7 +219,7 @@ class _RowMaker:
             seeds=list(dict.fromkeys(self._base["sweep.seeds"])),
             published=definition.published if overrides == definition.overrides else {},
             config=config,
-            automatic=automatic.left_to_jaxmt({**self._base, **overrides, **grid}),
+            automatic=automatic.automatic_keys({**self._base, **overrides, **grid}),
             unmeasured=unmeasured,
         )
 
@@ -258,7 +258,7 @@ class _RowMaker:
     def _choose(self, stated: Flat) -> automatic.Choice:
         """Return all settings of a row that states these, with values for the automatic ones."""
         settings, earlier = {**self._base, **stated}, self._earlier_choices
-        scopes = {key: automatic_scope(key, stated) for key in automatic.left_to_jaxmt(settings)}
+        scopes = {key: automatic_scope(key, stated) for key in automatic.automatic_keys(settings)}
         kept = {key: earlier[scope] for key, scope in scopes.items() if scope in earlier}
         return self._table_choices(settings, kept)
 

@@ -13,9 +13,9 @@ from jaxmt.store.results import Evaluation, Status, TrialResult
 from jaxmt.store.run_folder import file_checksums
 from jaxmt.sweeps.trials import Group, Trial, member_paths
 from jaxmt.sweeps.tune import should_prune
-from jaxmt.tasks.data_checks import warnings_again
+from jaxmt.tasks.rescoring_checks import warnings_again
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
-from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.task import task_of
 from jaxmt.training.run import Search, score_again, train_seeds
 
@@ -52,16 +52,15 @@ def _score_with_members(trial: Trial) -> None:
         results.append(result)
 
     hosts.on_first(lambda: set_up_reusing_run(trial))
-    task = task_of(config)
-    loaded = task.restore([run], "best")
+    model = task_of(config).evaluator.restore(config, run)
     splits = load_held_out_again(config, run) if config.train.evaluate else {}
-    warnings = warnings_again(run, config, splits, loaded.engine.network.tokenizers)
-    scores = task.evaluate(loaded.engine, loaded.weights, splits, run)
+    warnings = warnings_again(run, config, splits, model.tokenizers)
+    scores = model.evaluator.evaluate(model.weights, splits, run)
     best_steps = [None if result.best_was_damaged else result.best_step for result in results]
     scoring_slots = [key for key in plugins.in_use(config) if not key.startswith("train.")]
     result = dataclasses.replace(
         _combined(results),
-        best_was_damaged=loaded.steps != best_steps,
+        best_was_damaged=model.steps != best_steps,
         member_digests=trial.member_digests(),
         parts=plugins.hashes(config, scoring_slots),
         evaluation=Evaluation.from_json(scores),

@@ -17,8 +17,9 @@ from jaxmt.sweeps.edit import reversed_renames, with_renames
 from jaxmt.sweeps.grid import Grid, automatic_scope, expand
 from jaxmt.sweeps.trials import Corpora, forget_resolved, resolved
 from jaxmt.tasks import automatic
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.held_out import needs_download
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import needs_download
 
 
 class Planned(NamedTuple):
@@ -58,7 +59,7 @@ def make_plan(
     if begun:
         experiment, asked, grid = _as_it_began(begun, experiment, asked, grid, given)
     flat = flatten(asked)
-    config = resolve(automatic.TableChoices([flat])(flat, {}).settings)
+    config = merge_and_check(automatic.TableChoices([flat])(flat, {}).settings)
     if not config.sweep.seeds:
         raise InputError("a sweep needs at least one seed")
 
@@ -167,7 +168,7 @@ def with_choices_from_data(
         if open_keys := [key for key, scope in scopes.items() if scope not in chosen]:
             shared = {key: chosen[scope] for key, scope in scopes.items() if scope in chosen}
             config = resolved(row.config | shared, plugin)
-            measured = convert_all(automatic.from_data(config, open_keys, corpora.open))
+            measured = convert_all(automatic.choose_from_data(config, open_keys, corpora.open))
             chosen.update({scopes[key]: value for key, value in measured.items()})
         values = {key: chosen[scope] for key, scope in scopes.items()}
         return dataclasses.replace(row, config=row.config | values, unmeasured=[])

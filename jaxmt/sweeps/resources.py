@@ -145,10 +145,10 @@ def check_memory(
         if trial.reuses:
             continue
         data = corpora.open(config)
-        if sizing.is_doubtful(config, data, least_memory / len(group)):
+        if sizing.might_not_fit(config, data, least_memory / len(group)):
             try:
                 if not trial.damage:
-                    data.remember(config, trial.run)
-                sizing.check(config, data, room(), len(group))
+                    data.adopt_run_tokenizers(config, trial.run)
+                sizing.check_model_fits(config, data, room(), len(group))
             except InputError as error:
                 raise InputError(f"{trial.run.path.parent.name}: {error}") from None

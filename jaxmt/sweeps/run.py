@@ -30,10 +30,12 @@ from jaxmt.sweeps.plan import make_plan, with_choices_from_data
 from jaxmt.sweeps.resources import Executor, check_memory, slots_for
 from jaxmt.sweeps.schedule import schedule
 from jaxmt.sweeps.trials import Corpora, Group, Trial, forget_resolved, group_seeds, make_trials
-from jaxmt.tasks import leaks
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.data_checks import scoring_notices
+from jaxmt.tasks.rescoring_checks import check_new_tests
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
-from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.task import task_of
 from jaxmt.training.next_action import check_data
 
@@ -375,10 +377,10 @@ def _scoring_config(trial: Trial, given: Flat, plugin: str) -> Config:
     # A new metric may name an option that the run does not have.
     config = merge(plugins.declared_options(plugin) | flatten(trial.with_architecture().config))
     if not any(given.get(key) for key in _NO_DICTIONARY):
-        return resolve(config, given)
+        return merge_and_check(config, given)
     if config.data.units != "words":
-        return resolve(config, given, _NO_DICTIONARY)
-    return resolve(config, _NO_DICTIONARY, given)
+        return merge_and_check(config, given, _NO_DICTIONARY)
+    return merge_and_check(config, _NO_DICTIONARY, given)
 
 
 def _check_evaluation(trials: Sequence[Trial], given: Flat, may_overwrite: bool) -> None:
@@ -388,12 +390,12 @@ def _check_evaluation(trials: Sequence[Trial], given: Flat, may_overwrite: bool)
         used = plugins.in_use(trial.config)
         plugins.check(trial.config, [key for key in used if not key.startswith("train.")])
         trial.run.warn_of_changed_code(trial.config)
-    by_data = {(trial.config.data, trial.config.decode.bleu_tokenize): trial for trial in trials}
+    by_data = {(repr(x.config.data), x.config.decode.bleu_tokenize): x for x in trials}
     for trial in by_data.values():
         _check_held_out(trial, given, may_overwrite)
-    for trial in {trial.config.decode: trial for trial in trials}.values():
+    for trial in {repr(trial.config.decode): trial for trial in trials}.values():
         if not keeps_its_dictionary(trial.run, trial.config):
-            check_dictionary(trial.config, task_of(trial.config).open_data)
+            check_dictionary(trial.config, task_of(trial.config).data.open)
 
 
 def _check_held_out(trial: Trial, given: Flat, may_overwrite: bool) -> None:
@@ -402,7 +404,7 @@ def _check_held_out(trial: Trial, given: Flat, may_overwrite: bool) -> None:
     splits = load_held_out_again(trial.config, trial.run)
     if not splits:
         raise InputError("these runs have no dev or test data; give a test set")
-    task_of(trial.config).scoring_notices(splits)  # This refuses a tokenizer that is not installed.
+    scoring_notices(trial.config, splits)  # This refuses a tokenizer that is not installed.
     identities = {name: split.identity() for name, split in splits.items()}
 
     def is_given(name: str) -> bool:
@@ -411,7 +413,7 @@ def _check_held_out(trial: Trial, given: Flat, may_overwrite: bool) -> None:
     check_data(trial.run, {name: x for name, x in identities.items() if not is_given(name)})
     if not given.get("data.keep_overlap"):
         strict = merge(trial.config, {"data.keep_overlap": False})
-        leaks.check_new_tests(strict, trial.run, splits, trial.name)
+        check_new_tests(strict, trial.run, splits, trial.name)
     earlier = None if may_overwrite else trial.run.read_result(trial.evaluation)
     for name, scores in earlier.splits.items() if earlier else ():
         if name in identities and scores.data.sha256 != identities[name].sha256:

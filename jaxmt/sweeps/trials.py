@@ -16,7 +16,8 @@ from jaxmt.store.provenance import Provenance, member_digests
 from jaxmt.store.results import Status, TrialResult
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import Row, SweepFolder
-from jaxmt.tasks.checks import resolve, settled
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training.next_action import Action
@@ -54,7 +55,7 @@ class Trial:
             return self
         runs = self.members() if self.damage else [self.run, *self.members()]
         begun = next((run for run in runs if run.has_begun()), None)
-        return dataclasses.replace(self, config=settled(self.config, begun))
+        return dataclasses.replace(self, config=with_pretrained_architecture(self.config, begun))
 
     def members(self) -> list[RunFolder]:
         """Return the runs that it reuses."""
@@ -190,7 +191,7 @@ def resolved(settings: Flat, plugin: str = "") -> Config:
 
 @functools.cache
 def _resolved(settings: tuple[tuple[str, Hashable], ...], plugin: str) -> Config:
-    return resolve(dict(settings), {"plugin": plugin})
+    return merge_and_check(dict(settings), {"plugin": plugin})
 
 
 def forget_resolved() -> None:
@@ -232,8 +233,8 @@ class Corpora:
         so the parent may be gone."""
         task = task_of(config)
         knows_parent = bool(config.train.init_from and run and run.has_begun())
-        if (key := (task.data_key(), knows_parent)) not in self._opened:
-            self._opened[key] = task.open_data(run)
+        if (key := (task.data.key(), knows_parent)) not in self._opened:
+            self._opened[key] = task.data.open(run)
         return self._opened[key]
 
     of = open  # to delete

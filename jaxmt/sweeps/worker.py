@@ -24,7 +24,7 @@ READY = b"ready\n"
 # The caches of these packages hold a trial's text, or what it has read or warned of.
 _CLEARED_PACKAGES = ("jaxmt.", "sacrebleu.")
 # The caches of these modules depend only on the code that the process has loaded.
-_KEPT_MODULES = ("jaxmt.data.synthetic.toy", "jaxmt.store.manifest")
+_KEPT_MODULES = ("jaxmt.data.corpora.toy", "jaxmt.store.manifest")
 _CachedFunction = type(functools.cache(bool))
 
 

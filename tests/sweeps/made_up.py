@@ -64,7 +64,7 @@ def finish(trial, final=None):
         result = trial.members()[0].read_result()
         run.write_result(dataclasses.replace(result, **of_members), config=config)
         return
-    data = task_of(config).open_data()
+    data = task_of(config).data.open()
     _check_expected(trial.expected, current_provenance(config, data, run))
     set_up(run, config, data, devices="CPU")
     steps, final = config.train.steps, final or perplexity(config)

@@ -11,7 +11,8 @@ from jaxmt.sweeps import dry_run
 from jaxmt.sweeps.plan import make_plan
 from jaxmt.sweeps.schedule import schedule
 from jaxmt.sweeps.trials import Corpora, Trial, make_trials
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of
 
 
@@ -20,7 +21,7 @@ def plan_of(overrides, only="*", grid=None):
 
 
 def make_trial(folder, row, seed, plugin):
-    config = resolve(row.config, {"seed": seed, "plugin": plugin})
+    config = merge_and_check(row.config, {"seed": seed, "plugin": plugin})
     return Trial(row.trial_name(seed), folder.run(row, seed), config, reuses=row.reuses)
 
 
@@ -42,7 +43,7 @@ def test_a_later_seeds_folder_is_checked_though_a_new_seed_has_passed(tiny, tmp_
     SweepFolder(tmp_path).write_plan(plan_of(tiny, "global-dot"))
     (tmp_path / "global-dot" / "seed-3").mkdir(parents=True)
     (tmp_path / "global-dot" / "seed-3" / "sweep.json").touch()
-    with pytest.raises(InputError, match="seed-3 holds a sweep or other checkpoints"):
+    with pytest.raises(InputError, match="seed-3 holds a sweep"):
         schedule(SweepFolder(tmp_path), plan_of(tiny, "global-dot"))
 
 
@@ -79,5 +80,5 @@ def test_no_costless_setting_changes_a_cost(tiny, model):
     first, corpora = merge(tiny, model), Corpora()
     second = merge(first, {key: other(SETTINGS[key]) for key in dry_run.COSTLESS})
     assert all(first[key] != second[key] for key in dry_run.COSTLESS)
-    costs = [task_of(config).cost(corpora.open(config)) for config in (first, second)]
+    costs = [task_of(config).model.cost(corpora.open(config)) for config in (first, second)]
     assert costs[0] == costs[1]

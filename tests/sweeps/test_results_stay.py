@@ -102,6 +102,8 @@ def test_an_edit_of_a_part_is_refused_and_a_new_part_is_not(made_up, refused):
     assert not made_up.warnings("mixed_seeds")
     made_up.config.write_text(PLUGIN.replace("SCALE = 2", "SCALE = 3"))
     assert "the code of plugin:Mine changed" in refused(*made_up.command("--seeds=3"))
+    assert "the code of plugin:Mine changed" in refused(*made_up.command("--seeds=1,2"))
+    made_up.config.write_text(PLUGIN)
     assert made_up.run("--seeds=1,2") == []
 
 

@@ -5,14 +5,18 @@ import shutil
 import pytest
 
 from jaxmt.cli.main import main
-from jaxmt.runtime import files
-from jaxmt.store.checkpoints import write_checksums
+import numpy as np
+from jaxmt.store.progress import Progress
+from jaxmt.store.run_folder import RunFolder
 from tests.sweeps.made_up import ROWS
 
 PLUGIN = """
 FILES = ["scales.txt"]
-def mine(query, keys): return (query[:, None] * keys).sum(-1)
-def get_config(): return {"model.attention.score": "plugin:mine"}
+class Mine:
+    def __init__(self, size): pass
+    def keys(self, memory): return memory
+    def __call__(self, query, keys): return (query[:, None] * keys).sum(-1)
+def get_config(): return {"model.attention.score": "plugin:Mine"}
 def sweep(add):
     add("first", {})
     add("second", {"model.dropout": 0.3})
@@ -35,9 +39,10 @@ def changing(request, made_up, tmp_path):
         name = "the weights of train.init_from"
 
         def change(version):  # Another model, whose best checkpoint has the same step.
-            files.write_text(parent / "checkpoints/100/weights/d", version)
-            (parent / "checkpoints/100/checksums.json").unlink()
-            write_checksums(parent / "checkpoints/100")
+            shutil.rmtree(parent / "checkpoints")
+            weights = {"w": np.array(list(version.encode()), np.float32)}
+            progress = Progress(step=100, best_step=100, cost=1, best_cost=1)
+            RunFolder(parent).checkpoints.save(100, weights, [], progress)
 
     change("one")
     return change, name

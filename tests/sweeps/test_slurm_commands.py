@@ -15,7 +15,8 @@ from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import slurm
 from jaxmt.sweeps.trials import make_trials
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
 from tests.helpers import flags, plain_config
 from tests.stand_ins import program, remember_missing_names
 
@@ -78,7 +79,7 @@ def test_the_users_options_take_the_place_of_ours(submit, programs, options, wan
     [("90", 90), ("9:30", 9.5), ("2:10:30", 130.5), ("1-2", 1560), ("1-2:3", 1563)],
 )
 def test_requeues_are_counted_against_the_users_time_limit(limit, minutes):
-    settings = resolve({"slurm.options": f"--time={limit}"}).slurm
+    settings = merge_and_check({"slurm.options": f"--time={limit}"}).slurm
     assert slurm.submitit_parameters(settings)["time"] == pytest.approx(minutes)
 
 

@@ -16,9 +16,10 @@ from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.plan import make_plan
 from jaxmt.sweeps.status import trial_statuses
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import WordTokenizer
-from jaxmt.training.trainer import Trainer
+from jaxmt.training.loop import Trainer
 from tests.helpers import flags, plain_config, started, wait_until
 
 ENDLESS = {"train.steps": 10**7, "train.checkpoint_every": 10**7, "train.evaluate": False}
@@ -92,7 +93,7 @@ def test_status_gives_the_step_the_best_score_and_the_time_left(tmp_path, capsys
     folder, settings = SweepFolder(tmp_path), {"train.epochs": 4, "sweep.seeds": [1]}
     folder.write_plan(make_plan(settings, {}, None, "*", {})[0])
     run = RunFolder(tmp_path / "default/seed-1")
-    run.create(resolve(settings), Manifest(), (WordTokenizer([]),) * 2)
+    run.create(merge_and_check(settings), Manifest(), (WordTokenizer([]),) * 2)
     # 100 updates an epoch, at 2 seconds each once compiled
     lines = [
         {"step": step, "epoch": step / 100, "loss": 1, "target_tokens": 1000}

@@ -19,7 +19,8 @@ from jaxmt.store.mirror.local import LocalFolder
 from jaxmt.store.mirror.remote import Remote, Unreachable
 from jaxmt.store.mirror.sync import MirrorBehind, mirrored
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import wait_until
 from tests.store.mirror.folders import (
@@ -516,7 +517,7 @@ def test_a_new_run_in_an_old_runs_folder_cannot_replace_it_in_the_mirror(run, mi
     kept = offered(mirror)
     (run / "config.json").unlink()
     shutil.rmtree(run / "checkpoints")
-    RunFolder(run).create(resolve(), Manifest(), (WordTokenizer([]),) * 2)
+    RunFolder(run).create(merge_and_check(), Manifest(), (WordTokenizer([]),) * 2)
     save(run, 30)
     with pytest.raises(InputError, match="holds another run"):
         command(run, mirror)

@@ -5,7 +5,7 @@ import pytest
 import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.training.trainer import Trainer
+from jaxmt.training.loop import Trainer
 from tests.helpers import flags, plain_config
 from tests.store.mirror.folders import offered, tree
 from tests.sweeps.made_up import Executor
