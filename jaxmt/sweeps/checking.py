@@ -1,6 +1,7 @@
 # to delete: call jaxmt.sweeps.dry_run.check_data
-import msgspec
 from typing import Any
+
+import msgspec
 
 from jaxmt.sweeps.dry_run import check_data
 

@@ -14,7 +14,6 @@ from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Flat, Settings
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
-from jaxmt.tasks.costs import Cost
 from jaxmt.reports import caveats
 from jaxmt.runtime.memory import UNKNOWN, MemoryLimit
 from jaxmt.runtime.notices import Notice
@@ -24,9 +23,9 @@ from jaxmt.sweeps.plan import make_plan, with_choices_from_data
 from jaxmt.sweeps.schedule import Schedule, schedule
 from jaxmt.sweeps.trials import Corpora, Trial, make_trials, resolved
 from jaxmt.tasks import sizing
+from jaxmt.tasks.costs import Cost
 from jaxmt.tasks.data_checks import SplitFigures
 from jaxmt.tasks.resolution import with_pretrained_architecture
-from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.splits import load_held_out, needs_download
 from jaxmt.training.new_run import check_parent
 from jaxmt.training.next_action import Action

@@ -13,8 +13,8 @@ from jaxmt.store.results import Evaluation, Status, TrialResult
 from jaxmt.store.run_folder import file_checksums
 from jaxmt.sweeps.trials import Group, Trial, member_paths
 from jaxmt.sweeps.tune import should_prune
-from jaxmt.tasks.rescoring_checks import warnings_again
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
+from jaxmt.tasks.rescoring_checks import warnings_again
 from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.task import task_of
 from jaxmt.training.run import Search, score_again, train_seeds

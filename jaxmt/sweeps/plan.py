@@ -17,7 +17,6 @@ from jaxmt.sweeps.edit import reversed_renames, with_renames
 from jaxmt.sweeps.grid import Grid, automatic_scope, expand
 from jaxmt.sweeps.trials import Corpora, forget_resolved, resolved
 from jaxmt.tasks import automatic
-from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.splits import needs_download
 

@@ -31,10 +31,9 @@ from jaxmt.sweeps.resources import Executor, check_memory, slots_for
 from jaxmt.sweeps.schedule import schedule
 from jaxmt.sweeps.trials import Corpora, Group, Trial, forget_resolved, group_seeds, make_trials
 from jaxmt.tasks.data_checks import scoring_notices
-from jaxmt.tasks.rescoring_checks import check_new_tests
-from jaxmt.tasks.resolution import with_pretrained_architecture
-from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.dictionary import check_dictionary, keeps_its_dictionary
+from jaxmt.tasks.rescoring_checks import check_new_tests
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.task import task_of
 from jaxmt.training.next_action import check_data

@@ -43,7 +43,7 @@ def seen_by(reader, path, scratch):
 def change_rows(made_up, path):
     """Rename a row in the config, add another and choose a baseline, all in one command."""
     made_up.config.write_text(
-        REUSING.replace('"plain"', '"bare"') + '    add("new", {"model.dropout": 0.3})\n'
+        REUSING.replace('"plain"', '"bare"') + '    add("new", {"train.clip_norm": 3})\n'
     )
     jaxmt.sweep(made_up.config, path, made_up.settings | {"sweep.baseline": "new"}, seeds=[1, 2])
 
@@ -258,7 +258,9 @@ def test_a_name_that_a_grid_makes_too_long_or_reserved_is_refused(made_up, refus
         printed("sweep", "remove", made_up.path, long)
 
     made_up.config.write_text(ROWS + '    add("a-x", {"data.source_prefix": "a"})\n')
-    assert "'report-x' is kept" in refused(*made_up.command("--grid=data.source_prefix=report"))
+    assert "'report-x' is kept" in refused(
+        *made_up.command("--grid=data.source_prefix=report", "--only=a-x")
+    )
 
 
 def test_a_stored_name_or_journal_that_leads_out_of_the_sweep_is_refused(made_up, refused):

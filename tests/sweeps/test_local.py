@@ -16,7 +16,6 @@ from jaxmt.sweeps import resources, worker
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.resources import Slot, cpu_slots, find_slots, gpu_slots
 from jaxmt.sweeps.trials import HostPlace, Trial
-from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from tests.helpers import flat_weights
 
@@ -51,7 +50,9 @@ def slot(tmp_path):
 
 
 def trials_named(folder, *names, settings=None):
-    return [Trial(name, RunFolder(folder / name), merge_and_check(settings or {})) for name in names]
+    return [
+        Trial(name, RunFolder(folder / name), merge_and_check(settings or {})) for name in names
+    ]
 
 
 def pid(trial):

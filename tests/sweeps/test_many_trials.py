@@ -11,7 +11,6 @@ from jaxmt.sweeps import dry_run
 from jaxmt.sweeps.plan import make_plan
 from jaxmt.sweeps.schedule import schedule
 from jaxmt.sweeps.trials import Corpora, Trial, make_trials
-from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of
 

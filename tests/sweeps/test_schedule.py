@@ -2,10 +2,10 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 from jaxmt.cli.main import main
-import numpy as np
 from jaxmt.store.progress import Progress
 from jaxmt.store.run_folder import RunFolder
 from tests.sweeps.made_up import ROWS
@@ -19,7 +19,7 @@ class Mine:
 def get_config(): return {"model.attention.score": "plugin:Mine"}
 def sweep(add):
     add("first", {})
-    add("second", {"model.dropout": 0.3})
+    add("second", {"train.clip_norm": 3})
     add("beam", {"decode.beam_size": 2}, reuses="first")
 """
 

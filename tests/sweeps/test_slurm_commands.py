@@ -15,7 +15,6 @@ from jaxmt.runtime import slurm as scheduler
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import slurm
 from jaxmt.sweeps.trials import make_trials
-from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from tests.helpers import flags, plain_config
 from tests.stand_ins import program, remember_missing_names

@@ -16,7 +16,6 @@ from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.plan import make_plan
 from jaxmt.sweeps.status import trial_statuses
-from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import WordTokenizer
 from jaxmt.training.loop import Trainer

@@ -19,7 +19,6 @@ from jaxmt.store.mirror.local import LocalFolder
 from jaxmt.store.mirror.remote import Remote, Unreachable
 from jaxmt.store.mirror.sync import MirrorBehind, mirrored
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import wait_until
