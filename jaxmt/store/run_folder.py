@@ -401,6 +401,10 @@ class RunFolder:
                 return TrialResult.from_json(migrate.trial_result(stored, self._readable_settings))
         return TrialResult.failure(Cause.RESULT_DAMAGED) if path.is_file() else None
 
+    def result_as_written(self) -> Json:
+        """Return the content of the run's result.json, without upgrading it."""
+        return files.read_json(self._result_path(""))
+
     def _readable_settings(self) -> Flat:
         """Return the settings, or the defaults if config.json is damaged: a result outlives it."""
         try:

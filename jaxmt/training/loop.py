@@ -455,7 +455,7 @@ class Trainer:
 
     def _cost_sign(self) -> int:
         """Return 1 if a lower train.best_metric is better, and -1 if a higher one is."""
-        lower_is_better = scoring.direction(self.config).get("lower_is_better", False)
+        lower_is_better = bool(scoring.lower_is_better(self.config))
         return cost_sign(self.train.best_metric, self.config.decode.metric, lower_is_better)
 
     def dev_costs(self) -> list[float]:

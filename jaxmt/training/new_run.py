@@ -162,7 +162,7 @@ def set_up(
     is_pretrained = config.model.pretrained and not has_parent
     manifest = dataclasses.replace(
         inputs.with_current_software(),
-        lower_is_better=scoring.direction(config).get("lower_is_better"),
+        lower_is_better=scoring.lower_is_better(config),
         pretrained_sha256=pretrained.checksums(config) if is_pretrained else None,
         automatic=list(automatic),
         device_count=device_count,

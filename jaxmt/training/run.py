@@ -11,7 +11,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jaxmt.config import plugins
 from jaxmt.config.active_settings import warn_of_idle
@@ -33,7 +33,7 @@ from jaxmt.store.ownership.claims import check_run, claimed_run
 from jaxmt.store.progress import Progress
 from jaxmt.store.provenance import Provenance, name_conflicts
 from jaxmt.store.records import Json
-from jaxmt.store.results import Cause, Evaluation, Status, TrialResult
+from jaxmt.store.results import Cause, Status, TrialResult
 from jaxmt.store.run_folder import RunFolder, run_settings
 from jaxmt.tasks import automatic, sizing, traits
 from jaxmt.tasks.dictionary import dictionary_for
@@ -76,6 +76,21 @@ def train(
     run up again from its last checkpoint. `mirror` is a URL that keeps a copy of the run, from
     which a missing folder is restored.
     """
+    result = train_run(config, workdir, overrides, retry=retry, mirror=mirror)
+    if result.is_done:  # An earlier release's result is returned as that release wrote it.
+        return hosts.on_first(RunFolder(workdir).result_as_written)
+    return result.to_json()
+
+
+def train_run(
+    config: ConfigSource,
+    workdir: str | os.PathLike[str],
+    overrides: Settings | None = None,
+    *,
+    retry: bool = False,
+    mirror: str | os.PathLike[str] | None = None,
+) -> TrialResult:
+    """Do what `train` does, and return the result as a record. This resolves the config."""
     given = flatten(overrides or {})
     plugin, run = given.pop("plugin", ""), RunFolder(workdir)
 
@@ -95,7 +110,7 @@ def train(
         chosen = automatic.automatic_keys(settings)
         train_seeds(resolved, {resolved.seed: run}, retry, chosen=chosen)
     result = hosts.on_first(lambda: run.outcome_for(resolved.flat))
-    return result.to_json() if result else {}
+    return result or TrialResult.failure(Cause.FOLDER_DELETED)
 
 
 def train_seeds(
@@ -143,7 +158,7 @@ def train_seeds(
                 del unfinished[run]
             for run, result in _train(dict(unfinished), data, search, chosen) if unfinished else ():
                 warnings = convergence.notices(result.convergence)
-                warnings += length_limit.notices(result.evaluation.to_json())
+                warnings += length_limit.notices(result.evaluation)
                 notices.show(warnings if hosts.is_first() else ())
                 result = dataclasses.replace(result, warnings=data_warnings + warnings)
                 run.write_result(result, config=unfinished[run])
@@ -224,9 +239,9 @@ def _result_of_training(
         result = dataclasses.replace(result, dev_costs=trainer.dev_costs())
     if trainer.is_pruned:
         return dataclasses.replace(result, status=Status.PRUNED, reason=f"at step {progress.step}")
-    evaluation = _typed(trainer.evaluator.evaluate(trainer.best_weights(), splits, run))
+    evaluation = trainer.evaluator.evaluate(trainer.best_weights(), splits, run)
     if not is_search:
-        dev = evaluation.to_json()["dev"]
+        dev = evaluation.splits["dev"].to_json() if "dev" in evaluation.splits else {}
         verdict = convergence.judge(hosts.on_first(run.metrics), trainer.config, dev)
         result = dataclasses.replace(result, convergence=verdict)
     run.config()  # This refuses a folder that has been deleted meanwhile.
@@ -239,13 +254,6 @@ def _result_of_training(
         tokens_per_word=trainer.tokens_per_word,
         evaluation=evaluation,
     )
-
-
-def _typed(scores: Any) -> Evaluation:  # to delete
-    import msgspec
-
-    is_typed = isinstance(scores, Evaluation)
-    return scores if is_typed else Evaluation.from_json(msgspec.to_builtins(scores))
 
 
 def _score_untrained(
@@ -276,7 +284,7 @@ def _score_untrained(
         log.info("Scoring %s, with %s parameters", origin, f"{parameters:,}")
     if not run.checkpoints.steps():
         run.checkpoints.save(0, arrays, [], Progress())
-    evaluation = _typed(evaluator.evaluate(weights, splits, run))
+    evaluation = evaluator.evaluate(weights, splits, run)
     tokens_per_word = None
     if traits.has_source(config):
         tokens_per_word = data.tokens_per_word(data.batches(data.encoded(tokenizers), config))
@@ -298,9 +306,9 @@ def score_again(run: RunFolder, config: Config, evaluation: str = "") -> None:
     splits = load_held_out_again(config, run) if evaluation or config.train.evaluate else {}
     check_subword_lengths(model.tokenizers, splits)
     dictionary = dictionary_for(run, config) if evaluation else None
-    scores = _typed(model.evaluator.evaluate(model.weights, splits, run, evaluation, dictionary))
+    scores = model.evaluator.evaluate(model.weights, splits, run, evaluation, dictionary)
     warnings = warnings_again(run, config, splits, model.tokenizers)
-    warnings += length_limit.notices(scores.to_json())
+    warnings += length_limit.notices(scores)
 
     if not (result := run.finished_result()):
         raise InputError(f"{run.path} has no result any more; train it to its end first")

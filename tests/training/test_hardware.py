@@ -79,7 +79,7 @@ def test_a_named_precision_reaches_every_product(name, training, scoring, monkey
     with jax.default_matmul_precision(None):
         update = jax.jit(make_step(task, lambda sums: sums))
         assert precisions(update.lower(state, LOOSE, 1, 1, 1.0)) == {training}
-        force = Engine(task, Devices(1))._program("force")
+        force = Engine(task, Devices(1)).force_program()
         assert precisions(force.lower(weights, LOOSE)) == {scoring}
 
 
@@ -114,12 +114,12 @@ def test_a_deterministic_run_asks_for_it_in_its_update_and_scores(
 def check(monkeypatch, where, count=1, seeds=1, **train):
     monkeypatch.setattr(jax, "default_backend", lambda: where.platform)
     monkeypatch.setattr(jax, "local_devices", lambda: [where] * count)
-    return hardware.check(resolve({"train": train}).train, SimpleNamespace(count=count), seeds)
+    hardware.check(resolve({"train": train}).train, SimpleNamespace(count=count), seeds)
 
 
 def test_several_gpus_are_deterministic_only_by_xlas_flag(monkeypatch):
-    assert check(monkeypatch, A100, deterministic=True)["device_count"] == 1
-    assert check(monkeypatch, TPU, 8, deterministic=True)["device_count"] == 8
+    check(monkeypatch, A100, deterministic=True)
+    check(monkeypatch, TPU, 8, deterministic=True)
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=false")
     with pytest.raises(jaxmt.InputError, match="XLA_FLAGS=--xla_gpu_deterministic_ops=true"):
         check(monkeypatch, A100, 2, deterministic=True)

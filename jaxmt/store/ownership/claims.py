@@ -168,6 +168,6 @@ def _refusal(
 ) -> InputError:
     """Return the error for a folder in which the user's files have `taken` names of jaxmt's."""
     return InputError(
-        f"{folder} holds {', '.join(taken)}, which jaxmt did not write and {needed_by} needs for its "
-        f"own files; {remedy}"
+        f"{folder} holds {', '.join(taken)}, which jaxmt did not write and {needed_by} needs "
+        f"for its own files; {remedy}"
     )
