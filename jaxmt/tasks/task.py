@@ -88,10 +88,6 @@ class Task(OldMethods):
         return _NOUNS[self.config.task_kind]
 
 
-class TranslationTask(Task):  # to delete
-    pass
-
-
 def task_of(config: Config) -> Task:
     """Return the task that a config describes."""
     match config.task_kind:
@@ -116,7 +112,7 @@ def task_of(config: Config) -> Task:
             data_class = TrainingData
         case TaskKind.APPLICATION:
             data_class = FileSourceData if traits.sources_are_files(config) else ApplicationData
-    return TranslationTask(
+    return Task(
         config,
         commands=("translate", "sample", "score", "align", "rerank"),
         data=TaskData(config, data_class),
@@ -148,7 +144,7 @@ def open_data(config: Config, run: RunFolder | None = None) -> TrainingData:
     return task_of(config).data.open(run)
 
 
-def network_of(config: Config, tokenizers: Tokenizers) -> Any:
+def network_of(config: Config, tokenizers: Tokenizers) -> "Network":
     """Return a config's neural network and its loss."""
     return task_of(config).model.network(tokenizers)
 

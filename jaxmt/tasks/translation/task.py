@@ -1,1 +1,0 @@
-from jaxmt.tasks.task import TranslationTask  # to delete  # noqa
