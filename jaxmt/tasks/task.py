@@ -7,7 +7,7 @@ no JAX, so that refusals and reports are quick. The model's code is imported whe
 import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxmt.config.merging import Settings, merge
 from jaxmt.config.schema import Config, TaskKind
