@@ -15,9 +15,9 @@ from jaxmt.metrics import translation
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.automatic_rows import with_choices_from_data
-from jaxmt.sweeps.planning import make_plan, schedule
-from jaxmt.sweeps.work import Corpora
+from jaxmt.sweeps.plan import make_plan, with_choices_from_data
+from jaxmt.sweeps.schedule import schedule
+from jaxmt.sweeps.trials import Corpora
 from jaxmt.tasks import automatic
 from jaxmt.tasks.resolution import resolve_for_run
 from jaxmt.tasks.task import open_data

@@ -10,7 +10,7 @@ from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.data.batches import make_batch
-from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.plan import make_plan
 from jaxmt.tasks.costs import CorpusSize, cost_for_corpus_size
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of

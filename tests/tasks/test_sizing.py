@@ -15,7 +15,7 @@ from jaxmt.config.settings import DATA_PATHS
 from jaxmt.runtime import memory
 from jaxmt.runtime.memory import MemoryLimit
 from jaxmt.store.provenance import FREE_KEYS
-from jaxmt.sweeps import sizes
+from jaxmt.sweeps import resources
 from jaxmt.tasks import sizing
 from jaxmt.tasks.costs import Cost, saved_floats
 from jaxmt.tasks.settings_checks import merge_and_check
@@ -76,7 +76,7 @@ def test_a_slurm_job_is_not_judged_by_the_submitting_host(options):
     asked = {"memory_gb=0": 0, "memory_gb=8": 2, "memory_gb=64": 0}
     assert {x: main([*command, f"--config.slurm.{x}"]) for x in asked} == asked
     on_a_gpu = merge_and_check({"slurm": {"memory_gb": 8, "gpus": 1}}).slurm
-    assert sizes.room_for("slurm", on_a_gpu) == memory.UNKNOWN
+    assert resources.room_for("slurm", on_a_gpu) == memory.UNKNOWN
 
 
 def test_devices_share_the_batch_but_not_the_weights():
@@ -186,7 +186,7 @@ def test_the_built_in_table_needs_no_closer_look():
 def test_a_sweeps_process_starts_no_device_to_refuse_a_row(tiny, tmp_path):
     code = f"""
 import sys, jaxmt, jaxmt.sweeps.run
-jaxmt.sweeps.rounds.run_trials = lambda *_: print("jax" in sys.modules)
+jaxmt.sweeps.run.run_trials = lambda *_: print("jax" in sys.modules)
 jaxmt.sweeps.run.write_report = lambda *a, **k: None
 jaxmt.sweep({tiny}, "a")
 try:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxmt
 from jaxmt.config.merging import flatten
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.plan import make_plan
 from jaxmt.training.run import train_seeds
 from tests.helpers import command, flags
 
