@@ -1,14 +1,12 @@
 """`check_part`, which tests a part that a user has written. See docs/plugins.md."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 import optax
 
-from jaxmt.tasks import traits
 from jaxmt.config import plugins
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Settings
@@ -20,10 +18,10 @@ from jaxmt.models.network import Network
 from jaxmt.nn.recurrent.cells import Cell
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import by_name
-from jaxmt.tasks import scoring
+from jaxmt.tasks import scoring, traits
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.plugin.base import PluginTask
-from jaxmt.tasks.task import network_of, task_of
+from jaxmt.tasks.task import network_of
 from jaxmt.text.tokenizers.casing import Casing
 from jaxmt.text.tokenizers.plugged import PluggedTokenizer
 from jaxmt.text.tokenizers.words import PAD, WordTokenizer
@@ -183,9 +181,7 @@ def _check_optimizer(config: Config) -> None:
 def _check_metric(config: Config) -> None:
     """Check that the metric ranks the references themselves above wrong outputs."""
     references = ["the cat sat on the mat .", "a dog has seen it ."]
-    right, wrong = (
-        scoring.main_score(config, x, references) for x in (references, ["no", ""])
-    )
+    right, wrong = (scoring.main_score(config, x, references) for x in (references, ["no", ""]))
     _require(
         right <= wrong if scoring.lower_is_better(config) else right >= wrong,
         f"it ranks wrong outputs ({wrong:g}) above the references ({right:g}). Its attribute "

@@ -6,7 +6,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import jaxmt
-from jaxmt.tasks import traits
 from jaxmt.cli import flags
 from jaxmt.cli.streams import writing
 from jaxmt.inference import reranking
@@ -15,6 +14,7 @@ from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import choose_tokenizer, describe_bleu, scoring_notices
 from jaxmt.runtime import notices
 from jaxmt.runtime.errors import InputError
+from jaxmt.tasks import traits
 from jaxmt.tasks.load import check_command, task_at
 
 log = logging.getLogger(__name__)

@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jaxmt
-from jaxmt.tasks import traits
 from jaxmt.cli import flags, language_model
 from jaxmt.cli.streams import read_pairs, reading, writing
 from jaxmt.config.settings import SETTINGS
 from jaxmt.inference import length_limit
 from jaxmt.runtime.errors import InputError
+from jaxmt.tasks import traits
 from jaxmt.tasks.load import check_command, task_at
 from jaxmt.text import links, nbest
 from jaxmt.text.compression import STREAM

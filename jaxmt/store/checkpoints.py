@@ -16,7 +16,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
 from jaxmt.runtime import files, hosts
@@ -310,9 +309,7 @@ class ExportRecord:
     link_alignment: AlignmentStep | None = None
 
 
-def write_export(
-    folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord | Mapping[str, Any]
-) -> None:
+def write_export(folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord) -> None:
     """Write an export. The folder must be empty, so that the checksums cover only these files."""
     from safetensors.numpy import save
 
@@ -329,9 +326,6 @@ class Exported(Checkpoints):
 
     def read_record(self) -> ExportRecord:
         return files.read_record(self.path.with_name(EXPORT_RECORD), ExportRecord)
-
-    def record(self) -> dict[str, Any]:  # to delete
-        return msgspec.to_builtins(self.read_record())
 
     def steps(self) -> list[int]:
         return [max(self.read_record().steps)]

@@ -197,10 +197,6 @@ class RunFolder:
                 return f"its {name} is damaged" if os.access(self.path / name, os.R_OK) else ""
         return ""
 
-    def set_aside(self) -> Path:
-        """Rename the folder so that the run can start anew, and return its new path."""
-        return files.move_aside(self.path, self.path.with_name(f"{self.path.name}.damaged"))
-
     def clear(self) -> None:
         """Delete the files of an earlier start that a start with other settings would leave."""
         WrittenFiles(self.path).delete("holdout/.+")
@@ -210,7 +206,7 @@ class RunFolder:
     def create(
         self,
         config: Config,
-        manifest: Manifest | dict[str, Any],
+        manifest: Manifest,
         tokenizers: Tokenizers,
         dictionary: Dictionary | None = None,
     ) -> None:
@@ -221,10 +217,7 @@ class RunFolder:
             files.write_json(self._dictionary_path, dictionary)
         for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):
             files.write_json(self.path / "tokenizers" / f"{side}.json", tokenizer.to_json())
-        if isinstance(manifest, dict):  # to delete
-            files.write_json(self._manifest_path, manifest)
-        else:
-            self.write_manifest(manifest)
+        self.write_manifest(manifest)
         self.write_config(config)
 
     # What the run was made from
@@ -532,12 +525,5 @@ class RunFolder:
     def outcome(self, settings: Any, evaluation: str = "") -> dict[str, Any] | None:  # to delete
         return x.to_json() if (x := self.outcome_for(settings, evaluation)) else None
 
-    def changes(self, config: Config) -> dict[str, tuple[Any, Any]]:  # to delete
-        found = self.conflicts_with(config)
-        return {x.name: (x.old, x.new) for x in found if x.is_setting or x.kind is Kind.FILE}
-
     def sentences(self, name: str, evaluation: str = "") -> dict[str, Any] | None:  # to delete
         return msgspec.to_builtins(self.scored_sentences(name, evaluation))
-
-    def chosen_alignments(self) -> dict[str, str | None]:  # to delete
-        return self.alignments()._asdict()

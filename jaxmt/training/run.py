@@ -39,7 +39,7 @@ from jaxmt.tasks import automatic, sizing, traits
 from jaxmt.tasks.dictionary import dictionary_for
 from jaxmt.tasks.evaluators import Evaluator
 from jaxmt.tasks.rescoring_checks import warnings_again
-from jaxmt.tasks.resolution import resolve_for_run, with_pretrained_architecture
+from jaxmt.tasks.resolution import resolve_for_run
 from jaxmt.tasks.splits import check_subword_lengths, load_held_out_again
 from jaxmt.tasks.task import open_data, task_of
 from jaxmt.tasks.training_data import TrainingData
@@ -50,7 +50,6 @@ if TYPE_CHECKING:
     from jaxmt.runtime.devices import Devices
     from jaxmt.training.loop import Trainer
 
-DELETED = "its folder was deleted while it ran"  # to delete
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +116,7 @@ def train_seeds(
     config: Config,
     runs: Mapping[int, RunFolder],
     retry: bool = False,
-    expected: Provenance | Mapping | None = None,
+    expected: Provenance | None = None,
     search: Search | None = None,
     chosen: Sequence[str] = (),
 ) -> None:
@@ -127,10 +126,9 @@ def train_seeds(
     changed since are refused. `chosen` names the settings that the command left to jaxmt.
     """
     first = next(iter(runs.values()))
-    config = with_pretrained_architecture(config, first)  # to delete
     plugins.check(config)
     data = open_data(config, first)
-    if isinstance(expected, Provenance):
+    if expected:
         _check_expected(expected, current_provenance(config, data, first))
     _check_hosts_agree(config, data)
     with contextlib.ExitStack() as locks:

@@ -13,6 +13,7 @@ from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.tasks import leaks
 from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.task import seen_by
 from tests.release import outputs
 from tests.release.outputs import DATA, FOLDERS
 from tests.release.surface import command, read_json
@@ -76,7 +77,7 @@ def test_a_stopped_run_is_finished_with_the_defaults_that_it_began_with(stored):
 
 def test_the_overlap_of_an_old_holdout_is_found_from_its_training_files(stored, tmp_path):
     folder, _ = stored("subwords")
-    assert not leaks.seen_by(RunFolder(folder)).is_complete
+    assert not seen_by(RunFolder(folder)).is_complete
     settings = (folder / "config.json").read_text().replace(f'"{DATA}/', f'"{tmp_path}/')
     (folder / "config.json").write_text(settings)
 
@@ -86,7 +87,7 @@ def test_the_overlap_of_an_old_holdout_is_found_from_its_training_files(stored, 
     rows = [x.split("\t") for x in (tmp_path / "table/pairs.tsv").read_text("utf-8").splitlines()]
     targets = {german for german, english in rows[1:] if english not in held}
     wanted = sum(target in targets for target in splits["test"].targets)
-    assert leaks.count_seen(run.config(), splits, leaks.seen_by(run))["test"] == wanted > 0
+    assert leaks.count_seen(run.config(), splits, seen_by(run))["test"] == wanted > 0
 
 
 def test_a_tuned_sweep_and_its_results_file_report_all_that_they_did(stored):

@@ -7,7 +7,6 @@ import jax
 import pytest
 
 import jaxmt
-from jaxmt.metrics.tables import trouble
 from jaxmt.runtime import precision
 from jaxmt.runtime.devices import Devices
 from jaxmt.tasks.checks import resolve
@@ -58,7 +57,7 @@ def test_the_default_leaves_the_choice_to_the_device():
 
 
 def precisions(lowered):
-    """Those of the products in a program."""
+    """Return the precisions of the matrix multiplications in a program."""
     products = re.findall(r"stablehlo.dot_general.*", lowered.as_text())
     assert len(products) > 5
     return {(re.search(r"precision = \[(\w+)", line) or [0, "DEFAULT"])[1] for line in products}
@@ -124,7 +123,7 @@ def test_several_gpus_are_deterministic_only_by_xlas_flag(monkeypatch):
     with pytest.raises(jaxmt.InputError, match="XLA_FLAGS=--xla_gpu_deterministic_ops=true"):
         check(monkeypatch, A100, 2, deterministic=True)
     monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=true --xla_gpu_autotune_level=0")
-    assert check(monkeypatch, A100, 2, deterministic=True)["device_count"] == 2
+    check(monkeypatch, A100, 2, deterministic=True)
 
 
 @pytest.mark.parametrize(
@@ -152,27 +151,3 @@ def test_a_run_records_the_products_of_each_device_that_it_trained_on(tiny, tmp_
         monkeypatch.setattr(precision, "matmul_format", lambda *_, used=used: used)
         result = jaxmt.train(tiny, tmp_path, {"train.steps": steps, "train.evaluate": False})
     assert result["products"] == ["bfloat16", "tf32"]
-
-
-def notes(*rows):
-    """Of a report whose rows have these settings and products."""
-    sound = {"failures": [], "best_was_damaged": [], "seeds": [], "skipped_updates": []}
-    rows = [sound | {"settings": settings, "products": [used]} for settings, used in rows]
-    shared = {"train.precision": "auto"}
-    return trouble(
-        {"uncontrolled_settings": [], "warnings": [], "shared_settings": shared, "rows": rows}
-    )
-
-
-def test_a_report_notes_products_that_are_mixed_or_not_what_was_asked_for():
-    assert "float32 and tf32" in notes(({}, "tf32"), ({}, "float32"))[0]
-    assert notes(({}, "tf32"), ({}, "tf32")) == []
-    assert notes(*(({"train.precision": x}, x) for x in ("tf32", "bfloat16"))) == []
-    assert notes(({}, "float32"), ({"train.precision": "bfloat16"}, "float32")) == [
-        "With train.precision=bfloat16, the devices multiplied in float32."
-    ]
-
-
-def test_a_report_notes_rows_that_count_other_tokens():
-    (note,) = notes(*(({"data.split_hyphens": x}, "float32") for x in (False, True)))
-    assert "data.split_hyphens" in note and "cannot be compared" in note

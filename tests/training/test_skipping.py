@@ -8,6 +8,7 @@ import pytest
 import jaxmt
 from jaxmt.models.network import Totals
 from jaxmt.runtime.programs import jit
+from jaxmt.sweeps.perform import perform
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.training.step import DROPOUT, TrainState, make_optimizer, make_step, random_key
@@ -78,9 +79,9 @@ def test_a_run_skips_up_to_its_allowance_which_a_retry_may_raise(tiny, poisoned,
 @pytest.mark.slow
 @pytest.mark.pages
 def test_seeds_together_skip_apart_and_the_report_says_so(tiny, poisoned, tmp_path, monkeypatch):
-    from jaxmt.sweeps import jobs, rounds
-
-    monkeypatch.setattr(rounds, "run_trials", lambda groups, *_: list(map(jobs.perform, groups)))
+    monkeypatch.setattr(
+        "jaxmt.sweeps.run.run_trials", lambda groups, *_: list(map(perform, groups))
+    )
     settings = SHORT | {"train.skip_non_finite": 5}
     report = jaxmt.sweep(tiny, tmp_path, settings, seeds=[1, 2], together=2)
     assert report["rows"][0]["skipped_updates"] == [2, 0]

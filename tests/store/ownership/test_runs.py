@@ -14,7 +14,7 @@ from jaxmt.store.ownership import claims, names
 from jaxmt.store.ownership.written import RECORD
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.task import open_data
 from jaxmt.training.new_run import set_up
 from tests.helpers import TINY, flags, plain_config, write_corpus, write_pair
 from tests.store.ownership.folders import add, are_intact, state
@@ -33,7 +33,7 @@ def start(settings, folder):
     """All that `train` does before its first update."""
     config = resolve(settings)
     with claims.claimed_run(folder, flatten(config)):
-        set_up(RunFolder(folder), config, task_of(config).open_data(), devices="CPU")
+        set_up(RunFolder(folder), config, open_data(config), devices="CPU")
 
 
 def test_a_project_folder_is_refused_and_left_as_it_was(tiny, tmp_path, monkeypatch, refused):

@@ -1,1 +1,0 @@
-from jaxmt.store.results import REPLACEMENT_FILE as RECORD  # moved  # noqa

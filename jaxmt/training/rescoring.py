@@ -1,1 +1,0 @@
-from jaxmt.training.run import score_again  # moved  # noqa

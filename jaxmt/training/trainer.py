@@ -1,1 +1,0 @@
-from jaxmt.training.loop import Trainer  # moved  # noqa
