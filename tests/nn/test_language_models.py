@@ -12,10 +12,10 @@ from jaxmt.data.streams import Windows
 from jaxmt.nn.recurrent.cells import GRU
 from jaxmt.runtime.devices import Devices
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.language import checks, streaming
-from jaxmt.tasks.language.lm_sampling import SamplingOptions
+from jaxmt.tasks.language import checks
+from jaxmt.tasks.language import engine as language_engine
+from jaxmt.tasks.language.engine import SamplingOptions, StreamEngine
 from jaxmt.tasks.language.network import LanguageNetwork
-from jaxmt.tasks.language.streaming import StreamEngine
 from jaxmt.text.tokenizers.words import EOS, WordTokenizer
 from tests.nn import language_oracle
 
@@ -81,7 +81,7 @@ def expected(engine, weights, ids, first=EOS):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_text_is_scored_by_the_equations_across_windows(name, monkeypatch):
-    monkeypatch.setattr(streaming, "WIDTH", 8)
+    monkeypatch.setattr(language_engine, "MAX_WIDTH", 8)
     engine, weights = built(name)
     stream = engine.stream(LINES)
     assert_allclose(
@@ -91,7 +91,7 @@ def test_a_text_is_scored_by_the_equations_across_windows(name, monkeypatch):
 
 @pytest.mark.parametrize("name", ["bengio", "lstm", "gpt", "xl"])
 def test_independent_lines_each_start_afresh(name, monkeypatch):
-    monkeypatch.setattr(streaming, "WIDTH", 8)
+    monkeypatch.setattr(language_engine, "MAX_WIDTH", 8)
     engine, weights = built(name)
     each = [expected(engine, weights, [*WORDS.encode(line), EOS]) for line in LINES]
     found = engine.force_decode(weights, engine.stream(LINES), independent=True)
@@ -114,7 +114,7 @@ def test_a_sample_has_the_probability_that_the_equations_give_it(name):
 
 @pytest.mark.parametrize("name", ["bengio", "nas", "xl"])
 def test_an_epoch_of_windows_carries_each_rows_state_and_the_next_starts_afresh(name, monkeypatch):
-    monkeypatch.setattr(streaming, "LEAST_ROW", 10)
+    monkeypatch.setattr(language_engine, "MIN_QUICK_ROW", 10)
     engine, weights = built(name)
     stream, loss = engine.stream(LINES), jax.jit(engine.network.loss)
     windows, carry, losses = Windows(stream, 2, WINDOW), engine.network.first_carry(), []

@@ -14,10 +14,10 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.runtime.devices import Devices
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.language import streaming
-from jaxmt.tasks.language.lm_sampling import SamplingOptions
+from jaxmt.tasks.language import engine as language_engine
+from jaxmt.tasks.language.engine import SamplingOptions
 from jaxmt.tasks.task import task_of
-from jaxmt.training.init_run import set_up, stored_links
+from jaxmt.training.new_run import set_up, stored_links
 from jaxmt.training.step import first_state, make_step
 
 PLATFORMS = "cuda", "tpu"
@@ -67,7 +67,7 @@ def devices(monkeypatch):
     """The parts ask for the backend, and take the same path for any accelerator."""
     lowering = Lowering()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(streaming, "jit", lowering.compile_rows)
+    monkeypatch.setattr(language_engine, "jit", lowering.compile_rows)
     return lowering
 
 
@@ -77,7 +77,8 @@ def test_a_family_lowers_for_cuda_and_tpu(family, devices, tmp_path):
     config, run = CONFIGS[family], RunFolder(tmp_path)
     data = task_of(config).open_data()
     set_up(run, config, data, devices="none")
-    engine = task_of(config).engine(run.tokenizers(), devices)
+    network = task_of(config).model.network(run.tokenizers())
+    engine = task_of(config).evaluator.for_network(network, devices).engine
     task, weights = engine.network, engine.network.weight_shapes
     batch = data.batches(data.encoded(task.tokenizers, stored_links(run, config)), config).share(
         0, range
@@ -86,7 +87,7 @@ def test_a_family_lowers_for_cuda_and_tpu(family, devices, tmp_path):
     devices.lower(make_step(task, devices.sum), state, batch, 1, 1, 0.1)
 
     sources, targets = data.lines(np.arange(2))
-    if isinstance(engine, streaming.StreamEngine):
+    if isinstance(engine, language_engine.StreamEngine):
         engine.force_decode(weights, engine.stream(targets))
         engine.sample(
             weights, targets[0], np.ones((2, 3), np.int32), SamplingOptions(1.0, 5, 0.9, 9)
@@ -94,7 +95,7 @@ def test_a_family_lowers_for_cuda_and_tpu(family, devices, tmp_path):
     else:
         sources = getattr(data, "_paths", sources)[:1]
         engine.search(weights, sources, config.decode)
-        engine.force(weights, sources, targets[:1], 2)
+        engine.score_pairs(weights, sources, targets[:1], 2)
     assert len(devices.modules) >= 3
     assert "lhs_precision_type = bf16" in devices.modules[0]
     assert all("stablehlo.dot_general" in module for module in devices.modules)

@@ -103,7 +103,8 @@ def test_the_share_of_sentences_cut_by_a_window():
     task, weights = build({"attention.window": "local_m", "num_layers": 1})
     sources = ["a", "a b c", "a b c d", "a b", ""]
     targets = ["a b c d e f", "a b c d e f", "a", "a", ""]
-    assert Engine(task, devices.Devices(1)).force(weights, sources, targets, 8)[1] == 1 / 4
+    pairs = Engine(task, devices.Devices(1)).force_decode(weights, sources, targets, 8)
+    assert np.mean([pair.window_truncates for pair in pairs]) == 1 / 4
 
 
 def test_the_papers_initialisation_puts_every_weight_in_one_range():

@@ -6,13 +6,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import pad
+from jaxmt.inference.decoding import SearchOptions
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.programs import jit
 from jaxmt.search.beam import over_beam
-from jaxmt.tasks.translation import programs, steppers
+from jaxmt.tasks.translation import programs
 from jaxmt.tasks.translation.engine import Engine
-from jaxmt.tasks.translation.options import SearchOptions
 from jaxmt.text.tokenizers.words import EOS, PAD
 from tests.nn.models import SOURCES, build
 
@@ -20,8 +20,10 @@ TRANSFORMER = {"encoder": "transformer", "decoder": "transformer", "num_layers":
 TOKENS = pad([*SOURCES, [], [7, 7], [9, 4, 5, 6, 8]], 8, 9)
 
 
-def plain(model, tokens, mask, room, *_):
-    return steppers.Start(over_beam(steppers.plain(model)), *model.start(tokens, mask, room))
+def plain(model, tokens, mask, capacity, *_):
+    return programs.BeamStart(
+        over_beam(programs.plain_stepper(model)), *model.start(tokens, mask, capacity)
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,7 +46,7 @@ def test_rows_that_are_reused_and_outputs_that_fill_the_cache(model, beam, monke
         return jax.device_get(run(weights, (TOKENS, None)))
 
     fast = search(2)
-    monkeypatch.setattr(steppers, "for_beam", plain)
+    monkeypatch.setattr(programs, "start_beam", plain)
     expected = search(len(TOKENS))
     real = (TOKENS != PAD).any(axis=1)
     assert np.isfinite(fast.scores[real]).all() and not np.isfinite(fast.scores[~real]).any()
@@ -70,7 +72,7 @@ def test_a_users_self_attention_gets_its_keys_in_the_words_order():
     model = network.model(weights)
 
     def scratch():
-        return jax.eval_shape(lambda x: steppers.for_beam(model, x, x != PAD, 4, 2, 2)[3], TOKENS)
+        return jax.eval_shape(lambda x: programs.start_beam(model, x, x != PAD, 4, 2, 2)[3], TOKENS)
 
     assert scratch()
     for layer in model.decoder.layers:
