@@ -63,7 +63,7 @@ def _score_with_members(trial: Trial) -> None:
         best_was_damaged=model.steps != best_steps,
         member_digests=trial.member_digests(),
         parts=plugins.hashes(config, scoring_slots),
-        evaluation=Evaluation.from_json(scores),
+        evaluation=scores,
         warnings=warnings + length_limit.notices(scores),
     )
     run.write_result(result, config=config)

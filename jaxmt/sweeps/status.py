@@ -12,6 +12,7 @@ from jaxmt.runtime import slurm as scheduler
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import in_use
 from jaxmt.store.metrics_log import MetricsLine
+from jaxmt.store.run_folder import RunState
 from jaxmt.store.sweep_folder import Plan, SweepFolder
 from jaxmt.sweeps.slurm import RUNNING, Queue, QueuedJob
 from jaxmt.sweeps.trials import Trial, make_trials
@@ -112,32 +113,37 @@ def _read_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> Tria
     """Return `line` filled in from the trial's folder. A damaged trial counts as failed, unless it
     is being started again."""
     line = dataclasses.replace(line, metric=trial.config.train.best_metric)
-    try:
-        damage = trial.run.damage()
-        if not damage or in_use(trial.run.path):
-            return _read_intact_status(line, trial, job)
-    except InputError as error:
-        damage = str(error)
-    return dataclasses.replace(line, status=TrialState.FAILED, reason=damage)
-
-
-def _read_intact_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> TrialStatus:
-    """Return `line` filled in from the trial's result, checkpoints and metrics."""
-    run, train = trial.run, trial.config.train
+    run = trial.run
     is_locked = in_use(run.path)  # Asked first, so a trial that ends just now is never "stopped".
+    try:
+        stored = run.state(trial.config.flat)
+        if stored is RunState.DAMAGED and not is_locked:
+            return dataclasses.replace(line, status=TrialState.FAILED, reason=run.damage())
+        state = _trial_state(stored, is_locked, job)
+        return _with_progress(
+            dataclasses.replace(line, status=state, job=job.id if job else None), trial
+        )
+    except InputError as error:
+        return dataclasses.replace(line, status=TrialState.FAILED, reason=str(error))
+
+
+def _trial_state(stored: RunState, is_locked: bool, job: QueuedJob | None) -> TrialState:
+    """Return how a trial ended or, if it has not, whether any process or job is at work on it."""
+    if stored in (RunState.DONE, RunState.DIVERGED, RunState.PRUNED, RunState.FAILED):
+        return TrialState(stored)
+    if is_locked or (job and job.state == RUNNING):
+        return TrialState.RUNNING
+    if job:
+        return TrialState.QUEUED if job.state else TrialState.UNKNOWN
+    return TrialState.PENDING if stored is RunState.NOT_STARTED else TrialState.STOPPED
+
+
+def _with_progress(line: TrialStatus, trial: Trial) -> TrialStatus:
+    """Return `line` with the figures from the trial's result, checkpoints and metrics."""
+    run, train = trial.run, trial.config.train
     result, metrics = trial.outcome(), run.metrics()
     if result and result.is_done and result.steps is not None:
         metrics = [entry for entry in metrics if entry["step"] <= result.steps]
-
-    if result:
-        state = TrialState(result.status)
-    elif is_locked or (job and job.state == RUNNING):
-        state = TrialState.RUNNING
-    elif job:
-        state = TrialState.QUEUED if job.state else TrialState.UNKNOWN
-    else:
-        state = TrialState.STOPPED if run.exists() else TrialState.PENDING
-
     logged_steps = (entry["step"] for entry in metrics)
     step = (result and result.steps) or max([0, *run.checkpoints.steps(), *logged_steps])
     total = seconds_left = None
@@ -147,12 +153,10 @@ def _read_intact_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) 
         seconds_left = None if result else max(0, total - step) * _seconds_per_step(training)
     return dataclasses.replace(
         line,
-        status=state,
         step=step,
         total_steps=total,
         best_dev=_best_dev_score(trial, metrics),
         seconds_left=seconds_left,
-        job=job.id if job else None,
         reason=(result and result.reason) or None,
     )
 

@@ -13,7 +13,7 @@ from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.plan import make_plan
 from jaxmt.sweeps.schedule import merge_rows, schedule
-from jaxmt.tasks.translation.loading import Loaded
+from jaxmt.tasks.translation.loading import RestoredRuns
 from jaxmt.text.tokenizers.words import BOS, EOS
 from tests.helpers import read_json
 from tests.nn import oracle
@@ -73,7 +73,7 @@ def test_an_ensemble_is_the_normalised_geometric_mean_of_its_members(swept, tiny
     lines = printed("translate", *members, f"--input={tiny['data.test']}.en").splitlines()
     assert lines == (swept[0] / "both/seed-1/eval/test.txt").read_text().splitlines()
 
-    loaded, line = Loaded(list(map(RunFolder, members)), "best"), "the dogs see Quux"
+    loaded, line = RestoredRuns(list(map(RunFolder, members)), "best"), "the dogs see Quux"
     (found,) = jaxmt.load(swept[0] / "both/seed-1").nbest([line], 1)[0]
     source, target = (
         x.encode(y)
