@@ -13,7 +13,7 @@ from jaxmt.data.corpora.applications import CORPORA
 from jaxmt.data.corpora.generated_text import draw_splits
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.splits import find_split
 from jaxmt.text import pretokenize
 
 SAMPLES = {
@@ -32,7 +32,7 @@ SAMPLES = {
 
 def read(path, form, of_files=False):
     data = {"format": form, "source": "audio" if of_files else "text", "train": path}
-    split = task_of(merge({"data": data})).find_split("train").read()
+    split = find_split(merge({"data": data}), "train").read()
     return list(zip(split.sources, split.targets, strict=True))
 
 

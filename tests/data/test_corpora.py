@@ -69,7 +69,7 @@ def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     data = TrainingData(config)
     assert data.pairs == 1
     assert [each.words for each in data.learn_tokenizers(config)] == [["a", "b"], ["A"]]
-    assert data.describe()["train"]["dropped"] == {"empty": 2, "too_long": 1}
+    assert data.split_records()["train"].dropped == {"empty": 2, "too_long": 1}
     assert list(data.identities()) == ["train"]
 
 

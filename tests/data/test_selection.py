@@ -83,7 +83,7 @@ def test_corpora_come_in_proportion_to_their_weights_and_with_their_tags(tmp_pat
     assert [times[f"<bt> b{n}", f"y{n}"] for n in range(6)] == [1] * 6
     assert data.word_counts(0)["a0"] == 1
     config = resolve({"train.batch_size": 16})
-    tokenizers = data.first_tokenizers(config)
+    tokenizers = data.initial_tokenizers(config)
     batch = data.batches(data.encoded(tokenizers), config)[0]
     decoded = [tokenizers[0].decode(row[row > 0]) for row in batch.source]
     assert sorted(decoded) == sorted(source for source, _ in times.elements())

@@ -100,8 +100,6 @@ class TreeTokenizer(WordTokenizer):
         labels = sorted({word[1:] for word in words if word[0] == "("} - {TAG})
         return cls([TAG, *(side + label for label in labels for side in "()")])
 
-    of = from_tokens  # moved
-
     def split(self, line: str) -> list[str]:
         return read_each([line], "the tree")[0].symbols
 

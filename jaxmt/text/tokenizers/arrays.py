@@ -41,8 +41,6 @@ class ArrayReader(WordTokenizer):
         """Return the reader itself, since a path must stay as it is typed."""
         return self
 
-    composing = with_composed_accents  # moved
-
     def _read(self, path: str) -> np.ndarray:
         """Return the file's features as [height, width, channels]."""
         raise NotImplementedError

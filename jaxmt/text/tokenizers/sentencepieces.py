@@ -181,8 +181,6 @@ class UnigramTokenizer(PieceTokenizer):
         pieces = [processor.id_to_piece(n) for n in range(1, processor.get_piece_size())]
         return cls(pieces, casing, base64.b64encode(model).decode())
 
-    of = from_model  # moved
-
     def _options(self) -> TokenizerOptions:
         return TokenizerOptions(model=self._model)
 

@@ -160,8 +160,6 @@ class WordTokenizer:
         """Return a copy with the same vocabulary that puts text in NFC before encoding it."""
         return self.from_record(msgspec.structs.replace(self.record(), unicode="NFC"))
 
-    composing = with_composed_accents  # moved
-
     def with_casing(self, casing: Casing) -> "WordTokenizer":
         """Return a plain word tokenizer with the same words and this casing."""
         return WordTokenizer(self.words, casing.within(self._ids))

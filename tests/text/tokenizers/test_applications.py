@@ -1,4 +1,4 @@
-from jaxmt.tasks.applications.data import ApplicationData
+from jaxmt.tasks.application_data import ApplicationData
 from jaxmt.tasks.checks import resolve
 from jaxmt.text.tokenizers.applications import SentenceTokenizer
 

@@ -35,7 +35,7 @@ def opened(tmp_path_factory):
     def open_(units="unigram", seed=1, **own):
         data = {"train": prefix, "units": units, "vocab_size": 500, "merges": 200, **own}
         config = resolve({"data": data, "seed": seed, "train.batch_size": 16})
-        tokenizers = (data := TrainingData(config)).first_tokenizers(config)
+        tokenizers = (data := TrainingData(config)).initial_tokenizers(config)
         return tokenizers[1], data.batches(data.encoded(tokenizers), config)
 
     return open_
