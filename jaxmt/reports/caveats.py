@@ -1,106 +1,203 @@
-"""A report's `warnings`: those of its trials, and those that only a table can have."""
+"""What a reader must be warned of: about one row's trials, and about a table as a whole."""
 
 import collections
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxmt.metrics import convergence
-from jaxmt.reports import searches
-from jaxmt.reports.findings import listed
-from jaxmt.reports.results import RowResults, Seed
-from jaxmt.runtime.notices import Notice, unique
-from jaxmt.store.manifest import software_differences
-from jaxmt.store.run_folder import FREE_KEYS
-from jaxmt.training import inputs
+from jaxmt.metrics.tables import WARNING
+from jaxmt.metrics.translation import TOKENISED
+from jaxmt.reports.findings import in_words
+from jaxmt.reports.results import RowResults
+from jaxmt.reports.significance import TOKENISING_KEYS, bleu_methods
+from jaxmt.reports.table import Search, Table, TableRow, position_in_range
+from jaxmt.runtime.notices import Notice, NoticeKind, unique
+from jaxmt.store.manifest import different_software
+from jaxmt.store.sweep_folder import SearchStatus
 
-Entry = Mapping[str, Any]
+# These warnings are about the whole table, and are in no row's list.
+TABLE_KINDS = (
+    NoticeKind.MIXED_SCORES,
+    NoticeKind.MIXED_ROWS,
+    NoticeKind.UNEQUAL_TUNING,
+    NoticeKind.NOT_COMPARABLE,
+)
 
-# The kinds that are of a whole table, and of no row.
-OF_A_TABLE = "mixed_scores", "mixed_rows", "unequal_tuning", "not_comparable"
 
+def row_warnings(
+    results: RowResults, verdict: convergence.Convergence, search: Search | None
+) -> list[Notice]:
+    """Return the warnings of a row's finished seeds, and those about the row itself.
 
-def of_row(own: RowResults, judged: convergence.Verdict) -> list[Notice]:
-    found = [notice for seed in own.done for notice in (seed.result or {}).get("warnings", ())]
-    if judged["converged"] is not None:  # the row's verdict stands for those of its seeds
-        found = [notice for notice in found if notice["kind"] not in convergence.KINDS]
-        found += convergence.notices(judged, "At least one seed" if own.done[1:] else "The run")
-    if differences := _differences(own.done):
+    The row's `verdict` on convergence replaces the verdicts of its single seeds.
+    """
+    finished = results.finished
+    notices = [notice for trial in finished for notice in trial.result.warnings]
+    if verdict["converged"] is not None:
+        notices = [notice for notice in notices if notice.kind not in convergence.KINDS]
+        subject = "At least one seed" if len(finished) > 1 else "The run"
+        notices += convergence.notices(verdict, subject)
+    # Software is no part of a trial's provenance, so that an upgrade does not strand a sweep.
+    if differences := different_software([trial.manifest for trial in finished]):
         message = (
             f"These seeds are not repeats of one run: they differ in {'; '.join(differences)}."
         )
-        found.append(Notice(kind="mixed_seeds", message=message))
-    if own.awaited is not None:
-        had = ", ".join(f"{key}={own.row.config[key]}" for key in own.awaited)
-        asked = ", ".join(f"{key}={value}" for key, value in own.awaited.items())
-        message = f"These figures are of {had}; those of {asked} are not complete."
-        vague = "These figures are the earlier ones; scoring them again is not complete."
-        found.append(Notice(kind="outdated", message=message if asked else vague))
-    if seeds := ", ".join(map(str, own.held_back)):
-        message = f"Seeds whose results are of another length or decoding are left out: {seeds}."
-        found.append(Notice(kind="outdated", message=message))
-    return unique(found)
+        notices.append(Notice(NoticeKind.MIXED_SEEDS, message))
+    notices += _outdated_warnings(results) + results.join_notices
+    return unique(notices) + (_search_warnings(search) if search else [])
 
 
-def _differences(seeds: Sequence[Seed]) -> list[str]:
-    manifests = [seed.manifest for seed in seeds]
-    splits = (((x.result or {})[split], split) for x in seeds for split in ("dev", "test"))
-    scored = [{f"the {split} data": x["data"]["sha256"]} for x, split in splits if x]
-    decoding = [{"their decoding": _decoding(seed)} for seed in seeds]
-    found = inputs.differing(*map(inputs.recorded, manifests)) + inputs.differing(
-        *scored, *decoding
-    )
-    return [*dict.fromkeys(found), *software_differences(manifests)]
+def _outdated_warnings(results: RowResults) -> list[Notice]:
+    """Return the warnings for a row that is being trained longer or scored again."""
+    messages = []
+    if results.awaited:
+        shown = ", ".join(f"{key}={results.row.config[key]}" for key in results.awaited)
+        awaited = ", ".join(f"{key}={value}" for key, value in results.awaited.items())
+        messages.append(f"These figures are of {shown}; those of {awaited} are not complete.")
+    elif results.awaited is not None:
+        messages.append("These are the earlier figures, since scoring again is not complete.")
+    if seeds := ", ".join(map(str, results.held_back)):
+        messages.append(
+            f"Seeds with another training length or other decode settings are left out: {seeds}."
+        )
+    return [Notice(NoticeKind.OUTDATED, message) for message in messages]
 
 
-def _decoding(seed: Seed) -> list[tuple[str, Any]]:
-    """Return the decode settings that bear on a seed's scores."""
-    own = ((f"decode.{key}", x) for key, x in (seed.result or {}).get("decode", {}).items())
-    return sorted(x for x in own if x[0] not in FREE_KEYS)
+def _search_warnings(search: Search) -> list[Notice]:
+    """Return the warnings for a search that crashed, found nothing, or ended at a range's edge."""
+    failed = [
+        f"Search trial {crash}. The same command tries it again." for crash in search.failures
+    ]
+    if not search.best and all(x.status is not SearchStatus.PENDING for x in search.trials):
+        failed.append(
+            "No search trial reached a dev score, so no seed was trained. Try other ranges."
+        )
+    notices = [Notice(NoticeKind.SEARCH_FAILED, message) for message in failed]
+    for key, value in (search.best or {}).items():
+        if key in search.at_edge:
+            span = search.ranges[key]
+            beyond = "above" if position_in_range(value, span) > 0.5 else "below"
+            message = (
+                f"The best {key} is at the edge of its range, {span.low} to {span.high}. A value "
+                f"{beyond} it may do better."
+            )
+            notices.append(Notice(NoticeKind.OPTIMUM_AT_EDGE, message))
+    return notices
 
 
-def of_rows(rows: Sequence[Entry]) -> list[Notice]:
-    """A warning that only some finished rows have names them."""
-    having = collections.defaultdict(list)
-    for row in rows:
-        for notice in row["warnings"]:
-            having[notice["kind"], notice["message"]].append(row["name"])
+def merge_warnings(by_row: Mapping[str, Iterable[Notice]], everyone: Sequence[str]) -> list[Notice]:
+    """Return each of the rows' warnings once.
+
+    A warning begins with the names of the rows that have it, unless those rows are `everyone`.
+    """
+    rows_by_notice = collections.defaultdict(list)
+    for name, notices in by_row.items():
+        for notice in notices:
+            rows_by_notice[notice].append(name)
     return [
-        Notice(kind=kind, message=text if _is_of_all(x, rows) else f"{', '.join(x)}: {text}")
-        for (kind, text), x in having.items()
+        notice
+        if names == list(everyone)
+        else Notice(notice.kind, f"{', '.join(names)}: {notice.message}")
+        for notice, names in rows_by_notice.items()
     ]
 
 
-def _is_of_all(names: Sequence[str], rows: Sequence[Entry]) -> bool:
-    return list(names) == ([x["name"] for x in rows if x["seeds"]] or [x["name"] for x in rows])
-
-
-def of_table(
-    rows: Sequence[Entry], results: Sequence[RowResults], compares_bleu: bool
+def table_warnings(
+    rows: Sequence[TableRow], results: Iterable[RowResults], compares_bleu: bool
 ) -> list[Notice]:
-    names = {row["name"] for row in rows}
-    shown = [own for own in results if own.row.name in names]
-    found = of_rows(rows) + searches.of_table(shown)
-    if differences := software_differences([x.done[0].manifest for x in shown if x.done]):
+    """Return the rows' warnings, and those about how the rows differ from each other.
+
+    `results` are those of the same rows.
+    """
+    everyone = [row.name for row in rows if row.seeds] or [row.name for row in rows]
+    notices = merge_warnings({row.name: row.warnings for row in rows}, everyone)
+    finished = [row for row in results if row.finished]
+    if any(row.tuning != finished[0].tuning for row in finished):  # as joined sweeps may be
+        message = "The rows were not tuned alike, so a difference may come from the tuning."
+        notices.append(Notice(NoticeKind.UNEQUAL_TUNING, message))
+    if differences := different_software([row.finished[0].manifest for row in finished]):
         message = f"The rows were trained with different software: {'; '.join(differences)}."
-        found.append(Notice(kind="mixed_rows", message=message))
-    ways = {re.sub(r"\|version:.*", "", x) for row in rows for x in row["signatures"]}
-    if compares_bleu and len(ways) > 1:
+        notices.append(Notice(NoticeKind.MIXED_ROWS, message))
+    methods = sorted({method for row in rows for method in bleu_methods(row)})
+    if compares_bleu and len(methods) > 1:
         message = (
-            f"BLEU was counted in different ways ({' and '.join(sorted(ways))}), so the figures "
+            f"BLEU was counted in different ways ({' and '.join(methods)}), so the figures "
             "cannot be compared. `jaxmt sweep evaluate` with one decode.bleu_tokenize, such as "
             "auto, scores them all alike."
         )
-        found.append(Notice(kind="mixed_scores", message=message))
-    return found
+        notices.append(Notice(NoticeKind.MIXED_SCORES, message))
+    return notices
 
 
-def of_groups(groups: Sequence[Sequence[str]], label: str) -> list[Notice]:
-    """Each group has the names of rows that were scored alike, with the largest first."""
+def comparability_warnings(groups: Sequence[Sequence[str]], label: str) -> list[Notice]:
+    """Return a warning if the rows' names fall into several groups that cannot be compared."""
     if not (others := [name for group in groups[1:] for name in group]):
         return []
     message = (
-        f"The {label} of {listed(others)} cannot be compared with that of {listed(groups[0])}: "
+        f"The {label} of {in_words(others)} cannot be compared with that of {in_words(groups[0])}: "
         "their sentences, tokens or unknown words differ."
     )
-    return [Notice(kind="not_comparable", message=message)]
+    return [Notice(NoticeKind.NOT_COMPARABLE, message)]
+
+
+def warning_notes(table: Table) -> list[str]:
+    """Return all that must be printed with the scores: warnings, differences and failed trials."""
+    notes = [WARNING + notice.message for notice in table.warnings]
+    notes += _notes_on_differences(table)
+    notes += [note for row in table.rows for note in _notes_on_trials(row)]
+    notes += _notes_on_precision(table)
+    return [" ".join(note.split()) for note in notes]
+
+
+def _notes_on_differences(table: Table) -> list[str]:
+    """Return notes on differences between rows that could be mistaken for an effect."""
+    rows, notes = table.rows, []
+    if keys := table.uncontrolled_settings:
+        notes.append(f"Not a controlled comparison: the rows also differ in {', '.join(keys)}.")
+    versions = {(name, digest) for row in rows for name, digest in row.plugins}
+    for name, count in sorted(collections.Counter(name for name, _ in versions).items()):
+        if count > 1:
+            notes.append(f"Not one model: the trials ran {count} versions of the code of {name}.")
+    if any(row.lower_is_better for row in rows):
+        notes.append(f"For {rows[0].metric}, a lower first score is better.")
+    is_sacrebleu = all(row.signature not in (None, TOKENISED) for row in table.finished_rows)
+    for key in TOKENISING_KEYS:
+        if any(key in row.settings for row in rows):
+            notes.append(
+                f"Rows that differ in {key} split the same text into different tokens, so their "
+                f"perplexity{'' if is_sacrebleu else ' and BLEU'} cannot be compared."
+            )
+    return notes
+
+
+def _notes_on_trials(row: TableRow) -> list[str]:
+    """Return a note for each seed that failed, lost its best checkpoint or skipped updates."""
+    notes = [f"seed {failure.seed} {failure.status}: {failure.reason}." for failure in row.failures]
+    notes += [
+        f"seed {seed}: its best checkpoint was damaged, so a worse one may have been scored."
+        for seed in row.best_was_damaged
+    ]
+    notes += [
+        f"seed {seed}: skipped updates that were not finite: {count}."
+        for seed, count in zip(row.seeds, row.skipped_updates, strict=True)
+        if count
+    ]
+    return [f"{row.name}, {note}" for note in notes]
+
+
+def _notes_on_precision(table: Table) -> list[str]:
+    """Return notes on runs whose precision differed by device, or from train.precision."""
+    used_by_setting = collections.defaultdict(set)
+    for row in table.rows:
+        used_by_setting[table.all_settings(row)["train.precision"]].update(row.products)
+    return [
+        f"With train.precision={asked}, the matrix multiplications were in "
+        f"{' and '.join(sorted(used))}."
+        for asked, used in used_by_setting.items()
+        if len(used) > 1 or (asked in ("tf32", "bfloat16") and used - {asked})
+    ]
+
+
+def of_rows(rows: Sequence[Any]) -> list[Notice]:  # to delete
+    by_row = {row["name"]: row["warnings"] for row in rows}
+    return merge_warnings(by_row, list(by_row))

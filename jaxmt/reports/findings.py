@@ -1,149 +1,154 @@
-"""What a report shows, in plain sentences."""
+"""The sentences with which a report opens: what its statistics show, in plain words."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from jaxmt.metrics.comparisons import LEVEL, MOST_SEEDS
+from jaxmt.metrics.significance import MAX_SEEDS
+from jaxmt.metrics.tables import interval
+from jaxmt.reports.significance import is_significant
+from jaxmt.reports.table import Effect, Factor, Pair, Pivot, Standing, Table, TableRow
 
-Entry = Mapping[str, Any]
-
-MOST_NAMED = 6
-NARROW = 0.1  # of the scores' size: a wider interval says too little to speak of no effect
+MOST_NAMED = 6  # rows in one sentence
+# An interval that is wider than this share of the scores says too little to speak of no effect.
+NARROW = 0.1
 ONE_SEED = (
     "With one seed a row, this table cannot rank close rows: another seed, or another processor, "
     "may put them in another order. Run --seeds=1,2,3 to test them."
 )
 
 
-def state(report: Entry) -> list[str]:
-    rows = [row for row in report["rows"] if row["seeds"]]
-    if not report["pairs"]:
+def state_findings(table: Table) -> list[str]:
+    """Return the findings: the settings' effects, the best row, and what limits these claims."""
+    if not table.pairs:
         return []
-    keys = report["uncontrolled_settings"]
-    lines = (
-        [f"The rows also differ in {listed(keys)}, which may explain what follows."] if keys else []
-    )
-    lines += [*filter(None, (_of_factor(report, factor) for factor in report["factors"]))]
-    lines += [_of_pivot(pivot) for pivot in report["pivots"] if is_significant(pivot)]
-    lines += [_of_best(report, row) for row in rows if row["standing"] == "best"]
-    if not any(map(is_random, rows)):
+    lines = []
+    if keys := table.uncontrolled_settings:
+        lines.append(f"The rows also differ in {in_words(keys)}, which may explain what follows.")
+    lines += [_describe_factor(table, factor) for factor in table.factors if factor.p is not None]
+    lines += [_describe_pivot(pivot) for pivot in table.pivots if is_significant(pivot.p_adjusted)]
+    lines += [_describe_best(table, row) for row in table.rows if row.standing is Standing.BEST]
+    return lines + _limits(table)
+
+
+def _limits(table: Table) -> list[str]:
+    """Return a sentence for each reason to doubt the ranking, such as too few seeds."""
+    rows, lines = table.finished_rows, []
+    if not any(row.depends_on_seed for row in rows):
         lines.append("These models take no updates, so seeds do not vary and nothing is tested.")
-    elif single := [row["name"] for row in rows if len(row["seeds"]) == 1]:
-        untested = f"With one seed, {listed(single)} cannot be ranked against close rows."
+    elif single := [row.name for row in rows if len(row.seeds) == 1]:
+        untested = f"With one seed, {in_words(single)} cannot be ranked against close rows."
         lines.append(ONE_SEED if len(single) == len(rows) else untested)
-    if failed := [row["name"] for row in rows if row["convergence"]["did_not_learn"]]:
-        lines.append(f"At least one seed of {listed(failed)} did not learn.")
-    unsettled = [row for row in rows if row["convergence"]["converged"] is False]
-    if short := [row for row in unsettled if row["name"] not in failed]:
-        which = "No row has" if len(short) == len(rows) else f"{len(short)} of the rows have not"
-        lines.append(f"{which} converged, so the table may rank how fast they learn.")
-    if lacking := sum(len(row["pending"]) + len(row["failed"]) for row in report["rows"]):
-        lines.append(f"Trials that are pending or have failed are left out: {lacking}.")
+    if not_learning := [row.name for row in rows if row.convergence["did_not_learn"]]:
+        lines.append(f"At least one seed of {in_words(not_learning)} did not learn.")
+    verdicts = [row.convergence for row in rows if not row.convergence["did_not_learn"]]
+    if count := sum(verdict["converged"] is False for verdict in verdicts):
+        subject = "No row has" if count == len(rows) else f"{count} of the rows have not"
+        lines.append(f"{subject} converged, so the table may rank how fast they learn.")
+    if missing := sum(len(row.pending) + len(row.failed) for row in table.rows):
+        lines.append(f"Trials that are pending or have failed are left out: {missing}.")
     return lines
 
 
-def is_random(row: Entry) -> bool:
-    """A count-based model, or a pretrained one as it is, is the same at every seed."""
-    return row["epochs"] is not None or row["parameters"] is None
-
-
-def is_significant(test: Entry, by: str = "p_adjusted") -> bool:
-    return test[by] is not None and test[by] < LEVEL
-
-
 def short_name(key: str) -> str:
-    return " and ".join(x.rpartition(".")[2].replace("_", " ") for x in key.split(" + "))
+    """Return a factor's key as words, such as "learning rate" for train.learning_rate."""
+    return " and ".join(part.rpartition(".")[2].replace("_", " ") for part in key.split(" + "))
 
 
-def style(report: Entry) -> str:
-    """Enough decimals for the compared figure."""
-    metric = report["compared"]["metric"]
-    means = [(x if report["split"] == "test" else x["dev"])[metric]["mean"] for x in report["rows"]]
+def number_style(table: Table) -> str:
+    """Return a format with enough decimals for the size of the compared score."""
+    means = [table.compared_scores(row).mean for row in table.rows]
     largest = max((abs(mean) for mean in means if mean is not None), default=0)
     return ".1f" if largest >= 10 else ".2f" if largest >= 1 else ".3f"
 
 
-def _condition(test: Entry) -> str:
-    """For an effect that only the pooled variance shows."""
-    if is_significant(test, "p_unpooled_adjusted"):
+def in_words(names: Sequence[str]) -> str:
+    """Join names as a sentence would ("a, b and c"), and shorten a long list."""
+    if len(names) > MOST_NAMED:
+        return f"{'; '.join(names[: MOST_NAMED - 1])} and {len(names) - MOST_NAMED + 1} more rows"
+    separator = "; " if any("," in name for name in names) else ", "
+    return " and ".join(filter(None, [separator.join(names[:-1]), names[-1]]))
+
+
+def _proviso(effect: Effect) -> str:
+    """Return the clause to add to an effect that is significant only with the pooled variance."""
+    if is_significant(effect.p_unpooled_adjusted):
         return ""
     return ", provided that its rows vary alike between seeds"
 
 
-def _of_factor(report: Entry, factor: Entry) -> str | None:
-    name, form, label = short_name(factor["key"]), style(report), report["compared"]["label"]
-    if factor["p"] is None:
-        return None
-    if is_significant(factor):
+def _describe_factor(table: Table, factor: Factor) -> str:
+    """Say whether a setting matters, has no effect to speak of, or is undecided."""
+    name, style, label = short_name(factor.key), number_style(table), table.compared.label
+    size = f"{factor.difference:+{style}} {label}, {factor.best} against {factor.worst}"
+    if is_significant(factor.p_adjusted):
         subject = f"choice of {name}" if name.endswith("s") or " and " in name else name
-        return (
-            f"The {subject} matters ({factor['difference']:+{form}} {label}, "
-            f"{factor['best']} against {factor['worst']}){_condition(factor)}."
-        )
-    ends = [factor[end + kind] for end in ("low", "high") for kind in ("", "_unpooled")]
-    low, *_, high = sorted(end for end in ends if end is not None)  # of the wider interval
+        return f"The {subject} matters ({size}){_proviso(factor)}."
+    # Claiming no effect takes the wider of the two intervals.
+    ends = factor.low, factor.high, factor.low_unpooled, factor.high_unpooled
+    low, *_, high = sorted(end for end in ends if end is not None)
     bound = max(abs(low), abs(high))
-    if factor["p"] < LEVEL or bound > NARROW * max(map(abs, factor["means"])):
+    if is_significant(factor.p) or bound > NARROW * max(map(abs, factor.means)):
+        excludes_zero = " before any correction" if low * high > 0 else ""
         return (
-            f"The effect of the {name} is undecided ({factor['difference']:+{form}} {label}, "
-            f"{factor['best']} against {factor['worst']}; 95% interval {low:+{form}} to "
-            f"{high:+{form}}{' before any correction' if low * high > 0 else ''})."
+            f"The effect of the {name} is undecided ({size}; 95% interval "
+            f"{interval(low, high, style)}{excludes_zero})."
         )
-    return f"No effect of the {name} was found (within ±{bound:{form}} {label})."
+    return f"No effect of the {name} was found (within ±{bound:{style}} {label})."
 
 
-def of_pair(report: Entry, pair: Entry, first: str) -> str:
-    """As that row minus the other."""
-    form, label, (second,) = style(report), report["compared"]["label"], {*pair["rows"]} - {first}
-    sign = 1 if first == pair["rows"][0] else -1
-    lead = f"{first} minus {second}: {sign * pair['difference']:+{form}} {label}"
-    if pair["p"] is None:
-        if any(len(x["seeds"]) < 2 for x in report["rows"] if x["name"] in pair["rows"]):
-            return f"{lead}. Testing that needs two seeds a row."
-        return f"{lead}. It does not vary between seeds, so they give no test."
-    if pair["low"] is None:
-        return f"{lead}. They score the same at every seed."
-    low, high = sorted(sign * pair[end] for end in ("low", "high"))
-    lead += f" (95% interval {low:+{form}} to {high:+{form}})"
-    verdict = "differ" if is_significant(pair) else "cannot be told apart"
-    if (count := sum(x["p"] is not None for x in report["pairs"])) == 1:
-        return f"{lead}. They {verdict}."
-    return f"{lead}. After correcting for {count} pairs, which the interval is not, they {verdict}."
+def _describe_pivot(pivot: Pivot) -> str:
+    first, second = map(short_name, pivot.keys)
+    return f"The effect of the {first} depends on the {second}{_proviso(pivot)}."
 
 
-def _of_pivot(pivot: Entry) -> str:
-    first, second = map(short_name, pivot["keys"])
-    return f"The effect of the {first} depends on the {second}{_condition(pivot)}."
-
-
-def _of_best(report: Entry, best: Entry) -> str:
-    name, (metric, label) = best["name"], (report["compared"][x] for x in ("metric", "label"))
-    rows = (x for x in report["rows"] if x["compared_in"] == best["compared_in"])
-    alike = {
-        x["name"]: (x if report["split"] == "test" else x["dev"])[metric]["mean"] for x in rows
-    }
-    lead = f"{name} has the best {report['split']} {label} ({alike[name]:{style(report)}})"
-    if tied := [other for other, mean in alike.items() if mean == alike[name] and other != name]:
-        lead += f", in a tie with {listed(tied)}"
-    if any(x["compared_in"] not in (None, best["compared_in"]) for x in report["rows"]):
-        lead = f"Of the {len(alike)} rows that were scored like it, {lead}"
-    own = [x for x in report["pairs"] if name in x["rows"] and x["p"] is not None]
-    unsure = {row["name"] for row in report["rows"] if row["standing"] == "may be best"}
-    if not (close := [pair for pair in own if unsure & set(pair["rows"])]):
-        is_clear = own and all(map(is_significant, own))
-        return f"{lead}, and beats every row that could be tested." if is_clear else f"{lead}."
-    rivals = [other for pair in close for other in pair["rows"] if other != name]
-    nearest = min(close, key=lambda pair: abs(pair["difference"]))
-    needed = f"about {x}" if (x := nearest["seeds_needed"]) else f"over {MOST_SEEDS}"
-    which = f"the closest pair, with {rivals[close.index(nearest)]}," if close[1:] else "that"
+def describe_pair(table: Table, pair: Pair, first: str) -> str:
+    """State the difference of the row named `first` from the pair's other row, and its test."""
+    style, (second,) = number_style(table), {*pair.rows} - {first}
+    sign = 1 if first == pair.rows[0] else -1
+    opening = f"{first} minus {second}: {sign * pair.difference:+{style}} {table.compared.label}"
+    if pair.p is None:
+        if any(len(row.seeds) < 2 for row in table.rows if row.name in pair.rows):
+            return f"{opening}. A test needs at least two seeds per row."
+        return f"{opening}. The difference does not vary between seeds, so it cannot be tested."
+    if pair.low is None or pair.high is None:
+        return f"{opening}. They score the same at every seed."
+    low, high = sorted([sign * pair.low, sign * pair.high])
+    opening += f" (95% interval {interval(low, high, style)})"
+    verdict = "differ" if is_significant(pair.p_adjusted) else "cannot be told apart"
+    if (count := sum(other.p is not None for other in table.pairs)) == 1:
+        return f"{opening}. They {verdict}."
     return (
-        f"{lead}, but cannot be told from {listed(rivals)}. Deciding {which} would take {needed} "
-        "seeds a row."
+        f"{opening}. After correcting for {count} pairs, they {verdict}. The interval is not "
+        "corrected."
     )
 
 
-def listed(names: Sequence[str]) -> str:
-    if len(names) > MOST_NAMED:
-        return f"{'; '.join(names[: MOST_NAMED - 1])} and {len(names) - MOST_NAMED + 1} more rows"
-    between = "; " if any("," in name for name in names) else ", "
-    return " and ".join(filter(None, [between.join(names[:-1]), names[-1]]))
+def seeds_needed(pair: Pair) -> str:
+    """Return how many seeds per row would settle an undecided pair, such as "about 7"."""
+    return f"about {pair.seeds_needed}" if pair.seeds_needed else f"over {MAX_SEEDS}"
+
+
+def _describe_best(table: Table, best: TableRow) -> str:
+    """Name the best row of a comparable group, and the rows that cannot be told from it."""
+    group = [row for row in table.rows if row.compared_in == best.compared_in]
+    mean, style = table.compared_scores(best).mean, number_style(table)
+    opening = f"{best.name} has the best {table.split} {table.compared.label} ({mean:{style}})"
+    others = (row for row in group if row is not best)
+    if tied := [row.name for row in others if table.compared_scores(row).mean == mean]:
+        opening += f", in a tie with {in_words(tied)}"
+    if any(row.compared_in not in (None, best.compared_in) for row in table.rows):
+        opening = f"Of the {len(group)} rows that were scored like it, {opening}"
+
+    tested = [pair for pair in table.pairs if best.name in pair.rows and pair.p is not None]
+    contenders = {row.name for row in group if row.standing is Standing.MAY_BE_BEST}
+    rivals = {name: pair for pair in tested for name in pair.rows if name in contenders}
+    if not rivals:
+        if tested and all(is_significant(pair.p_adjusted) for pair in tested):
+            return f"{opening}, and beats every row that could be tested."
+        return f"{opening}."
+    closest = min(rivals, key=lambda name: abs(rivals[name].difference))
+    which = f"the closest pair, with {closest}" if len(rivals) > 1 else "this pair"
+    return (
+        f"{opening}, but cannot be told from {in_words(list(rivals))}. "
+        f"{seeds_needed(rivals[closest]).capitalize()} seeds per row would be needed to settle "
+        f"{which}."
+    )

@@ -1,55 +1,111 @@
-"""A report for the terminal, Markdown, LaTeX and spreadsheets. Names stay text in each."""
+"""Tables as text for the terminal, Markdown and LaTeX. A row's name stays plain text in each."""
 
-import csv as csv_module
-import io
-import itertools
 import re
 import textwrap
-from collections.abc import Callable, Iterable
-from typing import Any
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 
+from pylatexenc.latexencode import get_builtin_uni2latex_dict
 from tabulate import tabulate
 
-from jaxmt.metrics.tables import Table
-from jaxmt.metrics.translation import LABELS
-from jaxmt.metrics.words import BUCKETS
-from jaxmt.reports.caveats import OF_A_TABLE
-from jaxmt.reports.columns.by_task import report_columns
-from jaxmt.reports.latex import caption, cell
-from jaxmt.reports.report_tables import tables
-from jaxmt.runtime.printable import one_line, printable
+from jaxmt.metrics.tables import TextTable
+from jaxmt.reports.detail_tables import analysis_tables
+from jaxmt.reports.score_tables import accompanying_tables, main_table
+from jaxmt.reports.table import Table
+from jaxmt.runtime.escaping import one_line
 
-Report = dict[str, Any]
+# TeX cannot measure a line of more than 16,383 points.
+LONGEST_CELL = 255
+LONGEST_CAPTION = 1500
 
-_OF_BLEU = re.compile(r"bleu|chrf|window_cut|aer|unknown|f1_|sentences")
+# These are the characters for which pylatexenc gives a command that needs no package.
+LATEX_CHARACTERS = (
+    "\xa0\xad\u2002\u2003\u2009¡¢£¤¥¦§¨©ª¬®¯°²³´µ¶·¹º¼½¾¿÷"
+    "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿ"
+    "ĀāĂăĆćĈĉĊċČčĎďĒēĔĕĖėĚěĜĝĞğĠġĢģĤĥĨĩĪīĬĭİıĲĳĴĵĶķĹĺĻļĽľŁłŃńŅņŇň"
+    "ŌōŎŏŐőŒœŔŕŖŗŘřŚśŜŝŞşŠšŢţŤťŨũŪūŬŭŮůŰűŴŵŶŷŸŹźŻżŽž"
+    "ΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩαβγδεζηθικλμνξοπρςστυφχψωϑϕϖϱϵ"
+    "‐‒—―‖‘’“”†‡•…‰′″⁄⁰⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁿ₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐₑₒₓₕₖₗₘₙₚₛₜ€℃ℏℓ№™ℵ"
+    "←↑↓↔↕↖↗↘↙↦⇐⇑⇒⇓⇔∀∂∃∆∇∈∉∋∏∑−∓∗∘∙√∝∞∠∣∥∧∨∩∪∫∼≃≅≈≠≡≤≥≪≫≺≻"
+    "⊂⊃⊆⊇⊕⊖⊗⊘⊙⊢⊣⊤⊥⋅⋆⋯⌈⌉⌊⌋⟨⟩"
+)
+# The default font encoding lacks these.
+LATEX_CHARACTERS_IN_T1 = "«»ÐÞðþĄąĐđĘęĮįŊŋŲų‚„‹›"
+
+_PYLATEXENC = get_builtin_uni2latex_dict()
+_LATEX_FORMS = {
+    **{x: "{" + _PYLATEXENC[ord(x)] + "}" for x in LATEX_CHARACTERS},
+    **{
+        x: r"{\fontencoding{T1}\selectfont" + _PYLATEXENC[ord(x)] + "}"
+        for x in LATEX_CHARACTERS_IN_T1
+    },
+    **{x: "\\" + x for x in "&%$#_{}"},
+    **{x: "{" + x + "}" for x in "[*"},  # which the end of a table's previous line would take
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"$<$",
+    ">": r"$>$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "→": r"$\to$",
+    "–": "--",
+    "\0": "{}",
+}
 
 
-def terminal(report: Report) -> str:
-    findings = "".join(f"{_wrapped(one_line(line))}\n" for line in report["findings"])
-    return "\n".join(filter(None, [findings, *map(as_text, tables(report, brief=True))]))
+def _text_tables(table: Table, brief: bool) -> list[TextTable]:
+    """Return the report's tables in the order in which every format gives them."""
+    return [main_table(table), *accompanying_tables(table), *analysis_tables(table, brief).values()]
+
+
+def _escaped_cells(
+    text: TextTable, escape: Callable[[str], str], bold_template: str
+) -> list[list[str]]:
+    """Return the cells escaped for a format, with the bold ones put into `bold_template`."""
+    return [
+        [
+            bold_template.format(escape(cell)) if (line, column) in text.bold else escape(cell)
+            for column, cell in enumerate(cells)
+        ]
+        for line, cells in enumerate(text.cells)
+    ]
+
+
+def terminal(table: Table | dict) -> str:
+    """Return the findings and the shorter tables, as a command prints them."""
+    table = Table.from_json(table) if isinstance(table, dict) else table  # to delete
+    findings = "".join(f"{_wrapped(one_line(line))}\n" for line in table.findings)
+    return "\n".join(filter(None, [findings, *map(as_text, _text_tables(table, brief=True))]))
+
+
+def as_text(text: TextTable) -> str:
+    """Return one table with its title and notes, for the terminal."""
+    text = text.printable()
+    body = tabulate(_escaped_cells(text, str, "*{}*"), text.headers, disable_numparse=True)
+    notes = "\n".join(map(_wrapped, text.notes))
+    return "\n\n".join(filter(None, [text.title, body, notes])) + "\n"
 
 
 def _wrapped(text: str) -> str:
     return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def as_text(table: Table) -> str:
-    table = table.printable()
-    notes = list(map(_wrapped, table.notes))
-    body = tabulate(_marked(table, str, "*{}*".format), table.headers, disable_numparse=True)
-    return "\n\n".join(filter(None, [table.title, body, "\n".join(notes)])) + "\n"
+def markdown(table: Table) -> str:
+    """Return report.md: the findings and every table."""
+    findings = "".join(f"{_escape_markdown(one_line(line))}\n" for line in table.findings)
+    return "\n".join(filter(None, [findings, *map(as_markdown, _text_tables(table, brief=False))]))
 
 
-def _marked(table: Table, escape: Callable[[str], str], bold: Callable) -> list[list[str]]:
-    return [
-        [bold(escape(x)) if (line, n) in table.bold else escape(x) for n, x in enumerate(cells)]
-        for line, cells in enumerate(table.cells)
-    ]
-
-
-def markdown(report: Report) -> str:
-    findings = "".join(f"{_escape_markdown(one_line(line))}\n" for line in report["findings"])
-    return "\n".join(filter(None, [findings, *map(as_markdown, tables(report))]))
+def as_markdown(text: TextTable) -> str:
+    """Return one table with its title and notes, as GitHub's Markdown."""
+    text = text.printable()
+    cells = _escaped_cells(text, _escape_markdown, "**{}**")
+    headers = [_escape_markdown(header) for header in text.headers]
+    body = tabulate(cells, headers, "github", disable_numparse=True)
+    notes = [f"- {_escape_markdown(note)}" for note in text.notes]
+    return "\n".join([f"**{_escape_markdown(text.title)}**", "", body, "", *notes]) + "\n"
 
 
 def _escape_markdown(text: str) -> str:
@@ -57,27 +113,21 @@ def _escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]|$&~]|<(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
 
-def as_markdown(table: Table) -> str:
-    table, escape = table.printable(), _escape_markdown
-    cells, headers = _marked(table, escape, "**{}**".format), list(map(escape, table.headers))
-    body = tabulate(cells, headers, "github", disable_numparse=True)
-    notes = [f"- {escape(note)}" for note in table.notes]
-    return "\n".join([f"**{escape(table.title)}**", "", body, "", *notes]) + "\n"
-
-
-def latex(report: Report) -> str:
+def latex(table: Table) -> str:
+    """Return report.tex: the shorter tables, with the findings in the first one's caption."""
     needs = r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts."
-    first, *others = tables(report, brief=True)
-    first = first._replace(notes=[*report["findings"], *first.notes])
-    return "\n".join([needs, *(_latex(table, "table*") for table in (first, *others))])
+    first, *others = _text_tables(table, brief=True)
+    first = first._replace(notes=[*table.findings, *first.notes])
+    return "\n".join([needs, *(_latex_float(text, "table*") for text in (first, *others))])
 
 
-def paper_latex(table: Table) -> str:
-    return "\n".join([r"% Needs \usepackage{booktabs,graphicx}.", _latex(table, "table")])
+def paper_latex(text: TextTable) -> str:
+    """Return one table as LaTeX, for a single column of a paper."""
+    return "\n".join([r"% Needs \usepackage{booktabs,graphicx}.", _latex_float(text, "table")])
 
 
-def _latex(table: Table, environment: str) -> str:
-    """A table that is wider than its column is scaled down."""
+def _latex_float(text: TextTable, environment: str) -> str:
+    """Return a table in this LaTeX environment. One that is too wide for it is scaled down."""
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
@@ -86,73 +136,51 @@ def _latex(table: Table, environment: str) -> str:
         rf"\begin{{{environment}}}",
         r"\centering",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        r"\begin{tabular}{l" + "r" * (len(table.headers) - 1) + "}",
+        r"\begin{tabular}{l" + "r" * (len(text.headers) - 1) + "}",
         r"\toprule",
-        line(map(cell, table.headers)),
+        line(map(_latex_cell, text.headers)),
         r"\midrule",
-        *map(line, _marked(table, cell, r"{{\bfseries\boldmath {}}}".format)),
+        *map(line, _escaped_cells(text, _latex_cell, r"{{\bfseries\boldmath {}}}")),
         r"\bottomrule",
         r"\end{tabular}}",
-        caption(table.title, table.notes),
+        _latex_caption(text.title, text.notes),
         rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"
 
 
-def csv(report: Report) -> str:
-    """One line per row, with unrounded numbers."""
-    records = [_record(row, report) for row in report["rows"]]
-    text = io.StringIO()
-    names = list(dict.fromkeys(key for record in records for key in record))
-    writer = csv_module.DictWriter(text, names, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in record.items()} for record in records)
-    return printable(text.getvalue())
+def _latex_cell(text: str) -> str:
+    """Return the text escaped, and cut to a length that TeX can measure."""
+    return escape_latex(text if len(text) <= LONGEST_CELL else text[:LONGEST_CELL] + "…")
 
 
-def _record(row: dict[str, Any], report: Report) -> dict[str, Any]:
-    record = {key: row[key] for key in ("name", "test_set", "synthetic", "epochs", "seconds")}
-    record |= {key: len(row[key]) for key in ("seeds", "failed", "pending")}
-    for prefix, figures in ("", row), ("dev_", row["dev"]):
-        for metric in [name for name in row["dev"] if name not in ("score", "scores")]:
-            own = figures.get(metric, {})
-            record |= {f"{prefix}{metric}_{s}": own.get(s) for s in ("mean", "std")}
-    record |= {key: row[key] for key in ("tokens_per_second", "sentences_per_second")}
-    scores = {bucket["from"]: bucket["f1"]["mean"] for bucket in row["by_frequency"]}
-    record |= {f"f1_from_{least}": scores.get(least) for least in BUCKETS}
-    versus = row["versus_baseline"] or {}
-    # Rows are compared per word, which is not the perplexity beside it if they read pieces.
-    per_word, per_token = (versus.get(x, {}) for x in ("perplexity", "token_perplexity"))
-    versus = versus | {"perplexity": per_token}
-    record["baseline"] = versus.get("row")
-    for metric in "perplexity", "bleu", "bleu_replaced":
-        record |= {f"{metric}_{s}": versus.get(metric, {}).get(s) for s in ("difference", "p")}
-        record[f"paper_{metric}"] = row["published"].get(metric)
-    for key in "low", "high", "p":
-        record[f"bleu_bootstrap_{key}"] = (versus.get("bootstrap") or {}).get(key)
-    if not (columns := report_columns(report)).compares_bleu:
-        record = {key: x for key, x in record.items() if not _OF_BLEU.search(key)}
-    record |= columns.record(row, report)
-    record["paper_note"] = row["published"].get("note")
-    record["paper_source"] = report["published_label"] if row["published"] else None
-    record["signature"] = row["signature"]
-    record |= {
-        key: x for key, x in row.items() if key.endswith("_signature") and columns.compares_bleu
-    }
-    for name, figures in row["tests"].items():
-        scores = figures.get("scores", {}) | {"perplexity": figures["perplexity"]}
-        scores |= {key: figures[key] for key in LABELS if key in figures and columns.compares_bleu}
-        each = itertools.product(scores, ("mean", "std"))
-        record |= {f"test.{name}_{key}_{s}": scores[key][s] for key, s in each}
-    record |= {key: row[key] for key in ("unit", "frequency_unit")}
-    record |= {f"word_perplexity_{s}": per_word.get(s) for s in ("difference", "p")}
-    record |= {"standing": row["standing"], "converged": row["convergence"]["converged"]}
-    record |= {f"tuned_{key}": x for key, x in ((row["search"] or {}).get("best") or {}).items()}
-    own = [x["message"] for x in row["warnings"]]
-    shared = [x["message"] for x in report["warnings"] if x["kind"] in OF_A_TABLE]
-    return record | {"warnings": " ".join(own + shared)}
+def _latex_caption(title: str, notes: Sequence[str]) -> str:
+    """Return a caption with the notes or, if they are too long, with a paragraph under it."""
+    if len(whole := escape_latex(" ".join([f"{title}.", *notes]))) <= LONGEST_CAPTION:
+        return r"\caption{" + whole + "}"
+    lines = [r"\caption{" + _latex_cell(f"{title}.") + "}", r"\raggedright\footnotesize"]
+    return "\n".join([*lines, *map(escape_latex, notes)])
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+def escape_latex(text: str) -> str:
+    """Return any text as LaTeX that pdflatex, LuaLaTeX and XeLaTeX compile without a package.
+
+    pdflatex shows what it cannot set, such as Chinese or Cyrillic, as code points like [U+4E2D].
+    The other engines get those words as they were typed.
+    """
+    text = unicodedata.normalize("NFC", one_line(text))
+    # TeX would join "--" into a dash, and "!`" into "¡".
+    without_ligatures = re.sub(r"(?<=([-,'`]))(?=\1)|(?<=[!?])(?=`)", "\0", text)
+    return " ".join(map(_escape_latex_word, without_ligatures.split(" ")))
+
+
+def _escape_latex_word(word: str) -> str:
+    """Return a word as LaTeX. One that pdflatex cannot set gets a form for each kind of engine."""
+    forms = _LATEX_FORMS
+    if all(char.isascii() or char in forms for char in word):
+        return "".join(forms.get(char, char) for char in word)
+    typed = "".join(forms.get(char, char) if char.isascii() else char for char in word)
+    coded = "".join(
+        forms.get(char, char if char.isascii() else f"[U+{ord(char):04X}]") for char in word
+    )
+    return r"{\ifdefined\Uchar{}" + typed + r"\else{}" + coded + r"\fi}"

@@ -1,183 +1,234 @@
 """A report's main table as the user lays it out for a paper."""
 
+import dataclasses
 import difflib
 import fnmatch
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxmt.metrics import applications, translation
-from jaxmt.metrics.comparisons import LEVEL
-from jaxmt.metrics.seeds import figure
-from jaxmt.metrics.tables import Table, data_title, distinct, number, trouble
-from jaxmt.reports.columns.base import score_names
-from jaxmt.reports.findings import ONE_SEED, is_random
+import msgspec
+
+from jaxmt.config.settings import TEST_PREFIX
+from jaxmt.metrics import applications
+from jaxmt.metrics.significance import LEVEL, SeedSummary, summarize
+from jaxmt.metrics.tables import TextTable, number
+from jaxmt.metrics.translation import LABELS
+from jaxmt.reports import score_tables
+from jaxmt.reports.caveats import warning_notes
+from jaxmt.reports.findings import ONE_SEED, short_name
+from jaxmt.reports.results import Layout, Spread
+from jaxmt.reports.table import (
+    NO_SCORES,
+    SplitSummary,
+    Standing,
+    Table,
+    TableRow,
+    ranking_score_name,
+)
 from jaxmt.runtime.errors import InputError
 
-Entry = Mapping[str, Any]
-
-SPREADS = "deviation", "interval", "none"
-TIED = "†"
+MAY_BE_BEST_MARK = "†"
 
 
-class Column(NamedTuple):
+class _Column(NamedTuple):
     header: str
     style: str
-    sign: int  # 1 if higher is better, -1 if lower, 0 if neither
+    direction: int  # 1 if higher is better, -1 if lower is, and 0 if neither
 
 
-_COLUMNS = {
-    **{key: Column(x, ".1f", -1 if key == "ter" else 1) for key, x in translation.LABELS.items()},
-    "bleu_replaced": Column("BLEU replaced", ".1f", 1),
-    "perplexity": Column("Perplexity", ".2f", -1),
-    "word_perplexity": Column("Perplexity per word", ".2f", -1),
-    "aer": Column("AER", ".3f", -1),
-    "unknown_share": Column("Unknown", ".1%", -1),
-    "window_cut": Column("Cut", ".0%", 0),
+_SCORE_COLUMNS = {
+    **{key: _Column(label, ".1f", -1 if key == "ter" else 1) for key, label in LABELS.items()},
+    "bleu_replaced": _Column("BLEU replaced", ".1f", 1),
+    "perplexity": _Column("Perplexity", ".2f", -1),
+    "word_perplexity": _Column("Perplexity per word", ".2f", -1),
+    "aer": _Column("AER", ".3f", -1),
+    "unknown_share": _Column("Unknown", ".1%", -1),
+    "window_cut": _Column(score_tables.WINDOW_TRUNCATES, ".0%", 0),
 }
-_FACTS = {"parameters": Column("Parameters", ",.0f", 0), "epochs": Column("Epochs", ".3g", 0)}
-_FACTS |= {"minutes": Column("Minutes", ".1f", 0), "seeds": Column("Seeds", ".0f", 0)}
 
 
-def make_layout(
+def changed_layout(
+    layout: Layout | None,
     rows: Sequence[str] = (),
     columns: Sequence[str] = (),
-    bold: bool = False,
-    spread: str = "deviation",
-) -> dict[str, Any]:
-    """A row or a column is its name, and after a colon what to call it."""
-    if spread not in SPREADS:
-        raise InputError(f"the spread must be one of {', '.join(SPREADS)}, not {spread!r}")
+    bold: bool | None = None,
+    spread: str | None = None,
+) -> Layout:
+    """Return `layout`, or else the default one, with the options that are given.
+
+    Each row or column is its name, optionally followed by a colon and the label to print.
+    """
+    if spread is not None and spread not in list(Spread):
+        raise InputError(f"the spread must be one of {', '.join(Spread)}, not {spread!r}")
     if isinstance(rows, str) or isinstance(columns, str):
         raise InputError("give the rows and the columns as lists")
 
-    def named(items: Sequence[str]) -> list[list[str]]:
-        return [[part.strip() for part in item.partition(":")[::2]] for item in items]
+    def labelled(items: Sequence[str]) -> list[tuple[str, str]]:
+        parts = (item.partition(":") for item in items)
+        return [(name.strip(), label.strip()) for name, _, label in parts]
 
-    return {"rows": named(rows), "columns": named(columns), "bold": bold, "spread": spread}
+    layout = layout or Layout()
+    return Layout(
+        rows=labelled(rows) or layout.rows,
+        columns=labelled(columns) or layout.columns,
+        bold=layout.bold if bold is None else bold,
+        spread=Spread(spread or layout.spread),
+    )
 
 
-def table(report: dict[str, Any], layout: Entry, strict: bool = True) -> Table:
-    """Unless `strict`, a row or a column that the report lacks is left out."""
-    rows = _rows(report, layout["rows"], strict)
-    entries = [row for row, _ in rows]
-    if len({row["compared_in"] for row in entries} - {None}) > 1:  # and so a warning says why
-        layout = {**layout, "bold": False}
-    figures = list(map(_figures, entries))
-    known = {key: column for own in figures for key, (column, _) in own.items()}
-    metric = report["compared"]["metric"]
-    metric = next(iter(score_names(report)), metric) if metric == "score" else metric
-    lead = metric if report["split"] == "test" else f"dev_{metric}"
-    headers, cells, bold, is_tied = ["Row"], [[name] for _, name in rows], set(), False
-    asked = layout["columns"] or [[lead, ""]]
+def paper_table(table: Table, layout: Layout, strict: bool = True) -> TextTable:
+    """Return the rows and columns that the layout asks for.
+
+    One that the report lacks is refused if `strict`, and otherwise left out.
+    """
+    labels = _row_labels(table, layout.rows, strict)
+    by_name = {row.name: row for row in table.rows}
+    rows = [by_name[name] for name in labels]
+    if len({row.compared_in for row in rows} - {None}) > 1:
+        layout = dataclasses.replace(layout, bold=False)  # A warning says why none is the best.
+    available = [_available_columns(row) for row in rows]
+    known = {key: column for columns in available for key, (column, _) in columns.items()}
+    compared = table.compared.metric
+    compared = ranking_score_name(table.rows) if compared == "score" else compared
+    compared = compared if table.split == "test" else f"dev_{compared}"
+    asked = layout.columns or [(compared, "")]
+
+    headers, cells = ["Row"], [[label] for label in labels.values()]
+    bold, has_marks = set(), False
     for key, header in asked:
         if key not in known:
             if strict:
                 raise InputError(f"no row has a column {key}; there are {', '.join(known)}")
             continue
-        column, own = known[key], [x[key][1] if key in x else figure([]) for x in figures]
-        means = [column.sign * x["mean"] for x in own if x["mean"] is not None]
-        for line, (row, value) in enumerate(zip(entries, own, strict=True)):
-            cell = _cell(value, column.style, layout["spread"])
-            if layout["bold"] and column.sign and value["mean"] is not None:
-                best = format(column.sign * max(means), column.style)
-                if format(value["mean"], column.style) == best:
+        column = known[key]
+        values = [columns[key][1] if key in columns else NO_SCORES for columns in available]
+        for line, (row, value) in enumerate(zip(rows, values, strict=True)):
+            cell = _cell(value, column.style, layout.spread)
+            if layout.bold and column.direction and value.mean is not None:
+                if _prints_as_best(value.mean, values, column):
                     bold.add((line, len(headers)))
-                if key == lead and row["standing"] == "may be best":
-                    cell, is_tied = cell + TIED, True
+                if key == compared and row.standing is Standing.MAY_BE_BEST:
+                    cell, has_marks = cell + MAY_BE_BEST_MARK, True
             cells[line].append(cell)
-        is_tokenised = key.endswith("bleu") and translation.TOKENISED in _signatures(entries)
+        is_tokenised = key.endswith("bleu") and score_tables.has_tokenised_bleu(rows)
         headers.append(header or column.header + (" (tokenised)" if is_tokenised else ""))
-    notes = _notes(
-        report, entries, [key.removesuffix("_replaced") for key, _ in asked], layout, is_tied
-    )
-    return Table(data_title(report), headers, cells, notes, frozenset(bold))
+    notes = _notes(table, rows, [key for key, _ in asked], layout, has_marks)
+    return TextTable(score_tables.title(table), headers, cells, notes, frozenset(bold))
 
 
-def _rows(report: Entry, asked: Sequence[Sequence[str]], strict: bool) -> list[tuple[Entry, str]]:
-    chosen: dict[str, tuple[Entry, str]] = {}
-    for pattern, shown in asked:
-        named = [row for row in report["rows"] if row["name"] == pattern]
-        found = named or [
-            row
-            for row in report["rows"]
-            if row["group"] == pattern or fnmatch.fnmatchcase(row["name"], pattern)
+def _row_labels(table: Table, asked: Sequence[tuple[str, str]], strict: bool) -> dict[str, str]:
+    """Return the label of each row that a name, a group or a glob asks for, by the row's name.
+
+    If none is asked for, all rows are returned under their own names.
+    """
+    names, labels = [row.name for row in table.rows], dict[str, str]()
+    for pattern, label in asked:
+        matches = [
+            row.name
+            for row in table.rows
+            if row.group == pattern or fnmatch.fnmatchcase(row.name, pattern)
         ]
-        if strict and not found:
-            names = [row["name"] for row in report["rows"]]
-            near = difflib.get_close_matches(pattern, names, 10, 0)
-            raise InputError(f"no row matches {pattern!r}; the nearest are {', '.join(near)}")
-        if strict and shown and found[1:]:
-            raise InputError(f"{pattern} matches {len(found)} rows, and only one can be {shown!r}")
-        for row in found:
-            chosen.setdefault(row["name"], (row, shown if shown and not found[1:] else row["name"]))
-    return list(chosen.values()) or [(row, row["name"]) for row in report["rows"]]
+        matches = [pattern] if pattern in names else matches
+        if strict and not matches:
+            nearest = difflib.get_close_matches(pattern, names, 10, 0)
+            raise InputError(f"no row matches {pattern!r}; the nearest are {', '.join(nearest)}")
+        if strict and label and len(matches) > 1:
+            raise InputError(
+                f"{pattern} matches {len(matches)} rows, and only one can be {label!r}"
+            )
+        for name in matches:
+            labels.setdefault(name, label if label and len(matches) == 1 else name)
+    return labels or {name: name for name in names}
 
 
-def _figures(row: Entry) -> dict[str, tuple[Column, Entry]]:
-    """Every column that the row has a figure for."""
-    splits = [("", "", row), ("dev_", "Dev ", row["dev"])]
-    splits += [(f"test.{name}_", f"{name} ", own) for name, own in row["tests"].items()]
-    found = {}
-    for prefix, title, own in splits:
-        for place, (name, value) in enumerate(own.get("scores", {}).items()):
+def _available_columns(row: TableRow) -> dict[str, tuple[_Column, SeedSummary]]:
+    """Return every column that the row has a value for, with that value, by its key in a layout."""
+    splits: list[tuple[str, str, SplitSummary]] = [("", "", row), ("dev_", "Dev ", row.dev)]
+    splits += [(f"{TEST_PREFIX}{name}_", f"{name} ", test) for name, test in row.tests.items()]
+    columns = {}
+    for key_prefix, header_prefix, split in splits:
+        for place, (name, scores) in enumerate((split.scores or {}).items()):
             # A metric says only which way its first score is better.
-            sign = 0 if place else -applications.as_cost("score", row["metric"], row)
-            column = Column(title + applications.label(name), applications.style(name), sign)
-            found[prefix + name] = column, value
-        for key, column in _COLUMNS.items():
-            if own.get(key, {}).get("values"):
-                header = title + column.header.replace("per word", f"per {row['unit']}")
-                found[prefix + key] = column._replace(header=header), own[key]
-    facts = {"minutes": row["seconds"] and row["seconds"] / 60, "seeds": len(row["seeds"])}
-    for key, column in _FACTS.items():
-        if (value := facts.get(key, row.get(key))) is not None:
-            found[key] = column, figure([value])
-    for key, value in ((row["search"] or {}).get("best") or {}).items():
-        found[key] = Column(key.rpartition(".")[2].replace("_", " "), "g", 0), figure([value])
-    return found
+            direction = row.direction("score") if place == 0 else 0
+            header = header_prefix + applications.label(name)
+            columns[key_prefix + name] = (
+                _Column(header, applications.style(name), direction),
+                scores,
+            )
+        for key, column in _SCORE_COLUMNS.items():
+            if (scores := split.by_key(key)).values:
+                header = header_prefix + column.header.replace("per word", f"per {row.unit}")
+                columns[key_prefix + key] = column._replace(header=header), scores
+    facts = [
+        ("parameters", "Parameters", ",.0f", row.parameters),
+        ("epochs", "Epochs", ".3g", row.epochs),
+        ("minutes", "Minutes", ".1f", row.minutes),
+        ("seeds", "Seeds", ".0f", len(row.seeds)),
+        *((key, short_name(key), "g", value) for key, value in row.tuned.items()),
+    ]
+    for key, header, style, value in facts:
+        if value is not None:
+            columns[key] = _Column(header, style, 0), summarize([value])
+    return columns
 
 
-def _cell(value: Entry, style: str, spread: str) -> str:
+def _prints_as_best(mean: float, values: Sequence[SeedSummary], column: _Column) -> bool:
+    """Return True if `mean`, as rounded for printing, is the best of the column's `values`."""
+    means = [value.mean for value in values if value.mean is not None]
+    best = max(means) if column.direction > 0 else min(means)
+    return format(mean, column.style) == format(best, column.style)
+
+
+def _cell(scores: SeedSummary, style: str, spread: Spread) -> str:
+    """Format a mean with the seeds' standard deviation, with its 95% t interval, or alone."""
+    if scores.mean is None or scores.std is None or spread is Spread.NONE:
+        return number(scores.mean, style)
+    if spread is Spread.DEVIATION:
+        return score_tables.mean_and_deviation(scores, style)
+
     from scipy.special import stdtrit
 
-    mean, count = number(value["mean"], style), len(value["values"])
-    if value["std"] is None or spread == "none":
-        return mean
-    if spread == "deviation":
-        return f"{mean} ± {number(value['std'], style)}"
-    half = value["std"] / math.sqrt(count) * stdtrit(count - 1, 1 - LEVEL / 2)
-    low, high = (number(value["mean"] + x, style).replace("-", "−") for x in (-half, half))
-    return f"{mean} [{low}, {high}]"
-
-
-def _signatures(rows: Sequence[Entry]) -> list[str]:
-    return distinct(x for row in rows for x in row["signatures"])
+    count = len(scores.values)
+    margin = scores.std / math.sqrt(count) * stdtrit(count - 1, 1 - LEVEL / 2)
+    ends = (number(scores.mean + offset, style).replace("-", "−") for offset in (-margin, margin))
+    return f"{number(scores.mean, style)} [{', '.join(ends)}]"
 
 
 def _notes(
-    report: dict[str, Any], rows: list[Entry], keys: Sequence[str], layout: Entry, is_tied: bool
+    table: Table, rows: Sequence[TableRow], keys: Sequence[str], layout: Layout, has_marks: bool
 ) -> list[str]:
-    """No layout hides a warning."""
-    counts = sorted({len(row["seeds"]) for row in rows} - {0})
-    what = {"deviation": " ± standard deviation", "interval": " and its 95% interval", "none": ""}
-    seeds = " or ".join(map(str, counts))
-    notes = [ONE_SEED if counts == [1] else f"Mean{what[layout['spread']]} over {seeds} seeds."]
-    notes = notes if any(map(is_random, rows)) else []
-    if layout["bold"]:
+    """Return the caption's notes for these rows and column keys. No layout hides a warning."""
+    notes = []
+    if any(row.depends_on_seed for row in rows):
+        counts = sorted({len(row.seeds) for row in rows} - {0})
+        spread = {
+            Spread.DEVIATION: " ± standard deviation",
+            Spread.INTERVAL: " and its 95% interval",
+            Spread.NONE: "",
+        }[layout.spread]
+        over_seeds = f"Mean{spread} over {' or '.join(map(str, counts))} seeds."
+        notes.append(ONE_SEED if counts == [1] else over_seeds)
+    if layout.bold:
         notes.append("Bold: the best of these rows.")
-    if is_tied:
-        group = next(row["compared_in"] for row in rows if row["compared_in"])
-        count = sum(row["compared_in"] == group for row in report["rows"])
+    if has_marks:
+        group = next(row.compared_in for row in rows if row.compared_in)
+        count = sum(row.compared_in == group for row in table.rows)
         notes.append(
-            f"{TIED} Not separable from the best of all {count} rows at the "
+            f"{MAY_BE_BEST_MARK} Not separable from the best of all {count} rows at the "
             f"{LEVEL:.0%} level, with Holm's correction."
         )
-    for name in (x for x in translation.LABELS if any(key.endswith(x) for key in keys)):
-        own = (row.get(translation.signature_key(name)) for row in rows)
-        signed = _signatures(rows) if name == "bleu" else distinct(own)
-        if signed := [x for x in signed if x != translation.TOKENISED]:
-            notes.append(f"{translation.LABELS[name]} signature: {' or '.join(signed)}.")
-    if pending := [row["name"] for row in rows if row["pending"]]:
+    keys = [key.removesuffix("_replaced") for key in keys]
+    signed = [name for name in LABELS if any(key.endswith(name) for key in keys)]
+    notes += score_tables.signature_notes(rows, signed)
+    if pending := [row.name for row in rows if row.pending]:
         notes.append(f"Not all seeds have finished in {', '.join(pending)}.")
-    return notes + trouble(report)
+    return notes + warning_notes(table)
+
+
+def make_layout(rows: Any = (), columns: Any = ()) -> dict[str, Any]:  # to delete
+    return msgspec.json.decode(msgspec.json.encode(changed_layout(None, rows, columns)))
+
+
+def table(report: Any, layout: Any) -> TextTable:  # to delete
+    return paper_table(Table.from_json(report), msgspec.convert(layout, Layout))

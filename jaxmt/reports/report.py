@@ -1,335 +1,394 @@
-"""A sweep's results as one object, report.json. The other formats are drawn from it."""
+"""`Report`: a sweep's table, with the figures and examples that explain it, and its files.
 
-import statistics
-from collections import Counter
+The modules that draw are imported where they are needed, because matplotlib is slow to load.
+"""
+
+import dataclasses
+import functools
+import os
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from jaxmt.config.active_settings import has_effect
-from jaxmt.config.merging import Settings
-from jaxmt.config.parts import ENDING
-from jaxmt.config.schema import FURTHER_SCORES
-from jaxmt.config.settings import DATA_PATHS, TEST_PREFIX, VOCABULARY_KEYS, listed, portable
-from jaxmt.metrics import convergence
-from jaxmt.metrics.applications import as_cost
-from jaxmt.metrics.seeds import figure, welch
-from jaxmt.metrics.translation import TOKENISED, signature_key
-from jaxmt.reports import caveats, factors, findings, pairs, searches
-from jaxmt.reports.breakdown import Breakdown
-from jaxmt.reports.columns.by_task import columns_of
-from jaxmt.reports.results import Results, RowResults
+import msgspec
+
+from jaxmt.config.parts import PLUGIN
+from jaxmt.inspection.sentences import MAX_TRACED_WORDS
+from jaxmt.metrics import applications
+from jaxmt.reports import formats, paper, records
+from jaxmt.reports.building import build_table
+from jaxmt.reports.detail_tables import shared_length_buckets
+from jaxmt.reports.joining import Source, join
+from jaxmt.reports.results import Layout, Results, read_sweep
+from jaxmt.reports.results_file import read_results_file, write_results
+from jaxmt.reports.selection import NO_SELECTION as NO_SELECTION  # moved
+from jaxmt.reports.selection import check_scored as check_scored  # moved
+from jaxmt.reports.selection import eases_prediction as eases_prediction  # moved
+from jaxmt.reports.selection import unfair_selection as unfair_selection  # moved
+from jaxmt.reports.table import Table, ranking_score_name, unit_name
+from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.run_folder import FREE_KEYS
-from jaxmt.store.sweep_folder import Plan, Row
-from jaxmt.tasks.checks import SELECTING
+from jaxmt.runtime.files import expand_user
+from jaxmt.store.ownership.claims import claim_report
+from jaxmt.store.ownership.outputs import check_is_free
+from jaxmt.store.ownership.written import WrittenFiles
+from jaxmt.store.records import Json
+from jaxmt.store.sweep_folder import SweepFolder
+from jaxmt.tasks.opened import PathLike, PluginFiles
+from jaxmt.tasks.translation.traces import Trace
 
-REPORT_VERSION = 1  # of report.json, which jaxmt writes anew and never reads
-METRICS: tuple[str, ...] = ("perplexity", "bleu", "bleu_replaced", "chrf", "window_cut", "aer")
-METRICS += ("word_perplexity", "unknown_share")
-TESTED = ("perplexity", "bleu", "bleu_replaced")
-SELECTORS = ("bleu", "perplexity", "score", *FURTHER_SCORES)
-NO_SELECTION = "none"  # undoes a selection that the sweep has stored
-_OF_WORDS = *VOCABULARY_KEYS, "data.units", "data.case", "data.tokenize", "data.split_hyphens"
+if TYPE_CHECKING:
+    from jaxmt.inspection.plots.figures import Figure
+    from jaxmt.reports.pages import RunPages
 
-Entry = dict[str, Any]
-
-
-def check_selection(select: str | None, settings: Settings) -> None:
-    if select == NO_SELECTION:
-        return
-    columns_of(settings).check_selection(select)
-    if select is not None and select not in SELECTORS:
-        raise InputError(f"select must be one of {', '.join(SELECTORS)}, not {select!r}")
-
-
-def check_scored(select: str | None, settings: Settings) -> None:
-    """Before training: refuses a dev score that these settings would not give."""
-    check_selection(select, settings)
-    scored = "chrf", settings["train.best_metric"], *listed(settings["decode.scores"])
-    if select in FURTHER_SCORES and select not in scored:
-        raise InputError(f"to select by {select}, add it to decode.scores")
-    if select == "score" and settings["decode.metric"] == "bleu":
-        raise InputError("these rows are scored by BLEU: select by bleu or perplexity")
+DRAWN_ROWS = 30  # Past this many rows, colours repeat and figures cannot be read.
+_PLOTTED_SCORES = {
+    "bleu": "BLEU",
+    "bleu_replaced": "BLEU after replacement",
+    "perplexity": "perplexity",
+    "chrf": "chrF",
+    "aer": "AER",
+    "unknown_share": "share of <unk>",
+}
 
 
-def unfair_selection(select: str | None, rows: Sequence[Row]) -> str:
-    """Say why `select` cannot choose among these rows' grid points, or return ""."""
-    groups: dict[str, list[Row]] = {}
-    for row in rows if select == "perplexity" else ():
-        groups.setdefault(row.group, []).append(row)
-    for group in groups.values():
-        varied = [key for key in _OF_WORDS if len({row.config[key] for row in group}) > 1]
-        if key := next(
-            (x for x in varied if any(eases_prediction(x, y.config) for y in group)), ""
-        ):
-            return (
-                f"perplexity cannot choose among values of {key}, since they change what a model "
-                "must predict: an unknown word is easy. Select by another score or by none, or use "
-                "data.units=unigram, which has no unknown words"
-            )
-    return ""
+class Report:
+    """The report of one or several sweeps, as `jaxmt.report` returns it.
+
+    `data` is the content of report.json. A plot is None while there is nothing to draw. Nothing is
+    written until `write` or `store` is called.
+    """
+
+    def __init__(
+        self,
+        results: Results,
+        folder: Path | None,
+        select: str | None = None,
+        baseline: str = "",
+        plugin: PluginFiles = None,
+        layout: Layout | None = None,
+    ) -> None:
+        """`folder` is where the report is written by default. The options that are not given are
+        those which the sweep has stored."""
+        results = results.unwrap() if hasattr(results, "unwrap") else results  # to delete
+        self._results, self._folder, self._plugin = results, folder, plugin
+        self._layout = layout or results.choices.layout
+        self.table, self._breakdowns = build_table(results, select, baseline)
+        self._texts = {name: x.texts for name, x in self._breakdowns.items() if x.texts}
+        self._drawn = self.table.rows[:DRAWN_ROWS]
+
+    @functools.cached_property
+    def data(self) -> Json:
+        """The content of report.json."""
+        return self.table.to_json()
+
+    def records(self) -> list[dict[str, Any]]:
+        """Return one flat record for each row and seed, as `pandas.DataFrame` takes them."""
+        return records.trial_records(self._results, self.table)
+
+    def latex(
+        self,
+        rows: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        *,
+        bold: bool = False,
+        spread: str = "deviation",
+    ) -> str:
+        """Return a table for a paper, with these rows and columns.
+
+        Each is a name, optionally followed by a colon and the label to print. `spread` is
+        "deviation", "interval" or "none".
+        """
+        layout = paper.changed_layout(None, rows, columns, bold, spread)
+        return formats.paper_latex(paper.paper_table(self.table, layout))
+
+    def store(self, path: PathLike) -> None:
+        """Write the small file that `jaxmt.report` can read in place of the sweeps' folders."""
+        choices = msgspec.structs.replace(
+            self._results.choices,
+            baseline=self.table.baseline,
+            select=self.table.selected_by,
+            layout=self._layout,
+        )
+        check_is_free(path := expand_user(path))
+        write_results(dataclasses.replace(self._results, choices=choices), path)
+
+    def plot_scores(self, metric: str | None = None) -> "Figure | None":
+        """Draw each seed's score as a dot. By default it is the score that the rows are compared
+        by: BLEU, a language model's perplexity per word, or an application's "score"."""
+        from jaxmt.reports.plots import seed_dots
+
+        table = self.table
+        labels = _PLOTTED_SCORES | {"word_perplexity": f"perplexity per {unit_name(table.rows)}"}
+        if table.rows[0].score:
+            labels["score"] = applications.label(ranking_score_name(table.rows))
+        metric = metric or table.compared.metric
+        if metric not in labels:
+            raise InputError(f"the metric must be one of {', '.join(labels)}, not {metric!r}")
+        values = {row.name: row.on(table.split).by_key(metric).values for row in self._drawn}
+        synthetic = " (synthetic data)" if table.synthetic else ""
+        return seed_dots(values, f"{table.split.title()} {labels[metric]}{synthetic}")
+
+    def plot_lengths(self) -> "Figure | None":
+        """Draw each row's BLEU by source length."""
+        from jaxmt.reports.plots import bleu_by_length
+
+        return bleu_by_length(shared_length_buckets(self._drawn))
+
+    def plot_agreement(self) -> "Figure | None":
+        """Draw the language models' accuracy in subject-verb agreement, by the distance."""
+        from jaxmt.reports.plots import agreement_by_distance
+
+        return agreement_by_distance({row.name: row.agreement or [] for row in self._drawn})
+
+    def plot_curves(self, key: str = "dev_perplexity") -> "Figure | None":
+        """Draw one value of metrics.jsonl against the step, for every seed that has begun."""
+        from jaxmt.inspection.plots.curves import curves
+
+        logs = {row.name: [seed.metrics for seed in row.seeds] for row in self._results.rows}
+        return curves({row.name: logs[row.name] for row in self._drawn}, key)
+
+    def plot_cost(self) -> "Figure | None":
+        """Draw the minutes that one trial of each row took."""
+        from jaxmt.reports.plots import bars
+
+        return bars({row.name: row.minutes for row in self._drawn}, "Minutes per trial")
+
+    def plot_attention(self, sentence: int | None = None) -> "Figure | None":
+        """Draw each row's attention on the sentence that `traces` gives."""
+        from jaxmt.inspection.plots.attention import heat_maps
+
+        return heat_maps(self.traces(sentence))
+
+    def traces(self, sentence: int | None = None) -> dict[str, Trace]:
+        """Return one test sentence, forced through its reference by each row's first finished seed.
+
+        The runs have stored one sentence. Another, given by its line from 1, loads each model.
+        """
+        return self._example(sentence)[1]
+
+    def differences(self, row: str, other: str, *, count: int = 10) -> list[Json]:
+        """Return the sentences whose BLEU differs most between two rows."""
+        if count < 1:
+            raise InputError(f"the count must be at least 1, not {count}")
+        for name in row, other:
+            if name not in self._texts:
+                known = ", ".join(self._texts) or "none"
+                raise InputError(f"{name} is not a row with scored sentences; there are {known}")
+        ours, theirs = self._breakdowns[row], self._breakdowns[other]
+        if not ours.has_same_sentences(theirs):
+            raise InputError(f"{row} and {other} were scored on different sentences")
+        return msgspec.to_builtins(ours.most_different(theirs, count))
+
+    def write(
+        self, *, sentence: int | None = None, output: PathLike | None = None, pages: bool = False
+    ) -> Path:
+        """Write every format and figure, and return the folder that has them.
+
+        That folder is `output`, or by default the sweep's own. With `pages`, each run's model is
+        loaded to draw its full page.
+        """
+        from jaxmt.reports.pages import RunPages
+
+        folder = self._checked_folder(output)
+        # A sentence that cannot be drawn is refused before anything is written.
+        example = self._example(sentence) if sentence is not None else None
+        written, contents = claim_report(folder), self._text_files()
+        written.check([*contents, "report.html"])
+        reported = {row.name for row in self.table.rows}
+        run_pages = RunPages(self._results, reported, written, self._plugin)
+        if pages:
+            run_pages.write_full()
+        for name, content in contents.items():
+            written.write(name, content)
+        self._write_page(written, *(example or self._example(None)), run_pages)
+        return folder
+
+    def _checked_folder(self, output: PathLike | None) -> Path:
+        """Return the folder to write to. Refuse an `output` inside another run or sweep."""
+        if not (folder := expand_user(output) if output else self._folder):
+            raise InputError("only a single sweep's report has a folder of its own; give an output")
+        default = self._folder.resolve() if self._folder else None
+        if folder.resolve() != default:
+            if SweepFolder(folder).exists():
+                raise InputError(
+                    f"{folder} is another sweep, whose report this would replace; choose another "
+                    "output"
+                )
+            check_is_free(folder)
+            if not (default and folder.resolve().parent in (default, default.parent)):
+                check_is_free(folder / "report.json")  # It may be another sweep's report-NAME/.
+        return folder
+
+    def _text_files(self) -> dict[str, bytes]:
+        """Return the content of each of the report's files but the pages and figures, by name."""
+        texts = {
+            "report.md": formats.markdown(self.table),
+            "report.csv": records.as_csv(self.table),
+            "report.tex": formats.latex(self.table),
+        }
+        if self._layout:
+            for_paper = paper.paper_table(self.table, self._layout, strict=False)
+            texts["table.tex"] = formats.paper_latex(for_paper)
+            texts["table.md"] = formats.as_markdown(for_paper)
+        encoded = {name: text.encode() for name, text in texts.items()}
+        return {"report.json": files.json_file(self.table.to_json()), **encoded}
+
+    def _write_page(
+        self, written: WrittenFiles, line: int, traces: dict[str, Trace], run_pages: "RunPages"
+    ) -> None:
+        """Write report.html, its figures and the runs' brief pages. `traces` are of that `line`."""
+        from jaxmt.inspection.plots.attention import heat_maps
+        from jaxmt.inspection.plots.figures import file_names, save_for_paper
+        from jaxmt.reports.pages import report_page
+
+        figures = {
+            "scores": self.plot_scores(),
+            "lengths": self.plot_lengths(),
+            "agreement": self.plot_agreement(),
+            "dev_perplexity": self.plot_curves("dev_perplexity"),
+            "loss": self.plot_curves("loss"),
+            "cost": self.plot_cost(),
+            "attention": heat_maps(traces),
+        }
+        links, missing_pages = run_pages.write_brief(self.table.split)
+        comparable = self._drawn_with_text() if self.table.compares_bleu else []
+        page = report_page(
+            self.table,
+            missing=self._describe_missing(traces) + missing_pages,
+            figures=figures,
+            line=line,
+            traces=traces,
+            breakdowns={name: self._breakdowns[name] for name in comparable},
+            links=links,
+        )
+        written.write("report.html", page.encode())
+        placed = {f"report.figures/{name}": figure for name, figure in figures.items()}
+        written.delete(r"report\.figures/.+", keep=file_names(placed))  # These are outdated.
+        save_for_paper(placed, written)
+
+    def _drawn_with_text(self) -> list[str]:
+        """Return the names of the drawn rows whose sentences and translations are stored."""
+        return [row.name for row in self._drawn if row.name in self._texts]
+
+    def _example(self, asked: int | None) -> tuple[int, dict[str, Trace]]:
+        """Return a line of the test set, from 1, and each row's trace of it.
+
+        A line that is `asked` for is refused if it cannot be drawn. Otherwise the line is the one
+        that the runs stored, or 0 if there is none, and a row that cannot be drawn is left out.
+        """
+        if not (names := self._drawn_with_text()):
+            if asked is None:
+                return 0, {}
+            if self.table.has_sentences:
+                raise InputError("no finished run has stored its sentences yet")
+            raise InputError("these rows' models have no attention to draw")
+        first, breakdown = self._texts[names[0]], self._breakdowns[names[0]]
+        line = first.example.line if asked is None else asked
+        if not 1 <= line <= len(first.sources):
+            raise InputError(f"the sentence must be from 1 to {len(first.sources)}, not {asked}")
+        names = [name for name in names if breakdown.has_same_sentences(self._breakdowns[name])]
+        if asked is not None:
+            if not first.can_trace(line):
+                raise InputError(f"sentence {line} is blank or has over {MAX_TRACED_WORDS} words")
+            return line, {name: self._texts[name].trace(line, self._plugin) for name in names}
+
+        if not first.can_trace(line):
+            return 0, {}
+        if not self._plugin:  # A plugin's tokenizer would be needed to show the row's subwords.
+            units = {row.name: row.row.config["data.units"] for row in self._results.rows}
+            names = [name for name in names if PLUGIN not in units[name]]
+        traces = {name: self._texts[name].trace_if_possible(line, self._plugin) for name in names}
+        return line, {name: trace for name, trace in traces.items() if trace}
+
+    def _describe_missing(self, traces: dict[str, Trace]) -> list[str]:
+        """Return a sentence for each thing that the page lacks, given the traces that it has."""
+        table, lines = self.table, []
+        buckets, drawn = shared_length_buckets(table.rows), self._drawn_with_text()
+        for row in table.rows:
+            name = row.name
+            if row.pending:
+                seeds = "seeds" if len(row.pending) > 1 else "seed"
+                lines.append(f"{name}: {seeds} {', '.join(map(str, row.pending))} not finished.")
+            lacks_lengths = name in self._texts and row.by_length and not buckets[name]
+            if table.has_sentences and row.seeds and name not in self._breakdowns:
+                lines.append(
+                    f"{name}: no {table.split} sentences are stored, so it has no bootstrap, "
+                    "lengths or examples; `jaxmt sweep evaluate` makes a report that has them."
+                )
+            elif table.compares_bleu and (lacks_lengths or (name in drawn and name not in traces)):
+                lines.append(
+                    f"{name}: its {table.split} sentences cannot be shown beside the others'."
+                )
+        if self._breakdowns.keys() - self._texts.keys():
+            lines.append("A file of results has no sentences, so its rows have no examples.")
+        has_baseline = any(row.is_named(table.baseline) for row in table.finished_rows)
+        if len(table.rows) > 1 and not has_baseline:
+            lines.append("The baseline has no scores to compare with; --baseline picks another.")
+        if len(table.rows) > DRAWN_ROWS:
+            lines.append(f"Figures show the first {DRAWN_ROWS} rows; --select narrows a grid.")
+        return lines
 
 
-def eases_prediction(key: str, settings: Settings) -> bool:
-    """Return True if another value of this setting would change what a model must predict, so that
-    not even perplexities per word could be compared."""
-    if key in VOCABULARY_KEYS:
-        return settings["data.units"] != "unigram"
-    return settings["data.units"] == "words" if key == "data.units" else key in _OF_WORDS
+def report(
+    workdir: PathLike | Sequence[PathLike],
+    *,
+    select: str | None = None,
+    baseline: str = "",
+    evaluation: str = "",
+    plugin: PluginFiles = None,
+) -> Report:
+    """Read a sweep, finished or not, or a file of its results; or join several into one table.
+
+    The options are those of `jaxmt sweep report`. Nothing is written.
+    """
+    return Report(*read_results(workdir, evaluation), select, baseline, plugin)
 
 
-def build_report(
-    results: Results, select: str | None, baseline: str
-) -> tuple[dict[str, Any], dict[str, Breakdown]]:
-    """The report, and by row name the sentences behind it. Without `select` or `baseline`, those
-    that the sweep has stored hold."""
-    plan = replace(results.plan, rows=[own.row for own in results.rows])
-    columns, evaluation = columns_of(plan.rows[0].config), results.evaluation
-    check_selection(select, plan.rows[0].config)
-    if problem := unfair_selection(select, plan.rows):
-        raise InputError(problem)
-    select = select or results.choices.get("select")
-    if unfair_selection(select, plan.rows):  # such rows were added after it was stored
-        select = NO_SELECTION
-    select = None if select == NO_SELECTION else select
-    names = {name for row in plan.rows for name in (row.name, row.group)}
-    if baseline and baseline not in names:
-        known = ", ".join(row.name for row in plan.rows)
-        raise InputError(f"the baseline {baseline} is not a row; there are {known}")
-    chosen = results.choices.get("baseline")
-    baseline = baseline or (chosen in names and chosen) or plan.baseline or plan.rows[0].group
+def read_results(
+    workdir: PathLike | Sequence[PathLike], evaluation: str = ""
+) -> tuple[Results, Path | None]:
+    """Return the results of these sweeps and files, and the default folder for their report.
 
-    configs = [portable(row.config) for row in plan.rows]
-    shared = {k: v for k, v in configs[0].items() if all(c.get(k) == v for c in configs)}
-    entries = list(map(_entry, results.rows))
-    for entry, config in zip(entries, configs, strict=True):
-        entry["settings"] = {key: value for key, value in config.items() if key not in shared}
-    intended = {key for row in plan.rows for key in (*row.overrides, *row.grid, *row.tuned)}
-    if intended & set(SELECTING):
-        intended.add("data.train")
-    if columns.mixes_corpora and "data.corpus" in intended:
-        intended |= set(DATA_PATHS)
-    uncontrolled = _differing_keys(plan.rows, entries) - intended
-    rejected = []
-    if select:
-        best = _best_of_each_group(entries, select)
-        entries, rejected = best, [entry for entry in entries if entry not in best]
-
-    split = "dev" if any(e["seeds"] for e in entries) else "test"
-    split = "test" if any(e["test_set"] for e in entries) else split
-    rows, breakdowns = {row.name: row for row in plan.rows}, {}
-    done = {own.row.name: own.done for own in results.rows}
-    for entry in entries:
-        if breakdown := Breakdown.read(done[entry["name"]], split, evaluation):
-            breakdowns[entry["name"]] = breakdown
-        is_text = rows[entry["name"]].config["data.source"] == "text"
-        buckets = breakdown.by_length() if breakdown and is_text and columns.compares_bleu else []
-        entry["by_length"] = [x | {"bleu": figure(x["bleu"])} for x in buckets]
-    paired = breakdowns if columns.compares_bleu else {}
-    for entry in entries:
-        entry["versus_baseline"] = _compare(entry, entries, baseline, paired)
-
-    report: dict[str, Any] = {
-        "format_version": REPORT_VERSION,
-        "name": plan.name,
-        "task": columns.kind,
-        "evaluation": evaluation,
-        "synthetic": any(entry["synthetic"] for entry in entries),
-        "split": split,
-        "baseline": baseline,
-        "selected_by": select,
-        "published_label": plan.published_label,
-        "departures": _departures(plan, {entry["name"] for entry in entries}),
-        "findings": [],
-        "warnings": caveats.of_table(entries, results.rows, columns.compares_bleu),
-        "rows": entries,
-        "rejected": [{key: e[key] for key in ("name", "failures", "dev")} for e in rejected],
-        "shared_settings": shared,
-        "uncontrolled_settings": sorted(uncontrolled),
-    }
-    metric, label = columns.headline(report)
-    groups = pairs.comparable(entries, split, metric, paired)
-    resampled = groups and all(x.sample.resampled is not None for own in groups for x in own)
-    over = ["seeds", "sentences"] if resampled else ["seeds"]
-    report["compared"] = {"metric": metric, "label": label, "over": over}
-    report["pairs"] = pairs.compare(groups, metric)
-    report["factors"], report["pivots"] = factors.analyse(
-        groups[0] if groups else [], rows, metric, uncontrolled
-    )
-    report["warnings"] += caveats.of_groups(
-        [[x.entry["name"] for x in own] for own in groups], label
-    )
-    report["findings"] = findings.state(report)
-    return report, breakdowns
+    Only a single sweep has such a folder.
+    """
+    places = [workdir] if isinstance(workdir, str | os.PathLike) else workdir
+    if not (folders := [SweepFolder(place) for place in places]):
+        raise InputError("give at least one sweep")
+    sources = []
+    for folder in folders:
+        if folder.path.is_file():
+            results = read_results_file(folder.path)
+            if evaluation and evaluation != results.evaluation:
+                raise InputError(f"{folder.path} was not stored from the evaluation {evaluation}")
+        else:
+            results = read_sweep(folder, evaluation)
+        sources.append(Source(folder.path.name.partition(".")[0] or folder.path.name, results))
+    if len(sources) > 1:
+        return join(sources), None
+    return results, None if folder.path.is_file() else report_folder(folder, evaluation)
 
 
-def _differing_keys(rows: Sequence[Row], entries: Sequence[Entry]) -> set[str]:
-    """Data counts as different if its content is, wherever the files were."""
-    ignored = {*FREE_KEYS, *DATA_PATHS}
-    if all(x.config["train.steps"] and x.config["train.schedule"] not in ENDING for x in rows):
-        ignored.add("train.epochs")
-    items = {item for row in rows for item in row.config.items() if item[0] not in ignored}
-    items |= {(f"data.{split}", str(sha)) for e in entries for split, sha in e["sha256"].items()}
-    return {key for key, count in Counter(key for key, _ in items).items() if count > 1}
+def report_folder(folder: SweepFolder, evaluation: str) -> Path:
+    """Return where a sweep keeps its report of the scores from training or of this evaluation."""
+    return folder.path / f"report-{evaluation}" if evaluation else folder.path
 
 
-def _departures(plan: Plan, names: set[str]) -> dict[str, dict[str, Any]]:
-    """The published settings that the reported rows do not all have."""
-    configs = [row.config for row in plan.rows if row.name in names]
-    departures = {}
-    for key, published in plan.published_settings.items():
-        ours = list(dict.fromkeys(x[key] for x in configs if key in x and has_effect(key, x)))
-        if any(value != published for value in ours):
-            departures[key] = {"ours": ours, "published": published}
-    return departures
+def write_sweep_report(
+    folder: SweepFolder,
+    *,
+    select: str | None = None,
+    baseline: str = "",
+    evaluation: str = "",
+    plugin: PluginFiles = None,
+) -> Table:
+    """Write a sweep's report into its own folder, and return the table."""
+    made = Report(*read_results(folder.path, evaluation), select, baseline, plugin)
+    made.write()
+    return made.table
 
 
-def _entry(own: RowResults) -> Entry:
-    """A row's figures come from its finished seeds; the others are listed, never averaged in."""
-    row, done = own.row, {seed.seed: seed.result for seed in own.seeds if seed.result}
-    failures = {seed.seed: seed.failure for seed in own.seeds if seed.failure}
-    pending = [x.seed for x in own.seeds if x.seed not in done and x.seed not in failures]
-    results, search = list(done.values()), searches.describe(own)
-    first = results[0] if results else {}
-    scored = {split: first[split] for split in ("dev", "test") if first.get(split)}
-    manifests = [seed.manifest for seed in own.done]
-    named = [split for split in first if split.startswith(TEST_PREFIX)]
-    data = {split: first[split]["data"] for split in (*scored, *named)}
-    signatures = _signatures(results, "test" if "test" in scored else "dev")
-    if manifests:
-        data["train"] = manifests[0]["data"]["train"]
-
-    hashes = {item for record in manifests + results for item in record.get("parts", {}).items()}
-    logs = [seed.metrics for seed in own.done]
-    logged = [line for log in logs for line in log]
-    speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
-
-    verdicts = [convergence.judge(x.metrics, row.config, (x.result or {})["dev"]) for x in own.done]
-    judged = convergence.of_seeds(verdicts)
-
-    def mean(key: str) -> float | None:
-        values = [result[key] for result in results if result.get(key) is not None]
-        return statistics.fmean(values) if values else None
-
-    return {
-        "name": row.name,
-        "group": row.group,
-        "reuses": row.reuses,
-        "grid": portable(row.grid),
-        "seeds": list(done),
-        "failed": [seed for seed in failures if seed not in done],
-        "pending": pending,
-        "failures": [{"seed": seed, **failure} for seed, failure in failures.items()],
-        "best_was_damaged": [seed for seed in done if done[seed].get("best_was_damaged")],
-        "skipped_updates": [result.get("skipped_updates", 0) for result in results],
-        "products": sorted({name for result in results for name in result.get("products", ())}),
-        "epochs": mean("epochs"),
-        "seconds": mean("seconds"),
-        "tokens_per_second": statistics.median(speeds) if speeds else None,
-        "tokens_per_word": mean("tokens_per_word"),
-        "sentences_per_second": mean("sentences_per_second"),
-        "parameters": first.get("parameters"),
-        **{key: first[key] for key in ["trained_parameters"] if key in first},
-        **_figures(row, results, "test"),
-        "dev": _figures(row, results, "dev"),
-        "by_frequency": _by_frequency(results, "test" if "test" in scored else "dev"),
-        "test_set": data["test"]["name"] if "test" in data else None,
-        "test_lines": data["test"]["lines"] if "test" in data else None,
-        "synthetic": any(facts["synthetic"] for facts in data.values()),
-        "sha256": {split: facts["sha256"] for split, facts in data.items()},
-        "signature": signatures[0] if len(signatures) == 1 else None,
-        "signatures": signatures,
-        **_further_signatures(scored.get("test", scored.get("dev", {}))),
-        "tests": {x.removeprefix(TEST_PREFIX): _further_test(row, results, x) for x in named},
-        "warnings": caveats.of_row(own, judged) + searches.notices(search),
-        "convergence": judged,
-        "search": search,
-        "standing": None,
-        "compared_in": None,
-        "decode": first.get("decode"),
-        "alignments": [result.get("alignment") for result in results],
-        "link_alignments": [result.get("link_alignment") for result in results],
-        "devices": sorted({manifest["devices"] for manifest in manifests}),
-        "published": row.published,
-        "plugins": [list(x) for x in sorted(hashes)],
-        **columns_of(row.config).facts(row, results, logs),
-    }
-
-
-def _figures(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
-    figures = columns_of(row.config).figures(row, results, split)
-    for metric in dict.fromkeys([*METRICS, *FURTHER_SCORES]):
-        values = [r[split][metric] for r in results if r[split].get(metric) is not None]
-        if values or metric in METRICS:
-            figures[metric] = figure(values)
-    return figures
-
-
-def _further_test(row: Row, results: Sequence[dict[str, Any]], split: str) -> dict[str, Any]:
-    facts = {key: results[0][split]["data"][key] for key in ("name", "lines")}
-    return facts | _figures(row, results, split) | {"signatures": _signatures(results, split)}
-
-
-def _further_signatures(scores: dict[str, Any]) -> dict[str, str]:
-    return {key: scores[key] for key in map(signature_key, FURTHER_SCORES) if key in scores}
-
-
-def _signatures(results: Sequence[dict[str, Any]], split: str) -> list[str]:
-    """Return the distinct signatures of the seeds' BLEU."""
-    return list(dict.fromkeys(x[split]["signature"] for x in results if "signature" in x[split]))
-
-
-def _by_frequency(results: Sequence[dict[str, Any]], split: str) -> list[dict[str, Any]]:
-    seeds = filter(None, (result[split].get("by_frequency") for result in results))
-    return [
-        each[0] | {key: figure([bucket[key] for bucket in each]) for key in ("recall", "f1")}
-        for each in zip(*seeds, strict=True)
-    ]
-
-
-def _comparable(figures: dict[str, Any], metric: str) -> dict[str, Any]:
-    """Finer pieces have a lower perplexity per token, so rows are compared per word."""
-    per_word = metric == "perplexity" and figures["word_perplexity"]["values"]
-    return figures["word_perplexity" if per_word else metric]
-
-
-def _best_of_each_group(entries: Sequence[Entry], metric: str) -> list[Entry]:
-    """By the dev mean alone. A setting that lacks seeds ranks after those that lack fewer."""
-
-    def rank(entry: Entry) -> tuple:
-        if metric == "score" and metric not in entry["dev"]:
-            raise InputError(f"{entry['name']} is scored by BLEU: select by bleu or perplexity")
-        mean = _comparable(entry["dev"], metric)["mean"] if metric in entry["dev"] else None
-        if mean is None and entry["seeds"]:
-            hint = f": add {metric} to decode.scores" if metric in FURTHER_SCORES else ""
-            hint += "; --select=none shows every grid point"
-            raise InputError(f"{entry['name']} has no dev scores to select by{hint}")
-        lacking = len(entry["failed"]) + len(entry["pending"])
-        return mean is None, lacking, (mean or 0) * as_cost(metric, entry.get("metric", ""), entry)
-
-    groups = dict.fromkeys(entry["group"] for entry in entries)
-    return [min((e for e in entries if e["group"] == group), key=rank) for group in groups]
-
-
-def _compare(
-    entry: Entry, entries: Sequence[Entry], baseline: str, breakdowns: dict[str, Breakdown]
-) -> dict[str, Any] | None:
-    """Where a grid has made several baseline rows, the one nearest this row's grid point.
-    Scores on different test sets, or of different tokens, are not compared."""
-    candidates = [other for other in entries if baseline in (other["name"], other["group"])]
-    if not candidates or entry in candidates:
-        return None
-    other = min(candidates, key=lambda other: len(other["grid"].items() ^ entry["grid"].items()))
-    if other["sha256"].get("test") != entry["sha256"].get("test"):
-        return None
-    if TOKENISED in (*entry["signatures"], *other["signatures"]) and any(
-        entry["settings"].get(key) != other["settings"].get(key) for key in pairs.TOKENISING
-    ):
-        return None
-    tested = (*TESTED, "score") if "score" in entry and "score" in other else TESTED
-    tests = {m: welch(*(_comparable(x, m)["values"] for x in (entry, other))) for m in tested}
-    tests["token_perplexity"] = welch(entry["perplexity"]["values"], other["perplexity"]["values"])
-    ours, theirs = (breakdowns.get(each["name"]) for each in (entry, other))
-    paired = ours.bootstrap(theirs) if ours and theirs and ours.is_comparable(theirs) else None
-    return {"row": other["name"], **tests, "bootstrap": paired}
+def refresh(folder: SweepFolder) -> None:
+    """Write the sweep's report again, if it has one."""
+    if (folder.path / "report.json").exists():
+        write_sweep_report(folder)

@@ -1,117 +1,386 @@
-"""All that a report is made from, read from a sweep's folder."""
+"""The trials that a report is made from, and the check that a row's seeds belong together.
+
+Folders can be copied and files edited, so a trial's place proves nothing. Whatever is read, from a
+sweep's folder or from a file of results, passes through `checked_row`. It goes by each trial's own
+`Provenance`, and leaves a result only to the seeds that may be averaged.
+"""
 
 import collections
 import contextlib
 import dataclasses
+import enum
 import math
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import field
+from pathlib import Path
 
-from jaxmt.config.settings import LENGTH_KEYS, PATHS, matching
+import msgspec
+
+from jaxmt.config.merging import Flat
+from jaxmt.config.parts import OF_PRETRAINED
+from jaxmt.config.schema import AUTO
+from jaxmt.config.settings import PATHS, matching
+from jaxmt.reports.table import Failure, FailureKind
 from jaxmt.runtime.errors import InputError
-from jaxmt.store import migrate
-from jaxmt.store.run_folder import FREE_KEYS, RunFolder
-from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.runtime.notices import Notice
+from jaxmt.store.manifest import Manifest
+from jaxmt.store.metrics_log import MetricsLine
+from jaxmt.store.provenance import Conflict, Provenance, name_conflicts
+from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.sweep_folder import Plan, Row, SweepFolder, Tuning
 
-# Of the settings in which a finished run can come to differ from its row.
-_MAY_CHANGE = [x for x in (*LENGTH_KEYS, *matching("decode.*")) if x not in (*FREE_KEYS, *PATHS)]
+_PRETRAINED_KEYS = frozenset(matching(OF_PRETRAINED))
 
 
-@dataclasses.dataclass
+class Spread(enum.StrEnum):
+    """What a paper's table shows beside each mean."""
+
+    DEVIATION = "deviation"
+    INTERVAL = "interval"
+    NONE = "none"
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How the user lays the table out for a paper. Rows and columns are (name, label or "")."""
+
+    rows: list[tuple[str, str]] = field(default_factory=list)
+    columns: list[tuple[str, str]] = field(default_factory=list)
+    bold: bool = False
+    spread: Spread = Spread.DEVIATION
+
+
+class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The options of the report that a sweep remembers."""
+
+    baseline: str | None = None
+    select: str | None = None
+    layout: Layout | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SentenceCounts:
+    """What BLEU needs of each scored sentence of a split, without the sentences' text."""
+
+    text_sha256: str  # of the sources and references
+    lengths: list[int]  # of each source, in words
+    bleu_counts: list[list[int]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Seed:
-    """One trial. It is pending if it has neither a result nor a failure."""
+    """One trial of a row. Unless it is a `FinishedSeed` or has a failure, it is pending."""
 
-    seed: int
-    result: dict[str, Any] | None = None  # only one with scores
-    failure: dict[str, Any] | None = None  # beside a result, it is of the work to replace that
-    manifest: dict[str, Any] = dataclasses.field(default_factory=dict)
-    metrics: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    # Either its folder or, by split, what was stored of its sentences without their text.
-    run: RunFolder | None = None
-    counted: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    number: int
+    failure: Failure | None = None  # In a finished seed, the work to replace its result failed.
+    provenance: Provenance | None = None  # known if it finished or diverged
+    metrics: list[MetricsLine] = field(default_factory=list)
+    run: RunFolder | None = None  # None if it comes from a file of results
+
+    def training_fingerprint(self) -> str | None:
+        """Return what tells this training run from any other, even one with the same provenance.
+
+        It is the first line of training metrics, whose measured speed no other run repeats. It
+        stays when the trial is renamed, trained longer or scored again. It is None if there
+        was no training.
+        """
+        first = next((line for line in self.metrics if "target_tokens_per_second" in line), None)
+        return repr((self.number, sorted(first.items()))) if first else None
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FinishedSeed(Seed):
+    """A trial that has scores."""
+
+    result: TrialResult
+    manifest: Manifest
+    provenance: Provenance
+    trained_with_seed: int | None  # by its own record; None if that is missing
+    is_being_replaced: bool = False  # whether newer scores have been asked for
+    sentence_counts: dict[str, SentenceCounts] = field(default_factory=dict)  # if `run` is None
+
+
+@dataclasses.dataclass(frozen=True)
 class RowResults:
+    """A row with its trials. Its finished seeds agree in their provenance."""
+
     row: Row  # with the settings that its results were made with
     seeds: list[Seed]
-    tuning: dict[str, Any]  # its sweep's
-    search_failures: list[str] = dataclasses.field(default_factory=list)
-    # If its results are about to be replaced: the settings asked for, which may be none.
-    awaited: dict[str, Any] | None = None
-    held_back: list[int] = dataclasses.field(default_factory=list)  # seeds with unlike results
+    tuning: Tuning  # that of the sweep which it comes from
+    search_failures: list[str] = field(default_factory=list)
+    # If its results are about to be replaced, these are the settings asked for, which may be none.
+    awaited: Flat | None = None
+    held_back: list[int] = field(default_factory=list)  # seeds of another length or decoding
+    join_notices: list[Notice] = field(default_factory=list)
 
     @property
-    def done(self) -> list[Seed]:
-        return [seed for seed in self.seeds if seed.result]
+    def name(self) -> str:
+        return self.row.name
+
+    @property
+    def finished(self) -> list[FinishedSeed]:
+        return [seed for seed in self.seeds if isinstance(seed, FinishedSeed)]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Results:
+    """All that a report is made from."""
+
     plan: Plan  # without its rows
     rows: list[RowResults]
-    evaluation: str = ""
-    choices: dict[str, Any] = dataclasses.field(default_factory=dict)
+    evaluation: str  # the name of a `sweep evaluate`, or "" for the scores from training
+    choices: Choices
+
+    def name_in_config(self, row: Row) -> str:
+        """Return the name that the row had before any `sweep rename`."""
+        original = {new: old for old, new in self.plan.renamed.items()}
+        if row.name not in original and row.group in original:
+            return original[row.group] + row.name.removeprefix(row.group)
+        return original.get(row.name, row.name)
+
+
+def shared_settings(configs: Sequence[Flat]) -> dict[str, object]:
+    """Return the settings that have the same value in all these configs."""
+    first = configs[0]
+    return {key: first[key] for key in first if all(x.get(key) == first[key] for x in configs)}
+
+
+# Reading a sweep's folder.
 
 
 def read_sweep(folder: SweepFolder, evaluation: str = "") -> Results:
-    plan = folder.plan()
-    rows = [_read_row(folder, row, plan, evaluation) for row in plan.rows]
-    ended = [seed for row in rows for seed in row.seeds if seed.result or seed.failure]
-    if evaluation and not any(x.run and x.run.result(evaluation) for x in ended):
-        raise InputError(f"{folder.path} has no evaluation named {evaluation}")
-    # A later evaluation may have another metric than training had.
-    scored = next((x.result for x in ended if x.result and evaluation), {})
-    if metric := scored.get("decode", {}).get("metric"):
-        for own in rows:
-            own.row = dataclasses.replace(
-                own.row, config=own.row.config | {"decode.metric": metric}
-            )
-    return Results(dataclasses.replace(plan, rows=[]), rows, evaluation, folder.choices())
+    """Read a sweep's trials, with the scores from training or those of the named evaluation."""
 
-
-def _read_row(folder: SweepFolder, row: Row, plan: Plan, evaluation: str) -> RowResults:
-    """Old and new results are never averaged. The row has those that were asked for or, until there
-    is one, the earlier ones."""
-    seeds, kinds = [], collections.defaultdict(list)
-    for number in row.seeds:
-        run = folder.run(row, number)
+    def read(plan: Plan) -> Results:
+        rows = [_read_row(folder, row, plan.tuning, evaluation) for row in plan.rows]
+        if evaluation:
+            rows = _with_metric_of_evaluation(rows, evaluation, folder.path)
         try:
-            seed, earlier = _read_seed(run, number, row, evaluation)
+            choices = msgspec.convert(folder.choices(), Choices)
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"{folder.choices_path} is damaged: {error}. It has only the report's options, so "
+                "delete it"
+            ) from None
+        return Results(dataclasses.replace(plan, rows=[]), rows, evaluation, choices)
+
+    return folder.read_between_edits(read)
+
+
+def _with_metric_of_evaluation(
+    rows: Sequence[RowResults], evaluation: str, sweep: Path
+) -> list[RowResults]:
+    """Give the rows the decode.metric that a later evaluation used, which may be another than in
+    training. Refuse a name that no trial has an evaluation of."""
+    runs = (seed.run for results in rows for seed in results.seeds if seed.run)
+    if not any(run.read_result(evaluation) for run in runs):
+        raise InputError(f"{sweep} has no evaluation named {evaluation}")
+    first = next((seed for results in rows for seed in results.finished), None)
+    metric = first and first.result.evaluation.decode.get("metric")
+    return [_with_settings(row, {"decode.metric": metric} if metric else {}) for row in rows]
+
+
+def _with_settings(results: RowResults, changes: Flat) -> RowResults:
+    row = dataclasses.replace(results.row, config={**results.row.config, **changes})
+    return dataclasses.replace(results, row=row)
+
+
+def _read_row(folder: SweepFolder, row: Row, tuning: Tuning, evaluation: str) -> RowResults:
+    """Read and check a row's trials. A trial whose files cannot be read counts as failed."""
+    seeds = []
+    for number in row.seeds:
+        try:
+            seeds.append(_read_seed(folder, row, number, evaluation))
         except InputError as error:
-            reason = str(error).replace(f"{run.path}/", "its ")
-            seed, earlier = Seed(number, failure={"status": "failed", "reason": reason}), None
-        seeds.append(seed)
-        if seed.result:
-            kinds[earlier].append(seed)
-    shown = None if None in kinds or not kinds else max(kinds, key=lambda x: len(kinds[x]))
-    unlike = [seed for kind, own in kinds.items() if kind != shown for seed in own]
-    for seed in unlike:
-        seed.result = None
-    awaited = None if shown is None else {key: row.config[key] for key, _ in shown}
-    unended = (number for number, trial in enumerate(row.search, 1) if "status" not in trial)
-    tried = {number: folder.search_run(row, number).result() or {} for number in unended}
-    crashes = [f"{n}: {x['reason']}" for n, x in tried.items() if x.get("status") == "failed"]
-    row = dataclasses.replace(row, config=row.config | dict(shown or ()))
-    return RowResults(row, seeds, plan.tuning, crashes, awaited, [seed.seed for seed in unlike])
+            reason = str(error).replace(f"{folder.run(row, number).path}/", "its ")
+            seeds.append(Seed(number=number, failure=Failure(number, FailureKind.FAILED, reason)))
+    crashes = []
+    for number, trial in enumerate(row.search, 1):
+        result = None if trial.has_ended else folder.search_run(row, number).read_result()
+        if result and result.status is Status.FAILED:
+            crashes.append(f"{number}: {result.reason}")
+    remedy = (
+        f"move any trial that does not belong out of the folder {row.name}, and `jaxmt sweep run` "
+        "will train that seed again"
+    )
+    return checked_row(RowResults(row, seeds, tuning, crashes), evaluation, remedy)
 
 
-def _read_seed(run: RunFolder, number: int, row: Row, evaluation: str) -> tuple[Seed, tuple | None]:
-    """Also, if its result is outdated, the settings in which that differs from the row."""
-    seed, trained = Seed(number, run=run, metrics=run.metrics()), run.finished()
+def _read_seed(folder: SweepFolder, row: Row, number: int, evaluation: str) -> Seed:
+    """Read one trial's folder, without asking whether it belongs to the row."""
+    run = folder.run(row, number)
+    metrics, trained = run.metrics(), run.finished_result()
     if not trained and (damage := run.damage()):
         raise InputError(damage)
-    outcome = run.outcome(row.config, evaluation if trained else "")
-    if outcome and outcome["status"] != "done":
-        seed.failure = {key: outcome[key] for key in ("status", "reason")}
-    if not trained or not (result := run.finished(evaluation) if evaluation else trained):
-        return seed, None
-    seed.result, seed.manifest = migrate.result(result, row.config), run.manifest()
-    seed.metrics = [line for line in seed.metrics if line["step"] <= trained.get("steps", math.inf)]
-    stored = row.config
-    with contextlib.suppress(InputError):  # the scores can do without config.json
-        stored = row.config | run.settings_as_written()
-    earlier = tuple((key, stored[key]) for key in _MAY_CHANGE if stored[key] != row.config[key])
-    members = (RunFolder(run.path.parents[1] / name / run.path.name) for name in row.reuses)
-    steps = [(member.result() or {}).get("steps") for member in members]
-    has_moved = trained.get("members", steps) != steps and None not in steps
-    return seed, earlier if earlier or has_moved or outcome != result else None
+    outcome = run.outcome_for(row.config, evaluation if trained else "")
+    diverged = outcome is not None and outcome.status is Status.DIVERGED
+    failure = None
+    if outcome and not outcome.is_done:
+        kind = FailureKind.DIVERGED if diverged else FailureKind.FAILED
+        failure = Failure(number, kind, outcome.reason)
+
+    result = run.finished_result(evaluation) if trained and evaluation else trained
+    if not (trained and result):
+        provenance = None
+        if diverged and run.exists():
+            provenance = Provenance.of(_settings_of(run, row), run.read_manifest())
+        return Seed(number=number, failure=failure, provenance=provenance, metrics=metrics, run=run)
+
+    settings, manifest = _settings_of(run, row), run.read_manifest()
+    last_step = math.inf if trained.steps is None else trained.steps
+    return FinishedSeed(
+        number=number,
+        failure=failure,
+        provenance=Provenance.of(settings, manifest, result),
+        metrics=[line for line in metrics if line["step"] <= last_step],
+        run=run,
+        result=result,
+        manifest=manifest,
+        trained_with_seed=settings.get("seed"),
+        is_being_replaced=not (outcome and outcome.is_done)
+        or _members_have_trained_on(folder, row, number, trained),
+    )
+
+
+def _settings_of(run: RunFolder, row: Row) -> Flat:
+    """Return the run's own settings. If its config.json is lost, its scores are kept by taking it
+    to have the row's."""
+    planned = {key: value for key, value in row.config.items() if key != "seed"}
+    with contextlib.suppress(InputError):
+        return {**planned, **run.settings_as_written()}
+    return planned
+
+
+def _members_have_trained_on(folder: SweepFolder, row: Row, seed: int, result: TrialResult) -> bool:
+    """Return True if the runs that a trial decoded with have since finished at other steps."""
+    members = (folder.run(dataclasses.replace(row, name=name), seed) for name in row.reuses)
+    steps = [now.steps if (now := member.read_result()) else None for member in members]
+    return result.members is not None and result.members != steps and None not in steps
+
+
+# Checking that a row's seeds belong together.
+
+
+def checked_row(results: RowResults, evaluation: str, remedy: str) -> RowResults:
+    """Return the row with results only in those seeds that may be averaged.
+
+    A trial of another seed or with other settings is excluded. While the row is being trained
+    longer or scored again, only one generation of results is kept. If the remaining seeds still
+    differ, as in their data, code or parent, the minority is excluded. Without a majority the row
+    is refused. Each message ends with `remedy`.
+    """
+    row = results.row
+    if len({seed.number for seed in results.seeds}) < len(results.seeds):
+        raise InputError(f"the row {row.name} has one seed twice; {remedy}")
+    planned = Provenance.of(row.config)
+    excluded: dict[int, str] = {}
+    # The key is None for current results, and otherwise has the settings that they were made with.
+    generations: dict[tuple | None, list[FinishedSeed]] = collections.defaultdict(list)
+    for seed in results.finished:
+        departures = _departures_from_plan(seed, row, planned, evaluation)
+        if reason := _why_misplaced(seed, row, departures):
+            excluded[seed.number] = reason
+        else:
+            earlier = tuple(sorted((conflict.name, conflict.new) for conflict in departures))
+            generations[earlier if earlier or seed.is_being_replaced else None].append(seed)
+
+    shown = None
+    if generations and None not in generations:
+        shown = max(generations, key=lambda key: len(generations[key]))
+    excluded |= _minority(generations.pop(shown, []), row.name, remedy)
+    held_back = [seed.number for others in generations.values() for seed in others]
+
+    def checked(seed: Seed) -> Seed:
+        number = seed.number
+        if number in excluded:
+            return excluded_seed(number, f"{excluded[number]}; {remedy}")
+        if number in held_back:
+            return Seed(number=number, failure=seed.failure, metrics=seed.metrics, run=seed.run)
+        return seed
+
+    return dataclasses.replace(
+        _with_settings(results, dict(shown or ())),
+        seeds=[checked(seed) for seed in results.seeds],
+        awaited=results.awaited if shown is None else {key: row.config[key] for key, _ in shown},
+        held_back=results.held_back + held_back,
+    )
+
+
+def excluded_seed(number: int, reason: str) -> Seed:
+    """Return a seed of which nothing is kept but the reason why it is left out."""
+    return Seed(number=number, failure=Failure(number, FailureKind.EXCLUDED, reason))
+
+
+def _departures_from_plan(
+    seed: FinishedSeed, row: Row, planned: Provenance, evaluation: str
+) -> list[Conflict]:
+    """Return the settings in which a trial differs from its row, with the row's values as `old`."""
+
+    def counts(conflict: Conflict) -> bool:
+        key = conflict.name
+        if conflict.old in (None, AUTO) and key not in row.grid or key in row.unmeasured:
+            return False  # The plan leaves the value to the trial.
+        if key in (*PATHS, "model.pretrained") and conflict.old and conflict.new:
+            return False  # Files may move. The seeds are compared by their content instead.
+        if key in _PRETRAINED_KEYS and row.config["model.pretrained"]:
+            return False  # The plan does not have the pretrained model's architecture.
+        return not (evaluation and key == "decode.metric")
+
+    return [conflict for conflict in planned.conflicts(seed.provenance) if counts(conflict)]
+
+
+def _why_misplaced(seed: FinishedSeed, row: Row, departures: Sequence[Conflict]) -> str:
+    """Return why a trial cannot be this seed of this row, or "" if it can.
+
+    A row's length and decoding may have been changed since the trial finished, unless they are part
+    of its grid point. No other setting can have.
+    """
+    if seed.trained_with_seed not in (None, seed.number):
+        return f"it was trained with seed {seed.trained_with_seed}"
+    fixed = [x for x in departures if x.name in row.grid or not (x.is_length or x.is_scoring)]
+    if values := ", ".join(f"{x.name}={x.new} (the row has {x.old})" for x in fixed):
+        return f"it was trained with {values}"
+    return ""
+
+
+def _minority(seeds: Sequence[FinishedSeed], row_name: str, remedy: str) -> dict[int, str]:
+    """Return why each seed that lacks the majority's provenance is excluded, by its number.
+
+    Refuse the row if no more than half of its seeds agree, since then none is clearly the odd one.
+    """
+    groups: list[list[FinishedSeed]] = []
+    for seed in seeds:
+        if group := next((group for group in groups if not conflicts(group, [seed])), None):
+            group.append(seed)
+        else:
+            groups.append([seed])
+    if len(groups) < 2:
+        return {}
+    largest, *others = sorted(groups, key=len, reverse=True)
+    outside = [seed for group in others for seed in group]
+    if len(largest) <= len(outside):
+        raise InputError(
+            f"{_seed_names(largest)} and {_seed_names(outside)} of the row {row_name} differ in "
+            f"{name_conflicts(conflicts(largest, outside))}, so they cannot be averaged; {remedy}"
+        )
+    return {
+        seed.number: f"it differs from {_seed_names(largest)} in "
+        f"{name_conflicts(conflicts(largest, [seed]))}"
+        for seed in outside
+    }
+
+
+def conflicts(ours: Sequence[Seed], theirs: Sequence[Seed]) -> list[Conflict]:
+    """Return everything in which the provenance of one of `ours` and one of `theirs` differs."""
+    return [
+        conflict
+        for first in ours
+        for second in theirs
+        if first.provenance and second.provenance
+        for conflict in first.provenance.conflicts(second.provenance)
+    ]
+
+
+def _seed_names(seeds: Sequence[Seed]) -> str:
+    return ", ".join(f"seed-{seed.number}" for seed in seeds)

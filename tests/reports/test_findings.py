@@ -6,11 +6,13 @@ import shutil
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.metrics.sentences import bleu_of
-from jaxmt.reports import explanation, findings
+from jaxmt.metrics.sentence_bleu import bleu_of
+from jaxmt.reports import findings
+from jaxmt.reports.report import read_results
 from jaxmt.runtime import files
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.planning import make_plan
@@ -37,13 +39,15 @@ def make(path, seeds=(1, 2, 3), only="*", overrides=None, grid=None):
             dev = scores | {"word_perplexity": 5 + abs(seed - 2)}
             texts = dict.fromkeys(("sources", "references", "hypotheses"), SOURCES)
             example = {"line": 1, "log_probs": [], "attention": None, "centres": None}
-            run.write_sentences(
-                "test", texts | {"bleu_counts": counts.tolist(), "example": example}
+            files.write_json(
+                run.path / "eval/test.json",
+                texts | {"bleu_counts": counts.tolist(), "example": example},
             )
             manifest = {"format_version": 1, "devices": "CPU", "data": {"train": data}}
             files.write_json(run.path / "manifest.json", manifest)
             decode = {"beam_size": 5}
-            run.write_result({"status": "done", "dev": dev, "test": scores, "decode": decode})
+            result = {"status": "done", "dev": dev, "test": scores, "decode": decode}
+            files.write_json(run.path / "result.json", result)
     return path
 
 
@@ -145,8 +149,8 @@ def test_an_effect_that_only_the_pooled_variance_shows_says_so(tmp_path):
 
 def test_an_effect_that_only_the_correction_hides_is_undecided_and_not_absent(report):
     ends = {"low": 0.1, "high": 0.9, "low_unpooled": None, "high_unpooled": None}
-    factor = report.data["factors"][1] | ends | {"p": 0.03, "p_adjusted": 0.06}
-    first = findings.state(report.data | {"factors": [factor]})[0]
+    factor = replace(report.table.factors[1], **ends, p=0.03, p_adjusted=0.06)
+    first = findings.state_findings(replace(report.table, factors=[factor]))[0]
     assert first.startswith("The effect of the score is undecided")
     assert first.endswith("+0.1 to +0.9 before any correction).")
 
@@ -160,8 +164,8 @@ def test_an_effect_is_bounded_by_the_wider_of_its_intervals(tmp_path):
 
 
 def test_a_gap_that_no_seed_changes_does_not_ask_for_two_seeds(report):
-    pair = report.data["pairs"][0] | {"p": None, "low": None, "high": None}
-    assert "does not vary between seeds" in findings.of_pair(report.data, pair, pair["rows"][0])
+    pair = replace(report.table.pairs[0], p=None, low=None, high=None)
+    assert "does not vary between seeds" in findings.describe_pair(report.table, pair, pair.rows[0])
 
 
 def test_a_wide_interval_is_undecided_and_a_beaten_row_cannot_be_best(tmp_path):
@@ -169,7 +173,9 @@ def test_a_wide_interval_is_undecided_and_a_beaten_row_cannot_be_best(tmp_path):
     report = scored(tmp_path, by_row)
     assert [row["standing"] for row in report["rows"]] == ["worse", "may be best", "best"]
     assert report["findings"][0].startswith("The effect of the score is undecided (+45.6 BLEU")
-    assert report["findings"][1].endswith("Deciding that would take over 100 seeds a row.")
+    assert report["findings"][1].endswith(
+        "Over 100 seeds per row would be needed to settle this pair."
+    )
 
 
 def test_one_seed_cannot_rank_close_rows(tmp_path, printed):
@@ -293,7 +299,7 @@ def test_a_table_for_a_paper(table, report, tmp_path, printed, refused):
     printed("sweep", "report", folder, "--no-bold")
     changed = (folder / "table.tex").read_text()
     assert "bfseries" not in changed and "Test BLEU" in changed and "alpha" in changed
-    assert "layout" not in explanation.read_results([folder, table])[0].choices
+    assert read_results([folder, table])[0].choices.layout is None
     assert "nearest are none" in refused("sweep", "report", folder, "--row=nome")
     assert "there are bleu" in refused("sweep", "report", folder, "--columns=blue")
 

@@ -1,6 +1,7 @@
 """A report of over thirty rows in a browser, with several seeds and with failed and pending trials.
 Its scores and translations are made up."""
 
+import dataclasses
 import re
 import shutil
 
@@ -9,6 +10,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 import jaxmt
+from jaxmt.store.results import TrialResult
 from jaxmt.store.run_folder import RunFolder
 from tests.reports.test_findings import make
 
@@ -20,12 +22,12 @@ def report(tmp_path_factory):
     grid = {"train.learning_rate": [0.01, 0.02, 0.03, 0.04]}
     folder = make(tmp_path_factory.mktemp("large"), grid=grid)
     for path in folder.glob("*/seed-*"):
-        stored = RunFolder(path).sentences("test")
-        own = [f"{path.parent.name} {line}" for line in range(1, len(stored["sources"]) + 1)]
-        RunFolder(path).write_sentences("test", stored | {"hypotheses": own})
+        stored = RunFolder(path).scored_sentences("test")
+        own = [f"{path.parent.name} {line}" for line in range(1, len(stored.sources) + 1)]
+        RunFolder(path).write_sentences("test", dataclasses.replace(stored, hypotheses=own))
     pending, failed = sorted(folder.glob("global-dot*/seed-3"))[:2]
     shutil.rmtree(pending)
-    RunFolder(failed).write_result({"status": "failed", "reason": "the disk was full"})
+    RunFolder(failed).write_result(TrialResult.failure("the disk was full"))
     return jaxmt.report(folder)
 
 
@@ -82,7 +84,7 @@ def test_print_has_whole_tables(page, report, browser):
     with browser.showing(page):
         document = browser.on_paper()
     text = " ".join(sheet.get_textpage().get_text_range() for sheet in document)
-    assert "Standing" in text and "Verdict" in text
+    assert "Verdict: by BLEU" in text and "Minus" in text
     assert len(re.findall(r"5\.9 / 19\.0 / 20\.9 (?:may be best|best|worse)", text)) == 4
     for sheet in document:
         letters = sheet.get_textpage()

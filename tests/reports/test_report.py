@@ -4,13 +4,18 @@ import csv
 import io
 
 import pytest
+from msgspec.structs import replace
 from scipy import stats
 
 from jaxmt.config.merging import flatten
 from jaxmt.reports import formats
-from jaxmt.reports.explanation import write_report
+from jaxmt.reports.caveats import warning_notes
+from jaxmt.reports.records import as_csv
+from jaxmt.reports.report import write_sweep_report
+from jaxmt.reports.table import Table
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.results import Status, TrialResult
 from jaxmt.store.run_folder import run_settings
 from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps.planning import make_plan
@@ -36,7 +41,7 @@ def make(path, rows, published=None):
         for seed, outcome in zip(seeds, outcomes, strict=True):
             run = folder.run(planned[-1], seed)
             if outcome == "diverged":
-                run.write_result({"status": "diverged", "reason": "the loss is nan"})
+                run.write_result(TrialResult(status=Status.DIVERGED, reason="the loss is nan"))
             elif outcome:
                 manifest = {
                     "format_version": 1,
@@ -44,12 +49,17 @@ def make(path, rows, published=None):
                     "data": {"train": scores(1)["data"]},
                 }
                 files.write_json(run.path / "manifest.json", manifest)
-                run.write_result(
+                files.write_json(
+                    run.path / "result.json",
                     {"status": "done", "dev": scores(outcome[0]), "test": scores(outcome[1])}
-                    | {"epochs": 2, "seconds": 3, "alignment": None, "decode": {"beam_size": 5}}
+                    | {"epochs": 2, "seconds": 3, "alignment": None, "decode": {"beam_size": 5}},
                 )
     folder.write_plan(Plan("table", "base", "Someone 2015, on another corpus", planned))
     return folder
+
+
+def write_report(folder, **options):
+    return write_sweep_report(folder, **options).to_json()
 
 
 def test_means_deviations_tests_and_failures(tmp_path):
@@ -63,7 +73,7 @@ def test_means_deviations_tests_and_failures(tmp_path):
     assert base["versus_baseline"] is None
 
     texts = [
-        formats.terminal(report),
+        formats.terminal(Table.from_json(report)),
         *((tmp_path / f"report.{x}").read_text("utf-8") for x in ("md", "tex")),
     ]
     for text in texts:
@@ -102,15 +112,16 @@ def test_another_baseline_and_a_sweep_with_nothing_finished(tmp_path):
     )
     with pytest.raises(InputError, match="not a row"):
         write_report(folder, baseline="other")
-    assert "0, 1 pending" in formats.terminal(write_report(make(tmp_path / "b", {"base": [None]})))
+    unfinished = write_sweep_report(make(tmp_path / "b", {"base": [None]}))
+    assert "0, 1 pending" in formats.terminal(unfinished)
 
 
 def test_names_stay_text_in_every_format(tmp_path):
-    report = write_report(make(tmp_path, {"base": [(1, 10)]}))
-    report["rows"][0]["name"] = "=a_b|<i>$5&_c"
+    report = write_sweep_report(make(tmp_path, {"base": [(1, 10)]}))
+    report = replace(report, rows=[replace(report.rows[0], name="=a_b|<i>$5&_c")])
     assert r"| =a_b\|\<i>\$5\&\_c " in formats.markdown(report)
     assert r"=a\_b\textbar{}$<$i$>$\$5\&\_c &" in formats.latex(report)
-    assert formats.csv(report).splitlines()[1].startswith("'=a_b")
+    assert as_csv(report).splitlines()[1].startswith("'=a_b")
 
 
 def test_a_row_without_a_grid_point_meets_the_baseline_without_one(tmp_path):
@@ -123,8 +134,8 @@ def test_rows_scored_on_different_test_sets_are_not_compared(tmp_path):
     result = files.read_json(tmp_path / "new/seed-1/result.json")
     result["test"]["data"]["sha256"] = ["1"]
     files.write_json(tmp_path / "new/seed-1/result.json", result)
-    report = write_report(folder)
-    assert report["rows"][1]["versus_baseline"] is None
+    report = write_sweep_report(folder)
+    assert report.rows[1].versus_baseline is None
     assert "the rows also differ in data.test" in formats.markdown(report)
 
 
@@ -132,6 +143,48 @@ def test_departures_from_the_paper_stand_beside_the_table(tmp_path):
     folder = SweepFolder(tmp_path)
     plan, _ = make_plan("luong:multi30k", {}, None, "*", {"model.attention.radius": [3, 10]})
     folder.write_plan(plan)
-    text = formats.markdown(write_report(folder))
+    text = formats.markdown(write_sweep_report(folder))
     assert "radius 3 or 10 (10), scale True (False), optimizer adam (sgd)" in text
     assert "dropout 0.2" not in text
+
+
+def test_rows_whose_bleu_was_counted_differently_are_compared_nowhere(tmp_path):
+    folder = make(tmp_path, {"base": [(1, 10)], "new": [(1, 14)]})
+    result = files.read_json(tmp_path / "new/seed-1/result.json")
+    result["test"]["signature"] = "tok:char"
+    files.write_json(tmp_path / "new/seed-1/result.json", result)
+    table = write_sweep_report(folder)
+    assert table.rows[1].versus_baseline is None and not table.pairs
+
+
+def test_the_json_has_a_tasks_keys_only_for_that_task_and_can_be_read_back(tmp_path):
+    table = write_sweep_report(make(tmp_path, {"base": [(1, 10), (2, 11)], "new": ["diverged"]}))
+    stored = files.read_json(tmp_path / "report.json")
+    assert Table.from_json(stored) == table
+    assert not stored["rows"][0].keys() & {"score", "rule", "agreement", "late_gain", "chrf++"}
+
+
+@pytest.fixture
+def notes(tmp_path):
+    """Gives the notes of a table whose rows have these settings and precisions."""
+    table = write_sweep_report(make(tmp_path, {"base": [None]}))
+
+    def of_rows(*rows):
+        rows = [replace(table.rows[0], settings=x, products=[used]) for x, used in rows]
+        return warning_notes(replace(table, rows=rows))
+
+    return of_rows
+
+
+def test_precisions_that_are_mixed_or_not_what_was_asked_for_are_noted(notes):
+    assert "float32 and tf32" in notes(({}, "tf32"), ({}, "float32"))[0]
+    assert notes(({}, "tf32"), ({}, "tf32")) == []
+    assert notes(*(({"train.precision": x}, x) for x in ("tf32", "bfloat16"))) == []
+    assert notes(({}, "float32"), ({"train.precision": "bfloat16"}, "float32")) == [
+        "With train.precision=bfloat16, the matrix multiplications were in float32."
+    ]
+
+
+def test_rows_that_count_other_tokens_are_noted(notes):
+    (note,) = notes(*(({"data.split_hyphens": x}, "float32") for x in (False, True)))
+    assert "data.split_hyphens" in note and "cannot be compared" in note

@@ -3,9 +3,11 @@ import shutil
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
-from jaxmt.reports import formats, latex
-from jaxmt.reports.explanation import write_report
+from jaxmt.reports import formats
+from jaxmt.reports.report import write_sweep_report
+from jaxmt.runtime.notices import Notice, NoticeKind
 from tests.reports.test_report import make
 
 
@@ -20,7 +22,7 @@ from tests.reports.test_report import make
     ],
 )
 def test_escaping(text, expected):
-    assert latex.escape(text) == expected
+    assert formats.escape_latex(text) == expected
 
 
 @pytest.mark.slow
@@ -28,14 +30,19 @@ def test_pdflatex_sets_a_report_whatever_its_text(tmp_path):
     if not (shutil.which("pdflatex") or os.environ.get("JAXMT_REQUIRE_PDFLATEX")):
         pytest.skip("needs Debian's texlive-latex-base and texlive-latex-recommended")
     names = ["[1]", "*a", "α≥ж", "中" * 999, "\x1b[31m\u202e\udc9b", "😀 עברית", "a\n\n%b"]
-    report = write_report(make(tmp_path / "sweep", {f"r{n}": [(1, 2)] for n in range(len(names))}))
-    for row, name in zip(report["rows"], names, strict=True):
-        row["name"] = name
-    parts = [formats.latex(report | {"name": "β ≤ 中"})]
-    parts += [formats.latex(report | {"warnings": [{"message": "Long ж. " * 700}]})]
-    known = "".join(map(chr, range(256))) + latex.KNOWN + latex.KNOWN_IN_T1
+    report = write_sweep_report(
+        make(tmp_path / "sweep", {f"r{n}": [(1, 2)] for n in range(len(names))})
+    )
+    rows = [replace(row, name=name) for row, name in zip(report.rows, names, strict=True)]
+    report = replace(report, rows=rows, pairs=[])
+    long_warning = Notice(NoticeKind.OUTDATED, "Long ж. " * 700)
+    parts = [formats.latex(replace(report, name="β ≤ 中"))]
+    parts += [formats.latex(replace(report, warnings=[long_warning]))]
+    known = (
+        "".join(map(chr, range(256))) + formats.LATEX_CHARACTERS + formats.LATEX_CHARACTERS_IN_T1
+    )
     for start in range(0, len(known), 40):
-        text = latex.escape(known[start : start + 40])
+        text = formats.escape_latex(known[start : start + 40])
         parts += [rf"\begin{{table}}\caption{{{text}}}\end{{table}}\clearpage"]
     begin = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\listoftables"
     (tmp_path / "a.tex").write_text("\n".join([begin, *parts, r"\end{document}"]), "utf-8")

@@ -1,1 +1,0 @@
-"""The columns and tables that each task adds to a report."""

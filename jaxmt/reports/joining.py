@@ -1,0 +1,223 @@
+"""Several sweeps' results as one table, in which nothing is mixed and nothing is lost.
+
+Rows of different sweeps pool their seeds if they are the same experiment, which their provenance
+decides, and if no seed has ended differently in them. Every other row stays a row of its own, under
+a name that no other has.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jaxmt.reports.results import Choices, FinishedSeed, Results, RowResults, Seed, conflicts
+from jaxmt.reports.table import BUILT_IN_METRICS, FailureKind
+from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.notices import Notice, NoticeKind, unique
+from jaxmt.store.provenance import Provenance, name_conflicts
+from jaxmt.store.sweep_folder import Plan
+from jaxmt.tasks.task import check_one_table
+
+
+class Source(NamedTuple):
+    """One of the sweeps or files to join."""
+
+    label: str  # It goes before the name of any of its rows that another row already has.
+    results: Results
+
+
+class _Member(NamedTuple):
+    """One source's row."""
+
+    source: int  # the source's place among those joined
+    results: RowResults
+    name_in_config: str
+
+    @property
+    def is_from_folder(self) -> bool:
+        return any(seed.run for seed in self.results.seeds)
+
+
+@dataclasses.dataclass(eq=False)
+class _Pool:
+    """The rows, at most one of each source, that become one row of the joined table."""
+
+    members: list[_Member]
+    reuses: list["_Pool"]  # the pools whose runs its rows decode with
+    # If a pool with its name existed before it, this is that pool and why the two stay apart.
+    kept_from: tuple["_Pool", str] | None = None
+
+    @property
+    def naming_member(self) -> _Member:
+        """The row whose name the pool takes. A folder's name is newer than a stored file's."""
+        return max(self.members, key=lambda member: member.is_from_folder)
+
+
+def join(sources: Sequence[Source]) -> Results:
+    """Return the sources' rows as the results of one sweep."""
+    every = [source.results for source in sources]
+    check_one_table([row.row.config for results in every for row in results.rows])
+    if len({results.evaluation for results in every}) > 1:
+        raise InputError("these results are of different evaluations; give one --evaluation")
+    pools = _pools(every)
+    names = _distinct_names(pools, [source.label for source in sources])
+    rows = [_pooled_row(pool, names) for pool in pools]
+
+    def current_name(source: int, name: str) -> str:
+        """Return what a source's row or group is called in the joined table."""
+        for pool, row in zip(pools, rows, strict=True):
+            for before in (
+                member.results.row for member in pool.members if member.source == source
+            ):
+                if name in (before.name, before.group):
+                    return row.row.group if name == before.group else row.name
+        return name
+
+    plans = [results.plan for results in every]
+    baselines = (current_name(n, plan.baseline) for n, plan in enumerate(plans) if plan.baseline)
+    plan = _joined_plan(plans, next(baselines, ""))
+    # The rows take the config's order, however they were shared out among the sweeps.
+    places = {group: place for place, group in enumerate(plan.defined)}
+    rows = sorted(rows, key=lambda row: places.get(row.row.group, len(places)))
+    # A layout picks rows, so that of one source would hide the others'.
+    chosen = every[0].choices
+    choices = Choices(chosen.baseline and current_name(0, chosen.baseline), chosen.select)
+    return Results(plan, rows, every[0].evaluation, choices)
+
+
+def _joined_plan(plans: Sequence[Plan], baseline: str) -> Plan:
+    """Return a plan that is named after all these, and cites the first paper that one cites."""
+    return dataclasses.replace(
+        next((plan for plan in plans if plan.published_label), plans[0]),
+        name=" + ".join(dict.fromkeys(plan.name for plan in plans)),
+        baseline=baseline,
+        defined=list(dict.fromkeys(group for plan in plans for group in plan.defined)),
+        renamed={old: new for plan in plans for old, new in plan.renamed.items()},
+    )
+
+
+def _pools(sources: Sequence[Results]) -> list[_Pool]:
+    """Put each source's rows into the pools of earlier sources where they fit, or into new ones."""
+    pools: list[_Pool] = []
+    for place, source in enumerate(sources):
+        available, pool_of = list(pools), dict[str, _Pool]()
+        # A row that decodes with other rows' runs can be placed only after those rows.
+        for row in sorted(source.rows, key=lambda row: bool(row.row.reuses)):
+            member = _Member(place, row, source.name_in_config(row.row))
+            reuses = [pool_of[name] for name in row.row.reuses if name in pool_of]
+            namesakes = [pool for pool in available if _has_name(pool, row.name)]
+            renamed = [pool for pool in available if _has_row_under_other_name(pool, member)]
+            obstacles = {pool: _why_apart(pool, row, reuses) for pool in namesakes + renamed}
+            if fitting := next((pool for pool, why in obstacles.items() if not why), None):
+                available.remove(fitting)
+                fitting.members.append(member)
+            kept_from = next(iter(obstacles.items()), None)
+            pool_of[row.name] = fitting or _Pool([member], reuses, kept_from)
+        pools += [pool_of[row.name] for row in source.rows if pool_of[row.name] not in pools]
+    return pools
+
+
+def _has_name(pool: _Pool, name: str) -> bool:
+    return any(member.results.name == name for member in pool.members)
+
+
+def _has_row_under_other_name(pool: _Pool, new: _Member) -> bool:
+    """Return True if the pool has a row that had `new`'s name before a rename, or that shares one
+    of its training runs."""
+    fingerprints = {seed.training_fingerprint() for seed in new.results.seeds} - {None}
+    return any(
+        member.name_in_config == new.name_in_config
+        or any(seed.training_fingerprint() in fingerprints for seed in member.results.seeds)
+        for member in pool.members
+    )
+
+
+def _why_apart(pool: _Pool, new: RowResults, reuses: Sequence[_Pool]) -> str:
+    """Return why a row cannot join a pool, or "" if it can. `reuses` are its members' pools."""
+    for old in (member.results for member in pool.members):
+        ours, theirs = _recorded_seeds(old), _recorded_seeds(new)
+        if ours and theirs:
+            differences = conflicts(ours, theirs)
+        else:  # Only the planned settings are known.
+            differences = Provenance.of(old.row.config).conflicts(Provenance.of(new.row.config))
+        if differences:
+            return f"they differ in {name_conflicts(differences)}"
+        outcomes = {seed.number: _outcome(seed) for seed in old.seeds}
+        for seed in new.seeds:
+            if len({outcomes.get(seed.number), _outcome(seed)} - {None}) > 1:
+                return f"seed {seed.number} has a different result in each"
+    return "" if pool.reuses == list(reuses) else "they decode with different runs"
+
+
+def _recorded_seeds(row: RowResults) -> Sequence[Seed]:
+    """Return the seeds whose provenance stands for the row: the finished, or else the diverged."""
+    return row.finished or [seed for seed in row.seeds if seed.provenance]
+
+
+def _outcome(seed: Seed) -> str | None:
+    """Return a text that is equal for two trials that ended alike: with the same scores, or with
+    the same kind of failure. It is None if the trial is pending or crashed, and may yet finish."""
+    if isinstance(seed, FinishedSeed):
+        splits = sorted(seed.result.splits.items())
+        return repr([(name, x.scores, *map(x.figure, BUILT_IN_METRICS)) for name, x in splits])
+    if seed.failure and seed.failure.status is not FailureKind.FAILED:
+        return seed.failure.status
+    return None
+
+
+def _distinct_names(pools: Sequence[_Pool], labels: Sequence[str]) -> dict[_Pool, str]:
+    """Name each pool. The first to want a name gets it, and any other gets LABEL/NAME."""
+    first_by_name: dict[str, _Pool] = {}
+    for pool in pools:
+        first_by_name.setdefault(pool.naming_member.results.name, pool)
+    names = {pool: name for name, pool in first_by_name.items()}
+    for pool in pools:
+        if pool not in names:
+            label, name = labels[pool.naming_member.source], pool.naming_member.results.name
+            prefixes = itertools.chain([label], (f"{label}-{n}" for n in itertools.count(2)))
+            candidates = (f"{prefix}/{name}" for prefix in prefixes)
+            names[pool] = next(x for x in candidates if x not in names.values())
+    return names
+
+
+def _pooled_row(pool: _Pool, names: Mapping[_Pool, str]) -> RowResults:
+    """Return the pool as one row that has every seed of its members once."""
+    members = [member.results for member in pool.members]
+    numbers = sorted({seed.number for row in members for seed in row.seeds})
+    seeds = [
+        _merged([seed for row in members for seed in row.seeds if seed.number == number])
+        for number in numbers
+    ]
+    base = next((row for row in members if row.finished), members[0])
+    name, named = names[pool], pool.naming_member.results.row
+    row = dataclasses.replace(
+        base.row,
+        name=name,
+        group=name.removesuffix(named.name) + named.group,
+        seeds=numbers,
+        reuses=[names[member] for member in pool.reuses],
+    )
+    finished = {seed.number for seed in seeds if isinstance(seed, FinishedSeed)}
+    messages = [
+        f"This row includes {other.name}, which is the same experiment under another name."
+        for other in members
+        if other.name != named.name
+    ]
+    if pool.kept_from:
+        other, reason = pool.kept_from
+        messages.append(f"This row's seeds are not pooled with those of {names[other]}: {reason}.")
+    notices = [notice for member in members for notice in member.join_notices]
+    return dataclasses.replace(
+        base,
+        row=row,
+        seeds=seeds,
+        held_back=sorted({number for member in members for number in member.held_back} - finished),
+        join_notices=unique([*notices, *(Notice(NoticeKind.JOINED, text) for text in messages)]),
+    )
+
+
+def _merged(copies: Sequence[Seed]) -> Seed:
+    """Return the copy of a seed that got furthest, keeping any failure that another copy had."""
+    furthest = max(copies, key=lambda seed: (_outcome(seed) is not None, seed.failure is not None))
+    failure = next(filter(None, (seed.failure for seed in (furthest, *copies))), None)
+    return dataclasses.replace(furthest, failure=failure)
