@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from jaxmt.metrics import convergence
 from jaxmt.metrics.tables import WARNING
@@ -196,8 +195,3 @@ def _notes_on_precision(table: Table) -> list[str]:
         for asked, used in used_by_setting.items()
         if len(used) > 1 or (asked in ("tf32", "bfloat16") and used - {asked})
     ]
-
-
-def of_rows(rows: Sequence[Any]) -> list[Notice]:  # to delete
-    by_row = {row["name"]: row["warnings"] for row in rows}
-    return merge_warnings(by_row, list(by_row))

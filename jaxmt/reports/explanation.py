@@ -9,10 +9,7 @@ from jaxmt.reports.report import Report as Report  # moved
 from jaxmt.reports.report import refresh as refresh  # moved
 from jaxmt.reports.report import report as report  # moved
 from jaxmt.reports.report import report_folder as report_folder  # moved
-
-
-def write_report(folder: Any, **options: Any) -> dict[str, Any]:  # to delete
-    return new.write_sweep_report(folder, **options).to_json()
+from jaxmt.reports.report import write_report as write_report  # moved
 
 
 def read_results(*arguments: Any) -> Any:  # to delete

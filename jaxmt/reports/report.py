@@ -21,11 +21,7 @@ from jaxmt.reports.detail_tables import shared_length_buckets
 from jaxmt.reports.joining import Source, join
 from jaxmt.reports.results import Layout, Results, read_sweep
 from jaxmt.reports.results_file import read_results_file, write_results
-from jaxmt.reports.selection import NO_SELECTION as NO_SELECTION  # moved
-from jaxmt.reports.selection import check_scored as check_scored  # moved
-from jaxmt.reports.selection import eases_prediction as eases_prediction  # moved
-from jaxmt.reports.selection import unfair_selection as unfair_selection  # moved
-from jaxmt.reports.table import Table, ranking_score_name, unit_name
+from jaxmt.reports.table import ranking_score_name, unit_name
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.files import expand_user
@@ -374,21 +370,21 @@ def report_folder(folder: SweepFolder, evaluation: str) -> Path:
     return folder.path / f"report-{evaluation}" if evaluation else folder.path
 
 
-def write_sweep_report(
+def write_report(
     folder: SweepFolder,
     *,
     select: str | None = None,
     baseline: str = "",
     evaluation: str = "",
     plugin: PluginFiles = None,
-) -> Table:
-    """Write a sweep's report into its own folder, and return the table."""
+) -> Json:
+    """Write a sweep's report into its own folder, and return the content of report.json."""
     made = Report(*read_results(folder.path, evaluation), select, baseline, plugin)
     made.write()
-    return made.table
+    return made.data
 
 
 def refresh(folder: SweepFolder) -> None:
     """Write the sweep's report again, if it has one."""
     if (folder.path / "report.json").exists():
-        write_sweep_report(folder)
+        write_report(folder)

@@ -225,7 +225,7 @@ def check_data(source: ConfigSource, overrides: Settings, only: str = "*") -> tu
     plan, settings = make_plan(source, overrides, None, only, {})
     corpora, refusal = Corpora(), ""
     summaries: dict[str, DataSummary] = {}
-    warnings_of_rows = []
+    warnings_of_rows = {}
     for row in with_choices_from_data(plan, settings.plugin, corpora).rows:
         if row.reuses:
             continue
@@ -236,9 +236,10 @@ def check_data(source: ConfigSource, overrides: Settings, only: str = "*") -> tu
         chosen = {key: config[key] for key in row.automatic if has_effect(key, config)}
         summary = DataSummary([], found.figures, chosen)
         summaries.setdefault(repr(summary), summary).rows.append(row.name)
-        warnings_of_rows.append({"name": row.name, "seeds": row.seeds, "warnings": found.warnings})
+        warnings_of_rows[row.name] = found.warnings
         refusal = refusal or found.refusal
-    return DataCheck(list(summaries.values()), caveats.of_rows(warnings_of_rows)), refusal
+    warnings = caveats.merge_warnings(warnings_of_rows, everyone=list(warnings_of_rows))
+    return DataCheck(list(summaries.values()), warnings), refusal
 
 
 def dry_run(*arguments: Any) -> Any:  # to delete

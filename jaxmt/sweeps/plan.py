@@ -8,7 +8,7 @@ from jaxmt.config.active_settings import warn_of_idle
 from jaxmt.config.config_files import ConfigSource, Experiment, load_experiment
 from jaxmt.config.merging import Flat, Settings, convert_all, flatten, is_option, merge_unresolved
 from jaxmt.config.schema import Config
-from jaxmt.reports.report import unfair_selection
+from jaxmt.reports.selection import unfair_selection
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import migrate
 from jaxmt.store.sweep_folder import Plan, Row, SweepFolder, check_row_name

@@ -14,8 +14,8 @@ from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Flat, Settings, convert_all, flatten, merge
 from jaxmt.config.schema import AUTO, Config
 from jaxmt.config.settings import TEST_PREFIX
-from jaxmt.reports.explanation import write_report
-from jaxmt.reports.report import check_scored
+from jaxmt.reports.report import write_report
+from jaxmt.reports.selection import check_scored
 from jaxmt.runtime import hosts, signals
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import exclusive

@@ -18,7 +18,7 @@ from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Flat, convert
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import LENGTH_KEYS, PATHS, matching
-from jaxmt.reports.report import NO_SELECTION, check_scored, eases_prediction
+from jaxmt.reports.selection import NO_SELECTION, check_scored, eases_prediction
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import NeedsNewFolder
 from jaxmt.store.results import Status

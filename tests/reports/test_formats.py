@@ -6,9 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from jaxmt.reports import formats
-from jaxmt.reports.report import write_sweep_report
 from jaxmt.runtime.notices import Notice, NoticeKind
-from tests.reports.test_report import make
+from tests.reports.test_report import make, written_table
 
 
 @pytest.mark.parametrize(
@@ -30,9 +29,7 @@ def test_pdflatex_sets_a_report_whatever_its_text(tmp_path):
     if not (shutil.which("pdflatex") or os.environ.get("JAXMT_REQUIRE_PDFLATEX")):
         pytest.skip("needs Debian's texlive-latex-base and texlive-latex-recommended")
     names = ["[1]", "*a", "α≥ж", "中" * 999, "\x1b[31m\u202e\udc9b", "😀 עברית", "a\n\n%b"]
-    report = write_sweep_report(
-        make(tmp_path / "sweep", {f"r{n}": [(1, 2)] for n in range(len(names))})
-    )
+    report = written_table(make(tmp_path / "sweep", {f"r{n}": [(1, 2)] for n in range(len(names))}))
     rows = [replace(row, name=name) for row, name in zip(report.rows, names, strict=True)]
     report = replace(report, rows=rows, pairs=[])
     long_warning = Notice(NoticeKind.OUTDATED, "Long ж. " * 700)

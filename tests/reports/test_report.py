@@ -7,11 +7,12 @@ import pytest
 from msgspec.structs import replace
 from scipy import stats
 
+import jaxmt
 from jaxmt.config.merging import flatten
 from jaxmt.reports import formats
 from jaxmt.reports.caveats import warning_notes
 from jaxmt.reports.records import as_csv
-from jaxmt.reports.report import write_sweep_report
+from jaxmt.reports.report import write_report
 from jaxmt.reports.table import Table
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
@@ -58,8 +59,8 @@ def make(path, rows, published=None):
     return folder
 
 
-def write_report(folder, **options):
-    return write_sweep_report(folder, **options).to_json()
+def written_table(folder):
+    return Table.from_json(write_report(folder))
 
 
 def test_means_deviations_tests_and_failures(tmp_path):
@@ -112,12 +113,12 @@ def test_another_baseline_and_a_sweep_with_nothing_finished(tmp_path):
     )
     with pytest.raises(InputError, match="not a row"):
         write_report(folder, baseline="other")
-    unfinished = write_sweep_report(make(tmp_path / "b", {"base": [None]}))
+    unfinished = written_table(make(tmp_path / "b", {"base": [None]}))
     assert "0, 1 pending" in formats.terminal(unfinished)
 
 
 def test_names_stay_text_in_every_format(tmp_path):
-    report = write_sweep_report(make(tmp_path, {"base": [(1, 10)]}))
+    report = written_table(make(tmp_path, {"base": [(1, 10)]}))
     report = replace(report, rows=[replace(report.rows[0], name="=a_b|<i>$5&_c")])
     assert r"| =a_b\|\<i>\$5\&\_c " in formats.markdown(report)
     assert r"=a\_b\textbar{}$<$i$>$\$5\&\_c &" in formats.latex(report)
@@ -134,7 +135,7 @@ def test_rows_scored_on_different_test_sets_are_not_compared(tmp_path):
     result = files.read_json(tmp_path / "new/seed-1/result.json")
     result["test"]["data"]["sha256"] = ["1"]
     files.write_json(tmp_path / "new/seed-1/result.json", result)
-    report = write_sweep_report(folder)
+    report = written_table(folder)
     assert report.rows[1].versus_baseline is None
     assert "the rows also differ in data.test" in formats.markdown(report)
 
@@ -143,7 +144,7 @@ def test_departures_from_the_paper_stand_beside_the_table(tmp_path):
     folder = SweepFolder(tmp_path)
     plan, _ = make_plan("luong:multi30k", {}, None, "*", {"model.attention.radius": [3, 10]})
     folder.write_plan(plan)
-    text = formats.markdown(write_sweep_report(folder))
+    text = formats.markdown(written_table(folder))
     assert "radius 3 or 10 (10), scale True (False), optimizer adam (sgd)" in text
     assert "dropout 0.2" not in text
 
@@ -153,21 +154,21 @@ def test_rows_whose_bleu_was_counted_differently_are_compared_nowhere(tmp_path):
     result = files.read_json(tmp_path / "new/seed-1/result.json")
     result["test"]["signature"] = "tok:char"
     files.write_json(tmp_path / "new/seed-1/result.json", result)
-    table = write_sweep_report(folder)
+    table = written_table(folder)
     assert table.rows[1].versus_baseline is None and not table.pairs
 
 
 def test_the_json_has_a_tasks_keys_only_for_that_task_and_can_be_read_back(tmp_path):
-    table = write_sweep_report(make(tmp_path, {"base": [(1, 10), (2, 11)], "new": ["diverged"]}))
+    table = written_table(make(tmp_path, {"base": [(1, 10), (2, 11)], "new": ["diverged"]}))
     stored = files.read_json(tmp_path / "report.json")
-    assert Table.from_json(stored) == table
+    assert Table.from_json(stored) == table == jaxmt.report(tmp_path).table
     assert not stored["rows"][0].keys() & {"score", "rule", "agreement", "late_gain", "chrf++"}
 
 
 @pytest.fixture
 def notes(tmp_path):
     """Gives the notes of a table whose rows have these settings and precisions."""
-    table = write_sweep_report(make(tmp_path, {"base": [None]}))
+    table = written_table(make(tmp_path, {"base": [None]}))
 
     def of_rows(*rows):
         rows = [replace(table.rows[0], settings=x, products=[used]) for x, used in rows]
