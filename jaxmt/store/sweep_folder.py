@@ -38,23 +38,6 @@ _RESERVED_NAMES = {
 _RESERVED_PREFIXES = "report.", "report-"
 
 
-class _AsMapping:  # to delete
-    def __getitem__(self, key: str) -> Any:
-        return msgspec.to_builtins(self)[key]
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return msgspec.to_builtins(self).get(key, default)
-
-    def items(self) -> Any:
-        return msgspec.to_builtins(self).items()
-
-    def __or__(self, other: Any) -> Any:
-        return msgspec.to_builtins(self) | other
-
-    def __contains__(self, key: str) -> bool:
-        return self.get(key, "pending") != "pending"
-
-
 class Scale(enum.StrEnum):
     LINEAR = "linear"
     LOG = "log"
@@ -70,7 +53,7 @@ class SearchRange:
 
 
 @dataclasses.dataclass(frozen=True)
-class Tuning(_AsMapping):
+class Tuning:
     """The search that every row of a sweep gets. It is false if nothing is tuned."""
 
     ranges: dict[str, SearchRange] = field(default_factory=dict)  # by the setting's dotted key
@@ -91,7 +74,7 @@ class SearchStatus(enum.StrEnum):
 
 
 @dataclasses.dataclass(frozen=True)
-class SearchTrial(_AsMapping):
+class SearchTrial:
     """One point that a row's search has proposed and, once it has ended, its outcome."""
 
     values: dict[str, int | float]  # by the setting's dotted key

@@ -9,7 +9,7 @@ from jaxmt.config.merging import merge
 from jaxmt.inference import length_limit
 from jaxmt.runtime import hosts
 from jaxmt.store.folders import exclusive
-from jaxmt.store.results import Evaluation, Status, TrialResult
+from jaxmt.store.results import Status, TrialResult
 from jaxmt.store.run_folder import file_checksums
 from jaxmt.sweeps.trials import Group, Trial, member_paths
 from jaxmt.sweeps.tune import should_prune

@@ -45,7 +45,7 @@ class Executor:
 
 
 class NoReport:
-    """Stands in for `write_report`, whose files and figures would take most of a test's time."""
+    """Stands in for `write_sweep_report`, whose figures would take most of a test's time."""
 
     def __init__(self, *_, **__):
         pass

@@ -58,7 +58,7 @@ EDITS = {
 @pytest.fixture
 def swept(made_up, monkeypatch):
     """A finished sweep with a row that reuses another, and a baseline in its choices.json."""
-    monkeypatch.setattr("jaxmt.sweeps.run.write_report", NoReport)
+    monkeypatch.setattr("jaxmt.sweeps.run.write_sweep_report", NoReport)
     made_up.config.write_text(REUSING)
     settings = made_up.settings | {"sweep.baseline": "plain"}
     jaxmt.sweep(made_up.config, made_up.path, settings, seeds=[1, 2])

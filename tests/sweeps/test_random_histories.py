@@ -243,7 +243,7 @@ WEIGHTS = collections.Counter(
 def test_no_result_is_lost_and_no_row_mixes_trials(made_up, monkeypatch, seed):
     world = World(made_up, random.Random(seed))
     monkeypatch.setattr("jaxmt.sweeps.run.run_trials", world.train)
-    monkeypatch.setattr("jaxmt.sweeps.run.write_report", NoReport)
+    monkeypatch.setattr("jaxmt.sweeps.run.write_sweep_report", NoReport)
     for step in ["run", *world.chance.choices(list(WEIGHTS.elements()), k=STEPS)]:
         world.log.append(step)
         with showing_on_failure(world.log):

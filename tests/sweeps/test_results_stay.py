@@ -123,10 +123,9 @@ def test_mixed_seeds_are_named_in_every_format(made_up, printed):
         (lambda x: x.update(git_commit="abcdef0123"), "abcdef0"),
         (lambda x: x.update(source_sha256="0"), "jaxmt's source"),
         (lambda x: x["packages"].update(jax="0.1"), "0.1)"),
-        (lambda x: x["data"]["train"].update(sha256=["0", "1"]), "the train data"),
     ],
 )
-def test_seeds_that_differ_in_what_made_them_are_mixed(made_up, change, named):
+def test_seeds_that_differ_in_their_software_are_mixed(made_up, change, named):
     made_up.run("--seeds=1,2")
     assert not made_up.warnings("mixed_seeds")
     manifest = read_json(path := made_up.path / "plain/seed-2/manifest.json")
@@ -134,6 +133,14 @@ def test_seeds_that_differ_in_what_made_them_are_mixed(made_up, change, named):
     files.write_json(path, manifest)
     (warning,) = made_up.warnings("mixed_seeds")
     assert warning.startswith("plain: ") and named in warning
+
+
+def test_seeds_that_differ_in_their_data_are_not_reported(made_up, refused):
+    made_up.run("--seeds=1,2")
+    manifest = read_json(path := made_up.path / "plain/seed-2/manifest.json")
+    manifest["data"]["train"]["sha256"] = ["0", "1"]
+    files.write_json(path, manifest)
+    assert "row plain differ in the train data" in refused("sweep", "report", made_up.path)
 
 
 def test_a_sweep_of_other_software_goes_on_with_a_warning(made_up, capsys):
