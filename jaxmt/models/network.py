@@ -59,7 +59,7 @@ class Network:
     Each task's subclass defines `_build` and `loss`. Making a network allocates no arrays.
 
     Attributes:
-        own_shapes: The shapes and types of the model's weights, without LoRA's adapters.
+        module_shapes: The shapes and types of the model's weights, without LoRA's adapters.
         weight_shapes: The same for all that a checkpoint holds, the adapters included.
         frozen: The dotted names of the weights that do not train.
     """
@@ -69,14 +69,15 @@ class Network:
         self.kernels = kernels.Kernels(plain=config.train.scan == "plain")
         plugins.check(config, [key for key in plugins.in_use(config) if key.startswith("model.")])
         self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
-        self.own_shapes: Weights = nnx.to_pure_dict(state)
-        self.weight_shapes = self.own_shapes
-        if adapter_shapes := _adapter_shapes(config, named_shapes(self.own_shapes)):
+        self.module_shapes: Weights = nnx.to_pure_dict(state)
+        self.own_shapes = self.module_shapes  # to delete
+        self.weight_shapes = self.module_shapes
+        if adapter_shapes := _adapter_shapes(config, named_shapes(self.module_shapes)):
             adapters = {
                 name.removeprefix(f"{lora.KEY}."): jax.ShapeDtypeStruct(shape, jnp.float32)
                 for name, shape in adapter_shapes.items()
             }
-            self.weight_shapes = self.own_shapes | {lora.KEY: adapters}
+            self.weight_shapes = self.module_shapes | {lora.KEY: adapters}
         self.frozen = _frozen_names(config, by_name(self.weight_shapes))
 
     def _build(self, rngs: nnx.Rngs) -> Any:
@@ -104,7 +105,7 @@ class Network:
         """Return the Flax module with these weights, after adding any LoRA adapters to them."""
         if self.config.train.lora.rank:
             merged = lora.merged(by_name(weights), self.config.train.lora.alpha)
-            weights = as_tree(merged, self.own_shapes)
+            weights = as_tree(merged, self.module_shapes)
         return nnx.merge(self._graph, weights)
 
     def trained(self, weights: Weights) -> Weights:
@@ -135,7 +136,7 @@ class Network:
             rngs = nnx.Rngs(key)
             if self.config.model.init != "glorot":
                 draw = functools.partial(self._draw_by_rule, rngs)
-                return jax.tree.map_with_path(draw, self.own_shapes)
+                return jax.tree.map_with_path(draw, self.module_shapes)
             model = self._build(rngs)
             self._start_output(model, target_counts)
             return nnx.to_pure_dict(nnx.state(model))

@@ -162,7 +162,8 @@ def _data_choices(configs: Sequence[Config]) -> dict[str, Any]:
     chosen: dict[str, Any] = {}
     if any(map(traits.learns_from_data, configs)):
         chosen["data.holdout"] = AUTO
-    if any(any(traits.needs_unknown_words(c)) or c.decode.replace_unk for c in configs):
+    needs_unknown_words = any(any(traits.needs_unknown_words(config)) for config in configs)
+    if needs_unknown_words or any(config.decode.replace_unk for config in configs):
         chosen["data.min_count"] = AUTO
     if all(traits.has_source(config) and not config.data.test_longer for config in configs):
         # A batch must have room for the longest pair, in whichever row has the smallest batches.
@@ -184,7 +185,8 @@ def _recipe_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[str
         "decode.length_penalty": 1.0,
         "model.attention.share_last_slot": True,
     }
-    states_length = _stated_values(rows, "train.epochs") or any(c.train.steps for c in configs)
+    states_steps = any(config.train.steps for config in configs)
+    states_length = states_steps or _stated_values(rows, "train.epochs")
     if not states_length and all(config.decode.metric == "bleu" for config in configs):
         chosen["train.best_metric"] = AUTO
     if not any(map(_needs_whole_words, configs)):
@@ -217,7 +219,7 @@ def _recurrent_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[
         chosen |= {"model.bidirectional": True, "model.reverse_source": False}
     widest = max(_stated_values(rows, "model.hidden_size"), default=0)
     deepest = max(_stated_values(rows, "model.num_layers"), default=0)
-    is_fresh_adam = all(c.train.optimizer == "adam" and not c.train.init_from for c in configs)
+    is_fresh_adam = all(config.train.optimizer == "adam" and not config.train.init_from for config in configs)
     if widest <= 256 and deepest <= 2 and is_fresh_adam:
         chosen["train.learning_rate"] = AUTO
     return chosen

@@ -80,10 +80,6 @@ class Findings(NamedTuple):
     warnings: list[Notice]
     refusal: str  # why a new run should not begin, or "" if it may
 
-    @property
-    def splits(self) -> Any:  # to delete
-        return msgspec.to_builtins(self.figures)
-
 
 class DataChecks:
     """Checks one set of data, for any number of models that are trained or scored on it.
@@ -401,9 +397,3 @@ def _missing_prefix_notices(tokenizer: WordTokenizer, lines: Mapping[str, Sides]
         "data.source_prefix is empty."
     )
     return [Notice(NoticeKind.NO_PREFIX, message)]
-
-
-def warnings_again(*arguments: Any) -> Any:  # to delete
-    import pkgutil
-
-    return pkgutil.resolve_name("jaxmt.tasks.rescoring_checks:warnings_again")(*arguments)

@@ -132,11 +132,3 @@ def seen_test_refusal(config: Config, splits: Splits, seen: SentenceSet, model_n
                 "data.keep_overlap=True"
             )
     return ""
-
-
-def __getattr__(name: str) -> "Any":  # type: ignore  # noqa  # to delete
-    import pkgutil
-
-    if name not in ("seen_by", "check_new_tests"):
-        raise AttributeError(name)
-    return pkgutil.resolve_name(f"jaxmt.tasks.rescoring_checks:{name}")

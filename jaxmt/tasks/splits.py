@@ -222,14 +222,16 @@ def tokenized_split(config: Config, name: str) -> Location | None:
 
 
 def load_held_out(
-    config: Config, own_only: bool = False, seen: SentenceSet = NOTHING_SEEN
+    config: Config, user_files_only: bool = False, seen: SentenceSet = NOTHING_SEEN,
+    own_only: bool = False,  # to delete
 ) -> dict[str, Split]:
     """Read the dev and test sets, and return them by name with the dev set first.
 
-    With `own_only`, read just the user's files, so that no corpus is downloaded. `seen` holds the
-    sentences that train.init_from was trained on.
+    With `user_files_only`, the named corpus is left out, so that nothing is downloaded. `seen`
+    holds the sentences that train.init_from was trained on.
     """
-    return _read_splits(config, own_only, lambda name: (config, select_split(config, name, seen)))
+    user_files_only |= own_only  # to delete
+    return _read_splits(config, user_files_only, lambda name: (config, select_split(config, name, seen)))
 
 
 def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
@@ -260,7 +262,7 @@ def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
 
 
 def _read_splits(
-    config: Config, own_only: bool, find: Callable[[str], tuple[Config, Location | None]]
+    config: Config, user_files_only: bool, find: Callable[[str], tuple[Config, Location | None]]
 ) -> dict[str, Split]:
     """Read every dev and test set that `find` locates, and return them in the order of a result.
 
@@ -268,7 +270,7 @@ def _read_splits(
     location. The user's files are read first, so a mistake in them does not wait for a download.
     """
     names = [name for name, path in split_paths(config.data).items() if path and name != "train"]
-    if not own_only:
+    if not user_files_only:
         names += ["dev", "test", "longer", *([LONGER_TEST] if config.data.test_longer else [])]
     splits = {}
     for name in dict.fromkeys(names):

@@ -259,8 +259,6 @@ class TrainingData:
         if (dev := self.held_out.get("dev")) and dev.left_out:
             log.info("Dropped %d dev pairs that match a test pair", len(dev.left_out))
 
-    announce = log_summary  # moved
-
     # Vocabularies
 
     def word_counts(self, side: int, first: bool = False, step: int = 1) -> Counter[str]:
@@ -325,8 +323,6 @@ class TrainingData:
         from the run's pretrained model, which may be gone."""
         if config.model.pretrained and run.has_begun():
             self._tokenizers.setdefault(_vocabulary_key(config), run.tokenizers())
-
-    remember = adopt_run_tokenizers  # moved
 
     # Word alignments
 

@@ -108,7 +108,7 @@ class LanguageNetwork(Network):
     def start(self, rows: int, room: int = 0) -> Any:
         """Return the decoder's state before any token, for so many `rows`. A Transformer's state
         gets a cache with `room` for that many positions."""
-        return self.model(self.own_shapes).decoder.start(rows, room)
+        return self.model(self.module_shapes).decoder.start(rows, room)
 
     def first_carry(self, rows: int = 0) -> Any:
         # An update reuses each array's memory, so no array may stand in two places.

@@ -7,7 +7,7 @@ import pytest
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.reports.columns.language import late_gain
+from jaxmt.metrics import convergence
 from jaxmt.tasks.costs import cost_for_vocabulary
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of
@@ -40,12 +40,13 @@ def test_a_published_recipe_has_the_published_parameters(name):
 
 
 def test_a_row_stopped_short_if_its_last_fifth_still_gained():
-    def log(*scores):
-        return [{"step": 10 * n, "dev_perplexity": x} for n, x in enumerate(scores, 1)]
+    def late_gain(*scores):
+        log = [{"step": 10 * n, "dev_perplexity": x} for n, x in enumerate(scores, 1)]
+        return convergence.late_gain(convergence.dev_curve(log))
 
-    assert late_gain(log(200, 150, 120, 100, 90)) == pytest.approx(0.1)
-    assert late_gain(log(200, 100, 120, 130, 140)) == 0
-    assert late_gain(log(200)) is late_gain([]) is None
+    assert late_gain(200, 150, 120, 100, 90) == pytest.approx(0.1)
+    assert late_gain(200, 100, 120, 130, 140) == 0
+    assert late_gain(200) is late_gain() is None
 
 
 @pytest.mark.slow
