@@ -219,7 +219,9 @@ def _recurrent_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[
         chosen |= {"model.bidirectional": True, "model.reverse_source": False}
     widest = max(_stated_values(rows, "model.hidden_size"), default=0)
     deepest = max(_stated_values(rows, "model.num_layers"), default=0)
-    is_fresh_adam = all(config.train.optimizer == "adam" and not config.train.init_from for config in configs)
+    is_fresh_adam = all(
+        config.train.optimizer == "adam" and not config.train.init_from for config in configs
+    )
     if widest <= 256 and deepest <= 2 and is_fresh_adam:
         chosen["train.learning_rate"] = AUTO
     return chosen

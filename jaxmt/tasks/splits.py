@@ -222,7 +222,9 @@ def tokenized_split(config: Config, name: str) -> Location | None:
 
 
 def load_held_out(
-    config: Config, user_files_only: bool = False, seen: SentenceSet = NOTHING_SEEN,
+    config: Config,
+    user_files_only: bool = False,
+    seen: SentenceSet = NOTHING_SEEN,
     own_only: bool = False,  # to delete
 ) -> dict[str, Split]:
     """Read the dev and test sets, and return them by name with the dev set first.
@@ -231,7 +233,9 @@ def load_held_out(
     holds the sentences that train.init_from was trained on.
     """
     user_files_only |= own_only  # to delete
-    return _read_splits(config, user_files_only, lambda name: (config, select_split(config, name, seen)))
+    return _read_splits(
+        config, user_files_only, lambda name: (config, select_split(config, name, seen))
+    )
 
 
 def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
