@@ -2,13 +2,10 @@
 
 import logging
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from jaxmt.runtime.notices import Notice, NoticeKind
 from jaxmt.store.results import Evaluation
 
-REACHED_LIMIT = NoticeKind.REACHED_LIMIT  # to delete
 # A sound model gets stuck in a loop now and then, so a run warns only above this share of lines.
 _TOLERATED_SHARE = 0.01
 _ADVICE = (
@@ -24,13 +21,11 @@ def longest_output(source_length: int, ratio: float, extra: int, min_length: int
     return max(math.floor(ratio * source_length) + extra, min_length)
 
 
-def notices(evaluation: Evaluation | Mapping[str, Any]) -> list[Notice]:
+def notices(evaluation: Evaluation) -> list[Notice]:
     """Return a warning if many of a split's outputs reached the limit.
 
     The warning gives no count, so that a report can say it once for all the runs that have it.
     """
-    if not isinstance(evaluation, Evaluation):  # to delete
-        evaluation = Evaluation.from_json(evaluation)
     names = [
         name
         for name, scores in evaluation.splits.items()

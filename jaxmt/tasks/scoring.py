@@ -68,7 +68,3 @@ def lower_is_better(config: Config) -> bool | None:
     metric = plugins.make(config, "decode.metric")
     function = getattr(metric, "func", metric)  # one that takes options is a functools.partial
     return bool(getattr(function, "lower_is_better", False))
-
-
-def direction(config: Config) -> dict[str, bool]:  # to delete
-    return {} if (lower := lower_is_better(config)) is None else {"lower_is_better": lower}

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxmt
 from jaxmt.nn.scan import recurrence
-from jaxmt.sweeps import jobs, rounds
+from jaxmt.sweeps.perform import perform
 from tests.helpers import logged
 
 SOURCES, TARGETS = ["cats eat fish", "dogs"], ["CATS EAT MILK", "DOGS"]
@@ -67,7 +67,7 @@ def test_the_plain_scan_trains_and_scores_alike_without_the_fast_one(tiny, tmp_p
 @pytest.mark.slow
 def test_records_are_flat_and_have_every_trial(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        rounds, "run_trials", lambda groups, *_: list(map(jobs.perform, groups[:3]))
+        "jaxmt.sweeps.run.run_trials", lambda groups, *_: list(map(perform, groups[:3]))
     )
     grid = {"train.learning_rate": [0.01, 0.02]}
     settings = {key: value for key, value in tiny.items() if key not in grid} | {"train.steps": 2}

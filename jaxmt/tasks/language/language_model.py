@@ -174,8 +174,6 @@ class LanguageModel(OpenedModel):
         log_probs = self._engine.force_decode(self._weights, stream, True, stride)
         return [line.sum().item() for line in evaluation.split_by_line(stream, log_probs)]
 
-    _scored, _candidates = scores_and_tokens, candidate_log_probs  # to delete
-
     def _continued(self, prompt: str, ids: list[int]) -> str:
         """Return the prompt followed by these ids, as text. The prompt keeps its unknown words."""
         tokenizer, data = self._tokenizer, self._config.data

@@ -61,7 +61,10 @@ class RestoredRuns:
         configs = [merge_and_check(run.config(), {"plugin": plugin or ""}) for run in self.members]
         for run, config in zip(self.members, configs, strict=True):
             if not traits.is_encoder_decoder(config):
-                raise InputError(f"{run.path} is not a translation run, which is needed here")
+                raise InputError(
+                    f"{run.path} is not a translation run, so it cannot be part of an ensemble or "
+                    "give a word tree its vectors: name a translation run instead"
+                )
             run.check_code(config)
         self.lead = next(filter(alignment.replacement_step, runs), runs[0])
         tokenizers = [run.tokenizers() for run in self.members]

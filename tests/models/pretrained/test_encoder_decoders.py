@@ -21,7 +21,7 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import sizing, training_data
 from jaxmt.tasks.checks import resolve, settled
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.task import open_data
 from tests.helpers import command, flags, write_pair
 from tests.models.pretrained.conftest import KINDS, LINES
 
@@ -191,8 +191,8 @@ def test_a_tokenizers_stored_padding_is_ignored_and_a_missing_prefix_is_named(
     def opened(folder, prefix=""):
         settings = {"model.pretrained": folder, "data.source_prefix": prefix, "train.epochs": 0}
         config = settled(resolve(load_experiment("pretrained").config, files | settings))
-        data = task_of(config).open_data()
-        return data.first_tokenizers(config)[0], [x["kind"] for x in data.check(config).warnings]
+        data = open_data(config)
+        return data.initial_tokenizers(config)[0], [x.kind for x in data.check(config).warnings]
 
     (ours, kinds), (plain, plain_kinds) = opened(model), opened(saved("t5"))
     assert ours.encode(SOURCES[2]) == plain.encode(SOURCES[2])
@@ -241,8 +241,8 @@ def test_what_cannot_be_read_or_written_is_named(saved, files, tmp_path, refused
     assert "do not fit its config.json" in attempt("t5", {"num_layers": 3})
     assert "do not fit its config.json" in attempt("t5", {"num_layers": 1})
     assert "has encoder_ffn_dim 5" in attempt("opus", {"encoder_ffn_dim": 5})
-    assert "not as its family's" in attempt("t5", {"vocab_size": None})
-    assert "not as its family's" in attempt("t5", {"feed_forward_proj": ["relu"]})
+    assert "not in the usual form" in attempt("t5", {"vocab_size": None})
+    assert "not in the usual form" in attempt("t5", {"feed_forward_proj": ["relu"]})
     assert "lacks a part of" in attempt("opus", settings={"data.source_prefix": ">>de<<"})
     assert "brings its vocabulary" in attempt("opus", settings={"data.units": "bpe"})
     assert "epochs=0 it would stay random" in attempt(

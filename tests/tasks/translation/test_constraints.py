@@ -7,7 +7,7 @@ import jaxmt
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.held_out import load_held_out
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.task import open_data
 from jaxmt.text.tokenizers.words import PAD, UNK
 
 LINES = ["cats drink milk", "", "the big red dogs see"]
@@ -76,8 +76,8 @@ def test_mbr_over_samples_does_not_depend_on_a_lines_place(translator):
 @pytest.mark.parametrize("units", [{}, {"units": "bpe", "merges": 20, "bpe_dropout": 0.1}])
 def test_a_source_prefix_is_in_the_vocabulary_and_before_every_training_source(tiny, units):
     config = resolve(tiny, {"data": units | {"source_prefix": " <2de>  please "}})
-    data = task_of(config).open_data()
-    source, _ = tokenizers = data.first_tokenizers(config)
+    data = open_data(config)
+    source, _ = tokenizers = data.initial_tokenizers(config)
     batches, before = data.batches(data.encoded(tokenizers), config), source.encode("<2de> please")
     rows = [x for step in range(batches.steps_per_epoch) for x in batches[step].source if x.any()]
     assert len(rows) == data.pairs and UNK not in before
@@ -98,7 +98,7 @@ def test_words_are_replaced_and_aligned_past_the_source_prefix(trained, tmp_path
 
 def test_the_longer_test_set_has_only_pairs_that_training_drops(tiny):
     config = resolve(tiny, {"data": {"max_length": 4, "test_longer": 30}})
-    longer, data = load_held_out(config)["test.longer"], task_of(config).open_data()
+    longer, data = load_held_out(config)["test.longer"], open_data(config)
     assert len(longer.sources) == 30 and {len(x.split()) for x in longer.sources} == {5, 6}
     assert [x.lower() for x in longer.targets] == [x.lower() for x in longer.sources]
     assert max(len(x.split()) for x in data.sample(data.pairs)[0]) == 4
