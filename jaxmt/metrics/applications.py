@@ -6,8 +6,8 @@ Scores are in per cent. A metric may give several, and its first is the one that
 import statistics
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from jaxmt.metrics.preparation import prepare, spaced
 from jaxmt.runtime.errors import InputError
@@ -172,22 +172,3 @@ def cost_sign(figure: str, metric: str, lower_is_better: bool | None = False) ->
     if figure == "score":
         return 1 if lower_is_better else -1
     return 1 if figure in ("perplexity", "ter") else -1
-
-
-def as_cost(figure: str, metric: str, stored: Mapping[str, Any] | None = None) -> int:  # to delete
-    return cost_sign(figure, metric, (stored or {}).get("lower_is_better"))
-
-
-def dev_figure(result: Mapping[str, Any], figure: str) -> float | None:  # to delete
-    """A finished run's dev score, by a value of train.best_metric. Perplexity is per word, or
-    per character in a script without spaces, so that it can be compared between vocabularies."""
-    dev = result["dev"]
-    if figure == "score":
-        return next(iter(dev.get("scores", {}).values()), None)
-    return dev.get("word_perplexity" if figure == "perplexity" else figure) or dev.get(figure)
-
-
-def dev_cost(result: Mapping[str, Any], figure: str, metric: str) -> float | None:  # to delete
-    """The same, such that lower is better."""
-    value = dev_figure(result, figure)
-    return None if value is None else value * as_cost(figure, metric, result)

@@ -182,14 +182,8 @@ class Factorial:
         margin = math.sqrt(region(ndtri(1 - LEVEL / 2)).item())
         return LevelDifference(value, value - margin, value + margin)
 
-    def share(self, axes: Collection[int]) -> float | None:  # to delete
-        return self.variance_share(axes)
-
     def p(self, axes: Collection[int], pooled: bool = True) -> float | None:  # to delete
         return self.p_value(axes, pooled)
-
-    def difference(self, *arguments: Any, **options: Any) -> dict[str, Any]:  # to delete
-        return dataclasses.asdict(self.level_difference(*arguments, **options))
 
     def _contrasts(self, axes: Collection[int]) -> np.ndarray:
         """Return orthonormal weightings of the cells that span the effect, as [contrast, cell]."""

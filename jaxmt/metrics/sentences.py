@@ -4,9 +4,3 @@ from jaxmt.metrics.sentence_bleu import bleu_of as bleu_of  # moved
 from jaxmt.metrics.sentence_bleu import bleu_of_each as bleu_of_each  # moved
 from jaxmt.metrics.sentence_bleu import resampled_by_seed as resampled_by_seed  # moved
 from jaxmt.metrics.sentence_bleu import length_buckets as length_buckets  # moved
-
-
-def paired_bootstrap(difference: float, resampled):  # type: ignore  # to delete
-    from jaxmt.metrics.significance import paired_bootstrap_test
-
-    return vars(paired_bootstrap_test(difference, resampled))

@@ -24,10 +24,6 @@ class MemoryLimit(NamedTuple):
     hosts: int = 1
     is_host: bool = False  # True for the main memory, False for an accelerator's
 
-    @property
-    def owner(self) -> str:  # to delete
-        return self.description
-
 
 UNKNOWN = MemoryLimit(math.inf)
 

@@ -48,19 +48,16 @@ class NoticeKind(enum.StrEnum):
 class Notice:
     """One warning. Its message is whole sentences and names no path, since reports are shared."""
 
-    kind: str  # to delete: becomes NoticeKind
+    kind: NoticeKind
     message: str
-
-    def __getitem__(self, field: str) -> str:  # to delete
-        return getattr(self, field)
 
 
 def unique(notices: Iterable[Notice]) -> list[Notice]:
     """Return the notices in order, keeping only one of those that have the same message."""
-    return list({notice["message"]: notice for notice in notices}.values())
+    return list({notice.message: notice for notice in notices}.values())
 
 
 def show(notices: Iterable[Notice]) -> None:
     """Log each distinct message as a warning."""
     for notice in unique(notices):
-        log.warning("%s", notice["message"])
+        log.warning("%s", notice.message)

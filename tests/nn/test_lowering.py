@@ -16,7 +16,7 @@ from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.language import engine as language_engine
 from jaxmt.tasks.language.engine import SamplingOptions
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.task import open_data, task_of
 from jaxmt.training.new_run import set_up, stored_links
 from jaxmt.training.step import first_state, make_step
 
@@ -75,7 +75,7 @@ def devices(monkeypatch):
 @pytest.mark.parametrize("family", CONFIGS)
 def test_a_family_lowers_for_cuda_and_tpu(family, devices, tmp_path):
     config, run = CONFIGS[family], RunFolder(tmp_path)
-    data = task_of(config).open_data()
+    data = open_data(config)
     set_up(run, config, data, devices="none")
     network = task_of(config).model.network(run.tokenizers())
     engine = task_of(config).evaluator.for_network(network, devices).engine

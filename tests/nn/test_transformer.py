@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import jaxmt
 from jaxmt.data.batches import make_batch, pad
-from jaxmt.models.costs import named_shapes
+from jaxmt.models.network import named_shapes
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.transformer.positions import Alibi, Buckets
 from jaxmt.runtime.programs import jit

@@ -7,15 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from jaxmt.cli.streams import writing
 from jaxmt.inspection.pages import rendering
 from jaxmt.reports import formats
 from jaxmt.reports.explanation import write_report
+from jaxmt.reports.records import as_csv
 from jaxmt.runtime import files, process
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.escaping import one_line, printable
-from tests.reports.test_report import make
+from tests.reports.test_report import make, written_table
 
 RAW, SHOWN = "a\x1b[31m\x07\r\x9b\u202eb", r"a\x1b[31m\x07\r\x9b\u202eb"
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e]")
@@ -65,10 +67,10 @@ def test_json_keeps_the_value(tmp_path):
 
 
 def test_tables_are_printable(tmp_path):
-    report = write_report(make(tmp_path, {"base": [(1, 10)]}))
-    report["rows"][0]["name"] = report["name"] = RAW
-    for form in formats.terminal, formats.markdown, formats.latex, formats.csv:
-        assert not CONTROL.search(text := form(report)) and "u202eb" in text
+    table = written_table(make(tmp_path, {"base": [(1, 10)]}))
+    table = replace(table, name=RAW, rows=[replace(table.rows[0], name=RAW)])
+    for form in formats.terminal, formats.markdown, formats.latex, as_csv:
+        assert not CONTROL.search(text := form(table)) and "u202eb" in text
 
 
 @pytest.mark.slow
