@@ -7,6 +7,7 @@ import pytest
 
 import jaxmt
 from jaxmt.reports import formats
+from jaxmt.reports.table import Table
 from jaxmt.tasks import scoring
 from jaxmt.tasks.checks import resolve
 from tests.helpers import TINY, WORDS, flags, plain_config, read_json, sacrebleu, write_pair
@@ -42,7 +43,11 @@ def test_a_language_model_without_spaces_has_a_perplexity_per_character(tmp_path
         jaxmt.load(run).score((tmp_path / "test.de").read_text("utf-8").split()).unit == "character"
     )
     line = printed("train", plain_config(tmp_path), *flags(settings), f"--workdir={run}")
-    for shown in line, formats.terminal(report), jaxmt.report(tmp_path / "sweep").latex():
+    for shown in (
+        line,
+        formats.terminal(Table.from_json(report)),
+        jaxmt.report(tmp_path / "sweep").latex(),
+    ):
         assert "per character" in shown and "per word" not in shown
 
 
@@ -69,7 +74,7 @@ def test_a_run_without_spaces_is_scored_and_reported_by_characters(tmp_path):
         assert (test["bleu"], test["signature"]) == (pytest.approx(score, abs=1e-4), signature)
         assert (test["unit"], test["word_perplexity"]) == ("character", per_unit(test, 10 * 11))
         assert [(x["from"], x["words"]) for x in test["by_frequency"]] == [(100, 10 * 10)]
-    shown = formats.terminal(report)
+    shown = formats.terminal(Table.from_json(report))
     assert len(paths) == 2 and "per word" not in shown
     assert "Perplexity per character" in shown and "F1 by character frequency" in shown
 
