@@ -180,7 +180,7 @@ class _Costs:
         key = tuple(x for x in config.flat.items() if x[0] not in ignored and x[0] != "seed")
         if key not in self._by_shapes:
             if needs_download(config):
-                load_held_out(config, own_only=True)  # The user's own files are still checked.
+                load_held_out(config, user_files_only=True)  # The user's own files are still checked.
             data = None if needs_download(config) else self._corpora.open(config)
             self._by_shapes[key] = sizing.estimate_cost(config, data)
         return self._by_shapes[key]

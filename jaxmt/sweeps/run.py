@@ -14,7 +14,7 @@ from jaxmt.config.config_files import ConfigSource
 from jaxmt.config.merging import Flat, Settings, convert_all, flatten, merge
 from jaxmt.config.schema import AUTO, Config
 from jaxmt.config.settings import TEST_PREFIX
-from jaxmt.reports.report import write_sweep_report
+from jaxmt.reports.report import write_report
 from jaxmt.reports.selection import check_scored
 from jaxmt.runtime import hosts, signals
 from jaxmt.runtime.errors import InputError
@@ -93,7 +93,7 @@ def sweep(
         if "sweep.baseline" in given:
             choices["baseline"] = wanted.baseline
         _Rounds(folder, wanted, settings, choices, options).run()
-        return hosts.on_first(lambda: write_sweep_report(folder, plugin=settings.plugin).to_json())
+        return hosts.on_first(lambda: write_report(folder, plugin=settings.plugin))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -345,8 +345,7 @@ def evaluate_sweep(
         slots = slots_for(groups, jobs)
         _reopen(groups)
         run_trials(groups, slots, folder.cancel_path.exists)
-        table = write_sweep_report(folder, select=select, evaluation=evaluation, plugin=plugin)
-        return table.to_json()
+        return write_report(folder, select=select, evaluation=evaluation, plugin=plugin)
 
 
 def _check_only_scoring(given: Flat) -> None:

@@ -44,8 +44,8 @@ class Executor:
             finish(trial)
 
 
-class NoReport:
-    """Stands in for `write_sweep_report`, whose figures would take most of a test's time."""
+class no_report:
+    """Stands in for `write_report`, whose figures would take most of a test's time."""
 
     def __init__(self, *_, **__):
         pass

@@ -17,7 +17,7 @@ from jaxmt.sweeps.status import trial_statuses
 from tests.helpers import read_json
 from tests.store.mirror.folders import command, index, offered, tree, uploader
 from tests.sweeps.faults import FULL_DISK, KILL, ONE_ERROR, failing_at
-from tests.sweeps.made_up import ROWS, NoReport
+from tests.sweeps.made_up import ROWS, no_report
 
 REUSING = ROWS + '    add("beam", {"decode.beam_size": 2}, reuses="plain")\n'
 
@@ -58,7 +58,7 @@ EDITS = {
 @pytest.fixture
 def swept(made_up, monkeypatch):
     """A finished sweep with a row that reuses another, and a baseline in its choices.json."""
-    monkeypatch.setattr("jaxmt.sweeps.run.write_sweep_report", NoReport)
+    monkeypatch.setattr("jaxmt.sweeps.run.write_report", no_report)
     made_up.config.write_text(REUSING)
     settings = made_up.settings | {"sweep.baseline": "plain"}
     jaxmt.sweep(made_up.config, made_up.path, settings, seeds=[1, 2])

@@ -23,7 +23,7 @@ from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import edit
 from tests.store.mirror.folders import command
 from tests.sweeps.faults import FULL_DISK, KILL, Killed, failing_at
-from tests.sweeps.made_up import NoReport, finish
+from tests.sweeps.made_up import finish, no_report
 
 # For a longer search, set JAXMT_TEST_HISTORIES to the number of sequences.
 HISTORIES = int(os.environ.get("JAXMT_TEST_HISTORIES", 6))
@@ -243,7 +243,7 @@ WEIGHTS = collections.Counter(
 def test_no_result_is_lost_and_no_row_mixes_trials(made_up, monkeypatch, seed):
     world = World(made_up, random.Random(seed))
     monkeypatch.setattr("jaxmt.sweeps.run.run_trials", world.train)
-    monkeypatch.setattr("jaxmt.sweeps.run.write_sweep_report", NoReport)
+    monkeypatch.setattr("jaxmt.sweeps.run.write_report", no_report)
     for step in ["run", *world.chance.choices(list(WEIGHTS.elements()), k=STEPS)]:
         world.log.append(step)
         with showing_on_failure(world.log):
