@@ -5,7 +5,7 @@ import functools
 import importlib.metadata
 import platform
 import subprocess
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any, Self
@@ -99,11 +99,6 @@ def make_manifest(**facts: Any) -> dict[str, Any]:  # to delete
 
 def software() -> dict[str, Any]:  # to delete
     return {key: x for key, x in make_manifest().items() if key != "format_version"}
-
-
-def software_differences(manifests: Sequence[Mapping[str, Any]]) -> list[str]:  # to delete
-    keys = "packages", "git_commit", "source_sha256"
-    return different_software([Manifest(**{k: x[k] for k in keys if k in x}) for x in manifests])
 
 
 _source = functools.cache(stored.checksum_of_code)

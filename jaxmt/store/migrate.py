@@ -197,10 +197,6 @@ def trial_result(stored: Json, read_settings: Callable[[], Flat]) -> Json:
     return upgraded
 
 
-def result(stored: Json, upgraded_settings: Flat) -> Json:  # to delete
-    return trial_result(stored, lambda: upgraded_settings)
-
-
 def plan(stored: Json) -> Json:
     """Return the content of sweep.json, or the plan in a file of results, in today's form."""
     if "first_format" in stored:

@@ -433,18 +433,13 @@ class RunFolder:
             replacement.end(keep_outputs=False)
 
     def write_result(
-        self,
-        result: TrialResult | Mapping[str, Any],
-        evaluation: str = "",
-        config: Config | None = None,
+        self, result: TrialResult, evaluation: str = "", config: Config | None = None
     ) -> None:
         """Store a result, and with it the `config` that gave it. A failure never replaces scores.
 
         A kill in here leaves the old scores, the new ones or, for an instant, none. In the last
         case the same command makes them again from the checkpoint.
         """
-        if isinstance(result, Mapping):  # to delete
-            result = TrialResult.from_json(msgspec.to_builtins(result))
         if not hosts.is_first():
             return
         replacement = self._replacement(evaluation)
@@ -485,9 +480,7 @@ class RunFolder:
     def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
         self._write_output(f"{name}.txt", "".join(f"{line}\n" for line in lines), evaluation)
 
-    def write_sentences(
-        self, split: str, content: ScoredSentences | Mapping[str, Any], evaluation: str = ""
-    ) -> None:
+    def write_sentences(self, split: str, content: ScoredSentences, evaluation: str = "") -> None:
         text = json.dumps(msgspec.to_builtins(content), ensure_ascii=False, separators=(",", ":"))
         self._write_output(f"{split}.json", text + "\n", evaluation)
 
@@ -518,12 +511,3 @@ class RunFolder:
 
     def result(self, evaluation: str = "") -> dict[str, Any] | None:  # to delete
         return x.to_json() if (x := self.read_result(evaluation)) else None
-
-    def finished(self, evaluation: str = "") -> dict[str, Any] | None:  # to delete
-        return x.to_json() if (x := self.finished_result(evaluation)) else None
-
-    def outcome(self, settings: Any, evaluation: str = "") -> dict[str, Any] | None:  # to delete
-        return x.to_json() if (x := self.outcome_for(settings, evaluation)) else None
-
-    def sentences(self, name: str, evaluation: str = "") -> dict[str, Any] | None:  # to delete
-        return msgspec.to_builtins(self.scored_sentences(name, evaluation))

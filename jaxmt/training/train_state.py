@@ -50,7 +50,7 @@ def first_weights(
     `draw` gives random weights, for the parts that no trained model brings. A run that takes no
     update has no `draw`, and is refused if it would need one.
     """
-    shapes = named_shapes(network.own_shapes)
+    shapes = named_shapes(network.module_shapes)
     if config.train.init_from:
         given = _parent_weights(RunFolder(config.train.init_from), shapes)
     elif config.model.pretrained:

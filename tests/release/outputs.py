@@ -15,7 +15,7 @@ UPDATES = 4
 
 
 def moved(value, data):
-    """`value`, with the release's input files in the folder `data`."""
+    """Return `value` with the release's input files in the folder `data`."""
     if isinstance(value, dict):
         return {key: moved(each, data) for key, each in value.items()}
     if isinstance(value, list):
@@ -30,7 +30,7 @@ def plugin(case):
 
 
 def weights(folder):
-    """Each parameter's shape and norm."""
+    """Return each parameter's shape and norm."""
     arrays = jaxmt.inspect(folder).weights()
     return {name: [list(x.shape), float(np.linalg.norm(x))] for name, x in arrays.items()}
 
@@ -41,7 +41,7 @@ def scores(model, case):
 
 
 def written(model, case):
-    """For each line, the text and figures of its best translation or of a sampled ending."""
+    """Return, for each line, the text and figures of its best translation or of a sampled ending."""
     if "sources" in case:
         lists = model.nbest(case["sources"], 1)
     else:
@@ -69,7 +69,7 @@ def train(case, folder, changes):
 
 
 def resumed(case, folder):
-    """The next few updates, and the perplexities that they lead to."""
+    """Return the next few updates, and the perplexities that they lead to."""
     steps = case["overrides"]["train.steps"]
     result = train(case, folder, {"train.steps": steps + UPDATES})
     perplexities = {split: result[split]["perplexity"] for split in ("dev", "test")}
@@ -77,7 +77,7 @@ def resumed(case, folder):
 
 
 def begun(case, folder):
-    """The first few updates from the seed."""
+    """Return the first few updates from the seed."""
     train(case, folder, {"train.steps": UPDATES, "train.evaluate": False})
     return updates(folder, 0)
 
@@ -88,7 +88,7 @@ def recounted(case, folder):
 
 
 def arpa(folder):
-    """The lines of a count-based model's ARPA file, as words and numbers."""
+    """Return the lines of a count-based model's ARPA file, as words and numbers."""
 
     def field(text):
         try:

@@ -14,6 +14,7 @@ import pytest
 
 import jaxmt
 from jaxmt.reports import formats
+from jaxmt.reports.table import Table
 from jaxmt.tasks import scoring
 from jaxmt.tasks.checks import resolve
 from tests.helpers import (
@@ -154,7 +155,7 @@ def test_one_command_goes_from_an_archive_to_a_report(tmp_path, printed):
     archive.unlink()
     again = json.loads(printed("sweep", "evaluate", folder, "--config.decode.scores=ter", "--json"))
     assert again["rows"][0]["bleu"] == row["bleu"] and again["warnings"] == [warning]
-    assert "TER signature: nrefs:1" in formats.terminal(again)
+    assert "TER signature: nrefs:1" in formats.terminal(Table.from_json(again))
 
 
 @pytest.mark.slow
@@ -163,7 +164,10 @@ def test_only_sacrebleus_figure_has_a_signature(moses, tmp_path):
     changes = {"decode.bleu_tokenize": "none", "train.best_metric": "perplexity"}
     report = jaxmt.sweep(settings, tmp_path, changes, seeds=[1])
     assert report["rows"][0]["signature"] == "tokenised"
-    assert "Tokenised BLEU" in (shown := formats.terminal(report)) and "nrefs" not in shown
+    assert (
+        "Tokenised BLEU" in (shown := formats.terminal(Table.from_json(report)))
+        and "nrefs" not in shown
+    )
     assert next(csv.DictReader((tmp_path / "report.csv").open()))["signature"] == "tokenised"
 
     # A second seed is scored now, beside one that the first release signed wrongly.

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks import automatic
+from jaxmt.tasks.resolution import resolve_for_run
 from jaxmt.training.loop import Trainer
 from jaxmt.training.run import train_seeds
 from tests.helpers import command, flags, flat_weights, logged, plain_config, read_json
@@ -27,7 +27,7 @@ def alone(tiny, tmp_path_factory):
 
 def together(settings, folder):
     runs = {seed: RunFolder(folder / f"seed-{seed}") for seed in (1, 2)}
-    train_seeds(automatic.for_run(load_experiment(settings).config, (), runs[1]), runs)
+    train_seeds(resolve_for_run(load_experiment(settings).config, (), runs[1]), runs)
 
 
 def assert_same(folder, other, seeds=(1, 2)):

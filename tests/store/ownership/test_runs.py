@@ -30,7 +30,7 @@ def holding_out(tiny):
 
 
 def start(settings, folder):
-    """All that `train` does before its first update."""
+    """Do all that `train` does before its first update."""
     config = resolve(settings)
     with claims.claimed_run(folder, flatten(config)):
         set_up(RunFolder(folder), config, open_data(config), devices="CPU")

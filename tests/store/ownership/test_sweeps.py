@@ -73,7 +73,7 @@ def test_a_report_replaces_no_file_that_the_user_wrote(sweep, tmp_path, refused,
 
 
 def test_a_report_without_its_record_is_still_jaxmts(sweep, refused):
-    """So it is in a folder of an earlier release, or in a copy of FOLDER/*."""
+    """The record is missing in a folder of an earlier release, and in a copy of FOLDER/*."""
     sweep.run("--seeds=1")
     (sweep.path / RECORD).unlink()
     mine = add(sweep.path, "table.tex")
