@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -60,9 +60,6 @@ class Identity:
         counts = None if dropped is None else {str(why): count for why, count in dropped.items()}
         line_numbers = [line + 1 for line in left_out]
         return SplitRecord(self.name, self.synthetic, self.lines, self.sha256, counts, line_numbers)
-
-    def describe(self) -> dict[str, Any]:  # to delete
-        return {key: getattr(self, key) for key in ("name", "synthetic", "lines", "sha256")}
 
     def has_checksums(self, recorded: Sequence[str]) -> bool:
         """Return True if the checksums are those of this text, before or after tokenising."""

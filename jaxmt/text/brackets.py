@@ -1,10 +1,9 @@
 """Constituency trees in the Penn Treebank's brackets, and as a sequence (Vinyals et al. 2015)."""
 
-import importlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxmt.runtime.errors import InputError
 
@@ -124,9 +123,3 @@ def repaired(guess: Iterable[str], words: Sequence[str]) -> Tree:
         symbols += [TAG] * words_left if len(open_labels) == 1 else []
         _close(symbols, open_labels.pop())
     return Tree([word.replace("(", "-LRB-").replace(")", "-RRB-") for word in words], symbols)
-
-
-def __getattr__(name: str) -> Any:  # to delete: TreeTokenizer is in text.tokenizers.applications
-    if name != "TreeTokenizer":
-        raise AttributeError(name)
-    return importlib.import_module("jaxmt.text.tokenizers.applications").TreeTokenizer

@@ -308,9 +308,9 @@ def test_a_cell_with_a_line_break_and_a_comma_is_ordinary(read):
 
 def test_the_users_own_choices_are_reported(read):
     (notice,) = read("a.tsv", tsv(PAIRS), skip_rows=1)[1]
-    assert "passes over line 1" in notice["message"]
+    assert "passes over line 1" in notice.message
     (notice,) = read("a.tsv", tsv(NUMBERED), columns="1,2")[1]
-    assert "column 1 of a.tsv, which holds numbers" in notice["message"]
+    assert "column 1 of a.tsv, which holds numbers" in notice.message
 
 
 @pytest.mark.parametrize(
@@ -325,7 +325,7 @@ def test_the_users_own_choices_are_reported(read):
 )
 def test_rows_that_would_be_refused_can_be_left_out_and_counted(rows, message, read):
     pairs, (notice,) = read("a.tsv", tsv(rows), skip_incomplete=True)
-    assert pairs == PAIRS and notice["message"].startswith(message)
+    assert pairs == PAIRS and notice.message.startswith(message)
 
 
 SPAIN = memory(
@@ -453,7 +453,7 @@ def test_an_incomplete_row_is_dropped_from_training_but_never_scored(read, tmp_p
         read("a.tsv", content, "test")
     assert TrainingData(resolve({"data.train": tmp_path / "a.tsv"})).dropped["empty"] == 1
     pairs, (notice,) = read("a.tsv", content + "alone\n", "test", skip_incomplete=True)
-    assert pairs == PAIRS and notice["message"].startswith("2 rows of a.tsv lack a side")
+    assert pairs == PAIRS and notice.message.startswith("2 rows of a.tsv lack a side")
 
 
 def test_a_path_may_have_the_language_anywhere_and_a_prefix_goes_before_a_table(tmp_path):

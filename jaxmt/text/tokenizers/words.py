@@ -242,12 +242,6 @@ class WordTokenizer:
         words = enumerate(line.split())
         return [place for place, word in words for _ in self.word_ids(word, first=not place)]
 
-    def owners(self, line: str) -> list[int]:  # to delete
-        return self.word_indices(line)
-
-    def pointers(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:  # to delete
-        return self.source_positions(ids, source)
-
     def unmarked(self, index: int) -> int:
         """Return the id that `encode`, which has no word alignment, gives in place of the mark
         `index`. An id that is not a mark for an unknown word is returned as it is."""
