@@ -33,7 +33,6 @@ from jaxmt.store.ownership.claims import claim_evaluation
 from jaxmt.store.ownership.names import MIRROR_HISTORY, is_result
 from jaxmt.store.ownership.written import WrittenFiles
 from jaxmt.store.provenance import (
-    FREE_KEYS,  # moved  # noqa
     Conflict,
     Kind,
     Provenance,

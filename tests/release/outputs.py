@@ -41,7 +41,7 @@ def scores(model, case):
 
 
 def written(model, case):
-    """Return, for each line, the text and figures of its best translation or of a sampled ending."""
+    """Return the text and figures of each line's best translation, or of a sampled ending."""
     if "sources" in case:
         lists = model.nbest(case["sources"], 1)
     else:
