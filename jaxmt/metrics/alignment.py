@@ -17,7 +17,7 @@ def alignment_scores(
 ) -> dict[str, float]:
     """Return the "aer", "precision" and "recall" of alignments A against the true links.
 
-        AER = 1 - (|A∩S| + |A∩P|) / (|A| + |S|)
+    ``AER = 1 - (|A∩S| + |A∩P|) / (|A| + |S|)``
 
     Each argument has the links of each sentence pair, and each count is summed over the corpus. A
     sure link (S) is also a possible one (P).
