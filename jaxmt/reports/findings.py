@@ -1,6 +1,7 @@
 """The sentences with which a report opens: what its statistics show, in plain words."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Sequence
 
 from jaxmt.metrics.significance import MAX_SEEDS
 from jaxmt.metrics.tables import interval
@@ -100,9 +101,23 @@ def _describe_pivot(pivot: Pivot) -> str:
     return f"The effect of the {first} depends on the {second}{_proviso(pivot)}."
 
 
-def describe_pair(table: Table, pair: Pair, first: str) -> str:
-    """State the difference of the row named `first` from the pair's other row, and its test."""
-    style, (second,) = number_style(table), {*pair.rows} - {first}
+def describe_pairs(table: Table, names: Collection[str]) -> dict[tuple[str, str], str]:
+    """Return a sentence on each pair of these rows, by the two names in each order."""
+    style, tested = number_style(table), sum(pair.p is not None for pair in table.pairs)
+    return {
+        (first, second): _describe_pair(table, pair, first, style, tested)
+        for pair in table.pairs
+        for first, second in itertools.permutations(pair.rows, 2)
+        if first in names and second in names
+    }
+
+
+def _describe_pair(table: Table, pair: Pair, first: str, style: str, tested: int) -> str:
+    """State the difference of the row named `first` from the pair's other row, and its test.
+
+    `tested` is the number of pairs that the p-values were corrected for.
+    """
+    (second,) = {*pair.rows} - {first}
     sign = 1 if first == pair.rows[0] else -1
     opening = f"{first} minus {second}: {sign * pair.difference:+{style}} {table.compared.label}"
     if pair.p is None:
@@ -114,10 +129,10 @@ def describe_pair(table: Table, pair: Pair, first: str) -> str:
     low, high = sorted([sign * pair.low, sign * pair.high])
     opening += f" (95% interval {interval(low, high, style)})"
     verdict = "differ" if is_significant(pair.p_adjusted) else "cannot be told apart"
-    if (count := sum(other.p is not None for other in table.pairs)) == 1:
+    if tested == 1:
         return f"{opening}. They {verdict}."
     return (
-        f"{opening}. After correcting for {count} pairs, they {verdict}. The interval is not "
+        f"{opening}. After correcting for {tested} pairs, they {verdict}. The interval is not "
         "corrected."
     )
 

@@ -7,6 +7,7 @@ was in, so that it is drawn again only after a change.
 
 import dataclasses
 import enum
+import functools
 import itertools
 import logging
 import math
@@ -156,7 +157,7 @@ def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int)
     """Compare each two rows that were scored on the same sentences. The `example` line, unless it
     is 0, is shown for the rows that have the first row's test set."""
     names, each = list(breakdowns), list(breakdowns.values())
-    tests = {frozenset(pair.rows): pair for pair in table.pairs}
+    verdicts = findings.describe_pairs(table, breakdowns.keys())
     test_sets = list(dict.fromkeys(breakdown.text_sha256 for breakdown in each))
     comparison = _Comparison(
         [_ComparedRow(name, {}) for name in names], {}, [{} for _ in test_sets]
@@ -172,9 +173,8 @@ def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int)
             comparison.rows[index].translations[line] = text, f"{bleu:.0f}"
             if texts := each[index].texts:
                 comparison.lines[test_set][line] = texts.pair(line)
-        test = tests.get(frozenset([names[first], names[second]]))
         for row, other in (first, second), (second, first):
-            verdict = findings.describe_pair(table, test, names[row]) if test else ""
+            verdict = verdicts.get((names[row], names[other]), "")
             comparison.pairs[f"{row},{other}"] = _ComparedPair(different, test_set, verdict)
     return comparison
 
@@ -208,11 +208,14 @@ class _RunPage:
 
     def stamp(self, kind: _PageKind) -> str:
         """Return the comment that ends a page of this kind for the run's present state."""
+        return f"<!-- {kind} {self._state_digest} -->"
+
+    @functools.cached_property
+    def _state_digest(self) -> str:
         seed = self.seed
         result = seed.result.to_json() if isinstance(seed, FinishedSeed) else None
         is_running = not result and in_use(self.run.path)
-        state = result, msgspec.to_builtins(seed.failure), seed.metrics, is_running
-        return f"<!-- {kind} {digest_json(state)} -->"
+        return digest_json([result, msgspec.to_builtins(seed.failure), seed.metrics, is_running])
 
 
 class RunPages:

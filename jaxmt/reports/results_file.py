@@ -229,7 +229,7 @@ def read_results_file(path: Path) -> Results:
         if len({row.name for row in plan.rows}) < len(plan.rows):
             raise InputError(f"{path} is damaged: two of its rows have the same name")
         checked = [
-            _read_row(stored_row, row, stored.evaluation, path)
+            _read_row(stored_row, row, stored, path)
             for stored_row, row in zip(stored.rows, plan.rows, strict=True)
         ]
     except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
@@ -251,31 +251,35 @@ def _read_json(path: Path) -> Json:
     return content
 
 
-def _read_row(stored: _StoredRow, row: Row, evaluation: str, path: Path) -> RowResults:
+def _read_row(stored: _StoredRow, row: Row, file: _StoredResults, path: Path) -> RowResults:
     """Check a stored row's settings and seeds, since the file may have been edited."""
+    has_provenance = any(seed.provenance for other in file.rows for seed in other.seeds)
     try:
         merge(row.config)
         results = RowResults(
             row=row,
-            seeds=[_read_seed(seed, row) for seed in stored.seeds],
+            seeds=[_read_seed(seed, row, has_provenance) for seed in stored.seeds],
             tuning=stored.tuning,
             search_failures=stored.search_failures,
             awaited=stored.awaited,
             held_back=stored.held_back,
             join_notices=stored.join_notices,
         )
-        return checked_row(results, evaluation, _REMEDY)
+        return checked_row(results, file.evaluation, _REMEDY)
     except InputError as error:
         raise InputError(f"{path}, row {row.name}: {error}") from None
 
 
-def _read_seed(stored: _StoredSeed, row: Row) -> Seed:
-    """Return a stored trial. One whose provenance does not fit its other records is excluded."""
+def _read_seed(stored: _StoredSeed, row: Row, needs_provenance: bool) -> Seed:
+    """Return a stored trial. It is excluded if its provenance does not fit its other records, or if
+    it has none in a file whose other trials have."""
     number, failure = stored.seed, None
     if stored.failure:
         failure = Failure(number, stored.failure.status, stored.failure.reason)
     if not stored.result:
         return Seed(number=number, failure=failure, provenance=stored.provenance)
+    if needs_provenance and not stored.provenance:
+        return excluded_seed(number, f"it has no record of what it was made from; {_REMEDY}")
 
     result = TrialResult.from_json(migrate.trial_result(stored.result, lambda: row.config))
     manifest = Manifest.from_json(migrate.manifest(stored.manifest))

@@ -165,7 +165,8 @@ def test_an_effect_is_bounded_by_the_wider_of_its_intervals(tmp_path):
 
 def test_a_gap_that_no_seed_changes_does_not_ask_for_two_seeds(report):
     pair = replace(report.table.pairs[0], p=None, low=None, high=None)
-    assert "does not vary between seeds" in findings.describe_pair(report.table, pair, pair.rows[0])
+    sentences = findings.describe_pairs(replace(report.table, pairs=[pair]), pair.rows)
+    assert "does not vary between seeds" in sentences[tuple(pair.rows)]
 
 
 def test_a_wide_interval_is_undecided_and_a_beaten_row_cannot_be_best(tmp_path):

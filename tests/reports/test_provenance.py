@@ -154,7 +154,13 @@ def change_data(content):
     content["rows"][0]["seeds"][1]["manifest"]["data"]["train"]["sha256"] = ["1"]
 
 
-@pytest.mark.parametrize("change", [move_to_first_row, renumber, change_data])
+def move_without_provenance(content):
+    content["rows"][0]["seeds"][1] = content["rows"][1]["seeds"][1] | {"provenance": None}
+
+
+@pytest.mark.parametrize(
+    "change", [move_to_first_row, move_without_provenance, renumber, change_data]
+)
 def test_an_edited_file_of_results_mixes_nothing(two_rows, change):
     edit(file := stored(two_rows), change)
     assert bleu(file) == {"a": {1: 10}, "b": {1: 20, 2: 21}}
