@@ -44,14 +44,8 @@ class Executor:
             finish(trial)
 
 
-class no_report:
+def no_report(*_, **__):
     """Stands in for `write_report`, whose figures would take most of a test's time."""
-
-    def __init__(self, *_, **__):
-        pass
-
-    def to_json(self):
-        return {}
 
 
 def finish(trial, final=None):
