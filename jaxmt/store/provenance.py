@@ -182,15 +182,13 @@ class Provenance:
         options = manifest.options if manifest else None
         if options is not None:
             active = {key: x for key, x in active.items() if key in options or not is_option(key)}
-        decode = result.evaluation.decode if result else {}
-        scoring = {f"decode.{name}": value for name, value in decode.items()}
         idle = {key: value for key, value in settings.items() if key not in active}
         return cls(
             settings=_recorded(active),
             idle_settings=_recorded(idle),
             knows_options=options is not None,
             inputs=tuple(_inputs(manifest or Manifest(), result)),
-            scoring_settings=_recorded(scoring),
+            scoring_settings=_scoring_settings(result) if result else {},
         )
 
     def portable(self) -> Self:
@@ -280,7 +278,17 @@ def member_digests(members: Sequence[Provenance]) -> dict[str, list[str]]:
     return digests
 
 
+def _scoring_settings(result: TrialResult) -> Flat:
+    """Return the decode settings that had a bearing on a result's scores, by their dotted keys."""
+    settings = {f"decode.{name}": value for name, value in result.evaluation.decode.items()}
+    has_split_a_line = any(scores.split_lines for scores in result.splits.values())
+    if settings.get("decode.split_sentences") and not has_split_a_line:
+        del settings["decode.split_sentences"]  # The scores are those that False would have given.
+    return _recorded(settings)
+
+
 def _recorded(settings: Flat) -> Flat:
+    """Return the settings without the seed and those that cannot change a result."""
     return {key: value for key, value in settings.items() if key not in _NOT_RECORDED}
 
 

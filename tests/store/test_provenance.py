@@ -126,6 +126,16 @@ def test_a_result_adds_how_it_was_scored():
     assert all(x.is_scoring for x in scored("x", 1).conflicts(scored("y", 5)))
 
 
+def test_splitting_sentences_counts_only_if_a_line_was_split():
+    def scored(is_on, split_lines=None):
+        splits = {"test": SplitScores(data=split("x"), split_lines=split_lines)}
+        evaluation = Evaluation(splits=splits, decode={"split_sentences": is_on})
+        return record(result=done(evaluation=evaluation))
+
+    assert differences(scored(False), scored(True, 0)) == ""
+    assert differences(scored(False), scored(True, 2)) == "decode.split_sentences"
+
+
 def test_a_reusing_trial_is_known_by_what_its_members_were_made_from():
     def reusing(**settings):
         members = [record(), record(settings)]
