@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from jaxmt.inspection.inspection import Inspection, inspect
     from jaxmt.metrics.alignment import alignment_scores
     from jaxmt.nn.recurrent.cells import Cell
-    from jaxmt.reports.explanation import Report, report
+    from jaxmt.reports.report import Report, report
     from jaxmt.runtime.errors import InputError
     from jaxmt.sweeps.run import sweep
     from jaxmt.tasks.language.language_model import LanguageModel
@@ -58,7 +58,7 @@ _HOMES = {
     "LanguageModel": "tasks.language.language_model",
     "PluginModel": "tasks.plugin.engine",
     "PluginTask": "tasks.plugin.base",
-    "Report": "reports.explanation",
+    "Report": "reports.report",
     "Scores": "inference.results",
     "Trace": "tasks.translation.traces",
     "Translator": "tasks.translation.translator",
@@ -69,7 +69,7 @@ _HOMES = {
     "fixed_config": "config.merging",
     "inspect": "inspection.inspection",
     "load": "tasks.load",
-    "report": "reports.explanation",
+    "report": "reports.report",
     "sweep": "sweeps.run",
     "train": "training.run",
 }

@@ -86,8 +86,7 @@ def run_inspect(arguments: Namespace) -> int:
 
 
 def _difference(run: Inspection, arguments: Namespace) -> tuple[Difference, list[str]]:
-    """Compare the run with the one that --diff names. Return the result for --json, and as "
-    "lines."""
+    """Compare the run with the one that --diff names, and return the difference and its text."""
     other = arguments.diff or arguments.run
     default = "best" if RunFolder(other).export else arguments.checkpoint
     difference = run.compare(jaxmt.inspect(other, arguments.diff_checkpoint or default))

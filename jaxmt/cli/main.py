@@ -27,7 +27,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "train": Command("train", "train one model, or resume its training"),
-    "check": Command("train", "check a config's data without training"),
+    "check": Command("sweep", "check a config's data without training"),
     "sweep run": Command("sweep", "train every row and seed that is not finished, and report"),
     "sweep status": Command("sweep", "list each trial's state, best score and time left"),
     "sweep cancel": Command("sweep", "make the running trials save a checkpoint and stop"),

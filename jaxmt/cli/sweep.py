@@ -1,31 +1,43 @@
-"""The `sweep` commands."""
+"""The `sweep` commands, and `check`, which examines the data of a sweep's rows."""
 
 import argparse
-import json
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from tabulate import tabulate
-from tqdm import tqdm
-
-from jaxmt.cli import flags
+from jaxmt.cli import flags, listings
 from jaxmt.cli.train import default_folder, join_hosts
 from jaxmt.config.schema import FURTHER_SCORES
-from jaxmt.reports import explanation, formats, paper
+from jaxmt.reports import formats, paper
+from jaxmt.reports.report import Report, read_results, refresh, report_folder
+from jaxmt.reports.table import Table
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.mirror.keeping import preview
+from jaxmt.store.records import Json
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps import editing, status
+from jaxmt.sweeps import edit, status
 from jaxmt.sweeps import run as sweeps
-from jaxmt.sweeps.dry_run import dry_run
+from jaxmt.sweeps.dry_run import check_data, preview_trials
 from jaxmt.sweeps.planning import make_plan
 from jaxmt.sweeps.sizes import room_for
 
-Trials = Sequence[Mapping[str, Any]]
+
+def add_check_flags(parser: ArgumentParser) -> None:
+    flags.add_config(parser)
+    parser.add_argument(
+        "--only", metavar="GLOB", default="*", help="check only the rows that match"
+    )
+    flags.add_json(parser)
+
+
+def run_check(arguments: Namespace) -> int:
+    check, refusal = check_data(arguments.config, arguments.overrides, arguments.only)
+    print(files.json_text(check) if arguments.json else listings.describe_data(check))
+    if refusal:
+        raise InputError(f"training would be refused: {refusal}")
+    return 0
 
 
 def add_sweep_run_flags(parser: ArgumentParser) -> None:
@@ -74,15 +86,11 @@ def add_sweep_run_flags(parser: ArgumentParser) -> None:
 
 def run_sweep_run(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.workdir or default_folder(arguments.config))
-    options = {
-        "seeds": arguments.seeds,
-        "only": arguments.only,
-        "grid": _parse_grid(arguments.grid),
-    }
+    grid = _parse_grid(arguments.grid)
     arguments.overrides = sweeps.with_tuning(arguments.overrides, None, arguments.budget)
     arguments.overrides |= {"sweep.tune": ",".join(arguments.tune)} if arguments.tune else {}
     if arguments.dry_run:
-        return _dry_run(arguments, folder, options)
+        return _dry_run(arguments, folder, grid)
     join_hosts(arguments)
     report = sweeps.sweep(
         arguments.config,
@@ -95,10 +103,12 @@ def run_sweep_run(arguments: Namespace) -> int:
         executor=arguments.executor,
         wait=not arguments.no_wait,
         mirror=arguments.mirror,
-        **options,
+        seeds=arguments.seeds,
+        only=arguments.only,
+        grid=grid,
     )
     if arguments.no_wait and not arguments.json:
-        print(_status_table(status.status(folder)))
+        print(listings.describe_statuses(status.trial_statuses(folder)))
     else:
         _print_outcome(report, folder, arguments.json)
     return _exit_code(report)
@@ -115,54 +125,28 @@ def _parse_grid(options: list[str]) -> dict[str, list[str]]:
     return grid
 
 
-def _dry_run(arguments: Namespace, folder: SweepFolder, options: dict[str, Any]) -> int:
+def _dry_run(arguments: Namespace, folder: SweepFolder, grid: Mapping[str, Sequence[str]]) -> int:
     """Print what the sweep would run and what it would cost, without writing anything."""
     plan, settings = make_plan(
-        arguments.config, arguments.overrides, **options, folder=folder, select=arguments.select
+        arguments.config,
+        arguments.overrides,
+        arguments.seeds,
+        arguments.only,
+        grid,
+        folder=folder,
+        select=arguments.select,
     )
     if arguments.mirror is not None:
         sweeps.check_mirror(arguments.mirror, arguments.executor)
         preview(folder.path, arguments.mirror, plan.name)
-    room = room_for(arguments.executor, settings.slurm)
-    found = dry_run(folder, plan, arguments.retry, settings.plugin, room, arguments.together)
-    print(json.dumps(found) if arguments.json else _cost_table(found))
-    if first := next((trial for trial in found["trials"] if trial["refusal"]), None):
-        raise InputError(f"{first['trial']} would be refused: {first['refusal']}")
+    memory = room_for(arguments.executor, settings.slurm)
+    dry_run = preview_trials(
+        folder, plan, arguments.retry, settings.plugin, memory, arguments.together
+    )
+    print(files.json_text(dry_run) if arguments.json else listings.describe_dry_run(dry_run))
+    if refused := next((trial for trial in dry_run.trials if trial.refusal), None):
+        raise InputError(f"{refused.trial} would be refused: {refused.refusal}")
     return 0
-
-
-def _cost_table(dry_run: Mapping[str, Any]) -> str:
-    """Return a dry run's trials and their costs as text for the terminal."""
-    trials = [x | {"action": _describe_action(x)} for x in dry_run["trials"]]
-    columns: dict[str, tuple[str, Callable]] = {
-        "Trial": ("trial", str),
-        "Would": ("action", str),
-        "Parameters": ("parameters", "{:,}".format),
-        "Memory": ("memory_bytes", lambda count: f"{count / 1e9:.2g} GB"),
-        "FLOPs per update": ("flops_per_update", "{:.2e}".format),
-        "Updates": ("steps", "{:,}".format),
-        "FLOPs": ("flops", "{:.2e}".format),
-    }
-    total = f"{len(trials)} trials to run"
-    if trials and all(trial["flops"] for trial in trials):
-        total += f", {sum(trial['flops'] for trial in trials):.2e} FLOPs in all"
-    if later := dry_run["later"]:
-        total += f", and {later} more as the searches go on"
-    reused = [
-        f"{x['trial']}: reused"
-        + ("" if x["runs"] == [x["trial"]] else f" from {', '.join(x['runs'])}")
-        for x in dry_run["reused"]
-    ]
-    return "\n".join(filter(None, [_tabulate(trials, columns), *reused, total]))
-
-
-def _describe_action(trial: Mapping[str, Any]) -> str:
-    words = {
-        "start": "start",
-        "score": "be scored again",
-        "resume": "resume from step {from_step:,}",
-    }
-    return words[trial["action"]].format(**trial)
 
 
 def add_sweep_status_flags(parser: ArgumentParser) -> None:
@@ -171,37 +155,13 @@ def add_sweep_status_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_status(arguments: Namespace) -> int:
-    trials = status.status(SweepFolder(arguments.folder))
-    print(json.dumps({"trials": trials}) if arguments.json else _status_table(trials))
+    trials = status.trial_statuses(SweepFolder(arguments.folder))
+    print(
+        files.json_text({"trials": trials})
+        if arguments.json
+        else listings.describe_statuses(trials)
+    )
     return 0
-
-
-def _status_table(trials: Trials) -> str:
-    """Return the state of each trial as text for the terminal."""
-    trials = [{**x, "seed": f"search {x['search']}"} if x["search"] else x for x in trials]
-    metrics = " or ".join(dict.fromkeys(trial["metric"] for trial in trials))
-    columns: dict[str, tuple[str, Callable]] = {
-        "Row": ("row", str),
-        "Seed": ("seed", str),
-        "State": ("status", str),
-        "Step": ("step", "{:,}".format),
-        "Of": ("total_steps", "{:,}".format),
-        f"Best dev {metrics}": ("best_dev", "{:.2f}".format),
-        "Time left": ("seconds_left", tqdm.format_interval),
-        "Job": ("job", str),
-        "Reason": ("reason", lambda text: " ".join(text.split())[:200]),
-    }
-    return _tabulate(trials, columns)
-
-
-def _tabulate(trials: Trials, columns: Mapping[str, tuple[str, Callable]]) -> str:
-    """Return a line for each trial, leaving out any column that is empty throughout."""
-    cells = {
-        header: ["" if trial[key] is None else show(trial[key]) for trial in trials]
-        for header, (key, show) in columns.items()
-    }
-    filled = {header: column for header, column in cells.items() if any(column)}
-    return tabulate(filled, "keys", disable_numparse=True)
 
 
 def add_sweep_cancel_flags(parser: ArgumentParser) -> None:
@@ -221,9 +181,9 @@ def add_sweep_remove_flags(parser: ArgumentParser) -> None:
 
 def run_sweep_remove(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.folder)
-    for place in editing.remove(folder, arguments.rows):
+    for place in edit.remove(folder, arguments.rows):
         print(f"Moved to {place}, which can be deleted", file=sys.stderr)
-    explanation.refresh(folder)
+    refresh(folder)
     return 0
 
 
@@ -235,8 +195,8 @@ def add_sweep_rename_flags(parser: ArgumentParser) -> None:
 
 def run_sweep_rename(arguments: Namespace) -> int:
     folder = SweepFolder(arguments.folder)
-    editing.rename(folder, arguments.old, arguments.new)
-    explanation.refresh(folder)
+    edit.rename(folder, arguments.old, arguments.new)
+    refresh(folder)
     return 0
 
 
@@ -305,39 +265,37 @@ def add_sweep_report_flags(parser: ArgumentParser) -> None:
 
 def run_sweep_report(arguments: Namespace) -> int:
     places = [arguments.folder, *arguments.others]
-    results, own = explanation.read_results(places, arguments.evaluation)
-    layout = _requested_layout(arguments, results.choices.get("layout"))
-    results.choices |= {"layout": layout} if layout else {}
-    options = arguments.select, arguments.baseline, arguments.plugin
-    report = explanation.Report(results, own, *options)
-    table = layout and paper.table(report.data, layout)
+    results, folder = read_results(places, arguments.evaluation)
+    columns = arguments.columns.split(",") if arguments.columns else []
+    layout_flags = arguments.row, columns, arguments.bold, arguments.spread
+    has_layout = any(flag not in (None, []) for flag in layout_flags)
+    layout = paper.changed_layout(results.choices.layout, *layout_flags) if has_layout else None
+    report = Report(results, folder, arguments.select, arguments.baseline, arguments.plugin, layout)
+    paper_table = paper.paper_table(report.table, layout) if layout else None
+
     if arguments.store:
         report.store(arguments.store)
-    written = (own or arguments.output) and report.write(
-        sentence=arguments.sentence, output=arguments.output, pages=arguments.pages
-    )
-    if own and not (arguments.output or arguments.evaluation):
-        asked = {"select": arguments.select, "baseline": arguments.baseline, "layout": layout}
-        SweepFolder(arguments.folder).choose(**{key: x for key, x in asked.items() if x})
-    if table and not arguments.json:
-        print(formats.as_text(table) if written else formats.paper_latex(table))
+    written = None
+    if folder or arguments.output:
+        written = report.write(
+            sentence=arguments.sentence, output=arguments.output, pages=arguments.pages
+        )
+    if folder and not (arguments.output or arguments.evaluation):
+        # The sweep remembers these choices for its later reports.
+        choices = {"select": arguments.select, "baseline": arguments.baseline, "layout": layout}
+        SweepFolder(folder).choose(**{name: value for name, value in choices.items() if value})
+
+    if arguments.json:
+        print(files.json_text(report.data))
+    elif paper_table:
+        print(formats.as_text(paper_table) if written else formats.paper_latex(paper_table))
     else:
-        _print_report(report.data, arguments.json)
+        print(formats.terminal(report.table))
     if written:
-        _print_files_written(written, "layout" in results.choices)
+        _print_files_written(written, has_table=bool(layout or results.choices.layout))
     elif not arguments.store:
         print("No file was written: --output=DIR gives the report a folder", file=sys.stderr)
     return 0
-
-
-def _requested_layout(arguments: Namespace, stored: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Return the stored layout of the paper's table with the flags applied, or None if no flag
-    changes it."""
-    columns = arguments.columns.split(",") if arguments.columns else []
-    asked = paper.make_layout(arguments.row, columns)
-    asked |= {"bold": arguments.bold, "spread": arguments.spread}
-    changes = {key: value for key, value in asked.items() if value not in (None, [])}
-    return (stored or paper.make_layout()) | changes if changes else None
 
 
 def add_sweep_evaluate_flags(parser: ArgumentParser) -> None:
@@ -387,14 +345,11 @@ def _add_folder(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="the sweep's folder")
 
 
-def _print_outcome(report: dict[str, Any], folder: SweepFolder, as_json: bool) -> None:
+def _print_outcome(report: Json, folder: SweepFolder, as_json: bool) -> None:
     """Print the report of a finished command, and say where its files are."""
-    _print_report(report, as_json)
-    _print_files_written(explanation.report_folder(folder, report["evaluation"]))
-
-
-def _print_report(report: dict[str, Any], as_json: bool) -> None:
-    print(files.json_text(report) if as_json else formats.terminal(report))
+    table = Table.from_json(report)
+    print(files.json_text(report) if as_json else formats.terminal(table))
+    _print_files_written(report_folder(folder, table.evaluation))
 
 
 def _print_files_written(folder: Path, has_table: bool = False) -> None:
@@ -405,9 +360,6 @@ def _print_files_written(folder: Path, has_table: bool = False) -> None:
     )
 
 
-def _exit_code(report: dict[str, Any]) -> int:
-    """Return 1 if a trial crashed. A trial that diverged is a result, and no failure of the "
-    "command."""
-    failures = [f for row in (*report["rows"], *report["rejected"]) for f in row["failures"]]
-    searching = any(row["search"] and row["search"]["failures"] for row in report["rows"])
-    return int(searching or any(failure["status"] == "failed" for failure in failures))
+def _exit_code(report: Json) -> int:
+    """Return 1 if a trial crashed. A trial that diverged is a result, and not an error."""
+    return int(Table.from_json(report).has_crashes)

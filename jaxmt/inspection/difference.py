@@ -1,5 +1,4 @@
-"""How two checkpoints differ, in their runs' settings, data and vocabularies and in their "
-"weights."""
+"""How two checkpoints differ: in settings, data, vocabularies and weights."""
 
 import dataclasses
 

@@ -52,8 +52,7 @@ class Inspection:
         return run.checkpoints.retry_if_pruned(lambda: summarize(run, checkpoint, weights))
 
     def weights(self) -> dict[str, np.ndarray]:
-        """Return the arrays of weights by their dotted names, such as "
-        ""source_embedder.embedding"."""
+        """Return the weights by their dotted names, such as "source_embedder.embedding"."""
         stored = self._run.checkpoints.weights
         return self._at_checkpoint(
             lambda step: {name: x.read() for name, x in stored(step).items()}
