@@ -70,7 +70,6 @@ class Network:
         plugins.check(config, [key for key in plugins.in_use(config) if key.startswith("model.")])
         self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
         self.module_shapes: Weights = nnx.to_pure_dict(state)
-        self.own_shapes = self.module_shapes  # to delete
         self.weight_shapes = self.module_shapes
         if adapter_shapes := _adapter_shapes(config, named_shapes(self.module_shapes)):
             adapters = {

@@ -83,12 +83,6 @@ def describe_choices(values: Flat) -> str:
     return ", ".join(f"{key}={value}" for key, value in values.items())
 
 
-def for_run(*arguments: Any) -> Config:  # to delete
-    import pkgutil
-
-    return pkgutil.resolve_name("jaxmt.tasks.resolution:resolve_for_run")(*arguments)
-
-
 # The choices that need no data
 
 

@@ -225,14 +225,12 @@ def load_held_out(
     config: Config,
     user_files_only: bool = False,
     seen: SentenceSet = NOTHING_SEEN,
-    own_only: bool = False,  # to delete
 ) -> dict[str, Split]:
     """Read the dev and test sets, and return them by name with the dev set first.
 
     With `user_files_only`, the named corpus is left out, so that nothing is downloaded. `seen`
     holds the sentences that train.init_from was trained on.
     """
-    user_files_only |= own_only  # to delete
     return _read_splits(
         config, user_files_only, lambda name: (config, select_split(config, name, seen))
     )

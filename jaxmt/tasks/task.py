@@ -17,7 +17,6 @@ from jaxmt.store.run_folder import RunFolder, Tokenizers, TrainedOn
 from jaxmt.tasks import costs, evaluators, traits
 from jaxmt.tasks.application_data import ApplicationData, FileSourceData
 from jaxmt.tasks.costs import Cost
-from jaxmt.tasks.old_task import OldMethods  # to delete
 from jaxmt.tasks.splits import NOTHING_SEEN, needs_download
 from jaxmt.tasks.training_data import LanguageData, TrainingData
 
@@ -69,7 +68,7 @@ class TaskModel:
 
 
 @dataclasses.dataclass(frozen=True)
-class Task(OldMethods):
+class Task:
     """All that training and scoring need to know about the problem that a config describes.
 
     For simple questions, such as whether the model has a source, see `traits.py`.

@@ -200,9 +200,6 @@ class TrainingData:
             for name, split in self.held_out.items()
         }
 
-    def describe(self) -> Any:  # to delete
-        return msgspec.to_builtins(self.split_records())
-
     def check(self, config: Config, run: RunFolder | None = None) -> Findings:
         """Return what the data checks find for this config's model. They use the tokenizers of the
         `run` if it has begun, and otherwise those that a new run would have."""
@@ -315,8 +312,6 @@ class TrainingData:
             )
         self._tokenizers[key] = source, target
         return source, target
-
-    first_tokenizers = initial_tokenizers  # moved
 
     def adopt_run_tokenizers(self, config: Config, run: RunFolder) -> None:
         """Have `initial_tokenizers` return those of a run that has begun, in place of reading them

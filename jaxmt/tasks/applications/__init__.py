@@ -1,1 +1,0 @@
-"""Encoder-decoders for other sources and targets than translation's."""

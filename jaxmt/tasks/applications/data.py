@@ -1,1 +1,0 @@
-from jaxmt.tasks.application_data import ApplicationData  # moved  # noqa
