@@ -6,9 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 
 from jaxmt.config.merging import flatten
