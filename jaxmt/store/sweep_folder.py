@@ -236,6 +236,7 @@ class SweepFolder:
         return self._last_read[1]
 
     def _parse_plan(self) -> StoredPlan:
+        """Read sweep.json, and refuse one that is damaged or whose rows' names are unsafe paths."""
         content = migrate.read_versioned(self._plan_path, "rows")
         plan = Plan.from_json(content, self._plan_path)
         try:

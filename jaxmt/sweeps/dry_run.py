@@ -110,7 +110,8 @@ def preview_trials(
         seeds_at_once = min(together, seeds_of_model[trial.model_key])
         planned.append(costs.planned_trial(trial, shown(trial.name), seeds_at_once))
 
-    asked_seeds, busy = {row.name: row.seeds for row in plan.rows}, {x.name for x in trials}
+    asked_seeds = {row.name: row.seeds for row in plan.rows}
+    busy = {trial.name for trial in trials}
     reused = []
     for row in whole_plan.rows:
         for seed in asked_seeds.get(row.name, ()):
@@ -154,6 +155,7 @@ class _Costs:
         self._by_model: dict[Hashable, tuple[Cost, int | None, str | None]] = {}
 
     def planned_trial(self, trial: Trial, name: str, seeds_at_once: int) -> PlannedTrial:
+        """Return the trial's line under this name, for a job that trains so many seeds at once."""
         if trial.model_key not in self._by_model:
             config = trial.config
             cost, steps_per_epoch = self._cost_and_steps_per_epoch(config)
@@ -176,11 +178,15 @@ class _Costs:
         )
 
     def _cost_and_steps_per_epoch(self, config: Config) -> tuple[Cost, int]:
-        ignored = () if plugins.in_use(config) else COSTLESS  # A plugin may use any setting.
-        key = tuple(x for x in config.flat.items() if x[0] not in ignored and x[0] != "seed")
+        """Return the cost of one update, and the number of updates in an epoch."""
+        # A plugin may make anything of a setting.
+        ignored = {"seed"} if plugins.in_use(config) else {"seed", *COSTLESS}
+        key = tuple((name, value) for name, value in config.flat.items() if name not in ignored)
         if key not in self._by_shapes:
             if needs_download(config):
-                load_held_out(config, user_files_only=True)  # The user's own files are still checked.
+                load_held_out(
+                    config, user_files_only=True
+                )  # The user's own files are still checked.
             data = None if needs_download(config) else self._corpora.open(config)
             self._by_shapes[key] = sizing.estimate_cost(config, data)
         return self._by_shapes[key]

@@ -157,7 +157,9 @@ def store_plan(
             _check_can_rename(folder, plan, old, new)
 
     set_aside = {trial.name: trial.run.path for trial in damaged}
-    moves = free_places({x: x.with_name(f"{x.name}.damaged") for x in set_aside.values()})
+    moves = free_places(
+        {path: path.with_name(f"{path.name}.damaged") for path in set_aside.values()}
+    )
     for old_name, new_name in new_names.items():
         if os.path.lexists(folder.path / old_name):
             moves[folder.path / old_name] = folder.path / new_name

@@ -272,6 +272,7 @@ class _DistinctNames:
         self._stored = {row.name.lower(): row for row in stored}
 
     def with_distinct_name(self, row: Row) -> Row:
+        """Return the row under its stored name or, if it is new, the first name that is free."""
         if (place := _place_in_grid(row)) not in self._names:
             numbered = (f"{row.name}-{number}" for number in itertools.count(2))
             self._names[place] = next(filter(self._is_free, itertools.chain([row.name], numbered)))
@@ -288,6 +289,7 @@ class _DistinctNames:
 
 
 def _place_in_grid(row: Row) -> Hashable:
+    """Return the row's group and grid point, which identify it whatever its name."""
     return row.group, *sorted(row.grid.items())
 
 

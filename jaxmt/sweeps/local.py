@@ -107,6 +107,7 @@ class Worker:
 
     @property
     def log_path(self) -> Path:
+        """The log of its latest job. On several hosts, each but the first has a numbered one."""
         path = self.group[0].run.log_path
         return path.with_suffix(f".{self.slot.rank}.txt") if self.slot.rank else path
 

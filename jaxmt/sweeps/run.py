@@ -219,6 +219,7 @@ class _Rounds:
         return plan, trials, groups
 
     def _may_try(self, trial: Trial) -> bool:
+        """Return True if this command has not tried the trial yet, or owes it a second attempt."""
         attempts = self.attempts[trial.name]
         return attempts == 0 or (attempts == 1 and _was_deleted(trial))
 
@@ -389,7 +390,9 @@ def _check_evaluation(trials: Sequence[Trial], given: Flat, may_overwrite: bool)
         used = plugins.in_use(trial.config)
         plugins.check(trial.config, [key for key in used if not key.startswith("train.")])
         trial.run.warn_of_changed_code(trial.config)
-    by_data = {(repr(x.config.data), x.config.decode.bleu_tokenize): x for x in trials}
+    by_data = {
+        (repr(trial.config.data), trial.config.decode.bleu_tokenize): trial for trial in trials
+    }
     for trial in by_data.values():
         _check_held_out(trial, given, may_overwrite)
     for trial in {repr(trial.config.decode): trial for trial in trials}.values():

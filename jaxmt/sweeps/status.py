@@ -65,6 +65,7 @@ def trial_statuses(folder: SweepFolder) -> list[TrialStatus]:
 
 
 def _statuses(folder: SweepFolder, plan: Plan, jobs: dict[str, QueuedJob]) -> list[TrialStatus]:
+    """Return the status of every trial in the plan, given the Slurm `jobs` by trial."""
     found = []
     for row in plan.rows:
         pending = {trial.name: trial for trial in pending_search_trials(folder, row, plan, "")}

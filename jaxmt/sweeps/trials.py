@@ -93,6 +93,7 @@ class Trial:
         return f"{self.name}: {result.dev.line('dev') if result.dev else 'done'}"
 
     def pack(self) -> "PackedTrial":
+        """Return the trial in the form that is sent to a worker."""
         return PackedTrial(
             name=self.name,
             path=str(self.run.path),
@@ -211,7 +212,9 @@ def training_settings(settings: Flat) -> Flat:
     Unlike `settings_key`, this includes those that change only speed or rounding. Rows that differ
     in one of them exist to compare just that, so neither may stand in for the other.
     """
-    return {key: x for key, x in effective(settings).items() if not key.startswith("decode.")}
+    return {
+        key: value for key, value in effective(settings).items() if not key.startswith("decode.")
+    }
 
 
 def training_key(settings: Flat, without: Container[str] = ()) -> Hashable:
@@ -236,5 +239,3 @@ class Corpora:
         if (key := (task.data.key(), knows_parent)) not in self._opened:
             self._opened[key] = task.data.open(run)
         return self._opened[key]
-
-    of = open  # to delete

@@ -204,6 +204,7 @@ def _continue_search(
 
 
 def _with_winner(row: Row, values: Values) -> Row:
+    """Return the row with these values as its tuned settings."""
     return dataclasses.replace(row, config=row.config | values, tuned=values)
 
 

@@ -95,6 +95,7 @@ class Mirror:
         self._dropped: dict[str, Contents] | None = None  # see `_dropped_copies`
 
     def local(self, name: str) -> LocalFolder:
+        """Return this machine's folder for ROOT or a trial's name, whether or not it exists."""
         if name not in self._local_folders:
             self._local_folders[name] = LocalFolder(self.path / name, RUN_MARKER)
         return self._local_folders[name]
@@ -304,7 +305,10 @@ def _replaced_seeds(sweep: SweepFolder, row: Row, restored: Set[str]) -> list[st
         return sum(not (x.is_length or x.is_scoring) for x in one.conflicts(other))
 
     planned = Provenance.of(row.config)
-    doubt = {name: (name in restored, count_conflicts(x, planned)) for name, x in records.items()}
+    doubt = {
+        name: (name in restored, count_conflicts(record, planned))
+        for name, record in records.items()
+    }
     best = min(records, key=doubt.__getitem__, default="")
     return [
         name

@@ -1,1 +1,0 @@
-from jaxmt.runtime.digests import digest_json as fingerprint  # moved  # noqa

@@ -1,1 +1,0 @@
-from jaxmt.sweeps.trials import Corpora as Corpora  # moved
