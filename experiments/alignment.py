@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxmt
-from jaxmt.data.corpora import catalog
+from jaxmt.data import user_files
 from jaxmt.runtime import files
 from jaxmt.sweeps.run import evaluate_sweep
 from jaxmt.text import links
@@ -48,7 +48,7 @@ def write(path: Path, lines: Iterable[str]) -> None:
 
 
 def read_pairs(prefix: Path) -> Pairs:
-    split = catalog.from_files(str(prefix), LANGUAGES).read()
+    split = user_files.from_files(str(prefix), LANGUAGES).read()
     return [(a.lower(), b.lower()) for a, b in zip(split.sources, split.targets, strict=True)]
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from jaxmt.metrics import sentences
-from jaxmt.metrics.comparisons import LEVEL, Difference, Sample, holm
+from jaxmt.metrics import sentence_bleu
 from jaxmt.metrics.factorial import Factorial
+from jaxmt.metrics.significance import LEVEL, Difference, Sample, holm
 from jaxmt.runtime import files
 
 SHAPE, SENTENCES = (3, 2), 1000
@@ -41,21 +41,21 @@ def simulated_rows(
         odds = shared + of_sentence * rng.normal(size=(SENTENCES, 1))
         matched = rng.binomial(totals, expit(odds + of_seed * rng.normal(size=(seeds, 1, 1))))
         counts = np.array([np.column_stack([lengths, lengths, own, totals]) for own in matched])
-        scores = sentences.bleu_of_each(counts.sum(axis=1)).tolist()
-        rows.append(Sample(scores, sentences.resampled_by_seed(counts)))
+        scores = sentence_bleu.bleu_of_each(counts.sum(axis=1)).tolist()
+        rows.append(Sample(scores, sentence_bleu.resampled_by_seed(counts)))
     return rows
 
 
 def findings(rows: list[Sample]) -> dict[str, float]:
     """For each test, the share of its verdicts that say "different"."""
     pairs = list(itertools.combinations(rows, 2))
-    each = [Difference(*pair).test()["p"] for pair in pairs]
+    each = [Difference(*pair).significance().p for pair in pairs]
     unsampled = itertools.combinations([Sample(row.values.tolist()) for row in rows], 2)
-    alone = [Difference(*pair).test()["p"] for pair in unsampled]
+    alone = [Difference(*pair).significance().p for pair in unsampled]
     found = {
         "pair": each,
         "any_pair_corrected": [min(p for p in holm(each) if p is not None)],
-        "factor": [Factorial(rows, SHAPE).p([axis]) for axis in range(len(SHAPE))],
+        "factor": [Factorial(rows, SHAPE).p_value([axis]) for axis in range(len(SHAPE))],
         "pair_by_seeds_alone": alone,
     }
     return {name: float(np.mean(np.array(values) < LEVEL)) for name, values in found.items()}

@@ -37,7 +37,7 @@ def main() -> None:
         (translation,) = jaxmt.load(run.path).nbest(["en1 en2 en3."], 1, beam=2)[0]
         report = {
             "synthetic": True,
-            "devices": run.manifest()["devices"],
+            "devices": run.read_manifest().devices,
             "status": result["status"],
             "parameters": result["parameters"],
             "losses": [line["loss"] for line in run.metrics()],

@@ -19,10 +19,12 @@ import numpy as np
 
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.language.streaming import StreamEngine
-from jaxmt.tasks.opened import Restored
+from jaxmt.tasks.evaluators import RestoredModel
+from jaxmt.tasks.language.engine import StreamEngine
+from jaxmt.tasks.load import task_at
 from jaxmt.text.lines import Text
-from jaxmt.text.tokenizers.byte_pieces import LINE_BREAK, from_treebank
+from jaxmt.text.pretokenize import undo_treebank_splits
+from jaxmt.text.tokenizers.pretrained import LINE_BREAK
 from jaxmt.text.tokenizers.words import EOS
 
 PEER = """
@@ -38,17 +40,17 @@ print(transformers.__version__)
 """
 
 
-def compare(loaded: Restored, lines: list[str], python: Path) -> dict[str, Any]:
+def compare(loaded: RestoredModel, lines: list[str], python: Path) -> dict[str, Any]:
     """Every entry of the log-softmax of the logits, along these lines."""
-    assert isinstance(loaded.engine, StreamEngine)
-    task, stream = loaded.engine.network, loaded.engine.stream(lines)
+    assert isinstance(loaded.evaluator.engine, StreamEngine)
+    task, stream = loaded.evaluator.engine.network, loaded.evaluator.engine.stream(lines)
     previous = stream.take(stream.rows(1), 0, len(stream))[0]
 
     def log_probs(weights: Any) -> Any:
         model = task.model(weights)
         return model.log_probs(model((), jnp.asarray(previous))[1])[0]
 
-    text = "".join(f"\n{from_treebank(' '.join(line.split()))}" for line in lines) + "\n"
+    text = "".join(f"\n{undo_treebank_splits(' '.join(line.split()))}" for line in lines) + "\n"
     with tempfile.TemporaryDirectory() as scratch:
         job = json.dumps([task.config.model.pretrained, text, f"{scratch}/peer.npz"])
         version = subprocess.check_output([python, "-I", "-c", PEER], input=job, text=True)
@@ -72,7 +74,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, metavar="JSON")
     given = parser.parse_args()
     lines = list(itertools.islice(Text.file(given.text), given.lines))
-    result = compare(Restored([RunFolder(given.run)], "best"), lines, given.torch)
+    task = task_at(given.run)
+    result = compare(task.evaluator.restore(task.config, RunFolder(given.run)), lines, given.torch)
     print(json.dumps(result))
     if given.output:
         files.write_json(given.output, result)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.options import add_settings
+from experiments.common import add_set_option
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import RunFolder
 
@@ -81,11 +81,12 @@ def outcome(run: RunFolder) -> dict[str, Any]:
     def untimed(content: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in content.items() if "second" not in key}
 
+    result = run.read_result()
     return {
         "latest_weights": weights("latest"),
         "best_checkpoint": weights("best"),
         "metrics": list(map(untimed, run.metrics())),
-        "result": untimed(run.result() or {}),
+        "result": untimed(result.to_json() if result else {}),
         "hypotheses": {path.name: path.read_bytes() for path in run.path.glob("eval/*.txt")},
     }
 
@@ -95,7 +96,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1, help="of the moments")
     parser.add_argument("--output", type=Path, metavar="JSON")
-    add_settings(parser)
+    add_set_option(parser)
     given = parser.parse_args()
     options = OPTIONS + [f"--config.{setting}" for setting in given.set]
     chance = random.Random(given.seed)

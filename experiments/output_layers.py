@@ -19,15 +19,15 @@ from experiments.benchmark.kernels import in_rounds, machine
 from experiments.benchmark.processes import summary
 from jaxmt.config.config_files import load_experiment
 from jaxmt.data.batches import make_batch
+from jaxmt.inference.decoding import SearchOptions
 from jaxmt.runtime import files, process
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.programs import jit
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation import programs
 from jaxmt.tasks.translation.network import TranslationNetwork
-from jaxmt.tasks.translation.options import SearchOptions
 from jaxmt.text.tokenizers.words import EOS, RESERVED, WordTokenizer
-from jaxmt.text.trees import huffman_tree
+from jaxmt.text.word_trees import huffman_tree
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 
 SOURCE_WORDS, LENGTH, SEARCHED = 5924, 13, 32
@@ -35,7 +35,7 @@ SOURCE_WORDS, LENGTH, SEARCHED = 5924, 13, 32
 
 def calls(output: str, words: int) -> dict[str, Callable[[], Any]]:
     """One update, and one search in which every hypothesis runs to the length limit."""
-    config = resolve(load_experiment("luong:w1").config, {"model.output": output})
+    config = merge_and_check(load_experiment("luong:w1").config, {"model.output": output})
     rng, rows = np.random.default_rng(0), config.train.batch_size
 
     def shares(size: int) -> np.ndarray:

@@ -7,8 +7,8 @@ import argparse
 from pathlib import Path
 
 import jaxmt
+from jaxmt.inspection.plots.attention import heat_maps
 from jaxmt.inspection.plots.figures import render
-from jaxmt.inspection.plots.sentences import attention
 
 FOLDER = Path(__file__).parents[1] / "docs/attention"
 SHORT = "the red baker can see Yodutannor here ."
@@ -32,7 +32,7 @@ def main() -> None:
         **{name: {"": models[name].trace([LONG])[0]} for name in windows[1:]},
     }
     for name, traces in pictures.items():
-        drawing = attention(traces)
+        drawing = heat_maps(traces)
         assert drawing
         (FOLDER / f"toy_{name}.png").write_bytes(render(drawing, "png", dpi=110))
 

@@ -17,9 +17,9 @@ import sacrebleu
 
 import jaxmt
 from experiments.benchmark.parts import kernel
-from jaxmt.data.corpora import catalog
+from experiments.common import software
+from jaxmt.data import user_files
 from jaxmt.runtime import files, process
-from jaxmt.store.manifest import software
 
 MODELS = "google-t5/t5-small", "google/flan-t5-small"
 PREFIX = "translate English to German: "
@@ -106,7 +106,7 @@ def _largest_gap(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> fl
 
 def compare_logits(model: str, test: Path, folder: Path) -> dict[str, Any]:
     """The peer in float64 shows how much of a gap is float32's rounding."""
-    split = catalog.from_files(str(test), ("en", "de")).read()
+    split = user_files.from_files(str(test), ("en", "de")).read()
     pairs = split.sources[:COMPARED], split.targets[:COMPARED]
     ours = logits(_untouched(model, test, folder), *pairs)
     theirs, exact = (Peer(model, PREFIX, x).logits(*pairs) for x in ("float32", "float64"))
@@ -120,7 +120,7 @@ def compare_logits(model: str, test: Path, folder: Path) -> dict[str, Any]:
 
 
 def compare_search(model: str, test: Path, folder: Path) -> dict[str, Any]:
-    split = catalog.from_files(str(test), ("en", "de")).read()
+    split = user_files.from_files(str(test), ("en", "de")).read()
     translator, peer = _untouched(model, test, folder), Peer(model, PREFIX)
     searches = {
         "jaxmt": translator.translate,

@@ -10,8 +10,8 @@ from typing import Any
 
 import jaxmt
 from experiments.benchmark.kernels import machine
+from experiments.common import add_set_option, changed_settings
 from experiments.curves import curves
-from experiments.options import add_settings, settings_of
 from jaxmt.runtime import files, process
 from jaxmt.store.run_folder import RunFolder
 
@@ -27,12 +27,12 @@ def main() -> None:
     parser.add_argument("--output", type=Path, metavar="JSON", required=True)
     parser.add_argument("--workdir", type=Path, default="runs/recipe", help="it resumes there")
     parser.add_argument("--only", nargs="+", choices=WINDOWS, default=WINDOWS)
-    add_settings(parser)
+    add_set_option(parser)
     given = parser.parse_args()
     process.set_up()
     runs: dict[str, Any] = {}
     for name in given.only:
-        settings = SMALL | {"model.attention.window": WINDOWS[name]} | settings_of(given)
+        settings = SMALL | {"model.attention.window": WINDOWS[name]} | changed_settings(given)
         run = RunFolder(given.workdir / name)
         result = jaxmt.train(CONFIG, run.path, settings)
         test = {key: result.get("test", {}).get(key) for key in ("perplexity", "bleu", "signature")}

@@ -20,16 +20,16 @@ from torch import Tensor, nn
 
 from experiments.benchmark.kernels import machine
 from experiments.benchmark.torch_weights import lstm_layer
-from experiments.options import add_settings, settings_of
+from experiments.common import add_set_option, changed_settings
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.schema import Config
 from jaxmt.data.streams import Window
 from jaxmt.nn.dropout import Dropout
 from jaxmt.runtime import files, process
 from jaxmt.runtime.programs import jit
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.language.data import LanguageData
 from jaxmt.tasks.language.network import LanguageNetwork
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.training_data import LanguageData
 from jaxmt.text.tokenizers.words import PAD
 from jaxmt.training import step as training
 from jaxmt.training.schedules import learning_rate
@@ -158,13 +158,15 @@ def main() -> None:
         action="store_true",
         help="PyTorch trains two for each gate, as the authors' code does",
     )
-    add_settings(parser)
+    add_set_option(parser)
     given = parser.parse_args()
     process.set_up()
     experiment = load_experiment("lm:zaremba")
     (large,) = (row.overrides for row in experiment.rows if row.name == "large")
-    config = resolve(experiment.config, large, {"train.evaluate": False}, settings_of(given))
-    setting = {"set": settings_of(given), **machine(), "torch": torch.__version__}
+    config = merge_and_check(
+        experiment.config, large, {"train.evaluate": False}, changed_settings(given)
+    )
+    setting = {"set": changed_settings(given), **machine(), "torch": torch.__version__}
     setting["both_biases"] = given.both_biases
 
     def keep(figures: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from experiments.accelerator.part import Part, flags
 from experiments.curves import curves
 from jaxmt.config.config_files import load_experiment
-from jaxmt.data.corpora import catalog
+from jaxmt.data import user_files
 from jaxmt.store.run_folder import RunFolder
 
 Settings = dict[str, Any]
@@ -35,7 +35,7 @@ ZAREMBA: dict[str, Settings] = {
 
 def check_data(folder: Path) -> None:
     for split in "train", "dev":
-        catalog.from_files(str(folder / split), ("en", "de"))
+        user_files.from_files(str(folder / split), ("en", "de"))
 
 
 def translation(part: Part) -> None:

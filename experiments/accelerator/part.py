@@ -20,9 +20,9 @@ from typing import Any
 
 from experiments.benchmark.parts import kernel
 from experiments.benchmark.processes import Command
+from experiments.common import software
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.manifest import make_manifest
 
 POLL_SECONDS = 1
 CHECKOUT = Path(__file__).parents[2]
@@ -46,10 +46,9 @@ class Machine:
         if missing := [name for name in _NEEDED if not importlib.util.find_spec(name)]:
             raise InputError(f"{', '.join(missing)} cannot be imported: install requirements.txt")
         try:
-            facts = kernel("machine") | kernel("accelerator") | make_manifest()
+            facts = kernel("machine") | kernel("accelerator") | software()
         except RuntimeError as error:
             raise InputError(f"JAX cannot start: {error}") from None
-        del facts["format_version"]
         asked = subprocess.run([python, "-I", "-c", _TORCH], capture_output=True, text=True)
         version, has_gpu = (None, None) if asked.returncode else asked.stdout.split()[-2:]
         facts["packages"]["torch"] = version

@@ -9,14 +9,14 @@ from typing import Any
 import jaxmt
 from jaxmt.runtime import process
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.lines import Text
 from jaxmt.training.run import train_seeds
 
 
 def train(settings: dict[str, Any], folders: list[str]) -> None:
     """A seed in each folder. Several train as they do under `sweep run --together`."""
-    train_seeds(resolve(settings), dict(enumerate(map(RunFolder, folders), 1)))
+    train_seeds(merge_and_check(settings), dict(enumerate(map(RunFolder, folders), 1)))
 
 
 def translate(settings: dict[str, Any], folder: str, sentences: int) -> None:

@@ -197,7 +197,7 @@ def _program(part: Part, model: Model, way: Way) -> Program:
 
     def describe(lines: list[re.Match]) -> dict[str, Any]:
         losses = [logged(runs[0], line)["loss"] for line in lines]
-        return {"products": runs[0].manifest()["products"], "losses": losses}
+        return {"products": runs[0].read_manifest().products, "losses": losses}
 
     turns = Training(
         command("train", settings, [run.path for run in runs]),

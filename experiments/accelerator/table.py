@@ -1,9 +1,11 @@
 """Part 2: the whole Multi30k table, as one command from an empty cache."""
 
+import msgspec
+
 from experiments.accelerator.part import Part, flags
 from jaxmt.runtime import files
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.status import status
+from jaxmt.sweeps.status import trial_statuses
 
 AIM_SECONDS = 300
 GIGABYTES = 4  # for a row's three seeds, with room to spare
@@ -19,7 +21,7 @@ def measure(part: Part) -> None:
 
     def observe() -> None:
         keys = "row", "seed", "status", "step", "total_steps", "best_dev"
-        trials = status(folder) if folder.exists() else []
+        trials = msgspec.to_builtins(trial_statuses(folder)) if folder.exists() else []
         part.figures["trials"] = [{key: trial[key] for key in keys} for trial in trials]
 
     line = "-m", "jaxmt", "sweep", "run", f"--workdir={folder.path}", *options

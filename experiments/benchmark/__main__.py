@@ -17,7 +17,7 @@ from experiments.benchmark.parts import Benchmark, kernel
 from experiments.benchmark.pytorch import PyTorch
 from experiments.benchmark.targets import verdicts
 from experiments.benchmark.workload import Workload
-from experiments.options import add_settings, settings_of
+from experiments.common import add_set_option, changed_settings
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 
@@ -50,7 +50,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--output", type=Path, metavar="JSON", help="replaces the parts that are run, as each ends")
     add("--run", type=Path, help="a w1 run to translate with (default: train one first)")
     add("--transformer-run", type=Path, help="likewise, for the parts search and one_line")
-    add_settings(parser, "changes to w1's sizes or data")
+    add_set_option(parser, "changes to w1's sizes or data")
     add("--turns", type=int, default=12, help="timed turns of training (default: 12)")
     add("--updates", type=int, help="per turn (default: 20 on a CPU, 200 on a GPU)")
     add("--rounds", type=int, default=1, help="of each whole command (default: 1)")
@@ -66,7 +66,7 @@ def main(argv: list[str] | None = None) -> None:
     machine = kernel("machine")
     gpu = machine["platform"] == "gpu"
     updates = given.updates or (200 if gpu else 20)
-    overrides = settings_of(given)
+    overrides = changed_settings(given)
     results = files.read_json(given.output) if given.output and given.output.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
         workload = Workload("luong:w1", overrides, Path(scratch), updates, given.turns)

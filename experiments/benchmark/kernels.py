@@ -45,7 +45,7 @@ def machine() -> dict[str, Any]:
 def accelerator() -> dict[str, Any]:
     device = jax.local_devices()[0]
     try:
-        has_bfloat16 = bool(precision.products("bfloat16", device))
+        has_bfloat16 = bool(precision.matmul_format("bfloat16", device))
     except InputError:
         has_bfloat16 = False
     return {

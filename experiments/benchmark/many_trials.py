@@ -15,7 +15,7 @@ import numpy as np
 
 from experiments.benchmark.processes import Command, run
 from jaxmt.config.config_files import RowDefinition, load_experiment
-from jaxmt.metrics.sentences import bleu_counts, bleu_of
+from jaxmt.metrics.sentence_bleu import bleu_counts, bleu_of
 
 CONFIG = "luong:toy"
 TRAINED = "local_p-general"  # it stores all that any other row does

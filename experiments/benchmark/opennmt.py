@@ -128,9 +128,9 @@ class OpenNMT:
 def _export(trained: Path, path: Path) -> None:
     import jax
 
-    from jaxmt.tasks.translation.loading import Loaded
+    from jaxmt.tasks.translation.loading import RestoredRuns
 
-    loaded = Loaded([RunFolder(trained)], "best")
+    loaded = RestoredRuns([RunFolder(trained)], "best")
     engine, weights = loaded.engine, jax.device_get(loaded.weights)
     decoder, output = weights["decoder"], weights["output"]["project"]
     factor = engine.network.model(weights).decoder.attention.score.factor

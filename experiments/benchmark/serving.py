@@ -10,7 +10,7 @@ from typing import Any
 
 from experiments.benchmark.processes import Command, race, run
 from experiments.benchmark.workload import TRANSFORMER, Workload
-from jaxmt.tasks.held_out import locate
+from jaxmt.tasks.splits import tokenized_split
 
 SMALL = TRANSFORMER | {
     "model.hidden_size": 128,
@@ -56,7 +56,7 @@ class Serving:
     @functools.cached_property
     def lines(self) -> list[str]:
         """The dev and test sentences."""
-        places = (locate(self.programs["jaxmt"].config, name) for name in ("dev", "test"))
+        places = (tokenized_split(self.programs["jaxmt"].config, name) for name in ("dev", "test"))
         return [f"{line}\n" for place in places if place for line in place.read().sources]
 
     def search(self) -> dict[str, Any]:

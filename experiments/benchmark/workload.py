@@ -12,8 +12,8 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.config.schema import Config
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import RunFolder, Tokenizers
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.held_out import locate
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import tokenized_split
 from jaxmt.tasks.training_data import TrainingData
 
 WARM_UP_TURNS = 3
@@ -40,7 +40,7 @@ class Workload:
 
     @functools.cached_property
     def config(self) -> Config:
-        return resolve(load_experiment(self.name).config, self.overrides)
+        return merge_and_check(load_experiment(self.name).config, self.overrides)
 
     @functools.cached_property
     def tokenizers(self) -> Tokenizers:
@@ -49,7 +49,7 @@ class Workload:
     @functools.cached_property
     def pairs(self) -> list[tuple[list[str], list[str]]]:
         """The words of the pairs that jaxmt trains on."""
-        location = locate(self.config, "train")
+        location = tokenized_split(self.config, "train")
         assert location
         split, limit = location.read(), self.config.data.max_length
         pairs = ((s.split(), t.split()) for s, t in zip(split.sources, split.targets, strict=True))

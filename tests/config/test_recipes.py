@@ -6,13 +6,13 @@ import jaxmt
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 
 
 @pytest.mark.parametrize("variant", ["toy", "multi30k"])
 def test_each_row_of_the_transformer_table_is_another_model(variant):
     table = load_experiment(f"transformer:{variant}")
-    rows = [flatten(resolve(table.config, row.overrides)) for row in table.rows]
+    rows = [flatten(merge_and_check(table.config, row.overrides)) for row in table.rows]
     active = {repr([x for x in row.items() if has_effect(x[0], row)]) for row in rows}
     assert len(active) == len(rows) == 16
 

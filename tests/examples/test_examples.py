@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose
 
 import jaxmt
 from jaxmt.reports import formats
+from jaxmt.reports.table import Table
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps import jobs, rounds
-from jaxmt.sweeps.status import status
+from jaxmt.sweeps.perform import perform
+from jaxmt.sweeps.status import trial_statuses
 from jaxmt.testing import check_part
 from tests.helpers import TINY, command, flags, flat_weights, logged, read_json
 
@@ -35,7 +36,9 @@ def part(example, name):
 @pytest.fixture
 def swept(tiny, tmp_path, monkeypatch):
     """Sweeps an example in this process. Returns the report, and a function that loads a row."""
-    monkeypatch.setattr(rounds, "run_trials", lambda groups, *_: list(map(jobs.perform, groups)))
+    monkeypatch.setattr(
+        "jaxmt.sweeps.run.run_trials", lambda groups, *_: list(map(perform, groups))
+    )
 
     def sweep(example, settings=None, without=(), scored=False, **options):
         file = EXAMPLES / f"{example}.py"
@@ -101,11 +104,11 @@ def test_a_temperature_is_swept_stored_and_flattens_attention(swept, tmp_path):
     )
     assert_allclose(score(query, keys), [[4, 4]])
 
-    assert "Not one model" not in formats.terminal(report)
+    assert "Not one model" not in formats.terminal(Table.from_json(report))
     path = tmp_path / "default,tau=8.0/seed-1/manifest.json"
     path.write_text(json.dumps(read_json(path) | {"parts": {"plugin:Tempered": "edited"}}))
     assert "2 versions of the code of plugin:Tempered" in formats.terminal(
-        jaxmt.report(tmp_path).data
+        jaxmt.report(tmp_path).table
     )
 
 
@@ -231,7 +234,7 @@ def test_a_metric_picks_checkpoints_and_is_a_column_without_its_code(swept, tmp_
         pairs = zip(stored["hypotheses"], stored["references"], strict=True)
         errors = [abs(len(x.split()) - len(y.split())) for x, y in pairs]
         assert row["scores"]["length_error"]["mean"] == pytest.approx(np.mean(errors))
-    assert status(SweepFolder(tmp_path))[-1]["best_dev"] == min(curve.values())
+    assert trial_statuses(SweepFolder(tmp_path))[-1].best_dev == min(curve.values())
     table = printed("sweep", "report", tmp_path)
     assert "length_error" in table and "BLEU" in table
     for suffix in "md", "csv", "tex", "html":

@@ -6,7 +6,7 @@ import pytest
 
 from experiments.benchmark.torch_weights import lstm_layer
 from jaxmt.config.config_files import load_experiment
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 from tests.experiments.peer import has_torch
 from tests.nn import oracle
@@ -59,7 +59,7 @@ def test_zarembas_update_is_pytorchs():
 
     small = {"data.corpus": "agreement", "model.hidden_size": 12, "model.embed_size": 12}
     small |= {"model.dropout": 0.65, "model.output_dropout": 0.65, "train.clip_norm": 1}
-    figures = compare(resolve(load_experiment("lm:zaremba").config, small), 4, 2, print)
+    figures = compare(merge_and_check(load_experiment("lm:zaremba").config, small), 4, 2, print)
     assert min(figures["jaxmt"]["gradient_norm"]) > 1  # so every update is clipped
     assert figures["jaxmt"]["loss"] == pytest.approx(figures["pytorch"]["loss"], abs=1e-3)
     assert [check["step"] for check in figures["checks"]] == [1, 2, 4]
