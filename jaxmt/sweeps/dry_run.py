@@ -6,7 +6,6 @@ import dataclasses
 import enum
 import logging
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 from jaxmt.config import plugins
 from jaxmt.config.active_settings import has_effect
@@ -246,7 +245,3 @@ def check_data(source: ConfigSource, overrides: Settings, only: str = "*") -> tu
         refusal = refusal or found.refusal
     warnings = caveats.merge_warnings(warnings_of_rows, everyone=list(warnings_of_rows))
     return DataCheck(list(summaries.values()), warnings), refusal
-
-
-def dry_run(*arguments: Any) -> Any:  # to delete
-    return dataclasses.asdict(preview_trials(*arguments))

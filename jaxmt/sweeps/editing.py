@@ -1,2 +1,0 @@
-from jaxmt.sweeps.edit import remove as remove  # moved
-from jaxmt.sweeps.edit import rename as rename  # moved
