@@ -73,9 +73,8 @@ def _escaped_cells(
     ]
 
 
-def terminal(table: Table | dict) -> str:
+def terminal(table: Table) -> str:
     """Return the findings and the shorter tables, as a command prints them."""
-    table = Table.from_json(table) if isinstance(table, dict) else table  # to delete
     findings = "".join(f"{_wrapped(one_line(line))}\n" for line in table.findings)
     return "\n".join(filter(None, [findings, *map(as_text, _text_tables(table, brief=True))]))
 

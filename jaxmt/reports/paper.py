@@ -5,9 +5,7 @@ import difflib
 import fnmatch
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.metrics import applications
@@ -224,11 +222,3 @@ def _notes(
     if pending := [row.name for row in rows if row.pending]:
         notes.append(f"Not all seeds have finished in {', '.join(pending)}.")
     return notes + warning_notes(table)
-
-
-def make_layout(rows: Any = (), columns: Any = ()) -> dict[str, Any]:  # to delete
-    return msgspec.json.decode(msgspec.json.encode(changed_layout(None, rows, columns)))
-
-
-def table(report: Any, layout: Any) -> TextTable:  # to delete
-    return paper_table(Table.from_json(report), msgspec.convert(layout, Layout))

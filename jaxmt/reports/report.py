@@ -66,7 +66,6 @@ class Report:
     ) -> None:
         """`folder` is where the report is written by default. The options that are not given are
         those which the sweep has stored."""
-        results = results.unwrap() if hasattr(results, "unwrap") else results  # to delete
         self._results, self._folder, self._plugin = results, folder, plugin
         self._layout = layout or results.choices.layout
         self.table, self._breakdowns = build_table(results, select, baseline)

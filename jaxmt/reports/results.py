@@ -268,7 +268,7 @@ def checked_row(results: RowResults, evaluation: str, remedy: str) -> RowResults
     A trial of another seed or with other settings is excluded. While the row is being trained
     longer or scored again, only one generation of results is kept. If the remaining seeds still
     differ, as in their data, code or parent, the minority is excluded. Without a majority the row
-    is refused. Each message ends with `remedy`.
+    is refused. `remedy` says how to get rid of a trial that does not belong.
     """
     row = results.row
     if len({seed.number for seed in results.seeds}) < len(results.seeds):
@@ -280,7 +280,7 @@ def checked_row(results: RowResults, evaluation: str, remedy: str) -> RowResults
     for seed in results.finished:
         departures = _departures_from_plan(seed, row, planned, evaluation)
         if reason := _why_misplaced(seed, row, departures):
-            excluded[seed.number] = reason
+            excluded[seed.number] = f"{reason}; {remedy}"
         else:
             earlier = tuple(sorted((conflict.name, conflict.new) for conflict in departures))
             generations[earlier if earlier or seed.is_being_replaced else None].append(seed)
@@ -294,7 +294,7 @@ def checked_row(results: RowResults, evaluation: str, remedy: str) -> RowResults
     def checked(seed: Seed) -> Seed:
         number = seed.number
         if number in excluded:
-            return excluded_seed(number, f"{excluded[number]}; {remedy}")
+            return excluded_seed(number, excluded[number])
         if number in held_back:
             return Seed(number=number, failure=seed.failure, metrics=seed.metrics, run=seed.run)
         return seed
@@ -359,16 +359,20 @@ def _minority(seeds: Sequence[FinishedSeed], row_name: str, remedy: str) -> dict
         return {}
     largest, *others = sorted(groups, key=len, reverse=True)
     outside = [seed for group in others for seed in group]
+
+    def explain(odd: Sequence[Seed]) -> str:
+        differences = conflicts(largest, odd)
+        advice = remedy
+        if all(conflict.is_scoring for conflict in differences):
+            advice = "`jaxmt sweep evaluate` scores all seeds of the sweep alike, without training"
+        return f"in {name_conflicts(differences)}, so they cannot be averaged; {advice}"
+
+    majority = _seed_names(largest)
     if len(largest) <= len(outside):
         raise InputError(
-            f"{_seed_names(largest)} and {_seed_names(outside)} of the row {row_name} differ in "
-            f"{name_conflicts(conflicts(largest, outside))}, so they cannot be averaged; {remedy}"
+            f"{majority} and {_seed_names(outside)} of the row {row_name} differ {explain(outside)}"
         )
-    return {
-        seed.number: f"it differs from {_seed_names(largest)} in "
-        f"{name_conflicts(conflicts(largest, [seed]))}"
-        for seed in outside
-    }
+    return {seed.number: f"it differs from {majority} {explain([seed])}" for seed in outside}
 
 
 def conflicts(ours: Sequence[Seed], theirs: Sequence[Seed]) -> list[Conflict]:

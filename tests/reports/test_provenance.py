@@ -138,7 +138,8 @@ def test_without_a_majority_the_row_is_refused(tmp_path, subject, refused):
 
 def test_a_seed_that_was_scored_on_other_sentences_is_not_averaged(two_rows, refused):
     edit(two_rows / "a/seed-2/result.json", lambda x: x["test"]["data"].update(sha256=["1"]))
-    assert "differ in the test data" in refused("sweep", "report", two_rows)
+    line = refused("sweep", "report", two_rows)
+    assert "differ in the test data" in line and "jaxmt sweep evaluate" in line
 
 
 def move_to_first_row(content):
