@@ -336,6 +336,7 @@ def _summarize_metric(seeds: Sequence[SplitScores]) -> dict[str, SeedSummary]:
 
 
 def _summarize_further_test(seeds: Sequence[SplitScores], has_metric: bool) -> FurtherTest:
+    """Summarise the seeds' scores on one further test set, with that set's name and size."""
     return FurtherTest(
         name=seeds[0].data.name,
         lines=seeds[0].data.lines,

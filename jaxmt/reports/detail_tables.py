@@ -56,6 +56,7 @@ def _scope_of_tests(table: Table) -> str:
 
 
 def _factors_table(table: Table) -> TextTable:
+    """Return a line for each varied setting, with its best and worst value and their test."""
     factors, style = table.factors, findings.number_style(table)
     columns = {
         "Setting": [factor.key for factor in factors],

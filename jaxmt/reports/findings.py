@@ -97,6 +97,7 @@ def _describe_factor(table: Table, factor: Factor) -> str:
 
 
 def _describe_pivot(pivot: Pivot) -> str:
+    """Say that two settings interact."""
     first, second = map(short_name, pivot.keys)
     return f"The effect of the {first} depends on the {second}{_proviso(pivot)}."
 

@@ -88,6 +88,7 @@ def as_text(text: TextTable) -> str:
 
 
 def _wrapped(text: str) -> str:
+    """Return the text broken into lines for the terminal, with all but the first indented."""
     return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
 
 

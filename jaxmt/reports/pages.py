@@ -132,12 +132,16 @@ def _seed_dots(table: Table) -> tuple[tuple[int, int] | None, list[list[_Dot]]]:
 
 @dataclasses.dataclass(frozen=True)
 class _ComparedRow:
+    """A row's translations of the lines that the page can show."""
+
     name: str
     translations: dict[int, tuple[str, str]]  # each shown line's text and sentence BLEU
 
 
 @dataclasses.dataclass(frozen=True)
 class _ComparedPair:
+    """What the page shows when the reader picks two rows."""
+
     lines: list[int]  # those on which the two rows differ most
     set: int  # the index of their test set in `_Comparison.lines`
     verdict: str
@@ -197,6 +201,8 @@ class _PageKind(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True)
 class _RunPage:
+    """The page of one seed of one row."""
+
     row: str
     seed: Seed
     run: RunFolder

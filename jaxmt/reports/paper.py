@@ -30,6 +30,8 @@ MAY_BE_BEST_MARK = "†"
 
 
 class _Column(NamedTuple):
+    """How a column of a paper's table is printed, and which of its values is the best."""
+
     header: str
     style: str
     direction: int  # 1 if higher is better, -1 if lower is, and 0 if neither

@@ -37,6 +37,7 @@ def trial_records(results: Results, table: Table) -> list[FlatRecord]:
 
 
 def _trial_record(table: Table, row: TableRow, seed: Seed) -> FlatRecord:
+    """Return one trial's record: its row's settings, how it ended, its cost and its scores."""
     result = seed.result if isinstance(seed, FinishedSeed) else None
     status = "done" if result else seed.failure.status.value if seed.failure else "pending"
     record: FlatRecord = {"row": row.name, "group": row.group, "seed": seed.number, **row.settings}

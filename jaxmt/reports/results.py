@@ -182,6 +182,7 @@ def _with_metric_of_evaluation(
 
 
 def _with_settings(results: RowResults, changes: Flat) -> RowResults:
+    """Return the row's results with these changes to the row's settings."""
     row = dataclasses.replace(results.row, config={**results.row.config, **changes})
     return dataclasses.replace(results, row=row)
 

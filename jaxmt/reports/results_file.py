@@ -56,6 +56,8 @@ class _StoredFailure:
 
 @dataclasses.dataclass(frozen=True)
 class _StoredSeed:
+    """One trial. Only a finished one has a result, a manifest, metrics and counts."""
+
     seed: int
     failure: _StoredFailure | None = None
     result: Json | None = None
@@ -68,6 +70,8 @@ class _StoredSeed:
 
 @dataclasses.dataclass(frozen=True)
 class _StoredRow:
+    """A `RowResults` as the file has it."""
+
     row: Json  # a `Row` whose config lacks the shared settings
     seeds: list[_StoredSeed]
     tuning: Tuning
@@ -79,6 +83,8 @@ class _StoredRow:
 
 @dataclasses.dataclass(frozen=True)
 class _StoredResults:
+    """The whole file."""
+
     jaxmt_results: int  # the format's version
     plan: Json  # a `Plan` without its rows
     evaluation: str

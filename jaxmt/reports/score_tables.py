@@ -310,6 +310,7 @@ def rare_word_tables(table: Table) -> list[TextTable]:
 
 
 def _rare_word_scores(table: Table) -> TextTable:
+    """Return the scores and speeds by which different vocabularies can be compared."""
     rows, unit = table.rows, unit_name(table.rows)
     splits = [row.on(table.split) for row in rows]
 

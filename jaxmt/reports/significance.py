@@ -96,6 +96,7 @@ def analyse(
 
 
 def is_significant(p: float | None) -> bool:
+    """Return True if a test was possible, and its p-value is below the significance level."""
     return p is not None and p < LEVEL
 
 

@@ -60,6 +60,8 @@ class FailureKind(enum.StrEnum):
 
 
 class Failure(Struct, frozen=True):
+    """A seed that diverged, crashed or was excluded, with the reason in words."""
+
     seed: int
     status: FailureKind
     reason: str
