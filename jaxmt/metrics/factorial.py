@@ -182,9 +182,6 @@ class Factorial:
         margin = math.sqrt(region(ndtri(1 - LEVEL / 2)).item())
         return LevelDifference(value, value - margin, value + margin)
 
-    def p(self, axes: Collection[int], pooled: bool = True) -> float | None:  # to delete
-        return self.p_value(axes, pooled)
-
     def _contrasts(self, axes: Collection[int]) -> np.ndarray:
         """Return orthonormal weightings of the cells that span the effect, as [contrast, cell]."""
         from scipy.linalg import helmert

@@ -16,7 +16,6 @@ import functools
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -191,9 +190,6 @@ class Difference:
             return DifferenceTest(self.value, p=1.0 if are_equal else None)
         p = solve_p_value(lambda z: abs(self.value) - self._margin(z))
         return DifferenceTest(self.value, self.value - margin, self.value + margin, p)
-
-    def test(self) -> dict[str, Any]:  # to delete
-        return dataclasses.asdict(self.significance())
 
     def seeds_needed(self, level: float) -> int | None:
         """Return how many seeds per row would be needed to find a true difference of this size at
