@@ -4,11 +4,11 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from jaxmt.runtime.printable import MessageGuard
+from jaxmt.runtime.escaping import MessageGuard
 
 if TYPE_CHECKING:
     from jaxmt.config.merging import default_config, fixed_config
-    from jaxmt.exports.native import average, export
+    from jaxmt.exports.export import average, export
     from jaxmt.inference.results import Hypothesis, Scores
     from jaxmt.inspection.inspection import Inspection, inspect
     from jaxmt.metrics.alignment import alignment_scores
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from jaxmt.sweeps.run import sweep
     from jaxmt.tasks.language.language_model import LanguageModel
     from jaxmt.tasks.load import load
-    from jaxmt.tasks.plugin.base import PluginTask
     from jaxmt.tasks.plugin.engine import PluginModel
+    from jaxmt.tasks.plugin_base import PluginTask
     from jaxmt.tasks.translation.traces import Trace
     from jaxmt.tasks.translation.translator import Translator
     from jaxmt.training.run import train
@@ -57,7 +57,7 @@ _HOMES = {
     "Inspection": "inspection.inspection",
     "LanguageModel": "tasks.language.language_model",
     "PluginModel": "tasks.plugin.engine",
-    "PluginTask": "tasks.plugin.base",
+    "PluginTask": "tasks.plugin_base",
     "Report": "reports.report",
     "Scores": "inference.results",
     "Trace": "tasks.translation.traces",

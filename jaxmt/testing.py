@@ -19,11 +19,11 @@ from jaxmt.nn.recurrent.cells import Cell
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import by_name
 from jaxmt.tasks import scoring, traits
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.plugin.base import PluginTask
+from jaxmt.tasks.plugin_base import PluginTask
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import network_of
 from jaxmt.text.tokenizers.casing import Casing
-from jaxmt.text.tokenizers.plugged import PluggedTokenizer
+from jaxmt.text.tokenizers.subwords import PluggedTokenizer
 from jaxmt.text.tokenizers.words import PAD, WordTokenizer
 from jaxmt.training.step import make_optimizer
 
@@ -61,7 +61,7 @@ def check_part(
         )
     name = getattr(part, "__name__", "part").strip("<>")
     plugged = {_SLOT_OF_KIND[kind]: PLUGIN + name, "plugin": _STAND_IN_FILE}
-    config = resolve(
+    config = merge_and_check(
         {"options": options}, _SMALL, _SETTINGS_OF_KIND.get(kind, {}), settings or {}, plugged
     )
     if not has_effect(_SLOT_OF_KIND[kind], config):
@@ -100,7 +100,7 @@ def _check_model(config: Config) -> None:
     no_noise = {"model.dropout": 0, "train.precision": "float32"}
     words, random = WordTokenizer(list("abcdef")), np.random.default_rng(0)
     plain, fast = (
-        network_of(resolve(config, no_noise, {"train.scan": x}), (words, words))
+        network_of(merge_and_check(config, no_noise, {"train.scan": x}), (words, words))
         for x in ("plain", config.train.scan)
     )
     # Noise is added, since a weight that starts at zero would hide whatever it multiplies.

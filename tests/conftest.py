@@ -6,7 +6,7 @@ import pytest
 
 import jaxmt
 from jaxmt.cli.main import main
-from jaxmt.reports.explanation import Report
+from jaxmt.reports.report import Report
 from tests.helpers import TINY, write_corpus
 
 

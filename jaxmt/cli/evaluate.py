@@ -9,9 +9,9 @@ from jaxmt.cli import flags
 from jaxmt.config.schema import FURTHER_SCORES
 from jaxmt.config.settings import SETTINGS
 from jaxmt.metrics import preparation, translation
-from jaxmt.metrics.alignment import alignment_scores, likelier_reading
+from jaxmt.metrics.alignment import alignment_scores, likelier_convention
 from jaxmt.metrics.applications import METRICS, as_text
-from jaxmt.metrics.references import read_with_references
+from jaxmt.metrics.preparation import read_with_references
 from jaxmt.runtime import files, notices
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import brackets, inputs, links
@@ -59,7 +59,7 @@ def _evaluate_alignments(arguments: Namespace) -> int:
     predicted = [each.possible for each in links.parse(predicted_lines, str(paths[0]), *form)]
     gold = links.parse_gold(gold_lines, str(paths[1]), arguments.gold_base, arguments.gold_reversed)
     scores = alignment_scores(predicted, [x.sure for x in gold], [x.possible for x in gold])
-    if doubt := likelier_reading(predicted, [x.possible for x in gold]):
+    if doubt := likelier_convention(predicted, [x.possible for x in gold]):
         log.warning("The two files agree far better if %s. Check the options.", doubt)
     if arguments.json:
         print(json.dumps(scores))

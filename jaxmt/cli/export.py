@@ -13,7 +13,7 @@ from jaxmt.models.ngrams.arpa import lines
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.task import task_of
-from jaxmt.text.wordnet import is_a_links
+from jaxmt.text.word_trees import wordnet_links
 
 
 def add_export_flags(parser: ArgumentParser) -> None:
@@ -89,6 +89,6 @@ def add_wordnet_flags(parser: ArgumentParser) -> None:
 
 def run_wordnet(arguments: Namespace) -> int:
     with writing(arguments.output) as output:
-        links = is_a_links(arguments.folder)
+        links = wordnet_links(arguments.folder)
         output.write("".join(f"{parent}\t{child}\n" for parent, child in links).encode())
     return 0

@@ -11,7 +11,7 @@ from jaxmt.cli.streams import writing
 from jaxmt.inference.results import Scores
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.paths import expanded
+from jaxmt.runtime.files import expand_user
 from jaxmt.tasks.load import task_at
 from jaxmt.text import inputs
 from jaxmt.text.lines import Text
@@ -20,7 +20,7 @@ from jaxmt.text.lines import Text
 def _read_sentences(arguments: Namespace, path: Path) -> list[str]:
     """Return a file's sentences. Of WMT's XML, they are the side in the model's language."""
     run = arguments.runs[0]
-    language = "" if expanded(run).is_file() else task_at(run).config.data.target_lang
+    language = "" if expand_user(run).is_file() else task_at(run).config.data.target_lang
     return list(inputs.monolingual(Text.file(path), language))
 
 

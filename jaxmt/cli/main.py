@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import jaxmt
-from jaxmt.runtime import paths, process
+from jaxmt.runtime import files, process
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.printable import one_line
+from jaxmt.runtime.escaping import one_line
 
 
 class Command(NamedTuple):
@@ -61,7 +61,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")
     process.set_up()
     if argv is None:
-        process.own()
+        process.dedicate_to_jaxmt()
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         from jaxmt.cli.streams import check_outputs  # Imported late, so that --help is quick.
@@ -127,7 +127,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
-        self.register("type", Path, paths.literal)
+        self.register("type", Path, files.literal_path)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
@@ -157,4 +157,4 @@ def _with_home_expanded(value: Any) -> Any:
     """Return a flag's value with a leading `~` expanded in each path."""
     if isinstance(value, list):
         return list(map(_with_home_expanded, value))
-    return paths.expanded(value) if isinstance(value, Path) else value
+    return files.expand_user(value) if isinstance(value, Path) else value

@@ -9,7 +9,7 @@ import jaxmt
 from jaxmt.cli import flags
 from jaxmt.cli.streams import writing
 from jaxmt.inference import reranking
-from jaxmt.inference.reranking import Lists
+from jaxmt.inference.reranking import CandidateLists
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import choose_tokenizer, describe_bleu, scoring_notices
 from jaxmt.runtime import notices
@@ -56,8 +56,8 @@ def run_rerank(arguments: Namespace) -> int:
         raise InputError(
             "--save-weights is for weights tuned with --dev-source, --dev-nbest and --dev-ref"
         )
-    lists = Lists.read(arguments.source, arguments.nbest)
-    dev = Lists.read(*tuning, arguments.num_refs) if all(tuning) else None
+    lists = CandidateLists.read(arguments.source, arguments.nbest)
+    dev = CandidateLists.read(*tuning, arguments.num_refs) if all(tuning) else None
     models = len(arguments.runs)
     weights = reranking.even_weights(models)
     if arguments.weights:

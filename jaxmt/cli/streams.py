@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, cast
 from jaxmt.config.settings import plugin_files
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.printable import printable
+from jaxmt.runtime.escaping import printable
 from jaxmt.store.ownership.outputs import check_output
 from jaxmt.text import inputs
 from jaxmt.text.compression import STREAM, packing

@@ -14,14 +14,14 @@ from jaxmt.reports.report import Report, read_results, refresh, report_folder
 from jaxmt.reports.table import Table
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.mirror.keeping import preview
+from jaxmt.store.mirror.sync import preview
 from jaxmt.store.records import Json
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import edit, status
 from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps.dry_run import check_data, preview_trials
-from jaxmt.sweeps.planning import make_plan
-from jaxmt.sweeps.sizes import room_for
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.sweeps.resources import room_for
 
 
 def add_check_flags(parser: ArgumentParser) -> None:

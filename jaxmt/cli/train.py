@@ -11,7 +11,7 @@ from jaxmt.metrics.tables import WARNING
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.runtime import hosts, process
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.mirror.pairing import check_one_host
+from jaxmt.store.mirror.transfer import check_one_host
 from jaxmt.training import run as training
 
 

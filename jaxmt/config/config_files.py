@@ -16,7 +16,7 @@ from jaxmt.config.schema import AUTO
 from jaxmt.config.settings import AUTOMATIC, SETTINGS, plugin_files
 from jaxmt.config.user_code import built_in_folder, running
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.paths import expanded
+from jaxmt.runtime.files import expand_user
 
 # A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
 ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
@@ -108,8 +108,8 @@ def _find(spec: str) -> tuple[Path, str]:
     built_in = {x.relative_to(folder).as_posix()[:-3]: x for x in sorted(folder.rglob("*.py"))}
     head, _, tail = spec.rpartition(":")
     for name, variant in (spec, ""), (head, tail):
-        if name in built_in or expanded(name).is_file():
-            return built_in.get(name, expanded(name)), variant
+        if name in built_in or expand_user(name).is_file():
+            return built_in.get(name, expand_user(name)), variant
     raise InputError(
         f"no config {head or spec}: give a file's path or a built-in name ({', '.join(built_in)})"
     )

@@ -22,7 +22,7 @@ from jaxmt.config.settings import OPTIONS, matching, plugin_files
 from jaxmt.config.user_code import running
 from jaxmt.runtime.digests import digest_text
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.paths import expanded
+from jaxmt.runtime.files import expand_user
 
 log = logging.getLogger(__name__)
 
@@ -235,12 +235,12 @@ def declared_files(config: Settings, keys: Iterable[str] | None = None) -> dict[
         for item in map(str, items):
             if not is_option(item):
                 found[Path(item).name if Path(item).is_absolute() else item] = (
-                    plugin_path.parent / expanded(item)
+                    plugin_path.parent / expand_user(item)
                 )
             elif item not in config:
                 raise InputError(f"FILES in {plugin_path} names {item}, which no config declares")
             elif config[item] and reads_option(config, item, [key]):
-                found[item] = expanded(str(config[item]))
+                found[item] = expand_user(str(config[item]))
     for name, path in found.items():
         if not path.is_file():
             raise InputError(f"a plugin lists {name} in FILES, but there is no file {path}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from jaxmt.config.fields import Setting
 from jaxmt.config.schema import AUTO, Config, DataConfig, TrainConfig
-from jaxmt.runtime.paths import expanded
+from jaxmt.runtime.files import expand_user
 
 OPTIONS = "options"  # the section for the settings that a config file declares itself
 EXPORT_FORMATS = ("jaxmt", "ctranslate2", "transformers")
@@ -72,7 +72,7 @@ def with_fixed_values(settings: Mapping[str, Any]) -> dict[str, Any]:
 def plugin_files(text: str) -> list[Path]:
     """Return the files in a value of `plugin`, which separates them as the variable PATH does."""
     is_one = os.path.isfile(os.path.expanduser(text))
-    return [expanded(x) for x in ([text] if is_one else text.split(os.pathsep)) if x]
+    return [expand_user(x) for x in ([text] if is_one else text.split(os.pathsep)) if x]
 
 
 def trains(settings: Mapping[str, Any]) -> bool:

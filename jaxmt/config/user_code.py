@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmt.runtime import stored
+from jaxmt.runtime import trace_cache
 from jaxmt.runtime.errors import InputError
 
 
@@ -25,7 +25,7 @@ def running(path: Path) -> Iterator[None]:
     Whatever the code raises is a mistake in the input, and is reported with its line.
     """
     if not path.is_relative_to(built_in_folder()):
-        stored.turn_off()  # the file may change any of jaxmt's functions
+        trace_cache.turn_off()  # the file may change any of jaxmt's functions
     folder, known, wrote = path.resolve().parent, set(sys.modules), sys.dont_write_bytecode
     sys.path.append(str(folder))
     sys.path_importer_cache.pop(str(folder), None)

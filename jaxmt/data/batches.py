@@ -254,8 +254,3 @@ def _reserved_lengths(lengths: np.ndarray, usual: np.ndarray, drawn: np.ndarray)
     return np.ceil(growth * lengths + GROWTH_DEVIATIONS * np.sqrt(variance * lengths)).astype(
         np.int64
     )
-
-
-AHEAD = PREFETCHED_BATCHES  # moved
-side_by_side = stack_batches  # moved
-Layout = BatchLayout  # moved

@@ -104,10 +104,3 @@ def _fingerprints(entry: Path) -> set[str]:
         if "/" not in name and size <= HASHED_BYTES:
             fingerprints.add(cache_key(name, digest_file(path)))
     return fingerprints
-
-
-use = claim_entry  # moved
-from jaxmt.runtime.digests import cache_key as key_of  # moved  # noqa  # fmt: skip
-
-filled = cached_folder  # moved
-is_whole = is_intact  # moved

@@ -190,13 +190,3 @@ def _join_with_and(names: Iterable[str]) -> str:
     """Return the names as "a, b and c"."""
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
-
-
-Texts = NamedTexts  # moved
-BLOCK = SHIFT_BLOCK  # moved
-FEWEST = MIN_PAIRS  # moved
-GARBLED = GARBLED_SHARE  # moved
-unspaced = unspaced_text_notices  # moved
-encoded_twice = double_encoding_notices  # moved
-damaged_by_moses = moses_damage_notices  # moved
-misaligned = find_misalignment  # moved

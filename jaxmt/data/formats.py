@@ -171,11 +171,3 @@ def unpack_into_cache(archive: Path) -> Path:
 
 _READERS: dict[str, Reader] = {"trees": read_trees, "babi": read_babi, "im2latex": read_im2latex}
 _TABLE_READERS = {"tsv": read_file_list, "inference": read_inference}  # whose cells may be quoted
-
-
-file_list = read_file_list  # moved
-trees = read_trees  # moved
-babi = read_babi  # moved
-inference = read_inference  # moved
-im2latex = read_im2latex  # moved
-unpacked = unpack_into_cache  # moved

@@ -136,7 +136,3 @@ class LineHashes:
         """Return True if so few targets serve so many sources that a test set must share them."""
         sentences = self.as_set(with_targets=True)
         return len(sentences.sources) >= SOURCES_PER_LABEL * len(sentences.targets)
-
-
-bare = comparable_form  # moved
-digest = short_hash  # moved

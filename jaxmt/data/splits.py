@@ -164,6 +164,3 @@ def file_digests(paths: Iterable[str]) -> list[str]:
     """Return the digest of each file's content, which identifies the file regardless of its
     path."""
     return [Text.file(Path(path)).digest() for path in paths]
-
-
-contents = file_digests  # moved

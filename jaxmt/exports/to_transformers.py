@@ -17,7 +17,7 @@ from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
-from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.pretrained import PublishedTokenizer
 
 # These settings change what the model computes, or reads, in ways that transformers cannot follow.
 _UNSUPPORTED_PARTS = matching(

@@ -116,9 +116,6 @@ class CandidateLists:
         return [line for line, line_candidates in pairs for _ in line_candidates]
 
 
-Lists = CandidateLists  # moved
-
-
 def _run_features(models: int) -> list[str]:
     """Return the names of the features that hold the runs' log-probabilities."""
     return [f"run {number}" for number in range(1, models + 1)]

@@ -75,9 +75,6 @@ class TokenHypothesis:
     reached_limit: bool = False
 
 
-Found = TokenHypothesis  # moved
-
-
 @dataclasses.dataclass(frozen=True)
 class ForcedPair:
     """What a model did when it was forced through one pair's target.

@@ -14,8 +14,8 @@ from jaxmt.inspection.summary import (
     zero_non_finite,
 )
 from jaxmt.metrics.tables import TextTable, table_from_columns
+from jaxmt.store.checkpoints import StoredArray
 from jaxmt.store.run_folder import RunFolder, run_settings
-from jaxmt.store.stored_arrays import StoredArray
 
 
 @dataclasses.dataclass(frozen=True)

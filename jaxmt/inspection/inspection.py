@@ -13,13 +13,13 @@ from jaxmt.inspection.difference import Difference, compare
 from jaxmt.inspection.summary import RunSummary, summarize
 from jaxmt.inspection.vectors import nearest_words, principal_components
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.paths import expanded
+from jaxmt.runtime.files import expand_user
 from jaxmt.store.ownership.outputs import check_is_free
 from jaxmt.store.ownership.written import WrittenFiles
 from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
-from jaxmt.tasks.load import Place, load
+from jaxmt.tasks.load import PathLike, load
 from jaxmt.tasks.task import task_of
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Inspection:
         given, lines, folder = (
             self._user_sentences(sources, targets),
             self._run.metrics(),
-            expanded(folder),
+            expand_user(folder),
         )
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
@@ -196,7 +196,7 @@ def inspect(
     run: str | os.PathLike[str],
     checkpoint: str | int = "best",
     *,
-    plugin: Place | Sequence[Place] | None = None,
+    plugin: PathLike | Sequence[PathLike] | None = None,
 ) -> Inspection:
     """Open a run folder or an export at its "best" or "latest" checkpoint, or at a step."""
     return Inspection(RunFolder(run), checkpoint, plugin)

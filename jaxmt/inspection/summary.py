@@ -14,12 +14,12 @@ from jaxmt.config.settings import portable
 from jaxmt.metrics.applications import label, style
 from jaxmt.metrics.tables import NOTHING, WARNING, TextTable, table_from_columns
 from jaxmt.metrics.translation import TOKENISED
+from jaxmt.store.checkpoints import StoredArray
 from jaxmt.store.folders import in_use
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.records import Json
 from jaxmt.store.results import SplitScores, TrialResult
 from jaxmt.store.run_folder import RunFolder, run_settings
-from jaxmt.store.stored_arrays import StoredArray
 from jaxmt.tasks import traits
 
 SIDES = ("source", "target")

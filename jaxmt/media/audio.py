@@ -81,6 +81,3 @@ def _mel_filters(rate: int, size: int, bands: int) -> np.ndarray:
     frequencies = np.fft.rfftfreq(size, 1 / rate)
     filters = (np.interp(frequencies, corners[i : i + 3], (0, 1, 0)) for i in range(bands))
     return np.stack(list(filters), axis=1)
-
-
-library = import_soundfile  # moved

@@ -61,6 +61,3 @@ def likelier_convention(alignments: Alignments, gold: Alignments) -> str | None:
 def _all_links(corpus: Alignments) -> set[tuple[int, int, int]]:
     """Return every link of the corpus as (the pair's index, i, j)."""
     return {(line, i, j) for line, links in enumerate(corpus) for i, j in links}
-
-
-likelier_reading = likelier_convention  # moved

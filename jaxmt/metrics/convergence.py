@@ -168,10 +168,3 @@ def notices(verdict: Convergence | None, subject: str = "The run") -> list[Notic
         "or train.steps if that is set; once the learning rate has decayed, add train.extra_epochs."
     )
     return [Notice(kind=NoticeKind.NOT_CONVERGED, message=message)]
-
-
-Verdict = Convergence  # moved
-of_seeds = combine_seeds  # moved
-LAST = LATE_SHARE  # moved
-AT_HIGH_RATE = MAX_GAIN_AT_HIGH_RATE  # moved
-AT_END = MAX_GAIN_AT_END  # moved

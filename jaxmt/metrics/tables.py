@@ -51,7 +51,3 @@ def p_value(value: float | None) -> str:
 def interval(low: float | None, high: float | None, style: str) -> str:
     """Format the ends of an interval with their signs, as in "-0.3 to +1.2"."""
     return NOTHING if low is None or high is None else f"{low:+{style}} to {high:+{style}}"
-
-
-Table = TextTable  # moved
-filled = table_from_columns  # moved

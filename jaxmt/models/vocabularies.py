@@ -112,9 +112,6 @@ def with_rare_word_support(
     )
 
 
-extend = with_rare_word_support  # moved
-
-
 def with_plugin(config: Config, tokenizers: Tokenizers) -> Tokenizers:
     """Give stored tokenizers the user's function that splits words, if they need it, and return
     them. A run cannot store that function."""

@@ -298,7 +298,7 @@ class RunPages:
 
     def _brief_html(self, page: _RunPage, split: str) -> str:
         run, seed, example = page.run, page.seed, None
-        summary = run.checkpoints.steadily(lambda: summarize(run, "best", read_values=False))
+        summary = run.checkpoints.retry_if_pruned(lambda: summarize(run, "best", read_values=False))
         breakdown = Breakdown.read([seed], split, "") if isinstance(seed, FinishedSeed) else None
         if breakdown and (texts := breakdown.texts) and texts.can_trace(line := texts.example.line):
             trace = texts.trace_if_possible(line, self._plugin)

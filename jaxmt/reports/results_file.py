@@ -250,7 +250,7 @@ def _read_json(path: Path) -> Json:
             content = json.loads(stream.read())
     except InputError:
         raise
-    except (ValueError, *compression.DAMAGE) as error:
+    except (ValueError, *compression.DAMAGE_ERRORS) as error:
         raise InputError(f"{path} is damaged, or is not a file of results: {error}") from None
     if not isinstance(content, dict) or _VERSION_KEY not in content:
         raise InputError(f"{path} is not a file of results, as `sweep report --store` writes")

@@ -50,8 +50,6 @@ class Devices:
         share = -(-rows // self.count) * self._local_count if hosts.count() > 1 else rows
         return range(hosts.rank() * share, (hosts.rank() + 1) * share)
 
-    own_rows = rows_of_process  # moved
-
     def place(self, tree: Any) -> Any:
         """Put arrays on the devices, where a compiled step needs them in order to reuse their
         memory."""

@@ -14,7 +14,6 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 import platformdirs
 
-from jaxmt.runtime.digests import digest_file as sha256  # moved  # noqa
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.escaping import printable_json
 

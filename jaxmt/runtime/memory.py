@@ -84,9 +84,3 @@ def _may_have_accelerator() -> bool:
     return os.environ.get("JAX_PLATFORMS") != "cpu" and bool(
         has_jax_plugin() or os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS")
     )
-
-
-Room = MemoryLimit  # moved
-of_host = host_limit  # moved
-of_devices = device_limit  # moved
-of_workers = worker_limit  # moved

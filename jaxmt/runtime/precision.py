@@ -70,6 +70,3 @@ def _rounded_formats(device: Any) -> tuple[str, ...] | None:
     if not generation.isdecimal():  # AMD's are names, such as gfx942
         return None
     return ("tf32", "bfloat16") if int(generation) >= _AMPERE else ()
-
-
-products = matmul_format  # moved

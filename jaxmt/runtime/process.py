@@ -129,6 +129,3 @@ def set_up() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)
-
-
-own = dedicate_to_jaxmt  # moved

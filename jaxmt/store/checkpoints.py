@@ -136,8 +136,6 @@ class Checkpoints:
                     raise
         return read()
 
-    steadily = retry_if_pruned  # moved
-
     def _best_first(self, steps: list[int]) -> list[int]:
         """Return the steps in the order in which they should serve as the best checkpoint.
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmt.runtime import files, hosts, locks, paths
+from jaxmt.runtime import files, hosts, locks
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.ownership.names import LOCK
 
@@ -26,7 +26,7 @@ def folder_path(path: str | os.PathLike[str]) -> Path:
             f"a run or sweep needs a file system with locks and renames, which {scheme[1]}:// is "
             "not; use a local disk or a network file system, and --mirror=URL for a copy there"
         )
-    return paths.expanded(path).absolute()
+    return files.expand_user(path).absolute()
 
 
 @contextlib.contextmanager

@@ -8,10 +8,10 @@ import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from jaxmt.data.splits import SplitRecord
-from jaxmt.runtime import stored
+from jaxmt.runtime import trace_cache
 from jaxmt.store.migrate import FORMAT_VERSION
 from jaxmt.store.records import Record
 
@@ -93,15 +93,7 @@ def different_software(manifests: Sequence[Manifest]) -> list[str]:
     return found
 
 
-def make_manifest(**facts: Any) -> dict[str, Any]:  # to delete
-    return Manifest().with_current_software().to_json() | facts
-
-
-def software() -> dict[str, Any]:  # to delete
-    return {key: x for key, x in make_manifest().items() if key != "format_version"}
-
-
-_source = functools.cache(stored.checksum_of_code)
+_source = functools.cache(trace_cache.checksum_of_code)
 
 
 @functools.cache

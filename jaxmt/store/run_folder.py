@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -46,8 +46,8 @@ from jaxmt.store.results import (
     Status,
     TrialResult,
 )
-from jaxmt.text.dictionaries import Dictionary
 from jaxmt.text.lines import Text
+from jaxmt.text.links import Dictionary
 from jaxmt.text.tokenizers.stored import read_tokenizer
 from jaxmt.text.tokenizers.words import WordTokenizer
 
@@ -303,8 +303,6 @@ class RunFolder:
                 if stored.get(name, digest) != digest:
                     log.warning("%s was trained with other code for %s", self.path, name)
 
-    check_code = warn_of_changed_code  # moved
-
     def reuses(self) -> list[str]:
         """Return the relative paths of the runs that this one decodes with, if it has any."""
         return self.read_manifest().reuses if self.exists() else []
@@ -504,9 +502,3 @@ class RunFolder:
 
     def metrics(self) -> list[MetricsLine]:
         return read_metrics(self.metrics_path)
-
-    def manifest(self) -> dict[str, Any]:  # to delete
-        return {"data": {}, "files": {}} | self.read_manifest().to_json()
-
-    def result(self, evaluation: str = "") -> dict[str, Any] | None:  # to delete
-        return x.to_json() if (x := self.read_result(evaluation)) else None

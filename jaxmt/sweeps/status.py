@@ -180,7 +180,3 @@ def _seconds_per_step(training: Sequence[MetricsLine]) -> float:
         for first_step, entry in zip(first_steps, training, strict=False)
     ]
     return statistics.median(durations[-RECENT_LINES:])
-
-
-def status(folder: SweepFolder) -> list[dict]:  # to delete
-    return list(map(dataclasses.asdict, trial_statuses(folder)))

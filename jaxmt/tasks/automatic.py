@@ -75,9 +75,6 @@ def automatic_keys(settings: Flat) -> list[str]:
     return [key for key in AUTOMATIC if settings[key] == AUTO]
 
 
-left_to_jaxmt = automatic_keys  # moved
-
-
 def describe_choices(values: Flat) -> str:
     """Return the chosen settings as a list of KEY=VALUE, for a message."""
     return ", ".join(f"{key}={value}" for key, value in values.items())
@@ -300,9 +297,6 @@ def choose_from_data(
         config = merge(config, chosen)
         choose(_choices_by_length(config, open_data(config), keys))
     return chosen
-
-
-from_data = choose_from_data  # moved
 
 
 def _holdout_size(config: Config) -> int:

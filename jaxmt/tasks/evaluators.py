@@ -21,7 +21,7 @@ from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import traits
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.training_data import LanguageData, TrainingData
-from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text.links import Dictionary
 
 if TYPE_CHECKING:
     from jaxmt.runtime.devices import Devices
@@ -254,7 +254,7 @@ def _single_member(run: RunFolder, config: Config, noun: str) -> tuple[RunFolder
     )
     if others:
         raise InputError(f"{member.path} is {noun}, and those make no ensemble")
-    member.check_code(trained)
+    member.warn_of_changed_code(trained)
     return member, trained
 
 

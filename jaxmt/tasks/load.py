@@ -16,8 +16,6 @@ from jaxmt.tasks import traits
 from jaxmt.tasks.opened import MAX_ENSEMBLE_SIZE, PathLike, PluginFiles
 from jaxmt.tasks.task import Task, task_of
 
-Place = PathLike  # moved
-
 
 def load(
     run: PathLike | Sequence[PathLike],

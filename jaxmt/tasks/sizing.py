@@ -119,12 +119,6 @@ def estimate_cost(config: Config, data: TrainingData | None) -> tuple[Cost, int]
     return Cost(**totals), per_epoch
 
 
-check = check_model_fits  # moved
-is_doubtful = might_not_fit  # moved
-refusal = memory_refusal  # moved
-cost = estimate_cost  # moved
-
-
 def _absurd_size(config: Config) -> str | None:
     """Return a description of a setting that is too large for any machine, or None."""
     if keys := _settings_above(config, _DEPTHS, MOST_LAYERS):

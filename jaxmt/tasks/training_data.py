@@ -448,9 +448,6 @@ def pair_batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
     return TrainingBatches(pairs, layout(pairs.lengths()), config.seed)
 
 
-batches = pair_batches  # moved
-
-
 def _epoch_lines(used: np.ndarray, corpus_sizes: Sequence[int], weights: str) -> np.ndarray:
     """Return the line numbers that make up an epoch, given the value of data.weights.
 

@@ -140,7 +140,3 @@ def _check_size(path: Path, size: int) -> None:
             f"{path} unpacks past the limit of {MAX_RATIO} times its size and "
             f"{FREE_BYTES >> 20} MiB; if it is really text, unpack it yourself"
         )
-
-
-DAMAGE = DAMAGE_ERRORS  # moved
-from jaxmt.text.file_formats import quote_first_few as listed  # moved  # noqa  # fmt: skip

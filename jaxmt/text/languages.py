@@ -145,6 +145,3 @@ def _scripts_and_regions() -> list[dict[str, str]]:
         {word.casefold(): code for code, name in table.items() for word in (code, name)}
         for table in (english.scripts, english.territories)
     ]
-
-
-normal = normalize_tag  # moved

@@ -96,6 +96,3 @@ def plain(lines: Sequence[str]) -> list[str]:
     """Return the lines with any subwords joined into words, and with their accents composed."""
     mark = piece_mark(lines)
     return [compose(join_pieces(line, mark)) for line in lines]
-
-
-gist = letters_and_digits  # moved

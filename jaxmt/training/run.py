@@ -28,7 +28,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice, NoticeKind
 from jaxmt.store import migrate
 from jaxmt.store.folders import was_deleted
-from jaxmt.store.mirror.keeping import mirrored
+from jaxmt.store.mirror.sync import mirrored
 from jaxmt.store.ownership.claims import check_run, claimed_run
 from jaxmt.store.progress import Progress
 from jaxmt.store.provenance import Provenance, name_conflicts

@@ -10,11 +10,11 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import convert
 from jaxmt.config.settings import PATHS
 from jaxmt.data.corpora import downloads
-from jaxmt.runtime import files
+from jaxmt.runtime import digests, files
 from jaxmt.store.mirror.remote import Remote
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.plan import make_plan
 
 # Flags that take text. One that names a file needs `type=Path`, unless it is expanded further on.
 WORDS = {"only", "checkpoint", "checkpoints", "diff_checkpoint", "prompt", "language", "nearest"}
@@ -78,8 +78,8 @@ def test_folders_mirrors_and_variables(home, monkeypatch):
     monkeypatch.setenv("JAXMT_DATA_DIR", "~")
     (home / "corpus").write_text("a\n")
     assert files.cache_folder() == home / "cache"
-    assert downloads.supplied(["corpus"], "") == home / "corpus"
-    assert downloads.locate("corpus", "", files.sha256(home / "corpus")) == home / "corpus"
+    assert downloads.find_supplied(["corpus"], "") == home / "corpus"
+    assert downloads.locate("corpus", "", digests.digest_file(home / "corpus")) == home / "corpus"
 
 
 def test_configs_plugins_settings_and_grids(home):

@@ -15,7 +15,7 @@ from sacrebleu.metrics import BLEU, CHRF, TER
 
 import jaxmt
 from jaxmt.cli.streams import writing
-from jaxmt.metrics import sentences, translation
+from jaxmt.metrics import sentence_bleu, translation
 from jaxmt.text.lines import Text
 from tests.helpers import sacrebleu, write_pair
 
@@ -91,7 +91,7 @@ def test_without_mecab_auto_counts_characters_and_says_so(evaluate, refused, tmp
     score, signature = sacrebleu(tmp_path / "hyp", tmp_path / "ref", "-tok", "char")
     assert (found["bleu"], found["signature"]) == (pytest.approx(score, abs=1e-4), signature)
     assert found["unit"] == "character" and "jaxmt[ja-mecab]" in warnings["character_bleu"]
-    assert "jaxmt[ja-mecab]" in translation.scoring_notices("char", "ja", [])[0]["message"]
+    assert "jaxmt[ja-mecab]" in translation.scoring_notices("char", "ja", [])[0].message
     files = f"--hyp={tmp_path / 'hyp'}", f"--ref={tmp_path / 'ref'}"
     assert "jaxmt[ja-mecab]" in refused("evaluate", *files, "--tokenize=ja-mecab")
 
@@ -175,8 +175,8 @@ def test_a_blank_is_no_reference(layout, evaluate, tmp_path):
     for name, metric in ("bleu", BLEU()), ("chrf", CHRF()), ("ter", TER()):
         assert found[name] == pytest.approx(metric.corpus_score(OUTPUTS, [FIRST, SECOND]).score)
         assert found[translation.signature_key(name)] == str(metric.get_signature())
-    counts = np.sum(sentences.bleu_counts(OUTPUTS, texts, "13a"), axis=0)
-    assert sentences.bleu_of(counts) == pytest.approx(found["bleu"])
+    counts = np.sum(sentence_bleu.bleu_counts(OUTPUTS, texts, "13a"), axis=0)
+    assert sentence_bleu.bleu_of(counts) == pytest.approx(found["bleu"])
 
 
 def test_tabs_are_read_as_sacrebleu_reads_them_or_refused(evaluate, refused, tmp_path):

@@ -19,11 +19,11 @@ from jaxmt.data.streams import Window
 from jaxmt.models.vocabularies import learn
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.planning import make_plan
-from jaxmt.tasks.checks import resolve
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import network_of
 from jaxmt.text.tokenizers.arrays import AudioReader, ImageReader
-from jaxmt.text.trees import huffman_tree
+from jaxmt.text.word_trees import huffman_tree
 from jaxmt.training.schedules import learning_rate
 from jaxmt.training.step import first_state, make_step
 
@@ -78,7 +78,7 @@ def other_value(key, config):
     # These stand for another choice, which may be the one in use. The last needs other data.
     for value in (x for x in reversed(values) if x not in ("auto", "same", "mult", "sentences")):
         try:
-            return resolve(config, {key: value})[key]
+            return merge_and_check(config, {key: value})[key]
         except InputError:
             continue
     return None
@@ -127,13 +127,13 @@ def views(config):
 def test_a_setting_has_an_effect_exactly_if_what_is_built_changes(name, monkeypatch):
     # So that it can be traced.
     monkeypatch.setattr("jaxmt.models.network.Program", lambda function, **_: function)
-    config = resolve(SMALL, BASES[name])
+    config = merge_and_check(SMALL, BASES[name])
     settings, own = flatten(config), list(map(functools.cache, views(config)))
     others = {key: x for key in SETTINGS if (x := other_value(key, config)) is not None}
     assert len(others) > 120
 
     def differs(changes):
-        theirs = views(resolve(config, changes))
+        theirs = views(merge_and_check(config, changes))
         return any(x() != y() for x, y in zip(own, theirs, strict=True))
 
     idle = {key: value for key, value in others.items() if not has_effect(key, settings)}
@@ -142,7 +142,9 @@ def test_a_setting_has_an_effect_exactly_if_what_is_built_changes(name, monkeypa
         pytest.fail("together they have an effect")
 
     # A setting that all the earlier models read has been tried often enough.
-    earlier = [flatten(resolve(SMALL, BASES[x])) for x in list(BASES)[: list(BASES).index(name)]]
+    earlier = [
+        flatten(merge_and_check(SMALL, BASES[x])) for x in list(BASES)[: list(BASES).index(name)]
+    ]
     read = [key for key in sorted(others.keys() - idle.keys()) if not ELSEWHERE.match(key)]
     read = [key for key in read if not (earlier and all(has_effect(key, x) for x in earlier))]
     assert read and [key for key in read if not differs({key: others[key]})] == []

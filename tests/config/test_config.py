@@ -2,12 +2,14 @@ import pytest
 
 from jaxmt.config.config_files import load_experiment
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 
 
 def test_command_line_text_takes_the_settings_type():
     given = {"model.input_feeding": "False", "model.dropout": "0", "train.steps": "1e3"}
-    config = resolve(given, {"sweep.seeds": "3,4", "model": {"attention": {"score": "mult"}}})
+    config = merge_and_check(
+        given, {"sweep.seeds": "3,4", "model": {"attention": {"score": "mult"}}}
+    )
     assert config.model.input_feeding is False
     assert (config.model.dropout, config.train.steps, config.sweep.seeds) == (0.0, 1000, (3, 4))
     assert config.model.attention.score == "general"
@@ -37,7 +39,7 @@ def test_command_line_text_takes_the_settings_type():
 )
 def test_a_bad_setting_is_refused_by_name(settings, message):
     with pytest.raises(InputError, match=message):
-        resolve(settings)
+        merge_and_check(settings)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 import jaxmt
 from jaxmt.config import plugins
 from jaxmt.config.config_files import load_experiment
-from jaxmt.sweeps.planning import make_plan
-from jaxmt.tasks.checks import resolve
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.tasks.settings_checks import merge_and_check
 
 IDEA = """
 def sharp(logits, visible, power):
@@ -56,7 +56,7 @@ def warnings(caplog):
 def test_an_option_keeps_its_declared_type():
     declared = {"options": {"tau": 1.0, "rank": 2, "on": False, "name": "a"}}
     given = {"options.tau": "8", "options.rank": "3", "options.on": "true", "options.name": "4"}
-    assert repr(resolve(declared, given).options) == repr(
+    assert repr(merge_and_check(declared, given).options) == repr(
         {"name": "4", "on": True, "rank": 3, "tau": 8.0}
     )
 
@@ -73,7 +73,7 @@ def test_an_option_keeps_its_declared_type():
 )
 def test_a_bad_option_is_refused_by_name(declared, given, message):
     with pytest.raises(jaxmt.InputError, match=message):
-        resolve({"options": declared}, {"options": given})
+        merge_and_check({"options": declared}, {"options": given})
 
 
 def test_an_option_is_crossed_only_with_the_rows_that_read_it(config, warnings):
@@ -94,7 +94,7 @@ def test_an_option_cannot_take_the_name_of_what_jaxmt_gives(config):
     config.write_text("def own(learning_rate): pass")
     settings = {"options.learning_rate": 1.0, "train.optimizer": "plugin:own", "plugin": config}
     with pytest.raises(jaxmt.InputError, match="rename options.learning_rate"):
-        plugins.check(resolve(settings))
+        plugins.check(merge_and_check(settings))
 
 
 def test_each_config_imports_its_own_neighbours_and_hides_no_package(tmp_path):
@@ -117,11 +117,11 @@ def test_parts_come_from_several_files_and_the_last_of_two_counts(config, warnin
     other = config.with_name("other.py")
     other.write_text("def sharp(logits, visible): return 'other'\ndef own(x, y): return 1")
     settings = SHARP | {"decode.metric": "plugin:own"}
-    both = resolve(load_experiment(config, [other]).config, settings)
+    both = merge_and_check(load_experiment(config, [other]).config, settings)
     plugins.check(both)
     assert plugins.make(both, "model.attention.normalizer")(0, 0) == "other"
     assert "both define sharp" in warnings()
-    assert isinstance(both.plugin, str) and resolve(both).plugin == both.plugin
+    assert isinstance(both.plugin, str) and merge_and_check(both).plugin == both.plugin
 
 
 @pytest.mark.slow
@@ -166,9 +166,9 @@ def test_a_given_plugin_stands_in_for_a_lost_one_and_need_not_give_a_config(conf
 
 
 def test_a_neighbour_counts_in_the_hash_though_it_was_imported_before(config, monkeypatch):
-    first = plugins.hashes(resolve(load_experiment(config).config, SHARP))
+    first = plugins.hashes(merge_and_check(load_experiment(config).config, SHARP))
     monkeypatch.syspath_prepend(config.parent)
     importlib.import_module("idea")
-    again = plugins.hashes(resolve(load_experiment(config).config, SHARP))
+    again = plugins.hashes(merge_and_check(load_experiment(config).config, SHARP))
     del sys.modules["idea"]
     assert again == first

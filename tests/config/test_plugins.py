@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import jaxmt
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.network import TranslationNetwork
 from tests.helpers import flags, read_json
 from tests.nn.models import build, check_against_the_equations
@@ -57,7 +57,7 @@ def test_a_cell_and_a_window_of_ones_own_equal_the_built_in_ones(tmp_path):
     task, weights = build({"cell": "rnn"})
     own = {"model.cell": "plugin:Elman", "model.attention.window": "plugin:Everything"}
     plugged = TranslationNetwork(
-        resolve(task.config, own, {"plugin": tmp_path / "parts.py"}), task.tokenizers
+        merge_and_check(task.config, own, {"plugin": tmp_path / "parts.py"}), task.tokenizers
     )
     plugged.config = task.config  # for the oracle
     check_against_the_equations(plugged, weights)

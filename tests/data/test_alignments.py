@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.dictionary import make_dictionary
-from jaxmt.tasks.training_data import TrainingData, batches
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.training_data import TrainingData, pair_batches
 from jaxmt.text.tokenizers.words import EOS, PAD
 from tests.helpers import write_pair
 
@@ -15,7 +15,9 @@ from tests.helpers import write_pair
 def opened(folder, sources, targets, links=None, **settings):
     if links is not None:
         (folder / "train.links").write_bytes(links.encode())
-    config = resolve({"data.train": write_pair(folder / "train", sources, targets)}, settings)
+    config = merge_and_check(
+        {"data.train": write_pair(folder / "train", sources, targets)}, settings
+    )
     return config, TrainingData(config)
 
 
@@ -27,7 +29,9 @@ def test_of_several_links_the_likeliest_within_reach_is_kept(tmp_path):
     config, data = opened(tmp_path, sources, targets, links, decode={"learn_dictionary": True})
     assert data.aligned.places.tolist() == [0, 1, -1, 0, *[-1] * 9, 9]
     assert make_dictionary(config, data) == {"dog": "Hund", "the": "Hund"}
-    assert make_dictionary(resolve(config, {"decode.dictionary_min_count": 3})) == {"dog": "Hund"}
+    assert make_dictionary(merge_and_check(config, {"decode.dictionary_min_count": 3})) == {
+        "dog": "Hund"
+    }
 
 
 @pytest.mark.parametrize("case", ["truecase", "lower"])
@@ -92,7 +96,7 @@ def test_training_reads_what_translation_does(settings, tmp_path):
     config, data = opened(tmp_path, lines, lines, "0-0\n\n3-3\n\n", **settings)
     source, target = tokenizers = data.learn_tokenizers(config)
     pairs = data.encoded(tokenizers, data.aligned.places)
-    made, kept, rows = batches(pairs, config), list(filter(None, lines)), []
+    made, kept, rows = pair_batches(pairs, config), list(filter(None, lines)), []
     for batch in map(made.__getitem__, range(made.steps_per_epoch)):
         ids = batch.target[..., 0] if target.depth else batch.target
         rows += [(x, y[y != PAD].tolist()) for x, y in zip(batch.source, ids, strict=True) if y[0]]

@@ -11,7 +11,7 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.data import user_files
 from jaxmt.data.corpora import downloads
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.training_data import TrainingData
 from tests.helpers import write_pair
 
@@ -65,7 +65,7 @@ def test_files_may_be_gzipped_and_have_further_references(tmp_path):
 
 def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     prefix = write_pair(tmp_path / "x", ["a b", "", "c", "d " * 4], ["A", "B", "  ", "D"])
-    config = resolve({"data.train": prefix, "data.max_length": 3})
+    config = merge_and_check({"data.train": prefix, "data.max_length": 3})
     data = TrainingData(config)
     assert data.pairs == 1
     assert [each.words for each in data.learn_tokenizers(config)] == [["a", "b"], ["A"]]
@@ -77,7 +77,7 @@ def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     not os.environ.get("JAXMT_DATA_DIR"), reason="needs Multi30k: set JAXMT_DATA_DIR"
 )
 def test_multi30k_has_its_published_size():
-    data = TrainingData(resolve(load_experiment("luong:w1").config))
+    data = TrainingData(merge_and_check(load_experiment("luong:w1").config))
     assert [split.lines for split in data.identities().values()] == [29_000, 1_014, 1_000]
     assert data.pairs == 29_000
     assert data.held_out["test"].sources[0].startswith("a man in an orange hat")

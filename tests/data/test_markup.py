@@ -13,10 +13,10 @@ from sacrebleu.dataset.wmt_xml import WMTXMLDataset
 
 import jaxmt
 from jaxmt.data import user_files
-from jaxmt.inference.reranking import Lists
+from jaxmt.inference.reranking import CandidateLists
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.held_out import given
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import select_split
 from jaxmt.text import inputs
 from jaxmt.text.compression import STREAM
 from jaxmt.text.lines import Text
@@ -75,7 +75,7 @@ def save(tmp_path):
 
 
 def located(path, **settings):
-    return given(resolve({"data": {"test": path, **settings}}), "test")
+    return select_split(merge_and_check({"data": {"test": path, **settings}}), "test")
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def test_evaluate_scores_the_segments_against_every_reference(save, printed):
 def test_reranking_takes_the_sources_and_every_reference(save):
     path = save("test.xml", wmt())
     candidates = "".join(f"{n} ||| {x} ||| lm= -1 ||| -1\n" for n, x in enumerate(OUTPUT))
-    lists = Lists.read(path, save("nbest", candidates), [path])
+    lists = CandidateLists.read(path, save("nbest", candidates), [path])
     assert (lists.sources, lists.references) == (ENGLISH, [GERMAN, OTHER])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.training_data import TrainingData, describe_dropped
 from tests.helpers import write_pair
 
@@ -22,7 +22,7 @@ PAIRS = [
 
 def opened(folder, pairs=PAIRS, seed=1, **data):
     prefix = write_pair(folder / "train", *zip(*pairs, strict=True))
-    return TrainingData(resolve({"seed": seed, "data": {"train": prefix, **data}}))
+    return TrainingData(merge_and_check({"seed": seed, "data": {"train": prefix, **data}}))
 
 
 def numbers(lines):
@@ -82,7 +82,7 @@ def test_corpora_come_in_proportion_to_their_weights_and_with_their_tags(tmp_pat
     assert sorted(times[pair] for pair in pairs) == [2, 2, 3, 3]
     assert [times[f"<bt> b{n}", f"y{n}"] for n in range(6)] == [1] * 6
     assert data.word_counts(0)["a0"] == 1
-    config = resolve({"train.batch_size": 16})
+    config = merge_and_check({"train.batch_size": 16})
     tokenizers = data.initial_tokenizers(config)
     batch = data.batches(data.encoded(tokenizers), config)[0]
     decoded = [tokenizers[0].decode(row[row > 0]) for row in batch.source]
@@ -116,12 +116,12 @@ def test_a_held_out_source_leaves_every_corpus_and_comes_only_from_the_first(tmp
 )
 def test_settings_that_cannot_hold_are_refused(settings, words):
     with pytest.raises(InputError, match=words):
-        resolve(settings)
+        merge_and_check(settings)
 
 
 def test_a_spreadsheets_error_is_neither_trained_on_nor_held_out(tmp_path):
     rows = [f"No {n},{'#N/A' if n % 2 else f'Nr {n}'}" for n in range(40)]
     (table := tmp_path / "pairs.csv").write_text("\n".join(["en,de", *rows]))
-    data = TrainingData(resolve({"data": {"train": table, "holdout": 5}}))
+    data = TrainingData(merge_and_check({"data": {"train": table, "holdout": 5}}))
     assert (data.pairs, data.dropped["empty"]) == (10, 20)
     assert all(target.startswith("Nr") for target in data.held_out["test"].targets)

@@ -19,8 +19,8 @@ from jaxmt.data import formats
 from jaxmt.data.tables import readers
 from jaxmt.data.tables.locate import from_table
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.held_out import given, load_held_out
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import load_held_out, select_split
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import compression
 
@@ -99,7 +99,7 @@ def locate(tmp_path):
     def table(name, content, split="train", **settings):
         if content is not None:
             (tmp_path / name).write_bytes(getattr(content, "encode", lambda: content)())
-        return given(resolve({"data": {split: tmp_path / name, **settings}}), split)
+        return select_split(merge_and_check({"data": {split: tmp_path / name, **settings}}), split)
 
     return table
 
@@ -402,10 +402,12 @@ def test_a_star_joins_tables_in_the_order_of_their_numbers(tmp_path, locate):
 
 def test_each_member_of_a_zip_is_cached_as_itself(tmp_path):
     (path := tmp_path / "a.zip").write_bytes(OPUS)
-    digests = [text.digest() for text in given(resolve({"data.train": path}), "train").texts]
+    digests = [
+        text.digest() for text in select_split(merge_and_check({"data.train": path}), "train").texts
+    ]
     assert digests[0] != digests[1]
-    reverse = resolve({"data": {"train": path, "source_lang": "de", "target_lang": "en"}})
-    assert [text.digest() for text in given(reverse, "train").texts] == digests[::-1]
+    reverse = merge_and_check({"data": {"train": path, "source_lang": "de", "target_lang": "en"}})
+    assert [text.digest() for text in select_split(reverse, "train").texts] == digests[::-1]
 
 
 @pytest.mark.parametrize("filler", [" ", "1"])
@@ -451,7 +453,7 @@ def test_an_incomplete_row_is_dropped_from_training_but_never_scored(read, tmp_p
     content = tsv([*PAIRS, ("Stop.", "")])
     with pytest.raises(InputError, match="line 5: a side is missing"):
         read("a.tsv", content, "test")
-    assert TrainingData(resolve({"data.train": tmp_path / "a.tsv"})).dropped["empty"] == 1
+    assert TrainingData(merge_and_check({"data.train": tmp_path / "a.tsv"})).dropped["empty"] == 1
     pairs, (notice,) = read("a.tsv", content + "alone\n", "test", skip_incomplete=True)
     assert pairs == PAIRS and notice.message.startswith("2 rows of a.tsv lack a side")
 
@@ -463,7 +465,7 @@ def test_a_path_may_have_the_language_anywhere_and_a_prefix_goes_before_a_table(
     (tmp_path / "x").write_text("c\td")
     (tmp_path / "x.zip").write_bytes(zipped(x="e\tf"))
     splits = load_held_out(
-        resolve({"data": {"dev": tmp_path / "{lang}.train", "test": tmp_path / "x"}})
+        merge_and_check({"data": {"dev": tmp_path / "{lang}.train", "test": tmp_path / "x"}})
     )
     assert (splits["dev"].sources, splits["dev"].references) == (["Go."], [["Geh!"], ["Los!"]])
     assert splits["test"].sources == ["a"]
@@ -483,6 +485,6 @@ def test_a_pipe_is_refused_before_it_is_opened(split, name, tmp_path, tiny):
     os.mkfifo(tmp_path / name)
     (tmp_path / "pipe.de").write_text("a\n")
     with pytest.raises(InputError, match="is a pipe"):
-        TrainingData(resolve(tiny, {f"data.{split}": tmp_path / "pipe"}))
+        TrainingData(merge_and_check(tiny, {f"data.{split}": tmp_path / "pipe"}))
     with pytest.raises(InputError, match="cannot be a stream"):
-        resolve({f"data.{split}": "-"})
+        merge_and_check({f"data.{split}": "-"})

@@ -20,9 +20,9 @@ from jaxmt.config.merging import merge
 from jaxmt.store.checkpoints import ExportRecord, write_export
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of
-from jaxmt.text import moses
+from jaxmt.text import pretokenize
 from tests.helpers import TINY, write_corpus, write_pair
 
 pytest.importorskip("ctranslate2")
@@ -47,7 +47,7 @@ LINES = TEXT + ODD
 def random_run(folder, settings):
     """An export whose every weight is random, so that no bias or norm is left at 0 or 1."""
     prefix = write_pair(folder / "train", TEXT * 3, [f"{x} Straße" for x in TEXT] * 3)
-    config = resolve(SMALL, {"data.train": prefix}, settings)
+    config = merge_and_check(SMALL, {"data.train": prefix}, settings)
     task, run, chance = task_of(config), RunFolder(folder / "run"), np.random.default_rng(0)
     tokenizers = task.data.open().initial_tokenizers(config)
     weights = {}
@@ -195,11 +195,15 @@ def test_the_folders_tokenizer_is_the_runs(data, write_codes, tmp_path):
     for ours, tokenizer, language in zip(*sides, strict=True):
         ids = {word: index for index, word in enumerate(ours.words, 4)} | {"<unk>": 1}
         for line in LINES:
-            (read,) = moses.tokenize([line], language, True, True) if "tokenize" in data else [line]
+            (read,) = (
+                pretokenize.moses_tokenize([line], language, True, True)
+                if "tokenize" in data
+                else [line]
+            )
             assert [ids.get(x, 1) for x in tokenizer.encode(line)] == ours.encode(read)
         for tokens in chance.choice(list(ids), (200, 8)).tolist():
             text = ours.decode([ids[x] for x in tokens])
-            expected = moses.detokenize(text, language) if "tokenize" in data else text
+            expected = pretokenize.moses_detokenize(text, language) if "tokenize" in data else text
             assert tokenizer.decode(tokens) == expected
 
 

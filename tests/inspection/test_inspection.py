@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import jaxmt
 from jaxmt.inspection.plots import figures
 from jaxmt.inspection.vectors import principal_components
-from jaxmt.store import exported
+from jaxmt.store import checkpoints
 from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.store.folders import exclusive
 from tests.helpers import flat_weights, logged, read_json
@@ -73,7 +73,7 @@ def test_values_that_are_not_finite_are_counted(trained, tmp_path, printed):
     weights = load_file(tmp_path / "run/weights.safetensors")
     weights["output.project.bias"][:3] = np.nan, np.inf, -np.inf
     (tmp_path / "run/checksums.json").unlink()
-    exported.write(tmp_path / "run", weights, {"steps": [1]})
+    checkpoints.write_export(tmp_path / "run", weights, {"steps": [1]})
     assert "3 of them NOT FINITE" in printed("inspect", tmp_path / "run")
     assert "NaN" not in printed("inspect", tmp_path / "run", "--json")
     assert "NaN" not in printed("inspect", tmp_path / "run", f"--diff={trained}", "--json")

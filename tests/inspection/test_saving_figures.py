@@ -4,7 +4,7 @@ import matplotlib
 import numpy as np
 import pytest
 
-from jaxmt.inspection.plots import curves, figures, sentences
+from jaxmt.inspection.plots import attention, curves, figures
 from jaxmt.tasks.translation.traces import Trace
 
 
@@ -15,7 +15,7 @@ def lines():
 
 def heat_maps():
     trace = Trace([*"abc"], [*"xyz"], np.zeros(3), np.eye(3), np.arange(3.0), 1, [], [])
-    return sentences.attention({"one": trace, "another": trace})
+    return attention.heat_maps({"one": trace, "another": trace})
 
 
 @pytest.mark.parametrize("draw, box", [(lines, None), (heat_maps, None), (lines, "tight")])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from jaxmt.data.batches import make_batch
 from jaxmt.nn.attention.windows import GATHER_FROM
 from jaxmt.runtime.programs import jit
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import network_of
 from jaxmt.text.tokenizers.words import BOS, PAD, WordTokenizer
 from tests.nn import oracle
@@ -29,7 +29,7 @@ def build(options, **others):
     base = {"hidden_size": 6, "embed_size": 5, "attention.radius": RADIUS, "attention.slots": 5}
     base |= {"transformer.heads": 2, "convolution.slots": 5}
     words = WordTokenizer(list("abcdef"))
-    task = network_of(resolve({"model": base | options}, others), (words, words))
+    task = network_of(merge_and_check({"model": base | options}, others), (words, words))
     rng = np.random.default_rng(0)
     return task, jax.tree.map(
         lambda like: rng.normal(0, 0.7, like.shape).astype(np.float32), task.weight_shapes

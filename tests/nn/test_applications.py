@@ -7,11 +7,10 @@ from numpy.testing import assert_allclose
 
 from jaxmt.data.batches import make_batch
 from jaxmt.runtime.programs import jit
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import network_of
+from jaxmt.text.tokenizers.applications import LabelTokenizer, SentenceTokenizer
 from jaxmt.text.tokenizers.arrays import AudioReader, GridReader, ImageReader
-from jaxmt.text.tokenizers.labels import LabelTokenizer
-from jaxmt.text.tokenizers.sentences import SentenceTokenizer
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK, WordTokenizer
 from tests.nn import application_oracle, oracle
 
@@ -24,7 +23,7 @@ def compare(data, model, tokenizers, lines, targets, encoded, output):
 
     `output(weights, line, step, state, attention)` is the distribution over the target's ids.
     """
-    config = resolve({"data": {"corpus": "none"} | data, "model": SIZES | model})
+    config = merge_and_check({"data": {"corpus": "none"} | data, "model": SIZES | model})
     task, rng = network_of(config, tokenizers), np.random.default_rng(0)
     weights = jax.tree.map(lambda x: rng.normal(0, 0.6, x.shape), task.weight_shapes)
     sources, ids = list(map(tokenizers[0].array, lines)), list(map(tokenizers[1].encode, targets))

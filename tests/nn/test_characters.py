@@ -9,10 +9,9 @@ from scipy.special import expit, log_softmax
 from jaxmt.data.batches import make_batch
 from jaxmt.nn import characters
 from jaxmt.nn.dropout import Dropout
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.network import TranslationNetwork
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import BOS, EOS, UNK
+from jaxmt.text.tokenizers.words import BOS, EOS, UNK, SpellingTokenizer
 
 TOKENIZER = SpellingTokenizer(["a", "bad"], None, list("abcd"), longest=14)
 LINES = ["a cab dabbadabbadabbadab cab", "bad cxb", "d cab a c dd abc ba"]
@@ -26,7 +25,7 @@ def several_chunks(monkeypatch):
 
 def build(**options):
     model = {"hidden_size": 6, "embed_size": 5, "num_layers": 1, "dropout": 0, "characters": SIZES}
-    config = resolve({"model": model | options, "train.spelling_weight": 0.5})
+    config = merge_and_check({"model": model | options, "train.spelling_weight": 0.5})
     task, rng = TranslationNetwork(config, (TOKENIZER, TOKENIZER)), np.random.default_rng(0)
     return task, jax.tree.map(lambda x: rng.normal(0, 0.7, x.shape), task.weight_shapes)
 

@@ -7,7 +7,7 @@ import pytest
 import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.runtime.programs import jit
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import BOS, EOS
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn import oracle
@@ -114,4 +114,4 @@ def test_bahdanaus_initialisation():
 )
 def test_parts_that_do_not_fit_are_refused_with_the_reason(model, reason):
     with pytest.raises(jaxmt.InputError, match=reason):
-        resolve({"model": model})
+        merge_and_check({"model": model})

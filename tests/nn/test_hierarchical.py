@@ -5,13 +5,13 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax, Paths
-from jaxmt.text import trees
+from jaxmt.text import word_trees
 
 WORDS = 37
 TREES = {
-    "random": trees.random_tree(WORDS),
-    "huffman": trees.huffman_tree(1.4 ** np.arange(WORDS)),
-    "cluster": trees.cluster_tree(np.random.default_rng(0).normal(size=(WORDS, 3))),
+    "random": word_trees.random_tree(WORDS),
+    "huffman": word_trees.huffman_tree(1.4 ** np.arange(WORDS)),
+    "cluster": word_trees.cluster_tree(np.random.default_rng(0).normal(size=(WORDS, 3))),
 }
 
 

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 from jaxmt.data.streams import Windows
 from jaxmt.nn.recurrent.cells import GRU
 from jaxmt.runtime.devices import Devices
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.language import checks
+from jaxmt.tasks import traits
 from jaxmt.tasks.language import engine as language_engine
 from jaxmt.tasks.language.engine import SamplingOptions, StreamEngine
 from jaxmt.tasks.language.network import LanguageNetwork
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import EOS, WordTokenizer
 from tests.nn import language_oracle
 
@@ -53,7 +53,7 @@ def build(model):
     base = {"encoder": "none", "hidden_size": 6, "embed_size": 4, "transformer.heads": 2}
     train = {"batch_size": 2, "window": WINDOW}
     task = LanguageNetwork(
-        resolve({"model": base | {"dropout": 0} | model, "train": train}), (WORDS,) * 2
+        merge_and_check({"model": base | {"dropout": 0} | model, "train": train}), (WORDS,) * 2
     )
     rng = np.random.default_rng(0)
     weights = jax.tree.map(lambda x: rng.normal(0, 0.6, x.shape).astype("f"), task.weight_shapes)
@@ -69,7 +69,7 @@ def expected(engine, weights, ids, first=EOS):
     """With a limited context, each word after the first window's is new to a window that begins
     at a multiple of half the context."""
     config, read = engine.network.config, [first, *ids[:-1]]
-    if not checks.context(config):
+    if not traits.context_length(config):
         return language_oracle.log_probs(config.model, weights, read)[range(len(ids)), ids]
     starts = [max(0, (t - WINDOW) // 3 * 3 + 3) for t in range(len(ids))]
     each = (

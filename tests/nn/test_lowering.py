@@ -13,9 +13,9 @@ import pytest
 from jaxmt.config.config_files import load_experiment
 from jaxmt.runtime.devices import Devices
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
 from jaxmt.tasks.language import engine as language_engine
 from jaxmt.tasks.language.engine import SamplingOptions
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import open_data, task_of
 from jaxmt.training.new_run import set_up, stored_links
 from jaxmt.training.step import first_state, make_step
@@ -33,13 +33,13 @@ TABLES = {
 SETTINGS = {"train.precision": "bfloat16", "train.skip_non_finite": 1, "train.accumulate": 2}
 SETTINGS |= {"model.clip_state": 50, "model.clip_state_gradient": 1000, "train.evaluate": False}
 CONFIGS = {
-    f"{table}/{row.name}": resolve(experiment.config, row.overrides, SETTINGS)
+    f"{table}/{row.name}": merge_and_check(experiment.config, row.overrides, SETTINGS)
     for table, names in TABLES.items()
     for experiment in [load_experiment(f"{table}:toy")]
     for row in experiment.rows
     if not row.reuses and row.name != "kneser-ney" and (not names or row.name in names)
 }
-CONFIGS["lm/learned-positions"] = resolve(
+CONFIGS["lm/learned-positions"] = merge_and_check(
     CONFIGS["lm/transformer"], {"model.transformer.positions": "learned"}
 )
 

@@ -9,14 +9,14 @@ from numpy.testing import assert_allclose
 
 import jaxmt
 from jaxmt.data.batches import make_batch, pad
+from jaxmt.inference.decoding import SearchOptions
 from jaxmt.models.network import named_shapes
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.transformer.positions import Alibi, Buckets
 from jaxmt.runtime.programs import jit
 from jaxmt.runtime.weights import by_name
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation import programs
-from jaxmt.tasks.translation.options import SearchOptions
 from jaxmt.text.tokenizers.words import BOS, EOS
 from tests.nn import oracle, transformer_oracle
 from tests.nn.models import LOOSE, SNUG, SOURCES, TARGETS, build, check_against_the_equations
@@ -97,7 +97,7 @@ def test_alibis_slopes_are_the_papers():
 @pytest.mark.parametrize(("count", "reach"), [(32, 128), (8, 16), (5, 3), (64, 1024)])
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_distance_on_a_boundary_is_in_the_later_bucket(count, reach, causal):
-    own = resolve(
+    own = merge_and_check(
         {"model.transformer": {"buckets": count, "max_distance": reach}}
     ).model.transformer
     part = Buckets(1, causal, count, reach, rngs=nnx.Rngs(0))
@@ -218,4 +218,4 @@ def test_a_users_part_can_do_what_jaxmts_does(key, own, built_in, tmp_path):
 )
 def test_parts_that_do_not_fit_are_refused_with_the_reason(own, reason):
     with pytest.raises(jaxmt.InputError, match=reason):
-        resolve({"model": BOTH | {"transformer": own}})
+        merge_and_check({"model": BOTH | {"transformer": own}})

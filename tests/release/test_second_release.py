@@ -10,9 +10,9 @@ import jaxmt
 from jaxmt.config.settings import DATA_PATHS
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.plan import make_plan
 from jaxmt.tasks import leaks
-from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.task import seen_by
 from tests.release import outputs
 from tests.release.outputs import DATA, FOLDERS

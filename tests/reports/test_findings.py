@@ -15,7 +15,7 @@ from jaxmt.reports import findings
 from jaxmt.reports.report import read_results
 from jaxmt.runtime import files
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps.planning import make_plan
+from jaxmt.sweeps.plan import make_plan
 from tests.helpers import read_json
 
 # The chance that an n-gram is right: the score matters, and the window does not.

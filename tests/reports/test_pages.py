@@ -12,7 +12,7 @@ from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 import jaxmt
-from jaxmt.reports import trial_pages
+from jaxmt.reports import pages as report_pages
 from jaxmt.store.ownership.written import WrittenFiles
 from tests.helpers import TINY, WORDS, read_json, write_corpus, write_pair
 
@@ -185,7 +185,7 @@ def test_a_damaged_run_costs_only_its_page_and_a_map_keeps_its_step(swept, tmp_p
     assert "plain: seed 1 has no page" in page and "report.runs/plain" not in page
     assert f'"steps":[{best}]' in (folder / "report.runs/local/seed-1.html").read_text("utf-8")
 
-    monkeypatch.setattr(trial_pages, "MOST_BRIEF", 1)
+    monkeypatch.setattr(report_pages, "MOST_BRIEF", 1)
     page = (jaxmt.report(folder).write() / "report.html").read_text("utf-8")
     assert "Past 1 trials" in page and "report.runs/local/seed-1.html" in page
 

@@ -19,8 +19,8 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.results import Status, TrialResult
 from jaxmt.store.run_folder import run_settings
 from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
-from jaxmt.sweeps.planning import make_plan
-from jaxmt.tasks.checks import resolve
+from jaxmt.sweeps.plan import make_plan
+from jaxmt.tasks.settings_checks import merge_and_check
 
 
 def scores(bleu):
@@ -28,7 +28,7 @@ def scores(bleu):
     return {"data": data, "bleu": bleu, "perplexity": 60 / bleu, "signature": "tok:none"}
 
 
-DEFAULTS = flatten(run_settings(resolve()))
+DEFAULTS = flatten(run_settings(merge_and_check()))
 
 
 def make(path, rows, published=None):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from jaxmt.data.cache import filled
+from jaxmt.data.cache import cached_folder
 from jaxmt.data.corpora import downloads
 from jaxmt.runtime import disk_cache, files
 from jaxmt.runtime.digests import digest_file
@@ -89,7 +89,7 @@ def test_a_users_file_with_a_downloads_name_is_neither_replaced_nor_removed(cach
 
 def test_using_an_entry_renews_it_and_keeps_it_until_the_trial_ends(add, trim):
     def use():
-        return filled("a", lambda folder: (folder / "text").write_bytes(bytes(1000)))
+        return cached_folder("a", lambda folder: (folder / "text").write_bytes(bytes(1000)))
 
     os.utime(entry := use(), (0, 0))
     trim(1)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from jaxmt.cli.streams import writing
 from jaxmt.inspection.pages import rendering
 from jaxmt.reports import formats
-from jaxmt.reports.explanation import write_report
 from jaxmt.reports.records import as_csv
+from jaxmt.reports.report import write_report
 from jaxmt.runtime import files, process
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.escaping import one_line, printable

@@ -128,7 +128,9 @@ def test_a_cache_entry_is_made_once_its_first_maker_is_killed(flockless, tmp_pat
     monkeypatch.setattr(locks.log, "warning", lambda form, text: warnings.append(text))
     with ThreadPoolExecutor(1) as pool:
         with holder(tmp_path / "made/entry.jaxmt.lock") as process:
-            made = pool.submit(cache.filled, "entry", lambda folder: (folder / "file").touch())
+            made = pool.submit(
+                cache.cached_folder, "entry", lambda folder: (folder / "file").touch()
+            )
             wait_until(lambda: warnings or made.done())
             assert not made.done() and f"process {process.pid}" in warnings[0]
         assert (made.result() / "file").exists()
@@ -148,7 +150,7 @@ def test_a_lock_shows_what_another_host_wrote_before_it(tmp_path, monkeypatch):
     subprocess.run(["mv", made, entry], check=True)
     assert not result.exists() and not entry.exists()
 
-    assert cache.filled("entry", lambda _: pytest.fail("it is made again")) == entry
+    assert cache.cached_folder("entry", lambda _: pytest.fail("it is made again")) == entry
     with exclusive(tmp_path / "row/seed-1"):
         assert result.exists()
 

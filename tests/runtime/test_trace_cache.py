@@ -13,12 +13,12 @@ from jaxmt.config.config_files import load_experiment
 from jaxmt.config.merging import flatten
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import SETTINGS
-from jaxmt.models.identity import identity
+from jaxmt.models.architecture import program_identity
 from jaxmt.runtime import trace_cache
 from jaxmt.runtime.programs import Program
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text.tokenizers.words import WordTokenizer
-from jaxmt.text.trees import random_tree
+from jaxmt.text.word_trees import random_tree
 from jaxmt.training import loop
 from tests.helpers import flags, flat_weights
 
@@ -76,7 +76,7 @@ def test_a_cache_that_cannot_be_written_only_costs_time(entries, tmp_path):
 
 
 def test_a_users_process_keeps_nothing():
-    assert traces() and traces() and identity(resolve(), ()) is None
+    assert traces() and traces() and program_identity(merge_and_check(), ()) is None
 
 
 def test_nothing_is_kept_once_a_users_file_has_run(entries, tmp_path):
@@ -89,18 +89,18 @@ def test_nothing_is_kept_once_a_users_file_has_run(entries, tmp_path):
 
 def test_the_identity_follows_every_setting_that_a_program_could_read(entries):
     words = WordTokenizer(list("abc"))
-    config, both = resolve(), (words, words)
-    first, shared = identity(config, both), set()
+    config, both = merge_and_check(), (words, words)
+    first, shared = program_identity(config, both), set()
     for key, value in flatten(config).items():
         changed = Config.from_flat(flatten(config) | {key: f"{value}!"})
-        if identity(changed, both) == first:
+        if program_identity(changed, both) == first:
             shared.add(key)
     unread = {key for key in SETTINGS if key.startswith(("sweep.", "slurm."))}
     assert shared == unread | {"seed", "train.learning_rate", "train.check_memory"}
     others = WordTokenizer(list("abcd")), words.with_tree(random_tree(len(words)))
-    assert len({first, *(identity(config, (words, x)) for x in others)}) == 3
-    config = resolve({"model.cell": "plugin:Mine"})
-    assert identity(config, both) is None
+    assert len({first, *(program_identity(config, (words, x)) for x in others)}) == 3
+    config = merge_and_check({"model.cell": "plugin:Mine"})
+    assert program_identity(config, both) is None
 
 
 def command(cache, *arguments, text=""):

@@ -11,7 +11,7 @@ from jaxmt.nn.outputs.groups import grouped
 from jaxmt.nn.outputs.hierarchical import HierarchicalSoftmax, Paths
 from jaxmt.nn.outputs.softmax import Softmax, TiedSoftmax
 from jaxmt.search.selection import NO_WORD, best_extensions
-from jaxmt.text import trees
+from jaxmt.text import word_trees
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
 BATCH, SIZE = 6, 5
@@ -57,9 +57,9 @@ def hierarchical(tree):
 LAYERS = {
     "softmax": lambda rngs: Softmax(SIZE, 300, rngs=rngs),
     "tied": lambda rngs: TiedSoftmax(SIZE, 3, 300, rngs=rngs),
-    "balanced tree": hierarchical(trees.random_tree(1500)),
-    "deep tree": hierarchical(trees.huffman_tree(1.05 ** np.arange(400))),
-    "tree of one branch": hierarchical(trees.random_tree(7)),
+    "balanced tree": hierarchical(word_trees.random_tree(1500)),
+    "deep tree": hierarchical(word_trees.huffman_tree(1.05 ** np.arange(400))),
+    "tree of one branch": hierarchical(word_trees.random_tree(7)),
 }
 
 

@@ -9,7 +9,7 @@ import jaxmt
 from experiments.kills import outcome
 from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.training import train_state
 from jaxmt.training.loop import Trainer
 from jaxmt.training.run import train_seeds
@@ -135,7 +135,7 @@ def test_seeds_that_train_together_save_together(tiny, tmp_path):
     def together(name, clock):
         runs = {seed: RunFolder(tmp_path / name / f"seed-{seed}") for seed in (1, 2)}
         short = {"train.steps": 16, "train.checkpoint_every": 8, "train.shapes": 2}
-        train_seeds(resolve(tiny | short | clock), runs)
+        train_seeds(merge_and_check(tiny | short | clock), runs)
         return list(map(everything, runs.values()))
 
     with a_minute_per_update(killed_at=12):

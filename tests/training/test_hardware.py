@@ -9,7 +9,7 @@ import pytest
 import jaxmt
 from jaxmt.runtime import precision
 from jaxmt.runtime.devices import Devices
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.training import hardware
 from jaxmt.training.step import TrainState, make_optimizer, make_step
@@ -53,7 +53,7 @@ def test_what_each_precision_means_on_each_device(where, expected):
 
 
 def test_the_default_leaves_the_choice_to_the_device():
-    assert resolve({}).train.precision == "auto"
+    assert merge_and_check({}).train.precision == "auto"
 
 
 def precisions(lowered):
@@ -113,7 +113,7 @@ def test_a_deterministic_run_asks_for_it_in_its_update_and_scores(
 def check(monkeypatch, where, count=1, seeds=1, **train):
     monkeypatch.setattr(jax, "default_backend", lambda: where.platform)
     monkeypatch.setattr(jax, "local_devices", lambda: [where] * count)
-    hardware.check(resolve({"train": train}).train, SimpleNamespace(count=count), seeds)
+    hardware.check(merge_and_check({"train": train}).train, SimpleNamespace(count=count), seeds)
 
 
 def test_several_gpus_are_deterministic_only_by_xlas_flag(monkeypatch):
@@ -134,7 +134,7 @@ def test_cudnn_is_used_where_it_can_be_and_else_there_is_a_warning(where, seeds,
     warnings = []
     monkeypatch.setattr(hardware.log, "warning", warnings.append)
     check(monkeypatch, where, seeds=seeds, cudnn_lstm=True)
-    assert hardware.uses_cudnn(resolve({"train.cudnn_lstm": True}).train, seeds) == used
+    assert hardware.uses_cudnn(merge_and_check({"train.cudnn_lstm": True}).train, seeds) == used
     assert len(warnings) == (not used)
 
 

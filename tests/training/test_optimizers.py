@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from jaxmt.models.network import Network, Totals
 from jaxmt.runtime.programs import jit
 from jaxmt.runtime.weights import as_tree, by_name
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.training.step import first_state, make_step
 
 RATE, DECAY = 0.05, 0.3
@@ -21,7 +21,7 @@ class Linear(Network):
 
     def __init__(self, optimizer):
         train = {"optimizer": optimizer, "weight_decay": DECAY, "clip_norm": 0, "adam_beta2": 0.9}
-        self.config, self.frozen = resolve({"train": train}), frozenset()
+        self.config, self.frozen = merge_and_check({"train": train}), frozenset()
 
     def loss(self, weights, batch, key, carry):
         return sum(jax.tree.leaves(jax.tree.map(jax.numpy.vdot, weights, batch))), Totals(0.0, 1, 1)

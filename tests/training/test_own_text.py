@@ -16,7 +16,7 @@ import jaxmt
 from jaxmt.reports import formats
 from jaxmt.reports.table import Table
 from jaxmt.tasks import scoring
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from tests.helpers import (
     TINY,
     flags,
@@ -203,6 +203,6 @@ def test_checksums_are_of_the_untouched_text(moses):
 
 
 def test_a_decomposed_label_is_the_composed_one():
-    config, labels = resolve({"decode.metric": "accuracy"}), ["génial", "nul"]
+    config, labels = merge_and_check({"decode.metric": "accuracy"}), ["génial", "nul"]
     decomposed = [unicodedata.normalize("NFD", x) for x in labels]
     assert scoring.scores(config, labels, decomposed) == {"accuracy": 100}

@@ -3,12 +3,12 @@ import optax
 import pytest
 
 from jaxmt.store.progress import Progress
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.training.schedules import learning_rate, total_steps
 
 
 def rates(count, steps_per_epoch=10, **settings):
-    train = resolve({"train": {"learning_rate": 1, **settings}}).train
+    train = merge_and_check({"train": {"learning_rate": 1, **settings}}).train
     return [learning_rate(train, step, steps_per_epoch) for step in range(1, count + 1)]
 
 
@@ -20,7 +20,7 @@ def test_the_papers_schedule_halves_every_epoch_after_the_fifth():
 def test_sutskevers_halves_every_half_epoch_after_the_fifth_of_seven_and_a_half():
     by_half = [1] * 10 + [1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32]
     assert rates(75, schedule="halving", decay_every=0.5) == list(np.repeat(by_half, 5))
-    assert total_steps(resolve({"train.epochs": 7.5}).train, 10) == 75
+    assert total_steps(merge_and_check({"train.epochs": 7.5}).train, 10) == 75
 
 
 def test_linear_decay_equals_optax():
@@ -49,7 +49,7 @@ def test_inverse_square_root_is_vaswanis_formula():
 
 def test_plateaus_patience_and_the_best_step_follow_the_dev_scores():
     settings = {"schedule": "plateau", "decay_patience": 2, "patience": 4, "learning_rate": 1}
-    train, progress, seen = resolve({"train": settings}).train, Progress(), []
+    train, progress, seen = merge_and_check({"train": settings}).train, Progress(), []
     for progress.step, score in enumerate([9, 10, 8, 8, 9, 9, 9], 1):
         progress.record_cost(score, train, is_scheduled=True)
         rate = learning_rate(train, progress.step, 1, progress.plateaus)
@@ -61,7 +61,7 @@ def test_plateaus_patience_and_the_best_step_follow_the_dev_scores():
 
 
 def test_an_evaluation_at_a_stop_can_be_best_but_is_no_plateau():
-    train, progress = resolve({"train.best_metric": "bleu"}).train, Progress()
+    train, progress = merge_and_check({"train.best_metric": "bleu"}).train, Progress()
     for progress.step, score, scheduled in (
         (1, 10, True),
         (2, 5, False),

@@ -9,7 +9,7 @@ import jaxmt
 from jaxmt.models.network import Totals
 from jaxmt.runtime.programs import jit
 from jaxmt.sweeps.perform import perform
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.training.step import DROPOUT, TrainState, make_optimizer, make_step, random_key
 from tests.helpers import flat_weights, logged, read_json
@@ -20,7 +20,7 @@ SHORT = {"train.steps": 8, "train.log_every": 1, "train.checkpoint_every": 2}
 class Scaled:
     """A task whose batch is two factors: of its gradient, and of the loss that it reports."""
 
-    config = resolve({"train": {"skip_non_finite": 1, "weight_decay": 0.1}})
+    config = merge_and_check({"train": {"skip_non_finite": 1, "weight_decay": 0.1}})
 
     def trained(self, weights):
         return weights

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from jaxmt.models.network import Totals
 from jaxmt.runtime.programs import jit
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.training.step import TrainState, make_optimizer, make_step
 from tests.nn.models import LOOSE, build
 
@@ -17,7 +17,7 @@ class Linear:
     """A task of 10 tokens in 2 sentences whose summed loss has the gradient (30, 40)."""
 
     def __init__(self, **train):
-        self.config = resolve({"train": train})
+        self.config = merge_and_check({"train": train})
 
     def trained(self, weights):
         return weights
@@ -48,7 +48,9 @@ def test_an_update_divides_then_clips_then_scales(train, norm, direction):
 def sgd(**train):
     """A real model's SGD update at rate 1, and its arguments."""
     task, weights = build({"dropout": 0.3, "num_layers": 1})
-    task.config = resolve(task.config, {"train": {"optimizer": "sgd", "clip_norm": 0, **train}})
+    task.config = merge_and_check(
+        task.config, {"train": {"optimizer": "sgd", "clip_norm": 0, **train}}
+    )
     state = TrainState(weights, make_optimizer(task.config).init(weights))
     return jit(make_step(task, lambda x: x)), (state, LOOSE, 1, 1, 1.0)
 

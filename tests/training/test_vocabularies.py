@@ -11,7 +11,7 @@ from jaxmt.reports import formats
 from jaxmt.reports.table import Table
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps.grid import expand
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.text import word_trees
 from tests.helpers import TINY, WORDS, flags, flat_weights, plain_config, read_json, write_corpus
 
@@ -160,5 +160,5 @@ def test_a_grid_crosses_only_the_rows_that_read_its_setting():
 @pytest.mark.parametrize("variant", ["toy", "multi30k", "paper", "paper-en-fi", "paper-cs-en"])
 def test_every_row_of_the_built_in_table_is_a_valid_model(variant):
     experiment = load_experiment(f"vocabulary:{variant}")
-    configs = {repr(resolve(experiment.config, row.overrides)) for row in experiment.rows}
+    configs = {repr(merge_and_check(experiment.config, row.overrides)) for row in experiment.rows}
     assert len(configs) == (3 if variant.startswith("paper") else 12)

@@ -132,9 +132,3 @@ def monolingual_from_name(corpus: str, split: str, languages: tuple[str, str]) -
         return Location(f"agreement {split}", True, [text])
     place = from_name(corpus, split, languages)
     return place and Location(place.name, place.synthetic, place.texts[1:2])
-
-
-from jaxmt.data.user_files import LANGUAGE  # moved  # noqa  # fmt: skip
-from jaxmt.data.user_files import is_table  # moved  # noqa  # fmt: skip
-from jaxmt.data.user_files import from_files  # moved  # noqa  # fmt: skip
-from jaxmt.data.user_files import monolingual_from_file  # moved  # noqa  # fmt: skip

@@ -108,6 +108,3 @@ def _check_checksum(content: bytes, expected: str, origin: str, name: str) -> No
             f"{origin} is not the published file: SHA-256 {found}, not {expected}. Get an "
             f"unchanged copy of {name}"
         )
-
-
-supplied = find_supplied  # moved

@@ -12,7 +12,7 @@ import jinja2
 import numpy as np
 
 from jaxmt.inspection.plots.figures import Figure, render
-from jaxmt.runtime.printable import printable
+from jaxmt.runtime.escaping import printable
 from jaxmt.store.records import Json
 from jaxmt.tasks.translation.traces import Trace
 

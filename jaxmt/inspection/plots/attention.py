@@ -10,7 +10,7 @@ from matplotlib.figure import SubFigure
 from matplotlib.image import AxesImage
 
 from jaxmt.inspection.plots.figures import Figure, as_typed, chart
-from jaxmt.runtime.printable import one_line
+from jaxmt.runtime.escaping import one_line
 from jaxmt.tasks.translation.traces import Picture, Trace
 
 _INCHES_PER_WORD = 0.17

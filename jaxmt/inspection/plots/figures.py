@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from jaxmt.runtime.printable import one_line
+from jaxmt.runtime.escaping import one_line
 from jaxmt.store.ownership.written import WrittenFiles
 
 PAPER_FORMATS = ("pdf", "png")

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from jaxmt.models.pretrained.hub import CONFIG, Repository
-from jaxmt.text.tokenizers.published import TAG, PublishedTokenizer
+from jaxmt.text.tokenizers.pretrained import TAG, PublishedTokenizer
 
 Arrays = Mapping[str, np.ndarray]
 # For each of jaxmt's weights, the names that transformers may store it under. An export uses the

@@ -10,7 +10,7 @@ from jaxmt.models.pretrained.hub import Repository
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import by_name
-from jaxmt.text.tokenizers.byte_pieces import LINE_BREAK, BytePieceTokenizer
+from jaxmt.text.tokenizers.pretrained import LINE_BREAK, BytePieceTokenizer
 from jaxmt.text.tokenizers.words import EOS, RESERVED
 
 # The reserved symbols that GPT-2 lacks get this logit, and so no probability.

@@ -6,7 +6,7 @@ from jaxmt.config.schema import ModelConfig
 from jaxmt.models.pretrained.encoder_decoders import WeightNames, published_tokenizer
 from jaxmt.models.pretrained.hub import Repository
 from jaxmt.runtime import files
-from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.pretrained import PublishedTokenizer
 
 # From transformers' names of activation functions to jaxmt's.
 _ACTIVATIONS = {

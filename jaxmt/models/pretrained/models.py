@@ -16,7 +16,7 @@ from jaxmt.models.pretrained import encoder_decoders, gpt2, marian, t5
 from jaxmt.models.pretrained.hub import CONFIG, MissingFile, Repository
 from jaxmt.runtime.digests import digest_file
 from jaxmt.store.run_folder import RunFolder, Tokenizers
-from jaxmt.text.tokenizers.published import PublishedTokenizer
+from jaxmt.text.tokenizers.pretrained import PublishedTokenizer
 
 Arrays = dict[str, np.ndarray]
 

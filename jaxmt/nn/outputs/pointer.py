@@ -154,6 +154,3 @@ class ClassifierOrPointer(EncoderDecoder):
     ) -> tuple[Array, Array]:
         smoothed, unsmoothed = self.output.losses(features, targets, smoothing)
         return jnp.sum(smoothed * mask), jnp.sum(unsmoothed * mask)
-
-
-SweepChoices = ClassifierOrPointer  # moved

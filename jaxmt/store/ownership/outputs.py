@@ -10,8 +10,8 @@ from pathlib import Path
 
 from jaxmt.config.merging import Flat, flatten
 from jaxmt.config.settings import DATA_PATHS, KEPT_FILES, plugin_files, with_paths
-from jaxmt.data.corpora.catalog import LANGUAGE
-from jaxmt.runtime import files, paths
+from jaxmt.data.user_files import LANGUAGE
+from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.ownership import names
 from jaxmt.text import compression
@@ -87,7 +87,7 @@ def _is_copy_of_data(path: Path, run: Path) -> bool:
     with contextlib.suppress(InputError):
         settings = flatten(files.read_json(run / "config.json"))
         patterns = (_path_pattern(Path(x).name, settings) for x in _named_paths(settings))
-        supplied = paths.from_environment("JAXMT_DATA_DIR")
+        supplied = files.path_from_environment("JAXMT_DATA_DIR")
         is_supplied = supplied and path.resolve().is_relative_to(supplied.resolve())
         if is_supplied or any(re.fullmatch(x, path.name) for x in patterns):
             splits = files.read_json(run / "manifest.json", "data")["data"].values()

@@ -26,8 +26,7 @@ from jaxmt.search import sampling
 from jaxmt.search.beam import Hypotheses, Stepper
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks import traits
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import BOS, EOS, PAD
+from jaxmt.text.tokenizers.words import BOS, EOS, PAD, SpellingTokenizer
 
 if TYPE_CHECKING:
     from jaxmt.models.network import Weights

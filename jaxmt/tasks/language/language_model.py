@@ -18,7 +18,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.language import evaluation
 from jaxmt.tasks.language.engine import LanguageEngine, NgramEngine, SamplingOptions
 from jaxmt.tasks.opened import OpenedModel
-from jaxmt.text import moses
+from jaxmt.text import pretokenize
 from jaxmt.text.lines import Text
 from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 
@@ -179,7 +179,11 @@ class LanguageModel(OpenedModel):
         tokenizer, data = self._tokenizer, self._config.data
         replacements = [*tokenizer.surfaces(prompt), *[None] * len(ids)]
         text = tokenizer.decode(tokenizer.encode(prompt) + ids, replacements)
-        return moses.detokenize(text, data.target_lang) if data.tokenize == "moses" else text
+        return (
+            pretokenize.moses_detokenize(text, data.target_lang)
+            if data.tokenize == "moses"
+            else text
+        )
 
     def _tokenized(self, lines: Iterable[str]) -> list[str]:
         """Return the lines as a list, tokenised by Moses if the run's training text was."""
@@ -189,7 +193,7 @@ class LanguageModel(OpenedModel):
         if data.tokenize != "moses":
             return lines
         composes = self._tokenizer.casing.composes
-        return moses.tokenize(lines, data.target_lang, data.split_hyphens, composes)
+        return pretokenize.moses_tokenize(lines, data.target_lang, data.split_hyphens, composes)
 
 
 def open_arpa(path: Path, config: Config) -> LanguageModel:

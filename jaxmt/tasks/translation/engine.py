@@ -33,8 +33,7 @@ from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.text import scripts
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import RESERVED, UNK
+from jaxmt.text.tokenizers.words import RESERVED, UNK, SpellingTokenizer
 
 if TYPE_CHECKING:
     from jaxmt.search.beam import Hypotheses

@@ -33,9 +33,8 @@ from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.tasks.translation.alignment import candidate_steps, word_links
 from jaxmt.tasks.translation.engine import Engine, Weights
 from jaxmt.tasks.translation.processing import Postprocessor, Sentences, moses_tokenized
-from jaxmt.text import moses, paragraphs
-from jaxmt.text.dictionaries import Dictionary
-from jaxmt.text.links import Link
+from jaxmt.text import paragraphs, pretokenize
+from jaxmt.text.links import Dictionary, Link
 
 # For each line, the translations of its sentences, tokenised as the model writes them.
 Outputs = Sequence[Sequence[str]]
@@ -215,7 +214,7 @@ class _Scorer:
         """Return the lines that are compared with the references."""
         if self._detokenizes:
             outputs = [
-                [moses.detokenize(sentence, self._language) for sentence in sentences]
+                [pretokenize.moses_detokenize(sentence, self._language) for sentence in sentences]
                 for sentences in outputs
             ]
         return list(map(paragraphs.joined, outputs))

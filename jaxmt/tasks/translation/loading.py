@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxmt.config.schema import Config
-from jaxmt.models.identity import identity
+from jaxmt.models.architecture import program_identity as identity
 from jaxmt.runtime import trace_cache
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
@@ -65,7 +65,7 @@ class RestoredRuns:
                     f"{run.path} is not a translation run, so it cannot be part of an ensemble or "
                     "give a word tree its vectors: name a translation run instead"
                 )
-            run.check_code(config)
+            run.warn_of_changed_code(config)
         self.lead = next(filter(alignment.replacement_step, runs), runs[0])
         tokenizers = [run.tokenizers() for run in self.members]
         _check_one_vocabulary(self.members, configs, tokenizers)
@@ -99,9 +99,6 @@ class RestoredRuns:
             for run, step, network in zip(self.members, steps, self._networks, strict=True)
         ]
         return jax.device_put(trees if len(trees) > 1 else trees[0])
-
-
-Loaded = RestoredRuns  # moved
 
 
 class DeferredNetwork:

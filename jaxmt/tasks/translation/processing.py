@@ -17,9 +17,9 @@ from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks import traits
 from jaxmt.tasks.traits import SOURCE, TARGET
-from jaxmt.text import moses, paragraphs
-from jaxmt.text.dictionaries import Dictionary
+from jaxmt.text import paragraphs, pretokenize
 from jaxmt.text.lines import LongLine
+from jaxmt.text.links import Dictionary
 from jaxmt.text.tokenizers.applications import TreeTokenizer
 from jaxmt.text.tokenizers.words import UNK
 
@@ -65,7 +65,7 @@ def moses_tokenized(
     """Return lines of the `SOURCE` or `TARGET` side, tokenised as a Moses run's training text."""
     data, composes = config.data, tokenizers[side].casing.composes
     language = (data.source_lang, data.target_lang)[side]
-    return moses.tokenize(lines, language, data.split_hyphens, composes)
+    return pretokenize.moses_tokenize(lines, language, data.split_hyphens, composes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,7 +29,7 @@ from jaxmt.nn.transformer.stacks import TransformerDecoder
 from jaxmt.nn.transformer.sublayers import record_attention
 from jaxmt.search import sampling
 from jaxmt.search.beam import BeamStepper, Hypotheses, Stepper, beam_search, over_beam
-from jaxmt.search.constraints import NO_WORD, Constraints
+from jaxmt.search.selection import NO_WORD, Constraints
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD, UNK
 
 Model = EncoderDecoder | Ensemble

@@ -12,7 +12,7 @@ from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.translation.processing import Postprocessor
 from jaxmt.text.tokenizers.arrays import ArrayReader
-from jaxmt.text.tokenizers.pieces import PieceTokenizer
+from jaxmt.text.tokenizers.subwords import PieceTokenizer
 from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK, WordTokenizer
 
 

@@ -28,11 +28,10 @@ from jaxmt.tasks.translation.engine import Engine, seed_from_text
 from jaxmt.tasks.translation.loading import RestoredRuns
 from jaxmt.tasks.translation.processing import Postprocessor, Sentences, moses_tokenized
 from jaxmt.tasks.translation.traces import Trace, make_trace, with_hypothesis
-from jaxmt.text import moses
-from jaxmt.text.dictionaries import read_dictionary
+from jaxmt.text import pretokenize
 from jaxmt.text.lines import Text
-from jaxmt.text.links import Link
-from jaxmt.text.tokenizers.pieces import check_pieces
+from jaxmt.text.links import Link, read_dictionary
+from jaxmt.text.tokenizers.subwords import check_pieces
 
 MAX_UNKNOWN_SHARE = 0.5  # input with a larger share of unknown words gets a warning
 
@@ -473,7 +472,7 @@ class Translator(OpenedModel):
         def finish(hypothesis: TokenHypothesis, source: str) -> Hypothesis:
             text = self._postprocessor.text(hypothesis, source, step)
             if detokenizes:
-                text = moses.detokenize(text, self._config.data.target_lang)
+                text = pretokenize.moses_detokenize(text, self._config.data.target_lang)
             return Hypothesis(text, hypothesis.score, hypothesis.log_prob, hypothesis.reached_limit)
 
         return [

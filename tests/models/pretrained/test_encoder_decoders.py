@@ -20,7 +20,8 @@ from jaxmt.cli.main import main
 from jaxmt.config.config_files import load_experiment
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import sizing, training_data
-from jaxmt.tasks.checks import resolve, settled
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import open_data
 from tests.helpers import command, flags, write_pair
 from tests.models.pretrained.conftest import KINDS, LINES
@@ -190,7 +191,9 @@ def test_a_tokenizers_stored_padding_is_ignored_and_a_missing_prefix_is_named(
 
     def opened(folder, prefix=""):
         settings = {"model.pretrained": folder, "data.source_prefix": prefix, "train.epochs": 0}
-        config = settled(resolve(load_experiment("pretrained").config, files | settings))
+        config = with_pretrained_architecture(
+            merge_and_check(load_experiment("pretrained").config, files | settings)
+        )
         data = open_data(config)
         return data.initial_tokenizers(config)[0], [x.kind for x in data.check(config).warnings]
 

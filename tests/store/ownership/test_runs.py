@@ -13,7 +13,7 @@ from jaxmt.store.checkpoints import Checkpoints
 from jaxmt.store.ownership import claims, names
 from jaxmt.store.ownership.written import RECORD
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import open_data
 from jaxmt.training.new_run import set_up
 from tests.helpers import TINY, flags, plain_config, write_corpus, write_pair
@@ -31,7 +31,7 @@ def holding_out(tiny):
 
 def start(settings, folder):
     """Do all that `train` does before its first update."""
-    config = resolve(settings)
+    config = merge_and_check(settings)
     with claims.claimed_run(folder, flatten(config)):
         set_up(RunFolder(folder), config, open_data(config), devices="CPU")
 

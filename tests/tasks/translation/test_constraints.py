@@ -5,8 +5,8 @@ from sacrebleu import sentence_chrf
 
 import jaxmt
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.held_out import load_held_out
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import load_held_out
 from jaxmt.tasks.task import open_data
 from jaxmt.text.tokenizers.words import PAD, UNK
 
@@ -75,7 +75,7 @@ def test_mbr_over_samples_does_not_depend_on_a_lines_place(translator):
 
 @pytest.mark.parametrize("units", [{}, {"units": "bpe", "merges": 20, "bpe_dropout": 0.1}])
 def test_a_source_prefix_is_in_the_vocabulary_and_before_every_training_source(tiny, units):
-    config = resolve(tiny, {"data": units | {"source_prefix": " <2de>  please "}})
+    config = merge_and_check(tiny, {"data": units | {"source_prefix": " <2de>  please "}})
     data = open_data(config)
     source, _ = tokenizers = data.initial_tokenizers(config)
     batches, before = data.batches(data.encoded(tokenizers), config), source.encode("<2de> please")
@@ -97,10 +97,10 @@ def test_words_are_replaced_and_aligned_past_the_source_prefix(trained, tmp_path
 
 
 def test_the_longer_test_set_has_only_pairs_that_training_drops(tiny):
-    config = resolve(tiny, {"data": {"max_length": 4, "test_longer": 30}})
+    config = merge_and_check(tiny, {"data": {"max_length": 4, "test_longer": 30}})
     longer, data = load_held_out(config)["test.longer"], open_data(config)
     assert len(longer.sources) == 30 and {len(x.split()) for x in longer.sources} == {5, 6}
     assert [x.lower() for x in longer.targets] == [x.lower() for x in longer.sources]
     assert max(len(x.split()) for x in data.sample(data.pairs)[0]) == 4
     with pytest.raises(jaxmt.InputError, match="finds no training source of more than"):
-        load_held_out(resolve(config, {"data.max_length": 6}))
+        load_held_out(merge_and_check(config, {"data.max_length": 6}))

@@ -5,7 +5,7 @@ import numpy as np
 from jaxmt.data.splits import Split
 from jaxmt.inference.results import ForcedPair, TokenHypothesis
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.tasks.translation.evaluation import evaluate
 from jaxmt.text import links
@@ -31,7 +31,7 @@ def test_the_alignment_is_chosen_on_dev_data_alone(tmp_path):
     )
 
     def scores(splits, **decode):
-        config = resolve({"decode": decode})
+        config = merge_and_check({"decode": decode})
         result = evaluate(AllUnknown(), {}, config, splits, RunFolder(tmp_path))
         return result.alignment, result.splits["test"].bleu_replaced > 99
 
@@ -52,7 +52,7 @@ def test_the_step_that_links_words_is_chosen_on_dev_links_alone(tmp_path):
 
     def scores(dev, test):
         splits = {"dev": dev, "test": test}
-        result = evaluate(AllUnknown(), {}, resolve({}), splits, RunFolder(tmp_path))
+        result = evaluate(AllUnknown(), {}, merge_and_check({}), splits, RunFolder(tmp_path))
         return result.link_alignment, result.splits["test"].aer
 
     assert scores(emitted, read) == ("emit", 1)

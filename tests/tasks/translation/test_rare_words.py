@@ -8,28 +8,29 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from jaxmt.models.vocabularies import extend
+from jaxmt.models.vocabularies import with_rare_word_support
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.search.beam import Hypotheses
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.alignment import attention_links
 from jaxmt.tasks.translation.engine import Engine, best_spellings
 from jaxmt.tasks.translation.loading import EnsembleNetwork
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.tasks.translation.processing import Postprocessor
-from jaxmt.text.tokenizers.spelling import SpellingTokenizer
-from jaxmt.text.tokenizers.words import BOS, EOS, UNK, WordTokenizer
+from jaxmt.text.tokenizers.words import BOS, EOS, UNK, SpellingTokenizer, WordTokenizer
 from tests.nn import oracle
 
 
 def build(settings, seed=0):
     model = {"hidden_size": 6, "embed_size": 5, "num_layers": 1, "characters.max_length": 2}
-    config = resolve(
+    config = merge_and_check(
         {"model": model, "decode": {"max_length_extra": 1, "length_penalty": 3}}, settings
     )
     words = WordTokenizer(["cat", "dog"])
-    task = TranslationNetwork(config, extend(config, (words, words), [Counter("ab")] * 2))
+    task = TranslationNetwork(
+        config, with_rare_word_support(config, (words, words), [Counter("ab")] * 2)
+    )
     rng = np.random.default_rng(seed)
     weights = jax.tree.map(lambda x: rng.normal(0, 0.7, x.shape).astype("f"), task.weight_shapes)
     weights["output"]["project"]["bias"][[UNK, EOS]] += 2, -2
@@ -106,4 +107,4 @@ def test_a_words_attention_is_the_sum_over_its_pieces():
 )
 def test_remedies_that_do_not_fit_are_refused_with_the_reason(settings, reason):
     with pytest.raises(InputError, match=reason):
-        resolve(settings)
+        merge_and_check(settings)

@@ -7,8 +7,8 @@ import pytest
 import jaxmt
 from jaxmt.runtime.devices import Devices
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.held_out import load_held_out_again
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.translation.engine import Engine
 from jaxmt.tasks.translation.network import TranslationNetwork
 from jaxmt.tasks.translation.traces import make_trace
@@ -24,7 +24,7 @@ def translator(trained):
 
 @pytest.mark.parametrize("window", ["local_m", "local_p"])
 def test_traces_equal_the_equations_and_the_window_drawn_is_the_one_used(window):
-    config = resolve(TINY, {"model.attention": {"window": window, "radius": 1}})
+    config = merge_and_check(TINY, {"model.attention": {"window": window, "radius": 1}})
     assert config.model.reverse_source
     task = TranslationNetwork(config, (WordTokenizer(WORDS),) * 2)
     rng = np.random.default_rng(0)
@@ -109,7 +109,7 @@ def test_align_and_evaluate_give_the_aer_of_a_runs_result(tiny, trained, tmp_pat
     other = write_pair(tmp_path / "other", ["cats eat"], ["EAT"])
     (tmp_path / "other.links").write_text("1-0")
     new = {"data.dev": other, "data.links_base": 0, "data.links_reversed": False}
-    splits = load_held_out_again(resolve(as_trained, new), RunFolder(tmp_path / "run"))
+    splits = load_held_out_again(merge_and_check(as_trained, new), RunFolder(tmp_path / "run"))
     assert (1, 0) in splits["dev"].gold.links[0].sure & splits["test"].gold.links[0].sure
     with pytest.raises(jaxmt.InputError, match="gold.links, line 1: .* data.links_base"):
         jaxmt.train(settings | {"data.links_base": 0}, tmp_path / "other")

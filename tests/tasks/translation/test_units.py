@@ -9,7 +9,7 @@ import jaxmt
 from jaxmt.reports import formats
 from jaxmt.reports.table import Table
 from jaxmt.tasks import scoring
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from tests.helpers import TINY, WORDS, flags, plain_config, read_json, sacrebleu, write_pair
 
 CHINESE = ["小猫", "小狗", "喝下", "吃掉", "牛奶", "鲤鱼", "看见", "那个", "红色", "很大"]
@@ -55,7 +55,7 @@ def test_a_plugin_metric_is_given_whole_composed_words(tmp_path):
     (plugin := tmp_path / "own.py").write_text(
         "def same(hypotheses, references):\n    return float(hypotheses == references == ['Bären'])"
     )
-    config = resolve({"plugin": str(plugin), "decode.metric": "plugin:same"})
+    config = merge_and_check({"plugin": str(plugin), "decode.metric": "plugin:same"})
     assert scoring.scores(config, ["Ba\u0308@@ ren"], ["Bären"]) == {"same": 1}
 
 

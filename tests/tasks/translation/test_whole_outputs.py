@@ -13,7 +13,7 @@ from jaxmt.data.splits import Split
 from jaxmt.inference import length_limit, nbest
 from jaxmt.inference.results import Hypothesis
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.translation.evaluation import dev_scores, evaluate
 from tests.helpers import TINY, WORDS, write_pair
 
@@ -39,7 +39,7 @@ def changed(trained, folder, **decode):
 def scored(translator, folder, sources, **decode):
     """The result and the outputs of a run whose test set has these sources."""
     split = Split("test", True, ["", ""], sources, [[line.upper() for line in sources]])
-    config = resolve(translator._config, {"decode": decode})
+    config = merge_and_check(translator._config, {"decode": decode})
     model = translator._engine, translator._weights
     result = evaluate(*model, config, {"test": split}, RunFolder(folder))
     return result, (folder / "eval/test.txt").read_text().splitlines()
@@ -104,7 +104,7 @@ def test_a_run_scores_what_translate_gives(splits, translator, tmp_path):
 
 
 def test_dev_scores_are_of_split_lines_too(translator, tmp_path, monkeypatch):
-    config = resolve(translator._config, {"train.dev_beam_size": 4})
+    config = merge_and_check(translator._config, {"train.dev_beam_size": 4})
     monkeypatch.setattr(translator._engine.network, "config", config)
     dev = Split("dev", True, ["", ""], [PARAGRAPH], [translator.translate([PARAGRAPH])])
     assert dev_scores(translator._engine, translator._weights, dev, {})["bleu"] == pytest.approx(

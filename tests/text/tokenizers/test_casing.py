@@ -1,7 +1,7 @@
 import pytest
 
-from jaxmt.tasks.checks import resolve
-from jaxmt.tasks.training_data import TrainingData, batches
+from jaxmt.tasks.settings_checks import merge_and_check
+from jaxmt.tasks.training_data import TrainingData, pair_batches
 from jaxmt.text.tokenizers.words import EOS, UNK, WordTokenizer
 from tests.helpers import write_pair
 
@@ -16,7 +16,7 @@ LINES = [
 
 def learn(tmp_path, lines=LINES, **settings):
     prefix = write_pair(tmp_path / "train", map(str.lower, lines), lines)
-    config = resolve({"data.train": prefix, "train.batch_size": 9}, settings)
+    config = merge_and_check({"data.train": prefix, "train.batch_size": 9}, settings)
     data = TrainingData(config)
     return data, config, data.learn_tokenizers(config)
 
@@ -42,7 +42,8 @@ def test_lower_casing_is_undone_as_far_as_words_alone_allow(tmp_path):
 def test_training_reads_the_ids_that_translation_does(case, tmp_path):
     data, config, tokenizers = learn(tmp_path, **{"data.case": case})
     rows = [
-        row[row != 0].tolist() for row in batches(data.encoded(tokenizers), config)[0].target[:5]
+        row[row != 0].tolist()
+        for row in pair_batches(data.encoded(tokenizers), config)[0].target[:5]
     ]
     assert sorted(rows) == sorted([*tokenizers[1].encode(line), EOS] for line in LINES)
     ids = [index for row in rows for index in row]

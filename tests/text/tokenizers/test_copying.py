@@ -1,8 +1,8 @@
 import pytest
 
-from jaxmt.inference.results import Found
+from jaxmt.inference.results import TokenHypothesis
 from jaxmt.runtime.errors import InputError
-from jaxmt.tasks.translation.postprocess import Postprocessor
+from jaxmt.tasks.translation.processing import Postprocessor
 from jaxmt.text.lines import Text
 from jaxmt.text.links import read_dictionary
 from jaxmt.text.tokenizers import copying
@@ -39,7 +39,7 @@ def test_marks_follow_the_definition_and_lead_back_to_the_words(scheme, expected
     assert scheme.from_json(target.to_json()) == target
     postprocessor, found = (
         Postprocessor(pair, {"telescope": "télescope"}),
-        Found(ids, [3] * 15, 0, 0),
+        TokenHypothesis(ids, [3] * 15, 0, 0),
     )
     assert postprocessor.text(found, SOURCE) == TARGET.replace("hier", "<unk>")
     assert postprocessor.text(found, SOURCE, "emit") == TARGET.replace("hier", "saw")
@@ -59,7 +59,7 @@ def test_what_no_mark_can_name_is_a_plain_unknown():
 def test_posall_survives_missing_and_repeated_marks():
     pair = _, target = tokenizers(copying.PosAll)
     symbols = ["<p+0>", "le", "<unk>", "<p-1>", "<p+3>", "<unk>"]
-    found = Found(list(map(target.names().index, symbols)), [], 0, 0)
+    found = TokenHypothesis(list(map(target.names().index, symbols)), [], 0, 0)
     assert Postprocessor(pair, {}).text(found, SOURCE) == "le telescope <unk>"
 
 

@@ -11,7 +11,7 @@ import pytest
 from subword_nmt import apply_bpe
 
 from jaxmt.data.corpora import toy
-from jaxmt.tasks.checks import resolve
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text.tokenizers import sentencepieces
 from jaxmt.text.tokenizers.stored import KINDS
@@ -34,7 +34,7 @@ def opened(tmp_path_factory):
 
     def open_(units="unigram", seed=1, **own):
         data = {"train": prefix, "units": units, "vocab_size": 500, "merges": 200, **own}
-        config = resolve({"data": data, "seed": seed, "train.batch_size": 16})
+        config = merge_and_check({"data": data, "seed": seed, "train.batch_size": 16})
         tokenizers = (data := TrainingData(config)).initial_tokenizers(config)
         return tokenizers[1], data.batches(data.encoded(tokenizers), config)
 

@@ -1,1 +1,0 @@
-from jaxmt.data.corpora import toy as toy  # moved

@@ -1,1 +1,0 @@
-from jaxmt.data.prepared import moses_tokenized as tokenized  # moved  # noqa  # fmt: skip

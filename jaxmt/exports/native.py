@@ -1,2 +1,0 @@
-from jaxmt.exports.export import average  # moved  # noqa
-from jaxmt.exports.export import export  # moved  # noqa

@@ -1,1 +1,0 @@
-from jaxmt.inspection.summary import summarize as summary  # moved  # noqa

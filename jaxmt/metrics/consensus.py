@@ -1,1 +1,0 @@
-from jaxmt.metrics.reranking import expected_chrf as expected_chrf  # moved

@@ -1,1 +1,0 @@
-from jaxmt.models.architecture import program_identity as identity  # moved  # noqa

@@ -1,2 +1,0 @@
-from jaxmt.nn.transformer.sublayers import Shape as Shape  # moved
-from jaxmt.nn.transformer.sublayers import Weighting as Weighting  # moved

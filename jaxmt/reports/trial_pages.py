@@ -1,1 +1,0 @@
-from jaxmt.reports.pages import MOST_BRIEF as MOST_BRIEF  # moved

@@ -1,1 +1,0 @@
-from jaxmt.store.checkpoints import write_export as write  # moved  # noqa

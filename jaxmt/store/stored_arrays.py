@@ -1,1 +1,0 @@
-from jaxmt.store.checkpoints import StoredArray  # moved  # noqa

@@ -1,1 +1,0 @@
-from jaxmt.sweeps.perform import perform as perform  # moved

@@ -1,1 +1,0 @@
-from jaxmt.tasks.traits import context_length as context  # moved  # noqa

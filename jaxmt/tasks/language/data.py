@@ -1,1 +1,0 @@
-from jaxmt.tasks.training_data import LanguageData  # moved  # noqa

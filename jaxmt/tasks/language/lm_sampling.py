@@ -1,1 +1,0 @@
-from jaxmt.tasks.language.engine import SamplingOptions  # moved  # noqa

@@ -1,1 +1,0 @@
-from jaxmt.tasks.plugin_base import PluginTask  # moved  # noqa

@@ -1,1 +1,0 @@
-from jaxmt.inference.decoding import SearchOptions  # moved  # noqa

@@ -1,1 +1,0 @@
-from jaxmt.tasks.translation.processing import Postprocessor  # moved  # noqa

@@ -1,2 +1,0 @@
-from jaxmt.text.word_trees import MAX_LEVELS  # moved  # noqa  # fmt: skip
-from jaxmt.text.word_trees import Ontology  # moved  # noqa  # fmt: skip
