@@ -9,10 +9,10 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from jaxmt.nn.attention.attention import Alignment, Attention
+from jaxmt.nn.bridges import Bridge
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Memory
 from jaxmt.nn.layers import Tanh, expect_state, linear, links, swap_time
-from jaxmt.nn.recurrent.bridges import Bridge
 from jaxmt.nn.recurrent.cells import CellMaker, CellState
 from jaxmt.nn.recurrent.readouts import Readout
 from jaxmt.nn.scan.recurrence import scan

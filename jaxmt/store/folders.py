@@ -9,8 +9,8 @@ from pathlib import Path
 
 from jaxmt.runtime import files, hosts, locks
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.ownership.names import LOCK
 
+LOCK = ".lock"
 # Long enough for `in_use` to release the lock, and for a worker to exit after its sweep is killed.
 LOCK_SECONDS = 1
 

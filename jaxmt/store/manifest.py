@@ -41,6 +41,7 @@ class Manifest(Record):
     packages: dict[str, str | None] = field(default_factory=dict)  # None if it is not installed
     git_commit: str | None = None
     source_sha256: str | None = None
+    trial_id: str | None = None  # the result repeats it, which shows whose result it is
 
     data: dict[str, SplitRecord] = field(default_factory=dict)  # by the split's name
     # The digests of each split that tokenising changed, as the model reads it.

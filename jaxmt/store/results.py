@@ -47,7 +47,7 @@ class Cause(enum.StrEnum):
 
 _REASONS = {
     Cause.FOLDER_DELETED: "its folder was deleted while it ran",
-    Cause.RESULT_DAMAGED: "its result.json is damaged",
+    Cause.RESULT_DAMAGED: "its result.json is damaged, or was copied from another trial",
 }
 
 
@@ -178,6 +178,7 @@ class TrialResult(Record):
     status: Status
     reason: str = ""  # for people to read; code goes by `cause`
     cause: Cause | None = None
+    trial_id: str | None = None  # from the manifest of the run that wrote this result
 
     skipped_updates: int | None = None
     products: list[str] | None = None  # the precision of matrix multiplications, on each device

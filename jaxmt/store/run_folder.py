@@ -1,6 +1,7 @@
 """The run folder: everything about one training run. docs/folders.md gives the format."""
 
 import contextlib
+import dataclasses
 import enum
 import json
 import logging
@@ -22,7 +23,7 @@ from jaxmt.data.alignments import read_arrays, write_arrays
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
 from jaxmt.runtime import files, hosts
-from jaxmt.runtime.digests import digest_file
+from jaxmt.runtime.digests import digest_file, digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import migrate
 from jaxmt.store.checkpoints import EXPORT_RECORD, EXPORT_WEIGHTS, Checkpoints, Exported
@@ -36,6 +37,7 @@ from jaxmt.store.provenance import (
     Conflict,
     Kind,
     Provenance,
+    member_digests,
 )
 from jaxmt.store.records import Json
 from jaxmt.store.results import (
@@ -216,7 +218,10 @@ class RunFolder:
             files.write_json(self._dictionary_path, dictionary)
         for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):
             files.write_json(self.path / "tokenizers" / f"{side}.json", tokenizer.to_json())
-        self.write_manifest(manifest)
+        trial_id = digest_json(
+            [config.seed, member_digests([Provenance.of(config.flat, manifest)])]
+        )
+        self.write_manifest(dataclasses.replace(manifest, trial_id=trial_id))
         self.write_config(config)
 
     # What the run was made from
@@ -382,14 +387,26 @@ class RunFolder:
     # Results
 
     def read_result(self, evaluation: str = "") -> TrialResult | None:
-        """Return the stored result. A damaged one counts as a failure, so that it is made again."""
+        """Return the stored result. One that is damaged, or that another trial wrote, counts as a
+        failure, so that it is made again."""
         if not (path := self._result_path(evaluation)).is_file():
             return None
         with contextlib.suppress(InputError, msgspec.ValidationError, AttributeError, TypeError):
             stored = files.read_json(path, "status")
             if ("dev" if stored["status"] == Status.DONE else "reason") in stored:
-                return TrialResult.from_json(migrate.trial_result(stored, self._readable_settings))
+                result = TrialResult.from_json(
+                    migrate.trial_result(stored, self._readable_settings)
+                )
+                if not result.trial_id or self._trial_id() in (None, result.trial_id):
+                    return result
         return TrialResult.failure(Cause.RESULT_DAMAGED) if path.is_file() else None
+
+    def _trial_id(self) -> str | None:
+        """Return the digest of the seed and provenance that the run began with, if it is known."""
+        try:
+            return files.read_json(self._manifest_path).get("trial_id")
+        except InputError:
+            return None
 
     def result_as_written(self) -> Json:
         """Return the content of the run's result.json, without upgrading it."""
@@ -443,6 +460,8 @@ class RunFolder:
         if replacement.is_begun() and not result.is_done:
             replacement.record_failure(result)
             return
+        if result.is_done:
+            result = dataclasses.replace(result, trial_id=self._trial_id())
         with files.replacing(self._result_path(evaluation)) as stream:
             stream.write(files.json_file(result.to_json()))
             stream.flush()

@@ -36,3 +36,10 @@ def test_the_manual_says_what_a_plugin_is_given(key):
     assert bool(contract) == bool(rows("plugins.md", f"`{key}`"))
     if contract:
         assert f"`{contract.kind}`" in rows("plugins.md", f"`{key}`")[0]
+
+
+def test_every_file_that_the_architecture_page_names_exists():
+    named = re.findall(r"`([\w.]+/[\w./]*)`", (DOCS / "architecture.md").read_text("utf-8"))
+    folders = DOCS.parent, DOCS.parent / "jaxmt", DOCS.parent / "jaxmt/store"
+    missing = {name for name in named if not any((x / name).exists() for x in folders)}
+    assert len(named) > 50 and missing <= {"site/"}

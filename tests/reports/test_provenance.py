@@ -12,6 +12,7 @@ from jaxmt.config.merging import merge
 from jaxmt.runtime import files
 from jaxmt.store.run_folder import run_settings
 from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
+from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import read_json
 from tests.reports.test_report import DEFAULTS, scores
 
@@ -269,3 +270,18 @@ def test_sweeps_that_were_fine_tuned_from_other_parents_stay_apart(tiny, tmp_pat
     for places in [tmp_path / "a", tmp_path / "b"], [stored(tmp_path / x) for x in "ab"]:
         assert [list(seeds) for seeds in bleu(*places).values()] == [[1], [2]]
         assert "they differ in the weights of train.init_from" in warnings(*places)
+
+
+def test_a_result_copied_alone_from_another_seed_or_row_is_left_out(tmp_path):
+    folder = SweepFolder(sweep(tmp_path / "one", {"a": {1: 10, 2: 11}, "b": {1: 20, 2: 21}}))
+    words = WordTokenizer(["word"])
+    for row in folder.plan().rows:
+        for run in folder.runs(row):  # Write each trial again, as training does.
+            config, result = run.config(), run.read_result()
+            run.create(config, run.read_manifest(), (words, words))
+            run.write_result(result)
+    assert bleu(folder.path) == {"a": {1: 10, 2: 11}, "b": {1: 20, 2: 21}}
+    for target in "a/seed-2", "b/seed-1":
+        shutil.copy(folder.path / "a/seed-1/result.json", folder.path / target)
+    assert bleu(folder.path) == {"a": {1: 10}, "b": {2: 21}}
+    assert "copied from another trial" in failures(folder.path)["b", 1]

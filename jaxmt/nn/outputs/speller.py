@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxmt.nn.bridges import FirstLayer
 from jaxmt.nn.characters import Spellings, chunk_size
 from jaxmt.nn.decoders import DecoderState, Features, RecurrentDecoder
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Memory
 from jaxmt.nn.layers import Embedder, adapter
 from jaxmt.nn.outputs.softmax import Softmax
-from jaxmt.nn.recurrent.bridges import FirstLayer
 from jaxmt.nn.recurrent.cells import LSTM
 from jaxmt.nn.recurrent.readouts import Linear
 from jaxmt.nn.scan.packing import sum_over_tokens

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.folders import LOCK
 from jaxmt.store.records import Json
 
-LOCK = ".lock"
 # Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
 MIRROR_HISTORY = "mirror.history"
 MIRROR_FOLDER = "jaxmt-mirror"  # the only name that a mirror uses at its URL

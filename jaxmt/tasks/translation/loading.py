@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from jaxmt.config.schema import Config
-from jaxmt.models.architecture import program_identity as identity
+from jaxmt.models.architecture import program_identity
 from jaxmt.runtime import trace_cache
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
@@ -110,7 +110,7 @@ class DeferredNetwork:
 
     def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
         self.config, self.tokenizers = config, tokenizers
-        self.identity = identity(config, tokenizers)
+        self.identity = program_identity(config, tokenizers)
         self.keeps_history, self.weight_shapes = trace_cache.load_or_make(
             (self.identity, "outline", jax_settings()) if self.identity else None,
             lambda: (self.built.keeps_history, self.built.weight_shapes),

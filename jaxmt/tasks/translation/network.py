@@ -13,18 +13,17 @@ from jaxmt.data.batches import Batch
 from jaxmt.data.formats import SEPARATOR
 from jaxmt.models import architecture, building
 from jaxmt.models.network import Network, Totals, Weights, row_keys
-from jaxmt.nn import reasoning, speech_and_images
+from jaxmt.nn import bridges, reasoning, speech_and_images
 from jaxmt.nn.attention.attention import Attention
 from jaxmt.nn.decoders import Decoder
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.encoder_decoder import EncoderDecoder
 from jaxmt.nn.encoders import Encoder
 from jaxmt.nn.layers import ids_of
-from jaxmt.nn.outputs.pointer import ClassifierOrPointer, ClassOutput, PointerOutput
 from jaxmt.nn.outputs.softmax import Output
 from jaxmt.nn.outputs.speller import Speller
 from jaxmt.nn.plugged import PluggedDecoder
-from jaxmt.nn.recurrent import bridges
+from jaxmt.nn.pointer import ClassifierOrPointer, ClassOutput, PointerOutput
 from jaxmt.text.tokenizers.arrays import ArrayReader
 from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
 
