@@ -1,4 +1,7 @@
-"""Encoder-decoders from Sutskever et al. (2014) to the Transformer, at similar parameter counts."""
+"""Encoder-decoders from Sutskever et al. (2014) to the Transformer, at similar parameter counts.
+
+The variants are `toy`, `multi30k`, `raw` (your own text) and `paper` (the published sizes).
+"""
 
 import runpy
 from collections.abc import Callable
@@ -14,8 +17,9 @@ PUBLISHED = (
     "with each other: tokenised BLEU on WMT14 English→French, or English→German where noted"
 )
 
-OWN_DATA = "raw"
+OWN_DATA = "raw"  # the default variant when you give data.train
 NO_ATTENTION = {"attention.window": "none"}
+# Each row's settings under `model`.
 MODELS: dict[str, dict[str, Any]] = {
     "sutskever": NO_ATTENTION | {"reverse_source": False},
     "sutskever-reversed": NO_ATTENTION,
@@ -30,7 +34,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "cnn-encoder": {"encoder": "convolutional"},
     "transformer": {"encoder": "transformer", "decoder": "transformer"},
 }
-FIGURES: dict[str, dict[str, Any]] = {
+PUBLISHED_SCORES: dict[str, dict[str, Any]] = {
     "sutskever": {"perplexity": 5.8, "bleu": 26.17},
     "sutskever-reversed": {"perplexity": 4.7, "bleu": 30.59},
     "cho": {"bleu": 17.82, "note": "as Bahdanau et al.'s baseline without attention"},
@@ -41,8 +45,8 @@ FIGURES: dict[str, dict[str, Any]] = {
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    if variant not in SIZES:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(SIZES)}")
+    if variant not in VARIANT_SETTINGS:
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(VARIANT_SETTINGS)}")
     config = LUONG["get_config"]({"paper": "wmt14", "raw": "multi30k"}.get(variant, variant))
     if variant == "raw":
         LUONG["for_own_data"](config)
@@ -55,14 +59,20 @@ def get_config(variant: str = "toy") -> ConfigDict:
 
 
 def sweep(add: Callable[..., None], variant: str = "toy") -> None:
+    """Add a row for each architecture, at the variant's size."""
     for name, model in MODELS.items():
-        add(name, {"model": model, **SIZES[variant].get(name, {})}, published=FIGURES.get(name))
+        add(
+            name,
+            {"model": model, **VARIANT_SETTINGS[variant].get(name, {})},
+            published=PUBLISHED_SCORES.get(name),
+        )
 
 
-def small(size: int, gru_size: int, feedforward_size: int) -> dict[str, dict[str, Any]]:
-    """Widths and depths that bring each row near the parameters of a `luong` of that size."""
+def matched_sizes(size: int, gru_size: int, feedforward_size: int) -> dict[str, dict[str, Any]]:
+    """Return, by row, the widths and depths that give about as many parameters as the row `luong`
+    has when its hidden size is `size`."""
     wider = {"model.hidden_size": size * 9 // 8}
-    maxout = {"model.hidden_size": gru_size}  # it halves the output layer
+    maxout = {"model.hidden_size": gru_size}  # maxout halves the output layer's input
     return {
         "sutskever": wider,
         "sutskever-reversed": wider,
@@ -82,8 +92,8 @@ def small(size: int, gru_size: int, feedforward_size: int) -> dict[str, dict[str
     }
 
 
-# Luong et al.'s recipe, with what each paper does otherwise. The rows that are not here have no
-# published recipe of their own.
+# The variant `paper` starts from Luong et al.'s recipe. These are the settings in which the other
+# papers differ from it. The remaining rows have no published recipe.
 FRENCH = {"data.corpus": "tfds:wmt14_translate/fr-en", "data.target_lang": "fr", "model.dropout": 0}
 SUTSKEVER = FRENCH | {
     "data": {"vocab_size": 160_000, "target_vocab_size": 80_000, "max_length": 100},
@@ -134,10 +144,11 @@ VASWANI = {
     },
 }
 
-SIZES: dict[str, dict[str, dict[str, Any]]] = {
-    "toy": small(64, 72, 128),
-    "multi30k": small(128, 176, 512),
-    "raw": small(128, 176, 512),
+# Further settings, by variant and then by row.
+VARIANT_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+    "toy": matched_sizes(64, 72, 128),
+    "multi30k": matched_sizes(128, 176, 512),
+    "raw": matched_sizes(128, 176, 512),
     "paper": {
         "sutskever": SUTSKEVER,
         "sutskever-reversed": SUTSKEVER,

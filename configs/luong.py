@@ -1,4 +1,7 @@
-"""Luong, Pham and Manning (2015), table 4: attention windows by score functions."""
+"""Luong, Pham and Manning (2015), table 4: a comparison of attention windows and score functions.
+
+Each function below `get_config` sets up the variant of the same name, as in `luong:multi30k`.
+"""
 
 from collections.abc import Callable
 
@@ -7,18 +10,19 @@ from ml_collections import ConfigDict
 import jaxmt
 
 
-def published(variant: str) -> str:
-    unlike = "" if variant.startswith("wmt14") else ", on another corpus and at another size"
+def published_source(variant: str) -> str:
+    """Return the report's description of where the published scores come from."""
+    caveat = "" if variant.startswith("wmt14") else ", on another corpus and at another size"
     return (
-        f"Luong et al. 2015{unlike}: WMT14 English→German, 4 × 1000 LSTM, one run per row, "
+        f"Luong et al. 2015{caveat}: WMT14 English→German, 4 × 1000 LSTM, one run per row, "
         "tokenised BLEU on the 2,737 sentences of the filtered newstest2014"
     )
 
 
-PUBLISHED = published
-OWN_DATA = "raw"
+PUBLISHED = published_source
+OWN_DATA = "raw"  # the default variant when you give data.train
 
-# The paper's recipe. The report lists each of these that a sweep departs from.
+# The paper's recipe. The report lists every setting here that a sweep has changed.
 PUBLISHED_SETTINGS = {
     "data.vocab_size": 50_000,
     "data.min_count": 1,
@@ -46,7 +50,8 @@ PUBLISHED_SETTINGS = {
     "decode.length_penalty": 0.0,
 }
 
-# window, score, and the paper's perplexity, BLEU and BLEU after replacing unknown words
+# Each row has a window and a score function, and then the paper's results: perplexity, BLEU, and
+# BLEU after replacing unknown words.
 ROWS = [
     ("global", "location", 6.4, 18.1, 19.3),
     ("global", "dot", 6.1, 18.6, 20.5),
@@ -62,23 +67,28 @@ NOTES = {
 
 
 def sweep(add: Callable[..., None]) -> None:
-    without = {"perplexity": 8.1, "bleu": 14.0, "note": "the base model + reversal + dropout"}
-    add("no-attention", {"model.attention.window": "none"}, published=without)
+    """Add a baseline without attention, and then the rows of the paper's table."""
+    baseline_scores = {
+        "perplexity": 8.1,
+        "bleu": 14.0,
+        "note": "the base model + reversal + dropout",
+    }
+    add("no-attention", {"model.attention.window": "none"}, published=baseline_scores)
     for window, score, perplexity, bleu, replaced in ROWS:
         name = f"{window}-{score}"
-        figures = {"perplexity": perplexity, "bleu": bleu, "bleu_replaced": replaced}
+        scores = {"perplexity": perplexity, "bleu": bleu, "bleu_replaced": replaced}
         add(
             name,
             {"model.attention.window": window, "model.attention.score": score},
-            published=figures | {"note": NOTES.get(name)},
+            published=scores | {"note": NOTES.get(name)},
         )
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    every = toy, multi30k, raw, w1, wmt14, wmt14_code, tuned, converged, long
-    variants = {each.__name__: each for each in every}
+    setups = toy, multi30k, raw, w1, wmt14, wmt14_code, tuned, converged, long
+    variants = {setup.__name__: setup for setup in setups}
     if variant not in variants:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(variants)}")
     config = jaxmt.default_config() if variant == "raw" else jaxmt.fixed_config()
     config.sweep.baseline = "no-attention"
     if variant != "raw":
@@ -88,7 +98,7 @@ def get_config(variant: str = "toy") -> ConfigDict:
 
 
 def toy(config: ConfigDict) -> None:
-    """The synthetic corpus: the whole table in minutes on a laptop."""
+    """Use the synthetic corpus, on which a laptop trains the whole table in minutes."""
     config.data.corpus = "toy"
     config.data.min_count = 2
     config.model.hidden_size = 64
@@ -106,7 +116,7 @@ def toy(config: ConfigDict) -> None:
 
 
 def multi30k(config: ConfigDict) -> None:
-    """Real data, at a size that two cores can train 24 times."""
+    """Use Multi30k, with a model so small that two cores can train all 8 rows with 3 seeds."""
     config.data.corpus = "multi30k"
     config.data.vocab_size = 4000
     config.model.hidden_size = config.model.embed_size = 128
@@ -121,28 +131,31 @@ def multi30k(config: ConfigDict) -> None:
 
 
 def tuned(config: ConfigDict) -> None:
-    """Multi30k again, with every row's learning rate tuned on one budget, and a larger model that
-    trains until most runs have converged."""
-    _larger(config)
+    """Use Multi30k with a larger model, and train until most runs have converged. Each row's
+    learning rate is tuned, with the same number of search trials for every row."""
+    _larger_model(config)
     config.train.update(epochs=14, decay_share=0.3)
     config.sweep.update(tune="train.learning_rate=0.001:0.01", budget=4, search_share=5 / 14)
 
 
 def converged(config: ConfigDict) -> None:
-    """The same model at one learning rate. Each row trains until its dev score stops improving."""
-    _larger(config)
+    """Use the model of `tuned` with one learning rate for all rows. Each row trains until its dev
+    score stops improving."""
+    _larger_model(config)
     config.train.update(learning_rate=0.003, schedule="plateau", decay_patience=3)
     config.train.update(patience=6, epochs=100)
 
 
-def _larger(config: ConfigDict) -> None:
+def _larger_model(config: ConfigDict) -> None:
+    """Use Multi30k with a wider model that has a bidirectional encoder and tied embeddings."""
     multi30k(config)
     config.model.update(bidirectional=True, reverse_source=False, tie_embeddings="target")
     config.model.hidden_size = config.model.embed_size = 192
 
 
 def long(config: ConfigDict) -> None:
-    """Constructed lines of 1 to 5 Multi30k captions, in which a window of 21 words hides much."""
+    """Use lines made by joining 1 to 5 Multi30k captions. They are so long that a local window of
+    21 words hides much of the source."""
     multi30k(config)
     config.data.update(corpus="multi30k_joined", max_length=110)
     config.model.update(bidirectional=True, reverse_source=False, tie_embeddings="target")
@@ -152,13 +165,15 @@ def long(config: ConfigDict) -> None:
 
 
 def raw(config: ConfigDict) -> None:
-    """Your own text in any script, as data.train. jaxmt chooses all that suits the corpus."""
+    """Use your own text, in any script, given as data.train. jaxmt chooses the settings that depend
+    on the corpus."""
     config.data.corpus = "none"
     config.decode.scores = "chrf"
 
 
 def for_own_data(config: ConfigDict) -> None:
-    """Let a table that has a model of its own train on the user's text, for as long as suits it."""
+    """Switch a config to your own text, and let jaxmt choose the length of training and the batch
+    size. This is not a variant: other config files call it, and keep their own models."""
     config.data.update(corpus="none", max_length="auto")
     config.train.update(epochs="auto", batch_size="auto", best_metric="auto")
     config.model.attention.scale = False  # as in the paper: scaling would handicap the dot score
@@ -168,7 +183,7 @@ def for_own_data(config: ConfigDict) -> None:
 
 
 def w1(config: ConfigDict) -> None:
-    """The benchmark workload: docs/performance.md compares it with OpenNMT-py."""
+    """Use the benchmark's workload, on which docs/performance.md compares jaxmt with OpenNMT-py."""
     config.data.corpus = "multi30k"
     config.data.min_count = 2
     config.model.hidden_size = config.model.embed_size = 256
@@ -184,7 +199,8 @@ def w1(config: ConfigDict) -> None:
 
 
 def wmt14(config: ConfigDict) -> None:
-    """The paper's own experiment, for a GPU per trial. It gives no beam; its scripts suggest 12."""
+    """Repeat the paper's experiment, which needs a GPU for each trial. The paper gives no beam
+    size; the authors' scripts suggest 12."""
     config.update_from_flattened_dict(PUBLISHED_SETTINGS)
     config.data.corpus = "tfds:wmt14_translate/de-en"
     config.data.update(tokenize="moses", holdout=0)
@@ -201,7 +217,8 @@ def wmt14(config: ConfigDict) -> None:
 
 
 def wmt14_code(config: ConfigDict) -> None:
-    """The same, with three things that the paper leaves out and the authors' code and data have."""
+    """Extend `wmt14` with three details that the authors' code and data have but the paper omits:
+    clipped cell states, clipped gradients of those states, and words split at hyphens."""
     wmt14(config)
     config.model.clip_state = 50.0
     config.model.clip_state_gradient = 1000.0

@@ -1,4 +1,7 @@
-"""Luong, Pham and Manning (2015), table 1: each row adds one thing to the row before."""
+"""Luong, Pham and Manning (2015), table 1: each row adds one technique to the row before.
+
+The variants are `toy`, `multi30k`, `raw` (your own text) and `wmt14` (the paper's size).
+"""
 
 import runpy
 from collections.abc import Callable
@@ -9,7 +12,7 @@ from ml_collections import ConfigDict
 
 LUONG = runpy.run_path(str(Path(__file__).with_name("luong.py")))
 PUBLISHED = LUONG["PUBLISHED"]
-OWN_DATA = "raw"
+OWN_DATA = "raw"  # the default variant when you give data.train
 
 BASE = {
     "attention.window": "none",
@@ -17,7 +20,8 @@ BASE = {
     "dropout": 0.0,
     "input_feeding": False,
 }
-# name, what changes, and the paper's perplexity and BLEU
+# Each step has a name, the settings under `model` that it changes, and the paper's perplexity and
+# BLEU.
 STEPS: list[tuple[str, dict[str, Any], float, float]] = [
     ("base", BASE, 10.6, 11.3),
     ("reversal", {"reverse_source": True}, 9.9, 12.6),
@@ -27,7 +31,7 @@ STEPS: list[tuple[str, dict[str, Any], float, float]] = [
     ("local-p", {"attention.window": "local_p", "attention.score": "general"}, 5.9, 19.0),
 ]
 
-# The rest of the paper's recipe. The report lists each of these that a sweep departs from.
+# The rest of the paper's recipe. The report lists every setting here that a sweep has changed.
 PUBLISHED_SETTINGS = {
     key: value
     for key, value in LUONG["PUBLISHED_SETTINGS"].items()
@@ -37,7 +41,7 @@ PUBLISHED_SETTINGS = {
 
 def get_config(variant: str = "toy") -> ConfigDict:
     if variant not in ("toy", "multi30k", "raw", "wmt14"):
-        raise ValueError(f"no variant {variant!r}; there are toy, multi30k, raw, wmt14")
+        raise ValueError(f"unknown variant {variant!r}; choose from toy, multi30k, raw, wmt14")
     config = LUONG["get_config"]("multi30k" if variant == "raw" else variant)
     if variant == "raw":  # the last steps replace unknown words, so the model reads whole words
         LUONG["for_own_data"](config)
@@ -50,19 +54,26 @@ def get_config(variant: str = "toy") -> ConfigDict:
 
 
 def sweep(add: Callable[..., None], variant: str = "toy") -> None:
+    """Add a row for each step, and then two rows that decode with models already trained."""
     model: dict[str, Any] = {}
     for name, change, perplexity, bleu in STEPS:
         model |= change
-        shorter = variant == "wmt14" and not model["dropout"]
-        train = {"epochs": 10, "decay_after": 5} if shorter else {}
-        figures = {"perplexity": perplexity, "bleu": bleu}
-        add(name, {"model": model, "train": train}, published=figures)
+        # In the paper, models without dropout train for fewer epochs.
+        trains_shorter = variant == "wmt14" and not model["dropout"]
+        train = {"epochs": 10, "decay_after": 5} if trains_shorter else {}
+        scores = {"perplexity": perplexity, "bleu": bleu}
+        add(name, {"model": model, "train": train}, published=scores)
 
-    replacing = {"decode.replace_unk": True}
-    add("unk-replacement", replacing, reuses="local-p", published={"perplexity": 5.9, "bleu": 20.9})
+    replace_unknowns = {"decode.replace_unk": True}
+    add(
+        "unk-replacement",
+        replace_unknowns,
+        reuses="local-p",
+        published={"perplexity": 5.9, "bleu": 20.9},
+    )
     add(
         "ensemble",
-        replacing,
+        replace_unknowns,
         reuses=["local-p", "input-feeding", "global-attention"],
         published={"bleu": 23.0, "note": "of 8 differing models"},
     )

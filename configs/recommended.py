@@ -1,20 +1,20 @@
-"""Recipes to start from: one good model for Multi30k, or for your own text."""
+"""Recipes to start from. Each variant is one good model, for Multi30k or for your own text."""
 
 from ml_collections import ConfigDict
 
 import jaxmt
 
-OWN_DATA = "raw"
+OWN_DATA = "raw"  # the default variant when you give data.train
 
 
 def get_config(variant: str = "multi30k") -> ConfigDict:
-    if variant == "raw":  # jaxmt chooses all that suits the corpus
+    if variant == "raw":  # your own text, for which jaxmt chooses suitable settings
         config = jaxmt.default_config()
         config.data.corpus = "none"
         return config
-    variants = {each.__name__: each for each in (multi30k, transformer, wu)}
+    variants = {setup.__name__: setup for setup in (multi30k, transformer, wu)}
     if variant not in variants:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}, raw")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(variants)}, raw")
     config = jaxmt.fixed_config()
     config.data.corpus = "multi30k"
     config.train.label_smoothing = 0.1
@@ -24,7 +24,7 @@ def get_config(variant: str = "multi30k") -> ConfigDict:
 
 
 def multi30k(config: ConfigDict) -> None:
-    """An LSTM, which two cores train within 90 minutes."""
+    """Use an LSTM with attention, which two cores train within 90 minutes."""
     config.data.min_count = 2
     config.model.update(num_layers=1, bidirectional=True, reverse_source=False, layer_norm=True)
     config.model.update(tie_embeddings="target", dropout=0.3, output_dropout=0.3)
@@ -34,8 +34,8 @@ def multi30k(config: ConfigDict) -> None:
 
 
 def transformer(config: ConfigDict) -> None:
-    """Wu et al.'s (2021) size, with parts that learn in fewer epochs. Two cores train it within
-    2.5 hours."""
+    """Use a Transformer of Wu et al.'s (2021) size, with parts that need fewer epochs than theirs.
+    Two cores train it within 2.5 hours."""
     config.data.update(units="bpe", merges=6000)
     config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="all")
     config.model.update(hidden_size=128, embed_size=128, num_layers=4, dropout=0.25)
@@ -46,8 +46,8 @@ def transformer(config: ConfigDict) -> None:
 
 
 def wu(config: ConfigDict) -> None:
-    """Wu et al.'s (2021) Transformer, for an accelerator. They score the mean of the last ten
-    checkpoints, which `jaxmt average` makes."""
+    """Use Wu et al.'s (2021) Transformer and recipe, which needs an accelerator. They score the
+    average of the last ten checkpoints, which you can make with `jaxmt average`."""
     config.data.update(units="bpe", merges=10_000)
     config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="all")
     config.model.update(hidden_size=128, embed_size=128, num_layers=4, dropout=0.3)

@@ -7,9 +7,9 @@ from ml_collections import ConfigDict
 
 import jaxmt
 
-OWN_DATA = "raw"
+OWN_DATA = "raw"  # the default variant when you give data.train
 
-# Under model.transformer.
+# Each row's settings under `model.transformer`.
 PARTS: dict[str, dict[str, Any]] = {
     "base": {},
     "learned": {"positions": "learned", "slots": 64},
@@ -36,9 +36,9 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    variants = {each.__name__: each for each in (toy, multi30k, raw)}
+    variants = {setup.__name__: setup for setup in (toy, multi30k, raw)}
     if variant not in variants:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(variants)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(variants)}")
     config = jaxmt.fixed_config()
     config.model.update(encoder="transformer", decoder="transformer", tie_embeddings="target")
     config.model.transformer.pre_norm = True
@@ -51,14 +51,15 @@ def get_config(variant: str = "toy") -> ConfigDict:
 
 
 def toy(config: ConfigDict) -> None:
-    """The synthetic corpus."""
+    """Use the synthetic corpus."""
     config.data.update(corpus="toy", min_count=2, max_length=16, test_longer=200)
     config.model.update(hidden_size=32, embed_size=32, num_layers=2, dropout=0.0)
     config.train.update(learning_rate=0.01, warmup_steps=100, epochs=3, batch_size=32, shapes=1)
 
 
 def multi30k(config: ConfigDict) -> None:
-    """Pairs of up to 20 words train. A thousand with a longer source are a further test set."""
+    """Train on Multi30k's pairs of up to 20 words. A thousand pairs with longer sources form a
+    second test set, which shows how each row copes with lengths that it has not seen."""
     config.data.update(corpus="multi30k", vocab_size=4000, max_length=20, test_longer=1000)
     config.model.update(hidden_size=128, embed_size=128, num_layers=2, dropout=0.2)
     config.train.update(learning_rate=0.003, warmup_steps=400, epochs=12, label_smoothing=0.1)
@@ -66,7 +67,8 @@ def multi30k(config: ConfigDict) -> None:
 
 
 def raw(config: ConfigDict) -> None:
-    """The same model on your own text, with subwords and for as long as suits the corpus."""
+    """Train the model of `multi30k` on your own text, with subwords. jaxmt chooses the vocabulary
+    size and the length of training."""
     multi30k(config)
     config.data.update(corpus="none", test_longer=0, max_length="auto")
     config.data.update(units="unigram", vocab_size="auto", joint=False)

@@ -1,4 +1,8 @@
-"""Every classic answer to rare words, on one model."""
+"""The classic ways to translate rare words, compared on one model.
+
+The variants are `toy`, `multi30k` and `raw` (your own text). The variants `paper` and `paper-PAIR`,
+such as `paper-ro-en`, repeat Denkowski and Neubig's (2017) comparison of words with subwords.
+"""
 
 import runpy
 from collections.abc import Callable
@@ -11,22 +15,26 @@ LUONG = runpy.run_path(str(Path(__file__).with_name("luong.py")))
 
 PUBLISHED = "Denkowski and Neubig 2017, with their own model, recipe and test sets"
 
-# The corpus, or none if TFDS lacks it, and the published BLEU of words, BPE 32k and BPE 16k.
-PAIRS = {
+# Each language pair has a corpus ("none" if TensorFlow Datasets lacks it), and then the published
+# BLEU with whole words, with 32,000 BPE merges and with 16,000.
+LANGUAGE_PAIRS = {
     "de-en": ("tfds:wmt17_translate/de-en", 31.6, 33.5, 33.1),
     "en-fi": ("tfds:wmt17_translate/fi-en", 12.6, 14.7, 14.7),
     "ro-en": ("tfds:wmt16_translate/ro-en", 27.1, 27.8, 27.8),
     "en-fr": ("none", 33.6, 34.5, 34.8),
     "cs-en": ("none", 21.0, 22.6, 23.0),
 }
-PAPER = {"paper": "de-en"} | {f"paper-{pair}": pair for pair in PAIRS}
+PAPER_VARIANTS = {"paper": "de-en"} | {f"paper-{pair}": pair for pair in LANGUAGE_PAIRS}
+# The numbers of BPE merges in the rows `bpe-small` and `bpe-large`, by variant.
 MERGES = {"toy": (100, 500), "multi30k": (2000, 8000), "raw": (2000, 8000)}
-OWN_DATA = "raw"
+OWN_DATA = "raw"  # the default variant when you give data.train
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    if variant not in (*MERGES, *PAPER):
-        raise ValueError(f"no variant {variant!r}; there are {', '.join([*MERGES, *PAPER])}")
+    if variant not in (*MERGES, *PAPER_VARIANTS):
+        raise ValueError(
+            f"unknown variant {variant!r}; choose from {', '.join([*MERGES, *PAPER_VARIANTS])}"
+        )
     config = LUONG["get_config"]("toy" if variant == "toy" else "multi30k")
     config.sweep.baseline = "words"
     config.model.bidirectional, config.model.reverse_source = True, False
@@ -35,10 +43,10 @@ def get_config(variant: str = "toy") -> ConfigDict:
         config.model.characters.update(max_length=16, embed_size=16, widths=4, filters=10)
         return config
     config.data.tokenize, config.data.case = "moses", "truecase"
-    config.train.label_smoothing = 0.0  # a hierarchical softmax has none
+    config.train.label_smoothing = 0.0  # a hierarchical softmax does not support it
     config.decode.bleu_tokenize = "none"
-    if variant in PAPER:
-        paper(config, PAPER[variant])
+    if variant in PAPER_VARIANTS:
+        paper(config, PAPER_VARIANTS[variant])
         return config
     config.model.characters.update(embed_size=15, widths=5, filters=15)
     if variant == "raw":
@@ -52,8 +60,9 @@ def get_config(variant: str = "toy") -> ConfigDict:
 
 
 def paper(config: ConfigDict, pair: str) -> None:
-    """For a GPU per trial."""
-    config.data.update(corpus=PAIRS[pair][0], holdout=0)
+    """Set up the published experiment for a language pair such as "de-en". It needs a GPU for each
+    trial."""
+    config.data.update(corpus=LANGUAGE_PAIRS[pair][0], holdout=0)
     config.data.source_lang, config.data.target_lang = pair.split("-")
     config.data.vocab_size, config.data.max_length = 50_000, 100
     config.model.hidden_size, config.model.embed_size = 1024, 512
@@ -64,20 +73,23 @@ def paper(config: ConfigDict, pair: str) -> None:
 
 
 def bpe(merges: int) -> dict[str, Any]:
+    """Return the settings for byte-pair encoding with this many merges and no vocabulary limit."""
     return {"data": {"units": "bpe", "merges": merges, "vocab_size": 0}}
 
 
 def sweep(add: Callable[..., None], variant: str = "toy") -> None:
-    if variant in PAPER:
+    if variant in PAPER_VARIANTS:
         rows = {"words": {}, "bpe-32k": bpe(32_000), "bpe-16k": bpe(16_000)}
-        for (name, settings), bleu in zip(rows.items(), PAIRS[PAPER[variant]][1:], strict=True):
+        for (name, settings), bleu in zip(
+            rows.items(), LANGUAGE_PAIRS[PAPER_VARIANTS[variant]][1:], strict=True
+        ):
             add(name, settings, published={"bleu": bleu})
         return
-    looking_up = {"decode.learn_dictionary": True}
+    with_dictionary = {"decode.learn_dictionary": True}
     add("words", {})
     add("words-replace", {"decode.replace_unk": True}, reuses="words")
-    add("words-dictionary", {"decode.replace_unk": True, **looking_up}, reuses="words")
-    add("posunk", {"data.annotation": "posunk", **looking_up})
+    add("words-dictionary", {"decode.replace_unk": True, **with_dictionary}, reuses="words")
+    add("posunk", {"data.annotation": "posunk", **with_dictionary})
     for name, merges in zip(("bpe-small", "bpe-large"), MERGES[variant], strict=True):
         add(name, bpe(merges))
     add("char-lstm", {"model.embedder": "char_lstm"})

@@ -1,4 +1,5 @@
-"""Coverage (See et al. 2017): a score that knows how much attention each word has had so far.
+"""Coverage (See et al. 2017): an attention score that knows how much attention each source word has
+received so far.
 
 jaxmt sweep run --config=examples/coverage.py
 """
@@ -11,9 +12,11 @@ from jax import Array
 
 
 class Coverage(nnx.Module):
-    """score(h, m_s) = vᵀ tanh(W h + U m_s + w c_s), where c is the sum of earlier weights.
+    """score(h, m_s) = vᵀ tanh(W h + U m_s + w c_s), where the coverage c_s is the sum of the
+    weights that earlier steps gave to source position s.
 
-    With `start` and `update`, jaxmt carries c through training, and reorders it with the beam.
+    The methods `start` and `update` make the coverage a state. jaxmt carries it from step to step,
+    and reorders it along with the hypotheses in beam search.
     """
 
     def __init__(self, size: int, memory_size: int, rngs: nnx.Rngs) -> None:
@@ -23,9 +26,11 @@ class Coverage(nnx.Module):
         self.vector = nnx.Linear(size, 1, use_bias=False, rngs=rngs)
 
     def keys(self, memory: Array) -> Array:
+        """Return U m, which jaxmt computes once for each sentence."""
         return self.project(memory)
 
     def start(self, keys: Array) -> Array:
+        """Return the coverage before the first step, [batch, source]."""
         return jnp.zeros(keys.shape[:2])
 
     def __call__(self, query: Array, keys: Array, coverage: Array) -> Array:
@@ -33,6 +38,7 @@ class Coverage(nnx.Module):
         return self.vector(jnp.tanh(hidden))[..., 0]
 
     def update(self, coverage: Array, weights: Array) -> Array:
+        """Return the coverage after a step that had these attention weights."""
         return coverage + weights
 
 

@@ -1,4 +1,4 @@
-"""An encoder of one's own, and a score of one's own in every head of a Transformer.
+"""A custom encoder, and a custom attention score in every head of a Transformer.
 
 jaxmt sweep run --config=examples/encoder.py
 """
@@ -12,7 +12,7 @@ from jax import Array
 
 
 class Neighbours(nnx.Module):
-    """Each layer adds a convolution over three words to its input."""
+    """An encoder in which each layer adds a convolution over three words to its input."""
 
     def __init__(self, input_size: int, size: int, num_layers: int, rngs: nnx.Rngs) -> None:
         self.input = nnx.Linear(input_size, size, rngs=rngs)
@@ -21,12 +21,12 @@ class Neighbours(nnx.Module):
     def __call__(self, x: Array, mask: Array, dropout: Callable) -> Array:
         x = self.input(dropout(x))
         for layer in self.layers:
-            x += jax.nn.gelu(layer(x * mask[..., None]))  # or the last word would see padding
+            x += jax.nn.gelu(layer(x * mask[..., None]))  # the mask hides the padding
         return x
 
 
 class Distance(nnx.Module):
-    """score(q, k) = −γ ‖q − k‖². In a Transformer, `size` is one head's."""
+    """score(q, k) = −γ ‖q − k‖², with a learned γ. In a Transformer, `size` is that of one head."""
 
     def __init__(self, size: int) -> None:
         self.gain = nnx.Param(jnp.array(0.5 * size**-0.5))
@@ -48,6 +48,6 @@ def sweep(add: Callable) -> None:
     add("neighbours", {"model.encoder": "plugin:Neighbours"})
     transformer = {"model.encoder": "transformer", "model.decoder": "transformer"}
     add("transformer", transformer)
-    # The first is the attention to the source, and the second is self-attention.
+    # The first setting is for attention to the source, and the second is for self-attention.
     scores = dict.fromkeys(["model.attention.score", "model.transformer.score"], "plugin:Distance")
     add("distance", transformer | scores)

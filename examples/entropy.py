@@ -1,4 +1,5 @@
-"""A loss term that makes attention sharper. metrics.jsonl has it under its name, "entropy".
+"""A loss term that makes attention sharper. It is logged in metrics.jsonl as "entropy", which is
+the name of its function.
 
 jaxmt sweep run --config=examples/entropy.py --grid=options.strength=0.1,1
 """
@@ -10,7 +11,10 @@ from jax import Array
 
 
 def entropy(attention: Array, strength: float) -> Array:
-    """For each sentence, −λ Σ_t Σ_s a_ts log a_ts. The weights are zero at padding."""
+    """Return each sentence's penalty, −λ Σ_t Σ_s a_ts log a_ts, where λ is `options.strength`.
+
+    `attention` is [batch, target, source]. Its weights are zero at padding, so no mask is needed.
+    """
     return -strength * jnp.sum(attention * jnp.log(attention + 1e-9), axis=(1, 2))
 
 

@@ -1,4 +1,5 @@
-"""Lion (Chen et al. 2023), whose weight decay needs the weights. Any Optax optimizer will do.
+"""A custom optimizer: Lion (Chen et al. 2023). Any Optax optimizer works, including one whose
+update depends on the weights, as Lion's weight decay does.
 
 jaxmt sweep run --config=examples/lion.py
 """
@@ -9,7 +10,8 @@ import optax
 
 
 def lion(learning_rate: float, decay: float) -> optax.GradientTransformation:
-    """jaxmt gives it each update's rate, from train.learning_rate and the schedule."""
+    """Return the optimizer. jaxmt passes each update's learning rate, which follows
+    train.learning_rate and the schedule, and passes `options.decay` as `decay`."""
     return optax.lion(learning_rate, weight_decay=decay)
 
 

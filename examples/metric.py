@@ -1,4 +1,4 @@
-"""A metric that picks each run's checkpoint, and becomes a column of the report.
+"""A custom metric, which selects each run's best checkpoint and becomes a column of the report.
 
 jaxmt sweep run --config=examples/metric.py
 """
@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 
 def length_error(hypotheses: list[str], references: list[str]) -> float:
-    """By how many words an output's length is wrong, on average."""
+    """Return the mean difference in length, in words, between an output and its reference."""
     pairs = zip(hypotheses, references, strict=True)
-    return statistics.fmean(abs(len(x.split()) - len(y.split())) for x, y in pairs)
+    return statistics.fmean(abs(len(output.split()) - len(gold.split())) for output, gold in pairs)
 
 
 length_error.lower_is_better = True  # type: ignore[attr-defined]

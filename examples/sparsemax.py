@@ -10,7 +10,10 @@ from jax import Array
 
 
 def sparsemax(logits: Array, visible: Array) -> Array:
-    """max(z − τ, 0), with the τ that makes a row sum to 1. Hidden positions have logits of −1e9."""
+    """Return max(z − τ, 0) for the logits z, with the threshold τ that makes each row sum to 1.
+
+    `visible` is not needed here, because jaxmt has set the logits of hidden positions to −1e9.
+    """
     ordered = -jnp.sort(-logits, axis=-1)
     ranks = jnp.arange(1, logits.shape[-1] + 1)
     threshold = jnp.max((jnp.cumsum(ordered, axis=-1) - 1) / ranks, axis=-1, keepdims=True)

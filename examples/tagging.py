@@ -1,5 +1,5 @@
-"""A new task, tagging. Its files have a word and its tag on each line, and a blank line after each
-sentence, as CoNLL's do.
+"""A custom task: tagging words. As in CoNLL's files, each line has a word and its tag, and a blank
+line follows each sentence.
 
 jaxmt sweep run --config=examples/tagging.py --config.data.train=train.txt \\
     --config.data.dev=dev.txt --config.data.test=test.txt
@@ -30,6 +30,7 @@ class Tagger(nnx.Module):
 
 class Tagging(jaxmt.PluginTask):
     def read(self, lines: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Yield each sentence's words and its tags, both joined by spaces."""
         rows: list[list[str]] = []
         for line in itertools.chain(lines, [""]):
             if len(fields := line.split()) == 1:
@@ -44,19 +45,21 @@ class Tagging(jaxmt.PluginTask):
         return Tagger(embedder, encoder, size, outputs, rngs)
 
     def loss(self, model: Tagger, source: Array, mask: Array, target: Array, dropout: Any) -> Array:
+        """Return each sentence's summed cross-entropy. The id 0 is padding."""
         logits = model(source, mask, dropout)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, target)
         return jnp.sum(losses * (target != 0), axis=1)
 
     def predict(self, model: Tagger, source: Array, mask: Array, dropout: Any) -> Array:
+        """Return the id of each word's likeliest tag, and 0 at padding."""
         return model(source, mask, dropout).argmax(axis=-1) * mask
 
 
 def tag_accuracy(hypotheses: list[str], references: list[str]) -> float:
-    """In per cent of the words."""
+    """Return the percentage of words that have the right tag."""
     lines = zip(hypotheses, references, strict=True)
     tags = (pair for x, y in lines for pair in itertools.zip_longest(x.split(), y.split()))
-    return 100 * statistics.fmean(ours == gold for ours, gold in tags)
+    return 100 * statistics.fmean(predicted == gold for predicted, gold in tags)
 
 
 def get_config() -> Any:

@@ -1,4 +1,4 @@
-"""A score with a temperature, which is a setting of this config's own.
+"""An attention score with a temperature, which this config adds as the setting `options.tau`.
 
 jaxmt sweep run --config=examples/temperature.py --grid=options.tau=1,8
 """
@@ -13,7 +13,7 @@ import jaxmt
 
 
 class Tempered(nnx.Module):
-    """score(h, m) = hᵀ W m / τ. It gets `options.tau` by naming it."""
+    """score(h, m) = hᵀ W m / τ. jaxmt passes `options.tau` to the parameter of that name."""
 
     def __init__(self, size: int, memory_size: int, tau: float, rngs: nnx.Rngs) -> None:
         self.project = nnx.Linear(memory_size, size, use_bias=False, rngs=rngs)

@@ -1,4 +1,5 @@
-"""Copying, reversing and sorting synthetic lists, also by a pointer (Vinyals et al. 2015)."""
+"""Copying, reversing and sorting synthetic lists, with a softmax output and with a pointer network
+(Vinyals et al. 2015)."""
 
 from collections.abc import Callable
 
@@ -10,9 +11,10 @@ EPOCHS = {"full": 6, "toy": 1}
 
 
 def get_config(variant: str = "full") -> ConfigDict:
-    """Trained by itself, it sorts by pointing."""
+    """Return the settings that the rows share. With `jaxmt train`, they train a pointer network to
+    sort."""
     if variant not in EPOCHS:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(EPOCHS)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(EPOCHS)}")
     config = jaxmt.fixed_config()
     config.data.update(corpus="sort", format="tsv")
     config.model.update(hidden_size=64, embed_size=32, num_layers=1, dropout=0.0, layer_norm=True)

@@ -1,4 +1,5 @@
-"""An image, or a grid of its features → a caption (Xu et al. 2015)."""
+"""Image captioning: the model reads an image, or a grid of its features, and writes a caption (Xu
+et al. 2015)."""
 
 from collections.abc import Callable
 
@@ -11,7 +12,7 @@ CORPORA = {"scenes": "scenes", "toy": "toy_scenes"}
 
 def get_config(variant: str = "scenes") -> ConfigDict:
     if variant not in CORPORA:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(CORPORA)}")
     config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="tsv", source="image", max_length=1000)
     config.data.image.update(height=48, max_width=96)
@@ -19,7 +20,7 @@ def get_config(variant: str = "scenes") -> ConfigDict:
     config.model.update(dropout=0.0, layer_norm=True)
     config.model.grid.update(filters=32, slots=16)
     config.model.attention.score = "concat"
-    # At 0.005 from the first update, the convolutions become blind to colour.
+    # With a learning rate of 0.005 and no warm-up, the convolutions become blind to colour.
     config.train.update(epochs=6, learning_rate=0.002, warmup_steps=100, schedule="linear")
     config.train.update(batch_size=32, shapes=1, clip_norm=1.0, best_metric="bleu")
     config.decode.update(max_length_ratio=0.0, max_length_extra=60, length_penalty=1.0)

@@ -1,4 +1,5 @@
-"""A premise and a hypothesis → entailment, contradiction or neither (Parikh et al. 2016)."""
+"""Natural language inference: the model decides whether a premise entails a hypothesis, contradicts
+it, or does neither (Parikh et al. 2016)."""
 
 from collections.abc import Callable
 
@@ -11,7 +12,7 @@ CORPORA = {"sick": "sick", "toy": "toy_inference"}
 
 def get_config(variant: str = "sick") -> ConfigDict:
     if variant not in CORPORA:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(CORPORA)}")
     config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="inference", target_lang="en")
     config.data.update(tokenize="moses", case="lower", max_length=200)

@@ -1,4 +1,5 @@
-"""A story and a question → the answer, after several hops of attention (Sukhbaatar et al. 2015)."""
+"""Question answering: a memory network attends to a story several times, in so-called hops, and
+then answers a question about it (Sukhbaatar et al. 2015)."""
 
 from collections.abc import Callable
 
@@ -10,9 +11,10 @@ CORPORA = {"babi": ("babi_1", "babi_2", "babi_3"), "toy": ("toy_stories",)}
 
 
 def get_config(variant: str = "babi") -> ConfigDict:
-    """Trained by itself, it takes three hops on the first task."""
+    """Return the settings that the rows share. With `jaxmt train`, they train a model with three
+    hops on the first task."""
     if variant not in CORPORA:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(CORPORA)}")
     config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant][0], format="babi", target_lang="en")
     config.data.update(tokenize="moses", case="lower", max_length=1000)

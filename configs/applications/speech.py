@@ -1,4 +1,5 @@
-"""Log-mel frames → characters, through a pyramidal encoder (Chan et al. 2015)."""
+"""Speech recognition: a pyramidal encoder reads log-mel frames, and the decoder writes characters
+(Chan et al. 2015)."""
 
 from collections.abc import Callable
 
@@ -11,7 +12,7 @@ CORPORA = {"fsdd": "fsdd", "toy": "toy_speech"}
 
 def get_config(variant: str = "fsdd") -> ConfigDict:
     if variant not in CORPORA:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(CORPORA)}")
     config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="tsv", source="audio")
     config.data.update(units="characters", max_length=250)

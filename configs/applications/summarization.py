@@ -1,4 +1,5 @@
-"""An article's first sentence → its headline (Rush et al. 2015)."""
+"""Summarisation: the model reads an article's first sentence and writes its headline (Rush et al.
+2015)."""
 
 from collections.abc import Callable
 
@@ -11,7 +12,7 @@ CORPORA = {"reuters": "reuters_headlines", "toy": "toy_headlines"}
 
 def get_config(variant: str = "reuters") -> ConfigDict:
     if variant not in CORPORA:
-        raise ValueError(f"no variant {variant!r}; there are {', '.join(CORPORA)}")
+        raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(CORPORA)}")
     config = jaxmt.fixed_config()
     config.data.update(corpus=CORPORA[variant], format="tsv", target_lang="en")
     config.data.update(tokenize="moses", case="lower", max_length=100, min_count=5)
