@@ -1,7 +1,7 @@
-"""BLEU by length and alignment error rate on Europarl, beside eflomal and a diagonal.
+"""Measure BLEU by length and the alignment error rate on Europarl, against eflomal and a diagonal.
 
 Run it in a checkout: python -m experiments.alignment --corpus=DIR --gold=DIR
-docs/results.md describes the two folders. The same command resumes it.
+docs/results.md describes the two folders. Repeat the command to resume.
 """
 
 import argparse
@@ -24,7 +24,7 @@ LANGUAGES = ("en", "de")
 ROWS = "*-[ag]*"  # no-attention, and the three windows with the general score
 SETTINGS = {
     "data.vocab_size": 5000,
-    "data.links_base": 1,  # as RWTH's file, which also names the German word first
+    "data.links_base": 1,  # RWTH's file counts from 1, and names the German word first
     "data.links_reversed": True,
     "model.bidirectional": True,
     "model.reverse_source": False,
@@ -34,7 +34,7 @@ SETTINGS = {
     "train.batch_size": 32,
     "train.epochs": 8,
     "decode.bleu_tokenize": "none",  # the corpus is tokenised
-    "decode.split_sentences": False,  # long lines are what it measures
+    "decode.split_sentences": False,  # the experiment is about long lines
     "decode.max_length_ratio": 2.0,
     "decode.max_length_extra": 10,
 }
@@ -43,27 +43,31 @@ Pairs = list[tuple[str, str]]
 Alignments = list[set[links.Link]]
 
 
-def write(path: Path, lines: Iterable[str]) -> None:
+def write_lines(path: Path, lines: Iterable[str]) -> None:
     files.write_text(path, "".join(f"{line}\n" for line in lines))
 
 
 def read_pairs(prefix: Path) -> Pairs:
+    """Return the lowercased sentence pairs of PREFIX.en and PREFIX.de."""
     split = user_files.from_files(str(prefix), LANGUAGES).read()
     return [(a.lower(), b.lower()) for a, b in zip(split.sources, split.targets, strict=True)]
 
 
 def write_pairs(prefix: Path, pairs: Pairs) -> None:
     for language, lines in zip(LANGUAGES, zip(*pairs, strict=True), strict=True):
-        write(prefix.with_suffix(f".{language}"), lines)
+        write_lines(prefix.with_suffix(f".{language}"), lines)
 
 
 def eflomal(program: str, pairs: Pairs, prefix: Path) -> list[Alignments]:
-    """Its links with one per German word at most, and with one per English word at most. It takes
-    no seed, so its first result is kept."""
+    """Align the pairs with eflomal, and return its links in both directions.
+
+    The first alignments have at most one link for each German word, and the second for each English
+    word. eflomal takes no seed, so its first result is kept at `prefix` and reused.
+    """
     paths = [prefix.with_suffix(suffix) for suffix in (".en", ".de", ".forward", ".reverse")]
     if not prefix.with_suffix(".done").exists():
         if not shutil.which(program):
-            raise jaxmt.InputError(f"there is no {program}: pip install eflomal")
+            raise jaxmt.InputError(f"the program {program} was not found: pip install eflomal")
         write_pairs(prefix, pairs)
         options = (f"-{letter}{path}" for letter, path in zip("stfr", paths, strict=True))
         subprocess.run([program, "--overwrite", *options], check=True)
@@ -72,7 +76,7 @@ def eflomal(program: str, pairs: Pairs, prefix: Path) -> list[Alignments]:
 
 
 def diagonal(pairs: Pairs) -> Alignments:
-    """Each target word with the source word that is as far through its sentence."""
+    """Link each target word to the source word at the same relative position in its sentence."""
     sizes = ((len(source.split()), len(target.split())) for source, target in pairs)
     return [{(int((j + 0.5) * s / t), j) for j in range(t)} for s, t in sizes]
 
@@ -80,11 +84,21 @@ def diagonal(pairs: Pairs) -> Alignments:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m experiments.alignment", description=__doc__)
     add = parser.add_argument
-    add("--corpus", type=Path, required=True, help="has {train,dev,test}.{en,de}, plain or .gz")
-    add("--gold", type=Path, required=True, help="has gold.{en,de,talp}")
-    add("--workdir", type=Path, default=Path("runs/europarl"))
-    add("--eflomal", default="eflomal-align", metavar="PROGRAM")
-    add("--output", type=Path, metavar="JSON", help="default: WORKDIR/alignment.json")
+    add(
+        "--corpus",
+        type=Path,
+        required=True,
+        help="a folder with {train,dev,test}.{en,de}, plain or .gz",
+    )
+    add("--gold", type=Path, required=True, help="a folder with gold.{en,de,talp}")
+    add("--workdir", type=Path, default=Path("runs/europarl"), help="the folder for the runs")
+    add("--eflomal", default="eflomal-align", metavar="PROGRAM", help="the aligner's command")
+    add(
+        "--output",
+        type=Path,
+        metavar="JSON",
+        help="the file for the results (default: WORKDIR/alignment.json)",
+    )
     given = parser.parse_args(argv)
     data, sweep = given.workdir / "data", given.workdir / "sweep"
 
@@ -102,11 +116,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     # The dev set gets eflomal's links, so that the gold ones play no part in any choice.
     write_pairs(data / "dev", dev)
     guessed = forward[len(gold) : len(gold) + len(dev)]
-    write(
+    write_lines(
         data / "dev.links", (links.as_line((j + 1, i + 1) for i, j in sorted(x)) for x in guessed)
     )
     write_pairs(data / "gold", gold)
-    write(data / "gold.links", true_links)
+    write_lines(data / "gold.links", true_links)
     places = {"train": given.corpus / "train", "dev": data / "dev", "test": given.corpus / "test"}
     settings = SETTINGS | {f"data.{name}": str(path) for name, path in places.items()}
     table = jaxmt.sweep("luong:multi30k", sweep, settings, seeds=[1], only=ROWS)
@@ -114,7 +128,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     results: dict[str, Any] = {
         "rows": {
-            row["name"]: _figures(row, on_gold, sweep / row["name"] / "seed-1")
+            row["name"]: _row_figures(row, on_gold, sweep / row["name"] / "seed-1")
             for row, on_gold in zip(table["rows"], aligned["rows"], strict=True)
         },
         "baselines": {
@@ -126,7 +140,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     files.write_json(given.output or given.workdir / "alignment.json", results)
 
 
-def _figures(row: dict[str, Any], on_gold: dict[str, Any], run: Path) -> dict[str, Any]:
+def _row_figures(row: dict[str, Any], on_gold: dict[str, Any], run: Path) -> dict[str, Any]:
+    """Return a row's scores, from its reports on the test set and on the gold alignments."""
     return {
         **{key: row[key]["mean"] for key in ("perplexity", "bleu", "bleu_replaced", "window_cut")},
         "by_length": [x | {"bleu": x["bleu"]["mean"]} for x in row["by_length"]],

@@ -1,4 +1,4 @@
-"""Records finished sweeps of the applications: their scores, and their attention for the docs.
+"""Store the scores of finished application sweeps, and copy their attention plots into the docs.
 
 python -m experiments.applications runs/speech runs/parsing
 """
@@ -13,19 +13,29 @@ from jaxmt.runtime import files
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PICTURES = ROOT / "experiments/results/applications.json", ROOT / "docs/attention"
-KEPT = ["name", "test_set", "test_lines", "synthetic", "seeds", "failed", "parameters", "epochs"]
-KEPT += ["seconds", "bleu", "scores", "longer", "rule"]
+STORED_FIELDS = [
+    "name",
+    "test_set",
+    "test_lines",
+    "synthetic",
+    "seeds",
+    "failed",
+    "parameters",
+    "epochs",
+]
+STORED_FIELDS += ["seconds", "bleu", "scores", "longer", "rule"]
 
 
 def figures(row: dict[str, Any]) -> dict[str, Any]:
-    """A task that is scored by BLEU has no other `scores`."""
+    """Return the fields of a report's row that are stored. A task that is scored by BLEU has no
+    `scores`, so its dev BLEU takes their place."""
     dev = row["dev"].get("scores") or {"bleu": row["dev"]["bleu"]}
-    return {key: row[key] for key in KEPT if key in row} | {"dev": dev}
+    return {key: row[key] for key in STORED_FIELDS if key in row} | {"dev": dev}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.applications", description=__doc__)
-    parser.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP")
+    parser.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP", help="a sweep's folder")
     results = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
     PICTURES.mkdir(exist_ok=True)
     for sweep in parser.parse_args().sweeps:

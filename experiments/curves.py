@@ -1,4 +1,4 @@
-"""How a run's training went, in a form that can be passed on."""
+"""A run's learning curves, in a form that can be shared because it has no local paths."""
 
 import functools
 import math
@@ -41,8 +41,8 @@ def curves(run: RunFolder, config_name: str) -> dict[str, Any]:
 
 @functools.cache
 def _unigram_perplexity(folder: Path) -> float:
-    """Of a model that knows only how common each word and the end of a line are, add-one smoothed.
-    A run that stays near it has learned nothing of the context or the source."""
+    """Return the dev perplexity of a unigram model, with add-one smoothing, of the run's training
+    targets. A run that stays near it has learned nothing from the context or the source."""
     run = RunFolder(folder)
     tokenizer, words = run.tokenizers()[1], run.word_counts() or {}
     counts = np.ones(len(tokenizer))

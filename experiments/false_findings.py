@@ -1,5 +1,7 @@
-"""How often does a report call rows different that are not? It simulates tables of six rows
-that have the same true BLEU, and applies the report's tests to their counts.
+"""Measure how often a report says that two rows differ when they do not.
+
+The script simulates tables of six rows with the same true BLEU, and applies the report's tests to
+their n-gram counts.
 
 Run it in a checkout: python -m experiments.false_findings --output JSON
 """
@@ -7,6 +9,7 @@ Run it in a checkout: python -m experiments.false_findings --output JSON
 import argparse
 import itertools
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -17,54 +20,70 @@ from jaxmt.metrics.significance import LEVEL, Difference, Sample, holm
 from jaxmt.runtime import files
 
 SHAPE, SENTENCES = (3, 2), 1000
-# The log odds that a 1- to 4-gram is right, and their deviation between sentences: 35 BLEU.
+# The log odds that a 1- to 4-gram is right, and their standard deviation between sentences. These
+# values give about 35 BLEU.
 ODDS, DIFFICULTY = np.array([0.7, -0.3, -1.0, -1.6]), 0.8
-# The seeds a row; the deviation that a seed adds to all sentences, and a row to one at all seeds.
+
+
+class Case(NamedTuple):
+    """A kind of table to simulate. Both kinds of noise are standard deviations of the log odds."""
+
+    seeds: int  # for each row
+    seed_noise: float  # what one seed adds to all sentences
+    sentence_noise: float  # what one row adds to one sentence, for all its seeds
+
+
 CASES = {
-    "seeds differ": (3, 0.03, 0.0),
-    "sentences differ": (3, 0.0, 0.6),
-    "both": (3, 0.03, 0.6),
-    "both, two seeds": (2, 0.03, 0.6),
-    "both, two seeds far apart": (2, 0.1, 0.6),
+    "seeds differ": Case(3, 0.03, 0.0),
+    "sentences differ": Case(3, 0.0, 0.6),
+    "both": Case(3, 0.03, 0.6),
+    "both, two seeds": Case(2, 0.03, 0.6),
+    "both, two seeds far apart": Case(2, 0.1, 0.6),
 }
 
 
 def simulated_rows(
-    rng: np.random.Generator, seeds: int, of_seed: float, of_sentence: float
+    rng: np.random.Generator, seeds: int, seed_noise: float, sentence_noise: float
 ) -> list[Sample]:
-    """Every row is drawn in the same way, on one new test set."""
+    """Return the rows of one table, all drawn from the same distribution on one new test set."""
     lengths = rng.integers(6, 21, SENTENCES)
     totals = lengths[:, None] - np.arange(4)
     shared = ODDS + DIFFICULTY * rng.normal(size=(SENTENCES, 1))
     rows = []
     for _ in range(np.prod(SHAPE)):
-        odds = shared + of_sentence * rng.normal(size=(SENTENCES, 1))
-        matched = rng.binomial(totals, expit(odds + of_seed * rng.normal(size=(seeds, 1, 1))))
-        counts = np.array([np.column_stack([lengths, lengths, own, totals]) for own in matched])
+        odds = shared + sentence_noise * rng.normal(size=(SENTENCES, 1))
+        matched = rng.binomial(totals, expit(odds + seed_noise * rng.normal(size=(seeds, 1, 1))))
+        counts = np.array(
+            [np.column_stack([lengths, lengths, matches, totals]) for matches in matched]
+        )
         scores = sentence_bleu.bleu_of_each(counts.sum(axis=1)).tolist()
         rows.append(Sample(scores, sentence_bleu.resampled_by_seed(counts)))
     return rows
 
 
 def findings(rows: list[Sample]) -> dict[str, float]:
-    """For each test, the share of its verdicts that say "different"."""
+    """Return, for each kind of test, the share of its comparisons that find a difference."""
     pairs = list(itertools.combinations(rows, 2))
-    each = [Difference(*pair).significance().p for pair in pairs]
+    p_values = [Difference(*pair).significance().p for pair in pairs]
     unsampled = itertools.combinations([Sample(row.values.tolist()) for row in rows], 2)
-    alone = [Difference(*pair).significance().p for pair in unsampled]
+    by_seeds_alone = [Difference(*pair).significance().p for pair in unsampled]
     found = {
-        "pair": each,
-        "any_pair_corrected": [min(p for p in holm(each) if p is not None)],
+        "pair": p_values,
+        "any_pair_corrected": [min(p for p in holm(p_values) if p is not None)],
         "factor": [Factorial(rows, SHAPE).p_value([axis]) for axis in range(len(SHAPE))],
-        "pair_by_seeds_alone": alone,
+        "pair_by_seeds_alone": by_seeds_alone,
     }
     return {name: float(np.mean(np.array(values) < LEVEL)) for name, values in found.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.false_findings", description=__doc__)
-    parser.add_argument("--output", type=Path, metavar="JSON", required=True)
-    parser.add_argument("--tables", type=int, default=1000, help="for each case")
+    parser.add_argument(
+        "--output", type=Path, metavar="JSON", required=True, help="the file for the results"
+    )
+    parser.add_argument(
+        "--tables", type=int, default=1000, help="how many to simulate for each case"
+    )
     given = parser.parse_args()
     rng, rates = np.random.default_rng(0), {}
     for name, case in CASES.items():

@@ -1,17 +1,17 @@
-"""A few updates of the paper's 4 × 1000 model, a resumption and a translation, without WMT14.
+"""Check that Luong et al.'s 4 × 1000 model trains, resumes and translates, without WMT14.
 
 The corpus is synthetic: random words, just enough of them to fill both vocabularies. Run it in a
 checkout: python -m experiments.full_size --output experiments/results/full_size.json
 """
 
 import argparse
-import json
 import random
 import resource
 import tempfile
 from pathlib import Path
 
 import jaxmt
+from experiments.common import print_and_store
 from jaxmt.runtime import files, process
 from jaxmt.store.run_folder import RunFolder
 
@@ -20,7 +20,7 @@ WORDS, LENGTH = 50_000, 10
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.full_size", description=__doc__)
-    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=3, help="updates, the last one after resuming")
     parser.add_argument("--output", type=Path, metavar="JSON")
     given = parser.parse_args()
     process.set_up()
@@ -44,9 +44,7 @@ def main() -> None:
             "translation_log_prob": translation.log_prob,
             "peak_gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         }
-    print(json.dumps(report, indent=1))
-    if given.output:
-        files.write_json(given.output, report)
+    print_and_store(report, given.output)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Checks jaxmt's GPT-2 against the transformers library.
+"""Check jaxmt's GPT-2 against the transformers library.
 
 python -m experiments.gpt2 --run=RUN --torch=PYTHON --text=ptb.valid.txt
 
-RUN is a run of `lm:gpt2`, and PYTHON has torch and transformers.
+RUN is a run of `lm:gpt2`, and PYTHON has torch and transformers installed.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmt.runtime import files
+from experiments.common import print_and_store
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.evaluators import RestoredModel
 from jaxmt.tasks.language.engine import StreamEngine
@@ -40,24 +40,27 @@ print(transformers.__version__)
 """
 
 
-def compare(loaded: RestoredModel, lines: list[str], python: Path) -> dict[str, Any]:
-    """Every entry of the log-softmax of the logits, along these lines."""
-    assert isinstance(loaded.evaluator.engine, StreamEngine)
-    task, stream = loaded.evaluator.engine.network, loaded.evaluator.engine.stream(lines)
+def compare(restored: RestoredModel, lines: list[str], python: Path) -> dict[str, Any]:
+    """Return the largest difference between the two libraries' log-probabilities, over every
+    position of these lines and every subword. Also say whether both tokenise the lines alike."""
+    assert isinstance(restored.evaluator.engine, StreamEngine)
+    network, stream = restored.evaluator.engine.network, restored.evaluator.engine.stream(lines)
     previous = stream.take(stream.rows(1), 0, len(stream))[0]
 
     def log_probs(weights: Any) -> Any:
-        model = task.model(weights)
+        model = network.model(weights)
         return model.log_probs(model((), jnp.asarray(previous))[1])[0]
 
     text = "".join(f"\n{undo_treebank_splits(' '.join(line.split()))}" for line in lines) + "\n"
     with tempfile.TemporaryDirectory() as scratch:
-        job = json.dumps([task.config.model.pretrained, text, f"{scratch}/peer.npz"])
+        job = json.dumps([network.config.model.pretrained, text, f"{scratch}/peer.npz"])
         version = subprocess.check_output([python, "-I", "-c", PEER], input=job, text=True)
         theirs = dict(np.load(f"{scratch}/peer.npz"))
-    numbers = {piece: n for n, piece in enumerate(task.tokenizers[1].names())} | {LINE_BREAK: EOS}
-    columns = np.array([numbers[piece] for piece in theirs["pieces"]])
-    ours = np.asarray(jax.jit(log_probs)(loaded.weights))[:, columns]
+    numbers = {subword: n for n, subword in enumerate(network.tokenizers[1].names())} | {
+        LINE_BREAK: EOS
+    }
+    columns = np.array([numbers[subword] for subword in theirs["pieces"]])
+    ours = np.asarray(jax.jit(log_probs)(restored.weights))[:, columns]
     return {
         "transformers": version.strip(),
         "positions": len(stream),
@@ -70,15 +73,13 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.gpt2", description=__doc__)
     for name in "run", "torch", "text":
         parser.add_argument(f"--{name}", type=Path, required=True)
-    parser.add_argument("--lines", type=int, default=20)
+    parser.add_argument("--lines", type=int, default=20, help="how many lines of the text to use")
     parser.add_argument("--output", type=Path, metavar="JSON")
     given = parser.parse_args()
     lines = list(itertools.islice(Text.file(given.text), given.lines))
     task = task_at(given.run)
     result = compare(task.evaluator.restore(task.config, RunFolder(given.run)), lines, given.torch)
-    print(json.dumps(result))
-    if given.output:
-        files.write_json(given.output, result)
+    print_and_store(result, given.output)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""Kills `jaxmt train` at random moments, and compares the outcome with an unbroken run's.
+"""Kill `jaxmt train` at random moments, and compare the outcome with an uninterrupted run's.
 
 Run it in a checkout: python -m experiments.kills --output experiments/results/kills.json
 """
 
 import argparse
-import json
+import enum
 import os
 import random
 import subprocess
@@ -13,13 +13,13 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from experiments.common import add_set_option
-from jaxmt.runtime import files
+from experiments.common import add_set_option, print_and_store
 from jaxmt.store.run_folder import RunFolder
 
-# Dropout, Adam, and a rate that depends on dev scores: all state that a restart could lose.
+# These use every kind of state that a restart could lose: dropout's keys, Adam's moments, and a
+# learning rate that depends on the dev scores.
 OPTIONS = [
     "--config=luong",
     "--config.model.attention.window=local_p",
@@ -29,19 +29,38 @@ OPTIONS = [
     "--config.train.checkpoint_every=50",
     "--config.train.log_every=7",
 ]
-# How long after each sign the kill may come, in seconds.
-DELAYS = {"a save begins": 0.1, "a line of metrics": 0.3, "the start": 5.0}
 
 
-def train(options: Sequence[str], run: RunFolder, **environment: str) -> subprocess.Popen:
+class Event(enum.StrEnum):
+    """Something in a run after which it is killed. The values are stored in the results."""
+
+    SAVE = "a save begins"
+    METRICS = "a line of metrics"
+    START = "the start"
+
+
+# The longest time from each event to the kill, in seconds.
+DELAYS = {Event.SAVE: 0.1, Event.METRICS: 0.3, Event.START: 5.0}
+
+
+class Kill(TypedDict):
+    """When a run was killed, and what state that left it in."""
+
+    after: Event
+    exit_code: int
+    step: int
+    in_a_save: bool
+
+
+def start_training(options: Sequence[str], run: RunFolder, **environment: str) -> subprocess.Popen:
     command = [sys.executable, "-m", "jaxmt", "train", f"--workdir={run.path}", *options]
     return subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL)
 
 
-def kill_once(options: Sequence[str], run: RunFolder, sign: str, delay: float) -> dict[str, Any]:
-    """Starts training and sends SIGKILL that long after the sign. Says what the kill left."""
+def kill_once(options: Sequence[str], run: RunFolder, event: Event, delay: float) -> Kill:
+    """Start training, send SIGKILL `delay` seconds after the event, and describe the kill."""
 
-    def saves() -> set[tuple[Path, int]]:
+    def partial_saves() -> set[tuple[Path, int]]:
         try:
             return {(x, x.stat().st_mtime_ns) for x in run.checkpoints.path.glob("*.partial*")}
         except FileNotFoundError:
@@ -50,29 +69,29 @@ def kill_once(options: Sequence[str], run: RunFolder, sign: str, delay: float) -
     def last_step() -> int:
         return max((line["step"] for line in run.metrics()), default=0)
 
-    leftovers, reached = saves(), last_step()
-    signs: dict[str, Callable[[], Any]] = {
-        "a save begins": lambda: saves() - leftovers,
-        "a line of metrics": lambda: last_step() > reached,
-        "the start": lambda: True,
+    leftovers, reached = partial_saves(), last_step()
+    has_happened: dict[Event, Callable[[], Any]] = {
+        Event.SAVE: lambda: partial_saves() - leftovers,
+        Event.METRICS: lambda: last_step() > reached,
+        Event.START: lambda: True,
     }
-    process = train(options, run)
+    process = start_training(options, run)
     try:
-        while process.poll() is None and not signs[sign]():
+        while process.poll() is None and not has_happened[event]():
             time.sleep(0.002)
         time.sleep(delay)
     finally:
         process.kill()
     return {
-        "after": sign,
+        "after": event,
         "exit_code": process.wait(),
         "step": last_step(),
-        "in_a_save": bool(saves() - leftovers),
+        "in_a_save": bool(partial_saves() - leftovers),
     }
 
 
 def outcome(run: RunFolder) -> dict[str, Any]:
-    """Everything that a run produces, but for its timings."""
+    """Return everything that a run has produced, except its timings, for comparing two runs."""
 
     def weights(which: str) -> tuple[int, dict[str, bytes]]:
         step = run.checkpoints.find(which)
@@ -93,26 +112,25 @@ def outcome(run: RunFolder) -> dict[str, Any]:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m experiments.kills", description=__doc__)
-    parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--seed", type=int, default=1, help="of the moments")
+    parser.add_argument("--kills", type=int, default=20, help="how often to kill the run")
+    parser.add_argument("--seed", type=int, default=1, help="the seed for the moments of the kills")
     parser.add_argument("--output", type=Path, metavar="JSON")
     add_set_option(parser)
     given = parser.parse_args()
     options = OPTIONS + [f"--config.{setting}" for setting in given.set]
-    chance = random.Random(given.seed)
+    rng = random.Random(given.seed)
     with tempfile.TemporaryDirectory() as scratch:
         straight, killed = RunFolder(f"{scratch}/straight"), RunFolder(f"{scratch}/killed")
-        train(options, straight).wait()
-        signs = chance.choices(list(DELAYS), weights=(2, 2, 1), k=given.kills)
-        kills = [kill_once(options, killed, x, chance.uniform(0, DELAYS[x])) for x in signs]
-        # As on a new machine, which compiles, and on a GPU chooses its kernels, again.
-        train(options, killed, JAXMT_CACHE_DIR=f"{scratch}/cache").wait()
+        start_training(options, straight).wait()
+        events = rng.choices(list(DELAYS), weights=(2, 2, 1), k=given.kills)
+        kills = [kill_once(options, killed, x, rng.uniform(0, DELAYS[x])) for x in events]
+        # Finish with an empty cache, as on a new machine. The run then compiles again, and on a GPU
+        # chooses its kernels again.
+        start_training(options, killed, JAXMT_CACHE_DIR=f"{scratch}/cache").wait()
         ours, theirs = outcome(killed), outcome(straight)
     identical = {key: ours[key] == theirs[key] for key in theirs}
     report = {"options": options, "identical": identical, "kills": kills}
-    print(json.dumps(report, indent=1))
-    if given.output:
-        files.write_json(given.output, report)
+    print_and_store(report, given.output)
     return int(not all(identical.values()) or any(kill["exit_code"] >= 0 for kill in kills))
 
 

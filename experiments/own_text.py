@@ -1,4 +1,4 @@
-"""Stores a sweep's report with what the `sacrebleu` command gives for `translate`'s output.
+"""Store a sweep's report together with the BLEU that the `sacrebleu` command gives each run.
 
 python -m experiments.own_text SWEEP --source=test.en --reference=test.de --output=FILE
 """
@@ -14,7 +14,9 @@ import jaxmt
 from jaxmt.runtime import files
 
 
-def by_the_commands(run: Path, source: Path, reference: Path, pair: str) -> dict[str, Any]:
+def bleu_by_command(run: Path, source: Path, reference: Path, pair: str) -> dict[str, Any]:
+    """Return the BLEU and its signature from piping `jaxmt translate` into `sacrebleu`. `pair`
+    names the languages, as in "en-de"."""
     translate = [sys.executable, "-m", "jaxmt", "translate", str(run), f"--input={source}"]
     score = [sys.executable, "-m", "sacrebleu", str(reference), "-l", pair, "-w", "6", "-f", "json"]
     found = json.loads(subprocess.check_output(score, input=subprocess.check_output(translate)))
@@ -31,7 +33,7 @@ def main() -> None:
     pair = "-".join(report["shared_settings"][f"data.{x}_lang"] for x in ("source", "target"))
     for row in report["rows"]:
         runs = [arguments.sweep / row["name"] / f"seed-{seed}" for seed in row["seeds"]]
-        theirs = [by_the_commands(x, arguments.source, arguments.reference, pair) for x in runs]
+        theirs = [bleu_by_command(x, arguments.source, arguments.reference, pair) for x in runs]
         row["sacrebleu_command"] = theirs
         print(row["name"], row["bleu"]["values"], theirs)
     files.write_json(arguments.output, report)

@@ -1,6 +1,6 @@
-"""The pictures of docs/attention.md, from the toy table: `make table`, then
+"""Draw the pictures of docs/attention.md from the toy table.
 
-python -m experiments.pictures runs/luong-toy
+Run `make table`, and then: python -m experiments.pictures runs/luong-toy
 """
 
 import argparse

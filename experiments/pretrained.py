@@ -1,6 +1,8 @@
-"""Compares jaxmt's T5 with that of transformers, which it needs: logits, translations and BLEU.
+"""Compare jaxmt's T5 with that of the transformers library: logits, translations and BLEU.
 
 python -m experiments.pretrained --test=newstest2014 --output=FILE [--table=SWEEP]
+
+It needs torch and transformers.
 """
 
 import argparse
@@ -16,7 +18,7 @@ import numpy as np
 import sacrebleu
 
 import jaxmt
-from experiments.benchmark.parts import kernel
+from experiments.benchmark.processes import run_kernel
 from experiments.common import software
 from jaxmt.data import user_files
 from jaxmt.runtime import files, process
@@ -29,6 +31,8 @@ SEARCH = {"beam_size": 4, "length_penalty": 0.0, "max_length_ratio": 2.0, "max_l
 
 
 class Peer:
+    """A pretrained encoder-decoder in transformers. `prefix` is put before every source."""
+
     def __init__(self, model: str | Path, prefix: str, dtype: str = "float32") -> None:
         import transformers
 
@@ -42,6 +46,7 @@ class Peer:
         return self.tokenizer(lines, padding=True, return_tensors="pt", **options)
 
     def _forced(self, source: str, target: str) -> tuple[Any, Any]:
+        """Return the logits for one pair under teacher forcing, and the target's ids."""
         batch = self._batch([source], text_target=[target])
         return self.model(**batch).logits[0], batch.labels[0]
 
@@ -49,36 +54,40 @@ class Peer:
         return [found.numpy() for found, _ in map(self._forced, sources, targets)]
 
     def loss(self, sources: Sequence[str], targets: Sequence[str], smoothing: float = 0) -> float:
+        """Return the mean cross-entropy per target token, with this label smoothing."""
         import torch
 
         found, labels = map(torch.cat, zip(*map(self._forced, sources, targets), strict=True))
         return float(torch.nn.functional.cross_entropy(found, labels, label_smoothing=smoothing))
 
     def limits(self, sources: Sequence[str]) -> list[int]:
+        """Return the longest output, in subwords, that jaxmt's search would allow each source."""
         counts = map(len, self.tokenizer(list(sources), add_special_tokens=False).input_ids)
         ratio, extra = SEARCH["max_length_ratio"], int(SEARCH["max_length_extra"])
         return [math.floor(ratio * count) + extra for count in counts]
 
     def translate(self, sources: Sequence[str], beam: int, limits: Sequence[int]) -> list[str]:
-        """Sentences with the same limit share a batch."""
+        """Translate each source into at most its limit of subwords. transformers takes one limit
+        for a batch, so only sentences with the same limit share one."""
         options: dict[str, Any] = {"num_beams": beam, "forced_eos_token_id": None}
         options |= {"suppress_tokens": [self.model.config.decoder_start_token_id]}
         options |= {"length_penalty": 0.0} if beam > 1 else {}
-        found = [""] * len(sources)
+        translations = [""] * len(sources)
         for limit in set(limits):
-            alike = [number for number, own in enumerate(limits) if own == limit]
-            for start in range(0, len(alike), BATCH):
-                members = alike[start : start + BATCH]
+            with_limit = [number for number, allowed in enumerate(limits) if allowed == limit]
+            for start in range(0, len(with_limit), BATCH):
+                members = with_limit[start : start + BATCH]
                 batch = self._batch([sources[number] for number in members])
                 ids = self.model.generate(**batch, **options, max_new_tokens=limit)
                 texts = self.tokenizer.batch_decode(ids, skip_special_tokens=True)
                 for number, text in zip(members, texts, strict=True):
-                    found[number] = " ".join(text.split())
-        return found
+                    translations[number] = " ".join(text.split())
+        return translations
 
 
 def logits(translator: Any, sources: Sequence[str], targets: Sequence[str]) -> list[np.ndarray]:
-    """For each pair, [step, symbol], in the pretrained model's own order of symbols."""
+    """Return jaxmt's logits for each pair, [target, vocabulary], in the pretrained model's order of
+    subwords."""
     import jax
 
     @jax.jit
@@ -89,12 +98,14 @@ def logits(translator: Any, sources: Sequence[str], targets: Sequence[str]) -> l
 
     batch, rows = translator.batch(sources, targets), translator._tokenizers[1].rows()
     found = np.asarray(forced(translator.model, batch))[..., 1:][..., np.argsort(rows)]
-    return [own[real] for own, real in zip(found, batch.target > 0, strict=True)]
+    return [row[is_real] for row, is_real in zip(found, batch.target > 0, strict=True)]
 
 
-def _untouched(model: str, test: Path, folder: Path) -> Any:
+def _load_pretrained(model: str, test: Path, folder: Path) -> Any:
+    """Make a run of the pretrained model in `folder`, without training, and return its
+    translator."""
     data, train = {"source_prefix": PREFIX, "test": test}, {"epochs": 0, "evaluate": False}
-    decode = SEARCH | {"split_sentences": False}  # as the peer, which reads a line whole
+    decode = SEARCH | {"split_sentences": False}  # transformers does not split lines either
     settings = {"model.pretrained": model, "data": data, "train": train, "decode": decode}
     jaxmt.train("pretrained", folder, settings)
     return jaxmt.load(folder)
@@ -105,10 +116,11 @@ def _largest_gap(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> fl
 
 
 def compare_logits(model: str, test: Path, folder: Path) -> dict[str, Any]:
-    """The peer in float64 shows how much of a gap is float32's rounding."""
+    """Return the largest differences between the two libraries' logits. transformers also runs in
+    float64, which shows how much of a difference is due to float32's rounding."""
     split = user_files.from_files(str(test), ("en", "de")).read()
     pairs = split.sources[:COMPARED], split.targets[:COMPARED]
-    ours = logits(_untouched(model, test, folder), *pairs)
+    ours = logits(_load_pretrained(model, test, folder), *pairs)
     theirs, exact = (Peer(model, PREFIX, x).logits(*pairs) for x in ("float32", "float64"))
     return {
         "pairs": COMPARED,
@@ -120,8 +132,10 @@ def compare_logits(model: str, test: Path, folder: Path) -> dict[str, Any]:
 
 
 def compare_search(model: str, test: Path, folder: Path) -> dict[str, Any]:
+    """Translate the test set with both libraries, and return their BLEU, their processor time and
+    the number of identical lines."""
     split = user_files.from_files(str(test), ("en", "de")).read()
-    translator, peer = _untouched(model, test, folder), Peer(model, PREFIX)
+    translator, peer = _load_pretrained(model, test, folder), Peer(model, PREFIX)
     searches = {
         "jaxmt": translator.translate,
         "transformers": lambda x: peer.translate(x, int(SEARCH["beam_size"]), peer.limits(x)),
@@ -138,30 +152,41 @@ def compare_search(model: str, test: Path, folder: Path) -> dict[str, Any]:
 
 
 def _machine() -> dict[str, Any]:
-    return kernel("machine") | software() | {"transformers": metadata.version("transformers")}
+    return run_kernel("machine") | software() | {"transformers": metadata.version("transformers")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.pretrained", description=__doc__)
     add = parser.add_argument
-    add("--test", type=Path, metavar="PREFIX", help="of raw English and German, as .en and .de")
-    add("--output", type=Path, metavar="FILE", required=True, help="its other parts are kept")
+    add("--test", type=Path, metavar="PREFIX", help="the raw test set, in PREFIX.en and PREFIX.de")
+    add(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        required=True,
+        help="the JSON file for the results; other parts in it are kept",
+    )
     add("--parts", nargs="*", choices=("logits", "search"), default=("logits", "search"))
-    add("--table", type=Path, metavar="SWEEP", help="a finished sweep of pretrained:multi30k")
+    add(
+        "--table",
+        type=Path,
+        metavar="SWEEP",
+        help="also store the report of this sweep of pretrained:multi30k",
+    )
     given = parser.parse_args()
     if given.parts and not given.test:
         parser.error("the comparisons need --test")
-    found: dict[str, Any] = {}
+    results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch:
         runs = {model: (model, given.test, Path(scratch, model)) for model in MODELS}
         if "logits" in given.parts:
-            found["logits"] = {model: compare_logits(*own) for model, own in runs.items()}
+            results["logits"] = {model: compare_logits(*run) for model, run in runs.items()}
         if "search" in given.parts:
-            found["search"] = compare_search(*runs[MODELS[0]])
-    found = {name: part | {"machine": _machine()} for name, part in found.items()}
-    found |= {"table": files.read_json(given.table / "report.json")} if given.table else {}
+            results["search"] = compare_search(*runs[MODELS[0]])
+    results = {name: part | {"machine": _machine()} for name, part in results.items()}
+    results |= {"table": files.read_json(given.table / "report.json")} if given.table else {}
     kept = files.read_json(given.output) if given.output.exists() else {}
-    files.write_json(given.output, kept | found)
+    files.write_json(given.output, kept | results)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
-"""Does the recipe of `luong:wmt14` learn? It trains at width 128 on Multi30k, with attention and
-without. The optimiser, initialisation, depth, dropout, loss, scores and schedule are the paper's.
+"""Check that the recipe of `luong:wmt14` learns, at width 128 on Multi30k.
+
+It trains one model with attention and one without. The optimiser, initialisation, depth, dropout,
+loss, attention scores and schedule are the paper's.
 
 Run it in a checkout: python -m experiments.recipe --output experiments/results/recipe.json
 """
@@ -25,7 +27,12 @@ WINDOWS = {"global-general": "global", "no-attention": "none"}
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.recipe", description=__doc__)
     parser.add_argument("--output", type=Path, metavar="JSON", required=True)
-    parser.add_argument("--workdir", type=Path, default="runs/recipe", help="it resumes there")
+    parser.add_argument(
+        "--workdir",
+        type=Path,
+        default="runs/recipe",
+        help="the folder for the runs, which resume there",
+    )
     parser.add_argument("--only", nargs="+", choices=WINDOWS, default=WINDOWS)
     add_set_option(parser)
     given = parser.parse_args()

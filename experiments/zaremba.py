@@ -1,8 +1,9 @@
-"""Zaremba et al.'s large LSTM in jaxmt and in PyTorch, from the same weights, on the same batches
-and with the same dropout masks. It needs torch and the Penn Treebank.
+"""Train Zaremba et al.'s large LSTM in jaxmt and in PyTorch, and compare the two.
 
-Training at this rate magnifies rounding, so two right programs drift apart. Every few updates
-PyTorch therefore also takes one update from jaxmt's weights and state, which must agree closely.
+Both start from the same weights, and get the same batches and dropout masks. The recipe's high
+learning rate magnifies rounding, so even two correct programs drift apart. Every few updates, a
+second PyTorch model therefore takes one update from jaxmt's weights and state, and that update
+must agree closely with jaxmt's. The script needs torch and the Penn Treebank.
 
 Run it in a checkout: python -m experiments.zaremba --output experiments/results/zaremba.json
 """
@@ -49,12 +50,16 @@ class Peer(nn.Module):
             layer.bias_hh_l0.requires_grad = both_biases
         self.states: list[tuple[Tensor, ...]] = []
 
-    def adopt(self, state: training.TrainState) -> None:
-        self.load_state_dict(_renamed(state.weights))
-        self.states = [tuple(torch.tensor(np.asarray(x))[None] for x in own) for own in state.carry]
+    def copy_from(self, state: training.TrainState) -> None:
+        """Take over jaxmt's weights and its LSTM states."""
+        self.load_state_dict(_torch_weights(state.weights))
+        self.states = [
+            tuple(torch.tensor(np.asarray(x))[None] for x in layer) for layer in state.carry
+        ]
 
     def update(self, batch: Window, masks: list[Tensor], rate: float) -> tuple[float, float]:
-        """Returns the loss per token, and the gradient's norm before clipping."""
+        """Take one SGD step, and return the loss per token and the gradient's norm before
+        clipping."""
         previous, target = (torch.tensor(x).long() for x in (batch.previous, batch.target))
         x = self.embedding(previous)
         for depth, layer in enumerate(self.layers):
@@ -71,7 +76,8 @@ class Peer(nn.Module):
         return loss.item() / int((target != PAD).sum()), float(norm)
 
 
-def _renamed(weights: dict[str, Any]) -> dict[str, Tensor]:
+def _torch_weights(weights: dict[str, Any]) -> dict[str, Tensor]:
+    """Return jaxmt's weights as the state dictionary of a `Peer`."""
     arrays = {
         "embedding.weight": weights["embedder"]["embedding"],
         "output.weight": weights["output"]["project"]["kernel"].T,
@@ -83,11 +89,13 @@ def _renamed(weights: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def _distance(ours: dict[str, Tensor], theirs: dict[str, Tensor]) -> float:
+    """Return the Euclidean distance between two sets of weights."""
     return math.hypot(*(float((ours[name] - theirs[name]).norm()) for name in ours))
 
 
-def _masks(config: Config, step: Any) -> list[Any]:
-    """Those that `LanguageNetwork.loss` draws: for the input of each layer and the output's."""
+def _dropout_masks(config: Config, step: Any) -> list[Any]:
+    """Return the dropout masks that `LanguageNetwork.loss` draws at this step: one for each layer's
+    input, and one for the last layer's output."""
     model, train = config.model, config.train
     key = jax.random.fold_in(training.random_key(config.seed, training.DROPOUT), step)
     rows = np.arange(train.batch_size)
@@ -102,20 +110,26 @@ def compare(
     config: Config,
     updates: int,
     every: int,
-    keep: Callable[[dict], Any],
+    record: Callable[[dict], Any],
     both_biases: bool = False,
 ) -> dict:
-    """`keep` gets the figures so far after each check."""
+    """Train both programs for `updates` steps, and return their losses and gradient norms.
+
+    The first update, and then one in `every`, is also checked from identical weights. After each
+    check, `record` gets the figures so far.
+    """
     data = LanguageData(config)
-    task = LanguageNetwork(config, data.learn_tokenizers(config))
-    pairs = data.encoded(task.tokenizers)
+    network = LanguageNetwork(config, data.learn_tokenizers(config))
+    pairs = data.encoded(network.tokenizers)
     batches, counts = data.batches(pairs, config), pairs.target_counts()
     key = training.random_key(config.seed, training.INITIALISATION)
-    state = training.first_state(task, task.initial_weights(key, counts))
-    update = jit(training.make_step(task, lambda sums: sums), donate_argnums=0)
-    draw = jit(lambda step: _masks(config, step))
-    free, follower = (Peer(config, len(task.tokenizers[1]), x) for x in (both_biases, False))
-    free.adopt(state)
+    state = training.first_state(network, network.initial_weights(key, counts))
+    update = jit(training.make_step(network, lambda sums: sums), donate_argnums=0)
+    draw = jit(lambda step: _dropout_masks(config, step))
+    independent, follower = (
+        Peer(config, len(network.tokenizers[1]), x) for x in (both_biases, False)
+    )
+    independent.copy_from(state)
 
     shares = counts[counts > 0] / counts.sum()
     figures: dict[str, Any] = {"unigram_loss": -float(shares @ np.log(shares)), "checks": []}
@@ -125,15 +139,15 @@ def compare(
         rate = learning_rate(config.train, step, batches.steps_per_epoch)
         masks = [torch.tensor(np.asarray(mask)) for mask in draw(step)]
         if checked := step == 1 or step % every == 0:
-            before = _renamed(state.weights)
-            follower.adopt(state)
+            before = _torch_weights(state.weights)
+            follower.copy_from(state)
         state, (totals, norm, _) = update(state, batch, config.seed, step, rate)
         ours = float(totals.negative_log_prob / totals.tokens), float(norm)
-        for name, own in ("jaxmt", ours), ("pytorch", free.update(batch, masks, rate)):
-            figures[name]["loss"].append(round(own[0], 4))
-            figures[name]["gradient_norm"].append(round(own[1], 3))
+        for name, values in ("jaxmt", ours), ("pytorch", independent.update(batch, masks, rate)):
+            figures[name]["loss"].append(round(values[0], 4))
+            figures[name]["gradient_norm"].append(round(values[1], 3))
         if checked:
-            theirs, after = follower.update(batch, masks, rate), _renamed(state.weights)
+            theirs, after = follower.update(batch, masks, rate), _torch_weights(state.weights)
             figures["checks"].append(
                 {
                     "step": step,
@@ -144,19 +158,19 @@ def compare(
                     "largest_cell": max(float(abs(c).max()) for _, c in state.carry),
                 }
             )
-            keep(figures)
+            record(figures)
     return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m experiments.zaremba", description=__doc__)
     parser.add_argument("--output", type=Path, metavar="JSON", required=True)
-    parser.add_argument("--updates", type=int, default=400)
+    parser.add_argument("--updates", type=int, default=400, help="how long to train")
     parser.add_argument("--every", type=int, default=20, help="updates between checks")
     parser.add_argument(
         "--both-biases",
         action="store_true",
-        help="PyTorch trains two for each gate, as the authors' code does",
+        help="let PyTorch train two biases for each gate, as the authors' code does",
     )
     add_set_option(parser)
     given = parser.parse_args()
@@ -169,10 +183,10 @@ def main() -> None:
     setting = {"set": changed_settings(given), **machine(), "torch": torch.__version__}
     setting["both_biases"] = given.both_biases
 
-    def keep(figures: dict[str, Any]) -> None:
+    def record(figures: dict[str, Any]) -> None:
         files.write_json(given.output, setting | figures)
 
-    keep(compare(config, given.updates, given.every, keep, given.both_biases))
+    record(compare(config, given.updates, given.every, record, given.both_biases))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Checks jaxmt on this machine's GPU or TPU (Linux), within 24 minutes.
+"""Check jaxmt on this machine's GPU or TPU, within 24 minutes (Linux only).
 
 Run it in a checkout, on an idle machine: python -m experiments.accelerator --output=DIR --data=DIR
 """
@@ -14,18 +14,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from experiments.accelerator import learning, recovery, speed, table
-from experiments.accelerator.part import Machine, OutOfTime, Part
+from experiments.accelerator.part import Machine, OutOfTime, Part, Status
 from jaxmt.runtime import signals
 from jaxmt.runtime.errors import InputError
 
-# Less than 8 and 24, which leaves time to end the processes.
+# These are a little under the promised 8 and 24 minutes, to leave time for ending the processes.
 PART_MINUTES, ALL_MINUTES = 7.75, 23.5
 
 
 class Check(NamedTuple):
+    """A part of the check. The parts share the remaining time in proportion to their weights."""
+
     name: str
     measure: Callable[[Part], None]
-    weight: float  # its minutes when all parts run, and none before it ends early
+    weight: float  # the minutes that it gets if all parts run and none ends early
 
 
 CHECKS = {
@@ -41,25 +43,58 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m experiments.accelerator", description=__doc__)
     add, numbers = parser.add_argument, {check.name: key for key, check in CHECKS.items()}
     listed = ", ".join(f"{number} {name}" for name, number in numbers.items())
-    add("--output", type=Path, metavar="DIR", required=True, help="gets a JSON file for each part")
-    add("--parts", nargs="+", default=CHECKS, metavar="PART", help=f"numbers or names: {listed}")
-    add("--data", type=Path, metavar="DIR", help="for part 3: raw {train,dev}.{en,de}")
-    add("--tiny", action="store_true", help="tiny models on synthetic data, to try it on a CPU")
-    add("--torch", type=Path, default=sys.executable, metavar="PYTHON", help="one that has torch")
-    add("--minutes", type=float, help="for each part (default: at most 8, and 24 in all)")
-    add("--at-once", type=int, metavar="N", help="processes on the device (default: by its memory)")
+    add(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        required=True,
+        help="the folder that gets a JSON file for each part",
+    )
+    add(
+        "--parts",
+        nargs="+",
+        default=CHECKS,
+        metavar="PART",
+        help=f"the parts to run, by number or name: {listed}",
+    )
+    add(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="for part 3: a folder with raw text in train.en, train.de, dev.en and dev.de",
+    )
+    add(
+        "--tiny",
+        action="store_true",
+        help="use tiny models and synthetic data, to try the check on a CPU",
+    )
+    add(
+        "--torch",
+        type=Path,
+        default=sys.executable,
+        metavar="PYTHON",
+        help="a Python that has torch installed (default: this one)",
+    )
+    add("--minutes", type=float, help="each part's time limit (default: at most 8, and 24 in all)")
+    add(
+        "--at-once",
+        type=int,
+        metavar="N",
+        help="how many processes share the device (default: as many as its memory allows)",
+    )
     given = parser.parse_args(argv)
     names = (name for words in given.parts for name in words.split(","))
     given.parts = list(dict.fromkeys(numbers.get(name, name) for name in names))
     if unknown := [name for name in given.parts if name not in CHECKS]:
-        parser.error(f"there is no part {unknown[0]}; there are {listed}")
+        parser.error(f"there is no part {unknown[0]}; choose from {listed}")
     if any(value is not None and not value > 0 for value in (given.minutes, given.at_once)):
         parser.error("--minutes and --at-once must be above 0")
     return given
 
 
 def main(argv: list[str] | None = None) -> int:
-    """1 if anything failed. To run out of time is no failure: the file has what was reached."""
+    """Run the chosen parts, and return 1 if any failed. Running out of time is not a failure: the
+    part's file then has the figures that it reached."""
     given, end = parse(argv), time.monotonic() + 60 * ALL_MINUTES
     if given.data and "3" in given.parts:
         learning.check_data(given.data)
@@ -68,7 +103,10 @@ def main(argv: list[str] | None = None) -> int:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     machine, checks = Machine.find(given.torch), [CHECKS[number] for number in given.parts]
     if machine.platform == "cpu" and not given.tiny:
-        raise InputError("JAX sees no accelerator: add the extra [cuda] or [tpu], or give --tiny")
+        raise InputError(
+            "JAX sees no accelerator: install jaxmt with the extra [cuda] or [tpu], "
+            "or give --tiny to try the check on the CPU"
+        )
     statuses = []
     for place, check in enumerate(checks):
         share = check.weight / sum(later.weight for later in checks[place:])
@@ -79,25 +117,26 @@ def main(argv: list[str] | None = None) -> int:
             part = Part(given.output / f"{check.name}.json", Path(scratch), seconds, machine, given)
             statuses.append(_perform(check, part))
         print(f"{check.name}: {statuses[-1]} ({part.path})", flush=True)
-    return int("failed" in statuses)
+    return int(Status.FAILED in statuses)
 
 
-def _perform(check: Check, part: Part) -> str:
-    """One part's failure does not cost the others their turn."""
-    status = "interrupted"
+def _perform(check: Check, part: Part) -> Status:
+    """Run one part, save its file, and return its status. Errors are recorded rather than raised,
+    so that the later parts still run."""
+    status = Status.INTERRUPTED
     try:
         part.save()
         check.measure(part)
-        status = "skipped" if "skipped" in part.figures else "done"
-        status = "out of time" if part.was_cut_short else status
+        status = Status.SKIPPED if "skipped" in part.figures else Status.DONE
+        status = Status.OUT_OF_TIME if part.was_cut_short else status
     except OutOfTime:
-        status = "out of time"
+        status = Status.OUT_OF_TIME
     except InputError as error:
         part.fail(check.name, str(error))
     except Exception:
         part.fail(check.name, traceback.format_exc())
     finally:
-        part.save(status := "failed" if part.failures else status)
+        part.save(status := Status.FAILED if part.failures else status)
     return status
 
 

@@ -1,4 +1,4 @@
-"""jaxmt's programs that part 1 times, each in a process of its own. They go on until killed."""
+"""The jaxmt programs that part 1 times. Each runs in a process of its own until it is killed."""
 
 import json
 import sys
@@ -15,12 +15,13 @@ from jaxmt.training.run import train_seeds
 
 
 def train(settings: dict[str, Any], folders: list[str]) -> None:
-    """A seed in each folder. Several train as they do under `sweep run --together`."""
+    """Train one seed in each folder. Several seeds train as under `sweep run --together`."""
     train_seeds(merge_and_check(settings), dict(enumerate(map(RunFolder, folders), 1)))
 
 
 def translate(settings: dict[str, Any], folder: str, sentences: int) -> None:
-    """Trains, and then translates the first training sentences again and again."""
+    """Train a model, and then translate the first training sentences again and again, with a line
+    of output each time."""
     jaxmt.train(settings, folder)
     sources = Text.file(Path(settings["data.train"] + ".en"))
     lines = list(sources)[:sentences]

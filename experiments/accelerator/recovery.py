@@ -1,4 +1,5 @@
-"""Part 4: a run that is killed and resumed beside an unbroken one; then the tests."""
+"""Part 4: compare a run that is killed and resumed with an uninterrupted one, and run the tests of
+the models and the search on the device."""
 
 import collections
 import re
@@ -6,8 +7,8 @@ import re
 from experiments.accelerator.part import Part
 from jaxmt.runtime import files
 
-GIGABYTES = 2
-TESTS = ["tests/search", "tests/nn", "--ignore=tests/nn/test_lowering.py"]  # that uses no device
+GIGABYTES = 2  # device memory for one of pytest's workers
+TESTS = ["tests/search", "tests/nn", "--ignore=tests/nn/test_lowering.py"]  # needs no device
 TINY_TESTS = ["tests/search/test_sampling.py", "tests/nn/test_outputs.py"]
 TINY = ["model.hidden_size=8", "train.steps=200", "model.attention.window=none"]
 TINY += ["decode.beam_size=1"]
@@ -15,7 +16,8 @@ _OUTCOME = re.compile(r"^\[gw\d+\] \[ *\d+%\] ([A-Z]+) (.*?) *$", re.MULTILINE)
 
 
 def measure(part: Part) -> None:
-    """Only deterministic kernels must give the same result. The others are recorded beside them."""
+    """Run part 4. Only with deterministic kernels must the two runs agree. The comparison with the
+    default kernels is recorded, but cannot fail."""
     kinds = {"deterministic": True} | ({} if part.tiny else {"default_kernels": False})
     paths = {name: part.scratch / f"{name}.json" for name in kinds}
     commands = {
@@ -25,7 +27,7 @@ def measure(part: Part) -> None:
         )
         for name, deterministic in kinds.items()
     }
-    workers, tests = part.at_once(GIGABYTES), TINY_TESTS if part.tiny else TESTS
+    workers, tests = part.processes_that_fit(GIGABYTES), TINY_TESTS if part.tiny else TESTS
     options = "--verbose", f"--numprocesses={workers}", f"--basetemp={part.scratch / 'tests'}"
     commands["tests"] = part.python("-m", "pytest", "-p", "no:cacheprovider", *options, *tests)
 

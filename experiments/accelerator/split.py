@@ -1,16 +1,16 @@
-"""Makes part 3's files from a table of English and German sentences, such as Tatoeba's.
+"""Make part 3's training and dev files from a table of English and German sentences.
 
-python -m experiments.accelerator.split deu-eng.zip DIR
+For Tatoeba's table: python -m experiments.accelerator.split deu-eng.zip DIR
 """
 
 import argparse
-import hashlib
 import re
 import tempfile
 import zipfile
 from pathlib import Path
 
 from jaxmt.runtime import files
+from jaxmt.runtime.digests import digest_text
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import Text
 
@@ -18,8 +18,11 @@ DEV_ONE_IN = 100
 
 
 def split(table: Path, folder: Path) -> dict[str, int]:
-    """The table has English, a tab and German, and perhaps a tab and a credit. All pairs with one
-    English sentence, whatever its case and punctuation, go to the same split."""
+    """Write the training and dev files to a new `folder`, and return their numbers of pairs.
+
+    Each line of `table` has English, a tab and German, and may add a tab and a credit. Pairs whose
+    English differs only in case or punctuation go to the same split.
+    """
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already exists; name a new folder")
     splits: dict[str, list[list[str]]] = {"train": [], "dev": []}
@@ -29,12 +32,18 @@ def split(table: Path, folder: Path) -> dict[str, int]:
             continue
         if len(pair) < 2 or not all(map(str.strip, pair)):
             raise InputError(f"{table}, line {number}: expected English, a tab and German")
-        digest = hashlib.sha256(re.sub(r"\W", "", pair[0].casefold()).encode()).digest()
-        splits["train" if int.from_bytes(digest) % DEV_ONE_IN else "dev"].append(pair)
+        digest = digest_text(re.sub(r"\W", "", pair[0].casefold()))
+        splits["train" if int(digest, 16) % DEV_ONE_IN else "dev"].append(pair)
     if not all(splits.values()):
-        raise InputError(f"{table} has too few pairs: one in {DEV_ONE_IN} is to be dev data")
+        raise InputError(
+            f"{table} has too few pairs to set one in {DEV_ONE_IN} aside as dev data; "
+            "give a larger table"
+        )
     if all(english.strip().isdecimal() for english, _ in splits["train"]):
-        raise InputError(f"{table} has numbers in its first column, where the English should be")
+        raise InputError(
+            f"{table} has numbers in its first column, where the English should be; "
+            "keep only the columns of English and German"
+        )
     if all(english.startswith('"') for english, _ in splits["train"]):
         raise InputError(f"{table} has its fields in quotes; save it without them")
     for name, pairs in splits.items():
@@ -45,10 +54,11 @@ def split(table: Path, folder: Path) -> dict[str, int]:
 
 
 def _lines(table: Path) -> list[str]:
+    """Return the lines of a text file, or of the largest file in a zip archive."""
     if table.suffix.lower() != ".zip":
         return list(Text.file(table))
     if table.exists() and not zipfile.is_zipfile(table):
-        raise InputError(f"{table} is not a whole zip archive")
+        raise InputError(f"{table} is not a whole zip archive; download it again")
     with zipfile.ZipFile(table) as archive, tempfile.TemporaryDirectory() as scratch:
         largest = max(archive.infolist(), key=lambda member: member.file_size)
         return list(Text(str(table), Path(archive.extract(largest, scratch))))
@@ -59,12 +69,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "table",
         type=Path,
-        help="English, a tab and German, with no header: plain, .gz, or the largest file in a .zip",
+        help="a file with English, a tab and German on each line, and no header; "
+        "it may be a .gz file, or the largest file in a .zip",
     )
-    parser.add_argument("folder", type=Path, help="a new one")
+    parser.add_argument("folder", type=Path, help="a new folder for the four files")
     try:
-        print(
-            "{train:,} training and {dev:,} dev pairs".format(**split(**vars(parser.parse_args())))
-        )
+        counts = split(**vars(parser.parse_args()))
+        print(f"{counts['train']:,} training and {counts['dev']:,} dev pairs")
     except (InputError, OSError) as error:
         parser.exit(2, f"split: {error}\n")

@@ -1,22 +1,28 @@
-"""Part 2: the whole Multi30k table, as one command from an empty cache."""
+"""Part 2: train the whole Multi30k table with one command, from an empty cache."""
 
 import msgspec
 
-from experiments.accelerator.part import Part, flags
+from experiments.accelerator.part import Part
+from experiments.common import config_flags
 from jaxmt.runtime import files
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.status import trial_statuses
 
 AIM_SECONDS = 300
-GIGABYTES = 4  # for a row's three seeds, with room to spare
+GIGABYTES = 4  # device memory for a row's three seeds, with a margin
 TINY = {"model.hidden_size": 8, "train.steps": 4, "decode.max_length_ratio": 0}
 
 
 def measure(part: Part) -> None:
+    """Run part 2, and record each trial's progress, the total time and the report."""
     folder = SweepFolder(part.scratch / "table")
-    options = ["--config=luong:multi30k", "--together=3", f"--jobs={part.at_once(GIGABYTES)}"]
+    options = [
+        "--config=luong:multi30k",
+        "--together=3",
+        f"--jobs={part.processes_that_fit(GIGABYTES)}",
+    ]
     if part.tiny:
-        options += ["--config=luong:toy", "--only=local_p-dot", "--seeds=1,2", *flags(TINY)]
+        options += ["--config=luong:toy", "--only=local_p-dot", "--seeds=1,2", *config_flags(TINY)]
     part.figures |= {"options": options, "aim_seconds": AIM_SECONDS}
 
     def observe() -> None:

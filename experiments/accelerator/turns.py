@@ -1,4 +1,4 @@
-"""Timing programs that share a device: they compile side by side, and then run one at a time."""
+"""Timing programs that share a device. They compile concurrently, and then run one at a time."""
 
 import contextlib
 import dataclasses
@@ -9,34 +9,39 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from experiments.accelerator.part import OutOfTime, Part
-from experiments.benchmark.processes import Process, Training, speeds
+from experiments.benchmark.processes import Figures, Process, TimedCommand, Turn, speeds
 
-WARM_UP_SHARE = 0.4  # of a part's time, at most, for one set of programs
+WARM_UP_SHARE = 0.4  # the largest share of a part's time that one set of programs may warm up for
 
 
 @dataclasses.dataclass(frozen=True)
 class Program:
-    turns: Training
-    warm_up: int  # reports
+    """A command to time in turns, and how to turn its output into figures."""
+
+    turns: TimedCommand
+    warm_up: int  # how many of its lines of progress come before the timing begins
     unit: str = "tokens"
-    # More figures, given each line of report, from the first of the warm-up on.
-    describe: Callable[[list[re.Match]], dict[str, Any]] = lambda _: {}
+    # Gives further figures from all its lines of progress, including those of the warm-up.
+    describe: Callable[[list[re.Match]], Figures] = lambda _: {}
 
 
 def time_in_turns(
-    part: Part, programs: Mapping[str, Program], turns: int, keep: Callable[[str, dict], Any]
+    part: Part, programs: Mapping[str, Program], turns: int, record: Callable[[str, Figures], Any]
 ) -> None:
-    """`keep` gets a program's figures after each of its turns. One that fails, or is too slow to
-    warm up, drops out."""
+    """Time each program for `turns` turns, and pass its name and figures to `record` after each.
+
+    A program that fails, or takes too long to warm up, drops out, and the others go on.
+    """
     lines: dict[str, list[re.Match]] = {name: [] for name in programs}
-    timed: dict[str, list[tuple[float, float]]] = {name: [] for name in programs}
+    timed: dict[str, list[Turn]] = {name: [] for name in programs}
     ended: set[str] = set()
 
     def advance(name: str, reports: int) -> float | None:
-        """The seconds that the last of them took."""
+        """Run a program for this many lines of progress. Return the seconds that the last line
+        took, or None if the program has ended."""
         try:
             for _ in range(reports):
-                seconds, line = running[name].until(programs[name].turns.report)
+                seconds, line = running[name].run_until(programs[name].turns.turn_pattern)
                 lines[name].append(line)
         except SystemExit as failure:
             if name in ended:
@@ -46,32 +51,37 @@ def time_in_turns(
             return None
         return seconds
 
-    def end(names: Iterable[str]) -> None:
+    def kill(names: Iterable[str]) -> None:
         for name in names:
             ended.add(name)
             running[name].kill()
 
     with contextlib.ExitStack() as stack:
-        running = {k: stack.enter_context(Process(x.turns.command)) for k, x in programs.items()}
+        running = {
+            k: stack.enter_context(Process(program.turns.command))
+            for k, program in programs.items()
+        }
         pool = stack.enter_context(ThreadPoolExecutor(len(programs)))
-        stack.callback(end, programs)  # or Ctrl-C would wait for the pool
-        alarm = threading.Timer(part.seconds_left(), end, [programs])
+        stack.callback(kill, programs)  # otherwise Ctrl-C would wait for the pool
+        alarm = threading.Timer(part.seconds_left(), kill, [programs])
         stack.callback(alarm.cancel)
         alarm.start()
-        warming = {name: pool.submit(advance, name, x.warm_up) for name, x in programs.items()}
+        warming = {
+            name: pool.submit(advance, name, program.warm_up) for name, program in programs.items()
+        }
         wait(warming.values(), min(WARM_UP_SHARE * part.limit, 0.9 * part.seconds_left()))
-        end(name for name, future in warming.items() if not future.done())
+        kill(name for name, future in warming.items() if not future.done())
         alive = [name for name, future in warming.items() if future.result() is not None]
         for _ in range(turns):
             for name in list(alive):
-                # A device works on while its program is suspended, so a turn's first stretch has
-                # some work done for free, and shares the device with the last program. Only the
-                # second is timed.
+                # A device finishes its queued work while the program is suspended. The first half
+                # of a turn thus gets some work for free, and also shares the device with the
+                # previous program, so only the second half is timed.
                 if (seconds := advance(name, 2)) is None:
                     alive.remove(name)
                     continue
                 program = programs[name]
-                timed[name].append((program.turns.tokens(lines[name][-1]), seconds))
-                keep(name, speeds(timed[name], program.unit) | program.describe(lines[name]))
+                timed[name].append(Turn(program.turns.count_work(lines[name][-1]), seconds))
+                record(name, speeds(timed[name], program.unit) | program.describe(lines[name]))
     if part.seconds_left() <= 0:
         raise OutOfTime

@@ -1,1 +1,1 @@
-"""jaxmt beside a peer on the w1 workload. docs/performance.md has the method and figures."""
+"""The speed benchmark. docs/performance.md has the method and the figures."""

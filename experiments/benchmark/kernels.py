@@ -1,4 +1,5 @@
-"""Measurements inside one JAX process: the machine, its multiply rate, and attention alone."""
+"""Measurements that run inside a JAX process: the machine's description, its peak rate of matrix
+multiplication, and the time of attention alone."""
 
 import functools
 import importlib.metadata
@@ -28,10 +29,11 @@ from jaxmt.text.tokenizers.words import BOS, EOS
 
 RADIUS = 10
 STEPS = 50
-SEARCHED = 4  # sentences at once, which is about what `translate` takes of long ones
+SEARCH_BATCH = 4  # sentences in one search, which is about `translate`'s batch size for long ones
 
 
 def machine() -> dict[str, Any]:
+    """Return a description of the processor and of the device that JAX uses."""
     return {
         "platform": jax.default_backend(),
         "device": jax.devices()[0].device_kind,
@@ -43,6 +45,7 @@ def machine() -> dict[str, Any]:
 
 
 def accelerator() -> dict[str, Any]:
+    """Return the number of devices, and the memory, runtime and abilities of the first one."""
     device = jax.local_devices()[0]
     try:
         has_bfloat16 = bool(precision.matmul_format("bfloat16", device))
@@ -50,7 +53,7 @@ def accelerator() -> dict[str, Any]:
         has_bfloat16 = False
     return {
         "devices": jax.local_device_count(),
-        # What JAX lets itself use of the first. It is 0 for a CPU.
+        # The memory that JAX allows itself on the first device. It is 0 for a CPU.
         "device_gigabytes": (device.memory_stats() or {}).get("bytes_limit", 0) / 1e9,
         "runtime": " ".join(device.client.platform_version.lower().split()),
         "has_bfloat16": has_bfloat16,
@@ -58,7 +61,8 @@ def accelerator() -> dict[str, Any]:
 
 
 def _processor() -> str:
-    """On Linux, its name, family and model: a virtual machine may give little of the name."""
+    """Return the processor's name. On Linux, add its family and model, because a virtual machine
+    may give only a vague name."""
     listing = Path("/proc/cpuinfo")
     text = listing.read_text() if listing.exists() else ""
     found = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", text, re.MULTILINE))
@@ -68,20 +72,24 @@ def _processor() -> str:
 
 
 def multiply_rate() -> float:
-    """The best float32 FLOP/s that XLA or NumPy reaches on large square matrices."""
+    """Return the highest rate, in float32 FLOP/s, at which XLA or NumPy multiplies large square
+    matrices."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
     on_host = np.ones((size, size), np.float32)
     on_device, square = jnp.asarray(on_host), jax.jit(lambda x: x @ x)
-    ways = {"xla": lambda: square(on_device)}
+    calls = {"xla": lambda: square(on_device)}
     if jax.default_backend() == "cpu":
-        ways["numpy"] = lambda: on_host @ on_host
-    times = (in_rounds({name: way}, 15)[name] for name, way in ways.items())
+        calls["numpy"] = lambda: on_host @ on_host
+    times = (time_in_rounds({name: call}, 15)[name] for name, call in calls.items())
     return 2 * size**3 / min(map(min, times))
 
 
 def attention(batch: int, size: int, length: int) -> dict[str, Any]:
-    """Microseconds per decoder step for general attention alone, on random states: forwards, as in
-    scoring; with its gradients, as in training; and in the beam search, bookkeeping included."""
+    """Return the microseconds per decoder step of general attention alone, on random states.
+
+    Each window is timed in three uses: the forward pass, as in scoring; with gradients, as in
+    training; and in beam search, including the search's bookkeeping.
+    """
     process.set_up()
     rngs = nnx.Rngs(0)
     windows: dict[str, Window] = {
@@ -111,36 +119,37 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
 
         return beam_search(
             over_beam(stepper),
-            Source(values[:SEARCHED], keys[:SEARCHED], jnp.full(SEARCHED, length)),
-            (queries[0, :SEARCHED], jnp.zeros(SEARCHED, jnp.int32)),
-            jnp.ones((SEARCHED, length), bool),
-            jnp.full(SEARCHED, STEPS - 1),
+            Source(values[:SEARCH_BATCH], keys[:SEARCH_BATCH], jnp.full(SEARCH_BATCH, length)),
+            (queries[0, :SEARCH_BATCH], jnp.zeros(SEARCH_BATCH, jnp.int32)),
+            jnp.ones((SEARCH_BATCH, length), bool),
+            jnp.full(SEARCH_BATCH, STEPS - 1),
             width=STEPS,
             beam_size=5,
             bos=BOS,
             eos=EOS,
         )
 
-    ways = {
+    uses = {
         "forward": attend,
         "with_gradients": jax.grad(attend, (1, 2, 3)),
         "beam_search": search,
     }
     result = {}
-    for way, function in ways.items():
+    for use, function in uses.items():
         compiled = {
             name: jit(functools.partial(function, window)) for name, window in windows.items()
         }
         calls = {name: functools.partial(f, values, keys, queries) for name, f in compiled.items()}
-        result[way] = {
+        result[use] = {
             name: summary([1e6 * seconds / STEPS for seconds in times])
-            for name, times in in_rounds(calls, 5).items()
+            for name, times in time_in_rounds(calls, 5).items()
         }
     return result
 
 
-def in_rounds(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
-    """Seconds per call, in turns, after one round that compiles."""
+def time_in_rounds(calls: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, list[float]]:
+    """Make all the calls in turn, `rounds` times over, and return the seconds that each took. One
+    more round comes first, to compile, and is left out."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(1 + rounds):
         for name, call in calls.items():

@@ -1,7 +1,8 @@
-"""The dry run and the report of a large sweep, as whole commands.
+"""Timing the dry run and the report of a large sweep, as whole commands.
 
-The sweep is the toy table's rows at many learning rates and five seeds. The one that is reported
-on is synthetic: a single trial is trained, and every copy of it gets outputs and scores of its own.
+The sweep has the toy table's rows at many learning rates, with five seeds. Its results are
+synthetic: one trial is trained, and each copy of it gets random outputs and scores. The files are
+read and written as plain JSON, because an earlier version of jaxmt may have made them.
 """
 
 import json
@@ -18,65 +19,85 @@ from jaxmt.config.config_files import RowDefinition, load_experiment
 from jaxmt.metrics.sentence_bleu import bleu_counts, bleu_of
 
 CONFIG = "luong:toy"
-TRAINED = "local_p-general"  # it stores all that any other row does
-RATE = "train.learning_rate"
+TRAINED_ROW = "local_p-general"  # the row that stores every kind of result
+LEARNING_RATE = "train.learning_rate"
 SEEDS = 1, 2, 3, 4, 5
-VERSIONS = 12  # of each test sentence's translation
+VERSIONS = 12  # differently damaged translations of each test sentence
 LOGGED_STEPS = range(50, 751, 50)  # as in a whole toy trial
 
 
 def measure(
     scratch: Path, programs: Mapping[str, Callable[..., Command]], trials: int = 1000
 ) -> dict[str, Any]:
-    """`trials` is rounded up to a whole number of learning rates. The last program makes the
-    sweep, so the others must be able to read its folders. Every command has an empty cache."""
+    """Return the time and memory of each program's dry run and report, from an empty cache.
+
+    `programs` has a function for each version of jaxmt, which turns arguments into a command. The
+    last version trains the trial, so the others must be able to read its folders. `trials` is
+    rounded up to a whole number of learning rates.
+    """
     scratch, rows = scratch / "many_trials", load_experiment(CONFIG).rows
     count = math.ceil(trials / (len(rows) * len(SEEDS)))
     rates = [round(0.001 * (number + 1), 3) for number in range(count)]
     trained, finished = scratch / "trained", scratch / "finished"
     sweep = "sweep", "run", f"--config={CONFIG}"
-    brief = f"--only={TRAINED}", "--config.train.steps=2", "--config.decode.beam_size=1"
-    run([*programs.values()][-1](*sweep, *brief, f"--workdir={trained}", cache=scratch / "cache"))
-    multiply(trained, finished, rows, rates)
+    one_short_trial = (
+        f"--only={TRAINED_ROW}",
+        "--config.train.steps=2",
+        "--config.decode.beam_size=1",
+    )
+    run(
+        [*programs.values()][-1](
+            *sweep, *one_short_trial, f"--workdir={trained}", cache=scratch / "cache"
+        )
+    )
+    synthesize_sweep(trained, finished, rows, rates)
 
-    grid = f"--grid={RATE}={','.join(map(str, rates))}", f"--seeds={','.join(map(str, SEEDS))}"
+    grid = (
+        f"--grid={LEARNING_RATE}={','.join(map(str, rates))}",
+        f"--seeds={','.join(map(str, SEEDS))}",
+    )
     results: dict[str, Any] = {"dry_run": {}, "report": {}}
     for name, program in programs.items():
-        own = scratch / "timed"
-        shutil.copytree(finished, own / "finished")
+        timed = scratch / "timed"
+        shutil.copytree(finished, timed / "finished")
         commands = {
-            "dry_run": (*sweep, *grid, "--dry-run", f"--workdir={own / 'new'}"),
-            "report": ("sweep", "report", own / "finished"),
+            "dry_run": (*sweep, *grid, "--dry-run", f"--workdir={timed / 'new'}"),
+            "report": ("sweep", "report", timed / "finished"),
         }
         for work, arguments in commands.items():
-            seconds, peak = run(program(*arguments, cache=own / f"{work}_cache"))
+            seconds, peak = run(program(*arguments, cache=timed / f"{work}_cache"))
             results[work][name] = {"seconds": seconds, "peak_gigabytes": peak}
-        shutil.rmtree(own)
+        shutil.rmtree(timed)
     shutil.rmtree(scratch)
     return results | {"trials": len(rows) * len(rates) * len(SEEDS)}
 
 
-def multiply(
+def synthesize_sweep(
     trained: Path, target: Path, definitions: Sequence[RowDefinition], rates: Sequence[float]
 ) -> None:
-    """Makes a finished sweep of every row, rate and seed from one that has a single trial."""
-    plan, original = _read(trained / "sweep.json"), _Original(trained / TRAINED / "seed-1")
+    """Write to `target` a finished sweep of every row, learning rate and seed, made from the single
+    trial of the sweep in `trained`."""
+    plan, copier = _read(trained / "sweep.json"), _TrialCopier(trained / TRAINED_ROW / "seed-1")
     rows = [
         plan["rows"][0]
-        | {"name": f"{x.name},learning_rate={rate}", "group": x.name, "overrides": x.overrides}
-        | {"grid": {RATE: rate}, "seeds": SEEDS, "published": x.published}
-        | {"config": plan["rows"][0]["config"] | x.overrides | {RATE: rate}}
-        for x in definitions
+        | {
+            "name": f"{row.name},learning_rate={rate}",
+            "group": row.name,
+            "overrides": row.overrides,
+        }
+        | {"grid": {LEARNING_RATE: rate}, "seeds": SEEDS, "published": row.published}
+        | {"config": plan["rows"][0]["config"] | row.overrides | {LEARNING_RATE: rate}}
+        for row in definitions
         for rate in rates
     ]
     for row in rows:
         for seed in SEEDS:
-            original.copy(target / row["name"] / f"seed-{seed}", row["config"] | {"seed": seed})
+            copier.copy(target / row["name"] / f"seed-{seed}", row["config"] | {"seed": seed})
     _write(target / "sweep.json", plan | {"rows": rows})
 
 
-class _Original:
-    """A trial, whose copies have the files that a report reads."""
+class _TrialCopier:
+    """Makes copies of one trial that have the files which a report reads, with random results."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._random = path, np.random.default_rng(0)
@@ -87,12 +108,14 @@ class _Original:
         self._counts = np.array([bleu_counts(x, [references], "none") for x in self._versions])
 
     def _damaged(self, line: str, share: float) -> str:
+        """Return the line with about this share of its words dropped or replaced by <unk>."""
         words = line.split()
         chances = self._random.random(len(words)) / max(share, 1e-9)
         kept = zip(words, chances, strict=True)
-        return " ".join(word if x > 1 else "<unk>" for word, x in kept if x > 0.3)
+        return " ".join(word if chance > 1 else "<unk>" for word, chance in kept if chance > 0.3)
 
     def copy(self, path: Path, settings: Mapping[str, Any]) -> None:
+        """Write a finished trial with these settings to `path`."""
         shutil.copytree(self._path / "tokenizers", path / "tokenizers")
         shutil.copy(self._path / "manifest.json", path)
         config: dict[str, Any] = {}
@@ -110,6 +133,7 @@ class _Original:
         (path / "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in self._log()))
 
     def _sentences(self, window: str) -> dict[str, Any]:
+        """Return the content of eval/test.json, with random translations and attention weights."""
         lines = np.arange(self._counts.shape[1])
         chosen = self._random.integers(self._random.integers(4, VERSIONS + 1), size=len(lines))
         example = dict(self._test["example"])
@@ -125,6 +149,7 @@ class _Original:
         }
 
     def _result(self, bleu: float) -> dict[str, Any]:
+        """Return the content of result.json, with random scores that fit this test BLEU."""
         result = _read(self._path / "result.json")
         for scores in result["dev"], result["test"]:
             scores["perplexity"] = scores["word_perplexity"] = self._near(100 / bleu)
@@ -136,6 +161,7 @@ class _Original:
         return result | {"seconds": self._near(30)}
 
     def _log(self) -> list[dict[str, float]]:
+        """Return the lines of metrics.jsonl for a plausible learning curve."""
         lines: list[dict[str, float]] = []
         for step in LOGGED_STEPS:
             lines.append(
@@ -147,6 +173,7 @@ class _Original:
         return lines
 
     def _near(self, value: float) -> float:
+        """Return a random number within 5% of `value`."""
         return value * self._random.uniform(0.95, 1.05)
 
 

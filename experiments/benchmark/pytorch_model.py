@@ -1,6 +1,7 @@
-"""Global general attention with input feeding, in plain PyTorch. Run by `pytorch.py`.
+"""The benchmark's model in plain PyTorch: LSTMs with global general attention and input feeding.
 
-It imports nothing of jaxmt's, because torch may live in another environment.
+peers.py runs this file as a script. It imports nothing from jaxmt, because torch may be installed
+in another environment.
 """
 
 import copy
@@ -38,7 +39,8 @@ class Model(nn.Module):
                 nn.init.uniform_(parameter, -options["init_range"], options["init_range"])
 
     def forward(self, source: Tensor, lengths: list[int], target: Tensor) -> Tensor:
-        """The summed loss. `source` is in the order of reading, and `target` has both markers."""
+        """Return the summed loss. `source` is already reversed if the model reads it backwards, and
+        `target` has both the start and the end token."""
         embedded = self.drop(self.source(source))
         packed, state = self.encoder(rnn.pack_padded_sequence(embedded, lengths, batch_first=True))
         memory, _ = rnn.pad_packed_sequence(packed, batch_first=True)
@@ -56,7 +58,8 @@ class Model(nn.Module):
 
 
 def batches(pairs: list, size: int) -> Iterator[list]:
-    """Sorted by length for the least padding, with each batch's longest source first."""
+    """Yield batches without end. Pairs of similar length share a batch, to minimise padding, and
+    each batch has its longest source first, as packed sequences need."""
     while True:
         random.shuffle(pairs)
         pairs.sort(key=lambda pair: (len(pair[1]), len(pair[0])))
@@ -66,9 +69,11 @@ def batches(pairs: list, size: int) -> Iterator[list]:
 
 
 def main(job: dict[str, Any]) -> None:
+    """Train as `job` says, and print a line after every `report_every` updates. `PyTorch.train` in
+    peers.py writes the job."""
     random.seed(job["seed"])
     torch.manual_seed(job["seed"])
-    torch.set_float32_matmul_precision("high")  # on a GPU, what JAX does by default
+    torch.set_float32_matmul_precision("high")  # as JAX does by default on a GPU
     train, device = job["config"]["train"], job["device"]
     model = Model(job["config"]["model"], *job["words"]).to(device)
     # Autocast would run cuDNN's LSTM in float16, and convert its weights at every decoder step.
@@ -79,9 +84,9 @@ def main(job: dict[str, Any]) -> None:
     copies = [
         pair for pair in zip(weights, model.parameters(), strict=True) if pair[0] is not pair[1]
     ]
-    kind = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[train["optimizer"]]
-    optimizer = kind(weights, train["learning_rate"], fused=True)
-    way = -1 if job["config"]["model"]["reverse_source"] else 1
+    optimizer_class = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[train["optimizer"]]
+    optimizer = optimizer_class(weights, train["learning_rate"], fused=True)
+    direction = -1 if job["config"]["model"]["reverse_source"] else 1
 
     def padded(sentences: list[list[int]]) -> Tensor:
         columns = itertools.zip_longest(*sentences, fillvalue=PAD)
@@ -90,7 +95,7 @@ def main(job: dict[str, Any]) -> None:
     tokens = 0
     stream = itertools.islice(batches(job["pairs"], train["batch_size"]), job["steps"])
     for step, batch in enumerate(stream, 1):
-        sources, targets = [s[::way] for s, _ in batch], [[BOS, *t, EOS] for _, t in batch]
+        sources, targets = [s[::direction] for s, _ in batch], [[BOS, *t, EOS] for _, t in batch]
         count = sum(map(len, targets)) - len(targets)
         loss = model(padded(sources), list(map(len, sources)), padded(targets))
         model.zero_grad()

@@ -35,7 +35,8 @@ def part(example, name):
 
 @pytest.fixture
 def swept(tiny, tmp_path, monkeypatch):
-    """Sweeps an example in this process. Returns the report, and a function that loads a row."""
+    """Return a function that sweeps an example in this process. That function returns the report,
+    and a function that loads a row's model."""
     monkeypatch.setattr(
         "jaxmt.sweeps.run.run_trials", lambda groups, *_: list(map(perform, groups))
     )
@@ -244,7 +245,8 @@ def test_a_metric_picks_checkpoints_and_is_a_column_without_its_code(swept, tmp_
 
 
 def write_tagged(folder):
-    """Synthetic. The tag of "saw" is that of the next word, so only looking ahead can get it."""
+    """Write synthetic tagged data, and return its settings. The word "saw" has the tag of the next
+    word, so only a model that looks ahead can tag it."""
     rng, tags = random.Random(0), {"dog": "NOUN", "runs": "VERB", "the": "DET", "red": "ADJ"}
     for split, count in ("train", 300), ("dev", 30), ("test", 30):
         text = ""

@@ -15,7 +15,7 @@ from experiments.accelerator.__main__ import CHECKS, Check, _perform, main
 from experiments.accelerator.part import Machine, Part
 from experiments.accelerator.split import split
 from experiments.accelerator.turns import Program, time_in_turns
-from experiments.benchmark.processes import Training
+from experiments.benchmark.processes import TimedCommand
 from experiments.curves import curves
 from jaxmt.store.run_folder import RunFolder
 from tests.experiments.peer import has_torch
@@ -86,10 +86,18 @@ def test_zaremba_tries_each_remedy(tmp_path):
     assert losses["seed-1"] not in (losses["warm-up"], losses["seed-2"], losses["seed-3"])
 
 
-def make_part(folder, seconds=600, no_peer="", **facts):
-    facts = {"platform": "cpu", "runtime": "cpu", "has_bfloat16": True} | facts
+def make_part(folder, seconds=600, why_no_pytorch="", has_bfloat16=True):
+    machine = Machine(
+        platform="cpu",
+        cores=2,
+        device_gigabytes=0,
+        is_nvidia=False,
+        has_bfloat16=has_bfloat16,
+        why_no_pytorch=why_no_pytorch,
+        description={},
+    )
     given = argparse.Namespace(tiny=False, at_once=None, data=None)
-    return Part(folder / "part.json", folder, seconds, Machine(facts, no_peer), given)
+    return Part(folder / "part.json", folder, seconds, machine, given)
 
 
 def test_the_time_limit_ends_a_parts_processes_and_keeps_its_figures(tmp_path):
@@ -109,7 +117,7 @@ def test_the_time_limit_ends_a_parts_processes_and_keeps_its_figures(tmp_path):
 
 def test_a_program_that_never_reports_is_ended_by_the_time_limit(tmp_path):
     def measure(part):
-        silent = Training(part.python("-c", "import time; time.sleep(600)"), "turn", len)
+        silent = TimedCommand(part.python("-c", "import time; time.sleep(600)"), "turn", len)
         time_in_turns(part, {"silent": Program(silent, 1)}, 1, print)
 
     assert _perform(Check("slow", measure, 1), make_part(tmp_path, 0.1)) == "out of time"
@@ -123,7 +131,7 @@ def test_a_program_that_is_slow_to_warm_up_does_not_cost_the_others_their_turns(
     def measure(part):
         codes = {"hung": "import time; time.sleep(600)", "good": "while 1: print('turn')"}
         programs = {
-            name: Program(Training(part.python("-c", code), "^turn", lambda _: 7), 1)
+            name: Program(TimedCommand(part.python("-c", code), "^turn", lambda _: 7), 1)
             for name, code in codes.items()
         }
         time_in_turns(part, programs, 2, part.figures.__setitem__)
@@ -136,7 +144,7 @@ def test_a_program_that_fails_is_named_without_its_folder_and_the_others_are_tim
     def measure(part):
         codes = {"bad": f"open('{tmp_path}/gone.txt')", "good": "while 1: print('turn')"}
         programs = {
-            name: Program(Training(part.python("-c", code), "^turn", lambda _: 7), 1)
+            name: Program(TimedCommand(part.python("-c", code), "^turn", lambda _: 7), 1)
             for name, code in codes.items()
         }
         time_in_turns(part, programs, 2, part.figures.__setitem__)
@@ -148,10 +156,12 @@ def test_a_program_that_fails_is_named_without_its_folder_and_the_others_are_tim
 
 
 def test_what_cannot_be_measured_is_recorded_as_such(tmp_path):
-    part = make_part(tmp_path, no_peer="PyTorch is not installed", has_bfloat16=False)
+    part = make_part(tmp_path, why_no_pytorch="PyTorch is not installed", has_bfloat16=False)
     part.figures["w1"] = {"ways": {}}
     ways = speed.WAYS | speed.CANDIDATES
-    speed._time(part, "w1", None, {k: ways[k] for k in ("pytorch-auto", "bfloat16", "cudnn_lstm")})
+    speed._time_ways(
+        part, "w1", None, {k: ways[k] for k in ("pytorch-auto", "bfloat16", "cudnn_lstm")}
+    )
     assert [way["unmeasured"] for way in part.figures["w1"]["ways"].values()] == [
         "PyTorch is not installed",
         "the device has no bfloat16",

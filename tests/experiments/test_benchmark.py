@@ -1,4 +1,4 @@
-"""The benchmark's own machinery. Nothing here asserts a speed."""
+"""The benchmark's own code. No test here asserts a speed."""
 
 import subprocess
 import sys
@@ -8,9 +8,9 @@ import jax
 import pytest
 
 from experiments.benchmark import __main__ as benchmark
-from experiments.benchmark.processes import Command, Training, in_turns, race, run
+from experiments.benchmark.processes import Command, TimedCommand, in_turns, race, run
 from experiments.benchmark.targets import verdicts
-from experiments.benchmark.workload import Workload
+from experiments.benchmark.workload import EarlierVersion, Workload
 from jaxmt.tasks.translation.network import TranslationNetwork
 from tests.helpers import read_json
 
@@ -23,7 +23,7 @@ def python(code):
 
 def test_the_warm_up_is_left_out_and_each_line_ends_one_turn():
     seen = []
-    counter = Training(
+    counter = TimedCommand(
         python("for n in range(5): print('noise'); print('turn', n)"),
         r"turn (\d)",
         lambda line: seen.append(int(line[1])) or 1,
@@ -37,7 +37,7 @@ def test_a_program_that_fails_or_ends_early_stops_the_benchmark_with_its_output(
     with pytest.raises(SystemExit, match="ZeroDivisionError"):
         run(python("1 / 0"))
     with pytest.raises(SystemExit, match="turn 0"):
-        in_turns({"a": Training(python("print('turn', 0)"), "turn", lambda _: 1)}, 1, 1)
+        in_turns({"a": TimedCommand(python("print('turn', 0)"), "turn", lambda _: 1)}, 1, 1)
 
 
 def test_a_race_compares_medians_and_a_target_is_judged_only_if_it_was_measured():
@@ -55,11 +55,23 @@ def test_an_earlier_commit_is_named_and_no_target_is_judged_by_it(tmp_path, monk
     subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--message=a"], check=True)
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    monkeypatch.setattr(benchmark.Benchmark, "table", lambda x: {"beside": str(x.release)})
+    monkeypatch.setattr(
+        benchmark.Benchmark, "table", lambda x: {"beside": list(map(str, x.earlier))}
+    )
     benchmark.main([f"--earlier={tmp_path}", "--parts=table", f"--output={tmp_path}/found.json"])
     found = read_json(tmp_path / "found.json")
-    assert found["table"] == {"beside": str(tmp_path.resolve() / ".venv")}
+    assert found["table"] == {"beside": [sys.executable, str(tmp_path.resolve())]}
     assert found["setting"]["release"][:7] == commit[:7] and "targets" not in found
+
+
+def test_an_earlier_checkout_runs_its_own_code_whatever_the_python_path(tmp_path, monkeypatch):
+    (tmp_path / "jaxmt").mkdir()
+    (tmp_path / "jaxmt/__init__.py").touch()
+    (tmp_path / "jaxmt/__main__.py").write_text("raise SystemExit('the earlier code')")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    workload = Workload("luong:w1", {}, tmp_path, 1, 1, EarlierVersion(sys.executable, tmp_path))
+    with pytest.raises(SystemExit, match="the earlier code"):
+        run(workload.jaxmt("--help"))
 
 
 @pytest.mark.slow
@@ -69,16 +81,16 @@ def test_jaxmts_turns_and_flops_are_counted_from_the_real_model(tiny, tmp_path):
     sources, targets = len(sides[0]), len(sides[1]) + 203
 
     training, seen = workload.training({}), []
-    watched = Training(training.command, training.report, lambda x: seen.append(x) or 1)
+    watched = TimedCommand(training.command, training.turn_pattern, lambda x: seen.append(x) or 1)
     in_turns({"jaxmt": watched}, warm_up=3, turns=1)
-    assert [training.tokens(line) for line in seen] == [2 * targets]
+    assert [training.count_work(line) for line in seen] == [2 * targets]
 
     def matrices(*parts):
         return sum(x.size for x in jax.tree.leaves(parts) if x.ndim == 2)
 
     shapes = TranslationNetwork(workload.config, workload.tokenizers).weight_shapes
     keys = shapes["decoder"].pop("attention")
-    products = sources * matrices(shapes["encoder"], keys)
-    products += targets * matrices(shapes["decoder"], shapes["output"])
-    products += sum(2 * 32 * len(s) * (len(t) + 1) for s, t in workload.pairs)
-    assert workload.flops_per_target_token() == pytest.approx(6 * products / targets)
+    multiplications = sources * matrices(shapes["encoder"], keys)
+    multiplications += targets * matrices(shapes["decoder"], shapes["output"])
+    multiplications += sum(2 * 32 * len(s) * (len(t) + 1) for s, t in workload.pairs)
+    assert workload.flops_per_target_token() == pytest.approx(6 * multiplications / targets)

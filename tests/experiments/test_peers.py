@@ -1,4 +1,4 @@
-"""The models in PyTorch are jaxmt's models, so that a comparison with them means something."""
+"""The PyTorch models compute the same as jaxmt's, so comparisons with them are meaningful."""
 
 import jax
 import numpy as np
@@ -32,20 +32,20 @@ def test_the_translation_peer_has_the_oracles_loss(reverse, scale):
         "output.bias": output["bias"],
     }
     for depth, layer in decoder["layers"].items():
-        fed = [decoder["feed"]["kernel"]] * (depth == 0)
-        arrays |= lstm_layer(f"decoder.{{}}_l{depth}", layer, *fed)
+        feed_kernels = [decoder["feed"]["kernel"]] * (depth == 0)
+        arrays |= lstm_layer(f"decoder.{{}}_l{depth}", layer, *feed_kernels)
         arrays |= lstm_layer(f"encoder.{{}}_l{depth}", weights["encoder"]["layers"][depth][0])
     model = Model(task.config.model.to_dict(), 10, 10).eval()
     model.load_state_dict(jax.tree.map(torch.tensor, arrays))
 
     def padded(sentences):
-        return torch.tensor([own + [PAD] * (10 - len(own)) for own in sentences])
+        return torch.tensor([ids + [PAD] * (10 - len(ids)) for ids in sentences])
 
     sources, targets = zip(
         *sorted(zip(SOURCES, TARGETS, strict=True), key=lambda x: -len(x[0])), strict=True
     )
-    read = padded([own[::-1] if reverse else own for own in sources])[:, :9]
-    loss = model(read, list(map(len, sources)), padded([[BOS, *own, EOS] for own in targets]))
+    read = padded([ids[::-1] if reverse else ids for ids in sources])[:, :9]
+    loss = model(read, list(map(len, sources)), padded([[BOS, *ids, EOS] for ids in targets]))
     expected = 0
     for source, target in zip(sources, targets, strict=True):
         log_probs = oracle.run(weights, task.config.model, source, [BOS, *target])[0]
