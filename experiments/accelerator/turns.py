@@ -58,8 +58,8 @@ def time_in_turns(
 
     with contextlib.ExitStack() as stack:
         running = {
-            k: stack.enter_context(Process(program.turns.command))
-            for k, program in programs.items()
+            name: stack.enter_context(Process(program.turns.command))
+            for name, program in programs.items()
         }
         pool = stack.enter_context(ThreadPoolExecutor(len(programs)))
         stack.callback(kill, programs)  # otherwise Ctrl-C would wait for the pool

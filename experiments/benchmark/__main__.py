@@ -45,8 +45,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         "--opennmt",
         type=Path,
         metavar="VENV",
-        help="compare with the OpenNMT-py in this virtual environment (default: with plain "
-        "PyTorch)",
+        help="compare with the OpenNMT-py in this virtual environment, not with plain PyTorch",
     )
     add(
         "--torch",

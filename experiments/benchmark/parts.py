@@ -114,7 +114,7 @@ class Benchmark:
 
     def many_trials(self) -> Figures:
         """Time the dry run and the report of a sweep of 1,000 trials."""
-        programs = {name: x.jaxmt for name, x in self._versions(self.workload).items()}
+        programs = {name: version.jaxmt for name, version in self._versions(self.workload).items()}
         figures = many_trials.measure(self.workload.scratch, programs)
         ratios = {
             work: figures[work]["release"]["seconds"] / figures[work]["jaxmt"]["seconds"]

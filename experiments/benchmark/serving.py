@@ -73,17 +73,8 @@ class Serving:
 
         def peer(workers: int, batch_size: int) -> Command:
             numbers = workers, cores // workers, batch_size, workload.config.decode.beam_size
-            return Command(
-                [
-                    sys.executable,
-                    "-c",
-                    _CTRANSLATE2_SCRIPT,
-                    exported,
-                    source,
-                    folder / "peer",
-                    *numbers,
-                ]
-            )
+            paths = exported, source, folder / "peer"
+            return Command([sys.executable, "-c", _CTRANSLATE2_SCRIPT, *paths, *numbers])
 
         choices = itertools.product({1, cores}, BATCH_SIZES)
         workers, batch_size = min(choices, key=lambda choice: run(peer(*choice)).seconds)
@@ -117,7 +108,7 @@ class Serving:
         }
         cold = {name: run(command).seconds for name, command in commands.items()}
         calls = {
-            name: functools.partial(run, program) for name, program in (commands | others).items()
+            name: functools.partial(run, command) for name, command in (commands | others).items()
         }
         figures = race(calls, ROUNDS)
         for name, seconds in cold.items():
