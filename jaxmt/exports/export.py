@@ -123,7 +123,12 @@ class JaxmtWriter:
         self._run = run
 
     def write(self, folder: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]) -> None:
-        """Write the weights, with the run's settings, tokenizers, dictionary and manifest."""
+        """Write the weights into `folder`, with the run's settings, tokenizers, dictionary and
+        manifest.
+
+        `steps` are the training steps of the checkpoints that the weights come from. A warning is
+        logged if no dev set has chosen which decoder step's attention aligns words.
+        """
         run, exported = self._run, RunFolder(folder)
         write_export(exported.path, weights, ExportRecord(list(steps), *run.alignments()))
         if trained_on := run.trained_on():
@@ -162,9 +167,9 @@ def _run_to_export(path: PathLike) -> RunFolder:
 
 
 def _best_seed(sweep: SweepFolder, row: Row) -> RunFolder:
-    """Return the row's finished run with the best dev score.
+    """Return the row's finished run with the best dev score, and log which seed that is.
 
-    The score is the one that the sweep selects by, or else the row's train.best_metric.
+    The metric is the one given to the sweep's `--select`, or else the row's train.best_metric.
     """
     metric = sweep.choices().get("select", "none")
     if metric == "none":
@@ -177,7 +182,10 @@ def _best_seed(sweep: SweepFolder, row: Row) -> RunFolder:
             if cost is not None:
                 costs[run] = cost
     if not costs:
-        raise InputError(f"no seed of {row.name} has a dev {metric} to choose by; name ROW/seed-N")
+        raise InputError(
+            f"no seed of {row.name} has a dev {metric} to choose by; name one seed's folder, as "
+            "ROW/seed-N"
+        )
     best = min(costs, key=costs.__getitem__)
     log.info("Of %d seeds, %s has the best dev %s", len(costs), best.path.name, metric)
     return best
@@ -196,10 +204,11 @@ def _check_did_not_diverge_at_once(run: RunFolder) -> None:
 def _chosen_steps(
     run: RunFolder, wanted: Sequence[str | int] | int | None, default_count: int
 ) -> list[int]:
-    """Return the steps of the checkpoints to average. `wanted` is `average`'s `checkpoints`.
+    """Return the training steps of the checkpoints to average, in ascending order.
 
-    A checkpoint that was saved only because training was interrupted, and so has no dev scores,
-    does not count among the last ones.
+    `wanted` is a list of checkpoints ("best", "latest" or a step), or how many of the last ones to
+    take, or None for up to `default_count` of the last ones. A checkpoint that was saved only
+    because training was interrupted does not count among the last ones.
     """
     unscored = set() if run.export else run.checkpoints.unscored()
     kept = [step for step in run.checkpoints.finished_steps() if step not in unscored]

@@ -67,7 +67,7 @@ class TransformersWriter:
         self._log_differences()
 
     def _generation_config(self, padding_id: int) -> dict[str, object]:
-        """Return the options of `generate` that come nearest to the run's search.
+        """Return the options of transformers' `generate` that come nearest to the run's search.
 
         With no length penalty, both libraries look for the likeliest output.
         """

@@ -90,8 +90,9 @@ def batches_by_length(
 ) -> Iterator[BatchPlan]:
     """Group items of similar length into batches, shortest first. Empty items are left out.
 
-    Each doubling of the width halves the number of rows, so that memory stays bounded. A few items
-    get the next power of two as their number of rows, rather than a whole batch of padding.
+    A batch of `base_width` has up to `batch_size` rows. Each doubling of the width halves that
+    number, so that memory stays bounded. If only a few items have some width, their batch is padded
+    to the next power of two rows, rather than to its full size.
     """
     nonempty = (index for index, length in enumerate(lengths) if length)
     order = sorted(nonempty, key=lengths.__getitem__)
@@ -105,9 +106,10 @@ def batches_by_length(
 def pair_batch(
     sources: Sequence[Any], targets: Sequence[Any], plan: BatchPlan, depths: tuple[int, int]
 ) -> Batch:
-    """Return the planned pairs of ids as a batch, with both sides padded to the plan's width.
+    """Return the pairs at `plan.indices` as a batch, with both sides padded to the plan's shape.
 
-    `depths` are the two tokenizers' `depth`, which is 0 unless each id comes with its spelling.
+    `sources` and `targets` hold ids. `depths` has the source and the target tokenizer's `depth`,
+    which is 0 unless each id comes with further values, such as its spelling.
     """
     chosen = [sources[i] for i in plan.indices], [targets[i] for i in plan.indices]
     return make_batch(*chosen, plan.rows, (plan.width, plan.width), depths)

@@ -17,12 +17,14 @@ log = logging.getLogger(__name__)
 
 
 def longest_output(source_length: int, ratio: float, extra: int, min_length: int) -> int:
-    """Return the most tokens that an output may have, besides a forced prefix and its end."""
+    """Return the most tokens that an output may have: `ratio * source_length + extra`, rounded
+    down, but at least `min_length`. The end marker and any forced prefix are not counted."""
     return max(math.floor(ratio * source_length) + extra, min_length)
 
 
 def notices(evaluation: Evaluation) -> list[Notice]:
-    """Return a warning if many of a split's outputs reached the limit.
+    """Return one warning that names the splits in which the length limit cut off many outputs, or
+    an empty list if there are none.
 
     The warning gives no count, so that a report can say it once for all the runs that have it.
     """
@@ -39,7 +41,8 @@ def notices(evaluation: Evaluation) -> list[Notice]:
 
 
 def warn(count: int, total: int) -> None:
-    """Log a warning that `count` of the `total` outputs reached the limit, if any did."""
+    """Log a warning that the length limit cut off `count` of the `total` outputs, unless that is
+    0."""
     if count:
         message = "%s of %s outputs reached the length limit and were cut off there. %s"
         log.warning(message, f"{count:,}", f"{total:,}", _ADVICE)

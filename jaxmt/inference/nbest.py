@@ -12,10 +12,9 @@ _WIDENING_FACTORS = 4, 16
 
 
 def distinct(hypotheses: Sequence[Hypothesis]) -> list[Hypothesis]:
-    """Return the first hypothesis of each text.
+    """Return the hypotheses in order, without any whose text repeats an earlier one's.
 
-    Two ways to split a text into subwords count as one text, even if the model writes the marks
-    between its subwords.
+    Subwords are joined before comparing, so "sun@@ flower" repeats "sunflower".
     """
     texts = scripts.plain([hypothesis.text for hypothesis in hypotheses])
     first: dict[str, Hypothesis] = {}
@@ -31,12 +30,13 @@ def replace_repeats(
     max_beam_size: int,
     search: Callable[[list[int], int], NBestLists],
 ) -> NBestLists:
-    """Return the n-best lists with distinct texts, refilling the places of any repeated ones.
+    """Return the n-best lists without repeated texts, refilled up to `n` from wider searches.
 
     A model that was trained on sampled subwords can fill a beam with one text, split in several
-    ways. Such lines are searched again with a wider beam: `search(indices, beam_size)` must return
-    everything that such a beam finds for the lines with those indices. Hypotheses are only added
-    below a list's first, which therefore stays what `translate` gives.
+    ways. A list that loses such repeats is searched again, with beams from above the original
+    `beam_size` up to `max_beam_size`. `search(indices, beam_size)` must return all the hypotheses
+    of such a beam, for the lists with those indices. A list's first hypothesis never changes, so it
+    stays what `translate` gives.
     """
     results = list(map(distinct, lists))
     too_short = [index for index, result in enumerate(results) if len(result) < len(lists[index])]
@@ -54,7 +54,8 @@ def replace_repeats(
 
 
 def join_sentences(sentences: Sequence[Hypothesis]) -> Hypothesis:
-    """Return one hypothesis for a line. Its score and log-probability are its sentences' sums."""
+    """Join the translations of a line's sentences into one hypothesis, summing their scores and
+    their log-probabilities."""
     return Hypothesis(
         text=paragraphs.joined([sentence.text for sentence in sentences]),
         score=sum(sentence.score for sentence in sentences),

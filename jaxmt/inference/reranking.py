@@ -71,12 +71,15 @@ class CandidateLists:
         return cls(sources, lists, reference_texts)
 
     def names(self, models: int) -> list[str]:
-        """Return the names of all features, if the candidates are scored by this many runs."""
+        """Return the names of all reranking features: "total", "words", "run 1" and so on for each
+        of the `models` runs that score the candidates, and "system NAME" for those in the n-best
+        file."""
         system = dict.fromkeys(name for candidate in self._flat() for name in candidate.features)
         return ["total", "words", *_run_features(models), *(f"system {name}" for name in system)]
 
     def scored_text(self) -> tuple[list[str], list[list[str]]]:
-        """Return all candidates in one list, and the references repeated to match it."""
+        """Return the texts of all candidates in one list, and each set of references with its lines
+        repeated to match that list, as BLEU needs them."""
         texts = [candidate.text for candidate in self._flat()]
         return texts, [self._for_each_candidate(lines) for lines in self.references]
 
@@ -85,9 +88,10 @@ class CandidateLists:
         return np.split(table, np.cumsum(list(map(len, self.candidates)))[:-1])
 
     def features(self, scorers: Sequence[Scorer], names: Sequence[str]) -> list[np.ndarray]:
-        """Return the named features of each sentence's candidates, as [candidate, feature].
+        """Return a [candidate, feature] array for each sentence, with the features in `names`.
 
-        A feature of the system's that a candidate lacks is 0.
+        Each of the `scorers` is run on all candidates, to give one jaxmt run's log-probabilities. A
+        feature of the n-best file is 0 for a candidate that lacks it.
         """
         candidates, sources = self._flat(), self._for_each_candidate(self.sources)
         texts = [candidate.text for candidate in candidates]
@@ -111,24 +115,27 @@ class CandidateLists:
         return list(itertools.chain.from_iterable(self.candidates))
 
     def _for_each_candidate(self, lines: Sequence[str]) -> list[str]:
-        """Return a line for each sentence, repeated once for each of that sentence's candidates."""
+        """Given one line for each sentence, repeat each line once for each of that sentence's
+        candidates."""
         pairs = zip(lines, self.candidates, strict=True)
         return [line for line, line_candidates in pairs for _ in line_candidates]
 
 
 def _run_features(models: int) -> list[str]:
-    """Return the names of the features that hold the runs' log-probabilities."""
+    """Return "run 1" to "run N": the names of the reranking features that hold the
+    log-probabilities under each of `models` runs."""
     return [f"run {number}" for number in range(1, models + 1)]
 
 
 def even_weights(models: int) -> Weights:
-    """Return the untuned weights: half for the system's total score, and half for the mean of the
-    runs' log-probabilities (Sutskever et al. 2014)."""
+    """Return the untuned reranking weights: half for the n-best file's total score, and half for
+    the mean log-probability under the `models` jaxmt runs (Sutskever et al. 2014)."""
     return {"total": 0.5} | dict.fromkeys(_run_features(models), 0.5 / models)
 
 
 def read_weights(path: Path, models: int) -> Weights:
-    """Return the weights in a JSON file, which must have one for each of this many runs."""
+    """Return the reranking weights in a JSON file, by feature name. Refuse an unknown feature, and
+    a file that lacks a weight for any of the `models` runs that score the candidates."""
     weights, known = files.read_json(path), ["words", "total", *_run_features(models)]
     for name, value in weights.items():
         if type(value) not in (int, float) or not abs(value) < 1e100:
@@ -148,11 +155,11 @@ def read_weights(path: Path, models: int) -> Weights:
 def tune(
     dev: CandidateLists, scorers: Sequence[Scorer], start: Weights, tokenize: str
 ) -> tuple[Weights, dict[str, float]]:
-    """Return the weights that maximise dev BLEU, and the BLEU before and after tuning.
+    """Return the reranking weights that maximise dev BLEU, and the BLEU before and after tuning.
 
-    The BLEU scores are those of ranking by the system's total alone ("system"), by the weights to
-    `start` from ("start"), and by the new weights ("tuned"). Tuning begins at the better of the
-    first two. `tokenize` is BLEU's tokenizer.
+    The BLEU scores are those of ranking by the n-best file's total score alone ("system"), by the
+    `start` weights ("start"), and by the new weights ("tuned"). Tuning begins at the better of the
+    first two. `tokenize` names sacreBLEU's tokenizer.
     """
     names = dev.names(len(scorers))
     if len(names) > MAX_FEATURES:

@@ -92,10 +92,10 @@ class ForcedPair:
 def total_scores(
     forced_pairs: Iterable[ForcedPair], targets: Sequence[str], *, are_labels: bool
 ) -> Scores:
-    """Return the log-probabilities and the perplexity of the targets that were force-decoded.
+    """Return the log-probabilities and the perplexity of the `targets` that were force-decoded.
 
-    If the targets `are_labels` of classes, each counts as a single token, because the model is
-    certain of the steps before a label and of its end marker.
+    With `are_labels`, the targets are class labels. Each then counts as a single token, because a
+    classifier is certain of the decoder steps before its label and of the end marker.
     """
     log_probs, tokens, words = [0.0] * len(targets), 0, 0
     lengths, unit = count_units(targets)

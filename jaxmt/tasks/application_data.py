@@ -31,6 +31,8 @@ class ApplicationData(TrainingData):
     trees, class labels or words to point at. Each of those has a tokenizer of its own."""
 
     def __init__(self, config: Config, ancestors: SentenceSet = NOTHING_SEEN) -> None:
+        """Read the data as `TrainingData` does, and refuse pairs that a pointer network or a
+        sentence-comparing encoder could not use."""
         super().__init__(config, ancestors)
         if config.model.output == "pointer":
             _check_targets_are_in_sources(self._texts)
@@ -40,11 +42,15 @@ class ApplicationData(TrainingData):
 
     @classmethod
     def sharing_key(cls, config: Config) -> Hashable:
+        """Return a value that is equal for two configs if they can share one data object. Besides
+        the data settings, it covers the model parts that need special tokenizers or checks."""
         model = config.model
         parts = model.output, model.embedder, model.encoder == "comparing"
         return super().sharing_key(config), parts
 
     def vocabulary_counts(self) -> list[WordCounts]:
+        """Return the source's and the target's word counts. With model.embedder=sentences, the
+        punctuation that ends a source sentence counts as a word of its own."""
         source, target = super().vocabulary_counts()
         if self._config.model.embedder == "sentences":
             source = WordCounts(
@@ -54,6 +60,8 @@ class ApplicationData(TrainingData):
         return [source, target]
 
     def learn_tokenizers(self, config: Config) -> Tokenizers:
+        """Learn both tokenizers from the training text, using the special kinds that stories, pairs
+        of sentences, trees and class labels need."""
         model, (source, target) = config.model, super().learn_tokenizers(config)
         if model.embedder == "sentences":
             source = SentenceTokenizer(source.words, source.casing, model.memory.words)
@@ -75,7 +83,12 @@ class FileSourceData(ApplicationData):
     """
 
     def _texts_to_index(self, corpus: Location) -> list[Text]:
-        """Read every file, and return the targets with each source's hash in place of its path."""
+        """Return the training sources and targets, with each source file's hash in place of its
+        path.
+
+        This reads every training, dev and test file, to refuse bad ones. It also stores the
+        training files' paths, lengths and reader on the object.
+        """
         self._paths = list(corpus.texts[SOURCE])
         self._reader = _file_reader(self._config.data, self._paths[0])
         for split in self.held_out.values():
@@ -86,6 +99,8 @@ class FileSourceData(ApplicationData):
         return [hashes, corpus.texts[TARGET]]
 
     def lengths(self) -> np.ndarray:
+        """Return the least data.max_length at which each pair is trained on. A source's length is
+        the number of positions in its file's array."""
         return np.maximum(super().lengths(), self._positions)
 
     def vocabulary_counts(self) -> list[WordCounts]:
@@ -93,13 +108,20 @@ class FileSourceData(ApplicationData):
         return [super().vocabulary_counts()[TARGET]] * 2
 
     def learn_tokenizers(self, config: Config) -> Tokenizers:
+        """Return the file reader in place of a source tokenizer, and a newly learned target
+        tokenizer."""
         return self._reader, super().learn_tokenizers(config)[TARGET]
 
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
+        """Return the training pairs with their targets as ids, and with sources that are read from
+        their files on demand. `places` has the source position that each target word is aligned
+        with."""
         sources = _SourceFiles(self._paths, self._positions, tokenizers[SOURCE])
         return EncodedPairs(self.sides, self.used, tokenizers, places, sources)
 
     def encoded_lengths(self, tokenizers: Tokenizers, indices: np.ndarray) -> list[np.ndarray]:
+        """Return the sources' numbers of positions and the targets' numbers of ids, for the pairs
+        at these indices of an epoch."""
         return [side[indices] for side in self.encoded(tokenizers).lengths()]
 
 
@@ -121,8 +143,10 @@ class _SourceFiles:
 
 
 def _with_stops_counted_apart(counts: Counter[str], parts: int) -> Counter[str]:
-    """Return the counts with the punctuation that ends a sentence split from its word. With
-    `parts`=2 both are counted, and with `parts`=1 only the word."""
+    """Return word counts in which sentence-final punctuation is split from its word.
+
+    With `parts=2`, "home." counts as both "home" and ".". With `parts=1`, it counts only as "home".
+    """
     apart: Counter[str] = Counter()
     for word, count in counts.items():
         apart.update(dict.fromkeys(with_stops_apart(word).split()[:parts], count))

@@ -1,7 +1,8 @@
 """Choosing the settings that a config leaves at "auto". docs/defaults.md gives the rules.
 
 Some choices follow from the other settings, and the rest from the data. All are made once, before
-anything trains. A run or a sweep stores the values, and keeps them when it is carried on.
+anything trains. A run or a sweep stores the values, and keeps them when it is resumed. A setting
+for which no rule applies gets its fixed default.
 """
 
 import itertools
@@ -33,7 +34,7 @@ DataOpener = Callable[[Config], TrainingData]
 
 
 class Scale(NamedTuple):
-    """The model and the recipe for a corpus of up to so many pairs."""
+    """The model's size and training settings that suit a corpus of up to `pairs` pairs."""
 
     pairs: float
     vocab_size: int
@@ -65,7 +66,7 @@ _WHOLE_WORD_SETTINGS = matching(
 )
 # A fine-tuned run takes these from train.init_from, unless it states them.
 _INHERITED_SETTINGS = matching("model.* data.units data.vocab_size data.min_count data.joint")
-# Until the data has been read these stand at 1, since other settings may rule out their fixed 0.
+# Until the data has been read these are set to 1, since other settings may rule out a default of 0.
 _SETTINGS_WITH_STAND_IN_ONE = "data.holdout", "train.warmup_steps"
 _OUTPUT_LIMITS = "decode.max_length_ratio", "decode.max_length_extra"
 
@@ -84,16 +85,16 @@ def describe_choices(values: Flat) -> str:
 
 
 class Choice(NamedTuple):
-    """A row's settings after the choices that need no data."""
+    """A row's settings, with every "auto" resolved that can be without reading the data."""
 
     settings: dict[str, Any]
     unmeasured: list[str]  # the keys that the data must decide, which have stand-in values so far
 
 
 class TableChoices:
-    """Makes the choices that need no data, for each of a table's rows.
+    """Resolves the "auto" settings of a table's rows, as far as it can without reading the data.
 
-    A choice that one row rules out is ruled out for all, so that the rows differ only in what they
+    A value that one row rules out is ruled out for all, so that the rows differ only in what they
     state. A single run is a table of one row.
     """
 
@@ -104,7 +105,12 @@ class TableChoices:
             self._shared = _shared_choices([self._with_inherited(row) for row in rows])
 
     def __call__(self, row: Flat, kept: Flat) -> Choice:
-        """Complete a row. `kept` has the values that were chosen when its run or sweep began."""
+        """Return one row's settings with a value in place of each "auto", and the keys whose values
+        are only stand-ins until the data is read.
+
+        `kept` has the values that were chosen when the run or sweep was first started, which take
+        precedence.
+        """
         row = self._with_inherited({**row, **kept})
         if not (keys := [key for key in automatic_keys(row) if key not in kept]):
             return Choice(row, [])
@@ -116,8 +122,8 @@ class TableChoices:
         return Choice(with_fixed_values(row | stand_ins), unmeasured)
 
     def _with_inherited(self, row: Flat) -> dict[str, Any]:
-        """Return the row with the model and vocabulary settings of train.init_from, if it has such
-        a parent, in place of those that are "auto"."""
+        """Return the row with its "auto" model and vocabulary settings copied from the parent run
+        that train.init_from names. Without such a run, the copy is unchanged."""
         if (path := row["train.init_from"]) not in self._parent_settings:
             has_parent = path and RunFolder(path).exists()
             self._parent_settings[path] = flatten(RunFolder(path).config()) if has_parent else {}
@@ -127,19 +133,19 @@ class TableChoices:
 
 
 def _shared_choices(rows: Sequence[Flat]) -> Flat:
-    """Return the choices for all rows of a table alike.
+    """Return the values that "auto" settings take in every row of a table.
 
-    Each setting gets a value, or "auto" if the data is to decide. A setting that is missing keeps
-    its fixed value. The recipe is only for models that read and write words, and are not
-    pretrained.
+    A value is itself "auto" if the data is to decide. A setting that is not in the result keeps its
+    fixed default. Model and training settings are chosen only if every row maps words to words, and
+    none is pretrained.
     """
     configs = [Config.from_flat(with_fixed_values(row)) for row in rows]
-    chosen = _data_choices(configs)
+    chosen = dict(_data_choices(configs))
     if all(traits.aligns_words(config) and not config.model.pretrained for config in configs):
         chosen |= _recipe_choices(rows, configs)
         if all(config.model.encoder == config.model.decoder == "recurrent" for config in configs):
             # The recipe's embedding size, which follows a stated hidden size, takes precedence.
-            chosen = _recurrent_choices(rows, configs) | chosen
+            chosen = {**_recurrent_choices(rows, configs), **chosen}
     return chosen
 
 
@@ -148,8 +154,12 @@ def _stated_values(rows: Sequence[Flat], key: str) -> list[Any]:
     return [row[key] for row in rows if row[key] != AUTO]
 
 
-def _data_choices(configs: Sequence[Config]) -> dict[str, Any]:
-    """Return the shared choices of which pairs and words to train on, which suit every task."""
+def _data_choices(configs: Sequence[Config]) -> Flat:
+    """Return the values of data.holdout, data.min_count and data.max_length for the rows of a table
+    that leave them at "auto".
+
+    "auto" here leaves the choice to the data. A key that is left out keeps its fixed default.
+    """
     chosen: dict[str, Any] = {}
     if any(map(traits.learns_from_data, configs)):
         chosen["data.holdout"] = AUTO
@@ -164,9 +174,12 @@ def _data_choices(configs: Sequence[Config]) -> dict[str, Any]:
     return chosen
 
 
-def _recipe_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[str, Any]:
-    """Return the shared choices of how to train and decode any model that reads and writes words.
-    `configs` are the `rows` with fixed values in place of "auto"."""
+def _recipe_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> Flat:
+    """Return the values for "auto" training and decoding settings that suit every row of a table of
+    word-to-word models. "auto" in the result leaves the choice to the data.
+
+    `configs` are the `rows` with fixed defaults in place of "auto".
+    """
     chosen: dict[str, Any] = {
         "train.epochs": AUTO,
         "train.batch_size": AUTO,
@@ -191,9 +204,12 @@ def _recipe_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[str
     return chosen
 
 
-def _recurrent_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[str, Any]:
-    """Return the shared choices of the model's size and wiring, if every row is recurrent.
-    `configs` are the `rows` with fixed values in place of "auto"."""
+def _recurrent_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> Flat:
+    """Return the values for "auto" sizes, dropout, encoder direction and learning rate that suit
+    every row of a table of recurrent models. "auto" in the result leaves the choice to the data.
+
+    `configs` are the `rows` with fixed defaults in place of "auto".
+    """
     chosen: dict[str, Any] = {"model.num_layers": AUTO, "model.dropout": AUTO}
     if all(row["model.dropout"] == AUTO or row["train.init_from"] for row in rows):
         chosen["model.output_dropout"] = AUTO
@@ -219,7 +235,7 @@ def _recurrent_choices(rows: Sequence[Flat], configs: Sequence[Config]) -> dict[
 
 
 def _needs_whole_words(config: Config) -> bool:
-    """Return True if the config's other settings rule out a unigram model's subwords."""
+    """Return True if the config's other settings rule out data.units=unigram, and so subwords."""
     smallest_vocabulary = min(config.data.vocab_size, config.data.target_vocab_size or MIN_PIECES)
     return (
         bool(changed(config, _WHOLE_WORD_SETTINGS))
@@ -230,20 +246,20 @@ def _needs_whole_words(config: Config) -> bool:
 
 
 def _row_choices(config: Config) -> Flat:
-    """Return the choices that follow from one row's own corpus or units. Each setting gets a value,
-    or "auto" if the data is to decide."""
+    """Return the values for "auto" settings that depend on one row's corpus or data.units, and so
+    may differ between a table's rows. "auto" in the result leaves the choice to the data."""
     data, model = config.data, config.model
     chosen: dict[str, Any] = {}
     if data.units == "unigram":
         chosen = {"data.vocab_size": AUTO, "data.joint": shares_inputs(model.tie_embeddings)}
 
     has_pairs, writes_text = traits.has_source(config), traits.is_encoder_decoder(config)
-    is_unknown_corpus = bool(data.train) or data.corpus.startswith(tfds.PREFIX)
-    if not (has_pairs and is_unknown_corpus):
+    is_outside_corpus = bool(data.train) or data.corpus.startswith(tfds.PREFIX)  # not built in
+    if not (has_pairs and is_outside_corpus):
         chosen["data.holdout"] = 0
     if has_pairs and not traits.lacks_training_data(config):
         chosen["model.attention.slots"] = AUTO
-    if writes_text and is_unknown_corpus:
+    if writes_text and is_outside_corpus:
         chosen |= dict.fromkeys(_OUTPUT_LIMITS, AUTO)
 
     has_prompt = model.pretrained and data.source_prefix
@@ -259,7 +275,7 @@ def _row_choices(config: Config) -> Flat:
         chosen["decode.split_sentences"] = data.corpus != "multi30k_joined"
 
     # jaxmt's other corpora are tokenised already, and are scored as they are.
-    is_raw = is_unknown_corpus or data.corpus in ("multi30k_raw", "none")
+    is_raw = is_outside_corpus or data.corpus in ("multi30k_raw", "none")
     is_prose = writes_text and data.target == "text"
     chosen["decode.bleu_tokenize"] = AUTO if is_raw and is_prose else "none"
     return chosen
@@ -270,11 +286,12 @@ def _row_choices(config: Config) -> Flat:
 
 def choose_from_data(
     config: Config, keys: Collection[str], open_data: DataOpener = open_data
-) -> dict[str, Any]:
-    """Return values for the settings in `keys`, at which `config` has stand-ins.
+) -> Flat:
+    """Read the training data, and return values for the "auto" settings in `keys`.
 
-    The choices are made in stages, and each stage reads the data as the earlier ones have decided.
-    A sweep passes an `open_data` that shares the data between its rows.
+    `config` has stand-in values at those keys. The choices are made in stages, and each stage reads
+    the data with the values chosen before it. A sweep passes an `open_data` that shares the data
+    between its rows.
     """
     chosen: dict[str, Any] = {}
 
@@ -300,8 +317,12 @@ def choose_from_data(
 
 
 def _holdout_size(config: Config) -> int:
-    """Return how many pairs to hold out for a missing dev or test set. It is a share of the first
-    corpus, but no more than the pairs that train.init_from has not been trained on."""
+    """Return how many training pairs to hold out for each missing dev or test set, or 0 if none is
+    needed.
+
+    It is a share of the first corpus's distinct pairs, up to `MOST_HELD_OUT`. In fine-tuning, it is
+    also limited by the number of pairs that the parent run was not trained on.
+    """
     missing = [name for name in ("dev", "test") if not splits.find_split(config, name)]
     if not (config.train.evaluate and missing):
         return 0
@@ -312,15 +333,18 @@ def _holdout_size(config: Config) -> int:
     distinct = min(len(sentences.sources), len(sentences.targets) or math.inf)
     size = min(MOST_HELD_OUT, math.floor(HELD_OUT_SHARE * distinct))
     if size and config.train.init_from and not config.data.keep_overlap:
-        # The dev set is taken from after the test set's place, even if a test set is given.
+        # The first `size` candidates are reserved for a test set, even if the user gives one.
         sets = 2 if "dev" in missing else 1
         return count_unseen(corpus, seen_by_ancestors(config), sets * size) // sets
     return size
 
 
 def _choices_by_writing(config: Config) -> Flat:
-    """Return the settings that follow from how the corpus is written: whether its lines are single
-    sentences, and which BLEU tokenizer suits the script of its targets."""
+    """Return decode.split_sentences and decode.bleu_tokenize, chosen from a sample of the corpus.
+
+    Lines are split if the training sources are mostly single sentences. The BLEU tokenizer suits
+    the script of the targets.
+    """
     corpus, data = splits.find_split(config, "train"), config.data
     assert corpus
     sources, targets = (_spread_sample(text) for text in corpus.texts[:2])
@@ -332,14 +356,18 @@ def _choices_by_writing(config: Config) -> Flat:
 
 
 def _spread_sample(text: Text) -> list[str]:
-    """Return lines from all over the text, since a corpus may be sorted."""
+    """Return up to `SAMPLE_LINES` evenly spaced lines, since a corpus may be sorted."""
     step = sum(1 for _ in text) // SAMPLE_LINES + 1
     return list(itertools.islice(text, 0, None, step))
 
 
 def _choices_by_size(config: Config, data: TrainingData, keys: Collection[str]) -> Flat:
-    """Return the length limit, and the model and recipe that suit a corpus of this size. `keys`
-    names the settings that are being chosen; the others keep their values in `config`."""
+    """Return data.max_length, and the vocabulary, model and training settings that suit a corpus of
+    this size.
+
+    `keys` names the settings that are "auto". The result may have others, which the caller must
+    ignore.
+    """
     train, pairs = config.train, int(data.used.sum())
     longest = math.ceil(1.5 * np.quantile(data.lengths()[data.used], 0.999))
 
@@ -375,8 +403,12 @@ def _choices_by_size(config: Config, data: TrainingData, keys: Collection[str]) 
 
 
 def _choices_by_length(config: Config, data: TrainingData, keys: Collection[str]) -> Flat:
-    """Return limits on sources and outputs that leave room for nearly every training pair, counted
-    in the model's own tokens. `keys` names the settings that are being chosen."""
+    """Return model.attention.slots and the two decode.max_length_* settings, large enough for
+    nearly every training pair in the model's own tokens.
+
+    `keys` names the settings that are "auto". The result may have others, which the caller must
+    ignore.
+    """
     tokenizers = source, target = data.initial_tokenizers(config)
     longest, _ = data.encoded_lengths(tokenizers, data.longest_source_indices(SAMPLE_LINES))
     sample = np.arange(0, data.pairs, math.ceil(data.pairs / SAMPLE_PAIRS))

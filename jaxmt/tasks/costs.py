@@ -48,28 +48,34 @@ CostEstimator = Callable[[Config, TrainingData | None, NetworkBuilder], tuple[Co
 
 
 def saved_floats(train: TrainConfig, parameters: int, trained: int) -> int:
-    """Return the number of floats in a checkpoint of a model with so many `parameters`, of which
-    so many are `trained`. A plugin optimizer is assumed to keep as much state as Adam."""
+    """Return the number of floats in a checkpoint: the weights, any running average of them, and
+    the optimizer's state.
+
+    `trained` is how many of the `parameters` are not frozen. A plugin optimizer is assumed to keep
+    as much state as Adam.
+    """
     moments = {"sgd": 0, "adafactor": 0, "rmsprop": 1}.get(train.optimizer, 2)
     copies = 2 if train.average_after else 1
     return copies * parameters + moments * trained
 
 
 def state_floats(train: TrainConfig, parameters: int, trained: int) -> int:
-    """Return the number of floats that an update holds whatever its batch: the contents of a
-    checkpoint, and the gradients."""
+    """Return the number of floats that training keeps in memory at any batch size: the weights, the
+    optimizer's state and the gradients. `trained` is how many `parameters` are not frozen."""
     gradient_copies = 2 if train.accumulate > 1 else 1
     return saved_floats(train, parameters, trained) + gradient_copies * trained
 
 
 def _multiplications(network: "Network", uses: Callable[[str], float]) -> float:
-    """Return the multiplications by weight matrices, given how often each is used by its name."""
+    """Return the number of scalar multiplications by the network's weight matrices in a forward
+    pass. `uses(name)` says how many vectors the matrix with that name is applied to."""
     shapes = network.shapes_by_name()
     return sum(math.prod(shape) * uses(name) for name, shape in shapes.items() if len(shape) > 1)
 
 
 def _logit_floats(model: ModelConfig, tokens: int, vocabulary_size: int) -> int:
-    """Return the floats of a softmax's logits and their gradients, which come a chunk at a time."""
+    """Return the number of floats in memory for the logits of `tokens` target tokens and their
+    gradients, which are computed a chunk at a time. It is 0 unless model.output is softmax."""
     from jaxmt.nn.outputs.softmax import ACCELERATOR_CHUNKS
 
     if model.output != "softmax":
@@ -78,11 +84,14 @@ def _logit_floats(model: ModelConfig, tokens: int, vocabulary_size: int) -> int:
 
 
 def _with_balanced_tree(target: WordTokenizer) -> WordTokenizer:
-    """Return the tokenizer with a stand-in for the word tree of a hierarchical softmax."""
+    """Return the tokenizer with a balanced word tree. It stands in for a hierarchical softmax's
+    real tree when only the model's shapes are needed."""
     return target.with_tree(huffman_tree([1] * len(target)))
 
 
 def _steps_per_epoch(config: Config, data: TrainingData) -> int:
+    """Return the exact number of updates in an epoch, by encoding and batching the training
+    data."""
     return data.batches(data.encoded(data.initial_tokenizers(config)), config).steps_per_epoch
 
 
@@ -103,7 +112,11 @@ class CorpusSize(NamedTuple):
 def encoder_decoder_cost(
     config: Config, data: TrainingData | None, build: NetworkBuilder
 ) -> tuple[Cost, int]:
-    """Return the cost of an encoder-decoder's update, and the number of updates in an epoch."""
+    """Return the cost of an encoder-decoder's update, and the number of updates in an epoch.
+
+    `data` is None for a corpus that has not been downloaded, whose size is then guessed. `build`
+    makes the network from a pair of tokenizers.
+    """
     size = _measured_size(config, data) if data else _guessed_size(config.data)
     per_epoch = math.ceil(size.pairs / _pairs_per_update(config.train, size))
     return cost_for_corpus_size(config, size, build), per_epoch
@@ -165,13 +178,14 @@ def cost_for_corpus_size(config: Config, size: CorpusSize, build: NetworkBuilder
 
 
 def _pairs_per_update(train: TrainConfig, size: CorpusSize) -> float:
-    """Return the mean number of pairs in a batch. One sized in tokens counts as unpadded."""
+    """Return the mean number of pairs in a batch. With train.batch_tokens, padding is ignored."""
     longer = max(size.mean_lengths[SOURCE], size.mean_lengths[TARGET] + 1)
     return train.batch_tokens / longer if train.batch_tokens else train.batch_size
 
 
 def _stand_in_tokenizers(config: Config, size: CorpusSize) -> Tokenizers:
-    """Return tokenizers that give a model the right shapes, with full alphabets and dummy words."""
+    """Return tokenizers that give the model its real shapes, for estimating its cost. They may have
+    dummy words, a full alphabet and a balanced word tree."""
     if size.tokenizers and not traits.aligns_words(config):
         source, target = size.tokenizers
     else:
@@ -220,7 +234,7 @@ def _uses_per_pair(name: str, config: Config, size: CorpusSize) -> float:
 
 
 def _compared_positions(model: ModelConfig, size: CorpusSize) -> float:
-    """Return how many pairs of positions all attention layers compare, for an average pair."""
+    """Return the number of query-key comparisons in all attention layers, for an average pair."""
     source, target = size.mean_lengths[SOURCE], size.mean_lengths[TARGET] + 1
     window = model.attention.window
     if model.decoder == "transformer":

@@ -102,8 +102,11 @@ class DataChecks:
         self._lines |= {name: [split.sources, split.targets] for name, split in held_out.items()}
 
     def findings(self, config: Config, tokenizers: Tokenizers) -> Findings:
-        """Return the findings for the model of this `config` and these tokenizers. The config may
-        differ from the constructor's in everything but its data."""
+        """Return each split's statistics, the warnings, and any reason to refuse a new run, for the
+        model of this `config` and these tokenizers.
+
+        The config must have the same data settings as the one given to the constructor.
+        """
         unknown_shares = self._unknown_shares(config, tokenizers)
         unknown_warnings = _unknown_word_notices(config, unknown_shares)
         warnings = leaks.overlap_notices(self._held_out, self._lines_seen, self._seen)
@@ -154,7 +157,8 @@ class DataChecks:
         )
 
     def _named_texts(self, lines: Mapping[str, Sides]) -> dict[str, list[str]]:
-        """Return each side of running text in these splits, under its name for messages."""
+        """Return the lines of every side that holds running text, by a label such as "training
+        sources". `lines` has each split's sources and targets, by the split's name."""
         return {
             self._side_label(name, side): list(sides[side])
             for name, sides in lines.items()
@@ -173,7 +177,8 @@ class DataChecks:
 
     @functools.cached_property
     def _parent_overlap_refusal(self) -> str:
-        """The refusal for a test set that train.init_from was trained on, or "" if it was not."""
+        """The error message for a test set that the parent run (train.init_from) was trained on, or
+        "" if there is no such set."""
         if not (self._training and self._config.train.init_from):
             return ""
         ancestors = self._training.trained_on.ancestors
@@ -181,7 +186,8 @@ class DataChecks:
 
     @functools.cached_property
     def _text_notices(self) -> list[Notice]:
-        """The warnings about the text as the user wrote it, before any tokenising."""
+        """The warnings about the text as the user wrote it: those from reading its files, and those
+        about overlong pairs, double encoding, damage by the Moses tokeniser and missing tags."""
         config, training, written = self._config, self._training, dict(self._lines)
         notices = list(training.corpus.notices) if training else []
         for name, split in self._held_out.items():
@@ -219,7 +225,8 @@ class DataChecks:
         }
 
     def _figures(self, name: str, unknown_share: dict[str, float]) -> SplitFigures:
-        """Return the size, the line lengths and an example of the split with this name."""
+        """Return the size, line lengths and an example of the named split, for `jaxmt check` to
+        print. `unknown_share` is the share of its words outside the vocabulary, by side name."""
         lines, training = self._lines[name], self._training if name == "train" else None
         if training:
             lengths = [side.lengths[training.used] for side in training.sides]
@@ -241,7 +248,7 @@ class DataChecks:
 
 
 def _split_label(split: str) -> str:
-    """Return what a message calls the split with this name."""
+    """Return a split's name for a message: "training" for "train", and any other unchanged."""
     return "training" if split == "train" else split
 
 
@@ -329,8 +336,12 @@ def scoring_notices(config: Config, splits: Mapping[str, Split]) -> list[Notice]
 def _check_given_vocabulary(
     config: Config, tokenizers: Tokenizers, lines: Mapping[str, Sides]
 ) -> tuple[list[Notice], str]:
-    """Check that a pretrained model's vocabulary, or the user's SentencePiece model, suits the
-    text. Return the warnings, and the reason to refuse a new run or "" if there is none."""
+    """Check that a pretrained model's vocabulary, or the user's SentencePiece model, can write the
+    targets, and that a pretrained model has the right task prefix.
+
+    Return the warnings, and the reason to refuse a new run or "" if there is none. `lines` has each
+    split's sources and targets, by the split's name.
+    """
     source, target = tokenizers
     if not (lines and isinstance(target, PublishedTokenizer | SentencePieceTokenizer)):
         return [], ""
@@ -365,7 +376,8 @@ def is_translation_prefix(prefix: str) -> bool:
 
 
 def _prefix_language_refusal(config: Config) -> str:
-    """Return a refusal if data.source_prefix asks for another language than data.target_lang.
+    """Return an error message if data.source_prefix asks for a translation into another language
+    than data.target_lang, and otherwise "".
 
     A prefix that names no language is a free prompt, whose meaning only the user knows.
     """

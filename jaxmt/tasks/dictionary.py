@@ -18,8 +18,11 @@ _SETTINGS = "decode.dictionary", "decode.learn_dictionary", "decode.dictionary_m
 
 
 def make_dictionary(config: Config, data: TrainingData | None = None) -> Dictionary:
-    """Return the dictionary that the config asks for: read from the user's file, learned from the
-    training data's word alignments, or empty. Give `data` if it has been opened already."""
+    """Return the bilingual dictionary for replacing unknown words: read from the user's file,
+    learned from the training data's word alignments, or empty, as the config asks.
+
+    Give `data` if it has been opened already.
+    """
     decode = config.decode
     if decode.dictionary:
         return read_dictionary(Text.file(Path(decode.dictionary)))
@@ -43,9 +46,10 @@ def check_dictionary(config: Config, get_data: Callable[[], TrainingData]) -> No
 
 
 def keeps_its_dictionary(run: RunFolder, config: Config) -> bool:
-    """Return True if `config` asks for the dictionary that the run has stored.
+    """Return True if `config` has the run's own dictionary settings, so that the bilingual
+    dictionary stored in the run can be used.
 
-    The user's file may be gone by now, but it is refused if it has been edited.
+    The user's dictionary file may be gone by now, but it is refused if it has been edited.
     """
     stored, path = run.config(), Path(config.decode.dictionary)
     if any(config[key] != stored[key] for key in _SETTINGS):
@@ -59,5 +63,6 @@ def keeps_its_dictionary(run: RunFolder, config: Config) -> bool:
 
 
 def dictionary_for(run: RunFolder, config: Config) -> Dictionary:
-    """Return the dictionary with which `config` decodes a finished run: the run's, or a new one."""
+    """Return the bilingual dictionary for decoding a finished run with `config`: the stored one if
+    the dictionary settings are unchanged, and otherwise a new one."""
     return run.dictionary() if keeps_its_dictionary(run, config) else make_dictionary(config)

@@ -40,7 +40,7 @@ class RestoredModel:
     evaluator: "Evaluator"
     weights: Weights
     members: list[RunFolder]  # the runs that have the weights: the run itself, or those it reuses
-    steps: list[int]  # the step of each member's checkpoint
+    steps: list[int]  # the training step of each of those runs' checkpoints
 
     @property
     def tokenizers(self) -> Tokenizers:
@@ -50,7 +50,7 @@ class RestoredModel:
 class Evaluator(abc.ABC):
     """Scores weights with the decode settings of `config`.
 
-    Its `engine` holds the compiled programs, so training keeps one evaluator for all checkpoints.
+    Its `engine` holds the compiled functions, so training keeps one evaluator for all checkpoints.
     """
 
     def __init__(self, config: Config, engine: Any) -> None:
@@ -59,18 +59,21 @@ class Evaluator(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def for_network(cls, network: Any, devices: "Devices") -> Self:
-        """Return an evaluator for any weights of this network, as training needs."""
+        """Return an evaluator that runs this network on these devices, with the network's own
+        config. It holds no weights, so training can use it at every checkpoint."""
 
     @classmethod
     @abc.abstractmethod
     def restore(
         cls, config: Config, run: RunFolder, checkpoint: str | int = "best"
     ) -> RestoredModel:
-        """Return a trained run's model. `config` gives the plugin files, and how to evaluate it."""
+        """Load a run's weights at a checkpoint, and return them with an evaluator. `config` gives
+        the plugin files and the decode settings to score with."""
 
     @abc.abstractmethod
     def dev_scores(self, weights: Weights, dev: Split, run: RunFolder) -> dict[str, float]:
-        """Return the quick scores that pick checkpoints: "perplexity", and train.best_metric."""
+        """Return the quick dev scores by which training picks its best checkpoint: "perplexity",
+        and train.best_metric."""
 
     @abc.abstractmethod
     def evaluate(
@@ -81,10 +84,11 @@ class Evaluator(abc.ABC):
         name: str = "",
         dictionary: Dictionary | None = None,
     ) -> Evaluation:
-        """Return the full scores of every split, and save the splits' outputs in the run.
+        """Return the full scores of every split, and save the splits' outputs in the run's eval/
+        folder.
 
-        `name` is that of a further evaluation, whose files are kept apart from the run's own.
-        `dictionary` replaces the run's own, in a task that uses one.
+        `name` is the name of a `sweep evaluate`, whose outputs get a subfolder, or "" for the run's
+        own result. `dictionary` overrides the run's bilingual dictionary, in a task that uses one.
         """
 
 
@@ -95,6 +99,7 @@ class TranslationEvaluator(Evaluator):
 
     @classmethod
     def for_network(cls, network: Any, devices: "Devices") -> Self:
+        """Return an evaluator that runs this encoder-decoder on these devices, with any weights."""
         from jaxmt.tasks.translation.engine import Engine
 
         return cls(network.config, Engine(network, devices))
@@ -103,12 +108,16 @@ class TranslationEvaluator(Evaluator):
     def restore(
         cls, config: Config, run: RunFolder, checkpoint: str | int = "best"
     ) -> RestoredModel:
+        """Load a translation run or ensemble at a checkpoint, with an evaluator that decodes as
+        `config` says."""
         from jaxmt.tasks.translation.loading import RestoredRuns
 
         runs = RestoredRuns([run], checkpoint, config.plugin)
         return RestoredModel(cls(config, runs.engine), runs.weights, runs.members, runs.steps)
 
     def dev_scores(self, weights: Weights, dev: Split, run: RunFolder) -> dict[str, float]:
+        """Return the dev perplexity, and also scores of the dev translations if train.best_metric
+        or train.dev_beam_size asks for them. `run` supplies the bilingual dictionary."""
         from jaxmt.tasks.translation.evaluation import dev_scores
 
         return dev_scores(self.engine, weights, dev, run.dictionary())
@@ -121,6 +130,11 @@ class TranslationEvaluator(Evaluator):
         name: str = "",
         dictionary: Dictionary | None = None,
     ) -> Evaluation:
+        """Translate and score every split, and save the translations in the run's eval/ folder.
+
+        `name` is that of a `sweep evaluate`, or "" for the run's own result. `dictionary` overrides
+        the run's bilingual dictionary.
+        """
         from jaxmt.tasks.translation.evaluation import evaluate
 
         dictionary = run.dictionary() if dictionary is None else dictionary
@@ -134,6 +148,7 @@ class LanguageEvaluator(Evaluator):
 
     @classmethod
     def for_network(cls, network: Any, devices: "Devices") -> Self:
+        """Return an evaluator that runs this neural language model, with any weights."""
         from jaxmt.tasks.language.engine import StreamEngine
 
         return cls(network.config, StreamEngine(network, devices))
@@ -142,6 +157,8 @@ class LanguageEvaluator(Evaluator):
     def restore(
         cls, config: Config, run: RunFolder, checkpoint: str | int = "best"
     ) -> RestoredModel:
+        """Load a neural or n-gram language model at a checkpoint, with an evaluator that scores as
+        `config` says. An ensemble is refused."""
         member, trained = _single_member(run, config, "a language model")
         step = member.checkpoints.find(checkpoint)
         if traits.is_ngram_model(trained):
@@ -154,6 +171,7 @@ class LanguageEvaluator(Evaluator):
         return _restore_network(cls, config, network, member, step)
 
     def dev_scores(self, weights: Weights, dev: Split, run: RunFolder) -> dict[str, float]:
+        """Return a neural model's approximate dev "perplexity". `run` is not used."""
         from jaxmt.tasks.language.engine import StreamEngine
         from jaxmt.tasks.language.evaluation import dev_scores
 
@@ -168,6 +186,11 @@ class LanguageEvaluator(Evaluator):
         name: str = "",
         dictionary: Dictionary | None = None,
     ) -> Evaluation:
+        """Return every split's exact perplexity, and save its lines' log-probabilities in the run.
+
+        `name` is that of a `sweep evaluate`, or "" for the run's own result. `dictionary` is
+        ignored.
+        """
         from jaxmt.tasks.language.evaluation import evaluate
 
         return evaluate(self.engine, weights, self.config, splits, run, name)
@@ -180,6 +203,8 @@ class PluginEvaluator(Evaluator):
 
     @classmethod
     def for_network(cls, network: Any, devices: "Devices") -> Self:
+        """Return an evaluator that runs this plugin task's network on these devices, with any
+        weights."""
         from jaxmt.tasks.plugin.engine import PluginEngine
 
         return cls(network.config, PluginEngine(network, devices))
@@ -188,6 +213,8 @@ class PluginEvaluator(Evaluator):
     def restore(
         cls, config: Config, run: RunFolder, checkpoint: str | int = "best"
     ) -> RestoredModel:
+        """Load a plugin task's model at a checkpoint, with an evaluator. `config` gives the plugin
+        files and the metric. An ensemble is refused."""
         from jaxmt.tasks.plugin.network import PluginNetwork
 
         member, trained = _single_member(run, config, "a plugin task's model")
@@ -196,6 +223,8 @@ class PluginEvaluator(Evaluator):
         return _restore_network(cls, config, network, member, step)
 
     def dev_scores(self, weights: Weights, dev: Split, run: RunFolder) -> dict[str, float]:
+        """Return the dev "perplexity" and, if that is finite, decode.metric's main "score". `run`
+        is not used."""
         from jaxmt.tasks.plugin.engine import dev_scores
 
         return dev_scores(self.engine, weights, dev)
@@ -208,6 +237,11 @@ class PluginEvaluator(Evaluator):
         name: str = "",
         dictionary: Dictionary | None = None,
     ) -> Evaluation:
+        """Predict and score every split's outputs, and save them in the run's eval/ folder.
+
+        `name` is that of a `sweep evaluate`, or "" for the run's own result. `dictionary` is
+        ignored.
+        """
         from jaxmt.tasks.plugin.engine import evaluate
 
         return evaluate(self.engine, weights, self.config, splits, run, name)
@@ -215,7 +249,7 @@ class PluginEvaluator(Evaluator):
 
 @dataclasses.dataclass(frozen=True)
 class Ngrams:
-    """What takes the place of a network in a count-based language model."""
+    """Estimates, reads and evaluates a count-based language model, which has no neural network."""
 
     config: Config
 
@@ -235,7 +269,7 @@ class Ngrams:
         return BackoffModel.from_arrays({name: array.read() for name, array in stored.items()})
 
     def evaluator(self, tokenizers: Tokenizers) -> LanguageEvaluator:
-        """Return an evaluator whose weights are the models that `estimate` and `read` give."""
+        """Return an evaluator for n-gram models. It takes a `BackoffModel` in place of weights."""
         from jaxmt.tasks.language.engine import NgramEngine
 
         engine = NgramEngine(self.config, with_plugin(self.config, tokenizers))
@@ -243,17 +277,18 @@ class Ngrams:
 
 
 def _single_member(run: RunFolder, config: Config, noun: str) -> tuple[RunFolder, Config]:
-    """Return the one run that has `run`'s weights, and the config to build its model from.
+    """Return the run that holds `run`'s weights, and the config to build the model from.
 
-    That config is the member's, with `run`'s decode settings and `config`'s plugin files. An
-    ensemble is refused, in a message that calls the model by this `noun`.
+    That is `run` itself, unless it reuses another run's weights. The config is the holder's, with
+    `run`'s decode settings and `config`'s plugin files. A warning is logged if the plugin code has
+    changed. An ensemble is refused, in a message that calls the model by `noun`.
     """
     member, *others = run.members()
     trained = merge_and_check(
         member.config(), {"plugin": config.plugin, "decode": run.config().decode}
     )
     if others:
-        raise InputError(f"{member.path} is {noun}, and those make no ensemble")
+        raise InputError(f"{member.path} is {noun}, and no ensemble can include one")
     member.warn_of_changed_code(trained)
     return member, trained
 
@@ -261,7 +296,8 @@ def _single_member(run: RunFolder, config: Config, noun: str) -> tuple[RunFolder
 def _restore_network(
     evaluator_class: type[Evaluator], config: Config, network: Any, run: RunFolder, step: int
 ) -> RestoredModel:
-    """Read a network's weights from a run's checkpoint onto one device."""
+    """Load the network's weights from a run's checkpoint onto one device, and return them with an
+    evaluator of this class that scores as `config` says."""
     import jax
 
     from jaxmt.runtime.devices import Devices

@@ -32,7 +32,8 @@ def leaking_pairs(
 ) -> np.ndarray:
     """Return for each line of the training `corpus` whether it matches a dev or test pair.
 
-    `hashes` are that corpus's. With `by_target`, a shared target counts as a match too.
+    `hashes` are that corpus's. Pairs match by their sources or, with `by_target`, by either side. A
+    match between two published splits of a named corpus does not count.
     """
     is_from_user = np.full(len(hashes.sources), bool(config.data.train))
     if corpus.sizes:
@@ -45,7 +46,8 @@ def leaking_pairs(
 
 
 def check_enough_is_left(corpus: Location, leaking: int, pairs: int) -> None:
-    """Refuse a corpus in which most of the usable `pairs` are `leaking` dev or test sentences."""
+    """Refuse a training corpus if dropping the pairs that match a dev or test pair would remove
+    over half of it. `leaking` counts those pairs, and `pairs` all the usable ones."""
     if leaking > MOST_LEFT_OUT * pairs:
         raise InputError(
             f"{leaking:,} of the {pairs:,} training pairs in {corpus.name} match a dev or test "
@@ -81,7 +83,8 @@ def with_separate_dev(config: Config, held_out: Splits, by_target: bool) -> dict
 
 
 def count_seen(config: Config, splits: Splits, seen: SentenceSet) -> dict[str, int]:
-    """Return how many lines of each split are among the sentences in `seen`."""
+    """Return how many lines of each split are in `seen`, a set of hashed sentences such as those
+    that a model was trained on."""
     tags = corpus_tags(config)
     return {
         name: int(LineHashes.of_split(split, tags).found_in(seen).sum())
@@ -90,8 +93,11 @@ def count_seen(config: Config, splits: Splits, seen: SentenceSet) -> dict[str, i
 
 
 def overlap_notices(splits: Splits, counts: Mapping[str, int], seen: SentenceSet) -> list[Notice]:
-    """Return a warning for each split in which `count_seen` found any line, however few, and one
-    if `seen` lacks part of the training data."""
+    """Return a warning for each dev or test set that shares any line with the training data.
+
+    `counts` has the number of shared lines by split, and `seen` the hashed training sentences.
+    There is one more warning if `seen` is incomplete.
+    """
     notices = []
     sides = "their source or target" if len(seen.targets) else "their source"
     for name, count in counts.items():
@@ -114,8 +120,12 @@ def overlap_notices(splits: Splits, counts: Mapping[str, int], seen: SentenceSet
 
 
 def seen_test_refusal(config: Config, splits: Splits, seen: SentenceSet, model_name: str) -> str:
-    """Return why a model that was trained on `seen` may not be scored on the user's test sets, or
-    "" if it may."""
+    """Return an error message if a model was trained on too much of one of the user's test sets,
+    and otherwise "".
+
+    `seen` has the hashed sentences that it was trained on. `model_name` names it in the message.
+    data.keep_overlap turns the check off.
+    """
     if config.data.keep_overlap:
         return ""
     tests = {

@@ -50,7 +50,9 @@ def load(
     tasks = [task_at(path, plugin) for path in paths]
     if any(expand_user(path).is_file() for path in paths):
         if len(paths) > 1 or dictionary:
-            raise InputError("an ARPA file makes no ensemble, and has no use for a dictionary")
+            raise InputError(
+                "an ARPA file cannot be part of an ensemble, and has no use for a dictionary"
+            )
         from jaxmt.tasks.language.language_model import open_arpa
 
         return open_arpa(expand_user(paths[0]), tasks[0].config)
@@ -64,7 +66,7 @@ def load(
     for folder, task in zip(runs, tasks, strict=True):
         if len(runs) > 1 and not traits.is_encoder_decoder(task.config):
             raise InputError(
-                f"{folder.path} is {task.noun}, and those make no ensemble: give only one run"
+                f"{folder.path} is {task.noun}, and no ensemble can include one: give only one run"
             )
     (task,) = tasks
     if dictionary:

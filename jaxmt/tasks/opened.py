@@ -77,11 +77,12 @@ class OpenedModel:
         return by_name(jax.device_get(gradient(self._weights, batch)))
 
     def activations(self, batch: Any) -> dict[str, list[Any]]:
-        """Return what each module gave at each of its calls on this batch, by its dotted name.
+        """Return every module's outputs on this batch, by the module's dotted name.
 
-        The calls are in order. A recurrent cell is called once per step, padding included; in a
-        reversed encoder it starts from the last position. An array's first axis is the batch,
-        except that a cell's `input` may be called once for all steps, with time first.
+        Each list has one output for each call of the module, in order. A recurrent cell is called
+        once per step, padding included; in a reversed encoder it starts from the last position. An
+        array's first axis is the batch, except that a cell's `input` may be called once for all
+        steps, with time first.
         """
         import jax
         from flax import nnx

@@ -24,8 +24,8 @@ _NOT_ABOUT_DATA = *convergence.KINDS, NoticeKind.REACHED_LIMIT, NoticeKind.PICKE
 def check_new_tests(
     config: Config, run: RunFolder, splits: Mapping[str, Split], run_name: str
 ) -> None:
-    """Refuse to score a finished run on a new test set that it was trained on, or on the dev set
-    that picked its checkpoint."""
+    """Refuse to score a finished run on a new test set that overlaps much with its training data,
+    or with the dev set that picked its checkpoint. `run_name` names the run in the message."""
     recorded = run.read_manifest().data
     earlier_tests = [recorded[name].sha256 for name in recorded.keys() - {"train", "dev"}]
     new_tests = {
@@ -55,8 +55,10 @@ def check_new_tests(
 def warnings_again(
     run: RunFolder, config: Config, splits: Mapping[str, Split], tokenizers: Tokenizers
 ) -> list[Notice]:
-    """Return the warnings for a finished run's new result: those about the data that it is now
-    scored on, and those that its training gave about convergence."""
+    """Return the warnings to store when a finished run is scored again on these `splits`.
+
+    They are the warnings about that data, and the convergence warnings from the run's training.
+    """
     about_data = [
         notice
         for notice in _data_warnings(run, config, splits, tokenizers)
@@ -96,8 +98,8 @@ def _data_warnings(
 
 
 def _training_sample(run: RunFolder, config: Config, checksums: list[str]) -> TrainingSample | None:
-    """Return a sample of a run's training data, or None if the files are gone or no longer have
-    these checksums."""
+    """Read a run's training data again, and return the sample that the data checks need. Return
+    None if the files are gone or no longer have these `checksums`."""
     try:
         data = open_data(merge(config, {"train.evaluate": False}), run)
     except InputError:

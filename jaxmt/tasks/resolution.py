@@ -24,8 +24,9 @@ from jaxmt.tasks.settings_checks import merge_and_check
 def resolve_for_run(settings: Settings, overridden_keys: Collection[str], run: RunFolder) -> Config:
     """Return the final config of a single run, from complete `settings` that may still say "auto".
 
-    A `run` that has begun keeps the choices that were made for it then, and the defaults of that
-    time, except for the settings that the command names in `overridden_keys`.
+    Resolving those may read the training data. A `run` that already has a checkpoint or a result
+    keeps its earlier automatic choices. It also keeps any default that jaxmt has since changed,
+    unless the command line sets that key, as `overridden_keys` says.
     """
     flat, kept = flatten(settings), {}
     if run.has_begun():
@@ -40,7 +41,8 @@ def resolve_for_run(settings: Settings, overridden_keys: Collection[str], run: R
 def with_pretrained_architecture(config: Config, run: RunFolder | None = None) -> Config:
     """Return `config` with the sizes and layers of model.pretrained, if it names such a model.
 
-    A `run` that has begun has stored them, so the pretrained model itself may be gone.
+    They are read from `run` if that has a checkpoint or a result, so that the pretrained model's
+    files are no longer needed.
     """
     if not config.model.pretrained:
         return config

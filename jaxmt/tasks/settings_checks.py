@@ -18,8 +18,10 @@ MAX_WEIGHT_RATIO = 1000  # between the greatest and the least of data.weights
 
 
 def merge_and_check(*layers: Settings) -> Config:
-    """Return the config that results from applying each layer of settings in turn to the defaults,
-    and refuse values that do not go together. A setting that is still "auto" gets its fixed value.
+    """Apply each layer of settings in turn to the defaults, and return the resulting config.
+
+    Values that do not go together are refused. A setting that is still "auto" gets its fixed
+    default.
     """
     config = merge(*layers or [{}])
     if not (trains(config) or config.model.pretrained):
@@ -37,8 +39,11 @@ def merge_and_check(*layers: Settings) -> Config:
 
 
 def check_parent_context(config: Config, parent: Config, parent_name: str) -> None:
-    """Refuse to fine-tune a language model that has learned vectors for a different number of
-    positions. That number follows from train.window, so equal model settings do not ensure it."""
+    """Refuse to fine-tune a language model with learned position embeddings if its context length
+    differs from the `parent` run's.
+
+    That length can follow from train.window, so equal model settings are not enough.
+    """
     if traits.has_source(config) or config.model.transformer.positions != "learned":
         return
     positions = traits.context_length(parent)
@@ -73,8 +78,11 @@ def _check_model_sizes(model: ModelConfig) -> None:
 
 
 def _check_transformer(model: ModelConfig, sizes: dict[str, int]) -> None:
-    """Refuse heads, positions or scaling that do not fit. `sizes` has the size of each Transformer
-    stack, by the setting that gives it."""
+    """Refuse Transformer heads, position encodings or embedding scaling that cannot be built.
+
+    `sizes` has the encoder's or the decoder's width, or both, by the key of the setting that gives
+    it.
+    """
     transformer, heads = model.transformer, model.transformer.heads
     for key, size in sizes.items():
         if size % heads and not transformer.head_size:
@@ -101,7 +109,8 @@ def _check_transformer(model: ModelConfig, sizes: dict[str, int]) -> None:
 
 
 def _check_units(config: Config) -> None:
-    """Refuse codes, sampling or dictionaries that do not suit data.units."""
+    """Refuse subword files, subword sampling or dictionary settings that do not suit data.units or
+    each other."""
     data, decode = config.data, config.decode
     if (data.source_codes or data.target_codes) and data.units not in ("bpe", "sentencepiece"):
         raise InputError(
@@ -180,6 +189,8 @@ def _check_rare_word_parts(config: Config) -> None:
 
 
 def _check_hierarchical_softmax(config: Config) -> None:
+    """Refuse a hierarchical softmax with tied embeddings, with label smoothing, or without the
+    ontology file that its tree needs."""
     model = config.model
     if model.output != "hierarchical":
         return
@@ -212,7 +223,8 @@ def _check_corpora(config: Config) -> None:
     for key, items in ("data.weights", data.weights), ("data.tags", data.tags):
         if len(listed(items)) not in (0, corpora):
             raise InputError(
-                f"{key} needs {corpora} items: the first corpus's, then those of data.mix"
+                f"{key} needs {corpora} items: one for the first corpus, then one for each corpus "
+                "in data.mix"
             )
     weights = list(map(float, listed(data.weights)))
     if weights and not 0 < max(weights) <= MAX_WEIGHT_RATIO * min(weights):
@@ -270,7 +282,8 @@ def _check_text_settings(config: Config) -> None:
 
 
 def _check_training(config: Config) -> None:
-    """Refuse a training recipe that lacks something that it needs, such as a dev set."""
+    """Refuse training settings that contradict each other or lack something, such as a dev set for
+    train.patience, or time to train within slurm.minutes."""
     data, train = config.data, config.train
     has_dev = train.evaluate and (data.dev or data.holdout or not data.train)
     if train.best_metric == "score" and config.decode.metric == "bleu":

@@ -19,7 +19,7 @@ from jaxmt.tasks.costs import BYTES_PER_FLOAT, KEPT_VECTORS, Cost, saved_floats,
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
 
-# Each of these layers is built, traced and compiled on its own, however small it is.
+# Counts of layers. Each layer is built, traced and compiled on its own, however small it is.
 _DEPTHS = matching("model.*_layers model.characters.highways model.grid.extra")
 _WIDTHS = matching(
     "model.*hidden_size model.*embed_size model.encoder_size model.mogrifier.rank "
@@ -39,8 +39,8 @@ _TRY_ANYWAY = "set train.check_memory=False to try anyway"
 
 
 def check_model_fits(config: Config, data: TrainingData, room: MemoryLimit, seeds: int = 1) -> None:
-    """Refuse a model whose training would not fit in the memory that `room` describes. `seeds` is
-    the number of copies that are trained side by side."""
+    """Refuse a model whose training would not fit in `room`, the available memory. `seeds` is the
+    number of copies that are trained side by side."""
     if might_not_fit(config, data, room.size / seeds):
         cost, _ = estimate_cost(config, data)
         if refusal := memory_refusal(config, cost, room, seeds):
@@ -48,14 +48,16 @@ def check_model_fits(config: Config, data: TrainingData, room: MemoryLimit, seed
 
 
 def might_not_fit(config: Config, data: TrainingData, available_bytes: float) -> bool:
-    """Return True if the model is large enough to need the exact check. This builds nothing."""
+    """Return True if a rough guess from the settings says that training might need more than
+    `available_bytes`, so that the slower, exact check is needed. This builds no model."""
     if not (config.train.check_memory and traits.takes_updates(config)):
         return False
     return MARGIN * _rough_bytes(config, data) > available_bytes or bool(_absurd_size(config))
 
 
 def memory_refusal(config: Config, cost: Cost, room: MemoryLimit, seeds: int = 1) -> str | None:
-    """Return why so many `seeds` of a model with this cost cannot be trained in `room`, or None.
+    """Return an error message if a model with this cost cannot be trained in `room`, the available
+    memory, and otherwise None. `seeds` is the number of copies that are trained side by side.
 
     The memory for weights, gradients and optimizer is known exactly. Only half of the estimate for
     the batch is counted, so that a run which might fit is tried.
@@ -98,7 +100,7 @@ def estimate_cost(config: Config, data: TrainingData | None) -> tuple[Cost, int]
         return Cost(), 0  # JAX cannot even describe such arrays
     if not (deep_keys := _settings_above(config, _DEPTHS, BUILT_LAYERS)):
         return task_of(config).model.cost(data)
-    # Depths that are equal stay so, and others stay unequal, since the bridge depends on that.
+    # Equal depths stay equal and unequal ones unequal, since model.bridge=auto depends on that.
     taken = {config[key] for key in _DEPTHS}
     free = (depth for depth in itertools.count(2, 2) if not {depth, depth + 1} & taken)
     shallow_depths = dict(zip({config[key] for key in deep_keys}, free, strict=False))

@@ -127,8 +127,12 @@ def select_split(config: Config, name: str, seen: SentenceSet = NOTHING_SEEN) ->
 
 
 def leaks_by_target(config: Config, corpus: Location) -> bool:
-    """Return True if a training pair leaks a test pair by its target alone. That holds for
-    translations, but not for labels or for other tasks, where many sources share a target."""
+    """Return True if a training pair that shares only its target with a test pair gives that test
+    pair away.
+
+    That holds for translations. It does not for labels or other tasks, where many sources share a
+    target.
+    """
     return traits.translates(config) and not LineHashes.of_corpus(corpus).targets_are_labels()
 
 
@@ -140,7 +144,8 @@ def is_held_out(config: Config, name: str) -> bool:
 
 
 def is_published(config: Config, name: str) -> bool:
-    """Return True if this split is one that the named corpus was published with."""
+    """Return True if the split comes as it is from the corpus that data.corpus names, and False if
+    it is the user's file or is held out from the training data."""
     is_from_user = config.data.train or split_paths(config.data).get(name)
     return not (is_from_user or is_held_out(config, name))
 
@@ -175,7 +180,8 @@ def _pairs_too_long_to_train_on(config: Config, seen: SentenceSet) -> Location:
 
 
 def as_model_reads(config: Config, location: Location) -> Location:
-    """Return the split as the model is given it: tokenised, with its targets in normal form."""
+    """Return a split's texts after any Moses tokenisation, with tree and formula targets rewritten
+    in the form that the model outputs. The result is still text, not ids."""
     data, texts = config.data, list(location.texts)
     first_language = data.source_lang if traits.has_source(config) else data.target_lang
     languages = [first_language, *[data.target_lang] * (len(texts) - 1)]
@@ -213,7 +219,8 @@ def check_sources(config: Config, lines: Iterable[str], origin: str) -> None:
 
 
 def tokenized_split(config: Config, name: str) -> Location | None:
-    """Return a split after all three steps, or None if the config has no such split."""
+    """Return the named split after holding out, filtering, mixing and any Moses tokenisation, or
+    None if the config has no such split."""
     location = select_split(config, name)
     return location and as_model_reads(config, location)
 
@@ -228,8 +235,9 @@ def load_held_out(
 ) -> dict[str, Split]:
     """Read the dev and test sets, and return them by name with the dev set first.
 
-    With `user_files_only`, the named corpus is left out, so that nothing is downloaded. `seen`
-    holds the sentences that train.init_from was trained on.
+    With `user_files_only`, only the sets that the user gave as files are read, so that nothing is
+    downloaded. `seen` holds the sentences that the parent run (train.init_from) was trained on,
+    which are never held out.
     """
     return _read_splits(
         config, user_files_only, lambda name: (config, select_split(config, name, seen))
@@ -240,7 +248,9 @@ def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
     """Read the dev and test sets on which `config` asks to score a finished run.
 
     A split that `config` does not replace is read as it was in training, or from the run's folder
-    if the run held it out. If only one split is new, data.links_* describe that one.
+    if the run held it out. Dev lines that training left out, because they are test lines too, are
+    left out again. If only one of data.dev and data.test is new, the data.links_* settings of
+    `config` apply to that one alone.
     """
     trained = merge(run.config(), {"plugin": config.plugin})
     unchanged = [name for name in ("dev", "test") if config.data[name] == trained.data[name]]
@@ -266,10 +276,12 @@ def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
 def _read_splits(
     config: Config, user_files_only: bool, find: Callable[[str], tuple[Config, Location | None]]
 ) -> dict[str, Split]:
-    """Read every dev and test set that `find` locates, and return them in the order of a result.
+    """Read and check the dev and test sets, and return them by name: dev first, and those of
+    data.tests last.
 
-    Given a split's name, `find` returns the config whose data.links_* describe that split, and its
-    location. The user's files are read first, so a mistake in them does not wait for a download.
+    `find(name)` returns the config whose data.links_* describe a split, and the split's location or
+    None. The user's files are read first, so that a mistake in them does not wait for a download.
+    With `user_files_only`, no others are read.
     """
     names = [name for name, path in split_paths(config.data).items() if path and name != "train"]
     if not user_files_only:
@@ -296,8 +308,11 @@ def _read_splits(
 def _read_gold_links(
     data: DataConfig, name: str, location: Location, pairs: int
 ) -> links.Gold | None:
-    """Return the true word alignments of a split's `pairs` pairs, or None if it has none. They
-    number the words of the files as given, before any tokenising."""
+    """Return the true word alignments of the named split, or None if it has none.
+
+    `pairs` is the split's number of pairs. The links number the words of the files as given, before
+    any tokenising.
+    """
     if not location.links:
         return None
     origin = location.links.origin

@@ -23,7 +23,7 @@ from jaxmt.tasks.training_data import LanguageData, TrainingData
 if TYPE_CHECKING:
     from jaxmt.models.network import Network
 
-# What messages call a trained model of each kind. Models with one name can share a table.
+# What messages call a trained model of each kind. Kinds with the same noun can share a table.
 _NOUNS = {
     TaskKind.TRANSLATION: "a translation run",
     TaskKind.APPLICATION: "a translation run",
@@ -41,11 +41,16 @@ class TaskData:
     data_class: type[TrainingData]
 
     def open(self, run: RunFolder | None = None) -> TrainingData:
-        """Read and check the data. Given a `run` that has begun, train.init_from may be gone."""
+        """Read and check the training, dev and test data.
+
+        When fine-tuning, give the `run` if it exists. Its record of what its parent was trained on
+        is then used, so the parent's folder is no longer needed.
+        """
         return self.data_class(self.config, seen_by_ancestors(self.config, run))
 
     def key(self) -> Hashable:
-        """Return a value that is equal for two tasks if they can share what `open` returns."""
+        """Return a value that is equal for two tasks if they can share one `TrainingData`
+        object."""
         return self.data_class.sharing_key(self.config)
 
 
@@ -121,25 +126,32 @@ def task_of(config: Config) -> Task:
 
 
 def _translation_network(config: Config, tokenizers: Tokenizers) -> "Network":
+    """Return the encoder-decoder network. Its module needs JAX, so it is imported only here."""
     from jaxmt.tasks.translation.network import TranslationNetwork
 
     return TranslationNetwork(config, tokenizers)
 
 
 def _language_network(config: Config, tokenizers: Tokenizers) -> "Network":
+    """Return the language model's network. Its module needs JAX, so it is imported only here."""
     from jaxmt.tasks.language.network import LanguageNetwork
 
     return LanguageNetwork(config, tokenizers)
 
 
 def _plugin_network(config: Config, tokenizers: Tokenizers) -> "Network":
+    """Return the plugin task's network. Its module needs JAX, so it is imported only here."""
     from jaxmt.tasks.plugin.network import PluginNetwork
 
     return PluginNetwork(config, tokenizers)
 
 
 def open_data(config: Config, run: RunFolder | None = None) -> TrainingData:
-    """Read and check a config's data. Given a `run` that has begun, train.init_from may be gone."""
+    """Read and check a config's training, dev and test data.
+
+    When fine-tuning, give the `run` if it exists. Its record of what its parent was trained on is
+    then used, so the parent's folder is no longer needed.
+    """
     return task_of(config).data.open(run)
 
 
@@ -165,8 +177,8 @@ def check_one_table(rows: Sequence[Settings]) -> None:
 
 
 def seen_by(run: RunFolder) -> SentenceSet:
-    """Return every sentence that a run's weights were trained on, in the run itself or in the runs
-    that it was fine-tuned from."""
+    """Return the hashes of every sentence that a run's weights were trained on, in the run itself
+    or in the runs that it was fine-tuned from."""
     seen = SentenceSet()
     for member in run.members():
         trained_on = member.trained_on() or _trained_on_from_files(member)
@@ -175,8 +187,12 @@ def seen_by(run: RunFolder) -> SentenceSet:
 
 
 def seen_by_ancestors(config: Config, run: RunFolder | None = None) -> SentenceSet:
-    """Return every sentence that train.init_from was trained on. A `run` that has begun keeps a
-    copy of them."""
+    """Return the hashes of every sentence that the parent run (train.init_from) and its own
+    ancestors were trained on.
+
+    They come from `run`'s copy if it has a checkpoint or a result, and otherwise from the parent's
+    folder. If that is gone, the set is empty and marked incomplete.
+    """
     if not config.train.init_from:
         return NOTHING_SEEN
     if run and run.has_begun() and (trained_on := run.trained_on()):

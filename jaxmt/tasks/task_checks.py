@@ -39,6 +39,7 @@ def _stated(config: Config, key: str) -> str:
 
 
 def _uses_monolingual_corpus(config: Config) -> bool:
+    """Return True if the training data is a built-in corpus that suits only a language model."""
     return config.data.corpus in ("ptb", "agreement") and not config.data.train
 
 
@@ -127,7 +128,8 @@ def _check_built_in_attention(model: ModelConfig) -> None:
 
 
 def _check_recurrent_decoder(model: ModelConfig) -> None:
-    """Refuse an attention or a first state that a recurrent decoder cannot get from the encoder."""
+    """Refuse attention or model.bridge settings that cannot connect a recurrent decoder to the
+    encoder."""
     attends, memory_size = model.attention.window != "none", architecture.memory_size(model)
     if attends and model.summary != "first_state":
         raise InputError(
@@ -229,7 +231,8 @@ _EXCLUSIONS = {
 
 
 def _check_exclusions(config: Config) -> None:
-    """Refuse settings that an application's source, target or parts rule out."""
+    """Refuse the combinations in `_EXCLUSIONS`, such as data.source=audio with
+    decode.replace_unk."""
     for (key, value), excluded in _EXCLUSIONS.items():
         if config[key] != value:
             continue
@@ -281,7 +284,8 @@ def _check_language_model(config: Config) -> None:
 
 
 def _check_ngram_model(config: Config) -> None:
-    """Refuse weights to start from, and a smoothing method that lacks the dev set it needs."""
+    """Refuse an n-gram model that is to start from trained weights, or whose smoothing needs a dev
+    set that it lacks."""
     if config.model.pretrained or config.train.init_from:
         raise InputError(
             "model.decoder=counts has no weights to start from: remove model.pretrained and "
@@ -295,7 +299,8 @@ def _check_ngram_model(config: Config) -> None:
 
 
 def _check_neural_language_model(config: Config) -> None:
-    """Refuse parts that do not fit together, and windows longer than the model's context."""
+    """Refuse a neural language model whose parts do not fit together, or whose train.window or
+    decode.stride is longer than its context."""
     model = config.model
     if model.tie_embeddings != "none" and model.embedder != "words":
         raise InputError(

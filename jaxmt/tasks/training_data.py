@@ -109,7 +109,7 @@ class TrainingData:
 
     @classmethod
     def sharing_key(cls, config: Config) -> Hashable:
-        """Return a value that is equal for two configs if one object can serve them both."""
+        """Return a value that is equal for two configs if they can share one data object."""
         return (
             cls.__name__,
             str(flatten(config.data)),
@@ -124,7 +124,10 @@ class TrainingData:
     # Reading the corpus
 
     def _read_corpus(self, ancestors: SentenceSet) -> None:
-        """Read and tokenise the training corpus, and set `given`, `sides` and `identity`."""
+        """Read and tokenise the training corpus, and set `given`, `sides` and `identity`.
+
+        `ancestors` holds the sentences that a parent run was trained on, which are never held out.
+        """
         config = self._config
         corpus = splits.select_split(config, "train", ancestors)
         assert corpus
@@ -147,7 +150,8 @@ class TrainingData:
         )
 
     def _texts_to_index(self, corpus: Location) -> list[Text]:
-        """Return the texts that become `sides`: the source, and the first reference if any."""
+        """Return the corpus's texts to train on, from which `sides` is made: the sources and the
+        first references, or a language model's one text."""
         return corpus.texts[:2]
 
     def _drop_empty_and_long_pairs(self) -> np.ndarray:
@@ -172,7 +176,8 @@ class TrainingData:
         return usable
 
     def _corpora(self) -> list[Location]:
-        """Return the first corpus and those of data.mix, before any pair was selected."""
+        """Return the first training corpus and those of data.mix, before holding out or
+        filtering."""
         return [part.corpus for part in self.given.parts] or [self.given]
 
     def lengths(self) -> np.ndarray:
@@ -199,8 +204,12 @@ class TrainingData:
         }
 
     def check(self, config: Config, run: RunFolder | None = None) -> Findings:
-        """Return what the data checks find for this config's model. They use the tokenizers of the
-        `run` if it has begun, and otherwise those that a new run would have."""
+        """Return the data's statistics, warnings and any reason to refuse a new run, for this
+        config's model. The result is cached, and the refusal is not raised.
+
+        The checks use the tokenizers of `run` if it has a checkpoint or a result, and otherwise
+        those that a new run would have.
+        """
         scoring = config.decode.metric, config.decode.bleu_tokenize
         key = _vocabulary_key(config), scoring, traits.takes_updates(config)
         if key not in self._findings:
@@ -215,7 +224,8 @@ class TrainingData:
         return self._findings[key]
 
     def sample_for_checks(self) -> TrainingSample:
-        """Return what the data checks need to know about the training data."""
+        """Return evenly spaced training pairs, both tokenised and as written, together with the
+        corpus's size and drop counts, for `DataChecks`."""
         lines = untokenized_lines = self.sample(SAMPLE_PAIRS)
         if self._config.data.tokenize == "moses":
             step = -(-self.identity.lines // SAMPLE_PAIRS)
@@ -312,8 +322,11 @@ class TrainingData:
         return source, target
 
     def adopt_run_tokenizers(self, config: Config, run: RunFolder) -> None:
-        """Have `initial_tokenizers` return those of a run that has begun, in place of reading them
-        from the run's pretrained model, which may be gone."""
+        """Cache a run's stored tokenizers as the ones that `initial_tokenizers` returns, so that
+        the files of model.pretrained are no longer needed.
+
+        This does nothing unless the model is pretrained and the run has a checkpoint or a result.
+        """
         if config.model.pretrained and run.has_begun():
             self._tokenizers.setdefault(_vocabulary_key(config), run.tokenizers())
 
@@ -360,11 +373,13 @@ class TrainingData:
         return EncodedPairs(self.sides, self.used, tokenizers, places, lines=self._epoch_lines)
 
     def batches(self, pairs: EncodedPairs, config: Config) -> TrainingBatches | Windows:
-        """Return the batch of every step, for this config's seed and batch size."""
+        """Return the training batches of the encoded `pairs`, for this config's seed and batch
+        size."""
         return pair_batches(pairs, config)
 
     def tokens_per_word(self, batches: TrainingBatches | Windows) -> float:
-        """Return the mean number of tokens in a target word. A line's end counts as one of each."""
+        """Return the mean number of target tokens per target word in an epoch of `batches`. A
+        line's end marker counts as one token and as one word."""
         return batches.target_tokens / (self.target_words + self.pairs)
 
     def lines(self, indices: np.ndarray) -> list[list[str]]:
@@ -400,6 +415,7 @@ class LanguageData(TrainingData):
         return np.zeros(len(self.sides[SOURCE].lengths), int)
 
     def learn_tokenizers(self, config: Config) -> Tokenizers:
+        """Learn the input and the output tokenizer, both from the word counts of the one text."""
         counts = WordCounts(self.word_counts(SOURCE), self.word_counts(SOURCE, first=True))
         return vocabularies.learn(config, [counts, counts])
 
@@ -449,8 +465,9 @@ def pair_batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
 
 
 def _epoch_lines(used: np.ndarray, corpus_sizes: Sequence[int], weights: str) -> np.ndarray:
-    """Return the line numbers that make up an epoch, given the value of data.weights.
+    """Return the numbers of the lines that make up an epoch, some repeated as data.weights asks.
 
+    `used` says which lines are trained on, and `corpus_sizes` how many lines each mixed corpus has.
     The corpus with the least weight comes once, and the others in proportion: at 1.5 times that
     weight, every second pair comes twice.
     """
@@ -463,6 +480,7 @@ def _epoch_lines(used: np.ndarray, corpus_sizes: Sequence[int], weights: str) ->
 
 
 def _vocabulary_key(config: Config) -> str:
-    """Return a text that is equal for two configs if they begin with the same tokenizers."""
+    """Return a cache key that is equal for two configs if new runs of them get the same
+    tokenizers."""
     others = [config[key] for key in vocabularies.MODEL_SETTINGS]
     return str([flatten(config.data), flatten(config.options), others])

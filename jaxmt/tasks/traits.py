@@ -28,7 +28,8 @@ def side_names(config: Config) -> tuple[str, ...]:
 
 
 def is_encoder_decoder(config: Config) -> bool:
-    """Return True if the model searches for an output to each source, as in translation."""
+    """Return True for translation and the applications, and False for a language model or a plugin
+    task."""
     return config.task_kind in (TaskKind.TRANSLATION, TaskKind.APPLICATION)
 
 
@@ -71,7 +72,8 @@ def aligns_words(config: Config) -> bool:
 
 
 def translates(config: Config) -> bool:
-    """Return True if a target says what its source says, at a similar length."""
+    """Return True if the task is translation between words, in which a target says what its source
+    says at a similar length. A task with an application's metric, such as ROUGE, is not."""
     return aligns_words(config) and config.decode.metric not in METRICS
 
 
@@ -152,10 +154,11 @@ def chooses_alignment(config: Config) -> bool:
 
 
 def default_alignment(config: Config) -> AlignmentStep | None:
-    """Return the step that aligns a word until the dev set has chosen, or None without attention.
+    """Return which decoder step's attention aligns a target word until a dev set has chosen.
 
-    The rule is Luong et al.'s: "read" if attention follows a recurrent step and scores by content,
-    and "emit" otherwise.
+    "emit" is the step that outputs the word, and "read" is the next. None means that there is no
+    attention. Unless decode.alignment names a step, the rule is Luong et al.'s: "read" if attention
+    follows a recurrent step and scores by content, and "emit" otherwise.
     """
     attention = config.model.attention
     if attention.window == "none":
@@ -169,7 +172,8 @@ def default_alignment(config: Config) -> AlignmentStep | None:
 
 
 def alignment_is_a_guess(run: RunFolder) -> bool:
-    """Return True if the run should choose its aligning step on a dev set, but has not done so."""
+    """Return True if a dev set should choose which decoder step's attention aligns the run's words,
+    but none has, so that the run still uses the default."""
     if not chooses_alignment(run.config()):
         return False
     return not (run.alignments().alignment and "dev" in run.read_manifest().data)

@@ -24,6 +24,7 @@ class _Weights:
         return name in self._arrays
 
     def __getitem__(self, name: str) -> np.ndarray:
+        """Return the named array as float32, and remove its name from `unread`."""
         if name not in self:
             raise InputError(f"the weights do not fit the run's config.json: they lack {name}")
         self.unread.discard(name)
@@ -31,9 +32,10 @@ class _Weights:
 
 
 def transformer_spec(model: ModelConfig, arrays: Mapping[str, np.ndarray], positions: int) -> Any:
-    """Return a `TransformerSpec` with these weights, for up to `positions` tokens on either side.
+    """Return CTranslate2's `TransformerSpec` for a model with these `arrays` as its weights.
 
-    It has no vocabularies yet.
+    `positions` is the most tokens that a source or an output may have. The caller must still
+    register the vocabularies. A weight that the spec has no place for is refused.
     """
     settings, weights = model.transformer, _Weights(arrays)
     spec = specs.TransformerSpec.from_config(
@@ -69,10 +71,13 @@ def transformer_spec(model: ModelConfig, arrays: Mapping[str, np.ndarray], posit
 def _set_embeddings(
     stack: Any, embeddings: Any, table: np.ndarray, weights: _Weights, name: str, positions: int
 ) -> None:
-    """Give the encoder or decoder `stack` its table of embeddings and its position encodings.
+    """Give CTranslate2's encoder or decoder `stack` its embeddings and its position encodings.
 
-    Both libraries multiply an embedding by the square root of the table's width. An input adapter
-    changes that width, so it is folded into the table together with that factor.
+    `table` is jaxmt's embedding matrix, which is copied into the stack's `embeddings`. `name` is
+    "encoder" or "decoder".
+
+    Both libraries multiply an embedding by the square root of the table's width. A linear input
+    adapter changes that width, so it is folded into the table together with that factor.
     """
     if (adapter := f"{name}.input.kernel") in weights:
         table = table.shape[1] ** 0.5 * table @ weights[adapter]
@@ -109,7 +114,10 @@ def _set_linear(linear: Any, weights: _Weights, *names: str) -> None:
 
 
 def _set_tied_output(linear: Any, weights: _Weights, table: np.ndarray) -> None:
-    """Make `linear` the output layer that is tied to the embedding `table`, with any adapter."""
+    """Set CTranslate2's output layer `linear` to the embedding `table` and jaxmt's output bias.
+
+    Any linear adapter between the decoder and the table is multiplied into the matrix.
+    """
     adapter = "output.adapter.kernel"
     linear.weight = table @ weights[adapter].T if adapter in weights else table
     linear.bias = weights["output.bias"]

@@ -55,7 +55,7 @@ ANY_VALUE = (_MODEL_SETTINGS + _VOCABULARY_SETTINGS + _SEARCH_SETTINGS + _TRAINI
 
 
 def unsupported_setting(config: Config) -> str | None:
-    """Return the key of the first setting that CTranslate2 cannot follow, or None."""
+    """Return the key of the first setting that rules out an export to CTranslate2, or None."""
     if config.task_kind is TaskKind.PLUGIN:
         return "task"
     settings = flatten(config)
@@ -69,8 +69,9 @@ def unsupported_setting(config: Config) -> str | None:
 def search_options(decode: DecodeConfig, banned_tokens: list[str]) -> dict[str, object]:
     """Return the options of CTranslate2's `translate_batch` that come nearest to the run's search.
 
-    Its defaults would cut a long source and forbid an empty output. Its length penalty has another
-    formula, so the README's code asks for the whole beam and applies jaxmt's penalty to that.
+    `banned_tokens` may never be output. CTranslate2's defaults are overridden where they would cut
+    a long source or forbid an empty output. Its length penalty has another formula, so the options
+    ask for the whole beam, which the code in the export's README ranks by jaxmt's penalty.
     """
     whole_beam = {"num_hypotheses": decode.beam_size, "return_scores": True}
     return {
@@ -88,7 +89,8 @@ def search_options(decode: DecodeConfig, banned_tokens: list[str]) -> dict[str, 
 def search_differences(config: Config, step: AlignmentStep | None) -> list[str]:
     """Return a sentence for each setting with which CTranslate2 may translate differently.
 
-    `step` is the decoder step whose attention replaces the run's unknown words.
+    `step` says which attention the run replaces an unknown word by: that of the decoder step which
+    emits the word ("emit"), or of the next one ("read").
     """
     decode, differences = config.decode, []
     if decode.length_penalty:

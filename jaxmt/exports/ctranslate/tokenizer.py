@@ -54,7 +54,10 @@ class Tokenizer:
         return self._joiner.detokenize(line.split(), unescape=False) if self._moses else line
 
     def _uncased(self, word: str, first: bool) -> str:
-        """Return a word in the case in which the model reads it. `first` marks a line's first."""
+        """Return a word lowercased or truecased, as it was in training.
+
+        Truecasing changes only the `first` word of a line, to that word's usual case.
+        """
         if self._case["mode"] == "truecase" and first:
             return self._case["forms"].get(word.lower(), word.lower())
         return word.lower() if self._case["mode"] == "lower" else word
@@ -79,6 +82,7 @@ class Words:
         pass
 
     def words(self, line: str) -> list[str]:
+        """Split a line into words at white space."""
         return line.split()
 
     def split_word(self, word: str, first: bool) -> list[str]:
@@ -94,9 +98,11 @@ class Characters(Words):
     """Characters as tokens. The space between two words is a token too."""
 
     def split_word(self, word: str, first: bool) -> list[str]:
+        """Return a word's characters, after a space unless it is the `first` word of its line."""
         return list(word if first else f" {word}")
 
     def join(self, tokens: list[str]) -> str:
+        """Concatenate the characters, which include the spaces between words."""
         return "".join(tokens)
 
 
@@ -124,7 +130,8 @@ class BPE(Words):
         return [part for piece in pieces for part in self._known_parts(piece)]
 
     def _known_parts(self, piece: str) -> list[str]:
-        """Return a subword, or its parts if merges that lead outside the vocabulary are undone."""
+        """Return `[piece]` if that subword is in the vocabulary. Otherwise undo its merges, until
+        every smaller subword is in the vocabulary or cannot be split."""
         for whole, end in (piece, ""), (piece.removesuffix(" "), " "):
             left, right = self._halves.get(whole, ("", " "))
             if piece not in self._known and right != " ":
@@ -132,6 +139,7 @@ class BPE(Words):
         return [piece]
 
     def join(self, tokens: list[str]) -> str:
+        """Concatenate the subwords. `<unk>` is taken to end a word, so a space follows it."""
         return "".join(f"{x} " if x == UNKNOWN else x for x in tokens)
 
 
@@ -145,15 +153,17 @@ class SentencePiece(Words):
         self._model.load_from_serialized_proto(base64.b64decode(stored["model"]))
 
     def split_word(self, word: str, first: bool) -> list[str]:
-        """Return a word's subwords.
+        """Return a word's subwords. `first` says whether the word begins its line.
 
-        Some models put no space before a line, so a later word is split after a dummy word.
+        Some models mark a word's start only after a space. So a later word is encoded after a dummy
+        word, whose subwords are then removed.
         """
         if first:
             return self._model.encode(word, out_type=str)
         return self._model.encode(f"a {word}", out_type=str)[len(self._model.encode("a")) :]
 
     def join(self, tokens: list[str]) -> str:
+        """Return the text that the subwords spell. `<unk>` is taken to begin a word."""
         pieces = [f"▁{x}" if x == UNKNOWN else x for x in tokens]
         return (self._model.decode_pieces(pieces) or "").replace("▁", " ")
 
@@ -167,9 +177,14 @@ class Unigram(SentencePiece):
     BYTES = {f"<0x{value:02X}>": bytes([value]) for value in range(256)}
 
     def words(self, line: str) -> list[str]:
+        """Split a line into words at ordinary white space, but not at a no-break space."""
         return re.findall(r"[^\t-\r\x1c-\x20\x85\u2028\u2029]+", line.strip())
 
     def split_word(self, word: str, first: bool) -> list[str]:
+        """Return a word's subwords, the first of which begins with "▁". `first` is ignored.
+
+        A "▁" within the word becomes three byte tokens, so that it is not mistaken for a space.
+        """
         head, *others = word.split("▁")
         pieces = self._model.encode(f"▁{head}", out_type=str)
         for part in others:
@@ -177,6 +192,7 @@ class Unigram(SentencePiece):
         return pieces
 
     def join(self, tokens: list[str]) -> str:
+        """Return the text that the subwords and byte tokens spell, dropping any invalid UTF-8."""
         spelled = b"".join(self.BYTES.get(x) or x.replace("▁", " ").encode() for x in tokens)
         return spelled.decode(errors="ignore").replace("\0", "")
 

@@ -49,9 +49,10 @@ class CTranslate2Writer:
         self._positions = longest_output(max_source, *rule, min_length=max_source) + 1
 
     def write(self, folder: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]) -> None:
-        """Write the whole folder, and warn of any ways in which its translations may differ.
+        """Write the model, its tokenizers and a README into `folder`, and log a warning for each
+        way in which CTranslate2 may translate differently.
 
-        `steps` are those of the checkpoints that the weights come from, which the README names.
+        `steps` are the training steps of the checkpoints that the weights come from.
         """
         files.write_text(folder / "README.md", self._readme(steps))
         self._write_tokenizers(folder)
@@ -92,7 +93,10 @@ class CTranslate2Writer:
             files.write_json(folder / f"{name}_tokenizer.json", content)
 
     def _readme(self, steps: Sequence[int]) -> str:
-        """Return the README, whose example code translates as nearly as it can as the run does."""
+        """Return the text of the export's README, whose example code imitates the run's search.
+
+        `steps` are the training steps of the exported checkpoints.
+        """
         data, decode = self._config.data, self._config.decode
         packages = ["ctranslate2"]
         packages += ["sentencepiece"] if data.units in ("unigram", "sentencepiece") else []
@@ -110,7 +114,8 @@ class CTranslate2Writer:
 
 
 def _vocabulary(tokenizer: WordTokenizer) -> list[str]:
-    """Return each token's name for CTranslate2, in the order of the ids."""
+    """Return the tokenizer's tokens in the order of their ids, with CTranslate2's names for the
+    reserved ones. Refuse a vocabulary in which an ordinary token has one of those names."""
     if clashes := set(SYMBOLS.values()).intersection(tokenizer.words):
         raise InputError(f"CTranslate2 cannot tell the token {min(clashes)} from its own symbol")
     return [*(SYMBOLS[index] for index in range(len(RESERVED))), *tokenizer.words]

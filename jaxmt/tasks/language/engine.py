@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 MAX_WIDTH = 256  # the positions of one row that one call scores, if the context is unlimited
 MAX_POSITIONS = 1024  # the positions of all rows together that one call scores
 MIN_WIDTH = 8  # separate lines are padded to this width or a doubling of it
-# The rows of a quick score start with no context, which matters little if they are this long.
+# A row of `force_decode_quickly` starts with no context, which matters little if it is this long.
 MIN_QUICK_ROW = 1000
 
 
@@ -50,7 +50,7 @@ class SamplingOptions:
 
 
 class StreamEngine:
-    """A neural language model's compiled programs, which score a text as one stream of ids.
+    """Scores and samples text with a neural language model. A text is read as one stream of ids.
 
     It works on one device, since a stream that carries its state along cannot be shared out.
     """
@@ -62,7 +62,8 @@ class StreamEngine:
         self._sample = self._compile(self._sampling_program, static=(5, 6))
 
     def _compile(self, program: Callable, static: tuple[int, ...]) -> Callable:
-        """Return `program`, compiled anew for each value of the arguments numbered in `static`."""
+        """Return the function `program` jitted with the run's precision. `static` has the positions
+        of its static arguments."""
         deterministic = self.network.config.train.deterministic
         return jit(self.network.for_scoring(program), deterministic, static_argnums=static)
 
@@ -76,9 +77,9 @@ class StreamEngine:
     ) -> np.ndarray:
         """Return the log-probability of each id in the stream, given all the ids before it.
 
-        If `independent`, an id is given only the earlier ids of its own line. If the model's
-        context is limited, a window moves on by `stride` ids, or by half the context if that is 0,
-        and scores only the ids that are new in it.
+        If `independent`, an id is given only the earlier ids of its own line. A model with a
+        limited context reads a sliding window, and scores only the ids that are new in it. The
+        window moves by `stride` ids, or by half the context if `stride` is 0.
         """
         weights, log_probs = self._on_one_device(weights), np.zeros(len(stream))
         spans = stream.lines() if independent else stream.rows(1)
@@ -101,11 +102,11 @@ class StreamEngine:
         return log_probs
 
     def force_decode_quickly(self, weights: "Weights", stream: Stream) -> np.ndarray:
-        """Return a fast approximation of `force_decode`, for the dev scores during training.
+        """Return each id's approximate log-probability, for the dev scores during training.
 
-        The stream is cut into at most a training batch's rows, which are scored side by side in
-        training's windows. Each row starts without context. A model with a limited context is
-        scored exactly.
+        The stream is cut into up to train.batch_size stretches, which are scored side by side. The
+        error comes from starting each stretch without context. A model with a limited context is
+        scored exactly instead.
         """
         config = self.network.config
         if self._context:
@@ -116,6 +117,8 @@ class StreamEngine:
         return log_probs
 
     def _on_one_device(self, weights: "Weights") -> "Weights":
+        """Return the weights, copied to the default device if training spreads them over
+        several."""
         return jax.device_put(jax.device_get(weights)) if self.devices.count > 1 else weights
 
     def _score_spans(
@@ -145,7 +148,11 @@ class StreamEngine:
     def _window_program(
         self, weights: "Weights", state: Any, previous: Array, target: Array, skip: int
     ) -> tuple[Any, Array]:
-        """Return the state after a window, and its targets' log-probabilities from `skip` on."""
+        """Run the model from `state` over one window of input ids, `previous`. Return the new
+        state, and the log-probabilities of `target` without its first `skip` positions.
+
+        This is the function that is compiled for scoring.
+        """
         model = self.network.model(weights)
         state, features = model(state, previous)
         return state, model.word_log_probs(features[:, skip:], target[:, skip:])
@@ -155,8 +162,9 @@ class StreamEngine:
     ) -> Hypotheses:
         """Return a random continuation of the prompt for each row of `seeds`, which is [row, 3].
 
-        With absolute positions, the prompt and its continuation must fit the context together. The
-        prompt's end then gets half of the context, or more if the continuation leaves more.
+        If the model's context is limited, the prompt and its continuation must fit it together. A
+        long prompt loses its beginning, but keeps at least half of the context. The continuation
+        may then have to be shorter than `options.max_length`.
         """
         stream, limit = self.stream([prompt]), options.max_length
         (prompt_ids,), _ = stream.take(stream.rows(1), 0, len(stream))
@@ -179,7 +187,11 @@ class StreamEngine:
         cache_size: int,
         options: SamplingOptions,
     ) -> Hypotheses:
-        """Read the padded prompt once, then draw up to `limit` tokens for each row of `seeds`."""
+        """Read the padded prompt once, then draw up to `limit` tokens for each row of `seeds`.
+
+        This is the function that is compiled for sampling. `cache_size` is the number of positions
+        in a Transformer's cache.
+        """
         model = self.network.model(weights)
 
         def read_prompt(position: Array, carry: tuple) -> tuple:
@@ -259,7 +271,11 @@ LanguageEngine = StreamEngine | NgramEngine
 def _ngram_sampling_program(
     model: BackoffModel, last_ngram: Array, seeds: Array, options: SamplingOptions
 ) -> Hypotheses:
-    """Draw continuations of a prompt's last n-gram, looking each step up in the NumPy tables."""
+    """Draw a continuation from an n-gram model for each row of `seeds`.
+
+    `last_ngram` has the prompt's last n ids. The function is compiled, and calls back into NumPy
+    for each token's probabilities.
+    """
 
     def look_up(histories: np.ndarray) -> np.ndarray:
         return model.next_log_probs(histories).astype(np.float32)
@@ -282,7 +298,11 @@ def _sample_continuations(
     seeds: Int[Array, "batch 3"],
     options: SamplingOptions,
 ) -> Hypotheses:
-    """Draw up to `limit` tokens for each row, from a `stepper` that first reads `first_input`."""
+    """Draw up to `limit` tokens for each row of `seeds`, from a model that has no source.
+
+    `stepper` maps a state and the last token to the next state and the next token's
+    log-probabilities. It starts from `state`, with `first_input` as the last token.
+    """
     rows = len(seeds)
     return sampling.sample(
         stepper,
@@ -302,7 +322,8 @@ def _sample_continuations(
 
 
 def _span_batches(spans: Spans, width: int) -> Iterator[Spans]:
-    """Yield the spans in batches that all have one size. Empty spans fill up the last batch."""
+    """Yield (start, stop) spans of a stream in batches of equal size, small enough to be scored
+    `width` ids at a time. Empty spans fill up the last batch."""
     rows = max(1, min(MAX_POSITIONS // width, next_power_of_two(len(spans))))
     for first in range(0, len(spans), rows):
         yield pad(spans[first : first + rows], rows, 2)

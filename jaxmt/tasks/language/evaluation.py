@@ -45,7 +45,8 @@ def evaluate(
 ) -> Evaluation:
     """Return the exact scores of every split, and save its lines' log-probabilities in the run.
 
-    `evaluation` names a further evaluation, whose files are kept apart from the run's own.
+    `evaluation` is the name of a `sweep evaluate`, whose files get a subfolder, or "" for the run's
+    own result.
     """
     all_scores = {}
     for name, split in splits.items():
@@ -87,7 +88,8 @@ def log_probs_by_line(
 ) -> list[np.ndarray]:
     """Return the log-probabilities of each line's tokens and end marker. A blank line has none.
 
-    `independent` and `stride` are as for `StreamEngine.force_decode`.
+    If `independent`, each line is scored without the lines before it. `stride` is how many tokens a
+    model with a limited context slides its window by, or 0 for half the context.
     """
     stream = engine.stream([line for line in lines if line.strip()])
     if not len(stream):

@@ -175,7 +175,8 @@ class LanguageModel(OpenedModel):
         return [line.sum().item() for line in evaluation.split_by_line(stream, log_probs)]
 
     def _continued(self, prompt: str, ids: list[int]) -> str:
-        """Return the prompt followed by these ids, as text. The prompt keeps its unknown words."""
+        """Return the prompt followed by the sampled `ids`, as detokenised text. Words of the prompt
+        that are outside the vocabulary stay as they were written."""
         tokenizer, data = self._tokenizer, self._config.data
         replacements = [*tokenizer.surfaces(prompt), *[None] * len(ids)]
         text = tokenizer.decode(tokenizer.encode(prompt) + ids, replacements)

@@ -35,6 +35,7 @@ class LanguageNetwork(Network):
     """
 
     def _build(self, rngs: nnx.Rngs) -> DecoderOnly:
+        """Return a newly initialised model: an embedder, a decoder and an output layer."""
         embedder, decoder = self._embedder(rngs), self._decoder(rngs)
         output = building.output_layer(self.config.model, decoder.size, self.tokenizers[1], rngs)
         return DecoderOnly(embedder, decoder, output)
@@ -47,7 +48,8 @@ class LanguageNetwork(Network):
         is_transformer, is_tied = model.decoder == "transformer", model.tie_embeddings != "none"
         if is_transformer and model.transformer.positions != "learned":
             return building.word_embedder(model, len(tokenizer), model.decoder, rngs, is_tied)
-        # Only fixed positions need large inputs. A tied table grows, and would saturate a cell.
+        # Embeddings are not multiplied by √size here: only fixed position encodings need that, and
+        # a tied table, which grows in training, would then saturate a recurrent cell.
         is_scaled = is_transformer or is_tied
         embedder = Embedder(len(tokenizer), model.embed_size, scaled=is_scaled, rngs=rngs)
         embedder.factor = 1.0
@@ -82,7 +84,8 @@ class LanguageNetwork(Network):
         return part if model.decoder == "feed_forward" else PluggedPredictor(part, size)
 
     def window(self, lines: Sequence[str]) -> Window:
-        """Return tokenised lines as a batch, each in a row of its own that starts afresh."""
+        """Return tokenised lines as a batch with one row for each line, and no context before it.
+        Refuse a line that is longer than the model's context."""
         if not lines:
             raise InputError("a batch needs at least one line")
         stream = Stream(map(self.tokenizers[0].array, lines), self.tokenizers[0].depth)
@@ -97,8 +100,10 @@ class LanguageNetwork(Network):
         return Window(*stream.take(spans, 0, width), rows, np.zeros(len(rows), bool))
 
     def heads(self, weights: Weights, batch: Window) -> dict[str, Array]:
-        """Return each attention layer's weights as [row, head, query, key], by its dotted name. The
-        keys of any memory before a row's start are left out."""
+        """Return each attention layer's weights as [row, head, query, key], by its dotted name.
+
+        Attention to Transformer-XL's memory of earlier windows is left out.
+        """
         model = self.model(weights)
         recorded = record_attention(model)
         rows, width = batch.target.shape
@@ -111,12 +116,20 @@ class LanguageNetwork(Network):
         return self.model(self.module_shapes).decoder.start(rows, room)
 
     def first_carry(self, rows: int = 0) -> Any:
-        # An update reuses each array's memory, so no array may stand in two places.
+        """Return the decoder's state before the first update, for a batch of `rows` rows, or of
+        train.batch_size if that is 0."""
+        # An update overwrites its input arrays, so no two leaves of the state may share one.
         return jax.tree.map(jnp.copy, self.start(rows or self.config.train.batch_size))
 
     def loss(
         self, weights: Weights, batch: Window, key: Array, carry: Any = ()
     ) -> tuple[Array, Totals]:
+        """Return the training loss summed over a window of text, and the totals that are logged.
+
+        `carry` is the decoder state that the previous update left for every row of the whole batch.
+        A row that does not go on from its previous window starts from zeros instead. The totals
+        hold the new state. `key` decides all dropout and weight noise.
+        """
         settings = self.config.model
         row_key, word_key, weight_key = jax.random.split(key, 3)
         keys = row_keys(row_key, batch.row)
@@ -143,7 +156,7 @@ class LanguageNetwork(Network):
         loss, unsmoothed = model.loss(features, batch.target, is_token, smoothing)
 
         def in_whole_batch(old: Array, new: Array) -> Array:
-            """Return the new state in this part's rows of the batch, and zeros in the others."""
+            """Return the whole batch's state: `new` in the rows of `batch`, and zeros elsewhere."""
             return jnp.zeros_like(old).at[batch.row].add(_zero_unless(is_token[:, 0], new))
 
         tokens, rows = is_token.sum(), is_token[:, 0].sum()

@@ -71,7 +71,8 @@ class PluginEngine:
     def _batches(
         self, sources: Sequence[str], targets: Sequence[str]
     ) -> Iterator[tuple[list[int], Batch]]:
-        """Yield batches of pairs with their indices. A pair with a blank source is left out."""
+        """Encode the pairs, and yield `(indices of the pairs, padded batch)`, grouped by length. A
+        pair with a blank source is left out."""
         source_tokenizer, target_tokenizer = self.network.tokenizers
         source_ids = [source_tokenizer.array(line) for line in sources]
         target_ids = [target_tokenizer.array(line) for line in targets]
@@ -103,7 +104,8 @@ def evaluate(
 ) -> Evaluation:
     """Return the scores of every split, and save the splits' outputs in the run.
 
-    `evaluation` names a further evaluation, whose files are kept apart from the run's own.
+    `evaluation` is the name of a `sweep evaluate`, whose files get a subfolder, or "" for the run's
+    own result.
     """
     all_scores, target = {}, engine.network.tokenizers[1]
     for name, split in splits.items():

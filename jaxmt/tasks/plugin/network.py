@@ -42,6 +42,7 @@ class PluginNetwork(Network):
 
     @property
     def _user_task(self) -> PluginTask:
+        """An instance of the user's `PluginTask` subclass, which the setting `task` names."""
         return plugins.make(self.config, "task")
 
     def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Batch:
@@ -51,6 +52,8 @@ class PluginNetwork(Network):
         return batch._replace(source=source, target=target)
 
     def _build(self, rngs: nnx.Rngs) -> Any:
+        """Build the embedder and the encoder that the settings choose, and return the model that
+        the user's `build` makes from them."""
         config, (source, target) = self.config, self.tokenizers
         embedder = building.source_embedder(config, source, rngs)
         encoder = building.encoder(config, rngs)
@@ -58,7 +61,8 @@ class PluginNetwork(Network):
         return self._user_task.build(embedder, encoder, size, len(target), rngs)
 
     def _start_output(self, model: Any, target_counts: Array) -> None:
-        """Do nothing, since the user's model keeps the weights that it drew."""
+        """Do nothing. Other networks initialise their output layer from the target words' counts
+        here, but a user's model keeps its own initial weights."""
 
     def row_losses(self, model: Any, batch: Batch, dropout: Dropout = NO_DROPOUT) -> Array:
         """Return the user's loss for each row of the batch, and 0 for a row of padding."""
@@ -75,6 +79,8 @@ class PluginNetwork(Network):
     def loss(
         self, weights: Weights, batch: Batch, key: Array, carry: Any = ()
     ) -> tuple[Array, Totals]:
+        """Return the user's loss and any train.loss_term, summed over the batch, and the totals
+        that are logged. `key` decides the dropout, and `carry` is not used."""
         model, (source, target) = self.model(weights), _padded_to_one_width(batch)
         dropout = Dropout(self.config.model.dropout, row_keys(key, batch.row))
         loss, is_token = self.row_losses(model, batch, dropout).sum(), target != PAD

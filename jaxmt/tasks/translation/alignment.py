@@ -17,17 +17,20 @@ from jaxmt.text.links import Link, between_words
 
 
 def replacement_step(run: RunFolder) -> AlignmentStep | None:
-    """Return the step whose attention replaces this run's unknown words, if it has attention."""
+    """Return which decoder step's attention picks the source word that replaces an `<unk>` in this
+    run: "emit" for the step that outputs it, "read" for the next, or None without attention."""
     return run.alignments().alignment or traits.default_alignment(run.config())
 
 
 def link_step(run: RunFolder) -> AlignmentStep | None:
-    """Return the step whose attention gives this run's word alignments, if it has attention."""
+    """Return which decoder step's attention gives this run's word alignments: "emit" for the step
+    that outputs a word, "read" for the next, or None without attention."""
     return run.alignments().link_alignment or replacement_step(run)
 
 
 def candidate_steps(config: Config) -> list[AlignmentStep]:
-    """Return the steps whose attention may replace unknown words, with the default first."""
+    """Return the decoder steps ("emit", "read") whose attention may be used to replace unknown
+    words, with the default first. The list is empty if the model cannot align words."""
     default = traits.default_alignment(config)
     if not (default and traits.aligns_words(config)):
         return []
@@ -41,11 +44,13 @@ def attention_links(
     step: AlignmentStep,
     word_of_token: tuple[Sequence[int], Sequence[int]] | None = None,
 ) -> list[Link]:
-    """Link each target position to the source position that its aligning `step` attends to most.
+    """Return `(source, target)` links from each target position to the source position that it
+    attends to most.
 
-    `attention` is [target, source], and has a last row for the end marker. `word_of_token` gives,
-    for the source and for the target, the index of the word that each subword belongs to. With it,
-    the links are between words, and a word's attention is the sum over its subwords.
+    `attention` is [target, source], and has a last row for the end marker. A token's row is its own
+    if `step` is "emit", and the next one if it is "read". `word_of_token` gives, for the source and
+    for the target, the index of the word that each subword belongs to. With it, the links are
+    between words, and a word's attention is the sum over its subwords.
     """
     rows = attention[1:] if step == "read" else attention[:-1]
     if word_of_token:
@@ -63,9 +68,11 @@ def word_links(
     typed: tuple[str, str],
     tokenized: tuple[str, str],
 ) -> list[Link]:
-    """Return the links between the words of a source and a target as the user `typed` them.
+    """Return the `(source word, target word)` links that one pair's `attention` implies.
 
-    `tokenized` is the same pair as the model was given it, after any Moses tokenisation.
+    The links number the words of `typed`, the pair as the user wrote it. `tokenized` is the same
+    pair after any Moses tokenisation. `step` says whether a token is aligned by the decoder step
+    that emits it ("emit") or by the next one ("read").
     """
     source, target = tokenizers
     source_words, target_words = (

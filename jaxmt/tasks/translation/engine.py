@@ -49,7 +49,8 @@ Output = TypeVar("Output")
 NARROW_WIDTH = 16
 # The most hypotheses in a batch. Large beams get fewer sentences, so that memory stays bounded.
 MAX_ROWS = 2048
-# Search is handed this many batches at a time, from which it refills the one that it works on.
+# One call of beam search gets this many batches of sentences, and starts a waiting sentence
+# whenever another is finished.
 BATCHES_PER_SEARCH = 8
 WORDS_PER_SPELLING_BATCH = 64
 
@@ -65,7 +66,7 @@ class InferenceNetwork(Protocol):
 
     @property
     def identity(self) -> str | None:
-        """The key under which its traced programs are stored, or None if they are not stored."""
+        """The key under which its traced functions are cached on disk, or None if they are not."""
 
     @property
     def keeps_history(self) -> bool:
@@ -75,11 +76,13 @@ class InferenceNetwork(Protocol):
         """Return the Flax module with these weights."""
 
     def for_scoring(self, program: Callable) -> Callable:
-        """Return `program`, to be traced with the run's precision and kind of scan."""
+        """Return the function `program`, wrapped to be traced with train.precision and
+        train.scan."""
 
 
 class Engine:
-    """A translation network's compiled programs, behind methods that take lines of text.
+    """Searches, samples and scores with a translation network, through methods that take lines of
+    text and call compiled functions.
 
     The lines must be tokenised already if the run uses Moses. An engine holds no weights: training
     keeps one engine and hands it each checkpoint's weights, so that nothing is compiled twice.
@@ -97,9 +100,11 @@ class Engine:
     ) -> Callable[[Weights, Input], Output]:
         """Return `function(model, batch)` as a compiled function of the weights and a batch.
 
-        The program is cached, here and on disk, under the function's name and the `options`, which
-        must therefore include every value that the function closes over. The function is called
-        only if no trace is stored. That is why each one imports `programs`, and so Flax, itself.
+        The result is cached, in memory and on disk, under the function's name and the `options`.
+        These must therefore include every value that the function closes over.
+
+        `function` is called only if the disk has no trace of it. So each such function imports
+        `programs.py` in its body, and a cached command never has to import Flax.
         """
         network, key = self.network, (function.__name__, *options)
 
@@ -123,10 +128,12 @@ class Engine:
         peaks: bool = True,
         prefixes: Prefixes = None,
     ) -> list[list[TokenHypothesis]]:
-        """Return up to `nbest` hypotheses for each line, best first, by beam search or by MBR.
+        """Return up to `nbest` hypotheses for each line, best first, by beam search or by minimum
+        Bayes risk (decode.mbr).
 
         A blank line gets one empty hypothesis. `peaks=False` is faster, and the hypotheses then do
-        not record which source word each step attended to.
+        not record which source word each decoder step attended to most. `prefixes` has the ids that
+        each line's output must begin with.
         """
         if decode.mbr == "none":
             return self._beam_search(weights, lines, decode, nbest, peaks, prefixes)
@@ -147,7 +154,10 @@ class Engine:
         return [self._rank_by_consensus(pool)[:nbest] for pool in pools]
 
     def _rank_by_consensus(self, pool: Sequence[TokenHypothesis]) -> list[TokenHypothesis]:
-        """Return each distinct text once, scored and ranked by its expected chrF in the pool."""
+        """Rank one line's hypotheses by minimum Bayes risk, keeping the likeliest of each text.
+
+        Each one's `score` is replaced by its expected chrF against the whole `pool`.
+        """
         pool = sorted(pool, key=lambda hypothesis: -hypothesis.log_prob)
         texts = scripts.plain(list(map(self._text, pool)))
         best: dict[str, TokenHypothesis] = {}
@@ -164,7 +174,12 @@ class Engine:
         peaks: bool,
         prefixes: Prefixes,
     ) -> list[list[TokenHypothesis]]:
-        options = self._options(SearchOptions, decode, nbest=nbest, peaks=peaks)
+        """Return up to `nbest` hypotheses for each line by beam search, best first.
+
+        With `peaks`, they record the source position that each decoder step attended to most.
+        `prefixes` has the ids that each line's output must begin with.
+        """
+        options = self._decoding_options(SearchOptions, decode, nbest=nbest, peaks=peaks)
         rows = min(decode.batch_size, MAX_ROWS // options.beam_size)
         # A CPU's cores run searches side by side, and a smaller one stays in their caches.
         at_once = max(1, rows // (2 if jax.default_backend() == "cpu" else 1) // self.devices.count)
@@ -184,7 +199,7 @@ class Engine:
         for plan, output in zip(plans, outputs, strict=True):
             for row, index in enumerate(plan.indices):
                 limit = self._length_limit(sources, prefixes, index, options)
-                lists[index] = _hypotheses_in_row(output, row, options, limit)
+                lists[index] = _decoded_hypotheses(output, row, options, limit)
         return self._spell_unknown_words(weights, sources, lists, decode.batch_size)
 
     def sample(
@@ -204,7 +219,7 @@ class Engine:
         A sample depends only on `seed`, its line's entry in `line_seeds` and its own index.
         `distribution` may set the temperature, top_k, top_p and epsilon of `SamplingOptions`.
         """
-        options = self._options(SamplingOptions, decode, **distribution)
+        options = self._decoding_options(SamplingOptions, decode, **distribution)
 
         def sample(model: "Model", batch: tuple) -> "Hypotheses":
             from jaxmt.tasks.translation import programs
@@ -224,14 +239,18 @@ class Engine:
             output = program(weights, (*batch, pad(seeds, plan.rows, 3)))
             for row, index in enumerate(by_line.indices):
                 limit = self._length_limit(sources, prefixes, index, options)
-                lists[index] += _hypotheses_in_row(output, row, options, limit)
+                lists[index] += _decoded_hypotheses(output, row, options, limit)
         return self._spell_unknown_words(weights, sources, lists, decode.batch_size)
 
-    def _options(self, kind: type[Options], decode: DecodeConfig, **values: Any) -> Options:
-        """Return options of this `kind`, from the decode settings and the further `values`.
+    def _decoding_options(
+        self, kind: type[Options], decode: DecodeConfig, **values: Any
+    ) -> Options:
+        """Return the `SearchOptions` or `SamplingOptions`, as `kind` says, to compile a decoder
+        for.
 
-        The settings' lengths count words or subwords. They are scaled to ids, so that alignment
-        marks between the words do not count.
+        The fields come from the decode settings of the same names, and the others from `values`.
+        Length limits are converted from words or subwords to ids, which differ if the target has an
+        alignment mark after each word (data.annotation=posall).
         """
         names = [field.name for field in dataclasses.fields(kind)]
         values |= {name: decode[name] for name in names if name in decode}
@@ -243,7 +262,8 @@ class Engine:
     def _length_limit(
         self, sources: Sequence[np.ndarray], prefixes: Prefixes, index: int, options: Options
     ) -> float:
-        """Return the length at which this line's output is cut off. A class label never is."""
+        """Return the number of ids, prefix included, at which the output for `sources[index]` is
+        cut off. It is infinite for a classifier."""
         if self.network.config.model.output == "class":
             return math.inf
         rule = options.max_length_ratio, options.max_length_extra, options.min_length
@@ -253,7 +273,8 @@ class Engine:
     def _search_batch(
         self, sources: Sequence[np.ndarray], prefixes: Prefixes, plan: BatchPlan
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return one batch's padded sources, and its padded prefixes if any line has one."""
+        """Return the padded source ids of the lines in `plan`, and their padded output prefixes, or
+        None if no line has one. This prepares a batch for a search, and does not run it."""
         tokens = self._pad_sources(sources, plan)
         if not (prefixes and any(prefixes)):
             return tokens, None
@@ -261,10 +282,11 @@ class Engine:
         return tokens, pad((prefixes[i] for i in plan.indices), plan.rows, width)
 
     def _pad_sources(self, sources: Sequence[np.ndarray], plan: BatchPlan) -> np.ndarray:
+        """Return the source ids of the lines in `plan`, padded to the plan's rows and width."""
         return pad((sources[i] for i in plan.indices), plan.rows, plan.width, self._source.depth)
 
     def _text(self, hypothesis: TokenHypothesis) -> str:
-        """Return a hypothesis's text, with its spelled words but no other replacements."""
+        """Return a hypothesis's text. An unknown word stays `<unk>` unless the speller wrote it."""
         spelled = [hypothesis.spelled.get(position) for position in range(len(hypothesis.ids))]
         return self._target.decode(hypothesis.ids, spelled)
 
@@ -275,9 +297,12 @@ class Engine:
         lists: list[list[TokenHypothesis]],
         batch_size: int,
     ) -> list[list[TokenHypothesis]]:
-        """Return the hypotheses with a spelling for each unknown word, if the model has a speller.
+        """Have the model's character-level speller, if it has one, write out each `<unk>` in
+        `lists`.
 
-        This is the second level of the hybrid model's search (Luong and Manning 2016).
+        `lists` has the hypotheses for each of the `sources`, and is updated in place and returned.
+        A spelling's log-probability is added to its hypothesis's `log_prob`. This is the second
+        level of the hybrid model's search (Luong and Manning 2016).
         """
         if not isinstance(target := self._target, SpellingTokenizer):
             return lists
@@ -337,14 +362,23 @@ class Engine:
         hypotheses: Sequence[TokenHypothesis],
         batch_size: int,
     ) -> Iterator[ForcedPair]:
-        """Do as `force_decode` does, along the exact subwords and marks that a search produced."""
+        """Yield each pair's log-probabilities and attention along its hypothesis, shortest pairs
+        first.
+
+        This follows the exact ids that the search produced, which tokenising their text might not
+        give again.
+        """
         target_ids = [self._as_target(hypothesis) for hypothesis in hypotheses]
         return self._force_ids(weights, sources, target_ids, (), batch_size)
 
     def force_program(
         self, unmarked: tuple[int, ...] = ()
     ) -> Callable[[Weights, Batch], "ForcedBatch"]:
-        """Return the compiled form of `programs.force`, which explains `unmarked`."""
+        """Return the compiled function that force-decodes a batch, given the weights and the batch.
+
+        `unmarked` is only for a vocabulary with alignment marks (data.annotation). It maps each id
+        to the id that stands in its place in a text without marks.
+        """
 
         def force(model: "Model", batch: Batch) -> "ForcedBatch":
             from jaxmt.tasks.translation import programs
@@ -361,7 +395,12 @@ class Engine:
         unmarked: tuple[int, ...],
         batch_size: int,
     ) -> Iterator[ForcedPair]:
-        """Do the work of `force_decode`, for targets that are ids already."""
+        """Yield each pair's log-probabilities and attention along its target ids, shortest pairs
+        first.
+
+        If `unmarked` is not empty, it maps each id to its form without an alignment mark, and a
+        token's probability is summed over the marks that it could have.
+        """
         program = self.force_program(unmarked)
         source_ids = [self._source.array(line) for line in sources]
         depths = self._source.depth, self._target.depth
@@ -383,7 +422,8 @@ class Engine:
                 )
 
     def _as_target(self, hypothesis: TokenHypothesis) -> np.ndarray:
-        """Return a hypothesis's ids as a target, each followed by its spelling if one is needed."""
+        """Return a hypothesis's ids as an array for forced decoding. If the model has a speller,
+        each id becomes a row that continues with the word's letters."""
         ids = np.array(hypothesis.ids, np.int32)
         if not self._target.depth:
             return ids
@@ -494,10 +534,15 @@ def best_spellings(
             yield second if best[0] == RESERVED[UNK] else best
 
 
-def _hypotheses_in_row(
-    output: "Hypotheses", row: int, options: SearchOptions | SamplingOptions, limit: float
+def _decoded_hypotheses(
+    output: "Hypotheses", row: int, options: SearchOptions | SamplingOptions, length_limit: float
 ) -> list[TokenHypothesis]:
-    """Return the hypotheses in one row of a program's output, or raise an error if it has none."""
+    """Convert one sentence's results from the arrays of a search or sampler to `TokenHypothesis`es.
+
+    `row` is the sentence's index in the batch `output`. A hypothesis with at least `length_limit`
+    ids is marked as cut off. If none has a finite score, an `InputError` blames
+    `options.min_length` or a diverged model.
+    """
     columns = (column[row].tolist() for column in output)
     hypotheses = [
         TokenHypothesis(
@@ -505,7 +550,7 @@ def _hypotheses_in_row(
             peaks=[position - options.frame[0] for position in peaks[: length + 1]],
             score=score,
             log_prob=log_prob,
-            reached_limit=length >= limit,
+            reached_limit=length >= length_limit,
         )
         for ids, peaks, length, log_prob, score in zip(*columns, strict=True)
         if score > -math.inf

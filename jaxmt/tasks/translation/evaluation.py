@@ -51,8 +51,9 @@ def dev_scores(
 ) -> dict[str, float]:
     """Return the quick dev scores by which training picks its best checkpoint.
 
-    "perplexity" is always there. If train.dev_beam_size or train.best_metric calls for a search,
-    there are also "bleu", the best metric, and "score" for a decode.metric other than BLEU.
+    "perplexity" is always there. The dev set is also translated if train.dev_beam_size is set or
+    train.best_metric needs it. That adds train.best_metric, "bleu" unless the task has an
+    application's metric, and "score" if decode.metric is not BLEU.
     """
     config = engine.network.config
     forced = engine.score_pairs(weights, dev.sources, dev.targets, config.decode.batch_size)
@@ -89,8 +90,9 @@ def evaluate(
     """Return the full scores of every split, and save the splits' translations in the run.
 
     The dev split must come first, because it chooses the decoder step whose attention aligns words
-    in the other splits. `evaluation` names a further evaluation, whose files are kept apart from
-    the run's own. `dictionary` translates the source words that replace unknown ones.
+    in the other splits. `evaluation` is the name of a `sweep evaluate`, whose files get a
+    subfolder, or "" for the run's own result. `dictionary` translates the source words that replace
+    unknown ones.
     """
     decode, word_counts = config.decode, run.word_counts() or {}
     candidates = candidate_steps(config)
@@ -155,7 +157,10 @@ def evaluate(
 
 
 class _Translations:
-    """The best translation of each line of a split. Lines are split as `translate` splits them."""
+    """The best translation of each line of a split. Constructing it runs the search.
+
+    With decode.split_sentences, a line's sentences are translated one by one.
+    """
 
     def __init__(
         self,
@@ -185,7 +190,11 @@ class _Translations:
         self.reached_limit = sum(map(any, cut_off))
 
     def outputs(self, step: AlignmentStep | None = None) -> Outputs:
-        """Return the translations as text. Given a `step`, its attention replaces unknown words."""
+        """Return each line's translated sentences, as tokenised text.
+
+        Given a decoder `step` ("emit" or "read"), each `<unk>` is replaced through that step's
+        attention.
+        """
         return self._sentences.by_line(
             self._postprocessor.text(best, source, step)
             for best, source in zip(self._best, self._sources, strict=True)
@@ -211,7 +220,8 @@ class _Scorer:
         self._further = [name for name in wanted if name in translation.LABELS]
 
     def lines(self, outputs: Outputs) -> list[str]:
-        """Return the lines that are compared with the references."""
+        """Return the translations as they are scored and saved: one string for each line, with its
+        sentences joined, and detokenised if the references are plain text."""
         if self._detokenizes:
             outputs = [
                 [pretokenize.moses_detokenize(sentence, self._language) for sentence in sentences]
@@ -252,7 +262,8 @@ class _Scorer:
 
 
 def _forced_scores(config: Config, split: Split, forced_pairs: Sequence[ForcedPair]) -> SplitScores:
-    """Return the scores that need no search: perplexity, and how often a local window truncates."""
+    """Return the scores that need no search: perplexity, and the share of pairs in which a local
+    attention window leaves out a source word."""
     forced = total_scores(forced_pairs, split.targets, are_labels=config.model.output == "class")
     is_local = config.model.attention.window not in ("none", "global")
     truncated_share = sum(pair.window_truncates for pair in forced_pairs) / len(forced_pairs)
@@ -279,7 +290,8 @@ class _Replacement:
 def _best_replacement(
     translations: _Translations, steps: Sequence[AlignmentStep], scorer: _Scorer
 ) -> _Replacement:
-    """Replace unknown words by each of the `steps`, and return the first with the best BLEU."""
+    """Try replacing unknown words by the attention of each decoder step in `steps` ("emit",
+    "read"), and return the result with the best BLEU. A tie goes to the earlier step."""
     replacements = []
     for step in steps:
         outputs = translations.outputs(step)
@@ -293,9 +305,10 @@ def _best_links(
     steps: Sequence[AlignmentStep],
     tokenizers: Tokenizers,
 ) -> tuple[AlignmentStep, float]:
-    """Return the first of the `steps` with the lowest alignment error rate (AER), and that rate.
+    """Return which of the decoder `steps` ("emit", "read") aligns words with the lowest alignment
+    error rate (AER), and that rate.
 
-    The split must have gold links.
+    The split must have true alignments to compare with. A tie goes to the earlier step.
     """
     assert split.gold
     sure, possible = zip(*split.gold.links, strict=True)
@@ -361,5 +374,8 @@ def _scored_sentences(
 
 
 def _rounded_down(values: np.ndarray | None) -> Any:
-    """Return the values as lists, to four decimals. Rounding down keeps a centre on its word."""
+    """Return an array as nested lists, rounded down to four decimals, or None for None.
+
+    Rounding up could move an attention window's centre to the next source word.
+    """
     return None if values is None else (np.floor(values.astype(float) * 1e4) / 1e4).tolist()

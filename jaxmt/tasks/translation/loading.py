@@ -80,10 +80,10 @@ class RestoredRuns:
         return self._read_weights(steps)
 
     def _joint_network(self) -> InferenceNetwork:
-        """Return the one member's network, or the ensemble of them all.
+        """Return the network to decode with: the single run's, or an ensemble of all the runs.
 
-        An ensemble's attention is that of the members which align a word by the same step as the
-        first member with attention does.
+        An ensemble averages the attention of only some members: those that align words by the same
+        decoder step ("emit" or "read") as the first member with attention.
         """
         if len(self._networks) == 1:
             (network,) = self._networks
@@ -94,6 +94,8 @@ class RestoredRuns:
         return EnsembleNetwork([network.built for network in self._networks], aligning)
 
     def _read_weights(self, steps: Sequence[int]) -> Weights:
+        """Load each run's weights at its training step in `steps` onto the device. Return one tree
+        of weights, or a list of trees for an ensemble."""
         trees = [
             run.checkpoints.restore(step, "weights", network.weight_shapes)
             for run, step, network in zip(self.members, steps, self._networks, strict=True)
@@ -102,10 +104,10 @@ class RestoredRuns:
 
 
 class DeferredNetwork:
-    """A translation network that is built only if one of its programs has to be traced.
+    """A translation network that is built only if a function that it runs is not cached on disk.
 
     The two facts that are needed sooner, `keeps_history` and `weight_shapes`, are stored in the
-    cache folder beside the programs.
+    cache folder too.
     """
 
     def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
@@ -124,9 +126,13 @@ class DeferredNetwork:
         return TranslationNetwork(self.config, self.tokenizers)
 
     def model(self, weights: Weights) -> Any:
+        """Return the Flax module with these weights, building the real network first if
+        necessary."""
         return self.built.model(weights)
 
     def for_scoring(self, program: Callable) -> Callable:
+        """Return the function `program`, wrapped to be traced with train.precision and train.scan.
+        This builds the real network if necessary."""
         return self.built.for_scoring(program)
 
 
@@ -154,7 +160,12 @@ class EnsembleNetwork:
         return Ensemble([member.model(tree) for member, tree in pairs], self._aligning)
 
     def for_scoring(self, program: Callable) -> Callable:
-        """Return `program`, to be traced with the plain scan if any member asks for that."""
+        """Return the function `program`, wrapped to be traced with one ensemble member's
+        train.precision and train.scan.
+
+        That member is the first with the plain recurrent loop, or else the one whose config the
+        ensemble uses.
+        """
         with_plain_scan = (member for member in self._members if member.kernels.plain)
         return next(with_plain_scan, self._lead).for_scoring(program)
 
@@ -175,7 +186,8 @@ def _check_one_vocabulary(
 
 
 def _has_the_same_ids(member: Tokenizers, all_members: Sequence[Tokenizers]) -> bool:
-    """Return True if one member's tokenizers number the tokens as the other members' do.
+    """Return True if one ensemble member's tokenizers give tokens the same ids as the first
+    member's.
 
     The word trees of hierarchical softmaxes may differ. Some members may read the spellings of
     source words while others do not, but those that do must spell alike.

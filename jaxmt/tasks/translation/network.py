@@ -38,6 +38,8 @@ class TranslationNetwork(Network):
         return self.config.model.decoder == "transformer"
 
     def _build(self, rngs: nnx.Rngs) -> EncoderDecoder:
+        """Return a newly initialised encoder-decoder, classifier or pointer network, made of the
+        parts that the config selects."""
         # The parts draw their weights in turn, so changing their order changes a seed's result.
         config, model, (source, target) = self.config, self.config.model, self.tokenizers
         attention = _attention(config, rngs)
@@ -64,6 +66,12 @@ class TranslationNetwork(Network):
     def loss(
         self, weights: Weights, batch: Batch, key: Array, carry: Any = ()
     ) -> tuple[Array, Totals]:
+        """Return the teacher-forced training loss summed over a batch, and the totals that are
+        logged.
+
+        The loss includes label smoothing, any speller's loss and any train.loss_term. `key` decides
+        the dropout, and `carry` is not used.
+        """
         model, settings = self.model(weights), self.config.model
         keys = row_keys(key, batch.row)
         dropout = Dropout(settings.dropout, keys)
@@ -92,7 +100,8 @@ class TranslationNetwork(Network):
 
 
 def _source_embedder(config: Config, source: WordTokenizer, rngs: nnx.Rngs) -> nnx.Module | None:
-    """Return the part that turns a source into vectors, or None if the target's embeddings do."""
+    """Return the module that turns a source into vectors, or None if the source shares the target's
+    embeddings."""
     model = config.model
     if isinstance(source, ArrayReader):
         projected_size = None if model.encoder in ("pyramidal", "grid") else model.embed_size
@@ -129,7 +138,8 @@ def _attention(config: Config, rngs: nnx.Rngs) -> Attention | None:
 
 
 def _decoder(config: Config, attention: Attention | None, rngs: nnx.Rngs) -> Decoder:
-    """Return the part that model.decoder names. It takes only the arguments that it has use for."""
+    """Build the decoder that model.decoder names. Every kind is offered the same arguments, and
+    gets those that its constructor accepts. A plugin's decoder is wrapped in `PluggedDecoder`."""
     model = config.model
     context, memory_size = architecture.context_mode(model), architecture.memory_size(model)
     default_readout = "linear" if context == "none" else "tanh"

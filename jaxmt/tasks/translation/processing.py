@@ -45,13 +45,15 @@ class Sentences:
         self.line_indices = [index for index, texts in enumerate(self._by_line) for _ in texts]
 
     def by_line(self, items: Iterable[Item]) -> list[list[Item]]:
-        """Given an item for each sentence, return the items of each line."""
+        """Given one item for each sentence, in order, group the items into one list for each
+        line."""
         remaining = iter(items)
         return [list(itertools.islice(remaining, len(texts))) for texts in self._by_line]
 
     @contextlib.contextmanager
     def numbered_by_line(self) -> Iterator[None]:
-        """Within this context, the error for a long sentence gives the number of its line."""
+        """Within this context, re-raise a `LongLine` error with the number of the user's input line
+        in place of the sentence's number."""
         try:
             yield
         except LongLine as error:
@@ -78,13 +80,18 @@ class Postprocessor:
     def text(
         self, hypothesis: TokenHypothesis, source: str, step: AlignmentStep | None = None
     ) -> str:
-        """Return a hypothesis's text. Given a `step`, its attention replaces unknown words."""
+        """Return a hypothesis's text, given the tokenised `source` that it translates.
+
+        Given a decoder `step` ("emit" or "read"), each `<unk>` is replaced through that step's
+        attention.
+        """
         if isinstance(target := self.tokenizers[TARGET], TreeTokenizer):
             return target.tree_of(hypothesis.ids, source) if source.strip() else ""
         return target.decode(hypothesis.ids, self.replacements(hypothesis, source, step))
 
     def with_prefix(self, hypotheses: list[TokenHypothesis], prefix: str) -> list[TokenHypothesis]:
-        """Return the hypotheses with their forced prefix's unknown words as the user gave them."""
+        """Return the hypotheses with each `<unk>` in their forced `prefix` set to be written as the
+        user's own word."""
         target = self.tokenizers[TARGET]
         tokens = enumerate(zip(target.encode(prefix), target.surfaces(prefix), strict=True))
         given = {position: word for position, (token, word) in tokens if token == UNK}
@@ -93,11 +100,13 @@ class Postprocessor:
     def replacements(
         self, hypothesis: TokenHypothesis, source: str, step: AlignmentStep | None
     ) -> list[str | None]:
-        """Return, for each position, the word to write if the token there is unknown, or None.
+        """Return, for each position of a hypothesis, the word to write if its token is `<unk>`, or
+        None.
 
         A word that a speller wrote comes first. Next is the source word that the token's alignment
-        mark names. Last, given a `step`, is the source word which that step attended to most. A
-        source word is translated by the dictionary if it is there, and copied otherwise.
+        mark (data.annotation) points to. Last is the source word with the most attention at the
+        decoder `step` ("emit" or "read"), if one is given. A source word is translated if the
+        dictionary has it, and copied otherwise.
         """
         source_tokenizer, target_tokenizer = self.tokenizers
         source_ids = source_tokenizer.encode(source) if target_tokenizer.marks else ()

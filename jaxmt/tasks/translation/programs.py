@@ -109,7 +109,9 @@ def sample(model: Model, batch: tuple, options: SamplingOptions) -> Hypotheses:
 
 
 class _OutputLimits(NamedTuple):
-    text_mask: Bool[Array, "batch source"]  # the source's text, without padding or framing ids
+    """The limits on the outputs of one batch of sources, as search and sampling take them."""
+
+    text_mask: Bool[Array, "batch source"]  # the source's text, without padding, prefix or end
     lengths: Int[Array, " batch"]  # the most tokens that each output may have
     width: int  # enough steps for the longest output and its end marker
     constraints: Constraints
@@ -161,11 +163,12 @@ def plain_stepper(model: Model) -> Stepper:
 def start_beam(
     model: Model, tokens: Tokens, mask: Mask, max_steps: int, beam_size: int, at_once: int
 ) -> BeamStart:
-    """Encode the sources, and return the fastest step function that the model has.
+    """Encode the sources, and return the model's fastest step function with its first state.
 
-    It is for a search that extends `at_once` sentences at a time, by at most `max_steps` steps.
-    A plain encoder-decoder scores words in groups, so that search can skip the hopeless groups. A
-    Transformer also steps a whole beam over one shared cache, instead of reordering a cache.
+    It is for a beam search that extends `at_once` sentences at a time, by at most `max_steps`
+    steps. An `EncoderDecoder` scores the vocabulary in groups of words, so that the search can skip
+    the hopeless groups. Where it can, a Transformer keeps one cache for a sentence's whole beam,
+    which saves reordering caches at every step.
     """
     if type(model) is not EncoderDecoder:  # its output layer needs more than the decoder's output
         return BeamStart(over_beam(plain_stepper(model)), *model.start(tokens, mask, max_steps))
@@ -225,11 +228,13 @@ def force(model: Model, batch: Batch, unmarked: Sequence[int] = ()) -> ForcedBat
 
 
 def _longest_target(batch: Batch) -> Array:
+    """Return the number of tokens in the batch's longest target, its end marker included."""
     return jnp.sum(ids_of(batch.target) != PAD, axis=1).max()
 
 
 def _unroll(model: Model, batch: Batch) -> tuple[Features, Alignment | None]:
-    """Run the model along the batch's targets, and return its features and its attention."""
+    """Run the model along the batch's targets with teacher forcing. Return the vectors that the
+    output layer reads, and the attention or None."""
     mask = ids_of(batch.source) != PAD
     return model(batch.source, mask, batch.previous, steps=_longest_target(batch))
 
@@ -259,10 +264,11 @@ def _teacher_forced(model: Model, batch: Batch) -> tuple[Array, Alignment | None
 def _summed_over_marks(
     model: Model, batch: Batch, unmarked: np.ndarray
 ) -> tuple[Array, Alignment | None]:
-    """Return the log-probabilities and the attention for a model that writes alignment marks.
+    """Return the targets' log-probabilities and the attention, for a model whose output tokens
+    carry alignment marks (data.annotation).
 
-    A given target has no alignment. So a step's probability is the sum over the marks that its
-    token could have, and the next step reads the likeliest of them.
+    A given target has no marks. So a token's probability is the sum over all ids that `unmarked`
+    maps to it, and the next decoder step reads the likeliest of those ids.
     """
     source, state = model.start(batch.source, ids_of(batch.source) != PAD, batch.target.shape[1])
 
@@ -294,9 +300,11 @@ def _spelling_log_probs(
 
 
 def spell(model: Model, features: Features, max_letters: int) -> Hypotheses:
-    """Return the two best spellings for each row of `features`, which stands for an unknown word.
+    """Spell unknown words letter by letter with beam search, and return the two best spellings of
+    each.
 
-    No spelling is empty or contains an unknown character.
+    `features` has one row for each word: the decoder's output at that `<unk>`. No spelling is empty
+    or contains an unknown character.
     """
     speller, rows = model.speller, len(jax.tree.leaves(features)[0])
     assert speller

@@ -126,10 +126,11 @@ def with_hypothesis(
     postprocessor: Postprocessor,
     step: AlignmentStep | None,
 ) -> Trace:
-    """Return the trace of a model's own translation, with the tokens that the search produced.
+    """Return a copy of `trace` that describes the model's own translation, `hypothesis`.
 
-    They can differ from the tokens that the translation's text would be split into. The trace also
-    gets the words that the attention of this `step` would put in place of unknown ones.
+    Its target tokens are those that the search produced, which tokenising their text might not give
+    again. `replaced` gets the words that the attention of the decoder `step` ("emit" or "read")
+    would put in place of unknown ones.
     """
     target = postprocessor.tokenizers[1]
     if target.marks or target.by_line or isinstance(target, PieceTokenizer):
@@ -146,6 +147,7 @@ def with_hypothesis(
 
 
 def _unknown_positions(tokenizer: WordTokenizer, ids: list[int]) -> list[int]:
+    """Return the indices in `ids` of the unknown-word tokens, with or without an alignment mark."""
     return [position for position, token in enumerate(ids) if tokenizer.unmarked(token) == UNK]
 
 

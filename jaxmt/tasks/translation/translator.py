@@ -300,7 +300,7 @@ class Translator(OpenedModel):
         self._check_aligns_words("align")
         decode = self._decode_settings(alignment=alignment, batch_size=batch_size)
         if alignment in (None, "auto"):
-            self._warn_of_guessed_step()
+            self._warn_if_alignment_is_a_guess()
         else:
             step = "read" if alignment == "read" else "emit"
         typed_sources = checked_lines(sources, "the sources")
@@ -393,7 +393,12 @@ class Translator(OpenedModel):
         return self._config.decode.split_sentences if split_sentences is None else split_sentences
 
     def _step_for_replacing(self, replace_unk: bool | None) -> AlignmentStep | None:
-        """Return the step whose attention replaces unknown words, or None if they are kept."""
+        """Return which decoder step's attention ("emit" or "read") replaces unknown words, or None
+        if they stay `<unk>`.
+
+        `replace_unk` is the caller's option, or None for the model's default. Replacement is
+        refused for a model that cannot align words.
+        """
         if replace_unk is None:
             replace_unk = self._replaces_by_default and self._replacement_step is not None
         if not replace_unk:
@@ -401,11 +406,12 @@ class Translator(OpenedModel):
         if self._replacement_step is None:
             raise InputError("unknown words are replaced by attention, and this model has none")
         self._check_aligns_words("replace")
-        self._warn_of_guessed_step()
+        self._warn_if_alignment_is_a_guess()
         return self._replacement_step
 
     def _check_aligns_words(self, action: str) -> None:
-        """Refuse to "align" or "replace" words if the source or the target is not made of words."""
+        """Refuse a model whose source or target is not a sequence of words. `action` is the verb
+        for the message, "align" or "replace"."""
         if not traits.aligns_words(self._config):
             raise InputError(
                 f"this model does not go from words to words, so it has none to {action}"
@@ -438,6 +444,8 @@ class Translator(OpenedModel):
     def _tokenized_pairs(
         self, sources: Iterable[str], targets: Iterable[str]
     ) -> tuple[list[str], list[str]]:
+        """Return the sources and the targets, checked and tokenised as in training. Refuse unequal
+        numbers of them."""
         sources = self._tokenized(sources, "the sources", SOURCE)
         targets = self._tokenized(targets, "the targets", TARGET)
         if len(sources) != len(targets):
@@ -452,7 +460,8 @@ class Translator(OpenedModel):
         return sources
 
     def _tokenized_prefixes(self, prefixes: Iterable[str] | None, line_count: int) -> list[str]:
-        """Return the tokenised prefix of each line's translation, which is "" without prefixes."""
+        """Return the text that each line's translation must begin with, tokenised, or "" for every
+        line if `prefixes` is None. There must be `line_count` prefixes."""
         if prefixes is None:
             return [""] * line_count
         target = self._tokenizers[TARGET]
@@ -466,7 +475,11 @@ class Translator(OpenedModel):
     def _as_text(
         self, lists: list[list[TokenHypothesis]], sources: list[str], step: AlignmentStep | None
     ) -> NBestLists:
-        """Return each source's hypotheses as text. A `step`'s attention replaces unknown words."""
+        """Convert each source's hypotheses from ids to detokenised text.
+
+        Given a decoder `step` ("emit" or "read"), each `<unk>` is replaced through that step's
+        attention.
+        """
         detokenizes = traits.uses_moses(self._config, TARGET)
 
         def finish(hypothesis: TokenHypothesis, source: str) -> Hypothesis:
@@ -502,8 +515,9 @@ class Translator(OpenedModel):
             )
         log.warning("%s", message)
 
-    def _warn_of_guessed_step(self) -> None:
-        """Warn, once, if no dev data has chosen the step whose attention aligns words."""
+    def _warn_if_alignment_is_a_guess(self) -> None:
+        """Warn that word alignments may be off by one word, if no dev set has chosen between the
+        attention of the decoder step that emits a word and that of the next. It warns only once."""
         if self._must_warn_of_guess:
             self._must_warn_of_guess = False
             log.warning(
