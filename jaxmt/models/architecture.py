@@ -11,8 +11,8 @@ from jaxmt.runtime import trace_cache
 from jaxmt.runtime.digests import digest_json
 from jaxmt.store.run_folder import Tokenizers
 
-# A compiled program takes these as arguments or never reads them, so trials that differ only in
-# these settings share their programs.
+# A compiled function takes these as arguments or never reads them, so trials that differ only in
+# these settings share their compiled functions.
 _NOT_TRACED = ("seed", "train.learning_rate", "train.check_memory", "sweep.", "slurm.")
 
 
@@ -51,8 +51,8 @@ def character_lstm_size(model: ModelConfig) -> int:
 
 
 def shares_inputs(tie_embeddings: str) -> bool:
-    """Return True if this value of model.tie_embeddings has the source read with the target's
-    embeddings, and so with the target's vocabulary."""
+    """Return True if, under this value of model.tie_embeddings, the source uses the target's
+    embeddings and therefore its vocabulary."""
     return tie_embeddings in ("all", "inputs")
 
 
@@ -70,7 +70,9 @@ def context_mode(model: ModelConfig) -> str:
 
 
 def bridge_kind(model: ModelConfig) -> str:
-    """Return how a recurrent decoder gets its first state, with model.bridge=auto decided."""
+    """Return the name of the bridge that gives a recurrent decoder its first state.
+    model.bridge=auto becomes "copy" where the encoder's last state can be used as it is, and
+    otherwise "tanh"."""
     if model.bridge != "auto":
         return model.bridge
     can_copy = encoder_matches_decoder(model) and context_mode(model) != "every_step"
@@ -88,9 +90,11 @@ def encoder_matches_decoder(model: ModelConfig) -> bool:
 
 
 def program_identity(config: Config, tokenizers: Tokenizers) -> str | None:
-    """Return the digest under which a model's traced programs are stored between commands.
+    """Return a digest of the settings and tokenizers, which is the key of the model's traced JAX
+    functions in the cache on disk.
 
-    Return None if they are not to be stored, as with a plugin, whose code may read anything.
+    Return None if they must not be cached: the cache is off, or a plugin is in use, whose code may
+    read anything.
     """
     if not trace_cache.is_turned_on() or plugins.in_use(config):
         return None

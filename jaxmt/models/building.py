@@ -29,12 +29,13 @@ from jaxmt.text.tokenizers.words import UNK, SpellingTokenizer, WordTokenizer
 def word_embedder(
     model: ModelConfig, vocabulary_size: int, reader: str, rngs: nnx.Rngs, is_tied: bool = False
 ) -> Embedder:
-    """Return a table of word vectors, scaled to suit the `reader`, which is the kind of encoder or
-    decoder that it feeds. `is_tied` is True if the output layer uses the table too."""
+    """Return a table of word vectors, scaled to suit the network that reads them. `reader` is that
+    network's kind, such as "transformer". `is_tied` is True if the output layer uses the table
+    too."""
     is_scaled = reader == "transformer" or is_tied
     embedder = Embedder(vocabulary_size, model.embed_size, scaled=is_scaled, rngs=rngs)
     if reader == "transformer" and model.transformer.embedding_scale != "input":
-        # The inputs begin as large all the same, unless that would make the logits too large.
+        # The factor √size moves into the initial table, unless tied logits would grow too large.
         if not is_tied or model.transformer.embedding_scale == "output":
             embedder.embedding[...] *= embedder.factor
         embedder.factor = 1.0
@@ -60,7 +61,8 @@ def source_embedder(config: Config, tokenizer: WordTokenizer, rngs: nnx.Rngs) ->
 
 
 def character_sizes(model: ModelConfig, tokenizer: WordTokenizer) -> dict[str, int]:
-    """Return the size arguments of a part that reads or writes a word's characters."""
+    """Return the `alphabet` and `hidden_size` arguments of a module that reads or writes a word's
+    characters."""
     assert isinstance(tokenizer, SpellingTokenizer)
     hidden_size = architecture.character_lstm_size(model)
     return {"alphabet": len(tokenizer.alphabet), "hidden_size": hidden_size}
@@ -104,14 +106,14 @@ def cell_maker(config: Config, key: str = "model.cell") -> CellMaker:
 def attention_part(
     config: Config, key: str, rngs: nnx.Rngs, size: int, memory_size: int = 0
 ) -> Any:
-    """Return the attention score or window that the setting `key` names. The queries have `size`
-    units, and the states that they attend to have `memory_size`, or else as many."""
+    """Build the attention score or window that the setting `key` names. `size` is the size of the
+    queries. `memory_size` is that of the states that they attend to, and defaults to `size`."""
     sizes = {"size": size, "memory_size": memory_size or size}
     return plugins.make(config, key, **config.model.attention, **sizes, rngs=rngs)
 
 
 def transformer_shape(config: Config, size: int, rngs: nnx.Rngs) -> Shape:
-    """Return all that is needed to build the layers of a Transformer with `size` units.
+    """Return the hyperparameters of a Transformer stack whose layers have `size` units.
 
     Parts that have weights are given as functions, so that each layer can build its own.
     """

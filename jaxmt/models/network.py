@@ -33,12 +33,12 @@ Shapes = dict[str, tuple[int, ...]]  # by each weight's dotted name
 
 
 class Totals(NamedTuple):
-    """Sums over a batch, which can be summed again over devices or over a batch's parts."""
+    """Sums over a batch, which can be added up over devices or over the slices of a batch."""
 
     negative_log_prob: Array
     tokens: Array
     sentences: Array  # or rows, for a language model
-    carry: Any = ()  # the state that each row leaves, with zeros for the rows of other parts
+    carry: Any = ()  # each row's last recurrent state, with zeros for the rows of other slices
     terms: Any = ()  # the sums of train.loss_term, by name
 
 
@@ -65,6 +65,9 @@ class Network:
     """
 
     def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
+        """Work out the weights' shapes and which of them are frozen, without allocating any. Refuse
+        a plugin, or a pattern of train.freeze or train.lora.targets, that does not fit the
+        model."""
         self.config, self.tokenizers = config, with_plugin(config, tokenizers)
         self.kernels = kernels.Kernels(plain=config.train.scan == "plain")
         plugins.check(config, [key for key in plugins.in_use(config) if key.startswith("model.")])
@@ -88,14 +91,15 @@ class Network:
     ) -> tuple[Array, Totals]:
         """Return the training loss summed over a batch, and the totals that are logged.
 
-        Each row's dropout follows from `key` and the row's number. `carry` is the state that the
-        previous update left.
+        Each row's dropout follows from `key` and the row's number. `carry` is a language model's
+        recurrent state after the previous batch.
         """
         raise NotImplementedError
 
     @functools.cached_property
     def identity(self) -> str | None:
-        """The digest under which this model's programs are stored, or None if they are not."""
+        """The key of this model's traced JAX functions in the cache on disk, or None if they are
+        not cached."""
         return program_identity(self.config, self.tokenizers)
 
     # Weights
@@ -145,7 +149,12 @@ class Network:
         return Program(initialise, identity=identity, small=small, once=True)(key, target_counts)
 
     def _draw_by_rule(self, rngs: nnx.Rngs, path: Any, like: jax.ShapeDtypeStruct) -> Array:
-        """Return the initial value of the weight at `path`, by model.init=uniform or orthogonal."""
+        """Return the initial value of the weight at `path`, in the shape of `like`.
+
+        With model.init=uniform it is uniform in ±model.init_range. With orthogonal, recurrent
+        matrices are orthogonal, biases are zero and the rest is normal. Norms always start with a
+        scale of 1 and a bias of 0.
+        """
         scale = self.config.model.init_range
         *_, module, name = "", *(str(part.key) for part in path)
         if module in ("norm", "query_norm", "key_norm"):
@@ -166,8 +175,9 @@ class Network:
     # The loss
 
     def first_carry(self, rows: int = 0) -> Any:
-        """Return the first value of the state that each update hands to the next, for a batch of so
-        many `rows` or else of train.batch_size. Only a language model has such a state."""
+        """Return the first value of the recurrent state that one training batch hands to the next.
+        It is () unless a language model overrides this. `rows` is the batch's size, or 0 for
+        train.batch_size."""
         return ()
 
     def _loss_terms(self, is_token: Array, **offered: Any) -> dict[str, Array]:
@@ -188,7 +198,8 @@ class Network:
         return {name: jnp.sum(jnp.where(is_sentence, values, 0)) for name, values in terms.items()}
 
     def mean_loss(self, weights: Weights, batch: Any) -> Array:
-        """Return the loss of one batch on its own, divided as train.normalize says."""
+        """Return one batch's loss per token or per sentence, as train.normalize says. It uses a
+        fixed dropout key, and no state from an earlier batch."""
         batch, carry = jax.tree.map(jnp.asarray, batch), self.first_carry(len(batch.row))
         loss, totals = self.for_scoring(self.loss)(weights, batch, jax.random.key(0), carry)
         return loss / getattr(totals, self.config.train.normalize)
@@ -204,7 +215,8 @@ class Network:
         return make_batch(source_ids, target_ids, len(sources), widths, depths)
 
     def for_scoring(self, program: Callable) -> Callable:
-        """Return `program`, wrapped to be traced with this run's train.precision and train.scan."""
+        """Wrap a JAX function for use outside training. It is traced with this run's train.scan,
+        and computes in full float32 if train.precision is float32."""
 
         @functools.wraps(program)
         def traced(*arguments: Any) -> Any:

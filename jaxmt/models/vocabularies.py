@@ -89,8 +89,13 @@ def learn(config: Config, counts: Sequence[WordCounts]) -> Tokenizers:
 def with_rare_word_support(
     config: Config, tokenizers: Tokenizers, counts: Sequence[Counts]
 ) -> Tokenizers:
-    """Return word tokenizers that also give what the model needs for rare words: the marks of
-    data.annotation, or each word's spelling. `counts` has each side's words, for its alphabet."""
+    """Return the source's and the target's word tokenizer, extended for the model's way of handling
+    unknown words.
+
+    With data.annotation, they gain special tokens such as `<unk1>`, which tie an unknown target
+    word to a source word. A side that the model reads or writes by characters gives each word's
+    spelling instead. Its alphabet is learned from that side's word `counts`.
+    """
     model, annotation = config.model, config.data.annotation
     source, target = (side.with_casing(side.casing) for side in tokenizers)
     if annotation == "copyable":
@@ -113,8 +118,9 @@ def with_rare_word_support(
 
 
 def with_plugin(config: Config, tokenizers: Tokenizers) -> Tokenizers:
-    """Give stored tokenizers the user's function that splits words, if they need it, and return
-    them. A run cannot store that function."""
+    """Attach the user's word-splitting function (data.units) to the tokenizers that need it, in
+    place, and return them. Tokenizers that are loaded from a run lack it, since a function cannot
+    be stored."""
     for tokenizer in tokenizers:
         if isinstance(tokenizer, PluggedTokenizer):
             tokenizer.cutters[:] = [plugins.make(config, "data.units")]
@@ -133,7 +139,8 @@ def check_codes(data: DataConfig) -> None:
 
 
 def _code_files(data: DataConfig) -> list[Path]:
-    """Return the user's codes for the source and for the target, which may be one file."""
+    """Return the paths of the user's BPE codes or SentencePiece model, for the source and for the
+    target. They may be one file."""
     return [Path(data.source_codes), Path(data.target_codes or data.source_codes)]
 
 

@@ -13,15 +13,19 @@ States = Sequence[CellState]
 
 
 class Bridge(Protocol):
-    """Returns the first state of each decoder layer, given those states as `zeros`."""
+    """Computes a recurrent decoder's first state from the encoder's output."""
 
-    def __call__(self, memory: Memory, zeros: States) -> States: ...
+    def __call__(self, memory: Memory, zeros: States) -> States:
+        """Return each decoder layer's first state. `zeros` has an all-zero state for each layer,
+        which shows the shapes."""
+        ...
 
 
 class Copy(nnx.Module):
     """Layer l goes on from the encoder's layer l (Sutskever et al. 2014)."""
 
     def __call__(self, memory: Memory, zeros: States) -> States:
+        """Start each decoder layer from the last state of the same encoder layer."""
         return memory.final_state
 
 
@@ -29,6 +33,7 @@ class Zeros(nnx.Module):
     """Every layer starts from zeros."""
 
     def __call__(self, memory: Memory, zeros: States) -> States:
+        """Start each decoder layer from zeros, ignoring the source."""
         return zeros
 
 
@@ -36,6 +41,8 @@ class FirstLayer(nnx.Module):
     """The summary is the first layer's h, and all else is zero (Luong and Manning 2016)."""
 
     def __call__(self, memory: Memory, zeros: States) -> States:
+        """Return each decoder layer's first state: zeros, except that the first layer's h is the
+        source's summary vector."""
         return [(memory.summary, *zeros[0][1:]), *zeros[1:]]
 
 
@@ -44,9 +51,12 @@ class FromSummary(nnx.Module):
     of the state is zero."""
 
     def __init__(self, part: range, size: int, num_layers: int, *, rngs: nnx.Rngs) -> None:
+        """`part` is the range of the summary vector's units that every layer reads."""
         self.part = part
         self.layers = nnx.List(Tanh(len(part), size, rngs=rngs) for _ in range(num_layers))
 
     def __call__(self, memory: Memory, zeros: States) -> States:
+        """Return each decoder layer's first state, whose h is computed from the source's summary
+        vector."""
         v = memory.summary[:, self.part.start : self.part.stop]
         return [(layer(v), *state[1:]) for layer, state in zip(self.layers, zeros, strict=True)]

@@ -1,4 +1,5 @@
-"""Word vectors from characters. A spelling has a mark at each end, and is padded with zeros."""
+"""Word vectors from characters. A spelling is a word's character ids between a start and an end
+marker, padded with zeros."""
 
 from typing import Protocol
 
@@ -23,14 +24,16 @@ MAX_FILTERS = 200
 
 
 def chunk_size() -> int:
-    """Return how many words to compose or spell at a time on this device."""
+    """Return how many words a character model reads or writes at a time on this device."""
     return CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK
 
 
 class Composer(Protocol):
     """A module that computes each word's vector from its spelling."""
 
-    def __call__(self, spellings: Spellings) -> Vectors: ...
+    def __call__(self, spellings: Spellings) -> Vectors:
+        """Return one vector for each row of character ids."""
+        ...
 
 
 class CharacterLSTM(nnx.Module):
@@ -48,6 +51,8 @@ class CharacterLSTM(nnx.Module):
         bidirectional: bool,
         rngs: nnx.Rngs,
     ) -> None:
+        """`alphabet` is the number of character ids, `embed_size` the size of a character's vector,
+        and `size` that of a word's."""
         total_size = hidden_size * (1 + bidirectional)
         self.letters = Embedder(alphabet, embed_size, rngs=rngs)
         self.reader = RecurrentEncoder(
@@ -56,6 +61,7 @@ class CharacterLSTM(nnx.Module):
         self.project = (linear if bidirectional else adapter)(total_size, size, rngs=rngs)
 
     def __call__(self, spellings: Spellings) -> Vectors:
+        """Return each word's vector, from the LSTM's last output over its characters."""
         last = self.reader(self.letters(spellings), spellings != 0).summary
         return self.project(last) if self.project else last
 
@@ -68,6 +74,7 @@ class Highway(nnx.Module):
         self.gate = linear(size, size, bias=True, rngs=rngs)
 
     def __call__(self, y: Vectors) -> Vectors:
+        """Return a gated mix of y and relu(W y)."""
         g = jax.nn.sigmoid(self.gate(y) - 2)
         return g * jax.nn.relu(self.transform(y)) + (1 - g) * y
 
@@ -91,6 +98,8 @@ class CharacterCNN(nnx.Module):
         highways: int,
         rngs: nnx.Rngs,
     ) -> None:
+        """`alphabet` is the number of character ids, and `highways` that of highway layers. Each
+        width w from 1 to `widths` has `filters` · w filters, up to `MAX_FILTERS`."""
         counts = {width: min(MAX_FILTERS, filters * width) for width in range(1, widths + 1)}
         self.letters = Embedder(alphabet, embed_size, rngs=rngs)
         self.convolutions = nnx.List(
@@ -102,6 +111,8 @@ class CharacterCNN(nnx.Module):
         self.norm = nnx.LayerNorm(size, rngs=rngs) if self.project else None
 
     def __call__(self, spellings: Spellings) -> Vectors:
+        """Return each word's vector: its pooled character convolutions, after the highway
+        layers."""
         if spellings.shape[1] > SHORT_SPELLING and jax.default_backend() == "cpu":
             long = spellings[:, SHORT_SPELLING].any()
             y = jax.lax.cond(
@@ -114,7 +125,8 @@ class CharacterCNN(nnx.Module):
         return self.norm(self.project(y)) if self.project and self.norm else y
 
     def _pool(self, spellings: Spellings) -> Vectors:
-        """Return tanh of each filter's maximum over the places within a word."""
+        """Convolve each word's characters, and return tanh of each filter's maximum over the
+        word."""
         real, pooled = spellings != 0, []
         x = self.letters(spellings) * real[..., None]
         x = jnp.pad(x, [(0, 0), (0, max(0, len(self.convolutions) - x.shape[1])), (0, 0)])
@@ -133,9 +145,13 @@ class SpellingEmbedder(nnx.Module):
     spells = True
 
     def __init__(self, composer: Composer, words: Embedder | None, unknown: int) -> None:
+        """`composer` computes a word's vector from its characters. With a table of `words`, it does
+        so only for the id `unknown`."""
         self.composer, self.words, self.unknown = composer, words, unknown
 
     def __call__(self, tokens: Int[Array, "... spelling"]) -> Float[Array, "... size"]:
+        """Return each token's vector. The last axis of `tokens` has the word's id, and then the ids
+        of its characters."""
         ids, spellings = tokens[..., 0], tokens[..., 1:].reshape(-1, tokens.shape[-1] - 1)
         wanted = ids == self.unknown if self.words else tokens[..., 1] != 0
         composed = compose_distinct(self.composer, spellings, wanted.ravel()).reshape(
@@ -147,7 +163,8 @@ class SpellingEmbedder(nnx.Module):
 def compose_distinct(
     composer: Composer, spellings: Spellings, wanted: Bool[Array, " words"]
 ) -> Vectors:
-    """Return the vectors of the `wanted` words, composing each distinct spelling only once.
+    """Return `composer(spellings)`, computing each distinct spelling only once. Rows that are not
+    `wanted` get arbitrary vectors.
 
     Sorting by length, then by a hash, brings a word's copies together and gives a chunk words of
     similar length. Neighbours are compared in full, so a shared hash only costs a little time.

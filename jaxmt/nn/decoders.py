@@ -36,8 +36,11 @@ class Decoder(Protocol):
     size: int  # of h̃_t
 
     def start(self, memory: Memory, capacity: int) -> tuple[Any, DecoderState]:
-        """Return what stays fixed for a sentence, and the state that changes (which a beam
-        reorders). The state must have space for `capacity` steps."""
+        """Return the `source` that every `step` reads, and the state before the first step.
+
+        The source is fixed for a sentence, whereas a beam search reorders the state. The state must
+        have space for `capacity` steps.
+        """
         ...
 
     def step(
@@ -49,8 +52,9 @@ class Decoder(Protocol):
     def unroll(
         self, memory: Memory, embedded: Embedded, dropout: Dropout, steps: Array | None
     ) -> tuple[Features, Alignment | None]:
-        """Return every step's output and alignment. From step number `steps` on, they are
-        padding."""
+        """Decode a known target, given the embedding of the word before each position. Return every
+        position's output and alignment. Positions from `steps` on are padding, and may be
+        skipped."""
         ...
 
 
@@ -96,6 +100,9 @@ class RecurrentDecoder(nnx.Module):
         counterpart: int = 0,
         rngs: nnx.Rngs,
     ) -> None:
+        """`cell` builds each layer's cell, and `readout` builds the readout for a given input size.
+        `context` is a value of `Context`, and `context_size` is the size of c_t. `counterpart` is
+        the number of extra output units for a character speller."""
         context = Context(context)
         self.context, self.attention, self.bridge = context, attention, bridge
         self.layers = nnx.List(
@@ -114,6 +121,12 @@ class RecurrentDecoder(nnx.Module):
         self.counterpart = Tanh(combined, counterpart, rngs=rngs) if counterpart else None
 
     def start(self, memory: Memory, capacity: int = 0) -> tuple[Any, DecoderState]:
+        """Return the `source` that every `step` reads, and the first state, which the bridge
+        computes.
+
+        The source is attention's keys and values, or else the summary vector, or else None.
+        `capacity` is unused, since the state does not grow.
+        """
         batch = len(memory.mask)
         if self.summarise:
             memory = memory._replace(summary=self.summarise(memory.summary))
@@ -128,6 +141,8 @@ class RecurrentDecoder(nnx.Module):
     def step(
         self, source: Any, state: DecoderState, embedded: Float[Array, "batch input"]
     ) -> tuple[DecoderState, Alignment | None]:
+        """Read the previous word's embedding. Return the new state, and the alignment if the
+        decoder has attention."""
         return self._advance(source, state, self.layers[0].project(embedded), embedded, {})
 
     def unroll(
@@ -137,6 +152,9 @@ class RecurrentDecoder(nnx.Module):
         dropout: Dropout = NO_DROPOUT,
         steps: Array | None = None,
     ) -> tuple[Features, Alignment | None]:
+        """Run the decoder along a known target, given the embedding of the word before each
+        position. Return every position's output and alignment. Positions from `steps` on are
+        padding, and may be skipped."""
         source, first = self.start(memory)
         sizes = {0: self.feed.in_features} if self.feed else {}
         sizes |= {depth: cell.size for depth, cell in enumerate(self.layers) if depth}
@@ -160,8 +178,12 @@ class RecurrentDecoder(nnx.Module):
         embedded: Float[Array, "batch input"],
         masks: dict[int, Array | None],
     ) -> tuple[DecoderState, Alignment | None]:
-        """Take one step, given the previous word's embedding and the first cell's projection of it.
-        `masks[depth]` is the dropout mask on what that layer reads from within the loop."""
+        """Take one decoder step, and return the new state and the alignment.
+
+        `embedded` is the previous word's embedding, and `projected` is the first cell's W x + b of
+        it. `masks[depth]` is the dropout mask on that layer's input. For layer 0, it covers only
+        the vector that is fed in beside the embedding.
+        """
 
         def drop(x: Array, depth: int) -> Array:
             mask = masks.get(depth)

@@ -26,14 +26,16 @@ class Dropout:
         return self.keys is not None and self.rate > 0
 
     def at(self, site: int) -> "Dropout":
-        """Return an independent dropout for the place in a model that `site` numbers."""
+        """Return a dropout with the same rate and independent masks. Each use within a model passes
+        a different `site`, which is folded into the keys."""
         if self.keys is None:
             return self
         keys = jax.vmap(jax.random.fold_in, (0, None))(self.keys, site)
         return dataclasses.replace(self, keys=keys)
 
     def within(self, rate: float) -> "Dropout":
-        """Return an independent dropout with another rate, for a place inside this one's."""
+        """Return a dropout at this `rate` with independent masks, for use inside a sublayer whose
+        output has this dropout."""
         return dataclasses.replace(self.at(0), rate=rate) if rate else NO_DROPOUT
 
     def mask(self, length: int, size: int) -> Float[Array, "batch length size"] | None:
@@ -47,6 +49,8 @@ class Dropout:
         return jnp.where(draws >= round(self.rate * 2**16), 1 / (1 - self.rate), 0.0)
 
     def __call__(self, x: Float[Array, "batch length size"]) -> Float[Array, "batch length size"]:
+        """Return x with random units zeroed and the others scaled up, or x itself if dropout is
+        off."""
         mask = self.mask(1 if self.variational else x.shape[1], x.shape[2])
         return x if mask is None else x * mask
 
@@ -83,7 +87,8 @@ def random_bits(key: Key[Array, ""], shape: tuple[int, ...]) -> Array:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _threefry(key: Array, shape: tuple[int, ...]) -> Array:
-    """Return Threefry-2x32 with 20 rounds (Salmon et al. 2011) of each entry's index."""
+    """Return random 32-bit integers of this shape: the Threefry-2x32 hash with 20 rounds (Salmon et
+    al. 2011) of each entry's flat index. `key` is a random key's raw data."""
     keys = key[0], key[1], key[0] ^ key[1] ^ jnp.uint32(_PARITY)
     x, y = keys[0], keys[1] + jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
     for turn in range(1, 6):

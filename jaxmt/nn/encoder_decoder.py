@@ -33,6 +33,8 @@ class EncoderDecoder(nnx.Module):
         output: Output | HierarchicalSoftmax,
         speller: Speller | None = None,
     ) -> None:
+        """With no `source_embedder`, the target's embeds the source too. A `speller` writes unknown
+        target words character by character."""
         self.source_embedder = source_embedder
         self.encoder = encoder
         self.target_embedder = target_embedder
@@ -41,6 +43,7 @@ class EncoderDecoder(nnx.Module):
         self.speller = speller
 
     def encode(self, tokens: Tokens, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Embed and encode a batch of sources. `mask` is False at padding."""
         embedder = self.source_embedder or self.target_embedder
         return self.encoder(embedder(tokens if embedder.spells else ids_of(tokens)), mask, dropout)
 
@@ -49,7 +52,8 @@ class EncoderDecoder(nnx.Module):
         return self.encode(tokens, mask).summary
 
     def start(self, tokens: Tokens, mask: Mask, capacity: int) -> tuple[Any, DecoderState]:
-        """Encode the source, and start the decoder with space for at most `capacity` steps."""
+        """Encode the source. Return the `source` that every `step` reads, and the decoder's first
+        state, with space for `capacity` steps."""
         return self.decoder.start(self.encode(tokens, mask), capacity)
 
     def step(
@@ -68,22 +72,27 @@ class EncoderDecoder(nnx.Module):
         dropout: Dropout = NO_DROPOUT,
         steps: Int[Array, ""] | None = None,
     ) -> tuple[Features, Alignment | None]:
-        """Decode with teacher forcing. Return the output layer's features and the alignment at
-        every step, or at the first `steps` if the rest is padding."""
+        """Decode with teacher forcing, and return the output layer's input and the alignment at
+        each target position.
+
+        `tokens` and `mask` are the source, and `previous` has the target word before each position.
+        Positions from `steps` on are padding, and may be skipped.
+        """
         memory = self.encode(tokens, mask, dropout.at(0))
         return self.decoder.unroll(memory, self.target_embedder(previous), dropout.at(1), steps)
 
     def dropped(self, features: Features, dropout: Dropout) -> Any:
-        """Return the output layer's features after dropout."""
+        """Apply dropout to the decoder's outputs, before the output layer reads them."""
         return dropout(features)
 
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
-        """Return the distribution over target words for each of the decoder's outputs."""
+        """Return the log-probabilities of all target words, for each of the decoder's outputs."""
         table = self.target_embedder.embedding[...]
         return self.output.log_probs(features[..., : self.decoder.size], table)
 
     def grouper(self) -> Grouper:
-        """Return a function that gives the distributions of `log_probs` in groups, for a search."""
+        """Return a function from decoder outputs to next-word log-probabilities as `Groups`, which
+        let beam search score only the promising parts of the vocabulary."""
         size = self.decoder.size
         grouper = self.output.grouper(size, self.target_embedder.embedding[...])
         return lambda features: grouper(features[:, :size])

@@ -23,7 +23,7 @@ class Memory(NamedTuple):
     """An encoded source, in original word order."""
 
     values: Sequence  # m_s, which attention averages
-    keys: Sequence  # what it scores: the same, except in the convolutional encoder
+    keys: Sequence  # what attention scores, which in most encoders is the same as the values
     mask: Mask
     summary: Summary  # the whole sentence as one vector
     final_state: tuple[CellState, ...] = ()  # of each recurrent layer, after its last word
@@ -32,7 +32,9 @@ class Memory(NamedTuple):
 class Encoder(Protocol):
     """Maps an embedded source to the `Memory` that a decoder reads."""
 
-    def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory: ...
+    def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Encode the source embeddings x. `mask` is False at padding."""
+        ...
 
 
 def mean(x: Sequence, mask: Mask) -> Summary:
@@ -60,6 +62,7 @@ class RecurrentEncoder(nnx.Module):
         layer_norm: bool = False,
         rngs: nnx.Rngs,
     ) -> None:
+        """`cell` builds each cell. With `bidirectional`, `size` counts both directions together."""
         self.backwards = (reverse_source, not reverse_source)[: 1 + bidirectional]
         width = size // len(self.backwards)
         self.layers = nnx.List(
@@ -69,6 +72,8 @@ class RecurrentEncoder(nnx.Module):
         self.links = links(size, num_layers, residual=residual, layer_norm=layer_norm, rngs=rngs)
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Run the layers over the embeddings x. Return the top layer's output at each word, and
+        each layer's last state."""
         final_state = []
         for depth, (layer, link) in enumerate(zip(self.layers, self.links, strict=True)):
             dropped = dropout.at(depth)(x)
@@ -114,6 +119,7 @@ class BagEncoder(nnx.Module):
         self.layers = nnx.List(linear(inputs, size, bias=True, rngs=rngs) for inputs in sizes)
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Apply the MLP to each word's embedding, and to their mean for the summary."""
         x = dropout.at(0)(x)
         summary = mean(x, mask)
         for layer in self.layers:
@@ -132,6 +138,8 @@ class ConvolutionalEncoder(nnx.Module):
     def __init__(
         self, input_size: int, size: int, num_layers: int, *, width: int, slots: int, rngs: nnx.Rngs
     ) -> None:
+        """`width` is the number of words that a convolution covers, and `slots` the number of
+        learned position vectors."""
         self.width, self.slots = width, slots
         self.positions = Embedder(slots, input_size, rngs=rngs)
         self.input = linear(input_size, size, bias=True, rngs=rngs)
@@ -141,6 +149,8 @@ class ConvolutionalEncoder(nnx.Module):
         self.output = linear(size, input_size, bias=True, rngs=rngs)
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Add position vectors to the embeddings x and convolve them. The result has separate keys
+        and values for attention, and the values' mean as its summary."""
         length, reach = x.shape[1], self.width // 2
         e = dropout.at(0)(x + self.positions(jnp.minimum(jnp.arange(length), self.slots - 1)))
         x = self.input(e)

@@ -29,16 +29,19 @@ class DecoderOnly(nnx.Module):
         self.embedder, self.decoder, self.output = embedder, decoder, output
 
     def __call__(self, state: Any, previous: Tokens) -> tuple[Any, Features]:
+        """Read a window of words without dropout. Return the decoder's new state, and its output
+        after each word."""
         return self.decoder(state, self.embedder(previous), NO_DROPOUTS)
 
     def log_probs(self, features: Float[Array, "... size"]) -> Float[Array, "... vocab"]:
+        """Return the log-probabilities of all next words, for each of the decoder's outputs."""
         return self.output.log_probs(features, self._table())
 
     def word_log_probs(
         self, features: Features, words: Int[Array, "batch position"]
     ) -> Float[Array, "batch position"]:
-        """Return each word's log-probability. It works in chunks, so that the logits of the whole
-        window are never in memory."""
+        """Return the log-probability of each of `words`, given the decoder's output at its
+        position. It works in chunks, so that the logits of the whole window are never in memory."""
 
         def one(pair: tuple[Array, Array]) -> Array:
             return self.log_probs(pair[0])[pair[1]]

@@ -36,7 +36,8 @@ class Tanh(nnx.Linear):
 
 
 def expect(x: Any, what: str, **axes: int) -> None:
-    """Refuse `x` unless it is an array with these axes and sizes. `what` names it in the message.
+    """Raise `InputError` unless `x` is an array with these axes and sizes, as in `expect(logits, "a
+    score", batch=8, source=20)`. `what` names it in the message.
 
     This checks a user's part while it is traced, since a wrong shape may broadcast unnoticed.
     """
@@ -49,7 +50,9 @@ def expect(x: Any, what: str, **axes: int) -> None:
 
 
 def expect_state(new: Any, old: Any, what: str, batch: int) -> None:
-    """Check that a state is batch-first, for beam search, and keeps its shapes and types."""
+    """Raise `InputError` unless a recurrent state keeps its shapes and types from `old` to `new`.
+    Each array must also have the batch as its first axis, for beam search. `what` names the state
+    in the message."""
     before, after = (jax.tree.map(lambda x: jax.typeof(x).str_short(), x) for x in (old, new))
     if any(jnp.shape(x)[:1] != (batch,) for x in jax.tree.leaves(old)):
         raise InputError(f"each array of {what} must have the batch as its first axis: {before}")
@@ -69,6 +72,8 @@ class Embedder(nnx.Module):
     spells = False  # whether it reads more than a token's id, such as its spelling
 
     def __init__(self, count: int, size: int, *, scaled: bool = False, rngs: nnx.Rngs) -> None:
+        """`count` is the number of ids. If `scaled`, the table starts small and its vectors are
+        multiplied by √size."""
         self.factor = size**0.5 if scaled else 1.0
         normal = nnx.initializers.normal(size**-0.5 if scaled else EMBEDDING_DEVIATION)
         self.embedding = nnx.Param(normal(rngs.params(), (count, size), jnp.float32))
@@ -85,13 +90,15 @@ class Link(nnx.Module):
         self.norm = nnx.LayerNorm(size, rngs=rngs) if layer_norm else None
 
     def __call__(self, h: Float[Array, "... size"], below: Array) -> Float[Array, "... size"]:
+        """Return a recurrent layer's output h after the optional residual connection and layer
+        norm. `below` is the layer's input."""
         x = h + below if self.residual else h
         return self.norm(x) if self.norm else x
 
 
 def links(size: int, count: int, *, residual: bool, layer_norm: bool, rngs: nnx.Rngs) -> nnx.List:
-    """Return one `Link` for each layer. The first reads embeddings, so it has no residual
-    connection."""
+    """Return the `Link` (optional residual connection and layer norm) that follows each of `count`
+    recurrent layers. The first layer reads embeddings, so it has no residual connection."""
     return nnx.List(
         Link(size, residual=residual and depth > 0, layer_norm=layer_norm, rngs=rngs)
         for depth in range(count)

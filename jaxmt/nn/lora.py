@@ -13,7 +13,8 @@ KEY = "lora"
 
 
 def pair(matrix: str) -> tuple[str, str]:
-    """Return the names of the adapters A and B of the matrix with this name."""
+    """Return the weight names of the two LoRA adapters of the named matrix: A ("down") and B
+    ("up")."""
     return f"{KEY}.{matrix}.down", f"{KEY}.{matrix}.up"
 
 
@@ -26,6 +27,7 @@ def shapes(matrices: Mapping[str, tuple[int, ...]], rank: int) -> dict[str, tupl
 
 
 def is_adapter(name: str) -> bool:
+    """Return True if the weight with this dotted name is a LoRA adapter."""
     return name.startswith(f"{KEY}.")
 
 
@@ -43,8 +45,8 @@ def initial(shapes: Iterable[tuple[str, tuple[int, ...]]], seed: int) -> dict[st
 
 
 def merged(weights: Mapping[str, Any], alpha: float) -> dict[str, Any]:
-    """Return the model's weights by name, with each adapter added into its matrix and then left
-    out."""
+    """Return the weights by name, with each adapted matrix W replaced by W + (alpha / rank) A B.
+    The adapters A and B are left out of the result."""
 
     def adapted(name: str) -> Any:
         down, up = map(weights.get, pair(name))

@@ -34,6 +34,7 @@ def rmsprop(learning_rate: float, adam_beta2: float, adam_epsilon: float) -> Opt
 def adamw(
     learning_rate: float, adam_beta2: float, adam_epsilon: float, weight_decay: float
 ) -> Optimizer:
+    """Return Adam with decoupled weight decay, which spares biases and norms' scales."""
     return optax.adamw(
         learning_rate, b2=adam_beta2, eps=adam_epsilon, weight_decay=weight_decay, mask=_decay_mask
     )

@@ -39,7 +39,10 @@ class Predictor(Protocol):
         has space for `capacity` words, and remembers nothing if that is 0."""
         ...
 
-    def __call__(self, state: Any, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]: ...
+    def __call__(self, state: Any, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]:
+        """Read the embeddings x of a window of words. Return the new state, and each position's
+        features for predicting the next word."""
+        ...
 
 
 class FeedForward(nnx.Module):
@@ -57,6 +60,8 @@ class FeedForward(nnx.Module):
         direct: bool,
         rngs: nnx.Rngs,
     ) -> None:
+        """The model reads the last `order` - 1 words. An `activation` that is not in `ACTIVATIONS`
+        leaves out the hidden layers. With `direct`, the output layer also reads the embeddings."""
         self.words, self.input_size = order - 1, input_size
         self.activation, self.direct = ACTIVATIONS.get(activation), direct
         width = self.words * input_size
@@ -65,9 +70,12 @@ class FeedForward(nnx.Module):
         self.size = size + width * direct if self.activation else width
 
     def start(self, batch: int, capacity: int = 0) -> Embedded:
+        """Return the first state: zeros in place of the last `order` - 1 words' embeddings."""
         return jnp.zeros((batch, self.words, self.input_size))
 
     def __call__(self, state: Embedded, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]:
+        """Return the new state, which is the last `order` - 1 embeddings, and each position's
+        features, computed from the `order` - 1 words that end there."""
         length, joined = x.shape[1], jnp.concatenate([state, x], axis=1)
         h = x = jnp.concatenate([joined[:, 1 + i :][:, :length] for i in range(self.words)], -1)
         for depth, layer in enumerate(self.layers):
@@ -94,6 +102,8 @@ class Recurrent(nnx.Module):
         summed: bool,
         rngs: nnx.Rngs,
     ) -> None:
+        """`cell` builds each layer's cell, and `readout` builds the readout for a given input size.
+        If `summed`, the readout gets the sum of all layers' outputs instead of the top one's."""
         self.layers = nnx.List(
             cell(inputs, size, rngs=rngs) for inputs in [input_size] + [size] * (num_layers - 1)
         )
@@ -102,9 +112,13 @@ class Recurrent(nnx.Module):
         self.size = self.combine.size
 
     def start(self, batch: int, capacity: int = 0) -> tuple[CellState, ...]:
+        """Return a zero state for each layer. `capacity` is unused, since the state does not
+        grow."""
         return tuple(cell.zeros(batch) for cell in self.layers)
 
     def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
+        """Run the layers over the embeddings x. Return each layer's last state, and each position's
+        features for predicting the next word."""
         outputs, finals = [x], []
         for depth, (cell, link) in enumerate(zip(self.layers, self.links, strict=True)):
             read = dropouts.between.at(depth)(outputs[-1]) if depth else x
@@ -120,8 +134,8 @@ class Recurrent(nnx.Module):
 def _run_cell(
     cell: Cell, state: CellState, x: Embedded, mask: Float[Array, "batch size"] | None
 ) -> tuple[CellState, Features]:
-    """Run a cell over a window, and return its last state and its h at each word. `mask` is the
-    dropout on the h that it reads, and is the same at every step."""
+    """Run a cell over the words x from `state`, and return its last state and its h at each word.
+    `mask` is the dropout mask on the previous h, and is the same at every step."""
 
     def step(state: CellState, projected: Array) -> tuple[CellState, Array]:
         state = cell(state, projected) if mask is None else cell.dropped(state, projected, mask)

@@ -17,6 +17,8 @@ class SentenceEmbedder(Embedder):
     spells = True
 
     def __call__(self, tokens: Int[Array, "batch source word"]) -> Sequence:
+        """Return one vector for each sentence of a story: the sum of its words' embeddings,
+        weighted by position. A sentence's word ids are `tokens[..., 1:]`, padded with zeros."""
         words, real = super().__call__(tokens[..., 1:]), tokens[..., 1:, None] != 0
         j = jnp.cumsum(real, axis=-2) / jnp.maximum(real.sum(axis=-2, keepdims=True), 1)
         k = jnp.arange(1, words.shape[-1] + 1) / words.shape[-1]
@@ -28,12 +30,16 @@ class MemoryEncoder(nnx.Module):
     the age counts back from the last position. That is the question, and B x of it the summary."""
 
     def __init__(self, input_size: int, size: int, *, slots: int, rngs: nnx.Rngs) -> None:
+        """`slots` is the number of learned vectors for a sentence's distance from the end. Older
+        sentences share the last."""
         self.slots = slots
         self.project = linear(input_size, 2 * size, rngs=rngs)
         self.ages = nnx.Param(jnp.zeros((slots, 2 * size)))
         self.question = linear(input_size, size, rngs=rngs)
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Return a key and a value for each sentence vector in x. The last sentence is the
+        question, and gives the summary."""
         x, last = dropout.at(0)(x), mask.sum(axis=1) - 1
         ages = jnp.clip(last[:, None] - jnp.arange(x.shape[1]), 0, self.slots - 1)
         keys, values = jnp.split(self.project(x) + self.ages[ages], 2, axis=-1)
@@ -44,10 +50,14 @@ class PairEmbedder(Embedder):
     """E x, and one more number: 0 up to the first `separator`, and 1 from there on."""
 
     def __init__(self, count: int, size: int, separator: int, *, rngs: nnx.Rngs) -> None:
+        """`count` is the number of ids, and `separator` is the id between a pair's two
+        sentences."""
         super().__init__(count, size, rngs=rngs)
         self.separator = separator
 
     def __call__(self, ids: Int[Array, "batch source"]) -> Sequence:
+        """Return each word's embedding with one more entry: 0 in the first sentence, and 1 from the
+        separator on."""
         second = jnp.cumsum(ids == self.separator, axis=1) > 0
         return jnp.concatenate([super().__call__(ids), second[..., None]], axis=-1)
 
@@ -70,6 +80,8 @@ class ComparingEncoder(nnx.Module):
         self.attend, self.compare = network(input_size, size), network(3 * input_size, size // 2)
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Compare each word of a sentence pair with what it attends to in the other sentence. The
+        last entry of each embedding in x is 0 in the first sentence and 1 in the second."""
         x, second = x[..., :-1], x[..., -1:]
         f, other = self.attend(x), (second != second.mT) & mask[:, None]
         aligned = jax.nn.softmax(jnp.where(other, f @ f.mT, -1e9)) * other @ x

@@ -19,15 +19,17 @@ from jaxmt.nn.recurrent.cells import CellMaker
 
 
 class PatchEmbedder(nnx.Module):
-    """Returns a patch's raw features x or, given a `size`, W x + b. A batch stores the features'
-    bits as integers after each position's id."""
+    """Embeds a patch of a recording or an image: its raw features x or, given a `size`, W x + b."""
 
     spells = True
 
     def __init__(self, features: int, size: int | None, *, rngs: nnx.Rngs) -> None:
+        """`features` is the number of values in a patch. With no `size`, they are not projected."""
         self.project = linear(features, size, bias=True, rngs=rngs) if size else None
 
     def __call__(self, tokens: Int[Array, "batch source bits"]) -> Sequence:
+        """Return each patch's vector. `tokens[..., 1:]` are not ids: they are the patch's float32
+        features, bit-cast to integers so that they fit in a batch of tokens."""
         x = jax.lax.bitcast_convert_type(tokens[..., 1:], jnp.float32)
         return self.project(x) if self.project else x
 
@@ -40,6 +42,8 @@ class PyramidalEncoder(nnx.Module):
     def __init__(
         self, bands: int, frames: int, size: int, *, cell: CellMaker, rngs: nnx.Rngs
     ) -> None:
+        """`bands` is the number of features in an audio frame, and `frames` the number of frames in
+        a patch. That is a power of two, and each layer but the first halves it."""
         self.frames = frames
         self.layers = nnx.List(
             RecurrentEncoder(inputs, size, 1, cell=cell, bidirectional=True, rngs=rngs)
@@ -47,6 +51,8 @@ class PyramidalEncoder(nnx.Module):
         )
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Unfold each patch of x into its audio frames, and run the layers until one vector per
+        patch is left."""
         for depth, layer in enumerate(self.layers):
             real = mask.repeat(self.frames >> depth, axis=1)
             memory = layer(x.reshape(*real.shape, -1), real, dropout.at(depth))
@@ -93,6 +99,9 @@ class GridEncoder(nnx.Module):
         cell: CellMaker,
         rngs: nnx.Rngs,
     ) -> None:
+        """An image is `rows` patches high, and `patch` is a patch's height, width and channels.
+        `extra` counts the blocks that do not pool, and `slots` the learned column embeddings. With
+        `read_rows`, a bidirectional layer of `cell` replaces those embeddings."""
         self.rows, self.patch, self.slots = rows, patch, slots
         halvings = patch[0].bit_length() - 1
         widths = [patch[2], *(max(1, filters >> n) for n in reversed(range(halvings)))]
@@ -108,6 +117,8 @@ class GridEncoder(nnx.Module):
         self.reader = reader(rngs=rngs) if read_rows else None
 
     def __call__(self, x: Sequence, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Put the image together from its patches x, which come column by column, and convolve it.
+        Return one state for each patch, in the same order."""
         (batch, length), rows = mask.shape, self.rows
         columns, real = -(-length // rows), mask[:, ::rows]
         x = jnp.pad(x, [(0, 0), (0, -length % rows), (0, 0)])

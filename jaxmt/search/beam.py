@@ -25,8 +25,8 @@ MIN_COVERAGE = 1e-6
 
 
 class Hypotheses(NamedTuple):
-    """Each sentence's outputs, best first. A score of -inf marks a slot that no hypothesis reached,
-    and NaN a sentence in which the model gave a NaN."""
+    """Each sentence's outputs, best first. A score of -inf marks an empty entry, where the search
+    found too few. A score of NaN marks a sentence for which the model gave a NaN."""
 
     tokens: Int[Array, "batch beam step"]
     peaks: Int[Array, "batch beam step"]  # the most attended source word at each step, EOS's too
@@ -43,13 +43,16 @@ class _Search(NamedTuple):
     state: Any
     last: Int[Array, "rows beam"]  # each hypothesis's last word
     coverage: Float[Array, "rows beam source"]
-    live: Hypotheses
+    live: Hypotheses  # the unfinished prefixes
     finished: Hypotheses
 
 
 def over_beam(stepper: Stepper, grouper: Grouper = grouped) -> BeamStepper:
-    """Return a `BeamStepper` that applies `stepper` to each hypothesis separately. If a `grouper`
-    is given, the stepper returns the features that it takes, in place of log-probabilities."""
+    """Turn a step function for one hypothesis per sentence into one for a whole beam, by `vmap`.
+
+    `grouper` turns the stepper's second result into `Groups`. By default that result is
+    log-probabilities; with an output layer's grouper it is the decoder's features.
+    """
 
     def step(context: Any, scratch: Any, state: Any, last: Array) -> tuple:
         state, output, attention = jax.vmap(stepper, (None, 1, 1), 1)(context, state, last)
@@ -79,16 +82,26 @@ def beam_search(
 ) -> Hypotheses:
     """Return each sentence's `nbest` outputs.
 
-    A step extends every live prefix by every word and keeps the best `beam_size`. Those that end in
-    `eos` move to the finished set, which is ranked by (Wu et al. 2016, eq. 14)
+    A step extends every unfinished prefix by every word and keeps the best `beam_size`. Those that
+    end in `eos` move to the finished set, which is ranked by (Wu et al. 2016, eq. 14)
 
         log p(y|x) / ((5 + T) / 6)^α + β Σ_s log min(Σ_t a_ts, 1),    T counting the end marker.
 
-    No output has more than `max_lengths` words, and `width` must be greater than that. A sentence
-    is done once no live prefix can enter its `nbest`, so its result does not depend on its batch.
+    A sentence is done once no unfinished prefix can enter its `nbest`, so its result does not
+    depend on its batch.
 
-    `at_once` sentences are extended together, each at its own step. The row of one that is done
-    goes to the longest that is waiting, so little work is spent waiting for the slowest.
+    Args:
+        stepper: Takes one decoder step for all hypotheses. See `BeamStepper`.
+        context: What a sentence's hypotheses share, such as the encoder's states.
+        state: Each sentence's first decoder state.
+        max_lengths: The most words that each sentence's output may have.
+        width: The length of the token arrays, which must exceed `max_lengths`.
+        at_once: How many sentences are extended together, each at its own step. When one is done,
+            the longest that is waiting takes its row, so little work is lost to finished rows.
+        scratch: The stepper's working memory, such as shared caches. It is never reordered.
+        banned: The ids that are never output.
+        length_penalty: α.
+        coverage_penalty: β.
     """
     batch = len(max_lengths)
     count = min(at_once or batch, batch)
@@ -102,7 +115,7 @@ def beam_search(
         return jax.tree.map(lambda x: x[rows, chosen], tree)
 
     def choose(search: _Search, groups: Groups, limits: Array, prefixes: Array | None) -> tuple:
-        """Return the best extensions of each row's live prefixes under the constraints."""
+        """Return the best extensions of each row's unfinished prefixes under the constraints."""
         row_constraints, so_far = constraints._replace(prefixes=prefixes), search.live.log_probs
         forced = row_constraints.forced(search.step, limits, eos)
         if prefixes is None:
@@ -212,7 +225,8 @@ def _take_rows(tree: Any, rows: Array) -> Any:
 
 
 def _set_at_step(history: Int[Array, "rows beam step"], step: Array, new: Array) -> Array:
-    """Return each hypothesis's history with its entry at `step` replaced by `new`."""
+    """Return each hypothesis's `history`, such as its tokens, with the entry at index `step`
+    replaced by `new`."""
     return jnp.where(jnp.arange(history.shape[-1]) == step[..., None], new[..., None], history)
 
 
@@ -222,7 +236,8 @@ def _where_rows(rows: Bool[Array, " rows"], x: Array, y: Array) -> Array:
 
 
 def empty_hypotheses(batch: int, count: int, width: int) -> Hypotheses:
-    """Return `count` slots for each sentence, none of which a hypothesis has reached."""
+    """Return `count` empty hypotheses for each sentence, with space for `width` tokens and a score
+    of -inf."""
     history = jnp.zeros((batch, count, width), jnp.int32)
     impossible = jnp.full((batch, count), -jnp.inf, jnp.float32)
     return Hypotheses(history, history, history[:, :, 0], impossible, impossible)

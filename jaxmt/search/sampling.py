@@ -19,9 +19,10 @@ def narrowed(
 ) -> Logits:
     """Return the logits to sample from, with -inf for the words that are ruled out.
 
-    After the temperature, it keeps the `top_k` likeliest words (all if 0), and then the fewest that
-    hold `top_p` of their probability (Holtzman et al. 2020). Ties with the last are kept too. Of
-    those, it drops any with less probability than `epsilon`, except the best (Hewitt et al. 2022).
+    It divides by the `temperature`, and then applies three filters in turn. The first keeps the
+    `top_k` likeliest words, or all if that is 0. The second keeps the fewest that hold `top_p` of
+    the remaining probability (Holtzman et al. 2020). Both keep any ties with their last word. The
+    third drops words less likely than `epsilon`, except the best (Hewitt et al. 2022).
     """
     logits = log_probs / temperature
     if 0 < top_k < logits.shape[-1]:
@@ -40,8 +41,8 @@ def narrowed(
 
 
 def key_of(numbers: Int[Array, " 3"]) -> Key[Array, ""]:
-    """Return a row's random key, made from three numbers: the seed, the line and the sample's
-    index."""
+    """Return the random key for one sampled output, from three `numbers`: the seed, the input's
+    line number and the sample's index."""
     return functools.reduce(jax.random.fold_in, numbers[1:], jax.random.key(numbers[0]))
 
 
@@ -64,7 +65,11 @@ def sample(
     epsilon: float = 0.0,
 ) -> Hypotheses:
     """Sample one output per row, determined by that row's key alone. Its score and log-probability
-    are the model's own, before temperature, top-k and top-p."""
+    are the model's own, before temperature, top-k and top-p.
+
+    `stepper(context, state, last_words)` takes one decoder step. `width` is the length of the token
+    arrays, and must exceed `max_lengths`. The `banned` ids are never drawn.
+    """
     rows = jnp.arange(len(keys))
 
     def extend(carry: tuple) -> tuple:

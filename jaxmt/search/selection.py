@@ -30,8 +30,9 @@ class Constraints(NamedTuple):
     def forced(
         self, step: Int[Array, " batch"], limits: Int[Array, " batch"], eos: int
     ) -> Int[Array, " batch"]:
-        """Return the word that must come next in each sentence, or NO_WORD if the choice is
-        free."""
+        """Return the word that must come next in each sentence, or NO_WORD if the choice is free.
+        It is `eos` once `step` reaches the sentence's length limit, and before that the prefix's
+        next word."""
         if self.prefixes is None:
             return jnp.where(step >= limits, eos, NO_WORD)
         from_prefix = self.prefixes.at[jnp.arange(len(step)), step].get(
@@ -42,8 +43,11 @@ class Constraints(NamedTuple):
     def blocked(
         self, tokens: Int[Array, "batch beam place"], step: Int[Array, " batch"], eos: int
     ) -> Int[Array, "batch beam some"] | None:
-        """Return the words that may not follow each hypothesis's first `step` tokens, with NO_WORD
-        in the unused entries. Return None if no constraint can block a word."""
+        """Return the words that may not follow each hypothesis's first `step` tokens: `eos` before
+        the minimum length, and any word that would repeat an n-gram.
+
+        Unused entries are NO_WORD. The result is None if no constraint can block a word.
+        """
         step, width, before = step[:, None, None], tokens.shape[-1], self.no_repeat_ngram - 1
         found = []
         if self.min_length:
@@ -77,8 +81,11 @@ def mask_disallowed(
     banned: Sequence[int],
     blocked: Int[Array, "batch some"] | None = None,
 ) -> Float[Array, "batch vocab"]:
-    """Return the log-probabilities with -inf for the words that may not come next: all but a
-    `forced` word if there is one, and otherwise those that are always `banned` or now `blocked`."""
+    """Return the log-probabilities with -inf for the words that may not come next.
+
+    A row with a `forced` word allows only that, with a log-probability of at least
+    `MIN_FORCED_LOG_PROB`. Any other row loses the `banned` ids and its own `blocked` ids.
+    """
     words, rows = jnp.arange(log_probs.shape[-1]), jnp.arange(len(log_probs))[:, None]
     free = jnp.where(_is_among(words, banned), -jnp.inf, log_probs)
     if blocked is not None:
@@ -95,12 +102,16 @@ def best_extensions(
     banned: Sequence[int],
     blocked: Int[Array, "batch beam some"] | None = None,
 ) -> Candidates:
-    """Return the `beam` likeliest extensions of the prefixes, whose log-probabilities are `so_far`,
-    by a word that `mask_disallowed` would allow.
+    """Return each sentence's `beam` likeliest one-word extensions of its hypotheses, whose
+    log-probabilities are `so_far`.
 
-    It scores the groups of words with the greatest bounds, `beam` groups at a time, until no other
-    group can hold a better word. Where the bounds are tight, once is enough. If a live prefix meets
-    a NaN, all of its sentence's totals are NaN.
+    A sentence with a `forced` word allows only that, at `forced_log_probs`. Otherwise any word is
+    allowed that is neither `banned` nor `blocked`. If an unfinished hypothesis meets a NaN, all of
+    its sentence's totals are NaN.
+
+    `groups` has the next word's log-probabilities. The groups with the greatest bounds are scored
+    first, `beam` at a time, until no other can hold a better word. Where the bounds are tight, once
+    is enough.
     """
     batch, beam = so_far.shape
     rows, count = jnp.arange(batch)[:, None], groups.bounds.shape[1]

@@ -14,8 +14,9 @@ import tarfile
 from pathlib import Path
 from unittest import mock
 
-import jaxmt
 from jaxmt.training.trainer import Trainer
+
+import jaxmt
 from tests.release import make_folders, outputs, surface
 from tests.release.make_folders import INPUTS, RUNS, section, store
 from tests.release.outputs import DATA, FOLDERS

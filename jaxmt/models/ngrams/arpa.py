@@ -37,8 +37,8 @@ def lines(model: BackoffModel, names: Sequence[str]) -> Iterator[str]:
 
 
 def _lines(model: BackoffModel, names: np.ndarray) -> Iterator[str]:
-    """Yield the file's lines. This is apart from `lines` so that its checks need not wait for
-    it."""
+    """Yield the lines of the model's ARPA file. `names` has the word of each id. This generator is
+    separate so that `lines` can refuse a bad word without being iterated."""
     rows = [range(PAD + 1, model.size), *(range(len(x.keys)) for x in model.tables[1:])]
     yield "\\data\\"
     yield from (f"ngram {n}={len(listed)}" for n, listed in enumerate(rows, 1))
@@ -60,7 +60,8 @@ def _format_log10(logs: np.ndarray) -> Iterator[str]:
 
 
 def _ngram_ids(tables: Sequence[Table], rows: np.ndarray) -> np.ndarray:
-    """Return the word ids, as [rows, n], of the n-grams in these rows of the last table."""
+    """Return the word ids, as [rows, n], of the n-grams in these `rows` of the order-n table.
+    `tables` has the orders 1 to n."""
     columns = []
     for table in reversed(tables):
         rows, words = np.divmod(table.keys[rows], len(tables[0].keys))
@@ -124,7 +125,7 @@ class _Reader:
             raise self.unexpected(heading)
 
     def header(self) -> list[int]:
-        """Read the header, and return the number of n-grams of each order."""
+        """Read the ARPA file's header, and return the number of n-grams of each order."""
         while self.advance() not in ("\\data\\", ""):
             if re.match(r"[iq]ARPA\b", self.line):
                 raise self.error(
@@ -167,7 +168,8 @@ class _Reader:
         return _Section(grams[kept], logs[kept, 0], logs[kept, 1], np.array(numbers)[kept])
 
     def declare(self, word: str) -> None:
-        """Give a word of the 1-grams its id, unless it has one."""
+        """Record a word of the 1-grams in `ids`. A reserved symbol such as `<unk>` gets its fixed
+        id, and any other new word gets the next free id and is added to `words`."""
         if word in RESERVED[UNK:]:
             self.ids[word] = RESERVED.index(word)
         elif word == "<UNK>" and RESERVED[UNK] not in self.ids:  # as the CMU toolkit writes it
@@ -192,8 +194,12 @@ class _Reader:
 
 
 def _build_model(sections: Sequence[_Section], size: int, origin: str) -> BackoffModel:
-    """Return the model that a file's sections describe. An n-gram's prefix that was pruned from the
-    file is restored with its back-off probability."""
+    """Return the model that an ARPA file's sections describe. `size` is the number of word ids, and
+    `origin` names the file in errors.
+
+    If the file has an n-gram but not its prefix, which was pruned, the prefix is restored with its
+    back-off probability.
+    """
     tables: list[Table] = []
     rows = [section.grams[:, 0] for section in sections]  # of each n-gram's first words
     for level, section in enumerate(sections):

@@ -12,7 +12,8 @@ ABSENT = -1  # the row of an n-gram that is not stored
 
 
 def checked(stream: np.ndarray, size: int) -> np.ndarray:
-    """Return the stream as int32. Raise `ValueError` if it has an id that a stream may not have."""
+    """Return a stream of word ids as int32. Raise `ValueError` unless it has one axis, and only ids
+    below `size` that are not PAD or BOS."""
     stream = np.asarray(stream)
     if stream.ndim != 1 or np.any((stream <= PAD) | (stream == BOS) | (stream >= size)):
         raise ValueError(f"a stream is one row of ids below {size}, without PAD or BOS")
@@ -20,8 +21,9 @@ def checked(stream: np.ndarray, size: int) -> np.ndarray:
 
 
 def pack(contexts: np.ndarray, words: np.ndarray | int, size: int) -> np.ndarray:
-    """Return the key of each n-gram uw, from the row of u in the order below and the id of w. The
-    key is negative if u is absent."""
+    """Return each n-gram's integer key, context · size + word. `contexts` has the row of its first
+    n - 1 words in the table of the order below, and `size` is the number of word ids. The key is
+    negative if the context is ABSENT."""
     return contexts.astype(np.int64) * size + words
 
 
@@ -36,16 +38,23 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def next_contexts(rows: np.ndarray, stream: np.ndarray, length: int) -> np.ndarray:
-    """Return the row of each position's context of `length` words, given the `rows` of the n-grams
-    of that length that end at each position. A line's first word has only BOS as its context."""
+    """Return, for each word of the stream, the table row of the `length` words before it.
+
+    `rows` has the row of the n-gram of that length that ends at each word, so this shifts it by
+    one. A line's first word gets BOS if `length` is 1, and otherwise ABSENT.
+    """
     contexts = np.roll(rows, 1)
     contexts[:1] = contexts[1:][stream[:-1] == EOS] = BOS if length == 1 else ABSENT
     return contexts
 
 
 def walk(keys: Sequence[np.ndarray], stream: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield, for each order from 1, the rows of the context u and of the n-gram uw at every
-    position of the stream. `keys` has each order's sorted keys."""
+    """Look up a stream's n-grams, order by order from 1. `keys` has each order's sorted keys.
+
+    Yield two arrays for each order, with an entry for each word: the row of its context in the
+    order below, and the row of the n-gram that ends with it. A row is ABSENT if that n-gram is not
+    stored.
+    """
     rows = stream
     yield np.zeros_like(stream), rows
     for length, longer in enumerate(keys[1:], 1):
@@ -68,6 +77,7 @@ class BackoffModel:
     for a u that is not stored. Logarithms are natural."""
 
     def __init__(self, tables: Sequence[Table]) -> None:
+        """`tables` has the n-grams of each order, from the unigrams up."""
         self.tables = list(tables)
         self.order, self.size = len(tables), len(tables[0].keys)
 
@@ -120,7 +130,7 @@ class BackoffModel:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
-        """Return the model whose `arrays` these are."""
+        """Rebuild a model from the named arrays of a checkpoint, as `arrays` returns them."""
         lengths, contexts, words = (
             np.asarray(arrays[name], np.int32) for name in ("lengths", "contexts", "words")
         )

@@ -62,8 +62,8 @@ class Counts:
 
 
 def count_ngrams(stream: np.ndarray, size: int, order: int) -> list[Counts]:
-    """Count the n-grams of orders 1 to `order`, with one sort for each order. Order 1 has a row for
-    each of the `size` ids, and order 0 is taken as one row."""
+    """Return the counts of a stream's n-grams for each order from 1 to `order`, with one sort for
+    each. Order 1 has a row for each of the `size` word ids, all with the empty context, row 0."""
     ids, root = np.arange(size), np.zeros(size, np.int32)
     levels = [Counts(ids, np.bincount(stream, minlength=size), root, root, ids == BOS)]
     rows, by_word = stream, _sort_by(stream, np.arange(len(stream), dtype=np.int32))[1]
@@ -124,8 +124,9 @@ def estimate(
 
 
 def _assemble(levels: Sequence[Counts], terms: Iterable[Terms], floor: float) -> BackoffModel:
-    """Return the back-off model with each order's α and γ. `floor` is the probability that lies
-    below the unigrams."""
+    """Return the back-off model p(w|u) = α(uw) + γ(u)·p(w|u'), where u' is u without its oldest
+    word. `levels` has each order's n-grams, and `terms` their α and γ. `floor` is the probability
+    that the unigrams back off to."""
     tables: list[Table] = []
     probs = np.array([floor])
     for level, (alpha, gamma) in zip(levels, terms, strict=True):

@@ -66,7 +66,8 @@ def published_tokenizer(
 
 
 def usual_prefixes(source: PublishedTokenizer) -> list[str]:
-    """Return the prefixes of which the model expects one before each source, if it expects any.
+    """Return the texts that the model was trained to see at the start of a source, such as
+    "summarize:". The list may be empty.
 
     They are the task prefixes in T5's config.json, or a Marian model's language tags if it has
     several.
@@ -80,17 +81,19 @@ def usual_prefixes(source: PublishedTokenizer) -> list[str]:
 def from_published(
     published: Arrays, names: WeightNames, tokenizers: Sequence[PublishedTokenizer]
 ) -> dict[str, np.ndarray]:
-    """Return transformers' weights under jaxmt's names and in jaxmt's layout.
+    """Return a Hugging Face model's weights under jaxmt's names and in jaxmt's layout. `names` maps
+    each of jaxmt's names to the published ones.
 
-    Kernels are transposed. Tables by token are put in the order of jaxmt's ids, with a first row of
-    zeros for padding. Weights that do not fit raise a `ValueError` or a `KeyError`.
+    Kernels are transposed. Weights with a row for each token are put in the order of jaxmt's ids,
+    with a first row of zeros for padding. Weights that do not fit raise a `ValueError` or a
+    `KeyError`.
     """
     # Layers that config.json does not count would otherwise be left out unnoticed.
     expected = {key for keys in names.values() for key in keys}
     patterns = set(map(_without_numbers, expected))
     for key in sorted(published.keys() - expected):
         if _without_numbers(key) in patterns:
-            raise ValueError(f"it has no place for {key}")
+            raise ValueError(f"the model that they describe has no place for {key}")
     weights = {}
     for name, keys in names.items():
         array = published[next((key for key in keys if key in published), keys[0])]
@@ -121,4 +124,5 @@ def to_published(
 
 
 def _without_numbers(name: str) -> str:
+    """Return a weight's name without its digits, so that it is the same in every layer."""
     return re.sub(r"\d+", "", name)

@@ -90,7 +90,8 @@ def _read_bpe(model: Repository) -> tuple[dict[str, int], list[str]]:
 
 
 def _layer(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, Any]:
-    """Return jaxmt's tree of weights for the published layer of this name.
+    """Return one GPT-2 layer's weights, nested as jaxmt's modules are. `name` is its prefix among
+    the published `arrays`, such as "h.0".
 
     GPT-2 has one projection for the queries, keys and values, which is split into three.
     """
@@ -117,5 +118,6 @@ def _layer(arrays: Mapping[str, np.ndarray], name: str) -> dict[str, Any]:
 def _module(
     arrays: Mapping[str, np.ndarray], name: str, weight_name: str = "kernel"
 ) -> dict[str, np.ndarray]:
-    """Return a published module's weight and bias. jaxmt calls the weight `weight_name`."""
+    """Return the published arrays `name`.weight and `name`.bias, under the keys `weight_name` and
+    "bias"."""
     return {weight_name: arrays[f"{name}.weight"], "bias": arrays[f"{name}.bias"]}

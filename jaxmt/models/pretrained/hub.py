@@ -34,6 +34,7 @@ class Repository:
 
     @property
     def is_folder(self) -> bool:
+        """Whether the model is a local folder, rather than a name on the Hub."""
         return Path(self.name).is_absolute()
 
     def path(self, *names: str) -> Path:
@@ -89,9 +90,10 @@ class Repository:
         return files.read_json(self._config_path, "model_type", *needed)
 
     def expect(self, family: str, options: Mapping[str, Any]) -> None:
-        """Refuse a config.json that gives one of these `options` another value than expected.
+        """Refuse a config.json that sets one of these `options` to another value than the given
+        one. An option that it omits passes.
 
-        Such an option would make it another model than the `family` that the error names.
+        `family` says in the error whose value was expected, such as "GPT-2".
         """
         given = self.config()
         for key, expected in options.items():
@@ -106,7 +108,8 @@ class Repository:
     def refusing_bad_files(
         self, reason: str = "has files that are not in the usual form for its model_type"
     ) -> Iterator[None]:
-        """Within this context, an error from unexpected content of the files is a `refusal`."""
+        """Within this context, turn the errors that malformed files cause, such as a `KeyError`,
+        into an `InputError` with the model's name and the `reason`."""
         try:
             yield
         except InputError:
@@ -134,7 +137,8 @@ class Repository:
         return [self.path(Path(name).name) for name in sorted(set(shards))]
 
     def arrays(self, loader: str) -> dict[str, np.ndarray]:
-        """Return the stored weights by name, as float32. `loader` is as for `weight_files`."""
+        """Return the stored weights by name, as float32. `loader` is the transformers class that an
+        error suggests for converting weights that are not safetensors."""
         import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
         from safetensors import SafetensorError
         from safetensors.numpy import load_file

@@ -63,10 +63,11 @@ def tokenizers(model: Repository) -> tuple[PublishedTokenizer, PublishedTokenize
 
 
 def _tokenizer(model: Repository, vocabulary: str, size: int, spm: str) -> PublishedTokenizer:
-    """Return one side's tokenizer, given the names of its vocabulary and SentencePiece files."""
+    """Return one side's tokenizer. `vocabulary` and `spm` name its vocabulary and SentencePiece
+    files, and `size` is the number of rows in its embedding table."""
     ids = files.read_json(model.path(vocabulary))
     if not all(isinstance(index, int) for index in ids.values()):
-        raise model.refusal(f"has a {vocabulary} that does not give each piece a number")
+        raise model.refusal(f"has a {vocabulary} that does not give each subword an integer id")
     return published_tokenizer(model, ids, size, spm, (vocabulary, _TOKENIZER_CONFIG))
 
 
@@ -104,7 +105,8 @@ def weight_names(model: ModelConfig) -> WeightNames:
 
 
 def _attention_names(ours: str, theirs: str) -> dict[str, str]:
-    """Return transformers' name for each of jaxmt's modules in one attention sublayer."""
+    """Map the names of one attention sublayer's modules from jaxmt's to transformers'. `ours` and
+    `theirs` are the sublayer's name in each."""
     return {
         f"{ours}.query": f"{theirs}.q_proj",
         f"{ours}.key": f"{theirs}.k_proj",

@@ -49,10 +49,10 @@ LANGUAGE_MODELS = {
 
 
 def architecture(config: Config, run: RunFolder | None = None) -> dict[str, Any]:
-    """Return the settings that the pretrained model fixes, by their dotted keys.
+    """Return the settings that the pretrained model fixes, such as its sizes, by their dotted keys.
 
-    They are taken from `run`, or from the run that train.init_from names, if that began from the
-    same model. The model's files are then not needed.
+    If `run`, or the run that train.init_from names, began from the same model, they are taken from
+    its stored config. The model's files are then not needed.
     """
     name, keys = config.model.pretrained, matching(OF_PRETRAINED)
     parent = RunFolder(config.train.init_from) if config.train.init_from else None
@@ -75,14 +75,15 @@ def tokenizers(config: Config) -> Tokenizers:
 
 
 def weights(config: Config, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
-    """Return the pretrained weights by jaxmt's names, refusing any that lacks its given shape."""
+    """Return the pretrained weights by jaxmt's names. Refuse them if any has another shape than
+    `shapes` gives for its name."""
     model = Repository(config.model.pretrained)
     converter = _converter(config, model)
     with model.refusing_bad_files(f"has weights that do not fit its {CONFIG} and tokenizer"):
         arrays = converter.weights(model, config, model.arrays(converter.loader))
         for name, array in arrays.items():
             if array.shape != shapes.get(name):
-                raise ValueError(f"{name} would be {list(array.shape)}")
+                raise ValueError(f"{name} has the unexpected shape {list(array.shape)}")
     return arrays
 
 
@@ -95,7 +96,8 @@ def checksums(config: Config) -> list[str]:
 
 @functools.cache
 def _digest(path: Path, size: int, modified: int) -> str:
-    """Return a file's SHA-256. A file is read again only if its size or its time has changed."""
+    """Return a file's SHA-256. `size` and `modified` are only part of the cache's key, so that a
+    changed file is read again."""
     return digest_file(path)
 
 
@@ -112,10 +114,12 @@ def is_the_same(first: str, second: str) -> bool:
 
 
 def fetch(config: Config, run: RunFolder, only_cached: bool = False) -> bool:
-    """Download the Hub's files that the run has yet to read, for a compute node that is offline.
+    """Download the pretrained model's files from the Hub, so that the run can start on an offline
+    compute node.
 
-    Return whether the run needs any such files. With `only_cached`, nothing is downloaded, and a
-    file that is not in the Hub's local cache raises `MissingFile`.
+    Return False if the run needs none: it has no model from the Hub, or its weights come from a
+    checkpoint or a parent run. With `only_cached`, nothing is downloaded, and a file that is not in
+    the Hub's local cache raises `MissingFile`.
     """
     model = Repository(config.model.pretrained, only_cached)
     has_weights = config.train.init_from or (trains(config) and run.checkpoints.steps())
@@ -149,8 +153,8 @@ def _converter(config: Config, model: Repository) -> Converter:
 
 
 def _encoder_decoder_converter(family: EncoderDecoderFamily) -> Converter:
-    """Return a converter that renames weights by the family's table, and ends each source with the
-    end marker that these models were trained with."""
+    """Return the `Converter` for T5 or Marian. It renames the weights by the family's
+    `weight_names`. Its source tokenizer appends the end marker, as these models were trained."""
 
     def read_tokenizers(model: Repository, _: Config) -> Tokenizers:
         source, target = family.tokenizers(model)

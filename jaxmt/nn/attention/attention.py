@@ -41,7 +41,8 @@ class Attention(nnx.Module):
         self.normalizer = normalizer
 
     def prepare(self, memory: Memory) -> tuple[Source, Any]:
-        """Return what attention needs of a source at every step, and the score's initial state."""
+        """Return the source's values, keys and lengths, which every decoder step reads, and the
+        score's first state, which is () if it has none."""
         keys = self.score.keys(memory.keys)
         state = self.score.start(keys) if has_state(self.score) else ()
         return Source(memory.values, keys, memory.mask.sum(axis=1)), state
@@ -49,7 +50,11 @@ class Attention(nnx.Module):
     def __call__(
         self, query: Query, step: Counts, source: Source, state: Any
     ) -> tuple[Float[Array, "batch size"], Alignment, Any]:
-        """Return the context c_t, the alignment a_t, and the score's next state."""
+        """Attend to the source from the decoder state `query`, at target position `step`.
+
+        Return the context c_t, the alignment a_t, and the next `state`, which only a score such as
+        coverage uses.
+        """
         values, keys, lengths = source
         batch, width = values.shape[:2]
         rows = jnp.arange(batch)[:, None]

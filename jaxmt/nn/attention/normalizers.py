@@ -21,8 +21,9 @@ def softmax(logits: Array, visible: Array) -> Array:
 
 
 def normalize(normalizer: Normalizer, logits: Array, visible: Array) -> Array:
-    """Return the normalizer's weights, which are 0 at hidden positions. A row with no visible
-    position, such as a padding row, gets zeros and no NaN."""
+    """Return attention weights: the `normalizer` applied to the logits, with 0 wherever a position
+    is not `visible` or its logit is -inf. A row with every position hidden, such as a padding row,
+    gets zeros and no NaN."""
     visible &= ~jnp.isneginf(logits)
     weights = normalizer(jnp.where(visible, logits, HIDDEN), visible)
     expect(weights, "a normalizer's weights", batch=len(logits), source=logits.shape[1])

@@ -22,11 +22,16 @@ Logits = Float[Array, "batch source"]
 
 
 class Score(Protocol):
+    """The interface of an attention score: how well a decoder state matches each source
+    position."""
+
     def keys(self, memory: States) -> Keys:
         """Return what the score needs of each source position, which is the same at every step."""
         ...
 
-    def __call__(self, query: Query, keys: Keys) -> Logits: ...
+    def __call__(self, query: Query, keys: Keys) -> Logits:
+        """Return each source position's attention logit for the decoder state `query`."""
+        ...
 
 
 def has_state(score: object) -> bool:
@@ -41,9 +46,11 @@ class Dot(nnx.Module):
         self.factor = size**-0.5 if scale else 1.0
 
     def keys(self, memory: States) -> Keys:
+        """Return the source states as attention keys, divided by √size if the score is scaled."""
         return memory * self.factor
 
     def __call__(self, query: Query, keys: Keys) -> Logits:
+        """Return the dot product of the query with each source position's key."""
         return jnp.einsum("bq,bsq->bs", query, keys)
 
 
@@ -55,6 +62,7 @@ class General(Dot):
         self.project = linear(memory_size, size, rngs=rngs)
 
     def keys(self, memory: States) -> Keys:
+        """Return W_a m for each source state m, divided by √size if the score is scaled."""
         return self.project(memory) * self.factor
 
 
@@ -67,9 +75,12 @@ class Concat(nnx.Module):
         self.vector = linear(size, 1, rngs=rngs)
 
     def keys(self, memory: States) -> Keys:
+        """Return the source's half of W_a [h; m], for each source state m."""
         return self.project(memory)
 
     def __call__(self, query: Query, keys: Keys) -> Logits:
+        """Return vᵀ tanh(W_a [h; m]) at each source position. `keys` has the half that depends on
+        m."""
         return self.vector(jnp.tanh(self.query(query)[:, None] + keys))[..., 0]
 
 
@@ -82,15 +93,20 @@ class Location(nnx.Module):
     def __init__(
         self, size: int, *, slots: int, share_last_slot: bool = False, rngs: nnx.Rngs
     ) -> None:
+        """`slots` is the number of source positions that get a logit. Later positions are hidden
+        or, with `share_last_slot`, take the last logit."""
         self.project = linear(size, slots, rngs=rngs)
         self.last_slot = slots - 1 if share_last_slot else None
 
     def keys(self, memory: States) -> Keys:
+        """Return each source position's index as its key, since this score ignores the words."""
         places = jnp.arange(memory.shape[1])
         if self.last_slot is not None:
             places = jnp.minimum(places, self.last_slot)
         return jnp.broadcast_to(places, memory.shape[:2])
 
     def __call__(self, query: Query, keys: Keys) -> Logits:
+        """Predict a logit for each source index from the query alone, and return those at the
+        indices `keys`. An index too large to have one gets -inf."""
         logits = self.project(query)
         return jnp.take_along_axis(logits, keys, axis=1, mode="fill", fill_value=-jnp.inf)

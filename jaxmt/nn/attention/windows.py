@@ -28,8 +28,8 @@ class Focus(NamedTuple):
     centre: Float[Array, " batch"] | None  # p_t
 
     def spread(self, batch: int, width: int) -> "Focus":
-        """Return the same focus over all `width` source positions, instead of only the window's.
-        The result's prior is an array, or else the number 1."""
+        """Return the same focus with `visible` and `prior` laid out over all `width` source
+        positions, instead of only the window's. A prior that is the number 1 stays a number."""
         positions = self.positions
         window = width if positions is None else positions.shape[1]
         expect(self.visible, "a window's `visible`", batch=batch, window=window)
@@ -46,13 +46,17 @@ class Window(Protocol):
     """Selects the source positions for one step, given each source's length and the padded
     `width`."""
 
-    def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus: ...
+    def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
+        """Return the source positions that the decoder state `query` may attend to at target
+        position `step`."""
+        ...
 
 
 class Global(nnx.Module):
     """The whole source."""
 
     def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
+        """Make every source word visible, but not the padding up to `width`."""
         return Focus(None, jnp.arange(width) < lengths[:, None], 1.0, None)
 
 
@@ -60,9 +64,12 @@ class Monotonic(nnx.Module):
     """local-m: p_t = t, held at the last word once the target outruns the source."""
 
     def __init__(self, *, radius: int) -> None:
+        """The window reaches `radius` words to each side of its centre."""
         self.radius = radius
 
     def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
+        """Return the window around source position `step`, or around the last word if the source is
+        shorter."""
         centre = jnp.minimum(step, lengths - 1).astype(query.dtype)
         return _around(centre, self.radius, lengths, width, gaussian=False)
 
@@ -74,18 +81,24 @@ class Predictive(nnx.Module):
     """
 
     def __init__(self, size: int, *, radius: int, gaussian: bool, rngs: nnx.Rngs) -> None:
+        """The window reaches `radius` words to each side of its centre. With `gaussian`, attention
+        weights fall with the distance from the centre."""
         self.radius = radius
         self.gaussian = gaussian
         self.project = linear(size, size, rngs=rngs)
         self.vector = linear(size, 1, rngs=rngs)
 
     def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
+        """Return the window around the source position that is predicted from the decoder state
+        `query`."""
         centre = lengths * jax.nn.sigmoid(self.vector(jnp.tanh(self.project(query)))[:, 0])
         return _around(centre, self.radius, lengths, width, gaussian=self.gaussian)
 
 
 def _around(centre: Array, radius: int, lengths: Counts, width: int, *, gaussian: bool) -> Focus:
-    """Return the window floor(p_t) ± D. At a sentence's edge it is truncated, not shifted."""
+    """Return the attention window floor(centre) ± radius, in sources padded to `width`. At a
+    sentence's edge it is truncated, not shifted. With `gaussian`, its prior falls with the distance
+    from the centre."""
     middle = jnp.floor(centre).astype(jnp.int32)[:, None]
     gather = width >= GATHER_FROM * (2 * radius + 1)
     positions = middle + jnp.arange(-radius, radius + 1) if gather else jnp.arange(width)

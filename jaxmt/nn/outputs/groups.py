@@ -11,8 +11,8 @@ GROUP_SIZE = 64
 
 
 class Groups(NamedTuple):
-    """A distribution over words for each row, whose groups are scored only when they are asked
-    for."""
+    """Each row's log-probabilities over the vocabulary, split into groups of words. Each group has
+    an upper bound, so beam search can skip the groups that cannot hold a best word."""
 
     # No word of a group has a greater log-probability.
     bounds: Float[Array, "rows groups"]
@@ -28,8 +28,9 @@ Grouper = Callable[[Array], Groups]
 
 
 def grouped(log_probs: Float[Array, "rows vocab"]) -> Groups:
-    """Return the distributions in groups of consecutive ids. A group's bound is its maximum, which
-    is much cheaper to find than the best few words."""
+    """Split the vocabulary into groups of `GROUP_SIZE` consecutive ids, so that beam search can
+    skip unlikely groups. A group's bound is its greatest log-probability, which is much cheaper to
+    find than the best few words."""
     count, vocab_size = log_probs.shape
     padded = jnp.pad(log_probs, [(0, 0), (0, -vocab_size % GROUP_SIZE)], constant_values=-jnp.inf)
     groups = padded.reshape(count, -1, GROUP_SIZE)
@@ -76,6 +77,6 @@ def softmax_grouper(kernel: Float[Array, "size vocab"], bias: Float[Array, " voc
 
 
 def _word_ids(group: Array, vocab_size: int) -> Array:
-    """Return the ids of each group's words along a new axis. The last id fills up the last
-    group."""
+    """Return the word ids in each numbered `group` of `GROUP_SIZE` consecutive ids, along a new
+    axis. The last group is padded with the last id."""
     return jnp.minimum(group[..., None] * GROUP_SIZE + jnp.arange(GROUP_SIZE), vocab_size - 1)

@@ -32,8 +32,9 @@ class Branches(NamedTuple):
 
 
 def _split_tree(to_node: np.ndarray, to_leaf: np.ndarray, size: int) -> Branches:
-    """Split a tree into a crown that holds the root, and the fewest branches of at most `size`
-    words. `to_node` and `to_leaf` give the edge that leads to each inner node and to each word."""
+    """Split a word tree into the fewest subtrees (branches) of at most `size` words, and the nodes
+    above them (the crown). `to_node` and `to_leaf` give the edge that leads to each inner node and
+    to each word."""
     nodes = len(to_node)
     node_at = dict(zip(to_node.tolist(), range(nodes), strict=True))
     word_at = dict(zip(to_leaf.tolist(), range(nodes + 1), strict=True))
@@ -79,6 +80,7 @@ class Paths:
     """
 
     def __init__(self, pairs: Sequence[Sequence[int]]) -> None:
+        """`pairs` has the left and the right child of each inner node, with the root last."""
         children, leaves = np.array(pairs), len(pairs) + 1
         self.to_leaf = np.zeros(leaves, np.int32)
         self.levels: list[np.ndarray] = []  # the edge to each node of a level; -1 to the root
@@ -109,6 +111,8 @@ class HierarchicalSoftmax(nnx.Module):
     """log p(w | x) = Σ_k log σ(± (u_kᵀ x + b_k)) over the nodes k of w's path: + to the right."""
 
     def __init__(self, size: int, paths: Paths, *, rngs: nnx.Rngs) -> None:
+        """`size` is that of the decoder's features, and `paths` is the binary tree whose leaves are
+        the words."""
         self.paths, count = paths, len(paths.to_leaf) - 1
         self.nodes = nnx.Param(NODE_DEVIATION * jax.random.normal(rngs.params(), (count, size)))
         self.bias = nnx.Param(jnp.zeros(count))
@@ -121,7 +125,8 @@ class HierarchicalSoftmax(nnx.Module):
         self.bias[...] = sides[1::2] - sides[::2]
 
     def log_probs(self, features: Vectors, table: Any = None) -> Float[Array, "... vocab"]:
-        """Return the log-probabilities of all words, summed down the tree level by level."""
+        """Return the log-probabilities of all words, summed down the tree level by level. `table`
+        is unused, since this layer is never tied to the embeddings."""
         x = features.reshape(-1, features.shape[-1])
         logits = self.nodes[...] @ x.T + self.bias[...][:, None]
         choices = _left_and_right(logits, axis=1)  # [node, side, row]
@@ -136,12 +141,18 @@ class HierarchicalSoftmax(nnx.Module):
         return jnp.concatenate(sums)[self.paths.to_leaf].T.reshape(*features.shape[:-1], -1)
 
     def grouper(self, size: int, table: Any = None) -> Grouper:
-        """Return a function from features to grouped distributions, as `Output.grouper` does."""
+        """Return a function from features to next-word log-probabilities as `Groups`, one group for
+        each small subtree, so that beam search can skip unlikely ones. Both arguments are
+        unused."""
         return self._groups
 
     def _groups(self, features: Float[Array, "rows size"]) -> Groups:
-        """Return the distributions with each branch of the tree as a group. No word is likelier
-        than its branch as a whole, whose probability needs only the nodes above it."""
+        """Return each row's next-word log-probabilities, with each small subtree (branch) as a
+        group that is scored only on demand.
+
+        A group's bound is the probability of reaching its branch, which needs only the nodes above
+        it.
+        """
         branches, nodes, bias = self.paths.branches, self.nodes[...], self.bias[...]
         logits = nodes[branches.crown] @ features.T + bias[branches.crown, None]
         choices = jnp.pad(

@@ -20,8 +20,8 @@ Table = Float[Array, "vocab embed"] | None  # the target embeddings, for a tied 
 
 
 def chunks() -> tuple[int, ...]:
-    """Return the numbers of tokens whose logits are computed at a time on this device, largest
-    first."""
+    """Return the chunk sizes, in tokens and largest first, in which this device computes the output
+    layer's logits."""
     return CPU_CHUNKS if jax.default_backend() == "cpu" else ACCELERATOR_CHUNKS
 
 
@@ -32,12 +32,16 @@ class Output(nnx.Module):
     lacks_padding = False  # True for a pretrained model, whose first id then has no probability
 
     def _operands(self, features: Vectors, table: Table) -> tuple[Array, Array, nnx.Param | None]:
-        """Return x, W and b as the subclass defines them. b is None if the layer has no bias."""
+        """Return the x, W and b of the logits x @ W + b, as the subclass defines them. b is None if
+        the layer has no bias. `table` has the target embeddings, for a tied layer."""
         raise NotImplementedError
 
     def operands(self, features: Vectors, table: Table) -> tuple[Array, Array, Array]:
-        """Return the x, W and b of the logits x @ W + b, with `factor` and `lacks_padding`
-        applied."""
+        """Return the x, W and b of the logits x @ W + b. `table` has the target embeddings, for a
+        tied layer.
+
+        x is multiplied by `factor`. With `lacks_padding`, b rules out the padding id.
+        """
         x, kernel, learned_bias = self._operands(features, table)
         bias = jnp.zeros(kernel.shape[1]) if learned_bias is None else learned_bias[...]
         bias = bias.at[0].set(HIDDEN) if self.lacks_padding else bias
@@ -54,12 +58,17 @@ class Output(nnx.Module):
                 bias[...] = jax.nn.log_softmax(jnp.log1p(counts))
 
     def log_probs(self, features: Vectors, table: Table = None) -> Float[Array, "... vocab"]:
+        """Return the log-probabilities of all words. `table` has the target embeddings, for a tied
+        layer."""
         x, kernel, bias = self.operands(features, table)
         return jax.nn.log_softmax(x @ kernel + bias)
 
     def grouper(self, size: int, table: Table = None) -> Grouper:
-        """Return a function from features of this size to grouped distributions. A search makes it
-        once, so that the weights are laid out only once."""
+        """Return a function from features of this `size` to next-word log-probabilities as
+        `Groups`, which let beam search score only the promising parts of the vocabulary.
+
+        Call it once for a whole search, since it rearranges the weights.
+        """
         grouper = softmax_grouper(*self.operands(jnp.zeros(size), table)[1:])
         return lambda features: grouper(self.operands(features, table)[0])
 
@@ -89,6 +98,7 @@ class Softmax(Output):
         self.project = linear(size, vocab_size, bias=bias, rngs=rngs)
 
     def _operands(self, features: Vectors, table: Table) -> tuple[Array, Array, nnx.Param | None]:
+        """Return the x, W and b of the logits x @ W + b: the features and this layer's weights."""
         return features, self.project.kernel[...], self.project.bias
 
 
@@ -102,6 +112,8 @@ class TiedSoftmax(Output):
         self.bias = nnx.Param(jnp.zeros(vocab_size)) if bias else None
 
     def _operands(self, features: Vectors, table: Table) -> tuple[Array, Array, nnx.Param | None]:
+        """Return the x, W and b of the logits x @ W + b. W is the transposed embedding `table`, and
+        x is the features, mapped to its size if necessary."""
         assert table is not None
         return self.adapter(features) if self.adapter else features, table.T, self.bias
 

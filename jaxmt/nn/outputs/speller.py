@@ -36,6 +36,8 @@ class Speller(nnx.Module):
         num_layers: int,
         rngs: nnx.Rngs,
     ) -> None:
+        """`alphabet` is the number of character ids. The first h comes from the last `seed_size`
+        units of the word decoder's output."""
         self.seed_size = seed_size
         self.adapter = adapter(seed_size, hidden_size, rngs=rngs)
         self.letters = Embedder(alphabet, embed_size, rngs=rngs)
@@ -57,14 +59,15 @@ class Speller(nnx.Module):
         self.output = Softmax(hidden_size, alphabet, rngs=rngs)
 
     def _memory(self, seeds: Seeds) -> Memory:
-        """Return the seeds as a source of one position, whose summary becomes the decoder's first
-        h."""
+        """Return the word decoder's outputs (`seeds`) as a `Memory` of one position, whose summary
+        becomes the character decoder's first h."""
         h = seeds[:, -self.seed_size :]
         h = self.adapter(h) if self.adapter else h
         return Memory(h[:, None], h[:, None], jnp.ones((len(h), 1), bool), h)
 
     def start(self, seeds: Seeds) -> DecoderState:
-        """Return the state before the first character of each word."""
+        """Return the state before each word's first character. `seeds` has the word decoder's
+        output at each word to spell."""
         return self.decoder.start(self._memory(seeds))[1]
 
     def step(
@@ -75,7 +78,8 @@ class Speller(nnx.Module):
         return state, self.output.log_probs(state.output)
 
     def log_probs(self, seeds: Seeds, spellings: Spellings, drop: Dropout = NO_DROPOUT) -> LogProbs:
-        """Return the distribution of the next character, after each character but the last."""
+        """Return the next character's log-probabilities after each character of `spellings` but the
+        last. `seeds` has the word decoder's output at each word."""
         steps = jnp.sum(spellings[:, 1:] != 0, axis=1).max()
         embedded = self.letters(spellings[:, :-1])
         return self.output.log_probs(
@@ -89,8 +93,8 @@ class Speller(nnx.Module):
         unknown: Bool[Array, "batch target"],
         dropout: Dropout,
     ) -> Array:
-        """Return -log p of the unknown words' spellings, summed. Each token has its own dropout
-        mask."""
+        """Return -log p of the `spellings`, summed over the target words that are `unknown`.
+        `features` has the word decoder's outputs. Each word has its own dropout mask."""
 
         def token_loss(speller: Speller, seeds: Seeds, given: Any) -> tuple[Array, Array]:
             spellings, keys = given
@@ -113,7 +117,8 @@ class Speller(nnx.Module):
 
 
 def word_log_probs(log_probs: LogProbs, spellings: Spellings) -> Float[Array, " words"]:
-    """Return each spelling's log-probability, given the distributions of `Speller.log_probs`."""
+    """Return each spelling's log-probability: the sum over its characters after the start marker.
+    `log_probs` has the next character's distribution at each position."""
     wanted = spellings[:, 1:]
     picked = jnp.take_along_axis(log_probs, wanted[..., None], axis=-1)[..., 0]
     return jnp.sum(picked, axis=1, where=wanted != 0)

@@ -1,1 +1,1 @@
-"""Cells, and the pieces of a recurrent decoder."""
+"""Recurrent cells, their cuDNN version, and a recurrent decoder's readouts."""

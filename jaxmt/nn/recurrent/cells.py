@@ -29,7 +29,8 @@ class Cell(nnx.Module):
 
     @property
     def projected_size(self) -> int:
-        """The size of what `project` returns."""
+        """The size of W x + b, the projected input that each step takes: `size` units for each
+        gate."""
         return self.gates * self.size
 
     def zeros(self, batch: int) -> CellState:
@@ -41,10 +42,12 @@ class Cell(nnx.Module):
         return self.input(x)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Return the state after one step. `projected` is the input's W x + b."""
         raise NotImplementedError(f"{type(self).__name__} defines no __call__")
 
     def dropped(self, state: CellState, projected: Projected, mask: Array) -> CellState:
-        """Take a step with recurrent dropout: the recurrent weights read mask⊙h."""
+        """Return the state after one step with recurrent dropout: the recurrent weights read
+        mask⊙h. `projected` is the input's W x + b."""
         return self((mask * state[0], *state[1:]), projected)
 
 
@@ -56,6 +59,7 @@ class RNN(Cell):
         self.recurrent = linear(size, size, rngs=rngs)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Return the next state (h',), with a tanh. `projected` is the input's W x + b."""
         return (jnp.tanh(projected + self.recurrent(state[0])),)
 
 
@@ -63,6 +67,7 @@ class Elman(RNN):
     """h' = σ(W x + U h)."""
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Return the next state (h',), with a sigmoid. `projected` is the input's W x + b."""
         return (jax.nn.sigmoid(projected + self.recurrent(state[0])),)
 
 
@@ -77,6 +82,8 @@ class DeepTransition(Cell):
         self.recurrent_deep = linear(size, size, rngs=rngs)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Return the next state (h',), through two sigmoid layers. `projected` is the input's W x +
+        b for both."""
         z, shortcut = jnp.split(projected + self.recurrent(state[0]), 2, axis=-1)
         return (jax.nn.sigmoid(self.recurrent_deep(jax.nn.sigmoid(z)) + shortcut),)
 
@@ -95,14 +102,17 @@ class GRU(Cell):
         self.recurrent_candidate = linear(size, size, rngs=rngs)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Return the next state (h',). `projected` is the input's W x + b for z, r and n."""
         return self._step(state[0], state[0], projected)
 
     def dropped(self, state: CellState, projected: Projected, mask: Array) -> CellState:
+        """Return the next state with recurrent dropout. The gates and the candidate read mask⊙h,
+        but the h that is carried over is not masked."""
         return self._step(state[0], mask * state[0], projected)
 
     def _step(self, h: Array, read: Array, projected: Projected) -> CellState:
-        """Take a step from `h`, in which the recurrent weights see `read`, which is h after
-        dropout."""
+        """Return the state that follows `h`. The recurrent weights multiply `read`, which is h
+        after any dropout. `projected` is the input's W x + b."""
         gates, n = jnp.split(projected, [2 * self.size], axis=-1)
         z, r = jnp.split(jax.nn.sigmoid(gates + self.recurrent(read)), 2, axis=-1)
         n = jnp.tanh(n + self.recurrent_candidate(r * read))
@@ -149,6 +159,8 @@ class LSTM(Cell):
         self.recurrent = linear(size, 4 * size, rngs=rngs)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Return the next state (h', c'), within any `Limits`. `projected` is the input's W x + b
+        for i, f, o and g."""
         if self.gradient_clip:
             state = tuple(clip_gradient(x, self.gradient_clip) for x in state)
         h, c = state
@@ -175,6 +187,8 @@ class Mogrifier(LSTM):
         limits: Limits = NO_LIMITS,
         rngs: nnx.Rngs,
     ) -> None:
+        """x and h gate each other in turn, `rounds` times in all. Each round's matrix has this
+        `rank`, or full rank if it is 0."""
         super().__init__(input_size, size, limits=limits, rngs=rngs)
         sizes = [size, rank, input_size] if rank else [size, input_size]
         self.rounds = nnx.List(
@@ -184,12 +198,16 @@ class Mogrifier(LSTM):
 
     @property
     def projected_size(self) -> int:
+        """The size of the input x itself, since this cell's steps take it unprojected."""
         return self.input.in_features
 
     def project(self, x: Float[Array, "... input"]) -> Float[Array, "... input"]:
+        """Return x unchanged. W x + b cannot be computed in advance, since h gates x first."""
         return x
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Let x and h gate each other, and return the (h', c') of an LSTM step from the results.
+        Unlike in other cells, `projected` is the raw input x."""
         (h, c), x = state, projected
         for number, gate in enumerate(self.rounds):
             if number % 2:
@@ -209,6 +227,8 @@ class NAS(Cell):
         self.recurrent = linear(size, 8 * size, rngs=rngs)
 
     def __call__(self, state: CellState, projected: Projected) -> CellState:
+        """Return the next state (h', c'). `projected` is the input's W x + b for all eight
+        gates."""
         sigmoid, relu, tanh = jax.nn.sigmoid, jax.nn.relu, jnp.tanh
         (h, c), wx = state, jnp.split(projected, 8, axis=-1)
         uh = jnp.split(self.recurrent(h), 8, axis=-1)

@@ -19,8 +19,8 @@ def read(
     mask: Bool[Array, "batch source"],
     backward: bool,
 ) -> tuple[CellState, Float[Array, "batch source size"]]:
-    """Run the cell over a sequence. Return its last state, and its h at each word, zero at
-    padding."""
+    """Run an LSTM cell over a sequence with cuDNN, from the last word to the first if `backward`.
+    Return its last state, and its h at each word, which is zero at padding."""
     from jax.experimental import rnn
 
     lengths, places = mask.sum(axis=1, dtype=jnp.int32), jnp.arange(x.shape[1])

@@ -20,7 +20,10 @@ class Readout(Protocol):
 
     size: int
 
-    def __call__(self, x: Vector, embedded: Vector) -> Vector: ...
+    def __call__(self, x: Vector, embedded: Vector) -> Vector:
+        """Return the output layer's input. x is the decoder's [c_t; h_t], and `embedded` is the
+        previous word's embedding."""
+        ...
 
 
 class Linear(nnx.Module):
@@ -30,6 +33,7 @@ class Linear(nnx.Module):
         self.size = input_size
 
     def __call__(self, x: Vector, embedded: Vector) -> Vector:
+        """Return x unchanged. `embedded` is unused."""
         return x
 
 
@@ -41,6 +45,7 @@ class TanhReadout(Tanh):
         self.size = size
 
     def __call__(self, x: Vector, embedded: Vector) -> Vector:  # type: ignore[override]
+        """Return tanh(W_c x). `embedded` is unused."""
         return super().__call__(x)
 
 
@@ -52,6 +57,7 @@ class Rectified(nnx.Module):
         self.project = linear(input_size, size, bias=True, rngs=rngs)
 
     def __call__(self, x: Vector, embedded: Vector) -> Vector:
+        """Return relu(W x + b). `embedded` is unused."""
         return jax.nn.relu(self.project(x))
 
 
@@ -64,6 +70,7 @@ class MLP(nnx.Module):
         self.second = linear(size, size, bias=True, rngs=rngs)
 
     def __call__(self, x: Vector, embedded: Vector) -> Vector:
+        """Return x after a ReLU layer and a tanh layer. `embedded` is unused."""
         return jnp.tanh(self.second(jax.nn.relu(self.first(x))))
 
 
@@ -71,9 +78,12 @@ class Maxout(nnx.Module):
     """h̃ = the larger of each adjacent pair in W_r [x; E y_{t-1}] (Cho et al. 2014)."""
 
     def __init__(self, input_size: int, embed_size: int, size: int, *, rngs: nnx.Rngs) -> None:
+        """`size` counts the units before pooling, so the output has half as many."""
         self.size = -(-size // 2)
         self.project = linear(input_size + embed_size, 2 * self.size, bias=True, rngs=rngs)
 
     def __call__(self, x: Vector, embedded: Vector) -> Vector:
+        """Project x together with the previous word's embedding, and return the larger of each pair
+        of units."""
         units = self.project(jnp.concatenate([x, embedded], axis=-1))
         return units.reshape(-1, self.size, 2).max(axis=-1)

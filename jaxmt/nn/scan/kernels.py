@@ -19,13 +19,15 @@ _CHOSEN = contextvars.ContextVar("kernels", default=Kernels())  # noqa: B039
 
 
 def chosen() -> Kernels:
-    """Return the options that `using` has put in force, or the defaults."""
+    """Return the options for recurrent loops that the enclosing `using` block has set, or the
+    defaults."""
     return _CHOSEN.get()
 
 
 @contextlib.contextmanager
 def using(kernels: Kernels) -> Iterator[None]:
-    """Trace the loops within the block with these options."""
+    """Within this context, recurrent loops are traced with these options, such as unrolling or
+    cuDNN."""
     token = _CHOSEN.set(kernels)
     try:
         yield

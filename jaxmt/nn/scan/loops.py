@@ -13,8 +13,8 @@ Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def steps(step: Step, carry: Any, inputs: Any, count: Count, reverse: bool) -> tuple[Any, Any]:
-    """Return `lax.scan` over only the first `count` inputs, with zeros as the later outputs. It
-    cannot be differentiated."""
+    """Return the final carry and the outputs of a `lax.scan` over only the first `count` inputs,
+    where `count` may be traced. Later outputs are zeros. It cannot be differentiated."""
     length = len(jax.tree.leaves(inputs)[0])
     step = jax.jit(step, inline=True)  # traced once, for the shapes and for the loop
     shapes = jax.eval_shape(step, carry, at(inputs, 0))[1]
@@ -57,12 +57,13 @@ def fold(
 
 @jax.custom_batching.custom_vmap
 def shared(count: Array) -> Array:
-    """Return `count` or, under `vmap`, the largest of the counts, so that one plain loop serves
-    all."""
+    """Return a loop's `count` unchanged or, under `vmap`, the largest count in the batch, so that
+    one unbatched loop serves all."""
     return count
 
 
 @shared.def_vmap
 def _largest(size: int, batched: list[bool], count: Array) -> tuple[Array, bool]:
-    """Define `shared` under `vmap`: its result is the maximum, and is not batched."""
+    """The `vmap` rule of `shared`: return the largest of the batched loop counts, and False to say
+    that this result is not batched."""
     return shared(count.max()), False

@@ -22,12 +22,12 @@ def sum_over_tokens(
     real: Bool[Array, " tokens"],
     chunks: Sequence[int],
 ) -> tuple[Array, Array]:
-    """Sum both results of `token_loss` over the `real` tokens. Only the first has a gradient.
+    """Return the sums of both results of `token_loss(weights, features, targets)` over the `real`
+    tokens: a loss, and a figure to report that has no gradient.
 
-    Real tokens move to the front, and a loop whose length is known only at run time takes them
-    a chunk at a time, in the sizes given, largest first. Such a loop cannot be differentiated
-    afterwards, so it takes each chunk's gradient as it goes, which also means that no more than a
-    chunk of logits ever exists.
+    The real tokens move to the front, and a loop takes them in chunks of the sizes `chunks`,
+    largest first. Its length is known only at run time, so it cannot be differentiated afterwards.
+    It therefore takes each chunk's gradient as it goes, and only one chunk of logits ever exists.
     """
     chunks = tuple(dict.fromkeys(min(chunk, len(real)) for chunk in chunks))
     (order,) = jnp.nonzero(real, size=len(real) + chunks[-1] - 1, fill_value=0)
@@ -38,8 +38,8 @@ def sum_over_tokens(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _sums(token_loss: TokenLoss, chunks: Sequence[int], *arguments: Any) -> tuple[Array, Array]:
-    """Return both sums over the first `count` tokens. The arguments are those of
-    `_sums_forward`."""
+    """Return the sums of both results of `token_loss` over the first `count` tokens, with a custom
+    gradient. `arguments` is (weights, features, targets, count)."""
     return _sums_forward(token_loss, chunks, *arguments)[0]
 
 
@@ -51,8 +51,9 @@ def _sums_forward(
     targets: Any,
     count: Array,
 ) -> tuple[tuple[Array, Array], tuple[Any, Array]]:
-    """Return both sums over the first `count` tokens, and the loss's gradients with respect to the
-    weights and the features, which are taken chunk by chunk."""
+    """Sum both results of `token_loss` over the first `count` tokens, in chunks of the sizes
+    `chunks`. Return the two sums, and the first one's gradients with respect to the weights and the
+    features."""
 
     def chunk_sums(weights: Any, rows: Array, start: Array) -> tuple[Array, Array]:
         loss, figure = token_loss(weights, rows, _chunk(targets, start, len(rows)))
@@ -73,7 +74,8 @@ def _sums_forward(
 
 
 def _sums_backward(_: TokenLoss, __: Sequence[int], gradients: tuple, cotangents: tuple) -> tuple:
-    """Scale the gradients that the forward pass has already taken by the loss's cotangent."""
+    """The backward pass of the summed token loss: scale the `gradients` that the forward pass has
+    already taken by the loss's cotangent."""
     return *jax.tree.map(lambda gradient: gradient * cotangents[0], gradients), None, None
 
 
@@ -107,8 +109,8 @@ def map_where(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _mapped(function: Callable, chunk: int, weights: Any, rows: Any, count: Array) -> Array:
-    """Return `function` of the first `count` rows, computed chunk by chunk. Later chunks are
-    zero."""
+    """Return `function(weights, rows)` for the first `count` rows, computed `chunk` rows at a time.
+    The rows of later chunks are zero."""
     function = jax.jit(function, inline=True)  # traced once, for the shape and for the loop
     like = jax.eval_shape(function, weights, _chunk(rows, jnp.array(0), chunk))
     zeros = jnp.zeros((len(jax.tree.leaves(rows)[0]), *like.shape[1:]), like.dtype)
@@ -121,7 +123,11 @@ def _mapped(function: Callable, chunk: int, weights: Any, rows: Any, count: Arra
 
 
 def _mapped_backward(function: Callable, chunk: int, given: tuple, d_results: Array) -> tuple:
-    """Recompute each chunk for its gradient, since the forward loop's length was not static."""
+    """The backward pass of `_mapped`: return the weights' gradient, and None for the rows and the
+    count. `given` is (weights, rows, count).
+
+    Each chunk is computed again, since a loop of run-time length cannot be differentiated.
+    """
     weights, rows, count = given
 
     def add(total: Any, start: Array, size: int) -> Any:

@@ -35,9 +35,11 @@ def scan(
     """Return `lax.scan(step, carry, prepare(inputs), reverse=reverse)`, but faster.
 
     Steps from `count` on are padding, which may or may not be run. `prepare` is the work that needs
-    no state, and must suit one step's inputs as well as all of them. An accelerator does it in one
-    go and runs every step, since a loop of unknown length waits for the host on each iteration. A
-    CPU does it step by step, and stops at `count`.
+    no state, such as projecting the inputs. It must accept one step's inputs as well as all of
+    them.
+
+    An accelerator prepares all inputs at once and runs every step, since a loop of unknown length
+    waits for the host on each iteration. A CPU prepares them step by step, and stops at `count`.
     """
     if kernels.chosen().plain:
         return jax.lax.scan(step, carry, prepare(inputs), reverse=reverse)
@@ -53,7 +55,9 @@ def scan(
 def _scan(
     step: TracedStep, reverse: bool, constants: list[Array], carry: Any, inputs: Any, count: Any
 ) -> tuple[Any, Any]:
-    """Run a traced step over the inputs, with `_forward` and `_backward` as its gradient."""
+    """Scan a traced step over the first `count` inputs, or all if that is None, and return the
+    final carry and the outputs. `constants` has the arrays that the step closes over, such as
+    weights. `_forward` and `_backward` define its gradient."""
     return _forward(step, reverse, constants, carry, inputs, count, keep=False)[0]
 
 
@@ -66,8 +70,12 @@ def _forward(
     count: Array | None,
     keep: bool = True,
 ) -> tuple[tuple[Any, Any], tuple]:
-    """Run the loop. Return its final carry and outputs, and what `_backward` needs. If `keep`, that
-    includes each step's incoming carry and the sums of its matrix multiplications."""
+    """The forward pass of the scan. Return (final carry, outputs), and the residuals for the
+    backward pass.
+
+    If `keep`, the residuals include each step's incoming carry and the results of its matrix
+    multiplications, with those that the step only adds together stored as one sum.
+    """
 
     def advance(carry: Any, inputs: Any) -> tuple[Any, tuple]:
         results = []
@@ -86,7 +94,8 @@ def _forward(
 
 
 def _backward(step: TracedStep, reverse: bool, saved: tuple, cotangents: tuple) -> tuple:
-    """Return the gradients of the constants, the first carry and the inputs.
+    """The backward pass of the scan. Return the gradients of the step's constants (such as
+    weights), the first carry and the inputs. `saved` has the residuals of `_forward`.
 
     The loop runs backwards, replaying each step. The constants' gradients through the matrix
     multiplications are summed over all steps afterwards.
@@ -123,7 +132,8 @@ _scan.defvjp(_forward, _backward)
 
 
 def _loop(step: Step, carry: Any, inputs: Any, count: Array | None, reverse: bool) -> tuple:
-    """Run a plain loop over the first `count` inputs, or over all of them if that is None."""
+    """Scan `step` over the first `count` inputs, or over all of them if that is None. Return the
+    final carry and the stacked outputs."""
     if count is None:
         unroll = 1 if jax.default_backend() == "cpu" else kernels.chosen().unroll
         return jax.lax.scan(step, carry, inputs, reverse=reverse, unroll=unroll)
@@ -131,11 +141,12 @@ def _loop(step: Step, carry: Any, inputs: Any, count: Array | None, reverse: boo
 
 
 def _replay(step: TracedStep, given: tuple, floats: tuple) -> tuple[Any, list[Array]]:
-    """Run one step again, taking its matrix multiplications' results from the saved sums.
+    """Run one step again for the backward pass, reusing the saved results (`sums`) of its matrix
+    multiplications.
 
-    `given` is (constants, carry, inputs, sums), and `floats` replaces those of its arrays whose
-    gradient is wanted. Return the step's results, and the varying operand of each matrix
-    multiplication.
+    `given` is (constants, carry, inputs, sums). `floats` has the same structure, with the arrays to
+    differentiate by and None for the others. Return the step's results, and each matrix
+    multiplication's non-constant operand.
     """
     constants, carry, inputs, sums = jax.tree.map(
         lambda new, old: old if new is None else new, floats, given, is_leaf=lambda x: x is None
@@ -156,8 +167,9 @@ def _replay(step: TracedStep, given: tuple, floats: tuple) -> tuple[Any, list[Ar
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _known_matmul(matmul: Matmul, result: Array, varying: Array, constant: Array) -> Array:
-    """Return `result`, which must equal `matmul(varying, constant)`. Gradients reach `result` and
-    `varying`, but not the constant."""
+    """Return `result`, the saved value of `matmul(varying, constant)`, without multiplying again.
+    Gradients reach `result` and `varying`, but not the constant, whose gradient is taken after the
+    loop."""
     return result
 
 

@@ -22,12 +22,14 @@ class Matmul:
     constant: int  # that operand's index among the step's constants
 
     def __call__(self, varying: Array, constant: Array) -> Array:
+        """Multiply this step's `varying` operand and the `constant` one, in the order and with the
+        options that were traced."""
         operands = (varying, constant) if self.side else (constant, varying)
         return self.equation.primitive.bind(*operands, **self.equation.params)
 
     def gradient(self, constant: Array, varying: Array, d_result: Array) -> Array:
-        """Return the constant's gradient summed over steps, which are the first axis of `varying`
-        and of `d_result`."""
+        """Return the gradient of the `constant` operand, summed over a loop's steps. `varying` has
+        each step's other operand, and `d_result` each step's gradient of the result."""
         options = self.equation.params
         if self.side and options["dimension_numbers"] == (((varying.ndim - 2,), (0,)), ((), ())):
             # x @ W. As one tall matrix, the steps need no transposed copy.
@@ -45,6 +47,9 @@ class TracedStep:
     """
 
     def __init__(self, jaxpr: core.Jaxpr, constants: int, result: Any) -> None:
+        """Find the step's matrix multiplications by constants. The first `constants` inputs of
+        `jaxpr` are the arrays that it closes over, and `result` has the tree structure of its
+        outputs."""
         self._jaxpr, self._structure = jaxpr, jax.tree.structure(result)
         indices = {id(atom): index for index, atom in enumerate(jaxpr.invars[:constants])}
         self.matmuls: list[Matmul] = []
@@ -64,7 +69,9 @@ class TracedStep:
     def __call__(
         self, constants: Sequence[Array], arguments: Any, multiply: Callable[[int, Array], Array]
     ) -> Any:
-        """Run the step, with `multiply(index, varying)` in place of each of its `matmuls`."""
+        """Run the step on its `constants` and `arguments`. Each matrix multiplication by a constant
+        is replaced by `multiply(index, varying)`, which gets its index in `matmuls` and its other
+        operand."""
         jaxpr = self._jaxpr
         indices = {id(matmul.equation): index for index, matmul in enumerate(self.matmuls)}
         given = [*constants, *jax.tree.leaves(arguments)]
@@ -137,8 +144,8 @@ def _variables(equation: core.JaxprEqn) -> list[core.Var]:
 
 
 def _as_function(jaxpr: core.Jaxpr, equations: list, given: Sequence, made: Sequence) -> Callable:
-    """Return some of a jaxpr's operations as a function from the variables `given` to those
-    `made`."""
+    """Return a function that runs only these `equations` of a jaxpr. It takes the values of the
+    variables `given`, and returns those of the variables `made`."""
     part = jaxpr.replace(constvars=[], invars=given, outvars=made, eqns=equations)
     return core.jaxpr_as_fun(core.ClosedJaxpr(part, []))
 

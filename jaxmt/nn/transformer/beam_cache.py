@@ -26,14 +26,16 @@ Ancestry = Bool[Array, "batch beam places"]
 
 
 class Part(NamedTuple):
-    """A range of consecutive places in a `BeamCache`."""
+    """A range of consecutive entries (places) in a `BeamCache`. Each holds the keys and values of
+    one hypothesis at one step."""
 
     keys: Float[Array, "batch heads head_size places"]
     values: Float[Array, "batch heads places head_size"]
 
     def written(self, keys: Heads, values: Heads, first: Int[Array, " batch"]) -> "Part":
-        """Return this part with a beam's keys and values written from each row's `first` place on.
-        A row whose place lies outside this part is unchanged."""
+        """Return this segment of the cache with one step's keys and values of a whole beam written
+        in. `first` is the index in the segment at which each sentence's entries begin. A sentence
+        whose index lies outside it is unchanged."""
         return Part(
             _write_blocks(self.keys, keys.transpose(0, 2, 3, 1), first, 3),
             _write_blocks(self.values, values.swapaxes(1, 2), first, 2),
@@ -47,6 +49,8 @@ class BeamCache(NamedTuple):
 
     @classmethod
     def empty(cls, batch: int, beam: int, capacity: int, heads: int, head_size: int) -> "BeamCache":
+        """Return a cache of zeros with space for `capacity` steps of `beam` hypotheses for each
+        sentence."""
         cuts = sorted({round(share * capacity) * beam for share in PARTS})
         shapes = ((batch, heads, end - start, head_size) for start, end in itertools.pairwise(cuts))
         return cls(tuple(Part(x.swapaxes(2, 3), x) for x in map(jnp.zeros, shapes)))
@@ -59,7 +63,9 @@ class BeamCache(NamedTuple):
         step: Int[Array, " batch"],
         masking: Masking,
     ) -> tuple[Heads, "BeamCache"]:
-        """Add this step's keys and values. Return softmax(Q Kᵀ) V, and the new cache."""
+        """Store the keys and values of decoder step `step`, and attend to the entries that
+        `masking` lets each hypothesis see. Return softmax(Q Kᵀ) V, and the new cache. The queries
+        must already be scaled."""
         starts = [0, *itertools.accumulate(part.values.shape[2] for part in self.parts)]
         first, (batch, beam, heads, _) = step * keys.shape[1], queries.shape
         parts = [
@@ -88,15 +94,16 @@ class BeamCache(NamedTuple):
 
 
 def extend_ancestry(ancestry: Ancestry, step: Int[Array, " batch"]) -> Ancestry:
-    """Return the places that each hypothesis sees, including the one that it writes at this
-    step."""
+    """Return `ancestry`, the mask of the cache entries that each hypothesis may attend to, with the
+    entry added that it writes at this step. Hypothesis k writes entry step · beam + k."""
     _, beam, places = ancestry.shape
     new_places = step[:, None] * beam + jnp.arange(beam)
     return ancestry | (jnp.arange(places) == new_places[..., None])
 
 
 def _write_blocks(cache: Array, new: Array, first: Int[Array, " batch"], axis: int) -> Array:
-    """Write a block into each row, from its `first` place on `axis`. Drop one that does not fit."""
+    """Return `cache` with each row of `new` written into the same row, from index `first` on along
+    `axis`. A row's block is left out if it does not fit."""
     layout = jax.lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, axis))
     starts = jnp.stack([jnp.arange(len(cache)), first], axis=1)
     return jax.lax.scatter(cache, starts, new, layout, mode="drop")

@@ -25,6 +25,8 @@ class Windowed(Stack):
     def __init__(
         self, input_size: int, num_layers: int, shape: Shape, *, learned: int, rngs: nnx.Rngs
     ) -> None:
+        """`learned` is the number of learned position vectors. If it is 0, `shape` gives the kind
+        of positions."""
         shape = shape._replace(positions=None) if learned else shape
         super().__init__(input_size, num_layers, shape, rngs=rngs)
         # It is drawn even if it is empty, since the later draws are part of a seed's result.
@@ -34,9 +36,13 @@ class Windowed(Stack):
             self.positions = nnx.Param(table)
 
     def start(self, batch: int, capacity: int = 0) -> tuple:
+        """Return empty key-value caches for `capacity` words, and a count of 0 words for each row.
+        If `capacity` is 0 the state is (), and each call reads its window alone."""
         return (self.caches(batch, capacity), jnp.zeros(batch, jnp.int32)) if capacity else ()
 
     def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
+        """Run the layers over the embeddings x, which follow any words cached in `state`. Return
+        the new state, and each position's features for predicting the next word."""
         caches, count = state or ([None] * len(self.layers), jnp.zeros(1, jnp.int32))
         places = count[:, None] + jnp.arange(x.shape[1])
         capacity, new_caches = caches[0].capacity if state else x.shape[1], []
@@ -59,6 +65,7 @@ class Relative(Stack):
     def __init__(
         self, input_size: int, num_layers: int, shape: Shape, *, memory: int, rngs: nnx.Rngs
     ) -> None:
+        """`memory` is the number of earlier words that a word attends to in each layer."""
         super().__init__(input_size, num_layers, shape, rngs=rngs)
         self.memory, heads = memory, (shape.heads, shape.head_size)
         inner = shape.heads * shape.head_size
@@ -67,10 +74,15 @@ class Relative(Stack):
         self.position_bias = nnx.Param(jnp.zeros(heads))
 
     def start(self, batch: int, capacity: int = 0) -> tuple:
+        """Return each layer's memory of earlier inputs as zeros, and a count of 0 real words for
+        each row. `capacity` is unused."""
         zeros = jnp.zeros((batch, self.memory, self.size))
         return (zeros,) * len(self.layers), jnp.zeros(batch, jnp.int32)
 
     def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]:
+        """Run Transformer-XL's layers over the embeddings x, attending to the earlier inputs in
+        `state` too. Return the new state, and each position's features. No gradient flows into the
+        old state."""
         (memories, count), length = state, x.shape[1]
         places = jnp.arange(-self.memory, length)
         distance = jnp.arange(length)[:, None] - places

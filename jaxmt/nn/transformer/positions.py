@@ -40,6 +40,8 @@ class Sinusoids(nnx.Module):
         self.size = size
 
     def vectors(self, positions: Positions, capacity: int) -> Array:
+        """Return each position's vector of alternating sines and cosines. Positions must be below
+        `capacity`."""
         return jnp.take(sinusoids(capacity, self.size), positions, axis=0)
 
 
@@ -47,6 +49,8 @@ class SplitSinusoids(Sinusoids):
     """All the sines and then all the cosines, as in Marian."""
 
     def vectors(self, positions: Positions, capacity: int) -> Array:
+        """Return each position's vector, with all its sines before its cosines. Positions must be
+        below `capacity`."""
         table = sinusoids(capacity, self.size)
         return jnp.take(np.hstack([table[:, ::2], table[:, 1::2]]), positions, axis=0)
 
@@ -55,9 +59,12 @@ class Learned(nnx.Module):
     """A vector for each of the first `slots` positions. Later ones share the last."""
 
     def __init__(self, size: int, slots: int, *, rngs: nnx.Rngs) -> None:
+        """`slots` is the number of positions that get a vector of their own."""
         self.embedding = nnx.Param(size**-0.5 * rngs.normal((slots, size)))
 
     def vectors(self, positions: Positions, capacity: int) -> Array:
+        """Return each position's learned vector, or the last one for a position past the table's
+        end. `capacity` is unused."""
         return jnp.take(self.embedding[...], positions, axis=0, mode="clip")
 
 
@@ -69,6 +76,8 @@ class Rotary(nnx.Module):
         self.base = rotary_base
 
     def rotate_heads(self, x: Heads, positions: Positions) -> Heads:
+        """Return the queries or keys x, with each pair of entries rotated by an angle proportional
+        to the word's position."""
         half = x.shape[-1] // 2
         angles = positions[..., None, None] * self.base ** (-np.arange(half) / half)
         # Without the barrier, XLA computes these again for every row and head.
@@ -82,6 +91,8 @@ class Alibi(nnx.Module):
     a power of two take every other slope of the next power."""
 
     def attention_bias(self, offsets: Offsets, heads: int) -> Bias:
+        """Return each head's linear penalty on distance, to add to the attention scores. An offset
+        is a key's position minus the query's."""
         whole = 1 << (heads.bit_length() - 1)
         numbers = np.concatenate([np.arange(whole) + 1, np.arange(heads - whole) + 0.5])
         return -abs(offsets)[:, None] * 2 ** (-8 * numbers / whole)[:, None, None]
@@ -94,10 +105,14 @@ class Buckets(nnx.Module):
     def __init__(
         self, heads: int, causal: bool, buckets: int, max_distance: int, *, rngs: nnx.Rngs
     ) -> None:
+        """Distances up to `max_distance` are divided among the `buckets`, and longer ones share the
+        last. Unless `causal`, each direction gets half of them."""
         self.causal, self.max_distance = causal, max_distance
         self.embedding = nnx.Param(rngs.normal((buckets, heads)))
 
     def attention_bias(self, offsets: Offsets, heads: int) -> Bias:
+        """Return each head's learned bias for the bucket of each offset, to add to the attention
+        scores. An offset is a key's position minus the query's."""
         count = len(self.embedding) // (1 if self.causal else 2)
         by_distance = _buckets(count, self.max_distance)
         bucket = jnp.take(by_distance, abs(offsets), mode="clip")

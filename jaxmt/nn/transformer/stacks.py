@@ -41,6 +41,8 @@ class Layer(nnx.Module):
     """Self-attention, then attention to a source if there is a `memory_size`, then feed-forward."""
 
     def __init__(self, shape: Shape, memory_size: int | None, *, rngs: nnx.Rngs) -> None:
+        """`memory_size` is the size of the encoder's states, or None for a layer that attends to no
+        source."""
         self.self_attention = MultiHead(shape, shape.size, shape.self_weighting, rngs=rngs)
         if memory_size:
             self.source_attention = MultiHead(shape, memory_size, shape.source_weighting, rngs=rngs)
@@ -50,8 +52,9 @@ class Layer(nnx.Module):
     def attend_to_self(
         self, x: States, order: WordOrder, cache: Cache | None, dropout: Dropout
     ) -> tuple[States, Cache]:
-        """Apply self-attention, over the earlier words in any `cache` too. Return the result, and
-        the keys and values of all words so far."""
+        """Apply the self-attention sublayer to x, over the earlier words in any `cache` too. Return
+        the result, and the keys and values of all words so far. `order` has the words' positions,
+        mask and rotation."""
         attention, rows = self.self_attention, jnp.arange(len(x))[:, None]
         attended = attention.self_keys_and_values(x)
         queries = order.rotate(attention.queries(x))
@@ -70,8 +73,12 @@ class Layer(nnx.Module):
     def source_masking(
         self, x: States, positions: Positions, mask: Mask
     ) -> tuple[Masking, Float[Array, "batch queries"] | None]:
-        """Return which source words each query may attend to, and the centres of a local window. To
-        the window, each query is one row of the batch."""
+        """Return which source words each target position may attend to, and the centres of a local
+        attention window, or None without one.
+
+        x has the decoder states at the target `positions`, and `mask` is False at the source's
+        padding. The window is called with one row for each target position.
+        """
         if not self.window:
             return Masking(mask[:, None]), None
         batch_and_length, width = x.shape[:2], mask.shape[1]
@@ -101,6 +108,8 @@ class Stack(nnx.Module):
         *,
         rngs: nnx.Rngs,
     ) -> None:
+        """`shape` has the layers' hyperparameters. `memory_size` is the size of the encoder's
+        states, if the layers attend to a source."""
         self.size, self.heads, self.sliding_window = shape.size, shape.heads, shape.sliding_window
         self.cached_heads = shape.key_value_heads, shape.head_size
         self.input = adapter(input_size, shape.size, rngs=rngs)
@@ -113,7 +122,8 @@ class Stack(nnx.Module):
             self.positions = made
 
     def _positions_method(self, method: str) -> Any:
-        """Return the method of this name of the positions' part, or None if it has none."""
+        """Return the named method of the position encoding, such as "rotate_heads", or None if it
+        has no such method."""
         return getattr(self.own_positions or getattr(self, "positions", None), method, None)
 
     def add_positions(self, x: States, positions: Positions, capacity: int) -> States:
@@ -128,7 +138,8 @@ class Stack(nnx.Module):
         return x + vectors(positions, capacity) if vectors else x
 
     def order(self, positions: Positions, keys: Int[Array, " keys"]) -> WordOrder:
-        """Return the mask, the bias and the rotation for queries and keys at these positions."""
+        """Return self-attention's mask, position bias and rotary function, for queries at
+        `positions` and keys at the positions `keys`."""
         offsets, bias = keys - positions[..., None], None
         visible = offsets <= 0 if self.causal else jnp.ones((1, 1, len(keys)), bool)
         if self.sliding_window:
@@ -156,6 +167,8 @@ class TransformerEncoder(Stack):
     causal = False
 
     def __call__(self, x: States, mask: Mask, dropout: Dropout = NO_DROPOUT) -> Memory:
+        """Add positions to the embeddings x and run the layers. `mask` is False at padding, which
+        no word attends to."""
         places = jnp.arange(x.shape[1])
         x = dropout.at(0)(self.add_positions(x, places[None], len(places)))
         order = self.order(places[None], places)
@@ -177,6 +190,9 @@ class TransformerDecoder(Stack):
     """
 
     def start(self, memory: Memory, capacity: int) -> tuple[tuple, DecoderState]:
+        """Return the `source` that every `step` reads, and the first state. The source is each
+        layer's keys and values of the `memory`, and its mask. The state has empty caches for
+        `capacity` words."""
         batch = len(memory.mask)
         attended = [
             layer.source_attention.keys_and_values(memory.keys, memory.values)
@@ -189,6 +205,8 @@ class TransformerDecoder(Stack):
     def step(
         self, source: tuple, state: DecoderState, embedded: Float[Array, "batch input"]
     ) -> tuple[DecoderState, Alignment]:
+        """Read the previous word's embedding, and add its keys and values to the caches. Return the
+        new state and the alignment."""
         x, caches, alignment = self._run(
             source, embedded[:, None], state.step[:, None], state.layers, NO_DROPOUT
         )
@@ -197,8 +215,11 @@ class TransformerDecoder(Stack):
 
     @property
     def can_share_caches(self) -> bool:
-        """Whether a beam can use a `BeamCache`. A user's score or normalizer may rely on the keys
-        being in the words' order, and a user's rotation on having a position for each query."""
+        """Whether a sentence's hypotheses can share one `BeamCache` instead of having a cache each.
+
+        They cannot with a user's score or normalizer, which may rely on the keys being in the
+        words' order. Nor can they with a user's rotation, which may need a position for each query.
+        """
         attention = self.layers[0].self_attention
         rotates = hasattr(self.own_positions, "rotate_heads")
         return not (attention.score or attention.normalizer or rotates)
@@ -215,8 +236,12 @@ class TransformerDecoder(Stack):
         step: Int[Array, " batch"],
         embedded: Float[Array, "batch beam input"],
     ) -> tuple[tuple[BeamCache, ...], Ancestry, Float[Array, "batch beam size"], Alignment]:
-        """Take a `step` for all of a sentence's hypotheses at once, as queries at the same
-        position."""
+        """Take decoder step number `step` for all of a sentence's hypotheses at once, sharing their
+        caches.
+
+        `ancestry` marks the cache entries that each hypothesis may attend to. Return the new
+        caches, the new ancestry, the outputs and the alignment.
+        """
         ancestry = extend_ancestry(ancestry, step)
         x, caches, alignment = self._run(
             source, embedded, step[:, None], caches, NO_DROPOUT, ancestry
@@ -230,6 +255,8 @@ class TransformerDecoder(Stack):
         dropout: Dropout = NO_DROPOUT,
         steps: Array | None = None,
     ) -> tuple[Features, Alignment]:
+        """Decode all positions of a known target in parallel, given the embedding of the word
+        before each. Return their outputs and alignments. `steps` is unused."""
         positions = jnp.arange(embedded.shape[1])[None]
         x, _, alignment = self._run(self.start(memory, 0)[0], embedded, positions, (), dropout)
         return x, alignment
@@ -243,9 +270,12 @@ class TransformerDecoder(Stack):
         dropout: Dropout,
         ancestry: Ancestry | None = None,
     ) -> tuple[States, tuple, Alignment]:
-        """Run all layers on the words `x` at these positions, which attend to the earlier words in
-        any `caches` too. Return the outputs, the new caches and the alignment. `ancestry` is given
-        if and only if the caches are a beam's."""
+        """Run all layers on the embeddings x at these positions, which attend to the earlier words
+        in any `caches` too. Return the outputs, the new caches and the alignment.
+
+        `ancestry` comes only with a beam's shared caches, and marks the entries that each
+        hypothesis may attend to.
+        """
         if ancestry is None:
             capacity = caches[0].capacity if caches else x.shape[1]
             order = self.order(positions, jnp.arange(capacity))

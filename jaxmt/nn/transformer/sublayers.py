@@ -65,6 +65,9 @@ class Shape(NamedTuple):
 
 
 class KeysAndValues(NamedTuple):
+    """The keys and values that attention reads, split into heads. It also serves as a decoder's
+    cache."""
+
     keys: Heads
     values: Heads
 
@@ -96,11 +99,13 @@ class Sublayer(nnx.Module):
         self.norm = make_norm(shape, shape.size, rngs=rngs)
 
     def enter(self, x: States) -> States:
-        """Return the input of f: Norm(x) with `pre_norm`, and otherwise x."""
+        """Return what the attention or feed-forward block reads: Norm(x) with `pre_norm`, and
+        otherwise x."""
         return self.norm(x) if self.pre_norm else x
 
     def leave(self, x: States, result: States, dropout: Dropout) -> States:
-        """Return the sublayer's output, given its input x and f's `result`."""
+        """Return x + dropout(result), normalised unless `pre_norm`. `result` is the output of the
+        attention or feed-forward block."""
         x += dropout(result)
         return x if self.pre_norm else self.norm(x)
 
@@ -117,6 +122,7 @@ class FeedForward(Sublayer):
         self.gate = make(shape.size, inner) if shape.activation in GATES else None
 
     def __call__(self, x: States, dropout: Dropout) -> States:
+        """Apply the feed-forward block to x, with its norm, dropout and residual connection."""
         entered = self.enter(x)
         inner = self.first(entered)
         inner = self.activation(self.gate(entered)) * inner if self.gate else self.activation(inner)
@@ -133,6 +139,8 @@ class MultiHead(Sublayer):
     def __init__(
         self, shape: Shape, memory_size: int, weighting: Weighting, *, rngs: nnx.Rngs
     ) -> None:
+        """`memory_size` is the size of the states that are attended to. `weighting` builds the
+        user's score and normalizer, if there are any."""
         super().__init__(shape, rngs=rngs)
         self.head_size, self.dropout_rate = shape.head_size, shape.attention_dropout
         self.divisor = shape.head_size**0.5 if shape.scale else 1.0
@@ -167,6 +175,12 @@ class MultiHead(Sublayer):
     def __call__(
         self, x: States, queries: Heads, attended: KeysAndValues, masking: Masking, dropout: Dropout
     ) -> States:
+        """Attend from `queries` to the keys and values in `attended`, and return the sublayer's
+        output.
+
+        x is the sublayer's input, which only the residual connection needs. A query with no visible
+        key gets a zero context.
+        """
         inner = dropout.within(self.dropout_rate)
         if self.record:
             self.record(self.weights(queries, attended, masking))
@@ -183,7 +197,8 @@ class MultiHead(Sublayer):
         return self.finish(x, context * masking.visible.any(axis=-1)[..., None, None], dropout)
 
     def finish(self, x: States, context: Heads, dropout: Dropout) -> States:
-        """Return the sublayer's output, given its input x and each head's context."""
+        """Return the sublayer's output: each head's `context` goes through W_o and dropout, and is
+        added to the input x. The norm follows unless `pre_norm`."""
         return self.leave(x, self.output(context.reshape(*x.shape[:2], -1)), dropout)
 
     def weights(
@@ -208,8 +223,8 @@ class MultiHead(Sublayer):
 
 
 def record_attention(model: nnx.Module) -> dict[str, Array]:
-    """Return a dictionary into which each of the model's attention modules will put its weights
-    when it is called, under its dotted name."""
+    """Make each of the model's `MultiHead` modules record its attention weights whenever it is
+    called. Return the dictionary that they will fill, keyed by their dotted names."""
     found: dict[str, Array] = {}
     for path, module in nnx.iter_modules(model):
         if isinstance(module, MultiHead):
