@@ -52,8 +52,9 @@ def check_part(
 ) -> None:
     """Try a class or function in a tiny model, and raise an AssertionError that says what to fix.
 
-    `kind` names the slot, such as "encoder". It can be left out for a score, a cell or a task.
-    `settings` change the tiny model, and `options` stand for those that a config would declare.
+    `kind` says what the part is, such as "encoder". It can be left out for an attention score, a
+    cell or a task. `settings` change the tiny model, and `options` stand for those that a config
+    would declare.
     """
     if (kind := kind or _kind_of(part)) not in _SLOT_OF_KIND:
         raise InputError(
@@ -77,26 +78,30 @@ def check_part(
 
 
 def _kind_of(part: Any) -> str | None:
-    """Return the kind of a part that can be recognised by its class or its methods."""
+    """Return "cell", "task" or "score" if a user's part can be recognised as one, or else None."""
     if isinstance(part, type) and issubclass(part, Cell | PluginTask):
         return "cell" if issubclass(part, Cell) else "task"
     return "score" if hasattr(part, "keys") else None
 
 
 def _require(holds: Any, advice: str) -> None:
-    """Fail the check with this advice unless the condition holds."""
+    """Raise `InputError(advice)` unless the condition holds. `check_part` makes it an assertion."""
     if not holds:
         raise InputError(advice)
 
 
 def _are_close(one: Any, other: Any) -> bool:
+    """Return True if two trees of arrays are equal up to float32 rounding."""
     close = functools.partial(np.allclose, rtol=2e-3, atol=2e-5)
     return jax.tree.all(jax.tree.map(close, one, other))
 
 
 def _check_model(config: Config) -> None:
-    """Check a model that has the part: its gradients are finite, padding changes nothing, and
-    search and the fast scan compute the same as plain training does."""
+    """Check the tiny model that `config` builds around a user's part.
+
+    Its loss and gradients must be finite, and padding must change nothing. Decoding step by step
+    must agree with teacher forcing, and train.scan=fast with train.scan=plain.
+    """
     no_noise = {"model.dropout": 0, "train.precision": "float32"}
     words, random = WordTokenizer(list("abcdef")), np.random.default_rng(0)
     plain, fast = (
@@ -143,11 +148,12 @@ def _check_model(config: Config) -> None:
         is_same = _are_close(jax.jit(jax.value_and_grad(fast.mean_loss))(weights, padded), found)
     except Exception as error:
         raise InputError(f"the fast scan fails on it ({error!r}): set train.scan=plain") from error
-    _require(is_same, "the fast scan gives other gradients than the plain: set train.scan=plain")
+    _require(is_same, "the fast and plain scans' gradients differ: set train.scan=plain")
 
 
 def _forced_and_stepped(network: Network, weights: Any) -> tuple[Any, Any]:
-    """Return the log-probabilities at each real step, by teacher forcing and step by step."""
+    """Return a small fixed batch's log-probabilities at each unpadded target position twice: from
+    one teacher-forced pass, and from decoding one position at a time."""
     model, (tokens, previous, target, _) = network.model(weights), _TIGHT_BATCH
     source, first = model.start(tokens, tokens != PAD, previous.shape[1] + 2)
     stepped = jax.lax.scan(lambda x, y: model.step(source, x, y)[:2], first, previous.T)[1]

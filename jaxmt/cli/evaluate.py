@@ -44,6 +44,7 @@ def add_evaluate_flags(parser: ArgumentParser) -> None:
 
 
 def run_evaluate(arguments: Namespace) -> int:
+    """Print the scores of a file of translations or of alignments, and return the exit code."""
     given = [name for name in ("hyp", "ref", "alignments", "gold") if getattr(arguments, name)]
     if given == ["hyp", "ref"]:
         return _evaluate_translations(arguments)
@@ -53,14 +54,20 @@ def run_evaluate(arguments: Namespace) -> int:
 
 
 def _evaluate_alignments(arguments: Namespace) -> int:
+    """Print the AER, precision and recall of --alignments against --gold, and return exit code 0.
+    Warn if the two files seem to number or order their links differently."""
     paths = arguments.alignments, arguments.gold
     predicted_lines, gold_lines = read_parallel(list(map(Text.file, paths)))
     form = arguments.alignments_base, arguments.alignments_reversed
     predicted = [each.possible for each in links.parse(predicted_lines, str(paths[0]), *form)]
     gold = links.parse_gold(gold_lines, str(paths[1]), arguments.gold_base, arguments.gold_reversed)
     scores = alignment_scores(predicted, [x.sure for x in gold], [x.possible for x in gold])
-    if doubt := likelier_convention(predicted, [x.possible for x in gold]):
-        log.warning("The two files agree far better if %s. Check the options.", doubt)
+    if convention := likelier_convention(predicted, [x.possible for x in gold]):
+        log.warning(
+            "The two files agree far better if %s. Check --alignments-base, --gold-base, "
+            "--alignments-reversed and --gold-reversed.",
+            convention,
+        )
     if arguments.json:
         print(json.dumps(scores))
     else:
@@ -69,6 +76,8 @@ def _evaluate_alignments(arguments: Namespace) -> int:
 
 
 def _evaluate_translations(arguments: Namespace) -> int:
+    """Print the scores of --hyp against --ref, and return exit code 0. They are BLEU, chrF and
+    --metric, or --metric alone if it is an application's, such as ROUGE."""
     given = inputs.hypotheses(arguments.hyp), arguments.ref, arguments.num_refs
     hypotheses, references = read_with_references(*given)
     if not hypotheses:
@@ -96,7 +105,8 @@ def _evaluate_translations(arguments: Namespace) -> int:
 def _evaluate_with_task_metric(
     arguments: Namespace, lines: list[str], references: list[list[str]]
 ) -> int:
-    """Print the score of an application's metric, such as ROUGE or the word error rate."""
+    """Print an application's metric, such as ROUGE or the word error rate, for the output `lines`.
+    Return exit code 0."""
     if references[1:] or not any(line.strip() for line in references[0]):
         raise InputError(f"--metric={arguments.metric} needs one file of references, with text")
     if arguments.metric == "brackets":  # Parse the trees here, so that an error names its file.

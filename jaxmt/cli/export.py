@@ -22,6 +22,7 @@ def add_export_flags(parser: ArgumentParser) -> None:
 
 
 def run_export(arguments: Namespace) -> int:
+    """Write one checkpoint as a folder for inference, and return the exit code."""
     step = jaxmt.export(
         arguments.run, arguments.output, arguments.checkpoint, format=arguments.format
     )
@@ -43,6 +44,7 @@ def add_average_flags(parser: ArgumentParser) -> None:
 
 
 def run_average(arguments: Namespace) -> int:
+    """Export the mean of several checkpoints of a run, and return the exit code."""
     named = arguments.checkpoints
     wanted = arguments.last if named is None else [step.strip() for step in named.split(",")]
     steps = jaxmt.average(arguments.run, arguments.output, wanted, format=arguments.format)
@@ -51,6 +53,7 @@ def run_average(arguments: Namespace) -> int:
 
 
 def _add_destination(parser: ArgumentParser) -> None:
+    """Add --output and --format, which say where an export goes and which library will open it."""
     parser.add_argument(
         "--output", type=Path, metavar="DIR", required=True, help="the new folder to write"
     )
@@ -59,8 +62,7 @@ def _add_destination(parser: ArgumentParser) -> None:
         choices=EXPORT_FORMATS,
         default="jaxmt",
         help="the library that will open it; ctranslate2 takes a Transformer, and transformers "
-        "takes"
-        "a model that began as a pretrained one (default: jaxmt)",
+        "takes a model that began as a pretrained one (default: jaxmt)",
     )
 
 
@@ -70,6 +72,7 @@ def add_arpa_flags(parser: ArgumentParser) -> None:
 
 
 def run_arpa(arguments: Namespace) -> int:
+    """Write a count-based language model as an ARPA file, and return the exit code."""
     run = RunFolder(arguments.run).members()[0]
     if not (ngrams := task_of(run.config()).ngrams):
         raise InputError(f"{run.path} is not a count-based model, so it has no n-grams")
@@ -88,6 +91,7 @@ def add_wordnet_flags(parser: ArgumentParser) -> None:
 
 
 def run_wordnet(arguments: Namespace) -> int:
+    """Write WordNet's hierarchy as lines of "parent<tab>child", and return the exit code."""
     with writing(arguments.output) as output:
         links = wordnet_links(arguments.folder)
         output.write("".join(f"{parent}\t{child}\n" for parent, child in links).encode())

@@ -10,6 +10,7 @@ OVERRIDES_HELP = "Change any setting with --config.KEY=VALUE, as in --config.mod
 
 
 def add_config(parser: ArgumentParser) -> None:
+    """Add --config and --plugin, and explain --config.KEY=VALUE at the end of the help."""
     parser.epilog = OVERRIDES_HELP
     parser.add_argument(
         "--config",
@@ -30,7 +31,7 @@ def add_training(parser: ArgumentParser, default_folder: str) -> None:
         metavar="DIR",
         help=f"the folder to train in (default: {default_folder})",
     )
-    add("--retry", action="store_true", help="train runs that have diverged again")
+    add("--retry", action="store_true", help="retrain the runs that have diverged")
     add(
         "--mirror",
         metavar="URL",
@@ -45,12 +46,15 @@ def add_training(parser: ArgumentParser, default_folder: str) -> None:
         action="store_true",
         help="let JAX find the other hosts, on a TPU slice or under Slurm or Open MPI",
     )
-    add("--coordinator", metavar="HOST:PORT", help="otherwise, the address of the first host")
+    add(
+        "--coordinator", metavar="HOST:PORT", help="the first host's address, without --distributed"
+    )
     add("--processes", type=int, metavar="N", help="the number of hosts, with --coordinator")
     add("--rank", type=int, metavar="0..N-1", help="the number of this host, with --coordinator")
 
 
 def add_plugin(parser: ArgumentParser) -> None:
+    """Add --plugin, which names a Python file of the user's parts and may be repeated."""
     parser.add_argument(
         "--plugin",
         type=Path,
@@ -79,6 +83,7 @@ def add_runs(parser: ArgumentParser) -> None:
 
 
 def _add_checkpoint(parser: ArgumentParser) -> None:
+    """Add --checkpoint, which is "best" by default, "latest" or a step."""
     parser.add_argument(
         "--checkpoint",
         default="best",
@@ -88,19 +93,23 @@ def _add_checkpoint(parser: ArgumentParser) -> None:
 
 
 def add_input(parser: ArgumentParser) -> None:
+    """Add --input, the file to read in place of standard input."""
     parser.add_argument("--input", type=Path, help="the file to read (default: standard input)")
 
 
 def add_output(parser: ArgumentParser) -> None:
+    """Add --output, the file to write in place of standard output."""
     parser.add_argument("--output", type=Path, help="the file to write (default: standard output)")
 
 
 def add_json(parser: ArgumentParser) -> None:
+    """Add --json, which prints the result as JSON in place of text."""
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
 def add_references(add: Callable[..., object]) -> None:
-    """Add the flags that say how references are read and tokenised for BLEU, by calling `add`."""
+    """Add --num-refs, --language and --tokenize, which say how references are read and tokenised
+    for BLEU. `add` is the `add_argument` of a parser or group."""
     add("--num-refs", type=int, metavar="N", help="each line has N references, separated by tabs")
     add(
         "--language",

@@ -30,7 +30,7 @@ def add_inspect_flags(parser: ArgumentParser) -> None:
     add("--html", type=Path, metavar="FILE", help="write a self-contained page")
     add("--figures", type=Path, metavar="DIR", help="write the figures as PDF and PNG files")
     add("--input", type=Path, help="the sentences to show (default: some from the dev set)")
-    add("--target", type=Path, help="show these translations of them, in place of the model's own")
+    add("--target", type=Path, help="translations of --input to show, in place of the model's own")
     add("--nbest", type=int, default=5, help="the number of translations to list (default: 5)")
 
     add = parser.add_argument_group("comparing with another checkpoint").add_argument
@@ -57,6 +57,8 @@ def add_inspect_flags(parser: ArgumentParser) -> None:
 
 
 def run_inspect(arguments: Namespace) -> int:
+    """Print a run's summary, its difference from another or a word's nearest neighbours, and write
+    any page or figures that are asked for. Return the exit code."""
     drawing = arguments.html or arguments.figures
     comparing = arguments.diff or arguments.diff_checkpoint
     if comparing and arguments.nearest is not None:
@@ -86,7 +88,8 @@ def run_inspect(arguments: Namespace) -> int:
 
 
 def _difference(run: Inspection, arguments: Namespace) -> tuple[Difference, list[str]]:
-    """Compare the run with the one that --diff names, and return the difference and its text."""
+    """Compare the run's checkpoint with the one that --diff and --diff-checkpoint name. Return the
+    difference as a record and as lines to print."""
     other = arguments.diff or arguments.run
     default = "best" if RunFolder(other).export else arguments.checkpoint
     difference = run.compare(jaxmt.inspect(other, arguments.diff_checkpoint or default))

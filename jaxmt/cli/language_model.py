@@ -18,13 +18,15 @@ from jaxmt.text.lines import Text
 
 
 def _read_sentences(arguments: Namespace, path: Path) -> list[str]:
-    """Return a file's sentences. Of WMT's XML, they are the side in the model's language."""
+    """Return a file's sentences for the language model that the arguments name. From a WMT XML
+    file, which has two languages, take those in the model's."""
     run = arguments.runs[0]
     language = "" if expand_user(run).is_file() else task_at(run).config.data.target_lang
     return list(inputs.monolingual(Text.file(path), language))
 
 
 def score(arguments: Namespace) -> int:
+    """Print a language model's log-probabilities for --target, and return the exit code."""
     if arguments.source:
         raise InputError("a language model has no source: give only --target")
     lines = _read_sentences(arguments, arguments.target)
@@ -39,7 +41,8 @@ def score(arguments: Namespace) -> int:
 def print_scores(
     scores: Scores, as_json: bool, tokens: list[list[tuple[str, float]]] | None = None
 ) -> None:
-    """Print each line's log-probability, or each token's if given, and then the perplexity."""
+    """Print each line's log-probability, or each token's if `tokens` are given, and then the
+    perplexity on stderr. With `as_json`, print it all as one object on stdout."""
     if as_json:
         content = dataclasses.asdict(scores) | ({"token_log_probs": tokens} if tokens else {})
         print(files.json_text(content))
@@ -57,6 +60,8 @@ def print_scores(
 
 
 def sample(arguments: Namespace) -> int:
+    """Write a language model's random continuations of --prompt or of each line of --input, and
+    return the exit code. With neither, it samples whole lines."""
     if arguments.replace_unk or arguments.dictionary or arguments.format == "moses":
         raise InputError("--replace-unk, --dictionary and --format=moses are for translation")
     names = "seed", "temperature", "top_k", "top_p", "max_length"

@@ -29,7 +29,8 @@ def describe_data(check: DataCheck) -> str:
 
 
 def _splits_table(summary: DataSummary, names_rows: bool) -> TextTable:
-    """Return the table of one corpus's splits. With `names_rows`, its title lists the rows."""
+    """Return a table of one corpus's splits. With `names_rows`, its title lists the sweep's rows
+    that use the corpus."""
     splits = summary.splits.values()
 
     def both_sides(figures: Mapping[str, float], format_spec: str) -> str:
@@ -50,7 +51,7 @@ def _splits_table(summary: DataSummary, names_rows: bool) -> TextTable:
     if (train := summary.splits.get("train")) and (note := describe_dropped(train.dropped or {})):
         notes.append(note)
     if summary.chosen:
-        notes.append(f"Left to jaxmt: {describe_choices(summary.chosen)}.")
+        notes.append(f"Chosen automatically: {describe_choices(summary.chosen)}.")
     return table_from_columns(
         f"For {', '.join(summary.rows)}" if names_rows else "", columns, notes
     )
@@ -76,12 +77,12 @@ def describe_dry_run(dry_run: DryRun) -> str:
     if trials and all(trial.flops for trial in trials):
         total += f", {sum(trial.flops or 0 for trial in trials):.2e} FLOPs in all"
     if dry_run.later:
-        total += f", and {dry_run.later} more as the searches go on"
+        total += f", and {dry_run.later} more once tuning has chosen their settings"
     return "\n".join(filter(None, [_tabulate(columns), *reused, total]))
 
 
 def _describe_action(trial: PlannedTrial) -> str:
-    """Return what a trial would do, in words that follow the header "Would"."""
+    """Return what a dry run says a trial would do: "start", "resume ..." or "be scored again"."""
     if trial.action is PlannedAction.RESUME:
         return f"resume from step {trial.from_step:,}"
     return "start" if trial.action is PlannedAction.START else "be scored again"

@@ -21,6 +21,8 @@ from jaxmt.runtime.escaping import one_line
 
 
 class Command(NamedTuple):
+    """A subcommand: the module that implements it, and its line in the help."""
+
     module: str  # in jaxmt.cli
     summary: str
 
@@ -67,7 +69,7 @@ def main(argv: list[str] | None = None) -> int:
         from jaxmt.cli.streams import check_outputs  # Imported late, so that --help is quick.
 
         check_outputs(arguments)
-        code = _function(arguments.command, "run_{}")(arguments)
+        code = _command_function(arguments.command, "run_{}")(arguments)
         sys.stdout.flush()
     except InputError as error:
         print(f"jaxmt: {one_line(str(error))}", file=sys.stderr)
@@ -117,7 +119,7 @@ def build_parser(with_flags: Container[str] = COMMANDS) -> argparse.ArgumentPars
         command = groups[group].add_parser(word, help=summary, description=summary)
         command.set_defaults(command=name)
         if name in with_flags:
-            _function(name, "add_{}_flags")(command)
+            _command_function(name, "add_{}_flags")(command)
     return parser
 
 
@@ -130,11 +132,13 @@ class _Parser(argparse.ArgumentParser):
         self.register("type", Path, files.literal_path)
 
     def error(self, message: str) -> NoReturn:
+        """Raise `InputError` for a mistake in the arguments, where argparse would exit."""
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def _function(command: str, template: str) -> Callable[[Any], Any]:
-    """Import a subcommand's module, and return the function whose name fits the template."""
+def _command_function(command: str, template: str) -> Callable[[Any], Any]:
+    """Import a subcommand's module, and return its function that is named by `template`. "sweep
+    run" and "add_{}_flags" give `add_sweep_run_flags`."""
     module = importlib.import_module(f"jaxmt.cli.{COMMANDS[command].module}")
     return getattr(module, template.format(command.replace(" ", "_")))
 

@@ -49,6 +49,8 @@ def add_rerank_flags(parser: ArgumentParser) -> None:
 
 
 def run_rerank(arguments: Namespace) -> int:
+    """Write the best candidate of each n-best list, by the models' scores and the list's features.
+    With dev data, tune the features' weights first. Return the exit code."""
     tuning = arguments.dev_source, arguments.dev_nbest, arguments.dev_ref
     if any(tuning) and not all(tuning):
         raise InputError("tuning needs --dev-source, --dev-nbest and --dev-ref")
@@ -65,7 +67,10 @@ def run_rerank(arguments: Namespace) -> int:
     features = set(lists.names(models))
     if absent := [name for name in (dev.names(models) if dev else weights) if name not in features]:
         log.warning(
-            "%s lacks %d features, such as %r: they are 0", arguments.nbest, len(absent), absent[0]
+            "%s lacks %d features, such as %r, which are taken to be 0",
+            arguments.nbest,
+            len(absent),
+            absent[0],
         )
 
     def scorer(run: str) -> reranking.Scorer:

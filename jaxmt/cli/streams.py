@@ -23,10 +23,10 @@ OUTPUTS = "output", "save_weights", "html", "store"
 
 
 def reading(path: Path | None) -> Iterator[str]:
-    """Return the lines of a file, or of standard input if `path` is None.
+    """Return the source lines of a file, or of standard input if `path` is None or "-".
 
-    A file's lines are all checked before any work is done. A pipe can be read only once, so its
-    lines are checked as they arrive.
+    A line that is too long is refused. A file's lines are all checked before any work is done. A
+    pipe can be read only once, so its lines are checked as they arrive.
     """
     text = inputs.sources(path := path or STREAM)
     if path != STREAM and (path.is_file() or not path.exists()):
@@ -35,8 +35,11 @@ def reading(path: Path | None) -> Iterator[str]:
 
 
 def writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
-    """Return a stream for an output that has passed `check_outputs`. A file changes only once
-    all of it is written."""
+    """Return a context that yields a binary stream to `path`, or to stdout if that is None or "-".
+
+    A path that cannot be written is refused at once. A file changes only once all of it is written.
+    `check_outputs` must already have made sure that the file may be replaced.
+    """
     if path is None or path == STREAM:
         return contextlib.nullcontext(_guard_terminal(sys.stdout.buffer))
     # /dev/stdout may lead to a file that the shell is appending to.
@@ -52,7 +55,8 @@ def writing(path: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
 
 @contextlib.contextmanager
 def _open_output(path: Path, is_stream: bool) -> Iterator[BinaryIO]:
-    """Open a file or a device for writing, compressed as its extension says."""
+    """Yield a stream to `path`, compressed as its extension says. With `is_stream`, the path is a
+    pipe or a device and is appended to; otherwise the file is replaced atomically."""
     opened = path.open("ab") if is_stream else files.replacing(path.resolve())
     with opened as stream, packing(stream, path) as packed:
         yield _guard_terminal(packed) if packed is stream else packed
@@ -70,6 +74,7 @@ class _Terminal(io.RawIOBase):
         self._stream = stream
 
     def write(self, content: Any) -> int:
+        """Write UTF-8 bytes to the terminal at once, with their control codes escaped."""
         self._stream.write(printable(bytes(content).decode(errors="replace")).encode())
         self._stream.flush()
         return len(content)

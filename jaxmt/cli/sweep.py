@@ -33,6 +33,8 @@ def add_check_flags(parser: ArgumentParser) -> None:
 
 
 def run_check(arguments: Namespace) -> int:
+    """Print a summary of a config's data, with warnings, and return the exit code. After printing,
+    raise `InputError` if training would refuse the data."""
     check, refusal = check_data(arguments.config, arguments.overrides, arguments.only)
     print(files.json_text(check) if arguments.json else listings.describe_data(check))
     if refusal:
@@ -61,7 +63,7 @@ def add_sweep_run_flags(parser: ArgumentParser) -> None:
         metavar="KEY=LOW:HIGH",
         action="append",
         default=[],
-        help="first search this range for each row's best value on dev data; may be repeated",
+        help="first tune this setting for each row on dev data; may be repeated",
     )
     add("--budget", type=int, metavar="N", help="the number of search trials for each row")
     _add_select(parser)
@@ -85,6 +87,8 @@ def add_sweep_run_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_run(arguments: Namespace) -> int:
+    """Train a sweep's unfinished trials and print its report, or with --dry-run only list them.
+    Return the exit code, which is 1 if a trial crashed."""
     folder = SweepFolder(arguments.workdir or default_folder(arguments.config))
     grid = _parse_grid(arguments.grid)
     arguments.overrides = sweeps.with_tuning(arguments.overrides, None, arguments.budget)
@@ -126,7 +130,8 @@ def _parse_grid(options: list[str]) -> dict[str, list[str]]:
 
 
 def _dry_run(arguments: Namespace, folder: SweepFolder, grid: Mapping[str, Sequence[str]]) -> int:
-    """Print what the sweep would run and what it would cost, without writing anything."""
+    """Print what the sweep would run and what it would cost, without writing anything. Return exit
+    code 0, or raise `InputError` after printing if a trial would be refused."""
     plan, settings = make_plan(
         arguments.config,
         arguments.overrides,
@@ -155,6 +160,7 @@ def add_sweep_status_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_status(arguments: Namespace) -> int:
+    """Print each trial's state, progress and best dev score, and return the exit code."""
     trials = status.trial_statuses(SweepFolder(arguments.folder))
     print(
         files.json_text({"trials": trials})
@@ -169,6 +175,7 @@ def add_sweep_cancel_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_cancel(arguments: Namespace) -> int:
+    """Ask a sweep's running trials to save and stop, and return the exit code."""
     running = status.cancel(SweepFolder(arguments.folder))
     print("The trials will save and stop" if running else "Nothing is running", file=sys.stderr)
     return 0
@@ -180,6 +187,8 @@ def add_sweep_remove_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_remove(arguments: Namespace) -> int:
+    """Move rows or trials to the sweep's .removed folder, and update its report. Return the exit
+    code."""
     folder = SweepFolder(arguments.folder)
     for place in edit.remove(folder, arguments.rows):
         print(f"Moved to {place}, which can be deleted", file=sys.stderr)
@@ -194,6 +203,7 @@ def add_sweep_rename_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_rename(arguments: Namespace) -> int:
+    """Rename a row and its folder, and update the sweep's report. Return the exit code."""
     folder = SweepFolder(arguments.folder)
     edit.rename(folder, arguments.old, arguments.new)
     refresh(folder)
@@ -264,6 +274,12 @@ def add_sweep_report_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_report(arguments: Namespace) -> int:
+    """Print the report of one or more sweeps or files of results, write its files, and return the
+    exit code.
+
+    If the sweep's main report is written to its own folder, the sweep remembers --select,
+    --baseline and the paper table's layout for later reports.
+    """
     places = [arguments.folder, *arguments.others]
     results, folder = read_results(places, arguments.evaluation)
     columns = arguments.columns.split(",") if arguments.columns else []
@@ -312,6 +328,8 @@ def add_sweep_evaluate_flags(parser: ArgumentParser) -> None:
 
 
 def run_sweep_evaluate(arguments: Namespace) -> int:
+    """Score a sweep's finished runs again with other decoding settings or test sets, and print the
+    report. Return the exit code, which is 1 if a trial crashed."""
     shortcuts = {"data.test": arguments.test, "decode.beam_size": arguments.beam}
     overrides = arguments.overrides | {k: v for k, v in shortcuts.items() if v is not None}
     report = sweeps.evaluate_sweep(
@@ -326,6 +344,7 @@ def run_sweep_evaluate(arguments: Namespace) -> int:
 
 
 def _add_select(parser: ArgumentParser) -> None:
+    """Add --select, the dev score by which each row's best grid point is chosen."""
     parser.add_argument(
         "--select",
         choices=("bleu", "perplexity", "score", *FURTHER_SCORES, "none"),
@@ -334,6 +353,7 @@ def _add_select(parser: ArgumentParser) -> None:
 
 
 def _add_jobs(parser: ArgumentParser) -> None:
+    """Add --jobs, the number of trials to run at once."""
     parser.add_argument(
         "--jobs",
         type=int,
@@ -342,6 +362,7 @@ def _add_jobs(parser: ArgumentParser) -> None:
 
 
 def _add_folder(parser: ArgumentParser) -> None:
+    """Add the positional argument that names the sweep's folder."""
     parser.add_argument("folder", metavar="DIR", type=Path, help="the sweep's folder")
 
 
@@ -353,6 +374,8 @@ def _print_outcome(report: Json, folder: SweepFolder, as_json: bool) -> None:
 
 
 def _print_files_written(folder: Path, has_table: bool = False) -> None:
+    """Say on stderr which report files are in `folder`. `has_table` adds those of a paper's
+    table."""
     table = ", table.{tex,md}" if has_table else ""
     print(
         f"Wrote {folder}/report.{{json,md,csv,tex,html}}{table} and report.figures/",
@@ -361,5 +384,6 @@ def _print_files_written(folder: Path, has_table: bool = False) -> None:
 
 
 def _exit_code(report: Json) -> int:
-    """Return 1 if a trial crashed. A trial that diverged is a result, and not an error."""
+    """Return 1 if a trial crashed, and otherwise 0. A trial that diverged is a result, and not an
+    error."""
     return int(Table.from_json(report).has_crashes)

@@ -20,6 +20,8 @@ def add_train_flags(parser: ArgumentParser) -> None:
 
 
 def run_train(arguments: Namespace) -> int:
+    """Train or resume one run, and print its scores and warnings. Return the exit code, which is 1
+    if the run ended without finishing, as when it diverged."""
     workdir = arguments.workdir or default_folder(f"{arguments.config}:single")
     join_hosts(arguments)
     options = {"retry": arguments.retry, "mirror": arguments.mirror}
@@ -58,6 +60,6 @@ def join_hosts(arguments: Namespace) -> None:
 
 
 def default_folder(config: str) -> Path:
-    """Return the folder under runs/ that is named after a config and its variant."""
+    """Return the folder to train in if none is given, such as runs/luong-toy for "luong:toy"."""
     name, *variants = Path(config).name.split(":")
     return Path("runs", "-".join([name.removesuffix(".py"), *variants]))

@@ -73,7 +73,12 @@ def _add_generation_flags(parser: ArgumentParser) -> None:
         help="replace each <unk> by the source word with the most attention (default: the run's "
         "decode.replace_unk)",
     )
-    add("--dictionary", type=Path, metavar="FILE", help="translate that word with this dictionary")
+    add(
+        "--dictionary",
+        type=Path,
+        metavar="FILE",
+        help="translate the source words that replace <unk> with this dictionary",
+    )
     add(
         "--split-sentences",
         action=argparse.BooleanOptionalAction,
@@ -82,6 +87,7 @@ def _add_generation_flags(parser: ArgumentParser) -> None:
 
 
 def run_translate(arguments: Namespace) -> int:
+    """Write the translation or the n-best list of each input line, and return the exit code."""
     if arguments.nbest > 1 and arguments.format == "text":
         raise InputError("--format=text has one line per input line; --nbest needs --format=jsonl")
 
@@ -146,12 +152,15 @@ def add_sample_flags(parser: ArgumentParser) -> None:
 
 
 def run_sample(arguments: Namespace) -> int:
+    """Write random translations, or a language model's continuations, and return the exit code."""
     if arguments.prompt is not None and arguments.input:
         raise InputError("give either --prompt or --input")
     if _is_language_model(arguments):
         return language_model.sample(arguments)
     if arguments.max_length is not None:
-        raise InputError("--max-length is for language models; a translation's follows its source")
+        raise InputError(
+            "--max-length is for language models; a translation's limit depends on its source"
+        )
     names = "seed", "temperature", "top_k", "top_p", "replace_unk", "batch_size", "split_sentences"
     options = {name: getattr(arguments, name) for name in names}
 
@@ -170,10 +179,11 @@ def _decode_in_blocks(
     size: int,
     given: list[str] | None = None,
 ) -> int:
-    """Decode the input and write the hypotheses in the format `form`, `size` lines at a time.
+    """Load the model, decode the input `size` lines at a time, and write the hypotheses in the
+    format `form`. Return exit code 0.
 
-    `decode` gets the translator, a block of lines and the number of its first line. `given` lines
-    replace the input. At a terminal, each line is decoded as soon as it is typed.
+    `decode` gets the translator, a block of lines and the index of its first line. If lines are
+    `given`, they replace the input. At a terminal, each line is decoded as soon as it is typed.
     """
     with writing(arguments.output) as output:
         lines = reading(arguments.input) if given is None else iter(given)
@@ -199,7 +209,8 @@ def _decode_in_blocks(
 def _format_hypotheses(
     form: str, number: int, source: str, hypotheses: list["Hypothesis"]
 ) -> list[str]:
-    """Return the output lines for the hypotheses of input line `number`, in the format `form`."""
+    """Return the output lines for the hypotheses of input line `number`, counted from 0. `form` is
+    "text" or "moses", with a line for each hypothesis, or "jsonl", with one line for all."""
     if form == "jsonl":
         listed = list(map(dataclasses.asdict, hypotheses))
         return [json.dumps({"source": source, "hypotheses": listed})]
@@ -223,10 +234,11 @@ def add_score_flags(parser: ArgumentParser) -> None:
 
 
 def run_score(arguments: Namespace) -> int:
+    """Print the log-probability of each --target line and the perplexity. Return the exit code."""
     if _is_language_model(arguments):
         return language_model.score(arguments)
     if not arguments.source:
-        raise InputError("a translation model scores --target given --source")
+        raise InputError("a translation model scores --target given --source: give --source too")
     if arguments.per_token or arguments.independent:
         raise InputError("--per-token and --independent are for language models")
     sources, targets = read_pairs(arguments.source, arguments.target)
@@ -249,6 +261,7 @@ def add_align_flags(parser: ArgumentParser) -> None:
 
 
 def run_align(arguments: Namespace) -> int:
+    """Write each sentence pair's word alignment in Pharaoh format, and return the exit code."""
     with writing(arguments.output) as output:
         sources, targets = read_pairs(arguments.source, arguments.target)
         translator = _load(arguments)
@@ -269,6 +282,7 @@ def add_predict_flags(parser: ArgumentParser) -> None:
 
 
 def run_predict(arguments: Namespace) -> int:
+    """Write a plugin task's prediction for each input line, and return the exit code."""
     with writing(arguments.output) as output:
         lines, model = reading(arguments.input), _load(arguments)
         for first in itertools.count(0, BLOCK):
@@ -280,7 +294,8 @@ def run_predict(arguments: Namespace) -> int:
 
 
 def _load(arguments: Namespace) -> Any:
-    """Open the runs that the arguments name, and refuse any that the command cannot use."""
+    """Return the model of the run that the arguments name, or the ensemble of several. Refuse a run
+    that the command cannot use."""
     places = getattr(arguments, "runs", None) or [arguments.run]
     if given_files := [place for place in places if Path(place).is_file()]:
         raise InputError(f"{given_files[0]} is a file, and {arguments.command} needs a run folder")
@@ -290,6 +305,7 @@ def _load(arguments: Namespace) -> Any:
 
 
 def _is_language_model(arguments: Namespace) -> bool:
+    """Return True if any of the runs that the arguments name is a language model."""
     return not all(traits.has_source(task_at(place).config) for place in arguments.runs)
 
 

@@ -56,7 +56,7 @@ def effective(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _read(settings: Mapping[str, Any]) -> set[str]:
-    """Return the keys of the settings that the task or a part in use reads."""
+    """Return the keys of the settings that have an effect, given the task and the chosen parts."""
     chosen = [(x, _part(x, settings[x])) for x in SLOTS]
     chosen += [(x, part) for x, part in SWITCHES.items() if settings[x]]
     if not trains(settings):
@@ -65,20 +65,26 @@ def _read(settings: Mapping[str, Any]) -> set[str]:
 
 
 def warn_of_idle(keys: Iterable[str], rows: Sequence[Mapping[str, Any]]) -> None:
-    """Warn of each of these settings that has no effect in any of the rows."""
+    """Warn of each setting in `keys` that has no effect in any of `rows`, which are configs."""
     for key in keys:
         if not any(has_effect(key, settings) for settings in rows):
-            log.warning("%s has no effect: no part in use reads it", key)
+            log.warning("%s has no effect: the chosen task and parts do not use it", key)
 
 
 def _part(key: str, value: str) -> Any:
+    """Return the registry's entry for the part `value` of the setting `key`, such as "gru" of
+    model.cell. For "plugin:NAME", return the setting's `PluginContract`."""
     return SLOTS[key].contract if value.startswith(PLUGIN) else SLOTS[key].parts[value]
 
 
 @functools.cache
 def _active(ignores: str, chosen: tuple[tuple[str, Part | PluginContract], ...]) -> set[str]:
-    """Return the settings that are reached from those always read, by way of the chosen parts,
-    without those that the task `ignores` or that a part in use ignores."""
+    """Return the keys of the settings that have an effect.
+
+    `chosen` pairs each setting that selects a part with that part. The search starts from the
+    settings that are always read, and adds those that each selected part reads. It leaves out the
+    patterns in `ignores`, which are the task's, and whatever a part in use ignores.
+    """
     parts, never = dict(chosen), set(matching(ignores))
 
     def reached(idle: set[str]) -> set[str]:
@@ -86,9 +92,8 @@ def _active(ignores: str, chosen: tuple[tuple[str, Part | PluginContract], ...])
         while waiting:
             found.add(key := waiting.pop())
             part = parts.get(key, Part())
-            unread = (
-                set() if isinstance(part, PluginContract) else idle
-            )  # a plugin is given them anyway
+            # A plugin is given its settings even if another part ignores them.
+            unread = set() if isinstance(part, PluginContract) else idle
             waiting |= set(matching(part.reads)) - unread - found
         return found
 

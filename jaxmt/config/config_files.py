@@ -47,10 +47,11 @@ class Experiment:
 def load_experiment(
     source: ConfigSource, plugin: Any = "", has_own_data: bool = False
 ) -> Experiment:
-    """Run a config file, or take settings as they are given, and return the experiment.
+    """Run a config file, or take settings as they are given, and return the settings and rows.
 
-    `plugin` names further files with parts, whose options are added to the config's. With
-    `has_own_data`, the default variant is the one that the file names as OWN_DATA.
+    `plugin` names further files with parts, whose options are added to the config's. `has_own_data`
+    says that the user gives their own training data; the default variant is then the one that the
+    file names as OWN_DATA.
     """
     plugins.read.cache_clear()
     given = convert("plugin", plugin)
@@ -103,7 +104,8 @@ def _states_seeds(settings: Settings) -> bool:
 
 
 def _find(spec: str) -> tuple[Path, str]:
-    """Return the file and the variant that a built-in name or a path, with its :VARIANT, means."""
+    """Return the config file and the variant, which may be empty, for a `spec` such as "luong:toy"
+    or "my/config.py". A built-in name takes precedence over a file."""
     folder = built_in_folder()
     built_in = {x.relative_to(folder).as_posix()[:-3]: x for x in sorted(folder.rglob("*.py"))}
     head, _, tail = spec.rpartition(":")

@@ -31,7 +31,7 @@ class Setting:
     pluggable: bool = False  # whether the value may also be "plugin:NAME"
 
     def bounds(self) -> list[tuple[Callable[[float], bool], str]]:
-        """Return a test for each limit that a number must respect, with the limit in words."""
+        """Return each limit on a numeric setting as a test and a phrase, such as "at least 1"."""
         every = (
             (self.least, lambda x: x >= self.least, "at least"),
             (self.above, lambda x: x > self.above, "above"),
@@ -42,30 +42,34 @@ class Setting:
 
 
 def setting(default: Any, help: str, **limits: Any) -> Any:
-    """Declare a field of a section. `limits` are further fields of `Setting`."""
+    """Declare a setting as a dataclass field. `limits` are further fields of `Setting`."""
     return dataclasses.field(metadata={"setting": Setting(default, help, **limits)})
 
 
 def probability(default: float, help: str) -> Any:
-    """Declare a number from 0 up to, but not including, 1."""
+    """Declare a setting that is a number from 0 up to, but not including, 1."""
     return setting(default, help, least=0, below=1)
 
 
 def one_of(choices: str, help: str) -> Any:
-    """Declare a choice among the space-separated `choices`, of which the first is the default."""
+    """Declare a setting that takes one of the space-separated `choices`, by default the first."""
     names = tuple(choices.split())
     return setting(names[0], help, choices=names)
 
 
 def part(slot: str, help: str) -> Any:
-    """Declare a choice among the parts that the registry lists for `slot`."""
+    """Declare a setting that selects a part. `slot` is its key, such as "model.cell", under which
+    `SLOTS` lists the choices. The first is the default."""
     parts, contract = SLOTS[slot]
     return setting(next(iter(parts)), help, choices=tuple(parts), pluggable=bool(contract))
 
 
 def list_of(item: str, in_words: str, help: str) -> Any:
-    """Declare a list whose items match the pattern `item`. Colons separate the items, because
-    commas already separate the values of a grid."""
+    """Declare a setting that is a colon-separated list, empty by default.
+
+    Each item must match the pattern `item`, and `in_words` completes the error "KEY must be ...".
+    Commas cannot separate the items, because they already separate the values of a grid.
+    """
     return setting("", help, pattern=f"(({item})(:({item}))*)?", pattern_in_words=in_words)
 
 
@@ -134,12 +138,14 @@ class Section(Mapping[str, Any]):
         }
 
     def __getitem__(self, key: str) -> Any:
+        """Return a setting or a section by its name or dotted key, such as "model.cell"."""
         name, _, rest = key.partition(".")
         if name not in self.__dataclass_fields__:
             raise KeyError(key)
         return getattr(self, name)[rest] if rest else getattr(self, name)
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the sorted names directly in this section, and not over dotted keys."""
         return iter(sorted(self.__dataclass_fields__))
 
     def __len__(self) -> int:

@@ -45,7 +45,7 @@ def default_config() -> ConfigDict:
 
 
 def fixed_config() -> ConfigDict:
-    """Return the defaults for a config that states its own recipe, as a paper's config does.
+    """Return the defaults for a config that states its own hyperparameters, as a paper's does.
 
     It starts from a plain model of whole words and one seed, whatever the data. Only the held-out
     sets, the scoring and the limits on the output still follow the data.
@@ -76,20 +76,24 @@ def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
 
 
 def merge(first: Settings, *layers: Settings) -> Config:
-    """Return the config that results from applying each layer in turn to the defaults.
+    """Return the config that results from applying each layer of settings in turn to the defaults.
 
     Every value is checked on its own, but not against the others. A setting that is still "auto"
-    gets its fixed value. Only the first layer can declare options.
+    gets its fallback value from the schema. Only the first layer can declare `options.*`.
     """
     return Config.from_flat(with_fixed_values(_merged(first, *layers)))
 
 
 def merge_unresolved(first: Settings, *layers: Settings) -> ConfigDict:
-    """Merge the layers as `merge` does, but leave the settings that are "auto" to be chosen."""
+    """Apply each layer of settings in turn to the defaults, checking each value. Settings that are
+    "auto" stay so, to be chosen later from the data."""
     return _config_dict(_merged(first, *layers))
 
 
 def _merged(first: Settings, *layers: Settings) -> dict[str, Any]:
+    """Return every setting by its dotted key, after checking each layer and applying it in turn to
+    the defaults. Only `first` can declare `options.*`, and it is not checked again if a
+    `Config`."""
     is_checked, first = isinstance(first, Config), flatten(first)
     options = {k: _declare_option(k, v) for k, v in first.items() if is_option(k)}
     flat = _DEFAULTS | (first if is_checked else _converted(first, options))
@@ -99,12 +103,13 @@ def _merged(first: Settings, *layers: Settings) -> dict[str, Any]:
 
 
 def is_option(key: str) -> bool:
-    """Return True if the key is one that a config file declares for its own parts."""
+    """Return True for a key "options.NAME", which a config file declares for its plugins."""
     return key.startswith(f"{OPTIONS}.")
 
 
 def _declare_option(key: str, value: Any) -> Any:
-    """Return a new option's value, after checking that a part could be given it by name."""
+    """Return the value of a new "options.NAME" as a Python scalar. Refuse any other value, and a
+    NAME that could not be a keyword argument."""
     if not key.partition(".")[2].isidentifier() or hasattr(ConfigDict, key.partition(".")[2]):
         raise InputError(f"{key} cannot be an option: choose a name that an argument could have")
     if not isinstance(value, str | numbers.Real):
@@ -118,6 +123,8 @@ def convert_all(settings: Settings, declared: Settings | None = None) -> dict[st
 
 
 def _converted(flat: Mapping[str, Any], declared: Settings | None) -> dict[str, Any]:
+    """Return the dotted settings, each checked and converted to its type. `declared` has the
+    `options.*` that exist, whose values give their types."""
     # Most values are defaults, which need no check.
     return {
         key: value
@@ -168,13 +175,15 @@ def convert(key: str, value: Any, declared: Settings | None = None) -> Any:
 
 
 def _absolute(key: str, path: str) -> str:
+    """Return a path in the setting `key` as an absolute one. Refuse "-", for standard input."""
     if path == "-":
         raise InputError(f"{key} cannot be a stream, since a run reads it again: save it as a file")
     return os.path.abspath(os.path.expanduser(path))
 
 
 def _plugin_paths(value: Any) -> str:
-    """Return the value of `plugin` as absolute paths, each once. It may be given as a list."""
+    """Return the setting `plugin` as absolute paths joined by `os.pathsep`, given such text or a
+    list. A repeated path keeps only its last place."""
     texts = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(text, str | os.PathLike) for text in texts):
         raise InputError(f"plugin must be text, not {value!r}")
@@ -188,6 +197,8 @@ def _is_folder(name: Any) -> bool:
 
 
 def _number(key: str, value: Any, kind: type, setting: Setting) -> Any:
+    """Return a number or its text as a `kind`, which is int or float. Refuse a value that is not a
+    finite number of that kind, or lies outside the setting's limits."""
     try:
         number = float(value) if isinstance(value, str | numbers.Real) else math.nan
     except ValueError:

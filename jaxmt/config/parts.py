@@ -12,7 +12,8 @@ PLUGIN = "plugin:"
 
 
 class Part(NamedTuple):
-    """One of jaxmt's own choices for a slot."""
+    """One of jaxmt's own choices for a setting that selects a part, such as "gru" for
+    model.cell."""
 
     home: str = ""  # "module:name" in jaxmt.nn, imported only when the part is built
     reads: str = ""
@@ -20,7 +21,7 @@ class Part(NamedTuple):
 
 
 class PluginContract(NamedTuple):
-    """What a slot requires of a user's part, "plugin:NAME", and what it passes to that part."""
+    """What a setting requires of a user's part, "plugin:NAME", and what it passes to that part."""
 
     kind: str  # what messages and `check_part` call such a part
     offers: str = ""  # keyword arguments that the part gets if it names them, besides options
@@ -31,17 +32,25 @@ class PluginContract(NamedTuple):
 
 
 class Slot(NamedTuple):
+    """A setting that selects a part: jaxmt's choices by name, and what a plugin must provide."""
+
     parts: dict[str, Part]
     contract: PluginContract | None = None  # None if the slot takes no plugin
 
 
-def _named(*names: str, contract: PluginContract | None = None, reads: str = "") -> Slot:
-    """Return a slot whose parts have no class of their own. All but the first read `reads`."""
+def _plain_choices(*names: str, contract: PluginContract | None = None, reads: str = "") -> Slot:
+    """Return the registry's entry for a setting whose choices are only names, with no class to
+    build.
+
+    The first name is the default. The settings in `reads` have an effect only with one of the
+    others. `contract` is given if the setting also takes a plugin.
+    """
     return Slot({name: Part(reads=reads if n else "") for n, name in enumerate(names)}, contract)
 
 
 def _within(section: str, names: str) -> str:
-    """Return the full keys of some space-separated names in a section, with a trailing space."""
+    """Prefix each name with its section: ("model", "cell bridge") gives "model.cell model.bridge ".
+    The trailing space lets such lists be joined with +."""
     return " ".join(f"{section}.{name}" for name in names.split()) + " "
 
 
@@ -81,7 +90,7 @@ _CELLS = {
 }
 
 SLOTS: dict[str, Slot] = {
-    "task": _named("auto", contract=PluginContract("task", methods="build loss predict")),
+    "task": _plain_choices("auto", contract=PluginContract("task", methods="build loss predict")),
     "data.source": Slot(
         {
             "text": Part(),
@@ -90,7 +99,7 @@ SLOTS: dict[str, Slot] = {
             "features": Part(),
         }
     ),
-    "data.tokenize": _named("none", "moses", reads="data.split_hyphens"),
+    "data.tokenize": _plain_choices("none", "moses", reads="data.split_hyphens"),
     "data.units": Slot(
         {
             "words": Part(),
@@ -103,7 +112,7 @@ SLOTS: dict[str, Slot] = {
         },
         PluginContract("tokenizer", inputs=1, ignores=_LOOKING_UP),
     ),
-    "data.annotation": _named("none", "copyable", "posall", "posunk", reads=_LOOKING_UP),
+    "data.annotation": _plain_choices("none", "copyable", "posall", "posunk", reads=_LOOKING_UP),
     "model.embedder": Slot(
         {
             "words": Part(),
@@ -202,7 +211,7 @@ SLOTS: dict[str, Slot] = {
     ),
     "model.attention.normalizer": _NORMALIZER,
     "model.attention.order": Slot({"after": Part(reads="model.input_feeding"), "before": Part()}),
-    "model.transformer.score": _named("scaled_dot", contract=_SCORE),
+    "model.transformer.score": _plain_choices("scaled_dot", contract=_SCORE),
     "model.transformer.normalizer": _NORMALIZER,
     "model.transformer.positions": Slot(
         {
@@ -229,8 +238,8 @@ SLOTS: dict[str, Slot] = {
             reads=_WINDOWED,
         ),
     ),
-    "model.transformer.norm": _named("layer", "rms"),
-    "model.transformer.activation": _named("relu", "gelu", "exact_gelu", "swish", *GATED),
+    "model.transformer.norm": _plain_choices("layer", "rms"),
+    "model.transformer.activation": _plain_choices("relu", "gelu", "exact_gelu", "swish", *GATED),
     "model.output": Slot(
         {
             "softmax": Part(reads="model.output_bias"),
@@ -262,8 +271,8 @@ SLOTS: dict[str, Slot] = {
         {"kneser_ney": Part(), "interpolation": Part()}
         | {"add_k": Part(reads="model.add_k"), "mle": Part()}
     ),
-    "model.init": _named("glorot", "uniform", "orthogonal", reads="model.init_range"),
-    "train.loss_term": _named(
+    "model.init": _plain_choices("glorot", "uniform", "orthogonal", reads="model.init_range"),
+    "train.loss_term": _plain_choices(
         "none",
         contract=PluginContract(
             "loss_term", "attention features source_mask target_mask model batch"
@@ -303,7 +312,7 @@ SLOTS: dict[str, Slot] = {
             "beam": Part(),
         }
     ),
-    "decode.metric": _named(
+    "decode.metric": _plain_choices(
         *("bleu", "exact_match", "accuracy", "rouge", "brackets", "wer"),
         contract=PluginContract("metric", inputs=2),
     ),

@@ -40,8 +40,11 @@ PARTS_UNDER_TEST: dict[str, PluginFile] = {}
 
 @functools.cache
 def read(path: Path) -> PluginFile:
-    """Run a plugin file once, so that a later edit does not reach a run in progress. Opening a
-    config or a run clears this cache."""
+    """Run a plugin file, and return its global variables and its source.
+
+    The result is cached, so that a later edit does not reach a run in progress. Opening a config or
+    a run clears the cache.
+    """
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")
     with running(path):
@@ -63,9 +66,10 @@ def _with_neighbours(path: Path) -> list[Path]:
 
 
 def _code(path: Path) -> str:
-    """Return a file's source without its comments, docstring, `get_config` and `sweep`.
+    """Return a plugin file's source without its comments, docstring, `get_config` and `sweep`.
 
-    It is empty for a config that only imports its parts, so either file can serve as the plugin.
+    It is empty for a config that only imports its parts. The plugin's checksum is then the same
+    whether the user names that config or the file that it imports.
     """
     body = ast.parse(path.read_bytes()).body
     body = [x for x in body if getattr(x, "name", "") not in ("get_config", "sweep")]
@@ -75,12 +79,13 @@ def _code(path: Path) -> str:
 
 
 def in_use(config: Settings) -> list[str]:
-    """Return the slots that name a user's part."""
+    """Return the keys of the settings whose value is "plugin:NAME"."""
     return [key for key in SLOTS if config[key].startswith(PLUGIN)]
 
 
 def _defining(config: Settings, key: str) -> tuple[str, dict[Path, PluginFile]]:
-    """Return the name of a slot's plugin, and the files that define it. The last file is used."""
+    """Return the NAME of the setting `key`, whose value is "plugin:NAME", and the plugin files that
+    define it, of which the last takes precedence. This runs the files, and fails if none does."""
     name, paths = config[key].removeprefix(PLUGIN), plugin_files(config.get("plugin", ""))
     if not paths:
         raise InputError(
@@ -97,7 +102,7 @@ def _defining(config: Settings, key: str) -> tuple[str, dict[Path, PluginFile]]:
 
 
 def find(config: Settings, key: str) -> Any:
-    """Return the class or function that the slot `key` names."""
+    """Return the class or function that the setting `key` selects, be it jaxmt's or a plugin's."""
     if config[key].startswith(PLUGIN):
         name, files = _defining(config, key)
         return files.popitem()[1].names[name]
@@ -105,7 +110,8 @@ def find(config: Settings, key: str) -> Any:
 
 
 def _parameters(part: Any, key: str) -> list[inspect.Parameter]:
-    """Return the parameters of a part that jaxmt passes by keyword."""
+    """Return the keyword parameters of a class or function that the setting `key` selects. This
+    leaves out `self`, the positional inputs that come first, `*args` and `**kwargs`."""
     contract, is_class = SLOTS[key].contract, isinstance(part, type)
     inputs = contract.inputs if contract and (contract.kind == "cell" or not is_class) else 0
     every = inspect.signature(part.__init__ if is_class else part).parameters.values()
@@ -115,8 +121,12 @@ def _parameters(part: Any, key: str) -> list[inspect.Parameter]:
 
 
 def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
-    """Return the slot's part with its keyword arguments filled in. They come from `given`, from
-    the settings that the part reads and, for a plugin, from the config's options."""
+    """Return the class or function that the setting `key` selects, with its keyword arguments
+    filled in.
+
+    They come from `given`, from the settings that the part reads and, for a plugin, from the
+    config's options. The part gets only those that its signature names.
+    """
     part, (parts, contract), options = find(config, key), SLOTS[key], {}
     if contract and config[key].startswith(PLUGIN):
         options, reads = dict(config[OPTIONS]), contract.reads
@@ -128,7 +138,9 @@ def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
     for parameter in _parameters(part, key):
         name = parameter.name
         if name in options and name in given:
-            raise InputError(f"jaxmt gives {config[key]} its {name}: rename {OPTIONS}.{name}")
+            raise InputError(
+                f"jaxmt itself passes {name} to {config[key]}: rename {OPTIONS}.{name}"
+            )
         if name in options or name in given:
             arguments[name] = (given | options)[name]
         elif parameter.default is parameter.empty:
@@ -141,13 +153,15 @@ def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
 
 
 def make(config: Settings, key: str, /, **given: Any) -> Any:
-    """Build the slot's part. A function that takes positional inputs is returned uncalled."""
+    """Build the part that the setting `key` selects, with keyword arguments from `given` and the
+    config. A function that takes positional inputs, such as a metric, is returned uncalled."""
     bound, contract = bind(config, key, **given), SLOTS[key].contract
     return bound if contract and contract.inputs and not isinstance(bound.func, type) else bound()
 
 
 def check(config: Settings, keys: Iterable[str] | None = None) -> None:
-    """Refuse a plugin that is missing, breaks its slot's contract or names an unknown argument."""
+    """Refuse a plugin that is missing, lacks a required method or takes the wrong arguments. `keys`
+    are the settings to check, by default all whose value is "plugin:NAME"."""
     for key in in_use(config) if keys is None else keys:
         contract, (name, files), part = (
             SLOTS[key].contract,
@@ -189,8 +203,8 @@ _warn_once: Callable[[str], None] = functools.cache(lambda text: log.warning("%s
 
 
 def reads_option(config: Settings, key: str, slots: Sequence[str]) -> bool:
-    """Return True if a plugin in one of the slots takes this option. If the plugins' code is not
-    at hand, any of them is assumed to."""
+    """Return True if the option `key` is a parameter of a plugin that one of the settings `slots`
+    selects. If no plugin file is given, every plugin is assumed to take it."""
     if not config.get("plugin"):
         return bool(slots)
     named = (x.name for slot in slots for x in _parameters(find(config, slot), slot))
@@ -208,8 +222,11 @@ def declared_options(plugin: str) -> dict[str, Any]:
 
 
 def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str]:
-    """Return a hash of each plugin part, by its slot's value. It covers only the code that the part
-    can reach, so adding another part to the file leaves it as it is."""
+    """Return a checksum of each plugin part's code, by its "plugin:NAME".
+
+    It covers only the code that the part can reach, so adding another part to the file leaves it as
+    it is. `keys` are the settings to look at, by default all that select a plugin.
+    """
 
     def digest(key: str) -> str:
         name, files = _defining(config, key)

@@ -4,7 +4,8 @@ import ast
 
 
 def reachable(source: str, names: set[str]) -> str:
-    """Return the top-level statements that define `names`, and all that those depend on in turn.
+    """Return the source of the top-level statements that define `names`, and of all that those
+    depend on. The statements are sorted, so the text suits a checksum and may not run.
 
     A statement that does more than define a name is always included, as it may affect anything.
     """

@@ -164,7 +164,10 @@ class DataConfig(Section):
         least=0,
         most=1,
     )
-    links_reversed: bool = setting(False, "Whether those alignments name the target word first.")
+    links_reversed: bool = setting(
+        False,
+        "Whether the alignments of `PREFIX.links` and `data.links` name the target word first.",
+    )
 
     tokenize: str = part(
         "data.tokenize",
@@ -185,7 +188,9 @@ class DataConfig(Section):
         pattern=r"[^\r\n]{0,1000}",
         pattern_in_words="at most 1,000 characters, on one line",
     )
-    units: str = part("data.units", "The units that the model reads and writes.")
+    units: str = part(
+        "data.units", "What the text is split into for the model: words, subwords or characters."
+    )
     vocab_size: int = setting(
         50_000,
         "The number of words or subwords kept on each side, besides the four reserved symbols. "
@@ -245,20 +250,22 @@ class AttentionConfig(Section):
         "model.attention.order",
         "Whether to attend after the recurrent step (Luong et al.) or before it (Bahdanau et al.).",
     )
-    radius: int = setting(10, "The paper's D: a local window covers 2D + 1 positions.", least=1)
+    radius: int = setting(10, "Luong et al.'s D: a local window covers 2D + 1 positions.", least=1)
     gaussian: bool = setting(
-        True, "Whether local-p multiplies its weights by a Gaussian. Without it, p_t cannot learn."
+        True,
+        "Whether local-p multiplies its weights by a Gaussian. Without it, the window's centre "
+        "cannot learn.",
     )
     scale: bool = setting(
-        False, "Whether to divide dot and general scores by √size, which the paper does not do."
+        False, "Whether to divide dot and general scores by √size, which Luong et al. do not."
     )
     slots: int = setting(
         50, "The number of positions for which the location score has a separate logit.", least=1
     )
     share_last_slot: bool = setting(
         False,
-        "Whether later positions use the last slot's logit. If not, they get no attention, as in "
-        "the paper.",
+        "Whether positions beyond `model.attention.slots` share the last one's logit. If not, they "
+        "get no attention, as in Luong et al.",
     )
 
 
@@ -288,8 +295,8 @@ class TransformerConfig(Section):
     norm_epsilon: float = setting(1e-6, "The ε that a norm adds to the variance.", above=0)
     pre_norm: bool = setting(
         False,
-        "Whether to normalise before each sublayer. Normalising after it, as the paper does, needs "
-        "a warm-up.",
+        "Whether to normalise before each sublayer. Normalising after it, as the original "
+        "Transformer does, needs a warm-up.",
     )
     query_key_norm: bool = setting(False, "Whether to normalise each head's queries and keys.")
     positions: str = part(
@@ -688,7 +695,7 @@ class TrainConfig(Section):
         "not scored, so they change no result, and `average --last` skips them.",
     )
     log_every: int = setting(50, "The number of updates per line of `metrics.jsonl`.", least=1)
-    profile: int = setting(0, "If not 0, trace this many updates into `profile/`.", least=0)
+    profile: int = setting(0, "If not 0, profile this many updates into `profile/`.", least=0)
 
     devices: int = setting(
         0,
@@ -773,14 +780,15 @@ class DecodeConfig(Section):
     )
     alignment: str = one_of(
         "auto emit read",
-        "Which step's attention aligns a target word: the step that emits it or the one that reads "
-        "it.",
+        "Which decoder step's attention aligns a target word: the step that emits it or the one "
+        "that reads it.",
     )
     dictionary: str = setting(
-        "", "A file that translates the source word which replaces an unknown word."
+        "", "A dictionary file, to translate the source word that replaces an unknown word."
     )
     learn_dictionary: bool = setting(
-        False, "Whether to learn that dictionary from the alignments of the training pairs."
+        False,
+        "Whether to learn the dictionary for unknown words from the training pairs' alignments.",
     )
     dictionary_min_count: int = setting(
         2, "The number of links that a learned dictionary entry needs.", least=1
@@ -806,9 +814,14 @@ class DecodeConfig(Section):
         "between them.",
     )
     stride: int = setting(
-        0, "How far a language model's scoring window moves on. With 0, it is half.", least=0
+        0,
+        "How many tokens a language model's scoring window moves at a time. With 0, it is half the "
+        "window.",
+        least=0,
     )
-    probe: bool = setting(False, "Whether to run the agreement probe on a finished language model.")
+    probe: bool = setting(
+        False, "Whether to test a finished language model on subject-verb agreement."
+    )
 
 
 @section

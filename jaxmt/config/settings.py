@@ -53,7 +53,8 @@ PATHS = (*DATA_PATHS, *KEPT_FILES, "model.tree.vectors_from", "train.init_from")
 
 @functools.cache
 def matching(patterns: str) -> tuple[str, ...]:
-    """Return the keys that match any of the space-separated patterns. "-KEY" excludes a key."""
+    """Return the keys of the settings that match any of the space-separated glob patterns, as in
+    "model.attention.*". "-KEY" excludes a key."""
     words = patterns.split()
     keys = [key for word in words for key in fnmatch.filter(SETTINGS, word)]
     return tuple(key for key in keys if f"-{key}" not in words)
@@ -65,7 +66,8 @@ def changed(settings: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
 
 
 def with_fixed_values(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings with a fixed value in place of each choice that is yet to be made."""
+    """Return the settings with the schema's fallback value for each of `AUTOMATIC` that is
+    "auto"."""
     return {**settings, **{x: SETTINGS[x].default for x in AUTOMATIC if settings.get(x) == AUTO}}
 
 
@@ -118,8 +120,9 @@ def portable(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def short_paths(key: str, values: Sequence[Any]) -> list[Any]:
-    """Return a setting's values, with each path shortened to the fewest last parts that still tell
-    the values apart."""
+    """Shorten the paths among the setting `key`'s values to the fewest last components that tell
+    the values apart: /a/x/train and /a/y/train become x/train and y/train. Other settings' values
+    stay."""
 
     def shortened(parts: int) -> list[str]:
         return [

@@ -11,18 +11,19 @@ from jaxmt.runtime.errors import InputError
 
 
 def built_in_folder() -> Path:
-    """Return the folder of built-in configs: in a wheel's package, or beside a checkout's."""
+    """Return the folder of built-in configs: in the package if installed, else beside it."""
     package = Path(__file__).parents[1]
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 @contextlib.contextmanager
 def running(path: Path) -> Iterator[None]:
-    """Set up the context in which a user's file runs, so that it can import its neighbours.
+    """Within the block, let a user's config or plugin file import the files beside it.
 
-    Installed packages come first, so a neighbour never hides one. Neighbours are forgotten
-    afterwards, so another folder's file of the same name, or an edit, is seen the next time.
-    Whatever the code raises is a mistake in the input, and is reported with its line.
+    Installed packages come first, so such a file never hides one. These imports are forgotten
+    afterwards, so another folder's file of the same name, or an edit, is seen the next time. Any
+    exception becomes an `InputError` with its file and line. Unless the file is a built-in config,
+    the trace cache is turned off for good.
     """
     if not path.is_relative_to(built_in_folder()):
         trace_cache.turn_off()  # the file may change any of jaxmt's functions

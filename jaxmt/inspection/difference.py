@@ -42,9 +42,11 @@ class Difference:
     weights: list[WeightChange]
 
     def tables(self) -> list[TextTable]:
+        """Return a table of the settings that differ, and one of the changes in the weights."""
         return [self._config_table(), self._weight_table()]
 
     def _config_table(self) -> TextTable:
+        """Return a table of the settings that differ, with a note for each data split that does."""
         columns = {
             "Setting": list(self.config),
             "A": [format_value(a) for a, _ in self.config.values()],
@@ -55,6 +57,7 @@ class Difference:
         return table_from_columns("Config", columns, notes)
 
     def _weight_table(self) -> TextTable:
+        """Return a table of how far each array of weights has moved, or only a note if none has."""
         changes = self.weights
         if all(change.distance == 0 and not change.non_finite for change in changes):
             return table_from_columns("Weights", {}, ["The weights are the same."])
@@ -71,7 +74,7 @@ class Difference:
             "weight."
         ]
         notes += [
-            f"The {side} vocabularies differ, so rows that belong to words do not correspond."
+            f"The {side} vocabularies differ, so the same embedding row may be another word."
             for side in self.vocabularies
         ]
         return table_from_columns("Weights", columns, notes)
@@ -100,6 +103,8 @@ def compare(run_a: RunFolder, step_a: int, run_b: RunFolder, step_b: int) -> Dif
 
 
 def _weight_change(name: str, a: StoredArray | None, b: StoredArray | None) -> WeightChange:
+    """Read an array of weights from two checkpoints, and measure its change from `a` to `b`. If
+    either lacks it or the shapes differ, only the shapes are given."""
     shapes = [list(array.shape) if array else None for array in (a, b)]
     if not (a and b and a.shape == b.shape):
         return WeightChange(name, shapes)

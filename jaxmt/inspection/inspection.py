@@ -47,7 +47,8 @@ class Inspection:
         return self.read_summary(weights).to_json()
 
     def read_summary(self, weights: bool = True) -> RunSummary:
-        """Return the same as `summary`, as a typed record."""
+        """Return the run's config, data, checkpoints, parameters and result as a typed record. With
+        `weights=False`, only metadata is read, and there are no norms."""
         run, checkpoint = self._run, self._checkpoint
         return run.checkpoints.retry_if_pruned(lambda: summarize(run, checkpoint, weights))
 
@@ -66,7 +67,7 @@ class Inspection:
         return msgspec.to_builtins(self.compare(other))
 
     def compare(self, other: "Inspection") -> Difference:
-        """Return the same as `difference`, as a typed record."""
+        """Return a typed record of how `other` differs in settings, data and weights."""
 
         def from_step(step: int) -> Difference:
             return other._at_checkpoint(functools.partial(compare, self._run, step, other._run))
@@ -89,7 +90,8 @@ class Inspection:
         return drawing
 
     def plot_attention(self, source: str, target: str | None = None) -> "Figure":
-        """Plot the attention as a heat map, along `target` or along the model's own translation."""
+        """Plot the attention as a heat map, for the translation `target` or else the model's
+        own."""
         from jaxmt.inspection.plots.attention import heat_maps
 
         targets = None if target is None else [target]
@@ -113,8 +115,12 @@ class Inspection:
         *,
         nbest: int = 5,
     ) -> str:
-        """Return a self-contained page about the run. It shows the model's translations of the
-        `sources`, or the given `targets`, and without any sources it shows dev sentences."""
+        """Return a self-contained HTML page about the run.
+
+        It shows the `sources` with the model's translations, or with the `targets` if those are
+        given. Without any sources it shows dev sentences. `nbest` is the number of translations
+        listed for each.
+        """
         from jaxmt.inspection.pages import run_page
 
         given = self._user_sentences(sources, targets)
@@ -164,19 +170,25 @@ class Inspection:
     def _user_sentences(
         self, sources: Iterable[str] | None, targets: Iterable[str] | None
     ) -> list[sentences.Sentence]:
-        """Return the user's sentences, and refuse any that this kind of model cannot show."""
+        """Return the given sentences with their line numbers, or none if `sources` is None. Refuse
+        sources or targets that this kind of model cannot show."""
         if sources is None and targets is not None:
-            raise InputError("targets need their sources")
+            raise InputError("targets were given without sources: give both")
         if targets is not None and not traits.is_encoder_decoder(self._config):
-            raise InputError(f"{self._noun} takes sentences, and no translations of them")
+            raise InputError(
+                f"{self._noun} does not translate: give only sentences, without targets"
+            )
         if sources is not None and traits.is_plugin_task(self._config):
             raise InputError(f"the page of {self._noun} shows no sentences")
         return [] if sources is None else sentences.user_sentences(sources, targets)
 
     @property
     def _translator(self) -> "Translator":
+        """The loaded model, which is refused unless it is an encoder-decoder."""
         if not traits.is_encoder_decoder(self._config):
-            raise InputError(f"{self._noun} has no encoder, and no attention to one, to show")
+            raise InputError(
+                f"{self._noun} has no encoder, so it has no source attention or sentence vectors"
+            )
         return self._model
 
     @functools.cached_property
@@ -187,7 +199,8 @@ class Inspection:
         )
 
     def _at_checkpoint(self, read: Callable[[int], T]) -> T:
-        """Call `read` with the checkpoint's step, and again if training deletes it meanwhile."""
+        """Return `read(step)` for the inspected checkpoint. If training deletes that checkpoint
+        meanwhile, look up "best" or "latest" anew and try again."""
         stored = self._run.checkpoints
         return stored.retry_if_pruned(lambda: read(stored.find(self._checkpoint, "weights")))
 

@@ -16,6 +16,8 @@ DEV_POINTS = 500  # the number of dev sentences in the plot of sentence vectors
 
 
 class Sentence(NamedTuple):
+    """A sentence to inspect, with its line number and any translation that the user gave for it."""
+
     line: int  # counted from 1
     source: str
     target: str | None = None
@@ -26,9 +28,10 @@ def user_sentences(
     targets: Iterable[str] | None,
     names: tuple[str, str] = ("the sources", "the targets"),
 ) -> list[Sentence]:
-    """Check the sentences that the user wants to see, and return those that are not blank.
+    """Return the sentences that the user wants to see, numbered by line and without blank ones.
 
-    `names` are what an error calls the sources and the targets.
+    Refuse too many lines, or one that is too long for a heat map. `names` are what an error calls
+    the sources and the targets.
     """
     if isinstance(sources, str) or isinstance(targets, str):
         raise InputError("give a list of lines, not one string")
@@ -45,7 +48,7 @@ def user_sentences(
         for name, text in zip(names, pair, strict=True):
             if (words := len((text or "").split())) > MAX_TRACED_WORDS:
                 raise InputError(
-                    f"{name}, line {line}: {words} words, and a heat map's limit is "
+                    f"{name}, line {line}: {words} words, but a heat map can show at most "
                     f"{MAX_TRACED_WORDS}"
                 )
     return sentences

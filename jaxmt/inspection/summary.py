@@ -80,6 +80,7 @@ class RunSummary:
 
     @property
     def warnings(self) -> list[str]:
+        """The messages of the warnings in the run's result, or none if it has no result yet."""
         return [notice.message for notice in self.result.warnings] if self.result else []
 
     def headline(self) -> str:
@@ -120,6 +121,8 @@ class RunSummary:
         return [table for table in tables if table.cells]
 
     def _config_table(self, hide_folders: bool) -> TextTable:
+        """Return a table of the run's settings. With `hide_folders`, paths are cut to file
+        names."""
         settings = flatten(run_settings(self.config))
         settings = portable(settings) if hide_folders else settings
         packages = self.manifest.packages.items()
@@ -129,6 +132,7 @@ class RunSummary:
         return table_from_columns("Config", columns, [note])
 
     def _data_table(self) -> TextTable:
+        """Return a table of the data splits, with their sizes, dropped lines and checksums."""
         splits = self.manifest.data.values()
         dropped = [None if x.dropped is None else sum(x.dropped.values()) for x in splits]
         columns = {
@@ -141,6 +145,7 @@ class RunSummary:
         return table_from_columns("Data", columns, [])
 
     def _checkpoint_table(self) -> TextTable:
+        """Return a table of the kept checkpoints and their dev scores."""
         checkpoints = self.checkpoints
         columns = {
             "Step": [f"{x.step}{' (best)' if x.best else ''}" for x in checkpoints],
@@ -151,7 +156,8 @@ class RunSummary:
         return table_from_columns("Checkpoints", columns, [])
 
     def _score_tables(self, warnings: Sequence[str]) -> list[TextTable]:
-        """Return the table of each split's scores, and that of the agreement probe."""
+        """Return a table of each split's scores, with the `warnings` as notes, and one of a
+        language model's subject-verb agreement. Return no tables if the run has no result."""
         if self.result is None:
             return []
         scored = self.result.splits
@@ -171,6 +177,7 @@ class RunSummary:
         ]
 
     def _parameter_table(self) -> TextTable:
+        """Return a table with the shape, size and norm of each array of weights."""
         parameters = self.parameters
         columns = {
             "Name": [x.name for x in parameters],
@@ -236,6 +243,7 @@ def summarize(run: RunFolder, checkpoint: str | int, read_values: bool) -> RunSu
 
 
 def _status(run: RunFolder, result: TrialResult | None) -> str:
+    """Return "exported", the result's status or, without a result, "running" or "stopped"."""
     if run.export:
         return "exported"
     if result:
@@ -244,7 +252,8 @@ def _status(run: RunFolder, result: TrialResult | None) -> str:
 
 
 def _summarize_checkpoints(run: RunFolder) -> list[CheckpointSummary]:
-    """Return the run's checkpoints or, for an export, those that it was made from."""
+    """Return the step and dev scores of each kept checkpoint or, for an export, of those that it
+    was made from."""
     steps = run.export.read_record().steps if run.export else run.checkpoints.steps()
     logged = {line["step"]: line for line in run.metrics() if "dev_perplexity" in line}
     best = run.checkpoints.find("best", "progress") if steps and not run.export else None
@@ -261,6 +270,8 @@ def _summarize_checkpoints(run: RunFolder) -> list[CheckpointSummary]:
 
 
 def _summarize_parameter(name: str, array: StoredArray, read_values: bool) -> ParameterSummary:
+    """Describe an array of weights. Only with `read_values` is it read, to find its norm and count
+    its non-finite values."""
     norm = non_finite = None
     if read_values:
         values = array.read()
@@ -290,4 +301,5 @@ def format_value(value: object) -> str:
 
 
 def format_shape(shape: Sequence[int] | None) -> str:
+    """Format an array's shape as in "256 × 512", or None as "absent"."""
     return "absent" if shape is None else " × ".join(map(str, shape))

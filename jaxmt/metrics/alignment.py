@@ -42,8 +42,9 @@ def alignment_scores(
 
 
 def likelier_convention(alignments: Alignments, gold: Alignments) -> str | None:
-    """Return a phrase for a warning if the alignments match the gold links far better once their
-    sides are swapped or their positions shifted by one. Otherwise return None."""
+    """Return a phrase for a warning, such as "one of them is reversed", if the alignments match the
+    gold links far better with source and target swapped or positions shifted by one. Otherwise
+    return None."""
     predicted, gold_links = _all_links(alignments), _all_links(gold)
 
     def matches(convention: tuple[bool, int]) -> int:

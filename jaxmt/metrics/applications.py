@@ -61,6 +61,8 @@ class _StemmingTokenizer:
         self._stem = PorterStemmer().stem
 
     def tokenize(self, line: str) -> list[str]:
+        """Return the lower-cased words without punctuation, stemming those of over three
+        letters."""
         kept = (x if unicodedata.category(x)[0] in "LMN" else " " for x in line.lower())
         return [self._stem(x) if len(x) > 3 else x for x in "".join(kept).split()]
 
@@ -97,8 +99,11 @@ def _bracket_scores(hypotheses: Lines, references: Lines) -> dict[str, float]:
 
 
 def _labelled_spans(tree: brackets.Tree, words: Sequence[str]) -> Counter:
-    """Count a tree's phrases as (label, start, stop). Positions leave out the punctuation among
-    `words`, and the label PRT counts as ADVP."""
+    """Return how often a parse tree has each phrase (label, start, stop).
+
+    Positions skip the punctuation among `words`, the gold sentence, and the label PRT counts as
+    ADVP.
+    """
 
     def position(index: int) -> int:
         return sum(word not in PUNCTUATION for word in words[:index])
@@ -119,8 +124,8 @@ class Metric(NamedTuple):
     sign: int = 1  # -1 if lower is better
 
     def __call__(self, hypotheses: Lines, references: Lines) -> dict[str, float]:
-        """Return the scores by name. In a script without spaces, each character counts as a word.
-        A pair that is blank on both sides does not count."""
+        """Return the scores by name, in per cent. In a script without spaces, each character counts
+        as a word. A pair that is blank on both sides does not count."""
         text = prepare(hypotheses, [references])
         if self.fractions is _bracket_scores:  # a tree marks its words, and errors cite lines
             found = self.fractions(text.hypotheses, text.targets)

@@ -60,8 +60,8 @@ class Convergence(TypedDict):
 
 
 def judge(log: Sequence[Line], settings: Any, dev: Mapping[str, Any]) -> Convergence:
-    """Judge a run by its `log` of metrics and its final `dev` scores, which may be empty.
-    `settings` is its config, or every setting by its dotted key.
+    """Return whether a run learned and converged, from its `log` of metrics and its final `dev`
+    scores, which may be empty. `settings` is its config, or every setting by its dotted key.
 
     A run that did not learn has not converged, however flat its curve. A fine-tuned model may be
     good from the start, so a flat loss counts against it only if its outputs are useless too.
@@ -101,10 +101,10 @@ def _loss_is_flat(log: Sequence[Line]) -> bool:
 
 
 def _has_levelled_off(log: Sequence[Line]) -> tuple[bool | None, float | None]:
-    """Return whether the perplexity has stopped improving, and its late gain at a high learning
-    rate.
+    """Return (whether the perplexity has stopped improving, the share by which it fell during the
+    last fifth of training at a high learning rate).
 
-    The answer is None for a run without updates, and False if too little was logged. With too few
+    The first is None for a run without updates, and False if too little was logged. With too few
     dev scores, the training loss stands in for them.
     """
     rates = {line["step"]: line["learning_rate"] for line in log if "learning_rate" in line}
@@ -124,8 +124,8 @@ def _has_levelled_off(log: Sequence[Line]) -> tuple[bool | None, float | None]:
 
 
 def late_gain(curve: Mapping[int, float]) -> float | None:
-    """Return the share that the late updates took off the best perplexity, or None if there is no
-    earlier value to compare with. `curve` maps steps to perplexities."""
+    """Return the share by which the best perplexity fell in the last `LATE_SHARE` of the updates,
+    or None if there is no earlier value. `curve` maps steps to perplexities."""
     end = max(curve, default=0)
     early = [value for step, value in curve.items() if step <= (1 - LATE_SHARE) * end]
     return 1 - min(curve.values()) / min(early) if early else None
@@ -147,7 +147,8 @@ def _training_curve(log: Sequence[Line]) -> dict[int, float]:
 
 
 def combine_seeds(verdicts: Sequence[Convergence]) -> Convergence:
-    """Return a row's verdict. It has converged, or learned, only if all its seeds have."""
+    """Return a row's convergence from that of its seeds. It has converged, or learned, only if all
+    of them have. Its gain is the largest of theirs."""
     known = [x["converged"] for x in verdicts if x["converged"] is not None]
     return Convergence(
         converged=all(known) if known else None,
@@ -157,7 +158,8 @@ def combine_seeds(verdicts: Sequence[Convergence]) -> Convergence:
 
 
 def notices(verdict: Convergence | None, subject: str = "The run") -> list[Notice]:
-    """Return the warning that a verdict calls for. `subject` says what did not learn."""
+    """Return a list with one warning if a run did not learn or converge, and else an empty one.
+    `subject` begins the sentence "... did not learn"."""
     if not verdict or verdict["converged"] is not False:
         return []
     if symptom := verdict["did_not_learn"]:

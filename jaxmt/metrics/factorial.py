@@ -33,8 +33,12 @@ class Block(NamedTuple):
 
 
 def largest_blocks(points: Sequence[Point]) -> dict[int, Block]:
-    """Return the largest block that crosses each factor, by the factor's index. The largest has the
-    most rows, and then the most factors. A factor that is in no block is left out."""
+    """Return, by the index of each varied setting (factor), the largest full grid of rows in which
+    that factor varies. `points` has each row's value of every factor.
+
+    The largest grid has the most rows, and then the most factors. A factor that varies in no full
+    grid is left out.
+    """
     factors = len(points[0]) if points else 0
     full_grid = next(_blocks(points, tuple(range(factors))), None) if factors else None
     if full_grid and len(full_grid.rows) == len(set(points)):
@@ -59,12 +63,13 @@ def largest_blocks(points: Sequence[Point]) -> dict[int, Block]:
 
 
 def _block_size(block: Block) -> tuple[int, int]:
-    """Return what blocks are ranked by: the number of rows, and then the number of factors."""
+    """Return the key that ranks full grids of rows: their number of rows, and then of factors."""
     return len(block.rows), len(block.axes)
 
 
 def _blocks(points: Sequence[Point], axes: tuple[int, ...]) -> Iterator[Block]:
-    """Yield the largest block over `axes` in each group of rows that agree in the other factors."""
+    """Yield the largest full grid over the factors `axes` in each group of rows that agree in all
+    other factors. `points` has each row's value of every factor."""
     groups: dict[Point, dict[Point, int]] = collections.defaultdict(dict)
     for row, point in enumerate(points):
         if None not in (cell := tuple(point[axis] for axis in axes)):
@@ -149,14 +154,16 @@ class Factorial:
         return self._means.reshape(self._shape).mean(axis=others)
 
     def variance_share(self, axes: Collection[int]) -> float | None:
-        """Return the share of the variance of all seeds' scores that this effect explains."""
+        """Return the share of the variance of all seeds' scores that the factor in `axes` explains,
+        or the interaction of several. Return None if all scores are equal."""
         within_cells = np.mean([cell.values.var() for cell in self._cells])
         total = self._means.var() + within_cells
         explained = np.square(self._contrasts(axes) @ self._means).sum() / len(self._cells)
         return float(explained / total) if total else None
 
     def p_value(self, axes: Collection[int], pooled: bool = True) -> float | None:
-        """Return the p-value for the hypothesis that there is no such effect.
+        """Return the p-value for the hypothesis that the factor in `axes` has no effect, or that
+        several do not interact. Return None if the seeds are too few or do not vary.
 
         If `pooled`, the cells are assumed to have equal variances; without resamples and with equal
         numbers of seeds, this is the usual F test. Otherwise it is Box's approximation.
@@ -170,7 +177,8 @@ class Factorial:
     def level_difference(
         self, axis: int, first: int, second: int, pooled: bool = True
     ) -> LevelDifference:
-        """Return the mean score at a factor's `first` level minus that at its `second` level."""
+        """Return the mean score at factor `axis`'s level number `first` minus that at `second`,
+        with its 95% interval. If `pooled`, the cells are assumed to have equal variances."""
         from scipy.special import ndtri
 
         weights = [np.full(size, 1 / size) for size in self._shape]
@@ -183,7 +191,8 @@ class Factorial:
         return LevelDifference(value, value - margin, value + margin)
 
     def _contrasts(self, axes: Collection[int]) -> np.ndarray:
-        """Return orthonormal weightings of the cells that span the effect, as [contrast, cell]."""
+        """Return orthonormal weightings of the grid's cells, as [contrast, cell], that span the
+        main effect of the factor in `axes`, or the interaction of several."""
         from scipy.linalg import helmert
 
         bases = (helmert(size, full=True) for size in self._shape)  # each first row is the mean
@@ -191,12 +200,17 @@ class Factorial:
         return functools.reduce(np.kron, parts)
 
     def _by_seed(self, contrasts: np.ndarray) -> np.ndarray:
-        """Return each contrast's value at each seed of paired cells, as [contrast, seed]."""
+        """Apply each weighting of the cells to each seed's scores, giving [contrast, seed]. All
+        cells must have the same seeds."""
         return contrasts @ np.array([cell.values for cell in self._cells])
 
     def _pooled_error(self, contrasts: np.ndarray, axes: Collection[int]) -> _SeedError | None:
-        """Estimate the error of contrasts within the effect `axes` from one variance for all cells.
-        Return None if no cell has two seeds."""
+        """Estimate how the contrasts (weightings of the cells' means) vary with the seeds, assuming
+        one variance for all cells. Return None if no cell has two seeds.
+
+        If the cells are paired, that variance comes from the effect of the factors `axes` at each
+        seed.
+        """
         if self._seeds.max() < 2:
             return None
         if self._paired:
@@ -209,8 +223,12 @@ class Factorial:
         return _SeedError(covariance, len(contrasts), freedom)
 
     def _unpooled_error(self, contrasts: np.ndarray) -> _SeedError | None:
-        """Estimate the error of contrasts from each cell's variance. For two cells this gives
-        Welch's or the paired t-test. Return None if a cell has one seed, or if none varies."""
+        """Estimate how the contrasts (weightings of the cells' means) vary with the seeds, from
+        each cell's own variance.
+
+        For two cells this gives Welch's or the paired t-test. Return None if a cell has one seed,
+        or if none varies.
+        """
         seeds, size = self._seeds, len(contrasts)
         if seeds.min() < 2:
             return None
@@ -254,8 +272,9 @@ class Factorial:
         return region
 
     def _bootstrap_covariances(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Split the contrasts' covariance over resampled test sets into the part that the seeds
-        show too, and the rest. Both are zero unless every cell has resamples."""
+        """Return the contrasts' covariance over resampled test sets in two terms: the interaction
+        of seeds with sentences, which the variance over seeds already counts, and the rest. Both
+        are zero unless every cell has resamples."""
         resampled = [cell.resampled for cell in self._cells if cell.resampled is not None]
         if len(resampled) < len(self._cells):
             zero = np.zeros((len(contrasts),) * 2)

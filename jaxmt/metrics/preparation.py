@@ -30,7 +30,8 @@ _DESCRIPTIONS = {
 
 
 class Treatment(TypedDict):
-    """How a text was scored, as result.json and `evaluate` state it."""
+    """How a text was prepared for scoring: whether words or characters were counted, and the
+    changes made to it, such as "joined:bpe". result.json and `evaluate` state both."""
 
     unit: Unit
     normalization: list[str]
@@ -57,7 +58,8 @@ class Prepared:
 
     @property
     def script_sample(self) -> list[str]:
-        """The lines whose script decides whether words or characters are counted."""
+        """The lines whose writing system decides whether words or characters are counted: the first
+        references, or the hypotheses if only those lack spaces between words."""
         return _less_spaced(self.hypotheses, self.targets)
 
     def treatment(self) -> Treatment:
@@ -66,8 +68,8 @@ class Prepared:
 
 
 def describe(treatment: Treatment) -> list[str]:
-    """Return a sentence for each way in which scoring departed from splitting the text, as it was
-    given, at its spaces."""
+    """Return a sentence for each unusual step in scoring a text: joining subwords, normalising
+    Unicode, or counting characters instead of words."""
     sentences = [_DESCRIPTIONS[name] for name in treatment["normalization"]]
     if treatment["unit"] == "character":
         sentences.append("The text has no spaces between words, so the unit is the character.")
@@ -75,7 +77,8 @@ def describe(treatment: Treatment) -> list[str]:
 
 
 def prepare(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> Prepared:
-    """Return the text that scores compare. Each item of `references` is one whole text."""
+    """Return hypotheses and references ready for scoring, with subwords joined, Unicode composed
+    and blank references dropped. `references` is indexed [reference, line]."""
     reference_marks = list(map(scripts.piece_mark, references))
     hypothesis_mark = scripts.piece_mark(hypotheses)
     # A model that was trained on subwords may write too few marks to be recognised by itself.
@@ -101,15 +104,19 @@ def prepare(hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> P
 
 
 def _less_spaced(hypotheses: list[str], targets: list[str]) -> list[str]:
-    """Return the targets, unless only the hypotheses lack spaces between words. A reference that
-    someone has split into words cannot be compared word by word with text as it is written."""
+    """Return the side that decides whether scores count words or characters: the hypotheses if only
+    they lack spaces between words, and otherwise the targets.
+
+    A reference that someone has split into words cannot be compared word by word with unspaced
+    text.
+    """
     only_hypotheses = scripts.unspaced_script(hypotheses) and not scripts.unspaced_script(targets)
     return hypotheses if only_hypotheses else targets
 
 
 def _without_blanks(references: Sequence[Sequence[str]]) -> list[list[str | None]]:
-    """Move each line's references to the front, and fill up with None. A line that has no reference
-    at all keeps one that is blank, as it does with the `sacrebleu` command."""
+    """Drop blank references from [reference, line], moving a line's others to the front and filling
+    up with None. A line with only blank ones keeps one, as with the `sacrebleu` command."""
     found: list[list[str | None]] = [[] for _ in references]
     for lines in zip(*references, strict=True):
         present = [line for line in lines if line.strip()] or [lines[0]]
@@ -124,17 +131,18 @@ def unit_of(lines: Sequence[str]) -> Unit:
 
 
 def split_units(line: str, unit: Unit) -> list[str]:
-    """Return the line's words, or its characters without white space. `<unk>` is one of either."""
+    """Return the line's words, or its characters without white space. `<unk>` is never split."""
     return _CHARACTER.findall(line) if unit == "character" else line.split()
 
 
 def spaced(line: str, unit: Unit) -> str:
-    """Return the line with one space between units, for a metric that splits at spaces."""
+    """Return the line with one space between its words or its characters, as `unit` says."""
     return " ".join(split_units(line, unit))
 
 
 def count_units(lines: Sequence[str]) -> tuple[list[int], Unit]:
-    """Return the number of whole words or characters in each line, and which of the two it is."""
+    """Return each line's length, with subwords joined, and the unit of those lengths: "character"
+    if the text has no spaces between words, and otherwise "word"."""
     unit = unit_of(lines := scripts.plain(lines))
     return [len(split_units(line, unit)) for line in lines], unit
 
@@ -142,7 +150,8 @@ def count_units(lines: Sequence[str]) -> tuple[list[int], Unit]:
 def read_with_references(
     text: Text, paths: Sequence[Path], per_line: int | None
 ) -> tuple[list[str], list[list[str]]]:
-    """Return the lines of `text`, and every reference that the files hold for them."""
+    """Return the lines of `text`, and their references from the files, as [reference, line].
+    `per_line` is the number of tab-separated references in a line, if --num-refs gives it."""
     texts = inputs.references(*paths, has_columns=per_line is not None)
     lines, *files = read_parallel([text, *texts])
     return lines, split_references(files, [x.origin for x in texts], per_line)
@@ -151,8 +160,11 @@ def read_with_references(
 def split_references(
     files: Sequence[list[str]], names: Sequence[object], per_line: int | None
 ) -> list[list[str]]:
-    """Return one whole text for each reference, given each file's lines. `per_line` is the value of
-    --num-refs: the number of tab-separated references in a line, as for the `sacrebleu` command."""
+    """Return the references as [reference, line], given each file's lines, and its name for errors.
+
+    `per_line` is the value of --num-refs: the number of tab-separated references in a line, as for
+    the `sacrebleu` command. If it is None, a file with many tabs is refused.
+    """
     if per_line is None:
         remedy = "say how many with --num-refs=N, which is 1 if the tabs are part of the text"
         for lines, name in zip(files, names, strict=True):
@@ -169,7 +181,7 @@ def split_references(
 
 def refuse_tabs(lines: Sequence[str], name: str, remedy: str) -> None:
     """Refuse a file of references in which so many lines have a tab that it may separate several
-    references. They would otherwise be scored as one long sentence."""
+    references. They would otherwise be scored as one long sentence. `remedy` ends the message."""
     tabbed = [number for number, line in enumerate(lines, 1) if "\t" in line.lstrip()]
     total = sum(bool(line.strip()) for line in lines)
     are_many = len(tabbed) > max(1, _TABBED_SHARE * total) or len(tabbed) == total

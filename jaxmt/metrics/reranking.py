@@ -70,8 +70,11 @@ def bleu_under(weights: np.ndarray, features: PerSentence, counts: PerSentence) 
 
 
 def tune_weights(weights: np.ndarray, features: PerSentence, counts: PerSentence) -> np.ndarray:
-    """Improve `weights` by exact line searches, until no direction raises `bleu_under`. Weights
-    that have changed are scaled so that their absolute values sum to 1."""
+    """Return reranking weights that give more BLEU, by minimum error rate training from `weights`.
+
+    `features` and `counts` have the features and `bleu_counts` of each sentence's candidates.
+    Weights that have changed are scaled so that their absolute values sum to 1.
+    """
     random, best = np.random.default_rng(0), bleu_under(weights, features, counts)
     spread = np.concatenate([rows - rows.mean(axis=0) for rows in features]).std(axis=0)
     scales = np.divide(1, spread, out=np.zeros(len(spread)), where=spread > 1e-9)
@@ -90,10 +93,11 @@ def tune_weights(weights: np.ndarray, features: PerSentence, counts: PerSentence
 def line_search(
     weights: np.ndarray, direction: np.ndarray, features: PerSentence, counts: PerSentence
 ) -> float:
-    """Return the step along `direction` that gives the most BLEU: the middle of the best range.
+    """Return the step for which reranking by `weights + step × direction` gives the most BLEU.
 
     Each candidate's score is a linear function of the step, so BLEU changes only at a step where
-    another candidate of some sentence becomes the highest.
+    another candidate of some sentence becomes the highest. The middle of the best range is
+    returned.
     """
     total = np.zeros(counts[0].shape[1], int)
     changes: dict[float, np.ndarray] = {}

@@ -116,14 +116,15 @@ class Sample:
 
     @functools.cached_property
     def shared_variance(self) -> float:
-        """The part of the variance over seeds that resampling the test sentences shows too."""
+        """The variance of the interaction of seeds with test sentences, or 0 without resamples.
+        Both the variance over seeds and a bootstrap over sentences include it."""
         if self.resampled is None:
             return 0.0
         return float((self.resampled - self.resampled.mean(axis=0)).var(axis=1, ddof=1).mean())
 
     @functools.cached_property
     def resampled_mean(self) -> np.ndarray | None:
-        """The mean over seeds on each resample."""
+        """The mean score over seeds on each resampled test set, or None if there are none."""
         return None if self.resampled is None else self.resampled.mean(axis=1)
 
     def minus(self, other: "Sample") -> "Sample":
@@ -136,8 +137,11 @@ class Sample:
 
 @dataclasses.dataclass(frozen=True)
 class DifferenceTest:
-    """A difference of two rows' means, with its 95% interval and its two-sided p-value. These are
-    None if a row has only one seed, or if nothing varies."""
+    """A difference of two rows' means, with its 95% interval and its two-sided p-value.
+
+    Both are None if a row has only one seed or if nothing varies, except that equal rows that do
+    not vary have a p-value of 1.
+    """
 
     difference: float
     low: float | None = None

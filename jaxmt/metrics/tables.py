@@ -39,12 +39,13 @@ def table_from_columns(
 
 
 def number(value: float | None, style: str) -> str:
-    """Format a number for a cell. From a million up, it is given in scientific notation."""
+    """Format a number for a table with the format specification `style`. None becomes a dash, and a
+    million or more is given in scientific notation."""
     return NOTHING if value is None else format(value, style if value < 1e6 else ".1e")
 
 
 def p_value(value: float | None) -> str:
-    """Format a p-value for a cell."""
+    """Format a p-value for a table, as in "0.042" or "< 0.001". None becomes a dash."""
     return "< 0.001" if value is not None and value < 0.001 else number(value, ".3f")
 
 

@@ -44,7 +44,8 @@ def bleu(hypotheses: Sequence[str], references: References, tokenize: str) -> tu
 def corpus_score(
     name: str, hypotheses: Sequence[str], references: References, tokenize: str
 ) -> tuple[float, str]:
-    """Return the score that `name`, a key of `LABELS`, stands for, and its signature."""
+    """Return the corpus's "bleu", "chrf", "chrf++" or "ter", as `name` says, and its signature.
+    `tokenize` names sacreBLEU's tokenizer, and matters only for BLEU."""
     return _corpus_score(name, prepare(hypotheses, references), tokenize)
 
 
@@ -74,8 +75,8 @@ def _corpus_score(name: str, text: Prepared, tokenize: str) -> tuple[float, str]
 def translation_scores(
     hypotheses: Sequence[str], references: References, tokenize: str, further: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """Return BLEU, chrF and any `further` scores, each with its signature, and how the text was
-    treated, by their keys in result.json."""
+    """Return BLEU, chrF and any `further` scores, such as "ter", by their keys in result.json. The
+    dictionary also has their signatures, BLEU's tokenizer, the unit and the normalisation."""
     text = prepare(hypotheses, references)
     scores: dict[str, Any] = {}
     for name in dict.fromkeys(["bleu", "chrf", *further]):
@@ -108,8 +109,8 @@ def bleu_unit(tokenize: str) -> Unit:
 
 
 def describe_bleu(text: Prepared, tokenize: str) -> list[str]:
-    """Return a sentence for each change to the text, and one that names BLEU's unit unless that is
-    the word between spaces."""
+    """Return notes to print under a BLEU score: one for each change made to the text, such as
+    joining subwords, and one if BLEU counts characters or MeCab's words."""
     sentences = describe(Treatment(unit="word", normalization=text.normalization))
     if bleu_unit(tokenize) == "character":
         sentences.append("BLEU's unit is the character.")
@@ -119,7 +120,8 @@ def describe_bleu(text: Prepared, tokenize: str) -> list[str]:
 
 
 def scoring_notices(asked: str, language: str, reference: Sequence[str]) -> list[Notice]:
-    """Return a warning if BLEU does not find this text's words in the standard way."""
+    """Return a warning if BLEU would not split these references into words in the standard way for
+    their language, and else an empty list. `asked` is the value of decode.bleu_tokenize."""
     used, standard = (
         choose_tokenizer(asked, language, reference),
         _standard_tokenizer(language, reference),

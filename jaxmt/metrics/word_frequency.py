@@ -64,8 +64,11 @@ def word_scores(
 def _by_frequency(
     hypotheses: Sequence[list[str]], references: Sequence[list[str]], counts: Mapping[str, int]
 ) -> list[FrequencyBucket]:
-    """Return the scores of each bucket that has words in the references. A word of a hypothesis can
-    match each word of that sentence's reference only once. `<unk>` does not count as a word."""
+    """Return the recall and F1 of words in each range of training frequency, which `counts` gives.
+
+    A range without reference words is left out. A word of a hypothesis can match each word of that
+    sentence's reference only once. `<unk>` does not count as a word.
+    """
     matched, in_output, in_reference = (Counter[int]() for _ in range(3))
     for pair in zip(hypotheses, references, strict=True):
         output, reference = (Counter(x for x in line if x != RESERVED[UNK]) for line in pair)

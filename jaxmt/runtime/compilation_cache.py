@@ -56,14 +56,15 @@ def set_up() -> None:
 
 
 def _local_folder() -> Path | None:
-    """Return JAX's cache folder, or None if there is none or it is a bucket."""
+    """Return the folder of JAX's compilation cache, or None if there is none or it is a bucket."""
     folder = jax.config.values["jax_compilation_cache_dir"]
     return Path(folder) if folder and "://" not in folder else None
 
 
 @functools.cache
 def _listen_once() -> None:
-    """Have JAX tidy the cache before it writes an entry. A run that only reads pays nothing."""
+    """Register a listener that tidies the compilation cache whenever JAX is about to write to it.
+    Tidying deletes damaged entries and keeps the cache within its size limit."""
 
     def tidy(event: str, **_: object) -> None:
         if event == _ABOUT_TO_WRITE and (folder := _local_folder()):
@@ -75,10 +76,11 @@ def _listen_once() -> None:
 
 @functools.cache
 def _delete_damaged_entries(folder: Path) -> None:
-    """Check the entries that have changed since the last check. Each process does so only once.
+    """Delete the compiled programs that fail to decompress, once per process.
 
-    An entry that another process is still writing may be deleted too. That process does not notice,
-    and the next one to compile the program stores it again.
+    Only those that changed since the last check are read. An entry that another process is still
+    writing may be deleted too. That process does not notice, and the next one to compile the
+    program stores it again.
     """
     marker = folder / LAST_CHECK
     with contextlib.suppress(OSError):
@@ -94,8 +96,11 @@ def _delete_damaged_entries(folder: Path) -> None:
 
 
 def _is_damaged(entry: bytes) -> bool:
-    """Return True if an entry fails to decompress. JAX uses Zstandard where that is installed, and
-    zlib otherwise. An entry of another Python's, for which this one lacks Zstandard, is trusted."""
+    """Return True if the bytes of a compilation cache entry fail to decompress.
+
+    JAX uses Zstandard where that is installed, and zlib otherwise. A Zstandard entry is trusted if
+    this Python has no library to read it.
+    """
     is_zstandard = entry.startswith(_ZSTANDARD_MAGIC)
     for library in ("compression.zstd", "zstandard") if is_zstandard else ("zlib",):
         try:

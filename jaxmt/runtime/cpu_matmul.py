@@ -23,8 +23,8 @@ SWAP_RATIO = 4
 
 
 def with_fast_matmuls(function: Callable) -> Callable:
-    """Return a function of arrays with the same results up to rounding, which runs faster on a
-    CPU."""
+    """Return `function` with its large matrix multiplications rewritten to run faster on a CPU. Its
+    arguments must be trees of arrays, and its results change only by rounding."""
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
@@ -36,8 +36,8 @@ def with_fast_matmuls(function: Callable) -> Callable:
 
 
 def _rewrite_function(value: Any) -> Any:
-    """Rewrite every matrix multiplication in a traced function, such as a loop's body. Return the
-    very same object if there is none to rewrite, or if it is not a traced function."""
+    """Return a jaxpr, such as a loop's body, with its matrix multiplications in their faster CPU
+    forms. Return `value` itself if it has none to rewrite, or is not a jaxpr."""
     if not isinstance(value, core.ClosedJaxpr):
         return value
     old = value.jaxpr.eqns
@@ -49,8 +49,11 @@ def _rewrite_function(value: Any) -> Any:
 
 
 def _rewrite_equation(equation: core.JaxprEqn, transposed: set[int]) -> core.JaxprEqn:
-    """Return one operation of a traced function in its faster form, or unchanged if it has none.
-    `transposed` has the ids of the variables that the function goes on to transpose."""
+    """Return one operation of a jaxpr with its matrix multiplications in their faster CPU forms, or
+    the operation itself if there are none to rewrite.
+
+    `transposed` has the `id` of each variable that the jaxpr goes on to transpose.
+    """
     if equation.primitive is not core.primitives.dot_general_p:
         params = {name: _rewrite_function(value) for name, value in equation.params.items()}
         same = all(params[name] is value for name, value in equation.params.items())

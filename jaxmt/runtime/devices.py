@@ -39,28 +39,30 @@ class Devices:
         self.count = len(self._devices)
 
     def __str__(self) -> str:
+        """Describe the devices for the log, as in "2 × GPU (NVIDIA H100)"."""
         first = self._devices[0]
         kind = "" if first.platform == "cpu" else f" ({first.device_kind})"
         spread = f" in {hosts.count()} processes" if hosts.count() > 1 else ""
         return f"{self.count} × {first.platform.upper()}{kind}{spread}"
 
     def rows_of_process(self, rows: int) -> range:
-        """Return this process's share of a batch of `rows`. The last shares may reach past its
-        end."""
+        """Return the indices of the rows that this process takes from a batch of `rows` rows. All
+        processes take equally many, so the last ranges may reach past the batch's end."""
         share = -(-rows // self.count) * self._local_count if hosts.count() > 1 else rows
         return range(hosts.rank() * share, (hosts.rank() + 1) * share)
 
     def place(self, tree: Any) -> Any:
-        """Put arrays on the devices, where a compiled step needs them in order to reuse their
-        memory."""
+        """Return the arrays on this process's devices. A compiled training step can reuse only the
+        memory of arrays that are already there."""
         if hosts.count() == 1:
             return jax.device_put(tree)
         mesh = jax.sharding.Mesh(jax.local_devices()[: self._local_count], (_AXIS,))
         return jax.device_put(jax.device_get(tree), jax.NamedSharding(mesh, jax.P()))
 
     def for_saving(self, tree: Any) -> Any:
-        """Copy the arrays, since the next update reuses their buffers. With several processes the
-        copies are global arrays, so that Orbax has each process write a part."""
+        """Return a copy of the arrays for a checkpoint, since the next update reuses their buffers.
+        With several processes the copies are global arrays, so that Orbax shares out the
+        writing."""
         copy = jax.tree.map(np.array, tree)
         if hosts.count() == 1:
             return copy
@@ -74,8 +76,13 @@ class Devices:
     def compile_step(
         self, step: Callable, deterministic: bool = False, identity: object = None
     ) -> Callable:
-        """Compile `step(state, batch, *shared) -> (state, metrics)`, whose results are equal on all
-        devices. `batch` (this process's rows) is split between them, and the state is donated."""
+        """Compile a training step, `step(state, batch, *shared) -> (state, metrics)`.
+
+        `batch` has this process's rows, and is split between the devices. `step` must return equal
+        results on every device. The state is donated, so the caller cannot use it again.
+        `deterministic` and `identity`, the trace's key in `trace_cache`, apply only to a single
+        device.
+        """
         if self.count == 1:
             if jax.default_backend() == "cpu" and not is_debugging():
                 # It is imported here so that inference, which has no use for it, starts sooner.
@@ -97,7 +104,11 @@ class Devices:
         self, function: Callable, deterministic: bool = False, identity: object = None
     ) -> Callable:
         """Compile `function(weights, batch)`, whose results have one row for each row of the batch.
-        The compiled function splits the batch between the devices, and returns NumPy arrays."""
+
+        The compiled function splits the batch between the devices, and returns NumPy arrays.
+        `deterministic` and `identity`, the trace's key in `trace_cache`, apply only to a single
+        device.
+        """
         if self.count == 1:
             return Program(function, deterministic, identity, then=jax.device_get)
         parallel = jax.pmap(function, in_axes=(None, 0), devices=self._devices)

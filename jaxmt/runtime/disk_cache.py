@@ -42,23 +42,27 @@ _COMPANION_SUFFIXES = (".partial", ".part", ".part.edition", ".sizes")
 
 
 def lock_of(entry: Path) -> Path:
-    """Return the path of the lock file that guards an entry."""
+    """Return the path of the lock file that guards a cache entry."""
     return entry.with_name(entry.name + LOCK_SUFFIX)
 
 
 def is_users_file(entry: Path) -> bool:
-    """Return True if a file has an entry's name although jaxmt has never claimed that entry."""
+    """Return True if a file at a cache entry's path was put there by someone other than jaxmt.
+    Every entry of jaxmt's has a lock file beside it."""
     return entry.is_file() and not lock_of(entry).exists()
 
 
 def touch(entry: Path) -> None:
-    """Mark an entry as just used, if it exists and may be changed."""
+    """Mark a cache entry as just used, so that it is removed later. Errors are ignored."""
     with contextlib.suppress(OSError):
         os.utime(entry)
 
 
 class _Lease:
-    """This process's list of claimed entries. Its file is deleted when the object is."""
+    """A file that lists the cache entries which this process has protected from removal.
+
+    The file is locked while this object lives, and deleted with it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path, self.names = folder / "users" / f"{uuid.uuid4().hex}.txt", set[str]()
@@ -71,19 +75,21 @@ class _Lease:
 
 @functools.cache
 def _lease(folder: Path) -> _Lease:
-    """Return this process's one lease in a cache folder."""
+    """Return this process's list of protected entries in a cache folder, creating it on first
+    use."""
     return _Lease(folder)
 
 
 def _delete_lease(lease: Path) -> None:
-    """Delete a lease and its lock file, as far as they exist and may be deleted."""
+    """Delete a process's list of protected cache entries, and its lock file. Errors are ignored."""
     for path in lease, lock_of(lease):
         with contextlib.suppress(OSError):
             path.unlink()
 
 
 def claim(entry: Path) -> None:
-    """Protect an entry, which need not exist yet, from removal until this process or trial ends."""
+    """Protect a cache entry from removal until this process ends, or a worker's trial does. The
+    entry need not exist yet; if it does, it is also marked as just used."""
     folder = files.cache_folder()
     touch(entry)
     with contextlib.suppress(OSError):  # a cache that cannot be written is not trimmed either
@@ -96,7 +102,7 @@ def claim(entry: Path) -> None:
 
 
 def _claimed_entries() -> set[Path]:
-    """Return the entries that live processes have claimed, and delete dead processes' leases.
+    """Return the cache entries that live processes protect, and delete dead processes' lists.
 
     Unless the caller holds an entry's lock, that entry may be claimed the next moment.
     """
@@ -148,7 +154,11 @@ class _Entry(NamedTuple):
 
 
 def _trim(limit: float, record: Path) -> None:
-    """Remove unclaimed entries until the rest fit into `limit` bytes, and write the `RECORD`."""
+    """Remove cache entries, least recently used first, until the rest fit into `limit` bytes.
+
+    Entries that a live process has claimed stay. Those in `_PRECIOUS_FOLDERS` go last, and only if
+    long unused. The sizes of the folders in made/ are saved in the file `record` for the next call.
+    """
     folder = record.parent
     try:
         sizes = files.read_record(record, dict[str, int])
@@ -168,7 +178,8 @@ def _trim(limit: float, record: Path) -> None:
 
 
 def _program_entries(folder: Path) -> Iterator[_Entry]:
-    """Yield the compiled and the traced programs, including half-written ones."""
+    """Yield the cache's entries of compiled and traced JAX programs, including half-written
+    ones."""
     for subfolder, name in _PROGRAM_FOLDERS.items():
         for path in (folder / subfolder).glob("*"):
             if re.fullmatch(rf"{name}|\.{name}\.\d+\.partial", path.name):
@@ -180,8 +191,11 @@ def _program_entries(folder: Path) -> Iterator[_Entry]:
 
 
 def _data_entries(folder: Path, known_sizes: dict[str, int]) -> Iterator[_Entry]:
-    """Yield the downloads and the data made from them. They are found by their lock files, so that
-    nobody else's files are ever taken for entries."""
+    """Yield the cache's entries of downloads and of data made from them.
+
+    They are found by their lock files, so that nobody else's files are ever taken for entries. An
+    entry whose name is in `known_sizes` is not measured again.
+    """
     for subfolder in *_DERIVED_FOLDERS, *_PRECIOUS_FOLDERS:
         depth = "**/" if subfolder == "data" else ""
         for lock in (folder / subfolder).glob(f"{depth}*{LOCK_SUFFIX}"):
@@ -194,7 +208,8 @@ def _data_entries(folder: Path, known_sizes: dict[str, int]) -> Iterator[_Entry]
 
 
 def _companions(entry: Path) -> list[Path]:
-    """Return the paths that belong to an entry besides its own, the ".partial" one first."""
+    """Return the paths of the side files that a cache entry may have, such as NAME.sizes. The first
+    is NAME.partial."""
     return [entry.with_name(entry.name + suffix) for suffix in _COMPANION_SUFFIXES]
 
 
@@ -205,7 +220,8 @@ def _size_in_bytes(path: Path) -> int:
 
 
 def _try_to_remove(entry: _Entry) -> bool:
-    """Remove an entry and its companions. Return False if a process has claimed it meanwhile."""
+    """Delete a cache entry and its side files. Return False if a process has claimed it meanwhile,
+    and raise `locks.Held` if one holds its lock."""
     if entry.is_program:
         entry.path.unlink()
         return True

@@ -7,4 +7,5 @@ class InputError(ValueError):
     """A file, setting or argument cannot be used. The message names it and says why."""
 
     def __str__(self) -> str:
+        """Return the message with its control codes escaped."""
         return printable(super().__str__())

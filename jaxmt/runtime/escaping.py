@@ -32,7 +32,8 @@ def one_line(text: str) -> str:
 
 
 def printable_json(text: str) -> str:
-    """Return JSON text of the same value, escaping the control codes that JSON lets through."""
+    """Escape the control codes that `json.dumps` leaves in its output, such as DEL and the
+    bidirectional overrides. The text still parses to the same value."""
     return _LEFT_BY_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
@@ -43,6 +44,8 @@ class _EscapingStream:
         self._stream, self._has_progress_bars = stream, has_progress_bars
 
     def write(self, text: str) -> int:
+        """Write the text with its control codes escaped, except a progress bar's cursor
+        movements."""
         codes = _PROGRESS_BAR_CODES.match(text) if self._has_progress_bars else None
         start = codes.end() if codes else 0
         self._stream.write(text[:start] + printable(text[start:]))
@@ -73,6 +76,8 @@ class MessageGuard(logging.Handler):
     """
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Escape the record's message in place. Print it only if no other handler is there to do
+        so."""
         message = record.getMessage()
         if (shown := printable(message)) != message:
             record.msg, record.args = shown, ()

@@ -21,14 +21,17 @@ Record = TypeVar("Record")
 
 
 def expand_user(path: str | os.PathLike[str]) -> Path:
-    """Return a path that a user typed, with `~` or `~user` replaced by that home folder. A shell
-    leaves the `~` of `--flag=~/x` alone. Expanding the result again changes nothing."""
+    """Return a path that a user typed, with `~` or `~user` replaced by that home folder.
+
+    This is needed because a shell leaves the `~` of `--flag=~/x` alone. Expanding the result again
+    changes nothing.
+    """
     return literal_path(os.path.expanduser(path))
 
 
 def literal_path(text: str) -> Path:
-    """Return `Path(text)`, made absolute if the text is like "./~". `Path` drops the "./" that
-    tells a file named `~` from the home folder."""
+    """Return `Path(text)`, but absolute if the text begins with "./~". `Path` would drop the "./",
+    and a file named `~` would later be mistaken for the home folder."""
     path = Path(text)
     return path.absolute() if str(path).startswith("~") and not text.startswith("~") else path
 
@@ -64,7 +67,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Add `path` to an `OSError` that names no file, such as that of a write to a full disk."""
+    """Add `path` to any `OSError` in the block that names no file, as a full disk's does not."""
     try:
         yield
     except OSError as error:
@@ -74,7 +77,8 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def sync_folder(path: Path) -> None:
-    """Wait until renames in the folder are on the disk, where the file system can tell."""
+    """Flush a folder's list of names to the disk, so that a rename survives a crash. Errors are
+    ignored, since some file systems cannot do this."""
     with contextlib.suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -145,7 +149,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def json_file(value: object) -> bytes:
-    """Return the bytes that `write_json` writes for the value."""
+    """Return the value as a JSON file's content: indented UTF-8, with control codes escaped."""
     return (printable_json(json_text(value, indent=1, ensure_ascii=False)) + "\n").encode()
 
 

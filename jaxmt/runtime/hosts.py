@@ -72,7 +72,7 @@ def count() -> int:
 
 
 def rank() -> int:
-    """Return this process's number among them, from 0."""
+    """Return this process's number, from 0, among those that train this run."""
     return sys.modules["jax"].process_index() if count() > 1 else 0
 
 
@@ -120,8 +120,8 @@ def _broadcast(content: bytes) -> bytes:
 
 @contextlib.contextmanager
 def catching_up(function: Callable[[], None]) -> Iterator[None]:
-    """Within the block, have the other processes call `function` after each `on_first`, so that
-    they can catch up with what the first has written."""
+    """Within the block, have every process but the first call `function` after each `on_first`. It
+    should bring that process up to date with the files that the first has just written."""
     _catching_up.append(function)
     try:
         yield
@@ -130,11 +130,12 @@ def catching_up(function: Callable[[], None]) -> Iterator[None]:
 
 
 def check_alike(facts: Mapping[str, object]) -> None:
-    """Raise in every process if any process's `facts` differ from the first process's."""
+    """Refuse a distributed run whose processes differ in any of these named values, such as
+    settings and checksums of data. Every process must call this, and all raise the error."""
     first = on_first(lambda: dict(facts))
     unlike = [key for key in {**first, **facts} if first.get(key) != facts.get(key)]
     if anywhere(bool(unlike)):
-        listed = ", ".join(unlike) or "something that another process's message names"
+        listed = ", ".join(unlike) or "ways that another process's error lists"
         raise InputError(f"all processes need the same settings and data, but differ in {listed}")
 
 

@@ -29,12 +29,14 @@ log = logging.getLogger(__name__)
 
 
 class Held(Exception):
-    """Another process has the lock. The message is empty, or says what to do if it has died."""
+    """Raised if another process has the lock. Without `flock`, the message says how to free the
+    lock if that process has died; otherwise it is empty."""
 
 
 @contextlib.contextmanager
 def holding(path: Path, seconds: float = math.inf) -> Iterator[None]:
-    """Hold the lock within the block. Raise `Held` if it is not free within `seconds`."""
+    """Hold the lock file `path` within the block. Raise `Held` if it is not free within
+    `seconds`."""
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(_flock(path, seconds))
@@ -67,7 +69,7 @@ def _flock(path: Path, seconds: float) -> filelock.BaseFileLock:
 
 @dataclasses.dataclass(frozen=True)
 class _Holder:
-    """The content of a claim: which process made it.
+    """The process that holds a lock, as a claim file records it where there is no `flock`.
 
     A PID is valid only on one host, in one PID namespace and until the next boot. The namespace is
     needed because containers may share a hostname.
@@ -81,7 +83,7 @@ class _Holder:
 
 
 def _this_process() -> _Holder:
-    """Return what another process needs in order to tell whether this one has ended."""
+    """Return this process's host, PID and Slurm job, by which others can tell if it has ended."""
     namespace = boot = None
     with contextlib.suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")
@@ -91,8 +93,12 @@ def _this_process() -> _Holder:
 
 @contextlib.contextmanager
 def _claiming(path: Path, seconds: float) -> Iterator[None]:
-    """Lock without `flock`. A process writes its claim and then checks for others, so of two rivals
-    at least one backs off. Names are unique, so deleting a stale claim never removes a new one."""
+    """Hold a lock without `flock`, by keeping a claim file beside `path` during the block.
+
+    A process writes its claim and then checks for others, so of two rivals at least one backs off.
+    Names are unique, so deleting a stale claim never removes a new one. Raise `Held` if the lock is
+    not free within `seconds`.
+    """
     claim = path.with_name(f"{path.name}.{uuid.uuid4().hex}.claim")
     deadline, has_warned, pause = time.monotonic() + seconds, False, 0.05
     try:
@@ -115,8 +121,8 @@ def _claiming(path: Path, seconds: float) -> Iterator[None]:
 
 
 def _describe_rival(path: Path, our_claim: Path) -> str | None:
-    """Return a message about another live claim on the lock, if there is one. Delete the claims of
-    processes that have ended."""
+    """Return a message if a process that may be alive has another claim file on the lock at `path`,
+    and otherwise None. Delete the claim files of processes that have ended."""
     for claim, holder in _claims(path).items():
         if claim == our_claim:
             continue
@@ -128,7 +134,8 @@ def _describe_rival(path: Path, our_claim: Path) -> str | None:
 
 
 def _claims(path: Path) -> dict[Path, _Holder | None]:
-    """Return the holder of each claim on the lock, or None for a claim that cannot be read."""
+    """Return each claim file of the lock at `path`, with the process that it names, or with None if
+    it cannot be read. Such files stand in for `flock` where a file system lacks it."""
     claims: dict[Path, _Holder | None] = {}
     for claim in path.parent.glob(f"{glob.escape(path.name)}.*.claim"):
         try:
@@ -141,8 +148,8 @@ def _claims(path: Path) -> dict[Path, _Holder | None]:
 
 
 def _is_gone(holder: _Holder | None) -> bool:
-    """Return True if the holder's process is known to have ended. Only Slurm can tell that of a
-    process on another host."""
+    """Return True if the process that claimed a lock is known to have ended. A process on another
+    host is known to have ended only if Slurm says that its job has."""
     if not holder:
         return False
     here = _this_process()

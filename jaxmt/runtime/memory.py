@@ -30,7 +30,7 @@ UNKNOWN = MemoryLimit(math.inf)
 
 def host_limit(root: Path = Path("/")) -> MemoryLimit:
     """Return the machine's memory and swap, or less if a container, a job or the shell sets a
-    limit."""
+    limit. `root` is the folder that holds proc/ and sys/."""
     size = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits(root)])
     with contextlib.suppress(OSError):
         swap = re.search(r"SwapTotal: *(\d+) kB", (root / "proc/meminfo").read_text("ascii"))
@@ -67,8 +67,8 @@ def device_limit() -> MemoryLimit:
 
 
 def worker_limit() -> MemoryLimit:
-    """Return the `device_limit` that a worker would see. It is asked in a subprocess, so that this
-    process does not take an accelerator that a worker needs."""
+    """Return the memory of the devices that a sweep's worker would use, or `UNKNOWN`. JAX is asked
+    in a subprocess, so that this process does not take an accelerator that a worker needs."""
     if not _may_have_accelerator():
         return host_limit()
     code = f"import json, {__name__} as m; print(json.dumps(m.device_limit()))"

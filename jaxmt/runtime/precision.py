@@ -27,8 +27,12 @@ def in_training(precision: str) -> contextlib.AbstractContextManager:
 
 
 def for_scoring(program: Callable, precision: str) -> Callable:
-    """Return `program`, made to run in float32 if training does. "tf32" and "bfloat16" apply to
-    training only, so that a run can score and translate on any device."""
+    """Wrap a scoring or search function so that it multiplies in full float32 if `precision`, the
+    value of train.precision, is "float32".
+
+    Otherwise return it unchanged. "tf32" and "bfloat16" apply to training only, so that a run can
+    score and translate on any device.
+    """
 
     @functools.wraps(program)
     def in_float32(*arguments: Any) -> Any:

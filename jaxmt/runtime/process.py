@@ -32,8 +32,11 @@ class _AboveProgressBar(logging.Handler):
 
 
 def _is_not_duplicate(record: logging.LogRecord) -> bool:
-    """Filter out duplicate errors. Orbax logs the traceback of an error that jaxmt then reports in
-    one line, and its event loop (the only one here) later logs every other write that failed."""
+    """Return False for a library's log record that repeats an error which jaxmt reports itself.
+
+    When a checkpoint fails, Orbax logs the traceback through absl, and its asyncio loop later logs
+    every other write that failed.
+    """
     return not (record.name == "asyncio" or (record.name == "absl" and record.exc_info))
 
 
@@ -42,13 +45,15 @@ _LIBRARY_HANDLER.addFilter(_is_not_duplicate)
 
 
 def _show_unraisable(event: Any) -> None:
-    """Hide the errors of TensorStore's pending writes once one checkpoint write has failed."""
+    """Show an exception that Python could not raise, as `sys.unraisablehook` does. Hide "Event loop
+    is closed", which TensorStore's pending writes give after a checkpoint has failed."""
     if str(event.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(event)
 
 
 def divert_library_output() -> None:
-    """Send native libraries' stdout (Gloo's banner) to stderr. Python's stays, for the results."""
+    """Send what native libraries print, such as Gloo's banner, to stderr instead of stdout.
+    Python's `sys.stdout` still goes to the real stdout, which is kept for the results."""
     sys.stdout = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115
     os.dup2(2, 1)
     guard_output()
@@ -70,7 +75,8 @@ def usable_cores() -> list[int]:
 
 
 def release_memory() -> None:
-    """Return the freed memory that `set_up` retains to the OS, before work that cannot reuse it."""
+    """Hand freed memory back to the OS. `set_up` makes glibc keep it, so call this before work that
+    cannot reuse it."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -78,8 +84,8 @@ def release_memory() -> None:
 class HeapWatch:
     """Returns freed memory to the OS whenever the heap has grown.
 
-    An update's scratch block moves to new memory when a small allocation has taken a corner of its
-    old place. The old pages would otherwise stay with the process for good.
+    XLA allocates a large block of scratch memory for each update. If a small allocation has taken
+    part of that block's old place, the heap grows, and the old pages would stay with the process.
     """
 
     GROWTH = 2**25  # bytes

@@ -31,8 +31,9 @@ def jit(
     """Return `jax.jit(function, **options)`, with less optimisation on a CPU, where the time goes
     to library kernels anyway.
 
-    A `small` program gets still less, and none if it is also called only `once`. `deterministic`
-    affects only a GPU, since other devices already are.
+    On a CPU, a `small` function (one with few weights) is optimised still less, and not at all if
+    it is also called only `once`. `deterministic` makes a GPU repeat its results bit for bit, as
+    other devices already do.
     """
     unoptimised = (small and once) or jax.config.values.get("jax_disable_most_optimizations")
     quicker = _QUICKER_COMPILATION if small and jax.__version_info__ < (0, 11) else {}
@@ -44,7 +45,8 @@ def jit(
 
 
 def is_small(arrays: Any) -> bool:
-    """Return True if a program over these arrays takes about as long to compile as to run."""
+    """Return True if these arrays hold so few numbers that compiling a function of them takes about
+    as long as all its calls."""
     return sum(x.size for x in jax.tree.leaves(arrays)) < SMALL_WEIGHTS
 
 
@@ -65,9 +67,9 @@ class Program:
     """A function that is called like `jit(function)`, but can be compiled ahead of time in any
     thread.
 
-    Given an `identity`, a CPU's program is kept in the `trace_cache`, so that a later command need
-    not even import the function's code. `then` is applied to the results. The `options` go to
-    `jit`.
+    `identity` is a key that covers everything the function depends on. Given one, a CPU keeps the
+    trace in the `trace_cache`, so that a later command need not even import the function's code.
+    `then` is applied to the results. The `options` go to `jit`.
     """
 
     def __init__(
@@ -84,6 +86,8 @@ class Program:
         self._traces: dict[Any, _Traced] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        """Run the function, compiling it first if these shapes are new. Return `then` of its
+        results."""
         if is_debugging():
             return self._then(jit(self._function, **self._options)(*arguments))
         return self._then(self.trace(*arguments)()(*arguments))
@@ -118,6 +122,8 @@ class _Traced:
         self._lock = threading.Lock()
 
     def compile(self) -> Callable:
+        """Return the compiled function. Only the first call compiles, and other threads wait for
+        it."""
         with self._lock:
             if self._lowered is not None:
                 self._compiled, self._lowered = self._lowered.compile(), None
@@ -126,8 +132,11 @@ class _Traced:
 
 
 def _serialize(function: Callable, arguments: tuple) -> tuple[bytearray, Any]:
-    """Trace `function` as a function of flat lists of arrays, and return it serialised, with a tree
-    of zeros that records the structure of its results."""
+    """Trace `function` on these arguments with `jax.export`, and return the bytes and a skeleton.
+
+    The exported function takes and returns flat lists of arrays. The skeleton is a tree of zeros
+    with the structure of the original results.
+    """
     leaves, structure = jax.tree.flatten(arguments)
     skeleton = []
 
@@ -140,7 +149,8 @@ def _serialize(function: Callable, arguments: tuple) -> tuple[bytearray, Any]:
 
 
 def _deserialize(serialized: bytearray, skeleton: Any) -> Callable:
-    """Return the function that `_serialize` was given, from what that returned."""
+    """Rebuild a function from its `jax.export` bytes. Its results get the tree structure of
+    `skeleton`."""
     exported, structure = jax.export.deserialize(serialized), jax.tree.structure(skeleton)
 
     def program(*arguments: Any) -> Any:

@@ -32,8 +32,11 @@ def raise_on_stop() -> None:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[list[int]]:
-    """Collect stop signals in the yielded list, and pass them to their usual handlers when the
-    block ends. Raise `Stopped` if no handler raises. A second Ctrl-C interrupts at once."""
+    """Postpone stop signals until the block ends, and yield the list of those received so far.
+
+    They are then passed to their usual handlers, and `Stopped` is raised if no handler raises. A
+    second Ctrl-C interrupts at once.
+    """
     received: list[int] = []
 
     def record(number: int, _: FrameType | None) -> None:

@@ -54,8 +54,8 @@ def current_attempt() -> Attempt | None:
 
 
 def has_ended(attempt: Attempt) -> bool:
-    """Return True if Slurm confirms that the attempt has ended. It cannot do so for a job of
-    another cluster or another user."""
+    """Return True if Slurm confirms that this start of a job has ended or was requeued. It cannot
+    confirm that for a job of another cluster or another user."""
     period = time.monotonic() // _REMEMBERED_SECONDS
     if attempt.user != os.getuid() or attempt.cluster != _cluster(period):
         return False
@@ -76,8 +76,8 @@ def _cluster(_period: float) -> str | None:
 
 @functools.lru_cache
 def _has_ended(attempt: Attempt, _period: float) -> bool:
-    """Return True if `squeue` shows that the attempt has no processes left. A new `_period` makes
-    the cached answer expire."""
+    """Return True if `squeue` shows that this start of a job has no processes left, or no longer
+    lists the job. A new `_period` makes the cached answer expire."""
     flags = f"--user={attempt.user}", "--states=all", "--Format=JobID,State,RestartCnt"
     try:
         listed = run_command(*SQUEUE, *flags, seconds=BRIEF_SECONDS)

@@ -26,24 +26,28 @@ _code_digest = ""  # of jaxmt's code as this process started; empty while the ca
 
 
 def turn_on() -> None:
-    """Start using the cache. Call this before the process imports the code that it will trace."""
+    """Start caching JAX traces on disk. Call this before importing the code that will be traced."""
     global _code_digest
     _code_digest = checksum_of_code()
 
 
 def turn_off() -> None:
-    """Stop using the cache, as a process must once it has run any of a user's code."""
+    """Stop caching JAX traces on disk, as a process must once it has run any of a user's code."""
     global _code_digest
     _code_digest = ""
 
 
 def is_turned_on() -> bool:
+    """Return True if this process caches JAX traces on disk."""
     return bool(_code_digest)
 
 
 def load_or_make(identity: object, make: Callable[[], T]) -> T:
-    """Return the result that an earlier command stored under `identity`, or else call `make` and
-    store its result. Identities are compared by `repr`, and None means that nothing is stored."""
+    """Return the result that an earlier command cached under the key `identity`, or else call
+    `make` and cache its result on disk.
+
+    Keys are compared by `repr`. Nothing is cached if `identity` is None or the cache is turned off.
+    """
     if identity is None or not _code_digest:
         return make()
     variables = sorted(item for item in os.environ.items() if item[0].startswith(("FLAX_", "JAX_")))
@@ -74,4 +78,5 @@ def checksum_of_code() -> str:
 
 @functools.cache
 def _library_versions() -> list[str]:
+    """Return the installed versions of the `LIBRARIES`, on which a cached trace depends."""
     return list(map(importlib.metadata.version, LIBRARIES))

@@ -1,4 +1,5 @@
-// Every layer and head as a thumbnail, and the chosen one as a heat map.
+// Draws a thumbnail of every attention head, and returns a function that draws the chosen head as
+// a heat map.
 function showHeads(layers) {
   byId("layers").replaceChildren();
   byId("no-heads").hidden = Boolean(layers);
@@ -30,7 +31,7 @@ function showHeads(layers) {
   };
 }
 
-// In a blue that shows on a light page and on a dark one.
+// Paints one pixel for each weight, in a blue that shows on a light page and on a dark one.
 function thumbnail(canvas, weights) {
   Object.assign(canvas, { width: weights[0].length, height: weights.length });
   const pixels = weights.flat().flatMap((weight) => [40, 120, 215, 0.255 * weight]);

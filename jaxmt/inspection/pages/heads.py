@@ -10,7 +10,7 @@ from jaxmt.inspection.pages.rendering import thousandths
 from jaxmt.store.records import Json
 from jaxmt.text.tokenizers.words import BOS, EOS, RESERVED
 
-MOST_WEIGHTS = 1_500_000  # attention weights on one page; so many add about 4 MB to it
+MOST_WEIGHTS = 1_500_000  # attention weights on one page, which add about 4 MB to it
 TOO_LONG = "These sentences are too long for their layers and heads to be shown."
 _NAME = re.compile(r"(?:(encoder|decoder)\.)?.*?layers\.(\d+)\.(self|source)_attention")
 _KINDS = {
@@ -49,8 +49,8 @@ def describe_layers(
 
 
 def sentences_that_fit(config: Config, lengths: Sequence[tuple[int, int]]) -> list[int]:
-    """Return the indices of the sentences whose heads fit on one page. `lengths` has the source
-    and target length of each sentence."""
+    """Return the indices of the sentences whose attention weights, over all layers and heads, fit
+    within a page's `MOST_WEIGHTS`. `lengths` has each sentence's source and target length."""
     model, weights_left, chosen = config.model, MOST_WEIGHTS, []
     encoder = (model.encoder_layers or model.num_layers) * (model.encoder == "transformer")
     decoder = model.num_layers * (model.decoder == "transformer")
@@ -63,6 +63,7 @@ def sentences_that_fit(config: Config, lengths: Sequence[tuple[int, int]]) -> li
 
 
 def head_names(sentences: Sequence[Json]) -> list[str]:
-    """Return a label for each head in the "layers" of these sentences."""
+    """Return a label for each attention head, such as "Encoder, layer 1, head 2". They are taken
+    from the first of a page's sentences that has "layers"."""
     layers: Layers = next((x["layers"] for x in sentences if "layers" in x), [])
     return [f"{x['title']}, head {n + 1}" for x in layers for n in range(len(x["heads"]))]

@@ -1,9 +1,10 @@
 const share = (thousandths) => (thousandths / 1000).toFixed(3);
 const OTHER_SIDE = { source: "target", target: "source" };
 
-// Draws a table for the words of `pair`, and returns a function that paints a frame's weights on
-// it. With a `shift` of 1, each target word gets the attention of the step that reads it. `lines`
-// may hold an element for each side, to write its sentence in.
+// Draws a table for the words of a sentence `pair`, and returns a function that paints a frame on
+// it. A frame is the attention and probabilities at one checkpoint, and `first` is the default one.
+// With a `shift` of 1, each target word gets the attention of the decoder step that reads it.
+// `lines` may hold an element for each side, to write its sentence in.
 function heatMap(parent, pair, first, lines = null) {
   let frame = first;
   let shift = 0;
@@ -92,14 +93,17 @@ function heatMap(parent, pair, first, lines = null) {
   };
 }
 
-// Whether the next piece goes on with this one's number, which runs left to right in any script.
+// Returns true if a number is split between this subword and the next. Its digits must run left to
+// right in any script.
 function isCutNumber(pieces, place) {
   const ending = pieces.some((piece) => piece.startsWith("▁")) ? /\d$/ : /\d@@$/;
   return ending.test(pieces[place]) && /^\d/.test(pieces[place + 1] ?? "");
 }
 
-// Lights up the other side's words by `weight(side, own place, other place)`. The word under a mouse
-// counts while it is there; one that is tapped, clicked or focused counts until another is.
+// Highlights the words on the other side by their attention with the selected word, which
+// `weight(side, selected index, other index)` gives. A word is selected while the mouse is over it,
+// or else from a tap, click or focus until the next. Returns `join`, which registers a word's
+// element, and `light`, which repaints.
 function lighting(pair, weight) {
   const elements = { source: pair.source.map(() => []), target: pair.target.map(() => []) };
   let hovered = null;

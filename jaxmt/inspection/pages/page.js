@@ -9,7 +9,8 @@ function add(parent, tag, text = "", className = "") {
   return parent.appendChild(child);
 }
 
-// jaxmt's own symbols are in Latin letters, which must not turn a right-to-left sentence around.
+// Appends text to an element. <unk>, <s> and </s> are isolated, so that their Latin letters do not
+// turn a right-to-left sentence around.
 function write(element, text) {
   text.split(/(<unk>|<\/?s>)/).forEach((part, k) => {
     if (k % 2) add(element, "bdi", part).dir = "ltr";
@@ -18,6 +19,7 @@ function write(element, text) {
   return element;
 }
 
+// Adds an element with a user's text, which runs in the direction of its own script.
 function prose(parent, tag, text) {
   return Object.assign(write(add(parent, tag), text), { dir: "auto" });
 }
@@ -38,6 +40,7 @@ function follow(ids, show) {
   show();
 }
 
+// Sets a control's value, as if the user had changed it.
 function choose(id, value) {
   byId(id).value = value;
   byId(id).dispatchEvent(new Event("change"));
@@ -65,7 +68,8 @@ function rove(rows, isMirrored = false) {
   }));
 }
 
-// On paper nothing scrolls or unfolds. The width is that of A4 and of Letter within their margins.
+// For printing, open every folded section and shrink wide tables to the paper. The width, in
+// pixels, is that of A4 and of Letter within their margins.
 const PAPER_WIDTH = 690;
 addEventListener("beforeprint", () => {
   const folded = every("details:not([open])");

@@ -18,7 +18,11 @@ from jaxmt.tasks.translation.traces import Trace
 
 
 def page(package: str, name: str, scripts: list[str], **content: Any) -> str:
-    """Fill the template NAME.html of `package`, and embed NAME.js after the shared `scripts`."""
+    """Return the HTML of `package`'s template NAME.html, filled with the variables in `content`.
+
+    Its one script is made of page.js, tips.js, heat_map.js, the further `scripts` of this folder,
+    and `package`'s NAME.js.
+    """
     shared = resources.files(__package__)
     sources = [shared / f"{script}.js" for script in ("page", "tips", "heat_map", *scripts)]
     sources.append(resources.files(package) / f"{name}.js")
@@ -30,6 +34,7 @@ def page(package: str, name: str, scripts: list[str], **content: Any) -> str:
 
 @functools.cache
 def _environment(package: str) -> jinja2.Environment:
+    """Return an escaping Jinja environment for the templates of `package` and of this folder."""
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(x, ".") for x in (package, __package__)]),
         autoescape=True,
@@ -44,8 +49,8 @@ def _environment(package: str) -> jinja2.Environment:
 
 
 def _json(value: Any, **options: Any) -> str:
-    """Return the value as JSON with control codes made visible, since a script shows its
-    strings."""
+    """Return the value as JSON for a page's script, with the control codes in its strings written
+    out visibly."""
     return re.sub(
         r'"(?:[^"\\]|\\.)*"',
         lambda found: json.dumps(printable(json.loads(found[0]))),
@@ -54,11 +59,13 @@ def _json(value: Any, **options: Any) -> str:
 
 
 def _data_url(drawing: Figure) -> str:
+    """Return the figure as an SVG `data:` URL, for an image embedded in a page."""
     return "data:image/svg+xml;base64," + base64.b64encode(render(drawing, "svg")).decode()
 
 
 def words(trace: Trace) -> Json:
-    """Return the parts of a trace that heat_map.js needs and that all checkpoints share."""
+    """Return the fields of a sentence's attention trace that are the same at every checkpoint, for
+    heat_map.js: its words, which of them are unknown, and the window's radius."""
     keys = "source", "target", "radius", "unknown_source", "unknown_target", "spells"
     return {key: getattr(trace, key) for key in keys}
 
@@ -71,7 +78,8 @@ def thousandths(values: np.ndarray | None, rounding: Any = np.rint) -> list | No
 
 
 def frame(trace: Trace) -> Json:
-    """Return the parts of a trace that heat_map.js needs and that differ between checkpoints."""
+    """Return what heat_map.js paints for a sentence at one checkpoint: the attention, the word
+    probabilities and the window's centres, all in thousandths, and the replacements of <unk>."""
     return {
         "attention": thousandths(trace.attention),
         "probabilities": thousandths(np.exp(trace.log_probs)),

@@ -2,6 +2,7 @@ const chosenSentence = () => data.sentences[byId("sentence").selectedIndex];
 let paint = () => {};
 let showHead = () => {};
 
+// Draws the chosen sentence's heat maps and n-best list, and marks its point in the plot.
 function showSentence() {
   const sentence = chosenSentence();
   if (byId("heads")) (showHead = showHeads(sentence.layers))();
@@ -20,6 +21,7 @@ function showSentence() {
   for (const axis of point ? "xy" : "") byId("chosen").setAttribute(`c${axis}`, point[axis]);
 }
 
+// Paints the heat map with the attention at the checkpoint that the slider selects.
 function showCheckpoint() {
   const checkpoint = Number(byId("checkpoint").value);
   const step = data.steps[checkpoint];

@@ -101,8 +101,11 @@ def encoder_decoder_page(
     given: Sequence[Sentence],
     nbest: int,
 ) -> str:
-    """Return the full page of a translation or application run. It shows the `given` sentences
-    or, if there are none, some that the run stored from its dev set."""
+    """Return the full HTML page of a translation or application run.
+
+    It shows the `given` sentences or, if there are none, some that the run stored from its dev set.
+    `translator` is None if the run has no checkpoint yet.
+    """
     config, dev, remarks = summary.config, dev_sentences(run), []
     traced = given[:TRACED] or dev[:DEV_TRACED]
     forced = bool(given) and given[0].target is not None
@@ -126,8 +129,9 @@ def encoder_decoder_page(
         shown |= {"point": places[sentence.source], "text": sentence.source}
     if data["alignment"] and traits.alignment_is_a_guess(run):
         remarks.append(
-            "This run has not yet chosen on dev data which step aligns a word, so the maps and "
-            "replacements may be off by one word. Try both steps."
+            "This run has not yet chosen on dev data whether a word is aligned by the decoder step "
+            "that emits it or the one that reads it. The maps and replacements may therefore be "
+            "off by one word, so try both."
         )
     if len(given) > TRACED:
         remarks.append(f"The first {TRACED} of {len(given):,} sentences have heat maps.")
@@ -151,8 +155,11 @@ def encoder_decoder_page(
 def brief_page(
     run: RunFolder, summary: RunSummary, example: tuple[int, Trace] | None, evaluation: str
 ) -> str:
-    """Return a page that needs no model: it has two curves, and the one sentence that the run
-    stored, which `example` gives with its line number."""
+    """Return a run's short HTML page, which needs no model: two curves and one stored sentence.
+
+    `example` is that sentence's line number and attention trace. `evaluation` is the name of the
+    `sweep evaluate` that is being reported, if any, and only changes the page's remarks.
+    """
     command = "jaxmt sweep report --pages" + (f" --evaluation={evaluation}" if evaluation else "")
     remarks = [
         f"This page was made without loading the model. `{command}` replaces it with the full one, "
@@ -194,8 +201,11 @@ def _add_heads(
     forced: bool,
     shown: list[Json],
 ) -> list[str]:
-    """Add a Transformer's "layers" to as many of the `shown` sentences as fit on the page, and
-    return the names of the heads."""
+    """Add each attention head's weights to the page data in `shown`, under "layers", for as many
+    sentences as fit. Return the heads' labels.
+
+    `traced` has the same sentences as `shown`. With `forced`, their given targets are decoded.
+    """
     chosen = heads.sentences_that_fit(config, [(len(x["source"]), len(x["target"])) for x in shown])
     sources, targets = [traced[n].source for n in chosen], [traced[n].target or "" for n in chosen]
     traces = translator.trace(sources, targets if forced else None, heads=True) if chosen else []
@@ -207,13 +217,15 @@ def _add_heads(
 def _trace_sentences(
     run: RunFolder, translator: "Translator", traced: Sequence[Sentence], forced: bool, nbest: int
 ) -> Json:
-    """Return what run.js needs of each sentence: its words, its n-best list, and its attention
-    at each checkpoint of the slider. With `forced`, the sentences' own targets are traced."""
+    """Decode the sentences at several checkpoints, and return the data for run.js: each one's
+    words, its n-best list, and its attention at each checkpoint on the page's slider.
+
+    With `forced`, the attention is that for the sentences' given targets, and not the model's own.
+    """
     sources = [x.source for x in traced]
     targets = [x.target or "" for x in traced] if forced else None
-    lists = translator.nbest(
-        sources, nbest, split_sentences=False
-    )  # The heat maps show whole lines too.
+    # Lines are not split into sentences, since the heat maps show whole lines.
+    lists = translator.nbest(sources, nbest, split_sentences=False)
     traces: dict[int, list[Trace]] = {}
     for step in _slider_steps(run.checkpoints.steps(), translator.step):
         try:
@@ -241,7 +253,8 @@ def _trace_sentences(
 def _draw_pictures(
     translator: "Translator", shown: Sequence[Sentence], forced: bool
 ) -> list[_Picture]:
-    """Draw the attention over each of the recordings or images."""
+    """Draw the attention over each source recording or image. With `forced`, it is the attention
+    for the given targets, and not for the model's own outputs."""
     sources, targets = [x.source for x in shown], [x.target or "" for x in shown]
     traces = translator.trace(sources, targets if forced else None)
     texts = targets if forced else translator.translate(sources)
@@ -252,7 +265,7 @@ def _draw_pictures(
 
 
 def _slider_steps(steps: Sequence[int], chosen: int) -> list[int]:
-    """Return some evenly spaced steps from the first to the last, including the `chosen` one."""
+    """Choose the checkpoints for a page's slider: evenly spaced `steps`, and the `chosen` one."""
     places = np.linspace(0, len(steps) - 1, SLIDER_STOPS).round().astype(int)
     return sorted({chosen, *(steps[place] for place in places)})
 
@@ -261,7 +274,10 @@ def _sentence_points(
     translator: "Translator", given: Sequence[str], dev: Sequence[str]
 ) -> tuple[list[Json], str]:
     """Return each sentence's point in the page's 520 × 360 plot of sentence vectors, and the
-    axes' shares of the variance in words. The `given` sentences come last, so they lie on top."""
+    variance that the two axes explain, as in "31% and 12%".
+
+    The `given` sentences come after the `dev` ones, so they lie on top.
+    """
     is_given = dict.fromkeys(given)
     lines = [*(line for line in dict.fromkeys(dev) if line not in is_given), *is_given]
     places, shares = principal_components(translator.sentence_vectors(lines))
@@ -319,6 +335,7 @@ def language_model_page(
 
 
 def _describe_token(text: str, log_prob: float, is_unknown: bool) -> _Token:
+    """Return how a page shows a token that a language model scored: its tooltip and shading."""
     is_symbol, p = text in RESERVED, f"{math.exp(log_prob):.2g}"
     tip = f"p(<unk>) = {p}: it is not in the vocabulary" if is_unknown else f"p = {p}"
     shade = f"{min(1, -log_prob / 12) / 2:.2f}"

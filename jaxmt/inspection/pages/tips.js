@@ -9,12 +9,14 @@ const tip = (texts, ...values) => (box) => texts.forEach((text, k) => {
   if (k < values.length) prose(box, "bdi", String(values[k]));
 });
 
+// Shows the tooltip of the element, or of its nearest ancestor that has one. Null hides it.
 function showTip(element) {
   while (element && !tips.has(element) && !element.dataset?.tip) element = element.parentElement;
   tipped = element;
   refreshTip();
 }
 
+// Rewrites the tooltip and moves it to its element, or hides it if that is out of view.
 function refreshTip() {
   const box = byId("tip");
   const place = tipped?.isConnected && tipped.getBoundingClientRect();

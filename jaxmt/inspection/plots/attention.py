@@ -22,8 +22,8 @@ _MOST_PANELS, _MOST_PICTURES = 48, 4
 
 
 def heat_maps(traces: Mapping[str, Trace]) -> Figure | None:
-    """Return a figure with a heat map under each title, which has a row for each target word.
-    Return None if no trace has attention."""
+    """Return a figure with a heat map of attention for each trace, titled by its key. Return None
+    if no trace has attention."""
     traces = {title: trace for title, trace in traces.items() if trace.attention is not None}
     if not traces:
         return None
@@ -93,7 +93,8 @@ def _over_pictures(traces: Mapping[str, Trace]) -> Figure:
 
 
 def _panel_layout(picture: Picture, steps: int) -> tuple[int, int, float]:
-    """Return the numbers of rows and columns of an image's panels, and a row's height in inches."""
+    """Return (rows, columns, a row's height in inches) for drawing an image once for each of
+    `steps` decoder steps."""
     ratio = picture.pixels.shape[0] / picture.pixels.shape[1]
     columns = int(np.clip(round(10 * ratio**0.5), 1, 12))
     return (
@@ -104,7 +105,7 @@ def _panel_layout(picture: Picture, steps: int) -> tuple[int, int, float]:
 
 
 def _picture_height(trace: Trace) -> float:
-    """Return the height in inches that the drawing of this trace needs."""
+    """Return the height in inches for drawing the attention over a recording or an image."""
     assert trace.picture
     rows, _, height = _panel_layout(trace.picture, len(trace.target))
     return _SPECTROGRAM_HEIGHT if trace.picture.seconds else rows * height
@@ -113,8 +114,8 @@ def _picture_height(trace: Trace) -> float:
 def _draw_on_image(
     part: SubFigure, picture: Picture, weights: np.ndarray, words: list[str]
 ) -> None:
-    """Draw the image once for each step, tinted by the attention relative to that step's
-    largest."""
+    """Draw the image once for each output word, tinted by that word's attention `weights` relative
+    to their largest."""
     rows, columns, _ = _panel_layout(picture, len(words))
     properties = as_typed(words, fontsize="small", pad=2)
     for number, (word, row) in enumerate(list(zip(words, weights, strict=True))[:_MOST_PANELS], 1):
@@ -130,7 +131,8 @@ def _draw_on_image(
 def _draw_on_spectrogram(
     part: SubFigure, picture: Picture, weights: np.ndarray, words: list[str]
 ) -> None:
-    """Draw each step's attention as a curve on the spectrogram, and as a row of a map below it."""
+    """Draw each output word's attention as a curve on the spectrogram, and as a row of a heat map
+    below it."""
     above, below = part.subplots(2, sharex=True, height_ratios=(2, 3))
     above.imshow(picture.pixels, extent=(0, picture.seconds, 0, 1), aspect="auto")
     times = (np.arange(weights.shape[1]) + 0.5) * picture.seconds / weights.shape[1]
@@ -160,4 +162,5 @@ def sentence_points(places: np.ndarray, shares: Sequence[float], lines: Sequence
 
 
 def _shortened(text: str) -> str:
+    """Return the text as a one-line label, cut off with "…" after `_LONGEST_WORD` characters."""
     return one_line(text if len(text) <= _LONGEST_WORD else text[:_LONGEST_WORD] + "…")

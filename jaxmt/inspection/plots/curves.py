@@ -27,16 +27,17 @@ Log = Sequence[MetricsLine]
 
 
 def labels(*logs: Log) -> dict[str, str]:
-    """Return the axis label of each curve that can be drawn, including any loss terms in the
-    logs."""
+    """Return the axis label of each learning curve by its key in metrics.jsonl: the standard ones,
+    and any further loss terms that these logs have."""
     terms = {key for log in logs for line in log for key in line} - KEYS
     return LABELS | {key: f"{key} per token" for key in sorted(terms)}
 
 
 def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
-    """Plot the logged value `key` against the step, with a line for each log in its row's colour.
+    """Plot the logged value `key` against the step, or return None if no log has it.
 
-    A row without a name gets no legend. Return None if no log has the value.
+    `rows` maps each row's name to its seeds' logs, which share a colour. There is no legend if the
+    only name is empty.
     """
     if key not in (known := labels(*(log for logs in rows.values() for log in logs))):
         raise InputError(f"the curve must be one of {', '.join(known)}, not {key!r}")

@@ -48,6 +48,7 @@ class Figure(figure.Figure):
             super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
+        """Return the figure as a PNG, which is how a notebook shows it."""
         return render(self, "png", dpi=100)
 
 
@@ -102,6 +103,7 @@ def as_typed(texts: Iterable[str], **others: Any) -> dict[str, Any]:
 
 @functools.cache
 def _characters_in_font(family: str) -> frozenset[str]:
+    """Return the characters that a font family has glyphs for."""
     if family.startswith("Last Resort"):  # This font has a box for every character.
         return frozenset()
     fonts = [font.fname for font in font_manager.fontManager.ttflist if font.name == family]
@@ -113,6 +115,7 @@ def _characters_in_font(family: str) -> frozenset[str]:
 
 @functools.cache
 def _warn_of_missing_glyphs() -> None:
+    """Warn, once per process, that no installed font has some of a figure's characters."""
     log.warning(
         "No font that matplotlib knows has all of these words' letters, so PDF and PNG figures "
         "show boxes for some. Install one, such as Noto Sans CJK, and delete fontlist-*.json in %s",
@@ -144,5 +147,5 @@ def chart(
 
 
 def line_style(number: int) -> dict[str, Any]:
-    """Return the colour and dashes for the row with this number, the same in every figure."""
+    """Return the colour and dashes of a table's row with this index, the same in every figure."""
     return {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
