@@ -66,10 +66,12 @@ def check_aligner() -> None:
 def align(
     sides: Sequence[Side], texts: Sequence[Text], given: LinkFile | None, left_out: np.ndarray
 ) -> Alignments:
-    """Return the alignments of `sides`, whose text is `texts`, from `given` or else from eflomal.
+    """Return the word alignments of a training corpus, from the user's file `given` or else from
+    eflomal.
 
-    The lines where `left_out` is true get no links, so nothing is learned from them. eflomal takes
-    no seed, so its first result is cached and then reused.
+    `sides` are the prepared sources and targets, and `texts` the lines that they were made from.
+    The pairs where `left_out` is true get no links, so nothing is learned from them. The result is
+    cached, which also makes it repeatable, since eflomal takes no seed.
     """
     key = [CACHE_VERSION, *(side.sha256 for side in sides), digest_bytes(left_out.data)]
     if given:
@@ -88,8 +90,12 @@ def align(
 
 
 def links_of_selected_pairs(selected: Location, given: Sequence[LinkFile]) -> LinkFile:
-    """Return a file with the links of only the `selected` pairs, given the links of each corpus
-    that they were selected from. A tag before a source moves its words one position on."""
+    """Return a cached file with the word alignments of only the pairs that were kept for training.
+
+    `selected` is the training split after holding out and filtering, and `given` has the alignments
+    of each corpus that it came from. If a corpus's tag was put before its sources, their positions
+    are moved up by one.
+    """
 
     def write(folder: Path) -> None:
         with files.replacing(folder / "links") as stream:
@@ -123,9 +129,12 @@ def read_arrays(path: Path) -> list[np.ndarray]:
 
 
 def _read_links(given: LinkFile, texts: Sequence[Text]) -> Iterator[Iterable[links.Link]]:
-    """Yield each line's links between the tokens of `texts`, which may be a tokenised form of the
-    text that the file numbers. A link out of range is refused, and so is a file with no link at
-    all."""
+    """Yield each sentence pair's word alignment from the user's file `given`, as positions in
+    `texts`.
+
+    If `texts` were tokenised, the file's word positions are converted to token positions. A link
+    out of range is refused, and so is a file with no link at all.
+    """
     tokenized = None if list(given.typed) == list(texts) else pair_up(texts)
     any_link = False
     for number, (*words, line) in enumerate(pair_up([*given.typed, given.text]), 1):
@@ -139,8 +148,8 @@ def _read_links(given: LinkFile, texts: Sequence[Text]) -> Iterator[Iterable[lin
 
 
 def _run_eflomal(texts: Sequence[Text], left_out: np.ndarray) -> Iterator[Iterable[links.Link]]:
-    """Yield each pair's links from eflomal, in the direction that gives each target word at most
-    one."""
+    """Align the sources and targets in `texts` with eflomal, and yield each pair's links. A target
+    word gets at most one link. The pairs where `left_out` is true are hidden from the aligner."""
     check_aligner()
     import eflomal
 
@@ -212,9 +221,12 @@ def _one_link_per_target_word(
 def learn_dictionary(
     aligned: Alignments, sides: Sequence[Side], casings: Sequence[Casing], min_count: int
 ) -> dict[str, str]:
-    """Map each source word to the target word that it is most often linked to, at least `min_count`
-    times. Forms that `casings` treat alike count as one word. Ties go to the word that occurs
-    first."""
+    """Return a bilingual dictionary, which maps each source word to the target word that it is most
+    often aligned to.
+
+    A pair of words needs at least `min_count` links. Forms that `casings` treat alike count as one
+    word. Ties go to the word that occurs first.
+    """
 
     def merged(side: int) -> tuple[list[str], np.ndarray]:
         """Return a side's distinct words after casing, and the index among them for each row of

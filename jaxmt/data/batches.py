@@ -163,24 +163,27 @@ class TrainingBatches:
         return self.share(step, range)
 
     def share(self, step: int, own_rows: Callable[[int], range]) -> Batch:
-        """Return one host's rows of `self[step]`, without reading the others. `own_rows` is given
-        the batch's number of rows and returns the host's range of them."""
-        members, count, widths = self._plan(step)
+        """Return this host's rows of the batch that follows `step` finished updates, without
+        reading the other rows. `own_rows` maps the batch's number of rows to this host's range of
+        them."""
+        indices, count, widths = self._plan(step)
         rows = own_rows(count)
-        local_pairs = members[rows.start : rows.stop]
+        local_pairs = indices[rows.start : rows.stop]
         batch = make_batch(*self._take(local_pairs, step), len(rows), widths, self._pairs.depths)
         return batch._replace(row=batch.row + rows.start)
 
     def new_shapes(self, step: int, stop: int) -> list[int]:
-        """Return the first step at which each shape of batch occurs, from `step` until `stop` or
-        the end of that epoch. They show which programs to compile ahead."""
+        """Return one training step for each distinct batch shape, so that all can be compiled
+        ahead. Each is the first with its shape, from `step` until `stop` or the end of that
+        epoch."""
         stop = min(stop, (step // self.steps_per_epoch + 1) * self.steps_per_epoch)
         first_steps = {self._plan(later)[1:]: later for later in reversed(range(step, stop))}
         return sorted(first_steps.values())
 
     def _plan(self, step: int) -> tuple[np.ndarray, int, tuple[int, int]]:
-        """Return the indices of the pairs in that step's batch, its number of rows and its two
-        widths."""
+        """Return, for a training step, the indices of its batch's pairs, the batch's number of
+        rows, and its padded (source, target) lengths. A step in another epoch first reshuffles the
+        pairs."""
         epoch, position = divmod(step, self.steps_per_epoch)
         if epoch != self._epoch:
             self._shuffle(epoch)
@@ -193,12 +196,13 @@ class TrainingBatches:
         )
 
     def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Ids], Sequence[Ids]]:
-        """Return the ids of these pairs. `step` is for a subclass whose ids change from step to
-        step."""
+        """Return the source ids and the target ids of these pairs. The training `step` is used only
+        by a subclass whose ids change from step to step."""
         return self._pairs.take(indices)
 
     def _shuffle(self, epoch: int) -> None:
-        """Draw that epoch's order of the pairs and its order of the batches."""
+        """Set the order of the pairs and of the batches for that epoch, from the seed. The pairs
+        end up sorted by length, with ties in random order."""
         rng = np.random.default_rng([self._seed, epoch])
         order = rng.permutation(len(self._longer))
         self._order = order[np.argsort(self._longer[order], kind="stable")]
@@ -221,6 +225,8 @@ class ResegmentedBatches(TrainingBatches):
         seed: int,
         rate: float,
     ) -> None:
+        """`layout` makes the batch layout from the lengths that are reserved for the sources and
+        the targets. `rate` is BPE-dropout's probability, or the exponent of unigram sampling."""
         self._encoded, self._rate = pairs, rate
         usual, sample, rng = pairs.lengths(), pairs.sample(GROWTH_SAMPLE), random.Random(0)
         drawn = np.array([list(map(len, pairs.resegmented(index, rng, rate))) for index in sample])
@@ -232,7 +238,9 @@ class ResegmentedBatches(TrainingBatches):
         self.target_tokens = int(usual[1].sum()) + len(usual[1])
 
     def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Ids], Sequence[Ids]]:
-        """Return these pairs' ids in the random segmentation of that step."""
+        """Return the source ids and the target ids of these pairs, split into subwords at random
+        for that training step. A sentence that outgrows its reserved length keeps its usual
+        subwords."""
         sources, targets = map(list, self._encoded.take(indices))
         for row, index in enumerate(indices.tolist()):
             rng = random.Random(f"{self._seed} {step} {index}")
@@ -244,10 +252,12 @@ class ResegmentedBatches(TrainingBatches):
 
 
 def _reserved_lengths(lengths: np.ndarray, usual: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-    """Return the room to reserve for randomly segmented sentences whose usual `lengths` are given.
+    """Return the length to reserve for each sentence, so that a random split into subwords nearly
+    always fits.
 
-    `usual` and `drawn` are a sample's lengths in the usual and in a random segmentation. Words are
-    segmented independently, so the mean and the variance of the growth rise with the length.
+    `lengths` are the sentences' usual lengths. `usual` and `drawn` are a sample's lengths in the
+    usual and in a random segmentation. Words are segmented independently, so the mean and the
+    variance of the growth rise with the length.
     """
     growth = max(1.0, drawn.sum() / usual.sum())
     variance = ((drawn - growth * usual) ** 2).sum() / usual.sum()

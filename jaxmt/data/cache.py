@@ -18,16 +18,17 @@ HASHED_BYTES = 2**26
 
 
 def claim_entry(entry: Path) -> None:
-    """Protect an entry from removal while this process may read it, and trim the cache if that is
-    due. Call this before looking whether the entry exists."""
+    """Protect a cache entry from removal while this process may read it, and trim the cache if that
+    is due. Call this before looking whether the entry exists."""
     disk_cache.claim(entry)
     disk_cache.trim_if_due()
 
 
 @contextlib.contextmanager
 def locked(entry: Path) -> Iterator[None]:
-    """Claim an entry and hold its lock during the block, so that only one process makes it. An
-    `OSError` in the block is reported as a problem with the cache folder."""
+    """Hold a cache entry's lock during the block, so that only one process makes it. The entry is
+    also protected from removal. An `OSError` in the block becomes an `InputError` about the cache
+    folder."""
     claim_entry(entry)
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -69,19 +70,21 @@ def cached_folder(name: str, fill: Callable[[Path], object]) -> Path:
 
 
 def seal(entry: Path, content: Path | None = None) -> None:
-    """Record the fingerprints of an entry's files, for `is_intact`. If the files are still in a
-    temporary folder that will become the entry, give that folder as `content`."""
+    """Write a file beside a cache entry with its files' fingerprints, so that damage can be
+    detected later. If the files are still in a temporary folder that will become the entry, give
+    that folder as `content`."""
     files.write_text(_seal_path(entry), "\n".join(sorted(_fingerprints(content or entry))))
 
 
 def drop_if_damaged(entry: Path) -> None:
-    """Delete a folder that has lost or changed a file since it was sealed."""
+    """Delete a cache entry unless its files still match the fingerprints that were recorded for
+    it."""
     if not is_intact(entry):
         files.delete(entry)
 
 
 def is_intact(entry: Path) -> bool:
-    """Return True if a file or folder was sealed, and still has all of that content unchanged."""
+    """Return True if a cache entry has recorded fingerprints, and those files still match them."""
     try:
         listed = set(_seal_path(entry).read_text("latin-1").split())
         return bool(listed) and listed <= _fingerprints(entry)
@@ -90,13 +93,13 @@ def is_intact(entry: Path) -> bool:
 
 
 def _seal_path(entry: Path) -> Path:
-    """Return the path of the file in which `seal` records the entry's fingerprints."""
+    """Return the path of the file, beside a cache entry, that lists its files' fingerprints."""
     return entry.with_name(f"{entry.name}.sizes")
 
 
 def _fingerprints(entry: Path) -> set[str]:
-    """Return a digest of each file's name and size and, for a small top-level file, one of its
-    content."""
+    """Return the hashes by which damage to a cache entry is detected. Each file has one of its name
+    and size. A top-level file of at most `HASHED_BYTES` also has one of its content."""
     fingerprints = set()
     for path in filter(Path.is_file, entry.rglob("*") if entry.is_dir() else [entry]):
         name, size = path.relative_to(entry).as_posix(), path.stat().st_size

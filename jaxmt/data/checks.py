@@ -132,18 +132,19 @@ def moses_damage_notices(name: str, lines: Sequence[str], language: str) -> list
         return []
     before, after = min(changed, key=lambda pair: len(pair[0]))
     message = (
-        f"Moses does not give back {len(changed) / len(sample):.0%} of the {name}: {before[:60]!r} "
-        f"becomes {after[:60]!r}. data.tokenize=none with data.units=unigram loses nothing."
+        f"Tokenising with Moses and detokenising again changes {len(changed) / len(sample):.0%} of "
+        f"the {name}: {before[:60]!r} becomes {after[:60]!r}. To keep the text exact, set "
+        "data.tokenize=none and data.units=unigram."
     )
     return [Notice(kind=NoticeKind.MOSES_DAMAGE, message=message)]
 
 
 def find_misalignment(name: str, sources: np.ndarray, targets: np.ndarray) -> Misalignment | None:
-    """Return evidence that a split's sides are misaligned, or None. `sources` and `targets` hold
-    each line's length in characters.
+    """Return a warning if a split's sources and targets seem not to match line for line, or None.
 
-    A sentence and its translation are alike in length, so the sides have slipped if a block's
-    lengths correlate far better when one side is shifted, or if they do not correlate at all.
+    `sources` and `targets` hold each line's length in characters, and `name` names the split. A
+    sentence and its translation are alike in length. So it is a bad sign if a block's lengths
+    correlate far better when one side is shifted, or if they do not correlate at all.
     """
     if len(sources) < MIN_PAIRS:
         return None

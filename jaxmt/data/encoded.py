@@ -28,9 +28,10 @@ class EncodedSources(Protocol):
 class EncodedPairs:
     """The pairs of a prepared corpus that are trained on, indexed from 0 within an epoch.
 
-    `used` says for each line of `sides` whether it is trained on. A target tokenizer that marks
-    unknown words needs `places`, as in `Alignments`. `source`, if given, replaces the first side.
-    `lines` are an epoch's line numbers, for when some lines occur more than once.
+    `used` says for each line of `sides` whether it is trained on. `places` has each target word's
+    aligned source position, which a tokenizer needs for symbols such as <unk+1>. `source` replaces
+    the first side if the sources are not text. `lines` are an epoch's line numbers, for when some
+    lines occur more than once.
     """
 
     def __init__(
@@ -57,8 +58,9 @@ class EncodedPairs:
         return self._source.take(self._lines[indices])
 
     def take(self, indices: np.ndarray) -> tuple[Sequence[Any], Sequence[Any]]:
-        """Return the ids of these pairs' sources and targets. If the target tokenizer marks
-        unknown words, the marks are put in from the word alignments."""
+        """Return the source ids and the target ids of these pairs. If the target tokenizer has
+        symbols that point to source words, such as <unk+1>, they are put in from the word
+        alignments."""
         lines = self._lines[indices]
         sources, targets = self.sources(indices), self._target.take(lines)
         tokenizer, side = self._target.tokenizer, self._target.side
@@ -74,7 +76,8 @@ class EncodedPairs:
         return sources, marked
 
     def resegmented(self, index: int, rng: random.Random, rate: float) -> list[list[int]]:
-        """Return the ids of one pair's source and target, with each word segmented at random."""
+        """Return the source ids and the target ids of one pair, with each word split into subwords
+        at random. `rate` is BPE-dropout's probability, or the exponent of unigram sampling."""
         assert isinstance(self._source, _EncodedSide)
         line = self._lines[index : index + 1]
         return [side.resegmented(line, rng, rate) for side in (self._source, self._target)]
@@ -92,8 +95,8 @@ class EncodedPairs:
         return np.concatenate(parts).astype(np.int32)
 
     def target_counts(self) -> np.ndarray:
-        """Return how often each target id occurs in an epoch. The counts of the marks for unknown
-        words are estimated from a sample."""
+        """Return how often each target id occurs in the training pairs, including EOS. The counts
+        of symbols that depend on word alignments, such as <unk+1>, are estimated from a sample."""
         tokenizer, side = self._target.tokenizer, self._target.side
         if tokenizer.by_line:
             every = np.concatenate([*self._target.take(self._lines), [EOS] * len(self._lines)])
@@ -147,10 +150,13 @@ class _EncodedSide:
         return [self.tokenizer.array(self._text(line)) for line in taken]
 
     def resegmented(self, line: np.ndarray, rng: random.Random, rate: float) -> list[int]:
-        """Return a random segmentation's ids for the line whose number the array `line` holds."""
+        """Return one line's ids, with each word split into subwords at random. `line` is an array
+        with just that line's number. `rate` is BPE-dropout's probability, or the exponent of
+        unigram sampling."""
         assert isinstance(self.tokenizer, PieceTokenizer)
         text = self._text(self.side.take(line)[0])
         return self.tokenizer.in_frame(self.tokenizer.sampled(text, rng, rate))
 
     def _text(self, word_numbers: np.ndarray) -> str:
+        """Return the line that these indices into the corpus's list of distinct words spell."""
         return " ".join(map(self.words.__getitem__, word_numbers))

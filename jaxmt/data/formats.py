@@ -33,9 +33,12 @@ _INFERENCE_COLUMNS = (
 
 
 def from_file(path: str, form: str, of_files: bool, quoted: bool | None = None) -> Location:
-    """Read the pairs in a file of the format `form`, which is data.format. Here "tsv" is a list of
-    files with their targets, since tables of text are read by `jaxmt.data.tables`. `of_files` says
-    whether the sources are paths, and `quoted` is data.quoted, with None for auto."""
+    """Read the pairs in a user's file of a task's own format, such as a treebank, into memory.
+
+    `form` is data.format. Here "tsv" means a list of paths with their targets, since tables of text
+    are read by `jaxmt.data.tables`. `of_files` says whether the sources are paths. `quoted` says
+    whether cells have CSV's quotes, and None has that detected.
+    """
     found = compression.find(path) or Path(path)
     (text := Text.file(found)).check_is_stored()
     file_formats.check_extension(text.inner_name(), text.origin)
@@ -52,7 +55,11 @@ def from_file(path: str, form: str, of_files: bool, quoted: bool | None = None) 
 def as_location(
     name: str, synthetic: bool, origin: str, pairs: Iterable[Pair], of_files: bool = False
 ) -> Location:
-    """Return the pairs as a `Location` held in memory. `origin` names them in messages."""
+    """Wrap (source, target) pairs as a split that is held in memory, refusing an empty one.
+
+    Reports call it `name`, and error messages `origin`. `synthetic` says whether a program
+    generated the pairs, and `of_files` whether the sources are paths.
+    """
     if not (pairs := list(pairs)):
         raise InputError(f"{origin} has no examples")
     texts = [
@@ -63,8 +70,9 @@ def as_location(
 
 
 def _rows(text: Text, quoted: bool = False) -> Iterator[tuple[str, list[str]]]:
-    """Yield each row's file and line, for messages, and its tab-separated cells without trailing
-    blanks."""
+    """Yield each row of a tab-separated file as its "FILE, line N" for messages, and its cells.
+    Blank rows and trailing blank cells are dropped. `quoted` says whether cells have CSV's
+    quotes."""
     for row in rows.read_delimited(text, text.origin, TAB, quoted):
         cells = list(map(as_one_line, row.cells))
         while cells and not cells[-1]:
@@ -74,8 +82,9 @@ def _rows(text: Text, quoted: bool = False) -> Iterator[tuple[str, list[str]]]:
 
 
 def read_file_list(text: Text, quoted: bool = False) -> Iterator[Pair]:
-    """Yield each path and its target. Relative paths start at the list's folder. A header such as
-    "path, transcript" is passed over."""
+    """Yield (path, target) from a tab-separated list of recordings or images. Relative paths start
+    at the list's folder, and a missing file is refused. A header such as "path, transcript" is
+    skipped."""
     folder = os.path.dirname(os.path.abspath(text.origin))
     for place, cells in _rows(text, quoted):
         if len(cells) != 2 or not cells[0]:
@@ -114,8 +123,8 @@ def read_babi(text: Text) -> Iterator[Pair]:
 
 
 def read_inference(text: Text, quoted: bool = False) -> Iterator[Pair]:
-    """Yield each premise and hypothesis with their label. A pair whose label is "-", for no
-    agreement among its annotators, is left out."""
+    """Yield ("premise | hypothesis", label) from a table such as SNLI or SICK. A pair whose label
+    is "-", for no agreement among its annotators, is left out."""
     every = _rows(text, quoted)
     # The header is the first row with several cells, since a title may stand above it.
     place, header = next((row for row in every if len(row[1]) > 1), (text.origin, []))

@@ -25,7 +25,8 @@ SOURCES_PER_LABEL = 10
 
 
 def comparable_form(line: str) -> str:
-    """Return the line's letters and digits or, if it has none, its other visible characters."""
+    """Return the form in which lines are compared to find duplicates: their letters and digits in
+    lower case. A line that has none only loses its white space."""
     return scripts.letters_and_digits(line) or "".join(line.split())
 
 
@@ -36,7 +37,8 @@ def short_hash(text: str) -> bytes:
 
 
 def hash_lines(lines: Iterable[str], tags: Container[str] = ()) -> np.ndarray:
-    """Return each line's 64-bit hash. A first word that is one of the `tags` does not count."""
+    """Return a 64-bit hash of each line that ignores case, punctuation and spacing. A blank line
+    gives `BLANK`. A first word that is one of the corpus `tags`, such as "<bt>", is ignored."""
 
     def hashed(line: str) -> int:
         first, _, rest = line.partition(" ")
@@ -47,7 +49,8 @@ def hash_lines(lines: Iterable[str], tags: Container[str] = ()) -> np.ndarray:
 
 
 def _hash_text(text: Text, tags: Sequence[str] = ()) -> np.ndarray:
-    """Return `hash_lines(text, tags)`, which is computed only once and kept in the cache folder."""
+    """Return a 64-bit hash of each line, for finding duplicates, and keep the result in the cache
+    folder. A first word that is one of the corpus `tags` is ignored."""
     key = cache_key(CACHE_VERSION, text.digest(), tuple(tags))
     folder = cached_folder(
         key, lambda folder: np.save(folder / "hashes.npy", hash_lines(text, tags))
@@ -77,55 +80,60 @@ class SentenceSet:
         )
 
     def key(self) -> str:
-        """Return a name for the content, for use in a cache entry's name."""
+        """Return a hash of the whole set, for use in a cache entry's name."""
         return cache_key(digest_bytes(self.sources.data), digest_bytes(self.targets.data))
 
 
 @dataclasses.dataclass(frozen=True)
 class LineHashes:
-    """The hashes of a corpus or a split, line by line."""
+    """A hash of each line's source and targets, for finding the sentences that two splits share."""
 
     sources: np.ndarray  # [line]
     targets: np.ndarray  # [line, reference]
 
     @classmethod
     def of_corpus(cls, corpus: Location, tags: Sequence[str] = ()) -> "LineHashes":
-        """Hash the sources and targets of a training corpus, through the cache."""
+        """Hash each source and target of a training corpus, caching the hashes of text. A source's
+        first word is ignored if it is one of the corpus `tags`."""
         source, *targets = corpus.texts[:2]
         sources = hash_lines(file_digests(source)) if corpus.of_files else _hash_text(source, tags)
         return cls._aligned(sources, list(map(_hash_text, targets)))
 
     @classmethod
     def of_split(cls, split: Split, tags: Sequence[str] = ()) -> "LineHashes":
-        """Hash the sources and all references of a dev or test set, as they were before
-        tokenising."""
+        """Hash each source and reference of a dev or test set, as they were before tokenising. A
+        source's first word is ignored if it is one of the corpus `tags`."""
         split = split.untouched or split
         sources = hash_lines(file_digests(split.sources) if split.of_files else split.sources, tags)
         return cls._aligned(sources, list(map(hash_lines, split.references)))
 
     @classmethod
     def _aligned(cls, sources: np.ndarray, targets: list[np.ndarray]) -> "LineHashes":
-        """Combine the texts' hashes, cut to the shortest text, since a file may end in blank lines
-        that its partner lacks. Plain text has no targets."""
+        """Build an instance from the sources' hashes and one array of hashes for each reference, if
+        any. All are cut to the shortest, since a file may end in blank lines that the others
+        lack."""
         count = min(map(len, [sources, *targets]))
         columns = np.array([column[:count] for column in targets], np.uint64)
         return cls(sources[:count], columns.reshape(len(targets), count).T)
 
     def __getitem__(self, lines: np.ndarray) -> "LineHashes":
+        """Return the hashes of the lines that this mask or array of indices selects."""
         return LineHashes(self.sources[lines], self.targets[lines])
 
     def as_set(self, with_targets: bool) -> SentenceSet:
-        """Return the distinct sentences that are not blank, without the targets unless
-        `with_targets`."""
+        """Return the distinct hashes, without those of blank lines, as a set to look sentences up
+        in. The sources' hashes are always included, and the targets' only if `with_targets` is
+        set."""
         sides = self.sources, self.targets if with_targets else _no_hashes()
         sources, targets = (np.unique(side[side != BLANK]) for side in sides)
         return SentenceSet(sources, targets)
 
     def found_in(self, sentences: SentenceSet) -> np.ndarray:
-        """Return for each line whether it is among these sentences.
+        """Return a boolean for each line: whether its source is in the set `sentences`.
 
-        Where targets are compared, either side matches either, since a pair that is trained on in
-        the other direction gives its translation away too.
+        If the set has targets, a line also counts if its source or any of its targets matches
+        either side of the set. That is because a pair that is trained on in the other direction
+        gives its translation away too.
         """
         if not len(sentences.targets):
             return np.isin(self.sources, sentences.sources)
@@ -133,6 +141,7 @@ class LineHashes:
         return np.isin(self.sources, known) | np.isin(self.targets, known).any(axis=1)
 
     def targets_are_labels(self) -> bool:
-        """Return True if so few targets serve so many sources that a test set must share them."""
+        """Return True if the targets look like class labels: there are at least `SOURCES_PER_LABEL`
+        distinct sources for each distinct target. A test set then cannot avoid sharing them."""
         sentences = self.as_set(with_targets=True)
         return len(sentences.sources) >= SOURCES_PER_LABEL * len(sentences.targets)

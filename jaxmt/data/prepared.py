@@ -38,13 +38,13 @@ Splitter = Callable[[str], list[str]]
 
 log = logging.getLogger(__name__)
 
-MOSES_BLOCK = 10_000  # lines per piece of work
+MOSES_BLOCK = 10_000  # lines that a worker tokenises at a time
 MOSES_PARALLEL_FROM = 5 * MOSES_BLOCK  # lines from which all cores are used
 
 
 @dataclasses.dataclass(frozen=True)
 class _SideSummary:
-    """The content of a side's JSON file."""
+    """The JSON file that is stored with the prepared sources or targets of a corpus."""
 
     types: int  # the number of distinct words
     files: list[str]  # the digests of the side's other files, to detect damage
@@ -58,6 +58,8 @@ class Side:
     """
 
     def __init__(self, stem: Path) -> None:
+        """Open the cached files whose paths are `stem` plus a suffix. Raise `ValueError` if they
+        are damaged."""
         summary = files.read_record(stem.with_suffix(".json"), _SideSummary)
         if summary.files != _file_digests(stem):
             raise ValueError(f"{stem} is damaged")
@@ -83,7 +85,8 @@ class Side:
             start = stop + 1
 
     def take(self, lines: np.ndarray) -> list[np.ndarray]:
-        """Return the word numbers of each of the lines with these indices."""
+        """Return, for each of these line numbers, an array of its words as indices into
+        `words()`."""
         with self._reading() as ids:
             return [ids[self._starts[line] : self._starts[line + 1]].copy() for line in lines]
 
@@ -101,22 +104,23 @@ class Side:
 
     @functools.cached_property
     def _characters(self) -> np.ndarray:
+        """Each line's length in characters, computed once."""
         lengths = np.fromiter(map(len, self.each_word()), np.int64)
         return self.sums(lengths + 1, lengths).astype(np.int32)
 
     def positions(self, lines: np.ndarray, places: np.ndarray | int) -> np.ndarray:
-        """Return the position in the whole text of word `places[n]` of line `lines[n]`, for each
-        n."""
+        """Convert word positions within lines to positions in the whole corpus. Item n is the
+        offset of word `places[n]` of line `lines[n]`."""
         return self._starts[lines] + places
 
     def at(self, positions: np.ndarray) -> np.ndarray:
-        """Return the numbers of the words at these positions in the whole text."""
+        """Return the words at these offsets in the whole corpus, as indices into `words()`."""
         with self._reading() as ids:
             return ids[positions]
 
     def counts(self, used: np.ndarray, first: bool = False) -> np.ndarray:
-        """Return how often each word occurs in the lines where `used` is true. With `first`, only
-        the first word of each line counts."""
+        """Return the frequency of each of `words()` in the lines where the mask `used` is true.
+        With `first`, only the first word of each line counts."""
         counts = np.zeros(self.types, np.int64)
         for start in range(0, len(used), BLOCK):
             lines = slice(start, min(start + BLOCK, len(used)))
@@ -130,8 +134,12 @@ class Side:
         return counts
 
     def sums(self, values: np.ndarray, first_values: np.ndarray) -> np.ndarray:
-        """Return each line's sum of `values[word]` over its words. Its first word counts with
-        `first_values`."""
+        """Add up a number for each word of each line, such as its count of subwords, and return the
+        lines' totals.
+
+        `values` has that number for each of `words()`. `first_values` replaces it for a word that
+        begins a line.
+        """
         sums = np.zeros(len(self.lengths), np.int64)
         for start in range(0, len(sums), BLOCK):
             bounds = self._starts[start : start + BLOCK + 1]
@@ -144,8 +152,8 @@ class Side:
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[np.ndarray]:
-        """Give the whole text's word numbers during the block, and then release the pages that were
-        read."""
+        """Give the whole corpus as a memory-mapped array of word indices during the block.
+        Afterwards, release the memory pages that were read."""
         yield np.frombuffer(self._ids, np.int32)
         # The pages stay in the system's cache, but an epoch does not pile them up in this process.
         if hasattr(mmap, "MADV_DONTNEED"):
@@ -153,9 +161,11 @@ class Side:
 
 
 def prepare(texts: Sequence[Text], words_of: Splitter = str.split) -> tuple[Side, Side]:
-    """Return the source and the target side of the texts, split into words by `words_of`. A single
-    text serves as both sides. They come from the cache, where a missing or damaged entry is first
-    made."""
+    """Number the words of a training corpus, and return its sources and its targets in that form.
+
+    `words_of` splits a line into words. A single text serves as both sources and targets. The
+    result is read from the cache folder, and is first built if it is missing or damaged.
+    """
     name = _entry_name(texts, words_of)
     entry = files.cache_folder() / "corpora" / name
     with locked(entry):
@@ -172,13 +182,15 @@ def _entry_name(texts: Sequence[Text], words_of: Splitter) -> str:
 
 
 def _open_sides(entry: Path, count: int) -> tuple[Side, Side]:
-    """Return the source and the target of an entry with `count` texts. One text serves as both."""
+    """Open the prepared sources and targets in the cache folder `entry`. If it was made from only
+    one text (`count` is 1), that serves as both."""
     sides = [Side(entry / side) for side in SIDES[:count]]
     return sides[0], sides[-1]
 
 
 def _file_digests(stem: Path) -> list[str]:
-    """Return the digests of a side's three data files, whose paths are `stem` with a suffix."""
+    """Return the digests of the three files of a prepared text: `stem` plus .ids, .lengths and
+    .words."""
     return [
         Text.file(stem.with_suffix(suffix)).digest() for suffix in (".ids", ".lengths", ".words")
     ]
@@ -207,7 +219,9 @@ def _build(texts: Sequence[Text], entry: Path, words_of: Splitter) -> None:
 
 def _changed_meanwhile(origin: str) -> InputError:
     """Return the error for a file that was modified while it was being prepared."""
-    return InputError(f"{origin} changed while being read; repeat the command once it is complete")
+    return InputError(
+        f"{origin} changed while being read; repeat the command once nothing is writing to it"
+    )
 
 
 class _SideWriter:
@@ -220,7 +234,8 @@ class _SideWriter:
         self.lines = 0
 
     def add(self, lines: Sequence[str]) -> None:
-        """Append the lines' word numbers and lengths to the files."""
+        """Append these lines to the .ids and .lengths files, giving each new word the next
+        index."""
         ids, lengths = array.array("i"), array.array("i")
         for line in lines:
             words = self._words_of(line)
@@ -233,8 +248,8 @@ class _SideWriter:
                 numbers.tofile(stream)
 
     def finish(self, origin: str) -> None:
-        """Write the list of words and the summary. A text with no word is refused, naming
-        `origin`."""
+        """Complete the prepared text by writing its list of distinct words and its JSON summary. A
+        text with no word is refused, naming `origin`."""
         if not self._numbers:
             raise InputError(f"{origin} has no text")
         for suffix in ".ids", ".lengths":
@@ -278,7 +293,8 @@ def _moses_entry(text: Text, language: str, split_hyphens: bool) -> Path:
 def _write_tokenized(
     text: Text, language: str, split_hyphens: bool, path: Path, line_count: int
 ) -> None:
-    """Tokenise the text with Moses into the file `path`, on all cores if it is large."""
+    """Tokenise the text with Moses into the file `path`, on all cores if its `line_count` is
+    large."""
     import joblib
     from joblib.externals.loky import get_reusable_executor
 

@@ -25,7 +25,7 @@ from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum, pair_up, wri
 # Part of an entry's name: change it whenever the same corpora would give other texts.
 CACHE_VERSION = "selection-2"
 SIDES = "sources", "targets"
-SAMPLE = 10_000  # pairs that tell how a corpus is written
+SAMPLE = 10_000  # pairs from which a corpus's script and mean line lengths are judged
 
 Pair = tuple[str, ...]
 
@@ -47,8 +47,12 @@ class Rules:
 
 
 def select(corpora: Sequence[Location], rules: Rules, seen: SentenceSet) -> dict[str, Location]:
-    """Apply the rules to the corpora, and return the split "train" and those that are held out, by
-    name. No sentence of `seen`, which an earlier model was trained on, is held out."""
+    """Hold out dev and test pairs from the first corpus, then filter, tag and join all the corpora
+    for training.
+
+    Return the splits by name: "train", and those in `rules.held_out`. They are files in the cache
+    folder. `seen` has the sentences that an earlier model was trained on, which are never held out.
+    """
     first = corpora[0]
     digests = [text.digest() for corpus in corpora for text in corpus.texts[:2]]
     digests += [checksum(file_digests(first.texts[0]))] if first.of_files else []
@@ -77,8 +81,12 @@ def select(corpora: Sequence[Location], rules: Rules, seen: SentenceSet) -> dict
 def _write_selection(
     corpora: Sequence[Location], rules: Rules, seen: SentenceSet, folder: Path
 ) -> None:
-    """Write into `folder` each split's texts, which lines of each corpus were kept for training,
-    and how many pairs each rule dropped."""
+    """Hold out and filter pairs by the `rules`, and write each resulting split into `folder`.
+
+    Also write which lines of each corpus were kept for training, and how many pairs each rule
+    dropped. `seen` has the sentences that an earlier model was trained on, which are never held
+    out.
+    """
     held = _hold_out(corpora[0], rules, seen) if rules.held_out else {}
     for name, pairs in held.items():
         _write_pairs(folder, name, (_tagged(pair, rules.tags[0]) for pair in pairs.values()))
@@ -140,11 +148,11 @@ def _write_selection(
 
 
 def _hold_out(corpus: Location, rules: Rules, seen: SentenceSet) -> dict[str, dict[int, Pair]]:
-    """Return each held-out split's pairs, by the hashes of their sources.
+    """Choose the dev and test pairs of a corpus, and return them as {split: {source's hash: pair}}.
 
-    The sentences with the smallest hashes go to the test set and the next ones to the dev set,
+    The sources with the smallest hashes go to the test set and the next ones to the dev set,
     whether or not both are wanted. So neither a seed, the order of the lines nor a filter changes
-    them.
+    them. `seen` has the sentences that an earlier model was trained on, which are skipped.
     """
     size, hashes = rules.size, LineHashes.of_corpus(corpus)
     needed = size * (2 if "dev" in rules.held_out else 1)
@@ -166,7 +174,9 @@ def _hold_out(corpus: Location, rules: Rules, seen: SentenceSet) -> dict[str, di
 
 
 def count_unseen(corpus: Location, seen: SentenceSet, limit: int) -> int:
-    """Return how many different sources could be held out, or `limit` if there are more."""
+    """Count the corpus's distinct sources that could go into a dev or test set, up to `limit`.
+    Pairs that are blank, too long, or among the sentences `seen` by an earlier model do not
+    count."""
     hashes = LineHashes.of_corpus(corpus)
     return len(_smallest_hashes(corpus, hashes.sources, ~hashes.found_in(seen), limit))
 
@@ -174,14 +184,17 @@ def count_unseen(corpus: Location, seen: SentenceSet, limit: int) -> int:
 def _smallest_hashes(
     corpus: Location, sources: np.ndarray, is_allowed: np.ndarray, count: int
 ) -> list[tuple[int, Pair]]:
-    """Return the `count` smallest source hashes among the lines that are allowed, in order, each
-    with its pair. `sources` holds each line's hash. Of pairs that share a source, the one whose own
-    hash is smallest is taken."""
+    """Return (hash, pair) for the `count` distinct sources with the smallest hashes, in that order.
+    This is a repeatable random sample of the corpus.
+
+    `sources` has each line's source hash, and `is_allowed` whether the line may be chosen. Blank
+    and over-long pairs are skipped. Of pairs that share a source, the one whose own hash is
+    smallest is taken.
+    """
     chosen: dict[int, Pair] = {}
     largest: list[int] = []  # a heap of the negated keys of `chosen`
-    compared_sides = slice(
-        1 if corpus.of_files else 0, None
-    )  # a file may move, so its path is left out
+    # A file may move, so its path is left out of a pair's hash.
+    compared_sides = slice(1 if corpus.of_files else 0, None)
     for line, pair in enumerate(pair_up(corpus.texts[:2])):
         key = int(sources[line])
         is_too_large = len(chosen) == count and key > -largest[0]
@@ -210,8 +223,9 @@ def _can_be_scored(pair: Pair) -> bool:
 
 
 def _mean_line_lengths(corpus: Location) -> tuple[float, float] | None:
-    """Return the mean number of characters in a source and in a target, if either side is written
-    without spaces. Otherwise return None, since lengths can then be compared in words."""
+    """Return the mean number of characters in a source and in a target, from the corpus's first
+    pairs. Return None unless a side is written without spaces, since lengths can otherwise be
+    compared in words."""
     sides = list(zip(*itertools.islice(pair_up(corpus.texts[:2]), SAMPLE), strict=True))
     if not any(map(scripts.unspaced_script, sides)):
         return None

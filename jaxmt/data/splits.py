@@ -56,13 +56,20 @@ class Identity:
     def record(
         self, dropped: Mapping[str, int] | None = None, left_out: Iterable[int] = ()
     ) -> SplitRecord:
-        """Return the description to store. `left_out` counts lines from 0, as `Split` does."""
+        """Return the entry that describes this split in a run's manifest or result: its name, size
+        and checksums.
+
+        `dropped` counts the training pairs that were removed, by `DropReason`. `left_out` has the
+        indices, from 0, of the dev or test lines that are not scored. The entry numbers them from
+        1.
+        """
         counts = None if dropped is None else {str(why): count for why, count in dropped.items()}
         line_numbers = [line + 1 for line in left_out]
         return SplitRecord(self.name, self.synthetic, self.lines, self.sha256, counts, line_numbers)
 
     def has_checksums(self, recorded: Sequence[str]) -> bool:
-        """Return True if the checksums are those of this text, before or after tokenising."""
+        """Return True if the checksums that a run `recorded` are those of this split, either as the
+        user gave it or after tokenising."""
         return recorded in (self.sha256, self.tokenized_sha256)
 
 
@@ -89,11 +96,13 @@ class Split:
         return self.references[0] if self.references else self.sources
 
     def texts(self) -> list[tuple[str, list[str]]]:
-        """Return the origin and the lines of the sources, and then of each reference."""
+        """Return (origin, lines) for the sources, and then for each reference. The origin names the
+        file in messages."""
         return list(zip(self.origins, [self.sources, *self.references], strict=True))
 
     def without(self, left_out: Sequence[int]) -> "Split":
-        """Return a copy without the lines at these indices."""
+        """Return a copy without the lines at these indices, which it remembers as `left_out`. Gold
+        alignments and the untokenised text lose the same lines."""
         is_kept = np.isin(np.arange(len(self.sources)), left_out, invert=True)
 
         def kept(column: Iterable[Item]) -> list[Item]:
@@ -124,7 +133,7 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Location:
-    """A split that has been found but not read."""
+    """A split of a corpus, such as its dev set, whose texts have been found but not yet read."""
 
     name: str
     synthetic: bool
@@ -138,7 +147,8 @@ class Location:
 
     @property
     def sizes(self) -> list[int]:
-        """The number of pairs that were selected from each corpus."""
+        """The number of training pairs that came from each corpus, after holding out and
+        filtering."""
         return [int(part.kept.sum()) for part in self.parts]
 
     def read(self) -> Split:
@@ -153,7 +163,8 @@ class Location:
 
 
 class Part(NamedTuple):
-    """One corpus's share of the training pairs."""
+    """The lines that one corpus contributes to the training split, after holding out and
+    filtering."""
 
     corpus: Location
     kept: np.ndarray  # for each of its lines, whether it was selected

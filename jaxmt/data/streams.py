@@ -46,29 +46,36 @@ class Stream:
         self.ids = self._spellings[self._inputs[1:], 0] if depth else self._inputs[1:]
 
     def __len__(self) -> int:
+        """Return the number of ids to predict, including each line's EOS."""
         return len(self.ids)
 
     def take(self, spans: Spans, offset: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the inputs and the targets of `width` positions of each span, starting `offset`
-        positions into it. Positions past a span's end are PAD."""
+        """Return a language model's inputs and next-word targets, each [span, width].
+
+        `spans` has a (start, stop) in the stream for each row, and reading begins `offset`
+        positions after the start. Positions past the stop are PAD. Inputs with spellings have a
+        third axis.
+        """
         places = spans[:, :1] + offset + np.arange(width)
         is_real = places < spans[:, 1:]
         previous, target = (ids[places * is_real] * is_real for ids in (self._inputs, self.ids))
         return self._spellings[previous] if len(self._spellings) else previous, target
 
     def rows(self, count: int) -> Spans:
-        """Split the stream into `count` equal spans. The last ones may be shorter or empty."""
+        """Divide the stream into `count` equal spans, one for each row of a batch, and return their
+        (start, stop) as [count, 2]. The last ones may be shorter or empty."""
         bounds = np.minimum(-(-len(self) // count) * np.arange(count + 1), len(self))
         return np.column_stack([bounds[:-1], bounds[1:]])
 
     def lines(self) -> Spans:
-        """Return the span of each line, including its EOS."""
+        """Return each line's (start, stop) in the stream, including its EOS, as [line, 2]."""
         stops = np.flatnonzero(self.ids == EOS) + 1
         return np.column_stack([np.append(0, stops[:-1]), stops])
 
 
 def spelled_end(depth: int) -> list[int]:
-    """Return the row that ends a line of spelled words: EOS, with a spelling of no letters."""
+    """Return EOS as an input for a model that reads each word's id and characters: the id EOS, then
+    an empty spelling (BOS, EOS), padded to `depth`."""
     return [EOS, BOS, EOS] + [PAD] * (depth - 3)
 
 
@@ -82,13 +89,13 @@ class Windows:
         self.target_tokens = len(stream)  # of an epoch
 
     def new_shapes(self, step: int, stop: int) -> list[int]:
-        """Return the steps that need a newly compiled program: only the first, as all have one
-        shape."""
+        """Return one training step for each distinct batch shape to compile. That is just `[step]`,
+        since all of a language model's batches have one shape."""
         return [step]
 
     def share(self, step: int, own_rows: Callable[[int], range] = range) -> Window:
-        """Return one host's rows of the window that follows `step` finished updates. `own_rows` is
-        given the number of rows and returns the host's range of them."""
+        """Return this host's rows of the batch that follows `step` finished updates. `own_rows`
+        maps the batch's number of rows to this host's range of them."""
         done = step % self.steps_per_epoch * self._width
         rows = np.array(own_rows(len(self._spans)), np.int32)
         spans = np.take(self._spans, rows, 0, mode="clip") * (rows < len(self._spans))[:, None]

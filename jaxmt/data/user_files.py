@@ -19,12 +19,12 @@ LANGUAGE = "{lang}"  # in a path, stands for each language's code
 
 
 def _members_by_language(path: Path, wanted: Sequence[str]) -> list[str]:
-    """Return the member of a zip, such as one of OPUS, for each wanted language. Return no members
-    unless the file is a zip with several.
+    """Return the name of the file for each `wanted` language within a zip, such as one from OPUS.
+    Return [] unless the path is a zip with several data files.
 
-    All the members must be named alike but for one part, which is the language: `Books.de` and
-    `Books.en`, perhaps beside `Books.fr` and `Books.ids`. Otherwise the zip is refused, since it
-    may hold several corpora, or several parts of one.
+    Their names must differ only in the language: `Books.de` and `Books.en`, perhaps beside
+    `Books.fr` and `Books.ids`. Otherwise the zip is refused, since it may hold several corpora, or
+    several parts of one.
     """
     if len(members := Text.file(path).data_members()) < 2:
         return []
@@ -44,15 +44,18 @@ def _members_by_language(path: Path, wanted: Sequence[str]) -> list[str]:
 
 
 def is_table(path: str, languages: tuple[str, str]) -> bool:
-    """Return True if the path names a table of pairs, or matches several. If not, `from_files`
-    reads it."""
+    """Return True if the path names one or more tables of pairs, such as TSV files. Return False if
+    it matches nothing, or stands for a separate text in each language."""
     return LANGUAGE not in path and bool(matching_files(path)) and not _find_sides(path, languages)
 
 
 def from_files(prefix: str, languages: tuple[str, str]) -> Location:
-    """Locate `PREFIX.<lang>`, a path with `{lang}`, or one file that holds both languages' texts:
-    a zip, or WMT's XML. Further references are the target's name with `.2`, `.3` and so on, and
-    true word alignments are `PREFIX.links`."""
+    """Locate a split that the user gives as a separate text in each language.
+
+    The files are `prefix` plus .LANGUAGE, or `prefix` with `{lang}` filled in. `prefix` may also be
+    a zip or a file of WMT's XML that holds both. Further references have the target's name plus .2,
+    .3 and so on. True word alignments are in `prefix` plus .links.
+    """
     names = _candidate_names(prefix, languages)
     if not (sides := _find_sides(prefix, languages)):
         missing = next(choices for choices in names if not any(map(compression.find, choices)))
@@ -67,7 +70,8 @@ def from_files(prefix: str, languages: tuple[str, str]) -> Location:
 
 
 def _find_sides(prefix: str, languages: tuple[str, str]) -> list[Text]:
-    """Return the file for each language, which may be the same one, or [] if either is missing."""
+    """Return the source's and the target's text for a user's path or path prefix, or [] if either
+    is missing. Both may come from one zip or one file of WMT's XML."""
     source, target = (
         next(filter(None, map(compression.find, names)), None)
         for names in _candidate_names(prefix, languages)
@@ -83,14 +87,14 @@ def _find_sides(prefix: str, languages: tuple[str, str]) -> list[Text]:
 
 
 def _file_or_member(path: Path, language: str) -> Text:
-    """Return the file's text or, if it is a zip with several members, that of the one in the
-    language."""
+    """Return a file's text. From a zip with several data files, take the one in that language."""
     members = _members_by_language(path, [language])
     return Text.file(path, members[0] if members else "")
 
 
 def _candidate_names(prefix: str, languages: tuple[str, str]) -> list[list[str]]:
-    """Return, for each side, the names that its file may have."""
+    """Return the file names to try for the source, and those for the target, such as PREFIX.de and
+    PREFIX-ref.de.sgm. A `prefix` with `{lang}` gives one name each."""
     if LANGUAGE in prefix:
         return [[prefix.replace(LANGUAGE, language)] for language in languages]
     roles = ("", "-src", "-ref"), ("", "-ref", "-src")
@@ -105,8 +109,8 @@ def _candidate_names(prefix: str, languages: tuple[str, str]) -> list[list[str]]
 
 
 def _describe_reading(texts: list[Text], languages: Sequence[str]) -> str:
-    """Describe the markup or the zip member that each file was read as. For plain files, return
-    ""."""
+    """Say how these files were read, for the log and the manifest: which markup was removed, or
+    which file of a zip was taken. Plain files give an empty string."""
     descriptions = []
     for text in (text for text in dict.fromkeys(texts) if text.is_stored):
         name, markup = text.short_name(), text.markup()

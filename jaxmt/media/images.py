@@ -15,8 +15,12 @@ PAPER, MARGIN = 224, 8
 
 
 def read(path: str, height: int, max_width: int, colour: bool, crop: bool = False) -> np.ndarray:
-    """Read an image as darkness from 0 (white) to 1, scaled to `height`. If that is too wide, it is
-    scaled to `max_width` and padded above and below. `crop` first trims the blank borders."""
+    """Read an image as [height, width, channels], with values from 0 (white) to 1 (black).
+
+    It is scaled to `height`. If it would then be wider than `max_width`, it is scaled to that width
+    and padded above and below. It has 3 channels with `colour`, and otherwise 1. `crop` first trims
+    its blank borders.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about metadata, and half of Pillow's limit on pixels

@@ -40,9 +40,12 @@ class Tree(NamedTuple):
 
 
 def read(lines: Iterable[str], name: str, first: int = 1) -> Iterator[Tree]:
-    """Yield the trees in the lines, each of which may span several. Parts of speech, function
-    labels, traces and an empty root are dropped. Messages call the text `name`, and number lines
-    from `first`."""
+    """Parse Treebank brackets such as "(S (NP (NN dogs)) ...)", and yield each tree. A tree may
+    span several lines.
+
+    Every part of speech becomes `TAG`. Function labels, traces and a root such as ROOT are dropped.
+    Messages call the text `name`, and number its lines from `first`.
+    """
     words: list[str] = []
     symbols: list[str] = []
     open_labels: list[str] = []
@@ -81,8 +84,8 @@ def read_each(lines: Iterable[str], name: str) -> list[Tree]:
 
 
 def _rooted(symbols: list[str]) -> list[str]:
-    """Return the symbols under a new root X, if dropping the original root left several top-level
-    phrases."""
+    """Return a tree's bracket symbols, with "(X" put first if no single phrase encloses them all.
+    The caller closes that bracket."""
     depths = itertools.accumulate(
         (symbol[0] == "(") - (symbol[0] == ")") for symbol in symbols[:-1]
     )
@@ -90,8 +93,8 @@ def _rooted(symbols: list[str]) -> list[str]:
 
 
 def _close(symbols: list[str], label: str) -> None:
-    """Append the bracket that closes the phrase `label`, or remove the phrase if it has no
-    words."""
+    """End the phrase `label` in `symbols`, in place: append its closing bracket or, if the phrase
+    is empty, remove its opening one. An empty label does nothing."""
     if label and symbols[-1] == f"({label}":
         symbols.pop()
     elif label:

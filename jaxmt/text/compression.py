@@ -34,7 +34,7 @@ _NOT_DATA = re.compile(
 
 
 def find(name: str) -> Path | None:
-    """Return the path of the file with that name, plain or with a compression's suffix, or None."""
+    """Return the path `name` if it exists, or else `name` plus .gz, .bz2, .xz or .zip, or None."""
     paths = (Path(name + suffix) for suffix in ("", *SUFFIXES))
     return next((path for path in paths if path.exists()), None)
 
@@ -50,15 +50,16 @@ def members(path: Path) -> list[str]:
 
 
 def data_members(path: Path) -> list[str]:
-    """Return the members of a zip that could be its data: all but a README, a licence and such."""
+    """Return the names of the files in a zip, apart from a README, a licence and the like. If that
+    leaves none, return them all."""
     every = members(path)
     data = [name for name in every if not _NOT_DATA.fullmatch(PurePosixPath(name).name)]
     return data or every
 
 
 def inner_name(path: Path) -> str:
-    """Return the name of what `reading` gives: deu.txt for deu.txt.gz, or for a zip that holds it.
-    A zip in which several members could be the data is refused."""
+    """Return the name of the file inside a compressed file, such as deu.txt for deu.txt.gz. A plain
+    file gives its own name. A zip must hold exactly one file that could be the data."""
     if not is_zip(path):
         return path.stem if path.suffix.lower() in CODECS else path.name
     if not (found := data_members(path)):
@@ -73,8 +74,11 @@ def inner_name(path: Path) -> str:
 
 @contextlib.contextmanager
 def reading(path: Path, member: str = "") -> Iterator[Any]:
-    """Open a stream of the file's unpacked bytes, refusing a file that would unpack to an
-    implausible size. From a zip it reads `member` or, by default, the one member that is data."""
+    """Open a file for reading bytes, decompressing it as its extension says.
+
+    `member` is the file to read within a zip, by default its one data file. A file that would
+    unpack to an implausible size is refused.
+    """
     if path.suffix.lower() in CODECS and path.is_file():
         _check_unpacked_size(path, path.stat().st_mtime_ns)
     with _unpacking(path, member) as stream:
@@ -82,14 +86,15 @@ def reading(path: Path, member: str = "") -> Iterator[Any]:
 
 
 def head(path: Path, member: str = "") -> bytes:
-    """Return the first kilobyte of the unpacked bytes, without unpacking the rest."""
+    """Return a file's first kilobyte after decompression. `member` is the file to read in a zip."""
     with _unpacking(path, member) as stream:
         return stream.read(1024)
 
 
 @contextlib.contextmanager
 def _unpacking(path: Path, member: str) -> Iterator[Any]:
-    """Open a stream as `reading` does, but without first measuring a .gz, .bz2 or .xz file."""
+    """Open a file, or standard input for "-", as a stream of decompressed bytes. `member` is the
+    file to read within a zip. Only a zip has its size checked here."""
     if path == STREAM:
         yield sys.stdin.buffer
     elif is_zip(path):
@@ -112,7 +117,7 @@ def packing(stream: BinaryIO, path: Path) -> Iterator[Any]:
             archive.open(path.stem, "w", force_zip64=True) as member,
         ):
             yield member
-    elif suffix == ".gz":  # or the header would name the temporary file
+    elif suffix == ".gz":  # give the name, or gzip's header would name the temporary file
         with gzip.GzipFile(path.stem, "wb", 6, fileobj=stream, mtime=0) as packed:
             yield packed
     elif suffix in CODECS:
@@ -124,9 +129,11 @@ def packing(stream: BinaryIO, path: Path) -> Iterator[Any]:
 
 @functools.cache
 def _check_unpacked_size(path: Path, modified: int) -> None:
-    """Refuse a .gz, .bz2 or .xz file that unpacks past the limit. They do not declare their size,
-    so the file is unpacked once, which is far quicker than reading its lines. `modified` only keys
-    the cache."""
+    """Refuse a .gz, .bz2 or .xz file that unpacks to an implausible size.
+
+    These formats do not declare their size, so the file is unpacked to measure it. The check is
+    remembered, and is repeated only if the modification time `modified` changes.
+    """
     size = 0
     with CODECS[path.suffix.lower()](path, "rb") as stream:
         while block := stream.read(2**20):
@@ -134,7 +141,8 @@ def _check_unpacked_size(path: Path, modified: int) -> None:
 
 
 def _check_size(path: Path, size: int) -> None:
-    """Refuse a compressed file if `size` unpacked bytes are past the limit for it."""
+    """Refuse a compressed file if its unpacked `size` in bytes exceeds both `FREE_BYTES` and
+    `MAX_RATIO` times its size on disk."""
     if size > max(FREE_BYTES, MAX_RATIO * path.stat().st_size):
         raise InputError(
             f"{path} unpacks past the limit of {MAX_RATIO} times its size and "

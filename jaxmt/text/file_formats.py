@@ -72,7 +72,8 @@ def table_format(name: str) -> str | None:
 
 
 def check_extension(name: str, origin: str) -> None:
-    """Refuse a file whose extension names a format that jaxmt does not read."""
+    """Refuse a file whose `name` ends in the extension of a format that jaxmt does not read, such
+    as .xlsx. `origin` names the file in the message."""
     if (suffix := Path(name).suffix.lower()) in _UNSUPPORTED_SUFFIXES:
         raise unsupported_format(origin, suffix)
 
@@ -100,8 +101,8 @@ def recognize_markup(lines: Iterator[str], name: str) -> tuple[Markup | None, It
 
 
 def _markup_of(head: str, name: str) -> Markup | None:
-    """Return the markup that a file's first lines and its name show, both in lower case, or
-    None."""
+    """Return the kind of XML or SGML that a file is in, or None for plain text. `head` is its first
+    lines and `name` its name, both in lower case."""
     tags = re.findall(r"<([a-z][\w-]*)[\s>]", head)
     root = tags[0] if tags else ""
     if root == "dataset":
@@ -134,7 +135,8 @@ def read_segments(lines: Iterable[str], name: str) -> Iterator[str]:
 
 
 def read_transcripts(lines: Iterable[str]) -> Iterator[str]:
-    """Yield the sentences of a `train.tags` file, without each talk's address, title and so on."""
+    """Yield the sentences of an IWSLT `train.tags` file, skipping the lines that give each talk's
+    URL, title and so on."""
     return (_unescaped(line) for line in lines if not _ABOUT_A_TALK.match(line))
 
 
@@ -166,8 +168,11 @@ class WmtTestSet:
         )
 
     def lines_of(self, side: WmtSide) -> list[str]:
-        """Return the text that `side` asks for, refusing a file that has none, or several, that
-        fit."""
+        """Return one of the file's texts: its sources, its first reference or a system's output.
+
+        `side` says which. "target" falls back on the output if there is no reference. "references"
+        requires a single reference, and "only" a file with nothing but sources.
+        """
         if side == "source" or (side == "only" and not (self.references or self.outputs)):
             return self.sources
         if side == "only":
@@ -176,7 +181,10 @@ class WmtTestSet:
             return self._only_output()
         first, *others = self.all_references()
         if others and side == "references":
-            raise InputError(f"{self.origin} holds several references; save it as a file")
+            raise InputError(
+                f"{self.origin} holds several references, which cannot be read from a pipe; save "
+                "it as a file"
+            )
         return first
 
     def all_references(self) -> list[list[str]]:
@@ -186,7 +194,9 @@ class WmtTestSet:
         return self.references
 
     def in_language(self, language: str) -> list[list[str]]:
-        """Return the sources or all the references, whichever are in that language."""
+        """Return the file's texts in that language, each as a list of lines: either the sources
+        alone, or every reference. Refuse the file unless exactly one of the two is in that
+        language."""
         found = languages.matches(language, [self.source_language, self.target_language])
         if len(found) != 1:
             references = f"references in {self.target_language!r}" if self.references else ""
@@ -267,8 +277,8 @@ def _segments_by_id(text: ElementTree.Element | None, origin: str) -> dict[str, 
 
 
 def _language_of(documents: list[ElementTree.Element], tag: str, origin: str) -> str:
-    """Return the one language of the documents' `tag` elements, or "" if there are no such
-    elements."""
+    """Return the `lang` attribute that the documents' `tag` elements share, or "" if there are no
+    such elements. Several languages are refused. `origin` names the file in the message."""
     found = sorted(
         {element.get("lang", "") for document in documents for element in document.findall(tag)}
     )

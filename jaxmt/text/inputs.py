@@ -20,23 +20,29 @@ log = logging.getLogger(__name__)
 
 
 def sources(path: Path) -> Text:
-    """Return the sentences to translate."""
+    """Open a user's file of sentences to translate. WMT's XML gives its sources, and a table is
+    refused."""
     return _checked_sentences(Text.file(path, side="source"))
 
 
 def targets(path: Path) -> Text:
-    """Return the translations to score or align. Of several references, they are the first."""
+    """Open a user's file of translations to score or align. WMT's XML gives its first reference or,
+    without one, its system's output. A table is refused."""
     return _checked_sentences(Text.file(path, side="target"))
 
 
 def hypotheses(path: Path) -> Text:
-    """Return one system's output."""
+    """Open a user's file of one system's translations. WMT's XML gives its `<hyp>` elements, and a
+    table is refused."""
     return _checked_sentences(Text.file(path, side="output"))
 
 
 def references(*paths: Path, has_columns: bool = False) -> list[Text]:
-    """Return every reference in the files. Tabs in a plain file are left to the caller, since
-    sacreBLEU puts them between references. With `has_columns`, a file may be named as a table."""
+    """Open a user's files of reference translations, and return one text for each reference.
+
+    A file in WMT's XML may hold several. Lines are not split at tabs, which sacreBLEU puts between
+    references. A table's extension, such as .tsv, is refused unless `has_columns` is set.
+    """
     found = []
     for text in (Text.file(path, side="references") for path in paths):
         if not has_columns:
@@ -47,15 +53,19 @@ def references(*paths: Path, has_columns: bool = False) -> list[Text]:
 
 
 def monolingual(file: Text, language: str) -> Text:
-    """Return the text for a language model. Of WMT's XML with both sides, it is the one in that
-    language, and the file is refused if the language is empty."""
+    """Return a file's text for a language model, refusing a table.
+
+    From WMT's XML with both sources and references, the text in `language` is taken. Such a file
+    cannot be read if `language` is "".
+    """
     if not language or (file.markup() is Markup.TEST_SET and not read_test_set(file).references):
         return _checked_sentences(file)
     return _refuse_columns(in_language(file, language)[0])
 
 
 def in_language(text: Text, language: str) -> list[Text]:
-    """Return a plain file as it is, or else the texts in that language that WMT's XML holds."""
+    """Return the texts that a file holds in that language. WMT's XML gives its sources or all its
+    references. Any other file is taken to be in that language, and is the only item."""
     if not text.is_stored:
         return [text]
     if text.inner_name().endswith(f".{language}"):  # which may be json or xml, if a model writes it
@@ -105,13 +115,15 @@ def _refuse_columns(text: Text) -> Text:
 
 
 def _has_tabs(text: Text) -> list[bool]:
-    """Return, for each of the first lines that are not blank, whether a tab divides it."""
+    """Return, for each of the first `_SAMPLE` lines that are not blank, whether it has a tab
+    inside."""
     lines = filter(None, map(str.strip, text.verbatim()))
     return ["\t" in line for line in itertools.islice(lines, _SAMPLE)]
 
 
 def _as_texts(file: Text, columns: list[list[str]], label: str = "reference") -> list[Text]:
-    """Return several lists of lines that one file holds as texts, each named for messages."""
+    """Wrap each list of lines in `columns` as a `Text`. Messages name it after the `file` that it
+    came from, as in "test.xml (its reference text 2)", where "reference" is the `label`."""
     return [
         Text(f"{file.origin} (its {label} text {n})", lines) for n, lines in enumerate(columns, 1)
     ]

@@ -38,8 +38,9 @@ def base(tag: str) -> str:
 
 @functools.cache
 def names(tag: str, *readers: str) -> set[str]:
-    """Return the language's names in lower case: in English, in the language itself, and in each of
-    the languages `readers`."""
+    """Return the lower-case names of the language `tag`: in English, in that language itself, and
+    in each language whose code is in `readers`. For "de" and the reader "fr", they are "german",
+    "deutsch" and "allemand"."""
     from babel import Locale, localedata
 
     known = filter(localedata.exists, ["en", base(tag), *map(base, readers)])
@@ -80,8 +81,12 @@ def matches(tag: str, labels: Sequence[str], *readers: str) -> list[int]:
 
 
 def variety(label: str, tag: str, *readers: str) -> Variety:
-    """Return the script and the region that a label gives to the language `tag`. A region implies
-    its usual script, so zh-TW is written in Hant. `readers` are as for `names`."""
+    """Return the script and the region that a label, such as the column name "zh-TW", states for
+    the language `tag`.
+
+    A region implies its usual script, so zh-TW gives Hant and TW. `readers` are the codes of
+    further languages in which the label may name the language.
+    """
     from babel.core import get_global
 
     words, known_names = _words(label), names(tag, *readers)
@@ -100,8 +105,11 @@ def variety(label: str, tag: str, *readers: str) -> Variety:
 
 
 def _mentions(label: str, tag: str, known_names: set[str]) -> bool:
-    """Return True if a short label has one of the language's names, or if the first language code
-    in it is `tag`. A later code is a region: eu-ES is Basque, not Spanish."""
+    """Return True if a short label, such as a column name, mentions the language `tag`.
+
+    It may have one of the language's `known_names`, or have `tag` as its first language code. A
+    later code is a region: eu-ES is Basque, not Spanish.
+    """
     words = _words(label)
     if re.search("[.,!?]", label) or len(words) > 3 and " " in label:
         return False
@@ -137,7 +145,8 @@ def _codes() -> set[str]:
 
 @functools.cache
 def _scripts_and_regions() -> list[dict[str, str]]:
-    """Return the codes of scripts and of regions, each by its lower-case code and English name."""
+    """Return two tables, for scripts and for regions. Each maps lower-case codes and English names
+    to the code, as in {"latn": "Latn", "latin": "Latn"}."""
     from babel import Locale
 
     english = Locale("en")

@@ -54,7 +54,7 @@ def decode_lines(stream: BinaryIO, name: str) -> Iterator[str]:
 
 
 def checksum_line(line: str) -> bytes:
-    """Return the bytes to hash for a line: UTF-8 and LF, however the file was saved."""
+    """Return a line as the bytes that go into a text's checksum: UTF-8, with LF at its end."""
     return f"{line}\n".encode()
 
 
@@ -80,12 +80,18 @@ class Text:
 
     @classmethod
     def file(cls, path: Path, member: str = "", side: file_formats.WmtSide = "only") -> "Text":
-        """Return the text of a user's file, or of standard input if the path is "-"."""
+        """Return the text of a user's file, or of standard input if the path is "-". Nothing is
+        read yet.
+
+        The markup of WMT and IWSLT is removed on reading. `member` is the file to read within a
+        zip, and `side` is the text to take from WMT's XML.
+        """
         origin = "standard input" if path == compression.STREAM else str(path)
         return cls(f"{member!r} in {origin}" if member else origin, path, member, True, side)
 
     def inner_name(self) -> str:
-        """Return the file's name once it is unpacked."""
+        """Return the file's name after decompression, such as deu.txt for deu.txt.gz. Lines that
+        are held in memory give ""."""
         if not isinstance(self.content, Path):
             return ""
         with self._refusing_damage():
@@ -93,16 +99,19 @@ class Text:
 
     @property
     def is_zip_member(self) -> bool:
+        """Whether the lines come from a file inside a zip."""
         return isinstance(self.content, Path) and compression.is_zip(self.content)
 
     def short_name(self) -> str:
-        """Return the file's name without its folder, and with the member read if it is a zip."""
+        """Return the file's name without its folder, for messages. A zip gives "'deu.txt' in
+        deu.zip"."""
         assert isinstance(self.content, Path)
         name = self.content.name
         return f"{self.inner_name()!r} in {name}" if self.is_zip_member else name
 
     def data_members(self) -> list[str]:
-        """Return the members that could be the data, if the file is a stored zip."""
+        """Return the names of the files in this zip, apart from a README and the like. Return [] if
+        the text is not a zip on disk."""
         if not (isinstance(path := self.content, Path) and self.is_stored):
             return []
         with self._refusing_damage():
@@ -116,7 +125,7 @@ class Text:
             yield stream
 
     def verbatim(self) -> Iterator[str]:
-        """Yield the lines with any markup that they have."""
+        """Yield the lines as they are in the file, without removing any XML or SGML markup."""
         if isinstance(self.content, list):
             yield from self.content
             return
@@ -124,6 +133,8 @@ class Text:
             yield from decode_lines(stream, self.origin)
 
     def __iter__(self) -> Iterator[str]:
+        """Yield the lines, without line ends. A user's file in the markup of WMT or IWSLT gives
+        only its sentences, and any other XML is refused."""
         markup, lines = self._recognized()
         if markup is Markup.SEGMENTS:
             yield from file_formats.read_segments(lines, self.origin)
@@ -137,18 +148,18 @@ class Text:
             yield from lines
 
     def markup(self) -> Markup | None:
-        """Return the markup that a stored file is in. A stream is not looked at, since it can be
-        read only once."""
+        """Return the kind of XML or SGML that the file is in, or None for plain text. A pipe gives
+        None too, since looking at it would use up its lines."""
         return self._recognized()[0] if self.is_stored and self._may_be_markup() else None
 
     @property
     def is_stored(self) -> bool:
-        """Whether it is a regular file, which can be read again."""
+        """Whether the text is a regular file on disk, and not a pipe or a list in memory."""
         path = self.content
         return isinstance(path, Path) and path != compression.STREAM and path.is_file()
 
     def check_is_stored(self) -> None:
-        """Refuse a pipe, whose second reader would wait for ever."""
+        """Refuse a path that is a pipe or a device, since it can be read only once."""
         path = self.content
         if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(
@@ -157,9 +168,11 @@ class Text:
             )
 
     def digest(self) -> str:
-        """Return a hash that differs whenever the lines do. It covers the file's stored bytes,
-        which is much quicker than reading its lines, and the member or side that is taken from
-        them."""
+        """Return a hash that changes whenever the lines do.
+
+        For speed, a file's bytes are hashed as they are on disk. The hash also covers which file of
+        a zip, or which text of WMT's XML, is read.
+        """
         if isinstance(self.content, list):
             return checksum(self.content)
         self.check_is_stored()
@@ -172,8 +185,8 @@ class Text:
         return checksum([digest, *taken]) if taken else digest
 
     def _recognized(self) -> tuple[Markup | None, Iterator[str]]:
-        """Return the file's markup, or None if it has none or is read as it is, and its raw
-        lines."""
+        """Return the kind of markup to remove from the file, or None, and an iterator over its
+        lines with the markup still in them."""
         if not self.reads_markup:
             return None, self.verbatim()
         return file_formats.recognize_markup(self.verbatim(), self.inner_name())
@@ -222,7 +235,7 @@ def read_parallel(texts: Sequence[Text]) -> list[list[str]]:
 
 
 def write_parallel(paths: Sequence[Path], rows: Iterable[Sequence[str]]) -> None:
-    """Write each row's first line to the first file, its second to the second, and so on."""
+    """Write line-aligned files, replacing any that exist. Each row has one line for each path."""
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(files.replacing(path)) for path in paths]
         for row in rows:
@@ -238,7 +251,8 @@ def in_blocks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def within_limit(lines: Iterable[str], name: str) -> Iterator[str]:
-    """Yield the lines to translate or score, raising at one of more than `MAX_WORDS` words."""
+    """Yield the lines unchanged, but raise `LongLine` at one with more than `MAX_WORDS` words.
+    `name` names the text in the message."""
     for number, line in enumerate(lines, 1):
         if (words := len(line.split())) > MAX_WORDS:
             raise LongLine(name, number, f"{words} words, and the limit is {MAX_WORDS}")

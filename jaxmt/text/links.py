@@ -28,7 +28,7 @@ Dictionary = dict[str, str]  # each source word's translation
 
 
 class Links(NamedTuple):
-    """The links of one sentence pair, by how certain they are."""
+    """The word alignment of one sentence pair: its sure links and its possible ones."""
 
     sure: set[Link]
     possible: set[Link]  # which include the sure ones
@@ -43,8 +43,12 @@ class Gold(NamedTuple):
 
 
 def parse(lines: Iterable[str], name: str, base: int = 0, reverse: bool = False) -> list[Links]:
-    """Parse links: `i-j` is sure, and `ipj` and `i?j` are possible. Positions count from `base`,
-    and with `reverse` the target word comes first."""
+    """Parse word alignments in Pharaoh format, and return the links of each line's sentence pair.
+
+    `i-j` is a sure link, and `ipj` and `i?j` are possible ones. The file counts words from `base`,
+    and with `reverse` it names the target word first. The result is always (source, target), from
+    0. `name` names the file in messages.
+    """
     parsed = [
         parse_line(line, f"{name}, line {number}", base, reverse)
         for number, line in enumerate(lines, 1)
@@ -56,7 +60,12 @@ def parse(lines: Iterable[str], name: str, base: int = 0, reverse: bool = False)
 
 
 def parse_line(line: str, where: str, base: int, reverse: bool) -> Links:
-    """Parse one pair's links as `parse` does. `where` names the line in messages."""
+    """Parse one sentence pair's word alignment, such as "0-0 1?2", into (source, target) positions
+    from 0.
+
+    The line counts words from `base`, and with `reverse` it names the target word first. `where`
+    names the line in messages.
+    """
     links = Links(set(), set())
     for word in line.split():
         if not (match := _LINK.fullmatch(word)):
@@ -70,7 +79,8 @@ def parse_line(line: str, where: str, base: int, reverse: bool) -> Links:
 
 
 def parse_gold(lines: Iterable[str], name: str, base: int, reverse: bool) -> list[Links]:
-    """Parse true alignments to score against, refusing a file that has no sure link."""
+    """Parse gold word alignments in Pharaoh format, refusing a file that has no sure link. The file
+    counts words from `base`, and with `reverse` it names the target word first."""
     gold = parse(lines, name, base, reverse)
     if not any(links.sure for links in gold):
         raise InputError(f"{name} has no sure link, such as 3-4, to score against")
@@ -78,12 +88,13 @@ def parse_gold(lines: Iterable[str], name: str, base: int, reverse: bool) -> lis
 
 
 def as_line(links: Iterable[Link]) -> str:
-    """Return one pair's links in Pharaoh format."""
+    """Return one sentence pair's word alignment in Pharaoh format, such as "0-0 1-2"."""
     return " ".join(f"{i}-{j}" for i, j in links)
 
 
 def check_range(links: Iterable[Link], pair: Sequence[str], where: str) -> None:
-    """Refuse links that point past the words of the source or the target in `pair`."""
+    """Refuse alignment links that point past the last word of the source or the target sentence in
+    `pair`. `where` names the line in the message."""
     source, target = (len(line.split()) for line in pair)
     if any(i >= source or j >= target for i, j in links):
         raise InputError(

@@ -21,8 +21,11 @@ class Candidate(NamedTuple):
 
 
 def parse(lines: Iterable[str], name: str, sentences: int) -> list[list[Candidate]]:
-    """Return the candidates for each of that many source sentences. Fields after the total are
-    ignored, and `name` stands for the file in messages."""
+    """Parse an n-best list in Moses's format, and return the candidates for each source sentence.
+
+    `sentences` is the number of source sentences. Fields after the total score are ignored. `name`
+    names the file in messages.
+    """
     lists: list[list[Candidate]] = [[] for _ in range(sentences)]
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -44,8 +47,11 @@ def parse(lines: Iterable[str], name: str, sentences: int) -> list[list[Candidat
 
 
 def _parse_features(field: str, place: str) -> dict[str, float]:
-    """Parse scores written as `NAME= 1 2`, as the older `NAME: 1 2`, as `NAME=1`, or as numbers
-    alone."""
+    """Parse the features field of an n-best line into scores by name.
+
+    It may read `LM= 1 2`, `LM: 1 2` or `LM=1`. A name's second number is stored under "LM 2", and
+    numbers without a name under "feature". `place` names the line in messages.
+    """
     features, name, counts = {}, "feature", Counter[str]()
     for word in field.split():
         if named := re.fullmatch(r"(.+)[=:](.*)", word):
@@ -59,7 +65,8 @@ def _parse_features(field: str, place: str) -> dict[str, float]:
 
 
 def _parse_number(word: str, place: str) -> float:
-    """Return the word as a finite number, or refuse the line at `place`."""
+    """Return the word as a float, refusing any but a finite number. `place` names the line in the
+    message."""
     try:
         if math.isfinite(value := float(word)):
             return value
@@ -69,7 +76,8 @@ def _parse_number(word: str, place: str) -> float:
 
 
 def as_line(sentence: int, text: str, features: Mapping[str, float], total: float) -> str:
-    """Format one candidate. A separator within the text is escaped as Moses does."""
+    """Return a line of a Moses n-best list, for a translation of the source with the index
+    `sentence`. Any "|||" within the text is escaped."""
     listed = " ".join(f"{name}= {value:.6g}" for name, value in features.items())
     fields = str(sentence), text.replace(SEPARATOR, ESCAPED), listed, f"{total:.6g}"
     return f" {SEPARATOR} ".join(fields)

@@ -34,8 +34,11 @@ _ENDS_IN_CJK, _SPACED_CJK = regex.compile(f"{_CJK}$"), regex.compile(f"{_CJK} â–
 
 
 def sentences(line: str, language: str, tags: Sequence[str] = ()) -> list[str]:
-    """Return the line's sentences. A line with one sentence, or none, is returned unchanged. If the
-    line begins with one of the `tags`, each sentence does."""
+    """Split a line into its sentences. A line with one sentence, or none, is the only item.
+
+    `tags` are words, such as "<bt>", that may begin a line. Such a tag is repeated before each
+    sentence.
+    """
     if not _INNER_STOP.search(line):
         return [line]
     tag, _, rest = line.strip().partition(" ")
@@ -47,7 +50,7 @@ def sentences(line: str, language: str, tags: Sequence[str] = ()) -> list[str]:
 
 
 def has_several(line: str, language: str) -> bool:
-    """Return True if `sentences` would split the line."""
+    """Return True if the line holds more than one sentence."""
     return len(sentences(line, language)) > 1
 
 
@@ -86,9 +89,12 @@ def _boundaries(line: str, language: str) -> list[int]:
 
 
 def _as_plain_text(line: str) -> tuple[str, list[int]]:
-    """Return the line as sentencex expects text, and for each character of that the offset in the
-    line at which it ends. Subwords are joined and Moses's escapes are undone. Tokenised text in
-    lower case gets a capital after each full stop that stands alone."""
+    """Return the line as ordinary prose for the sentence splitter, with a map back to the line.
+
+    Subwords are joined and Moses's escapes are undone. Tokenised text in lower case gets a capital
+    after each full stop. The map gives, for each character of the prose, the offset in `line` at
+    which it ends.
+    """
     mark = scripts.piece_mark([line])
     glue = scripts.PIECE_MARKS[mark].glue.pattern if mark else "(?!)"
     kept = [match for match in re.finditer(f"{glue}|({_ENTITY}|.)", line, re.DOTALL) if match[1]]
@@ -100,9 +106,12 @@ def _as_plain_text(line: str) -> tuple[str, list[int]]:
 
 
 def _is_boundary(before: str, after: str, language: str) -> bool:
-    """Return True if a sentence really ends between the texts `before` and `after`, as sentencex
-    proposes. It does not if either has no letter, before a small letter, in or after a quotation,
-    or after a title, an initial or an ordinal number."""
+    """Return True if a proposed sentence boundary between `before` and `after` is plausible.
+
+    It is rejected inside a quotation, before a small letter in cased text, and where a sentence
+    goes on after a quotation. It is also rejected after a title, an initial or an ordinal number,
+    and if either text has no letter.
+    """
     first, ending = _LETTER.search(after), before[-12:]
     if not (first and _LETTER.search(before)):
         return False

@@ -53,12 +53,13 @@ def tokenize_latex(line: str) -> str:
 
 
 def undo_treebank_splits(line: str) -> str:
-    """Join what the Penn Treebank splits: "does n't", "it 's", "banks '" and "$ N". The corpus has
-    none of them joined, so no two of its lines become the same."""
+    """Rejoin what the Penn Treebank splits: "does n't", "it 's", "banks '" and "$ N" each lose
+    their space. That corpus never has them joined, so no information is lost."""
     line = re.sub(r"(?<=[\w.>]) (n't|'(?:s|re|ve|ll|d|m)?)(?= |$)", r"\1", line)
     return re.sub(r"(?<!\S)([$#]) (?=N(?: |$))", r"\1", line)
 
 
 def with_stops_apart(line: str) -> str:
-    """Split off a final ".", "?" or "!", which Moses may leave attached before lower case."""
+    """Put a space before each ".", "?" or "!" that ends a word. Moses leaves it attached if the
+    next word is in lower case."""
     return re.sub(r"(?<=\w)([.?!])(?!\S)", r" \1", line)

@@ -56,8 +56,8 @@ def letters_and_digits(line: str) -> str:
 
 
 def unspaced_script(lines: Sequence[str]) -> str | None:
-    """Return "ja", "zh" or "th" (for Thai and its like) if most letters are of that script and the
-    text has not been split into words. Otherwise return None."""
+    """Detect text that has no spaces between its words. Return its script as "ja", "zh" or "th"
+    (Thai and its like), or None if it is in another script or has been split into words."""
     text = " ".join(lines[:: len(lines) // _SAMPLE + 1])
     counts = {
         code: len(regex.findall(f"[{letters}]", text)) for code, (letters, _) in _UNSPACED.items()
@@ -72,8 +72,8 @@ def unspaced_script(lines: Sequence[str]) -> str | None:
 
 
 def piece_mark(lines: Sequence[str]) -> str | None:
-    """Return the mark, such as "@@", of the tool that has split this text into subwords, or None.
-    Marks in only a few lines are taken for ordinary text."""
+    """Detect text that is already split into subwords. Return the marker that shows it ("@@", "##"
+    or "▁"), or None. Markers in only a few lines are taken for ordinary text."""
     total = sum(bool(line.strip()) for line in lines)
     for mark, tool in PIECE_MARKS.items():
         marked = [line for line in lines if mark in line and tool.sign.search(line)]
@@ -85,7 +85,8 @@ def piece_mark(lines: Sequence[str]) -> str | None:
 
 
 def join_pieces(line: str, mark: str | None) -> str:
-    """Return the line as it was before a tool with this mark split it into subwords."""
+    """Join a line's subwords into words. `mark` is their marker ("@@", "##" or "▁"), or None to
+    leave the line as it is."""
     if mark is None:
         return line
     joined = PIECE_MARKS[mark].glue.sub("", line)

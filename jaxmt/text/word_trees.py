@@ -22,7 +22,7 @@ Tree = list[list[int]]
 _ROUNDS = 10  # the most iterations of 2-means
 _DIMENSIONS = 64  # of a word's vector
 
-# Search works out a tree level by level, so an ontology's depth is limited.
+# Decoding computes a tree's probabilities level by level, so an ontology's depth is limited.
 MAX_LEVELS = 50
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,8 @@ _ENDINGS = {
 
 
 class TreeBuilder:
-    """Builds a tree from the leaves up. The result is in `pairs`."""
+    """Builds a binary tree from the leaves up. The leaves are the nodes 0 to `leaves - 1`, and
+    `pairs` lists the two children of each later node."""
 
     def __init__(self, leaves: int) -> None:
         self.leaves = leaves
@@ -70,10 +71,10 @@ class TreeBuilder:
 
 
 def _order_for_split(vectors: np.ndarray) -> np.ndarray:
-    """Return an order of the vectors whose two halves are clusters.
+    """Return a permutation of the vectors' indices, whose first and second half form two clusters.
 
-    They are ranked by their likelihood ratio under two spherical Gaussians, each fitted to one half
-    (Mnih and Hinton's balanced rule). The first guess is the axis of greatest variance.
+    The vectors are ranked by their likelihood ratio under two spherical Gaussians, each fitted to
+    one half (Mnih and Hinton's balanced rule). The first guess is the axis of greatest variance.
     """
     centred, half = vectors - vectors.mean(axis=0), (len(vectors) + 1) // 2
     axis = centred[np.square(centred).sum(axis=1).argmax()]
@@ -116,9 +117,12 @@ def cluster_tree(vectors: np.ndarray) -> Tree:
 
 
 def context_vectors(before: np.ndarray, after: np.ndarray, size: int) -> np.ndarray:
-    """Return a unit vector for each of `size` ids, from the bigrams `before[n] after[n]`. Words
-    with the same neighbours get similar vectors: the main axes of their positive pointwise mutual
-    information."""
+    """Return word vectors of unit length, [size, dimension], learned from a text's bigrams.
+
+    Bigram n is the ids `before[n]` and `after[n]`, and `size` is the vocabulary's. The vectors are
+    the main axes of the positive pointwise mutual information, so words with the same neighbours
+    get similar ones.
+    """
     from scipy import sparse
     from scipy.sparse.linalg import svds
 
@@ -179,7 +183,9 @@ class Ontology:
         return levels
 
     def places(self, words: Sequence[str]) -> dict[int, str]:
-        """Map each word's index to its name in the file, matched as it is or in lower case."""
+        """Return the words that the hierarchy has, as a map from their index in `words` to their
+        name in it. A word is looked up as it is, and then in lower case. If none is found, the file
+        is refused."""
         found = {
             number: name
             for number, word in enumerate(words)
@@ -249,8 +255,8 @@ def wordnet_links(folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def _wordnet_records(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """Yield each record's file and line, and its fields. Licence lines begin with a space and are
-    skipped."""
+    """Yield each record of a WordNet file as its "FILE, line N" for messages, and its fields
+    without the gloss. The licence's lines are skipped."""
     for number, line in enumerate(Text.file(path), 1):
         if line.strip() and not line.startswith(" "):
             yield f"{path}, line {number}", line.partition("|")[0].split()
@@ -270,8 +276,8 @@ def _synsets(folder: Path, part: str) -> Iterator[tuple[str, str]]:
 
 
 def _first_senses(folder: Path, part: str) -> Iterator[tuple[str, tuple[int, str]]]:
-    """Yield each word of a part of speech, with the number of its senses that WordNet's corpus has
-    and its commonest synset."""
+    """Yield (word, (count, synset)) for each WordNet word of the part of speech `part`. The synset
+    is its commonest sense. The count is how many of its senses occur in WordNet's tagged corpus."""
     for where, fields in _wordnet_records(folder / f"index.{part}"):
         try:
             tagged, first, *_ = fields[5 + int(fields[3]) :]

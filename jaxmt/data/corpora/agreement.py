@@ -67,8 +67,8 @@ def _draw_minimal_pairs(distance: int, rng: random.Random) -> list[MinimalPair]:
 
 @functools.cache
 def pairs() -> list[MinimalPair]:
-    """Return the probe's minimal pairs. Each comes in the singular and in the plural, so a model
-    that ignores the subject scores 50%."""
+    """Return the test sentences for subject-verb agreement, each with its right and its wrong verb.
+    Each comes in the singular and in the plural, so a model that ignores the subject scores 50%."""
     rng, found = random.Random(0), list[MinimalPair]()
     for distance in DISTANCES:
         distinct: dict[MinimalPair, None] = {}
@@ -80,7 +80,8 @@ def pairs() -> list[MinimalPair]:
 
 @functools.cache
 def corpus() -> dict[str, list[str]]:
-    """Return the correct sentences of each split, by name. None occurs twice, or in the probe."""
+    """Return the generated corpus for subject-verb agreement, as grammatical sentences by split
+    name. None occurs twice, or among the test sentences of `pairs`."""
     rng, seen = random.Random(1), {pair.right for pair in pairs()}
     lines: list[str] = []
     while len(lines) < sum(SIZES.values()):

@@ -34,14 +34,16 @@ SHA256 = {
 
 
 class Corpus(NamedTuple):
-    """A named corpus of one of the applications."""
+    """A built-in corpus for a task other than translation, such as parsing or speech
+    recognition."""
 
     pairs: Callable[[str], Iterable[Pair]]  # gives the pairs of the split with that name
     synthetic: bool = False
     has_longer: bool = False  # whether it has a second test set, of longer inputs than in training
 
     def locate(self, name: str, split: str) -> Location:
-        """Return a split of this corpus, which is called `name`."""
+        """Load a split, such as "dev", downloading or generating it if need be. `name` is this
+        corpus's value of data.corpus."""
         label, of_files = f"{name} {split}", SOURCES[name] != "text"
         return formats.as_location(label, self.synthetic, label, self.pairs(split), of_files)
 
@@ -108,7 +110,7 @@ def _corpus_of_files(make: Callable[[], Path], synthetic: bool = True) -> Corpus
 
 
 def _algorithmic_corpus(name: str) -> Corpus:
-    """Return the corpus "copy", "reverse" or "sort"."""
+    """Return the corpus of lists of numbers to "copy", "reverse" or "sort", as `name` says."""
     return Corpus(
         lambda split: generated_text.algorithmic_corpus(name)[split], True, has_longer=True
     )

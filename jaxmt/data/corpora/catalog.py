@@ -124,7 +124,8 @@ def _locate_toy(split: str, languages: tuple[str, str]) -> Location:
 
 
 def monolingual_from_name(corpus: str, split: str, languages: tuple[str, str]) -> Location | None:
-    """Locate plain text by corpus name. A parallel corpus gives its target side."""
+    """Locate a split of a named corpus as text for a language model, or return None if there is no
+    such split. A parallel corpus gives its target side."""
     if corpus == "ptb":
         return Location(f"ptb {PTB_STEMS[split]}", False, [Text.file(ptb_path(split))])
     if corpus == "agreement":

@@ -40,11 +40,12 @@ class _TryAgain(Exception):
 def fetch(
     url: str, part: Path, check: Callable[[Path], None], *, verify: bool | str = True
 ) -> None:
-    """Download `url` into the file `part`, going on from where an earlier call stopped.
+    """Download `url` into the partial file `part`, resuming where an earlier call stopped.
 
     `check` must raise `InputError` if the finished file has the wrong content. If the transfer may
-    be to blame, the file is then fetched once more. `verify` is as in Requests. The caller keeps
-    other processes away from `part`, and moves or deletes it afterwards.
+    be to blame, the file is then fetched once more. `verify` is a path to CA certificates, or True
+    for Requests' own. The caller keeps other processes away from `part`, and moves or deletes it
+    afterwards.
     """
     transfer = _Transfer(url, part, verify)
     for is_last_try in False, True:
@@ -99,7 +100,7 @@ class _Transfer:
     def _attempt(self) -> None:
         """Make one request for the rest of the file, and write what arrives."""
         held = self.part.stat().st_size if self.part.exists() and self.version_file.exists() else 0
-        # One byte again, since the range after a whole file would be refused.
+        # Ask for the last byte again, since a range that starts at the file's end is refused.
         start = max(held - 1, 0)
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
         with requests.get(
@@ -124,8 +125,8 @@ class _Transfer:
             self._receive(response, start)
 
     def _continues(self, response: requests.Response, start: int) -> bool:
-        """Return True if the response is the rest, from byte `start`, of the version that was
-        begun."""
+        """Return True if the response can be appended to the partial download: it starts at byte
+        `start`, and the server's file has not changed since the download began."""
         fits = response.headers.get("Content-Range", "").startswith(f"bytes {start}-")
         return fits and self.version_file.read_bytes() == _file_version(response).encode()
 
@@ -148,7 +149,8 @@ class _Transfer:
             os.fsync(stream.fileno())
 
     def _failure(self, reason: str) -> DownloadError:
-        """Return the error for giving up. The partial file is kept only if it can be resumed."""
+        """Return the error for giving up on the download, and delete the partial file unless it can
+        be resumed."""
         held = self.part.stat().st_size if self.part.exists() else 0
         if not (held and self.version_file.exists()):
             self.discard()
@@ -167,8 +169,8 @@ def _total_size(response: requests.Response) -> int | None:
 
 
 def _file_version(response: requests.Response) -> str:
-    """Return the file's size and its ETag or date, which change when the file does. They are
-    compared here, since a server may ignore `If-Range`."""
+    """Return a string that identifies the version of the server's file: its size, and its ETag or
+    date. It is compared on resuming, since a server may ignore `If-Range`."""
     validator = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
     return f"{_total_size(response)} {validator}"
 

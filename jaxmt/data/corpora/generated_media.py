@@ -60,11 +60,12 @@ def _write_corpus(
     write: Callable[[str, str, random.Random, Path], None],
     suffix: str,
 ) -> Path:
-    """Return the cached folder of the corpus `name`, writing it first if need be.
+    """Return the cached folder of a generated corpus of images or recordings, writing it first if
+    need be.
 
-    `splits()` gives pairs of a description and a target. `write(split, description, rng, path)`
-    renders one description as a file with that suffix, and SPLIT.tsv lists the files with their
-    targets.
+    `splits()` gives each split's pairs of a description, such as a formula, and a target.
+    `write(split, description, rng, path)` renders one description as a file with that `suffix`.
+    SPLIT.tsv lists the files with their targets.
     """
 
     def fill(folder: Path) -> None:
@@ -82,20 +83,21 @@ def _write_corpus(
 
 
 def _draw_symbol(rng: random.Random) -> str:
-    """Draw a letter or a digit."""
+    """Return a random letter or digit, in LaTeX."""
     return rng.choice(LETTERS if rng.random() < 0.65 else "0123456789")
 
 
 def _draw_operand(rng: random.Random) -> str:
-    """Draw the one or two symbols that a subscript, a superscript or a part of a fraction holds."""
+    """Return one or two random symbols in LaTeX, for a subscript, a superscript or half of a
+    fraction."""
     if rng.random() < 0.6:
         return _draw_symbol(rng)
     return f"{_draw_symbol(rng)} {rng.choice(['', '+', '-'])} {_draw_symbol(rng)}"
 
 
 def _draw_term(rng: random.Random, nested: bool) -> str:
-    """Draw a term in LaTeX. Unless it is `nested` in another, it may have a root, brackets or a
-    function."""
+    """Return a random term of a formula, in LaTeX. Unless it is `nested` in another, it may have a
+    root, brackets or a function."""
     letter, first, second = rng.choice(LETTERS), _draw_operand(rng), _draw_operand(rng)
     forms = [first, f"{letter}^{{{first}}}", f"{letter}_{{{first}}}"]
     forms += [f"{letter}_{{{first}}}^{{{second}}}", rf"\frac{{{first}}}{{{second}}}"]
@@ -106,8 +108,8 @@ def _draw_term(rng: random.Random, nested: bool) -> str:
 
 
 def draw_formula(lengths: range, rng: random.Random) -> Pair:
-    """Draw a formula whose number of tokens is in `lengths`. It is both the description and the
-    target."""
+    """Return a random formula in tokenised LaTeX, twice: as the text to render and as the target.
+    Its number of tokens is in `lengths`."""
     wanted = rng.choice(lengths)
     while True:
         text = pretokenize.tokenize_latex(_draw_term(rng, False))
@@ -136,8 +138,9 @@ def render_formula(text: str, rng: random.Random) -> Image.Image:
 
 
 def formula_corpus(name: str, lengths: range, train: int, held_out: int) -> Path:
-    """Return the folder of a corpus of rendered formulas with that many tokens. It has `train`
-    training images, and `held_out` each for dev and test."""
+    """Return the cached folder of a corpus of rendered formulas, generating it if need be. Each
+    formula's number of tokens is in `lengths`. There are `train` training images, and `held_out`
+    each for dev and test."""
 
     def write(split: str, text: str, rng: random.Random, path: Path) -> None:
         render_formula(text, rng).save(path)
@@ -147,7 +150,8 @@ def formula_corpus(name: str, lengths: range, train: int, held_out: int) -> Path
 
 
 def draw_scene(most: int, rng: random.Random) -> Pair:
-    """Draw from two to `most` shapes. Return them as JSON, and their caption in reading order."""
+    """Choose a random scene of two to `most` coloured shapes. Return them as JSON for rendering,
+    and their caption in reading order."""
     places = sorted(rng.sample(range(len(PLACES)), rng.randint(2, most)))
     pick = rng.choice
     things = [(pick(list(RADII)), pick(COLOURS), pick(list(SHAPES)), at) for at in places]
@@ -156,8 +160,8 @@ def draw_scene(most: int, rng: random.Random) -> Pair:
 
 
 def _render_scene(split: str, things: str, rng: random.Random, path: Path) -> None:
-    """Write the image of a scene that `draw_scene` described, moving each shape a little at
-    random."""
+    """Render a scene as an image at `path`, moving each shape a little at random. `things` is a
+    JSON list of each shape's size, colour, kind and place. `split` is unused."""
     page = Image.new("RGB", (OVERSAMPLING * SCENE_PIXELS,) * 2, "white")
     for size, colour, shape, place in json.loads(things):
         slack = SCENE_PIXELS / 6 - RADII[size]
@@ -177,7 +181,7 @@ def scene_corpus(name: str, most: int, train: int, held_out: int) -> Path:
 
 
 def _draw_digits(rng: random.Random) -> formats.Pair:
-    """Draw two to five digits, and return them as figures and as words."""
+    """Return two to five random digits as figures and as words, such as ("42", "four two")."""
     digits = rng.choices(range(10), k=rng.randint(2, 5))
     return "".join(map(str, digits)), " ".join(DIGITS[digit] for digit in digits)
 

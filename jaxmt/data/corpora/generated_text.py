@@ -28,9 +28,12 @@ VERBS = ["sees", "follows", "likes", "finds"]
 
 @functools.cache
 def draw_splits(draw: Callable[[random.Random], Pair], train: int, held_out: int) -> Splits:
-    """Call `draw` until there are `train` training pairs, and `held_out` pairs each for dev and
-    test, all with different sources. They are shuffled, so that the common ones do not gather in
-    one split."""
+    """Return the splits "train", "dev" and "test" of a generated corpus, in which no source
+    repeats.
+
+    `draw` returns one random pair. There are `train` training pairs, and `held_out` each for dev
+    and test. They are shuffled, so that the common ones do not gather in one split.
+    """
     rng, found = random.Random(0), dict[str, str]()
     while len(found) < train + 2 * held_out:
         found.setdefault(*draw(rng))
@@ -40,8 +43,8 @@ def draw_splits(draw: Callable[[random.Random], Pair], train: int, held_out: int
 
 @functools.cache
 def algorithmic_corpus(name: str) -> Splits:
-    """Return the splits of the corpus "copy", "reverse" or "sort". The split "longer" has longer
-    lists than any that is trained on."""
+    """Return the splits of a corpus of lists of numbers to "copy", "reverse" or "sort", as `name`
+    says. The extra split "longer" has longer lists than any that is trained on."""
 
     def draw(lengths: tuple[int, int], rng: random.Random) -> Pair:
         numbers = rng.choices(range(NUMBERS), k=rng.randint(*lengths))

@@ -42,14 +42,14 @@ def split_name(corpus: str, split: str) -> str:
 
 
 def is_exported(corpus: str, languages: tuple[str, str]) -> bool:
-    """Return True if the set's text files are in the cache folder already, so nothing need be
-    fetched."""
+    """Return True if a TFDS data set has already been written as text files into the cache folder,
+    so that nothing need be fetched."""
     return _cache_entry(corpus, languages).exists()
 
 
 def paths(corpus: str, split: str, languages: tuple[str, str]) -> list[Path]:
-    """Return the source's and the target's text file, fetching the set if need be. Return no files
-    if the set has no such split."""
+    """Return the source's and the target's text file for a split of a TFDS data set, fetching it if
+    need be. Return [] if it has no such split."""
     entry = _cache_entry(corpus, languages)
     with locked(entry):
         drop_if_damaged(entry)
@@ -60,14 +60,15 @@ def paths(corpus: str, split: str, languages: tuple[str, str]) -> list[Path]:
 
 
 def _cache_entry(corpus: str, languages: tuple[str, str]) -> Path:
-    """Return the cache folder for a set's text files, which both directions of a language pair
-    share."""
+    """Return the cache folder for a TFDS data set's text files. Both directions of a language pair
+    share it."""
     key = " ".join([corpus, *sorted(languages), os.environ.get("TFDS_DATA_DIR", "")])
     return files.cache_folder() / "tfds" / digest_text(key)
 
 
 def _export(name: str, languages: tuple[str, str], entry: Path) -> None:
-    """Have a child process write the set's text files, and make them the cache entry `entry`."""
+    """Have a child process write the TFDS data set `name` as text files, into the cache folder
+    `entry`."""
     log.info("Reading %s through TensorFlow Datasets", name)
     with building(entry) as partial:
         command = [sys.executable, "-P", "-m", __name__, name, str(partial), *languages]
@@ -79,7 +80,8 @@ def _export(name: str, languages: tuple[str, str], entry: Path) -> None:
 
 
 def _write_splits(name: str, folder: Path, languages: Sequence[str]) -> None:
-    """Write the set's train, validation and test splits into `folder`, as SPLIT.LANGUAGE."""
+    """Write the train, validation and test splits of the TFDS data set `name` into `folder`, as
+    SPLIT.LANGUAGE."""
     sources = _open_splits(name)
     if "train" not in sources:
         raise InputError(f"it has no train split, only {', '.join(sources)}")
@@ -118,8 +120,9 @@ def _open_splits(name: str) -> Mapping[str, Any]:
 
 
 def _needs_unpacking(builder: Any) -> bool:
-    """Return True if a TFDS builder's set is published only as archives, and TFDS has not unpacked
-    any yet. TFDS would miss TensorFlow only after downloading them, which may take hours."""
+    """Return True if a TFDS builder's data is published only as archives, and TFDS has not unpacked
+    any yet. Unpacking needs TensorFlow, whose absence TFDS would notice only after hours of
+    downloading."""
     names = [info.filename or url for url, info in (builder.url_infos or {}).items()]
     is_archived = bool(names) and all(name.endswith(ARCHIVE_SUFFIXES) for name in names)
     return is_archived and not any(Path(builder.data_dir_root).glob("downloads/extracted/*"))

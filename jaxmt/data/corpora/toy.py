@@ -44,7 +44,8 @@ def _parse_noun(entry: str) -> Noun:
 
 
 def _parse_verb(entry: str, case: int) -> Verb:
-    """Parse a verb's three English and three German forms. `case` is that of its object."""
+    """Parse an entry such as "sees see seen sieht sehen gesehen". `case` is the grammatical case of
+    the verb's object."""
     sees, see, seen, sieht, sehen, gesehen = entry.split()
     return Verb((sees, see, seen), (sieht, sehen, gesehen), case)
 
@@ -193,7 +194,8 @@ _NOTHING = _Phrase([], [])
 
 
 def _word(english: str, german: str) -> _Phrase:
-    """Return a phrase of one word. If one language's form is empty, the other word has no link."""
+    """Return a phrase of one English word aligned to one German word. If either is "", the other
+    stands alone and has no alignment link."""
     word = _Word(english, german)
     return _Phrase([word] if english else [], [word] if german else [])
 
@@ -219,6 +221,7 @@ class _Grammar:
         return self.uniform() < probability
 
     def pick(self, items: Sequence[Item]) -> Item:
+        """Return one of the items at random."""
         return items[int(self.uniform() * len(items))]
 
     def sentence(self) -> _Phrase:
@@ -274,8 +277,8 @@ class _Grammar:
         return [subject, finite, main, thing, place, time]
 
     def being(self, case: int) -> tuple[_Phrase, bool]:
-        """Draw a name, a person or an animal in that grammatical case. Also return whether it is
-        plural."""
+        """Return a random phrase for a name, a person or an animal in that grammatical case, and
+        whether it is plural."""
         if self.flip(0.15):
             name = self.name()
             return _word(name, name), False
@@ -314,8 +317,8 @@ class _Grammar:
 
 @functools.cache
 def generate() -> dict[str, list[Pair]]:
-    """Return the three splits by name. They are the same everywhere, and no sentence occurs
-    twice."""
+    """Return the toy English-German corpus as the splits "train", "dev" and "test". It is the same
+    on every machine, and no sentence occurs twice."""
     grammar = _Grammar(seed=2015)
     pairs: dict[str, Pair] = {}
     while len(pairs) < sum(SIZES.values()):
@@ -331,7 +334,8 @@ def generate() -> dict[str, list[Pair]]:
 
 @functools.cache
 def link_lines(split: str, from_english: bool) -> list[str]:
-    """Return a split's true word alignments as lines in Pharaoh format, for either direction."""
+    """Return the true word alignments of a split of the toy corpus, as lines in Pharaoh format.
+    `from_english` says whether English is the source."""
     pairs = generate()[split]
     return [
         as_line(pair.links if from_english else ((j, i) for i, j in pair.links)) for pair in pairs

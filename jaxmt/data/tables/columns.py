@@ -46,8 +46,8 @@ _NOT_TEXT: dict[NonText, Callable[[str], object]] = {
 
 
 def by_number(columns: str) -> ColumnPair | None:
-    """Return the columns that data.columns picks if it is two numbers, which count from 1, or
-    None."""
+    """Parse a value of data.columns such as "2,3" into indices from 0, here (1, 2). Return None
+    unless it is two numbers."""
     if not (match := re.fullmatch(r" *([1-9]\d*) *, *([1-9]\d*) *", columns)):
         return None
     return int(match[1]) - 1, int(match[2]) - 1
@@ -56,11 +56,12 @@ def by_number(columns: str) -> ColumnPair | None:
 def by_name(
     header: Sequence[str], columns: str, pair: tuple[str, str], place: str
 ) -> ColumnPair | None:
-    """Return the source's and the target's column in a header, or None if it lacks them.
+    """Return the indices of the source's and the target's column in a header, or None if it lacks
+    them.
 
-    `columns` is data.columns. If that is empty, the header is searched for the two languages in
-    `pair`, and then for names such as "source" and "target". If two columns fit one side, the
-    header at `place` is refused.
+    `columns` is data.columns, such as "en,de". If it is empty, the header is searched for the two
+    languages in `pair`, and then for names such as "source" and "target". Two columns that fit the
+    same side are refused, with `place` naming the header in the message.
     """
     labels = [cell.strip().strip('"') for cell in header]
     short = list(map(_last_name, labels))
@@ -76,13 +77,20 @@ def by_name(
         return None
     if several := next((matches for matches in found if len(matches) > 1), None):
         listed = " and ".join(repr(labels[column]) for column in several[:2])
-        raise InputError(f"{place}: both {listed} fit; choose with data.columns=SOURCE,TARGET")
+        raise InputError(
+            f"{place}: both {listed} fit the same side of a pair; choose with "
+            "data.columns=SOURCE,TARGET"
+        )
     return None if found[0] == found[1] else (found[0][0], found[1][0])
 
 
 def language_columns(header: Sequence[str], pick: ColumnPair) -> list[tuple[int, int]]:
-    """Return (side, column) for each column that gives a picked column's language, as sourceLang
-    does for sourceString. The source's side is 0."""
+    """Find the columns that state the language of the source or the target, as sourceLang does for
+    sourceString.
+
+    `pick` has the indices of the source's and the target's column. Each result is (side, index),
+    where the side is 0 for the source and 1 for the target.
+    """
     words = [set(_words(_last_name(label))) for label in header]
     return [
         (side, column)
@@ -102,8 +110,12 @@ def has_usual_names(cells: Sequence[str]) -> bool:
 
 
 def looks_like_header(cells: Sequence[str], pick: ColumnPair, pair: tuple[str, str]) -> bool:
-    """Return True if a row reads like a header: a picked cell names one of the languages in
-    `pair`, or two cells consist of a language and of words that are usual in column names."""
+    """Return True if a row's cells read like column names, and not like sentences.
+
+    `pick` has the source's and the target's column, and `pair` their languages. It is enough that
+    one of those two cells names a language of the pair. Otherwise, two different cells must each
+    consist of a language or of words that are usual in column names.
+    """
     labels = [cell.strip().strip('"') for cell in cells]
     names = {name for language in pair for name in languages.names(language, *pair)}
 
@@ -140,7 +152,7 @@ def non_text_kind(cells: Sequence[str]) -> NonText | None:
 
 
 def format_cells(cells: Sequence[object]) -> str:
-    """Return a row's cells with their numbers, for a message."""
+    """Return a row's first cells for a message, numbered as in "1: 'id', 2: 'text'"."""
     return ", ".join(f"{n}: {str(x).strip()[:40]!r}" for n, x in enumerate(cells[:12], 1))
 
 
@@ -158,8 +170,8 @@ def _words(label: str) -> list[str]:
 
 
 def _columns_with_role(labels: Sequence[str], names: Sequence[str]) -> list[int]:
-    """Return the columns that have one of the `names` or, failing that, one of them followed by a
-    word for text, as in source_text."""
+    """Return the indices of the column `labels` that are one of the `names`, such as "source".
+    Failing that, a name followed by a word for text counts, as in source_text."""
     exact = [column for column, label in enumerate(labels) if label.lower() in names]
     return exact or [
         column

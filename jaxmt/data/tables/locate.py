@@ -47,7 +47,9 @@ def matching_files(path: str) -> list[Path]:
 
 
 def from_table(path: Path, form: Form) -> Location:
-    """Locate the pairs of one table, or of all the tables that match a path with `*`."""
+    """Extract the pairs of a table, or of all the tables that match a path with `*`, and return
+    them as a split. They are written once into the cache folder. `form` has the settings for
+    reading a table."""
     tables = list(map(_open_table, matching_files(str(path)) or [path]))
     readers = [_reader_for(table, form) for table in tables]
     contents = [(table.digest(), table.short_name()) for table in tables]
@@ -59,7 +61,8 @@ def from_table(path: Path, form: Form) -> Location:
 
 
 def _open_table(path: Path) -> Text:
-    """Return the table's text, naming the member if the file is a zip. A pipe is refused."""
+    """Return a table's file as a `Text`, refusing a pipe. For a zip, messages will name the file
+    inside it too."""
     (text := Text.file(path)).check_is_stored()
     return Text.file(path, text.inner_name()) if compression.is_zip(path) else text
 
@@ -74,7 +77,8 @@ def _reader_for(text: Text, form: Form) -> TableReader:
 
 
 def _write_pairs(readers: Sequence[TableReader], path: Path, folder: Path) -> None:
-    """Write all the readers' pairs into `folder`, with a record of how the tables were read."""
+    """Write all the tables' pairs into `folder` as the files "sources" and "targets", with
+    facts.json on how they were read. `path` names the tables in the error if they have no pairs."""
     pairs = (pair for reader in readers for pair in reader.pairs())
     write_parallel([folder / side for side in SIDES], pairs)
     if not any(reader.count for reader in readers):

@@ -66,7 +66,9 @@ class TableReader:
         self._messages: list[str] = []
 
     def pairs(self) -> Iterator[list[str]]:
-        """Yield each row's source and target, each as one line of text."""
+        """Yield each row's [source, target], each as one line of text. A faulty row is refused or,
+        if the settings allow, skipped. An empty cell in training data may be yielded as "", to be
+        dropped later."""
         form = self._form
         for place, cells in self._picked_cells():
             pair = [self._as_line(cell, place) for cell in cells]
@@ -83,8 +85,8 @@ class TableReader:
         raise NotImplementedError
 
     def notices(self) -> list[Notice]:
-        """Return warnings about rows that the user's settings left out, and columns that they
-        picked."""
+        """Return the warnings from reading the table, such as how many rows data.skip_incomplete
+        left out. Call this after `pairs` has finished."""
         messages = self._messages + [
             f"{count:,} rows of {self.name} {reason.value} and are left out, from "
             f"{self._first_left_out[reason]} on."
@@ -94,16 +96,19 @@ class TableReader:
         return [Notice(kind=NoticeKind.TABLE_ROWS, message=message) for message in messages]
 
     def _picked_cells(self) -> Iterator[tuple[str, Sequence[object]]]:
-        """Yield each row's place, and its source and target. A missing one is None."""
+        """Yield each row's place for messages, such as "line 3", and its source and target cell. A
+        missing cell is None."""
         raise NotImplementedError
 
     def _remedy(self) -> str:
-        """Return the advice to give in the error about a row that lacks a side."""
+        """Return the advice to give in the error about a row that lacks its source or its
+        target."""
         return SKIP_ADVICE
 
     def _leave_out(self, place: str, reason: _RowFault, refusal: str) -> None:
-        """Count the row at `place` as left out if the settings allow that, or else raise
-        `refusal`."""
+        """Count the faulty row at `place`, such as "line 3", as skipped for that `reason`. Unless
+        data.skip_incomplete is set or the file is TMX, raise an error with the text `refusal`
+        instead."""
         # A translation memory may hold many languages, and few units have them all.
         if not self._form.skip_incomplete and self._form.format != "tmx":
             raise InputError(f"{self._at(place)}: {refusal}")
@@ -113,9 +118,12 @@ class TableReader:
     def _has_the_languages(
         self, place: str, cells: Sequence[object], language_columns: list[tuple[int, int]]
     ) -> bool:
-        """Return False, and leave the row out, if its columns such as sourceLang state other
-        languages than the config's. `language_columns` holds the side (0 for the source) and the
-        index of each such column."""
+        """Return True unless the row's columns such as sourceLang state other languages than the
+        config's.
+
+        Such a row raises an error, or is counted as skipped if the settings allow.
+        `language_columns` has the side (0 for the source) and the index of each such column.
+        """
         for side, column in language_columns:
             wanted = self._form.languages[side]
             stated = str(cells[column] or "").strip() if column < len(cells) else ""
@@ -148,7 +156,8 @@ class TableReader:
         return line
 
     def _at(self, place: str) -> str:
-        """Return the file's name with a place in it, to begin a message."""
+        """Return the start of a message about a row, such as "pairs.tsv, line 3" for the `place`
+        "line 3"."""
         return f"{self._text.origin}, {place}"
 
 
@@ -169,6 +178,8 @@ class DelimitedReader(TableReader):
     _pick = 0, 1
 
     def describe(self) -> str:
+        """Describe the separator, the quoting, the two columns and the header that were used, for
+        the log and the manifest."""
         dialect = rows.describe_dialect(self._delimiter, self._quoted)
         picked = f"columns {self._pick[0] + 1} and {self._pick[1] + 1}"
         header = ", with no header"
@@ -178,8 +189,8 @@ class DelimitedReader(TableReader):
         return f"as {self._form.format} ({dialect}), {picked}{header}"
 
     def _picked_cells(self) -> Iterator[tuple[str, Sequence[object]]]:
-        """Find the header and the two columns, and then yield each sound row's place and its two
-        cells."""
+        """Find the header and the two columns, and then yield each row's place, such as "line 3",
+        with its source and target. A faulty row is refused or, if the settings allow, skipped."""
         every = self._rows()
         sample = list(itertools.islice(every, SAMPLE))
         start = self._find_header(sample[:HEADER_ROWS])
@@ -209,7 +220,8 @@ class DelimitedReader(TableReader):
                 yield place, pair
 
     def _rows(self) -> Iterator[Row]:
-        """Decide the separator and the quoting, and return the rows that are not blank."""
+        """Set the reader's separator and quoting, from the settings or by guessing. Return the rows
+        after data.skip_rows that are not blank."""
         text, form = self._text, self._form
         self._check_is_not_markup()
         sample = list(itertools.islice(text.verbatim(), form.skip_rows + SAMPLE))
@@ -271,8 +283,8 @@ class DelimitedReader(TableReader):
         )
 
     def _has_header(self, lines: list[str], mark: str) -> bool:
-        """Return True if `mark` splits the first line that contains it into the names of the two
-        columns."""
+        """Return True if the candidate separator `mark` reveals a header: it splits the first line
+        that contains it into cells that name a source and a target column."""
         names = "" if columns.by_number(self._form.columns) else self._form.columns
         cells = next((line.split(mark) for line in lines if mark in line.strip(mark)), [])
         if any(other in cell for cell in cells for other in rows.SEPARATORS):
@@ -280,8 +292,9 @@ class DelimitedReader(TableReader):
         return bool(columns.by_name(cells, names, self._form.languages, self._text.origin))
 
     def _find_header(self, top: list[Row]) -> int:
-        """Look for a header among the `top` rows, note it and the two columns to read, and return
-        the index of the first row of data. Titles may stand above a header."""
+        """Return the index of the first row of data among the table's `top` rows, which is 0 if
+        there is no header. Also set the reader's header and its source and target columns. Titles
+        may stand above a header."""
         form, numbers = self._form, columns.by_number(self._form.columns)
         self._pick = numbers or (0, 1)
         for index, row in enumerate(top):
@@ -300,8 +313,8 @@ class DelimitedReader(TableReader):
         return 0
 
     def _named_in(self, row: Row) -> columns.ColumnPair | None:
-        """Return the source's and the target's column if the row is a header, and otherwise
-        None."""
+        """Return the indices of the source's and the target's column if this row is a header that
+        names them, and otherwise None."""
         form, at = self._form, self._at(row.place)
         if not (numbers := columns.by_number(form.columns)):
             return columns.by_name(row.cells, form.columns, form.languages, at)
@@ -335,7 +348,9 @@ class DelimitedReader(TableReader):
                 )
 
     def _check_is_text(self, sample: list[Row]) -> None:
-        """Refuse ids, scores, URLs and the like as a side, in a table that has other columns."""
+        """Refuse a table of three or more columns if its source or target column seems to be the
+        wrong one, since it holds ids, numbers, URLs or the like. If data.columns chose it, numbers
+        give only a warning."""
         wide = [row for row in sample if len(row.cells) > max(2, *self._pick)]
         if len(wide) * 2 < len(sample) or len(wide) < 2:
             return
@@ -391,8 +406,8 @@ class DelimitedReader(TableReader):
         return not rows.count_irregular_rows(self._text, self._delimiter, quoted=False)
 
     def _remedy(self) -> str:
-        """Return the advice for a row that lacks a side. If it is the first, it may be a title, or
-        the file may be in another format."""
+        """Return the advice for the error about a row that lacks its source or its target. The
+        first row of a file may be a title, or show that the file is in another format."""
         if self.count or self._header:
             return SKIP_ADVICE
         remedy = f"If it is a title, set data.skip_rows=1. Otherwise {SKIP_ADVICE}"
@@ -426,6 +441,8 @@ class RecordReader(TableReader):
         self._picked: tuple[dict[str, None], dict[str, None]] = {}, {}  # fields read, by side
 
     def describe(self) -> str:
+        """Describe the format and the fields that were read as source and target, for the log and
+        the manifest."""
         sides = " and ".join(" or ".join(map(repr, list(names)[:8])) for names in self._picked)
         left_out = self._left_out.total() if self._form.format == "tmx" else 0
         lacking = f", without {left_out:,} units that lack one of them" if left_out else ""
@@ -433,8 +450,8 @@ class RecordReader(TableReader):
         return f"as {kind}, fields {sides}{lacking}" if self.count else "with no pairs"
 
     def _picked_cells(self) -> Iterator[tuple[str, Sequence[object]]]:
-        """Yield each record's place, and its source and target. Refuse a file in which no record
-        has both."""
+        """Yield each record's place for messages, such as "item 3", with its source and target. A
+        missing one is None. Refuse a file in which no record has both."""
         form = self._form
         read = {"jsonl": rows.read_json, "parquet": rows.read_parquet, "tmx": rows.read_tmx}[
             form.format
@@ -468,9 +485,12 @@ class RecordReader(TableReader):
     def _fields(
         self, names: tuple[str, ...]
     ) -> tuple[columns.ColumnPair | None, list[tuple[int, int]]]:
-        """Return, for a record with these field names, the indices of its source and target (or
-        None), and its `columns.language_columns`. One side's fields must not differ in script, like
-        zh-CN and zh-TW."""
+        """Choose the source and target among a record's field `names`, and remember the choice.
+
+        Return their two indices, or None, and the (side, index) of each field that states a side's
+        language. Refuse a file whose records give one side in different scripts, such as zh-CN and
+        zh-TW.
+        """
         form = self._form
         if not (pick := columns.by_name(names, form.columns, form.languages, self._text.origin)):
             return None, []

@@ -100,7 +100,7 @@ def read_json(text: Text) -> Iterator[Record]:
 
 
 def _json_array(text: Text) -> Iterator[tuple[str, object]]:
-    """Return the place and the value of each item in a file that is one JSON array."""
+    """Return each item of a file that is one JSON array, as its place ("item 3") and its value."""
     with text.opened() as stream:
         try:
             items = json.load(stream)
@@ -110,8 +110,8 @@ def _json_array(text: Text) -> Iterator[tuple[str, object]]:
 
 
 def _json_lines(text: Text) -> Iterator[tuple[str, object]]:
-    """Yield the place and the JSON value of each line that is not blank, with None for invalid
-    JSON."""
+    """Yield each line that is not blank as its place ("line 3") and its JSON value, with None for
+    invalid JSON."""
     for number, line in enumerate(text.verbatim(), 1):
         if line.strip():
             try:
@@ -141,7 +141,8 @@ def read_parquet(text: Text) -> Iterator[Record]:
 
 
 def read_tmx(text: Text) -> Iterator[Record]:
-    """Yield each translation unit's segments, by language."""
+    """Yield a record for each translation unit of a TMX file, with language codes as its field
+    names and the sentences as their values."""
     body, count = None, 0
     with text.opened() as stream:
         try:
@@ -183,8 +184,9 @@ def _local_tag(element: ElementTree.Element) -> str:
 
 
 def _flatten(place: str, record: Mapping[str, object]) -> Record:
-    """Return the record with the fields of nested objects named by their dotted paths. It does not
-    recurse, since the nesting may be very deep."""
+    """Return a JSON object as a flat `Record`, with nested fields named by dotted paths such as
+    "translation.en". `place` names it in messages. It does not recurse, since the nesting may be
+    very deep."""
     names, values = [], []
     stack = [("", iter(record.items()))]
     while stack:
@@ -250,7 +252,8 @@ def is_quoted(text: Text, delimiter: str) -> bool:
 
 
 def count_irregular_rows(text: Text, delimiter: str, quoted: bool) -> int:
-    """Return how many rows do not have the commonest number of cells, if read in this dialect."""
+    """Return how many rows lack the commonest number of cells, when the file is split at
+    `delimiter`. `quoted` says whether to honour CSV's quotes."""
     widths = _count_widths(read_delimited(text.verbatim(), text.origin, delimiter, quoted))
     return widths.total() - max(widths.values(), default=0)
 
@@ -279,7 +282,8 @@ def _is_more_regular_quoted(text: Text, delimiter: str) -> bool:
 
 
 def _count_regular_rows(sample: Sequence[str], mark: str) -> int:
-    """Return how many rows `mark` divides into the commonest number of cells, of two or more."""
+    """Return how many of the sample's rows have the commonest number of cells, when split at the
+    candidate separator `mark`. Rows of one cell do not count."""
     parsed: list[Row] = []
     lines = iter(sample)
     while operator.length_hint(lines):

@@ -14,8 +14,11 @@ HOP = "<hop>"
 
 
 class LabelTokenizer(WordTokenizer):
-    """Encodes a whole line as one class label. With several `hops`, the label is preceded by the
-    symbol HOP, which has the last id, for each step at which the decoder only attends."""
+    """Encodes a whole line as one class label, for classification.
+
+    `hops` is the number of decoder steps. The last one emits the label. Each earlier one only
+    attends to the source, and emits the filler symbol HOP, which has the last id.
+    """
 
     kind, by_line = "labels", True
 
@@ -25,21 +28,26 @@ class LabelTokenizer(WordTokenizer):
         self._symbols.append(HOP)
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the number of decoder
+        steps."""
         return TokenizerOptions(hops=self.hops)
 
     def split(self, line: str) -> list[str]:
+        """Return the symbol of each decoder step: `hops - 1` times the filler HOP, and then the
+        whole line as one label. A blank line gives none."""
         label = " ".join(self.casing.composed(line).split())
         return [HOP] * (self.hops - 1) + [label] if label else []
 
     def encode(self, line: str) -> list[int]:
-        """Return HOP's id for each hop but the last, and then the label's id. A blank line gives no
-        ids."""
+        """Return `hops - 1` ids of the filler HOP, and then the id of the line's label. A blank
+        line gives no ids."""
         if not (steps := self.split(line)):
             return []
         return [len(self) - 1] * (self.hops - 1) + [self._ids.get(steps[-1], UNK)]
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
-        """Return the label that follows the hops."""
+        """Return the class label, skipping the first `hops - 1` ids, which are fillers.
+        `replacements` is ignored."""
         return " ".join(self._symbols[index] for index in ids[self.hops - 1 :])
 
 
@@ -55,10 +63,13 @@ class SentenceTokenizer(WordTokenizer):
         self.longest, self.depth = longest, 1 + longest
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the most words at one
+        source position."""
         return TokenizerOptions(longest=self.longest)
 
     def _sentences(self, line: str) -> list[list[str]]:
-        """Return the words at each position: a sentence, or a part of one that is too long."""
+        """Split the line into sentences, each a list of words that takes one source position. A
+        sentence of more than `longest` words is cut into several lists."""
         whole: list[list[str]] = []
         for word in with_stops_apart(line).split():
             if not whole or whole[-1][-1][-1] in SENTENCE_ENDS:
@@ -72,15 +83,18 @@ class SentenceTokenizer(WordTokenizer):
         ]
 
     def encode(self, line: str) -> list[int]:
-        """Return one placeholder id for each position. The words' ids are in `array`."""
+        """Return one placeholder id (BOS) for each sentence of the line. Only `array` gives the ids
+        of the words."""
         return [BOS] * len(self._sentences(line))
 
     def split(self, line: str) -> list[str]:
+        """Return the text at each source position: a sentence, or a part of one that is too
+        long."""
         return list(map(" ".join, self._sentences(line)))
 
     def array(self, line: str) -> np.ndarray:
-        """Return [position, depth]: a placeholder id, then the sentence's word ids, padded with
-        PAD."""
+        """Return the line as [sentence, 1 + longest]. Each row has a placeholder id and then the
+        sentence's word ids, padded with PAD."""
         ids, rows = iter(super().encode(with_stops_apart(line))), []
         for words in self._sentences(line):
             padding = [PAD] * (self.longest - len(words))
@@ -101,9 +115,12 @@ class TreeTokenizer(WordTokenizer):
         return cls([TAG, *(side + label for label in labels for side in "()")])
 
     def split(self, line: str) -> list[str]:
+        """Return the symbols of a tree in Treebank brackets, such as "(NP", "XX" for a word, and
+        ")NP"."""
         return read_each([line], "the tree")[0].symbols
 
     def encode(self, line: str) -> list[int]:
+        """Return the ids of a bracketed tree's symbols. All its words get the same id."""
         return [self._ids.get(symbol, UNK) for symbol in self.split(self.casing.composed(line))]
 
     def tree_of(self, ids: Sequence[int], source: str) -> str:

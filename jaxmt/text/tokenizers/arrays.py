@@ -19,9 +19,12 @@ from jaxmt.text.tokenizers.words import BOS, TokenizerOptions, TokenizerRecord, 
 
 
 class ArrayReader(WordTokenizer):
-    """The base of the tokenizers whose lines are paths. `patch` is a patch's (height, width,
-    channels), and `rows` patches make a column. `options` are the subclass's arguments, which are
-    stored."""
+    """The base of the tokenizers whose lines are the paths of recordings, images or feature grids.
+
+    A file is cut into patches, each of which is one source position. `patch` is their (height,
+    width, channels), and `rows` of them make a column. `options` are the subclass's constructor
+    arguments, which are stored with a run.
+    """
 
     seconds_per_position = 0.0
 
@@ -31,14 +34,17 @@ class ArrayReader(WordTokenizer):
         self.depth = 1 + np.prod(patch).item()
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with a run, such as the patch size."""
         return self._arguments
 
     @classmethod
     def from_record(cls, record: TokenizerRecord) -> Self:
+        """Rebuild a reader from the constructor arguments in its stored record. It has no words."""
         return cls(**msgspec.to_builtins(record.options))
 
     def with_composed_accents(self) -> Self:
-        """Return the reader itself, since a path must stay as it is typed."""
+        """Return the reader unchanged: its lines are paths, which Unicode normalisation could
+        break."""
         return self
 
     def _read(self, path: str) -> np.ndarray:
@@ -54,8 +60,11 @@ class ArrayReader(WordTokenizer):
         return np.pad(grid, [(0, 0), (0, -grid.shape[1] % self.patch[1]), (0, 0)])
 
     def array(self, line: str) -> np.ndarray:
-        """Return the file's patches as [position, depth]: a placeholder id, then the features'
-        bits."""
+        """Read the file that the line names, and return its patches as int32 [patch, 1 + features].
+
+        Each row has a placeholder id, and then the patch's float32 features bit-cast to int32, so
+        that it can be batched like word ids. A blank line gives no rows.
+        """
         if not line.strip():
             return np.zeros((0, self.depth), np.int32)
         blocks = self.grid(line).reshape(self.rows, self.patch[0], -1, *self.patch[1:])
@@ -85,18 +94,22 @@ class AudioReader(ArrayReader):
         self.seconds_per_position = reduction / audio.FRAMES_PER_SECOND
 
     def _read(self, path: str) -> np.ndarray:
+        """Return the recording's log-mel spectrogram as [1, frame, band], refusing one that is too
+        long."""
         rate = self._sample_rate
         samples = audio.read(path, rate, MAX_WORDS * self.seconds_per_position)
         return audio.log_mel(samples, rate, self.patch[2])[None]
 
     def picture(self, line: str) -> np.ndarray:
+        """Return the spectrogram of the recording that the line names, as a grey image of [band,
+        frame, RGB] from 0 to 1. Loud is dark, and high pitches are at the top."""
         loudness = self.grid(line)[0].T[::-1, :, None]
         return np.clip(0.75 - loudness / 4, 0, 1).repeat(3, axis=2)
 
 
 class ImageReader(ArrayReader):
-    """Reads an image as square patches of `reduction` pixels. The other arguments are
-    `images.read`'s."""
+    """Reads an image as square patches, `reduction` pixels wide. The image is first scaled to fit
+    `height` and `max_width`, after its blank borders are trimmed if `crop` is set."""
 
     kind = "image"
 
@@ -110,9 +123,12 @@ class ImageReader(ArrayReader):
         super().__init__(height // reduction, (reduction, reduction, 3 if colour else 1), options)
 
     def _read(self, path: str) -> np.ndarray:
+        """Return the scaled image as [height, width, channels], from 0 (white) to 1 (black)."""
         return images.read(path, *self._fitting)
 
     def picture(self, line: str) -> np.ndarray:
+        """Return the image that the line names as the model sees it, for display: [height, width,
+        RGB], from 0 to 1."""
         return (1 - self.grid(line)).repeat(3 // self.patch[2], axis=2)
 
 
@@ -128,6 +144,8 @@ class GridReader(ArrayReader):
         )
 
     def _read(self, path: str) -> np.ndarray:
+        """Return a `.npy` file's features as [height, width, channels], refusing another height or
+        number of channels than the model's."""
         grid = images.read_grid(path)
         if grid.shape[::2] != (self.rows, self.patch[2]):
             raise InputError(
@@ -137,5 +155,7 @@ class GridReader(ArrayReader):
         return grid
 
     def picture(self, line: str) -> np.ndarray:
+        """Return the feature grid that the line names as a grey image of [height, width, RGB], from
+        0 to 1. A cell is darker the greater its norm."""
         norms = np.linalg.norm(self.grid(line), axis=2, keepdims=True)
         return (1 - norms / (norms.max() or 1)).repeat(3, axis=2)

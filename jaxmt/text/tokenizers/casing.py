@@ -30,8 +30,12 @@ class Casing:
 
     @classmethod
     def learn(cls, mode: str, counts: Counts, firsts: Counts) -> "Casing":
-        """Learn each word's usual form: its commonest within lines or, failing that, at their
-        starts. `counts` are of all words, and `firsts` of those that begin a line."""
+        """Return a casing for `mode`, a value of data.case, with each word's usual capitalisation.
+
+        That is its commonest form away from the start of a line or, failing that, at the start.
+        `counts` has the training text's word counts, and `firsts` those of the words that begin a
+        line.
+        """
         if mode == CaseMode.KEEP:
             return cls()
 
@@ -49,7 +53,8 @@ class Casing:
         return cls(CaseMode(mode), forms, capitalises=upper > lower)
 
     def within(self, vocabulary: Container[str]) -> "Casing":
-        """Return a copy that keeps the usual forms only of words in the vocabulary."""
+        """Return a copy that remembers the usual capitalisation only of the words in
+        `vocabulary`."""
         kept = {
             key: form for key, form in self.forms.items() if key in vocabulary or form in vocabulary
         }
@@ -60,15 +65,18 @@ class Casing:
         return compose(text) if self.composes else text
 
     def strip(self, word: str, first: bool) -> str:
-        """Return the form in which the vocabulary has a word. `first` says whether it begins a
-        line."""
+        """Return a word in the form that the vocabulary stores: in lower case, truecased or as it
+        is, by the case mode. Truecasing changes it only if it is the `first` of its line. Accents
+        are composed if `composes` is set."""
         word = self.composed(word)
         if self.mode == CaseMode.TRUECASE and first:
             return self.forms.get(word.lower(), word.lower())
         return word.lower() if self.mode == CaseMode.LOWER else word
 
     def stripped_counts(self, counts: Counts, firsts: Counts) -> Counter[str]:
-        """Return the words' counts after `strip`. The arguments are as for `learn`."""
+        """Return a text's word counts with each word in the form that the vocabulary stores, such
+        as lower case. `counts` are of the words as written, and `firsts` of those that begin a
+        line."""
         stripped: Counter[str] = Counter()
         for word, count in counts.items():
             stripped[self.strip(word, first=False)] += count - firsts.get(word, 0)

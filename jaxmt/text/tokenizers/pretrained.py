@@ -52,20 +52,24 @@ class PublishedTokenizer(PieceTokenizer):
         self.reserved, self.files, self.cutter = list(reserved), dict(files), cutter
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the pretrained model's
+        special ids and files."""
         return TokenizerOptions(reserved=self.reserved, files=self.files, cutter=self.cutter)
 
     def numbering(self) -> TokenizerRecord:
-        """Leave out the files, which may differ between models that have the same ids."""
+        """Return a record for checking that two tokenizers give the same ids. It leaves out the
+        pretrained model's `files`, which may differ although the ids agree."""
         options = TokenizerOptions(reserved=self.reserved, cutter=self.cutter)
         return msgspec.structs.replace(super().numbering(), options=options)
 
     def rows(self) -> list[int]:
-        """Return the pretrained model's own id for each of jaxmt's ids from 1 on. It has none for
-        PAD."""
+        """Return the row of the pretrained embedding table for each of jaxmt's ids from 1 on. Id 0,
+        PAD, has no row."""
         return self.reserved + [row for row in range(len(self) - 1) if row not in self.reserved]
 
     def file(self, name: str) -> bytes:
-        """Return the content of one of the model's small files."""
+        """Return the bytes of a file of the pretrained model that is kept with the tokenizer, such
+        as its SentencePiece model."""
         return base64.b64decode(self.files[name])
 
     @functools.cached_property
@@ -83,6 +87,8 @@ class PublishedTokenizer(PieceTokenizer):
 
     @property
     def _is_json(self) -> bool:
+        """Whether words are segmented by a JSON file of the `tokenizers` library, and not by a
+        SentencePiece model."""
         return self.cutter.endswith(".json")
 
     def segment(self, word: str, first: bool) -> list[str]:
@@ -122,6 +128,8 @@ class BytePieceTokenizer(WordTokenizer):
         self.merges, self.treebank = list(merges), treebank
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the BPE merges and
+        `treebank`."""
         return TokenizerOptions(merges=self.merges, treebank=self.treebank)
 
     @functools.cached_property
@@ -136,10 +144,13 @@ class BytePieceTokenizer(WordTokenizer):
         return model
 
     def encode(self, line: str) -> list[int]:
+        """Return the ids of the line's GPT-2 subwords, after collapsing its white space. With
+        `treebank`, splits such as "does n't" are first rejoined."""
         line = " ".join(self.casing.composed(line).split())
         return self._model.encode(undo_treebank_splits(line) if self.treebank else line).ids
 
     def unknown_share(self, word: str) -> float:
+        """Return 0, since byte-level BPE can spell every word."""
         return 0.0
 
     def split(self, line: str) -> list[str]:

@@ -87,9 +87,13 @@ class SentencePieceTokenizer(PieceTokenizer):
         return cls(pieces, casing, base64.b64encode(content).decode())
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the SentencePiece
+        model."""
         return TokenizerOptions(model=self._model)
 
     def segment(self, word: str, first: bool) -> list[str]:
+        """Return a word's subwords. Unless it is the `first` of its line, it is segmented as if it
+        followed another word, so that the space before it is included."""
         if first:
             return self._processor.encode(word, out_type=str)
         return self._processor.encode(f"{_DUMMY_WORD} {word}", out_type=str)[self._skipped :]
@@ -148,9 +152,12 @@ def learn_model(counts: Mapping[str, int], size: int) -> bytes:
 
 
 def _limit_training_words(counts: Mapping[str, int], limit: int) -> dict[str, int]:
-    """Return the commonest words, up to `limit` characters in all, with their counts scaled down to
-    `MAX_TEXT`. Ties are broken by a hash, since in text without spaces nearly every word occurs
-    once."""
+    """Return a smaller table of word counts for SentencePiece to learn from.
+
+    It has the commonest words, up to `limit` characters in all. Their counts are scaled down to a
+    text of about `MAX_TEXT` characters at most. Ties are broken by a hash, since in text without
+    spaces nearly every word occurs once.
+    """
     ranked = sorted(counts, key=lambda word: (-counts[word], zlib.crc32(word.encode())))
     totals = zip(ranked, itertools.accumulate(map(len, ranked)), strict=True)
     kept = [word for word, total in totals if total <= limit]
@@ -176,12 +183,15 @@ class UnigramTokenizer(PieceTokenizer):
 
     @classmethod
     def from_model(cls, model: bytes, casing: Casing) -> "UnigramTokenizer":
-        """Return a tokenizer for a model that `learn_model` gave."""
+        """Return a tokenizer for the bytes of a SentencePiece unigram model that jaxmt has
+        learned."""
         processor = open_model(model)
         pieces = [processor.id_to_piece(n) for n in range(1, processor.get_piece_size())]
         return cls(pieces, casing, base64.b64encode(model).decode())
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the SentencePiece
+        model."""
         return TokenizerOptions(model=self._model)
 
     def segment(self, word: str, first: bool) -> list[str]:
@@ -201,8 +211,9 @@ class UnigramTokenizer(PieceTokenizer):
         return rng.choices(candidates, cum_weights=weights)[0]
 
     def _find_candidates(self, word: str, rate: float) -> tuple[list[list[str]], list[float]]:
-        """Return a word's likeliest segmentations and their cumulative weights for `sample`. A word
-        that needs bytes has only one."""
+        """Return a word's likeliest segmentations, and their cumulative sampling weights. A weight
+        is proportional to the probability to the power `rate`. A word that must be spelled in bytes
+        has only one segmentation."""
         if SPACE in word or not set(best := self.segment(word, False)).isdisjoint(BYTES):
             return [self.segment(word, False)], [1.0]
         model = self._processor
@@ -221,8 +232,8 @@ class UnigramTokenizer(PieceTokenizer):
         return sum(piece in BYTES for piece in pieces) / (len(pieces) or 1)
 
     def word_indices(self, line: str) -> list[int]:
-        """Return each piece's word, counting words as `str.split` does. A space goes with the next
-        word."""
+        """Return, for each subword of the line, the index of its word in `line.split()`. A subword
+        that is only a space belongs to the next word."""
         found, spelled = [], b""
         for piece in self.surfaces(line):
             spelled += _as_bytes(piece)

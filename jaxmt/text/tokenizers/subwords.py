@@ -50,8 +50,8 @@ class PieceTokenizer(WordTokenizer):
         )
 
     def segment(self, word: str, first: bool) -> list[str]:
-        """Return the pieces of a word whose casing has been applied. `first` says if it begins a
-        line."""
+        """Split a word into subwords. It has already been lower-cased or truecased, if the casing
+        asks for that. `first` says whether it begins a line."""
         raise NotImplementedError
 
     def join(self, pieces: Iterable[str]) -> str:
@@ -63,37 +63,48 @@ class PieceTokenizer(WordTokenizer):
         return piece
 
     def names(self) -> list[str]:
+        """Return the text to display for each id, with word boundaries made visible, as by "@@"."""
         return self._names
 
     def word_ids(self, word: str, first: bool = False) -> Sequence[int]:
+        """Return the ids of one word's subwords. `first` says whether the word begins a line."""
         return [self._ids.get(piece, UNK) for piece in self._pieces(word, first)]
 
     def surfaces(self, line: str) -> list[str]:
+        """Return the line's subwords in the form that the vocabulary stores, even those that it
+        lacks."""
         words = enumerate(self.words_of(line))
         return [piece for place, word in words for piece in self._pieces(word, not place)]
 
     def sample(self, word: str, first: bool, rng: random.Random, rate: float) -> Sequence[str]:
-        """Return a random segmentation of a word, or the usual one if this tokenizer has only
-        one."""
+        """Return the word's usual subwords. A subclass that supports subword sampling overrides
+        this to draw them from `rng`, with `rate` as its dropout probability or smoothing
+        exponent."""
         return self._pieces(word, first)
 
     def sampled(self, line: str, rng: random.Random, rate: float) -> list[int]:
-        """Return the ids of a line with each word segmented by `sample`."""
+        """Return a line's ids with each word split into subwords at random, for training. `rate` is
+        BPE-dropout's probability, or the exponent of unigram sampling."""
         words = enumerate(self.words_of(line))
         segmented = (self.sample(word, not place, rng, rate) for place, word in words)
         return [self._ids.get(piece, UNK) for pieces in segmented for piece in pieces]
 
     def encode(self, line: str) -> list[int]:
+        """Return the ids of the line's subwords, with UNK for any that the vocabulary lacks."""
         return [self._ids.get(piece, UNK) for piece in self.surfaces(line)]
 
     def split(self, line: str) -> list[str]:
+        """Return the line's subwords for display, with word boundaries made visible, as by "@@"."""
         return list(map(self.display_name, self.surfaces(line)))
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
+        """Return the text of the ids, with subwords joined and capitals put back.
+        `replacements[i]`, if given, replaces an unknown subword at position i."""
         return self._cased(self.join(self._pieces_of(ids, replacements)).split())
 
     def _pieces_of(self, ids: Sequence[int], replacements: Replacements) -> Iterator[str]:
-        """Yield each id's piece. UNK gives its replacement if it has one, and else `unknown`."""
+        """Yield the subword for each id. An UNK at position i gives `replacements[i]` if there is
+        one, and otherwise `self.unknown`."""
         for position, index in enumerate(ids):
             if index == UNK:
                 yield (replacements[position] if replacements else None) or self.unknown
@@ -131,9 +142,12 @@ class CharacterTokenizer(PieceTokenizer):
     kind = "characters"
 
     def segment(self, word: str, first: bool) -> list[str]:
+        """Return the word's characters, preceded by a space unless it is the `first` of its
+        line."""
         return list(word if first else f" {word}")
 
     def display_name(self, piece: str) -> str:
+        """Return the character, or "▁" for a space."""
         return piece.replace(" ", "▁")
 
 
@@ -141,12 +155,12 @@ class Codes(NamedTuple):
     """The merges that define a byte-pair encoding."""
 
     merges: Sequence[Sequence[str]]  # pairs, earliest first
-    glued: bool  # whether END starts on the last character (format 0.2), or alone (0.1)
+    glued: bool  # whether END is attached to the last character before any merge (format 0.2)
 
 
 def learn_codes(counts: Mapping[str, int], merges: int) -> Codes:
-    """Learn up to `merges` merges from the words' counts, stopping early when no pair occurs
-    twice."""
+    """Learn a byte-pair encoding of up to `merges` merges from the words' counts. It stops early
+    when no pair occurs twice."""
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
     def text() -> Iterator[str]:
@@ -183,7 +197,7 @@ def read_codes(text: Text) -> Codes:
             if version not in ("0.1", "0.2"):
                 raise InputError(f"{where}: subword-nmt's formats are 0.1 and 0.2, not {version!r}")
         elif len(pair := line.strip(" ").split(" ")) == 2 or len(pair := line.split()) == 2:
-            if "\t" not in "".join(pair):  # no word here has one
+            if "\t" not in "".join(pair):  # no word has a tab, so such a merge could never apply
                 merges.append([pair[0], re.sub("</w>$", END, pair[1])])
         else:
             raise InputError(f"{where}: {line[:40]!r} is not two symbols with a space between")
@@ -193,13 +207,14 @@ def read_codes(text: Text) -> Codes:
 
 
 def _alphabet(words: Mapping[str, int]) -> list[str]:
-    """Return every character of the words as a piece, both without and with END."""
+    """Return each character of the words as two BPE symbols: alone, and with the end-of-word marker
+    `END`."""
     return [character + end for character in sorted(set("".join(words))) for end in ("", END)]
 
 
 def _with_word_end(pieces: list[str]) -> list[str]:
-    """Return a word's pieces with END attached to the last one, even if it was a piece of its
-    own."""
+    """Return a word's subwords with the end-of-word marker `END` attached to the last one. A marker
+    that stands alone is merged into the subword before it."""
     *others, last = pieces[:-1] if pieces[-1] == END else pieces
     return [*others, last.removesuffix(END) + END]
 
@@ -237,13 +252,19 @@ class BPETokenizer(PieceTokenizer):
     def learn_with(
         cls, codes: Codes, counts: Mapping[str, int], limit: int, min_count: int, casing: Casing
     ) -> "BPETokenizer":
-        """Return a tokenizer with these codes, whose vocabulary is the `limit` commonest pieces of
-        the counted words, plus all their characters."""
+        """Return a tokenizer that applies the BPE merges `codes`, with a vocabulary learned from
+        the words' `counts`.
+
+        It has the `limit` commonest subwords (0 for all) that occur at least `min_count` times, and
+        also every single character.
+        """
         pieces = _count_pieces(cls([], None, *codes).merged, counts)
         kept = dict.fromkeys([*commonest(pieces, limit, min_count), *_alphabet(counts)])
         return cls(list(kept), casing, *codes)
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the BPE merges and their
+        format."""
         return TokenizerOptions(merges=self.codes.merges, glued=self.codes.glued)
 
     def merged(self, word: str) -> list[str]:
@@ -253,6 +274,7 @@ class BPETokenizer(PieceTokenizer):
         return _with_word_end([encoded[slice(*token.offsets)].decode() for token in tokens])
 
     def segment(self, word: str, first: bool) -> list[str]:
+        """Split a word by the BPE merges, and then undo those whose result the vocabulary lacks."""
         return self._within_vocabulary(self.merged(word))
 
     def sample(self, word: str, first: bool, rng: random.Random, rate: float) -> Sequence[str]:
@@ -271,8 +293,8 @@ class BPETokenizer(PieceTokenizer):
         return self._within_vocabulary(_with_word_end(pieces))
 
     def _within_vocabulary(self, pieces: list[str]) -> list[str]:
-        """Return the pieces, with those that the vocabulary lacks split until it has them or they
-        cannot be."""
+        """Return the subwords, undoing the BPE merges of any that the vocabulary lacks. One that no
+        merge made is kept."""
         done, left = [], pieces[::-1]
         while left:
             piece = left.pop()
@@ -315,13 +337,17 @@ class PluggedTokenizer(PieceTokenizer):
         min_count: int,
         casing: Casing,
     ) -> "PluggedTokenizer":
-        """Return a tokenizer of the `limit` commonest pieces that `segmenter` splits words into."""
+        """Return a tokenizer that splits words with a plugin's function `segmenter`. Its vocabulary
+        is the `limit` commonest subwords (0 for all) that occur at least `min_count` times, given
+        the words' `counts`."""
         pieces = _count_pieces(functools.partial(_call_segmenter, segmenter), counts)
         tokenizer = cls(commonest(pieces, limit, min_count), casing)
         tokenizer.cutters[:] = [segmenter]
         return tokenizer
 
     def segment(self, word: str, first: bool) -> list[str]:
+        """Split a word with the plugin's function, or ask for the plugin if it has not been
+        loaded."""
         if not self.cutters:
             raise InputError(
                 "this run's tokenizer comes from a plugin: give its file with --plugin=FILE"
@@ -330,8 +356,8 @@ class PluggedTokenizer(PieceTokenizer):
 
 
 def _call_segmenter(segmenter: Segmenter, word: str) -> list[str]:
-    """Return the pieces that a user's function gives for a word, with END on the last. Refuse a
-    result that does not spell the word."""
+    """Split a word with a plugin's function, and add the end-of-word marker `END` to the last
+    subword. Refuse a result that does not spell the word."""
     pieces = segmenter(word)
     if isinstance(pieces, str) or not all(pieces := list(pieces)) or "".join(pieces) != word:
         raise InputError(

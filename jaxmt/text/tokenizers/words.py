@@ -69,6 +69,8 @@ class TokenizerRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     unicode: Literal["NFC"] | None = None  # set if accents are composed
 
     def to_json(self) -> dict[str, Any]:
+        """Return the record as a JSON object, with the `options` flattened among the other
+        fields."""
         content = {}
         for name, value in msgspec.to_builtins(self).items():
             if name == "options":
@@ -101,11 +103,11 @@ class WordTokenizer:
     """
 
     kind = "words"  # the class's name in a stored tokenizer
-    marks: Sequence[str] = ()  # further symbols, after the words, which text cannot name either
+    marks: Sequence[str] = ()  # symbols such as <unk+1>, after the words; text cannot name them
     depth = 0  # if not 0, `array` has this many numbers for each id
     by_line = False  # whether a line is encoded as a whole, and not word by word
     ids_per_unit = 1  # how much longer a target is than a source with as many words or pieces
-    prefix, ends = "", False  # a source's frame: text before every line, and whether EOS follows
+    prefix, ends = "", False  # the text put before every source, and whether EOS follows it
 
     def __init__(self, words: Sequence[str], casing: Casing | None = None) -> None:
         self.words, self.casing = list(words), casing or Casing()
@@ -121,11 +123,13 @@ class WordTokenizer:
         min_count: int = 1,
         casing: Casing | None = None,
     ) -> "WordTokenizer":
-        """Return a tokenizer of the `commonest` of the counted words."""
+        """Return a tokenizer of the `max_words` most frequent words (0 for all) that occur at least
+        `min_count` times."""
         return cls(commonest(counts, max_words, min_count), casing)
 
     def record(self) -> TokenizerRecord:
-        """Return all that is needed to rebuild this tokenizer."""
+        """Return the tokenizer's kind, vocabulary, casing and options, as a run stores them in
+        order to rebuild it."""
         casing = CasingRecord(self.casing.mode, self.casing.forms, self.casing.capitalises)
         return TokenizerRecord(
             type=self.kind,
@@ -138,22 +142,25 @@ class WordTokenizer:
         )
 
     def _options(self) -> TokenizerOptions:
-        """Return the further arguments that a subclass was made with."""
+        """Return the constructor's arguments other than `words` and `casing`, which are stored so
+        that the tokenizer can be rebuilt. This class has none."""
         return TokenizerOptions()
 
     @classmethod
     def from_record(cls, record: TokenizerRecord) -> Self:
-        """Rebuild a tokenizer of this class from what its `record` method returned."""
+        """Rebuild a tokenizer of this class from its stored vocabulary, casing and options."""
         stored = record.casing or CasingRecord(CaseMode.KEEP, {}, False)
         casing = Casing(stored.mode, stored.forms, stored.capitalises, bool(record.unicode))
         tokenizer = cls(record.words, casing, **msgspec.to_builtins(record.options))
         return tokenizer.with_tree(record.tree or []).framed(*record.frame or ("", False))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the JSON object in which a run stores this tokenizer."""
         return self.record().to_json()
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
+        """Rebuild a tokenizer of this class from the JSON object in which a run stored it."""
         return cls.from_record(TokenizerRecord.from_json(content))
 
     def with_composed_accents(self) -> Self:
@@ -171,35 +178,38 @@ class WordTokenizer:
         return changed
 
     def framed(self, prefix: str = "", ends: bool = False) -> Self:
-        """Return a copy that puts `prefix` before every line that a model reads and, if `ends`, EOS
-        after it."""
+        """Return a copy that adds fixed tokens around every source: the text `prefix` before it,
+        such as T5's "translate English to German:", and EOS after it if `ends` is set."""
         changed = copy.copy(self)
         changed.prefix, changed.ends = " ".join(prefix.split()), ends
         return changed
 
     @property
     def frame(self) -> tuple[list[int], list[int]]:
-        """The ids that a model reads before a line's own ids, and those that it reads after
-        them."""
+        """The ids that are added before every source (its `prefix`), and those that are added after
+        it (EOS, if `ends` is set). Either list may be empty."""
         return self.encode(self.prefix) if self.prefix else [], [EOS] if self.ends else []
 
     def in_frame(self, ids: list[int]) -> list[int]:
-        """Return a line's ids with the `frame` around them. A blank line stays empty."""
+        """Return a source's ids with those of the `prefix` before them, and EOS after them if
+        `ends` is set. A blank line stays empty."""
         before, after = self.frame
         return [*before, *ids, *after] if ids else ids
 
     def numbering(self) -> TokenizerRecord:
-        """Return a record that is equal for two tokenizers if they give a text the same ids."""
+        """Return a record for checking that two tokenizers give the same ids. It is the stored
+        record without the softmax tree and the Unicode normalisation."""
         return msgspec.structs.replace(self.record(), tree=None, unicode=None)
 
     def __eq__(self, other: object) -> bool:
-        """Compare all but the composing of accents, which changes no id of text that both know."""
+        """Compare the tokenizers' stored records, but ignore whether they put text in NFC."""
         if not isinstance(other, WordTokenizer):
             return False
         mine, theirs = (msgspec.structs.replace(x.record(), unicode=None) for x in (self, other))
         return mine == theirs
 
     def __len__(self) -> int:
+        """Return the number of ids, including the reserved symbols."""
         return len(self._symbols)
 
     def names(self) -> list[str]:
@@ -215,25 +225,28 @@ class WordTokenizer:
         return [self._ids.get(self.casing.strip(word, first), UNK) for word in words]
 
     def encode(self, line: str) -> list[int]:
-        """Return the ids of a line, without the `frame`."""
+        """Return the ids of a line's words. No `prefix`, BOS or EOS is added."""
         words = line.split()
         return self.ids(words[:1], first=True) + self.ids(words[1:])
 
     def array(self, line: str) -> np.ndarray:
-        """Return the line as the array that a model reads: [position], or [position, depth]."""
+        """Return the line's ids as the int32 array that a model reads, with any `prefix` and
+        closing EOS. It is [position] here, and [position, depth] in a subclass with a `depth`."""
         return np.array(self.in_frame(self.encode(line)), np.int32)
 
     def split(self, line: str) -> list[str]:
-        """Return, for each id that `encode` gives, its part of the line as it is displayed to a
-        reader."""
+        """Return the line's tokens for display, one for each id that `encode` gives. Here they are
+        its words as typed."""
         return line.split()
 
     def surfaces(self, line: str) -> list[str]:
-        """Return the same parts as `split`, but in the form that `decode` takes as replacements."""
+        """Return the line's tokens in the form in which they can be copied into an output, in place
+        of <unk>. Here they are its words, with their case kept."""
         return self.casing.composed(line).split()
 
     def unknown_share(self, word: str) -> float:
-        """Return how much of a word the vocabulary lacks, from 0 to 1."""
+        """Return the share of a word's tokens that are UNK, from 0 to 1. It is 0 for a tokenizer
+        that encodes whole lines."""
         ids = () if self.by_line else self.word_ids(word)
         return self.ids_per_unit * ids.count(UNK) / (len(ids) or 1)
 
@@ -243,17 +256,18 @@ class WordTokenizer:
         return [place for place, word in words for _ in self.word_ids(word, first=not place)]
 
     def unmarked(self, index: int) -> int:
-        """Return the id that `encode`, which has no word alignment, gives in place of the mark
-        `index`. An id that is not a mark for an unknown word is returned as it is."""
+        """Return the id `index` without any alignment information, which here is the id itself. A
+        subclass with symbols such as <unk+1> maps them to a plain one, such as <unk>."""
         return index
 
     def unmarked_table(self) -> np.ndarray:
-        """Return `unmarked(index)` for every id, as an array."""
+        """Return an array that maps each id to itself, except that a symbol with alignment
+        information, such as <unk+1>, maps to its plain form, such as <unk>."""
         return np.array([self.unmarked(index) for index in range(len(self))])
 
     def source_positions(self, ids: Sequence[int], source: Sequence[int]) -> list[int | None]:
-        """Return, for each output id, the position in `source` that its unknown-word mark points
-        to, or None."""
+        """Return, for each output id, the position in `source` that it points to. Here all are
+        None: only a subclass with symbols such as <unk+1> can point to a source word."""
         return [None] * len(ids)
 
     def decode(self, ids: Sequence[int], replacements: Replacements = None) -> str:
@@ -290,10 +304,13 @@ class SpellingTokenizer(WordTokenizer):
         self._row = functools.lru_cache(CACHED_WORDS)(self._make_row)
 
     def _options(self) -> TokenizerOptions:
+        """Return the constructor arguments to store with the vocabulary: the alphabet and the most
+        characters of a word."""
         return TokenizerOptions(alphabet=self.alphabet.words, longest=self.longest)
 
     def numbering(self) -> TokenizerRecord:
-        """Return the numbering of a plain tokenizer of these words, as spellings change no id."""
+        """Return a record for checking that two tokenizers give the same word ids. It is that of a
+        plain word tokenizer, since spellings change no id."""
         return self.with_casing(self.casing).numbering()
 
     def array(self, line: str) -> np.ndarray:
@@ -302,7 +319,8 @@ class SpellingTokenizer(WordTokenizer):
         return np.array(rows, np.int32).reshape(-1, self.depth)
 
     def _make_row(self, word: str, first: bool) -> np.ndarray:
-        """Return a word's id followed by its padded spelling."""
+        """Return one word's input row: its id, then BOS, its characters' ids and EOS, padded to
+        `depth`. `first` says whether the word begins a line."""
         letters = self.alphabet.ids(self.casing.strip(word, first)[: self.longest])
         row = [*self.word_ids(word, first), BOS, *letters, EOS]
         return np.array(row + [PAD] * (self.depth - len(row)), np.int32)
