@@ -12,7 +12,7 @@ import jaxmt
 from jaxmt.config.config_files import load_experiment
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.settings_checks import merge_and_check
-from tests.helpers import flags, logged, read_json
+from tests.helpers import flags, logged, read_json, write_pair
 
 APPLICATIONS = ["algorithms", "summarization", "parsing", "question_answering", "inference"]
 APPLICATIONS += ["speech", "image_to_latex", "captioning"]
@@ -171,3 +171,13 @@ def test_evaluate_takes_an_applications_metric(tmp_path, printed, refused):
 def test_parts_that_do_not_fit_are_refused_with_the_reason(settings, reason):
     with pytest.raises(jaxmt.InputError, match=reason):
         merge_and_check(settings)
+
+
+def test_a_summarys_baseline_is_as_long_as_the_targets_that_were_trained_on(tiny, tmp_path):
+    sources = [f"story {n} goes on for quite a while" for n in range(40)] + ["word " * 90]
+    targets = [f"story {n} ends" for n in range(41)]
+    train = write_pair(tmp_path / "train", sources, targets)
+    data = {"train": train, "dev": "", "test": "", "holdout": 12, "max_length": 20}
+    settings = {"data": data, "decode.metric": "rouge", "train.steps": 1}
+    result = jaxmt.train(tiny, tmp_path / "run", settings)
+    assert result["test"]["rule"]["name"] == "the first 3 words"

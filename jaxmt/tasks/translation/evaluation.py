@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxmt.config.schema import Config, DecodeConfig
 from jaxmt.config.settings import listed
-from jaxmt.data.splits import Split
+from jaxmt.data.splits import DropReason, Split
 from jaxmt.inference.results import ForcedPair, total_scores
 from jaxmt.metrics import translation
 from jaxmt.metrics.alignment import alignment_scores
@@ -335,7 +335,9 @@ def _rule_baseline(config: Config, run: RunFolder, split: Split) -> RuleScores |
         outputs = [commonest if line.strip() else "" for line in split.targets]
     elif config.decode.metric == "rouge" and not split.of_files and (counts := run.word_counts()):
         train = run.read_manifest().data["train"]
-        trained_lines = train.lines - sum((train.dropped or {}).values())
+        # Pairs that were dropped for any other reason are not counted in `lines`.
+        masked = DropReason.EMPTY, DropReason.TOO_LONG, DropReason.OVERLAP
+        trained_lines = train.lines - sum((train.dropped or {}).get(why, 0) for why in masked)
         length = round(sum(counts.values()) / trained_lines)
         name = f"the first {length} words"
         outputs = [" ".join(line.split()[:length]) for line in split.sources]
