@@ -78,7 +78,7 @@ def add_runs(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--batch-size",
         type=int,
-        help="the number of sentences to process at once, which changes no result",
+        help="the number of sentences to process at once, which affects only rounding",
     )
 
 

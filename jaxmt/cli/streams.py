@@ -92,8 +92,8 @@ def check_outputs(arguments: Namespace) -> None:
     """Refuse an output file that is also an input, another output, or part of a run or sweep."""
     named = [x for key in OUTPUTS if (x := getattr(arguments, key, None)) and x != STREAM]
     replaced = [path.resolve() for path in named if path.is_file() or not path.exists()]
-    if len(set(replaced)) < len(replaced):
-        raise InputError(f"two outputs are both {named[0]}; give each its own path")
+    if twice := [path for path in replaced if replaced.count(path) > 1]:
+        raise InputError(f"two outputs are both {twice[0]}; give each its own path")
     if arguments.command == "sweep report":  # The report checks its folder, which may be a sweep's.
         named = [path for path in named if path is arguments.store]
     for path in named:

@@ -8,10 +8,11 @@ import ast
 import contextlib
 import functools
 import inspect
+import itertools
 import logging
 import pkgutil
 import runpy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -238,27 +239,46 @@ def hashes(config: Settings, keys: Iterable[str] | None = None) -> dict[str, str
 
 
 def declared_files(config: Settings, keys: Iterable[str] | None = None) -> dict[str, Path]:
-    """Return the data files that the plugins in use say they read, by the names they gave them.
+    """Return the data files that the plugins in use say they read, each under a distinct name.
 
-    A plugin file declares them in a list `FILES`. An item is a path, which starts from the plugin
-    file's folder, or "options.NAME" for the path in an option that the part takes.
+    A plugin file declares them in a list `FILES`. An item is a path, which starts from that file's
+    folder, or "options.NAME" for the path in an option that the part takes. No name reveals a
+    folder of the user's, so a second file of the same name is numbered, as in "words.txt (2)".
     """
-    found = {}
+    found: dict[str, Path] = {}
     for key in in_use(config) if keys is None else keys:
-        plugin_path, file = _defining(config, key)[1].popitem()
-        items = file.names.get("FILES", ())
-        if not isinstance(items, list | tuple) or not all(isinstance(x, str | Path) for x in items):
-            raise InputError(f"FILES in {plugin_path} must be a list of paths, not {items!r}")
-        for item in map(str, items):
+        for source, item in _items_of_files(config, key):
             if not is_option(item):
-                found[Path(item).name if Path(item).is_absolute() else item] = (
-                    plugin_path.parent / expand_user(item)
-                )
+                name = Path(item).name if Path(item).is_absolute() else item
+                path = source.parent / expand_user(item)
             elif item not in config:
-                raise InputError(f"FILES in {plugin_path} names {item}, which no config declares")
+                raise InputError(f"FILES in {source} names {item}, which no config declares")
             elif config[item] and reads_option(config, item, [key]):
-                found[item] = expand_user(str(config[item]))
-    for name, path in found.items():
-        if not path.is_file():
-            raise InputError(f"a plugin lists {name} in FILES, but there is no file {path}")
+                name, path = item, expand_user(str(config[item]))
+            else:
+                continue
+            if not path.is_file():
+                raise InputError(f"a plugin lists {name} in FILES, but there is no file {path}")
+            names = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
+            found[next(x for x in names if found.get(x, path).samefile(path))] = path
     return found
+
+
+def _items_of_files(config: Settings, key: str) -> Iterator[tuple[Path, str]]:
+    """Yield each item of the `FILES` that applies to a slot's plugin, with the file that lists it.
+
+    If the plugin file imports the part from a file beside it, that file's `FILES` applies too.
+    """
+    path, file = _defining(config, key)[1].popitem()
+    namespaces, part = {path.resolve(): file.names}, find(config, key)
+    methods = inspect.getmembers(part, inspect.isfunction) if isinstance(part, type) else []
+    neighbours = {neighbour.resolve() for neighbour in _with_neighbours(path)}
+    for function in part, *(method for _, method in methods):
+        names = getattr(inspect.unwrap(function), "__globals__", {})
+        if (source := Path(names.get("__file__") or path).resolve()) in neighbours:
+            namespaces.setdefault(source, names)
+    for source, names in namespaces.items():
+        items = names.get("FILES", ())
+        if not isinstance(items, list | tuple) or not all(isinstance(x, str | Path) for x in items):
+            raise InputError(f"FILES in {source} must be a list of paths, not {items!r}")
+        yield from ((source, str(item)) for item in items)

@@ -80,7 +80,7 @@ def test_an_option_is_crossed_only_with_the_rows_that_read_it(config, warnings):
     grid = {"options.power": [1, 3], "options.unread": ["y", "z"]}
     plan, _ = make_plan(config, {}, None, "*", grid)
     assert [row.name for row in plan.rows] == ["soft", "sharp,power=1.0", "sharp,power=3.0"]
-    assert "options.unread has no effect" in warnings()
+    assert "No row uses the grid's options.unread" in warnings()
     make_plan(config, {"options.power": 3}, None, "soft", {})
     assert "options.power has no effect" in warnings()
 
@@ -172,3 +172,20 @@ def test_a_neighbour_counts_in_the_hash_though_it_was_imported_before(config, mo
     again = plugins.hashes(merge_and_check(load_experiment(config).config, SHARP))
     del sys.modules["idea"]
     assert again == first
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_every_declared_file_counts_wherever_its_part_is_defined(tmp_path, imported):
+    paths = [tmp_path / language / "words.txt" for language in ("en", "de")]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text("word")
+    idea = f"FILES = {list(map(str, paths * 2))}\nclass Mine:\n    def keys(self): pass\n"
+    (tmp_path / "idea.py").write_text(idea)
+    (tmp_path / "importer.py").write_text("from idea import Mine")
+    plugin = tmp_path / ("importer.py" if imported else "idea.py")
+    config = merge_and_check({"plugin": plugin, "model.attention.score": "plugin:Mine"})
+    assert plugins.declared_files(config) == {"words.txt": paths[0], "words.txt (2)": paths[1]}
+    paths[1].unlink()
+    with pytest.raises(jaxmt.InputError, match="lists words.txt in FILES, but there is no file"):
+        plugins.declared_files(config)

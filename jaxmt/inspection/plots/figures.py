@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class Figure(figure.Figure):
     """A figure that saves quickly, and that a notebook shows even if pyplot was never imported."""
 
-    skips_layout_pass = False
+    first_pass_only_lays_out = False
     is_laid_out = False  # True while it is being saved in one format after another
 
     def __init__(self, width: float, height: float) -> None:
@@ -40,7 +40,11 @@ class Figure(figure.Figure):
         That pass has no output, and serves only to run the layout engine.
         """
         engine = self.get_layout_engine()
-        if self.skips_layout_pass and self.axes and isinstance(engine, ConstrainedLayoutEngine):
+        if (
+            self.first_pass_only_lays_out
+            and self.axes
+            and isinstance(engine, ConstrainedLayoutEngine)
+        ):
             with contextlib.suppress(ValueError):  # as matplotlib does
                 if not self.is_laid_out:
                     engine.execute(self)
@@ -58,11 +62,11 @@ def render(drawing: Figure, suffix: str, dpi: int = 200) -> bytes:
     stream = io.BytesIO()
     with matplotlib.rc_context(_SAVING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        drawing.skips_layout_pass = matplotlib.rcParams["savefig.bbox"] != "tight"
+        drawing.first_pass_only_lays_out = matplotlib.rcParams["savefig.bbox"] != "tight"
         try:
             drawing.savefig(stream, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
         finally:
-            drawing.skips_layout_pass = False
+            drawing.first_pass_only_lays_out = False
     return stream.getvalue()
 
 
