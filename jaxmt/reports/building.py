@@ -15,8 +15,8 @@ from jaxmt.config.settings import DATA_PATHS, SETTINGS, TEST_PREFIX, portable
 from jaxmt.metrics import applications, convergence
 from jaxmt.metrics.significance import SeedSummary, summarize
 from jaxmt.reports import caveats, selection, significance
+from jaxmt.reports.checked_rows import FinishedSeed, Results, RowResults, shared_settings
 from jaxmt.reports.findings import state_findings
-from jaxmt.reports.results import FinishedSeed, Results, RowResults, shared_settings
 from jaxmt.reports.sentences import Breakdown
 from jaxmt.reports.table import (
     FORMAT_VERSION,
@@ -40,7 +40,7 @@ from jaxmt.reports.table import (
     unit_name,
 )
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.provenance import FREE_KEYS
+from jaxmt.store.provenance import FREE_KEYS, Conflict, Kind
 from jaxmt.store.results import SplitScores, TrialResult
 from jaxmt.store.sweep_folder import Row, SearchRange
 from jaxmt.tasks.task_checks import SELECTION_SETTINGS
@@ -68,7 +68,8 @@ def build_table(
     every_row = [_summarize_row(row, task, shared) for row in results.rows]
     rows = selection.best_of_each_group(every_row, select) if select else every_row
     reported = {row.name for row in rows}
-    uncontrolled = _uncontrolled_settings(definitions, every_row, task)
+    changed_inputs = _changed_inputs(results.rows)
+    uncontrolled = _uncontrolled_settings(definitions, every_row, task) | changed_inputs.keys()
 
     has_only_dev = any(row.seeds for row in rows) and not any(row.test_set for row in rows)
     split: SplitName = "dev" if has_only_dev else "test"
@@ -87,6 +88,7 @@ def build_table(
         breakdowns=of_bleu,
         planned=planned,
         uncontrolled=uncontrolled,
+        changed_inputs=changed_inputs,
     )
 
     def completed(row: TableRow) -> TableRow:
@@ -183,6 +185,22 @@ def _uncontrolled_settings(
     if task in (TaskKind.APPLICATION, TaskKind.PLUGIN) and "data.corpus" in intended:
         intended.update(DATA_PATHS)
     return {key for key, count in counts.items() if count > 1} - intended
+
+
+def _changed_inputs(rows: Sequence[RowResults]) -> dict[str, dict[str, str]]:
+    """Return the parents, files and code that rows take from one place, yet with other content.
+
+    Each is named by its setting, or else in words, and has each row's digest by the row's name.
+    """
+    digests = collections.defaultdict[str, dict[str, str]](dict)
+    versions = collections.defaultdict(set)  # by the input's label and its path
+    for row in rows:
+        for source in row.inputs:
+            if source.kind in (Kind.WEIGHTS, Kind.FILE, Kind.CODE, Kind.DECLARED_FILE):
+                label = source.setting or Conflict(source.kind, source.name).subject
+                digests[label][row.name] = source.digests[0]
+                versions[label, row.row.config.get(label)].add(source.digests)
+    return {label: digests[label] for (label, _), found in versions.items() if len(found) > 1}
 
 
 def _departures(rows: Sequence[Row], published: Flat) -> dict[str, Departure]:

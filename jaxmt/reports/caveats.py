@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from jaxmt.metrics import convergence
 from jaxmt.metrics.tables import WARNING
 from jaxmt.metrics.translation import TOKENISED
+from jaxmt.reports.checked_rows import RowResults
 from jaxmt.reports.findings import in_words
-from jaxmt.reports.results import RowResults
 from jaxmt.reports.significance import TOKENISING_KEYS, bleu_methods
 from jaxmt.reports.table import Search, Table, TableRow, position_in_range
 from jaxmt.runtime.notices import Notice, NoticeKind, unique

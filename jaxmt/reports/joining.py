@@ -10,12 +10,12 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jaxmt.reports.results import Choices, FinishedSeed, Results, RowResults, Seed, conflicts
+from jaxmt.reports.checked_rows import FinishedSeed, Results, RowResults, Seed, conflicts
 from jaxmt.reports.table import BUILT_IN_METRICS, FailureKind
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
 from jaxmt.store.provenance import Provenance, name_conflicts
-from jaxmt.store.sweep_folder import Plan
+from jaxmt.store.sweep_folder import Choices, Plan
 from jaxmt.tasks.task import check_one_table
 
 
@@ -26,8 +26,8 @@ class Source(NamedTuple):
     results: Results
 
 
-class _Member(NamedTuple):
-    """One source's row."""
+class _Entry(NamedTuple):
+    """One source's row, as an entry of a pool."""
 
     source: int  # the source's place among those joined
     results: RowResults
@@ -42,15 +42,15 @@ class _Member(NamedTuple):
 class _Pool:
     """The rows, at most one of each source, that become one row of the joined table."""
 
-    members: list[_Member]
+    entries: list[_Entry]
     reuses: list["_Pool"]  # the pools whose runs its rows decode with
     # If a pool with its name existed before it, this is that pool and why the two stay apart.
     kept_from: tuple["_Pool", str] | None = None
 
     @property
-    def naming_member(self) -> _Member:
+    def naming_entry(self) -> _Entry:
         """The row whose name the pool takes. A folder's name is newer than a stored file's."""
-        return max(self.members, key=lambda member: member.is_from_folder)
+        return max(self.entries, key=lambda entry: entry.is_from_folder)
 
 
 def join(sources: Sequence[Source]) -> Results:
@@ -66,9 +66,7 @@ def join(sources: Sequence[Source]) -> Results:
     def current_name(source: int, name: str) -> str:
         """Return what a source's row or group is called in the joined table."""
         for pool, row in zip(pools, rows, strict=True):
-            for before in (
-                member.results.row for member in pool.members if member.source == source
-            ):
+            for before in (entry.results.row for entry in pool.entries if entry.source == source):
                 if name in (before.name, before.group):
                     return row.row.group if name == before.group else row.name
         return name
@@ -103,43 +101,45 @@ def _pools(sources: Sequence[Results]) -> list[_Pool]:
         available, pool_of = list(pools), dict[str, _Pool]()
         # A row that decodes with other rows' runs can be placed only after those rows.
         for row in sorted(source.rows, key=lambda row: bool(row.row.reuses)):
-            member = _Member(place, row, source.name_in_config(row.row))
+            entry = _Entry(place, row, source.name_in_config(row.row))
             reuses = [pool_of[name] for name in row.row.reuses if name in pool_of]
             namesakes = [pool for pool in available if _has_name(pool, row.name)]
-            renamed = [pool for pool in available if _has_row_under_other_name(pool, member)]
+            renamed = [pool for pool in available if _has_row_under_other_name(pool, entry)]
             obstacles = {pool: _why_apart(pool, row, reuses) for pool in namesakes + renamed}
             if fitting := next((pool for pool, why in obstacles.items() if not why), None):
                 available.remove(fitting)
-                fitting.members.append(member)
+                fitting.entries.append(entry)
             kept_from = next(iter(obstacles.items()), None)
-            pool_of[row.name] = fitting or _Pool([member], reuses, kept_from)
+            pool_of[row.name] = fitting or _Pool([entry], reuses, kept_from)
         pools += [pool_of[row.name] for row in source.rows if pool_of[row.name] not in pools]
     return pools
 
 
 def _has_name(pool: _Pool, name: str) -> bool:
-    return any(member.results.name == name for member in pool.members)
+    return any(entry.results.name == name for entry in pool.entries)
 
 
-def _has_row_under_other_name(pool: _Pool, new: _Member) -> bool:
+def _has_row_under_other_name(pool: _Pool, new: _Entry) -> bool:
     """Return True if the pool has a row that had `new`'s name before a rename, or that shares one
     of its training runs."""
     fingerprints = {seed.training_fingerprint() for seed in new.results.seeds} - {None}
     return any(
-        member.name_in_config == new.name_in_config
-        or any(seed.training_fingerprint() in fingerprints for seed in member.results.seeds)
-        for member in pool.members
+        entry.name_in_config == new.name_in_config
+        or any(seed.training_fingerprint() in fingerprints for seed in entry.results.seeds)
+        for entry in pool.entries
     )
 
 
 def _why_apart(pool: _Pool, new: RowResults, reuses: Sequence[_Pool]) -> str:
-    """Return why a row cannot join a pool, or "" if it can. `reuses` are its members' pools."""
-    for old in (member.results for member in pool.members):
+    """Return why a row cannot join a pool, or "" if it can. `reuses` has the pools it reuses."""
+    for old in (entry.results for entry in pool.entries):
         ours, theirs = _recorded_seeds(old), _recorded_seeds(new)
         if ours and theirs:
             differences = conflicts(ours, theirs)
         else:  # Only the planned settings are known.
-            differences = Provenance.of(old.row.config).conflicts(Provenance.of(new.row.config))
+            differences = Provenance.planned(old.row.config).conflicts(
+                Provenance.planned(new.row.config)
+            )
         if differences:
             return f"they differ in {name_conflicts(differences)}"
         outcomes = {seed.number: _outcome(seed) for seed in old.seeds}
@@ -169,11 +169,11 @@ def _distinct_names(pools: Sequence[_Pool], labels: Sequence[str]) -> dict[_Pool
     """Name each pool. The first to want a name gets it, and any other gets LABEL/NAME."""
     first_by_name: dict[str, _Pool] = {}
     for pool in pools:
-        first_by_name.setdefault(pool.naming_member.results.name, pool)
+        first_by_name.setdefault(pool.naming_entry.results.name, pool)
     names = {pool: name for name, pool in first_by_name.items()}
     for pool in pools:
         if pool not in names:
-            label, name = labels[pool.naming_member.source], pool.naming_member.results.name
+            label, name = labels[pool.naming_entry.source], pool.naming_entry.results.name
             prefixes = itertools.chain([label], (f"{label}-{n}" for n in itertools.count(2)))
             candidates = (f"{prefix}/{name}" for prefix in prefixes)
             names[pool] = next(x for x in candidates if x not in names.values())
@@ -181,37 +181,37 @@ def _distinct_names(pools: Sequence[_Pool], labels: Sequence[str]) -> dict[_Pool
 
 
 def _pooled_row(pool: _Pool, names: Mapping[_Pool, str]) -> RowResults:
-    """Return the pool as one row that has every seed of its members once."""
-    members = [member.results for member in pool.members]
-    numbers = sorted({seed.number for row in members for seed in row.seeds})
+    """Return the pool as one row that has every seed of its entries once."""
+    entries = [entry.results for entry in pool.entries]
+    numbers = sorted({seed.number for row in entries for seed in row.seeds})
     seeds = [
-        _merged([seed for row in members for seed in row.seeds if seed.number == number])
+        _merged([seed for row in entries for seed in row.seeds if seed.number == number])
         for number in numbers
     ]
-    base = next((row for row in members if row.finished), members[0])
-    name, named = names[pool], pool.naming_member.results.row
+    base = next((row for row in entries if row.finished), entries[0])
+    name, named = names[pool], pool.naming_entry.results.row
     row = dataclasses.replace(
         base.row,
         name=name,
         group=name.removesuffix(named.name) + named.group,
         seeds=numbers,
-        reuses=[names[member] for member in pool.reuses],
+        reuses=[names[reused] for reused in pool.reuses],
     )
     finished = {seed.number for seed in seeds if isinstance(seed, FinishedSeed)}
     messages = [
         f"This row includes {other.name}, which is the same experiment under another name."
-        for other in members
+        for other in entries
         if other.name != named.name
     ]
     if pool.kept_from:
         other, reason = pool.kept_from
         messages.append(f"This row's seeds are not pooled with those of {names[other]}: {reason}.")
-    notices = [notice for member in members for notice in member.join_notices]
+    notices = [notice for entry in entries for notice in entry.join_notices]
     return dataclasses.replace(
         base,
         row=row,
         seeds=seeds,
-        held_back=sorted({number for member in members for number in member.held_back} - finished),
+        held_back=sorted({number for entry in entries for number in entry.held_back} - finished),
         join_notices=unique([*notices, *(Notice(NoticeKind.JOINED, text) for text in messages)]),
     )
 

@@ -26,7 +26,7 @@ from jaxmt.inspection.summary import summarize
 from jaxmt.metrics.tables import WARNING
 from jaxmt.reports import detail_tables, findings, score_tables
 from jaxmt.reports.caveats import warning_notes
-from jaxmt.reports.results import FinishedSeed, Results, Seed
+from jaxmt.reports.checked_rows import FinishedSeed, Results, Seed
 from jaxmt.reports.sentences import Breakdown
 from jaxmt.reports.table import Standing, Table
 from jaxmt.runtime.digests import digest_json

@@ -15,7 +15,6 @@ from jaxmt.metrics.translation import LABELS
 from jaxmt.reports import score_tables
 from jaxmt.reports.caveats import warning_notes
 from jaxmt.reports.findings import ONE_SEED, short_name
-from jaxmt.reports.results import Layout, Spread
 from jaxmt.reports.table import (
     NO_SCORES,
     SplitSummary,
@@ -25,6 +24,7 @@ from jaxmt.reports.table import (
     ranking_score_name,
 )
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.sweep_folder import Layout, Spread
 
 MAY_BE_BEST_MARK = "†"
 

@@ -15,11 +15,11 @@ import msgspec
 from jaxmt.config.parts import PLUGIN
 from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import applications
-from jaxmt.reports import formats, paper, records
+from jaxmt.reports import flat_records, formats, paper
 from jaxmt.reports.building import build_table
+from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_alike
 from jaxmt.reports.detail_tables import shared_length_buckets
 from jaxmt.reports.joining import Source, join
-from jaxmt.reports.results import Layout, Results, read_sweep
 from jaxmt.reports.results_file import read_results_file, write_results
 from jaxmt.reports.table import ranking_score_name, unit_name
 from jaxmt.runtime import files
@@ -29,7 +29,7 @@ from jaxmt.store.ownership.claims import claim_report
 from jaxmt.store.ownership.outputs import check_is_free
 from jaxmt.store.ownership.written import WrittenFiles
 from jaxmt.store.records import Json
-from jaxmt.store.sweep_folder import SweepFolder
+from jaxmt.store.sweep_folder import Layout, SweepFolder
 from jaxmt.tasks.opened import PathLike, PluginFiles
 from jaxmt.tasks.translation.traces import Trace
 
@@ -66,6 +66,7 @@ class Report:
     ) -> None:
         """`folder` is where the report is written by default. The options that are not given are
         those which the sweep has stored."""
+        results = with_moved_files_alike(results)
         self._results, self._folder, self._plugin = results, folder, plugin
         self._layout = layout or results.choices.layout
         self.table, self._breakdowns = build_table(results, select, baseline)
@@ -79,7 +80,7 @@ class Report:
 
     def records(self) -> list[dict[str, Any]]:
         """Return one flat record for each row and seed, as `pandas.DataFrame` takes them."""
-        return records.trial_records(self._results, self.table)
+        return flat_records.trial_records(self._results, self.table)
 
     def latex(
         self,
@@ -219,7 +220,7 @@ class Report:
         """Return the content of each of the report's files but the pages and figures, by name."""
         texts = {
             "report.md": formats.markdown(self.table),
-            "report.csv": records.as_csv(self.table),
+            "report.csv": flat_records.as_csv(self.table),
             "report.tex": formats.latex(self.table),
         }
         if self._layout:

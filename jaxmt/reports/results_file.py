@@ -13,10 +13,9 @@ from pathlib import Path
 
 import msgspec
 
-from jaxmt.config.merging import Flat, merge
+from jaxmt.config.merging import Flat
 from jaxmt.config.settings import PATHS, portable, short_paths
-from jaxmt.reports.results import (
-    Choices,
+from jaxmt.reports.checked_rows import (
     FinishedSeed,
     Results,
     RowResults,
@@ -38,7 +37,7 @@ from jaxmt.store.metrics_log import MetricsLine
 from jaxmt.store.provenance import Provenance, name_conflicts
 from jaxmt.store.records import Json
 from jaxmt.store.results import TrialResult
-from jaxmt.store.sweep_folder import Plan, Row, Tuning
+from jaxmt.store.sweep_folder import Choices, Plan, Row, Tuning
 from jaxmt.text import compression
 
 _VERSION_KEY = "jaxmt_results"
@@ -149,6 +148,12 @@ def _without_paths(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
+def _portable_decode(decode: Flat) -> Flat:
+    """Return a result's decode settings, whose keys lack "decode.", with file names for paths."""
+    settings = portable({f"decode.{name}": value for name, value in decode.items()})
+    return dict(zip(decode, settings.values(), strict=True))
+
+
 def _hide_folders(message: str) -> str:
     """Return a message with each absolute path cut to its file name."""
     return re.sub(r"(?<![\w/])/(?:[^\s/]+/)+", "", message)
@@ -164,12 +169,18 @@ def _stored_seed(seed: Seed, evaluation: str) -> _StoredSeed:
     )
     if not isinstance(seed, FinishedSeed):
         return stored
-    without_text = dataclasses.replace(seed.result.evaluation, examples=None)
+    result, picked_with = seed.result, seed.result.picked_with
+    decode = _portable_decode(result.evaluation.decode)
+    result = dataclasses.replace(
+        result,
+        evaluation=dataclasses.replace(result.evaluation, examples=None, decode=decode),
+        picked_with=picked_with and _portable_decode(picked_with),
+    )
     split = "test" if seed.result.test else "dev"
     counts, _ = read_sentences(seed, split, evaluation)
     return dataclasses.replace(
         stored,
-        result=dataclasses.replace(seed.result, evaluation=without_text).to_json(),
+        result=result.to_json(),
         manifest=seed.manifest.to_json(),
         metrics=seed.metrics,
         counted={split: counts} if counts else {},
@@ -214,7 +225,7 @@ def _has_later_state(results: Results, old: FinishedSeed, row_name: str) -> bool
             if (seed.number, seed.training_fingerprint()) != (old.number, fingerprint):
                 continue
             may_change = fingerprint or results.name_in_config(row.row) == row_name
-            if all(may_change and (x.is_length or x.is_scoring) for x in conflicts([old], [seed])):
+            if all(may_change and not x.is_lasting for x in conflicts([old], [seed])):
                 return True
     return False
 
@@ -235,7 +246,7 @@ def read_results_file(path: Path) -> Results:
         if len({row.name for row in plan.rows}) < len(plan.rows):
             raise InputError(f"{path} is damaged: two of its rows have the same name")
         checked = [
-            _read_row(stored_row, row, stored, path)
+            _read_row(stored_row, row, plan, stored, path)
             for stored_row, row in zip(stored.rows, plan.rows, strict=True)
         ]
     except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
@@ -257,26 +268,27 @@ def _read_json(path: Path) -> Json:
     return content
 
 
-def _read_row(stored: _StoredRow, row: Row, file: _StoredResults, path: Path) -> RowResults:
-    """Check a stored row's settings and seeds, since the file may have been edited."""
+def _read_row(
+    stored: _StoredRow, row: Row, plan: Plan, file: _StoredResults, path: Path
+) -> RowResults:
+    """Check a stored row's seeds, since the file may have been edited."""
     has_provenance = any(seed.provenance for other in file.rows for seed in other.seeds)
     try:
-        merge(row.config)
         results = RowResults(
             row=row,
-            seeds=[_read_seed(seed, row, has_provenance) for seed in stored.seeds],
+            seeds=[_read_seed(seed, row, has_provenance, path) for seed in stored.seeds],
             tuning=stored.tuning,
             search_failures=stored.search_failures,
             awaited=stored.awaited,
             held_back=stored.held_back,
             join_notices=stored.join_notices,
         )
-        return checked_row(results, file.evaluation, _REMEDY)
+        return checked_row(results, plan.rows, file.evaluation, _REMEDY)
     except InputError as error:
         raise InputError(f"{path}, row {row.name}: {error}") from None
 
 
-def _read_seed(stored: _StoredSeed, row: Row, needs_provenance: bool) -> Seed:
+def _read_seed(stored: _StoredSeed, row: Row, needs_provenance: bool, path: Path) -> Seed:
     """Return a stored trial. It is excluded if its provenance does not fit its other records, or if
     it has none in a file whose other trials have."""
     number, failure = stored.seed, None
@@ -288,11 +300,16 @@ def _read_seed(stored: _StoredSeed, row: Row, needs_provenance: bool) -> Seed:
         return excluded_seed(number, f"it has no record of what it was made from; {_REMEDY}")
 
     result = TrialResult.from_json(migrate.trial_result(stored.result, lambda: row.config))
-    manifest = Manifest.from_json(migrate.manifest(stored.manifest))
+    manifest = Manifest.from_stored(stored.manifest, path)
     settings, claimed = row.config, stored.provenance
     if claimed:
-        settings = {**settings, **claimed.idle_settings, **claimed.settings}
-    provenance = Provenance.of(settings, manifest, result)
+        settings = {
+            **settings,
+            **claimed.idle_settings,
+            **claimed.settings,
+            **claimed.free_settings,
+        }
+    provenance = Provenance.scored(settings, manifest, result)
     if claimed and (edited := claimed.conflicts(provenance)):
         reason = f"its records disagree on {name_conflicts(edited)}; {_REMEDY}"
         return excluded_seed(number, reason)

@@ -12,7 +12,7 @@ from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import sentence_bleu
 from jaxmt.metrics.significance import paired_bootstrap_test, summarize
 from jaxmt.models.vocabularies import with_plugin
-from jaxmt.reports.results import FinishedSeed, SentenceCounts
+from jaxmt.reports.checked_rows import FinishedSeed, SentenceCounts
 from jaxmt.reports.table import BootstrapDifference, LengthBucket
 from jaxmt.runtime.digests import digest_bytes
 from jaxmt.runtime.errors import InputError

@@ -67,15 +67,19 @@ def analyse(
     breakdowns: Mapping[str, Breakdown],
     planned: Mapping[str, Row],
     uncontrolled: Collection[str],
+    changed_inputs: Mapping[str, Mapping[str, str]],
 ) -> Statistics:
     """Test the rows' differences in the score with the key `metric`.
 
     `breakdowns` has the per-sentence BLEU counts of those rows that can be resampled. `planned` has
     each row's definition, and `uncontrolled` the settings that differ though no row names them.
+    `changed_inputs` has each row's digest of any parent, file or code that differs unintentionally.
     """
     groups = _comparable_groups(rows, split, metric, breakdowns)
     pairs, standings = _compare_pairs(groups, metric)
-    factors, pivots = _analyse_settings(groups[0] if groups else [], planned, metric, uncontrolled)
+    factors, pivots = _analyse_settings(
+        groups[0] if groups else [], planned, metric, uncontrolled, changed_inputs
+    )
     versus_baseline = {}
     baselines = [row for row in rows if row.is_named(baseline)]
     for row in rows:
@@ -285,6 +289,7 @@ def _analyse_settings(
     planned: Mapping[str, Row],
     metric: str,
     uncontrolled: Collection[str],
+    changed_inputs: Mapping[str, Mapping[str, str]],
 ) -> tuple[list[Factor], list[Pivot]]:
     """Return the effect of each setting that the rows vary, and the interaction of each two.
 
@@ -294,7 +299,9 @@ def _analyse_settings(
     group = [scored for scored in group if len(scored.row.reuses) < 2]
     if len(group) < 2:
         return [], []
-    varied = _varied_settings([scored.row for scored in group], planned, uncontrolled)
+    varied = _varied_settings(
+        [scored.row for scored in group], planned, uncontrolled, changed_inputs
+    )
     keys = list(varied)
     block_of_axis = largest_blocks(list(zip(*varied.values(), strict=True)))
     designs = {block: _design(group, block) for block in dict.fromkeys(block_of_axis.values())}
@@ -361,7 +368,10 @@ def _with_holm_correction(effects: Sequence[AnyEffect]) -> list[AnyEffect]:
 
 
 def _varied_settings(
-    rows: Sequence[TableRow], planned: Mapping[str, Row], uncontrolled: Collection[str]
+    rows: Sequence[TableRow],
+    planned: Mapping[str, Row],
+    uncontrolled: Collection[str],
+    changed_inputs: Mapping[str, Mapping[str, str]],
 ) -> dict[str, list[Level | None]]:
     """Return each row's value of each setting that varies, or None where it has no effect.
 
@@ -382,6 +392,9 @@ def _varied_settings(
     if "data.train" in uncontrolled:  # Files with one name may have different content.
         digests = ("/".join(digest[:6] for digest in row.sha256["train"]) for row in rows)
         columns["data.train"] = [f"SHA-256 {digest}" for digest in digests]
+    for label, by_row in changed_inputs.items():
+        found = (by_row.get(row.name) for row in rows)
+        columns[label] = [digest and f"SHA-256 {digest[:6]}" for digest in found]
 
     keys_by_pattern = collections.defaultdict(list)
     for key, column in columns.items():

@@ -125,6 +125,10 @@ class Checkpoints:
             "or delete the run's folder to start again"
         )
 
+    def check_any_intact(self) -> None:
+        """Raise `NoneIntact`, which names a damaged file, unless some checkpoint can be read."""
+        self.find("latest")
+
     def retry_if_pruned(self, read: Callable[[], T]) -> T:
         """Call `read`, retrying if a run in progress deleted a checkpoint meanwhile."""
         for _ in range(_READ_ATTEMPTS):

@@ -10,10 +10,13 @@ from dataclasses import field
 from pathlib import Path
 from typing import Self
 
+import msgspec
+
 from jaxmt.data.splits import SplitRecord
 from jaxmt.runtime import trace_cache
-from jaxmt.store.migrate import FORMAT_VERSION
-from jaxmt.store.records import Record
+from jaxmt.runtime.errors import InputError
+from jaxmt.store import migrate
+from jaxmt.store.records import Json, Record
 
 PACKAGES = (
     "jaxmt",
@@ -37,7 +40,7 @@ class Manifest(Record):
     A digest that an earlier release did not record is simply absent.
     """
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = migrate.FORMAT_VERSION
     packages: dict[str, str | None] = field(default_factory=dict)  # None if it is not installed
     git_commit: str | None = None
     source_sha256: str | None = None
@@ -61,6 +64,17 @@ class Manifest(Record):
     device_count: int | None = None
     devices: str | None = None
     products: str | None = None  # the precision of matrix multiplications
+
+    @classmethod
+    def from_stored(cls, content: Json, origin: Path) -> Self:
+        """Return the manifest that the file `origin` holds, in whichever format it was written."""
+        try:
+            manifest = cls.from_json(migrate.manifest(content))
+        except (msgspec.ValidationError, AttributeError) as error:
+            raise InputError(f"{origin} is damaged: {error}") from None
+        if "train" not in manifest.data:
+            raise InputError(f"{origin} is damaged: it has no record of the training data")
+        return manifest
 
     def with_current_software(self) -> Self:
         """Return a copy that names the versions which this process runs."""

@@ -65,16 +65,21 @@ _CHANGED_DEFAULTS = {
 _PRECISIONS = {"float32": "auto", "exact_float32": "float32"}
 
 
+class LaterFormat(InputError):
+    """A file is sound, but a later release wrote it."""
+
+
 def read_versioned(path: Path, *keys: str) -> Json:
     """Read a manifest or a plan that has these keys, and refuse one of a later format."""
-    check_version(files.read_json(path, "format_version")["format_version"], path)
-    return files.read_json(path, *keys)
+    content = files.read_json(path, "format_version")
+    check_version(content["format_version"], path)
+    return content if content.keys() >= set(keys) else files.read_json(path, *keys)
 
 
 def check_version(version: object, path: Path) -> None:
     """Refuse the file at `path` if its format version is not one that this release reads."""
     if version not in range(1, FORMAT_VERSION + 1):
-        raise InputError(
+        raise LaterFormat(
             f"{path} has format version {version!r}, and this jaxmt reads up to {FORMAT_VERSION}; "
             "upgrade jaxmt to open it"
         )
@@ -199,16 +204,27 @@ def trial_result(stored: Json, read_settings: Callable[[], Flat]) -> Json:
 
 def plan(stored: Json) -> Json:
     """Return the content of sweep.json, or the plan in a file of results, in today's form."""
-    if "first_format" in stored:
-        return stored
 
     def row(old: Json) -> Json:
+        if (
+            "first_format" in stored
+        ):  # As in a run's config.json, a missing setting has its default.
+            missing = _LATER_DEFAULTS.keys() - old["config"].keys()
+            return old | {
+                "config": old["config"] | {x: _LATER_DEFAULTS[x] for x in sorted(missing)}
+            }
         config = settings(old["config"])
         stated = {name: renamed(old[name]) for name in ("overrides", "grid")}
         left = set(_left_at_defaults(config)).difference(*stated.values())
         return old | stated | {"config": config, "automatic": sorted(left)}
 
-    return stored | {"first_format": 1, "rows": list(map(row, stored["rows"]))}
+    return {"first_format": 1} | stored | {"rows": list(map(row, stored["rows"]))}
+
+
+def records_removals(first_format: int) -> bool:
+    """Return False for a sweep of format 1, whose mirror may still have trials that the user
+    removed, with nothing but their absence from the plan to show it."""
+    return first_format > 1
 
 
 def is_superseded(trial: str, state: str, sweep_history: Container[str]) -> bool:

@@ -3,20 +3,27 @@
 Resuming a run, reusing it, averaging seeds, joining sweeps and mirroring all compare two such
 records, and differ only in which conflicts they allow:
 
-| To do this                               | Two records may conflict in                        |
+| To do this                               | Use                                                |
 | ---------------------------------------- | -------------------------------------------------- |
-| average or pool the seeds of a row       | nothing                                            |
-| train a run for longer                   | what `Conflict.is_length`                          |
-| score a run again                        | what `Conflict.is_scoring`                         |
-| put two rows in one sweep                | anything but `conflicts_between_rows`              |
+| average or pool the seeds of a row       | `conflicts`, of which there must be none           |
+| train a run for longer                   | `Conflict.is_length`                               |
+| score a run again                        | `Conflict.is_scoring` and `is_scored_as`           |
+| follow a trial through either of those   | `lasting_conflicts`                                |
+| put two rows in one sweep                | `conflicts_between_rows`                           |
+| recognise a row under another name       | `row_key`                                          |
+| let a row reuse another's runs or search | `training_key`                                     |
 
 The seed is not part of the record. Files count by their content and not by their place. An input
 whose digest one record lacks, as a record of an earlier release may, conflicts with nothing.
+
+Three checks ask another question, and so do without this record. The hosts of one run, and a plan
+and the jobs that Slurm has queued for it, must agree even in the `FREE_KEYS`. And a report's
+`training_fingerprint` tells two executions of the same experiment apart.
 """
 
 import dataclasses
 import enum
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Self
 
@@ -57,6 +64,7 @@ FREE_KEYS = {
 # A run keeps what it has made of these, so they cannot change as other decode settings can.
 KEPT_DECODING = "decode.metric", "decode.dictionary", "decode.learn_dictionary"
 
+_DECODE_KEYS = frozenset(matching("decode.*"))
 _NOT_RECORDED = {"seed", "plugin", *matching("sweep.* slurm.*"), *FREE_KEYS}
 # The data settings that have no bearing on the text which a split holds.
 _NOT_OF_THE_TEXT = "vocab_size", "min_count", "merges", "joint", "bpe_dropout", "max_length"
@@ -108,6 +116,13 @@ class Input:
         """Return the input for a split, given the digests of its files in each known form."""
         return cls(kind, name, tuple(dict.fromkeys(" ".join(form) for form in forms if form)))
 
+    @property
+    def setting(self) -> str:
+        """The key of the setting whose value is this input's path, or "" if there is none."""
+        if self.kind is Kind.DATA and f"data.{self.name}" in DATA_PATHS:
+            return f"data.{self.name}"
+        return self.name if self.kind in (Kind.FILE, Kind.WEIGHTS) else ""
+
     def agrees_with(self, other: "Input") -> bool:
         return not set(self.digests).isdisjoint(other.digests)
 
@@ -134,8 +149,13 @@ class Conflict:
     def is_scoring(self) -> bool:
         """True if scoring again, without any training, would remove the conflict."""
         if self.kind is Kind.SETTING:
-            return self.name.startswith("decode.") and self.name not in KEPT_DECODING
+            return self.name in _DECODE_KEYS and self.name not in (*KEPT_DECODING, *FREE_KEYS)
         return self.kind in (Kind.MEMBER, Kind.SCORED_DATA, Kind.SCORING_CODE, Kind.SCORING_SETTING)
+
+    @property
+    def is_lasting(self) -> bool:
+        """True if only a new run would remove the conflict."""
+        return not (self.is_length or self.is_scoring)
 
     @property
     def subject(self) -> str:
@@ -168,18 +188,19 @@ class Provenance:
     knows_options: bool
     inputs: tuple[Input, ...]
     scoring_settings: Flat  # the decode settings with which the result was scored, if there is one
+    # The `FREE_KEYS` that have an effect. They never conflict, but a sweep's rows may compare them.
+    free_settings: Flat = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, settings: Flat, manifest: Manifest | None = None, result: TrialResult | None = None
-    ) -> Self:
-        """Return the record of a trial. `settings` has every setting by its dotted key.
+    def planned(cls, settings: Flat) -> Self:
+        """Return the record of a row or a command, given every setting by its dotted key. All of
+        its inputs are unknown, so only its settings can conflict."""
+        return cls.begun(settings, Manifest())
 
-        Without a `manifest`, as for a row that is only planned, all inputs are unknown. A `result`
-        adds how the trial was scored, which may differ from how it began.
-        """
-        active = effective({**settings, "plugin": ""})
-        options = manifest.options if manifest else None
+    @classmethod
+    def begun(cls, settings: Flat, manifest: Manifest) -> Self:
+        """Return the record of a run that began, or would begin, with the manifest's inputs."""
+        active, options = effective({**settings, "plugin": ""}), manifest.options
         if options is not None:
             active = {key: x for key, x in active.items() if key in options or not is_option(key)}
         idle = {key: value for key, value in settings.items() if key not in active}
@@ -187,14 +208,71 @@ class Provenance:
             settings=_recorded(active),
             idle_settings=_recorded(idle),
             knows_options=options is not None,
-            inputs=tuple(_inputs(manifest or Manifest(), result)),
-            scoring_settings=_scoring_settings(result) if result else {},
+            inputs=tuple(_inputs(manifest)),
+            scoring_settings={},
+            free_settings={key: active[key] for key in sorted(FREE_KEYS) if key in active},
         )
+
+    @classmethod
+    def scored(cls, settings: Flat, manifest: Manifest, result: TrialResult) -> Self:
+        """Return the record of a run together with how one of its results was scored, which may
+        differ from what the run began with."""
+        begun = cls.begun(settings, manifest)
+        inputs = *begun.inputs, *_scoring_inputs(begun.inputs, manifest, result)
+        return dataclasses.replace(begun, inputs=inputs, scoring_settings=_scoring_settings(result))
 
     def portable(self) -> Self:
         """Return the record with file names in place of paths, for a file that is passed around."""
-        settings, idle = portable(self.settings), portable(self.idle_settings)
-        return dataclasses.replace(self, settings=settings, idle_settings=idle)
+        return dataclasses.replace(
+            self,
+            settings=portable(self.settings),
+            idle_settings=portable(self.idle_settings),
+            scoring_settings=portable(self.scoring_settings),
+        )
+
+    def with_inputs_of(self, other: "Provenance") -> Self:
+        """Return the record with those of the other's inputs added that it does not know itself."""
+        known = {(x.kind, x.name) for x in self.inputs}
+        added = (x for x in other.inputs if (x.kind, x.name) not in known)
+        return dataclasses.replace(self, inputs=(*self.inputs, *added))
+
+    def row_key(self, without: Container[str] = ()) -> Hashable:
+        """Return a value that is equal for two rows whose settings agree, except those `without`.
+
+        The `FREE_KEYS` count too. Rows that differ in one of them exist to compare just that, so
+        neither may stand in for the other.
+        """
+        settings = {**self.settings, **self.free_settings}
+        return frozenset(item for item in settings.items() if item[0] not in without)
+
+    def training_settings(self) -> Flat:
+        """Return the settings that have an effect, free ones included, except decode.*."""
+        settings = {**self.settings, **self.free_settings}
+        return {key: value for key, value in settings.items() if key not in _DECODE_KEYS}
+
+    def training_key(self, without: Iterable[str] = ()) -> Hashable:
+        """Return a value that is equal for two rows if one can use the other's runs or search.
+        Where a score of dev outputs picks the best checkpoint, decoding is a part of training."""
+        key = "train.best_metric"
+        picks_by_decoding = self.settings.get(key, self.idle_settings.get(key)) != "perplexity"
+        return self.row_key({*without, *(() if picks_by_decoding else _DECODE_KEYS)})
+
+    def is_scored_as(self, settings: Flat) -> bool:
+        """Return True if the result was scored with these decode settings. One of an earlier
+        release may not have been, although its run has them now."""
+        asked = dataclasses.replace(self, scoring_settings=settings)
+        return not self._setting_conflicts(asked)
+
+    def lasting_conflicts(self, new: "Provenance") -> list[Conflict]:
+        """Return the conflicts that neither training for longer nor scoring again would remove."""
+        return [conflict for conflict in self.conflicts(new) if conflict.is_lasting]
+
+    def free_conflicts(self, new: "Provenance") -> list[Conflict]:
+        """Return the free settings in which `new` differs, which `conflicts` leaves out."""
+        values = ((key, x, new.free_settings.get(key, x)) for key, x in self.free_settings.items())
+        return [
+            Conflict(Kind.SETTING, key, old, value) for key, old, value in values if old != value
+        ]
 
     def conflicts(self, new: "Provenance") -> list[Conflict]:
         """Return all in which `new` differs. Two trials are seeds of one row if there is none."""
@@ -234,17 +312,19 @@ class Provenance:
     def _setting_conflicts(self, new: "Provenance") -> list[Conflict]:
         # A setting that names a file or a run is compared by content where both records know that.
         by_content = {name for kind, name in self._shared_inputs(new) if kind != Kind.PARENT_STEP}
-        old_values = {**self.idle_settings, **self.settings}
-        new_values = {**new.idle_settings, **new.settings}
         found = []
-        for key in {**new.settings, **self.settings}:
-            values = old_values.get(key), new_values.get(key)
-            if _are_alike(key, *values) or key in by_content:
-                continue
-            if not is_option(key) or self._option_counts(new, key):
-                found.append(Conflict(Kind.SETTING, key, *values))
-        for key, value in new.scoring_settings.items():
-            if (old := self.scoring_settings.get(key, value)) != value and key not in by_content:
+        if self.settings != new.settings:  # The seeds of a row usually have just the same.
+            old_values = {**self.idle_settings, **self.settings}
+            new_values = {**new.idle_settings, **new.settings}
+            for key in {**new.settings, **self.settings}:
+                values = old_values.get(key), new_values.get(key)
+                if values[0] == values[1] or key in by_content or _are_alike(key, *values):
+                    continue
+                if not is_option(key) or self._option_counts(new, key):
+                    found.append(Conflict(Kind.SETTING, key, *values))
+        for key, old in self.scoring_settings.items():
+            value = new.scoring_settings.get(key, old)
+            if key not in by_content and not _are_alike(key, old, value):
                 found.append(Conflict(Kind.SCORING_SETTING, key, old, value))
         return found
 
@@ -278,6 +358,22 @@ def member_digests(members: Sequence[Provenance]) -> dict[str, list[str]]:
     return digests
 
 
+def members_agree(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> bool:
+    """Return True if two values of `member_digests` differ in nothing that both know."""
+    known = {x.name: x for x in _member_inputs(old)}
+    return all(x.agrees_with(known.get(x.name, x)) for x in _member_inputs(new))
+
+
+def have_same_weights(old: TrialResult, new: TrialResult) -> bool:
+    """Return True if two results of one run are scores of the same checkpoints."""
+    steps = [(result.steps, result.best_step, result.members) for result in (old, new)]
+    return steps[0] == steps[1] and members_agree(old.member_digests, new.member_digests)
+
+
+def _member_inputs(digests: Mapping[str, list[str]]) -> list[Input]:
+    return [Input(Kind.MEMBER, name, tuple(forms)) for name, forms in digests.items()]
+
+
 def _scoring_settings(result: TrialResult) -> Flat:
     """Return the decode settings that had a bearing on a result's scores, by their dotted keys."""
     settings = {f"decode.{name}": value for name, value in result.evaluation.decode.items()}
@@ -292,13 +388,10 @@ def _recorded(settings: Flat) -> Flat:
     return {key: value for key, value in settings.items() if key not in _NOT_RECORDED}
 
 
-def _inputs(manifest: Manifest, result: TrialResult | None) -> Iterator[Input]:
-    """Yield every input that the manifest, and the result if there is one, has a digest of."""
-    splits = {
-        name: Input.of_split(name, split.sha256, manifest.tokenized_data.get(name))
-        for name, split in manifest.data.items()
-    }
-    yield from splits.values()
+def _inputs(manifest: Manifest) -> Iterator[Input]:
+    """Yield every input that the manifest has a digest of."""
+    for name, split in manifest.data.items():
+        yield Input.of_split(name, split.sha256, manifest.tokenized_data.get(name))
     for kind, digests in (
         (Kind.CODE, manifest.parts),
         (Kind.FILE, manifest.files),
@@ -310,16 +403,21 @@ def _inputs(manifest: Manifest, result: TrialResult | None) -> Iterator[Input]:
         yield Input(Kind.WEIGHTS, "model.pretrained", (" ".join(manifest.pretrained_sha256),))
     if manifest.init_from_step is not None:
         yield Input(Kind.PARENT_STEP, "train.init_from", (str(manifest.init_from_step),))
-    if result is None:
-        return
 
+
+def _scoring_inputs(
+    begun: Sequence[Input], manifest: Manifest, result: TrialResult
+) -> Iterator[Input]:
+    """Yield the data, code and members that a result was scored with. `begun` has the inputs that
+    its run began with."""
+    splits = {x.name: x for x in begun if x.kind is Kind.DATA}
     for name, scores in result.splits.items():
         scored = Input.of_split(name, scores.data.sha256, kind=Kind.SCORED_DATA)
         is_as_begun = name in splits and scored.agrees_with(splits[name])
         yield dataclasses.replace(scored, digests=splits[name].digests) if is_as_begun else scored
     for name, digest in (manifest.parts | result.parts).items():
         yield Input(Kind.SCORING_CODE, name, (digest,))
-    yield from (Input(Kind.MEMBER, name, tuple(x)) for name, x in result.member_digests.items())
+    yield from _member_inputs(result.member_digests)
 
 
 def _are_alike(key: str, old: object, new: object) -> bool:

@@ -228,16 +228,6 @@ class TrialResult(Record):
     def test(self) -> SplitScores | None:
         return self.splits.get("test")
 
-    def has_same_weights(self, other: "TrialResult") -> bool:
-        """Return True if two results of one run are scores of the same checkpoints."""
-        steps = [(result.steps, result.best_step, result.members) for result in (self, other)]
-        return steps[0] == steps[1] and self.has_same_members(other.member_digests)
-
-    def has_same_members(self, digests: Mapping[str, list[str]]) -> bool:
-        """Return True if its `member_digests` and these differ in nothing that both know."""
-        known = self.member_digests
-        return all(set(known[key]) & set(digests[key]) for key in known.keys() & digests.keys())
-
     def dev_figure(self, name: str) -> float | None:
         """Return the dev score that a value of train.best_metric names. Perplexity is per word, or
         per character in a script without spaces, so that vocabularies can be compared."""

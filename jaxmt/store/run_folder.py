@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxmt.config import plugins
 from jaxmt.config.active_settings import has_effect
-from jaxmt.config.merging import Flat, flatten, is_option, merge
+from jaxmt.config.merging import Flat, convert_all, flatten, is_option, merge
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import KEPT_FILES, OPTIONS
 from jaxmt.data.alignments import read_arrays, write_arrays
@@ -37,7 +37,9 @@ from jaxmt.store.provenance import (
     Conflict,
     Kind,
     Provenance,
+    have_same_weights,
     member_digests,
+    members_agree,
 )
 from jaxmt.store.records import Json
 from jaxmt.store.results import (
@@ -55,12 +57,6 @@ from jaxmt.text.tokenizers.words import WordTokenizer
 
 Tokenizers = tuple[WordTokenizer, WordTokenizer]
 
-# A run that has begun cannot be opened unless these files have these keys.
-_ESSENTIAL = {
-    "config.json": ("seed", "data", "model", "train"),
-    "manifest.json": ("format_version",),
-}
-
 log = logging.getLogger(__name__)
 
 
@@ -75,6 +71,23 @@ class RunState(enum.StrEnum):
     FAILED = "failed"
     DAMAGED = "damaged"  # It has begun, but its config.json or manifest.json cannot be read.
     EXPORTED = "exported"
+
+
+_STATE_OF_STATUS = {
+    Status.DONE: RunState.DONE,
+    Status.DIVERGED: RunState.DIVERGED,
+    Status.PRUNED: RunState.PRUNED,
+    Status.FAILED: RunState.FAILED,
+}
+
+
+class MemberChange(enum.Enum):
+    """What has become of the runs that a trial decoded with, since its result was made."""
+
+    NONE = enum.auto()
+    TRAINED_ON = enum.auto()  # They are the same experiments, but have ended at other steps.
+    REPLACED = enum.auto()  # One of them is now another experiment.
+    UNKNOWN = enum.auto()  # One of them has no result, is damaged, or is of another seed.
 
 
 class TrainedOn(NamedTuple):
@@ -95,6 +108,14 @@ def run_settings(config: Config) -> Json:
     """Return the content of config.json: all settings but the sweep's, Slurm's and `plugin`."""
     others = "sweep", "slurm", "plugin", *([] if config[OPTIONS] else [OPTIONS])
     return {key: value for key, value in config.to_dict().items() if key not in others}
+
+
+def check_stored_settings(settings: Flat, origin: Path) -> None:
+    """Refuse settings from the file `origin` if any is unknown, or has a value that it cannot."""
+    try:
+        convert_all(settings, declared={key: x for key, x in settings.items() if is_option(key)})
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
 
 
 def file_checksums(config: Config, skip_missing: bool = False) -> dict[str, str]:
@@ -181,20 +202,22 @@ class RunFolder:
         if self.damage():
             return RunState.DAMAGED
         if outcome := self.outcome_for(settings, evaluation):
-            return RunState(outcome.status)
+            return _STATE_OF_STATUS[outcome.status]
         return RunState.UNFINISHED if self.exists() else RunState.NOT_STARTED
 
     def damage(self) -> str:
-        """Return why a run that has begun cannot be opened, or "" if it can."""
+        """Return why a run that has begun cannot be opened, or "" if it can. A later format and a
+        file that may not be read are no damage: whoever reads the run is refused instead."""
         if self.export or not (self.checkpoints.steps() or self.finished_result()):
             return ""
-        for name, keys in _ESSENTIAL.items():
+        for name, read in ("manifest.json", self.read_manifest), ("config.json", self.settings):
             if not (self.path / name).exists():
                 return f"its {name} is missing"
             try:
-                files.read_json(self.path / name, *keys)
+                read()
+            except migrate.LaterFormat:
+                return ""
             except InputError:
-                # A file that may not be read is no proof of damage.
                 return f"its {name} is damaged" if os.access(self.path / name, os.R_OK) else ""
         return ""
 
@@ -219,7 +242,7 @@ class RunFolder:
         for side, tokenizer in zip(("source", "target"), tokenizers, strict=True):
             files.write_json(self.path / "tokenizers" / f"{side}.json", tokenizer.to_json())
         trial_id = digest_json(
-            [config.seed, member_digests([Provenance.of(config.flat, manifest)])]
+            [config.seed, member_digests([Provenance.begun(config.flat, manifest)])]
         )
         self.write_manifest(dataclasses.replace(manifest, trial_id=trial_id))
         self.write_config(config)
@@ -236,16 +259,20 @@ class RunFolder:
             hint = " (name one of the sweep's trials, ROW/seed-N)" if in_sweep else ""
             raise InputError(f"{self.path} is not a run folder: it has no config.json{hint}")
         self.read_manifest()
-        stored = files.read_json(self.path / "config.json", *_ESSENTIAL["config.json"])
-        try:
-            # A folder must not be able to run code, so only its reader may name a plugin.
-            return merge(migrate.settings(flatten(stored)), {"plugin": ""})
-        except InputError as error:
-            raise InputError(f"{self.path / 'config.json'}: {error}") from None
+        # A folder must not be able to run code, so only its reader may name a plugin.
+        return merge(self.settings(), {"plugin": ""})
+
+    def settings(self) -> Json:
+        """Return the settings by their dotted keys, and refuse an unknown setting or value. This is
+        much quicker than making a `Config` of them."""
+        written = self.settings_as_written()
+        check_stored_settings(written, self.path / "config.json")
+        return written
 
     def settings_as_written(self) -> Json:
-        """Return the settings with dotted keys, without the time that checking them takes."""
-        return migrate.settings(flatten(files.read_json(self.path / "config.json")))
+        """Return the settings by their dotted keys, without checking their values."""
+        stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
+        return migrate.settings(flatten(stored))
 
     def first_format(self) -> int:
         """Return the format in which the run was begun."""
@@ -264,10 +291,7 @@ class RunFolder:
         if not self._manifest_path.exists():
             self._refuse_other_library()
         stored = migrate.read_versioned(self._manifest_path, "data", "devices")
-        try:
-            return Manifest.from_json(migrate.manifest(stored))
-        except msgspec.ValidationError as error:
-            raise InputError(f"{self._manifest_path} is damaged: {error}") from None
+        return Manifest.from_stored(stored, self._manifest_path)
 
     def _refuse_other_library(self) -> None:
         """Say what to do if the folder holds a model for CTranslate2 or for transformers."""
@@ -282,9 +306,9 @@ class RunFolder:
                 "to --config=pretrained as model.pretrained, with train.epochs=0"
             )
 
-    def provenance(self, result: TrialResult | None = None) -> Provenance:
-        """Return what the run was made from and, given one of its results, how that was scored."""
-        return Provenance.of(self.config().flat, self.read_manifest(), result)
+    def provenance(self) -> Provenance:
+        """Return what the run was made from."""
+        return Provenance.begun(self.config().flat, self.read_manifest())
 
     def conflicts_with(self, config: Config, asked: Provenance | None = None) -> list[Conflict]:
         """Return all in which a run that has begun differs from `config`, its seed included.
@@ -293,8 +317,8 @@ class RunFolder:
         and everything else is compared.
         """
         stored = self.config()
-        asked = asked or Provenance.of(config.flat, digest_inputs(config, has_begun=True))
-        conflicts = Provenance.of(stored.flat, self.read_manifest()).conflicts(asked)
+        asked = asked or Provenance.begun(config.flat, digest_inputs(config, has_begun=True))
+        conflicts = Provenance.begun(stored.flat, self.read_manifest()).conflicts(asked)
         if stored.seed != config.seed:
             conflicts.insert(0, Conflict(Kind.SETTING, "seed", stored.seed, config.seed))
         return conflicts
@@ -440,8 +464,10 @@ class RunFolder:
             claim_evaluation(self.path, evaluation)
         replacement = self._replacement(evaluation)
         if self.finished_result(evaluation):
-            changes = [] if evaluation else self.provenance().conflicts(Provenance.of(config.flat))
-            replacement.begin({x.name: x.new for x in changes if x.is_length or x.is_scoring})
+            changes = (
+                [] if evaluation else self.provenance().conflicts(Provenance.planned(config.flat))
+            )
+            replacement.begin({x.name: x.new for x in changes if not x.is_lasting})
         else:
             self._delete_result(evaluation, with_evaluations=not evaluation)
             replacement.end(keep_outputs=False)
@@ -467,7 +493,7 @@ class RunFolder:
             stream.flush()
             if replacement.is_begun():
                 old = self.read_result(evaluation)
-                has_new_weights = not (old and old.has_same_weights(result))
+                has_new_weights = not (old and have_same_weights(old, result))
                 self._delete_result(evaluation, has_new_weights and not evaluation)
                 if config:
                     self.write_config(config)
@@ -521,3 +547,31 @@ class RunFolder:
 
     def metrics(self) -> list[MetricsLine]:
         return read_metrics(self.metrics_path)
+
+
+def member_steps(members: Sequence[RunFolder]) -> list[int | None] | None:
+    """Return the step at which each of these runs ended, or None if any has not ended."""
+    results = [member.read_result() for member in members]
+    return [result.steps for result in results if result] if all(results) else None
+
+
+def digest_members(members: Sequence[RunFolder]) -> dict[str, list[str]]:
+    """Return what these runs were made from, as a trial that decodes with them stores it."""
+    return member_digests([member.provenance() for member in members])
+
+
+def change_of_members(
+    result: TrialResult | None, members: Sequence[RunFolder], seed: int
+) -> MemberChange:
+    """Return how the runs that the trial of this seed reuses differ from those that its `result`
+    was made with. Scheduling, `sweep evaluate` and the report all ask this."""
+    if not members:
+        return MemberChange.NONE
+    if (steps := member_steps(members)) is None or any(member.damage() for member in members):
+        return MemberChange.UNKNOWN
+    if all(member.has_begun() for member in members):
+        if any(member.settings()["seed"] != seed for member in members):
+            return MemberChange.UNKNOWN
+        if result and not members_agree(result.member_digests, digest_members(members)):
+            return MemberChange.REPLACED
+    return MemberChange.TRAINED_ON if result and result.members != steps else MemberChange.NONE

@@ -25,7 +25,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store import migrate
 from jaxmt.store.folders import folder_path
 from jaxmt.store.ownership import names
-from jaxmt.store.run_folder import RunFolder
+from jaxmt.store.run_folder import RunFolder, check_stored_settings
 
 T = TypeVar("T")
 
@@ -141,9 +141,12 @@ class Plan:
     def from_json(cls, content: dict[str, Any], origin: Path) -> "Plan":
         """Return the plan that the file `origin` stores, in whichever format it was written."""
         try:
-            return msgspec.convert(migrate.plan(content), cls)
-        except (msgspec.ValidationError, TypeError, KeyError) as error:
+            plan = msgspec.convert(migrate.plan(content), cls)
+        except (msgspec.ValidationError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"{origin} is damaged: {error}") from None
+        for row in plan.rows:
+            check_stored_settings(row.config, origin)
+        return plan
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,6 +172,41 @@ class StoredPlan:
 
     plan: Plan
     edits: list[Edit]
+
+
+class Spread(enum.StrEnum):
+    """What a paper's table shows beside each mean."""
+
+    DEVIATION = "deviation"
+    INTERVAL = "interval"
+    NONE = "none"
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How the user lays the table out for a paper. Rows and columns are (name, label or "")."""
+
+    rows: list[tuple[str, str]] = field(default_factory=list)
+    columns: list[tuple[str, str]] = field(default_factory=list)
+    bold: bool = False
+    spread: Spread = Spread.DEVIATION
+
+
+class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The options of the report that a sweep remembers."""
+
+    baseline: str | None = None
+    select: str | None = None
+    layout: Layout | None = None
+
+    def with_renames(self, renames: Mapping[str, str]) -> "Choices":
+        """Return the options with new names for the baseline and for the layout's rows."""
+        layout = self.layout
+        if layout:
+            rows = [(renames.get(name, name), label) for name, label in layout.rows]
+            layout = dataclasses.replace(layout, rows=rows)
+        baseline = self.baseline and renames.get(self.baseline, self.baseline)
+        return Choices(baseline, self.select, layout)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -217,14 +255,16 @@ class SweepFolder:
         self._last_read: tuple[bytes, StoredPlan] | None = None
 
     def exists(self) -> bool:
-        self.finish_edit()
-        return self._plan_path.is_file()
+        """Return True if the folder has a plan, or an edit that has yet to put one in place."""
+        return os.path.exists(self._journal_path) or self._plan_path.is_file()
 
     def plan(self) -> Plan:
         return self.stored_plan().plan
 
     def stored_plan(self) -> StoredPlan:
-        """Return the plan and the list of edits. sweep.json is parsed again only if it changed."""
+        """Return the plan and the list of edits, after finishing any edit that is under way.
+        sweep.json is parsed again only if it changed."""
+        self.finish_edit()
         if not self.exists():
             raise InputError(f"{self.path} is not a sweep folder: it has no sweep.json")
         try:
@@ -352,6 +392,10 @@ class SweepFolder:
         """Return the folder of the row's search trial with this number, counting from 1."""
         return RunFolder(self.path / row.search_trial_name(number))
 
+    def members(self, row: Row, seed: int) -> list[RunFolder]:
+        """Return the runs that the row reuses at this seed."""
+        return [self.run(dataclasses.replace(row, name=name), seed) for name in row.reuses]
+
     def runs(self, row: Row) -> list[RunFolder]:
         """Return the folders of the row's seeds and then of its search, existing or not."""
         return [RunFolder(self.path / name) for name in row.trial_names()]
@@ -361,19 +405,24 @@ class SweepFolder:
         has_searched = any(trial.steps is not None for trial in row.search)
         return has_searched or any(run.has_begun() for run in self.runs(row))
 
-    def choices(self) -> dict[str, Any]:
-        """Return how the user last asked for the report: its `baseline`, `select` and `layout`.
-        They are kept apart from the plan, which only a command that holds the lock may write."""
+    def stored_choices(self) -> Choices:
+        """Return how the user last asked for the report. These options are kept apart from the
+        plan, which only a command that holds the lock may write."""
         self.finish_edit()
+        path = self.choices_path
         try:
-            return files.read_json(self.choices_path) if self.choices_path.is_file() else {}
+            return files.read_record(path, Choices) if path.is_file() else Choices()
         except InputError as error:
             raise InputError(f"{error}. It has only the report's options, so delete it") from None
 
-    def choose(self, **choices: Any) -> None:
-        """Store these options of the report, and keep the others."""
-        if (changed := self.choices() | choices) != self.choices():
-            files.write_json(self.choices_path, changed)
+    def choices(self) -> dict[str, Any]:  # to delete
+        return msgspec.to_builtins(self.stored_choices())
+
+    def choose(self, **choices: str | Layout) -> None:
+        """Store these fields of `Choices`, and keep the others."""
+        stored = self.stored_choices()
+        if (changed := msgspec.structs.replace(stored, **choices)) != stored:
+            files.write_json(self.choices_path, msgspec.to_builtins(changed))
 
 
 def free_places(wanted: Mapping[Path, Path]) -> dict[Path, Path]:

@@ -27,7 +27,7 @@ from jaxmt.tasks.data_checks import SplitFigures
 from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.splits import load_held_out, needs_download
 from jaxmt.training.new_run import check_parent
-from jaxmt.training.next_action import Action
+from jaxmt.training.next_action import Action, likely_action
 from jaxmt.training.schedules import total_steps
 
 # Settings that a grid often varies, and that change neither an update's cost nor the number of
@@ -94,7 +94,7 @@ def preview_trials(
     plan = with_choices_from_data(plan, plugin, corpora, download=False)
     # Rows that the config file has renamed are still in their old folders, but are shown as asked.
     asked_names = [row.name for row in plan.rows]
-    plan = with_renames(plan, reversed_renames(renames_in_config(folder, plan)))
+    plan = with_renames(plan, reversed_renames(renames_in_config(folder, plan, plugin)))
     shown_names = dict(zip((row.name for row in plan.rows), asked_names, strict=True))
 
     def shown(trial_name: str) -> str:
@@ -132,17 +132,9 @@ def _training_trials(
         log.warning("%s has not been fetched, so it is unchecked and its size assumed", corpus)
     if unread:
         trials = [x.with_architecture() for row in rows for x in make_trials(folder, row, plugin)]
-        return Schedule(plan, list(map(_with_likely_action, trials)))
+        return Schedule(plan, [dataclasses.replace(x, action=likely_action(x.run)) for x in trials])
     whole_plan, trials = schedule(folder, plan, retry, corpora, plugin)
     return Schedule(whole_plan, [trial for trial in trials if not trial.reuses])
-
-
-def _with_likely_action(trial: Trial) -> Trial:
-    """Return the trial with the action that its folder suggests, for when its data is not here."""
-    if not trial.run.has_begun():
-        return trial
-    action = Action.SCORE_AGAIN if trial.run.finished_result() else Action.RESUME
-    return dataclasses.replace(trial, action=action)
 
 
 class _Costs:

@@ -1,18 +1,23 @@
 """Removing and renaming a sweep's rows. Each edit is all or nothing, and none deletes a file."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import msgspec
+
+from jaxmt.config.settings import PATHS
 from jaxmt.runtime import hosts, signals
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import exclusive, in_use
 from jaxmt.store.ownership.claims import check_sweep, check_trials
-from jaxmt.store.records import Json
+from jaxmt.store.provenance import FREE_KEYS, Provenance
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import (
     Edit,
     Plan,
@@ -23,7 +28,10 @@ from jaxmt.store.sweep_folder import (
     free_places,
 )
 from jaxmt.sweeps.slurm import Queue
-from jaxmt.sweeps.trials import Trial, member_paths, settings_key
+from jaxmt.sweeps.trials import Corpora, Trial, member_paths, resolved
+from jaxmt.tasks.resolution import with_pretrained_architecture
+from jaxmt.tasks.splits import needs_download
+from jaxmt.training.next_action import current_provenance
 
 # New names by old ones. A name is that of a row, or of a group with all of its grid points.
 Renames = Mapping[str, str]
@@ -52,9 +60,12 @@ def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
     folders are now. The name ROW/search-N gives up a search trial that cannot end."""
     folder.plan()  # This refuses a folder that is no sweep, before a lock is left in it.
     with locked_sweep(folder):
-        plan, leaving = folder.plan(), set[tuple[str, int]]()
-        for name in (name.rstrip("/") for name in names):
-            if _SEARCH_TRIAL.fullmatch(name):
+        plan, leaving, named = folder.plan(), set[tuple[str, int]](), [x.rstrip("/") for x in names]
+        strays = [name for name in named if _is_stray_trial(folder, plan, name)]
+        for name in named:
+            if name in strays:
+                _check_idle([RunFolder(folder.path / name)])
+            elif _SEARCH_TRIAL.fullmatch(name):
                 plan = _with_search_trial_given_up(plan, name)
             else:
                 leaving.update(_rows_and_seeds(plan, name))
@@ -66,7 +77,7 @@ def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
                 if (member, seed) in leaving:
                     raise InputError(f"the row {row.name} reuses {member}; remove that row too")
             if seeds != row.seeds:
-                _check_idle(folder, row)
+                _check_idle(folder.runs(row))
             if seeds:
                 staying.append(dataclasses.replace(row, seeds=seeds))
                 removed += [row.trial_name(seed) for seed in row.seeds if seed not in seeds]
@@ -75,11 +86,21 @@ def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
         if not staying:
             raise InputError(f"that would leave no row; delete {folder.path} instead")
 
+        removed += [name for name in strays if name.partition("/")[0] not in removed]
         present = [name for name in sorted(removed) if os.path.lexists(folder.path / name)]
         moves = free_places({folder.path / name: folder.removed_path / name for name in present})
         with signals.deferred():
             folder.write_plan(dataclasses.replace(plan, rows=staying), Edit(removed), moves)
         return list(moves.values())
+
+
+def _is_stray_trial(folder: SweepFolder, plan: Plan, name: str) -> bool:
+    """Return True if `name` is that of a trial's folder which the plan does not list, as when it
+    was copied in by hand."""
+    if not re.fullmatch(r"[^./][^/]*/(seed|search)-[0-9]+", name):
+        return False
+    is_planned = any(name in row.trial_names() for row in plan.rows)
+    return not is_planned and RunFolder(folder.path / name).exists()
 
 
 def _with_search_trial_given_up(plan: Plan, name: str) -> Plan:
@@ -127,9 +148,17 @@ def rename(folder: SweepFolder, old: str, new: str) -> None:
     with locked_sweep(folder):
         plan, old = folder.plan(), old.rstrip("/")
         _rows_named(plan, old)
+        if new.casefold() in {name.casefold() for name in plan.defined if name != old}:
+            raise InputError(
+                f"{folder.path} already has {new}, which stands for another row of its config "
+                "file even while that row has no runs; choose another name"
+            )
         in_config = next((first for first, now in plan.renamed.items() if now == old), old)
-        renamed = plan.renamed | {in_config: new}
-        renamed = {first: now for first, now in renamed.items() if first != now}
+        # A row that has left the sweep gives up its claim to the new name.
+        renamed = {first: now for first, now in plan.renamed.items() if now != new}
+        renamed = {
+            first: now for first, now in (renamed | {in_config: new}).items() if first != now
+        }
         store_plan(folder, dataclasses.replace(plan, renamed=renamed), renames={old: new})
 
 
@@ -139,14 +168,14 @@ def store_plan(
     *,
     renames: Renames | None = None,
     choices: Mapping[str, str] | None = None,
-    damaged: Iterable[Trial] = (),
+    afresh: Iterable[Trial] = (),
 ) -> dict[Path, Path]:
     """Store the plan of a sweep that this process has locked, and all that goes with it, in one
     edit. Return the new place of each folder that was moved.
 
     `plan` has the rows under their present names, and `renames` is applied to it and to their
-    folders. `choices` are options of the report to remember. The folders of the `damaged` trials
-    are set aside, so that those trials can start afresh.
+    folders. `choices` are options of the report to remember. The folders of the trials that start
+    `afresh` are set aside: a damaged one as seed-N.damaged, and any other in .removed/.
     """
     renames = renames or {}
     new_plan = with_renames(plan, renames)
@@ -156,9 +185,12 @@ def store_plan(
         if old.name in new_names:
             _check_can_rename(folder, plan, old, new)
 
-    set_aside = {trial.name: trial.run.path for trial in damaged}
+    set_aside = {trial.name: trial for trial in afresh}
     moves = free_places(
-        {path: path.with_name(f"{path.name}.damaged") for path in set_aside.values()}
+        {
+            x.run.path: folder.path / f"{name}.damaged" if x.damage else folder.removed_path / name
+            for name, x in set_aside.items()
+        }
     )
     for old_name, new_name in new_names.items():
         if os.path.lexists(folder.path / old_name):
@@ -172,26 +204,15 @@ def store_plan(
                     run.read_manifest(), reuses=member_paths(new.reuses, run)
                 )
                 new_files[run.path / "manifest.json"] = manifest.to_json()
-    stored_choices = folder.choices()
-    new_choices = _renamed_choices(stored_choices, {**renames, **new_names}) | dict(choices or {})
-    if new_choices != stored_choices:
-        new_files[folder.choices_path] = new_choices
+    stored_choices = folder.stored_choices()
+    new_choices = stored_choices.with_renames({**renames, **new_names})
+    if (new_choices := msgspec.structs.replace(new_choices, **(choices or {}))) != stored_choices:
+        new_files[folder.choices_path] = msgspec.to_builtins(new_choices)
 
     edit = Edit(removed=list(set_aside), renamed=new_names) if set_aside or new_names else None
     with signals.deferred():
         folder.write_plan(new_plan, edit, moves, new_files)
     return moves
-
-
-def _renamed_choices(choices: Json, renames: Renames) -> Json:
-    """Return the content of choices.json with new names for its baseline and its layout's rows."""
-    renamed = dict(choices)
-    if choices.get("baseline") in renames:
-        renamed["baseline"] = renames[choices["baseline"]]
-    if rows := choices.get("layout", {}).get("rows"):
-        rows = [[renames.get(name, name), label] for name, label in rows]
-        renamed["layout"] = choices["layout"] | {"rows": rows}
-    return renamed
 
 
 def _check_can_rename(folder: SweepFolder, plan: Plan, old: Row, new: Row) -> None:
@@ -205,12 +226,12 @@ def _check_can_rename(folder: SweepFolder, plan: Plan, old: Row, new: Row) -> No
     if is_occupied or new.name.casefold() in other_names:
         raise InputError(f"{folder.path} already has {new.name}; choose another name")
     check_trials(folder.path, (run.path for run in folder.runs(new)))
-    _check_idle(folder, old)
+    _check_idle(folder.runs(old))
 
 
-def _check_idle(folder: SweepFolder, row: Row) -> None:
-    """Refuse a row in which another command, such as `jaxmt train`, is at work."""
-    for run in folder.runs(row):
+def _check_idle(runs: Iterable[RunFolder]) -> None:
+    """Refuse runs in which another command, such as `jaxmt train`, is at work."""
+    for run in runs:
         if in_use(run.path):
             raise InputError(f"another jaxmt command is writing to {run.path}; wait until it ends")
 
@@ -245,22 +266,40 @@ def reversed_renames(renames: Renames) -> dict[str, str]:
     return {new: old for old, new in renames.items()}
 
 
-def renames_in_config(folder: SweepFolder, wanted: Plan) -> dict[str, str]:
+def renames_in_config(folder: SweepFolder, wanted: Plan, plugin: str) -> dict[str, str]:
     """Return the new name of each stored group that has left the config file, if the file now has a
-    new group with the same settings."""
+    new group with the same settings. Their files may have moved."""
     if not folder.exists() or (stored := folder.plan()).name != wanted.name:
         return {}
     stored_groups = {row.group for row in stored.rows}
     gone = stored_groups - {row.group for row in wanted.rows} - set(wanted.defined)
+    corpora = Corpora()
 
-    def identity(row: Row) -> tuple[object, ...]:
-        settings = settings_key(row.config, without=wanted.tuning.ranges)
+    def identity(row: Row) -> Hashable:
+        # A free setting may change in the same command, unless it is what sets the row apart.
+        ignored = {*wanted.tuning.ranges, *FREE_KEYS.difference(row.overrides, row.grid)}
+        settings = Provenance.planned(row.config).portable().row_key(ignored)
         return settings, tuple(row.grid), len(row.reuses) > 1
 
-    gone_by_identity = {identity(row): row.group for row in stored.rows if row.group in gone}
+    def has_same_files(old: Row, new: Row) -> bool:
+        if all(old.config[key] == new.config[key] for key in (*PATHS, "model.pretrained")):
+            return True
+        run = next((run for run in folder.runs(old) if run.has_begun()), None)
+        if run and not needs_download(new.config):
+            with contextlib.suppress(InputError):  # If it matters, scheduling will say so.
+                config = with_pretrained_architecture(resolved(new.config, plugin), run)
+                now = current_provenance(config, corpora.open(config, run), run)
+                return not run.provenance().input_conflicts(now)
+        return False
+
+    gone_rows = collections.defaultdict(list)  # by identity
+    for row in stored.rows:
+        if row.group in gone:
+            gone_rows[identity(row)].append(row)
     renames: dict[str, str] = {}
     for row in wanted.rows if gone else ():
-        is_new = row.group not in stored_groups and row.group not in renames.values()
-        if is_new and (old_group := gone_by_identity.get(identity(row))):
-            renames.setdefault(old_group, row.group)
+        if row.group not in stored_groups and row.group not in renames.values():
+            free = (old for old in gone_rows[identity(row)] if old.group not in renames)
+            if old := next((old for old in free if has_same_files(old, row)), None):
+                renames[old.group] = row.group
     return renames

@@ -10,13 +10,14 @@ import math
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxmt.config.active_settings import effective, has_effect
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.config_files import Experiment, RowDefinition
 from jaxmt.config.merging import Flat, convert, flatten, merge_unresolved
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import PATHS, matching, short_paths, with_fixed_values
 from jaxmt.models.architecture import shares_inputs
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.provenance import Provenance
 from jaxmt.store.run_folder import run_settings
 from jaxmt.store.sweep_folder import Row, check_row_name, folder_name
 from jaxmt.sweeps.trials import leading_member, resolved
@@ -121,7 +122,7 @@ def _without_repeats(candidates: Sequence[_Candidate]) -> dict[str, Row]:
         return is_as_defined or row.name in reused
 
     def model(row: Row) -> Hashable:
-        return tuple(effective(row.config).items()), tuple(row.reuses)
+        return Provenance.planned(row.config).row_key(), tuple(row.reuses)
 
     models = {model(row) for definition, row in candidates if is_always_kept(definition, row)}
     rows: dict[str, Row] = {}

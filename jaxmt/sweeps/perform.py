@@ -10,7 +10,7 @@ from jaxmt.inference import length_limit
 from jaxmt.runtime import hosts
 from jaxmt.store.folders import exclusive
 from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.run_folder import file_checksums
+from jaxmt.store.run_folder import digest_members, file_checksums, member_steps
 from jaxmt.sweeps.trials import Group, Trial, member_paths
 from jaxmt.sweeps.tune import should_prune
 from jaxmt.tasks.dictionary import keeps_its_dictionary, make_dictionary
@@ -33,7 +33,8 @@ def perform(group: Group) -> None:
         runs = {trial.config.seed: trial.run for trial in group}
         rivals = first.rivals
         search = None if rivals is None else Search(functools.partial(should_prune, rivals))
-        train_seeds(first.config, runs, expected=first.expected, search=search)
+        expected = min(group, key=lambda trial: trial.run.has_begun()).expected
+        train_seeds(first.config, runs, expected=expected, search=search)
 
 
 def _score_with_members(trial: Trial) -> None:
@@ -46,7 +47,7 @@ def _score_with_members(trial: Trial) -> None:
             status = result.status if result else Status.FAILED
             reason = f"its member {name} {status}"
             run.write_result(
-                TrialResult(status=status, reason=reason, members=trial.member_steps())
+                TrialResult(status=status, reason=reason, members=member_steps(trial.members()))
             )
             return
         results.append(result)
@@ -61,7 +62,7 @@ def _score_with_members(trial: Trial) -> None:
     result = dataclasses.replace(
         _combined(results),
         best_was_damaged=model.steps != best_steps,
-        member_digests=trial.member_digests(),
+        member_digests=digest_members(trial.members()),
         parts=plugins.hashes(config, scoring_slots),
         evaluation=scores,
         warnings=warnings + length_limit.notices(scores),

@@ -19,6 +19,7 @@ from jaxmt.sweeps.trials import Corpora, forget_resolved, resolved
 from jaxmt.tasks import automatic
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.splits import needs_download
+from jaxmt.training.new_run import check_parent_exists
 
 
 class Planned(NamedTuple):
@@ -167,6 +168,7 @@ def with_choices_from_data(
         if open_keys := [key for key, scope in scopes.items() if scope not in chosen]:
             shared = {key: chosen[scope] for key, scope in scopes.items() if scope in chosen}
             config = resolved(row.config | shared, plugin)
+            check_parent_exists(config.train.init_from)  # The choices may need its tokenizers.
             measured = convert_all(automatic.choose_from_data(config, open_keys, corpora.open))
             chosen.update({scopes[key]: value for key, value in measured.items()})
         values = {key: chosen[scope] for key, scope in scopes.items()}

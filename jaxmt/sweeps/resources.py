@@ -147,7 +147,7 @@ def check_memory(
         data = corpora.open(config)
         if sizing.might_not_fit(config, data, least_memory / len(group)):
             try:
-                if not trial.damage:
+                if not trial.starts_afresh:
                     data.adopt_run_tokenizers(config, trial.run)
                 sizing.check_model_fits(config, data, room(), len(group))
             except InputError as error:

@@ -21,6 +21,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import exclusive
 from jaxmt.store.mirror.sync import mirrored
 from jaxmt.store.results import Cause
+from jaxmt.store.run_folder import MemberChange, change_of_members
 from jaxmt.store.sweep_folder import MAX_NAME_BYTES, Plan, SweepFolder, folder_name
 from jaxmt.sweeps import edit, slurm, tune
 from jaxmt.sweeps.grid import Grid, labels
@@ -227,7 +228,7 @@ class _Rounds:
         """Move the folders of rows that the config file has renamed. The command is first checked
         under the old names, so that a refused one changes nothing."""
         folder = self.folder
-        if not (renames := edit.renames_in_config(folder, self.wanted)):
+        if not (renames := edit.renames_in_config(folder, self.wanted, self.settings.plugin)):
             return
         if queued:
             raise InputError(
@@ -246,13 +247,15 @@ class _Rounds:
             log.info("%s has the settings of %s, so it takes over its runs", new, old)
 
     def _store(self, plan: Plan, groups: Sequence[Group]) -> None:
-        """Store the plan and the report's options, and set the damaged trials' folders aside."""
-        damaged = [trial for trial in itertools.chain(*groups) if trial.damage]
-        moves = edit.store_plan(self.folder, plan, choices=self.choices, damaged=damaged)
-        for trial in damaged:
+        """Store the plan and the report's options, and set aside the folders of the trials that
+        start afresh."""
+        afresh = [trial for trial in itertools.chain(*groups) if trial.starts_afresh]
+        moves = edit.store_plan(self.folder, plan, choices=self.choices, afresh=afresh)
+        for trial in afresh:
+            reason = trial.damage or "the runs that it decodes with are new ones"
             log.warning(
                 "%s starts again, because %s. Its files are now in %s",
-                *(trial.name, trial.damage, moves[trial.run.path]),
+                *(trial.name, reason, moves[trial.run.path]),
             )
 
 
@@ -292,7 +295,7 @@ def _reopen(groups: Sequence[Group]) -> None:
     for trial in itertools.chain(*groups):
         if hosts.on_first(trial.run.path.exists):
             with exclusive(trial.run.path):
-                if not trial.damage:
+                if not trial.starts_afresh:
                     reopen = functools.partial(trial.run.reopen, trial.config, trial.evaluation)
                     hosts.on_first(reopen)
 
@@ -364,11 +367,9 @@ def _check_only_scoring(given: Flat) -> None:
 def _can_be_scored(trial: Trial) -> bool:
     """Return True if the trial has finished and is intact. One that reuses other runs must also
     have been scored with those runs as they are now."""
-    if not (result := trial.run.finished_result()):
+    if not (result := trial.run.finished_result()) or trial.run.damage():
         return False
-    if any(run.damage() for run in (trial.run, *trial.members())):
-        return False
-    return not trial.reuses or result.members == trial.member_steps()
+    return change_of_members(result, trial.members(), trial.config.seed) is MemberChange.NONE
 
 
 def _scoring_config(trial: Trial, given: Flat, plugin: str) -> Config:

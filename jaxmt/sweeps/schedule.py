@@ -9,6 +9,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import logging
 from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
@@ -20,9 +21,8 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import NeedsNewFolder
 from jaxmt.store.manifest import Manifest, different_software
 from jaxmt.store.ownership.claims import check_sweep, check_trials
-from jaxmt.store.provenance import KEPT_DECODING, Input, Kind, Provenance, name_conflicts
-from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.run_folder import digest_inputs
+from jaxmt.store.provenance import Input, Kind, Provenance, name_conflicts
+from jaxmt.store.run_folder import MemberChange, change_of_members, digest_inputs
 from jaxmt.store.sweep_folder import Plan, Row, SweepFolder
 from jaxmt.sweeps import tune
 from jaxmt.sweeps.trials import (
@@ -31,13 +31,11 @@ from jaxmt.sweeps.trials import (
     leading_member,
     make_trials,
     member_paths,
-    training_key,
-    training_settings,
 )
 from jaxmt.tasks.dictionary import check_dictionary
 from jaxmt.tasks.task import check_one_table
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.training.next_action import Action, current_provenance, next_action
+from jaxmt.training.next_action import Action, current_provenance, next_action, next_reusing_action
 
 log = logging.getLogger(__name__)
 
@@ -112,10 +110,10 @@ def merge_rows(folder: SweepFolder, wanted: Sequence[Row]) -> MergedRows:
         elif not reuses and before and len(before) == 1:
             # The row was found to train as this member does. Whatever has changed in it since then
             # is the member's to accept, as a longer run, or to refuse.
-            member, training = rows[before[0]], training_settings(row.config)
+            member, training = rows[before[0]], Provenance.planned(row.config).training_settings()
             if member.name not in wanted_names:
                 member = dataclasses.replace(member, config={**member.config, **training})
-            if training_settings(member.config) == training:
+            if Provenance.planned(member.config).training_settings() == training:
                 rows[member.name], reuses = member, before
                 trainers.update(member)
         if before is not None and before != reuses:
@@ -158,10 +156,10 @@ class _Trainers:
     def alike(self, row: Row) -> list[str]:
         """Return the name of the first row that trains as this one would, in a list of one, or an
         empty list."""
-        wanted = training_key(row.config)
+        wanted = Provenance.planned(row.config).training_key()
         for name, trainer in self._rows.items():
             if name not in self._keys:
-                self._keys[name] = training_key(trainer.config)
+                self._keys[name] = Provenance.planned(trainer.config).training_key()
             if hash(self._keys[name]) == hash(wanted) and self._keys[name] == wanted:
                 return [name]
         return []
@@ -216,7 +214,7 @@ class _WorkFinder:
             elif checked := self._if_due(row, trial, is_asked):
                 due.append(checked)
                 first_new = checked if is_new else first_new
-        return due
+        return due + _scored_otherwise(trials, due)
 
     def in_search(self, row: Row, trials: Sequence[Trial]) -> list[Trial]:
         """Return those trials of a row's current wave that have work left."""
@@ -235,26 +233,32 @@ class _WorkFinder:
                 check_dictionary(trial.config, functools.partial(self._corpora.open, trial.config))
             if checked := _if_due_for_scoring(trial):
                 due.append(checked)
-        return due
+        return due + _scored_otherwise(trials, due)
 
     def _if_due(self, row: Row, trial: Trial, is_asked: bool) -> Trial | None:
         """Return a trial that trains, with its action and its expected inputs, if it is to run."""
         plugins.check(trial.config)
-        trial = dataclasses.replace(trial, damage=trial.run.damage()).with_architecture()
+        trial = trial.with_architecture()
         run, config = trial.run, trial.config
-        intact_run = None if trial.damage else run
+        intact_run = None if run.damage() else run
         data = self._corpora.open(config, intact_run)
         self._check_holdout(row, data)
-        decision = next_action(run, config, data, self._retry)
+        try:
+            decision = next_action(run, config, data, self._retry)
+        except NeedsNewFolder as error:
+            _check_trial_belongs(self._folder, row, trial, error)
+            raise
         if decision.action is Action.NOTHING:
             return None
         # A row's seeds share their settings, so a change reaches even those that are not asked for.
         is_fresh = decision.action in (Action.START, Action.RESTART)
-        if not is_asked and (is_fresh or not run.conflicts_with(config)):
+        if is_fresh and not is_asked:
+            return None
+        expected = current_provenance(config, data, run)
+        if not (is_asked or run.conflicts_with(config, expected)):
             return None
 
-        expected = current_provenance(config, data, run)
-        self._begun_rows.check(row, expected)
+        expected = self._begun_rows.checked(row, expected)
         with contextlib.suppress(InputError):  # With damaged tokenizers it fails alone, saying why.
             self._data_warnings += data.check(config, intact_run).warnings
         return dataclasses.replace(
@@ -292,13 +296,17 @@ class _BegunRows:
             intact = (run for run in folder.runs(row) if run.has_begun() and not run.damage())
             if not row.reuses and (run := next(intact, None)):
                 self._manifests.append(manifest := run.read_manifest())
-                provenance = Provenance.of({**row.config, **run.settings_as_written()}, manifest)
+                provenance = Provenance.begun({**row.config, **run.settings_as_written()}, manifest)
                 self._by_inputs[provenance.inputs][row.name] = provenance
 
-    def check(self, row: Row, now: Provenance) -> None:
+    def checked(self, row: Row, now: Provenance) -> Provenance:
         """Refuse to train a row on other inputs than it began with, or than another row took from
-        the same place."""
+        the same place. Return `now` with those of the row's inputs that only a worker can check,
+        such as weights on the Hub."""
+        expected = now
         for rows in self._by_inputs.values():
+            if row.name in rows:
+                expected = now.with_inputs_of(rows[row.name])
             if not (changed := next(iter(rows.values())).input_conflicts(now)):
                 continue
             for name, then in rows.items():
@@ -306,8 +314,9 @@ class _BegunRows:
                     raise NeedsNewFolder(
                         f"{name_conflicts(conflicts)} changed since the row {name} began, and one "
                         "table cannot mix both; restore it, take that row out with "
-                        f"`jaxmt sweep remove {self._path} {name}`, or use a new folder"
+                        f"`jaxmt sweep remove {self._path} {name}`, or use a new folder (--workdir)"
                     )
+        return expected
 
     def warn_of_other_software(self) -> None:
         """Warn if jaxmt or a library has changed. An upgrade must not strand a sweep."""
@@ -319,65 +328,76 @@ class _BegunRows:
             )
 
 
+def _check_trial_belongs(folder: SweepFolder, row: Row, trial: Trial, refusal: InputError) -> None:
+    """Refuse with a better remedy than the trial's own `refusal` has, if the trial differs from
+    another seed of its row or is not in the plan, as when it was copied in by hand."""
+    remove = f"jaxmt sweep remove {folder.path}"
+    seeds = {row.trial_name(seed): folder.run(row, seed) for seed in row.seeds}
+    records = {
+        x: run.provenance() for x, run in seeds.items() if run.has_begun() and not run.damage()
+    }
+    for name, record in records.items() if trial.name in records else ():
+        if conflicts := record.lasting_conflicts(records[trial.name]):
+            raise InputError(
+                f"{trial.name} differs from {name} in {name_conflicts(conflicts)}, so one row "
+                f"cannot hold both; take out the one that does not belong, as in `{remove} "
+                f"{trial.name}`"
+            )
+    if folder.exists() and not any(trial.name in x.trial_names() for x in folder.plan().rows):
+        raise InputError(f"{refusal}. To train it afresh instead, run `{remove} {trial.name}`")
+
+
 def _if_due_for_scoring(trial: Trial) -> Trial | None:
-    """Return a trial that reuses other runs if they have all ended, and it has not been scored with
-    them as they are now and with its present settings."""
+    """Return a trial that reuses other runs, with its action, if it is to be scored now."""
     run, members = trial.run, trial.members()
-    if any(member.damage() for member in members):
+    if not any(x.has_begun() or x.read_result() for x in (run, *members)):
+        return None  # Its architecture might need a download, and cannot matter yet.
+    trial = trial.with_architecture()
+    decision = next_reusing_action(run, trial.config, members, member_paths(trial.reuses, run))
+    if decision.action is Action.NOTHING:
         return None
-    damage = run.damage()
-    has_begun = not damage and run.has_begun()
-    members_have_ended = all(member.outcome_for(trial.config.flat) for member in members)
-    if not (has_begun or members_have_ended):
-        return None
-
-    trial = dataclasses.replace(trial, damage=damage).with_architecture()
-    changes = run.conflicts_with(trial.config) if has_begun else []
-    if kept := [change.name for change in changes if change.name in KEPT_DECODING]:
-        raise NeedsNewFolder(f"{run.path} was scored with another {kept[0]}; use a new folder")
-    if not members_have_ended:
-        return None
-
-    result = None if damage else run.read_result()
-    if result and result.is_done and _members_were_replaced(trial, result):
-        trial = dataclasses.replace(trial, damage="the runs that it decodes with are new ones")
-    elif result and result.status is not Status.FAILED and result.members == trial.member_steps():
-        # A member whose longer run has failed still has its earlier length.
-        is_longer = any(change.is_length for change in changes) and _has_a_members_length(trial)
-        decodes_otherwise = any(change.is_scoring for change in changes)
-        has_old_paths = has_begun and run.reuses() != member_paths(trial.reuses, run)
-        if not (is_longer or decodes_otherwise or has_old_paths):
-            return None
     _check_members_code(trial)
-    return dataclasses.replace(trial, action=Action.SCORE_AGAIN)
+    return dataclasses.replace(trial, action=decision.action, damage=decision.damage)
 
 
-def _members_were_replaced(trial: Trial, result: TrialResult) -> bool:
-    """Return True if a reusing trial's result came from other experiments than its members are now,
-    as when they were deleted and trained again with other settings or data."""
-    all_have_begun = all(member.has_begun() for member in trial.members())
-    return all_have_begun and not result.has_same_members(trial.member_digests())
+def _scored_otherwise(trials: Sequence[Trial], due: Sequence[Trial]) -> list[Trial]:
+    """Return those of a row's finished trials that must be scored again, although their settings
+    have not changed, so that they can be averaged with each other and with the `due` ones.
 
-
-def _has_a_members_length(trial: Trial) -> bool:
-    """Return True if a member of a reusing trial has finished at the length now asked for."""
-    asked = Provenance.of(trial.config.flat)
-    finished = (member for member in trial.members() if member.finished_result())
-    return any(
-        not any(change.is_length for change in member.provenance().conflicts(asked))
-        for member in finished
-    )
+    An earlier release may have scored them otherwise than their settings now say. Such scores stand
+    for as long as the row has no others.
+    """
+    due_names = {trial.name for trial in due}
+    finished: list[tuple[Trial, Provenance]] = []
+    for trial in trials if len(trials) > 1 else ():
+        run = trial.run
+        if trial.name in due_names or not (result := run.finished_result()):
+            continue
+        if change_of_members(result, trial.members(), trial.config.seed) is MemberChange.NONE:
+            with contextlib.suppress(InputError):  # A damaged trial is restarted when asked for.
+                record = Provenance.scored(run.settings(), run.read_manifest(), result)
+                finished.append((trial, record))
+    records = (record for _, record in finished)
+    conflicts = [x for old, new in itertools.combinations(records, 2) for x in old.conflicts(new)]
+    # Seeds that have other lengths or other members stay unlike, however they are scored.
+    are_unlike = bool(conflicts) and all(x.is_scoring and x.kind != Kind.MEMBER for x in conflicts)
+    if not (due or are_unlike):
+        return []
+    outdated = [trial for trial, record in finished if not record.is_scored_as(trial.config.flat)]
+    if are_unlike and not outdated:  # They differ in data or code, and any may be the odd one.
+        outdated = [trial for trial, _ in finished]
+    return [dataclasses.replace(x.with_architecture(), action=Action.SCORE_AGAIN) for x in outdated]
 
 
 def _check_members_code(trial: Trial) -> None:
     """Refuse to decode with runs whose plugin code or declared files have changed since then."""
     if not plugins.in_use(trial.config):
         return
-    now = Provenance.of(trial.config.flat, digest_inputs(trial.config, has_begun=True))
+    now = Provenance.begun(trial.config.flat, digest_inputs(trial.config, has_begun=True))
     for member in trial.members():
         conflicts = member.provenance().input_conflicts(now) if member.has_begun() else []
         if changed := [x for x in conflicts if x.kind in (Kind.CODE, Kind.DECLARED_FILE)]:
             raise NeedsNewFolder(
                 f"{name_conflicts(changed)} changed since {member.path} was trained, so "
-                f"{trial.name} cannot decode with it; restore that or use a new folder"
+                f"{trial.name} cannot decode with it; restore that or use a new folder (--workdir)"
             )

@@ -13,7 +13,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import in_use
 from jaxmt.store.metrics_log import MetricsLine
 from jaxmt.store.run_folder import RunState
-from jaxmt.store.sweep_folder import Plan, SweepFolder
+from jaxmt.store.sweep_folder import Plan, SearchStatus, SweepFolder
 from jaxmt.sweeps.slurm import RUNNING, Queue, QueuedJob
 from jaxmt.sweeps.trials import Trial, make_trials
 from jaxmt.sweeps.tune import pending_search_trials
@@ -38,6 +38,21 @@ class TrialState(enum.StrEnum):
     RUNNING = "running"
     STOPPED = "stopped"
     UNKNOWN = "unknown"  # It was submitted, and Slurm does not answer.
+
+
+_STATE_OF_ENDED_RUN = {
+    RunState.DONE: TrialState.DONE,
+    RunState.DIVERGED: TrialState.DIVERGED,
+    RunState.PRUNED: TrialState.PRUNED,
+    RunState.FAILED: TrialState.FAILED,
+}
+_STATE_OF_SEARCH_TRIAL = {
+    SearchStatus.PENDING: TrialState.PENDING,
+    SearchStatus.DONE: TrialState.DONE,
+    SearchStatus.DIVERGED: TrialState.DIVERGED,
+    SearchStatus.PRUNED: TrialState.PRUNED,
+    SearchStatus.REFUSED: TrialState.REFUSED,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +91,7 @@ def _statuses(folder: SweepFolder, plan: Plan, jobs: dict[str, QueuedJob]) -> li
             else:
                 line = dataclasses.replace(
                     line,
-                    status=TrialState(point.status),
+                    status=_STATE_OF_SEARCH_TRIAL[point.status],
                     step=point.steps or 0,
                     metric=plan.tuning.metric,
                     best_dev=point.score,
@@ -130,8 +145,8 @@ def _read_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> Tria
 
 def _trial_state(stored: RunState, is_locked: bool, job: QueuedJob | None) -> TrialState:
     """Return how a trial ended or, if it has not, whether any process or job is at work on it."""
-    if stored in (RunState.DONE, RunState.DIVERGED, RunState.PRUNED, RunState.FAILED):
-        return TrialState(stored)
+    if stored in _STATE_OF_ENDED_RUN:
+        return _STATE_OF_ENDED_RUN[stored]
     if is_locked or (job and job.state == RUNNING):
         return TrialState.RUNNING
     if job:

@@ -3,16 +3,15 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from jaxmt.config.active_settings import effective
 from jaxmt.config.merging import Flat, convert, merge
 from jaxmt.config.schema import Config
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import exclusive
-from jaxmt.store.provenance import Provenance, member_digests
+from jaxmt.store.provenance import Provenance
 from jaxmt.store.results import Status, TrialResult
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import Row, SweepFolder
@@ -37,11 +36,16 @@ class Trial:
     # What it was to be made from when it was scheduled. A worker refuses to train on anything else.
     expected: Provenance | None = None
     action: Action = Action.START  # what its folder needed when it was scheduled
-    damage: str = ""  # If set, why its folder must be set aside before it starts again.
+    damage: str = ""  # for `Action.RESTART`: what is wrong with its folder
 
     @property
     def trains(self) -> bool:
         return not (self.evaluation or self.reuses)
+
+    @property
+    def starts_afresh(self) -> bool:
+        """True if its folder must be set aside before it runs."""
+        return self.action in (Action.RESTART, Action.SCORE_AFRESH)
 
     @property
     def model_key(self) -> Path:
@@ -53,23 +57,14 @@ class Trial:
         the run or its first member once that has begun, and otherwise may need a download."""
         if not self.config.model.pretrained:
             return self
-        runs = self.members() if self.damage else [self.run, *self.members()]
-        begun = next((run for run in runs if run.has_begun()), None)
+        runs = self.run, *self.members()
+        begun = next((run for run in runs if run.has_begun() and not run.damage()), None)
         return dataclasses.replace(self, config=with_pretrained_architecture(self.config, begun))
 
     def members(self) -> list[RunFolder]:
         """Return the runs that it reuses."""
         sweep = self.run.path.parents[1]
         return [RunFolder(sweep / row / self.run.path.name) for row in self.reuses]
-
-    def member_steps(self) -> list[int | None] | None:
-        """Return the step at which each run that it reuses ended, or None if any has not ended."""
-        results = [member.read_result() for member in self.members()]
-        return [result.steps for result in results if result] if all(results) else None
-
-    def member_digests(self) -> dict[str, list[str]]:
-        """Return what the runs that it reuses were made from, in the form that a result stores."""
-        return member_digests([member.provenance() for member in self.members()])
 
     def outcome(self) -> TrialResult | None:
         """Return how this work ended, or None if it has not."""
@@ -198,31 +193,6 @@ def _resolved(settings: tuple[tuple[str, Hashable], ...], plugin: str) -> Config
 def forget_resolved() -> None:
     """Begin a new command, for which files and plugins may have changed."""
     _resolved.cache_clear()
-
-
-def settings_key(settings: Flat, without: Container[str] = ()) -> tuple[tuple[str, object], ...]:
-    """Return the settings that decide a row's results, as sorted pairs, except those `without`."""
-    deciding = Provenance.of(settings).settings
-    return tuple(sorted(item for item in deciding.items() if item[0] not in without))
-
-
-def training_settings(settings: Flat) -> Flat:
-    """Return the settings that have an effect on a row's training, as opposed to its decoding.
-
-    Unlike `settings_key`, this includes those that change only speed or rounding. Rows that differ
-    in one of them exist to compare just that, so neither may stand in for the other.
-    """
-    return {
-        key: value for key, value in effective(settings).items() if not key.startswith("decode.")
-    }
-
-
-def training_key(settings: Flat, without: Container[str] = ()) -> Hashable:
-    """Return a value that is equal for two rows if one can use the other's runs or search. Where a
-    score of dev outputs picks the best checkpoint, decoding is a part of training."""
-    picks_by_decoding = settings["train.best_metric"] != "perplexity"
-    relevant = effective(settings) if picks_by_decoding else training_settings(settings)
-    return frozenset(item for item in relevant.items() if item[0] not in without)
 
 
 class Corpora:

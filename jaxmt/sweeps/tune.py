@@ -17,10 +17,11 @@ from typing import NamedTuple
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Flat, convert
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import LENGTH_KEYS, PATHS, matching
+from jaxmt.config.settings import LENGTH_KEYS, PATHS
 from jaxmt.reports.selection import NO_SELECTION, check_scored, eases_prediction
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import NeedsNewFolder
+from jaxmt.store.provenance import Provenance, describe_changes
 from jaxmt.store.results import Status
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import (
@@ -33,7 +34,7 @@ from jaxmt.store.sweep_folder import (
     SweepFolder,
     Tuning,
 )
-from jaxmt.sweeps.trials import Trial, resolved, settings_key, training_key
+from jaxmt.sweeps.trials import Trial, resolved
 
 Ranges = Mapping[str, SearchRange]
 Values = dict[str, int | float]  # a point of a search: a value for each tuned setting
@@ -88,7 +89,9 @@ def keep_stored_tuning(asked: Tuning, stored: Tuning, folder: SweepFolder) -> Tu
     if not asked:
         return stored
     if not stored:
-        raise NeedsNewFolder(f"{folder.path} has rows that were not tuned; tune in a new folder")
+        raise NeedsNewFolder(
+            f"{folder.path} has rows that were not tuned; tune in a new folder (--workdir)"
+        )
     if asked.ranges != stored.ranges:
         ranges = (f"{key}={x.low}:{x.high}:{x.scale}" for key, x in stored.ranges.items())
         began_with = f"the ranges {', '.join(ranges)}"
@@ -100,7 +103,7 @@ def keep_stored_tuning(asked: Tuning, stored: Tuning, folder: SweepFolder) -> Tu
         return stored
     raise NeedsNewFolder(
         f"every row gets the same search, and {folder.path} began with {began_with}; "
-        "use a new folder"
+        "use a new folder (--workdir)"
     )
 
 
@@ -143,7 +146,7 @@ def advance_searches(folder: SweepFolder, plan: Plan, plugin: str) -> Searches:
     begun = {row.name: row for row in stored if folder.has_begun(row)}
 
     def search_key(row: Row) -> Hashable:
-        return training_key(row.config, without=tuning.ranges)
+        return Provenance.planned(row.config).training_key(without=tuning.ranges)
 
     searchers = {search_key(row): row for row in begun.values() if row.search and row.tuned}
     rows, waiting = [], set()
@@ -170,15 +173,16 @@ def advance_searches(folder: SweepFolder, plan: Plan, plugin: str) -> Searches:
 def _check_settings_unchanged(row: Row, old: Row, tuning: Tuning) -> None:
     """Refuse other settings than the row's search began with. A search that has ended also holds
     for a longer run and for other decoding. Files are compared by their content, elsewhere."""
-    may_change = {*tuning.ranges, *PATHS}
-    if old.tuned:
-        may_change |= {*LENGTH_KEYS, *matching("decode.*")}
-    for key, value in settings_key(row.config, without=may_change):
-        if (was := old.config.get(key)) != value:
-            raise NeedsNewFolder(
-                f"the row {row.name} was tuned with other settings ({key} was {was!r}, now "
-                f"{value!r}); use a new folder"
-            )
+    changes = [
+        change
+        for change in Provenance.planned(old.config).conflicts(Provenance.planned(row.config))
+        if change.name not in (*tuning.ranges, *PATHS) and (change.is_lasting or not old.tuned)
+    ]
+    if changes:
+        raise NeedsNewFolder(
+            f"the row {row.name} was tuned with other settings ({describe_changes(changes)}); "
+            "use a new folder (--workdir)"
+        )
 
 
 def _continue_search(
@@ -217,18 +221,25 @@ def _new_trial(row: Row, values: Values) -> SearchTrial:
     return SearchTrial(values)
 
 
+_SEARCH_STATUS = {
+    Status.DONE: SearchStatus.DONE,
+    Status.DIVERGED: SearchStatus.DIVERGED,
+    Status.PRUNED: SearchStatus.PRUNED,
+}
+
+
 def _with_outcome(trial: SearchTrial, run: RunFolder, row: Row, metric: str) -> SearchTrial:
     """Return the trial with its run's outcome, if that run has ended with the trial's values. A
     crash says nothing about the values, so such a trial stays pending and is tried again."""
     result = run.read_result()
-    if not result or result.status is Status.FAILED or not run.exists() or run.damage():
+    if not result or result.status not in _SEARCH_STATUS or not run.exists() or run.damage():
         return trial
     written = run.settings_as_written()
     if any(written.get(key) != value for key, value in trial.values.items()):
         return trial
     return SearchTrial(
         values=trial.values,
-        status=SearchStatus(result.status),
+        status=_SEARCH_STATUS[result.status],
         reason=result.reason or None,
         steps=result.steps,
         score=result.dev_figure(metric) if result.is_done else None,

@@ -74,11 +74,21 @@ def check_new(config: Config, data: TrainingData) -> None:
         raise InputError(refusal)
 
 
+def check_parent_exists(path: str) -> None:
+    """Refuse a value of train.init_from that names no run, for a run that has yet to begin."""
+    try:
+        if path:
+            RunFolder(path).config()
+    except InputError as error:
+        raise InputError(f"train.init_from must name the run to start from, but {error}") from None
+
+
 def check_parent(config: Config) -> None:
     """Refuse a train.init_from that this config cannot start from, and warn of lesser changes."""
     if not config.train.init_from:
         return
     parent = RunFolder(config.train.init_from)
+    check_parent_exists(config.train.init_from)
     trained = parent.config()
     parent.check_own_weights()
     parent.checkpoints.find("best")

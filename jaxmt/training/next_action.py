@@ -1,4 +1,5 @@
-"""Deciding what to do with a run's folder: `train`, a sweep and its workers all ask `next_action`.
+"""Deciding what to do with a run's folder: `train`, a sweep and its workers all ask `next_action`,
+or `next_reusing_action` for a trial that decodes with other runs.
 
 The decision compares the folder's `Provenance` with that of the command. Nothing is written here,
 and JAX is not imported.
@@ -17,9 +18,16 @@ from jaxmt.models.vocabularies import with_plugin
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.checkpoints import NoneIntact
 from jaxmt.store.folders import NeedsNewFolder
-from jaxmt.store.provenance import Conflict, Kind, Provenance, describe_changes, name_conflicts
-from jaxmt.store.results import Cause
-from jaxmt.store.run_folder import RunFolder, RunState
+from jaxmt.store.provenance import (
+    KEPT_DECODING,
+    Conflict,
+    Kind,
+    Provenance,
+    describe_changes,
+    name_conflicts,
+)
+from jaxmt.store.results import Cause, Status
+from jaxmt.store.run_folder import MemberChange, RunFolder, RunState, change_of_members
 from jaxmt.tasks import traits
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import schedules
@@ -34,6 +42,9 @@ class Action(enum.StrEnum):
     RESUME = "resume"  # It has a checkpoint, but no scores.
     TRAIN_ON = "train_on"  # It has scores, and its length is to change.
     SCORE_AGAIN = "score_again"  # It has scores, and only its decoding is to change.
+    # It has scores, but the runs that it decoded with have been replaced by other experiments. A
+    # sweep sets it aside, and scores it with the new ones.
+    SCORE_AFRESH = "score_afresh"
     RESTART = "restart"  # It is damaged. A sweep sets it aside, and a single `train` refuses it.
 
 
@@ -67,7 +78,8 @@ def next_action(
     _check_changes(run, changes, config, data)
     result = run.read_result()
     if result and result.is_done:
-        if stays_diverged or not changes:
+        # Without any change, it is not `DONE` if a sweep has asked for it to be scored again.
+        if stays_diverged or (state is RunState.DONE and not changes):
             return Decision(Action.NOTHING)
         is_longer = any(change.is_length for change in changes)
         return Decision(Action.TRAIN_ON if is_longer else Action.SCORE_AGAIN)
@@ -76,24 +88,86 @@ def next_action(
     if result and result.cause is Cause.RESULT_DAMAGED:
         log.warning("%s: %s, so it is scored again", run.path, result.reason)
     try:
-        run.checkpoints.find("latest")
+        run.checkpoints.check_any_intact()
     except NoneIntact:
         check_new(config, data)
         return Decision(Action.RESTART, "its checkpoints are all damaged")
     return Decision(Action.RESUME)
 
 
-def current_provenance(config: Config, data: TrainingData, run: RunFolder) -> Provenance:
+def next_reusing_action(
+    run: RunFolder, config: Config, members: Sequence[RunFolder], paths: Sequence[str]
+) -> Decision:
+    """Return what must be done for a trial that decodes with the runs `members`, which lie at these
+    relative `paths`. That is nothing until they have all ended, or if it has been scored with them
+    as they are now and with its present settings."""
+    damage = run.damage()
+    has_begun = not damage and run.has_begun()
+    changes = run.conflicts_with(config) if has_begun else []
+    if kept := [change.name for change in changes if change.name in KEPT_DECODING]:
+        raise NeedsNewFolder(
+            f"{run.path} was scored with another {kept[0]}; use a new folder (--workdir)"
+        )
+    result = None if damage else run.read_result()
+    member_change = change_of_members(result, members, config.seed)
+    have_ended = all(member.outcome_for(config.flat) for member in members)
+    if member_change is MemberChange.UNKNOWN or not have_ended:
+        return Decision(Action.NOTHING)
+    if damage:
+        return Decision(Action.RESTART, damage)
+    if member_change is MemberChange.REPLACED:
+        return Decision(Action.SCORE_AFRESH)
+
+    # A member whose longer run has failed still has its earlier length, and so has this trial.
+    keeps_length = any(x.is_length for x in changes) and not _any_has_length(members, config)
+    outcome = result if keeps_length else run.outcome_for(config.flat)
+    is_outdated = (
+        outcome is None
+        or outcome.status is Status.FAILED
+        or member_change is MemberChange.TRAINED_ON
+        or any(x.is_scoring or (x.is_length and not keeps_length) for x in changes)
+        or (has_begun and run.reuses() != list(paths))
+    )
+    return Decision(Action.SCORE_AGAIN if is_outdated else Action.NOTHING)
+
+
+def _any_has_length(runs: Sequence[RunFolder], config: Config) -> bool:
+    """Return True if one of the runs has finished at the length that `config` asks for."""
+    asked = Provenance.planned(config.flat)
+    return any(
+        not any(change.is_length for change in run.provenance().conflicts(asked))
+        for run in runs
+        if run.finished_result()
+    )
+
+
+def likely_action(run: RunFolder) -> Action:
+    """Return the action that the folder alone suggests, for a dry run whose data is not here."""
+    if not run.has_begun():
+        return Action.START
+    return Action.SCORE_AGAIN if run.finished_result() else Action.RESUME
+
+
+def current_provenance(
+    config: Config, data: TrainingData, run: RunFolder, fetch: bool = False
+) -> Provenance:
     """Return the record that a run of `config` would have, with its inputs as they are now.
 
-    If the `run` has begun, the files and runs that it has copied from may be gone, and are then
-    unknown. So is a pretrained model on the Hub, which would have to be fetched.
+    A `run` that has begun has copied what it needs of other files and runs. So the files may be
+    gone, and the weights of a parent count only if the command names it by another path. The
+    weights of a pretrained model on the Hub are known only with `fetch`, which may download them.
     """
     has_begun = run.has_begun() and not run.damage()
     manifest = describe_inputs(config, data, has_begun)
-    if os.path.isabs(config.model.pretrained) and not (has_begun or config.train.init_from):
+    if has_begun and manifest.weights:
+        stored = run.config()
+        moved = {key: x for key, x in manifest.weights.items() if stored[key] != config[key]}
+        step = manifest.init_from_step if "train.init_from" in moved else None
+        manifest = dataclasses.replace(manifest, weights=moved, init_from_step=step)
+    name = config.model.pretrained
+    if name and (fetch or os.path.isabs(name)) and not (has_begun or config.train.init_from):
         manifest = dataclasses.replace(manifest, pretrained_sha256=pretrained.checksums(config))
-    return Provenance.of(config.flat, manifest)
+    return Provenance.begun(config.flat, manifest)
 
 
 def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
@@ -105,7 +179,7 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
             changed = [origin for origin, digest in files if digest not in old]
             raise NeedsNewFolder(
                 f"{' and '.join(changed or split.origins)} changed since {run.path} began; "
-                "restore the data or use a new folder"
+                "restore the data or use a new folder (--workdir)"
             )
 
 
@@ -117,7 +191,7 @@ def _check_can_train(run: RunFolder, state: RunState, config: Config, data: Trai
         )
     if state is not RunState.DAMAGED and run.has_begun() and run.reuses():
         raise NeedsNewFolder(
-            f"{run.path} decodes with other runs and has no weights; use a new folder"
+            f"{run.path} decodes with other runs and has no weights; use a new folder (--workdir)"
         )
     if (config.train.patience or config.train.schedule == "plateau") and "dev" not in data.held_out:
         raise InputError(
@@ -129,7 +203,7 @@ def _check_can_train(run: RunFolder, state: RunState, config: Config, data: Trai
 def _check_can_start(run: RunFolder, config: Config, data: TrainingData) -> None:
     """Refuse what a run without a checkpoint cannot start with, and warn of any work it loses."""
     if (run.path / "sweep.json").exists():
-        raise NeedsNewFolder(f"{run.path} holds a sweep; use a new folder")
+        raise NeedsNewFolder(f"{run.path} holds a sweep; use a new folder (--workdir)")
     if lines := run.metrics():
         step = lines[-1]["step"]
         log.warning("%s reached step %d but has no checkpoint. It starts again.", run.path, step)
@@ -139,7 +213,7 @@ def _check_can_start(run: RunFolder, config: Config, data: TrainingData) -> None
 def _is_unchanged(run: RunFolder, config: Config, data: TrainingData) -> bool:
     """Return True if a run that ended before its first checkpoint would start just as it did."""
     try:
-        asked = Provenance.of(config.flat, describe_inputs(config, data, has_begun=True))
+        asked = Provenance.begun(config.flat, describe_inputs(config, data, has_begun=True))
         return not run.conflicts_with(config, asked)
     except InputError:
         return False
@@ -163,16 +237,18 @@ def _check_changes(
     if any(change.is_setting for change in refused):
         raise NeedsNewFolder(
             f"{run.path} was trained with other settings ({describe_changes(refused)}); "
-            "use a new folder"
+            "use a new folder (--workdir)"
         )
     if any(change.kind is Kind.DATA for change in refused):
         check_data(run, data.identities())
     if refused:
-        copied = ". To go on with what the run began with, it is enough to move the new one away"
-        is_copied = all(x.kind in (Kind.WEIGHTS, Kind.PARENT_STEP, Kind.FILE) for x in refused)
+        remedy = "restore that or use a new folder (--workdir)"
+        if all(change.kind is Kind.FILE for change in refused):
+            paths = " and ".join(config[change.name] for change in refused)
+            remedy += f". To go on with the run's own copy, it is enough to move {paths} away"
         raise NeedsNewFolder(
             f"{name_conflicts(refused)} changed since {run.path} began, and one run cannot mix "
-            f"both; restore that or use a new folder{copied if is_copied else ''}"
+            f"both; {remedy}"
         )
     if changes_length and not traits.is_ngram_model(config):
         _check_length(run, config, data)
@@ -187,7 +263,7 @@ def _check_length(run: RunFolder, config: Config, data: TrainingData) -> None:
     old, new = run.config().train, config.train
     if schedules.total_steps(new, per_epoch) < reached:
         raise NeedsNewFolder(
-            f"{run.path} is already at step {reached}; a shorter run needs a new folder"
+            f"{run.path} is already at step {reached}; a shorter run needs a new folder (--workdir)"
         )
     if new.steps and (new.steps, new.extra_epochs) == (old.steps, old.extra_epochs):
         log.warning("train.steps sets the length of %s, so train.epochs adds no update", run.path)

@@ -34,7 +34,7 @@ from jaxmt.store.progress import Progress
 from jaxmt.store.provenance import Provenance, name_conflicts
 from jaxmt.store.records import Json
 from jaxmt.store.results import Cause, Status, TrialResult
-from jaxmt.store.run_folder import RunFolder, run_settings
+from jaxmt.store.run_folder import RunFolder, digest_members, run_settings
 from jaxmt.tasks import automatic, sizing, traits
 from jaxmt.tasks.dictionary import dictionary_for
 from jaxmt.tasks.evaluators import Evaluator
@@ -43,7 +43,7 @@ from jaxmt.tasks.resolution import resolve_for_run
 from jaxmt.tasks.splits import check_subword_lengths, load_held_out_again
 from jaxmt.tasks.task import open_data, task_of
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.training.new_run import set_up
+from jaxmt.training.new_run import check_parent_exists, set_up
 from jaxmt.training.next_action import Action, current_provenance, next_action
 
 if TYPE_CHECKING:
@@ -103,6 +103,8 @@ def train_run(
     with mirrored(run.path, mirror):
         if run.has_begun() and not had_begun:  # The mirror has just restored it.
             settings = load_settings()
+        if not run.has_begun():
+            check_parent_exists(settings["train.init_from"])
         resolved = resolve_for_run(settings, given, run)
         overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
         warn_of_idle((x for x in given if is_option(x) or x in overruled), [resolved.flat])
@@ -129,7 +131,9 @@ def train_seeds(
     plugins.check(config)
     data = open_data(config, first)
     if expected:
-        _check_expected(expected, current_provenance(config, data, first))
+        # A run that has yet to begin reads more inputs than one that has.
+        newest = min(runs.values(), key=RunFolder.has_begun)
+        _check_expected(expected, current_provenance(config, data, newest, fetch=True))
     _check_hosts_agree(config, data)
     with contextlib.ExitStack() as locks:
         unfinished: dict[RunFolder, Config] = {}
@@ -313,6 +317,8 @@ def score_again(run: RunFolder, config: Config, evaluation: str = "") -> None:
     member_results = (member.read_result() for member in model.members)
     if model.steps != [x.best_step if x else None for x in member_results]:
         result = dataclasses.replace(result, best_step=model.steps[0], best_was_damaged=True)
+    if run.reuses():
+        result = dataclasses.replace(result, member_digests=digest_members(run.members()))
     if slots := [key for key in plugins.in_use(config) if not key.startswith("train.")]:
         result = dataclasses.replace(result, parts=plugins.hashes(config, slots))
     if not evaluation and config.train.best_metric != "perplexity":
@@ -346,11 +352,11 @@ def _decide(run: RunFolder, config: Config, data: TrainingData, retry: bool) -> 
     """Return the run's next action, and refuse a run that is too damaged to take it."""
     decision = next_action(run, config, data, retry)
     if decision.action in (Action.TRAIN_ON, Action.SCORE_AGAIN, Action.RESTART):
-        run.checkpoints.find("latest")  # If none is intact, this names the damaged file.
+        run.checkpoints.check_any_intact()
     if decision.action is Action.RESTART:
         raise InputError(
             f"{run.path} cannot be carried on, since {decision.damage}. Restore it from a copy, "
-            "or use a new folder"
+            "or use a new folder (--workdir)"
         )
     return decision.action
 

@@ -140,7 +140,7 @@ def test_without_a_majority_the_row_is_refused(tmp_path, subject, refused):
 def test_a_seed_that_was_scored_on_other_sentences_is_not_averaged(two_rows, refused):
     edit(two_rows / "a/seed-2/result.json", lambda x: x["test"]["data"].update(sha256=["1"]))
     line = refused("sweep", "report", two_rows)
-    assert "differ in the test data" in line and "jaxmt sweep evaluate" in line
+    assert "differ in the test data" in line and "jaxmt sweep run" in line
 
 
 def move_to_first_row(content):
@@ -285,3 +285,25 @@ def test_a_result_copied_alone_from_another_seed_or_row_is_left_out(tmp_path):
         shutil.copy(folder.path / "a/seed-1/result.json", folder.path / target)
     assert bleu(folder.path) == {"a": {1: 10}, "b": {2: 21}}
     assert "copied from another trial" in failures(folder.path)["b", 1]
+
+
+@pytest.mark.parametrize("subject", list(INPUTS)[:3])
+@pytest.mark.parametrize("form", [lambda path: path, stored], ids=["folders", "files"])
+def test_rows_with_other_inputs_are_no_controlled_comparison(tmp_path, subject, form):
+    parent = {name: {"train.init_from": "/base/parent"} for name in "ab"}
+    rows = {"a": {1: 10, 2: 11}, "b": {1: 20, 2: 21}}
+    ours = sweep(tmp_path / "ours", rows, INPUTS[subject]("x"), parent)
+    assert jaxmt.report(ours).table.uncontrolled_settings == []
+    for path in ours.glob("b/*/manifest.json"):
+        edit(path, lambda x: x.update(INPUTS[subject]("y")))
+    table, name = jaxmt.report(form(ours)).table, subject.removeprefix("the weights of ")
+    assert table.uncontrolled_settings == [name]
+    assert [factor.key for factor in table.factors] == [f"model.dropout + {name}"]
+
+
+def test_a_parent_that_has_moved_is_no_factor(tmp_path):
+    parents = {"a": {"train.init_from": "/p/parent"}, "b": {"train.init_from": "/q/parent"}}
+    rows = {"a": {1: 10, 2: 11}, "b": {1: 20, 2: 21}}
+    path = sweep(tmp_path / "one", rows, {"weights": {"train.init_from": "x"}}, parents)
+    assert [factor.key for factor in jaxmt.report(path).table.factors] == ["model.dropout"]
+    assert "/parent" not in stored(path).read_text()

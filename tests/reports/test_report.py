@@ -11,7 +11,7 @@ import jaxmt
 from jaxmt.config.merging import flatten
 from jaxmt.reports import formats
 from jaxmt.reports.caveats import warning_notes
-from jaxmt.reports.records import as_csv
+from jaxmt.reports.flat_records import as_csv
 from jaxmt.reports.report import write_report
 from jaxmt.reports.table import Table
 from jaxmt.runtime import files
@@ -36,7 +36,7 @@ def make(path, rows, published=None):
     folder, planned = SweepFolder(path), []
     for name, outcomes in rows.items():
         group, _, rate = name.partition(",")
-        grid = {"train.learning_rate": rate} if rate else {}
+        grid = {"train.learning_rate": {"a": 0.1, "b": 0.2}[rate]} if rate else {}
         seeds = list(range(1, len(outcomes) + 1))
         planned.append(Row(name, group, {}, grid, seeds, published or {}, DEFAULTS | grid))
         for seed, outcome in zip(seeds, outcomes, strict=True):

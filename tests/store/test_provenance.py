@@ -16,7 +16,8 @@ PLUGGED = {"model.attention.normalizer": "plugin:sharp"}
 
 
 def record(settings=(), result=None, **manifest):
-    return Provenance.of(merge(dict(settings)).flat, Manifest(**manifest), result)
+    begun = merge(dict(settings)).flat, Manifest(**manifest)
+    return Provenance.scored(*begun, result) if result else Provenance.begun(*begun)
 
 
 def split(*digests):

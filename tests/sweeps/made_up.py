@@ -6,6 +6,7 @@ import math
 from jaxmt.runtime import files
 from jaxmt.store.checkpoints import write_checksums
 from jaxmt.store.results import Evaluation, SplitScores, Status, TrialResult
+from jaxmt.store.run_folder import digest_members, member_steps
 from jaxmt.sweeps import tune
 from jaxmt.sweeps.perform import set_up_reusing_run
 from jaxmt.tasks.task import task_of
@@ -54,12 +55,16 @@ def finish(trial, final=None):
     run, config = trial.run, trial.config
     if trial.reuses:
         set_up_reusing_run(trial)
-        of_members = {"members": trial.member_steps(), "member_digests": trial.member_digests()}
-        result = trial.members()[0].read_result()
+        members = trial.members()
+        of_members = {"members": member_steps(members), "member_digests": digest_members(members)}
+        result = members[0].read_result()
+        evaluation = dataclasses.replace(result.evaluation, decode=config.decode.to_dict())
+        result = dataclasses.replace(result, evaluation=evaluation)
         run.write_result(dataclasses.replace(result, **of_members), config=config)
         return
     data = task_of(config).data.open()
-    _check_expected(trial.expected, current_provenance(config, data, run))
+    if trial.expected:
+        _check_expected(trial.expected, current_provenance(config, data, run, fetch=True))
     set_up(run, config, data, devices="CPU")
     steps, final = config.train.steps, final or perplexity(config)
     folder = run.checkpoints.path / str(steps)

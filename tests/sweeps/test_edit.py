@@ -193,10 +193,11 @@ def test_trials_that_an_earlier_release_removed_stay_removed(made_up, tmp_path, 
             print(f"superseded:{digest_json([name, digest_json(copies[name])])}", file=history)
     shutil.rmtree(made_up.path / "plain")
     plan = read_json(plan_path)
-    files.write_json(plan_path, plan | {"rows": plan["rows"][1:]})
+    files.write_json(plan_path, plan | {"rows": plan["rows"][1:], "first_format": 1})
     if on_new_machine:  # That release uploaded the plan, and left the trials in the mirror.
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("jaxmt.store.mirror.transfer.Mirror._dropped_copies", lambda *_: {})
+            patch.setattr("jaxmt.store.mirror.sync.restore", lambda *_: False)
             command(made_up.path, mirror, "rows")
         assert "plain/seed-2" in index(mirror)["folders"]
         shutil.rmtree(made_up.path)

@@ -215,6 +215,20 @@ class World:
             row.results = {x: y for x, y in row.results.items() if (row.name, x) in found}
         self.uploaded = [copy.deepcopy(self.rows)]
 
+    def delete_by_hand(self):
+        """Lose a trial that the mirror has, go on without the mirror, and then get it back."""
+        if not table(self.rows):
+            return
+        self.undo_changes()
+        command(self.path, self.mirror, "rows")
+        name, seed = self.chance.choice(sorted(table(self.rows)))
+        self.log[-1] += f" {name}/seed-{seed}"
+        shutil.rmtree(self.path / name / f"seed-{seed}")
+        self.trials_before_kill, others = -1, [x for x in SEEDS if x != seed]
+        jaxmt.sweep(self.made_up.config, self.path, self.made_up.settings, seeds=others)
+        command(self.path, self.mirror, "rows")
+        self.uploaded = [copy.deepcopy(self.rows)]
+
     def join(self):
         """Report the sweep together with an older copy of it, and then renew that copy."""
         if not table(self.rows):
@@ -235,7 +249,16 @@ class World:
 
 
 WEIGHTS = collections.Counter(
-    run=7, remove=3, rename=2, change=1, change_data=1, undo_changes=2, upload=2, restore=3, join=2
+    run=7,
+    remove=3,
+    rename=2,
+    change=1,
+    change_data=1,
+    undo_changes=2,
+    upload=2,
+    restore=3,
+    join=2,
+    delete_by_hand=2,
 )
 
 

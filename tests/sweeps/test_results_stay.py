@@ -344,3 +344,165 @@ def test_a_trial_whose_folder_is_deleted_while_it_runs_is_redone(tiny, tmp_path)
     assert sweep.returncode == 0, errors
     assert "default/seed-1: failed: its folder was deleted while it ran" in errors
     assert read_json(tmp_path / "work/report.json")["rows"][0]["seeds"] == [1, 2]
+
+
+def write_rows(made_up, **rows):
+    lines = (f"    add({name!r}, {overrides!r})" for name, overrides in rows.items())
+    made_up.config.write_text("\n".join(["get_config = dict", "def sweep(add):", *lines]))
+
+
+def copy_trial(made_up, source, target):
+    shutil.rmtree(made_up.path / target, ignore_errors=True)
+    shutil.copytree(made_up.path / source, made_up.path / target)
+
+
+def test_rows_that_the_config_renames_keep_their_own_runs(made_up):
+    write_rows(made_up, a={"train.accumulate": 1}, b={"train.accumulate": 2}, c={})
+    made_up.run()
+    write_rows(made_up, two={"train.accumulate": 2}, one={"train.accumulate": 1}, three={})
+    assert made_up.run("--config.train.log_every=7") == []
+    runs = {name: RunFolder(made_up.path / name / "seed-1") for name in made_up.rows()}
+    assert {x: run.config().train.accumulate for x, run in runs.items()} == {
+        "one": 1,
+        "two": 2,
+        "three": 1,
+    }
+
+
+def test_a_name_that_stands_for_another_row_of_the_config_is_refused(made_up, printed, refused):
+    rename = "sweep", "rename", made_up.path
+    made_up.run("--only=plain")
+    assert "already has attends" in refused(*rename, "plain", "attends")
+    made_up.run()
+    printed(*rename, "plain", "x")
+    printed("sweep", "remove", made_up.path, "x")
+    assert "already has x" in refused(*rename, "attends", "x")
+    write_rows(made_up, attends={})
+    made_up.run()
+    printed(*rename, "attends", "x")
+    assert made_up.run("--only=x", "--seeds=1,2") == ["x/seed-2"]
+
+
+@pytest.mark.parametrize(("source", "target"), ["ab", "ba"])
+def test_rows_that_differ_in_a_free_setting_are_not_mixed_by_a_copy(made_up, source, target):
+    write_rows(made_up, a={}, b={"train.accumulate": 2})
+    made_up.run("--seeds=1,2")
+    copy_trial(made_up, f"{source}/seed-2", f"{target}/seed-2")
+    (failure,) = made_up.rows()[target]["failures"]
+    assert failure["status"] == "excluded" and "train.accumulate" in failure["reason"]
+
+
+def test_a_row_may_change_a_free_setting_that_it_states(made_up):
+    write_rows(made_up, a={"train.accumulate": 1}, b={"train.clip_norm": 3})
+    made_up.run()
+    write_rows(made_up, a={"train.accumulate": 2}, b={"train.clip_norm": 3})
+    made_up.run("--seeds=1,2")
+    assert made_up.rows()["a"]["seeds"] == [1, 2]
+
+
+@pytest.mark.parametrize("source", ["b/seed-3", "a/seed-1"])
+def test_a_row_is_not_evaluated_with_a_member_that_was_copied_in(made_up, monkeypatch, source):
+    write_rows(made_up, a={}, b={"train.clip_norm": 3}, wide={"decode.beam_size": 7})
+    made_up.run("--seeds=1,2,3")
+    copy_trial(made_up, source, "a/seed-3")
+    scored = []
+    monkeypatch.setattr("jaxmt.sweeps.run.run_trials", lambda groups, *_: scored.extend(groups))
+    main(["sweep", "evaluate", str(made_up.path), "--beam=3"])
+    assert [x.name for (x,) in scored if x.reuses] == ["wide/seed-1", "wide/seed-2"]
+
+
+def test_a_divergence_is_not_charged_to_other_settings(made_up):
+    made_up.run("--only=plain", "--seeds=1,2", "--config.train.learning_rate=100")
+    assert made_up.rows()["plain"]["failed"] == [1, 2]
+    for path in list(made_up.path.glob("*/*/checkpoints")):
+        shutil.rmtree(path)
+    made_up.run("--only=plain", "--config.train.learning_rate=0.01")
+    row = made_up.rows()["plain"]
+    assert (row["seeds"], row["failed"], row["pending"]) == ([1], [], [2])
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("config.json", lambda x: x["model"].update(cell="mgu")),
+        ("manifest.json", lambda x: x.pop("devices")),
+        ("manifest.json", lambda x: x["data"].pop("train")),
+    ],
+)
+def test_what_a_report_calls_damaged_is_redone(made_up, name, change):
+    made_up.run()
+    change(content := read_json(path := made_up.path / "plain/seed-1" / name))
+    files.write_json(path, content)
+    assert name in made_up.rows()["plain"]["failures"][0]["reason"]
+    assert made_up.run() == ["plain/seed-1"]
+
+
+def test_a_trial_of_a_later_format_is_refused_and_stays(made_up, refused):
+    made_up.run()
+    edit(made_up.path / "plain/seed-1/manifest.json", format_version=99)
+    assert "upgrade jaxmt" in refused(*made_up.command())
+
+
+def test_the_sweeps_own_files_are_checked_as_they_are_read(made_up, refused):
+    made_up.run()
+    files.write_json(made_up.path / "choices.json", {"layout": None})
+    plan = read_json(path := made_up.path / "sweep.json")
+    del plan["rows"][0]["config"]["model.cell"]
+    files.write_json(path, plan)
+    assert made_up.rows()["plain"]["seeds"] == [1] and made_up.run() == []
+    files.write_json(made_up.path / "choices.json", {"layout": 3})
+    assert "so delete it" in refused(*made_up.command())
+    plan["rows"][0]["config"]["model.cell"] = "mgu"
+    files.write_json(path, plan)
+    assert "sweep.json: model.cell must be" in refused("sweep", "report", made_up.path)
+
+
+def test_a_file_of_results_does_not_say_where_the_dictionary_is(made_up, tmp_path):
+    (tmp_path / "words.txt").write_text("cats\tCATS\n")
+    made_up.run("--only=attends", f"--config.decode.dictionary={tmp_path}/words.txt")
+    path = made_up.path / "attends/seed-1/result.json"
+    edit(path, picked_with=read_json(path)["decode"])
+    made_up.report(f"--store={tmp_path}/results.json")
+    assert str(tmp_path) not in (tmp_path / "results.json").read_text()
+
+
+@pytest.mark.parametrize("lost", ["plain/seed-2", "plain"])
+def test_a_mirror_gives_back_what_was_lost_and_left_the_plan(made_up, tmp_path, lost):
+    mirror = f"--mirror={tmp_path}/mirror"
+    made_up.run(mirror, "--seeds=1,2")
+    shutil.rmtree(made_up.path / lost)
+    if lost == "plain":
+        write_rows(made_up, attends={})
+    made_up.run("--seeds=1")
+    assert made_up.run(mirror, "--seeds=1") == []
+    shutil.rmtree(made_up.path)
+    made_up.config.write_text(ROWS)
+    assert made_up.run(mirror, "--seeds=1") == []
+    assert made_up.run(mirror, "--seeds=1,2") == []
+    assert made_up.rows()["plain"]["seeds"] == [1, 2]
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_renamed_row_is_recognised_by_the_content_of_its_files(made_up, tmp_path, is_changed):
+    write_rows(made_up, old={})
+    made_up.run()
+    (tmp_path / "moved").mkdir()
+    prefix = Path(made_up.settings["data.train"])
+    sides = (Path(f"{prefix}.{x}").read_text().splitlines()[is_changed:] for x in ("en", "de"))
+    made_up.settings["data.train"] = write_pair(tmp_path / "moved" / prefix.name, *sides)
+    write_rows(made_up, new={})
+    assert made_up.run() == (["new/seed-1"] if is_changed else [])
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_seed_that_was_copied_in_can_be_removed_as_the_refusal_says(
+    made_up, printed, refused, seed
+):
+    write_rows(made_up, a={}, b={"train.clip_norm": 3})
+    made_up.run("--only=a", "--seeds=1,2")
+    made_up.run("--only=b", "--seeds=2,3")
+    copy_trial(made_up, f"b/seed-{seed}", f"a/seed-{seed}")
+    line = refused(*made_up.command("--only=a", "--seeds=1,2,3"))
+    assert f"`jaxmt sweep remove {made_up.path} a/seed-{seed}`" in line
+    printed("sweep", "remove", made_up.path, f"a/seed-{seed}")
+    assert f"a/seed-{seed}" in made_up.run("--only=a", "--seeds=1,2,3")

@@ -6,9 +6,15 @@ import numpy as np
 import pytest
 
 from jaxmt.cli.main import main
+from jaxmt.runtime import files
 from jaxmt.store.progress import Progress
+from jaxmt.store.provenance import Input, Kind
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks.task import open_data
+from jaxmt.training.next_action import Action, next_action
+from tests.helpers import read_json
 from tests.sweeps.made_up import ROWS
+from tests.sweeps.test_results_stay import edit
 
 PLUGIN = """
 FILES = ["scales.txt"]
@@ -85,3 +91,60 @@ def test_a_row_is_scored_afresh_when_its_member_is_another_experiment(made_up):
     assert ran == ["plain/seed-1", "beam/seed-1"]
     rows = made_up.rows()
     assert rows["beam"]["bleu"] == rows["plain"]["bleu"]
+    assert (made_up.path / ".removed/beam/seed-1/result.json").exists()
+    assert not list(made_up.path.glob("*/*.damaged"))
+
+
+def test_finished_seeds_do_not_mind_a_new_parent(made_up, changing):
+    change, name = changing
+    made_up.run("--only=first")
+    change("two")
+    if "train.init_from" in name:
+        assert made_up.run("--only=first") == []
+        assert made_up.run("--only=first", "--config.decode.beam_size=3") == ["first/seed-1"]
+
+
+def test_a_new_seed_refuses_new_weights_on_the_hub(made_up):
+    """Only the worker fetches them, so it must be told what the row began with."""
+    made_up.run("--only=plain")
+    edit(made_up.path / "plain/seed-1/manifest.json", pretrained_sha256=["old"])
+    expected = []
+    made_up.executor.before = lambda trial: expected.extend(trial.expected.inputs)
+    made_up.run("--only=plain", "--seeds=2")
+    assert Input(Kind.WEIGHTS, "model.pretrained", ("old",)) in expected
+
+
+def as_scored_by_the_first_release(run):
+    result = read_json(run / "result.json")
+    del result["decode"]["split_sentences"]
+    files.write_json(run / "result.json", result)
+
+
+def test_old_scores_stand_until_their_row_gets_a_seed(made_up):
+    made_up.run("--seeds=1,2")
+    for run in made_up.path.glob("*/seed-*"):
+        as_scored_by_the_first_release(run)
+    assert made_up.run("--seeds=1,2") == []
+    assert made_up.run("--seeds=3", "--only=plain") == [f"plain/seed-{n}" for n in (1, 2, 3)]
+    assert made_up.run("--seeds=1,2") == []
+
+
+def test_seeds_that_were_scored_differently_are_mended_as_the_report_says(made_up, refused):
+    made_up.run("--seeds=1,2")
+    as_scored_by_the_first_release(made_up.path / "plain/seed-1")
+    path = made_up.path / "plain/seed-2/result.json"
+    edit(path, test=read_json(path)["test"] | {"split_lines": 1})
+    assert "repeat `jaxmt sweep run`" in refused("sweep", "report", made_up.path)
+
+    def ask_as_a_worker_does(trial):
+        decision = next_action(trial.run, trial.config, open_data(trial.config, trial.run))
+        assert decision.action is Action.SCORE_AGAIN
+
+    made_up.executor.before = ask_as_a_worker_does
+    assert made_up.run("--seeds=1,2") == ["plain/seed-1"]
+    assert made_up.rows()["plain"]["seeds"] == [1, 2]
+
+
+def test_a_new_seed_whose_parent_is_gone_names_the_setting(made_up, tmp_path, refused):
+    line = refused(*made_up.command(f"--config.train.init_from={tmp_path}/gone"))
+    assert "train.init_from" in line

@@ -6,10 +6,12 @@ import pytest
 
 import jaxmt
 from jaxmt.config.merging import merge
+from jaxmt.runtime import files
 from jaxmt.store.folders import NeedsNewFolder
 from jaxmt.store.run_folder import RunFolder, RunState
 from jaxmt.tasks.task import open_data
 from jaxmt.training.next_action import Action, next_action
+from tests.helpers import read_json
 
 PLUGIN = """
 from pathlib import Path
@@ -83,10 +85,18 @@ def test_an_edit_of_a_declared_file_is_refused(made, folder, inputs):
     assert_refused(made, folder, inputs, "the plugin's file power.txt")
 
 
-def test_another_parent_at_the_same_place_and_step_is_refused(made, folder, inputs):
+def test_another_parent_is_refused_only_if_the_command_names_another(made, folder, inputs, decide):
     shutil.rmtree(folder / "parent")
     shutil.copytree(folder / "run", folder / "parent")
-    assert_refused(made, folder, inputs, "the weights of train.init_from")
+    stored = read_json(path := folder / "run/config.json")
+    stored["train"]["init_from"] = str(folder / "parent")
+    files.write_json(path, stored)
+    assert decide().action is Action.NOTHING
+    assert decide({"decode.beam_size": 7}).action is Action.SCORE_AGAIN
+    assert decide(LONGER).action is Action.TRAIN_ON
+
+    other = {"train.init_from": (folder / "parent").rename(folder / "other")}
+    assert_refused(made, folder, inputs | other, "the weights of train.init_from")
 
 
 def test_the_parent_may_be_exported_or_gone(made, folder, decide):

@@ -6,11 +6,12 @@ Until then they are applied in memory each time the index is read.
 """
 
 import contextlib
+import dataclasses
 import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Set
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 from jaxmt.runtime import files, hosts
@@ -83,7 +84,7 @@ class Mirror:
         is_sweep = sweep_name is not None
         if (path / (RUN_MARKER if is_sweep else SWEEP_MARKER)).exists():
             other = "a single run" if is_sweep else "a sweep"
-            raise InputError(f"{path} holds {other}; use a new folder")
+            raise InputError(f"{path} holds {other}; use a new folder (--workdir)")
         self.store = ObjectStore(self.remote)
         self.root = LocalFolder(path, SWEEP_MARKER if is_sweep else RUN_MARKER)
         # What the mirror holds, without removed trials and with renamed ones under their new names.
@@ -108,8 +109,9 @@ class Mirror:
 
     def stored_plan(self) -> StoredPlan | None:
         """Return the local sweep.json, or None for a single run or if it is missing or damaged."""
-        if not (self._sweep and self._sweep.exists()):
+        if not self._sweep:
             return None
+        self._sweep.finish_edit()
         try:
             return self._sweep.stored_plan()
         except InputError:
@@ -130,23 +132,19 @@ class Mirror:
             if edit.id not in index.edits:
                 copies = _after_edit(copies, edit)
         if self._dropped is None and stored:
-            self._dropped = self._dropped_copies(copies, stored)
+            self._dropped = self._dropped_copies(copies)
         dropped = self._dropped or {}
         self.copies = {name: copy for name, copy in copies.items() if dropped.get(name) != copy}
 
-    def _dropped_copies(
-        self, copies: dict[str, Contents], stored: StoredPlan
-    ) -> dict[str, Contents]:
-        """Return the copies of trials that have left the sweep without a recorded edit. They are
-        found once, before the command can plan other trials under the same names."""
-        planned = _planned_trials(stored)
+    def _dropped_copies(self, copies: dict[str, Contents]) -> dict[str, Contents]:
+        """Return the copies of trials that an earlier release removed, which recorded no edits.
+        They are found once, before the command can plan other trials under the same names."""
         history = set(self.root.history())
 
         def has_left(name: str, copy: Contents) -> bool:
-            folder, state = self.local(name), digest_json(copy)
-            if name not in planned and not folder.exists():
-                return True
-            return migrate.is_superseded(name, state, history) and state not in folder.history()
+            state = digest_json(copy)
+            is_superseded = migrate.is_superseded(name, state, history)
+            return is_superseded and state not in self.local(name).history()
 
         return {name: x for name, x in copies.items() if name != ROOT and has_left(name, x)}
 
@@ -155,26 +153,20 @@ class Mirror:
         return self.copies != self.store.index.folders
 
     def missing(self) -> list[str]:
-        """Return the names of the folders that the mirror has and this machine needs."""
-        return self._needed(sorted(self.copies, key=lambda name: (name != ROOT, name)))
+        """Return the names of the folders that the mirror has and this machine lacks."""
+        in_order = sorted(self.copies, key=lambda name: (name != ROOT, name))
+        return [name for name in in_order if not self.local(name).exists()]
 
     def possibly_missing(self) -> list[Path]:
-        """Return the folders that this machine needs and that a mirror may have, as far as is known
-        without contacting it."""
+        """Return the folders that the plan has, that are absent here and that a mirror may have, as
+        far as is known without contacting it. Without a plan, any absent folder may be needed."""
         mirrored = set(filter(is_trial_name, self.root.history()))
-        for edit in self.local_edits():
-            mirrored.update(filter(None, [edit.name_afterwards(name) for name in mirrored]))
-        return [self.local(name).path for name in self._needed([ROOT, *sorted(mirrored)])]
-
-    def _needed(self, candidates: Iterable[str]) -> list[str]:
-        """Return the folders that are absent here and that the plan has. Without a plan, any
-        absent folder may be needed."""
-        stored = self.stored_plan()
-        absent = [name for name in candidates if not self.local(name).exists()]
-        if not stored:
-            return absent
-        planned = _planned_trials(stored)
-        return [name for name in absent if name in planned]
+        if stored := self.stored_plan():
+            for edit in stored.edits:
+                mirrored.update(filter(None, [edit.name_afterwards(name) for name in mirrored]))
+            mirrored &= _planned_trials(stored.plan)
+        folders = map(self.local, [ROOT, *sorted(mirrored)])
+        return [folder.path for folder in folders if not folder.exists()]
 
     def create_if_new(self) -> None:
         """Start the mirror if it is new, and log that: the cause may be a wrong URL or mount."""
@@ -238,8 +230,8 @@ class Mirror:
         self._dropped = self._dropped and {}  # They have now left the index.
 
 
-def _planned_trials(stored: StoredPlan) -> set[str]:
-    return {name for row in stored.plan.rows for name in row.trial_names()}
+def _planned_trials(plan: Plan) -> set[str]:
+    return {name for row in plan.rows for name in row.trial_names()}
 
 
 def _after_edit(copies: dict[str, Contents], edit: Edit) -> dict[str, Contents]:
@@ -259,13 +251,16 @@ def restore(mirror: Mirror) -> bool:
         check_trials(mirror.path, trials)
     mirror.root.add_to_history(*filter(is_trial_name, mirror.copies))
     missing, lost_files = mirror.missing(), []
-    if ROOT in missing:  # A sweep's plan comes first, and decides which trials it still has.
+    if ROOT in missing:  # A sweep's plan comes first, with the edits that it has had.
         lost_files.append(_restore_folder(mirror, ROOT))
         mirror.read()
     missing_trials = [name for name in mirror.missing() if name != ROOT]
+    sweep = SweepFolder(mirror.path) if missing_trials and mirror.stored_plan() else None
+    if sweep and migrate.records_removals(sweep.plan().first_format):
+        _put_seeds_in_plan(sweep, missing_trials)
     lost_files += [_restore_folder(mirror, name) for name in missing_trials]
-    if missing_trials and (stored := mirror.stored_plan()):
-        _take_out_replaced_seeds(SweepFolder(mirror.path), stored.plan, set(missing_trials))
+    if sweep:
+        _take_out_replaced_seeds(sweep, {x for x in missing_trials if mirror.local(x).exists()})
     if lost := next(filter(None, lost_files), None):
         raise InputError(
             f"the mirror {mirror.remote} has no intact copy of {lost}, so that folder cannot "
@@ -274,10 +269,31 @@ def restore(mirror: Mirror) -> bool:
     return bool(missing)
 
 
-def _take_out_replaced_seeds(sweep: SweepFolder, plan: Plan, restored: Set[str]) -> None:
+def _put_seeds_in_plan(sweep: SweepFolder, trials: Sequence[str]) -> None:
+    """Give the plan's rows any of these seeds that they lack. A seed leaves the plan if its folder
+    is lost and a command without the mirror does not ask for it, but nobody has removed it."""
+
+    def completed(row: Row) -> Row:
+        numbers = (name.removeprefix(f"{row.name}/seed-") for name in trials)
+        added = {int(number) for number in numbers if number.isdecimal()}.difference(row.seeds)
+        return dataclasses.replace(row, seeds=sorted({*row.seeds, *added})) if added else row
+
+    if any(completed(row) != row for row in sweep.plan().rows):
+        with exclusive(sweep.path):
+            plan = sweep.plan()
+            sweep.write_plan(dataclasses.replace(plan, rows=list(map(completed, plan.rows))))
+
+
+def _take_out_replaced_seeds(sweep: SweepFolder, restored: Set[str]) -> None:
     """Move to .removed/ each `restored` seed that is another experiment than its row now is. The
-    mirror has such seeds if a row's folder was deleted by hand, and trained anew without it."""
+    mirror has such seeds if a row's folder was deleted by hand, and trained anew without it.
+
+    The trials of a row that has left the plan stay where they are, for when the row comes back.
+    """
+    plan = sweep.plan()
     replaced = [name for row in plan.rows for name in _replaced_seeds(sweep, row, restored)]
+    if not migrate.records_removals(plan.first_format):
+        replaced += sorted(restored - _planned_trials(plan))
     if not replaced:
         return
     moves = free_places({sweep.path / name: sweep.removed_path / name for name in replaced})
@@ -285,8 +301,8 @@ def _take_out_replaced_seeds(sweep: SweepFolder, plan: Plan, restored: Set[str])
         sweep.write_plan(sweep.plan(), Edit(removed=replaced), moves)
     for source, target in moves.items():
         log.warning(
-            "The mirror's copy of %s was trained otherwise than the rest of its row. It is now in "
-            "%s, and that seed is trained again when it is asked for.",
+            "The mirror's copy of %s was removed, or was trained otherwise than the rest of its "
+            "row. It is now in %s, and that trial is trained again when it is asked for.",
             *(source, target),
         )
 
@@ -301,19 +317,18 @@ def _replaced_seeds(sweep: SweepFolder, row: Row, restored: Set[str]) -> list[st
             if (run := RunFolder(sweep.path / name)).has_begun():
                 records[name] = run.provenance()
 
-    def count_conflicts(one: Provenance, other: Provenance) -> int:
-        return sum(not (x.is_length or x.is_scoring) for x in one.conflicts(other))
-
-    planned = Provenance.of(row.config)
+    planned = Provenance.planned(row.config)
     doubt = {
-        name: (name in restored, count_conflicts(record, planned))
+        name: (name in restored, len(record.lasting_conflicts(planned)))
         for name, record in records.items()
     }
     best = min(records, key=doubt.__getitem__, default="")
     return [
         name
         for name, record in records.items()
-        if name in restored and doubt[name] > doubt[best] and count_conflicts(records[best], record)
+        if name in restored
+        and doubt[name] > doubt[best]
+        and records[best].lasting_conflicts(record)
     ]
 
 

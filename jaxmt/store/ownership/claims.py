@@ -24,7 +24,7 @@ def check_run(folder: Path) -> None:
         outputs.check_is_free(folder)
     if (taken := _names_in_use(folder, names.RUN)) and not names.is_run(folder):
         if names.planned_trials(folder):
-            raise NeedsNewFolder(f"{folder} holds a sweep; use a new folder")
+            raise NeedsNewFolder(f"{folder} holds a sweep; use a new folder (--workdir)")
         raise _refusal(folder, taken, "a run")
 
 

@@ -6,57 +6,28 @@ sweep's folder or from a file of results, passes through `checked_row`. It goes 
 """
 
 import collections
-import contextlib
 import dataclasses
-import enum
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import field
 from pathlib import Path
-
-import msgspec
 
 from jaxmt.config.merging import Flat
 from jaxmt.config.parts import OF_PRETRAINED
 from jaxmt.config.schema import AUTO
-from jaxmt.config.settings import PATHS, matching
+from jaxmt.config.settings import PATHS, matching, portable
 from jaxmt.reports.table import Failure, FailureKind
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.metrics_log import MetricsLine
-from jaxmt.store.provenance import Conflict, Provenance, name_conflicts
+from jaxmt.store.provenance import Conflict, Input, Provenance, name_conflicts
 from jaxmt.store.results import Status, TrialResult
-from jaxmt.store.run_folder import RunFolder
-from jaxmt.store.sweep_folder import Plan, Row, SweepFolder, Tuning
+from jaxmt.store.run_folder import MemberChange, RunFolder, change_of_members, check_stored_settings
+from jaxmt.store.sweep_folder import Choices, Plan, Row, SweepFolder, Tuning
 
 _PRETRAINED_KEYS = frozenset(matching(OF_PRETRAINED))
-
-
-class Spread(enum.StrEnum):
-    """What a paper's table shows beside each mean."""
-
-    DEVIATION = "deviation"
-    INTERVAL = "interval"
-    NONE = "none"
-
-
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """How the user lays the table out for a paper. Rows and columns are (name, label or "")."""
-
-    rows: list[tuple[str, str]] = field(default_factory=list)
-    columns: list[tuple[str, str]] = field(default_factory=list)
-    bold: bool = False
-    spread: Spread = Spread.DEVIATION
-
-
-class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The options of the report that a sweep remembers."""
-
-    baseline: str | None = None
-    select: str | None = None
-    layout: Layout | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +89,11 @@ class RowResults:
     def name(self) -> str:
         return self.row.name
 
+    @functools.cached_property
+    def inputs(self) -> tuple[Input, ...]:
+        """What its finished seeds were made from."""
+        return next((seed.provenance.inputs for seed in self.finished), ())
+
     @property
     def finished(self) -> list[FinishedSeed]:
         return [seed for seed in self.seeds if isinstance(seed, FinishedSeed)]
@@ -140,6 +116,32 @@ class Results:
         return original.get(row.name, row.name)
 
 
+def with_moved_files_alike(results: Results) -> Results:
+    """Return the results with one path for each file or parent run that several rows have under
+    the same name and with the same content, as they do if the project has moved meanwhile."""
+    first_paths: dict[Hashable, object] = {}
+
+    def unified(row_results: RowResults) -> RowResults:
+        row, paths = row_results.row, {}
+        for source in row_results.inputs:
+            if (key := source.setting) and (path := row.config[key]):
+                content = key, portable({key: path})[key], source.digests
+                paths[key] = first_paths.setdefault(content, path)
+
+        def replaced(settings: Flat) -> dict[str, object]:
+            return {**settings, **{key: paths[key] for key in paths if key in settings}}
+
+        row = dataclasses.replace(
+            row,
+            config=replaced(row.config),
+            overrides=replaced(row.overrides),
+            grid=replaced(row.grid),
+        )
+        return dataclasses.replace(row_results, row=row)
+
+    return dataclasses.replace(results, rows=list(map(unified, results.rows)))
+
+
 def shared_settings(configs: Sequence[Flat]) -> dict[str, object]:
     """Return the settings that have the same value in all these configs."""
     first = configs[0]
@@ -153,16 +155,10 @@ def read_sweep(folder: SweepFolder, evaluation: str = "") -> Results:
     """Read a sweep's trials, with the scores from training or those of the named evaluation."""
 
     def read(plan: Plan) -> Results:
-        rows = [_read_row(folder, row, plan.tuning, evaluation) for row in plan.rows]
+        rows = [_read_row(folder, row, plan, evaluation) for row in plan.rows]
         if evaluation:
             rows = _with_metric_of_evaluation(rows, evaluation, folder.path)
-        try:
-            choices = msgspec.convert(folder.choices(), Choices)
-        except msgspec.ValidationError as error:
-            raise InputError(
-                f"{folder.choices_path} is damaged: {error}. It has only the report's options, so "
-                "delete it"
-            ) from None
+        choices = folder.stored_choices()
         return Results(dataclasses.replace(plan, rows=[]), rows, evaluation, choices)
 
     return folder.read_between_edits(read)
@@ -187,7 +183,7 @@ def _with_settings(results: RowResults, changes: Flat) -> RowResults:
     return dataclasses.replace(results, row=row)
 
 
-def _read_row(folder: SweepFolder, row: Row, tuning: Tuning, evaluation: str) -> RowResults:
+def _read_row(folder: SweepFolder, row: Row, plan: Plan, evaluation: str) -> RowResults:
     """Read and check a row's trials. A trial whose files cannot be read counts as failed."""
     seeds = []
     for number in row.seeds:
@@ -205,7 +201,7 @@ def _read_row(folder: SweepFolder, row: Row, tuning: Tuning, evaluation: str) ->
         f"move any trial that does not belong out of the folder {row.name}, and `jaxmt sweep run` "
         "will train that seed again"
     )
-    return checked_row(RowResults(row, seeds, tuning, crashes), evaluation, remedy)
+    return checked_row(RowResults(row, seeds, plan.tuning, crashes), plan.rows, evaluation, remedy)
 
 
 def _read_seed(folder: SweepFolder, row: Row, number: int, evaluation: str) -> Seed:
@@ -225,22 +221,23 @@ def _read_seed(folder: SweepFolder, row: Row, number: int, evaluation: str) -> S
     if not (trained and result):
         provenance = None
         if diverged and run.exists():
-            provenance = Provenance.of(_settings_of(run, row), run.read_manifest())
+            provenance = Provenance.begun(_settings_of(run, row), run.read_manifest())
         return Seed(number=number, failure=failure, provenance=provenance, metrics=metrics, run=run)
 
     settings, manifest = _settings_of(run, row), run.read_manifest()
+    member_change = change_of_members(trained, folder.members(row, number), number)
     last_step = math.inf if trained.steps is None else trained.steps
     return FinishedSeed(
         number=number,
         failure=failure,
-        provenance=Provenance.of(settings, manifest, result),
+        provenance=Provenance.scored(settings, manifest, result),
         metrics=[line for line in metrics if line["step"] <= last_step],
         run=run,
         result=result,
         manifest=manifest,
         trained_with_seed=settings.get("seed"),
         is_being_replaced=not (outcome and outcome.is_done)
-        or _members_have_trained_on(folder, row, number, trained),
+        or member_change in (MemberChange.TRAINED_ON, MemberChange.REPLACED),
     )
 
 
@@ -248,39 +245,41 @@ def _settings_of(run: RunFolder, row: Row) -> Flat:
     """Return the run's own settings. If its config.json is lost, its scores are kept by taking it
     to have the row's."""
     planned = {key: value for key, value in row.config.items() if key != "seed"}
-    with contextlib.suppress(InputError):
-        return {**planned, **run.settings_as_written()}
-    return planned
-
-
-def _members_have_trained_on(folder: SweepFolder, row: Row, seed: int, result: TrialResult) -> bool:
-    """Return True if the runs that a trial decoded with have since finished at other steps."""
-    members = (folder.run(dataclasses.replace(row, name=name), seed) for name in row.reuses)
-    steps = [now.steps if (now := member.read_result()) else None for member in members]
-    return result.members is not None and result.members != steps and None not in steps
+    try:
+        written = run.settings_as_written()
+    except InputError:
+        return planned
+    # The row's own values have been checked already.
+    unlike = {key: value for key, value in written.items() if planned.get(key) != value}
+    check_stored_settings(unlike, run.path / "config.json")
+    return planned | written
 
 
 # Checking that a row's seeds belong together.
 
 
-def checked_row(results: RowResults, evaluation: str, remedy: str) -> RowResults:
+def checked_row(
+    results: RowResults, rows: Sequence[Row], evaluation: str, remedy: str
+) -> RowResults:
     """Return the row with results only in those seeds that may be averaged.
 
     A trial of another seed or with other settings is excluded. While the row is being trained
     longer or scored again, only one generation of results is kept. If the remaining seeds still
     differ, as in their data, code or parent, the minority is excluded. Without a majority the row
-    is refused. `remedy` says how to get rid of a trial that does not belong.
+    is refused. A seed that diverged as another experiment than the row now is counts as pending.
+    `rows` has all rows of the sweep, and `remedy` says how to get rid of a misplaced trial.
     """
     row = results.row
     if len({seed.number for seed in results.seeds}) < len(results.seeds):
         raise InputError(f"the row {row.name} has one seed twice; {remedy}")
-    planned = Provenance.of(row.config)
+    planned = Provenance.planned(row.config)
     excluded: dict[int, str] = {}
     # The key is None for current results, and otherwise has the settings that they were made with.
     generations: dict[tuple | None, list[FinishedSeed]] = collections.defaultdict(list)
     for seed in results.finished:
-        departures = _departures_from_plan(seed, row, planned, evaluation)
-        if reason := _why_misplaced(seed, row, departures):
+        departures = _departures_from_plan(seed.provenance, row, planned, evaluation)
+        swapped = _settings_of_twin(seed.provenance, planned, row, rows)
+        if reason := _why_misplaced(seed, row, departures + swapped):
             excluded[seed.number] = f"{reason}; {remedy}"
         else:
             earlier = tuple(sorted((conflict.name, conflict.new) for conflict in departures))
@@ -289,7 +288,9 @@ def checked_row(results: RowResults, evaluation: str, remedy: str) -> RowResults
     shown = None
     if generations and None not in generations:
         shown = max(generations, key=lambda key: len(generations[key]))
-    excluded |= _minority(generations.pop(shown, []), row.name, remedy)
+    current = generations.pop(shown, [])
+    excluded |= _minority(current, row.name, evaluation, remedy)
+    averaged = [seed for seed in current if seed.number not in excluded]
     held_back = [seed.number for others in generations.values() for seed in others]
 
     def checked(seed: Seed) -> Seed:
@@ -298,6 +299,10 @@ def checked_row(results: RowResults, evaluation: str, remedy: str) -> RowResults
             return excluded_seed(number, excluded[number])
         if number in held_back:
             return Seed(number=number, failure=seed.failure, metrics=seed.metrics, run=seed.run)
+        if seed.provenance and not isinstance(seed, FinishedSeed):
+            departures = _departures_from_plan(seed.provenance, row, planned, evaluation)
+            if any(x.is_lasting for x in departures + conflicts(averaged, [seed])):
+                return Seed(number=number, run=seed.run)
         return seed
 
     return dataclasses.replace(
@@ -314,7 +319,7 @@ def excluded_seed(number: int, reason: str) -> Seed:
 
 
 def _departures_from_plan(
-    seed: FinishedSeed, row: Row, planned: Provenance, evaluation: str
+    trial: Provenance, row: Row, planned: Provenance, evaluation: str
 ) -> list[Conflict]:
     """Return the settings in which a trial differs from its row, with the row's values as `old`."""
 
@@ -328,7 +333,25 @@ def _departures_from_plan(
             return False  # The plan does not have the pretrained model's architecture.
         return not (evaluation and key == "decode.metric")
 
-    return [conflict for conflict in planned.conflicts(seed.provenance) if counts(conflict)]
+    return [conflict for conflict in planned.conflicts(trial) if counts(conflict)]
+
+
+def _settings_of_twin(
+    trial: Provenance, planned: Provenance, row: Row, rows: Sequence[Row]
+) -> list[Conflict]:
+    """Return the free settings which show that a trial is of another row than the `planned` one.
+
+    A row's free settings, such as train.accumulate, may change from seed to seed. One counts only
+    if it is in the row's grid, or if the trial has the value of a twin: a row that differs from
+    this one in nothing but free settings.
+    """
+    unlike = planned.free_conflicts(trial)
+    candidates = (other for other in rows if any(other.config[x.name] == x.new for x in unlike))
+    twins = (Provenance.planned(other.config) for other in candidates)
+    of_twins = [
+        x for twin in twins if not planned.conflicts(twin) for x in planned.free_conflicts(twin)
+    ]
+    return [x for x in unlike if x.name in row.grid or x in of_twins]
 
 
 def _why_misplaced(seed: FinishedSeed, row: Row, departures: Sequence[Conflict]) -> str:
@@ -339,13 +362,15 @@ def _why_misplaced(seed: FinishedSeed, row: Row, departures: Sequence[Conflict])
     """
     if seed.trained_with_seed not in (None, seed.number):
         return f"it was trained with seed {seed.trained_with_seed}"
-    fixed = [x for x in departures if x.name in row.grid or not (x.is_length or x.is_scoring)]
+    fixed = [x for x in departures if x.name in row.grid or x.is_lasting]
     if values := ", ".join(f"{x.name}={x.new} (the row has {x.old})" for x in fixed):
         return f"it was trained with {values}"
     return ""
 
 
-def _minority(seeds: Sequence[FinishedSeed], row_name: str, remedy: str) -> dict[int, str]:
+def _minority(
+    seeds: Sequence[FinishedSeed], row_name: str, evaluation: str, remedy: str
+) -> dict[int, str]:
     """Return why each seed that lacks the majority's provenance is excluded, by its number.
 
     Refuse the row if no more than half of its seeds agree, since then none is clearly the odd one.
@@ -365,7 +390,8 @@ def _minority(seeds: Sequence[FinishedSeed], row_name: str, remedy: str) -> dict
         differences = conflicts(largest, odd)
         advice = remedy
         if all(conflict.is_scoring for conflict in differences):
-            advice = "`jaxmt sweep evaluate` scores all seeds of the sweep alike, without training"
+            command = "evaluate" if evaluation else "run"
+            advice = f"repeat `jaxmt sweep {command}`, which scores them alike without training"
         return f"in {name_conflicts(differences)}, so they cannot be averaged; {advice}"
 
     majority = _seed_names(largest)
