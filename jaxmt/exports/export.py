@@ -171,7 +171,7 @@ def _best_seed(sweep: SweepFolder, row: Row) -> RunFolder:
 
     The metric is the one given to the sweep's `--select`, or else the row's train.best_metric.
     """
-    metric = sweep.choices().get("select", "none")
+    metric = sweep.stored_choices().select or "none"
     if metric == "none":
         metric = row.config["train.best_metric"]
     costs: dict[RunFolder, float] = {}

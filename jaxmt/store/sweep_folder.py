@@ -415,9 +415,6 @@ class SweepFolder:
         except InputError as error:
             raise InputError(f"{error}. It has only the report's options, so delete it") from None
 
-    def choices(self) -> dict[str, Any]:  # to delete
-        return msgspec.to_builtins(self.stored_choices())
-
     def choose(self, **choices: str | Layout) -> None:
         """Store these fields of `Choices`, and keep the others."""
         stored = self.stored_choices()

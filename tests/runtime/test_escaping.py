@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from jaxmt.cli.streams import writing
 from jaxmt.inspection.pages import rendering
 from jaxmt.reports import formats
-from jaxmt.reports.records import as_csv
+from jaxmt.reports.flat_records import as_csv
 from jaxmt.reports.report import write_report
 from jaxmt.runtime import files, process
 from jaxmt.runtime.errors import InputError

@@ -1,1 +1,0 @@
-from jaxmt.reports.flat_records import as_csv  # moved  # noqa
