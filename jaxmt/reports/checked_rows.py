@@ -84,6 +84,9 @@ class RowResults:
     awaited: Flat | None = None
     held_back: list[int] = field(default_factory=list)  # seeds of another length or decoding
     join_notices: list[Notice] = field(default_factory=list)
+    # True for another system's translations. Such a row has one finished seed, numbered 0, that
+    # has only test scores. Its settings are those of the row that it was scored like.
+    is_outside: bool = False
 
     @property
     def name(self) -> str:
