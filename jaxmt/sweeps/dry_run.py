@@ -44,6 +44,8 @@ log = logging.getLogger(__name__)
 
 
 class PlannedAction(enum.StrEnum):
+    """What a dry run says would be done with a trial."""
+
     START = "start"
     RESUME = "resume"
     SCORE = "score"
@@ -75,6 +77,8 @@ class ReusedTrial:
 
 @dataclasses.dataclass(frozen=True)
 class DryRun:
+    """The output of `sweep run --dry-run`."""
+
     trials: list[PlannedTrial]
     reused: list[ReusedTrial]
     later: int  # how many more cannot be listed, since a search has yet to choose their settings
@@ -88,8 +92,11 @@ def preview_trials(
     room: MemoryLimit = UNKNOWN,
     together: int = 1,
 ) -> DryRun:
-    """Return what `sweep run` would do with this plan, on devices that have `room` for memory. It
-    checks all that the command would, except a corpus that has yet to be downloaded."""
+    """Return what `sweep run` would do with this plan, without doing it.
+
+    It makes the command's checks, except on a corpus that has yet to be downloaded. `room` is the
+    memory that a trial would have, and `together` how many seeds may train as one job.
+    """
     corpora = Corpora()
     plan = with_choices_from_data(plan, plugin, corpora, download=False)
     # Rows that the config file has renamed are still in their old folders, but are shown as asked.
@@ -146,7 +153,8 @@ class _Costs:
         self._by_model: dict[Hashable, tuple[Cost, int | None, str | None]] = {}
 
     def planned_trial(self, trial: Trial, name: str, seeds_at_once: int) -> PlannedTrial:
-        """Return the trial's line under this name, for a job that trains so many seeds at once."""
+        """Return the dry run's entry for a trial, listed as `name`: its action, size and cost.
+        Memory is checked for a job that trains `seeds_at_once` seeds together."""
         if trial.model_key not in self._by_model:
             config = trial.config
             cost, steps_per_epoch = self._cost_and_steps_per_epoch(config)
@@ -193,7 +201,8 @@ def _action_and_step(trial: Trial) -> tuple[PlannedAction, int | None]:
 
 
 def _count_later_trials(plan: Plan, asked_seeds: Mapping[str, Sequence[int]]) -> int:
-    """Return how many trials are still to come in the rows whose search has not ended."""
+    """Return how many trials a dry run cannot list yet: for each row that is still being tuned, the
+    search trials not yet proposed and the seeds that will follow."""
     return sum(
         plan.tuning.budget - len(row.search) + len(asked_seeds[row.name])
         for row in plan.rows

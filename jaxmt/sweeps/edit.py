@@ -41,8 +41,11 @@ _SEARCH_TRIAL = re.compile(r".+/search-[1-9][0-9]*")
 
 @contextlib.contextmanager
 def locked_sweep(folder: SweepFolder, alongside_slurm: bool = False) -> Iterator[Collection[str]]:
-    """Check and lock the sweep for the block, so that no other command changes it. Yield the names
-    of its trials that Slurm still has, which are refused unless `alongside_slurm` is set."""
+    """Lock the sweep for the block, and yield the names of its trials in Slurm's queue.
+
+    A sweep with such trials is refused unless `alongside_slurm` is set. An interrupted rename or
+    removal is completed first, and an earlier request to cancel is cleared.
+    """
     hosts.on_first(lambda: check_sweep(folder.path))
     with exclusive(folder.path):
         hosts.on_first(folder.finish_edit)
@@ -56,8 +59,9 @@ def locked_sweep(folder: SweepFolder, alongside_slurm: bool = False) -> Iterator
 
 
 def remove(folder: SweepFolder, names: Sequence[str]) -> list[Path]:
-    """Take rows, groups or single trials (ROW/seed-N) out of the sweep, and return where their
-    folders are now. The name ROW/search-N gives up a search trial that cannot end."""
+    """Take rows, groups or single trials (ROW/seed-N) out of the sweep. Their folders move into
+    .removed/, and the new paths are returned. The name ROW/search-N instead marks an unfinished
+    search trial as given up, so that tuning can go on without it."""
     folder.plan()  # This refuses a folder that is no sweep, before a lock is left in it.
     with locked_sweep(folder):
         plan, leaving, named = folder.plan(), set[tuple[str, int]](), [x.rstrip("/") for x in names]
@@ -121,7 +125,8 @@ def _with_search_trial_given_up(plan: Plan, name: str) -> Plan:
 
 
 def _rows_and_seeds(plan: Plan, name: str) -> list[tuple[str, int]]:
-    """Return the row's name and the seed of each trial that a row, group or ROW/seed-N has."""
+    """Return (row name, seed) for each trial that `name` covers. It names a row, a group (all grid
+    points of one row) or ROW/seed-N."""
     one_seed = re.fullmatch(r"(.+)/seed-([0-9]+)", name)
     rows = _rows_named(plan, one_seed[1] if one_seed else name)
     trials = [(row.name, seed) for row in rows for seed in row.seeds]
@@ -256,7 +261,8 @@ def with_renames(plan: Plan, renames: Renames) -> Plan:
 
 
 def _new_row_name(row: Row, renames: Renames) -> str:
-    """Return the row's own new name or, if its group is renamed, that name with its grid point."""
+    """Return the row's name after `renames`, which maps old names to new ones. Renaming a group
+    changes the start of its rows' names: with {"a": "b"}, "a,radius=3" becomes "b,radius=3"."""
     if row.name in renames or row.group not in renames or not row.name.startswith(row.group):
         return renames.get(row.name, row.name)
     return renames[row.group] + row.name.removeprefix(row.group)
@@ -267,8 +273,12 @@ def reversed_renames(renames: Renames) -> dict[str, str]:
 
 
 def renames_in_config(folder: SweepFolder, wanted: Plan, plugin: str) -> dict[str, str]:
-    """Return the new name of each stored group that has left the config file, if the file now has a
-    new group with the same settings. Their files may have moved."""
+    """Detect rows that the user has renamed in the config file, and return {old name: new name}.
+
+    A stored row counts as renamed if `wanted` lacks it but has a new row with the same settings.
+    Its input files may have moved, if their content is the same. The names are those of groups,
+    without grid values.
+    """
     if not folder.exists() or (stored := folder.plan()).name != wanted.name:
         return {}
     stored_groups = {row.group for row in stored.rows}

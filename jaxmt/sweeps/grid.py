@@ -51,8 +51,9 @@ def labels(settings: Flat, grid: Grid | None = None) -> list[str]:
 
 
 def automatic_scope(key: str, stated: Flat) -> Hashable:
-    """Return a value that is equal for two rows if jaxmt should choose the setting `key` alike for
-    both. `stated` has the settings that the row and its grid point set."""
+    """Return a dictionary key that rows share if they must get the same value for the "auto"
+    setting `key`. Those are rows with the same corpus and, for some settings, the same
+    tokenization. `stated` has the settings that the row and its grid point set."""
     deciding = *_CORPUS_KEYS, *(_TOKEN_KEYS if key in _DEPENDS_ON_TOKENS else ())
     return key, *(stated.get(other) for other in deciding)
 
@@ -72,12 +73,14 @@ def expand(
     stored: Sequence[Row] = (),
     begun: Sequence[Row] = (),
 ) -> list[Row]:
-    """Return every row at every grid point. If a row does not use a setting of the grid, it is
-    returned only once for all values of that setting.
+    """Cross the config file's rows with the grid, and return a `Row` for each combination.
 
-    `only` is a glob for a row's name, as the config file has it or as the grid makes it. The rows
-    whose runs the matching ones reuse are included too. A `stored` row keeps its name, whichever
-    settings have an effect now. Automatic settings keep the values that the `begun` rows have.
+    If a row does not use a setting of the grid, it is not repeated for that setting's values.
+    `only` is a glob that selects rows by name, with or without grid values. Any rows whose runs
+    they reuse are included too.
+
+    `stored` has the rows already in the sweep's folder, whose names are kept. `begun` has those
+    rows if any trial has started, and the values chosen for their "auto" settings are kept.
     """
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
     _check_definitions(definitions)
@@ -101,7 +104,8 @@ def expand(
 
 
 def _matching(candidates: Sequence[_Candidate], only: str) -> list[_Candidate]:
-    """Return the candidates whose names match the glob, and those whose runs they reuse."""
+    """Return the candidate rows whose names match the glob `only`, and those whose runs they
+    reuse."""
     chosen, reused = [], set[str]()
     for candidate in reversed(candidates):  # A row can reuse only earlier rows.
         definition, row = candidate
@@ -113,8 +117,8 @@ def _matching(candidates: Sequence[_Candidate], only: str) -> list[_Candidate]:
 
 
 def _without_repeats(candidates: Sequence[_Candidate]) -> dict[str, Row]:
-    """Return the rows by name, leaving out any that the grid has turned into another row's model.
-    A row that is as its config file defines it, or that another row reuses, is always kept."""
+    """Return the rows by name, leaving out any that a grid value has made identical to another. A
+    row is always kept if the grid replaced none of its settings, or if another row reuses it."""
     reused = {name for candidate in candidates for name in candidate.row.reuses}
 
     def is_always_kept(definition: RowDefinition, row: Row) -> bool:
@@ -186,8 +190,9 @@ class _RowMaker:
                 yield _Candidate(definition, made[definition.name, number])
 
     def _row_as_stored(self, definition: RowDefinition, point: Flat) -> Row:
-        """Return the row at this grid point. If the sweep has stored it with more of the point's
-        settings in its name than have an effect now, it keeps them."""
+        """Return the row at this grid point, under the name that the sweep's folder has for it. A
+        grid setting that has no effect on the row is normally dropped, but stays if the stored row
+        has it."""
         row = self._trained_row(definition, point)
         for old in self._stored:
             has_more = old.grid.keys() > row.grid.keys() and old.grid.items() <= point.items()
@@ -198,10 +203,12 @@ class _RowMaker:
     def _trained_row(
         self, definition: RowDefinition, point: Flat, kept_keys: Container[str] = ()
     ) -> Row:
-        """Return a row that trains, with those of the point's settings that it uses.
+        """Return the row for a definition at a grid point, with a model of its own to train.
 
-        A grid value that replaces one of the row's own makes another group: global-dot with the
-        score concat is global-concat. Any other value makes a row in the definition's own group.
+        Grid settings that have no effect on it are dropped, except for `kept_keys`. A grid value
+        that replaces one of the definition's changes the group's name: global-dot with the score
+        concat is global-concat. Any other value is appended to the row's name, as in
+        "global-dot,dropout=0.2".
         """
         settings = self._choose({**definition.overrides, **point}).settings
         used = {key: point[key] for key in point if key in kept_keys or has_effect(key, settings)}
@@ -225,9 +232,11 @@ class _RowMaker:
         )
 
     def _group_name(self, definition: RowDefinition, replacing: Flat) -> str:
-        """Return the definition's name, changed to show the values that replace its own. A value
-        takes the old one's place between the name's hyphens if it is there, and is appended
-        otherwise."""
+        """Return the definition's name, changed to show the grid values `replacing` its settings.
+
+        If the old value is in the name, the new one takes its place: global-dot becomes
+        global-concat. Otherwise ",key=value" is appended.
+        """
         parts, appended = definition.name.split("-"), {}
         for key, new in replacing.items():
             old = definition.overrides[key]
@@ -238,7 +247,8 @@ class _RowMaker:
         return folder_name(",".join(["-".join(parts), *labels(appended, self._paths_in_grid)]))
 
     def _reusing_row(self, definition: RowDefinition, point: Flat, members: Sequence[Row]) -> Row:
-        """Return a row that trains nothing, and decodes with the runs of its `members`."""
+        """Return a row that trains nothing at this grid point. It decodes with the runs of the rows
+        `members`, as an ensemble if there are several."""
         settings = [{**member.config, **definition.overrides, **point} for member in members]
         grid = {key: point[key] for key in point if any(has_effect(key, x) for x in settings)}
         decoding = {key: value for key, value in grid.items() if key.startswith("decode.")}
@@ -257,7 +267,8 @@ class _RowMaker:
         )
 
     def _choose(self, stated: Flat) -> automatic.Choice:
-        """Return all settings of a row that states these, with values for the automatic ones."""
+        """Return a row's full settings: the table's with `stated` on top, and values in place of
+        "auto". The result also lists the keys whose values must still be measured on the data."""
         settings, earlier = {**self._base, **stated}, self._earlier_choices
         scopes = {key: automatic_scope(key, stated) for key in automatic.automatic_keys(settings)}
         kept = {key: earlier[scope] for key, scope in scopes.items() if scope in earlier}
@@ -265,7 +276,8 @@ class _RowMaker:
 
 
 class _DistinctNames:
-    """Numbers the grid points whose values would give the same name to two folders."""
+    """Keeps rows' folder names distinct, by appending -2, -3 and so on where grid points
+    collide."""
 
     def __init__(self, stored: Sequence[Row]) -> None:
         self._names = {_place_in_grid(row): row.name for row in stored}
@@ -273,7 +285,8 @@ class _DistinctNames:
         self._stored = {row.name.lower(): row for row in stored}
 
     def with_distinct_name(self, row: Row) -> Row:
-        """Return the row under its stored name or, if it is new, the first name that is free."""
+        """Return the row with a name that no other grid point has, and reserve that name. A stored
+        row keeps its name, and a new one gets -2, -3 and so on if its own is taken."""
         if (place := _place_in_grid(row)) not in self._names:
             numbered = (f"{row.name}-{number}" for number in itertools.count(2))
             self._names[place] = next(filter(self._is_free, itertools.chain([row.name], numbered)))
@@ -295,7 +308,8 @@ def _place_in_grid(row: Row) -> Hashable:
 
 
 def _check_members(row: Row, members: Sequence[Row]) -> None:
-    """Refuse a row that reuses runs which do not all read and write the same tokens."""
+    """Refuse an ensemble `row` if the rows that it combines, its `members`, differ in data or
+    vocabulary."""
 
     def vocabulary_settings(settings: Flat) -> Flat:
         return {key: value for key, value in settings.items() if key.startswith("data.")} | {
@@ -318,8 +332,8 @@ def _check_members(row: Row, members: Sequence[Row]) -> None:
 
 
 def _check_definitions(definitions: Sequence[RowDefinition]) -> None:
-    """Refuse a config file's rows if a name is repeated or unusable, or a row sets or reuses what
-    it cannot."""
+    """Refuse a config file's rows if a name is repeated or unusable, or a row changes a sweep-wide
+    setting. A row that reuses others must come after them, and may set only decode.*."""
     for name, count in collections.Counter(row.name for row in definitions).items():
         if count > 1:
             raise InputError(

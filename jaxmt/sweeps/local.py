@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 def run_trials(
     groups: Sequence[Group], slots: Sequence[Slot], cancelled: Callable[[], bool] = bool
 ) -> None:
-    """Run each group of trials as one job, on the first slot that is free.
+    """Run each group of trials as one job in a worker process, on the first free slot (a share of
+    the machine's cores or GPUs).
 
     Every trial ends with a result, whatever happens to the others. On a stop signal, or once
     `cancelled()` is true, the workers save and end, and then this raises `Stopped`.
@@ -81,7 +82,7 @@ def run_trials(
 
 
 def _describe(slots: Sequence[Slot]) -> str:
-    """Return a list of the slots for the log, such as "GPU 0 (2 at once); GPU 1"."""
+    """Return the workers' devices as text for the log, such as "GPU 0 (2 at once); GPU 1"."""
     counts = collections.Counter(slot.name for slot in slots).items()
     return "; ".join(f"{name} ({count} at once)" if count > 1 else name for name, count in counts)
 
@@ -107,12 +108,14 @@ class Worker:
 
     @property
     def log_path(self) -> Path:
-        """The log of its latest job. On several hosts, each but the first has a numbered one."""
+        """The log file of the worker's latest job. If a trial spans hosts, each host but the first
+        has its rank in the file's name."""
         path = self.group[0].run.log_path
         return path.with_suffix(f".{self.slot.rank}.txt") if self.slot.rank else path
 
     def take(self, group: Group) -> None:
-        """Start on these trials, without waiting for them to end."""
+        """Send these trials to the worker process, starting one if needed, and return without
+        waiting."""
         # A plugin's code may keep any state, and set JAX up in its own way.
         uses_plugin = bool(plugins.in_use(group[0].config))
         needs_own_process = uses_plugin or not self.slot.keeps_its_process()
@@ -146,7 +149,8 @@ class Worker:
             self._process.terminate()
 
     def close(self) -> None:
-        """End the process, and wait until its locks and devices are free."""
+        """End the process, and wait until its locks and devices are free. A busy one is killed
+        without saving."""
         if process := self._process:
             # An idle process closes its accelerator in good order. On a CPU that only takes time.
             if self.is_busy() or self.slot.cores:
@@ -181,7 +185,8 @@ class Worker:
         return process
 
     def _listen(self, process: subprocess.Popen[bytes], ready: threading.Event) -> None:
-        """Set `ready` each time that the process says it has finished a job."""
+        """Read the process's output until it closes. Set the events `ready` and `job_ended` each
+        time that it reports a finished job."""
         assert process.stdout
         with process.stdout as answers:
             for line in answers:

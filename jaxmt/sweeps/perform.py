@@ -21,7 +21,8 @@ from jaxmt.training.run import Search, score_again, train_seeds
 
 
 def perform(group: Group) -> None:
-    """Bring each trial to its result. Only trials that train come several at a time."""
+    """Train or score a group of trials in this process, and write their results. A group of several
+    holds seeds of one row, which train together."""
     first = group[0]
     if first.evaluation:
         with exclusive(first.run.path):
@@ -71,8 +72,8 @@ def _score_with_members(trial: Trial) -> None:
 
 
 def _combined(results: Sequence[TrialResult]) -> TrialResult:
-    """Return the figures of training for an ensemble of these runs: their costs are summed, and the
-    rest is the first one's."""
+    """Return an ensemble's result, still without scores, from the results of its runs. Seconds,
+    parameters and skipped updates are summed. Steps and epochs are the first run's."""
     first = results[0]
     return TrialResult(
         status=Status.DONE,
@@ -89,8 +90,11 @@ def _combined(results: Sequence[TrialResult]) -> TrialResult:
 
 
 def set_up_reusing_run(trial: Trial) -> None:
-    """Write a reusing trial's config and dictionary, and copy its first member's manifest and
-    tokenizers. If it already has scores, only bring the paths to its members up to date."""
+    """Create the folder of a trial that decodes with other rows' runs instead of training.
+
+    It gets its own config and dictionary, and the first of those runs' manifest and tokenizers. If
+    it already has scores, only its paths to those runs are updated.
+    """
     run, config, first = trial.run, trial.config, trial.members()[0]
     paths = member_paths(trial.reuses, run)
     if run.finished_result():

@@ -36,10 +36,11 @@ def make_plan(
     folder: SweepFolder | None = None,
     select: str | None = None,
 ) -> Planned:
-    """Return the plan that a command asks for, and refuse one whose options contradict each other.
+    """Return the rows that a sweep command asks for, and the settings that they start from.
 
-    A sweep that is already in `folder` keeps its rows' names, its automatic values and its tuning.
-    No data is read yet, so the plan still needs `with_choices_from_data`.
+    `only`, `grid` and `select` are the command's options of those names, and contradictions are
+    refused. A sweep that is already in `folder` keeps its rows' names, its automatic values and its
+    tuning. No data is read yet, so the plan still needs `with_choices_from_data`.
     """
     forget_resolved()
     given = flatten(overrides)
@@ -100,8 +101,8 @@ def make_plan(
 
 
 def _renames_in_force(stored: Plan, defined: Sequence[str]) -> dict[str, str]:
-    """Return the names that `sweep rename` gave, except those that the config file, whose rows are
-    `defined`, has since taken over."""
+    """Return {config file's name: new name} for the rows that `sweep rename` has renamed. A rename
+    lapses once the new name is among those `defined` in the config file."""
     renames = stored.renamed
     return {old: new for old, new in renames.items() if new not in defined or new in renames}
 
@@ -139,8 +140,9 @@ def _check_overrides(given: Flat, config: Config, rows: Sequence[Row]) -> None:
 def _as_it_began(
     plan: Plan, experiment: Experiment, asked: Config, grid: Grid, given: Iterable[str]
 ) -> tuple[Experiment, Config, Grid]:
-    """Return a command's rows, config and grid with the meaning that they had when the sweep began,
-    since defaults may have changed. `given` has the keys that the command sets itself."""
+    """Return the experiment, config and grid under the defaults that held when the stored `plan`
+    was first run, so that upgrading jaxmt does not change a sweep. `given` has the keys that the
+    command sets explicitly."""
     first_format, flat = plan.first_format, flatten(asked)
     stated = {*given, *(["sweep.seeds"] if experiment.states_seeds else [])}
     kept: dict[str, object] = {}

@@ -42,6 +42,7 @@ class Slot:
 
     @property
     def rank(self) -> int:
+        """This host's index among those that share a trial, or 0 if there is only one."""
         return self.host.rank if self.host else 0
 
     def keeps_its_process(self) -> bool:
@@ -53,7 +54,8 @@ class Slot:
 
 
 def slots_for(groups: Sequence[Group], jobs: int | None) -> list[Slot]:
-    """Return the slots on which these groups of trials run here, at most `jobs` at once."""
+    """Divide this machine's cores or GPUs into a slot for each worker that these groups of trials
+    need. `jobs` limits the number of slots, and also lets several share a GPU."""
     if not groups:
         return []
     devices = max(group[0].config.train.devices if group[0].trains else 0 for group in groups)
@@ -61,7 +63,8 @@ def slots_for(groups: Sequence[Group], jobs: int | None) -> list[Slot]:
 
 
 def find_slots(most: int, devices_per_trial: int, share: bool = False) -> list[Slot]:
-    """Divide this machine into at most `most` slots. With `share`, several may use one GPU."""
+    """Divide this machine's cores or GPUs into up to `most` slots, one for each worker process.
+    With `share`, several may use one GPU."""
     needs_no_probe = devices_per_trial <= 1 and _has_only_a_cpu()
     platform, count = ("cpu", 1) if needs_no_probe else _probe()
     if devices_per_trial > count:
@@ -119,8 +122,8 @@ def _probe() -> tuple[str, int]:
 
 
 def room_for(executor: str, slurm: SlurmConfig) -> MemoryLimit:
-    """Return the memory that a trial will have. A Slurm job's is known only if the settings ask for
-    an amount, and then only if the job cannot have a GPU."""
+    """Return the memory limit of one trial under this executor. On Slurm it is unknown, unless
+    slurm.memory_gb is set and neither slurm.gpus nor slurm.options is."""
     if executor != Executor.SLURM:
         return memory.device_limit() if hosts.count() > 1 else memory.worker_limit()
     if not slurm.memory_gb or slurm.gpus or slurm.options:

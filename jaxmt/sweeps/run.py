@@ -39,7 +39,7 @@ from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.task import task_of
 from jaxmt.training.next_action import check_data
 
-# How the keys begin that `sweep evaluate` can change.
+# The prefixes of the keys that `sweep evaluate` can change.
 _SCORING_KEYS = "decode.", "data.links_", "data.dev", "data.test", "data.keep_overlap", "plugin"
 _NO_DICTIONARY = {"decode.dictionary": "", "decode.learn_dictionary": False}
 
@@ -169,6 +169,7 @@ class _Rounds:
     attempts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def run(self) -> None:
+        """Run one round of trials after another, until this command has none left to try."""
         while trials := self._run_round():
             rows = self.folder.plan().rows
             has_later_rounds = self.wanted.tuning or any(row.reuses for row in rows)
@@ -204,8 +205,11 @@ class _Rounds:
     def _checked_schedule(
         self, wanted: Plan, queued: Collection[str], warns: bool
     ) -> tuple[Plan, list[Trial], list[Group]]:
-        """Return the plan to store, this round's trials, and the groups of those that Slurm does
-        not have `queued` already. Refuse whatever cannot run, without writing anything."""
+        """Return the plan to store, this round's trials, and those trials grouped into jobs.
+
+        The jobs leave out the trials whose names are `queued` on Slurm already. Whatever cannot run
+        is refused, and nothing is written. With `warns`, warnings about the data are logged.
+        """
         folder, options, plugin = self.folder, self.options, self.settings.plugin
         corpora = Corpora()  # These are dropped on return, since the workers need the memory.
         plan, trials = schedule(folder, wanted, options.retry, corpora, plugin, warns)
@@ -220,7 +224,8 @@ class _Rounds:
         return plan, trials, groups
 
     def _may_try(self, trial: Trial) -> bool:
-        """Return True if this command has not tried the trial yet, or owes it a second attempt."""
+        """Return True if this command has not tried the trial yet, or tried it once and its folder
+        was deleted meanwhile."""
         attempts = self.attempts[trial.name]
         return attempts == 0 or (attempts == 1 and _was_deleted(trial))
 
@@ -290,8 +295,11 @@ def _check_queued_jobs_agree(folder: SweepFolder, plan: Plan, queued: Collection
 
 
 def _reopen(groups: Sequence[Group]) -> None:
-    """Mark every trial as having work left, and refuse if another command is at work in one. This
-    is done for all at the start, so that an interrupted sweep knows which results are outdated."""
+    """Record in each existing trial's folder that it is about to be trained or scored again.
+
+    This is done for all trials before any runs, so that an interrupted sweep knows which results
+    are outdated. A folder that another command has locked is refused.
+    """
     for trial in itertools.chain(*groups):
         if hosts.on_first(trial.run.path.exists):
             with exclusive(trial.run.path):
@@ -301,7 +309,8 @@ def _reopen(groups: Sequence[Group]) -> None:
 
 
 def _run_on_joined_hosts(folder: SweepFolder, groups: Sequence[Group]) -> None:
-    """Run one group after another in this process, together with the hosts that it has joined."""
+    """Run the groups of trials in turn in this process, without workers. This is for a command that
+    was started on several hosts, which all work on each group together."""
     for group in groups:
         if hosts.on_first(folder.cancel_path.exists):
             raise signals.Stopped
@@ -353,7 +362,8 @@ def evaluate_sweep(
 
 
 def _check_only_scoring(given: Flat) -> None:
-    """Refuse settings that would need training, or that leave a value to be chosen anew."""
+    """Refuse overrides of `sweep evaluate` that would need training, or whose value is "auto"
+    (except for decode.bleu_tokenize)."""
     for key, value in given.items():
         if not key.startswith(_SCORING_KEYS):
             raise InputError(
@@ -373,8 +383,8 @@ def _can_be_scored(trial: Trial) -> bool:
 
 
 def _scoring_config(trial: Trial, given: Flat, plugin: str) -> Config:
-    """Return the trial's config with the `given` settings. A new dictionary takes the place of the
-    row's own, except that rows of subwords or characters go without one."""
+    """Return the config with which `sweep evaluate` scores a trial: its own, with `given` on top. A
+    given dictionary for unknown words replaces the row's, but only rows of whole words get it."""
     # A new metric may name an option that the run does not have.
     config = merge(plugins.declared_options(plugin) | flatten(trial.with_architecture().config))
     if not any(given.get(key) for key in _NO_DICTIONARY):
@@ -385,8 +395,11 @@ def _scoring_config(trial: Trial, given: Flat, plugin: str) -> Config:
 
 
 def _check_evaluation(trials: Sequence[Trial], given: Flat, may_overwrite: bool) -> None:
-    """Refuse an evaluation whose plugins, data or dictionary any of the trials cannot use. Each
-    distinct set of data, and each distinct way of decoding, is checked once."""
+    """Refuse a `sweep evaluate` whose plugins, data or dictionary any of the trials cannot use.
+
+    `given` has the command's overrides. `may_overwrite` lets it replace scores that were stored
+    under the same name for other data.
+    """
     for trial in trials:
         used = plugins.in_use(trial.config)
         plugins.check(trial.config, [key for key in used if not key.startswith("train.")])
@@ -402,8 +415,12 @@ def _check_evaluation(trials: Sequence[Trial], given: Flat, may_overwrite: bool)
 
 
 def _check_held_out(trial: Trial, given: Flat, may_overwrite: bool) -> None:
-    """Refuse dev or test data that is missing, has changed since training without being `given`,
-    was trained on, or differs from what the evaluation of this name was scored on before."""
+    """Refuse dev or test data on which `sweep evaluate` cannot fairly score this trial.
+
+    The data must exist, and a new test set must not have been trained on. A split that the
+    overrides `given` do not name must be unchanged since training. Unless `may_overwrite` is set,
+    scores already stored under this evaluation's name must be for the same data.
+    """
     splits = load_held_out_again(trial.config, trial.run)
     if not splits:
         raise InputError("these runs have no dev or test data; give a test set")

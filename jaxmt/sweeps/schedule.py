@@ -53,10 +53,11 @@ def schedule(
     plugin: str = "",
     warns: bool = True,
 ) -> Schedule:
-    """Compare the `wanted` plan with the folder, and return the trials that have work left.
+    """Compare the `wanted` plan with the sweep's folder. Return the two merged into one plan, and
+    the trials that have work left. Nothing is written.
 
-    With `retry`, diverged trials are among them. With `warns`, what the checks of their data find
-    is logged. A command that would mix different experiments in one table is refused.
+    With `retry`, diverged trials are among them. With `warns`, warnings about their data are
+    logged. A command that would mix different experiments in one table is refused.
     """
     check_sweep(folder.path)
     searches = tune.advance_searches(folder, wanted, plugin)
@@ -75,7 +76,7 @@ def schedule(
             trials += finder.in_seeds(row, make_trials(folder, row, plugin), asked_seeds[row.name])
     if warns and trials:
         finder.show_warnings()
-    # Seed by seed: a whole table exists early, and later seeds find their programs compiled.
+    # Seed by seed: a whole table exists early, and later seeds reuse the compiled code.
     trials.sort(key=lambda trial: trial.config.seed)
     return Schedule(dataclasses.replace(wanted, rows=rows), trials)
 
@@ -154,8 +155,8 @@ class _Trainers:
         self._keys.pop(row.name, None)
 
     def alike(self, row: Row) -> list[str]:
-        """Return the name of the first row that trains as this one would, in a list of one, or an
-        empty list."""
+        """Return [name] of the first known row with the same training settings as `row`, or [] if
+        there is none."""
         wanted = Provenance.planned(row.config).training_key()
         for name, trainer in self._rows.items():
             if name not in self._keys:
@@ -168,7 +169,8 @@ class _Trainers:
 def _without_departed_rows(
     folder: SweepFolder, wanted: Plan, rows: list[Row], asked: Container[str]
 ) -> list[Row]:
-    """Return the rows without those that neither the config file nor the disk has any more."""
+    """Return `rows` without those that have been deleted from both the config file and the disk. A
+    row stays if the command has `asked` for it, or if a remaining row reuses its runs."""
     if not folder.exists() or folder.plan().name != wanted.name:
         return rows
 
@@ -193,6 +195,7 @@ class _WorkFinder:
 
     @functools.cached_property
     def _begun_rows(self) -> "_BegunRows":
+        """The recorded inputs of the rows that have started training, read on first use."""
         return _BegunRows(self._folder)
 
     def show_warnings(self) -> None:
@@ -201,8 +204,8 @@ class _WorkFinder:
         self._begun_rows.warn_of_other_software()
 
     def in_seeds(self, row: Row, trials: Sequence[Trial], asked: Container[int]) -> list[Trial]:
-        """Return those of a row's seeds that have work left. Every seed is checked, `asked` for or
-        not, so that a new seed cannot differ from the earlier ones."""
+        """Return those of a row's `trials`, one for each seed, that have work left. `asked` has the
+        command's seeds. The others are checked too, so that a new seed cannot differ from them."""
         due: list[Trial] = []
         first_new = None  # Once one seed without a folder has passed the checks, all others would.
         for trial in trials:
@@ -217,7 +220,8 @@ class _WorkFinder:
         return due + _scored_otherwise(trials, due)
 
     def in_search(self, row: Row, trials: Sequence[Trial]) -> list[Trial]:
-        """Return those trials of a row's current wave that have work left."""
+        """Return those of a row's pending hyperparameter search `trials` that have work left.
+        Refuse a search without a dev set."""
         for trial in trials:
             plugins.check(trial.config)
             if "dev" not in self._corpora.open(trial.with_architecture().config).held_out:
@@ -225,7 +229,8 @@ class _WorkFinder:
         return [due for trial in trials if (due := self._if_due(row, trial, is_asked=True))]
 
     def in_reusing_row(self, trials: Sequence[Trial]) -> list[Trial]:
-        """Return those trials of a row that reuses other runs which are to be scored now."""
+        """Return those `trials` that are to be scored now, for a row that decodes with other rows'
+        runs instead of training."""
         due = []
         for trial in trials:
             plugins.check(trial.config)
@@ -236,7 +241,12 @@ class _WorkFinder:
         return due + _scored_otherwise(trials, due)
 
     def _if_due(self, row: Row, trial: Trial, is_asked: bool) -> Trial | None:
-        """Return a trial that trains, with its action and its expected inputs, if it is to run."""
+        """Return the trial with its `action` and `expected` inputs filled in, or None if it need
+        not run.
+
+        `is_asked` says whether the command names its seed. If not, it runs only if it has begun and
+        its row's settings have changed. Warnings about its data are kept for `show_warnings`.
+        """
         plugins.check(trial.config)
         trial = trial.with_architecture()
         run, config = trial.run, trial.config
@@ -266,7 +276,9 @@ class _WorkFinder:
         )
 
     def _check_holdout(self, row: Row, data: TrainingData) -> None:
-        """Refuse rows of one corpus whose parents have left different sentences to hold out."""
+        """Refuse a row whose test set, held out of data.train, differs from an earlier row's
+        because they are fine-tuned from different runs. The first row of each corpus is remembered
+        for this."""
         config = row.config
         if config["data.test"] or not config["data.train"]:
             return
@@ -300,9 +312,12 @@ class _BegunRows:
                 self._by_inputs[provenance.inputs][row.name] = provenance
 
     def checked(self, row: Row, now: Provenance) -> Provenance:
-        """Refuse to train a row on other inputs than it began with, or than another row took from
-        the same place. Return `now` with those of the row's inputs that only a worker can check,
-        such as weights on the Hub."""
+        """Refuse a row whose inputs `now` (data, code, files, weights) differ from those that it
+        began with, or that another row read from the same place.
+
+        Return `now`, completed with the row's recorded inputs that only a worker can check, such as
+        weights on the Hub.
+        """
         expected = now
         for rows in self._by_inputs.values():
             if row.name in rows:
@@ -329,8 +344,9 @@ class _BegunRows:
 
 
 def _check_trial_belongs(folder: SweepFolder, row: Row, trial: Trial, refusal: InputError) -> None:
-    """Refuse with a better remedy than the trial's own `refusal` has, if the trial differs from
-    another seed of its row or is not in the plan, as when it was copied in by hand."""
+    """Raise an error that suggests `sweep remove` if a refused trial seems to have been copied in
+    by hand: it differs from another seed of its row, or the plan does not list it. Otherwise
+    return, so that the caller raises the original `refusal`."""
     remove = f"jaxmt sweep remove {folder.path}"
     seeds = {row.trial_name(seed): folder.run(row, seed) for seed in row.seeds}
     records = {
@@ -348,7 +364,8 @@ def _check_trial_belongs(folder: SweepFolder, row: Row, trial: Trial, refusal: I
 
 
 def _if_due_for_scoring(trial: Trial) -> Trial | None:
-    """Return a trial that reuses other runs, with its action, if it is to be scored now."""
+    """Return a trial that decodes with other rows' runs, with its `action` filled in, or None if it
+    is not to be scored now."""
     run, members = trial.run, trial.members()
     if not any(x.has_begun() or x.read_result() for x in (run, *members)):
         return None  # Its architecture might need a download, and cannot matter yet.
@@ -361,11 +378,11 @@ def _if_due_for_scoring(trial: Trial) -> Trial | None:
 
 
 def _scored_otherwise(trials: Sequence[Trial], due: Sequence[Trial]) -> list[Trial]:
-    """Return those of a row's finished trials that must be scored again, although their settings
-    have not changed, so that they can be averaged with each other and with the `due` ones.
+    """Return those of a row's finished `trials` that need rescoring to be comparable with its other
+    seeds. `due` has the trials that are already scheduled.
 
-    An earlier release may have scored them otherwise than their settings now say. Such scores stand
-    for as long as the row has no others.
+    An earlier release may have scored a trial differently from what its settings now mean. Such
+    scores are kept until they would be averaged with scores of another kind.
     """
     due_names = {trial.name for trial in due}
     finished: list[tuple[Trial, Provenance]] = []
@@ -390,7 +407,8 @@ def _scored_otherwise(trials: Sequence[Trial], due: Sequence[Trial]) -> list[Tri
 
 
 def _check_members_code(trial: Trial) -> None:
-    """Refuse to decode with runs whose plugin code or declared files have changed since then."""
+    """Refuse a trial that decodes with other rows' runs, if their plugin code or the files that it
+    declares have changed since they were trained."""
     if not plugins.in_use(trial.config):
         return
     now = Provenance.begun(trial.config.flat, digest_inputs(trial.config, has_begun=True))

@@ -140,7 +140,8 @@ def check_available() -> None:
 def submit(
     folder: SweepFolder, groups: Sequence[Group], slurm: SlurmConfig, jobs: int | None
 ) -> None:
-    """Submit one job for each group of trials, of which at most `jobs` run at once."""
+    """Submit a Slurm job for each group of trials, of which at most `jobs` run at once, and record
+    their ids. Pretrained models are downloaded first, since the nodes may be offline."""
     import submitit
     from submitit.core import utils
 
@@ -179,8 +180,8 @@ def submit(
 
 
 def wait(folder: SweepFolder, trials: Sequence[Trial]) -> None:
-    """Wait until these trials have left the queue, and give a result to any that ended without one.
-    Interrupting the wait leaves the jobs alone."""
+    """Wait until these trials have left Slurm's queue, and record a failure for any that ended
+    without a result. Interrupting the wait leaves the jobs alone."""
     queue, unfinished, pause = Queue(folder), list(trials), 1.0
     log.info("Waiting. After Ctrl-C the jobs go on; `jaxmt sweep cancel` stops them.")
     while unfinished:
@@ -216,6 +217,8 @@ class _NodeTask:
     the trial has saved, and a trial that dies is recorded by this process, which outlives it."""
 
     def __call__(self, group: list[PackedTrial]) -> None:
+        """Run the trials in a worker process on this node. If Slurm pre-empts the job, requeue it
+        once they have saved."""
         import submitit
 
         process.set_up()
@@ -322,7 +325,8 @@ def _parse_options(text: str) -> Options:
 
 
 def _check_options(given: Options, nodes: str) -> None:
-    """Refuse an option that the sweep relies on, unless it has the value that the sweep needs."""
+    """Refuse sbatch options that the sweep must set itself, such as --job-name. A few are allowed
+    with the value that it needs, such as --ntasks equal to the number of `nodes`."""
     harmless_values = {
         "ntasks": re.escape(nodes),
         "ntasks-per-node": "1",

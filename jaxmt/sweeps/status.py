@@ -117,7 +117,8 @@ def cancel(folder: SweepFolder) -> bool:
 
 
 def _live_jobs(queue: Queue) -> dict[str, QueuedJob]:
-    """Return the waiting and running jobs by trial or, if Slurm does not answer, all submitted."""
+    """Return the waiting and running Slurm jobs by their trials' names. If Slurm does not answer,
+    warn and return every submitted job, with the state None."""
     try:
         return queue.live(scheduler.BRIEF_SECONDS)
     except OSError as error:
@@ -126,8 +127,8 @@ def _live_jobs(queue: Queue) -> dict[str, QueuedJob]:
 
 
 def _read_status(line: TrialStatus, trial: Trial, job: QueuedJob | None) -> TrialStatus:
-    """Return `line` filled in from the trial's folder. A damaged trial counts as failed, unless it
-    is being started again."""
+    """Return a trial's `line` of `sweep status`, with the state and progress that its folder and
+    its Slurm `job` show. A damaged trial counts as failed, unless it is being started again."""
     line = dataclasses.replace(line, metric=trial.config.train.best_metric)
     run = trial.run
     is_locked = in_use(run.path)  # Asked first, so a trial that ends just now is never "stopped".
@@ -155,7 +156,8 @@ def _trial_state(stored: RunState, is_locked: bool, job: QueuedJob | None) -> Tr
 
 
 def _with_progress(line: TrialStatus, trial: Trial) -> TrialStatus:
-    """Return `line` with the figures from the trial's result, checkpoints and metrics."""
+    """Return a trial's `line` of `sweep status` with its step, best dev score, time left and any
+    reason for failure filled in."""
     run, train = trial.run, trial.config.train
     result, metrics = trial.outcome(), run.metrics()
     if result and result.is_done and result.steps is not None:

@@ -33,18 +33,20 @@ class Trial:
     reuses: Sequence[str] = ()  # If set, it is scored with these rows' runs at its seed.
     # Only a search's trial has this: the dev costs of earlier trials, by which it may be pruned.
     rivals: Sequence[Sequence[float]] | None = None
-    # What it was to be made from when it was scheduled. A worker refuses to train on anything else.
+    # Its inputs when it was scheduled. A worker refuses to train if they have changed.
     expected: Provenance | None = None
     action: Action = Action.START  # what its folder needed when it was scheduled
     damage: str = ""  # for `Action.RESTART`: what is wrong with its folder
 
     @property
     def trains(self) -> bool:
+        """True if the trial trains a model, rather than only scoring finished runs."""
         return not (self.evaluation or self.reuses)
 
     @property
     def starts_afresh(self) -> bool:
-        """True if its folder must be set aside before it runs."""
+        """True if the trial's folder must be moved away before it runs, because it is damaged or
+        was scored with runs that have since been replaced."""
         return self.action in (Action.RESTART, Action.SCORE_AFRESH)
 
     @property
@@ -53,8 +55,12 @@ class Trial:
         return self.run.path.parent if self.rivals is None else self.run.path
 
     def with_architecture(self) -> Self:
-        """Return the trial with the settings of its pretrained model, if it has one. They come from
-        the run or its first member once that has begun, and otherwise may need a download."""
+        """Return the trial with the architecture of model.pretrained, such as its layer sizes,
+        filled into its config. Without a pretrained model it is unchanged.
+
+        The values are read from the trial's run or a run that it reuses, if one has begun.
+        Otherwise they may need a download.
+        """
         if not self.config.model.pretrained:
             return self
         runs = self.run, *self.members()
@@ -62,16 +68,19 @@ class Trial:
         return dataclasses.replace(self, config=with_pretrained_architecture(self.config, begun))
 
     def members(self) -> list[RunFolder]:
-        """Return the runs that it reuses."""
+        """Return the runs that this trial decodes with: one for each row in `reuses`, at the same
+        seed."""
         sweep = self.run.path.parents[1]
         return [RunFolder(sweep / row / self.run.path.name) for row in self.reuses]
 
     def outcome(self) -> TrialResult | None:
-        """Return how this work ended, or None if it has not."""
+        """Return the stored result of this trial's training or scoring, or None if that has not
+        ended."""
         return self.run.outcome_for(self.config.flat, self.evaluation)
 
     def record_failure_if_lost(self, reason: str) -> None:
-        """Give a result to a trial that ended without one, unless another command now has it."""
+        """Write a failure with this `reason` if the trial ended without a result, as when its
+        process was killed. Do nothing if another command has locked its folder."""
         if self.outcome() is None:
             with contextlib.suppress(InputError, OSError), exclusive(self.run.path):
                 if self.outcome() is None:
@@ -175,13 +184,14 @@ def member_paths(rows: Sequence[str], run: RunFolder) -> list[str]:
 
 
 def leading_member(members: Sequence[Row]) -> Row:
-    """Return the member whose settings a row that reuses them takes: the first with attention."""
+    """Return the row whose settings an ensemble of these rows inherits: the first with attention,
+    or else the first."""
     attending = (row for row in members if row.config["model.attention.window"] != "none")
     return next(attending, members[0])
 
 
 def resolved(settings: Flat, plugin: str = "") -> Config:
-    """Return a row's settings as a checked `Config`. A command does that work once for each row."""
+    """Return a row's settings as a checked `Config`, which is cached until `forget_resolved`."""
     return _resolved(tuple(settings.items()), plugin)
 
 
@@ -191,7 +201,7 @@ def _resolved(settings: tuple[tuple[str, Hashable], ...], plugin: str) -> Config
 
 
 def forget_resolved() -> None:
-    """Begin a new command, for which files and plugins may have changed."""
+    """Clear the cache of checked configs, since files and plugins may change between commands."""
     _resolved.cache_clear()
 
 
@@ -202,8 +212,8 @@ class Corpora:
         self._opened: dict[Hashable, TrainingData] = {}
 
     def open(self, config: Config, run: RunFolder | None = None) -> TrainingData:
-        """Return the config's data. A fine-tuning `run` that has begun remembers its parent's data,
-        so the parent may be gone."""
+        """Return the config's training data, which is opened only once. If `run` is a fine-tuning
+        run that has begun, its record of its parent's data is used, so the parent may be gone."""
         task = task_of(config)
         knows_parent = bool(config.train.init_from and run and run.has_begun())
         if (key := (task.data.key(), knows_parent)) not in self._opened:

@@ -48,7 +48,8 @@ GRACE = 1 / 3  # No trial is pruned within this share of a finished trial's chec
 
 
 def parse_tuning(config: Config) -> Tuning:
-    """Return the tuning that sweep.tune and sweep.budget ask for, still without its metric."""
+    """Return the search ranges and budget that sweep.tune and sweep.budget ask for, and refuse
+    invalid ones. `with_metric` adds the dev metric later."""
     sweep = config.sweep
     if not sweep.tune:
         if sweep.budget:
@@ -85,7 +86,8 @@ def _parse_range(text: str, config: Config) -> tuple[str, SearchRange]:
 
 
 def keep_stored_tuning(asked: Tuning, stored: Tuning, folder: SweepFolder) -> Tuning:
-    """Return the tuning of a sweep that has begun, and refuse a command that asks for another."""
+    """Return the `stored` search ranges and budget of a sweep that has begun. Refuse a command that
+    has `asked` for different ones."""
     if not asked:
         return stored
     if not stored:
@@ -108,8 +110,8 @@ def keep_stored_tuning(asked: Tuning, stored: Tuning, folder: SweepFolder) -> Tu
 
 
 def check_ranges(tuning: Tuning, rows: Sequence[Row], fixed: Container[str], plugin: str) -> None:
-    """Refuse to tune a setting that is among the `fixed` keys, or that no row uses. `rows` is empty
-    if the command asks for only some of the sweep's rows."""
+    """Refuse to tune a setting that no row uses, or that is `fixed` by the command line or the
+    grid. Empty `rows` skip the first check, for a command that selects only some rows."""
     for key in tuning.ranges:
         if key in fixed:
             raise InputError(f"{key} is tuned, so it cannot also be given or be in the grid")
@@ -118,7 +120,8 @@ def check_ranges(tuning: Tuning, rows: Sequence[Row], fixed: Container[str], plu
 
 
 def with_metric(tuning: Tuning, select: str | None, row: Row) -> Tuning:
-    """Return the tuning with the dev score that picks its winners, unless it already has one."""
+    """Return the tuning with the dev metric that ranks its search trials, unless it has one. That
+    is `select` if it names a metric, and otherwise the row's train.best_metric."""
     if not tuning or tuning.metric:
         return tuning
     metric = select if select and select != NO_SELECTION else row.config["train.best_metric"]
@@ -138,8 +141,12 @@ class Searches(NamedTuple):
 
 
 def advance_searches(folder: SweepFolder, plan: Plan, plugin: str) -> Searches:
-    """Read the outcomes of the search trials that have ended, and give each row its next wave or
-    its winner. Rows that train alike share one search."""
+    """Return the plan's rows with their hyperparameter searches brought up to date, and the names
+    of those still searching.
+
+    Once a row's search trials have all ended, it gets the next wave of them or, if the budget is
+    spent, the best one's values. Rows with the same training settings share one search.
+    """
     if not (tuning := plan.tuning):
         return Searches(plan.rows, set())
     stored = folder.plan().rows if folder.exists() else []
@@ -188,8 +195,9 @@ def _check_settings_unchanged(row: Row, old: Row, tuning: Tuning) -> None:
 def _continue_search(
     folder: SweepFolder, row: Row, earlier: Sequence[SearchTrial], ranges: Ranges, tuning: Tuning
 ) -> Row:
-    """Return the row with its `earlier` search trials brought up to date. Once they have all ended
-    it also gets its next wave or, if the budget is spent, the best trial's values."""
+    """Return the row with the outcomes of its `earlier` search trials read from their folders. Once
+    they have all ended, it also gets the next wave of trials or, if the budget is spent, the best
+    trial's values."""
 
     def with_outcome(number: int, trial: SearchTrial) -> SearchTrial:
         if trial.has_ended:
@@ -213,7 +221,8 @@ def _with_winner(row: Row, values: Values) -> Row:
 
 
 def _new_trial(row: Row, values: Values) -> SearchTrial:
-    """Return a pending trial, or a refused one if the values do not go with the row's settings."""
+    """Return a pending search trial for these hyperparameter `values`, or a refused one if they are
+    invalid with the row's other settings."""
     try:
         resolved(row.config | values)
     except InputError as error:
@@ -249,7 +258,8 @@ def _with_outcome(trial: SearchTrial, run: RunFolder, row: Row, metric: str) -> 
 
 
 def pending_search_trials(folder: SweepFolder, row: Row, plan: Plan, plugin: str) -> list[Trial]:
-    """Return a `Trial` for each point of the row's current wave that has yet to end."""
+    """Return a runnable `Trial` for each unfinished point of the row's hyperparameter search. Each
+    is shortened to sweep.search_share of the row's length."""
     size = wave_size(plan.tuning.budget)
     # Other vocabularies have other perplexities per token, and other lengths other checkpoints.
     can_prune = not any(key.startswith(("data.", *LENGTH_KEYS)) for key in plan.tuning.ranges)
@@ -271,7 +281,8 @@ def pending_search_trials(folder: SweepFolder, row: Row, plan: Plan, plugin: str
 
 
 def _shortened(settings: Flat, share: float) -> Flat:
-    """Return the settings of a run that lasts only this share of their own length."""
+    """Return the settings with train.epochs and train.steps scaled by `share`, and no
+    train.extra_epochs."""
     return {
         **settings,
         "train.epochs": share * settings["train.epochs"],
@@ -298,13 +309,15 @@ def extreme_trials(folder: SweepFolder, plan: Plan, plugin: str) -> list[Trial]:
 
 
 def wave_size(budget: int) -> int:
-    """Return the number of trials in a wave. Fewer than three say too little about a range."""
+    """Return how many search trials are proposed at a time, out of `budget` in all. It is at least
+    three, since fewer say too little about a range."""
     return max(3, math.ceil(budget / WAVES))
 
 
 def propose(ranges: Ranges, ended: Sequence[SearchTrial], count: int) -> list[Values]:
-    """Return the values of the next wave's `count` trials. The first wave is a Latin hypercube, the
-    same for every row. Later ones come from Optuna's tree-structured Parzen estimator."""
+    """Return `count` sets of hyperparameter values to try next, given the search trials that have
+    `ended`. The first ones are a Latin hypercube, the same for every row. Later ones come from
+    Optuna's tree-structured Parzen estimator."""
     if not ended:
         from scipy.stats import qmc
 

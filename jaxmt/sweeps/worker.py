@@ -29,6 +29,8 @@ _CachedFunction = type(functools.cache(bool))
 
 
 def main() -> None:
+    """Run jobs from standard input, and report on standard output after each. The command line
+    lists the CPU cores to use."""
     answers = os.dup(1)
     os.dup2(2, 1)
     # This comes before any library is imported and sizes its thread pool by the number of cores.
@@ -69,7 +71,8 @@ def _do_job(message: object) -> bool:
 
 
 def clear_caches() -> None:
-    """Drop what a trial has left in this process, so that the next one begins as in a new one."""
+    """Clear the caches of jaxmt, sacreBLEU and JAX and release memory, so that the next trial runs
+    as it would in a new process."""
     for candidate in gc.get_objects():
         if type(candidate) is _CachedFunction:
             module = getattr(candidate, "__module__", None) or ""

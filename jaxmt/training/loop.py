@@ -126,7 +126,8 @@ class _Loop:
             self._save_is_due = False
 
     def _make_updates(self, active: list["Trainer"], count: int) -> int:
-        """Make `count` updates, or fewer if a run diverges or must stop or save. Return how many.
+        """Make `count` updates of the `active` runs, and return how many were made. That is fewer
+        if a run diverges, a stop signal comes or a timed save is due.
 
         Batches are made ahead, and metrics are read one update late, so the device never idles.
         """
@@ -173,7 +174,8 @@ class _Loop:
         return made
 
     def _inputs(self, active: list["Trainer"], steps_done: list[int], offset: int) -> _UpdateInputs:
-        """Return the inputs of the update that comes `offset` updates after the next one."""
+        """Return the batch, seed, step and learning rate of update `steps_done + offset + 1`,
+        stacked over the `active` runs if there are several."""
 
         def joined(values: list[float], dtype: type) -> np.ndarray:
             return np.array(values if len(active) > 1 else values[0], dtype)
@@ -188,14 +190,16 @@ class _Loop:
         )
 
     def must_stop(self, updates: int = 0) -> bool:
-        """Return True once any host has had a stop signal. `updates` counts those since a pause."""
+        """Return True once any host has had a stop signal. Several hosts check only when `updates`,
+        the number made since the last checkpoint pause, is a multiple of `AGREE_EVERY`."""
         if not self.is_stopping and _hosts_agree_now(updates):
             self.is_stopping = hosts.anywhere(bool(self._stop_signals))
         return self.is_stopping
 
     def _must_save(self, active: list["Trainer"], updates: int) -> bool:
-        """Return True if any run's last save is too long ago by any host's clock. All of the runs
-        then save, on all hosts, at the same update."""
+        """Return True, and note that a save is due, if any run has gone train.checkpoint_minutes
+        without one on any host. `updates` counts those since the last checkpoint pause, so that all
+        hosts check at the same update."""
         if _hosts_agree_now(updates):
             self._save_is_due = hosts.anywhere(any(x.saver.is_overdue() for x in active))
         return self._save_is_due
@@ -203,8 +207,9 @@ class _Loop:
     def _inputs_to_compile(
         self, active: list["Trainer"], inputs_at: Callable[[int], _UpdateInputs], count: int
     ) -> list[_UpdateInputs]:
-        """Return inputs of each new batch shape in the next `count` updates, after the first one.
-        The list is empty where compiling in a second thread cannot help."""
+        """Return example inputs for each batch shape in the next `count` updates that can be
+        compiled ahead, which excludes the first update's. `inputs_at(i)` gives the inputs of the
+        i-th of them. The list is empty where compiling in a second thread cannot help."""
         can_compile_ahead = isinstance(self._update_one, Program) and len(active) == 1
         if not can_compile_ahead or cores() == 1 or is_debugging():
             return []
@@ -247,6 +252,8 @@ class Trainer:
         label: str = "",
         prune: Callable[[Sequence[float]], bool] | None = None,
     ) -> None:
+        """Encode the data, and restore the latest usable checkpoint or else initialise the
+        model."""
         self.run, self.config, self.train, self._label = run, config, config.train, label
         self.network, self.evaluator, self._devices = network, evaluator, devices
         self._dev, self._prune = data.held_out.get("dev"), prune
@@ -272,6 +279,8 @@ class Trainer:
         self.saver = Saver(run.checkpoints, self.train, step)
 
     def __enter__(self) -> Self:
+        """Open the metrics file and the progress bar, and check whether a resumed search trial is
+        pruned."""
         self._metrics = MetricsLog(self.run.metrics_path, self.progress.step)
         self._ask_pruner()
         self._clock = time.perf_counter()
@@ -285,6 +294,8 @@ class Trainer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Close the progress bar and the metrics file, and wait for any checkpoint being
+        written."""
         self._bar.close()
         self._metrics.close()
         self.saver.close()
@@ -306,7 +317,8 @@ class Trainer:
     # After each update
 
     def record_update(self, metrics: StepMetrics) -> None:
-        """Count a finished update, and log a line of metrics if one is due."""
+        """Advance the step, add the update's metrics to the running totals, and log them if that is
+        due. An update that was not finite is counted as skipped, or ends the run as diverged."""
         if self.divergence:
             return
         totals, progress, interval = metrics.totals, self.progress, self.progress.interval
@@ -332,7 +344,7 @@ class Trainer:
             self._log()
 
     def lap(self) -> float:
-        """Add the seconds since the last lap to the run's time, and return them."""
+        """Return the seconds since the previous call, and add them to the run's total time."""
         started, self._clock = self._clock, time.perf_counter()
         self.progress.seconds += self._clock - started
         return self._clock - started
@@ -389,7 +401,9 @@ class Trainer:
     # In a pause between updates
 
     def checkpoint_if_due(self) -> None:
-        """Score the dev set and begin to save a checkpoint, if this step is due for one."""
+        """Score the dev set and begin to save a checkpoint, if this step is due for one. This may
+        end the run as diverged, pruned or stopped early. A step that is only in train.snapshots is
+        saved without a score."""
         progress = self.progress
         is_scheduled = progress.step % self._checkpoint_every == 0
         if self.divergence or not (is_scheduled or progress.step == self.total_steps):
@@ -418,24 +432,29 @@ class Trainer:
             log.info(message, self._label, progress.stalled)
 
     def save_by_the_clock(self) -> None:
-        """Save this step, unless it has just been saved, so that a kill loses little work."""
+        """Save a temporary checkpoint because train.checkpoint_minutes have passed, and restart
+        that timer. A step that has just been saved is not saved again."""
         self._save_unscored(is_snapshot=False)
         self.saver.restart_clock()
 
     def save_before_stopping(self) -> None:
+        """Save a temporary checkpoint if this step has none, wait until it is written, and log
+        where the run will resume."""
         self._save_unscored(is_snapshot=False)
         self.saver.wait()
         log.info("%sStopped. The same command goes on from step %d.", self._label, self.saver.step)
 
     def _save_unscored(self, is_snapshot: bool) -> None:
-        """Save a snapshot or else a temporary checkpoint. It gets no dev score and no line of
-        metrics, so that it leaves no trace in the run's results."""
+        """Save a checkpoint without a dev score or a line of metrics, unless this step is already
+        saved or the run has diverged. A snapshot is kept for inspection. Any other is temporary,
+        and is deleted after the next save."""
         is_unsaved = self.progress.step > self.saver.step
         if is_unsaved and not self.divergence and self._weights_are_finite():
             self._save(is_snapshot, is_temporary=not is_snapshot)
 
     def _save(self, is_snapshot: bool = False, is_temporary: bool = False) -> None:
-        """Copy the state for the saver, which writes the copy while training goes on."""
+        """Begin to write a checkpoint of the current state in the background, once the previous one
+        is written. The flags mark it as kept only for inspection, or only until the next save."""
         self.saver.wait()
         weights, rest = self._devices.for_saving(self.state.parts())
         self.lap()
@@ -448,7 +467,8 @@ class Trainer:
         return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.state.weights))
 
     def _ask_pruner(self) -> None:
-        """Let a search give the run up by its dev costs so far, unless it has ended anyway."""
+        """Set `is_pruned` if the hyperparameter search finds the run's dev scores so far too poor
+        to go on. A run that has ended anyway is not pruned."""
         goes_on = self.progress.step < self.total_steps
         if self._prune and goes_on and not self.progress.is_out_of_patience(self.train):
             self.is_pruned = self._prune(self.dev_costs())
@@ -478,7 +498,8 @@ class Trainer:
 
 @contextlib.contextmanager
 def _compiling(state: TrainState) -> Iterator[None]:
-    """Release memory around a compilation, so that the compiler's and the updates' never add up."""
+    """Wrap a block that compiles: wait until `state` is computed, and release unused memory before
+    and after. The compiler's peak memory then does not add to training's."""
     jax.block_until_ready(state)
     process.release_memory()
     yield
@@ -486,11 +507,14 @@ def _compiling(state: TrainState) -> Iterator[None]:
 
 
 def _hosts_agree_now(updates: int) -> bool:
-    """Return True if, after so many updates, the hosts should agree on stopping and on saving."""
+    """Return True if it is time for the hosts to exchange whether to stop or save: every
+    `AGREE_EVERY` updates, or always on a single host."""
     return hosts.count() == 1 or updates % AGREE_EVERY == 0
 
 
 def _shape(batch: Batch) -> tuple:
+    """Return the shapes of the batch's arrays. The update is compiled once for each distinct
+    value."""
     return tuple(map(np.shape, batch))
 
 

@@ -84,7 +84,8 @@ def check_parent_exists(path: str) -> None:
 
 
 def check_parent(config: Config) -> None:
-    """Refuse a train.init_from that this config cannot start from, and warn of lesser changes."""
+    """Refuse a train.init_from whose task, tokenization or architecture differs from this config's.
+    Warn if only its options, source prefix or plugin code differ."""
     if not config.train.init_from:
         return
     parent = RunFolder(config.train.init_from)
@@ -117,7 +118,8 @@ def check_parent(config: Config) -> None:
 
 
 def describe_inputs(config: Config, data: TrainingData, has_begun: bool) -> Manifest:
-    """Return a manifest with the digests of the data, and with all that `digest_inputs` gives."""
+    """Return a manifest with the checksums of a run's inputs: data, plugin code, files and initial
+    weights. If the run `has_begun`, the files and runs that it copied from may be gone."""
     tokenized = {
         name: split.tokenized_sha256
         for name, split in data.identities().items()
@@ -137,10 +139,12 @@ def set_up(
     products: str | None = None,
     automatic: Sequence[str] = (),
 ) -> None:
-    """Write the files that a new run begins with. The keyword arguments go into its manifest.
+    """Write the files that a new run begins with, such as its config, manifest, tokenizers and
+    held-out sets.
 
-    A run that has begun only gets the new config.json. If it has a result, even that waits until
-    the result is replaced.
+    The keyword arguments go into the manifest: `products` is the precision of matrix
+    multiplications, and `automatic` names the settings that jaxmt chose. A run that has begun only
+    gets the new config.json, and one that has finished is left alone.
     """
     if run.has_begun():
         if not run.finished_result():
@@ -183,12 +187,14 @@ def set_up(
 
 
 def stored_links(run: RunFolder, config: Config) -> np.ndarray | None:
-    """Return each training target word's place in its source, if data.annotation needs that."""
+    """Return the word alignments that the run stored for data.annotation, or None without that
+    setting. They give the source position of each target word in the training data."""
     return read_arrays(run.links_path)[0] if config.data.annotation != "none" else None
 
 
 def _warn_of_no_unknowns(config: Config, data: TrainingData, tokenizers: Tokenizers) -> None:
-    """Warn if the model must learn to handle unknown words, but its vocabulary has every word."""
+    """Warn if the model must learn to handle <unk>, but never sees it because its vocabulary has
+    every training word."""
     if traits.is_word_language_model(config) and data.identity.synthetic:  # No test word is new.
         return
     for side, name in enumerate(("source", "target")):

@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class Action(enum.StrEnum):
+    """What a run's folder needs in order to hold the result that a command asks for."""
+
     NOTHING = "nothing"  # The run is done as asked, or has diverged and is not to be retried.
     START = "start"  # It has no checkpoint yet.
     RESUME = "resume"  # It has a checkpoint, but no scores.
@@ -98,9 +100,12 @@ def next_action(
 def next_reusing_action(
     run: RunFolder, config: Config, members: Sequence[RunFolder], paths: Sequence[str]
 ) -> Decision:
-    """Return what must be done for a trial that decodes with the runs `members`, which lie at these
-    relative `paths`. That is nothing until they have all ended, or if it has been scored with them
-    as they are now and with its present settings."""
+    """Return what must be done for a trial that trains nothing, and decodes with the runs
+    `members`. `paths` lead from its folder to theirs.
+
+    The action is `NOTHING` until those runs have all ended. After that, the trial is scored unless
+    it has a result for their current state and its current settings.
+    """
     damage = run.damage()
     has_begun = not damage and run.has_begun()
     changes = run.conflicts_with(config) if has_begun else []
@@ -132,7 +137,8 @@ def next_reusing_action(
 
 
 def _any_has_length(runs: Sequence[RunFolder], config: Config) -> bool:
-    """Return True if one of the runs has finished at the length that `config` asks for."""
+    """Return True if one of the runs has finished with the epochs and steps that `config` asks
+    for."""
     asked = Provenance.planned(config.flat)
     return any(
         not any(change.is_length for change in run.provenance().conflicts(asked))
@@ -142,7 +148,8 @@ def _any_has_length(runs: Sequence[RunFolder], config: Config) -> bool:
 
 
 def likely_action(run: RunFolder) -> Action:
-    """Return the action that the folder alone suggests, for a dry run whose data is not here."""
+    """Guess a run's next action from its folder alone, for a dry run whose corpus has not been
+    downloaded."""
     if not run.has_begun():
         return Action.START
     return Action.SCORE_AGAIN if run.finished_result() else Action.RESUME
@@ -151,11 +158,11 @@ def likely_action(run: RunFolder) -> Action:
 def current_provenance(
     config: Config, data: TrainingData, run: RunFolder, fetch: bool = False
 ) -> Provenance:
-    """Return the record that a run of `config` would have, with its inputs as they are now.
+    """Return the settings and input checksums that a run of `config` would record if it began now.
 
-    A `run` that has begun has copied what it needs of other files and runs. So the files may be
-    gone, and the weights of a parent count only if the command names it by another path. The
-    weights of a pretrained model on the Hub are known only with `fetch`, which may download them.
+    If `run` has begun, the files that it copied may be gone, and its parent's weights are included
+    only if `config` names the parent by another path. The weights of a pretrained model on the Hub
+    are included only with `fetch`, which may download them.
     """
     has_begun = run.has_begun() and not run.damage()
     manifest = describe_inputs(config, data, has_begun)
@@ -184,7 +191,8 @@ def check_data(run: RunFolder, splits: Mapping[str, Identity]) -> None:
 
 
 def _check_can_train(run: RunFolder, state: RunState, config: Config, data: TrainingData) -> None:
-    """Refuse a folder that has no checkpoints of its own to train, or a missing dev set."""
+    """Refuse to train in a folder that is an export or only decodes with other runs. Also refuse
+    train.patience or the plateau schedule without a dev set."""
     if state is RunState.EXPORTED:
         raise NeedsNewFolder(
             f"{run.path} is an export; train in a new folder, with train.init_from"
@@ -201,7 +209,8 @@ def _check_can_train(run: RunFolder, state: RunState, config: Config, data: Trai
 
 
 def _check_can_start(run: RunFolder, config: Config, data: TrainingData) -> None:
-    """Refuse what a run without a checkpoint cannot start with, and warn of any work it loses."""
+    """Refuse to start a run from step 0 in a sweep's folder, or with unusable inputs. Warn if the
+    folder shows earlier updates that no checkpoint saved."""
     if (run.path / "sweep.json").exists():
         raise NeedsNewFolder(f"{run.path} holds a sweep; use a new folder (--workdir)")
     if lines := run.metrics():
@@ -211,7 +220,8 @@ def _check_can_start(run: RunFolder, config: Config, data: TrainingData) -> None
 
 
 def _is_unchanged(run: RunFolder, config: Config, data: TrainingData) -> bool:
-    """Return True if a run that ended before its first checkpoint would start just as it did."""
+    """Return True if the run's recorded settings and inputs match `config` and `data`. This is for
+    a run that diverged before its first checkpoint, and would only do so again."""
     try:
         asked = Provenance.begun(config.flat, describe_inputs(config, data, has_begun=True))
         return not run.conflicts_with(config, asked)
@@ -222,7 +232,9 @@ def _is_unchanged(run: RunFolder, config: Config, data: TrainingData) -> bool:
 def _check_changes(
     run: RunFolder, changes: Sequence[Conflict], config: Config, data: TrainingData
 ) -> None:
-    """Refuse every change to a run that has begun, except of its length and of its decoding."""
+    """Refuse `changes` to the settings or inputs of a run that has begun, except to its number of
+    epochs or steps and to its decoding. Decoding may change only if it can no longer affect which
+    checkpoint is best."""
     changes_length = any(change.is_length for change in changes)
     has_picked_best = run.finished_result() and not changes_length
 
@@ -255,8 +267,9 @@ def _check_changes(
 
 
 def _check_length(run: RunFolder, config: Config, data: TrainingData) -> None:
-    """Refuse a new length that the run has passed, or that would have changed its learning rates.
-    A finished run counts from its result's step, whatever a longer one has done since."""
+    """Refuse a new number of epochs or steps that the run has already passed, or that would have
+    changed its learning rates so far. A finished run is judged at its result's step, even if an
+    unfinished extension went further."""
     reached = max(run.checkpoints.finished_steps(), default=0)
     pairs = data.encoded(with_plugin(config, run.tokenizers()))
     per_epoch = data.batches(pairs, config).steps_per_epoch

@@ -89,7 +89,8 @@ def train_run(
     retry: bool = False,
     mirror: str | os.PathLike[str] | None = None,
 ) -> TrialResult:
-    """Do what `train` does, and return the result as a record. This resolves the config."""
+    """Train or resume the run in `workdir`, and return its `TrialResult`. The arguments are those
+    of `train`, which returns the same result as JSON."""
     given = flatten(overrides or {})
     plugin, run = given.pop("plugin", ""), RunFolder(workdir)
 
@@ -122,10 +123,12 @@ def train_seeds(
     search: Search | None = None,
     chosen: Sequence[str] = (),
 ) -> None:
-    """Bring each seed's folder to its result for a resolved `config`. The seeds train together.
+    """Train, resume or rescore one config at several seeds together, and write each run's result.
+    `runs` maps seeds to folders.
 
-    `expected` is the record that a sweep made when it scheduled these runs, and inputs that have
-    changed since are refused. `chosen` names the settings that the command left to jaxmt.
+    `retry` resumes diverged runs too. `expected` has the inputs as a sweep saw them when it
+    scheduled these runs, and any change since is refused. `search` makes this a search trial, which
+    may be pruned. `chosen` names the settings that were left at "auto".
     """
     first = next(iter(runs.values()))
     plugins.check(config)
@@ -173,7 +176,9 @@ def _train(
     search: Search | None,
     chosen: Sequence[str],
 ) -> Iterator[tuple[RunFolder, TrialResult]]:
-    """Set the runs up, train them together, and then score and yield each in turn."""
+    """Set the runs up, train them together, and yield each with its scored result for the caller to
+    write. `search` is given for a search trial, which may be pruned and is scored only on dev data.
+    `chosen` names the settings that were left at "auto"."""
     from jaxmt.runtime.devices import Devices
     from jaxmt.training import hardware, loop
 
@@ -302,8 +307,12 @@ def _score_untrained(
 
 
 def score_again(run: RunFolder, config: Config, evaluation: str = "") -> None:
-    """Score a finished run's best checkpoint on `config`'s held-out data, as `config` decodes.
-    Without a name for the `evaluation`, the scores and the settings replace the run's own."""
+    """Score a finished run's best checkpoint with `config`'s held-out data and decode settings, and
+    write the result.
+
+    `evaluation` is the name of a `sweep evaluate`, under which the result is stored separately. If
+    it is empty, the run's own scores and config are replaced.
+    """
     model = task_of(config).evaluator.restore(config, run)
     splits = load_held_out_again(config, run) if evaluation or config.train.evaluate else {}
     check_subword_lengths(model.tokenizers, splits)
@@ -330,7 +339,8 @@ def score_again(run: RunFolder, config: Config, evaluation: str = "") -> None:
 
 
 def _picked_otherwise(picked_with: Flat, config: Config) -> list[Notice]:
-    """Return a warning if the best checkpoint was picked under other decode settings than these.
+    """Return a warning, in a list, if `config`'s decode settings differ from `picked_with`, those
+    under which the best checkpoint was picked. Otherwise return [].
 
     Dev outputs are searched with a beam of their own, without MBR, and in batches of any size, so
     those settings do not count.

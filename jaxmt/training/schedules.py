@@ -19,8 +19,9 @@ def horizon(train: TrainConfig, steps_per_epoch: int) -> int:
 
 
 def learning_rate(train: TrainConfig, step: int, steps_per_epoch: int, plateaus: int = 0) -> float:
-    """Return the learning rate of update number `step`, counting from 1, after that many dev
-    `plateaus`. The schedule starts over for each item of train.extra_epochs."""
+    """Return the learning rate of update number `step`, counting from 1. `plateaus` is how often
+    the plateau schedule has cut the rate because the dev score stalled. The schedule starts over
+    for each item of train.extra_epochs."""
     begun, end = 0, horizon(train, steps_per_epoch)
     for start, stop in itertools.pairwise(_pass_ends(train, steps_per_epoch)):
         if step > start:
@@ -43,8 +44,9 @@ def learning_rate(train: TrainConfig, step: int, steps_per_epoch: int, plateaus:
 
 
 def rates_agree(old: TrainConfig, new: TrainConfig, reached: int, steps_per_epoch: int) -> bool:
-    """Return True if two lengths of one schedule give the same learning rates up to step `reached`.
-    If they differ at all, they differ at that step, or where one of them ends or starts over."""
+    """Return True if `old` and `new`, which differ in training length, give the same learning rates
+    up to step `reached`. It is enough to compare that step and those where either schedule ends or
+    starts over."""
     ends = *_pass_ends(old, steps_per_epoch), *_pass_ends(new, steps_per_epoch)
     steps = {reached, *(step for end in ends for step in (end, end + 1) if step <= reached)} - {0}
     return all(
@@ -54,7 +56,8 @@ def rates_agree(old: TrainConfig, new: TrainConfig, reached: int, steps_per_epoc
 
 
 def _pass_ends(train: TrainConfig, steps_per_epoch: int) -> list[int]:
-    """Return the last step of each pass through the schedule."""
+    """Return the step at which the main training ends, and then that of each item of
+    train.extra_epochs, for which the schedule starts over."""
     first = train.steps or math.ceil(train.epochs * steps_per_epoch)
     extra = (math.ceil(float(x) * steps_per_epoch) for x in listed(train.extra_epochs))
     return list(itertools.accumulate([first, *extra]))

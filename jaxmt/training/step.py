@@ -26,6 +26,8 @@ INITIALISATION, DROPOUT = range(2)
 
 
 class TrainState(NamedTuple):
+    """Everything that one update passes to the next."""
+
     weights: Weights
     optimizer: optax.OptState
     carry: Any = ()  # a language model's state after each row's last window
@@ -42,7 +44,9 @@ class TrainState(NamedTuple):
 
     @classmethod
     def from_parts(cls, scored: Weights, rest: Any) -> "TrainState":
-        """Return the state that `parts` was called on."""
+        """Rebuild the state from a checkpoint's two items: the `scored` weights, which may be an
+        average, and the `rest` (optimizer state, carried state, and the raw weights if
+        averaged)."""
         optimizer, carry, weights = rest
         return cls(weights or scored, optimizer, carry, scored if weights else ())
 
@@ -83,8 +87,12 @@ def make_step(
     steps_per_epoch: int = 1,
     cudnn_lstm: bool = False,
 ) -> Callable[..., tuple[TrainState, StepMetrics]]:
-    """Return the update: a pure function from a state and a batch to the next state and metrics.
-    `sum_over_devices` adds up a tree of arrays across the devices that share the batch."""
+    """Return the pure function `update(state, batch, seed, step, learning_rate)`, which gives the
+    next state and its metrics.
+
+    `sum_over_devices` adds up a tree of arrays across the devices that share the batch.
+    `steps_per_epoch` converts train.average_after into a step.
+    """
     train = network.config.train
     scan_kernels = kernels.Kernels(train.unroll, cudnn_lstm, train.scan == "plain")
 
@@ -137,8 +145,8 @@ def make_step(
 
 
 def _accumulate(function: Callable[[Batch], Any], batch: Batch, parts: int) -> Any:
-    """Return the sum of `function` over that many parts of the batch's rows. The parts run one
-    after another, so that only one part's activations are in memory."""
+    """Split the batch's rows into `parts` micro-batches, and return the sum of `function` over
+    them. They run one after another, so that only one's activations are in memory."""
     if parts == 1:
         return function(batch)
 

@@ -47,8 +47,8 @@ def first_weights(
 ) -> Weights:
     """Return the weights that a run starts from: its parent's, a pretrained model's or random ones.
 
-    `draw` gives random weights, for the parts that no trained model brings. A run that takes no
-    update has no `draw`, and is refused if it would need one.
+    `draw()` gives a full set of random weights, which also fill in any that a pretrained model
+    lacks. A run that is only scored passes no `draw`, and is refused if weights are missing.
     """
     shapes = named_shapes(network.module_shapes)
     if config.train.init_from:
@@ -89,10 +89,11 @@ def _parent_weights(parent: RunFolder, shapes: dict[str, tuple[int, ...]]) -> di
 
 
 def choose_resume_steps(run: RunFolder, train: TrainConfig, per_epoch: int) -> tuple[int, int]:
-    """Return the step to go on from and the best step so far, or zeros if there is no checkpoint.
+    """Return the step to resume from and the best step so far, or zeros if there is no checkpoint.
 
-    Later checkpoints are set aside. They are damaged, or were made on the way to another length,
-    with learning rates that this one would not have had.
+    Checkpoints after that step are moved aside on disk. They are damaged, or come from an attempt
+    with another training length that this one cannot continue. `per_epoch` is the number of updates
+    in an epoch.
     """
     checkpoints, total = run.checkpoints, schedules.total_steps(train, per_epoch)
 
@@ -156,6 +157,7 @@ class Saver:
         return monotonic() - self._last_saved >= 60 * self._train.checkpoint_minutes
 
     def restart_clock(self) -> None:
+        """Start counting train.checkpoint_minutes from now."""
         self._last_saved = monotonic()
 
     def save(self, weights: Weights, optimizer: list[jax.Array], progress: Progress) -> None:
@@ -169,7 +171,8 @@ class Saver:
         self.restart_clock()
 
     def poll(self) -> None:
-        """Raise the error of the save that is under way, if it has failed."""
+        """Check on the background save without blocking, and raise its error if it has failed. This
+        also releases unused memory during a save."""
         if self._saving:
             # A save's buffers fragment the memory that updates reuse, which then allocate more.
             process.release_memory()
@@ -183,10 +186,12 @@ class Saver:
             saving.result()
 
     def close(self) -> None:
+        """Wait for any save that is under way, raise its error if it fails, and end the thread."""
         self._thread.shutdown()
         self.wait()
 
     def _write(self, weights: Weights, optimizer: list[jax.Array], progress: Progress) -> None:
+        """Write a checkpoint, and then delete those that are no longer needed."""
         self._checkpoints.save(progress.step, weights, optimizer, progress)
         self.prune()
 
@@ -195,11 +200,12 @@ class Saver:
         hosts.on_first(lambda: self._checkpoints.keep_only(self._steps_to_keep()))
 
     def _steps_to_keep(self) -> set[int]:
-        """Return the last train.keep_last scored steps, and those that other settings ask for.
+        """Return the steps whose checkpoints must not be deleted.
 
-        Each of the last ones keeps the checkpoint that was best in its time, since a run that falls
-        back on it needs that too. The last ones of a result that still stands are kept likewise.
-        A temporary checkpoint stays only while it is the newest.
+        These are the last train.keep_last scored ones, both overall and up to the stored result's
+        step. For each of them, the checkpoint that was best at the time stays too, in case the run
+        falls back on it. Snapshots and multiples of train.keep_every also stay. A temporary
+        checkpoint stays only while it is the newest.
         """
         train, saved = self._train, self._checkpoints.steps()
         known = self._checkpoints.intact_progress(saved)
