@@ -67,34 +67,39 @@ class Checkpoints:
         self._reported_damage: set[str] = set()
 
     def steps(self) -> list[int]:
+        """Return the training steps that have a checkpoint, in ascending order."""
         return sorted(int(item.name) for item in self.path.glob("*") if item.name.isdecimal())
 
     def finished_steps(self) -> list[int]:
-        """Return the steps, without those of a longer run that is not yet complete."""
+        """Return the checkpoints' steps up to the one at which the run's result was made. Return
+        all of them if the run has no result, or no checkpoint that early."""
         steps, end = self.steps(), self.finished_at()
         return [step for step in steps if end is None or step <= end] or steps
 
     def progress(self, step: int) -> Progress:
+        """Read the training loop's counters from the checkpoint of this step."""
         return files.read_record(self.path / str(step) / "progress" / "metadata", Progress)
 
     def intact_progress(self, steps: Collection[int]) -> dict[int, Progress]:
-        """Return the progress of each of these checkpoints in which that item is not damaged."""
+        """Return the training loop's counters by step, skipping checkpoints where they are
+        damaged."""
         return {step: self.progress(step) for step in steps if not self.damage(step, "progress")}
 
     def best_steps(self, steps: Collection[int]) -> set[int]:
-        """Return the steps that were the best when these checkpoints were saved."""
+        """Return the steps that these checkpoints record as having had the best dev score so
+        far."""
         return {progress.best_step for progress in self.intact_progress(steps).values()}
 
     def unscored(self) -> set[int]:
-        """Return the steps that were saved between two dev evaluations."""
+        """Return the steps of the snapshots and temporary checkpoints, which have no dev score."""
         return {step for step, x in self.intact_progress(self.steps()).items() if x.is_unscored}
 
     def find(self, which: str | int, within: str = "", so_far: bool = False) -> int:
-        """Return the step that "best", "latest" or a number stands for.
+        """Return the step of the checkpoint that `which` names: "best", "latest" or a step.
 
         If the best or latest checkpoint is damaged, the next in order takes its place, with a
-        warning. `within` limits the check for damage to one item, such as "weights". The best is
-        that of the run's result or, with `so_far`, that of all its training.
+        warning. `within` limits the check for damage to one item, such as "weights". "best" ignores
+        checkpoints that were saved after the run's result was made, unless `so_far` is set.
         """
         if not (steps := self.steps()):
             raise InputError(f"{self.path.parent} has no checkpoint yet")
@@ -141,10 +146,11 @@ class Checkpoints:
         return read()
 
     def _best_first(self, steps: list[int]) -> list[int]:
-        """Return the steps in the order in which they should serve as the best checkpoint.
+        """Return the steps in the order in which `find` tries them as the best checkpoint.
 
-        That is the best as of the last of them, then the others by dev score, and lacking that,
-        the latest first. Steps with damaged progress lead, so that `find` warns of them.
+        Steps whose progress file is damaged lead, so that `find` warns of them. Next is the step
+        that the latest checkpoint records as the best. The others follow by dev score, and those
+        without a score come last, latest first.
         """
         known = self.intact_progress(steps)
         scored = [progress for progress in known.values() if progress.best_cost is not None]
@@ -234,7 +240,8 @@ class Checkpoints:
             ) from error
 
     def restore(self, step: int, item: str, like: Any) -> Any:
-        """Return one item in the structure of `like`, as NumPy arrays that belong to no device."""
+        """Read a checkpoint's `item`, "weights" or "optimizer", as NumPy arrays. `like` is a tree
+        with the structure and shapes that the result must have."""
         if item == "weights":
             return self._restore_weights(step, like)
         import jax
@@ -254,7 +261,8 @@ class Checkpoints:
         return arrays
 
     def _restore_weights(self, step: int, like: Any) -> Any:
-        """Read the weights without Orbax, which takes longer to import than they take to read."""
+        """Read the weights into a tree shaped as `like`, and refuse other names or shapes. This
+        avoids Orbax, which takes longer to import than the weights take to read."""
         wanted = {name: x.shape for name, x in by_name(like).items()}
         stored = self.weights(step)
         if wanted != {name: array.shape for name, array in stored.items()}:
@@ -272,7 +280,8 @@ class Checkpoints:
             (self.path / str(later)).rename(self.path / f"{later}.{why}")
 
     def keep_only(self, steps: Collection[int]) -> None:
-        """Delete every other checkpoint. Each is renamed first, so none is ever seen in part."""
+        """Delete all checkpoints but those of `steps`. Each is renamed first, so that no reader
+        sees a half-deleted one."""
         for step in set(self.steps()) - set(steps):
             (self.path / str(step)).rename(self.path / f"{step}.deleted")
         self._delete_leftovers()
@@ -321,7 +330,8 @@ def write_export(folder: Path, weights: Mapping[str, np.ndarray], record: Export
 
 
 class Exported(Checkpoints):
-    """An export's weights, as one checkpoint with the last of the steps that were averaged."""
+    """An export's weights, presented as a single checkpoint. Its step is the last of those that
+    were averaged into the export."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / EXPORT_WEIGHTS)
@@ -330,15 +340,20 @@ class Exported(Checkpoints):
         return files.read_record(self.path.with_name(EXPORT_RECORD), ExportRecord)
 
     def steps(self) -> list[int]:
+        """Return a list of one step: the last of those that were averaged into the export."""
         return [max(self.read_record().steps)]
 
     def _best_first(self, steps: list[int]) -> list[int]:
+        """Return the steps unchanged, since an export has only one checkpoint to rank."""
         return steps
 
     def damage(self, step: int, within: str = "") -> str:
+        """Return what is wrong with the export's files whose names begin with `within`, or "" if
+        nothing is. `step` is ignored."""
         return _find_damage(self.path.parent, within)
 
     def weights(self, step: int) -> dict[str, StoredArray]:
+        """Return the export's weights by dotted name, to be read on demand. `step` is ignored."""
         from safetensors import SafetensorError, safe_open
 
         try:
@@ -370,8 +385,9 @@ def write_checksums(folder: Path) -> None:
 
 
 def _find_damage(folder: Path, within: str = "") -> str:
-    """Return what is wrong with the first bad file whose name begins with `within`, or "".
-    A file that is there but cannot be read now is no proof of damage, so that raises an error."""
+    """Check the folder's files against its checksums.json, and describe the first fault, or return
+    "". Only files whose names begin with `within` are checked. A file that exists but cannot be
+    read is no proof of damage, so that raises an error."""
     listing = folder / CHECKSUMS
     if not listing.exists():
         return f"{listing} is missing"
@@ -393,8 +409,8 @@ def _find_damage(folder: Path, within: str = "") -> str:
 
 @functools.cache
 def _weight_digests() -> dict[str, str]:
-    """Return this process's digests of weights, by the digest of their checksums.json. All trials
-    of a sweep may have one parent, whose weights are then read only once."""
+    """Return the process-wide cache from the digest of a checkpoint's checksums.json to that of its
+    weights. Trials that are fine-tuned from one run thus read its weights only once."""
     return {}
 
 

@@ -33,9 +33,9 @@ def folder_path(path: str | os.PathLike[str]) -> Path:
 def exclusive(folder: Path) -> Iterator[None]:
     """Make the folder and lock it until the block or the process ends.
 
-    Of several hosts, the first holds the lock for all. Each host then sees what earlier holders
-    wrote, and what `hosts.on_first` writes. If the block raises an `InputError`, the lock file and
-    any folders that were made for it are removed again.
+    Refuse if another command holds the lock. In a run on several hosts, the first host holds it for
+    all, and each refreshes its view of the folder. If the block raises an `InputError`, a newly
+    made lock file is removed again, as are new folders that are still empty.
     """
     refresh = functools.partial(files.refresh, folder)
     with contextlib.ExitStack() as held:

@@ -35,7 +35,8 @@ PACKAGES = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Manifest(Record):
-    """What a run began with. It is written once, and stays when the run is carried on.
+    """The software, devices and input digests with which a run began. Resuming the run does not
+    change them.
 
     A digest that an earlier release did not record is simply absent.
     """
@@ -67,7 +68,8 @@ class Manifest(Record):
 
     @classmethod
     def from_stored(cls, content: Json, origin: Path) -> Self:
-        """Return the manifest that the file `origin` holds, in whichever format it was written."""
+        """Return the manifest for a manifest.json's `content`, upgrading an older format. `origin`
+        names the file in errors."""
         try:
             manifest = cls.from_json(migrate.manifest(content))
         except (msgspec.ValidationError, AttributeError) as error:
@@ -87,6 +89,8 @@ class Manifest(Record):
         )
 
     def _always_written(self) -> Collection[str]:
+        """Return the fields that are stored even at their defaults. A new run's placeholder
+        manifest, which names no devices yet, needs only those about the software."""
         software = "format_version", "packages", "git_commit"
         return (*software, "data", "files", "automatic") if self.devices else software
 
@@ -113,6 +117,7 @@ _source = functools.cache(trace_cache.checksum_of_code)
 
 @functools.cache
 def _version(package: str) -> str | None:
+    """Return the package's installed version, or None if it is not installed."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -27,8 +27,8 @@ log = logging.getLogger(__name__)
 
 
 def read_metrics(path: Path) -> list[MetricsLine]:
-    """Return the lines, without the half of one that a killed process may have left at the end.
-    Any other damaged line is skipped with a warning."""
+    """Return the objects in a metrics.jsonl, or [] if it is missing. A last line that a kill cut
+    short is skipped silently, and any other damaged line with a warning."""
     raw = path.read_bytes().split(b"\n") if path.exists() else []
     lines, damaged = [], []
     for number, text in enumerate(raw, 1):
@@ -102,6 +102,7 @@ class EventFile:
         self.add(*lines)
 
     def add(self, *lines: MetricsLine) -> None:
+        """Append one TensorBoard event for each line of metrics, and flush the file."""
         for line in lines:
             values = b"".join(_value(key, x) for key, x in line.items() if key != "step")
             self._write(_STEP + _varint(line["step"]) + _SUMMARY + _with_length(values))
@@ -126,6 +127,7 @@ def _value(key: str, number: float) -> bytes:
 
 
 def _with_length(content: bytes) -> bytes:
+    """Return the bytes preceded by their length, as protocol buffers encode a string or message."""
     return _varint(len(content)) + content
 
 

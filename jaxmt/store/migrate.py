@@ -70,7 +70,8 @@ class LaterFormat(InputError):
 
 
 def read_versioned(path: Path, *keys: str) -> Json:
-    """Read a manifest or a plan that has these keys, and refuse one of a later format."""
+    """Read a manifest.json or sweep.json. Refuse one that has a later format or lacks any
+    `keys`."""
     content = files.read_json(path, "format_version")
     check_version(content["format_version"], path)
     return content if content.keys() >= set(keys) else files.read_json(path, *keys)
@@ -102,7 +103,8 @@ def settings(stored: Flat) -> Json:
 
 
 def renamed(stored: Flat) -> Json:
-    """Return some settings of format 1, such as a row's overrides, in today's terms."""
+    """Return format 1 settings, such as a row's overrides, with train.precision's values renamed
+    and the obsolete data.reading dropped. No missing setting is added."""
     upgraded = {key: value for key, value in stored.items() if key != "data.reading"}
     if (precision := stored.get("train.precision")) in _PRECISIONS:
         upgraded["train.precision"] = _PRECISIONS[precision]
@@ -110,13 +112,17 @@ def renamed(stored: Flat) -> Json:
 
 
 def automatic_settings(first_format: int, recorded: list[str], upgraded: Flat) -> list[str]:
-    """Return the settings that the command which began a run left to jaxmt. `recorded` is the
-    manifest's list of them, which format 1 did not have."""
+    """Return the keys of the settings whose values jaxmt chose automatically when a run began.
+
+    `recorded` is the manifest's list of them. A run whose `first_format` is 1 has no such list, so
+    they are inferred from its `upgraded` settings.
+    """
     return recorded if first_format > 1 else _left_at_defaults(upgraded)
 
 
 def _left_at_defaults(upgraded: Flat) -> list[str]:
-    """Return the automatic settings that a run or a row of format 1 had at their defaults then."""
+    """Guess which settings the user of a format 1 run or row left for jaxmt to choose: those in
+    `AUTOMATIC` that have their default of that time, and always decode.split_sentences."""
 
     def was_a_default(key: str) -> bool:
         default = SETTINGS[key].default
@@ -145,7 +151,8 @@ def former_defaults(first_format: int, upgraded: Flat, asked: Flat, given: Conta
 
 
 def former_grid(first_format: int, grid: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
-    """Return a command's grid as it was meant when the sweep began."""
+    """Return the grid with train.precision's old value names translated to today's, if the sweep
+    was begun in format 1. For example, "float32" then meant today's "auto"."""
     key = "train.precision"
     if first_format > 1 or key not in grid:
         return dict(grid)
@@ -153,8 +160,8 @@ def former_grid(first_format: int, grid: Mapping[str, Sequence[Any]]) -> dict[st
 
 
 def former_row(first_format: int, row: RowDefinition, stored: Mapping[str, Flat]) -> RowDefinition:
-    """Return a config's row as it was meant when the sweep began. `stored` has the overrides of the
-    sweep's rows, by their names."""
+    """Return a config's row with train.precision="float32" changed to "auto", if it meant that when
+    the sweep was begun in format 1. `stored` has the sweep's stored overrides by row name."""
     key = "train.precision"
     is_renamed = (row.overrides.get(key), stored.get(row.name, {}).get(key)) == ("float32", "auto")
     if first_format > 1 or not is_renamed:
@@ -163,13 +170,14 @@ def former_row(first_format: int, row: RowDefinition, stored: Mapping[str, Flat]
 
 
 def has_variant_for_own_data(first_format: int) -> bool:
-    """Return False for a folder of format 1, whose command meant a config's default variant even
-    when it named the user's own files."""
+    """Return True if naming the user's own data files may select another variant of the config. A
+    folder that was begun in format 1 always used the default variant."""
     return first_format > 1
 
 
 def manifest(stored: Json) -> Json:
-    """Return a run's manifest with one digest for each plugin part, under `parts`."""
+    """Return the content of a manifest or result with the first release's `plugins` digests moved
+    to `parts`, where plugin code's digests are kept today."""
     upgraded = {key: value for key, value in stored.items() if key != "plugins"}
     if "plugins" in stored and "parts" not in stored:
         upgraded["parts"] = _whole_file_digests(stored["plugins"])
@@ -177,8 +185,8 @@ def manifest(stored: Json) -> Json:
 
 
 def _whole_file_digests(digests: Mapping[str, str]) -> dict[str, str]:
-    """Return the digests under names of their own. The first release digested a part's whole file,
-    so its digests can be compared only with each other."""
+    """Return the plugins' digests with " (its whole file)" added to each name. The first release
+    digested a plugin's whole file, so its digests must not be compared with today's."""
     return {f"{name} (its whole file)": digest for name, digest in digests.items()}
 
 
@@ -206,9 +214,8 @@ def plan(stored: Json) -> Json:
     """Return the content of sweep.json, or the plan in a file of results, in today's form."""
 
     def row(old: Json) -> Json:
-        if (
-            "first_format" in stored
-        ):  # As in a run's config.json, a missing setting has its default.
+        # As in a run's config.json, a missing setting has its default.
+        if "first_format" in stored:
             missing = _LATER_DEFAULTS.keys() - old["config"].keys()
             return old | {
                 "config": old["config"] | {x: _LATER_DEFAULTS[x] for x in sorted(missing)}
@@ -222,12 +229,12 @@ def plan(stored: Json) -> Json:
 
 
 def records_removals(first_format: int) -> bool:
-    """Return False for a sweep of format 1, whose mirror may still have trials that the user
-    removed, with nothing but their absence from the plan to show it."""
+    """Return True if a sweep begun in this format lists the trials that the user removed. In format
+    1, only their absence from the plan shows it, and a mirror may still have them."""
     return first_format > 1
 
 
 def is_superseded(trial: str, state: str, sweep_history: Container[str]) -> bool:
-    """Return True if a sweep's mirror.history says that this state of a trial was removed. Earlier
-    versions recorded removals there, and not among the edits in sweep.json."""
+    """Return True if the lines of a sweep's mirror.history mark a trial's mirrored copy as removed.
+    `state` is the digest of that copy. Only earlier versions recorded removals this way."""
     return f"superseded:{digest_json([trial, state])}" in sweep_history

@@ -48,10 +48,16 @@ class Progress:
 
     @property
     def is_unscored(self) -> bool:
+        """True if the checkpoint was saved between two dev evaluations, and so has no dev score."""
         return self.is_snapshot or self.is_temporary
 
     def record_cost(self, cost: float | None, train: TrainConfig, is_scheduled: bool) -> None:
-        """Update the best step and the patience. Without a dev cost the latest step is the best."""
+        """Note this step's dev `cost` (lower is better), and update the best step.
+
+        Without a cost, the latest step is the best. The counters for early stopping and learning
+        rate decay change only if the evaluation `is_scheduled`, unlike the extra one at a run's
+        end.
+        """
         if cost is None:
             self.best_step = self.step
             return
@@ -67,9 +73,11 @@ class Progress:
             self.plateaus += self.stalled % train.decay_patience == 0
 
     def is_out_of_patience(self, train: TrainConfig) -> bool:
+        """Return True if train.patience is set, and that many dev evaluations in a row did not
+        improve."""
         return 0 < train.patience <= self.stalled
 
     def to_json(self) -> Json:
-        """Return the fields, with the two marks only where they are set."""
-        marks = "is_snapshot", "is_temporary"
-        return {key: x for key, x in dataclasses.asdict(self).items() if x or key not in marks}
+        """Return the fields as a dict, leaving out `is_snapshot` and `is_temporary` if false."""
+        flags = "is_snapshot", "is_temporary"
+        return {key: x for key, x in dataclasses.asdict(self).items() if x or key not in flags}

@@ -113,7 +113,8 @@ class Input:
 
     @classmethod
     def of_split(cls, name: str, *forms: Sequence[str] | None, kind: Kind = Kind.DATA) -> Self:
-        """Return the input for a split, given the digests of its files in each known form."""
+        """Return the input that identifies the data split `name`. Each of `forms` lists the digests
+        of its files in one form, such as raw or tokenised, or is None if unknown."""
         return cls(kind, name, tuple(dict.fromkeys(" ".join(form) for form in forms if form)))
 
     @property
@@ -124,12 +125,14 @@ class Input:
         return self.name if self.kind in (Kind.FILE, Kind.WEIGHTS) else ""
 
     def agrees_with(self, other: "Input") -> bool:
+        """Return True if the two inputs share a digest, and so have the same content."""
         return not set(self.digests).isdisjoint(other.digests)
 
 
 @dataclasses.dataclass(frozen=True)
 class Conflict:
-    """One thing in which two records differ. For a setting, `old` and `new` are its values."""
+    """A setting or input in which two provenances differ. For a setting, `old` and `new` are its
+    values."""
 
     kind: Kind
     name: str
@@ -142,7 +145,8 @@ class Conflict:
 
     @property
     def is_length(self) -> bool:
-        """True if training on, from the shorter of the two runs, would remove the conflict."""
+        """True if the conflict is in how long to train, so that continuing the shorter run would
+        remove it."""
         return self.kind is Kind.SETTING and self.name in LENGTH_KEYS
 
     @property
@@ -193,13 +197,14 @@ class Provenance:
 
     @classmethod
     def planned(cls, settings: Flat) -> Self:
-        """Return the record of a row or a command, given every setting by its dotted key. All of
-        its inputs are unknown, so only its settings can conflict."""
+        """Return the provenance of a row or command that has not run, given all settings by dotted
+        key. Its data, code and files are unknown, so only its settings can conflict."""
         return cls.begun(settings, Manifest())
 
     @classmethod
     def begun(cls, settings: Flat, manifest: Manifest) -> Self:
-        """Return the record of a run that began, or would begin, with the manifest's inputs."""
+        """Return the provenance of a run with these settings and the manifest's digests of data,
+        code, files and weights. It says nothing of how a result was scored."""
         active, options = effective({**settings, "plugin": ""}), manifest.options
         if options is not None:
             active = {key: x for key, x in active.items() if key in options or not is_option(key)}
@@ -231,35 +236,40 @@ class Provenance:
         )
 
     def with_inputs_of(self, other: "Provenance") -> Self:
-        """Return the record with those of the other's inputs added that it does not know itself."""
+        """Return a copy that also has the digests of the inputs which only `other` knows."""
         known = {(x.kind, x.name) for x in self.inputs}
         added = (x for x in other.inputs if (x.kind, x.name) not in known)
         return dataclasses.replace(self, inputs=(*self.inputs, *added))
 
     def row_key(self, without: Container[str] = ()) -> Hashable:
-        """Return a value that is equal for two rows whose settings agree, except those `without`.
+        """Return a key that is equal for two rows whose effective settings agree, ignoring the
+        settings named in `without`.
 
-        The `FREE_KEYS` count too. Rows that differ in one of them exist to compare just that, so
-        neither may stand in for the other.
+        Even the `FREE_KEYS`, which barely change a result, count here. Rows that differ in one of
+        them exist to compare just that, so neither may stand in for the other.
         """
         settings = {**self.settings, **self.free_settings}
         return frozenset(item for item in settings.items() if item[0] not in without)
 
     def training_settings(self) -> Flat:
-        """Return the settings that have an effect, free ones included, except decode.*."""
+        """Return the settings that have an effect, including the `FREE_KEYS` but not decode.*."""
         settings = {**self.settings, **self.free_settings}
         return {key: value for key, value in settings.items() if key not in _DECODE_KEYS}
 
     def training_key(self, without: Iterable[str] = ()) -> Hashable:
-        """Return a value that is equal for two rows if one can use the other's runs or search.
-        Where a score of dev outputs picks the best checkpoint, decoding is a part of training."""
+        """Return a key that is equal for two rows that train alike, and so can share runs or
+        tuning.
+
+        The settings named in `without` are ignored. So is decode.*, unless a score of decoded dev
+        outputs picks the best checkpoint.
+        """
         key = "train.best_metric"
         picks_by_decoding = self.settings.get(key, self.idle_settings.get(key)) != "perplexity"
         return self.row_key({*without, *(() if picks_by_decoding else _DECODE_KEYS)})
 
     def is_scored_as(self, settings: Flat) -> bool:
-        """Return True if the result was scored with these decode settings. One of an earlier
-        release may not have been, although its run has them now."""
+        """Return True if the result was scored with the decode.* values in `settings`. A result of
+        an earlier release may not have been, even if these are its run's settings."""
         asked = dataclasses.replace(self, scoring_settings=settings)
         return not self._setting_conflicts(asked)
 
@@ -268,14 +278,16 @@ class Provenance:
         return [conflict for conflict in self.conflicts(new) if conflict.is_lasting]
 
     def free_conflicts(self, new: "Provenance") -> list[Conflict]:
-        """Return the free settings in which `new` differs, which `conflicts` leaves out."""
+        """Return the differences in `FREE_KEYS`: settings such as train.devices that barely change
+        a result, and that `conflicts` therefore ignores."""
         values = ((key, x, new.free_settings.get(key, x)) for key, x in self.free_settings.items())
         return [
             Conflict(Kind.SETTING, key, old, value) for key, old, value in values if old != value
         ]
 
     def conflicts(self, new: "Provenance") -> list[Conflict]:
-        """Return all in which `new` differs. Two trials are seeds of one row if there is none."""
+        """Return every setting and input in which `new` differs, ignoring the seed and `FREE_KEYS`.
+        If there is none, the two are the same experiment."""
         return self._setting_conflicts(new) + self.input_conflicts(new)
 
     def input_conflicts(self, new: "Provenance") -> list[Conflict]:
@@ -294,7 +306,8 @@ class Provenance:
         ]
 
     def _source(self, conflict: Conflict) -> object:
-        """Return the settings that say where the conflicting input comes from."""
+        """Return what this provenance's settings say about where the conflicting input comes from:
+        a dict of data.* settings for a split, and otherwise one setting's value or None."""
         settings = {**self.idle_settings, **self.settings}
         if conflict.kind is not Kind.DATA:
             return settings.get(conflict.name)  # Code and most declared files have only a name.
@@ -305,11 +318,14 @@ class Provenance:
         }
 
     def _shared_inputs(self, new: "Provenance") -> dict[tuple[Kind, str], tuple[Input, Input]]:
-        """Return the inputs that both records know, by kind and name."""
+        """Return (this one's, `new`'s) for each input that both provenances know, by kind and
+        name."""
         known = {(x.kind, x.name): x for x in self.inputs}
         return {key: (known[key], x) for x in new.inputs if (key := (x.kind, x.name)) in known}
 
     def _setting_conflicts(self, new: "Provenance") -> list[Conflict]:
+        """Return the settings that differ and have an effect in either provenance, followed by the
+        differences in the decode settings that their results were scored with."""
         # A setting that names a file or a run is compared by content where both records know that.
         by_content = {name for kind, name in self._shared_inputs(new) if kind != Kind.PARENT_STEP}
         found = []
@@ -329,17 +345,22 @@ class Provenance:
         return found
 
     def _option_counts(self, other: "Provenance", key: str) -> bool:
-        """Return True if a plugin takes this option or, if neither record knows, both have it."""
+        """Return True if a difference in the plugin option `key` is a conflict.
+
+        It is if a plugin takes the option. If neither provenance knows which options its plugins
+        take, it is if both have the option.
+        """
         if knowing := [record for record in (self, other) if record.knows_options]:
             return any(key in record.settings for record in knowing)
         return key in self.settings and key in other.settings
 
 
 def member_digests(members: Sequence[Provenance]) -> dict[str, list[str]]:
-    """Return what a trial that decodes with other runs records about them in its result.
+    """Return digests of the settings and inputs of the runs that a trial decodes with, such as an
+    ensemble's members. The keys look like "1/settings" or "2/data/train".
 
-    Together with the seed and the steps at which they ended, this decides their weights. Unlike a
-    digest of the weights it is the same for all seeds of a row, so that they can be compared.
+    With the seed and the steps at which the runs ended, these decide their weights. Unlike a digest
+    of the weights they are the same for all seeds of a row, so seeds can be compared.
     """
     digests = {}
     for number, member in enumerate(members, 1):
@@ -359,7 +380,8 @@ def member_digests(members: Sequence[Provenance]) -> dict[str, list[str]]:
 
 
 def members_agree(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> bool:
-    """Return True if two values of `member_digests` differ in nothing that both know."""
+    """Return True if two sets of digests of the runs that a trial decodes with describe the same
+    experiments. A key that only one of them has is ignored."""
     known = {x.name: x for x in _member_inputs(old)}
     return all(x.agrees_with(known.get(x.name, x)) for x in _member_inputs(new))
 
@@ -371,6 +393,7 @@ def have_same_weights(old: TrialResult, new: TrialResult) -> bool:
 
 
 def _member_inputs(digests: Mapping[str, list[str]]) -> list[Input]:
+    """Return the digests of the runs that a trial decodes with as `Input`s, one for each key."""
     return [Input(Kind.MEMBER, name, tuple(forms)) for name, forms in digests.items()]
 
 
@@ -408,8 +431,9 @@ def _inputs(manifest: Manifest) -> Iterator[Input]:
 def _scoring_inputs(
     begun: Sequence[Input], manifest: Manifest, result: TrialResult
 ) -> Iterator[Input]:
-    """Yield the data, code and members that a result was scored with. `begun` has the inputs that
-    its run began with."""
+    """Yield the data, plugin code and reused runs that a result was scored with. `begun` has the
+    inputs that its run began with: a split that is unchanged keeps all of its digests from
+    there."""
     splits = {x.name: x for x in begun if x.kind is Kind.DATA}
     for name, scores in result.splits.items():
         scored = Input.of_split(name, scores.data.sha256, kind=Kind.SCORED_DATA)
@@ -421,7 +445,9 @@ def _scoring_inputs(
 
 
 def _are_alike(key: str, old: object, new: object) -> bool:
-    """Return True if two values of a setting mean the same, as far as the values alone tell."""
+    """Return True if two values of the setting `key` are equal, or differ only in how they locate a
+    file. Data paths may differ freely, since digests compare the data. Any other path matches an
+    absolute path that ends with it."""
     if old == new or not (isinstance(old, str) and isinstance(new, str)):
         return old == new
     if key in DATA_PATHS:  # The splits' digests tell the rest.

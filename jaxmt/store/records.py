@@ -33,6 +33,8 @@ class Record:
         return msgspec.convert(values | {"other_keys": other_keys}, cls)
 
     def to_json(self) -> Json:
+        """Return the fields and `other_keys` as a JSON object. A field at its default is left out,
+        unless `_always_written` names it."""
         always = self._always_written()
         content = {
             key: getattr(self, name)

@@ -32,6 +32,8 @@ AlignmentStep: TypeAlias = Literal["emit", "read"]
 
 
 class Status(enum.StrEnum):
+    """How a run ended."""
+
     DONE = "done"
     DIVERGED = "diverged"  # The loss or the weights stopped being finite.
     PRUNED = "pruned"  # A hyperparameter search gave the run up.
@@ -101,6 +103,8 @@ class SplitScores(Record):
     rule: RuleScores | None = None
 
     def _always_written(self) -> Collection[str]:
+        """Return the scores that are stored even when None, which applies only to a split with
+        BLEU."""
         has_outputs = self.bleu is not None
         return ("word_perplexity", "bleu_replaced", "window_cut", "aer") if has_outputs else ()
 
@@ -112,7 +116,8 @@ class SplitScores(Record):
         return getattr(self, "chrf_plus" if name == "chrf++" else name)
 
     def signature_of(self, name: str) -> str | None:
-        """Return the signature of "bleu", "chrf", "chrf++" or "ter"."""
+        """Return the string that records how the metric "bleu", "chrf", "chrf++" or "ter" was
+        computed."""
         return getattr(self, signature_key("chrf_plus" if name == "chrf++" else name))
 
     def summary(self) -> str:
@@ -152,18 +157,23 @@ class Evaluation(Record):
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        """In JSON each split is a key of the object itself, and a missing dev or test is {}."""
+        """Return the evaluation for a JSON object with each split's scores under a top-level key. A
+        split whose value is {} was not scored."""
         names = [x for x in content if x in ("dev", "test", "longer") or x.startswith(TEST_PREFIX)]
         splits = {name: SplitScores.from_json(content[name]) for name in names if content[name]}
         others = {key: value for key, value in content.items() if key not in names}
         return dataclasses.replace(super().from_json(others), splits=splits)
 
     def to_json(self) -> Json:
+        """Return a JSON object with each split under a top-level key, and {} for a missing dev or
+        test."""
         splits = {name: scores.to_json() for name, scores in self.splits.items()}
         others = Record.to_json(dataclasses.replace(self, splits={}))
         return {"dev": {}, "test": {}} | splits | others
 
     def _always_written(self) -> Collection[str]:
+        """Return the fields that are stored even when None, which applies only after a beam
+        search."""
         has_searched = "beam_size" in self.decode
         return ("alignment", "link_alignment", "sentences_per_second") if has_searched else ()
 
@@ -237,14 +247,16 @@ class TrialResult(Record):
         return per_word or self.dev.figure(name)
 
     def dev_cost(self, name: str, metric: str) -> float | None:
-        """Return `dev_figure`, negated if higher is better. `metric` is the run's decode.metric."""
+        """Return the dev score `name`, a value of train.best_metric, signed so that lower is
+        better. `metric` is the run's decode.metric. Return None if there is no such score."""
         sign = cost_sign(name, metric, bool(self.evaluation.lower_is_better))
         value = self.dev_figure(name)
         return None if value is None else value * sign
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        """In JSON the evaluation's keys stand beside the result's own."""
+        """Return the result for a result.json's content. If the run is done, every key that is not
+        a field of this class goes into `evaluation`."""
         own_keys = {x.name for x in dataclasses.fields(cls)} - {"evaluation", "other_keys"}
         result = super().from_json({key: content[key] for key in own_keys if key in content})
         others = {key: value for key, value in content.items() if key not in own_keys}
@@ -253,10 +265,14 @@ class TrialResult(Record):
         return dataclasses.replace(result, evaluation=Evaluation.from_json(others))
 
     def to_json(self) -> Json:
+        """Return the content of result.json, with a finished run's `evaluation` merged into the top
+        level."""
         content = Record.to_json(dataclasses.replace(self, evaluation=Evaluation()))
         return content | self.evaluation.to_json() if self.is_done else content
 
     def _always_written(self) -> Collection[str]:
+        """Return the fields that result.json has even when empty, which depend on how the run
+        ended."""
         if self.is_done:
             return "epochs", "warnings"
         return ("reason",) if self.steps is None else ("reason", "warnings")
@@ -303,32 +319,39 @@ class Replacement:
         self.staging = outputs / ".replacement"  # where the new outputs wait
 
     def is_begun(self) -> bool:
+        """Return True if replacement.json exists: a new result was asked for and is not
+        complete."""
         return self._path.is_file()
 
     def begin(self, changed_settings: Flat) -> None:
+        """Record in replacement.json that a result with these changed settings is to replace the
+        present one. Delete the outputs of any earlier attempt."""
         shutil.rmtree(self.staging, ignore_errors=True)
         files.write_json(self._path, {"settings": changed_settings})
 
     def request_for(self, settings: Flat) -> ReplacementRequest | None:
-        """Return the stored request, if there is one and it asks for these settings."""
+        """Return the content of replacement.json if every change that it asks for agrees with
+        `settings`, and otherwise None."""
         request = self._read()
         if request and all(settings.get(key) == x for key, x in request.settings.items()):
             return request
         return None
 
     def record_failure(self, failure: TrialResult) -> None:
+        """Store in replacement.json why the new result could not be made. The old result stays."""
         settings = request.settings if (request := self._read()) else {}
         files.write_json(self._path, {"settings": settings, "failure": failure.to_json()})
 
     def end(self, keep_outputs: bool) -> None:
-        """Delete the request. The new outputs either replace the old ones or are deleted too."""
+        """Delete replacement.json and the folder where new outputs wait. With `keep_outputs`, first
+        move those outputs over the old ones."""
         for path in sorted(self.staging.glob("[!.]*")) if keep_outputs else ():
             path.replace(self._outputs / path.name)
         shutil.rmtree(self.staging, ignore_errors=True)
         self._path.unlink(missing_ok=True)
 
     def _read(self) -> ReplacementRequest | None:
-        """Return None for a damaged file too, since the old result then simply stands."""
+        """Return the content of replacement.json, or None if it is missing or damaged."""
         if self.is_begun():
             with contextlib.suppress(InputError, msgspec.ValidationError):
                 content = files.read_json(self._path, "settings")

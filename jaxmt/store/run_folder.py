@@ -91,14 +91,16 @@ class MemberChange(enum.Enum):
 
 
 class TrainedOn(NamedTuple):
-    """The sentences that a run was trained on, and those that train.init_from had met before."""
+    """Hashes of the sentences that a run was trained on (`own`), and of those that the runs it was
+    fine-tuned from were trained on (`ancestors`)."""
 
     own: SentenceSet
     ancestors: SentenceSet
 
 
 class Alignments(NamedTuple):
-    """The decoder steps whose attention a run chose, or None where it has not chosen."""
+    """Whose attention aligns a target word: that of the decoder step which emits it ("emit") or
+    reads it ("read"). None means that the run has not chosen."""
 
     alignment: AlignmentStep | None  # for replacing unknown words
     link_alignment: AlignmentStep | None  # for linking words
@@ -111,7 +113,7 @@ def run_settings(config: Config) -> Json:
 
 
 def check_stored_settings(settings: Flat, origin: Path) -> None:
-    """Refuse settings from the file `origin` if any is unknown, or has a value that it cannot."""
+    """Refuse settings read from the file `origin` if any is unknown or has an invalid value."""
     try:
         convert_all(settings, declared={key: x for key, x in settings.items() if is_option(key)})
     except InputError as error:
@@ -119,7 +121,8 @@ def check_stored_settings(settings: Flat, origin: Path) -> None:
 
 
 def file_checksums(config: Config, skip_missing: bool = False) -> dict[str, str]:
-    """Return the digest of each file that a setting in `KEPT_FILES` names."""
+    """Return the digest of each input file that a run copies, such as a dictionary, by the key of
+    the setting in `KEPT_FILES` that names it."""
     paths = {key: Path(config[key]) for key in KEPT_FILES if config[key]}
     return {
         key: Text.file(x).digest() for key, x in paths.items() if x.exists() or not skip_missing
@@ -189,6 +192,7 @@ class RunFolder:
     # The folder as a whole
 
     def exists(self) -> bool:
+        """Return True if the folder has a config.json."""
         return (self.path / "config.json").is_file()
 
     def has_begun(self) -> bool:
@@ -196,7 +200,8 @@ class RunFolder:
         return self.exists() and bool(self.checkpoints.steps() or self.finished_result())
 
     def state(self, settings: Flat, evaluation: str = "") -> RunState:
-        """Return how far the folder has come with the work that these settings ask for."""
+        """Return whether the run is done, unfinished, failed and so on, for these `settings`.
+        `evaluation` names a `sweep evaluate` to ask about instead of the run's own scores."""
         if self.export:
             return RunState.EXPORTED
         if self.damage():
@@ -206,8 +211,11 @@ class RunFolder:
         return RunState.UNFINISHED if self.exists() else RunState.NOT_STARTED
 
     def damage(self) -> str:
-        """Return why a run that has begun cannot be opened, or "" if it can. A later format and a
-        file that may not be read are no damage: whoever reads the run is refused instead."""
+        """Return what is wrong with manifest.json or config.json, or "" if nothing is.
+
+        Only a run with a checkpoint or scores can count as damaged. A later format or a lack of
+        read permission is not damage, and raises an error when the run is read.
+        """
         if self.export or not (self.checkpoints.steps() or self.finished_result()):
             return ""
         for name, read in ("manifest.json", self.read_manifest), ("config.json", self.settings):
@@ -222,7 +230,8 @@ class RunFolder:
         return ""
 
     def clear(self) -> None:
-        """Delete the files of an earlier start that a start with other settings would leave."""
+        """Delete the held-out sets, metrics, word links and dictionary of an earlier attempt, which
+        a fresh start with other settings might not overwrite."""
         WrittenFiles(self.path).delete("holdout/.+")
         for path in self.metrics_path, self.links_path, self._dictionary_path:
             path.unlink(missing_ok=True)
@@ -275,11 +284,12 @@ class RunFolder:
         return migrate.settings(flatten(stored))
 
     def first_format(self) -> int:
-        """Return the format in which the run was begun."""
+        """Return the version of the folder format in which the run was begun."""
         return self.read_manifest().format_version
 
     def automatic(self) -> list[str]:
-        """Return the settings that the command which began the run left to jaxmt."""
+        """Return the keys of the settings whose values jaxmt chose automatically when the run
+        began."""
         manifest, settings = self.read_manifest(), self.config().flat
         return migrate.automatic_settings(manifest.format_version, manifest.automatic, settings)
 
@@ -311,10 +321,11 @@ class RunFolder:
         return Provenance.begun(self.config().flat, self.read_manifest())
 
     def conflicts_with(self, config: Config, asked: Provenance | None = None) -> list[Conflict]:
-        """Return all in which a run that has begun differs from `config`, its seed included.
+        """Return the settings and inputs in which this run differs from `config`, including the
+        seed.
 
-        `asked` is the record that a run of `config` would have. Without it the data is not read,
-        and everything else is compared.
+        `asked` is the provenance that a run of `config` would have. Without it the data is not
+        read, and everything else is compared.
         """
         stored = self.config()
         asked = asked or Provenance.begun(config.flat, digest_inputs(config, has_begun=True))
@@ -324,7 +335,7 @@ class RunFolder:
         return conflicts
 
     def warn_of_changed_code(self, config: Config) -> None:
-        """Warn if the files in `config.plugin` define a part otherwise than when the run began."""
+        """Warn for each plugin that `config` uses whose code has changed since the run began."""
         stored = self.read_manifest().parts
         for key in plugins.in_use(config):
             with contextlib.suppress(InputError):  # A missing part is refused where it is needed.
@@ -333,7 +344,8 @@ class RunFolder:
                     log.warning("%s was trained with other code for %s", self.path, name)
 
     def reuses(self) -> list[str]:
-        """Return the relative paths of the runs that this one decodes with, if it has any."""
+        """Return the relative paths of the runs whose weights this one decodes with, as an ensemble
+        does. The list is empty for a run with weights of its own."""
         return self.read_manifest().reuses if self.exists() else []
 
     def members(self) -> list["RunFolder"]:
@@ -346,7 +358,7 @@ class RunFolder:
         return members or [self]
 
     def check_own_weights(self) -> None:
-        """Refuse a run that decodes with other runs."""
+        """Refuse a run that has no weights of its own, such as an ensemble of other runs."""
         if self.reuses():
             others = ", ".join(str(member.path) for member in self.members())
             raise InputError(f"{self.path} has no weights of its own: it decodes with {others}")
@@ -354,6 +366,7 @@ class RunFolder:
     # What the run learned from its text before training
 
     def tokenizers(self) -> Tokenizers:
+        """Read the source and target tokenizers."""
         folder = self.path / "tokenizers"
         return read_tokenizer(folder / "source.json"), read_tokenizer(folder / "target.json")
 
@@ -372,6 +385,7 @@ class RunFolder:
         return files.read_json(path) if path.is_file() else None
 
     def write_trained_on(self, record: TrainedOn) -> None:
+        """Store the hashes of the run's and its ancestors' training sentences in trained_on.npz."""
         arrays = (np.asarray(x) for sentences in record for x in vars(sentences).values())
         write_arrays(self._trained_on_path, arrays)
 
@@ -385,6 +399,8 @@ class RunFolder:
         return TrainedOn(*sets)
 
     def write_held_out(self, name: str, split: Split, config: Config) -> None:
+        """Write the sources and targets of the split `name`, "dev" or "test", to two files in
+        holdout/."""
         paths = self._held_out_paths(name, config)
         for path, lines in zip(paths, (split.sources, split.targets), strict=True):
             text = "".join(f"{line}\n" for line in lines)
@@ -411,8 +427,9 @@ class RunFolder:
     # Results
 
     def read_result(self, evaluation: str = "") -> TrialResult | None:
-        """Return the stored result. One that is damaged, or that another trial wrote, counts as a
-        failure, so that it is made again."""
+        """Return the run's result, or that of the `sweep evaluate` named `evaluation`, or None if
+        there is none. A file that is damaged or from another trial gives a failed result, so that
+        it is made again."""
         if not (path := self._result_path(evaluation)).is_file():
             return None
         with contextlib.suppress(InputError, msgspec.ValidationError, AttributeError, TypeError):
@@ -444,7 +461,8 @@ class RunFolder:
             return merge({}).flat
 
     def finished_result(self, evaluation: str = "") -> TrialResult | None:
-        """Return the stored result if it has scores."""
+        """Return the run's result, or that of the `sweep evaluate` named `evaluation`, if it has
+        scores. Return None if it is missing or a failure."""
         result = self.read_result(evaluation)
         return result if result and result.is_done else None
 
@@ -453,13 +471,21 @@ class RunFolder:
         return result.steps if (result := self.finished_result()) else None
 
     def outcome_for(self, settings: Flat, evaluation: str = "") -> TrialResult | None:
-        """Return how the work for these settings ended. While it has not, return None, even if an
-        earlier result still stands."""
+        """Return the result or failure of running with `settings`, or None if that has not ended.
+
+        An old result is not returned while one with these settings is to replace it. `evaluation`
+        names a `sweep evaluate`, or is "" for the run's own scores.
+        """
         request = self._replacement(evaluation).request_for(settings)
         return request.failure if request else self.read_result(evaluation)
 
     def reopen(self, config: Config, evaluation: str = "") -> None:
-        """Prepare for new work. A failure is forgotten, and scores stay until new ones are made."""
+        """Prepare the folder to be trained or scored again with `config`.
+
+        Existing scores stay, and replacement.json records that new ones are to replace them.
+        Without scores, any stored failure is deleted, and for the run itself so are the results of
+        every `sweep evaluate`. `evaluation` names one of those to reopen instead of the run.
+        """
         if evaluation:
             claim_evaluation(self.path, evaluation)
         replacement = self._replacement(evaluation)
@@ -475,7 +501,11 @@ class RunFolder:
     def write_result(
         self, result: TrialResult, evaluation: str = "", config: Config | None = None
     ) -> None:
-        """Store a result, and with it the `config` that gave it. A failure never replaces scores.
+        """Write result.json for the run, or for the `sweep evaluate` named `evaluation`.
+
+        If earlier scores are being replaced, the new outputs move into place and `config`, if
+        given, becomes config.json. A failure never replaces those scores: it goes into
+        replacement.json.
 
         A kill in here leaves the old scores, the new ones or, for an instant, none. In the last
         case the same command makes them again from the checkpoint.
@@ -500,19 +530,26 @@ class RunFolder:
                 replacement.end(keep_outputs=True)
 
     def _result_path(self, evaluation: str) -> Path:
+        """Return the path of the run's result.json, or that of the `sweep evaluate` of this
+        name."""
         return (self.path / "eval" / evaluation if evaluation else self.path) / "result.json"
 
     def _replacement(self, evaluation: str) -> Replacement:
+        """Return the object that manages replacing the run's result, or that of the `sweep
+        evaluate` of this name."""
         return Replacement(self._result_path(evaluation), self.path / "eval" / evaluation)
 
     def _delete_result(self, evaluation: str, with_evaluations: bool) -> None:
-        """Delete one result and, if asked, those of all evaluations, which new weights outdate."""
+        """Delete the result of the `sweep evaluate` named `evaluation`, or the run's own for "".
+        `with_evaluations` also deletes that of every `sweep evaluate`, as new weights require."""
         others = filter(is_result, self.path.glob("eval/*/result.json")) if with_evaluations else ()
         for path in self._result_path(evaluation), *others:
             path.unlink(missing_ok=True)
 
     def _write_output(self, name: str, text: str, evaluation: str) -> None:
-        """Write a file in eval/. While a result is being replaced, it waits beside the old one."""
+        """Write the file `name` in eval/, or in eval/EVALUATION/ for a `sweep evaluate`. While a
+        result is being replaced, it goes to a staging folder instead. Only the first host
+        writes."""
         if hosts.is_first():
             replacement, folder = self._replacement(evaluation), self.path / "eval" / evaluation
             files.write_text(
@@ -520,14 +557,19 @@ class RunFolder:
             )
 
     def write_hypotheses(self, name: str, lines: Sequence[str], evaluation: str = "") -> None:
+        """Write the model's outputs to NAME.txt in eval/, or in eval/EVALUATION/ for a `sweep
+        evaluate`."""
         self._write_output(f"{name}.txt", "".join(f"{line}\n" for line in lines), evaluation)
 
     def write_sentences(self, split: str, content: ScoredSentences, evaluation: str = "") -> None:
+        """Write a split's sources, references and outputs for the report, to SPLIT.json in eval/,
+        or in eval/EVALUATION/ for a `sweep evaluate`."""
         text = json.dumps(msgspec.to_builtins(content), ensure_ascii=False, separators=(",", ":"))
         self._write_output(f"{split}.json", text + "\n", evaluation)
 
     def scored_sentences(self, split: str, evaluation: str = "") -> ScoredSentences | None:
-        """Return a scored split line by line, or None if its file is missing or damaged."""
+        """Return a split's stored sources, references and outputs, or None if missing or damaged.
+        `evaluation` names a `sweep evaluate`, or is "" for the run's own scores."""
         path = self.path / "eval" / evaluation / f"{split}.json"
         try:
             return files.read_record(path, ScoredSentences) if path.is_file() else None
@@ -536,16 +578,21 @@ class RunFolder:
             return None
 
     def alignments(self) -> Alignments:
+        """Return which decoder step's attention ("emit" or "read") the run chose for replacing
+        unknown words, and which for linking words. Refuse if its result.json is damaged."""
         if self.export:
             record = self.export.read_record()
             return Alignments(record.alignment, record.link_alignment)
         if not (result := self.read_result()):
             return Alignments(None, None)
         if result.cause is Cause.RESULT_DAMAGED:
-            raise InputError(f"{self.path}: {result.reason}; the command that trained it mends it")
+            raise InputError(
+                f"{self.path}: {result.reason}; to repair it, repeat the command that trained it"
+            )
         return Alignments(result.evaluation.alignment, result.evaluation.link_alignment)
 
     def metrics(self) -> list[MetricsLine]:
+        """Return the lines of metrics.jsonl, the log of losses and dev scores during training."""
         return read_metrics(self.metrics_path)
 
 
@@ -556,15 +603,16 @@ def member_steps(members: Sequence[RunFolder]) -> list[int | None] | None:
 
 
 def digest_members(members: Sequence[RunFolder]) -> dict[str, list[str]]:
-    """Return what these runs were made from, as a trial that decodes with them stores it."""
+    """Return digests of the settings and inputs of these runs, for the result of a trial that
+    decodes with their weights."""
     return member_digests([member.provenance() for member in members])
 
 
 def change_of_members(
     result: TrialResult | None, members: Sequence[RunFolder], seed: int
 ) -> MemberChange:
-    """Return how the runs that the trial of this seed reuses differ from those that its `result`
-    was made with. Scheduling, `sweep evaluate` and the report all ask this."""
+    """Return whether the runs that a trial decodes with (`members`) have been trained further or
+    replaced since its `result` was made. `seed` is the trial's, which they must share."""
     if not members:
         return MemberChange.NONE
     if (steps := member_steps(members)) is None or any(member.damage() for member in members):

@@ -39,6 +39,8 @@ _RESERVED_PREFIXES = "report.", "report-"
 
 
 class Scale(enum.StrEnum):
+    """Whether a hyperparameter search samples a range evenly or logarithmically."""
+
     LINEAR = "linear"
     LOG = "log"
 
@@ -54,7 +56,7 @@ class SearchRange:
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
-    """The search that every row of a sweep gets. It is false if nothing is tuned."""
+    """The hyperparameter search that every row of a sweep gets. It is false if nothing is tuned."""
 
     ranges: dict[str, SearchRange] = field(default_factory=dict)  # by the setting's dotted key
     budget: int = 0  # the number of search trials for each row
@@ -66,6 +68,8 @@ class Tuning:
 
 
 class SearchStatus(enum.StrEnum):
+    """The outcome so far of one trial of a hyperparameter search."""
+
     PENDING = "pending"  # A trial that crashed is still pending, because it is tried again.
     DONE = "done"
     DIVERGED = "diverged"
@@ -110,6 +114,7 @@ class Row:
     unmeasured: list[str] = field(default_factory=list)
 
     def trial_name(self, seed: int) -> str:
+        """Return "ROW/seed-N", the path of that seed's folder within the sweep."""
         return f"{self.name}/seed-{seed}"
 
     def search_trial_name(self, number: int) -> str:
@@ -117,7 +122,8 @@ class Row:
         return f"{self.name}/search-{number}"
 
     def trial_names(self) -> list[str]:
-        """Return the names of its seeds' trials and then of its search's, begun or not."""
+        """Return "ROW/seed-N" for each seed, then "ROW/search-N" for each search trial, started or
+        not."""
         numbers = range(1, len(self.search) + 1)
         return [*map(self.trial_name, self.seeds), *map(self.search_trial_name, numbers)]
 
@@ -139,7 +145,8 @@ class Plan:
 
     @classmethod
     def from_json(cls, content: dict[str, Any], origin: Path) -> "Plan":
-        """Return the plan that the file `origin` stores, in whichever format it was written."""
+        """Return the plan for a sweep.json's `content`, upgrading an older format. `origin` names
+        the file in errors."""
         try:
             plan = msgspec.convert(migrate.plan(content), cls)
         except (msgspec.ValidationError, TypeError, KeyError, AttributeError) as error:
@@ -322,8 +329,9 @@ class SweepFolder:
             files.write_json(self._plan_path, content)
 
     def _commit(self, moves: Mapping[Path, Path], new_files: Mapping[Path, Any]) -> None:
-        """Stage the new files, write the journal and carry it out. All that needs space on the
-        disk comes before the journal, so a full disk leaves the sweep as it was."""
+        """Move folders and replace JSON files, all or nothing, through a journal of renames.
+        Everything that needs disk space is written first, so a full disk leaves the sweep as it
+        was."""
 
         def relative(path: Path) -> str:
             return path.relative_to(self.path).as_posix()
@@ -347,7 +355,8 @@ class SweepFolder:
             self._carry_out(journal)
 
     def finish_edit(self) -> None:
-        """Wait for an edit that is under way, or complete one whose command was killed."""
+        """Wait for an edit, such as renaming a row, that another command is making. If that command
+        was killed, complete the edit from its journal."""
         if not os.path.exists(self._journal_path):
             return
         try:
@@ -361,6 +370,7 @@ class SweepFolder:
             ) from None
 
     def _read_journal(self) -> _Journal:
+        """Read the renames of an unfinished edit, and refuse any path outside the sweep."""
         journal = files.read_record(self._journal_path, _Journal)
         for path in *journal.folders, *journal.folders.values(), *journal.new_files:
             if Path(path).is_absolute() or ".." in Path(path).parts:
@@ -386,6 +396,7 @@ class SweepFolder:
         files.sync_folder(self.path)
 
     def run(self, row: Row, seed: int) -> RunFolder:
+        """Return the folder of the row's trial with this seed, whether or not it exists."""
         return RunFolder(self.path / row.trial_name(seed))
 
     def search_run(self, row: Row, number: int) -> RunFolder:
@@ -393,7 +404,8 @@ class SweepFolder:
         return RunFolder(self.path / row.search_trial_name(number))
 
     def members(self, row: Row, seed: int) -> list[RunFolder]:
-        """Return the runs that the row reuses at this seed."""
+        """Return the runs of other rows whose weights this row decodes with at this seed, such as
+        an ensemble's members. The list is empty for a row that trains its own."""
         return [self.run(dataclasses.replace(row, name=name), seed) for name in row.reuses]
 
     def runs(self, row: Row) -> list[RunFolder]:
@@ -416,7 +428,8 @@ class SweepFolder:
             raise InputError(f"{error}. It has only the report's options, so delete it") from None
 
     def choose(self, **choices: str | Layout) -> None:
-        """Store these fields of `Choices`, and keep the others."""
+        """Remember these report options (baseline, select, layout) in choices.json, and keep the
+        others."""
         stored = self.stored_choices()
         if (changed := msgspec.structs.replace(stored, **choices)) != stored:
             files.write_json(self.choices_path, msgspec.to_builtins(changed))
@@ -437,8 +450,8 @@ def free_places(wanted: Mapping[Path, Path]) -> dict[Path, Path]:
 
 
 def _staged(path: Path) -> Path:
-    """Return where a file's new content waits for an edit to count. It lies beside the file,
-    because a row's folder may be a link to another disk."""
+    """Return the hidden path where a file's new content waits until a sweep's edit is committed. It
+    lies beside the file, because a row's folder may be a link to another disk."""
     return path.with_name(f".{path.name}.edited")
 
 

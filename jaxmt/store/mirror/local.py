@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def first_part(path: str) -> str:
+    """Return the path's first component: "eval" for "eval/dev.txt"."""
     return path.partition("/")[0]
 
 
@@ -45,6 +46,7 @@ def is_mirrored_file(path: str) -> bool:
 
 
 def is_trial_name(name: str) -> bool:
+    """Return True for a safe relative path of the form ROW/seed-N or ROW/search-N."""
     return bool(re.fullmatch(names.TRIAL, name)) and _stays_inside(name)
 
 
@@ -60,7 +62,8 @@ def checkpoint_step(path: str) -> int | None:
 
 
 def last_complete_step(contents: Contents, available: Container[str]) -> int:
-    """Return the step of the last checkpoint whose digests are all `available`, or -1."""
+    """Return the step of the last checkpoint in `contents` (digests by path) whose files' digests
+    are all `available`, or -1."""
     steps = {checkpoint_step(path) for path in contents}
     steps -= {checkpoint_step(path) for path, digest in contents.items() if digest not in available}
     return max((step for step in steps if step is not None), default=-1)
@@ -95,8 +98,8 @@ class LocalFolder:
         return (self.path / self.marker).is_file()
 
     def owns(self, part: str) -> bool:
-        """Return True if a file or folder of that name is jaxmt's here. In a sweep's folder, for
-        example, eval/ is the user's."""
+        """Return True if `part`, one of the top-level names that jaxmt mirrors, belongs to this
+        kind of folder. For example, eval/ is jaxmt's in a run, but the user's in a sweep."""
         return (part in names.SWEEP) == (self.marker == SWEEP_MARKER)
 
     def history(self) -> list[str]:
@@ -108,6 +111,8 @@ class LocalFolder:
             return []
 
     def add_to_history(self, *lines: str) -> None:
+        """Append to mirror.history those lines (digests of states, or trial names) that it
+        lacks."""
         known = self.history()
         if new := [line for line in lines if line not in known]:
             files.write_text(self._history_path, "".join(f"{line}\n" for line in (*known, *new)))
@@ -127,14 +132,17 @@ class LocalFolder:
         return max((int(step) for step in steps if step.isdecimal()), default=-1)
 
     def stamp(self) -> FolderStamp:
+        """Return a cheap value that changes when a checkpoint or any mirrored file but a log
+        does."""
         return FolderStamp(self._file_stamps(), self._checkpoints.steps())
 
     def snapshot(self, stage: Path, uploaded: Container[str]) -> Snapshot | None:
-        """Return a state that a kill could have left, or None if the folder changed meanwhile.
+        """Return a consistent listing of the folder's files and digests, or None if it changed
+        meanwhile.
 
-        Every file whose digest is not yet `uploaded` is put into `stage`, where training cannot
-        delete it. The order matters: a result is seen before the checkpoints that it followed, and
-        those before the metrics that they followed.
+        Every file whose digest is not yet `uploaded` is linked or copied into the folder `stage`,
+        where training cannot delete it. Results are looked at first, then checkpoints, then
+        metrics, so that nothing is listed without what was written before it.
         """
         try:
             stamps, steps = self._file_stamps(), self._checkpoints.steps()
@@ -172,8 +180,9 @@ class LocalFolder:
         return stamps
 
     def _stage_checkpoint(self, step: int, stage: Path, uploaded: Container[str]) -> Contents:
-        """Stage a checkpoint and return the digests that were saved with it, so that no uploaded
-        file is read again. They are empty if it is damaged. Raise if it has just been deleted."""
+        """Link a checkpoint's files into the folder `stage`, except those whose digests are
+        `uploaded`. Return all its saved digests by path, or {} if it is damaged. Raise if it was
+        just deleted."""
         folder = f"{CHECKPOINTS}/{step}"
         listing = f"{folder}/{CHECKSUMS}"
         try:
@@ -221,5 +230,7 @@ class LocalFolder:
 
 
 def _file_stamp(path: Path) -> FileStamp:
+    """Return the file's inode, size and modification time, which reveal a change without reading
+    it."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns

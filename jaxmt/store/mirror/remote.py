@@ -159,6 +159,7 @@ class Index:
     edits: list[str] = field(default_factory=list)  # the ids of the sweep's edits that it reflects
 
     def used_objects(self) -> set[str]:
+        """Return the digests of all files that the index lists."""
         return _digests_in(self.folders)
 
     def invalid_entries(self) -> list[str]:
@@ -221,7 +222,7 @@ class ObjectStore:
         return is_new
 
     def send(self, source: Path, digest: str) -> None:
-        """Upload a file as an object. It counts only once `publish` names it."""
+        """Upload a file under its digest. It is part of the mirror only once `publish` lists it."""
         self.remote.put(source, f"objects/{digest}")
         self._true_sizes[digest] = source.stat().st_size
         self._damaged.discard(digest)
@@ -236,7 +237,11 @@ class ObjectStore:
         return False
 
     def publish(self, holds: str, folders: dict[str, Contents], edits: list[str]) -> None:
-        """Replace the index, which changes the whole mirror in one step."""
+        """Replace the index, which changes the whole mirror in one step.
+
+        `holds` is "a run" or "the sweep NAME". `folders` has each folder's digests by path. `edits`
+        has the ids of the sweep's removals and renames that `folders` already reflects.
+        """
         sizes = {digest: self._true_sizes[digest] for digest in _digests_in(folders)}
         index = Index(holds, folders, sizes, edits)
         content = {"format_version": FORMAT_VERSION, **vars(index)}

@@ -68,7 +68,8 @@ def mirrored(
 
 
 def preview(path: Path, url: str | os.PathLike[str], sweep: str) -> None:
-    """For a dry run: refuse what `mirrored` would, say what it would restore, and write nothing."""
+    """For a dry run of the sweep named `sweep`: check the mirror at `url`, and log how many trials
+    it would restore to `path`. Nothing is written."""
     mirror = Mirror(path, url, sweep)
     if not _connect(mirror, writing=False):
         return
@@ -83,8 +84,12 @@ def preview(path: Path, url: str | os.PathLike[str], sweep: str) -> None:
 
 
 def _connect(mirror: Mirror, writing: bool) -> bool:
-    """Read and check the mirror. Return False if it is unreachable and training can go on without
-    it. Refuse if it is unreachable and may have work that would otherwise be trained again."""
+    """Read the mirror's index and check it against the local folder. With `writing`, create the
+    mirror if it is new.
+
+    If it is unreachable, warn and return False. Refuse instead if it may hold work that is missing
+    here, which would otherwise be trained again.
+    """
     try:
         mirror.read()
         mirror.check_all()
@@ -126,8 +131,12 @@ class _BackgroundUploads:
         self._thread.start()
 
     def finish(self, failure: type[BaseException] | None, *_: object) -> None:
-        """Wait for the last upload. Ctrl-C ends the wait, but a further SIGTERM does not.
-        If the command is ending with a `failure` of its own, that one stays the error."""
+        """Stop the thread after one last upload. Ctrl-C ends the wait, but a further SIGTERM does
+        not.
+
+        Raise `MirrorBehind` if that upload fails. Only warn if the command is already ending with a
+        signal or an exception, whose type is `failure`.
+        """
         with signals.deferred() as stops:
             self._ending.set()
             self._thread.join(PATIENCE_SECONDS)

@@ -60,6 +60,7 @@ log = logging.getLogger(__name__)
 
 
 def check_one_host(has_several_hosts: bool) -> None:
+    """Refuse to mirror a run that spans several hosts."""
     if has_several_hosts:
         raise InputError("a mirror works with one host only; keep a shared folder instead")
 
@@ -118,12 +119,14 @@ class Mirror:
             return None
 
     def local_edits(self) -> list[Edit]:
-        """Return the sweep's edits so far, after waiting for one that is under way."""
+        """Return the sweep's removals and renames so far, after waiting for one that is under
+        way."""
         stored = self.stored_plan()
         return stored.edits if stored else []
 
     def read(self) -> None:
-        """Read the mirror's index, and work out `copies` from it."""
+        """Read the mirror's index, and set `copies` to its folders as they will be once the sweep's
+        latest removals and renames are applied."""
         self.store.read()
         stored, index = self.stored_plan(), self.store.index
         self._edits = stored.edits if stored else []
@@ -137,8 +140,8 @@ class Mirror:
         self.copies = {name: copy for name, copy in copies.items() if dropped.get(name) != copy}
 
     def _dropped_copies(self, copies: dict[str, Contents]) -> dict[str, Contents]:
-        """Return the copies of trials that an earlier release removed, which recorded no edits.
-        They are found once, before the command can plan other trials under the same names."""
+        """Return those of the mirror's `copies` whose trials an earlier release marked as removed
+        in mirror.history. This is called once, before new trials can take the same names."""
         history = set(self.root.history())
 
         def has_left(name: str, copy: Contents) -> bool:
@@ -158,8 +161,9 @@ class Mirror:
         return [name for name in in_order if not self.local(name).exists()]
 
     def possibly_missing(self) -> list[Path]:
-        """Return the folders that the plan has, that are absent here and that a mirror may have, as
-        far as is known without contacting it. Without a plan, any absent folder may be needed."""
+        """Return the locally absent folders that an unreachable mirror may hold: the run or sweep
+        itself, and the trials that mirror.history lists. Trials that have left the plan do not
+        count."""
         mirrored = set(filter(is_trial_name, self.root.history()))
         if stored := self.stored_plan():
             for edit in stored.edits:
@@ -193,7 +197,8 @@ class Mirror:
             self.check(name)
 
     def check(self, name: str) -> None:
-        """Refuse a local folder that does not continue from the state that the mirror holds."""
+        """Refuse if the mirror's copy of the folder `name` (ROOT or a trial) is of another run or
+        sweep, or is ahead of the local folder."""
         if (copy := self.copies.get(name)) is None:
             return
         folder = self.local(name)
@@ -211,8 +216,9 @@ class Mirror:
         )
 
     def publish(self, uploaded: dict[str, Contents], edits: list[Edit]) -> None:
-        """Make these folders' new contents count, together with the sweep's `edits`, in one write
-        of the index. Do nothing if the sweep has been edited again since they were read."""
+        """Add the `uploaded` folders' listings to the mirror's index in one write, and note them in
+        mirror.history. `edits` are the sweep's removals and renames as of the upload: if it has had
+        more since, do nothing."""
         self.read()  # An upload can take long, and another machine may have come meanwhile.
         if self._edits != edits:
             return
@@ -231,6 +237,7 @@ class Mirror:
 
 
 def _planned_trials(plan: Plan) -> set[str]:
+    """Return the names of all the plan's trials, such as "ROW/seed-1" and "ROW/search-1"."""
     return {name for row in plan.rows for name in row.trial_names()}
 
 
@@ -270,8 +277,11 @@ def restore(mirror: Mirror) -> bool:
 
 
 def _put_seeds_in_plan(sweep: SweepFolder, trials: Sequence[str]) -> None:
-    """Give the plan's rows any of these seeds that they lack. A seed leaves the plan if its folder
-    is lost and a command without the mirror does not ask for it, but nobody has removed it."""
+    """Add the seeds of these mirrored `trials` ("ROW/seed-N") to their rows in sweep.json.
+
+    A seed can be missing there although nobody removed it: its folder was lost, and a later command
+    without the mirror did not ask for it.
+    """
 
     def completed(row: Row) -> Row:
         numbers = (name.removeprefix(f"{row.name}/seed-") for name in trials)
@@ -385,8 +395,8 @@ def _download(mirror: Mirror, name: str, stage: Path) -> str | None:
 
 
 def _move_into_place(folder: LocalFolder, stage: Path, is_trial: bool) -> None:
-    """Move the downloaded files from `stage` into the folder, with its marker last. What is left of
-    a deleted run there, such as the result of its crash, is set aside first."""
+    """Move the downloaded files from `stage` into the folder. config.json or sweep.json comes last,
+    since it marks the folder as complete. Leftovers of a deleted run there are set aside first."""
     parts = list(filter(folder.owns, MIRRORED))
     if not is_trial and (folder.path / names.LOG).exists():  # It may be this command's own log.
         parts = [part for part in parts if part != names.LOG]
@@ -429,7 +439,9 @@ class Uploader:
             self._uploaded_stamps.clear()  # The sweep was edited meanwhile, so begin again.
 
     def _upload_changed(self, edits: list[Edit], last: bool) -> list[str]:
-        """Make one pass over the local folders, for the state of the sweep after these edits."""
+        """Upload each local folder that has changed, and return a message for each that failed.
+        `edits` are the sweep's removals and renames so far. With `last`, grown logs are sent
+        too."""
         mirror = self._mirror
         stamps = {name: mirror.local(name).stamp() for name in mirror.local_names()}
         if ROOT not in stamps:
@@ -492,9 +504,13 @@ class Uploader:
         return contents
 
     def _files_to_keep(self, copy: Contents, snapshot: Snapshot) -> Contents:
-        """Return the mirror's files that stay even if the folder lacks them: all but those that
-        jaxmt deletes itself. That includes a checkpoint that is damaged both here and in the
-        mirror, since its weights may be intact."""
+        """Return the files of the mirror's `copy` that stay even if the local `snapshot` lacks
+        them.
+
+        Results, TensorBoard events and checkpoints do not, since jaxmt deletes those itself. The
+        exceptions are the best checkpoint and those that are damaged locally, whose mirrored
+        weights may be intact.
+        """
         steps_here = set(map(checkpoint_step, snapshot.files))
         kept_steps = (snapshot.best_steps | snapshot.damaged_steps) - steps_here
 

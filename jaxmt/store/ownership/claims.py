@@ -19,7 +19,8 @@ _MANIFEST = "manifest.json"
 
 
 def check_run(folder: Path) -> None:
-    """Refuse a folder that is no run of jaxmt's, if it holds a name that a run uses."""
+    """Refuse a folder for a run if the run's files would replace the user's or a sweep's. A folder
+    that already holds a run is accepted."""
     if not re.fullmatch(names.TRIAL, f"{folder.parent.name}/{folder.name}"):
         outputs.check_is_free(folder)
     if (taken := _names_in_use(folder, names.RUN)) and not names.is_run(folder):
@@ -30,10 +31,11 @@ def check_run(folder: Path) -> None:
 
 @contextlib.contextmanager
 def claimed_run(folder: Path, settings: Flat) -> Iterator[None]:
-    """Check a run's folder, and lock it for the block.
+    """Check that a run may write to the folder, and lock it for the block.
 
-    A new run first gets a manifest that names only the software. The folder is then recognised
-    wherever the start is killed. If the command is refused instead, the folder is left as it was.
+    `settings` name the input files, which the run must not overwrite. A new run gets a placeholder
+    manifest at once, so that the folder is recognised as jaxmt's even after a kill. That is removed
+    if the block raises an `InputError` before it writes any other file of the run.
     """
     hosts.on_first(lambda: check_run(folder))
     hosts.on_first(lambda: _check_inputs(folder, settings))
@@ -83,7 +85,8 @@ def _check_inputs(folder: Path, settings: Flat) -> None:
 
 
 def claim_evaluation(run: Path, evaluation: str) -> None:
-    """Take eval/NAME in a run, unless the user's own scores or translations are there."""
+    """Create eval/EVALUATION/ in a run for the `sweep evaluate` of that name, and record it as
+    jaxmt's. Refuse if the user's own scores or translations are there."""
     name, written = f"eval/{evaluation}", WrittenFiles(run)
     folder = run / name
     is_own = written.has(name) or names.is_result(folder / "result.json")
@@ -94,7 +97,8 @@ def claim_evaluation(run: Path, evaluation: str) -> None:
 
 
 def check_sweep(folder: Path) -> None:
-    """Refuse a folder that is no sweep of jaxmt's, if it holds a name that a sweep uses."""
+    """Refuse a folder for a sweep if the sweep's files would replace the user's or a single run's.
+    A folder that already holds a sweep is accepted."""
     outputs.check_is_free(folder)
     if (folder / "config.json").exists() and names.is_run(folder):
         raise NeedsNewFolder(f"{folder} holds a single run; use a new folder for a sweep")
@@ -124,7 +128,9 @@ def check_trials(sweep: Path, trials: Iterable[Path]) -> None:
 
 
 def claim_report(folder: Path) -> WrittenFiles:
-    """Return the record through which a report is written into the folder."""
+    """Return a `WrittenFiles` for writing a report into the folder without replacing the user's
+    files. An existing report that was never recorded, as after a copy, is first recorded as
+    jaxmt's."""
     written = WrittenFiles(folder)
     if "report.json" not in written.names() and names.is_report(folder):
         # It came without the record. A report has both of the tables or neither, so a single one
@@ -141,14 +147,15 @@ def _report_files(folder: Path) -> list[str]:
 
 
 def _matching_files(folder: Path, candidates: str, pattern: str) -> list[str]:
-    """Return the relative paths of the files that match both the glob and the pattern."""
+    """Return the relative paths of the files that match the glob `candidates` and the regular
+    expression `pattern`."""
     found = (x.relative_to(folder).as_posix() for x in folder.glob(candidates) if x.is_file())
     return sorted(name for name in found if re.fullmatch(pattern, name))
 
 
 def _names_in_use(folder: Path, wanted: Iterable[str]) -> list[str]:
-    """Return those of the `wanted` names that already hold something. The lock's name is added if
-    that file has content, since jaxmt's own lock is empty."""
+    """Return those of the `wanted` names that are a file or a non-empty folder in `folder`. ".lock"
+    is added if that file has content, since jaxmt's own lock is empty."""
     taken = [name for name in wanted if _holds_anything(folder / name)]
     lock = folder / names.LOCK
     return taken + [names.LOCK] if lock.exists() and lock.stat().st_size else taken
@@ -166,7 +173,8 @@ def _is_same_folder(one: Path, other: Path) -> bool:
 def _refusal(
     folder: Path, taken: list[str], needed_by: str, remedy: str = "use another folder"
 ) -> InputError:
-    """Return the error for a folder in which the user's files have `taken` names of jaxmt's."""
+    """Return the error that says that the user's files `taken` are in the way of `needed_by`, such
+    as "a run"."""
     return InputError(
         f"{folder} holds {', '.join(taken)}, which jaxmt did not write and {needed_by} needs "
         f"for its own files; {remedy}"

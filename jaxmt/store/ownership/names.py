@@ -99,7 +99,8 @@ def planned_trials(folder: Path) -> dict[str, set[str]]:
 
 
 def is_planned_trial(folder: Path) -> bool:
-    """Return True if a sweep has checked this folder and given it to one of its trials."""
+    """Return True if the folder is a ROW/seed-N or ROW/search-N that the sweep.json above it
+    lists."""
     return bool(re.fullmatch(TRIAL, f"{folder.parent.name}/{folder.name}")) and (
         folder.name in planned_trials(folder.parents[1]).get(folder.parent.name, ())
     )
@@ -132,8 +133,9 @@ def is_part_of_run(run: Path, name: str) -> bool:
 
 
 def owner(folder: Path, name: str) -> str:
-    """Return "run", "sweep", "mirror" and so on if the folder is one and uses the relative path
-    `name`. Return "" if the name is free for the user."""
+    """Return what kind of jaxmt folder `folder` is, if it reserves the relative path `name`: "run",
+    "export", "sweep", "mirror", "checkpoint" or "model". Return "" if the name is free for the
+    user."""
     if folder.name == MIRROR_FOLDER:
         return "mirror"
     if (folder / "checksums.json").is_file() and (folder / "progress/metadata").is_file():

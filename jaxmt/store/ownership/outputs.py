@@ -39,7 +39,7 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 
 def check_is_free(path: Path) -> None:
-    """Refuse a path that one of jaxmt's folders uses, whether or not it has written it yet."""
+    """Refuse a path that a run, sweep, export or mirror reserves, even if nothing is there yet."""
     for folder, name in places(path):
         if kind := names.owner(folder, name):
             raise InputError(f"{path} is part of the {kind} {folder}; choose another path")
@@ -109,8 +109,9 @@ def _named_paths(settings: Flat) -> list[str]:
 
 
 def _path_pattern(path: str, settings: Flat) -> str:
-    """Return a pattern for a path that may be a prefix: it covers each language's file, further
-    references, word alignments and compressed forms."""
+    """Return a regular expression for the files that a data path can stand for. The path may be a
+    prefix, so this covers each language's file, further references, word alignments and compressed
+    forms."""
     codes = (re.escape(settings.get(f"data.{side}_lang", "")) for side in ("source", "target"))
     language = f"({'|'.join(codes)})"
     stem = re.escape(path).replace(re.escape(LANGUAGE), language)

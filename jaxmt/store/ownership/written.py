@@ -20,8 +20,8 @@ _FOLDER = "folder"  # takes the place of a checksum
 
 
 class WrittenFiles:
-    """Writes and deletes files in one folder, through its record. Every `name` is a path relative
-    to the folder, with forward slashes."""
+    """Writes and deletes files in one folder without touching the user's, by keeping the digests of
+    jaxmt's files in .written-by-jaxmt. Every `name` is a relative path with forward slashes."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, folder / RECORD
@@ -50,7 +50,8 @@ class WrittenFiles:
         files.write_bytes(self.folder / name, content)
 
     def delete(self, pattern: str, keep: Iterable[str] = ()) -> None:
-        """Delete jaxmt's files whose names match, and the inner folders that this leaves empty."""
+        """Delete the files that jaxmt wrote whose names match the regular expression, except
+        `keep`. A file that the user has changed stays. Subfolders that become empty are removed."""
         for name in self.names() - set(keep):
             if re.fullmatch(pattern, name) and self.has(name):
                 (self.folder / name).unlink(missing_ok=True)
@@ -66,13 +67,13 @@ class WrittenFiles:
         return _FOLDER if path.is_dir() else digest_file(path), name
 
     def _entries(self) -> set[tuple[str, str]]:
-        """Return the digest and the name in each line of the record."""
+        """Return the (digest, name) of each line in the folder's .written-by-jaxmt."""
         lines = self.record.read_bytes().splitlines() if self.record.is_file() else []
         parts = (os.fsdecode(line).partition("  ") for line in lines)
         return {(checksum, name) for checksum, _, name in parts if name}
 
     def _add(self, entries: list[tuple[str, str]]) -> None:
-        """Append those pairs of a digest and a name that the record lacks."""
+        """Append to .written-by-jaxmt those (digest, name) pairs that it lacks."""
         known = self._entries()
         text = "".join(
             f"\n{digest}  {name}" for digest, name in entries if (digest, name) not in known
