@@ -128,7 +128,7 @@ def test_the_report_page(swept, browser, printed):
         shown = [f"Line {x['line']}" for x in jaxmt.report(folder).differences("plain", "local")]
         assert shown and browser.each("#differences dt:first-child") == shown[:5]
         notes = " ".join(browser.each("#comparisons .note"))
-        assert "Seeds are lacking" in notes and "Over seeds" not in notes
+        assert "at least two seeds per row" in notes and "Over seeds" not in notes
         assert browser.execute_script("return window.ran") is None
         assert not browser.is_wider_than(360)
 

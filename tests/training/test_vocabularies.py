@@ -38,7 +38,7 @@ def test_posunk_copies_and_looks_up_without_attention_and_keeps_its_files(tmp_pa
     (tmp_path / "moved").write_text("Paris Pariz\n")
     shutil.copy(tmp_path / "moved", dictionary)
     for changed in settings, settings | moved:
-        with pytest.raises(jaxmt.InputError, match="other settings .decode.dictionary was"):
+        with pytest.raises(jaxmt.InputError, match="the file of decode.dictionary changed"):
             jaxmt.train(changed, run)
 
     dictionary.unlink()

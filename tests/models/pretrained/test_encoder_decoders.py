@@ -92,7 +92,7 @@ def test_transformers_translates_as_the_fine_tuned_model_does(
     settings |= {"decode.min_length": 8, "decode.no_repeat_ngram": 2}  # the export has these too
     run(tmp_path / "run", model, files, settings)
     shutil.rmtree(model)  # the run has all that it needs, even to have its size worked out
-    monkeypatch.setattr(sizing, "is_doubtful", lambda *_: True)
+    monkeypatch.setattr(sizing, "might_not_fit", lambda *_: True)
     if kind == "t5":
         assert run(tmp_path / "run", model, files, settings | {"train.epochs": 8})["epochs"] == 8
     jaxmt.export(tmp_path / "run", tmp_path / "own")
@@ -144,7 +144,7 @@ def test_a_sweep_its_report_and_inspection_work_on_it(saved, files, tmp_path, pr
     assert translator.translate(["", "milk"], prefixes=["", "RED"])[1].startswith("RED")
 
 
-def test_seeds_from_other_weights_and_overruled_settings_get_warnings(
+def test_a_seed_from_other_weights_is_refused_and_an_overruled_setting_warns(
     saved, files, tmp_path, caplog
 ):
     shutil.copytree(saved("t5"), model := tmp_path / "model")
@@ -153,8 +153,8 @@ def test_seeds_from_other_weights_and_overruled_settings_get_warnings(
     assert "mixed_seeds" not in str(report["warnings"])
     arrays = load_file(model / "model.safetensors")
     save_file({name: x / 2 for name, x in arrays.items()}, model / "model.safetensors")
-    report = jaxmt.sweep("pretrained", tmp_path / "sweep", settings, seeds=[1, 2], jobs=1)
-    assert "the weights of model.pretrained" in str(report["warnings"])
+    with pytest.raises(jaxmt.InputError, match="the weights of model.pretrained changed"):
+        jaxmt.sweep("pretrained", tmp_path / "sweep", settings, seeds=[1, 2], jobs=1)
     own = {"model.transformer.positions": "rotary", "train.epochs": 0, "train.evaluate": False}
     run(tmp_path / "run", model, files, own)
     assert "model.transformer.positions has no effect" in caplog.text
