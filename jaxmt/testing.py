@@ -187,7 +187,10 @@ def _check_optimizer(config: Config) -> None:
 def _check_metric(config: Config) -> None:
     """Check that the metric ranks the references themselves above wrong outputs."""
     references = ["the cat sat on the mat .", "a dog has seen it ."]
-    right, wrong = (scoring.main_score(config, x, references) for x in (references, ["no", ""]))
+    sources = ["die Katze saß auf der Matte .", "ein Hund hat es gesehen ."]
+    right, wrong = (
+        scoring.main_score(config, x, references, sources) for x in (references, ["no", ""])
+    )
     _require(
         right <= wrong if scoring.lower_is_better(config) else right >= wrong,
         f"it ranks wrong outputs ({wrong:g}) above the references ({right:g}). Its attribute "

@@ -314,7 +314,7 @@ SLOTS: dict[str, Slot] = {
     ),
     "decode.metric": _plain_choices(
         *("bleu", "exact_match", "accuracy", "rouge", "brackets", "wer"),
-        contract=PluginContract("metric", inputs=2),
+        contract=PluginContract("metric", "sources", inputs=2),
     ),
 }
 

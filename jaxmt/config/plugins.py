@@ -110,6 +110,11 @@ def find(config: Settings, key: str) -> Any:
     return pkgutil.resolve_name(f"jaxmt.nn.{SLOTS[key].parts[config[key]].home}")
 
 
+def running_part(config: Settings, key: str) -> contextlib.AbstractContextManager[None]:
+    """Return the context in which to call a slot's plugin, so that an error cites its line."""
+    return running(_defining(config, key)[1].popitem()[0])
+
+
 def _parameters(part: Any, key: str) -> list[inspect.Parameter]:
     """Return the keyword parameters of a class or function that the setting `key` selects. This
     leaves out `self`, the positional inputs that come first, `*args` and `**kwargs`."""

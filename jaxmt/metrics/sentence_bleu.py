@@ -13,6 +13,7 @@ RESAMPLES = 1000
 _CHUNK_SIZE = 2**17  # to save memory, only this many entries of the resamples are floats at once
 _BUCKET_WIDTHS = (5, 10, 20, 50, 100, 200)
 _MAX_BUCKETS = 6
+_MIN_BUCKET_SIZE, _MIN_BUCKET_SHARE = 20, 0.02  # in sentences, and as a share of them all
 
 
 def bleu_counts(
@@ -63,14 +64,19 @@ def _elementwise(function: Callable[[float], float], values: np.ndarray) -> np.n
     return np.fromiter(results, float, values.size).reshape(values.shape)
 
 
-def resampled_by_seed(counts: np.ndarray) -> np.ndarray:
-    """Return BLEU on bootstrap resamples of the test set, as [resample, seed], given `bleu_counts`
-    as [seed, sentence, count]. All systems on a test set get the same resamples."""
+def resampled_by_seed(
+    counts: np.ndarray, score_of: Callable[[np.ndarray], np.ndarray] = bleu_of_each
+) -> np.ndarray:
+    """Return a score on bootstrap resamples of the test set, as [resample, seed].
+
+    `counts` is [seed, sentence, count], and `score_of` turns their sums into scores: by default
+    `bleu_counts` into BLEU. All systems on a test set get the same resamples.
+    """
     seeds, sentences, _ = counts.shape
     columns = counts.transpose(1, 0, 2).reshape(sentences, -1).astype(float)
     draws, rows = _resamples(sentences), max(1, _CHUNK_SIZE // sentences)
     sums = np.vstack([draws[start : start + rows] @ columns for start in range(0, RESAMPLES, rows)])
-    return bleu_of_each(sums.reshape(RESAMPLES, seeds, -1))
+    return score_of(sums.reshape(RESAMPLES, seeds, -1))
 
 
 @functools.lru_cache(maxsize=1)
@@ -92,17 +98,19 @@ class LengthBucket(NamedTuple):
 
 
 def length_buckets(lengths: np.ndarray) -> list[LengthBucket]:
-    """Group sentences into ranges of length, and return the ranges that have any. The last range
-    also takes the longest 5% of the sentences, which would otherwise be spread thin."""
+    """Group sentences into ranges of length. The last range also takes the longest 5% of the
+    sentences, and a range with too few sentences for a stable score is merged into a neighbour."""
     common = max(1, int(np.percentile(lengths, 95)))
     width = next((w for w in _BUCKET_WIDTHS if common <= _MAX_BUCKETS * w), _BUCKET_WIDTHS[-1])
     last = (common - 1) // width
     buckets = np.clip((lengths - 1) // width, 0, last)
-    return [
-        LengthBucket(
-            bucket * width + 1,
-            (bucket + 1) * width if bucket < last else max(1, int(lengths.max())),
-            np.flatnonzero(buckets == bucket),
-        )
-        for bucket in np.unique(buckets).tolist()
-    ]
+    least = max(_MIN_BUCKET_SIZE, _MIN_BUCKET_SHARE * len(lengths))
+    found, first = [], int(buckets.min())
+    for bucket in np.unique(buckets).tolist():
+        sentences = np.flatnonzero((first <= buckets) & (buckets <= bucket))
+        remaining = int((buckets > bucket).sum())
+        if not remaining or min(len(sentences), remaining) >= least:
+            longest = (bucket + 1) * width if bucket < last else max(1, int(lengths.max()))
+            found.append(LengthBucket(first * width + 1, longest, sentences))
+            first = bucket + 1
+    return found

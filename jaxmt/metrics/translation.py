@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from jaxmt.metrics.metric import Outputs, Score, Scores, SentenceStatistics
 from jaxmt.metrics.preparation import Prepared, Treatment, Unit, describe, prepare, spaced
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice, NoticeKind
@@ -46,11 +47,19 @@ def corpus_score(
 ) -> tuple[float, str]:
     """Return the corpus's "bleu", "chrf", "chrf++" or "ter", as `name` says, and its signature.
     `tokenize` names sacreBLEU's tokenizer, and matters only for BLEU."""
-    return _corpus_score(name, prepare(hypotheses, references), tokenize)
+    score = _score(name, prepare(hypotheses, references), tokenize)
+    return score.value, score.signature
 
 
-def _corpus_score(name: str, text: Prepared, tokenize: str) -> tuple[float, str]:
-    """Return a score of prepared text, and its signature: sacreBLEU's, followed by whatever was
+def translation_score(name: str, outputs: Outputs) -> Scores:
+    """Return the score that `name`, a key of `LABELS`, stands for, with its statistics."""
+    text = prepare(outputs.hypotheses, outputs.references)
+    tokenize = choose_tokenizer(outputs.tokenize, outputs.language, text.script_sample)
+    return {name: _score(name, text, tokenize)}
+
+
+def _score(name: str, text: Prepared, tokenize: str) -> Score:
+    """Return a score of prepared text. Its signature is sacreBLEU's, followed by whatever was
     done to the text beforehand."""
     from sacrebleu.metrics import BLEU, CHRF, TER
 
@@ -68,8 +77,19 @@ def _corpus_score(name: str, text: Prepared, tokenize: str) -> tuple[float, str]
             applied = [*applied, f"unit:{text.unit}"]
     else:
         metric = CHRF(word_order=2 if name == "chrf++" else 0)
-    score = metric.corpus_score(hypotheses, references).score
-    return score, "|".join([str(metric.get_signature()), *applied])
+    # These are the steps of `corpus_score`, which does not return the statistics of the sentences.
+    metric._check_corpus_score_args(hypotheses, references)
+    by_line = metric._extract_corpus_statistics(hypotheses, references)
+    if name == "ter":
+        sentences = SentenceStatistics("ratio", [[100 * edits, words] for edits, words in by_line])
+    else:
+        sentences = SentenceStatistics("bleu" if name == "bleu" else "chrf", by_line)
+    return Score(
+        value=metric._aggregate_and_compute(by_line).score,
+        lower_is_better=name == "ter",
+        signature="|".join([str(metric.get_signature()), *applied]),
+        sentences=sentences,
+    )
 
 
 def translation_scores(
@@ -80,7 +100,8 @@ def translation_scores(
     text = prepare(hypotheses, references)
     scores: dict[str, Any] = {}
     for name in dict.fromkeys(["bleu", "chrf", *further]):
-        scores[name], scores[signature_key(name)] = _corpus_score(name, text, tokenize)
+        score = _score(name, text, tokenize)
+        scores[name], scores[signature_key(name)] = score.value, score.signature
     return scores | {"bleu_tokenize": tokenize, **text.treatment()}
 
 

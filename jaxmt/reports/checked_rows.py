@@ -17,13 +17,14 @@ from jaxmt.config.merging import Flat
 from jaxmt.config.parts import OF_PRETRAINED
 from jaxmt.config.schema import AUTO
 from jaxmt.config.settings import PATHS, matching, portable
+from jaxmt.metrics.metric import SentenceStatistics
 from jaxmt.reports.table import Failure, FailureKind
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.metrics_log import MetricsLine
 from jaxmt.store.provenance import Conflict, Input, Provenance, name_conflicts
-from jaxmt.store.results import Status, TrialResult
+from jaxmt.store.results import ScoredSentences, Status, TrialResult
 from jaxmt.store.run_folder import MemberChange, RunFolder, change_of_members, check_stored_settings
 from jaxmt.store.sweep_folder import Choices, Plan, Row, SweepFolder, Tuning
 
@@ -32,11 +33,12 @@ _PRETRAINED_KEYS = frozenset(matching(OF_PRETRAINED))
 
 @dataclasses.dataclass(frozen=True)
 class SentenceCounts:
-    """What BLEU needs of each scored sentence of a split, without the sentences' text."""
+    """What the scores need of each scored sentence of a split, without the sentences' text."""
 
     text_sha256: str  # of the sources and references
     lengths: list[int]  # of each source, in words
     bleu_counts: list[list[int]]
+    statistics: dict[str, SentenceStatistics] = field(default_factory=dict)  # as in eval/SPLIT.json
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,7 @@ class FinishedSeed(Seed):
     trained_with_seed: int | None  # by its own record; None if that is missing
     is_being_replaced: bool = False  # whether newer scores have been asked for
     sentence_counts: dict[str, SentenceCounts] = field(default_factory=dict)  # if `run` is None
+    sentences: dict[str, ScoredSentences] = field(default_factory=dict)  # of an outside system
 
 
 @dataclasses.dataclass(frozen=True)

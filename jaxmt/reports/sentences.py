@@ -1,39 +1,79 @@
-"""A row's BLEU taken apart sentence by sentence, from what its runs stored with their scores."""
+"""A row's scores taken apart sentence by sentence, from what its runs stored with them."""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxmt.config.merging import merge
 from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import sentence_bleu
+from jaxmt.metrics.metric import SentenceStatistics
 from jaxmt.metrics.significance import paired_bootstrap_test, summarize
+from jaxmt.metrics.translation import TOKENISED
 from jaxmt.models.vocabularies import with_plugin
 from jaxmt.reports.checked_rows import FinishedSeed, SentenceCounts
 from jaxmt.reports.table import BootstrapDifference, LengthBucket
 from jaxmt.runtime.digests import digest_bytes
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.results import AlignmentStep, Example, ScoredSentences
+from jaxmt.store.results import AlignmentStep, Example, ScoredSentences, ScoredText
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.opened import PluginFiles
+from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.translation.traces import Trace, make_trace
+from jaxmt.text.lines import checksum
+
+
+def _stored_sentences(seed: FinishedSeed, split: str, evaluation: str) -> ScoredSentences | None:
+    """Return a split as a run or an outside system has it, or None if it has none."""
+    return seed.run.scored_sentences(split, evaluation) if seed.run else seed.sentences.get(split)
 
 
 def read_sentences(
     seed: FinishedSeed, split: str, evaluation: str
 ) -> tuple[SentenceCounts | None, ScoredSentences | None]:
-    """Return a trial's BLEU counts for a split and the text that they are of, as far as they are
-    stored. A trial from a file of results has no text."""
-    if not seed.run:
+    """Return a trial's statistics for each sentence of a split, and the text that they are of, as
+    far as they are stored. A trial from a file of results has no text."""
+    if not (stored := _stored_sentences(seed, split, evaluation)):
         return seed.sentence_counts.get(split), None
-    if not (stored := seed.run.scored_sentences(split, evaluation)):
-        return None, None
     text = "\n".join([*stored.sources, *stored.references]).encode(errors="backslashreplace")
     lengths = [len(source.split()) for source in stored.sources]
-    return SentenceCounts(digest_bytes(text), lengths, stored.bleu_counts), stored
+    return SentenceCounts(
+        digest_bytes(text), lengths, stored.bleu_counts, stored.statistics
+    ), stored
+
+
+def scored_text(seed: FinishedSeed, split: str, evaluation: str) -> ScoredText:
+    """Return the sources of a split, and all the references that the trial was scored against.
+
+    If the run has not stored them in that form, they are read from the corpus again.
+    """
+    scores, stored = seed.result.splits[split], _stored_sentences(seed, split, evaluation)
+    if stored and stored.as_scored:
+        return stored.as_scored
+    is_tokenised, digests = scores.signature in (None, TOKENISED), scores.data.sha256[1:]
+    if stored:
+        is_complete = (
+            len(digests) == 1 if is_tokenised else digests == [checksum(stored.references)]
+        )
+        if is_complete or not seed.run:
+            return ScoredText(stored.sources, [stored.references])
+    if not seed.run:
+        raise InputError("a file of results holds no sentences; use the sweep's folder")
+    reason = "the data has changed"
+    try:
+        found = load_held_out_again(seed.run.config(), seed.run).get(split)
+        if found and found.identity().has_checksums(scores.data.sha256):
+            found = found if is_tokenised else found.untouched or found
+            return ScoredText(found.sources, found.references)
+    except InputError as error:
+        reason = str(error)
+    raise InputError(
+        f"{seed.run.path} has not stored its {split} references, and they cannot be read again "
+        f"({reason}); `jaxmt sweep evaluate` makes an evaluation that has them"
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,9 +83,9 @@ class Texts:
     sources: list[str]
     references: list[str]
     hypotheses: list[list[str]]  # [seed, sentence]
-    # These are of the row's first finished seed.
-    run: RunFolder
-    example: Example
+    # These are of the row's first finished seed. An outside system has none of them.
+    run: RunFolder | None
+    example: Example | None
     alignment: AlignmentStep | None  # the step whose attention links words
 
     def pair(self, line: int) -> tuple[str, str]:
@@ -63,6 +103,7 @@ class Texts:
 
         The run has stored these for one line. For any other, the model is loaded.
         """
+        assert self.run and self.example, "an outside system has no model"
         config, pair = merge(self.run.config(), {"plugin": plugin or ""}), self.pair(line)
         tokenizers = with_plugin(config, self.run.tokenizers())
         if line == (stored := self.example).line:
@@ -99,12 +140,15 @@ class SentenceDifference:
 
 @dataclasses.dataclass(frozen=True)
 class Breakdown:
-    """The BLEU counts of each sentence for each of a row's seeds, with the text if it is stored."""
+    """The statistics of each sentence for each of a row's seeds, with the text if it is stored."""
 
     text_sha256: str
     lengths: np.ndarray  # [sentence], in source words
-    counts: np.ndarray  # [seed, sentence, count]
+    counts: np.ndarray  # BLEU's, as [seed, sentence, count]; empty if the task has no BLEU
     texts: Texts | None
+    # For each seed, the statistics of its other scores, by their keys in a report.
+    statistics: Sequence[Mapping[str, SentenceStatistics | None]] = ()
+    _resampled: dict[str, np.ndarray | None] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, seeds: Sequence[FinishedSeed], split: str, evaluation: str) -> "Breakdown | None":
@@ -113,18 +157,52 @@ class Breakdown:
         counted = [counts for counts, _ in stored if counts]
         if len(counted) < len(seeds) or len({counts.text_sha256 for counts in counted}) != 1:
             return None
-        with_text, texts = [sentences for _, sentences in stored if sentences], None
-        if (run := seeds[0].run) and len(with_text) == len(seeds):
+        with_text, texts = [x for _, x in stored if x and x.bleu_counts], None
+        if len(with_text) == len(seeds):
             texts = Texts(
-                sources=with_text[0].sources,
+                sources=with_text[0].sources or [""] * len(with_text[0].references),
                 references=with_text[0].references,
                 hypotheses=[sentences.hypotheses for sentences in with_text],
-                run=run,
+                run=seeds[0].run,
                 example=with_text[0].example,
                 alignment=seeds[0].result.evaluation.link_alignment,
             )
+        statistics = []
+        for seed, counts in zip(seeds, counted, strict=True):
+            added = scores.added if (scores := seed.result.splits.get(split)) else {}
+            statistics.append({**counts.statistics, **{x: added[x].sentences for x in added}})
         bleu_counts = np.array([counts.bleu_counts for counts in counted], np.int32)
-        return cls(counted[0].text_sha256, np.array(counted[0].lengths), bleu_counts, texts)
+        lengths = np.array(counted[0].lengths)
+        return cls(counted[0].text_sha256, lengths, bleu_counts, texts, statistics)
+
+    @property
+    def has_bleu(self) -> bool:
+        """False for a language model or a plugin's task."""
+        return bool(self.counts.size)
+
+    def resampled_scores(self, key: str) -> np.ndarray | None:
+        """Return the score with this key on each bootstrap resample of the sentences, as
+        [resample, seed], or None unless every seed has statistics for it.
+
+        Rows with the same sentences get the same resamples.
+        """
+        if key not in self._resampled:
+            self._resampled[key] = self._resample(key)
+        return self._resampled[key]
+
+    def _resample(self, key: str) -> np.ndarray | None:
+        if key == "bleu" and self.has_bleu:
+            return sentence_bleu.resampled_by_seed(self.counts)
+        by_seed = [statistics for seed in self.statistics if (statistics := seed.get(key))]
+        if not by_seed or len(by_seed) < len(self.statistics):
+            return None
+        try:
+            values = np.array([statistics.values for statistics in by_seed], float)
+        except ValueError:  # The seeds' files disagree, so one of them has been edited.
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = sentence_bleu.resampled_by_seed(values, by_seed[0].score_of)
+        return scores if np.isfinite(scores).all() else None
 
     def has_same_sentences(self, other: "Breakdown") -> bool:
         return self.text_sha256 == other.text_sha256
@@ -135,6 +213,8 @@ class Breakdown:
 
     def by_length(self) -> list[LengthBucket]:
         """Return the corpus BLEU of each bucket of source lengths."""
+        if not (self.has_bleu and self.lengths.any()):
+            return []
         return [
             LengthBucket(shortest, longest, len(sentences), summarize(self.bleu(sentences)))
             for shortest, longest, sentences in sentence_bleu.length_buckets(self.lengths)

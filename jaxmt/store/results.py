@@ -17,6 +17,7 @@ from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.data.splits import SplitRecord
 from jaxmt.metrics.applications import as_text, cost_sign
 from jaxmt.metrics.convergence import Convergence
+from jaxmt.metrics.metric import Score, SentenceStatistics
 from jaxmt.metrics.preparation import Unit
 from jaxmt.metrics.translation import LABELS, TOKENISED, signature_key
 from jaxmt.metrics.word_frequency import FrequencyBucket
@@ -71,6 +72,14 @@ class AgreementScore:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class AddedScore(Score):
+    """A score that `sweep report --metric` has computed from a trial's saved outputs."""
+
+    metric: str  # the value of --metric that gave it, without any folder
+    version: str  # of that metric's code or model
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SplitScores(Record):
     """A model's scores on one dev or test set. A score that does not apply is None."""
 
@@ -101,6 +110,9 @@ class SplitScores(Record):
     reached_limit: int | None = None  # how many outputs the length limit cut off
     scores: dict[str, float] = field(default_factory=dict)  # decode.metric's; the first one ranks
     rule: RuleScores | None = None
+    # A report adds these, by name, and its findings are about the first. They are kept in a file of
+    # results, but never in a run's result.json.
+    added: dict[str, AddedScore] = field(default_factory=dict)
 
     def _always_written(self) -> Collection[str]:
         """Return the scores that are stored even when None, which applies only to a split with
@@ -289,14 +301,28 @@ class Example:
 
 
 @dataclasses.dataclass(frozen=True)
+class ScoredText:
+    """The sources of a split, and the references that BLEU compared its translations with."""
+
+    sources: list[str]
+    references: list[list[str]]  # [file, line]
+
+
+@dataclasses.dataclass(frozen=True)
 class ScoredSentences:
-    """The content of eval/SPLIT.json, which lets a report do without the corpus."""
+    """The content of eval/SPLIT.json, which lets a report do without the corpus.
+
+    The text is tokenised as the model reads and writes it. A language model has only references.
+    """
 
     sources: list[str]
     references: list[str]  # the first reference of each line
     hypotheses: list[str]
-    bleu_counts: list[list[int]]
-    example: Example
+    bleu_counts: list[list[int]] = field(default_factory=list)  # if the task has BLEU
+    example: Example | None = None
+    # Those of the task's own score, under its key in a report: "score" or "word_perplexity".
+    statistics: dict[str, SentenceStatistics] = field(default_factory=dict)
+    as_scored: ScoredText | None = None  # only if BLEU saw other text, or further references
 
 
 @dataclasses.dataclass(frozen=True)

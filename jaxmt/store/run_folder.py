@@ -561,6 +561,14 @@ class RunFolder:
         evaluate`."""
         self._write_output(f"{name}.txt", "".join(f"{line}\n" for line in lines), evaluation)
 
+    def read_hypotheses(self, split: str, evaluation: str = "") -> list[str] | None:
+        """Return a split's outputs as they were scored, or None if their file cannot be read."""
+        try:
+            text = (self.path / "eval" / evaluation / f"{split}.txt").read_bytes().decode()
+        except (OSError, UnicodeDecodeError):
+            return None
+        return text.removesuffix("\n").split("\n")
+
     def write_sentences(self, split: str, content: ScoredSentences, evaluation: str = "") -> None:
         """Write a split's sources, references and outputs for the report, to SPLIT.json in eval/,
         or in eval/EVALUATION/ for a `sweep evaluate`."""
@@ -571,6 +579,9 @@ class RunFolder:
         """Return a split's stored sources, references and outputs, or None if missing or damaged.
         `evaluation` names a `sweep evaluate`, or is "" for the run's own scores."""
         path = self.path / "eval" / evaluation / f"{split}.json"
+        # This is the faster reader. The other also takes infinite numbers, and explains any damage.
+        with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
+            return msgspec.json.decode(path.read_bytes(), type=ScoredSentences)
         try:
             return files.read_record(path, ScoredSentences) if path.is_file() else None
         except InputError as error:  # The scores are in result.json, and can do without it.

@@ -67,7 +67,7 @@ def check_new(config: Config, data: TrainingData) -> None:
     _check_word_tree(config)
     if config.decode.metric.startswith(PLUGIN):  # It would otherwise fail at the first checkpoint.
         for split in data.held_out.values():
-            scoring.scores(config, split.targets, split.targets)
+            scoring.scores(config, split.targets, split.targets, split.sources)
     if config.data.annotation != "none":
         data.check_links()
     if refusal := data.check(config).refusal:

@@ -101,3 +101,17 @@ def test_resampling_in_blocks_is_resampling_one_by_one(seeds, lines):
         drawn = counts[:, rng.integers(lines, size=lines)].sum(axis=1)
         expected.append(list(map(plain_bleu, drawn)))
     np.testing.assert_allclose(sentence_bleu.resampled_by_seed(counts), expected, rtol=ROUNDING)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([2, 100, 100, 100], [(1, 10, 102), (11, 15, 100), (16, 20, 100)]),
+        ([100, 2, 100, 100], [(1, 5, 100), (6, 15, 102), (16, 20, 100)]),
+        ([60, 60, 0, 12], [(1, 5, 60), (6, 20, 72)]),
+        ([3, 3, 3, 3], [(1, 20, 12)]),
+    ],
+)
+def test_a_bucket_of_a_few_sentences_joins_its_neighbour(sizes, expected):
+    buckets = sentence_bleu.length_buckets(np.repeat([5, 10, 15, 20], sizes))
+    assert [(low, high, len(lines)) for low, high, lines in buckets] == expected

@@ -12,10 +12,11 @@ from jaxmt.data.corpora import agreement
 from jaxmt.data.splits import Split
 from jaxmt.data.streams import Stream
 from jaxmt.inference.results import NO_TEXT, Scores
-from jaxmt.metrics.preparation import count_units, prepare
+from jaxmt.metrics.metric import SentenceStatistics
+from jaxmt.metrics.preparation import Unit, count_units, prepare
 from jaxmt.metrics.translation import perplexity
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.results import AgreementScore, Evaluation, SplitScores
+from jaxmt.store.results import AgreementScore, Evaluation, ScoredSentences, SplitScores
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.language.engine import LanguageEngine, StreamEngine
 from jaxmt.text.tokenizers.words import RESERVED, UNK
@@ -56,6 +57,9 @@ def evaluate(
         scores, text = stream_scores(lines, log_probs), prepare([], [lines])
         printed = [f"{log_prob:.4f}" for log_prob in scores.log_probs]
         run.write_hypotheses(f"{name}.log_probs", printed, evaluation)
+        by_line = zip(scores.log_probs, _word_counts(lines)[0], strict=True)
+        statistics = {"word_perplexity": SentenceStatistics("perplexity", list(map(list, by_line)))}
+        run.write_sentences(name, ScoredSentences([], lines, [], statistics=statistics), evaluation)
         all_scores[name] = SplitScores(
             data=split.identity().record(),
             perplexity=scores.perplexity,
@@ -106,10 +110,16 @@ def split_by_line(stream: Stream, values: np.ndarray) -> list[np.ndarray]:
 def stream_scores(lines: Sequence[str], log_probs: Sequence[np.ndarray]) -> Scores:
     """Return the lines' log-probabilities and perplexity, given those of each line's tokens."""
     sums, tokens = [math.fsum(line.tolist()) for line in log_probs], sum(map(len, log_probs))
+    (words, unit), total = _word_counts(lines), math.fsum(sums)
+    return Scores(perplexity(total, tokens), tokens, sums, perplexity(total, sum(words)), unit)
+
+
+def _word_counts(lines: Sequence[str]) -> tuple[list[int], Unit]:
+    """Return the number of words or characters in each line, and which of the two it is. The end
+    marker counts as one more, except in a blank line, which is not scored."""
     lengths, unit = count_units([line for line in lines if line.strip()])
-    words = sum(lengths) + len(lengths)  # each line's end marker counts as a word
-    total = math.fsum(sums)
-    return Scores(perplexity(total, tokens), tokens, sums, perplexity(total, words), unit)
+    in_order = iter(lengths)
+    return [next(in_order) + 1 if line.strip() else 0 for line in lines], unit
 
 
 def warn_of_unknown_tokens(engine: LanguageEngine, lines: Sequence[str], name: str) -> int:

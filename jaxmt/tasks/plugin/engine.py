@@ -11,12 +11,13 @@ from jaxmt.config.schema import Config
 from jaxmt.data.batches import Batch
 from jaxmt.data.splits import Split
 from jaxmt.inference.decoding import batches_by_length, checked_lines, pair_batch
+from jaxmt.metrics.metric import ranking_statistics, values_of
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.translation import perplexity
 from jaxmt.models.network import Weights
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.results import Evaluation, SplitScores
+from jaxmt.store.results import Evaluation, ScoredSentences, SplitScores
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import scoring
 from jaxmt.tasks.opened import OpenedModel
@@ -90,7 +91,9 @@ def dev_scores(engine: PluginEngine, weights: Weights, dev: Split) -> dict[str, 
     scores = {"perplexity": engine.perplexity(weights, dev)[0]}
     if math.isfinite(scores["perplexity"]):
         outputs = engine.predict(weights, dev.sources)
-        scores["score"] = scoring.main_score(engine.network.config, outputs, dev.targets)
+        scores["score"] = scoring.main_score(
+            engine.network.config, outputs, dev.targets, dev.sources
+        )
     return scores
 
 
@@ -114,12 +117,17 @@ def evaluate(
         if unknown := sum(target.encode(line).count(UNK) for line in split.targets):
             log.warning("The %s targets have %d tokens that are scored as <unk>", name, unknown)
         per_token, tokens = engine.perplexity(weights, split)
+        scores = scoring.run_scores(config, outputs, split.targets, split.sources)
+        sentences = ScoredSentences(
+            split.sources, split.targets, outputs, statistics=ranking_statistics(scores)
+        )
+        run.write_sentences(name, sentences, evaluation)
         all_scores[name] = SplitScores(
             data=split.identity().record(),
             perplexity=per_token,
             tokens=tokens,
             word_perplexity=per_token,  # a plugin task's tokens are whole words
-            scores=scoring.scores(config, outputs, split.targets),
+            scores=values_of(scores),
             normalization=prepare(outputs, [split.targets]).normalization,
         )
     return Evaluation(

@@ -16,6 +16,7 @@ from jaxmt.inference.results import ForcedPair, total_scores
 from jaxmt.metrics import translation
 from jaxmt.metrics.alignment import alignment_scores
 from jaxmt.metrics.applications import METRICS
+from jaxmt.metrics.metric import ranking_statistics, values_of
 from jaxmt.metrics.preparation import prepare
 from jaxmt.metrics.sentence_bleu import bleu_counts
 from jaxmt.metrics.word_frequency import word_scores
@@ -25,6 +26,7 @@ from jaxmt.store.results import (
     Example,
     RuleScores,
     ScoredSentences,
+    ScoredText,
     SplitScores,
 )
 from jaxmt.store.run_folder import RunFolder, Tokenizers
@@ -74,7 +76,7 @@ def dev_scores(
         scores[best_metric] = scorer.score(best_metric, outputs)
     if decode.metric != "bleu":
         texts = list(map(paragraphs.joined, outputs))
-        scores["score"] = scoring.main_score(config, texts, dev.targets)
+        scores["score"] = scoring.main_score(config, texts, dev.targets, dev.sources)
     return scores
 
 
@@ -127,9 +129,7 @@ def evaluate(
                 link_step, aer = _best_links(split, forced_pairs, steps, engine.network.tokenizers)
 
         run.write_hypotheses(name, scorer.lines(outputs), evaluation)
-        run.write_sentences(
-            name, _scored_sentences(split, outputs, forced_pairs, scorer), evaluation
-        )
+        sentences = _scored_sentences(split, outputs, forced_pairs, scorer)
         texts = list(map(paragraphs.joined, outputs))
         scores = dataclasses.replace(
             scorer.add_scores(scores, outputs),
@@ -140,11 +140,11 @@ def evaluate(
             **word_scores(texts, split.targets, word_counts),
         )
         if decode.metric != "bleu":
-            scores = dataclasses.replace(
-                scores,
-                scores=scoring.scores(config, texts, split.targets),
-                rule=_rule_baseline(config, run, split),
-            )
+            by_name = scoring.run_scores(config, texts, split.targets, split.sources)
+            rule = _rule_baseline(config, run, split)
+            scores = dataclasses.replace(scores, scores=values_of(by_name), rule=rule)
+            sentences = dataclasses.replace(sentences, statistics=ranking_statistics(by_name))
+        run.write_sentences(name, sentences, evaluation)
         all_scores[name] = scores
     return Evaluation(
         splits=all_scores,
@@ -213,7 +213,11 @@ class _Scorer:
         uses_moses = traits.uses_moses(config, TARGET)
         self._detokenizes = uses_moses and asked != "none"
         self._is_standard = self._detokenizes or (not uses_moses and config.data.target == "text")
-        self._references = (split.untouched or split if self._detokenizes else split).references
+        scored = split.untouched or split if self._detokenizes else split
+        self.text, self._references = (
+            ScoredText(scored.sources, scored.references),
+            scored.references,
+        )
         targets = prepare([], self._references).targets
         self._tokenize = translation.choose_tokenizer(asked, self._language, targets)
         wanted = [*listed(config.decode.scores), config.train.best_metric]
@@ -343,7 +347,7 @@ def _rule_baseline(config: Config, run: RunFolder, split: Split) -> RuleScores |
         outputs = [" ".join(line.split()[:length]) for line in split.sources]
     else:
         return None
-    return RuleScores(name, scoring.scores(config, outputs, split.targets))
+    return RuleScores(name, scoring.scores(config, outputs, split.targets, split.sources))
 
 
 def _scored_sentences(
@@ -361,11 +365,13 @@ def _scored_sentences(
         return sum(abs(len(line.split()) - EXAMPLE_WORDS) for line in lines), pair.line
 
     example = min(forced_pairs, key=distance_from_ideal_length)
+    is_as_scored = scorer.text == ScoredText(split.sources, [split.targets])
     return ScoredSentences(
         sources=split.sources,
         references=split.targets,
         hypotheses=list(map(paragraphs.joined, outputs)),
         bleu_counts=scorer.bleu_counts(outputs),
+        as_scored=None if is_as_scored else scorer.text,
         example=Example(
             line=example.line + 1,
             log_probs=_rounded_down(example.log_probs),
