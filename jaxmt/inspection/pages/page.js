@@ -68,16 +68,66 @@ function rove(rows, isMirrored = false) {
   }));
 }
 
-// For printing, open every folded section and shrink wide tables to the paper. The width, in
-// pixels, is that of A4 and of Letter within their margins.
+// A table that is wider than the screen says so. A column that is only partly in view is left blank,
+// because the visible part of a cell may read as another value, as "13.6" does as "3.6".
+function hideCutColumns(box) {
+  const [names, ...headers] = every("thead th", box).map((cell) => cell.getBoundingClientRect());
+  const { right } = box.getBoundingClientRect();
+  const padding = 6;
+  box.previousElementSibling.hidden = box.scrollWidth <= box.clientWidth;
+  headers.forEach((header, k) => {
+    const isCut = header.left + padding < names.right || header.right - padding > right;
+    const canFit = header.width + 4 * padding < right - names.right;
+    for (const cell of every(`tr > :nth-child(${k + 2})`, box)) cell.classList.toggle("cut", isCut && canFit);
+  });
+}
+
+for (const table of every(".scroll > .figures:not(.prose)")) {
+  const box = table.parentElement;
+  box.before(add(document.body, "p", "Scroll sideways for more columns ↔", "note on-screen more"));
+  box.addEventListener("scroll", () => hideCutColumns(box));
+  new ResizeObserver(() => requestAnimationFrame(() => hideCutColumns(box))).observe(box);
+}
+
+// On paper nothing scrolls or unfolds. The width is that of A4 and of Letter within their margins.
 const PAPER_WIDTH = 690;
+
+// Returns copies of a table that each fit the paper, with its first column and some of the others.
+function splitForPaper(table) {
+  const [names, ...widths] = every("thead th:not(.on-screen)", table).map((cell) => cell.offsetWidth);
+  const groups = [];
+  let room = 0;
+  widths.forEach((width, k) => {
+    if (width > room) {
+      groups.push([0]);
+      room = PAPER_WIDTH - names;
+    }
+    groups.at(-1).push(k + 1);
+    room -= width;
+  });
+  return groups.map((columns) => {
+    const copy = table.cloneNode(true);
+    for (const row of copy.rows) [...row.cells].forEach((cell, k) => columns.includes(k) || cell.remove());
+    return copy;
+  });
+}
+
 addEventListener("beforeprint", () => {
   const folded = every("details:not([open])");
   folded.forEach((details) => (details.open = true));
+  document.body.classList.add("printing");
+  const undo = [];
   for (const table of every(".scroll > table")) {
     table.style.width = "min-content";
-    table.style.setProperty("--to-fit", Math.min(1, PAPER_WIDTH / table.offsetWidth));
+    const toFit = Math.min(1, PAPER_WIDTH / table.offsetWidth);
+    const parts = toFit < 1 && table.matches(".figures:not(.prose)") ? splitForPaper(table) : [];
+    if (parts.length) {
+      table.after(...parts);
+      table.hidden = true;
+      undo.push(() => parts.forEach((part) => part.remove()), () => (table.hidden = false));
+    } else table.style.setProperty("--to-fit", toFit);
     table.style.width = "";
   }
-  addEventListener("afterprint", () => folded.forEach((x) => (x.open = false)), { once: true });
+  undo.push(() => folded.forEach((x) => (x.open = false)), () => document.body.classList.remove("printing"));
+  addEventListener("afterprint", () => undo.forEach((step) => step()), { once: true });
 });

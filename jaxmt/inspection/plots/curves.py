@@ -1,5 +1,6 @@
 """Learning curves."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from matplotlib import ticker
@@ -21,7 +22,7 @@ LABELS = {
     "target_tokens_per_second": "Target tokens a second",
 }
 _LOGARITHMIC = ("dev_perplexity", "gradient_norm")
-_MARKED_POINTS = 30
+_MARKED_POINTS = 6  # at most, on each curve
 
 Log = Sequence[MetricsLine]
 
@@ -36,7 +37,7 @@ def labels(*logs: Log) -> dict[str, str]:
 def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
     """Plot the logged value `key` against the step, or return None if no log has it.
 
-    `rows` maps each row's name to its seeds' logs, which share a colour. There is no legend if the
+    `rows` maps each row's name to its seeds' logs, which share a style. There is no legend if the
     only name is empty.
     """
     if key not in (known := labels(*(log for logs in rows.values() for log in logs))):
@@ -48,8 +49,10 @@ def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
         for log in logs:
             if points := [(line["step"], line[key]) for line in log if line.get(key) is not None]:
                 steps, figures = zip(*points, strict=True)
-                marker, style = ("." if len(steps) <= _MARKED_POINTS else ""), line_style(number)
-                (handles[name],) = axes.plot(steps, figures, marker=marker, linewidth=1.1, **style)
+                # Each row marks other points, so that the markers of close curves stay visible.
+                stride = math.ceil(len(steps) / _MARKED_POINTS)
+                style = line_style(number) | {"markevery": (number % stride, stride)}
+                (handles[name],) = axes.plot(steps, figures, linewidth=1.1, **style)
                 values += figures
     if not handles:
         return None

@@ -21,6 +21,10 @@ from jaxmt.store.ownership.written import WrittenFiles
 PAPER_FORMATS = ("pdf", "png")
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxmt", "pdf.fonttype": 42}
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+# All of these colours are dark enough to print in grey.
+_COLOURS = "#0b62a4 #c8500a #1b7f3b #b3202c #7048a8 #7a4b3a #b8328a #444444 #7c7a00 #00808c".split()
+_MARKERS = "os^Dv<P>Xp"
+_DASHES = "-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5))
 
 log = logging.getLogger(__name__)
 
@@ -130,9 +134,9 @@ def _warn_of_missing_glyphs() -> None:
 def legend(drawing: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:
     """Add a legend below the figure. The names are set afterwards, because matplotlib would hide
     one that begins with "_"."""
-    columns = max(1, min(3, 56 // (6 + max(map(len, names)))))
+    columns = max(1, min(3, 62 // (8 + max(map(len, names)))))
     options: Any = {"loc": "outside lower center", "frameon": False, "fontsize": "small"}
-    box = drawing.legend(handles, ["row"] * len(names), ncols=columns, **options)
+    box = drawing.legend(handles, ["row"] * len(names), ncols=columns, handlelength=3, **options)
     properties = as_typed(names)
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=one_line(name), **properties)
@@ -151,5 +155,15 @@ def chart(
 
 
 def line_style(number: int) -> dict[str, Any]:
-    """Return the colour and dashes of a table's row with this index, the same in every figure."""
-    return {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
+    """Return the style of the row with this number, which is the same in every figure.
+
+    The first 30 rows all differ in their marker or their dashes, so that they can be told apart
+    without colour.
+    """
+    return {
+        "color": _COLOURS[number % len(_COLOURS)],
+        "marker": _MARKERS[number % len(_MARKERS)],
+        "linestyle": _DASHES[(number + number // len(_MARKERS)) % len(_DASHES)],
+        "markersize": 5.5,
+        "markerfacecolor": "white" if number % 2 else _COLOURS[number % len(_COLOURS)],
+    }
