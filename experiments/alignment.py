@@ -145,7 +145,6 @@ def _row_figures(row: dict[str, Any], on_gold: dict[str, Any], run: Path) -> dic
     return {
         **{key: row[key]["mean"] for key in ("perplexity", "bleu", "bleu_replaced", "window_cut")},
         "by_length": [x | {"bleu": x["bleu"]["mean"]} for x in row["by_length"]],
-        "bootstrap": (row["versus_baseline"] or {}).get("bootstrap"),
         "aer": on_gold["aer"]["mean"],
         "link_alignment": files.read_json(run / "eval/gold/result.json")["link_alignment"],
         "seconds": row["seconds"],

@@ -1,79 +1,135 @@
-"""Measure how often a report says that two rows differ when they do not.
+"""Measure how often a report finds a difference that is not there, and one that is.
 
-The script simulates tables of six rows with the same true BLEU, and applies the report's tests to
-their n-gram counts.
+The script gives synthetic scores to the eight rows of Luong's table, and passes them to the
+function that makes all of a report's claims: about pairs, settings and their interaction.
 
 Run it in a checkout: python -m experiments.false_findings --output JSON
 """
 
 import argparse
-import itertools
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.special import expit
 
-from jaxmt.metrics import sentence_bleu
-from jaxmt.metrics.factorial import Factorial
-from jaxmt.metrics.significance import LEVEL, Difference, Sample, holm
+from jaxmt.metrics.significance import LEVEL, Verdict, summarize
+from jaxmt.reports.building import build_table
+from jaxmt.reports.report import read_results
+from jaxmt.reports.sentences import Breakdown
+from jaxmt.reports.significance import Statistics, analyse
+from jaxmt.reports.table import TableRow
 from jaxmt.runtime import files
+from jaxmt.store.sweep_folder import Row
 
-SHAPE, SENTENCES = (3, 2), 1000
-# The log odds that a 1- to 4-gram is right, and their standard deviation between sentences. These
-# values give about 35 BLEU.
-ODDS, DIFFICULTY = np.array([0.7, -0.3, -1.0, -1.6]), 0.8
+# Only the names and the settings of this table's rows are used.
+TEMPLATE = Path(__file__).parent / "results/luong_tuned.results.json.gz"
+SPECIAL_ROW, OTHER_ROW = "global-dot", "global-general"
+BLEU, SEED_DEVIATION, SENTENCES = 35.0, 0.4, 1000
+# The log odds that a 1- to 4-gram is right, which give about 35 BLEU. They vary between sentences,
+# alike for all rows, and then for each row and sentence, with these standard deviations.
+ODDS, DIFFICULTY, ROW_PREFERENCE = np.array([0.7, -0.3, -1.0, -1.6]), 0.8, 0.3
+BLEU_PER_LOG_ODDS = 18.0
+CHANCE_DEVIATION = 0.2  # what the draw of the n-grams alone adds to a seed's BLEU
 
 
 class Case(NamedTuple):
-    """A kind of table to simulate. Both kinds of noise are standard deviations of the log odds."""
+    """A kind of table to simulate. All rows have the same true BLEU, unless there is a `gap`."""
 
-    seeds: int  # for each row
-    seed_noise: float  # what one seed adds to all sentences
-    sentence_noise: float  # what one row adds to one sentence, for all its seeds
+    seeds: int  # for each row, or 0 for outside systems
+    sentences: bool  # whether the test set varies too
+    noise: float = 1  # how many times as much `SPECIAL_ROW` varies between seeds
+    gap: float = 0  # how much better it is, in BLEU
 
 
 CASES = {
-    "seeds differ": Case(3, 0.03, 0.0),
-    "sentences differ": Case(3, 0.0, 0.6),
-    "both": Case(3, 0.03, 0.6),
-    "both, two seeds": Case(2, 0.03, 0.6),
-    "both, two seeds far apart": Case(2, 0.1, 0.6),
+    "equal spreads, two seeds": Case(2, False),
+    "equal spreads, three seeds": Case(3, False),
+    "one noisy row, two seeds": Case(2, False, noise=10),
+    "one noisy row, three seeds": Case(3, False, noise=10),
+    "a gap, two seeds": Case(2, False, gap=4),
+    "equal spreads, two seeds, with sentences": Case(2, True),
+    "one noisy row, two seeds, with sentences": Case(2, True, noise=10),
+    "a gap, two seeds, with sentences": Case(2, True, gap=4),
+    "outside systems": Case(0, True),
 }
 
 
-def simulated_rows(
-    rng: np.random.Generator, seeds: int, seed_noise: float, sentence_noise: float
-) -> list[Sample]:
-    """Return the rows of one table, all drawn from the same distribution on one new test set."""
+def simulate(
+    rng: np.random.Generator, case: Case, template: list[TableRow]
+) -> tuple[list[TableRow], dict[str, Breakdown]]:
+    """Return the rows with new scores, and the n-gram counts of one new test set if it varies."""
     lengths = rng.integers(6, 21, SENTENCES)
     totals = lengths[:, None] - np.arange(4)
     shared = ODDS + DIFFICULTY * rng.normal(size=(SENTENCES, 1))
-    rows = []
-    for _ in range(np.prod(SHAPE)):
-        odds = shared + sentence_noise * rng.normal(size=(SENTENCES, 1))
-        matched = rng.binomial(totals, expit(odds + seed_noise * rng.normal(size=(seeds, 1, 1))))
-        counts = np.array(
-            [np.column_stack([lengths, lengths, matches, totals]) for matches in matched]
+    seeds, rows, breakdowns = list(range(max(1, case.seeds))), [], {}
+    for row in template:
+        gap, noise = (case.gap, case.noise) if row.name == SPECIAL_ROW else (0, 1)
+        deviation = SEED_DEVIATION * noise
+        if case.sentences:
+            deviation = math.sqrt(deviation**2 - CHANCE_DEVIATION**2) if case.seeds else 0
+        shifts = gap + deviation * rng.normal(size=len(seeds))
+        scores = (BLEU + shifts).tolist()
+        if case.sentences:
+            odds = shared + ROW_PREFERENCE * rng.normal(size=(SENTENCES, 1))
+            matched = rng.binomial(totals, expit(odds + shifts[:, None, None] / BLEU_PER_LOG_ODDS))
+            counts = np.array([np.column_stack([lengths, lengths, x, totals]) for x in matched])
+            breakdowns[row.name] = Breakdown("synthetic", lengths, counts, None)
+            scores = breakdowns[row.name].bleu()
+        rows.append(replace(row, seeds=seeds, bleu=summarize(scores), outside=not case.seeds))
+    return rows, breakdowns
+
+
+def outcomes(found: Statistics, case: Case) -> dict[str, bool]:
+    """Return whether the table's gap was found or, if it has none, whether anything was."""
+    if case.gap:
+        (pair,) = (x for x in found.pairs if {*x.rows} == {SPECIAL_ROW, OTHER_ROW})
+        return {"gap_found": pair.verdict is Verdict.DIFFER}
+    claims = [*found.pairs, *found.factors, *found.pivots]
+    return {"any_false_finding": any(claim.verdict is Verdict.DIFFER for claim in claims)}
+
+
+def measure(
+    case: Case, tables: int, template: list[TableRow], planned: dict[str, Row]
+) -> dict[str, float]:
+    """Return the share of simulated tables with the case's outcome, and its standard error.
+
+    The gap and the ordinary rows' deviation that the scores really had are returned as a check.
+    """
+    rng, results, gaps, variances = np.random.default_rng(0), [], [], []
+    for _ in range(tables):
+        rows, breakdowns = simulate(rng, case, template)
+        found = analyse(
+            rows,
+            "test",
+            "bleu",
+            baseline=rows[0].name,
+            breakdowns=breakdowns,
+            planned=planned,
+            uncontrolled=(),
+            changed_inputs={},
         )
-        scores = sentence_bleu.bleu_of_each(counts.sum(axis=1)).tolist()
-        rows.append(Sample(scores, sentence_bleu.resampled_by_seed(counts)))
-    return rows
-
-
-def findings(rows: list[Sample]) -> dict[str, float]:
-    """Return, for each kind of test, the share of its comparisons that find a difference."""
-    pairs = list(itertools.combinations(rows, 2))
-    p_values = [Difference(*pair).significance().p for pair in pairs]
-    unsampled = itertools.combinations([Sample(row.values.tolist()) for row in rows], 2)
-    by_seeds_alone = [Difference(*pair).significance().p for pair in unsampled]
-    found = {
-        "pair": p_values,
-        "any_pair_corrected": [min(p for p in holm(p_values) if p is not None)],
-        "factor": [Factorial(rows, SHAPE).p_value([axis]) for axis in range(len(SHAPE))],
-        "pair_by_seeds_alone": by_seeds_alone,
+        results.append(outcomes(found, case))
+        scores = {row.name: row.bleu for row in rows}
+        gaps.append(np.mean(scores.pop(SPECIAL_ROW).values) - np.mean(scores[OTHER_ROW].values))
+        variances += [(summary.std or 0) ** 2 for summary in scores.values()]
+    (name,) = results[0]
+    rate = float(np.mean([result[name] for result in results]))
+    return {
+        "tables": tables,
+        name: rate,
+        "standard_error": math.sqrt(rate * (1 - rate) / tables),
+        "mean_gap": float(np.mean(gaps)),
+        "seed_deviation": math.sqrt(np.mean(variances)),
     }
-    return {name: float(np.mean(np.array(values) < LEVEL)) for name, values in found.items()}
+
+
+def read_template(path: Path = TEMPLATE) -> tuple[list[TableRow], dict[str, Row]]:
+    """Return the rows of a stored table, and each row's definition by its name."""
+    results, _ = read_results(path)
+    return build_table(results, None, "")[0].rows, {row.name: row.row for row in results.rows}
 
 
 def main() -> None:
@@ -82,16 +138,18 @@ def main() -> None:
         "--output", type=Path, metavar="JSON", required=True, help="the file for the results"
     )
     parser.add_argument(
-        "--tables", type=int, default=1000, help="how many to simulate for each case"
+        "--tables",
+        type=int,
+        default=2000,
+        help="how many to simulate for each case; those with sentences, which are slower, get half",
     )
     given = parser.parse_args()
-    rng, rates = np.random.default_rng(0), {}
+    template, rates = read_template(), {}
     for name, case in CASES.items():
-        tables = [findings(simulated_rows(rng, *case)) for _ in range(given.tables)]
-        rates[name] = {key: float(np.mean([x[key] for x in tables])) for key in tables[0]}
-    design = {"shape": SHAPE, "sentences": SENTENCES, "cases": CASES}
-    record = {"synthetic": True, "level": LEVEL, "tables": given.tables, **design, "rates": rates}
-    files.write_json(given.output, record)
+        tables = math.ceil(given.tables / 2) if case.sentences else given.tables
+        rates[name] = case._asdict() | measure(case, tables, *template)
+    design = {"rows": len(template[0]), "sentences": SENTENCES, "level": LEVEL}
+    files.write_json(given.output, {"synthetic": True, **design, "cases": rates})
 
 
 if __name__ == "__main__":

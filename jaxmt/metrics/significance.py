@@ -1,31 +1,38 @@
-"""Statistics over seeds, and tests of whether two rows of a table differ.
+"""Statistics over seeds, and the one model of the scores from which a report makes every claim.
 
-A *row* is one configuration, trained with several seeds. Welch's test allows only for other seeds,
-and the paired bootstrap only for other test sentences. `Difference` allows for both at once:
+A *row* is one configuration, trained with several seeds. Every claim is about a *contrast*: a
+weighted sum of the rows' mean scores, such as one row minus another. `ScoreModel` gives each
+contrast a t-test, whose variance has two parts.
 
-A seed's score varies with the seed, with the test set, and with their interaction. The variance
-over seeds holds the first and the last of these, and a bootstrap over sentences holds the last two.
-So the variance of a difference is their sum, less the interaction that they share. A few seeds may
-agree by chance, so the variance over seeds is scaled by Student's quantile instead of the normal
-one, and never counts for less than the shared part.
+- Other seeds would give other scores. Two or three seeds say little about their own variance, so a
+  row's variance is moved toward that of all rows (Smyth 2004), but never below its own.
+- Other test sentences would give other scores too, which a paired bootstrap measures.
+
+A seed may be lucky on particular sentences. Both parts contain that variance, so it is taken out of
+the second.
 """
 
 import bisect
+import collections
 import dataclasses
+import enum
 import functools
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-LEVEL = 0.05  # the significance level
+LEVEL = 0.05  # the chance of any false finding in a table
 POWER = 0.8  # the chance of finding a true difference, for estimates of the seeds needed
-MAX_SEEDS = 100  # such an estimate goes no higher
+MAX_SEEDS = 100  # Such an estimate goes no higher.
+NARROW = 0.02  # There is "no effect" only if the interval lies within this share of the scores.
+PRIOR_FREEDOM = 4  # All rows' variance counts for at most this many degrees of freedom in one row.
+OUTLIER_LEVEL = 0.001  # A row whose variance is this improbably large is not pooled with the rest.
 # A standard deviation below this share of the scores' size is rounding error, and counts as 0.
 ROUNDING = 1e-10
-# A p-value is sought between these numbers of standard deviations. Beyond them it hardly changes.
-_MIN_Z, _MAX_Z = 1e-6, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,194 +46,265 @@ class SeedSummary:
 
 def summarize(values: Sequence[float]) -> SeedSummary:
     """Return the mean and the standard deviation of a score over seeds, beside its values."""
+    has_spread = len(values) > 1 and all(map(math.isfinite, values))
     return SeedSummary(
         mean=statistics.fmean(values) if values else None,
-        std=statistics.stdev(values) if len(values) > 1 and _are_finite(values) else None,
+        std=statistics.stdev(values) if has_spread else None,
         values=list(values),
     )
 
 
-def _are_finite(values: Sequence[float]) -> bool:
-    return all(map(math.isfinite, values))
+class Verdict(enum.StrEnum):
+    """What the interval of a difference shows."""
+
+    DIFFER = "differ"  # It excludes 0.
+    NO_EFFECT = "no effect"  # It includes 0, and is narrow.
+    UNDECIDED = "undecided"  # It includes 0, and is wide.
+    NOT_TESTED = "not tested"  # There is none, since nothing shows how much the scores vary.
 
 
-@dataclasses.dataclass(frozen=True)
-class WelchTest:
-    """The outcome of Welch's t-test. Whatever the scores do not suffice for is None."""
+class Estimate(Struct, frozen=True, kw_only=True):
+    """A difference in the score, with its 95% interval and its two-sided p-value.
 
-    difference: float | None = None
-    t: float | None = None
-    p: float | None = None
-
-
-def welch_test(row: Sequence[float], baseline: Sequence[float]) -> WelchTest:
-    """Compare two rows' scores by Welch's two-sided t-test. There is a t and a p only if each row
-    has two or more seeds, and the scores of at least one row vary."""
-    if not (row and baseline and _are_finite([*row, *baseline])):
-        return WelchTest()
-    difference = statistics.fmean(row) - statistics.fmean(baseline)
-    if min(len(row), len(baseline)) < 2 or len(set(row)) == len(set(baseline)) == 1:
-        return WelchTest(difference)
-
-    # `scipy.stats.ttest_ind` gives the same result, but takes a second to import.
-    from scipy.special import stdtr
-
-    # These are the variances of the two means.
-    first, second = (np.square(statistics.stdev(x)) / len(x) for x in (row, baseline))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        t = difference / np.sqrt(first + second)
-        freedom = (first + second) ** 2 / (
-            first**2 / (len(row) - 1) + second**2 / (len(baseline) - 1)
-        )
-    p = 2 * stdtr(1 if np.isnan(freedom) else freedom, -abs(t))
-    return WelchTest(difference, float(t), float(p))
-
-
-@dataclasses.dataclass(frozen=True)
-class BootstrapTest:
-    """The 95% interval of a difference over resampled test sets, and the two-sided p-value."""
-
-    low: float
-    high: float
-    p: float
-
-
-def paired_bootstrap_test(difference: float, resampled: np.ndarray) -> BootstrapTest:
-    """Test an observed `difference`, given the same difference on each resample of the test set.
-
-    The p-value is how often a resample lands as far from the resamples' mean as the observed
-    difference is from 0.
-    """
-    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
-    as_far = int(np.sum(abs(resampled - resampled.mean()) >= abs(difference)))
-    return BootstrapTest(low, high, p=(1 + as_far) / (1 + len(resampled)))
-
-
-class Sample:
-    """A row's score at each seed and, optionally, on resampled test sets as [resample, seed]."""
-
-    def __init__(self, values: Sequence[float], resampled: np.ndarray | None = None) -> None:
-        self.values, self.resampled = np.array(values, float), resampled
-        self.seeds, self.mean = len(values), float(np.mean(values))
-
-    @functools.cached_property
-    def variance(self) -> float:
-        """The sample variance of the score over seeds."""
-        return float(self.values.var(ddof=1))
-
-    @functools.cached_property
-    def shared_variance(self) -> float:
-        """The variance of the interaction of seeds with test sentences, or 0 without resamples.
-        Both the variance over seeds and a bootstrap over sentences include it."""
-        if self.resampled is None:
-            return 0.0
-        return float((self.resampled - self.resampled.mean(axis=0)).var(axis=1, ddof=1).mean())
-
-    @functools.cached_property
-    def resampled_mean(self) -> np.ndarray | None:
-        """The mean score over seeds on each resampled test set, or None if there are none."""
-        return None if self.resampled is None else self.resampled.mean(axis=1)
-
-    def minus(self, other: "Sample") -> "Sample":
-        """Return the differences from another row's scores, seed by seed."""
-        resampled = None
-        if self.resampled is not None and other.resampled is not None:
-            resampled = self.resampled - other.resampled
-        return Sample((self.values - other.values).tolist(), resampled)
-
-
-@dataclasses.dataclass(frozen=True)
-class DifferenceTest:
-    """A difference of two rows' means, with its 95% interval and its two-sided p-value.
-
-    Both are None if a row has only one seed or if nothing varies, except that equal rows that do
-    not vary have a p-value of 1.
+    Both are corrected for the number of comparisons, so the interval excludes 0 exactly if the
+    p-value is below `LEVEL`.
     """
 
     difference: float
     low: float | None = None
     high: float | None = None
-    p: float | None = None
+    p_adjusted: float | None = None
+    verdict: Verdict = Verdict.NOT_TESTED
+    # If it is undecided, the seeds per row that would decide it. None if more seeds would not.
+    seeds_needed: int | None = None
 
 
-class Difference:
-    """The first row's mean minus the second's, tested over seeds and test sentences at once.
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """One row's scores, as the model takes them."""
 
-    Rows are `paired` if they decode with the same trained runs, and are then compared seed by seed.
-    A test needs two or more seeds in each row.
+    by_seed: Mapping[int, float]
+    resampled: np.ndarray | None = None  # on bootstrap resamples of a test set: [resample, seed]
+    # Rows with equal `runs` decode with the same trained models. None means models of its own.
+    runs: Hashable = None
+    is_fixed: bool = False  # No seed changes the score, as for an outside system.
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        return np.array(list(self.by_seed.values()), float)
+
+    @functools.cached_property
+    def mean(self) -> float:
+        return statistics.fmean(self.by_seed.values())
+
+    @functools.cached_property
+    def resampled_mean(self) -> np.ndarray | None:
+        """The mean over seeds on each resample."""
+        return None if self.resampled is None else self.resampled.mean(axis=1)
+
+
+class _Variance(NamedTuple):
+    """An estimate of a variance, with its degrees of freedom."""
+
+    value: float
+    freedom: float
+
+
+class _SeedTerm(NamedTuple):
+    """The variance that the seeds of one set of trained models give to a contrast."""
+
+    variance: float
+    shared: float  # the part of it that resampling the sentences shows too
+    seeds: int
+    prior_freedom: float  # the degrees of freedom that it borrows from other rows
+
+
+class ScoreModel:
+    """The scores of rows that were tested on the same sentences, and the test of any contrast.
+
+    `comparisons` is the number of contrasts that claims may be chosen from, for Bonferroni's
+    correction. `sentences` is the size of the test set. Its variation is counted only in contrasts
+    whose rows all have resamples.
     """
 
-    def __init__(self, first: Sample, second: Sample, paired: bool = False) -> None:
-        self.value = first.mean - second.mean
-        self._samples = [first.minus(second)] if paired else [first, second]
-        self.is_testable = min(first.seeds, second.seeds) > 1
-        self._rounding = ROUNDING * max(abs(first.mean), abs(second.mean))
-        self._sentence_variance = 0.0
-        if self.is_testable and not (first.resampled_mean is None or second.resampled_mean is None):
-            total = float((first.resampled_mean - second.resampled_mean).var(ddof=1))
-            shared = sum(sample.shared_variance / sample.seeds for sample in self._samples)
-            self._sentence_variance = max(0, total - shared)
+    def __init__(self, samples: Sequence[Sample], comparisons: int, sentences: int = 0) -> None:
+        self._samples, self._comparisons, self._sentences = samples, comparisons, sentences
+        self._runs = [
+            index if sample.runs is None else ("shared", sample.runs)
+            for index, sample in enumerate(samples)
+        ]
+        seeded = [index for index, sample in enumerate(samples) if not sample.is_fixed]
+        between, within = [], []
+        for members in self._by_runs(seeded):
+            most_seeds = max((samples[index].by_seed.keys() for index in members), key=len)
+            complete = (samples[i] for i in members if samples[i].by_seed.keys() == most_seeds)
+            scores = np.array([sample.values for sample in complete])  # [row, seed]
+            if freedom := scores.shape[1] - 1:
+                between.append(_Variance(float(scores.var(axis=1, ddof=1).mean()), freedom))
+            if freedom := freedom * (len(scores) - 1):
+                centred = scores - scores.mean(axis=0)
+                squares = np.square(centred - centred.mean(axis=1, keepdims=True)).sum()
+                within.append(_Variance(float(squares / freedom), freedom))
+        self._trained_rows = len(self._by_runs(seeded))
+        # This is how much a score varies between seeds, and how much of that remains between rows
+        # that decode with the same models.
+        self._between = _pooled(between)
+        self._within = _pooled(within) if within else self._between
+        self._total_freedom = sum(variance.freedom for variance in between + within)
+        self._terms: dict[tuple[tuple[int, float], ...], _SeedTerm] = {}
 
-    def _margin(self, z: float, seeds: int | None = None) -> float:
-        """Return the half-width of the confidence interval that has the coverage of ±z under a
-        normal distribution. With `seeds`, suppose that each row had that many."""
-        from scipy.special import ndtr, stdtrit
+    def estimate(self, weights: Mapping[int, float]) -> Estimate:
+        """Test the sum of the rows' means times these `weights`, which are by the rows' indices."""
+        # `scipy.stats` has the same functions, but takes a second to import.
+        from scipy.special import stdtr, stdtrit
 
-        sizes = [(sample, seeds or sample.seeds) for sample in self._samples]
-        seed_variance = sum(sample.variance / n for sample, n in sizes)
-        t = 0.0
-        if math.sqrt(seed_variance) > self._rounding:
-            freedom = 1 / sum(  # by Welch and Satterthwaite's formula
-                (sample.variance / n / seed_variance) ** 2 / (n - 1) for sample, n in sizes
+        samples = [self._samples[index] for index in weights]
+        difference = math.fsum(x.mean * w for x, w in zip(samples, weights.values(), strict=True))
+        seeded = [index for index in weights if not self._samples[index].is_fixed]
+        over_sentences = self._bootstrap_variance(weights)
+        is_testable = self._between.freedom > 0 if seeded else over_sentences is not None
+        if not is_testable:
+            return Estimate(difference=difference)
+        terms = [
+            self._seed_term(tuple((index, weights[index]) for index in members))
+            for members in self._by_runs(seeded)
+        ]
+        if over_sentences is None:
+            terms = [term._replace(shared=0.0) for term in terms]
+        of_sentences = max(0.0, (over_sentences or 0) - sum(term.shared for term in terms))
+        variance, freedom = self._combined(terms, of_sentences, self._total_freedom)
+        error, size = math.sqrt(variance), max(abs(sample.mean) for sample in samples)
+        if error <= ROUNDING * size:
+            if abs(difference) > ROUNDING * size:
+                return Estimate(difference=difference)
+            return Estimate(
+                difference=0.0, low=0.0, high=0.0, p_adjusted=1.0, verdict=Verdict.NO_EFFECT
             )
-            t = stdtrit(freedom, ndtr(-z))
-        shared = sum(sample.shared_variance / n for sample, n in sizes)
-        return math.sqrt(max(t**2 * seed_variance, z**2 * shared) + z**2 * self._sentence_variance)
 
-    def significance(self) -> DifferenceTest:
-        """Return the 95% interval and the p-value, which is the level at which the interval just
-        reaches 0."""
-        from scipy.special import ndtri
+        margin = -float(stdtrit(freedom, LEVEL / 2 / self._comparisons)) * error
+        p = 2 * float(stdtr(freedom, -abs(difference) / error))
+        verdict, seeds_needed = Verdict.DIFFER, None
+        if abs(difference) <= margin:
+            verdict = Verdict.NO_EFFECT
+            if abs(difference) + margin > NARROW * size:
+                verdict = Verdict.UNDECIDED
+                seeds_needed = self._seeds_needed(difference, terms, of_sentences)
+        return Estimate(
+            difference=difference,
+            low=difference - margin,
+            high=difference + margin,
+            p_adjusted=min(1.0, p * self._comparisons),
+            verdict=verdict,
+            seeds_needed=seeds_needed,
+        )
 
-        margin = self._margin(ndtri(1 - LEVEL / 2)) if self.is_testable else 0
-        if not margin:
-            are_equal = self.is_testable and abs(self.value) <= self._rounding
-            return DifferenceTest(self.value, p=1.0 if are_equal else None)
-        p = solve_p_value(lambda z: abs(self.value) - self._margin(z))
-        return DifferenceTest(self.value, self.value - margin, self.value + margin, p)
+    def _by_runs(self, indices: Sequence[int]) -> list[list[int]]:
+        """Group these rows by the trained models that they decode with."""
+        groups = collections.defaultdict(list)
+        for index in indices:
+            groups[self._runs[index]].append(index)
+        return list(groups.values())
 
-    def seeds_needed(self, level: float) -> int | None:
-        """Return how many seeds per row would be needed to find a true difference of this size at
-        the significance `level`, with probability `POWER`. Return None if over `MAX_SEEDS`."""
-        from scipy.special import ndtri
+    def _bootstrap_variance(self, weights: Mapping[int, float]) -> float | None:
+        """Return a contrast's variance over resampled test sets, or None if a row has none."""
+        resampled = np.zeros(1)
+        for index, weight in weights.items():
+            if (means := self._samples[index].resampled_mean) is None or self._sentences < 2:
+                return None
+            resampled = resampled + weight * means
+        # The bootstrap underestimates a variance by the factor (n - 1) / n.
+        return float(resampled.var(ddof=1)) * self._sentences / (self._sentences - 1)
 
-        quantiles = ndtri([1 - level / 2, POWER])
+    def _seed_term(self, weights: tuple[tuple[int, float], ...]) -> _SeedTerm:
+        """Return the variance over seeds of a weighted sum of rows that share their trained models.
+
+        Such rows are summed seed by seed, so what a seed adds to all of them cancels in a
+        difference. Usually there is just one row.
+        """
+        if weights in self._terms:
+            return self._terms[weights]
+        rows = [(self._samples[index], weight) for index, weight in weights]
+        per_seed = collections.defaultdict[int, float](float)  # the weight of each seed's models
+        for sample, weight in rows:
+            for seed in sample.by_seed:
+                per_seed[seed] += weight / len(sample.by_seed)
+        common = sum(weight**2 for weight in per_seed.values())
+        separate = sum(weight**2 / len(sample.by_seed) for sample, weight in rows)
+        parts = [
+            _Variance(common * self._between.value, self._between.freedom),
+            _Variance(max(0, separate - common) * self._within.value, self._within.freedom),
+        ]
+        variance = sum(part.value for part in parts)
+        prior_freedom = min(PRIOR_FREEDOM, max(parts, key=lambda part: part.value).freedom)
+
+        seeds, shared = min(len(sample.by_seed) for sample, _ in rows), 0.0
+        if seeds > 1 and seeds == len(per_seed):
+            own = float(np.var(sum(w * x.values for x, w in rows), ddof=1)) / seeds
+            shrunken = (prior_freedom * variance + (seeds - 1) * own) / (prior_freedom + seeds - 1)
+            variance = max(own, shrunken)
+            resampled = [w * x.resampled for x, w in rows if x.resampled is not None]
+            if len(resampled) == len(rows):
+                total = np.sum(resampled, axis=0)
+                shared = float((total - total.mean(axis=0)).var(axis=1, ddof=1).mean()) / seeds
+        self._terms[weights] = _SeedTerm(variance, shared, seeds, prior_freedom)
+        return self._terms[weights]
+
+    def _combined(
+        self, terms: Sequence[_SeedTerm], of_sentences: float, most_freedom: float
+    ) -> _Variance:
+        """Return a contrast's whole variance. The rows' terms borrow from each other, so together
+        they have no more degrees of freedom than `most_freedom`, which is that of all seeds."""
+        of_seeds = _sum([_Variance(x.variance, x.prior_freedom + x.seeds - 1) for x in terms])
+        # A few seeds may agree by chance more closely than their sentences allow.
+        floored = max(of_seeds.value, sum(term.shared for term in terms))
+        seeds = _Variance(floored, min(of_seeds.freedom, most_freedom))
+        return _sum([seeds, _Variance(of_sentences, self._sentences - 1)])
+
+    def _seeds_needed(
+        self, difference: float, terms: Sequence[_SeedTerm], of_sentences: float
+    ) -> int | None:
+        """Return how many seeds per row would find a true `difference` with probability `POWER`,
+        or None if `MAX_SEEDS` would not."""
+        from scipy.special import stdtrit
 
         def suffice(seeds: int) -> bool:
-            return abs(self.value) > sum(self._margin(z, seeds) for z in quantiles)
+            scaled = [
+                _SeedTerm(variance * had / seeds, shared * had / seeds, seeds, prior_freedom)
+                for variance, shared, had, prior_freedom in terms
+            ]
+            variance, freedom = self._combined(
+                scaled, of_sentences, self._trained_rows * (seeds - 1)
+            )
+            errors = stdtrit(freedom, POWER) - stdtrit(freedom, LEVEL / 2 / self._comparisons)
+            return abs(difference) > errors * math.sqrt(variance)
 
-        counts = range(min(sample.seeds for sample in self._samples) + 1, MAX_SEEDS + 1)
-        index = bisect.bisect_left(counts, True, key=suffice)
-        return counts[index] if index < len(counts) else None
-
-
-def solve_p_value(excess: Callable[[float], float]) -> float:
-    """Return the two-sided p-value of an effect, by widening its confidence region until that holds
-    0. `excess(z)` must be positive while 0 is outside the region with the coverage of ±z."""
-    from scipy.optimize import brentq
-    from scipy.special import ndtr
-
-    if excess(_MIN_Z) <= 0:
-        return 1.0
-    z = brentq(excess, _MIN_Z, _MAX_Z) if excess(_MAX_Z) < 0 else _MAX_Z
-    return float(2 * ndtr(-z))
+        counts = range(min((term.seeds for term in terms), default=MAX_SEEDS) + 1, MAX_SEEDS + 1)
+        if not counts or not suffice(MAX_SEEDS):
+            return None
+        return counts[bisect.bisect_left(counts, True, key=suffice)]
 
 
-def holm(values: Sequence[float | None]) -> list[float | None]:
-    """Return Holm's adjusted p-values, which bound the chance of any false finding among them."""
-    ranked = sorted((p, index) for index, p in enumerate(values) if p is not None)
-    adjusted: list[float | None] = [None] * len(values)
-    largest = 0.0
-    for rank, (p, index) in enumerate(ranked):
-        adjusted[index] = largest = max(largest, min(1.0, (len(ranked) - rank) * p))
-    return adjusted
+def _sum(parts: Sequence[_Variance]) -> _Variance:
+    """Return the sum of independent variances, with Satterthwaite's degrees of freedom."""
+    if not (total := sum(part.value for part in parts)):
+        return _Variance(0.0, math.inf)
+    shares = sum((part.value / total) ** 2 / part.freedom for part in parts if part.value)
+    return _Variance(total, 1 / shares if shares else math.inf)
+
+
+def _pooled(variances: Sequence[_Variance]) -> _Variance:
+    """Return the mean of the rows' variances, weighted by their degrees of freedom.
+
+    Rows that vary far more than the others, as when one seed did not learn, are left out. They
+    would otherwise make every comparison undecided. The steadier half of the rows is always kept.
+    """
+    from scipy.special import fdtri
+
+    squares = freedom = 0.0
+    for rank, variance in enumerate(sorted(variances)):
+        if rank >= len(variances) / 2:
+            limit = fdtri(variance.freedom, freedom, 1 - OUTLIER_LEVEL) * squares / freedom
+            if variance.value > limit > 0:
+                break
+        squares, freedom = squares + variance.value * variance.freedom, freedom + variance.freedom
+    return _Variance(squares / freedom if freedom else 0.0, freedom)

@@ -59,7 +59,8 @@ def build_table(
     """
     by_name = {row.name: row for row in results.rows}
     planned = {name: row.row for name, row in by_name.items()}
-    definitions = list(planned.values())
+    # An outside system has no settings of its own, so these are only of the trained rows.
+    definitions = [row.row for row in results.rows if not row.is_outside] or [results.rows[0].row]
     task = _report_task(definitions[0].config)
     select = selection.selection_in_force(select, results.choices.select, definitions)
     baseline = _baseline_in_force(baseline, results)
@@ -69,7 +70,8 @@ def build_table(
     rows = selection.best_of_each_group(every_row, select) if select else every_row
     reported = {row.name for row in rows}
     changed_inputs = _changed_inputs(results.rows)
-    uncontrolled = _uncontrolled_settings(definitions, every_row, task) | changed_inputs.keys()
+    trained = [row for row in every_row if not row.outside]
+    uncontrolled = _uncontrolled_settings(definitions, trained, task) | changed_inputs.keys()
 
     has_only_dev = any(row.seeds for row in rows) and not any(row.test_set for row in rows)
     split: SplitName = "dev" if has_only_dev else "test"
@@ -80,12 +82,17 @@ def build_table(
     }
     of_bleu = breakdowns if task is TaskKind.TRANSLATION else {}
     metric, label = _compared_score(task, rows)
+    if not (metric == "word_perplexity" and selection.unfair_selection("perplexity", definitions)):
+        rows = selection.with_choices_marked(rows, metric)
+    shown = [by_name[row.name] for row in rows if not row.outside]
+    handicaps = caveats.handicaps([row.row for row in shown])
+    rows = [replace(row, handicap=handicaps.get(row.name)) for row in rows]
     tests = significance.analyse(
         rows,
         split,
         metric,
         baseline=baseline,
-        breakdowns=of_bleu,
+        breakdowns=breakdowns,
         planned=planned,
         uncontrolled=uncontrolled,
         changed_inputs=changed_inputs,
@@ -99,10 +106,10 @@ def build_table(
             by_length=of_bleu[row.name].by_length() if has_lengths else [],
             versus_baseline=tests.versus_baseline.get(row.name),
             standing=tests.standings.get(row.name),
+            leads=row.name in tests.leaders,
             compared_in=tests.group_number(row.name),
         )
 
-    shown = [by_name[row.name] for row in rows]
     table = Table(
         format_version=FORMAT_VERSION,
         name=results.plan.name,
@@ -119,13 +126,13 @@ def build_table(
         + caveats.comparability_warnings(tests.groups, label),
         rows=[completed(row) for row in rows],
         rejected=[
-            RejectedRow(x.name, x.failures, x.dev) for x in every_row if x.name not in reported
+            RejectedRow(row.name, row.group, row.grid, row.failures, row.dev)
+            for row in every_row
+            if row.name not in reported
         ],
         shared_settings=shared,
         uncontrolled_settings=sorted(uncontrolled),
-        compared=Compared(
-            metric, label, ["seeds", "sentences"] if tests.resamples_sentences else ["seeds"]
-        ),
+        compared=Compared(metric, label, tests.over, tests.comparisons),
         pairs=tests.pairs,
         factors=tests.factors,
         pivots=tests.pivots,
@@ -144,8 +151,12 @@ def _report_task(settings: Flat) -> TaskKind:
 
 
 def _compared_score(task: TaskKind, rows: Sequence[TableRow]) -> tuple[str, str]:
-    """Return the key and the label of the score that the statistics are about."""
-    if task is TaskKind.TRANSLATION:
+    """Return the key and the label of the score that the statistics are about: the first that was
+    added to the report, or else the task's own, which a plugin's metric replaces."""
+    if added := distinct(name for row in rows for name in row.added_signatures or ()):
+        return added[0], applications.label(added[0])
+    metrics = {row.metric for row in rows}
+    if task is TaskKind.TRANSLATION and (None in metrics or len(metrics) > 1):
         return "bleu", "BLEU"
     if task is TaskKind.LANGUAGE_MODEL:
         unit = unit_name(rows)
@@ -234,10 +245,11 @@ def _summarize_row(row_results: RowResults, task: TaskKind, shared: Flat) -> Tab
     # The seeds agree in their provenance, so the first one speaks for all about what was scored.
     first = results[0] if results else None
     data = {name: x.data for name, x in first.splits.items() if name != "longer"} if first else {}
-    if finished:
+    if finished and not row_results.is_outside:
         data["train"] = finished[0].manifest.data["train"]
     scored = scores_on("test") or scores_on("dev")
     first_scored = scored[0] if scored else None
+    added = first_scored.added if first_scored else {}
     unit = (first_scored.unit if first_scored else None) or "word"
     signatures = distinct(scores.signature for scores in scored)
     logged = [line for seed in finished for line in seed.metrics]
@@ -248,12 +260,17 @@ def _summarize_row(row_results: RowResults, task: TaskKind, shared: Flat) -> Tab
         x for seed in finished for x in (*seed.manifest.parts.items(), *seed.result.parts.items())
     }
 
+    settings = {key: x for key, x in portable(row.config).items() if key not in shared}
+    if row_results.is_outside:  # Only these say anything about it: how its text was scored.
+        settings = {key: x for key, x in settings.items() if key in significance.TOKENISING_KEYS}
+
     return TableRow(
         name=row.name,
         group=row.group,
         reuses=row.reuses,
         grid=portable(row.grid),
-        settings={key: x for key, x in portable(row.config).items() if key not in shared},
+        settings=settings,
+        outside=row_results.is_outside,
         seeds=numbers,
         failed=[seed.number for seed in unfinished if seed.failure],
         pending=[seed.number for seed in unfinished if not seed.failure],
@@ -281,6 +298,7 @@ def _summarize_row(row_results: RowResults, task: TaskKind, shared: Flat) -> Tab
         tokens_per_word=_mean(result.tokens_per_word for result in results),
         sentences_per_second=_mean(result.evaluation.sentences_per_second for result in results),
         parameters=first.parameters if first else None,
+        training_flops=None if row.reuses else _mean(map(_training_flops, finished)),
         trained_parameters=first.trained_parameters if first else None,
         test_set=data["test"].name if "test" in data else None,
         test_lines=data["test"].lines if "test" in data else None,
@@ -291,6 +309,8 @@ def _summarize_row(row_results: RowResults, task: TaskKind, shared: Flat) -> Tab
         chrf_signature=first_scored.chrf_signature if first_scored else None,
         chrf_plus_signature=first_scored.chrf_plus_signature if first_scored else None,
         ter_signature=first_scored.ter_signature if first_scored else None,
+        added_signatures={name: score.signature for name, score in added.items()} or None,
+        added_costs=[name for name, score in added.items() if score.lower_is_better] or None,
         unit=unit,
         frequency_unit=(first_scored.frequency_unit if first_scored else None) or unit,
         normalization=distinct(name for scores in scored for name in scores.normalization or ()),
@@ -317,6 +337,12 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return statistics.fmean(known) if known else None
 
 
+def _training_flops(seed: FinishedSeed) -> float | None:
+    """Estimate the operations of a trial's training, as 6 per parameter and target token."""
+    tokens = sum(line.get("target_tokens", 0) for line in seed.metrics)
+    return 6.0 * (seed.result.parameters or 0) * tokens or None
+
+
 def _judge_convergence(seed: FinishedSeed, row: Row) -> convergence.Convergence:
     """Judge a trial from its metrics, so that runs of every release are judged by the same rule."""
     dev = seed.result.dev.to_json() if seed.result.dev else {}
@@ -330,7 +356,7 @@ def _summarize_split(seeds: Sequence[SplitScores], has_metric: bool) -> SplitSum
         return summarize([value for value in values if value is not None])
 
     chrf_plus, ter = summary(x.chrf_plus for x in seeds), summary(x.ter for x in seeds)
-    scores = _summarize_metric(seeds)
+    scores, added = _summarize_metric(seeds), seeds[0].added if seeds else {}
     return SplitSummary(
         perplexity=summary(x.perplexity for x in seeds),
         bleu=summary(x.bleu for x in seeds),
@@ -344,6 +370,7 @@ def _summarize_split(seeds: Sequence[SplitScores], has_metric: bool) -> SplitSum
         ter=ter if ter.values else None,
         score=next(iter(scores.values()), NO_SCORES) if has_metric else None,
         scores=scores if has_metric else None,
+        added={name: summary(x.added[name].value for x in seeds) for name in added} or None,
     )
 
 

@@ -3,19 +3,21 @@
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 
+from jaxmt.config.active_settings import has_effect
 from jaxmt.metrics import convergence
 from jaxmt.metrics.tables import WARNING
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.reports.checked_rows import RowResults
 from jaxmt.reports.findings import in_words
 from jaxmt.reports.significance import TOKENISING_KEYS, bleu_methods
-from jaxmt.reports.table import Search, Table, TableRow, position_in_range
+from jaxmt.reports.table import Search, Table, TableRow, distinct, position_in_range
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
 from jaxmt.store.manifest import different_software
-from jaxmt.store.sweep_folder import SearchStatus
+from jaxmt.store.sweep_folder import Row, SearchStatus
 
 # These warnings are about the whole table, and are in no row's list.
 TABLE_KINDS = (
+    NoticeKind.HANDICAP,
     NoticeKind.MIXED_SCORES,
     NoticeKind.MIXED_ROWS,
     NoticeKind.UNEQUAL_TUNING,
@@ -101,15 +103,35 @@ def merge_warnings(by_row: Mapping[str, Iterable[Notice]], everyone: Sequence[st
     ]
 
 
+def handicaps(rows: Sequence[Row]) -> dict[str, str]:
+    """Return a clause on each row that a setting holds back against the others, by the row's name.
+
+    One such setting is known. The general attention score can learn to undo a division by √size,
+    and the dot score, which has no weights, cannot.
+    """
+    score, scale = "model.attention.score", "model.attention.scale"
+    attending = [row for row in rows if has_effect(score, row.config)]
+    if all(row.config[score] == "dot" for row in attending):
+        return {}
+    return {
+        row.name: f"{scale}=True handicaps the dot score, which cannot learn to undo it"
+        for row in attending
+        if row.config[score] == "dot" and row.config[scale] is True
+    }
+
+
 def table_warnings(
     rows: Sequence[TableRow], results: Iterable[RowResults], compares_bleu: bool
 ) -> list[Notice]:
     """Return the rows' warnings, and those about how the rows differ from each other.
 
-    `results` are those of the same rows.
+    `results` are those of the same rows, without the outside systems.
     """
     everyone = [row.name for row in rows if row.seeds] or [row.name for row in rows]
     notices = merge_warnings({row.name: row.warnings for row in rows}, everyone)
+    for cause in distinct(row.handicap for row in rows):
+        names = in_words([row.name for row in rows if row.handicap == cause])
+        notices.append(Notice(NoticeKind.HANDICAP, f"The table is unfair to {names}: {cause}."))
     finished = [row for row in results if row.finished]
     if any(row.tuning != finished[0].tuning for row in finished):  # as joined sweeps may be
         message = "The rows were not tuned alike, so a difference may come from the tuning."
@@ -187,7 +209,7 @@ def _notes_on_trials(row: TableRow) -> list[str]:
 def _notes_on_precision(table: Table) -> list[str]:
     """Return notes on runs whose precision differed by device, or from train.precision."""
     used_by_setting = collections.defaultdict(set)
-    for row in table.rows:
+    for row in (row for row in table.rows if not row.outside):
         used_by_setting[table.all_settings(row)["train.precision"]].update(row.products)
     return [
         f"With train.precision={asked}, the matrix multiplications were in "

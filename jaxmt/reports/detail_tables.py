@@ -3,18 +3,13 @@
 import collections
 from collections.abc import Sequence
 
-from jaxmt.metrics.sentence_bleu import RESAMPLES
-from jaxmt.metrics.significance import POWER
 from jaxmt.metrics.tables import NOTHING, TextTable, interval, number, p_value, table_from_columns
 from jaxmt.reports import findings
-from jaxmt.reports.significance import is_significant
 from jaxmt.reports.table import (
     LengthBucket,
-    Pair,
     Pivot,
     Search,
     SearchTrialSummary,
-    Standing,
     Table,
     TableRow,
     distinct,
@@ -46,15 +41,6 @@ def analysis_tables(table: Table, brief: bool = False) -> dict[str, TextTable]:
 # Statistics.
 
 
-def _scope_of_tests(table: Table) -> str:
-    """Say which sources of variation the tests allow for."""
-    if all(len(row.seeds) < 2 for row in table.rows):
-        return "A test needs at least two seeds per row."
-    if "sentences" in table.compared.over:
-        return "Tests and intervals allow for other seeds and other sentences at once."
-    return "Tests and intervals allow for other seeds, but not for other sentences."
-
-
 def _factors_table(table: Table) -> TextTable:
     """Return a line for each varied setting, with its best and worst value and their test."""
     factors, style = table.factors, findings.number_style(table)
@@ -70,14 +56,8 @@ def _factors_table(table: Table) -> TextTable:
     notes = [
         "Each setting is judged on the largest block of rows that has every combination of its "
         "values with those of other settings. Share: how much of the variance of those rows' "
-        f"scores the setting explains. {_scope_of_tests(table)}"
+        "scores the setting explains."
     ]
-    if any(factor.p is not None for factor in factors):
-        notes.append(
-            "A setting's test assumes that all its rows vary alike between seeds. A pair's test "
-            "does not, so use that to compare two particular rows. The interval is not corrected "
-            "for picking the best and the worst of several values."
-        )
     settings_by_rows = collections.defaultdict(list)
     for factor in factors:
         is_short = len(factor.rows) <= MOST_PAIRED_ROWS
@@ -98,73 +78,29 @@ def _pivot_table(table: Table, pivot: Pivot) -> TextTable:
         for level, means in zip(down, pivot.means, strict=True)
     ]
     note = f"Their interaction explains {number(pivot.share, '.0%')} of the variance"
-    note += "." if pivot.p is None else f" (corrected p: {p_value(pivot.p_adjusted)})."
+    note += f". {findings.describe_pivot(table, pivot)}"
     title = f"Mean {table.compared.label}: {first} × {second}"
     return TextTable(title, [first, *map(str, across)], cells, [note])
 
 
 def _pairs_table(table: Table) -> TextTable:
     """Return every tested pair or, for a large table, only the pairs with a best row."""
-    bests = {row.name for row in table.rows if row.standing is Standing.BEST}
+    bests = {row.name for row in table.leaders}
     shows_all, style = len(table.rows) <= MOST_PAIRED_ROWS, findings.number_style(table)
-    tested = [pair for pair in table.pairs if pair.p is not None]
+    tested = [pair for pair in table.pairs if pair.p_adjusted is not None]
     pairs = [pair for pair in tested if shows_all or bests.intersection(pair.rows)]
-
-    def verdict(pair: Pair) -> str:
-        if is_significant(pair.p_adjusted):
-            return "differ"
-        return f"needs {findings.seeds_needed(pair)} seeds"
 
     columns = {
         "Row": [pair.rows[0] for pair in pairs],
         "Minus": [pair.rows[1] for pair in pairs],
         f"Δ {table.compared.label}": [f"{pair.difference:+{style}}" for pair in pairs],
         "95% interval": [interval(pair.low, pair.high, style) for pair in pairs],
-        "p": [p_value(pair.p) for pair in pairs],
         "p, corrected": [p_value(pair.p_adjusted) for pair in pairs],
-        "Verdict": [verdict(pair) for pair in pairs],
+        "Verdict": [findings.verdict_in_words(table, pair) for pair in pairs],
     }
-    note = (
-        f"{_scope_of_tests(table)} The corrected p is by Holm's method, and the intervals are not "
-        "corrected. Where a pair is undecided, the verdict gives the seeds per row that would be "
-        f"needed to detect a true difference of this size {POWER:.0%} of the time."
-    )
+    note = " ".join(findings.describe_method(table))
     title = "Every pair" if shows_all else "The best row against each other row"
     return table_from_columns(title, columns, [note])
-
-
-def baseline_table(table: Table) -> TextTable:
-    """Return each row's difference in BLEU from the baseline, tested over sentences and seeds."""
-    tests = {row.name: row.versus_baseline for row in table.finished_rows if row.versus_baseline}
-    bootstraps = [test.bootstrap for test in tests.values()]
-    columns = {
-        "Row": list(tests),
-        "Baseline": [test.row for test in tests.values()],
-        "Δ BLEU": [number((x.bootstrap or x.bleu).difference, "+.2f") for x in tests.values()],
-        "95% over sentences": [
-            interval(x.low, x.high, ".2f") if x else NOTHING for x in bootstraps
-        ],
-        "p over sentences": [p_value(x.p) if x else NOTHING for x in bootstraps],
-        "p over seeds": [p_value(test.bleu.p) for test in tests.values()],
-    }
-    notes = []
-    if any(bootstraps):
-        notes.append(
-            f"Over sentences: a paired bootstrap of the seeds' mean BLEU on {RESAMPLES:,} "
-            f"resamples of the {table.split} set. It asks whether other sentences would show "
-            "the difference between these trained models."
-        )
-    is_tested_over_seeds = any(test.bleu.p is not None for test in tests.values())
-    if is_tested_over_seeds:
-        notes.append("Over seeds: Welch's t-test. It asks whether other seeds would show it.")
-    elif table.split == "test":
-        notes.append(
-            "Nothing here says whether other seeds would show the difference, since that takes at "
-            "least two seeds per row."
-        )
-    if is_tested_over_seeds or any(bootstraps):
-        notes.append("Each p is two-sided, and is not corrected for the number of rows.")
-    return table_from_columns("Is the difference real?", columns, notes)
 
 
 # Tuning.

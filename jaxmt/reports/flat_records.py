@@ -9,7 +9,7 @@ from typing import TypeAlias
 from jaxmt.config.schema import TaskKind
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.data.corpora.agreement import DISTANCES
-from jaxmt.metrics.significance import SeedSummary, WelchTest
+from jaxmt.metrics.significance import SeedSummary
 from jaxmt.metrics.translation import LABELS, signature_key
 from jaxmt.metrics.word_frequency import BUCKETS
 from jaxmt.reports.caveats import TABLE_KINDS
@@ -83,11 +83,6 @@ def _summary_columns(
     return record
 
 
-def _test_columns(name: str, test: WelchTest | None) -> FlatRecord:
-    """Return the columns NAME_difference and NAME_p of a test against the baseline."""
-    return {f"{name}_difference": test and test.difference, f"{name}_p": test and test.p}
-
-
 def _row_record(table: Table, row: TableRow) -> FlatRecord:
     """Return the row's line of report.csv, by the names of its columns."""
     record = _common_columns(row)
@@ -105,8 +100,6 @@ def _row_record(table: Table, row: TableRow) -> FlatRecord:
             scores |= {key: x for key, x in test.built_in_scores().items() if key in LABELS}
         record |= _summary_columns(f"{TEST_PREFIX}{name}_", scores, scores)
     record |= {"unit": row.unit, "frequency_unit": row.frequency_unit}
-    versus = row.versus_baseline
-    record |= _test_columns("word_perplexity", versus.perplexity if versus else None)
     record |= {"standing": row.standing, "converged": row.convergence["converged"]}
     record |= {f"tuned_{key}": value for key, value in row.tuned.items()}
     about_table = [notice for notice in table.warnings if notice.kind in TABLE_KINDS]
@@ -136,15 +129,10 @@ def _common_columns(row: TableRow) -> FlatRecord:
 
     versus = row.versus_baseline
     record["baseline"] = versus and versus.row
-    # The column "perplexity" is per token, so its test is too.
-    tests = (versus.token_perplexity, versus.bleu, versus.bleu_replaced) if versus else [None] * 3
-    for name, test in zip(("perplexity", "bleu", "bleu_replaced"), tests, strict=True):
-        record |= _test_columns(name, test)
+    for name in "difference", "low", "high", "p_adjusted":
+        record[name] = versus and getattr(versus, name)
+    for name in "perplexity", "bleu", "bleu_replaced":
         record[f"paper_{name}"] = row.published.get(name)
-    bootstrap = versus.bootstrap if versus else None
-    record["bleu_bootstrap_low"] = bootstrap and bootstrap.low
-    record["bleu_bootstrap_high"] = bootstrap and bootstrap.high
-    record["bleu_bootstrap_p"] = bootstrap and bootstrap.p
     return record
 
 
@@ -160,5 +148,4 @@ def _task_columns(table: Table, row: TableRow) -> FlatRecord:
         for prefix, scores in ("", row.scores), ("dev_", row.dev.scores), ("longer_", row.longer):
             if scores is not None:
                 record |= _summary_columns(prefix, scores, metric_score_names(table.rows))
-        record |= _test_columns("score", row.versus_baseline.score if row.versus_baseline else None)
     return record

@@ -28,7 +28,7 @@ from jaxmt.reports import detail_tables, findings, score_tables
 from jaxmt.reports.caveats import warning_notes
 from jaxmt.reports.checked_rows import FinishedSeed, Results, Seed
 from jaxmt.reports.sentences import Breakdown
-from jaxmt.reports.table import Standing, Table
+from jaxmt.reports.table import Table
 from jaxmt.runtime.digests import digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import in_use
@@ -91,7 +91,7 @@ def report_page(
         metric=table.compared.label,
         further_tests=[further_tests] if further_tests.cells else [],
         statistics=detail_tables.analysis_tables(table).items(),
-        comparisons=detail_tables.baseline_table(table) if table.compares_bleu else None,
+        comparisons=None,
         lengths=detail_tables.lengths_table(table),
         agreement=score_tables.agreement_table(table),
         rare_words=score_tables.rare_word_tables(table) if table.compares_bleu else [],
@@ -186,7 +186,7 @@ def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int)
 def _first_compared(table: Table, names: Sequence[str]) -> list[str]:
     """Return the two of `names` to compare when the page opens: if possible, best and baseline."""
     rows = [row for row in table.rows if row.name in names]
-    best = [row.name for row in rows if row.standing is Standing.BEST]
+    best = [row.name for row in rows if row.leads]
     baseline = [row.name for row in rows if row.is_named(table.baseline)]
     return list(dict.fromkeys([*best[:1], *baseline[:1], *names]))[:2]
 

@@ -7,7 +7,7 @@ from jaxmt.config.merging import Flat
 from jaxmt.config.schema import FURTHER_SCORES, TaskKind
 from jaxmt.config.settings import listed
 from jaxmt.metrics import applications, convergence, preparation
-from jaxmt.metrics.significance import LEVEL, SeedSummary, WelchTest
+from jaxmt.metrics.significance import LEVEL, Estimate, SeedSummary
 from jaxmt.metrics.tables import NOTHING, TextTable, number, p_value, table_from_columns
 from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.reports.caveats import warning_notes
@@ -15,7 +15,6 @@ from jaxmt.reports.table import (
     NO_SCORES,
     SAME_SIZE,
     FailureKind,
-    Standing,
     Table,
     TableRow,
     distinct,
@@ -121,29 +120,22 @@ class _BaselineColumns(NamedTuple):
 def _baseline_columns(rows: Sequence[TableRow], score_style: str = ".4g") -> _BaselineColumns:
     """Format each row's differences from the baseline, as in "+1.2, p = 0.031"."""
 
-    def cell(test: WelchTest | None, style: str) -> str:
-        if test is None or test.difference is None:
+    def cell(test: Estimate | None, style: str) -> str:
+        if test is None:
             return NOTHING
-        if test.p is None:
+        if (p := test.p_adjusted) is None:
             return f"{test.difference:+{style}}"
-        return f"{test.difference:+{style}}, p {'' if test.p < 0.001 else '= '}{p_value(test.p)}"
+        return f"{test.difference:+{style}}, p {'' if p < 0.001 else '= '}{p_value(p)}"
 
-    tests = [row.versus_baseline for row in rows]
-    return _BaselineColumns(
-        bleu=[cell(test.bleu if test else None, ".1f") for test in tests],
-        perplexity=[cell(test.perplexity if test else None, ".1f") for test in tests],
-        score=[cell(test.score if test else None, score_style) for test in tests],
-    )
+    cells = [cell(row.versus_baseline, ".1f") for row in rows]
+    return _BaselineColumns(cells, cells, [cell(x.versus_baseline, score_style) for x in rows])
 
 
 def _baseline_note(table: Table, label: str) -> str:
     """Explain the column "vs baseline" of the score with this label."""
     used = distinct(row.versus_baseline.row for row in table.rows if row.versus_baseline)
     baseline = used[0] if len(used) == 1 else f"{table.baseline} at the nearest grid point"
-    return (
-        f"vs baseline: {label} minus that of {baseline}, with p from Welch's t-test over seeds "
-        "(two or more), not corrected for the number of rows."
-    )
+    return f"vs baseline: {label} minus that of {baseline}, with the corrected p."
 
 
 def _normalization_notes(table: Table) -> list[str]:
@@ -159,7 +151,7 @@ def _notes_for(text: TextTable, notes_by_header: dict[str, str]) -> list[str]:
 
 def _with_verdicts(text: TextTable, table: Table) -> TextTable:
     """Add the column of each row's verdict, unless no row could be tested against the best."""
-    if all(row.standing in (Standing.BEST, None) for row in table.rows):
+    if all(row.standing is None for row in table.rows):
         return text
     verdicts = [row.standing.value if row.standing else NOTHING for row in table.rows]
     verdicts += [NOTHING] * (len(text.cells) - len(verdicts))  # for the lines of rules
@@ -198,7 +190,6 @@ def _translation_table(table: Table) -> TextTable:
     for place, name in enumerate(metric_score_names(rows)):  # those of a plugin's metric
         columns[name] = [mean_and_deviation(row.metric_score(name), ".4g") for row in rows]
         if place == 0:
-            columns[f"{name} vs baseline"] = versus.score
             columns[f"Dev {name}"] = [number(row.dev.by_key("score").mean, ".4g") for row in rows]
     text = table_from_columns(title(table), columns, [])
     notes = [*_scoring_notes(table, text), *_column_notes(table, text), *_row_notes(table)]

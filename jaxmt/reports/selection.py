@@ -3,6 +3,8 @@
 import collections
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from jaxmt.config.merging import Flat
 from jaxmt.config.schema import FURTHER_SCORES, TaskKind
 from jaxmt.config.settings import VOCABULARY_KEYS, listed
@@ -94,6 +96,8 @@ def best_of_each_group(rows: Sequence[TableRow], key: str) -> list[TableRow]:
     """
 
     def rank(row: TableRow) -> tuple[bool, int, float]:
+        if row.outside:  # It has no dev scores, and is alone in its group.
+            return False, 0, 0
         if key == "score" and row.dev.score is None:
             raise InputError(f"{row.name} is scored by BLEU: select by bleu or perplexity")
         mean = scores_per_word(row.dev, key).mean
@@ -107,3 +111,18 @@ def best_of_each_group(rows: Sequence[TableRow], key: str) -> list[TableRow]:
 
     groups = dict.fromkeys(row.group for row in rows)
     return [min((row for row in rows if row.group == group), key=rank) for group in groups]
+
+
+def with_choices_marked(rows: Sequence[TableRow], key: str) -> list[TableRow]:
+    """Return the rows with `chosen_on_dev` set wherever a group has several grid points.
+
+    The choice is by the dev score `key`. It is made here, rather than left to the reader, because
+    the best of many test scores overstates what the chosen settings would score on new sentences.
+    """
+    scored = [row for row in rows if scores_per_word(row.dev, key).mean is not None]
+    points = collections.Counter(row.group for row in scored)
+    chosen = {row.name for row in best_of_each_group(scored, key)}
+    return [
+        replace(row, chosen_on_dev=row.name in chosen) if points[row.group] > 1 else row
+        for row in rows
+    ]

@@ -11,11 +11,11 @@ from jaxmt.config.merging import merge
 from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import sentence_bleu
 from jaxmt.metrics.metric import SentenceStatistics
-from jaxmt.metrics.significance import paired_bootstrap_test, summarize
+from jaxmt.metrics.significance import summarize
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.models.vocabularies import with_plugin
 from jaxmt.reports.checked_rows import FinishedSeed, SentenceCounts
-from jaxmt.reports.table import BootstrapDifference, LengthBucket
+from jaxmt.reports.table import LengthBucket
 from jaxmt.runtime.digests import digest_bytes
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.results import AlignmentStep, Example, ScoredSentences, ScoredText
@@ -224,13 +224,6 @@ class Breakdown:
     def resampled(self) -> np.ndarray:
         """Each seed's BLEU on each bootstrap resample of the sentences, as [resample, seed]."""
         return sentence_bleu.resampled_by_seed(self.counts)
-
-    def bootstrap(self, baseline: "Breakdown") -> BootstrapDifference:
-        """Test this row's mean BLEU minus the baseline's, by a paired bootstrap over sentences."""
-        difference = float(np.mean(self.bleu()) - np.mean(baseline.bleu()))
-        resampled = self.resampled.mean(axis=1) - baseline.resampled.mean(axis=1)
-        test = paired_bootstrap_test(difference, resampled)
-        return BootstrapDifference(difference, test.low, test.high, test.p)
 
     @functools.cached_property
     def _sentence_bleu(self) -> np.ndarray:

@@ -9,21 +9,19 @@ import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
 from jaxmt.config.active_settings import effective
 from jaxmt.config.settings import VOCABULARY_KEYS, short_paths
-from jaxmt.metrics.factorial import Block, Factorial, largest_blocks
-from jaxmt.metrics.significance import LEVEL, Difference, Sample, WelchTest, holm, welch_test
+from jaxmt.metrics.factorial import Block, Factorial, count_contrasts, largest_blocks
+from jaxmt.metrics.significance import Estimate, Sample, ScoreModel, Verdict
 from jaxmt.metrics.translation import TOKENISED
-from jaxmt.reports.selection import scores_per_word
 from jaxmt.reports.sentences import Breakdown
 from jaxmt.reports.table import (
-    Effect,
     Factor,
     Level,
     Pair,
@@ -35,23 +33,25 @@ from jaxmt.reports.table import (
 )
 from jaxmt.store.sweep_folder import Row
 
-MOST_ROWS = 100  # A larger table has only the pairs with its best row.
+# Of more rows than this, only the leader, the best and the baseline are compared with each other
+# row. Likewise, of more levels of a setting, only the best is.
+MOST_ROWS = 100
 TOKENISING_KEYS = "data.tokenize", "data.split_hyphens"
 
-AnyEffect = TypeVar("AnyEffect", bound=Effect)
 
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Statistics:
-    """The outcome of all tests. A row that is missing from a mapping by name was not tested."""
+    """The outcome of all tests. A row that is missing from a mapping by name has no such result."""
 
     groups: list[list[str]]  # the names of rows that can be compared, the largest group first
-    resamples_sentences: bool  # whether the tests allow for other sentences as well as other seeds
-    pairs: list[Pair]
-    factors: list[Factor]
-    pivots: list[Pivot]
-    standings: dict[str, Standing]
-    versus_baseline: dict[str, VersusBaseline]
+    over: list[Literal["seeds", "sentences"]]  # the variation that the tests allow for
+    comparisons: int  # how many the tests are corrected for
+    pairs: list[Pair] = dataclasses.field(default_factory=list)
+    factors: list[Factor] = dataclasses.field(default_factory=list)
+    pivots: list[Pivot] = dataclasses.field(default_factory=list)
+    leaders: set[str] = dataclasses.field(default_factory=set)
+    standings: dict[str, Standing] = dataclasses.field(default_factory=dict)
+    versus_baseline: dict[str, VersusBaseline] = dataclasses.field(default_factory=dict)
 
     def group_number(self, name: str) -> int | None:
         """Return the number, from 1, of the group that has this row."""
@@ -71,37 +71,28 @@ def analyse(
 ) -> Statistics:
     """Test the rows' differences in the score with the key `metric`.
 
-    `breakdowns` has the per-sentence BLEU counts of those rows that can be resampled. `planned` has
-    each row's definition, and `uncontrolled` the settings that differ though no row names them.
+    `breakdowns` has the per-sentence statistics of those rows that stored any. `planned` has each
+    row's definition, and `uncontrolled` the settings that differ though no row names them.
     `changed_inputs` has each row's digest of any parent, file or code that differs unintentionally.
     """
     groups = _comparable_groups(rows, split, metric, breakdowns)
-    pairs, standings = _compare_pairs(groups, metric)
-    factors, pivots = _analyse_settings(
-        groups[0] if groups else [], planned, metric, uncontrolled, changed_inputs
-    )
-    versus_baseline = {}
-    baselines = [row for row in rows if row.is_named(baseline)]
-    for row in rows:
-        if baselines and not row.is_named(baseline):
-            other = _at_nearest_grid_point(baselines, row)
-            if _scoring_basis(row, split, metric) == _scoring_basis(other, split, metric):
-                versus_baseline[row.name] = _versus(row, other, breakdowns)
-    samples = [scored.sample for group in groups for scored in group]
-    return Statistics(
-        groups=[[scored.row.name for scored in group] for group in groups],
-        resamples_sentences=bool(samples) and all(x.resampled is not None for x in samples),
-        pairs=pairs,
-        factors=factors,
-        pivots=pivots,
-        standings=standings,
-        versus_baseline=versus_baseline,
-    )
-
-
-def is_significant(p: float | None) -> bool:
-    """Return True if a test was possible, and its p-value is below the significance level."""
-    return p is not None and p < LEVEL
+    design = _design(groups[0].rows if groups else [], planned, uncontrolled, changed_inputs)
+    # The best row and the best levels are chosen by their scores, so every comparison that might
+    # have been reported counts, whether or not it is made.
+    comparisons = sum(math.comb(len(group.rows), 2) for group in groups) + design.count_contrasts()
+    compared = [group for group in groups if len(group.rows) > 1]
+    over: list[Literal["seeds", "sentences"]] = []
+    if any(row.depends_on_seed for row in rows):
+        over.append("seeds")
+    if compared and all(group.sentences for group in compared):
+        over.append("sentences")
+    found = Statistics([[row.name for row in group.rows] for group in groups], over, comparisons)
+    for group in compared:
+        model = ScoreModel(group.samples, comparisons, group.sentences)
+        _compare_rows(group, model, baseline, found)
+        if group is groups[0]:
+            found.factors, found.pivots = _analyse_settings(group, model, design)
+    return found
 
 
 # Which rows can be compared.
@@ -123,6 +114,8 @@ class _ScoringBasis(NamedTuple):
 
 def _scoring_basis(row: TableRow, split: SplitName, metric: str) -> _ScoringBasis:
     """Return what the row's score with the key `metric` was measured on."""
+    if row.added_signatures and metric in row.added_signatures:  # All rows were scored alike.
+        return _ScoringBasis(tuple(row.sha256.get(split, ())), frozenset(), (), ())
     methods = bleu_methods(row) if metric == "bleu" else set()
     counts_model_tokens = metric != "bleu" or TOKENISED in methods
     tokenisation = [row.settings.get(key) for key in TOKENISING_KEYS if counts_model_tokens]
@@ -137,32 +130,25 @@ def _scoring_basis(row: TableRow, split: SplitName, metric: str) -> _ScoringBasi
     return _ScoringBasis(sentences, frozenset(methods), tuple(tokenisation), tuple(vocabulary))
 
 
-class _ScoredRow(NamedTuple):
-    """A row with its values of the compared score."""
+class _Group(NamedTuple):
+    """Rows that were scored alike, with their values of the compared score."""
 
-    row: TableRow
-    sample: Sample
+    rows: list[TableRow]
+    samples: list[Sample]
+    sentences: int  # the number that were resampled, or 0
+    direction: int  # 1 if a higher score is better, and -1 if a lower is
 
-    @property
-    def trained_rows(self) -> set[str]:
-        """The names of the rows whose trained models this row decodes with."""
-        return set(self.row.reuses or [self.row.name])
-
-    def sample_at(self, seeds: Sequence[int]) -> Sample:
-        """Return the sample with only these seeds, in this order."""
-        places = [self.row.seeds.index(seed) for seed in seeds]
-        resampled = self.sample.resampled
-        values = self.sample.values[places].tolist()
-        return Sample(values, None if resampled is None else resampled[:, places])
+    def best(self, indices: Iterable[int]) -> int:
+        """Return the index, among these, of the row with the best mean."""
+        return max(indices, key=lambda index: self.direction * self.samples[index].mean)
 
 
 def _comparable_groups(
     rows: Sequence[TableRow], split: SplitName, metric: str, breakdowns: Mapping[str, Breakdown]
-) -> list[list[_ScoredRow]]:
+) -> list[_Group]:
     """Group the rows that were scored alike, with the largest group first.
 
-    A row is left out unless all its finished seeds have a finite score. A group's sentences are
-    resampled if all its rows stored the same ones, and if it has the seeds for a test.
+    A row is left out unless all its finished seeds have a finite score.
     """
     by_basis = collections.defaultdict(list)
     for row in rows:
@@ -172,199 +158,193 @@ def _comparable_groups(
 
     groups = []
     for members in by_basis.values():
-        stored = [breakdowns[row.name] for row in members if row.name in breakdowns]
-        share_sentences = len(stored) == len(members) and all(
-            breakdown.has_same_sentences(stored[0]) for breakdown in stored
-        )
-        resamples = share_sentences and any(len(row.seeds) > 1 for row in members)
-        group = []
-        for row in members:
-            resampled = breakdowns[row.name].resampled if resamples else None
-            group.append(_ScoredRow(row, Sample(row.on(split).by_key(metric).values, resampled)))
-        groups.append(group)
-    return sorted(groups, key=len, reverse=True)
+        resampled = _resampled_scores(members, metric, breakdowns)
+        samples = [
+            Sample(
+                dict(zip(row.seeds, row.on(split).by_key(metric).values, strict=True)),
+                resampled.get(row.name),
+                runs=frozenset(row.reuses or [row.name]),
+                is_fixed=not row.depends_on_seed,
+            )
+            for row in members
+        ]
+        sentences = len(breakdowns[members[0].name].lengths) if resampled else 0
+        groups.append(_Group(members, samples, sentences, members[0].direction(metric)))
+    return sorted(groups, key=lambda group: len(group.rows), reverse=True)
 
 
-# Each row against the baseline.
-
-
-def _at_nearest_grid_point(candidates: Sequence[TableRow], row: TableRow) -> TableRow:
-    """Return the candidate whose grid point differs from the row's in the fewest settings."""
-    return min(candidates, key=lambda other: len(other.grid.items() ^ row.grid.items()))
-
-
-def _versus(row: TableRow, other: TableRow, breakdowns: Mapping[str, Breakdown]) -> VersusBaseline:
-    """Test the differences of the row's test scores from those of the `other` row."""
-
-    def tested(key: str) -> WelchTest:
-        return welch_test(scores_per_word(row, key).values, scores_per_word(other, key).values)
-
-    ours, theirs = breakdowns.get(row.name), breakdowns.get(other.name)
-    bootstrap = None
-    if ours and theirs and ours.has_same_sentences(theirs):
-        bootstrap = ours.bootstrap(theirs)
-    return VersusBaseline(
-        row=other.name,
-        perplexity=tested("perplexity"),
-        bleu=tested("bleu"),
-        bleu_replaced=tested("bleu_replaced"),
-        token_perplexity=welch_test(row.perplexity.values, other.perplexity.values),
-        bootstrap=bootstrap,
-        score=tested("score") if row.score and other.score else None,
-    )
+def _resampled_scores(
+    rows: Sequence[TableRow], metric: str, breakdowns: Mapping[str, Breakdown]
+) -> dict[str, np.ndarray]:
+    """Return each row's scores on resampled test sets, by its name. Return none unless all the rows
+    stored statistics of the same sentences, and some pair of them can be tested."""
+    fixed = sum(not row.depends_on_seed for row in rows)
+    if len(rows) < 2 or (fixed < 2 and all(len(row.seeds) < 2 for row in rows)):
+        return {}
+    resampled = {}
+    for row in rows:
+        stored = breakdowns.get(row.name)
+        if not (stored and stored.has_same_sentences(breakdowns[rows[0].name])):
+            return {}
+        if (scores := stored.resampled if metric == "bleu" else None) is None or not np.isfinite(
+            scores
+        ).all():
+            return {}
+        resampled[row.name] = scores
+    return resampled
 
 
 # Pairs of rows.
 
 
-def _compare_pairs(
-    groups: Sequence[Sequence[_ScoredRow]], metric: str
-) -> tuple[list[Pair], dict[str, Standing]]:
-    """Test the pairs of rows within each group, and return them with each row's verdict by name."""
-
-    def merit(scored: _ScoredRow) -> float:
-        return scored.row.direction(metric) * scored.sample.mean
-
-    bests = [max(group, key=merit) for group in groups]
-    couples: list[tuple[_ScoredRow, _ScoredRow]] = []
-    for group, best in zip(groups, bests, strict=True):
-        if len(group) <= MOST_ROWS:
-            couples += itertools.combinations(group, 2)
-        else:
-            couples += [(best, other) for other in group if other is not best]
-    pairs = _test_pairs(couples)
-
-    tested = {frozenset(pair.rows) for pair in pairs if pair.p_adjusted is not None}
-    beaten = {
-        min(couple, key=merit).row.name
-        for couple, pair in zip(couples, pairs, strict=True)
-        if is_significant(pair.p_adjusted)
+def _compare_rows(group: _Group, model: ScoreModel, baseline: str, found: Statistics) -> None:
+    """Test a group's pairs, and add them to `found` with all that follows from them: the leader,
+    each row's verdict, and each row's difference from the baseline."""
+    rows, indices = group.rows, range(len(group.rows))
+    best = group.best(indices)
+    leader = group.best([i for i in indices if rows[i].chosen_on_dev is not False] or indices)
+    baselines = [index for index in indices if rows[index].is_named(baseline)]
+    baseline_of = {
+        index: min(baselines, key=lambda other: len(rows[other].grid.items() ^ row.grid.items()))
+        for index, row in enumerate(rows)
+        if baselines and not row.is_named(baseline)
     }
-    standings = {}
-    for group, best in zip(groups, bests, strict=True):
-        for name in (scored.row.name for scored in group if len(group) > 1):
-            if name == best.row.name:
-                standings[name] = Standing.BEST
-            elif name in beaten:
-                standings[name] = Standing.WORSE
-            elif frozenset([name, best.row.name]) in tested:
-                standings[name] = Standing.MAY_BE_BEST
-    return pairs, standings
-
-
-def _test_pairs(couples: Sequence[tuple[_ScoredRow, _ScoredRow]]) -> list[Pair]:
-    """Test each couple's difference, with Holm's correction over all of them.
-
-    Two rows that decode with the same trained models are paired seed by seed.
-    """
-    differences = []
-    for ours, theirs in couples:
-        share_models = bool(ours.trained_rows & theirs.trained_rows)
-        paired = share_models and ours.row.seeds == theirs.row.seeds
-        differences.append(Difference(ours.sample, theirs.sample, paired))
-    tests = [difference.significance() for difference in differences]
-    adjusted = holm([test.p for test in tests])
-    is_undecided = [p is not None and not is_significant(p) for p in adjusted]
-    # This is the level that Holm's method would ask of the next pair to be decided.
-    level = LEVEL / max(1, sum(is_undecided))
-    return [
-        Pair(
-            rows=[scored.row.name for scored in couples[index]],
-            difference=test.difference,
-            low=test.low,
-            high=test.high,
-            p=test.p,
-            p_adjusted=adjusted[index],
-            seeds_needed=differences[index].seeds_needed(level) if is_undecided[index] else None,
+    couples = [*baseline_of.items(), *itertools.product({best, leader}, indices)]
+    if len(rows) <= MOST_ROWS:
+        couples = list(itertools.combinations(indices, 2))
+    pairs = {
+        (first, second): Pair(
+            rows=[rows[first].name, rows[second].name],
+            **asdict(model.estimate({first: 1, second: -1})),
         )
-        for index, test in enumerate(tests)
-    ]
+        for first, second in sorted({(min(x), max(x)) for x in couples if x[0] != x[1]})
+    }
+    found.pairs += pairs.values()
+    for index, other in baseline_of.items():
+        fields = asdict(pairs[min(index, other), max(index, other)].starting_with(rows[index].name))
+        found.versus_baseline[rows[index].name] = VersusBaseline(
+            row=fields.pop("rows")[1], **fields
+        )
+
+    tested = {i for x, pair in pairs.items() if pair.verdict is not Verdict.NOT_TESTED for i in x}
+    decided = [couple for couple, pair in pairs.items() if pair.verdict is Verdict.DIFFER]
+    beaten = {index for couple in decided for index in couple if index != group.best(couple)}
+    wins_every_pair = sum(best in couple for couple in decided) == len(rows) - 1
+    for index in tested:
+        standing = Standing.BEST if wins_every_pair else Standing.MAY_BE_BEST
+        found.standings[rows[index].name] = Standing.WORSE if index in beaten else standing
+    found.leaders.add(rows[best if wins_every_pair else leader].name)
 
 
 # The effects of settings.
 
 
-def _analyse_settings(
-    group: Sequence[_ScoredRow],
+class _Design(NamedTuple):
+    """The settings that a group's rows vary, and the block that each is judged on."""
+
+    keys: list[str]
+    block_of_setting: dict[int, Block]  # by the index of the setting's key
+
+    def pivots(self) -> list[tuple[Block, tuple[int, int]]]:
+        """Return each two settings that a block crosses, by their places in that block."""
+        return [
+            (block, places)
+            for block in dict.fromkeys(self.block_of_setting.values())
+            for places in itertools.combinations(range(len(block.axes)), 2)
+        ]
+
+    def count_contrasts(self) -> int:
+        """Return the number of comparisons of levels that are not simply pairs of rows."""
+        of_factors = sum(
+            count_contrasts(block, [block.axes.index(axis)])
+            for axis, block in self.block_of_setting.items()
+            if len(block.axes) > 1
+        )
+        return of_factors + sum(count_contrasts(*pivot) for pivot in self.pivots())
+
+
+def _design(
+    rows: Sequence[TableRow],
     planned: Mapping[str, Row],
-    metric: str,
     uncontrolled: Collection[str],
     changed_inputs: Mapping[str, Mapping[str, str]],
-) -> tuple[list[Factor], list[Pivot]]:
-    """Return the effect of each setting that the rows vary, and the interaction of each two.
+) -> _Design:
+    """Find, for each setting, the largest block of rows that cross it in full with other settings.
 
-    A setting is judged on the largest block of rows that cross it in full with other settings.
-    Ensembles are left out, since an ensemble has no one value of a setting.
+    Ensembles and outside systems are left out, since they have no one value of a setting.
     """
-    group = [scored for scored in group if len(scored.row.reuses) < 2]
-    if len(group) < 2:
-        return [], []
-    varied = _varied_settings(
-        [scored.row for scored in group], planned, uncontrolled, changed_inputs
-    )
-    keys = list(varied)
-    block_of_axis = largest_blocks(list(zip(*varied.values(), strict=True)))
-    designs = {block: _design(group, block) for block in dict.fromkeys(block_of_axis.values())}
+    usable = [index for index, row in enumerate(rows) if len(row.reuses) < 2 and not row.outside]
+    if len(usable) < 2:
+        return _Design([], {})
+    varied = _varied_settings([rows[i] for i in usable], planned, uncontrolled, changed_inputs)
+    blocks = {
+        axis: block._replace(rows=tuple(usable[row] for row in block.rows))
+        for axis, block in largest_blocks(list(zip(*varied.values(), strict=True))).items()
+    }
+    return _Design(list(varied), blocks)
 
-    def row_names(block: Block) -> list[str]:
-        return [group[index].row.name for index in sorted(block.rows)]
 
-    factors = []
-    for axis, block in block_of_axis.items():
-        design, place = designs[block], block.axes.index(axis)
-        levels, means = block.levels[place], design.means([place])
-        ranking = np.argsort(-group[0].row.direction(metric) * means, kind="stable").tolist()
-        best, worst = ranking[0], ranking[-1]
-        pooled = design.level_difference(place, best, worst)
-        unpooled = design.level_difference(place, best, worst, pooled=False)
+def _analyse_settings(
+    group: _Group, model: ScoreModel, design: _Design
+) -> tuple[list[Factor], list[Pivot]]:
+    """Return the effect of each setting that the rows vary, and the interaction of each two."""
+
+    def names(indices: Iterable[int]) -> list[str]:
+        return [group.rows[index].name for index in sorted(indices)]
+
+    factors, pivots = [], []
+    for axis, block in design.block_of_setting.items():
+        scores, place = Factorial(block, group.samples), block.axes.index(axis)
+        levels, means = block.levels[place], scores.means([place])
+        ranking = np.argsort(-group.direction * means, kind="stable").tolist()
+        couples = list(itertools.combinations(ranking, 2))
+        estimates = {
+            couple: model.estimate(scores.contrast({place: couple}))
+            for couple in (couples if len(levels) <= MOST_ROWS else couples[: len(levels) - 1])
+        }
+        best, worst = max(estimates, key=lambda couple: _importance(estimates[couple]))
+        weights = scores.contrast({place: (best, worst)})
         factors.append(
             Factor(
-                key=keys[axis],
+                key=design.keys[axis],
                 levels=list(levels),
-                rows=row_names(block),
-                crossed_with=[keys[other] for other in block.axes if other != axis],
+                rows=names(block.rows),
+                crossed_with=[design.keys[other] for other in block.axes if other != axis],
                 means=means.tolist(),
                 effects=(means - means.mean()).tolist(),
                 best=levels[best],
                 worst=levels[worst],
-                difference=pooled.difference,
-                low=pooled.low,
-                high=pooled.high,
-                low_unpooled=unpooled.low,
-                high_unpooled=unpooled.high,
-                share=design.variance_share([place]),
-                p=design.p_value([place]),
-                p_unpooled=design.p_value([place], pooled=False),
-                p_adjusted=None,
-                p_unpooled_adjusted=None,
+                sides=[names(i for i in weights if sign * weights[i] > 0) for sign in (1, -1)],
+                share=scores.variance_share([place]),
+                **asdict(estimates[best, worst]),
             )
         )
-    pivots = [
-        Pivot(
-            keys=[keys[block.axes[place]] for place in places],
-            levels=[list(block.levels[place]) for place in places],
-            rows=row_names(block),
-            means=design.means(places).tolist(),
-            share=design.variance_share(places),
-            p=design.p_value(places),
-            p_unpooled=design.p_value(places, pooled=False),
-            p_adjusted=None,
-            p_unpooled_adjusted=None,
+    for block, places in design.pivots():
+        scores = Factorial(block, group.samples)
+        corners = scores.strongest_interaction(*places)
+        pivots.append(
+            Pivot(
+                keys=[design.keys[block.axes[place]] for place in places],
+                levels=[list(block.levels[place]) for place in places],
+                rows=names(block.rows),
+                means=scores.means(places).tolist(),
+                corners=[[block.levels[place][i] for i in corners[place]] for place in places],
+                share=scores.variance_share(places),
+                **asdict(model.estimate(scores.contrast(corners))),
+            )
         )
-        for block, design in designs.items()
-        for places in itertools.combinations(range(len(block.axes)), 2)
-    ]
-    return _with_holm_correction(factors), _with_holm_correction(pivots)
+    return factors, pivots
 
 
-def _with_holm_correction(effects: Sequence[AnyEffect]) -> list[AnyEffect]:
-    """Return the effects with their p-values adjusted for how many of them were tested."""
-    pooled = holm([effect.p for effect in effects])
-    unpooled = holm([effect.p_unpooled for effect in effects])
-    return [
-        replace(effect, p_adjusted=p, p_unpooled_adjusted=p_unpooled)
-        for effect, p, p_unpooled in zip(effects, pooled, unpooled, strict=True)
-    ]
+def _importance(estimate: Estimate) -> tuple[int, float]:
+    """Return a key by which to choose the two levels that speak for a setting.
+
+    So a setting has no effect only if no two of its levels differ or are undecided, and then the
+    interval that reaches furthest bounds them all.
+    """
+    if estimate.verdict is Verdict.NO_EFFECT:
+        return 0, max(abs(estimate.low or 0), abs(estimate.high or 0))
+    return 2 if estimate.verdict is Verdict.DIFFER else 1, abs(estimate.difference)
 
 
 def _varied_settings(
@@ -413,17 +393,3 @@ def _joined_levels(columns: Sequence[list[Level | None]]) -> list[Level | None]:
         return columns[0]
     by_row = zip(*columns, strict=True)
     return [None if None in values else " + ".join(map(str, values)) for values in by_row]
-
-
-def _design(group: Sequence[_ScoredRow], block: Block) -> Factorial:
-    """Return the factorial design of a block's rows.
-
-    If some of them decode with the same trained models, all are paired on their common seeds.
-    """
-    cells = [group[index] for index in block.rows]
-    shape = [len(levels) for levels in block.levels]
-    trained = [name for cell in cells for name in cell.trained_rows]
-    common = [seed for seed in cells[0].row.seeds if all(seed in x.row.seeds for x in cells)]
-    if len(set(trained)) < len(trained) and common:
-        return Factorial([cell.sample_at(common) for cell in cells], shape, paired=True)
-    return Factorial([cell.sample for cell in cells], shape)

@@ -16,7 +16,7 @@ from jaxmt.config.merging import Flat
 from jaxmt.config.schema import FURTHER_SCORES, TaskKind
 from jaxmt.metrics import applications
 from jaxmt.metrics.convergence import Convergence
-from jaxmt.metrics.significance import SeedSummary, WelchTest
+from jaxmt.metrics.significance import Estimate, SeedSummary
 from jaxmt.runtime.notices import Notice
 from jaxmt.store.records import Json
 from jaxmt.store.results import RuleScores
@@ -46,7 +46,7 @@ Level: TypeAlias = bool | int | float | str  # one value of a setting
 class Standing(enum.StrEnum):
     """The verdict on a row, among the rows that it can be compared with."""
 
-    BEST = "best"  # It has the best mean.
+    BEST = "best"  # It beats every other row significantly.
     MAY_BE_BEST = "may be best"  # No other row beats it significantly.
     WORSE = "worse"
 
@@ -83,6 +83,7 @@ class SplitSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # If decode.metric is not BLEU, these are its first score, which ranks models, and all of them.
     score: SeedSummary | None = None
     scores: dict[str, SeedSummary] | None = None
+    added: dict[str, SeedSummary] | None = None  # those of `sweep report --metric`, by name
 
     def built_in_scores(self) -> dict[str, SeedSummary]:
         """Return the scores that jaxmt computes whatever decode.metric is, by their JSON keys."""
@@ -92,6 +93,8 @@ class SplitSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def by_key(self, key: str) -> SeedSummary:
         """Return the score with this JSON key, or an empty summary if the split lacks it."""
+        if self.added and key in self.added:
+            return self.added[key]
         return (self.score if key == "score" else self.built_in_scores().get(key)) or NO_SCORES
 
     def metric_score(self, name: str) -> SeedSummary:
@@ -157,25 +160,10 @@ class Search(Struct, frozen=True):
     failures: list[str]  # the search trials that crashed, each with its reason
 
 
-class BootstrapDifference(Struct, frozen=True):
-    """A difference in BLEU, with its 95% interval and p-value over resampled test sets."""
-
-    difference: float
-    low: float
-    high: float
-    p: float
-
-
-class VersusBaseline(Struct, frozen=True, omit_defaults=True):
-    """A row's scores minus those of the baseline `row`, tested over seeds."""
+class VersusBaseline(Estimate, frozen=True):
+    """A row's compared score minus that of the baseline `row`. It is the test of that pair."""
 
     row: str
-    perplexity: WelchTest  # per word
-    bleu: WelchTest
-    bleu_replaced: WelchTest
-    token_perplexity: WelchTest
-    bootstrap: BootstrapDifference | None  # BLEU again, tested over sentences
-    score: WelchTest | None = None
 
 
 class TableRow(SplitSummary, frozen=True):
@@ -234,7 +222,15 @@ class TableRow(SplitSummary, frozen=True):
     plugins: list[list[str]]  # each plugin part's name and the digest of its code
     published: Flat  # the paper's figures for this row, as the config file gives them
 
+    outside: bool = False  # It is a file of another system's translations, with the one seed 0.
+    leads: bool = False  # It has the best mean, leaving out grid points not chosen on dev data.
+    chosen_on_dev: bool | None = None  # None unless the table has several points of its grid
+    handicap: str | None = None  # a clause on a setting that holds it back against other rows
+    training_flops: float | None = None
     trained_parameters: int | None = None  # only if some are frozen
+    # The signature of each added score, and the names of those for which lower is better.
+    added_signatures: dict[str, str] | None = None
+    added_costs: list[str] | None = None
     chrf_signature: str | None = None
     chrf_plus_signature: str | None = field(default=None, name="chrf++_signature")
     ter_signature: str | None = None
@@ -264,8 +260,9 @@ class TableRow(SplitSummary, frozen=True):
 
     @property
     def depends_on_seed(self) -> bool:
-        """False for an n-gram model or an untouched pretrained one, which take no updates."""
-        return self.epochs is not None or self.parameters is None
+        """False for an outside system, and for a model that takes no updates, such as an n-gram
+        model or an untouched pretrained one."""
+        return not self.outside and (self.epochs is not None or self.parameters is None)
 
     @property
     def tuned(self) -> dict[str, int | float]:
@@ -273,16 +270,19 @@ class TableRow(SplitSummary, frozen=True):
         return self.search.best or {} if self.search else {}
 
     def further_signatures(self) -> dict[str, str]:
-        """Return the sacreBLEU signatures of the scores other than BLEU, by the score's key."""
+        """Return the signatures of the scores other than BLEU, by the score's key."""
         signatures = {
             "chrf": self.chrf_signature,
             "chrf++": self.chrf_plus_signature,
             "ter": self.ter_signature,
+            **(self.added_signatures or {}),
         }
         return {name: signature for name, signature in signatures.items() if signature}
 
     def direction(self, key: str) -> int:
         """Return 1 if a higher value of the score with this key is better, and -1 if a lower is."""
+        if key in (self.added or self.dev.added or ()):
+            return -1 if key in (self.added_costs or ()) else 1
         key = key.removeprefix("word_")
         return -applications.cost_sign(key, self.metric or "", self.lower_is_better)
 
@@ -291,6 +291,8 @@ class RejectedRow(Struct, frozen=True):
     """A grid point that is not reported, because another had a better dev score."""
 
     name: str
+    group: str
+    grid: Flat
     failures: list[Failure]
     dev: SplitSummary
 
@@ -308,57 +310,59 @@ class Compared(Struct, frozen=True):
     metric: str
     label: str
     over: list[Literal["seeds", "sentences"]]
+    comparisons: int  # how many the intervals and p-values are corrected for
 
 
-class Pair(Struct, frozen=True):
-    """The first row's mean minus the second's, with its 95% interval and its p-values."""
+class Pair(Estimate, frozen=True):
+    """The first row's mean minus the second's."""
 
     rows: list[str]
-    difference: float
-    low: float | None
-    high: float | None
-    p: float | None
-    p_adjusted: float | None  # corrected for the number of pairs
-    seeds_needed: int | None  # to settle the pair, if it is undecided
+
+    def starting_with(self, name: str) -> "Pair":
+        """Return the pair as this one of its rows minus the other."""
+        if name == self.rows[0]:
+            return self
+        return msgspec.structs.replace(
+            self,
+            rows=self.rows[::-1],
+            difference=0 - self.difference,
+            low=self.high and -self.high,
+            high=self.low and -self.low,
+        )
 
 
-class Effect(Struct, frozen=True, kw_only=True):
-    """A test of a setting's effect, or of two settings' interaction, in a block of rows.
+class Factor(Estimate, frozen=True):
+    """The effect of one setting in a block of `rows`: the mean at one level minus that at another.
 
-    The plain p-values assume that the rows vary alike between seeds, and the unpooled ones do not.
+    `best` and `worst` are the levels with the largest significant difference or, if there is none,
+    with the largest that is undecided.
     """
-
-    rows: list[str]
-    share: float | None  # of the variance of those rows' scores
-    p: float | None
-    p_adjusted: float | None
-    p_unpooled: float | None
-    p_unpooled_adjusted: float | None
-
-
-class Factor(Effect, frozen=True):
-    """The effect of one setting. The difference is its best level's mean minus its worst's."""
 
     key: str
     levels: list[Level]
+    rows: list[str]
     crossed_with: list[str]
     means: list[float]
     effects: list[float]  # each level's mean minus the mean of all
     best: Level
     worst: Level
-    difference: float
-    low: float | None
-    high: float | None
-    low_unpooled: float | None
-    high_unpooled: float | None
+    sides: list[list[str]]  # the rows at the level `best`, and those at `worst`
+    share: float | None  # of the variance of the rows' scores
 
 
-class Pivot(Effect, frozen=True):
-    """The interaction of two settings, with the mean score at each combination of their levels."""
+class Pivot(Estimate, frozen=True):
+    """The interaction of two settings, with the mean score at each combination of their levels.
+
+    With the `corners` [[a, b], [c, d]], the difference is a minus b at level c of the second
+    setting, less a minus b at level d. They are the levels for which this is the largest.
+    """
 
     keys: list[str]
     levels: list[list[Level]]
+    rows: list[str]
     means: list[list[float]]
+    corners: list[list[Level]]
+    share: float | None  # of the variance of the rows' scores
 
 
 class Table(Struct, frozen=True):
@@ -396,6 +400,22 @@ class Table(Struct, frozen=True):
     def finished_rows(self) -> list[TableRow]:
         """The rows that have at least one finished seed."""
         return [row for row in self.rows if row.seeds]
+
+    @property
+    def leaders(self) -> list[TableRow]:
+        """The leading row of each group of two or more comparable rows, the largest group first."""
+        return sorted((row for row in self.rows if row.leads), key=lambda x: x.compared_in or 0)
+
+    @property
+    def direction(self) -> int:
+        """1 if a higher value of the compared score is better, and -1 if a lower is."""
+        scored = next((row for row in self.rows if row.seeds), self.rows[0])
+        return scored.direction(self.compared.metric)
+
+    def pair(self, first: str, second: str) -> Pair | None:
+        """Return the row named `first` minus the `second`, or None if they were not compared."""
+        names = [first, second], [second, first]
+        return next((pair.starting_with(first) for pair in self.pairs if pair.rows in names), None)
 
     @property
     def compares_bleu(self) -> bool:

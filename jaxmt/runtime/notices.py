@@ -33,6 +33,7 @@ class NoticeKind(enum.StrEnum):
     REACHED_LIMIT = "reached_limit"
 
     # About the rows of a table.
+    HANDICAP = "handicap"
     JOINED = "joined"
     MIXED_ROWS = "mixed_rows"
     MIXED_SCORES = "mixed_scores"

@@ -28,6 +28,6 @@ def test_the_report_is_of_finished_trials_that_all_differ(tmp_path, monkeypatch)
     monkeypatch.setattr(many_trials, "run", watched)
     results = many_trials.measure(tmp_path, {"jaxmt": jaxmt}, trials=40)
     assert results["trials"] == len({x for row in rows for x in row["bleu"]["values"]}) == 40
-    assert all(row["versus_baseline"]["bootstrap"] for row in rows[1:])
+    assert all(row["versus_baseline"] for row in rows[1:])
     for work in "dry_run", "report":
         assert results[work]["jaxmt"].keys() == {"seconds", "peak_gigabytes"}

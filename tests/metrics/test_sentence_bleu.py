@@ -7,7 +7,7 @@ from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
 from jaxmt.metrics import sentence_bleu
-from jaxmt.metrics.significance import BootstrapTest, Sample, paired_bootstrap_test
+from jaxmt.metrics.significance import Sample, ScoreModel
 
 RNG = random.Random(0)
 REFERENCES = [" ".join(RNG.choices("abcdefghij", k=RNG.randint(1, 25))) for _ in range(200)]
@@ -19,8 +19,7 @@ def noisy(rate, seed):
 
 
 def resampled_bleu(counts):
-    scores = sentence_bleu.bleu_of_each(counts.sum(axis=1)).tolist()
-    return Sample(scores, sentence_bleu.resampled_by_seed(counts)).resampled_mean
+    return sentence_bleu.resampled_by_seed(counts).mean(axis=1)
 
 
 @pytest.mark.parametrize("tokenize", ["none", "13a"])
@@ -40,21 +39,24 @@ def test_the_bootstrap_agrees_with_sacrebleus_randomisation_test(rate):
     systems = noisy(0.2, 1), noisy(rate, 2)
     counts = [np.array([sentence_bleu.bleu_counts(x, [REFERENCES], "none")]) for x in systems]
     a, b = (sentence_bleu.bleu_of(x[0].sum(axis=0)) for x in counts)
-    first, second = map(resampled_bleu, counts)
-    ours = paired_bootstrap_test(b - a, second - first)
+    samples = [
+        Sample({0: score}, sentence_bleu.resampled_by_seed(x), is_fixed=True)
+        for score, x in zip((a, b), counts, strict=True)
+    ]
+    ours = ScoreModel(samples, 1, len(REFERENCES)).estimate({1: 1, 0: -1})
 
     metric = BLEU(tokenize="none", references=[REFERENCES])
     peer = PairedTest(list(enumerate(systems)), {"BLEU": metric}, None, "ar", n_samples=2000)
-    assert ours.p == pytest.approx(peer()[1]["BLEU"][1].p_value, abs=0.06)
+    assert ours.p_adjusted == pytest.approx(peer()[1]["BLEU"][1].p_value, abs=0.06)
     assert ours.low < b - a < ours.high
-    assert (ours.low < 0 < ours.high) == (ours.p > 0.05)
+    assert (ours.low < 0 < ours.high) == (ours.p_adjusted > 0.05)
 
 
 def test_systems_get_the_same_resamples_and_seeds_are_averaged():
     a, b = (sentence_bleu.bleu_counts(noisy(0.2, seed), [REFERENCES], "none") for seed in (1, 2))
     first, again, second = (resampled_bleu(np.array([x])) for x in (a, a, b))
     assert first.std() > 0.5
-    assert paired_bootstrap_test(0, first - again) == BootstrapTest(low=0, high=0, p=1)
+    assert (first == again).all()
     assert resampled_bleu(np.array([a, b])) == pytest.approx((first + second) / 2)
 
 

@@ -90,7 +90,7 @@ def test_bleu_by_length_and_differences_agree_with_sacrebleu(swept):
     found = report.differences("local", "plain", count=3)
     assert [gaps[x["line"] - 1] for x in found] == pytest.approx(sorted(gaps)[:-4:-1])
     plain, local = report.data["rows"]
-    assert local["versus_baseline"]["bootstrap"]["difference"] == pytest.approx(
+    assert local["versus_baseline"]["difference"] == pytest.approx(
         local["bleu"]["mean"] - plain["bleu"]["mean"]
     )
 
