@@ -3,14 +3,14 @@
 jaxmt sweep run --config=examples/metric.py
 """
 
-import statistics
 from collections.abc import Callable
 
 
-def length_error(hypotheses: list[str], references: list[str]) -> float:
-    """Return the mean difference in length, in words, between an output and its reference."""
+def length_error(hypotheses: list[str], references: list[str]) -> list[int]:
+    """Return the difference in length, in words, between each output and its reference. The score
+    is their mean, and a report uses the single lines to allow for the choice of test sentences."""
     pairs = zip(hypotheses, references, strict=True)
-    return statistics.fmean(abs(len(output.split()) - len(gold.split())) for output, gold in pairs)
+    return [abs(len(output.split()) - len(gold.split())) for output, gold in pairs]
 
 
 length_error.lower_is_better = True  # type: ignore[attr-defined]

@@ -31,13 +31,21 @@ class _Package(NamedTuple):
     name: str  # as pip knows it
     variable: str  # the environment variable that can name a Python which has it
     needs_sources: bool
-    extra: str = ""  # jaxmt's extra that installs it, unless their dependencies clash
+    install: str  # how to install it, up to the step of naming its environment
 
 
 PACKAGES = {
-    "comet": _Package("unbabel-comet", "JAXMT_COMET_PYTHON", needs_sources=True),
+    "comet": _Package(
+        "unbabel-comet",
+        "JAXMT_COMET_PYTHON",
+        needs_sources=True,
+        install="run `pip install unbabel-comet 'setuptools<81'` in a new environment",
+    ),
     "bertscore": _Package(
-        "bert-score", "JAXMT_BERTSCORE_PYTHON", needs_sources=False, extra="bertscore"
+        "bert-score",
+        "JAXMT_BERTSCORE_PYTHON",
+        needs_sources=False,
+        install="run `pip install 'jaxmt[bertscore]'`, or install it in another environment",
     ),
 }
 
@@ -52,11 +60,9 @@ def learned_metric(name: str) -> Metric:
         model, layer = before, int(after)
     installed = _run_worker(kind, {"job": "version", "package": package.name})
     if installed is None:
-        in_place = f"run `pip install 'jaxmt[{package.extra}]'`, or " if package.extra else ""
         raise InputError(
-            f"{kind} needs the package {package.name}, which {_python(kind)} lacks: {in_place}"
-            f"install it in an environment of its own, and set {package.variable} to that "
-            "environment's python"
+            f"{kind} needs the package {package.name}, which {_python(kind)} lacks: "
+            f"{package.install}, and set {package.variable} to that environment's python"
         )
     shown = model
     if model and (path := expand_user(model)).exists():
