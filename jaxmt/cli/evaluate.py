@@ -4,13 +4,13 @@ import json
 import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxmt.cli import flags
-from jaxmt.config.schema import FURTHER_SCORES
-from jaxmt.config.settings import SETTINGS
 from jaxmt.metrics import preparation, translation
 from jaxmt.metrics.alignment import alignment_scores, likelier_convention
 from jaxmt.metrics.applications import METRICS, as_text
+from jaxmt.metrics.metric import Outputs, values_of
 from jaxmt.metrics.preparation import read_with_references
 from jaxmt.runtime import files, notices
 from jaxmt.runtime.errors import InputError
@@ -21,11 +21,37 @@ log = logging.getLogger(__name__)
 
 
 def add_evaluate_flags(parser: ArgumentParser) -> None:
-    metrics = *SETTINGS["decode.metric"].choices, *FURTHER_SCORES
     add = parser.add_argument_group("translations").add_argument
-    add("--hyp", type=Path, help="the system's output")
+    add(
+        "--hyp",
+        type=Path,
+        metavar="[NAME:]FILE",
+        action="extend",
+        nargs="+",
+        help="a system's output; several are compared in a table",
+    )
     add("--ref", type=Path, action="extend", nargs="+", help="one or more files of references")
-    add("--metric", choices=metrics, default="bleu", help="the score (default: BLEU, with chrF)")
+    add(
+        "--source",
+        "--src",
+        type=Path,
+        metavar="FILE",
+        help="the source sentences, for the table's page and for a metric that needs them",
+    )
+    flags.add_metrics(add, "a score other than BLEU")
+    add(
+        "--baseline",
+        metavar="NAME",
+        default="",
+        help="the system that the others are tested against",
+    )
+    add(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="write the table's report and page into this folder",
+    )
+    flags.add_plugin(parser)
     flags.add_references(add)
 
     add = parser.add_argument_group("alignments").add_argument
@@ -47,7 +73,8 @@ def run_evaluate(arguments: Namespace) -> int:
     """Print the scores of a file of translations or of alignments, and return the exit code."""
     given = [name for name in ("hyp", "ref", "alignments", "gold") if getattr(arguments, name)]
     if given == ["hyp", "ref"]:
-        return _evaluate_translations(arguments)
+        is_table = len(arguments.hyp) > 1 or arguments.output or arguments.baseline
+        return _compare_systems(arguments) if is_table else _evaluate_translations(arguments)
     if given == ["alignments", "gold"]:
         return _evaluate_alignments(arguments)
     raise InputError("give --hyp and --ref, or --alignments and --gold")
@@ -75,47 +102,113 @@ def _evaluate_alignments(arguments: Namespace) -> int:
     return 0
 
 
+def _compare_systems(arguments: Namespace) -> int:
+    """Print the findings and the table for several systems' files, as a sweep's report does."""
+    # These are slow to import, and scoring one file does without them.
+    from jaxmt.cli.listings import print_report_files
+    from jaxmt.reports import formats
+    from jaxmt.reports.outside_systems import results_of_files
+    from jaxmt.reports.report import Report
+
+    named = list(map(flags.split_name, arguments.hyp))
+    # A file without a name goes by its own, or by its whole path if another file has that too.
+    file_names = [path.name for _, path in named]
+    paths = flags.files_by_name(
+        (name or (path.name if file_names.count(path.name) == 1 else str(path)), path)
+        for name, path in named
+    )
+    results = results_of_files(
+        paths,
+        arguments.ref,
+        arguments.source,
+        references_per_line=arguments.num_refs,
+        language=arguments.language,
+        tokenize=arguments.tokenize,
+    )
+    report = Report(
+        results,
+        None,
+        baseline=arguments.baseline,
+        plugin=arguments.plugin,
+        metrics=arguments.metric,
+    )
+    written = arguments.output and report.write(output=arguments.output)
+    print(files.json_text(report.data) if arguments.json else formats.terminal(report.table))
+    if written:
+        print_report_files(written)
+    return 0
+
+
 def _evaluate_translations(arguments: Namespace) -> int:
-    """Print the scores of --hyp against --ref, and return exit code 0. They are BLEU, chrF and
-    --metric, or --metric alone if it is an application's, such as ROUGE."""
-    given = inputs.hypotheses(arguments.hyp), arguments.ref, arguments.num_refs
+    """Print the scores of one system's file."""
+    _, path = flags.split_name(arguments.hyp[0])
+    given = inputs.hypotheses(path), arguments.ref, arguments.num_refs
     hypotheses, references = read_with_references(*given)
     if not hypotheses:
-        raise InputError(f"{arguments.hyp} has no lines")
-    if arguments.metric in METRICS:
-        return _evaluate_with_task_metric(arguments, hypotheses, references)
-    text = preparation.prepare(hypotheses, references)
-    asked = arguments.tokenize, arguments.language, text.script_sample
+        raise InputError(f"{path} has no lines")
+    sources = None
+    if arguments.source:
+        sources, _ = read_parallel([inputs.sources(arguments.source), Text(str(path), hypotheses)])
+    if "brackets" in arguments.metric:  # Parse the trees here, so that an error names its file.
+        brackets.read_each(hypotheses, str(path))
+        brackets.read_each(references[0], str(arguments.ref[0]))
+
+    outputs = Outputs(hypotheses, references, sources, arguments.language, arguments.tokenize)
+    of_sacrebleu = [name for name in arguments.metric if name in translation.LABELS]
+    others = [name for name in arguments.metric if name not in translation.LABELS]
+    printouts = [_other_scores(outputs, others, arguments.plugin)] if others else []
+    if of_sacrebleu or not others:
+        printouts.append(_sacrebleu_scores(outputs, of_sacrebleu))
+    if arguments.json:
+        print(files.json_text({key: x for each in printouts for key, x in each.content.items()}))
+    else:
+        print(*dict.fromkeys(line for each in printouts for line in each.lines), sep="\n")
+    return 0
+
+
+class _Printout(NamedTuple):
+    """Scores as --json prints them, and as lines of text."""
+
+    content: dict[str, object]
+    lines: list[str]
+
+
+def _sacrebleu_scores(outputs: Outputs, further: list[str]) -> _Printout:
+    """Return BLEU, chrF and any `further` scores of sacreBLEU's, each with its signature."""
+    text = preparation.prepare(outputs.hypotheses, outputs.references)
+    asked = outputs.tokenize, outputs.language, text.script_sample
     tokenize = translation.choose_tokenizer(*asked)
     warnings = translation.scoring_notices(*asked)
     notices.show(warnings)
-    scores = translation.translation_scores(hypotheses, references, tokenize, [arguments.metric])
+    scores = translation.translation_scores(
+        outputs.hypotheses, outputs.references, tokenize, further
+    )
     scores["unit"] = translation.bleu_unit(tokenize)
-    if arguments.json:
-        print(files.json_text(scores | {"warnings": warnings}))
-        return 0
-    for name in filter(scores.__contains__, translation.LABELS):
-        signature = scores[translation.signature_key(name)]
-        print(f"{translation.LABELS[name]} {scores[name]:.2f}  {signature}")
-    for sentence in translation.describe_bleu(text, tokenize):
-        print(sentence)
-    return 0
+    lines = [
+        f"{label} {scores[name]:.2f}  {scores[translation.signature_key(name)]}"
+        for name, label in translation.LABELS.items()
+        if name in scores
+    ]
+    return _Printout(
+        scores | {"warnings": warnings}, lines + translation.describe_bleu(text, tokenize)
+    )
 
 
-def _evaluate_with_task_metric(
-    arguments: Namespace, lines: list[str], references: list[list[str]]
-) -> int:
-    """Print an application's metric, such as ROUGE or the word error rate, for the output `lines`.
-    Return exit code 0."""
-    if references[1:] or not any(line.strip() for line in references[0]):
-        raise InputError(f"--metric={arguments.metric} needs one file of references, with text")
-    if arguments.metric == "brackets":  # Parse the trees here, so that an error names its file.
-        brackets.read_each(lines, str(arguments.hyp))
-        brackets.read_each(references[0], str(arguments.ref[0]))
-    scores = METRICS[arguments.metric](lines, references[0])
-    treatment = preparation.prepare(lines, references).treatment()
-    if arguments.json:
-        print(json.dumps({**scores, **treatment}))
-    else:
-        print(as_text(scores), *preparation.describe(treatment), sep="\n")
-    return 0
+def _other_scores(outputs: Outputs, metrics: list[str], plugin: list[Path] | None) -> _Printout:
+    """Return the scores of an application's, a plugin's or a learned metric, such as COMET."""
+    from jaxmt.tasks.scoring import find_metric  # This is slow to import.
+
+    content: dict[str, object] = {}
+    lines = []
+    for name in metrics:
+        has_one_reference = len(outputs.references) == 1 and any(
+            map(str.strip, outputs.references[0])
+        )
+        if name in METRICS and not has_one_reference:
+            raise InputError(f"--metric={name} needs one file of references, with text")
+        scores = find_metric(name, plugin).score(outputs)
+        signatures = {f"{key}_signature": x.signature for key, x in scores.items() if x.signature}
+        content |= values_of(scores) | signatures
+        lines.append("  ".join([as_text(values_of(scores)), *dict.fromkeys(signatures.values())]))
+    treatment = preparation.prepare(outputs.hypotheses, outputs.references).treatment()
+    return _Printout({**content, **treatment}, lines + preparation.describe(treatment))

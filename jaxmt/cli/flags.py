@@ -1,10 +1,12 @@
 """Flags that several commands share."""
 
 from argparse import ArgumentParser
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from jaxmt.config.schema import BLEU_TOKENIZERS
+from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 
 OVERRIDES_HELP = "Change any setting with --config.KEY=VALUE, as in --config.model.dropout=0.3."
 
@@ -105,6 +107,34 @@ def add_output(parser: ArgumentParser) -> None:
 def add_json(parser: ArgumentParser) -> None:
     """Add --json, which prints the result as JSON in place of text."""
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def add_metrics(add: Callable[..., object], purpose: str) -> None:
+    """Add the repeatable flag --metric by calling `add`. `purpose` begins its help."""
+    add(
+        "--metric",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help=f"{purpose}: chrf, chrf++, ter, comet[:MODEL], bertscore[:MODEL], an application's "
+        "metric such as rouge, or plugin:NAME; may be repeated, and rows are compared by the first",
+    )
+
+
+def files_by_name(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    """Return systems' files by their names, and refuse a name that is given twice."""
+    paths: dict[str, Path] = {}
+    for name, path in named:
+        if name in paths:
+            raise InputError(f"two systems are named {name}; give each its own name, as NAME:FILE")
+        paths[name] = path
+    return paths
+
+
+def split_name(value: Path) -> tuple[str, Path]:
+    """Return the name and the file of a flag's NAME:FILE. The name is "" if it is only a file."""
+    name, _, path = str(value).partition(":")
+    return (name, files.expand_user(path)) if path and not value.exists() else ("", value)
 
 
 def add_references(add: Callable[..., object]) -> None:

@@ -1,7 +1,9 @@
-"""The text that `check`, `sweep status` and a dry run print."""
+"""The text that `check`, `sweep status` and a dry run print, and that says where a report is."""
 
+import sys
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from tabulate import tabulate
@@ -114,3 +116,12 @@ def _tabulate(columns: Mapping[str, list[str]]) -> str:
     """Lay the columns out under their headers, leaving out any that is empty throughout."""
     filled = {header: cells for header, cells in columns.items() if any(cells)}
     return tabulate(filled, "keys", disable_numparse=True)
+
+
+def print_report_files(folder: Path, has_table: bool = False) -> None:
+    """Say on standard error where a report's files are. `has_table` adds a paper's table."""
+    table = ", table.{tex,md}" if has_table else ""
+    print(
+        f"Wrote {folder}/report.html (figures and method), report.{{json,md,csv,tex}}{table}",
+        file=sys.stderr,
+    )

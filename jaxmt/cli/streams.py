@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from jaxmt.cli.flags import split_name
 from jaxmt.config.settings import plugin_files
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
@@ -19,7 +20,7 @@ from jaxmt.text.compression import STREAM, packing
 from jaxmt.text.lines import check_lengths, read_parallel, within_limit
 
 # These flags name outputs. Every other flag that takes a path names an input.
-OUTPUTS = "output", "save_weights", "html", "store"
+OUTPUTS = "output", "save_weights", "html", "store", "save_sources"
 
 
 def reading(path: Path | None) -> Iterator[str]:
@@ -94,8 +95,9 @@ def check_outputs(arguments: Namespace) -> None:
     replaced = [path.resolve() for path in named if path.is_file() or not path.exists()]
     if twice := [path for path in replaced if replaced.count(path) > 1]:
         raise InputError(f"two outputs are both {twice[0]}; give each its own path")
-    if arguments.command == "sweep report":  # The report checks its folder, which may be a sweep's.
-        named = [path for path in named if path is arguments.store]
+    if arguments.command in ("sweep report", "evaluate"):
+        # A report checks its own folder, which may be a sweep's.
+        named = [path for path in named if path is not arguments.output]
     for path in named:
         check_output(path, _inputs(arguments))
 
@@ -105,7 +107,9 @@ def _inputs(arguments: Namespace) -> Iterator[Path]:
     yield Path("/dev/stdin")  # The shell may have opened the output as standard input.
     for key, value in vars(arguments).items():
         for path in value if isinstance(value, list) else [value]:
-            if isinstance(path, Path) and key not in OUTPUTS:
+            if key in ("system", "hyp") and path:
+                yield split_name(path)[1]
+            elif isinstance(path, Path) and key not in OUTPUTS:
                 yield from map(Path, plugin_files(str(path))) if key == "plugin" else [path]
     if arguments.command == "wordnet":
         for pattern in "data.*", "index.*", "*.exc":

@@ -6,10 +6,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxmt.cli import flags, listings
+from jaxmt.cli import flags, listings, streams
 from jaxmt.cli.train import default_folder, join_hosts
 from jaxmt.config.schema import FURTHER_SCORES
 from jaxmt.reports import formats, paper
+from jaxmt.reports.checked_rows import Results
+from jaxmt.reports.outside_systems import sources_to_translate
 from jaxmt.reports.report import Report, read_results, refresh, report_folder
 from jaxmt.reports.table import Table
 from jaxmt.runtime import files
@@ -183,14 +185,24 @@ def run_sweep_cancel(arguments: Namespace) -> int:
 
 def add_sweep_remove_flags(parser: ArgumentParser) -> None:
     _add_folder(parser)
-    parser.add_argument("rows", metavar="ROW", nargs="+", help="a row, or one trial as ROW/seed-N")
+    parser.add_argument(
+        "rows",
+        metavar="ROW",
+        nargs="+",
+        help="a row, an outside system, or one trial as ROW/seed-N",
+    )
 
 
 def run_sweep_remove(arguments: Namespace) -> int:
     """Move rows or trials to the sweep's .removed folder, and update its report. Return the exit
     code."""
     folder = SweepFolder(arguments.folder)
-    for place in edit.remove(folder, arguments.rows):
+    systems = {system.name for system in folder.systems()}.intersection(arguments.rows)
+    rows = [name for name in arguments.rows if name not in systems]
+    places = edit.remove(folder, rows) if rows else []
+    for name in sorted(systems):
+        places += folder.remove_system(name)
+    for place in places:
         print(f"Moved to {place}, which can be deleted", file=sys.stderr)
     refresh(folder)
     return 0
@@ -205,7 +217,10 @@ def add_sweep_rename_flags(parser: ArgumentParser) -> None:
 def run_sweep_rename(arguments: Namespace) -> int:
     """Rename a row and its folder, and update the sweep's report. Return the exit code."""
     folder = SweepFolder(arguments.folder)
-    edit.rename(folder, arguments.old, arguments.new)
+    if any(system.name == arguments.old for system in folder.systems()):
+        folder.rename_system(arguments.old, arguments.new)
+    else:
+        edit.rename(folder, arguments.old, arguments.new)
     refresh(folder)
     return 0
 
@@ -225,6 +240,25 @@ def add_sweep_report_flags(parser: ArgumentParser) -> None:
     add("--pages", action="store_true", help="load each run's model, and write its full page")
     flags.add_plugin(parser)
     flags.add_json(parser)
+
+    add = parser.add_argument_group(
+        "other systems and metrics, which the sweep remembers"
+    ).add_argument
+    add(
+        "--system",
+        type=Path,
+        metavar="NAME:FILE",
+        action="append",
+        default=[],
+        help="add a row for this file of translations of the test set; may be repeated",
+    )
+    add(
+        "--save-sources",
+        type=Path,
+        metavar="FILE",
+        help="only write the test set's sources, for another system to translate",
+    )
+    flags.add_metrics(add, "score the saved translations by this metric too (none undoes it)")
 
     add = parser.add_argument_group("joining sweeps, and files of results").add_argument
     add(
@@ -281,12 +315,25 @@ def run_sweep_report(arguments: Namespace) -> int:
     --baseline and the paper table's layout for later reports.
     """
     places = [arguments.folder, *arguments.others]
-    results, folder = read_results(places, arguments.evaluation)
+    systems = flags.files_by_name(map(flags.split_name, arguments.system))
+    if "" in systems:
+        raise InputError(f"--system takes NAME:FILE, not {str(systems[''])!r}")
+    results, folder = read_results(places, arguments.evaluation, arguments.plugin, systems)
+    if arguments.save_sources:
+        return _save_sources(arguments, results)
     columns = arguments.columns.split(",") if arguments.columns else []
     layout_flags = arguments.row, columns, arguments.bold, arguments.spread
     has_layout = any(flag not in (None, []) for flag in layout_flags)
     layout = paper.changed_layout(results.choices.layout, *layout_flags) if has_layout else None
-    report = Report(results, folder, arguments.select, arguments.baseline, arguments.plugin, layout)
+    report = Report(
+        results,
+        folder,
+        arguments.select,
+        arguments.baseline,
+        arguments.plugin,
+        layout,
+        arguments.metric,
+    )
     paper_table = paper.paper_table(report.table, layout) if layout else None
 
     if arguments.store:
@@ -299,7 +346,8 @@ def run_sweep_report(arguments: Namespace) -> int:
     if folder and not (arguments.output or arguments.evaluation):
         # The sweep remembers these choices for its later reports.
         choices = {"select": arguments.select, "baseline": arguments.baseline, "layout": layout}
-        SweepFolder(folder).choose(**{name: value for name, value in choices.items() if value})
+        choices["metrics"] = arguments.metric
+        folder.choose(**{name: value for name, value in choices.items() if value})
 
     if arguments.json:
         print(files.json_text(report.data))
@@ -308,9 +356,19 @@ def run_sweep_report(arguments: Namespace) -> int:
     else:
         print(formats.terminal(report.table))
     if written:
-        _print_files_written(written, has_table=bool(layout or results.choices.layout))
+        listings.print_report_files(written, has_table=bool(layout or results.choices.layout))
     elif not arguments.store:
         print("No file was written: --output=DIR gives the report a folder", file=sys.stderr)
+    return 0
+
+
+def _save_sources(arguments: Namespace, results: Results) -> int:
+    """Write the sentences that an outside system must translate, and no report."""
+    if arguments.system or arguments.metric or arguments.store or arguments.output:
+        raise InputError("--save-sources writes no report; give it in a command of its own")
+    sources = sources_to_translate(results, arguments.plugin)
+    with streams.writing(arguments.save_sources) as stream:
+        stream.write("".join(f"{line}\n" for line in sources).encode())
     return 0
 
 
@@ -370,17 +428,7 @@ def _print_outcome(report: Json, folder: SweepFolder, as_json: bool) -> None:
     """Print the report of a finished command, and say where its files are."""
     table = Table.from_json(report)
     print(files.json_text(report) if as_json else formats.terminal(table))
-    _print_files_written(report_folder(folder, table.evaluation))
-
-
-def _print_files_written(folder: Path, has_table: bool = False) -> None:
-    """Say on stderr which report files are in `folder`. `has_table` adds those of a paper's
-    table."""
-    table = ", table.{tex,md}" if has_table else ""
-    print(
-        f"Wrote {folder}/report.{{json,md,csv,tex,html}}{table} and report.figures/",
-        file=sys.stderr,
-    )
+    listings.print_report_files(report_folder(folder, table.evaluation))
 
 
 def _exit_code(report: Json) -> int:

@@ -27,6 +27,7 @@ from jaxmt.store.provenance import Conflict, Input, Provenance, name_conflicts
 from jaxmt.store.results import ScoredSentences, Status, TrialResult
 from jaxmt.store.run_folder import MemberChange, RunFolder, change_of_members, check_stored_settings
 from jaxmt.store.sweep_folder import Choices, Plan, Row, SweepFolder, Tuning
+from jaxmt.store.systems import System
 
 _PRETRAINED_KEYS = frozenset(matching(OF_PRETRAINED))
 
@@ -113,6 +114,7 @@ class Results:
     rows: list[RowResults]
     evaluation: str  # the name of a `sweep evaluate`, or "" for the scores from training
     choices: Choices
+    new_systems: list[System] = field(default_factory=list)  # those that no sweep remembers yet
 
     def name_in_config(self, row: Row) -> str:
         """Return the name that the row had before any `sweep rename`."""
@@ -120,6 +122,31 @@ class Results:
         if row.name not in original and row.group in original:
             return original[row.group] + row.name.removeprefix(row.group)
         return original.get(row.name, row.name)
+
+
+def outside_row(
+    name: str,
+    settings: Flat,
+    result: TrialResult,
+    sentences: dict[str, ScoredSentences],
+    counts: dict[str, SentenceCounts] | None = None,
+) -> RowResults:
+    """Return the row of another system, which was scored like a row with these `settings`.
+
+    `sentences` has its text by split. A file of results has only the `counts` instead.
+    """
+    config = {key: value for key, value in settings.items() if key != "seed"}
+    seed = FinishedSeed(
+        number=0,
+        result=result,
+        manifest=Manifest(),
+        provenance=Provenance.planned(config),
+        trained_with_seed=None,
+        sentences=sentences,
+        sentence_counts=counts or {},
+    )
+    row = Row(name, name, overrides={}, grid={}, seeds=[seed.number], published={}, config=config)
+    return RowResults(row, [seed], Tuning(), is_outside=True)
 
 
 def with_moved_files_alike(results: Results) -> Results:

@@ -10,12 +10,14 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from jaxmt.reports.checked_rows import FinishedSeed, Results, RowResults, Seed, conflicts
 from jaxmt.reports.table import BUILT_IN_METRICS, FailureKind
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
 from jaxmt.store.provenance import Provenance, name_conflicts
-from jaxmt.store.sweep_folder import Choices, Plan
+from jaxmt.store.sweep_folder import Plan
 from jaxmt.tasks.task import check_one_table
 
 
@@ -76,10 +78,11 @@ def join(sources: Sequence[Source]) -> Results:
     plan = _joined_plan(plans, next(baselines, ""))
     # The rows take the config's order, however they were shared out among the sweeps.
     places = {group: place for place, group in enumerate(plan.defined)}
-    rows = sorted(rows, key=lambda row: places.get(row.row.group, len(places)))
+    rows = sorted(rows, key=lambda row: (row.is_outside, places.get(row.row.group, len(places))))
     # A layout picks rows, so that of one source would hide the others'.
     chosen = every[0].choices
-    choices = Choices(chosen.baseline and current_name(0, chosen.baseline), chosen.select)
+    baseline = chosen.baseline and current_name(0, chosen.baseline)
+    choices = msgspec.structs.replace(chosen, baseline=baseline, layout=None)
     return Results(plan, rows, every[0].evaluation, choices)
 
 
@@ -133,6 +136,10 @@ def _has_row_under_other_name(pool: _Pool, new: _Entry) -> bool:
 def _why_apart(pool: _Pool, new: RowResults, reuses: Sequence[_Pool]) -> str:
     """Return why a row cannot join a pool, or "" if it can. `reuses` has the pools it reuses."""
     for old in (entry.results for entry in pool.entries):
+        if old.is_outside != new.is_outside:
+            return "only one of them is an outside system"
+        if new.is_outside:
+            return "" if _outcome(old.seeds[0]) == _outcome(new.seeds[0]) else "their scores differ"
         ours, theirs = _recorded_seeds(old), _recorded_seeds(new)
         if ours and theirs:
             differences = conflicts(ours, theirs)
@@ -205,7 +212,9 @@ def _pooled_row(pool: _Pool, names: Mapping[_Pool, str]) -> RowResults:
     ]
     if pool.kept_from:
         other, reason = pool.kept_from
-        messages.append(f"This row's seeds are not pooled with those of {names[other]}: {reason}.")
+        apart = "This row's seeds are not pooled with those of"
+        apart = "This system is kept apart from" if base.is_outside else apart
+        messages.append(f"{apart} {names[other]}: {reason}.")
     notices = [notice for entry in entries for notice in entry.join_notices]
     return dataclasses.replace(
         base,

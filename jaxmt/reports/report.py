@@ -6,7 +6,7 @@ The modules that draw are imported where they are needed, because matplotlib is 
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,8 @@ import msgspec
 from jaxmt.config.parts import PLUGIN
 from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import applications
-from jaxmt.reports import flat_records, formats, paper
+from jaxmt.reports import flat_records, formats, outside_systems, paper
+from jaxmt.reports.added_metrics import add_metrics, without_folders
 from jaxmt.reports.building import build_table
 from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_alike
 from jaxmt.reports.detail_tables import shared_length_buckets
@@ -51,23 +52,32 @@ _PLOTTED_SCORES = {
 class Report:
     """The report of one or several sweeps, as `jaxmt.report` returns it.
 
-    `data` is the content of report.json. A plot is None while there is nothing to draw. Nothing is
-    written until `write` or `store` is called.
+    `data` is the content of report.json. A plot is None while there is nothing to draw. No report
+    is written until `write` or `store` is called.
     """
 
     def __init__(
         self,
         results: Results,
-        folder: Path | None,
+        sweep: SweepFolder | None,
         select: str | None = None,
         baseline: str = "",
         plugin: PluginFiles = None,
         layout: Layout | None = None,
+        metrics: Sequence[str] = (),
     ) -> None:
-        """`folder` is where the report is written by default. The options that are not given are
-        those which the sweep has stored."""
-        results = with_moved_files_alike(results)
-        self._results, self._folder, self._plugin = results, folder, plugin
+        """`sweep` is the one sweep that the results are of, if there is one. The options that are
+        not given are those which the sweep has stored."""
+        self._metrics = metrics or results.choices.metrics
+        results = add_metrics(
+            with_moved_files_alike(results),
+            self._metrics,
+            plugin,
+            sweep.path if sweep else None,
+            required=bool(metrics),
+        )
+        self._results, self._sweep, self._plugin = results, sweep, plugin
+        self._folder = report_folder(sweep, results.evaluation) if sweep else None
         self._layout = layout or results.choices.layout
         self.table, self._breakdowns = build_table(results, select, baseline)
         self._texts = {name: x.texts for name, x in self._breakdowns.items() if x.texts}
@@ -81,6 +91,10 @@ class Report:
     def records(self) -> list[dict[str, Any]]:
         """Return one flat record for each row and seed, as `pandas.DataFrame` takes them."""
         return flat_records.trial_records(self._results, self.table)
+
+    def sources(self) -> list[str]:
+        """Return the test set's source sentences, for another system to translate."""
+        return outside_systems.sources_to_translate(self._results, self._plugin)
 
     def latex(
         self,
@@ -105,6 +119,7 @@ class Report:
             baseline=self.table.baseline,
             select=self.table.selected_by,
             layout=self._layout,
+            metrics=list(map(without_folders, self._metrics)),
         )
         check_is_free(path := expand_user(path))
         write_results(dataclasses.replace(self._results, choices=choices), path)
@@ -181,8 +196,8 @@ class Report:
     ) -> Path:
         """Write every format and figure, and return the folder that has them.
 
-        That folder is `output`, or by default the sweep's own. With `pages`, each run's model is
-        loaded to draw its full page.
+        That folder is `output`, or by default the sweep's own, which then remembers any new
+        outside systems. With `pages`, each run's model is loaded to draw its full page.
         """
         from jaxmt.reports.pages import RunPages
 
@@ -191,6 +206,8 @@ class Report:
         example = self._example(sentence) if sentence is not None else None
         written, contents = claim_report(folder), self._text_files()
         written.check([*contents, "report.html"])
+        if self._sweep and self._results.new_systems and not output:
+            self._sweep.add_systems(self._results.new_systems)
         reported = {row.name for row in self.table.rows}
         run_pages = RunPages(self._results, reported, written, self._plugin)
         if pages:
@@ -267,19 +284,24 @@ class Report:
         """Return the names of the drawn rows whose sentences and translations are stored."""
         return [row.name for row in self._drawn if row.name in self._texts]
 
+    def _drawn_with_runs(self) -> list[str]:
+        """Return those of `_drawn_with_text` that have a model, unlike an outside system."""
+        return [name for name in self._drawn_with_text() if self._texts[name].run]
+
     def _example(self, asked: int | None) -> tuple[int, dict[str, Trace]]:
         """Return a line of the test set, from 1, and each row's trace of it.
 
         A line that is `asked` for is refused if it cannot be drawn. Otherwise the line is the one
         that the runs stored, or 0 if there is none, and a row that cannot be drawn is left out.
         """
-        if not (names := self._drawn_with_text()):
+        if not (names := self._drawn_with_runs()):
             if asked is None:
                 return 0, {}
             if self.table.has_sentences:
                 raise InputError("no finished run has stored its sentences yet")
             raise InputError("these rows' models have no attention to draw")
         first, breakdown = self._texts[names[0]], self._breakdowns[names[0]]
+        assert first.example
         line = first.example.line if asked is None else asked
         if not 1 <= line <= len(first.sources):
             raise InputError(f"the sentence must be from 1 to {len(first.sources)}, not {asked}")
@@ -300,7 +322,7 @@ class Report:
     def _describe_missing(self, traces: dict[str, Trace]) -> list[str]:
         """Return a sentence for each thing that the page lacks, given the traces that it has."""
         table, lines = self.table, []
-        buckets, drawn = shared_length_buckets(table.rows), self._drawn_with_text()
+        buckets, drawn = shared_length_buckets(table.rows), self._drawn_with_runs()
         for row in table.rows:
             name = row.name
             if row.pending:
@@ -316,7 +338,7 @@ class Report:
                 lines.append(
                     f"{name}: its {table.split} sentences cannot be shown beside the others'."
                 )
-        if self._breakdowns.keys() - self._texts.keys():
+        if table.has_sentences and self._breakdowns.keys() - self._texts.keys():
             lines.append("A file of results has no sentences, so its rows have no examples.")
         has_baseline = any(row.is_named(table.baseline) for row in table.finished_rows)
         if len(table.rows) > 1 and not has_baseline:
@@ -333,20 +355,28 @@ def report(
     baseline: str = "",
     evaluation: str = "",
     plugin: PluginFiles = None,
+    systems: Mapping[str, PathLike] | None = None,
+    metrics: Sequence[str] = (),
 ) -> Report:
     """Read a sweep, finished or not, or a file of its results; or join several into one table.
 
-    The options are those of `jaxmt sweep report`. Nothing is written.
+    The options are those of `jaxmt sweep report`. `systems` has files of other systems'
+    translations of the test set, by the names of their rows. No report is written.
     """
-    return Report(*read_results(workdir, evaluation), select, baseline, plugin)
+    results, sweep = read_results(workdir, evaluation, plugin, systems)
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    return Report(results, sweep, select, baseline, plugin, metrics=metrics)
 
 
 def read_results(
-    workdir: PathLike | Sequence[PathLike], evaluation: str = ""
-) -> tuple[Results, Path | None]:
-    """Return the results of these sweeps and files, and the default folder for their report.
+    workdir: PathLike | Sequence[PathLike],
+    evaluation: str = "",
+    plugin: PluginFiles = None,
+    systems: Mapping[str, PathLike] | None = None,
+) -> tuple[Results, SweepFolder | None]:
+    """Return the results of these sweeps and files, with rows for any new outside `systems`.
 
-    Only a single sweep has such a folder.
+    Also return the sweep's folder, if the results are those of a single sweep.
     """
     places = [workdir] if isinstance(workdir, str | os.PathLike) else workdir
     if not (folders := [SweepFolder(place) for place in places]):
@@ -359,10 +389,14 @@ def read_results(
                 raise InputError(f"{folder.path} was not stored from the evaluation {evaluation}")
         else:
             results = read_sweep(folder, evaluation)
+            results = outside_systems.with_remembered_systems(results, folder, plugin)
         sources.append(Source(folder.path.name.partition(".")[0] or folder.path.name, results))
     if len(sources) > 1:
-        return join(sources), None
-    return results, None if folder.path.is_file() else report_folder(folder, evaluation)
+        results = join(sources)
+    if systems:
+        paths = {name: expand_user(path) for name, path in systems.items()}
+        results = outside_systems.with_new_systems(results, paths, plugin)
+    return results, None if len(sources) > 1 or folder.path.is_file() else folder
 
 
 def report_folder(folder: SweepFolder, evaluation: str) -> Path:
@@ -379,7 +413,7 @@ def write_report(
     plugin: PluginFiles = None,
 ) -> Json:
     """Write a sweep's report into its own folder, and return the content of report.json."""
-    made = Report(*read_results(folder.path, evaluation), select, baseline, plugin)
+    made = Report(*read_results(folder.path, evaluation, plugin), select, baseline, plugin)
     made.write()
     return made.data
 

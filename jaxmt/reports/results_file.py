@@ -24,6 +24,7 @@ from jaxmt.reports.checked_rows import (
     checked_row,
     conflicts,
     excluded_seed,
+    outside_row,
     shared_settings,
 )
 from jaxmt.reports.sentences import read_sentences
@@ -78,6 +79,7 @@ class _StoredRow:
     awaited: Flat | None = None
     held_back: list[int] = field(default_factory=list)
     join_notices: list[Notice] = field(default_factory=list)
+    is_outside: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +115,7 @@ def write_results(results: Results, path: Path) -> None:
                 awaited=row_results.awaited,
                 held_back=row_results.held_back,
                 join_notices=row_results.join_notices,
+                is_outside=row_results.is_outside,
             )
         )
     content = _StoredResults(
@@ -196,7 +199,8 @@ def _check_nothing_is_lost(path: Path, new: Results) -> None:
         raise InputError(
             f"{path} exists and is not a file of results that can be read; choose another name"
         ) from None
-    finished = [(row.row, seed) for row in old.rows for seed in row.finished]
+    trained = (row for row in old.rows if not row.is_outside)  # A system may be replaced.
+    finished = [(row.row, seed) for row in trained for seed in row.finished]
     lost = [
         row.trial_name(seed.number)
         for row, seed in finished
@@ -272,6 +276,12 @@ def _read_row(
     stored: _StoredRow, row: Row, plan: Plan, file: _StoredResults, path: Path
 ) -> RowResults:
     """Check a stored row's seeds, since the file may have been edited."""
+    if stored.is_outside:
+        if len(stored.seeds) != 1 or not stored.seeds[0].result:
+            raise InputError(f"{path} is damaged: the system {row.name} has no scores")
+        result, counts = TrialResult.from_json(stored.seeds[0].result), stored.seeds[0].counted
+        system = outside_row(row.name, row.config, result, {}, counts)
+        return dataclasses.replace(system, join_notices=stored.join_notices)
     has_provenance = any(seed.provenance for other in file.rows for seed in other.seeds)
     try:
         results = RowResults(

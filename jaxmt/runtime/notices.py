@@ -41,6 +41,7 @@ class NoticeKind(enum.StrEnum):
     NOT_COMPARABLE = "not_comparable"
     OPTIMUM_AT_EDGE = "optimum_at_edge"
     OUTDATED = "outdated"
+    REWRITTEN = "rewritten"
     SEARCH_FAILED = "search_failed"
     UNEQUAL_TUNING = "unequal_tuning"
 

@@ -6,13 +6,14 @@ everything in place, and from that moment the edit counts. Whoever reads the pla
 journal that a killed command left behind, so no reader sees half an edit.
 """
 
+import contextlib
 import dataclasses
 import enum
 import itertools
 import os
 import re
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ from jaxmt.store import migrate
 from jaxmt.store.folders import folder_path
 from jaxmt.store.ownership import names
 from jaxmt.store.run_folder import RunFolder, check_stored_settings
+from jaxmt.store.systems import StoredSystems, System, check_name_is_free, with_systems
 
 T = TypeVar("T")
 
@@ -143,6 +145,10 @@ class Plan:
     tuning: Tuning = field(default_factory=Tuning)
     first_format: int = migrate.FORMAT_VERSION  # the format in which the sweep was begun
 
+    def row_names(self) -> set[str]:
+        """Return the names of the rows, with and without their grid points."""
+        return {name for row in self.rows for name in (row.name, row.group)}
+
     @classmethod
     def from_json(cls, content: dict[str, Any], origin: Path) -> "Plan":
         """Return the plan for a sweep.json's `content`, upgrading an older format. `origin` names
@@ -205,6 +211,7 @@ class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
     baseline: str | None = None
     select: str | None = None
     layout: Layout | None = None
+    metrics: list[str] = []  # those added to the finished runs' scores
 
     def with_renames(self, renames: Mapping[str, str]) -> "Choices":
         """Return the options with new names for the baseline and for the layout's rows."""
@@ -213,7 +220,7 @@ class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
             rows = [(renames.get(name, name), label) for name, label in layout.rows]
             layout = dataclasses.replace(layout, rows=rows)
         baseline = self.baseline and renames.get(self.baseline, self.baseline)
-        return Choices(baseline, self.select, layout)
+        return msgspec.structs.replace(self, baseline=baseline, layout=layout)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -256,6 +263,7 @@ class SweepFolder:
         self.cancel_path = self.path / ".cancel"  # asks the command that runs the sweep to stop
         self.removed_path = self.path / ".removed"  # no row's name begins with a dot
         self.choices_path = self.path / "choices.json"
+        self._systems_path = self.path / "systems.json"
         self._plan_path = self.path / "sweep.json"
         self._journal_path = self.path / ".edit.json"
         self._journal_lock = self.path / ".edit.lock"
@@ -321,6 +329,10 @@ class SweepFolder:
         `new_files` maps each file's path before the moves to its new content.
         """
         edits = self.stored_plan().edits if self.exists() else []
+        if new_names := plan.row_names() - (self.plan().row_names() if self.exists() else set()):
+            taken = [system.name for system in self.systems()]
+            for name in new_names:
+                check_name_is_free(name, taken, "an outside system")
         content = {"format_version": migrate.FORMAT_VERSION, **msgspec.to_builtins(plan)}
         content["edits"] = [*edits, edit] if edit else edits
         if moves or new_files:
@@ -427,12 +439,59 @@ class SweepFolder:
         except InputError as error:
             raise InputError(f"{error}. It has only the report's options, so delete it") from None
 
-    def choose(self, **choices: str | Layout) -> None:
-        """Remember these report options (baseline, select, layout) in choices.json, and keep the
-        others."""
+    def choose(self, **choices: str | Layout | list[str]) -> None:
+        """Remember these fields of `Choices` in choices.json, and keep the others."""
         stored = self.stored_choices()
         if (changed := msgspec.structs.replace(stored, **choices)) != stored:
             files.write_json(self.choices_path, msgspec.to_builtins(changed))
+
+    def systems(self) -> list[System]:
+        """Return the outside systems that the sweep remembers."""
+        path = self._systems_path
+        try:
+            return files.read_record(path, StoredSystems).systems if path.is_file() else []
+        except InputError as error:
+            raise InputError(f"{error}. Delete it, and give each --system again") from None
+
+    @contextlib.contextmanager
+    def _editing_systems(self) -> Iterator[list[System]]:
+        """Yield the systems for the block to change, and store them. This has a lock of its own,
+        so that it works while the sweep trains."""
+        with locks.holding(self.path / ".systems.lock"):
+            yield (systems := self.systems())
+            text = files.json_text(msgspec.to_builtins(StoredSystems(systems)), ensure_ascii=False)
+            files.write_text(self._systems_path, text)
+
+    def add_systems(self, new: Sequence[System]) -> None:
+        """Remember these systems, each in place of any that has its name and its test set."""
+        with self._editing_systems() as systems:
+            systems[:] = with_systems(systems, new)
+
+    def keep_scores_of(self, scored: System) -> None:
+        """Store a system's new scores, unless it was replaced or the folder is read-only."""
+        with contextlib.suppress(OSError), self._editing_systems() as systems:
+            systems[:] = [
+                scored if scored.replaces(x) and scored.lines == x.lines else x for x in systems
+            ]
+
+    def remove_system(self, name: str) -> list[Path]:
+        """Forget a system, and return the files in .removed/ that now have its translations."""
+        places: list[Path] = []
+        with self._editing_systems() as systems:
+            for system in (x for x in systems if x.name == name):
+                places += free_places({self.path: self.removed_path / f"{name}.txt"}).values()
+                files.write_text(places[-1], "".join(f"{line}\n" for line in system.lines))
+            systems[:] = [system for system in systems if system.name != name]
+        return places
+
+    def rename_system(self, old: str, new: str) -> None:
+        """Rename a system, also where it is the baseline or a row of the paper's table."""
+        check_row_name(new)
+        check_name_is_free(new, [*self.plan().row_names(), *self.plan().defined], "a row")
+        with self._editing_systems() as systems:
+            check_name_is_free(new, {x.name for x in systems} - {old}, "an outside system")
+            systems[:] = [dataclasses.replace(x, name=new) if x.name == old else x for x in systems]
+        self.choose(**msgspec.structs.asdict(self.stored_choices().with_renames({old: new})))
 
 
 def free_places(wanted: Mapping[Path, Path]) -> dict[Path, Path]:

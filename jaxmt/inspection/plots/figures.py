@@ -22,7 +22,18 @@ PAPER_FORMATS = ("pdf", "png")
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxmt", "pdf.fonttype": 42}
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 # All of these colours are dark enough to print in grey.
-_COLOURS = "#0b62a4 #c8500a #1b7f3b #b3202c #7048a8 #7a4b3a #b8328a #444444 #7c7a00 #00808c".split()
+_COLOURS = [
+    "#0b62a4",
+    "#c8500a",
+    "#1b7f3b",
+    "#b3202c",
+    "#7048a8",
+    "#7a4b3a",
+    "#b8328a",
+    "#444444",
+    "#7c7a00",
+    "#00808c",
+]
 _MARKERS = "os^Dv<P>Xp"
 _DASHES = "-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5))
 

@@ -25,7 +25,7 @@ RUN_MARKER, SWEEP_MARKER, RESULT = "config.json", "sweep.json", "result.json"
 
 # The files that are mirrored, by the first part of their paths. Logs grow; the others are replaced.
 ESSENTIAL = *names.RUN_START, SWEEP_MARKER
-SCORES = *names.RUN_SCORES, "choices.json"
+SCORES = *names.RUN_SCORES, *names.SWEEP_OPTIONS
 LOGS = *names.RUN_METRICS, names.LOG
 CHECKPOINTS = "checkpoints"
 MIRRORED = *ESSENTIAL, *SCORES, *LOGS, CHECKPOINTS

@@ -31,7 +31,8 @@ RUN_START = (
 RUN_SCORES = "result.json", "replacement.json", "eval"
 RUN_METRICS = "metrics.jsonl", "tensorboard"
 RUN = *RUN_START, *RUN_SCORES, *RUN_METRICS, "checkpoints", MIRROR_HISTORY
-SWEEP = "sweep.json", "choices.json", "slurm/jobs.json", ".cancel", MIRROR_HISTORY
+SWEEP_OPTIONS = "choices.json", "systems.json"
+SWEEP = "sweep.json", *SWEEP_OPTIONS, "added_scores", "slurm/jobs.json", ".cancel", MIRROR_HISTORY
 
 # Patterns for whole paths. They leave room for a user's own files in eval/ and holdout/.
 EVALUATION = r"(result|replacement)\.json|(dev|test|longer)(\.[^/]+)?\.(txt|json)"
@@ -45,7 +46,10 @@ _IN_A_RUN = (
     rf"(checkpoints|tokenizers|tensorboard|\.mirror)(/.+)?|eval/([^/]+/)?({EVALUATION})"
     r"|log(\.[0-9]+)?\.txt|weights\.safetensors|(export|checksums)\.json"
 )
-_IN_A_SWEEP = rf"(report-[^/]+/)?({REPORT})|report\.(figures|runs)|(slurm|\.mirror)(/.+)?|{TRIAL}"
+_IN_A_SWEEP = (
+    rf"(report-[^/]+/)?({REPORT})|report\.(figures|runs)"
+    rf"|(slurm|added_scores|\.mirror)(/.+)?|{TRIAL}"
+)
 _IN_ANOTHER_LIBRARYS_MODEL = (
     r"model\.(bin|safetensors)|README\.md|tokenizer\.py|(source|target)\.spm|spiece\.model"
     r"|(\w+_)?(config|tokenizer|vocab|vocabulary)\.json"
