@@ -186,9 +186,7 @@ def _resampled_scores(
         stored = breakdowns.get(row.name)
         if not (stored and stored.has_same_sentences(breakdowns[rows[0].name])):
             return {}
-        if (scores := stored.resampled if metric == "bleu" else None) is None or not np.isfinite(
-            scores
-        ).all():
+        if (scores := stored.resampled_scores(metric)) is None:
             return {}
         resampled[row.name] = scores
     return resampled
