@@ -17,6 +17,7 @@ class TextTable(NamedTuple):
     cells: list[list[str]]  # [line, column]
     notes: list[str]
     bold: frozenset[tuple[int, int]] = frozenset()  # cells, by their line and column
+    warnings: Sequence[str] = ()  # for the author of a paper, but not for its caption
 
     def printable(self) -> "TextTable":
         """Return a copy in which each text is one line without control characters."""
@@ -26,6 +27,7 @@ class TextTable(NamedTuple):
             cells=[[one_line(cell) for cell in line] for line in self.cells],
             notes=[one_line(note) for note in self.notes],
             bold=self.bold,
+            warnings=[one_line(warning) for warning in self.warnings],
         )
 
 

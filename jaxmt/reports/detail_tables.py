@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Sequence
 
+from jaxmt.metrics.significance import Estimate, Verdict
 from jaxmt.metrics.tables import NOTHING, TextTable, interval, number, p_value, table_from_columns
 from jaxmt.reports import findings
 from jaxmt.reports.table import (
@@ -16,9 +17,10 @@ from jaxmt.reports.table import (
 )
 from jaxmt.store.sweep_folder import SearchStatus
 
-MOST_PAIRED_ROWS = 12  # Past this many rows, the table of pairs has only those with the best row.
+MOST_PAIRED_ROWS = 12  # Past this many rows, the table of pairs has only those with the leader.
 MOST_PIVOTS = 6
 MOST_PIVOT_LEVELS = 12
+_CORRECTED = "Intervals and p-values are corrected for the number of comparisons."
 
 
 def analysis_tables(table: Table, brief: bool = False) -> dict[str, TextTable]:
@@ -41,27 +43,36 @@ def analysis_tables(table: Table, brief: bool = False) -> dict[str, TextTable]:
 # Statistics.
 
 
+def _estimate_columns(table: Table, estimates: Sequence[Estimate]) -> dict[str, list[str]]:
+    """Return the columns of some differences, each with its interval, p-value and verdict."""
+    style = findings.number_style(table)
+    return {
+        f"Δ {table.compared.label}": [f"{x.difference:+{style}}" for x in estimates],
+        "95% interval": [interval(x.low, x.high, style) for x in estimates],
+        "p": [p_value(x.p_adjusted) for x in estimates],
+        "Verdict": [findings.verdict_in_words(table, x) for x in estimates],
+    }
+
+
 def _factors_table(table: Table) -> TextTable:
     """Return a line for each varied setting, with its best and worst value and their test."""
-    factors, style = table.factors, findings.number_style(table)
+    factors = table.factors
     columns = {
         "Setting": [factor.key for factor in factors],
         "Best": [str(factor.best) for factor in factors],
         "Worst": [str(factor.worst) for factor in factors],
-        f"Δ {table.compared.label}": [f"{factor.difference:+{style}}" for factor in factors],
-        "95% interval": [interval(factor.low, factor.high, style) for factor in factors],
+        **_estimate_columns(table, factors),
         "Share": [number(factor.share, ".0%") for factor in factors],
-        "p, corrected": [p_value(factor.p_adjusted) for factor in factors],
     }
     notes = [
         "Each setting is judged on the largest block of rows that has every combination of its "
         "values with those of other settings. Share: how much of the variance of those rows' "
-        "scores the setting explains."
+        f"scores the setting explains. {_CORRECTED}"
     ]
     settings_by_rows = collections.defaultdict(list)
     for factor in factors:
         is_short = len(factor.rows) <= MOST_PAIRED_ROWS
-        rows = "; ".join(factor.rows) if is_short else f"{len(factor.rows)}, as report.json lists"
+        rows = "; ".join(factor.rows) if is_short else findings.in_words(factor.rows)
         settings_by_rows[rows].append(findings.short_name(factor.key))
     notes += [
         f"Rows used for {', '.join(keys)}: {rows}." for rows, keys in settings_by_rows.items()
@@ -77,30 +88,39 @@ def _pivot_table(table: Table, pivot: Pivot) -> TextTable:
         [str(level), *(format(mean, style) for mean in means)]
         for level, means in zip(down, pivot.means, strict=True)
     ]
-    note = f"Their interaction explains {number(pivot.share, '.0%')} of the variance"
-    note += f". {findings.describe_pivot(table, pivot)}"
     title = f"Mean {table.compared.label}: {first} × {second}"
-    return TextTable(title, [first, *map(str, across)], cells, [note])
+    notes = [findings.describe_pivot(table, pivot)]
+    return TextTable(title, [first, *map(str, across)], cells, notes)
+
+
+def gaps_to_leader(table: Table, leader: TableRow) -> list[Pair]:
+    """Return each row that was compared with the leader, minus the leader, from best to worst."""
+    gaps = [
+        pair.starting_with(name)
+        for pair in table.pairs
+        if leader.name in pair.rows
+        for name in pair.rows
+        if name != leader.name
+    ]
+    direction = table.direction
+    return sorted(gaps, key=lambda pair: -direction * pair.difference)
 
 
 def _pairs_table(table: Table) -> TextTable:
-    """Return every tested pair or, for a large table, only the pairs with a best row."""
-    bests = {row.name for row in table.leaders}
-    shows_all, style = len(table.rows) <= MOST_PAIRED_ROWS, findings.number_style(table)
-    tested = [pair for pair in table.pairs if pair.p_adjusted is not None]
-    pairs = [pair for pair in tested if shows_all or bests.intersection(pair.rows)]
-
+    """Return each row minus its leader, as the report's first figure has them, and in a small table
+    every other pair too. Pairs that could not be tested are left out."""
+    pairs = [pair for leader in table.leaders for pair in gaps_to_leader(table, leader)]
+    if shows_all := len(table.rows) <= MOST_PAIRED_ROWS:
+        leaders = {row.name for row in table.leaders}
+        pairs += [pair for pair in table.pairs if leaders.isdisjoint(pair.rows)]
+    pairs = [pair for pair in pairs if pair.verdict is not Verdict.NOT_TESTED]
     columns = {
         "Row": [pair.rows[0] for pair in pairs],
         "Minus": [pair.rows[1] for pair in pairs],
-        f"Δ {table.compared.label}": [f"{pair.difference:+{style}}" for pair in pairs],
-        "95% interval": [interval(pair.low, pair.high, style) for pair in pairs],
-        "p, corrected": [p_value(pair.p_adjusted) for pair in pairs],
-        "Verdict": [findings.verdict_in_words(table, pair) for pair in pairs],
+        **_estimate_columns(table, pairs),
     }
-    note = " ".join(findings.describe_method(table))
-    title = "Every pair" if shows_all else "The best row against each other row"
-    return table_from_columns(title, columns, [note])
+    title = "Every pair" if shows_all else "Each row against the leader"
+    return table_from_columns(title, columns, [_CORRECTED])
 
 
 # Tuning.
@@ -198,12 +218,13 @@ def lengths_table(table: Table) -> TextTable:
 
 def cost_table(table: Table) -> TextTable:
     """Return each row's size, and the time and speed of training one seed."""
-    rows = table.rows
+    rows = [row for row in table.rows if not row.outside]
     columns = {
         "Row": [row.name for row in rows],
         "Parameters": [f"{row.parameters:,}" if row.parameters else NOTHING for row in rows],
         "Trained": [number(row.trained_parameters, ",") for row in rows],
         "Epochs": [number(row.epochs, ".3g") for row in rows],
+        "Training FLOPs": [number(row.training_flops, ".1e") for row in rows],
         "Minutes": [number(row.minutes, ".1f") for row in rows],
         "Tokens a second": [number(row.tokens_per_second, ",.0f") for row in rows],
     }
@@ -212,4 +233,7 @@ def cost_table(table: Table) -> TextTable:
         f"Per trial, on {devices}. Minutes include compilation and dev scoring. Speed is the "
         "median of the logged intervals, and depends on what else the machine was doing."
     )
-    return table_from_columns("Cost", columns, [note])
+    notes = [note]
+    if any(row.training_flops for row in rows):
+        notes.append("FLOPs are estimated as 6 × parameters × the target tokens trained on.")
+    return table_from_columns("Cost", columns, notes)

@@ -10,7 +10,7 @@ from jaxmt.config.schema import TaskKind
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.data.corpora.agreement import DISTANCES
 from jaxmt.metrics.significance import SeedSummary
-from jaxmt.metrics.translation import LABELS, signature_key
+from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.word_frequency import BUCKETS
 from jaxmt.reports.caveats import TABLE_KINDS
 from jaxmt.reports.checked_rows import FinishedSeed, Results, Seed
@@ -53,6 +53,7 @@ def _trial_record(table: Table, row: TableRow, seed: Seed) -> FlatRecord:
     for name in "dev", "test", "longer", *(TEST_PREFIX + test for test in row.tests):
         if result and (split := result.splits.get(name)):
             scores = {key: split.figure(key) for key in BUILT_IN_METRICS} | split.scores
+            scores |= {key: score.value for key, score in split.added.items()}
             record |= {f"{name}_{key}": x for key, x in scores.items() if x is not None}
     return record
 
@@ -83,19 +84,34 @@ def _summary_columns(
     return record
 
 
+def _baseline_columns(table: Table, row: TableRow) -> FlatRecord:
+    """Return the columns of the row's difference from the baseline in the compared score."""
+    versus, name = row.versus_baseline, table.compared.metric
+    return {
+        "baseline": versus and versus.row,
+        f"{name}_difference": versus and versus.difference,
+        f"{name}_low": versus and versus.low,
+        f"{name}_high": versus and versus.high,
+        f"{name}_p": versus and versus.p_adjusted,
+    }
+
+
 def _row_record(table: Table, row: TableRow) -> FlatRecord:
     """Return the row's line of report.csv, by the names of its columns."""
     record = _common_columns(row)
     if not table.compares_bleu:
         record = {key: x for key, x in record.items() if not _TRANSLATION_COLUMNS.search(key)}
     record |= _task_columns(table, row)
+    record |= _summary_columns("", row.added or {}, row.added or ())
+    record |= _baseline_columns(table, row)
     record["paper_note"] = row.published.get("note")
     record["paper_source"] = table.published_label if row.published else None
     record["signature"] = row.signature
-    if table.compares_bleu:
-        record |= {signature_key(key): text for key, text in row.further_signatures().items()}
+    for key, text in row.further_signatures().items():
+        if table.compares_bleu or key in (row.added or ()):
+            record[f"{key}_signature"] = text
     for name, test in row.tests.items():
-        scores = (test.scores or {}) | {"perplexity": test.perplexity}
+        scores = (test.scores or {}) | (test.added or {}) | {"perplexity": test.perplexity}
         if table.compares_bleu:
             scores |= {key: x for key, x in test.built_in_scores().items() if key in LABELS}
         record |= _summary_columns(f"{TEST_PREFIX}{name}_", scores, scores)
@@ -108,14 +124,15 @@ def _row_record(table: Table, row: TableRow) -> FlatRecord:
 
 
 def _common_columns(row: TableRow) -> FlatRecord:
-    """Return the columns of the seeds, the cost, the built-in scores and the baseline's tests."""
+    """Return the columns of the seeds, the cost, and the built-in and published scores."""
     record: FlatRecord = {
         "name": row.name,
         "test_set": row.test_set,
         "synthetic": row.synthetic,
         "epochs": row.epochs,
         "seconds": row.seconds,
-        "seeds": len(row.seeds),
+        "training_flops": row.training_flops,
+        "seeds": 0 if row.outside else len(row.seeds),
         "failed": len(row.failed),
         "pending": len(row.pending),
     }
@@ -126,11 +143,6 @@ def _common_columns(row: TableRow) -> FlatRecord:
     record["sentences_per_second"] = row.sentences_per_second
     f1 = {bucket.least: bucket.f1.mean for bucket in row.by_frequency}
     record |= {f"f1_from_{least}": f1.get(least) for least in BUCKETS}
-
-    versus = row.versus_baseline
-    record["baseline"] = versus and versus.row
-    for name in "difference", "low", "high", "p_adjusted":
-        record[name] = versus and getattr(versus, name)
     for name in "perplexity", "bleu", "bleu_replaced":
         record[f"paper_{name}"] = row.published.get(name)
     return record

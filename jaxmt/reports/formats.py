@@ -9,8 +9,10 @@ from pylatexenc.latexencode import get_builtin_uni2latex_dict
 from tabulate import tabulate
 
 from jaxmt.metrics.tables import TextTable
+from jaxmt.reports import paper
 from jaxmt.reports.detail_tables import analysis_tables
-from jaxmt.reports.score_tables import accompanying_tables, main_table
+from jaxmt.reports.score_tables import accompanying_tables, brief_table, main_table
+from jaxmt.reports.short_warnings import LINE_WIDTH, short_warnings
 from jaxmt.reports.table import Table
 from jaxmt.runtime.escaping import one_line
 
@@ -55,9 +57,9 @@ _LATEX_FORMS = {
 }
 
 
-def _text_tables(table: Table, brief: bool) -> list[TextTable]:
-    """Return the report's tables in the order in which every format gives them."""
-    return [main_table(table), *accompanying_tables(table), *analysis_tables(table, brief).values()]
+def _further_tables(table: Table, brief: bool) -> list[TextTable]:
+    """Return the tables that follow the main one in Markdown and LaTeX."""
+    return [*accompanying_tables(table), *analysis_tables(table, brief).values()]
 
 
 def _escaped_cells(
@@ -74,37 +76,45 @@ def _escaped_cells(
 
 
 def terminal(table: Table) -> str:
-    """Return the findings and the shorter tables, as a command prints them."""
-    findings = "".join(f"{_wrapped(one_line(line))}\n" for line in table.findings)
-    return "\n".join(filter(None, [findings, *map(as_text, _text_tables(table, brief=True))]))
+    """Return the findings, the table and a line for each warning, as a command prints them. The
+    method, the notes and the other tables are left to the page."""
+    text = brief_table(table).printable()
+    findings = [_wrapped(one_line(line)) for line in table.findings]
+    parts = [findings, [text.title, _aligned(text)], short_warnings(table)]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
 def as_text(text: TextTable) -> str:
-    """Return one table with its title and notes, for the terminal."""
+    """Return one table with its title, notes and warnings, for the terminal."""
     text = text.printable()
-    body = tabulate(_escaped_cells(text, str, "*{}*"), text.headers, disable_numparse=True)
-    notes = "\n".join(map(_wrapped, text.notes))
-    return "\n\n".join(filter(None, [text.title, body, notes])) + "\n"
+    notes = "\n".join(map(_wrapped, [*text.notes, *text.warnings]))
+    return "\n\n".join(filter(None, [text.title, _aligned(text), notes])) + "\n"
+
+
+def _aligned(text: TextTable) -> str:
+    """Return a table's headers and cells in aligned columns, with bold cells between asterisks."""
+    return tabulate(_escaped_cells(text, str, "*{}*"), text.headers, disable_numparse=True)
 
 
 def _wrapped(text: str) -> str:
     """Return the text broken into lines for the terminal, with all but the first indented."""
-    return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
+    return textwrap.fill(text, LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def markdown(table: Table) -> str:
     """Return report.md: the findings and every table."""
     findings = "".join(f"{_escape_markdown(one_line(line))}\n" for line in table.findings)
-    return "\n".join(filter(None, [findings, *map(as_markdown, _text_tables(table, brief=False))]))
+    tables = main_table(table), *_further_tables(table, brief=False)
+    return "\n".join(filter(None, [findings, *map(as_markdown, tables)]))
 
 
 def as_markdown(text: TextTable) -> str:
-    """Return one table with its title and notes, as GitHub's Markdown."""
+    """Return one table with its title, notes and warnings, as GitHub's Markdown."""
     text = text.printable()
     cells = _escaped_cells(text, _escape_markdown, "**{}**")
     headers = [_escape_markdown(header) for header in text.headers]
     body = tabulate(cells, headers, "github", disable_numparse=True)
-    notes = [f"- {_escape_markdown(note)}" for note in text.notes]
+    notes = [f"- {_escape_markdown(note)}" for note in (*text.notes, *text.warnings)]
     return "\n".join([f"**{_escape_markdown(text.title)}**", "", body, "", *notes]) + "\n"
 
 
@@ -114,11 +124,16 @@ def _escape_markdown(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """Return report.tex: the shorter tables, with the findings in the first one's caption."""
+    """Return report.tex: the shorter tables, with the findings as comments before them."""
     needs = r"% Needs \usepackage{booktabs,graphicx}. Other scripts need LuaLaTeX and their fonts."
-    first, *others = _text_tables(table, brief=True)
-    first = first._replace(notes=[*table.findings, *first.notes])
-    return "\n".join([needs, *(_latex_float(text, "table*") for text in (first, *others))])
+    tables = paper.captioned_brief_table(table), *_further_tables(table, brief=True)
+    floats = (_latex_float(text, "table*") for text in tables)
+    return "\n".join([needs, *_latex_comments(table.findings), *floats])
+
+
+def _latex_comments(lines: Iterable[str]) -> list[str]:
+    """Return each text as one line that LaTeX ignores."""
+    return [f"% {one_line(line)}" for line in lines]
 
 
 def paper_latex(text: TextTable) -> str:
@@ -127,7 +142,8 @@ def paper_latex(text: TextTable) -> str:
 
 
 def _latex_float(text: TextTable, environment: str) -> str:
-    """Return a table in this LaTeX environment. One that is too wide for it is scaled down."""
+    """Return a table in this LaTeX environment, with its warnings as comments beside the caption.
+    A table that is too wide is scaled down."""
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
@@ -143,6 +159,7 @@ def _latex_float(text: TextTable, environment: str) -> str:
         *map(line, _escaped_cells(text, _latex_cell, r"{{\bfseries\boldmath {}}}")),
         r"\bottomrule",
         r"\end{tabular}}",
+        *_latex_comments(text.warnings),
         _latex_caption(text.title, text.notes),
         rf"\end{{{environment}}}",
     ]

@@ -24,8 +24,7 @@ from jaxmt.inspection.pages.run_page import brief_page
 from jaxmt.inspection.plots.figures import Figure
 from jaxmt.inspection.summary import summarize
 from jaxmt.metrics.tables import WARNING
-from jaxmt.reports import detail_tables, findings, score_tables
-from jaxmt.reports.caveats import warning_notes
+from jaxmt.reports import detail_tables, findings, plots, score_tables
 from jaxmt.reports.checked_rows import FinishedSeed, Results, Seed
 from jaxmt.reports.sentences import Breakdown
 from jaxmt.reports.table import Table
@@ -62,7 +61,7 @@ def report_page(
     `traces` has each row's attention on the example `line`, which is 0 if there is none. The reader
     can compare any two rows that have `breakdowns`. `links` lead to runs' pages, by row and seed.
     """
-    main, warnings = score_tables.main_table(table), warning_notes(table)
+    main = score_tables.main_table(table)
     maps = [
         {"name": name, "shift": int(trace.alignment == "read")}
         | rendering.words(trace)
@@ -82,16 +81,18 @@ def report_page(
         split=table.split,
         evaluation=table.evaluation,
         findings=table.findings,
-        warnings=[warning.removeprefix(WARNING) for warning in warnings],
+        warnings=[warning.removeprefix(WARNING) for warning in main.warnings],
         missing=missing,
-        table=main._replace(notes=[note for note in main.notes if note not in warnings]),
+        table=main,
+        reference=table.leaders[0].name if table.leaders else "",
+        is_tested=any(pair.low is not None for pair in table.pairs),
+        settings=plots.numeric_settings(table),
         links=[links.get(row.name, {}) for row in table.rows],
         scale=scale,
         dots=dots,
         metric=table.compared.label,
         further_tests=[further_tests] if further_tests.cells else [],
         statistics=detail_tables.analysis_tables(table).items(),
-        comparisons=None,
         lengths=detail_tables.lengths_table(table),
         agreement=score_tables.agreement_table(table),
         rare_words=score_tables.rare_word_tables(table) if table.compares_bleu else [],
@@ -122,7 +123,10 @@ def _seed_dots(table: Table) -> tuple[tuple[int, int] | None, list[list[_Dot]]]:
     low, high = math.floor(min(every)), math.floor(max(every)) + 1
     dots = [
         [
-            _Dot(f"{100 * (value - low) / (high - low):.1f}", f"seed {seed}: {value:.2f}")
+            _Dot(
+                f"{100 * (value - low) / (high - low):.1f}",
+                f"{value:.2f}" if row.outside else f"seed {seed}: {value:.2f}",
+            )
             for seed, value in zip(row.seeds, values, strict=False)
         ]
         for row, values in zip(table.rows, by_row, strict=True)
@@ -184,11 +188,10 @@ def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int)
 
 
 def _first_compared(table: Table, names: Sequence[str]) -> list[str]:
-    """Return the two of `names` to compare when the page opens: if possible, best and baseline."""
-    rows = [row for row in table.rows if row.name in names]
-    best = [row.name for row in rows if row.leads]
-    baseline = [row.name for row in rows if row.is_named(table.baseline)]
-    return list(dict.fromkeys([*best[:1], *baseline[:1], *names]))[:2]
+    """Return the two of `names` to compare at first: if possible, leader and baseline."""
+    leaders = [row.name for row in table.leaders if row.name in names]
+    baseline = [x.name for x in table.rows if x.name in names and x.is_named(table.baseline)]
+    return list(dict.fromkeys([*leaders[:1], *baseline[:1], *names]))[:2]
 
 
 # The runs' pages.
@@ -300,7 +303,8 @@ class RunPages:
         run, seed, example = page.run, page.seed, None
         summary = run.checkpoints.retry_if_pruned(lambda: summarize(run, "best", read_values=False))
         breakdown = Breakdown.read([seed], split, "") if isinstance(seed, FinishedSeed) else None
-        if breakdown and (texts := breakdown.texts) and texts.can_trace(line := texts.example.line):
+        texts = breakdown.texts if breakdown else None
+        if texts and texts.example and texts.can_trace(line := texts.example.line):
             trace = texts.trace_if_possible(line, self._plugin)
             example = (line, trace) if trace else None
         return brief_page(run, summary, example, self._results.evaluation)

@@ -1,26 +1,28 @@
 """A report's main table as the user lays it out for a paper."""
 
-import dataclasses
 import difflib
 import fnmatch
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from jaxmt.config.parts import PLUGIN
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.metrics import applications
 from jaxmt.metrics.significance import LEVEL, SeedSummary, summarize
 from jaxmt.metrics.tables import TextTable, number
-from jaxmt.metrics.translation import LABELS
+from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.reports import score_tables
 from jaxmt.reports.caveats import warning_notes
-from jaxmt.reports.findings import ONE_SEED, short_name
+from jaxmt.reports.findings import ONE_SEED, in_words, short_name
+from jaxmt.reports.significance import bleu_methods
 from jaxmt.reports.table import (
     NO_SCORES,
     SplitSummary,
     Standing,
     Table,
     TableRow,
+    distinct,
     ranking_score_name,
 )
 from jaxmt.runtime.errors import InputError
@@ -35,6 +37,7 @@ class _Column(NamedTuple):
     header: str
     style: str
     direction: int  # 1 if higher is better, -1 if lower is, and 0 if neither
+    basis: Hashable = None  # what the value was measured on; only equal bases can be ranked
 
 
 _SCORE_COLUMNS = {
@@ -85,36 +88,56 @@ def paper_table(table: Table, layout: Layout, strict: bool = True) -> TextTable:
     labels = _row_labels(table, layout.rows, strict)
     by_name = {row.name: row for row in table.rows}
     rows = [by_name[name] for name in labels]
-    if len({row.compared_in for row in rows} - {None}) > 1:
-        layout = dataclasses.replace(layout, bold=False)  # A warning says why none is the best.
     available = [_available_columns(row) for row in rows]
     known = {key: column for columns in available for key, (column, _) in columns.items()}
-    compared = table.compared.metric
-    compared = ranking_score_name(table.rows) if compared == "score" else compared
-    compared = compared if table.split == "test" else f"dev_{compared}"
+    compared = _compared_key(table)
     asked = layout.columns or [(compared, "")]
 
     headers, cells = ["Row"], [[label] for label in labels.values()]
-    bold, has_marks = set(), False
+    bold, has_marks = set[tuple[int, int]](), False
     for key, header in asked:
         if key not in known:
             if strict:
                 raise InputError(f"no row has a column {key}; there are {', '.join(known)}")
             continue
         column = known[key]
-        values = [columns[key][1] if key in columns else NO_SCORES for columns in available]
-        for line, (row, value) in enumerate(zip(rows, values, strict=True)):
+        entries = [columns.get(key, (column, NO_SCORES)) for columns in available]
+        if layout.bold:
+            # The test set must not choose among the points of a grid.
+            may_win = [key != compared or row.chosen_on_dev is not False for row in rows]
+            bold |= {(line, len(headers)) for line in _best_lines(entries, may_win)}
+        for line, (row, (_, value)) in enumerate(zip(rows, entries, strict=True)):
             cell = _cell(value, column.style, layout.spread)
-            if layout.bold and column.direction and value.mean is not None:
-                if _prints_as_best(value.mean, values, column):
-                    bold.add((line, len(headers)))
-                if key == compared and row.standing is Standing.MAY_BE_BEST:
-                    cell, has_marks = cell + MAY_BE_BEST_MARK, True
+            is_contender = row.standing is Standing.MAY_BE_BEST and not row.leads
+            if layout.bold and key == compared and is_contender:
+                cell, has_marks = cell + MAY_BE_BEST_MARK, True
             cells[line].append(cell)
         is_tokenised = key.endswith("bleu") and score_tables.has_tokenised_bleu(rows)
         headers.append(header or column.header + (" (tokenised)" if is_tokenised else ""))
-    notes = _notes(table, rows, [key for key, _ in asked], layout, has_marks)
-    return TextTable(score_tables.title(table), headers, cells, notes, frozenset(bold))
+
+    keys = [key for key, _ in asked]
+    notes = _seed_notes(rows, layout.spread)
+    if bold:
+        notes += _bold_notes(table, rows, compared in keys, has_marks)
+    notes += _signature_notes(rows, keys)
+    title, warnings = _caption_title(table), _warnings(table, rows)
+    return TextTable(title, headers, cells, notes, frozenset(bold), warnings)
+
+
+def captioned_brief_table(table: Table) -> TextTable:
+    """Return the table that the terminal shows, with a caption that a paper can print."""
+    text, rows = score_tables.brief_table(table), table.rows
+    keys = [key for key, label in LABELS.items() if any(x.endswith(label) for x in text.headers)]
+    notes = _seed_notes(rows, Spread.DEVIATION) + score_tables.comparison_notes(table, text)
+    notes += _signature_notes(rows, [*keys, *score_tables.added_names(table)])
+    return text._replace(title=_caption_title(table), notes=notes, warnings=_warnings(table, rows))
+
+
+def _compared_key(table: Table) -> str:
+    """Return the key in a layout of the column with the score that the rows are compared by."""
+    metric = table.compared.metric
+    name = ranking_score_name(table.rows) if metric == "score" else metric
+    return name if table.split == "test" else f"dev_{name}"
 
 
 def _row_labels(table: Table, asked: Sequence[tuple[str, str]], strict: bool) -> dict[str, str]:
@@ -144,27 +167,23 @@ def _row_labels(table: Table, asked: Sequence[tuple[str, str]], strict: bool) ->
 
 def _available_columns(row: TableRow) -> dict[str, tuple[_Column, SeedSummary]]:
     """Return every column that the row has a value for, with that value, by its key in a layout."""
-    splits: list[tuple[str, str, SplitSummary]] = [("", "", row), ("dev_", "Dev ", row.dev)]
-    splits += [(f"{TEST_PREFIX}{name}_", f"{name} ", test) for name, test in row.tests.items()]
+    splits: list[tuple[str, str, str, SplitSummary]] = [
+        ("test", "", "", row),
+        ("dev", "dev_", "Dev ", row.dev),
+        *((TEST_PREFIX + x, f"{TEST_PREFIX}{x}_", f"{x} ", test) for x, test in row.tests.items()),
+    ]
     columns = {}
-    for key_prefix, header_prefix, split in splits:
-        for place, (name, scores) in enumerate((split.scores or {}).items()):
-            # A metric says only which way its first score is better.
-            direction = row.direction("score") if place == 0 else 0
-            header = header_prefix + applications.label(name)
-            columns[key_prefix + name] = (
-                _Column(header, applications.style(name), direction),
-                scores,
-            )
-        for key, column in _SCORE_COLUMNS.items():
-            if (scores := split.by_key(key)).values:
-                header = header_prefix + column.header.replace("per word", f"per {row.unit}")
-                columns[key_prefix + key] = column._replace(header=header), scores
+    for split_name, key_prefix, header_prefix, split in splits:
+        for key, (column, scores) in _score_columns(row, split).items():
+            header = header_prefix + column.header.replace("per word", f"per {row.unit}")
+            basis = _basis(row, split_name, key)
+            columns[key_prefix + key] = column._replace(header=header, basis=basis), scores
     facts = [
         ("parameters", "Parameters", ",.0f", row.parameters),
         ("epochs", "Epochs", ".3g", row.epochs),
         ("minutes", "Minutes", ".1f", row.minutes),
-        ("seeds", "Seeds", ".0f", len(row.seeds)),
+        ("seeds", "Seeds", ".0f", None if row.outside else len(row.seeds)),
+        ("flops", "Training FLOPs", ".1e", row.training_flops),
         *((key, short_name(key), "g", value) for key, value in row.tuned.items()),
     ]
     for key, header, style, value in facts:
@@ -173,11 +192,56 @@ def _available_columns(row: TableRow) -> dict[str, tuple[_Column, SeedSummary]]:
     return columns
 
 
-def _prints_as_best(mean: float, values: Sequence[SeedSummary], column: _Column) -> bool:
-    """Return True if `mean`, as rounded for printing, is the best of the column's `values`."""
-    means = [value.mean for value in values if value.mean is not None]
-    best = max(means) if column.direction > 0 else min(means)
-    return format(mean, column.style) == format(best, column.style)
+def _score_columns(row: TableRow, split: SplitSummary) -> dict[str, tuple[_Column, SeedSummary]]:
+    """Return the column and the value of each score that the row has on one split, by its name."""
+    columns = {}
+    for place, (name, scores) in enumerate((split.scores or {}).items()):
+        # A plugin's metric says only which way its first score is better.
+        has_direction = place == 0 or PLUGIN not in (row.metric or "")
+        direction = row.direction("score") if has_direction else 0
+        columns[name] = (
+            _Column(applications.label(name), applications.style(name), direction),
+            scores,
+        )
+    for name, scores in (split.added or {}).items():
+        direction = row.direction(name)
+        columns[name] = (
+            _Column(applications.label(name), applications.style(name), direction),
+            scores,
+        )
+    for key, column in _SCORE_COLUMNS.items():
+        if (scores := split.by_key(key)).values:
+            columns[key] = column, scores
+    return columns
+
+
+def _basis(row: TableRow, split_name: str, key: str) -> Hashable:
+    """Return what the row's score with this key was measured on: the split's text, and the way in
+    which the score counts it."""
+    text = tuple(row.sha256.get(split_name, ()))
+    if key.startswith("bleu"):
+        methods = frozenset(bleu_methods(row))
+        return text, methods, row.compared_in if TOKENISED in methods else None
+    if key == "perplexity":
+        return text, round(row.tokens_per_word or 0, 6), row.compared_in
+    return text, row.compared_in if key == "word_perplexity" else None
+
+
+def _best_lines(
+    entries: Sequence[tuple[_Column, SeedSummary]], may_win: Sequence[bool]
+) -> list[int]:
+    """Return the lines of a column whose value, as rounded for printing, is the best of those that
+    `may_win`. There are none if the values cannot be ranked against each other."""
+    means = {
+        line: scores.mean
+        for line, (_, scores) in enumerate(entries)
+        if scores.mean is not None and math.isfinite(scores.mean) and may_win[line]
+    }
+    columns = [entries[line][0] for line in means]
+    if len({column.basis for column in columns}) != 1 or not (column := columns[0]).direction:
+        return []
+    best = max(means.values(), key=lambda mean: column.direction * mean)
+    return [x for x, mean in means.items() if f"{mean:{column.style}}" == f"{best:{column.style}}"]
 
 
 def _cell(scores: SeedSummary, style: str, spread: Spread) -> str:
@@ -195,32 +259,68 @@ def _cell(scores: SeedSummary, style: str, spread: Spread) -> str:
     return f"{number(scores.mean, style)} [{', '.join(ends)}]"
 
 
-def _notes(
-    table: Table, rows: Sequence[TableRow], keys: Sequence[str], layout: Layout, has_marks: bool
-) -> list[str]:
-    """Return the caption's notes for these rows and column keys. No layout hides a warning."""
-    notes = []
-    if any(row.depends_on_seed for row in rows):
-        counts = sorted({len(row.seeds) for row in rows} - {0})
-        spread = {
+# The caption, which has only what a paper can print, and the warnings beside it.
+
+
+def _caption_title(table: Table) -> str:
+    """Return the caption's opening, which names the data and says if it is synthetic."""
+    if any(row.test_set for row in table.rows):
+        return f"Results on {score_tables.describe_test_sets(table)}"
+    return "Results on the dev set" + (" (synthetic data)" if table.synthetic else "")
+
+
+def _seed_notes(rows: Sequence[TableRow], spread: Spread) -> list[str]:
+    """Return the sentences that say which runs each figure comes from, and which are left out."""
+    counts, notes = sorted({len(row.seeds) for row in rows if row.depends_on_seed} - {0}), []
+    if counts == [1]:
+        notes.append("Each model was trained once.")
+    elif counts:
+        shown = {
             Spread.DEVIATION: " ± standard deviation",
             Spread.INTERVAL: " and its 95% interval",
             Spread.NONE: "",
-        }[layout.spread]
-        over_seeds = f"Mean{spread} over {' or '.join(map(str, counts))} seeds."
-        notes.append(ONE_SEED if counts == [1] else over_seeds)
-    if layout.bold:
-        notes.append("Bold: the best of these rows.")
+        }[spread]
+        notes.append(f"Mean{shown} over {' or '.join(map(str, counts))} seeds.")
+    if failed := [
+        f"{len(row.failed)} of {len(row.failed) + len(row.seeds)} for {row.name}"
+        for row in rows
+        if row.failed
+    ]:
+        notes.append(f"Runs that diverged or failed are left out: {in_words(failed)}.")
+    return notes
+
+
+def _bold_notes(
+    table: Table, rows: Sequence[TableRow], shows_compared: bool, has_marks: bool
+) -> list[str]:
+    """Return the sentences that explain bold type and, if the table `has_marks`, the dagger."""
+    note = "Bold: the best value in each column"
+    if shows_compared and any(row.chosen_on_dev is False for row in rows):
+        note += f", for {table.compared.label} among the settings chosen on the dev set"
+    if not any(row.standing for row in rows):
+        note += "; the differences were not tested"
+    notes = [f"{note}."]
     if has_marks:
-        group = next(row.compared_in for row in rows if row.compared_in)
-        count = sum(row.compared_in == group for row in table.rows)
         notes.append(
-            f"{MAY_BE_BEST_MARK} Not separable from the best of all {count} rows at the "
-            f"{LEVEL:.0%} level, with Holm's correction."
+            f"{MAY_BE_BEST_MARK} Not significantly worse than any other system at the {LEVEL:.0%} "
+            "level, corrected for the number of comparisons."
         )
+    return notes
+
+
+def _signature_notes(rows: Sequence[TableRow], keys: Sequence[str]) -> list[str]:
+    """Return the signature of each score that the columns with these keys show."""
     keys = [key.removesuffix("_replaced") for key in keys]
-    signed = [name for name in LABELS if any(key.endswith(name) for key in keys)]
-    notes += score_tables.signature_notes(rows, signed)
-    if pending := [row.name for row in rows if row.pending]:
-        notes.append(f"Not all seeds have finished in {', '.join(pending)}.")
+    names = distinct([*LABELS, *(name for row in rows for name in row.further_signatures())])
+    shown = [name for name in names if any(f"_{key}".endswith(f"_{name}") for key in keys)]
+    return score_tables.signature_notes(rows, shown)
+
+
+def _warnings(table: Table, rows: Sequence[TableRow]) -> list[str]:
+    """Return what the author of a paper must know about these rows. No layout hides a warning."""
+    pending = [row.name for row in rows if row.pending]
+    notes = [f"Not all seeds have finished in {', '.join(pending)}."] if pending else []
+    seeded = [row for row in rows if row.seeds and row.depends_on_seed]
+    if seeded and all(len(row.seeds) == 1 for row in seeded):
+        notes.append(ONE_SEED)
     return notes + warning_notes(table)

@@ -8,7 +8,7 @@ function showLine(parent, line, pair, rows) {
   const list = add(parent, "dl");
   const [source, reference] = data.lines[pair.set][line];
   add(list, "dt", `Line ${line}`);
-  prose(list, "dd", source);
+  prose(list, "dd", source); // It is empty if the systems were scored without their sources.
   add(list, "dt", "Reference");
   prose(list, "dd", reference);
   for (const row of rows) {

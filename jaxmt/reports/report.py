@@ -22,7 +22,7 @@ from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_ali
 from jaxmt.reports.detail_tables import shared_length_buckets
 from jaxmt.reports.joining import Source, join
 from jaxmt.reports.results_file import read_results_file, write_results
-from jaxmt.reports.table import ranking_score_name, unit_name
+from jaxmt.reports.table import DRAWN_ROWS, ranking_score_name, unit_name
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.files import expand_user
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from jaxmt.inspection.plots.figures import Figure
     from jaxmt.reports.pages import RunPages
 
-DRAWN_ROWS = 30  # Past this many rows, colours repeat and figures cannot be read.
 _PLOTTED_SCORES = {
     "bleu": "BLEU",
     "bleu_replaced": "BLEU after replacement",
@@ -123,6 +122,28 @@ class Report:
         )
         check_is_free(path := expand_user(path))
         write_results(dataclasses.replace(self._results, choices=choices), path)
+
+    def plot_differences(self) -> "Figure | None":
+        """Draw each row's difference from the leading row, with its 95% interval."""
+        from jaxmt.reports.plots import differences
+
+        return differences(self.table)
+
+    def plot_setting(self, key: str) -> "Figure | None":
+        """Draw the compared score against a numeric setting of the grid, such as a model's size."""
+        from jaxmt.reports.plots import score_by_setting
+
+        if key not in (known := {name for row in self.table.rows for name in row.grid}):
+            raise InputError(
+                f"{key} is not on the grid; it has {', '.join(sorted(known)) or 'none'}"
+            )
+        return score_by_setting(self.table, key)
+
+    def plot_flops(self) -> "Figure | None":
+        """Draw the compared score against the FLOPs that training one seed took."""
+        from jaxmt.reports.plots import score_by_flops
+
+        return score_by_flops(self.table)
 
     def plot_scores(self, metric: str | None = None) -> "Figure | None":
         """Draw each seed's score as a dot. By default it is the score that the rows are compared
@@ -254,8 +275,12 @@ class Report:
         from jaxmt.inspection.plots.attention import heat_maps
         from jaxmt.inspection.plots.figures import file_names, save_for_paper
         from jaxmt.reports.pages import report_page
+        from jaxmt.reports.plots import numeric_settings
 
         figures = {
+            "differences": self.plot_differences(),
+            **{name: self.plot_setting(key) for key, name in numeric_settings(self.table).items()},
+            "flops": self.plot_flops(),
             "scores": self.plot_scores(),
             "lengths": self.plot_lengths(),
             "agreement": self.plot_agreement(),

@@ -1,20 +1,22 @@
 """The tables of scores, as text: each task's main table and those that accompany it."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TypeAlias
 
 from jaxmt.config.merging import Flat
 from jaxmt.config.schema import FURTHER_SCORES, TaskKind
 from jaxmt.config.settings import listed
 from jaxmt.metrics import applications, convergence, preparation
-from jaxmt.metrics.significance import LEVEL, Estimate, SeedSummary
-from jaxmt.metrics.tables import NOTHING, TextTable, number, p_value, table_from_columns
+from jaxmt.metrics.significance import SeedSummary
+from jaxmt.metrics.tables import NOTHING, TextTable, interval, number, table_from_columns
 from jaxmt.metrics.translation import LABELS, TOKENISED
+from jaxmt.reports import findings
 from jaxmt.reports.caveats import warning_notes
 from jaxmt.reports.table import (
     NO_SCORES,
     SAME_SIZE,
     FailureKind,
+    SplitSummary,
     Table,
     TableRow,
     distinct,
@@ -24,6 +26,12 @@ from jaxmt.reports.table import (
 )
 
 WINDOW_TRUNCATES = "Window truncates"  # the header of `window_cut`
+VERSUS_BASELINE = "vs baseline (95% CI)"
+
+_Columns: TypeAlias = dict[str, list[str]]  # the cells under each header
+
+# These columns would mislead without their notes, or describe how a row was trained.
+_DETAIL_HEADERS = WINDOW_TRUNCATES, "Paper", "At its size", "Dev perplexity"
 
 # Rows that differ in one of these settings treat rare words differently.
 _RARE_WORD_KEYS = {
@@ -43,18 +51,70 @@ _RARE_WORD_KEYS = {
 
 
 def main_table(table: Table) -> TextTable:
-    """Return the task's table of scores with the rows' verdicts, and with every warning last."""
+    """Return the table of all scores, with the notes that explain it and every warning."""
+    columns = _main_columns(table)
+    text = table_from_columns(title(table), columns, [])
     if table.task is TaskKind.TRANSLATION:
-        text = _translation_table(table)
+        notes = _translation_notes(table, text)
     elif table.task is TaskKind.LANGUAGE_MODEL:
-        text = _language_model_table(table)
+        notes = _language_model_notes(table, text)
     else:
-        text = _application_table(table)
-    return _with_verdicts(text._replace(notes=text.notes + warning_notes(table)), table)
+        notes = _application_notes(table, text)
+    notes += signature_notes(table.rows, added_names(table))
+    notes += [*comparison_notes(table, text), *findings.describe_method(table)]
+    return text._replace(notes=distinct(notes), warnings=warning_notes(table))
+
+
+def brief_table(table: Table) -> TextTable:
+    """Return those columns of the main table that need no notes, and the compared score on each
+    further test set. Dev scores are included only if they choose among the points of a grid."""
+    rows, columns, left_out = table.rows, _main_columns(table), set(_DETAIL_HEADERS)
+    if not any(row.chosen_on_dev for row in rows):
+        left_out.add(_dev_header(table))
+    if table.compares_bleu and _tokens_differ(rows):
+        left_out.add("Perplexity")
+    left_out.discard(_compared_header(table))
+    for name in distinct(name for row in rows for name in row.tests):
+        columns[f"{name} {table.compared.label}"] = [
+            _compared_cell(table, row.tests.get(name)) for row in rows
+        ]
+    kept = {header: cells for header, cells in columns.items() if header not in left_out}
+    return table_from_columns(title(table), _padded(kept), [])
+
+
+def _main_columns(table: Table) -> _Columns:
+    """Return the main table's columns: first the compared score with its tests, then the rest."""
+    rows, style = table.rows, _compared_style(table)
+    columns = {
+        "Row": [row.name for row in rows],
+        "Seeds": [_seed_counts(row) for row in rows],
+        _compared_header(table): [_compared_cell(table, row.on(table.split)) for row in rows],
+        VERSUS_BASELINE: _baseline_cells(table),
+        "Verdict": [row.standing.value if row.standing else NOTHING for row in rows],
+    }
+    if table.task is TaskKind.TRANSLATION:
+        columns |= _translation_columns(table)
+    elif table.task is TaskKind.LANGUAGE_MODEL:
+        columns |= _language_model_columns(table)
+    else:
+        columns |= _application_columns(table)
+    for name in added_names(table):
+        cells = [mean_and_deviation(row.by_key(name), applications.style(name)) for row in rows]
+        columns[_bleu_header(rows) if name == "bleu" else applications.label(name)] = cells
+    dev_cells = [number(row.dev.by_key(table.compared.metric).mean, style) for row in rows]
+    columns.setdefault(_dev_header(table), dev_cells)
+    columns["Chosen on dev"] = ["yes" if row.chosen_on_dev else NOTHING for row in rows]
+    return _padded(columns)
+
+
+def _padded(columns: _Columns) -> _Columns:
+    """Fill each column up to the length of "Row", which may end with rules that have no model."""
+    count = len(columns["Row"])
+    return {header: [*x, *[NOTHING] * (count - len(x))] for header, x in columns.items()}
 
 
 def accompanying_tables(table: Table) -> list[TextTable]:
-    """Return the further tables of scores that the terminal, Markdown and LaTeX show."""
+    """Return the further tables of scores that Markdown and LaTeX show."""
     tables = []
     if table.compares_bleu and any(_RARE_WORD_KEYS & row.settings.keys() for row in table.rows):
         tables += rare_word_tables(table)
@@ -67,10 +127,15 @@ def accompanying_tables(table: Table) -> list[TextTable]:
 
 def title(table: Table) -> str:
     """Return the sweep's name with the test sets that its rows were scored on."""
+    return f"{table.name}: {describe_test_sets(table)}"
+
+
+def describe_test_sets(table: Table) -> str:
+    """Return the names and sizes of the rows' test sets, and say if the data is synthetic."""
     tested = [row for row in table.rows if row.test_set]
     names = distinct(f"{row.test_set}, {row.test_lines:,} sentences" for row in tested)
     test_sets = " and ".join(names) or ("no test set" if table.finished_rows else "no scores")
-    return f"{table.name}: {test_sets}" + (" (synthetic data)" if table.synthetic else "")
+    return test_sets + (" (synthetic data)" if table.synthetic else "")
 
 
 def mean_and_deviation(scores: SeedSummary, style: str) -> str:
@@ -88,7 +153,7 @@ def signature_notes(rows: Sequence[TableRow], keys: Iterable[str]) -> list[str]:
         else:
             signatures = distinct(row.further_signatures().get(key) for row in rows)
         if signed := [signature for signature in signatures if signature != TOKENISED]:
-            notes.append(f"{LABELS[key]} signature: {' or '.join(signed)}.")
+            notes.append(f"{applications.label(key)} signature: {' or '.join(signed)}.")
     return notes
 
 
@@ -99,6 +164,8 @@ def has_tokenised_bleu(rows: Iterable[TableRow]) -> bool:
 
 def _seed_counts(row: TableRow) -> str:
     """Return the number of finished seeds followed by the others, as in "3, 1 failed"."""
+    if row.outside:
+        return NOTHING
     excluded = sum(failure.status is FailureKind.EXCLUDED for failure in row.failures)
     others = {
         "failed": len(row.failed) - excluded,
@@ -109,33 +176,73 @@ def _seed_counts(row: TableRow) -> str:
     return ", ".join([str(len(row.seeds)), *counted])
 
 
-class _BaselineColumns(NamedTuple):
-    """The cells of "vs baseline" for each score that a table can show that column for."""
-
-    bleu: list[str]
-    perplexity: list[str]
-    score: list[str]
+def added_names(table: Table) -> list[str]:
+    """Return the names of the scores that were added to the finished sweep."""
+    return distinct(name for row in table.rows for name in row.on(table.split).added or ())
 
 
-def _baseline_columns(rows: Sequence[TableRow], score_style: str = ".4g") -> _BaselineColumns:
-    """Format each row's differences from the baseline, as in "+1.2, p = 0.031"."""
-
-    def cell(test: Estimate | None, style: str) -> str:
-        if test is None:
-            return NOTHING
-        if (p := test.p_adjusted) is None:
-            return f"{test.difference:+{style}}"
-        return f"{test.difference:+{style}}, p {'' if p < 0.001 else '= '}{p_value(p)}"
-
-    cells = [cell(row.versus_baseline, ".1f") for row in rows]
-    return _BaselineColumns(cells, cells, [cell(x.versus_baseline, score_style) for x in rows])
+def _bleu_header(rows: Iterable[TableRow]) -> str:
+    return "Tokenised BLEU" if has_tokenised_bleu(rows) else "BLEU"
 
 
-def _baseline_note(table: Table, label: str) -> str:
-    """Explain the column "vs baseline" of the score with this label."""
+def _dev_header(table: Table) -> str:
+    return f"Dev {table.compared.label}"
+
+
+def _compared_header(table: Table) -> str:
+    """Return the header of the column with the score that the rows are compared by."""
+    metric, label = table.compared.metric, table.compared.label
+    if table.split == "dev":
+        return _dev_header(table)
+    headers = {"bleu": _bleu_header(table.rows), "word_perplexity": label.capitalize()}
+    return headers.get(metric, label)
+
+
+def _compared_style(table: Table) -> str:
+    """Return the format specification of the score that the rows are compared by."""
+    if (metric := table.compared.metric) in ("bleu", "word_perplexity"):
+        return ".1f"
+    return applications.style(ranking_score_name(table.rows) if metric == "score" else metric)
+
+
+def _compared_cell(table: Table, split: SplitSummary | None) -> str:
+    """Format a row's compared score on one split, which the row may lack."""
+    scores = split.by_key(table.compared.metric) if split else NO_SCORES
+    return mean_and_deviation(scores, _compared_style(table))
+
+
+def _baseline_cells(table: Table) -> list[str]:
+    """Format each row's difference from its baseline, as in "+1.2 (+0.3 to +2.1)"."""
+    style = findings.number_style(table)
+    baselines = {row.versus_baseline.row for row in table.rows if row.versus_baseline}
+
+    def cell(row: TableRow) -> str:
+        if not (versus := row.versus_baseline):
+            return "baseline" if row.name in baselines else NOTHING
+        ends = interval(versus.low, versus.high, style).replace(NOTHING, "not tested")
+        return f"{versus.difference:+{style}} ({ends})"
+
+    return [cell(row) for row in table.rows]
+
+
+def comparison_notes(table: Table, text: TextTable) -> list[str]:
+    """Return the notes on those columns of `text` that compare the rows with each other."""
     used = distinct(row.versus_baseline.row for row in table.rows if row.versus_baseline)
     baseline = used[0] if len(used) == 1 else f"{table.baseline} at the nearest grid point"
-    return f"vs baseline: {label} minus that of {baseline}, with the corrected p."
+    notes = {
+        VERSUS_BASELINE: f"vs baseline: {table.compared.label} minus that of {baseline}, with its "
+        "95% confidence interval, corrected for the number of comparisons.",
+        "Verdict": "Verdict: a row is best if it significantly beats every other, is worse if "
+        "another significantly beats it, and otherwise may be best.",
+        "Chosen on dev": "Chosen on dev: the row's grid point with the best dev score.",
+    }
+    return _notes_for(text, notes)
+
+
+def _tokens_differ(rows: Iterable[TableRow]) -> bool:
+    """Return True if the rows split words differently, so their perplexities per token do not
+    compare."""
+    return len({round(row.tokens_per_word, 6) for row in rows if row.tokens_per_word}) > 1
 
 
 def _normalization_notes(table: Table) -> list[str]:
@@ -149,57 +256,52 @@ def _notes_for(text: TextTable, notes_by_header: dict[str, str]) -> list[str]:
     return [note for header, note in notes_by_header.items() if header in text.headers]
 
 
-def _with_verdicts(text: TextTable, table: Table) -> TextTable:
-    """Add the column of each row's verdict, unless no row could be tested against the best."""
-    if all(row.standing is None for row in table.rows):
-        return text
-    verdicts = [row.standing.value if row.standing else NOTHING for row in table.rows]
-    verdicts += [NOTHING] * (len(text.cells) - len(verdicts))  # for the lines of rules
-    cells = [[*line, verdict] for line, verdict in zip(text.cells, verdicts, strict=True)]
-    note = (
-        f"Verdict: by {table.compared.label}. A row may be best if no other beats it at the "
-        f"{LEVEL:.0%} level, corrected for the number of pairs."
-    )
-    notes = [*text.notes[:1], note, *text.notes[1:]]
-    return TextTable(text.title, [*text.headers, "Verdict"], cells, notes)
-
-
 # Translation.
 
 
-def _translation_table(table: Table) -> TextTable:
-    rows, versus = table.rows, _baseline_columns(table.rows)
+def _translation_columns(table: Table) -> _Columns:
+    """Return the columns of a translation table's scores."""
+    rows = table.rows
 
     def spreads(key: str, style: str) -> list[str]:
         return [mean_and_deviation(row.by_key(key), style) for row in rows]
 
     columns = {
-        "Row": [row.name for row in rows],
-        "Seeds": [_seed_counts(row) for row in rows],
-        "Perplexity": spreads("perplexity", ".2f"),
-        "Tokenised BLEU" if has_tokenised_bleu(rows) else "BLEU": spreads("bleu", ".1f"),
+        _bleu_header(rows): spreads("bleu", ".1f"),
         **{LABELS[key]: spreads(key, ".1f") for key in _requested_scores(table)},
-        "BLEU replaced": spreads("bleu_replaced", ".1f"),
-        "vs baseline": versus.bleu,
+        "BLEU replaced": spreads("bleu_replaced", ".1f") if _replacing_matters(table) else [],
+        "Perplexity": spreads("perplexity", ".2f"),
         "AER": spreads("aer", ".3f"),
-        WINDOW_TRUNCATES: [number(row.window_cut.mean, ".0%") for row in rows],
-        "Dev ppl": [number(row.dev.perplexity.mean, ".2f") for row in rows],
-        "Dev BLEU": [number(row.dev.bleu.mean, ".1f") for row in rows],
-        "Paper": [_published_translation_scores(row) for row in rows],
     }
     for place, name in enumerate(metric_score_names(rows)):  # those of a plugin's metric
         columns[name] = [mean_and_deviation(row.metric_score(name), ".4g") for row in rows]
         if place == 0:
             columns[f"Dev {name}"] = [number(row.dev.by_key("score").mean, ".4g") for row in rows]
-    text = table_from_columns(title(table), columns, [])
-    notes = [*_scoring_notes(table, text), *_column_notes(table, text), *_row_notes(table)]
-    return text._replace(notes=[" ".join(note.split()) for note in notes])
+    return columns | {
+        WINDOW_TRUNCATES: [number(row.window_cut.mean, ".0%") for row in rows],
+        "Paper": [] if table.synthetic else [_published_translation_scores(row) for row in rows],
+        "Dev perplexity": [number(row.dev.perplexity.mean, ".2f") for row in rows],
+    }
+
+
+def _replacing_matters(table: Table) -> bool:
+    """Return True if some row writes whole words, and replacing its unknown ones changes its BLEU
+    as that is printed."""
+    return any(
+        table.all_settings(row)["data.units"] == "words"
+        and number(row.bleu_replaced.mean, ".1f") != number(row.bleu.mean, ".1f")
+        for row in table.rows
+        if row.bleu_replaced.values
+    )
 
 
 def _requested_scores(table: Table) -> list[str]:
-    """Return the keys of the scores besides BLEU that some row's settings ask for."""
+    """Return the keys of the scores besides BLEU that some row's settings ask for. A table of only
+    outside systems shows all that it has."""
+    if not (trained := [row for row in table.rows if not row.outside]):
+        return list(FURTHER_SCORES)
     requested = set()
-    for row in table.rows:
+    for row in trained:
         requested.add(table.all_settings(row)["train.best_metric"])
         requested.update(listed((row.decode or {}).get("scores", "")))
     return [key for key in FURTHER_SCORES if key in requested]
@@ -221,15 +323,23 @@ def _describe_decoding(decode: Flat) -> str:
     return f"MBR over {beam}" if mbr == "beam" else f"MBR over {decode['mbr_samples']} samples"
 
 
+def _translation_notes(table: Table, text: TextTable) -> list[str]:
+    """Return the notes on a translation table's scoring, columns and rows."""
+    notes = [*_scoring_notes(table, text), *_column_notes(table, text), *_row_notes(table)]
+    return [" ".join(note.split()) for note in notes]
+
+
 def _scoring_notes(table: Table, text: TextTable) -> list[str]:
     """Return the notes on how the translations were made and scored."""
     rows, notes = table.rows, []
-    if any(row.signatures for row in rows):
-        methods = " or ".join(distinct(_describe_decoding(x.decode) for x in rows if x.decode))
-        opening = (
-            f"Mean ± standard deviation over finished seeds, at the best dev checkpoint, {methods}."
+    if methods := distinct(
+        _describe_decoding(x.decode) for x in rows if x.decode and not x.outside
+    ):
+        notes.append(
+            "Mean ± standard deviation over finished seeds, at the best dev checkpoint, "
+            f"{' or '.join(methods)}."
         )
-        notes.append(" ".join([opening, *signature_notes(rows, ["bleu"])]))
+    notes += signature_notes(rows, ["bleu"])
     notes += signature_notes(rows, [key for key in FURTHER_SCORES if LABELS[key] in text.headers])
     if has_tokenised_bleu(rows):
         notes.append(
@@ -237,7 +347,7 @@ def _scoring_notes(table: Table, text: TextTable) -> list[str]:
             "not sacreBLEU's figure and has no signature."
         )
     notes += _normalization_notes(table) + _notes_for(text, {"TER": "TER: lower is better."})
-    if len({round(row.tokens_per_word, 6) for row in rows if row.tokens_per_word}) > 1:
+    if _tokens_differ(rows):
         notes.append(
             "Perplexity is per token, and these rows' tokens differ: compare it per "
             f"{unit_name(rows)}."
@@ -252,7 +362,6 @@ def _column_notes(table: Table, text: TextTable) -> list[str]:
     notes = {
         "BLEU replaced": "Replaced: each unknown word is replaced by the most attended source "
         "word.",
-        "vs baseline": _baseline_note(table, "BLEU"),
         "AER": "AER: the error rate of each reference word's most attended source word against the "
         "true links; lower is better. It uses the attention of the step that emits the word"
         + (f" or, in seeds of {reading}, that reads it." if reading else "."),
@@ -268,14 +377,16 @@ def _row_notes(table: Table) -> list[str]:
     rows, notes = table.rows, []
     if table.selected_by:
         notes.append(f"Each row is shown at the grid point with its best dev {table.selected_by}.")
-    if table.departures:
+    if table.departures and not table.synthetic:
         departures = ", ".join(
             f"{key.rpartition('.')[2]} {' or '.join(map(str, values.ours))} ({values.published})"
             for key, values in table.departures.items()
         )
         notes.append(f"Settings that depart from the paper's (in brackets): {departures}.")
-    notes += [f"Paper, {group}: {remark}." for group, remark in _published_notes(rows).items()]
+    notes += [f"Paper, {group}: {remark}." for group, remark in _published_notes(table).items()]
     for row in rows:
+        if row.outside:
+            notes.append(f"{row.name}: an outside system's translations, which have no seeds.")
         if row.reuses:
             kind = "an ensemble of the runs" if len(row.reuses) > 1 else "the run"
             notes.append(f"{row.name}: at each seed, {kind} of {' and '.join(row.reuses)}.")
@@ -289,8 +400,9 @@ def _row_notes(table: Table) -> list[str]:
     return notes
 
 
-def _published_notes(rows: Iterable[TableRow]) -> dict[str, str]:
-    """Return the config's remarks on the published figures, by the rows' groups."""
+def _published_notes(table: Table) -> dict[str, str]:
+    """Return the config's remarks on the published figures that are shown, by the rows' groups."""
+    rows = [] if table.synthetic else table.rows
     return {row.group: row.published["note"] for row in rows if row.published.get("note")}
 
 
@@ -376,6 +488,9 @@ def further_tests_table(table: Table) -> TextTable:
         style = applications.style(name)
         cells = [mean_and_deviation(test.metric_score(name), style) for test in tests]
         columns[applications.label(name)] = cells
+    for name in distinct(name for test in tests for name in test.added or ()):
+        cells = [mean_and_deviation(test.by_key(name), applications.style(name)) for test in tests]
+        columns[applications.label(name)] = cells
     notes = []
     if table.compares_bleu:
         for key, header in LABELS.items():
@@ -388,30 +503,30 @@ def further_tests_table(table: Table) -> TextTable:
 # Language models.
 
 
-def _language_model_table(table: Table) -> TextTable:
+def _language_model_columns(table: Table) -> _Columns:
+    """Return the columns that say what a table's language models are, beside their perplexity."""
     rows = table.rows
-    columns = {
-        "Row": [row.name for row in rows],
-        "Seeds": [_seed_counts(row) for row in rows],
+    published = [] if table.synthetic else rows
+    return {
         "Parameters": [_in_millions(row.parameters) for row in rows],
-        "Perplexity": [mean_and_deviation(row.word_perplexity, ".1f") for row in rows],
-        "vs baseline": _baseline_columns(rows).perplexity,
-        "Dev ppl": [number(row.dev.word_perplexity.mean, ".1f") for row in rows],
         "Converged": [
             "did not learn" if verdict["did_not_learn"] else _yes_or_no(verdict["converged"])
             for verdict in (row.convergence for row in rows)
         ],
-        "Paper": [str(row.published.get("perplexity", NOTHING)) for row in rows],
-        "At its size": [_yes_or_no(row.at_published_size) for row in rows],
+        "Paper": [str(row.published.get("perplexity", NOTHING)) for row in published],
+        "At its size": [_yes_or_no(row.at_published_size) for row in published],
     }
-    text = table_from_columns(title(table), columns, [])
-    sources = "; ".join(f"{group}: {note}" for group, note in _published_notes(rows).items())
+
+
+def _language_model_notes(table: Table, text: TextTable) -> list[str]:
+    """Return the notes on the columns of a table of language models."""
+    rows = table.rows
+    sources = "; ".join(f"{group}: {note}" for group, note in _published_notes(table).items())
     notes = {
         "Parameters": f"Perplexity is per {unit_name(rows)} and line end, as a mean ± standard "
         "deviation over finished seeds, at the best dev checkpoint. A neural model reads the text "
         "as one stream. A count-based one starts afresh at each line, and its parameters are its "
         "n-grams.",
-        "vs baseline": _baseline_note(table, "perplexity"),
         "Converged": f"Converged: no if a seed's dev perplexity still fell by "
         f"{convergence.MAX_GAIN_AT_HIGH_RATE:.0%} over the last {convergence.LATE_SHARE:.0%} of "
         f"its updates at a high learning rate, or by {convergence.MAX_GAIN_AT_END:.0%} over the "
@@ -421,7 +536,7 @@ def _language_model_table(table: Table) -> TextTable:
         "At its size": f"At its size: the row is within {SAME_SIZE:.0%} of the published model's "
         "number of parameters, or has its n-gram order or its width.",
     }
-    return text._replace(notes=_notes_for(text, notes) + _normalization_notes(table))
+    return _notes_for(text, notes) + _normalization_notes(table)
 
 
 def agreement_table(table: Table) -> TextTable:
@@ -453,38 +568,32 @@ def _yes_or_no(value: object) -> str:
 # Applications and plugin tasks.
 
 
-def _application_table(table: Table) -> TextTable:
+def _application_columns(table: Table) -> _Columns:
     """Return the rows' scores by decode.metric, and then those of any rule without a model."""
-    rows, ranking = table.rows, ranking_score_name(table.rows)
-    label, style = applications.label(ranking), applications.style(ranking)
+    rows = table.rows
     rules = list({repr(row.rule): (row.name, row.rule) for row in rows if row.rule}.values())
     rule_names = [rule.name + (f", for {name}" if len(rules) > 1 else "") for name, rule in rules]
-    blanks = [NOTHING] * len(rules)
-
-    columns = {
-        "Row": [row.name for row in rows] + rule_names,
-        "Seeds": [_seed_counts(row) for row in rows] + blanks,
-    }
+    columns = {"Row": [row.name for row in rows] + rule_names}
     for name in distinct(name for row in rows for name in row.scores or ()):
         columns[applications.label(name)] = [
             *(mean_and_deviation(row.metric_score(name), applications.style(name)) for row in rows),
             *(number(rule.scores.get(name), ".1f") for _, rule in rules),
         ]
+    style = applications.style(ranking_score_name(rows))
     longer = [next(iter((row.longer or {}).values()), NO_SCORES) for row in rows]
-    columns["vs baseline"] = _baseline_columns(rows, style).score + blanks
-    columns["Longer"] = [mean_and_deviation(scores, style) for scores in longer] + blanks
-    columns["Dev"] = [number(row.dev.by_key("score").mean, style) for row in rows] + blanks
-    text = table_from_columns(title(table), columns, [])
+    return columns | {"Longer": [mean_and_deviation(scores, style) for scores in longer]}
 
+
+def _application_notes(table: Table, text: TextTable) -> list[str]:
+    """Return the notes on the columns of an application's or a plugin task's table."""
+    rows, label = table.rows, applications.label(ranking_score_name(table.rows))
     built_in = applications.METRICS.get(rows[0].metric or "")
     opening = "mean ± standard deviation over finished seeds, at the best dev checkpoint."
     column_notes = {
         "Row": f"Per cent, as a {opening} {built_in.note}".strip() if built_in else f"A {opening}",
-        "vs baseline": _baseline_note(table, label),
         "Longer": f"Longer: {label} on a second test set, of longer inputs than any in training.",
-        "Dev": f"Dev: {label} on the dev set.",
     }
     notes = _notes_for(text, column_notes)
     if (unit := unit_name(rows)) != "word":
         notes.append(f"The text has no spaces between words, so the scores' unit is the {unit}.")
-    return text._replace(notes=notes + _normalization_notes(table))
+    return notes + _normalization_notes(table)

@@ -22,6 +22,7 @@ from jaxmt.store.records import Json
 from jaxmt.store.results import RuleScores
 from jaxmt.store.sweep_folder import Scale, SearchRange, SearchStatus
 
+DRAWN_ROWS = 30  # Past this many rows, styles repeat and figures cannot be read.
 FORMAT_VERSION = 1
 SAME_SIZE = 0.1  # A row is at the published size if its number of parameters is this close.
 

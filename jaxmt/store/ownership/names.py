@@ -39,7 +39,8 @@ EVALUATION = r"(result|replacement)\.json|(dev|test|longer)(\.[^/]+)?\.(txt|json
 TRIAL = r"[^/]+/(seed|search)-[0-9]+"
 REPORT = (
     r"report\.(json|md|csv|tex|html)|table\.(tex|md)"
-    r"|report\.figures/(scores|lengths|agreement|dev_perplexity|loss|cost|attention)\.(pdf|png)"
+    r"|report\.figures/(differences|by_[A-Za-z0-9_.]+|flops|scores|lengths|agreement"
+    r"|dev_perplexity|loss|cost|attention)\.(pdf|png)"
     r"|report\.runs/[^/]+/seed-[0-9]+\.html"
 )
 _IN_A_RUN = (
