@@ -52,5 +52,11 @@ def p_value(value: float | None) -> str:
 
 
 def interval(low: float | None, high: float | None, style: str) -> str:
-    """Format the ends of an interval with their signs, as in "-0.3 to +1.2"."""
-    return NOTHING if low is None or high is None else f"{low:+{style}} to {high:+{style}}"
+    """Format the ends of an interval with their signs, as in "-0.3 to +1.2". An end that would be
+    rounded to 0 keeps one significant digit, which shows on which side of 0 it lies."""
+    if low is None or high is None:
+        return NOTHING
+    ends = (
+        f"{x:+.1g}" if x and not float(f"{x:{style}}") else f"{x:+{style}}" for x in (low, high)
+    )
+    return " to ".join(ends)

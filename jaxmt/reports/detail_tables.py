@@ -8,6 +8,7 @@ from jaxmt.metrics.tables import NOTHING, TextTable, interval, number, p_value, 
 from jaxmt.reports import findings
 from jaxmt.reports.table import (
     LengthBucket,
+    Pair,
     Pivot,
     Search,
     SearchTrialSummary,

@@ -1,5 +1,6 @@
 """A report's main table as the user lays it out for a paper."""
 
+import collections
 import difflib
 import fnmatch
 import math
@@ -231,17 +232,18 @@ def _best_lines(
     entries: Sequence[tuple[_Column, SeedSummary]], may_win: Sequence[bool]
 ) -> list[int]:
     """Return the lines of a column whose value, as rounded for printing, is the best of those that
-    `may_win`. There are none if the values cannot be ranked against each other."""
-    means = {
-        line: scores.mean
-        for line, (_, scores) in enumerate(entries)
-        if scores.mean is not None and math.isfinite(scores.mean) and may_win[line]
-    }
-    columns = [entries[line][0] for line in means]
-    if len({column.basis for column in columns}) != 1 or not (column := columns[0]).direction:
-        return []
-    best = max(means.values(), key=lambda mean: column.direction * mean)
-    return [x for x, mean in means.items() if f"{mean:{column.style}}" == f"{best:{column.style}}"]
+    `may_win`. Values with different bases are ranked apart, and one that is alone is not ranked."""
+    lines_by_column = collections.defaultdict[_Column, dict[int, float]](dict)
+    for line, (column, scores) in enumerate(entries):
+        if column.direction and scores.mean is not None and math.isfinite(scores.mean):
+            lines_by_column[column][line] = column.direction * scores.mean
+    best_lines = []
+    for column, merits in lines_by_column.items():
+        eligible = {line: merit for line, merit in merits.items() if may_win[line]}
+        if eligible and len(merits) > 1:
+            best = format(max(eligible.values()), column.style)
+            best_lines += [x for x, merit in eligible.items() if f"{merit:{column.style}}" == best]
+    return best_lines
 
 
 def _cell(scores: SeedSummary, style: str, spread: Spread) -> str:
@@ -295,6 +297,8 @@ def _bold_notes(
 ) -> list[str]:
     """Return the sentences that explain bold type and, if the table `has_marks`, the dagger."""
     note = "Bold: the best value in each column"
+    if len({row.compared_in for row in rows} - {None}) > 1:
+        note += ", among the rows that were scored alike"
     if shows_compared and any(row.chosen_on_dev is False for row in rows):
         note += f", for {table.compared.label} among the settings chosen on the dev set"
     if not any(row.standing for row in rows):

@@ -95,7 +95,7 @@ def score_by_setting(table: Table, key: str) -> Figure | None:
     for place, curve in enumerate(curves.values()):
         style = line_style(place)
         if has_special and (special := curve.pop(0, None)):
-            axes.axhline(special.mean or 0, **style | {"linewidth": 0.8})
+            axes.axhline(special.mean or 0, linewidth=0.8, **style)
         means, deviations = zip(*((x.mean, x.std or 0) for x in curve.values()), strict=True)
         axes.errorbar(list(curve), means, deviations, fmt="none", ecolor=style["color"])
         lines += axes.plot(list(curve), means, **style)
@@ -125,7 +125,7 @@ def score_by_flops(table: Table) -> Figure | None:
     better = max if table.direction > 0 else min
     best = list(itertools.accumulate(means, better))
     frontier = axes.step(budgets, best, where="post", color="0.55", linewidth=1)
-    marks = [axes.plot(x, y, **line_style(place) | {"linestyle": ""})[0] for x, y, place in points]
+    marks = [axes.plot(x, y, **line_style(place, linestyle=""))[0] for x, y, place in points]
     if budgets[-1] >= _WIDE_RANGE * budgets[0]:
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(ticker.NullFormatter())

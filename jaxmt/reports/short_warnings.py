@@ -13,7 +13,7 @@ MOST_NOTES = 3  # on single trials and other differences between the rows
 
 # These kinds of warning change how the table must be read.
 _SUMMARIES = {
-    NoticeKind.TEST_IN_TRAIN: "dev or test sentences are in the training data, so scores are too good",
+    NoticeKind.TEST_IN_TRAIN: "dev or test lines are in the training data, so scores are too good",
     NoticeKind.UNCHECKED_OVERLAP: "dev or test sentences may be in the training data",
     NoticeKind.MISALIGNED: "the sources and the targets look misaligned",
     NoticeKind.ENCODED_TWICE: "some of the text was encoded twice, which garbles its letters",
@@ -32,7 +32,7 @@ _SUMMARIES = {
     NoticeKind.MIXED_SCORES: "BLEU was counted in different ways, which cannot be compared",
     NoticeKind.NOT_COMPARABLE: "not all rows can be compared: their sentences or tokens differ",
     NoticeKind.UNEQUAL_TUNING: "the rows were not tuned alike, which may explain a difference",
-    NoticeKind.OPTIMUM_AT_EDGE: "a tuned value is at the edge of its range; one beyond may be better",
+    NoticeKind.OPTIMUM_AT_EDGE: "a tuned value is at its range's edge; one beyond may be better",
     NoticeKind.SEARCH_FAILED: "search trials crashed or reached no dev score",
     NoticeKind.OUTDATED: "some figures are from before the last change of settings",
 }

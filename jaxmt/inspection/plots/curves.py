@@ -51,7 +51,7 @@ def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
                 steps, figures = zip(*points, strict=True)
                 # Each row marks other points, so that the markers of close curves stay visible.
                 stride = math.ceil(len(steps) / _MARKED_POINTS)
-                style = line_style(number) | {"markevery": (number % stride, stride)}
+                style = line_style(number, markevery=(number % stride, stride))
                 (handles[name],) = axes.plot(steps, figures, linewidth=1.1, **style)
                 values += figures
     if not handles:

@@ -22,18 +22,10 @@ PAPER_FORMATS = ("pdf", "png")
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxmt", "pdf.fonttype": 42}
 _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 # All of these colours are dark enough to print in grey.
-_COLOURS = [
-    "#0b62a4",
-    "#c8500a",
-    "#1b7f3b",
-    "#b3202c",
-    "#7048a8",
-    "#7a4b3a",
-    "#b8328a",
-    "#444444",
-    "#7c7a00",
-    "#00808c",
-]
+_COLOURS = (
+    *("#0b62a4", "#c8500a", "#1b7f3b", "#b3202c", "#7048a8"),
+    *("#7a4b3a", "#b8328a", "#444444", "#7c7a00", "#00808c"),
+)
 _MARKERS = "os^Dv<P>Xp"
 _DASHES = "-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5))
 
@@ -165,11 +157,11 @@ def chart(
     return drawing, axes
 
 
-def line_style(number: int) -> dict[str, Any]:
+def line_style(number: int, **changes: Any) -> dict[str, Any]:
     """Return the style of the row with this number, which is the same in every figure.
 
     The first 30 rows all differ in their marker or their dashes, so that they can be told apart
-    without colour.
+    without colour. `changes` are further properties of a matplotlib line.
     """
     return {
         "color": _COLOURS[number % len(_COLOURS)],
@@ -177,4 +169,5 @@ def line_style(number: int) -> dict[str, Any]:
         "linestyle": _DASHES[(number + number // len(_MARKERS)) % len(_DASHES)],
         "markersize": 5.5,
         "markerfacecolor": "white" if number % 2 else _COLOURS[number % len(_COLOURS)],
+        **changes,
     }
