@@ -51,12 +51,14 @@ def p_value(value: float | None) -> str:
     return "< 0.001" if value is not None and value < 0.001 else number(value, ".3f")
 
 
+def signed(value: float, style: str) -> str:
+    """Format a difference with its sign. One that `style` would round to 0 keeps one significant
+    digit, as in "-0.04"."""
+    return f"{value:+.1g}" if value and not float(f"{value:{style}}") else f"{value:+{style}}"
+
+
 def interval(low: float | None, high: float | None, style: str) -> str:
-    """Format the ends of an interval with their signs, as in "-0.3 to +1.2". An end that would be
-    rounded to 0 keeps one significant digit, which shows on which side of 0 it lies."""
+    """Format the ends of an interval with their signs, as in "-0.3 to +1.2"."""
     if low is None or high is None:
         return NOTHING
-    ends = (
-        f"{x:+.1g}" if x and not float(f"{x:{style}}") else f"{x:+{style}}" for x in (low, high)
-    )
-    return " to ".join(ends)
+    return f"{signed(low, style)} to {signed(high, style)}"

@@ -4,7 +4,15 @@ import collections
 from collections.abc import Sequence
 
 from jaxmt.metrics.significance import Estimate, Verdict
-from jaxmt.metrics.tables import NOTHING, TextTable, interval, number, p_value, table_from_columns
+from jaxmt.metrics.tables import (
+    NOTHING,
+    TextTable,
+    interval,
+    number,
+    p_value,
+    signed,
+    table_from_columns,
+)
 from jaxmt.reports import findings
 from jaxmt.reports.table import (
     LengthBucket,
@@ -48,7 +56,7 @@ def _estimate_columns(table: Table, estimates: Sequence[Estimate]) -> dict[str, 
     """Return the columns of some differences, each with its interval, p-value and verdict."""
     style = findings.number_style(table)
     return {
-        f"Δ {table.compared.label}": [f"{x.difference:+{style}}" for x in estimates],
+        f"Δ {table.compared.label}": [signed(x.difference, style) for x in estimates],
         "95% interval": [interval(x.low, x.high, style) for x in estimates],
         "p": [p_value(x.p_adjusted) for x in estimates],
         "Verdict": [findings.verdict_in_words(table, x) for x in estimates],
@@ -213,7 +221,10 @@ def lengths_table(table: Table) -> TextTable:
     for buckets in zip(*rows.values(), strict=True):
         first, scores = buckets[0], [number(bucket.bleu.mean, ".1f") for bucket in buckets]
         columns[f"{first.shortest}–{first.longest}"] = [f"{first.sentences:,}", *scores]
-    note = f"Each bucket of the {table.split} set is scored as a corpus; means over seeds."
+    note = (
+        f"Each bucket of the {table.split} set is scored as a corpus; means over any seeds. In the "
+        "figure, the rows stand side by side within a bucket."
+    )
     return table_from_columns("BLEU by source length", columns, [note])
 
 

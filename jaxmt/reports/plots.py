@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 
 from jaxmt.inspection.plots.figures import Figure, as_typed, chart, legend, line_style
 from jaxmt.metrics.significance import SeedSummary, Verdict
+from jaxmt.metrics.tables import signed
 from jaxmt.reports.detail_tables import gaps_to_leader
 from jaxmt.reports.findings import number_style, short_name
 from jaxmt.reports.table import DRAWN_ROWS, Agreement, LengthBucket, RejectedRow, Table, TableRow
@@ -34,7 +35,7 @@ def differences(table: Table) -> Figure | None:
     figure, axes = _chart_of_rows([leader.name, *(pair.rows[0] for pair in pairs)], label, 1.3)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.plot(0, 0, "D", color="black")
-    remarks = [f"leads with {table.compared_scores(leader).mean:{style}}"]
+    remarks = [f"scores {table.compared_scores(leader).mean:{style}}"]
     for place, pair in enumerate(pairs, 1):
         differs = pair.verdict is Verdict.DIFFER
         colour = "#b3202c" if differs else "#0b62a4"
@@ -42,7 +43,8 @@ def differences(table: Table) -> Figure | None:
             axes.plot([pair.low, pair.high], [place, place], "|-", color=colour)
         axes.plot(pair.difference, place, "o", color=colour, mfc=colour if differs else "white")
         side = "better" if table.direction * pair.difference > 0 else "worse"
-        remarks.append(f"{pair.difference:+{style}} {side if differs else pair.verdict.value}")
+        verdict = side if differs else pair.verdict.value
+        remarks.append(f"{signed(pair.difference, style)} {verdict}")
     for place, remark in enumerate(remarks):
         axes.text(1.03, place, remark, va="center", transform=axes.get_yaxis_transform())
     return figure

@@ -8,7 +8,7 @@ from jaxmt.config.schema import FURTHER_SCORES, TaskKind
 from jaxmt.config.settings import listed
 from jaxmt.metrics import applications, convergence, preparation
 from jaxmt.metrics.significance import SeedSummary
-from jaxmt.metrics.tables import NOTHING, TextTable, interval, number, table_from_columns
+from jaxmt.metrics.tables import NOTHING, TextTable, interval, number, signed, table_from_columns
 from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.reports import findings
 from jaxmt.reports.caveats import warning_notes
@@ -220,7 +220,7 @@ def _baseline_cells(table: Table) -> list[str]:
         if not (versus := row.versus_baseline):
             return "baseline" if row.name in baselines else NOTHING
         ends = interval(versus.low, versus.high, style).replace(NOTHING, "not tested")
-        return f"{versus.difference:+{style}} ({ends})"
+        return f"{signed(versus.difference, style)} ({ends})"
 
     return [cell(row) for row in table.rows]
 

@@ -77,7 +77,7 @@ function hideCutColumns(box) {
   box.previousElementSibling.hidden = box.scrollWidth <= box.clientWidth;
   headers.forEach((header, k) => {
     const isCut = header.left + padding < names.right || header.right - padding > right;
-    const canFit = header.width + 4 * padding < right - names.right;
+    const canFit = header.width + 2 * padding < right - names.right;
     for (const cell of every(`tr > :nth-child(${k + 2})`, box)) cell.classList.toggle("cut", isCut && canFit);
   });
 }

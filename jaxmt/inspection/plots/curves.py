@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from matplotlib import ticker
+from matplotlib.artist import Artist
 
 from jaxmt.inspection.plots.figures import Figure, chart, legend, line_style
 from jaxmt.runtime.errors import InputError
@@ -22,7 +23,7 @@ LABELS = {
     "target_tokens_per_second": "Target tokens a second",
 }
 _LOGARITHMIC = ("dev_perplexity", "gradient_norm")
-_MARKED_POINTS = 6  # at most, on each curve
+_MARKED_POINTS = 4  # at most, on each curve
 
 Log = Sequence[MetricsLine]
 
@@ -43,16 +44,19 @@ def curves(rows: Mapping[str, Sequence[Log]], key: str) -> Figure | None:
     if key not in (known := labels(*(log for logs in rows.values() for log in logs))):
         raise InputError(f"the curve must be one of {', '.join(known)}, not {key!r}")
     drawing, axes = chart("Update", known[key])
-    handles = {}
+    handles: dict[str, Artist] = {}
     values: list[float] = []
     for number, (name, logs) in enumerate(rows.items()):
         for log in logs:
             if points := [(line["step"], line[key]) for line in log if line.get(key) is not None]:
                 steps, figures = zip(*points, strict=True)
-                # Each row marks other points, so that the markers of close curves stay visible.
+                # Rows mark different points, and only on their first curve, so that the markers of
+                # close curves stay visible.
                 stride = math.ceil(len(steps) / _MARKED_POINTS)
-                style = line_style(number, markevery=(number % stride, stride))
-                (handles[name],) = axes.plot(steps, figures, linewidth=1.1, **style)
+                is_marked = name not in handles or len(steps) == 1
+                style = line_style(number, markevery=(number % stride, stride) if is_marked else [])
+                (curve,) = axes.plot(steps, figures, linewidth=0.9, **style)
+                handles.setdefault(name, curve)
                 values += figures
     if not handles:
         return None
