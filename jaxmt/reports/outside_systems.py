@@ -37,8 +37,10 @@ from jaxmt.store.systems import System, SystemScores, check_name_is_free
 from jaxmt.tasks import scoring, traits
 from jaxmt.tasks.opened import PluginFiles
 from jaxmt.tasks.splits import load_held_out_again, normalized_targets
-from jaxmt.text import conventions, inputs, pretokenize
+from jaxmt.text import conventions, inputs, pretokenize, scripts
 from jaxmt.text.lines import Text, checksum, read_parallel
+
+_SPLIT_AT_SPACES = "none", "13a", "intl"  # These tokenizers of BLEU find no words in Chinese.
 
 log = logging.getLogger(__name__)
 
@@ -198,6 +200,12 @@ class _Template:
         tokenize = self.test.bleu_tokenize or translation.choose_tokenizer(
             config.decode.bleu_tokenize, config.data.target_lang, references[0]
         )
+        lacks_spaces = scripts.unspaced_script(lines) and not scripts.unspaced_script(references[0])
+        if lacks_spaces and tokenize in _SPLIT_AT_SPACES:
+            raise InputError(
+                "it has no spaces between words, but the references were split into words, so it "
+                "would lose unfairly; apply the corpus's word segmenter to it"
+            )
         scores = _text_scores(self.test.data, lines, references, tokenize, self._further_scores)
         if self.test.signature == translation.TOKENISED:
             keys = (key for key in scores.to_json() if key.endswith("signature"))

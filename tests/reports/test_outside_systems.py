@@ -132,6 +132,7 @@ def test_bad_files_and_names_are_refused(sweep, llm, refused, printed, tmp_path)
     )
     for systems, fault in (
         ([f"a:{short}"], f"short has {len(lines) - 1}, the test set"),
+        ([f"a:{write(tmp_path / 'zh', ['我们明天早上去学校看老师'] * len(lines))}"], "segmenter"),
         ([f"a:{blank}"], "has no text"),
         ([f"{row.upper()}:{llm}"], "already has a row"),
         ([f"a:{llm}", f"a:{short}"], "two systems are named a"),
