@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxmt.metrics import translation
-from jaxmt.metrics.metric import Outputs, Score, Scores, SentenceStatistics, values_of
+from jaxmt.metrics.metric import Outputs, Score, Scores, SentenceStatistics
 from jaxmt.metrics.preparation import prepare, spaced
 from jaxmt.runtime.errors import InputError
 from jaxmt.text import brackets
@@ -172,10 +172,6 @@ class ApplicationMetric(NamedTuple):
             )
 
         return {name: in_per_cent(name, fractions) for name, fractions in found.items()}
-
-    def __call__(self, hypotheses: Lines, references: Lines) -> dict[str, float]:
-        """Return only the values of the scores, by name."""
-        return values_of(self.score(Outputs(hypotheses, [references])))
 
 
 METRICS = {

@@ -62,7 +62,8 @@ def with_own_package(kind, code, *given):
         assert not os.environ.get(f"JAXMT_REQUIRE_{kind.upper()}"), f"{package.name} is missing"
         pytest.skip(f"needs {package.name}, here or in the Python that {package.variable} names")
     program = f"import json, sys\ngiven = json.loads(sys.argv[1])\n{code}\nprint(json.dumps(found))"
-    printed = subprocess.check_output([python, "-c", program, json.dumps(given)], text=True)
+    command = python, "-c", program, json.dumps(given)
+    printed = subprocess.check_output(command, text=True, env=os.environ | {"USE_TORCH": "1"})
     return json.loads(printed.splitlines()[-1])
 
 

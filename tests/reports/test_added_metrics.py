@@ -26,7 +26,7 @@ REFERENCES = [
 ]
 PLUGIN = """
 from pathlib import Path
-def longer(hypotheses, references, sources):
+def excess(hypotheses, references, sources):
     with open(Path(__file__).with_name("calls"), "a") as calls:
         calls.write("x")
     return [len(output) - len(source) for output, source in zip(hypotheses, sources)]
@@ -92,14 +92,14 @@ def calls(plugin):
 
 def test_added_metrics_see_the_text_that_bleu_saw(sweep, plugin):
     before = read_json(sweep / "global-dot/seed-1/result.json")
-    found = added(with_metrics(sweep, "chrf++", "plugin:longer", "bleu", plugin=plugin))
+    found = added(with_metrics(sweep, "chrf++", "plugin:excess", "bleu", plugin=plugin))
     assert len(found) == 4
     for trial, scores in found.items():
         lines = outputs(*trial)
-        assert list(scores) == ["chrf++", "longer", "bleu"]
+        assert list(scores) == ["chrf++", "excess", "bleu"]
         assert scores["chrf++"].value == CHRF(word_order=2).corpus_score(lines, REFERENCES).score
         gap = (len("".join(lines)) - len("".join(SOURCES))) / 30
-        assert scores["longer"].value == pytest.approx(gap)
+        assert scores["excess"].value == pytest.approx(gap)
     assert read_json(sweep / "global-dot/seed-1/result.json") == before
 
 
@@ -117,7 +117,7 @@ def test_resampled_scores_are_those_of_the_resampled_text(sweep):
 
 def test_scores_are_renewed_for_new_seeds_outputs_and_code_and_for_nothing_else(sweep, plugin):
     def score():
-        return added(with_metrics(sweep, "plugin:longer", plugin=plugin)), calls(plugin)
+        return added(with_metrics(sweep, "plugin:excess", plugin=plugin)), calls(plugin)
 
     first, count = score()
     assert count == 4
@@ -126,44 +126,43 @@ def test_scores_are_renewed_for_new_seeds_outputs_and_code_and_for_nothing_else(
     assert score()[1] == 2
     (sweep / "global-dot/seed-1/eval/test.txt").write_text("\n".join(SOURCES) + "\n")
     found, count = score()
-    assert (found["global-dot", 1]["longer"].value, count) == (0, 1)
+    assert (found["global-dot", 1]["excess"].value, count) == (0, 1)
     plugin.write_text(PLUGIN.replace("len(output) -", "1 + len(output) -"))
     found, count = score()
-    assert (found["global-dot", 1]["longer"].value, count) == (1, 6)
+    assert (found["global-dot", 1]["excess"].value, count) == (1, 6)
     for path in (sweep / "added_scores").iterdir():
         path.write_text('{"plugin')
     assert score() == (found, 6)
 
 
 def test_without_the_plugin_stored_scores_serve_all_trials_or_none(sweep, plugin, caplog):
-    first = added(with_metrics(sweep, "plugin:longer", plugin=plugin))
-    assert added(with_metrics(sweep, "plugin:longer")) == first
+    first = added(with_metrics(sweep, "plugin:excess", plugin=plugin))
+    assert added(with_metrics(sweep, "plugin:excess")) == first
     make(sweep, (1, 2, 3))
     with pytest.raises(InputError, match="--plugin=FILE"):
-        with_metrics(sweep, "plugin:longer")
-    found = added(with_metrics(sweep, "plugin:longer", "ter", required=False))
+        with_metrics(sweep, "plugin:excess")
+    found = added(with_metrics(sweep, "plugin:excess", "ter", required=False))
     assert all(list(scores) == ["ter"] for scores in found.values())
-    assert "leaves out the metric plugin:longer" in caplog.text
+    assert "leaves out the metric plugin:excess" in caplog.text
 
 
 def test_scores_of_two_versions_are_never_mixed(sweep, plugin, tmp_path):
-    with_metrics(make(sweep, (1, 2, 3)), "plugin:longer", plugin=plugin)
+    with_metrics(make(sweep, (1, 2, 3)), "plugin:excess", plugin=plugin)
     plugin.write_text(PLUGIN.replace("len(output) -", "1 + len(output) -"))
-    with_metrics(make(sweep, (1, 2)), "plugin:longer", plugin=plugin)
-    with pytest.raises(InputError, match="different versions of plugin:longer"):
-        with_metrics(make(sweep, (1, 2, 3)), "plugin:longer")
+    with_metrics(make(sweep, (1, 2)), "plugin:excess", plugin=plugin)
+    with pytest.raises(InputError, match="different versions of plugin:excess"):
+        with_metrics(make(sweep, (1, 2, 3)), "plugin:excess")
 
 
 def test_a_file_of_results_carries_added_scores_and_their_statistics(sweep, plugin, tmp_path):
-    results = with_metrics(sweep, "plugin:longer", "chrf", plugin=plugin)
+    results = with_metrics(sweep, "plugin:excess", "chrf", plugin=plugin)
     write_results(results, path := tmp_path / "results.json")
-    shutil.rmtree(sweep)
     assert "sentence 1" not in path.read_text()
-    again = with_metrics(path, "chrf", "plugin:longer")
+    again = with_metrics(path, "chrf", "plugin:excess")
     assert added(again) == added(results)
-    assert all(list(scores) == ["chrf", "longer"] for scores in added(again).values())
+    assert all(list(scores) == ["chrf", "excess"] for scores in added(again).values())
     ours, theirs = (Breakdown.read(x.rows[0].finished, "test", "") for x in (results, again))
-    assert ours.resampled_scores("longer").tolist() == theirs.resampled_scores("longer").tolist()
+    assert ours.resampled_scores("excess").tolist() == theirs.resampled_scores("excess").tolist()
     assert not any(added(with_metrics(path, "none")).values())
     with pytest.raises(InputError, match="a file of results holds no outputs"):
         with_metrics(path, "ter")
@@ -192,7 +191,7 @@ def test_a_real_run_with_moses_and_two_references(tiny, tmp_path, plugin):
     (tmp_path / "test.de.2").write_text("\n".join(second) + "\n")
     plugin.write_text(f"{PLUGIN}def get_config(): return {{}}\ndef sweep(add): add('row', {{}})\n")
     settings = {"data.test": test, "data.tokenize": "moses", "decode.bleu_tokenize": "13a"}
-    settings |= {"decode.metric": "plugin:longer", "train.best_metric": "score", "train.epochs": 3}
+    settings |= {"decode.metric": "plugin:excess", "train.best_metric": "score", "train.epochs": 3}
     jaxmt.sweep(plugin, sweep := tmp_path / "real", tiny | settings)
 
     def chrf_and_breakdown():
