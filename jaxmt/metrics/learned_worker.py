@@ -87,7 +87,7 @@ def _finite(scores: list[float]) -> list[float]:
 def main() -> None:
     own_folder = os.path.dirname(os.path.realpath(__file__))  # Its modules would hide packages.
     sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != own_folder]
-    os.environ["USE_TORCH"] = "1"  # Otherwise transformers also loads JAX and TensorFlow.
+    os.environ.update(USE_FLAX="0", USE_TF="0")  # transformers would load whichever it finds.
     request = json.load(sys.stdin)
     jobs: dict = {"version": installed_version, "comet": comet_scores, "bertscore": bert_scores}
     try:

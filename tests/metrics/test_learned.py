@@ -63,7 +63,7 @@ def with_own_package(kind, code, *given):
         pytest.skip(f"needs {package.name}, here or in the Python that {package.variable} names")
     program = f"import json, sys\ngiven = json.loads(sys.argv[1])\n{code}\nprint(json.dumps(found))"
     command = python, "-c", program, json.dumps(given)
-    printed = subprocess.check_output(command, text=True, env=os.environ | {"USE_TORCH": "1"})
+    printed = subprocess.check_output(command, text=True, env=os.environ | {"USE_FLAX": "0"})
     return json.loads(printed.splitlines()[-1])
 
 
