@@ -221,11 +221,6 @@ class Breakdown:
         ]
 
     @functools.cached_property
-    def resampled(self) -> np.ndarray:
-        """Each seed's BLEU on each bootstrap resample of the sentences, as [resample, seed]."""
-        return sentence_bleu.resampled_by_seed(self.counts)
-
-    @functools.cached_property
     def _sentence_bleu(self) -> np.ndarray:
         """The smoothed BLEU of each single sentence, as [seed, sentence]."""
         return sentence_bleu.bleu_of_each(self.counts, single=True)

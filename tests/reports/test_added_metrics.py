@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.metrics import BLEU, CHRF, TER
 
 import jaxmt
 from jaxmt.metrics import sentence_bleu
@@ -51,6 +53,7 @@ def make(path, seeds=(1, 2)):
         ]
         sentences = dict(zip(("sources", "references", "hypotheses"), tokenised, strict=True))
         sentences["bleu_counts"] = sentence_bleu.bleu_counts(lines, REFERENCES, "13a")
+        sentences["example"] = {"line": 1, "log_probs": []}
         sentences["as_scored"] = {"sources": SOURCES, "references": REFERENCES}
         run.write_hypotheses("test", lines)
         files.write_json(run.path / "eval/test.json", sentences)
@@ -215,3 +218,26 @@ def test_a_real_run_with_moses_and_two_references(tiny, tmp_path, plugin):
     chrf_and_breakdown()
     with pytest.raises(InputError, match="the data has changed"):
         with_metrics(sweep, "ter")
+
+
+def test_the_findings_are_about_the_first_metric_for_outside_systems_too(
+    sweep, plugin, tmp_path, printed
+):
+    (copy := tmp_path / "copy.txt").write_text("\n".join(SOURCES) + "\n")
+    plugin.write_text(f"{PLUGIN}excess.lower_is_better = True\n")
+    options = f"--system=copy:{copy}", "--metric=plugin:excess", "--metric=ter"
+    assert "excess" in printed("sweep", "report", sweep, *options, f"--plugin={plugin}")
+    assert calls(plugin) == 5
+
+    # The sweep remembers all of it, and a later report needs neither the plugin nor JAX.
+    check = "import sys, jaxmt; r = jaxmt.report(sys.argv[1]); assert 'jax' not in sys.modules"
+    code = f"{check}; import json; print(json.dumps(r.data))"
+    report = json.loads(subprocess.check_output([sys.executable, "-c", code, sweep]))
+    assert report["compared"]["metric"] == "excess" and "sentences" in report["compared"]["over"]
+    rows = {row["name"]: row for row in report["rows"]}
+    assert rows["copy"]["added"]["excess"]["mean"] == 0
+    assert (rows["copy"]["standing"], rows["global-dot"]["standing"]) == ("best", "worse")
+    assert rows["copy"]["added"]["ter"]["mean"] == TER().corpus_score(SOURCES, REFERENCES).score
+
+    assert "excess" not in printed("sweep", "report", sweep, "--metric=none")
+    assert read_json(sweep / "report.json")["compared"]["metric"] == "bleu"
