@@ -31,7 +31,7 @@ BLEU, SEED_DEVIATION, SENTENCES = 35.0, 0.4, 1000
 # The log odds that a 1- to 4-gram is right, which give about 35 BLEU. They vary between sentences,
 # alike for all rows, and then for each row and sentence, with these standard deviations.
 ODDS, DIFFICULTY, ROW_PREFERENCE = np.array([0.7, -0.3, -1.0, -1.6]), 0.8, 0.3
-BLEU_PER_LOG_ODDS = 18.0
+BLEU_PER_LOG_ODDS = 19.5  # measured; the results record the gap and the deviation that follow
 CHANCE_DEVIATION = 0.2  # what the draw of the n-grams alone adds to a seed's BLEU
 
 

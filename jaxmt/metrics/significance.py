@@ -109,6 +109,20 @@ class _Variance(NamedTuple):
     value: float
     freedom: float
 
+    def margin(self, tail: float) -> float:
+        """Return the error that is exceeded with the probability `tail`, by Student's t."""
+        from scipy.special import stdtrit  # `scipy.stats` takes a second to import.
+
+        return -float(stdtrit(self.freedom, tail)) * math.sqrt(self.value)
+
+    def p_value(self, difference: float) -> float:
+        """Return the two-sided p-value of a difference that has this variance."""
+        from scipy.special import stdtr
+
+        if not self.value:
+            return float(not difference)
+        return 2 * float(stdtr(self.freedom, -abs(difference) / math.sqrt(self.value)))
+
 
 class _SeedTerm(NamedTuple):
     """The variance that the seeds of one set of trained models give to a contrast."""
@@ -155,9 +169,6 @@ class ScoreModel:
 
     def estimate(self, weights: Mapping[int, float]) -> Estimate:
         """Test the sum of the rows' means times these `weights`, which are by the rows' indices."""
-        # `scipy.stats` has the same functions, but takes a second to import.
-        from scipy.special import stdtr, stdtrit
-
         samples = [self._samples[index] for index in weights]
         difference = math.fsum(x.mean * w for x, w in zip(samples, weights.values(), strict=True))
         seeded = [index for index in weights if not self._samples[index].is_fixed]
@@ -172,17 +183,17 @@ class ScoreModel:
         if over_sentences is None:
             terms = [term._replace(shared=0.0) for term in terms]
         of_sentences = max(0.0, (over_sentences or 0) - sum(term.shared for term in terms))
-        variance, freedom = self._combined(terms, of_sentences, self._total_freedom)
-        error, size = math.sqrt(variance), max(abs(sample.mean) for sample in samples)
-        if error <= ROUNDING * size:
+        variances = self._variances(terms, of_sentences, self._total_freedom)
+        size = max(abs(sample.mean) for sample in samples)
+        if math.sqrt(variances[-1].value) <= ROUNDING * size:
             if abs(difference) > ROUNDING * size:
                 return Estimate(difference=difference)
             return Estimate(
                 difference=0.0, low=0.0, high=0.0, p_adjusted=1.0, verdict=Verdict.NO_EFFECT
             )
 
-        margin = -float(stdtrit(freedom, LEVEL / 2 / self._comparisons)) * error
-        p = 2 * float(stdtr(freedom, -abs(difference) / error))
+        margin = max(x.margin(LEVEL / 2 / self._comparisons) for x in variances)
+        p = max(x.p_value(difference) for x in variances)
         verdict, seeds_needed = Verdict.DIFFER, None
         if abs(difference) <= margin:
             verdict = Verdict.NO_EFFECT
@@ -249,34 +260,36 @@ class ScoreModel:
         self._terms[weights] = _SeedTerm(variance, shared, seeds, prior_freedom)
         return self._terms[weights]
 
-    def _combined(
+    def _variances(
         self, terms: Sequence[_SeedTerm], of_sentences: float, most_freedom: float
-    ) -> _Variance:
-        """Return a contrast's whole variance. The rows' terms borrow from each other, so together
-        they have no more degrees of freedom than `most_freedom`, which is that of all seeds."""
-        of_seeds = _sum([_Variance(x.variance, x.prior_freedom + x.seeds - 1) for x in terms])
+    ) -> tuple[_Variance, _Variance]:
+        """Return a contrast's variance over seeds alone, and over seeds and sentences.
+
+        The wider of their two intervals counts. That is nearly always the second, but its further
+        degrees of freedom must not make a difference surer than the seeds alone would. The rows'
+        terms borrow from each other, so together they have at most `most_freedom`, as all seeds do.
+        """
+        seeds = _sum([_Variance(x.variance, x.prior_freedom + x.seeds - 1) for x in terms])
+        seeds = _Variance(seeds.value, min(seeds.freedom, most_freedom) if terms else math.inf)
         # A few seeds may agree by chance more closely than their sentences allow.
-        floored = max(of_seeds.value, sum(term.shared for term in terms))
-        seeds = _Variance(floored, min(of_seeds.freedom, most_freedom))
-        return _sum([seeds, _Variance(of_sentences, self._sentences - 1)])
+        floored = _Variance(max(seeds.value, sum(term.shared for term in terms)), seeds.freedom)
+        return seeds, _sum([floored, _Variance(of_sentences, self._sentences - 1)])
 
     def _seeds_needed(
         self, difference: float, terms: Sequence[_SeedTerm], of_sentences: float
     ) -> int | None:
         """Return how many seeds per row would find a true `difference` with probability `POWER`,
         or None if `MAX_SEEDS` would not."""
-        from scipy.special import stdtrit
 
         def suffice(seeds: int) -> bool:
             scaled = [
                 _SeedTerm(variance * had / seeds, shared * had / seeds, seeds, prior_freedom)
                 for variance, shared, had, prior_freedom in terms
             ]
-            variance, freedom = self._combined(
-                scaled, of_sentences, self._trained_rows * (seeds - 1)
+            return all(
+                abs(difference) > x.margin(LEVEL / 2 / self._comparisons) + x.margin(1 - POWER)
+                for x in self._variances(scaled, of_sentences, self._trained_rows * (seeds - 1))
             )
-            errors = stdtrit(freedom, POWER) - stdtrit(freedom, LEVEL / 2 / self._comparisons)
-            return abs(difference) > errors * math.sqrt(variance)
 
         counts = range(min((term.seeds for term in terms), default=MAX_SEEDS) + 1, MAX_SEEDS + 1)
         if not counts or not suffice(MAX_SEEDS):

@@ -1,4 +1,4 @@
-"""The tests between rows, against SciPy's and against simulations in which no row differs."""
+"""The model of the scores, against SciPy, figures worked out by hand, and brute force."""
 
 import itertools
 import math
@@ -9,203 +9,146 @@ import pytest
 from scipy import stats
 
 from jaxmt.metrics.factorial import Factorial, largest_blocks
-from jaxmt.metrics.significance import (
-    Difference,
-    Sample,
-    SeedSummary,
-    WelchTest,
-    holm,
-    summarize,
-    welch_test,
+from jaxmt.metrics.significance import Sample, ScoreModel, SeedSummary, Verdict, summarize
+
+FIRST_MINUS_SECOND = {0: 1, 1: -1}
+
+
+def seeded(*values, **fields):
+    return Sample(dict(enumerate(values)), **fields)
+
+
+def first_minus_second(*samples, comparisons=1, sentences=0):
+    return ScoreModel(samples, comparisons, sentences).estimate(FIRST_MINUS_SECOND)
+
+
+def from_sentences(scores, **fields):
+    """Return the sample whose score is the mean of `scores`, which are [seed, sentence]."""
+    count = scores.shape[1]
+    drawn = np.random.default_rng(0).integers(count, size=(4000, count))
+    return seeded(*scores.mean(axis=1), resampled=scores[:, drawn].mean(axis=2).T, **fields)
+
+
+@pytest.mark.parametrize("comparisons", [1, 6])
+def test_two_rows_that_vary_alike_get_students_test_with_bonferronis_correction(comparisons):
+    ours, theirs = [31.0, 32, 34], [25.0, 26, 28]
+    found = first_minus_second(seeded(*ours), seeded(*theirs), comparisons=comparisons)
+    expected = stats.ttest_ind(ours, theirs)
+    assert found.p_adjusted == pytest.approx(comparisons * expected.pvalue)
+    interval = expected.confidence_interval(1 - 0.05 / comparisons)
+    assert (found.low, found.high) == pytest.approx(tuple(interval))
+
+
+def test_a_steady_row_takes_the_variance_of_the_others_and_a_noisy_one_keeps_its_own():
+    rows = seeded(30, 30), seeded(20, 24), seeded(9, 11), seeded(9, 11), seeded(5, 7)
+    pooled = (0 + 8 + 2 + 2 + 2) / 5
+    error = math.sqrt((4 * pooled / 5) / 2 + 8 / 2)
+    assert first_minus_second(*rows).p_adjusted == pytest.approx(2 * stats.t.sf(8 / error, 5))
+
+
+def test_a_row_with_a_seed_that_did_not_learn_leaves_other_pairs_decided():
+    steady = [seeded(x, x + 0.3, x - 0.3) for x in (36, 33, 35, 35, 34)]
+    found = first_minus_second(*steady, seeded(35, 35, 2), comparisons=15)
+    assert found.verdict is Verdict.DIFFER and found.high - found.low < 2
+
+
+def test_rows_that_share_their_runs_get_the_paired_test():
+    ours, theirs = [21.0, 32.5, 43], [20.0, 31, 41.2]
+    found = first_minus_second(seeded(*ours, runs="a"), seeded(*theirs, runs="a"))
+    assert found.p_adjusted == pytest.approx(stats.ttest_rel(ours, theirs).pvalue)
+    assert first_minus_second(seeded(*ours), seeded(*theirs)).verdict is Verdict.UNDECIDED
+
+
+@pytest.mark.parametrize("repeated_seeds", [3, 2])
+def test_rows_that_repeat_the_same_runs_add_no_evidence(repeated_seeds):
+    rows = [seeded(1.0, 2, 3, runs="a"), seeded(3.0, 4, 5, runs="b")]
+    again = [Sample(dict(list(x.by_seed.items())[:repeated_seeds]), runs=x.runs) for x in rows]
+    once = first_minus_second(*rows)
+    twice = ScoreModel(rows + again, 1).estimate({0: 0.5, 2: 0.5, 1: -0.5, 3: -0.5})
+    assert twice.high - twice.low >= 0.999 * (once.high - once.low)
+
+
+def test_fixed_systems_get_the_paired_test_over_sentences():
+    ours, theirs = np.random.default_rng(1).normal([[0.4], [0]], 1, (2, 40))
+    rows = [from_sentences(x[None], is_fixed=True) for x in (ours, theirs)]
+    found, expected = first_minus_second(*rows, sentences=40), stats.ttest_rel(ours, theirs)
+    assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()), abs=0.02)
+
+
+def test_a_fixed_system_adds_no_variance_of_seeds():
+    found = first_minus_second(seeded(31.0, 32, 34), seeded(28.0, is_fixed=True))
+    assert found.p_adjusted == pytest.approx(stats.ttest_1samp([31, 32, 34], 28).pvalue)
+
+
+def test_seeds_that_agree_are_no_surer_than_the_sentences_allow():
+    ours, theirs = np.random.default_rng(1).normal([[0.2], [0]], 1, (2, 40))
+    rows = [from_sentences(np.array([x, x + 1e-4])) for x in (ours, theirs)]
+    expected = stats.ttest_rel(ours, theirs).pvalue
+    assert first_minus_second(*rows, sentences=40).p_adjusted == pytest.approx(expected, abs=0.02)
+    assert first_minus_second(*(Sample(x.by_seed) for x in rows)).p_adjusted < 1e-4
+
+
+def test_counting_sentences_never_narrows_an_interval_which_always_agrees_with_the_verdict():
+    rng, verdicts = np.random.default_rng(0), set()
+    for _ in range(30):
+        scale = rng.choice([0.1, 1])
+        shifts = rng.normal(0, scale, (3, 2, 1)) + rng.normal(0, 6 * scale**2, (3, 1, 1))
+        rows = [from_sentences(100 + x + rng.normal(0, 0.5, 20)) for x in shifts]
+        both = first_minus_second(*rows, comparisons=3, sentences=20)
+        seeds = first_minus_second(*(Sample(x.by_seed) for x in rows), comparisons=3)
+        assert both.high >= seeds.high
+        differs = both.verdict is Verdict.DIFFER
+        assert differs == (both.low * both.high > 0) == (both.p_adjusted < 0.05)
+        verdicts.add(both.verdict)
+    assert verdicts == {Verdict.DIFFER, Verdict.UNDECIDED, Verdict.NO_EFFECT}
+
+
+def test_the_seeds_needed_are_those_of_a_power_analysis():
+    found = first_minus_second(seeded(30.0, 31, 32), seeded(29.0, 30, 31))
+
+    def power(seeds):
+        freedom = 2 * seeds - 2
+        return stats.nct.sf(stats.t.isf(0.025, freedom), freedom, math.sqrt(seeds / 2))
+
+    assert found.seeds_needed == next(n for n in range(2, 99) if power(n) >= 0.8)
+    assert first_minus_second(seeded(30.0, 31, 32), seeded(30.0, 31, 32.1)).seeds_needed is None
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        (seeded(3.0), seeded(1.0)),
+        (seeded(3.0, is_fixed=True), seeded(1.0, is_fixed=True)),
+        (seeded(0.1, 0.1, 0.1), seeded(0.7, 0.7, 0.7)),
+        (seeded(250 / 3, 190 / 3, runs=1), seeded(249 / 3, 189 / 3, runs=1)),
+    ],
 )
+def test_nothing_is_tested_without_a_variance_to_go_by(rows):
+    found = first_minus_second(*rows)
+    assert (found.verdict, found.low, found.p_adjusted) == (Verdict.NOT_TESTED, None, None)
 
-SENTENCES = 150
-WEIGHTS = np.random.default_rng(0).multinomial(SENTENCES, [1 / SENTENCES] * SENTENCES, 200)
+
+def test_rows_with_one_score_at_every_seed_do_not_differ():
+    assert first_minus_second(seeded(0.1, 0.1, 0.1), seeded(0.1, 0.1)).verdict is Verdict.NO_EFFECT
 
 
-def simulated(rng, seeds, of_seed, of_sentences, of_both, mean=0.0):
-    """A row whose score is a mean over sentences, with these three standard deviations."""
-    noise = of_sentences * rng.normal(size=SENTENCES) + of_both * rng.normal(
-        size=(seeds, SENTENCES)
+def test_a_blocks_contrasts_and_shares_are_those_of_its_array_of_scores():
+    scores = np.random.default_rng(0).normal(size=(3, 4, 2, 3))  # the last axis is the seeds
+    samples, means = [seeded(*x) for x in scores.reshape(-1, 3)], scores.mean(axis=(2, 3))
+    block = largest_blocks(list(itertools.product(range(3), range(4), range(2))))[0]
+    factorial, model = Factorial(block, samples), ScoreModel(samples, 1)
+    found = model.estimate(factorial.contrast({1: (3, 0)}))
+    assert found.difference == pytest.approx(means[:, 3].mean() - means[:, 0].mean())
+    largest = max(
+        means[a, c] - means[b, c] - means[a, d] + means[b, d]
+        for a, b, c, d in itertools.product(range(3), range(3), range(4), range(4))
     )
-    each = mean + of_seed * rng.normal(size=(seeds, 1)) + noise * SENTENCES**0.5
-    return Sample(each.mean(axis=1).tolist(), WEIGHTS @ each.T / SENTENCES)
-
-
-def test_without_sentences_it_is_welchs_test_or_the_paired_one():
-    ours, theirs = [20, 24, 25], [10, 11, 19]
-    for paired, expected in (
-        (False, stats.ttest_ind(ours, theirs, equal_var=False)),
-        (True, stats.ttest_rel(ours, theirs)),
-    ):
-        test = Difference(Sample(ours), Sample(theirs), paired).significance()
-        assert test.p == pytest.approx(expected.pvalue)
-        assert (test.low, test.high) == pytest.approx(tuple(expected.confidence_interval()))
-
-
-def test_seeds_that_agree_exactly_leave_the_bootstraps_normal_test():
-    noise = np.random.default_rng(0).normal(size=(200, 1)).repeat(2, axis=1)
-    test = Difference(Sample([3, 3], 3 + noise), Sample([1, 1], 1 + 0 * noise)).significance()
-    error = noise[:, 0].std(ddof=1)
-    assert test.p == pytest.approx(2 * stats.norm.sf(2 / error))
-    assert (test.low, test.high) == pytest.approx(stats.norm.interval(0.95, 2, error))
-
-
-def test_the_perplexities_of_a_failed_row_do_not_overflow():
-    found = Difference(Sample([1e99, 2e99]), Sample([1, 2])).significance()
-    assert found.p == pytest.approx(stats.ttest_1samp([1, 2], 0).pvalue)
-
-
-def test_one_seed_gives_no_test():
-    assert Difference(Sample([1]), Sample([2, 3])).significance().p is None
-    assert Factorial([Sample([1]), Sample([2])], [2]).p_value([0]) is None
-
-
-def test_holms_correction():
-    assert holm([0.01, None, 0.04, 0.03, 0.5]) == pytest.approx([0.04, None, 0.09, 0.09, 0.5])
-
-
-@pytest.mark.parametrize("deviations", [(1, 0, 0), (0, 0, 1), (0.3, 0.5, 1), (0.2, 1, 0.3)])
-def test_rows_that_are_alike_differ_at_the_stated_rate(deviations):
-    """Of 600 tables, 5% would be 30, with a standard deviation of 5. A pair's test is cautious
-    where the seeds and the sentences vary about alike."""
-    rng, counts = np.random.default_rng(1), np.zeros(3)
-    for _ in range(600):
-        rows = [simulated(rng, 3, *deviations) for _ in range(4)]
-        each = [Difference(*pair).significance().p for pair in itertools.combinations(rows, 2)]
-        counts += np.less([each[0], Factorial(rows, (2, 2)).p_value([0]), min(holm(each))], 0.05)
-    assert 6 <= counts[0] <= 45 and 6 <= counts[1] <= 45 and counts[2] <= 45
-
-
-def test_the_correction_holds_among_many_rows_of_two_seeds():
-    """Some rows' seeds then agree by chance. Of 200 tables, 5% would be 10."""
-    rng, wrong = np.random.default_rng(1), 0
-    for _ in range(200):
-        rows = [simulated(rng, 2, 2.5, 0.3, 0.3) for _ in range(10)]
-        each = [Difference(*pair).significance().p for pair in itertools.combinations(rows, 2)]
-        wrong += min(holm(each)) < 0.05
-    assert wrong <= 14
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_a_factor_of_two_seeds_keeps_the_stated_rate(paired):
-    """Of 600 tables, 5% would be 30."""
-    rng = np.random.default_rng(1)
-    tables = ([simulated(rng, 2, 2.5, 0.3, 0.3) for _ in "ab"] for _ in range(600))
-    assert 12 <= sum(Factorial(rows, [2], paired).p_value([0]) < 0.05 for rows in tables) <= 42
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_seeds_that_agree_by_chance_are_no_surer_than_the_bootstrap_alone(paired):
-    rng = np.random.default_rng(0)
-    rows = []
-    for values in [36.33, 36.34], [36.89, 36.91]:
-        drawn = simulated(rng, 2, 0, 0.1, 0.3)
-        rows.append(Sample(values, drawn.resampled - drawn.values + values))
-    error = (rows[0].resampled.mean(axis=1) - rows[1].resampled.mean(axis=1)).std(ddof=1)
-    assert 1.96 * error > rows[1].mean - rows[0].mean
-    factorial = Factorial(rows, [2], paired)
-    pair = Difference(*rows, paired).significance()
-    for test in pair, factorial.level_difference(0, 0, 1):
-        assert test.high - test.difference > 1.959 * error
-    assert min(pair.p, factorial.p_value([0])) > 0.05
-
-
-def test_seeds_alone_would_call_such_rows_different_far_too_often():
-    rng = np.random.default_rng(1)
-    pairs = ([simulated(rng, 3, 0.2, 1, 0.3).values for _ in "ab"] for _ in range(100))
-    assert sum(Difference(*map(Sample, pair)).significance().p < 0.05 for pair in pairs) > 30
-
-
-def test_the_seeds_needed_have_the_stated_power():
-    unit = np.array([-1, 0, 1])  # with a standard deviation of 1
-    needed = Difference(Sample(unit + 1), Sample(unit)).seeds_needed(0.05)
-    assert needed == 17  # as in tables of the t test's power
-    rng = np.random.default_rng(0)
-    found = stats.ttest_ind(*rng.normal([[[1]], [[0]]], 1, (2, 2000, needed)), axis=1)
-    assert 0.78 < np.mean(found.pvalue < 0.05) < 0.84
-
-
-def test_no_number_of_seeds_decides_what_the_sentences_cannot():
-    rng = np.random.default_rng(0)
-    ours, theirs = (simulated(rng, 3, 0.01, 1, 0) for _ in "ab")
-    near = Sample((ours.values - ours.mean + theirs.mean + 1).tolist(), ours.resampled)
-    assert Difference(near, theirs).seeds_needed(0.05) is None
-
-
-def test_a_factorial_without_sentences_is_the_usual_analysis_of_variance():
-    values = np.random.default_rng(0).normal(size=(3, 2, 4)) + [[0], [1]]
-    found = Factorial([Sample(x.tolist()) for x in values.reshape(6, 4)], (3, 2))
-    centred = values - values.mean()
-    down, across = centred.mean((1, 2), keepdims=True), centred.mean((0, 2), keepdims=True)
-    both = centred.mean(2, keepdims=True) - down - across
-    error = np.square(centred - centred.mean(2, keepdims=True)).sum() / 18
-    for axes, effect, freedom in ([0], down, 2), ([1], across, 1), ([0, 1], both, 2):
-        squares = np.square(np.broadcast_to(effect, values.shape)).sum()
-        assert found.variance_share(axes) == pytest.approx(squares / np.square(centred).sum())
-        assert found.p_value(axes) == pytest.approx(
-            stats.f.sf(squares / freedom / error, freedom, 18)
-        )
-    test = found.level_difference(1, 1, 0)
-    half = stats.t.ppf(0.975, 18) * (error / 6) ** 0.5
-    assert test.high == pytest.approx(np.ptp(across) + half)
-
-
-def test_a_paired_factor_and_its_interval_are_those_of_repeated_measures():
-    values = np.random.default_rng(0).normal(size=(4, 3)) + [[0], [1], [1], [3]]
-    found = Factorial([Sample(x.tolist()) for x in values], [4], paired=True)
-    means = values.mean(axis=1)
-    residuals = values - means[:, None] - values.mean(axis=0) + values.mean()
-    error = np.square(residuals).sum() / 6
-    f = 3 * means.var(ddof=1) / error
-    assert found.p_value([0]) == pytest.approx(stats.f.sf(f, 3, 6))
-    half = stats.t.ppf(0.975, 6) * (2 * error / 3) ** 0.5
-    assert found.level_difference(0, 3, 0).high == pytest.approx(means[3] - means[0] + half)
-    epsilon = np.trace(np.cov(residuals)) ** 2 / 3 / np.square(np.cov(residuals)).sum()
-    assert found.p_value([0], pooled=False) == pytest.approx(
-        stats.f.sf(f, 3 * epsilon, 6 * epsilon)
-    )
-
-
-def test_a_factor_that_has_a_test_has_an_interval():
-    found = Factorial([Sample([80, 84]), Sample([81, 84]), Sample([81, 85])], [3], paired=True)
-    assert found.p_value([0]) == pytest.approx(0.25)
-    assert found.level_difference(0, 2, 0).low < 0
-
-
-def test_unpooled_a_factor_of_two_rows_has_welchs_test():
-    ours, theirs = [20, 24, 25, 21], [10, 11, 19]
-    found = Factorial([Sample(ours), Sample(theirs)], [2])
-    expected = stats.ttest_ind(ours, theirs, equal_var=False)
-    assert found.p_value([0], pooled=False) == pytest.approx(expected.pvalue)
-    test = found.level_difference(0, 0, 1, pooled=False)
-    assert (test.low, test.high) == pytest.approx(tuple(expected.confidence_interval()))
-    assert Factorial([Sample([1]), Sample(theirs)], [2]).p_value([0], pooled=False) is None
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_unpooled_a_factor_allows_for_one_row_that_varies_far_more(paired):
-    """Of 500 tables, 5% would be 25."""
-    tables = np.random.default_rng(0).normal(30, [[0.3], [0.03], [0.03], [0.03]], (500, 4, 3))
-    found = [Factorial([Sample(x.tolist()) for x in rows], [4], paired) for rows in tables]
-    pooled, unpooled = (sum(x.p_value([0], how) < 0.05 for x in found) for how in (True, False))
-    assert pooled > 55 and unpooled <= 40
-
-
-def test_rounding_is_no_variance():
-    ours, theirs = (Sample([x / 3 for x in own]) for own in ([250, 260, 190], [249, 259, 189]))
-    assert ours.minus(theirs).variance
-    assert Difference(ours, theirs, paired=True).significance().p is None
-    assert Difference(Sample([0.1] * 3), Sample([0.7] * 3)).significance().p is None
-    assert Difference(Sample([0.1] * 3), Sample([0.1] * 2)).significance().p == 1
-
-
-def test_cells_that_repeat_the_same_runs_add_no_evidence():
-    ours, theirs = Sample([1.0, 2.5, 3]), Sample([2.0, 5, 4.5])
-    repeated = Factorial([ours, ours, theirs, theirs], (2, 2), paired=True)
-    assert repeated.p_value([0]) == pytest.approx(
-        stats.ttest_rel(ours.values, theirs.values).pvalue
-    )
+    found = model.estimate(factorial.contrast(factorial.strongest_interaction(0, 1)))
+    assert found.difference == pytest.approx(largest)
+    effects = [x for n in (1, 2, 3) for x in itertools.combinations(range(3), n)]
+    unexplained = scores.var(axis=3).mean() / scores.var()
+    assert sum(map(factorial.variance_share, effects)) == pytest.approx(1 - unexplained)
+    assert factorial.variance_share([0]) == pytest.approx(means.mean(axis=1).var() / scores.var())
 
 
 def test_the_largest_block_is_that_of_brute_force():
@@ -229,26 +172,3 @@ def test_a_summary_uses_the_sample_deviation():
     assert summarize([1, 2, 6]) == SeedSummary(3, pytest.approx(math.sqrt(7)), [1, 2, 6])
     assert summarize([4]) == SeedSummary(4, None, [4])
     assert summarize([]) == SeedSummary(None, None, [])
-
-
-def test_welch_against_a_closed_form():
-    """Against a constant baseline, three seeds leave 2 degrees of freedom."""
-    t = 2 / math.sqrt(7 / 3)
-    expected = {"difference": 2, "t": t, "p": 1 - t / math.sqrt(2 + t * t)}
-    assert vars(welch_test([1, 2, 6], [1, 1, 1, 1])) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize(("row", "baseline"), [([3], [1, 1]), ([3, 3], [1, 1])])
-def test_welch_gives_no_p_without_variance_to_go_by(row, baseline):
-    assert welch_test(row, baseline) == WelchTest(difference=2, t=None, p=None)
-
-
-@pytest.mark.filterwarnings("ignore:Precision loss")
-def test_welchs_test_is_scipys():
-    random = np.random.default_rng(0)
-    pairs = [
-        [random.normal(20, 2, n).tolist() for n in random.integers(2, 7, 2)] for _ in range(50)
-    ]
-    for row, baseline in *pairs, ([1.0, 1.0], [2.0, 3.0]), ([1.0, 2.0], [2.0, 1.0]):
-        found, expected = welch_test(row, baseline), stats.ttest_ind(row, baseline, equal_var=False)
-        assert (found.t, found.p) == pytest.approx(tuple(expected), rel=1e-10)

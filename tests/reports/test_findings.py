@@ -1,18 +1,19 @@
-"""Pairs, factors, findings, joining and tables for papers, on Luong's rows with made-up scores."""
+"""Pairs, factors, findings and joining, on stored tables and on Luong's rows with made-up scores."""
 
-import csv
 import gzip
 import shutil
+import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 
 import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.metrics.sentence_bleu import bleu_of
+from jaxmt.metrics.significance import Verdict
 from jaxmt.reports import findings
-from jaxmt.reports.report import read_results
+from jaxmt.reports.table import Standing
 from jaxmt.runtime import files
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.plan import make_plan
@@ -20,6 +21,8 @@ from tests.helpers import read_json
 
 # The chance that an n-gram is right: the score matters, and the window does not.
 QUALITY = {"attention": 0.2, "location": 0.32, "dot": 0.32, "general": 0.36}
+FROZEN = Path(__file__).parent / "frozen"
+TUNED, TRANSFORMER = (FROZEN / f"{x}.results.json.gz" for x in ("luong_tuned", "transformer"))
 SOURCES = [f"secret {'word ' * (line % 20)}" for line in range(300)]
 
 
@@ -61,22 +64,78 @@ def report(table):
     return jaxmt.report(table)
 
 
+@pytest.fixture(scope="module")
+def stored():
+    """Gives tables of real runs, by name."""
+    places = {"tuned": TUNED, "transformer": TRANSFORMER, "joined": [TUNED, TRANSFORMER]}
+    return {name: jaxmt.report(place).table for name, place in places.items()}
+
+
+def figures(estimate):
+    return pytest.approx([estimate.difference, estimate.low, estimate.high, estimate.p_adjusted])
+
+
+@pytest.mark.parametrize("name", ["tuned", "transformer", "joined"])
+def test_each_effect_has_one_interval_which_agrees_with_its_verdict(stored, name):
+    table = stored[name]
+    for x in *table.pairs, *table.factors, *table.pivots:
+        assert (x.verdict is Verdict.DIFFER) == (x.low * x.high > 0) == (x.p_adjusted < 0.05)
+        assert x.verdict is not Verdict.NO_EFFECT or max(-x.low, x.high) < 0.8
+    repeats = [(x.versus_baseline, x.name, x.versus_baseline.row) for x in table.rows[1:]]
+    repeats += [(x, x.sides[0][0], x.sides[1][0]) for x in table.factors if not x.crossed_with]
+    for x, first, second in repeats:
+        assert [x.difference, x.low, x.high, x.p_adjusted] == figures(table.pair(first, second))
+    decided = [pair for pair in table.pairs if pair.verdict is Verdict.DIFFER]
+    beaten = {pair.rows[pair.difference > 0] for pair in decided}
+    assert {row.name for row in table.rows if row.standing is Standing.WORSE} == beaten
+
+
+def test_a_row_nine_bleu_behind_is_worse(stored):
+    table = stored["transformer"]
+    standings = {row.name: row.standing for row in table.rows}
+    assert standings["no-positions"] is Standing.WORSE and Standing.BEST not in standings.values()
+    assert "buckets is 9.2 BLEU ahead of none" in table.findings[0]
+    assert not any("No effect" in line for line in table.findings)
+
+
+def test_findings_come_largest_first_with_the_leaders_margin_and_are_short(stored):
+    attention, score, leader, *_ = lines = stored["tuned"].findings
+    assert attention.startswith("local_p-general is 13.6 BLEU ahead of the baseline, no-attention")
+    assert score.endswith(findings.WHY_POOLING_DECIDES)
+    assert "less than 0.1 BLEU ahead of global-general" in leader and "no clear winner" in leader
+    assert "a larger test set" in leader
+    for each in lines, stored["transformer"].findings:
+        assert sum(len(textwrap.wrap(line, 100)) for line in each) <= 11
+
+
+def test_the_scaled_dot_score_is_never_called_worse_without_the_cause(stored):
+    for table in stored["tuned"], stored["joined"]:
+        (about_dot,) = (line for line in table.findings if " dot" in line)
+        assert "unfair: model.attention.scale=True handicaps the dot score" in about_dot
+        assert sum(notice.kind == "handicap" for notice in table.warnings) == 1
+    pairs = findings.describe_pairs(table, ["global-dot", "global-general", "no-attention"])
+    assert {frozenset(names) for names, text in pairs.items() if "unfair" in text} == {
+        frozenset(["global-dot", "global-general"])
+    }
+
+
+def test_a_finding_names_the_levels_that_it_compares(stored):
+    (window,) = (x for x in stored["joined"].factors if x.key == "model.attention.window")
+    assert window.levels == ["local_m", "local_p"]
+    assert f"attention window ({window.best} leads {window.worst} by" in " ".join(
+        stored["joined"].findings
+    )
+    assert "attention window (global, local_m and local_p" in " ".join(stored["tuned"].findings)
+
+
 def test_an_exact_tie_is_called_one(tmp_path):
-    make(tmp_path, (1,), "global-[dg]*")
-    for name in "result.json", "eval/test.json":
-        shutil.copy(*(tmp_path / f"global-{x}/seed-1" / name for x in ("dot", "general")))
-    assert ", in a tie with global-" in " ".join(jaxmt.report(tmp_path).data["findings"])
-
-
-@pytest.mark.pages
-@pytest.mark.slow
-def test_rows_with_one_result_at_every_seed_have_a_page(tmp_path):
     make(tmp_path, (1, 2), "global-[dg]*")
     for run in "general/seed-1", "general/seed-2", "dot/seed-2":
         for name in "result.json", "eval/test.json":
             shutil.copy(tmp_path / "global-dot/seed-1" / name, tmp_path / f"global-{run}" / name)
-    page = jaxmt.report(tmp_path).write() / "report.html"
-    assert "They score the same at every seed." in page.read_text()
+    table = jaxmt.report(tmp_path).table
+    assert "is level with global-" in table.findings[0] and "no clear winner" in table.findings[0]
+    assert table.pairs[0].verdict is Verdict.NO_EFFECT
 
 
 def test_every_pair_is_tested_and_the_rows_near_the_best_are_marked(report):
@@ -85,15 +144,16 @@ def test_every_pair_is_tested_and_the_rows_near_the_best_are_marked(report):
     for pair in pairs:
         ours, theirs = (rows[name]["bleu"]["mean"] for name in pair["rows"])
         assert pair["difference"] == pytest.approx(ours - theirs)
-        assert pair["p"] <= pair["p_adjusted"]
         if len({QUALITY[name.rpartition("-")[2]] for name in pair["rows"]}) == 1:
             assert pair["p_adjusted"] >= 0.05
         else:
             assert pair["p_adjusted"] < 0.05 and pair["seeds_needed"] is None
     near = {name: x["standing"] for name, x in rows.items() if x["standing"] != "worse"}
     assert all(name.endswith("general") for name in near)
-    assert sorted(near.values()) == ["best", "may be best", "may be best"]
+    assert list(near.values()) == ["may be best"] * 3
     assert report.data["compared"]["over"] == ["seeds", "sentences"]
+    # These are the pairs of rows, of windows and of scores, and the pairs of windows by score.
+    assert report.data["compared"]["comparisons"] == 28 + 3 + 1 + 3
 
 
 def test_factors_come_from_the_largest_crossed_block(report):
@@ -104,7 +164,8 @@ def test_factors_come_from_the_largest_crossed_block(report):
         "model.attention.window",
         ["global", "local_m", "local_p"],
     )
-    assert window["share"] < 0.02 and score["share"] > 0.95 and score["p"] < 0.001 < window["p"]
+    assert window["share"] < 0.02 and score["share"] > 0.95
+    assert score["p_adjusted"] < 0.001 and window["p_adjusted"] > 0.05
     means = [x["bleu"]["mean"] for x in report.data["rows"] if x["name"] in block]
     assert np.ravel(report.data["pivots"][0]["means"]) == pytest.approx(means)
     assert score["difference"] == pytest.approx(np.mean(means[1::2]) - np.mean(means[::2]))
@@ -120,16 +181,6 @@ def test_a_row_is_left_out_where_a_key_has_no_effect(tmp_path):
     assert all(name.startswith("local") for name in found[2]["rows"])
 
 
-def test_the_report_opens_with_its_findings(table, printed):
-    text = printed("sweep", "report", table)
-    window, score, best = read_json(table / "report.json")["findings"]
-    assert window.startswith("No effect of the window was found (within ±0.")
-    assert score.startswith("The score matters (+") and score.endswith("general against dot).")
-    assert "cannot be told from" in best
-    assert text.startswith(window) and (table / "report.md").read_text().startswith(window)
-    assert "window × score" in text and "The score matters" in (table / "report.tex").read_text()
-
-
 def scored(path, by_row):
     """The report of global rows that have these BLEU scores, seed by seed."""
     make(path, only="global-*")
@@ -140,59 +191,45 @@ def scored(path, by_row):
     return jaxmt.report(path).data
 
 
-def test_an_effect_that_only_the_pooled_variance_shows_says_so(tmp_path):
-    report = scored(tmp_path, {"location": (20, 24, 28), "dot": (30,) * 3, "general": (30,) * 3})
-    (factor,) = report["factors"]
-    assert factor["p_adjusted"] < 0.05 < factor["p_unpooled_adjusted"]
-    assert report["findings"][0].endswith("provided that its rows vary alike between seeds.")
-
-
-def test_an_effect_that_only_the_correction_hides_is_undecided_and_not_absent(report):
-    ends = {"low": 0.1, "high": 0.9, "low_unpooled": None, "high_unpooled": None}
-    factor = replace(report.table.factors[1], **ends, p=0.03, p_adjusted=0.06)
-    first = findings.state_findings(replace(report.table, factors=[factor]))[0]
-    assert first.startswith("The effect of the score is undecided")
-    assert first.endswith("+0.1 to +0.9 before any correction).")
-
-
-def test_an_effect_is_bounded_by_the_wider_of_its_intervals(tmp_path):
-    by_row = {"location": (29, 30, 31), "dot": (30.05,) * 3, "general": (30.1,) * 3}
+def test_a_row_that_beats_every_other_is_the_best(tmp_path):
+    by_row = {"location": (20, 20.5, 21), "dot": (30, 30.5, 31), "general": (35, 35.5, 36)}
     report = scored(tmp_path, by_row)
-    (factor,) = report["factors"]
-    assert factor["high_unpooled"] > factor["high"] + 0.5
-    assert report["findings"][0].endswith(f"(within ±{factor['high_unpooled']:.1f} BLEU).")
+    assert [row["standing"] for row in report["rows"]] == ["worse", "worse", "best"]
+    assert "general is 15.0 BLEU ahead of location" in report["findings"][0]
+    assert "35.5, and is 5.0 BLEU ahead of global-dot" in report["findings"][1]
+    assert not any("unfair" in line for line in report["findings"])  # No score is scaled.
 
 
-def test_a_gap_that_no_seed_changes_does_not_ask_for_two_seeds(report):
-    pair = replace(report.table.pairs[0], p=None, low=None, high=None)
-    sentences = findings.describe_pairs(replace(report.table, pairs=[pair]), pair.rows)
-    assert "does not vary between seeds" in sentences[tuple(pair.rows)]
+def test_no_effect_takes_a_narrow_interval_for_every_two_levels(tmp_path):
+    steady = {"location": (90, 90.1, 90.2), "dot": (90.1, 90.2, 90.3)}
+    report = scored(tmp_path / "a", steady | {"general": (90, 90.2, 90.2)})
+    assert report["findings"][1].startswith("No effect: attention score (location, dot and general")
+    report = scored(tmp_path / "b", steady | {"general": (85, 90.4, 95)})
+    assert report["findings"][1].startswith("Undecided: attention score (location, dot and general")
 
 
-def test_a_wide_interval_is_undecided_and_a_beaten_row_cannot_be_best(tmp_path):
+def test_a_noisy_leader_does_not_hide_a_difference_between_other_rows(tmp_path):
     by_row = {"location": (9, 9.1, 9.2), "dot": (50, 51, 52), "general": (5, 60, 99)}
     report = scored(tmp_path, by_row)
-    assert [row["standing"] for row in report["rows"]] == ["worse", "may be best", "best"]
-    assert report["findings"][0].startswith("The effect of the score is undecided (+45.6 BLEU")
-    assert report["findings"][1].endswith(
-        "Over 100 seeds per row would be needed to settle this pair."
-    )
+    assert [row["standing"] for row in report["rows"]] == ["worse", "may be best", "may be best"]
+    assert "dot is 41.9 BLEU ahead of location" in report["findings"][0]
 
 
-def test_one_seed_cannot_rank_close_rows(tmp_path, printed):
-    assert "cannot rank close rows" in printed("sweep", "report", make(tmp_path, [1]))
-    report = read_json(tmp_path / "report.json")
-    assert {x["p"] for x in report["pairs"] + report["factors"]} == {None}
-    for suffix in "md", "tex":
-        assert "cannot rank close rows" in (tmp_path / f"report.{suffix}").read_text()
+def test_one_seed_names_no_winner(tmp_path):
+    report = jaxmt.report(make(tmp_path, [1])).data
+    assert {x["verdict"] for x in report["pairs"] + report["factors"]} == {"not tested"}
+    assert {row["standing"] for row in report["rows"]} == {None}
+    assert report["findings"][0].endswith("no winner is named.")
+    assert report["findings"][1] == findings.ONE_SEED
 
 
-def test_each_difference_in_the_csv_is_of_the_column_with_its_name(table, report):
-    report.write()
-    base, *others = csv.DictReader((table / "report.csv").read_text().splitlines())
-    for name in "perplexity", "word_perplexity", "bleu":
-        expected = float(others[0][f"{name}_mean"]) - float(base[f"{name}_mean"])
-        assert float(others[0][f"{name}_difference"]) == pytest.approx(expected)
+def test_a_large_table_compares_each_row_with_the_leader_and_the_baseline(
+    table, report, monkeypatch
+):
+    monkeypatch.setattr("jaxmt.reports.significance.MOST_ROWS", 2)
+    large = jaxmt.report(table).table
+    assert len(large.pairs) == 7 + 6 and all(pair in report.table.pairs for pair in large.pairs)
+    assert large.rows == report.table.rows
 
 
 def test_a_stored_file_reports_the_same_without_the_folder_or_its_text(table, report, tmp_path):
@@ -243,7 +280,7 @@ def test_other_training_data_is_not_taken_for_an_effect_of_the_score(tmp_path):
     changed(general, "manifest.json", lambda x: x["data"]["train"].update(sha256=["1"]))
     found = jaxmt.report([make(tmp_path / "dot", only="*-dot"), general]).data["findings"]
     assert found[0].startswith("The rows also differ in data.train")
-    assert any(line.startswith("The choice of score and train matters") for line in found)
+    assert any(line.startswith("Attention score and train, averaged") for line in found)
 
 
 def test_rows_with_other_test_sets_have_no_common_best(tmp_path):
@@ -252,8 +289,7 @@ def test_rows_with_other_test_sets_have_no_common_best(tmp_path):
     report = jaxmt.report([make(tmp_path / "dot", only="*-dot"), general])
     assert len(report.data["pairs"]) == 6
     assert sum(x.startswith("Of the 3 rows that were") for x in report.data["findings"]) == 2
-    text = report.latex(bold=True)
-    assert "cannot be compared" in text and "bfseries" not in text and "dagger" not in text
+    assert "cannot be compared" in report.table.warnings[-1].message
 
 
 def test_files_that_are_not_results_are_refused_and_never_replaced(table, tmp_path, refused):
@@ -269,40 +305,6 @@ def test_files_that_are_not_results_are_refused_and_never_replaced(table, tmp_pa
     assert "exists" in refused("sweep", "report", table, f"--store={tmp_path}/empty.json")
     other = make(tmp_path / "other", [1], "no*")
     assert "another sweep" in refused("sweep", "report", table, f"--output={other}")
-
-
-def test_a_table_for_a_paper(table, report, tmp_path, printed, refused):
-    folder = shutil.copytree(table, tmp_path / "copy")
-    options = (
-        "--row=*-general",
-        "--row=no-attention:No α",
-        "--columns=chrf,bleu:Test BLEU",
-        "--bold",
-    )
-    printed("sweep", "report", folder, *options)
-    text = (folder / "table.tex").read_text()
-    assert text == report.latex(
-        ["*-general", "no-attention:No α"], ["chrf", "bleu:Test BLEU"], bold=True
-    )
-    header, *lines = (x[:-3].split(" & ") for x in text.splitlines() if x.endswith(r"\\"))
-    assert header == ["Row", "chrF", "Test BLEU"]
-    assert [x[0] for x in lines][2:] == [r"local\_p-general", r"No {\ensuremath{\alpha}}"]
-    best = next(x for x in report.data["rows"] if x["standing"] == "best")["bleu"]
-    assert rf"{{\bfseries\boldmath {best['mean']:.1f} $\pm$ {best['std']:.1f}}}" in text
-    assert sum("dagger" in x[2] for x in lines) == 2
-    half = 4.3027 * best["std"] / 3**0.5
-    assert f"{best['mean'] - half:.1f}, {best['mean'] + half:.1f}]" in report.latex(
-        spread="interval"
-    )
-
-    printed("sweep", "rename", folder, "no-attention", "none")
-    assert (folder / "table.tex").read_text() == text
-    printed("sweep", "report", folder, "--no-bold")
-    changed = (folder / "table.tex").read_text()
-    assert "bfseries" not in changed and "Test BLEU" in changed and "alpha" in changed
-    assert read_results([folder, table])[0].choices.layout is None
-    assert "nearest are none" in refused("sweep", "report", folder, "--row=nome")
-    assert "there are bleu" in refused("sweep", "report", folder, "--columns=blue")
 
 
 @pytest.mark.slow

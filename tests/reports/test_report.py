@@ -69,8 +69,10 @@ def test_means_deviations_tests_and_failures(tmp_path):
     new, base = report["rows"]
     assert (new["seeds"], new["failed"], new["pending"]) == ([1, 3, 4], [2], [5])
     assert (new["bleu"]["mean"], new["bleu"]["std"]) == pytest.approx((23, 7**0.5))
-    p = stats.ttest_ind([20, 24, 25], [10, 11], equal_var=False).pvalue
-    assert new["versus_baseline"]["bleu"]["p"] == pytest.approx(p)
+    # The new row keeps its own variance, 7, and the baseline's moves toward the pooled one.
+    variances = 7 / 3, (3 * (2 * 7 + 0.5) / 3 + 0.5) / 4 / 2
+    p = 2 * stats.t.sf(12.5 / sum(variances) ** 0.5, 3)
+    assert new["versus_baseline"]["p_adjusted"] == pytest.approx(p)
     assert base["versus_baseline"] is None
 
     texts = [
@@ -79,9 +81,8 @@ def test_means_deviations_tests_and_failures(tmp_path):
     ]
     for text in texts:
         text = " ".join(text.replace(r"$\pm$", "±").split())
-        for part in "23.0 ± 2.6", f"+12.5, p = {p:.3f}", "3, 1 failed, 1 pending", "synthetic":
+        for part in "23.0 ± 2.6", "+12.5", "3, 1 failed, 1 pending", "synthetic":
             assert part in text
-        assert "18.6" in text and "another corpus" in text
     record = next(csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text())))
     assert (record["bleu_mean"], record["failed"], record["synthetic"]) == ("23.0", "1", "True")
 
@@ -101,16 +102,30 @@ def test_selection_looks_at_dev_scores_and_failures_never_at_test_scores(tmp_pat
     for metric in "bleu", "perplexity":
         report = write_report(folder, select=metric)
         assert [row["name"] for row in report["rows"]] == ["base,a", "new,b"]
-        assert report["rows"][1]["versus_baseline"]["bleu"]["difference"] == 16
+        assert report["rows"][1]["versus_baseline"]["difference"] == 16
         assert [row["name"] for row in report["rejected"]] == ["base,b", "new,a"]
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_grid_point_leads_by_its_dev_score_and_no_winner_is_named(tmp_path, seeds):
+    rows = {"base,a": [(11, 10.13), (11, 10.6)], "base,b": [(10, 10.16), (10, 10.7)]}
+    table = written_table(make(tmp_path, {name: x[:seeds] for name, x in rows.items()}))
+    assert [(row.chosen_on_dev, row.leads) for row in table.rows] == [(True, True), (False, False)]
+    assert table.findings[0].startswith("base,a, chosen from its grid on dev data, has a test BLEU")
+    assert "behind base,b" in table.findings[0]
+    assert "best" not in {row.standing for row in table.rows}
+
+
+def test_a_leader_whose_other_seeds_diverged_says_so_first(tmp_path):
+    rows = {"base": [(1, 10), (1, 11), (1, 10)], "new": [(1, 30), "diverged", "diverged"]}
+    first, second = written_table(make(tmp_path, rows)).findings
+    assert first.startswith("Seeds diverged in new (2 of 3). Only the remaining seeds are scored")
+    assert second.startswith("new has the best test BLEU, 30.0")
 
 
 def test_another_baseline_and_a_sweep_with_nothing_finished(tmp_path):
     folder = make(tmp_path / "a", {"base": [(1, 10)], "new": [(1, 14)]})
-    assert (
-        write_report(folder, baseline="new")["rows"][0]["versus_baseline"]["bleu"]["difference"]
-        == -4
-    )
+    assert write_report(folder, baseline="new")["rows"][0]["versus_baseline"]["difference"] == -4
     with pytest.raises(InputError, match="not a row"):
         write_report(folder, baseline="other")
     unfinished = written_table(make(tmp_path / "b", {"base": [None]}))
