@@ -114,7 +114,16 @@ def test_aer_and_attention_are_the_models_own(swept):
 def test_the_report_page(swept, browser, printed):
     folder = swept[0]
     printed("sweep", "report", folder, "--baseline=local")
-    for name in "scores", "lengths", "dev_perplexity", "loss", "cost", "attention":
+    for name in (
+        "differences",
+        "flops",
+        "scores",
+        "lengths",
+        "dev_perplexity",
+        "loss",
+        "cost",
+        "attention",
+    ):
         assert (folder / f"report.figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder / f"report.figures/{name}.png").read_bytes().startswith(b"\x89PNG")
     plain = read_json(folder / "report.json")["rows"][0]
@@ -122,13 +131,12 @@ def test_the_report_page(swept, browser, printed):
         assert browser.each("#missing li") == ["plain: seed 2 not finished."]
         browser.point_at(".seeds circle")
         assert browser.one("#tip").text == f"seed 1: {plain['bleu']['mean']:.2f}"
-        assert browser.each("#comparisons td")[:2] == ["plain", "local"]
+        assert browser.each("#table td:nth-child(4)")[1] == "baseline"
         assert [x.split()[0] for x in browser.each("#maps h3")] == ["local"]
         assert browser.each("#maps thead span")[:6] == MARKUP.split()
         shown = [f"Line {x['line']}" for x in jaxmt.report(folder).differences("plain", "local")]
         assert shown and browser.each("#differences dt:first-child") == shown[:5]
-        notes = " ".join(browser.each("#comparisons .note"))
-        assert "at least two seeds per row" in notes and "Over seeds" not in notes
+        assert "no intervals" in browser.one("#lead").text
         assert browser.execute_script("return window.ran") is None
         assert not browser.is_wider_than(360)
 
