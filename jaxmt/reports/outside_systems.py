@@ -280,12 +280,13 @@ def results_of_files(
     The options are those of `jaxmt evaluate`. No text is rewritten to suit the references, so each
     row has the score that its file has by itself.
     """
-    (first, *others), sources = paths.values(), []
+    first, *others = paths.values()
     first_lines, references = read_with_references(
         inputs.hypotheses(first), reference_paths, references_per_line
     )
     test_set = Text(str(reference_paths[0]), ["a sentence"] * len(first_lines))
     texts = [first_lines, *(read_parallel([inputs.hypotheses(x), test_set])[0] for x in others)]
+    sources = [""] * len(first_lines)
     if source_path:
         sources = read_parallel([inputs.sources(source_path), test_set])[0]
 
