@@ -22,6 +22,7 @@ from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_ali
 from jaxmt.reports.detail_tables import shared_length_buckets
 from jaxmt.reports.joining import Source, join
 from jaxmt.reports.results_file import read_results_file, write_results
+from jaxmt.reports.score_tables import added_names
 from jaxmt.reports.table import DRAWN_ROWS, ranking_score_name, unit_name
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
@@ -154,6 +155,7 @@ class Report:
         labels = _PLOTTED_SCORES | {"word_perplexity": f"perplexity per {unit_name(table.rows)}"}
         if table.rows[0].score:
             labels["score"] = applications.label(ranking_score_name(table.rows))
+        labels |= {name: applications.label(name) for name in added_names(table)}
         metric = metric or table.compared.metric
         if metric not in labels:
             raise InputError(f"the metric must be one of {', '.join(labels)}, not {metric!r}")

@@ -59,8 +59,11 @@ def _json(value: Any, **options: Any) -> str:
 
 
 def _data_url(drawing: Figure) -> str:
-    """Return the figure as an SVG `data:` URL, for an image embedded in a page."""
-    return "data:image/svg+xml;base64," + base64.b64encode(render(drawing, "svg")).decode()
+    """Return the figure as an SVG `data:` URL, for an image embedded in a page. The figure keeps
+    its layout for any other format in which it is saved afterwards."""
+    picture = render(drawing, "svg")
+    drawing.is_laid_out = True
+    return "data:image/svg+xml;base64," + base64.b64encode(picture).decode()
 
 
 def words(trace: Trace) -> Json:
