@@ -156,6 +156,8 @@ class Report:
         if table.rows[0].score:
             labels["score"] = applications.label(ranking_score_name(table.rows))
         labels |= {name: applications.label(name) for name in added_names(table)}
+        added = (name for row in table.rows for name in row.on(table.split).added or ())
+        labels |= {name: applications.label(name) for name in added}
         metric = metric or table.compared.metric
         if metric not in labels:
             raise InputError(f"the metric must be one of {', '.join(labels)}, not {metric!r}")

@@ -191,6 +191,11 @@ def test_a_system_follows_the_rows_through_scoring_training_and_a_mirror(tmp_pat
     assert [warning["kind"] for warning in row["warnings"]] == ["rewritten"]
     assert jaxmt.report(folder, evaluation="tokens").sources() == references
 
+    options = "--name=errors", "--config.decode.metric=wer", "--json", "--jobs=1"
+    row = rows_of(json.loads(printed("sweep", "evaluate", folder, *options)))["llm"]
+    errors, words = " ".join(ours).count("zzz"), len(" ".join(theirs).split())
+    assert row["score"]["mean"] == pytest.approx(100 * errors / words)
+
     assert json.loads(printed(*run)) == report
     shutil.rmtree(folder)
     assert rows_of(json.loads(printed(*run)))["llm"] == rows_of(report)["llm"]
