@@ -124,13 +124,21 @@ class _Variance(NamedTuple):
         return 2 * float(stdtr(self.freedom, -abs(difference) / math.sqrt(self.value)))
 
 
+class _Pool(NamedTuple):
+    """A variance over seeds that is estimated from all rows together."""
+
+    value: float
+    prior_freedom: float  # the degrees of freedom that it lends to one row
+    freedom: float  # those of all the rows' seeds, which no test can exceed
+
+
 class _SeedTerm(NamedTuple):
     """The variance that the seeds of one set of trained models give to a contrast."""
 
     variance: float
     shared: float  # the part of it that resampling the sentences shows too
     seeds: int
-    prior_freedom: float  # the degrees of freedom that it borrows from other rows
+    pool: _Pool  # the variance that it borrows from
 
 
 class ScoreModel:
@@ -164,7 +172,6 @@ class ScoreModel:
         # that decode with the same models.
         self._between = _pooled(between)
         self._within = _pooled(within) if within else self._between
-        self._total_freedom = sum(variance.freedom for variance in between + within)
         self._terms: dict[tuple[tuple[int, float], ...], _SeedTerm] = {}
 
     def estimate(self, weights: Mapping[int, float]) -> Estimate:
@@ -183,7 +190,7 @@ class ScoreModel:
         if over_sentences is None:
             terms = [term._replace(shared=0.0) for term in terms]
         of_sentences = max(0.0, (over_sentences or 0) - sum(term.shared for term in terms))
-        variances = self._variances(terms, of_sentences, self._total_freedom)
+        variances = self._variances(terms, of_sentences)
         size = max(abs(sample.mean) for sample in samples)
         if math.sqrt(variances[-1].value) <= ROUNDING * size:
             if abs(difference) > ROUNDING * size:
@@ -241,36 +248,35 @@ class ScoreModel:
                 per_seed[seed] += weight / len(sample.by_seed)
         common = sum(weight**2 for weight in per_seed.values())
         separate = sum(weight**2 / len(sample.by_seed) for sample, weight in rows)
-        parts = [
-            _Variance(common * self._between.value, self._between.freedom),
-            _Variance(max(0, separate - common) * self._within.value, self._within.freedom),
-        ]
-        variance = sum(part.value for part in parts)
-        prior_freedom = min(PRIOR_FREEDOM, max(parts, key=lambda part: part.value).freedom)
+        of_models = common * self._between.value
+        of_decoding = max(0, separate - common) * self._within.value
+        variance = of_models + of_decoding
+        pool = self._within if of_decoding > of_models else self._between
 
         seeds, shared = min(len(sample.by_seed) for sample, _ in rows), 0.0
         if seeds > 1 and seeds == len(per_seed):
             own = float(np.var(sum(w * x.values for x, w in rows), ddof=1)) / seeds
-            shrunken = (prior_freedom * variance + (seeds - 1) * own) / (prior_freedom + seeds - 1)
+            borrowed = pool.prior_freedom
+            shrunken = (borrowed * variance + (seeds - 1) * own) / (borrowed + seeds - 1)
             variance = max(own, shrunken)
             resampled = [w * x.resampled for x, w in rows if x.resampled is not None]
             if len(resampled) == len(rows):
                 total = np.sum(resampled, axis=0)
                 shared = float((total - total.mean(axis=0)).var(axis=1, ddof=1).mean()) / seeds
-        self._terms[weights] = _SeedTerm(variance, shared, seeds, prior_freedom)
+        self._terms[weights] = _SeedTerm(variance, shared, seeds, pool)
         return self._terms[weights]
 
     def _variances(
-        self, terms: Sequence[_SeedTerm], of_sentences: float, most_freedom: float
+        self, terms: Sequence[_SeedTerm], of_sentences: float
     ) -> tuple[_Variance, _Variance]:
         """Return a contrast's variance over seeds alone, and over seeds and sentences.
 
         The wider of their two intervals counts. That is nearly always the second, but its further
-        degrees of freedom must not make a difference surer than the seeds alone would. The rows'
-        terms borrow from each other, so together they have at most `most_freedom`, as all seeds do.
+        degrees of freedom must not make a difference surer than the seeds alone would.
         """
-        seeds = _sum([_Variance(x.variance, x.prior_freedom + x.seeds - 1) for x in terms])
-        seeds = _Variance(seeds.value, min(seeds.freedom, most_freedom) if terms else math.inf)
+        seeds = _sum([_Variance(x.variance, x.pool.prior_freedom + x.seeds - 1) for x in terms])
+        most_freedom = max((term.pool.freedom for term in terms), default=math.inf)
+        seeds = _Variance(seeds.value, min(seeds.freedom, most_freedom))
         # A few seeds may agree by chance more closely than their sentences allow.
         floored = _Variance(max(seeds.value, sum(term.shared for term in terms)), seeds.freedom)
         return seeds, _sum([floored, _Variance(of_sentences, self._sentences - 1)])
@@ -282,13 +288,19 @@ class ScoreModel:
         or None if `MAX_SEEDS` would not."""
 
         def suffice(seeds: int) -> bool:
+            freedom = self._trained_rows * (seeds - 1)
             scaled = [
-                _SeedTerm(variance * had / seeds, shared * had / seeds, seeds, prior_freedom)
-                for variance, shared, had, prior_freedom in terms
+                _SeedTerm(
+                    variance=term.variance * term.seeds / seeds,
+                    shared=term.shared * term.seeds / seeds,
+                    seeds=seeds,
+                    pool=_Pool(term.pool.value, term.pool.prior_freedom, freedom),
+                )
+                for term in terms
             ]
             return all(
                 abs(difference) > x.margin(LEVEL / 2 / self._comparisons) + x.margin(1 - POWER)
-                for x in self._variances(scaled, of_sentences, self._trained_rows * (seeds - 1))
+                for x in self._variances(scaled, of_sentences)
             )
 
         counts = range(min((term.seeds for term in terms), default=MAX_SEEDS) + 1, MAX_SEEDS + 1)
@@ -305,7 +317,7 @@ def _sum(parts: Sequence[_Variance]) -> _Variance:
     return _Variance(total, 1 / shares if shares else math.inf)
 
 
-def _pooled(variances: Sequence[_Variance]) -> _Variance:
+def _pooled(variances: Sequence[_Variance]) -> _Pool:
     """Return the mean of the rows' variances, weighted by their degrees of freedom.
 
     Rows that vary far more than the others, as when one seed did not learn, are left out. They
@@ -320,4 +332,5 @@ def _pooled(variances: Sequence[_Variance]) -> _Variance:
             if variance.value > limit > 0:
                 break
         squares, freedom = squares + variance.value * variance.freedom, freedom + variance.freedom
-    return _Variance(squares / freedom if freedom else 0.0, freedom)
+    of_all_rows = sum(variance.freedom for variance in variances)
+    return _Pool(squares / freedom if freedom else 0.0, min(PRIOR_FREEDOM, freedom), of_all_rows)

@@ -1,4 +1,4 @@
-"""Pairs, factors, findings and joining, on stored tables and on Luong's rows with made-up scores."""
+"""Pairs, factors, findings and joining, on stored tables and on rows with made-up scores."""
 
 import gzip
 import shutil
@@ -119,6 +119,11 @@ def test_the_scaled_dot_score_is_never_called_worse_without_the_cause(stored):
     }
 
 
+def test_an_unscaled_dot_score_has_no_handicap(tmp_path):
+    table = jaxmt.report(make(tmp_path, [1], overrides={"model.attention.scale": False})).table
+    assert not any(row.handicap for row in table.rows)
+
+
 def test_a_finding_names_the_levels_that_it_compares(stored):
     (window,) = (x for x in stored["joined"].factors if x.key == "model.attention.window")
     assert window.levels == ["local_m", "local_p"]
@@ -197,7 +202,6 @@ def test_a_row_that_beats_every_other_is_the_best(tmp_path):
     assert [row["standing"] for row in report["rows"]] == ["worse", "worse", "best"]
     assert "general is 15.0 BLEU ahead of location" in report["findings"][0]
     assert "35.5, and is 5.0 BLEU ahead of global-dot" in report["findings"][1]
-    assert not any("unfair" in line for line in report["findings"])  # No score is scaled.
 
 
 def test_no_effect_takes_a_narrow_interval_for_every_two_levels(tmp_path):
