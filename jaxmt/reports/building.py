@@ -130,7 +130,7 @@ def build_table(
             for row in every_row
             if row.name not in reported
         ],
-        shared_settings=shared,
+        shared_settings=shared if trained else {},
         uncontrolled_settings=sorted(uncontrolled),
         compared=Compared(metric, label, tests.over, tests.comparisons),
         pairs=tests.pairs,

@@ -174,18 +174,13 @@ def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
         return f"{opening} Its lead {'over every row ' if len(group) > 2 else ''}is significant."
     if margin.verdict is Verdict.NOT_TESTED:
         return f"{opening} This is not tested, so no winner is named."
-    pairs = (table.pair(leader.name, row.name) for row in group if row is not leader)
-    open_pairs = [pair for pair in pairs if pair and pair.verdict is not Verdict.DIFFER]
+    if margin.verdict is Verdict.UNDECIDED:
+        opening += f" Deciding between the two would take {_needed(table, margin)}."
+    elif margin.verdict is Verdict.NO_EFFECT:
+        opening += " Any difference between the two is too small to matter."
     contenders = [row.name for row in group if row.standing is Standing.MAY_BE_BEST]
-    names = in_words(contenders) if len(contenders) <= 3 else f"{len(contenders)} rows"
-    text = f"{opening} There is no clear winner: {names} may be best."
-    closest = margin if margin.verdict is not Verdict.DIFFER else next(iter(open_pairs), margin)
-    if closest.verdict is Verdict.UNDECIDED:
-        which = "the first two" if closest is margin else in_words(closest.rows)
-        return f"{text} Deciding between {which} would take {_needed(table, closest)}."
-    if closest.verdict is Verdict.NO_EFFECT:
-        return f"{text} Any difference from {closest.rows[1]} is too small to matter."
-    return text
+    names = in_words(contenders) if len(contenders) <= 3 else f"any of {len(contenders)} rows"
+    return f"{opening} There is no clear winner: {names} may be best."
 
 
 def _gains_over_baseline(

@@ -288,7 +288,7 @@ def _replacing_matters(table: Table) -> bool:
     """Return True if some row writes whole words, and replacing its unknown ones changes its BLEU
     as that is printed."""
     return any(
-        table.all_settings(row)["data.units"] == "words"
+        table.all_settings(row).get("data.units") == "words"
         and number(row.bleu_replaced.mean, ".1f") != number(row.bleu.mean, ".1f")
         for row in table.rows
         if row.bleu_replaced.values
