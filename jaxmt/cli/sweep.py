@@ -241,25 +241,6 @@ def add_sweep_report_flags(parser: ArgumentParser) -> None:
     flags.add_plugin(parser)
     flags.add_json(parser)
 
-    add = parser.add_argument_group(
-        "other systems and metrics, which the sweep remembers"
-    ).add_argument
-    add(
-        "--system",
-        type=Path,
-        metavar="NAME:FILE",
-        action="append",
-        default=[],
-        help="add a row for this file of translations of the test set; may be repeated",
-    )
-    add(
-        "--save-sources",
-        type=Path,
-        metavar="FILE",
-        help="only write the test set's sources, for another system to translate",
-    )
-    flags.add_metrics(add, "score the saved translations by this metric too (none undoes it)")
-
     add = parser.add_argument_group("joining sweeps, and files of results").add_argument
     add(
         "others",
@@ -281,6 +262,25 @@ def add_sweep_report_flags(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="write the results as one small file, which can be reported in place of DIR",
     )
+
+    add = parser.add_argument_group(
+        "other systems and metrics, which the sweep remembers"
+    ).add_argument
+    add(
+        "--system",
+        type=Path,
+        metavar="NAME:FILE",
+        action="append",
+        default=[],
+        help="add a row for this file of translations of the test set; may be repeated",
+    )
+    add(
+        "--save-sources",
+        type=Path,
+        metavar="FILE",
+        help="only write the test set's sources, for another system to translate",
+    )
+    flags.add_metrics(add, "score the saved translations by this metric too (none undoes it)")
 
     add = parser.add_argument_group("a table for a paper, in table.tex and table.md").add_argument
     add(

@@ -39,7 +39,7 @@ def test_no_output_of_any_command_may_be_any_of_its_inputs(tmp_path, monkeypatch
         command = parser.get_default("command")
         for output in (x for x in paths if x.dest in OUTPUTS):
             for given in (x for x in paths if x.dest not in OUTPUTS):
-                if (command, output.dest) == ("sweep report", "output"):  # which is a folder
+                if command in ("sweep report", "evaluate") and output.dest == "output":  # a folder
                     continue
                 chosen = [x for x in parser._actions if x.required or x in (given, output)]
                 words = [

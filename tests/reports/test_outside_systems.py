@@ -92,6 +92,7 @@ def test_a_system_is_remembered_replaced_renamed_and_removed(sweep, llm, printed
     assert (sweep / ".removed/gpt.txt").read_bytes() == llm.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_system_survives_storing_and_joining(sweep, llm, refused, tmp_path):
     jaxmt.report(sweep, systems={"llm": llm}).write()
     report, file = jaxmt.report(sweep), tmp_path / "results.json"
