@@ -375,6 +375,8 @@ def _column_notes(table: Table, text: TextTable) -> list[str]:
 def _row_notes(table: Table) -> list[str]:
     """Return the notes on what a translation table's rows are, and how they differ from a paper."""
     rows, notes = table.rows, []
+    if 0 < len(outside := [row.name for row in rows if row.outside]) < len(rows):
+        notes.append(f"Outside systems, which have no seeds: {', '.join(outside)}.")
     if table.selected_by:
         notes.append(f"Each row is shown at the grid point with its best dev {table.selected_by}.")
     if table.departures and not table.synthetic:
@@ -385,8 +387,6 @@ def _row_notes(table: Table) -> list[str]:
         notes.append(f"Settings that depart from the paper's (in brackets): {departures}.")
     notes += [f"Paper, {group}: {remark}." for group, remark in _published_notes(table).items()]
     for row in rows:
-        if row.outside:
-            notes.append(f"{row.name}: an outside system's translations, which have no seeds.")
         if row.reuses:
             kind = "an ensemble of the runs" if len(row.reuses) > 1 else "the run"
             notes.append(f"{row.name}: at each seed, {kind} of {' and '.join(row.reuses)}.")
@@ -408,6 +408,8 @@ def _published_notes(table: Table) -> dict[str, str]:
 
 def rare_word_tables(table: Table) -> list[TextTable]:
     """Return the tables for comparing rows with different vocabularies, if they have any scores."""
+    if all(row.outside for row in table.rows):
+        return []
     tables = _rare_word_scores(table), _f1_by_frequency(table)
     return [text for text in tables if len(text.headers) > 1]
 

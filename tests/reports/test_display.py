@@ -76,6 +76,12 @@ def test_no_warning_is_lost_or_cut_short_when_there_are_no_findings(kind, tuned)
     assert line.endswith(".") and len(line) <= 100
 
 
+def test_a_synthetic_table_of_eight_rows_is_short_and_has_no_published_figures(tmp_path):
+    table = jaxmt.report(make(tmp_path)).table
+    assert len(table.rows) == 8 and any(row.published for row in table.rows)
+    assert len(formats.terminal(table).splitlines()) < 30 and "Paper" not in formats.markdown(table)
+
+
 def test_columns_that_say_nothing_are_left_out(tuned):
     def headers(table):
         return set(main_table(table).headers)
