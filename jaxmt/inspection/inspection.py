@@ -62,7 +62,7 @@ class Inspection:
     def difference(self, other: "Inspection") -> Json:
         """Return the settings, data and weights in which `other` differs from this checkpoint."""
         if not isinstance(other, Inspection):
-            raise InputError(f"give another inspection, such as jaxmt.inspect({other!r})")
+            raise InputError(f"`difference` needs an opened run: pass jaxmt.inspect({other!r})")
 
         return msgspec.to_builtins(self.compare(other))
 

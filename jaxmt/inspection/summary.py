@@ -243,7 +243,8 @@ def summarize(run: RunFolder, checkpoint: str | int, read_values: bool) -> RunSu
 
 
 def _status(run: RunFolder, result: TrialResult | None) -> str:
-    """Return "exported", the result's status or, without a result, "running" or "stopped"."""
+    """Return "exported" for a folder that `jaxmt export` wrote, and otherwise the status of the
+    result. Without a result, return "running" if a process holds the folder, or else "stopped"."""
     if run.export:
         return "exported"
     if result:

@@ -132,11 +132,11 @@ def _left_at_defaults(upgraded: Flat) -> list[str]:
 
 
 def former_defaults(first_format: int, upgraded: Flat, asked: Flat, given: Container[str]) -> Json:
-    """Return the former defaults that a folder of format 1 keeps, so that the command which began
-    it can still carry it on although those defaults have changed.
+    """Return the defaults of jaxmt 0.1.0 (format 1) that a folder begun by that release keeps, so
+    that repeating its command still resumes it. For example, `sweep.seeds` stays (1,).
 
-    `upgraded` has the folder's settings, `asked` has what that command gives today, and `given` has
-    the keys that the command's overrides name.
+    `first_format` is the format in which the folder was begun, and `upgraded` has its settings.
+    `asked` has what the command gives today, and `given` has the keys that its overrides name.
     """
     if first_format > 1:
         return {}

@@ -82,8 +82,8 @@ def _check_encoder_decoder(config: Config) -> None:
         _check_source_prefix(config)
     if config.decode.no_repeat_ngram and config.data.annotation == "posall":
         raise InputError(
-            "decode.no_repeat_ngram would count the marks of data.annotation=posall as words; "
-            "set decode.no_repeat_ngram=0"
+            "decode.no_repeat_ngram would count the alignment token that data.annotation=posall "
+            "puts after each word as a word too; set decode.no_repeat_ngram=0"
         )
     if model.decoder == "recurrent":
         _check_recurrent_decoder(model)

@@ -28,8 +28,8 @@ def side_names(config: Config) -> tuple[str, ...]:
 
 
 def is_encoder_decoder(config: Config) -> bool:
-    """Return True for translation and the applications, and False for a language model or a plugin
-    task."""
+    """Return True for translation and the applications (summarising, parsing, speech, images and so
+    on), and False for a language model or a plugin task."""
     return config.task_kind in (TaskKind.TRANSLATION, TaskKind.APPLICATION)
 
 

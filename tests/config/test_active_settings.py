@@ -156,7 +156,7 @@ def test_a_grid_crosses_the_cell_that_only_a_speech_encoder_has(caplog):
     with caplog.at_level(logging.WARNING, "jaxmt"):
         plan, _ = make_plan("applications/speech:toy", transformer, None, "attention", grid)
     assert [row.name for row in plan.rows] == ["attention,cell=lstm", "attention,cell=gru"]
-    assert "model.attention.radius has no effect" in caplog.text and "cell" not in caplog.text
+    assert "the grid's model.attention.radius" in caplog.text and "cell" not in caplog.text
 
 
 def test_a_stored_row_keeps_its_name_though_its_grid_key_is_now_known_to_be_idle(tmp_path):

@@ -122,7 +122,9 @@ class LocalFolder:
         return max(self._last_step(""), self._last_step(".damaged"), self.abandoned_step())
 
     def abandoned_step(self) -> int:
-        """Return the last step of a longer run that was given up for another length, or -1."""
+        """Return the highest step of a checkpoint that was set aside because the user changed the
+        run's length again, or -1. An example is a run that was being extended from 10 to 20 epochs,
+        and was then asked for 15."""
         return self._last_step(".abandoned")
 
     def _last_step(self, suffix: str) -> int:

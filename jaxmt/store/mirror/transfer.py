@@ -62,7 +62,10 @@ log = logging.getLogger(__name__)
 def check_one_host(has_several_hosts: bool) -> None:
     """Refuse to mirror a run that spans several hosts."""
     if has_several_hosts:
-        raise InputError("a mirror works with one host only; keep a shared folder instead")
+        raise InputError(
+            "--mirror works with one host only; leave it out, and put --workdir on a lasting file "
+            "system that all hosts share"
+        )
 
 
 class Mirror:

@@ -160,7 +160,8 @@ class StreamEngine:
     def sample(
         self, weights: "Weights", prompt: str, seeds: np.ndarray, options: SamplingOptions
     ) -> Hypotheses:
-        """Return a random continuation of the prompt for each row of `seeds`, which is [row, 3].
+        """Return a random continuation of the prompt for each row of `seeds`, which holds
+        the seed, the number of the line and the number of the sample.
 
         If the model's context is limited, the prompt and its continuation must fit it together. A
         long prompt loses its beginning, but keeps at least half of the context. The continuation
@@ -254,7 +255,8 @@ class NgramEngine:
     def sample(
         self, model: BackoffModel, prompt: str, seeds: np.ndarray, options: SamplingOptions
     ) -> Hypotheses:
-        """Return a random continuation of the prompt for each row of `seeds`, which is [row, 3]."""
+        """Return a random continuation of the prompt for each row of `seeds`, which holds
+        the seed, the number of the line and the number of the sample."""
         ids = [PAD] * model.order + [BOS, *self.network.tokenizers[1].encode(prompt)]
         last_ngram = np.array(ids[-model.order :], np.int32)
         if np.isneginf(model.next_log_probs(last_ngram[None, 1:])).all():
