@@ -75,11 +75,12 @@ def test_tables_are_printable(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.pages
-def test_pages_and_figures_are_printable(tmp_path):
+def test_pages_and_figures_are_printable(tmp_path, monkeypatch):
     from matplotlib.text import Text
 
     import jaxmt
 
+    monkeypatch.setattr("jaxmt.store.sweep_folder.folder_name", str)  # A plan refuses such a name.
     write_report(make(tmp_path, {"base": [(1, 10)], RAW: [(1, 11)]}))
     page = (tmp_path / "report.html").read_bytes().decode()
     assert SHOWN in page and not CONTROL.search(page)

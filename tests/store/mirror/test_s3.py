@@ -154,7 +154,7 @@ def test_machines_that_vanish_during_uploads_change_no_bit(bucket, tiny, tmp_pat
         command(run.path, bucket.url)
         kept = run.checkpoints.steps()
         assert not any(map(run.checkpoints.damage, kept))
-        assert run.checkpoints.progress(kept[-1])["best_step"] in kept
+        assert run.checkpoints.progress(kept[-1]).best_step in kept
         shutil.rmtree(run.path)
 
     # Both in processes like those above, so that all compile with the same options.
