@@ -155,7 +155,7 @@ def test_one_command_goes_from_an_archive_to_a_report(tmp_path, printed):
     archive.unlink()
     again = json.loads(printed("sweep", "evaluate", folder, "--config.decode.scores=ter", "--json"))
     assert again["rows"][0]["bleu"] == row["bleu"] and again["warnings"] == [warning]
-    assert "TER signature: nrefs:1" in formats.terminal(Table.from_json(again))
+    assert "TER signature: nrefs:1" in formats.markdown(Table.from_json(again))
 
 
 @pytest.mark.slow
@@ -165,7 +165,7 @@ def test_only_sacrebleus_figure_has_a_signature(moses, tmp_path):
     report = jaxmt.sweep(settings, tmp_path, changes, seeds=[1])
     assert report["rows"][0]["signature"] == "tokenised"
     assert (
-        "Tokenised BLEU" in (shown := formats.terminal(Table.from_json(report)))
+        "Tokenised BLEU" in (shown := formats.markdown(Table.from_json(report)))
         and "nrefs" not in shown
     )
     assert next(csv.DictReader((tmp_path / "report.csv").open()))["signature"] == "tokenised"

@@ -7,8 +7,6 @@ import pytest
 
 import jaxmt
 from jaxmt.config.config_files import load_experiment
-from jaxmt.reports import formats
-from jaxmt.reports.table import Table
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps.grid import expand
 from jaxmt.tasks.settings_checks import merge_and_check
@@ -123,7 +121,7 @@ def test_a_table_of_vocabularies(tmp_path, printed, refused):
     (rarest,) = set(WORDS) - set(RunFolder(sweep / "words/seed-1").tokenizers()[0].words)
     assert RunFolder(sweep / "dictionary/seed-1").dictionary()[rarest] == rarest.upper()
     written = [(sweep / f"report.{suffix}").read_text() for suffix in ("html", "md", "tex")]
-    for text in formats.terminal(Table.from_json(report)), *written:
+    for text in written:
         assert "F1 by word frequency" in text and "Perplexity per word" in text
 
     run, pair = (

@@ -74,7 +74,7 @@ def test_a_run_without_spaces_is_scored_and_reported_by_characters(tmp_path):
         assert (test["bleu"], test["signature"]) == (pytest.approx(score, abs=1e-4), signature)
         assert (test["unit"], test["word_perplexity"]) == ("character", per_unit(test, 10 * 11))
         assert [(x["from"], x["words"]) for x in test["by_frequency"]] == [(100, 10 * 10)]
-    shown = formats.terminal(Table.from_json(report))
+    shown = formats.markdown(Table.from_json(report))
     assert len(paths) == 2 and "per word" not in shown
     assert "Perplexity per character" in shown and "F1 by character frequency" in shown
 
