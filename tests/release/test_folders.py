@@ -45,12 +45,17 @@ def assert_kept(old, new, tolerance=TOLERANCE, place="the answer"):
 
 def assert_reports(old, new):
     """`new` has all that the stored report `old` has, in today's terms: data.reading is gone, the
-    default precision has another name, and a part's hash is that of the code which it reaches."""
+    default precision has another name, and a part's hash is that of the code which it reaches.
+    Statistical claims are made anew by today's test, so only the scores behind them must stay."""
+    for key in "findings", "pairs", "factors", "pivots":
+        old.pop(key, None)
     old["shared_settings"].pop("data.reading", None)
     assert old["shared_settings"].pop("train.precision", "float32") == "float32"
     assert new["shared_settings"]["train.precision"] == "auto"
     for then, now in zip(old["rows"], new["rows"], strict=True):
         assert [x for x, _ in then.pop("plugins", ())] == [x for x, _ in now["plugins"]]
+        del then["versus_baseline"]
+        then.pop("standing", None)
     assert_kept(old, new, 1e-9)
 
 

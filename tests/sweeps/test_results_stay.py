@@ -112,7 +112,7 @@ def test_an_edit_of_a_part_is_refused_and_a_new_part_is_not(made_up, refused):
 def test_mixed_seeds_are_named_in_every_format(made_up, printed):
     made_up.run("--seeds=1,2", "--only=plain")
     edit(made_up.path / "plain/seed-2/manifest.json", git_commit="abcdef0123")
-    assert "not repeats of one run" in printed("sweep", "report", made_up.path)
+    assert "trained with different software" in printed("sweep", "report", made_up.path)
     for suffix in "json", "md", "csv", "tex", "html":
         assert "not repeats of one run" in (made_up.path / f"report.{suffix}").read_text()
 
