@@ -14,7 +14,7 @@ from jaxmt.config.schema import TaskKind
 from jaxmt.config.settings import DATA_PATHS, SETTINGS, TEST_PREFIX, portable
 from jaxmt.metrics import applications, convergence
 from jaxmt.metrics.significance import SeedSummary, summarize
-from jaxmt.reports import caveats, selection, significance
+from jaxmt.reports import caveats, handicaps, selection, significance
 from jaxmt.reports.checked_rows import FinishedSeed, Results, RowResults, shared_settings
 from jaxmt.reports.findings import state_findings
 from jaxmt.reports.sentences import Breakdown
@@ -85,8 +85,8 @@ def build_table(
     if not (metric == "word_perplexity" and selection.unfair_selection("perplexity", definitions)):
         rows = selection.with_choices_marked(rows, metric)
     shown = [by_name[row.name] for row in rows if not row.outside]
-    handicaps = caveats.handicaps([row.row for row in shown])
-    rows = [replace(row, handicap=handicaps.get(row.name)) for row in rows]
+    handicap = handicaps.find_handicap(row.row for row in shown if row.finished)
+    rows = [replace(x, handicap=handicaps.CAUSE) if x.name in handicap.rows else x for x in rows]
     tests = significance.analyse(
         rows,
         split,
@@ -96,6 +96,7 @@ def build_table(
         planned=planned,
         uncontrolled=uncontrolled,
         changed_inputs=changed_inputs,
+        handicap=handicap,
     )
 
     def completed(row: TableRow) -> TableRow:

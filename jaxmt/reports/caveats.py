@@ -3,17 +3,16 @@
 import collections
 from collections.abc import Iterable, Mapping, Sequence
 
-from jaxmt.config.active_settings import has_effect
 from jaxmt.metrics import convergence
 from jaxmt.metrics.tables import WARNING
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.reports.checked_rows import RowResults
-from jaxmt.reports.findings import in_words
+from jaxmt.reports.findings import describe_handicaps, in_words
 from jaxmt.reports.significance import TOKENISING_KEYS, bleu_methods
-from jaxmt.reports.table import Search, Table, TableRow, distinct, position_in_range
+from jaxmt.reports.table import Search, Table, TableRow, position_in_range
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
 from jaxmt.store.manifest import different_software
-from jaxmt.store.sweep_folder import Row, SearchStatus
+from jaxmt.store.sweep_folder import SearchStatus
 
 # These warnings are about the whole table, and are in no row's list.
 TABLE_KINDS = (
@@ -103,23 +102,6 @@ def merge_warnings(by_row: Mapping[str, Iterable[Notice]], everyone: Sequence[st
     ]
 
 
-def handicaps(rows: Sequence[Row]) -> dict[str, str]:
-    """Return a clause on each row that a setting holds back against the others, by the row's name.
-
-    One such setting is known. The general attention score can learn to undo a division by √size,
-    and the dot score, which has no weights, cannot.
-    """
-    score, scale = "model.attention.score", "model.attention.scale"
-    attending = [row for row in rows if has_effect(score, row.config)]
-    if all(row.config[score] == "dot" for row in attending):
-        return {}
-    return {
-        row.name: f"{scale}=True handicaps the dot score, which cannot learn to undo it"
-        for row in attending
-        if row.config[score] == "dot" and row.config[scale] is True
-    }
-
-
 def table_warnings(
     rows: Sequence[TableRow], results: Iterable[RowResults], compares_bleu: bool
 ) -> list[Notice]:
@@ -129,9 +111,7 @@ def table_warnings(
     """
     everyone = [row.name for row in rows if row.seeds] or [row.name for row in rows]
     notices = merge_warnings({row.name: row.warnings for row in rows}, everyone)
-    for cause in distinct(row.handicap for row in rows):
-        names = in_words([row.name for row in rows if row.handicap == cause])
-        notices.append(Notice(NoticeKind.HANDICAP, f"The table is unfair to {names}: {cause}."))
+    notices += [Notice(NoticeKind.HANDICAP, message) for message in describe_handicaps(rows)]
     finished = [row for row in results if row.finished]
     if any(row.tuning != finished[0].tuning for row in finished):  # as joined sweeps may be
         message = "The rows were not tuned alike, so a difference may come from the tuning."

@@ -129,7 +129,8 @@ def _pairs_table(table: Table) -> TextTable:
         **_estimate_columns(table, pairs),
     }
     title = "Every pair" if shows_all else "Each row against the leader"
-    return table_from_columns(title, columns, [_CORRECTED])
+    notes = [_CORRECTED, *findings.describe_handicaps(table.rows)]
+    return table_from_columns(title, columns, notes)
 
 
 # Tuning.

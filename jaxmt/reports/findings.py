@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jaxmt.metrics.significance import LEVEL, MAX_SEEDS, NARROW, POWER, Estimate, Verdict
 from jaxmt.metrics.tables import interval, p_value
-from jaxmt.reports.table import Factor, Pair, Pivot, Standing, Table, TableRow, distinct
+from jaxmt.reports.table import Factor, Level, Pair, Pivot, Standing, Table, TableRow, distinct
 
 MOST_NAMED = 6  # rows or values in one sentence
 MOST_EFFECTS = 3  # that get a finding of their own. The page's table of settings has the others.
@@ -27,13 +27,23 @@ class _Finding(NamedTuple):
 
 
 def state_findings(table: Table) -> list[str]:
-    """Return the findings, which begin with anything that may make them misleading.
+    """Return the sentences with which the report opens.
 
-    Then come the differences that were found, largest first, the leader if it is no clear winner,
-    the settings for which none was found, and the limits of the table.
+    They begin with anything that may make the rest misleading. Then come the largest difference,
+    the leading row, the other differences by size, and the limits of the table.
     """
-    if not table.pairs:
+    if not (table.pairs or any(row.handicap for row in table.rows)):
         return []
+    main, further = main_and_further_results(table)
+    return _cautions(table) + main + further + _limits(table)
+
+
+def main_and_further_results(table: Table) -> tuple[list[str], list[str]]:
+    """Return the findings about the scores, in two lists.
+
+    The first has the largest significant difference and the leading row. The second, which a short
+    summary can do without, has the other differences and the settings that made none.
+    """
     margins = [_margin(table, leader) for leader in table.leaders]
     factors = sorted(table.factors, key=lambda factor: -abs(factor.difference))
     # A setting that only the leader and the next row differ in would repeat the leader's margin.
@@ -42,17 +52,15 @@ def state_findings(table: Table) -> list[str]:
 
     effects = _setting_effects(table, factors)
     found = effects[:MOST_EFFECTS] + _gains_over_baseline(table, stated, factors[:MOST_EFFECTS])
-    without_winner = []
-    for leader, margin in zip(table.leaders, margins, strict=True):
-        text = _describe_leader(table, leader, margin)
-        if leader.standing is Standing.BEST:
-            found.append(_Finding(abs(margin.difference), text))
-        else:
-            without_winner.append(text)
-    lines = _cautions(table) + [finding.text for finding in sorted(found, reverse=True)]
+    found.sort(reverse=True)
+    main = [_describe_leader(table, *both) for both in zip(table.leaders, margins, strict=True)]
+    won_by = max((abs(x.difference) for x in margins if x.verdict is Verdict.DIFFER), default=0)
+    if found and found[0].size > won_by:
+        main.insert(0, found.pop(0).text)
+    further = [finding.text for finding in found]
     if smaller := len(effects[MOST_EFFECTS:]):
-        lines.append(f"Smaller effects of settings, which the page lists: {smaller}.")
-    return lines + without_winner + _settings_without_effect(table, factors) + _limits(table)
+        further.append(f"Smaller effects of settings, which the page lists: {smaller}.")
+    return main, further + _settings_without_effect(table, factors)
 
 
 # Words and numbers.
@@ -84,9 +92,16 @@ def in_words(names: Sequence[str], things: str = "rows") -> str:
     return " and ".join(filter(None, [separator.join(names[:-1]), names[-1]]))
 
 
+def _level_name(level: Level, subject: str = "it") -> str:
+    """Return a setting's value as words. True is "using it", or using another `subject`."""
+    if isinstance(level, bool):
+        return f"{'using' if level else 'not using'} {subject}"
+    return str(level)
+
+
 def _levels(factor: Factor) -> str:
     """Return the values of a setting that were compared, as words."""
-    return in_words([str(level) for level in factor.levels], "values")
+    return in_words([_level_name(level) for level in factor.levels], "values")
 
 
 def _amount(table: Table, difference: float) -> str:
@@ -128,34 +143,17 @@ def verdict_in_words(table: Table, estimate: Estimate) -> str:
     return estimate.verdict.value
 
 
-def _unfairness(table: Table, ahead: Collection[str], behind: Collection[str]) -> str:
-    """Return a clause on any handicap that the rows `behind` have and those `ahead` do not."""
-
-    def handicaps(names: Collection[str]) -> list[str]:
-        return distinct(row.handicap for row in table.rows if row.name in names)
-
-    causes = [cause for cause in handicaps(behind) if cause not in handicaps(ahead)]
-    return f", but the comparison is unfair: {' and '.join(causes)}" if causes else ""
-
-
-def _unfairness_of_pair(table: Table, pair: Pair) -> str:
-    """Return `_unfairness` for the row of this pair that is behind."""
-    first, second = pair.rows if table.direction * pair.difference > 0 else pair.rows[::-1]
-    return _unfairness(table, [first], [second])
-
-
 # The leader and the baseline.
 
 
 def _margin(table: Table, leader: TableRow) -> Pair:
-    """Return the leader minus the next best row. A grid point that was not chosen on dev data is
-    the next best only if there is no other row."""
-    others = [x for x in table.rows if x.compared_in == leader.compared_in and x is not leader]
-    rivals = [row for row in others if row.chosen_on_dev is not False] or others
-    rival = max(rivals, key=lambda row: table.direction * (table.compared_scores(row).mean or 0))
-    pair = table.pair(leader.name, rival.name)
-    assert pair
-    return pair
+    """Return the leader minus the best of the rows that it was compared with. A grid point that was
+    not chosen on dev data counts only if there is no other row."""
+    margins = [pair.starting_with(leader.name) for pair in table.pairs if leader.name in pair.rows]
+    passed_over = {row.name for row in table.rows if row.chosen_on_dev is False}
+    eligible = [pair for pair in margins if pair.rows[1] not in passed_over] or margins
+    direction = table.direction
+    return min(eligible, key=lambda pair: direction * pair.difference)
 
 
 def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
@@ -168,19 +166,21 @@ def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
         opening = f"{leader.name}, chosen from its grid on dev data, has a {score} of {mean}"
     if any(row.compared_in not in (None, leader.compared_in) for row in table.rows):
         opening = f"Of the {len(group)} rows that were scored like it, {opening}"
-    opening += f", and is {_lead(table, margin, rival)}{_unfairness_of_pair(table, margin)}."
+    opening += f", and is {_lead(table, margin, rival)}."
 
     if leader.standing is Standing.BEST:
         return f"{opening} Its lead {'over every row ' if len(group) > 2 else ''}is significant."
     if margin.verdict is Verdict.NOT_TESTED:
         return f"{opening} This is not tested, so no winner is named."
+    contenders = [row.name for row in group if row.standing is Standing.MAY_BE_BEST]
+    if contenders == [leader.name] and any(x.standing is Standing.NOT_RANKED for x in group):
+        return f"{opening} Of the rows that can be ranked, it alone may be best."
     if margin.verdict is Verdict.UNDECIDED:
-        opening += f" Deciding between the two would take {_needed(table, margin)}."
+        opening += f" That is not significant; deciding it would take {_needed(table, margin)}."
     elif margin.verdict is Verdict.NO_EFFECT:
         opening += " Any difference between the two is too small to matter."
-    contenders = [row.name for row in group if row.standing is Standing.MAY_BE_BEST]
     names = in_words(contenders) if len(contenders) <= 3 else f"any of {len(contenders)} rows"
-    return f"{opening} There is no clear winner: {names} may be best."
+    return f"There is no clear winner: {names} may be best. {opening}"
 
 
 def _gains_over_baseline(
@@ -194,7 +194,7 @@ def _gains_over_baseline(
         versus = leader.versus_baseline
         if versus and versus.verdict is Verdict.DIFFER and {leader.name, versus.row} not in stated:
             lead = _lead(table, versus, f"the baseline, {versus.row}")
-            text = f"{leader.name} is {lead}{_unfairness(table, [leader.name], [versus.row])}."
+            text = f"{leader.name} is {lead}. That is significant."
             found.append(_Finding(abs(versus.difference), text))
     return found
 
@@ -225,8 +225,8 @@ def _describe_factor(table: Table, factor: Factor) -> str:
     if factor.crossed_with:
         others = in_words([_setting_name(key) for key in factor.crossed_with], "settings")
         subject += f", averaged over the {others}"
-    lead = _lead(table, factor, factor.worst)
-    return f"{subject}: {factor.best} is {lead}{_unfairness(table, *factor.sides)}."
+    lead = _lead(table, factor, _level_name(factor.worst))
+    return f"{subject}: {_level_name(factor.best)} is {lead}."
 
 
 def _decides_more_than_its_pairs(table: Table, factor: Factor) -> bool:
@@ -243,11 +243,12 @@ def _decides_more_than_its_pairs(table: Table, factor: Factor) -> bool:
 def describe_pivot(table: Table, pivot: Pivot) -> str:
     """Say whether one setting's effect depends on another, where it changes the most."""
     (first, second), style = map(_setting_name, pivot.keys), number_style(table)
-    (one, other), (here, there) = pivot.corners
-    change = (
-        f"{one} minus {other} is {_amount(table, pivot.difference)} higher with {here} than with "
-        f"{there}"
+    one, other = (_level_name(level, first) for level in pivot.corners[0])
+    here, there = (
+        f"when {_level_name(level, second)}" if isinstance(level, bool) else f"with {level}"
+        for level in pivot.corners[1]
     )
+    change = f"{one} minus {other} is {_amount(table, pivot.difference)} higher {here} than {there}"
     if pivot.low is not None:
         change += f" (95% interval {interval(pivot.low, pivot.high, style)})"
     verb = {Verdict.DIFFER: "depends", Verdict.NO_EFFECT: "hardly depends"}.get(pivot.verdict)
@@ -260,10 +261,11 @@ def _settings_without_effect(table: Table, factors: Sequence[Factor]) -> list[st
     """Return a sentence on the settings that are undecided, and one on those with no effect."""
 
     def undecided(factor: Factor) -> str:
-        gap = f"{factor.best} leads {factor.worst} by {_amount(table, factor.difference)}"
+        best, worst = _level_name(factor.best), _level_name(factor.worst)
+        gap = f"{best} is {_amount(table, factor.difference)} ahead of {worst}"
         if len(factor.levels) > 2:
             gap = f"{_levels(factor)} span {_amount(table, max(factor.means) - min(factor.means))}"
-        return f"{gap}{_unfairness(table, *factor.sides) or f'; needs {_needed(table, factor)}'}"
+        return f"{gap}; needs {_needed(table, factor)}"
 
     def no_effect(factor: Factor) -> str:
         bound = max(abs(factor.low or 0), abs(factor.high or 0))
@@ -304,9 +306,19 @@ def _cautions(table: Table) -> list[str]:
     return lines
 
 
+def describe_handicaps(rows: Sequence[TableRow]) -> list[str]:
+    """Return a sentence for each handicap, which names the rows that it keeps from being ranked."""
+    return [
+        f"This table cannot rank {in_words([row.name for row in rows if row.handicap == cause])} "
+        f"against the other attention scores: {cause}."
+        for cause in distinct(row.handicap for row in rows)
+    ]
+
+
 def _limits(table: Table) -> list[str]:
     """Return a sentence for each reason to doubt the ranking, such as too few seeds."""
-    rows, lines = [row for row in table.finished_rows if not row.outside], []
+    rows = [row for row in table.finished_rows if not row.outside]
+    lines = describe_handicaps(rows)
     seeded = [row for row in rows if row.depends_on_seed]
     if seeded and all(len(row.seeds) == 1 for row in seeded):
         lines.append(ONE_SEED)
@@ -331,19 +343,24 @@ def _limits(table: Table) -> list[str]:
 
 
 def describe_pairs(table: Table, names: Collection[str]) -> dict[tuple[str, str], str]:
-    """Return a sentence on each pair of these rows, by the two names in each order."""
-    pairs = (pair for pair in table.pairs if all(name in names for name in pair.rows))
-    return {
-        (first, second): _describe_pair(table, pair.starting_with(first))
-        for pair in pairs
-        for first, second in itertools.permutations(pair.rows)
-    }
+    """Return a sentence on each pair of the rows with these names, by the two names in each order.
+    For a pair that a handicap kept from being tested, the sentence says so."""
+    rows, sentences = [row for row in table.rows if row.name in names], {}
+    for row, other in itertools.permutations(rows, 2):
+        if row.handicap and not other.handicap and row.compared_in == other.compared_in:
+            unfair = f"{row.name} cannot be ranked against {other.name}: {row.handicap}."
+            sentences[row.name, other.name] = sentences[other.name, row.name] = unfair
+    for pair in table.pairs:
+        if all(name in names for name in pair.rows):
+            for first, second in itertools.permutations(pair.rows):
+                sentences[first, second] = _describe_pair(table, pair.starting_with(first))
+    return sentences
 
 
 def _describe_pair(table: Table, pair: Pair) -> str:
     """Say how far a pair's first row is ahead of its second, and give the verdict."""
     first, second = pair.rows
-    opening = f"{first} is {_lead(table, pair, second)}{_unfairness_of_pair(table, pair)}."
+    opening = f"{first} is {_lead(table, pair, second)}."
     if pair.verdict is Verdict.NOT_TESTED:
         return f"{opening} This is not tested, since nothing shows how much the scores vary."
     p = f"(corrected p: {p_value(pair.p_adjusted)})"
@@ -356,6 +373,8 @@ def _describe_pair(table: Table, pair: Pair) -> str:
 
 def describe_method(table: Table) -> list[str]:
     """Return a few sentences on the test behind every interval, p-value and verdict."""
+    if not table.pairs and any(row.handicap for row in table.rows):
+        return ["Nothing is tested, since no two rows can be compared fairly."]
     if all(pair.verdict is Verdict.NOT_TESTED for pair in table.pairs):
         return ["Nothing is tested, since nothing shows how much the scores vary."]
     sources = " and other ".join(table.compared.over)

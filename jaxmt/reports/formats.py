@@ -1,7 +1,6 @@
 """Tables as text for the terminal, Markdown and LaTeX. A row's name stays plain text in each."""
 
 import re
-import textwrap
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
@@ -12,7 +11,7 @@ from jaxmt.metrics.tables import TextTable
 from jaxmt.reports import paper
 from jaxmt.reports.detail_tables import analysis_tables
 from jaxmt.reports.score_tables import accompanying_tables, brief_table, main_table
-from jaxmt.reports.short_warnings import LINE_WIDTH, short_warnings
+from jaxmt.reports.short_summary import short_summary, wrapped
 from jaxmt.reports.table import Table
 from jaxmt.runtime.escaping import one_line
 
@@ -79,26 +78,21 @@ def terminal(table: Table) -> str:
     """Return the findings, the table and a line for each warning, as a command prints them. The
     method, the notes and the other tables are left to the page."""
     text = brief_table(table).printable()
-    findings = [_wrapped(one_line(line)) for line in table.findings]
-    parts = [findings, [text.title, _aligned(text)], short_warnings(table)]
+    findings, warnings = short_summary(table)
+    parts = [findings, [text.title, _aligned(text)], warnings]
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
 def as_text(text: TextTable) -> str:
     """Return one table with its title, notes and warnings, for the terminal."""
     text = text.printable()
-    notes = "\n".join(map(_wrapped, [*text.notes, *text.warnings]))
+    notes = "\n".join(line for note in (*text.notes, *text.warnings) for line in wrapped(note))
     return "\n\n".join(filter(None, [text.title, _aligned(text), notes])) + "\n"
 
 
 def _aligned(text: TextTable) -> str:
     """Return a table's headers and cells in aligned columns, with bold cells between asterisks."""
     return tabulate(_escaped_cells(text, str, "*{}*"), text.headers, disable_numparse=True)
-
-
-def _wrapped(text: str) -> str:
-    """Return the text broken into lines for the terminal, with all but the first indented."""
-    return textwrap.fill(text, LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def markdown(table: Table) -> str:
@@ -192,7 +186,11 @@ def escape_latex(text: str) -> str:
 
 
 def _escape_latex_word(word: str) -> str:
-    """Return a word as LaTeX. One that pdflatex cannot set gets a form for each kind of engine."""
+    """Return one word as LaTeX that shows it as plain text.
+
+    If the word has characters that pdflatex cannot set, the result is a TeX conditional. LuaLaTeX
+    and XeLaTeX then print the word as it was typed, and pdflatex prints code points like [U+4E2D].
+    """
     forms = _LATEX_FORMS
     if all(char.isascii() or char in forms for char in word):
         return "".join(forms.get(char, char) for char in word)

@@ -15,7 +15,7 @@ from jaxmt.metrics.tables import TextTable, number
 from jaxmt.metrics.translation import LABELS, TOKENISED
 from jaxmt.reports import score_tables
 from jaxmt.reports.caveats import warning_notes
-from jaxmt.reports.findings import ONE_SEED, in_words, short_name
+from jaxmt.reports.findings import ONE_SEED, describe_handicaps, in_words, short_name
 from jaxmt.reports.significance import bleu_methods
 from jaxmt.reports.table import (
     NO_SCORES,
@@ -168,15 +168,20 @@ def _row_labels(table: Table, asked: Sequence[tuple[str, str]], strict: bool) ->
 
 def _available_columns(row: TableRow) -> dict[str, tuple[_Column, SeedSummary]]:
     """Return every column that the row has a value for, with that value, by its key in a layout."""
-    splits: list[tuple[str, str, str, SplitSummary]] = [
-        ("test", "", "", row),
-        ("dev", "dev_", "Dev ", row.dev),
-        *((TEST_PREFIX + x, f"{TEST_PREFIX}{x}_", f"{x} ", test) for x, test in row.tests.items()),
+    splits: list[tuple[str, str, SplitSummary]] = [
+        ("test", "", row),
+        ("dev", "dev_", row.dev),
+        *((TEST_PREFIX + name, f"{TEST_PREFIX}{name}_", test) for name, test in row.tests.items()),
     ]
     columns = {}
-    for split_name, key_prefix, header_prefix, split in splits:
+    for split_name, key_prefix, split in splits:
         for key, (column, scores) in _score_columns(row, split).items():
-            header = header_prefix + column.header.replace("per word", f"per {row.unit}")
+            header = column.header.replace("per word", f"per {row.unit}")
+            if split_name == "dev":
+                header = f"Dev {header}"
+            elif split_name != "test":
+                test_set = split_name.removeprefix(TEST_PREFIX)
+                header = score_tables.further_test_header(header, test_set)
             basis = _basis(row, split_name, key)
             columns[key_prefix + key] = column._replace(header=header, basis=basis), scores
     facts = [
@@ -295,13 +300,14 @@ def _seed_notes(rows: Sequence[TableRow], spread: Spread) -> list[str]:
 def _bold_notes(
     table: Table, rows: Sequence[TableRow], shows_compared: bool, has_marks: bool
 ) -> list[str]:
-    """Return the sentences that explain bold type and, if the table `has_marks`, the dagger."""
+    """Return the sentences that explain bold type, the dagger if the table `has_marks`, and any
+    rows that cannot be ranked. `shows_compared` says if the tested score has a column."""
     note = "Bold: the best value in each column"
     if len({row.compared_in for row in rows} - {None}) > 1:
         note += ", among the rows that were scored alike"
     if shows_compared and any(row.chosen_on_dev is False for row in rows):
         note += f", for {table.compared.label} among the settings chosen on the dev set"
-    if not any(row.standing for row in rows):
+    if all(row.standing in (None, Standing.NOT_RANKED) for row in rows):
         note += "; the differences were not tested"
     notes = [f"{note}."]
     if has_marks:
@@ -309,7 +315,7 @@ def _bold_notes(
             f"{MAY_BE_BEST_MARK} Not significantly worse than any other system at the {LEVEL:.0%} "
             "level, corrected for the number of comparisons."
         )
-    return notes
+    return notes + (describe_handicaps(rows) if shows_compared else [])
 
 
 def _signature_notes(rows: Sequence[TableRow], keys: Sequence[str]) -> list[str]:

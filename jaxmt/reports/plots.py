@@ -15,7 +15,15 @@ from jaxmt.metrics.significance import SeedSummary, Verdict
 from jaxmt.metrics.tables import signed
 from jaxmt.reports.detail_tables import gaps_to_leader
 from jaxmt.reports.findings import number_style, short_name
-from jaxmt.reports.table import DRAWN_ROWS, Agreement, LengthBucket, RejectedRow, Table, TableRow
+from jaxmt.reports.table import (
+    DRAWN_ROWS,
+    Agreement,
+    LengthBucket,
+    RejectedRow,
+    Standing,
+    Table,
+    TableRow,
+)
 from jaxmt.runtime.escaping import one_line
 
 MOST_SETTINGS = 6  # that get a curve on the page
@@ -25,14 +33,18 @@ _WIDE_RANGE = 8  # An axis is logarithmic if its values span at least this facto
 def differences(table: Table) -> Figure | None:
     """Draw each row's compared score minus the leader's, with its interval and its verdict.
 
-    The rows are those that can be compared with the leader, from the best to the worst.
+    The rows are those that can be compared with the leader, from the best to the worst. Those
+    that a handicap keeps from being compared with it come last, and have no point.
     """
     if not table.leaders:
         return None
     leader, style = table.leaders[0], number_style(table)
     pairs = gaps_to_leader(table, leader)[: DRAWN_ROWS - 1]
     label = f"{_score_label(table, table.split)}\nminus that of {one_line(leader.name)}"
-    figure, axes = _chart_of_rows([leader.name, *(pair.rows[0] for pair in pairs)], label, 1.3)
+    names = [leader.name, *(pair.rows[0] for pair in pairs)]
+    group = (row.name for row in table.rows if row.compared_in == leader.compared_in)
+    names = list(dict.fromkeys([*names, *group]))[:DRAWN_ROWS]
+    figure, axes = _chart_of_rows(names, label, 1.3)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.plot(0, 0, "D", color="black")
     remarks = [f"scores {table.compared_scores(leader).mean:{style}}"]
@@ -45,6 +57,7 @@ def differences(table: Table) -> Figure | None:
         side = "better" if table.direction * pair.difference > 0 else "worse"
         verdict = side if differs else pair.verdict.value
         remarks.append(f"{signed(pair.difference, style)} {verdict}")
+    remarks += [Standing.NOT_RANKED.label] * (len(names) - len(remarks))
     for place, remark in enumerate(remarks):
         axes.text(1.03, place, remark, va="center", transform=axes.get_yaxis_transform())
     return figure

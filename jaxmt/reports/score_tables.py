@@ -17,6 +17,7 @@ from jaxmt.reports.table import (
     SAME_SIZE,
     FailureKind,
     SplitSummary,
+    Standing,
     Table,
     TableRow,
     distinct,
@@ -75,7 +76,7 @@ def brief_table(table: Table) -> TextTable:
         left_out.add("Perplexity")
     left_out.discard(_compared_header(table))
     for name in distinct(name for row in rows for name in row.tests):
-        columns[f"{name} {table.compared.label}"] = [
+        columns[further_test_header(table.compared.label, name)] = [
             _compared_cell(table, row.tests.get(name)) for row in rows
         ]
     kept = {header: cells for header, cells in columns.items() if header not in left_out}
@@ -90,7 +91,7 @@ def _main_columns(table: Table) -> _Columns:
         "Seeds": [_seed_counts(row) for row in rows],
         _compared_header(table): [_compared_cell(table, row.on(table.split)) for row in rows],
         VERSUS_BASELINE: _baseline_cells(table),
-        "Verdict": [row.standing.value if row.standing else NOTHING for row in rows],
+        "Verdict": [row.standing.label if row.standing else NOTHING for row in rows],
     }
     if table.task is TaskKind.TRANSLATION:
         columns |= _translation_columns(table)
@@ -185,6 +186,11 @@ def _bleu_header(rows: Iterable[TableRow]) -> str:
     return "Tokenised BLEU" if has_tokenised_bleu(rows) else "BLEU"
 
 
+def further_test_header(score: str, test_set: str) -> str:
+    """Return the header of a score on a further test set, such as "BLEU on news"."""
+    return f"{score} on {'longer inputs' if test_set == 'longer' else test_set}"
+
+
 def _dev_header(table: Table) -> str:
     return f"Dev {table.compared.label}"
 
@@ -229,11 +235,13 @@ def comparison_notes(table: Table, text: TextTable) -> list[str]:
     """Return the notes on those columns of `text` that compare the rows with each other."""
     used = distinct(row.versus_baseline.row for row in table.rows if row.versus_baseline)
     baseline = used[0] if len(used) == 1 else f"{table.baseline} at the nearest grid point"
+    has_unranked = any(row.standing is Standing.NOT_RANKED for row in table.rows)
     notes = {
         VERSUS_BASELINE: f"vs baseline: {table.compared.label} minus that of {baseline}, with its "
         "95% confidence interval, corrected for the number of comparisons.",
-        "Verdict": "Verdict: a row is best if it significantly beats every other, is worse if "
-        "another significantly beats it, and otherwise may be best.",
+        "Verdict": "Verdict: a row is best if it significantly beats every other, is not the best "
+        "if another significantly beats it, and otherwise may be best."
+        + (" A row with a handicap is not ranked." if has_unranked else ""),
         "Chosen on dev": "Chosen on dev: the row's grid point with the best dev score.",
     }
     return _notes_for(text, notes)

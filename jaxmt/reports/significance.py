@@ -20,6 +20,7 @@ from jaxmt.config.settings import VOCABULARY_KEYS, short_paths
 from jaxmt.metrics.factorial import Block, Factorial, count_contrasts, largest_blocks
 from jaxmt.metrics.significance import Estimate, Sample, ScoreModel, Verdict
 from jaxmt.metrics.translation import TOKENISED
+from jaxmt.reports.handicaps import NO_HANDICAP, Handicap
 from jaxmt.reports.sentences import Breakdown
 from jaxmt.reports.table import (
     Factor,
@@ -68,15 +69,18 @@ def analyse(
     planned: Mapping[str, Row],
     uncontrolled: Collection[str],
     changed_inputs: Mapping[str, Mapping[str, str]],
+    handicap: Handicap = NO_HANDICAP,
 ) -> Statistics:
     """Test the rows' differences in the score with the key `metric`.
 
     `breakdowns` has the per-sentence statistics of those rows that stored any. `planned` has each
     row's definition, and `uncontrolled` the settings that differ though no row names them.
     `changed_inputs` has each row's digest of any parent, file or code that differs unintentionally.
+    No comparison is made that the `handicap` would make unfair.
     """
     groups = _comparable_groups(rows, split, metric, breakdowns)
-    design = _design(groups[0].rows if groups else [], planned, uncontrolled, changed_inputs)
+    largest = groups[0].rows if groups else []
+    design = _design(largest, planned, uncontrolled, changed_inputs, handicap)
     # The best row and the best levels are chosen by their scores, so every comparison that might
     # have been reported counts, whether or not it is made.
     comparisons = sum(math.comb(len(group.rows), 2) for group in groups) + design.count_contrasts()
@@ -89,7 +93,7 @@ def analyse(
     found = Statistics([[row.name for row in group.rows] for group in groups], over, comparisons)
     for group in compared:
         model = ScoreModel(group.samples, comparisons, group.sentences)
-        _compare_rows(group, model, baseline, found)
+        _compare_rows(group, model, baseline, handicap, found)
         if group is groups[0]:
             found.factors, found.pivots = _analyse_settings(group, model, design)
     return found
@@ -195,9 +199,11 @@ def _resampled_scores(
 # Pairs of rows.
 
 
-def _compare_rows(group: _Group, model: ScoreModel, baseline: str, found: Statistics) -> None:
-    """Test a group's pairs, and add them to `found` with all that follows from them: the leader,
-    each row's verdict, and each row's difference from the baseline."""
+def _compare_rows(
+    group: _Group, model: ScoreModel, baseline: str, handicap: Handicap, found: Statistics
+) -> None:
+    """Test a group's fair pairs, and add them to `found` with all that follows from them: the
+    leader, each row's verdict, and each row's difference from the baseline."""
     rows, indices = group.rows, range(len(group.rows))
     best = group.best(indices)
     leader = group.best([i for i in indices if rows[i].chosen_on_dev is not False] or indices)
@@ -216,13 +222,14 @@ def _compare_rows(group: _Group, model: ScoreModel, baseline: str, found: Statis
             **asdict(model.estimate({first: 1, second: -1})),
         )
         for first, second in sorted({(min(x), max(x)) for x in couples if x[0] != x[1]})
+        if not handicap.is_unfair(rows[first].name, rows[second].name)
     }
     found.pairs += pairs.values()
     for index, other in baseline_of.items():
-        fields = asdict(pairs[min(index, other), max(index, other)].starting_with(rows[index].name))
-        found.versus_baseline[rows[index].name] = VersusBaseline(
-            row=fields.pop("rows")[1], **fields
-        )
+        if pair := pairs.get((min(index, other), max(index, other))):
+            fields = asdict(pair.starting_with(rows[index].name))
+            versus = VersusBaseline(row=fields.pop("rows")[1], **fields)
+            found.versus_baseline[rows[index].name] = versus
 
     tested = {i for x, pair in pairs.items() if pair.verdict is not Verdict.NOT_TESTED for i in x}
     decided = [couple for couple, pair in pairs.items() if pair.verdict is Verdict.DIFFER]
@@ -231,7 +238,13 @@ def _compare_rows(group: _Group, model: ScoreModel, baseline: str, found: Statis
     for index in tested:
         standing = Standing.BEST if wins_every_pair else Standing.MAY_BE_BEST
         found.standings[rows[index].name] = Standing.WORSE if index in beaten else standing
-    found.leaders.add(rows[best if wins_every_pair else leader].name)
+    leader = best if wins_every_pair else leader
+    if any(leader in couple for couple in pairs):
+        found.leaders.add(rows[leader].name)
+    for index, row in enumerate(rows):
+        is_open = index not in beaten and not (index in tested and index == leader)
+        if is_open and row.name in handicap.rows:
+            found.standings[row.name] = Standing.NOT_RANKED
 
 
 # The effects of settings.
@@ -266,20 +279,42 @@ def _design(
     planned: Mapping[str, Row],
     uncontrolled: Collection[str],
     changed_inputs: Mapping[str, Mapping[str, str]],
+    handicap: Handicap,
 ) -> _Design:
     """Find, for each setting, the largest block of rows that cross it in full with other settings.
 
-    Ensembles and outside systems are left out, since they have no one value of a setting.
+    Ensembles and outside systems are left out, since they have no one value of a setting. If
+    the `handicap` makes a setting's values unfair to compare, that setting is judged without the
+    rows that are held back.
     """
     usable = [index for index, row in enumerate(rows) if len(row.reuses) < 2 and not row.outside]
     if len(usable) < 2:
         return _Design([], {})
     varied = _varied_settings([rows[i] for i in usable], planned, uncontrolled, changed_inputs)
-    blocks = {
-        axis: block._replace(rows=tuple(usable[row] for row in block.rows))
-        for axis, block in largest_blocks(list(zip(*varied.values(), strict=True))).items()
-    }
+    points = dict(zip(usable, zip(*varied.values(), strict=True), strict=False))
+
+    def blocks_among(indices: Sequence[int]) -> dict[int, Block]:
+        """Return each setting's largest block of the rows with these indices."""
+        return {
+            axis: block._replace(rows=tuple(indices[row] for row in block.rows))
+            for axis, block in largest_blocks([points[index] for index in indices]).items()
+        }
+
+    blocks = blocks_among(list(points))
+    if unfair := [x for x, block in blocks.items() if _is_unfair(block, x, rows, handicap)]:
+        fair = blocks_among([index for index in points if rows[index].name not in handicap.rows])
+        chosen = {x: fair.get(x) if x in unfair else block for x, block in blocks.items()}
+        blocks = {axis: block for axis, block in chosen.items() if block}
     return _Design(list(varied), blocks)
+
+
+def _is_unfair(block: Block, axis: int, rows: Sequence[TableRow], handicap: Handicap) -> bool:
+    """Return True if some of a block's rows that differ only in the setting with the index `axis`
+    cannot be compared fairly."""
+    grid = np.reshape(block.rows, [len(levels) for levels in block.levels])
+    along = np.moveaxis(grid, block.axes.index(axis), -1)
+    lines = along.reshape(-1, along.shape[-1]).tolist()
+    return any(handicap.is_unfair(*(rows[index].name for index in line)) for line in lines)
 
 
 def _analyse_settings(

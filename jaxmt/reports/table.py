@@ -49,7 +49,13 @@ class Standing(enum.StrEnum):
 
     BEST = "best"  # It beats every other row significantly.
     MAY_BE_BEST = "may be best"  # No other row beats it significantly.
-    WORSE = "worse"
+    WORSE = "worse"  # Some row beats it significantly, though it may still beat the baseline.
+    NOT_RANKED = "not ranked"  # A handicap keeps it from being compared with some rows.
+
+    @property
+    def label(self) -> str:
+        """The words for a table's cell, where "worse" would read as worse than the baseline."""
+        return "not the best" if self is Standing.WORSE else self.value
 
 
 class FailureKind(enum.StrEnum):

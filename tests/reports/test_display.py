@@ -7,6 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -14,11 +15,14 @@ import jaxmt
 from jaxmt.inspection.plots.figures import line_style
 from jaxmt.metrics.significance import summarize
 from jaxmt.metrics.tables import interval
-from jaxmt.reports import formats, paper, plots, short_warnings
+from jaxmt.reports import formats, paper, plots
 from jaxmt.reports.building import build_table
+from jaxmt.reports.findings import state_findings
 from jaxmt.reports.flat_records import as_csv
 from jaxmt.reports.report import read_results
 from jaxmt.reports.score_tables import main_table
+from jaxmt.reports.short_summary import short_summary
+from jaxmt.reports.table import Table
 from jaxmt.runtime.notices import Notice, NoticeKind
 from tests.reports import test_report
 from tests.reports.test_findings import make
@@ -57,7 +61,7 @@ def test_eight_rows_take_at_most_30_lines_with_warnings_too(tuned):
     for table in tuned.table, warned:
         lines = formats.terminal(table).splitlines()
         assert len(lines) < 30  # The command adds one, which says where the files are.
-        assert max(map(len, lines)) <= 105 and table.findings[0].startswith(lines[0])
+        assert max(map(len, lines)) <= 106 and table.findings[0].startswith(lines[0])
         assert all(any(line.startswith(row.name) for line in lines) for row in table.rows)
         assert not re.search("signature|Paper|train.epochs", "\n".join(lines))
     assert lines[-3:] == [
@@ -68,11 +72,34 @@ def test_eight_rows_take_at_most_30_lines_with_warnings_too(tuned):
     assert "Long warning 2." in formats.markdown(warned)
 
 
+@pytest.mark.parametrize("name_length", [0, 60, 600])
+@pytest.mark.parametrize("warnings", [0, 1, 4, 5, 6, len(NoticeKind)])
+def test_many_warnings_and_long_findings_fit_too(name_length, warnings, tuned):
+    longer = msgspec.json.encode(tuned.table).replace(b"-general", b"-general" + b"x" * name_length)
+    table = msgspec.json.decode(longer, type=Table)
+    notices = [Notice(kind, "Long. " * 50) for kind in list(NoticeKind)[:warnings]]
+    table = replace(table, warnings=notices, uncontrolled_settings=["model.hidden_size"])
+    table = replace(table, findings=state_findings(table))
+    lines = (text := formats.terminal(table)).splitlines()
+    assert len(lines) < 30
+    for part in "The rows also differ", "no clear winner", "cannot rank", "not converged":
+        assert part in text
+    left_out = sum(finding[:9] not in text for finding in table.findings)
+    assert (f"has {left_out} more finding" in lines[-1]) == bool(left_out)
+
+
+def test_a_verdict_does_not_read_as_worse_than_the_baseline(tuned, transformer):
+    (line,) = (x for x in formats.terminal(tuned.table).splitlines() if "+10.2" in x)
+    assert "not the best" in line and tuned.data["rows"][1]["standing"] == "worse"
+    assert "BLEU on longer inputs" in formats.terminal(transformer.table)
+    assert "BLEU on longer inputs" in transformer.latex(columns=["test.longer_bleu"])
+
+
 @pytest.mark.parametrize("kind", NoticeKind)
 def test_no_warning_is_lost_or_cut_short_when_there_are_no_findings(kind, tuned):
     notices = [Notice(kind, "Long. " * 50)]
     table = with_rows(tuned.table, lambda row: {"warnings": notices * ("local" in row.name)})
-    (line,) = short_warnings.short_warnings(replace(table, findings=[], warnings=notices))
+    _, (line,) = short_summary(replace(table, findings=[], warnings=notices))
     assert line.endswith(".") and len(line) <= 100
 
 
@@ -128,11 +155,14 @@ def test_the_table_and_the_csv_give_the_pairs_own_interval(transformer):
 
 def test_the_first_figure_draws_each_rows_gap_to_the_leader(tuned):
     (axes,), table = tuned.plot_differences().axes, tuned.table
-    means = {row.name: row.bleu.mean for row in table.rows}
-    leader, *others = names = [label.get_text() for label in axes.get_yticklabels()]
-    assert names == sorted(means, key=means.get, reverse=True)
+    means = {row.name: row.bleu.mean for row in table.rows if not row.handicap}
+    names = [label.get_text() for label in axes.get_yticklabels()]
+    assert names[:5] == sorted(means, key=means.get, reverse=True)
+    assert all(name.endswith("-dot") for name in names[5:])
+    assert [remark.get_text() for remark in axes.texts[5:]] == ["not ranked"] * 3
+    leader, *others = names[:5]
     bars, dots = axes.lines[2::2], axes.lines[3::2]
-    for name, bar, dot, remark in zip(others, bars, dots, axes.texts[1:], strict=True):
+    for name, bar, dot, remark in zip(others, bars, dots, axes.texts[1:5], strict=True):
         pair = table.pair(name, leader)
         assert dot.get_xdata() == pytest.approx([means[name] - means[leader]])
         assert bar.get_xdata() == pytest.approx([pair.low, pair.high])

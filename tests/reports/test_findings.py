@@ -1,6 +1,7 @@
 """Pairs, factors, findings and joining, on stored tables and on rows with made-up scores."""
 
 import gzip
+import re
 import shutil
 import textwrap
 from pathlib import Path
@@ -12,7 +13,7 @@ import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.metrics.sentence_bleu import bleu_of
 from jaxmt.metrics.significance import Verdict
-from jaxmt.reports import findings
+from jaxmt.reports import findings, formats
 from jaxmt.reports.table import Standing
 from jaxmt.runtime import files
 from jaxmt.store.sweep_folder import SweepFolder
@@ -98,25 +99,77 @@ def test_a_row_nine_bleu_behind_is_worse(stored):
     assert not any("No effect" in line for line in table.findings)
 
 
-def test_findings_come_largest_first_with_the_leaders_margin_and_are_short(stored):
-    attention, score, leader, *_ = lines = stored["tuned"].findings
+def test_the_first_two_findings_say_which_row_won_by_how_much_and_if_that_is_real(stored):
+    attention, leader, score, *_ = lines = stored["tuned"].findings
     assert attention.startswith("local_p-general is 13.6 BLEU ahead of the baseline, no-attention")
-    assert score.endswith(findings.WHY_POOLING_DECIDES)
-    assert "less than 0.1 BLEU ahead of global-general" in leader and "no clear winner" in leader
-    assert "a larger test set" in leader
+    assert attention.endswith("That is significant.")
+    assert leader.startswith("There is no clear winner: global-general, local_m-general and local")
+    assert "less than 0.1 BLEU ahead of global-general" in leader and "a larger test set" in leader
+    assert score.startswith("Attention score: general is 3.5 BLEU ahead of location")
     for each in lines, stored["transformer"].findings:
         assert sum(len(textwrap.wrap(line, 100)) for line in each) <= 11
 
 
-def test_the_scaled_dot_score_is_never_called_worse_without_the_cause(stored):
-    for table in stored["tuned"], stored["joined"]:
-        (about_dot,) = (line for line in table.findings if " dot" in line)
-        assert "unfair: model.attention.scale=True handicaps the dot score" in about_dot
-        assert sum(notice.kind == "handicap" for notice in table.warnings) == 1
+def test_a_setting_that_is_on_or_off_is_put_in_words(stored):
+    text = " ".join(stored["transformer"].findings)
+    assert "pre norm (using it is 0.2 BLEU ahead of not using it" in text and "True" not in text
+
+
+@pytest.mark.parametrize("name", ["tuned", "joined"])
+def test_the_scaled_dot_score_is_not_ranked_against_other_scores(stored, name):
+    table = stored[name]
+    (about_dot,) = (line for line in table.findings if "dot" in line)
+    assert about_dot.startswith("This table cannot rank global-dot, local_m-dot and local_p-dot")
+    assert "model.attention.scale=True handicaps" in about_dot and "BLEU" not in about_dot
+    assert sum(notice.kind == "handicap" for notice in table.warnings) == 1
+    assert not any("dot" in factor.levels for factor in table.factors)
+    assert {row.standing for row in table.rows if row.handicap} == {Standing.NOT_RANKED}
+    assert not table.pair("global-dot", "local_p-general")
+    assert not re.search("general is [^.]*[.]?[^.]* ahead of [^ ]*dot", formats.markdown(table))
     pairs = findings.describe_pairs(table, ["global-dot", "global-general", "no-attention"])
-    assert {frozenset(names) for names, text in pairs.items() if "unfair" in text} == {
+    assert len(pairs) == 6 and "12.2 BLEU ahead" in pairs["global-dot", "no-attention"]
+    assert {frozenset(names) for names, text in pairs.items() if "cannot be ranked" in text} == {
         frozenset(["global-dot", "global-general"])
     }
+
+
+SCALED = {"model.attention.scale": True}
+
+
+def test_a_row_far_behind_only_an_unfair_rival_is_not_worse(tmp_path):
+    by_row = {"location": (20, 20.5, 21), "dot": (5, 5.5, 6), "general": (35, 35.5, 36)}
+    report = scored(tmp_path, by_row, overrides=SCALED)
+    assert [row["standing"] for row in report["rows"]] == ["worse", "not ranked", "may be best"]
+    assert "15.0 BLEU ahead of global-location" in report["findings"][0]
+    assert report["findings"][0].endswith("it alone may be best.")
+
+
+def test_two_rows_that_cannot_be_compared_fairly_have_no_leader(tmp_path):
+    report = jaxmt.report(make(tmp_path, only="global-[dg]*", overrides=SCALED))
+    (finding,) = report.table.findings
+    assert finding.startswith("This table cannot rank global-dot")
+    assert not (report.table.pairs or report.table.factors or report.table.leaders)
+    assert "cannot rank global-dot" in report.latex(bold=True).partition(r"\caption")[2]
+
+
+def test_the_effect_of_scaling_itself_is_tested(tmp_path):
+    grid = {"model.attention.scale": [False, True]}
+    table = jaxmt.report(make(tmp_path, only="global-[dg]*", grid=grid)).table
+    unscaled, scaled = (row.name for row in table.rows if row.group == "global-dot")
+    assert table.pair(unscaled, scaled).p_adjusted
+    score, scale = table.factors
+    assert len(scale.rows) == 4 and unscaled in score.rows and scaled not in score.rows
+
+
+def test_a_finding_explains_why_an_average_decides_what_a_pair_cannot(tmp_path):
+    make(tmp_path, only="*-[dg]*")
+    for file in tmp_path.glob("*/seed-*/result.json"):
+        bleu = 30 + 2.5 * ("general" in file.parts[-3]) + int(file.parts[-2][-1])
+        result = read_json(file)
+        files.write_json(file, result | {"test": result["test"] | {"bleu": bleu}})
+    table = jaxmt.report(tmp_path).table
+    assert table.pair("global-general", "global-dot").verdict is Verdict.UNDECIDED
+    assert table.findings[0].endswith(findings.WHY_POOLING_DECIDES)
 
 
 def test_an_unscaled_dot_score_has_no_handicap(tmp_path):
@@ -127,9 +180,7 @@ def test_an_unscaled_dot_score_has_no_handicap(tmp_path):
 def test_a_finding_names_the_levels_that_it_compares(stored):
     (window,) = (x for x in stored["joined"].factors if x.key == "model.attention.window")
     assert window.levels == ["local_m", "local_p"]
-    assert f"attention window ({window.best} leads {window.worst} by" in " ".join(
-        stored["joined"].findings
-    )
+    assert f"attention window ({window.best} is" in " ".join(stored["joined"].findings)
     assert "attention window (global, local_m and local_p" in " ".join(stored["tuned"].findings)
 
 
@@ -186,9 +237,9 @@ def test_a_row_is_left_out_where_a_key_has_no_effect(tmp_path):
     assert all(name.startswith("local") for name in found[2]["rows"])
 
 
-def scored(path, by_row):
+def scored(path, by_row, overrides=None):
     """The report of global rows that have these BLEU scores, seed by seed."""
-    make(path, only="global-*")
+    make(path, only="global-*", overrides=overrides)
     for row, values in by_row.items():
         for seed, value in enumerate(values, 1):
             result = read_json(file := path / f"global-{row}/seed-{seed}/result.json")
