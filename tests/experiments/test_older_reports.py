@@ -1,0 +1,17 @@
+import json
+
+import pytest
+
+from experiments.older_reports import REPORTS, RESULTS, compare_pairs
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_the_stored_tests_are_those_of_todays_model(name):
+    stored = json.loads((RESULTS / "older_reports.json").read_text())["pairs"][name]
+    rows = json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))["rows"]
+    means = {row["name"]: row["bleu"]["mean"] for row in rows}
+    for pair, expected in zip(compare_pairs(RESULTS / f"{name}.json"), stored, strict=True):
+        first, second = pair.rows
+        assert pair.difference == pytest.approx(means[first] - means[second])
+        assert (pair.rows, pair.verdict) == (expected["rows"], expected["verdict"])
+        assert [pair.low, pair.high] == pytest.approx([expected["low"], expected["high"]])
