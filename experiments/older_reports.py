@@ -2,6 +2,7 @@
 
 These reports kept each seed's BLEU but no counts for each sentence, so the tests allow only for
 other seeds, and not for other test sentences. They are corrected for all pairs of a table's rows.
+As in a report, the scaled dot score is not compared with another attention score.
 
 Run it in a checkout: python -m experiments.older_reports --output JSON
 """
@@ -10,10 +11,12 @@ import argparse
 import itertools
 import json
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from jaxmt.metrics.significance import Sample, ScoreModel
+from jaxmt.reports.handicaps import Handicap
 from jaxmt.reports.table import Pair
 from jaxmt.runtime import files
 
@@ -21,9 +24,19 @@ RESULTS = Path(__file__).parent / "results"
 REPORTS = "luong", "luong_steps", "architectures"  # those with several rows and several seeds
 
 
-def compare_pairs(report: Path) -> list[Pair]:
-    """Test the difference in BLEU between each two rows of a stored report."""
-    rows = json.loads(report.read_text(encoding="utf-8"))["rows"]
+def stored_handicap(report: dict[str, Any]) -> Handicap:
+    """Return the rows with the scaled dot score, and their rivals, from a report's settings."""
+    settings = {row["name"]: report["shared_settings"] | row["settings"] for row in report["rows"]}
+    attending = {name: x for name, x in settings.items() if x["model.attention.window"] != "none"}
+    rivals = frozenset(name for name, x in attending.items() if x["model.attention.score"] != "dot")
+    scaled = frozenset(name for name, x in attending.items() if x["model.attention.scale"])
+    return Handicap(scaled - rivals, rivals)
+
+
+def compare_pairs(path: Path) -> list[Pair]:
+    """Test the difference in BLEU between each two rows of a stored report, where that is fair."""
+    report = json.loads(path.read_text(encoding="utf-8"))
+    rows, handicap = report["rows"], stored_handicap(report)
     samples = [
         Sample(
             dict(zip(row["seeds"], row["bleu"]["values"], strict=True)),
@@ -39,6 +52,7 @@ def compare_pairs(report: Path) -> list[Pair]:
             **msgspec.structs.asdict(model.estimate({later: 1, earlier: -1})),
         )
         for earlier, later in couples
+        if not handicap.is_unfair(rows[earlier]["name"], rows[later]["name"])
     ]
 
 
