@@ -81,8 +81,12 @@ def _digest_model(path: Path) -> str:
 def _score_systems(
     kind: str, model: str, shown: str, layer: int | None, version: str, systems: Sequence[Outputs]
 ) -> list[Scores]:
-    """Return each system's mean score over its lines, times 100. The signature calls the model
-    `shown`, or by the name of the default if that is empty."""
+    """Return each system's mean score over its lines, times 100.
+
+    `kind` is "comet" or "bertscore". `model` and `layer` choose its model, and are empty or None
+    for the default. `shown` is the model's name in the score's signature, and `version` is the
+    package's.
+    """
     texts = [prepare(outputs.hypotheses, outputs.references) for outputs in systems]
     content = [
         {
@@ -107,13 +111,14 @@ def _score_systems(
 
 
 def _python(kind: str) -> str:
-    """Return the Python that is to compute this metric."""
+    """Return the path of the Python that computes the metric `kind`: the one that the metric's
+    environment variable names, or else the running one."""
     return os.path.expanduser(os.environ.get(PACKAGES[kind].variable) or sys.executable)
 
 
 def _run_worker(kind: str, request: dict[str, object]) -> Any:
-    """Give the request to a new worker process, and return its answer. The worker's own output is
-    dropped, except that its last line explains a crash."""
+    """Run learned_worker.py on the request, in the Python for the metric `kind`, and return its
+    answer. What it prints is dropped, except that its last line explains a crash."""
     with tempfile.TemporaryDirectory() as folder:
         answer_path = Path(folder, "answer.json")
         command = _python(kind), Path(__file__).with_name("learned_worker.py"), answer_path

@@ -85,6 +85,8 @@ def _finite(scores: list[float]) -> list[float]:
 
 
 def main() -> None:
+    """Do the job that the JSON on standard input asks for, and write its result or its error as
+    JSON to the file that the first argument names."""
     own_folder = os.path.dirname(os.path.realpath(__file__))  # Its modules would hide packages.
     sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != own_folder]
     os.environ.update(USE_FLAX="0", USE_TF="0")  # transformers would load whichever it finds.

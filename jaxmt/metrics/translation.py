@@ -77,19 +77,32 @@ def _score(name: str, text: Prepared, tokenize: str) -> Score:
             applied = [*applied, f"unit:{text.unit}"]
     else:
         metric = CHRF(word_order=2 if name == "chrf++" else 0)
-    # These are the steps of `corpus_score`, which does not return the statistics of the sentences.
-    metric._check_corpus_score_args(hypotheses, references)
-    by_line = metric._extract_corpus_statistics(hypotheses, references)
+    value, by_line = _score_with_statistics(metric, hypotheses, references)
     if name == "ter":
         sentences = SentenceStatistics("ratio", [[100 * edits, words] for edits, words in by_line])
     else:
         sentences = SentenceStatistics("bleu" if name == "bleu" else "chrf", by_line)
     return Score(
-        value=metric._aggregate_and_compute(by_line).score,
+        value=value,
         lower_is_better=name == "ter",
         signature="|".join([str(metric.get_signature()), *applied]),
         sentences=sentences,
     )
+
+
+def _score_with_statistics(
+    metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str | None]]
+) -> tuple[float, list[list[int | float]]]:
+    """Return a sacreBLEU metric's corpus score, and the counts of each sentence that it sums.
+
+    This repeats the three steps of sacreBLEU's `corpus_score`, which are private methods, because
+    no public one returns these counts for chrF. Its chrF results hold only the final score, so the
+    public way would be to count every n-gram a second time here. The tests compare the results
+    with those of `corpus_score`.
+    """
+    metric._check_corpus_score_args(hypotheses, references)
+    by_line = metric._extract_corpus_statistics(hypotheses, references)
+    return metric._aggregate_and_compute(by_line).score, by_line
 
 
 def translation_scores(

@@ -38,11 +38,11 @@ log = logging.getLogger(__name__)
 def add_metrics(
     results: Results, names: Sequence[str], plugin: PluginFiles, folder: Path | None, required: bool
 ) -> Results:
-    """Return the results with the scores of the named metrics in each split's `added`.
+    """Return the results with every dev and test set scored by the metrics with these names.
 
     Either every finished trial gets a metric's scores, from one version of it, or none does. If
-    that is impossible, a `required` metric is refused, and any other is left out with a warning.
-    `folder` is the sweep that keeps the scores of outside systems, which have no run.
+    that is impossible, the metric is refused if `required`, and otherwise left out with a warning.
+    New scores are saved in their runs' sweep, and those of outside systems in the sweep `folder`.
     """
     names = [name for name in dict.fromkeys(names) if name != NO_METRICS]
     seeds = [(row, seed) for row in results.rows for seed in row.finished]
@@ -86,11 +86,12 @@ class _Split:
 
     @property
     def scores(self) -> SplitScores:
+        """The scores that the trial's own result has for this set."""
         return self.seed.result.splits[self.name]
 
     @property
     def trial(self) -> str:
-        """What messages call the trial."""
+        """The trial's name in messages: its row and seed, or the name of an outside system."""
         return self.row.name if self.row.is_outside else self.row.row.trial_name(self.seed.number)
 
     @functools.cached_property
@@ -102,7 +103,8 @@ class _Split:
         return sentences.hypotheses if sentences else None
 
     def outputs(self) -> Outputs:
-        """Return all that a metric is given. Refuse outputs that no longer fit their references."""
+        """Return the outputs, references and sources to give to a metric. Refuse saved outputs that
+        have another number of lines than the references."""
         text, hypotheses = scored_text(self.seed, self.name, self.evaluation), self.hypotheses or []
         if len(hypotheses) != len(text.references[0]):
             raise InputError(
@@ -113,6 +115,7 @@ class _Split:
         return Outputs(hypotheses, text.references, sources, *self._language_and_tokenizer())
 
     def _language_and_tokenizer(self) -> tuple[str, str]:
+        """Return the target language, and the name of the tokenizer that the trial's BLEU used."""
         return self.row.row.config["data.target_lang"], self.scores.bleu_tokenize or "auto"
 
     @functools.cached_property
@@ -126,21 +129,23 @@ class _Split:
         return sweep / FOLDER / f"{digest[:16]}.json"
 
     def _read(self) -> dict[str, AddedScores]:
-        """Return the kept scores by metric. A damaged file has none, so it is written anew."""
+        """Return the scores that were saved for these outputs, by the metric's name. A missing or
+        damaged file counts as empty."""
         with contextlib.suppress(OSError, ValueError, msgspec.DecodeError):
             if self._path:
                 return msgspec.json.decode(self._path.read_bytes(), type=dict[str, AddedScores])
         return {}
 
     def known(self, metric: str) -> AddedScores:
-        """Return the scores that this metric has given earlier, in whichever version."""
+        """Return the saved scores of this metric, whichever version of it computed them."""
         if self.hypotheses is not None:
             return self._read().get(metric, {})
         carried = {name: x for name, x in self.scores.added.items() if x.metric == metric}
         return carried or self.from_training(metric)
 
     def from_training(self, metric: str) -> AddedScores:
-        """Return BLEU, chrF or TER if the trial's own result has it."""
+        """If `metric` is BLEU, chrF or TER and the trial's own result has it, return that score by
+        its name. Otherwise return an empty dictionary."""
         if metric not in translation.LABELS or (value := self.scores.figure(metric)) is None:
             return {}
         signature = self.scores.signature_of(metric) or ""
@@ -151,7 +156,8 @@ class _Split:
         return {metric: score}
 
     def keep(self, metric: str, scores: AddedScores) -> None:
-        """Store a metric's scores. A folder that cannot be written to can still be reported."""
+        """Save a metric's scores in the sweep's folder. If that fails, only warn, so that a
+        read-only sweep can still be reported."""
         try:
             if self._path:
                 files.write_bytes(self._path, msgspec.json.encode(self._read() | {metric: scores}))
@@ -203,7 +209,8 @@ def _why_no_outputs(split: _Split) -> str:
 
 
 def _compute(metric: Metric, key: str, splits: Sequence[_Split]) -> list[AddedScores]:
-    """Score the splits, and keep their scores under the metric's `key`."""
+    """Return the metric's scores for each split, and save them in the sweep under the name
+    `key`."""
     computed = []
     for split, scores in zip(splits, metric.score_each([x.outputs() for x in splits]), strict=True):
         added = {}
@@ -219,8 +226,13 @@ def _compute(metric: Metric, key: str, splits: Sequence[_Split]) -> list[AddedSc
 
 
 def _check_one_version(splits: Sequence[_Split], found: Sequence[AddedScores], name: str) -> None:
-    """Refuse a metric's scores unless every split has the same ones, from the same code, and no
-    other score has their names. sacreBLEU's are told apart by their signatures instead."""
+    """Refuse the scores that were `found` for each split by the metric `name`, if they cannot be
+    compared.
+
+    Every split must have the same scores, from the same version of the metric, and no other score
+    may have their names. The version of sacreBLEU's metrics may differ, since their signatures show
+    it.
+    """
     for split, scores in zip(splits, found, strict=True):
         if scores.keys() != found[0].keys():
             raise InputError(f"{name} gave other scores for {split.trial} than for the first trial")
@@ -235,8 +247,11 @@ def _check_one_version(splits: Sequence[_Split], found: Sequence[AddedScores], n
 
 
 def _with_added_scores(results: Results, splits: Sequence[_Split]) -> Results:
-    """Return the results with what the splits have collected. The statistics of single sentences
-    are kept only for the split that a report compares, so that a file of results stays small."""
+    """Return the results with each split's added scores put into its trial's result.
+
+    The statistics of single sentences are kept only for the split that a report compares, so that a
+    file of results stays small.
+    """
     added = {(id(split.seed), split.name): split.added for split in splits}
 
     def with_scores(seed: FinishedSeed) -> FinishedSeed:

@@ -86,10 +86,8 @@ def _search_warnings(search: Search) -> list[Notice]:
 
 
 def merge_warnings(by_row: Mapping[str, Iterable[Notice]], everyone: Sequence[str]) -> list[Notice]:
-    """Return each of the rows' warnings once.
-
-    A warning begins with the names of the rows that have it, unless those rows are `everyone`.
-    """
+    """Return each of the rows' warnings once. A warning begins with the names of the rows that have
+    it, unless all the rows that `everyone` names do."""
     rows_by_notice = collections.defaultdict(list)
     for name, notices in by_row.items():
         for notice in notices:
@@ -105,9 +103,9 @@ def merge_warnings(by_row: Mapping[str, Iterable[Notice]], everyone: Sequence[st
 def table_warnings(
     rows: Sequence[TableRow], results: Iterable[RowResults], compares_bleu: bool
 ) -> list[Notice]:
-    """Return the rows' warnings, and those about how the rows differ from each other.
+    """Return all warnings of a table: those of single rows, and those about how rows differ.
 
-    `results` are those of the same rows, without the outside systems.
+    `results` has the trials of the same rows, without the outside systems.
     """
     everyone = [row.name for row in rows if row.seeds] or [row.name for row in rows]
     notices = merge_warnings({row.name: row.warnings for row in rows}, everyone)

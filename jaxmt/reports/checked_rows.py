@@ -98,7 +98,7 @@ class RowResults:
 
     @functools.cached_property
     def inputs(self) -> tuple[Input, ...]:
-        """What its finished seeds were made from."""
+        """The inputs that its finished seeds were made from, such as data, code and parent runs."""
         return next((seed.provenance.inputs for seed in self.finished), ())
 
     @property
@@ -447,4 +447,5 @@ def conflicts(ours: Sequence[Seed], theirs: Sequence[Seed]) -> list[Conflict]:
 
 
 def _seed_names(seeds: Sequence[Seed]) -> str:
+    """Return the seeds' folder names for a message, as in "seed-1, seed-3"."""
     return ", ".join(f"seed-{seed.number}" for seed in seeds)

@@ -20,7 +20,7 @@ WHY_POOLING_DECIDES = (
 
 
 class _Finding(NamedTuple):
-    """A sentence or two, with the size of the difference that they are about."""
+    """The text of one finding, with the size of its difference, by which findings are sorted."""
 
     size: float
     text: str
@@ -67,25 +67,28 @@ def main_and_further_results(table: Table) -> tuple[list[str], list[str]]:
 
 
 def short_name(key: str) -> str:
-    """Return a factor's key as words, such as "learning rate" for train.learning_rate."""
+    """Return the last part of a setting's key as words, such as "learning rate" for
+    train.learning_rate. Keys that " + " joins are joined by "and"."""
     return " and ".join(part.rpartition(".")[2].replace("_", " ") for part in key.split(" + "))
 
 
 def _setting_name(key: str) -> str:
-    """Return a factor's key as words that need no context, such as "attention score"."""
+    """Return a setting's key as words that need no context, such as "attention score" for
+    model.attention.score."""
     paths = (part.split(".", 1)[-1].removeprefix("transformer.") for part in key.split(" + "))
     return " and ".join(path.replace(".", " ").replace("_", " ") for path in paths)
 
 
 def number_style(table: Table) -> str:
-    """Return a format with enough decimals for the size of the compared score."""
+    """Return a format specification, such as ".1f", with enough decimals for the rows' scores."""
     means = [table.compared_scores(row).mean for row in table.rows]
     largest = max((abs(mean) for mean in means if mean is not None), default=0)
     return ".1f" if largest >= 10 else ".2f" if largest >= 1 else ".3f"
 
 
 def in_words(names: Sequence[str], things: str = "rows") -> str:
-    """Join names as a sentence would ("a, b and c"), and shorten a long list of these `things`."""
+    """Join names as a sentence would: "a, b and c". A long list ends as in "and 5 more rows", where
+    `things` is the last word."""
     separator = "; " if any("," in name for name in names) else ", "
     if len(names) > MOST_NAMED:
         names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more {things}"]
@@ -93,7 +96,8 @@ def in_words(names: Sequence[str], things: str = "rows") -> str:
 
 
 def _level_name(level: Level, subject: str = "it") -> str:
-    """Return a setting's value as words. True is "using it", or using another `subject`."""
+    """Return a setting's value as words. True becomes "using SUBJECT", and False "not using
+    SUBJECT"."""
     if isinstance(level, bool):
         return f"{'using' if level else 'not using'} {subject}"
     return str(level)
@@ -157,7 +161,8 @@ def _margin(table: Table, leader: TableRow) -> Pair:
 
 
 def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
-    """Give the leader's score and margin, and say whether that makes it a winner."""
+    """Give the leading row's score and its `margin` over the next row, and say whether that makes
+    it a winner."""
     group = [row for row in table.rows if row.compared_in == leader.compared_in]
     mean = format(table.compared_scores(leader).mean, number_style(table))
     score, rival = f"{table.split} {table.compared.label}", margin.rows[1]
@@ -186,8 +191,11 @@ def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
 def _gains_over_baseline(
     table: Table, stated: Sequence[set[str]], factors: Iterable[Factor]
 ) -> list[_Finding]:
-    """Say how far each leader is ahead of the baseline, where that is significant and where neither
-    the `stated` pairs of rows nor these factors say it already."""
+    """Return a finding for each leading row that differs significantly from the baseline.
+
+    It is left out if another finding is about the same two rows. `stated` has the names in each
+    pair that the findings already compare, and `factors` the settings that they describe.
+    """
     stated = [*stated, *({*factor.sides[0], *factor.sides[1]} for factor in factors)]
     found = []
     for leader in table.leaders:
@@ -203,7 +211,8 @@ def _gains_over_baseline(
 
 
 def _setting_effects(table: Table, factors: Sequence[Factor]) -> list[_Finding]:
-    """Return the settings and the interactions that make a difference, largest first."""
+    """Return a finding for each of these varied settings, and each interaction of two settings,
+    whose effect is significant. The largest comes first."""
     found, is_explained = [], False
     for factor in factors:
         if factor.verdict is Verdict.DIFFER:
@@ -230,8 +239,8 @@ def _describe_factor(table: Table, factor: Factor) -> str:
 
 
 def _decides_more_than_its_pairs(table: Table, factor: Factor) -> bool:
-    """Return True if some row with the better value is not shown to differ from one with the worse
-    value, although the two values differ on average."""
+    """For a setting with a significant effect, return True if some row with its better value and
+    some row with its worse value do not differ significantly as a pair."""
     better, worse = map(set, factor.sides)
     return any(
         pair.verdict is not Verdict.DIFFER
@@ -241,7 +250,8 @@ def _decides_more_than_its_pairs(table: Table, factor: Factor) -> bool:
 
 
 def describe_pivot(table: Table, pivot: Pivot) -> str:
-    """Say whether one setting's effect depends on another, where it changes the most."""
+    """Say whether one setting's effect depends on another setting. The sentence quotes the values
+    of the two for which the effect changes most."""
     (first, second), style = map(_setting_name, pivot.keys), number_style(table)
     one, other = (_level_name(level, first) for level in pivot.corners[0])
     here, there = (
@@ -285,7 +295,8 @@ def _settings_without_effect(table: Table, factors: Sequence[Factor]) -> list[st
 
 
 def _cautions(table: Table) -> list[str]:
-    """Return what must be known before any finding: lost seeds, and unintended differences."""
+    """Return the sentences that must be read before any finding: on seeds that failed, and on
+    settings in which the rows differ unintentionally."""
     lines = []
     if survivors := [row for row in table.finished_rows if row.failed]:
         counts = [

@@ -69,7 +69,8 @@ def as_csv(table: Table) -> str:
 
 
 def _defused(value: object) -> object:
-    """Put a quote before text that begins like a formula, which a spreadsheet would run."""
+    """Return a value that is safe in a CSV cell. Text that begins like a formula, which a
+    spreadsheet would run, gets a quote before it."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 

@@ -57,7 +57,8 @@ _LATEX_FORMS = {
 
 
 def _further_tables(table: Table, brief: bool) -> list[TextTable]:
-    """Return the tables that follow the main one in Markdown and LaTeX."""
+    """Return the tables that follow the main one in Markdown and LaTeX. `brief` leaves out those
+    with a line for each pair of rows or each search trial."""
     return [*accompanying_tables(table), *analysis_tables(table, brief).values()]
 
 

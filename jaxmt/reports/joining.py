@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
 
 class _Entry(NamedTuple):
-    """One source's row, as an entry of a pool."""
+    """One row of one of the sweeps or files that are being joined."""
 
     source: int  # the source's place among those joined
     results: RowResults
@@ -37,6 +37,7 @@ class _Entry(NamedTuple):
 
     @property
     def is_from_folder(self) -> bool:
+        """True if the row comes from a sweep's folder, rather than from a file of results."""
         return any(seed.run for seed in self.results.seeds)
 
 
@@ -98,7 +99,8 @@ def _joined_plan(plans: Sequence[Plan], baseline: str) -> Plan:
 
 
 def _pools(sources: Sequence[Results]) -> list[_Pool]:
-    """Put each source's rows into the pools of earlier sources where they fit, or into new ones."""
+    """Group the rows of all the joined sweeps and files, so that each group is one experiment and
+    can become one row."""
     pools: list[_Pool] = []
     for place, source in enumerate(sources):
         available, pool_of = list(pools), dict[str, _Pool]()
@@ -119,6 +121,7 @@ def _pools(sources: Sequence[Results]) -> list[_Pool]:
 
 
 def _has_name(pool: _Pool, name: str) -> bool:
+    """Return True if one of the rows that are pooled has this name in its own sweep."""
     return any(entry.results.name == name for entry in pool.entries)
 
 
@@ -134,7 +137,8 @@ def _has_row_under_other_name(pool: _Pool, new: _Entry) -> bool:
 
 
 def _why_apart(pool: _Pool, new: RowResults, reuses: Sequence[_Pool]) -> str:
-    """Return why a row cannot join a pool, or "" if it can. `reuses` has the pools it reuses."""
+    """Return why the row `new` is another experiment than the rows in `pool`, or "" if their seeds
+    can be pooled. `reuses` has the pools of the rows whose runs `new` decodes with."""
     for old in (entry.results for entry in pool.entries):
         if old.is_outside != new.is_outside:
             return "only one of them is an outside system"

@@ -49,10 +49,11 @@ log = logging.getLogger(__name__)
 
 
 def with_remembered_systems(results: Results, folder: SweepFolder, plugin: PluginFiles) -> Results:
-    """Return a sweep's results with a row for each of its systems that translated their test set.
+    """Return a sweep's results with a row for each outside system that the sweep has stored for the
+    rows' test set.
 
-    A system is scored again only if the rows' scoring has changed, and the sweep keeps the scores.
-    One that cannot be scored now is left out with a warning.
+    A system is scored again only if the rows' scoring has changed, and the new scores are then
+    saved in `folder`. One that cannot be scored now is left out with a warning.
     """
     systems, rows = folder.systems(), list(results.rows)
     templates = _templates(results, plugin) if systems else []
@@ -98,8 +99,9 @@ def sources_to_translate(results: Results, plugin: PluginFiles) -> list[str]:
 
 
 def _templates(results: Results, plugin: PluginFiles) -> list["_Template"]:
-    """Return one row for each way in which translations of a test set were scored, starting with
-    the way that most rows share. Rows from a file of results have no text, and do not count."""
+    """Return one trained seed for each distinct test set and way of scoring it, so that outside
+    systems can be scored alike. The way that most rows share comes first. Rows from a file of
+    results have no text, and do not count."""
     alike = collections.defaultdict(list)
     for row in results.rows:
         seed = next((seed for seed in row.finished if seed.run), None)
@@ -110,7 +112,8 @@ def _templates(results: Results, plugin: PluginFiles) -> list["_Template"]:
 
 
 def _main_template(results: Results, plugin: PluginFiles) -> "_Template":
-    """Return the row that a new system is scored like, or refuse, saying why none is."""
+    """Return the trained seed whose test set and way of scoring a new outside system gets. If there
+    is none, refuse and say why."""
     if templates := _templates(results, plugin):
         return templates[0]
     seeds = [seed for row in results.rows if not row.is_outside for seed in row.finished]
@@ -137,6 +140,7 @@ class _Template:
 
     @property
     def sources_sha256(self) -> str:
+        """The digest of the test set's source sentences."""
         return self.test.data.sha256[0]
 
     @functools.cached_property
@@ -145,10 +149,13 @@ class _Template:
 
     @functools.cached_property
     def _text(self) -> ScoredText:
+        """The test set's sources and references, in the form in which this seed was scored on
+        them."""
         return scored_text(self.seed, "test", self.evaluation)
 
     @property
     def _further_scores(self) -> list[str]:
+        """The names of the further scores of sacreBLEU's, such as TER, that this seed has."""
         return [name for name in FURTHER_SCORES if self.test.figure(name) is not None]
 
     @property
@@ -179,20 +186,23 @@ class _Template:
         return _with_text(read_parallel([inputs.hypotheses(path), test_set])[0], path)
 
     def row_of(self, system: System) -> RowResults:
-        """Return the row of a system that `scored` has returned."""
+        """Return the table's row for an outside system, which must already be scored like this
+        seed."""
         scores = system.scores[self._scoring_digest]
         result = TrialResult.from_json(scores.result)
         return outside_row(system.name, self.settings, result, {"test": scores.sentences})
 
     def scored(self, system: System) -> System:
-        """Return the system with scores of this row's kind, or itself if it has them already."""
+        """Return the outside system with the scores that it gets when it is scored like this seed.
+        If it has them already, the same object is returned."""
         if self._scoring_digest in system.scores:
             return system
         scores = system.scores | {self._scoring_digest: self._score(system.lines)}
         return dataclasses.replace(system, scores=scores)
 
     def _score(self, given: list[str]) -> SystemScores:
-        """Compute every test score of this row that needs no model, for the given lines."""
+        """Score an outside system's `given` translations by every test score that this seed has,
+        except those that need a model, such as perplexity."""
         run, config, references = self.seed.run, self._config, self._text.references
         if not (run and (stored := run.scored_sentences("test", self.evaluation))):
             raise InputError("the runs have not stored their test sentences")
@@ -241,7 +251,8 @@ class _Template:
         return SystemScores(result.to_json(), sentences)
 
     def _as_compared(self, given: list[str]) -> conventions.Rewritten:
-        """Return the lines in the form in which this row's own translations meet the references."""
+        """Rewrite an outside system's `given` lines to have the tokenisation and letter case in
+        which this seed's translations were scored. Return them with a list of what was changed."""
         data, changes = self._config.data, []
         if data.target != "text":
             return conventions.Rewritten(normalized_targets(self._config, given, "its text"), [])

@@ -188,7 +188,8 @@ def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int)
 
 
 def _first_compared(table: Table, names: Sequence[str]) -> list[str]:
-    """Return the two of `names` to compare at first: if possible, leader and baseline."""
+    """Return the two of these rows' `names` that "Compare two rows" shows when the page opens: if
+    possible, the leading row and the baseline."""
     leaders = [row.name for row in table.leaders if row.name in names]
     baseline = [x.name for x in table.rows if x.name in names and x.is_named(table.baseline)]
     return list(dict.fromkeys([*leaders[:1], *baseline[:1], *names]))[:2]
@@ -198,6 +199,7 @@ def _first_compared(table: Table, names: Sequence[str]) -> list[str]:
 
 
 class _PageKind(enum.StrEnum):
+    """Whether a run's page is the brief one, which needs no model, or that of `jaxmt inspect`."""
     BRIEF = "brief"
     FULL = "full"
 
@@ -221,6 +223,8 @@ class _RunPage:
 
     @functools.cached_property
     def _state_digest(self) -> str:
+        """A digest of the run's result, failure and logged metrics, and of whether it is
+        running."""
         seed = self.seed
         result = seed.result.to_json() if isinstance(seed, FinishedSeed) else None
         is_running = not result and in_use(self.run.path)
@@ -300,6 +304,8 @@ class RunPages:
         return None
 
     def _brief_html(self, page: _RunPage, split: str) -> str:
+        """Return a run's brief page, with its stored example sentence from `split` if it has
+        one."""
         run, seed, example = page.run, page.seed, None
         summary = run.checkpoints.retry_if_pruned(lambda: summarize(run, "best", read_values=False))
         breakdown = Breakdown.read([seed], split, "") if isinstance(seed, FinishedSeed) else None

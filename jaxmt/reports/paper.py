@@ -59,7 +59,8 @@ def changed_layout(
     bold: bool | None = None,
     spread: str | None = None,
 ) -> Layout:
-    """Return `layout`, or else the default one, with the options that are given.
+    """Return the layout of a table for a paper, with the given options changed. If `layout` is
+    None, the default layout is changed.
 
     Each row or column is its name, optionally followed by a colon and the label to print.
     """
@@ -82,9 +83,9 @@ def changed_layout(
 
 
 def paper_table(table: Table, layout: Layout, strict: bool = True) -> TextTable:
-    """Return the rows and columns that the layout asks for.
+    """Return a table for a paper, with the rows and columns that the layout asks for.
 
-    One that the report lacks is refused if `strict`, and otherwise left out.
+    A row or column that the report lacks is refused if `strict`, and otherwise left out.
     """
     labels = _row_labels(table, layout.rows, strict)
     by_name = {row.name: row for row in table.rows}
@@ -135,7 +136,8 @@ def captioned_brief_table(table: Table) -> TextTable:
 
 
 def _compared_key(table: Table) -> str:
-    """Return the key in a layout of the column with the score that the rows are compared by."""
+    """Return the name by which --columns asks for the score that the rows are compared by, such as
+    "bleu" or "dev_bleu"."""
     metric = table.compared.metric
     name = ranking_score_name(table.rows) if metric == "score" else metric
     return name if table.split == "test" else f"dev_{name}"
@@ -167,7 +169,8 @@ def _row_labels(table: Table, asked: Sequence[tuple[str, str]], strict: bool) ->
 
 
 def _available_columns(row: TableRow) -> dict[str, tuple[_Column, SeedSummary]]:
-    """Return every column that the row has a value for, with that value, by its key in a layout."""
+    """Return every column of a paper's table that the row has a value for, with that value, by the
+    column's name in --columns."""
     splits: list[tuple[str, str, SplitSummary]] = [
         ("test", "", row),
         ("dev", "dev_", row.dev),
@@ -222,8 +225,9 @@ def _score_columns(row: TableRow, split: SplitSummary) -> dict[str, tuple[_Colum
 
 
 def _basis(row: TableRow, split_name: str, key: str) -> Hashable:
-    """Return what the row's score with this key was measured on: the split's text, and the way in
-    which the score counts it."""
+    """Return a value that is equal for two rows only if their scores with this key can be ranked
+    against each other. It stands for the split's text and for the way in which the score counts
+    it."""
     text = tuple(row.sha256.get(split_name, ()))
     if key.startswith("bleu"):
         methods = frozenset(bleu_methods(row))
@@ -236,8 +240,12 @@ def _basis(row: TableRow, split_name: str, key: str) -> Hashable:
 def _best_lines(
     entries: Sequence[tuple[_Column, SeedSummary]], may_win: Sequence[bool]
 ) -> list[int]:
-    """Return the lines of a column whose value, as rounded for printing, is the best of those that
-    `may_win`. Values with different bases are ranked apart, and one that is alone is not ranked."""
+    """Return the indices of the entries to set in bold in one column.
+
+    Those are the best values as rounded for printing, among the entries for which `may_win` is
+    True. Values that were measured on different text or in different ways are ranked apart, and a
+    value with none to compare with is not bold.
+    """
     lines_by_column = collections.defaultdict[_Column, dict[int, float]](dict)
     for line, (column, scores) in enumerate(entries):
         if column.direction and scores.mean is not None and math.isfinite(scores.mean):
@@ -307,7 +315,7 @@ def _bold_notes(
         note += ", among the rows that were scored alike"
     if shows_compared and any(row.chosen_on_dev is False for row in rows):
         note += f", for {table.compared.label} among the settings chosen on the dev set"
-    if all(row.standing in (None, Standing.NOT_RANKED) for row in rows):
+    if not any(row.standing for row in rows):
         note += "; the differences were not tested"
     notes = [f"{note}."]
     if has_marks:

@@ -70,15 +70,19 @@ def _score_label(table: Table, split: str) -> str:
 
 
 def numeric_settings(table: Table) -> dict[str, str]:
-    """Return the settings for which `score_by_setting` has a curve, with their figures' names."""
+    """Return the numeric settings of the grid that the score can be drawn against. Each key maps to
+    the name of its figure's file, without the suffix."""
     keys = dict.fromkeys(key for row in table.rows for key in row.grid)
     drawn = [key for key in keys if _curves_over(table, key)][:MOST_SETTINGS]
     return {key: "by_" + re.sub(r"[^A-Za-z0-9_.]", "_", key) for key in drawn}
 
 
 def _curves_over(table: Table, key: str) -> dict[str, dict[float, SeedSummary]]:
-    """Return the score at each value of a numeric setting, for each set of rows that differ only in
-    it. If the grid points were selected, these are dev scores, which rejected points have too."""
+    """Return the curves of the score against the numeric setting `key`, by their labels.
+
+    Each curve maps the setting's values to the scores of rows that differ only in that setting.
+    With --select these are dev scores, because the rejected grid points have no others.
+    """
     rows: list[TableRow | RejectedRow] = [*table.rows, *table.rejected]
     curves = collections.defaultdict[str, dict[float, SeedSummary]](dict)
     for row in rows:

@@ -156,8 +156,6 @@ class Report:
         if table.rows[0].score:
             labels["score"] = applications.label(ranking_score_name(table.rows))
         labels |= {name: applications.label(name) for name in added_names(table)}
-        added = (name for row in table.rows for name in row.on(table.split).added or ())
-        labels |= {name: applications.label(name) for name in added}
         metric = metric or table.compared.metric
         if metric not in labels:
             raise InputError(f"the metric must be one of {', '.join(labels)}, not {metric!r}")
@@ -191,7 +189,8 @@ class Report:
         return bars({row.name: row.minutes for row in self._drawn}, "Minutes per trial")
 
     def plot_attention(self, sentence: int | None = None) -> "Figure | None":
-        """Draw each row's attention on the sentence that `traces` gives."""
+        """Draw each row's attention on the test sentence with this line number, from 1. By default
+        it is the sentence that the runs stored."""
         from jaxmt.inspection.plots.attention import heat_maps
 
         return heat_maps(self.traces(sentence))
@@ -275,7 +274,8 @@ class Report:
     def _write_page(
         self, written: WrittenFiles, line: int, traces: dict[str, Trace], run_pages: "RunPages"
     ) -> None:
-        """Write report.html, its figures and the runs' brief pages. `traces` are of that `line`."""
+        """Write report.html, its figures and the runs' brief pages. `traces` has each row's
+        attention on the test sentence with the number `line`."""
         from jaxmt.inspection.plots.attention import heat_maps
         from jaxmt.inspection.plots.figures import file_names, save_for_paper
         from jaxmt.reports.pages import report_page
@@ -314,11 +314,13 @@ class Report:
         return [row.name for row in self._drawn if row.name in self._texts]
 
     def _drawn_with_runs(self) -> list[str]:
-        """Return those of `_drawn_with_text` that have a model, unlike an outside system."""
+        """Return the names of the rows in the figures that have both stored translations and a
+        model. An outside system has no model."""
         return [name for name in self._drawn_with_text() if self._texts[name].run]
 
     def _example(self, asked: int | None) -> tuple[int, dict[str, Trace]]:
-        """Return a line of the test set, from 1, and each row's trace of it.
+        """Return the number, from 1, of the test sentence whose attention is drawn, and each row's
+        attention and probabilities along its reference.
 
         A line that is `asked` for is refused if it cannot be drawn. Otherwise the line is the one
         that the runs stored, or 0 if there is none, and a row that cannot be drawn is left out.
@@ -349,7 +351,8 @@ class Report:
         return line, {name: trace for name, trace in traces.items() if trace}
 
     def _describe_missing(self, traces: dict[str, Trace]) -> list[str]:
-        """Return a sentence for each thing that the page lacks, given the traces that it has."""
+        """Return a sentence for each thing that the page lacks, such as unfinished seeds. `traces`
+        has the rows whose attention could be drawn."""
         table, lines = self.table, []
         buckets, drawn = shared_length_buckets(table.rows), self._drawn_with_runs()
         for row in table.rows:

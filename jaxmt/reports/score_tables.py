@@ -109,7 +109,8 @@ def _main_columns(table: Table) -> _Columns:
 
 
 def _padded(columns: _Columns) -> _Columns:
-    """Fill each column up to the length of "Row", which may end with rules that have no model."""
+    """Fill each column with dashes up to the length of the column "Row". That one may be longer,
+    because it also names any baselines that are rules rather than models."""
     count = len(columns["Row"])
     return {header: [*x, *[NOTHING] * (count - len(x))] for header, x in columns.items()}
 
@@ -178,11 +179,12 @@ def _seed_counts(row: TableRow) -> str:
 
 
 def added_names(table: Table) -> list[str]:
-    """Return the names of the scores that were added to the finished sweep."""
+    """Return the names of the scores that `sweep report --metric` added to the finished sweep."""
     return distinct(name for row in table.rows for name in row.on(table.split).added or ())
 
 
 def _bleu_header(rows: Iterable[TableRow]) -> str:
+    """Return the header of the BLEU column, which says so if some row's text was tokenised."""
     return "Tokenised BLEU" if has_tokenised_bleu(rows) else "BLEU"
 
 
@@ -192,6 +194,8 @@ def further_test_header(score: str, test_set: str) -> str:
 
 
 def _dev_header(table: Table) -> str:
+    """Return the header of the column with the dev value of the score that the rows are compared
+    by."""
     return f"Dev {table.compared.label}"
 
 
@@ -232,7 +236,8 @@ def _baseline_cells(table: Table) -> list[str]:
 
 
 def comparison_notes(table: Table, text: TextTable) -> list[str]:
-    """Return the notes on those columns of `text` that compare the rows with each other."""
+    """Return the notes that explain the baseline, verdict and "Chosen on dev" columns, for those of
+    them that the printed table `text` has."""
     used = distinct(row.versus_baseline.row for row in table.rows if row.versus_baseline)
     baseline = used[0] if len(used) == 1 else f"{table.baseline} at the nearest grid point"
     has_unranked = any(row.standing is Standing.NOT_RANKED for row in table.rows)
@@ -293,8 +298,8 @@ def _translation_columns(table: Table) -> _Columns:
 
 
 def _replacing_matters(table: Table) -> bool:
-    """Return True if some row writes whole words, and replacing its unknown ones changes its BLEU
-    as that is printed."""
+    """Return True if some row writes whole words rather than subwords, and replacing each <unk> by
+    a source word changes its BLEU in the first decimal."""
     return any(
         table.all_settings(row).get("data.units") == "words"
         and number(row.bleu_replaced.mean, ".1f") != number(row.bleu.mean, ".1f")
@@ -409,7 +414,8 @@ def _row_notes(table: Table) -> list[str]:
 
 
 def _published_notes(table: Table) -> dict[str, str]:
-    """Return the config's remarks on the published figures that are shown, by the rows' groups."""
+    """Return the config file's remarks on the paper's figures, by the row's name without its grid
+    point. Synthetic data shows no such figures, and so has none."""
     rows = [] if table.synthetic else table.rows
     return {row.group: row.published["note"] for row in rows if row.published.get("note")}
 
@@ -579,7 +585,8 @@ def _yes_or_no(value: object) -> str:
 
 
 def _application_columns(table: Table) -> _Columns:
-    """Return the rows' scores by decode.metric, and then those of any rule without a model."""
+    """Return a column for each score of decode.metric. Any baseline that is a simple rule rather
+    than a model gets a line after the rows."""
     rows = table.rows
     rules = list({repr(row.rule): (row.name, row.rule) for row in rows if row.rule}.values())
     rule_names = [rule.name + (f", for {name}" if len(rules) > 1 else "") for name, rule in rules]

@@ -80,7 +80,8 @@ def selection_in_force(asked: str | None, stored: str | None, rows: Sequence[Row
 
 
 def scores_per_word(summary: SplitSummary, key: str) -> SeedSummary:
-    """Return the score with this key, taking perplexity per word wherever that is known.
+    """Return a split's score with this key, over the seeds. For "perplexity", return the perplexity
+    per word if it is known.
 
     Shorter subwords have a lower perplexity per token, which would favour them unfairly.
     """
@@ -90,7 +91,8 @@ def scores_per_word(summary: SplitSummary, key: str) -> SeedSummary:
 
 
 def best_of_each_group(rows: Sequence[TableRow], key: str) -> list[TableRow]:
-    """Return each group's grid point with the best mean dev score.
+    """Of the rows that differ only in their grid point, keep the one with the best mean in the dev
+    score `key`.
 
     A grid point with failed or pending seeds ranks after every point that has fewer of them.
     """

@@ -27,7 +27,8 @@ from jaxmt.text.lines import checksum
 
 
 def _stored_sentences(seed: FinishedSeed, split: str, evaluation: str) -> ScoredSentences | None:
-    """Return a split as a run or an outside system has it, or None if it has none."""
+    """Return the sentences and translations that a run or an outside system stored for a split, or
+    None. `evaluation` is the name of a `sweep evaluate`, or ""."""
     return seed.run.scored_sentences(split, evaluation) if seed.run else seed.sentences.get(split)
 
 
@@ -121,7 +122,8 @@ class Texts:
         return dataclasses.replace(trace, alignment=self.alignment)
 
     def trace_if_possible(self, line: int, plugin: PluginFiles) -> Trace | None:
-        """Return `trace`, or None if the run is damaged or needs a plugin that was not given."""
+        """Return the first seed's attention and probabilities along a line's reference, or None if
+        the run is damaged or needs a plugin that was not given."""
         with contextlib.suppress(InputError):
             return self.trace(line, plugin)
         return None
@@ -191,6 +193,8 @@ class Breakdown:
         return self._resampled[key]
 
     def _resample(self, key: str) -> np.ndarray | None:
+        """Compute the score `key` on each bootstrap resample, as [resample, seed]. Return None if a
+        seed lacks the statistics, or if a result is not finite."""
         if key == "bleu" and self.has_bleu:
             return sentence_bleu.resampled_by_seed(self.counts)
         by_seed = [statistics for seed in self.statistics if (statistics := seed.get(key))]
@@ -205,6 +209,7 @@ class Breakdown:
         return scores if np.isfinite(scores).all() else None
 
     def has_same_sentences(self, other: "Breakdown") -> bool:
+        """Return True if both rows were scored on the same sources and references."""
         return self.text_sha256 == other.text_sha256
 
     def bleu(self, sentences: np.ndarray | slice = slice(None)) -> list[float]:

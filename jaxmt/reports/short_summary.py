@@ -116,8 +116,8 @@ def _warning_lines(table: Table) -> tuple[list[str], int]:
 
 
 def _summarize(table: Table, kind: NoticeKind) -> str:
-    """Return the line for one kind of warning. If only some rows have it, the line names them, or
-    counts them if their names are too long."""
+    """Return the terminal's line for one kind of warning. If only some rows have it, the line names
+    them, or counts them if their names are too long."""
     names = [row.name for row in table.rows if any(x.kind is kind for x in row.warnings)]
     if not names or names == [row.name for row in table.finished_rows]:
         return f"{WARNING}{_SUMMARIES[kind]}."

@@ -55,7 +55,8 @@ class Statistics:
     versus_baseline: dict[str, VersusBaseline] = dataclasses.field(default_factory=dict)
 
     def group_number(self, name: str) -> int | None:
-        """Return the number, from 1, of the group that has this row."""
+        """Return the number, from 1, of the group of comparable rows that has the row with this
+        name, or None if none has."""
         return next((n for n, group in enumerate(self.groups, 1) if name in group), None)
 
 
@@ -135,7 +136,8 @@ def _scoring_basis(row: TableRow, split: SplitName, metric: str) -> _ScoringBasi
 
 
 class _Group(NamedTuple):
-    """Rows that were scored alike, with their values of the compared score."""
+    """Rows that were scored alike and so can be compared, with their seeds' values of the score
+    that is tested."""
 
     rows: list[TableRow]
     samples: list[Sample]
@@ -180,8 +182,11 @@ def _comparable_groups(
 def _resampled_scores(
     rows: Sequence[TableRow], metric: str, breakdowns: Mapping[str, Breakdown]
 ) -> dict[str, np.ndarray]:
-    """Return each row's scores on resampled test sets, by its name. Return none unless all the rows
-    stored statistics of the same sentences, and some pair of them can be tested."""
+    """Return each row's scores on bootstrap resamples of the test set, by the row's name.
+
+    The result is empty unless all the rows stored statistics of the same sentences. It is also
+    empty if no two rows could be tested, as when each has one seed.
+    """
     fixed = sum(not row.depends_on_seed for row in rows)
     if len(rows) < 2 or (fixed < 2 and all(len(row.seeds) < 2 for row in rows)):
         return {}
@@ -202,8 +207,11 @@ def _resampled_scores(
 def _compare_rows(
     group: _Group, model: ScoreModel, baseline: str, handicap: Handicap, found: Statistics
 ) -> None:
-    """Test a group's fair pairs, and add them to `found` with all that follows from them: the
-    leader, each row's verdict, and each row's difference from the baseline."""
+    """Test the pairs of a group's rows, except those that the `handicap` makes unfair.
+
+    The results are added to `found`: the pairs, the leading row, each row's verdict, and each row's
+    difference from the row named `baseline`.
+    """
     rows, indices = group.rows, range(len(group.rows))
     best = group.best(indices)
     leader = group.best([i for i in indices if rows[i].chosen_on_dev is not False] or indices)
@@ -242,8 +250,7 @@ def _compare_rows(
     if any(leader in couple for couple in pairs):
         found.leaders.add(rows[leader].name)
     for index, row in enumerate(rows):
-        is_open = index not in beaten and not (index in tested and index == leader)
-        if is_open and row.name in handicap.rows:
+        if tested and row.name in handicap.rows and index != leader and index not in beaten:
             found.standings[row.name] = Standing.NOT_RANKED
 
 
@@ -251,13 +258,15 @@ def _compare_rows(
 
 
 class _Design(NamedTuple):
-    """The settings that a group's rows vary, and the block that each is judged on."""
+    """The settings in which rows differ. Each is judged on a block: a set of rows with every
+    combination of its values and those of some other settings."""
 
     keys: list[str]
     block_of_setting: dict[int, Block]  # by the index of the setting's key
 
     def pivots(self) -> list[tuple[Block, tuple[int, int]]]:
-        """Return each two settings that a block crosses, by their places in that block."""
+        """Return every two settings whose interaction can be tested, each as their block of rows
+        and their two positions among the block's settings."""
         return [
             (block, places)
             for block in dict.fromkeys(self.block_of_setting.values())
@@ -265,7 +274,8 @@ class _Design(NamedTuple):
         ]
 
     def count_contrasts(self) -> int:
-        """Return the number of comparisons of levels that are not simply pairs of rows."""
+        """Return how many comparisons the settings add to those of the pairs of rows: of two values
+        averaged over several rows, and of interactions."""
         of_factors = sum(
             count_contrasts(block, [block.axes.index(axis)])
             for axis, block in self.block_of_setting.items()
@@ -281,11 +291,12 @@ def _design(
     changed_inputs: Mapping[str, Mapping[str, str]],
     handicap: Handicap,
 ) -> _Design:
-    """Find, for each setting, the largest block of rows that cross it in full with other settings.
+    """Find the settings in which the rows differ, and for each the largest set of rows that has
+    every combination of its values with those of other settings.
 
-    Ensembles and outside systems are left out, since they have no one value of a setting. If
-    the `handicap` makes a setting's values unfair to compare, that setting is judged without the
-    rows that are held back.
+    Ensembles and outside systems are left out, since they have no one value of a setting. If the
+    `handicap` makes a setting's values unfair to compare, that setting is judged without the rows
+    that are held back. The other arguments are as in `analyse`.
     """
     usable = [index for index, row in enumerate(rows) if len(row.reuses) < 2 and not row.outside]
     if len(usable) < 2:
@@ -370,10 +381,10 @@ def _analyse_settings(
 
 
 def _importance(estimate: Estimate) -> tuple[int, float]:
-    """Return a key by which to choose the two levels that speak for a setting.
+    """Rank the difference between two values of a setting, so that the highest can be reported.
 
-    So a setting has no effect only if no two of its levels differ or are undecided, and then the
-    interval that reaches furthest bounds them all.
+    Significant differences rank above undecided ones, and both rank by size. Those with no effect
+    rank last, by how far their interval reaches from 0.
     """
     if estimate.verdict is Verdict.NO_EFFECT:
         return 0, max(abs(estimate.low or 0), abs(estimate.high or 0))

@@ -263,6 +263,7 @@ class TableRow(SplitSummary, frozen=True):
 
     @property
     def minutes(self) -> float | None:
+        """The mean time that one seed took, if it is known."""
         return self.seconds and self.seconds / 60
 
     @property
@@ -312,7 +313,8 @@ class Departure(Struct, frozen=True):
 
 
 class Compared(Struct, frozen=True):
-    """The one score that the statistics are about, and the variation that they allow for."""
+    """The one score by which a report tests its rows, and whether the tests allow for other seeds,
+    other sentences or both."""
 
     metric: str
     label: str
@@ -321,12 +323,13 @@ class Compared(Struct, frozen=True):
 
 
 class Pair(Estimate, frozen=True):
-    """The first row's mean minus the second's."""
+    """The test of two rows: the first one's mean score minus the second's."""
 
     rows: list[str]
 
     def starting_with(self, name: str) -> "Pair":
-        """Return the pair as this one of its rows minus the other."""
+        """Return the same test with the row `name` first. If that swaps the rows, the difference
+        and its interval change sign."""
         if name == self.rows[0]:
             return self
         return msgspec.structs.replace(
@@ -426,6 +429,7 @@ class Table(Struct, frozen=True):
 
     @property
     def compares_bleu(self) -> bool:
+        """True for a translation table, whose rows have BLEU even if another score ranks them."""
         return self.task is TaskKind.TRANSLATION
 
     @property
@@ -446,6 +450,7 @@ class Table(Struct, frozen=True):
         return row.on(self.split).by_key(self.compared.metric)
 
     def all_settings(self, row: TableRow) -> Flat:
+        """Return the row's full settings: its own, and those that all rows share."""
         return {**self.shared_settings, **row.settings}
 
 

@@ -14,7 +14,8 @@ from jaxmt.store.results import ScoredSentences
 
 @dataclasses.dataclass(frozen=True)
 class SystemScores:
-    """What scoring a system's translations in one way gave."""
+    """An outside system's scores under one way of scoring, with the sentences as they were
+    scored."""
 
     result: Json  # a `TrialResult`
     sentences: ScoredSentences
@@ -43,7 +44,8 @@ class StoredSystems:
 
 
 def with_systems(old: Sequence[System], new: Iterable[System]) -> list[System]:
-    """Return the `old` systems followed by the `new` ones. A replacement keeps its place."""
+    """Return the `old` outside systems followed by the `new` ones. A new one with the name and the
+    test set of an old one takes that one's place."""
     systems = list(old)
     for system in new:
         place = next((n for n, other in enumerate(systems) if system.replaces(other)), len(systems))
@@ -52,6 +54,7 @@ def with_systems(old: Sequence[System], new: Iterable[System]) -> list[System]:
 
 
 def check_name_is_free(name: str, taken: Iterable[str], holder: str) -> None:
-    """Refuse a name that is `taken` in any letter case. `holder` says by what, as in "a row"."""
+    """Refuse a name that is among those `taken`, in any letter case. `holder` says in the message
+    what has the name, such as "a row"."""
     if name.casefold() in {other.casefold() for other in taken}:
         raise InputError(f"the sweep already has {holder} named {name}; rename one of the two")

@@ -62,7 +62,8 @@ def written_like(references: Sequence[str], lines: Sequence[str], language: str)
 
 
 def _tokenized_like(references: Sequence[str], lines: Sequence[str], language: str) -> list[str]:
-    """Tokenise the lines by Moses's rules, after checking that those made the references."""
+    """Tokenise the lines by Moses's rules, with the references' way of treating hyphens and quotes.
+    Refuse if the references were tokenised by other rules."""
     splits_hyphens = any("@-@" in line for line in references)
     escapes = any("&apos;" in line or "&quot;" in line for line in references)
 
@@ -82,6 +83,7 @@ def _tokenized_like(references: Sequence[str], lines: Sequence[str], language: s
 
 
 def _count(pattern: re.Pattern[str], lines: Sequence[str]) -> int:
+    """Return how often the pattern occurs in all the lines together."""
     return sum(len(pattern.findall(line)) for line in lines)
 
 

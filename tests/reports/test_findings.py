@@ -29,7 +29,8 @@ SOURCES = [f"secret {'word ' * (line % 20)}" for line in range(300)]
 
 def make(path, seeds=(1, 2, 3), only="*", overrides=None, grid=None):
     folder = SweepFolder(path)
-    plan, _ = make_plan("luong", overrides or {}, seeds, only, grid or {})
+    overrides = {"model.attention.scale": False} | (overrides or {})
+    plan, _ = make_plan("luong", overrides, seeds, only, grid or {})
     folder.write_plan(plan)
     for row in plan.rows:
         for seed in seeds:
@@ -173,7 +174,7 @@ def test_a_finding_explains_why_an_average_decides_what_a_pair_cannot(tmp_path):
 
 
 def test_an_unscaled_dot_score_has_no_handicap(tmp_path):
-    table = jaxmt.report(make(tmp_path, [1], overrides={"model.attention.scale": False})).table
+    table = jaxmt.report(make(tmp_path, [1])).table
     assert not any(row.handicap for row in table.rows)
 
 

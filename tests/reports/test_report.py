@@ -111,7 +111,7 @@ def test_a_grid_point_leads_by_its_dev_score_and_no_winner_is_named(tmp_path, se
     rows = {"base,a": [(11, 10.13), (11, 10.6)], "base,b": [(10, 10.16), (10, 10.7)]}
     table = written_table(make(tmp_path, {name: x[:seeds] for name, x in rows.items()}))
     assert [(row.chosen_on_dev, row.leads) for row in table.rows] == [(True, True), (False, False)]
-    assert table.findings[0].startswith("base,a, chosen from its grid on dev data, has a test BLEU")
+    assert "base,a, chosen from its grid on dev data, has a test BLEU" in table.findings[0]
     assert "behind base,b" in table.findings[0]
     assert "best" not in {row.standing for row in table.rows}
 
