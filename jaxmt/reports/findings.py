@@ -41,8 +41,8 @@ def state_findings(table: Table) -> list[str]:
 def main_and_further_results(table: Table) -> tuple[list[str], list[str]]:
     """Return the findings about the scores, in two lists.
 
-    The first has the largest significant difference and the leading row. The second, which a short
-    summary can do without, has the other differences and the settings that made none.
+    The first has the largest difference and the leading row. The second, which a short summary can
+    do without, has the other differences and the settings that made none.
     """
     margins = [_margin(table, leader) for leader in table.leaders]
     factors = sorted(table.factors, key=lambda factor: -abs(factor.difference))
@@ -169,29 +169,33 @@ def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
     opening = f"{leader.name} has the best {score}, {mean}"
     if leader.chosen_on_dev:
         opening = f"{leader.name}, chosen from its grid on dev data, has a {score} of {mean}"
-    if any(row.compared_in not in (None, leader.compared_in) for row in table.rows):
-        opening = f"Of the {len(group)} rows that were scored like it, {opening}"
     opening += f", and is {_lead(table, margin, rival)}."
+    scope = ""
+    if any(row.compared_in not in (None, leader.compared_in) for row in table.rows):
+        scope = f"Of the {len(group)} rows that were scored like {leader.name}, "
 
     if leader.standing is Standing.BEST:
-        return f"{opening} Its lead {'over every row ' if len(group) > 2 else ''}is significant."
+        over = "over every row " if len(group) > 2 else ""
+        return f"{scope}{opening} Its lead {over}is significant."
     if margin.verdict is Verdict.NOT_TESTED:
-        return f"{opening} This is not tested, so no winner is named."
+        return f"{scope}{opening} This is not tested, so no winner is named."
     contenders = [row.name for row in group if row.standing is Standing.MAY_BE_BEST]
     if contenders == [leader.name] and any(x.standing is Standing.NOT_RANKED for x in group):
-        return f"{opening} Of the rows that can be ranked, it alone may be best."
+        return f"{scope}{opening} Of the rows that can be ranked, it alone may be best."
     if margin.verdict is Verdict.UNDECIDED:
         opening += f" That is not significant; deciding it would take {_needed(table, margin)}."
     elif margin.verdict is Verdict.NO_EFFECT:
         opening += " Any difference between the two is too small to matter."
     names = in_words(contenders) if len(contenders) <= 3 else f"any of {len(contenders)} rows"
-    return f"There is no clear winner: {names} may be best. {opening}"
+    verdict = f"{scope}there is no clear winner" if scope else "There is no clear winner"
+    return f"{verdict}: {names} may be best. {opening}"
 
 
 def _gains_over_baseline(
     table: Table, stated: Sequence[set[str]], factors: Iterable[Factor]
 ) -> list[_Finding]:
-    """Return a finding for each leading row that differs significantly from the baseline.
+    """Return a finding on each leading row's difference from the baseline, if that is significant
+    or could not be tested.
 
     It is left out if another finding is about the same two rows. `stated` has the names in each
     pair that the findings already compare, and `factors` the settings that they describe.
@@ -200,9 +204,12 @@ def _gains_over_baseline(
     found = []
     for leader in table.leaders:
         versus = leader.versus_baseline
-        if versus and versus.verdict is Verdict.DIFFER and {leader.name, versus.row} not in stated:
+        if not versus or {leader.name, versus.row} in stated:
+            continue
+        if versus.verdict in (Verdict.DIFFER, Verdict.NOT_TESTED):
             lead = _lead(table, versus, f"the baseline, {versus.row}")
-            text = f"{leader.name} is {lead}. That is significant."
+            verdict = "significant" if versus.verdict is Verdict.DIFFER else "not tested"
+            text = f"{leader.name} is {lead}. That is {verdict}."
             found.append(_Finding(abs(versus.difference), text))
     return found
 

@@ -27,7 +27,7 @@ from jaxmt.reports.table import (
 )
 
 WINDOW_TRUNCATES = "Window truncates"  # the header of `window_cut`
-VERSUS_BASELINE = "vs baseline (95% CI)"
+_BASELINE, _BASELINE_WITH_INTERVAL = "vs baseline", "vs baseline (95% CI)"
 
 _Columns: TypeAlias = dict[str, list[str]]  # the cells under each header
 
@@ -90,7 +90,7 @@ def _main_columns(table: Table) -> _Columns:
         "Row": [row.name for row in rows],
         "Seeds": [_seed_counts(row) for row in rows],
         _compared_header(table): [_compared_cell(table, row.on(table.split)) for row in rows],
-        VERSUS_BASELINE: _baseline_cells(table),
+        _baseline_header(table): _baseline_cells(table),
         "Verdict": [row.standing.label if row.standing else NOTHING for row in rows],
     }
     if table.task is TaskKind.TRANSLATION:
@@ -221,6 +221,12 @@ def _compared_cell(table: Table, split: SplitSummary | None) -> str:
     return mean_and_deviation(scores, _compared_style(table))
 
 
+def _baseline_header(table: Table) -> str:
+    """Return the header of the differences from the baseline, which names any intervals."""
+    has_interval = any(x.versus_baseline and x.versus_baseline.low is not None for x in table.rows)
+    return _BASELINE_WITH_INTERVAL if has_interval else _BASELINE
+
+
 def _baseline_cells(table: Table) -> list[str]:
     """Format each row's difference from its baseline, as in "+1.2 (+0.3 to +2.1)"."""
     style = findings.number_style(table)
@@ -240,10 +246,12 @@ def comparison_notes(table: Table, text: TextTable) -> list[str]:
     them that the printed table `text` has."""
     used = distinct(row.versus_baseline.row for row in table.rows if row.versus_baseline)
     baseline = used[0] if len(used) == 1 else f"{table.baseline} at the nearest grid point"
+    versus = f"{_BASELINE}: {table.compared.label} minus that of {baseline}"
     has_unranked = any(row.standing is Standing.NOT_RANKED for row in table.rows)
     notes = {
-        VERSUS_BASELINE: f"vs baseline: {table.compared.label} minus that of {baseline}, with its "
-        "95% confidence interval, corrected for the number of comparisons.",
+        _BASELINE: f"{versus}.",
+        _BASELINE_WITH_INTERVAL: f"{versus}, with its 95% confidence interval, corrected for the "
+        "number of comparisons.",
         "Verdict": "Verdict: a row is best if it significantly beats every other, is not the best "
         "if another significantly beats it, and otherwise may be best."
         + (" A row with a handicap is not ranked." if has_unranked else ""),

@@ -29,7 +29,8 @@ SOURCES = [f"secret {'word ' * (line % 20)}" for line in range(300)]
 
 def make(path, seeds=(1, 2, 3), only="*", overrides=None, grid=None):
     folder = SweepFolder(path)
-    overrides = {"model.attention.scale": False} | (overrides or {})
+    unscaled = {} if "model.attention.scale" in (grid or {}) else {"model.attention.scale": False}
+    overrides = unscaled | (overrides or {})
     plan, _ = make_plan("luong", overrides, seeds, only, grid or {})
     folder.write_plan(plan)
     for row in plan.rows:
@@ -272,11 +273,14 @@ def test_a_noisy_leader_does_not_hide_a_difference_between_other_rows(tmp_path):
 
 
 def test_one_seed_names_no_winner(tmp_path):
-    report = jaxmt.report(make(tmp_path, [1])).data
+    made = jaxmt.report(make(tmp_path, [1]))
+    report = made.data
     assert {x["verdict"] for x in report["pairs"] + report["factors"]} == {"not tested"}
     assert {row["standing"] for row in report["rows"]} == {None}
-    assert report["findings"][0].endswith("no winner is named.")
-    assert report["findings"][1] == findings.ONE_SEED
+    gain, leader, limit = report["findings"]
+    assert gain.endswith("BLEU ahead of the baseline, no-attention. That is not tested.")
+    assert leader.endswith("no winner is named.") and limit == findings.ONE_SEED
+    assert "vs baseline" in (text := formats.markdown(made.table)) and "95% CI" not in text
 
 
 def test_a_large_table_compares_each_row_with_the_leader_and_the_baseline(
