@@ -28,6 +28,7 @@ from jaxmt.store.sweep_folder import Row
 TEMPLATE = Path(__file__).parent / "results/luong_tuned.results.json.gz"
 SPECIAL_ROW, OTHER_ROW = "global-dot", "global-general"
 BLEU, SEED_DEVIATION, SENTENCES = 35.0, 0.4, 1000
+STEADY_DEVIATION = 0.02  # between the seeds of a row that did not learn
 # The log odds that a 1- to 4-gram is right, which give about 35 BLEU. They vary between sentences,
 # alike for all rows, and then for each row and sentence, with these standard deviations.
 ODDS, DIFFICULTY, ROW_PREFERENCE = np.array([0.7, -0.3, -1.0, -1.6]), 0.8, 0.3
@@ -42,6 +43,7 @@ class Case(NamedTuple):
     sentences: bool  # whether the test set varies too
     noise: float = 1  # how many times as much `SPECIAL_ROW` varies between seeds
     gap: float = 0  # how much better it is, in BLEU
+    steady_rows: int = 0  # how many rows, counted from the last, hardly vary between seeds
 
 
 CASES = {
@@ -54,6 +56,7 @@ CASES = {
     "one noisy row, two seeds, with sentences": Case(2, True, noise=10),
     "a gap, two seeds, with sentences": Case(2, True, gap=4),
     "outside systems": Case(0, True),
+    "four rows that hardly vary, two seeds": Case(2, False, steady_rows=4),
 }
 
 
@@ -65,9 +68,11 @@ def simulate(
     totals = lengths[:, None] - np.arange(4)
     shared = ODDS + DIFFICULTY * rng.normal(size=(SENTENCES, 1))
     seeds, rows, breakdowns = list(range(max(1, case.seeds))), [], {}
-    for row in template:
+    for place, row in enumerate(template):
         gap, noise = (case.gap, case.noise) if row.name == SPECIAL_ROW else (0, 1)
         deviation = SEED_DEVIATION * noise
+        if place >= len(template) - case.steady_rows:
+            deviation = STEADY_DEVIATION
         if case.sentences:
             deviation = math.sqrt(deviation**2 - CHANCE_DEVIATION**2) if case.seeds else 0
         shifts = gap + deviation * rng.normal(size=len(seeds))
@@ -114,7 +119,8 @@ def measure(
         results.append(outcomes(found, case))
         scores = {row.name: row.bleu for row in rows}
         gaps.append(np.mean(scores.pop(SPECIAL_ROW).values) - np.mean(scores[OTHER_ROW].values))
-        variances += [(summary.std or 0) ** 2 for summary in scores.values()]
+        ordinary = list(scores.values())[: len(scores) - case.steady_rows]
+        variances += [(summary.std or 0) ** 2 for summary in ordinary]
     (name,) = results[0]
     rate = float(np.mean([result[name] for result in results]))
     return {

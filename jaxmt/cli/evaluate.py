@@ -111,12 +111,8 @@ def _compare_systems(arguments: Namespace) -> int:
     from jaxmt.reports.report import Report
 
     named = list(map(flags.split_name, arguments.hyp))
-    # A file without a name goes by its own, or by its whole path if another file has that too.
-    file_names = [path.name for _, path in named]
-    paths = flags.files_by_name(
-        (name or (path.name if file_names.count(path.name) == 1 else str(path)), path)
-        for name, path in named
-    )
+    unnamed = [path for name, path in named if not name]
+    paths = flags.files_by_name((name or _short_name(path, unnamed), path) for name, path in named)
     results = results_of_files(
         paths,
         arguments.ref,
@@ -137,6 +133,14 @@ def _compare_systems(arguments: Namespace) -> int:
     if written:
         print_report_files(written)
     return 0
+
+
+def _short_name(path: Path, paths: list[Path]) -> str:
+    """Return the fewest last components of `path` that tell it from the other `paths`."""
+    others = [other.parts for other in paths if other != path]
+    ends = (path.parts[-count:] for count in range(1, len(path.parts)))
+    unique = (end for end in ends if all(parts[-len(end) :] != end for parts in others))
+    return str(Path(*next(unique, path.parts)))
 
 
 def _evaluate_translations(arguments: Namespace) -> int:

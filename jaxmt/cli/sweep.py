@@ -10,6 +10,7 @@ from jaxmt.cli import flags, listings, streams
 from jaxmt.cli.train import default_folder, join_hosts
 from jaxmt.config.schema import FURTHER_SCORES
 from jaxmt.reports import formats, paper
+from jaxmt.reports.added_metrics import with_absolute_path
 from jaxmt.reports.checked_rows import Results
 from jaxmt.reports.outside_systems import sources_to_translate
 from jaxmt.reports.report import Report, read_results, refresh, report_folder
@@ -346,7 +347,7 @@ def run_sweep_report(arguments: Namespace) -> int:
     if folder and not (arguments.output or arguments.evaluation):
         # The sweep remembers these choices for its later reports.
         choices = {"select": arguments.select, "baseline": arguments.baseline, "layout": layout}
-        choices["metrics"] = arguments.metric
+        choices["metrics"] = list(map(with_absolute_path, arguments.metric))
         folder.choose(**{name: value for name, value in choices.items() if value})
 
     if arguments.json:
@@ -369,6 +370,7 @@ def _save_sources(arguments: Namespace, results: Results) -> int:
     sources = sources_to_translate(results, arguments.plugin)
     with streams.writing(arguments.save_sources) as stream:
         stream.write("".join(f"{line}\n" for line in sources).encode())
+    print(f"Wrote {len(sources):,} lines to {arguments.save_sources}", file=sys.stderr)
     return 0
 
 

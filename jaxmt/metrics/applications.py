@@ -194,6 +194,11 @@ def label(name: str) -> str:
     return (LABELS | _LEARNED_LABELS).get(name, name)
 
 
+def is_percentage(name: str) -> bool:
+    """Return True if the score with this name is given in per cent, as all built-in ones are."""
+    return name in LABELS or name in _LEARNED_LABELS
+
+
 def style(name: str, decimals: int = 1) -> str:
     """Return a score's format specification. A plugin's score may be of any size, so it gets four
     significant digits instead of fixed decimals."""

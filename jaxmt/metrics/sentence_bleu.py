@@ -10,7 +10,10 @@ import numpy as np
 from jaxmt.metrics.preparation import prepare
 
 RESAMPLES = 1000
-_CHUNK_SIZE = 2**17  # to save memory, only this many entries of the resamples are floats at once
+# The resamples are summed a few at a time, which saves memory. With at most this many
+# multiplications in a product, OpenBLAS also wakes no threads, which cost more than they save.
+_PRODUCT_SIZE = 2**18
+_FEWEST_AT_ONCE = 8
 _BUCKET_WIDTHS = (5, 10, 20, 50, 100, 200)
 _MAX_BUCKETS = 6
 _MIN_BUCKET_SIZE, _MIN_BUCKET_SHARE = 20, 0.02  # in sentences, and as a share of them all
@@ -74,7 +77,7 @@ def resampled_by_seed(
     """
     seeds, sentences, _ = counts.shape
     columns = counts.transpose(1, 0, 2).reshape(sentences, -1).astype(float)
-    draws, rows = _resamples(sentences), max(1, _CHUNK_SIZE // sentences)
+    draws, rows = _resamples(sentences), max(_FEWEST_AT_ONCE, _PRODUCT_SIZE // columns.size)
     sums = np.vstack([draws[start : start + rows] @ columns for start in range(0, RESAMPLES, rows)])
     return score_of(sums.reshape(RESAMPLES, seeds, -1))
 

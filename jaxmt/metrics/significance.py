@@ -20,7 +20,7 @@ import functools
 import math
 import statistics
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -28,9 +28,12 @@ from msgspec import Struct
 LEVEL = 0.05  # the chance of any false finding in a table
 POWER = 0.8  # the chance of finding a true difference, for estimates of the seeds needed
 MAX_SEEDS = 100  # Such an estimate goes no higher.
-NARROW = 0.02  # There is "no effect" only if the interval lies within this share of the scores.
+# There is "no effect" only if the interval lies within this share of the scores or, for a
+# percentage above 50, of what the scores lack of 100.
+NARROW = 0.02
 PRIOR_FREEDOM = 4  # All rows' variance counts for at most this many degrees of freedom in one row.
 OUTLIER_LEVEL = 0.001  # A row whose variance is this improbably large is not pooled with the rest.
+ROWS_PER_OUTLIER = 8  # At most one row in this many is left out so.
 # A standard deviation below this share of the scores' size is rounding error, and counts as 0.
 ROUNDING = 1e-10
 
@@ -77,6 +80,8 @@ class Estimate(Struct, frozen=True, kw_only=True):
     verdict: Verdict = Verdict.NOT_TESTED
     # If it is undecided, the seeds per row that would decide it. None if more seeds would not.
     seeds_needed: int | None = None
+    # If `MAX_SEEDS` would not decide it, what there is too little of.
+    limited_by: Literal["seeds", "sentences", "both"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,10 +151,17 @@ class ScoreModel:
 
     `comparisons` is the number of contrasts that claims may be chosen from, for Bonferroni's
     correction. `sentences` is the size of the test set. Its variation is counted only in contrasts
-    whose rows all have resamples.
+    whose rows all have resamples. `ceiling` is the highest possible score, such as 100 per cent.
     """
 
-    def __init__(self, samples: Sequence[Sample], comparisons: int, sentences: int = 0) -> None:
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        comparisons: int,
+        sentences: int = 0,
+        ceiling: float = math.inf,
+    ) -> None:
+        self._ceiling = ceiling
         self._samples, self._comparisons, self._sentences = samples, comparisons, sentences
         self._runs = [
             index if sample.runs is None else ("shared", sample.runs)
@@ -192,7 +204,7 @@ class ScoreModel:
         of_sentences = max(0.0, (over_sentences or 0) - sum(term.shared for term in terms))
         variances = self._variances(terms, of_sentences)
         size = max(abs(sample.mean) for sample in samples)
-        if math.sqrt(variances[-1].value) <= ROUNDING * size:
+        if math.sqrt(max(x.value for x in variances)) <= ROUNDING * size:
             if abs(difference) > ROUNDING * size:
                 return Estimate(difference=difference)
             return Estimate(
@@ -201,12 +213,14 @@ class ScoreModel:
 
         margin = max(x.margin(LEVEL / 2 / self._comparisons) for x in variances)
         p = max(x.p_value(difference) for x in variances)
-        verdict, seeds_needed = Verdict.DIFFER, None
+        narrow = NARROW * max(min(abs(x.mean), self._ceiling - x.mean) for x in samples)
+        verdict, seeds_needed, limited_by = Verdict.DIFFER, None, None
         if abs(difference) <= margin:
             verdict = Verdict.NO_EFFECT
-            if abs(difference) + margin > NARROW * size:
+            if abs(difference) + margin > narrow:
                 verdict = Verdict.UNDECIDED
-                seeds_needed = self._seeds_needed(difference, terms, of_sentences)
+                seeds_needed = self._seeds_needed(difference, narrow, terms, of_sentences)
+                limited_by = None if seeds_needed else _limit(terms, of_sentences)
         return Estimate(
             difference=difference,
             low=difference - margin,
@@ -214,6 +228,7 @@ class ScoreModel:
             p_adjusted=min(1.0, p * self._comparisons),
             verdict=verdict,
             seeds_needed=seeds_needed,
+            limited_by=limited_by,
         )
 
     def _by_runs(self, indices: Sequence[int]) -> list[list[int]]:
@@ -266,26 +281,32 @@ class ScoreModel:
         self._terms[weights] = _SeedTerm(variance, shared, seeds, pool)
         return self._terms[weights]
 
-    def _variances(
-        self, terms: Sequence[_SeedTerm], of_sentences: float
-    ) -> tuple[_Variance, _Variance]:
-        """Return a contrast's variance over seeds alone, and over seeds and sentences.
+    def _variances(self, terms: Sequence[_SeedTerm], of_sentences: float) -> list[_Variance]:
+        """Return the estimates of a contrast's variance, of which the widest interval counts.
 
-        The wider of their two intervals counts. That is nearly always the second, but its further
-        degrees of freedom must not make a difference surer than the seeds alone would.
+        One is over seeds and sentences, and is nearly always the widest. Another is over seeds
+        alone, because the sentences' further degrees of freedom must not make a difference surer.
         """
         seeds = _sum([_Variance(x.variance, x.pool.prior_freedom + x.seeds - 1) for x in terms])
         most_freedom = max((term.pool.freedom for term in terms), default=math.inf)
         seeds = _Variance(seeds.value, min(seeds.freedom, most_freedom))
-        # A few seeds may agree by chance more closely than their sentences allow.
-        floored = _Variance(max(seeds.value, sum(term.shared for term in terms)), seeds.freedom)
-        return seeds, _sum([floored, _Variance(of_sentences, self._sentences - 1)])
+        sentences = _Variance(of_sentences, self._sentences - 1)
+        variances = [seeds, _sum([seeds, sentences])]
+        # A few seeds may agree by chance more closely than their sentences allow. That floor is
+        # measured on many sentences, so it is surer than the variance of a table with few seeds.
+        if (shared := sum(term.shared for term in terms)) > seeds.value:
+            floor = _Variance(shared, max(seeds.freedom, PRIOR_FREEDOM + 1))
+            variances.append(_sum([floor, sentences]))
+        return variances
 
     def _seeds_needed(
-        self, difference: float, terms: Sequence[_SeedTerm], of_sentences: float
+        self, difference: float, narrow: float, terms: Sequence[_SeedTerm], of_sentences: float
     ) -> int | None:
-        """Return how many seeds per row would find a true `difference` with probability `POWER`,
-        or None if `MAX_SEEDS` would not."""
+        """Return how many seeds per row would decide a difference, or None if `MAX_SEEDS` do not.
+
+        They must find a true `difference` with probability `POWER`, or else bring its interval
+        within ±`narrow`, which shows that there is no effect.
+        """
 
         def suffice(seeds: int) -> bool:
             freedom = self._trained_rows * (seeds - 1)
@@ -298,15 +319,29 @@ class ScoreModel:
                 )
                 for term in terms
             ]
-            return all(
-                abs(difference) > x.margin(LEVEL / 2 / self._comparisons) + x.margin(1 - POWER)
-                for x in self._variances(scaled, of_sentences)
+            variances = self._variances(scaled, of_sentences)
+            margins = [x.margin(LEVEL / 2 / self._comparisons) for x in variances]
+            return abs(difference) + max(margins) <= narrow or all(
+                abs(difference) > margin + x.margin(1 - POWER)
+                for x, margin in zip(variances, margins, strict=True)
             )
 
         counts = range(min((term.seeds for term in terms), default=MAX_SEEDS) + 1, MAX_SEEDS + 1)
         if not counts or not suffice(MAX_SEEDS):
             return None
         return counts[bisect.bisect_left(counts, True, key=suffice)]
+
+
+def _limit(
+    terms: Sequence[_SeedTerm], of_sentences: float
+) -> Literal["seeds", "sentences", "both"]:
+    """Return what an undecided difference has too little of, given its variance over seeds, in
+    `terms`, and that over sentences. It is "both" if the sentences would dominate with more seeds.
+    """
+    if of_sentences >= sum(max(term.variance, term.shared) for term in terms):
+        return "sentences"
+    with_most_seeds = sum(term.variance * term.seeds / MAX_SEEDS for term in terms)
+    return "both" if of_sentences > with_most_seeds else "seeds"
 
 
 def _sum(parts: Sequence[_Variance]) -> _Variance:
@@ -320,14 +355,16 @@ def _sum(parts: Sequence[_Variance]) -> _Variance:
 def _pooled(variances: Sequence[_Variance]) -> _Pool:
     """Return the mean of the rows' variances, weighted by their degrees of freedom.
 
-    Rows that vary far more than the others, as when one seed did not learn, are left out. They
-    would otherwise make every comparison undecided. The steadier half of the rows is always kept.
+    A row that varies far more than the others, as when one seed did not learn, is left out. It
+    would otherwise make every comparison undecided. Only a few rows can be, or ordinary rows would
+    look like outliers beside rows that hardly vary.
     """
     from scipy.special import fdtri
 
     squares = freedom = 0.0
+    most_outliers = max(1, len(variances) // ROWS_PER_OUTLIER)
     for rank, variance in enumerate(sorted(variances)):
-        if rank >= len(variances) / 2:
+        if rank >= max(1, len(variances) - most_outliers):
             limit = fdtri(variance.freedom, freedom, 1 - OUTLIER_LEVEL) * squares / freedom
             if variance.value > limit > 0:
                 break

@@ -55,12 +55,12 @@ def translation_score(name: str, outputs: Outputs) -> Scores:
     """Return the score that `name`, a key of `LABELS`, stands for, with its statistics."""
     text = prepare(outputs.hypotheses, outputs.references)
     tokenize = choose_tokenizer(outputs.tokenize, outputs.language, text.script_sample)
-    return {name: _score(name, text, tokenize)}
+    return {name: _score(name, text, tokenize, by_sentence=True)}
 
 
-def _score(name: str, text: Prepared, tokenize: str) -> Score:
+def _score(name: str, text: Prepared, tokenize: str, by_sentence: bool = False) -> Score:
     """Return a score of prepared text. Its signature is sacreBLEU's, followed by whatever was
-    done to the text beforehand."""
+    done to the text beforehand. With `by_sentence`, it has each sentence's statistics too."""
     from sacrebleu.metrics import BLEU, CHRF, TER
 
     metric: Any
@@ -77,11 +77,14 @@ def _score(name: str, text: Prepared, tokenize: str) -> Score:
             applied = [*applied, f"unit:{text.unit}"]
     else:
         metric = CHRF(word_order=2 if name == "chrf++" else 0)
-    value, by_line = _score_with_statistics(metric, hypotheses, references)
-    if name == "ter":
-        sentences = SentenceStatistics("ratio", [[100 * edits, words] for edits, words in by_line])
+    sentences = None
+    if not by_sentence:
+        value = metric.corpus_score(hypotheses, references).score
     else:
+        value, by_line = _score_with_statistics(metric, hypotheses, references)
         sentences = SentenceStatistics("bleu" if name == "bleu" else "chrf", by_line)
+        if name == "ter":
+            sentences = SentenceStatistics("ratio", [[100 * x, words] for x, words in by_line])
     return Score(
         value=value,
         lower_is_better=name == "ter",

@@ -56,16 +56,33 @@ def add_metrics(
     for name in names:
         try:
             check_metric_name(name)
-            found = _score_all(splits, name, plugin)
+            found = _score_all(splits, name, plugin, required)
             _check_one_version(splits, found, name)
         except InputError as error:
             if required:
                 raise
-            log.warning("The report leaves out the metric %s: %s", without_folders(name), error)
+            message = "The report leaves out the metric %s, in its findings and tables too: %s"
+            log.warning(message, without_folders(name), error)
             continue
         for split, scores in zip(splits, found, strict=True):
             split.added |= scores
     return _with_added_scores(results, splits)
+
+
+def _split_model_path(name: str) -> tuple[str, Path, str] | None:
+    """If a value of --metric names a model on disk, return the metric, the model's path and any
+    "@LAYER". Otherwise return None."""
+    parts = re.fullmatch(r"(comet|bertscore):(.+?)(@\d+)?", name)
+    if parts and ((path := files.expand_user(parts[2])).is_absolute() or path.exists()):
+        return parts[1], path, parts[3] or ""
+    return None
+
+
+def with_absolute_path(name: str) -> str:
+    """Return a value of --metric with its model's path, if any, made absolute, so that it can be
+    remembered and used from another folder."""
+    parts = _split_model_path(name)
+    return f"{parts[0]}:{parts[1].resolve()}{parts[2]}" if parts else name
 
 
 def without_folders(name: str) -> str:
@@ -168,10 +185,13 @@ class _Split:
 _warn_once = functools.cache(lambda text: log.warning("%s", text))
 
 
-def _score_all(splits: Sequence[_Split], name: str, plugin: PluginFiles) -> list[AddedScores]:
+def _score_all(
+    splits: Sequence[_Split], name: str, plugin: PluginFiles, required: bool
+) -> list[AddedScores]:
     """Return the named metric's scores for each split, computing those that are not up to date.
 
     If the metric's code is not at hand, its stored scores serve as long as no trial lacks them.
+    They do not if the metric is `required` with a model's path, which may be another model's.
     """
     if name == "bleu" and all(scores := [split.from_training(name) for split in splits]):
         return scores
@@ -182,17 +202,24 @@ def _score_all(splits: Sequence[_Split], name: str, plugin: PluginFiles) -> list
             raise InputError(
                 f"{key} cannot be computed for {split.trial}: {_why_no_outputs(split)}"
             )
+    names_model = required and _split_model_path(name) is not None
     try:
         metric = find_metric(name, plugin)
     except InputError:
-        if all(found) and not (plugin and name.startswith(PLUGIN)):
+        if all(found) and not (names_model or (plugin and name.startswith(PLUGIN))):
             return found
         raise
     outdated = [
         index
         for index, (split, known) in enumerate(zip(splits, found, strict=True))
-        if split.hypotheses is not None and {x.version for x in known.values()} != {metric.version}
+        if {x.version for x in known.values()} != {metric.version}
+        if split.hypotheses is not None or names_model
     ]
+    if lacking := [splits[index] for index in outdated if splits[index].hypotheses is None]:
+        raise InputError(
+            f"{lacking[0].trial} was scored by another model than {name}, and "
+            f"{_why_no_outputs(lacking[0])}"
+        )
     computed = _compute(metric, key, [splits[index] for index in outdated])
     for index, scores_of_split in zip(outdated, computed, strict=True):
         found[index] = scores_of_split

@@ -59,17 +59,17 @@ def _estimate_columns(table: Table, estimates: Sequence[Estimate]) -> dict[str, 
         f"Δ {table.compared.label}": [signed(x.difference, style) for x in estimates],
         "95% interval": [interval(x.low, x.high, style) for x in estimates],
         "p": [p_value(x.p_adjusted) for x in estimates],
-        "Verdict": [findings.verdict_in_words(table, x) for x in estimates],
+        "Verdict": [findings.verdict_in_words(x) for x in estimates],
     }
 
 
 def _factors_table(table: Table) -> TextTable:
-    """Return a line for each varied setting, with its best and worst value and their test."""
+    """Return a line for each varied setting, with the test of the two values that differ most."""
     factors = table.factors
     columns = {
         "Setting": [factor.key for factor in factors],
-        "Best": [str(factor.best) for factor in factors],
-        "Worst": [str(factor.worst) for factor in factors],
+        "Ahead": [str(factor.best) for factor in factors],
+        "Behind": [str(factor.worst) for factor in factors],
         **_estimate_columns(table, factors),
         "Share": [number(factor.share, ".0%") for factor in factors],
     }

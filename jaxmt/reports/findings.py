@@ -15,7 +15,7 @@ ONE_SEED = (
     "may put them in another order. Run --seeds=1,2,3 to test them."
 )
 WHY_POOLING_DECIDES = (
-    "An average of several rows is less noisy than one row, so it can decide what one pair cannot."
+    "Some single pairs of these rows do not differ significantly, but their average is less noisy."
 )
 
 
@@ -131,19 +131,19 @@ def _lead(table: Table, estimate: Estimate, other: object) -> str:
     return f"{text} (95% interval {interval(low, high, number_style(table))})"
 
 
-def _needed(table: Table, estimate: Estimate) -> str:
+def _needed(estimate: Estimate) -> str:
     """Return what would decide an undecided difference, such as "about 7 seeds per row"."""
     if estimate.seeds_needed:
         return f"about {estimate.seeds_needed} seeds per row"
-    if "sentences" in table.compared.over:
-        return "a larger test set"
-    return f"over {MAX_SEEDS} seeds per row"
+    if estimate.limited_by == "seeds":
+        return f"over {MAX_SEEDS} seeds per row"
+    return f"{'more seeds and ' * (estimate.limited_by == 'both')}a larger test set"
 
 
-def verdict_in_words(table: Table, estimate: Estimate) -> str:
+def verdict_in_words(estimate: Estimate) -> str:
     """Return a difference's verdict for a cell of a table, with what would decide it."""
     if estimate.verdict is Verdict.UNDECIDED:
-        return f"undecided; needs {_needed(table, estimate)}"
+        return f"undecided; needs {_needed(estimate)}"
     return estimate.verdict.value
 
 
@@ -166,6 +166,8 @@ def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
     group = [row for row in table.rows if row.compared_in == leader.compared_in]
     mean = format(table.compared_scores(leader).mean, number_style(table))
     score, rival = f"{table.split} {table.compared.label}", margin.rows[1]
+    if table.direction < 0 and "perplexity" not in table.compared.metric:
+        mean += " (lower is better)"
     opening = f"{leader.name} has the best {score}, {mean}"
     if leader.chosen_on_dev:
         opening = f"{leader.name}, chosen from its grid on dev data, has a {score} of {mean}"
@@ -180,12 +182,12 @@ def _describe_leader(table: Table, leader: TableRow, margin: Pair) -> str:
     if margin.verdict is Verdict.NOT_TESTED:
         return f"{scope}{opening} This is not tested, so no winner is named."
     contenders = [row.name for row in group if row.standing is Standing.MAY_BE_BEST]
-    if contenders == [leader.name] and any(x.standing is Standing.NOT_RANKED for x in group):
-        return f"{scope}{opening} Of the rows that can be ranked, it alone may be best."
     if margin.verdict is Verdict.UNDECIDED:
-        opening += f" That is not significant; deciding it would take {_needed(table, margin)}."
+        opening += f" That is not significant; deciding it would take {_needed(margin)}."
     elif margin.verdict is Verdict.NO_EFFECT:
         opening += " Any difference between the two is too small to matter."
+    if contenders == [leader.name]:
+        return f"{scope}{opening} Of the rows that can be ranked, it alone may be best."
     names = in_words(contenders) if len(contenders) <= 3 else f"any of {len(contenders)} rows"
     verdict = f"{scope}there is no clear winner" if scope else "There is no clear winner"
     return f"{verdict}: {names} may be best. {opening}"
@@ -209,7 +211,9 @@ def _gains_over_baseline(
         if versus.verdict in (Verdict.DIFFER, Verdict.NOT_TESTED):
             lead = _lead(table, versus, f"the baseline, {versus.row}")
             verdict = "significant" if versus.verdict is Verdict.DIFFER else "not tested"
-            text = f"{leader.name} is {lead}. That is {verdict}."
+            # Naming a row that is no clear winner would seem to call it one.
+            subject = leader.name if leader.standing is Standing.BEST else "The leading row"
+            text = f"{subject} is {lead}. That is {verdict}."
             found.append(_Finding(abs(versus.difference), text))
     return found
 
@@ -282,7 +286,7 @@ def _settings_without_effect(table: Table, factors: Sequence[Factor]) -> list[st
         gap = f"{best} is {_amount(table, factor.difference)} ahead of {worst}"
         if len(factor.levels) > 2:
             gap = f"{_levels(factor)} span {_amount(table, max(factor.means) - min(factor.means))}"
-        return f"{gap}; needs {_needed(table, factor)}"
+        return f"{gap}; needs {_needed(factor)}"
 
     def no_effect(factor: Factor) -> str:
         bound = max(abs(factor.low or 0), abs(factor.high or 0))
@@ -344,6 +348,11 @@ def _limits(table: Table) -> list[str]:
         lines.append(f"With one seed, {in_words(single)} is assumed to vary as the other rows do.")
     elif not seeded and "sentences" not in table.compared.over:
         lines.append("No seed changes these scores, and a test needs a score for each sentence.")
+    if noisy := [row.name for row in table.rows if row.standing is Standing.TOO_NOISY]:
+        lines.append(
+            f"The scores of {in_words(noisy)} vary too much to be ranked, though their means are "
+            "behind a row that is not the best. More seeds would help."
+        )
     if not_learning := [row.name for row in rows if row.convergence["did_not_learn"]]:
         lines.append(f"At least one seed of {in_words(not_learning)} did not learn.")
     verdicts = [row.convergence for row in rows if not row.convergence["did_not_learn"]]
@@ -386,7 +395,7 @@ def _describe_pair(table: Table, pair: Pair) -> str:
         return f"{opening} The difference is significant {p}."
     if pair.verdict is Verdict.NO_EFFECT:
         return f"{opening} Any difference is too small to matter {p}."
-    return f"{opening} This is undecided {p}; to decide it would take {_needed(table, pair)}."
+    return f"{opening} This is undecided {p}; to decide it would take {_needed(pair)}."
 
 
 def describe_method(table: Table) -> list[str]:
@@ -407,8 +416,8 @@ def describe_method(table: Table) -> list[str]:
     return [
         *sentences,
         "A difference is significant exactly if its interval excludes 0. Otherwise it is "
-        f"undecided, unless the interval lies within {NARROW:.0%} of the scores, which counts as "
-        "no effect.",
-        f"What an undecided difference needs would find a true one of that size {POWER:.0%} of the "
-        "time.",
+        f"undecided, unless the interval lies within {NARROW:.0%} of the scores (for a percentage "
+        "above 50, of what they lack of 100), which counts as no effect.",
+        "The seeds that an undecided difference needs are an estimate. That many would show no "
+        f"effect, or would have an {POWER:.0%} chance of finding a true difference of that size.",
     ]

@@ -11,8 +11,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from jaxmt.config.merging import Flat, merge
 from jaxmt.config.schema import FURTHER_SCORES, Config
+from jaxmt.data.checks import find_misalignment
 from jaxmt.data.splits import SplitRecord
 from jaxmt.metrics import translation
 from jaxmt.metrics.metric import ranking_statistics, values_of
@@ -232,7 +235,7 @@ class _Template:
             scores = dataclasses.replace(scores, scores=values_of(by_name))
             statistics = ranking_statistics(by_name)
 
-        warnings = []
+        warnings = _shift_warnings(lines, references[0])
         if changes:
             message = f"Its text was {' and '.join(changes)}, to be scored as the trained rows are."
             warnings.append(Notice(NoticeKind.REWRITTEN, message))
@@ -311,13 +314,23 @@ def results_of_files(
     for (system, path), lines in zip(paths.items(), texts, strict=True):
         scores = _text_scores(data, _with_text(lines, path), references, tokenize)
         evaluation = Evaluation(splits={"test": scores})
-        result = TrialResult(status=Status.DONE, evaluation=evaluation, warnings=warnings)
+        notices = warnings + _shift_warnings(lines, text.targets)
+        result = TrialResult(status=Status.DONE, evaluation=evaluation, warnings=notices)
         counts = bleu_counts(lines, references, tokenize)
         sentences = ScoredSentences(
             sources, text.targets, lines, counts, None, as_scored=ScoredText(sources, references)
         )
         rows.append(outside_row(system, settings, result, {"test": sentences}))
     return Results(Plan("systems", "", "", rows=[]), rows, "", Choices())
+
+
+def _shift_warnings(lines: Sequence[str], references: Sequence[str]) -> list[Notice]:
+    """Return a warning if the lines' lengths fit their neighbours' references far better than their
+    own, and otherwise an empty list."""
+    lengths = (np.array([len(line) for line in text]) for text in (lines, references))
+    found = find_misalignment("test set", *lengths)
+    message = "Its lines look shifted against the references. Look for a lost or an added line."
+    return [Notice(NoticeKind.MISALIGNED, message)] if found and found.is_clear else []
 
 
 def _with_text(lines: list[str], path: Path) -> list[str]:

@@ -90,6 +90,7 @@ def report_page(
         links=[links.get(row.name, {}) for row in table.rows],
         scale=scale,
         dots=dots,
+        before_dots=score_tables.count_leading_columns(table, main),
         metric=table.compared.label,
         further_tests=[further_tests] if further_tests.cells else [],
         statistics=detail_tables.analysis_tables(table).items(),
@@ -200,6 +201,7 @@ def _first_compared(table: Table, names: Sequence[str]) -> list[str]:
 
 class _PageKind(enum.StrEnum):
     """Whether a run's page is the brief one, which needs no model, or that of `jaxmt inspect`."""
+
     BRIEF = "brief"
     FULL = "full"
 

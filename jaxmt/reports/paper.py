@@ -110,8 +110,7 @@ def paper_table(table: Table, layout: Layout, strict: bool = True) -> TextTable:
             bold |= {(line, len(headers)) for line in _best_lines(entries, may_win)}
         for line, (row, (_, value)) in enumerate(zip(rows, entries, strict=True)):
             cell = _cell(value, column.style, layout.spread)
-            is_contender = row.standing is Standing.MAY_BE_BEST and not row.leads
-            if layout.bold and key == compared and is_contender:
+            if layout.bold and key == compared and row.standing is Standing.MAY_BE_BEST:
                 cell, has_marks = cell + MAY_BE_BEST_MARK, True
             cells[line].append(cell)
         is_tokenised = key.endswith("bleu") and score_tables.has_tokenised_bleu(rows)
@@ -119,6 +118,8 @@ def paper_table(table: Table, layout: Layout, strict: bool = True) -> TextTable:
 
     keys = [key for key, _ in asked]
     notes = _seed_notes(rows, layout.spread)
+    if compared in keys:
+        notes += score_tables.direction_notes(table)
     if bold:
         notes += _bold_notes(table, rows, compared in keys, has_marks)
     notes += _signature_notes(rows, keys)
@@ -212,8 +213,12 @@ def _score_columns(row: TableRow, split: SplitSummary) -> dict[str, tuple[_Colum
             _Column(applications.label(name), applications.style(name), direction),
             scores,
         )
+    plugins = set()
     for name, scores in (split.added or {}).items():
-        direction = row.direction(name)
+        signature = (row.added_signatures or {}).get(name, "")
+        direction = 0 if signature in plugins else row.direction(name)
+        if signature.startswith(PLUGIN):
+            plugins.add(signature)
         columns[name] = (
             _Column(applications.label(name), applications.style(name), direction),
             scores,
@@ -296,6 +301,8 @@ def _seed_notes(rows: Sequence[TableRow], spread: Spread) -> list[str]:
             Spread.NONE: "",
         }[spread]
         notes.append(f"Mean{shown} over {' or '.join(map(str, counts))} seeds.")
+        if spread is Spread.INTERVAL:
+            notes.append("The intervals are over seeds only, and do not test differences.")
     if failed := [
         f"{len(row.failed)} of {len(row.failed) + len(row.seeds)} for {row.name}"
         for row in rows
@@ -320,8 +327,9 @@ def _bold_notes(
     notes = [f"{note}."]
     if has_marks:
         notes.append(
-            f"{MAY_BE_BEST_MARK} Not significantly worse than any other system at the {LEVEL:.0%} "
-            "level, corrected for the number of comparisons."
+            f"{MAY_BE_BEST_MARK} Not significantly worse in {table.compared.label} than any other "
+            f"system at the {LEVEL:.0%} level, corrected for the number of comparisons. No other "
+            "column was tested."
         )
     return notes + (describe_handicaps(rows) if shows_compared else [])
 

@@ -15,6 +15,7 @@ from jaxmt.metrics.significance import SeedSummary, Verdict
 from jaxmt.metrics.tables import signed
 from jaxmt.reports.detail_tables import gaps_to_leader
 from jaxmt.reports.findings import number_style, short_name
+from jaxmt.reports.score_tables import direction_notes
 from jaxmt.reports.table import (
     DRAWN_ROWS,
     Agreement,
@@ -47,6 +48,7 @@ def differences(table: Table) -> Figure | None:
     figure, axes = _chart_of_rows(names, label, 1.3)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.plot(0, 0, "D", color="black")
+    standings = {row.name: row.standing for row in table.rows}
     remarks = [f"scores {table.compared_scores(leader).mean:{style}}"]
     for place, pair in enumerate(pairs, 1):
         differs = pair.verdict is Verdict.DIFFER
@@ -55,7 +57,8 @@ def differences(table: Table) -> Figure | None:
             axes.plot([pair.low, pair.high], [place, place], "|-", color=colour)
         axes.plot(pair.difference, place, "o", color=colour, mfc=colour if differs else "white")
         side = "better" if table.direction * pair.difference > 0 else "worse"
-        verdict = side if differs else pair.verdict.value
+        standing = standings[pair.rows[0]]  # The table's verdict on the row is repeated here.
+        verdict = side if differs else standing.label if standing else pair.verdict.value
         remarks.append(f"{signed(pair.difference, style)} {verdict}")
     remarks += [Standing.NOT_RANKED.label] * (len(names) - len(remarks))
     for place, remark in enumerate(remarks):
@@ -66,7 +69,8 @@ def differences(table: Table) -> Figure | None:
 def _score_label(table: Table, split: str) -> str:
     """Return the axis label of the compared score on this split."""
     synthetic = " (synthetic data)" if table.synthetic else ""
-    return one_line(f"{split.title()} {table.compared.label}{synthetic}")
+    lower = ", lower is better" if direction_notes(table) else ""
+    return one_line(f"{split.title()} {table.compared.label}{lower}{synthetic}")
 
 
 def numeric_settings(table: Table) -> dict[str, str]:

@@ -16,7 +16,7 @@ from jaxmt.config.parts import PLUGIN
 from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import applications
 from jaxmt.reports import flat_records, formats, outside_systems, paper
-from jaxmt.reports.added_metrics import add_metrics, without_folders
+from jaxmt.reports.added_metrics import add_metrics, with_absolute_path, without_folders
 from jaxmt.reports.building import build_table
 from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_alike
 from jaxmt.reports.detail_tables import shared_length_buckets
@@ -68,13 +68,14 @@ class Report:
     ) -> None:
         """`sweep` is the one sweep that the results are of, if there is one. The options that are
         not given are those which the sweep has stored."""
-        self._metrics = metrics or results.choices.metrics
+        self._metrics = list(map(with_absolute_path, metrics)) or results.choices.metrics
         results = add_metrics(
             with_moved_files_alike(results),
             self._metrics,
             plugin,
             sweep.path if sweep else None,
-            required=bool(metrics),
+            # Otherwise a new system would cost all rows the metrics that it cannot be given.
+            required=bool(metrics or results.new_systems),
         )
         self._results, self._sweep, self._plugin = results, sweep, plugin
         self._folder = report_folder(sweep, results.evaluation) if sweep else None

@@ -51,6 +51,7 @@ _REMEDY = "store the results again from their sweep, with `jaxmt sweep report --
 @dataclasses.dataclass(frozen=True)
 class _StoredFailure:
     """Why a stored trial has no scores, or why they could not be replaced."""
+
     status: FailureKind
     reason: str
 

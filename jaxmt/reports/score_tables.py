@@ -1,5 +1,6 @@
 """The tables of scores, as text: each task's main table and those that accompany it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -28,6 +29,10 @@ from jaxmt.reports.table import (
 
 WINDOW_TRUNCATES = "Window truncates"  # the header of `window_cut`
 _BASELINE, _BASELINE_WITH_INTERVAL = "vs baseline", "vs baseline (95% CI)"
+_RARE_VERDICTS = {
+    Standing.NOT_RANKED: " A row with a handicap is not ranked.",
+    Standing.TOO_NOISY: " A row is too noisy if none beats it, yet it is behind a beaten row.",
+}
 
 _Columns: TypeAlias = dict[str, list[str]]  # the cells under each header
 
@@ -108,6 +113,13 @@ def _main_columns(table: Table) -> _Columns:
     return _padded(columns)
 
 
+def count_leading_columns(table: Table, text: TextTable) -> int:
+    """Return how many of the main table's columns, in `text`, come before those of other scores:
+    the row's name, its seeds, the compared score and its tests."""
+    leading = "Row", "Seeds", _compared_header(table), _baseline_header(table), "Verdict"
+    return sum(header in leading for header in text.headers)
+
+
 def _padded(columns: _Columns) -> _Columns:
     """Fill each column with dashes up to the length of the column "Row". That one may be longer,
     because it also names any baselines that are rules rather than models."""
@@ -142,6 +154,9 @@ def describe_test_sets(table: Table) -> str:
 
 def mean_and_deviation(scores: SeedSummary, style: str) -> str:
     """Format a score as "mean ± standard deviation", or as the mean alone for one seed."""
+    if style == ".4g" and 1e-4 <= abs(scores.mean or 0) < 1e6:
+        # Both figures get the decimals that give the mean four significant digits.
+        style = f".{max(0, 3 - math.floor(math.log10(abs(scores.mean or 0))))}f"
     mean = number(scores.mean, style)
     return mean if scores.std is None else f"{mean} ± {number(scores.std, style)}"
 
@@ -247,17 +262,25 @@ def comparison_notes(table: Table, text: TextTable) -> list[str]:
     used = distinct(row.versus_baseline.row for row in table.rows if row.versus_baseline)
     baseline = used[0] if len(used) == 1 else f"{table.baseline} at the nearest grid point"
     versus = f"{_BASELINE}: {table.compared.label} minus that of {baseline}"
-    has_unranked = any(row.standing is Standing.NOT_RANKED for row in table.rows)
+    standings = {row.standing for row in table.rows}
+    exceptions = [text for standing, text in _RARE_VERDICTS.items() if standing in standings]
+    if any(row.chosen_on_dev is False for row in table.rows):
+        exceptions.append(" A grid point that was not chosen on dev data beats no row.")
     notes = {
         _BASELINE: f"{versus}.",
         _BASELINE_WITH_INTERVAL: f"{versus}, with its 95% confidence interval, corrected for the "
         "number of comparisons.",
         "Verdict": "Verdict: a row is best if it significantly beats every other, is not the best "
-        "if another significantly beats it, and otherwise may be best."
-        + (" A row with a handicap is not ranked." if has_unranked else ""),
+        "if another significantly beats it, and otherwise may be best." + "".join(exceptions),
         "Chosen on dev": "Chosen on dev: the row's grid point with the best dev score.",
     }
-    return _notes_for(text, notes)
+    return direction_notes(table) + _notes_for(text, notes)
+
+
+def direction_notes(table: Table) -> list[str]:
+    """Return a note if lower is better in the compared score, unless that is a perplexity."""
+    is_obvious = table.direction > 0 or "perplexity" in table.compared.metric
+    return [] if is_obvious else [f"{table.compared.label}: lower is better."]
 
 
 def _tokens_differ(rows: Iterable[TableRow]) -> bool:

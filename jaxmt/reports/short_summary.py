@@ -21,7 +21,7 @@ MOST_NOTES = 3  # on single trials and other differences between the rows
 _SUMMARIES = {
     NoticeKind.TEST_IN_TRAIN: "dev or test lines are in the training data, so scores are too good",
     NoticeKind.UNCHECKED_OVERLAP: "dev or test sentences may be in the training data",
-    NoticeKind.MISALIGNED: "the sources and the targets look misaligned",
+    NoticeKind.MISALIGNED: "sentences and their translations look misaligned",
     NoticeKind.ENCODED_TWICE: "some of the text was encoded twice, which garbles its letters",
     NoticeKind.LOST_CHARACTERS: "the model cannot write some characters that the targets have",
     NoticeKind.NO_PREFIX: "the model expects a task prefix, and data.source_prefix is empty",

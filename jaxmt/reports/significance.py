@@ -17,6 +17,7 @@ from msgspec.structs import asdict
 
 from jaxmt.config.active_settings import effective
 from jaxmt.config.settings import VOCABULARY_KEYS, short_paths
+from jaxmt.metrics import applications
 from jaxmt.metrics.factorial import Block, Factorial, count_contrasts, largest_blocks
 from jaxmt.metrics.significance import Estimate, Sample, ScoreModel, Verdict
 from jaxmt.metrics.translation import TOKENISED
@@ -31,6 +32,7 @@ from jaxmt.reports.table import (
     Standing,
     TableRow,
     VersusBaseline,
+    ranking_score_name,
 )
 from jaxmt.store.sweep_folder import Row
 
@@ -93,7 +95,9 @@ def analyse(
         over.append("sentences")
     found = Statistics([[row.name for row in group.rows] for group in groups], over, comparisons)
     for group in compared:
-        model = ScoreModel(group.samples, comparisons, group.sentences)
+        name = ranking_score_name(rows) if metric == "score" else metric
+        ceiling = 100 if group.direction > 0 and applications.is_percentage(name) else math.inf
+        model = ScoreModel(group.samples, comparisons, group.sentences, ceiling)
         _compare_rows(group, model, baseline, handicap, found)
         if group is groups[0]:
             found.factors, found.pivots = _analyse_settings(group, model, design)
@@ -119,10 +123,10 @@ class _ScoringBasis(NamedTuple):
 
 def _scoring_basis(row: TableRow, split: SplitName, metric: str) -> _ScoringBasis:
     """Return what the row's score with the key `metric` was measured on."""
-    if row.added_signatures and metric in row.added_signatures:  # All rows were scored alike.
-        return _ScoringBasis(tuple(row.sha256.get(split, ())), frozenset(), (), ())
     methods = bleu_methods(row) if metric == "bleu" else set()
     counts_model_tokens = metric != "bleu" or TOKENISED in methods
+    if metric in (row.added_signatures or ()):  # An added metric sees the text that BLEU saw.
+        counts_model_tokens = TOKENISED in row.signatures
     tokenisation = [row.settings.get(key) for key in TOKENISING_KEYS if counts_model_tokens]
     vocabulary = []
     if metric == "word_perplexity":
@@ -239,19 +243,39 @@ def _compare_rows(
             versus = VersusBaseline(row=fields.pop("rows")[1], **fields)
             found.versus_baseline[rows[index].name] = versus
 
-    tested = {i for x, pair in pairs.items() if pair.verdict is not Verdict.NOT_TESTED for i in x}
-    decided = [couple for couple, pair in pairs.items() if pair.verdict is Verdict.DIFFER]
-    beaten = {index for couple in decided for index in couple if index != group.best(couple)}
-    wins_every_pair = sum(best in couple for couple in decided) == len(rows) - 1
-    for index in tested:
-        standing = Standing.BEST if wins_every_pair else Standing.MAY_BE_BEST
-        found.standings[rows[index].name] = Standing.WORSE if index in beaten else standing
-    leader = best if wins_every_pair else leader
     if any(leader in couple for couple in pairs):
         found.leaders.add(rows[leader].name)
-    for index, row in enumerate(rows):
-        if tested and row.name in handicap.rows and index != leader and index not in beaten:
-            found.standings[row.name] = Standing.NOT_RANKED
+    found.standings |= _standings(group, leader, pairs, handicap)
+
+
+def _standings(
+    group: _Group, leader: int, pairs: Mapping[tuple[int, int], Pair], handicap: Handicap
+) -> dict[str, Standing]:
+    """Return the verdict on each of a group's rows, by name, given the tests of its `pairs` and the
+    index of its leading row. A row that was not tested against the leader may have none."""
+    rows, means = group.rows, [group.direction * sample.mean for sample in group.samples]
+    untested = {x for x, pair in pairs.items() if pair.verdict is Verdict.NOT_TESTED}
+    tested = {index for couple in pairs.keys() - untested for index in couple}
+    decided = [couple for couple, pair in pairs.items() if pair.verdict is Verdict.DIFFER]
+    wins = [sorted(couple, key=means.__getitem__, reverse=True) for couple in decided]
+    # The test set must not choose among grid points, so one that lost on dev data beats no row.
+    beaten = {loser for winner, loser in wins if rows[winner].chosen_on_dev is not False}
+    best_beaten = max((means[index] for index in beaten), default=-math.inf)
+
+    def standing(index: int) -> Standing | None:
+        """Return the verdict on the row with this index."""
+        if index in beaten:
+            return Standing.WORSE
+        if tested and index != leader and rows[index].name in handicap.rows:
+            return Standing.NOT_RANKED
+        if index not in tested or (min(index, leader), max(index, leader)) in untested:
+            return None
+        if sum(winner == index == leader for winner, _ in wins) == len(rows) - 1:
+            return Standing.BEST
+        is_far_behind = means[index] < best_beaten and index != leader
+        return Standing.TOO_NOISY if is_far_behind else Standing.MAY_BE_BEST
+
+    return {row.name: x for index, row in enumerate(rows) if (x := standing(index))}
 
 
 # The effects of settings.

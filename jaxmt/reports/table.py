@@ -23,7 +23,7 @@ from jaxmt.store.results import RuleScores
 from jaxmt.store.sweep_folder import Scale, SearchRange, SearchStatus
 
 DRAWN_ROWS = 30  # Past this many rows, styles repeat and figures cannot be read.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SAME_SIZE = 0.1  # A row is at the published size if its number of parameters is this close.
 
 # Every row has a summary of these scores, which is empty if the score does not apply.
@@ -50,6 +50,7 @@ class Standing(enum.StrEnum):
     BEST = "best"  # It beats every other row significantly.
     MAY_BE_BEST = "may be best"  # No other row beats it significantly.
     WORSE = "worse"  # Some row beats it significantly, though it may still beat the baseline.
+    TOO_NOISY = "too noisy"  # No row beats it significantly, yet it is behind one that is beaten.
     NOT_RANKED = "not ranked"  # A handicap keeps it from being compared with some rows.
 
     @property

@@ -132,8 +132,9 @@ class SplitScores(Record):
         computed."""
         return getattr(self, signature_key("chrf_plus" if name == "chrf++" else name))
 
-    def summary(self) -> str:
-        """Return the main scores in one line, such as "perplexity 9.12, BLEU 24.31, chrF 50.07"."""
+    def summary(self, brief: bool = False) -> str:
+        """Return the main scores in one line, such as "perplexity 9.12, BLEU 24.31, chrF 50.07".
+        `brief` leaves out those that follow BLEU."""
         if self.scores:
             return as_text(self.scores)
         has_subwords = self.bleu is None and self.word_perplexity != self.perplexity
@@ -142,15 +143,20 @@ class SplitScores(Record):
             "perplexity {:.2f}": self.perplexity,
             "{:.2f} per " + (self.unit or "word"): self.word_perplexity if has_subwords else None,
             prefix + "BLEU {:.2f}": self.bleu,
+        }
+        further = {
             "after replacement {:.2f}": self.bleu_replaced,
             **{f"{prefix}{LABELS[name]} {{:.2f}}": self.figure(name) for name in FURTHER_SCORES},
             "AER {:.3f}": self.aer,
         }
+        figures |= {} if brief else further
         return ", ".join(form.format(value) for form, value in figures.items() if value is not None)
 
-    def line(self, split: str) -> str:
-        """Return the line that a command prints for these scores of the named split."""
-        return f"{split}{' (synthetic data)' if self.data.synthetic else ''}: {self.summary()}"
+    def line(self, split: str, brief: bool = False) -> str:
+        """Return the line that a command prints for these scores of the named split. A `brief` one
+        has only the perplexity and the main score."""
+        synthetic = " (synthetic data)" if self.data.synthetic else ""
+        return f"{split}{synthetic}: {self.summary(brief)}"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

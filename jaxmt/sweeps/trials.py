@@ -94,7 +94,7 @@ class Trial:
             return f"{self.name}: pruned {result.reason}"
         if not result.is_done:
             return f"{self.name}: {result.status}: {result.reason} (see {log_path})"
-        return f"{self.name}: {result.dev.line('dev') if result.dev else 'done'}"
+        return f"{self.name}: {result.dev.line('dev', brief=True) if result.dev else 'done'}"
 
     def pack(self) -> "PackedTrial":
         """Return the trial in the form that is sent to a worker."""

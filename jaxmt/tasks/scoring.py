@@ -119,7 +119,7 @@ def _plugin_scores(config: Config, result: object, lines: int) -> Scores:
             raise InputError(f"{metric} gave {len(floats):,} scores for {lines:,} lines")
         if unusable := [x for x in floats if not math.isfinite(x)]:
             raise InputError(
-                f"{metric} gave {unusable[0]} for {name}, which cannot rank checkpoints: make it "
+                f"{metric} gave {unusable[0]} for {name}, which cannot be ranked: make it "
                 "return a finite number for any outputs, even empty ones"
             )
         whole = Score(value=floats[0], lower_is_better=lower)

@@ -19,7 +19,8 @@ def test_the_stored_rates_are_within_their_limits():
         if case["gap"]:
             assert case["gap_found"] >= 0.9 and case["mean_gap"] == pytest.approx(4, abs=0.1)
         else:
-            assert case["any_false_finding"] <= (0.07 if case["noise"] == 1 else 0.15)
+            varies_alike = case["noise"] == 1 and not case["steady_rows"]
+            assert case["any_false_finding"] <= (0.07 if varies_alike else 0.15)
 
 
 @pytest.mark.slow

@@ -111,7 +111,46 @@ def test_the_seeds_needed_are_those_of_a_power_analysis():
         return stats.nct.sf(stats.t.isf(0.025, freedom), freedom, math.sqrt(seeds / 2))
 
     assert found.seeds_needed == next(n for n in range(2, 99) if power(n) >= 0.8)
-    assert first_minus_second(seeded(30.0, 31, 32), seeded(30.0, 31, 32.1)).seeds_needed is None
+
+
+def test_a_gap_near_zero_needs_the_seeds_that_would_show_no_effect():
+    found = first_minus_second(seeded(30.0, 31, 32), seeded(30.0, 31, 32))
+    margins = {n: stats.t.isf(0.025, 2 * n - 2) * math.sqrt(2 / n) for n in range(2, 99)}
+    assert found.seeds_needed == next(n for n, margin in margins.items() if margin <= 0.02 * 31)
+
+
+@pytest.mark.parametrize(
+    ("of_seeds", "of_sentences", "limit"),
+    [(9, 0, "seeds"), (9, 20, "both"), (0.1, 20, "sentences")],
+)
+def test_the_test_set_is_blamed_only_where_its_variance_matters(of_seeds, of_sentences, limit):
+    noise = np.random.default_rng(0).normal(0, of_sentences, (2, 40))
+    shifts = np.array([[-of_seeds], [0], [of_seeds]])
+    rows = [from_sentences(30 + shifts + x - x.mean()) for x in noise]
+    found = first_minus_second(*rows, sentences=40)
+    assert (found.seeds_needed, found.limited_by) == (None, limit)
+
+
+def test_near_100_per_cent_a_small_gap_is_not_called_no_effect():
+    rows = seeded(98.6, 99, 99.4), seeded(97.8, 98.2, 98.6)
+    assert ScoreModel(rows, 1).estimate(FIRST_MINUS_SECOND).verdict is Verdict.NO_EFFECT
+    assert (
+        ScoreModel(rows, 1, ceiling=100).estimate(FIRST_MINUS_SECOND).verdict is Verdict.UNDECIDED
+    )
+
+
+def test_ordinary_rows_are_pooled_beside_rows_that_hardly_vary():
+    dead = [seeded(1, 1.02)] * 4
+    rows = seeded(30, 30.02), seeded(30.5, 30.52), seeded(30, 30.8), seeded(30, 30.9), *dead
+    assert first_minus_second(*rows, comparisons=28).verdict is Verdict.UNDECIDED
+
+
+def test_two_seeds_that_agree_by_chance_get_an_interval_near_that_of_their_sentences():
+    noise = np.random.default_rng(0).normal(0, 30, (2, 2, 120))
+    scores = noise - noise.mean(axis=2, keepdims=True) + [[[90], [90.5]], [[90], [90]]]
+    found = first_minus_second(*map(from_sentences, scores), comparisons=21, sentences=120)
+    error = math.sqrt(30**2 / 120)
+    assert stats.norm.isf(0.025 / 21) * error < found.high < 7 * error
 
 
 @pytest.mark.parametrize(

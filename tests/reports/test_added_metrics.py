@@ -4,13 +4,15 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from sacrebleu.metrics import BLEU, CHRF, TER
 
 import jaxmt
-from jaxmt.metrics import sentence_bleu
+from jaxmt.metrics import learned, sentence_bleu
+from jaxmt.reports import formats, paper
 from jaxmt.reports.added_metrics import add_metrics
 from jaxmt.reports.checked_rows import read_sweep
 from jaxmt.reports.results_file import read_results_file, write_results
@@ -43,7 +45,7 @@ def outputs(row, seed):
 def make(path, seeds=(1, 2)):
     """Write a sweep of made-up translations, as runs with Moses and two references store them."""
     folder = SweepFolder(path)
-    plan, _ = make_plan("luong", {}, seeds, "global-[dg]*", {})
+    plan, _ = make_plan("luong", {"model.attention.scale": False}, seeds, "global-[dg]*", {})
     folder.write_plan(plan)
     data = {"name": "made up", "synthetic": True, "lines": 30, "sha256": ["0", "1", "2"]}
     for row, seed in ((row, seed) for row in plan.rows for seed in seeds):
@@ -241,3 +243,56 @@ def test_the_findings_are_about_the_first_metric_for_outside_systems_too(
 
     assert "excess" not in printed("sweep", "report", sweep, "--metric=none")
     assert read_json(sweep / "report.json")["compared"]["metric"] == "bleu"
+
+
+def test_lower_is_better_is_said_and_a_plugins_later_scores_are_not_ranked(sweep, plugin):
+    plugin.write_text(
+        "def both(outputs, references):\n"
+        "    return {'lost': [-len(x) for x in outputs], 'kept': [len(x) for x in outputs]}\n"
+        "both.lower_is_better = True\n"
+    )
+    table = jaxmt.report(sweep, metrics=["plugin:both"], plugin=plugin).table
+    text = paper.paper_table(table, paper.changed_layout(None, [], ["lost", "kept"], bold=True))
+    assert {column for _, column in text.bold} == {1}
+    for shown in formats.terminal(table), formats.latex(table), formats.paper_latex(text):
+        assert "lower is better" in " ".join(shown.split())
+
+
+def test_a_system_that_cannot_get_a_remembered_metric_is_refused(sweep, plugin, tmp_path, refused):
+    jaxmt.report(sweep, metrics=["plugin:excess"], plugin=plugin)
+    SweepFolder(sweep).choose(metrics=["plugin:excess"])
+    (copy := tmp_path / "copy.txt").write_text("\n".join(SOURCES) + "\n")
+    assert "--plugin=FILE" in refused("sweep", "report", sweep, f"--system=copy:{copy}")
+    assert not (sweep / "systems.json").exists()
+
+
+def test_a_model_is_not_taken_for_another_with_the_same_file_name(sweep, tmp_path, monkeypatch):
+    def mock_worker(kind, request):
+        """Stand in for COMET's package, with the score that the model's file holds."""
+        if request["job"] == "version":
+            return "1"
+        scores = [float(Path(request["model"]).read_text())] * 30
+        return [{"scores": scores, "model": "", "settings": []} for _ in request["systems"]]
+
+    for folder, score in ("a", "0.25"), ("b", "0.5"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "model.ckpt").write_text(score)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(learned, "_run_worker", mock_worker)
+    jaxmt.report(sweep, metrics=["comet:a/model.ckpt"]).store(stored := tmp_path / "stored.json")
+    assert "a/model.ckpt" not in stored.read_text()
+    with pytest.raises(InputError, match="scored by another model"):
+        jaxmt.report(stored, metrics=["comet:b/model.ckpt"])
+    monkeypatch.setattr(learned, "_run_worker", lambda kind, request: None)
+    with pytest.raises(InputError, match="needs the package"):
+        jaxmt.report(sweep, metrics=["comet:b/model.ckpt"])
+    assert jaxmt.report(stored).table.rows[0].added["comet"].mean == 25
+
+
+def test_a_system_that_was_not_tested_against_the_leader_has_no_verdict(tmp_path):
+    systems = {"middling": tmp_path / "middling.txt", "copy": tmp_path / "copy.txt"}
+    systems["middling"].write_text("".join(f"This is sentence {n}, no.\n" for n in range(30)))
+    systems["copy"].write_text("\n".join(SOURCES) + "\n")
+    table = jaxmt.report(make(tmp_path / "one", [1]), systems=systems).table
+    assert not table.leaders[0].outside
+    assert [row.standing for row in table.rows] == [None, None, None, "worse"]

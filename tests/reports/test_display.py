@@ -20,7 +20,7 @@ from jaxmt.reports.building import build_table
 from jaxmt.reports.findings import state_findings
 from jaxmt.reports.flat_records import as_csv
 from jaxmt.reports.report import read_results
-from jaxmt.reports.score_tables import main_table
+from jaxmt.reports.score_tables import main_table, mean_and_deviation
 from jaxmt.reports.short_summary import short_summary
 from jaxmt.reports.table import Table
 from jaxmt.runtime.notices import Notice, NoticeKind
@@ -166,7 +166,7 @@ def test_the_first_figure_draws_each_rows_gap_to_the_leader(tuned):
         pair = table.pair(name, leader)
         assert dot.get_xdata() == pytest.approx([means[name] - means[leader]])
         assert bar.get_xdata() == pytest.approx([pair.low, pair.high])
-        assert remark.get_text().endswith("worse") == (pair.high < 0)
+        assert remark.get_text().endswith("worse" if pair.high < 0 else "may be best")
 
 
 def test_rows_differ_without_colour_and_no_small_bucket_is_drawn(tuned):
@@ -240,6 +240,25 @@ def test_the_test_set_does_not_choose_which_grid_point_is_bold(tmp_path):
     assert "Chosen on dev" in formats.terminal(table)
 
 
+def test_the_dev_choice_leads_even_if_another_grid_point_wins_on_the_test_set(tmp_path):
+    table = made_up(tmp_path, GRID)
+    assert table.pairs[0].p_adjusted < 0.05 and bold_rows(table, "bleu") == [["base,a"]]
+    assert [row.name for row in table.leaders] == ["base,a"]
+    assert {row.standing for row in table.rows} == {"may be best"}
+    assert not re.search(r"\| (Best|Worst) ", formats.markdown(table))
+
+
+def test_a_caption_says_what_the_dagger_and_the_intervals_are_about(tuned):
+    text = tuned.latex(columns=["bleu", "chrf"], bold=True, spread="interval")
+    assert "worse in BLEU than" in text and "over seeds only" in text
+    assert all("dagger" in line for line in text.splitlines() if "-general & " in line)
+
+
+def test_a_plugins_mean_and_deviation_have_the_same_decimals():
+    cells = [mean_and_deviation(summarize(x), ".4g") for x in ([90, 90.8333], [90, 90], [1e-9] * 2)]
+    assert cells == ["90.42 ± 0.59", "90.00 ± 0.00", "1e-09 ± 0"]
+
+
 def test_a_caption_can_be_printed_and_warnings_are_comments(tuned, tmp_path):
     for text in tuned.latex(bold=True), formats.latex(tuned.table):
         printed = "\n".join(line for line in text.splitlines() if not line.startswith("%"))
@@ -266,8 +285,8 @@ def test_a_sweep_keeps_its_table_for_a_paper(tmp_path, printed, refused):
     assert header == ["Row", "chrF", "Test BLEU"]
     assert [x[0] for x in lines][2:] == [r"local\_p-general", r"No {\ensuremath{\alpha}}"]
     best = report.table.leaders[0].bleu
-    assert rf"{{\bfseries\boldmath {best.mean:.1f} $\pm$ {best.std:.1f}}}" in text
-    assert sum("dagger" in x[2] for x in lines) == 2
+    assert rf"{{\bfseries\boldmath {best.mean:.1f} $\pm$ {best.std:.1f}{{" in text
+    assert sum("dagger" in x[2] for x in lines) == 3
     half = 4.3027 * best.std / 3**0.5
     assert f"{best.mean - half:.1f}, {best.mean + half:.1f}]" in report.latex(spread="interval")
 

@@ -103,13 +103,13 @@ def test_a_row_nine_bleu_behind_is_worse(stored):
 
 def test_the_first_two_findings_say_which_row_won_by_how_much_and_if_that_is_real(stored):
     attention, leader, score, *_ = lines = stored["tuned"].findings
-    assert attention.startswith("local_p-general is 13.6 BLEU ahead of the baseline, no-attention")
+    assert attention.startswith("The leading row is 13.6 BLEU ahead of the baseline, no-attention")
     assert attention.endswith("That is significant.")
     assert leader.startswith("There is no clear winner: global-general, local_m-general and local")
-    assert "less than 0.1 BLEU ahead of global-general" in leader and "a larger test set" in leader
+    assert "less than 0.1 BLEU ahead of global-general" in leader and "seeds per row" in leader
     assert score.startswith("Attention score: general is 3.5 BLEU ahead of location")
     for each in lines, stored["transformer"].findings:
-        assert sum(len(textwrap.wrap(line, 100)) for line in each) <= 11
+        assert sum(len(textwrap.wrap(line, 100)) for line in each) <= 12
 
 
 def test_a_setting_that_is_on_or_off_is_put_in_words(stored):
@@ -258,11 +258,32 @@ def test_a_row_that_beats_every_other_is_the_best(tmp_path):
 
 
 def test_no_effect_takes_a_narrow_interval_for_every_two_levels(tmp_path):
-    steady = {"location": (90, 90.1, 90.2), "dot": (90.1, 90.2, 90.3)}
-    report = scored(tmp_path / "a", steady | {"general": (90, 90.2, 90.2)})
+    steady = {"location": (50, 50.1, 50.2), "dot": (50.1, 50.2, 50.3)}
+    report = scored(tmp_path / "a", steady | {"general": (50, 50.2, 50.2)})
     assert report["findings"][1].startswith("No effect: attention score (location, dot and general")
-    report = scored(tmp_path / "b", steady | {"general": (85, 90.4, 95)})
+    report = scored(tmp_path / "b", steady | {"general": (45, 50.4, 55)})
     assert report["findings"][1].startswith("Undecided: attention score (location, dot and general")
+
+
+def test_near_100_bleu_the_same_narrow_gaps_are_undecided(tmp_path):
+    by_row = {"location": (97, 97.1, 97.2), "dot": (97.1, 97.2, 97.3), "general": (97, 97.2, 97.2)}
+    assert scored(tmp_path, by_row)["factors"][0]["verdict"] == "undecided"
+
+
+def test_a_noisy_row_behind_a_beaten_one_is_not_said_to_be_possibly_best(tmp_path):
+    by_row = {"location": (1, 2, 70), "dot": (40, 40.5, 41), "general": (45, 45.5, 46)}
+    report = scored(tmp_path, by_row)
+    assert [row["standing"] for row in report["rows"]] == ["too noisy", "worse", "may be best"]
+    assert any(x.startswith("The scores of global-location vary too") for x in report["findings"])
+    (line,) = (x for x in jaxmt.report(tmp_path).latex(bold=True).splitlines() if "n & " in x)
+    assert "dagger" not in line
+
+
+def test_an_added_bleu_does_not_compare_rows_that_counted_it_differently(tmp_path):
+    general = make(tmp_path / "general", only="*-general")
+    changed(general, "result.json", lambda x: x["test"].update(signature="tok:char"))
+    table = jaxmt.report([make(tmp_path / "dot", only="*-dot"), general], metrics=["bleu"]).table
+    assert table.rows[0].added and len(table.pairs) == 6
 
 
 def test_a_noisy_leader_does_not_hide_a_difference_between_other_rows(tmp_path):

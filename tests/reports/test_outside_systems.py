@@ -261,3 +261,14 @@ def test_evaluate_writes_the_page(files, printed, tmp_path, options):
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert "Compare two rows" in page and "zzz" in page
     assert any(line in page for line in files["src"]) == bool(options)
+
+
+def test_a_shifted_file_draws_a_warning_and_files_get_short_names(tmp_path, printed):
+    lines = sentences(120, 0)
+    for folder, text in ("acme", damaged(lines, 0.2)), ("other", [*lines[1:], lines[0]]):
+        (tmp_path / folder).mkdir()
+        write(tmp_path / folder / "out.txt", text)
+    given = "--hyp", *sorted(tmp_path.glob("*/out.txt")), "--ref", write(tmp_path / "ref", lines)
+    rows = rows_of(json.loads(printed("evaluate", *given, "--json")))
+    kinds = {name: [x["kind"] for x in row["warnings"]] for name, row in rows.items()}
+    assert kinds == {"acme/out.txt": [], "other/out.txt": ["misaligned"]}

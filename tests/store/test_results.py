@@ -61,6 +61,7 @@ def test_the_keys_of_a_later_release_are_kept():
 def test_the_line_of_scores(scores, line):
     split = SplitScores.from_json({"data": DATA, "perplexity": 9.0} | scores)
     assert split.line("dev") == f"dev (synthetic data): {line}"
+    assert not any(name in split.line("dev", brief=True) for name in ("chrF", "AER", "replacement"))
 
 
 @pytest.mark.parametrize(
