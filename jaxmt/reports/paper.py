@@ -328,8 +328,7 @@ def _bold_notes(
     if has_marks:
         notes.append(
             f"{MAY_BE_BEST_MARK} Not significantly worse in {table.compared.label} than any other "
-            f"system at the {LEVEL:.0%} level, corrected for the number of comparisons. No other "
-            "column was tested."
+            f"system at the {LEVEL:.0%} level, corrected for the number of comparisons."
         )
     return notes + (describe_handicaps(rows) if shows_compared else [])
 

@@ -285,13 +285,13 @@ class Report:
         figures = {
             "differences": self.plot_differences(),
             **{name: self.plot_setting(key) for key, name in numeric_settings(self.table).items()},
-            "flops": self.plot_flops(),
+            "flops": (flops := self.plot_flops()),
             "scores": self.plot_scores(),
             "lengths": self.plot_lengths(),
             "agreement": self.plot_agreement(),
             "dev_perplexity": self.plot_curves("dev_perplexity"),
             "loss": self.plot_curves("loss"),
-            "cost": self.plot_cost(),
+            "cost": None if flops else self.plot_cost(),  # The page shows one of the two.
             "attention": heat_maps(traces),
         }
         links, missing_pages = run_pages.write_brief(self.table.split)

@@ -114,7 +114,7 @@ def test_aer_and_attention_are_the_models_own(swept):
 def test_the_report_page(swept, browser, printed):
     folder = swept[0]
     printed("sweep", "report", folder, "--baseline=local")
-    names = "differences", "flops", "scores", "lengths", "dev_perplexity", "loss", "cost"
+    names = "differences", "flops", "scores", "lengths", "dev_perplexity", "loss"
     for name in *names, "attention":
         assert (folder / f"report.figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (folder / f"report.figures/{name}.png").read_bytes().startswith(b"\x89PNG")

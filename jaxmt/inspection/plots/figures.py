@@ -20,7 +20,12 @@ from jaxmt.store.ownership.written import WrittenFiles
 
 PAPER_FORMATS = ("pdf", "png")
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxmt", "pdf.fonttype": 42}
-_UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+# Files have no date, so that equal figures give equal bytes, and a PNG is compressed quickly.
+_FORMAT_OPTIONS: Any = {
+    "pdf": {"metadata": {"CreationDate": None}},
+    "svg": {"metadata": {"Date": None}},
+    "png": {"pil_kwargs": {"compress_level": 2}},
+}
 # All of these colours are dark enough to print in grey.
 _COLOURS = (
     *("#0b62a4", "#c8500a", "#1b7f3b", "#b3202c", "#7048a8"),
@@ -71,7 +76,7 @@ def render(drawing: Figure, suffix: str, dpi: int = 200) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         drawing.first_pass_only_lays_out = matplotlib.rcParams["savefig.bbox"] != "tight"
         try:
-            drawing.savefig(stream, format=suffix, dpi=dpi, metadata=_UNDATED.get(suffix))
+            drawing.savefig(stream, format=suffix, dpi=dpi, **_FORMAT_OPTIONS.get(suffix, {}))
         finally:
             drawing.first_pass_only_lays_out = False
     return stream.getvalue()
