@@ -293,6 +293,6 @@ def test_a_system_that_was_not_tested_against_the_leader_has_no_verdict(tmp_path
     systems = {"middling": tmp_path / "middling.txt", "copy": tmp_path / "copy.txt"}
     systems["middling"].write_text("".join(f"{x[:22]}\n" for x in outputs("middling", 1)))
     systems["copy"].write_text("\n".join(SOURCES) + "\n")
-    table = jaxmt.report(make(tmp_path / "one", [1]), systems=systems).table
+    table = jaxmt.report(make(tmp_path / "one", [1]), systems=systems, metrics=["chrf"]).table
     assert not table.leaders[0].outside
     assert [row.standing for row in table.rows] == [None, None, None, "worse"]
