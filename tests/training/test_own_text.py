@@ -181,10 +181,11 @@ def test_only_sacrebleus_figure_has_a_signature(moses, tmp_path):
     (tmp_path / "sweep.json").write_text(json.dumps(plan))
     shutil.copytree(moses[0] / "run", tmp_path / "default/seed-2")
     assert jaxmt.report(tmp_path).data["rows"][0]["seeds"] == [1]
-    # It is left out for the way it was scored even if its config.json is made to fit.
+    # The way it was scored keeps it out of the mean even if its config.json is made to fit.
     settings = read_json(tmp_path / "default/seed-1/config.json") | {"seed": 2}
     (tmp_path / "default/seed-2/config.json").write_text(json.dumps(settings))
-    assert jaxmt.report(tmp_path).data["rows"][0]["seeds"] == [1]
+    with pytest.raises(jaxmt.InputError, match="differ in decode.bleu_tokenize"):
+        jaxmt.report(tmp_path)
 
 
 @pytest.mark.slow
