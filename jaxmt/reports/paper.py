@@ -67,7 +67,7 @@ def changed_layout(
     if spread is not None and spread not in list(Spread):
         raise InputError(f"the spread must be one of {', '.join(Spread)}, not {spread!r}")
     if isinstance(rows, str) or isinstance(columns, str):
-        raise InputError("give the rows and the columns as lists")
+        raise InputError("give the rows and the columns as lists of names, not as one string")
 
     def labelled(items: Sequence[str]) -> list[tuple[str, str]]:
         parts = (item.partition(":") for item in items)

@@ -252,7 +252,8 @@ class Provenance:
         return frozenset(item for item in settings.items() if item[0] not in without)
 
     def training_settings(self) -> Flat:
-        """Return the settings that have an effect, including the `FREE_KEYS` but not decode.*."""
+        """Return the settings that this run uses, except decode.*. They include those that change
+        its result by rounding at most (`FREE_KEYS`), such as train.devices."""
         settings = {**self.settings, **self.free_settings}
         return {key: value for key, value in settings.items() if key not in _DECODE_KEYS}
 
@@ -286,8 +287,9 @@ class Provenance:
         ]
 
     def conflicts(self, new: "Provenance") -> list[Conflict]:
-        """Return every setting and input in which `new` differs, ignoring the seed and `FREE_KEYS`.
-        If there is none, the two are the same experiment."""
+        """Return every setting and input in which `new` differs. Ignore the seed, and the settings
+        that change a result by rounding at most (`FREE_KEYS`). If there is none, the two are the
+        same experiment."""
         return self._setting_conflicts(new) + self.input_conflicts(new)
 
     def input_conflicts(self, new: "Provenance") -> list[Conflict]:

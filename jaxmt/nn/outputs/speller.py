@@ -73,7 +73,8 @@ class Speller(nnx.Module):
     def step(
         self, state: DecoderState, previous: Int[Array, " words"]
     ) -> tuple[DecoderState, Float[Array, "words alphabet"]]:
-        """Read the `previous` character. Return the new state and the next one's distribution."""
+        """Read each word's `previous` character. Return the new state and the log-probabilities of
+        the next character."""
         state = self.decoder.step(None, state, self.letters(previous))[0]
         return state, self.output.log_probs(state.output)
 
