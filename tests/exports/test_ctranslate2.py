@@ -17,6 +17,7 @@ import sentencepiece
 
 import jaxmt
 from jaxmt.config.merging import merge
+from jaxmt.data.splits import SplitRecord
 from jaxmt.store.checkpoints import ExportRecord, write_export
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.run_folder import RunFolder
@@ -56,7 +57,8 @@ def random_run(folder, settings):
         deviation = 0.05 if name.endswith(("bias", "embedding")) else 0.4
         weights[name] = chance.normal(name.endswith("scale"), deviation, like.shape).astype("f")
     write_export(run.path, weights, ExportRecord(steps=[1]))
-    run.create(config, Manifest(devices="cpu"), tokenizers, {})
+    train = SplitRecord("made up", synthetic=True, lines=0, sha256=[])
+    run.create(config, Manifest(devices="cpu", data={"train": train}), tokenizers, {})
     return run.path
 
 

@@ -47,7 +47,7 @@ def assert_reports(old, new):
     """`new` has all that the stored report `old` has, in today's terms: data.reading is gone, the
     default precision has another name, and a part's hash is that of the code which it reaches.
     Statistical claims are made anew by today's test, so only the scores behind them must stay."""
-    for key in "findings", "pairs", "factors", "pivots":
+    for key in "format_version", "findings", "pairs", "factors", "pivots":
         old.pop(key, None)
     old["shared_settings"].pop("data.reading", None)
     assert old["shared_settings"].pop("train.precision", "float32") == "float32"
