@@ -32,7 +32,8 @@ test-newest: install
 	$(BIN)/uv pip install --quiet --python .venv/newest --editable . pytest
 	.venv/newest/bin/python -c 'import jax, sys; print("JAX", jax.__version__, "on", sys.version)'
 	.venv/newest/bin/pytest tests/nn/test_recurrence.py tests/tasks/test_opened.py \
-		tests/runtime/test_products.py tests/runtime/test_stored.py tests/runtime/test_compiled.py
+		tests/runtime/test_cpu_matmul.py tests/runtime/test_trace_cache.py \
+		tests/runtime/test_compilation_cache.py
 
 lint: install
 	$(BIN)/ruff check .
