@@ -129,13 +129,13 @@ def test_a_trial_spans_two_nodes(cluster, tiny, tmp_path):
 def test_a_sweep_from_inside_an_allocation_gets_the_users_options(
     cluster, tiny, tmp_path, monkeypatch
 ):
-    command = "srun", "--nodes=2", "--mem=1M", "--job-name=outer", "env", "-0"
-    inside, again = (slurm(*command).split("\0") for _ in range(2))
-    # The two tasks' output can interleave and garble a name, so a name must come up both times.
-    real_names = {entry.partition("=")[0] for entry in again}
+    # Only one task prints, since srun interleaves the output of several in the middle of a name.
+    script = '[ "$SLURM_PROCID" != 0 ] || env -0'
+    printed = slurm("srun", "--nodes=2", "--mem=1M", "--job-name=outer", "sh", "-c", script)
+    inside = printed.split("\0")
     before = {name for name in os.environ if name.startswith(("SLURM", "SRUN"))}
     for name, _, value in (entry.partition("=") for entry in inside):
-        if name.startswith(("SLURM", "SRUN")) and name in real_names:
+        if name.startswith(("SLURM", "SRUN")):
             monkeypatch.setenv(name, value)
     assert os.environ["SLURM_NTASKS"] == "2"
     with outside_allocation():
