@@ -8,7 +8,7 @@ from pathlib import Path
 import jaxmt
 from jaxmt.cli import flags
 from jaxmt.cli.streams import writing
-from jaxmt.config.settings import EXPORT_FORMATS
+from jaxmt.exports.export import WRITERS
 from jaxmt.models.ngrams.arpa import lines
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
@@ -59,7 +59,7 @@ def _add_destination(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        choices=EXPORT_FORMATS,
+        choices=tuple(WRITERS),
         default="jaxmt",
         help="the library that will open it; ctranslate2 takes a Transformer, and transformers "
         "takes a model that began as a pretrained one (default: jaxmt)",

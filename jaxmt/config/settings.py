@@ -12,7 +12,6 @@ from jaxmt.config.schema import AUTO, Config, DataConfig, TrainConfig
 from jaxmt.runtime.files import expand_user
 
 OPTIONS = "options"  # the section for the settings that a config file declares itself
-EXPORT_FORMATS = ("jaxmt", "ctranslate2", "transformers")
 TEST_PREFIX = "test."  # goes before a name in data.tests to make the name of its split
 
 SETTINGS: dict[str, Setting] = Config.all_settings()

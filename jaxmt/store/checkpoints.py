@@ -245,7 +245,6 @@ class Checkpoints:
         if item == "weights":
             return self._restore_weights(step, like)
         import jax
-        import numpy as np
         import orbax.checkpoint as ocp
 
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), like)

@@ -188,7 +188,7 @@ class StoredPlan:
 
 
 class Spread(enum.StrEnum):
-    """What a paper's table shows beside each mean."""
+    """How a paper's table shows the variation between seeds beside each mean."""
 
     DEVIATION = "deviation"
     INTERVAL = "interval"

@@ -223,7 +223,7 @@ class StreamEngine:
 
 
 class NgramNetwork(NamedTuple):
-    """What stands in for a network in an n-gram model, whose weights are its tables."""
+    """A stand-in for `Network` in an n-gram model, whose weights are its probability tables."""
 
     config: Config
     tokenizers: Tokenizers
