@@ -1,4 +1,4 @@
-"""Recipes to start from. Each variant is one good model, for Multi30k or for your own text."""
+"""Recipes to start from. Each variant is one good model, for a named corpus or for your own text."""
 
 from ml_collections import ConfigDict
 
@@ -12,7 +12,7 @@ def get_config(variant: str = "multi30k") -> ConfigDict:
         config = jaxmt.default_config()
         config.data.corpus = "none"
         return config
-    variants = {setup.__name__: setup for setup in (multi30k, transformer, wu)}
+    variants = {setup.__name__: setup for setup in (multi30k, iwslt, transformer, wu)}
     if variant not in variants:
         raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(variants)}, raw")
     config = jaxmt.fixed_config()
@@ -31,6 +31,21 @@ def multi30k(config: ConfigDict) -> None:
     config.model.attention.scale = True
     config.train.update(learning_rate=0.003, warmup_steps=200, schedule="linear", epochs=14)
     config.train.best_metric = "bleu"
+
+
+def iwslt(config: ConfigDict) -> None:
+    """Use Luong's architecture on IWSLT'15 English→Vietnamese."""
+    config.data.update(corpus="iwslt15_en_vi", target_lang="vi", max_length=60)
+    config.data.update(units="bpe", merges=4000, joint=False)
+    config.model.update(num_layers=1, encoder_layers=2, bidirectional=True, reverse_source=False)
+    config.model.update(layer_norm=True, residual=True, tie_embeddings="target")
+    config.model.update(dropout=0.15, output_dropout=0.15)
+    config.model.attention.scale = True
+    config.train.update(learning_rate=0.003, warmup_steps=300, schedule="linear", epochs=6)
+    config.train.update(decay_share=0.7, adam_beta2=0.98, shapes=6, checkpoint_every=1000)
+    config.train.dev_beam_size = 0
+    config.decode.beam_size = 10
+    config.sweep.seeds = (1,)
 
 
 def transformer(config: ConfigDict) -> None:

@@ -272,7 +272,7 @@ def _row_choices(config: Config) -> Flat:
     elif data.train or traits.lacks_training_data(config):
         chosen["decode.split_sentences"] = AUTO
     else:
-        chosen["decode.split_sentences"] = data.corpus != "multi30k_joined"
+        chosen["decode.split_sentences"] = data.corpus not in ("multi30k_joined", "iwslt15_en_vi")
 
     # jaxmt's other corpora are tokenised already, and are scored as they are.
     is_raw = is_outside_corpus or data.corpus in ("multi30k_raw", "none")

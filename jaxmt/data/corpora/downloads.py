@@ -1,8 +1,11 @@
 """Finding a named corpus's files on disk, or fetching them."""
 
+import contextlib
 import logging
 import os
 import ssl
+import tarfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,19 +19,20 @@ from jaxmt.text.lines import Text, checksum_line
 log = logging.getLogger(__name__)
 
 
-def locate(name: str, url: str, sha256: str) -> Path:
+def locate(name: str, url: str, sha256: str, *, member: str = "", other_sha256: str = "") -> Path:
     """Return the published file `name`, after checking it against `sha256`.
 
     It is looked for under `$JAXMT_DATA_DIR`, where it may also be compressed as `name`.gz.
     Otherwise it is downloaded from `url` into the cache folder, unless an intact copy is there
-    already.
+    already. If `member` is given, `url` is a tar archive, and holds the file under that name. A
+    copy under `$JAXMT_DATA_DIR` may also have the checksum `other_sha256`.
     """
     cached = files.cache_folder() / "data" / name
     folder = files.path_from_environment("JAXMT_DATA_DIR")
     for path in [folder / name, folder / f"{name}.gz"] if folder else []:
         if path.is_file() and path != cached:
             content = path.read_bytes() if path.name == cached.name else _unpacked_text(path)
-            _check_checksum(content, sha256, str(path), name)
+            _check_checksum(content, sha256, str(path), name, other_sha256)
             return path
 
     if disk_cache.is_users_file(cached):
@@ -40,7 +44,7 @@ def locate(name: str, url: str, sha256: str) -> Path:
             if not _has_checksum(cached, sha256):
                 if cached.is_file():
                     log.warning("%s is damaged, so it is downloaded anew", cached)
-                _download(name, url, sha256, cached)
+                _download(name, url, member, sha256, cached)
     return cached
 
 
@@ -65,12 +69,15 @@ def find_supplied(names: Sequence[str], origin: str) -> Path:
     return path
 
 
-def _download(name: str, url: str, sha256: str, cached: Path) -> None:
+def _download(name: str, url: str, member: str, sha256: str, cached: Path) -> None:
     """Download the published file `name` from `url` to the path `cached`, and check it."""
     from jaxmt.data.corpora import fetching
 
+    def content(path: Path) -> bytes:
+        return _read_member(path, member, url) if member else path.read_bytes()
+
     def check(path: Path) -> None:
-        _check_checksum(path.read_bytes(), sha256, url, name)
+        _check_checksum(content(path), sha256, url, name)
 
     log.info("Downloading %s", url)
     part = cached.with_name(f"{cached.name}.part")
@@ -78,11 +85,25 @@ def _download(name: str, url: str, sha256: str, cached: Path) -> None:
         fetching.fetch(url, part, check, verify=_certificates())
     except fetching.DownloadError as error:
         folder = files.path_from_environment("JAXMT_DATA_DIR")
+        wanted = f"its file {member}" if member else "it"
         raise InputError(
-            f"{error}. To do without a download, save it as {name} under a folder, and set "
+            f"{error}. To do without a download, save {wanted} as {name} under a folder, and set "
             f"JAXMT_DATA_DIR to that folder (it is now {folder or 'unset'})"
         ) from None
-    part.replace(cached)
+    if member:
+        files.write_bytes(cached, content(part))
+        part.unlink()
+    else:
+        part.replace(cached)
+
+
+def _read_member(archive: Path, member: str, origin: str) -> bytes:
+    """Return the content of the file `member` in a tar archive that came from `origin`."""
+    with contextlib.suppress(tarfile.TarError, KeyError, EOFError, zlib.error):
+        with tarfile.open(archive) as opened:
+            if file := opened.extractfile(member):
+                return file.read()
+    raise InputError(f"{origin} is not the published archive: {member} cannot be read from it")
 
 
 def _certificates() -> str | bool:
@@ -99,11 +120,11 @@ def _unpacked_text(path: Path) -> bytes:
     return b"".join(map(checksum_line, Text.file(path)))
 
 
-def _check_checksum(content: bytes, expected: str, origin: str, name: str) -> None:
-    """Refuse content that does not have the expected SHA-256. Unless `name` ends in .gz, the
-    content is text, and CRLF counts as LF."""
+def _check_checksum(content: bytes, expected: str, origin: str, name: str, other: str = "") -> None:
+    """Refuse content whose SHA-256 is neither `expected` nor `other`. Unless `name` ends in .gz,
+    the content is text, and CRLF counts as LF."""
     content = content if name.endswith(".gz") else content.replace(b"\r\n", b"\n")
-    if (found := digest_bytes(content)) != expected:
+    if (found := digest_bytes(content)) not in (expected, other):
         raise InputError(
             f"{origin} is not the published file: SHA-256 {found}, not {expected}. Get an "
             f"unchanged copy of {name}"
