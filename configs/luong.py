@@ -37,7 +37,9 @@ PUBLISHED_SETTINGS = {
     "model.init": "uniform",
     "model.attention.radius": 10,
     "model.attention.gaussian": True,
+    "model.attention.scale_centre": False,
     "model.attention.scale": False,
+    "model.attention.learn_scale": False,
     "train.optimizer": "sgd",
     "train.learning_rate": 1.0,
     "train.schedule": "halving",
@@ -91,6 +93,7 @@ def get_config(variant: str = "toy") -> ConfigDict:
         raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(variants)}")
     config = jaxmt.default_config() if variant == "raw" else jaxmt.fixed_config()
     config.sweep.baseline = "no-attention"
+    config.model.attention.learn_scale = True  # so that no fixed scale favours a score
     if variant != "raw":
         config.model.attention.scale = True
     variants[variant](config)

@@ -95,7 +95,7 @@ def attention(batch: int, size: int, length: int) -> dict[str, Any]:
     windows: dict[str, Window] = {
         "global": Global(),
         "local_m": Monotonic(radius=RADIUS),
-        "local_p": Predictive(size, radius=RADIUS, gaussian=True, rngs=rngs),
+        "local_p": Predictive(size, radius=RADIUS, gaussian=True, scale_centre=True, rngs=rngs),
     }
     values, keys = (rngs.normal((batch, length, size)) for _ in range(2))
     queries = rngs.normal((STEPS, batch, size))

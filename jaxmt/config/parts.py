@@ -191,7 +191,7 @@ SLOTS: dict[str, Slot] = {
             "local_m": Part("attention.windows:Monotonic", _ATTENDING + "model.attention.radius"),
             "local_p": Part(
                 "attention.windows:Predictive",
-                _ATTENDING + "model.attention.radius model.attention.gaussian",
+                _ATTENDING + _within("model.attention", "radius gaussian scale_centre"),
             ),
             "none": Part(reads="model.summary"),
         },
@@ -201,7 +201,7 @@ SLOTS: dict[str, Slot] = {
         {
             "general": Part("attention.scores:General", "model.attention.scale"),
             "mult": Part("attention.scores:General", "model.attention.scale"),
-            "dot": Part("attention.scores:Dot", "model.attention.scale"),
+            "dot": Part("attention.scores:Dot", _within("model.attention", "scale learn_scale")),
             "concat": Part("attention.scores:Concat"),
             "location": Part(
                 "attention.scores:Location", _within("model.attention", "slots share_last_slot")

@@ -56,11 +56,13 @@ class DataConfig(Section):
     corpus: str = setting(
         "toy",
         "A named corpus, which is used unless `data.train` is set: `toy`, `multi30k`, "
-        "`multi30k_raw`, `multi30k_joined` or `tfds:NAME`; for a language model also `ptb` or "
-        "`agreement`; or an application's corpus. With `none`, you must give files of your own.",
-        pattern=r"toy|multi30k(_raw|_joined)?|tfds:\S+|ptb|agreement|none|" + "|".join(SOURCES),
-        pattern_in_words="toy, multi30k, multi30k_raw, multi30k_joined, tfds:NAME, ptb, agreement "
-        "or " + ", ".join(SOURCES),
+        "`multi30k_raw`, `multi30k_joined`, `iwslt15_en_vi` or `tfds:NAME`; for a language model "
+        "also `ptb` or `agreement`; or an application's corpus. With `none`, you must give files "
+        "of your own.",
+        pattern=r"toy|multi30k(_raw|_joined)?|iwslt15_en_vi|tfds:\S+|ptb|agreement|none|"
+        + "|".join(SOURCES),
+        pattern_in_words="toy, multi30k, multi30k_raw, multi30k_joined, iwslt15_en_vi, tfds:NAME, "
+        "ptb, agreement or " + ", ".join(SOURCES),
     )
     train: str = setting(
         "",
@@ -256,8 +258,18 @@ class AttentionConfig(Section):
         "Whether local-p multiplies its weights by a Gaussian. Without it, the window's centre "
         "cannot learn.",
     )
+    scale_centre: bool = setting(
+        True,
+        "Whether local-p's v_p starts at zero and is divided by √size, which keeps the window from "
+        "sticking at one end of the source. The model can express the same functions either way.",
+    )
     scale: bool = setting(
         False, "Whether to divide dot and general scores by √size, which Luong et al. do not."
+    )
+    learn_scale: bool = setting(
+        False,
+        "Whether the dot score learns its scale, as the general score can. It starts from the one "
+        "that `model.attention.scale` gives.",
     )
     slots: int = setting(
         50, "The number of positions for which the location score has a separate logit.", least=1

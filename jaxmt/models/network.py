@@ -153,12 +153,14 @@ class Network:
 
         With model.init=uniform it is uniform in ±model.init_range. With orthogonal, recurrent
         matrices are orthogonal, biases are zero and the rest is normal. Norms always start with a
-        scale of 1 and a bias of 0.
+        scale of 1 and a bias of 0, and a learned attention scale at its stated value.
         """
         scale = self.config.model.init_range
         *_, module, name = "", *(str(part.key) for part in path)
         if module in ("norm", "query_norm", "key_norm"):
             return jnp.full(like.shape, float(name == "scale"))
+        if name == "scale_offset":
+            return jnp.zeros(like.shape)
         if self.config.model.init == "uniform":
             return rngs.uniform(like.shape, like.dtype, -scale, scale)
         if name == "bias":

@@ -22,12 +22,13 @@ from jaxmt.store.records import Json
 
 FORMAT_VERSION = 2
 
-# The first files lack the settings that came later, and behaved as those settings' defaults did.
+# A file lacks the settings that came after it. It behaved as their defaults do, except for these.
+_BEFORE_ADDED = {"model.attention.scale_centre": False}
 _LATER_DEFAULTS = {
     key: setting.default
     for key, setting in SETTINGS.items()
     if key.startswith(("task", "data.", "model.", "train.", "decode."))
-}
+} | _BEFORE_ADDED
 
 # What luong:raw stated in format 1. It now leaves these settings to jaxmt.
 _FORMER_RAW_RECIPE = {
@@ -59,6 +60,8 @@ _CHANGED_DEFAULTS = {
     "data.keep_overlap": (True, False),
     "data.quoted": (False, AUTO),
     "data.image.crop": (False, True),  # in applications/image_to_latex:im2latex
+    "model.attention.scale_centre": (False, True),
+    "model.attention.learn_scale": (False, True),  # in the built-in tables
     "decode.bleu_tokenize": ("none", AUTO),
     "sweep.seeds": ((1,), (1, 2, 3)),
 }
@@ -90,7 +93,7 @@ def settings(stored: Flat) -> Json:
     """Return a run's or a row's settings in today's form. Settings that format 1 lacked get the
     values at which today's code behaves as that release did."""
     if "data.keep_overlap" in stored:
-        return dict(stored)
+        return _BEFORE_ADDED | dict(stored)
     upgraded = _LATER_DEFAULTS | renamed(stored)
     # A named corpus is still used as it was published.
     has_own_files = any(map(stored.get, DATA_PATHS))

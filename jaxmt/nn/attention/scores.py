@@ -40,14 +40,18 @@ def has_state(score: object) -> bool:
 
 
 class Dot(nnx.Module):
-    """score(h, m) = hᵀ m, divided by √size if `scale`."""
+    """score(h, m) = g hᵀ m. The factor g is 1/√size if `scale`, and otherwise 1. With
+    `learn_scale`, that is only where g starts, and training adds `scale_offset` to it."""
 
-    def __init__(self, size: int, *, scale: bool) -> None:
+    def __init__(self, size: int, *, scale: bool, learn_scale: bool = False) -> None:
         self.factor = size**-0.5 if scale else 1.0
+        self.scale_offset = nnx.Param(jnp.zeros(1)) if learn_scale else None
 
     def keys(self, memory: States) -> Keys:
-        """Return the source states as attention keys, divided by √size if the score is scaled."""
-        return memory * self.factor
+        """Return the source states times g as attention keys."""
+        if self.scale_offset is None:
+            return memory * self.factor
+        return memory * (self.factor + self.scale_offset[...])
 
     def __call__(self, query: Query, keys: Keys) -> Logits:
         """Return the dot product of the query with each source position's key."""
@@ -55,7 +59,7 @@ class Dot(nnx.Module):
 
 
 class General(Dot):
-    """score(h, m) = hᵀ W_a m, divided by √size if `scale`."""
+    """score(h, m) = hᵀ W_a m, divided by √size if `scale`. W_a can learn any other factor."""
 
     def __init__(self, size: int, memory_size: int, *, scale: bool, rngs: nnx.Rngs) -> None:
         super().__init__(size, scale=scale)

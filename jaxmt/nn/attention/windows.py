@@ -11,7 +11,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.attention.scores import Query
-from jaxmt.nn.layers import expect, linear
+from jaxmt.nn.layers import GLOROT, expect, linear
 
 Counts = Int[Array, " batch"]
 
@@ -78,20 +78,29 @@ class Predictive(nnx.Module):
     """local-p: p_t = S·σ(v_pᵀ tanh(W_p h_t)), with a prior of exp(-(s - p_t)² / (2 (D/2)²)).
 
     The prior is the only path by which gradients reach W_p and v_p.
+
+    Early updates can push the sigmoid so far that p_t sticks at one end of the source, where it has
+    no gradient. `scale_centre` prevents that: v_p is then the stored vector divided by √size, so it
+    moves more slowly, and it starts at zero, so p_t starts in the middle.
     """
 
-    def __init__(self, size: int, *, radius: int, gaussian: bool, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, size: int, *, radius: int, gaussian: bool, scale_centre: bool, rngs: nnx.Rngs
+    ) -> None:
         """The window reaches `radius` words to each side of its centre. With `gaussian`, attention
         weights fall with the distance from the centre."""
         self.radius = radius
         self.gaussian = gaussian
+        self.factor = size**-0.5 if scale_centre else 1.0
         self.project = linear(size, size, rngs=rngs)
-        self.vector = linear(size, 1, rngs=rngs)
+        start = nnx.initializers.zeros if scale_centre else GLOROT
+        self.vector = nnx.Linear(size, 1, use_bias=False, kernel_init=start, rngs=rngs)
 
     def __call__(self, query: Query, step: Counts, lengths: Counts, width: int) -> Focus:
         """Return the window around the source position that is predicted from the decoder state
         `query`."""
-        centre = lengths * jax.nn.sigmoid(self.vector(jnp.tanh(self.project(query)))[:, 0])
+        logit = self.vector(jnp.tanh(self.project(query)))[:, 0] * self.factor
+        centre = lengths * jax.nn.sigmoid(logit)
         return _around(centre, self.radius, lengths, width, gaussian=self.gaussian)
 
 
