@@ -1,4 +1,4 @@
-"""Recipes to start from. Each variant is one good model, for a named corpus or for your own text."""
+"""Recipes to start from. Each variant is one good model, for a named corpus or your own text."""
 
 from ml_collections import ConfigDict
 
@@ -41,9 +41,9 @@ def iwslt(config: ConfigDict) -> None:
     config.model.update(layer_norm=True, residual=True, tie_embeddings="target")
     config.model.update(dropout=0.15, output_dropout=0.15)
     config.model.attention.scale = True
-    config.train.update(learning_rate=0.003, warmup_steps=300, schedule="linear", epochs=6)
-    config.train.update(decay_share=0.7, adam_beta2=0.98, shapes=6, checkpoint_every=1000)
-    config.train.dev_beam_size = 0
+    config.train.update(optimizer="adamw", adam_beta2=0.98, weight_decay=0.05, learning_rate=0.003)
+    config.train.update(warmup_steps=300, schedule="linear", decay_share=0.7, epochs=8)
+    config.train.update(shapes=6, checkpoint_every=1000, dev_beam_size=0)
     config.decode.beam_size = 10
     config.sweep.seeds = (1,)
 

@@ -99,10 +99,10 @@ def _download(name: str, url: str, member: str, sha256: str, cached: Path) -> No
 
 def _read_member(archive: Path, member: str, origin: str) -> bytes:
     """Return the content of the file `member` in a tar archive that came from `origin`."""
-    with contextlib.suppress(tarfile.TarError, KeyError, EOFError, zlib.error):
-        with tarfile.open(archive) as opened:
-            if file := opened.extractfile(member):
-                return file.read()
+    unreadable = tarfile.TarError, KeyError, EOFError, zlib.error
+    with contextlib.suppress(*unreadable), tarfile.open(archive) as opened:
+        if file := opened.extractfile(member):
+            return file.read()
     raise InputError(f"{origin} is not the published archive: {member} cannot be read from it")
 
 
