@@ -36,12 +36,6 @@ MAX_POLL_SECONDS = 30
 PORTS = range(20_000, 30_000)  # where the hosts of one trial meet
 RUNNING = "RUNNING"
 
-# These variables would override the sweep's script, so they are refused, each for its reason.
-_RESERVED_VARIABLES = {
-    "SBATCH_JOB_NAME": "a sweep finds its jobs by the name it gives them",
-    "SBATCH_ARRAY_INX": "a sweep makes its own array",
-    "SBATCH_WAIT": "a job gets its trial only once sbatch has returned",
-}
 _ONE_PROCESS = "a trial has one process on each of its slurm.nodes"
 _JOB_NUMBER = "a sweep needs sbatch to submit its script and answer with the job's number"
 # The options that slurm.options may not change, each with the reason.
@@ -55,6 +49,15 @@ _RESERVED_OPTIONS = {
     "ntasks-per-gpu": _ONE_PROCESS,
     **dict.fromkeys(("wrap", "wait", "test-only", "parsable", "quiet"), _JOB_NUMBER),
     **dict.fromkeys(("help", "usage", "version"), _JOB_NUMBER),
+}
+# These variables would override the sweep's script, so they are refused, each for its reason.
+_RESERVED_VARIABLES = {
+    "SBATCH_JOB_NAME": _RESERVED_OPTIONS["job-name"],
+    "SBATCH_ARRAY_INX": _RESERVED_OPTIONS["array"],
+    "SBATCH_SIGNAL": _RESERVED_OPTIONS["signal"],
+    "SBATCH_NO_REQUEUE": _RESERVED_OPTIONS["no-requeue"],
+    "SBATCH_CLUSTERS": _RESERVED_OPTIONS["clusters"],
+    "SBATCH_WAIT": "a job gets its trial only once sbatch has returned",
 }
 # The user's options that replace one of the sweep's by another name, as patterns of NAME=VALUE.
 _ALTERNATIVES = {

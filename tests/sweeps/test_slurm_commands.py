@@ -94,6 +94,18 @@ def test_options_that_the_sweep_relies_on_are_refused(programs, tiny, tmp_path, 
     assert not (programs / "script").exists()
 
 
+@pytest.mark.parametrize(
+    "name", ["JOB_NAME", "ARRAY_INX", "SIGNAL", "NO_REQUEUE", "CLUSTERS", "WAIT"]
+)
+def test_variables_that_would_override_the_script_are_refused(
+    programs, tiny, tmp_path, refused, monkeypatch, name
+):
+    monkeypatch.setenv(f"SBATCH_{name}", "1")
+    command = "sweep", "run", plain_config(tmp_path), f"--workdir={tmp_path}/s", "--executor=slurm"
+    assert f"unset SBATCH_{name}: " in refused(*command, *flags(tiny))
+    assert not (programs / "script").exists()
+
+
 @pytest.mark.parametrize("sbatch", ["echo no >&2; echo never >&2; exit 1", "echo never"])
 def test_a_failing_sbatch_is_one_line(programs, tiny, tmp_path, refused, sbatch):
     program(programs, "sbatch", sbatch)
