@@ -137,6 +137,9 @@ class Remote:
                 system.makedirs(path.rpartition("/")[0], exist_ok=True)
             yield system, path
         except Exception as error:  # The backends' errors have no common class.
+            # The next request gets a new client. One that gcsfs made while the credentials were
+            # briefly missing would stay anonymous.
+            vars(self).pop("_system_and_root", None)
             # Their text may quote the URL, so it is left out if the URL has credentials.
             text = str(error).strip().partition("\n")[0][:200] if self._name == self._url else ""
             reason = text or type(error).__name__

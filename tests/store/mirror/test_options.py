@@ -11,6 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import jaxmt
 from jaxmt.cli.main import main
 from jaxmt.runtime import files, hosts
+from jaxmt.store.mirror.remote import Remote, Unreachable
 from tests.helpers import flags, plain_config
 from tests.store.mirror.folders import begin, command, finish, tree
 
@@ -93,3 +94,24 @@ def test_a_dry_run_asks_the_mirror_and_writes_nothing(tiny, tmp_path, capsys, wa
     there = tree(mirror)
     assert main(line) == 0 and "2, of which 1 have ended" in warnings[0]
     assert tree(mirror) == there and not work.exists()
+
+
+def test_a_client_that_has_failed_is_replaced(monkeypatch):
+    clients = []
+
+    class AnonymousAtFirst(MemoryFileSystem):
+        def __init__(self, **options):
+            super().__init__(**options)
+            clients.append(self)
+
+        def cat_file(self, path):
+            if self is clients[0]:
+                raise PermissionError("anonymous caller")
+            return b"content"
+
+    monkeypatch.setattr(fsspec, "url_to_fs", lambda _, **x: (AnonymousAtFirst(**x), "/root"))
+    remote = Remote("memory://root")
+    with pytest.raises(Unreachable, match="anonymous caller"):
+        remote.read("file")
+    assert remote.read("file") == remote.read("file") == b"content"
+    assert len(clients) == 2
