@@ -252,6 +252,11 @@ def add_sweep_report_flags(parser: ArgumentParser) -> None:
         help="further sweeps or files of results to join into the table",
     )
     add(
+        "--replace",
+        action="store_true",
+        help="let a retrained row take the place of the earlier row of its name",
+    )
+    add(
         "--output",
         type=Path,
         metavar="DIR",
@@ -319,7 +324,9 @@ def run_sweep_report(arguments: Namespace) -> int:
     systems = flags.files_by_name(map(flags.split_name, arguments.system))
     if "" in systems:
         raise InputError(f"--system takes NAME:FILE, not {str(systems[''])!r}")
-    results, folder = read_results(places, arguments.evaluation, arguments.plugin, systems)
+    results, folder = read_results(
+        places, arguments.evaluation, arguments.plugin, systems, arguments.replace
+    )
     if arguments.save_sources:
         return _save_sources(arguments, results)
     columns = arguments.columns.split(",") if arguments.columns else []

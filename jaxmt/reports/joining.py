@@ -2,7 +2,7 @@
 
 Rows of different sweeps pool their seeds if they are the same experiment, which their provenance
 decides, and if no seed has ended differently in them. Every other row stays a row of its own, under
-a name that no other has.
+a name that no other has, unless the user asks for it to replace the earlier row of its name.
 """
 
 import dataclasses
@@ -85,6 +85,26 @@ def join(sources: Sequence[Source]) -> Results:
     baseline = chosen.baseline and current_name(0, chosen.baseline)
     choices = msgspec.structs.replace(chosen, baseline=baseline, layout=None)
     return Results(plan, rows, every[0].evaluation, choices)
+
+
+def without_replaced_rows(sources: Sequence[Source]) -> list[Source]:
+    """Return the sources without each row that a later source has retrained. The later row has the
+    same name and a finished seed, and is another experiment, so the two cannot be pooled."""
+    kept: list[Source] = []
+    for source in sources:
+        retrained = {row.name: row for row in source.results.rows if row.finished}
+        for place, (label, earlier) in enumerate(kept):
+            replaced = {
+                row.name
+                for row in earlier.rows
+                if row.name in retrained
+                and _why_apart(_Pool([_Entry(place, row, row.name)], []), retrained[row.name], [])
+            }
+            # A row that decodes with a replaced row's runs goes with it.
+            rows = [row for row in earlier.rows if replaced.isdisjoint([row.name, *row.row.reuses])]
+            kept[place] = Source(label, dataclasses.replace(earlier, rows=rows))
+        kept.append(source)
+    return kept
 
 
 def _joined_plan(plans: Sequence[Plan], baseline: str) -> Plan:

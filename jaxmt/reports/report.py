@@ -20,7 +20,7 @@ from jaxmt.reports.added_metrics import add_metrics, with_absolute_path, without
 from jaxmt.reports.building import build_table
 from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_alike
 from jaxmt.reports.detail_tables import shared_length_buckets
-from jaxmt.reports.joining import Source, join
+from jaxmt.reports.joining import Source, join, without_replaced_rows
 from jaxmt.reports.results_file import read_results_file, write_results
 from jaxmt.reports.score_tables import added_names
 from jaxmt.reports.table import DRAWN_ROWS, ranking_score_name, unit_name
@@ -390,13 +390,15 @@ def report(
     plugin: PluginFiles = None,
     systems: Mapping[str, PathLike] | None = None,
     metrics: Sequence[str] = (),
+    replace: bool = False,
 ) -> Report:
     """Read a sweep, finished or not, or a file of its results; or join several into one table.
 
     The options are those of `jaxmt sweep report`. `systems` has files of other systems'
-    translations of the test set, by the names of their rows. No report is written.
+    translations of the test set, by the names of their rows. With `replace`, a retrained row takes
+    the place of an earlier sweep's row of the same name. No report is written.
     """
-    results, sweep = read_results(workdir, evaluation, plugin, systems)
+    results, sweep = read_results(workdir, evaluation, plugin, systems, replace)
     metrics = [metrics] if isinstance(metrics, str) else metrics
     return Report(results, sweep, select, baseline, plugin, metrics=metrics)
 
@@ -406,6 +408,7 @@ def read_results(
     evaluation: str = "",
     plugin: PluginFiles = None,
     systems: Mapping[str, PathLike] | None = None,
+    replace: bool = False,
 ) -> tuple[Results, SweepFolder | None]:
     """Return the results of these sweeps and files, with rows for any new outside `systems`.
 
@@ -425,7 +428,9 @@ def read_results(
             results = outside_systems.with_remembered_systems(results, folder, plugin)
         sources.append(Source(folder.path.name.partition(".")[0] or folder.path.name, results))
     if len(sources) > 1:
-        results = join(sources)
+        results = join(without_replaced_rows(sources) if replace else sources)
+    elif replace:
+        raise InputError("to replace rows, give the earlier results and then the retrained ones")
     if systems:
         paths = {name: expand_user(path) for name, path in systems.items()}
         results = outside_systems.with_new_systems(results, paths, plugin)

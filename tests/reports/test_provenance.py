@@ -206,6 +206,25 @@ def test_joined_sweeps_with_other_inputs_give_separate_rows(tmp_path, subject, f
     assert bleu(*places, made("4", {1: 21}, "y"))["tuned/a"] == {1: 21, 2: 20}
 
 
+@pytest.mark.parametrize("form", [lambda path: path, stored], ids=["folders", "files"])
+def test_only_a_row_that_was_retrained_with_a_change_replaces_its_namesake(tmp_path, form, capsys):
+    old = form(sweep(tmp_path / "old", {name: {1: 10} for name in "abcd"}))
+    rows = {"a": {1: 20, 2: 21}, "b": {2: 11}, "c": {1: CRASHED}}
+    new = sweep(tmp_path / "new", rows, None, {name: {"train.epochs": 99.0} for name in "ac"})
+    file = tmp_path / "joined.json"
+    assert main(["sweep", "report", str(old), str(new), "--replace", f"--store={file}"]) == 0
+    table = jaxmt.report(file).table
+    assert {row.name: list(row.bleu.values) for row in table.rows if row.seeds} == {
+        "a": [20, 21],
+        "b": [10, 11],
+        "c": [10],
+        "d": [10],
+    }
+    assert [row.name for row in table.rows if not row.seeds] == ["new/c"]
+    with pytest.raises(jaxmt.InputError, match="give the earlier results"):
+        jaxmt.report(new, replace=True)
+
+
 @pytest.mark.parametrize("failure", [DIVERGED, CRASHED], ids=["diverged", "crashed"])
 @pytest.mark.parametrize("form", [lambda path: path, stored], ids=["folders", "files"])
 def test_a_row_without_any_score_keeps_its_failures_in_a_join(tmp_path, failure, form):
