@@ -87,7 +87,8 @@ def sweep(add: Callable[..., None]) -> None:
 
 
 def get_config(variant: str = "toy") -> ConfigDict:
-    setups = toy, multi30k, raw, w1, wmt14, wmt14_code, tuned, converged, long
+    setups = [toy, multi30k, tuned, converged, long, iwslt, iwslt_published]
+    setups += [raw, w1, wmt14, wmt14_code]
     variants = {setup.__name__: setup for setup in setups}
     if variant not in variants:
         raise ValueError(f"unknown variant {variant!r}; choose from {', '.join(variants)}")
@@ -167,6 +168,43 @@ def long(config: ConfigDict) -> None:
     config.sweep.seeds = (1,)
 
 
+def iwslt(config: ConfigDict) -> None:
+    """Use IWSLT'15 English→Vietnamese, whose sentences are long enough for a window to matter. The
+    model reads whole words, as the paper's does, and is small enough for two cores."""
+    _iwslt_corpus(config)
+    config.data.update(max_length=80, target_vocab_size=4000)
+    config.model.update(hidden_size=128, embed_size=128, num_layers=1, tie_embeddings="target")
+    config.model.update(dropout=0.1, layer_norm=True)
+    config.model.attention.update(slots=80, share_last_slot=True)
+    config.train.update(warmup_steps=300, schedule="linear", decay_share=0.7, epochs=4)
+    config.train.update(label_smoothing=0.1, shapes=6, checkpoint_every=500, dev_beam_size=0)
+    config.decode.length_penalty = 1.0
+    config.sweep.update(tune="train.learning_rate=0.001:0.02", budget=3, search_share=1 / 8)
+    config.sweep.seeds = (1, 2)
+
+
+def iwslt_published(config: ConfigDict) -> None:
+    """Use the recipe of Luong, Brevdo and Zhao's (2017) tutorial for IWSLT'15, which needs a GPU.
+    They report 26.1 BLEU for global general. docs/iwslt.md lists the differences that remain."""
+    _iwslt_corpus(config)
+    config.model.update(hidden_size=512, embed_size=512, num_layers=2, encoder_layers=1)
+    config.model.update(dropout=0.2, init="uniform")
+    config.model.attention.update(scale=False, share_last_slot=True)
+    config.train.update(optimizer="sgd", learning_rate=1.0, normalize="sentences", batch_size=128)
+    # An epoch has about 960 updates, so the rate halves three times, from update 8,600 on.
+    config.train.update(steps=12_000, schedule="halving", decay_after=9, decay_every=1.2)
+    config.train.update(shapes=5, checkpoint_every=1000, log_every=100, dev_beam_size=0)
+    config.decode.beam_size = 10
+    config.sweep.seeds = (1, 2)
+    config.slurm.gpus = 1
+
+
+def _iwslt_corpus(config: ConfigDict) -> None:
+    """Use IWSLT'15 with its published vocabularies, and a bidirectional encoder."""
+    config.data.update(corpus="iwslt15_en_vi", target_lang="vi", min_count=5)
+    config.model.update(bidirectional=True, reverse_source=False)
+
+
 def raw(config: ConfigDict) -> None:
     """Use your own text, in any script, given as data.train. jaxmt chooses the settings that depend
     on the corpus."""
@@ -179,8 +217,7 @@ def for_own_data(config: ConfigDict) -> None:
     size. This is not a variant: other config files call it, and keep their own models."""
     config.data.update(corpus="none", max_length="auto")
     config.train.update(epochs="auto", batch_size="auto", best_metric="auto")
-    config.model.attention.scale = False  # as in the paper: scaling would handicap the dot score
-    config.model.attention.update(slots="auto", share_last_slot=True)
+    config.model.attention.update(scale=False, radius="auto", slots="auto", share_last_slot=True)
     config.decode.bleu_tokenize = "auto"
     config.sweep.seeds = (1, 2, 3)
 

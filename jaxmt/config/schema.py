@@ -252,7 +252,7 @@ class AttentionConfig(Section):
         "model.attention.order",
         "Whether to attend after the recurrent step (Luong et al.) or before it (Bahdanau et al.).",
     )
-    radius: int = setting(10, "Luong et al.'s D: a local window covers 2D + 1 positions.", least=1)
+    radius: int = setting(10, "Luong et al.'s D: a local window covers 2D + 1 tokens.", least=1)
     gaussian: bool = setting(
         True,
         "Whether local-p multiplies its weights by a Gaussian. Without it, the window's centre "

@@ -22,7 +22,7 @@ RECIPE = (
     *("data.units", "data.vocab_size", "data.min_count", "data.joint", "data.max_length"),
     *("model.hidden_size", "model.embed_size", "model.num_layers", "model.dropout"),
     *("model.output_dropout", "model.bidirectional", "model.reverse_source"),
-    "model.tie_embeddings",
+    *("model.tie_embeddings", "model.attention.radius"),
     *("model.attention.scale", "model.attention.slots", "model.attention.share_last_slot"),
     *("train.learning_rate", "train.warmup_steps", "train.schedule", "train.epochs"),
     *("train.batch_size", "train.shapes", "train.label_smoothing", "train.dev_beam_size"),
@@ -32,6 +32,7 @@ AUTOMATIC = (
     *RECIPE,
     *("data.holdout", "decode.bleu_tokenize", "decode.split_sentences"),
     *("decode.max_length_ratio", "decode.max_length_extra"),
+    "model.attention.scale_centre",  # so that a fine-tuned run inherits it
 )
 
 VOCABULARY_KEYS = ("data.vocab_size", "data.target_vocab_size", "data.min_count")

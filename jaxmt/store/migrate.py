@@ -60,7 +60,6 @@ _CHANGED_DEFAULTS = {
     "data.keep_overlap": (True, False),
     "data.quoted": (False, AUTO),
     "data.image.crop": (False, True),  # in applications/image_to_latex:im2latex
-    "model.attention.scale_centre": (False, True),
     "model.attention.learn_scale": (False, True),  # in the built-in tables
     "decode.bleu_tokenize": ("none", AUTO),
     "sweep.seeds": ((1,), (1, 2, 3)),
@@ -128,7 +127,7 @@ def _left_at_defaults(upgraded: Flat) -> list[str]:
     `AUTOMATIC` that have their default of that time, and always decode.split_sentences."""
 
     def was_a_default(key: str) -> bool:
-        default = SETTINGS[key].default
+        default = _LATER_DEFAULTS[key]
         return upgraded[key] in (default, _FORMER_RAW_RECIPE.get(key, default))
 
     return [key for key in AUTOMATIC if was_a_default(key) or key == "decode.split_sentences"]

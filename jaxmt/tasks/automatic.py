@@ -25,7 +25,7 @@ from jaxmt.tasks import splits, traits
 from jaxmt.tasks.data_checks import MOST_UNKNOWN, is_translation_prefix
 from jaxmt.tasks.task import open_data, seen_by_ancestors
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.text import paragraphs
+from jaxmt.text import paragraphs, scripts
 from jaxmt.text.lines import MAX_WORDS, Text
 from jaxmt.text.tokenizers.sentencepieces import MIN_PIECES
 from jaxmt.text.tokenizers.words import RESERVED, UNK
@@ -259,6 +259,8 @@ def _row_choices(config: Config) -> Flat:
         chosen["data.holdout"] = 0
     if has_pairs and not traits.lacks_training_data(config):
         chosen["model.attention.slots"] = AUTO
+        if data.units != "words" and traits.aligns_words(config):
+            chosen["model.attention.radius"] = AUTO
     if writes_text and is_outside_corpus:
         chosen |= dict.fromkeys(_OUTPUT_LIMITS, AUTO)
 
@@ -306,11 +308,11 @@ def choose_from_data(
     if wants_any("decode.split_sentences decode.bleu_tokenize"):
         choose(_choices_by_writing(config))
     if wants_any(
-        "data.max_length data.vocab_size data.min_count model.* -model.attention.slots train.*"
+        "data.max_length data.vocab_size data.min_count model.* -model.attention.* train.*"
     ):
         all_pairs = open_data(merge(config, chosen, {"data.max_length": MAX_WORDS}))
         choose(_choices_by_size(config, all_pairs, keys))
-    if wants_any("model.attention.slots decode.max_length_*"):
+    if wants_any("model.attention.slots model.attention.radius decode.max_length_*"):
         config = merge(config, chosen)
         choose(_choices_by_length(config, open_data(config), keys))
     return chosen
@@ -404,7 +406,7 @@ def _choices_by_size(config: Config, data: TrainingData, keys: Collection[str]) 
 
 def _choices_by_length(config: Config, data: TrainingData, keys: Collection[str]) -> Flat:
     """Return model.attention.slots and the two decode.max_length_* settings, large enough for
-    nearly every training pair in the model's own tokens.
+    nearly every training pair in the model's own tokens. Return model.attention.radius too.
 
     `keys` names the settings that are "auto". The result may have others, which the caller must
     ignore.
@@ -423,6 +425,16 @@ def _choices_by_length(config: Config, data: TrainingData, keys: Collection[str]
     shortfall = math.ceil(1.25 * np.quantile(targets - ratio * sources, 0.995))
     return {
         "model.attention.slots": slots,
+        "model.attention.radius": _radius_in_tokens(data.lines(sample)[0], int(sources.sum())),
         "decode.max_length_ratio": ratio,
         "decode.max_length_extra": min(1000, max(config.decode.max_length_extra, shortfall)),
     }
+
+
+def _radius_in_tokens(sources: Sequence[str], tokens: int) -> int:
+    """Return how many tokens span Luong et al.'s radius, which is in words, given that these
+    `sources` have so many `tokens`. In a script without spaces, a token counts as a word."""
+    radius: int = SETTINGS["model.attention.radius"].default
+    if scripts.unspaced_script(sources):
+        return radius
+    return max(radius, round(radius * tokens / sum(len(line.split()) for line in sources)))

@@ -2,14 +2,16 @@ import functools
 import gzip
 import hashlib
 import http.server
+import io
 import os
+import tarfile
 import threading
 
 import pytest
 
 from jaxmt.config.config_files import load_experiment
 from jaxmt.data import user_files
-from jaxmt.data.corpora import downloads
+from jaxmt.data.corpora import catalog, downloads
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.training_data import TrainingData
@@ -52,6 +54,46 @@ def test_the_data_folder_comes_first_and_is_checked(served, tmp_path, monkeypatc
     assert downloads.locate("file", f"{served}/absent", SHA256) == tmp_path / "file"
     with pytest.raises(InputError, match="not the published file"):
         downloads.locate("file", f"{served}/absent", "0" * 64)
+
+
+def archive(path, contents):
+    with tarfile.open(path, "w:gz") as opened:
+        for name, content in contents.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            opened.addfile(member, io.BytesIO(content))
+
+
+def test_iwslt_is_unpacked_from_its_archives(served, tmp_path, monkeypatch):
+    contents = {"tst2013.en": b"Thank you .\n", "tst2013.vi": "Cảm ơn .\n".encode()}
+    archive(tmp_path / "test-2013-en-vi.tgz", contents)
+    sums = {f"test{name[-3:]}": hashlib.sha256(x).hexdigest() for name, x in contents.items()}
+    monkeypatch.setattr(catalog, "IWSLT_URL", f"{served}/")
+    monkeypatch.setattr(catalog, "IWSLT_SHA256", sums)
+    for _ in "downloaded", "cached":
+        texts = catalog.from_name("iwslt15_en_vi", "test", ("vi", "en")).texts
+        assert [list(text) for text in texts] == [["Cảm ơn ."], ["Thank you ."]]
+        (tmp_path / "test-2013-en-vi.tgz").unlink(missing_ok=True)
+    with pytest.raises(InputError, match="has the languages en and vi, not en and de"):
+        catalog.from_name("iwslt15_en_vi", "test", ("en", "de"))
+
+
+@pytest.mark.parametrize("fault", ["no archive", "cut short", "other name", "other content"])
+def test_a_wrong_archive_leaves_nothing(served, tmp_path, fault):
+    path, name = tmp_path / "a.tgz", "other" if fault == "other name" else "member"
+    archive(path, {name: b"other" if fault == "other content" else CONTENT})
+    whole = path.read_bytes()
+    path.write_bytes({"no archive": CONTENT, "cut short": whole[:60]}.get(fault, whole))
+    with pytest.raises(InputError, match="not the published"):
+        downloads.locate("corpus/file", f"{served}/a.tgz", SHA256, member="member")
+    assert not [path for path in (tmp_path / "cache").rglob("file*") if ".lock" not in path.name]
+
+
+def test_only_a_supplied_copy_may_have_the_other_checksum(served, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="not the published file"):
+        downloads.locate("file", f"{served}/file", "0" * 64, other_sha256=SHA256)
+    monkeypatch.setenv("JAXMT_DATA_DIR", str(tmp_path))
+    assert downloads.locate("file", "", "0" * 64, other_sha256=SHA256) == tmp_path / "file"
 
 
 def test_files_may_be_gzipped_and_have_further_references(tmp_path):

@@ -114,7 +114,7 @@ def convolve(w, x, width):
 def score(w, options, h, m, s):
     divisor = np.sqrt(len(h)) if options.scale else 1
     if options.score == "dot":
-        return h @ m / divisor
+        return h @ m * (1 / divisor + (w["scale_offset"][0] if options.learn_scale else 0))
     if options.score == "general":
         return h @ w["project"]["kernel"].T @ m / divisor
     if options.score == "concat":
@@ -130,7 +130,8 @@ def attend(w, options, h, memory, t):
         p = min(t, size - 1)
     elif options.window == "local_p":
         hidden = np.tanh(w["window"]["project"]["kernel"].T @ h)
-        p = size * sigmoid(w["window"]["vector"]["kernel"][:, 0] @ hidden)
+        v = w["window"]["vector"]["kernel"][:, 0] / (np.sqrt(len(h)) if options.scale_centre else 1)
+        p = size * sigmoid(v @ hidden)
     if options.window != "global":
         window = [s for s in window if int(p) - radius <= s <= int(p) + radius]
     cut = len(window) < size

@@ -3,11 +3,13 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 from numpy.testing import assert_allclose
 
 from jaxmt.config import plugins
 from jaxmt.config.parts import SLOTS
 from jaxmt.config.settings import SETTINGS
+from jaxmt.nn.attention.windows import Predictive
 from jaxmt.nn.dropout import Dropout
 from jaxmt.runtime import devices
 from jaxmt.runtime.programs import jit
@@ -26,7 +28,8 @@ VARIANTS = [
     {"bidirectional": True, "attention.score": "dot", "attention.scale": True},
     {"bidirectional": True, "reverse_source": False, "attention.window": "local_m"},
     {"reverse_source": False, "input_feeding": False, "num_layers": 1, "attention.scale": True},
-    {"attention.window": "local_p", "attention.gaussian": False},
+    {"attention.window": "local_p", "attention.gaussian": False, "attention.scale_centre": False},
+    {"attention.score": "dot", "attention.scale": True, "attention.learn_scale": True},
 ]
 
 
@@ -111,3 +114,20 @@ def test_the_papers_initialisation_puts_every_weight_in_one_range():
     task, _ = build({"init": "uniform", "init_range": 0.08, "num_layers": 1})
     for leaf in jax.tree.leaves(task.initial_weights(jax.random.key(0), np.ones(10))):
         assert 0.04 < np.abs(leaf).max() <= 0.08
+
+
+@pytest.mark.parametrize("init", ["glorot", "uniform"])
+def test_a_learned_scale_starts_at_the_stated_one_and_gets_a_gradient(init):
+    options = {"attention.score": "dot", "attention.scale": True, "init": init, "num_layers": 1}
+    task, _ = build(options | {"attention.learn_scale": True})
+    weights = task.initial_weights(jax.random.key(0), np.ones(10))
+    assert_allclose(task.model(weights).decoder.attention.score.keys(np.ones(1)), 6**-0.5)
+    if init == "glorot":
+        gradients = jit(jax.grad(lambda w: task.loss(w, SNUG, jax.random.key(0))[0]))(weights)
+        assert gradients["decoder"]["attention"]["score"]["scale_offset"] != 0
+
+
+def test_local_p_starts_in_the_middle_of_every_source():
+    window = Predictive(6, radius=2, gaussian=True, scale_centre=True, rngs=nnx.Rngs(0))
+    queries, lengths = np.random.default_rng(0).normal(size=(3, 6)), np.array([1, 9, 80])
+    assert_allclose(window(queries, np.zeros(3, int), lengths, 80).centre, lengths / 2)

@@ -179,6 +179,12 @@ def test_an_unscaled_dot_score_has_no_handicap(tmp_path):
     assert not any(row.handicap for row in table.rows)
 
 
+def test_a_dot_score_that_learns_its_scale_is_ranked(tmp_path):
+    by_row = {"dot": (5, 5.5, 6), "general": (35, 35.5, 36)}
+    report = scored(tmp_path, by_row, overrides=SCALED | {"model.attention.learn_scale": True})
+    assert [row.standing for row in report.table.rows] == [Standing.WORSE, Standing.BEST]
+
+
 def test_a_finding_names_the_levels_that_it_compares(stored):
     (window,) = (x for x in stored["joined"].factors if x.key == "model.attention.window")
     assert window.levels == ["local_m", "local_p"]

@@ -143,6 +143,22 @@ def test_a_long_source_outside_the_sample_still_gets_its_slots(chosen, corpus, m
     assert chosen(settings).model.attention.slots == 70
 
 
+@pytest.mark.parametrize(
+    ("units", "source", "radius"),
+    [
+        ("words", "aa bbb", 10),
+        ("characters", "aa bbb", 30),
+        ("characters", "猫が牛乳を飲みました", 10),
+    ],
+)
+def test_a_local_window_spans_ten_words_in_any_units(chosen, corpus, units, source, radius):
+    """The first source has two words, and six characters with its space."""
+    settings = corpus([(source, target) for _, target in PAIRS]) | {"data.units": units}
+    settings |= {"data.holdout": 0, "train.evaluate": False}
+    assert chosen(settings).model.attention.radius == radius
+    assert chosen(settings | {"model.attention.radius": 4}).model.attention.radius == 4
+
+
 def test_lines_are_split_only_for_a_model_of_single_sentences(chosen, corpus):
     paragraphs = [(f"Tom is here. {x}", f"Tom ist hier. {y}") for x, y in PAIRS]
     assert chosen(corpus()).decode.split_sentences
