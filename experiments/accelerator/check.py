@@ -1,4 +1,4 @@
-"""Check jaxmt on this machine's GPU or TPU, within 24 minutes (Linux only).
+"""Check jaxmt on this machine's GPU or TPU, in parts of at most 8 minutes (Linux only).
 
 Run it in a checkout, on an idle machine: python -m experiments.accelerator --output=DIR --data=DIR
 """
@@ -7,35 +7,35 @@ import argparse
 import os
 import sys
 import tempfile
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from experiments.accelerator import learning, recovery, speed, table
+from experiments.accelerator import learning, recovery, speed, sweeps
 from experiments.accelerator.part import Machine, OutOfTime, Part, Status
 from jaxmt.runtime import signals
 from jaxmt.runtime.errors import InputError
 
-# These are a little under the promised 8 and 24 minutes, to leave time for ending the processes.
-PART_MINUTES, ALL_MINUTES = 7.75, 23.5
+PART_MINUTES = 7.75  # a little under the promised 8, to leave time for ending the processes
 
 
 class Check(NamedTuple):
-    """A part of the check. The parts share the remaining time in proportion to their weights."""
+    """A part of the check."""
 
     name: str
     measure: Callable[[Part], None]
-    weight: float  # the minutes that it gets if all parts run and none ends early
 
 
+# The parts by their numbers, in the order in which they run: the most important comes first.
 CHECKS = {
-    "1": Check("speed", speed.measure, 7.75),
-    "2": Check("table", table.measure, 5.5),
-    "3": Check("learning", learning.translation, 3.5),
-    "4": Check("recovery", recovery.measure, 3.75),
-    "5": Check("zaremba", learning.zaremba, 3),
+    "6": Check("sweep", sweeps.kill_and_resume),
+    "1": Check("speed", speed.measure),
+    "7": Check("iwslt", sweeps.iwslt),
+    "2": Check("table", sweeps.table),
+    "3": Check("learning", learning.translation),
+    "4": Check("recovery", recovery.measure),
+    "5": Check("zaremba", learning.zaremba),
 }
 
 
@@ -75,7 +75,14 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         metavar="PYTHON",
         help="a Python that has torch installed (default: this one)",
     )
-    add("--minutes", type=float, help="each part's time limit (default: at most 8, and 24 in all)")
+    add("--minutes", type=float, default=PART_MINUTES, help="each part's time limit (default: 8)")
+    add(
+        "--workdir",
+        type=Path,
+        default=Path("runs/luong-iwslt_published"),
+        metavar="DIR",
+        help="for part 7: the sweep's folder, from which it resumes (default: %(default)s)",
+    )
     add(
         "--at-once",
         type=int,
@@ -95,7 +102,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 def main(argv: list[str] | None = None) -> int:
     """Run the chosen parts, and return 1 if any failed. Running out of time is not a failure: the
     part's file then has the figures that it reached."""
-    given, end = parse(argv), time.monotonic() + 60 * ALL_MINUTES
+    given = parse(argv)
     if given.data and "3" in given.parts:
         learning.check_data(given.data)
     given.output.mkdir(parents=True, exist_ok=True)
@@ -108,13 +115,11 @@ def main(argv: list[str] | None = None) -> int:
             "or give --tiny to try the check on the CPU"
         )
     statuses = []
-    for place, check in enumerate(checks):
-        share = check.weight / sum(later.weight for later in checks[place:])
-        seconds = min(60 * PART_MINUTES, share * (end - time.monotonic()))
-        seconds = 60 * given.minutes if given.minutes else seconds
-        print(f"{check.name}: running, for at most {seconds / 60:.1f} minutes", flush=True)
+    for check in checks:
+        print(f"{check.name}: running, for at most {given.minutes:.3g} minutes", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
-            part = Part(given.output / f"{check.name}.json", Path(scratch), seconds, machine, given)
+            path = given.output / f"{check.name}.json"
+            part = Part(path, Path(scratch), 60 * given.minutes, machine, given)
             statuses.append(_perform(check, part))
         print(f"{check.name}: {statuses[-1]} ({part.path})", flush=True)
     return int(Status.FAILED in statuses)
@@ -140,7 +145,8 @@ def _perform(check: Check, part: Part) -> Status:
     return status
 
 
-if __name__ == "__main__":
+def run_as_command() -> None:
+    """Run the check with this process's arguments, and exit. An error is printed as one line."""
     signals.raise_on_stop()
     try:
         sys.exit(main())

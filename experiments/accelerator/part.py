@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import datetime
 import enum
-import importlib.util
 import os
 import re
 import signal
@@ -20,25 +19,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from experiments.accelerator.needs import CHECKOUT
 from experiments.benchmark.processes import Command, Figures, run_kernel
 from experiments.common import software
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 
 POLL_SECONDS = 1
-CHECKOUT = Path(__file__).parents[2]
-# The child processes import these late, so a missing one would otherwise waste a part's time.
-_NEEDED = [
-    "flax",
-    "jinja2",
-    "joblib",
-    "matplotlib",
-    "optax",
-    "orbax",
-    "psutil",
-    "tabulate",
-    "xdist",
-]
 _TORCH = "import torch; print(torch.__version__, torch.cuda.is_available())"
 
 
@@ -72,12 +59,10 @@ class Machine:
     @classmethod
     def find(cls, python: Path) -> "Machine":
         """Examine this machine. `python` is the interpreter that may have torch installed."""
-        if missing := [name for name in _NEEDED if not importlib.util.find_spec(name)]:
-            raise InputError(f"{', '.join(missing)} cannot be imported: install requirements.txt")
         try:
             facts = run_kernel("machine") | run_kernel("accelerator") | software()
-        except RuntimeError as error:
-            raise InputError(f"JAX cannot start: {error}") from None
+        except (ImportError, RuntimeError) as error:
+            raise InputError(f"JAX and Flax cannot start: {error}") from None
         probe = subprocess.run([python, "-I", "-c", _TORCH], capture_output=True, text=True)
         version, has_gpu = (None, None) if probe.returncode else probe.stdout.split()[-2:]
         facts["packages"]["torch"] = version
@@ -166,12 +151,13 @@ class Part:
         return self.scratch / f"{name}.log"
 
     def run(
-        self, commands: Mapping[str, Command], at_once: int, observe: Callable[[], Any]
+        self, commands: Mapping[str, Command], at_once: int, observe: Callable[[], bool | None]
     ) -> dict[str, int]:
         """Run the commands in groups of `at_once`, and return the exit codes of those that ended.
 
         Each group gets an equal share of the remaining time, and is killed when that is up.
-        `observe` is called every second to bring the figures up to date.
+        `observe` is called every second to bring the figures up to date. If it returns True, the
+        group is killed at once.
         """
         names = list(commands)
         codes: dict[str, int] = {}
@@ -181,7 +167,8 @@ class Part:
             with contextlib.ExitStack() as stack:
                 running = {name: self._start(name, commands[name], stack) for name in group}
                 while self.seconds() < end and None in [x.poll() for x in running.values()]:
-                    observe()
+                    if observe():
+                        break
                     self.save()
                     time.sleep(POLL_SECONDS)
                 codes |= {k: x.returncode for k, x in running.items() if x.poll() is not None}

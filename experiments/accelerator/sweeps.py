@@ -1,39 +1,112 @@
-"""Part 2: train the whole Multi30k table with one command, from an empty cache."""
+"""Parts 2, 6 and 7, which each train a sweep with the command that a user would give."""
+
+from collections.abc import Callable, Sequence
 
 import msgspec
 
-from experiments.accelerator.part import Part
+import jaxmt
+from experiments.accelerator.part import OutOfTime, Part
 from experiments.common import config_flags
 from jaxmt.runtime import files
+from jaxmt.store.results import Status
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.status import trial_statuses
 
-AIM_SECONDS = 300
-GIGABYTES = 4  # device memory for a row's three seeds, with a margin
+AIM_SECONDS = 300  # for the Multi30k table
+GIGABYTES = 4  # device memory for one job, with a margin
 TINY = {"model.hidden_size": 8, "train.steps": 4, "decode.max_length_ratio": 0}
+KILL_AFTER = 100  # the updates between the checkpoints of the sweep that is killed
+PUBLISHED_BLEU = {"dev": 23.8, "test": 26.1}  # of global general, by Luong, Brevdo and Zhao (2017)
 
 
-def measure(part: Part) -> None:
-    """Run part 2, and record each trial's progress, the total time and the report."""
+def kill_and_resume(part: Part) -> None:
+    """Run part 6: kill a sweep on the toy corpus once a trial has a checkpoint, repeat its command,
+    and check that the trial goes on from there and that the report has every row."""
+    folder = SweepFolder(part.scratch / "sweep")
+    settings = {"train.checkpoint_every": KILL_AFTER, "train.steps": 15 * KILL_AFTER}
+    options = ["--config=luong:toy", "--only=local_p-*"]
+    options += config_flags(TINY | settings if part.tiny else settings)
+
+    def saved_steps() -> dict[str, int]:
+        """Return the step of each unfinished trial's latest checkpoint."""
+        runs = {row.name: folder.run(row, 1) for row in folder.plan().rows}
+        saved = {
+            name: run.checkpoints.steps() for name, run in runs.items() if not run.read_result()
+        }
+        return {name: max(steps) for name, steps in saved.items() if steps}
+
+    if _run_sweep(part, folder, options, lambda: folder.exists() and bool(saved_steps())):
+        part.fail("kill", "the sweep had ended before it could be killed")
+    if part.failures:
+        return
+    part.figures["killed_at"] = saved_steps()
+    before = {row.name: folder.run(row, 1).metrics()[:1] for row in folder.plan().rows}
+    if not _run_sweep(part, folder, options):
+        return
+    # A trial that began anew would have measured its first updates' speed again.
+    after = {row.name: folder.run(row, 1).metrics()[:1] for row in folder.plan().rows}
+    if restarted := [name for name in part.figures["killed_at"] if after[name] != before[name]]:
+        part.fail("resume", f"{restarted[0]} began anew instead of resuming")
+    rows = files.read_json(folder.path / "report.json")["rows"]
+    part.figures["bleu"] = {row["name"]: row["bleu"]["mean"] for row in rows}
+
+
+def table(part: Part) -> None:
+    """Run part 2: train the whole Multi30k table from an empty cache, and record the total time and
+    the report."""
     folder = SweepFolder(part.scratch / "table")
-    options = [
-        "--config=luong:multi30k",
-        "--together=3",
-        f"--jobs={part.processes_that_fit(GIGABYTES)}",
-    ]
+    options = ["--config=luong:multi30k", "--together=3"]
     if part.tiny:
         options += ["--config=luong:toy", "--only=local_p-dot", "--seeds=1,2", *config_flags(TINY)]
-    part.figures |= {"options": options, "aim_seconds": AIM_SECONDS}
+    part.figures["aim_seconds"] = AIM_SECONDS
+    if _run_sweep(part, folder, options):
+        part.figures["table_seconds"] = round(part.seconds(), 1)
+        part.figures["report"] = files.read_json(folder.path / "report.json")
 
-    def observe() -> None:
+
+def iwslt(part: Part) -> None:
+    """Run part 7: train the published IWSLT recipe, first for global general alone and then for the
+    other rows. Its folder is kept, so that repeating the part resumes it."""
+    folder = SweepFolder(part.scratch / "iwslt" if part.tiny else part.given.workdir.absolute())
+    options, others = ["--config=luong:iwslt_published", "--seeds=1"], "*"
+    if part.tiny:
+        small = {"model.embed_size": 8, "train.shapes": 1, "data.max_length": 5}
+        options += config_flags(TINY | small | {"decode.beam_size": 1})
+        others = "local_p-dot"
+    part.figures["published_bleu"] = PUBLISHED_BLEU
+    try:
+        if _run_sweep(part, folder, [*options, "--only=global-general"]):
+            _run_sweep(part, folder, [*options, f"--only={others}"])
+    finally:
+        if any(trial["status"] == Status.DONE for trial in part.figures.get("trials", ())):
+            report = jaxmt.report(folder.path)
+            part.figures["report"] = report.data
+            report.store(part.path.with_name("iwslt.results.json.gz"))
+
+
+def _run_sweep(
+    part: Part,
+    folder: SweepFolder,
+    options: Sequence[str],
+    should_kill: Callable[[], bool] = lambda: False,
+) -> bool:
+    """Run `jaxmt sweep run`, and keep its trials' progress in the part's figures.
+
+    Return True if it has finished, and False if it has failed or was killed because `should_kill`
+    returned True. Raise `OutOfTime` if the part's time ends it.
+    """
+    part.figures["options"] = [*options, f"--jobs={part.processes_that_fit(GIGABYTES)}"]
+
+    def observe() -> bool:
         keys = "row", "seed", "status", "step", "total_steps", "best_dev"
         trials = msgspec.to_builtins(trial_statuses(folder)) if folder.exists() else []
         part.figures["trials"] = [{key: trial[key] for key in keys} for trial in trials]
+        return should_kill()
 
-    line = "-m", "jaxmt", "sweep", "run", f"--workdir={folder.path}", *options
+    line = "-m", "jaxmt", "sweep", "run", f"--workdir={folder.path}", *part.figures["options"]
     commands = {"sweep": part.python(*line)}
-    codes = part.run(commands, 1, observe)
-    if (report := folder.path / "report.json").exists():
-        part.figures["table_seconds"] = round(part.seconds(), 1)
-        part.figures["report"] = files.read_json(report)
-    part.conclude(commands, codes)
+    if codes := part.run(commands, 1, observe):
+        part.conclude(commands, codes)
+    elif part.seconds_left() <= 0:
+        raise OutOfTime
+    return codes == {"sweep": 0}

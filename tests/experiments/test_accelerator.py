@@ -1,27 +1,46 @@
 """The accelerator check, with tiny models on a CPU. Nothing here asserts a speed."""
 
 import argparse
+import os
+import shlex
+import subprocess
 import sys
 import zipfile
 from concurrent.futures import FIRST_COMPLETED, wait
+from pathlib import Path
 
 import numpy as np
+import packaging
 import psutil
 import pytest
 
 import jaxmt
-from experiments.accelerator import speed, turns
-from experiments.accelerator.__main__ import CHECKS, Check, _perform, main
+from experiments.accelerator import needs, pack, speed, turns
+from experiments.accelerator.check import CHECKS, Check, _perform, main, parse
+from experiments.accelerator.learning import check_data
 from experiments.accelerator.part import Machine, Part
 from experiments.accelerator.split import split
 from experiments.accelerator.turns import Program, time_in_turns
 from experiments.benchmark.processes import TimedCommand
 from experiments.curves import curves
+from jaxmt.data.corpora import catalog
 from jaxmt.store.run_folder import RunFolder
 from tests.experiments.peer import has_torch
 from tests.helpers import read_json, write_pair
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the check needs Linux")
+
+
+needs_corpora = pytest.mark.skipif(not os.environ.get("JAXMT_DATA_DIR"), reason="needs the corpora")
+
+
+@pytest.fixture(autouse=True)
+def without_unused_packages(tmp_path_factory, monkeypatch):
+    """The check's processes cannot import what its list of needs leaves out."""
+    folder = tmp_path_factory.mktemp("unused")
+    for module in needs.UNUSED.values():
+        (folder / f"{module}.py").write_text(f"raise ModuleNotFoundError(name={module!r})")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
 def tiny_check(name, folder, *options):
@@ -49,6 +68,22 @@ def test_speed_measures_every_way(tmp_path):
     for model in "w1", "4x1000":
         assert figures[model]["synthetic"]
         assert ("to_pytorch" in figures[model]["ratios"]) == has_torch()
+
+
+@pytest.mark.slow
+def test_a_sweep_is_killed_and_resumed(tmp_path):
+    figures = tiny_check("sweep", tmp_path)
+    assert figures["killed_at"] and all(0 < step < 1500 for step in figures["killed_at"].values())
+    assert figures["bleu"].keys() == {"local_p-dot", "local_p-general"}
+
+
+@pytest.mark.slow
+@needs_corpora
+def test_iwslt_stores_results_that_can_be_joined(tmp_path):
+    figures = tiny_check("iwslt", tmp_path)
+    stored = jaxmt.report(tmp_path / "iwslt.results.json.gz").data
+    for report in figures["report"], stored:
+        assert [row["name"] for row in report["rows"]] == ["global-general", "local_p-dot"]
 
 
 @pytest.mark.slow
@@ -86,6 +121,55 @@ def test_zaremba_tries_each_remedy(tmp_path):
     assert losses["seed-1"] not in (losses["warm-up"], losses["seed-2"], losses["seed-3"])
 
 
+def test_missing_packages_are_named_before_anything_imports_them():
+    assert needs.missing() == needs.unsupported() == []
+    site = Path(packaging.__file__).parents[1]
+    # Only `packaging` can be imported, and only it and filelock seem to be installed.
+    script = f"""
+import runpy, sys
+sys.path.append({str(site)!r})
+import packaging.requirements
+sys.path.pop()
+from experiments.accelerator import needs
+needs._version = {{"packaging": "26", "filelock": "3.1"}}.get
+runpy.run_module("experiments.accelerator", run_name="__main__")
+"""
+    ended = subprocess.run([sys.executable, "-S", "-c", script], capture_output=True, text=True)
+    (line,) = ended.stderr.splitlines()
+    assert ended.returncode == 2 and "msgspec" in line and "filelock" not in line
+    assert "tensorboard" not in line.lower() and "tensorflow" not in line
+
+
+def test_an_unsupported_version_is_named(monkeypatch):
+    monkeypatch.setattr(needs, "_version", {"filelock": "3.1", "numpy": "2.5"}.get)
+    assert needs.unsupported() == ["filelock 3.1 (not >=4.7)"]
+
+
+def test_the_packed_wheels_are_the_small_ones_with_their_dependencies():
+    names = {pin.partition("==")[0] for pin in pack.wheels_to_pack("3.12")}
+    assert {"ml-collections", "sacremoses", "babel", "sentencex", "pytest", "pluggy"} <= names
+    assert names.isdisjoint({"jax", "jaxlib", "numpy", "scipy", "tensorstore", *needs.UNUSED})
+
+
+@needs_corpora
+@pytest.mark.slow
+def test_a_pack_has_the_corpora_under_the_names_that_are_looked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(pack, "_download_wheels", lambda *_: None)
+    for name in "train", "dev":
+        write_pair(tmp_path / name, ["A cat."], ["Eine Katze."])
+    pack.pack(folder := tmp_path / "my pack", "3.12", tmp_path)
+    monkeypatch.setenv("JAXMT_DATA_DIR", str(folder / "corpora"))
+    assert folder in catalog.iwslt_path("train", "vi").parents
+    assert folder in catalog.multi30k_path("dev", "de").parents
+    assert folder in catalog.ptb_path("test").parents
+    lines = [shlex.split(line) for line in pack.commands(folder)]
+    assert [parse(words[2:]).parts for words in lines] == [[number] for number in CHECKS]
+    assert all(Path(words[1]).is_file() for words in lines)
+    check_data(folder / "data")
+    with pytest.raises(jaxmt.InputError, match="name a new folder"):
+        pack.pack(folder, "3.12", None)
+
+
 def make_part(folder, seconds=600, why_no_pytorch="", has_bfloat16=True):
     machine = Machine(
         platform="cpu",
@@ -111,7 +195,7 @@ def test_the_time_limit_ends_a_parts_processes_and_keeps_its_figures(tmp_path):
 
         part.conclude(commands, part.run(commands, 1, observe))
 
-    assert _perform(Check("slow", measure, 1), make_part(tmp_path)) == "out of time"
+    assert _perform(Check("slow", measure), make_part(tmp_path)) == "out of time"
     assert not psutil.pid_exists(read_json(tmp_path / "part.json")["pid"])
 
 
@@ -120,7 +204,7 @@ def test_a_program_that_never_reports_is_ended_by_the_time_limit(tmp_path):
         silent = TimedCommand(part.python("-c", "import time; time.sleep(600)"), "turn", len)
         time_in_turns(part, {"silent": Program(silent, 1)}, 1, print)
 
-    assert _perform(Check("slow", measure, 1), make_part(tmp_path, 0.1)) == "out of time"
+    assert _perform(Check("slow", measure), make_part(tmp_path, 0.1)) == "out of time"
 
 
 def test_a_program_that_is_slow_to_warm_up_does_not_cost_the_others_their_turns(
@@ -136,7 +220,7 @@ def test_a_program_that_is_slow_to_warm_up_does_not_cost_the_others_their_turns(
         }
         time_in_turns(part, programs, 2, part.figures.__setitem__)
 
-    assert _perform(Check("mixed", measure, 1), make_part(tmp_path)) == "out of time"
+    assert _perform(Check("mixed", measure), make_part(tmp_path)) == "out of time"
     assert read_json(tmp_path / "part.json")["good"]["tokens_per_second"]["count"] == 2
 
 
@@ -149,7 +233,7 @@ def test_a_program_that_fails_is_named_without_its_folder_and_the_others_are_tim
         }
         time_in_turns(part, programs, 2, part.figures.__setitem__)
 
-    assert _perform(Check("mixed", measure, 1), make_part(tmp_path)) == "failed"
+    assert _perform(Check("mixed", measure), make_part(tmp_path)) == "failed"
     figures = read_json(tmp_path / "part.json")
     assert "No such file or directory: 'gone.txt'" in figures["failures"]["bad"]
     assert figures["good"]["tokens_per_second"]["count"] == 2 and "bad" not in figures
