@@ -179,7 +179,7 @@ def iwslt(config: ConfigDict) -> None:
     config.train.update(warmup_steps=300, schedule="linear", decay_share=0.7, epochs=4)
     config.train.update(label_smoothing=0.1, shapes=6, checkpoint_every=500, dev_beam_size=0)
     config.decode.length_penalty = 1.0
-    config.sweep.update(tune="train.learning_rate=0.001:0.02", budget=3, search_share=1 / 8)
+    config.sweep.update(tune="train.learning_rate=0.0015:0.012", budget=3, search_share=1 / 4)
     config.sweep.seeds = (1, 2)
 
 

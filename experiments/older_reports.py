@@ -29,7 +29,11 @@ def stored_handicap(report: dict[str, Any]) -> Handicap:
     settings = {row["name"]: report["shared_settings"] | row["settings"] for row in report["rows"]}
     attending = {name: x for name, x in settings.items() if x["model.attention.window"] != "none"}
     rivals = frozenset(name for name, x in attending.items() if x["model.attention.score"] != "dot")
-    scaled = frozenset(name for name, x in attending.items() if x["model.attention.scale"])
+    scaled = frozenset(
+        name
+        for name, x in attending.items()
+        if x["model.attention.scale"] and not x.get("model.attention.learn_scale")
+    )
     return Handicap(scaled - rivals, rivals)
 
 

@@ -1,14 +1,17 @@
 """Parts 2, 6 and 7, which each train a sweep with the command that a user would give."""
 
+import time
 from collections.abc import Callable, Sequence
 
 import msgspec
 
 import jaxmt
-from experiments.accelerator.part import OutOfTime, Part
+from experiments.accelerator.part import POLL_SECONDS, OutOfTime, Part
 from experiments.common import config_flags
 from jaxmt.runtime import files
+from jaxmt.store.folders import in_use
 from jaxmt.store.results import Status
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.status import trial_statuses
 
@@ -23,29 +26,32 @@ def kill_and_resume(part: Part) -> None:
     """Run part 6: kill a sweep on the toy corpus once a trial has a checkpoint, repeat its command,
     and check that the trial goes on from there and that the report has every row."""
     folder = SweepFolder(part.scratch / "sweep")
-    settings = {"train.checkpoint_every": KILL_AFTER, "train.steps": 15 * KILL_AFTER}
+    steps = KILL_AFTER * (15 if part.tiny else 50)  # enough that a fast device is caught midway
+    settings = {"train.checkpoint_every": KILL_AFTER, "train.steps": steps}
     options = ["--config=luong:toy", "--only=local_p-*"]
     options += config_flags(TINY | settings if part.tiny else settings)
 
-    def saved_steps() -> dict[str, int]:
-        """Return the step of each unfinished trial's latest checkpoint."""
-        runs = {row.name: folder.run(row, 1) for row in folder.plan().rows}
-        saved = {
-            name: run.checkpoints.steps() for name, run in runs.items() if not run.read_result()
-        }
-        return {name: max(steps) for name, steps in saved.items() if steps}
+    def runs() -> dict[str, RunFolder]:
+        rows = folder.plan().rows if folder.exists() else []
+        return {row.name: folder.run(row, 1) for row in rows}
 
-    if _run_sweep(part, folder, options, lambda: folder.exists() and bool(saved_steps())):
-        part.fail("kill", "the sweep had ended before it could be killed")
-    if part.failures:
+    def midway() -> dict[str, int]:
+        """Return the step of the latest checkpoint of each trial that has updates left."""
+        latest = {name: max(run.checkpoints.steps(), default=0) for name, run in runs().items()}
+        return {name: step for name, step in latest.items() if 0 < step < steps}
+
+    _run_sweep(part, folder, options, lambda: bool(midway()))
+    # The sweep's workers stop by themselves once it is gone.
+    while any(in_use(run.path) for run in runs().values()) and part.seconds_left() > 0:
+        time.sleep(POLL_SECONDS)
+    part.figures["killed_at"] = killed = midway()
+    if not (killed or part.failures):
+        part.fail("kill", "no trial was midway through its training when the sweep ended")
+    first_lines = {name: runs()[name].metrics()[:1] for name in killed}
+    if part.failures or not _run_sweep(part, folder, options):
         return
-    part.figures["killed_at"] = saved_steps()
-    before = {row.name: folder.run(row, 1).metrics()[:1] for row in folder.plan().rows}
-    if not _run_sweep(part, folder, options):
-        return
-    # A trial that began anew would have measured its first updates' speed again.
-    after = {row.name: folder.run(row, 1).metrics()[:1] for row in folder.plan().rows}
-    if restarted := [name for name in part.figures["killed_at"] if after[name] != before[name]]:
+    # A trial that began anew would have measured the speed of its first updates again.
+    if restarted := [name for name in killed if runs()[name].metrics()[:1] != first_lines[name]]:
         part.fail("resume", f"{restarted[0]} began anew instead of resuming")
     rows = files.read_json(folder.path / "report.json")["rows"]
     part.figures["bleu"] = {row["name"]: row["bleu"]["mean"] for row in rows}
@@ -74,14 +80,21 @@ def iwslt(part: Part) -> None:
         options += config_flags(TINY | small | {"decode.beam_size": 1})
         others = "local_p-dot"
     part.figures["published_bleu"] = PUBLISHED_BLEU
-    try:
-        if _run_sweep(part, folder, [*options, "--only=global-general"]):
-            _run_sweep(part, folder, [*options, f"--only={others}"])
-    finally:
-        if any(trial["status"] == Status.DONE for trial in part.figures.get("trials", ())):
-            report = jaxmt.report(folder.path)
-            part.figures["report"] = report.data
-            report.store(part.path.with_name("iwslt.results.json.gz"))
+    for rows in "global-general", others:
+        try:
+            if not _run_sweep(part, folder, [*options, f"--only={rows}"]):
+                return
+        finally:
+            if any(trial["status"] == Status.DONE for trial in part.figures.get("trials", ())):
+                _store_results(part, folder)
+
+
+def _store_results(part: Part, folder: SweepFolder) -> None:
+    """Put the sweep's report into the part's figures, and its file of results beside the part's."""
+    report, path = jaxmt.report(folder.path), part.path.with_suffix(".results.json.gz")
+    part.figures["report"] = report.data
+    path.unlink(missing_ok=True)  # Like the part's own file, it replaces that of an earlier check.
+    report.store(path)
 
 
 def _run_sweep(

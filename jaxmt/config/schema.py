@@ -260,8 +260,9 @@ class AttentionConfig(Section):
     )
     scale_centre: bool = setting(
         True,
-        "Whether local-p's v_p starts at zero and is divided by √size, which keeps the window from "
-        "sticking at one end of the source. The model can express the same functions either way.",
+        "Whether local-p's v_p is divided by √size, and starts at zero with `model.init=glorot`. "
+        "That keeps the window from sticking at one end of the source. The model can express the "
+        "same functions either way.",
     )
     scale: bool = setting(
         False, "Whether to divide dot and general scores by √size, which Luong et al. do not."

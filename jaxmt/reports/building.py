@@ -8,7 +8,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from jaxmt.config.active_settings import has_effect
-from jaxmt.config.merging import Flat
+from jaxmt.config.merging import Flat, is_option
 from jaxmt.config.parts import ENDING
 from jaxmt.config.schema import TaskKind
 from jaxmt.config.settings import DATA_PATHS, SETTINGS, TEST_PREFIX, portable
@@ -180,13 +180,19 @@ def _uncontrolled_settings(
 ) -> set[str]:
     """Return the settings in which the rows differ, although no row, grid or search names them.
 
-    Data counts as different if its content is, wherever the files were.
+    A row's value counts only if it has an effect on that row. Data counts as different if its
+    content is, wherever the files were.
     """
     configs = [row.config for row in definitions]
     ignored = {*FREE_KEYS, *DATA_PATHS}
     if all(config["train.steps"] and config["train.schedule"] not in ENDING for config in configs):
         ignored.add("train.epochs")
-    values = {item for config in configs for item in config.items() if item[0] not in ignored}
+    values = {
+        (key, value)
+        for config in configs
+        for key, value in config.items()
+        if key not in ignored and (is_option(key) or has_effect(key, config))
+    }
     values |= {(f"data.{split}", str(x)) for row in rows for split, x in row.sha256.items()}
     counts = collections.Counter(key for key, _ in values)
 

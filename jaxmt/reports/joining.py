@@ -7,6 +7,7 @@ a name that no other has, unless the user asks for it to replace the earlier row
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,9 +17,11 @@ from jaxmt.reports.checked_rows import FinishedSeed, Results, RowResults, Seed, 
 from jaxmt.reports.table import BUILT_IN_METRICS, FailureKind
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
-from jaxmt.store.provenance import Provenance, name_conflicts
+from jaxmt.store.provenance import Conflict, Kind, Provenance, name_conflicts
 from jaxmt.store.sweep_folder import Plan
 from jaxmt.tasks.task import check_one_table
+
+log = logging.getLogger(__name__)
 
 
 class Source(NamedTuple):
@@ -88,29 +91,40 @@ def join(sources: Sequence[Source]) -> Results:
 
 
 def without_replaced_rows(sources: Sequence[Source]) -> list[Source]:
-    """Return the sources without each row that a later source has retrained. The later row has the
-    same name and a finished seed, and is another experiment, so the two cannot be pooled."""
+    """Return the sources without each row that a later source has retrained, and without the rows
+    that decode with such a row's runs."""
     kept: list[Source] = []
     for source in sources:
-        retrained = {row.name: row for row in source.results.rows if row.finished}
+        later = {row.name: row for row in source.results.rows}
         for place, (label, earlier) in enumerate(kept):
-            replaced = {
-                row.name
-                for row in earlier.rows
-                if row.name in retrained
-                and _why_apart(_Pool([_Entry(place, row, row.name)], []), retrained[row.name], [])
-            }
-            # A row that decodes with a replaced row's runs goes with it.
+            namesakes = [(row, later[row.name]) for row in earlier.rows if row.name in later]
+            replaced = {old.name for old, new in namesakes if _is_retrained(old, new)}
             rows = [row for row in earlier.rows if replaced.isdisjoint([row.name, *row.row.reuses])]
+            if left_out := [row.name for row in earlier.rows if row not in rows]:
+                log.info("%s replaces %s of %s.", source.label, ", ".join(left_out), label)
             kept[place] = Source(label, dataclasses.replace(earlier, rows=rows))
         kept.append(source)
     return kept
 
 
+def _is_retrained(old: RowResults, new: RowResults) -> bool:
+    """Return True if `new` is another experiment than `old` on the same data, and has finished as
+    many seeds."""
+    differences = _differences(old, new)
+    has_other_data = any(difference.kind is Kind.DATA for difference in differences)
+    return (
+        bool(differences) and not has_other_data and len(new.finished) >= max(1, len(old.finished))
+    )
+
+
 def _joined_plan(plans: Sequence[Plan], baseline: str) -> Plan:
     """Return a plan that is named after all these, and cites the first paper that one cites."""
+    citing = next((plan for plan in plans if plan.published_label), plans[0])
+    # A later version of the config may list more of the same paper's settings.
+    alike = [plan for plan in plans if plan.published_label == citing.published_label]
     return dataclasses.replace(
-        next((plan for plan in plans if plan.published_label), plans[0]),
+        citing,
+        published_settings={k: x for plan in alike for k, x in plan.published_settings.items()},
         name=" + ".join(dict.fromkeys(plan.name for plan in plans)),
         baseline=baseline,
         defined=list(dict.fromkeys(group for plan in plans for group in plan.defined)),
@@ -164,20 +178,22 @@ def _why_apart(pool: _Pool, new: RowResults, reuses: Sequence[_Pool]) -> str:
             return "only one of them is an outside system"
         if new.is_outside:
             return "" if _outcome(old.seeds[0]) == _outcome(new.seeds[0]) else "their scores differ"
-        ours, theirs = _recorded_seeds(old), _recorded_seeds(new)
-        if ours and theirs:
-            differences = conflicts(ours, theirs)
-        else:  # Only the planned settings are known.
-            differences = Provenance.planned(old.row.config).conflicts(
-                Provenance.planned(new.row.config)
-            )
-        if differences:
+        if differences := _differences(old, new):
             return f"they differ in {name_conflicts(differences)}"
         outcomes = {seed.number: _outcome(seed) for seed in old.seeds}
         for seed in new.seeds:
             if len({outcomes.get(seed.number), _outcome(seed)} - {None}) > 1:
                 return f"seed {seed.number} has a different result in each"
     return "" if pool.reuses == list(reuses) else "they decode with different runs"
+
+
+def _differences(old: RowResults, new: RowResults) -> Sequence[Conflict]:
+    """Return the settings and inputs that make two rows different experiments."""
+    ours, theirs = _recorded_seeds(old), _recorded_seeds(new)
+    if ours and theirs:
+        return conflicts(ours, theirs)
+    # Only the planned settings are known.
+    return Provenance.planned(old.row.config).conflicts(Provenance.planned(new.row.config))
 
 
 def _recorded_seeds(row: RowResults) -> Sequence[Seed]:

@@ -104,6 +104,11 @@ def settings(stored: Flat) -> Json:
     return upgraded
 
 
+def value_when_absent(key: str) -> object:
+    """Return the value that a setting has in a file that was written before the setting existed."""
+    return _BEFORE_ADDED.get(key, SETTINGS[key].default)
+
+
 def renamed(stored: Flat) -> Json:
     """Return format 1 settings, such as a row's overrides, with train.precision's values renamed
     and the obsolete data.reading dropped. No missing setting is added."""

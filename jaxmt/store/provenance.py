@@ -39,6 +39,7 @@ from jaxmt.config.settings import (
     with_paths,
 )
 from jaxmt.runtime.digests import digest_json
+from jaxmt.store import migrate
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.results import TrialResult
 
@@ -366,11 +367,11 @@ def member_digests(members: Sequence[Provenance]) -> dict[str, list[str]]:
     """
     digests = {}
     for number, member in enumerate(members, 1):
-        # Defaults are left out, so that a setting which a later release adds changes nothing.
+        # These values are left out, so that a setting which a later release adds changes nothing.
         of_training = {
             key: value
             for key, value in member.settings.items()
-            if key in SETTINGS and value != SETTINGS[key].default
+            if key in SETTINGS and value != migrate.value_when_absent(key)
             if not (key.startswith("decode.") or key in (*PATHS, *LENGTH_KEYS, "model.pretrained"))
         }
         digests[f"{number}/settings"] = [digest_json(of_training)]

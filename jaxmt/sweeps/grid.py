@@ -33,7 +33,7 @@ MAX_GRID_POINTS = 1000
 _CORPUS_KEYS = matching("data.corpus data.train data.dev data.test data.*_lang train.init_from")
 # These automatic values are shared only by rows that also agree in the settings below them.
 _DEPENDS_ON_TOKENS = matching(
-    "data.vocab_size data.joint model.attention.slots decode.max_length_*"
+    "data.vocab_size data.joint model.attention.slots model.attention.radius decode.max_length_*"
 )
 _TOKEN_KEYS = matching("data.units data.*vocab_size data.merges data.*_codes model.pretrained")
 

@@ -308,7 +308,8 @@ def choose_from_data(
     if wants_any("decode.split_sentences decode.bleu_tokenize"):
         choose(_choices_by_writing(config))
     if wants_any(
-        "data.max_length data.vocab_size data.min_count model.* -model.attention.* train.*"
+        "data.max_length data.vocab_size data.min_count model.* train.* "
+        "-model.attention.slots -model.attention.radius"
     ):
         all_pairs = open_data(merge(config, chosen, {"data.max_length": MAX_WORDS}))
         choose(_choices_by_size(config, all_pairs, keys))

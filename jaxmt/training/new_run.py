@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxmt.config import plugins
+from jaxmt.config.active_settings import has_effect
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import matching
@@ -104,6 +105,7 @@ def check_parent(config: Config) -> None:
     if pretrained.is_the_same(trained.model.pretrained, config.model.pretrained):
         may_differ.add("model.pretrained")
     fixed = (key for key in config.flat if key.startswith("model.") and key not in may_differ)
+    fixed = (key for key in fixed if has_effect(key, trained) or has_effect(key, config))
     if unlike := [key for key in fixed if trained[key] != config[key]]:
         listed = "; ".join(f"{key} is {trained[key]!r}, not {config[key]!r}" for key in unlike)
         raise InputError(f"train.init_from names another kind of model: in {parent.path}, {listed}")

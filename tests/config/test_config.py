@@ -69,5 +69,5 @@ def test_a_config_file_may_have_a_byte_order_mark_crlf_and_variants(tmp_path):
 def test_unknown_configs_and_variants_list_the_known_ones():
     with pytest.raises(InputError, match=r"no config loung.*luong"):
         load_experiment("loung:toy")
-    with pytest.raises(InputError, match="toy, multi30k, raw, w1"):
+    with pytest.raises(InputError, match="toy, multi30k, tuned, converged"):
         load_experiment("luong:big")

@@ -123,7 +123,7 @@ def test_a_learned_scale_starts_at_the_stated_one_and_gets_a_gradient(init):
     weights = task.initial_weights(jax.random.key(0), np.ones(10))
     assert_allclose(task.model(weights).decoder.attention.score.keys(np.ones(1)), 6**-0.5)
     if init == "glorot":
-        gradients = jit(jax.grad(lambda w: task.loss(w, SNUG, jax.random.key(0))[0]))(weights)
+        gradients = jit(jax.grad(task.loss, has_aux=True))(weights, SNUG, jax.random.key(0))[0]
         assert gradients["decoder"]["attention"]["score"]["scale_offset"] != 0
 
 

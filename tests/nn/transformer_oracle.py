@@ -128,7 +128,8 @@ def stack(model, w, x, causal, memory=None):
         centre, places = min(i, len(keys) - 1), np.arange(len(keys))
         if options.window == "local_p":
             hidden = np.tanh(affine(window["project"], y[i]))
-            centre = len(keys) * expit(affine(window["vector"], hidden)[0])
+            divisor = math.sqrt(len(hidden)) if options.scale_centre else 1
+            centre = len(keys) * expit(affine(window["vector"], hidden)[0] / divisor)
         if options.window != "global":
             places = places[abs(places - math.floor(centre)) <= options.radius]
         cut[i] |= len(places) < len(keys)

@@ -135,7 +135,8 @@ def test_the_scaled_dot_score_is_not_ranked_against_other_scores(stored, name):
     }
 
 
-SCALED = {"model.attention.scale": True}
+FIXED = {"model.attention.learn_scale": False}
+SCALED = FIXED | {"model.attention.scale": True}
 
 
 def test_a_row_far_behind_only_an_unfair_rival_is_not_worse(tmp_path):
@@ -156,7 +157,7 @@ def test_two_rows_that_cannot_be_compared_fairly_have_no_leader(tmp_path):
 
 def test_the_effect_of_scaling_itself_is_tested(tmp_path):
     grid = {"model.attention.scale": [False, True]}
-    table = jaxmt.report(make(tmp_path, only="global-[dg]*", grid=grid)).table
+    table = jaxmt.report(make(tmp_path, only="global-[dg]*", grid=grid, overrides=FIXED)).table
     unscaled, scaled = (row.name for row in table.rows if row.group == "global-dot")
     assert table.pair(unscaled, scaled).p_adjusted
     score, scale = table.factors
@@ -180,9 +181,9 @@ def test_an_unscaled_dot_score_has_no_handicap(tmp_path):
 
 
 def test_a_dot_score_that_learns_its_scale_is_ranked(tmp_path):
-    by_row = {"dot": (5, 5.5, 6), "general": (35, 35.5, 36)}
+    by_row = {"location": (20, 20.5, 21), "dot": (5, 5.5, 6), "general": (35, 35.5, 36)}
     report = scored(tmp_path, by_row, overrides=SCALED | {"model.attention.learn_scale": True})
-    assert [row.standing for row in report.table.rows] == [Standing.WORSE, Standing.BEST]
+    assert [row["standing"] for row in report["rows"]] == ["worse", "worse", "best"]
 
 
 def test_a_finding_names_the_levels_that_it_compares(stored):

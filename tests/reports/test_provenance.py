@@ -221,8 +221,27 @@ def test_only_a_row_that_was_retrained_with_a_change_replaces_its_namesake(tmp_p
         "d": [10],
     }
     assert [row.name for row in table.rows if not row.seeds] == ["new/c"]
+    assert "new replaces a of old." in capsys.readouterr().err
     with pytest.raises(jaxmt.InputError, match="give the earlier results"):
         jaxmt.report(new, replace=True)
+
+
+def test_a_row_with_other_data_or_fewer_seeds_replaces_nothing(tmp_path):
+    old, longer = sweep(tmp_path / "old", {"a": {1: 10, 2: 11}}), {"a": {"train.epochs": 99.0}}
+    fewer = sweep(tmp_path / "fewer", {"a": {1: 20, 2: None}}, None, longer)
+    other = sweep(tmp_path / "other", {"a": {1: 20, 2: 21}}, INPUTS["the train data"]("y"), longer)
+    for new in fewer, other:
+        rows = jaxmt.report([old, new], replace=True).table.rows
+        assert [row.name for row in rows] == ["a", f"{new.name}/a"]
+
+
+def test_a_setting_that_only_the_retrained_rows_read_is_not_uncontrolled(tmp_path):
+    dot, learned = {"model.attention.score": "dot"}, {"model.attention.learn_scale": True}
+    old = sweep(tmp_path / "old", {"a": {1: 10}, "b": {1: 11}}, None, {"a": dot})
+    new = sweep(tmp_path / "new", {"a": {1: 20}}, None, {"a": dot | learned})
+    edit(new / "sweep.json", lambda plan: plan["rows"][0]["overrides"].pop(*learned))
+    table = jaxmt.report([old, new], replace=True).table
+    assert len(table.rows) == 2 and table.uncontrolled_settings == []
 
 
 @pytest.mark.parametrize("failure", [DIVERGED, CRASHED], ids=["diverged", "crashed"])

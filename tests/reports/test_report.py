@@ -160,7 +160,8 @@ def test_departures_from_the_paper_stand_beside_the_table(tmp_path):
     plan, _ = make_plan("luong:multi30k", {}, None, "*", {"model.attention.radius": [3, 10]})
     folder.write_plan(plan)
     text = formats.markdown(written_table(folder))
-    assert "radius 3 or 10 (10), scale True (False), optimizer adam (sgd)" in text
+    assert "radius 3 or 10 (10), scale_centre True (False), scale True (False), " in text
+    assert "learn_scale True (False), optimizer adam (sgd)" in text
     assert "dropout 0.2" not in text
 
 

@@ -159,6 +159,14 @@ def test_a_local_window_spans_ten_words_in_any_units(chosen, corpus, units, sour
     assert chosen(settings | {"model.attention.radius": 4}).model.attention.radius == 4
 
 
+def test_rows_with_other_units_get_their_own_radius(corpus):
+    settings = corpus([("aa bbb", target) for _, target in PAIRS])
+    settings |= {"data.holdout": 0, "train.evaluate": False}
+    grid = {"data.units": ["characters", "words"]}
+    plan = planned("luong:raw", settings, grid, only="local_m-dot*")
+    assert [row.config["model.attention.radius"] for row in plan.rows] == [30, 10]
+
+
 def test_lines_are_split_only_for_a_model_of_single_sentences(chosen, corpus):
     paragraphs = [(f"Tom is here. {x}", f"Tom ist hier. {y}") for x, y in PAIRS]
     assert chosen(corpus()).decode.split_sentences

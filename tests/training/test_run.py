@@ -7,7 +7,9 @@ import pytest
 import jaxmt
 from jaxmt.store.folders import exclusive
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.training.loop import Trainer
+from jaxmt.training.new_run import check_parent
 from tests.helpers import flat_weights, logged, read_json, write_corpus, write_pair
 
 # Warm-up, then decay on plateaus, at a rate so high that the dev score does get worse.
@@ -126,6 +128,8 @@ def test_fine_tuning_starts_from_the_parents_weights_and_words(tiny, trained, tm
         jaxmt.train(tiny, tmp_path / "run", tuning | {"train.init_from": tmp_path})
     with pytest.raises(jaxmt.InputError, match="model.hidden_size is 32, not 8"):
         jaxmt.train(tiny, tmp_path / "other", tuning | {"model.hidden_size": 8})
+    # The general score does not read this setting, so it need not match.
+    check_parent(merge_and_check(tiny, tuning | {"model.attention.learn_scale": True}))
 
 
 @pytest.mark.slow
