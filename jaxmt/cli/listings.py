@@ -75,7 +75,7 @@ def describe_dry_run(dry_run: DryRun) -> str:
         f"{x.trial}: reused" + ("" if x.runs == [x.trial] else f" from {', '.join(x.runs)}")
         for x in dry_run.reused
     ]
-    total = f"{len(trials)} trials to run"
+    total = f"{len(trials)} {'trial' if len(trials) == 1 else 'trials'} to run"
     if trials and all(trial.flops for trial in trials):
         total += f", {sum(trial.flops or 0 for trial in trials):.2e} FLOPs in all"
     if dry_run.later:

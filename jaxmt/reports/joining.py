@@ -17,7 +17,7 @@ from jaxmt.reports.checked_rows import FinishedSeed, Results, RowResults, Seed, 
 from jaxmt.reports.table import BUILT_IN_METRICS, FailureKind
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
-from jaxmt.store.provenance import Conflict, Kind, Provenance, name_conflicts
+from jaxmt.store.provenance import Conflict, Kind, Provenance, describe_changes, name_conflicts
 from jaxmt.store.sweep_folder import Plan
 from jaxmt.tasks.task import check_one_table
 
@@ -92,29 +92,40 @@ def join(sources: Sequence[Source]) -> Results:
 
 def without_replaced_rows(sources: Sequence[Source]) -> list[Source]:
     """Return the sources without each row that a later source has retrained, and without the rows
-    that decode with such a row's runs."""
+    that decode with such a row's runs. Log what is replaced, and why any other row is not."""
     kept: list[Source] = []
     for source in sources:
-        later = {row.name: row for row in source.results.rows}
-        for place, (label, earlier) in enumerate(kept):
-            namesakes = [(row, later[row.name]) for row in earlier.rows if row.name in later]
-            replaced = {old.name for old, new in namesakes if _is_retrained(old, new)}
-            rows = [row for row in earlier.rows if replaced.isdisjoint([row.name, *row.row.reuses])]
-            if left_out := [row.name for row in earlier.rows if row not in rows]:
-                log.info("%s replaces %s of %s.", source.label, ", ".join(left_out), label)
-            kept[place] = Source(label, dataclasses.replace(earlier, rows=rows))
+        for place, earlier in enumerate(kept):
+            replaced = _retrained_names(earlier, source)
+            rows = []
+            for row in earlier.results.rows:
+                if replaced.isdisjoint([row.name, *row.row.reuses]):
+                    rows.append(row)
+                elif row.name not in replaced:
+                    log.info("%s is left out, since it decodes with a replaced row.", row.name)
+            kept[place] = Source(earlier.label, dataclasses.replace(earlier.results, rows=rows))
         kept.append(source)
+    if all(len(a.results.rows) == len(b.results.rows) for a, b in zip(kept, sources, strict=True)):
+        log.warning("No row is replaced: that takes a row of the same name with other settings.")
     return kept
 
 
-def _is_retrained(old: RowResults, new: RowResults) -> bool:
-    """Return True if `new` is another experiment than `old` on the same data, and has finished as
-    many seeds."""
-    differences = _differences(old, new)
-    has_other_data = any(difference.kind is Kind.DATA for difference in differences)
-    return (
-        bool(differences) and not has_other_data and len(new.finished) >= max(1, len(old.finished))
-    )
+def _retrained_names(earlier: Source, later: Source) -> set[str]:
+    """Return the names of the rows that `later` has as another experiment than `earlier`, on the
+    same data and with as many finished seeds."""
+    retrained, by_name = set(), {row.name: row for row in later.results.rows}
+    for old in earlier.results.rows:
+        if not (new := by_name.get(old.name)) or not (changes := _differences(old, new)):
+            continue
+        rows = f"{old.name} of {earlier.label}"
+        if any(change.kind is Kind.DATA for change in changes):
+            log.warning("%s does not replace %s: it has other data.", later.label, rows)
+        elif len(new.finished) < max(1, len(old.finished)):
+            log.warning("%s does not replace %s: it has finished too few seeds.", later.label, rows)
+        else:
+            log.info("%s replaces %s: %s.", later.label, rows, describe_changes(changes))
+            retrained.add(old.name)
+    return retrained
 
 
 def _joined_plan(plans: Sequence[Plan], baseline: str) -> Plan:

@@ -264,9 +264,10 @@ def _check_text_settings(config: Config) -> None:
     data, tied = config.data, config.model.tie_embeddings
     reads_file_per_language = data.format == "parallel" and traits.has_source(config)
     if reads_file_per_language and data.source_lang == data.target_lang:
+        for_tables = " or, for a table, name its format in data.format" if data.train else ""
         raise InputError(
-            f"data.source_lang and data.target_lang are both {data.source_lang!r}, which suits "
-            "only a table; change one of them, or name the table's format in data.format"
+            f"data.source_lang and data.target_lang are both {data.source_lang!r}; change one of "
+            f"them{for_tables}"
         )
     if data.split_hyphens and data.tokenize != "moses":
         raise InputError(

@@ -221,7 +221,9 @@ def test_only_a_row_that_was_retrained_with_a_change_replaces_its_namesake(tmp_p
         "d": [10],
     }
     assert [row.name for row in table.rows if not row.seeds] == ["new/c"]
-    assert "new replaces a of old." in capsys.readouterr().err
+    messages = capsys.readouterr().err
+    assert "new replaces a of old: train.epochs was 10.0, now 99.0." in messages
+    assert "new does not replace c of old: it has finished too few seeds." in messages
     with pytest.raises(jaxmt.InputError, match="give the earlier results"):
         jaxmt.report(new, replace=True)
 
