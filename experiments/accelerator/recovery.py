@@ -29,7 +29,9 @@ def measure(part: Part) -> None:
     }
     workers, tests = part.processes_that_fit(GIGABYTES), TINY_TESTS if part.tiny else TESTS
     options = "--verbose", f"--numprocesses={workers}", f"--basetemp={part.scratch / 'tests'}"
-    commands["tests"] = part.python("-m", "pytest", "-p", "no:cacheprovider", *options, *tests)
+    # The machine's other pytest plugins stay out, since they may need packages that it lacks.
+    pytest = "-m", "pytest", "-p", "xdist.plugin", "-p", "no:cacheprovider"
+    commands["tests"] = part.python(*pytest, *options, *tests, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 
     def observe() -> None:
         part.figures["kills"] = {k: files.read_json(x) for k, x in paths.items() if x.exists()}
