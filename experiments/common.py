@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
 from jaxmt.config.merging import Flat
 from jaxmt.runtime import files
+from jaxmt.runtime.errors import InputError
 from jaxmt.store.manifest import Manifest
 
 
@@ -14,6 +16,22 @@ def add_set_option(
     parser: argparse.ArgumentParser, summary: str = "settings to change, such as train.steps=100"
 ) -> None:
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help=summary)
+
+
+def add_torch_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--torch",
+        type=Path,
+        default=sys.executable,
+        metavar="PYTHON",
+        help="a Python that has torch installed (default: this one)",
+    )
+
+
+def check_new_folder(folder: Path) -> None:
+    """Refuse a path for output that is a file, or a folder with anything in it."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} already exists; name a new folder")
 
 
 def changed_settings(arguments: argparse.Namespace) -> dict[str, str]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from experiments.accelerator import learning, recovery, speed, sweeps
 from experiments.accelerator.part import Machine, OutOfTime, Part, Status
+from experiments.common import add_torch_option
 from jaxmt.runtime import signals
 from jaxmt.runtime.errors import InputError
 
@@ -68,13 +69,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         action="store_true",
         help="use tiny models and synthetic data, to try the check on a CPU",
     )
-    add(
-        "--torch",
-        type=Path,
-        default=sys.executable,
-        metavar="PYTHON",
-        help="a Python that has torch installed (default: this one)",
-    )
+    add_torch_option(parser)
     add("--minutes", type=float, default=PART_MINUTES, help="each part's time limit (default: 8)")
     add(
         "--workdir",

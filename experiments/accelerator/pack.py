@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 
 from experiments.accelerator import learning, needs
 from experiments.accelerator.check import CHECKS
+from experiments.common import check_new_folder
 from jaxmt.data import user_files
 from jaxmt.data.corpora import catalog
 from jaxmt.runtime import files
@@ -48,11 +49,9 @@ PYTHONPATH=$site JAXMT_DATA_DIR=$pack/corpora "$python" -m experiments.accelerat
 def pack(folder: Path, python: str, data: Path | None) -> None:
     """Write the wheels for this version of `python`, the corpora and check.sh to a new `folder`.
     `data` is the folder with the files of the check's part 3, if that part is to run."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists; name a new folder")
+    check_new_folder(folder)
     texts = {f"corpora/{name}": Text.file(path) for name, path in _corpus_files()}
     if data:
-        learning.check_data(data)
         for split in "train", "dev":
             sides = user_files.from_files(str(data / split), ("en", "de")).texts
             texts |= {f"data/{split}.{code}": sides[n] for n, code in enumerate(("en", "de"))}

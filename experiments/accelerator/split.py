@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from experiments.common import check_new_folder
 from jaxmt.runtime import files
 from jaxmt.runtime.digests import digest_text
 from jaxmt.runtime.errors import InputError
@@ -23,8 +24,7 @@ def split(table: Path, folder: Path) -> dict[str, int]:
     Each line of `table` has English, a tab and German, and may add a tab and a credit. Pairs whose
     English differs only in case or punctuation go to the same split.
     """
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists; name a new folder")
+    check_new_folder(folder)
     splits: dict[str, list[list[str]]] = {"train": [], "dev": []}
     for number, line in enumerate(_lines(table), 1):
         pair = line.split("\t")[:2]

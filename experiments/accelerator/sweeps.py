@@ -24,7 +24,7 @@ PUBLISHED_BLEU = {"dev": 23.8, "test": 26.1}  # of global general, by Luong, Bre
 
 def kill_and_resume(part: Part) -> None:
     """Run part 6: kill a sweep on the toy corpus once a trial has a checkpoint, repeat its command,
-    and check that the trial goes on from there and that the report has every row."""
+    check that the trial goes on from there, and record the report's scores."""
     folder = SweepFolder(part.scratch / "sweep")
     steps = KILL_AFTER * (15 if part.tiny else 50)  # enough that a fast device is caught midway
     settings = {"train.checkpoint_every": KILL_AFTER, "train.steps": steps}

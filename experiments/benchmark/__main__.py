@@ -17,7 +17,7 @@ from experiments.benchmark.peers import OpenNMT, PyTorch
 from experiments.benchmark.processes import run_kernel
 from experiments.benchmark.targets import verdicts
 from experiments.benchmark.workload import EarlierVersion, Workload
-from experiments.common import add_set_option, changed_settings
+from experiments.common import add_set_option, add_torch_option, changed_settings
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
 
@@ -47,13 +47,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         metavar="VENV",
         help="compare with the OpenNMT-py in this virtual environment, not with plain PyTorch",
     )
-    add(
-        "--torch",
-        type=Path,
-        default=sys.executable,
-        metavar="PYTHON",
-        help="a Python that has torch installed (default: this one)",
-    )
+    add_torch_option(parser)
     add_version = parser.add_mutually_exclusive_group().add_argument
     add_version(
         "--release",

@@ -132,7 +132,7 @@ def _left_at_defaults(upgraded: Flat) -> list[str]:
     `AUTOMATIC` that have their default of that time, and always decode.split_sentences."""
 
     def was_a_default(key: str) -> bool:
-        default = _LATER_DEFAULTS[key]
+        default = value_when_absent(key)
         return upgraded[key] in (default, _FORMER_RAW_RECIPE.get(key, default))
 
     return [key for key in AUTOMATIC if was_a_default(key) or key == "decode.split_sentences"]
