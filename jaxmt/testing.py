@@ -1,6 +1,7 @@
 """`check_part`, which tests a part that a user has written. See docs/plugins.md."""
 
 import functools
+import logging
 from typing import Any
 
 import jax
@@ -12,13 +13,15 @@ from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Settings
 from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.config.schema import Config
+from jaxmt.config.settings import teacher_of
 from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
-from jaxmt.models.network import Network
+from jaxmt.models.network import Network, Teacher
 from jaxmt.nn.recurrent.cells import Cell
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import by_name
 from jaxmt.tasks import scoring, traits
+from jaxmt.tasks.pair_weights import pair_weights
 from jaxmt.tasks.plugin_base import PluginTask
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import network_of
@@ -29,14 +32,20 @@ from jaxmt.training.step import make_optimizer
 
 __all__ = ["check_part"]
 
+log = logging.getLogger(__name__)
+
 # For each kind of part, the first slot that takes it.
 _SLOT_OF_KIND = {x.contract.kind: key for key, x in reversed(SLOTS.items()) if x.contract}
 # All sizes differ, so that a confusion of two axes raises an error.
 _SMALL = {"model.hidden_size": 12, "model.embed_size": 10, "model.encoder_size": 8}
 _SMALL |= {"model.num_layers": 1, "model.transformer.heads": 2, "model.attention.radius": 1}
-_SETTINGS_OF_KIND = {
-    "positions": {"model.encoder": "transformer", "model.decoder": "transformer"},
+_TRANSFORMER = {"model.encoder": "transformer", "model.decoder": "transformer"}
+_BLOCK_KINDS = "feedforward", "self_attention", "source_attention"
+_SETTINGS_OF_KIND: dict[str, Settings] = {
+    "positions": _TRANSFORMER,
+    **dict.fromkeys(_BLOCK_KINDS, _TRANSFORMER | {"model.num_layers": 2}),
     "task": {"decode.metric": "accuracy"},
+    "objective": {"train.teacher": "stand-in"},
 }
 _SOURCES = [[4], [5, 6, 7, 8, 9, 4], [9, 8, 7, 6]]
 _TARGETS = [[5], [4, 5, 6, 7, 8, 9], [7, 7, 8, 4]]
@@ -99,8 +108,9 @@ def _are_close(one: Any, other: Any) -> bool:
 def _check_model(config: Config) -> None:
     """Check the tiny model that `config` builds around a user's part.
 
-    Its loss and gradients must be finite, and padding must change nothing. Decoding step by step
-    must agree with teacher forcing, and train.scan=fast with train.scan=plain.
+    Its loss and gradients must be finite, and neither padding nor dividing the batch may change
+    them. Decoding step by step must agree with teacher forcing, and train.scan=fast with
+    train.scan=plain.
     """
     no_noise = {"model.dropout": 0, "train.precision": "float32"}
     words, random = WordTokenizer(list("abcdef")), np.random.default_rng(0)
@@ -108,14 +118,17 @@ def _check_model(config: Config) -> None:
         network_of(merge_and_check(config, no_noise, {"train.scan": x}), (words, words))
         for x in ("plain", config.train.scan)
     )
+    first = plain.initial_weights(jax.random.key(0), np.ones(len(words), np.float32))
     # Noise is added, since a weight that starts at zero would hide whatever it multiplies.
-    weights = jax.tree.map(
-        lambda x: x + random.normal(0, 0.2, x.shape).astype(x.dtype),
-        plain.initial_weights(jax.random.key(0), np.ones(len(words), np.float32)),
+    weights, teacher_weights = (
+        jax.tree.map(lambda x: x + random.normal(0, 0.2, x.shape).astype(x.dtype), first)
+        for _ in range(2)
     )
+    if teacher_of(config):
+        plain.teacher = fast.teacher = Teacher(plain, lambda: teacher_weights)
 
     tight, padded = (
-        x if traits.has_source(config) else Window(*x[1:], np.zeros(len(x.row), bool))
+        x if traits.has_source(config) else Window(*x[1:4], np.zeros(len(x.row), bool))
         for x in (_TIGHT_BATCH, _PADDED_BATCH)
     )
     loss, gradients = found = jax.jit(jax.value_and_grad(plain.mean_loss))(weights, padded)
@@ -127,19 +140,13 @@ def _check_model(config: Config) -> None:
         "Add a small constant inside each sqrt, log and divisor; `jnp.where` after one is too late",
     )
     _require(
-        loss >= 0 or config.train.loss_term != "none",
+        loss >= 0 or not traits.is_plugin_task(config) or config.train.loss_term != "none",
         "the loss is negative. It must be a negative log-probability: is a log_softmax missing?",
     )
-    _require(
-        np.isclose(jax.jit(plain.mean_loss)(weights, tight), loss, rtol=1e-5),
-        "more padding changes the result. Leave padded positions out of every sum, mean, softmax "
-        "and convolution, use no array's width as a length, and keep a batch's rows apart",
-    )
-    if hasattr(plain.model(weights), "step"):
+    _check_batch_makes_no_difference(plain, weights, teacher_weights, tight, float(loss))
+    if compare := _comparison_with_steps(plain):
         _require(
-            _are_close(
-                *jax.jit(plain.for_scoring(functools.partial(_forced_and_stepped, plain)))(weights)
-            ),
+            _are_close(*jax.jit(plain.for_scoring(functools.partial(compare, plain)))(weights)),
             "taking one step at a time differs from the whole-sequence pass, so search would run "
             "another model than training. Let no position depend on later ones, or on how many "
             "are given at once",
@@ -151,10 +158,66 @@ def _check_model(config: Config) -> None:
     _require(is_same, "the fast and plain scans' gradients differ: set train.scan=plain")
 
 
+def _check_batch_makes_no_difference(
+    network: Network, weights: Any, teacher_weights: Any, tight: Any, padded_loss: float
+) -> None:
+    """Check that the `tight` batch's sentences have the mean loss that they had with more padding,
+    even if each is alone in a batch, as it may be on several devices."""
+
+    @jax.jit
+    def mean_loss(seed: int) -> Any:
+        carry, key = network.first_carry(len(tight.row)), jax.random.key(seed)
+
+        def of_sentence(row: Any) -> Any:
+            alone = jax.tree.map(lambda x: x[None], row)
+            loss, totals = network.loss(weights, alone, key, carry, 1, teacher_weights)
+            return loss, getattr(totals, network.config.train.normalize)
+
+        losses, counts = jax.lax.map(network.for_scoring(of_sentence), tight)
+        return losses.sum() / counts.sum()
+
+    if np.isclose(loss := mean_loss(0), padded_loss, rtol=1e-5):
+        return
+    advice = (
+        "more padding changes the result, or the other sentences in a batch do. Leave padded "
+        "positions out of every sum, mean, softmax and convolution, use no array's width as a "
+        "length, and keep a batch's rows apart"
+    )
+    _require(mean_loss(1) != loss, advice)
+    log.warning(
+        "This part's loss is random, and changes with the shape of the batch. Each device and "
+        "each part of train.accumulate gets the same `key`, so draw from the rows' own `keys`."
+    )
+
+
+def _comparison_with_steps(network: Network) -> Any:
+    """Return the function that runs this model both at once and step by step, or None for a plugin
+    task, which takes no steps."""
+    if traits.is_plugin_task(network.config):
+        return None
+    return _forced_and_stepped if traits.has_source(network.config) else _read_and_stepped
+
+
+def _read_and_stepped(network: Network, weights: Any) -> tuple[Any, Any]:
+    """Return a language model's features at each unpadded position of a small fixed batch twice:
+    from reading it as one window, and from reading one token at a time."""
+    model, previous, is_token = (
+        network.model(weights),
+        _TIGHT_BATCH.previous,
+        _TIGHT_BATCH.target_mask,
+    )
+    rows, width = previous.shape
+    stepped = jax.lax.scan(
+        lambda x, y: model(x, y), model.decoder.start(rows, width + 2), previous.T[..., None]
+    )[1]
+    at_once = model(model.decoder.start(rows, 0), previous)[1]
+    return at_once[is_token], stepped[:, :, 0].swapaxes(0, 1)[is_token]
+
+
 def _forced_and_stepped(network: Network, weights: Any) -> tuple[Any, Any]:
     """Return a small fixed batch's log-probabilities at each unpadded target position twice: from
     one teacher-forced pass, and from decoding one position at a time."""
-    model, (tokens, previous, target, _) = network.model(weights), _TIGHT_BATCH
+    model, (tokens, previous, target, *_) = network.model(weights), _TIGHT_BATCH
     source, first = model.start(tokens, tokens != PAD, previous.shape[1] + 2)
     stepped = jax.lax.scan(lambda x, y: model.step(source, x, y)[:2], first, previous.T)[1]
     forced = model.log_probs(model(tokens, tokens != PAD, previous)[0])
@@ -204,4 +267,26 @@ def _check_tokenizer(config: Config) -> None:
     PluggedTokenizer.learn_with(plugins.make(config, "data.units"), counts, 0, 1, Casing())
 
 
-_CHECKS = {"optimizer": _check_optimizer, "metric": _check_metric, "tokenizer": _check_tokenizer}
+def _check_pair_weights(config: Config) -> None:
+    """Check that the weights of a few pairs are usable in the first epochs, and that asking again
+    gives the same ones."""
+
+    def lines(indices: np.ndarray) -> list[list[str]]:
+        return [[" ".join(map(str, side[i])) for i in indices] for side in (_SOURCES, _TARGETS)]
+
+    lengths = [np.array(list(map(len, side))) for side in (_SOURCES, _TARGETS)]
+    weights = pair_weights(config, lengths, np.arange(len(_SOURCES)), lines)
+    first, again = ([weights(epoch) for epoch in order] for order in ((0, 1, 5), (5, 1, 0)))
+    _require(
+        np.array_equal(first, again[::-1]),
+        "asking for the same epoch twice gives other weights, so a resumed run would differ. Keep "
+        "no state, and seed any random numbers with `seed` and `epoch`",
+    )
+
+
+_CHECKS = {
+    "optimizer": _check_optimizer,
+    "metric": _check_metric,
+    "tokenizer": _check_tokenizer,
+    "pair_weights": _check_pair_weights,
+}

@@ -25,8 +25,8 @@ _IGNORED_BY_TASK = {
     TaskKind.APPLICATION: _IGNORED_BY_ENCODER_DECODERS,
     TaskKind.LANGUAGE_MODEL: (
         "data.links* data.max_length model.attention.* model.bridge model.encoder_* "
-        "model.transformer.slots train.shapes train.cudnn_lstm train.dev_beam_size "
-        "decode.* -decode.stride -decode.probe"
+        "model.transformer.source_attention model.transformer.slots train.shapes train.cudnn_lstm "
+        "train.dev_beam_size decode.* -decode.stride -decode.probe"
     ),
     TaskKind.PLUGIN: (
         "model.decoder model.attention.* model.transformer.context train.window train.dev_beam* "

@@ -65,6 +65,7 @@ _TRANSFORMER = "model.transformer.* "
 _TRANSFORMER += _within(
     "-model.transformer", "context memory slots rotary_base buckets max_distance"
 )
+_TRANSFORMER_ENCODER = _TRANSFORMER + "-model.transformer.source_attention "
 _WINDOWED = "model.transformer.context decode.stride "
 GATED = "swiglu", "geglu"
 _SPELLING = _within("model.characters", "vocab_size max_length embed_size")
@@ -79,6 +80,9 @@ _NORMALIZER = Slot(
     PluginContract("normalizer", "rngs", inputs=2),
 )
 _CELL = PluginContract("cell", "rngs", "gates project", inputs=2)
+_BLOCK = "size causal depth rngs "
+_ATTENTION_BLOCK = _BLOCK + "memory_size heads head_size"
+_IN_AN_UPDATE = "model batch step source_vocabulary target_vocabulary "
 _CELLS = {
     "lstm": Part("recurrent.cells:LSTM", _LSTM),
     "gru": Part("recurrent.cells:GRU"),
@@ -136,7 +140,7 @@ SLOTS: dict[str, Slot] = {
                 "encoders:ConvolutionalEncoder", _SIZE + _LAYERS + "model.convolution.*"
             ),
             "transformer": Part(
-                "transformer.stacks:TransformerEncoder", _SIZE + _LAYERS + _TRANSFORMER
+                "transformer.stacks:TransformerEncoder", _SIZE + _LAYERS + _TRANSFORMER_ENCODER
             ),
             "none": Part(),
             "pyramidal": Part("speech_and_images:PyramidalEncoder", _SIZE + "model.encoder_cell"),
@@ -213,6 +217,15 @@ SLOTS: dict[str, Slot] = {
     "model.attention.order": Slot({"after": Part(reads="model.input_feeding"), "before": Part()}),
     "model.transformer.score": _plain_choices("scaled_dot", contract=_SCORE),
     "model.transformer.normalizer": _NORMALIZER,
+    "model.transformer.feedforward": _plain_choices(
+        "standard", contract=PluginContract("feedforward", _BLOCK + "feedforward_size")
+    ),
+    "model.transformer.self_attention": _plain_choices(
+        "standard", contract=PluginContract("self_attention", _ATTENTION_BLOCK)
+    ),
+    "model.transformer.source_attention": _plain_choices(
+        "standard", contract=PluginContract("source_attention", _ATTENTION_BLOCK)
+    ),
     "model.transformer.positions": Slot(
         {
             "sinusoids": Part("transformer.positions:Sinusoids", _WINDOWED),
@@ -275,7 +288,19 @@ SLOTS: dict[str, Slot] = {
     "train.loss_term": _plain_choices(
         "none",
         contract=PluginContract(
-            "loss_term", "attention features source_mask target_mask model batch"
+            "loss_term", _IN_AN_UPDATE + "attention heads features encoded source_mask target_mask"
+        ),
+    ),
+    "train.objective": _plain_choices(
+        "likelihood",
+        contract=PluginContract(
+            "objective", _IN_AN_UPDATE + "forward teacher key keys", reads="train.teacher"
+        ),
+    ),
+    "train.pair_weights": _plain_choices(
+        "equal",
+        contract=PluginContract(
+            "pair_weights", "epoch seed index sources targets source_lengths target_lengths"
         ),
     ),
     "train.optimizer": Slot(
@@ -318,6 +343,11 @@ SLOTS: dict[str, Slot] = {
     ),
 }
 
+# Where a user finds things that no slot offers under these names.
+FOUND_ELSEWHERE = dict.fromkeys(
+    ("log_probs", "logits"), "train.objective has forward(batch, key).log_probs"
+) | dict.fromkeys(("loss", "losses"), "train.objective has forward(batch, key).loss")
+
 # These schedules reach zero at the end of train.epochs.
 ENDING = "linear", "cosine"
 # These optimizers shrink the weights themselves, where the others get an L2 term in the gradient.
@@ -328,6 +358,7 @@ OF_PRETRAINED += _within("model", "tie_embeddings output_bias transformer.*")
 OF_PRETRAINED += _within(
     "-model.transformer", "score normalizer attention_dropout activation_dropout sliding_window"
 )
+OF_PRETRAINED += _within("-model.transformer", "feedforward self_attention source_attention")
 
 # These settings act as a part does whenever they are not empty, zero or false.
 SWITCHES = {
@@ -347,4 +378,5 @@ ONLY_SCORED = Part(
     ignores="model.*dropout model.weight_noise model.variational "
     + _within("train", "optimizer loss_term learning_rate schedule warmup_steps weight_decay")
     + _within("train", "clip_norm label_smoothing batch_* freeze lora.* average_after")
+    + _within("train", "objective pair_weights")
 )

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxmt.config.merging import Settings, flatten, is_option
-from jaxmt.config.parts import PLUGIN, SLOTS
+from jaxmt.config.parts import FOUND_ELSEWHERE, PLUGIN, SLOTS
 from jaxmt.config.reachable import reachable
 from jaxmt.config.settings import OPTIONS, matching, plugin_files
 from jaxmt.config.user_code import running
@@ -153,9 +153,29 @@ def bind(config: Settings, key: str, /, **given: Any) -> functools.partial:
             raise InputError(
                 f"{config[key].removeprefix(PLUGIN)} asks for {name}, but here it can be given "
                 f"only {', '.join([*given, *options]) or 'options'}; give it a default, or "
-                f"declare config.{OPTIONS}.{name}"
+                f"declare config.{OPTIONS}.{name}{_where_else(name, key)}"
             )
     return functools.partial(part, **arguments)
+
+
+def _where_else(name: str, key: str) -> str:
+    """Return a sentence that names the slots which offer the argument `name`, for a plugin of the
+    setting `key` that cannot have it. Return "" if no other slot offers it."""
+    if name in FOUND_ELSEWHERE:
+        return f". A function in {FOUND_ELSEWHERE[name]}"
+    offering = [
+        x for x, slot in SLOTS.items() if slot.contract and name in slot.contract.offers.split()
+    ]
+    if not offering or key in offering:
+        return ""
+    if key == "train.objective" and "train.loss_term" in offering:
+        return f". An objective has {'batch' if 'mask' in name else 'forward(batch, key)'}.{name}"
+    return f". A part in {' or '.join(offering[:3])} is given {name}"
+
+
+def arguments_of(config: Settings, key: str) -> list[str]:
+    """Return the names of the keyword arguments that the part in the setting `key` asks for."""
+    return [parameter.name for parameter in _parameters(find(config, key), key)]
 
 
 def make(config: Settings, key: str, /, **given: Any) -> Any:
@@ -189,6 +209,9 @@ def check(config: Settings, keys: Iterable[str] | None = None) -> None:
             and "learning_rate" not in inspect.signature(part).parameters
         ):
             raise InputError(f"{name} in {path} must take learning_rate, which jaxmt schedules")
+        required = [x.name for x in _parameters(part, key) if x.default is x.empty]
+        if contract.kind == "objective" and "teacher" in required and not config["train.teacher"]:
+            raise InputError(f"{name} in {path} asks for a teacher: name a run as train.teacher")
         bound = bind(config, key, **dict.fromkeys(contract.offers.split()))
         try:
             if not isinstance(part, type):
@@ -213,8 +236,7 @@ def reads_option(config: Settings, key: str, slots: Sequence[str]) -> bool:
     selects. If no plugin file is given, every plugin is assumed to take it."""
     if not config.get("plugin"):
         return bool(slots)
-    named = (x.name for slot in slots for x in _parameters(find(config, slot), slot))
-    return key.partition(".")[2] in named
+    return any(key.partition(".")[2] in arguments_of(config, slot) for slot in slots)
 
 
 def declared_options(plugin: str) -> dict[str, Any]:

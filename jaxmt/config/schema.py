@@ -344,6 +344,14 @@ class TransformerConfig(Section):
     normalizer: str = part(
         "model.transformer.normalizer", "How self-attention's logits become weights."
     )
+    feedforward: str = part("model.transformer.feedforward", "Each layer's feed-forward block.")
+    self_attention: str = part(
+        "model.transformer.self_attention", "Each layer's whole self-attention block."
+    )
+    source_attention: str = part(
+        "model.transformer.source_attention",
+        "Each decoder layer's whole block of attention to the source.",
+    )
     context: int = setting(
         0,
         "A language model's window in scoring, unless its positions are `relative`. With 0, it is "
@@ -669,6 +677,18 @@ class TrainConfig(Section):
     )
     spelling_weight: float = setting(1.0, "The weight α of the speller's loss.", above=0)
     loss_term: str = part("train.loss_term", "A term of your own that is added to the loss.")
+    objective: str = part(
+        "train.objective",
+        "The loss that training minimises. Logged losses and perplexities do not depend on it.",
+    )
+    teacher: str = setting(
+        "",
+        "A run or export with the same vocabularies, whose best weights your `train.objective` can "
+        "run as its `teacher`. They do not train.",
+    )
+    pair_weights: str = part(
+        "train.pair_weights", "How often each training pair is drawn in each epoch."
+    )
 
     evaluate: bool = setting(True, "Whether to score the dev and test sets at all.")
     dev_beam_size: int = setting(

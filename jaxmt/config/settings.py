@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmt.config.fields import Setting
+from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import AUTO, Config, DataConfig, TrainConfig
 from jaxmt.runtime.files import expand_user
 
@@ -48,7 +49,7 @@ KEPT_FILES = (
     "model.tree.file",
     "decode.dictionary",
 )
-PATHS = (*DATA_PATHS, *KEPT_FILES, "model.tree.vectors_from", "train.init_from")
+PATHS = (*DATA_PATHS, *KEPT_FILES, "model.tree.vectors_from", "train.init_from", "train.teacher")
 
 
 @functools.cache
@@ -80,6 +81,12 @@ def plugin_files(text: str) -> list[Path]:
 def trains(settings: Mapping[str, Any]) -> bool:
     """Return False if the settings ask for no updates, so that a model is only scored."""
     return bool(settings["train.epochs"] or settings["train.steps"])
+
+
+def teacher_of(settings: Mapping[str, Any]) -> str:
+    """Return the path of the run that the objective learns from, or "" if it has no teacher."""
+    has_objective = settings["train.objective"].startswith(PLUGIN) and trains(settings)
+    return settings["train.teacher"] if has_objective else ""
 
 
 def listed(text: str) -> list[str]:

@@ -25,6 +25,8 @@ GROWTH_DEVIATIONS = 3  # standard deviations of room, beyond the mean growth
 Ids = Sequence[int] | np.ndarray  # one sentence
 AnyBatch = TypeVar("AnyBatch", bound=tuple)
 Item = TypeVar("Item")
+# Returns a weight for each pair, given the number of an epoch.
+PairWeights = Callable[[int], np.ndarray]
 
 
 class Batch(NamedTuple):
@@ -36,6 +38,22 @@ class Batch(NamedTuple):
     previous: Any  # BOS, then the target words: what the decoder reads
     target: Any  # the target words, then EOS: what it predicts
     row: Any  # each row's number, which stays with it when the batch is split over devices
+    index: Any  # type: ignore[assignment]  # each pair's line in the training data, from 0
+
+    @property
+    def source_mask(self) -> Any:
+        """`[row, source]`: False at the source's padding."""
+        return token_mask(self.source)
+
+    @property
+    def target_mask(self) -> Any:
+        """`[row, target]`: False at the target's padding."""
+        return token_mask(self.target)
+
+
+def token_mask(tokens: Any) -> Any:
+    """Return `[row, position]`, which is False where the tokens are padding."""
+    return (tokens[..., 0] if tokens.ndim == 3 else tokens) != PAD
 
 
 class Pairs(Protocol):
@@ -45,6 +63,9 @@ class Pairs(Protocol):
 
     def take(self, indices: np.ndarray) -> tuple[Sequence[Ids], Sequence[Ids]]:
         """Return the ids of these pairs' sources, and of their targets."""
+
+    def given_lines(self, indices: np.ndarray) -> np.ndarray:
+        """Return these pairs' line numbers in the training data as the user gave it."""
 
 
 def pad(sentences: Iterable[Ids], rows: int, width: int, depth: int = 0) -> np.ndarray:
@@ -71,7 +92,8 @@ def make_batch(
     previous[: len(targets), 0] = BOS
     ids[range(len(targets)), list(map(len, targets))] = EOS
     source = pad(sources, rows, widths[0], depths[0])
-    return Batch(source, previous, target, np.arange(rows, dtype=np.int32))
+    numbers = np.arange(rows, dtype=np.int32)
+    return Batch(source, previous, target, numbers, numbers)
 
 
 def stack_batches(batches: Sequence[AnyBatch]) -> AnyBatch:
@@ -131,25 +153,49 @@ class BatchLayout:
         longer = self.longer = np.maximum(*self.sides).astype(np.int16)
         batches = -(-int(longer.sum()) // tokens) if tokens else -(-len(longer) // batch_size)
         self.limits = bucket_limits(longer, min(shapes, batches))
-        runs = [(len(longer), batch_size)]  # where each run of equally large batches ends, and rows
+        self._batch_size, self._tokens = batch_size, tokens
+
+    def spans(self, pairs: np.ndarray | slice = slice(None)) -> list[tuple[int, int, int]]:
+        """Return each batch's start, stop and number of rows, for these pairs in sorted order."""
+        longer, tokens = self.longer[pairs], self._tokens
+        runs = [(len(longer), self._batch_size)]  # where equally large batches end, and their rows
         if tokens:
             runs = [(int(np.sum(longer <= limit)), tokens // limit or 1) for limit in self.limits]
-        self.spans: list[tuple[int, int, int]] = []  # each batch's start, stop and rows
-        for (begin, _), (end, rows) in itertools.pairwise([(0, 0), *runs]):
-            self.spans += [(i, min(i + rows, end), rows) for i in range(begin, end, rows)]
+        return [
+            (start, min(start + rows, end), rows)
+            for (begin, _), (end, rows) in itertools.pairwise([(0, 0), *runs])
+            for start in range(begin, end, rows)
+        ]
+
+    def draw(self, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the indices of enough pairs to fill an epoch, in proportion to their `weights`.
+
+        This is systematic sampling, so a pair that is due 2.4 times comes twice or three times.
+        """
+        costs = np.ones(len(weights))  # how much of a batch each pair fills
+        if self._tokens:
+            costs = np.array(self.limits)[np.searchsorted(self.limits, self.longer)].astype(float)
+        weights = weights / weights.max()
+        due = weights * (costs.sum() / (weights * costs).sum())
+        order = rng.permutation(len(due))
+        counts = np.diff(np.floor(np.cumsum(due[order]) + rng.random()), prepend=0)
+        return np.sort(np.repeat(order, counts.astype(int)))
 
 
 class TrainingBatches:
     """The training batches as a function of the step, so that a resumed run needs no reader state.
 
     Each epoch shuffles the pairs, sorts them by their longer side, divides that order into batches
-    and shuffles those. Every pair appears once, and every process gets the same batches.
+    and shuffles those. Every process gets the same batches. Every pair appears once, unless the
+    epoch's pairs are drawn by `weights`, which never changes the number of batches.
     """
 
-    def __init__(self, pairs: Pairs, layout: BatchLayout, seed: int) -> None:
-        self._pairs, self._seed = pairs, seed
-        self._longer, self._limits, self._spans = layout.longer, layout.limits, layout.spans
-        self.steps_per_epoch = len(layout.spans)
+    def __init__(
+        self, pairs: Pairs, layout: BatchLayout, seed: int, weights: PairWeights | None = None
+    ) -> None:
+        self._pairs, self._layout, self._seed, self._weights = pairs, layout, seed, weights
+        self._longer, self._limits, self._spans = layout.longer, layout.limits, layout.spans()
+        self.steps_per_epoch = len(self._spans)
         source, target = layout.sides
         self.target_tokens = int(target.sum())  # of an epoch
         self._widths = [
@@ -170,7 +216,8 @@ class TrainingBatches:
         rows = own_rows(count)
         local_pairs = indices[rows.start : rows.stop]
         batch = make_batch(*self._take(local_pairs, step), len(rows), widths, self._pairs.depths)
-        return batch._replace(row=batch.row + rows.start)
+        index = np.pad(self._pairs.given_lines(local_pairs), (0, len(rows) - len(local_pairs)))
+        return batch._replace(row=batch.row + rows.start, index=index.astype(np.int32))
 
     def new_shapes(self, step: int, stop: int) -> list[int]:
         """Return one training step for each distinct batch shape, so that all can be compiled
@@ -203,10 +250,16 @@ class TrainingBatches:
     def _shuffle(self, epoch: int) -> None:
         """Set the order of the pairs and of the batches for that epoch, from the seed. The pairs
         end up sorted by length, with ties in random order."""
+        drawn = np.arange(len(self._longer))
+        if self._weights:
+            drawing = np.random.default_rng([self._seed, epoch, 1])
+            drawn = self._layout.draw(self._weights(epoch), drawing)
+            self._spans = self._layout.spans(drawn)
         rng = np.random.default_rng([self._seed, epoch])
-        order = rng.permutation(len(self._longer))
+        order = drawn[rng.permutation(len(drawn))]
         self._order = order[np.argsort(self._longer[order], kind="stable")]
-        self._batch_order = rng.permutation(self.steps_per_epoch)
+        # Drawn pairs may fill a few batches more or less, so that some are left out or repeated.
+        self._batch_order = np.resize(rng.permutation(len(self._spans)), self.steps_per_epoch)
         self._epoch = epoch
 
 
@@ -224,6 +277,7 @@ class ResegmentedBatches(TrainingBatches):
         layout: Callable[[Sequence[np.ndarray]], BatchLayout],
         seed: int,
         rate: float,
+        weights: PairWeights | None = None,
     ) -> None:
         """`layout` makes the batch layout from the lengths that are reserved for the sources and
         the targets. `rate` is BPE-dropout's probability, or the exponent of unigram sampling."""
@@ -234,7 +288,7 @@ class ResegmentedBatches(TrainingBatches):
             _reserved_lengths(lengths, lengths[sample], drawn[:, side])
             for side, lengths in enumerate(usual)
         ]
-        super().__init__(pairs, layout(self._room), seed)
+        super().__init__(pairs, layout(self._room), seed, weights)
         self.target_tokens = int(usual[1].sum()) + len(usual[1])
 
     def _take(self, indices: np.ndarray, step: int) -> tuple[Sequence[Ids], Sequence[Ids]]:

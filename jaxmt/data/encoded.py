@@ -31,7 +31,7 @@ class EncodedPairs:
     `used` says for each line of `sides` whether it is trained on. `places` has each target word's
     aligned source position, which a tokenizer needs for symbols such as <unk+1>. `source` replaces
     the first side if the sources are not text. `lines` are an epoch's line numbers, for when some
-    lines occur more than once.
+    lines occur more than once. `given_lines` has each line's number before any filtering.
     """
 
     def __init__(
@@ -42,9 +42,10 @@ class EncodedPairs:
         places: np.ndarray | None = None,
         source: EncodedSources | None = None,
         lines: np.ndarray | None = None,
+        given_lines: np.ndarray | None = None,
     ) -> None:
         self._lines = np.flatnonzero(used) if lines is None else lines
-        self._used, self._places = used, places
+        self._used, self._places, self._given_lines = used, places, given_lines
         self._source = source or _EncodedSide(sides[0], tokenizers[0])
         self._target = _EncodedSide(sides[1], tokenizers[1])
         self.depths = tokenizers[0].depth, tokenizers[1].depth
@@ -52,6 +53,11 @@ class EncodedPairs:
     def lengths(self) -> list[np.ndarray]:
         """Return the lengths of the sources and of the targets, in ids."""
         return [self._source.lengths()[self._lines], self._target.lengths()[self._lines]]
+
+    def given_lines(self, indices: np.ndarray) -> np.ndarray:
+        """Return these pairs' line numbers, from 0, in the training data as the user gave it."""
+        lines = self._lines[indices]
+        return lines if self._given_lines is None else self._given_lines[lines]
 
     def sources(self, indices: np.ndarray) -> list[np.ndarray]:
         """Return the ids of these pairs' sources."""

@@ -151,6 +151,11 @@ class Location:
         filtering."""
         return [int(part.kept.sum()) for part in self.parts]
 
+    def given_lines(self) -> np.ndarray | None:
+        """Return each line's number before holding out and filtering, or None if no corpus was
+        selected from. The lines of several corpora are numbered through, in order."""
+        return np.flatnonzero(np.concatenate([x.kept for x in self.parts])) if self.parts else None
+
     def read(self) -> Split:
         """Read all the lines, refusing texts that are blank or differ in their number of lines."""
         sources, *references = read_parallel(self.texts)

@@ -3,10 +3,11 @@
 import collections
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from jaxmt.runtime.errors import InputError
 from jaxmt.text.lines import in_blocks
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD
 
@@ -22,6 +23,17 @@ class Window(NamedTuple):
     target: Any  # the ids that it predicts
     row: Any  # each row's number, which stays with it when the batch is split over devices
     goes_on: Any  # for each row, whether it starts from the state that its last window left
+
+    @property
+    def target_mask(self) -> Any:
+        """`[row, position]`: False at padding."""
+        return self.target != PAD
+
+    @property
+    def index(self) -> NoReturn:  # type: ignore[override]
+        raise InputError(
+            "a language model reads its text as one stream, so its batch has no index of lines"
+        )
 
 
 class Stream:

@@ -138,16 +138,31 @@ def transformer_shape(config: Config, size: int, rngs: nnx.Rngs) -> Shape:
         memory_size = architecture.memory_size(model)
         return attention_part(config, "model.attention.window", rngs, size, memory_size)
 
-    derived: dict[str, Any] = {
+    sizes = {
         "size": size,
-        "key_value_heads": transformer.key_value_heads or transformer.heads,
         "head_size": architecture.head_size(model, size),
         "feedforward_size": architecture.feedforward_size(model, size),
+    }
+
+    def make_block(name: str, causal: bool, depth: int) -> Any:
+        """Return the user's block for the setting of this name, or None for jaxmt's own."""
+        if not config[key := f"model.transformer.{name}"].startswith(PLUGIN):
+            return None
+        memory_size = architecture.memory_size(model) if name == "source_attention" else size
+        given = {"heads": transformer.heads, "memory_size": memory_size, "rngs": rngs}
+        return plugins.make(config, key, **sizes, **given, causal=causal, depth=depth)
+
+    derived: dict[str, Any] = {
+        **sizes,
+        "key_value_heads": transformer.key_value_heads or transformer.heads,
         "self_weighting": weighting("model.transformer"),
         "source_weighting": weighting("model.attention"),
         "source_window": None if model.attention.window == "global" else make_window,
         "positions": None if transformer.positions in ("none", "relative") else make_positions,
         "own_positions": transformer.positions.startswith(PLUGIN),
+        "own_feedforward": functools.partial(make_block, "feedforward"),
+        "own_self_attention": functools.partial(make_block, "self_attention"),
+        "own_source_attention": functools.partial(make_block, "source_attention"),
     }
     # Every other field is the setting of the same name.
     stated = {name: transformer[name] for name in Shape._fields if name not in derived}

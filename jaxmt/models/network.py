@@ -12,24 +12,30 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike
 
 from jaxmt.config import plugins
+from jaxmt.config.merging import merge
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import listed, trains
+from jaxmt.config.settings import listed, teacher_of, trains
 from jaxmt.data.batches import Batch, make_batch
 from jaxmt.models.architecture import program_identity
+from jaxmt.models.passes import Pass, Passes, joined, row_keys, summed_terms, views
 from jaxmt.models.vocabularies import with_plugin
 from jaxmt.nn import lora
-from jaxmt.nn.layers import expect
+from jaxmt.nn.layers import ids_of
 from jaxmt.nn.scan import kernels
+from jaxmt.nn.transformer.plugged import collect_losses
+from jaxmt.nn.transformer.sublayers import record_attention
 from jaxmt.runtime import precision
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.programs import Program, is_small
 from jaxmt.runtime.weights import as_tree, by_name, dotted
-from jaxmt.store.metrics_log import KEYS
-from jaxmt.store.run_folder import Tokenizers
+from jaxmt.store.run_folder import RunFolder, Tokenizers
 
 Weights = dict[str, Any]  # a tree of arrays, nested as the model's modules are
 Shapes = dict[str, tuple[int, ...]]  # by each weight's dotted name
+
+# This is folded into an update's key, so that an objective's own draws differ from the dropout's.
+USER_DRAWS = 2**31 - 1
 
 
 class Totals(NamedTuple):
@@ -39,13 +45,14 @@ class Totals(NamedTuple):
     tokens: Array
     sentences: Array  # or rows, for a language model
     carry: Any = ()  # each row's last recurrent state, with zeros for the rows of other slices
-    terms: Any = ()  # the sums of train.loss_term, by name
+    terms: Any = ()  # the sums of the user's objective and loss terms, by name
 
 
-def row_keys(key: Array, rows: Array) -> Array:
-    """Return a random key for each row number, so that a row's dropout does not depend on how the
-    batch is divided among devices."""
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
+class Teacher(NamedTuple):
+    """The trained model that an objective learns from. Its weights are read only on demand."""
+
+    network: "Network"
+    read_weights: Callable[[], Weights]
 
 
 def named_shapes(weights: Weights) -> Shapes:
@@ -56,7 +63,7 @@ def named_shapes(weights: Weights) -> Shapes:
 class Network:
     """A model's structure and its training loss. It holds no weights: every method is given them.
 
-    Each task's subclass defines `_build` and `loss`. Making a network allocates no arrays.
+    Each task's subclass defines `_build` and `_run`. Making a network allocates no arrays.
 
     Attributes:
         module_shapes: The shapes and types of the model's weights, without LoRA's adapters.
@@ -86,15 +93,16 @@ class Network:
         """Return the model as a Flax module, with each part's own random initial weights."""
         raise NotImplementedError
 
-    def loss(
-        self, weights: Weights, batch: Any, key: Array, carry: Any = ()
-    ) -> tuple[Array, Totals]:
-        """Return the training loss summed over a batch, and the totals that are logged.
-
-        Each row's dropout follows from `key` and the row's number. `carry` is a language model's
-        recurrent state after the previous batch.
-        """
+    def _run(self, model: Any, batch: Any, key: Array | None, carry: Any) -> Pass:
+        """Run the model along a batch's targets, with all noise drawn from `key`, or with none."""
         raise NotImplementedError
+
+    def _cross_entropy(self, done: Pass, batch: Any) -> tuple[Array, Array]:
+        """Return a pass's loss summed over the batch: with label smoothing, and without."""
+        smoothing = self.config.train.label_smoothing
+        return done.model.loss(
+            done.output_input, ids_of(batch.target), batch.target_mask, smoothing
+        )
 
     @functools.cached_property
     def identity(self) -> str | None:
@@ -176,34 +184,145 @@ class Network:
 
     # The loss
 
-    def first_carry(self, rows: int = 0) -> Any:
-        """Return the first value of the recurrent state that one training batch hands to the next.
-        It is () unless a language model overrides this. `rows` is the batch's size, or 0 for
-        train.batch_size."""
+    def first_state(self, rows: int) -> Any:
+        """Return the recurrent state that a pass over a first batch of so many `rows` starts from.
+        It is () unless a language model overrides this."""
         return ()
 
-    def _loss_terms(self, is_token: Array, **offered: Any) -> dict[str, Array]:
-        """Return the user's train.loss_term summed over the batch, by each term's name.
+    def first_carry(self, rows: int = 0) -> Any:
+        """Return the first value of the state that one training batch hands to the next, which
+        includes any teacher's. `rows` is the batch's size, or 0 for train.batch_size."""
+        rows = rows or self.config.train.batch_size
+        own = self.first_state(rows)
+        return (own, self.teacher.network.first_state(rows)) if self.teacher else own
 
-        `is_token` marks the target positions that are not padding. `offered` has the other
-        arguments that the user's function may ask for.
+    @functools.cached_property
+    def teacher(self) -> Teacher | None:
+        """The model of train.teacher at its best checkpoint, or None if there is no teacher."""
+        if not (path := teacher_of(self.config)):
+            return None
+        if not (run := RunFolder(path)).exists():
+            raise InputError(f"train.teacher names {path}, which is no longer there; restore it")
+        config = merge(run.config(), {"plugin": self.config.plugin})
+        network, step = type(self)(config, run.tokenizers()), run.checkpoints.find("best")
+        read = functools.partial(run.checkpoints.restore, step, "weights", network.weight_shapes)
+        return Teacher(network, read)
+
+    def run(self, model: Any, batch: Any, key: Array | None, carry: Any, heads: bool) -> Pass:
+        """Run the model along a batch's targets, and collect the loss terms of the user's layers.
+
+        Each row's dropout follows from `key` and the row's number, and there is none if `key` is
+        None. With `heads`, every attention layer's weights are recorded. This changes `model`.
         """
-        if (plugin := self.config.train.loss_term) == "none":
-            return {}
-        result = plugins.make(self.config, "train.loss_term", target_mask=is_token, **offered)
-        terms = result if isinstance(result, dict) else {plugin.removeprefix(PLUGIN): result}
-        for name, values in terms.items():
-            expect(values, f"the loss term {name}", batch=len(is_token))
-            if name in KEYS:
-                raise InputError(f"jaxmt logs a figure called {name}: rename the loss term")
-        is_sentence = is_token[:, 0]
-        return {name: jnp.sum(jnp.where(is_sentence, values, 0)) for name, values in terms.items()}
+        recorded, terms = record_attention(model) if heads else {}, collect_losses(model)
+        return self._run(model, batch, key, carry)._replace(heads=recorded, layer_terms=terms)
 
-    def mean_loss(self, weights: Weights, batch: Any) -> Array:
+    def passes(self, weights: Weights, batch: Any, carry: Any) -> Passes:
+        """Return the `forward` that a user's objective calls, for these weights and this batch."""
+        run = functools.partial(self.run, carry=carry, heads=True)
+        return Passes(run, self.model(weights), batch, self.config.train.label_smoothing)
+
+    def loss(
+        self,
+        weights: Weights,
+        batch: Any,
+        key: Array,
+        carry: Any = (),
+        step: ArrayLike = 1,
+        teacher_weights: Any = (),
+    ) -> tuple[Array, Totals]:
+        """Return the training loss summed over a batch, and the totals that are logged.
+
+        The loss is the cross-entropy or else the user's objective, plus any loss terms. Each row's
+        dropout follows from `key` and the row's number. `carry` is a language model's recurrent
+        state after the previous batch, and the totals hold the new one. `step` is the number of
+        this update, from 1.
+        """
+        is_token = batch.target_mask
+        if self.config.train.objective.startswith(PLUGIN):
+            loss, done, totals = self._objective(weights, batch, key, carry, step, teacher_weights)
+        else:
+            heads = self.config.train.loss_term.startswith(PLUGIN)
+            done = self.run(self.model(weights), batch, key, carry, heads)
+            loss, unsmoothed = self._cross_entropy(done, batch)
+            totals = Totals(unsmoothed, is_token.sum(), is_token[:, 0].sum(), done.carry, {})
+        terms = self._added_terms(
+            done.model, batch, is_token, step, done.layer_terms, lambda: views(done, batch)
+        )
+        return loss + sum(terms.values()), totals._replace(terms=joined(totals.terms, terms))
+
+    def _objective(
+        self,
+        weights: Weights,
+        batch: Any,
+        key: Array,
+        carry: Any,
+        step: ArrayLike,
+        teacher_weights: Any,
+    ) -> tuple[Array, Pass, Totals]:
+        """Return the user's train.objective summed over a batch, the pass over the unchanged batch,
+        and the totals. The arguments are those of `loss`."""
+        teacher = None
+        if self.teacher:
+            carry, teacher_carry = carry or ((), ())
+            teacher = self.teacher.network.passes(teacher_weights, batch, teacher_carry)
+        forward, is_token = self.passes(weights, batch, carry), batch.target_mask
+        result = plugins.make(
+            self.config,
+            "train.objective",
+            **self._offered(self.model(weights), batch, step),
+            forward=forward,
+            teacher=teacher,
+            key=key,
+            keys=row_keys(jax.random.fold_in(key, USER_DRAWS), batch),
+        )
+        result, only_logged = result if isinstance(result, tuple) else (result, {})
+        terms = summed_terms(result, "objective", is_token)
+        logged = summed_terms(only_logged, "logged", is_token)
+        done, negative_log_prob = forward.plain(key)
+        carry = done.carry
+        if teacher:
+            has_state = jax.tree.leaves(teacher_carry)
+            carry = carry, teacher.plain(None)[0].carry if has_state else teacher_carry
+        counts = is_token.sum(), is_token[:, 0].sum()
+        totals = Totals(negative_log_prob, *counts, carry, joined(terms, logged))
+        return jnp.asarray(sum(terms.values())), done, totals
+
+    def _offered(self, model: Any, batch: Any, step: ArrayLike) -> dict[str, Any]:
+        """Return the arguments that both an objective and a loss term may ask for."""
+        source, target = (tokenizer.names() for tokenizer in self.tokenizers)
+        vocabularies = {"source_vocabulary": source, "target_vocabulary": target}
+        return {"model": model, "batch": batch, "step": jnp.asarray(step), **vocabularies}
+
+    def _added_terms(
+        self,
+        model: Any,
+        batch: Any,
+        is_token: Array,
+        step: ArrayLike,
+        layer_terms: Mapping[str, Array],
+        more_offers: Callable[[], dict[str, Any]],
+    ) -> dict[str, Array]:
+        """Return the `layer_terms` and the user's train.loss_term by name, each summed over the
+        batch.
+
+        `is_token` marks the target positions that are not padding. `more_offers` gives the
+        arguments of a loss term that depend on the task.
+        """
+        terms = summed_terms(dict(layer_terms), "", is_token)
+        if (plugin := self.config.train.loss_term) == "none":
+            return terms
+        offered = self._offered(model, batch, step) | more_offers()
+        result = plugins.make(self.config, "train.loss_term", target_mask=is_token, **offered)
+        return joined(terms, summed_terms(result, plugin.removeprefix(PLUGIN), is_token))
+
+    def mean_loss(self, weights: Weights, batch: Any, step: ArrayLike = 1) -> Array:
         """Return one batch's loss per token or per sentence, as train.normalize says. It uses a
         fixed dropout key, and no state from an earlier batch."""
         batch, carry = jax.tree.map(jnp.asarray, batch), self.first_carry(len(batch.row))
-        loss, totals = self.for_scoring(self.loss)(weights, batch, jax.random.key(0), carry)
+        teacher_weights = self.teacher.read_weights() if self.teacher else ()
+        given = jax.random.key(0), carry, step, jax.tree.map(jnp.asarray, teacher_weights)
+        loss, totals = self.for_scoring(self.loss)(weights, batch, *given)
         return loss / getattr(totals, self.config.train.normalize)
 
     def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Batch:

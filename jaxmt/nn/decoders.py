@@ -50,11 +50,11 @@ class Decoder(Protocol):
         ...
 
     def unroll(
-        self, memory: Memory, embedded: Embedded, dropout: Dropout, steps: Array | None
+        self, memory: Memory, embedded: Embedded, dropout: Dropout, lengths: Array | None
     ) -> tuple[Features, Alignment | None]:
         """Decode a known target, given the embedding of the word before each position. Return every
-        position's output and alignment. Positions from `steps` on are padding, and may be
-        skipped."""
+        position's output and alignment. A row's positions from its entry in `lengths` on are
+        padding, and may be skipped."""
         ...
 
 
@@ -150,11 +150,11 @@ class RecurrentDecoder(nnx.Module):
         memory: Memory,
         embedded: Embedded,
         dropout: Dropout = NO_DROPOUT,
-        steps: Array | None = None,
+        lengths: Array | None = None,
     ) -> tuple[Features, Alignment | None]:
         """Run the decoder along a known target, given the embedding of the word before each
-        position. Return every position's output and alignment. Positions from `steps` on are
-        padding, and may be skipped."""
+        position. Return every position's output and alignment. Positions beyond the longest of
+        the rows' `lengths` are padding, and may be skipped."""
         source, first = self.start(memory)
         sizes = {0: self.feed.in_features} if self.feed else {}
         sizes |= {depth: cell.size for depth, cell in enumerate(self.layers) if depth}
@@ -168,6 +168,7 @@ class RecurrentDecoder(nnx.Module):
             return self.layers[0].project(inputs[0]), *inputs
 
         inputs = swap_time((dropout.at(0)(embedded), masks))
+        steps = None if lengths is None else lengths.max()
         return swap_time(scan(step, first, inputs, steps, prepare=prepare)[1])
 
     def _advance(

@@ -70,16 +70,27 @@ class EncoderDecoder(nnx.Module):
         mask: Mask,
         previous: Int[Array, "batch target"],
         dropout: Dropout = NO_DROPOUT,
-        steps: Int[Array, ""] | None = None,
+        lengths: Int[Array, " batch"] | None = None,
     ) -> tuple[Features, Alignment | None]:
         """Decode with teacher forcing, and return the output layer's input and the alignment at
         each target position.
 
         `tokens` and `mask` are the source, and `previous` has the target word before each position.
-        Positions from `steps` on are padding, and may be skipped.
+        A row's positions from its entry in `lengths` on are padding, and may be skipped.
         """
         memory = self.encode(tokens, mask, dropout.at(0))
-        return self.decoder.unroll(memory, self.target_embedder(previous), dropout.at(1), steps)
+        return self.decode(tokens, memory, previous, dropout.at(1), lengths)
+
+    def decode(
+        self,
+        tokens: Tokens,
+        memory: Memory,
+        previous: Int[Array, "batch target"],
+        dropout: Dropout,
+        lengths: Int[Array, " batch"] | None,
+    ) -> tuple[Features, Alignment | None]:
+        """Return what calling the model does, given the `memory` of the source `tokens`."""
+        return self.decoder.unroll(memory, self.target_embedder(previous), dropout, lengths)
 
     def dropped(self, features: Features, dropout: Dropout) -> Any:
         """Apply dropout to the decoder's outputs, before the output layer reads them."""

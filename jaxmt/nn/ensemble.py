@@ -47,11 +47,11 @@ class Ensemble:
         return states, _geometric_mean(log_probs), self._mean_alignment(alignments)
 
     def __call__(
-        self, tokens: Tokens, mask: Mask, previous: Array, steps: Array | None = None
+        self, tokens: Tokens, mask: Mask, previous: Array, lengths: Array | None = None
     ) -> tuple[Any, Alignment | None]:
         """Decode with teacher forcing, where `previous` has the target word before each position.
         Return a tuple of each model's decoder outputs, and the mean alignment."""
-        forced = (member(tokens, mask, previous, steps=steps) for member in self.members)
+        forced = (member(tokens, mask, previous, lengths=lengths) for member in self.members)
         features, alignments = zip(*forced, strict=True)
         return features, self._mean_alignment(alignments)
 

@@ -71,16 +71,17 @@ class PluggedDecoder(Plugged):
         return state, Alignment(weights, None, jnp.zeros(len(x), bool))
 
     def unroll(
-        self, memory: Memory, embedded: Embedded, dropout: Dropout, steps: Array | None
+        self, memory: Memory, embedded: Embedded, dropout: Dropout, lengths: Array | None
     ) -> tuple[Features, Alignment | None]:
         """Run the user's decoder along a known target, with dropout on its input. Return every
-        position's output and alignment. Positions from `steps` on are padding, and may be
-        skipped."""
+        position's output and alignment. Positions beyond the longest of the rows' `lengths` are
+        padding, and may be skipped."""
 
         def step(state: DecoderState, x: Array) -> tuple[DecoderState, tuple]:
             state, alignment = self.step(memory, state, x)
             return state, (state.output, alignment)
 
+        steps = None if lengths is None else lengths.max()
         return swap_time(scan(step, self.start(memory)[1], swap_time(dropout(embedded)), steps)[1])
 
 

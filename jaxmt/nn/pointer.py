@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxmt.nn.attention.attention import Alignment
 from jaxmt.nn.decoders import DecoderState
-from jaxmt.nn.dropout import NO_DROPOUT, Dropout
+from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.encoder_decoder import EncoderDecoder, Tokens
-from jaxmt.nn.encoders import Mask
+from jaxmt.nn.encoders import Mask, Memory
 from jaxmt.nn.layers import ids_of, linear
 
 # The probability of a word that is not in the source, which keeps a log and its gradient finite.
@@ -142,17 +142,17 @@ class ClassifierOrPointer(EncoderDecoder):
         steps = Steps(new.output, state.step, alignment.weights if alignment else None, source[1])
         return new, self.log_probs(steps), alignment
 
-    def __call__(
+    def decode(
         self,
         tokens: Tokens,
-        mask: Mask,
+        memory: Memory,
         previous: Int[Array, "batch target"],
-        dropout: Dropout = NO_DROPOUT,
-        steps: Int[Array, ""] | None = None,
+        dropout: Dropout,
+        lengths: Int[Array, " batch"] | None,
     ) -> tuple[Any, Alignment | None]:
         """Decode with teacher forcing. Return a `Steps` and the alignment. The `Steps` has each
         position's decoder output, index, attention weights and source ids."""
-        states, alignment = super().__call__(tokens, mask, previous, dropout, steps)
+        states, alignment = super().decode(tokens, memory, previous, dropout, lengths)
         numbers = jnp.broadcast_to(jnp.arange(previous.shape[1]), previous.shape)
         source = ids_of(tokens)[:, None].repeat(previous.shape[1], axis=1)
         return Steps(states, numbers, alignment.weights if alignment else None, source), alignment

@@ -17,7 +17,7 @@ class Interval:
     negative_log_prob: float = 0.0
     gradient_norm: float = 0.0
     seconds: float = 0.0
-    terms: dict[str, float] = field(default_factory=dict)  # those of train.loss_term, by name
+    terms: dict[str, float] = field(default_factory=dict)  # the user's loss terms, by name
 
 
 @dataclasses.dataclass

@@ -79,7 +79,7 @@ class Kind(enum.StrEnum):
     CODE = "code"  # "plugin:NAME"
     FILE = "file"  # the key in `KEPT_FILES`
     DECLARED_FILE = "declared_file"  # the item in a plugin's `FILES`
-    WEIGHTS = "weights"  # train.init_from, model.pretrained or model.tree.vectors_from
+    WEIGHTS = "weights"  # the setting that names a run or a pretrained model
     PARENT_STEP = "parent_step"  # train.init_from; it counts only where the weights are unknown
     # Only a record that was made with a result has these.
     MEMBER = "member"  # a key of `member_digests`

@@ -18,7 +18,7 @@ from jaxmt.config import plugins
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Flat, convert_all, flatten, is_option, merge
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import KEPT_FILES, OPTIONS
+from jaxmt.config.settings import KEPT_FILES, OPTIONS, teacher_of
 from jaxmt.data.alignments import read_arrays, write_arrays
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
@@ -142,7 +142,7 @@ def digest_inputs(config: Config, has_begun: bool) -> Manifest:
     A run that `has_begun` has copied what it needs of those files and runs. So they may be gone,
     and then their digests are left out.
     """
-    other_runs = {"train.init_from": config.train.init_from}
+    other_runs = {"train.init_from": config.train.init_from, "train.teacher": teacher_of(config)}
     if uses_vectors_from(config):
         other_runs["model.tree.vectors_from"] = config.model.tree.vectors_from
     steps, weights = {}, {}

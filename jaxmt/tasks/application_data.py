@@ -117,7 +117,8 @@ class FileSourceData(ApplicationData):
         their files on demand. `places` has the source position that each target word is aligned
         with."""
         sources = _SourceFiles(self._paths, self._positions, tokenizers[SOURCE])
-        return EncodedPairs(self.sides, self.used, tokenizers, places, sources)
+        given_lines = self.given.given_lines()
+        return EncodedPairs(self.sides, self.used, tokenizers, places, sources, None, given_lines)
 
     def encoded_lengths(self, tokenizers: Tokenizers, indices: np.ndarray) -> list[np.ndarray]:
         """Return the sources' numbers of positions and the targets' numbers of ids, for the pairs

@@ -16,6 +16,7 @@ import numpy as np
 from jaxmt.config.merging import merge
 from jaxmt.config.settings import matching
 from jaxmt.runtime.errors import InputError
+from jaxmt.tasks import traits
 
 if TYPE_CHECKING:
     import jax
@@ -27,6 +28,7 @@ MAX_ENSEMBLE_SIZE = 64
 
 # The settings that make a training loss random.
 _NOISE_SETTINGS = matching("model.*dropout model.weight_noise")
+_PLAIN_LOSS = {"train.objective": "likelihood", "train.loss_term": "none"}
 
 
 class OpenedModel:
@@ -52,7 +54,8 @@ class OpenedModel:
     def loss(self, batch: Any, model: Any = None) -> "jax.Array":
         """Return the scalar that training minimises on this batch, but without dropout.
 
-        It includes label smoothing and any loss terms, and is divided as `train.normalize` says.
+        It is the run's objective with label smoothing and any loss terms, divided as
+        `train.normalize` says. A function of yours is given this checkpoint's step.
 
         Args:
             batch: What the `batch` method returned.
@@ -62,7 +65,7 @@ class OpenedModel:
         from flax import nnx
 
         weights = self._weights if model is None else nnx.to_pure_dict(nnx.state(model))
-        return self._network_without_noise.mean_loss(weights, batch)
+        return self._network_without_noise.mean_loss(weights, batch, self.step)
 
     def gradients(self, batch: Any) -> dict[str, np.ndarray]:
         """Return the gradient of `loss(batch)` for each weight, by the weight's dotted name.
@@ -74,7 +77,22 @@ class OpenedModel:
         from jaxmt.runtime.weights import by_name
 
         gradient = jax.jit(jax.grad(self._network_without_noise.mean_loss))
-        return by_name(jax.device_get(gradient(self._weights, batch)))
+        return by_name(jax.device_get(gradient(self._weights, batch, self.step)))
+
+    def forward(self, batch: Any, model: Any = None) -> Any:
+        """Run the model along the batch's targets without dropout, and return what an objective's
+        `forward` gives: `log_probs`, `loss`, `features`, `attention`, `heads` and `encoded`.
+
+        `model` is a changed copy of `self.model`, to use instead of the run's weights.
+        """
+        import jax
+
+        network = self._network_without_noise
+        if not traits.predicts_plain_tokens(network.config):
+            raise InputError("forward needs a model with one softmax over the target vocabulary")
+        batch = jax.tree.map(jax.numpy.asarray, batch)
+        passes = network.passes(self._weights, batch, network.first_state(len(batch.row)))
+        return network.for_scoring(passes)(batch, None, model)
 
     def activations(self, batch: Any) -> dict[str, list[Any]]:
         """Return every module's outputs on this batch, by the module's dotted name.
@@ -101,6 +119,8 @@ class OpenedModel:
 
         recording = copy.copy(network)
         recording.model = recording_model
+        recording.config = merge(network.config, _PLAIN_LOSS)
+        recording.teacher = None
         recording.kernels = Kernels(plain=True)
         jax.block_until_ready(jax.jit(recording.mean_loss)(self._weights, batch))
         jax.effects_barrier()

@@ -5,7 +5,7 @@ it finds. `task_checks.py` has the checks that depend on the task.
 """
 
 from jaxmt.config.merging import Settings, merge
-from jaxmt.config.parts import ENDING
+from jaxmt.config.parts import ENDING, PLUGIN
 from jaxmt.config.schema import Config, ModelConfig
 from jaxmt.config.settings import changed, listed, trains
 from jaxmt.models import architecture
@@ -35,6 +35,7 @@ def merge_and_check(*layers: Settings) -> Config:
     _check_test_sets(config)
     _check_text_settings(config)
     _check_training(config)
+    _check_hooks(config)
     return config
 
 
@@ -316,4 +317,28 @@ def _check_training(config: Config) -> None:
         raise InputError(
             "slurm.minutes leaves no time to train before slurm.warning_seconds; raise the first "
             "or lower the second"
+        )
+
+
+def _check_hooks(config: Config) -> None:
+    """Refuse a user's objective or attention block in a model that cannot call it."""
+    model, transformer = config.model, config.model.transformer
+    if config.train.objective.startswith(PLUGIN) and not traits.predicts_plain_tokens(config):
+        remedy = "its own method `loss`" if traits.is_plugin_task(config) else "train.loss_term"
+        raise InputError(
+            "train.objective needs a model with one softmax over the target vocabulary, which a "
+            f"plugin task, a classifier, a pointer or a speller is not; use {remedy}"
+        )
+    if model.decoder != "transformer":
+        return
+    if transformer.self_attention.startswith(PLUGIN) and transformer.positions == "relative":
+        raise InputError(
+            "model.transformer.positions=relative is part of jaxmt's own self-attention, so "
+            "model.transformer.self_attention needs other positions"
+        )
+    has_window = traits.has_source(config) and model.attention.window != "global"
+    if transformer.source_attention.startswith(PLUGIN) and has_window:
+        raise InputError(
+            "model.transformer.source_attention replaces the window too: set "
+            "model.attention.window=global, or change only model.attention.score"
         )

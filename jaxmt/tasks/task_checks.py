@@ -271,6 +271,11 @@ def _check_language_model(config: Config) -> None:
         raise InputError(
             f"{keys[0]} is for translation, and model.encoder=none makes a language model"
         )
+    if config.train.pair_weights != "equal":
+        raise InputError(
+            "a language model reads its text as one stream, so it has no train.pair_weights; "
+            "train.objective can weight its tokens"
+        )
     has_target_settings = data.target_vocab_size or data.target_codes
     if architecture.shares_inputs(model.tie_embeddings) or has_target_settings:
         raise InputError(

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxmt.config.merging import flatten
+from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import DATA_PATHS, listed
 from jaxmt.data.alignments import (
@@ -19,7 +20,7 @@ from jaxmt.data.alignments import (
     check_aligner,
     links_of_selected_pairs,
 )
-from jaxmt.data.batches import BatchLayout, ResegmentedBatches, TrainingBatches
+from jaxmt.data.batches import BatchLayout, PairWeights, ResegmentedBatches, TrainingBatches
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.prepared import Side, prepare
@@ -32,6 +33,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers, TrainedOn
 from jaxmt.tasks import leaks, splits, traits
 from jaxmt.tasks.data_checks import SAMPLE_PAIRS, DataChecks, Findings, TrainingSample
+from jaxmt.tasks.pair_weights import pair_weights
 from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS, Text, checksum
 from jaxmt.text.scripts import compose, decomposed_lines
@@ -370,12 +372,20 @@ class TrainingData:
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
         """Return an epoch's pairs as ids. `places` has the source position that each target word
         is aligned with, which only data.annotation needs."""
-        return EncodedPairs(self.sides, self.used, tokenizers, places, lines=self._epoch_lines)
+        lines = self._epoch_lines, self.given.given_lines()
+        return EncodedPairs(self.sides, self.used, tokenizers, places, None, *lines)
 
     def batches(self, pairs: EncodedPairs, config: Config) -> TrainingBatches | Windows:
         """Return the training batches of the encoded `pairs`, for this config's seed and batch
         size."""
-        return pair_batches(pairs, config)
+        return pair_batches(pairs, config, self.pair_weights(pairs, config))
+
+    def pair_weights(self, pairs: EncodedPairs, config: Config) -> PairWeights | None:
+        """Return the user's weights of the encoded `pairs` by epoch, or None if all are equal."""
+        if not (config.train.pair_weights.startswith(PLUGIN) and traits.takes_updates(config)):
+            return None
+        index = pairs.given_lines(np.arange(self.pairs))
+        return pair_weights(config, pairs.lengths(), index, self.lines)
 
     def tokens_per_word(self, batches: TrainingBatches | Windows) -> float:
         """Return the mean number of target tokens per target word in an epoch of `batches`. A
@@ -451,7 +461,9 @@ def describe_dropped(dropped: Mapping[str, int]) -> str:
     return f"Dropped training pairs: {', '.join(filters)}" if filters else ""
 
 
-def pair_batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
+def pair_batches(
+    pairs: EncodedPairs, config: Config, weights: PairWeights | None = None
+) -> TrainingBatches:
     """Return the batches of some encoded pairs. With BPE dropout or subword sampling, every epoch
     splits the words afresh."""
     train = config.train
@@ -460,8 +472,8 @@ def pair_batches(pairs: EncodedPairs, config: Config) -> TrainingBatches:
         return BatchLayout(lengths, train.batch_size, train.batch_tokens, train.shapes)
 
     if sampling_rate := config.data.bpe_dropout or config.data.sampling_alpha:
-        return ResegmentedBatches(pairs, layout, config.seed, sampling_rate)
-    return TrainingBatches(pairs, layout(pairs.lengths()), config.seed)
+        return ResegmentedBatches(pairs, layout, config.seed, sampling_rate, weights)
+    return TrainingBatches(pairs, layout(pairs.lengths()), config.seed, weights)
 
 
 def _epoch_lines(used: np.ndarray, corpus_sizes: Sequence[int], weights: str) -> np.ndarray:

@@ -60,6 +60,14 @@ def uses_moses(config: Config, side: int) -> bool:
     return not has_source(config) or min(side, TARGET) in text_sides(config)
 
 
+def predicts_plain_tokens(config: Config) -> bool:
+    """Return True if the model's loss is that of one softmax over the target vocabulary at each
+    step. It is not for a plugin task, a classifier, a pointer or a model that spells words."""
+    model = config.model
+    has_softmax = model.output in ("softmax", "hierarchical") and model.speller == "none"
+    return has_softmax and not is_plugin_task(config)
+
+
 def aligns_words(config: Config) -> bool:
     """Return True if source and target are both sequences of words, which attention can align."""
     return (

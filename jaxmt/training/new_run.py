@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxmt.config import plugins
 from jaxmt.config.active_settings import has_effect
+from jaxmt.config.merging import merge
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import matching
+from jaxmt.config.settings import matching, teacher_of
 from jaxmt.data.alignments import read_arrays, write_arrays
 from jaxmt.data.encoded import EncodedPairs
 from jaxmt.models.pretrained import models as pretrained
@@ -27,11 +28,11 @@ from jaxmt.store.run_folder import (
     file_checksums,
     uses_vectors_from,
 )
-from jaxmt.tasks import scoring, traits
+from jaxmt.tasks import leaks, scoring, traits
 from jaxmt.tasks.dictionary import check_dictionary, make_dictionary
 from jaxmt.tasks.settings_checks import check_parent_context
 from jaxmt.tasks.splits import check_subword_lengths, is_held_out
-from jaxmt.tasks.task import task_of
+from jaxmt.tasks.task import seen_by, task_of
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.text import word_trees
 from jaxmt.text.lines import Text
@@ -61,6 +62,7 @@ def check_new(config: Config, data: TrainingData) -> None:
     """Refuse what a new run could not start with. Every file that `set_up` will need is read, so
     that a mistake stops a sweep before any trial runs."""
     check_parent(config)
+    _check_teacher(config, data)
     file_checksums(config)
     plugins.declared_files(config)
     check_codes(config.data)
@@ -73,6 +75,10 @@ def check_new(config: Config, data: TrainingData) -> None:
         data.check_links()
     if refusal := data.check(config).refusal:
         raise InputError(refusal)
+    if config.train.pair_weights.startswith(PLUGIN):
+        pairs = data.encoded(data.initial_tokenizers(config))
+        if weights := data.pair_weights(pairs, config):
+            weights(0)
 
 
 def check_parent_exists(path: str) -> None:
@@ -117,6 +123,42 @@ def check_parent(config: Config) -> None:
         log.warning("%s was trained with another data.source_prefix: %r", parent.path, prefix)
     parent.warn_of_changed_code(config)
     check_parent_context(config, trained, str(parent.path))
+
+
+def _check_teacher(config: Config, data: TrainingData) -> None:
+    """Refuse a train.teacher that cannot score this run's batches, or that has learned its test
+    set."""
+    if not (path := teacher_of(config)):
+        return
+    teacher = RunFolder(path)
+    try:
+        trained = merge(teacher.config(), {"plugin": config.plugin})
+        teacher.check_own_weights()
+        teacher.checkpoints.find("best")
+        plugins.check(trained, [key for key in plugins.in_use(trained) if key.startswith("model.")])
+    except InputError as error:
+        raise InputError(f"train.teacher must name a trained run, but {error}") from None
+    is_alike = task_of(trained).noun == task_of(config).noun and not traits.is_ngram_model(trained)
+    if not is_alike or not traits.predicts_plain_tokens(trained):
+        raise InputError(
+            f"train.teacher must be {task_of(config).noun} with a neural network that predicts "
+            f"words or subwords, and {teacher.path} is not"
+        )
+    if refusal := leaks.seen_test_refusal(config, data.held_out, seen_by(teacher), "train.teacher"):
+        raise InputError(refusal)
+    for side, own, other in zip(
+        traits.SIDE_NAMES, data.initial_tokenizers(config), teacher.tokenizers(), strict=True
+    ):
+        if own.numbering() != other.numbering() or (other.depth and own != other):
+            raise InputError(
+                f"train.teacher has another {side} vocabulary than this run. Train both on the "
+                "same data with the same data settings, or start both from one model"
+            )
+    if not traits.has_source(config) and 0 < traits.context_length(trained) < config.train.window:
+        raise InputError(
+            f"train.window must be at most the teacher's context ({traits.context_length(trained)})"
+        )
+    teacher.warn_of_changed_code(trained)
 
 
 def describe_inputs(config: Config, data: TrainingData, has_begun: bool) -> Manifest:

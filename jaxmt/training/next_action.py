@@ -168,7 +168,10 @@ def current_provenance(
     manifest = describe_inputs(config, data, has_begun)
     if has_begun and manifest.weights:
         stored = run.config()
-        moved = {key: x for key, x in manifest.weights.items() if stored[key] != config[key]}
+        # Unlike a parent, a teacher is read again whenever training resumes.
+        read_again = {key for key in manifest.weights if stored[key] != config[key]}
+        read_again.add("train.teacher")
+        moved = {key: x for key, x in manifest.weights.items() if key in read_again}
         step = manifest.init_from_step if "train.init_from" in moved else None
         manifest = dataclasses.replace(manifest, weights=moved, init_from_step=step)
     name = config.model.pretrained

@@ -32,6 +32,7 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
     carry: Any = ()  # a language model's state after each row's last window
     average: Any = ()  # of the weights, with train.average_after
+    teacher: Any = ()  # the weights of train.teacher, which never change and are not saved
 
     @property
     def scored(self) -> Weights:
@@ -107,7 +108,7 @@ def make_step(
             return as_tree(by_name(state.weights) | by_name(changed), state.weights)
 
         def loss(trained: Weights, rows: Batch) -> tuple[Array, Totals]:
-            return network.loss(with_frozen(trained), rows, key, state.carry)
+            return network.loss(with_frozen(trained), rows, key, state.carry, step, state.teacher)
 
         differentiate = functools.partial(jax.grad(loss, has_aux=True), trained)
 
@@ -139,7 +140,7 @@ def make_step(
             optax.incremental_update(*map(network.trained, (weights, state.average)), share)
         )
         metrics = StepMetrics(totals._replace(carry=()), norm, sound)
-        return TrainState(weights, optimizer_state, carry, average), metrics
+        return TrainState(weights, optimizer_state, carry, average, state.teacher), metrics
 
     return update
 

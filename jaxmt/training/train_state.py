@@ -39,7 +39,13 @@ def initial_state(config: Config, network: Network, pairs: EncodedPairs) -> Trai
         return network.initial_weights(key, pairs.target_counts())
 
     weights = first_weights(config, network, draw)
-    return Program(functools.partial(first_state, network), once=True)(weights)
+    state = Program(functools.partial(first_state, network), once=True)(weights)
+    return _with_teacher(state, network)
+
+
+def _with_teacher(state: TrainState, network: Network) -> TrainState:
+    """Return the state with the weights of the network's teacher, if it has one."""
+    return state._replace(teacher=network.teacher.read_weights()) if network.teacher else state
 
 
 def first_weights(
@@ -139,7 +145,8 @@ def restore_state(
     elif progress.best_step != best_step:
         progress.best_was_damaged = True
         progress.best_step, progress.best_cost = best_step, checkpoints.progress(best_step).cost
-    return state, dataclasses.replace(progress, is_snapshot=False, is_temporary=False)
+    progress = dataclasses.replace(progress, is_snapshot=False, is_temporary=False)
+    return _with_teacher(state, network), progress
 
 
 class Saver:

@@ -17,11 +17,15 @@ class Pairs:
     def take(self, indices):
         return [[side[index] for index in indices] for side in self._sides]
 
+    def given_lines(self, indices):
+        return indices
 
-def batches(seed=1, tokens=0):
+
+def batches(seed=1, tokens=0, weights=None):
     """Pair i is made of the word 10 + i, so that a row shows which pair it holds."""
     lengths = np.random.default_rng(0).integers(1, 30, size=(101, 1)) + [0, 2]
-    return TrainingBatches(Pairs(lengths), BatchLayout(lengths.T, 8, tokens, 3), seed), lengths
+    layout = BatchLayout(lengths.T, 8, tokens, 3)
+    return TrainingBatches(Pairs(lengths), layout, seed, weights), lengths
 
 
 def test_each_epoch_holds_every_pair_once_and_whole_in_few_shapes():
@@ -30,7 +34,7 @@ def test_each_epoch_holds_every_pair_once_and_whole_in_few_shapes():
     for epoch in range(2):
         seen = []
         for step in range(13 * epoch, 13 * epoch + 13):
-            for source, previous, target, _ in zip(*made[step], strict=True):
+            for source, previous, target, *_ in zip(*made[step], strict=True):
                 if source[0] == PAD:
                     assert not previous.any() and not target.any()
                     continue
@@ -102,3 +106,31 @@ def test_new_shapes_are_the_first_batches_of_each_shape_in_the_rest_of_an_epoch(
         shapes = [tuple(x.shape for x in made[step]) for step in steps]
         expected = sorted({steps[shapes.index(shape)] for shape in shapes})
         assert made.new_shapes(start, stop) == expected
+
+
+def pairs_of_epoch(made, epoch):
+    steps = range(epoch * made.steps_per_epoch, (epoch + 1) * made.steps_per_epoch)
+    return np.concatenate([x.index[x.target_mask[:, 0]] for x in map(made.__getitem__, steps)])
+
+
+@pytest.mark.parametrize("tokens", [0, 100])
+def test_equal_pair_weights_give_the_usual_batches(tokens):
+    usual, weighted = (batches(1, tokens, x)[0] for x in (None, lambda _: np.full(101, 0.3)))
+    assert np.array_equal(pairs_of_epoch(usual, 1), pairs_of_epoch(weighted, 1))
+
+
+def test_a_pair_comes_as_often_as_its_weight_asks_rounded_either_way():
+    weights = np.arange(101) % 4
+    made, due = batches(weights=lambda _: weights)[0], weights * 101 / weights.sum()
+    counts = np.array([np.bincount(pairs_of_epoch(made, x), minlength=101) for x in range(100)])
+    assert (counts.sum(axis=1) == 101).all() and (abs(counts - due) < 1).all()
+    assert abs(counts.mean(axis=0) - due).max() < 0.2
+
+
+def test_an_epoch_of_short_pairs_fills_the_same_number_of_token_batches_in_any_order():
+    lengths = batches()[1][:, 1]
+    made, resumed = (batches(1, 100, lambda epoch: lengths < 10 * (epoch + 1))[0] for _ in "ab")
+    first, second = (pairs_of_epoch(made, epoch) for epoch in (0, 1))
+    assert made.steps_per_epoch == batches(1, 100)[0].steps_per_epoch
+    assert lengths[first].max() == 9 and lengths[second].max() == 19 and len(first) > 150
+    assert np.array_equal(pairs_of_epoch(resumed, 1), second)

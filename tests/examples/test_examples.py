@@ -19,10 +19,11 @@ from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.perform import perform
 from jaxmt.sweeps.status import trial_statuses
 from jaxmt.testing import check_part
-from tests.helpers import TINY, command, flags, flat_weights, logged, read_json
+from tests.helpers import TINY, WORDS, command, flags, flat_weights, logged, read_json, write_pair
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TRANSFORMER = {"model.encoder": "transformer", "model.decoder": "transformer"}
+LANGUAGE = {"model.encoder": "none"}
 SOURCES, TARGETS = (
     ["the red dogs eat big fish", "cats see"],
     ["THE RED DOGS EAT BIG FISH", "CATS SEE"],
@@ -86,10 +87,18 @@ def test_an_example_is_short_and_uses_the_public_api_alone(path):
         ("lion", "lion", "optimizer", {}, {"decay": 0.1}),
         ("metric", "length_error", "metric", {}, {}),
         ("tagging", "Tagging", None, {}, {}),
+        ("rdrop", "rdrop", "objective", {}, {"alpha": 5.0}),
+        ("distillation", "distil", "objective", LANGUAGE, {"share": 0.5, "temperature": 2.0}),
+        ("scheduled_sampling", "own_words", "objective", {}, {"most": 0.5, "ramp": 1}),
+        ("curriculum", "short_first", "pair_weights", {}, {"first": 0.3, "ramp": 2}),
+        ("experts", "every_second", "feedforward", {}, {"experts": 3, "balance": 0.1}),
+        ("linear_attention", "LinearAttention", "self_attention", {}, {}),
+        ("linear_attention", "LinearAttention", "self_attention", TRANSFORMER | LANGUAGE, {}),
     ],
 )
-def test_an_examples_part_passes_the_check(example, name, kind, settings, options):
+def test_an_examples_part_passes_the_check(example, name, kind, settings, options, caplog):
     check_part(part(example, name), kind, settings, **options)
+    assert not caplog.records
 
 
 @pytest.mark.slow
@@ -318,3 +327,135 @@ def test_own_parts_train_alike_on_two_devices_and_with_seeds_together(tiny, tmp_
         expected = logged(tmp_path / "one", key)
         assert logged(tmp_path / "two", key) == pytest.approx(expected, rel=1e-3)
         assert logged(tmp_path / "both/default/seed-1", key) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_r_drop_makes_two_passes_agree(swept, tmp_path):
+    settings = {"model.dropout": 0.4, "train.objective": "plugin:rdrop"}
+    swept("rdrop", settings, only="r-drop*", grid={"options.alpha": [0.01, 5]})
+    weak, strong = (
+        min(logged(tmp_path / f"r-drop,alpha={alpha}/seed-1", "disagreement").values()) / alpha
+        for alpha in (0.01, 5.0)
+    )
+    assert strong < weak / 2
+
+
+@pytest.mark.slow
+def test_a_distilled_model_learns_its_teachers_mistakes(swept, tiny, tmp_path_factory):
+    """The teacher has the same vocabularies, but was taught to write DOGS for cats."""
+    folder, swap = tmp_path_factory.mktemp("teacher"), {"cats": "dogs", "dogs": "cats"}
+    words = [word for word in WORDS for _ in range(20)]
+    right = write_pair(folder / "right", words, map(str.upper, words))
+    wrong = write_pair(folder / "wrong", words, (swap.get(x, x).upper() for x in words))
+    taught = tiny | {"data.train": wrong, "train.evaluate": False, "train.epochs": 5}
+    jaxmt.train(taught, folder / "run")
+    settings = {"data.train": right, "train.teacher": str(folder / "run"), "options.share": 0.9}
+    _, load = swept("distillation", settings)
+    assert load("alone").translate(["cats", "milk"]) == ["CATS", "MILK"]
+    assert load("distilled").translate(["cats", "milk"]) == ["DOGS", "MILK"]
+
+
+@pytest.mark.slow
+def test_scheduled_sampling_feeds_the_decoder_its_own_guesses(trained):
+    translator = jaxmt.load(trained)
+    batch = translator.batch(["the red dogs eat"], ["THE BIG DOGS EAT"])
+    keys, own_words = (
+        jax.random.split(jax.random.key(0), 1),
+        part("scheduled_sampling", "own_words"),
+    )
+
+    def at(step):
+        return own_words(lambda x, _: translator.forward(x), batch, step, None, keys, 1.0, 10**6)
+
+    assert_allclose(at(0)[0], translator.forward(batch).loss)
+    guessed = translator.batch(["the red dogs eat"], ["THE RED DOGS EAT"]).previous
+    loss, counts = at(10**6)
+    assert_allclose(loss, translator.forward(batch._replace(previous=guessed)).loss)
+    assert counts["changed_words"] == 1
+
+
+@pytest.mark.slow
+def test_guidance_moves_attention_to_the_links_of_each_pairs_own_line(
+    swept, tiny, tmp_path_factory
+):
+    """The links are mirrored, which no model would choose, and the filter drops some lines."""
+    lines = Path(tiny["data.train"] + ".en").read_text().splitlines()
+    path = tmp_path_factory.mktemp("links") / "mirrored"
+    sizes = (len(line.split()) for line in lines)
+    path.write_text("".join(" ".join(f"{n - 1 - j}-{j}" for j in range(n)) + "\n" for n in sizes))
+    settings = {"options.links": str(path), "options.strength": 3.0, "train.epochs": 20}
+    settings |= {"data.drop_repeats": True, "data.max_length": 4, "model.bidirectional": True}
+    _, load = swept("guided_alignment", settings)
+    pair, mirrored = (["the red dogs eat"], ["THE RED DOGS EAT"]), [3, 2, 1, 0]
+    peaks = {
+        x: load(x).trace(*pair)[0].attention[:4].argmax(1).tolist() for x in ("guided", "unguided")
+    }
+    assert peaks["guided"] == mirrored != peaks["unguided"]
+    path.write_text(path.read_text() + "\n")
+    with pytest.raises(jaxmt.InputError, match="options.links"):
+        swept("guided_alignment", settings | {"train.epochs": 21})
+
+
+@pytest.mark.slow
+def test_a_curriculum_begins_with_short_pairs_and_ends_as_usual(swept, tmp_path):
+    swept("curriculum", {"train.log_every": 26})
+    usual, short = (
+        logged(tmp_path / x / "seed-1", "target_tokens") for x in ("shuffled", "short-first")
+    )
+    assert list(short) == list(usual) == [26, 52, 78, 104]
+    assert short[26] <= 3 * 203 < short[52] < short[78] == usual[78]
+
+
+@pytest.mark.slow
+def test_the_balancing_loss_spreads_tokens_over_the_experts(swept, tmp_path):
+    swept("experts", {"model.num_layers": 2}, only="experts*", grid={"options.balance": [1e-4, 1]})
+    weak, strong = (
+        logged(tmp_path / f"experts,balance={x}/seed-1", "balance")[100] / x for x in (1e-4, 1.0)
+    )
+    assert strong < 0.75 * weak
+    names = jaxmt.inspect(tmp_path / "experts,balance=1.0/seed-1").weights()
+    assert {
+        "encoder.layers.0.feed_forward.first.kernel",
+        "encoder.layers.1.feed_forward.own.first",
+    } < set(names)
+
+
+def test_linear_attention_is_the_papers_equation_and_its_state_does_not_grow():
+    layer = part("linear_attention", "LinearAttention")(6, 2, 3, nnx.Rngs(0))
+    x = np.random.default_rng(0).normal(size=(1, 5, 6)).astype("f")
+    q, k, v = np.einsum("ts,sphd->phtd", x[0], layer.project.kernel[...])
+    q, k = (np.where(y > 0, y + 1, np.exp(y)) for y in (q, k))
+    weights = np.tril(q @ k.swapaxes(1, 2))
+    context = weights / weights.sum(axis=-1, keepdims=True) @ v
+    expected = np.einsum("htd,hds->ts", context, layer.output.kernel[...])
+    state, step = layer.start(1, 5), jax.jit(layer.__call__)
+    for t in range(5):
+        found, state = step(x[:, t : t + 1], np.ones((1, 1, 1), bool), state)
+        assert_allclose(found[0, 0], expected[t], atol=1e-4)
+    assert [y.shape for y in state] == [(1, 2, 3, 3), (1, 2, 3)]
+
+
+@pytest.mark.slow
+def test_the_hooks_train_alike_on_two_devices_in_parts_together_and_resumed(tiny, tmp_path):
+    names = "scheduled_sampling", "curriculum", "experts", "linear_attention"
+    files = [EXAMPLES / f"{name}.py" for name in names]
+    settings = tiny | TRANSFORMER | {"train.steps": 4, "train.log_every": 1, "model.num_layers": 2}
+    settings |= {"train.objective": "plugin:own_words", "train.pair_weights": "plugin:short_first"}
+    settings |= {"model.transformer.feedforward": "plugin:every_second", "options.ramp": 1}
+    settings |= {"model.transformer.self_attention": "plugin:LinearAttention"}
+    settings |= {"model.encoder": "bag", "train.evaluate": False}
+    jaxmt.train(TINY, tmp_path / "one", settings | {"plugin": files})
+    config = tmp_path / "empty.py"
+    config.write_text("get_config = dict")
+    given = f"--config={config}", *(f"--plugin={file}" for file in files), *flags(settings)
+    jaxmt.train(TINY, tmp_path / "two", settings | {"plugin": files, "train.steps": 2})
+    split = "--config.train.devices=2", "--config.train.accumulate=3"
+    command("train", *given, *split, f"--workdir={tmp_path}/two", cpu_devices=2)
+    command("sweep", "run", *given, "--seeds=1,2", "--together=2", f"--workdir={tmp_path}/both")
+    for key in "loss", "objective", "changed_words", "balance":
+        expected = logged(tmp_path / "one", key)
+        assert len(expected) == 4 and any(expected.values())
+        assert logged(tmp_path / "two", key) == pytest.approx(expected, rel=1e-3)
+        assert logged(tmp_path / "both/default/seed-1", key) == pytest.approx(expected, rel=1e-3)
+    page = jaxmt.inspect(tmp_path / "one", plugin=files).html(SOURCES, nbest=2)
+    assert "Decoder to source, layer 2" in page and "balance" in page

@@ -76,11 +76,13 @@ def tokenizers(config: Config) -> Tokenizers:
 
 def weights(config: Config, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
     """Return the pretrained weights by jaxmt's names. Refuse them if any has another shape than
-    `shapes` gives for its name."""
+    `shapes` gives for its name. Those of a block that a plugin replaces are left out."""
     model = Repository(config.model.pretrained)
     converter = _converter(config, model)
     with model.refusing_bad_files(f"has weights that do not fit its {CONFIG} and tokenizer"):
         arrays = converter.weights(model, config, model.arrays(converter.loader))
+        replaced = tuple({name.partition(".own.")[0] + "." for name in shapes if ".own." in name})
+        arrays = {k: x for k, x in arrays.items() if k in shapes or not k.startswith(replaced)}
         for name, array in arrays.items():
             if array.shape != shapes.get(name):
                 raise ValueError(f"{name} has the unexpected shape {list(array.shape)}")

@@ -81,10 +81,10 @@ class Speller(nnx.Module):
     def log_probs(self, seeds: Seeds, spellings: Spellings, drop: Dropout = NO_DROPOUT) -> LogProbs:
         """Return the next character's log-probabilities after each character of `spellings` but the
         last. `seeds` has the word decoder's output at each word."""
-        steps = jnp.sum(spellings[:, 1:] != 0, axis=1).max()
+        lengths = jnp.sum(spellings[:, 1:] != 0, axis=1)
         embedded = self.letters(spellings[:, :-1])
         return self.output.log_probs(
-            self.decoder.unroll(self._memory(seeds), embedded, drop, steps)[0]
+            self.decoder.unroll(self._memory(seeds), embedded, drop, lengths)[0]
         )
 
     def loss(

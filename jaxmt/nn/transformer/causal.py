@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxmt.nn.decoders import Embedded, Features
+from jaxmt.nn.encoders import Mask
 from jaxmt.nn.layers import linear
 from jaxmt.nn.predictors import Dropouts
 from jaxmt.nn.transformer.positions import sinusoids
@@ -40,17 +41,20 @@ class Windowed(Stack):
         If `capacity` is 0 the state is (), and each call reads its window alone."""
         return (self.caches(batch, capacity), jnp.zeros(batch, jnp.int32)) if capacity else ()
 
-    def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[tuple, Features]:
+    def __call__(
+        self, state: tuple, x: Embedded, dropouts: Dropouts, mask: Mask | None = None
+    ) -> tuple[tuple, Features]:
         """Run the layers over the embeddings x, which follow any words cached in `state`. Return
-        the new state, and each position's features for predicting the next word."""
+        the new state, and each position's features for predicting the next word. `mask` is False
+        at padding."""
         caches, count = state or ([None] * len(self.layers), jnp.zeros(1, jnp.int32))
         places = count[:, None] + jnp.arange(x.shape[1])
         capacity, new_caches = caches[0].capacity if state else x.shape[1], []
         x, order = self.add_positions(x, places, capacity), self.order(places, jnp.arange(capacity))
         x = x + self.positions[...][places] if self.learned else x
         for depth, (layer, cache) in enumerate(zip(self.layers, caches, strict=True)):
-            x, cache = layer.attend_to_self(x, order, cache, dropouts.between.at(2 * depth))
-            x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
+            x, cache = layer.attend_to_self(x, order, cache, dropouts.between.at(2 * depth), mask)
+            x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1), mask)
             new_caches.append(cache)
         return state and (tuple(new_caches), count + x.shape[1]), self.leave(x)
 
@@ -79,7 +83,9 @@ class Relative(Stack):
         zeros = jnp.zeros((batch, self.memory, self.size))
         return (zeros,) * len(self.layers), jnp.zeros(batch, jnp.int32)
 
-    def __call__(self, state: tuple, x: Embedded, dropouts: Dropouts) -> tuple[Any, Features]:
+    def __call__(
+        self, state: tuple, x: Embedded, dropouts: Dropouts, mask: Mask | None = None
+    ) -> tuple[Any, Features]:
         """Run Transformer-XL's layers over the embeddings x, attending to the earlier inputs in
         `state` too. Return the new state, and each position's features. No gradient flows into the
         old state."""
@@ -101,7 +107,7 @@ class Relative(Stack):
             content_queries = q + self.content_bias[...]
             attended = attention.self_keys_and_values(joined)
             x = attention(x, content_queries, attended, masking, drop)
-            x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1))
+            x = layer.feed_forward(x, dropouts.between.at(2 * depth + 1), mask)
             new_memories.append(joined[:, length:])
         return (tuple(new_memories), jnp.minimum(count + length, self.memory)), self.leave(x)
 

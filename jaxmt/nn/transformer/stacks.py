@@ -1,7 +1,6 @@
 """The Transformer's encoder and decoder (Vaswani et al. 2017)."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,13 @@ from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.encoders import Mask, Memory, mean
 from jaxmt.nn.layers import adapter, expect
 from jaxmt.nn.transformer.beam_cache import Ancestry, BeamCache, extend_ancestry
-from jaxmt.nn.transformer.positions import Heads, Positions
+from jaxmt.nn.transformer.plugged import (
+    PluggedCache,
+    PluggedFeedForward,
+    PluggedSelfAttention,
+    PluggedSourceAttention,
+)
+from jaxmt.nn.transformer.positions import Positions
 from jaxmt.nn.transformer.sublayers import (
     FeedForward,
     KeysAndValues,
@@ -23,42 +28,55 @@ from jaxmt.nn.transformer.sublayers import (
     MultiHead,
     Shape,
     States,
+    WordOrder,
     make_norm,
 )
 
-Cache = KeysAndValues | BeamCache
-
-
-class WordOrder(NamedTuple):
-    """What every layer's self-attention needs to know about the words' positions."""
-
-    positions: Positions  # of the queries
-    masking: Masking
-    rotate: Callable[[Heads], Heads]
+Cache = KeysAndValues | BeamCache | PluggedCache
 
 
 class Layer(nnx.Module):
-    """Self-attention, then attention to a source if there is a `memory_size`, then feed-forward."""
+    """Self-attention, then attention to a source if there is a `memory_size`, then feed-forward.
+    Each of the three is the user's block if `shape` makes one for this layer."""
 
-    def __init__(self, shape: Shape, memory_size: int | None, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, shape: Shape, memory_size: int | None, causal: bool, depth: int, *, rngs: nnx.Rngs
+    ) -> None:
         """`memory_size` is the size of the encoder's states, or None for a layer that attends to no
-        source."""
-        self.self_attention = MultiHead(shape, shape.size, shape.self_weighting, rngs=rngs)
+        source. `depth` is the layer's index in its stack."""
+        own = shape.own_self_attention(causal, depth)
+        self.self_attention: Any = (
+            MultiHead(shape, shape.size, shape.self_weighting, rngs=rngs)
+            if own is None
+            else PluggedSelfAttention(own, shape, causal, rngs=rngs)
+        )
         if memory_size:
-            self.source_attention = MultiHead(shape, memory_size, shape.source_weighting, rngs=rngs)
+            own = shape.own_source_attention(causal, depth)
+            self.source_attention: Any = (
+                MultiHead(shape, memory_size, shape.source_weighting, rngs=rngs)
+                if own is None
+                else PluggedSourceAttention(own, shape, rngs=rngs)
+            )
             self.window = shape.source_window() if shape.source_window else None
-        self.feed_forward = FeedForward(shape, rngs=rngs)
+        own = shape.own_feedforward(causal, depth)
+        self.feed_forward = (
+            FeedForward(shape, rngs=rngs)
+            if own is None
+            else PluggedFeedForward(own, shape, rngs=rngs)
+        )
 
     def attend_to_self(
-        self, x: States, order: WordOrder, cache: Cache | None, dropout: Dropout
-    ) -> tuple[States, Cache]:
+        self, x: States, order: WordOrder, cache: Any, dropout: Dropout, mask: Mask | None = None
+    ) -> tuple[States, Cache | None]:
         """Apply the self-attention sublayer to x, over the earlier words in any `cache` too. Return
-        the result, and the keys and values of all words so far. `order` has the words' positions,
-        mask and rotation."""
+        the result, and the cache of all words so far. `order` has the words' positions, visibility
+        and rotation, and `mask` is False where x is padding."""
         attention, rows = self.self_attention, jnp.arange(len(x))[:, None]
+        if isinstance(attention, PluggedSelfAttention):
+            return attention(x, order, cache, dropout, mask)
         attended = attention.self_keys_and_values(x)
-        queries = order.rotate(attention.queries(x))
-        attended = attended._replace(keys=order.rotate(attended.keys))
+        queries = order.rotate(attention.queries(x), order.positions)
+        attended = attended._replace(keys=order.rotate(attended.keys, order.positions))
         if isinstance(cache, BeamCache):
             step = order.positions[:, 0]
             context, cache = cache.attend(
@@ -69,6 +87,24 @@ class Layer(nnx.Module):
             places = rows, order.positions
             attended = jax.tree.map(lambda old, new: old.at[places].set(new), cache, attended)
         return attention(x, queries, attended, order.masking, dropout), attended
+
+    def attend_to_source(
+        self,
+        x: States,
+        attended: Any,
+        masking: Masking,
+        dropout: Dropout,
+        mask: Mask | None,
+        with_weights: bool,
+    ) -> tuple[States, Float[Array, "batch heads queries keys"] | None]:
+        """Apply the sublayer that attends to the source's keys and values in `attended`. Return the
+        result, and the attention weights at least if `with_weights` asks for them."""
+        attention = self.source_attention
+        if isinstance(attention, PluggedSourceAttention):
+            return attention(x, attended, masking, dropout, mask)
+        queries = attention.queries(x)
+        x = attention(x, queries, attended, masking, dropout)
+        return x, attention.weights(queries, attended, masking) if with_weights else None
 
     def source_masking(
         self, x: States, positions: Positions, mask: Mask
@@ -113,13 +149,19 @@ class Stack(nnx.Module):
         self.size, self.heads, self.sliding_window = shape.size, shape.heads, shape.sliding_window
         self.cached_heads = shape.key_value_heads, shape.head_size
         self.input = adapter(input_size, shape.size, rngs=rngs)
-        self.layers = nnx.List(Layer(shape, memory_size, rngs=rngs) for _ in range(num_layers))
+        self.layers = nnx.List(
+            Layer(shape, memory_size, self.causal, depth, rngs=rngs) for depth in range(num_layers)
+        )
         self.norm = make_norm(shape, shape.size, rngs=rngs) if shape.pre_norm else None
         made = shape.positions(self.causal) if shape.positions else None
         # A user's part and a built-in one have different names in checkpoints.
         self.own_positions = made if shape.own_positions else None
         if made and not shape.own_positions:
             self.positions = made
+        rotates, has_bias = hasattr(made, "rotate_heads"), hasattr(made, "attention_bias")
+        for layer in self.layers:
+            if isinstance(layer.self_attention, PluggedSelfAttention):
+                layer.self_attention.check_positions(rotates, has_bias, shape.sliding_window)
 
     def _positions_method(self, method: str) -> Any:
         """Return the named method of the position encoding, such as "rotate_heads", or None if it
@@ -149,12 +191,17 @@ class Stack(nnx.Module):
             axes = {"batch": batch, "heads": self.heads, "queries": queries, "keys": len(keys)}
             expect(bias, "the positions' attention_bias", **axes)
         rotate = self._positions_method("rotate_heads") or (lambda x, _: x)
-        return WordOrder(positions, Masking(visible, bias), lambda x: rotate(x, positions))
+        return WordOrder(positions, Masking(visible, bias), rotate)
 
-    def caches(self, batch: int, capacity: int) -> tuple[KeysAndValues, ...]:
-        """Return an empty cache of keys and values for each layer."""
+    def caches(self, batch: int, capacity: int) -> tuple[Cache, ...]:
+        """Return an empty cache for each layer's self-attention."""
         empty = jnp.zeros((batch, capacity, *self.cached_heads))
-        return (KeysAndValues(empty, empty),) * len(self.layers)
+        return tuple(
+            layer.self_attention.cache(batch, capacity)
+            if isinstance(layer.self_attention, PluggedSelfAttention)
+            else KeysAndValues(empty, empty)
+            for layer in self.layers
+        )
 
     def leave(self, x: States) -> States:
         """Apply the final norm, which only a stack with `pre_norm` has."""
@@ -176,8 +223,8 @@ class TransformerEncoder(Stack):
             masking=Masking(order.masking.visible & mask[:, None], order.masking.bias)
         )
         for depth, layer in enumerate(self.layers):
-            x, _ = layer.attend_to_self(x, order, None, dropout.at(1 + 2 * depth))
-            x = layer.feed_forward(x, dropout.at(2 + 2 * depth))
+            x, _ = layer.attend_to_self(x, order, None, dropout.at(1 + 2 * depth), mask)
+            x = layer.feed_forward(x, dropout.at(2 + 2 * depth), mask)
         x = self.leave(x)
         return Memory(x, x, mask, mean(x, mask))
 
@@ -193,14 +240,17 @@ class TransformerDecoder(Stack):
         """Return the `source` that every `step` reads, and the first state. The source is each
         layer's keys and values of the `memory`, and its mask. The state has empty caches for
         `capacity` words."""
-        batch = len(memory.mask)
+        batch, caches = len(memory.mask), self.caches(len(memory.mask), capacity)
+        state = DecoderState(caches, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
+        return self._source(memory), state
+
+    def _source(self, memory: Memory) -> tuple:
+        """Return each layer's keys and values of the `memory`, and its mask."""
         attended = [
             layer.source_attention.keys_and_values(memory.keys, memory.values)
             for layer in self.layers
         ]
-        caches = self.caches(batch, capacity)
-        state = DecoderState(caches, jnp.zeros((batch, self.size)), jnp.zeros(batch, jnp.int32))
-        return (attended, memory.mask), state
+        return attended, memory.mask
 
     def step(
         self, source: tuple, state: DecoderState, embedded: Float[Array, "batch input"]
@@ -217,12 +267,15 @@ class TransformerDecoder(Stack):
     def can_share_caches(self) -> bool:
         """Whether a sentence's hypotheses can share one `BeamCache` instead of having a cache each.
 
-        They cannot with a user's score or normalizer, which may rely on the keys being in the
-        words' order. Nor can they with a user's rotation, which may need a position for each query.
+        They cannot with a user's layer, score or normalizer, which may rely on the keys being in
+        the words' order. Nor can they with a user's rotation, which may need a position for each
+        query.
         """
-        attention = self.layers[0].self_attention
-        rotates = hasattr(self.own_positions, "rotate_heads")
-        return not (attention.score or attention.normalizer or rotates)
+        attentions = (layer.self_attention for layer in self.layers)
+        are_plain = all(
+            isinstance(x, MultiHead) and not (x.score or x.normalizer) for x in attentions
+        )
+        return are_plain and not hasattr(self.own_positions, "rotate_heads")
 
     def beam_caches(self, batch: int, beam: int, capacity: int) -> tuple[BeamCache, ...]:
         """Return an empty `BeamCache` for each layer."""
@@ -244,7 +297,7 @@ class TransformerDecoder(Stack):
         """
         ancestry = extend_ancestry(ancestry, step)
         x, caches, alignment = self._run(
-            source, embedded, step[:, None], caches, NO_DROPOUT, ancestry
+            source, embedded, step[:, None], caches, NO_DROPOUT, ancestry=ancestry
         )
         return caches, ancestry, x, alignment
 
@@ -253,12 +306,14 @@ class TransformerDecoder(Stack):
         memory: Memory,
         embedded: Embedded,
         dropout: Dropout = NO_DROPOUT,
-        steps: Array | None = None,
+        lengths: Array | None = None,
     ) -> tuple[Features, Alignment]:
         """Decode all positions of a known target in parallel, given the embedding of the word
-        before each. Return their outputs and alignments. `steps` is unused."""
+        before each. Return their outputs and alignments. A row's positions from its entry in
+        `lengths` on are padding."""
         positions = jnp.arange(embedded.shape[1])[None]
-        x, _, alignment = self._run(self.start(memory, 0)[0], embedded, positions, (), dropout)
+        mask = None if lengths is None else positions < lengths[:, None]
+        x, _, alignment = self._run(self._source(memory), embedded, positions, (), dropout, mask)
         return x, alignment
 
     def _run(
@@ -268,6 +323,7 @@ class TransformerDecoder(Stack):
         positions: Positions,
         caches: tuple,
         dropout: Dropout,
+        target_mask: Mask | None = None,
         ancestry: Ancestry | None = None,
     ) -> tuple[States, tuple, Alignment]:
         """Run all layers on the embeddings x at these positions, which attend to the earlier words
@@ -288,13 +344,13 @@ class TransformerDecoder(Stack):
         new_caches, truncates = [], jnp.zeros(x.shape[:2], bool)
         x = dropout.at(0)(self.add_positions(x, positions, capacity))
         for depth, (layer, attended) in enumerate(zip(self.layers, sources, strict=True)):
-            cache, attention = caches[depth] if caches else None, layer.source_attention
-            x, cache = layer.attend_to_self(x, order, cache, dropout.at(1 + 3 * depth))
+            cache, is_last = caches[depth] if caches else None, depth + 1 == len(self.layers)
+            x, cache = layer.attend_to_self(x, order, cache, dropout.at(1 + 3 * depth), target_mask)
             new_caches.append(cache)
-            queries = attention.queries(x)
             masking, centres = layer.source_masking(x, positions, mask)
             truncates |= (masking.visible != mask[:, None]).any(axis=-1)
-            x = attention(x, queries, attended, masking, dropout.at(2 + 3 * depth))
-            x = layer.feed_forward(x, dropout.at(3 + 3 * depth))
-        weights = attention.weights(queries, attended, masking).mean(axis=1)
-        return self.leave(x), tuple(new_caches), Alignment(weights, centres, truncates)
+            x, weights = layer.attend_to_source(
+                x, attended, masking, dropout.at(2 + 3 * depth), target_mask, with_weights=is_last
+            )
+            x = layer.feed_forward(x, dropout.at(3 + 3 * depth), target_mask)
+        return self.leave(x), tuple(new_caches), Alignment(weights.mean(axis=1), centres, truncates)

@@ -14,7 +14,7 @@ from jaxmt.nn.attention.scores import Score, has_state
 from jaxmt.nn.attention.windows import Window
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.layers import expect, linear
-from jaxmt.nn.transformer.positions import Bias, Heads
+from jaxmt.nn.transformer.positions import Bias, Heads, Positions
 from jaxmt.runtime.errors import InputError
 
 States = Float[Array, "batch length size"]
@@ -35,6 +35,11 @@ class Weighting(NamedTuple):
 
     score: Callable[[int], Score] | None = None  # given a head's size; a layer's heads share it
     normalizer: Callable[[], Normalizer] | None = None
+
+
+# Builds a user's block for a layer, given whether the stack is causal and the layer's index. It may
+# return None, which leaves jaxmt's own block in that layer.
+BlockMaker = Callable[[bool, int], Any]
 
 
 class Shape(NamedTuple):
@@ -62,6 +67,9 @@ class Shape(NamedTuple):
     source_window: Callable[[], Window] | None  # None is the whole source
     positions: Callable[[bool], Any] | None  # given whether the stack is causal
     own_positions: bool  # whether `positions` makes a user's part
+    own_feedforward: BlockMaker
+    own_self_attention: BlockMaker
+    own_source_attention: BlockMaker
 
 
 class KeysAndValues(NamedTuple):
@@ -85,6 +93,14 @@ class Masking(NamedTuple):
     prior: Float[Array, "batch queries keys"] | None = None  # multiplies the weights
 
 
+class WordOrder(NamedTuple):
+    """What every layer's self-attention needs to know about the words' positions."""
+
+    positions: Positions  # of the queries
+    masking: Masking
+    rotate: Callable[[Heads, Positions], Heads]
+
+
 def make_norm(shape: Shape, size: int, *, rngs: nnx.Rngs) -> nnx.LayerNorm | nnx.RMSNorm:
     """Return the kind of norm that the stack uses, over vectors of this size."""
     kind = {"layer": nnx.LayerNorm, "rms": nnx.RMSNorm}[shape.norm]
@@ -97,6 +113,7 @@ class Sublayer(nnx.Module):
     def __init__(self, shape: Shape, *, rngs: nnx.Rngs) -> None:
         self.pre_norm = shape.pre_norm
         self.norm = make_norm(shape, shape.size, rngs=rngs)
+        self.record: Callable[[Array], None] | None = None  # is given any attention weights
 
     def enter(self, x: States) -> States:
         """Return what the attention or feed-forward block reads: Norm(x) with `pre_norm`, and
@@ -121,8 +138,9 @@ class FeedForward(Sublayer):
         self.first, self.second = make(shape.size, inner), make(inner, shape.size)
         self.gate = make(shape.size, inner) if shape.activation in GATES else None
 
-    def __call__(self, x: States, dropout: Dropout) -> States:
-        """Apply the feed-forward block to x, with its norm, dropout and residual connection."""
+    def __call__(self, x: States, dropout: Dropout, mask: Array | None = None) -> States:
+        """Apply the feed-forward block to x, with its norm, dropout and residual connection. Only a
+        user's block has a use for the `mask` of the padding."""
         entered = self.enter(x)
         inner = self.first(entered)
         inner = self.activation(self.gate(entered)) * inner if self.gate else self.activation(inner)
@@ -154,7 +172,6 @@ class MultiHead(Sublayer):
         self.key_norm = norm() if shape.query_key_norm else None
         self.score = weighting.score(shape.head_size) if weighting.score else None
         self.normalizer = weighting.normalizer() if weighting.normalizer else None
-        self.record: Callable[[Array], None] | None = None  # is given the attention weights
         if has_state(self.score):
             raise InputError("a score with a state needs a recurrent decoder, not a Transformer")
 
@@ -223,11 +240,11 @@ class MultiHead(Sublayer):
 
 
 def record_attention(model: nnx.Module) -> dict[str, Array]:
-    """Make each of the model's `MultiHead` modules record its attention weights whenever it is
-    called. Return the dictionary that they will fill, keyed by their dotted names."""
+    """Make each of the model's attention sublayers record its weights whenever it is called.
+    Return the dictionary that they will fill, keyed by their dotted names."""
     found: dict[str, Array] = {}
     for path, module in nnx.iter_modules(model):
-        if isinstance(module, MultiHead):
+        if isinstance(module, Sublayer):
             module.record = functools.partial(found.__setitem__, ".".join(map(str, path)))
     return found
 

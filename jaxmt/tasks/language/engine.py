@@ -205,7 +205,7 @@ class StreamEngine:
             return carry, model.log_probs(carry[1][:, 0]), None
 
         # The carry is the model's state and the features of the last token that it read.
-        first = self.network.start(1, cache_size), jnp.zeros((1, 1, model.decoder.size))
+        first = model.decoder.start(1, cache_size), jnp.zeros((1, 1, model.decoder.size))
         after_prompt = jax.lax.fori_loop(0, prompt_length, read_prompt, first)
         copies = jax.tree.map(lambda x: jnp.repeat(x, len(seeds), axis=0), after_prompt)
         return _sample_continuations(stepper, copies, BOS, limit, seeds, options)

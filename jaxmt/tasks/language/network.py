@@ -13,7 +13,8 @@ from jaxtyping import Array, ArrayLike
 from jaxmt.config import plugins
 from jaxmt.data.streams import Stream, Window
 from jaxmt.models import building
-from jaxmt.models.network import Network, Totals, Weights, row_keys
+from jaxmt.models.network import Network, Weights
+from jaxmt.models.passes import Pass, row_keys
 from jaxmt.nn import predictors
 from jaxmt.nn.dropout import Dropout
 from jaxmt.nn.language_model import DecoderOnly
@@ -25,7 +26,6 @@ from jaxmt.nn.transformer.sublayers import record_attention
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import dotted
 from jaxmt.tasks.traits import context_length
-from jaxmt.text.tokenizers.words import PAD
 
 
 class LanguageNetwork(Network):
@@ -110,62 +110,56 @@ class LanguageNetwork(Network):
         model(model.decoder.start(rows, 0), batch.previous)
         return {name: attention[..., -width:] for name, attention in recorded.items()}
 
-    def start(self, rows: int, room: int = 0) -> Any:
-        """Return the decoder's state before any token, for so many `rows`. A Transformer's state
-        gets a cache with `room` for that many positions."""
-        return self.model(self.module_shapes).decoder.start(rows, room)
+    def start(self, rows: int) -> Any:
+        """Return the decoder's state before any token, for so many `rows` and without a cache."""
+        return self.model(self.module_shapes).decoder.start(rows, 0)
 
-    def first_carry(self, rows: int = 0) -> Any:
-        """Return the decoder's state before the first update, for a batch of `rows` rows, or of
-        train.batch_size if that is 0."""
+    def first_state(self, rows: int) -> Any:
+        """Return the decoder's state before the first update, for a batch of so many `rows`."""
         # An update overwrites its input arrays, so no two leaves of the state may share one.
-        return jax.tree.map(jnp.copy, self.start(rows or self.config.train.batch_size))
+        return jax.tree.map(jnp.copy, self.start(rows))
 
-    def loss(
-        self, weights: Weights, batch: Window, key: Array, carry: Any = ()
-    ) -> tuple[Array, Totals]:
-        """Return the training loss summed over a window of text, and the totals that are logged.
+    def _run(self, model: Any, batch: Window, key: Array | None, carry: Any) -> Pass:
+        """Run the model over a window of text.
 
         `carry` is the decoder state that the previous update left for every row of the whole batch.
-        A row that does not go on from its previous window starts from zeros instead. The totals
-        hold the new state. `key` decides all dropout and weight noise.
+        A row that does not go on from its previous window starts from zeros instead. `key` decides
+        all dropout and weight noise.
         """
-        settings = self.config.model
-        row_key, word_key, weight_key = jax.random.split(key, 3)
-        keys = row_keys(row_key, batch.row)
+        settings, is_token, keys = self.config.model, batch.target_mask, None
+        inputs = model.embedder(batch.previous)
+        if key is not None:
+            row_key, word_key, weight_key = jax.random.split(key, 3)
+            keys, inputs = row_keys(row_key, batch), self._drop_words(inputs, batch, word_key)
+            self._add_weight_noise(model.decoder, weight_key)
 
         def dropout(site: int, rate: float) -> Dropout:
             return Dropout(rate, keys, settings.variational).at(site)
-
-        model, is_token = self.model(self._with_noise(weights, weight_key)), batch.target != PAD
-        inputs = model.embedder(batch.previous)
-        if rate := settings.embedding_dropout:
-            by_word = _dropout_mask(word_key, rate, (len(self.tokenizers[0]), 1))
-            kept = by_word[ids_of(batch.previous)]
-            # With no word and no state, each layer norm would get zeros and magnify the gradient.
-            inputs *= kept.at[:, 0].set(jnp.where(batch.goes_on[:, None], kept[:, 0], 1))
-        inputs = dropout(0, settings.input_dropout or settings.dropout)(inputs)
-        state = jax.tree.map(lambda rows: _zero_unless(batch.goes_on, rows[batch.row]), carry)
-        dropouts = Dropouts(dropout(1, settings.dropout), dropout(2, settings.state_dropout))
-        state, features = model.decoder(state, inputs, dropouts)
-        terms = self._loss_terms(
-            is_token, features=features * is_token[..., None], model=model, batch=batch
-        )
-        features = dropout(3, settings.output_dropout)(features)
-        smoothing = self.config.train.label_smoothing
-        loss, unsmoothed = model.loss(features, batch.target, is_token, smoothing)
 
         def in_whole_batch(old: Array, new: Array) -> Array:
             """Return the whole batch's state: `new` in the rows of `batch`, and zeros elsewhere."""
             return jnp.zeros_like(old).at[batch.row].add(_zero_unless(is_token[:, 0], new))
 
-        tokens, rows = is_token.sum(), is_token[:, 0].sum()
-        totals = Totals(unsmoothed, tokens, rows, jax.tree.map(in_whole_batch, carry, state), terms)
-        return loss + sum(terms.values()), totals
+        inputs = dropout(0, settings.input_dropout or settings.dropout)(inputs)
+        state = jax.tree.map(lambda rows: _zero_unless(batch.goes_on, rows[batch.row]), carry)
+        dropouts = Dropouts(dropout(1, settings.dropout), dropout(2, settings.state_dropout))
+        padding = {"mask": is_token} if settings.decoder == "transformer" else {}
+        state, features = model.decoder(state, inputs, dropouts, **padding)
+        output_input = dropout(3, settings.output_dropout)(features)
+        return Pass(model, features, output_input, carry=jax.tree.map(in_whole_batch, carry, state))
 
-    def _with_noise(self, weights: Weights, key: Array) -> Weights:
-        """Return the weights with DropConnect on the recurrent matrices (Merity et al. 2018), and
-        Gaussian noise on the decoder's matrices (Pascanu et al. 2014). All rows share the noise."""
+    def _drop_words(self, inputs: Array, batch: Window, key: Array) -> Array:
+        """Return the embedded `inputs` with model.embedding_dropout, which drops whole words from
+        the table. All rows lose the same words."""
+        if not (rate := self.config.model.embedding_dropout):
+            return inputs
+        kept = _dropout_mask(key, rate, (len(self.tokenizers[0]), 1))[ids_of(batch.previous)]
+        # With no word and no state, each layer norm would get zeros and magnify the gradient.
+        return inputs * kept.at[:, 0].set(jnp.where(batch.goes_on[:, None], kept[:, 0], 1))
+
+    def _add_weight_noise(self, decoder: nnx.Module, key: Array) -> None:
+        """Apply DropConnect to the decoder's recurrent matrices (Merity et al. 2018), and Gaussian
+        noise to all its matrices (Pascanu et al. 2014). All rows share the noise."""
         settings, rngs = self.config.model, nnx.Rngs(key)
 
         def add_noise(path: Any, weight: Array) -> Array:
@@ -176,7 +170,9 @@ class LanguageNetwork(Network):
                 weight *= _dropout_mask(rngs(), settings.weight_dropout, weight.shape)
             return weight
 
-        return weights | {"decoder": jax.tree.map_with_path(add_noise, weights.get("decoder", {}))}
+        if settings.weight_noise or settings.weight_dropout:
+            weights = nnx.to_pure_dict(nnx.state(decoder))
+            nnx.update(decoder, jax.tree.map_with_path(add_noise, weights))
 
 
 def _dropout_mask(key: Array, rate: float, shape: tuple[int, ...]) -> Array:

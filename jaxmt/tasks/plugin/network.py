@@ -6,15 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxmt.config import plugins
 from jaxmt.config.schema import Config
 from jaxmt.data.batches import Batch
 from jaxmt.models import architecture, building
-from jaxmt.models.network import Network, Totals, Weights, row_keys
+from jaxmt.models.network import Network, Totals, Weights
+from jaxmt.models.passes import row_keys
 from jaxmt.nn.dropout import NO_DROPOUT, Dropout
 from jaxmt.nn.layers import expect, ids_of
+from jaxmt.nn.transformer.plugged import collect_losses
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers
 from jaxmt.tasks.plugin_base import PluginTask
@@ -77,15 +79,22 @@ class PluginNetwork(Network):
         return self._user_task.predict(model, batch.source, mask, NO_DROPOUT)
 
     def loss(
-        self, weights: Weights, batch: Batch, key: Array, carry: Any = ()
+        self,
+        weights: Weights,
+        batch: Batch,
+        key: Array,
+        carry: Any = (),
+        step: ArrayLike = 1,
+        teacher_weights: Any = (),
     ) -> tuple[Array, Totals]:
-        """Return the user's loss and any train.loss_term, summed over the batch, and the totals
-        that are logged. `key` decides the dropout, and `carry` is not used."""
+        """Return the user's loss and any loss terms, summed over the batch, and the totals that are
+        logged. `key` decides the dropout. A plugin task has neither a `carry` nor a teacher."""
         model, (source, target) = self.model(weights), _padded_to_one_width(batch)
-        dropout = Dropout(self.config.model.dropout, row_keys(key, batch.row))
+        dropout = Dropout(self.config.model.dropout, row_keys(key, batch))
+        layer_terms = collect_losses(model)
         loss, is_token = self.row_losses(model, batch, dropout).sum(), target != PAD
-        source_mask = ids_of(source) != PAD
-        terms = self._loss_terms(is_token, model=model, batch=batch, source_mask=source_mask)
+        offered = {"source_mask": ids_of(source) != PAD}
+        terms = self._added_terms(model, batch, is_token, step, layer_terms, lambda: offered)
         totals = Totals(loss, is_token.sum(), is_token[:, 0].sum(), terms=terms)
         return loss + sum(terms.values()), totals
 

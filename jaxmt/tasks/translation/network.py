@@ -12,7 +12,8 @@ from jaxmt.config.schema import Config, ModelConfig
 from jaxmt.data.batches import Batch
 from jaxmt.data.formats import SEPARATOR
 from jaxmt.models import architecture, building
-from jaxmt.models.network import Network, Totals, Weights, row_keys
+from jaxmt.models.network import Network
+from jaxmt.models.passes import Pass, row_keys
 from jaxmt.nn import bridges, reasoning, speech_and_images
 from jaxmt.nn.attention.attention import Attention
 from jaxmt.nn.decoders import Decoder
@@ -25,7 +26,7 @@ from jaxmt.nn.outputs.speller import Speller
 from jaxmt.nn.plugged import PluggedDecoder
 from jaxmt.nn.pointer import ClassifierOrPointer, ClassOutput, PointerOutput
 from jaxmt.text.tokenizers.arrays import ArrayReader
-from jaxmt.text.tokenizers.words import EOS, PAD, RESERVED, UNK, WordTokenizer
+from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK, WordTokenizer
 
 
 class TranslationNetwork(Network):
@@ -63,40 +64,31 @@ class TranslationNetwork(Network):
         parts += output, _speller(config, target, decoder.size, rngs)
         return EncoderDecoder(*parts)
 
-    def loss(
-        self, weights: Weights, batch: Batch, key: Array, carry: Any = ()
-    ) -> tuple[Array, Totals]:
-        """Return the teacher-forced training loss summed over a batch, and the totals that are
-        logged.
-
-        The loss includes label smoothing, any speller's loss and any train.loss_term. `key` decides
-        the dropout, and `carry` is not used.
-        """
-        model, settings = self.model(weights), self.config.model
-        keys = row_keys(key, batch.row)
-        dropout = Dropout(settings.dropout, keys)
-        targets, source_mask = ids_of(batch.target), ids_of(batch.source) != PAD
-        is_token = targets != PAD
-        steps = is_token.sum(axis=1).max()
-        features, alignment = model(batch.source, source_mask, batch.previous, dropout, steps)
-
-        offered = {"features": getattr(features, "state", features)}
-        offered |= {"attention": alignment.weights} if alignment else {}
-        offered = {name: values * is_token[..., None] for name, values in offered.items()}
-        terms = self._loss_terms(
-            is_token, **offered, source_mask=source_mask, model=model, batch=batch
+    def _run(self, model: Any, batch: Batch, key: Array | None, carry: Any) -> Pass:
+        """Run the encoder, and the decoder with teacher forcing. `carry` is not used."""
+        settings, keys = self.config.model, None if key is None else row_keys(key, batch)
+        dropout, lengths = Dropout(settings.dropout, keys), batch.target_mask.sum(axis=1)
+        memory = model.encode(batch.source, batch.source_mask, dropout.at(0))
+        features, alignment = model.decode(
+            batch.source, memory, batch.previous, dropout.at(1), lengths
+        )
+        return Pass(
+            model,
+            features=getattr(features, "state", features),
+            output_input=model.dropped(features, Dropout(settings.output_dropout, keys).at(2)),
+            dropout=dropout,
+            attention=alignment.weights if alignment else None,
+            encoded=memory.values,
         )
 
-        features = model.dropped(features, Dropout(settings.output_dropout, keys).at(2))
-        smoothing = self.config.train.label_smoothing
-        loss, unsmoothed = model.loss(features, targets, is_token, smoothing)
-        if model.speller:
-            spellings, is_unknown = batch.target[..., 1:], targets == UNK
-            spelling_loss = model.speller.loss(features, spellings, is_unknown, dropout.at(3))
-            loss += self.config.train.spelling_weight * spelling_loss
-            unsmoothed += spelling_loss
-        loss += sum(terms.values())
-        return loss, Totals(unsmoothed, is_token.sum(), is_token[:, 0].sum(), terms=terms)
+    def _cross_entropy(self, done: Pass, batch: Batch) -> tuple[Array, Array]:
+        """Return a pass's summed loss with label smoothing and without, any speller's included."""
+        loss, unsmoothed = super()._cross_entropy(done, batch)
+        if not (speller := done.model.speller):
+            return loss, unsmoothed
+        spellings, is_unknown = batch.target[..., 1:], ids_of(batch.target) == UNK
+        spelling_loss = speller.loss(done.output_input, spellings, is_unknown, done.dropout.at(3))
+        return loss + self.config.train.spelling_weight * spelling_loss, unsmoothed + spelling_loss
 
 
 def _source_embedder(config: Config, source: WordTokenizer, rngs: nnx.Rngs) -> nnx.Module | None:

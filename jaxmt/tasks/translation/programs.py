@@ -201,7 +201,7 @@ def start_beam(
 
 
 class ForcedBatch(NamedTuple):
-    """What a model did at each step of a batch's given targets."""
+    """The probabilities and the attention at each step of a batch's given targets."""
 
     log_probs: Float[Array, "batch target"]  # 0 at padding
     window_truncates: Bool[Array, " batch"]  # whether a local window ever left out a source word
@@ -215,7 +215,7 @@ def force(model: Model, batch: Batch, unmarked: Sequence[int] = ()) -> ForcedBat
     `unmarked` is for a target vocabulary with alignment marks (data.annotation). It maps each id to
     the id that stands in its place in a text without marks.
     """
-    target_mask = ids_of(batch.target) != PAD
+    target_mask = batch.target_mask
     if unmarked:
         log_probs, alignment = _summed_over_marks(model, batch, np.array(unmarked))
     else:
@@ -227,16 +227,11 @@ def force(model: Model, batch: Batch, unmarked: Sequence[int] = ()) -> ForcedBat
     return ForcedBatch(log_probs, truncates, alignment.weights, alignment.centre)
 
 
-def _longest_target(batch: Batch) -> Array:
-    """Return the number of tokens in the batch's longest target, its end marker included."""
-    return jnp.sum(ids_of(batch.target) != PAD, axis=1).max()
-
-
 def _unroll(model: Model, batch: Batch) -> tuple[Features, Alignment | None]:
     """Run the model along the batch's targets with teacher forcing. Return the vectors that the
     output layer reads, and the attention or None."""
-    mask = ids_of(batch.source) != PAD
-    return model(batch.source, mask, batch.previous, steps=_longest_target(batch))
+    lengths = batch.target_mask.sum(axis=1)
+    return model(batch.source, batch.source_mask, batch.previous, lengths=lengths)
 
 
 def _teacher_forced(model: Model, batch: Batch) -> tuple[Array, Alignment | None]:
@@ -270,15 +265,15 @@ def _summed_over_marks(
     A given target has no marks. So a token's probability is the sum over all ids that `unmarked`
     maps to it, and the next decoder step reads the likeliest of those ids.
     """
-    source, state = model.start(batch.source, ids_of(batch.source) != PAD, batch.target.shape[1])
+    source, state = model.start(batch.source, batch.source_mask, batch.target.shape[1])
 
     def step(carry: tuple, wanted: Array) -> tuple[tuple, tuple]:
         state, log_probs, alignment = model.step(source, *carry)
         fitting = jnp.where(wanted[:, None] == unmarked, log_probs, -jnp.inf)
         return (state, fitting.argmax(axis=1)), (jax.nn.logsumexp(fitting, axis=1), alignment)
 
-    first = state, batch.previous[:, 0]
-    _, outputs = loops.steps(step, first, batch.target.T, _longest_target(batch), reverse=False)
+    first, longest = (state, batch.previous[:, 0]), batch.target_mask.sum(axis=1).max()
+    _, outputs = loops.steps(step, first, batch.target.T, longest, reverse=False)
     return swap_time(outputs)
 
 
