@@ -1,8 +1,9 @@
 """Flags that several commands share."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from jaxmt.config.schema import BLEU_TOKENIZERS
 from jaxmt.runtime import files
@@ -92,6 +93,29 @@ def _add_checkpoint(parser: ArgumentParser) -> None:
         metavar="best|latest|STEP",
         help="the checkpoint to use (default: best)",
     )
+
+
+def add_direction(parser: ArgumentParser) -> None:
+    """Add --to and --from, which choose the languages of a multilingual model."""
+    add = parser.add_argument_group("multilingual models").add_argument
+    add("--to", dest="target_language", metavar="LANG", help="the language to translate into")
+    add(
+        "--from",
+        dest="source_language",
+        metavar="LANG",
+        help="the source's language, by which it is split into sentences and tokenised (default: "
+        "that of the first language pair with this target)",
+    )
+
+
+def in_direction(model: Any, arguments: Namespace) -> Any:
+    """Return the model as it translates between the languages of any --to and --from."""
+    target, source = (getattr(arguments, f"{x}_language", None) for x in ("target", "source"))
+    if not (target or source):
+        return model
+    if not hasattr(model, "to"):
+        raise InputError("this model does not translate, so --to and --from have no meaning")
+    return model.to(target, source=source)
 
 
 def add_input(parser: ArgumentParser) -> None:

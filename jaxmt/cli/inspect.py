@@ -32,6 +32,7 @@ def add_inspect_flags(parser: ArgumentParser) -> None:
     add("--input", type=Path, help="the sentences to show (default: some from the dev set)")
     add("--target", type=Path, help="translations of --input to show, in place of the model's own")
     add("--nbest", type=int, default=5, help="the number of translations to list (default: 5)")
+    add("--to", metavar="LANG", help="a multilingual model's target language (default: its first)")
 
     add = parser.add_argument_group("comparing with another checkpoint").add_argument
     add("--diff", type=Path, metavar="OTHER", help="the other checkpoint's run (default: this run)")
@@ -67,7 +68,9 @@ def run_inspect(arguments: Namespace) -> int:
         raise InputError("--input is for --html or --figures")
     if arguments.target and not arguments.input:
         raise InputError("--target needs --input")
-    run = jaxmt.inspect(arguments.run, arguments.checkpoint, plugin=arguments.plugin)
+    run = jaxmt.inspect(
+        arguments.run, arguments.checkpoint, plugin=arguments.plugin, to=arguments.to
+    )
     if drawing:
         _draw(run, arguments)
     content: object

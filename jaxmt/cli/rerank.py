@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 def add_rerank_flags(parser: ArgumentParser) -> None:
     flags.add_runs(parser)
+    flags.add_direction(parser)
     add = parser.add_argument
     add("--source", type=Path, required=True, help="the source sentences")
     add(
@@ -78,7 +79,8 @@ def run_rerank(arguments: Namespace) -> int:
         model = jaxmt.load(run, arguments.checkpoint, plugin=arguments.plugin)
         if not traits.has_source(task_at(run).config):
             return lambda _, candidates: model.candidate_log_probs(candidates)
-        return lambda *pairs: model.score(*pairs, batch_size=arguments.batch_size).log_probs
+        translator = flags.in_direction(model, arguments)
+        return lambda *pairs: translator.score(*pairs, batch_size=arguments.batch_size).log_probs
 
     saving = writing(arguments.save_weights)
     with writing(arguments.output) as output:

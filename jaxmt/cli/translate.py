@@ -63,6 +63,7 @@ def add_translate_flags(parser: ArgumentParser) -> None:
 def _add_generation_flags(parser: ArgumentParser) -> None:
     """Add the flags that `translate` and `sample` share."""
     flags.add_runs(parser)
+    flags.add_direction(parser)
     flags.add_input(parser)
     flags.add_output(parser)
     add = parser.add_argument
@@ -223,6 +224,7 @@ def _format_hypotheses(
 
 def add_score_flags(parser: ArgumentParser) -> None:
     flags.add_runs(parser)
+    flags.add_direction(parser)
     parser.add_argument(
         "--source", type=Path, help="the source sentences; a language model takes none"
     )
@@ -249,6 +251,7 @@ def run_score(arguments: Namespace) -> int:
 
 def add_align_flags(parser: ArgumentParser) -> None:
     flags.add_runs(parser)
+    flags.add_direction(parser)
     parser.add_argument("--source", type=Path, required=True, help="the source sentences")
     parser.add_argument("--target", type=Path, required=True, help="their translations")
     flags.add_output(parser)
@@ -301,7 +304,8 @@ def _load(arguments: Namespace) -> Any:
         raise InputError(f"{given_files[0]} is a file, and {arguments.command} needs a run folder")
     check_command(arguments.command, places)
     given = {name: getattr(arguments, name, None) for name in ("plugin", "dictionary")}
-    return jaxmt.load(places, arguments.checkpoint, **given)
+    model = jaxmt.load(places, arguments.checkpoint, **given)
+    return flags.in_direction(model, arguments)
 
 
 def _is_language_model(arguments: Namespace) -> bool:

@@ -30,6 +30,7 @@ class RowDefinition:
     overrides: dict[str, Any]
     published: dict[str, Any]
     reuses: tuple[str, ...] = ()  # rows whose trained runs this one decodes with
+    bilingual: bool = False  # whether it is one model for each of data.pairs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,10 +74,11 @@ def load_experiment(
         overrides: Settings,
         published: Mapping[str, Any] | None = None,
         reuses: str | Sequence[str] = (),
+        bilingual: bool = False,
     ) -> None:
         names = (reuses,) if isinstance(reuses, str) else tuple(map(str, reuses))
         converted = convert_all(overrides, config)
-        rows.append(RowDefinition(str(name), converted, dict(published or {}), names))
+        rows.append(RowDefinition(str(name), converted, dict(published or {}), names, bilingual))
 
     with running(path):
         module = runpy.run_path(str(path))

@@ -90,6 +90,24 @@ class DataConfig(Section):
     )
     source_lang: str = setting("en", "The source's language code, as in its file or column name.")
     target_lang: str = setting("de", "The target's language code, as in its file or column name.")
+    pairs: str = list_of(
+        r"[A-Za-z0-9_]+-[A-Za-z0-9_]+",
+        "language pairs, like en-de:en-fr",
+        "The language pairs of a multilingual model, as `en-de:en-fr`. They replace "
+        "`data.source_lang` and `data.target_lang`, and `{pair}` in a path stands for each.",
+    )
+    temperature: float = setting(
+        1.0,
+        "A language pair with n training pairs is sampled in proportion to n to the power of 1 / "
+        "this. 1 keeps their sizes, and a large value makes them equal.",
+        least=1,
+    )
+    limit: int = setting(
+        0,
+        "If not 0, train on only this many pairs, or this many of each language pair. A smaller "
+        "subset is part of every larger one, and the vocabularies come from all the data.",
+        least=0,
+    )
     holdout: int = setting(
         0,
         "The number of pairs to take out of the training data for the dev set, and again for the "

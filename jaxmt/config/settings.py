@@ -36,6 +36,9 @@ AUTOMATIC = (
     "model.attention.scale_centre",  # so that a fine-tuned run inherits it
 )
 
+# Of the automatic settings, only these differ between rows that differ in data.limit.
+FOLLOW_THE_LIMIT = ("train.epochs", "train.warmup_steps", "train.best_metric")
+
 VOCABULARY_KEYS = ("data.vocab_size", "data.target_vocab_size", "data.min_count")
 LENGTH_KEYS = ("train.steps", "train.epochs", "train.extra_epochs")
 
@@ -92,6 +95,13 @@ def teacher_of(settings: Mapping[str, Any]) -> str:
 def listed(text: str) -> list[str]:
     """Return the items of a setting that lists them with colons between."""
     return text.split(":") if text else []
+
+
+def language_pairs(data: DataConfig) -> dict[str, tuple[str, str]]:
+    """Return the source and the target language of each of data.pairs, by the pair's name. They are
+    in alphabetical order, so that the order in the setting changes nothing."""
+    pairs = (name.partition("-") for name in sorted(listed(data.pairs)))
+    return {f"{source}-{target}": (source, target) for source, _, target in pairs}
 
 
 def snapshots(train: TrainConfig) -> set[int]:

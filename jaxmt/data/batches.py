@@ -38,7 +38,7 @@ class Batch(NamedTuple):
     previous: Any  # BOS, then the target words: what the decoder reads
     target: Any  # the target words, then EOS: what it predicts
     row: Any  # each row's number, which stays with it when the batch is split over devices
-    index: Any  # type: ignore[assignment]  # each pair's line in the training data, from 0
+    index: Any  # each pair's line in the training data, from 0
 
     @property
     def source_mask(self) -> Any:

@@ -16,7 +16,7 @@ SAMPLE = 200_000
 
 
 class EncodedSources(Protocol):
-    """Sources that are not text, such as recordings, as arrays for a model."""
+    """Sources that are more than a side's text, such as recordings, as arrays for a model."""
 
     def lengths(self) -> np.ndarray:
         """Return each line's number of positions."""
@@ -30,8 +30,8 @@ class EncodedPairs:
 
     `used` says for each line of `sides` whether it is trained on. `places` has each target word's
     aligned source position, which a tokenizer needs for symbols such as <unk+1>. `source` replaces
-    the first side if the sources are not text. `lines` are an epoch's line numbers, for when some
-    lines occur more than once. `given_lines` has each line's number before any filtering.
+    the first side if the sources are more than its text. `lines` are an epoch's line numbers, for
+    when some lines occur more than once. `given_lines` has each line's number before any filtering.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class EncodedPairs:
     def resegmented(self, index: int, rng: random.Random, rate: float) -> list[list[int]]:
         """Return the source ids and the target ids of one pair, with each word split into subwords
         at random. `rate` is BPE-dropout's probability, or the exponent of unigram sampling."""
-        assert isinstance(self._source, _EncodedSide)
+        assert isinstance(self._source, _EncodedSide | TaggedSources)
         line = self._lines[index : index + 1]
         return [side.resegmented(line, rng, rate) for side in (self._source, self._target)]
 
@@ -120,6 +120,34 @@ class EncodedPairs:
             counts = counts[plain] * sampled / np.bincount(plain, sampled)[plain]
         counts[EOS] = self._used.sum()
         return counts.astype(np.float32)
+
+
+class TaggedSources:
+    """The sources of a multilingual corpus, each after the tag of its target language.
+
+    `tags` has each language pair's tag, and `sizes` its number of lines.
+    """
+
+    def __init__(
+        self, side: Side, tokenizer: WordTokenizer, tags: Sequence[str], sizes: Sequence[int]
+    ) -> None:
+        self._untagged = _EncodedSide(side, tokenizer)
+        self._tags = [np.array(tokenizer.framed(tag).frame[0], np.int32) for tag in tags]
+        self._pair_of_line = np.repeat(np.arange(len(sizes), dtype=np.int16), sizes)
+
+    def lengths(self) -> np.ndarray:
+        """Return each line's length in ids, with its tag."""
+        return self._untagged.lengths() + np.array(list(map(len, self._tags)))[self._pair_of_line]
+
+    def take(self, lines: np.ndarray) -> list[np.ndarray]:
+        """Return the ids of the lines with these numbers, with their tags."""
+        untagged = zip(self._pair_of_line[lines], self._untagged.take(lines), strict=True)
+        return [np.concatenate([self._tags[pair], ids]) for pair, ids in untagged]
+
+    def resegmented(self, line: np.ndarray, rng: random.Random, rate: float) -> list[int]:
+        """Return one line's tag, and its words split into subwords at random."""
+        tag = self._tags[self._pair_of_line[line[0]]]
+        return [*tag.tolist(), *self._untagged.resegmented(line, rng, rate)]
 
 
 class _EncodedSide:

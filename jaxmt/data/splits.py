@@ -29,6 +29,7 @@ class DropReason(enum.StrEnum):
     RATIO = "ratio"  # its sides differ too much in length
     REPEATS = "repeats"  # the same pair came earlier
     OVERLAP = "overlap"  # it matches a dev or test pair
+    LIMIT = "limit"  # it is not in the subset that data.limit selects
 
 
 class SplitRecord(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -89,6 +90,8 @@ class Split:
     notices: Sequence[Notice] = ()  # the warnings that reading it gave
     how: str = ""  # how its file was read, such as a table's format and columns
     left_out: Sequence[int] = ()  # the lines of its files that it lacks, counted from 0
+    # A multilingual split is made of these, one after another, by the language pair's name.
+    by_pair: Mapping[str, "Split"] = dataclasses.field(default_factory=dict)
 
     @property
     def targets(self) -> list[str]:
@@ -108,7 +111,11 @@ class Split:
         def kept(column: Iterable[Item]) -> list[Item]:
             return list(itertools.compress(column, is_kept))
 
-        gold = self.gold
+        gold, by_pair, start = self.gold, {}, 0
+        for name, part in self.by_pair.items():
+            stop = start + len(part.sources)
+            by_pair[name] = part.without([x - start for x in left_out if start <= x < stop])
+            start = stop
         return dataclasses.replace(
             self,
             sources=kept(self.sources),
@@ -116,6 +123,7 @@ class Split:
             gold=gold and Gold(kept(gold.links), kept(gold.sources), kept(gold.targets)),
             untouched=self.untouched and self.untouched.without(left_out),
             left_out=left_out,
+            by_pair=by_pair,
         )
 
     def identity(self) -> Identity:
@@ -127,6 +135,8 @@ class Split:
     @functools.cached_property
     def _checksums(self) -> list[str]:
         """The checksum of each text. They are cached, since every row of a sweep asks for them."""
+        if self.by_pair:
+            return [digest for part in self.by_pair.values() for digest in part._checksums]
         sources = file_digests(self.sources) if self.of_files else self.sources
         return list(map(checksum, [sources, *self.references]))
 
@@ -144,6 +154,8 @@ class Location:
     how: str = ""  # how its file was read, such as a table's format and columns
     parts: Sequence["Part"] = ()  # if it was selected from corpora, the share of each
     dropped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # pairs by `DropReason`
+    # A multilingual corpus is made of these, one after another, by the language pair's name.
+    by_pair: Mapping[str, "Location"] = dataclasses.field(default_factory=dict)
 
     @property
     def sizes(self) -> list[int]:

@@ -30,7 +30,7 @@ class Window(NamedTuple):
         return self.target != PAD
 
     @property
-    def index(self) -> NoReturn:  # type: ignore[override]
+    def index(self) -> NoReturn:
         raise InputError(
             "a language model reads its text as one stream, so its batch has no index of lines"
         )

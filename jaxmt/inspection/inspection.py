@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 import numpy as np
 
+from jaxmt.config.settings import language_pairs
 from jaxmt.inspection import sentences
 from jaxmt.inspection.difference import Difference, compare
 from jaxmt.inspection.summary import RunSummary, summarize
@@ -20,6 +21,7 @@ from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.tasks.load import PathLike, load
+from jaxmt.tasks.multilingual import choose_direction
 from jaxmt.tasks.task import task_of
 
 if TYPE_CHECKING:
@@ -35,11 +37,19 @@ class Inspection:
     It only reads the folder, so the run may be training meanwhile.
     """
 
-    def __init__(self, run: RunFolder, checkpoint: str | int, plugin: Any = None) -> None:
+    def __init__(
+        self, run: RunFolder, checkpoint: str | int, plugin: Any = None, to: str | None = None
+    ) -> None:
         self._run, self._checkpoint, self._plugin = run, checkpoint, plugin
         self._config = run.config()
         self._noun = task_of(self._config).noun
         run.check_own_weights()
+        if to and not traits.is_encoder_decoder(self._config):
+            raise InputError(f"{self._noun} does not translate, so it has no target language")
+        choose_direction(self._config, to, None)  # This refuses a language that the model lacks.
+        pairs = language_pairs(self._config.data)
+        # The language pair whose sentences are shown, if the run is multilingual.
+        self._pair = next((name for name in pairs if to in (None, pairs[name][1])), "")
 
     def summary(self, *, weights: bool = True) -> Json:
         """Return the run's config, data, checkpoints, parameters and result, as `inspect --json`
@@ -129,7 +139,8 @@ class Inspection:
         model = self._model if self._run.checkpoints.steps() else None
         if not traits.has_source(self._config):
             return run_page.language_model_page(self._run, self.read_summary(), model, given)
-        return run_page.encoder_decoder_page(self._run, self.read_summary(), model, given, nbest)
+        summary, dev = self.read_summary(), sentences.dev_sentences(self._run, self._pair)
+        return run_page.encoder_decoder_page(self._run, summary, model, given, dev, nbest)
 
     def save_figures(
         self,
@@ -156,7 +167,7 @@ class Inspection:
         if not traits.is_encoder_decoder(self._config):
             if given or not saved:
                 raise InputError(f"the only figures of {self._noun} are its training curves")
-        elif shown := given or sentences.dev_sentences(self._run):
+        elif shown := given or sentences.dev_sentences(self._run, self._pair):
             traced = shown[: sentences.TRACED if given else sentences.DEV_TRACED]
             forced = None if targets is None else [x.target or "" for x in traced]
             traces = self._translator.trace([x.source for x in traced], forced)
@@ -194,9 +205,10 @@ class Inspection:
     @functools.cached_property
     def _model(self) -> Any:
         """The model at the checkpoint, which is loaded on first use."""
-        return self._run.checkpoints.retry_if_pruned(
+        model = self._run.checkpoints.retry_if_pruned(
             lambda: load(self._run.path, self._checkpoint, plugin=self._plugin)
         )
+        return model.to(self._pair.partition("-")[2]) if self._pair else model
 
     def _at_checkpoint(self, read: Callable[[int], T]) -> T:
         """Return `read(step)` for the inspected checkpoint. If training deletes that checkpoint
@@ -210,6 +222,10 @@ def inspect(
     checkpoint: str | int = "best",
     *,
     plugin: PathLike | Sequence[PathLike] | None = None,
+    to: str | None = None,
 ) -> Inspection:
-    """Open a run folder or an export at its "best" or "latest" checkpoint, or at a step."""
-    return Inspection(RunFolder(run), checkpoint, plugin)
+    """Open a run folder or an export at its "best" or "latest" checkpoint, or at a step.
+
+    `to` is the language that a multilingual model translates into, by default its first pair's.
+    """
+    return Inspection(RunFolder(run), checkpoint, plugin, to)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
+from jaxmt.tasks.multilingual import pair_of_line
 
 MAX_LINES = 5000
 TRACED = 100  # the most sentences of the user's that get a heat map
@@ -54,12 +55,16 @@ def user_sentences(
     return sentences
 
 
-def dev_sentences(run: RunFolder) -> list[Sentence]:
+def dev_sentences(run: RunFolder, pair: str = "") -> list[Sentence]:
     """Return the first dev sentences that are short enough for a heat map. They come from what the
-    run stored when it was scored, so the corpus is not needed."""
+    run stored when it was scored, so the corpus is not needed. A multilingual run's are those of
+    the language `pair`."""
     stored = run.scored_sentences("dev")
     lines = enumerate(stored.sources if stored else [], 1)
     fitting = [Sentence(n, text) for n, text in lines if 0 < len(text.split()) <= MAX_TRACED_WORDS]
+    if pair and (result := run.finished_result()) and result.dev:
+        pairs = pair_of_line(result.dev)
+        fitting = [x for x in fitting if pairs[x.line - 1 : x.line] == [pair]]
     if traits.sources_are_files(run.config()):
         fitting = [x for x in fitting if os.path.isfile(x.source)]
     return fitting[:DEV_POINTS]

@@ -325,11 +325,14 @@ class Network:
         loss, totals = self.for_scoring(self.loss)(weights, batch, *given)
         return loss / getattr(totals, self.config.train.normalize)
 
-    def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Batch:
-        """Return tokenised pairs as one batch of ids, padded to the longest of them."""
+    def batch(
+        self, sources: Sequence[str], targets: Sequence[str], tokenizers: Tokenizers | None = None
+    ) -> Batch:
+        """Return tokenised pairs as one batch of ids, padded to the longest of them. A multilingual
+        model needs the `tokenizers` of one direction."""
         if len(sources) != len(targets) or not sources or not all(map(str.strip, sources)):
             raise InputError("a batch needs as many targets as sources, and no blank source")
-        source, target = self.tokenizers
+        source, target = tokenizers or self.tokenizers
         source_ids, target_ids = list(map(source.array, sources)), list(map(target.array, targets))
         widths = max(map(len, source_ids)), max(map(len, target_ids)) + 1
         depths = source.depth, target.depth

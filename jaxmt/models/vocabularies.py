@@ -38,11 +38,12 @@ class WordCounts(NamedTuple):
     first_words: Counts  # only at the start of a line, where truecasing treats a word differently
 
 
-def learn(config: Config, counts: Sequence[WordCounts]) -> Tokenizers:
+def learn(config: Config, counts: Sequence[WordCounts], tags: Sequence[str] = ()) -> Tokenizers:
     """Return the tokenizers for data.units, learned from the source's and the target's counts.
 
     If the two sides share their embeddings, or the output layer points at source words, both
-    vocabularies hold the commonest tokens of the two sides together.
+    vocabularies hold the commonest tokens of the two sides together. A unigram model keeps each of
+    the source's `tags` in one piece.
     """
     data, points = config.data, config.model.output == "pointer"
     casings = [Casing.learn(data.case, *side) for side in counts]
@@ -64,7 +65,10 @@ def learn(config: Config, counts: Sequence[WordCounts]) -> Tokenizers:
         ]
     elif data.units == "unigram":
         model_counts = [by_side[0] + by_side[1]] * 2 if data.joint else by_side
-        models = map(_unigram_model, model_counts, sizes)
+        whole = sorted(set(tags))
+        models = map(
+            _unigram_model, model_counts, sizes, (whole, whole if data.joint or is_shared else [])
+        )
         tokenizers = list(map(sentencepieces.UnigramTokenizer.from_model, models, casings))
     elif data.units.startswith(PLUGIN):
         split_word = plugins.make(config, "data.units")
@@ -153,15 +157,15 @@ def _bpe_codes(data: DataConfig, counts: Sequence[Counts]) -> list[subwords.Code
     return [subwords.learn_codes(side, data.merges) for side in counts]
 
 
-def _unigram_model(counts: Counts, size: int) -> bytes:
+def _unigram_model(counts: Counts, size: int, whole_words: Sequence[str]) -> bytes:
     """Return a SentencePiece unigram model with `size` subwords. It is learned only once, and kept
     in the cache folder for every other trial."""
 
     def write_model(folder: Path) -> None:
-        files.write_bytes(folder / "model", sentencepieces.learn_model(counts, size))
+        files.write_bytes(folder / "model", sentencepieces.learn_model(counts, size, whole_words))
 
     version = importlib.metadata.version("sentencepiece")
-    key = cache_key("unigram-1", version, size, sorted(counts.items()))
+    key = cache_key("unigram-1", version, size, sorted(counts.items()), *whole_words)
     return (cached_folder(key, write_model) / "model").read_bytes()
 
 

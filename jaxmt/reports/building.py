@@ -11,7 +11,7 @@ from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Flat, is_option
 from jaxmt.config.parts import ENDING
 from jaxmt.config.schema import TaskKind
-from jaxmt.config.settings import DATA_PATHS, SETTINGS, TEST_PREFIX, portable
+from jaxmt.config.settings import DATA_PATHS, FOLLOW_THE_LIMIT, SETTINGS, TEST_PREFIX, portable
 from jaxmt.metrics import applications, convergence
 from jaxmt.metrics.significance import SeedSummary, summarize
 from jaxmt.reports import caveats, handicaps, selection, significance
@@ -197,8 +197,10 @@ def _uncontrolled_settings(
     counts = collections.Counter(key for key, _ in values)
 
     intended = {key for row in definitions for key in (*row.overrides, *row.grid, *row.tuned)}
-    if intended.intersection(SELECTION_SETTINGS):
+    if intended.intersection([*SELECTION_SETTINGS, "data.pairs"]):
         intended.add("data.train")
+    if "data.limit" in intended:
+        intended.update(x for row in definitions for x in row.automatic if x in FOLLOW_THE_LIMIT)
     # The rows of an application may compare corpora.
     if task in (TaskKind.APPLICATION, TaskKind.PLUGIN) and "data.corpus" in intended:
         intended.update(DATA_PATHS)
@@ -259,9 +261,10 @@ def _summarize_row(row_results: RowResults, task: TaskKind, shared: Flat) -> Tab
     added = first_scored.added if first_scored else {}
     unit = (first_scored.unit if first_scored else None) or "word"
     signatures = distinct(scores.signature for scores in scored)
-    logged = [line for seed in finished for line in seed.metrics]
+    models = [model for seed in finished for model in seed.parts or [seed]]
+    logged = [line for model in models for line in model.metrics]
     speeds = [x["target_tokens_per_second"] for x in logged if "target_tokens_per_second" in x]
-    verdict = convergence.combine_seeds([_judge_convergence(seed, row) for seed in finished])
+    verdict = convergence.combine_seeds([_judge_convergence(model, row) for model in models])
     search = _summarize_search(row_results)
     code = {
         x for seed in finished for x in (*seed.manifest.parts.items(), *seed.result.parts.items())
@@ -346,6 +349,8 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 def _training_flops(seed: FinishedSeed) -> float | None:
     """Estimate the operations of a trial's training, as 6 per parameter and target token."""
+    if seed.parts:
+        return sum(_training_flops(part) or 0 for part in seed.parts) or None
     tokens = sum(line.get("target_tokens", 0) for line in seed.metrics)
     return 6.0 * (seed.result.parameters or 0) * tokens or None
 
@@ -378,6 +383,11 @@ def _summarize_split(seeds: Sequence[SplitScores], has_metric: bool) -> SplitSum
         score=next(iter(scores.values()), NO_SCORES) if has_metric else None,
         scores=scores if has_metric else None,
         added={name: summary(x.added[name].value for x in seeds) for name in added} or None,
+        by_pair={
+            name: _summarize_split([seed.by_pair[name] for seed in seeds], has_metric)
+            for name in (seeds[0].by_pair if seeds else ())
+        }
+        or None,
     )
 
 

@@ -74,6 +74,7 @@ class FinishedSeed(Seed):
     is_being_replaced: bool = False  # whether newer scores have been asked for
     sentence_counts: dict[str, SentenceCounts] = field(default_factory=dict)  # if `run` is None
     sentences: dict[str, ScoredSentences] = field(default_factory=dict)  # of an outside system
+    parts: Sequence["FinishedSeed"] = ()  # the bilingual trials that it stands for, if any
 
 
 @dataclasses.dataclass(frozen=True)

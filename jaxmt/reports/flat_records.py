@@ -14,7 +14,14 @@ from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.word_frequency import BUCKETS
 from jaxmt.reports.caveats import TABLE_KINDS
 from jaxmt.reports.checked_rows import FinishedSeed, Results, Seed
-from jaxmt.reports.table import BUILT_IN_METRICS, NO_SCORES, Table, TableRow, metric_score_names
+from jaxmt.reports.table import (
+    BUILT_IN_METRICS,
+    NO_SCORES,
+    SplitSummary,
+    Table,
+    TableRow,
+    metric_score_names,
+)
 from jaxmt.runtime.escaping import printable
 
 # The names of the columns depend on the task, the metric and the settings.
@@ -55,6 +62,9 @@ def _trial_record(table: Table, row: TableRow, seed: Seed) -> FlatRecord:
             scores = {key: split.figure(key) for key in BUILT_IN_METRICS} | split.scores
             scores |= {key: score.value for key, score in split.added.items()}
             record |= {f"{name}_{key}": x for key, x in scores.items() if x is not None}
+            for pair, own in split.by_pair.items():
+                scores = {key: own.figure(key) for key in BUILT_IN_METRICS} | own.scores
+                record |= {f"{name}_{pair}_{key}": x for key, x in scores.items() if x is not None}
     return record
 
 
@@ -111,11 +121,12 @@ def _row_record(table: Table, row: TableRow) -> FlatRecord:
     for key, text in row.further_signatures().items():
         if table.compares_bleu or key in (row.added or ()):
             record[f"{key}_signature"] = text
-    for name, test in row.tests.items():
+    further: dict[str, SplitSummary] = {TEST_PREFIX + name: x for name, x in row.tests.items()}
+    for name, test in (further | (row.by_pair or {})).items():
         scores = (test.scores or {}) | (test.added or {}) | {"perplexity": test.perplexity}
         if table.compares_bleu:
             scores |= {key: x for key, x in test.built_in_scores().items() if key in LABELS}
-        record |= _summary_columns(f"{TEST_PREFIX}{name}_", scores, scores)
+        record |= _summary_columns(f"{name}_", scores, scores)
     record |= {"unit": row.unit, "frequency_unit": row.frequency_unit}
     record |= {"standing": row.standing, "converged": row.convergence["converged"]}
     record |= {f"tuned_{key}": value for key, value in row.tuned.items()}

@@ -252,7 +252,8 @@ class RunPages:
             if seed.run and not row.row.reuses
             if isinstance(seed, FinishedSeed) or seed.failure or seed.metrics
         ]
-        self._pages = [page for page in self._kept if page.row in reported]
+        shown = {row.name for row in results.rows if row.row.name_in_table in reported}
+        self._pages = [page for page in self._kept if page.row in shown]
 
     def _is_up_to_date(self, page: _RunPage, *kinds: _PageKind) -> bool:
         """Return True if the page exists as one of these kinds, and its run has not changed."""
@@ -290,6 +291,8 @@ class RunPages:
         for row in self._results.rows:
             if len(row.row.reuses) == 1:
                 links[row.name] = links.get(row.row.reuses[0], {})
+            # A set of bilingual models links to the pages of its first.
+            links.setdefault(row.row.name_in_table, links.get(row.name, {}))
         self._written.delete(f"{re.escape(RUNS_FOLDER)}/.+", keep=kept)
         return links, list(dict.fromkeys(missing))
 

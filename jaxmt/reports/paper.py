@@ -176,6 +176,7 @@ def _available_columns(row: TableRow) -> dict[str, tuple[_Column, SeedSummary]]:
         ("test", "", row),
         ("dev", "dev_", row.dev),
         *((TEST_PREFIX + name, f"{TEST_PREFIX}{name}_", test) for name, test in row.tests.items()),
+        *((pair, f"{pair}_", scores) for pair, scores in (row.by_pair or {}).items()),
     ]
     columns = {}
     for split_name, key_prefix, split in splits:
@@ -186,7 +187,7 @@ def _available_columns(row: TableRow) -> dict[str, tuple[_Column, SeedSummary]]:
             elif split_name != "test":
                 test_set = split_name.removeprefix(TEST_PREFIX)
                 header = score_tables.further_test_header(header, test_set)
-            basis = _basis(row, split_name, key)
+            basis = _basis(row, "test" if split_name in (row.by_pair or ()) else split_name, key)
             columns[key_prefix + key] = column._replace(header=header, basis=basis), scores
     facts = [
         ("parameters", "Parameters", ",.0f", row.parameters),

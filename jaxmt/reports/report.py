@@ -17,6 +17,7 @@ from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import applications
 from jaxmt.reports import flat_records, formats, outside_systems, paper
 from jaxmt.reports.added_metrics import add_metrics, with_absolute_path, without_folders
+from jaxmt.reports.bilingual_rows import with_bilingual_rows_joined
 from jaxmt.reports.building import build_table
 from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_alike
 from jaxmt.reports.detail_tables import shared_length_buckets
@@ -80,7 +81,8 @@ class Report:
         self._results, self._sweep, self._plugin = results, sweep, plugin
         self._folder = report_folder(sweep, results.evaluation) if sweep else None
         self._layout = layout or results.choices.layout
-        self.table, self._breakdowns = build_table(results, select, baseline)
+        self._shown = with_bilingual_rows_joined(results)
+        self.table, self._breakdowns = build_table(self._shown, select, baseline)
         self._texts = {name: x.texts for name, x in self._breakdowns.items() if x.texts}
         self._drawn = self.table.rows[:DRAWN_ROWS]
 
@@ -91,7 +93,7 @@ class Report:
 
     def records(self) -> list[dict[str, Any]]:
         """Return one flat record for each row and seed, as `pandas.DataFrame` takes them."""
-        return flat_records.trial_records(self._results, self.table)
+        return flat_records.trial_records(self._shown, self.table)
 
     def sources(self) -> list[str]:
         """Return the test set's source sentences, for another system to translate."""
@@ -180,7 +182,7 @@ class Report:
         """Draw one value of metrics.jsonl against the step, for every seed that has begun."""
         from jaxmt.inspection.plots.curves import curves
 
-        logs = {row.name: [seed.metrics for seed in row.seeds] for row in self._results.rows}
+        logs = {row.name: [seed.metrics for seed in row.seeds] for row in self._shown.rows}
         return curves({row.name: logs[row.name] for row in self._drawn}, key)
 
     def plot_cost(self) -> "Figure | None":
@@ -346,7 +348,7 @@ class Report:
         if not first.can_trace(line):
             return 0, {}
         if not self._plugin:  # A plugin's tokenizer would be needed to show the row's subwords.
-            units = {row.name: row.row.config["data.units"] for row in self._results.rows}
+            units = {row.name: row.row.config["data.units"] for row in self._shown.rows}
             names = [name for name in names if PLUGIN not in units[name]]
         traces = {name: self._texts[name].trace_if_possible(line, self._plugin) for name in names}
         return line, {name: trace for name, trace in traces.items() if trace}

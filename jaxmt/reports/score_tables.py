@@ -66,6 +66,11 @@ def main_table(table: Table) -> TextTable:
         notes = _language_model_notes(table, text)
     else:
         notes = _application_notes(table, text)
+    if any(row.on(table.split).by_pair for row in table.rows):
+        notes.append(
+            f"Each language pair's column has its {table.compared.label}. The other scores are "
+            "means over the pairs."
+        )
     notes += signature_notes(table.rows, added_names(table))
     notes += [*comparison_notes(table, text), *findings.describe_method(table)]
     return text._replace(notes=distinct(notes), warnings=warning_notes(table))
@@ -98,6 +103,9 @@ def _main_columns(table: Table) -> _Columns:
         _baseline_header(table): _baseline_cells(table),
         "Verdict": [row.standing.label if row.standing else NOTHING for row in rows],
     }
+    by_pair = [row.on(table.split).by_pair or {} for row in rows]
+    for name in sorted(set().union(*by_pair)):
+        columns[name] = [_compared_cell(table, scores.get(name)) for scores in by_pair]
     if table.task is TaskKind.TRANSLATION:
         columns |= _translation_columns(table)
     elif table.task is TaskKind.LANGUAGE_MODEL:

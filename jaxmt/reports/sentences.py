@@ -1,9 +1,10 @@
 """A row's scores taken apart sentence by sentence, from what its runs stored with them."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from jaxmt.metrics.translation import TOKENISED
 from jaxmt.models.vocabularies import with_plugin
 from jaxmt.reports.checked_rows import FinishedSeed, SentenceCounts
 from jaxmt.reports.table import LengthBucket
-from jaxmt.runtime.digests import digest_bytes
+from jaxmt.runtime.digests import digest_bytes, digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.results import AlignmentStep, Example, ScoredSentences, ScoredText
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.tasks import multilingual
 from jaxmt.tasks.opened import PluginFiles
 from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.translation.traces import Trace, make_trace
@@ -37,13 +39,15 @@ def read_sentences(
 ) -> tuple[SentenceCounts | None, ScoredSentences | None]:
     """Return a trial's statistics for each sentence of a split, and the text that they are of, as
     far as they are stored. A trial from a file of results has no text."""
-    if not (stored := _stored_sentences(seed, split, evaluation)):
-        return seed.sentence_counts.get(split), None
-    text = "\n".join([*stored.sources, *stored.references]).encode(errors="backslashreplace")
-    lengths = [len(source.split()) for source in stored.sources]
-    return SentenceCounts(
-        digest_bytes(text), lengths, stored.bleu_counts, stored.statistics
-    ), stored
+    counts = seed.sentence_counts.get(split)
+    if stored := _stored_sentences(seed, split, evaluation):
+        text = "\n".join([*stored.sources, *stored.references]).encode(errors="backslashreplace")
+        lengths = [len(source.split()) for source in stored.sources]
+        counts = SentenceCounts(digest_bytes(text), lengths, stored.bleu_counts, stored.statistics)
+    if counts and (scores := seed.result.splits.get(split)) and scores.by_pair:
+        # A row of bilingual models may have no text, so its files' checksums stand for that.
+        counts = dataclasses.replace(counts, text_sha256=digest_json(scores.data.sha256))
+    return counts, stored
 
 
 def scored_text(seed: FinishedSeed, split: str, evaluation: str) -> ScoredText:
@@ -52,6 +56,11 @@ def scored_text(seed: FinishedSeed, split: str, evaluation: str) -> ScoredText:
     If the run has not stored them in that form, they are read from the corpus again.
     """
     scores, stored = seed.result.splits[split], _stored_sentences(seed, split, evaluation)
+    if scores.by_pair:
+        raise InputError(
+            "a multilingual table takes no outside systems or added metrics. Use `sweep evaluate` "
+            "with decode.scores or decode.metric, or `jaxmt evaluate` on eval/test.PAIR.txt"
+        )
     if stored and stored.as_scored:
         return stored.as_scored
     is_tokenised, digests = scores.signature in (None, TOKENISED), scores.data.sha256[1:]
@@ -88,6 +97,7 @@ class Texts:
     run: RunFolder | None
     example: Example | None
     alignment: AlignmentStep | None  # the step whose attention links words
+    language_pairs: Sequence[str] = ()  # of each line, in a multilingual run
 
     def pair(self, line: int) -> tuple[str, str]:
         """Return the source and the reference of a line."""
@@ -107,6 +117,9 @@ class Texts:
         assert self.run and self.example, "an outside system has no model"
         config, pair = merge(self.run.config(), {"plugin": plugin or ""}), self.pair(line)
         tokenizers = with_plugin(config, self.run.tokenizers())
+        if self.language_pairs:
+            config = multilingual.pair_configs(config)[self.language_pairs[line - 1]]
+            tokenizers = multilingual.with_tag(tokenizers, config)
         if line == (stored := self.example).line:
             trace = make_trace(
                 config, tokenizers, pair, stored.log_probs, stored.attention, stored.centres
@@ -115,7 +128,8 @@ class Texts:
             from jaxmt.tasks.translation.loading import RestoredRuns  # This imports JAX.
 
             model = RestoredRuns([self.run], "best", plugin)
-            forced = next(model.engine.force_decode(model.weights, pair[:1], pair[1:], 1))
+            engine = model.engine.for_direction(config) if self.language_pairs else model.engine
+            forced = next(engine.force_decode(model.weights, pair[:1], pair[1:], 1))
             trace = make_trace(
                 config, tokenizers, pair, forced.log_probs, forced.attention, forced.centres
             )
@@ -150,6 +164,7 @@ class Breakdown:
     texts: Texts | None
     # For each seed, the statistics of its other scores, by their keys in a report.
     statistics: Sequence[Mapping[str, SentenceStatistics | None]] = ()
+    pair_sizes: Sequence[int] = ()  # the number of sentences of each language pair, if multilingual
     _resampled: dict[str, np.ndarray | None] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
@@ -159,6 +174,8 @@ class Breakdown:
         counted = [counts for counts, _ in stored if counts]
         if len(counted) < len(seeds) or len({counts.text_sha256 for counts in counted}) != 1:
             return None
+        first_scores = seeds[0].result.splits.get(split)
+        language_pairs = multilingual.pair_of_line(first_scores) if first_scores else []
         with_text, texts = [x for _, x in stored if x and x.bleu_counts], None
         if len(with_text) == len(seeds):
             texts = Texts(
@@ -168,6 +185,7 @@ class Breakdown:
                 run=seeds[0].run,
                 example=with_text[0].example,
                 alignment=seeds[0].result.evaluation.link_alignment,
+                language_pairs=language_pairs,
             )
         statistics = []
         for seed, counts in zip(seeds, counted, strict=True):
@@ -175,7 +193,8 @@ class Breakdown:
             statistics.append({**counts.statistics, **{x: added[x].sentences for x in added}})
         bleu_counts = np.array([counts.bleu_counts for counts in counted], np.int32)
         lengths = np.array(counted[0].lengths)
-        return cls(counted[0].text_sha256, lengths, bleu_counts, texts, statistics)
+        pair_sizes = list(collections.Counter(language_pairs).values())
+        return cls(counted[0].text_sha256, lengths, bleu_counts, texts, statistics, pair_sizes)
 
     @property
     def has_bleu(self) -> bool:
@@ -196,7 +215,7 @@ class Breakdown:
         """Compute the score `key` on each bootstrap resample, as [resample, seed]. Return None if a
         seed lacks the statistics, or if a result is not finite."""
         if key == "bleu" and self.has_bleu:
-            return sentence_bleu.resampled_by_seed(self.counts)
+            return self._resampled_mean(self.counts, sentence_bleu.bleu_of_each)
         by_seed = [statistics for seed in self.statistics if (statistics := seed.get(key))]
         if not by_seed or len(by_seed) < len(self.statistics):
             return None
@@ -205,8 +224,17 @@ class Breakdown:
         except ValueError:  # The seeds' files disagree, so one of them has been edited.
             return None
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = sentence_bleu.resampled_by_seed(values, by_seed[0].score_of)
+            scores = self._resampled_mean(values, by_seed[0].score_of)
         return scores if np.isfinite(scores).all() else None
+
+    def _resampled_mean(self, counts: np.ndarray, score_of: Callable) -> np.ndarray:
+        """Return the mean over the language pairs of a score, on each resample.
+
+        Each pair is resampled on its own. Pairs with equally many sentences get the same resamples,
+        as they should if they are translations of one text.
+        """
+        parts = np.split(counts, np.cumsum(self.pair_sizes[:-1], dtype=int), axis=1)
+        return np.mean([sentence_bleu.resampled_by_seed(x, score_of) for x in parts], axis=0)
 
     def has_same_sentences(self, other: "Breakdown") -> bool:
         """Return True if both rows were scored on the same sources and references."""

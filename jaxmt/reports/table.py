@@ -92,6 +92,8 @@ class SplitSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):
     score: SeedSummary | None = None
     scores: dict[str, SeedSummary] | None = None
     added: dict[str, SeedSummary] | None = None  # those of `sweep report --metric`, by name
+    # A multilingual row's scores on each language pair. The scores above are their means.
+    by_pair: "dict[str, SplitSummary] | None" = None
 
     def built_in_scores(self) -> dict[str, SeedSummary]:
         """Return the scores that jaxmt computes whatever decode.metric is, by their JSON keys."""

@@ -113,6 +113,21 @@ class SplitScores(Record):
     # A report adds these, by name, and its findings are about the first. They are kept in a file of
     # results, but never in a run's result.json.
     added: dict[str, AddedScore] = field(default_factory=dict)
+    # Each language pair's own scores in a multilingual run, whose other scores are their means.
+    by_pair: dict[str, "SplitScores"] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        """Return the scores, with those of each language pair as records too."""
+        by_pair = sorted(content.get("by_pair", {}).items())
+        own = super().from_json({key: x for key, x in content.items() if key != "by_pair"})
+        return dataclasses.replace(own, by_pair={x: cls.from_json(y) for x, y in by_pair})
+
+    def to_json(self) -> Json:
+        """Return the scores as a JSON object, with one such object for each language pair."""
+        by_pair = {name: scores.to_json() for name, scores in self.by_pair.items()}
+        own = Record.to_json(dataclasses.replace(self, by_pair={}))
+        return own | {"by_pair": by_pair} if by_pair else own
 
     def _always_written(self) -> Collection[str]:
         """Return the scores that are stored even when None, which applies only to a split with
@@ -156,7 +171,9 @@ class SplitScores(Record):
         """Return the line that a command prints for these scores of the named split. A `brief` one
         has only the perplexity and the main score."""
         synthetic = " (synthetic data)" if self.data.synthetic else ""
-        return f"{split}{synthetic}: {self.summary(brief)}"
+        line = f"{split}{synthetic}: {self.summary(brief)}"
+        by_pair = ", ".join(f"{name} {scores.bleu:.2f}" for name, scores in self.by_pair.items())
+        return f"{line} (BLEU of {by_pair})" if len(self.by_pair) > 1 else line
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

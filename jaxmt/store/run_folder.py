@@ -400,29 +400,33 @@ class RunFolder:
 
     def write_held_out(self, name: str, split: Split, config: Config) -> None:
         """Write the sources and targets of the split `name`, "dev" or "test", to two files in
-        holdout/."""
-        paths = self._held_out_paths(name, config)
-        for path, lines in zip(paths, (split.sources, split.targets), strict=True):
-            text = "".join(f"{line}\n" for line in lines)
-            WrittenFiles(self.path).write(f"holdout/{path.name}", text.encode())
+        holdout/, or to two for each language pair."""
+        for pair, part in (split.by_pair or {"": split}).items():
+            paths = self._held_out_paths(name, config, pair)
+            for path, lines in zip(paths, (part.sources, part.targets), strict=True):
+                text = "".join(f"{line}\n" for line in lines)
+                WrittenFiles(self.path).write(f"holdout/{path.name}", text.encode())
 
-    def held_out(self, name: str) -> Location | None:
-        """Return the split that data.holdout took from the training files, if the run has it."""
+    def held_out(self, name: str, pair: str = "") -> Location | None:
+        """Return the split that data.holdout took from the training files, if the run has it. A
+        multilingual run has one for each language `pair`."""
         run = self.members()[0]
         config, split = run.config(), run.read_manifest().data.get(name)
-        paths = run._held_out_paths(name, config)
+        paths = run._held_out_paths(name, config, pair)
         if not (split and all(path.is_file() for path in paths)):
             return None
         texts, of_files = list(map(Text.file, paths)), config.data.source != "text"
-        return Location(split.name, split.synthetic, texts, of_files=of_files)
+        label = split.name.rpartition(" (")[0] if pair else split.name
+        return Location(label, split.synthetic, texts, of_files=of_files)
 
-    def _held_out_paths(self, name: str, config: Config) -> list[Path]:
+    def _held_out_paths(self, name: str, config: Config, pair: str) -> list[Path]:
         """Return the paths of a held-out split's two sides, which end in their languages' codes
-        if those make two different, safe names."""
-        suffixes = [config.data.source_lang, config.data.target_lang]
+        if those make two different, safe names. Any language `pair` comes before that."""
+        suffixes = pair.split("-") if pair else [config.data.source_lang, config.data.target_lang]
         if suffixes[0] == suffixes[1] or not all(re.fullmatch(r"[\w-]+", x) for x in suffixes):
             suffixes = ["source", "target"]
-        return [self.path / "holdout" / f"{name}.{suffix}" for suffix in suffixes]
+        stem = f"{name}.{pair}" if pair else name
+        return [self.path / "holdout" / f"{stem}.{suffix}" for suffix in suffixes]
 
     # Results
 

@@ -114,6 +114,13 @@ class Row:
     # The automatic settings that follow from the data. Until the data has been read, `config` has
     # placeholders for them.
     unmeasured: list[str] = field(default_factory=list)
+    # For one of a set of bilingual models, the group under which a report shows the whole set.
+    part_of: str = ""
+
+    @property
+    def name_in_table(self) -> str:
+        """The name of the table's row that shows this one."""
+        return self.part_of + self.name.removeprefix(self.group) if self.part_of else self.name
 
     def trial_name(self, seed: int) -> str:
         """Return "ROW/seed-N", the path of that seed's folder within the sweep."""

@@ -14,7 +14,14 @@ from jaxmt.config.active_settings import has_effect
 from jaxmt.config.config_files import Experiment, RowDefinition
 from jaxmt.config.merging import Flat, convert, flatten, merge_unresolved
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import PATHS, matching, short_paths, with_fixed_values
+from jaxmt.config.settings import (
+    FOLLOW_THE_LIMIT,
+    PATHS,
+    listed,
+    matching,
+    short_paths,
+    with_fixed_values,
+)
 from jaxmt.models.architecture import shares_inputs
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.provenance import Provenance
@@ -55,6 +62,7 @@ def automatic_scope(key: str, stated: Flat) -> Hashable:
     setting `key`. Those are rows with the same corpus and, for some settings, the same
     tokenization. `stated` has the settings that the row and its grid point set."""
     deciding = *_CORPUS_KEYS, *(_TOKEN_KEYS if key in _DEPENDS_ON_TOKENS else ())
+    deciding += ("data.limit",) if key in FOLLOW_THE_LIMIT else ()
     return key, *(stated.get(other) for other in deciding)
 
 
@@ -84,6 +92,8 @@ def expand(
     """
     definitions = experiment.rows or [RowDefinition("default", {}, {})]
     _check_definitions(definitions)
+    definitions = [x for row in definitions for x in _for_each_language_pair(row, config, grid)]
+    _check_definitions(definitions)
     points = _grid_points(grid, config)
     maker = _RowMaker(flatten(config), definitions, points, stored, begun)
     rows = _without_repeats(_matching(list(maker.candidates()), only))
@@ -103,13 +113,32 @@ def expand(
     return list(rows.values())
 
 
+def _for_each_language_pair(row: RowDefinition, config: Config, grid: Grid) -> list[RowDefinition]:
+    """Return a definition for each language pair if the row is a set of bilingual models, and
+    otherwise the row itself."""
+    if not row.bilingual:
+        return [row]
+    pairs = sorted(listed(row.overrides.get("data.pairs", config.data.pairs)))
+    if not pairs or row.reuses or "data.pairs" in grid:
+        raise InputError(
+            f"the row {row.name} trains a bilingual model for each of data.pairs, so it needs that "
+            "setting, outside the grid, and cannot reuse other rows"
+        )
+    return [
+        dataclasses.replace(
+            row, name=f"{row.name}.{pair}", overrides=row.overrides | {"data.pairs": pair}
+        )
+        for pair in pairs
+    ]
+
+
 def _matching(candidates: Sequence[_Candidate], only: str) -> list[_Candidate]:
     """Return the candidate rows whose names match the glob `only`, and those whose runs they
     reuse."""
     chosen, reused = [], set[str]()
     for candidate in reversed(candidates):  # A row can reuse only earlier rows.
         definition, row = candidate
-        aliases = definition.name, row.group, row.name
+        aliases = definition.name, row.group, row.name, row.name_in_table, row.part_of or row.name
         if row.name in reused or any(fnmatch.fnmatchcase(name, only) for name in aliases):
             reused.update(row.reuses)
             chosen.append(candidate)
@@ -229,6 +258,9 @@ class _RowMaker:
             config=config,
             automatic=automatic.automatic_keys({**self._base, **overrides, **grid}),
             unmeasured=unmeasured,
+            part_of=group.replace(f".{config['data.pairs']}", "", 1)
+            if definition.bilingual
+            else "",
         )
 
     def _group_name(self, definition: RowDefinition, replacing: Flat) -> str:

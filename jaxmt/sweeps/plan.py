@@ -126,7 +126,7 @@ def _check_overrides(given: Flat, config: Config, rows: Sequence[Row]) -> None:
     warn_of_idle(filter(is_option, given), settings_of_rows)
     for row in rows:
         for key in given.keys() & {*row.overrides, *row.grid}:
-            if row.config[key] != config[key]:
+            if row.config[key] != config[key] and not (row.part_of and key == "data.pairs"):
                 raise InputError(
                     f"{key} is given, but the row {row.name} sets it; to vary it, use the grid"
                 )
@@ -169,7 +169,11 @@ def with_choices_from_data(
         scopes = {key: automatic_scope(key, stated) for key in row.unmeasured}
         if open_keys := [key for key, scope in scopes.items() if scope not in chosen]:
             shared = {key: chosen[scope] for key, scope in scopes.items() if scope in chosen}
-            config = resolved(row.config | shared, plugin)
+            # Bilingual models get the values that one model of all their pairs would.
+            pairs = [
+                x.config["data.pairs"] for x in plan.rows if x.name_in_table == row.name_in_table
+            ]
+            config = resolved(row.config | shared | {"data.pairs": ":".join(pairs)}, plugin)
             check_parent_exists(config.train.init_from)  # The choices may need its tokenizers.
             measured = convert_all(automatic.choose_from_data(config, open_keys, corpora.open))
             chosen.update({scopes[key]: value for key, value in measured.items()})

@@ -21,7 +21,7 @@ from jaxmt.data.selection import count_unseen
 from jaxmt.metrics.translation import choose_tokenizer
 from jaxmt.models.architecture import encoder_size, shares_inputs
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks import splits, traits
+from jaxmt.tasks import multilingual, splits, traits
 from jaxmt.tasks.data_checks import MOST_UNKNOWN, is_translation_prefix
 from jaxmt.tasks.task import open_data, seen_by_ancestors
 from jaxmt.tasks.training_data import TrainingData
@@ -314,7 +314,7 @@ def choose_from_data(
         all_pairs = open_data(merge(config, chosen, {"data.max_length": MAX_WORDS}))
         choose(_choices_by_size(config, all_pairs, keys))
     if wants_any("model.attention.slots model.attention.radius decode.max_length_*"):
-        config = merge(config, chosen)
+        config = merge(config, chosen, {"data.limit": 0})
         choose(_choices_by_length(config, open_data(config), keys))
     return chosen
 
@@ -326,6 +326,8 @@ def _holdout_size(config: Config) -> int:
     It is a share of the first corpus's distinct pairs, up to `MOST_HELD_OUT`. In fine-tuning, it is
     also limited by the number of pairs that the parent run was not trained on.
     """
+    if configs := multilingual.pair_configs(config):
+        return min(map(_holdout_size, configs.values()))
     missing = [name for name in ("dev", "test") if not splits.find_split(config, name)]
     if not (config.train.evaluate and missing):
         return 0
@@ -346,8 +348,11 @@ def _choices_by_writing(config: Config) -> Flat:
     """Return decode.split_sentences and decode.bleu_tokenize, chosen from a sample of the corpus.
 
     Lines are split if the training sources are mostly single sentences. The BLEU tokenizer suits
-    the script of the targets.
+    the script of the targets, so a multilingual run chooses it as it scores each pair.
     """
+    if configs := multilingual.pair_configs(config):
+        may_split = all(_choices_by_writing(x)["decode.split_sentences"] for x in configs.values())
+        return {"decode.split_sentences": may_split, "decode.bleu_tokenize": AUTO}
     corpus, data = splits.find_split(config, "train"), config.data
     assert corpus
     sources, targets = (_spread_sample(text) for text in corpus.texts[:2])
@@ -368,11 +373,11 @@ def _choices_by_size(config: Config, data: TrainingData, keys: Collection[str]) 
     """Return data.max_length, and the vocabulary, model and training settings that suit a corpus of
     this size.
 
-    `keys` names the settings that are "auto". The result may have others, which the caller must
-    ignore.
+    Only the length of training and what follows from it depend on data.limit. `keys` names the
+    settings that are "auto". The result may have others, which the caller must ignore.
     """
-    train, pairs = config.train, int(data.used.sum())
-    longest = math.ceil(1.5 * np.quantile(data.lengths()[data.used], 0.999))
+    train, pairs = config.train, int(data.usable.sum())
+    longest = math.ceil(1.5 * np.quantile(data.lengths()[data.usable], 0.999))
 
     scale = next(scale for scale in SCALES if pairs <= scale.pairs)
     epochs = min(40, max(3, round(1800 / math.sqrt(data.pairs))))

@@ -22,6 +22,7 @@ from jaxmt.models.pretrained.encoder_decoders import usual_prefixes
 from jaxmt.runtime.notices import Notice, NoticeKind, unique
 from jaxmt.store.run_folder import Tokenizers, TrainedOn
 from jaxmt.tasks import leaks, traits
+from jaxmt.tasks.multilingual import bilingual_parts
 from jaxmt.tasks.splits import is_published
 from jaxmt.tasks.traits import SIDE_NAMES, SOURCE, TARGET
 from jaxmt.text import languages
@@ -52,6 +53,7 @@ class TrainingSample:
     corpus: Location
     identity: Identity
     sides: Sequence[Side]
+    spans: Mapping[str, slice]  # the lines of each language pair, or all of them under ""
     used: np.ndarray  # for each line of the corpus, whether it is trained on
     dropped: dict[str, int]  # the number of pairs left out, by `DropReason`
     trained_on: TrainedOn
@@ -122,7 +124,7 @@ class DataChecks:
         if config.data.units == "words" and not config.model.pretrained:
             warnings += checks.unspaced_text_notices(self._named_texts(self._lines))
         if traits.translates(config):
-            for name, misalignment in self._misalignments.items():
+            for (name, _), misalignment in self._misalignments.items():
                 warnings.append(misalignment.notice)
                 is_decisive = misalignment.is_clear and config.data.check_alignment
                 if is_decisive and not is_published(config, name):
@@ -201,28 +203,33 @@ class DataChecks:
 
         first_split = next(iter(written), None)  # one split is enough to show what Moses does
         for side in self._text_sides:
-            if first_split and traits.uses_moses(config, side):
+            if first_split and traits.uses_moses(config, side) and not config.data.pairs:
                 language = (config.data.source_lang, config.data.target_lang)[side]
                 label, lines = self._side_label(first_split, side), written[first_split][side]
                 notices += checks.moses_damage_notices(label, lines, language)
         return notices + _missing_tag_notices(config, self._held_out)
 
     @functools.cached_property
-    def _misalignments(self) -> dict[str, checks.Misalignment]:
-        """The splits whose sources and targets seem shifted against each other, by line lengths."""
+    def _misalignments(self) -> dict[tuple[str, str], checks.Misalignment]:
+        """The splits whose sources and targets seem shifted against each other, by line lengths.
+        Each is under the names of its split and of any language pair."""
         lengths = {}
         if training := self._training:
             targets_are_labels = not len(training.trained_on.own.targets)
             if targets_are_labels and traits.learns_from_data(self._config):
                 return {}
-            lengths["train"] = [side.characters() for side in training.sides]
-        for name in self._held_out:
-            lengths[name] = [np.array(list(map(len, side))) for side in self._lines[name]]
-        return {
-            name: misalignment
-            for name, sides in lengths.items()
-            if (misalignment := checks.find_misalignment(f"{_split_label(name)} set", *sides))
-        }
+            for pair, span in training.spans.items():
+                lengths["train", pair] = [side.characters()[span] for side in training.sides]
+        for name, split in self._held_out.items():
+            for pair, part in (split.by_pair or {"": split}).items():
+                sides = part.sources, part.targets
+                lengths[name, pair] = [np.array(list(map(len, side))) for side in sides]
+        found = {}
+        for (name, pair), sides_lengths in lengths.items():
+            label = f"{pair} {_split_label(name)} set".strip()
+            if misalignment := checks.find_misalignment(label, *sides_lengths):
+                found[name, pair] = misalignment
+        return found
 
     def _figures(self, name: str, unknown_share: dict[str, float]) -> SplitFigures:
         """Return the size, line lengths and an example of the named split, for `jaxmt check` to
@@ -313,6 +320,9 @@ def scoring_notices(config: Config, splits: Mapping[str, Split]) -> list[Notice]
     """
     if not traits.is_encoder_decoder(config):
         return []
+    if config.data.pairs:
+        parts = (x for split in splits.values() for x in bilingual_parts(config, split))
+        return [x for bilingual, part in parts for x in scoring_notices(bilingual, {"": part})]
     tokenizer, language = config.decode.bleu_tokenize, config.data.target_lang
     translation.choose_tokenizer(tokenizer, language, [])  # refuses one that is not installed
     if config.decode.metric in METRICS:

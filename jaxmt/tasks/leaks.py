@@ -36,7 +36,7 @@ def leaking_pairs(
     match between two published splits of a named corpus does not count.
     """
     is_from_user = np.full(len(hashes.sources), bool(config.data.train))
-    if corpus.sizes:
+    if config.data.mix:
         is_from_user[corpus.sizes[0] :] = True  # the corpora of data.mix follow the first
     leaks = np.zeros(len(is_from_user), bool)
     for name, split in held_out.items():

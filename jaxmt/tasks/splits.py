@@ -14,6 +14,7 @@ from jaxmt.config.schema import AUTO, Config, DataConfig
 from jaxmt.config.settings import TEST_PREFIX, changed, listed, split_paths
 from jaxmt.data import formats, selection, user_files
 from jaxmt.data.corpora import applications, catalog, tfds
+from jaxmt.data.language_pairs import joined_corpus, joined_split
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.prepared import moses_tokenized
 from jaxmt.data.splits import Location, Split
@@ -21,6 +22,7 @@ from jaxmt.data.tables import locate, readers
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers
 from jaxmt.tasks import plugin_base, traits
+from jaxmt.tasks.multilingual import PAIR, pair_configs
 from jaxmt.tasks.task_checks import SELECTION_SETTINGS
 from jaxmt.text import brackets, compression, file_formats, links, pretokenize
 from jaxmt.text.lines import MAX_WORDS, Text, check_lengths, pair_up, read_parallel
@@ -37,6 +39,8 @@ def find_split(config: Config, name: str) -> Location | None:
     """Return a split exactly as the user's files or the named corpus have it, or None if there is
     no such split. If data.train is set, the named corpus supplies no split at all."""
     data = config.data
+    if data.pairs:
+        return _for_each_pair(config, lambda bilingual: find_split(bilingual, name))
     if path := split_paths(data).get(name):
         return _find_files(config, path, is_scored=name != "train")
     if traits.lacks_training_data(config):
@@ -47,6 +51,25 @@ def find_split(config: Config, name: str) -> Location | None:
         return _find_longer_examples(config)
     from_name = catalog.from_name if traits.has_source(config) else catalog.monolingual_from_name
     return from_name(data.corpus, name, (data.source_lang, data.target_lang))
+
+
+def _for_each_pair(config: Config, find: Callable[[Config], Location | None]) -> Location | None:
+    """Return what `find` gives for each language pair's own config, joined into one corpus, or None
+    if a pair has no such split."""
+    found = {name: find(bilingual) for name, bilingual in pair_configs(config).items()}
+    corpora = {name: corpus for name, corpus in found.items() if corpus}
+    if len(corpora) < len(found):
+        return None
+    # A table without named columns, for one, would be read alike whatever the languages are.
+    by_content: dict[tuple[str, ...], str] = {}
+    for name, corpus in corpora.items():
+        other = by_content.setdefault(tuple(text.digest() for text in corpus.texts[:2]), name)
+        if other != name:
+            raise InputError(
+                f"{other} and {name} would both read the same text from {corpus.name}. Put "
+                f"{PAIR} in the path, or name a table's columns after their languages"
+            )
+    return joined_corpus(corpora)
 
 
 def _find_longer_examples(config: Config) -> Location | None:
@@ -91,8 +114,9 @@ def needs_download(settings: Settings) -> bool:
     corpus = settings["data.corpus"]
     if settings["data.train"] or not corpus.startswith(tfds.PREFIX):
         return False
-    languages = settings["data.source_lang"], settings["data.target_lang"]
-    return not tfds.is_exported(corpus, languages)
+    pairs = [pair.partition("-")[::2] for pair in listed(settings["data.pairs"])]
+    pairs = pairs or [(settings["data.source_lang"], settings["data.target_lang"])]
+    return not all(tfds.is_exported(corpus, languages) for languages in pairs)
 
 
 # Holding out, filtering and mixing
@@ -104,6 +128,8 @@ def select_split(config: Config, name: str, seen: SentenceSet = NOTHING_SEEN) ->
     `seen` holds the sentences that train.init_from was trained on, which are never held out.
     """
     data = config.data
+    if data.pairs:
+        return _for_each_pair(config, lambda bilingual: select_split(bilingual, name, seen))
     if name == LONGER_TEST and data.test_longer:
         return _pairs_too_long_to_train_on(config, seen)
     is_selected = name == "train" and changed(config, SELECTION_SETTINGS)
@@ -182,6 +208,10 @@ def _pairs_too_long_to_train_on(config: Config, seen: SentenceSet) -> Location:
 def as_model_reads(config: Config, location: Location) -> Location:
     """Return a split's texts after any Moses tokenisation, with tree and formula targets rewritten
     in the form that the model outputs. The result is still text, not ids."""
+    if location.by_pair:
+        configs, parts = pair_configs(config), location.by_pair.items()
+        tokenized = joined_corpus({name: as_model_reads(configs[name], x) for name, x in parts})
+        return dataclasses.replace(location, texts=tokenized.texts)
     data, texts = config.data, list(location.texts)
     first_language = data.source_lang if traits.has_source(config) else data.target_lang
     languages = [first_language, *[data.target_lang] * (len(texts) - 1)]
@@ -239,6 +269,10 @@ def load_held_out(
     downloaded. `seen` holds the sentences that the parent run (train.init_from) was trained on,
     which are never held out.
     """
+    if configs := pair_configs(config):
+        return _joined(
+            {name: load_held_out(x, user_files_only, seen) for name, x in configs.items()}
+        )
     return _read_splits(
         config, user_files_only, lambda name: (config, select_split(config, name, seen))
     )
@@ -257,13 +291,20 @@ def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
     trained_on = run.members()[0].trained_on() if trained.train.init_from else None
     seen = trained_on.ancestors if trained_on else NOTHING_SEEN
 
-    def find(name: str) -> tuple[Config, Location | None]:
-        if name not in unchanged:
-            return config, select_split(config, name, seen)
-        location = run.held_out(name) or select_split(trained, name, seen)
-        return trained if len(unchanged) == 1 else config, location
+    def read(config: Config, trained: Config, pair: str = "") -> dict[str, Split]:
+        def find(name: str) -> tuple[Config, Location | None]:
+            if name not in unchanged:
+                return config, select_split(config, name, seen)
+            location = run.held_out(name, pair) or select_split(trained, name, seen)
+            return trained if len(unchanged) == 1 else config, location
 
-    splits = _read_splits(config, False, find)
+        return _read_splits(config, False, find)
+
+    if configs := pair_configs(config):
+        as_trained = pair_configs(trained)
+        splits = _joined({pair: read(configs[pair], as_trained[pair], pair) for pair in configs})
+    else:
+        splits = read(config, trained)
     recorded = run.read_manifest().data.get("dev")
     if recorded and recorded.left_out:
         # The same files may have moved, so their content decides whether this is that dev set.
@@ -271,6 +312,15 @@ def load_held_out_again(config: Config, run: RunFolder) -> dict[str, Split]:
         if trimmed.identity().sha256 == recorded.sha256:
             splits["dev"] = trimmed
     return splits
+
+
+def _joined(by_pair: Mapping[str, Mapping[str, Split]]) -> dict[str, Split]:
+    """Return the dev and test sets of a multilingual run, given each language pair's own."""
+    names = dict.fromkeys(name for splits in by_pair.values() for name in splits)
+    for name, (pair, splits) in itertools.product(names, by_pair.items()):
+        if name not in splits:
+            raise InputError(f"only some language pairs have a {name} set, and {pair} has none")
+    return {name: joined_split({pair: x[name] for pair, x in by_pair.items()}) for name in names}
 
 
 def _read_splits(

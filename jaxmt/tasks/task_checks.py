@@ -5,8 +5,8 @@ the checks that apply to every task.
 """
 
 from jaxmt.config.parts import PLUGIN
-from jaxmt.config.schema import Config, ModelConfig
-from jaxmt.config.settings import changed, matching
+from jaxmt.config.schema import Config, ModelConfig, TaskKind
+from jaxmt.config.settings import changed, listed, matching
 from jaxmt.data.corpora.names import SOURCES
 from jaxmt.metrics.translation import LABELS
 from jaxmt.models import architecture
@@ -20,6 +20,8 @@ SELECTION_SETTINGS = matching("data.holdout data.mix data.tags data.drop_* data.
 
 def check_task_settings(config: Config) -> None:
     """Refuse settings that the config's task cannot use, or would silently ignore."""
+    if config.data.pairs:
+        _check_language_pairs(config)
     if traits.is_plugin_task(config):
         _check_plugin_task(config)
     elif not traits.has_source(config):
@@ -41,6 +43,29 @@ def _stated(config: Config, key: str) -> str:
 def _uses_monolingual_corpus(config: Config) -> bool:
     """Return True if the training data is a built-in corpus that suits only a language model."""
     return config.data.corpus in ("ptb", "agreement") and not config.data.train
+
+
+# Multilingual models
+
+_SETTINGS_OF_ONE_PAIR = matching(
+    "data.mix data.weights data.tags data.source_prefix data.test_longer data.links data.source "
+    "data.target data.annotation model.embedder decode.dictionary decode.learn_dictionary"
+)
+
+
+def _check_language_pairs(config: Config) -> None:
+    """Refuse data.pairs with a repeated pair, or with a setting that is for one language pair."""
+    pairs = listed(config.data.pairs)
+    if len({pair.lower() for pair in pairs}) < len(pairs):
+        raise InputError(f"data.pairs={config.data.pairs} has a language pair twice")
+    if same := [pair for pair in pairs if len(set(pair.split("-"))) == 1]:
+        raise InputError(f"data.pairs needs two different languages in each pair, not {same[0]}")
+    if config.task_kind is not TaskKind.TRANSLATION:
+        raise InputError("data.pairs is for translation; leave it empty for any other task")
+    if clashes := changed(config, _SETTINGS_OF_ONE_PAIR):
+        raise InputError(
+            f"data.pairs does not go with {_stated(config, clashes[0])}; change one of them"
+        )
 
 
 # Encoder-decoders: translation and the applications

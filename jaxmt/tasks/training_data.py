@@ -21,7 +21,7 @@ from jaxmt.data.alignments import (
     links_of_selected_pairs,
 )
 from jaxmt.data.batches import BatchLayout, PairWeights, ResegmentedBatches, TrainingBatches
-from jaxmt.data.encoded import EncodedPairs
+from jaxmt.data.encoded import EncodedPairs, TaggedSources
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.splits import DropReason, Identity, Location, SplitRecord
@@ -31,7 +31,7 @@ from jaxmt.models.pretrained import models as pretrained
 from jaxmt.models.vocabularies import WordCounts
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers, TrainedOn
-from jaxmt.tasks import leaks, splits, traits
+from jaxmt.tasks import leaks, multilingual, splits, traits
 from jaxmt.tasks.data_checks import SAMPLE_PAIRS, DataChecks, Findings, TrainingSample
 from jaxmt.tasks.pair_weights import pair_weights
 from jaxmt.tasks.traits import SOURCE, TARGET
@@ -48,6 +48,7 @@ UNIGRAM_TYPES = 300_000
 _FILTER_DESCRIPTIONS = {
     DropReason.HELD_OUT: "whose source is held out",
     DropReason.OVERLAP: "that match a dev or test pair",
+    DropReason.LIMIT: "beyond data.limit",
     DropReason.COPIES: "whose target copies the source",
     DropReason.RATIO: "past data.max_ratio",
     DropReason.REPEATS: "repeats",
@@ -68,6 +69,7 @@ class TrainingData:
         given: The training corpus as the user has it, after holding out, filtering and mixing.
         sides: Its tokenised sources and targets.
         identity: Its name, size and checksums.
+        usable: For each of its lines, whether that line is trained on without data.limit.
         used: For each of its lines, whether that line is trained on.
         dropped: The number of pairs that are not trained on, by `DropReason`.
         pairs: The number of pairs in an epoch, in which data.weights may repeat some.
@@ -102,8 +104,11 @@ class TrainingData:
             self.dropped[DropReason.OVERLAP] = leaking = int(np.sum(usable & self._leaking))
             leaks.check_enough_is_left(self.given, leaking, int(usable.sum()))
 
-        self.used = usable & ~self._leaking
-        self._epoch_lines = _epoch_lines(self.used, self.given.sizes, data.weights)
+        self.usable = self.used = usable & ~self._leaking
+        if data.limit and learns:
+            self.used = self._within_limit(data.limit)
+            self.dropped[DropReason.LIMIT] = int(self.usable.sum() - self.used.sum())
+        self._epoch_lines = self._lines_of_epoch(self.used)
         self.pairs = len(self._epoch_lines)
         self.target_words = int(self.sides[TARGET].lengths[self._epoch_lines].sum())
         learned = hashes[self.used].as_set(by_target) if learns else SentenceSet()
@@ -177,9 +182,50 @@ class TrainingData:
             )
         return usable
 
+    def language_pair_spans(self) -> dict[str, slice]:
+        """Return the lines of each language pair by its name. A corpus that is not multilingual is
+        one span, whose name is ""."""
+        if not self.given.by_pair:
+            return {"": slice(0, len(self.sides[SOURCE].lengths))}
+        bounds = itertools.pairwise([0, *itertools.accumulate(self.given.sizes)])
+        return dict(zip(self.given.by_pair, itertools.starmap(slice, bounds), strict=True))
+
+    def _within_limit(self, limit: int) -> np.ndarray:
+        """Return for each line whether it is among the first `limit` usable ones of its language
+        pair, in an order that no seed changes. Refuse a limit that the corpus does not reach."""
+        used = np.zeros_like(self.usable)
+        for name, span in self.language_pair_spans().items():
+            order = span.start + self._order_for_limit(span.stop - span.start)
+            if len(chosen := order[self.usable[order]][:limit]) < limit:
+                raise InputError(
+                    f"data.limit is {limit:,}, but {name or self.given.name} has only "
+                    f"{len(chosen):,} lines to train on; 0 takes them all"
+                )
+            used[chosen] = True
+        return used
+
+    def _order_for_limit(self, lines: int) -> np.ndarray:
+        """Return the order in which data.limit takes lines. It is random, since a corpus may be
+        sorted. NumPy promises that this older generator's numbers never change."""
+        return np.random.RandomState(0).permutation(lines)
+
+    def _lines_of_epoch(self, used: np.ndarray) -> np.ndarray:
+        """Return the numbers of the `used` lines, some repeated as data.weights or data.temperature
+        asks."""
+        data = self._config.data
+        weights = np.array(list(map(float, listed(data.weights))))
+        if data.pairs:
+            spans = self.language_pair_spans()
+            if empty := [name for name, span in spans.items() if not used[span].any()]:
+                raise InputError(f"the language pair {empty[0]} has no pair left to train on")
+            weights = np.array([used[x].sum() for x in spans.values()]) ** (
+                1 / data.temperature - 1
+            )
+        return _epoch_lines(used, self.given.sizes, weights)
+
     def _corpora(self) -> list[Location]:
-        """Return the first training corpus and those of data.mix, before holding out or
-        filtering."""
+        """Return the first training corpus and those of data.mix or data.pairs, before holding
+        out or filtering."""
         return [part.corpus for part in self.given.parts] or [self.given]
 
     def lengths(self) -> np.ndarray:
@@ -237,6 +283,7 @@ class TrainingData:
             corpus=self.given,
             identity=self.identity,
             sides=self.sides,
+            spans=self.language_pair_spans(),
             used=self.used,
             dropped=self.dropped,
             trained_on=self.trained_on,
@@ -268,13 +315,17 @@ class TrainingData:
 
     # Vocabularies
 
-    def word_counts(self, side: int, first: bool = False, step: int = 1) -> Counter[str]:
-        """Count the words on one side of the pairs that are trained on, ignoring data.weights.
+    def word_counts(
+        self, side: int, first: bool = False, step: int = 1, within_limit: bool = False
+    ) -> Counter[str]:
+        """Count the words on one side of the usable pairs, ignoring data.weights.
 
         With `first`, count only each line's first word. With a `step`, count one line in so many.
+        With `within_limit`, count only the pairs that data.limit leaves.
         """
-        sampled = self.used & (np.arange(len(self.used)) % step == 0)
-        by_type = self.sides[side].counts(sampled if sampled.any() else self.used, first).tolist()
+        lines = self.used if within_limit else self.usable
+        sampled = lines & (np.arange(len(lines)) % step == 0)
+        by_type = self.sides[side].counts(sampled if sampled.any() else lines, first).tolist()
         counts = Counter[str]()
         for word, count in zip(self.sides[side].each_word(), by_type, strict=True):
             if count:
@@ -291,12 +342,13 @@ class TrainingData:
             WordCounts(self.word_counts(side, False, step), self.word_counts(side, True, step))
             for side in (SOURCE, TARGET)
         ]
-        counts[SOURCE].words.update(dict.fromkeys(compose(data.source_prefix).split(), self.pairs))
+        prefixes = compose(data.source_prefix).split() + multilingual.tags(self._config)
+        counts[SOURCE].words.update(dict.fromkeys(prefixes, len(self._lines_of_epoch(self.usable))))
         return counts
 
     def learn_tokenizers(self, config: Config) -> Tokenizers:
         """Return tokenizers that are newly learned from the training text."""
-        return vocabularies.learn(config, self.vocabulary_counts())
+        return vocabularies.learn(config, self.vocabulary_counts(), multilingual.tags(config))
 
     def initial_tokenizers(self, config: Config) -> Tokenizers:
         """Return the tokenizers that a new run begins with: those of train.init_from or of
@@ -319,6 +371,11 @@ class TrainingData:
             raise InputError(
                 f"the model's vocabulary lacks a part of data.source_prefix={source.prefix}; "
                 "choose a prefix of words that the model knows"
+            )
+        if unknown := [x for x in multilingual.tags(config) if UNK in source.framed(x).frame[0]]:
+            raise InputError(
+                f"the model's vocabulary cannot write the tag {unknown[0]}, which asks for that "
+                "language: train from the start, or leave the language out of data.pairs"
             )
         self._tokenizers[key] = source, target
         return source, target
@@ -345,7 +402,8 @@ class TrainingData:
     @functools.cached_property
     def aligned(self) -> Alignments:
         """The word alignments of the training pairs, from the user's file or from an aligner."""
-        return align(self.sides, self._texts, self._link_file(), self._leaking)
+        left_out = self._leaking | (self.usable & ~self.used)
+        return align(self.sides, self._texts, self._link_file(), left_out)
 
     def _link_file(self) -> LinkFile | None:
         """Return the word alignments given for the training pairs, or None if any corpus lacks
@@ -372,8 +430,10 @@ class TrainingData:
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
         """Return an epoch's pairs as ids. `places` has the source position that each target word
         is aligned with, which only data.annotation needs."""
-        lines = self._epoch_lines, self.given.given_lines()
-        return EncodedPairs(self.sides, self.used, tokenizers, places, None, *lines)
+        lines, sources = (self._epoch_lines, self.given.given_lines()), None
+        if tags := multilingual.tags(self._config):
+            sources = TaggedSources(self.sides[SOURCE], tokenizers[SOURCE], tags, self.given.sizes)
+        return EncodedPairs(self.sides, self.used, tokenizers, places, sources, *lines)
 
     def batches(self, pairs: EncodedPairs, config: Config) -> TrainingBatches | Windows:
         """Return the training batches of the encoded `pairs`, for this config's seed and batch
@@ -423,6 +483,10 @@ class LanguageData(TrainingData):
     def lengths(self) -> np.ndarray:
         """Return zeros, since data.max_length does not apply to a language model."""
         return np.zeros(len(self.sides[SOURCE].lengths), int)
+
+    def _order_for_limit(self, lines: int) -> np.ndarray:
+        """Return the lines in their own order, so that data.limit keeps the text continuous."""
+        return np.arange(lines)
 
     def learn_tokenizers(self, config: Config) -> Tokenizers:
         """Learn the input and the output tokenizer, both from the word counts of the one text."""
@@ -476,14 +540,16 @@ def pair_batches(
     return TrainingBatches(pairs, layout(pairs.lengths()), config.seed, weights)
 
 
-def _epoch_lines(used: np.ndarray, corpus_sizes: Sequence[int], weights: str) -> np.ndarray:
-    """Return the numbers of the lines that make up an epoch, some repeated as data.weights asks.
+def _epoch_lines(
+    used: np.ndarray, corpus_sizes: Sequence[int], by_corpus: np.ndarray
+) -> np.ndarray:
+    """Return the numbers of an epoch's lines, some repeated as the weights `by_corpus` ask.
 
     `used` says which lines are trained on, and `corpus_sizes` how many lines each mixed corpus has.
     The corpus with the least weight comes once, and the others in proportion: at 1.5 times that
     weight, every second pair comes twice.
     """
-    lines, by_corpus = np.flatnonzero(used), np.array(list(map(float, listed(weights))))
+    lines = np.flatnonzero(used)
     if len(by_corpus) < 2:
         return lines
     shares = np.repeat(by_corpus / by_corpus.min(), corpus_sizes)[lines]

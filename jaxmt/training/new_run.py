@@ -212,7 +212,8 @@ def set_up(
         if is_held_out(config, name):
             run.write_held_out(name, split.untouched or split, config)
     run.write_trained_on(data.trained_on)
-    run.write_word_counts({} if traits.lacks_training_data(config) else data.word_counts(side=1))
+    counts = {} if traits.lacks_training_data(config) else data.word_counts(1, within_limit=True)
+    run.write_word_counts(counts)
     slots = [key for key in plugins.in_use(config) if key.startswith(("model.", "task"))]
     if slots and config.model.init != "glorot" and not has_parent:
         part = config[slots[0]]

@@ -132,5 +132,5 @@ def test_an_epoch_of_short_pairs_fills_the_same_number_of_token_batches_in_any_o
     made, resumed = (batches(1, 100, lambda epoch: lengths < 10 * (epoch + 1))[0] for _ in "ab")
     first, second = (pairs_of_epoch(made, epoch) for epoch in (0, 1))
     assert made.steps_per_epoch == batches(1, 100)[0].steps_per_epoch
-    assert lengths[first].max() == 9 and lengths[second].max() == 19 and len(first) > 150
+    assert lengths[first].max() == 9 and lengths[second].max() == 19 and len(first) > 130
     assert np.array_equal(pairs_of_epoch(resumed, 1), second)

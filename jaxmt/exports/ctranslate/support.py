@@ -48,7 +48,7 @@ _TRAINING_SETTINGS = """
     data.tags data.drop_repeats data.drop_copies data.max_ratio data.max_length data.format
     data.columns data.delimiter data.quoted data.skip_rows data.skip_incomplete data.bpe_dropout
     data.sampling_alpha data.links data.links_base data.links_reversed data.keep_overlap
-    data.check_alignment
+    data.check_alignment data.limit
     decode.metric decode.bleu_tokenize decode.scores
 """
 ANY_VALUE = (_MODEL_SETTINGS + _VOCABULARY_SETTINGS + _SEARCH_SETTINGS + _TRAINING_SETTINGS).split()

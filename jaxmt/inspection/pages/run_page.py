@@ -16,7 +16,7 @@ from jaxmt.inspection.pages import heads, rendering
 from jaxmt.inspection.plots import curves
 from jaxmt.inspection.plots.attention import heat_maps
 from jaxmt.inspection.plots.figures import Figure
-from jaxmt.inspection.sentences import DEV_TRACED, TRACED, Sentence, dev_sentences
+from jaxmt.inspection.sentences import DEV_TRACED, TRACED, Sentence
 from jaxmt.inspection.summary import RunSummary
 from jaxmt.inspection.vectors import principal_components
 from jaxmt.runtime.errors import InputError
@@ -99,14 +99,15 @@ def encoder_decoder_page(
     summary: RunSummary,
     translator: "Translator | None",
     given: Sequence[Sentence],
+    dev: Sequence[Sentence],
     nbest: int,
 ) -> str:
     """Return the full HTML page of a translation or application run.
 
-    It shows the `given` sentences or, if there are none, some that the run stored from its dev set.
+    It shows the `given` sentences or, if there are none, some of the run's stored `dev` sentences.
     `translator` is None if the run has no checkpoint yet.
     """
-    config, dev, remarks = summary.config, dev_sentences(run), []
+    config, remarks = summary.config, []
     traced = given[:TRACED] or dev[:DEV_TRACED]
     forced = bool(given) and given[0].target is not None
     if not translator:

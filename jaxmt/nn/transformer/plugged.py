@@ -44,7 +44,7 @@ class PluggedSublayer(Sublayer):
                 f"{self.setting} must give a Flax NNX module that can be called, or None for "
                 f"jaxmt's own block, not a {type(module).__name__}"
             )
-        self.own = module  # this attribute's name is part of the weights' names in checkpoints
+        self.own: Any = module  # this name is part of the weights' names in checkpoints
         self.name, self.size = type(module).__name__, shape.size
         self.add_loss: Callable[[str, Array], None] | None = None
         _, *parameters = inspect.signature(module).parameters.values()

@@ -78,9 +78,9 @@ class Layer(nnx.Module):
         queries = order.rotate(attention.queries(x), order.positions)
         attended = attended._replace(keys=order.rotate(attended.keys, order.positions))
         if isinstance(cache, BeamCache):
-            step = order.positions[:, 0]
+            scaled, step = queries / attention.divisor, order.positions[:, 0]
             context, cache = cache.attend(
-                queries / attention.divisor, *attended, step, order.masking
+                scaled, attended.keys, attended.values, step, order.masking
             )
             return attention.finish(x, context, dropout), cache
         if cache:
@@ -353,4 +353,5 @@ class TransformerDecoder(Stack):
                 x, attended, masking, dropout.at(2 + 3 * depth), target_mask, with_weights=is_last
             )
             x = layer.feed_forward(x, dropout.at(3 + 3 * depth), target_mask)
+        assert weights is not None
         return self.leave(x), tuple(new_caches), Alignment(weights.mean(axis=1), centres, truncates)

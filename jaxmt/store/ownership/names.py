@@ -125,10 +125,11 @@ def is_result(path: Path) -> bool:
 def held_out_pattern(run: Path) -> str:
     """Return a pattern for the paths of the dev and test sets that the run may have held out."""
     data = _json(run / "config.json").get("data")
-    suffixes = r"[\w-]+"
+    suffixes = r"[\w-]+|\w+-\w+\.\w+"
     if isinstance(data, dict):
         languages = (re.escape(str(data.get(f"{side}_lang"))) for side in ("source", "target"))
-        suffixes = "|".join(["source", "target", *languages])
+        pairs = (rf"{re.escape(x)}\.\w+" for x in str(data.get("pairs") or "").split(":") if x)
+        suffixes = "|".join(["source", "target", *languages, *pairs])
     return rf"holdout/(dev|test)\.({suffixes})"
 
 

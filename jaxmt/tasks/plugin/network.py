@@ -47,9 +47,11 @@ class PluginNetwork(Network):
         """An instance of the user's `PluginTask` subclass, which the setting `task` names."""
         return plugins.make(self.config, "task")
 
-    def batch(self, sources: Sequence[str], targets: Sequence[str]) -> Batch:
+    def batch(
+        self, sources: Sequence[str], targets: Sequence[str], tokenizers: Tokenizers | None = None
+    ) -> Batch:
         """Return tokenised pairs as the user's methods are given them, padded to one width."""
-        batch = super().batch(sources, targets)
+        batch = super().batch(sources, targets, tokenizers)
         source, target = _padded_to_one_width(batch)
         return batch._replace(source=source, target=target)
 

@@ -4,6 +4,7 @@ The engine turns lines into ids, batches them by length, calls the compiled func
 `programs.py`, and returns the results in the order of the lines.
 """
 
+import copy
 import dataclasses
 import functools
 import math
@@ -32,6 +33,7 @@ from jaxmt.metrics.reranking import expected_chrf
 from jaxmt.runtime.devices import Devices
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import Tokenizers
+from jaxmt.tasks.multilingual import with_tag
 from jaxmt.text import scripts
 from jaxmt.text.tokenizers.words import RESERVED, UNK, SpellingTokenizer
 
@@ -94,6 +96,17 @@ class Engine:
         self._source, self._target = network.tokenizers
         self._search_width = NARROW_WIDTH if network.keeps_history else BASE_WIDTH
         self._programs: dict[tuple, Callable] = {}
+
+    @property
+    def tokenizers(self) -> Tokenizers:
+        return self._source, self._target
+
+    def for_direction(self, bilingual: Config) -> "Engine":
+        """Return an engine that puts the source prefix of this config before every source, which in
+        a multilingual model is a language's tag. It shares this one's compiled functions."""
+        engine = copy.copy(self)
+        engine._source, _ = with_tag(self.tokenizers, bilingual)
+        return engine
 
     def _compile(
         self, function: Callable[["Model", Input], Output], *options: Hashable

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from jaxmt.store.results import (
     SplitScores,
 )
 from jaxmt.store.run_folder import RunFolder, Tokenizers
-from jaxmt.tasks import scoring, traits
+from jaxmt.tasks import multilingual, scoring, traits
 from jaxmt.tasks.traits import SOURCE, TARGET
 from jaxmt.tasks.translation.alignment import candidate_steps, word_links
 from jaxmt.tasks.translation.engine import Engine, Weights
@@ -55,9 +55,30 @@ def dev_scores(
 
     "perplexity" is always there. The dev set is also translated if train.dev_beam_size is set or
     train.best_metric needs it. That adds train.best_metric, "bleu" unless the task has an
-    application's metric, and "score" if decode.metric is not BLEU.
+    application's metric, and "score" if decode.metric is not BLEU. A multilingual run's scores
+    are the means over its language pairs.
     """
-    config = engine.network.config
+    by_pair = [
+        _bilingual_dev_scores(own_engine, weights, config, part, dictionary)
+        for own_engine, config, part in _directions(engine, engine.network.config, dev)
+    ]
+    if len(by_pair) == 1:
+        return by_pair[0]
+    names = (name for name in by_pair[0] if all(name in scores for scores in by_pair))
+    return {name: multilingual.mean_over_pairs(name, [x[name] for x in by_pair]) for name in names}
+
+
+def _directions(engine: Engine, config: Config, split: Split) -> list[tuple[Engine, Config, Split]]:
+    """Return the engine, the config and the lines with which to score each language pair of a
+    split. They are the arguments themselves unless the run is multilingual."""
+    parts = multilingual.bilingual_parts(config, split)
+    return [(engine.for_direction(x) if split.by_pair else engine, x, part) for x, part in parts]
+
+
+def _bilingual_dev_scores(
+    engine: Engine, weights: Weights, config: Config, dev: Split, dictionary: Dictionary
+) -> dict[str, float]:
+    """Return `dev_scores` for the dev set of one language pair."""
     forced = engine.score_pairs(weights, dev.sources, dev.targets, config.decode.batch_size)
     scores, best_metric = {"perplexity": forced.perplexity}, config.train.best_metric
     beam_size = config.train.dev_beam_size or int(best_metric != "perplexity")
@@ -92,44 +113,93 @@ def evaluate(
     """Return the full scores of every split, and save the splits' translations in the run.
 
     The dev split must come first, because it chooses the decoder step whose attention aligns words
-    in the other splits. `evaluation` is the name of a `sweep evaluate`, whose files get a
-    subfolder, or "" for the run's own result. `dictionary` translates the source words that replace
-    unknown ones.
+    in the other splits; in a multilingual run, its first language pair does. `evaluation` is the
+    name of a `sweep evaluate`, whose files get a subfolder, or "" for the run's own result.
+    `dictionary` translates the source words that replace unknown ones.
     """
-    decode, word_counts = config.decode, run.word_counts() or {}
-    candidates = candidate_steps(config)
-    replacement_step = traits.default_alignment(config)
-    link_step: AlignmentStep | None = None
+    scoring_run = _ScoringRun(weights, config, run, dictionary or {})
     all_scores: dict[str, SplitScores] = {}
-    speed = None
     for name, split in splits.items():
-        scorer = _Scorer(config, split)
-        forced_pairs = list(
-            engine.force_decode(weights, split.sources, split.targets, decode.batch_size)
-        )
-        scores = _forced_scores(config, split, forced_pairs)
+        scored = [
+            scoring_run.score(*direction, chooses_steps=name == "dev" and not number)
+            for number, direction in enumerate(_directions(engine, config, split))
+        ]
+        if scored[0].replaced is not None:
+            replaced = [line for part in scored for line in part.replaced or ()]
+            run.write_hypotheses(f"{name}.replaced", replaced, evaluation)
+        run.write_hypotheses(name, [line for part in scored for line in part.lines], evaluation)
+        scores, sentences = scored[0].scores, scored[0].sentences
+        if split.by_pair:
+            by_pair = dict(zip(split.by_pair, scored, strict=True))
+            for pair, part in by_pair.items():
+                run.write_hypotheses(f"{name}.{pair}", part.lines, evaluation)
+            scores = multilingual.mean_scores({pair: x.scores for pair, x in by_pair.items()})
+            scores = dataclasses.replace(scores, data=split.identity().record())
+            sentences = multilingual.joined_sentences([part.sentences for part in scored])
+        run.write_sentences(name, sentences, evaluation)
+        all_scores[name] = scores
+    return Evaluation(
+        splits=all_scores,
+        decode=config.decode.to_dict() | {"dictionary": Path(config.decode.dictionary).name},
+        alignment=scoring_run.replacement_step,
+        link_alignment=scoring_run.link_step or scoring_run.replacement_step,
+        sentences_per_second=scoring_run.speed,
+        lower_is_better=scoring.lower_is_better(config),
+    )
+
+
+class _Scored(NamedTuple):
+    """The scores and the outputs of one language pair's dev or test set."""
+
+    scores: SplitScores
+    sentences: ScoredSentences
+    lines: list[str]  # the translations, as they were scored
+    replaced: list[str] | None  # the same with unknown words replaced, if the model aligns words
+
+
+class _ScoringRun:
+    """Scores one split after another, and remembers the decoder steps that the dev set chose.
+
+    Attributes:
+        replacement_step: The step whose attention replaces unknown words.
+        link_step: The step whose attention aligns words, if true alignments have chosen one.
+        speed: The sentences per second of the latest search.
+    """
+
+    def __init__(
+        self, weights: Weights, config: Config, run: RunFolder, dictionary: Dictionary
+    ) -> None:
+        self._weights, self._run, self._dictionary = weights, run, dictionary
+        self._word_counts, self._candidates = run.word_counts() or {}, candidate_steps(config)
+        self.replacement_step = traits.default_alignment(config)
+        self.link_step: AlignmentStep | None = None
+        self.speed: float | None = None
+
+    def score(self, engine: Engine, config: Config, split: Split, chooses_steps: bool) -> _Scored:
+        """Translate and score the split. With `chooses_steps`, try each step's attention."""
+        decode, weights, scorer = config.decode, self._weights, _Scorer(config, split)
+        forced = list(engine.force_decode(weights, split.sources, split.targets, decode.batch_size))
+        scores = _forced_scores(config, split, forced)
 
         started = time.perf_counter()
-        translations = _Translations(engine, weights, config, decode, split, dictionary or {})
-        speed = len(split.sources) / (time.perf_counter() - started)
+        translations = _Translations(engine, weights, config, decode, split, self._dictionary)
+        self.speed = len(split.sources) / (time.perf_counter() - started)
         outputs = translations.outputs()
 
-        bleu_replaced = aer = None
-        if replacement_step and candidates:
-            choices = candidates if name == "dev" else []
-            replaced = _best_replacement(translations, choices or [replacement_step], scorer)
-            replacement_step = replaced.step
-            run.write_hypotheses(f"{name}.replaced", scorer.lines(replaced.outputs), evaluation)
+        bleu_replaced = aer = replaced_lines = None
+        if self.replacement_step and self._candidates:
+            choices = self._candidates if chooses_steps else []
+            replaced = _best_replacement(translations, choices or [self.replacement_step], scorer)
+            self.replacement_step, replaced_lines = replaced.step, scorer.lines(replaced.outputs)
             if config.model.speller == "none":  # a speller leaves no unknown word to replace
                 bleu_replaced = replaced.bleu
             if decode.replace_unk:
                 outputs = replaced.outputs
             if split.gold:
-                steps = [link_step or replacement_step, *choices]
-                link_step, aer = _best_links(split, forced_pairs, steps, engine.network.tokenizers)
+                steps = [self.link_step or self.replacement_step, *choices]
+                self.link_step, aer = _best_links(split, forced, steps, engine.tokenizers)
 
-        run.write_hypotheses(name, scorer.lines(outputs), evaluation)
-        sentences = _scored_sentences(split, outputs, forced_pairs, scorer)
+        sentences = _scored_sentences(split, outputs, forced, scorer)
         texts = list(map(paragraphs.joined, outputs))
         scores = dataclasses.replace(
             scorer.add_scores(scores, outputs),
@@ -137,23 +207,14 @@ def evaluate(
             aer=aer,
             split_lines=translations.split_lines,
             reached_limit=translations.reached_limit,
-            **word_scores(texts, split.targets, word_counts),
+            **word_scores(texts, split.targets, self._word_counts),
         )
         if decode.metric != "bleu":
             by_name = scoring.run_scores(config, texts, split.targets, split.sources)
-            rule = _rule_baseline(config, run, split)
+            rule = _rule_baseline(config, self._run, split)
             scores = dataclasses.replace(scores, scores=values_of(by_name), rule=rule)
             sentences = dataclasses.replace(sentences, statistics=ranking_statistics(by_name))
-        run.write_sentences(name, sentences, evaluation)
-        all_scores[name] = scores
-    return Evaluation(
-        splits=all_scores,
-        decode=decode.to_dict() | {"dictionary": Path(decode.dictionary).name},
-        alignment=replacement_step,
-        link_alignment=link_step or replacement_step,
-        sentences_per_second=speed,
-        lower_is_better=scoring.lower_is_better(config),
-    )
+        return _Scored(scores, sentences, scorer.lines(outputs), replaced_lines)
 
 
 class _Translations:
@@ -171,7 +232,7 @@ class _Translations:
         split: Split,
         dictionary: Dictionary,
     ) -> None:
-        tokenizers, raw_lines = engine.network.tokenizers, (split.untouched or split).sources
+        tokenizers, raw_lines = engine.tokenizers, (split.untouched or split).sources
         self._postprocessor = Postprocessor(tokenizers, dictionary)
         self._sentences = Sentences(config, raw_lines, [decode.split_sentences] * len(raw_lines))
         sentences_by_line = self._sentences.by_line(self._sentences.texts)
@@ -340,7 +401,7 @@ def _rule_baseline(config: Config, run: RunFolder, split: Split) -> RuleScores |
     elif config.decode.metric == "rouge" and not split.of_files and (counts := run.word_counts()):
         train = run.read_manifest().data["train"]
         # Pairs that were dropped for any other reason are not counted in `lines`.
-        masked = DropReason.EMPTY, DropReason.TOO_LONG, DropReason.OVERLAP
+        masked = DropReason.EMPTY, DropReason.TOO_LONG, DropReason.OVERLAP, DropReason.LIMIT
         trained_lines = train.lines - sum((train.dropped or {}).get(why, 0) for why in masked)
         length = round(sum(counts.values()) / trained_lines)
         name = f"the first {length} words"

@@ -1,5 +1,6 @@
 """`Translator`: a trained run, opened for translating, sampling, scoring and aligning."""
 
+import copy
 import dataclasses
 import logging
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,8 @@ import numpy as np
 
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import convert, flatten
-from jaxmt.config.schema import MAX_BEAM_SIZE, DecodeConfig
+from jaxmt.config.schema import MAX_BEAM_SIZE, Config, DecodeConfig
+from jaxmt.config.settings import language_pairs
 from jaxmt.data.batches import Batch
 from jaxmt.data.checks import unknown_share
 from jaxmt.inference import length_limit
@@ -20,6 +22,7 @@ from jaxmt.runtime.files import expand_user
 from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import splits, traits
+from jaxmt.tasks.multilingual import choose_direction
 from jaxmt.tasks.opened import OpenedModel, PathLike, PluginFiles
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.traits import SOURCE, TARGET
@@ -63,7 +66,8 @@ class Translator(OpenedModel):
         self._restored = restored = RestoredRuns(runs, checkpoint, plugin)
         super().__init__(restored.engine, restored.weights, restored.steps[0])
         self._run, self._config = restored.lead, restored.lead.config()
-        self._tokenizers = self._engine.network.tokenizers
+        self._needs_direction = bool(self._config.data.pairs)
+        self._tokenizers = self._engine.tokenizers
         self._postprocessor = Postprocessor(self._tokenizers, entries or self._run.dictionary())
         self._replacement_step, self._link_step = replacement_step(self._run), link_step(self._run)
         self._replaces_by_default = self._config.decode.replace_unk
@@ -74,11 +78,34 @@ class Translator(OpenedModel):
         # Each of these warnings is logged only once.
         self._must_warn_of_guess = traits.alignment_is_a_guess(self._run)
         self._sides_to_check = traits.sides_with_unknown_words(self._config, self._tokenizers)
+        if self._needs_direction and (only := choose_direction(self._config, None, None)):
+            self._turn_to(only)
+
+    def to(self, target: str | None, *, source: str | None = None) -> "Translator":
+        """Return a translator from `source` into the `target` language, with the same weights.
+
+        A multilingual model with several target languages must be given one before it is used. The
+        source language decides only how the input is split into sentences and tokenised. By default
+        it is that of the first language pair with this target. Any target can be combined with any
+        source, even if the model was not trained on that pair.
+        """
+        translator = copy.copy(self)
+        direction = choose_direction(self._run.config(), target, source)
+        if direction and self._run.config().data.pairs:
+            translator._turn_to(direction)
+        return translator
+
+    def _turn_to(self, direction: Config) -> None:
+        """Make a multilingual model translate as this bilingual config says."""
+        self._config, self._engine = direction, self._engine.for_direction(direction)
+        self._tokenizers, self._needs_direction = self._engine.tokenizers, False
+        self._postprocessor = dataclasses.replace(self._postprocessor, tokenizers=self._tokenizers)
 
     def translate(
         self,
         lines: Iterable[str],
         *,
+        to: str | None = None,
         beam: int | None = None,
         replace_unk: bool | None = None,
         length_penalty: float | None = None,
@@ -96,6 +123,7 @@ class Translator(OpenedModel):
 
         Args:
             lines: The source lines.
+            to: The target language of a multilingual model, as for the method `to`.
             beam: The beam size. 1 is greedy search.
             replace_unk: Whether to replace each `<unk>` with the source word that the model
                 attended to most, or with that word's entry in the dictionary.
@@ -111,7 +139,7 @@ class Translator(OpenedModel):
             mbr: "samples" or "beam" chooses among random samples or among the beam by minimum
                 Bayes risk under chrF. "none" takes the best of the beam.
         """
-        lists = self.nbest(
+        lists = (self.to(to) if to else self).nbest(
             lines,
             1,
             beam=beam,
@@ -369,7 +397,8 @@ class Translator(OpenedModel):
         `target` is `[pair, target]`, with an end marker after each line. `previous` has that shape
         too, and holds the token that the decoder reads at each step. No source may be blank.
         """
-        return self._network_without_noise.batch(*self._tokenized_pairs(sources, targets))
+        pairs = self._tokenized_pairs(sources, targets)
+        return self._network_without_noise.batch(*pairs, self._tokenizers)
 
     def sentence_vectors(self, lines: Iterable[str]) -> np.ndarray:
         """Return the encoder's summary of each line, as `[line, size]`. A blank line's is zero."""
@@ -430,6 +459,12 @@ class Translator(OpenedModel):
 
         `name` says in an error what the lines are.
         """
+        if self._needs_direction:
+            targets = dict.fromkeys(x for _, x in language_pairs(self._config.data).values())
+            raise InputError(
+                f"this model translates into {' and '.join(targets)}: choose one with --to, or in "
+                "Python with the method `to`"
+            )
         lines = checked_lines(lines, name)
         if traits.uses_moses(self._config, side):
             lines = moses_tokenized(self._config, self._tokenizers, lines, side)

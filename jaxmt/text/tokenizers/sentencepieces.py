@@ -119,13 +119,14 @@ def spaced_words(line: str) -> list[str]:
     return _WORD.findall(line.strip())
 
 
-def learn_model(counts: Mapping[str, int], size: int) -> bytes:
+def learn_model(counts: Mapping[str, int], size: int, whole_words: Sequence[str] = ()) -> bytes:
     """Learn a unigram model from the words' counts, and return the content of its file. It has at
-    most `size` pieces, the reserved symbols included."""
+    most `size` pieces, the reserved symbols included. Each of `whole_words` is one of them."""
     import sentencepiece
 
     # The library fails if the characters alone outnumber the pieces, so rare ones go to bytes.
-    alphabet = set(commonest(letter_counts(counts), (size - len(BYTES) - 8) * 3 // 4)) - {SPACE}
+    room = size - len(BYTES) - 8 - len(whole_words)
+    alphabet = set(commonest(letter_counts(counts), room * 3 // 4)) - {SPACE}
     parts = Counter[str]()
     counts = _limit_training_words(counts, max(MAX_CHARACTERS, CHARACTERS_PER_PIECE * size))
     for word in commonest(counts):
@@ -145,6 +146,7 @@ def learn_model(counts: Mapping[str, int], size: int) -> bytes:
         remove_extra_whitespaces=False,
         bos_id=-1,
         eos_id=-1,
+        user_defined_symbols=[SPACE + word for word in whole_words],
         num_threads=1,  # so that the sums are the same each time
         minloglevel=2,
     )
