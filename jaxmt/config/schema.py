@@ -883,6 +883,29 @@ class SlurmConfig(Section):
     )
 
 
+@section
+class TrackerConfig(Section):
+    """Where the metrics, settings and final scores are [also sent](trackers.md). These settings are
+    not part of a run, and may change between commands."""
+
+    service: str = one_of(
+        "none wandb mlflow", "The tracker, which needs jaxmt's extra of the same name."
+    )
+    project: str = setting(
+        "jaxmt",
+        "The project in Weights & Biases, or the experiment in MLflow.",
+        pattern=r".{1,128}",
+        pattern_in_words="a name of 1 to 128 characters",
+    )
+    group: str = setting("", "The name that groups the entries, if not that of the sweep's folder.")
+    timeout_seconds: int = setting(
+        20,
+        "How long sending may make no progress before the tracker counts as unreachable.",
+        least=1,
+        most=86_400,
+    )
+
+
 class TaskKind(enum.Enum):
     """The kind of problem that a config describes."""
 
@@ -938,6 +961,7 @@ class Config(Section):
     decode: DecodeConfig
     sweep: SweepConfig
     slurm: SlurmConfig
+    tracker: TrackerConfig
     options: Mapping[str, Any]  # the settings that the user's config file declares itself
 
     @functools.cached_property

@@ -13,7 +13,7 @@ from jaxmt.store.run_folder import Tokenizers
 
 # A compiled function takes these as arguments or never reads them, so trials that differ only in
 # these settings share their compiled functions.
-_NOT_TRACED = ("seed", "train.learning_rate", "train.check_memory", "sweep.", "slurm.")
+_NOT_TRACED = ("seed", "train.learning_rate", "train.check_memory", "sweep.", "slurm.", "tracker.")
 
 
 def encoder_size(model: ModelConfig) -> int:

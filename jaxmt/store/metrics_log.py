@@ -50,6 +50,12 @@ def _warn_once(text: str) -> None:
     log.warning("%s", text)
 
 
+def chart_name(key: str) -> str:
+    """Return the name under which TensorBoard and the trackers draw a metric, such as "train/loss"
+    for "loss" and "dev/bleu" for "dev_bleu"."""
+    return key.replace("_", "/", 1) if key.startswith("dev_") else f"train/{key}"
+
+
 class MetricsLog:
     """Appends to a run's metrics, after dropping the lines beyond `step`, which training is about
     to write again. Every line also goes to TensorBoard. Only a run's first process writes."""
@@ -120,7 +126,7 @@ class EventFile:
 
 def _value(key: str, number: float) -> bytes:
     """Return one metric, encoded as a `Value` field of a `Summary`."""
-    tag = key.replace("_", "/", 1) if key.startswith("dev_") else f"train/{key}"
+    tag = chart_name(key)
     with np.errstate(over="ignore"):  # a perplexity may be past float32's range
         single = np.array(number, "<f4").tobytes()
     return _VALUE + _with_length(_TAG + _with_length(tag.encode()) + _SIMPLE_VALUE + single)

@@ -66,7 +66,7 @@ FREE_KEYS = {
 KEPT_DECODING = "decode.metric", "decode.dictionary", "decode.learn_dictionary"
 
 _DECODE_KEYS = frozenset(matching("decode.*"))
-_NOT_RECORDED = {"seed", "plugin", *matching("sweep.* slurm.*"), *FREE_KEYS}
+_NOT_RECORDED = {"seed", "plugin", *matching("sweep.* slurm.* tracker.*"), *FREE_KEYS}
 # The data settings that have no bearing on the text which a split holds.
 _NOT_OF_THE_TEXT = "vocab_size", "min_count", "merges", "joint", "bpe_dropout", "max_length"
 

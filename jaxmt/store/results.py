@@ -369,6 +369,10 @@ class Replacement:
             return request
         return None
 
+    def failure(self) -> TrialResult | None:
+        """Return why the new result could not be made, or None if no failure is recorded."""
+        return request.failure if (request := self._read()) else None
+
     def record_failure(self, failure: TrialResult) -> None:
         """Store in replacement.json why the new result could not be made. The old result stays."""
         settings = request.settings if (request := self._read()) else {}

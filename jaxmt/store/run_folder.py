@@ -107,8 +107,9 @@ class Alignments(NamedTuple):
 
 
 def run_settings(config: Config) -> Json:
-    """Return the content of config.json: all settings but the sweep's, Slurm's and `plugin`."""
-    others = "sweep", "slurm", "plugin", *([] if config[OPTIONS] else [OPTIONS])
+    """Return the content of config.json: all settings but the sweep's, Slurm's, the tracker's and
+    `plugin`."""
+    others = "sweep", "slurm", "tracker", "plugin", *([] if config[OPTIONS] else [OPTIONS])
     return {key: value for key, value in config.to_dict().items() if key not in others}
 
 
@@ -438,11 +439,11 @@ class RunFolder:
                 result = TrialResult.from_json(
                     migrate.trial_result(stored, self._readable_settings)
                 )
-                if not result.trial_id or self._trial_id() in (None, result.trial_id):
+                if not result.trial_id or self.trial_id() in (None, result.trial_id):
                     return result
         return TrialResult.failure(Cause.RESULT_DAMAGED) if path.is_file() else None
 
-    def _trial_id(self) -> str | None:
+    def trial_id(self) -> str | None:
         """Return the digest of the seed and provenance that the run began with, if it is known."""
         try:
             return files.read_json(self._manifest_path).get("trial_id")
@@ -478,6 +479,12 @@ class RunFolder:
         """
         request = self._replacement(evaluation).request_for(settings)
         return request.failure if request else self.read_result(evaluation)
+
+    def latest_outcome(self) -> TrialResult | None:
+        """Return the result or failure of the work that was last asked of the run, whatever its
+        settings were, or None if that work has not ended."""
+        replacement = self._replacement("")
+        return replacement.failure() if replacement.is_begun() else self.read_result()
 
     def reopen(self, config: Config, evaluation: str = "") -> None:
         """Prepare the folder to be trained or scored again with `config`.
@@ -517,7 +524,7 @@ class RunFolder:
             replacement.record_failure(result)
             return
         if result.is_done:
-            result = dataclasses.replace(result, trial_id=self._trial_id())
+            result = dataclasses.replace(result, trial_id=self.trial_id())
         with files.replacing(self._result_path(evaluation)) as stream:
             stream.write(files.json_file(result.to_json()))
             stream.flush()

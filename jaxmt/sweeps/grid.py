@@ -360,6 +360,8 @@ def _check_row_can_set(settings: Flat, who: str) -> None:
             raise InputError(f"{who} cannot set {key}: all rows take parts from the same files")
         if key.startswith("slurm."):
             raise InputError(f"{who} cannot set {key}: all rows are one job array")
+        if key.startswith("tracker."):
+            raise InputError(f"{who} cannot set {key}: all rows go to the same tracker")
 
 
 def _grid_points(grid: Grid, config: Config) -> list[Flat]:

@@ -70,7 +70,7 @@ def _parse_range(text: str, config: Config) -> tuple[str, SearchRange]:
     if not (found := re.fullmatch(r"([^=]+)=([^:]+):([^:]+)(?::(log|linear))?", text)):
         raise InputError(f"--tune takes KEY=LOW:HIGH, and then :log or :linear, not {text!r}")
     key, *ends, scale = found.groups()
-    if key == "seed" or key.startswith(("sweep.", "slurm.")):
+    if key == "seed" or key.startswith(("sweep.", "slurm.", "tracker.")):
         raise InputError(f"{key} cannot be tuned: it is no setting of a row")
     if key.startswith("decode."):
         raise InputError(f"{key} needs no training: use --grid={key}=A,B with --select")

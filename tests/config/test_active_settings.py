@@ -52,7 +52,8 @@ BASES = {
 }
 # These act in the loop or on the data, or are about devices, so no traced program shows them.
 ELSEWHERE = re.compile(
-    r"seed|data\.|decode\.|sweep\.|slurm\.|model\.(tree\.|characters\.(vocab|max)|.*\.context)|"
+    r"seed|data\.|decode\.|sweep\.|slurm\.|tracker\.|"
+    r"model\.(tree\.|characters\.(vocab|max)|.*\.context)|"
     r"train\.(unroll|cudnn|determ|shapes|epochs|steps|.*patience|eval|dev|best|check|keep|log|"
     r"prof|batch_|window)"
 )

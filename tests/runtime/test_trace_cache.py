@@ -95,7 +95,7 @@ def test_the_identity_follows_every_setting_that_a_program_could_read(entries):
         changed = Config.from_flat(flatten(config) | {key: f"{value}!"})
         if program_identity(changed, both) == first:
             shared.add(key)
-    unread = {key for key in SETTINGS if key.startswith(("sweep.", "slurm."))}
+    unread = {key for key in SETTINGS if key.startswith(("sweep.", "slurm.", "tracker."))}
     assert shared == unread | {"seed", "train.learning_rate", "train.check_memory"}
     others = WordTokenizer(list("abcd")), words.with_tree(random_tree(len(words)))
     assert len({first, *(program_identity(config, (words, x)) for x in others)}) == 3

@@ -36,7 +36,13 @@ def differences(old, new):
 
 @pytest.mark.parametrize(
     "change",
-    [{"seed": 2}, {"train.log_every": 7}, {"slurm.minutes": 99}, {"model.transformer.heads": 2}],
+    [
+        {"seed": 2},
+        {"train.log_every": 7},
+        {"slurm.minutes": 99},
+        {"tracker.project": "other"},
+        {"model.transformer.heads": 2},
+    ],
 )
 def test_a_setting_that_cannot_change_a_result_is_no_conflict(change):
     assert differences(record(), record(change)) == ""
