@@ -37,6 +37,7 @@ from jaxmt.tasks.rescoring_checks import check_new_tests
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.task import task_of
+from jaxmt.tracking.sending import tracked_sweep
 from jaxmt.training.next_action import check_data
 
 # The prefixes of the keys that `sweep evaluate` can change.
@@ -93,8 +94,11 @@ def sweep(
         choices = {"select": select} if select else {}
         if "sweep.baseline" in given:
             choices["baseline"] = wanted.baseline
-        _Rounds(folder, wanted, settings, choices, options).run()
-        return hosts.on_first(lambda: write_report(folder, plugin=settings.plugin))
+        # Slurm's jobs may outlast this command, so each sends its own trials while they train.
+        ended_only = options.executor is Executor.SLURM
+        with tracked_sweep(settings.tracker, folder.path, ended_only):
+            _Rounds(folder, wanted, settings, choices, options).run()
+            return hosts.on_first(lambda: write_report(folder, plugin=settings.plugin))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,7 +198,9 @@ class _Rounds:
             elif uses_workers:
                 run_trials(groups, slots, folder.cancel_path.exists)
             elif on_slurm:
-                slurm.submit(folder, groups, self.settings.slurm, options.jobs)
+                slurm.submit(
+                    folder, groups, self.settings.slurm, options.jobs, self.settings.tracker
+                )
             else:
                 _run_on_joined_hosts(folder, groups)
         self.attempts.update(trial.name for trial in trials)

@@ -12,9 +12,10 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
-from jaxmt.config.schema import SlurmConfig
+from jaxmt.config.schema import SlurmConfig, TrackerConfig
 from jaxmt.models.pretrained import models as pretrained
 from jaxmt.runtime import files, process, signals
 from jaxmt.runtime.digests import digest_bytes
@@ -24,6 +25,7 @@ from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps.local import last_line, run_trials
 from jaxmt.sweeps.resources import Slot
 from jaxmt.sweeps.trials import Group, HostPlace, PackedTrial, Trial
+from jaxmt.tracking.sending import tracked_runs
 
 if TYPE_CHECKING:
     from submitit.helpers import DelayedSubmission
@@ -141,7 +143,11 @@ def check_available() -> None:
 
 
 def submit(
-    folder: SweepFolder, groups: Sequence[Group], slurm: SlurmConfig, jobs: int | None
+    folder: SweepFolder,
+    groups: Sequence[Group],
+    slurm: SlurmConfig,
+    jobs: int | None,
+    tracker: TrackerConfig,
 ) -> None:
     """Submit a Slurm job for each group of trials, of which at most `jobs` run at once, and record
     their ids. Pretrained models are downloaded first, since the nodes may be offline."""
@@ -171,7 +177,7 @@ def submit(
             try:
                 # submitit prints a refusal before it raises it.
                 with outside_allocation(), contextlib.redirect_stderr(io.StringIO()):
-                    submitted = executor.map_array(_NodeTask(), calls)
+                    submitted = executor.map_array(_NodeTask(tracker), calls)
             except (utils.FailedJobError, utils.FailedSubmissionError) as error:
                 reason = " ".join(str(error).split())
                 raise InputError(f"Slurm refused the jobs: {reason}") from None
@@ -219,13 +225,28 @@ class _NodeTask:
     """What runs on each node of a job. It starts a worker, so a signal reaches submitit only once
     the trial has saved, and a trial that dies is recorded by this process, which outlives it."""
 
+    # A job that an earlier release has queued is unpickled without one.
+    _tracker: TrackerConfig | None = None
+
+    def __init__(self, tracker: TrackerConfig) -> None:
+        self._tracker = tracker
+
     def __call__(self, group: list[PackedTrial]) -> None:
-        """Run the trials in a worker process on this node. If Slurm pre-empts the job, requeue it
-        once they have saved."""
+        """Run the trials on this node. The job's first node also sends them to any tracker."""
         import submitit
 
         process.set_up()
         logging.getLogger("submitit").propagate = False  # It prints its messages itself.
+        with contextlib.ExitStack() as stack:
+            if self._tracker and not submitit.JobEnvironment().global_rank:
+                stack.enter_context(tracked_runs(self._tracker, [Path(x.path) for x in group]))
+            self._run(group)
+
+    def _run(self, group: list[PackedTrial]) -> None:
+        """Run the trials in a worker process. If Slurm pre-empts the job, requeue it once they have
+        saved."""
+        import submitit
+
         job, host = submitit.JobEnvironment(), None
         if job.num_tasks > 1:
             port = PORTS[zlib.crc32(job.job_id.encode()) % len(PORTS)]

@@ -13,6 +13,7 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.tasks import traits
 from jaxmt.tasks.task_checks import SELECTION_SETTINGS, check_task_settings
 from jaxmt.text.tokenizers.sentencepieces import MIN_PIECES
+from jaxmt.tracking.services import check_tracker
 
 MAX_WEIGHT_RATIO = 1000  # between the greatest and the least of data.weights
 
@@ -35,6 +36,7 @@ def merge_and_check(*layers: Settings) -> Config:
     _check_test_sets(config)
     _check_text_settings(config)
     _check_training(config)
+    check_tracker(config.tracker)
     return config
 
 

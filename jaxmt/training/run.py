@@ -43,6 +43,7 @@ from jaxmt.tasks.resolution import resolve_for_run
 from jaxmt.tasks.splits import check_subword_lengths, load_held_out_again
 from jaxmt.tasks.task import open_data, task_of
 from jaxmt.tasks.training_data import TrainingData
+from jaxmt.tracking.sending import tracked_runs
 from jaxmt.training.new_run import check_parent_exists, set_up
 from jaxmt.training.next_action import Action, current_provenance, next_action
 
@@ -110,7 +111,8 @@ def train_run(
         overruled = matching(OF_PRETRAINED) if resolved.model.pretrained else ()
         warn_of_idle((x for x in given if is_option(x) or x in overruled), [resolved.flat])
         chosen = automatic.automatic_keys(settings)
-        train_seeds(resolved, {resolved.seed: run}, retry, chosen=chosen)
+        with tracked_runs(resolved.tracker, [run.path]):
+            train_seeds(resolved, {resolved.seed: run}, retry, chosen=chosen)
     result = hosts.on_first(lambda: run.outcome_for(resolved.flat))
     return result or TrialResult.failure(Cause.FOLDER_DELETED)
 

@@ -16,6 +16,7 @@ from jaxmt.store.records import Json
 # Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
 MIRROR_HISTORY = "mirror.history"
 MIRROR_FOLDER = "jaxmt-mirror"  # the only name that a mirror uses at its URL
+TRACKER_RECORD, TRACKER_LOCK = "tracker.json", ".tracker.lock"
 LOG = "log.txt"  # A sweep writes one for each trial. In a single run it can only be the user's.
 
 # A run's files and folders, by the first part of their paths.
@@ -29,7 +30,7 @@ RUN_START = (
     "holdout",
 )
 RUN_SCORES = "result.json", "replacement.json", "eval"
-RUN_METRICS = "metrics.jsonl", "tensorboard"
+RUN_METRICS = "metrics.jsonl", "tensorboard", TRACKER_RECORD
 RUN = *RUN_START, *RUN_SCORES, *RUN_METRICS, "checkpoints", MIRROR_HISTORY
 SWEEP_OPTIONS = "choices.json", "systems.json"
 SWEEP = "sweep.json", *SWEEP_OPTIONS, "added_scores", "slurm/jobs.json", ".cancel", MIRROR_HISTORY
@@ -45,7 +46,7 @@ REPORT = (
 )
 _IN_A_RUN = (
     rf"(checkpoints|tokenizers|tensorboard|\.mirror)(/.+)?|eval/([^/]+/)?({EVALUATION})"
-    r"|log(\.[0-9]+)?\.txt|weights\.safetensors|(export|checksums)\.json"
+    r"|log(\.[0-9]+)?\.txt|weights\.safetensors|(export|checksums)\.json|\.tracker\.lock"
 )
 _IN_A_SWEEP = (
     rf"(report-[^/]+/)?({REPORT})|report\.(figures|runs)"

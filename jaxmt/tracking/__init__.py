@@ -1,0 +1,1 @@
+"""Copying runs' metrics, settings and scores from their folders to Weights & Biases or MLflow."""
