@@ -1,5 +1,7 @@
 """Measure BLEU by length and the alignment error rate on Europarl, against eflomal and a diagonal.
 
+The global model is also trained with its attention guided by eflomal's links.
+
 Run it in a checkout: python -m experiments.alignment --corpus=DIR --gold=DIR
 docs/results.md describes the two folders. Repeat the command to resume.
 """
@@ -38,6 +40,7 @@ SETTINGS = {
     "decode.max_length_ratio": 2.0,
     "decode.max_length_extra": 10,
 }
+GUIDANCE = Path(__file__).parents[1] / "examples" / "guided_alignment.py"
 
 Pairs = list[tuple[str, str]]
 Alignments = list[set[links.Link]]
@@ -124,13 +127,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     places = {"train": given.corpus / "train", "dev": data / "dev", "test": given.corpus / "test"}
     settings = SETTINGS | {f"data.{name}": str(path) for name, path in places.items()}
     table = jaxmt.sweep("luong:multi30k", sweep, settings, seeds=[1], only=ROWS)
-    aligned = evaluate_sweep(sweep, {"data.test": str(data / "gold")}, name="gold")
+
+    # The guiding links come from the training pairs alone, so no model learns of a gold sentence.
+    eflomal(given.eflomal, train, data / "guide")
+    settings |= {"plugin": str(GUIDANCE), "train.loss_term": "plugin:guidance"}
+    settings |= {"options.links": str(data / "guide.forward")}
+    guided_sweep, delays = given.workdir / "guided", {"options.delay": [0, 1]}
+    guided = jaxmt.sweep(
+        "luong:multi30k", guided_sweep, settings, seeds=[1], only="global-general", grid=delays
+    )
 
     results: dict[str, Any] = {
-        "rows": {
-            row["name"]: _row_figures(row, on_gold, sweep / row["name"] / "seed-1")
-            for row, on_gold in zip(table["rows"], aligned["rows"], strict=True)
-        },
+        "rows": _figures(table, sweep, data / "gold"),
+        "guided": _figures(guided, guided_sweep, data / "gold"),
         "baselines": {
             name: jaxmt.alignment_scores(found[: len(gold)], sure, possible)
             for name, found in baselines.items()
@@ -140,11 +149,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     files.write_json(given.output or given.workdir / "alignment.json", results)
 
 
+def _figures(table: dict[str, Any], sweep: Path, gold: Path) -> dict[str, Any]:
+    """Score a sweep on the gold alignments, and return the figures of each row of its `table`."""
+    settings = {"data.test": str(gold), "plugin": str(GUIDANCE)}
+    aligned = evaluate_sweep(sweep, settings, name="gold")
+    return {
+        row["name"]: _row_figures(row, on_gold, sweep / row["name"] / "seed-1")
+        for row, on_gold in zip(table["rows"], aligned["rows"], strict=True)
+    }
+
+
 def _row_figures(row: dict[str, Any], on_gold: dict[str, Any], run: Path) -> dict[str, Any]:
     """Return a row's scores, from its reports on the test set and on the gold alignments."""
     return {
         **{key: row[key]["mean"] for key in ("perplexity", "bleu", "bleu_replaced", "window_cut")},
         "by_length": [x | {"bleu": x["bleu"]["mean"]} for x in row["by_length"]],
+        "dev_aer": row["dev"]["aer"]["mean"],
         "aer": on_gold["aer"]["mean"],
         "link_alignment": files.read_json(run / "eval/gold/result.json")["link_alignment"],
         "seconds": row["seconds"],
