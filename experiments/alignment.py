@@ -151,8 +151,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _figures(table: dict[str, Any], sweep: Path, gold: Path) -> dict[str, Any]:
     """Score a sweep on the gold alignments, and return the figures of each row of its `table`."""
-    settings = {"data.test": str(gold), "plugin": str(GUIDANCE)}
-    aligned = evaluate_sweep(sweep, settings, name="gold")
+    aligned = evaluate_sweep(sweep, {"data.test": str(gold)}, name="gold")
     return {
         row["name"]: _row_figures(row, on_gold, sweep / row["name"] / "seed-1")
         for row, on_gold in zip(table["rows"], aligned["rows"], strict=True)
