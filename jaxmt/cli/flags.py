@@ -18,7 +18,7 @@ def add_config(parser: ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="CONFIG[:VARIANT]",
-        help="a config file, or the name of a built-in config such as luong",
+        help="a Python or YAML file, a run's config.json, or a built-in config such as luong",
     )
     add_plugin(parser)
 

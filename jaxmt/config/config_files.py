@@ -1,4 +1,4 @@
-"""Config files: `get_config(variant)`, and `sweep(add)` for the rows of a table."""
+"""Config files: Python with `get_config(variant)` and `sweep(add)`, YAML, or a config.json."""
 
 import dataclasses
 import inspect
@@ -10,13 +10,21 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxmt.config import plugins
-from jaxmt.config.merging import Settings, convert, convert_all, flatten, merge_unresolved
+from jaxmt.config import earlier_settings, plugins, yaml_files
+from jaxmt.config.merging import (
+    Settings,
+    convert,
+    convert_all,
+    declare_option,
+    flatten,
+    is_option,
+    merge_unresolved,
+)
 from jaxmt.config.schema import AUTO
 from jaxmt.config.settings import AUTOMATIC, SETTINGS, plugin_files
 from jaxmt.config.user_code import built_in_folder, running
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.files import expand_user
+from jaxmt.runtime.files import expand_user, read_json
 
 # A config file's path or built-in name, with or without ":VARIANT"; or the settings themselves.
 ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
@@ -24,7 +32,7 @@ ConfigSource: TypeAlias = str | os.PathLike[str] | Settings
 
 @dataclasses.dataclass(frozen=True)
 class RowDefinition:
-    """A row of a table, as a config file's `sweep(add)` defines it."""
+    """A row of a table, as a config file defines it."""
 
     name: str
     overrides: dict[str, Any]
@@ -47,7 +55,7 @@ class Experiment:
 def load_experiment(
     source: ConfigSource, plugin: Any = "", has_own_data: bool = False
 ) -> Experiment:
-    """Run a config file, or take settings as they are given, and return the settings and rows.
+    """Read a config file, or take settings as they are given, and return the settings and rows.
 
     `plugin` names further files with parts, whose options are added to the config's. `has_own_data`
     says that the user gives their own training data; the default variant is then the one that the
@@ -64,7 +72,20 @@ def load_experiment(
 
     if not isinstance(source, str | os.PathLike):
         return Experiment("custom", completed(source), [], states_seeds=_states_seeds(source))
-    path, variant = _find(os.fspath(source))
+    path, variant = find_config(os.fspath(source))
+    if path.suffix.lower() == ".json":
+        settings = _read_json_settings(path)
+        return Experiment(path.stem, completed(settings), [], states_seeds=_states_seeds(settings))
+    if path.suffix.lower() in yaml_files.SUFFIXES:
+        content = yaml_files.read_yaml(path, options)
+        return Experiment(
+            name=path.stem,
+            config=completed(content.settings),
+            rows=[RowDefinition(*row) for row in content.rows],
+            published_label=content.published_label,
+            published_settings=content.published_settings,
+            states_seeds=_states_seeds(content.settings),
+        )
     name = f"{path.stem}:{variant}" if variant else path.stem
     rows: list[RowDefinition] = []
 
@@ -97,13 +118,39 @@ def load_experiment(
     return Experiment(name, config, rows, label, recipe, _states_seeds(settings))
 
 
+def _read_json_settings(path: Path) -> dict[str, Any]:
+    """Return the checked settings in a JSON file. If a run stored them, they are upgraded and none
+    is left at "auto", so that they train that same run again."""
+    content = read_json(path)
+    if content.keys() >= {"format_version", "rows"}:
+        raise InputError(
+            f"{path} describes a whole sweep; give a run's config.json, or train the sweep again "
+            "with `jaxmt sweep run` and its sweep.json"
+        )
+    settings = flatten(content)
+    # It may come from someone else's folder, and a folder must not be able to run code.
+    if settings.pop("plugin", ""):
+        raise InputError(f"{path} names a plugin, which JSON may not; give it with --plugin=FILE")
+    settings = earlier_settings.as_config(settings)
+    try:
+        options = {key: declare_option(key, x) for key, x in settings.items() if is_option(key)}
+        return convert_all(settings, options)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def is_python(path: Path) -> bool:
+    """Return True if a config file is code to run, rather than JSON or YAML."""
+    return path.suffix.lower() not in (".json", *yaml_files.SUFFIXES)
+
+
 def _states_seeds(settings: Settings) -> bool:
     """Return True if the config assigns sweep.seeds, even if it assigns the default's value."""
     default = SETTINGS["sweep.seeds"].default
     return flatten(settings).get("sweep.seeds", default) is not default
 
 
-def _find(spec: str) -> tuple[Path, str]:
+def find_config(spec: str) -> tuple[Path, str]:
     """Return the config file and the variant, which may be empty, for a `spec` such as "luong:toy"
     or "my/config.py". A built-in name takes precedence over a file."""
     folder = built_in_folder()
@@ -111,7 +158,15 @@ def _find(spec: str) -> tuple[Path, str]:
     head, _, tail = spec.rpartition(":")
     for name, variant in (spec, ""), (head, tail):
         if name in built_in or expand_user(name).is_file():
-            return built_in.get(name, expand_user(name)), variant
+            path = built_in.get(name, expand_user(name))
+            if variant and not is_python(path):
+                raise InputError(f"{path} has no variant {variant}: only a Python config has any")
+            return path, variant
+    if spec and expand_user(spec).is_dir():
+        raise InputError(
+            f"the config {spec} is a folder; give a file, such as a run's config.json, or give "
+            "`jaxmt sweep run` a sweep's sweep.copies to train that sweep again"
+        )
     raise InputError(
         f"no config {head or spec}: give a file's path or a built-in name ({', '.join(built_in)})"
     )

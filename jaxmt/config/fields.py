@@ -30,6 +30,11 @@ class Setting:
     below: float = math.inf
     pluggable: bool = False  # whether the value may also be "plugin:NAME"
 
+    @property
+    def is_list(self) -> bool:
+        """True if the value is text that lists items with colons between them."""
+        return "(:" in self.pattern
+
     def bounds(self) -> list[tuple[Callable[[float], bool], str]]:
         """Return each limit on a numeric setting as a test and a phrase, such as "at least 1"."""
         every = (

@@ -95,7 +95,7 @@ def _merged(first: Settings, *layers: Settings) -> dict[str, Any]:
     the defaults. Only `first` can declare `options.*`, and it is not checked again if a
     `Config`."""
     is_checked, first = isinstance(first, Config), flatten(first)
-    options = {k: _declare_option(k, v) for k, v in first.items() if is_option(k)}
+    options = {k: declare_option(k, v) for k, v in first.items() if is_option(k)}
     flat = _DEFAULTS | (first if is_checked else _converted(first, options))
     for layer in layers:
         flat.update(_converted(flatten(layer), options))
@@ -107,7 +107,7 @@ def is_option(key: str) -> bool:
     return key.startswith(f"{OPTIONS}.")
 
 
-def _declare_option(key: str, value: Any) -> Any:
+def declare_option(key: str, value: Any) -> Any:
     """Return the value of a new "options.NAME" as a Python scalar. Refuse any other value, and a
     NAME that could not be a keyword argument."""
     if not key.partition(".")[2].isidentifier() or hasattr(ConfigDict, key.partition(".")[2]):

@@ -1,4 +1,5 @@
-"""Upgrading stored files as they are read. No other module knows an earlier format.
+"""Upgrading stored files as they are read. No other module knows an earlier format, except for
+`config/earlier_settings.py`, which upgrades the settings in those files.
 
 Format 1 is that of version 0.1.0, both as first released and with its later additions. Nothing is
 rewritten on disk. A run that trains on does write a new config.json beside its old manifest, so
@@ -10,10 +11,12 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxmt.config import earlier_settings
 from jaxmt.config.config_files import RowDefinition
+from jaxmt.config.earlier_settings import LATER_DEFAULTS, PRECISIONS
 from jaxmt.config.merging import Flat
 from jaxmt.config.schema import AUTO
-from jaxmt.config.settings import AUTOMATIC, DATA_PATHS, SETTINGS, matching
+from jaxmt.config.settings import AUTOMATIC, SETTINGS, matching
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.runtime import files
 from jaxmt.runtime.digests import digest_json
@@ -21,14 +24,6 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.store.records import Json
 
 FORMAT_VERSION = 2
-
-# A file lacks the settings that came after it. It behaved as their defaults do, except for these.
-_BEFORE_ADDED = {"model.attention.scale_centre": False}
-_LATER_DEFAULTS = {
-    key: setting.default
-    for key, setting in SETTINGS.items()
-    if key.startswith(("task", "data.", "model.", "train.", "decode."))
-} | _BEFORE_ADDED
 
 # What luong:raw stated in format 1. It now leaves these settings to jaxmt.
 _FORMER_RAW_RECIPE = {
@@ -64,7 +59,6 @@ _CHANGED_DEFAULTS = {
     "decode.bleu_tokenize": ("none", AUTO),
     "sweep.seeds": ((1,), (1, 2, 3)),
 }
-_PRECISIONS = {"float32": "auto", "exact_float32": "float32"}
 
 
 class LaterFormat(InputError):
@@ -88,36 +82,6 @@ def check_version(version: object, path: Path) -> None:
         )
 
 
-def settings(stored: Flat) -> Json:
-    """Return a run's or a row's settings in today's form. Settings that format 1 lacked get the
-    values at which today's code behaves as that release did."""
-    if "data.keep_overlap" in stored:
-        return _BEFORE_ADDED | dict(stored)
-    upgraded = _LATER_DEFAULTS | renamed(stored)
-    # A named corpus is still used as it was published.
-    has_own_files = any(map(stored.get, DATA_PATHS))
-    upgraded["data.keep_overlap"] = has_own_files or bool(stored.get("data.holdout"))
-    upgraded["data.quoted"] = stored.get("data.quoted", False) if has_own_files else AUTO
-    prefix, corpus = stored.get("data.source_prefix", ""), stored.get("data.corpus")
-    is_prompted = stored.get("model.pretrained") and prefix and not prefix.startswith("translate ")
-    upgraded["decode.split_sentences"] = not (is_prompted or corpus == "multi30k_joined")
-    return upgraded
-
-
-def value_when_absent(key: str) -> object:
-    """Return the value that a setting has in a file that was written before the setting existed."""
-    return _BEFORE_ADDED.get(key, SETTINGS[key].default)
-
-
-def renamed(stored: Flat) -> Json:
-    """Return format 1 settings, such as a row's overrides, with train.precision's values renamed
-    and the obsolete data.reading dropped. No missing setting is added."""
-    upgraded = {key: value for key, value in stored.items() if key != "data.reading"}
-    if (precision := stored.get("train.precision")) in _PRECISIONS:
-        upgraded["train.precision"] = _PRECISIONS[precision]
-    return upgraded
-
-
 def automatic_settings(first_format: int, recorded: list[str], upgraded: Flat) -> list[str]:
     """Return the keys of the settings whose values jaxmt chose automatically when a run began.
 
@@ -132,7 +96,7 @@ def _left_at_defaults(upgraded: Flat) -> list[str]:
     `AUTOMATIC` that have their default of that time, and always decode.split_sentences."""
 
     def was_a_default(key: str) -> bool:
-        default = value_when_absent(key)
+        default = earlier_settings.value_when_absent(key)
         return upgraded[key] in (default, _FORMER_RAW_RECIPE.get(key, default))
 
     return [key for key in AUTOMATIC if was_a_default(key) or key == "decode.split_sentences"]
@@ -163,7 +127,7 @@ def former_grid(first_format: int, grid: Mapping[str, Sequence[Any]]) -> dict[st
     key = "train.precision"
     if first_format > 1 or key not in grid:
         return dict(grid)
-    return {**grid, key: [_PRECISIONS.get(value, value) for value in grid[key]]}
+    return {**grid, key: [PRECISIONS.get(value, value) for value in grid[key]]}
 
 
 def former_row(first_format: int, row: RowDefinition, stored: Mapping[str, Flat]) -> RowDefinition:
@@ -223,12 +187,10 @@ def plan(stored: Json) -> Json:
     def row(old: Json) -> Json:
         # As in a run's config.json, a missing setting has its default.
         if "first_format" in stored:
-            missing = _LATER_DEFAULTS.keys() - old["config"].keys()
-            return old | {
-                "config": old["config"] | {x: _LATER_DEFAULTS[x] for x in sorted(missing)}
-            }
-        config = settings(old["config"])
-        stated = {name: renamed(old[name]) for name in ("overrides", "grid")}
+            missing = LATER_DEFAULTS.keys() - old["config"].keys()
+            return old | {"config": old["config"] | {x: LATER_DEFAULTS[x] for x in sorted(missing)}}
+        config = earlier_settings.upgraded(old["config"])
+        stated = {name: earlier_settings.renamed(old[name]) for name in ("overrides", "grid")}
         left = set(_left_at_defaults(config)).difference(*stated.values())
         return old | stated | {"config": config, "automatic": sorted(left)}
 

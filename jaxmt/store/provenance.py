@@ -28,6 +28,7 @@ from pathlib import PurePath
 from typing import Self
 
 from jaxmt.config.active_settings import effective
+from jaxmt.config.earlier_settings import value_when_absent
 from jaxmt.config.merging import Flat, is_option
 from jaxmt.config.settings import (
     DATA_PATHS,
@@ -39,7 +40,6 @@ from jaxmt.config.settings import (
     with_paths,
 )
 from jaxmt.runtime.digests import digest_json
-from jaxmt.store import migrate
 from jaxmt.store.manifest import Manifest
 from jaxmt.store.results import TrialResult
 
@@ -371,7 +371,7 @@ def member_digests(members: Sequence[Provenance]) -> dict[str, list[str]]:
         of_training = {
             key: value
             for key, value in member.settings.items()
-            if key in SETTINGS and value != migrate.value_when_absent(key)
+            if key in SETTINGS and value != value_when_absent(key)
             if not (key.startswith("decode.") or key in (*PATHS, *LENGTH_KEYS, "model.pretrained"))
         }
         digests[f"{number}/settings"] = [digest_json(of_training)]

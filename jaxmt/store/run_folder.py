@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from jaxmt.config import plugins
+from jaxmt.config import earlier_settings, plugins
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Flat, convert_all, flatten, is_option, merge
 from jaxmt.config.schema import Config
@@ -281,7 +281,7 @@ class RunFolder:
     def settings_as_written(self) -> Json:
         """Return the settings by their dotted keys, without checking their values."""
         stored = files.read_json(self.path / "config.json", "seed", "data", "model", "train")
-        return migrate.settings(flatten(stored))
+        return earlier_settings.upgraded(flatten(stored))
 
     def first_format(self) -> int:
         """Return the version of the folder format in which the run was begun."""
