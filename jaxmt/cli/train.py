@@ -1,5 +1,6 @@
 """The command `train`."""
 
+import os
 import re
 import sys
 from argparse import ArgumentParser, Namespace
@@ -12,6 +13,7 @@ from jaxmt.metrics.translation import TOKENISED
 from jaxmt.runtime import hosts, process
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.mirror.transfer import check_one_host
+from jaxmt.store.ownership.names import COPIES
 from jaxmt.training import run as training
 
 
@@ -60,6 +62,9 @@ def join_hosts(arguments: Namespace) -> None:
 
 
 def default_folder(config: str) -> Path:
-    """Return the folder to train in if none is given, such as runs/luong-toy for "luong:toy"."""
+    """Return the folder to train in if none is given, such as runs/luong-toy for "luong:toy". A
+    stored config is named after its folder, so "runs/one/config.json" gives runs/one-again."""
     name, *variants = Path(config).name.split(":")
-    return Path("runs", "-".join([name.removesuffix(".py"), *variants]))
+    if name in ("config.json", "sweep.json", COPIES):
+        name = f"{Path(os.path.abspath(config)).parent.name}-again"
+    return Path("runs", "-".join([re.sub(r"\.(py|json|ya?ml)$", "", name), *variants]))

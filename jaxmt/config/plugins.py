@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxmt.config.merging import Settings, flatten, is_option
+from jaxmt.config.neighbours import with_neighbours
 from jaxmt.config.parts import PLUGIN, SLOTS
 from jaxmt.config.reachable import reachable
 from jaxmt.config.settings import OPTIONS, matching, plugin_files
@@ -49,21 +50,8 @@ def read(path: Path) -> PluginFile:
     if not path.is_file():
         raise InputError(f"there is no plugin file {path}")
     with running(path):
-        names, codes = runpy.run_path(str(path)), sorted(map(_code, _with_neighbours(path)))
+        names, codes = runpy.run_path(str(path)), sorted(map(_code, with_neighbours(path)))
         return PluginFile(names, "\n".join(filter(None, codes)))
-
-
-def _with_neighbours(path: Path) -> list[Path]:
-    """Return the file, and the files beside it that its import statements lead to."""
-    found = [path.resolve()]
-    for file in found:
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            names = [x.name for x in node.names] if isinstance(node, ast.Import) else []
-            names += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
-            for top in {name.partition(".")[0] for name in names} - {"", "jaxmt"}:
-                own = [*found[0].parent.glob(f"{top}.py"), *found[0].parent.glob(f"{top}/**/*.py")]
-                found += [x for x in own if x not in found]
-    return found
 
 
 def _code(path: Path) -> str:
@@ -277,7 +265,7 @@ def _items_of_files(config: Settings, key: str) -> Iterator[tuple[Path, str]]:
     path, file = _defining(config, key)[1].popitem()
     namespaces, part = {path.resolve(): file.names}, find(config, key)
     methods = inspect.getmembers(part, inspect.isfunction) if isinstance(part, type) else []
-    neighbours = {neighbour.resolve() for neighbour in _with_neighbours(path)}
+    neighbours = {neighbour.resolve() for neighbour in with_neighbours(path)}
     for function in part, *(method for _, method in methods):
         names = getattr(inspect.unwrap(function), "__globals__", {})
         if (source := Path(names.get("__file__") or path).resolve()) in neighbours:

@@ -159,6 +159,7 @@ class Plan:
             raise InputError(f"{origin} is damaged: {error}") from None
         for row in plan.rows:
             check_stored_settings(row.config, origin)
+            row.config.pop("plugin", None)  # A folder must not be able to name code to run.
         return plan
 
 

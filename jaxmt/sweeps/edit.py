@@ -20,6 +20,7 @@ from jaxmt.store.provenance import FREE_KEYS, Provenance
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import (
     Edit,
+    Layout,
     Plan,
     Row,
     SearchStatus,
@@ -172,7 +173,7 @@ def store_plan(
     plan: Plan,
     *,
     renames: Renames | None = None,
-    choices: Mapping[str, str] | None = None,
+    choices: Mapping[str, str | Layout] | None = None,
     afresh: Iterable[Trial] = (),
 ) -> dict[Path, Path]:
     """Store the plan of a sweep that this process has locked, and all that goes with it, in one

@@ -6,13 +6,21 @@ from typing import NamedTuple
 
 from jaxmt.config.active_settings import warn_of_idle
 from jaxmt.config.config_files import ConfigSource, Experiment, load_experiment
-from jaxmt.config.merging import Flat, Settings, convert_all, flatten, is_option, merge_unresolved
+from jaxmt.config.merging import (
+    Flat,
+    Settings,
+    convert,
+    convert_all,
+    flatten,
+    is_option,
+    merge_unresolved,
+)
 from jaxmt.config.schema import Config
 from jaxmt.reports.selection import unfair_selection
 from jaxmt.runtime.errors import InputError
 from jaxmt.store import migrate
 from jaxmt.store.sweep_folder import Plan, Row, SweepFolder, check_row_name
-from jaxmt.sweeps import tune
+from jaxmt.sweeps import again, tune
 from jaxmt.sweeps.edit import reversed_renames, with_renames
 from jaxmt.sweeps.grid import Grid, automatic_scope, expand
 from jaxmt.sweeps.trials import Corpora, forget_resolved, resolved
@@ -40,10 +48,22 @@ def make_plan(
 
     `only`, `grid` and `select` are the command's options of those names, and contradictions are
     refused. A sweep that is already in `folder` keeps its rows' names, its automatic values and its
-    tuning. No data is read yet, so the plan still needs `with_choices_from_data`.
+    tuning. No data is read yet, so the plan still needs `with_choices_from_data`. If `source` names
+    a stored sweep in place of a config, the rows are those of its table.
     """
     forget_resolved()
     given = flatten(overrides)
+    if seeds is not None and "seed" in given:
+        raise InputError("give either the seeds or the setting seed, not both")
+    if seeds is not None or "seed" in given:
+        given["sweep.seeds"] = given["seed"] if seeds is None else seeds
+    if original := again.find_original(source):
+        if grid or given.keys() & {"sweep.tune", "sweep.budget", "sweep.search_share"}:
+            raise InputError(
+                f"{original.folder.path} is trained again with the grid and the tuning that it "
+                "had; to change them, give its config file as --config"
+            )
+        return _plan_again(original, given, only, folder, select)
     stored = folder.plan() if folder and folder.exists() else None
     # Once any trial has begun, every stored row keeps the values that were chosen for it.
     begun = stored if folder and stored and any(map(folder.has_begun, stored.rows)) else None
@@ -52,10 +72,6 @@ def make_plan(
     has_own_data = bool(given.get("data.train") or "data.train" in grid)
     has_own_data &= migrate.has_variant_for_own_data(first_format)
     experiment = load_experiment(source, given.pop("plugin", ""), has_own_data)
-    if seeds is not None and "seed" in given:
-        raise InputError("give either the seeds or the setting seed, not both")
-    if seeds is not None or "seed" in given:
-        given["sweep.seeds"] = given["seed"] if seeds is None else seeds
     asked = merge_unresolved(experiment.config, given)
     if begun:
         experiment, asked, grid = _as_it_began(begun, experiment, asked, grid, given)
@@ -73,10 +89,7 @@ def make_plan(
     rows = expand(experiment, asked, grid, pattern, stored_rows, begun.rows if begun else ())
 
     _check_overrides(given, config, rows)
-    known_names = [*defined, *(row.name for row in rows), *original_names]
-    if config.sweep.baseline and config.sweep.baseline not in known_names:
-        listed = ", ".join(dict.fromkeys(known_names))
-        raise InputError(f"sweep.baseline names no row; there are {listed}")
+    _check_baseline(config, [*defined, *(row.name for row in rows), *original_names])
     if problem := unfair_selection(select, rows):
         raise InputError(problem)
 
@@ -98,6 +111,54 @@ def make_plan(
     plan = with_renames(plan, renames)
     _check_names(plan.rows)
     return Planned(plan, config)
+
+
+def _plan_again(
+    original: again.Original,
+    given: Flat,
+    only: str,
+    folder: SweepFolder | None,
+    select: str | None,
+) -> Planned:
+    """Return the plan that trains the table of a stored sweep again in `folder`, with the `given`
+    overrides on top of every row."""
+    plan = original.folder.plan()
+    stored = folder.plan() if folder and folder.exists() else None
+    rows = again.untrained_rows(plan, only)
+    plugin = [*again.copied_plugins(original, rows), convert("plugin", given.get("plugin", ""))]
+    options = {key: x for row in rows for key, x in row.config.items() if is_option(key)}
+    config = merge_and_check(options | rows[0].config, given, {"plugin": plugin})
+    if not config.sweep.seeds:
+        raise InputError("a sweep needs at least one seed")
+    rows = [again.with_changes(row, convert_all(given, options), config.plugin) for row in rows]
+
+    _check_overrides(given, config, rows)
+    _check_baseline(config, [name for row in plan.rows for name in (row.group, row.name)])
+    if problem := unfair_selection(select, rows):
+        raise InputError(problem)
+    tuning = plan.tuning
+    if folder and stored and any(map(folder.has_begun, stored.rows)):
+        tuning = tune.keep_stored_tuning(tuning, stored.tuning, folder)
+    tune.check_ranges(tuning, [], given, config.plugin)
+    # Rows may have been renamed in `folder` since an earlier command trained them there.
+    renamed_here = stored.renamed if stored else {}
+    renames = {plan.renamed.get(old, old): new for old, new in renamed_here.items()}
+    plan = dataclasses.replace(
+        plan,
+        rows=rows,
+        baseline=config.sweep.baseline or plan.baseline,
+        renamed=plan.renamed | renamed_here,
+        tuning=tuning,
+        first_format=stored.first_format if stored else migrate.FORMAT_VERSION,
+    )
+    return Planned(with_renames(plan, renames), config)
+
+
+def _check_baseline(config: Config, known_names: Sequence[str]) -> None:
+    """Refuse a sweep.baseline that is none of the rows' names."""
+    if config.sweep.baseline and config.sweep.baseline not in known_names:
+        listed = ", ".join(dict.fromkeys(known_names))
+        raise InputError(f"sweep.baseline names no row; there are {listed}")
 
 
 def _renames_in_force(stored: Plan, defined: Sequence[str]) -> dict[str, str]:

@@ -18,16 +18,18 @@ from jaxmt.reports.report import write_report
 from jaxmt.reports.selection import check_scored
 from jaxmt.runtime import hosts, signals
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.copies import Copies, Request
 from jaxmt.store.folders import exclusive
 from jaxmt.store.mirror.sync import mirrored
 from jaxmt.store.results import Cause
 from jaxmt.store.run_folder import MemberChange, change_of_members
-from jaxmt.store.sweep_folder import MAX_NAME_BYTES, Plan, SweepFolder, folder_name
-from jaxmt.sweeps import edit, slurm, tune
+from jaxmt.store.sweep_folder import MAX_NAME_BYTES, Layout, Plan, SweepFolder, folder_name
+from jaxmt.sweeps import again, edit, slurm, tune
 from jaxmt.sweeps.grid import Grid, labels
 from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.perform import perform
 from jaxmt.sweeps.plan import make_plan, with_choices_from_data
+from jaxmt.sweeps.request import gather_request
 from jaxmt.sweeps.resources import Executor, check_memory, slots_for
 from jaxmt.sweeps.schedule import schedule
 from jaxmt.sweeps.trials import Corpora, Group, Trial, forget_resolved, group_seeds, make_trials
@@ -73,6 +75,9 @@ def sweep(
     "slurm", which can return without waiting for its jobs. `mirror` is a URL that keeps a copy of
     the sweep, from which a missing folder is restored. `tune` maps keys to (low, high), and each
     row first gets `budget` search trials in those ranges.
+
+    To train a stored sweep again, give its folder "sweep.copies" as the `config`. That runs its
+    copies of the plugin files. Its "sweep.json" gives the same table, and runs none of them.
     """
     check_mirror(mirror, executor)
     options = _checked_options(jobs, together, retry, executor, wait)
@@ -89,11 +94,14 @@ def sweep(
     with mirrored(folder.path, mirror, sweep=wanted.name):
         if folder.exists() and not existed:  # It has been restored, with its names and its tuning.
             wanted, settings = plan()
+        request = gather_request(config, given, only, grid or {}, select, wanted, settings)
         wanted = with_choices_from_data(wanted, settings.plugin, Corpora())
-        choices = {"select": select} if select else {}
+        choices = {} if folder.exists() else again.report_choices(config)
+        if select:
+            choices["select"] = select
         if "sweep.baseline" in given:
             choices["baseline"] = wanted.baseline
-        _Rounds(folder, wanted, settings, choices, options).run()
+        _Rounds(folder, wanted, settings, choices, options, request).run()
         return hosts.on_first(lambda: write_report(folder, plugin=settings.plugin))
 
 
@@ -164,8 +172,10 @@ class _Rounds:
     folder: SweepFolder
     wanted: Plan
     settings: Config
-    choices: dict[str, str]  # the report's options, to store once the command has passed its checks
+    # The report's options, to store once the command has passed its checks.
+    choices: Mapping[str, str | Layout]
     options: _Options
+    request: Request  # the command and its files, of which the sweep then keeps a copy
     attempts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def run(self) -> None:
@@ -252,10 +262,11 @@ class _Rounds:
             log.info("%s has the settings of %s, so it takes over its runs", new, old)
 
     def _store(self, plan: Plan, groups: Sequence[Group]) -> None:
-        """Store the plan and the report's options, and set aside the folders of the trials that
-        start afresh."""
+        """Store the plan, the report's options and the copies of the command's files, and set aside
+        the folders of the trials that start afresh."""
         afresh = [trial for trial in itertools.chain(*groups) if trial.starts_afresh]
         moves = edit.store_plan(self.folder, plan, choices=self.choices, afresh=afresh)
+        Copies(self.folder).keep(self.request)
         for trial in afresh:
             reason = trial.damage or "the runs that it decodes with are new ones"
             log.warning(

@@ -18,6 +18,7 @@ from jaxmt.config import plugins
 from jaxmt.config.merging import Flat
 from jaxmt.runtime import notices
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.copies import Copies
 from jaxmt.store.folders import NeedsNewFolder
 from jaxmt.store.manifest import Manifest, different_software
 from jaxmt.store.ownership.claims import check_sweep, check_trials
@@ -60,6 +61,7 @@ def schedule(
     logged. A command that would mix different experiments in one table is refused.
     """
     check_sweep(folder.path)
+    Copies(folder).commands()  # A damaged record is refused now, before anything is written.
     searches = tune.advance_searches(folder, wanted, plugin)
     rows, asked_seeds = merge_rows(folder, searches.rows)
     rows = _without_departed_rows(folder, wanted, rows, asked_seeds)

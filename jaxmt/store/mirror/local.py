@@ -28,7 +28,7 @@ ESSENTIAL = *names.RUN_START, SWEEP_MARKER
 SCORES = *names.RUN_SCORES, *names.SWEEP_OPTIONS
 LOGS = *names.RUN_METRICS, names.LOG
 CHECKPOINTS = "checkpoints"
-MIRRORED = *ESSENTIAL, *SCORES, *LOGS, CHECKPOINTS
+MIRRORED = *ESSENTIAL, *SCORES, names.COPIES, *LOGS, CHECKPOINTS
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,8 @@ def is_mirrored_file(path: str) -> bool:
     """Return True if the path is that of a run's or sweep's file, and stays inside its folder."""
     if first_part(path) == CHECKPOINTS and checkpoint_step(path) is None:
         return False
+    if re.match(rf"{re.escape(names.COPIES)}/[0-9]+/", path):
+        path = re.sub(r"/\.(?=[^./])", "/", path)  # A copy of a user's file may have a hidden name.
     return first_part(path) in MIRRORED and _stays_inside(path)
 
 
@@ -171,7 +173,7 @@ class LocalFolder:
     def _file_stamps(self) -> dict[str, FileStamp]:
         """Return a stamp for each mirrored file outside the checkpoints, by its relative path."""
         stamps = {}
-        for part in filter(self.owns, (*ESSENTIAL, *SCORES, *LOGS)):
+        for part in filter(self.owns, (*ESSENTIAL, *SCORES, names.COPIES, *LOGS)):
             walk = os.walk(self.path / part)
             inside = (Path(folder, name) for folder, _, found in walk for name in found)
             for file in self.path / part, *inside:

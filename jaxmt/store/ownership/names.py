@@ -16,6 +16,7 @@ from jaxmt.store.records import Json
 # Not hidden, so that it shares the fate of the run when FOLDER/* is copied or deleted.
 MIRROR_HISTORY = "mirror.history"
 MIRROR_FOLDER = "jaxmt-mirror"  # the only name that a mirror uses at its URL
+COPIES = "sweep.copies"  # a sweep's copies of its config and plugin files
 LOG = "log.txt"  # A sweep writes one for each trial. In a single run it can only be the user's.
 
 # A run's files and folders, by the first part of their paths.
@@ -32,7 +33,10 @@ RUN_SCORES = "result.json", "replacement.json", "eval"
 RUN_METRICS = "metrics.jsonl", "tensorboard"
 RUN = *RUN_START, *RUN_SCORES, *RUN_METRICS, "checkpoints", MIRROR_HISTORY
 SWEEP_OPTIONS = "choices.json", "systems.json"
-SWEEP = "sweep.json", *SWEEP_OPTIONS, "added_scores", "slurm/jobs.json", ".cancel", MIRROR_HISTORY
+SWEEP = (
+    *("sweep.json", *SWEEP_OPTIONS, COPIES),
+    *("added_scores", "slurm/jobs.json", ".cancel", MIRROR_HISTORY),
+)
 
 # Patterns for whole paths. They leave room for a user's own files in eval/ and holdout/.
 EVALUATION = r"(result|replacement)\.json|(dev|test|longer)(\.[^/]+)?\.(txt|json)"
@@ -49,7 +53,7 @@ _IN_A_RUN = (
 )
 _IN_A_SWEEP = (
     rf"(report-[^/]+/)?({REPORT})|report\.(figures|runs)"
-    rf"|(slurm|added_scores|\.mirror)(/.+)?|{TRIAL}"
+    rf"|(slurm|added_scores|sweep\.copies|\.mirror)(/.+)?|{TRIAL}"
 )
 _IN_ANOTHER_LIBRARYS_MODEL = (
     r"model\.(bin|safetensors)|README\.md|tokenizer\.py|(source|target)\.spm|spiece\.model"
