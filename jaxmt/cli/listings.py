@@ -12,7 +12,8 @@ from tqdm import tqdm
 from jaxmt.metrics.tables import NOTHING, TextTable, table_from_columns
 from jaxmt.reports import formats
 from jaxmt.sweeps.dry_run import DataCheck, DataSummary, DryRun, PlannedAction, PlannedTrial
-from jaxmt.sweeps.status import TrialStatus
+from jaxmt.sweeps.overview import SweepStatus
+from jaxmt.sweeps.status import TrialState, TrialStatus
 from jaxmt.tasks.automatic import describe_choices
 from jaxmt.tasks.training_data import describe_dropped
 
@@ -90,10 +91,31 @@ def _describe_action(trial: PlannedTrial) -> str:
     return "start" if trial.action is PlannedAction.START else "be scored again"
 
 
-def describe_statuses(trials: Sequence[TrialStatus]) -> str:
-    """Return a line for each trial, with its state, its progress and its best dev score."""
+def describe_sweeps(sweeps: Sequence[SweepStatus], lists_trials: bool) -> str:
+    """Return a line for each sweep, with the number of its trials in each state. With
+    `lists_trials`, a line for each trial follows."""
+    columns = {
+        "Sweep": [x.sweep for x in sweeps],
+        "Config": [x.config for x in sweeps],
+        "Rows": _cells((len({x.row for x in each.trials}) or None for each in sweeps), str),
+        "Trials": _cells((len(x.trials) or None for x in sweeps), str),
+        **{
+            state.title(): _cells((x.states.get(state) for x in sweeps), str)
+            for state in TrialState
+        },
+        "Error": [x.error or "" for x in sweeps],
+    }
+    trials = [trial for each in sweeps for trial in each.trials] if lists_trials else []
+    names = [each.sweep for each in sweeps for _ in each.trials]
+    return _tabulate(columns) + (f"\n\n{describe_statuses(trials, names)}" if trials else "")
+
+
+def describe_statuses(trials: Sequence[TrialStatus], sweeps: Sequence[str] = ()) -> str:
+    """Return a line for each trial, with its state, its progress and its best dev score. `sweeps`
+    has the name of each trial's sweep, if there may be several."""
     metrics = " or ".join(dict.fromkeys(trial.metric for trial in trials))
     columns = {
+        "Sweep": list(sweeps),
         "Row": [x.row for x in trials],
         "Seed": [f"search {x.search}" if x.search else str(x.seed) for x in trials],
         "State": [x.status.value for x in trials],

@@ -8,19 +8,22 @@ from pathlib import Path
 
 from jaxmt.cli import flags, listings, streams
 from jaxmt.cli.train import default_folder, join_hosts
+from jaxmt.config.run_filter import RunFilter
 from jaxmt.config.schema import FURTHER_SCORES
 from jaxmt.reports import formats, paper
 from jaxmt.reports.added_metrics import with_absolute_path
 from jaxmt.reports.checked_rows import Results
 from jaxmt.reports.outside_systems import sources_to_translate
-from jaxmt.reports.report import Report, read_results, refresh, report_folder
+from jaxmt.reports.reading import read_results
+from jaxmt.reports.report import Report, other_table_folder, refresh, report_folder
 from jaxmt.reports.table import Table
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.finding import sweeps_within
 from jaxmt.store.mirror.sync import preview
 from jaxmt.store.records import Json
 from jaxmt.store.sweep_folder import SweepFolder
-from jaxmt.sweeps import edit, status
+from jaxmt.sweeps import edit, overview, status
 from jaxmt.sweeps import run as sweeps
 from jaxmt.sweeps.dry_run import check_data, preview_trials
 from jaxmt.sweeps.plan import make_plan
@@ -93,7 +96,7 @@ def run_sweep_run(arguments: Namespace) -> int:
     """Train a sweep's unfinished trials and print its report, or with --dry-run only list them.
     Return the exit code, which is 1 if a trial crashed."""
     folder = SweepFolder(arguments.workdir or default_folder(arguments.config))
-    grid = _parse_grid(arguments.grid)
+    grid = _parse_values("--grid", arguments.grid)
     arguments.overrides = sweeps.with_tuning(arguments.overrides, None, arguments.budget)
     arguments.overrides |= {"sweep.tune": ",".join(arguments.tune)} if arguments.tune else {}
     if arguments.dry_run:
@@ -121,15 +124,22 @@ def run_sweep_run(arguments: Namespace) -> int:
     return _exit_code(report)
 
 
-def _parse_grid(options: list[str]) -> dict[str, list[str]]:
-    """Return the values that the --grid flags give for each setting."""
-    grid: dict[str, list[str]] = {}
+def _parse_values(
+    flag: str, options: list[str], may_be_empty: bool = False
+) -> dict[str, list[str]]:
+    """Return each setting's values, which the `options` of a repeated `flag` give as KEY=A,B."""
+    by_key: dict[str, list[str]] = {}
     for option in options:
-        key, _, values = option.partition("=")
-        if not values:
-            raise InputError(f"--grid takes KEY=A,B, not {option!r}")
-        grid.setdefault(key, []).extend(value.strip() for value in values.split(","))
-    return grid
+        key, equals, values = option.partition("=")
+        if not (values or equals and may_be_empty):
+            raise InputError(f"{flag} takes KEY=A,B, not {option!r}")
+        by_key.setdefault(key, []).extend(value.strip() for value in values.split(","))
+    return by_key
+
+
+def _parse_where(arguments: Namespace) -> dict[str, list[str]]:
+    """Return the values that the --where flags allow for each setting. A setting may be empty."""
+    return _parse_values("--where", arguments.where, may_be_empty=True)
 
 
 def _dry_run(arguments: Namespace, folder: SweepFolder, grid: Mapping[str, Sequence[str]]) -> int:
@@ -158,18 +168,24 @@ def _dry_run(arguments: Namespace, folder: SweepFolder, grid: Mapping[str, Seque
 
 
 def add_sweep_status_flags(parser: ArgumentParser) -> None:
-    _add_folder(parser)
+    _add_folder(parser, "the sweep's folder, or a folder of many sweeps")
+    _add_where(parser)
     flags.add_json(parser)
 
 
 def run_sweep_status(arguments: Namespace) -> int:
-    """Print each trial's state, progress and best dev score, and return the exit code."""
-    trials = status.trial_statuses(SweepFolder(arguments.folder))
-    print(
-        files.json_text({"trials": trials})
-        if arguments.json
-        else listings.describe_statuses(trials)
-    )
+    """Print each trial's state, progress and best dev score, or an overview of a folder of many
+    sweeps. Return the exit code."""
+    folder = SweepFolder(arguments.folder)
+    run_filter = RunFilter.checked(_parse_where(arguments))
+    if found := sweeps_within(folder):
+        statuses = overview.overview(found, run_filter)
+        content: Json = {"sweeps": statuses}
+        text = listings.describe_sweeps(statuses, lists_trials=bool(run_filter))
+    else:
+        trials = overview.matching_trials(folder, run_filter)
+        content, text = {"trials": trials}, listings.describe_statuses(trials)
+    print(files.json_text(content) if arguments.json else text)
     return 0
 
 
@@ -227,7 +243,8 @@ def run_sweep_rename(arguments: Namespace) -> int:
 
 
 def add_sweep_report_flags(parser: ArgumentParser) -> None:
-    _add_folder(parser)
+    _add_folder(parser, "the sweep's folder, a folder of many sweeps, or a file of results")
+    _add_where(parser)
     add = parser.add_argument
     add("--baseline", metavar="ROW", default="", help="the row that the others are tested against")
     _add_select(parser)
@@ -260,7 +277,7 @@ def add_sweep_report_flags(parser: ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="DIR",
-        help="the folder for the report (default: that of the sweep, if there is only one)",
+        help="the folder for the report (default: the sweep's, for one sweep without --where)",
     )
     add(
         "--store",
@@ -324,8 +341,9 @@ def run_sweep_report(arguments: Namespace) -> int:
     systems = flags.files_by_name(map(flags.split_name, arguments.system))
     if "" in systems:
         raise InputError(f"--system takes NAME:FILE, not {str(systems[''])!r}")
+    where = _parse_where(arguments)
     results, folder = read_results(
-        places, arguments.evaluation, arguments.plugin, systems, arguments.replace
+        places, arguments.evaluation, arguments.plugin, systems, arguments.replace, where
     )
     if arguments.save_sources:
         return _save_sources(arguments, results)
@@ -358,13 +376,16 @@ def run_sweep_report(arguments: Namespace) -> int:
         folder.choose(**{name: value for name, value in choices.items() if value})
 
     if arguments.json:
-        print(files.json_text(report.data))
+        others = {"others": [other.data for other in report.others]} if report.others else {}
+        print(files.json_text(report.data | others))
     elif paper_table:
         print(formats.as_text(paper_table) if written else formats.paper_latex(paper_table))
     else:
-        print(formats.terminal(report.table))
+        print("\n\n".join(formats.terminal(x.table) for x in (report, *report.others)))
     if written:
         listings.print_report_files(written, has_table=bool(layout or results.choices.layout))
+        for number, _ in enumerate(report.others, 2):
+            listings.print_report_files(other_table_folder(written, number))
     elif not arguments.store:
         print("No file was written: --output=DIR gives the report a folder", file=sys.stderr)
     return 0
@@ -428,9 +449,20 @@ def _add_jobs(parser: ArgumentParser) -> None:
     )
 
 
-def _add_folder(parser: ArgumentParser) -> None:
+def _add_where(parser: ArgumentParser) -> None:
+    """Add --where, which keeps only the runs that have a setting's value."""
+    parser.add_argument(
+        "--where",
+        metavar="KEY=A,B",
+        action="append",
+        default=[],
+        help="take only the runs whose setting or option has one of these values; may be repeated",
+    )
+
+
+def _add_folder(parser: ArgumentParser, help: str = "the sweep's folder") -> None:
     """Add the positional argument that names the sweep's folder."""
-    parser.add_argument("folder", metavar="DIR", type=Path, help="the sweep's folder")
+    parser.add_argument("folder", metavar="DIR", type=Path, help=help)
 
 
 def _print_outcome(report: Json, folder: SweepFolder, as_json: bool) -> None:

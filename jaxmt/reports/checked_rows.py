@@ -51,6 +51,7 @@ class Seed:
     provenance: Provenance | None = None  # known if it finished or diverged
     metrics: list[MetricsLine] = field(default_factory=list)
     run: RunFolder | None = None  # None if it comes from a file of results
+    sweep: str = ""  # the name of the sweep or file that it was read from
 
     def training_fingerprint(self) -> str | None:
         """Return what tells this training run from any other, even one with the same provenance.
@@ -115,6 +116,8 @@ class Results:
     evaluation: str  # the name of a `sweep evaluate`, or "" for the scores from training
     choices: Choices
     new_systems: list[System] = field(default_factory=list)  # those that no sweep remembers yet
+    # Those sweeps of a folder of many that have another task or metric than these rows.
+    other_tables: list["Results"] = field(default_factory=list)
 
     def name_in_config(self, row: Row) -> str:
         """Return the name that the row had before any `sweep rename`."""

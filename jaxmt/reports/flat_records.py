@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from jaxmt.config.merging import Flat
 from jaxmt.config.schema import TaskKind
 from jaxmt.config.settings import TEST_PREFIX
 from jaxmt.data.corpora.agreement import DISTANCES
@@ -13,7 +14,7 @@ from jaxmt.metrics.significance import SeedSummary
 from jaxmt.metrics.translation import LABELS
 from jaxmt.metrics.word_frequency import BUCKETS
 from jaxmt.reports.caveats import TABLE_KINDS
-from jaxmt.reports.checked_rows import FinishedSeed, Results, Seed
+from jaxmt.reports.checked_rows import FinishedSeed, Results, Seed, shared_settings
 from jaxmt.reports.table import BUILT_IN_METRICS, NO_SCORES, Table, TableRow, metric_score_names
 from jaxmt.runtime.escaping import printable
 
@@ -29,18 +30,27 @@ def _with_all_keys(records: list[FlatRecord]) -> list[FlatRecord]:
     return [blank | record for record in records]
 
 
-def trial_records(results: Results, table: Table) -> list[FlatRecord]:
-    """Return a record for each seed of each reported row, with the row's own settings."""
-    seeds = {row.name: row.seeds for row in results.rows}
-    records = [_trial_record(table, row, seed) for row in table.rows for seed in seeds[row.name]]
+def trial_records(tables: Sequence[tuple[Results, Table]]) -> list[FlatRecord]:
+    """Return a record for each seed of each reported row, with the settings in which the rows of
+    these tables differ."""
+    everywhere = shared_settings([table.shared_settings for _, table in tables])
+    records = []
+    for results, table in tables:
+        seeds = {row.name: row.seeds for row in results.rows}
+        of_table = {key: x for key, x in table.shared_settings.items() if key not in everywhere}
+        for row in table.rows:
+            settings = {**({} if row.outside else of_table), **row.settings}
+            records += [_trial_record(table, row, seed, settings) for seed in seeds[row.name]]
     return _with_all_keys(records)
 
 
-def _trial_record(table: Table, row: TableRow, seed: Seed) -> FlatRecord:
-    """Return one trial's record: its row's settings, how it ended, its cost and its scores."""
+def _trial_record(table: Table, row: TableRow, seed: Seed, settings: Flat) -> FlatRecord:
+    """Return one trial's record: its sweep, its `settings`, how it ended, its cost and its
+    scores."""
     result = seed.result if isinstance(seed, FinishedSeed) else None
     status = "done" if result else seed.failure.status.value if seed.failure else "pending"
-    record: FlatRecord = {"row": row.name, "group": row.group, "seed": seed.number, **row.settings}
+    record: FlatRecord = {"sweep": seed.sweep or None, "row": row.name, "group": row.group}
+    record |= {"seed": seed.number, **settings}
     record |= {
         "status": status,
         "synthetic": table.synthetic,

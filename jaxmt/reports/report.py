@@ -5,7 +5,6 @@ The modules that draw are imported where they are needed, because matplotlib is 
 
 import dataclasses
 import functools
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,15 +12,16 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from jaxmt.config.parts import PLUGIN
+from jaxmt.config.run_filter import Where
 from jaxmt.inspection.sentences import MAX_TRACED_WORDS
 from jaxmt.metrics import applications
 from jaxmt.reports import flat_records, formats, outside_systems, paper
 from jaxmt.reports.added_metrics import add_metrics, with_absolute_path, without_folders
 from jaxmt.reports.building import build_table
-from jaxmt.reports.checked_rows import Results, read_sweep, with_moved_files_alike
+from jaxmt.reports.checked_rows import Results, with_moved_files_alike
 from jaxmt.reports.detail_tables import shared_length_buckets
-from jaxmt.reports.joining import Source, join, without_replaced_rows
-from jaxmt.reports.results_file import read_results_file, write_results
+from jaxmt.reports.reading import read_results
+from jaxmt.reports.results_file import write_results
 from jaxmt.reports.score_tables import added_names
 from jaxmt.reports.table import DRAWN_ROWS, ranking_score_name, unit_name
 from jaxmt.runtime import files
@@ -54,6 +54,9 @@ class Report:
 
     `data` is the content of report.json. A plot is None while there is nothing to draw. No report
     is written until `write` or `store` is called.
+
+    A table has one task and one metric. If a folder's sweeps differ in those, this is the report of
+    the table with the most rows, and `others` has a `Report` for each further table.
     """
 
     def __init__(
@@ -66,8 +69,9 @@ class Report:
         layout: Layout | None = None,
         metrics: Sequence[str] = (),
     ) -> None:
-        """`sweep` is the one sweep that the results are of, if there is one. The options that are
-        not given are those which the sweep has stored."""
+        """`sweep` is the sweep whose own report this is, if there is one. The options that are not
+        given are those which the sweep has stored."""
+        self.others = [Report(other, None, plugin=plugin) for other in results.other_tables]
         self._metrics = list(map(with_absolute_path, metrics)) or results.choices.metrics
         results = add_metrics(
             with_moved_files_alike(results),
@@ -90,8 +94,9 @@ class Report:
         return self.table.to_json()
 
     def records(self) -> list[dict[str, Any]]:
-        """Return one flat record for each row and seed, as `pandas.DataFrame` takes them."""
-        return flat_records.trial_records(self._results, self.table)
+        """Return one flat record for each row and seed, as `pandas.DataFrame` takes them. Those of
+        the `others` are included."""
+        return flat_records.trial_records([(x._results, x.table) for x in (self, *self.others)])
 
     def sources(self) -> list[str]:
         """Return the test set's source sentences, for another system to translate."""
@@ -115,6 +120,11 @@ class Report:
 
     def store(self, path: PathLike) -> None:
         """Write the small file that `jaxmt.report` can read in place of the sweeps' folders."""
+        if self.others:
+            raise InputError(
+                "a file of results holds one table, and these sweeps make several; name or filter "
+                "the sweeps of one table"
+            )
         choices = msgspec.structs.replace(
             self._results.choices,
             baseline=self.table.baseline,
@@ -222,7 +232,8 @@ class Report:
         """Write every format and figure, and return the folder that has them.
 
         That folder is `output`, or by default the sweep's own, which then remembers any new
-        outside systems. With `pages`, each run's model is loaded to draw its full page.
+        outside systems. With `pages`, each run's model is loaded to draw its full page. The
+        `others` are written to its subfolders table-2, table-3 and so on.
         """
         from jaxmt.reports.pages import RunPages
 
@@ -240,18 +251,22 @@ class Report:
         for name, content in contents.items():
             written.write(name, content)
         self._write_page(written, *(example or self._example(None)), run_pages)
+        for number, other in enumerate(self.others, 2):
+            other.write(output=other_table_folder(folder, number), pages=pages)
         return folder
 
     def _checked_folder(self, output: PathLike | None) -> Path:
         """Return the folder to write to. Refuse an `output` inside another run or sweep."""
         if not (folder := expand_user(output) if output else self._folder):
-            raise InputError("only a single sweep's report has a folder of its own; give an output")
+            raise InputError(
+                "only a single sweep's unfiltered report has a folder of its own; give an output"
+            )
         default = self._folder.resolve() if self._folder else None
         if folder.resolve() != default:
             if SweepFolder(folder).exists():
                 raise InputError(
-                    f"{folder} is another sweep, whose report this would replace; choose another "
-                    "output"
+                    f"{folder} is {'another' if self._sweep else 'a'} sweep, whose own report this "
+                    "would replace; choose another output"
                 )
             check_is_free(folder)
             if not (default and folder.resolve().parent in (default, default.parent)):
@@ -391,55 +406,29 @@ def report(
     systems: Mapping[str, PathLike] | None = None,
     metrics: Sequence[str] = (),
     replace: bool = False,
+    where: Where | None = None,
 ) -> Report:
-    """Read a sweep, finished or not, or a file of its results; or join several into one table.
+    """Read a sweep, finished or not, or a file of its results; or join several into one table. A
+    folder that is no sweep stands for all the sweeps below it.
 
     The options are those of `jaxmt sweep report`. `systems` has files of other systems'
     translations of the test set, by the names of their rows. With `replace`, a retrained row takes
-    the place of an earlier sweep's row of the same name. No report is written.
+    the place of an earlier sweep's row of the same name. `where` maps settings to a value or a list
+    of values, and keeps only the runs that have them. No report is written.
     """
-    results, sweep = read_results(workdir, evaluation, plugin, systems, replace)
+    results, sweep = read_results(workdir, evaluation, plugin, systems, replace, where)
     metrics = [metrics] if isinstance(metrics, str) else metrics
     return Report(results, sweep, select, baseline, plugin, metrics=metrics)
-
-
-def read_results(
-    workdir: PathLike | Sequence[PathLike],
-    evaluation: str = "",
-    plugin: PluginFiles = None,
-    systems: Mapping[str, PathLike] | None = None,
-    replace: bool = False,
-) -> tuple[Results, SweepFolder | None]:
-    """Return the results of these sweeps and files, with rows for any new outside `systems`.
-
-    Also return the sweep's folder, if the results are those of a single sweep.
-    """
-    places = [workdir] if isinstance(workdir, str | os.PathLike) else workdir
-    if not (folders := [SweepFolder(place) for place in places]):
-        raise InputError("give at least one sweep")
-    sources = []
-    for folder in folders:
-        if folder.path.is_file():
-            results = read_results_file(folder.path)
-            if evaluation and evaluation != results.evaluation:
-                raise InputError(f"{folder.path} was not stored from the evaluation {evaluation}")
-        else:
-            results = read_sweep(folder, evaluation)
-            results = outside_systems.with_remembered_systems(results, folder, plugin)
-        sources.append(Source(folder.path.name.partition(".")[0] or folder.path.name, results))
-    if len(sources) > 1:
-        results = join(without_replaced_rows(sources) if replace else sources)
-    elif replace:
-        raise InputError("to replace rows, give the earlier results and then the retrained ones")
-    if systems:
-        paths = {name: expand_user(path) for name, path in systems.items()}
-        results = outside_systems.with_new_systems(results, paths, plugin)
-    return results, None if len(sources) > 1 or folder.path.is_file() else folder
 
 
 def report_folder(folder: SweepFolder, evaluation: str) -> Path:
     """Return where a sweep keeps its report of the scores from training or of this evaluation."""
     return folder.path / f"report-{evaluation}" if evaluation else folder.path
+
+
+def other_table_folder(output: Path, number: int) -> Path:
+    """Return where a report of several tables puts the one with this number, from 2."""
+    return output / f"table-{number}"
 
 
 def write_report(

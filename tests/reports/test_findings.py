@@ -325,7 +325,10 @@ def test_a_stored_file_reports_the_same_without_the_folder_or_its_text(table, re
     assert main(["sweep", "report", str(copy), f"--store={tmp_path}/small.json.gz"]) == 0
     shutil.rmtree(copy)
     stored = jaxmt.report(tmp_path / "small.json.gz")
-    assert stored.data == report.data and stored.records() == report.records()
+    assert stored.data == report.data
+    assert [x | {"sweep": ""} for x in stored.records()] == [
+        x | {"sweep": ""} for x in report.records()
+    ]
     assert b"secret" not in gzip.decompress((tmp_path / "small.json.gz").read_bytes())
 
 
