@@ -17,7 +17,7 @@ from scipy.special import expit
 
 from jaxmt.metrics.significance import LEVEL, Verdict, summarize
 from jaxmt.reports.building import build_table
-from jaxmt.reports.report import read_results
+from jaxmt.reports.reading import read_results
 from jaxmt.reports.sentences import Breakdown
 from jaxmt.reports.significance import Statistics, analyse
 from jaxmt.reports.table import TableRow

@@ -131,7 +131,7 @@ def _parse_values(
     by_key: dict[str, list[str]] = {}
     for option in options:
         key, equals, values = option.partition("=")
-        if not (values or equals and may_be_empty):
+        if not (key and equals) or not (values or may_be_empty):
             raise InputError(f"{flag} takes KEY=A,B, not {option!r}")
         by_key.setdefault(key, []).extend(value.strip() for value in values.split(","))
     return by_key

@@ -20,7 +20,7 @@ from jaxmt.sweeps.plan import make_plan
 WORDS = {"only", "checkpoint", "checkpoints", "diff_checkpoint", "prompt", "language", "nearest"}
 WORDS |= {"seeds", "baseline", "evaluation", "name", "coordinator"}
 WORDS |= {"tune", "rows", "old", "new", "row", "columns"}
-EXPANDED_LATER = {"config", "mirror", "grid", "test", "metric"}
+EXPANDED_LATER = {"config", "mirror", "grid", "test", "metric", "where"}
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from jaxmt.reports import formats, paper, plots
 from jaxmt.reports.building import build_table
 from jaxmt.reports.findings import state_findings
 from jaxmt.reports.flat_records import as_csv
-from jaxmt.reports.report import read_results
+from jaxmt.reports.reading import read_results
 from jaxmt.reports.score_tables import main_table, mean_and_deviation
 from jaxmt.reports.short_summary import short_summary
 from jaxmt.reports.table import Table

@@ -153,6 +153,7 @@ def test_status_and_report_select_the_same_runs(made, printed, where, expected):
     ("option", "message"),
     [
         ("model.dropout", "--where takes KEY=A,B"),
+        ("=0.1", "--where takes KEY=A,B"),
         ("model.dropuot=0.1", "the nearest known one is model.dropout"),
         ("model.dropout=much", "must be a number"),
         ("model.cell=lsmt", "must be one of"),
@@ -166,6 +167,12 @@ def test_status_and_report_select_the_same_runs(made, printed, where, expected):
 def test_a_filter_that_selects_nothing_says_why(made, refused, option, message):
     for command, place in ("status", "runs"), ("status", "runs/lr0.1"), ("report", "runs"):
         assert message in refused("sweep", command, made / place, f"--where={option}")
+
+
+def test_a_filters_path_may_start_at_home(made, monkeypatch):
+    monkeypatch.setenv("HOME", str(made))
+    places = [made / "runs", made / "other_test"]
+    assert {x for x, *_ in found(places, {"data.test": "~/news"})} == {"other_test"}
 
 
 def test_a_filtered_report_leaves_the_sweeps_own_alone(runs, printed, refused, tmp_path):
