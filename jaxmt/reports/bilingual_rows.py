@@ -53,7 +53,7 @@ def _joined_seed(seeds: Sequence[Seed], evaluation: str) -> Seed:
     failure = next((seed.failure for seed in seeds if seed.failure), None)
     parts = [seed for seed in seeds if isinstance(seed, FinishedSeed)]
     if len(parts) < len(seeds):
-        return Seed(number=seeds[0].number, failure=failure)
+        return Seed(number=seeds[0].number, failure=failure, sweep=seeds[0].sweep)
     first, results = parts[0], [part.result for part in parts]
     splits: dict[str, SplitScores] = {}
     counts: dict[str, SentenceCounts] = {}

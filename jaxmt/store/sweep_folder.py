@@ -122,6 +122,11 @@ class Row:
         """The name of the table's row that shows this one."""
         return self.part_of + self.name.removeprefix(self.group) if self.part_of else self.name
 
+    @property
+    def aliases(self) -> set[str]:
+        """The names by which --only selects this row."""
+        return {self.name, self.group, self.name_in_table, self.part_of or self.name}
+
     def trial_name(self, seed: int) -> str:
         """Return "ROW/seed-N", the path of that seed's folder within the sweep."""
         return f"{self.name}/seed-{seed}"
@@ -166,6 +171,7 @@ class Plan:
             raise InputError(f"{origin} is damaged: {error}") from None
         for row in plan.rows:
             check_stored_settings(row.config, origin)
+            row.config.pop("plugin", None)  # A folder must not be able to name code to run.
         return plan
 
 

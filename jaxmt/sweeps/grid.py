@@ -138,7 +138,7 @@ def _matching(candidates: Sequence[_Candidate], only: str) -> list[_Candidate]:
     chosen, reused = [], set[str]()
     for candidate in reversed(candidates):  # A row can reuse only earlier rows.
         definition, row = candidate
-        aliases = definition.name, row.group, row.name, row.name_in_table, row.part_of or row.name
+        aliases = definition.name, *row.aliases
         if row.name in reused or any(fnmatch.fnmatchcase(name, only) for name in aliases):
             reused.update(row.reuses)
             chosen.append(candidate)

@@ -116,6 +116,13 @@ def test_a_learning_curve_shares_its_model_but_trains_small_subsets_for_more_epo
     assert small["train.epochs"] > every["train.epochs"]
 
 
+def test_a_yaml_row_of_bilingual_models_is_selected_by_its_own_name(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("data.pairs: [en-de, en-fr]\nrows:\n  apart: {bilingual: true}\n  one: {}\n")
+    plan, _ = make_plan(config, {"data.train": write(tmp_path / "train", 40)}, None, "apart", {})
+    assert [row.name for row in plan.rows] == ["apart.en-de", "apart.en-fr"]
+
+
 def test_resampling_gives_the_mean_of_each_pairs_own_score():
     perfect, wrong = bleu_counts(["a b c d", "w x y z"], [["a b c d"] * 2], "none")
     counts = np.array([[perfect] * 9 + [wrong]])
