@@ -34,7 +34,8 @@ def guidance(attention: Array, batch: Any, links: str, strength: float, delay: i
     the next step, which reads it. The model must read whole words, as the links count those.
     """
     rows = attention[:, delay:]
-    places = jnp.asarray(read_links(links, rows.shape[1]))[batch.index]
+    # A pair beyond the end of the file gets no links.
+    places = jnp.take(read_links(links, rows.shape[1]), batch.index, axis=0, fill_value=-1)
     linked = jnp.take_along_axis(rows, jnp.maximum(places, 0)[..., None], axis=-1)[..., 0]
     return -strength * jnp.sum(jnp.log(linked + 1e-9), axis=1, where=places >= 0)
 

@@ -29,11 +29,7 @@ class Setting:
     most: float = math.inf
     below: float = math.inf
     pluggable: bool = False  # whether the value may also be "plugin:NAME"
-
-    @property
-    def is_list(self) -> bool:
-        """True if the value is text that lists items with colons between them."""
-        return "(:" in self.pattern
+    is_list: bool = False  # whether the value is text that lists items with colons between them
 
     def bounds(self) -> list[tuple[Callable[[float], bool], str]]:
         """Return each limit on a numeric setting as a test and a phrase, such as "at least 1"."""
@@ -75,7 +71,9 @@ def list_of(item: str, in_words: str, help: str) -> Any:
     Each item must match the pattern `item`, and `in_words` completes the error "KEY must be ...".
     Commas cannot separate the items, because they already separate the values of a grid.
     """
-    return setting("", help, pattern=f"(({item})(:({item}))*)?", pattern_in_words=in_words)
+    return setting(
+        "", help, pattern=f"(({item})(:({item}))*)?", pattern_in_words=in_words, is_list=True
+    )
 
 
 class Section(Mapping[str, Any]):

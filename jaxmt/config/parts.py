@@ -362,7 +362,7 @@ OF_PRETRAINED += _within("-model.transformer", "feedforward self_attention sourc
 
 # These settings act as a part does whenever they are not empty, zero or false.
 SWITCHES = {
-    "data.pairs": Part(reads="data.temperature", ignores="data.*_lang"),
+    "data.pairs": Part(reads="data.temperature data.only_pair", ignores="data.*_lang"),
     "data.source_codes": Part(ignores="data.merges data.joint"),
     "model.grid.read_rows": Part(reads="model.encoder_cell"),
     "model.pretrained": Part(

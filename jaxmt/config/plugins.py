@@ -79,7 +79,7 @@ def _defining(config: Settings, key: str) -> tuple[str, dict[Path, PluginFile]]:
     if not paths:
         raise InputError(
             f"this model uses {config[key]}, which a run stores only by name; give the file that "
-            "defines it with --plugin=FILE"
+            "defines it with --plugin=FILE, or in Python with the argument `plugin`"
         )
     files = {path: PARTS_UNDER_TEST.get(path.name) or read(path) for path in paths}
     if not (found := {path: x for path, x in files.items() if callable(x.names.get(name))}):

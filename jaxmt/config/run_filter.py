@@ -7,13 +7,14 @@ from typing import Any, Self, TypeAlias
 
 from jaxmt.config.active_settings import has_effect
 from jaxmt.config.merging import Flat, convert, flatten, is_option
-from jaxmt.config.settings import PATHS, portable
+from jaxmt.config.settings import PATHS, listed, portable
 from jaxmt.runtime.errors import InputError
 
 # For each setting or option, the value that a run must have, or a list of those that it may have.
 Where: TypeAlias = Mapping[str, Any]
 
 _MOST_VALUES_LISTED = 12
+_LANGUAGES = "data.source_lang", "data.target_lang"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +82,7 @@ class RunFilter:
 
 def _has_value(run: Flat, key: str) -> bool:
     """Return True if the run has this setting, and it has an effect. No plugin is run to ask."""
-    return key in run and has_effect(key, {**run, "plugin": ""})
+    return key in run and (key in _LANGUAGES or has_effect(key, {**run, "plugin": ""}))
 
 
 def _is_value(run: Flat, key: str, value: Any) -> bool:
@@ -90,6 +91,10 @@ def _is_value(run: Flat, key: str, value: Any) -> bool:
     stored, wanted = run[key], _converted(run, key, value)
     if key in PATHS and stored and wanted:
         return _ends_with(stored, value) or _ends_with(wanted, stored)
+    if key in _LANGUAGES and (pairs := run.get("data.only_pair") or run.get("data.pairs")):
+        return wanted in (pair.split("-")[_LANGUAGES.index(key)] for pair in listed(pairs))
+    if key == "data.pairs" and wanted:
+        return sorted(listed(stored)) == sorted(listed(wanted))
     return stored == wanted
 
 

@@ -96,6 +96,11 @@ class DataConfig(Section):
         "The language pairs of a multilingual model, as `en-de:en-fr`. They replace "
         "`data.source_lang` and `data.target_lang`, and `{pair}` in a path stands for each.",
     )
+    only_pair: str = setting(
+        "",
+        "One of `data.pairs`, to train and score a bilingual baseline on. Its training and dev "
+        "lines are those that a model of all the pairs would have.",
+    )
     temperature: float = setting(
         1.0,
         "A language pair with n training pairs is sampled in proportion to n to the power of 1 / "
@@ -588,6 +593,7 @@ class LoraConfig(Section):
         "*.query:*.value",
         "Patterns for the names of the layers that get adapters.",
         pattern="[^:]+(:[^:]+)*",
+        is_list=True,
         pattern_in_words="patterns with colons between them",
     )
 

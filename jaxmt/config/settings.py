@@ -98,9 +98,10 @@ def listed(text: str) -> list[str]:
 
 
 def language_pairs(data: DataConfig) -> dict[str, tuple[str, str]]:
-    """Return the source and the target language of each of data.pairs, by the pair's name. They are
-    in alphabetical order, so that the order in the setting changes nothing."""
-    pairs = (name.partition("-") for name in sorted(listed(data.pairs)))
+    """Return the source and the target language of each pair that a run trains on, by the pair's
+    name. They are in alphabetical order, so that the order in data.pairs changes nothing."""
+    names = [data.only_pair] if data.pairs and data.only_pair else sorted(listed(data.pairs))
+    pairs = (name.partition("-") for name in names)
     return {f"{source}-{target}": (source, target) for source, _, target in pairs}
 
 

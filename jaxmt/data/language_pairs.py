@@ -80,6 +80,12 @@ def joined_split(splits: Mapping[str, Split]) -> Split:
     return dataclasses.replace(joined, untouched=untouched)
 
 
+def of_one_pair(split: Split, pair: str) -> Split:
+    """Return a multilingual split with only one of its language pairs."""
+    part = split.by_pair[pair]
+    return dataclasses.replace(joined_split({pair: part}), left_out=part.left_out)
+
+
 def joined_name(names: Mapping[str, str]) -> str:
     """Return a name such as "val (en-de, en-fr)", given each language pair's name for a split."""
     return f"{' + '.join(dict.fromkeys(names.values()))} ({', '.join(names)})"

@@ -7,6 +7,7 @@ that everything else treats them as it treats any row.
 import dataclasses
 from collections.abc import Sequence
 
+from jaxmt.config.settings import listed
 from jaxmt.reports.checked_rows import FinishedSeed, Results, RowResults, Seed, SentenceCounts
 from jaxmt.reports.sentences import read_sentences
 from jaxmt.store.results import ScoredSentences, SplitScores
@@ -15,28 +16,36 @@ from jaxmt.tasks import multilingual
 
 def with_bilingual_rows_joined(results: Results) -> Results:
     """Return the results with each set of bilingual rows replaced by one row, in the place of its
-    first member."""
+    first member. The members of a set that lacks a language pair stay rows of their own."""
     sets: dict[str, list[RowResults]] = {}
     for row in results.rows:
         sets.setdefault(row.row.name_in_table, []).append(row)
-    rows = [
-        _joined_row(members, results.evaluation) if members[0].row.part_of else members[0]
-        for members in sets.values()
-    ]
+    rows = []
+    for members in sets.values():
+        members.sort(key=_pair)
+        first = members[0].row
+        if first.part_of and list(map(_pair, members)) == sorted(
+            listed(first.config["data.pairs"])
+        ):
+            rows.append(_joined_row(members, results.evaluation))
+        else:
+            rows += members
     return dataclasses.replace(results, rows=rows)
+
+
+def _pair(member: RowResults) -> str:
+    return member.row.config.get("data.only_pair", "")
 
 
 def _joined_row(members: Sequence[RowResults], evaluation: str) -> RowResults:
     """Return one row for the bilingual `members`. A seed has scores once all of them have."""
-    members = sorted(members, key=lambda member: member.row.config["data.pairs"])
     first = members[0]
-    pairs = ":".join(member.row.config["data.pairs"] for member in members)
     row = dataclasses.replace(
         first.row,
         name=first.row.name_in_table,
         group=first.row.part_of,
         part_of="",
-        config=first.row.config | {"data.pairs": pairs},
+        config=first.row.config | {"data.only_pair": ""},
         search=[],
     )
     by_number = [{seed.number: seed for seed in member.seeds} for member in members]

@@ -197,7 +197,7 @@ def _uncontrolled_settings(
     counts = collections.Counter(key for key, _ in values)
 
     intended = {key for row in definitions for key in (*row.overrides, *row.grid, *row.tuned)}
-    if intended.intersection([*SELECTION_SETTINGS, "data.pairs"]):
+    if intended.intersection([*SELECTION_SETTINGS, "data.pairs", "data.only_pair"]):
         intended.add("data.train")
     if "data.limit" in intended:
         intended.update(x for row in definitions for x in row.automatic if x in FOLLOW_THE_LIMIT)

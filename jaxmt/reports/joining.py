@@ -73,8 +73,9 @@ def join(sources: Sequence[Source]) -> Results:
         """Return what a source's row or group is called in the joined table."""
         for pool, row in zip(pools, rows, strict=True):
             for before in (entry.results.row for entry in pool.entries if entry.source == source):
-                if name in (before.name, before.group):
-                    return row.row.group if name == before.group else row.name
+                for old, new in zip(before.aliases, row.row.aliases, strict=False):
+                    if name == old:
+                        return new
         return name
 
     plans = [results.plan for results in every]
@@ -82,7 +83,7 @@ def join(sources: Sequence[Source]) -> Results:
     plan = _joined_plan(plans, next(baselines, ""))
     # The rows take the config's order, however they were shared out among the sweeps.
     places = {group: place for place, group in enumerate(plan.defined)}
-    rows = sorted(rows, key=lambda row: (row.is_outside, places.get(row.row.group, len(places))))
+    rows.sort(key=lambda x: (x.is_outside, places.get(x.row.part_of or x.row.group, len(places))))
     # A layout picks rows, so that of one source would hide the others'.
     chosen = every[0].choices
     baseline = chosen.baseline and current_name(0, chosen.baseline)
@@ -248,10 +249,12 @@ def _pooled_row(pool: _Pool, names: Mapping[_Pool, str]) -> RowResults:
     ]
     base = next((row for row in entries if row.finished), entries[0])
     name, named = names[pool], pool.naming_entry.results.row
+    label = name.removesuffix(named.name)
     row = dataclasses.replace(
         base.row,
         name=name,
-        group=name.removesuffix(named.name) + named.group,
+        group=label + named.group,
+        part_of=named.part_of and label + named.part_of,
         seeds=numbers,
         reuses=[names[reused] for reused in pool.reuses],
     )

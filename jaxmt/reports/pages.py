@@ -252,7 +252,9 @@ class RunPages:
             if seed.run and not row.row.reuses
             if isinstance(seed, FinishedSeed) or seed.failure or seed.metrics
         ]
-        shown = {row.name for row in results.rows if row.row.name_in_table in reported}
+        shown = {
+            row.name for row in results.rows if {row.name, row.row.name_in_table} & {*reported}
+        }
         self._pages = [page for page in self._kept if page.row in shown]
 
     def _is_up_to_date(self, page: _RunPage, *kinds: _PageKind) -> bool:

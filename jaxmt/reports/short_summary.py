@@ -32,7 +32,7 @@ _SUMMARIES = {
     NoticeKind.REACHED_LIMIT: "many outputs were cut off at the length limit",
     NoticeKind.DID_NOT_LEARN: "a run did not learn, so its scores say nothing about the model",
     NoticeKind.NOT_CONVERGED: "training had not converged, so the scores may still change",
-    NoticeKind.JOINED: "joining pooled rows with different names, or kept namesakes apart",
+    NoticeKind.JOINED: "rows of one name were kept apart, or one experiment had two names",
     NoticeKind.MIXED_SEEDS: "the seeds of a row were trained with different software",
     NoticeKind.MIXED_ROWS: "the rows were trained with different software",
     NoticeKind.MIXED_SCORES: "BLEU was counted in different ways, which cannot be compared",

@@ -123,9 +123,10 @@ class Row:
         return self.part_of + self.name.removeprefix(self.group) if self.part_of else self.name
 
     @property
-    def aliases(self) -> set[str]:
-        """The names by which --only selects this row."""
-        return {self.name, self.group, self.name_in_table, self.part_of or self.name}
+    def aliases(self) -> list[str]:
+        """Every name by which a user may select this row, from the widest to the narrowest."""
+        names = self.part_of or self.group, self.name_in_table, self.group, self.name
+        return list(dict.fromkeys(names))
 
     def trial_name(self, seed: int) -> str:
         """Return "ROW/seed-N", the path of that seed's folder within the sweep."""
@@ -159,7 +160,7 @@ class Plan:
 
     def row_names(self) -> set[str]:
         """Return the names of the rows, with and without their grid points."""
-        return {name for row in self.rows for name in (row.name, row.group)}
+        return {name for row in self.rows for name in row.aliases}
 
     @classmethod
     def from_json(cls, content: dict[str, Any], origin: Path) -> "Plan":

@@ -7,6 +7,7 @@ This is the only module that leads to a copy being run, and it does so only if t
 the folder sweep.copies.
 """
 
+import contextlib
 import dataclasses
 import fnmatch
 import logging
@@ -26,8 +27,10 @@ from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.files import expand_user
 from jaxmt.store.copies import Copies
 from jaxmt.store.ownership import names
+from jaxmt.store.provenance import name_conflicts
 from jaxmt.store.sweep_folder import Layout, Plan, Row, SweepFolder
-from jaxmt.sweeps.trials import resolved
+from jaxmt.sweeps.trials import Corpora, resolved
+from jaxmt.tasks.splits import needs_download
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +92,14 @@ def with_changes(row: Row, changes: Flat, plugin: str) -> Row:
     for key in AUTOMATIC:
         if changes.get(key) == AUTO:
             raise InputError(f"{key} was chosen when the sweep began; give a value, or omit it")
+    if (
+        row.part_of
+        and changes.get("data.pairs", row.config["data.pairs"]) != row.config["data.pairs"]
+    ):
+        raise InputError(
+            f"the row {row.part_of} has a model for each language pair, so to change data.pairs, "
+            "give the config file or its copy as --config"
+        )
     stated = {*row.overrides, *row.grid}  # `make_plan` refuses an override that contradicts these.
     changed = {key: x for key, x in changes.items() if key in row.config and key not in stated}
     row = dataclasses.replace(
@@ -102,6 +113,21 @@ def with_changes(row: Row, changes: Flat, plugin: str) -> Row:
     except InputError as error:
         raise InputError(f"the row {row.name}: {error}") from None
     return row
+
+
+def warn_of_changed_inputs(original: Original, rows: Sequence[Row], plugin: str) -> None:
+    """Warn if the rows would now read other data or files than the original sweep's runs did."""
+    corpora, changed = Corpora(), dict[str, list[str]]()
+    for row in rows:
+        run = next((run for run in original.folder.runs(row) if run.has_begun()), None)
+        if run and not (row.reuses or needs_download(row.config)):
+            with contextlib.suppress(InputError):  # If it matters, scheduling will say so.
+                if conflicts := corpora.changed_inputs(resolved(row.config, plugin), run):
+                    changed.setdefault(name_conflicts(conflicts), []).append(row.name)
+    for inputs, affected in changed.items():
+        log.warning(
+            "This is not the original experiment: %s changed for %s", inputs, ", ".join(affected)
+        )
 
 
 class _Part(NamedTuple):

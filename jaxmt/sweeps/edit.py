@@ -30,9 +30,7 @@ from jaxmt.store.sweep_folder import (
 )
 from jaxmt.sweeps.slurm import Queue
 from jaxmt.sweeps.trials import Corpora, Trial, member_paths, resolved
-from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.splits import needs_download
-from jaxmt.training.next_action import current_provenance
 
 # New names by old ones. A name is that of a row, or of a group with all of its grid points.
 Renames = Mapping[str, str]
@@ -139,9 +137,10 @@ def _rows_and_seeds(plan: Plan, name: str) -> list[tuple[str, int]]:
 
 
 def _rows_named(plan: Plan, name: str) -> list[Row]:
-    """Return the row of that name or, if there is none, all grid points of that group."""
+    """Return the row of that name or, if there is none, all grid points or bilingual models that
+    the name stands for."""
     rows = [row for row in plan.rows if row.name == name]
-    if not (rows := rows or [row for row in plan.rows if row.group == name]):
+    if not (rows := rows or [row for row in plan.rows if name in row.aliases]):
         known = ", ".join(row.name for row in plan.rows)
         raise InputError(f"{name} is not a row; there are {known}")
     return rows
@@ -153,7 +152,9 @@ def rename(folder: SweepFolder, old: str, new: str) -> None:
     check_row_name(new)
     with locked_sweep(folder):
         plan, old = folder.plan(), old.rstrip("/")
-        _rows_named(plan, old)
+        for row in _rows_named(plan, old):
+            if row.part_of not in ("", old):
+                raise InputError(f"{old} belongs to the row {row.part_of}; rename that as a whole")
         if new.casefold() in {name.casefold() for name in plan.defined if name != old}:
             raise InputError(
                 f"{folder.path} already has {new}, which stands for another row of its config "
@@ -246,12 +247,18 @@ def with_renames(plan: Plan, renames: Renames) -> Plan:
     """Return the plan with its rows, groups and baseline under their new names."""
     if not renames:
         return plan
+    renames = {
+        row.group: renames[row.part_of] + row.group.removeprefix(row.part_of)
+        for row in plan.rows
+        if row.part_of in renames
+    } | dict(renames)
     names = {row.name: _new_row_name(row, renames) for row in plan.rows}
     rows = [
         dataclasses.replace(
             row,
             name=names[row.name],
             group=renames.get(row.group, row.group),
+            part_of=renames.get(row.part_of, row.part_of),
             reuses=[names[member] for member in row.reuses],
         )
         for row in plan.rows
@@ -298,9 +305,7 @@ def renames_in_config(folder: SweepFolder, wanted: Plan, plugin: str) -> dict[st
         run = next((run for run in folder.runs(old) if run.has_begun()), None)
         if run and not needs_download(new.config):
             with contextlib.suppress(InputError):  # If it matters, scheduling will say so.
-                config = with_pretrained_architecture(resolved(new.config, plugin), run)
-                now = current_provenance(config, corpora.open(config, run), run)
-                return not run.provenance().input_conflicts(now)
+                return not corpora.changed_inputs(resolved(new.config, plugin), run)
         return False
 
     gone_rows = collections.defaultdict(list)  # by identity

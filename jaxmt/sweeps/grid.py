@@ -37,7 +37,9 @@ MAX_GRID_POINTS = 1000
 
 # Rows that agree in these settings get the same automatic values. A row that only adds data.mix is
 # therefore trained as its baseline is.
-_CORPUS_KEYS = matching("data.corpus data.train data.dev data.test data.*_lang train.init_from")
+_CORPUS_KEYS = matching(
+    "data.corpus data.train data.dev data.test data.*_lang data.pairs train.init_from"
+)
 # These automatic values are shared only by rows that also agree in the settings below them.
 _DEPENDS_ON_TOKENS = matching(
     "data.vocab_size data.joint model.attention.slots model.attention.radius decode.max_length_*"
@@ -126,7 +128,7 @@ def _for_each_language_pair(row: RowDefinition, config: Config, grid: Grid) -> l
         )
     return [
         dataclasses.replace(
-            row, name=f"{row.name}.{pair}", overrides=row.overrides | {"data.pairs": pair}
+            row, name=f"{row.name}.{pair}", overrides=row.overrides | {"data.only_pair": pair}
         )
         for pair in pairs
     ]
@@ -258,7 +260,7 @@ class _RowMaker:
             config=config,
             automatic=automatic.automatic_keys({**self._base, **overrides, **grid}),
             unmeasured=unmeasured,
-            part_of=group.replace(f".{config['data.pairs']}", "", 1)
+            part_of=group.replace(f".{config['data.only_pair']}", "", 1)
             if definition.bilingual
             else "",
         )

@@ -133,9 +133,10 @@ def _plan_again(
     rows = [again.with_changes(row, convert_all(given, options), config.plugin) for row in rows]
 
     _check_overrides(given, config, rows)
-    _check_baseline(config, [name for row in plan.rows for name in (row.group, row.name)])
+    _check_baseline(config, [name for row in plan.rows for name in row.aliases])
     if problem := unfair_selection(select, rows):
         raise InputError(problem)
+    again.warn_of_changed_inputs(original, rows, config.plugin)
     tuning = plan.tuning
     if folder and stored and any(map(folder.has_begun, stored.rows)):
         tuning = tune.keep_stored_tuning(tuning, stored.tuning, folder)
@@ -187,7 +188,7 @@ def _check_overrides(given: Flat, config: Config, rows: Sequence[Row]) -> None:
     warn_of_idle(filter(is_option, given), settings_of_rows)
     for row in rows:
         for key in given.keys() & {*row.overrides, *row.grid}:
-            if row.config[key] != config[key] and not (row.part_of and key == "data.pairs"):
+            if row.config[key] != config[key]:
                 raise InputError(
                     f"{key} is given, but the row {row.name} sets it; to vary it, use the grid"
                 )
@@ -231,10 +232,7 @@ def with_choices_from_data(
         if open_keys := [key for key, scope in scopes.items() if scope not in chosen]:
             shared = {key: chosen[scope] for key, scope in scopes.items() if scope in chosen}
             # Bilingual models get the values that one model of all their pairs would.
-            pairs = [
-                x.config["data.pairs"] for x in plan.rows if x.name_in_table == row.name_in_table
-            ]
-            config = resolved(row.config | shared | {"data.pairs": ":".join(pairs)}, plugin)
+            config = resolved(row.config | shared | {"data.only_pair": ""}, plugin)
             check_parent_exists(config.train.init_from)  # The choices may need its tokenizers.
             measured = convert_all(automatic.choose_from_data(config, open_keys, corpora.open))
             chosen.update({scopes[key]: value for key, value in measured.items()})

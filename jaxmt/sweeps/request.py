@@ -37,8 +37,12 @@ def gather_request(
         config_file, variant = find_config(os.fspath(source))
 
     def recorded(given: Flat) -> dict[str, object]:
-        """Return the settings as JSON gives them back, without the paths of the plugin files."""
-        values = convert_all({key: x for key, x in given.items() if key != "plugin"}, config)
+        """Return the settings as JSON gives them back, without the tracker's and the paths of the
+        plugin files."""
+        kept = {
+            key: x for key, x in given.items() if key.split(".")[0] not in ("plugin", "tracker")
+        }
+        values = convert_all(kept, config)
         return {key: list(x) if isinstance(x, tuple) else x for key, x in values.items()}
 
     command = Command(

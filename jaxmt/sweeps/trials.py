@@ -11,7 +11,7 @@ from jaxmt.config.merging import Flat, convert, merge
 from jaxmt.config.schema import Config
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import exclusive
-from jaxmt.store.provenance import Provenance
+from jaxmt.store.provenance import Conflict, Provenance
 from jaxmt.store.results import Status, TrialResult
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import Row, SweepFolder
@@ -19,7 +19,7 @@ from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of
 from jaxmt.tasks.training_data import TrainingData
-from jaxmt.training.next_action import Action
+from jaxmt.training.next_action import Action, current_provenance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -219,3 +219,10 @@ class Corpora:
         if (key := (task.data.key(), knows_parent)) not in self._opened:
             self._opened[key] = task.data.open(run)
         return self._opened[key]
+
+    def changed_inputs(self, config: Config, run: RunFolder) -> Sequence[Conflict]:
+        """Return the data, code, files and weights that `config` would now read, where they differ
+        from those that the `run` began with."""
+        config = with_pretrained_architecture(config, run)
+        now = current_provenance(config, self.open(config, run), run)
+        return run.provenance().input_conflicts(now)

@@ -30,10 +30,15 @@ class ApplicationData(TrainingData):
     """Training pairs whose sources may be stories or pairs of sentences, and whose targets may be
     trees, class labels or words to point at. Each of those has a tokenizer of its own."""
 
-    def __init__(self, config: Config, ancestors: SentenceSet = NOTHING_SEEN) -> None:
+    def __init__(
+        self,
+        config: Config,
+        ancestors: SentenceSet = NOTHING_SEEN,
+        taught: SentenceSet = NOTHING_SEEN,
+    ) -> None:
         """Read the data as `TrainingData` does, and refuse pairs that a pointer network or a
         sentence-comparing encoder could not use."""
-        super().__init__(config, ancestors)
+        super().__init__(config, ancestors, taught)
         if config.model.output == "pointer":
             _check_targets_are_in_sources(self._texts)
         check_sources(config, self._texts[SOURCE], self._texts[SOURCE].origin)
@@ -70,7 +75,7 @@ class ApplicationData(TrainingData):
         if config.data.target == "tree":
             target = TreeTokenizer.from_tokens(self.word_counts(TARGET))
         if model.output == "class":
-            labels = Counter(map(compose, self.sample(self.pairs)[TARGET]))
+            labels = Counter(map(compose, self.sample(self.pair_count)[TARGET]))
             target = LabelTokenizer(commonest(labels), hops=model.hops)
         return source, target
 

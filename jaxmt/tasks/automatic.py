@@ -380,10 +380,10 @@ def _choices_by_size(config: Config, data: TrainingData, keys: Collection[str]) 
     longest = math.ceil(1.5 * np.quantile(data.lengths()[data.usable], 0.999))
 
     scale = next(scale for scale in SCALES if pairs <= scale.pairs)
-    epochs = min(40, max(3, round(1800 / math.sqrt(data.pairs))))
+    epochs = min(40, max(3, round(1800 / math.sqrt(data.pair_count))))
     batch_size = scale.batch_size if "train.batch_size" in keys else train.batch_size
     actual_epochs = epochs if "train.epochs" in keys else train.epochs
-    steps = train.steps or actual_epochs * data.pairs / batch_size
+    steps = train.steps or actual_epochs * data.pair_count / batch_size
 
     # A script of thousands of characters needs a subword for each, and as many again for words.
     sides = [counts.words for counts in data.vocabulary_counts()]
@@ -419,7 +419,7 @@ def _choices_by_length(config: Config, data: TrainingData, keys: Collection[str]
     """
     tokenizers = source, target = data.initial_tokenizers(config)
     longest, _ = data.encoded_lengths(tokenizers, data.longest_source_indices(SAMPLE_LINES))
-    sample = np.arange(0, data.pairs, math.ceil(data.pairs / SAMPLE_PAIRS))
+    sample = np.arange(0, data.pair_count, math.ceil(data.pair_count / SAMPLE_PAIRS))
     sources, targets = data.encoded_lengths(tokenizers, sample)
     slots = max(SETTINGS["model.attention.slots"].default, int(longest.max()), int(sources.max()))
 

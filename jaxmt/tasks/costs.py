@@ -127,7 +127,7 @@ def _measured_size(config: Config, data: TrainingData) -> CorpusSize:
     tokenizers = data.initial_tokenizers(config)
     lengths = data.encoded(tokenizers).lengths()
     return CorpusSize(
-        data.pairs,
+        data.pair_count,
         tuple(len(tokenizer.words) for tokenizer in tokenizers),
         tuple(float(side.mean()) for side in lengths),
         tuple(int(side.max()) for side in lengths),

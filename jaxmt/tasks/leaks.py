@@ -33,15 +33,24 @@ def leaking_pairs(
     """Return for each line of the training `corpus` whether it matches a dev or test pair.
 
     `hashes` are that corpus's. Pairs match by their sources or, with `by_target`, by either side. A
-    match between two published splits of a named corpus does not count.
+    match between two published splits of a named corpus does not count, if they are of one
+    language pair.
     """
     is_from_user = np.full(len(hashes.sources), bool(config.data.train))
     if config.data.mix:
         is_from_user[corpus.sizes[0] :] = True  # the corpora of data.mix follow the first
+
+    def found_in(split: Split) -> np.ndarray:
+        return hashes.found_in(LineHashes.of_split(split, corpus_tags(config)).as_set(by_target))
+
     leaks = np.zeros(len(is_from_user), bool)
     for name, split in held_out.items():
-        sentences = LineHashes.of_split(split, corpus_tags(config)).as_set(by_target)
-        leaks |= hashes.found_in(sentences) & (is_from_user | (not is_published(config, name)))
+        matches = as_published = found_in(split)
+        if split.by_pair:
+            pair_of_line = np.repeat(list(corpus.by_pair), corpus.sizes)
+            by_pair = (found_in(split.by_pair[x]) & (pair_of_line == x) for x in corpus.by_pair)
+            as_published = np.logical_or.reduce(list(by_pair))
+        leaks |= matches & ~(as_published & ~is_from_user & is_published(config, name))
     return leaks
 
 

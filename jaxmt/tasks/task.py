@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from jaxmt.config.merging import Settings, merge
 from jaxmt.config.schema import Config, TaskKind
+from jaxmt.config.settings import teacher_of
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder, Tokenizers, TrainedOn
@@ -46,7 +47,8 @@ class TaskData:
         When fine-tuning, give the `run` if it exists. Its record of what its parent was trained on
         is then used, so the parent's folder is no longer needed.
         """
-        return self.data_class(self.config, seen_by_ancestors(self.config, run))
+        seen = seen_by_ancestors(self.config, run), seen_by_teacher(self.config)
+        return self.data_class(self.config, *seen)
 
     def key(self) -> Hashable:
         """Return a value that is equal for two tasks if they can share one `TrainingData`
@@ -199,6 +201,13 @@ def seen_by_ancestors(config: Config, run: RunFolder | None = None) -> SentenceS
         return trained_on.ancestors
     parent = RunFolder(config.train.init_from)
     return seen_by(parent) if parent.exists() else _UNKNOWN_SENTENCES
+
+
+def seen_by_teacher(config: Config) -> SentenceSet:
+    """Return the hashes of every sentence that train.teacher was trained on, which its student may
+    learn from it. A teacher that is not there is refused elsewhere."""
+    path = teacher_of(config)
+    return seen_by(RunFolder(path)) if path and RunFolder(path).exists() else NOTHING_SEEN
 
 
 def _trained_on_from_files(run: RunFolder) -> TrainedOn:

@@ -20,6 +20,8 @@ SELECTION_SETTINGS = matching("data.holdout data.mix data.tags data.drop_* data.
 
 def check_task_settings(config: Config) -> None:
     """Refuse settings that the config's task cannot use, or would silently ignore."""
+    if config.data.only_pair not in ("", *listed(config.data.pairs)):
+        raise InputError(f"data.only_pair={config.data.only_pair} is not among data.pairs")
     if config.data.pairs:
         _check_language_pairs(config)
     if traits.is_plugin_task(config):

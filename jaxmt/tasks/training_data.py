@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxmt.config.merging import flatten
+from jaxmt.config.merging import flatten, merge
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import DATA_PATHS, listed
+from jaxmt.config.settings import DATA_PATHS, listed, teacher_of
 from jaxmt.data.alignments import (
     Alignments,
     LinkFile,
@@ -22,6 +22,7 @@ from jaxmt.data.alignments import (
 )
 from jaxmt.data.batches import BatchLayout, PairWeights, ResegmentedBatches, TrainingBatches
 from jaxmt.data.encoded import EncodedPairs, TaggedSources
+from jaxmt.data.language_pairs import of_one_pair
 from jaxmt.data.overlap import LineHashes, SentenceSet
 from jaxmt.data.prepared import Side, prepare
 from jaxmt.data.splits import DropReason, Identity, Location, SplitRecord
@@ -72,24 +73,33 @@ class TrainingData:
         usable: For each of its lines, whether that line is trained on without data.limit.
         used: For each of its lines, whether that line is trained on.
         dropped: The number of pairs that are not trained on, by `DropReason`.
-        pairs: The number of pairs in an epoch, in which data.weights may repeat some.
+        pair_count: The number of pairs in an epoch, in which data.weights may repeat some.
         held_out: The dev and test sets by name, or none if train.evaluate is off.
         trained_on: The hashes of all that this run and its ancestors are trained on.
     """
 
-    def __init__(self, config: Config, ancestors: SentenceSet = splits.NOTHING_SEEN) -> None:
+    def __init__(
+        self,
+        config: Config,
+        ancestors: SentenceSet = splits.NOTHING_SEEN,
+        taught: SentenceSet = splits.NOTHING_SEEN,
+    ) -> None:
+        """`ancestors` has the sentences that train.init_from was trained on, and `taught` those
+        that train.teacher was trained on."""
         self._config = config
         self._tokenizers: dict[str, Tokenizers] = {}
         self._findings: dict[Hashable, Findings] = {}
         self._checks: DataChecks | None = None
 
         data, learns = config.data, traits.learns_from_data(config)
-        has_user_splits = any(config[key] for key in DATA_PATHS) or data.holdout
+        has_user_splits = any(config[key] for key in DATA_PATHS) or data.holdout or data.pairs
         may_overlap = data.keep_overlap or traits.lacks_training_data(config)
         removes_overlap = has_user_splits and not may_overlap
         # A run that is not scored now may be scored later, so it must not see those sets either.
         needs_held_out = config.train.evaluate or removes_overlap
-        held_out = splits.load_held_out(config, seen=ancestors) if needs_held_out else {}
+        # A bilingual baseline avoids every pair's sets, as the model that it is compared with does.
+        of_all_pairs = merge(config, {"data.only_pair": ""}) if data.only_pair else config
+        held_out = splits.load_held_out(of_all_pairs, seen=ancestors) if needs_held_out else {}
         self.held_out = held_out if config.train.evaluate else {}
         self._read_corpus(ancestors)
         usable = self._drop_empty_and_long_pairs()
@@ -99,6 +109,10 @@ class TrainingData:
         self._leaking = np.zeros(len(usable), bool)
         if removes_overlap and config.train.evaluate:
             self.held_out = leaks.with_separate_dev(config, held_out, by_target)
+        if data.only_pair:
+            self.held_out = {
+                name: of_one_pair(x, data.only_pair) for name, x in self.held_out.items()
+            }
         if removes_overlap and held_out and learns and traits.has_source(config):
             self._leaking = leaks.leaking_pairs(config, self.given, hashes, held_out, by_target)
             self.dropped[DropReason.OVERLAP] = leaking = int(np.sum(usable & self._leaking))
@@ -109,10 +123,10 @@ class TrainingData:
             self.used = self._within_limit(data.limit)
             self.dropped[DropReason.LIMIT] = int(self.usable.sum() - self.used.sum())
         self._epoch_lines = self._lines_of_epoch(self.used)
-        self.pairs = len(self._epoch_lines)
+        self.pair_count = len(self._epoch_lines)
         self.target_words = int(self.sides[TARGET].lengths[self._epoch_lines].sum())
         learned = hashes[self.used].as_set(by_target) if learns else SentenceSet()
-        self.trained_on = TrainedOn(learned, ancestors)
+        self.trained_on = TrainedOn(learned | taught, ancestors)
 
     @classmethod
     def sharing_key(cls, config: Config) -> Hashable:
@@ -122,6 +136,7 @@ class TrainingData:
             str(flatten(config.data)),
             config.train.evaluate,
             config.train.init_from,
+            teacher_of(config),
             bool(config.model.pretrained),
             traits.learns_from_data(config),
             traits.translates(config),
@@ -190,12 +205,32 @@ class TrainingData:
         bounds = itertools.pairwise([0, *itertools.accumulate(self.given.sizes)])
         return dict(zip(self.given.by_pair, itertools.starmap(slice, bounds), strict=True))
 
+    def numbers_in_files(self) -> np.ndarray:
+        """Return each line's number from 0, before holding out and filtering. The count begins anew
+        for each language pair, and runs on through the corpora of data.mix."""
+        if self.given.by_pair:
+            return np.concatenate([np.flatnonzero(part.kept) for part in self.given.parts])
+        numbers = self.given.given_lines()
+        return np.arange(self.identity.lines) if numbers is None else numbers
+
+    @functools.cached_property
+    def _indices(self) -> np.ndarray | None:
+        """Each line's `batch.index`, or None if that is its own number. A bilingual baseline's
+        lines have the indices that they have in a model of all the pairs."""
+        numbers = self.given.given_lines()
+        if not (pair := self._config.data.only_pair):
+            return numbers
+        every = splits.find_split(merge(self._config, {"data.only_pair": ""}), "train")
+        assert every and numbers is not None
+        return numbers + sum(every.sizes[: list(every.by_pair).index(pair)])
+
     def _within_limit(self, limit: int) -> np.ndarray:
         """Return for each line whether it is among the first `limit` usable ones of its language
         pair, in an order that no seed changes. Refuse a limit that the corpus does not reach."""
         used = np.zeros_like(self.usable)
+        numbers = self.numbers_in_files()
         for name, span in self.language_pair_spans().items():
-            order = span.start + self._order_for_limit(span.stop - span.start)
+            order = span.start + self._order_for_limit(numbers[span])
             if len(chosen := order[self.usable[order]][:limit]) < limit:
                 raise InputError(
                     f"data.limit is {limit:,}, but {name or self.given.name} has only "
@@ -204,10 +239,11 @@ class TrainingData:
             used[chosen] = True
         return used
 
-    def _order_for_limit(self, lines: int) -> np.ndarray:
-        """Return the order in which data.limit takes lines. It is random, since a corpus may be
-        sorted. NumPy promises that this older generator's numbers never change."""
-        return np.random.RandomState(0).permutation(lines)
+    def _order_for_limit(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the order in which data.limit takes the lines that have these `numbers` in the
+        user's files. It is random, since a corpus may be sorted, and no filter changes it. NumPy
+        promises that this older generator's numbers never change."""
+        return np.argsort(np.random.RandomState(0).random_sample(numbers.max() + 1)[numbers])
 
     def _lines_of_epoch(self, used: np.ndarray) -> np.ndarray:
         """Return the numbers of the `used` lines, some repeated as data.weights or data.temperature
@@ -306,7 +342,7 @@ class TrainingData:
         if has_source and not traits.sources_are_files(config):
             sizes = f"vocabularies of {source_size} and {target_size}"
         name = self.identity.name + (" (synthetic)" if self.identity.synthetic else "")
-        examples = f"{self.pairs:,} {'pairs' if has_source else 'lines'}"
+        examples = f"{self.pair_count:,} {'pairs' if has_source else 'lines'}"
         log.info("Training on %s: %s, %s, %s parameters", name, examples, sizes, f"{parameters:,}")
         if has_source and (dropped := describe_dropped(self.dropped)):
             log.info("%s", dropped)
@@ -430,10 +466,18 @@ class TrainingData:
     def encoded(self, tokenizers: Tokenizers, places: np.ndarray | None = None) -> EncodedPairs:
         """Return an epoch's pairs as ids. `places` has the source position that each target word
         is aligned with, which only data.annotation needs."""
-        lines, sources = (self._epoch_lines, self.given.given_lines()), None
+        sources = None
         if tags := multilingual.tags(self._config):
             sources = TaggedSources(self.sides[SOURCE], tokenizers[SOURCE], tags, self.given.sizes)
-        return EncodedPairs(self.sides, self.used, tokenizers, places, sources, *lines)
+        return EncodedPairs(
+            self.sides,
+            self.used,
+            tokenizers,
+            places,
+            sources,
+            self._epoch_lines,
+            self._indices,
+        )
 
     def batches(self, pairs: EncodedPairs, config: Config) -> TrainingBatches | Windows:
         """Return the training batches of the encoded `pairs`, for this config's seed and batch
@@ -444,13 +488,13 @@ class TrainingData:
         """Return the user's weights of the encoded `pairs` by epoch, or None if all are equal."""
         if not (config.train.pair_weights.startswith(PLUGIN) and traits.takes_updates(config)):
             return None
-        index = pairs.given_lines(np.arange(self.pairs))
+        index = pairs.given_lines(np.arange(self.pair_count))
         return pair_weights(config, pairs.lengths(), index, self.lines)
 
     def tokens_per_word(self, batches: TrainingBatches | Windows) -> float:
         """Return the mean number of target tokens per target word in an epoch of `batches`. A
         line's end marker counts as one token and as one word."""
-        return batches.target_tokens / (self.target_words + self.pairs)
+        return batches.target_tokens / (self.target_words + self.pair_count)
 
     def lines(self, indices: np.ndarray) -> list[list[str]]:
         """Return the sources and the targets of the pairs at these indices of an epoch."""
@@ -458,7 +502,7 @@ class TrainingData:
 
     def sample(self, limit: int) -> list[list[str]]:
         """Return the sources and the targets of at most `limit` evenly spaced pairs."""
-        return self.lines(np.arange(0, self.pairs, -(-self.pairs // limit)))
+        return self.lines(np.arange(0, self.pair_count, -(-self.pair_count // limit)))
 
     def encoded_lengths(self, tokenizers: Tokenizers, indices: np.ndarray) -> list[np.ndarray]:
         """Return how many ids the sources and the targets have at these indices of an epoch."""
@@ -484,9 +528,9 @@ class LanguageData(TrainingData):
         """Return zeros, since data.max_length does not apply to a language model."""
         return np.zeros(len(self.sides[SOURCE].lengths), int)
 
-    def _order_for_limit(self, lines: int) -> np.ndarray:
+    def _order_for_limit(self, numbers: np.ndarray) -> np.ndarray:
         """Return the lines in their own order, so that data.limit keeps the text continuous."""
-        return np.arange(lines)
+        return np.arange(len(numbers))
 
     def learn_tokenizers(self, config: Config) -> Tokenizers:
         """Learn the input and the output tokenizer, both from the word counts of the one text."""
@@ -497,8 +541,8 @@ class LanguageData(TrainingData):
         """Return all the encoded lines, joined in order into one sequence of ids."""
 
         def lines() -> Iterator[np.ndarray]:
-            for start in range(0, self.pairs, BLOCK):
-                yield from pairs.sources(np.arange(start, min(start + BLOCK, self.pairs)))
+            for start in range(0, self.pair_count, BLOCK):
+                yield from pairs.sources(np.arange(start, min(start + BLOCK, self.pair_count)))
 
         return Stream(lines(), pairs.depths[SOURCE])
 

@@ -135,7 +135,9 @@ def _scores(result: TrialResult) -> Numbers:
     """Return a finished run's figures, under names such as "final/steps" and "final/test/bleu"."""
     figures = {name: getattr(result, name) for name in _FIGURES_OF_A_RESULT}
     for split, scores in result.splits.items():
-        figures |= {f"{split}/{key}": x for key, x in (scores.to_json() | scores.scores).items()}
+        parts = {split: scores} | {f"{split}/{pair}": x for pair, x in scores.by_pair.items()}
+        for name, part in parts.items():
+            figures |= {f"{name}/{key}": x for key, x in (part.to_json() | part.scores).items()}
     return {f"final/{name}": value for name, value in figures.items() if _is_number(value)}
 
 

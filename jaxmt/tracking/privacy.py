@@ -6,7 +6,7 @@ from pathlib import PurePath
 from jaxmt.config.merging import Flat, is_option
 from jaxmt.config.settings import portable
 
-_SECRET_NAME = re.compile(r"(^|[._])(api_?key|key|token|secret|password)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)
 _URL = re.compile(r"(?P<scheme>\w://)([^/\s]*@)?(?P<place>[^?#\s]*)\S*")
 
 
@@ -19,7 +19,8 @@ def shareable_settings(settings: Flat) -> Flat:
     shared = dict(settings)
     for key, value in settings.items():
         if isinstance(value, str) and is_option(key):
-            shared[key] = "(hidden)" if _SECRET_NAME.search(key) else _without_folders(value)
+            is_secret = _SECRET_NAME.search(key)
+            shared[key] = "(hidden)" if is_secret else _without_folders(without_credentials(value))
     return {
         key: without_credentials(value) if isinstance(value, str) else value
         for key, value in portable(shared).items()
@@ -32,6 +33,6 @@ def without_credentials(text: str) -> str:
 
 
 def _without_folders(text: str) -> str:
-    """Return the text with each absolute path cut to its file name. A path may be the whole text,
-    or an item of a list such as "/a/x:/a/y" or "x=/a/x,y=/a/y"."""
-    return re.sub(r"(?<![^:,=])(?!//)~?/[^:,]+", lambda path: PurePath(path[0]).name, text)
+    """Return the text with each path cut to its file name. A path may be the whole text, or an item
+    of a list such as "/a/x:a/y" or "x=/a/x,y=a/y". A URL and a fraction stay whole."""
+    return re.sub(r"(?<![^:,=])(?!//|\d)[^:,=]*/[^:,]+", lambda path: PurePath(path[0]).name, text)

@@ -109,7 +109,7 @@ def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
     prefix = write_pair(tmp_path / "x", ["a b", "", "c", "d " * 4], ["A", "B", "  ", "D"])
     config = merge_and_check({"data.train": prefix, "data.max_length": 3})
     data = TrainingData(config)
-    assert data.pairs == 1
+    assert data.pair_count == 1
     assert [each.words for each in data.learn_tokenizers(config)] == [["a", "b"], ["A"]]
     assert data.split_records()["train"].dropped == {"empty": 2, "too_long": 1}
     assert list(data.identities()) == ["train"]
@@ -121,5 +121,5 @@ def test_empty_and_long_training_pairs_are_dropped_and_counted(tmp_path):
 def test_multi30k_has_its_published_size():
     data = TrainingData(merge_and_check(load_experiment("luong:w1").config))
     assert [split.lines for split in data.identities().values()] == [29_000, 1_014, 1_000]
-    assert data.pairs == 29_000
+    assert data.pair_count == 29_000
     assert data.held_out["test"].sources[0].startswith("a man in an orange hat")

@@ -30,7 +30,7 @@ def numbers(lines):
 
 
 def epoch(data):
-    return list(zip(*data.lines(np.arange(data.pairs)), strict=True))
+    return list(zip(*data.lines(np.arange(data.pair_count)), strict=True))
 
 
 def test_held_out_sets_share_no_source_sentence_with_training_or_each_other(tmp_path):
@@ -123,5 +123,5 @@ def test_a_spreadsheets_error_is_neither_trained_on_nor_held_out(tmp_path):
     rows = [f"No {n},{'#N/A' if n % 2 else f'Nr {n}'}" for n in range(40)]
     (table := tmp_path / "pairs.csv").write_text("\n".join(["en,de", *rows]))
     data = TrainingData(merge_and_check({"data": {"train": table, "holdout": 5}}))
-    assert (data.pairs, data.dropped["empty"]) == (10, 20)
+    assert (data.pair_count, data.dropped["empty"]) == (10, 20)
     assert all(target.startswith("Nr") for target in data.held_out["test"].targets)

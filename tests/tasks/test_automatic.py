@@ -75,7 +75,7 @@ def test_a_held_out_set_is_at_most_a_twentieth(pairs, size, chosen, corpus):
 
 def test_many_sources_for_one_target_leave_most_of_the_corpus_to_train_on(chosen, corpus):
     dates = [(f"{form} {day}", f"day {day}") for day in range(200) for form in "abcdefg"]
-    assert open_data(chosen(corpus(dates))).pairs == 0.9 * len(dates)
+    assert open_data(chosen(corpus(dates))).pair_count == 0.9 * len(dates)
 
 
 def test_chrf_picks_the_checkpoint_of_a_small_corpus(chosen, corpus):

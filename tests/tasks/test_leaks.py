@@ -44,7 +44,7 @@ def opened(*layers):
 
 
 def trained(data):
-    return list(zip(*data.lines(np.arange(data.pairs)), strict=True))
+    return list(zip(*data.lines(np.arange(data.pair_count)), strict=True))
 
 
 def overlaps(data):
@@ -105,7 +105,7 @@ def test_a_mixed_corpus_loses_its_reworded_test_pairs(files):
 def test_a_pair_in_the_other_direction_matches_too(files):
     own = files(train=TRAIN, test=TEST, mix=[(target, source) for source, target in PAIRS[200:]])
     data = opened(own, {"data.tags": "<2de>:<2en>"})
-    assert (data.pairs, data.dropped["overlap"]) == (len(TRAIN + DEV), len(TEST))
+    assert (data.pair_count, data.dropped["overlap"]) == (len(TRAIN + DEV), len(TEST))
 
 
 def test_a_row_that_is_only_scored_has_the_dev_set_of_those_that_train(files):
@@ -139,14 +139,14 @@ def test_losing_over_half_is_refused_and_a_kept_overlap_is_stated(files):
     with pytest.raises(InputError, match="60 of the 119 training pairs.*data.keep_overlap"):
         opened(own)
     data = opened(files(train=TRAIN + TEST[:1], test=TEST), {"data.keep_overlap": True})
-    assert data.pairs == 201 and overlaps(data)[0].startswith("1 of the 60 test pairs share")
+    assert data.pair_count == 201 and overlaps(data)[0].startswith("1 of the 60 test pairs share")
 
 
 def test_a_named_corpus_keeps_its_own_pairs_but_not_the_users(files):
     published = opened({"data.corpus": "toy"})
     pairs, test = trained(published), published.held_out["test"]
-    assert published.pairs == 12_000 and "overlap" not in published.dropped
-    assert opened({"data.corpus": "toy"}, files(test=pairs[:3])).pairs == 12_000 - 3
+    assert published.pair_count == 12_000 and "overlap" not in published.dropped
+    assert opened({"data.corpus": "toy"}, files(test=pairs[:3])).pair_count == 12_000 - 3
     mixed = files(mix=[(test.sources[0], test.targets[0]), PAIRS[0]])
     assert trained(opened({"data.corpus": "toy"}, mixed)) == [*pairs, PAIRS[0]]
 
@@ -154,7 +154,9 @@ def test_a_named_corpus_keeps_its_own_pairs_but_not_the_users(files):
 def test_a_language_models_text_is_never_cut(files):
     own = {key: f"{path}.en" for key, path in files(train=TRAIN + TEST[:2], test=TEST).items()}
     data = opened(own, {"model.encoder": "none"})
-    assert data.pairs == 202 and overlaps(data)[0].startswith("2 of the 60 test lines are also in")
+    assert data.pair_count == 202 and overlaps(data)[0].startswith(
+        "2 of the 60 test lines are also in"
+    )
 
 
 def test_a_dev_set_that_is_the_test_set_is_refused(files):

@@ -79,11 +79,40 @@ def test_no_direction_is_trained_on_a_sentence_that_another_holds_out(tmp_path):
     assert len(trained) > 200 and not trained & {x.lower() for x in test.sources + test.targets}
 
 
+@pytest.mark.parametrize("limit", [0, 50])
+def test_a_bilingual_baseline_has_the_multilingual_models_lines(tmp_path, limit):
+    settings = {"data.pairs": "en-fr:fr-en:de-fr", "data.train": write(tmp_path / "all", 200)}
+    settings |= {"data.holdout": 15, "data.keep_overlap": False, "data.limit": limit}
+    every, one = (settings | {"data.only_pair": pair} for pair in ("", "fr-en"))
+    into_english = sorted(x for x in epoch(every)[0] if x[0].startswith("<2en>"))
+    assert sorted(epoch(one)[0]) == into_english and 0 < len(into_english) < 170
+    shared, own = (open_data(merge_and_check(TINY, x)).held_out["dev"] for x in (every, one))
+    assert own.sources == shared.by_pair["fr-en"].sources and len(own.sources) < 15
+
+
+def test_a_filter_leaves_the_rest_of_a_limited_subset_as_it_was(tmp_path):
+    prefix = write(tmp_path / "train", 300)
+    for path in tmp_path.glob("train.*"):
+        path.write_text(path.read_text().splitlines(True)[0] + path.read_text())
+    settings = {"data.train": prefix, "data.limit": 50}
+    plain, filtered = (epoch(settings | {"data.drop_repeats": x})[0] for x in (False, True))
+    assert len({x[2] for x in plain} & {x[2] for x in filtered}) >= 48
+
+
+def test_a_row_with_other_pairs_gets_automatic_settings_of_its_own(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("rows:\n  one: {}\n  many: {data.pairs: en-de:en-fr}\n")
+    plan, _ = make_plan(config, {"data.train": write(tmp_path / "train", 400)}, None, "*", {})
+    rows = with_choices_from_data(plan, "", Corpora()).rows
+    assert [row.config["decode.bleu_tokenize"] for row in rows] == ["13a", "auto"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"data.pairs": "en-de:en-de"}, "a language pair twice"),
         ({"data.pairs": "en-en"}, "two different languages"),
+        (PAIRS | {"data.only_pair": "de-en"}, "not among data.pairs"),
         ({"data.pairs": "en>de"}, "like en-de:en-fr"),
         ({"data.pairs": "en-de:en-cs"}, "no file .*train.cs"),
         (PAIRS | {"data.source_prefix": "a"}, "does not go with data.source_prefix"),
@@ -175,11 +204,24 @@ def test_a_multilingual_table_from_config_to_translation(tmp_path, monkeypatch, 
     (tmp_path / "input").write_text("the red dogs eat\n")
     translate = "translate", sweep / "shared/seed-1", f"--input={tmp_path}/input"
     assert printed(*translate, "--to=fr") == "eht der sgod tae\n"
-    assert "translates into de and fr: choose one with --to" in refused(*translate)
+    assert "translates into de or fr: choose one with --to" in refused(*translate)
     assert "translates into de or fr, not cs" in refused(*translate, "--to=cs")
     links = translator.to("de").align(["the red dogs eat"], ["THE RED DOGS EAT"])[0]
     assert {target for _, target in links} == {0, 1, 2, 3} >= {source for source, _ in links}
     assert "2fr" in jaxmt.inspect(sweep / "shared/seed-1", to="fr").html()
+
+    def names(*sweeps, **options):
+        return [row["name"] for row in jaxmt.report(list(sweeps), **options).data["rows"]]
+
+    assert names(sweep, where={"data.pairs": "en-de:en-fr"}) == ["apart", "shared"]
+    assert names(sweep, where={"data.target_lang": "fr"}) == ["apart.en-fr", "shared"]
+    assert names(sweep, where={"data.only_pair": "en-de"}) == ["apart.en-de"]
+    assert names(sweep, tmp_path / "results.json") == ["apart", "shared"]
+    jaxmt.sweep(config, tmp_path / "short", settings | {"train.epochs": 1}, only="apart")
+    assert names(sweep, tmp_path / "short") == ["apart", "shared", "short/apart"]
+    assert "rename that as a whole" in refused("sweep", "rename", sweep, "apart.en-de", "german")
+    printed("sweep", "rename", sweep, "apart", "alone")
+    assert names(sweep) == ["alone", "shared"] and (sweep / "alone.en-fr/seed-1").is_dir()
 
     for path in tmp_path.glob("train.*"):
         path.unlink()

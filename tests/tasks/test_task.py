@@ -29,7 +29,7 @@ def write_table(path, pairs):
 
 
 def training_pairs(data):
-    return list(zip(*data.lines(np.arange(data.pairs)), strict=True))
+    return list(zip(*data.lines(np.arange(data.pair_count)), strict=True))
 
 
 @pytest.mark.parametrize("units", ["auto", "words"])

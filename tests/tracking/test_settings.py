@@ -58,6 +58,8 @@ def test_only_the_first_host_sends(run, monkeypatch):
         ("options.judge_url", "http://127.0.0.1:80/v1", "http://127.0.0.1:80/v1"),
         ("options.api_key", "abc", "(hidden)"),
         ("options.hub_token", "abc", "(hidden)"),
+        ("options.accessToken", "abc", "(hidden)"),
+        ("options.links", "../clients/acme/links.txt", "links.txt"),
         ("options.max_tokens", 5, 5),
         ("options.ratio", "1/2", "1/2"),
     ],

@@ -12,8 +12,9 @@ import jaxmt
 from jaxmt.config import plugins
 from jaxmt.data.batches import make_batch
 from jaxmt.data.streams import Window
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.settings_checks import merge_and_check
-from jaxmt.tasks.task import network_of, open_data
+from jaxmt.tasks.task import network_of, open_data, seen_by
 from jaxmt.testing import check_part
 from jaxmt.text.tokenizers.words import WordTokenizer
 from tests.helpers import TINY, flat_weights, logged, read_json, write_corpus, write_pair
@@ -189,6 +190,12 @@ def test_a_student_resumes_exactly_and_only_with_the_same_teacher(student, tmp_p
     assert jaxmt.load(tmp_path / "halves").score(["the dogs"]).perplexity > 1
     with pytest.raises(jaxmt.InputError, match="train.teacher"):
         jaxmt.train(settings, tmp_path / "halves", {"train.steps": 9})
+
+
+def test_a_student_counts_as_having_seen_its_teachers_data(student, trained, tmp_path):
+    settings = student | write_corpus(tmp_path) | {"train.teacher": str(trained), "data.limit": 5}
+    seen = open_data(merge_and_check(settings)).trained_on.own
+    assert set(seen.sources) >= set(seen_by(RunFolder(trained)).sources) and len(seen.sources) > 100
 
 
 def test_an_unsuitable_teacher_is_refused_before_training(student, trained, tmp_path):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # The members of an ensemble must agree on these settings, which decide how text becomes tokens.
 _SHARED_BY_MEMBERS = (
     "data.pairs",
+    "data.only_pair",
     "data.source_lang",
     "data.target_lang",
     "data.tokenize",

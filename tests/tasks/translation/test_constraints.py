@@ -80,7 +80,7 @@ def test_a_source_prefix_is_in_the_vocabulary_and_before_every_training_source(t
     source, _ = tokenizers = data.initial_tokenizers(config)
     batches, before = data.batches(data.encoded(tokenizers), config), source.encode("<2de> please")
     rows = [x for step in range(batches.steps_per_epoch) for x in batches[step].source if x.any()]
-    assert len(rows) == data.pairs and UNK not in before
+    assert len(rows) == data.pair_count and UNK not in before
     assert all(x[: len(before)].tolist() == before and x[len(before)] != PAD for x in rows)
     assert not len(source.array(" "))
 
@@ -101,6 +101,6 @@ def test_the_longer_test_set_has_only_pairs_that_training_drops(tiny):
     longer, data = load_held_out(config)["test.longer"], open_data(config)
     assert len(longer.sources) == 30 and {len(x.split()) for x in longer.sources} == {5, 6}
     assert [x.lower() for x in longer.targets] == [x.lower() for x in longer.sources]
-    assert max(len(x.split()) for x in data.sample(data.pairs)[0]) == 4
+    assert max(len(x.split()) for x in data.sample(data.pair_count)[0]) == 4
     with pytest.raises(jaxmt.InputError, match="finds no training source of more than"):
         load_held_out(merge_and_check(config, {"data.max_length": 6}))
