@@ -58,14 +58,7 @@ def add_evaluate_flags(parser: ArgumentParser) -> None:
     add("--alignments", type=Path, help="the predicted links, as a line of i-j for each pair")
     add("--gold", type=Path, help="the true links likewise, with ipj or i?j for possible ones")
     for name in "alignments", "gold":
-        add(
-            f"--{name}-base",
-            type=int,
-            choices=(0, 1),
-            default=0,
-            help=f"the number of the first word in --{name} (default: 0)",
-        )
-        add(f"--{name}-reversed", action="store_true", help=f"--{name} names the target word first")
+        flags.add_link_convention(add, name)
     flags.add_json(parser)
 
 

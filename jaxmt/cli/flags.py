@@ -177,3 +177,15 @@ def add_references(add: Callable[..., object]) -> None:
         help="the tokenizer for BLEU; use none for tokenised text (default: the language's "
         "standard)",
     )
+
+
+def add_link_convention(add: Callable[..., object], name: str) -> None:
+    """Add the flags that say how the file of word links in the flag --NAME is written."""
+    add(
+        f"--{name}-base",
+        type=int,
+        choices=(0, 1),
+        default=0,
+        help=f"the number of the first word in --{name} (default: 0)",
+    )
+    add(f"--{name}-reversed", action="store_true", help=f"--{name} names the target word first")

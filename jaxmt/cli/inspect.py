@@ -3,17 +3,30 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
 
 import jaxmt
 from jaxmt.cli import flags
 from jaxmt.cli.streams import read_pairs, writing
 from jaxmt.inspection import sentences
 from jaxmt.inspection.difference import Difference
-from jaxmt.inspection.inspection import Inspection
+from jaxmt.inspection.inspection import DEV_LINES, Inspection, View
 from jaxmt.reports import formats
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.runtime.escaping import one_line
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.text import links
+from jaxmt.text.lines import Text
+
+
+class _Lines(NamedTuple):
+    """The lines of --input and of --target."""
+
+    sources: list[str] | None = None
+    targets: list[str] | None = None
 
 
 def add_inspect_flags(parser: ArgumentParser) -> None:
@@ -33,6 +46,26 @@ def add_inspect_flags(parser: ArgumentParser) -> None:
     add("--target", type=Path, help="translations of --input to show, in place of the model's own")
     add("--nbest", type=int, default=5, help="the number of translations to list (default: 5)")
     add("--to", metavar="LANG", help="a multilingual model's target language (default: its first)")
+
+    add = parser.add_argument_group("measuring on the dev set, or on --input").add_argument
+    add("--ablate", action="store_true", help="switch off each head and block, and score the rest")
+    add("--heads", action="store_true", help="give each head's entropy, mean offset and AER")
+    add("--diagnose", action="store_true", help="look for known ways to fail")
+    add(
+        "--worst",
+        choices=("train", "dev", "input"),
+        help="list the --count lines of this text that have the highest loss",
+    )
+    add(
+        "--sentences",
+        type=int,
+        metavar="N",
+        default=DEV_LINES,
+        help=f"the most dev lines to measure on, or 0 for all (default: {DEV_LINES})",
+    )
+    add("--beam", type=int, help="the beam size for --ablate and --diagnose (default: the run's)")
+    add("--gold", type=Path, help="the true links of --input and --target, for --heads")
+    flags.add_link_convention(add, "gold")
 
     add = parser.add_argument_group("comparing with another checkpoint").add_argument
     add("--diff", type=Path, metavar="OTHER", help="the other checkpoint's run (default: this run)")
@@ -54,7 +87,7 @@ def add_inspect_flags(parser: ArgumentParser) -> None:
         default="source",
         help="the vocabulary to look in (default: source)",
     )
-    add("--count", type=int, default=10, help="the number of words to list (default: 10)")
+    add("--count", type=int, default=10, help="the number of words or lines to list (default: 10)")
 
 
 def run_inspect(arguments: Namespace) -> int:
@@ -62,19 +95,30 @@ def run_inspect(arguments: Namespace) -> int:
     any page or figures that are asked for. Return the exit code."""
     drawing = arguments.html or arguments.figures
     comparing = arguments.diff or arguments.diff_checkpoint
-    if comparing and arguments.nearest is not None:
-        raise InputError("give either --diff or --nearest")
-    if arguments.input and not drawing:
-        raise InputError("--input is for --html or --figures")
-    if arguments.target and not arguments.input:
-        raise InputError("--target needs --input")
+    measuring = arguments.ablate or arguments.heads or arguments.diagnose or arguments.worst
+    if sum(map(bool, (comparing, arguments.nearest is not None, measuring))) > 1:
+        raise InputError("give either --diff or --nearest, and neither with a measurement")
+    if arguments.input and not (drawing or measuring):
+        raise InputError(
+            "--input is for --html or --figures, or for a measurement such as --ablate"
+        )
+    if not arguments.input and (arguments.target or arguments.worst == "input"):
+        raise InputError(f"--{'target' if arguments.target else 'worst=input'} needs --input")
+    if arguments.gold and not (arguments.heads and arguments.target):
+        raise InputError("--gold needs --heads, --input and --target")
     run = jaxmt.inspect(
         arguments.run, arguments.checkpoint, plugin=arguments.plugin, to=arguments.to
     )
+    paths = [path for path in (arguments.input, arguments.target) if path]
+    lines = _Lines(*read_pairs(*paths)) if paths else _Lines()
+    views = _measure(run, lines, arguments)
     if drawing:
-        _draw(run, arguments)
+        _draw(run, lines, list(views.values()), arguments)
     content: object
-    if comparing:
+    if measuring:
+        content = msgspec.to_builtins(views)
+        text = [formats.as_text(table) for view in views.values() for table in view.tables()]
+    elif comparing:
         content, text = _difference(run, arguments)
     elif arguments.nearest is not None:
         words = run.nearest(arguments.nearest, side=arguments.side, count=arguments.count)
@@ -84,6 +128,8 @@ def run_inspect(arguments: Namespace) -> int:
         summary = run.read_summary(weights=not arguments.no_weights)
         content = summary.to_json()
         text = [f"{summary.path}: {summary.headline()}\n", *map(formats.as_text, summary.tables())]
+        if summary.divergence:
+            text.insert(1, f"{one_line(summary.divergence.explanation())}\n")
     else:
         return 0
     print(files.json_text(content) if arguments.json else "\n".join(text).rstrip())
@@ -101,18 +147,38 @@ def _difference(run: Inspection, arguments: Namespace) -> tuple[Difference, list
     return difference, [*text, "", *map(formats.as_text, difference.tables())]
 
 
-def _draw(run: Inspection, arguments: Namespace) -> None:
+def _measure(run: Inspection, lines: _Lines, arguments: Namespace) -> dict[str, View]:
+    """Make the measurements that the flags ask for, and return them by their keys in --json."""
+    views: dict[str, View] = {}
+    most, beam = arguments.sentences, arguments.beam
+    if arguments.diagnose and (divergence := run.divergence()):
+        views["divergence"] = divergence
+    if arguments.diagnose and (not views or arguments.checkpoint != "best"):
+        views["diagnosis"] = run.diagnose(*lines, sentences=most, beam=beam)
+    if arguments.worst:
+        text = lines if arguments.worst == "input" else [arguments.worst]
+        views["worst"] = run.worst(*text, count=arguments.count)
+    if arguments.heads:
+        sure = possible = None
+        if path := arguments.gold:
+            convention = arguments.gold_base, arguments.gold_reversed
+            gold = links.parse_gold(Text.file(path), str(path), *convention)
+            sure, possible = zip(*gold, strict=True)
+        views["heads"] = run.heads(*lines, sentences=most, sure=sure, possible=possible)
+    if arguments.ablate:
+        views["ablation"] = run.ablate(*lines, sentences=most, beam=beam)
+    return views
+
+
+def _draw(run: Inspection, lines: _Lines, views: list[View], arguments: Namespace) -> None:
     """Write the page and the figures that --html and --figures ask for."""
-    sources = targets = None
-    if arguments.input:
-        paths = [path for path in (arguments.input, arguments.target) if path]
-        sources, *others = read_pairs(*paths)
-        targets = others[0] if others else None
-        sentences.user_sentences(sources, targets, (str(arguments.input), str(arguments.target)))
+    if lines.sources is not None:
+        names = str(arguments.input), str(arguments.target)
+        sentences.user_sentences(lines.sources, lines.targets, names)
     if arguments.html:
         with writing(arguments.html) as output:
-            output.write(run.html(sources, targets, nbest=arguments.nbest).encode())
+            output.write(run.html(*lines, nbest=arguments.nbest, views=views).encode())
         print(f"Wrote {arguments.html}", file=sys.stderr)
     if arguments.figures:
-        run.save_figures(arguments.figures, sources, targets)
+        run.save_figures(arguments.figures, *lines, views=views)
         print(f"Wrote {arguments.figures}", file=sys.stderr)

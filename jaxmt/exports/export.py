@@ -20,20 +20,24 @@ from jaxmt.exports.ctranslate.writer import CTranslate2Writer
 from jaxmt.exports.to_transformers import TransformersWriter
 from jaxmt.nn import lora
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.checkpoints import ExportRecord, write_export
+from jaxmt.store.checkpoints import DIVERGED, ExportRecord, write_export
 from jaxmt.store.folders import folder_path
 from jaxmt.store.ownership.outputs import check_is_free
 from jaxmt.store.results import Status
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.store.sweep_folder import Row, SweepFolder
 from jaxmt.tasks import traits
-from jaxmt.tasks.opened import PathLike
+from jaxmt.tasks.opened import OpenedModel, PathLike
 
 log = logging.getLogger(__name__)
 
 
 def export(
-    run: PathLike, output: PathLike, checkpoint: str | int = "best", *, format: str = "jaxmt"
+    run: PathLike | OpenedModel,
+    output: PathLike,
+    checkpoint: str | int = "best",
+    *,
+    format: str = "jaxmt",
 ) -> int:
     """Write one checkpoint of a run as a new folder for inference, and return its step.
 
@@ -42,7 +46,7 @@ def export(
 
     Args:
         run: A run's folder. A sweep's row, as `SWEEP/ROW`, stands for that row's seed with the best
-            dev score.
+            dev score. It may also be a model from `load` or `with_model`, with edited weights.
         output: The folder to write. It must not exist yet, or be empty.
         checkpoint: "best", "latest", or the step of a checkpoint that the run has kept.
         format: "jaxmt" writes a folder that `load` accepts, with the weights as safetensors.
@@ -54,7 +58,12 @@ def export(
         InputError: If the run or the checkpoint cannot be read, the output is taken, or the model
             does not fit the format.
     """
-    return average(run, output, [checkpoint], format=format)[0]
+    if not isinstance(run, OpenedModel):
+        return average(run, output, [checkpoint], format=format)[0]
+    if checkpoint != "best":
+        raise InputError("an opened model has only its own weights: choose a checkpoint in `load`")
+    source, weights = run.as_stored()
+    return _write(source, output, format, lambda: ([run.step], weights))[0]
 
 
 def average(
@@ -78,22 +87,35 @@ def average(
     Returns:
         The steps that were averaged, in ascending order.
     """
+    source = _run_to_export(run)
+
+    def read() -> tuple[list[int], dict[str, np.ndarray]]:
+        if checkpoints != [DIVERGED]:
+            _check_did_not_diverge_at_once(source)
+        steps = _chosen_steps(source, checkpoints, source.config().train.keep_last)
+        return steps, _mean_weights(source, steps)
+
+    return _write(source, output, format, lambda: source.checkpoints.retry_if_pruned(read))
+
+
+def _write(
+    source: RunFolder,
+    output: PathLike,
+    format: str,
+    read: Callable[[], tuple[list[int], dict[str, np.ndarray]]],
+) -> list[int]:
+    """Write an export of the run `source`, and return the steps that its weights come from. `read`
+    gives those steps and the weights, and is called once everything else has been checked."""
     if format not in WRITERS:
         raise InputError(f"the format must be one of {', '.join(WRITERS)}, not {format!r}")
-    source, target = _run_to_export(run), folder_path(output).resolve()
-    keep_last = source.config().train.keep_last
+    target = folder_path(output).resolve()
+    source.config()  # This refuses a folder that is no run.
     source.check_own_weights()
     check_is_free(folder_path(output))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists; name a new folder")
     writer = WRITERS[format](source)
-    _check_did_not_diverge_at_once(source)
-
-    def read() -> tuple[list[int], dict[str, np.ndarray]]:
-        steps = _chosen_steps(source, checkpoints, keep_last)
-        return steps, _mean_weights(source, steps)
-
-    steps, weights = source.checkpoints.retry_if_pruned(read)
+    steps, weights = read()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(".partial", f".{target.name}.", target.parent))

@@ -52,6 +52,7 @@ class Scores:
             instead of tokens. It is comparable between different subword vocabularies.
         unit: What `word_perplexity` counts: "word", or "character" for a script that is written
             without spaces.
+        line_tokens: Each line's share of `tokens`, by which its log-probability can be divided.
     """
 
     perplexity: float
@@ -59,6 +60,7 @@ class Scores:
     log_probs: list[float]
     word_perplexity: float
     unit: Unit = "word"
+    line_tokens: list[int] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,13 +99,13 @@ def total_scores(
     With `are_labels`, the targets are class labels. Each then counts as a single token, because a
     classifier is certain of the decoder steps before its label and of the end marker.
     """
-    log_probs, tokens, words = [0.0] * len(targets), 0, 0
+    log_probs, line_tokens, words = [0.0] * len(targets), [0] * len(targets), 0
     lengths, unit = count_units(targets)
     for pair in forced_pairs:
         log_probs[pair.line] = math.fsum(pair.log_probs.tolist())
-        tokens += 1 if are_labels else len(pair.log_probs)
+        line_tokens[pair.line] = 1 if are_labels else len(pair.log_probs)
         words += 1 if are_labels else lengths[pair.line] + 1
-    if not tokens:
+    if not (tokens := sum(line_tokens)):
         raise InputError(NO_TEXT)
     total = sum(log_probs)
     return Scores(
@@ -112,4 +114,5 @@ def total_scores(
         log_probs=log_probs,
         word_perplexity=perplexity(total, words),
         unit="word" if are_labels else unit,
+        line_tokens=line_tokens,
     )

@@ -8,27 +8,47 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 import numpy as np
 
+from jaxmt.config.merging import merge
+from jaxmt.config.schema import Config
 from jaxmt.config.settings import language_pairs
-from jaxmt.inspection import sentences
+from jaxmt.inspection import sentences, texts
+from jaxmt.inspection.ablation import Ablation, ablate
+from jaxmt.inspection.diagnosis import Diagnosis, diagnose
 from jaxmt.inspection.difference import Difference, compare
+from jaxmt.inspection.divergence import (
+    Divergence,
+    Evidence,
+    read_divergence,
+    with_first_broken_output,
+)
+from jaxmt.inspection.head_statistics import HeadStatistics, head_statistics
 from jaxmt.inspection.summary import RunSummary, summarize
 from jaxmt.inspection.vectors import nearest_words, principal_components
+from jaxmt.inspection.worst_lines import WorstLines, worst_lines
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.files import expand_user
+from jaxmt.store.checkpoints import DIVERGED
 from jaxmt.store.ownership.outputs import check_is_free
 from jaxmt.store.ownership.written import WrittenFiles
 from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.tasks.load import PathLike, load
-from jaxmt.tasks.multilingual import choose_direction
+from jaxmt.tasks.multilingual import choose_direction, pair_configs
 from jaxmt.tasks.task import task_of
+from jaxmt.text.links import Link, Links
 
 if TYPE_CHECKING:
     from jaxmt.inspection.plots.figures import Figure
+    from jaxmt.tasks.evaluators import RestoredModel
+    from jaxmt.tasks.probes import Probe
     from jaxmt.tasks.translation.translator import Translator
 
 T = TypeVar("T")
+
+DEV_LINES = 500  # on which a model is measured by default
+
+View = Ablation | HeadStatistics | Diagnosis | WorstLines | Divergence
 
 
 class Inspection:
@@ -99,6 +119,14 @@ class Inspection:
             raise InputError(f"{self._run.path} has logged no {key}")
         return drawing
 
+    def plot_modules(self, key: str = "gradient_norm") -> "Figure":
+        """Draw each module's "gradient_norm", "update_ratio" or "weight_size" over training."""
+        from jaxmt.inspection.plots.parts import modules_over_time
+
+        if not (drawing := modules_over_time(self._run.module_figures(), key)):
+            raise InputError(f"{self._run.path} has logged no figures of its modules")
+        return drawing
+
     def plot_attention(self, source: str, target: str | None = None) -> "Figure":
         """Plot the attention as a heat map, for the translation `target` or else the model's
         own."""
@@ -118,18 +146,110 @@ class Inspection:
         vectors = self._translator.sentence_vectors(lines)
         return sentence_points(*principal_components(vectors), lines)
 
+    def ablate(
+        self,
+        sources: Iterable[str] | None = None,
+        targets: Iterable[str] | None = None,
+        *,
+        sentences: int = DEV_LINES,
+        beam: int | None = None,
+    ) -> Ablation:
+        """Switch off each head and each block in turn, and return what that costs.
+
+        Args:
+            sources: The text to measure on, or a language model's lines. By default it is the dev
+                set.
+            targets: A reference for each source.
+            sentences: The most dev lines to use, or 0 for all of them.
+            beam: The beam size, if not the run's.
+        """
+        return ablate(self._probe(self._text(sources, targets, sentences), beam))
+
+    def heads(
+        self,
+        sources: Iterable[str] | None = None,
+        targets: Iterable[str] | None = None,
+        *,
+        sentences: int = DEV_LINES,
+        sure: Sequence[Iterable[Link]] | None = None,
+        possible: Sequence[Iterable[Link]] | None = None,
+    ) -> HeadStatistics:
+        """Return each attention head's entropy and mean offset, and its alignment error rate if
+        there are true links.
+
+        `sure` and `possible` are the true links of the given pairs, as `alignment_scores` takes
+        them. The other arguments are those of `ablate`.
+        """
+        if sure is None:
+            text = self._text(sources, targets, sentences, with_links=True)
+        elif sources is None or len(possible or sure) != len(sure):
+            raise InputError("true links need their pairs, and as many possible links as sure ones")
+        else:
+            both = zip(sure, possible or sure, strict=True)
+            links = [Links(set(x), {*x, *y}) for x, y in both]
+            text = texts.own_text(self._bilingual_config, sources, targets, links)
+        return head_statistics(self._probe(text))
+
+    def diagnose(
+        self,
+        sources: Iterable[str] | None = None,
+        targets: Iterable[str] | None = None,
+        *,
+        sentences: int = DEV_LINES,
+        beam: int | None = None,
+    ) -> Diagnosis:
+        """Look for the known ways to fail. The arguments are those of `ablate`."""
+        return diagnose(self._probe(self._text(sources, targets, sentences), beam))
+
+    def worst(
+        self,
+        sources: str | Iterable[str] = "dev",
+        targets: Iterable[str] | None = None,
+        *,
+        count: int = 10,
+    ) -> WorstLines:
+        """Return the `count` lines with the highest loss per token. `sources` is "dev", "train" or
+        your own lines."""
+        if count < 1:
+            raise InputError(f"the count must be at least 1, not {count}")
+        if not isinstance(sources, str):
+            text = self._text(sources, targets, 0)
+        elif sources == "train":
+            self._check_can_be_measured()
+            text = texts.training_text(self._run, self._config_with_plugin, self._pair)
+        elif sources == "dev":
+            text = self._text(None, targets, 0)
+        else:
+            raise InputError(f'give "dev", "train" or a list of lines, not {sources!r}')
+        return worst_lines(self._probe(text), text.numbers, count)
+
+    def divergence(self) -> Divergence | None:
+        """Return where a diverged run's trouble began and the batch that broke it, or None if the
+        run has kept no divergence. If nothing had been growing, the model is run on that batch."""
+        from jaxmt.tasks.editing import single_network
+
+        found = read_divergence(self._run)
+        if not found or found.origin.evidence is not Evidence.NONE or not found.batch:
+            return found
+        config = self._config_with_plugin
+        restored = task_of(config).evaluator.restore(config, self._run, DIVERGED)
+        network = single_network(restored.evaluator.engine)
+        return with_first_broken_output(found, self._run, network, restored.weights)
+
     def html(
         self,
         sources: Iterable[str] | None = None,
         targets: Iterable[str] | None = None,
         *,
         nbest: int = 5,
+        views: Sequence[View] = (),
     ) -> str:
         """Return a self-contained HTML page about the run.
 
         It shows the `sources` with the model's translations, or with the `targets` if those are
         given. Without any sources it shows dev sentences. `nbest` is the number of translations
-        listed for each.
+        listed for each. `views` are results of `ablate`, `heads`, `diagnose`, `worst` and
+        `divergence` to show too.
         """
         from jaxmt.inspection.pages import run_page
 
@@ -147,10 +267,13 @@ class Inspection:
         folder: str | os.PathLike[str],
         sources: Iterable[str] | None = None,
         targets: Iterable[str] | None = None,
+        *,
+        views: Sequence[View] = (),
     ) -> None:
         """Write every training curve as a PDF and a PNG file, with the heat maps and the vectors
-        of the `sources`. Without any sources, dev sentences are drawn."""
-        from jaxmt.inspection.plots import curves, figures
+        of the `sources`, and the map of any ablation among the `views`. Without any sources, dev
+        sentences are drawn."""
+        from jaxmt.inspection.plots import curves, figures, parts
         from jaxmt.inspection.plots.attention import heat_maps
 
         given, lines, folder = (
@@ -161,6 +284,9 @@ class Inspection:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.labels(lines)}
+        modules = self._run.module_figures()
+        drawn |= {f"modules-{x}": parts.modules_over_time(modules, x) for x in parts.MODULE_LABELS}
+        drawn["ablation"] = next((x.plot() for x in views if isinstance(x, Ablation)), None)
         check_is_free(folder / "loss.pdf")
         written = WrittenFiles(folder)
         saved = figures.save_for_paper(drawn, written)
@@ -192,6 +318,58 @@ class Inspection:
         if sources is not None and traits.is_plugin_task(self._config):
             raise InputError(f"the page of {self._noun} shows no sentences")
         return [] if sources is None else sentences.user_sentences(sources, targets)
+
+    def _check_can_be_measured(self) -> None:
+        if traits.is_plugin_task(self._config) or traits.is_ngram_model(self._config):
+            raise InputError(
+                "only a neural encoder-decoder or language model can be measured in this way"
+            )
+
+    def _text(
+        self,
+        sources: Iterable[str] | None,
+        targets: Iterable[str] | None,
+        most: int,
+        with_links: bool = False,
+    ) -> texts.NumberedText:
+        """Return the user's lines or, if there are none, at most `most` of the dev set."""
+        self._check_can_be_measured()
+        if sources is not None:
+            return texts.own_text(self._bilingual_config, sources, targets)
+        if targets is not None:
+            raise InputError("targets were given without sources: give both")
+        if most < 0:
+            raise InputError(f"the number of sentences must be at least 0, not {most}")
+        return texts.dev_text(self._run, self._pair, most, with_links)
+
+    @property
+    def _config_with_plugin(self) -> Config:
+        return merge(self._config, {"plugin": self._plugin or ""})
+
+    @property
+    def _bilingual_config(self) -> Config:
+        """The run's config, which in a multilingual run is that of the inspected language pair."""
+        config = self._config_with_plugin
+        return pair_configs(config)[self._pair] if self._pair else config
+
+    @functools.cached_property
+    def _restored(self) -> "RestoredModel":
+        """The engine and the weights at the checkpoint, which all measurements share."""
+        config, run = self._config_with_plugin, self._run
+        restore = functools.partial(
+            task_of(config).evaluator.restore, config, run, self._checkpoint
+        )
+        return run.checkpoints.retry_if_pruned(restore)
+
+    def _probe(self, text: texts.NumberedText, beam: int | None = None) -> "Probe":
+        """Return the model together with the text, and with any `beam` in place of the run's."""
+        from jaxmt.tasks.probes import LanguageProbe, TranslationProbe
+
+        config, engine = self._bilingual_config, self._restored.evaluator.engine
+        config = config if beam is None else merge(config, {"decode.beam_size": beam})
+        engine = engine.for_direction(config) if self._pair else engine
+        kind = TranslationProbe if traits.has_source(config) else LanguageProbe
+        return kind(self._run, config, engine, self._restored.weights, text.split)
 
     @property
     def _translator(self) -> "Translator":

@@ -11,6 +11,7 @@ import numpy as np
 from jaxmt.config.merging import flatten
 from jaxmt.config.schema import Config
 from jaxmt.config.settings import portable
+from jaxmt.inspection.divergence import Divergence, read_divergence
 from jaxmt.metrics.applications import label, style
 from jaxmt.metrics.tables import NOTHING, WARNING, TextTable, table_from_columns
 from jaxmt.metrics.translation import TOKENISED
@@ -61,6 +62,7 @@ class RunSummary:
     parameter_count: int | None  # for a count-based model, the number of n-grams
     parameters: list[ParameterSummary]
     result: TrialResult | None
+    divergence: Divergence | None
 
     def to_json(self) -> Json:
         """Return the summary in the form that `inspect --json` prints."""
@@ -76,12 +78,14 @@ class RunSummary:
             "parameter_count": self.parameter_count,
             "parameters": msgspec.to_builtins(self.parameters),
             "result": self.result and self.result.to_json(),
+            "divergence": msgspec.to_builtins(self.divergence),
         }
 
     @property
     def warnings(self) -> list[str]:
-        """The messages of the warnings in the run's result, or none if it has no result yet."""
-        return [notice.message for notice in self.result.warnings] if self.result else []
+        """The messages of the warnings in the run's result, and the cause of any divergence."""
+        messages = [notice.message for notice in self.result.warnings] if self.result else []
+        return [self.divergence.explanation(), *messages] if self.divergence else messages
 
     def headline(self) -> str:
         """Return the run's state and size in one line, such as "done, 41,000 parameters, ..."."""
@@ -112,6 +116,7 @@ class RunSummary:
         out the warnings, which a page shows at its top.
         """
         tables = [
+            *(self.divergence.tables(explained=False) if self.divergence else ()),
             self._config_table(for_page),
             self._data_table(),
             self._checkpoint_table(),
@@ -239,6 +244,7 @@ def summarize(run: RunFolder, checkpoint: str | int, read_values: bool) -> RunSu
         parameter_count=count or None,
         parameters=parameters,
         result=result,
+        divergence=read_divergence(run),
     )
 
 

@@ -1,10 +1,11 @@
 """A model that is built from a config, and its loss, as pure functions of its weights."""
 
+import copy
 import fnmatch
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -66,10 +67,15 @@ class Network:
     Each task's subclass defines `_build` and `_run`. Making a network allocates no arrays.
 
     Attributes:
+        graph: The structure of the Flax module, without its weights.
+        has_noise: Whether a pass that is given a key draws dropout and weight noise from it.
+        is_edited: Whether the structure is the user's own, and not the one that the config gives.
         module_shapes: The shapes and types of the model's weights, without LoRA's adapters.
         weight_shapes: The same for all that a checkpoint holds, the adapters included.
         frozen: The dotted names of the weights that do not train.
     """
+
+    has_noise, is_edited = True, False
 
     def __init__(self, config: Config, tokenizers: Tokenizers) -> None:
         """Work out the weights' shapes and which of them are frozen, without allocating any. Refuse
@@ -78,7 +84,7 @@ class Network:
         self.config, self.tokenizers = config, with_plugin(config, tokenizers)
         self.kernels = kernels.Kernels(plain=config.train.scan == "plain")
         plugins.check(config, [key for key in plugins.in_use(config) if key.startswith("model.")])
-        self._graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
+        self.graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
         self.module_shapes: Weights = nnx.to_pure_dict(state)
         self.weight_shapes = self.module_shapes
         if adapter_shapes := _adapter_shapes(config, named_shapes(self.module_shapes)):
@@ -108,7 +114,22 @@ class Network:
     def identity(self) -> str | None:
         """The key of this model's traced JAX functions in the cache on disk, or None if they are
         not cached."""
-        return program_identity(self.config, self.tokenizers)
+        return None if self.is_edited else program_identity(self.config, self.tokenizers)
+
+    def without_noise(self) -> Self:
+        """Return a copy whose loss has no dropout and no weight noise."""
+        quiet = copy.copy(self)
+        quiet.has_noise = False
+        return quiet
+
+    def with_graph(self, graph: Any, weights: Weights) -> Self:
+        """Return a copy for a module of another structure, whose weights are shaped as these."""
+        edited = copy.copy(self)
+        vars(edited).pop("identity", None)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), weights)
+        edited.graph, edited.module_shapes, edited.weight_shapes = graph, shapes, shapes
+        edited.is_edited = True
+        return edited
 
     # Weights
 
@@ -117,7 +138,7 @@ class Network:
         if self.config.train.lora.rank:
             merged = lora.merged(by_name(weights), self.config.train.lora.alpha)
             weights = as_tree(merged, self.module_shapes)
-        return nnx.merge(self._graph, weights)
+        return nnx.merge(self.graph, weights)
 
     def trained(self, weights: Weights) -> Weights:
         """Return the weights that train, with None in place of each one that is frozen."""
@@ -215,7 +236,8 @@ class Network:
         None. With `heads`, every attention layer's weights are recorded. This changes `model`.
         """
         recorded, terms = record_attention(model) if heads else {}, collect_losses(model)
-        return self._run(model, batch, key, carry)._replace(heads=recorded, layer_terms=terms)
+        done = self._run(model, batch, key if self.has_noise else None, carry)
+        return done._replace(heads=recorded, layer_terms=terms)
 
     def passes(self, weights: Weights, batch: Any, carry: Any) -> Passes:
         """Return the `forward` that a user's objective calls, for these weights and this batch."""

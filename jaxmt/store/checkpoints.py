@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import errno
 import functools
+import io
 import logging
 import os
 import re
@@ -22,10 +23,11 @@ from jaxmt.runtime import files, hosts
 from jaxmt.runtime.digests import digest_bytes, digest_file, digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.weights import as_tree, by_name
-from jaxmt.store.progress import Progress
+from jaxmt.store.progress import ModuleHistory, Progress
 from jaxmt.store.results import AlignmentStep
 
 CHECKSUMS = "checksums.json"
+DIVERGED = "diverged"  # names the weights that a diverged run had before its last update
 EXPORT_WEIGHTS, EXPORT_RECORD = "weights.safetensors", "export.json"
 
 # Orbax numbers its operations process-wide, and two that overlap take each other's signals.
@@ -33,9 +35,11 @@ _ORBAX = threading.Lock()
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _READ_ATTEMPTS = 10
 _ITEMS = "weights", "optimizer", "progress"
-_OTHER_FILES = "_CHECKPOINT_METADATA", "commit_success.txt", CHECKSUMS
+_HISTORY, _BATCH = "history.json", "batch.npz"  # of a diverged run
+_OTHER_FILES = "_CHECKPOINT_METADATA", "commit_success.txt", CHECKSUMS, _HISTORY, _BATCH
 
 T = TypeVar("T")
+Arrays = Mapping[str, Any]
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +74,16 @@ class Checkpoints:
         """Return the training steps that have a checkpoint, in ascending order."""
         return sorted(int(item.name) for item in self.path.glob("*") if item.name.isdecimal())
 
+    def diverged_step(self) -> int | None:
+        """Return the update at which the run diverged, if it has kept the weights from before it.
+        That step is not among `steps`, so nothing resumes from it."""
+        stems = (item.stem for item in self.path.glob(f"*.{DIVERGED}"))
+        return max((int(stem) for stem in stems if stem.isdecimal()), default=None)
+
+    def _folder(self, step: int) -> Path:
+        diverged = self.path / f"{step}.{DIVERGED}"
+        return diverged if diverged.exists() else self.path / str(step)
+
     def finished_steps(self) -> list[int]:
         """Return the checkpoints' steps up to the one at which the run's result was made. Return
         all of them if the run has no result, or no checkpoint that early."""
@@ -78,7 +92,7 @@ class Checkpoints:
 
     def progress(self, step: int) -> Progress:
         """Read the training loop's counters from the checkpoint of this step."""
-        return files.read_record(self.path / str(step) / "progress" / "metadata", Progress)
+        return files.read_record(self._folder(step) / "progress" / "metadata", Progress)
 
     def intact_progress(self, steps: Collection[int]) -> dict[int, Progress]:
         """Return the training loop's counters by step, skipping checkpoints where they are
@@ -95,14 +109,21 @@ class Checkpoints:
         return {step for step, x in self.intact_progress(self.steps()).items() if x.is_unscored}
 
     def find(self, which: str | int, within: str = "", so_far: bool = False) -> int:
-        """Return the step of the checkpoint that `which` names: "best", "latest" or a step.
+        """Return the step of the checkpoint that `which` names: "best", "latest", "diverged" or a
+        step.
 
         If the best or latest checkpoint is damaged, the next in order takes its place, with a
         warning. `within` limits the check for damage to one item, such as "weights". "best" ignores
         checkpoints that were saved after the run's result was made, unless `so_far` is set.
         """
-        if not (steps := self.steps()):
-            raise InputError(f"{self.path.parent} has no checkpoint yet")
+        steps, diverged = self.steps(), self.diverged_step()
+        if which == DIVERGED and diverged is None:
+            raise InputError(f"{self.path.parent} has kept no weights from a divergence")
+        if diverged is not None and str(which) in (DIVERGED, str(diverged)):
+            steps, which = [diverged], diverged
+        if not steps:
+            hint = f", but only the weights of --checkpoint={DIVERGED}" if diverged else " yet"
+            raise InputError(f"{self.path.parent} has no checkpoint{hint}")
         if which not in ("best", "latest"):
             if str(which) not in map(str, steps):
                 kept = ", ".join(map(str, steps))
@@ -162,7 +183,7 @@ class Checkpoints:
 
     def damage(self, step: int, within: str = "") -> str:
         """Return what is wrong with a checkpoint, or with one of its items, or "" if nothing is."""
-        return _find_damage(self.path / str(step), within)
+        return _find_damage(self._folder(step), within)
 
     def weights(self, step: int) -> dict[str, StoredArray]:
         """Return the weights by dotted name, without reading their values."""
@@ -180,18 +201,53 @@ class Checkpoints:
     def save(self, step: int, weights: Any, optimizer: Any, progress: Progress) -> None:
         """Write a checkpoint. Every process of a run must call this, since Orbax shares the arrays
         out between them."""
+        self._save(step, str(step), {"weights": weights, "optimizer": optimizer}, progress, {})
+
+    def save_diverged(
+        self, weights: Any, progress: Progress, history: ModuleHistory, batch: Arrays | None
+    ) -> None:
+        """Keep a diverged run's last weights, with its modules' `history` and the arrays of any
+        `batch` that broke it. Every process of a run must call this."""
+        step, others = progress.step, {_HISTORY: files.json_file(history)}
+        if batch:
+            np.savez(stream := io.BytesIO(), allow_pickle=False, **batch)
+            others[_BATCH] = stream.getvalue()
+        self._save(step, f"{step}.{DIVERGED}", {"weights": weights}, progress, others)
+
+    def read_diverged(self) -> tuple[ModuleHistory, Arrays | None]:
+        """Return the history and any batch that `save_diverged` has kept."""
+        folder = self._folder(self.find(DIVERGED, _HISTORY))
+        history = files.read_record(folder / _HISTORY, ModuleHistory)
+        if not (folder / _BATCH).exists():
+            return history, None
+        self.find(DIVERGED, _BATCH)  # This refuses a damaged file.
+        with np.load(folder / _BATCH) as arrays:
+            return history, dict(arrays)
+
+    def delete_diverged(self) -> None:
+        """Delete what an earlier divergence left, because the run is about to train again."""
+        while (step := self.diverged_step()) is not None:
+            self._folder(step).rename(self.path / f"{step}.deleted")
+            self._delete_leftovers()
+
+    def _save(
+        self, step: int, name: str, trees: Arrays, progress: Progress, others: Mapping[str, bytes]
+    ) -> None:
+        """Write the folder `name`, with an Orbax item for each of the `trees` that is not empty,
+        and the `others` as plain files."""
         import orbax.checkpoint as ocp
 
-        trees = {"weights": weights, "optimizer": optimizer}
         items = ocp.args.Composite(
-            **{name: ocp.args.PyTreeSave(tree) for name, tree in trees.items() if tree},
+            **{item: ocp.args.PyTreeSave(tree) for item, tree in trees.items() if tree},
             progress=ocp.args.JsonSave(progress.to_json()),
         )
         partial = self.path / f"{step}.partial"
 
         def publish() -> None:
+            for file, content in others.items():
+                files.write_bytes(partial / file, content)
             write_checksums(partial)
-            partial.rename(self.path / str(step))
+            partial.rename(self.path / name)
             files.sync_folder(self.path)
 
         with self._naming_a_full_disk(step):
@@ -270,7 +326,7 @@ class Checkpoints:
         return as_tree({name: array.read() for name, array in stored.items()}, like)
 
     def _weights_path(self, step: int) -> Path:
-        return self.path / str(step) / "weights"
+        return self._folder(step) / "weights"
 
     def set_aside_after(self, step: int, why: str = "damaged") -> None:
         """Rename the later checkpoints to STEP.why, so that training can write their steps anew."""

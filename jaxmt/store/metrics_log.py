@@ -58,25 +58,28 @@ def chart_name(key: str) -> str:
 
 class MetricsLog:
     """Appends to a run's metrics, after dropping the lines beyond `step`, which training is about
-    to write again. Every line also goes to TensorBoard. Only a run's first process writes."""
+    to write again. With `has_events`, every line also goes to TensorBoard. Only a run's first
+    process writes."""
 
-    def __init__(self, path: Path, step: int) -> None:
+    def __init__(self, path: Path, step: int, has_events: bool = True) -> None:
         self._path, self._events = path, None
         if hosts.is_first():
             kept = [line for line in read_metrics(path) if line["step"] <= step]
             files.write_text(path, "".join(json.dumps(line) + "\n" for line in kept))
-            with files.naming(path):
-                self._events = EventFile(path.with_name("tensorboard"), kept)
+            if has_events:
+                with files.naming(path):
+                    self._events = EventFile(path.with_name("tensorboard"), kept)
 
     def add(self, line: MetricsLine) -> None:
         """Append a line and sync it, so that no later checkpoint lacks the lines before it."""
-        if not self._events:
+        if not hosts.is_first():
             return
         with files.naming(self._path), self._path.open("a", encoding="utf-8") as stream:
             stream.write(json.dumps(line) + "\n")
             stream.flush()
             os.fsync(stream.fileno())
-            self._events.add(line)
+            if self._events:
+                self._events.add(line)
 
     def close(self) -> None:
         if self._events:

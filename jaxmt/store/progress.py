@@ -81,3 +81,16 @@ class Progress:
         """Return the fields as a dict, leaving out `is_snapshot` and `is_temporary` if false."""
         flags = "is_snapshot", "is_temporary"
         return {key: x for key, x in dataclasses.asdict(self).items() if x or key not in flags}
+
+
+# A step, and a value for each module, which is None if it is not finite.
+ModuleValues = tuple[int, list[float | None]]
+
+
+@dataclasses.dataclass(frozen=True)
+class ModuleHistory:
+    """How each module was doing before a run diverged."""
+
+    modules: list[str]
+    gradient_norms: list[ModuleValues]  # of the last updates
+    weight_sizes: list[ModuleValues]  # the root mean square, at the last logged steps

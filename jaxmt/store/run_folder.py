@@ -91,8 +91,8 @@ class MemberChange(enum.Enum):
 
 
 class TrainedOn(NamedTuple):
-    """Hashes of the sentences that a run was trained on (`own`), and of those that the runs it was
-    fine-tuned from were trained on (`ancestors`)."""
+    """Hashes of the sentences that a run or its teacher was trained on (`own`), and of those that
+    the runs it was fine-tuned from were trained on (`ancestors`)."""
 
     own: SentenceSet
     ancestors: SentenceSet
@@ -183,6 +183,7 @@ class RunFolder:
         self.checkpoints = self.export or Checkpoints(self.path / "checkpoints", self._finished_at)
         self.log_path = self.path / "log.txt"
         self.metrics_path = self.path / "metrics.jsonl"
+        self.modules_path = self.path / "modules.jsonl"
         self.profile_path = self.path / "profile"
         self.links_path = self.path / "links.npz"
         self._manifest_path = self.path / "manifest.json"
@@ -234,7 +235,7 @@ class RunFolder:
         """Delete the held-out sets, metrics, word links and dictionary of an earlier attempt, which
         a fresh start with other settings might not overwrite."""
         WrittenFiles(self.path).delete("holdout/.+")
-        for path in self.metrics_path, self.links_path, self._dictionary_path:
+        for path in self.metrics_path, self.modules_path, self.links_path, self._dictionary_path:
             path.unlink(missing_ok=True)
 
     def create(
@@ -616,6 +617,10 @@ class RunFolder:
     def metrics(self) -> list[MetricsLine]:
         """Return the lines of metrics.jsonl, the log of losses and dev scores during training."""
         return read_metrics(self.metrics_path)
+
+    def module_figures(self) -> list[MetricsLine]:
+        """Return the lines of modules.jsonl, which a run of an earlier release lacks."""
+        return read_metrics(self.modules_path)
 
 
 def member_steps(members: Sequence[RunFolder]) -> list[int | None] | None:

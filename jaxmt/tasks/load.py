@@ -72,7 +72,7 @@ def load(
     if dictionary:
         raise InputError(f"{task.noun} has no use for a dictionary")
     restored = task.evaluator.restore(task.config, runs[0], checkpoint)
-    parts = restored.evaluator.engine, restored.weights, restored.steps[0]
+    parts = restored.evaluator.engine, restored.weights, restored.steps[0], restored.members[0]
     if traits.is_plugin_task(task.config):
         from jaxmt.tasks.plugin.engine import PluginModel
 

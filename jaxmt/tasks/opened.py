@@ -4,18 +4,16 @@ JAX and Flax are imported only where they are needed. A command with stored prog
 Flax, and one that only refuses its input does without either.
 """
 
-import collections
 import copy
 import functools
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from jaxmt.config.merging import merge
-from jaxmt.config.settings import matching
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 
 if TYPE_CHECKING:
@@ -26,10 +24,6 @@ PluginFiles = PathLike | Sequence[PathLike] | None
 
 MAX_ENSEMBLE_SIZE = 64
 
-# The settings that make a training loss random.
-_NOISE_SETTINGS = matching("model.*dropout model.weight_noise")
-_PLAIN_LOSS = {"train.objective": "likelihood", "train.loss_term": "none"}
-
 
 class OpenedModel:
     """The base of `Translator`, `LanguageModel` and `PluginModel`.
@@ -38,18 +32,51 @@ class OpenedModel:
     a single neural model, so an ensemble or an n-gram model raises `InputError`.
     """
 
-    def __init__(self, engine: Any, weights: Any, step: int) -> None:
-        self._engine, self._weights, self.step = engine, weights, step
+    def __init__(self, engine: Any, weights: Any, step: int, run: RunFolder | None) -> None:
+        """`run` is the folder that the weights come from, or None for an ARPA file."""
+        self._engine, self._weights, self.step, self._folder = engine, weights, step, run
 
     @property
     def model(self) -> Any:
         """A new Flax NNX module with the run's weights.
 
-        Changing the module does not change what this object's methods give. Its weights' names are
-        stable, and its methods are internal. An ensemble's module has one for each run in its
-        `members`. An n-gram model has no module, and gives None.
+        To run a changed module, pass it to `with_model`. Its weights' names are stable, and its
+        methods are internal. An ensemble's module has one for each run in its `members`. An n-gram
+        model has no module, and gives None.
         """
         return self._engine.network.model(self._weights)
+
+    def with_model(self, model: Any) -> Self:
+        """Return a copy of this object whose methods all use `model`, an edited `self.model`.
+
+        You may change the values of its weights, which needs no compilation, or replace its
+        modules and attributes. Later edits do not affect the copy.
+        """
+        from jaxmt.tasks.editing import engine_for
+
+        edited = copy.copy(self)
+        edited._engine, edited._weights = engine_for(self._engine, model)
+        vars(edited).pop("_network_without_noise", None)
+        return edited
+
+    def as_stored(self) -> tuple[RunFolder, dict[str, np.ndarray]]:
+        """Return the run's folder, and this model's weights by name with any LoRA adapters merged,
+        for `export`. It is not public API.
+
+        :meta private:
+        """
+        from flax import nnx
+
+        from jaxmt.runtime.weights import by_name
+
+        if self._network_without_noise.is_edited:
+            raise InputError(
+                "an export holds weights and no code, so only a model whose modules and shapes are "
+                "unchanged can be exported"
+            )
+        assert self._folder
+        weights = by_name(nnx.to_pure_dict(nnx.state(self.model)))
+        return self._folder, {name: np.asarray(weight) for name, weight in weights.items()}
 
     def loss(self, batch: Any, model: Any = None) -> "jax.Array":
         """Return the scalar that training minimises on this batch, but without dropout.
@@ -62,10 +89,12 @@ class OpenedModel:
             model: A changed copy of `self.model`, to use instead of the run's weights. The loss can
                 be differentiated with `nnx.grad(lambda model: opened.loss(batch, model))`.
         """
-        from flax import nnx
+        from jaxmt.tasks.editing import network_for
 
-        weights = self._weights if model is None else nnx.to_pure_dict(nnx.state(model))
-        return self._network_without_noise.mean_loss(weights, batch, self.step)
+        network, weights = self._network_without_noise, self._weights
+        if model is not None:
+            network, weights = network_for(network, model)
+        return network.mean_loss(weights, batch, self.step)
 
     def gradients(self, batch: Any) -> dict[str, np.ndarray]:
         """Return the gradient of `loss(batch)` for each weight, by the weight's dotted name.
@@ -102,56 +131,18 @@ class OpenedModel:
         array's first axis is the batch, except that a cell's `input` may be called once for all
         steps, with time first.
         """
-        import jax
-        from flax import nnx
+        from jaxmt.models import recording
 
-        from jaxmt.nn.scan.kernels import Kernels
-
-        network = self._network_without_noise
-        outputs: dict[str, list] = collections.defaultdict(list)
-
-        def recording_model(weights: Any) -> Any:
-            model = network.model(weights)
-            for path, module in nnx.iter_modules(model):
-                if path and callable(module):
-                    _record_calls(module, outputs[".".join(map(str, path))])
-            return model
-
-        recording = copy.copy(network)
-        recording.model = recording_model
-        recording.config = merge(network.config, _PLAIN_LOSS)
-        recording.teacher = None
-        recording.kernels = Kernels(plain=True)
-        jax.block_until_ready(jax.jit(recording.mean_loss)(self._weights, batch))
-        jax.effects_barrier()
-        return {name: calls for name, calls in outputs.items() if calls}
+        network, outputs = self._network_without_noise, dict[str, list[Any]]()
+        for name, x in recording.record(
+            network, self._weights, batch, lambda *_: recording.outputs
+        ):
+            outputs.setdefault(name, []).append(x)
+        return outputs
 
     @functools.cached_property
     def _network_without_noise(self) -> Any:
         """A copy of the run's network with all dropout and weight noise turned off."""
-        from jaxmt.models.network import Network
+        from jaxmt.tasks.editing import single_network
 
-        # A deferred network has the real one as `built`.
-        network = getattr(self._engine.network, "built", self._engine.network)
-        if not isinstance(network, Network):
-            raise InputError(
-                "only a single neural model has a loss, gradients and activations, and this is an "
-                "ensemble or an n-gram model: load one neural run"
-            )
-        config = merge(network.config, dict.fromkeys(_NOISE_SETTINGS, 0))
-        return type(network)(config, network.tokenizers)
-
-
-def _record_calls(module: Any, outputs: list) -> None:
-    """Make a Flax module append what it returns to `outputs`, at every call, even under `jit`."""
-    import jax
-
-    base = type(module)
-
-    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        result = base.__call__(self, *arguments, **keywords)
-        jax.debug.callback(lambda x: outputs.append(jax.device_get(x)), result, ordered=True)
-        return result
-
-    # Python looks `__call__` up on the class, so this one module gets a subclass of its own.
-    object.__setattr__(module, "__class__", type(base.__name__, (base,), {"__call__": call}))
+        return single_network(self._engine).without_noise()

@@ -343,16 +343,22 @@ def _read_splits(
             continue
         for text in location.texts:
             text.check_is_stored()
-        prepared = as_model_reads(config, location)
-        split = prepared.read()
-        if split.references:
-            for origin, lines in split.texts():
-                check_lengths(lines, origin)
+        split = read_tokenized(config, location)
         gold = _read_gold_links(links_config.data, name, location, len(split.sources))
-        untouched = None if prepared.texts == location.texts else location.read()
-        splits[name] = dataclasses.replace(split, gold=gold, untouched=untouched)
+        splits[name] = dataclasses.replace(split, gold=gold)
     order = sorted(splits, key=lambda name: (name != "dev", name.startswith(TEST_PREFIX)))
     return {name: splits[name] for name in order}
+
+
+def read_tokenized(config: Config, location: Location) -> Split:
+    """Read a split as the model reads it, keeping the text as it was if tokenising changes it."""
+    prepared = as_model_reads(config, location)
+    split = prepared.read()
+    if split.references:
+        for origin, lines in split.texts():
+            check_lengths(lines, origin)
+    untouched = None if prepared.texts == location.texts else location.read()
+    return dataclasses.replace(split, untouched=untouched)
 
 
 def _read_gold_links(

@@ -36,6 +36,7 @@ from jaxmt.tasks import scoring
 from jaxmt.tasks.evaluators import Evaluator
 from jaxmt.tasks.training_data import TrainingData
 from jaxmt.training import hardware, schedules
+from jaxmt.training.module_log import ModuleLog, Samples, sampler
 from jaxmt.training.new_run import stored_links
 from jaxmt.training.step import Batch, StepMetrics, TrainState, make_step
 from jaxmt.training.train_state import Saver, choose_resume_steps, initial_state, restore_state
@@ -67,6 +68,8 @@ def fit(trainers: Sequence["Trainer"], devices: Devices) -> None:
             with jax.profiler.trace(first.run.profile_path):
                 loop.train(traced)
         loop.train(math.inf)
+        for trainer in trainers:
+            trainer.keep_divergence()
         if loop.must_stop():
             for trainer in trainers:
                 trainer.save_before_stopping()
@@ -81,6 +84,14 @@ class _UpdateInputs(NamedTuple):
     seed: np.ndarray
     step: np.ndarray
     learning_rate: np.ndarray
+
+
+class _Outcome(NamedTuple):
+    """What one update reports. Only one that is logged has samples of the weights around it."""
+
+    metrics: StepMetrics
+    before: Samples | None
+    after: Samples | None
 
 
 class _Loop:
@@ -136,10 +147,16 @@ class _Loop:
         steps_done = [trainer.progress.step for trainer in active]
         inputs_at = functools.partial(self._inputs, active, steps_done)
 
-        def record(metrics: StepMetrics) -> None:
-            metrics = jax.device_get(metrics)
+        def sample_if_logged(weights: Weights, made: int) -> Samples | None:
+            """Sample the weights if a run logs its update number `made` since the last pause."""
+            steps = (done + made for done in steps_done)
+            is_logged = any(map(Trainer.is_logged, active, steps))
+            return sampler(is_several)(active[0].network.trained(weights)) if is_logged else None
+
+        def record(outcome: _Outcome) -> None:
+            outcome = jax.device_get(outcome)
             for index, trainer in enumerate(active):
-                trainer.record_update(_of_seed(metrics, index) if is_several else metrics)
+                trainer.record_update(_of_seed(outcome, index) if is_several else outcome)
                 trainer.saver.poll()
 
         state = active[0].state
@@ -149,15 +166,16 @@ class _Loop:
             del trainer.state  # An update reuses the memory of the state that it is given.
             trainer.lap()
         later_shapes = self._inputs_to_compile(active, inputs_at, count)
-        unread: collections.deque[StepMetrics] = collections.deque()
+        unread: collections.deque[_Outcome] = collections.deque()
         heap = process.HeapWatch()
 
         for made, inputs in enumerate(prefetch(inputs_at, range(count)), 1):
             is_new = (shape := _shape(inputs.batch)) not in self._compiled_shapes
+            before = sample_if_logged(state.weights, made)
             with _compiling(state) if is_new else contextlib.nullcontext():
                 state, metrics = update(state, *inputs)
             self._compiled_shapes.add(shape)
-            unread.append(metrics)
+            unread.append(_Outcome(metrics, before, sample_if_logged(state.weights, made)))
             if len(unread) > 1:
                 record(unread.popleft())
             if made == 2 and later_shapes:  # The first update has been recorded by now.
@@ -259,6 +277,7 @@ class Trainer:
         self._dev, self._prune = data.held_out.get("dev"), prune
         self.is_pruned = False
         self.divergence = ""  # where and how the run diverged, if it has
+        self._was_broken_by_batch = False  # rather than found to be broken at a checkpoint
 
         pairs = data.encoded(self.network.tokenizers, stored_links(run, config))
         self.batches = data.batches(pairs, config)
@@ -282,6 +301,7 @@ class Trainer:
         """Open the metrics file and the progress bar, and check whether a resumed search trial is
         pruned."""
         self._metrics = MetricsLog(self.run.metrics_path, self.progress.step)
+        self._modules = ModuleLog(self.run, self.progress.step, self._trained_weights())
         self._ask_pruner()
         self._clock = time.perf_counter()
         self._bar = tqdm(
@@ -314,15 +334,21 @@ class Trainer:
         per_epoch = self.batches.steps_per_epoch
         return schedules.learning_rate(self.train, step, per_epoch, self.progress.plateaus)
 
+    def is_logged(self, step: int) -> bool:
+        """Return True if a line of metrics is due after the update with this number."""
+        return step % self.train.log_every == 0 or step == self.total_steps
+
     # After each update
 
-    def record_update(self, metrics: StepMetrics) -> None:
+    def record_update(self, outcome: _Outcome) -> None:
         """Advance the step, add the update's metrics to the running totals, and log them if that is
         due. An update that was not finite is counted as skipped, or ends the run as diverged."""
         if self.divergence:
             return
+        metrics, before, after = outcome
         totals, progress, interval = metrics.totals, self.progress, self.progress.interval
         progress.step, progress.cost = progress.step + 1, None
+        self._modules.remember(progress.step, metrics.module_norms)
         if metrics.sound:
             interval.steps += 1
             interval.tokens += int(totals.tokens)
@@ -336,12 +362,14 @@ class Trainer:
                 f"the loss per token is {loss:.4g} and the gradient norm {norm:.4g}"
             )
             if self.divergence:
+                self._was_broken_by_batch = True
                 return
         interval.seconds += self.lap()
         self._bar.update()
-        is_due = progress.step % self.train.log_every == 0 or progress.step == self.total_steps
-        if is_due and interval.steps:
+        if self.is_logged(progress.step) and interval.steps:
             self._log()
+            if metrics.sound and before and after:
+                self._modules.add(progress.step, metrics.module_norms, before, after)
 
     def lap(self) -> float:
         """Return the seconds since the previous call, and add them to the run's total time."""
@@ -483,7 +511,26 @@ class Trainer:
         key, sign = f"dev_{self.train.best_metric}", self._cost_sign()
         return [sign * line[key] for line in hosts.on_first(self.run.metrics) if key in line]
 
+    def _trained_weights(self) -> Weights:
+        return self.network.trained(self.state.weights)
+
     # After the last update
+
+    def keep_divergence(self) -> None:
+        """If the run has diverged, store its last weights, the batch that broke it, and how its
+        modules had been doing."""
+        if not self.divergence:
+            return
+        step, batch = self.progress.step, None
+        if self._was_broken_by_batch:
+            batch = self.batches.share(step - 1, range)._asdict()
+        history = self._modules.history(step, self._trained_weights())
+        self.saver.wait()
+        weights = self._devices.for_saving(self.state.weights)
+        try:
+            self.run.checkpoints.save_diverged(weights, self.progress, history, batch)
+        except OSError as error:  # The divergence is the run's result, even on a full disk.
+            log.warning("%sThe diverged weights are not kept: %s", self._label, error)
 
     def best_weights(self) -> Weights:
         """Return the weights of the best intact checkpoint, and note its step in `progress`."""

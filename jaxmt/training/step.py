@@ -17,7 +17,7 @@ from jaxmt.models.network import Network, Totals, Weights
 from jaxmt.nn.scan import kernels
 from jaxmt.runtime import precision
 from jaxmt.runtime.errors import InputError
-from jaxmt.runtime.weights import as_tree, by_name
+from jaxmt.runtime.weights import as_tree, by_module, by_name
 
 Batch = Any  # arrays whose first axis is the row
 
@@ -33,6 +33,7 @@ class TrainState(NamedTuple):
     carry: Any = ()  # a language model's state after each row's last window
     average: Any = ()  # of the weights, with train.average_after
     teacher: Any = ()  # the weights of train.teacher, which never change and are not saved
+    unsound_updates: Any = 0  # how many there have been; a checkpoint has this in its progress
 
     @property
     def scored(self) -> Weights:
@@ -55,6 +56,7 @@ class TrainState(NamedTuple):
 class StepMetrics(NamedTuple):
     totals: Totals
     gradient_norm: Array  # before clipping
+    module_norms: Array  # the same for each module, in the order of `by_module`
     sound: Array  # whether that norm is finite, and the batch's perplexity too
 
 
@@ -79,7 +81,7 @@ def first_state(network: Network, weights: Weights) -> TrainState:
     average = jax.tree.map(jnp.copy, weights) if config.train.average_after else ()
     optimizer = make_optimizer(config, config.train.learning_rate)
     moments = optimizer.init(network.trained(weights))
-    return TrainState(weights, moments, network.first_carry(), average)
+    return TrainState(weights, moments, network.first_carry(), average, (), jnp.int32(0))
 
 
 def make_step(
@@ -117,7 +119,9 @@ def make_step(
         # Devices hold unequal numbers of tokens, so the sums come before the division.
         gradients, totals = sum_over_devices(sums)
         divisor = totals.tokens if train.normalize == "tokens" else totals.sentences
-        norm = optax.tree.norm(gradients) / divisor
+        squares = jax.tree.map(lambda gradient: jnp.sum(jnp.square(gradient)), gradients)
+        norm = jnp.sqrt(sum(jax.tree.leaves(squares))) / divisor
+        module_norms = jnp.sqrt(jnp.array(list(map(sum, by_module(squares).values())))) / divisor
         # Dividing and clipping make one factor, which spares two passes over every gradient.
         clipping = jnp.minimum(1.0, train.clip_norm / norm) if train.clip_norm else 1.0
         gradients = optax.tree.scale(clipping / divisor, gradients)
@@ -125,22 +129,25 @@ def make_step(
             gradients = optax.tree.add_scale(gradients, train.weight_decay, trained)
         optimizer = make_optimizer(network.config, learning_rate)
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, trained)
-        weights = with_frozen(optax.apply_updates(trained, updates))
         sound = jnp.isfinite(norm) & (totals.negative_log_prob / totals.tokens < MAX_LOSS)
+        # The loop learns of a divergence one update late, and must still find the weights that
+        # were there before it.
+        is_applied = sound & (state.unsound_updates <= train.skip_non_finite)
+        if_applied = functools.partial(jax.tree.map, functools.partial(jnp.where, is_applied))
+        weights = with_frozen(if_applied(optax.apply_updates(trained, updates), trained))
         carry = totals.carry
         if train.skip_non_finite:
             # After a skipped update a language model's carried state is zero, as in a new epoch.
-            weights, optimizer_state, carry = jax.tree.map(
-                functools.partial(jnp.where, sound),
-                (weights, optimizer_state, carry),
-                (state.weights, state.optimizer, optax.tree.zeros_like(carry)),
+            optimizer_state, carry = if_applied(
+                (optimizer_state, carry), (state.optimizer, optax.tree.zeros_like(carry))
             )
         share = 1 / jnp.maximum(step - round(train.average_after * steps_per_epoch), 1)
         average = state.average and with_frozen(
             optax.incremental_update(*map(network.trained, (weights, state.average)), share)
         )
-        metrics = StepMetrics(totals._replace(carry=()), norm, sound)
-        return TrainState(weights, optimizer_state, carry, average, state.teacher), metrics
+        metrics = StepMetrics(totals._replace(carry=()), norm, module_norms, sound)
+        unsound = state.unsound_updates + (~sound).astype(jnp.int32)
+        return TrainState(weights, optimizer_state, carry, average, state.teacher, unsound), metrics
 
     return update
 

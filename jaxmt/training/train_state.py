@@ -109,6 +109,7 @@ def choose_resume_steps(run: RunFolder, train: TrainConfig, per_epoch: int) -> t
         is_within = progress.step <= (total - 1 if progress.is_temporary else total)
         return is_within and schedules.rates_agree(earlier, train, progress.step, per_epoch)
 
+    checkpoints.delete_diverged()
     if not checkpoints.steps():
         return 0, 0
     step = checkpoints.find("latest")
@@ -146,6 +147,7 @@ def restore_state(
         progress.best_was_damaged = True
         progress.best_step, progress.best_cost = best_step, checkpoints.progress(best_step).cost
     progress = dataclasses.replace(progress, is_snapshot=False, is_temporary=False)
+    state = state._replace(unsound_updates=np.int32(progress.skipped_updates))
     return _with_teacher(state, network), progress
 
 

@@ -50,6 +50,11 @@ class Cell(nnx.Module):
         mask⊙h. `projected` is the input's W x + b."""
         return self((mask * state[0], *state[1:]), projected)
 
+    def gate_values(self, state: CellState, projected: Projected) -> Array | None:
+        """Return the values of this step's sigmoid gates side by side, for inspection, or None if
+        the cell does not tell them."""
+        return None
+
 
 class RNN(Cell):
     """h' = tanh(W x + U h)."""
@@ -109,6 +114,10 @@ class GRU(Cell):
         """Return the next state with recurrent dropout. The gates and the candidate read mask⊙h,
         but the h that is carried over is not masked."""
         return self._step(state[0], mask * state[0], projected)
+
+    def gate_values(self, state: CellState, projected: Projected) -> Array:
+        """Return z and r."""
+        return jax.nn.sigmoid(projected[..., : 2 * self.size] + self.recurrent(state[0]))
 
     def _step(self, h: Array, read: Array, projected: Projected) -> CellState:
         """Return the state that follows `h`. The recurrent weights multiply `read`, which is h
@@ -170,6 +179,10 @@ class LSTM(Cell):
         state = jax.nn.sigmoid(o) * jnp.tanh(c), c
         return tuple(clip_value(x, self.clip) for x in state) if self.clip else state
 
+    def gate_values(self, state: CellState, projected: Projected) -> Array | None:
+        """Return i, f and o."""
+        return jax.nn.sigmoid((projected + self.recurrent(state[0]))[..., : 3 * self.size])
+
 
 class Mogrifier(LSTM):
     """In turn x ← 2σ(Q_i h)⊙x and h ← 2σ(R_i x)⊙h, then an LSTM step (Melis et al. 2020).
@@ -208,13 +221,21 @@ class Mogrifier(LSTM):
     def __call__(self, state: CellState, projected: Projected) -> CellState:
         """Let x and h gate each other, and return the (h', c') of an LSTM step from the results.
         Unlike in other cells, `projected` is the raw input x."""
-        (h, c), x = state, projected
+        return super().__call__(*self._gated_by_each_other(state, projected))
+
+    def gate_values(self, state: CellState, projected: Projected) -> Array | None:
+        """Return i, f and o of the LSTM step."""
+        return super().gate_values(*self._gated_by_each_other(state, projected))
+
+    def _gated_by_each_other(self, state: CellState, x: Array) -> tuple[CellState, Projected]:
+        """Return the state and the W x + b that the LSTM step reads."""
+        h, c = state
         for number, gate in enumerate(self.rounds):
             if number % 2:
                 h *= 2 * jax.nn.sigmoid(gate(x))
             else:
                 x *= 2 * jax.nn.sigmoid(gate(h))
-        return super().__call__((h, c), self.input(x))
+        return (h, c), self.input(x)
 
 
 class NAS(Cell):

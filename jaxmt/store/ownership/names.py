@@ -31,7 +31,7 @@ RUN_START = (
     "holdout",
 )
 RUN_SCORES = "result.json", "replacement.json", "eval"
-RUN_METRICS = "metrics.jsonl", "tensorboard", TRACKER_RECORD
+RUN_METRICS = "metrics.jsonl", "modules.jsonl", "tensorboard", TRACKER_RECORD
 RUN = *RUN_START, *RUN_SCORES, *RUN_METRICS, "checkpoints", MIRROR_HISTORY
 SWEEP_OPTIONS = "choices.json", "systems.json"
 SWEEP = (

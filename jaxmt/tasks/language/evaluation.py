@@ -109,9 +109,10 @@ def split_by_line(stream: Stream, values: np.ndarray) -> list[np.ndarray]:
 
 def stream_scores(lines: Sequence[str], log_probs: Sequence[np.ndarray]) -> Scores:
     """Return the lines' log-probabilities and perplexity, given those of each line's tokens."""
-    sums, tokens = [math.fsum(line.tolist()) for line in log_probs], sum(map(len, log_probs))
+    sums, lengths = [math.fsum(line.tolist()) for line in log_probs], list(map(len, log_probs))
     (words, unit), total = _word_counts(lines), math.fsum(sums)
-    return Scores(perplexity(total, tokens), tokens, sums, perplexity(total, sum(words)), unit)
+    per_token, per_word = perplexity(total, sum(lengths)), perplexity(total, sum(words))
+    return Scores(per_token, sum(lengths), sums, per_word, unit, lengths)
 
 
 def _word_counts(lines: Sequence[str]) -> tuple[list[int], Unit]:

@@ -15,6 +15,7 @@ from jaxmt.inference.decoding import check_sampling
 from jaxmt.inference.results import DIVERGED, Hypothesis, Scores
 from jaxmt.models.ngrams import arpa
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.language import evaluation
 from jaxmt.tasks.language.engine import LanguageEngine, NgramEngine, SamplingOptions
 from jaxmt.tasks.opened import OpenedModel
@@ -39,8 +40,10 @@ class LanguageModel(OpenedModel):
 
     _engine: LanguageEngine
 
-    def __init__(self, engine: LanguageEngine, weights: Any, step: int) -> None:
-        super().__init__(engine, weights, step)
+    def __init__(
+        self, engine: LanguageEngine, weights: Any, step: int, run: RunFolder | None = None
+    ) -> None:
+        super().__init__(engine, weights, step, run)
         self._config, self._tokenizer = engine.network.config, engine.network.tokenizers[1]
 
     def score(self, lines: Iterable[str], *, independent: bool = False) -> Scores:

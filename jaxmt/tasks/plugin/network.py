@@ -92,7 +92,8 @@ class PluginNetwork(Network):
         """Return the user's loss and any loss terms, summed over the batch, and the totals that are
         logged. `key` decides the dropout. A plugin task has neither a `carry` nor a teacher."""
         model, (source, target) = self.model(weights), _padded_to_one_width(batch)
-        dropout = Dropout(self.config.model.dropout, row_keys(key, batch))
+        keys = row_keys(key, batch) if self.has_noise else None
+        dropout = Dropout(self.config.model.dropout, keys)
         layer_terms = collect_losses(model)
         loss, is_token = self.row_losses(model, batch, dropout).sum(), target != PAD
         offered = {"source_mask": ids_of(source) != PAD}

@@ -217,6 +217,30 @@ class _ScoringRun:
         return _Scored(scores, sentences, scorer.lines(outputs), replaced_lines)
 
 
+class SplitOutputs(NamedTuple):
+    """A split's translations, with what is needed to score them."""
+
+    tokenized: list[str]
+    bleu_counts: list[list[int]]
+    reached_limit: int  # the number of lines that the length limit cut off
+
+
+def translate_split(
+    engine: Engine,
+    weights: Weights,
+    config: Config,
+    split: Split,
+    dictionary: Dictionary,
+    step: AlignmentStep | None,
+) -> SplitOutputs:
+    """Translate a split as `evaluate` does, but store nothing. Given a decoder `step`, its
+    attention replaces unknown words."""
+    translations = _Translations(engine, weights, config, config.decode, split, dictionary)
+    outputs = translations.outputs(step)
+    counts = _Scorer(config, split).bleu_counts(outputs)
+    return SplitOutputs(list(map(paragraphs.joined, outputs)), counts, translations.reached_limit)
+
+
 class _Translations:
     """The best translation of each line of a split. Constructing it runs the search.
 

@@ -64,7 +64,7 @@ class Translator(OpenedModel):
     ) -> None:
         entries = read_dictionary(Text.file(expand_user(dictionary))) if dictionary else None
         self._restored = restored = RestoredRuns(runs, checkpoint, plugin)
-        super().__init__(restored.engine, restored.weights, restored.steps[0])
+        super().__init__(restored.engine, restored.weights, restored.steps[0], restored.members[0])
         self._run, self._config = restored.lead, restored.lead.config()
         self._needs_direction = bool(self._config.data.pairs)
         self._tokenizers = self._engine.tokenizers
@@ -370,6 +370,8 @@ class Translator(OpenedModel):
         if blank := [number for number, line in enumerate(sources, 1) if not line.strip()]:
             raise InputError(f"the sources, line {blank[0]}: blank, so there is nothing to trace")
         if checkpoint is not None:
+            if weights is not self._restored.weights:
+                raise InputError("an edited model has no other checkpoints")
             weights = self._restored.weights_at(checkpoint)
         if translations:
             forced_pairs = engine.force_hypotheses(
@@ -462,7 +464,7 @@ class Translator(OpenedModel):
         if self._needs_direction:
             targets = dict.fromkeys(x for _, x in language_pairs(self._config.data).values())
             raise InputError(
-                f"this model translates into {' and '.join(targets)}: choose one with --to, or in "
+                f"this model translates into {' or '.join(targets)}: choose one with --to, or in "
                 "Python with the method `to`"
             )
         lines = checked_lines(lines, name)
