@@ -23,7 +23,7 @@ class Linear(Network):
         train = {"optimizer": optimizer, "weight_decay": DECAY, "clip_norm": 0, "adam_beta2": 0.9}
         self.config, self.frozen = merge_and_check({"train": train}), frozenset()
 
-    def loss(self, weights, batch, key, carry):
+    def loss(self, weights, batch, key, carry, *_):
         return sum(jax.tree.leaves(jax.tree.map(jax.numpy.vdot, weights, batch))), Totals(0.0, 1, 1)
 
 

@@ -25,7 +25,7 @@ class Scaled:
     def trained(self, weights):
         return weights
 
-    def loss(self, weights, batch, key, carry):
+    def loss(self, weights, batch, key, carry, *_):
         return weights.sum() * batch[0], Totals(10 * batch[1], 10, 2, carry + batch[0])
 
 

@@ -22,7 +22,7 @@ class Linear:
     def trained(self, weights):
         return weights
 
-    def loss(self, weights, batch, key, carry):
+    def loss(self, weights, batch, key, carry, *_):
         return weights @ np.float32([30, 40]), Totals(0.0, 10, 2)
 
 

@@ -16,7 +16,7 @@ class AllUnknown(Engine):
     """Outputs four unknown words, attending to source word t at step t."""
 
     def __init__(self):
-        self.network = type("Network", (), {"tokenizers": [WordTokenizer([])] * 2})
+        self._source = self._target = WordTokenizer([])
 
     def search(self, weights, lines, decode):
         return [[TokenHypothesis([UNK] * 4, [0, 1, 2, 3, 4], 0, 0)]]
