@@ -1,4 +1,4 @@
-"""Headless Chromium, for pages on disk."""
+"""Headless Chromium and Firefox, for pages on disk. Neither can reach another machine."""
 
 import base64
 import contextlib
@@ -15,14 +15,43 @@ from selenium.webdriver import Keys
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.pointer_input import PointerInput
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.print_page_options import PrintOptions
 
-QUIET = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,2000"
-)
+WIDTH, HEIGHT = 1280, 2000
+CHROMIUM_FLAGS = [
+    *("--headless", "--disable-gpu", "--disable-dev-shm-usage", f"--window-size={WIDTH},{HEIGHT}"),
+    *("--no-first-run", "--disable-background-networking", "--disable-component-update"),
+    *("--disable-sync", "--disable-quic"),
+    *("--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"),  # No name resolves.
+    # Back then loads a page anew, as it does once the browser has let go of it.
+    "--disable-features=BackForwardCache",
+]
+FIREFOX_PREFERENCES = {
+    "network.dns.disabled": True,  # No name resolves.
+    "network.trr.mode": 5,  # Nor does it over HTTPS.
+    "network.proxy.type": 0,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "app.normandy.enabled": False,
+    "app.update.disabledForTesting": True,
+    "browser.region.network.url": "",
+    "browser.safebrowsing.malware.enabled": False,
+    "browser.safebrowsing.phishing.enabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.getAddons.cache.enabled": False,
+    "extensions.systemAddon.update.enabled": False,
+    "extensions.update.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+    "browser.sessionhistory.max_total_viewers": 0,  # Back loads a page anew.
+}
 
 
-class Browser(webdriver.Chrome):
+class Browser:
+    """What the tests do in either browser."""
+
     def one(self, selector):
         return self.find_element(By.CSS_SELECTOR, selector)
 
@@ -70,6 +99,42 @@ class Browser(webdriver.Chrome):
         parts = (re.findall(r"[\d.]+(?:e-\d+)?", colour) for colour in colours)
         return [float(x[3]) if x[3:] else 1.0 for x in parts]
 
+    def is_wider_than(self, width):
+        with self.narrowed(width):
+            return self.execute_script("return document.documentElement.scrollWidth") > width
+
+    def on_paper(self):
+        """As the print dialog gives it by default: A4, without backgrounds."""
+        paper = PrintOptions()
+        paper.set_page_size(PrintOptions.A4)
+        return pypdfium2.PdfDocument(base64.b64decode(self.print_page(paper)))
+
+    @contextlib.contextmanager
+    def showing(self, path, *visited):
+        """Fails if the page logs anything, has a broken image, or asks for anything but the files
+        that are `visited`. Firefox reports only the pages among those."""
+        self.get("about:blank")
+        self.take_logs()
+        self.get(path.as_uri())
+        yield
+        assert all(self.each("img", "x.naturalWidth"))
+        messages, addresses = self.take_logs()
+        assert messages == []
+        assert {x for x in addresses if not x.startswith(("data:", "about:"))} == {
+            x.as_uri() for x in (path, *visited)
+        }
+
+
+class Chromium(Browser, webdriver.Chrome):
+    def __init__(self):
+        options = webdriver.ChromeOptions()
+        options.binary_location, driver = _find("CHROMIUM", ["chromium"], ["chromedriver"])
+        options.arguments.extend(CHROMIUM_FLAGS)
+        if os.geteuid() == 0:  # Chromium will not start as root with its sandbox
+            options.add_argument("--no-sandbox")
+        options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+        super().__init__(_without_proxy(options), webdriver.ChromeService(driver))
+
     @contextlib.contextmanager
     def narrowed(self, width=390):
         screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
@@ -78,10 +143,6 @@ class Browser(webdriver.Chrome):
             yield
         finally:
             self.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-
-    def is_wider_than(self, width):
-        with self.narrowed(width):
-            return self.execute_script("return document.documentElement.scrollWidth") > width
 
     @contextlib.contextmanager
     def in_the_dark(self):
@@ -92,44 +153,76 @@ class Browser(webdriver.Chrome):
         finally:
             self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": []})
 
-    def on_paper(self):
-        """As the print dialog gives it by default: A4, without backgrounds."""
-        printed = self.execute_cdp_cmd("Page.printToPDF", {"paperWidth": 8.27, "paperHeight": 11.7})
-        return pypdfium2.PdfDocument(base64.b64decode(printed["data"]))
-
-    @contextlib.contextmanager
-    def showing(self, path, *visited):
-        """Fails if the page logs anything, has a broken image, or asks for anything but the files
-        that are `visited`."""
-        self.get("about:blank")
-        self.get_log("performance")
-        self.get(path.as_uri())
-        yield
-        assert self.get_log("browser") == []
+    def take_logs(self):
+        """The console's messages and the addresses that were asked for since the last call."""
         events = [json.loads(x["message"])["message"] for x in self.get_log("performance")]
         asked = [x for x in events if x["method"] == "Network.requestWillBeSent"]
-        addresses = {x["params"]["request"]["url"] for x in asked}
-        assert {x for x in addresses if not x.startswith("data:")} == {
-            x.as_uri() for x in (path, *visited)
-        }
-        assert all(self.each("img", "x.naturalWidth"))
+        return self.get_log("browser"), {x["params"]["request"]["url"] for x in asked}
 
 
-def start():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        without = pytest.fail if os.environ.get("JAXMT_REQUIRE_CHROMIUM") else pytest.skip
-        without("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    # No name resolves, so neither the browser nor a page can reach another machine.
-    for flag in [*QUIET.split(), "--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]:
-        options.add_argument(flag)
-    if os.geteuid() == 0:  # Chromium will not start as root with its sandbox
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+class Firefox(Browser, webdriver.Firefox):
+    def __init__(self):
+        options = webdriver.FirefoxOptions()
+        programs = _find("FIREFOX", ["firefox-esr", "firefox"], ["geckodriver"])
+        options.binary_location, driver = programs
+        options.arguments.extend(["--headless", f"--width={WIDTH}", f"--height={HEIGHT}"])
+        options.preferences.update(FIREFOX_PREFERENCES)
+        options.enable_bidi = True
+        # The colour scheme is a preference, which only a script of the browser's own may change.
+        service = webdriver.FirefoxService(driver, service_args=["--allow-system-access"])
+        super().__init__(_without_proxy(options), service)
+        self._messages, self._addresses = [], set()
+        self.script.add_console_message_handler(self._messages.append)
+        self.script.add_javascript_error_handler(self._messages.append)
+        self.browsing_context.add_event_handler("load", lambda x: self._addresses.add(x.url))
+
+    @contextlib.contextmanager
+    def narrowed(self, width=390):
+        self._resize(width, 800)
+        try:
+            yield
+        finally:
+            self._resize(WIDTH, HEIGHT)
+
+    def _resize(self, width, height):
+        size = {"width": width, "height": height}
+        self.browsing_context.set_viewport(context=self.current_window_handle, viewport=size)
+
+    @contextlib.contextmanager
+    def in_the_dark(self):
+        self._set_colour_scheme(0)
+        try:
+            yield
+        finally:
+            self._set_colour_scheme(1)
+
+    def _set_colour_scheme(self, number):
+        """0 is dark, and 1 is light."""
+        name = "layout.css.prefers-color-scheme.content-override"
+        with self.context(self.CONTEXT_CHROME):
+            self.execute_script("Services.prefs.setIntPref(...arguments)", name, number)
+        self.settle()
+        self.settle()
+
+    def take_logs(self):
+        """The console's messages and the pages that were loaded since the last call."""
+        logs = self._messages.copy(), self._addresses.copy()
+        self._messages.clear()
+        self._addresses.clear()
+        return logs
+
+
+def _find(browser, *programs):
+    """The path of each program, which has one of several names. If one is missing, the test is
+    skipped, or fails where the `browser` is required."""
+    paths = [next(filter(None, map(shutil.which, names)), None) for names in programs]
+    if not all(paths):
+        without = pytest.fail if os.environ.get(f"JAXMT_REQUIRE_{browser}") else pytest.skip
+        without(f"needs {' and '.join(names[0] for names in programs)} on the PATH")
+    return paths
+
+
+def _without_proxy(options):
     with warnings.catch_warnings(action="ignore"):  # its successor is for remote drivers only
         options.ignore_local_proxy_environment_variables()
-    # Back then loads a page anew, as it does once the browser has let go of it.
-    options.add_argument("--disable-features=BackForwardCache")
-    return Browser(options, webdriver.ChromeService(driver))
+    return options
