@@ -32,6 +32,7 @@ from jaxmt.runtime.digests import digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.folders import in_use
 from jaxmt.store.ownership.written import WrittenFiles
+from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.opened import PluginFiles
 from jaxmt.tasks.translation.traces import Trace
@@ -140,7 +141,7 @@ class _ComparedRow:
     """A row's translations of the lines that the page can show."""
 
     name: str
-    translations: dict[int, tuple[str, str]]  # each shown line's text and sentence BLEU
+    translations: dict[int, tuple[Json, str]]  # each shown line's text and sentence BLEU
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,7 +160,7 @@ class _Comparison:
     rows: list[_ComparedRow]
     pairs: dict[str, _ComparedPair]  # by "I,J", the two rows' indices
     # For each distinct test set, the source and the reference of each shown line.
-    lines: list[dict[int, tuple[str, str]]]
+    lines: list[dict[int, list[Json]]]
 
 
 def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int) -> _Comparison:
@@ -168,6 +169,8 @@ def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int)
     names, each = list(breakdowns), list(breakdowns.values())
     verdicts = findings.describe_pairs(table, breakdowns.keys())
     test_sets = list(dict.fromkeys(breakdown.text_sha256 for breakdown in each))
+    # An outside system is in the languages of any run that has its test set.
+    of_runs = {x.text_sha256: x.texts for x in each if x.texts and x.texts.run}
     comparison = _Comparison(
         [_ComparedRow(name, {}) for name in names], {}, [{} for _ in test_sets]
     )
@@ -178,10 +181,12 @@ def _comparison(table: Table, breakdowns: Mapping[str, Breakdown], example: int)
         test_set = test_sets.index(each[first].text_sha256)
         shown = [*different, example] if example and test_set == 0 else different
         for line, index in itertools.product(shown, (first, second)):
-            text, bleu = each[index].typical_translation(line)
-            comparison.rows[index].translations[line] = text, f"{bleu:.0f}"
-            if texts := each[index].texts:
-                comparison.lines[test_set][line] = texts.pair(line)
+            texts = of_runs.get(test_sets[test_set], each[index].texts)
+            assert texts
+            languages, (text, bleu) = texts.languages(line), each[index].typical_translation(line)
+            translation = rendering.prose(text, languages[1])
+            comparison.rows[index].translations[line] = translation, f"{bleu:.0f}"
+            comparison.lines[test_set][line] = [*map(rendering.prose, texts.pair(line), languages)]
         for row, other in (first, second), (second, first):
             verdict = verdicts.get((names[row], names[other]), "")
             comparison.pairs[f"{row},{other}"] = _ComparedPair(different, test_set, verdict)

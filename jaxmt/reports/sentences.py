@@ -21,7 +21,7 @@ from jaxmt.runtime.digests import digest_bytes, digest_json
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.results import AlignmentStep, Example, ScoredSentences, ScoredText
 from jaxmt.store.run_folder import RunFolder
-from jaxmt.tasks import multilingual
+from jaxmt.tasks import multilingual, traits
 from jaxmt.tasks.opened import PluginFiles
 from jaxmt.tasks.splits import load_held_out_again
 from jaxmt.tasks.translation.traces import Trace, make_trace
@@ -102,6 +102,22 @@ class Texts:
     def pair(self, line: int) -> tuple[str, str]:
         """Return the source and the reference of a line."""
         return self.sources[line - 1], self.references[line - 1]
+
+    def languages(self, line: int) -> tuple[str, str]:
+        """Return the codes of a line's source and target language. They are empty for an outside
+        system."""
+        if not self.language_pairs:
+            return self._run_languages
+        source, _, target = self.language_pairs[line - 1].partition("-")
+        return source, target
+
+    @functools.cached_property
+    def _run_languages(self) -> tuple[str, str]:
+        """The codes of the run's languages, which are empty if it is missing or damaged."""
+        with contextlib.suppress(InputError):
+            if self.run:
+                return traits.written_languages(self.run.config())
+        return "", ""
 
     def can_trace(self, line: int) -> bool:
         """Return True if the line's source is not blank, and the pair is short enough to draw."""

@@ -5,7 +5,7 @@ Nothing here reads data or imports JAX, so every other module can ask these ques
 """
 
 from jaxmt.config.schema import Config, TaskKind
-from jaxmt.config.settings import trains
+from jaxmt.config.settings import SETTINGS, trains
 from jaxmt.metrics.applications import METRICS
 from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import RunFolder, Tokenizers
@@ -50,6 +50,17 @@ def text_sides(config: Config) -> tuple[int, ...]:
         TARGET: config.data.target == "text" and config.model.output != "class",
     }
     return tuple(side for side in is_text if is_text[side])
+
+
+def written_languages(config: Config) -> tuple[str, str]:
+    """Return the codes of the source's and the target's language, each empty if it is not known.
+
+    A language model's files need not name a language, so its default code says nothing.
+    """
+    data = config.data
+    if has_source(config):
+        return data.source_lang, data.target_lang
+    return "", "" if data.target_lang == SETTINGS["data.target_lang"].default else data.target_lang
 
 
 def uses_moses(config: Config, side: int) -> bool:

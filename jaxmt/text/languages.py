@@ -104,6 +104,18 @@ def variety(label: str, tag: str, *readers: str) -> Variety:
     return Variety(script, region)
 
 
+def script_of(tag: str) -> str:
+    """Return the code of the script that a language's tag or English name states or implies, such
+    as Hebr for "he". Return "" if it names no language, as "src" does."""
+    from babel.core import get_global
+
+    tag = _codes_by_name().get(tag.casefold(), tag)
+    if tag.lower() in _NOT_CODES or base(tag) not in _codes():
+        return ""
+    full_tag = get_global("likely_subtags").get(base(tag))
+    return variety(tag, tag).script or (full_tag.split("_")[1] if full_tag else "")
+
+
 def _mentions(label: str, tag: str, known_names: set[str]) -> bool:
     """Return True if a short label, such as a column name, mentions the language `tag`.
 

@@ -283,7 +283,8 @@ def test_figures_follow_a_scripts_direction(swept):
 @pytest.mark.parametrize("pieces", [["▁יום", "▁1", "7", "▁טוב"], ["יום", "1@@", "7", "טוב"]])
 def test_a_number_in_pieces_runs_left_to_right(pieces, run_page, browser):
     with browser.showing(run_page[0]):
-        browser.execute_script("data.sentences[0].source = arguments[0]; showSentence()", pieces)
+        browser.execute_script("data.sentences[3].source = arguments[0]", pieces)
+        Select(browser.one("#sentence")).select_by_index(3)
         assert np.argsort(browser.lefts("#source > span")).tolist() == [3, 1, 2, 0]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxmt.config.schema import Config
 from jaxmt.inspection.pages.rendering import thousandths
 from jaxmt.store.records import Json
+from jaxmt.text.directions import Direction
 from jaxmt.text.tokenizers.words import BOS, EOS, RESERVED
 
 MOST_WEIGHTS = 1_500_000  # attention weights on one page, which add about 4 MB to it
@@ -23,13 +24,17 @@ Layers = list[Json]
 
 
 def describe_layers(
-    heads: Mapping[str, np.ndarray], source: Sequence[str], target: Sequence[str]
+    heads: Mapping[str, np.ndarray],
+    source: Sequence[str],
+    target: Sequence[str],
+    directions: tuple[Direction, Direction],
 ) -> Layers:
     """Return each attention layer's title, words and weights, in the order that the page shows.
 
     `heads` has the weights [head, query, key] by module name. A decoder's queries are labelled with
     the words that they emit, and its keys with the words that they read. A language model has no
-    source, and first reads the end marker of the line before.
+    source, and first reads the end marker of the line before. `directions` are those of the
+    source and the target.
     """
     found = {}
     for name, weights in heads.items():
@@ -43,6 +48,7 @@ def describe_layers(
             if is_decoder_self_attention
             else source,
             "target": source if stack == "encoder" else target,
+            "directions": {"source": directions[is_decoder_self_attention]},
             "heads": thousandths(weights),
         }
     return [found[key] for key in sorted(found)]

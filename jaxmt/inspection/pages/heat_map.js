@@ -14,9 +14,7 @@ function heatMap(parent, pair, first, lines = null) {
   const hasCentre = (j, i) => i === Math.min(Math.round(centre(j)), pair.source.length - 1);
 
   const box = add(parent, "div", "", "scroll");
-  const direction = prose(box, "span", pair.source.join(" "));
-  box.dir = getComputedStyle(direction).direction;
-  direction.remove();
+  box.dir = pair.directions.source;
   const table = add(box, "table", "", "map");
   table.setAttribute("role", "grid");
   const head = add(add(table, "thead"), "tr");
@@ -69,6 +67,7 @@ function heatMap(parent, pair, first, lines = null) {
   });
   rove([headers, ...rows], box.dir === "rtl");
   for (const side in lines) {
+    lines[side].dir = pair.directions[side];
     for (const place of pair[side].keys()) {
       if (isCutNumber(pair[side], place)) lines[side].append("\u200e");
       words.join(side, place, label(side, place, add(lines[side], "span"))).tabIndex = 0;

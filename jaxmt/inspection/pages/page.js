@@ -19,9 +19,10 @@ function write(element, text) {
   return element;
 }
 
-// Adds an element with a user's text, which runs in the direction of its own script.
-function prose(parent, tag, text) {
-  return Object.assign(write(add(parent, tag), text), { dir: "auto" });
+// Adds an element with a user's text. A sentence comes with its direction, and a single word takes
+// that of its script.
+function prose(parent, tag, { text, dir = "auto" }) {
+  return Object.assign(write(add(parent, tag), text), { dir });
 }
 
 // Calls `show` now and after each change to these controls. Their values are kept in the history's

@@ -15,6 +15,7 @@ from jaxmt.inspection.plots.figures import Figure, render
 from jaxmt.runtime.escaping import printable
 from jaxmt.store.records import Json
 from jaxmt.tasks.translation.traces import Trace
+from jaxmt.text.directions import direction
 
 
 def page(package: str, name: str, scripts: list[str], **content: Any) -> str:
@@ -66,11 +67,17 @@ def _data_url(drawing: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(picture).decode()
 
 
+def prose(text: str, language: str) -> Json:
+    """Return a sentence in the language with this code, as `prose` in page.js takes it."""
+    return {"text": text, "dir": direction(text, language)}
+
+
 def words(trace: Trace) -> Json:
     """Return the fields of a sentence's attention trace that are the same at every checkpoint, for
-    heat_map.js: its words, which of them are unknown, and the window's radius."""
+    heat_map.js: its words and their direction, the unknown ones, and the window's radius."""
     keys = "source", "target", "radius", "unknown_source", "unknown_target", "spells"
-    return {key: getattr(trace, key) for key in keys}
+    directions = dict(zip(("source", "target"), trace.directions(), strict=True))
+    return {key: getattr(trace, key) for key in keys} | {"directions": directions}
 
 
 def thousandths(values: np.ndarray | None, rounding: Any = np.rint) -> list | None:

@@ -13,7 +13,7 @@ function showSentence() {
   showCheckpoint();
   for (const hypothesis of sentence.nbest) {
     const row = add(byId("nbest"), "tr");
-    prose(row, "td", hypothesis.text);
+    prose(row, "td", hypothesis);
     add(row, "td", hypothesis.score);
     add(row, "td", hypothesis.log_prob);
   }
@@ -38,7 +38,7 @@ dots.forEach((dot, number) => {
   const own = data.points[number];
   tips.set(dot, (box) => {
     const near = [own, ...data.points.filter((p) => p !== own && Math.hypot(p.x - own.x, p.y - own.y) < NEAR)];
-    near.slice(0, MOST_LISTED).forEach((point) => prose(box, "div", point.text));
+    near.slice(0, MOST_LISTED).forEach((point) => prose(box, "div", point));
     if (near.length > MOST_LISTED) add(box, "div", `and ${near.length - MOST_LISTED} more`);
   });
   const sentence = data.sentences.findIndex((x) => x.point === number);
@@ -49,13 +49,14 @@ dots.forEach((dot, number) => {
 rove([dots.sort((a, b) => a.cx.baseVal.value - b.cx.baseVal.value)]);
 
 for (const line of every("#tokens .sentence")) {
-  rove([[...line.children]], getComputedStyle(line).direction === "rtl");
+  rove([[...line.children]], line.dir === "rtl");
 }
 for (const sample of data.samples) prose(byId("samples"), "p", sample).className = "sentence";
 
 if (data.sentences.length) {
   data.sentences.forEach((sentence, number) => {
-    add(byId("sentence"), "option", `${sentence.line}: \u2068${sentence.text ?? sentence.source.join(" ")}\u2069`).value = number;
+    const isolated = `${sentence.dir === "rtl" ? "\u2067" : "\u2066"}${sentence.text}\u2069`;
+    add(byId("sentence"), "option", `${sentence.line}: ${isolated}`).value = number;
   });
   follow(["sentence"], showSentence);
   if (byId("map")) follow(["checkpoint", "alignment"], showCheckpoint);

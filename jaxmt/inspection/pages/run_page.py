@@ -4,7 +4,7 @@ adds attention and sentence vectors, and a language model's adds token probabili
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.tasks.translation.traces import Trace
+from jaxmt.text.directions import Direction, direction
 from jaxmt.text.tokenizers.words import RESERVED
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class _Picture:
 
     name: str
     text: str
+    direction: Direction  # of the text
     drawing: Figure | None
 
 
@@ -120,14 +122,16 @@ def encoder_decoder_page(
         pictures = _draw_pictures(translator, traced[:PICTURES], forced)
         return render(run, summary, remarks=remarks, pictures=pictures)
 
-    data = _trace_sentences(run, translator, traced, forced, nbest)
+    traces = _traces_by_step(run, translator, traced, forced)
+    data = _describe_sentences(translator, traced, traces, nbest)
     data["best"] = next((x.step for x in summary.checkpoints if x.best), None)
+    language = traces[translator.step][0].languages[0]
     data["points"], shares = _sentence_points(
-        translator, [x.source for x in given], [x.source for x in dev]
+        translator, [x.source for x in given], [x.source for x in dev], language
     )
     places = {point["text"]: number for number, point in enumerate(data["points"])}
     for sentence, shown in zip(traced, data["sentences"], strict=True):
-        shown |= {"point": places[sentence.source], "text": sentence.source}
+        shown["point"] = places[sentence.source]
     if data["alignment"] and traits.alignment_is_a_guess(run):
         remarks.append(
             "This run has not yet chosen on dev data whether a word is aligned by the decoder step "
@@ -172,6 +176,7 @@ def brief_page(
     if example and example[1].source and not traits.sources_are_files(summary.config):
         (line, trace), step = example, summary.result and summary.result.best_step
         sentence = {"line": line, "frames": [rendering.frame(trace)], "nbest": []}
+        sentence |= rendering.prose(" ".join(trace.source), trace.languages[0])
         data = {"sentences": [rendering.words(trace) | sentence], "alignment": trace.alignment}
         data |= {"steps": [step], "step": step, "best": step}
     remarks = remarks if summary.status == "done" else []
@@ -211,22 +216,21 @@ def _add_heads(
     sources, targets = [traced[n].source for n in chosen], [traced[n].target or "" for n in chosen]
     traces = translator.trace(sources, targets if forced else None, heads=True) if chosen else []
     for number, trace in zip(chosen, traces, strict=True):
-        shown[number]["layers"] = heads.describe_layers(trace.heads, trace.source, trace.target)
+        shown[number]["layers"] = heads.describe_layers(
+            trace.heads, trace.source, trace.target, trace.directions()
+        )
     return heads.head_names(shown)
 
 
-def _trace_sentences(
-    run: RunFolder, translator: "Translator", traced: Sequence[Sentence], forced: bool, nbest: int
-) -> Json:
-    """Decode the sentences at several checkpoints, and return the data for run.js: each one's
-    words, its n-best list, and its attention at each checkpoint on the page's slider.
+def _traces_by_step(
+    run: RunFolder, translator: "Translator", traced: Sequence[Sentence], forced: bool
+) -> dict[int, list[Trace]]:
+    """Return the sentences' attention at each checkpoint on the page's slider.
 
     With `forced`, the attention is that for the sentences' given targets, and not the model's own.
     """
     sources = [x.source for x in traced]
     targets = [x.target or "" for x in traced] if forced else None
-    # Lines are not split into sentences, since the heat maps show whole lines.
-    lists = translator.nbest(sources, nbest, split_sentences=False)
     traces: dict[int, list[Trace]] = {}
     for step in _slider_steps(run.checkpoints.steps(), translator.step):
         try:
@@ -236,19 +240,45 @@ def _trace_sentences(
             if step == translator.step:
                 raise
             log.warning("The slider leaves out step %d: %s", step, error)
+    return traces
+
+
+def _describe_sentences(
+    translator: "Translator",
+    traced: Sequence[Sentence],
+    traces: Mapping[int, Sequence[Trace]],
+    nbest: int,
+) -> Json:
+    """Return the data for run.js: each sentence's words, its n-best list, and its attention at
+    each step that has `traces`."""
+    opened = traces[translator.step]
+    source_language, target_language = opened[0].languages
+    lists = _nbest_lists(translator, traced, nbest, target_language)
     sentences = [
-        rendering.words(traces[translator.step][number])
+        rendering.words(opened[number])
+        | rendering.prose(sentence.source, source_language)
         | {"line": sentence.line, "frames": [rendering.frame(x[number]) for x in traces.values()]}
-        | {
-            "nbest": [
-                {"text": x.text, "score": f"{x.score:.2f}", "log_prob": f"{x.log_prob:.2f}"}
-                for x in lists[number]
-            ]
-        }
+        | {"nbest": lists[number]}
         for number, sentence in enumerate(traced)
     ]
-    chosen = {"step": translator.step, "alignment": traces[translator.step][0].alignment}
+    chosen = {"step": translator.step, "alignment": opened[0].alignment}
     return {"sentences": sentences, "steps": list(traces), **chosen}
+
+
+def _nbest_lists(
+    translator: "Translator", traced: Sequence[Sentence], nbest: int, language: str
+) -> list[list[Json]]:
+    """Return the rows of each sentence's n-best list, in the `language` with this code."""
+    # Lines are not split into sentences, since the heat maps show whole lines.
+    lists = translator.nbest([x.source for x in traced], nbest, split_sentences=False)
+    return [
+        [
+            rendering.prose(x.text, language)
+            | {"score": f"{x.score:.2f}", "log_prob": f"{x.log_prob:.2f}"}
+            for x in listed
+        ]
+        for listed in lists
+    ]
 
 
 def _draw_pictures(
@@ -260,7 +290,9 @@ def _draw_pictures(
     traces = translator.trace(sources, targets if forced else None)
     texts = targets if forced else translator.translate(sources)
     return [
-        _Picture(Path(source).name, text, heat_maps({"": trace}))
+        _Picture(
+            Path(source).name, text, direction(text, trace.languages[1]), heat_maps({"": trace})
+        )
         for source, text, trace in zip(sources, texts, traces, strict=True)
     ]
 
@@ -272,12 +304,13 @@ def _slider_steps(steps: Sequence[int], chosen: int) -> list[int]:
 
 
 def _sentence_points(
-    translator: "Translator", given: Sequence[str], dev: Sequence[str]
+    translator: "Translator", given: Sequence[str], dev: Sequence[str], language: str
 ) -> tuple[list[Json], str]:
     """Return each sentence's point in the page's 520 × 360 plot of sentence vectors, and the
     variance that the two axes explain, as in "31% and 12%".
 
-    The `given` sentences come after the `dev` ones, so they lie on top.
+    The `given` sentences come after the `dev` ones, so they lie on top. All are in the `language`
+    with this code.
     """
     is_given = dict.fromkeys(given)
     lines = [*(line for line in dict.fromkeys(dev) if line not in is_given), *is_given]
@@ -288,7 +321,8 @@ def _sentence_points(
     colours = matplotlib.colormaps["viridis"](0.9 * lengths / lengths.max())
     points = [
         {"x": round(260 + x, 1), "y": round(180 + y, 1), "colour": matplotlib.colors.to_hex(colour)}
-        | {"text": line, "own": line in is_given}
+        | rendering.prose(line, language)
+        | {"own": line in is_given}
         for line, (x, y), colour in zip(lines, np.nan_to_num(places).tolist(), colours, strict=True)
     ]
     return points, " and ".join(f"{share:.0%}" for share in shares)
@@ -317,22 +351,26 @@ def language_model_page(
         for line, unknown in zip(scored, model.unknown_places(lines), strict=True)
     ]
     samples = model.sample(count=SAMPLES, max_length=SAMPLE_LENGTH)[0]
-    data: Json = {"samples": [x.text for x in samples], "step": model.step}
+    _, language = traits.written_languages(config)
+    directions = [direction(line, language) for line in lines]
+    data: Json = {"samples": [rendering.prose(x.text, language) for x in samples]}
+    data["step"] = model.step
     names = []
     if config.model.decoder == "transformer":
         words = [[token for token, _ in line] for line in scored]
-        pairs = zip(shown, words, strict=True)
-        data["sentences"] = [{"line": x.line, "source": line[:-1]} for x, line in pairs]
+        data["sentences"] = [{"line": x.line} | rendering.prose(x.source, language) for x in shown]
         chosen = heads.sentences_that_fit(config, [(0, len(line)) for line in words])
         chosen = [n for n in chosen if len(words[n]) <= (traits.context_length(config) or math.inf)]
         for start in range(0, len(chosen), HEADS_BATCH):
             some = chosen[start : start + HEADS_BATCH]
             for n, found in zip(some, model.heads(lines[n] for n in some), strict=True):
-                data["sentences"][n]["layers"] = heads.describe_layers(found, (), words[n])
+                both = directions[n], directions[n]
+                data["sentences"][n]["layers"] = heads.describe_layers(found, (), words[n], both)
         names = heads.head_names(data["sentences"])
         if not names:
             data["sentences"], remarks = [], [*remarks, heads.TOO_LONG]
-    return render(run, summary, data, remarks=remarks, tokens=tokens, heads=names)
+    directed = list(zip(tokens, directions, strict=True))
+    return render(run, summary, data, remarks=remarks, tokens=directed, heads=names)
 
 
 def _describe_token(text: str, log_prob: float, is_unknown: bool) -> _Token:

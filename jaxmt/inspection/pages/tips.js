@@ -6,7 +6,7 @@ let tipped = null;
 // A tag for a tooltip's template. Each value is isolated, so that it keeps its own direction.
 const tip = (texts, ...values) => (box) => texts.forEach((text, k) => {
   box.append(text);
-  if (k < values.length) prose(box, "bdi", String(values[k]));
+  if (k < values.length) prose(box, "bdi", { text: String(values[k]) });
 });
 
 // Shows the tooltip of the element, or of its nearest ancestor that has one. Null hides it.

@@ -72,8 +72,7 @@ def _draw_heat_map(axes: Axes, trace: Trace, font_size: float) -> AxesImage:
         label.set_rotation(0 if is_upright else 90)
     axes.set_yticks(range(len(target)), target, **properties)
     axes.tick_params(length=0)
-    kinds = (unicodedata.bidirectional(letter) for word in trace.source for letter in word)
-    axes.xaxis.set_inverted(next((x for x in kinds if x in ("L", "R", "AL")), "L") != "L")
+    axes.xaxis.set_inverted(trace.directions()[0] == "rtl")
     return image
 
 

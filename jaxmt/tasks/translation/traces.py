@@ -10,7 +10,9 @@ from jaxmt.inference.results import TokenHypothesis
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.results import AlignmentStep
 from jaxmt.store.run_folder import Tokenizers
+from jaxmt.tasks import traits
 from jaxmt.tasks.translation.processing import Postprocessor
+from jaxmt.text.directions import Direction, direction
 from jaxmt.text.tokenizers.arrays import ArrayReader
 from jaxmt.text.tokenizers.subwords import PieceTokenizer
 from jaxmt.text.tokenizers.words import EOS, RESERVED, UNK, WordTokenizer
@@ -58,6 +60,7 @@ class Trace:
             layer's dotted name, such as `decoder.layers.0.source_attention`.
         spells: Whether an unknown word's probability includes that of its spelling. Otherwise it
             is the probability of `<unk>`.
+        languages: The codes of the source's and the target's language.
     """
 
     source: list[str]
@@ -73,6 +76,12 @@ class Trace:
     picture: Picture | None = None
     heads: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     spells: bool = False
+    languages: tuple[str, str] = ("", "")
+
+    def directions(self) -> tuple[Direction, Direction]:
+        """Return the direction in which the source and the target are read: "ltr" or "rtl"."""
+        source, target = self.languages
+        return direction(" ".join(self.source), source), direction(" ".join(self.target), target)
 
     def visible(self) -> np.ndarray:
         """Return `[target, source]`: whether each step's window contains each source token.
@@ -116,6 +125,7 @@ def make_trace(
         unknown_target=_unknown_positions(target_tokenizer, target_tokenizer.encode(target)),
         picture=picture,
         spells=config.model.speller != "none",
+        languages=traits.written_languages(config),
     )
 
 

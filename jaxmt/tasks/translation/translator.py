@@ -387,7 +387,10 @@ class Translator(OpenedModel):
             if translation:
                 trace = with_hypothesis(trace, translation, source, self._postprocessor, step)
             by_layer = engine.heads(weights, source, translation or target) if heads else {}
-            traces.append(dataclasses.replace(trace, alignment=self._link_step, heads=by_layer))
+            trace = dataclasses.replace(trace, alignment=self._link_step, heads=by_layer)
+            # A multilingual network's config does not say which way it now translates.
+            languages = traits.written_languages(self._config)
+            traces.append(dataclasses.replace(trace, languages=languages))
         return traces
 
     def batch(self, sources: Iterable[str], targets: Iterable[str]) -> Batch:

@@ -1,0 +1,90 @@
+"""Finding one's way in a run's page and a sweep's report. The run is from Hebrew to English, and
+so briefly trained that a wider beam finds other translations."""
+
+import random
+
+import numpy as np
+import pytest
+
+import jaxmt
+from tests.helpers import TINY
+
+pytestmark = [pytest.mark.pages, pytest.mark.slow]
+
+ENGLISH = {"כלב": "dog", "חתול": "cat", "רואה": "sees", "דג": "fish", "גדול": "big", "אדום": "red"}
+NAMED = "John Smith רואה", "דוד בן sees"  # Each begins with a name in the other script.
+URL = "https://example.org/" + "a-long-path/" * 12
+LONG = " ".join([*ENGLISH] * 4)
+SOURCES = [NAMED[0], LONG, f"כלב {URL} Café", f"{URL} " + "see " * 23]
+TARGETS = [NAMED[1], "big dog", f"dog {URL}", f"dog {URL}"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The sweep's folder. Every test sentence begins with a foreign name."""
+    folder, data = tmp_path_factory.mktemp("hebrew"), tmp_path_factory.mktemp("data")
+    settings, rng = {"data.source_lang": "he", "data.target_lang": "en"}, random.Random(0)
+    for split, count in ("train", 200), ("dev", 14), ("test", 6):
+        lines = [rng.sample([*ENGLISH], rng.randint(2, 5)) for _ in range(count)]
+        names = [f"{x} " for x in NAMED] if split == "test" else ["", ""]
+        for language, name, words in ("he", names[0], str), ("en", names[1], ENGLISH.get):
+            text = "".join(f"{name}{' '.join(map(words, line))}\n" for line in lines)
+            (data / f"{split}.{language}").write_text(text, "utf-8")
+        settings[f"data.{split}"] = str(data / split)
+    (data / "rows.py").write_text("def get_config(): return {}\ndef sweep(add): add('only', {})")
+    settings |= {"train.steps": 25, "decode.beam_size": 1}
+    jaxmt.sweep(data / "rows.py", folder, TINY | settings)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    return jaxmt.inspect(folder / "only/seed-1")
+
+
+def written(html, tmp_path_factory):
+    (page := tmp_path_factory.mktemp("page") / "page.html").write_text(html, "utf-8")
+    return page
+
+
+@pytest.fixture(scope="module")
+def forced_page(run, tmp_path_factory):
+    return written(run.html(SOURCES, TARGETS, nbest=1), tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def dev_page(run, tmp_path_factory):
+    return written(run.html(nbest=4), tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def report_page(folder, tmp_path_factory):
+    """It has a row of another system, and lies outside the sweep's folder."""
+    output = tmp_path_factory.mktemp("report")
+    (output / "other.txt").write_text(f"{NAMED[1]} dog cat\n" * 6, "utf-8")
+    report = jaxmt.report(folder, systems={"other": output / "other.txt"})
+    return report.write(output=output / "report") / "report.html"
+
+
+def directions(browser, selector):
+    return browser.each(selector, "getComputedStyle(x).direction")
+
+
+def test_the_runs_languages_set_the_direction_of_its_page(forced_page, browser):
+    with browser.showing(forced_page):
+        assert np.argsort(browser.lefts("#source > span")).tolist() == [2, 0, 1]
+        assert np.argsort(browser.lefts("#map thead span")).tolist() == [2, 1, 0]
+        assert np.argsort(browser.lefts("#target > span")).tolist() == [1, 0, 2, 3]
+        assert browser.each("#sentence option")[0] == f"1: \u2067{NAMED[0]}\u2069"
+        browser.execute_script("showTip(document.querySelector('#points .own'))")
+        assert directions(browser, "#tip div")[0] == "rtl"
+
+
+def test_they_set_the_direction_of_the_report_and_the_figures(report_page, run, browser):
+    with browser.showing(report_page):
+        assert directions(browser, ".map") == ["rtl", "rtl"]
+        assert directions(browser, "#example dd") == ["rtl", "ltr", "ltr", "ltr"]
+        assert directions(browser, "#differences dd")[:4] == ["rtl", "ltr", "ltr", "ltr"]
+    with browser.showing(report_page.parent / "report.runs/only/seed-1.html"):
+        assert directions(browser, "#source, #target") == ["rtl", "ltr"]
+    assert run.plot_attention(*NAMED).axes[0].xaxis_inverted()
