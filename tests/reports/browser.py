@@ -90,6 +90,12 @@ class Browser:
     def tip(self):
         return self.one("#tip").text
 
+    def sees(self, selector):
+        """Whether the middle of each such element is on the screen, with nothing over it."""
+        middle = "const { left, top, width, height } = x.getBoundingClientRect();"
+        found = "document.elementFromPoint(left + width / 2, top + height / 2)"
+        return self.each(selector, f"{{{middle} return x.contains({found})}}")
+
     def lefts(self, selector):
         return self.each(selector, "x.getBoundingClientRect().left")
 

@@ -52,6 +52,23 @@ def test_every_layer_and_head_of_a_transformer(browser, tmp_path, monkeypatch):
         assert browser.one("#no-heads").is_displayed() and not browser.each("#head-map td")
 
 
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_chosen_heads_map_is_named_and_in_view_beside_its_thumbnail(width, browser, tmp_path):
+    run, words = unpack("transformer", tmp_path), " ".join(case("transformer")["sources"]).split()
+    page = written(run, [" ".join((words * 60)[:60])], [" ".join((words * 9)[:9])])
+    with browser.showing(page), browser.narrowed(width):
+        browser.tab_to("#layers button")
+        browser.reach("#by-head #layers")
+        for move in *[Keys.DOWN] * 5, Keys.RIGHT, *[Keys.UP] * 5:
+            browser.press(move)
+            before = browser.each(":focus", "x.getBoundingClientRect().top")[0]
+            browser.press(Keys.ENTER)
+            assert browser.each("#head-name") == browser.each(":focus", "x.ariaLabel")
+            assert browser.sees(":focus, #head-name") == [True, True]
+            assert browser.sees("#head-map td")[0]
+            assert abs(browser.each(":focus", "x.getBoundingClientRect().top")[0] - before) < 200
+
+
 def test_a_language_models_tokens_and_heads(browser, tmp_path):
     run, known = unpack("lm_transformer", tmp_path), case("lm_transformer")["targets"][0].split()[0]
     lines, model = [f"{known} Zorblat {known}", "שלום עולם"], jaxmt.load(run)

@@ -88,3 +88,42 @@ def test_they_set_the_direction_of_the_report_and_the_figures(report_page, run, 
     with browser.showing(report_page.parent / "report.runs/only/seed-1.html"):
         assert directions(browser, "#source, #target") == ["rtl", "ltr"]
     assert run.plot_attention(*NAMED).axes[0].xaxis_inverted()
+
+
+@pytest.mark.parametrize(
+    ("sentence", "forwards", "back"),
+    [(1, Keys.LEFT, Keys.RIGHT), (3, Keys.RIGHT, Keys.LEFT)],
+    ids=["rtl", "ltr"],
+)
+def test_the_focus_stays_in_view_in_a_wide_map(sentence, forwards, back, forced_page, browser):
+    with browser.showing(forced_page), browser.narrowed():
+        Select(browser.one("#sentence")).select_by_index(sentence)
+        browser.tab_to("#map th")
+        browser.press(Keys.DOWN, *[forwards] * 23)
+        assert browser.each("#map .scroll", "Math.abs(x.scrollLeft)")[0] > 100
+        for _ in range(24):
+            assert browser.sees(":focus") == [True]
+            browser.press(back)
+
+
+def test_the_focus_stays_in_view_in_a_wide_table(report_page, browser):
+    with browser.showing(report_page), browser.narrowed():
+        browser.tab_to(".runs a")
+        browser.execute_script("document.querySelector('.seeds circle').focus()")
+        browser.settle()
+        assert browser.sees(":focus") == [True] and not browser.each(".cut :focus")
+
+
+def test_a_very_long_word_leaves_room_for_the_cells(forced_page, browser):
+    with browser.showing(forced_page), browser.narrowed():
+        Select(browser.one("#sentence")).select_by_index(2)
+        browser.reach("#map")
+        assert all(browser.sees("#map td")) and browser.each("#map", "x.offsetHeight")[0] < 300
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
+        for word, tip in (
+            ("thead th:nth-child(3)", URL),
+            ("tr:nth-child(2) th", URL),
+            ("tbody th", ""),
+        ):
+            browser.point_at(f"#map {word}")
+            assert browser.tip() == tip

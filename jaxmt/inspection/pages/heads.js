@@ -3,6 +3,7 @@
 function showHeads(layers) {
   byId("layers").replaceChildren();
   byId("no-heads").hidden = Boolean(layers);
+  byId("by-head").hidden = !layers;
   const buttons = (layers ?? []).map((layer) => {
     add(byId("layers"), "h3", layer.title);
     const row = add(byId("layers"), "div", "", "heads");
@@ -11,11 +12,7 @@ function showHeads(layers) {
       thumbnail(add(button, "canvas"), weights);
       button.append(head + 1);
       button.setAttribute("aria-label", `${layer.title}, head ${head + 1}`);
-      button.addEventListener("click", () => {
-        choose("head", buttons.flat().indexOf(button));
-        const isAbove = byId("head-map").getBoundingClientRect().bottom < innerHeight / 4;
-        if (isAbove) byId("head-map").scrollIntoView();
-      });
+      button.addEventListener("click", () => choose("head", buttons.flat().indexOf(button)));
       return button;
     });
   });
@@ -26,9 +23,16 @@ function showHeads(layers) {
     buttons.flat().forEach((button, k) => button.setAttribute("aria-pressed", k === number));
     byId("head-map").replaceChildren();
     if (!layers) return;
+    byId("head-name").textContent = byId("head").selectedOptions[0].textContent;
     const [layer, attention] = layers.flatMap((x) => x.heads.map((weights) => [x, weights]))[number];
     heatMap(byId("head-map"), layer, { attention })();
   };
+}
+
+// Brings the chosen head's thumbnail into view, with its name and the first rows of its map.
+function revealHead() {
+  const rows = every("#head-map tbody th").slice(0, 3);
+  if (rows.length) [...every("#layers [aria-pressed=true]"), rows.at(-1), byId("head-name")].forEach(reveal);
 }
 
 // Paints one pixel for each weight, in a blue that shows on a light page and on a dark one.

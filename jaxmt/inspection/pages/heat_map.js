@@ -31,7 +31,11 @@ function heatMap(parent, pair, first, lines = null) {
 
   function header(row, side, place) {
     const cell = Object.assign(add(row, "th"), { scope: side === "source" ? "col" : "row" });
-    label(side, place, add(cell, "span")).dir = "auto";
+    const word = Object.assign(label(side, place, add(cell, "span")), { dir: "auto" });
+    tips.set(cell, (box) => {
+      const isShortened = side === "source" ? word.scrollHeight > word.clientHeight : word.scrollWidth > word.clientWidth;
+      if (isShortened) prose(box, "bdi", { text: word.textContent });
+    });
     return words.join(side, place, cell);
   }
 

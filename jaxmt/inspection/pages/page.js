@@ -69,6 +69,18 @@ function rove(rows, isMirrored = false) {
   }));
 }
 
+// Scrolls as little as will bring the element into view.
+const reveal = (element) => element.scrollIntoView({ block: "nearest", inline: "nearest" });
+
+// A table's first column stays in place while the others scroll under it. The browser would leave
+// the focus there, because it takes such a cell to be in view.
+document.addEventListener("focusin", ({ target }) => {
+  const cell = target.closest(".scroll td, .scroll th");
+  if (!cell?.cellIndex) return;
+  cell.closest(".scroll").style.scrollPaddingInlineStart = `${cell.parentElement.cells[0].offsetWidth}px`;
+  reveal(cell);
+});
+
 // A table that is wider than the screen says so. A column that is only partly in view is left blank,
 // because the visible part of a cell may read as another value, as "13.6" does as "3.6".
 function hideCutColumns(box) {
@@ -83,8 +95,12 @@ function hideCutColumns(box) {
   });
 }
 
+// A row's name wraps if it has more characters than this, so that it leaves room for other columns.
+const LONGEST_NAME = 48;
+
 for (const table of every(".scroll > .figures:not(.prose)")) {
   const box = table.parentElement;
+  for (const name of every("td:first-child", table)) name.classList.toggle("wraps", name.textContent.length > LONGEST_NAME);
   box.before(add(document.body, "p", "Scroll sideways for more columns ↔", "note on-screen more"));
   box.addEventListener("scroll", () => hideCutColumns(box));
   new ResizeObserver(() => requestAnimationFrame(() => hideCutColumns(box))).observe(box);

@@ -61,4 +61,5 @@ if (data.sentences.length) {
   follow(["sentence"], showSentence);
   if (byId("map")) follow(["checkpoint", "alignment"], showCheckpoint);
   if (byId("heads")) follow(["head"], () => showHead());
+  byId("head")?.addEventListener("change", revealHead);
 }

@@ -1,5 +1,5 @@
 // The tooltip of whatever was last pointed at, tapped or reached by a key. An element's text is its
-// `data-tip`, or what its function in `tips` writes.
+// `data-tip`, or what its function in `tips` writes, which may be nothing.
 const tips = new WeakMap();
 let tipped = null;
 
@@ -25,6 +25,7 @@ function refreshTip() {
   box.replaceChildren();
   if (tips.has(tipped)) tips.get(tipped)(box);
   else box.textContent = tipped.dataset.tip;
+  box.hidden = !box.hasChildNodes();
   const room = document.documentElement.clientWidth - box.offsetWidth - 4;
   const above = place.top - box.offsetHeight - 6;
   box.style.left = `${Math.max(4, Math.min(place.left, room))}px`;
