@@ -85,6 +85,8 @@ def test_a_language_models_tokens_and_heads(browser, tmp_path):
         browser.one("#head").send_keys(Keys.END)
         assert head_map(browser, (4, 4)) == pytest.approx(last, abs=0.005)
         assert browser.each("#head-map thead span") == ["</s>", *lines[0].split()]
+        is_absent = browser.each("#head-map td", "x.matches('.absent')")
+        assert is_absent == np.triu(np.ones((4, 4), bool), 1).ravel().tolist()
         assert not browser.is_wider_than(390)
 
 

@@ -127,3 +127,39 @@ def test_a_very_long_word_leaves_room_for_the_cells(forced_page, browser):
         ):
             browser.point_at(f"#map {word}")
             assert browser.tip() == tip
+
+
+def test_the_mapped_translation_is_marked_in_a_list_from_a_wider_beam(dev_page, browser):
+    places = set()
+    with browser.showing(dev_page):
+        for number in range(10):
+            Select(browser.one("#sentence")).select_by_index(number)
+            mapped, listed = (
+                browser.each("#target > span")[:-1],
+                browser.each("#nbest td:first-child"),
+            )
+            assert browser.each("#nbest .mapped") == [" ".join(mapped)]
+            places.add(place := listed.index(" ".join(mapped)))
+            assert len(listed) == max(4, place + 1)
+            assert ("beam of 1" in browser.one("#not-first").text) == bool(place)
+    assert 4 in places and len(places) > 1
+
+
+def test_a_given_translation_is_not_taken_for_the_models_best(forced_page, browser):
+    with browser.showing(forced_page):
+        assert len(browser.each("#nbest tr")) == 1 and not browser.each("#nbest .mapped")
+        assert "the given translation" in browser.one("#not-first").text
+
+
+def test_a_step_that_does_not_exist_has_no_weights(forced_page, report_page, browser):
+    last = "tbody tr:last-child td:not(.probability)"
+    with browser.showing(forced_page):
+        for step, count in ("emit", 0), ("read", 3):
+            Select(browser.one("#alignment")).select_by_value(step)
+            assert len(browser.each("#map .absent")) == count
+        browser.point_at(f"#map {last}")
+        assert browser.tip() == "</s> ← John: no step reads this word"
+    with browser.showing(report_page):
+        browser.execute_script("data.maps[0].shift = 1; showComparison()")
+        browser.point_at(f"#two-maps {last}")
+        assert browser.tip() == "</s> ← John: no step reads this word"

@@ -49,6 +49,7 @@ def describe_layers(
             else source,
             "target": source if stack == "encoder" else target,
             "directions": {"source": directions[is_decoder_self_attention]},
+            "is_causal": is_decoder_self_attention,
             "heads": thousandths(weights),
         }
     return [found[key] for key in sorted(found)]

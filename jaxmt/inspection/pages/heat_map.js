@@ -13,6 +13,13 @@ function heatMap(parent, pair, first, lines = null) {
   const isOutside = (j, i) => Math.abs(i - Math.floor(centre(j))) > pair.radius;
   const hasCentre = (j, i) => i === Math.min(Math.round(centre(j)), pair.source.length - 1);
 
+  // Returns why a cell has no weight, as its class and its tooltip's words, or null if it has one.
+  function gap(j, i) {
+    if (j + shift >= frame.attention.length) return { kind: "absent", why: "no step reads this word" };
+    if (pair.is_causal && i > j) return { kind: "absent", why: "not read yet" };
+    return isOutside(j, i) ? { kind: "outside", why: "outside the window" } : null;
+  }
+
   const box = add(parent, "div", "", "scroll");
   box.dir = pair.directions.source;
   const table = add(box, "table", "", "map");
@@ -42,7 +49,7 @@ function heatMap(parent, pair, first, lines = null) {
   function weightCell(row, j, i) {
     const cell = add(row, "td");
     tips.set(cell, (box) => {
-      tip`${pair.target[j]} ← ${pair.source[i]}: ${isOutside(j, i) ? "outside the window" : share(weight(j, i))}`(box);
+      tip`${pair.target[j]} ← ${pair.source[i]}: ${gap(j, i)?.why ?? share(weight(j, i))}`(box);
       if (hasCentre(j, i)) box.append(`; the window's centre is ${centre(j).toFixed(2)}`);
     });
     return cell;
@@ -83,8 +90,8 @@ function heatMap(parent, pair, first, lines = null) {
     [frame, shift] = [next, nextShift];
     rows.forEach(([, ...cells], j) => {
       for (const i of columns) {
-        cells[i].className = isOutside(j, i) ? "outside" : "";
-        cells[i].style.backgroundColor = isOutside(j, i) ? "" : `rgb(var(--attention) / ${weight(j, i) / 1000})`;
+        cells[i].className = gap(j, i)?.kind ?? "";
+        cells[i].style.backgroundColor = gap(j, i) ? "" : `rgb(var(--attention) / ${weight(j, i) / 1000})`;
         cells[i].replaceChildren();
         if (!hasCentre(j, i)) continue;
         add(cells[i], "div", "", "centre").style.insetInlineStart = `${100 * Math.min(1, centre(j) - i + 0.5)}%`;

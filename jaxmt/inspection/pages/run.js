@@ -13,10 +13,11 @@ function showSentence() {
   showCheckpoint();
   for (const hypothesis of sentence.nbest) {
     const row = add(byId("nbest"), "tr");
-    prose(row, "td", hypothesis);
+    prose(row, "td", hypothesis).classList.toggle("mapped", hypothesis.is_mapped);
     add(row, "td", hypothesis.score);
     add(row, "td", hypothesis.log_prob);
   }
+  if (byId("not-first")) byId("not-first").hidden = sentence.nbest[0].is_mapped;
   const point = data.points[sentence.point];
   for (const axis of point ? "xy" : "") byId("chosen").setAttribute(`c${axis}`, point[axis]);
 }

@@ -152,6 +152,7 @@ def encoder_decoder_page(
         "heads": names,
         "shares": shares,
         "score": _explain_nbest_score(config),
+        "beam": config.decode.beam_size,
     }
     parts["is_mean_of_heads"] = config.model.decoder == "transformer"
     return render(run, summary, data, (), remarks=remarks, **parts)
@@ -268,16 +269,30 @@ def _describe_sentences(
 def _nbest_lists(
     translator: "Translator", traced: Sequence[Sentence], nbest: int, language: str
 ) -> list[list[Json]]:
-    """Return the rows of each sentence's n-best list, in the `language` with this code."""
+    """Return the rows of each sentence's n-best list, in the `language` with this code.
+
+    The row of the translation that the heat map shows is marked. A long list needs a wider beam
+    than the run's, which may miss the run's own translation. That one is then added at the end.
+    """
+    sources = [x.source for x in traced]
     # Lines are not split into sentences, since the heat maps show whole lines.
-    lists = translator.nbest([x.source for x in traced], nbest, split_sentences=False)
+    lists = translator.nbest(sources, nbest, split_sentences=False)
+    mapped = [x.target or "" for x in traced]
+    if traced[0].target is None:
+        own = [best for best, *_ in translator.nbest(sources, 1, split_sentences=False)]
+        mapped = [x.text for x in own]
+        lists = [
+            listed if any(x.text == best.text for x in listed) else [*listed, best]
+            for listed, best in zip(lists, own, strict=True)
+        ]
     return [
         [
             rendering.prose(x.text, language)
             | {"score": f"{x.score:.2f}", "log_prob": f"{x.log_prob:.2f}"}
+            | {"is_mapped": x.text.strip() == text.strip()}
             for x in listed
         ]
-        for listed in lists
+        for listed, text in zip(lists, mapped, strict=True)
     ]
 
 
