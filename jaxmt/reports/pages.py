@@ -12,12 +12,14 @@ import itertools
 import logging
 import math
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
+from jaxmt.config.parts import PLUGIN
 from jaxmt.inspection.inspection import Inspection
 from jaxmt.inspection.pages import rendering
 from jaxmt.inspection.pages.run_page import brief_page
@@ -40,6 +42,8 @@ from jaxmt.tasks.translation.traces import Trace
 RUNS_FOLDER = "report.runs"
 MOST_BRIEF = 100  # Past this many trials, their pages would take longer than the report.
 DIFFERENCES = 5  # the number of sentences shown for each two rows
+# Every run's page begins with this link. It lies two folders below the report.
+_LINK_TO_REPORT = '<nav class="on-screen"><a href="../../report.html">← The report</a></nav>'
 
 log = logging.getLogger(__name__)
 
@@ -218,6 +222,7 @@ class _RunPage:
     row: str
     seed: Seed
     run: RunFolder
+    advice: str  # how to get the full page, which the brief one says
 
     @property
     def name(self) -> str:
@@ -226,7 +231,8 @@ class _RunPage:
 
     def stamp(self, kind: _PageKind) -> str:
         """Return the comment that ends a page of this kind for the run's present state."""
-        return f"<!-- {kind} {self._state_digest} -->"
+        advice = f" {digest_json(self.advice)}" if kind is _PageKind.BRIEF else ""
+        return f"<!-- {kind} {self._state_digest}{advice} -->"
 
     @functools.cached_property
     def _state_digest(self) -> str:
@@ -238,8 +244,26 @@ class _RunPage:
         return digest_json([result, msgspec.to_builtins(seed.failure), seed.metrics, is_running])
 
 
+def _advice_for_full_pages(results: Results, is_sweeps_own: bool) -> str:
+    """Return how to get the full pages of a report's runs, as the end of a sentence.
+
+    It names no path, because pages are moved and published. A report that is not a sweep's own may
+    have joins, filters and other options, which only the command that wrote it knows.
+    """
+    if is_sweeps_own:
+        option = f" --evaluation={shlex.quote(results.evaluation)}" if results.evaluation else ""
+        advice = f"run `jaxmt sweep report . --pages{option}` in the sweep's folder"
+    else:
+        advice = "add `--pages` to the `jaxmt sweep report` that wrote the report"
+    values = (value for row in results.rows for value in row.row.config.values())
+    if any(PLUGIN in str(value) for value in values):
+        advice += ", with `--plugin` for the file that defines your own parts"
+    return advice
+
+
 class RunPages:
-    """Writes the pages of the `reported` rows' runs into the folder that `written` records."""
+    """Writes the pages of the `reported` rows' runs into the folder that `written` records.
+    `is_sweeps_own` says whether that is where a single sweep keeps its report."""
 
     def __init__(
         self,
@@ -247,11 +271,13 @@ class RunPages:
         reported: Collection[str],
         written: WrittenFiles,
         plugin: PluginFiles,
+        is_sweeps_own: bool,
     ) -> None:
         self._results, self._written, self._plugin = results, written, plugin
+        self._advice = _advice_for_full_pages(results, is_sweeps_own)
         # The pages of rows that a selection leaves out are kept, though they are not drawn.
         self._kept = [
-            _RunPage(row.name, seed, seed.run)
+            _RunPage(row.name, seed, seed.run, self._advice)
             for row in results.rows
             for seed in row.seeds
             if seed.run and not row.row.reuses
@@ -266,6 +292,11 @@ class RunPages:
         text = path.read_text("utf-8", "replace") if path.is_file() else ""
         return bool(text) and text.endswith(tuple(map(page.stamp, kinds)))
 
+    def _write(self, page: _RunPage, html: str, kind: _PageKind) -> None:
+        """Write a run's page, with the link to the report and the stamp of its kind."""
+        linked = html.replace("<main>", f"<main>{_LINK_TO_REPORT}", 1)
+        self._written.write(page.name, (linked + page.stamp(kind)).encode())
+
     def write_full(self) -> None:
         """Load each finished run's model and write its full page, unless that is up to date."""
         for page in self._pages:
@@ -278,7 +309,7 @@ class RunPages:
             except InputError as error:
                 log.warning("%s has no full page: %s", name, error)
             else:
-                self._written.write(page.name, (text + page.stamp(_PageKind.FULL)).encode())
+                self._write(page, text, _PageKind.FULL)
 
     def write_brief(self, split: str) -> tuple[dict[str, dict[int, str]], list[str]]:
         """Write a brief page wherever no page is up to date, and delete the pages of no run.
@@ -304,13 +335,13 @@ class RunPages:
     def _try_brief(self, page: _RunPage, split: str) -> str | None:
         """Write a brief page and return None, or return why it could not be written."""
         if len(self._pages) > MOST_BRIEF:
-            return f"Past {MOST_BRIEF} trials, runs get pages only by `jaxmt sweep report --pages`."
+            return f"Past {MOST_BRIEF} trials, runs get pages only if you {self._advice}."
         try:
             text = self._brief_html(page, split)
         except Exception:  # The run's files are read unchecked, and no damage may stop the report.
             log.debug("No page for %s", page.run.path, exc_info=True)
             return f"{page.row}: seed {page.seed.number} has no page; `jaxmt inspect` says why."
-        self._written.write(page.name, (text + page.stamp(_PageKind.BRIEF)).encode())
+        self._write(page, text, _PageKind.BRIEF)
         return None
 
     def _brief_html(self, page: _RunPage, split: str) -> str:
@@ -323,4 +354,4 @@ class RunPages:
         if texts and texts.example and texts.can_trace(line := texts.example.line):
             trace = texts.trace_if_possible(line, self._plugin)
             example = (line, trace) if trace else None
-        return brief_page(run, summary, example, self._results.evaluation)
+        return brief_page(run, summary, example, self._results.evaluation, self._advice)

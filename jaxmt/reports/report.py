@@ -247,7 +247,8 @@ class Report:
         if self._sweep and self._results.new_systems and not output:
             self._sweep.add_systems(self._results.new_systems)
         reported = {row.name for row in self.table.rows}
-        run_pages = RunPages(self._results, reported, written, self._plugin)
+        is_sweeps_own = self._folder is not None and folder.resolve() == self._folder.resolve()
+        run_pages = RunPages(self._results, reported, written, self._plugin, is_sweeps_own)
         if pages:
             run_pages.write_full()
         for name, content in contents.items():

@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.helpers import read_json
+from tests.helpers import read_json, wait_until
 
 DOCS = Path("docs").resolve()
 
@@ -55,17 +56,34 @@ def build(source, site):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-@pytest.mark.slow
-def test_the_site_has_search_equations_and_the_api(tmp_path):
-    built = build(DOCS, tmp_path)
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    built = build(DOCS, folder := tmp_path_factory.mktemp("site"))
     assert built.returncode == 0, built.stderr
-    assert "perplex" in (tmp_path / "searchindex.js").read_text("utf-8")
-    assert 'id="jaxmt.Translator.translate"' in (tmp_path / "reference.html").read_text("utf-8")
-    for page in tmp_path.glob("*.html"):
+    return folder
+
+
+@pytest.mark.slow
+def test_a_search_for_a_settings_words_leads_to_the_setting(site, browser):
+    wanted = {"beam size": "decode.beam_size", "learning rate": "train.learning_rate"}
+    wanted |= {"Dropout": "model.dropout", "decode.beam_size": "decode.beam_size"}
+    for query, setting in wanted.items():
+        browser.get(f"{(site / 'search.html').as_uri()}?q={quote(query)}")
+        wait_until(lambda: browser.each("ul.search a"))
+        assert browser.each("ul.search a")[0] == setting
+        browser.get(browser.each("ul.search a", "x.href")[0])
+        assert browser.each(":target > h3 code") == [setting]
+
+
+@pytest.mark.slow
+def test_the_site_has_search_equations_and_the_api(site):
+    assert "perplex" in (site / "searchindex.js").read_text("utf-8")
+    assert 'id="jaxmt.Translator.translate"' in (site / "reference.html").read_text("utf-8")
+    for page in site.glob("*.html"):
         text = page.read_text("utf-8")
         assert 'src="http' not in text and "<mi>\\" not in text, page.name
-        assert all((tmp_path / x).is_file() for x in re.findall(r'<img[^>]* src="([^"]*)"', text))
-    assert "<mfrac>" in (tmp_path / "attention.html").read_text("utf-8")
+        assert all((site / x).is_file() for x in re.findall(r'<img[^>]* src="([^"]*)"', text))
+    assert "<mfrac>" in (site / "attention.html").read_text("utf-8")
 
 
 @pytest.mark.slow

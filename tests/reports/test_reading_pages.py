@@ -163,3 +163,33 @@ def test_a_step_that_does_not_exist_has_no_weights(forced_page, report_page, bro
         browser.execute_script("data.maps[0].shift = 1; showComparison()")
         browser.point_at(f"#two-maps {last}")
         assert browser.tip() == "</s> ← John: no step reads this word"
+
+
+def test_a_brief_pages_command_works_and_both_pages_link_to_the_report(
+    folder, browser, printed, tmp_path, monkeypatch
+):
+    moved = shutil.copytree(folder, tmp_path / "moved")
+    report, page = (
+        jaxmt.report(moved).write() / "report.html",
+        moved / "report.runs/only/seed-1.html",
+    )
+
+    def follow_the_link():
+        browser.one("nav a").click()
+        browser.one("#table")
+        assert browser.current_url == report.as_uri()
+
+    with browser.showing(page, report):
+        assert "in the sweep's folder" in browser.one("p.notice").text
+        program, *arguments = shlex.split(browser.one("p.notice code").text)
+        follow_the_link()
+    monkeypatch.chdir(moved)
+    printed(*arguments)
+    with browser.showing(page, report):
+        assert program == "jaxmt" and len(browser.each("#sentence option")) == 10
+        follow_the_link()
+
+
+def test_the_advice_does_not_lead_to_another_report(report_page):
+    page = (report_page.parent / "report.runs/only/seed-1.html").read_text("utf-8")
+    assert "add <code>--pages</code> to the" in page and "sweep report ." not in page

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from jaxmt.tasks.translation.translator import Translator
 
 NO_CHECKPOINT = "There is no checkpoint yet, so no sentence can be shown."
+GIVE_SENTENCES = "Give sentences to `jaxmt inspect` with `--input`"
 SLIDER_STOPS = 12  # the most checkpoints that the slider offers
 PICTURES = 10  # the most recordings or images that are shown
 BRIEF_CURVES = "loss", "dev_perplexity"
@@ -115,7 +116,7 @@ def encoder_decoder_page(
     if not translator:
         return render(run, summary, remarks=[NO_CHECKPOINT])
     if not traced:
-        return render(run, summary, remarks=["Give sentences with --input to see their attention."])
+        return render(run, summary, remarks=[f"{GIVE_SENTENCES} to see their attention."])
     if traits.sources_are_files(config):
         if len(given) > PICTURES:
             remarks.append(f"The first {PICTURES} of {len(given):,} sources are shown.")
@@ -159,17 +160,21 @@ def encoder_decoder_page(
 
 
 def brief_page(
-    run: RunFolder, summary: RunSummary, example: tuple[int, Trace] | None, evaluation: str
+    run: RunFolder,
+    summary: RunSummary,
+    example: tuple[int, Trace] | None,
+    evaluation: str,
+    advice: str,
 ) -> str:
     """Return a run's short HTML page, which needs no model: two curves and one stored sentence.
 
     `example` is that sentence's line number and attention trace. `evaluation` is the name of the
-    `sweep evaluate` that is being reported, if any, and only changes the page's remarks.
+    `sweep evaluate` that is being reported, if any, and only changes the page's remarks. `advice`
+    says how to get the full page.
     """
-    command = "jaxmt sweep report --pages" + (f" --evaluation={evaluation}" if evaluation else "")
     remarks = [
-        f"This page was made without loading the model. `{command}` replaces it with the full one, "
-        "which has more sentences, checkpoints and curves."
+        "This page was made without loading the model. The full one has more sentences, "
+        f"checkpoints and curves. To get it, {advice}."
     ]
     if evaluation:
         remarks.append(f"Its scores are from the end of training, and not those of {evaluation}.")
@@ -354,7 +359,7 @@ def language_model_page(
     if not model:
         return render(run, summary, remarks=[NO_CHECKPOINT])
     if not shown:
-        remark = "Give sentences with --input to see each word's probability."
+        remark = f"{GIVE_SENTENCES} to see each word's probability."
         return render(run, summary, remarks=[remark])
     remarks = (
         [f"The first {TRACED} of {len(given):,} sentences are shown."] if given[TRACED:] else []
