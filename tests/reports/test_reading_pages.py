@@ -193,3 +193,26 @@ def test_a_brief_pages_command_works_and_both_pages_link_to_the_report(
 def test_the_advice_does_not_lead_to_another_report(report_page):
     page = (report_page.parent / "report.runs/only/seed-1.html").read_text("utf-8")
     assert "add <code>--pages</code> to the" in page and "sweep report ." not in page
+
+
+@pytest.mark.parametrize(("page", "where"), [("forced_page", "#map"), ("report_page", "#maps")])
+def test_a_lit_word_is_cleared_by_escape_or_a_second_tap(page, where, browser, request):
+    first, second = (f"{where} tbody tr:nth-child({row}) th" for row in (1, 2))
+
+    def lit():
+        tinted = browser.each(f"{where} thead th", "x.style.backgroundColor")
+        assert any(tinted) == bool(words := browser.each(f"{where} .pointed"))
+        return words
+
+    with browser.showing(request.getfixturevalue(page)):
+        for word, expected in (first, ["דוד"]), (first, []), (first, ["דוד"]), (second, ["בן"]):
+            browser.tap(word)
+            assert lit() == expected
+        browser.execute_script("document.querySelector('select').focus({preventScroll: true})")
+        browser.press(Keys.ESCAPE)
+        assert not lit()
+        for expected in ["דוד"], []:
+            browser.reach(first).click()
+            assert lit() == expected
+        browser.press(Keys.ENTER)
+        assert lit() == ["דוד"]

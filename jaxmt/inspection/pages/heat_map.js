@@ -110,17 +110,32 @@ function isCutNumber(pieces, place) {
   return ending.test(pieces[place]) && /^\d/.test(pieces[place + 1] ?? "");
 }
 
+// The functions that clear each map in which a word has been lit. Escape calls them all, wherever
+// the focus is.
+const clearers = new Set();
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Escape") return;
+  clearers.forEach((clear) => clear());
+  clearers.clear();
+});
+
 // Highlights the words on the other side by their attention with the selected word, which
 // `weight(side, selected index, other index)` gives. A word is selected while the mouse is over it,
-// or else from a tap, click or focus until the next. Returns `join`, which registers a word's
-// element, and `light`, which repaints.
+// or else from a tap, click or focus until the next. A second tap on it clears it. Returns `join`,
+// which registers a word's element, and `light`, which repaints.
 function lighting(pair, weight) {
   const elements = { source: pair.source.map(() => []), target: pair.target.map(() => []) };
   let hovered = null;
   let chosen = null;
 
+  function clear() {
+    hovered = chosen = null;
+    light();
+  }
+
   function light() {
     const word = hovered ?? chosen;
+    if (word) clearers.add(clear);
     for (const side in elements) {
       elements[side].forEach((own, place) => {
         const lit = word?.side === OTHER_SIDE[side] ? weight(word.side, word.place, place) : 0;
@@ -137,11 +152,16 @@ function lighting(pair, weight) {
   function join(side, place, element) {
     const word = { side, place };
     const on = (type, change) => element.addEventListener(type, (event) => (change(event), light()));
+    const isChosen = () => chosen?.side === side && chosen.place === place;
+    const toggle = (wasChosen) => ([hovered, chosen] = [null, wasChosen ? null : word]);
+    // A tap gives the focus before it ends, and the focus alone chooses the word.
+    let wasChosenBeforeTap = false;
     on("pointerenter", (event) => (hovered = event.pointerType === "mouse" ? word : null));
     on("pointerleave", () => (hovered = null));
     on("focus", () => ([hovered, chosen] = [null, word]));
-    on("click", () => (chosen = word));
-    on("keydown", (event) => event.key === "Escape" && (hovered = chosen = null));
+    on("pointerdown", () => (wasChosenBeforeTap = isChosen()));
+    on("click", () => toggle(wasChosenBeforeTap));
+    on("keydown", (event) => event.key === "Enter" && toggle(isChosen()));
     elements[side][place].push(element);
     return element;
   }
