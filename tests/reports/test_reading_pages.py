@@ -216,3 +216,41 @@ def test_a_lit_word_is_cleared_by_escape_or_a_second_tap(page, where, browser, r
             assert lit() == expected
         browser.press(Keys.ENTER)
         assert lit() == ["דוד"]
+
+
+def test_dots_with_a_map_stand_out_lie_on_top_and_can_be_chosen(dev_page, browser):
+    with browser.showing(dev_page), browser.narrowed():
+        mapped = set(browser.execute_script("return data.sentences.map((x) => x.text)"))
+        looks = "[x.ariaLabel, x.role, x.r.baseVal.value, getComputedStyle(x).cursor]"
+        dots = browser.each("#points .dot", looks)
+        plain, choosable = dots[: -len(mapped)], dots[-len(mapped) :]
+        assert {text for text, *_ in choosable} == mapped
+        assert {tuple(x[1:]) for x in choosable} == {("button", 5.5, "pointer")}
+        assert {tuple(x[1:]) for x in plain} == {("img", 3.5, "auto")}
+        browser.tap("#points .dot:nth-last-child(2)")
+        assert browser.each("#source > span") == dots[-1][0].split()
+        assert browser.sees("#points .dot")[-1]
+
+
+def test_the_dots_can_be_searched_by_text(forced_page, browser):
+    def search(text):
+        browser.one("#search").send_keys(Keys.ESCAPE, text)
+        return browser.each("#points .dot:not(.faded)", "x.ariaLabel")
+
+    with browser.showing(forced_page):
+        everything = search("")
+        assert not browser.each("#found li") and not search("<b>.*")
+        assert browser.one("#found-count").text == f"0 of {len(everything)}"
+        assert search("CAFE כֶּלֶב") == [SOURCES[2]] == browser.each("#found button")
+        browser.one("#found button").click()
+        assert browser.each("#source > span") == SOURCES[2].split()
+        assert browser.one("#chosen-line").text == "3" and not browser.is_wider_than(390)
+
+        found = search("דג")
+        assert found == [x for x in everything if "דג" in x] and len(found) < len(everything)
+        assert browser.each("#found button") == [LONG] == browser.each("#found li")[:1]
+        reached = set()
+        for key in Keys.TAB, *[Keys.RIGHT] * len(found):
+            browser.press(key)
+            reached.update(browser.each(".dot:focus", "x.ariaLabel"))
+        assert reached == set(found) and search("") == everything

@@ -33,7 +33,7 @@ function follow(ids, show) {
     const kept = history.state?.[control.id];
     const isOffered = !control.options || [...control.options].some((x) => x.value === kept);
     if (kept !== undefined && isOffered) control.value = kept;
-    control.addEventListener(control.type === "range" ? "input" : "change", show);
+    control.addEventListener(control.matches("input") ? "input" : "change", show);
     control.addEventListener("change", () => {
       history.replaceState({ ...history.state, [control.id]: control.value }, "");
     });
@@ -44,10 +44,11 @@ function follow(ids, show) {
 // Sets a control's value, as if the user had changed it.
 function choose(id, value) {
   byId(id).value = value;
-  byId(id).dispatchEvent(new Event("change"));
+  for (const type of ["input", "change"]) byId(id).dispatchEvent(new Event(type));
 }
 
 // Makes rows of elements one stop for Tab, within which the arrow keys move. A row may have gaps.
+// A later call for the same elements replaces the earlier one.
 function rove(rows, isMirrored = false) {
   const across = isMirrored ? -1 : 1;
   const moves = { ArrowLeft: [0, -across], ArrowRight: [0, across], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
@@ -55,17 +56,17 @@ function rove(rows, isMirrored = false) {
   rows.forEach((row, y) => row.forEach((element, x) => {
     if (!element) return;
     element.tabIndex = element === stop ? 0 : -1;
-    element.addEventListener("focus", () => {
+    element.onfocus = () => {
       stop.tabIndex = -1;
       (stop = element).tabIndex = 0;
-    });
-    element.addEventListener("keydown", (event) => {
+    };
+    element.onkeydown = (event) => {
       if (!moves[event.key] || event.altKey || event.metaKey) return;
       event.preventDefault();
       const [down, right] = moves[event.key];
       const next = rows[y + down] ?? [];
       (next[Math.min(x + right, next.length - 1)] ?? (down ? next.find(Boolean) : null))?.focus();
-    });
+    };
   }));
 }
 

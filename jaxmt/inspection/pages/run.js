@@ -18,8 +18,7 @@ function showSentence() {
     add(row, "td", hypothesis.log_prob);
   }
   if (byId("not-first")) byId("not-first").hidden = sentence.nbest[0].is_mapped;
-  const point = data.points[sentence.point];
-  for (const axis of point ? "xy" : "") byId("chosen").setAttribute(`c${axis}`, point[axis]);
+  if (byId("points")) markPoint(sentence);
 }
 
 // Paints the heat map with the attention at the checkpoint that the slider selects.
@@ -31,23 +30,7 @@ function showCheckpoint() {
   paint(chosenSentence().frames[checkpoint], Number(byId("alignment").value === "read"));
 }
 
-// A dot's tooltip also has the sentences whose dots it may hide.
-const NEAR = 5;
-const MOST_LISTED = 5;
-const dots = every("#points .dot");
-dots.forEach((dot, number) => {
-  const own = data.points[number];
-  tips.set(dot, (box) => {
-    const near = [own, ...data.points.filter((p) => p !== own && Math.hypot(p.x - own.x, p.y - own.y) < NEAR)];
-    near.slice(0, MOST_LISTED).forEach((point) => prose(box, "div", point));
-    if (near.length > MOST_LISTED) add(box, "div", `and ${near.length - MOST_LISTED} more`);
-  });
-  const sentence = data.sentences.findIndex((x) => x.point === number);
-  if (sentence < 0) return;
-  dot.addEventListener("click", () => choose("sentence", sentence));
-  dot.addEventListener("keydown", (event) => event.key === "Enter" && choose("sentence", sentence));
-});
-rove([dots.sort((a, b) => a.cx.baseVal.value - b.cx.baseVal.value)]);
+if (byId("points")) showPoints();
 
 for (const line of every("#tokens .sentence")) {
   rove([[...line.children]], line.dir === "rtl");

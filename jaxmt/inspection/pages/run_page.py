@@ -83,7 +83,7 @@ def render(
     return rendering.page(
         __package__,
         "run",
-        ["heads"],
+        ["heads", "points"],
         title=f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name,
         headline=summary.headline(),
         warnings=summary.warnings,
@@ -127,9 +127,7 @@ def encoder_decoder_page(
     data = _describe_sentences(translator, traced, traces, nbest)
     data["best"] = next((x.step for x in summary.checkpoints if x.best), None)
     language = traces[translator.step][0].languages[0]
-    data["points"], shares = _sentence_points(
-        translator, [x.source for x in given], [x.source for x in dev], language
-    )
+    data["points"], shares = _sentence_points(translator, given, dev, traced, language)
     places = {point["text"]: number for number, point in enumerate(data["points"])}
     for sentence, shown in zip(traced, data["sentences"], strict=True):
         shown["point"] = places[sentence.source]
@@ -324,16 +322,22 @@ def _slider_steps(steps: Sequence[int], chosen: int) -> list[int]:
 
 
 def _sentence_points(
-    translator: "Translator", given: Sequence[str], dev: Sequence[str], language: str
+    translator: "Translator",
+    given: Sequence[Sentence],
+    dev: Sequence[Sentence],
+    traced: Sequence[Sentence],
+    language: str,
 ) -> tuple[list[Json], str]:
     """Return each sentence's point in the page's 520 × 360 plot of sentence vectors, and the
     variance that the two axes explain, as in "31% and 12%".
 
-    The `given` sentences come after the `dev` ones, so they lie on top. All are in the `language`
-    with this code.
+    The `given` sentences come after the `dev` ones, so they lie on top. Last are those that can be
+    chosen, each with its index in `traced`. All are in the `language` with this code.
     """
-    is_given = dict.fromkeys(given)
-    lines = [*(line for line in dict.fromkeys(dev) if line not in is_given), *is_given]
+    is_given = dict.fromkeys(x.source for x in given)
+    lines = [*dict.fromkeys(x.source for x in dev if x.source not in is_given), *is_given]
+    indices = {x.source: index for index, x in reversed(list(enumerate(traced)))}
+    lines.sort(key=indices.__contains__)
     places, shares = principal_components(translator.sentence_vectors(lines))
     places -= (places.max(axis=0) + places.min(axis=0)) / 2
     places *= (245, -165) / np.maximum(places.max(axis=0), 1e-6)
@@ -342,7 +346,7 @@ def _sentence_points(
     points = [
         {"x": round(260 + x, 1), "y": round(180 + y, 1), "colour": matplotlib.colors.to_hex(colour)}
         | rendering.prose(line, language)
-        | {"own": line in is_given}
+        | {"own": line in is_given, "sentence": indices.get(line)}
         for line, (x, y), colour in zip(lines, np.nan_to_num(places).tolist(), colours, strict=True)
     ]
     return points, " and ".join(f"{share:.0%}" for share in shares)
