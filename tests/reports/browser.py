@@ -218,6 +218,15 @@ class Firefox(Browser, webdriver.Firefox):
         return logs
 
 
+@contextlib.contextmanager
+def editing_data(page, copy):
+    """Yields the data of a page's script, and then writes a `copy` of the page with any changes."""
+    html = page.read_text("utf-8")
+    start, end = re.search(r'type="application/json">(.*?)</script>', html).span(1)
+    yield (data := json.loads(html[start:end]))
+    copy.write_text(html[:start] + json.dumps(data).replace("<", r"\u003c") + html[end:], "utf-8")
+
+
 def _find(browser, *programs):
     """The path of each program, which has one of several names. If one is missing, the test is
     skipped, or fails where the `browser` is required."""

@@ -15,6 +15,7 @@ import jaxmt
 from jaxmt.reports import pages as report_pages
 from jaxmt.store.ownership.written import WrittenFiles
 from tests.helpers import TINY, WORDS, read_json, write_corpus, write_pair
+from tests.reports.browser import editing_data
 
 pytestmark = [pytest.mark.pages, pytest.mark.slow]
 
@@ -252,7 +253,7 @@ def test_a_tooltip_follows_the_slider(run_page, browser):
     with browser.showing(page):
         browser.point_at("#map tbody tr:nth-child(2) td:nth-of-type(2)")
         before = browser.tip()
-        browser.execute_script("byId('checkpoint').focus({preventScroll: true})")
+        browser.each("#checkpoint", "x.focus({preventScroll: true})")
         browser.press(Keys.HOME)
         shown = [float(re.search(r": ([\d.]+)", tip)[1]) for tip in (before, browser.tip())]
     assert shown == pytest.approx(weights, abs=0.001) and abs(shown[0] - shown[1]) > 0.01
@@ -281,9 +282,10 @@ def test_figures_follow_a_scripts_direction(swept):
 
 
 @pytest.mark.parametrize("pieces", [["▁יום", "▁1", "7", "▁טוב"], ["יום", "1@@", "7", "טוב"]])
-def test_a_number_in_pieces_runs_left_to_right(pieces, run_page, browser):
-    with browser.showing(run_page[0]):
-        browser.execute_script("data.sentences[3].source = arguments[0]", pieces)
+def test_a_number_in_pieces_runs_left_to_right(pieces, run_page, browser, tmp_path):
+    with editing_data(run_page[0], tmp_path / "page.html") as data:
+        data["sentences"][3]["source"] = pieces
+    with browser.showing(tmp_path / "page.html"):
         Select(browser.one("#sentence")).select_by_index(3)
         assert np.argsort(browser.lefts("#source > span")).tolist() == [3, 1, 2, 0]
 
@@ -303,17 +305,17 @@ def test_back_restores_the_controls_and_the_map_together(run_page, browser, tmp_
         assert drawn(browser, 3) == pytest.approx(expected, abs=0.005)
 
 
-def test_the_chosen_sentence_is_marked_among_the_vectors(run_page, browser):
+def test_the_chosen_sentence_is_marked_among_the_vectors(run_page, browser, tmp_path):
     place = "[x.cx.baseVal.value, x.cy.baseVal.value]"
-    with browser.showing(run_page[0]):
+    with editing_data(run_page[0], tmp_path / "page.html") as data:
+        data["points"][0] = data["points"][-1] | {"text": "under", "sentence": None}
+    with browser.showing(tmp_path / "page.html"):
         own = browser.each("#points .own", place)
         for number in 0, 2:
             Select(browser.one("#sentence")).select_by_index(number)
             assert browser.each("#chosen", place) == [own[number]]
         browser.tap("#points .dot:nth-last-child(2)")
         assert browser.each("#source > span") == LINES[3].split()
-        browser.execute_script("Object.assign(data.points[0], data.points.at(-1), {text: 'under'})")
-        browser.execute_script("refreshTip()")
         assert browser.tip().splitlines()[:2] == [LINES[3], "under"]
 
 

@@ -2,12 +2,17 @@
 so briefly trained that a wider beam finds other translations."""
 
 import random
+import shlex
+import shutil
 
 import numpy as np
 import pytest
+from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
 
 import jaxmt
 from tests.helpers import TINY
+from tests.reports.browser import editing_data
 
 pytestmark = [pytest.mark.pages, pytest.mark.slow]
 
@@ -54,7 +59,7 @@ def forced_page(run, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def dev_page(run, tmp_path_factory):
-    return written(run.html(nbest=4), tmp_path_factory)
+    return written(run.html(nbest=2), tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +81,7 @@ def test_the_runs_languages_set_the_direction_of_its_page(forced_page, browser):
         assert np.argsort(browser.lefts("#map thead span")).tolist() == [2, 1, 0]
         assert np.argsort(browser.lefts("#target > span")).tolist() == [1, 0, 2, 3]
         assert browser.each("#sentence option")[0] == f"1: \u2067{NAMED[0]}\u2069"
-        browser.execute_script("showTip(document.querySelector('#points .own'))")
+        browser.each("#points .own", "x.ariaLabel.startsWith('John') && x.focus()")
         assert directions(browser, "#tip div")[0] == "rtl"
 
 
@@ -120,11 +125,8 @@ def test_a_very_long_word_leaves_room_for_the_cells(forced_page, browser):
         browser.reach("#map")
         assert all(browser.sees("#map td")) and browser.each("#map", "x.offsetHeight")[0] < 300
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
-        for word, tip in (
-            ("thead th:nth-child(3)", URL),
-            ("tr:nth-child(2) th", URL),
-            ("tbody th", ""),
-        ):
+        tips = {"thead th:nth-child(3)": URL, "tbody tr:nth-child(2) th": URL, "tbody th": ""}
+        for word, tip in tips.items():
             browser.point_at(f"#map {word}")
             assert browser.tip() == tip
 
@@ -134,15 +136,13 @@ def test_the_mapped_translation_is_marked_in_a_list_from_a_wider_beam(dev_page, 
     with browser.showing(dev_page):
         for number in range(10):
             Select(browser.one("#sentence")).select_by_index(number)
-            mapped, listed = (
-                browser.each("#target > span")[:-1],
-                browser.each("#nbest td:first-child"),
-            )
+            mapped = browser.each("#target > span")[:-1]
+            listed = browser.each("#nbest td:first-child")
             assert browser.each("#nbest .mapped") == [" ".join(mapped)]
             places.add(place := listed.index(" ".join(mapped)))
-            assert len(listed) == max(4, place + 1)
+            assert len(listed) == max(2, place + 1)
             assert ("beam of 1" in browser.one("#not-first").text) == bool(place)
-    assert 4 in places and len(places) > 1
+    assert {0, 2} <= places
 
 
 def test_a_given_translation_is_not_taken_for_the_models_best(forced_page, browser):
@@ -151,7 +151,7 @@ def test_a_given_translation_is_not_taken_for_the_models_best(forced_page, brows
         assert "the given translation" in browser.one("#not-first").text
 
 
-def test_a_step_that_does_not_exist_has_no_weights(forced_page, report_page, browser):
+def test_a_step_that_does_not_exist_has_no_weights(forced_page, report_page, browser, tmp_path):
     last = "tbody tr:last-child td:not(.probability)"
     with browser.showing(forced_page):
         for step, count in ("emit", 0), ("read", 3):
@@ -159,8 +159,9 @@ def test_a_step_that_does_not_exist_has_no_weights(forced_page, report_page, bro
             assert len(browser.each("#map .absent")) == count
         browser.point_at(f"#map {last}")
         assert browser.tip() == "</s> ← John: no step reads this word"
-    with browser.showing(report_page):
-        browser.execute_script("data.maps[0].shift = 1; showComparison()")
+    with editing_data(report_page, tmp_path / "report.html") as data:
+        data["maps"][0]["shift"] = 1
+    with browser.showing(tmp_path / "report.html"):
         browser.point_at(f"#two-maps {last}")
         assert browser.tip() == "</s> ← John: no step reads this word"
 
@@ -169,10 +170,8 @@ def test_a_brief_pages_command_works_and_both_pages_link_to_the_report(
     folder, browser, printed, tmp_path, monkeypatch
 ):
     moved = shutil.copytree(folder, tmp_path / "moved")
-    report, page = (
-        jaxmt.report(moved).write() / "report.html",
-        moved / "report.runs/only/seed-1.html",
-    )
+    report = jaxmt.report(moved).write() / "report.html"
+    page = moved / "report.runs/only/seed-1.html"
 
     def follow_the_link():
         browser.one("nav a").click()
@@ -220,7 +219,7 @@ def test_a_lit_word_is_cleared_by_escape_or_a_second_tap(page, where, browser, r
 
 def test_dots_with_a_map_stand_out_lie_on_top_and_can_be_chosen(dev_page, browser):
     with browser.showing(dev_page), browser.narrowed():
-        mapped = set(browser.execute_script("return data.sentences.map((x) => x.text)"))
+        mapped = {x.partition("\u2067")[2][:-1] for x in browser.each("#sentence option")}
         looks = "[x.ariaLabel, x.role, x.r.baseVal.value, getComputedStyle(x).cursor]"
         dots = browser.each("#points .dot", looks)
         plain, choosable = dots[: -len(mapped)], dots[-len(mapped) :]

@@ -107,7 +107,7 @@ def test_on_a_phone_a_rows_name_stays_beside_its_scores(page, browser):
     edges = "[x.getBoundingClientRect().left, x.getBoundingClientRect().right]"
     with browser.showing(page), browser.narrowed():
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
-        browser.execute_script("every('.scroll').forEach((x) => (x.scrollLeft = 300))")
+        browser.each(".scroll", "x.scrollLeft = 300")
         assert browser.each("#table .scroll", "x.scrollLeft") == [300]
         for left, right in browser.each(".figures tr > :first-child", edges):
             assert 0 <= left < right < 390 / 2
@@ -128,7 +128,7 @@ def test_on_a_phone_no_cell_is_partly_shown_and_each_can_be_reached(tuned_page, 
     cells, seen = "#table td:not(:first-child), #pairs td:not(:first-child)", set()
     with browser.showing(tuned_page), browser.narrowed():
         for left in range(0, 1000, 15):
-            browser.execute_script(f"every('.scroll').forEach((x) => (x.scrollLeft = {left}))")
+            browser.each(".scroll", f"x.scrollLeft = {left}")
             browser.settle()
             browser.settle()
             whole = browser.each(cells, f"{{{IS_WHOLE}}}")

@@ -165,6 +165,8 @@ def test_a_multilingual_table_from_config_to_translation(tmp_path, monkeypatch, 
     assert report.records()[0]["test_en-fr_bleu"] == apart["by_pair"]["en-fr"]["bleu"]["mean"]
     assert "en-fr" in report.latex(columns=["bleu", "en-fr_bleu"])
     assert report.traces(13)["shared"].source[0] == "<2fr>"
+    (trace,) = translator.to("fr").trace(["the red dogs eat"])
+    assert trace.languages == report.traces(13)["shared"].languages == ("en", "fr")
     report.store(tmp_path / "results.json")
     assert [x["by_pair"] for x in jaxmt.report(tmp_path / "results.json").data["rows"]] == [
         apart["by_pair"],
