@@ -13,10 +13,15 @@ function heatMap(parent, pair, first, lines = null) {
   const isOutside = (j, i) => Math.abs(i - Math.floor(centre(j))) > pair.radius;
   const hasCentre = (j, i) => i === Math.min(Math.round(centre(j)), pair.source.length - 1);
 
+  // Returns why a cell has no weight, as its class and its tooltip's words, or null if it has one.
+  function gap(j, i) {
+    if (j + shift >= frame.attention.length) return { kind: "absent", why: "no step reads this word" };
+    if (pair.is_causal && i > j) return { kind: "absent", why: "not read yet" };
+    return isOutside(j, i) ? { kind: "outside", why: "outside the window" } : null;
+  }
+
   const box = add(parent, "div", "", "scroll");
-  const direction = prose(box, "span", pair.source.join(" "));
-  box.dir = getComputedStyle(direction).direction;
-  direction.remove();
+  box.dir = pair.directions.source;
   const table = add(box, "table", "", "map");
   table.setAttribute("role", "grid");
   const head = add(add(table, "thead"), "tr");
@@ -33,14 +38,18 @@ function heatMap(parent, pair, first, lines = null) {
 
   function header(row, side, place) {
     const cell = Object.assign(add(row, "th"), { scope: side === "source" ? "col" : "row" });
-    label(side, place, add(cell, "span")).dir = "auto";
+    const word = Object.assign(label(side, place, add(cell, "span")), { dir: "auto" });
+    tips.set(cell, (box) => {
+      const isShortened = side === "source" ? word.scrollHeight > word.clientHeight : word.scrollWidth > word.clientWidth;
+      if (isShortened) prose(box, "bdi", { text: word.textContent });
+    });
     return words.join(side, place, cell);
   }
 
   function weightCell(row, j, i) {
     const cell = add(row, "td");
     tips.set(cell, (box) => {
-      tip`${pair.target[j]} ← ${pair.source[i]}: ${isOutside(j, i) ? "outside the window" : share(weight(j, i))}`(box);
+      tip`${pair.target[j]} ← ${pair.source[i]}: ${gap(j, i)?.why ?? share(weight(j, i))}`(box);
       if (hasCentre(j, i)) box.append(`; the window's centre is ${centre(j).toFixed(2)}`);
     });
     return cell;
@@ -69,6 +78,7 @@ function heatMap(parent, pair, first, lines = null) {
   });
   rove([headers, ...rows], box.dir === "rtl");
   for (const side in lines) {
+    lines[side].dir = pair.directions[side];
     for (const place of pair[side].keys()) {
       if (isCutNumber(pair[side], place)) lines[side].append("\u200e");
       words.join(side, place, label(side, place, add(lines[side], "span"))).tabIndex = 0;
@@ -80,8 +90,8 @@ function heatMap(parent, pair, first, lines = null) {
     [frame, shift] = [next, nextShift];
     rows.forEach(([, ...cells], j) => {
       for (const i of columns) {
-        cells[i].className = isOutside(j, i) ? "outside" : "";
-        cells[i].style.backgroundColor = isOutside(j, i) ? "" : `rgb(var(--attention) / ${weight(j, i) / 1000})`;
+        cells[i].className = gap(j, i)?.kind ?? "";
+        cells[i].style.backgroundColor = gap(j, i) ? "" : `rgb(var(--attention) / ${weight(j, i) / 1000})`;
         cells[i].replaceChildren();
         if (!hasCentre(j, i)) continue;
         add(cells[i], "div", "", "centre").style.insetInlineStart = `${100 * Math.min(1, centre(j) - i + 0.5)}%`;
@@ -100,17 +110,32 @@ function isCutNumber(pieces, place) {
   return ending.test(pieces[place]) && /^\d/.test(pieces[place + 1] ?? "");
 }
 
+// The functions that clear each map in which a word has been lit. Escape calls them all, wherever
+// the focus is.
+const clearers = new Set();
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Escape") return;
+  clearers.forEach((clear) => clear());
+  clearers.clear();
+});
+
 // Highlights the words on the other side by their attention with the selected word, which
 // `weight(side, selected index, other index)` gives. A word is selected while the mouse is over it,
-// or else from a tap, click or focus until the next. Returns `join`, which registers a word's
-// element, and `light`, which repaints.
+// or else from a tap, click or focus until the next. A second tap on it clears it. Returns `join`,
+// which registers a word's element, and `light`, which repaints.
 function lighting(pair, weight) {
   const elements = { source: pair.source.map(() => []), target: pair.target.map(() => []) };
   let hovered = null;
   let chosen = null;
 
+  function clear() {
+    hovered = chosen = null;
+    light();
+  }
+
   function light() {
     const word = hovered ?? chosen;
+    if (word) clearers.add(clear);
     for (const side in elements) {
       elements[side].forEach((own, place) => {
         const lit = word?.side === OTHER_SIDE[side] ? weight(word.side, word.place, place) : 0;
@@ -127,11 +152,16 @@ function lighting(pair, weight) {
   function join(side, place, element) {
     const word = { side, place };
     const on = (type, change) => element.addEventListener(type, (event) => (change(event), light()));
+    const isChosen = () => chosen?.side === side && chosen.place === place;
+    const toggle = (wasChosen) => ([hovered, chosen] = [null, wasChosen ? null : word]);
+    // A tap gives the focus before it ends, and the focus alone chooses the word.
+    let wasChosenBeforeTap = false;
     on("pointerenter", (event) => (hovered = event.pointerType === "mouse" ? word : null));
     on("pointerleave", () => (hovered = null));
     on("focus", () => ([hovered, chosen] = [null, word]));
-    on("click", () => (chosen = word));
-    on("keydown", (event) => event.key === "Escape" && (hovered = chosen = null));
+    on("pointerdown", () => (wasChosenBeforeTap = isChosen()));
+    on("click", () => toggle(wasChosenBeforeTap));
+    on("keydown", (event) => event.key === "Enter" && toggle(isChosen()));
     elements[side][place].push(element);
     return element;
   }

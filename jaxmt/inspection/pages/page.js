@@ -19,9 +19,10 @@ function write(element, text) {
   return element;
 }
 
-// Adds an element with a user's text, which runs in the direction of its own script.
-function prose(parent, tag, text) {
-  return Object.assign(write(add(parent, tag), text), { dir: "auto" });
+// Adds an element with a user's text. A sentence comes with its direction, and a single word takes
+// that of its script.
+function prose(parent, tag, { text, dir = "auto" }) {
+  return Object.assign(write(add(parent, tag), text), { dir });
 }
 
 // Calls `show` now and after each change to these controls. Their values are kept in the history's
@@ -32,7 +33,7 @@ function follow(ids, show) {
     const kept = history.state?.[control.id];
     const isOffered = !control.options || [...control.options].some((x) => x.value === kept);
     if (kept !== undefined && isOffered) control.value = kept;
-    control.addEventListener(control.type === "range" ? "input" : "change", show);
+    control.addEventListener(control.matches("input") ? "input" : "change", show);
     control.addEventListener("change", () => {
       history.replaceState({ ...history.state, [control.id]: control.value }, "");
     });
@@ -43,10 +44,11 @@ function follow(ids, show) {
 // Sets a control's value, as if the user had changed it.
 function choose(id, value) {
   byId(id).value = value;
-  byId(id).dispatchEvent(new Event("change"));
+  for (const type of ["input", "change"]) byId(id).dispatchEvent(new Event(type));
 }
 
 // Makes rows of elements one stop for Tab, within which the arrow keys move. A row may have gaps.
+// A later call for the same elements replaces the earlier one.
 function rove(rows, isMirrored = false) {
   const across = isMirrored ? -1 : 1;
   const moves = { ArrowLeft: [0, -across], ArrowRight: [0, across], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
@@ -54,19 +56,31 @@ function rove(rows, isMirrored = false) {
   rows.forEach((row, y) => row.forEach((element, x) => {
     if (!element) return;
     element.tabIndex = element === stop ? 0 : -1;
-    element.addEventListener("focus", () => {
+    element.onfocus = () => {
       stop.tabIndex = -1;
       (stop = element).tabIndex = 0;
-    });
-    element.addEventListener("keydown", (event) => {
+    };
+    element.onkeydown = (event) => {
       if (!moves[event.key] || event.altKey || event.metaKey) return;
       event.preventDefault();
       const [down, right] = moves[event.key];
       const next = rows[y + down] ?? [];
       (next[Math.min(x + right, next.length - 1)] ?? (down ? next.find(Boolean) : null))?.focus();
-    });
+    };
   }));
 }
+
+// Scrolls as little as will bring the element into view.
+const reveal = (element) => element.scrollIntoView({ block: "nearest", inline: "nearest" });
+
+// A table's first column stays in place while the others scroll under it. The browser would leave
+// the focus there, because it takes such a cell to be in view.
+document.addEventListener("focusin", ({ target }) => {
+  const cell = target.closest(".scroll td, .scroll th");
+  if (!cell?.cellIndex) return;
+  cell.closest(".scroll").style.scrollPaddingInlineStart = `${cell.parentElement.cells[0].offsetWidth}px`;
+  reveal(cell);
+});
 
 // A table that is wider than the screen says so. A column that is only partly in view is left blank,
 // because the visible part of a cell may read as another value, as "13.6" does as "3.6".
@@ -82,8 +96,12 @@ function hideCutColumns(box) {
   });
 }
 
+// A row's name wraps if it has more characters than this, so that it leaves room for other columns.
+const LONGEST_NAME = 48;
+
 for (const table of every(".scroll > .figures:not(.prose)")) {
   const box = table.parentElement;
+  for (const name of every("td:first-child", table)) name.classList.toggle("wraps", name.textContent.length > LONGEST_NAME);
   box.before(add(document.body, "p", "Scroll sideways for more columns ↔", "note on-screen more"));
   box.addEventListener("scroll", () => hideCutColumns(box));
   new ResizeObserver(() => requestAnimationFrame(() => hideCutColumns(box))).observe(box);

@@ -1,12 +1,12 @@
 // The tooltip of whatever was last pointed at, tapped or reached by a key. An element's text is its
-// `data-tip`, or what its function in `tips` writes.
+// `data-tip`, or what its function in `tips` writes, which may be nothing.
 const tips = new WeakMap();
 let tipped = null;
 
 // A tag for a tooltip's template. Each value is isolated, so that it keeps its own direction.
 const tip = (texts, ...values) => (box) => texts.forEach((text, k) => {
   box.append(text);
-  if (k < values.length) prose(box, "bdi", String(values[k]));
+  if (k < values.length) prose(box, "bdi", { text: String(values[k]) });
 });
 
 // Shows the tooltip of the element, or of its nearest ancestor that has one. Null hides it.
@@ -25,6 +25,7 @@ function refreshTip() {
   box.replaceChildren();
   if (tips.has(tipped)) tips.get(tipped)(box);
   else box.textContent = tipped.dataset.tip;
+  box.hidden = !box.hasChildNodes();
   const room = document.documentElement.clientWidth - box.offsetWidth - 4;
   const above = place.top - box.offsetHeight - 6;
   box.style.left = `${Math.max(4, Math.min(place.left, room))}px`;
