@@ -91,7 +91,7 @@ def _add_checkpoint(parser: ArgumentParser) -> None:
         "--checkpoint",
         default="best",
         metavar="best|latest|STEP",
-        help="the checkpoint to use (default: best)",
+        help="the checkpoint to use, or `diverged` for a diverged run's weights (default: best)",
     )
 
 

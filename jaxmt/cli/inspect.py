@@ -12,7 +12,8 @@ from jaxmt.cli import flags
 from jaxmt.cli.streams import read_pairs, writing
 from jaxmt.inspection import sentences
 from jaxmt.inspection.difference import Difference
-from jaxmt.inspection.inspection import DEV_LINES, Inspection, View
+from jaxmt.inspection.inspection import DEV_LINES, Inspection
+from jaxmt.inspection.views import View
 from jaxmt.reports import formats
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError

@@ -2,12 +2,14 @@
 
 import dataclasses
 import enum
+import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxmt.metrics.tables import TextTable, table_from_columns
+from jaxmt.runtime.errors import InputError
 from jaxmt.store.progress import ModuleHistory, ModuleValues
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 WEIGHT_GROWTH, GRADIENT_GROWTH = 3, 10  # the factors that count as growth
 SHOWN_LINES, SHOWN_MODULES = 5, 5
+
+log = logging.getLogger(__name__)
 
 
 class Evidence(enum.StrEnum):
@@ -90,7 +94,11 @@ def read_divergence(run: RunFolder) -> Divergence | None:
     """Return what the run kept of its divergence, or None, without loading a model."""
     if (step := run.checkpoints.diverged_step()) is None:
         return None
-    history, batch = run.checkpoints.read_diverged()
+    try:
+        history, batch = run.checkpoints.read_diverged()
+    except InputError as error:  # The run's other views do not need these files.
+        log.warning("The divergence cannot be explained: %s", error)
+        return None
     last = dict(history.gradient_norms).get(step, [])
     broken = [name for name, norm in zip(history.modules, last, strict=False) if norm is None]
     return Divergence(step, find_origin(history), broken, _lines_of(batch, run) if batch else [])

@@ -24,6 +24,7 @@ from jaxmt.inspection.divergence import (
 from jaxmt.inspection.head_statistics import HeadStatistics, head_statistics
 from jaxmt.inspection.summary import RunSummary, summarize
 from jaxmt.inspection.vectors import nearest_words, principal_components
+from jaxmt.inspection.views import View
 from jaxmt.inspection.worst_lines import WorstLines, worst_lines
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.files import expand_user
@@ -47,8 +48,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEV_LINES = 500  # on which a model is measured by default
-
-View = Ablation | HeadStatistics | Diagnosis | WorstLines | Divergence
 
 
 class Inspection:
@@ -255,12 +254,13 @@ class Inspection:
 
         given = self._user_sentences(sources, targets)
         if traits.is_plugin_task(self._config):
-            return run_page.render(self._run, self.read_summary())
-        model = self._model if self._run.checkpoints.steps() else None
+            return run_page.render(self._run, self.read_summary(), views=views)
+        has_weights = self._run.checkpoints.steps() or self._checkpoint == DIVERGED
+        model = self._model if has_weights else None
         if not traits.has_source(self._config):
-            return run_page.language_model_page(self._run, self.read_summary(), model, given)
+            return run_page.language_model_page(self._run, self.read_summary(), model, given, views)
         summary, dev = self.read_summary(), sentences.dev_sentences(self._run, self._pair)
-        return run_page.encoder_decoder_page(self._run, summary, model, given, dev, nbest)
+        return run_page.encoder_decoder_page(self._run, summary, model, given, dev, nbest, views)
 
     def save_figures(
         self,

@@ -19,7 +19,17 @@ from jaxmt.sweeps.plan import make_plan
 # Flags that take text. One that names a file needs `type=Path`, unless it is expanded further on.
 WORDS = {"only", "checkpoint", "checkpoints", "diff_checkpoint", "prompt", "language", "nearest"}
 WORDS |= {"seeds", "baseline", "evaluation", "name", "coordinator"}
-WORDS |= {"tune", "rows", "old", "new", "row", "columns", "to", "target_language", "source_language"}
+WORDS |= {
+    "tune",
+    "rows",
+    "old",
+    "new",
+    "row",
+    "columns",
+    "to",
+    "target_language",
+    "source_language",
+}
 EXPANDED_LATER = {"config", "mirror", "grid", "test", "metric", "where"}
 
 

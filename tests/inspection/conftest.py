@@ -2,6 +2,9 @@ import pytest
 
 import jaxmt
 from tests.helpers import TINY, write_corpus
+from tests.reports.conftest import browser
+
+__all__ = ["browser"]
 
 TRANSFORMER = {"model.decoder": "transformer", "model.embed_size": 32, "model.transformer.heads": 2}
 TRANSFORMER |= {"train.learning_rate": 0.004, "train.schedule": "linear", "train.batch_size": 32}

@@ -166,3 +166,24 @@ def test_shuffled_pairs_have_the_highest_losses(tmp_path, refused):
 def test_an_unusable_measurement_is_refused(trained, tiny, refused, flags, message):
     flags = flags.format(lines=tiny["data.dev"] + ".en").split()
     assert message in refused("inspect", trained, *flags)
+
+
+@pytest.mark.slow
+@pytest.mark.pages
+def test_the_page_sorts_parts_and_leads_to_a_heads_map(transformer, browser, printed, tmp_path):
+    flags = "--ablate", "--heads", "--diagnose", "--worst=dev", f"--html={tmp_path}/run.html"
+    found = json.loads(printed("inspect", transformer, *flags, "--json", f"--figures={tmp_path}/f"))
+    assert {"ablation.pdf", "modules-update_ratio.png"} < {x.name for x in tmp_path.glob("f/*")}
+    entropies = sorted(f"{head['entropy']:.2f}" for head in found["heads"]["heads"])
+    with browser.showing(tmp_path / "run.html"):
+        browser.reach("#parts th:nth-child(4) button").click()
+        lost = browser.each("#parts td:nth-child(4)", "Number(x.dataset.value)")
+        parts = found["ablation"]["parts"]
+        assert lost == sorted((x["bleu_lost"]["value"] for x in parts), reverse=True)
+        for _ in range(2):
+            browser.reach("#parts th:nth-child(2) button").click()
+        assert browser.each("#parts td:nth-child(2)") == entropies + ["–"] * 5
+        (sharpest := browser.reach("#parts td button")).click()
+        assert browser.one("#head-name").text == sharpest.text
+        assert browser.each(".findings h2") == ["Known ways to fail", "The highest losses"]
+        assert len(browser.each("#modules img")) == 3 and not browser.is_wider_than(390)

@@ -1,11 +1,11 @@
 """A Transformer's layers and heads, as heads.js draws them."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxmt.config.schema import Config
+from jaxmt.inspection import part_names
 from jaxmt.inspection.pages.rendering import thousandths
 from jaxmt.store.records import Json
 from jaxmt.text.directions import Direction
@@ -13,12 +13,6 @@ from jaxmt.text.tokenizers.words import BOS, EOS, RESERVED
 
 MOST_WEIGHTS = 1_500_000  # attention weights on one page, which add about 4 MB to it
 TOO_LONG = "These sentences are too long for their layers and heads to be shown."
-_NAME = re.compile(r"(?:(encoder|decoder)\.)?.*?layers\.(\d+)\.(self|source)_attention")
-_KINDS = {
-    ("encoder", "self"): "Encoder",
-    ("decoder", "self"): "Decoder",
-    ("decoder", "source"): "Decoder to source",
-}
 
 Layers = list[Json]
 
@@ -38,16 +32,15 @@ def describe_layers(
     """
     found = {}
     for name, weights in heads.items():
-        if not (parts := _NAME.fullmatch(name)):
+        if not (block := part_names.block_of(name)):
             continue
-        stack, depth, kind = parts[1] or "decoder", int(parts[2]), parts[3]
-        is_decoder_self_attention = (stack, kind) == ("decoder", "self")
-        found[list(_KINDS).index((stack, kind)), depth] = {
-            "title": f"{_KINDS[stack, kind]}, layer {depth + 1}",
+        is_decoder_self_attention = (block.stack, block.kind) == ("decoder", "self_attention")
+        found[part_names.place(name)] = {
+            "title": part_names.title(name),
             "source": [RESERVED[BOS if source else EOS], *target[:-1]]
             if is_decoder_self_attention
             else source,
-            "target": source if stack == "encoder" else target,
+            "target": source if block.stack == "encoder" else target,
             "directions": {"source": directions[is_decoder_self_attention]},
             "is_causal": is_decoder_self_attention,
             "heads": thousandths(weights),

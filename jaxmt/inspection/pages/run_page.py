@@ -12,13 +12,21 @@ import matplotlib
 import numpy as np
 
 from jaxmt.config.schema import Config
+from jaxmt.inspection.ablation import Ablation
+from jaxmt.inspection.diagnosis import Diagnosis
+from jaxmt.inspection.divergence import Divergence
+from jaxmt.inspection.head_statistics import HeadStatistics, summarize_heads
 from jaxmt.inspection.pages import heads, rendering
+from jaxmt.inspection.pages.parts_table import parts_table
 from jaxmt.inspection.plots import curves
 from jaxmt.inspection.plots.attention import heat_maps
 from jaxmt.inspection.plots.figures import Figure
+from jaxmt.inspection.plots.parts import MODULE_LABELS, modules_over_time
 from jaxmt.inspection.sentences import DEV_TRACED, TRACED, Sentence
 from jaxmt.inspection.summary import RunSummary
 from jaxmt.inspection.vectors import principal_components
+from jaxmt.inspection.views import View
+from jaxmt.inspection.worst_lines import WorstLines
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.records import Json
 from jaxmt.store.run_folder import RunFolder
@@ -68,26 +76,38 @@ def render(
     summary: RunSummary,
     data: Json | None = None,
     only_curves: Sequence[str] = (),
+    views: Sequence[View] = (),
     **parts: Any,
 ) -> str:
     """Return a run's page with its warnings, curves and tables.
 
     `data` is passed to run.js, and `parts` are further variables of run.html. If `only_curves`
-    names any curves, the others are left out.
+    names any curves, the others are left out, and so are the modules' figures. `views` are
+    measurements to show.
     """
     lines, path = run.metrics(), Path(summary.path)
     labels = {k: x for k, x in curves.labels(lines).items() if k in only_curves or not only_curves}
     drawn = {label: curves.curves({"": [lines]}, key) for key, label in labels.items()}
+    modules = [] if only_curves else run.module_figures()
+    by_module = {label: modules_over_time(modules, key) for key, label in MODULE_LABELS.items()}
+    for view in views:
+        if isinstance(view, Divergence):  # It may know more than the summary's.
+            summary = dataclasses.replace(summary, divergence=view)
+    findings = [x.tables()[0] for x in views if isinstance(x, Diagnosis | WorstLines)]
     data = {"sentences": [], "steps": [], "points": [], "samples": []} | (data or {})
     first = data["sentences"][0] if data["steps"] else {"frames": [{}]}
     return rendering.page(
         __package__,
         "run",
-        ["heads", "points"],
+        ["heads", "parts", "points"],
         title=f"{path.parent.name}/{path.name}" if path.name.startswith("seed-") else path.name,
         headline=summary.headline(),
         warnings=summary.warnings,
         curves={label: drawing for label, drawing in drawn.items() if drawing},
+        modules={label: drawing for label, drawing in by_module.items() if drawing},
+        findings=findings,
+        parts=parts_table(views),
+        ablation=next((view.plot() for view in views if isinstance(view, Ablation)), None),
         tables=summary.tables(for_page=True),
         data=data,
         attends=bool(first["frames"][0].get("attention")),
@@ -104,24 +124,27 @@ def encoder_decoder_page(
     given: Sequence[Sentence],
     dev: Sequence[Sentence],
     nbest: int,
+    views: Sequence[View],
 ) -> str:
     """Return the full HTML page of a translation or application run.
 
     It shows the `given` sentences or, if there are none, some of the run's stored `dev` sentences.
-    `translator` is None if the run has no checkpoint yet.
+    `translator` is None if the run has no checkpoint yet. `views` are measurements to show.
     """
     config, remarks = summary.config, []
     traced = given[:TRACED] or dev[:DEV_TRACED]
     forced = bool(given) and given[0].target is not None
     if not translator:
-        return render(run, summary, remarks=[NO_CHECKPOINT])
+        return render(run, summary, remarks=[NO_CHECKPOINT], views=views)
     if not traced:
-        return render(run, summary, remarks=[f"{GIVE_SENTENCES} to see their attention."])
+        return render(
+            run, summary, remarks=[f"{GIVE_SENTENCES} to see their attention."], views=views
+        )
     if traits.sources_are_files(config):
         if len(given) > PICTURES:
             remarks.append(f"The first {PICTURES} of {len(given):,} sources are shown.")
         pictures = _draw_pictures(translator, traced[:PICTURES], forced)
-        return render(run, summary, remarks=remarks, pictures=pictures)
+        return render(run, summary, remarks=remarks, pictures=pictures, views=views)
 
     traces = _traces_by_step(run, translator, traced, forced)
     data = _describe_sentences(translator, traced, traces, nbest)
@@ -142,7 +165,8 @@ def encoder_decoder_page(
     names = []
     if "transformer" in (config.model.encoder, config.model.decoder):
         try:
-            names = _add_heads(translator, config, traced, forced, data["sentences"])
+            layers = _add_heads(translator, config, traced, forced, data["sentences"])
+            names, views = heads.head_names(data["sentences"]), _with_statistics(views, layers)
             remarks += [] if names else [heads.TOO_LONG]
         except InputError as error:
             remarks.append(f"The layers and heads are left out: {error}.")
@@ -154,7 +178,7 @@ def encoder_decoder_page(
         "beam": config.decode.beam_size,
     }
     parts["is_mean_of_heads"] = config.model.decoder == "transformer"
-    return render(run, summary, data, (), remarks=remarks, **parts)
+    return render(run, summary, data, (), views, remarks=remarks, **parts)
 
 
 def brief_page(
@@ -210,9 +234,9 @@ def _add_heads(
     traced: Sequence[Sentence],
     forced: bool,
     shown: list[Json],
-) -> list[str]:
+) -> list[dict[str, np.ndarray]]:
     """Add each attention head's weights to the page data in `shown`, under "layers", for as many
-    sentences as fit. Return the heads' labels.
+    sentences as fit. Return those sentences' weights by layer.
 
     `traced` has the same sentences as `shown`. With `forced`, their given targets are decoded.
     """
@@ -223,7 +247,15 @@ def _add_heads(
         shown[number]["layers"] = heads.describe_layers(
             trace.heads, trace.source, trace.target, trace.directions()
         )
-    return heads.head_names(shown)
+    return [trace.heads for trace in traces]
+
+
+def _with_statistics(views: Sequence[View], layers: list[dict[str, np.ndarray]]) -> Sequence[View]:
+    """Return the views with the heads' statistics on the page's own sentences, whose weights are in
+    `layers`, unless they have such statistics already."""
+    if not layers or any(isinstance(view, HeadStatistics) for view in views):
+        return views
+    return [*views, HeadStatistics("the sentences on this page", summarize_heads(layers))]
 
 
 def _traces_by_step(
@@ -317,7 +349,7 @@ def _draw_pictures(
 
 def _slider_steps(steps: Sequence[int], chosen: int) -> list[int]:
     """Choose the checkpoints for a page's slider: evenly spaced `steps`, and the `chosen` one."""
-    places = np.linspace(0, len(steps) - 1, SLIDER_STOPS).round().astype(int)
+    places = np.linspace(0, len(steps) - 1, SLIDER_STOPS if steps else 0).round().astype(int)
     return sorted({chosen, *(steps[place] for place in places)})
 
 
@@ -353,7 +385,11 @@ def _sentence_points(
 
 
 def language_model_page(
-    run: RunFolder, summary: RunSummary, model: "LanguageModel | None", given: Sequence[Sentence]
+    run: RunFolder,
+    summary: RunSummary,
+    model: "LanguageModel | None",
+    given: Sequence[Sentence],
+    views: Sequence[View],
 ) -> str:
     """Return a language model's page, with a few samples and the probability of each token. It
     shows the `given` lines or, if there are none, some that the run stored from its dev set."""
@@ -361,10 +397,10 @@ def language_model_page(
     stored = enumerate(examples or [], 1)
     shown = given[:TRACED] or [Sentence(*example) for example in stored]
     if not model:
-        return render(run, summary, remarks=[NO_CHECKPOINT])
+        return render(run, summary, remarks=[NO_CHECKPOINT], views=views)
     if not shown:
         remark = f"{GIVE_SENTENCES} to see each word's probability."
-        return render(run, summary, remarks=[remark])
+        return render(run, summary, remarks=[remark], views=views)
     remarks = (
         [f"The first {TRACED} of {len(given):,} sentences are shown."] if given[TRACED:] else []
     )
@@ -385,16 +421,18 @@ def language_model_page(
         data["sentences"] = [{"line": x.line} | rendering.prose(x.source, language) for x in shown]
         chosen = heads.sentences_that_fit(config, [(0, len(line)) for line in words])
         chosen = [n for n in chosen if len(words[n]) <= (traits.context_length(config) or math.inf)]
+        layers = []
         for start in range(0, len(chosen), HEADS_BATCH):
             some = chosen[start : start + HEADS_BATCH]
             for n, found in zip(some, model.heads(lines[n] for n in some), strict=True):
                 both = directions[n], directions[n]
                 data["sentences"][n]["layers"] = heads.describe_layers(found, (), words[n], both)
-        names = heads.head_names(data["sentences"])
+                layers.append(found)
+        names, views = heads.head_names(data["sentences"]), _with_statistics(views, layers)
         if not names:
             data["sentences"], remarks = [], [*remarks, heads.TOO_LONG]
     directed = list(zip(tokens, directions, strict=True))
-    return render(run, summary, data, remarks=remarks, tokens=directed, heads=names)
+    return render(run, summary, data, (), views, remarks=remarks, tokens=directed, heads=names)
 
 
 def _describe_token(text: str, log_prob: float, is_unknown: bool) -> _Token:
