@@ -18,7 +18,7 @@ from jaxmt.text.tokenizers.words import PAD, WordTokenizer
 if TYPE_CHECKING:
     from jaxmt.models.network import Network, Weights
 
-WEIGHT_GROWTH, GRADIENT_GROWTH = 3, 10  # the factors that count as growth
+GROWTH = 10  # the least factor that counts as growth
 SHOWN_LINES, SHOWN_MODULES = 5, 5
 
 log = logging.getLogger(__name__)
@@ -110,15 +110,14 @@ def find_origin(history: ModuleHistory) -> Origin:
     Weights come first, since large weights in one module enlarge the gradients of the others.
     """
     steps, sizes = _as_table(history.weight_sizes)
-    # A module that starts near zero must first reach the size of the others.
-    usual = np.maximum(sizes[0], np.median(sizes[0]))
-    if found := _first_to_grow(steps, sizes, usual, WEIGHT_GROWTH):
+    # A module that starts near zero must outgrow the usual size of the others.
+    if found := _first_to_grow(steps, sizes, sizes[0], least=np.median(sizes[0])):
         return Origin(Evidence.WEIGHTS, history.modules[found[0]], *found[1:])
     # The last update is the one that broke, in every module at once.
     steps, norms = _as_table(history.gradient_norms[:-1])
     if len(steps) > 1:
         usual = np.median(norms[: len(steps) // 2], axis=0)
-        if found := _first_to_grow(steps, norms, usual, GRADIENT_GROWTH):
+        if found := _first_to_grow(steps, norms, usual):
             return Origin(Evidence.GRADIENTS, history.modules[found[0]], *found[1:])
     return Origin(Evidence.NONE)
 
@@ -130,13 +129,15 @@ def _as_table(by_step: Sequence[ModuleValues]) -> tuple[list[int], np.ndarray]:
 
 
 def _first_to_grow(
-    steps: list[int], values: np.ndarray, usual: np.ndarray, limit: float
+    steps: list[int], values: np.ndarray, usual: np.ndarray, least: float = 0.0
 ) -> tuple[int, int, float | None] | None:
-    """Return the index of the module that was the first to exceed `limit` times its usual value for
-    good, that step, and its factor there. A tie goes to the larger factor."""
+    """Return the index of the module that was the first to exceed `GROWTH` times its `usual` value
+    for good, that step, and its factor there. It must also exceed that many times `least`. A tie
+    goes to the larger factor."""
     with np.errstate(divide="ignore", invalid="ignore"):
         factors = np.where(usual > 0, values / usual, 1)
-    stays_above = np.logical_and.accumulate(factors[::-1] > limit)[::-1]
+    is_above = (factors > GROWTH) & (values > GROWTH * least)
+    stays_above = np.logical_and.accumulate(is_above[::-1])[::-1]
     if not stays_above.any():
         return None
     first = stays_above.any(axis=1).argmax()

@@ -75,6 +75,7 @@ def test_each_modules_gradient_and_update_match_its_checkpoints(tiny, tmp_path):
     assert [x.get_text() for x in labels] == list(line["update_ratio"])
 
 
+@pytest.mark.slow
 def test_a_diverged_run_keeps_the_weights_before_the_batch_that_broke_it(with_parts, tmp_path):
     settings = with_parts | {"train.objective": "plugin:poisoned", "train.evaluate": False}
     assert jaxmt.train(settings, tmp_path / "run")["status"] == "diverged"
@@ -104,6 +105,7 @@ def test_inspect_names_the_module_whose_weights_grew(with_parts, tmp_path, print
     assert "began in decoder.feed" in jaxmt.inspect(tmp_path / "run").html()
 
 
+@pytest.mark.slow
 def test_diagnose_names_the_first_output_that_is_not_finite(with_parts, tmp_path, printed):
     settings = {"model.attention.score": "plugin:Root", "train.loss_term": "plugin:lower_gain"}
     jaxmt.train(with_parts, tmp_path / "run", settings)
@@ -127,6 +129,7 @@ def faults(run, tmp_path, edit=None):
     return {(x.fault, x.module) for x in jaxmt.inspect(run).diagnose(SOURCES, TARGETS).found}
 
 
+@pytest.mark.slow
 def test_sound_models_have_no_fault(trained, transformer, tmp_path):
     assert faults(trained, tmp_path) == faults(transformer, tmp_path) == set()
 
@@ -156,6 +159,7 @@ def test_a_fault_that_is_put_into_a_recurrent_model_is_found(trained, tmp_path, 
     assert faults(trained, tmp_path, edit) >= wanted
 
 
+@pytest.mark.slow
 def test_dead_units_are_found(transformer, tmp_path):
     def kill(model):
         model.encoder.layers[0].feed_forward.first.bias[::2] = -100

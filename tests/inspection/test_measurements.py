@@ -43,6 +43,7 @@ def test_an_edited_model_translates_and_is_exported_and_leaves_the_original(trai
         translator.with_model({})
 
 
+@pytest.mark.slow
 def test_a_replaced_module_is_used_but_cannot_be_exported(trained, tmp_path):
     translator = jaxmt.load(trained)
     flat, zeroed = translator.model, translator.model
@@ -57,6 +58,7 @@ def test_a_replaced_module_is_used_but_cannot_be_exported(trained, tmp_path):
         jaxmt.export(flat, tmp_path / "export")
 
 
+@pytest.mark.slow
 def test_ablation_equals_zeroing_weights_by_hand(transformer):
     ablation, translator = (
         jaxmt.inspect(transformer).ablate(SOURCES, TARGETS),
@@ -92,6 +94,7 @@ def test_a_recurrent_models_attention_is_switched_off_on_its_dev_set(trained, pr
     assert part["perplexity_gained"]["value"] == pytest.approx(blind - dev["perplexity"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_language_model_is_edited_ablated_and_measured(language_model):
     opened, run = jaxmt.load(language_model), jaxmt.inspect(language_model)
     model = opened.model
@@ -105,6 +108,7 @@ def test_a_language_model_is_edited_ablated_and_measured(language_model):
     assert run.worst(count=1).lines[0].source is None
 
 
+@pytest.mark.slow
 def test_each_heads_figures_follow_from_its_traces(transformer, tmp_path, printed):
     sure = [[(word, word) for word in range(len(line.split()))] for line in SOURCES]
     heads = jaxmt.inspect(transformer).heads(SOURCES, TARGETS, sure=sure).heads
@@ -131,6 +135,7 @@ def test_each_heads_figures_follow_from_its_traces(transformer, tmp_path, printe
     assert f"{heads[-1].aer:.3f}" in shown.splitlines()[9]
 
 
+@pytest.mark.slow
 def test_shuffled_pairs_have_the_highest_losses(tmp_path, refused):
     rng = random.Random(0)
     sources = [" ".join(rng.sample(WORDS, rng.randint(4, 6))) for _ in range(2000)]

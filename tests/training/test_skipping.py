@@ -45,9 +45,9 @@ def poisoned(monkeypatch):
     """Seed 1's updates 3 and 6 have a gradient of NaN."""
     loss = TranslationNetwork.loss
 
-    def poisoned_loss(task, weights, batch, key, carry=()):
+    def poisoned_loss(task, weights, batch, key, *others):
         bad = [key == jax.random.fold_in(random_key(1, DROPOUT), step) for step in (3, 6)]
-        value, totals = loss(task, weights, batch, key, carry)
+        value, totals = loss(task, weights, batch, key, *others)
         return value * jnp.where(bad[0] | bad[1], jnp.nan, 1), totals
 
     monkeypatch.setattr(TranslationNetwork, "loss", poisoned_loss)
