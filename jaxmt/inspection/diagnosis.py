@@ -28,40 +28,40 @@ class _Fault:
     """A known way to fail, and the share beyond which a model is said to have it."""
 
     limit: float
-    symptom: str  # completes "N% ..."
+    measured: str  # says what the share is of
     advice: str
 
 
 FAULTS = {
     "stuck_centre": _Fault(
         0.8,
-        "of the window's centres lie at one end of the source",
+        "the share of the window's centres at one end of the source",
         "The window no longer moves. Set model.attention.scale_centre=True, lower the learning "
         "rate, or try another seed.",
     ),
     "uniform_attention": _Fault(
         0.95,
-        "of the entropy of uniform attention, in the sharpest head",
+        "the sharpest head's entropy, as a share of that of uniform weights",
         "It picks out nothing. Train for longer, or set model.attention.learn_scale=True.",
     ),
     "saturated_gates": _Fault(
-        0.8,
-        "of the gates' values are within 0.01 of 0 or 1",
+        0.95,  # A sound LSTM that was trained at a high learning rate may have over 80%.
+        "the share of the gates' values within 0.01 of 0 or 1",
         "Almost no gradient passes these gates. Lower the learning rate or model.init_range.",
     ),
     "dead_units": _Fault(
         0.3,
-        "of the units never change",
+        "the share of the units that never change",
         "These units carry nothing. Lower the learning rate, or lengthen train.warmup_steps.",
     ),
     "repeating_outputs": _Fault(
         0.05,
-        "of the outputs repeat a phrase three times in a row, unlike their references",
+        "the share of the outputs that have a phrase three times in a row, unlike their references",
         "Train for longer, or set decode.no_repeat_ngram or decode.coverage_penalty.",
     ),
     "length_limit": _Fault(
         0.05,
-        "of the outputs are cut off by the length limit",
+        "the share of the outputs that are cut off",
         "If they do not repeat themselves, raise decode.max_length_ratio.",
     ),
 }
@@ -100,15 +100,14 @@ class Diagnosis:
             "Fault": [x.fault.replace("_", " ").capitalize() for x in shown],
             "Found": ["YES" if x.is_found else "no" for x in shown],
             "Where": [x.module or "the outputs" for x in shown],
-            "Measured": [f"{x.share:.0%} {FAULTS[x.fault].symptom}" for x in shown],
+            "Measured": [f"{x.share:.0%}" for x in shown],
             "Limit": [f"{FAULTS[x.fault].limit:.0%}" for x in shown],
         }
-        advice = dict.fromkeys(
-            f"{title}: {FAULTS[x.fault].advice}"
-            for title, x in zip(columns["Fault"], shown, strict=True)
-            if x.is_found
-        )
-        notes = [*advice, f"These are measured on {self.text}."]
+        notes = []
+        for title, check in zip(columns["Fault"], shown, strict=True):
+            fault = FAULTS[check.fault]
+            notes.append(f"{title}: {fault.measured}. {fault.advice * check.is_found}".strip())
+        notes = [*dict.fromkeys(notes), f"These are measured on {self.text}."]
         return [table_from_columns("Known ways to fail", columns, notes)]
 
 
