@@ -105,8 +105,8 @@ class Diagnosis:
         }
         notes = []
         for title, check in zip(columns["Fault"], shown, strict=True):
-            fault = FAULTS[check.fault]
-            notes.append(f"{title}: {fault.measured}. {fault.advice * check.is_found}".strip())
+            known = FAULTS[check.fault]
+            notes.append(f"{title}: {known.measured}. {known.advice * check.is_found}".strip())
         notes = [*dict.fromkeys(notes), f"These are measured on {self.text}."]
         return [table_from_columns("Known ways to fail", columns, notes)]
 
