@@ -141,7 +141,8 @@ def compare(
         if checked := step == 1 or step % every == 0:
             before = _torch_weights(state.weights)
             follower.copy_from(state)
-        state, (totals, norm, _) = update(state, batch, config.seed, step, rate)
+        state, metrics = update(state, batch, config.seed, step, rate)
+        totals, norm = metrics.totals, metrics.gradient_norm
         ours = float(totals.negative_log_prob / totals.tokens), float(norm)
         for name, values in ("jaxmt", ours), ("pytorch", independent.update(batch, masks, rate)):
             figures[name]["loss"].append(round(values[0], 4))
