@@ -11,6 +11,7 @@ import jaxmt
 from jaxmt.runtime import files
 from jaxmt.runtime.digests import digest_json
 from jaxmt.store.mirror.remote import Remote
+from jaxmt.store.copies import Copies
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import edit
 from jaxmt.sweeps.status import trial_statuses
@@ -23,8 +24,10 @@ REUSING = ROWS + '    add("beam", {"decode.beam_size": 2}, reuses="plain")\n'
 
 
 def without_ids(found):
-    """The files of a sweep, apart from the random ids of its edits."""
+    """The files of a sweep, apart from the random ids of its edits. The copies of a command's
+    files are left out too, since they follow the edit, before any trial starts."""
     plan = json.loads(found["sweep.json"])
+    found = {name: x for name, x in found.items() if not name.startswith("sweep.copies")}
     return found | {"sweep.json": plan | {"edits": len(plan["edits"])}}
 
 
@@ -86,9 +89,10 @@ def test_an_edit_that_fails_at_any_point_is_all_or_nothing(swept, tmp_path, name
         view = seen_by(reader, path, scratch)
         outcomes.append(states.index(without_ids(tree(path))))
         assert view == views[outcomes[-1]][reader]
-        if not outcomes[-1]:  # The same command can be given again.
+        if not outcomes[-1] or name == "change":  # The same command can be given again.
             EDITS[name](swept, path)
             assert without_ids(tree(path)) == states[1]
+            assert len(Copies(SweepFolder(path)).commands()) == 1 + (name == "change")
         assert len(list(path.glob("**/seed-*/result.json"))) == 6
     assert set(outcomes) == {0, 1}
 
