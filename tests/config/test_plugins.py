@@ -42,7 +42,9 @@ def test_the_docs_example_trains_in_a_sweep_and_loads_only_with_its_file(
     run, given = sweep / "default/seed-1", f"--input={tiny['data.test']}.en"
     assert read_json(run / "result.json")["dev"]["perplexity"] < 2
     assert jaxmt.inspect(run).weights()["decoder.attention.score.gain"] != 5
-    assert not any("cosine.py" in path.read_text("utf-8") for path in sweep.rglob("*.json"))
+    texts = {path.name: path.read_text("utf-8") for path in sweep.rglob("*.json")}
+    assert [name for name in texts if "cosine.py" in texts[name]] == ["commands.json"]
+    assert str(file) not in texts["commands.json"]  # It names only the sweep's copy.
 
     expected = (run / "eval/test.txt").read_text("utf-8")
     assert printed("translate", run, given, f"--plugin={file}") == expected

@@ -10,8 +10,8 @@ import pytest
 import jaxmt
 from jaxmt.runtime import files
 from jaxmt.runtime.digests import digest_json
-from jaxmt.store.mirror.remote import Remote
 from jaxmt.store.copies import Copies
+from jaxmt.store.mirror.remote import Remote
 from jaxmt.store.sweep_folder import SweepFolder
 from jaxmt.sweeps import edit
 from jaxmt.sweeps.status import trial_statuses

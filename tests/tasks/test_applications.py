@@ -1,6 +1,7 @@
 """Each application from its config to its scores, and users' own recordings and images."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -117,7 +118,8 @@ def test_a_sweep_on_recordings_of_ones_own(tmp_path, printed, refused):
     assert printed("translate", run, f"--input={given}") == "so high\n"
     printed("inspect", run, f"--input={given}", f"--html={tmp_path / 'run.html'}")
     page = (tmp_path / "run.html").read_text("utf-8")
-    assert "new.flac</bdi>: <bdi>so high" in page and 'alt="Attention over the source"' in page
+    assert re.search("new.flac</bdi>: <bdi[^>]*>so high", page)
+    assert 'alt="Attention over the source"' in page
     (tmp_path / "new.flac").write_text("words")
     assert "new.flac" in refused("translate", run, f"--input={given}")
 
