@@ -53,7 +53,7 @@ def test_a_file_as_people_save_it_scores_as_the_clean_one(model, request, tmp_pa
     for content in b"one two\nfour new\n", b"\xef\xbb\xbf one  two\r\n\r\nfour new":
         (tmp_path / "text").write_bytes(content)
         results.append(strict(printed("score", run, f"--target={tmp_path / 'text'}", "--json")))
-    assert results[1]["log_probs"].pop(1) == 0
+    assert results[1]["log_probs"].pop(1) == results[1]["line_tokens"].pop(1) == 0
     assert results[0] == results[1]
 
 
