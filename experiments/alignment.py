@@ -7,15 +7,14 @@ docs/results.md describes the two folders. Repeat the command to resume.
 """
 
 import argparse
-import logging
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jaxmt
+from experiments.common import run_with_progress
 from jaxmt.data import user_files
 from jaxmt.runtime import files
 from jaxmt.sweeps.run import evaluate_sweep
@@ -171,9 +170,4 @@ def _row_figures(row: dict[str, Any], on_gold: dict[str, Any], run: Path) -> dic
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("jaxmt").setLevel(logging.INFO)
-    try:
-        main()
-    except jaxmt.InputError as error:
-        sys.exit(f"alignment: {error}")
+    run_with_progress("alignment", main)

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import logging
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -55,3 +57,14 @@ def print_and_store(results: dict[str, Any], output: Path | None) -> None:
     print(json.dumps(results, indent=1))
     if output:
         files.write_json(output, results)
+
+
+def run_with_progress(name: str, main: Callable[[], None]) -> None:
+    """Run an experiment's `main` with jaxmt's progress shown. A mistake in the input ends it with
+    one line, which begins with the experiment's `name`."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("jaxmt").setLevel(logging.INFO)
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"{name}: {error}")

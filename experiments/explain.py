@@ -5,8 +5,6 @@ docs/diagnosis.md discusses the results. Repeat the command to resume.
 """
 
 import argparse
-import logging
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 import jaxmt
+from experiments.common import run_with_progress
 from jaxmt.runtime import files
 
 CONFIG = "transformer:multi30k"
@@ -57,9 +56,4 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("jaxmt").setLevel(logging.INFO)
-    try:
-        main()
-    except jaxmt.InputError as error:
-        sys.exit(f"explain: {error}")
+    run_with_progress("explain", main)

@@ -230,8 +230,7 @@ class Inspection:
         found = read_divergence(self._run)
         if not found or found.origin.evidence is not Evidence.NONE or not found.batch:
             return found
-        config = self._config_with_plugin
-        restored = task_of(config).evaluator.restore(config, self._run, DIVERGED)
+        restored = self._restore(DIVERGED)
         network = single_network(restored.evaluator.engine)
         return with_first_broken_output(found, self._run, network, restored.weights)
 
@@ -355,11 +354,11 @@ class Inspection:
     @functools.cached_property
     def _restored(self) -> "RestoredModel":
         """The engine and the weights at the checkpoint, which all measurements share."""
-        config, run = self._config_with_plugin, self._run
-        restore = functools.partial(
-            task_of(config).evaluator.restore, config, run, self._checkpoint
-        )
-        return run.checkpoints.retry_if_pruned(restore)
+        return self._run.checkpoints.retry_if_pruned(lambda: self._restore(self._checkpoint))
+
+    def _restore(self, checkpoint: str | int) -> "RestoredModel":
+        config = self._config_with_plugin
+        return task_of(config).evaluator.restore(config, self._run, checkpoint)
 
     def _probe(self, text: texts.NumberedText, beam: int | None = None) -> "Probe":
         """Return the model together with the text, and with any `beam` in place of the run's."""

@@ -36,17 +36,17 @@ def dev_text(run: RunFolder, pair: str, most: int, with_links: bool = False) -> 
     """
     stored, result = run.scored_sentences("dev"), run.finished_result()
     if stored and result and result.dev:
-        split = None
+        config, split = run.config(), None
         if with_links and result.dev.aer is not None:
             try:
                 split = _dev_from_corpus(run, pair)
             except InputError as error:
                 log.warning("The dev set's true links are left out: %s", error)
         if not split:
-            split = _as_split(run.config(), stored.sources, [stored.references])
+            split = _as_split(config, stored.sources, [stored.references])
             if scored := stored.as_scored:
-                written = _as_split(run.config(), scored.sources, scored.references)
-                is_moses = traits.uses_moses(run.config(), traits.TARGET)
+                written = _as_split(config, scored.sources, scored.references)
+                is_moses = traits.uses_moses(config, traits.TARGET)
                 split = dataclasses.replace(split, untouched=written) if is_moses else written
             pairs = multilingual.pair_of_line(result.dev)
             split = split.without([line for line, name in enumerate(pairs) if name != pair])

@@ -1,6 +1,5 @@
 """Recording what a model's modules compute while it runs along a batch."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +40,7 @@ def record(
                 _watch(module, name, reading, calls)
         return model
 
-    recording: Any = copy.copy(network.without_noise())
+    recording: Any = network.without_noise()  # This is a copy.
     recording.model, recording.teacher = recording_model, None
     recording.config, recording.kernels = merge(network.config, _PLAIN_LOSS), Kernels(plain=True)
     jax.block_until_ready(jax.jit(recording.mean_loss)(weights, batch))

@@ -619,7 +619,7 @@ class RunFolder:
         return read_metrics(self.metrics_path)
 
     def module_figures(self) -> list[MetricsLine]:
-        """Return the lines of modules.jsonl, which a run of an earlier release lacks."""
+        """Return the lines of modules.jsonl, or [] if the run has no such file."""
         return read_metrics(self.modules_path)
 
 

@@ -87,7 +87,7 @@ class _UpdateInputs(NamedTuple):
 
 
 class _Outcome(NamedTuple):
-    """What one update reports. Only one that is logged has samples of the weights around it."""
+    """An update's metrics and, if it is logged, samples of the weights before and after it."""
 
     metrics: StepMetrics
     before: Samples | None
