@@ -22,6 +22,7 @@ from jaxmt.store.run_folder import RunFolder
 TURNS, SEEDS, SENTENCES = 3, 3, 2000
 ENDLESS = 10**8  # so many updates that a program runs until it is killed
 GRAPHS = "--xla_gpu_enable_command_buffer=+WHILE"
+UNROLLED_GRAPHS = f"{GRAPHS} --xla_gpu_command_buffer_unroll_loops=true"
 BFLOAT16 = {"train.precision": "bfloat16"}
 TINY = {"data.corpus": "toy", "model.hidden_size": 8, "model.embed_size": 8, "model.num_layers": 1}
 TINY |= {"train.shapes": 1, "train.batch_size": 64}
@@ -55,15 +56,14 @@ WAYS = {
 }
 # Settings and XLA flags that might be faster than the defaults, or whose cost is of interest.
 CANDIDATES = {
-    "cudnn_lstm": Way(Kind.TRAINING, {"train.cudnn_lstm": True}, needs_nvidia=True),
     "cuda_graphs": Way(Kind.TRAINING, xla_flags=GRAPHS, needs_nvidia=True),
-    "cuda_graphs-unrolled": Way(
-        Kind.TRAINING,
-        xla_flags=f"{GRAPHS} --xla_gpu_command_buffer_unroll_loops=true",
-        needs_nvidia=True,
-    ),
+    "cuda_graphs-unrolled": Way(Kind.TRAINING, xla_flags=UNROLLED_GRAPHS, needs_nvidia=True),
+    "triton": Way(Kind.TRAINING, xla_flags="--xla_gpu_enable_triton_gemm=true", needs_nvidia=True),
+    "cudnn_lstm": Way(Kind.TRAINING, {"train.cudnn_lstm": True}, needs_nvidia=True),
     "unroll-1": Way(Kind.TRAINING, {"train.unroll": 1}),
-    "unroll-14": Way(Kind.TRAINING, {"train.unroll": 14}),
+    "unroll-1-cuda_graphs-unrolled": Way(
+        Kind.TRAINING, {"train.unroll": 1}, xla_flags=UNROLLED_GRAPHS, needs_nvidia=True
+    ),
     "deterministic": Way(Kind.TRAINING, {"train.deterministic": True}, needs_nvidia=True),
 }
 # Under --tiny, the first model is run in every way, and the second only in these.

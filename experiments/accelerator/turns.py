@@ -35,6 +35,7 @@ def time_in_turns(
     lines: dict[str, list[re.Match]] = {name: [] for name in programs}
     timed: dict[str, list[Turn]] = {name: [] for name in programs}
     ended: set[str] = set()
+    first_line: dict[str, float] = {}  # the seconds until it came, which are mostly compilation
 
     def advance(name: str, reports: int) -> float | None:
         """Run a program for this many lines of progress. Return the seconds that the last line
@@ -43,6 +44,7 @@ def time_in_turns(
             for _ in range(reports):
                 seconds, line = running[name].run_until(programs[name].turns.turn_pattern)
                 lines[name].append(line)
+                first_line.setdefault(name, round(seconds, 1))
         except SystemExit as failure:
             if name in ended:
                 part.was_cut_short = True
@@ -82,6 +84,7 @@ def time_in_turns(
                     continue
                 program = programs[name]
                 timed[name].append(Turn(program.turns.count_work(lines[name][-1]), seconds))
-                record(name, speeds(timed[name], program.unit) | program.describe(lines[name]))
+                figures = speeds(timed[name], program.unit) | program.describe(lines[name])
+                record(name, figures | {"seconds_to_first_line": first_line[name]})
     if part.seconds_left() <= 0:
         raise OutOfTime
