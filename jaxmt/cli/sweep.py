@@ -77,9 +77,9 @@ def add_sweep_run_flags(parser: ArgumentParser) -> None:
     add(
         "--together",
         type=int,
-        default=1,
         metavar="N",
-        help="train N seeds of a row as one vmapped job",
+        help="train N seeds of a row as one job (default: up to 4 of a small model on an "
+        "accelerator, and otherwise 1)",
     )
     add(
         "--executor",
@@ -159,7 +159,7 @@ def _dry_run(arguments: Namespace, folder: SweepFolder, grid: Mapping[str, Seque
         preview(folder.path, arguments.mirror, plan.name)
     memory = room_for(arguments.executor, settings.slurm)
     dry_run = preview_trials(
-        folder, plan, arguments.retry, settings.plugin, memory, arguments.together
+        folder, plan, arguments.retry, settings.plugin, memory, arguments.together or 1
     )
     print(files.json_text(dry_run) if arguments.json else listings.describe_dry_run(dry_run))
     if refused := next((trial for trial in dry_run.trials if trial.refusal), None):

@@ -4,20 +4,24 @@ import dataclasses
 import enum
 import functools
 import itertools
+import math
 import os
 import subprocess
 import sys
 from collections.abc import Sequence
 
+from jaxmt.config import plugins
 from jaxmt.config.schema import SlurmConfig
 from jaxmt.runtime import hosts, memory, process
 from jaxmt.runtime.errors import InputError
 from jaxmt.runtime.memory import MemoryLimit
-from jaxmt.sweeps.trials import Corpora, Group, HostPlace
-from jaxmt.tasks import sizing
+from jaxmt.sweeps.trials import Corpora, Group, HostPlace, Trial, group_seeds
+from jaxmt.tasks import sizing, traits
 
 # A row that needs fewer bytes is left to its trial's own check, so no accelerator is started.
 SMALL_ACCELERATOR = 8e9
+
+MOST_TOGETHER = 4  # seeds in one job, unless the user gives another number
 
 _PROBE = "import jax; print(jax.default_backend(), jax.local_device_count())"
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -53,6 +57,29 @@ class Slot:
         return not (self.host or on_demand)
 
 
+def group_for_devices(trials: Sequence[Trial], corpora: Corpora, jobs: int | None) -> list[Group]:
+    """Group the trials into jobs as suits this machine.
+
+    One small model leaves an accelerator mostly idle, so there its seeds train together, unless
+    that would leave another accelerator without work. On a CPU, each trial is a job.
+    """
+    slots = slots_for([[trial] for trial in trials], jobs)
+    if not (accelerators := {slot.name for slot in slots if not slot.cores}):
+        return [[trial] for trial in trials]
+    most = min(MOST_TOGETHER, math.ceil(len(trials) / len(accelerators)))
+
+    def size(trial: Trial) -> int:
+        config, train = trial.config, trial.config.train
+        # Rounding depends on a group's size, and neither cuDNN nor every plugin works under `vmap`.
+        needs_own_job = train.deterministic or train.cudnn_lstm or plugins.in_use(config)
+        if needs_own_job or not traits.takes_updates(config):
+            return 1
+        fitting = SMALL_ACCELERATOR // sizing.most_bytes(config, corpora.open(config))
+        return max(1, min(most, int(fitting)))
+
+    return group_seeds(trials, size)
+
+
 def slots_for(groups: Sequence[Group], jobs: int | None) -> list[Slot]:
     """Divide this machine's cores or GPUs into a slot for each worker that these groups of trials
     need. `jobs` limits the number of slots, and also lets several share a GPU."""
@@ -66,7 +93,7 @@ def find_slots(most: int, devices_per_trial: int, share: bool = False) -> list[S
     """Divide this machine's cores or GPUs into up to `most` slots, one for each worker process.
     With `share`, several may use one GPU."""
     needs_no_probe = devices_per_trial <= 1 and _has_only_a_cpu()
-    platform, count = ("cpu", 1) if needs_no_probe else _probe()
+    platform, count = ("cpu", 1) if needs_no_probe else _probe(frozenset(os.environ.items()))
     if devices_per_trial > count:
         raise InputError(
             f"train.devices is {devices_per_trial}, but JAX sees only {count}; lower the setting"
@@ -107,10 +134,11 @@ def _has_only_a_cpu() -> bool:
     return not (variables or process.has_jax_plugin())
 
 
-def _probe() -> tuple[str, int]:
-    """Return JAX's platform and its number of devices. Another process asks for them, because one
-    that has started JAX holds on to the accelerators."""
-    environment = os.environ | _ON_DEMAND
+@functools.cache
+def _probe(variables: frozenset[tuple[str, str]]) -> tuple[str, int]:
+    """Return JAX's platform and its number of devices, given these environment variables. Another
+    process asks for them, because one that has started JAX holds on to the accelerators."""
+    environment = dict(variables) | _ON_DEMAND
     probe = subprocess.run(
         [sys.executable, "-P", "-c", _PROBE], env=environment, capture_output=True, text=True
     )

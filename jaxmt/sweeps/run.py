@@ -30,7 +30,7 @@ from jaxmt.sweeps.local import run_trials
 from jaxmt.sweeps.perform import perform
 from jaxmt.sweeps.plan import make_plan, with_choices_from_data
 from jaxmt.sweeps.request import gather_request
-from jaxmt.sweeps.resources import Executor, check_memory, slots_for
+from jaxmt.sweeps.resources import Executor, check_memory, group_for_devices, slots_for
 from jaxmt.sweeps.schedule import schedule
 from jaxmt.sweeps.trials import Corpora, Group, Trial, forget_resolved, group_seeds, make_trials
 from jaxmt.tasks.data_checks import scoring_notices
@@ -59,7 +59,7 @@ def sweep(
     grid: Grid | None = None,
     select: str | None = None,
     jobs: int | None = None,
-    together: int = 1,
+    together: int | None = None,
     retry: bool = False,
     executor: str = "local",
     wait: bool = True,
@@ -72,10 +72,10 @@ def sweep(
     `only` is a glob for row names. `grid` maps further keys to values that each row is crossed
     with, and `select` ("bleu" or "perplexity") then reports each row at its best on dev data.
     `jobs` limits how many trials run at once. `together` trains up to that many seeds of a row
-    as one job, under `vmap`. `retry` takes up diverged trials too. `executor` is "local" or
-    "slurm", which can return without waiting for its jobs. `mirror` is a URL that keeps a copy of
-    the sweep, from which a missing folder is restored. `tune` maps keys to (low, high), and each
-    row first gets `budget` search trials in those ranges.
+    as one job, under `vmap`; by default, small models do so on an accelerator. `retry` takes up
+    diverged trials too. `executor` is "local" or "slurm", which can return without waiting for its
+    jobs. `mirror` is a URL that keeps a copy of the sweep, from which a missing folder is restored.
+    `tune` maps keys to (low, high), and each row first gets `budget` search trials in those ranges.
 
     To train a stored sweep again, give its folder "sweep.copies" as the `config`. That runs its
     copies of the plugin files. Its "sweep.json" gives the same table, and runs none of them.
@@ -114,14 +114,19 @@ class _Options:
     """How a command runs its trials. See `sweep`."""
 
     jobs: int | None
-    together: int
+    together: int | None
     retry: bool
     executor: Executor
     wait: bool
 
+    @property
+    def uses_workers(self) -> bool:
+        """Whether the trials run in worker processes on this machine."""
+        return self.executor is Executor.LOCAL and hosts.count() == 1
+
 
 def _checked_options(
-    jobs: int | None, together: int, retry: bool, executor: str, wait: bool
+    jobs: int | None, together: int | None, retry: bool, executor: str, wait: bool
 ) -> _Options:
     """Return the options as a record, and refuse any that cannot work on this machine."""
     _check_positive("jobs", jobs)
@@ -197,15 +202,14 @@ class _Rounds:
         with edit.locked_sweep(folder, alongside_slurm=on_slurm) as queued:
             self._follow_renames_in_config(queued)
             plan, trials, groups = self._checked_schedule(self.wanted, queued, not self.attempts)
-            uses_workers = not on_slurm and hosts.count() == 1
-            slots = slots_for(groups, options.jobs) if uses_workers else []
+            slots = slots_for(groups, options.jobs) if options.uses_workers else []
             hosts.anywhere(False)  # Every host has read the folder before the first one changes it.
             _reopen(groups)
             hosts.on_first(lambda: self._store(plan, groups))
             if not trials:
                 level = logging.DEBUG if self.attempts else logging.INFO
                 log.log(level, "Nothing is left to train")
-            elif uses_workers:
+            elif options.uses_workers:
                 run_trials(groups, slots, folder.cancel_path.exists)
             elif on_slurm:
                 slurm.submit(
@@ -234,7 +238,10 @@ class _Rounds:
         trials = [trial for trial in trials if not trial.reuses] or trials
         _check_queued_jobs_agree(folder, plan, queued)
         new_trials = [trial for trial in trials if trial.name not in queued]
-        groups = group_seeds(new_trials, options.together)
+        if options.uses_workers and not options.together:
+            groups = group_for_devices(new_trials, corpora, options.jobs)
+        else:
+            groups = group_seeds(new_trials, lambda _: options.together or 1)
         sized = [*groups, *([trial] for trial in tune.extreme_trials(folder, plan, plugin))]
         hosts.on_first(lambda: check_memory(sized, corpora, options.executor, self.settings.slurm))
         return plan, trials, groups
@@ -371,7 +378,7 @@ def evaluate_sweep(
         if not trials:
             raise InputError(f"{folder.path} has no finished run to score")
         _check_evaluation(trials, given, may_overwrite=bool(name))
-        groups = group_seeds(trials, 1)
+        groups = [[trial] for trial in trials]
         slots = slots_for(groups, jobs)
         _reopen(groups)
         run_trials(groups, slots, folder.cancel_path.exists)

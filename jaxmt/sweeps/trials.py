@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -165,13 +165,13 @@ def make_trials(folder: SweepFolder, row: Row, plugin: str = "") -> list[Trial]:
     ]
 
 
-def group_seeds(trials: Sequence[Trial], size: int) -> list[Group]:
-    """Return the trials in their order, with up to `size` seeds of one row in each group."""
+def group_seeds(trials: Sequence[Trial], size: Callable[[Trial], int]) -> list[Group]:
+    """Return the trials in their order, with up to `size(trial)` seeds of one row in each group."""
     groups: list[Group] = []
     open_groups: dict[Path, list[Trial]] = {}
     for trial in trials:
         group = open_groups.get(trial.model_key)
-        if group is None or len(group) == size or trial.reuses:
+        if group is None or trial.reuses or len(group) == size(trial):
             group = open_groups[trial.model_key] = []
             groups.append(group)
         group.append(trial)

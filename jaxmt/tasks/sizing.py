@@ -52,7 +52,12 @@ def might_not_fit(config: Config, data: TrainingData, available_bytes: float) ->
     `available_bytes`, so that the slower, exact check is needed. This builds no model."""
     if not (config.train.check_memory and traits.takes_updates(config)):
         return False
-    return MARGIN * _rough_bytes(config, data) > available_bytes or bool(_absurd_size(config))
+    return most_bytes(config, data) > available_bytes or bool(_absurd_size(config))
+
+
+def most_bytes(config: Config, data: TrainingData) -> int:
+    """Return an amount of memory that is sure to be enough for training. This builds no model."""
+    return MARGIN * _rough_bytes(config, data)
 
 
 def memory_refusal(config: Config, cost: Cost, room: MemoryLimit, seeds: int = 1) -> str | None:

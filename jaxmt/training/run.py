@@ -206,7 +206,8 @@ def _train(
     evaluator = task.evaluator.for_network(network, devices)
     if unlike := [run.path for run in runs if run.tokenizers() != network.tokenizers]:
         raise InputError(
-            f"{first.path} and {unlike[0]} have different tokenizers: train them apart"
+            f"{first.path} and {unlike[0]} have different tokenizers: train them apart, with "
+            "--together=1"
         )
     parameters, trained = network.parameter_counts()
     log.info("Devices: %s, multiplying in %s", devices, products)

@@ -148,7 +148,7 @@ def test_jax_is_asked_for_devices_unless_it_can_only_have_a_cpu(monkeypatch):
     installed = set()
     monkeypatch.setattr(importlib.util, "find_spec", installed.__contains__)
     monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: ())
-    monkeypatch.setattr(resources, "_probe", lambda: ("tpu", 4))
+    monkeypatch.setattr(resources, "_probe", lambda _: ("tpu", 4))
 
     def is_asked(devices=1):
         return "TPU" in find_slots(1, devices)[0].name
