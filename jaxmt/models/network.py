@@ -1,10 +1,9 @@
 """A model that is built from a config, and its loss, as pure functions of its weights."""
 
 import copy
-import fnmatch
 import functools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -16,8 +15,9 @@ from jaxmt.config import plugins
 from jaxmt.config.merging import merge
 from jaxmt.config.parts import PLUGIN
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import listed, teacher_of, trains
+from jaxmt.config.settings import teacher_of
 from jaxmt.data.batches import Batch, make_batch
+from jaxmt.models import weight_rules
 from jaxmt.models.architecture import program_identity
 from jaxmt.models.passes import Pass, Passes, joined, row_keys, summed_terms, views
 from jaxmt.models.vocabularies import with_plugin
@@ -87,13 +87,13 @@ class Network:
         self.graph, state = nnx.split(nnx.eval_shape(lambda: self._build(nnx.Rngs(0))))
         self.module_shapes: Weights = nnx.to_pure_dict(state)
         self.weight_shapes = self.module_shapes
-        if adapter_shapes := _adapter_shapes(config, named_shapes(self.module_shapes)):
+        if adapter_shapes := weight_rules.adapter_shapes(config, named_shapes(self.module_shapes)):
             adapters = {
                 name.removeprefix(f"{lora.KEY}."): jax.ShapeDtypeStruct(shape, jnp.float32)
                 for name, shape in adapter_shapes.items()
             }
             self.weight_shapes = self.module_shapes | {lora.KEY: adapters}
-        self.frozen = _frozen_names(config, by_name(self.weight_shapes))
+        self.frozen = weight_rules.frozen_names(config, by_name(self.weight_shapes))
 
     def _build(self, rngs: nnx.Rngs) -> Any:
         """Return the model as a Flax module, with each part's own random initial weights."""
@@ -167,7 +167,7 @@ class Network:
         def initialise(key: Array, target_counts: Array) -> Weights:
             rngs = nnx.Rngs(key)
             if self.config.model.init != "glorot":
-                draw = functools.partial(self._draw_by_rule, rngs)
+                draw = functools.partial(weight_rules.draw_by_rule, self.config, rngs)
                 return jax.tree.map_with_path(draw, self.module_shapes)
             model = self._build(rngs)
             self._start_output(model, target_counts)
@@ -176,28 +176,6 @@ class Network:
         identity = self.identity and (self.identity, "initialise")
         small = is_small(self.weight_shapes)
         return Program(initialise, identity=identity, small=small, once=True)(key, target_counts)
-
-    def _draw_by_rule(self, rngs: nnx.Rngs, path: Any, like: jax.ShapeDtypeStruct) -> Array:
-        """Return the initial value of the weight at `path`, in the shape of `like`.
-
-        With model.init=uniform it is uniform in ±model.init_range. With orthogonal, recurrent
-        matrices are orthogonal, biases are zero and the rest is normal. Norms always start with a
-        scale of 1 and a bias of 0, and a learned attention scale at its stated value.
-        """
-        scale = self.config.model.init_range
-        *_, module, name = "", *(str(part.key) for part in path)
-        if module in ("norm", "query_norm", "key_norm"):
-            return jnp.full(like.shape, float(name == "scale"))
-        if name == "scale_offset":
-            return jnp.zeros(like.shape)
-        if self.config.model.init == "uniform":
-            return rngs.uniform(like.shape, like.dtype, -scale, scale)
-        if name == "bias":
-            return jnp.zeros(like.shape)
-        if module.startswith("recurrent"):
-            size, gates = like.shape[0], like.shape[1] // like.shape[0]
-            return jnp.hstack(list(rngs.orthogonal(size, (gates,))))
-        return scale * rngs.normal(like.shape)
 
     def _start_output(self, model: Any, target_counts: Array) -> None:
         """Set the output layer so that the untrained model predicts each word by its frequency."""
@@ -370,54 +348,3 @@ class Network:
                 return program(*arguments)
 
         return precision.for_scoring(traced, self.config.train.precision)
-
-
-# Which weights train
-
-
-def _adapter_shapes(config: Config, shapes: Shapes) -> Mapping[str, tuple[int, ...]]:
-    """Return the shapes of LoRA's adapters for a model with these weights, or none without LoRA."""
-    settings = config.train.lora
-    if not (settings.rank and trains(config)):
-        return {}
-    layers = [
-        name.removesuffix(".kernel")
-        for name, shape in shapes.items()
-        if name.endswith(".kernel") and len(shape) == 2
-    ]
-    adapted = {
-        f"{layer}.kernel"
-        for pattern in listed(settings.targets)
-        for layer in _matching_names(pattern, layers, "train.lora.targets", "layer")
-    }
-    return lora.shapes({name: shapes[name] for name in adapted}, settings.rank)
-
-
-def _frozen_names(config: Config, names: Collection[str]) -> frozenset[str]:
-    """Return the names of the weights that do not train.
-
-    LoRA freezes all but its adapters. Then each pattern of train.freeze in turn freezes the weights
-    that it matches or, if it begins with "-", lets them train.
-    """
-    if not trains(config):
-        return frozenset()
-    train = config.train
-    frozen = {name for name in names if train.lora.rank and not lora.is_adapter(name)}
-    for pattern in listed(train.freeze):
-        matched = set(_matching_names(pattern.removeprefix("-"), names, "train.freeze", "weight"))
-        frozen = frozen - matched if pattern.startswith("-") else frozen | matched
-    if names and len(frozen) == len(names):
-        raise InputError(f"train.freeze={train.freeze} leaves no weight to train")
-    return frozenset(frozen)
-
-
-def _matching_names(pattern: str, names: Collection[str], key: str, noun: str) -> list[str]:
-    """Return the names that match a shell-style pattern, and refuse a pattern that matches none.
-    The refusal names the setting `key`, and says what the names are with `noun`."""
-    if matched := [name for name in names if fnmatch.fnmatchcase(name, pattern)]:
-        return matched
-    examples = ", ".join(sorted(names)[:: max(1, len(names) // 3)])
-    raise InputError(
-        f"{key}: {pattern} names no {noun} of this model, which has {examples} and so on; "
-        "* stands for any text"
-    )

@@ -20,7 +20,7 @@ _QUICKER_COMPILATION = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
 }
-# cuBLAS multiplies the matrices, so that XLA need not compile and time many Triton kernels for each.
+# With cuBLAS, XLA need not compile and time many Triton kernels for each matrix multiplication.
 _FOR_A_GPU = {"xla_gpu_enable_triton_gemm": False}
 
 

@@ -209,6 +209,16 @@ def test_moved_data_and_other_seeds_can_be_given(sweep, tmp_path):
     assert [(row["name"], row["seeds"]) for row in report["rows"]] == [("sharp", [1, 2])]
 
 
+def test_training_again_on_other_data_is_called_another_experiment(sweep, tmp_path, capsys):
+    sweep.run()
+    assert main(again(sweep, "--dry-run")) == 0
+    assert "original experiment" not in capsys.readouterr().err
+    source = tmp_path / "train.en"
+    source.write_text("new " + source.read_text())
+    assert main(again(sweep)) == 0
+    assert "This is not the original experiment: the train data changed" in capsys.readouterr().err
+
+
 def test_an_unfinished_sweep_resumes_from_its_own_copies(sweep):
     sweep.run("--seeds=1,2")
     shutil.rmtree(sweep.project)

@@ -11,12 +11,14 @@ from sacrebleu import corpus_bleu
 import jaxmt
 from jaxmt.metrics.sentence_bleu import bleu_counts
 from jaxmt.reports.sentences import Breakdown
+from jaxmt.store.run_folder import RunFolder
 from jaxmt.sweeps.perform import perform
 from jaxmt.sweeps.plan import make_plan, with_choices_from_data
 from jaxmt.sweeps.run import evaluate_sweep
 from jaxmt.sweeps.trials import Corpora
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import open_data
+from jaxmt.tracking.entries import Labels, read_entry
 from tests.helpers import TINY, WORDS, flags
 
 # "German" is English in capitals, and "French" has each word backwards.
@@ -188,6 +190,8 @@ def test_a_multilingual_table_from_config_to_translation(tmp_path, monkeypatch, 
             scores.append(corpus_bleu(outputs, [references], tokenize="none").score)
             assert row["by_pair"][f"en-{code}"]["bleu"]["mean"] == pytest.approx(scores[-1])
             if name == "shared":
+                tracked = read_entry(RunFolder(run), Labels(name, ""), is_training=False).scores
+                assert tracked[f"final/test/en-{code}/bleu"] == pytest.approx(scores[-1])
                 sources = (run / f"holdout/test.en-{code}.en").read_text().splitlines()
                 assert translator.translate(sources, to=code) == outputs
         assert min(scores) > 50 and row["bleu"]["mean"] == pytest.approx(statistics.mean(scores))
