@@ -12,7 +12,7 @@ from jaxmt.cli import flags
 from jaxmt.cli.streams import read_pairs, writing
 from jaxmt.inspection import sentences
 from jaxmt.inspection.difference import Difference
-from jaxmt.inspection.inspection import DEV_LINES, Inspection
+from jaxmt.inspection.inspection import DEV_LINES, Inspection, figures_folder
 from jaxmt.inspection.views import View
 from jaxmt.reports import formats
 from jaxmt.runtime import files
@@ -62,7 +62,8 @@ def add_inspect_flags(parser: ArgumentParser) -> None:
         type=int,
         metavar="N",
         default=DEV_LINES,
-        help=f"the most dev lines to measure on, or 0 for all (default: {DEV_LINES})",
+        help=f"the most dev lines for --ablate, --heads and --diagnose, or 0 for all "
+        f"(default: {DEV_LINES})",
     )
     add("--beam", type=int, help="the beam size for --ablate and --diagnose (default: the run's)")
     add("--gold", type=Path, help="the true links of --input and --target, for --heads")
@@ -103,6 +104,9 @@ def run_inspect(arguments: Namespace) -> int:
         raise InputError(
             "--input is for --html or --figures, or for a measurement such as --ablate"
         )
+    reads_input = drawing or arguments.ablate or arguments.heads or arguments.diagnose
+    if arguments.input and not reads_input and arguments.worst != "input":
+        raise InputError("to list the highest losses in --input, give --worst=input")
     if not arguments.input and (arguments.target or arguments.worst == "input"):
         raise InputError(f"--{'target' if arguments.target else 'worst=input'} needs --input")
     if arguments.gold and not (arguments.heads and arguments.target):
@@ -112,9 +116,7 @@ def run_inspect(arguments: Namespace) -> int:
     )
     paths = [path for path in (arguments.input, arguments.target) if path]
     lines = _Lines(*read_pairs(*paths)) if paths else _Lines()
-    views = _measure(run, lines, arguments)
-    if drawing:
-        _draw(run, lines, list(views.values()), arguments)
+    views = _measure_and_draw(run, lines, arguments)
     content: object
     if measuring:
         content = msgspec.to_builtins(views)
@@ -171,15 +173,21 @@ def _measure(run: Inspection, lines: _Lines, arguments: Namespace) -> dict[str, 
     return views
 
 
-def _draw(run: Inspection, lines: _Lines, views: list[View], arguments: Namespace) -> None:
-    """Write the page and the figures that --html and --figures ask for."""
-    if lines.sources is not None:
+def _measure_and_draw(run: Inspection, lines: _Lines, arguments: Namespace) -> dict[str, View]:
+    """Make the measurements, write the page and the figures that --html and --figures ask for, and
+    return the measurements. These may take minutes, so everything else is checked first."""
+    page = arguments.html and writing(arguments.html)
+    folder = arguments.figures and figures_folder(arguments.figures)
+    if (page or folder) and lines.sources is not None:
         names = str(arguments.input), str(arguments.target)
         sentences.user_sentences(lines.sources, lines.targets, names)
-    if arguments.html:
-        with writing(arguments.html) as output:
+    measured = _measure(run, lines, arguments)
+    views = list(measured.values())
+    if page:
+        with page as output:
             output.write(run.html(*lines, nbest=arguments.nbest, views=views).encode())
         print(f"Wrote {arguments.html}", file=sys.stderr)
-    if arguments.figures:
-        run.save_figures(arguments.figures, *lines, views=views)
+    if folder:
+        run.save_figures(folder, *lines, views=views)
         print(f"Wrote {arguments.figures}", file=sys.stderr)
+    return measured

@@ -75,6 +75,11 @@ def flatten(settings: Settings, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Return settings with dotted keys as nested dictionaries, with their values as they are."""
+    return _config_dict(flat).to_dict()
+
+
 def merge(first: Settings, *layers: Settings) -> Config:
     """Return the config that results from applying each layer of settings in turn to the defaults.
 

@@ -3,6 +3,7 @@
 jaxmt's own format is written here. The other two have modules of their own.
 """
 
+import dataclasses
 import itertools
 import logging
 import os
@@ -14,8 +15,7 @@ from typing import Protocol
 
 import numpy as np
 
-from jaxmt.config.merging import flatten, merge
-from jaxmt.config.settings import portable
+from jaxmt.config.merging import merge
 from jaxmt.exports.ctranslate.writer import CTranslate2Writer
 from jaxmt.exports.to_transformers import TransformersWriter
 from jaxmt.nn import lora
@@ -63,7 +63,7 @@ def export(
     if checkpoint != "best":
         raise InputError("an opened model has only its own weights: choose a checkpoint in `load`")
     source, weights = run.as_stored()
-    return _write(source, output, format, lambda: ([run.step], weights))[0]
+    return _write(source, output, format, lambda: ([run.step], weights), run.is_edited)[0]
 
 
 def average(
@@ -103,6 +103,7 @@ def _write(
     output: PathLike,
     format: str,
     read: Callable[[], tuple[list[int], dict[str, np.ndarray]]],
+    is_edited: bool = False,
 ) -> list[int]:
     """Write an export of the run `source`, and return the steps that its weights come from. `read`
     gives those steps and the weights, and is called once everything else has been checked."""
@@ -116,6 +117,8 @@ def _write(
         raise InputError(f"{target} already exists; name a new folder")
     writer = WRITERS[format](source)
     steps, weights = read()
+    if broken := next((name for name, x in weights.items() if np.isnan(x).any()), None):
+        log.warning("%s has values that are not numbers, so the export may be unusable", broken)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(".partial", f".{target.name}.", target.parent))
@@ -123,8 +126,9 @@ def _write(
         raise InputError(f"cannot write to {target}: {error.strerror}") from None
     try:
         # An export of an export still comes from the checkpoints of the first.
-        original_steps = source.export.read_record().steps if source.export else steps
-        writer.write(scratch / "export", weights, original_steps)
+        origin = source.export.read_record() if source.export else ExportRecord(steps)
+        origin = dataclasses.replace(origin, edited=origin.edited or is_edited)
+        writer.write(scratch / "export", weights, origin)
         (scratch / "export").replace(target)
     finally:
         shutil.rmtree(scratch)
@@ -134,8 +138,8 @@ def _write(
 class Writer(Protocol):
     """Writes one run's model in one format. Constructing it refuses a run that does not fit."""
 
-    def write(self, folder: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]) -> None:
-        """Write a new `folder` with these weights, which come from the checkpoints at `steps`."""
+    def write(self, folder: Path, weights: Mapping[str, np.ndarray], origin: ExportRecord) -> None:
+        """Write a new `folder` with these weights, whose `origin` names their checkpoints."""
 
 
 class JaxmtWriter:
@@ -144,20 +148,22 @@ class JaxmtWriter:
     def __init__(self, run: RunFolder) -> None:
         self._run = run
 
-    def write(self, folder: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]) -> None:
+    def write(self, folder: Path, weights: Mapping[str, np.ndarray], origin: ExportRecord) -> None:
         """Write the weights into `folder`, with the run's settings, tokenizers, dictionary and
         manifest.
 
-        `steps` are the training steps of the checkpoints that the weights come from. A warning is
-        logged if no dev set has chosen which decoder step's attention aligns words.
+        A warning is logged if no dev set has chosen which decoder step's attention aligns words.
         """
         run, exported = self._run, RunFolder(folder)
-        write_export(exported.path, weights, ExportRecord(list(steps), *run.alignments()))
+        write_export(
+            exported.path, weights, ExportRecord(origin.steps, *run.alignments(), origin.edited)
+        )
         if trained_on := run.trained_on():
             exported.write_trained_on(trained_on)
         # The adapters are merged by now, so the settings must no longer ask for any.
-        settings = portable(flatten(run.config())) | {"train.lora.rank": 0, "train.freeze": ""}
-        exported.create(merge(settings), run.read_manifest(), run.tokenizers(), run.dictionary())
+        config = merge(run.config(), {"train.lora.rank": 0, "train.freeze": ""})
+        parts = run.read_manifest(), run.tokenizers(), run.dictionary()
+        exported.create(config, *parts, hide_folders=True)
         if traits.alignment_is_a_guess(run):
             log.warning(
                 "The run has not chosen on dev data which decoder step's attention aligns a word, "

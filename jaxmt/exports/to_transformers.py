@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from jaxmt.models.pretrained.hub import CONFIG, WEIGHTS
 from jaxmt.models.pretrained.models import ENCODER_DECODERS
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.checkpoints import ExportRecord
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.text.tokenizers.pretrained import PublishedTokenizer
@@ -48,9 +49,9 @@ class TransformersWriter:
                 "part; the default format takes any model"
             )
 
-    def write(self, folder: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]) -> None:
+    def write(self, folder: Path, weights: Mapping[str, np.ndarray], origin: ExportRecord) -> None:
         """Write the weights, the pretrained model's own config and tokenizer files, and the run's
-        search options. The format has no place for the checkpoints' `steps`."""
+        search options. The format has no place for the weights' `origin`."""
         from safetensors.numpy import save
 
         contents = {name: side.file(name) for side in self._tokenizers for name in side.files}

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from jaxmt.inspection import part_names
 from jaxmt.metrics.sentence_bleu import bleu_of_each, resampled_by_seed
-from jaxmt.metrics.tables import NOTHING, TextTable, interval, signed, table_from_columns
+from jaxmt.metrics.tables import HUGE, NOTHING, TextTable, interval, signed, table_from_columns
 from jaxmt.metrics.translation import MAX_LOSS
 from jaxmt.runtime.errors import InputError
 from jaxmt.tasks import traits
@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from jaxmt.inspection.plots.figures import Figure
     from jaxmt.tasks.probes import Probe
 
+FEW_LINES = 30  # A bootstrap over fewer understates the uncertainty.
+
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Damage:
+class ScoreChange:
     """How much worse a score gets, with its 95% interval over resamples of the sentences."""
 
     value: float
@@ -37,11 +39,11 @@ class AblatedPart:
 
     module: str  # its dotted name
     head: int | None  # from 0, or None for the whole block
-    perplexity_gained: Damage
-    bleu_lost: Damage | None  # None if the model does not translate
+    perplexity_gained: ScoreChange
+    bleu_lost: ScoreChange | None  # None if the model does not translate
 
     @property
-    def damage(self) -> float:
+    def cost(self) -> float:
         """The BLEU lost or, for a model that does not translate, the perplexity gained."""
         return (self.bleu_lost or self.perplexity_gained).value
 
@@ -51,13 +53,14 @@ class Ablation:
     """The scores of the whole model on some text, and what each part contributes to them."""
 
     text: str  # says which sentences were used
+    lines: int
     perplexity: float
     bleu: float | None
     parts: list[AblatedPart]  # in the order of the model
 
     def tables(self) -> list[TextTable]:
         """Return the parts as a table, with those that matter most first."""
-        parts = sorted(self.parts, key=lambda part: -part.damage)
+        parts = sorted(self.parts, key=lambda part: -part.cost)
         columns = {"Switched off": [part_names.title(x.module, x.head) for x in parts]}
         for name, short, style, values in (
             ("BLEU lost", "BLEU", ".1f", [x.bleu_lost for x in parts]),
@@ -65,7 +68,7 @@ class Ablation:
         ):
             columns[name] = [_cell(x.value, style) if x else NOTHING for x in values]
             columns[f"95% interval ({short})"] = [
-                interval(x.low, x.high, style) if x and x.high < 1e6 else NOTHING for x in values
+                interval(x.low, x.high, style) if x and x.high < HUGE else NOTHING for x in values
             ]
         bleu = "" if self.bleu is None else f"BLEU {self.bleu:.1f} and "
         notes = [
@@ -73,6 +76,8 @@ class Ablation:
             "Each part is switched off on its own, without retraining. The intervals allow for the "
             "choice of sentences, but not for other seeds or for the number of parts.",
         ]
+        if self.lines < FEW_LINES:
+            notes.append(f"With under {FEW_LINES} lines, the intervals are too narrow to trust.")
         return [table_from_columns("What each part is good for", columns, notes)]
 
     def plot(self) -> "Figure":
@@ -80,11 +85,11 @@ class Ablation:
         from jaxmt.inspection.plots.parts import layers_by_heads
 
         label = "Perplexity gained" if self.bleu is None else "BLEU lost"
-        return layers_by_heads({(x.module, x.head): x.damage for x in self.parts}, label)
+        return layers_by_heads({(x.module, x.head): x.cost for x in self.parts}, label)
 
 
 def _cell(value: float, style: str) -> str:
-    return signed(value, style) if value < 1e6 else f"{value:+.1e}"
+    return signed(value, style) if value < HUGE else f"{value:+.1e}"
 
 
 class _Counts(NamedTuple):
@@ -108,7 +113,7 @@ def ablate(probe: "Probe") -> Ablation:
         for module in sorted(switches, key=part_names.place)
         for head in (*range(len(switches[module].heads_on[...])), None)
     ]
-    log.info("Switching off %d parts in turn, on %s", len(settings), probe.text.name)
+    log.info("Switching off each part in turn (%d in all), on %s", len(settings), probe.text.name)
     for module, head in tqdm(settings, unit="part", disable=None, leave=False):
         switch = switches[module].is_on if head is None else switches[module].heads_on
         switch[... if head is None else head] = 0
@@ -119,7 +124,8 @@ def ablate(probe: "Probe") -> Ablation:
             lost = _difference(whole.bleu, without.bleu, bleu_of_each)
         parts.append(AblatedPart(module, head, gained, lost))
     bleu = None if whole.bleu is None else float(bleu_of_each(whole.bleu.sum(axis=0)))
-    return Ablation(probe.text.name, float(_perplexity(whole.losses.sum(axis=0))), bleu, parts)
+    perplexity = float(_perplexity(whole.losses.sum(axis=0)))
+    return Ablation(probe.text.name, len(whole.losses), perplexity, bleu, parts)
 
 
 def _measure(probe: "Probe") -> _Counts:
@@ -136,10 +142,10 @@ def _perplexity(sums: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(sums[..., 0] / sums[..., 1], MAX_LOSS))
 
 
-def _difference(first: np.ndarray, second: np.ndarray, score_of: Callable) -> Damage:
+def _difference(first: np.ndarray, second: np.ndarray, score_of: Callable) -> ScoreChange:
     """Return the score of the `first` counts minus that of the `second`, with a paired bootstrap
     interval. `score_of` turns sums of counts into scores."""
     both = np.stack([first, second])
     resampled = resampled_by_seed(both, score_of)
     low, high = np.percentile(resampled[:, 0] - resampled[:, 1], [2.5, 97.5]).tolist()
-    return Damage(float(np.subtract(*score_of(both.sum(axis=1)))), low, high)
+    return ScoreChange(float(np.subtract(*score_of(both.sum(axis=1)))), low, high)

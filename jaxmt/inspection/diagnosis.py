@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 END = 0.1  # the share of a source that counts as one of its ends
 SATURATED = 0.01  # how near to 0 or 1 a saturated gate is
 DEAD = 1e-4  # the most by which a dead unit's value varies
+LEAST_POSITIONS = 300  # On fewer, many units of a sound model never come into play.
 # A span of up to five words that comes three times in a row.
 _LOOP = re.compile(r"(?:^| )((?:\S+ ){1,5}?)\1\1")
 
@@ -42,7 +44,8 @@ FAULTS = {
     "uniform_attention": _Fault(
         0.95,
         "the sharpest head's entropy, as a share of that of uniform weights",
-        "It picks out nothing. Train for longer, or set model.attention.learn_scale=True.",
+        "It picks out nothing. Train for longer or at another learning rate. With the dot score, "
+        "set model.attention.learn_scale=True.",
     ),
     "saturated_gates": _Fault(
         0.95,  # A sound LSTM that was trained at a high learning rate may have over 80%.
@@ -83,6 +86,7 @@ class Diagnosis:
 
     text: str  # says which sentences were used
     checks: list[Check]
+    is_text_too_short: bool  # to look for dead units
 
     @property
     def found(self) -> list[Check]:
@@ -106,8 +110,11 @@ class Diagnosis:
         notes = []
         for title, check in zip(columns["Fault"], shown, strict=True):
             known = FAULTS[check.fault]
-            notes.append(f"{title}: {known.measured}. {known.advice * check.is_found}".strip())
+            advice = f" {known.advice}" if check.is_found else ""
+            notes.append(f"{title}: {known.measured}.{advice}")
         notes = [*dict.fromkeys(notes), f"These are measured on {self.text}."]
+        if self.is_text_too_short:
+            notes.append("That is too little text in which to look for dead units.")
         return [table_from_columns("Known ways to fail", columns, notes)]
 
 
@@ -115,11 +122,15 @@ def diagnose(probe: "Probe") -> Diagnosis:
     """Make every check that applies to the probe's model."""
     from jaxmt.tasks.probes import TranslationProbe
 
-    checks = list(_check_units(probe))
+    probe = probe.within_context()
+    batch = probe.batch_without_padding()
+    is_text_too_short = batch.target_mask.size < LEAST_POSITIONS
+    checks = list(_check_units(probe, batch))
+    checks = [x for x in checks if not (is_text_too_short and x.fault == "dead_units")]
     if isinstance(probe, TranslationProbe):
         checks += _check_attention(probe)
         checks += _check_outputs(probe)
-    return Diagnosis(probe.text.name, checks)
+    return Diagnosis(probe.text.name, checks, is_text_too_short)
 
 
 def _check(fault: str, module: str, share: Any) -> Check:
@@ -135,14 +146,25 @@ def _check_attention(probe: "TranslationProbe") -> Iterator[Check]:
         places = np.concatenate(probe.relative_centres())
         at_one_end = max(np.mean(places < END), np.mean(places > 1 - END))
         yield _check("stuck_centre", "decoder", at_one_end)
-    by_layer = collections.defaultdict(list)
-    for head in summarize_heads(found.layers for found in probe.heads()):
-        if part_names.attends_to_source(head.module) and head.uniform_entropy:
-            by_layer[head.module].append(head.entropy / head.uniform_entropy)
+    lines = [
+        {name: x for name, x in found.layers.items() if part_names.attends_to_source(name)}
+        for found in probe.heads()
+    ]
+    if not any(lines):  # A layer of the user's need not record its weights.
+        return
+    # A sharp head gives no weight at all to many of the words that it can see, and equal weights on
+    # its few others would be as sharp as it is.
+    reach = math.inf if config.model.attention.window == "global" else config.model.attention.radius
+    shapes = np.array([x.shape[1:] for layers in lines for x in layers.values()])
+    least = np.average(np.log(np.minimum(shapes[:, 1], reach + 1)), weights=shapes[:, 0])
+    shares = [
+        (head.entropy / max(head.uniform_entropy, least), head.module)
+        for head in (summarize_heads(lines) if least else ())
+    ]
     # A Transformer may do well with a layer that only averages the source, if another one aligns.
-    if by_layer:
-        sharpest = min(by_layer, key=lambda module: min(by_layer[module]))
-        yield _check("uniform_attention", sharpest, min(by_layer[sharpest]))
+    if shares:
+        share, sharpest = min(shares)
+        yield _check("uniform_attention", sharpest, share)
 
 
 def _check_outputs(probe: "TranslationProbe") -> Iterator[Check]:
@@ -162,21 +184,19 @@ def _has_loop(line: str) -> bool:
     return bool(_LOOP.search(" ".join(line.split()) + " "))
 
 
-def _check_units(probe: "Probe") -> Iterator[Check]:
+def _check_units(probe: "Probe", batch: Any) -> Iterator[Check]:
     """Look for saturated gates in LSTMs and GRUs, and for units that never change in any recurrent
     cell or feed-forward block."""
     from jaxmt.models.recording import record
 
     calls = collections.defaultdict(list)
-    for name, found in record(
-        probe.network, probe.weights, probe.batch_without_padding(), _reading
-    ):
+    for name, found in record(probe.network, probe.weights, batch, _reading):
         calls[name.removesuffix(".second")].append(found)
     for name, readings in calls.items():
         units, gates = (_as_rows(side) for side in zip(*readings, strict=True))
         if gates.size:
             yield _check("saturated_gates", name, np.mean(abs(gates - 0.5) > 0.5 - SATURATED))
-        if len(units) > 1:
+        if units.size:
             yield _check("dead_units", name, np.mean(np.ptp(units, axis=0) < DEAD))
 
 

@@ -1,16 +1,15 @@
 """Explaining a run that diverged, from what it kept at that moment."""
 
 import dataclasses
-import enum
 import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxmt.inspection.origin import Evidence, Origin, find_origin
 from jaxmt.metrics.tables import TextTable, table_from_columns
 from jaxmt.runtime.errors import InputError
-from jaxmt.store.progress import ModuleHistory, ModuleValues
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.text.tokenizers.words import PAD, WordTokenizer
@@ -18,29 +17,9 @@ from jaxmt.text.tokenizers.words import PAD, WordTokenizer
 if TYPE_CHECKING:
     from jaxmt.models.network import Network, Weights
 
-GROWTH = 10  # the least factor that counts as growth
 SHOWN_LINES, SHOWN_MODULES = 5, 5
 
 log = logging.getLogger(__name__)
-
-
-class Evidence(enum.StrEnum):
-    """What points to the module where a divergence began, from the strongest to the weakest."""
-
-    WEIGHTS = "weights"  # Its weights grew first.
-    GRADIENTS = "gradients"  # No weights grew, and its gradient grew first.
-    OUTPUT = "output"  # Nothing grew, and its output is the first that is not finite.
-    NONE = "none"
-
-
-@dataclasses.dataclass(frozen=True)
-class Origin:
-    """The module where a divergence began, and how much grew there by which update."""
-
-    evidence: Evidence
-    module: str | None = None
-    step: int | None = None
-    factor: float | None = None  # None if the values are no longer finite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,19 +42,16 @@ class Divergence:
 
     def explanation(self) -> str:
         """Return a few sentences on where the divergence began."""
-        origin, broken = self.origin, self.without_finite_gradient
-        grew = f"grown {origin.factor:.3g} times" if origin.factor else "overflowed"
+        origin = self.origin
         if origin.evidence in (Evidence.WEIGHTS, Evidence.GRADIENTS):
-            return (
-                f"The growth began in {origin.module}, whose {origin.evidence} had {grew} by "
-                f"update {origin.step}. Try a lower train.learning_rate or more train.warmup_steps."
-            )
-        text = f"No weights and no gradient had been growing before update {self.step}."
+            advice = "Try a lower train.learning_rate or more train.warmup_steps."
+            return f"{_describe_growth(origin)} {advice}"
+        text = f"No weights and no gradient grew tenfold in the updates just before {self.step}."
         if origin.evidence is Evidence.OUTPUT:
-            return f"{text} On its batch, the first output that is not finite is {origin.module}'s."
-        if broken:
-            more = f" and {len(broken) - SHOWN_MODULES} more" * (len(broken) > SHOWN_MODULES)
-            text += f" Its gradient is not finite in {', '.join(broken[:SHOWN_MODULES])}{more}."
+            first = origin.modules[0]
+            return f"{text} On its batch, the first output that is not finite is {first}'s."
+        if self.without_finite_gradient:
+            text += f" Its gradient is not finite in {_listed(self.without_finite_gradient)}."
         return text
 
     def tables(self, explained: bool = True) -> list[TextTable]:
@@ -87,7 +63,33 @@ class Divergence:
             "Target": [x.target for x in rows],
         }
         title = f"The batch of update {self.step}: {len(rows)} of {len(self.batch)} rows"
-        return [table_from_columns(title * bool(rows), columns, [self.explanation()] * explained)]
+        notes = [self.explanation()] if explained else []
+        return [table_from_columns(title if rows else "", columns, notes)]
+
+
+def _describe_growth(origin: Origin) -> str:
+    """Return a sentence or two on which modules grew first, and by how much."""
+    first, *others = origin.modules
+    grown = f"grown {origin.factor:.3g} times" if origin.factor else "overflowed"
+    if not others:
+        return (
+            f"The growth began in {first}, whose {origin.evidence} had {grown} by update "
+            f"{origin.step}."
+        )
+    grew = f"the {origin.evidence} of {_listed(origin.modules)} grew over tenfold"
+    most = f"Those of {first} had {grown}."
+    if origin.step == (origin.since or 0) + 1:
+        return f"In update {origin.step}, {grew} at once. {most}"
+    return (
+        f"Between updates {origin.since} and {origin.step}, {grew}. {most} With a lower "
+        "train.log_every, a repeated run would show which grew first."
+    )
+
+
+def _listed(modules: Sequence[str]) -> str:
+    """Return the first few names, and the number of the others."""
+    shown, hidden = ", ".join(modules[:SHOWN_MODULES]), len(modules) - SHOWN_MODULES
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
 
 
 def read_divergence(run: RunFolder) -> Divergence | None:
@@ -102,48 +104,6 @@ def read_divergence(run: RunFolder) -> Divergence | None:
     last = dict(history.gradient_norms).get(step, [])
     broken = [name for name, norm in zip(history.modules, last, strict=False) if norm is None]
     return Divergence(step, find_origin(history), broken, _lines_of(batch, run) if batch else [])
-
-
-def find_origin(history: ModuleHistory) -> Origin:
-    """Return the module whose weights grew first or, if none did, whose gradient grew first.
-
-    Weights come first, since large weights in one module enlarge the gradients of the others.
-    """
-    steps, sizes = _as_table(history.weight_sizes)
-    # A module that starts near zero must outgrow the usual size of the others.
-    if found := _first_to_grow(steps, sizes, sizes[0], least=np.median(sizes[0])):
-        return Origin(Evidence.WEIGHTS, history.modules[found[0]], *found[1:])
-    # The last update is the one that broke, in every module at once.
-    steps, norms = _as_table(history.gradient_norms[:-1])
-    if len(steps) > 1:
-        usual = np.median(norms[: len(steps) // 2], axis=0)
-        if found := _first_to_grow(steps, norms, usual):
-            return Origin(Evidence.GRADIENTS, history.modules[found[0]], *found[1:])
-    return Origin(Evidence.NONE)
-
-
-def _as_table(by_step: Sequence[ModuleValues]) -> tuple[list[int], np.ndarray]:
-    """Return the steps and the values as `[step, module]`, with infinity for None."""
-    values = np.array([row for _, row in by_step], float)
-    return [step for step, _ in by_step], np.where(np.isnan(values), np.inf, values)
-
-
-def _first_to_grow(
-    steps: list[int], values: np.ndarray, usual: np.ndarray, least: float = 0.0
-) -> tuple[int, int, float | None] | None:
-    """Return the index of the module that was the first to exceed `GROWTH` times its `usual` value
-    for good, that step, and its factor there. It must also exceed that many times `least`. A tie
-    goes to the larger factor."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        factors = np.where(usual > 0, values / usual, 1)
-    is_above = (factors > GROWTH) & (values > GROWTH * least)
-    stays_above = np.logical_and.accumulate(is_above[::-1])[::-1]
-    if not stays_above.any():
-        return None
-    first = stays_above.any(axis=1).argmax()
-    module = int(np.where(stays_above[first], factors[first], 0).argmax())
-    factor = float(factors[first, module])
-    return module, steps[first], factor if np.isfinite(factor) else None
 
 
 def _lines_of(batch: Mapping[str, np.ndarray], run: RunFolder) -> list[BatchLine]:
@@ -188,7 +148,7 @@ def with_first_broken_output(
     calls = record(network, weights, batch, lambda *_: is_finite)
     first = next((name for name, is_sound in calls if not is_sound), None)
     return (
-        dataclasses.replace(divergence, origin=Origin(Evidence.OUTPUT, first))
+        dataclasses.replace(divergence, origin=Origin(Evidence.OUTPUT, [first]))
         if first
         else divergence
     )

@@ -3,22 +3,21 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxmt.inspection import part_names
-from jaxmt.inspection.summary import cells
 from jaxmt.metrics.alignment import alignment_scores
-from jaxmt.metrics.tables import NOTHING, TextTable, table_from_columns
+from jaxmt.metrics.tables import NOTHING, TextTable, cells, table_from_columns
 from jaxmt.runtime.errors import InputError
 from jaxmt.store.results import AlignmentStep
 from jaxmt.tasks.translation.alignment import word_links
 from jaxmt.text.links import Link
 
 if TYPE_CHECKING:
-    from jaxmt.tasks.probes import LineHeads, Probe
+    from jaxmt.tasks.probes import Probe
 
 _STEPS: tuple[AlignmentStep, ...] = "emit", "read"
 
@@ -85,22 +84,25 @@ def summarize_heads(lines: Iterable[Mapping[str, np.ndarray]]) -> list[Head]:
 
 def head_statistics(probe: "Probe") -> HeadStatistics:
     """Measure every head along the probe's targets, and against any true links of its text."""
+    probe, gold = probe.within_context(), probe.text.gold
     links = collections.defaultdict[tuple[str, int, AlignmentStep], list[list[Link]]](list)
 
-    def noting_links(found: "LineHeads") -> dict[str, np.ndarray]:
-        for module, weights in found.layers.items():
-            if (gold := probe.text.gold) and part_names.attends_to_source(module):
-                typed = gold.sources[found.line], gold.targets[found.line]
-                tokenized = probe.text.sources[found.line], probe.text.targets[found.line]
-                for head, step in itertools.product(range(len(weights)), _STEPS):
-                    given = weights[head], step, probe.engine.tokenizers, typed, tokenized
-                    links[module, head, step].append(word_links(*given))
-        return found.layers
+    def lines() -> Iterator[Mapping[str, np.ndarray]]:
+        """Yield each line's weights, which are too many to keep, and keep their `links`."""
+        for line, layers in probe.heads():
+            yield layers
+            for module in filter(part_names.attends_to_source, layers) if gold else ():
+                assert gold
+                typed = gold.sources[line], gold.targets[line]
+                tokenized = probe.text.sources[line], probe.text.targets[line]
+                for (head, weights), step in itertools.product(enumerate(layers[module]), _STEPS):
+                    found = word_links(weights, step, probe.engine.tokenizers, typed, tokenized)
+                    links[module, head, step].append(found)
 
     def with_error_rate(head: Head) -> Head:
-        if not (probe.text.gold and part_names.attends_to_source(head.module)):
+        if not (gold and part_names.attends_to_source(head.module)):
             return head
-        sure, possible = zip(*probe.text.gold.links, strict=True)
+        sure, possible = zip(*gold.links, strict=True)
         rates = {
             step: alignment_scores(links[head.module, head.head, step], sure, possible)["aer"]
             for step in _STEPS
@@ -108,6 +110,6 @@ def head_statistics(probe: "Probe") -> HeadStatistics:
         best = min(rates, key=rates.__getitem__)
         return dataclasses.replace(head, aer=rates[best], alignment=best)
 
-    if not (heads := summarize_heads(map(noting_links, probe.heads()))):
-        raise InputError("this model has no attention, or no line fits its context")
+    if not (heads := summarize_heads(lines())):
+        raise InputError("this model has no attention")
     return HeadStatistics(probe.text.name, list(map(with_error_rate, heads)))

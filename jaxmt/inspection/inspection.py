@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -17,11 +18,11 @@ from jaxmt.inspection.diagnosis import Diagnosis, diagnose
 from jaxmt.inspection.difference import Difference, compare
 from jaxmt.inspection.divergence import (
     Divergence,
-    Evidence,
     read_divergence,
     with_first_broken_output,
 )
 from jaxmt.inspection.head_statistics import HeadStatistics, head_statistics
+from jaxmt.inspection.origin import Evidence
 from jaxmt.inspection.summary import RunSummary, summarize
 from jaxmt.inspection.vectors import nearest_words, principal_components
 from jaxmt.inspection.views import View
@@ -240,7 +241,7 @@ class Inspection:
         targets: Iterable[str] | None = None,
         *,
         nbest: int = 5,
-        views: Sequence[View] = (),
+        views: View | Sequence[View] = (),
     ) -> str:
         """Return a self-contained HTML page about the run.
 
@@ -251,7 +252,7 @@ class Inspection:
         """
         from jaxmt.inspection.pages import run_page
 
-        given = self._user_sentences(sources, targets)
+        given, views = self._user_sentences(sources, targets), _as_list(views)
         if traits.is_plugin_task(self._config):
             return run_page.render(self._run, self.read_summary(), views=views)
         has_weights = self._run.checkpoints.steps() or self._checkpoint == DIVERGED
@@ -267,7 +268,7 @@ class Inspection:
         sources: Iterable[str] | None = None,
         targets: Iterable[str] | None = None,
         *,
-        views: Sequence[View] = (),
+        views: View | Sequence[View] = (),
     ) -> None:
         """Write every training curve as a PDF and a PNG file, with the heat maps and the vectors
         of the `sources`, and the map of any ablation among the `views`. Without any sources, dev
@@ -275,23 +276,19 @@ class Inspection:
         from jaxmt.inspection.plots import curves, figures, parts
         from jaxmt.inspection.plots.attention import heat_maps
 
-        given, lines, folder = (
-            self._user_sentences(sources, targets),
-            self._run.metrics(),
-            expand_user(folder),
-        )
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is not a folder")
+        given, lines = self._user_sentences(sources, targets), self._run.metrics()
+        folder, views = figures_folder(folder), _as_list(views)
         drawn = {key: curves.curves({"": [lines]}, key) for key in curves.labels(lines)}
         modules = self._run.module_figures()
         drawn |= {f"modules-{x}": parts.modules_over_time(modules, x) for x in parts.MODULE_LABELS}
         drawn["ablation"] = next((x.plot() for x in views if isinstance(x, Ablation)), None)
-        check_is_free(folder / "loss.pdf")
         written = WrittenFiles(folder)
         saved = figures.save_for_paper(drawn, written)
         if not traits.is_encoder_decoder(self._config):
-            if given or not saved:
-                raise InputError(f"the only figures of {self._noun} are its training curves")
+            if (given and not views) or not saved:
+                raise InputError(
+                    f"the only figures of {self._noun} are its training curves and an ablation"
+                )
         elif shown := given or sentences.dev_sentences(self._run, self._pair):
             traced = shown[: sentences.TRACED if given else sentences.DEV_TRACED]
             forced = None if targets is None else [x.target or "" for x in traced]
@@ -337,8 +334,8 @@ class Inspection:
             return texts.own_text(self._bilingual_config, sources, targets)
         if targets is not None:
             raise InputError("targets were given without sources: give both")
-        if most < 0:
-            raise InputError(f"the number of sentences must be at least 0, not {most}")
+        if not isinstance(most, int) or most < 0:
+            raise InputError(f"the number of sentences must be whole and at least 0, not {most}")
         return texts.dev_text(self._run, self._pair, most, with_links)
 
     @property
@@ -392,6 +389,19 @@ class Inspection:
         meanwhile, look up "best" or "latest" anew and try again."""
         stored = self._run.checkpoints
         return stored.retry_if_pruned(lambda: read(stored.find(self._checkpoint, "weights")))
+
+
+def figures_folder(folder: str | os.PathLike[str]) -> Path:
+    """Return the path of a folder for figures, and refuse one that cannot take them."""
+    path = expand_user(folder)
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is not a folder")
+    check_is_free(path / "loss.pdf")
+    return path
+
+
+def _as_list(views: View | Sequence[View]) -> list[View]:
+    return list(views) if isinstance(views, Iterable) else [views]
 
 
 def inspect(

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ from jaxmt.config.schema import Config
 from jaxmt.config.settings import portable
 from jaxmt.inspection.divergence import Divergence, read_divergence
 from jaxmt.metrics.applications import label, style
-from jaxmt.metrics.tables import NOTHING, WARNING, TextTable, table_from_columns
+from jaxmt.metrics.tables import WARNING, TextTable, cells, table_from_columns
 from jaxmt.metrics.translation import TOKENISED
 from jaxmt.store.checkpoints import StoredArray
 from jaxmt.store.folders import in_use
@@ -63,6 +63,7 @@ class RunSummary:
     parameters: list[ParameterSummary]
     result: TrialResult | None
     divergence: Divergence | None
+    is_edited: bool = False  # True for the export of a model that the user had changed
 
     def to_json(self) -> Json:
         """Return the summary in the form that `inspect --json` prints."""
@@ -95,6 +96,7 @@ class RunSummary:
             status += (
                 f" from {'the mean of steps' if len(steps) > 1 else 'step'} {', '.join(steps)}"
             )
+            status += " with edited weights" if self.is_edited else ""
         parts = [
             f"{status} ({self.result.reason})" if self.result and self.result.reason else status
         ]
@@ -113,10 +115,10 @@ class RunSummary:
         """Return the tables that have something to show.
 
         A page gets passed around, so its tables name files without their folders. They also leave
-        out the warnings, which a page shows at its top.
+        out the training text of a diverged batch, and the warnings, which a page shows at its top.
         """
         tables = [
-            *(self.divergence.tables(explained=False) if self.divergence else ()),
+            *(self.divergence.tables(explained=False) if self.divergence and not for_page else ()),
             self._config_table(for_page),
             self._data_table(),
             self._checkpoint_table(),
@@ -245,6 +247,7 @@ def summarize(run: RunFolder, checkpoint: str | int, read_values: bool) -> RunSu
         parameters=parameters,
         result=result,
         divergence=read_divergence(run),
+        is_edited=bool(run.export and run.export.read_record().edited),
     )
 
 
@@ -295,11 +298,6 @@ def zero_non_finite(values: np.ndarray) -> np.ndarray:
 def finite_norm(values: np.ndarray) -> float:
     """Return the Euclidean norm of those values that are finite."""
     return float(np.linalg.norm(zero_non_finite(values)))
-
-
-def cells(values: Iterable[float | None], format_spec: str = "") -> list[str]:
-    """Format a column of numbers for a table, with a dash for each that is missing."""
-    return [NOTHING if value is None else format(value, format_spec) for value in values]
 
 
 def format_value(value: object) -> str:

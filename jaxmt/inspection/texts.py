@@ -17,6 +17,8 @@ from jaxmt.tasks.task import open_data
 from jaxmt.text.lines import Text
 from jaxmt.text.links import Gold, Links, check_range
 
+_GOLD_FLAGS = "--gold-base and --gold-reversed, or that links in Python count from 0"
+
 log = logging.getLogger(__name__)
 
 
@@ -77,7 +79,8 @@ def training_text(run: RunFolder, config: Config, pair: str) -> NumberedText:
     sources, targets = (side.lines(lines) for side in data.sides)
     split = _as_split(config, sources, [targets])
     numbers = (data.numbers_in_files()[lines] + 1).tolist()
-    return _thinned(split, numbers, 0, f"{'synthetic ' * data.identity.synthetic}training")
+    kind = "synthetic training" if data.identity.synthetic else "training"
+    return _thinned(split, numbers, 0, kind)
 
 
 def own_text(
@@ -102,7 +105,7 @@ def own_text(
         for number, (own, *pair) in enumerate(
             zip(links, typed.sources, typed.targets, strict=True), 1
         ):
-            check_range(own.possible, pair, f"the true links, line {number}")
+            check_range(own.possible, pair, f"the true links, line {number}", _GOLD_FLAGS)
         split = dataclasses.replace(split, gold=Gold(list(links), typed.sources, typed.targets))
     return _thinned(split, range(1, len(split.sources) + 1), 0, "given")
 
@@ -123,7 +126,8 @@ def _thinned(split: Split, numbers: Sequence[int], most: int, kind: str) -> Numb
         raise InputError(f"the {kind} text has only blank lines")
     count = min(most or len(usable), len(usable))
     kept = [usable[place * len(usable) // count] for place in range(count)]
-    name = f"the {len(usable):,} {kind} lines"
+    name = f"the {len(usable):,} {kind} lines" if len(usable) > 1 else f"the one {kind} line"
+    name += " that are not blank" if 1 < len(usable) < len(numbers) else ""
     name = name if count == len(usable) else f"{count:,} of {name}"
     thinned = split.without(sorted(set(range(len(numbers))).difference(kept)))
     return NumberedText(dataclasses.replace(thinned, name=name), [numbers[line] for line in kept])

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxmt.inspection.summary import cells
-from jaxmt.metrics.tables import TextTable, table_from_columns
+from jaxmt.metrics.tables import TextTable, cells, table_from_columns
 
 if TYPE_CHECKING:
     from jaxmt.tasks.probes import Probe
@@ -51,6 +50,7 @@ def worst_lines(probe: "Probe", numbers: Sequence[int], count: int) -> WorstLine
     each line's number."""
     scores, text = probe.scores(), probe.text
     losses = np.negative(scores.log_probs) / scores.line_tokens
+    losses[np.isnan(losses)] = np.inf  # A line that breaks the model is the worst.
     lines = [
         ScoredLine(
             line=numbers[index],

@@ -1,11 +1,12 @@
 """Tables of text with their notes, and the formatting of the numbers in their cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxmt.runtime.escaping import one_line
 
 NOTHING = "–"  # the cell of a missing value
+HUGE = 1e6  # A number from here on is given in scientific notation.
 WARNING = "Warning: "  # begins a note that is a stored warning
 
 
@@ -35,7 +36,7 @@ def table_from_columns(
     title: str, columns: Mapping[str, Sequence[str]], notes: list[str]
 ) -> TextTable:
     """Return a table of these columns, by header, leaving out any that has only missing values."""
-    kept = {header: cells for header, cells in columns.items() if set(cells) - {NOTHING}}
+    kept = {header: column for header, column in columns.items() if set(column) - {NOTHING}}
     lines = [list(line) for line in zip(*kept.values(), strict=True)]
     return TextTable(title, list(kept), lines, notes)
 
@@ -43,7 +44,12 @@ def table_from_columns(
 def number(value: float | None, style: str) -> str:
     """Format a number for a table with the format specification `style`. None becomes a dash, and a
     million or more is given in scientific notation."""
-    return NOTHING if value is None else format(value, style if value < 1e6 else ".1e")
+    return NOTHING if value is None else format(value, style if value < HUGE else ".1e")
+
+
+def cells(values: Iterable[float | None], format_spec: str = "") -> list[str]:
+    """Format a column of numbers for a table, with a dash for each that is missing."""
+    return [NOTHING if value is None else format(value, format_spec) for value in values]
 
 
 def p_value(value: float | None) -> str:

@@ -373,6 +373,7 @@ class ExportRecord:
     steps: list[int]  # the checkpoints that were averaged
     alignment: AlignmentStep | None = None
     link_alignment: AlignmentStep | None = None
+    edited: bool = False  # whether the user changed the weights afterwards
 
 
 def write_export(folder: Path, weights: Mapping[str, np.ndarray], record: ExportRecord) -> None:

@@ -21,6 +21,8 @@ class NeedsNewFolder(InputError):
 
 def folder_path(path: str | os.PathLike[str]) -> Path:
     """Return the absolute path. Refuse a URL like gs://bucket, which `Path` takes for a folder."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"give the path of a folder, not a {type(path).__name__}")
     if scheme := re.match(r"(gs|s3|az|https?):/", os.fspath(path)):
         raise InputError(
             f"a run or sweep needs a file system with locks and renames, which {scheme[1]}:// is "

@@ -16,9 +16,9 @@ import numpy as np
 
 from jaxmt.config import earlier_settings, plugins
 from jaxmt.config.active_settings import has_effect
-from jaxmt.config.merging import Flat, convert_all, flatten, is_option, merge
+from jaxmt.config.merging import Flat, convert_all, flatten, is_option, merge, nest
 from jaxmt.config.schema import Config
-from jaxmt.config.settings import KEPT_FILES, OPTIONS, teacher_of
+from jaxmt.config.settings import KEPT_FILES, OPTIONS, portable, teacher_of
 from jaxmt.data.alignments import read_arrays, write_arrays
 from jaxmt.data.overlap import SentenceSet
 from jaxmt.data.splits import Location, Split
@@ -106,11 +106,12 @@ class Alignments(NamedTuple):
     link_alignment: AlignmentStep | None  # for linking words
 
 
-def run_settings(config: Config) -> Json:
+def run_settings(config: Config, hide_folders: bool = False) -> Json:
     """Return the content of config.json: all settings but the sweep's, Slurm's, the tracker's and
-    `plugin`."""
+    `plugin`. With `hide_folders`, each path is cut to its file name."""
+    nested = nest(portable(config.flat)) if hide_folders else config.to_dict()
     others = "sweep", "slurm", "tracker", "plugin", *([] if config[OPTIONS] else [OPTIONS])
-    return {key: value for key, value in config.to_dict().items() if key not in others}
+    return {key: value for key, value in nested.items() if key not in others}
 
 
 def check_stored_settings(settings: Flat, origin: Path) -> None:
@@ -244,8 +245,10 @@ class RunFolder:
         manifest: Manifest,
         tokenizers: Tokenizers,
         dictionary: Dictionary | None = None,
+        hide_folders: bool = False,
     ) -> None:
-        """Write the files that a run begins with. config.json comes last, and marks it as a run."""
+        """Write the files that a run begins with. config.json comes last, and marks it as a run.
+        With `hide_folders`, its paths are cut to their file names."""
         if not self.exists():  # An earlier run's history would let this one replace it in a mirror.
             (self.path / MIRROR_HISTORY).unlink(missing_ok=True)
         if config.decode.dictionary or config.decode.learn_dictionary:
@@ -256,12 +259,12 @@ class RunFolder:
             [config.seed, member_digests([Provenance.begun(config.flat, manifest)])]
         )
         self.write_manifest(dataclasses.replace(manifest, trial_id=trial_id))
-        self.write_config(config)
+        self.write_config(config, hide_folders)
 
     # What the run was made from
 
-    def write_config(self, config: Config) -> None:
-        files.write_json(self.path / "config.json", run_settings(config))
+    def write_config(self, config: Config, hide_folders: bool = False) -> None:
+        files.write_json(self.path / "config.json", run_settings(config, hide_folders))
 
     def config(self) -> Config:
         """Return the run's checked settings. Refuse a folder that is not a readable run."""

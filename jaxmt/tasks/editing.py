@@ -29,7 +29,14 @@ def network_for(network: Network, model: Any) -> tuple[Network, Weights]:
         )
     graph, state = nnx.split(model)
     weights = nnx.to_pure_dict(state)
-    if graph == network.graph and named_shapes(weights) == named_shapes(network.module_shapes):
+    shapes, original_shapes = named_shapes(weights), named_shapes(network.module_shapes)
+    for name in shapes.keys() & original_shapes.keys():
+        if name.endswith("embedder.embedding") and shapes[name][0] != original_shapes[name][0]:
+            raise InputError(
+                f"{name} has {shapes[name][0]:,} rows, but this run's vocabulary has "
+                f"{original_shapes[name][0]:,} tokens: edit this run's own `model`"
+            )
+    if graph == network.graph and shapes == original_shapes:
         return network, weights
     return network.with_graph(graph, weights), weights
 

@@ -32,6 +32,8 @@ class OpenedModel:
     a single neural model, so an ensemble or an n-gram model raises `InputError`.
     """
 
+    is_edited = False  # True for a result of `with_model`
+
     def __init__(self, engine: Any, weights: Any, step: int, run: RunFolder | None) -> None:
         """`run` is the folder that the weights come from, or None for an ARPA file."""
         self._engine, self._weights, self.step, self._folder = engine, weights, step, run
@@ -55,6 +57,7 @@ class OpenedModel:
         from jaxmt.tasks.editing import engine_for
 
         edited = copy.copy(self)
+        edited.is_edited = True
         edited._engine, edited._weights = engine_for(self._engine, model)
         vars(edited).pop("_network_without_noise", None)
         return edited
@@ -72,7 +75,7 @@ class OpenedModel:
         if self._network_without_noise.is_edited:
             raise InputError(
                 "an export holds weights and no code, so only a model whose modules and shapes are "
-                "unchanged can be exported"
+                "unchanged can be exported; to change a weight, assign to `weight[...]`"
             )
         assert self._folder
         weights = by_name(nnx.to_pure_dict(nnx.state(self.model)))

@@ -16,6 +16,7 @@ from jaxmt.data.splits import Split
 from jaxmt.inference.decoding import next_power_of_two
 from jaxmt.inference.results import Scores
 from jaxmt.models.network import Network
+from jaxmt.runtime.errors import InputError
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.tasks.editing import engine_for, single_network
@@ -53,6 +54,11 @@ class Probe(abc.ABC):
         """Return the probe of an edited copy of the module."""
         engine, weights = engine_for(self.engine, model)
         return dataclasses.replace(self, engine=engine, weights=weights)
+
+    def within_context(self) -> Self:
+        """Return the probe of those lines that the model can read at once. `heads` and
+        `batch_without_padding` need it."""
+        return self
 
     @abc.abstractmethod
     def scores(self) -> Scores:
@@ -103,8 +109,21 @@ class TranslationProbe(Probe):
 
 
 class LanguageProbe(Probe):
-    """The probe of a neural language model. Its attention and its batch leave out any line that is
-    longer than the model's context."""
+    """The probe of a neural language model."""
+
+    def within_context(self) -> Self:
+        context, lengths = traits.context_length(self.config), self._lengths()
+        too_long = [line for line, length in enumerate(lengths) if context and length > context]
+        if len(too_long) == len(lengths):
+            raise InputError(
+                f"the model reads {context} tokens at once, counting a line's end, and every line "
+                "is longer; give shorter ones with --input"
+            )
+        if not too_long:
+            return self
+        name = f"{self.text.name}, less {len(too_long):,} with over {context} tokens"
+        text = dataclasses.replace(self.text.without(too_long), name=name)
+        return dataclasses.replace(self, text=text)
 
     def scores(self) -> Scores:
         lines, stride = self.text.targets, self.config.decode.stride
@@ -114,7 +133,7 @@ class LanguageProbe(Probe):
 
     def heads(self) -> Iterator[LineHeads]:
         network: Any = self.network
-        lines, program = self._fitting_lines(), jax.jit(network.heads)
+        lines, program = np.argsort(self._lengths()).tolist(), jax.jit(network.heads)
         context = traits.context_length(self.config)
         for start in range(0, len(lines), LINES_AT_ONCE):
             some = lines[start : start + LINES_AT_ONCE]
@@ -128,18 +147,16 @@ class LanguageProbe(Probe):
 
     def batch_without_padding(self) -> Any:
         network: Any = self.network
-        window = network.window([self.text.targets[line] for line in self._fitting_lines()])
+        window = network.window(self.text.targets)
         lengths = window.target_mask.sum(axis=1)
         rows = _longer_rows(lengths)
         window, steps = jax.tree.map(lambda x: x[rows], window), lengths[rows].min()
         previous, target = window.previous[:, :steps], window.target[:, :steps]
         return window._replace(previous=previous, target=target, row=np.arange(len(rows)))
 
-    def _fitting_lines(self) -> list[int]:
-        """Return the indices of the lines that fit the model's context, shortest first."""
-        lengths = [len(self.network.tokenizers[0].array(line)) + 1 for line in self.text.targets]
-        context = traits.context_length(self.config) or max(lengths)
-        return [line for line in np.argsort(lengths).tolist() if lengths[line] <= context]
+    def _lengths(self) -> list[int]:
+        """Return each line's number of tokens, with its end."""
+        return [len(self.network.tokenizers[0].array(line)) + 1 for line in self.text.targets]
 
 
 def _longer_rows(lengths: np.ndarray) -> np.ndarray:

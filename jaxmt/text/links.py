@@ -92,14 +92,19 @@ def as_line(links: Iterable[Link]) -> str:
     return " ".join(f"{i}-{j}" for i, j in links)
 
 
-def check_range(links: Iterable[Link], pair: Sequence[str], where: str) -> None:
+def check_range(
+    links: Iterable[Link],
+    pair: Sequence[str],
+    where: str,
+    suspects: str = "data.links_base and data.links_reversed",
+) -> None:
     """Refuse alignment links that point past the last word of the source or the target sentence in
-    `pair`. `where` names the line in the message."""
+    `pair`. `where` names the line in the message, and `suspects` the settings to check."""
     source, target = (len(line.split()) for line in pair)
     if any(i >= source or j >= target for i, j in links):
         raise InputError(
             f"{where}: a link points past the pair's {source} source and {target} target words; "
-            "check data.links_base and data.links_reversed"
+            f"check {suspects}"
         )
 
 

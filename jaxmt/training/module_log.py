@@ -25,7 +25,7 @@ Samples = Weights  # a tree like the trained weights, with some entries of each 
 MOST_SAMPLED = 2**14  # entries of one array
 # A diverged run keeps the gradient norms of this many updates, and the weights' sizes at this many
 # logged steps.
-REMEMBERED_UPDATES, REMEMBERED_LINES = 200, 5
+REMEMBERED_UPDATES, REMEMBERED_LINES = 200, 20
 
 
 def _sample(weight: Array) -> Array:

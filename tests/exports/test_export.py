@@ -12,7 +12,10 @@ from tests.helpers import flat_weights, read_json
 LINES = ["the Zorblat see Quux", "cats drink milk"]
 
 
-def test_an_export_translates_as_its_run_and_tells_of_no_path(trained, tiny, tmp_path, printed):
+def test_an_export_translates_as_its_run_and_tells_of_no_path(
+    trained, tiny, tmp_path, printed, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     printed("export", trained, f"--output={tmp_path}/made")
     folder = shutil.move(tmp_path / "made", tmp_path / "moved")
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]
@@ -20,6 +23,7 @@ def test_an_export_translates_as_its_run_and_tells_of_no_path(trained, tiny, tmp
     assert ours == theirs
     content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert str(trained.parent).encode() not in content
+    assert read_json(folder / "config.json")["data"]["train"] == "train"
     weights, hashes = 4 * read_json(trained / "result.json")["parameters"], 2 * 8 * 3000
     assert len(content) < weights + hashes + 10_000
     assert "exported from step" in printed("inspect", folder)

@@ -1,15 +1,19 @@
 """The modules' log, a diverged run, and the known ways to fail. The data is synthetic."""
 
 import json
+import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxmt
-from jaxmt.inspection.divergence import find_origin
+from jaxmt.inspection.divergence import Divergence
+from jaxmt.inspection.origin import Origin, find_origin
 from jaxmt.store.progress import ModuleHistory
 from jaxmt.store.run_folder import RunFolder
+from jaxmt.training.module_log import sampler
+from tests.helpers import WORDS
 from tests.inspection.test_measurements import SOURCES, TARGETS
 
 PARTS = """
@@ -71,8 +75,17 @@ def test_each_modules_gradient_and_update_match_its_checkpoints(tiny, tmp_path):
         assert logged == pytest.approx(norm(change, module) / 0.5, rel=2e-3)
         ratio = norm(change, module) / norm(before, module)
         assert line["update_ratio"][module] == pytest.approx(ratio, rel=2e-3)
+        count = sum(x.size for name, x in after.items() if name.startswith(module + "."))
+        assert line["weight_size"][module] == pytest.approx(norm(after, module) / count**0.5, 2e-3)
     labels = jaxmt.inspect(tmp_path).plot_modules("update_ratio").axes[0].get_yticklabels()
     assert [x.get_text() for x in labels] == list(line["update_ratio"])
+
+
+def test_a_sample_of_a_large_array_has_its_root_mean_square():
+    """Only every fourth column is large, which a stride of 16 would always hit."""
+    weight = np.random.default_rng(0).normal(size=(512, 512)) * np.tile([9, 1, 1, 1], 128)
+    sample = sampler(False)({"kernel": weight})["kernel"]
+    assert len(sample) <= 2**14 and np.std(sample) == pytest.approx(np.std(weight), rel=0.03)
 
 
 @pytest.mark.slow
@@ -102,7 +115,39 @@ def test_inspect_names_the_module_whose_weights_grew(with_parts, tmp_path, print
         "The growth began in decoder.feed, whose weights had grown 1e+04 times by update 20"
         in shown
     )
-    assert "began in decoder.feed" in jaxmt.inspect(tmp_path / "run").html()
+    run = jaxmt.inspect(tmp_path / "run")
+    assert "began in decoder.feed" in run.html()
+    # A page shows training text only if it is asked to.
+    title = "The batch of update"
+    assert title in shown and title not in run.html() and title in run.html(views=run.divergence())
+
+
+@pytest.mark.slow
+def test_a_diverged_run_is_repeated_to_keep_the_weights_from_before_the_growth(
+    with_parts, tmp_path
+):
+    settings, run = with_parts | {"train.optimizer": "plugin:growing_feed"}, tmp_path / "run"
+    jaxmt.train(settings, run)
+    since, again = jaxmt.inspect(run).divergence().origin.since, {"plugin": settings["plugin"]}
+    jaxmt.train(
+        run / "config.json", run := tmp_path / "again", again | {"train.snapshots": str(since)}
+    )
+    sound, broken = (jaxmt.inspect(run, step).weights() for step in (since, "diverged"))
+    assert since == 15 and norm(sound, "decoder.feed") < 100 < norm(broken, "decoder.feed")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "modules", "words"),
+    [
+        ({0: [1, 1, 1], 50: [1, 1, 1], 84: [31, 2760, 1]}, "ba", "Between updates 50 and 84, the"),
+        ({0: [1, 1, 1], 1: [99, 98, 97]}, "abc", "weights of a, b, c grew over tenfold at once"),
+        ({0: [1, 1, 1], 50: [31, 1, 1], 84: [31, 2760, 1]}, "a", "began in a, whose weights had"),
+        ({0: [1, 0, 1], 9: [1, 1e9, 1]}, "b", "began in b"),
+    ],
+)
+def test_modules_that_grow_between_the_same_measurements_are_all_named(sizes, modules, words):
+    origin = find_origin(ModuleHistory(list("abc"), [], list(sizes.items())))
+    assert origin.modules == list(modules) and words in Divergence(84, origin, [], []).explanation()
 
 
 @pytest.mark.slow
@@ -111,14 +156,14 @@ def test_diagnose_names_the_first_output_that_is_not_finite(with_parts, tmp_path
     jaxmt.train(with_parts, tmp_path / "run", settings)
     flags = "--diagnose", "--json", f"--plugin={with_parts['plugin']}"
     origin = json.loads(printed("inspect", tmp_path / "run", *flags))["divergence"]["origin"]
-    assert (origin["evidence"], origin["module"]) == ("output", "decoder.attention.score")
+    assert (origin["evidence"], origin["modules"]) == ("output", ["decoder.attention.score"])
 
 
 def test_a_gradient_counts_only_if_it_stays_large():
     spike, lasting = [1, 1, 1, 1, 1, 99, 1, 30, None], [2, 2, 2, 2, 2, 2, 50, 40, None]
     norms = list(enumerate(map(list, zip(spike, lasting, strict=True)), 1))
     origin = find_origin(ModuleHistory(["a", "b"], norms, [(0, [1, 1e-9]), (9, [1, 0.5])]))
-    assert (origin.evidence, origin.module, origin.step, origin.factor) == ("gradients", "b", 7, 25)
+    assert origin == Origin("gradients", ["b"], since=6, step=7, factor=25)
 
 
 def faults(run, tmp_path, edit=None):
@@ -126,12 +171,26 @@ def faults(run, tmp_path, edit=None):
     if edit:
         edit(model := translator.model)
         jaxmt.export(translator.with_model(model), run := tmp_path / "edited")
-    return {(x.fault, x.module) for x in jaxmt.inspect(run).diagnose(SOURCES, TARGETS).found}
+    sources = [" ".join(random.Random(seed).sample(WORDS, 5)) for seed in range(60)]
+    found = jaxmt.inspect(run).diagnose(sources, [line.upper() for line in sources])
+    assert not found.is_text_too_short
+    return {(x.fault, x.module) for x in found.found}
 
 
 @pytest.mark.slow
 def test_sound_models_have_no_fault(trained, transformer, tmp_path):
     assert faults(trained, tmp_path) == faults(transformer, tmp_path) == set()
+    assert not jaxmt.inspect(transformer).diagnose(["cats"], ["CATS"]).found
+
+
+@pytest.mark.slow
+def test_a_head_that_picks_one_word_is_not_taken_for_uniform(transformer, tmp_path):
+    def one_sharp_and_one_flat(model):
+        query = model.decoder.layers[0].source_attention.query
+        query.kernel[...] *= np.repeat([1e6, 0], 16)
+
+    found = faults(transformer, tmp_path, one_sharp_and_one_flat)
+    assert "uniform_attention" not in dict(found)
 
 
 def flatten_attention(model):

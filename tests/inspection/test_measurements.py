@@ -10,6 +10,8 @@ from sacrebleu import corpus_bleu
 from scipy.stats import entropy
 
 import jaxmt
+from jaxmt.nn.switches import add_switches
+from jaxmt.runtime import programs
 from tests.helpers import TINY, WORDS, read_json, write_pair
 
 SOURCES = [" ".join(random.Random(seed).sample(WORDS, 4 + seed % 3)) for seed in range(24)]
@@ -37,6 +39,13 @@ def test_an_edited_model_translates_and_is_exported_and_leaves_the_original(trai
     assert (edited.translate(["cats"]), translator.translate(["cats"])) == (["DOGS"], ["CATS"])
     jaxmt.export(edited, tmp_path / "export")
     assert jaxmt.load(tmp_path / "export").score(SOURCES, TARGETS) == edited.score(SOURCES, TARGETS)
+    assert "with edited weights" in jaxmt.inspect(tmp_path / "export").read_summary().headline()
+    for mistake in jaxmt.inspect, lambda x: jaxmt.export(x.model, tmp_path / "other"):
+        with pytest.raises(jaxmt.InputError, match="give the path of a folder, not a"):
+            mistake(edited)
+    model.source_embedder.embedding = nnx.Param(model.source_embedder.embedding[:5])
+    with pytest.raises(jaxmt.InputError, match="has 5 rows, but this run's vocabulary"):
+        translator.with_model(model)
     with pytest.raises(jaxmt.InputError, match="no other checkpoints"):
         edited.trace(["cats"], checkpoint=800)
     with pytest.raises(jaxmt.InputError, match="edited copy of the attribute `model`, not a dict"):
@@ -78,9 +87,32 @@ def test_ablation_equals_zeroing_weights_by_hand(transformer):
     ):
         by_hand = scores(translator.with_model(model)) - whole
         assert costs(ablation, *part) == pytest.approx(by_hand, rel=1e-3, abs=1e-4) and by_hand[1]
-    assert all(x.bleu_lost.low <= x.bleu_lost.value <= x.bleu_lost.high for x in ablation.parts)
+    without, intact = (
+        x.score(SOURCES, TARGETS) for x in (translator.with_model(model), translator)
+    )
+    draws = np.random.default_rng(1).integers(24, size=(4000, 24))
+    gains = np.subtract(
+        *(
+            np.exp(-np.array(x.log_probs)[draws].sum(1) / np.array(x.line_tokens)[draws].sum(1))
+            for x in (without, intact)
+        )
+    )
+    (gained,) = (x.perplexity_gained for x in ablation.parts if [x.module, x.head] == part)
+    bounds = np.percentile(gains, [2.5, 97.5])
+    assert [gained.low, gained.high] == pytest.approx(bounds, abs=0.1 * np.ptp(bounds))
     assert ablation.tables()[0].cells[0][0] == "Decoder to source, layer 1"
     assert len(ablation.plot().axes[0].texts) == len(ablation.parts)
+
+
+@pytest.mark.slow
+def test_ablation_compiles_no_more_than_scoring_one_edited_model_does(transformer, monkeypatch):
+    traced, original = [], programs._Traced
+    monkeypatch.setattr(programs, "_Traced", lambda x: traced.append(x) or original(x))
+    jaxmt.inspect(transformer).ablate(SOURCES, TARGETS)
+    for_all_parts, translator = len(traced), jaxmt.load(transformer)
+    add_switches(model := translator.model)
+    scores(translator.with_model(model))
+    assert 0 < for_all_parts <= len(traced) - for_all_parts
 
 
 def test_a_recurrent_models_attention_is_switched_off_on_its_dev_set(trained, printed):
@@ -104,7 +136,13 @@ def test_a_language_model_is_edited_ablated_and_measured(language_model):
     assert first.bleu_lost is None and first.perplexity_gained.value == pytest.approx(gained, 1e-2)
     rows = [row for x in opened.heads(SOURCES) for row in x["decoder.layers.0.self_attention"][1]]
     assert run.heads(SOURCES).heads[1].entropy == pytest.approx(np.mean(list(map(entropy, rows))))
-    assert [(x.fault, x.is_found) for x in run.diagnose().checks] == [("dead_units", False)]
+    assert [(x.fault, x.is_found) for x in run.diagnose(SOURCES * 4).checks] == [
+        ("dead_units", False)
+    ]
+    long = " ".join(SOURCES)
+    assert run.heads([*SOURCES, long]).text == "the 25 given lines, less 1 with over 12 tokens"
+    with pytest.raises(jaxmt.InputError, match="reads 12 tokens at once"):
+        run.diagnose([long])
     assert run.worst(count=1).lines[0].source is None
 
 
@@ -160,6 +198,8 @@ def test_shuffled_pairs_have_the_highest_losses(tmp_path, refused):
     [
         ("--ablate --nearest=cats", "neither with a measurement"),
         ("--worst=input", "needs --input"),
+        ("--worst=dev --input={lines}", "give --worst=input"),
+        ("--ablate --beam=0 --html={lines}/page.html", "cannot write to"),
         ("--worst=dev --count=0", "at least 1"),
         ("--ablate --sentences=-1", "at least 0"),
         ("--ablate --beam=0", "decode.beam_size"),

@@ -3,7 +3,7 @@
 import importlib.resources
 import importlib.util
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import jinja2
@@ -13,6 +13,7 @@ from jaxmt.exports.ctranslate import support
 from jaxmt.inference.length_limit import longest_output
 from jaxmt.runtime import files
 from jaxmt.runtime.errors import InputError
+from jaxmt.store.checkpoints import ExportRecord
 from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.tasks.translation.alignment import replacement_step
@@ -48,13 +49,10 @@ class CTranslate2Writer:
         rule = config.decode.max_length_ratio, config.decode.max_length_extra
         self._positions = longest_output(max_source, *rule, min_length=max_source) + 1
 
-    def write(self, folder: Path, weights: Mapping[str, np.ndarray], steps: Sequence[int]) -> None:
+    def write(self, folder: Path, weights: Mapping[str, np.ndarray], origin: ExportRecord) -> None:
         """Write the model, its tokenizers and a README into `folder`, and log a warning for each
-        way in which CTranslate2 may translate differently.
-
-        `steps` are the training steps of the checkpoints that the weights come from.
-        """
-        files.write_text(folder / "README.md", self._readme(steps))
+        way in which CTranslate2 may translate differently."""
+        files.write_text(folder / "README.md", self._readme(origin))
         self._write_tokenizers(folder)
         with files.naming(folder):
             self._write_model(folder, weights)
@@ -92,11 +90,8 @@ class CTranslate2Writer:
                 content["moses"] = {"language": language, "split_hyphens": data.split_hyphens}
             files.write_json(folder / f"{name}_tokenizer.json", content)
 
-    def _readme(self, steps: Sequence[int]) -> str:
-        """Return the text of the export's README, whose example code imitates the run's search.
-
-        `steps` are the training steps of the exported checkpoints.
-        """
+    def _readme(self, origin: ExportRecord) -> str:
+        """Return the text of the export's README, whose example code imitates the run's search."""
         data, decode = self._config.data, self._config.decode
         packages = ["ctranslate2"]
         packages += ["sentencepiece"] if data.units in ("unigram", "sentencepiece") else []
@@ -105,7 +100,8 @@ class CTranslate2Writer:
         return jinja2.Template(text, trim_blocks=True, keep_trailing_newline=True).render(
             data=data,
             decode=decode,
-            steps=steps,
+            steps=origin.steps,
+            edited=origin.edited,
             packages=packages,
             positions=self._positions,
             options=support.search_options(decode, [SYMBOLS[PAD], SYMBOLS[BOS]]),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxmt.inspection import part_names
-from jaxmt.inspection.ablation import Ablation, Damage
+from jaxmt.inspection.ablation import Ablation, ScoreChange
 from jaxmt.inspection.head_statistics import HeadStatistics
 from jaxmt.inspection.views import View
-from jaxmt.metrics.tables import NOTHING, interval, number
+from jaxmt.metrics.tables import HUGE, NOTHING, interval, number
 
 
 class Cell(NamedTuple):
@@ -42,8 +42,8 @@ def parts_table(views: Sequence[View]) -> PartsTable | None:
     for view in views:
         if isinstance(view, Ablation):
             for part in view.parts:
-                put("BLEU lost", part.module, part.head, _damage(part.bleu_lost, ".1f"))
-                gained = _damage(part.perplexity_gained, ".2f")
+                put("BLEU lost", part.module, part.head, _change_cell(part.bleu_lost, ".1f"))
+                gained = _change_cell(part.perplexity_gained, ".2f")
                 put("Perplexity gained", part.module, part.head, gained)
         elif isinstance(view, HeadStatistics):
             for x in view.heads:
@@ -61,9 +61,9 @@ def parts_table(views: Sequence[View]) -> PartsTable | None:
     return PartsTable(list(columns), rows, notes) if rows else None
 
 
-def _damage(damage: Damage | None, style: str) -> Cell:
+def _change_cell(change: ScoreChange | None, style: str) -> Cell:
     """Return the cell of a score's change, with its interval in brackets."""
-    if not damage:
+    if not change:
         return Cell()
-    bounds = f" ({interval(damage.low, damage.high, style)})" if damage.high < 1e6 else ""
-    return Cell(number(damage.value, style) + bounds, damage.value)
+    bounds = f" ({interval(change.low, change.high, style)})" if change.high < HUGE else ""
+    return Cell(number(change.value, style) + bounds, change.value)

@@ -90,10 +90,11 @@ def render(
     drawn = {label: curves.curves({"": [lines]}, key) for key, label in labels.items()}
     modules = [] if only_curves else run.module_figures()
     by_module = {label: modules_over_time(modules, key) for key, label in MODULE_LABELS.items()}
+    findings = [x.tables()[0] for x in views if isinstance(x, Diagnosis | WorstLines)]
     for view in views:
         if isinstance(view, Divergence):  # It may know more than the summary's.
             summary = dataclasses.replace(summary, divergence=view)
-    findings = [x.tables()[0] for x in views if isinstance(x, Diagnosis | WorstLines)]
+            findings += view.tables(explained=False) if view.batch else []
     data = {"sentences": [], "steps": [], "points": [], "samples": []} | (data or {})
     first = data["sentences"][0] if data["steps"] else {"frames": [{}]}
     return rendering.page(
