@@ -39,14 +39,13 @@ def find_origin(history: ModuleHistory) -> Origin:
     """
     steps, sizes = _as_table(history.weight_sizes)
     # A module that starts near zero must outgrow the usual size of the others.
-    usual = np.maximum(sizes[0], np.median(sizes[0]))
-    if origin := _first_to_grow(Evidence.WEIGHTS, history.modules, steps, sizes, usual):
+    sizes = np.where(sizes > GROWTH * np.median(sizes[0]), sizes, sizes[0])
+    if origin := _first_to_grow(Evidence.WEIGHTS, history.modules, steps, sizes, sizes[0]):
         return origin
     # The last update is the one that broke, in every module at once.
     steps, norms = _as_table(history.gradient_norms[:-1])
     if len(steps) > 1:
         usual = np.median(norms[: len(steps) // 2], axis=0)
-        usual = np.where(usual > 0, usual, np.median(usual))
         origin = _first_to_grow(Evidence.GRADIENTS, history.modules, steps, norms, usual)
     return origin or Origin(Evidence.NONE)
 
@@ -62,6 +61,7 @@ def _first_to_grow(
 ) -> Origin | None:
     """Return the modules that were the first to exceed `GROWTH` times their `usual` values for
     good, or None if none did. `values` is `[step, module]`."""
+    usual = np.where(usual > 0, usual, np.median(usual))
     with np.errstate(divide="ignore", invalid="ignore"):
         factors = np.where(usual > 0, values / usual, 1)
     stays_above = np.logical_and.accumulate(factors[::-1] > GROWTH)[::-1]

@@ -54,7 +54,11 @@ def with_parts(tiny, tmp_path):
 
 def norm(weights, module):
     return np.sqrt(
-        sum(np.square(x).sum() for k, x in weights.items() if k.startswith(module + "."))
+        sum(
+            np.square(x, dtype=float).sum()
+            for k, x in weights.items()
+            if k.startswith(module + ".")
+        )
     )
 
 
