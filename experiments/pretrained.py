@@ -2,11 +2,14 @@
 
 python -m experiments.pretrained --test=newstest2014 --output=FILE [--table=SWEEP]
 
-It needs torch and transformers.
+It needs torch and transformers, and the part `serving` needs CTranslate2.
 """
 
 import argparse
+import contextlib
 import math
+import re
+import runpy
 import tempfile
 import time
 from collections.abc import Sequence
@@ -24,6 +27,7 @@ from jaxmt.data import user_files
 from jaxmt.runtime import files, process
 
 MODELS = "google-t5/t5-small", "google/flan-t5-small"
+PARTS = "logits", "search", "serving"
 PREFIX = "translate English to German: "
 COMPARED, BATCH = 20, 16  # pairs whose logits are compared, and sentences in the peer's search
 # With no length penalty, both libraries look for the likeliest output.
@@ -151,6 +155,35 @@ def compare_search(model: str, test: Path, folder: Path) -> dict[str, Any]:
     return figures | {"lines": len(texts[0]), "same": same, "signature": str(bleu.get_signature())}
 
 
+def compare_serving(model: str, test: Path, folder: Path) -> dict[str, Any]:
+    """Export the model for CTranslate2 in each number type, translate the test set with the code in
+    the export's README, and return each one's BLEU, processor time and file size."""
+    split = user_files.from_files(str(test), ("en", "de")).read()
+    _load_pretrained(model, test, folder)
+    figures: dict[str, Any] = {"model": model, "test": test.name, "search": SEARCH}
+    texts = []
+    for name in "ctranslate2", "ctranslate2-int8":
+        jaxmt.export(folder, served := folder.with_name(name), format=name)
+        translate, started = readme_names(served)["translate"], time.process_time()
+        texts.append(translate(split.sources))
+        figures[name] = {
+            "processor_seconds": time.process_time() - started,
+            "bleu": sacrebleu.corpus_bleu(texts[-1], [split.targets]).score,
+            "megabytes": (served / "model.bin").stat().st_size / 1e6,
+        }
+    same = sum(exact == rounded for exact, rounded in zip(*texts, strict=True))
+    return figures | {"lines": len(texts[0]), "same": same}
+
+
+def readme_names(folder: Path) -> dict[str, Any]:
+    """Run the code in the README of an export for CTranslate2, and return the names it defines."""
+    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)
+    names = runpy.run_path(str(folder / "tokenizer.py"))
+    with contextlib.chdir(folder):
+        exec(code.replace("from tokenizer import Tokenizer", ""), names)
+    return names
+
+
 def _machine() -> dict[str, Any]:
     return run_kernel("machine") | software() | {"transformers": metadata.version("transformers")}
 
@@ -166,7 +199,7 @@ def main() -> None:
         required=True,
         help="the JSON file for the results; other parts in it are kept",
     )
-    add("--parts", nargs="*", choices=("logits", "search"), default=("logits", "search"))
+    add("--parts", nargs="*", choices=PARTS, default=PARTS)
     add(
         "--table",
         type=Path,
@@ -183,6 +216,8 @@ def main() -> None:
             results["logits"] = {model: compare_logits(*run) for model, run in runs.items()}
         if "search" in given.parts:
             results["search"] = compare_search(*runs[MODELS[0]])
+        if "serving" in given.parts:
+            results["serving"] = compare_serving(*runs[MODELS[0]])
     results = {name: part | {"machine": _machine()} for name, part in results.items()}
     results |= {"table": files.read_json(given.table / "report.json")} if given.table else {}
     kept = files.read_json(given.output) if given.output.exists() else {}

@@ -4,6 +4,7 @@ jaxmt's own format is written here. The other two have modules of their own.
 """
 
 import dataclasses
+import functools
 import itertools
 import logging
 import os
@@ -51,8 +52,8 @@ def export(
         checkpoint: "best", "latest", or the step of a checkpoint that the run has kept.
         format: "jaxmt" writes a folder that `load` accepts, with the weights as safetensors.
             "ctranslate2" writes one for CTranslate2, which takes a translation Transformer of
-            standard parts. "transformers" writes one for that library, if the run began from a
-            pretrained T5 or Marian model.
+            standard parts, and "ctranslate2-int8" a smaller and faster one. "transformers" writes
+            one for that library, if the run began from a pretrained T5 or Marian model.
 
     Raises:
         InputError: If the run or the checkpoint cannot be read, the output is taken, or the model
@@ -175,6 +176,7 @@ class JaxmtWriter:
 WRITERS: dict[str, Callable[[RunFolder], Writer]] = {
     "jaxmt": JaxmtWriter,
     "ctranslate2": CTranslate2Writer,
+    "ctranslate2-int8": functools.partial(CTranslate2Writer, number_type="int8"),
     "transformers": TransformersWriter,
 }
 

@@ -1,9 +1,7 @@
 """CTranslate2 shares no code with jaxmt, so it checks the model and the search as well as the
 export. Every folder is used through the code in its own README."""
 
-import contextlib
 import re
-import runpy
 import shutil
 import subprocess
 import sys
@@ -16,6 +14,7 @@ import pytest
 import sentencepiece
 
 import jaxmt
+from experiments.pretrained import readme_names
 from jaxmt.config.merging import merge
 from jaxmt.data.splits import SplitRecord
 from jaxmt.store.checkpoints import ExportRecord, write_export
@@ -24,7 +23,7 @@ from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import task_of
 from jaxmt.text import pretokenize
-from tests.helpers import TINY, write_corpus, write_pair
+from tests.helpers import TINY, read_json, write_corpus, write_pair
 
 pytest.importorskip("ctranslate2")
 slow = pytest.mark.slow
@@ -66,17 +65,15 @@ def snippet(folder):
     return re.search(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)[1]
 
 
-def served(run, folder):
+def served(run, folder, format="ctranslate2"):
     """The names that the README's code defines."""
-    jaxmt.export(run, folder, format="ctranslate2")
-    names = runpy.run_path(folder / "tokenizer.py")
-    with contextlib.chdir(folder):
-        exec(snippet(folder).replace("from tokenizer import Tokenizer", ""), names)
-    return SimpleNamespace(**names)
+    jaxmt.export(run, folder, format=format)
+    return SimpleNamespace(**readme_names(folder))
 
 
 def log_probs(theirs, sources, targets):
-    sides = list(map(theirs.source.encode, sources)), list(map(theirs.target.encode, targets))
+    framed = [theirs.source.framed(theirs.source.encode(line)) for line in sources]
+    sides = framed, list(map(theirs.target.encode, targets))
     return [sum(x.log_probs) for x in theirs.translator.score_batch(*sides, max_input_length=0)]
 
 
@@ -107,12 +104,29 @@ MODELS = {
     "tied_adapters": {"embed_size": 24, "tie_embeddings": "all", "transformer.pre_norm": True},
     "narrow_encoder": {"encoder_size": 8, "transformer.bias": True},
     "odd_size": {"hidden_size": 15, "embed_size": 15, "transformer.heads": 3},
+    "rotary": {
+        "transformer": {"positions": "rotary", "rotary_base": 50, "norm": "rms", "head_size": 6},
+        "transformer.activation": "swiglu",
+    },
+    "grouped": {"transformer": {"heads": 4, "key_value_heads": 2}},
+    "one_key_head": {"transformer": {"key_value_heads": 1, "positions": "rotary"}, "num_layers": 2},
+    "buckets": {
+        "transformer": {"positions": "buckets", "buckets": 8, "max_distance": 6, "scale": False},
+        "transformer.embedding_scale": "output",
+        "tie_embeddings": "inputs",
+        "embed_size": 10,
+    },
+    "learned": {"transformer": {"positions": "learned", "slots": 5, "activation": "exact_gelu"}},
+    "no_positions": {
+        "transformer": {"positions": "none", "activation": "geglu", "feedforward_bias": False},
+        "output_bias": False,
+    },
     "idle_settings": {"cell": "gru", "bidirectional": True, "residual": True, "layer_norm": True},
 }
 VARIANTS = {name: {"model": model} for name, model in MODELS.items()} | {
     "bpe": {"data": {"units": "bpe", "merges": 30, "tokenize": "moses", "case": "truecase"}},
     "unigram": {"data": {"units": "unigram", "vocab_size": 320, "case": "lower"}},
-    "characters": {"data.units": "characters"},
+    "characters": {"data": {"units": "characters", "source_prefix": "The cats"}},
     "replacing": {"data.vocab_size": 2, "decode": {"replace_unk": True, "alignment": "emit"}},
 }
 
@@ -135,6 +149,36 @@ def test_scores_and_greedy_translations_are_the_same(name, tmp_path):
     assert len(set(translations)) > 3
     if name == "replacing":
         assert translations != ours.translate([*LINES, " "], replace_unk=False)
+
+
+@slow
+@pytest.mark.parametrize("name", ["grouped", "one_key_head", "buckets"])
+def test_a_beams_score_is_jaxmts_score_of_its_output(name, tmp_path):
+    """The hypotheses of a beam go through CTranslate2's cache, which scoring does not use."""
+    run = random_run(tmp_path, VARIANTS[name])
+    ours, theirs = jaxmt.load(run), served(run, tmp_path / "served")
+    options = {"max_decoding_length": 6, "min_decoding_length": 0, "length_penalty": 0}
+    sources = list(map(theirs.source.encode, TEXT))
+    found = theirs.translator.translate_batch(sources, beam_size=3, return_scores=True, **options)
+    # The last name is the target's file, or that of a vocabulary which both sides share.
+    vocabulary = read_json(max((tmp_path / "served").glob("*_vocabulary.json")))
+    for line, result in zip(TEXT, found, strict=True):
+        ids = [*map(vocabulary.index, result.hypotheses[0]), 3][:6]
+        batch = ours.batch([line], ["a " * 6])._replace(
+            previous=np.array([[2, *ids, *[1] * 6][:7]])
+        )
+        expected = ours.forward(batch).log_probs[0, np.arange(len(ids)), np.array(ids)].sum()
+        assert result.scores[0] == pytest.approx(float(expected), abs=1e-3)
+
+
+def test_int8_has_a_smaller_file_and_nearly_the_same_scores(tmp_path):
+    run = random_run(tmp_path, {"model": {"hidden_size": 64, "embed_size": 64}})
+    exact = log_probs(served(run, tmp_path / "exact"), TEXT, TEXT)
+    rounded = log_probs(served(run, tmp_path / "small", "ctranslate2-int8"), TEXT, TEXT)
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.1)
+    sizes = [(tmp_path / name / "model.bin").stat().st_size for name in ("exact", "small")]
+    matrices = sum(x.size for x in jaxmt.inspect(run).weights().values() if x.ndim == 2)
+    assert sizes[0] - sizes[1] == pytest.approx(3 * matrices, rel=0.05)
 
 
 @slow
@@ -228,6 +272,7 @@ def test_the_readme_runs_without_jaxmt_in_a_folder_that_tells_of_no_path(run, tm
         *("model.transformer.positions=plugin:own", "model.transformer.score=plugin:own"),
         *("model.transformer.normalizer=plugin:own", "model.attention.score=plugin:own"),
         *("model.attention.normalizer=plugin:own", "data.units=plugin:own"),
+        *("model.transformer.positions=alibi", "model.attention.window=local_m"),
         *("data.annotation=posunk", "data.source=audio", "data.target=tree"),
     ],
 )
@@ -279,7 +324,7 @@ def test_the_readme_ranks_by_jaxmts_length_penalty(with_settings, tmp_path):
 
 
 def test_an_unknown_format_and_a_missing_library_are_named(run, tmp_path, monkeypatch):
-    with pytest.raises(jaxmt.InputError, match="jaxmt, ctranslate2, transformers, not 'onnx'"):
+    with pytest.raises(jaxmt.InputError, match="ctranslate2-int8, transformers, not 'onnx'"):
         jaxmt.export(run, tmp_path / "out", format="onnx")
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
     with pytest.raises(jaxmt.InputError, match=r"pip install 'jaxmt\[ctranslate2\]'"):

@@ -14,8 +14,9 @@ from jaxmt.store.results import AlignmentStep
 CHOICES = {
     "model.encoder": ("transformer",),
     "model.decoder": ("transformer",),
-    "model.tie_embeddings": ("none", "target", "all"),
-    "model.transformer.activation": ("relu", "gelu"),
+    "model.transformer.positions": (
+        *("sinusoids", "split_sinusoids", "learned", "rotary", "buckets", "none"),
+    ),
     "data.units": ("words", "bpe", "unigram", "sentencepiece", "characters"),
     "data.case": ("keep", "lower", "truecase"),
     "data.tokenize": ("none", "moses"),
@@ -25,8 +26,13 @@ CHOICES = {
 _MODEL_SETTINGS = """
     model.hidden_size model.embed_size model.num_layers model.encoder_size model.encoder_layers
     model.transformer.heads model.transformer.feedforward_size model.transformer.pre_norm
-    model.transformer.bias model.transformer.norm_epsilon
-    data.source_lang data.target_lang data.split_hyphens
+    model.transformer.bias model.transformer.norm_epsilon model.transformer.activation
+    model.transformer.norm model.transformer.key_value_heads model.transformer.head_size
+    model.transformer.scale model.transformer.embedding_scale
+    model.transformer.feedforward_bias model.transformer.slots model.transformer.rotary_base
+    model.transformer.buckets model.transformer.max_distance
+    model.tie_embeddings model.output_bias model.pretrained
+    data.source_lang data.target_lang data.split_hyphens data.source_prefix
 """
 # What these decide is stored in the tokenizers.
 _VOCABULARY_SETTINGS = """
@@ -109,6 +115,10 @@ def search_differences(config: Config, step: AlignmentStep | None) -> list[str]:
         differences.append(
             "With decode.replace_unk, this run aligns an unknown word by the step that reads it, "
             "and CTranslate2 by the one that emits it"
+        )
+    if config.data.source_prefix or config.model.pretrained:
+        differences.append(
+            "With decode.replace_unk, CTranslate2 may copy the source's prefix or end symbol"
         )
     if decode.dictionary or decode.learn_dictionary:
         differences.append(

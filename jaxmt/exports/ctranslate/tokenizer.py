@@ -13,7 +13,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-UNKNOWN = "<unk>"
+UNKNOWN, END = "<unk>", "<end token>"
 
 
 class Tokenizer:
@@ -28,6 +28,7 @@ class Tokenizer:
         self._split_word = functools.lru_cache(1 << 17)(self._units.split_word)
         self._composes = "unicode" in stored
         self._case = stored.get("casing", {"mode": "keep", "capitalises": False})
+        self._prefix, self._ends = stored.get("frame", ("", False))
         self._moses = stored.get("moses")
         if self._moses:
             import sacremoses
@@ -37,13 +38,22 @@ class Tokenizer:
 
     def encode(self, line: str) -> list[str]:
         """Return a line's tokens. CTranslate2 reads any outside the vocabulary as unknown."""
-        if self._composes:
-            line = unicodedata.normalize("NFC", line)
         if self._moses:
             options = {"escape": False, "aggressive_dash_splits": self._moses["split_hyphens"]}
-            line = " ".join(self._splitter.tokenize(line, **options))
+            line = " ".join(self._splitter.tokenize(self._composed(line), **options))
+        return self._split(line)
+
+    def framed(self, tokens: list[str]) -> list[str]:
+        """Return a source's tokens with any prefix and end symbol that the model expects."""
+        return [*self._split(self._prefix), *tokens, *([END] if self._ends else [])]
+
+    def _composed(self, line: str) -> str:
+        return unicodedata.normalize("NFC", line) if self._composes else line
+
+    def _split(self, line: str) -> list[str]:
+        """Return the tokens of a line whose words are already separated by spaces."""
         tokens = []
-        for position, word in enumerate(self._units.words(line)):
+        for position, word in enumerate(self._units.words(self._composed(line))):
             first = position == 0
             tokens += self._split_word(self._uncased(word, first), first)
         return tokens
@@ -197,10 +207,50 @@ class Unigram(SentencePiece):
         return spelled.decode(errors="ignore").replace("\0", "")
 
 
+class Published(Words):
+    """The subwords of a pretrained T5 or Marian model."""
+
+    SILENT = re.compile(r"(<extra_id_\d+>|<unused_\d+>)")  # These stand for no text.
+    TAG = re.compile(r">>[^<>\s]+<<")  # tells a Marian model which language to write
+
+    def __init__(self, stored: dict[str, Any]) -> None:
+        self._file, self._known = stored["cutter"], set(stored["words"])
+        content = base64.b64decode(stored["files"][self._file])
+        if self._file.endswith(".json"):
+            import tokenizers
+
+            model = tokenizers.Tokenizer.from_buffer(content)
+            model.no_padding()
+            model.no_truncation()
+            self._segment = lambda text: model.encode(text, add_special_tokens=False).tokens
+        else:
+            import sentencepiece
+
+            processor = sentencepiece.SentencePieceProcessor(model_proto=content)
+            self._segment = functools.partial(processor.encode, out_type=str)
+
+    def split_word(self, word: str, first: bool) -> list[str]:
+        """Return a word's subwords. A language tag at the start of a line stays whole, and so does
+        a sentinel such as <extra_id_0> if the vocabulary has it."""
+        if first and self._file.endswith(".spm") and (tag := self.TAG.match(word)):
+            return [tag[0], *self.split_word(word[tag.end() :], first=False)]
+        pieces, parts = list[str](), self.SILENT.split(word)
+        for part in filter(None, parts if self._known >= {*parts[1::2]} else [word]):
+            is_sentinel = part in self._known and self.SILENT.fullmatch(part)
+            pieces += [part] if is_sentinel else self._segment(part)
+        return pieces
+
+    def join(self, tokens: list[str]) -> str:
+        """Return the text that the subwords spell, without `<unk>` and the sentinels."""
+        spoken = (x for x in tokens if x != UNKNOWN and not self.SILENT.fullmatch(x))
+        return "".join(spoken).replace("▁", " ")
+
+
 UNITS: dict[str, type[Words]] = {
     "words": Words,
     "characters": Characters,
     "bpe": BPE,
     "sentencepiece": SentencePiece,
     "unigram": Unigram,
+    "published": Published,
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+from jaxmt.config.settings import portable
 from jaxmt.exports.ctranslate import support
 from jaxmt.inference.length_limit import longest_output
 from jaxmt.runtime import files
@@ -18,6 +19,7 @@ from jaxmt.store.run_folder import RunFolder
 from jaxmt.tasks import traits
 from jaxmt.tasks.translation.alignment import replacement_step
 from jaxmt.text.lines import MAX_PIECES, MAX_WORDS
+from jaxmt.text.tokenizers.pretrained import PublishedTokenizer
 from jaxmt.text.tokenizers.words import BOS, EOS, PAD, RESERVED, UNK, WordTokenizer
 
 # CTranslate2 looks tokens up by name. No word or subword contains a space, so no text can be
@@ -31,10 +33,12 @@ class CTranslate2Writer:
     """Writes a run's model for CTranslate2.
 
     A run that CTranslate2 cannot hold is refused on construction, before any weights are read.
+    `number_type` is "float32" or "int8", in which the matrices are stored.
     """
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, number_type: str = "float32") -> None:
         self._config = config = run.config()
+        self._number_type = number_type
         if key := support.unsupported_setting(config):
             raise InputError(
                 f"cannot export {key}={config[key]} to CTranslate2, which takes only a "
@@ -48,6 +52,7 @@ class CTranslate2Writer:
         max_source = MAX_WORDS if config.data.units == "words" else MAX_PIECES
         rule = config.decode.max_length_ratio, config.decode.max_length_extra
         self._positions = longest_output(max_source, *rule, min_length=max_source) + 1
+        self._positions += sum(map(len, self._tokenizers[0].frame))
 
     def write(self, folder: Path, weights: Mapping[str, np.ndarray], origin: ExportRecord) -> None:
         """Write the model, its tokenizers and a README into `folder`, and log a warning for each
@@ -76,7 +81,7 @@ class CTranslate2Writer:
             spec.validate()
         except ValueError as error:
             raise InputError(f"the weights do not fit the run's tokenizers: {error}") from None
-        spec.optimize()
+        spec.optimize(self._number_type)
         spec.save(str(folder))
 
     def _write_tokenizers(self, folder: Path) -> None:
@@ -96,10 +101,14 @@ class CTranslate2Writer:
         packages = ["ctranslate2"]
         packages += ["sentencepiece"] if data.units in ("unigram", "sentencepiece") else []
         packages += ["sacremoses"] if data.tokenize == "moses" else []
+        if isinstance(source := self._tokenizers[0], PublishedTokenizer):
+            packages += ["tokenizers" if source.cutter.endswith(".json") else "sentencepiece"]
         text = _packaged_file("README.md.jinja")
         return jinja2.Template(text, trim_blocks=True, keep_trailing_newline=True).render(
             data=data,
             decode=decode,
+            pretrained=portable(self._config.flat)["model.pretrained"],
+            number_type=self._number_type,
             steps=origin.steps,
             edited=origin.edited,
             packages=packages,

@@ -33,6 +33,12 @@ def sinusoids(count: int, size: int) -> Float[np.ndarray, "count size"]:
     return np.where(entries % 2, np.cos(angles), np.sin(angles)).astype(np.float32)
 
 
+def split_sinusoids(count: int, size: int) -> Float[np.ndarray, "count size"]:
+    """Return the sinusoids of the first `count` positions, with all sines before the cosines."""
+    table = sinusoids(count, size)
+    return np.hstack([table[:, ::2], table[:, 1::2]])
+
+
 class Sinusoids(nnx.Module):
     """The fixed position vectors of Vaswani et al. (2017). A position past `capacity` gives NaN."""
 
@@ -51,8 +57,7 @@ class SplitSinusoids(Sinusoids):
     def vectors(self, positions: Positions, capacity: int) -> Array:
         """Return each position's vector, with all its sines before its cosines. Positions must be
         below `capacity`."""
-        table = sinusoids(capacity, self.size)
-        return jnp.take(np.hstack([table[:, ::2], table[:, 1::2]]), positions, axis=0)
+        return jnp.take(split_sinusoids(capacity, self.size), positions, axis=0)
 
 
 class Learned(nnx.Module):

@@ -23,6 +23,7 @@ from jaxmt.tasks import sizing, training_data
 from jaxmt.tasks.resolution import with_pretrained_architecture
 from jaxmt.tasks.settings_checks import merge_and_check
 from jaxmt.tasks.task import open_data
+from tests.exports.test_ctranslate2 import log_probs, served
 from tests.helpers import command, flags, write_pair
 from tests.models.pretrained.conftest import KINDS, LINES
 
@@ -299,3 +300,15 @@ def test_a_prefix_that_names_another_language_is_refused(
     assert main(checked(saved("t5"), {"data.test": tmp_path / "test.tsv"}, settings)) == status
     out, err = capsys.readouterr()
     assert ("asks for" in err) == bool(status) and "From test: 'milk'" in out
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_ctranslate2_scores_and_translates_as_jaxmt_does(kind, saved, files, tmp_path):
+    run(tmp_path / "run", saved(kind), files, {"train.epochs": 0, "train.evaluate": False})
+    ours, theirs = jaxmt.load(tmp_path / "run"), served(tmp_path / "run", tmp_path / "served")
+    sources = [*SOURCES, ">>deu<<big <extra_id_1>milk </s>"]
+    targets = [*TARGETS, "MILK <extra_id_1>"]
+    expected = ours.score(sources, targets).log_probs
+    assert log_probs(theirs, sources, targets) == pytest.approx(expected, rel=1e-4)
+    assert theirs.translate(sources) == ours.translate(sources, split_sentences=False)
+    assert str(saved(kind).parent) not in (tmp_path / "served/README.md").read_text("utf-8")
