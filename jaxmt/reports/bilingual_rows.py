@@ -13,6 +13,10 @@ from jaxmt.reports.sentences import read_sentences
 from jaxmt.store.results import ScoredSentences, SplitScores
 from jaxmt.tasks import multilingual
 
+# The joined row's data.only_pair. It differs from a multilingual row's, so that the gap between the
+# two is not put down to some other setting.
+EACH_PAIR = "each"
+
 
 def with_bilingual_rows_joined(results: Results) -> Results:
     """Return the results with each set of bilingual rows replaced by one row, in the place of its
@@ -45,7 +49,7 @@ def _joined_row(members: Sequence[RowResults], evaluation: str) -> RowResults:
         name=first.row.name_in_table,
         group=first.row.part_of,
         part_of="",
-        config=first.row.config | {"data.only_pair": ""},
+        config=first.row.config | {"data.only_pair": EACH_PAIR},
         search=[],
     )
     by_number = [{seed.number: seed for seed in member.seeds} for member in members]

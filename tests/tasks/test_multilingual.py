@@ -180,6 +180,9 @@ def test_a_multilingual_table_from_config_to_translation(tmp_path, monkeypatch, 
     assert (apart["name"], shared["name"]) == ("apart", "shared")
     assert apart["compared_in"] == shared["compared_in"] == 1
     assert report.data["uncontrolled_settings"] == []
+    assert (apart["settings"], shared["settings"]) == tuple(
+        {"data.only_pair": x} for x in ("each", "")
+    )
     translator = jaxmt.load(sweep / "shared/seed-1")
     for row, runs in (shared, ["shared"] * 2), (apart, ["apart.en-de", "apart.en-fr"]):
         scores = []
