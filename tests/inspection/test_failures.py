@@ -112,6 +112,7 @@ def test_a_diverged_run_keeps_the_weights_before_the_batch_that_broke_it(with_pa
     assert not list((tmp_path / "run/checkpoints").glob("*.d*"))
 
 
+@pytest.mark.slow
 def test_inspect_names_the_module_whose_weights_grew(with_parts, tmp_path, printed):
     jaxmt.train(with_parts, tmp_path / "run", {"train.optimizer": "plugin:growing_feed"})
     shown = printed("inspect", tmp_path / "run")

@@ -113,6 +113,7 @@ def test_principal_components_by_the_covariance_matrix():
     assert principal_components(vectors[:1])[0].tolist() == [[0, 0]]
 
 
+@pytest.mark.slow
 def test_words_are_drawn_as_typed_with_one_warning_for_a_missing_font(trained, caplog, monkeypatch):
     installed = figures.font_manager.fontManager
     own = [font for font in installed.ttflist if font.name == "DejaVu Sans"]

@@ -134,6 +134,7 @@ def test_two_sentences_are_compared_word_by_word():
     compare({}, model, (WORDS, labels), lines, list("zxy"), encoded, class_output(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", ["global", "local_p"])
 def test_a_pointer_gives_a_word_the_attention_on_its_places(window):
     def output(w, line, step, state, attention):

@@ -163,6 +163,7 @@ def test_the_hybrid_loss_adds_each_unknown_words_spelling(path):
     assert slope_matches(gradient, lambda w: parts(w) @ [1, 0.5], weights)
 
 
+@pytest.mark.slow
 def test_padding_changes_no_dropout_mask_of_the_speller():
     task, weights = build(speller="same_path")
     seeds = np.random.default_rng(0).normal(size=(5, 11, 6)).astype(np.float32)

@@ -69,6 +69,7 @@ def test_any_step_gives_the_values_and_gradients_of_lax_scan(backend, reverse, m
         assert_close(fast(odd_problem(), count), plain(odd_problem(), count))
 
 
+@pytest.mark.slow
 def test_under_vmap_each_member_keeps_its_own_count():
     counts = jnp.array([3, 12])
     fast, plain = (

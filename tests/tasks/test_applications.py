@@ -175,6 +175,7 @@ def test_parts_that_do_not_fit_are_refused_with_the_reason(settings, reason):
         merge_and_check(settings)
 
 
+@pytest.mark.slow
 def test_a_summarys_baseline_is_as_long_as_the_targets_that_were_trained_on(tiny, tmp_path):
     sources = [f"story {n} goes on for quite a while" for n in range(40)] + ["word " * 90]
     targets = [f"story {n} ends" for n in range(41)]

@@ -96,6 +96,7 @@ def test_a_setting_that_selects_no_application_is_checked_all_the_same(settings,
         merge_and_check(settings)
 
 
+@pytest.mark.slow
 def test_a_stored_run_on_a_tsv_file_translates_and_is_carried_on(tmp_path):
     settings = TINY | {"data.format": "tsv", "train.steps": 1, "decode.beam_size": 1}
     for name, pairs in ("train", PAIRS[:200]), ("dev", PAIRS[200:205]), ("test", PAIRS[205:210]):
