@@ -29,6 +29,7 @@ from typing import Self
 
 from jaxmt.config.active_settings import effective
 from jaxmt.config.earlier_settings import value_when_absent
+from jaxmt.config.earlier_settings import LATER_DEFAULTS
 from jaxmt.config.merging import Flat, is_option
 from jaxmt.config.settings import (
     DATA_PATHS,
@@ -333,8 +334,9 @@ class Provenance:
         by_content = {name for kind, name in self._shared_inputs(new) if kind != Kind.PARENT_STEP}
         found = []
         if self.settings != new.settings:  # The seeds of a row usually have just the same.
-            old_values = {**self.idle_settings, **self.settings}
-            new_values = {**new.idle_settings, **new.settings}
+            # A record in a file of results lacks the settings that were added after it was stored.
+            old_values = {**LATER_DEFAULTS, **self.idle_settings, **self.settings}
+            new_values = {**LATER_DEFAULTS, **new.idle_settings, **new.settings}
             for key in {**new.settings, **self.settings}:
                 values = old_values.get(key), new_values.get(key)
                 if values[0] == values[1] or key in by_content or _are_alike(key, *values):
