@@ -58,7 +58,7 @@ WAYS = {
 CANDIDATES = {
     "cuda_graphs": Way(Kind.TRAINING, xla_flags=GRAPHS, needs_nvidia=True),
     "cuda_graphs-unrolled": Way(Kind.TRAINING, xla_flags=UNROLLED_GRAPHS, needs_nvidia=True),
-    "triton": Way(Kind.TRAINING, xla_flags="--xla_gpu_enable_triton_gemm=true", needs_nvidia=True),
+    "cublas": Way(Kind.TRAINING, xla_flags="--xla_gpu_enable_triton_gemm=false", needs_nvidia=True),
     "cudnn_lstm": Way(Kind.TRAINING, {"train.cudnn_lstm": True}, needs_nvidia=True),
     "unroll-1": Way(Kind.TRAINING, {"train.unroll": 1}),
     "unroll-1-cuda_graphs-unrolled": Way(

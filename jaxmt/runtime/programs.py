@@ -1,7 +1,6 @@
 """Compiling a pure function for one device, once for each shape of its arguments."""
 
 import functools
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
@@ -20,8 +19,6 @@ _QUICKER_COMPILATION = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
 }
-# With cuBLAS, XLA need not compile and time many Triton kernels for each matrix multiplication.
-_FOR_A_GPU = {"xla_gpu_enable_triton_gemm": False}
 
 
 def jit(
@@ -40,18 +37,11 @@ def jit(
     """
     unoptimised = (small and once) or jax.config.values.get("jax_disable_most_optimizations")
     quicker = _QUICKER_COMPILATION if small and jax.__version_info__ < (0, 11) else {}
-    repeatable = {"xla_gpu_deterministic_ops": True} if deterministic else {}
     for_compiler = {
         "cpu": {"xla_backend_optimization_level": 0 if unoptimised else 1, **quicker},
-        "gpu": _not_in_flags(_FOR_A_GPU) | repeatable,
+        "gpu": {"xla_gpu_deterministic_ops": True} if deterministic else None,
     }
     return jax.jit(function, compiler_options=for_compiler.get(jax.default_backend()), **options)
-
-
-def _not_in_flags(options: dict[str, Any]) -> dict[str, Any]:
-    """Return those of the compiler's options that the user has not set in XLA_FLAGS."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    return {name: value for name, value in options.items() if f"--{name}" not in flags}
 
 
 def is_small(arrays: Any) -> bool:

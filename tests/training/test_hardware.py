@@ -103,10 +103,10 @@ def test_a_deterministic_run_asks_for_it_in_its_update_and_scores(
     if encoder == "none":
         settings |= {f"data.{x}": tiny[f"data.{x}"] + ".de" for x in ("train", "dev", "test")}
     assert jaxmt.train(tiny | settings, tmp_path, {"model.encoder": encoder})["status"] == "done"
-    repeatable = [name for name, given in asked if given.get("xla_gpu_deterministic_ops")]
-    assert "update" in repeatable and len(asked) > 4
+    wanted = {"xla_gpu_deterministic_ops": True}
+    assert ("update", wanted) in asked and len(asked) > 4
     # These only draw and copy the first weights.
-    others = {name for name, given in asked if "xla_gpu_deterministic_ops" not in given}
+    others = {name for name, given in asked if given != wanted}
     assert others == {"random_key", "initialise", "first_state"}
 
 
