@@ -21,7 +21,7 @@ from jaxmt.reports.table import Pair
 from jaxmt.runtime import files
 
 RESULTS = Path(__file__).parent / "results"
-REPORTS = "luong", "luong_steps", "architectures"  # those with several rows and several seeds
+REPORTS = "luong_steps", "architectures"  # those with several rows and several seeds
 
 
 def stored_handicap(report: dict[str, Any]) -> Handicap:

@@ -17,7 +17,7 @@ def test_the_stored_tests_are_those_of_todays_model(name):
         assert [pair.low, pair.high] == pytest.approx([expected["low"], expected["high"]])
 
 
-def test_the_scaled_dot_score_is_compared_only_with_itself_and_with_no_attention():
-    pairs = compare_pairs(RESULTS / "luong.json")
-    others = {name for pair in pairs if "global-dot" in pair.rows for name in pair.rows}
-    assert others == {"global-dot", "local_m-dot", "local_p-dot", "no-attention"}
+def test_the_scaled_dot_score_is_compared_only_with_rows_without_attention():
+    pairs = compare_pairs(RESULTS / "architectures.json")
+    others = {name for pair in pairs if "dot-mlp" in pair.rows for name in pair.rows}
+    assert others == {"dot-mlp", "sutskever", "sutskever-reversed", "cho", "mlp-encoder"}
