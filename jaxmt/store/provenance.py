@@ -28,8 +28,7 @@ from pathlib import PurePath
 from typing import Self
 
 from jaxmt.config.active_settings import effective
-from jaxmt.config.earlier_settings import value_when_absent
-from jaxmt.config.earlier_settings import LATER_DEFAULTS
+from jaxmt.config.earlier_settings import LATER_DEFAULTS, value_when_absent
 from jaxmt.config.merging import Flat, is_option
 from jaxmt.config.settings import (
     DATA_PATHS,
