@@ -175,10 +175,15 @@ def compare_serving(model: str, test: Path, folder: Path) -> dict[str, Any]:
     return figures | {"lines": len(texts[0]), "same": same}
 
 
+def readme_code(folder: Path) -> str:
+    """Return the Python code in the README of an export for CTranslate2."""
+    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)
+    return code
+
+
 def readme_names(folder: Path) -> dict[str, Any]:
     """Run the code in the README of an export for CTranslate2, and return the names it defines."""
-    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)
-    names = runpy.run_path(str(folder / "tokenizer.py"))
+    code, names = readme_code(folder), runpy.run_path(str(folder / "tokenizer.py"))
     with contextlib.chdir(folder):
         exec(code.replace("from tokenizer import Tokenizer", ""), names)
     return names

@@ -64,7 +64,7 @@ def export(
     if checkpoint != "best":
         raise InputError("an opened model has only its own weights: choose a checkpoint in `load`")
     source, weights = run.as_stored()
-    return _write(source, output, format, lambda: ([run.step], weights), run.is_edited)[0]
+    return _write(source, output, format, lambda: ([run.step], weights), run.has_edited_weights)[0]
 
 
 def average(

@@ -91,10 +91,11 @@ def head_statistics(probe: "Probe") -> HeadStatistics:
         """Yield each line's weights, which are too many to keep, and keep their `links`."""
         for line, layers in probe.heads():
             yield layers
-            for module in filter(part_names.attends_to_source, layers) if gold else ():
-                assert gold
-                typed = gold.sources[line], gold.targets[line]
-                tokenized = probe.text.sources[line], probe.text.targets[line]
+            if not gold:
+                continue
+            typed = gold.sources[line], gold.targets[line]
+            tokenized = probe.text.sources[line], probe.text.targets[line]
+            for module in filter(part_names.attends_to_source, layers):
                 for (head, weights), step in itertools.product(enumerate(layers[module]), _STEPS):
                     found = word_links(weights, step, probe.engine.tokenizers, typed, tokenized)
                     links[module, head, step].append(found)

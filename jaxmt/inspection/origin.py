@@ -12,7 +12,7 @@ GROWTH = 10  # the least factor that counts as growth
 
 
 class Evidence(enum.StrEnum):
-    """What points to the module where a divergence began, from the strongest to the weakest."""
+    """The kinds of evidence for where a divergence began, from the strongest to the weakest."""
 
     WEIGHTS = "weights"  # Its weights grew first.
     GRADIENTS = "gradients"  # No weights grew, and its gradient grew first.

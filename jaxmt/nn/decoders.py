@@ -22,7 +22,7 @@ Features = Float[Array, "batch target size"]
 
 
 class DecoderState(NamedTuple):
-    """What a decoder carries from one step to the next. Every array is batch-first."""
+    """The state that a decoder carries between steps. Every array is batch-first."""
 
     layers: tuple[Any, ...]
     output: Float[Array, "batch size"]  # h̃_t, for the output layer

@@ -1,4 +1,4 @@
-"""What a reader must be warned of: about one row's trials, and about a table as a whole."""
+"""A report's warnings, about one row's trials and about the table as a whole."""
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence

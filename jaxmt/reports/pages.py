@@ -159,7 +159,7 @@ class _ComparedPair:
 
 @dataclasses.dataclass(frozen=True)
 class _Comparison:
-    """What report.js needs to set any two rows side by side. It holds only the lines shown."""
+    """The data with which report.js sets any two rows side by side, for only the lines shown."""
 
     rows: list[_ComparedRow]
     pairs: dict[str, _ComparedPair]  # by "I,J", the two rows' indices

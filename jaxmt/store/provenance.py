@@ -164,7 +164,7 @@ class Conflict:
 
     @property
     def subject(self) -> str:
-        """What differs, as words for a message: "the dev data" or "model.dropout"."""
+        """The input or setting that differs, for a message: "the dev data" or "model.dropout"."""
         return _SUBJECTS[self.kind].format(self.name)
 
 

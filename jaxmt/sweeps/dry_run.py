@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 
 class PlannedAction(enum.StrEnum):
-    """What a dry run says would be done with a trial."""
+    """The action that a dry run lists for a trial."""
 
     START = "start"
     RESUME = "resume"

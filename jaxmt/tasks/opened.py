@@ -32,7 +32,7 @@ class OpenedModel:
     a single neural model, so an ensemble or an n-gram model raises `InputError`.
     """
 
-    is_edited = False  # True for a result of `with_model`
+    has_edited_weights = False  # True for a result of `with_model`
 
     def __init__(self, engine: Any, weights: Any, step: int, run: RunFolder | None) -> None:
         """`run` is the folder that the weights come from, or None for an ARPA file."""
@@ -57,7 +57,7 @@ class OpenedModel:
         from jaxmt.tasks.editing import engine_for
 
         edited = copy.copy(self)
-        edited.is_edited = True
+        edited.has_edited_weights = True
         edited._engine, edited._weights = engine_for(self._engine, model)
         vars(edited).pop("_network_without_noise", None)
         return edited

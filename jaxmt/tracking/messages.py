@@ -1,4 +1,4 @@
-"""What a command and its sender's process tell each other."""
+"""The messages between a command and the process that sends its runs to a tracker."""
 
 import dataclasses
 

@@ -1,7 +1,6 @@
 """CTranslate2 shares no code with jaxmt, so it checks the model and the search as well as the
 export. Every folder is used through the code in its own README."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pytest
 import sentencepiece
 
 import jaxmt
-from experiments.pretrained import readme_names
+from experiments.pretrained import readme_code, readme_names
 from jaxmt.config.merging import merge
 from jaxmt.data.splits import SplitRecord
 from jaxmt.store.checkpoints import ExportRecord, write_export
@@ -59,10 +58,6 @@ def random_run(folder, settings):
     train = SplitRecord("made up", synthetic=True, lines=0, sha256=[])
     run.create(config, Manifest(devices="cpu", data={"train": train}), tokenizers, {})
     return run.path
-
-
-def snippet(folder):
-    return re.search(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S)[1]
 
 
 def served(run, folder, format="ctranslate2"):
@@ -259,7 +254,7 @@ def test_the_readme_runs_without_jaxmt_in_a_folder_that_tells_of_no_path(run, tm
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]
     content = b"".join(path.read_bytes() for path in folder.iterdir())
     assert str(run.parent.parent).encode() not in content
-    code = "import sys; sys.modules.update(jaxmt=None, jax=None)\n" + snippet(folder)
+    code = "import sys; sys.modules.update(jaxmt=None, jax=None)\n" + readme_code(folder)
     assert subprocess.check_output([sys.executable, "-c", code], cwd=folder).startswith(b"[")
 
 

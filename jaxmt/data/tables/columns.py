@@ -12,7 +12,7 @@ ColumnPair = tuple[int, int]  # the indices of the source's and of the target's 
 
 
 class NonText(enum.StrEnum):
-    """What a column may hold in place of sentences, in the words that messages use."""
+    """The kinds of value that a column may hold in place of sentences, as messages name them."""
 
     NUMBERS = "numbers"
     URLS = "URLs"

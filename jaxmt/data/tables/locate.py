@@ -26,7 +26,7 @@ SIDES = "sources", "targets"
 
 @dataclasses.dataclass(frozen=True)
 class _Reading:
-    """What reading the tables found. It is stored beside the cached texts."""
+    """The findings from reading the tables, which are stored beside the cached texts."""
 
     warnings: list[Notice]
     how: str  # each file's format and columns

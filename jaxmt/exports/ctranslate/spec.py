@@ -6,21 +6,18 @@ from typing import Any
 import numpy as np
 from ctranslate2 import specs
 
-from jaxmt.config.parts import GATED
 from jaxmt.config.schema import ModelConfig, TransformerConfig
 from jaxmt.models import architecture
 from jaxmt.nn.transformer.positions import sinusoids, split_sinusoids
+from jaxmt.nn.transformer.sublayers import GATES
 from jaxmt.runtime.errors import InputError
 from jaxmt.text.tokenizers.words import PAD
 
-# A gated block has the activation of its gate.
 ACTIVATIONS = {
     "relu": specs.Activation.RELU,
     "gelu": specs.Activation.GELUTanh,
     "exact_gelu": specs.Activation.GELU,
     "swish": specs.Activation.SWISH,
-    "geglu": specs.Activation.GELUTanh,
-    "swiglu": specs.Activation.SWISH,
 }
 IMPOSSIBLE = -1e4  # an output bias that rules a token out, and that float16 can hold
 
@@ -86,8 +83,8 @@ def _stack_options(model: ModelConfig, size: int) -> dict[str, Any]:
         "head_dim": head_size,
         "pre_norm": settings.pre_norm,
         "rms_norm": settings.norm == "rms",
-        "activation": ACTIVATIONS[settings.activation],
-        "ffn_glu": settings.activation in GATED,
+        "activation": ACTIVATIONS[GATES.get(settings.activation, settings.activation)],
+        "ffn_glu": settings.activation in GATES,
         "relative_attention_bias": settings.positions == "buckets",
         "rotary_dim": head_size if settings.positions == "rotary" else None,
         "rotary_base": settings.rotary_base,
@@ -147,7 +144,7 @@ def _set_layer(layer: Any, settings: TransformerConfig, weights: _Weights, name:
         _set_attention(layer.attention, settings, weights, source, "query", "key value")
     block, name = layer.ffn, f"{name}.feed_forward"
     _set_norm(block.layer_norm, weights, f"{name}.norm")
-    if settings.activation in GATED:
+    if settings.activation in GATES:
         _set_linear(block.linear_0, weights, f"{name}.gate")
         _set_linear(block.linear_0_noact, weights, f"{name}.first")
     else:

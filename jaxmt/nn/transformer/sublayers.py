@@ -94,7 +94,7 @@ class Masking(NamedTuple):
 
 
 class WordOrder(NamedTuple):
-    """What every layer's self-attention needs to know about the words' positions."""
+    """The words' positions, masking and rotation, which every layer's self-attention uses."""
 
     positions: Positions  # of the queries
     masking: Masking
